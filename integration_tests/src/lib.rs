@@ -1,1 +1,20 @@
-//! Harness for the black-box tests.
+//! Harness for the black-box tests: real servers, and a driver for a connector's binary.
+//!
+//! Its functions panic instead of returning errors, since only tests and benchmarks call them.
+
+mod connector;
+pub mod postgres;
+mod reaper;
+mod sandbox;
+mod server_image;
+mod wait;
+
+pub use connector::{Catalog, Connector, Message, Output, Record, Running, Stream, binary};
+pub use sandbox::{Port, Sandbox, SandboxOptions};
+pub use server_image::{ServerImage, docker_available};
+pub use wait::wait_until;
+
+/// A name that no other test uses, in this process or another.
+pub fn unique_name(prefix: &str) -> String {
+    format!("{prefix}_{:012x}", fastrand::u64(..1 << 48))
+}

@@ -1,0 +1,12 @@
+//! Postgres servers, databases and SQL sessions for tests.
+//!
+//! Most tests call [`Database::new`], which is cheap. One that changes the server itself starts its
+//! own with [`Server::builder`].
+
+mod database;
+mod server;
+mod session;
+
+pub use database::Database;
+pub use server::{PASSWORD, READER, SUPERUSER, Server, ServerBuilder};
+pub use session::Session;

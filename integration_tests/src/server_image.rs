@@ -1,0 +1,39 @@
+use std::io::{Write, stderr};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+/// A test server's programs, as `docker/servers/build.sh` leaves them.
+pub struct ServerImage {
+    /// `name:tag` in the Docker engine, if there is one.
+    pub name: String,
+    /// The same files in a folder.
+    pub root: PathBuf,
+}
+
+impl ServerImage {
+    /// Builds the image unless it is current.
+    pub fn build(server: &str) -> Self {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../docker/servers/build.sh");
+        let output = Command::new(script).arg(server).stderr(Stdio::inherit()).output().expect(script);
+        assert!(output.status.success(), "{script} {server} failed");
+        let printed = String::from_utf8(output.stdout).expect("UTF-8");
+        let (name, root) = printed.trim_end().split_once('\n').expect("an image and a folder");
+        Self { name: name.into(), root: root.into() }
+    }
+}
+
+/// Whether a Docker engine answers. Under CI a missing one fails the test.
+pub fn docker_available() -> bool {
+    static AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
+        let found = Command::new("docker").arg("version").output().is_ok_and(|out| out.status.success());
+        if !found {
+            // Unlike `eprintln!`, this is not hidden when the test passes.
+            let _ = writeln!(stderr(), "No Docker engine answers: test servers run as local processes.");
+        }
+        found
+    });
+    let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    assert!(*AVAILABLE || !in_ci, "CI=true, but no Docker engine answers `docker version`");
+    *AVAILABLE
+}

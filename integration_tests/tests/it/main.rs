@@ -1,0 +1,4 @@
+//! Black-box tests of the binaries and images, in one executable so that they link once and share servers.
+
+mod harness;
+mod postgres;
