@@ -1,0 +1,79 @@
+# `make help` lists the targets. All but images-from-source need Debian or Ubuntu with Rust.
+
+HOST = $(shell rustc -vV | sed -n 's/^host: //p')
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+BIN = $(or $(CARGO_TARGET_DIR),target)/$(HOST)/release
+
+# Tests, benchmarks and images share this one static build, so dependencies are compiled once.
+# --target keeps RUSTFLAGS away from proc macros, which cannot be static.
+cargo = RUSTFLAGS="-C target-feature=+crt-static" cargo $(1) --release --workspace --target $(HOST)
+
+PACKAGES := binutils build-essential busybox-static ca-certificates python3-venv shellcheck time
+SERVERS := $(filter-out build rootfs,$(basename $(notdir $(wildcard docker/servers/*.sh))))
+JUDGES := integration_tests/judges
+VENV := target/python
+
+# An image holds the binary of its own name, which is its entrypoint, and those in NAME_EXTRAS.
+CONNECTORS := $(notdir $(wildcard connectors/source-*))
+IMAGES := $(CONNECTORS)
+binaries = $(addprefix $(BIN)/,$(1) $($(1)_EXTRAS))
+
+.PHONY: help setup packages python servers build test lint format demo bench images images-from-source lock-python
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s%s\n", $$1, $$2 }' Makefile
+
+setup: packages python servers ## Install system packages, Python tools and test servers
+
+packages:
+	@scripts/install-packages.sh $(PACKAGES)
+
+python: packages
+	@scripts/install-python.sh $(VENV) $(JUDGES)/requirements.txt
+
+servers: packages
+	@for server in $(SERVERS); do docker/servers/build.sh $$server >/dev/null || exit; done
+
+build: packages ## Build static binaries
+	$(call cargo,build)
+
+test: setup lint build ## Run the linters and all tests; TESTS=word picks tests by name
+	$(call cargo,test) --no-fail-fast $(TESTS)
+
+lint: python ## Run rustfmt, ShellCheck, Ruff, mypy and Clippy
+	cargo fmt --all --check
+	shellcheck .ci/run scripts/*.sh docker/servers/*.sh
+	$(VENV)/bin/ruff format --check --no-cache $(JUDGES)
+	$(VENV)/bin/ruff check --no-cache $(JUDGES)
+	$(VENV)/bin/mypy --config-file $(JUDGES)/pyproject.toml --cache-dir target/mypy $(JUDGES)
+	$(call cargo,clippy) --all-targets -- --deny warnings
+
+format: python ## Format the Rust and Python code
+	cargo fmt --all
+	$(VENV)/bin/ruff format --no-cache $(JUDGES)
+
+demo: build ## Sync a throwaway Postgres, change some rows, and sync only the changes
+	@$(BIN)/demo
+
+# With Docker out of sight the servers run as local processes: its port proxy would distort the ratios.
+bench: build ## Time the connectors against psql; see docs/benchmarks.md
+	@env -u CI -u DOCKER_HOST DOCKER_CONTEXT=none $(BIN)/bench $(CASES)
+
+images: $(IMAGES:%=image-%) ## Build every image, tagged latest and with the version
+
+image-%: build
+	scripts/build-image.sh $(VERSION) $(call binaries,$*)
+
+images-from-source: $(IMAGES:%=from-source-%) ## The same, compiled in a container (for macOS)
+
+from-source-%:
+	docker build --file docker/Dockerfile --target from-source --build-arg NAME=$* \
+		--build-arg VERSION=$(VERSION) --tag $*:latest --tag $*:$(VERSION) .
+
+# For the Dockerfile's builder stage.
+files-%: build
+	scripts/image-files.sh target/images/$* $(call binaries,$*)
+
+lock-python: python ## Pin the Python tools again after an edit of requirements.in
+	$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
+		$(JUDGES)/requirements.in --output-file $(JUDGES)/requirements.txt
