@@ -1,4 +1,6 @@
 //! Black-box tests of the binaries and images, in one executable so that they link once and share servers.
 
 mod harness;
+mod image;
+mod judges;
 mod postgres;
