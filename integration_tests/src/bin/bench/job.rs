@@ -1,0 +1,112 @@
+//! Runs one command and measures it.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use serde_json::Value;
+
+/// A command that can be run many times. It inherits no environment and must succeed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Job {
+    words: Vec<OsString>,
+    env: Vec<(&'static str, OsString)>,
+    /// The pace of the reader of stdout. With none, stdout is /dev/null.
+    lines_per_second: Option<u32>,
+}
+
+/// What a connector sent.
+pub(crate) struct Sent {
+    pub(crate) records: u64,
+    pub(crate) last_state: Value,
+}
+
+impl Job {
+    pub(crate) fn new(program: impl Into<OsString>) -> Self {
+        Self::default().args([program])
+    }
+
+    pub(crate) fn args(mut self, words: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.words.extend(words.into_iter().map(Into::into));
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.env.push((name, value.into()));
+        self
+    }
+
+    pub(crate) fn read_slowly(self, lines_per_second: u32) -> Self {
+        Self { lines_per_second: Some(lines_per_second), ..self }
+    }
+
+    /// Runs once, and returns the wall time in seconds.
+    pub(crate) fn time(&self) -> f64 {
+        let start = Instant::now();
+        if let Some(pace) = self.lines_per_second {
+            let mut lines = 0_u32;
+            self.for_each_line(|_| {
+                lines += 1;
+                if lines.is_multiple_of(1000) {
+                    thread::sleep((Duration::from_secs(1) * lines / pace).saturating_sub(start.elapsed()));
+                }
+            });
+        } else {
+            self.finish(self.start(Stdio::null()));
+        }
+        start.elapsed().as_secs_f64()
+    }
+
+    /// Runs once, and returns the peak resident set in MiB.
+    pub(crate) fn peak_memory(&self) -> f64 {
+        let report = tempfile::NamedTempFile::new().expect("create a file");
+        let time = Self::new("/usr/bin/time").args(["--format=%M", "--output"]).args([report.path()]);
+        Self { words: time.args(&self.words).words, ..self.clone() }.time();
+        let kibibytes = fs::read_to_string(report.path()).expect("GNU time's report");
+        kibibytes.trim().parse::<f64>().expect("a size") / 1024.0
+    }
+
+    /// Runs a connector once. Records are only counted, since parsing millions would take minutes.
+    pub(crate) fn sent(&self) -> Sent {
+        let mut sent = Sent { records: 0, last_state: Value::Null };
+        self.for_each_line(|line| {
+            if line.starts_with(br#"{"type":"RECORD""#) {
+                sent.records += 1;
+                return;
+            }
+            let mut message: Value = serde_json::from_slice(line).expect("a protocol message");
+            if let Some(error) = message.pointer("/trace/error/message") {
+                eprintln!("{error}");
+            } else if let Some(state) = message.get_mut("state") {
+                sent.last_state = state.take();
+            }
+        });
+        sent
+    }
+
+    fn for_each_line(&self, mut visit: impl FnMut(&[u8])) {
+        let mut child = self.start(Stdio::piped());
+        let mut output = BufReader::with_capacity(1 << 16, child.stdout.take().expect("piped"));
+        let mut line = Vec::new();
+        while output.read_until(b'\n', &mut line).expect("read the output") > 0 {
+            visit(&line);
+            line.clear();
+        }
+        self.finish(child);
+    }
+
+    fn start(&self, stdout: Stdio) -> Child {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).env_clear().envs(self.env.iter().cloned());
+        // With a terminal as stderr, a connector would draw progress bars.
+        command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped());
+        command.spawn().unwrap_or_else(|error| panic!("{:?}: {error}", self.words))
+    }
+
+    fn finish(&self, child: Child) {
+        let output = child.wait_with_output().expect("wait for the command");
+        assert!(output.status.success(), "{:?}: {output:?}", self.words);
+    }
+}

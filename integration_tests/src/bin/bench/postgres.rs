@@ -1,0 +1,171 @@
+//! source-postgres against psql.
+
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use integration_tests::postgres::{Database, PASSWORD, READER, SUPERUSER, Server};
+use integration_tests::{ServerImage, Stream, binary};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::Settings;
+use crate::job::Job;
+use crate::report::{Baseline, Row, Target, count};
+
+const ORDERS_SQL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/orders.sql");
+const ORDERS: &str = "public.orders";
+const DEBIAN_WRAPPER: &str = "/usr/bin/psql";
+const AS_FAST_AS_COPY: Target = Target { ratio: 1.0, mebibytes: Some(48.0) };
+
+/// The facts that a catalog is made of.
+const CATALOG_QUERY: &str = "
+    SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull,
+           a.attnum = ANY (i.indkey)
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+    LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisprimary
+    WHERE n.nspname = 'public' AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND has_table_privilege(c.oid, 'SELECT')
+    ORDER BY n.nspname, c.relname, a.attnum";
+
+static PROGRAMS: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("postgres"));
+
+static SERVER: LazyLock<Server> = LazyLock::new(|| {
+    // Autovacuum would start at a moment of its own choosing, in the middle of a timed run.
+    let server = Server::builder().setting("shared_buffers", "1GB").setting("autovacuum", "off").start();
+    eprintln!("Postgres {}", server.session("postgres").value::<String>("SHOW server_version"));
+    server
+});
+
+pub(crate) fn read(settings: &Settings) -> Vec<Row> {
+    first_reads(settings.scaled(1_000_000), settings.rounds)
+}
+
+pub(crate) fn read_large(settings: &Settings) -> Vec<Row> {
+    first_reads(settings.scaled(10_000_000), settings.rounds)
+}
+
+fn first_reads(rows: u64, rounds: usize) -> Vec<Row> {
+    let source = Source::with_orders(rows);
+    let catalog = source.database.connector().discover();
+    let measure = |(mode, stream)| {
+        let ours = source.read(stream);
+        assert_eq!(ours.sent().records, rows);
+        Row::measure(format!("{} rows, {mode}", count(rows)), &ours, &source.copy(), AS_FAST_AS_COPY, rounds)
+    };
+    let full = ("full refresh", catalog.full_refresh(ORDERS));
+    [full, ("first cursor read", catalog.incremental(ORDERS, "updated_at"))].map(measure).into()
+}
+
+pub(crate) fn slow_reader(settings: &Settings) -> Vec<Row> {
+    const PACE: u32 = 200_000;
+    let rows = settings.scaled(1_000_000);
+    let source = Source::with_orders(rows);
+    let ours = source.read(source.database.connector().discover().full_refresh(ORDERS)).read_slowly(PACE);
+    assert_eq!(ours.sent().records, rows);
+    let copy = Baseline { name: "psql COPY, same reader", job: source.copy().job.read_slowly(PACE) };
+    let work = format!("{} rows, slow reader", count(rows));
+    vec![Row::measure(work, &ours, &copy, AS_FAST_AS_COPY, settings.rounds)]
+}
+
+pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
+    let source = Source::with_orders(settings.scaled(1_000_000));
+    let first = source.read(source.database.connector().discover().incremental(ORDERS, "updated_at"));
+    let state = json!([first.sent().last_state]);
+    let ours = first.args([source.file_argument("state", &state)]);
+    assert_eq!(ours.sent().records, 0);
+
+    let newest: String = source.database.value("SELECT max(updated_at) FROM orders");
+    let query = format!("SELECT * FROM orders WHERE updated_at > '{newest}'");
+    let mut baselines = vec![Baseline { name: "psql query", job: source.query(&query) }];
+    if fs::read(DEBIAN_WRAPPER).is_ok_and(|program| program.starts_with(b"#!")) {
+        let job = source.log_in(Job::new(DEBIAN_WRAPPER), READER).args(["--command", &query]);
+        baselines.push(Baseline { name: "the same, Perl wrapper", job });
+    }
+    let target = Target { ratio: 2.0, mebibytes: None };
+    let measure = |baseline| Row::measure("Nothing new".into(), &ours, baseline, target, settings.rounds * 5);
+    baselines.iter().map(measure).collect()
+}
+
+pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
+    let tables = settings.scaled(10_000);
+    let source = Source::empty();
+    // One transaction cannot hold the locks of so many tables.
+    source.database.execute(&format!(
+        "DO $$ BEGIN FOR n IN 1..{tables} LOOP
+           EXECUTE format('CREATE TABLE t%s (id bigint PRIMARY KEY, parent integer, name text NOT NULL,
+             amount numeric(12,2), active boolean, day date, updated_at timestamptz, attrs jsonb)', n);
+           COMMIT;
+         END LOOP; END $$"
+    ));
+    source.settle();
+    assert_eq!(source.database.connector().discover().tables().len() as u64, tables);
+
+    let baseline = Baseline { name: "psql catalog query", job: source.query(CATALOG_QUERY) };
+    let (work, target) =
+        (format!("Discover {} tables", count(tables)), Target { ratio: 3.0, mebibytes: None });
+    vec![Row::measure(work, &source.connector("discover"), &baseline, target, settings.rounds)]
+}
+
+/// A database, and the commands that read it.
+struct Source {
+    database: Database,
+    files: TempDir,
+}
+
+impl Source {
+    fn empty() -> Self {
+        Self { database: SERVER.database(), files: tempfile::tempdir().expect("create a folder") }
+    }
+
+    fn with_orders(rows: u64) -> Self {
+        let source = Self::empty();
+        source.psql(SUPERUSER).args([&format!("--set=rows={rows}"), "--file", ORDERS_SQL]).time();
+        source.settle();
+        source
+    }
+
+    /// Leaves the server no work of its own to do during the timed runs.
+    fn settle(&self) {
+        self.database.execute("VACUUM ANALYZE");
+        self.database.execute("CHECKPOINT");
+    }
+
+    fn connector(&self, command: &str) -> Job {
+        Job::new(binary("source-postgres"))
+            .args([command, &self.file_argument("config", &self.database.config())])
+    }
+
+    fn read(&self, stream: Stream) -> Job {
+        self.connector("read").args([self.file_argument("catalog", &Stream::catalog(&[stream]))])
+    }
+
+    fn file_argument(&self, flag: &str, content: &Value) -> String {
+        let path = self.files.path().join(integration_tests::unique_name(flag));
+        fs::write(&path, content.to_string()).expect("write an input file");
+        format!("--{flag}={}", path.display())
+    }
+
+    fn copy(&self) -> Baseline {
+        Baseline { name: "psql COPY", job: self.query("COPY orders TO STDOUT") }
+    }
+
+    fn query(&self, sql: &str) -> Job {
+        self.psql(READER).args(["--command", sql])
+    }
+
+    /// The server's own psql, with no wrapper before it.
+    fn psql(&self, user: &str) -> Job {
+        let root: &Path = &PROGRAMS.root;
+        let psql =
+            Job::new(root.join("opt/server/bin/psql")).env("LD_LIBRARY_PATH", root.join("opt/local-lib"));
+        self.log_in(psql, user)
+    }
+
+    /// Aligned output would spend the baseline's time on measuring columns.
+    fn log_in(&self, psql: Job, user: &str) -> Job {
+        let url = format!("postgres://{user}@127.0.0.1:{}/{}", SERVER.port().host, self.database.name());
+        psql.env("PGPASSWORD", PASSWORD).args(["--no-psqlrc", "--no-align", "--dbname", &url])
+    }
+}
