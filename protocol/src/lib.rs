@@ -1,7 +1,31 @@
-//! The Airbyte protocol for sources.
+//! Write an Airbyte source as a config struct and one small trait, [`Source`].
+//!
+//! This crate owns the command line, the input files, stdout and the state envelope. A connector
+//! writes only its records' data and its position.
 
+mod catalog;
+mod cli;
+mod config;
+pub mod cursor;
 mod error;
+mod field_type;
+mod input;
+pub mod json;
+pub mod message;
+mod output;
+mod read;
 mod secret;
+mod settings;
+mod source;
+mod state;
+mod stream_writer;
 
+pub use catalog::{Catalog, ConfiguredCatalog, ConfiguredStream, Stream, StreamId, SyncMode, WriteMode};
+pub use cli::run;
 pub use error::{Error, Failure, Result};
+pub use field_type::FieldType;
+pub use output::{Batch, Record, RecordSpan};
 pub use secret::Secret;
+pub use settings::Settings;
+pub use source::Source;
+pub use stream_writer::{Batches, StreamWriter};

@@ -1,0 +1,179 @@
+//! The four commands, and how a run ends.
+
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+use futures_util::FutureExt;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+use crate::message::{ConnectionStatus, Message};
+use crate::output::{self, Mode, Output};
+use crate::read::Read;
+use crate::{Catalog, ConfiguredCatalog, Error, Result, Settings, Source, Stream, config};
+
+/// How long a run that is ending waits for its server, and an interrupted one for stdout.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// An Airbyte source. It prints protocol messages on stdout, one per line.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Print the config's keys as a JSON Schema
+    Spec,
+    /// Test the config, and list every unmet prerequisite
+    Check {
+        /// The config, as JSON
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// List the streams
+    Discover {
+        /// The config, as JSON
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// Print a catalog that `read` takes as it is
+        #[arg(long)]
+        configured: bool,
+    },
+    /// Print the records that the state does not cover
+    Read {
+        /// The config, as JSON
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// The streams to read, as `discover --configured` prints them
+        #[arg(long, value_name = "FILE")]
+        catalog: PathBuf,
+        /// A list of states, or the output of an earlier run
+        #[arg(long, value_name = "FILE")]
+        state: Option<PathBuf>,
+    },
+}
+
+/// Runs the command in the process's arguments. It is the whole of a connector's `main`.
+pub fn run<S: Source>() -> ExitCode {
+    let arguments = Command::command().name(format!("source-{}", S::NAME)).get_matches();
+    let command = Command::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
+    let is_document = matches!(command, Command::Discover { configured: true, .. });
+    let started = Output::start(if is_document { Mode::Document } else { Mode::Messages })
+        .and_then(|output| Ok((output, tokio::runtime::Runtime::new()?)));
+    match started {
+        Ok((output, runtime)) => {
+            let code = runtime.block_on(Run::<S> { output, source: OnceLock::new() }.supervise(command));
+            // A name lookup that hangs must not keep the process alive.
+            runtime.shutdown_background();
+            code
+        }
+        Err(error) => {
+            eprintln!("Cannot start ({error}). Check that stdout is open and that threads may be created.");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+struct Run<S> {
+    output: Output,
+    /// Kept outside the command's future, to be closed when that future is dropped.
+    source: OnceLock<S>,
+}
+
+impl<S: Source> Run<S> {
+    async fn supervise(self, command: Command) -> ExitCode {
+        let work = async {
+            let outcome = AssertUnwindSafe(self.execute(command)).catch_unwind().await;
+            let outcome = outcome.unwrap_or_else(|_| Err(Error::system("The connector panicked")));
+            let succeeded = outcome.unwrap_or_else(|error| {
+                self.output.send(Message::error(&error, None));
+                false
+            });
+            self.output.flush().await.is_ok() && succeeded
+        };
+        let code = tokio::select! {
+            biased;
+            succeeded = work => u8::from(!succeeded),
+            code = interruption() => {
+                let error = Error::transient("The run was interrupted. Run it again with its last state.");
+                self.output.send(Message::error(&error, None));
+                code
+            }
+        };
+        let close = async {
+            if let Some(source) = self.source.get() {
+                source.close().await;
+            }
+        };
+        let _ = tokio::join!(timeout(GRACE, close), timeout(GRACE / 4, self.output.flush()));
+        ExitCode::from(code)
+    }
+
+    /// Says whether the command succeeded. What it returns as an error is yet to be reported.
+    async fn execute(&self, command: Command) -> Result<bool> {
+        match command {
+            Command::Spec => self.output.send(Message::Spec { spec: config::spec::<S>() }),
+            Command::Check { config } => {
+                self.output.send(Message::ConnectionStatus { connection_status: self.check(&config).await });
+            }
+            Command::Discover { config, configured } => {
+                let (config, settings) = config::load::<S>(&config)?;
+                let streams = self.connect(config, &settings).await?.discover().await?;
+                self.print_catalog(streams, configured).await?;
+            }
+            Command::Read { config, catalog, state } => {
+                let (config, settings) = config::load::<S>(&config)?;
+                let read = Read::load(&catalog, state.as_deref())?;
+                return read.run(self.connect(config, &settings).await?, &settings, &self.output).await;
+            }
+        }
+        Ok(true)
+    }
+
+    async fn connect(&self, config: S::Config, settings: &Settings) -> Result<&S> {
+        let source = S::connect(config, settings).await?;
+        Ok(self.source.get_or_init(|| source))
+    }
+
+    async fn check(&self, config: &Path) -> ConnectionStatus {
+        let check = async {
+            let (config, settings) = config::load::<S>(config)?;
+            Ok(self.connect(config, &settings).await?.check().await)
+        };
+        let problems: Vec<Error> = check.await.unwrap_or_else(|error| vec![error]);
+        if problems.is_empty() {
+            return ConnectionStatus::Succeeded;
+        }
+        let problems: Vec<_> = problems.iter().map(Error::to_string).collect();
+        ConnectionStatus::Failed { message: Some(problems.join("\n")) }
+    }
+
+    async fn print_catalog(&self, streams: Vec<Stream>, configured: bool) -> Result<()> {
+        if streams.is_empty() {
+            log::warn!("No stream was found. Run `check` to see why.");
+        }
+        if configured {
+            let catalog = ConfiguredCatalog { streams: streams.into_iter().map(Stream::configure).collect() };
+            let mut document = serde_json::to_vec_pretty(&catalog).map_err(Error::system)?;
+            document.push(b'\n');
+            self.output.write(document, 0).await?;
+        } else {
+            self.output.send(Message::Catalog { catalog: Catalog { streams } });
+        }
+        Ok(())
+    }
+}
+
+/// Waits for a reason to stop early, and gives the exit code that a shell would report for it.
+async fn interruption() -> u8 {
+    let arrival = async |kind: SignalKind| match signal(kind) {
+        Ok(mut signals) => drop(signals.recv().await),
+        Err(_) => std::future::pending().await,
+    };
+    tokio::select! {
+        () = arrival(SignalKind::interrupt()) => 130,
+        () = output::closed() => 141,
+        () = arrival(SignalKind::terminate()) => 143,
+    }
+}

@@ -1,0 +1,117 @@
+//! What a stream has delivered, between runs.
+//!
+//! A range is added only by [`Bookmark::finish`], only within the window that was read, and only
+//! below a mark whose transactions had all ended before that read began. Every row that will ever
+//! lie in it was therefore committed in time to be read.
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+
+use super::delivery::Group;
+use super::{Cursor, Cut, Delivery, Ranges, Transactions};
+
+/// Windows that keep moving would otherwise leave groups behind without limit.
+const MOST_GROUPS: usize = 6;
+
+/// The saved position of a cursor read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bookmark {
+    /// Every row with a cursor in these ranges was sent.
+    delivered: Ranges,
+    /// No transaction can still commit a row below this value.
+    settled: Option<Cursor>,
+    /// A higher mark that waits for its transactions.
+    held: Option<Held>,
+    /// Rows that were sent and lie outside the ranges.
+    groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Held {
+    mark: Cursor,
+    open: Transactions,
+}
+
+/// What a connector saw before it reads.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Observation {
+    /// The highest cursor in the data that is not in the future.
+    pub mark: Option<Cursor>,
+    /// Of the transactions listed after the mark was seen, those still open.
+    pub open: Transactions,
+    /// The latest listing of open transactions.
+    pub listing: Transactions,
+    /// Values from here on are far enough in the future to be remembered apart from recent ones.
+    pub horizon: Option<Cursor>,
+}
+
+impl Bookmark {
+    /// Whether `mark` can move the bookmark. If not, no transactions need listing.
+    pub fn can_advance(&self, mark: Option<&Cursor>) -> bool {
+        self.held.is_some() || mark > self.settled.as_ref()
+    }
+
+    /// The transactions that an earlier run waited for in vain.
+    pub fn awaited(&self) -> Option<&Transactions> {
+        self.held.as_ref().map(|held| &held.open)
+    }
+
+    /// The highest value below which no new row is expected.
+    pub fn settled(&self) -> Option<&Cursor> {
+        self.settled.as_ref()
+    }
+
+    /// The ranges that were delivered.
+    pub fn delivered(&self) -> &Ranges {
+        &self.delivered
+    }
+
+    /// Plans the read of `window`. Save the bookmark and the delivery together until it is finished.
+    pub fn begin(&mut self, window: &Ranges, lookback: TimeDelta, seen: Observation) -> Delivery {
+        // This takes nothing away unless the lookback has grown since the last run.
+        self.delivered = self.delivered.intersection(&self.trusted(lookback));
+        if self.can_advance(seen.mark.as_ref()) {
+            self.settle(seen.mark, seen.open, &seen.listing);
+        }
+        let pending = window.minus(&self.delivered);
+        let mut reached = Vec::new();
+        for group in std::mem::take(&mut self.groups) {
+            let (inside, outside) = group.split(&pending);
+            reached.extend(inside);
+            self.groups.extend(outside);
+        }
+        Delivery::new(pending, &self.trusted(lookback), seen.horizon, reached)
+    }
+
+    /// Records that every pending row of the delivery was read.
+    pub fn finish(&mut self, delivery: Delivery) {
+        let (settled, groups) = delivery.into_parts();
+        self.delivered = self.delivered.union(&settled);
+        self.groups.extend(groups);
+        self.groups.drain(..self.groups.len().saturating_sub(MOST_GROUPS));
+    }
+
+    fn settle(&mut self, mark: Option<Cursor>, open: Transactions, listing: &Transactions) {
+        if let Some(held) = &mut self.held {
+            held.open.keep_open(listing);
+        }
+        if let Some(held) = self.held.take_if(|held| held.open.is_empty()) {
+            self.settled = self.settled.take().max(Some(held.mark));
+        }
+        match mark.filter(|mark| Some(mark) > self.settled.as_ref()) {
+            Some(mark) if open.is_empty() => (self.settled, self.held) = (Some(mark), None),
+            // The oldest held mark stays, or a busy server would never let any settle.
+            Some(mark) => drop(self.held.get_or_insert(Held { mark, open })),
+            None => {}
+        }
+    }
+
+    /// The values that no new row is expected to take. NULL and the mark itself are never among them.
+    fn trusted(&self, lookback: TimeDelta) -> Ranges {
+        let below = |mark: &Cursor| Ranges::between(Cut::AfterNull, Cut::Before(mark.minus(lookback)));
+        self.settled.as_ref().map(below).unwrap_or_default()
+    }
+}

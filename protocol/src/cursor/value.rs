@@ -1,0 +1,50 @@
+//! The values that a cursor can take.
+
+use bigdecimal::BigDecimal;
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::{Deserialize, Serialize};
+
+/// A cursor's value. One stream only ever compares values of one kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cursor {
+    /// An instant. A time without a zone is taken as it reads, and a date as its midnight.
+    Time(DateTime<Utc>),
+    /// A serial number.
+    Integer(#[serde(with = "as_text")] i128),
+    /// An exact decimal.
+    Decimal(#[serde(with = "as_text")] BigDecimal),
+    /// Text, ordered by its bytes.
+    Text(String),
+}
+
+impl Cursor {
+    /// The value that lies `span` earlier. Only times have one.
+    pub(super) fn minus(&self, span: TimeDelta) -> Self {
+        match self {
+            Self::Time(time) => Self::Time(time.checked_sub_signed(span).unwrap_or(DateTime::<Utc>::MIN_UTC)),
+            other => other.clone(),
+        }
+    }
+}
+
+/// Numbers are saved as text, because state passes through tools that read JSON numbers as floats.
+pub(super) mod as_text {
+    use std::fmt::Display;
+    use std::str::FromStr;
+
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
+    }
+
+    pub(crate) fn deserialize<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+    where
+        D: Deserializer<'de>,
+        T: FromStr<Err: Display>,
+    {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,72 @@
+//! The JSON Schemas of record fields.
+
+use serde_json::{Value, json};
+
+/// The kinds of value that Airbyte's destinations know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FieldType {
+    /// `true` or `false`.
+    Boolean,
+    /// A whole number of any size.
+    Integer,
+    /// Any number.
+    Number,
+    /// Text.
+    String,
+    /// Bytes, as base64.
+    Binary,
+    /// `2024-03-05`.
+    Date,
+    /// `10:20:30.000000`.
+    Time,
+    /// `10:20:30.000000+02:00`.
+    TimeWithZone,
+    /// `2024-03-05T10:20:30.000000`.
+    Timestamp,
+    /// `2024-03-05T10:20:30.000000Z`.
+    TimestampWithZone,
+    /// A list whose items may be null.
+    Array(Box<FieldType>),
+}
+
+impl FieldType {
+    /// The JSON Schema of a field of this type.
+    pub fn schema(&self, nullable: bool) -> Value {
+        let temporal = |format: &str, kind: &str| ("string", json!({"format": format, "airbyte_type": kind}));
+        let (kind, mut schema) = match self {
+            Self::Boolean => ("boolean", json!({})),
+            Self::Integer => ("number", json!({"airbyte_type": "integer"})),
+            Self::Number => ("number", json!({})),
+            Self::String => ("string", json!({})),
+            Self::Binary => ("string", json!({"contentEncoding": "base64"})),
+            Self::Date => ("string", json!({"format": "date"})),
+            Self::Time => temporal("time", "time_without_timezone"),
+            Self::TimeWithZone => temporal("time", "time_with_timezone"),
+            Self::Timestamp => temporal("date-time", "timestamp_without_timezone"),
+            Self::TimestampWithZone => temporal("date-time", "timestamp_with_timezone"),
+            Self::Array(item) => ("array", json!({"items": item.schema(true)})),
+        };
+        schema["type"] = if nullable { json!([kind, "null"]) } else { json!(kind) };
+        schema
+    }
+
+    /// Whether a field's schema in a catalog, ours or Airbyte's, still describes this type.
+    pub fn matches(&self, schema: &Value) -> bool {
+        fn kind(schema: &Value) -> Option<&Value> {
+            match schema.get("type")? {
+                Value::Array(kinds) => kinds.iter().find(|kind| *kind != "null"),
+                kind => Some(kind),
+            }
+        }
+        let own = self.schema(false);
+        match (self, kind(schema)) {
+            (_, None) => true,
+            (Self::Integer, Some(kind)) if kind == "integer" => true,
+            (Self::Array(item), Some(kind)) => kind == "array" && item.matches(&schema["items"]),
+            (_, Some(kind)) => {
+                *kind == own["type"] && ["format", "airbyte_type"].iter().all(|key| own[key] == schema[key])
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Opens the files that a command is given.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::DeserializeOwned;
+
+use crate::{ConfiguredCatalog, Error, Result};
+
+/// Reads a text file as UTF-8, whichever byte-order mark it starts with.
+pub(crate) fn open(path: &Path) -> Result<impl BufRead + use<>> {
+    let file = File::open(path).map_err(unreadable)?;
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    Ok(BufReader::with_capacity(1 << 16, text))
+}
+
+pub(crate) fn read(path: &Path) -> Result<String> {
+    io::read_to_string(open(path)?).map_err(unreadable)
+}
+
+pub(crate) fn unreadable(error: impl Display) -> Error {
+    Error::config(format!(
+        "cannot be read ({error}). Check that the path is right (inside the container, under Docker), \
+         that this user may read the file, and that it is saved as UTF-8."
+    ))
+}
+
+/// Parses JSON. The error names the key at fault; the caller adds the remedy.
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let mut deserializer = serde_json::Deserializer::from_str(text);
+    let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        match error.inner().is_data() && error.path().iter().len() > 0 {
+            true => format!("`{}`: {}", error.path(), error.inner()),
+            false if error.inner().is_data() => error.inner().to_string(),
+            false => format!("not valid JSON ({})", error.inner()),
+        }
+    })?;
+    deserializer.end().map_err(|error| format!("not valid JSON ({error})"))?;
+    Ok(value)
+}
+
+pub(crate) fn catalog(path: &Path) -> Result<ConfiguredCatalog> {
+    let load = || {
+        let catalog: ConfiguredCatalog = parse(&read(path)?).map_err(|cause| {
+            Error::config(format!("{cause}. Mend it, or make a new catalog with `discover --configured`."))
+        })?;
+        let mut seen = HashSet::new();
+        match catalog.streams.iter().map(|entry| entry.stream.id()).find(|id| !seen.insert(id.clone())) {
+            Some(id) => Err(Error::config(format!("`streams` lists {id} twice. Remove one of the two."))),
+            None => Ok(catalog),
+        }
+    };
+    load().map_err(|error| error.context(format!("Catalog file {}", path.display())))
+}

@@ -1,0 +1,186 @@
+//! Appends JSON values to a buffer, for row loops that cannot afford to build a `Value`.
+//!
+//! Every source spells dates and times through these functions, so they agree.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+/// Airbyte's parser skips a whole line that holds a longer number.
+pub const LONGEST_NUMBER: usize = 1000;
+
+const MICROS_PER_SECOND: u64 = 1_000_000;
+
+/// Appends `text` as a JSON string.
+#[inline]
+pub fn string(out: &mut Vec<u8>, text: &str) {
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    let mut rest = text.as_bytes();
+    while let Some(index) = first_to_escape(rest) {
+        out.extend_from_slice(&rest[..index]);
+        match rest[index] {
+            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
+            b'\n' => out.extend_from_slice(br"\n"),
+            b'\r' => out.extend_from_slice(br"\r"),
+            b'\t' => out.extend_from_slice(br"\t"),
+            byte => {
+                out.extend_from_slice(br"\u00");
+                hex(out, &[byte]);
+            }
+        }
+        rest = &rest[index + 1..];
+    }
+    out.extend_from_slice(rest);
+    out.push(b'"');
+}
+
+/// Looks at eight bytes at a time, since text is most of what a table holds.
+#[inline]
+fn first_to_escape(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, tail) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
+        let found = below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1);
+        if found != 0 {
+            return Some(index * 8 + found.trailing_zeros() as usize / 8);
+        }
+    }
+    let index = tail.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\'))?;
+    Some(words.len() * 8 + index)
+}
+
+/// Appends a whole number.
+#[inline]
+pub fn integer(out: &mut Vec<u8>, number: i64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Appends `bytes` as a base64 string.
+pub fn base64(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.push(b'"');
+    out.extend_from_slice(STANDARD.encode(bytes).as_bytes());
+    out.push(b'"');
+}
+
+/// Appends two lower-case hex digits for each byte, without quotes.
+#[inline]
+pub fn hex(out: &mut Vec<u8>, bytes: &[u8]) {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
+}
+
+/// Appends the date that lies `days` after 1970-01-01: `"2024-03-05"`, `"0044-03-15 BC"`.
+#[inline]
+pub fn date(out: &mut Vec<u8>, days: i64) {
+    dated(out, days, |_| {});
+}
+
+/// Appends a date and a time of day, with `Z` if it is in UTC: `"2024-03-05T10:20:30.000000Z"`.
+#[inline]
+pub fn timestamp(out: &mut Vec<u8>, days: i64, micros_of_day: u64, utc: bool) {
+    dated(out, days, |out| {
+        out.push(b'T');
+        clock(out, micros_of_day);
+        out.extend(utc.then_some(b'Z'));
+    });
+}
+
+/// Appends a time of day, and its offset in seconds east of UTC if it has one: `"10:20:30.000000+02:00"`.
+pub fn time(out: &mut Vec<u8>, micros_of_day: u64, offset: Option<i32>) {
+    out.push(b'"');
+    if micros_of_day == 86_400 * MICROS_PER_SECOND {
+        // Destinations refuse 24:00:00. No time in microseconds has this spelling, so none is lost.
+        out.extend_from_slice(b"23:59:59.999999999");
+    } else {
+        clock(out, micros_of_day);
+    }
+    match offset {
+        None => {}
+        Some(0) => out.push(b'Z'),
+        Some(offset) => {
+            out.push(if offset < 0 { b'-' } else { b'+' });
+            let start = out.len();
+            clock(out, u64::from(offset.unsigned_abs()) * MICROS_PER_SECOND);
+            out.truncate(start + if offset % 60 == 0 { "00:00".len() } else { "00:00:00".len() });
+        }
+    }
+    out.push(b'"');
+}
+
+#[inline]
+fn dated(out: &mut Vec<u8>, days: i64, middle: impl FnOnce(&mut Vec<u8>)) {
+    use chrono::Datelike;
+    // Databases reach further than chrono does, but the calendar repeats every 400 years.
+    const CYCLE_DAYS: i64 = 146_097;
+    let date = chrono::NaiveDate::from_epoch_days(days.rem_euclid(CYCLE_DAYS) as i32).unwrap_or_default();
+    let year = i64::from(date.year()) + 400 * days.div_euclid(CYCLE_DAYS);
+    out.push(b'"');
+    match if year > 0 { year } else { 1 - year } {
+        shown @ ..10_000 => out.extend_from_slice(&digits::<4>(shown as u64)),
+        shown => {
+            out.push(b'+');
+            integer(out, shown);
+        }
+    }
+    let ([m1, m2], [d1, d2]) = (digits(date.month().into()), digits(date.day().into()));
+    out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
+    middle(out);
+    out.extend_from_slice(if year > 0 { b"\"" } else { b" BC\"" });
+}
+
+#[inline]
+fn clock(out: &mut Vec<u8>, micros: u64) {
+    let seconds = micros / MICROS_PER_SECOND;
+    let ([h1, h2], [m1, m2], [s1, s2]) =
+        (digits(seconds / 3600), digits(seconds / 60 % 60), digits(seconds % 60));
+    out.extend_from_slice(&[h1, h2, b':', m1, m2, b':', s1, s2, b'.']);
+    out.extend_from_slice(&digits::<6>(micros % MICROS_PER_SECOND));
+}
+
+/// The last `N` decimal digits of a number.
+#[inline]
+pub fn digits<const N: usize>(mut number: u64) -> [u8; N] {
+    let mut digits = [b'0'; N];
+    for digit in digits.iter_mut().rev() {
+        *digit += (number % 10) as u8;
+        number /= 10;
+    }
+    digits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(write: impl FnOnce(&mut Vec<u8>)) -> String {
+        let mut out = Vec::new();
+        write(&mut out);
+        serde_json::from_slice(&out).unwrap()
+    }
+
+    #[test]
+    fn any_text_reads_back_the_same() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let alphabet: Vec<char> = ('\0'..='\u{80}').chain("é東🚚".chars()).collect();
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(..40)).map(|_| *random.choice(&alphabet).unwrap()).collect();
+            assert_eq!(written(|out| string(out, &text)), text);
+        }
+    }
+
+    #[test]
+    fn dates_reach_past_both_ends_of_four_digit_years() {
+        assert_eq!(written(|out| date(out, 19_787)), "2024-03-05");
+        assert_eq!(written(|out| date(out, -719_162)), "0001-01-01");
+        assert_eq!(written(|out| timestamp(out, -719_163, 1, true)), "0001-12-31T00:00:00.000001Z BC");
+        assert_eq!(written(|out| date(out, 2_932_897)), "+10000-01-01");
+    }
+
+    #[test]
+    fn times_keep_their_offset() {
+        assert_eq!(written(|out| time(out, 1, Some(-19_800))), "00:00:00.000001-05:30");
+        assert_eq!(written(|out| time(out, 0, Some(3_601))), "00:00:00.000000+01:00:01");
+    }
+}

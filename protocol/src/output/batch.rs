@@ -1,0 +1,124 @@
+//! Records, encoded and ready for stdout.
+
+use std::ops::Range;
+
+use chrono::Utc;
+use serde::Serialize;
+
+use crate::{Result, StreamId};
+
+/// Records of one stream. Any task can fill one; [`StreamWriter::send`](crate::StreamWriter::send) writes it.
+pub struct Batch {
+    /// Everything that comes before a record's data.
+    opening: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) records: u64,
+}
+
+/// A record that is being written.
+pub struct Record<'a> {
+    /// Where to append the record's data: one JSON object, on one line.
+    pub data: &'a mut Vec<u8>,
+    changes: Vec<Change>,
+}
+
+/// Where a record lies in its batch.
+#[derive(Clone, Debug)]
+pub struct RecordSpan {
+    line: Range<usize>,
+    data: Range<usize>,
+}
+
+#[derive(Serialize)]
+struct Change {
+    field: String,
+    change: &'static str,
+    reason: &'static str,
+}
+
+impl Record<'_> {
+    /// Notes that a value with no JSON spelling, such as NaN, was written as null.
+    pub fn note_unrepresentable(&mut self, field: &str) {
+        self.note_nulled(field, "SOURCE_SERIALIZATION_ERROR");
+    }
+
+    /// Notes that a value too long for Airbyte's parser was written as null.
+    pub fn note_too_long(&mut self, field: &str) {
+        self.note_nulled(field, "SOURCE_FIELD_SIZE_LIMITATION");
+    }
+
+    fn note_nulled(&mut self, field: &str, reason: &'static str) {
+        self.changes.push(Change { field: field.to_owned(), change: "NULLED", reason });
+    }
+}
+
+impl Batch {
+    pub(crate) fn new(stream: &StreamId, mut buffer: Vec<u8>) -> Self {
+        let text = |text: &str| serde_json::Value::from(text).to_string();
+        let name = text(&stream.name);
+        let namespace =
+            stream.namespace.as_deref().map(|namespace| format!(r#""namespace":{},"#, text(namespace)));
+        let (namespace, now) = (namespace.unwrap_or_default(), Utc::now().timestamp_millis());
+        let opening =
+            format!(r#"{{"type":"RECORD","record":{{"stream":{name},{namespace}"emitted_at":{now},"data":"#);
+        buffer.clear();
+        Self { opening: opening.into_bytes(), bytes: buffer, records: 0 }
+    }
+
+    /// Adds the record that `write` produces, or nothing if it fails.
+    #[inline]
+    pub fn push(&mut self, write: impl FnOnce(&mut Record<'_>) -> Result<()>) -> Result<RecordSpan> {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&self.opening);
+        let mut record = Record { data: &mut self.bytes, changes: Vec::new() };
+        let outcome = write(&mut record);
+        let changes = record.changes;
+        if let Err(error) = outcome {
+            self.bytes.truncate(start);
+            return Err(error);
+        }
+        let data = start + self.opening.len()..self.bytes.len();
+        if !changes.is_empty() {
+            self.bytes.extend_from_slice(br#","meta":{"changes":"#);
+            serde_json::to_writer(&mut self.bytes, &changes).expect("changes are plain text");
+            self.bytes.push(b'}');
+        }
+        self.bytes.extend_from_slice(b"}}\n");
+        self.records += 1;
+        Ok(RecordSpan { line: start..self.bytes.len(), data })
+    }
+
+    /// The data of a record in this batch.
+    pub fn data(&self, span: &RecordSpan) -> &[u8] {
+        &self.bytes[span.data.clone()]
+    }
+
+    /// Takes records out. The spans must be in order, and all spans of the batch are void afterwards.
+    pub fn remove(&mut self, spans: &[RecordSpan]) {
+        let Some(first) = spans.first() else { return };
+        let mut length = first.line.start;
+        for (index, span) in spans.iter().enumerate() {
+            let kept = span.line.end..spans.get(index + 1).map_or(self.bytes.len(), |next| next.line.start);
+            self.bytes.copy_within(kept.clone(), length);
+            length += kept.len();
+        }
+        self.bytes.truncate(length);
+        self.records -= spans.len() as u64;
+    }
+
+    /// Drops every record.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.records = 0;
+    }
+
+    /// The number of records.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// The size of the records in bytes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}

@@ -1,0 +1,117 @@
+//! The one writer of stdout.
+//!
+//! Everything passes through one queue, in order, so a checkpoint never overtakes the records that
+//! it covers and lines never mix. A sender of records waits until they are written, which bounds
+//! memory however slowly stdout is read. The writer is a thread of its own, so a full pipe never
+//! keeps the runtime from seeing a signal.
+
+mod batch;
+mod logger;
+mod terminal;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::mpsc;
+
+use tokio::io::Interest;
+use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
+
+pub use batch::{Batch, Record, RecordSpan};
+use terminal::Terminal;
+
+use crate::message::Message;
+use crate::{Error, Result};
+
+/// What stdout is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// Protocol messages.
+    Messages,
+    /// One document that the user saves to a file. Logs and errors go to stderr.
+    Document,
+}
+
+enum Job {
+    Message(Box<Message>),
+    Bytes { bytes: Vec<u8>, records: u64, written: oneshot::Sender<Result<Vec<u8>>> },
+}
+
+/// A handle to the writer.
+#[derive(Clone)]
+pub(crate) struct Output(mpsc::Sender<Job>);
+
+impl Output {
+    /// Starts the writer, and sends the log and panics through it.
+    pub(crate) fn start(mode: Mode) -> io::Result<Self> {
+        // `io::Stdout` would search every batch for its last line break.
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let (sender, jobs) = mpsc::channel();
+        std::thread::Builder::new().name("output".into()).spawn(move || write_jobs(stdout, mode, &jobs))?;
+        logger::install(Self(sender.clone()));
+        Ok(Self(sender))
+    }
+
+    /// Queues a message. If it cannot be written, the next `write` or `flush` says so.
+    pub(crate) fn send(&self, message: Message) {
+        let _ = self.0.send(Job::Message(Box::new(message)));
+    }
+
+    /// Writes whole lines, and hands their buffer back.
+    pub(crate) async fn write(&self, bytes: Vec<u8>, records: u64) -> Result<Vec<u8>> {
+        let (written, outcome) = oneshot::channel();
+        let _ = self.0.send(Job::Bytes { bytes, records, written });
+        outcome.await.map_err(|_| Error::system("The writer of stdout stopped"))?
+    }
+
+    /// Waits until everything queued is written.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        self.write(Vec::new(), 0).await.map(drop)
+    }
+}
+
+/// Completes when the reader of stdout goes away, even while nothing is being written.
+pub(crate) async fn closed() {
+    // A plain file cannot be polled, and never closes.
+    if let Ok(stdout) =
+        io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked)
+        && stdout.ready(Interest::ERROR).await.is_ok()
+    {
+        return;
+    }
+    std::future::pending().await
+}
+
+fn write_jobs(mut stdout: File, mode: Mode, jobs: &mpsc::Receiver<Job>) {
+    let mut terminal = Terminal::new(mode);
+    // After one failed write nothing more is written: a later checkpoint would cover the gap.
+    let mut outcome = Ok(());
+    let mut write = |bytes: &[u8], terminal: &Terminal| {
+        if outcome.is_ok() {
+            outcome = terminal.around_stdout(|| stdout.write_all(bytes)).map_err(|error| {
+                Error::transient(format!(
+                    "Cannot write to stdout ({error}). Check its reader or disk, and run again."
+                ))
+            });
+        }
+        outcome.clone()
+    };
+    for job in jobs {
+        match job {
+            Job::Message(message) => {
+                if mode == Mode::Messages {
+                    let mut line = serde_json::to_vec(&message).expect("messages have only string keys");
+                    line.push(b'\n');
+                    let _ = write(&line, &terminal);
+                }
+                terminal.show(&message);
+            }
+            Job::Bytes { bytes, records, written } => {
+                let outcome = write(&bytes, &terminal);
+                terminal.advance(records);
+                let _ = written.send(outcome.map(|()| bytes));
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Shows progress, warnings and errors to a person whose stdout goes to a file.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{HumanCount, ProgressBar, ProgressState, ProgressStyle};
+
+use super::Mode;
+use crate::message::{Event, Message, Status};
+
+const OPEN_ENDED: &str = "{spinner} {prefix}  {human_pos} rows  {rate}";
+const ESTIMATED: &str = "{prefix}  {bar:24}  {human_pos} of about {human_len} rows  {rate}  {eta} left";
+
+pub(super) struct Terminal {
+    shows_progress: bool,
+    shows_problems: bool,
+    shares_screen: bool,
+    bar: ProgressBar,
+}
+
+impl Terminal {
+    pub(super) fn new(mode: Mode) -> Self {
+        let (stdout, stderr) = (io::stdout().is_terminal(), io::stderr().is_terminal());
+        Self {
+            shows_progress: stderr,
+            shows_problems: mode == Mode::Document || (stderr && !stdout),
+            shares_screen: stdout && stderr,
+            bar: ProgressBar::hidden(),
+        }
+    }
+
+    pub(super) fn show(&mut self, message: &Message) {
+        match message {
+            Message::Log { log } if log.level == "WARN" => self.problem("warning", &log.message),
+            Message::Log { log } if log.level == "ERROR" => self.problem("error", &log.message),
+            Message::Trace { trace } => match &trace.event {
+                Event::Error { error } => self.problem("error", &error.message),
+                Event::Estimate { estimate } => {
+                    self.bar.set_length(estimate.row_estimate.unwrap_or_default());
+                    self.bar.set_style(style(ESTIMATED));
+                }
+                Event::StreamStatus { stream_status } if self.shows_progress => {
+                    self.change_status(&stream_status.stream_descriptor.to_string(), stream_status.status);
+                }
+                Event::StreamStatus { .. } => {}
+            },
+            _ => {}
+        }
+    }
+
+    pub(super) fn advance(&self, records: u64) {
+        self.bar.inc(records);
+    }
+
+    /// Keeps the bar out of the way of output that goes to the same screen.
+    pub(super) fn around_stdout<T>(&self, write: impl FnOnce() -> T) -> T {
+        if self.shares_screen { self.bar.suspend(write) } else { write() }
+    }
+
+    fn change_status(&mut self, stream: &str, status: Status) {
+        match status {
+            Status::Started => {
+                self.bar =
+                    ProgressBar::no_length().with_style(style(OPEN_ENDED)).with_prefix(stream.to_owned());
+                self.bar.enable_steady_tick(Duration::from_millis(200));
+            }
+            Status::Running => {}
+            Status::Complete | Status::Incomplete => {
+                self.bar.finish_and_clear();
+                let (rows, seconds) = (HumanCount(self.bar.position()), self.bar.elapsed().as_secs_f64());
+                let ending = if status == Status::Complete { "" } else { ", incomplete" };
+                let _ = writeln!(io::stderr(), "{stream}  {rows} rows in {seconds:.1} s{ending}");
+            }
+        }
+    }
+
+    fn problem(&self, kind: &str, text: &str) {
+        if self.shows_problems {
+            let _ = self.bar.suspend(|| writeln!(io::stderr(), "{kind}: {text}"));
+        }
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        let _ = write!(out, "{} rows/s", HumanCount(state.per_sec() as u64));
+    };
+    ProgressStyle::with_template(template).expect("the templates are constants").with_key("rate", rate)
+}

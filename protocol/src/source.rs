@@ -1,0 +1,40 @@
+//! The trait that a connector implements.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result, Settings, Stream, StreamWriter};
+
+/// A system that records are read from. Pass the type to [`run`](crate::run).
+pub trait Source: Sized + Send + Sync {
+    /// The connector's name without `source-`, such as `postgres`.
+    const NAME: &'static str;
+
+    /// The connector's own settings. `spec` is derived from this type.
+    type Config: DeserializeOwned + JsonSchema + Send;
+
+    /// How far one stream has been read.
+    type State: Serialize + DeserializeOwned + Send + Sync;
+
+    /// Reaches the source, or says why it cannot be reached.
+    fn connect(config: Self::Config, settings: &Settings) -> impl Future<Output = Result<Self>> + Send;
+
+    /// Names the database, cluster or project, so that another one refuses this one's state.
+    /// A host name will not do: it may change while the data stays.
+    fn identity(&self) -> &str;
+
+    /// Lists every unmet prerequisite, so that one round of fixes is enough.
+    fn check(&self) -> impl Future<Output = Vec<Error>> + Send;
+
+    /// Lists the streams that can be read.
+    fn discover(&self) -> impl Future<Output = Result<Vec<Stream>>> + Send;
+
+    /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.
+    fn read(&self, stream: &mut StreamWriter<Self::State>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Ends whatever an abandoned read left running on the server, and logs out.
+    fn close(&self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}

@@ -1,0 +1,165 @@
+//! Loads saved state and wraps new state.
+//!
+//! State that cannot be understood is refused, never taken as empty or guessed at: a wrong position
+//! could skip records, and a silent restart could flood a destination.
+
+use std::collections::HashMap;
+use std::io::{BufRead, Read};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::message::StreamState;
+use crate::{ConfiguredCatalog, Error, Result, StreamId, input};
+
+const FORMAT: u64 = 1;
+
+const REMEDY: &str = "Restore the state of an earlier run, or clear it to read everything again.";
+
+/// What a stream's state holds around the connector's own position.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Envelope<P> {
+    format: u64,
+    source: String,
+    pub(crate) progress: Progress<P>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Progress<P> {
+    Incremental(P),
+    FullRefresh(P),
+    /// A full refresh that ended, and the Airbyte job that ran it.
+    Finished {
+        job: Option<String>,
+    },
+    /// An incremental stream that has no position yet.
+    Unstarted {},
+}
+
+impl<P> Envelope<P> {
+    pub(crate) fn new(source: &str, progress: Progress<P>) -> Self {
+        Self { format: FORMAT, source: source.to_owned(), progress }
+    }
+}
+
+impl<P: DeserializeOwned> Envelope<P> {
+    pub(crate) fn open(saved: &Value, source: &str, allow_source_change: bool) -> Result<Self> {
+        if let Some(format) = saved["format"].as_u64().filter(|format| *format > FORMAT) {
+            return Err(Error::config(format!(
+                "`format` is {format}, which a newer version of this connector wrote. \
+                 Upgrade the connector, or clear the state to read everything again."
+            )));
+        }
+        let envelope: Self = serde_path_to_error::deserialize(saved).map_err(damaged)?;
+        if envelope.format != FORMAT {
+            return Err(damaged(format!("`format` is {}", envelope.format)));
+        }
+        if envelope.source != source && !allow_source_change {
+            return Err(Error::config(format!(
+                "the state came from another source (`source` is {}, and this is {source}). If this is the \
+                 same data after an upgrade or a restore, set `allow_source_change`; otherwise clear the state.",
+                envelope.source
+            )));
+        }
+        Ok(envelope)
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::config(format!("the state is damaged ({cause}). {REMEDY}"))
+}
+
+/// The latest state of each stream in a state file.
+#[derive(Default)]
+pub(crate) struct SavedStates(HashMap<StreamId, Value>);
+
+impl SavedStates {
+    /// Reads a state file, or the whole output of an earlier run.
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let mut states = Self::default();
+        let mut file = input::open(path)?;
+        let mut text = String::new();
+        while text.trim().is_empty() && file.read_line(&mut text).map_err(input::unreadable)? > 0 {}
+        if serde_json::from_str(&text).is_ok_and(|first: Value| is_message(&first)) {
+            states.add_output(text.as_bytes().chain(file))?;
+        } else {
+            file.read_to_string(&mut text).map_err(input::unreadable)?;
+            if !text.trim().is_empty() {
+                states.add(input::parse(&text).map_err(damaged)?)?;
+            }
+        }
+        Ok(states)
+    }
+
+    fn add_output(&mut self, mut output: impl BufRead) -> Result<()> {
+        let mut line = Vec::new();
+        for number in 1.. {
+            line.clear();
+            if output.read_until(b'\n', &mut line).map_err(input::unreadable)? == 0 {
+                break;
+            }
+            if line.starts_with(br#"{"type":"RECORD""#) || line.trim_ascii().is_empty() {
+                continue;
+            }
+            match serde_json::from_slice(&line) {
+                Ok(message) => self.add(message)?,
+                // A run that was killed may have written half of its last line.
+                Err(error) if error.is_eof() && !line.ends_with(b"\n") => break,
+                Err(error) => return Err(damaged(format!("line {number} is not valid JSON: {error}"))),
+            }
+        }
+        if self.0.is_empty() {
+            log::warn!("The output given as `--state` holds no STATE message, so everything is read.");
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, mut value: Value) -> Result<()> {
+        if let Value::Array(items) = value {
+            return items.into_iter().try_for_each(|item| self.add(item));
+        }
+        match value["type"].as_str() {
+            _ if is_empty(&value) => Ok(()),
+            Some("STATE") if value["state"].is_object() => self.add(value["state"].take()),
+            Some("STREAM") => {
+                let state: StreamState = serde_path_to_error::deserialize(value["stream"].take())
+                    .map_err(|cause| damaged(format!("`stream`: {cause}")))?;
+                self.0.insert(state.stream_descriptor, state.stream_state);
+                Ok(())
+            }
+            Some("GLOBAL") => Err(Error::config(
+                "`type` is GLOBAL, as change data capture saves it, and this run keeps state per stream. \
+                 Clear the state to read everything again.",
+            )),
+            Some(kind) if kind != "STATE" && is_message(&value) => Ok(()),
+            _ => Err(damaged("it is not a list of objects with `type` STREAM, nor the output of a run")),
+        }
+    }
+
+    /// Removes and returns a stream's state.
+    pub(crate) fn take(&mut self, id: &StreamId, catalog: &ConfiguredCatalog) -> Option<Value> {
+        // Some callers drop the namespace. The name alone is enough when only one stream has it.
+        let saved = self.0.remove(id).or_else(|| {
+            let saved = self.0.remove(&StreamId { name: id.name.clone(), namespace: None })?;
+            let namesakes = catalog.streams.iter().filter(|entry| entry.stream.name == id.name).count();
+            if namesakes == 1 {
+                return Some(saved);
+            }
+            self.0.insert(StreamId { name: id.name.clone(), namespace: None }, saved);
+            None
+        });
+        saved.filter(|saved| !is_empty(saved))
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || value.as_object().is_some_and(|object| object.is_empty())
+}
+
+fn is_message(value: &Value) -> bool {
+    matches!(value["type"].as_str(), Some("RECORD" | "STATE" | "LOG" | "TRACE" | "CONTROL"))
+}

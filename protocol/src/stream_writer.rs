@@ -1,0 +1,185 @@
+//! What a connector reads one stream through.
+//!
+//! A checkpoint is queued only after `send` has written the records before it, and both need
+//! `&mut self`, so state cannot run ahead of records and its count of them is exact.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::message::{Estimate, Event, Message, State, Stats, Status, StreamState};
+use crate::output::Output;
+use crate::state::{Envelope, Progress};
+use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, SyncMode};
+
+/// Takes one stream's records and checkpoints. `S` is the connector's [`State`](crate::Source::State).
+pub struct StreamWriter<S> {
+    configured: ConfiguredStream,
+    id: StreamId,
+    source: String,
+    output: Output,
+    batches: Batches,
+    /// The latest position, as JSON.
+    position: Option<Value>,
+    finished: bool,
+    running: bool,
+    checkpoints: u64,
+    uncounted: u64,
+    state_type: PhantomData<fn() -> S>,
+}
+
+/// Makes empty batches for a stream, out of the buffers of those already written.
+#[derive(Clone)]
+pub struct Batches {
+    stream: StreamId,
+    spare: Arc<Mutex<Vec<Vec<u8>>>>,
+}
+
+impl Batches {
+    /// An empty batch.
+    pub fn empty(&self) -> Batch {
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
+        Batch::new(&self.stream, spare.unwrap_or_default())
+    }
+
+    fn recycle(&self, buffer: Vec<u8>) {
+        if let Ok(mut spare) = self.spare.lock() {
+            spare.push(buffer);
+        }
+    }
+}
+
+impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
+    pub(crate) fn new(configured: ConfiguredStream, source: &str, output: Output) -> Self {
+        let id = configured.stream.id();
+        Self {
+            batches: Batches { stream: id.clone(), spare: Arc::default() },
+            configured,
+            id,
+            source: source.to_owned(),
+            output,
+            position: None,
+            finished: false,
+            running: false,
+            checkpoints: 0,
+            uncounted: 0,
+            state_type: PhantomData,
+        }
+    }
+
+    /// Takes up the state that an earlier run saved.
+    pub(crate) fn restore(&mut self, saved: &Value, settings: &Settings) -> Result<()> {
+        let envelope = Envelope::<S>::open(saved, &self.source, settings.allow_source_change)?;
+        match (envelope.progress, self.configured.sync_mode) {
+            (Progress::Incremental(position), SyncMode::Incremental)
+            | (Progress::FullRefresh(position), SyncMode::FullRefresh) => {
+                self.position = Some(to_json(&position)?)
+            }
+            // Only a retry of the same Airbyte job may skip a full refresh that has ended.
+            (Progress::Finished { job }, SyncMode::FullRefresh) => {
+                self.finished = job.is_some() && job == airbyte_job()
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The stream's name and namespace.
+    pub fn id(&self) -> &StreamId {
+        &self.id
+    }
+
+    /// The stream's entry in the catalog.
+    pub fn configured(&self) -> &ConfiguredStream {
+        &self.configured
+    }
+
+    /// The latest checkpoint, from this run or the one before.
+    pub fn state(&self) -> Result<Option<S>> {
+        self.position.as_ref().map(|position| S::deserialize(position).map_err(Error::system)).transpose()
+    }
+
+    /// A maker of batches, for this task or others.
+    pub fn batches(&self) -> Batches {
+        self.batches.clone()
+    }
+
+    /// Says how much there is to read, for progress bars.
+    pub fn estimate(&self, rows: u64, bytes: u64) {
+        let (row_estimate, byte_estimate) = (Some(rows), Some(bytes));
+        let estimate =
+            Estimate { stream: self.id.clone(), scope: "STREAM".into(), row_estimate, byte_estimate };
+        self.output.send(Message::trace(Event::Estimate { estimate }));
+    }
+
+    /// Writes a batch, waiting for as long as the reader of stdout takes.
+    pub async fn send(&mut self, batch: Batch) -> Result<()> {
+        let mut buffer = batch.bytes;
+        if batch.records > 0 {
+            if !std::mem::replace(&mut self.running, true) {
+                self.output.send(Message::status(&self.id, Status::Running));
+            }
+            // Counted first: once queued, the records are written even if this future is dropped.
+            self.uncounted += batch.records;
+            buffer = self.output.write(buffer, batch.records).await?;
+        }
+        self.batches.recycle(buffer);
+        Ok(())
+    }
+
+    /// Promises that a read from `state` needs none of the records sent so far.
+    pub fn checkpoint(&mut self, state: &S) -> Result<()> {
+        self.position = Some(to_json(state)?);
+        self.checkpoints += 1;
+        self.emit_state()
+    }
+
+    /// How many checkpoints this run has made.
+    pub fn checkpoints(&self) -> u64 {
+        self.checkpoints
+    }
+
+    /// Whether a read from the latest checkpoint would repeat records that this run has sent.
+    pub fn is_ahead_of_checkpoint(&self) -> bool {
+        self.uncounted > 0
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// Ends the stream with a checkpoint, so that a run's output always holds the state for the next.
+    pub(crate) fn close(&mut self, complete: bool) -> Result<()> {
+        self.finished = complete && self.configured.sync_mode == SyncMode::FullRefresh;
+        let due = match complete {
+            true => self.finished || self.uncounted > 0 || self.checkpoints == 0,
+            false => self.position.is_some() && self.checkpoints == 0,
+        };
+        if due { self.emit_state() } else { Ok(()) }
+    }
+
+    fn emit_state(&mut self) -> Result<()> {
+        let progress = match (&self.position, self.configured.sync_mode) {
+            _ if self.finished => Progress::Finished { job: airbyte_job() },
+            (Some(position), SyncMode::Incremental) => Progress::Incremental(position),
+            (Some(position), SyncMode::FullRefresh) => Progress::FullRefresh(position),
+            (None, _) => Progress::Unstarted {},
+        };
+        let stream_state = to_json(&Envelope::new(&self.source, progress))?;
+        let stream = StreamState { stream_descriptor: self.id.clone(), stream_state };
+        let source_stats = Some(Stats { record_count: Some(std::mem::take(&mut self.uncounted) as f64) });
+        self.output.send(Message::State { state: State::Stream { stream, source_stats } });
+        Ok(())
+    }
+}
+
+fn airbyte_job() -> Option<String> {
+    std::env::var("WORKER_JOB_ID").ok().filter(|job| !job.is_empty())
+}
+
+fn to_json(state: &impl Serialize) -> Result<Value> {
+    serde_json::to_value(state).map_err(|error| Error::system(format!("The state cannot be saved: {error}")))
+}
