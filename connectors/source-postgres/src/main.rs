@@ -1,1 +1,18 @@
-fn main() {}
+//! An Airbyte source for PostgreSQL.
+
+mod check;
+mod config;
+mod connect;
+mod database;
+mod discover;
+mod encode;
+mod failure;
+mod quote;
+mod read;
+mod source;
+mod table;
+mod types;
+
+fn main() -> std::process::ExitCode {
+    tidemark_protocol::run::<source::Postgres>()
+}

@@ -1,0 +1,55 @@
+//! Lists what keeps the role from reading the configured schemas.
+
+use tidemark_protocol::{Error, Result, StreamId};
+
+use crate::quote;
+use crate::source::Postgres;
+use crate::table::{self, READABLE_KINDS};
+
+pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
+    let (config, database) = (&source.config, &source.database);
+    let role = quote::name(database.query_one("SELECT current_user").await?.text(0));
+    let sql = format!(
+        "SELECT n.nspname, has_schema_privilege(n.oid, 'USAGE'), c.relname, has_any_column_privilege(c.oid, 'SELECT')
+         FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relkind IN {READABLE_KINDS}
+         WHERE {} ORDER BY 1",
+        table::in_schemas(&config.schemas)
+    );
+    let rows = database.query(&sql).await?;
+    let mut problems = Vec::new();
+    for schema in config.schemas.iter().filter(|schema| !rows.iter().any(|row| row.text(0) == *schema)) {
+        problems.push(format!(
+            "Schema {} does not exist in database {}. Mend `schemas`; its names are case-sensitive.",
+            quote::name(schema),
+            config.database
+        ));
+    }
+    let mut denials = Vec::new();
+    let mut can_read_any = false;
+    for rows in rows.chunk_by(|left, right| left.text(0) == right.text(0)) {
+        let id = |name: &str| StreamId { name: name.to_owned(), namespace: Some(rows[0].text(0).to_owned()) };
+        let included =
+            rows.iter().filter(|row| row.get(2).is_some_and(|name| source.settings.includes(&id(name))));
+        let selectable: Vec<_> = included.map(|row| row.flag(3)).collect();
+        let (schema, is_usable) = (quote::name(rows[0].text(0)), rows[0].flag(1));
+        can_read_any |= is_usable && selectable.contains(&true);
+        if !is_usable {
+            denials.push(format!(
+                "The role may not use schema {schema}. Run: GRANT USAGE ON SCHEMA {schema} TO {role};"
+            ));
+        }
+        if !selectable.is_empty() && !selectable.contains(&true) {
+            denials.push(format!(
+                "The role may read no table in schema {schema}. Run: GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role};"
+            ));
+        }
+    }
+    // With no schemas listed, those that the role cannot read are simply not meant.
+    if config.check_privileges && (!config.schemas.is_empty() || !can_read_any) {
+        problems.append(&mut denials);
+    }
+    if problems.is_empty() && !can_read_any {
+        log::warn!("No table would be discovered. Check `database`, `schemas`, `include` and `exclude`.");
+    }
+    Ok(problems.into_iter().map(Error::config).collect())
+}

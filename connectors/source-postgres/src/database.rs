@@ -1,0 +1,295 @@
+//! A bounded set of connections, used only in short read-only transactions.
+//!
+//! Nothing outlives a transaction, neither a setting nor a prepared statement, so a pooler in
+//! transaction mode may stand between us and the server.
+
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row as _};
+use tidemark_protocol::{Error, Result};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::config::Config;
+use crate::connect::Server;
+use crate::failure::classify;
+use crate::quote;
+
+/// Starts every statement, so that Tidemark's own can be told apart in `pg_stat_activity`.
+pub(crate) const MARKER: &str = "/* tidemark ";
+
+/// Each statement must see what was committed before it, whatever the role's default isolation is.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;";
+
+/// Settings that would change how a value is spelled, or spend longer compiling a query than running it.
+const PINNED: &str = "SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL TimeZone = 'UTC'; \
+    SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3; \
+    SET LOCAL jit = off;";
+
+const OLDEST_VERSION: u32 = 13_00_00;
+
+/// What does not change during a run.
+#[derive(Default)]
+pub(crate) struct Facts {
+    /// The cluster and the database.
+    pub(crate) identity: String,
+    pub(crate) version: u32,
+    pub(crate) is_standby: bool,
+}
+
+pub(crate) struct Database {
+    pub(crate) facts: Facts,
+    pool: Arc<Pool>,
+    preamble: String,
+}
+
+struct Pool {
+    server: Server,
+    marker: String,
+    idle: Mutex<Vec<PgConnection>>,
+    permits: Arc<Semaphore>,
+    size: AtomicUsize,
+    /// Whether a connection was dropped in the middle of a transaction.
+    abandoned: AtomicBool,
+}
+
+impl Database {
+    pub(crate) async fn open(config: &Config) -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let size = config.max_db_connections.map_or(cores.clamp(2, 4), usize::from);
+        let server = Server::new(config).await?;
+        let requested = server.settings().iter().map(|(name, value)| {
+            format!("SELECT WHERE set_config({}, {}, true) IS NULL;", quote::text(name), quote::text(value))
+        });
+        let preamble = format!("{BEGIN} {} {PINNED}", requested.collect::<String>());
+        let pool = Pool {
+            server,
+            marker: format!("{MARKER}{:016x} */", fastrand::u64(..)),
+            idle: Mutex::default(),
+            permits: Arc::new(Semaphore::new(size)),
+            size: size.into(),
+            abandoned: false.into(),
+        };
+        let mut database = Self { facts: Facts::default(), pool: Arc::new(pool), preamble };
+        database.learn_facts().await?;
+        Ok(database)
+    }
+
+    async fn learn_facts(&mut self) -> Result<()> {
+        let row = self
+            .query_one(
+                "SELECT current_setting('server_version_num'), pg_is_in_recovery(), current_database(), \
+                 version() LIKE '%linux%', has_function_privilege('pg_control_system()', 'EXECUTE')",
+            )
+            .await?;
+        let version = row.parse(0)?;
+        if version < OLDEST_VERSION {
+            let major = version / 1_00_00;
+            return Err(Error::config(format!(
+                "The server runs PostgreSQL {major}. Upgrade it to 13 or later."
+            )));
+        }
+        if version >= 14_00_00 && row.flag(3) {
+            // The server then notices a killed connector even while a query has nothing to send.
+            self.preamble.push_str(" SET LOCAL client_connection_check_interval = '1s';");
+        }
+        let mut identity = row.text(2).to_owned();
+        if row.flag(4) {
+            let cluster = self.query_one("SELECT system_identifier FROM pg_control_system()").await?;
+            identity = format!("{}/{identity}", cluster.text(0));
+        }
+        self.facts = Facts { identity, version, is_standby: row.flag(1) };
+        Ok(())
+    }
+
+    /// How many transactions can be open at once.
+    pub(crate) fn connections(&self) -> usize {
+        self.pool.size.load(Ordering::Relaxed)
+    }
+
+    /// Waits for a connection. The transaction begins with its first statement.
+    pub(crate) async fn begin(&self) -> Result<Transaction> {
+        let (connection, permit) = self.pool.acquire().await?;
+        let lease = Lease { pool: Arc::clone(&self.pool), in_transaction: true, _permit: permit };
+        Ok(Transaction { connection, unsent: self.preamble.clone(), lease })
+    }
+
+    /// Runs statements in a transaction of their own, in one round trip, and gives all their rows.
+    pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Row>> {
+        let mut transaction = self.begin().await?;
+        let rows = transaction.query(&format!("{sql}; COMMIT")).await?;
+        transaction.release();
+        Ok(rows)
+    }
+
+    pub(crate) async fn query_one(&self, sql: &str) -> Result<Row> {
+        self.query(sql)
+            .await?
+            .pop()
+            .ok_or_else(|| Error::system("A query that always returns a row returned none"))
+    }
+
+    /// Drops the idle connections, which have probably failed along with the last one.
+    pub(crate) fn forget_idle(&self) {
+        self.pool.idle().clear();
+    }
+
+    /// Cancels the queries that dropped connections left behind, and logs out.
+    pub(crate) async fn close(&self) {
+        drop(self.pool.permits.acquire_many(self.connections() as u32).await);
+        if self.pool.abandoned.load(Ordering::Relaxed) {
+            let cancel = format!(
+                "SELECT pg_cancel_backend(pid) FROM pg_stat_activity \
+                 WHERE starts_with(query, {}) AND state = 'active' AND pid <> pg_backend_pid()",
+                quote::text(&self.pool.marker)
+            );
+            let _ = self.query(&cancel).await;
+        }
+        let idle = std::mem::take(&mut *self.pool.idle());
+        for connection in idle {
+            let _ = connection.close().await;
+        }
+    }
+}
+
+impl Pool {
+    fn idle(&self) -> MutexGuard<'_, Vec<PgConnection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn acquire(&self) -> Result<(PgConnection, OwnedSemaphorePermit)> {
+        loop {
+            let permit = Arc::clone(&self.permits).acquire_owned().await.map_err(Error::system)?;
+            if let Some(connection) = self.idle().pop() {
+                return Ok((connection, permit));
+            }
+            let error = match self.server.connect().await {
+                Ok(connection) => return Ok((connection, permit)),
+                Err(error) => error,
+            };
+            // A role with a connection limit gets by on the connections that it has.
+            let others_in_use = self.permits.available_permits() + 1 < self.size.load(Ordering::Relaxed);
+            if !others_in_use && self.idle().is_empty() {
+                return Err(error);
+            }
+            log::info!("Reading on fewer connections, because one more was refused: {error}");
+            self.size.fetch_sub(1, Ordering::Relaxed);
+            permit.forget();
+        }
+    }
+}
+
+struct Lease {
+    pool: Arc<Pool>,
+    in_transaction: bool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pool.abandoned.fetch_or(self.in_transaction, Ordering::Relaxed);
+    }
+}
+
+/// A read-only transaction. Dropping it closes its connection.
+pub(crate) struct Transaction {
+    connection: PgConnection,
+    /// Statements that travel with the next query, to save a round trip.
+    unsent: String,
+    lease: Lease,
+}
+
+impl Transaction {
+    /// Adds a statement that returns no rows.
+    pub(crate) fn queue(&mut self, statement: &str) {
+        self.unsent.push_str(statement);
+        self.unsent.push(';');
+    }
+
+    pub(crate) async fn query(&mut self, sql: &str) -> Result<Vec<Row>> {
+        let pool = &self.lease.pool;
+        let sql = format!("{} {} {sql}", pool.marker, std::mem::take(&mut self.unsent));
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection);
+        Ok(answer(pool.server.socket_timeout(), rows).await?.into_iter().map(Row).collect())
+    }
+
+    /// Starts to copy out a query's rows, in binary.
+    pub(crate) async fn copy(&mut self, select: &str) -> Result<Copy<'_>> {
+        if !self.unsent.is_empty() {
+            self.query("").await?;
+        }
+        let pool = &self.lease.pool;
+        let sql = format!("{} COPY ({select}) TO STDOUT (FORMAT binary)", pool.marker);
+        let timeout = pool.server.socket_timeout();
+        Ok(Copy { messages: answer(timeout, self.connection.copy_out_raw(&sql)).await?, timeout })
+    }
+
+    /// Ends the transaction. What it read stands even if the server has since closed the connection.
+    pub(crate) async fn finish(mut self) {
+        if self.query("COMMIT").await.is_ok() {
+            self.release();
+        }
+    }
+
+    fn release(mut self) {
+        self.lease.in_transaction = false;
+        self.lease.pool.idle().push(self.connection);
+    }
+}
+
+/// The messages of a COPY. The server sends one per row.
+pub(crate) struct Copy<'a> {
+    messages: futures_util::stream::BoxStream<'a, sqlx::Result<bytes::Bytes>>,
+    timeout: Option<Duration>,
+}
+
+impl Copy<'_> {
+    #[inline]
+    pub(crate) async fn next(&mut self) -> Result<Option<bytes::Bytes>> {
+        answer(self.timeout, self.messages.try_next()).await
+    }
+}
+
+#[inline]
+async fn answer<T>(limit: Option<Duration>, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    let Some(limit) = limit else { return request.await.map_err(classify) };
+    let outcome = tokio::time::timeout(limit, request).await.map_err(|_| {
+        Error::transient(format!(
+            "The server sent nothing for {} s. Check its load and locks, or raise `socketTimeout` in `jdbc_url_params`.",
+            limit.as_secs()
+        ))
+    });
+    outcome?.map_err(classify)
+}
+
+/// A row of values in the server's own spelling.
+pub(crate) struct Row(PgRow);
+
+impl Row {
+    pub(crate) fn get(&self, index: usize) -> Option<&str> {
+        self.0.try_get_unchecked(index).ok().flatten()
+    }
+
+    /// A value that is never NULL.
+    pub(crate) fn text(&self, index: usize) -> &str {
+        self.get(index).unwrap_or_default()
+    }
+
+    pub(crate) fn texts(&self) -> Vec<String> {
+        (0..self.0.len()).map(|index| self.text(index).to_owned()).collect()
+    }
+
+    pub(crate) fn flag(&self, index: usize) -> bool {
+        self.get(index) == Some("t")
+    }
+
+    pub(crate) fn parse<T: FromStr>(&self, index: usize) -> Result<T> {
+        let text = self.text(index);
+        text.parse()
+            .map_err(|_| Error::system(format!("The server gave `{text}` where a number was expected")))
+    }
+}

@@ -1,0 +1,69 @@
+//! Spells arrays as JSON arrays, with their nesting and their nulls.
+
+use super::printed::unquote;
+use super::{Codec, Encoded, Fields, Malformed};
+
+/// The most dimensions that Postgres allows.
+const MOST_DIMENSIONS: usize = 6;
+
+pub(super) fn binary(item: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
+    let mut fields = Fields(raw);
+    let dimensions = usize::try_from(fields.int32()?).map_err(|_| Malformed)?;
+    let _flags_and_item_type: [u8; 8] = fields.take()?;
+    let mut lengths = [0; MOST_DIMENSIONS];
+    for length in lengths.get_mut(..dimensions).ok_or(Malformed)? {
+        *length = Some(fields.int32()?).filter(|length| *length > 0).ok_or(Malformed)?;
+        let _lower_bound = fields.int32()?;
+    }
+    nested(item, &lengths[..dimensions.max(1)], &mut fields, out)
+}
+
+fn nested(item: &Codec, lengths: &[i32], fields: &mut Fields<'_>, out: &mut Vec<u8>) -> Encoded {
+    let Some((length, inner)) = lengths.split_first() else { return optional(item, fields.next()?, out) };
+    let mut nulled = None;
+    out.push(b'[');
+    for index in 0..*length {
+        out.extend((index > 0).then_some(b','));
+        nulled = nested(item, inner, fields, out)?.or(nulled);
+    }
+    out.push(b']');
+    Ok(nulled)
+}
+
+/// Takes an array as the server prints it: `{{a,"b c"},{NULL,d}}`, perhaps after bounds such as `[0:1]=`.
+pub(super) fn printed(item: &Codec, delimiter: u8, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
+    let mut rest = &raw[raw.iter().position(|byte| *byte == b'{').ok_or(Malformed)?..];
+    let mut nulled = None;
+    while let Some((first, after)) = rest.split_first() {
+        let outcome = match *first {
+            b'"' => item.encode(&unquote(&mut rest)?, out),
+            mark if mark == delimiter || mark == b'{' || mark == b'}' => {
+                out.push(match mark {
+                    b'{' => b'[',
+                    b'}' => b']',
+                    _ => b',',
+                });
+                rest = after;
+                continue;
+            }
+            _ => {
+                let length =
+                    rest.iter().position(|byte| *byte == delimiter || *byte == b'}').ok_or(Malformed)?;
+                optional(item, rest.split_off(..length).filter(|word| *word != b"NULL"), out)
+            }
+        };
+        nulled = outcome?.or(nulled);
+    }
+    Ok(nulled)
+}
+
+#[inline]
+pub(super) fn optional(codec: &Codec, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Encoded {
+    match raw {
+        Some(raw) => codec.encode(raw, out),
+        None => {
+            out.extend_from_slice(b"null");
+            Ok(None)
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns values, as binary COPY sends them, straight into JSON bytes.
+//!
+//! Every length is checked against the bytes at hand, so damaged input is an error and never a
+//! panic or a wrong value. A value that JSON cannot hold becomes null, and the caller is told.
+
+mod array;
+mod numeric;
+mod printed;
+mod row;
+pub(crate) mod wire;
+
+pub(crate) use row::RowEncoder;
+use tidemark_protocol::json;
+pub(crate) use wire::{Fields, Malformed};
+
+/// Postgres counts from 2000-01-01.
+pub(crate) const EPOCH_DAYS: i64 = 10_957;
+pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+/// How one type's values are spelled.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Codec {
+    Bool,
+    Integer,
+    Oid,
+    Float,
+    Numeric,
+    Text,
+    Jsonb,
+    Bytea,
+    Base64,
+    Uuid,
+    Date,
+    Time,
+    Timestamp {
+        utc: bool,
+    },
+    Array(Box<Codec>),
+    /// The rest take the server's text, not a binary form.
+    Geometry,
+    Hstore,
+    PrintedBit,
+    PrintedArray(Box<Codec>, u8),
+}
+
+/// Why a value, or an item in it, was written as null.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Nulled {
+    Unrepresentable,
+    TooLong,
+}
+
+type Encoded = Result<Option<Nulled>, Malformed>;
+
+impl Codec {
+    /// Whether a value that is not NULL can still come out as null.
+    pub(crate) fn may_be_nulled(&self) -> bool {
+        matches!(self, Self::Float | Self::Numeric | Self::Date | Self::Timestamp { .. })
+    }
+
+    #[inline]
+    pub(crate) fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
+        match self {
+            Self::Bool => out.extend_from_slice(if raw == [0] { b"false" } else { b"true" }),
+            Self::PrintedBit => out.extend_from_slice(if raw == b"0" { b"false" } else { b"true" }),
+            Self::Integer => json::integer(out, wire::integer(raw)?),
+            Self::Oid => json::integer(out, u32::from_be_bytes(wire::exactly(raw)?).into()),
+            Self::Float => return float(raw, out),
+            Self::Numeric => return numeric::encode(raw, out),
+            Self::Text => json::string(out, wire::text(raw)?),
+            Self::Jsonb => json::string(out, wire::text(raw.strip_prefix(&[1]).ok_or(Malformed)?)?),
+            Self::Bytea => {
+                out.extend_from_slice(br#""\\x"#);
+                json::hex(out, raw);
+                out.push(b'"');
+            }
+            Self::Base64 => json::base64(out, raw),
+            Self::Uuid => uuid(wire::exactly(raw)?, out),
+            Self::Date => match i32::from_be_bytes(wire::exactly(raw)?) {
+                i32::MIN | i32::MAX => return null(Nulled::Unrepresentable, out),
+                days => json::date(out, i64::from(days) + EPOCH_DAYS),
+            },
+            Self::Time => time(raw, out)?,
+            Self::Timestamp { utc } => match i64::from_be_bytes(wire::exactly(raw)?) {
+                i64::MIN | i64::MAX => return null(Nulled::Unrepresentable, out),
+                micros => {
+                    let days = micros.div_euclid(MICROS_PER_DAY) + EPOCH_DAYS;
+                    json::timestamp(out, days, micros.rem_euclid(MICROS_PER_DAY).unsigned_abs(), *utc);
+                }
+            },
+            Self::Array(item) => return array::binary(item, raw, out),
+            Self::Geometry => json::string(out, &printed::geometry(wire::text(raw)?)),
+            Self::Hstore => json::string(out, &printed::hstore(raw)?),
+            Self::PrintedArray(item, delimiter) => return array::printed(item, *delimiter, raw, out),
+        }
+        Ok(None)
+    }
+}
+
+fn null(reason: Nulled, out: &mut Vec<u8>) -> Encoded {
+    out.extend_from_slice(b"null");
+    Ok(Some(reason))
+}
+
+#[inline]
+fn float(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
+    let mut buffer = zmij::Buffer::new();
+    let shortest = match raw.try_into() {
+        Ok(single) => Some(f32::from_be_bytes(single))
+            .filter(|value| value.is_finite())
+            .map(|value| buffer.format_finite(value)),
+        Err(_) => Some(f64::from_be_bytes(wire::exactly(raw)?))
+            .filter(|value| value.is_finite())
+            .map(|value| buffer.format_finite(value)),
+    };
+    let Some(shortest) = shortest else { return null(Nulled::Unrepresentable, out) };
+    out.extend_from_slice(shortest.as_bytes());
+    Ok(None)
+}
+
+#[inline]
+fn uuid(bytes: [u8; 16], out: &mut Vec<u8>) {
+    let mut text = [b'"'; 38];
+    uuid::Uuid::from_bytes(bytes).hyphenated().encode_lower(&mut text[1..37]);
+    out.extend_from_slice(&text);
+}
+
+/// A `time`, or a `timetz`, which adds its offset in seconds west of UTC.
+fn time(raw: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
+    let (micros, west) = raw.split_first_chunk().ok_or(Malformed)?;
+    let east =
+        if west.is_empty() { None } else { Some(i32::from_be_bytes(wire::exactly(west)?).saturating_neg()) };
+    json::time(out, u64::from_be_bytes(*micros), east);
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! Spells a `numeric` with every digit and no exponent.
+
+use tidemark_protocol::json;
+
+use super::{Encoded, Fields, Nulled, null};
+
+const POSITIVE: u16 = 0;
+const NEGATIVE: u16 = 0x4000;
+
+/// The value is a list of base-10,000 digits, the first of them worth 10,000 to the power of `weight`.
+#[inline]
+pub(super) fn encode(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
+    let mut header = Fields(raw);
+    let _count: [u8; 2] = header.take()?;
+    let weight = isize::from(i16::from_be_bytes(header.take()?));
+    let sign = u16::from_be_bytes(header.take()?);
+    let scale = usize::from(u16::from_be_bytes(header.take()?));
+    let (digits, _) = header.0.as_chunks();
+    let digit = |index: isize| {
+        let digit = usize::try_from(index).ok().and_then(|index| digits.get(index));
+        digit.map_or(0, |digit| u16::from_be_bytes(*digit))
+    };
+
+    let start = out.len();
+    match sign {
+        POSITIVE => {}
+        NEGATIVE => out.push(b'-'),
+        _ => return null(Nulled::Unrepresentable, out),
+    }
+    json::integer(out, if weight < 0 { 0 } else { digit(0).into() });
+    for index in 1..=weight {
+        out.extend_from_slice(&json::digits::<4>(digit(index).into()));
+    }
+    if scale > 0 {
+        out.push(b'.');
+        let end = out.len() + scale;
+        for index in (weight + 1..).take(scale.div_ceil(4)) {
+            out.extend_from_slice(&json::digits::<4>(digit(index).into()));
+        }
+        out.truncate(end);
+    }
+    if out.len() - start > json::LONGEST_NUMBER {
+        out.truncate(start);
+        return null(Nulled::TooLong, out);
+    }
+    Ok(None)
+}

@@ -1,0 +1,78 @@
+//! Takes apart the binary COPY format.
+
+use tidemark_protocol::Error;
+
+const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
+
+/// Bytes that are not what their type promises.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Malformed;
+
+impl From<Malformed> for Error {
+    fn from(_: Malformed) -> Self {
+        Self::system("The server sent a row that cannot be decoded")
+    }
+}
+
+/// A run of length-prefixed values: the fields of a row, or the items of an array.
+#[derive(Clone)]
+pub(crate) struct Fields<'a>(pub(super) &'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// The row in one COPY message. The first message starts with a header, and the last holds no row.
+    #[inline]
+    pub(crate) fn of_message(message: &'a [u8]) -> Result<Option<Self>, Malformed> {
+        // No row starts like the signature: it would have 20,551 fields.
+        let mut fields = Self(message);
+        if let Some(header) = message.strip_prefix(SIGNATURE) {
+            fields = Self(header);
+            let _flags = fields.int32()?;
+            let _extension = fields.next()?;
+        }
+        Ok((!fields.0.is_empty() && fields.take()? != [0xff, 0xff]).then_some(fields))
+    }
+
+    /// The next value, or `None` if it is NULL.
+    #[inline]
+    pub(crate) fn next(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
+        let Ok(length) = usize::try_from(self.int32()?) else { return Ok(None) };
+        self.0.split_off(..length).map(Some).ok_or(Malformed)
+    }
+
+    /// The value `index` places on.
+    pub(crate) fn nth(mut self, index: usize) -> Result<Option<&'a [u8]>, Malformed> {
+        (0..index).try_for_each(|_| self.next().map(drop))?;
+        self.next()
+    }
+
+    #[inline]
+    pub(super) fn int32(&mut self) -> Result<i32, Malformed> {
+        self.take().map(i32::from_be_bytes)
+    }
+
+    #[inline]
+    pub(super) fn take<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        let (taken, rest) = self.0.split_first_chunk().ok_or(Malformed)?;
+        self.0 = rest;
+        Ok(*taken)
+    }
+}
+
+#[inline]
+pub(super) fn exactly<const N: usize>(raw: &[u8]) -> Result<[u8; N], Malformed> {
+    raw.try_into().map_err(|_| Malformed)
+}
+
+#[inline]
+pub(crate) fn integer(raw: &[u8]) -> Result<i64, Malformed> {
+    Ok(match raw.len() {
+        2 => i16::from_be_bytes(exactly(raw)?).into(),
+        4 => i32::from_be_bytes(exactly(raw)?).into(),
+        _ => i64::from_be_bytes(exactly(raw)?),
+    })
+}
+
+#[inline]
+pub(crate) fn text(raw: &[u8]) -> Result<&str, Malformed> {
+    simdutf8::basic::from_utf8(raw).map_err(|_| Malformed)
+}

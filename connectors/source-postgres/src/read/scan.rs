@@ -1,0 +1,258 @@
+//! Reads chunks on several connections at once, and hands them over in order.
+//!
+//! A chunk is sized to fit in memory, so its transaction does not wait for the reader of stdout, and
+//! a chunk that fails has sent nothing. Only one that turns out larger is handed over in pieces.
+//! Since the order is kept, the position after a chunk covers exactly the records before it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use tidemark_protocol::cursor::{Cursor, Fingerprint, Ranges};
+use tidemark_protocol::{Batch, Error, RecordSpan, Result};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::chunks::{Chunk, Remainder, Selection};
+use super::cursor_column::CursorColumn;
+use super::relation::Relation;
+use crate::encode::Fields;
+use crate::quote;
+
+/// The bytes of JSON that all chunks in flight may hold together.
+const MEMORY: usize = 21 << 20;
+
+/// The size of the first chunk, before the rows' width is known.
+pub(super) const FIRST_ROWS: u64 = 2_000;
+const MOST_ROWS: u64 = 50_000;
+const FEWEST_ROWS: u64 = 50;
+
+/// Chunks shrink until one passes in about this time.
+const CHUNK_TIME: Duration = Duration::from_secs(1);
+
+/// How often a position is worth saving when no records come with it.
+const QUIET_CHECKPOINT: Duration = Duration::from_secs(5);
+
+/// Which rows need a fingerprint, and where their cursor is.
+pub(super) struct Tracking {
+    pub(super) column: CursorColumn,
+    pub(super) ranges: Ranges,
+}
+
+pub(super) struct TrackedRow {
+    pub(super) span: RecordSpan,
+    pub(super) cursor: Option<Cursor>,
+    pub(super) fingerprint: Fingerprint,
+}
+
+/// Some records, in their turn.
+pub(super) struct Piece {
+    pub(super) batch: Batch,
+    pub(super) tracked: Vec<TrackedRow>,
+    /// What is left of the read after these records, if they end a chunk and more follows.
+    pub(super) remainder: Option<Remainder>,
+    ends_chunk: bool,
+    planned_rows: u64,
+}
+
+type Pieces = mpsc::Receiver<Result<Piece>>;
+
+/// What the tasks of one scan share.
+struct Plan {
+    relation: Arc<Relation>,
+    selection: Selection,
+    tracking: Option<Tracking>,
+    select_list: String,
+    /// The places of the cursor and of the key's columns in the select list.
+    cursor_field: usize,
+    key_fields: Vec<usize>,
+    piece_bytes: usize,
+    chunk_rows: AtomicU64,
+    most_rows: u64,
+}
+
+/// A running read. Dropping it stops its tasks and closes their connections.
+pub(super) struct Scan {
+    plan: Arc<Plan>,
+    chunks: mpsc::Receiver<Result<Pieces>>,
+    current: Option<Pieces>,
+    is_complete: bool,
+    chunk_bytes: usize,
+    chunk_began: Instant,
+    saved: Instant,
+    _planner: JoinSet<()>,
+}
+
+impl Scan {
+    pub(super) fn start(
+        relation: &Arc<Relation>,
+        selection: Selection,
+        tracking: Option<Tracking>,
+        from: Remainder,
+    ) -> Self {
+        let connections = relation.database.connections();
+        let plan = Arc::new(Plan::new(relation, selection, tracking, MEMORY / (connections + 1)));
+        let (sender, chunks) = mpsc::channel(connections);
+        let mut planner = JoinSet::new();
+        planner.spawn(Arc::clone(&plan).start_chunks(from, sender));
+        let now = Instant::now();
+        Self {
+            plan,
+            chunks,
+            current: None,
+            is_complete: false,
+            chunk_bytes: 0,
+            chunk_began: now,
+            saved: now,
+            _planner: planner,
+        }
+    }
+
+    /// The next records, or `None` after the last.
+    pub(super) async fn next(&mut self) -> Result<Option<Piece>> {
+        if self.is_complete {
+            return Ok(None);
+        }
+        let stopped = || Error::system("A reader of the table stopped early");
+        let mut pieces = match self.current.take() {
+            Some(pieces) => pieces,
+            None => self.chunks.recv().await.ok_or_else(stopped)??,
+        };
+        let piece = pieces.recv().await.ok_or_else(stopped)??;
+        self.chunk_bytes += piece.batch.size();
+        if piece.ends_chunk {
+            self.is_complete = piece.remainder.is_none();
+            self.resize_chunks(piece.planned_rows);
+        } else {
+            self.current = Some(pieces);
+        }
+        Ok(Some(piece))
+    }
+
+    /// Whether to save the position after a chunk, given whether records were sent since the last save.
+    pub(super) fn checkpoint_due(&mut self, sent_records: bool) -> bool {
+        let due = sent_records || self.saved.elapsed() > QUIET_CHECKPOINT;
+        if due {
+            self.saved = Instant::now();
+        }
+        due
+    }
+
+    fn resize_chunks(&mut self, planned_rows: u64) {
+        let (bytes, began) =
+            (std::mem::take(&mut self.chunk_bytes), std::mem::replace(&mut self.chunk_began, Instant::now()));
+        let scaled = |ratio: f64| (planned_rows as f64 * ratio.min(4.0)) as u64;
+        let by_size = scaled(0.75 * self.plan.piece_bytes as f64 / bytes as f64);
+        // On a slow network small chunks would only add round trips.
+        let by_time = scaled(CHUNK_TIME.div_duration_f64(began.elapsed())).max(FIRST_ROWS / 4);
+        self.plan
+            .chunk_rows
+            .store(by_size.min(by_time).clamp(FEWEST_ROWS, self.plan.most_rows), Ordering::Relaxed);
+    }
+}
+
+impl Plan {
+    fn new(
+        relation: &Arc<Relation>,
+        selection: Selection,
+        tracking: Option<Tracking>,
+        piece_bytes: usize,
+    ) -> Self {
+        let place = |expression: &str| {
+            relation.columns.iter().position(|column| quote::name(&column.name) == expression)
+        };
+        let mut select_list = relation.select_list();
+        let cursor_field = place(&selection.cursor).unwrap_or(relation.columns.len());
+        if tracking.is_some() && cursor_field == relation.columns.len() {
+            select_list = format!("{select_list}, {}", selection.cursor);
+        }
+        let key = relation.table.paging_key().unwrap_or_default();
+        let key_fields = key.iter().map(|column| place(&quote::name(&column.name))).collect::<Option<_>>();
+        let shrunk = |rows: u64| (rows >> (2 * relation.failures)).max(FEWEST_ROWS);
+        Self {
+            relation: Arc::clone(relation),
+            selection,
+            tracking,
+            select_list,
+            cursor_field,
+            key_fields: key_fields.unwrap_or_default(),
+            piece_bytes,
+            chunk_rows: shrunk(FIRST_ROWS).into(),
+            most_rows: shrunk(MOST_ROWS),
+        }
+    }
+
+    /// Starts each chunk as soon as there is room for it. Earlier chunks get their connection first,
+    /// so the one whose turn it is never waits for a later one.
+    async fn start_chunks(self: Arc<Self>, from: Remainder, chunks: mpsc::Sender<Result<Pieces>>) {
+        let mut readers = JoinSet::new();
+        let mut remainder = Some(from);
+        while let Some(left) = remainder.take()
+            && let Ok(room) = chunks.reserve().await
+        {
+            let rows = self.chunk_rows.load(Ordering::Relaxed);
+            room.send(left.next_chunk(&self.relation, &self.selection, rows).await.map(|chunk| {
+                remainder.clone_from(&chunk.remainder);
+                let (plan, (sender, pieces)) = (Arc::clone(&self), mpsc::channel(1));
+                readers.spawn(
+                    async move { drop(sender.send(plan.read_chunk(chunk, rows, &sender).await).await) },
+                );
+                pieces
+            }));
+            while readers.try_join_next().is_some() {}
+        }
+        while readers.join_next().await.is_some() {}
+    }
+
+    /// Returns the chunk's last piece, after sending any others.
+    async fn read_chunk(
+        &self,
+        mut chunk: Chunk,
+        planned_rows: u64,
+        sender: &mpsc::Sender<Result<Piece>>,
+    ) -> Result<Piece> {
+        let relation = &self.relation;
+        let empty = || Piece {
+            batch: relation.batches.empty(),
+            tracked: Vec::new(),
+            remainder: None,
+            ends_chunk: false,
+            planned_rows,
+        };
+        let select = format!("SELECT {} FROM {} WHERE {}", self.select_list, relation.name, chunk.condition);
+        let mut copy = chunk.transaction.copy(&select).await?;
+        let mut piece = empty();
+        while let Some(message) = copy.next().await? {
+            let Some(row) = Fields::of_message(&message)? else { continue };
+            self.add_row(row, &mut piece)?;
+            if piece.batch.size() + piece.tracked.len() * size_of::<TrackedRow>() >= self.piece_bytes {
+                let _ = sender.send(Ok(piece)).await;
+                // Room in the channel means that the piece was taken, so memory stays bounded.
+                drop(sender.reserve().await);
+                piece = empty();
+            }
+        }
+        drop(copy);
+        chunk.transaction.finish().await;
+        Ok(Piece { remainder: chunk.remainder, ends_chunk: true, ..piece })
+    }
+
+    #[inline]
+    fn add_row(&self, row: Fields<'_>, piece: &mut Piece) -> Result<()> {
+        let span = piece.batch.push(|record| self.relation.encoder.encode(row.clone(), record))?;
+        let Some(tracking) = &self.tracking else { return Ok(()) };
+        let cursor =
+            row.clone().nth(self.cursor_field)?.map(|raw| tracking.column.decode(raw)).transpose()?;
+        if tracking.ranges.contains(cursor.as_ref()) {
+            let mut key = Vec::new();
+            for field in &self.key_fields {
+                key.extend_from_slice(row.clone().nth(*field)?.unwrap_or_default());
+            }
+            let content = piece.batch.data(&span);
+            let fingerprint =
+                Fingerprint::new(if self.key_fields.is_empty() { content } else { &key }, content);
+            piece.tracked.push(TrackedRow { span, cursor, fingerprint });
+        }
+        Ok(())
+    }
+}

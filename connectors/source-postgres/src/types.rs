@@ -1,0 +1,175 @@
+//! Maps Postgres types to how their values are fetched, encoded and described.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tidemark_protocol::{FieldType, Result};
+
+use crate::database::Database;
+use crate::encode::Codec;
+
+pub(crate) type Oid = u32;
+
+/// How a column is selected.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fetch {
+    /// As it is, in its binary form.
+    Binary,
+    /// As the server prints it.
+    Printed,
+    /// As a numeric, since only the server knows how many decimals its currency has.
+    Money,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ColumnType {
+    pub(crate) codec: Codec,
+    pub(crate) field: FieldType,
+    /// Whether a value's text, written as a literal, compares as that value. Keys are paged that way.
+    pub(crate) is_pageable: bool,
+    fetch: Fetch,
+}
+
+impl ColumnType {
+    /// The expression that yields what the codec takes.
+    pub(crate) fn select(&self, column: &str) -> String {
+        match (self.fetch, &self.codec) {
+            (Fetch::Binary, _) => column.to_owned(),
+            // A cast to text respells some types, and `IS NULL` is true of a composite of NULLs.
+            (Fetch::Printed, _) => format!("CASE WHEN num_nulls({column}) = 0 THEN concat({column}) END"),
+            (Fetch::Money, Codec::Array(_)) => format!("{column}::numeric[]"),
+            (Fetch::Money, _) => format!("{column}::numeric"),
+        }
+    }
+
+    fn new(fetch: Fetch, codec: Codec, field: FieldType) -> Self {
+        Self { codec, field, fetch, is_pageable: true }
+    }
+
+    fn printed(codec: Codec) -> Self {
+        Self { is_pageable: false, ..Self::new(Fetch::Printed, codec, FieldType::String) }
+    }
+
+    fn array_of(item: Self, item_oid: Oid, modifier: i32, delimiter: u8) -> Self {
+        // Airbyte spells the items of some arrays unlike the same values alone.
+        let (codec, field) = match (item.codec, item.field) {
+            (Codec::Bytea, _) => (Codec::Base64, FieldType::Binary),
+            (codec @ (Codec::Oid | Codec::Numeric), _) => (codec, FieldType::Number),
+            _ if item_oid == BIT && modifier == 1 => (Codec::PrintedBit, FieldType::Boolean),
+            other => other,
+        };
+        let codec = match (item.fetch, codec) {
+            (Fetch::Money, Codec::Array(_)) => return Self::printed(Codec::Text),
+            (Fetch::Printed, codec) => Codec::PrintedArray(Box::new(codec), delimiter),
+            (_, codec) => Codec::Array(Box::new(codec)),
+        };
+        Self { is_pageable: false, ..Self::new(item.fetch, codec, FieldType::Array(Box::new(field))) }
+    }
+}
+
+const BIT: Oid = 1560;
+
+/// Built-in types have the same ids in every database.
+fn built_in(oid: Oid, modifier: i32) -> Option<ColumnType> {
+    let binary = |codec, field| Some(ColumnType::new(Fetch::Binary, codec, field));
+    match oid {
+        16 => binary(Codec::Bool, FieldType::Boolean),
+        17 => binary(Codec::Bytea, FieldType::String),
+        20 | 21 | 23 => binary(Codec::Integer, FieldType::Integer),
+        26 => binary(Codec::Oid, FieldType::Integer),
+        // name, text, json, char(n), varchar
+        19 | 25 | 114 | 1042 | 1043 => binary(Codec::Text, FieldType::String),
+        700 | 701 => binary(Codec::Float, FieldType::Number),
+        790 => Some(ColumnType::new(Fetch::Money, Codec::Numeric, FieldType::Number)),
+        1082 => binary(Codec::Date, FieldType::Date),
+        1083 => binary(Codec::Time, FieldType::Time),
+        1114 => binary(Codec::Timestamp { utc: false }, FieldType::Timestamp),
+        1184 => binary(Codec::Timestamp { utc: true }, FieldType::TimestampWithZone),
+        1266 => binary(Codec::Time, FieldType::TimeWithZone),
+        1700 => binary(
+            Codec::Numeric,
+            if has_no_decimals(modifier) { FieldType::Integer } else { FieldType::Number },
+        ),
+        2950 => binary(Codec::Uuid, FieldType::String),
+        3802 => binary(Codec::Jsonb, FieldType::String),
+        // point, lseg, path, box, polygon, line, circle
+        600..=604 | 628 | 718 => Some(ColumnType::printed(Codec::Geometry)),
+        // "char", cidr, macaddr8, macaddr, inet, interval, bit, varbit, pg_lsn
+        18 | 650 | 774 | 829 | 869 | 1186 | BIT | 1562 | 3220 => {
+            Some(ColumnType::new(Fetch::Printed, Codec::Text, FieldType::String))
+        }
+        _ => None,
+    }
+}
+
+/// A numeric's modifier holds its scale as 11 signed bits, offset by 4.
+fn has_no_decimals(modifier: i32) -> bool {
+    modifier >= 4 && ((modifier - 4) & 0x7ff ^ 0x400) - 0x400 <= 0
+}
+
+enum Definition {
+    Domain { base: Oid, modifier: i32 },
+    Array { item: Oid, delimiter: u8 },
+    Enum,
+    Hstore,
+    Citext,
+}
+
+/// The definitions of the types that are not built-in scalars.
+#[derive(Default)]
+pub(crate) struct Types(HashMap<Oid, Definition>);
+
+impl Types {
+    /// Looks up the given types and those that they are made of.
+    pub(crate) async fn load(database: &Database, oids: impl Iterator<Item = Oid>) -> Result<Self> {
+        let unknown: BTreeSet<_> = oids.filter(|oid| built_in(*oid, -1).is_none()).collect();
+        let mut types = Self::default();
+        if unknown.is_empty() {
+            return Ok(types);
+        }
+        let list = unknown.iter().map(Oid::to_string).collect::<Vec<_>>().join(",");
+        let sql = format!(
+            "WITH RECURSIVE used(oid) AS (
+               SELECT unnest('{{{list}}}'::oid[])
+               UNION SELECT greatest(t.typbasetype, CASE WHEN t.typtype <> 'd' THEN t.typelem END)
+               FROM used JOIN pg_type t USING (oid))
+             SELECT t.oid, t.typtype, p.proname, t.typbasetype, t.typtypmod, t.typelem, item.typdelim
+             FROM used JOIN pg_type t USING (oid) JOIN pg_proc p ON p.oid = t.typoutput
+             LEFT JOIN pg_type item ON item.oid = t.typelem"
+        );
+        for row in database.query(&sql).await? {
+            let definition = match (row.text(1), row.text(2)) {
+                ("d", _) => Definition::Domain { base: row.parse(3)?, modifier: row.parse(4)? },
+                ("e", _) => Definition::Enum,
+                (_, "array_out") => Definition::Array {
+                    item: row.parse(5)?,
+                    delimiter: row.text(6).bytes().next().unwrap_or(b','),
+                },
+                (_, "hstore_out") => Definition::Hstore,
+                (_, "citextout") => Definition::Citext,
+                _ => continue,
+            };
+            types.0.insert(row.parse(0)?, definition);
+        }
+        Ok(types)
+    }
+
+    /// Any type that has no spelling of its own is sent as the server prints it.
+    pub(crate) fn resolve(&self, oid: Oid, modifier: i32) -> ColumnType {
+        built_in(oid, modifier).unwrap_or_else(|| match self.0.get(&oid) {
+            Some(Definition::Domain { base, modifier }) => {
+                let mut resolved = self.resolve(*base, *modifier);
+                // A domain over an enum has no comparison operators.
+                resolved.is_pageable &= !matches!(self.0.get(base), Some(Definition::Enum));
+                resolved
+            }
+            Some(Definition::Array { item, delimiter }) => {
+                ColumnType::array_of(self.resolve(*item, modifier), *item, modifier, *delimiter)
+            }
+            Some(Definition::Enum | Definition::Citext) => {
+                ColumnType::new(Fetch::Printed, Codec::Text, FieldType::String)
+            }
+            Some(Definition::Hstore) => ColumnType::printed(Codec::Hstore),
+            None => ColumnType::printed(Codec::Text),
+        })
+    }
+}
