@@ -1,0 +1,7 @@
+//! The Airbyte protocol, as source-postgres speaks it. The driver checks the rules that hold for
+//! every run: exact counts, stream statuses, exit codes and a silent stderr.
+
+mod bad_input;
+mod read;
+mod spec;
+mod state;
