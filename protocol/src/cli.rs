@@ -56,7 +56,8 @@ enum Command {
 
 /// Runs the command in the process's arguments. It is the whole of a connector's `main`.
 pub fn run<S: Source>() -> ExitCode {
-    let arguments = Command::command().name(format!("source-{}", S::NAME)).get_matches();
+    let name = format!("source-{}", S::NAME);
+    let arguments = Command::command().name(&name).bin_name(&name).get_matches();
     let command = Command::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
     let is_document = matches!(command, Command::Discover { configured: true, .. });
     let started = Output::start(if is_document { Mode::Document } else { Mode::Messages })

@@ -37,14 +37,17 @@ impl Read {
         if self.catalog.streams.is_empty() {
             log::warn!("The catalog selects no stream, so there is nothing to read.");
         }
+        let selected: Vec<_> = self.catalog.streams.iter().map(|entry| entry.stream.id()).collect();
+        settings.warn_of_unused_entries(&selected);
         let mut all_complete = true;
         for configured in &self.catalog.streams {
             let mut writer = StreamWriter::new(configured.clone(), source.identity(), output.clone());
             let mut report = StatusReport::start(writer.id().clone(), output);
             let restored = match self.states.take(writer.id(), &self.catalog) {
-                Some(saved) => {
-                    writer.restore(&saved, settings).map_err(|error| in_state_file(error, &self.state_path))
-                }
+                Some(saved) => match S::adopt_state(&saved) {
+                    Some(position) => writer.adopt(&position),
+                    None => writer.restore(&saved, settings).map_err(|error| in_state_file(error, &self.state_path)),
+                },
                 None => Ok(()),
             };
             let outcome = match restored {

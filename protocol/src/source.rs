@@ -33,6 +33,12 @@ pub trait Source: Sized + Send + Sync {
     /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.
     fn read(&self, stream: &mut StreamWriter<Self::State>) -> impl Future<Output = Result<()>> + Send;
 
+    /// Translates a state that Airbyte's connector of the same name saved, so that users can switch
+    /// without a reload. `None` means that it is no such state.
+    fn adopt_state(_saved: &serde_json::Value) -> Option<Self::State> {
+        None
+    }
+
     /// Ends whatever an abandoned read left running on the server, and logs out.
     fn close(&self) -> impl Future<Output = ()> + Send {
         async {}

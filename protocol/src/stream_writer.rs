@@ -45,6 +45,11 @@ impl Batches {
         Batch::new(&self.stream, spare.unwrap_or_default())
     }
 
+    /// Drops a batch's records unsent, and keeps its buffer.
+    pub fn discard(&self, batch: Batch) {
+        self.recycle(batch.bytes);
+    }
+
     fn recycle(&self, buffer: Vec<u8>) {
         if let Ok(mut spare) = self.spare.lock() {
             spare.push(buffer);
@@ -83,6 +88,14 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
                 self.finished = job.is_some() && job == airbyte_job()
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Takes up a position that another tool saved. A full refresh has no use for one.
+    pub(crate) fn adopt(&mut self, position: &S) -> Result<()> {
+        if self.configured.sync_mode == SyncMode::Incremental {
+            self.position = Some(to_json(position)?);
         }
         Ok(())
     }

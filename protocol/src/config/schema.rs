@@ -12,10 +12,14 @@ pub(super) fn of<T: JsonSchema>() -> Value {
     schema
 }
 
-/// Adds the properties of `extra` to those of `schema`.
+/// Adds the properties of `extra` to those of `schema`. Where both have a list of objects under one
+/// key, `extra` describes it, and its items have the properties of both.
 pub(super) fn merge(schema: &mut Value, mut extra: Value) {
     if let Value::Object(properties) = extra["properties"].take() {
-        for (key, property) in properties {
+        for (key, mut property) in properties {
+            if let Some(mut own) = schema["properties"].as_object_mut().and_then(|own| own.shift_remove(&key)) {
+                merge(&mut property["items"], own["items"].take());
+            }
             schema["properties"][key] = property;
         }
     }
@@ -27,6 +31,10 @@ pub(super) fn prepare_form(schema: &mut Value) {
         node.shift_remove("no_effect");
         if let Some(Value::Array(branches)) = node.get_mut("oneOf") {
             branches.retain(|branch| branch["airbyte_hidden"] != true);
+        }
+        // Only top-level fields can be grouped.
+        if let Some(Value::Object(fields)) = node.get_mut("items").and_then(|items| items.get_mut("properties")) {
+            fields.values_mut().filter_map(Value::as_object_mut).for_each(|field| drop(field.shift_remove("group")));
         }
         if let Some(Value::Object(properties)) = node.get_mut("properties") {
             for (order, property) in properties.values_mut().enumerate() {

@@ -49,6 +49,12 @@ pub struct Observation {
 }
 
 impl Bookmark {
+    /// A bookmark that takes every value below `mark` as delivered, as another tool's state says.
+    pub fn below(mark: Cursor) -> Self {
+        let delivered = Ranges::between(Cut::AfterNull, Cut::Before(mark.clone()));
+        Self { delivered, settled: Some(mark), ..Self::default() }
+    }
+
     /// Whether `mark` can move the bookmark. If not, no transactions need listing.
     pub fn can_advance(&self, mark: Option<&Cursor>) -> bool {
         self.held.is_some() || mark > self.settled.as_ref()

@@ -16,6 +16,8 @@ mod bookmark;
 mod delivery;
 mod fingerprints;
 mod ranges;
+#[cfg(test)]
+mod simulation;
 mod transactions;
 mod value;
 

@@ -106,11 +106,6 @@ impl Batch {
         self.records -= spans.len() as u64;
     }
 
-    /// Drops every record.
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.records = 0;
-    }
 
     /// The number of records.
     pub fn records(&self) -> u64 {
