@@ -217,6 +217,13 @@ impl Transaction {
         Ok(answer(pool.server.socket_timeout(), rows).await?.into_iter().map(Row).collect())
     }
 
+    /// Runs text that must be exactly one statement: the server refuses more in this protocol.
+    pub(crate) async fn execute_one(&mut self, statement: String) -> Result<()> {
+        self.query("").await?;
+        let execution = sqlx::query(AssertSqlSafe(statement)).persistent(false).execute(&mut self.connection);
+        answer(self.lease.pool.server.socket_timeout(), execution).await.map(drop)
+    }
+
     /// Starts to copy out a query's rows, in binary.
     pub(crate) async fn copy(&mut self, select: &str) -> Result<Copy<'_>> {
         if !self.unsent.is_empty() {

@@ -2,9 +2,10 @@
 
 use tidemark_protocol::{FieldType, Result, Stream, SyncMode};
 
+use crate::config::ReplicationMethod;
 use crate::read::CursorKind;
 use crate::source::Postgres;
-use crate::table::{self, Column, Kind, Table};
+use crate::table::{self, Column, Table};
 
 /// Names that mean "when the row last changed", without case or underscores, best first.
 const CHANGE_TIME_NAMES: [&str; 8] = [
@@ -40,10 +41,12 @@ fn stream(table: &Table, source: &Postgres) -> Option<Stream> {
     let mut stream = Stream::new(table.id.clone(), fields);
     stream.source_defined_primary_key = key;
     stream.is_resumable = table.paging_key().is_some()
-        || (table.kind != Kind::Derived
-            && table.is_wholly_readable
+        || (table.has_system_columns()
             && source.database.facts.version >= 14_00_00);
-    if columns.iter().any(|column| CursorKind::of(column).is_some()) {
+    if source.config.replication_method == ReplicationMethod::Xmin {
+        stream.source_defined_cursor = table.has_system_columns();
+        stream.supported_sync_modes.extend(stream.source_defined_cursor.then_some(SyncMode::Incremental));
+    } else if columns.iter().any(|column| CursorKind::of(column).is_some()) {
         stream.supported_sync_modes.push(SyncMode::Incremental);
         stream.default_cursor_field = change_time(&columns).into_iter().collect();
     }

@@ -22,8 +22,8 @@ impl Source for Postgres {
     type State = read::State;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
-        if !matches!(config.replication_method, ReplicationMethod::Standard) {
-            return Err(Error::config("This `replication_method` is not available. Use `Standard`."));
+        if config.replication_method == ReplicationMethod::Cdc {
+            return Err(Error::config("`replication_method` CDC is not available. Use `Standard` or `Xmin`."));
         }
         let database = Arc::new(Database::open(&config).await?);
         Ok(Self { config, settings: settings.clone(), database, writers: OpenWriters::default() })
@@ -43,6 +43,10 @@ impl Source for Postgres {
 
     async fn read(&self, stream: &mut StreamWriter<Self::State>) -> Result<()> {
         read::stream(self, stream).await
+    }
+
+    fn adopt_state(saved: &serde_json::Value) -> Option<Self::State> {
+        read::Inherited::from_airbyte(saved).map(read::State::Inherited)
     }
 
     async fn close(&self) {

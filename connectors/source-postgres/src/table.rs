@@ -18,7 +18,7 @@ pub(crate) struct Table {
     /// Whether the role may use its schema and select at least one column.
     pub(crate) is_readable: bool,
     /// Whether the role may select all of it, system columns too.
-    pub(crate) is_wholly_readable: bool,
+    is_wholly_readable: bool,
     pub(crate) has_children: bool,
     pub(crate) has_row_security: bool,
     pub(crate) columns: Vec<Column>,
@@ -114,6 +114,16 @@ impl Table {
         self.columns.iter().find(|column| column.name == name)
     }
 
+    /// Whether the role may read its rows' `ctid` and `xmin`.
+    pub(crate) fn has_system_columns(&self) -> bool {
+        self.kind != Kind::Derived && self.is_wholly_readable
+    }
+
+    /// Whether tables inherit from it. Unlike partitions, they need share neither its indexes nor its NOT NULLs.
+    pub(crate) fn has_plain_children(&self) -> bool {
+        self.has_children && self.kind != Kind::Partitioned
+    }
+
     /// The primary key's columns; none unless the role may read them all.
     pub(crate) fn primary_key(&self) -> Vec<&Column> {
         let key = self.unique_keys.first().filter(|key| key.is_primary);
@@ -122,8 +132,7 @@ impl Table {
 
     /// Indexed columns that are never NULL, by which the table can be cut into ranges.
     pub(crate) fn paging_key(&self) -> Option<Vec<&Column>> {
-        // The children of an ordinary table share neither its indexes nor, for certain, its NOT NULLs.
-        if self.has_children && self.kind != Kind::Partitioned {
+        if self.has_plain_children() {
             return None;
         }
         let mut keys = self.unique_keys.iter().filter_map(|key| self.readable_columns(key));

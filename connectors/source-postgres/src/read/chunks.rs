@@ -25,12 +25,14 @@ pub(super) struct Selection {
     pub(super) ranges: Vec<String>,
     /// Whether rows with a NULL cursor are wanted.
     pub(super) nulls: bool,
+    /// Whether the rows are to be found through the cursor's index.
+    pub(super) through_index: bool,
 }
 
 impl Selection {
     /// The rows that meet a condition, whatever their cursor.
     pub(super) fn of(filter: String) -> Self {
-        Self { filter, cursor: String::new(), ranges: vec!["true".to_owned()], nulls: false }
+        Self { filter, cursor: String::new(), ranges: vec!["true".to_owned()], nulls: false, through_index: false }
     }
 
     pub(super) fn condition(&self) -> String {
@@ -90,7 +92,9 @@ impl Remainder {
         let sql = format!(
             "SELECT (SELECT max({cursor}) FROM {table}) FROM (SELECT FROM {table} WHERE {condition} OFFSET {few} LIMIT 1) AS many"
         );
-        Ok(match relation.database.query(&sql).await?.pop() {
+        let (transaction, mut many) = relation.lock(selection, &sql).await?;
+        transaction.finish().await;
+        Ok(match many.pop() {
             Some(row) => {
                 Self::Values { range: 0, from: Bound::Unbounded, last: row.get(0).map(str::to_owned) }
             }
@@ -125,7 +129,7 @@ impl Remainder {
     ) -> Result<Chunk> {
         let selected = selection.condition();
         let lock = async |probe: &str| -> Result<(Transaction, Option<Row>)> {
-            let (transaction, mut found) = relation.lock(&selected, probe).await?;
+            let (transaction, mut found) = relation.lock(selection, probe).await?;
             Ok((transaction, found.pop()))
         };
         let chunk = |transaction, range: String, remainder| Chunk {

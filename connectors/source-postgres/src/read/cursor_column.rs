@@ -42,17 +42,29 @@ impl CursorKind {
         }
     }
 
+    /// The type that text is cast to, to be decoded as this kind.
+    pub(super) fn sql_type(self) -> &'static str {
+        match self {
+            Self::Date => "date",
+            Self::LocalTime => "timestamp",
+            Self::Instant => "timestamptz",
+            Self::Integer => "int8",
+            Self::Decimal => "numeric",
+            Self::Text => "text",
+        }
+    }
+
     pub(super) fn is_time(self) -> bool {
         matches!(self, Self::Date | Self::LocalTime | Self::Instant)
     }
 }
 
 /// What a stream's rows are ordered by.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone)]
 pub(super) struct CursorColumn {
     pub(super) expression: String,
     pub(super) kind: CursorKind,
+    pub(super) is_nullable: bool,
 }
 
 impl CursorColumn {
@@ -68,7 +80,20 @@ impl CursorColumn {
         // The bookmark orders text by its bytes, so the server must too.
         let expression =
             if kind == CursorKind::Text { format!("({name}::text COLLATE \"C\")") } else { name };
-        Ok(Self { expression, kind })
+        Ok(Self { expression, kind, is_nullable: column.is_nullable })
+    }
+
+    /// A cursor that takes the value of `fallback` where this one is NULL.
+    pub(super) fn or(self, fallback: &Column) -> Result<Self> {
+        let Self { expression, kind, is_nullable } = Self::new(fallback)?;
+        if kind != self.kind {
+            return Err(Error::config(format!(
+                "`cursor_fallback` names column `{}`, whose type is not the cursor's. Pick one of the same type.",
+                fallback.name
+            )));
+        }
+        let expression = format!("COALESCE({}, {expression})", self.expression);
+        Ok(Self { expression, kind, is_nullable: is_nullable && self.is_nullable })
     }
 
     /// Reads a binary value. Infinities become the nearest value that a cursor can hold.
@@ -122,17 +147,20 @@ impl CursorColumn {
             values.as_slice().iter().map(|(from, to)| match (bound(from, ">=", ">"), bound(to, "<", "<=")) {
                 (Some(lower), Some(upper)) => format!("{lower} AND {upper}"),
                 (Some(only), None) | (None, Some(only)) => only,
-                (None, None) => format!("{cursor} IS NOT NULL"),
+                (None, None) if !self.is_nullable || ranges.contains(None) => "true".to_owned(),
+                // Given `IS NOT NULL` and a bound, some releases wrongly prune a default partition.
+                (None, None) => format!("num_nulls({cursor}) = 0"),
             });
         Selection {
             filter: filter.to_owned(),
             cursor: cursor.clone(),
             ranges: conditions.collect(),
-            nulls: ranges.contains(None),
+            nulls: self.is_nullable && ranges.contains(None),
+            through_index: false,
         }
     }
 
-    pub(super) fn literal(&self, value: &Cursor) -> String {
+    fn literal(&self, value: &Cursor) -> String {
         match value {
             Cursor::Time(time) => {
                 let time = (*time).max(earliest());

@@ -1,117 +1,142 @@
-//! Reads the rows that a stream's bookmark does not cover.
+//! Reads the rows that a bookmark does not cover, by a cursor column or by `xmin`.
 //!
-//! The steps keep the order that `tidemark_protocol::cursor` requires: the mark, then the open
-//! transactions, then the rows. A checkpoint saves the whole plan along with the position, so a
-//! resumed read finishes under the facts that it began with.
+//! A checkpoint saves the whole delivery along with the position, so a resumed read finishes under
+//! the window, mark and open transactions that it began with. Rows pass through the delivery in the
+//! order in which they are sent, so a checkpoint holds the fingerprints of exactly the rows before it.
 
 use std::sync::Arc;
 
-use chrono::{TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::cursor::{Bookmark, Delivery, Observation, Ranges};
-use tidemark_protocol::{Error, Result, StreamWriter};
+use tidemark_protocol::cursor::{Bookmark, Delivery, Ranges};
+use tidemark_protocol::{Result, StreamWriter};
 
 use super::State;
-use super::chunks::Remainder;
-use super::cursor_column::CursorColumn;
+use super::by_xmin::Lineage;
+use super::chunks::{Remainder, Selection};
+use super::cursor_column::{CursorColumn, CursorKind};
 use super::relation::Relation;
 use super::scan::{FIRST_ROWS, Scan, Tracking};
-use crate::encode::Fields;
-use crate::source::Postgres;
 
 /// How far an incremental stream has been read.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Position {
-    column: CursorColumn,
-    bookmark: Bookmark,
-    unfinished: Option<(Delivery, Remainder)>,
+    definition: Definition,
+    pub(super) bookmark: Bookmark,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) lineage: Option<Lineage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) unfinished: Option<(Delivery, Remainder)>,
 }
 
-pub(super) async fn read(
-    source: &Postgres,
-    relation: Arc<Relation>,
-    stream: &mut StreamWriter<State>,
-) -> Result<()> {
-    let [name] = stream.configured().cursor() else {
-        return Err(Error::config(
-            "it is incremental but has no cursor. Set `cursor_field` to one column in the catalog.",
-        ));
-    };
-    let column = CursorColumn::new(relation.require(name, "cursor")?)?;
-    let mut position = match stream.state()? {
-        Some(State::Cursor(saved)) if saved.column == column => *saved,
-        _ => Position { column: column.clone(), bookmark: Bookmark::default(), unfinished: None },
-    };
-    if let Some((delivery, remainder)) = position.unfinished.take()
-        && remainder.can_resume(&relation).await?
-    {
-        deliver(&relation, &mut position, delivery, remainder, stream).await?;
+/// What a bookmark's values mean. If any of it changes, they mean nothing.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Definition {
+    pub(super) cursor: String,
+    pub(super) kind: CursorKind,
+    pub(super) filter: Option<String>,
+}
+
+impl Position {
+    /// The saved position if it still applies, and otherwise the start.
+    pub(super) fn resume(saved: Option<&State>, definition: Definition, relation: &Relation) -> Self {
+        if let Some(State::Cursor(saved)) = saved {
+            if saved.definition == definition {
+                return (**saved).clone();
+            }
+            let changed = if saved.definition.filter == definition.filter { "cursor" } else { "`filter`" };
+            log::warn!("Stream {} starts again from the beginning, because its {changed} has changed.", relation.table.id);
+        }
+        Self { definition, bookmark: Bookmark::default(), lineage: None, unfinished: None }
     }
 
-    let (mut transaction, _) = relation.lock("true", "").await?;
-    let present = column.is_present("now()");
-    let mut copy = transaction
-        .copy(&format!("SELECT max({}) FROM {} WHERE {present}", column.expression, relation.name))
-        .await?;
-    let mut seen = Observation::default();
-    while let Some(message) = copy.next().await? {
-        if let Some(mut row) = Fields::of_message(&message)? {
-            seen.mark = row.next()?.map(|raw| column.decode(raw)).transpose()?;
+    pub(super) fn save(&self, stream: &mut StreamWriter<State>) -> Result<()> {
+        stream.checkpoint(&State::Cursor(Box::new(self.clone())))
+    }
+}
+
+/// How the rows in some ranges of the cursor are found.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// Through the cursor's index.
+    Index,
+    /// By walking the table in chunks.
+    Table,
+    /// By one scan: the rows are few, or the relation cannot be cut into chunks.
+    OneQuery,
+}
+
+pub(super) struct Reader<'a> {
+    pub(super) relation: &'a Arc<Relation>,
+    pub(super) column: &'a CursorColumn,
+    pub(super) stream: &'a mut StreamWriter<State>,
+}
+
+impl Reader<'_> {
+    /// Finishes the read that an earlier run left, and says whether there was one to finish.
+    pub(super) async fn finish_interrupted(&mut self, position: &mut Position) -> Result<bool> {
+        let Some((delivery, remainder)) = position.unfinished.take() else { return Ok(false) };
+        let can_resume = remainder.can_resume(self.relation).await?;
+        if can_resume {
+            log::info!("Stream {} first finishes its interrupted read, in that read's window.", self.stream.id());
+            let through_index = matches!(remainder, Remainder::Values { .. } | Remainder::Tie { .. });
+            let selection = self.select(delivery.pending(), through_index);
+            self.send(position, delivery, selection, remainder).await?;
         }
+        Ok(can_resume)
     }
-    drop(copy);
-    transaction.finish().await;
-    seen.horizon = column.horizon(Utc::now());
-    if position.bookmark.can_advance(seen.mark.as_ref()) {
-        let waited = source.writers.wait(&relation.database, position.bookmark.awaited()).await?;
-        (seen.open, seen.listing) = (waited.open, waited.latest);
+
+    /// Sends a new delivery's rows, and moves the bookmark. The caller saves the position.
+    pub(super) async fn deliver(&mut self, position: &mut Position, mut delivery: Delivery, access: Access) -> Result<()> {
+        if let Some(mut survey) = delivery.survey() {
+            let ranges = survey.ranges();
+            let (selection, remainder) = self.plan(&ranges, access).await?;
+            let tracking = Tracking { column: self.column.clone(), ranges };
+            let mut scan = Scan::start(self.relation, selection, Some(tracking), remainder);
+            while let Some(piece) = scan.next().await? {
+                piece.tracked.iter().for_each(|row| survey.add(row.cursor.as_ref(), row.fingerprint));
+                self.relation.batches.discard(piece.batch);
+            }
+            survey.finish();
+        }
+        if *delivery.pending() == Ranges::all() && self.relation.options.filter.is_none() {
+            self.relation.estimate(self.stream).await?;
+        }
+        let (selection, remainder) = self.plan(delivery.pending(), access).await?;
+        self.send(position, delivery, selection, remainder).await
     }
-    let mut delivery = position.bookmark.begin(&Ranges::all(), TimeDelta::zero(), seen);
-    if let Some(mut survey) = delivery.survey() {
-        let ranges = survey.ranges();
-        let selection = column.select("true", &ranges);
-        let remainder = Remainder::indexed(&relation, &selection, FIRST_ROWS).await?;
-        let mut scan =
-            Scan::start(&relation, selection, Some(Tracking { column: column.clone(), ranges }), remainder);
+
+    fn select(&self, ranges: &Ranges, through_index: bool) -> Selection {
+        Selection { through_index, ..self.column.select(&self.relation.filter, ranges) }
+    }
+
+    async fn plan(&self, ranges: &Ranges, access: Access) -> Result<(Selection, Remainder)> {
+        // Key order is the faster way through a whole table, and a row that changes keeps its place in it.
+        let through_index = access == Access::Index && *ranges != Ranges::all();
+        let selection = self.select(ranges, through_index);
+        let remainder = match access {
+            _ if through_index => Remainder::indexed(self.relation, &selection, FIRST_ROWS).await?,
+            Access::OneQuery if *ranges != Ranges::all() => Remainder::Whole,
+            _ => Remainder::table(self.relation).await?,
+        };
+        Ok((selection, remainder))
+    }
+
+    async fn send(&mut self, position: &mut Position, mut delivery: Delivery, selection: Selection, from: Remainder) -> Result<()> {
+        let tracking = Tracking { column: self.column.clone(), ranges: delivery.tracked() };
+        let mut scan = Scan::start(self.relation, selection, Some(tracking), from);
         while let Some(mut piece) = scan.next().await? {
-            piece.tracked.iter().for_each(|row| survey.add(row.cursor.as_ref(), row.fingerprint));
-            piece.batch.clear();
-            stream.send(piece.batch).await?;
+            let repeats = piece.tracked.into_iter().filter(|row| !delivery.admit(row.cursor.as_ref(), row.fingerprint));
+            piece.batch.remove(&repeats.map(|row| row.span).collect::<Vec<_>>());
+            self.stream.send(piece.batch).await?;
+            if let Some(remainder) = piece.remainder
+                && scan.checkpoint_due(self.stream.is_ahead_of_checkpoint())
+            {
+                Position { unfinished: Some((delivery.clone(), remainder)), ..position.clone() }.save(self.stream)?;
+            }
         }
-        survey.finish();
+        position.bookmark.finish(delivery);
+        Ok(())
     }
-    let remainder = if *delivery.pending() == Ranges::all() {
-        relation.estimate(stream).await?;
-        Remainder::table(&relation).await?
-    } else {
-        Remainder::indexed(&relation, &column.select("true", delivery.pending()), FIRST_ROWS).await?
-    };
-    deliver(&relation, &mut position, delivery, remainder, stream).await
-}
-
-async fn deliver(
-    relation: &Arc<Relation>,
-    position: &mut Position,
-    mut delivery: Delivery,
-    remainder: Remainder,
-    stream: &mut StreamWriter<State>,
-) -> Result<()> {
-    let selection = position.column.select("true", delivery.pending());
-    let tracking = Tracking { column: position.column.clone(), ranges: delivery.tracked() };
-    let mut scan = Scan::start(relation, selection, Some(tracking), remainder);
-    while let Some(mut piece) = scan.next().await? {
-        let repeats =
-            piece.tracked.into_iter().filter(|row| !delivery.admit(row.cursor.as_ref(), row.fingerprint));
-        piece.batch.remove(&repeats.map(|row| row.span).collect::<Vec<_>>());
-        stream.send(piece.batch).await?;
-        if let Some(remainder) = piece.remainder
-            && scan.checkpoint_due(stream.is_ahead_of_checkpoint())
-        {
-            let unfinished = Some((delivery.clone(), remainder));
-            stream.checkpoint(&State::Cursor(Box::new(Position { unfinished, ..position.clone() })))?;
-        }
-    }
-    position.bookmark.finish(delivery);
-    stream.checkpoint(&State::Cursor(Box::new(position.clone())))
 }

@@ -1,10 +1,14 @@
 //! Reads one stream, and goes on from its last checkpoint after a passing failure.
 
+mod by_cursor;
+mod by_xmin;
 mod chunks;
 mod cursor_column;
 mod full_refresh;
 mod incremental;
+mod inherited;
 mod keys;
+mod mark;
 mod open_writers;
 mod pages;
 mod relation;
@@ -13,11 +17,13 @@ mod scan;
 use std::time::Duration;
 
 pub(crate) use cursor_column::CursorKind;
+pub(crate) use inherited::Inherited;
 pub(crate) use open_writers::OpenWriters;
 use relation::Relation;
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Failure, Result, StreamWriter, SyncMode};
 
+use crate::config::ReplicationMethod;
 use crate::source::Postgres;
 
 /// Failures in a row, with no checkpoint between them, that are tried again.
@@ -30,6 +36,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 pub(crate) enum State {
     Scan(full_refresh::Unfinished),
     Cursor(Box<incremental::Position>),
+    Inherited(Inherited),
 }
 
 pub(crate) async fn stream(source: &Postgres, stream: &mut StreamWriter<State>) -> Result<()> {
@@ -55,6 +62,7 @@ async fn attempt(source: &Postgres, stream: &mut StreamWriter<State>, failures: 
     let relation = Relation::open(source, stream, failures).await?;
     match stream.configured().sync_mode {
         SyncMode::FullRefresh => full_refresh::read(relation, stream).await,
-        SyncMode::Incremental => incremental::read(source, relation, stream).await,
+        SyncMode::Incremental if source.config.replication_method == ReplicationMethod::Xmin => by_xmin::read(relation, stream).await,
+        SyncMode::Incremental => by_cursor::read(relation, &source.writers, stream).await,
     }
 }

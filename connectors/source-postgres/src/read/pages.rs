@@ -9,13 +9,16 @@ use tidemark_protocol::Result;
 
 use super::relation::Relation;
 use crate::database::Row;
-use crate::table::Kind;
 
 /// The most rows that fit on a page of 8 kB.
 const ROWS_PER_PAGE: u64 = 291;
 
 /// Transaction ids compare correctly only within half of their 32-bit circle.
-const LONGEST_XID_DISTANCE: u64 = 1 << 30;
+pub(super) const LONGEST_XID_DISTANCE: u64 = 1 << 30;
+
+/// Limits on listing the open transactions. Past them, all rows since the oldest count as new.
+const MOST_XIDS_ASKED: u64 = 1_000_000;
+const MOST_XIDS_LISTED: usize = 1_000;
 
 /// The pages that are left to read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,8 +26,9 @@ const LONGEST_XID_DISTANCE: u64 = 1 << 30;
 pub(super) struct PageSpan {
     /// Names the cluster and the files that the page numbers refer to.
     storage: String,
-    /// Every transaction below this id had ended when the read began.
+    /// When the read began, every transaction below this id had ended, but for those in `open`.
     horizon: u64,
+    open: Vec<u32>,
     next: u64,
     end: u64,
 }
@@ -34,7 +38,6 @@ pub(super) struct Storage {
     name: String,
     files: u64,
     pages: u64,
-    oldest_open: u64,
     next_xid: u64,
     is_local: bool,
 }
@@ -44,7 +47,7 @@ impl Storage {
         relation.storage_query(
             "md5(string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid)), count(*), \
              coalesce(max(pg_relation_size(c.oid)), 0) / current_setting('block_size')::int, \
-             pg_snapshot_xmin(pg_current_snapshot()), pg_snapshot_xmax(pg_current_snapshot()), \
+             pg_snapshot_xmax(pg_current_snapshot()), \
              bool_and(c.relkind <> 'f')",
         )
     }
@@ -54,9 +57,8 @@ impl Storage {
             name: format!("{}/{}", relation.database.facts.identity, row.text(0)),
             files: row.parse(1)?,
             pages: row.parse(2)?,
-            oldest_open: row.parse(3)?,
-            next_xid: row.parse(4)?,
-            is_local: row.flag(5),
+            next_xid: row.parse(3)?,
+            is_local: row.flag(4),
         })
     }
 
@@ -69,14 +71,14 @@ impl PageSpan {
     /// The whole table, if it can be read by pages. Before Postgres 14 each range would scan all of it.
     pub(super) async fn start(relation: &Relation) -> Result<Option<Self>> {
         let table = &relation.table;
-        if table.kind == Kind::Derived
-            || !table.is_wholly_readable
-            || relation.database.facts.version < 14_00_00
+        if !table.has_system_columns() || relation.database.facts.version < 14_00_00
         {
             return Ok(None);
         }
+        // The size comes second, so that it counts the pages of every transaction that is taken as ended.
+        let (horizon, open) = open_transactions(relation).await?;
         let storage = Storage::load(relation).await?;
-        let span = Self { storage: storage.name, horizon: storage.oldest_open, next: 0, end: storage.pages };
+        let span = Self { storage: storage.name, horizon, open, next: 0, end: storage.pages };
         Ok(storage.is_local.then_some(span))
     }
 
@@ -88,9 +90,10 @@ impl PageSpan {
 
     /// The condition for the next range of at most `rows` rows, and what is left after it.
     pub(super) fn cut(self, storage: &Storage, rows: u64) -> (String, Option<Self>) {
-        let is_newer = format!("age(xmin) BETWEEN 0 AND age('{}'::xid)", self.horizon as u32);
+        let open = self.open.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        let is_newer = format!("(age(xmin) BETWEEN 0 AND age('{}'::xid) OR xmin = ANY ('{{{open}}}'::xid[]))", self.horizon as u32);
         if self.next >= self.end {
-            let nothing_was_written = storage.next_xid == self.horizon;
+            let nothing_was_written = storage.next_xid == self.horizon && self.open.is_empty();
             return (if nothing_was_written { "false".to_owned() } else { is_newer }, None);
         }
         let next = self.next + (rows / ROWS_PER_PAGE / storage.files.max(1)).max(1);
@@ -98,4 +101,22 @@ impl PageSpan {
             format!("ctid >= '({},0)'::tid AND ctid < '({next},0)'::tid AND NOT {is_newer}", self.next);
         (condition, Some(Self { next, ..self }))
     }
+}
+
+/// An id, and those below it that are still open. A snapshot's own list would leave out savepoints.
+async fn open_transactions(relation: &Relation) -> Result<(u64, Vec<u32>)> {
+    let database = &relation.database;
+    let bounds = database.query_one("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s").await?;
+    let (oldest, next): (u64, u64) = (bounds.parse(0)?, bounds.parse(1)?);
+    if oldest < next && next - oldest <= MOST_XIDS_ASKED {
+        let sql = format!(
+            "SELECT id % 4294967296 FROM generate_series({oldest}::int8, {next} - 1) AS id \
+             WHERE pg_xact_status(id::text::xid8) = 'in progress' LIMIT {MOST_XIDS_LISTED}"
+        );
+        let open = database.query(&sql).await?;
+        if open.len() < MOST_XIDS_LISTED {
+            return Ok((next, open.iter().map(|row| row.parse(0)).collect::<Result<_>>()?));
+        }
+    }
+    Ok((oldest, Vec::new()))
 }

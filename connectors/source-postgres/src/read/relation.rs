@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use tidemark_protocol::{Batches, ConfiguredStream, Error, Result, StreamWriter, WriteMode};
+use tidemark_protocol::{Batches, ConfiguredStream, Error, Result, StreamSettings, StreamWriter, WriteMode};
+use tidemark_sql::StreamOptions;
 
 use super::State;
+use super::chunks::Selection;
 use crate::database::{Database, Row, Transaction};
-use crate::encode::RowEncoder;
+use crate::encode::{Fields, RowEncoder};
 use crate::quote;
 use crate::source::Postgres;
 use crate::table::{Column, Table};
@@ -18,6 +20,10 @@ pub(super) struct Relation {
     pub(super) name: String,
     /// The selected columns, in the order in which they are fetched.
     pub(super) columns: Vec<Column>,
+    pub(super) settings: StreamSettings,
+    pub(super) options: StreamOptions,
+    /// The user's filter as a condition, or `true`.
+    pub(super) filter: String,
     pub(super) encoder: RowEncoder,
     pub(super) batches: Batches,
     /// How many attempts in a row have failed. Chunks shrink with each, in case they timed out.
@@ -60,7 +66,14 @@ impl Relation {
         }
         let columns = select_columns(&table, stream.configured())?;
         let (database, encoder) = (Arc::clone(&source.database), RowEncoder::new(&columns));
-        Ok(Arc::new(Self { database, table, name, columns, encoder, batches: stream.batches(), failures }))
+        let settings = source.settings.stream(&id).clone();
+        let options = settings.entry.and_then(|entry| source.config.streams.get(entry)).cloned().unwrap_or_default();
+        let filter = match &options.filter {
+            Some(filter) => check_filter(&database, &name, filter).await.map_err(|error| error.context("`filter`"))?,
+            None => "true".to_owned(),
+        };
+        let batches = stream.batches();
+        Ok(Arc::new(Self { database, table, name, columns, settings, options, filter, encoder, batches, failures }))
     }
 
     /// A column that the read cannot do without, such as the cursor.
@@ -78,8 +91,13 @@ impl Relation {
     ///
     /// COPY takes its snapshot before its lock, and a snapshot from before a rewrite sees no rows.
     /// An empty SELECT takes the same lock as `LOCK TABLE`, but also works on views and with column grants.
-    pub(super) async fn lock(&self, condition: &str, probe: &str) -> Result<(Transaction, Vec<Row>)> {
+    pub(super) async fn lock(&self, selection: &Selection, probe: &str) -> Result<(Transaction, Vec<Row>)> {
         let mut transaction = self.database.begin().await?;
+        if selection.through_index {
+            // Statistics lag most at the newest values, and can make a scan of the whole table look cheap.
+            transaction.queue("SET LOCAL enable_seqscan = off");
+        }
+        let condition = selection.condition();
         transaction.queue(&format!("SELECT FROM {} WHERE {condition} LIMIT 0", self.name));
         let layout = format!(
             "SELECT string_agg(attnum || ':' || atttypid, ',' ORDER BY attnum), {oid} FROM pg_attribute \
@@ -95,6 +113,23 @@ impl Relation {
             return Err(Error::transient("the table's columns changed during the read. Run the sync again."));
         }
         Ok((transaction, rows))
+    }
+
+    /// Runs a query for one row, and gives its values in the binary form that the table's rows have.
+    pub(super) async fn fetch_binary<const N: usize>(&self, locked: &Selection, select: &str) -> Result<[Option<Vec<u8>>; N]> {
+        let (mut transaction, _) = self.lock(locked, "").await?;
+        let mut copy = transaction.copy(select).await?;
+        let mut values = [const { None }; N];
+        while let Some(message) = copy.next().await? {
+            if let Some(mut row) = Fields::of_message(&message)? {
+                for value in &mut values {
+                    *value = row.next()?.map(<[u8]>::to_vec);
+                }
+            }
+        }
+        drop(copy);
+        transaction.finish().await;
+        Ok(values)
     }
 
     /// A query of `pg_class c` rows that hold the table's data: its own, or its partitions' and children's.
@@ -116,6 +151,16 @@ impl Relation {
         }
         Ok(())
     }
+}
+
+/// Makes sure that a filter is one whole expression, so that it cannot end the query that it is put in.
+///
+/// It is tried without parentheses, since those would let `a) OR (b` pass. The line break ends a comment.
+async fn check_filter(database: &Database, table: &str, filter: &str) -> Result<String> {
+    let mut transaction = database.begin().await?;
+    transaction.execute_one(format!("SELECT FROM {table} WHERE CASE WHEN {filter}\n THEN true END LIMIT 0")).await?;
+    transaction.finish().await;
+    Ok(format!("({filter}\n)"))
 }
 
 fn require<'a>(table: &'a Table, name: &str, purpose: &str) -> Result<&'a Column> {

@@ -1,0 +1,127 @@
+//! Syncs a stream by a cursor column.
+//!
+//! The steps keep the order that `tidemark_protocol::cursor` requires: the mark, then the open
+//! transactions, then the rows.
+
+use std::sync::Arc;
+
+use chrono::{TimeDelta, Utc};
+use tidemark_protocol::cursor::{Cursor, Observation};
+use tidemark_protocol::{Error, Result, StreamWriter};
+
+use super::State;
+use super::cursor_column::CursorColumn;
+use super::incremental::{Access, Definition, Position, Reader};
+use super::mark::CursorFacts;
+use super::open_writers::OpenWriters;
+use super::relation::Relation;
+use crate::table::{Column, Kind};
+
+/// The lookback where writers cannot be seen: longer than nearly any transaction that writes.
+const BLIND_LOOKBACK: TimeDelta = TimeDelta::minutes(15);
+
+/// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
+const MOST_UNORDERED_ROWS: i64 = 50_000;
+
+pub(super) async fn read(relation: Arc<Relation>, writers: &OpenWriters, stream: &mut StreamWriter<State>) -> Result<()> {
+    let (source_column, column) = cursor_column(&relation, stream)?;
+    let facts = CursorFacts::load(&relation, source_column, &column).await?;
+    let lookback = lookback(&relation, &column, &facts);
+
+    let saved = stream.state()?;
+    let definition = Definition { cursor: column.expression.clone(), kind: column.kind, filter: relation.options.filter.clone() };
+    let mut position = Position::resume(saved.as_ref(), definition, &relation);
+    let mut reader = Reader { relation: &relation, column: &column, stream };
+    if reader.finish_interrupted(&mut position).await? {
+        position.save(reader.stream)?;
+    }
+
+    let window = relation.settings.window.ranges();
+    let probe = facts.probe(&relation, &column, &window.minus(position.bookmark.delivered())).await?;
+    if let Some(State::Inherited(inherited)) = &saved {
+        position.bookmark = inherited.cursor_bookmark(&relation, &source_column.name, &column, &facts, probe.mark.as_ref()).await?;
+    }
+    if probe.leaves_out_nulls {
+        log::warn!(
+            "Stream {}: rows whose cursor `{}` is NULL are left out, because NULL sorts before `start_date`. Set \
+             `cursor_fallback`, or read them with a window that has no `start_date`.",
+            relation.table.id,
+            source_column.name
+        );
+    }
+    if !column.kind.is_time() && probe.mark.is_some() && probe.mark.as_ref() < position.bookmark.settled() {
+        log::warn!(
+            "Stream {}: the highest `{}` is below the bookmark. That is harmless if the newest rows were deleted. If \
+             the numbering was restarted, new rows are being missed: clear the stream's state.",
+            relation.table.id,
+            source_column.name
+        );
+    }
+    let access = match probe.pending_rows {
+        Some(rows) if rows > MOST_UNORDERED_ROWS => Access::Table,
+        _ if facts.is_indexed => Access::Index,
+        _ => Access::OneQuery,
+    };
+    let seen = observe(&relation, writers, &position, probe.mark, column.horizon(Utc::now())).await?;
+    let delivery = position.bookmark.begin(&window, lookback, seen);
+    reader.deliver(&mut position, delivery, access).await?;
+    position.save(stream)
+}
+
+fn cursor_column<'a>(relation: &'a Relation, stream: &StreamWriter<State>) -> Result<(&'a Column, CursorColumn)> {
+    let [name] = stream.configured().cursor() else {
+        return Err(Error::config("it is incremental but has no cursor. Set `cursor_field` to one column in the catalog."));
+    };
+    let source_column = relation.require(name, "cursor")?;
+    let mut column = CursorColumn::new(source_column)?;
+    if let Some(fallback) = &relation.options.cursor_fallback {
+        column = column.or(relation.require(fallback, "`cursor_fallback`")?)?;
+    }
+    column.is_nullable |= relation.table.kind == Kind::Derived || relation.table.has_plain_children();
+    if !column.kind.is_time() {
+        let cause = format!("the cursor `{name}` is not a date. Pick a date or timestamp as the cursor");
+        relation.settings.window.require_unbounded(&cause)?;
+    }
+    Ok((source_column, column))
+}
+
+/// The lookback in force. The log says where that is weaker than the user may think.
+fn lookback(relation: &Relation, column: &CursorColumn, facts: &CursorFacts) -> TimeDelta {
+    let (id, configured) = (&relation.table.id, relation.settings.lookback);
+    if !column.kind.is_time() {
+        if let Some(place) = facts.unseen_writers {
+            log::warn!(
+                "Stream {id}: not all open transactions can be seen {place}, so a row that commits after one with a \
+                 higher cursor can be missed. Use a timestamp cursor or Xmin, or read where the rows are written."
+            );
+        }
+        if configured.is_some() {
+            log::info!("Stream {id}: `lookback` has no effect, because the cursor is not a date.");
+        }
+        return TimeDelta::zero();
+    }
+    if let (Some(place), None) = (facts.unseen_writers, configured) {
+        log::info!(
+            "Stream {id}: not all open transactions can be seen {place}, so each run looks back 15 minutes. Set \
+             `lookback` if a transaction that writes can last longer."
+        );
+        return BLIND_LOOKBACK;
+    }
+    configured.unwrap_or_default()
+}
+
+async fn observe(
+    relation: &Relation,
+    writers: &OpenWriters,
+    position: &Position,
+    mark: Option<Cursor>,
+    horizon: Option<Cursor>,
+) -> Result<Observation> {
+    let mut seen = Observation::default();
+    if position.bookmark.can_advance(mark.as_ref()) {
+        let waited = writers.wait(&relation.database, position.bookmark.awaited()).await?;
+        (seen.open, seen.listing) = (waited.open, waited.latest);
+    }
+    (seen.mark, seen.horizon) = (mark, horizon);
+    Ok(seen)
+}

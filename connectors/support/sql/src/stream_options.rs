@@ -1,0 +1,22 @@
+//! The keys that SQL sources add to an entry under `streams`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// One stream's SQL settings. The protocol crate reads the entry's name and dates.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct StreamOptions {
+    /// A SQL condition that rows must meet. It runs read-only. Changing it starts the stream again.
+    #[schemars(title = "Filter", extend("multiline" = true, "examples" = ["status <> 'draft'"]))]
+    pub filter: Option<String>,
+    /// The date column that the start and end dates apply to in a full refresh.
+    #[schemars(title = "Window column")]
+    pub window_column: Option<String>,
+    /// The column that stands in where the cursor is NULL.
+    #[schemars(title = "Cursor fallback", extend("examples" = ["created_at"]))]
+    pub cursor_fallback: Option<String>,
+    /// The zone of a cursor that is stored without one. The default is the server's.
+    #[schemars(title = "Cursor time zone", extend("examples" = ["America/Denver"]))]
+    pub cursor_timezone: Option<String>,
+}
