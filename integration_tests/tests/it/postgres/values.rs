@@ -103,7 +103,7 @@ fn each_type_of_cursor_tells_apart_its_closest_values() {
         ("timestamp", "2020-01-01 10:00:00.600001", "2020-01-01 10:00:00.600002"),
         ("timestamptz", "2020-01-01 10:00:00.600001+09", "2020-01-01 01:00:00.600002+00"),
         ("varchar(9)", r"o''\a", r"o''\b"),
-        ("text COLLATE english", "a", "B"),
+        ("text COLLATE english", "B", "a"),
     ];
     let db = Database::new(ENGLISH);
     let connector = db.connector();
@@ -116,6 +116,9 @@ fn each_type_of_cursor_tells_apart_its_closest_values() {
         db.execute(&format!("INSERT INTO t VALUES (2, '{new}')"));
         let second = connector.read(&streams, Some(&first.state())).success();
         assert_eq!([first.integers("id"), second.integers("id")], [[1], [2]], "{kind}");
+        if kind.starts_with("text") {
+            second.assert_warning(&["compared by its bytes"]);
+        }
     }
 }
 
