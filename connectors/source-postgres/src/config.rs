@@ -1,0 +1,155 @@
+//! The connector's settings. Doc comments here are the descriptions in Airbyte's form.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidemark_protocol::Secret;
+use tidemark_sql::StreamOptions;
+use tidemark_sql::tunnel::TunnelMethod;
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(title = "Postgres source")]
+pub(crate) struct Config {
+    /// The name or address of the database server.
+    #[schemars(title = "Host", extend("group" = "db"))]
+    pub(crate) host: String,
+    /// The port of the database server.
+    #[serde(default = "postgres_port")]
+    #[schemars(title = "Port", range(min = 1), extend("group" = "db", "always_show" = true))]
+    pub(crate) port: u16,
+    /// The database to read.
+    #[schemars(title = "Database", extend("group" = "db"))]
+    pub(crate) database: String,
+    /// The role to log in as. It needs only to read.
+    #[schemars(title = "Username", extend("group" = "db"))]
+    pub(crate) username: String,
+    /// The password of that role.
+    #[schemars(title = "Password", extend("group" = "db", "always_show" = true))]
+    pub(crate) password: Option<Secret>,
+    /// The schemas to read, with case as stored. An empty list means all of them.
+    #[serde(default = "public_schema")]
+    #[schemars(title = "Schemas", extend("group" = "db", "always_show" = true))]
+    pub(crate) schemas: Vec<String>,
+    /// Whether to encrypt the connection and verify the server. The default is prefer.
+    #[schemars(title = "SSL mode", extend("group" = "security", "always_show" = true))]
+    pub(crate) ssl_mode: Option<SslMode>,
+    /// Whether to reach the database through an SSH server, and how to log in to it.
+    #[serde(default)]
+    #[schemars(title = "SSH tunnel", extend("group" = "security", "always_show" = true))]
+    pub(crate) tunnel_method: TunnelMethod,
+    /// How an incremental sync finds the rows that changed.
+    #[serde(default)]
+    #[schemars(
+        title = "Update method",
+        extend("group" = "advanced", "always_show" = true, "display_type" = "radio")
+    )]
+    pub(crate) replication_method: ReplicationMethod,
+    /// Pairs of key=value joined by &. These take effect: connectTimeout, loginTimeout, socketTimeout,
+    /// ApplicationName, options, currentSchema, ssl, sslmode, sslrootcert, sslcert, sslkey and sslpassword.
+    #[schemars(
+        title = "JDBC URL parameters",
+        extend("group" = "advanced", "examples" = ["connectTimeout=10&options=-c statement_timeout=0"])
+    )]
+    pub(crate) jdbc_url_params: Option<String>,
+    /// The most connections to hold open to the database at once.
+    #[schemars(title = "Maximum connections", range(min = 1), extend("group" = "advanced"))]
+    pub(crate) max_db_connections: Option<u16>,
+    /// Offer only the tables and columns that the role may read.
+    #[serde(default = "enabled")]
+    #[schemars(title = "Check privileges", extend("group" = "advanced"))]
+    pub(crate) check_privileges: bool,
+    /// Microsoft Entra login, which is not supported.
+    #[serde(default)]
+    #[schemars(title = "Entra login", extend("group" = "advanced", "airbyte_hidden" = true))]
+    pub(crate) entra_service_principal_auth: bool,
+    #[serde(default)]
+    pub(crate) streams: Vec<StreamOptions>,
+    #[serde(flatten)]
+    #[expect(dead_code)]
+    ignored: Ignored,
+}
+
+// Keys of Airbyte's connector that are accepted, so that its configs work unchanged.
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code)]
+struct Ignored {
+    /// Has no effect.
+    #[schemars(title = "Entra tenant", extend("group" = "advanced", "airbyte_hidden" = true, "no_effect" = true))]
+    entra_tenant_id: Option<String>,
+    /// Has no effect.
+    #[schemars(title = "Entra client", extend("group" = "advanced", "airbyte_hidden" = true, "no_effect" = true))]
+    entra_client_id: Option<String>,
+    /// Has no effect.
+    #[schemars(
+        title = "Checkpoint interval",
+        extend("group" = "advanced", "airbyte_hidden" = true, "no_effect" = true)
+    )]
+    checkpoint_target_interval_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(tag = "method")]
+pub(crate) enum ReplicationMethod {
+    /// Follow a column that rises when a row changes, such as updated_at.
+    #[default]
+    #[schemars(title = "Cursor column")]
+    Standard,
+    /// Follow the transaction id that Postgres keeps in every row. Needs no cursor column.
+    #[schemars(title = "Xmin system column")]
+    Xmin,
+    /// Follow the write-ahead log.
+    #[serde(rename = "CDC")]
+    #[schemars(title = "Change data capture", extend("airbyte_hidden" = true))]
+    Cdc,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(tag = "mode", rename_all = "kebab-case")]
+pub(crate) enum SslMode {
+    /// Encrypt if the server can. The server is not verified.
+    #[schemars(title = "prefer")]
+    Prefer,
+    /// Never encrypt.
+    #[schemars(title = "disable")]
+    Disable,
+    /// Encrypt only if the server insists. The server is not verified.
+    #[schemars(title = "allow")]
+    Allow,
+    /// Always encrypt. The server is verified only if a CA certificate is given.
+    #[schemars(title = "require")]
+    Require(Certificates),
+    /// Always encrypt, and check that the given CA signed the server's certificate.
+    #[schemars(title = "verify-ca")]
+    VerifyCa(Certificates),
+    /// Always encrypt, and check both who signed the server's certificate and that it names the host.
+    #[schemars(title = "verify-full")]
+    VerifyFull(Certificates),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Certificates {
+    /// The only authorities to trust, as PEM text. Without it, verify-full trusts the public ones.
+    #[schemars(title = "CA certificate", extend("multiline" = true, "always_show" = true))]
+    pub(crate) ca_certificate: Option<Secret>,
+    /// The certificate to log in with, as PEM text.
+    #[schemars(title = "Client certificate", extend("multiline" = true))]
+    pub(crate) client_certificate: Option<Secret>,
+    /// The private key of the client certificate, as PEM text.
+    #[schemars(title = "Client key", extend("multiline" = true))]
+    pub(crate) client_key: Option<Secret>,
+    /// The password of the client key, if that is encrypted.
+    #[schemars(title = "Client key password")]
+    pub(crate) client_key_password: Option<Secret>,
+}
+
+fn postgres_port() -> u16 {
+    5432
+}
+
+fn public_schema() -> Vec<String> {
+    vec!["public".into()]
+}
+
+fn enabled() -> bool {
+    true
+}

@@ -1,0 +1,186 @@
+//! Opens connections to the database: directly or through SSH, with or without TLS.
+
+mod settings;
+mod tls;
+
+use std::env;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::{ConnectOptions, PgConnection};
+use tidemark_protocol::{Error, Result, Secret};
+use tidemark_sql::jdbc::Params;
+use tidemark_sql::network;
+use tidemark_sql::tunnel::Tunnel;
+
+use self::tls::Tls;
+use crate::config::Config;
+use crate::failure;
+
+const APPLICATION_NAME: &str = "tidemark-source-postgres";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Everything needed to connect, checked once.
+pub(crate) struct Server {
+    options: PgConnectOptions,
+    /// The options for the other of TLS and plain text, under `allow` and `prefer`.
+    fallback: Option<PgConnectOptions>,
+    /// Set once the fallback has worked, so that later connections go straight to it.
+    fell_back: OnceLock<()>,
+    tunnel: Option<Tunnel>,
+    connect_timeout: Duration,
+    socket_timeout: Option<Duration>,
+    settings: Vec<(String, String)>,
+}
+
+impl Server {
+    /// Checks the config, without connecting. Call it before anything that looks up a host name.
+    pub(crate) async fn new(config: &Config) -> Result<Self> {
+        if config.entra_service_principal_auth {
+            return Err(Error::config(
+                "entra_service_principal_auth: Microsoft Entra login is not supported. Turn it off, and log in \
+                 with a Postgres role and its password.",
+            ));
+        }
+        let host = match config.host.as_str() {
+            socket_folder if socket_folder.starts_with('/') => socket_folder,
+            host => network::bare_host(host, "host")?,
+        };
+        let tunnel = Tunnel::new(&config.tunnel_method, host, config.port)?;
+
+        let mut params = Params::parse(config.jdbc_url_params.as_deref().unwrap_or_default())?;
+        let tls = Tls::new(config.ssl_mode.as_ref(), &mut params)?;
+        let connect_timeout = connect_timeout(&mut params)?;
+        let socket_timeout = params.take_seconds("socketTimeout")?.filter(|limit| !limit.is_zero());
+        let application = params.take("ApplicationName").unwrap_or_else(|| APPLICATION_NAME.into());
+        let settings = settings::take(&mut params)?;
+        params.finish();
+
+        // A NUL would end the value early, and the rest would be read as further startup parameters.
+        let startup = [
+            ("database", &config.database),
+            ("username", &config.username),
+            ("ApplicationName", &application),
+        ];
+        if let Some((key, _)) = startup.iter().find(|(_, value)| value.contains('\0')) {
+            return Err(Error::config(format!("{key} holds a NUL character. Remove it.")));
+        }
+
+        isolate_environment(tls.has_authorities());
+        // PgBouncer refuses most startup parameters, and cannot always follow named statements.
+        let options = PgConnectOptions::new_without_pgpass()
+            .host(host)
+            .port(config.port)
+            .database(&config.database)
+            .username(&config.username)
+            .password(config.password.as_ref().map_or("", Secret::expose))
+            .application_name(&application)
+            .extra_float_digits(None)
+            .statement_cache_capacity(0)
+            .disable_statement_logging();
+        let options = tls.apply(options);
+        let fallback = match options.get_ssl_mode() {
+            PgSslMode::Allow => Some(options.clone().ssl_mode(PgSslMode::Require)),
+            PgSslMode::Prefer => Some(options.clone().ssl_mode(PgSslMode::Disable)),
+            _ => None,
+        };
+        Ok(Self {
+            options,
+            fallback,
+            fell_back: OnceLock::new(),
+            tunnel,
+            connect_timeout,
+            socket_timeout,
+            settings,
+        })
+    }
+
+    /// Opens a connection. As in libpq, `allow` and `prefer` try the other way if the first is refused.
+    pub(crate) async fn connect(&self) -> Result<PgConnection> {
+        if let (Some(fallback), Some(())) = (&self.fallback, self.fell_back.get()) {
+            return self.attempt(fallback).await?.map_err(|error| self.explain(error));
+        }
+        let first = match self.attempt(&self.options).await? {
+            Ok(connection) => return Ok(connection),
+            Err(error) => error,
+        };
+        let Some(fallback) = self.fallback.as_ref().filter(|_| failure::may_depend_on_tls(&first)) else {
+            return Err(self.explain(first));
+        };
+        match self.attempt(fallback).await? {
+            Ok(connection) => {
+                if self.fell_back.set(()).is_ok() && matches!(fallback.get_ssl_mode(), PgSslMode::Disable) {
+                    let reason = failure::classify(first);
+                    log::warn!(
+                        "Connected without encryption, as the ssl_mode prefer allows. With TLS: {reason}"
+                    );
+                }
+                Ok(connection)
+            }
+            // Of two refusals, the one that got past pg_hba.conf says more.
+            Err(second) if failure::may_depend_on_tls(&second) => Err(self.explain(first)),
+            Err(second) => Err(self.explain(second)),
+        }
+    }
+
+    /// Server settings from `jdbc_url_params`, to be set in each transaction.
+    pub(crate) fn settings(&self) -> &[(String, String)] {
+        &self.settings
+    }
+
+    /// How long the server may stay silent while a reply is awaited.
+    pub(crate) fn socket_timeout(&self) -> Option<Duration> {
+        self.socket_timeout
+    }
+
+    /// The outer error is final; the inner one is the database's answer to these options.
+    async fn attempt(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {
+        let mut options = options.clone();
+        if let Some(tunnel) = &self.tunnel {
+            // `host` stays, so TLS still checks the database's name.
+            let entrance = tunnel.open(self.connect_timeout).await?;
+            options = options.hostaddr(entrance.ip()).port(entrance.port());
+        }
+        tokio::time::timeout(self.connect_timeout, options.connect()).await.map_err(|_| {
+            self.locate(Error::transient(format!(
+                "connecting timed out after {:?}. Check host, port and any firewall, or raise connectTimeout \
+                 in jdbc_url_params.",
+                self.connect_timeout
+            )))
+        })
+    }
+
+    fn explain(&self, error: sqlx::Error) -> Error {
+        self.locate(failure::classify_connect(error))
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        let route = if self.tunnel.is_some() { ", through the SSH tunnel" } else { "" };
+        error.context(format!("Postgres at {}:{}{route}", self.options.get_host(), self.options.get_port()))
+    }
+}
+
+/// sqlx connects and logs in as one step, so the shorter limit bounds both. Zero means no limit.
+fn connect_timeout(params: &mut Params) -> Result<Duration> {
+    let given = [params.take_seconds("connectTimeout")?, params.take_seconds("loginTimeout")?];
+    let unset = if given[0].is_some() { Duration::MAX } else { CONNECT_TIMEOUT };
+    Ok(given.into_iter().flatten().filter(|limit| !limit.is_zero()).min().unwrap_or(unset))
+}
+
+/// Removes what sqlx would take from the environment and offers no way to unset: libpq's variables, and the
+/// system's certificate authorities, which it would trust beside a configured one.
+#[expect(unsafe_code)]
+fn isolate_environment(only_given_authorities: bool) {
+    // SAFETY: the standard library locks the environment against Rust code, which leaves C's `getenv`. In
+    // this program only name lookups call that, and none has started yet (see `Server::new`).
+    unsafe {
+        for name in ["PGHOSTADDR", "PGOPTIONS", "PGSSLCERT", "PGSSLKEY", "PGSSLROOTCERT"] {
+            env::remove_var(name);
+        }
+        if only_given_authorities {
+            env::remove_var("SSL_CERT_DIR");
+            env::set_var("SSL_CERT_FILE", "/dev/null");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Server settings given in `jdbc_url_params`.
+
+use tidemark_protocol::Result;
+use tidemark_sql::jdbc::{self, Params};
+
+/// Takes `options` and `currentSchema`, as names and values in the order in which to set them.
+pub(super) fn take(params: &mut Params) -> Result<Vec<(String, String)>> {
+    let mut settings = parse(&params.take("options").unwrap_or_default()).ok_or_else(|| {
+        jdbc::invalid(
+            "options",
+            r"settings like `-c name=value -c name=value`, with `\ ` for a space in a value",
+        )
+    })?;
+    settings.extend(params.take("currentSchema").map(|path| ("search_path".into(), path)));
+    Ok(settings)
+}
+
+/// Reads `-c name=value` and `--name=value`, as the server would at startup.
+fn parse(options: &str) -> Option<Vec<(String, String)>> {
+    let mut settings = Vec::new();
+    let mut words = words(options).into_iter();
+    while let Some(word) = words.next() {
+        let setting = match word.strip_prefix("-c").or_else(|| word.strip_prefix("--"))? {
+            "" => words.next()?,
+            attached => attached.to_owned(),
+        };
+        let (name, value) = setting.split_once('=').filter(|(name, _)| !name.is_empty())?;
+        settings.push((name.replace('-', "_").to_ascii_lowercase(), value.to_owned()));
+    }
+    Some(settings)
+}
+
+/// Splits at white space. A backslash makes the next character ordinary.
+fn words(text: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut characters = text.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => word.extend(characters.next()),
+            _ if character.is_ascii_whitespace() => words.push(std::mem::take(&mut word)),
+            _ => word.push(character),
+        }
+    }
+    words.push(word);
+    words.retain(|word| !word.is_empty());
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_each_spelling_of_an_option() {
+        let settings = parse(r" -c work_mem=1GB  -cApp.x=a\ b\\=c --lock-timeout=").unwrap();
+        let expected = [("work_mem", "1GB"), ("app.x", r"a b\=c"), ("lock_timeout", "")];
+        assert_eq!(settings, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    }
+
+    #[test]
+    fn refuses_anything_else() {
+        for options in ["-c", "-c work_mem", "work_mem=1GB", "-c a=b c", "-c =1"] {
+            assert_eq!(parse(options), None, "{options}");
+        }
+    }
+}

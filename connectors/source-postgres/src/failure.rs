@@ -1,0 +1,184 @@
+//! Classes what the driver reports, and adds the remedy.
+
+use sqlx::postgres::PgDatabaseError;
+use tidemark_protocol::Error;
+use tidemark_protocol::Failure::{self, Config, Transient};
+use tidemark_sql::{network, tls};
+
+const LOGIN: &str = "Check username and password.";
+const ADMIT: &str =
+    "Check username, ssl_mode and any client certificate, and that pg_hba.conf admits this client.";
+const DATABASE: &str = "Check database; its case matters.";
+const CROWDED: &str = "Run the sync again when the server is less busy, or lower max_db_connections.";
+const RETRY: &str = "Run the sync again once the server is available.";
+
+/// Explains an error on an open connection.
+pub(crate) fn classify(error: sqlx::Error) -> Error {
+    match &error {
+        sqlx::Error::Database(reported) => match reported.try_downcast_ref() {
+            Some(reported) => from_server(reported),
+            None => Error::system(error),
+        },
+        sqlx::Error::Io(cause) => tls::explain(cause).unwrap_or_else(|| {
+            Error::transient(format!(
+                "the connection to Postgres was lost ({cause}). Run the sync again; if this keeps happening, \
+                 look for the reason in the logs of the server and of any pooler or SSH server on the way."
+            ))
+        }),
+        sqlx::Error::Tls(cause) => Error::config(format!(
+            "TLS could not be set up ({cause}). Turn on ssl in the server's settings, or change ssl_mode."
+        )),
+        _ => Error::system(format!("the Postgres driver failed: {error}")),
+    }
+}
+
+/// Explains an error in connecting or logging in.
+pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
+    match &error {
+        sqlx::Error::Io(cause) => {
+            tls::explain(cause).unwrap_or_else(|| network::unreachable(cause, "host and port"))
+        }
+        // The driver's own message would quote part of the password.
+        sqlx::Error::Configuration(cause) if cause.to_string().contains("saslprep") => Error::config(
+            "username or password holds a character that the SCRAM login cannot take, such as a newline or an \
+             emoji. Remove it, or change the role's password.",
+        ),
+        sqlx::Error::Protocol(cause) if cause.contains("authentication") => Error::config(format!(
+            "the server asks for a login method that is not supported ({cause}). Use scram-sha-256, md5, \
+             password or cert for this role in pg_hba.conf."
+        )),
+        sqlx::Error::Protocol(cause) => Error::config(format!(
+            "the server does not answer as Postgres does ({cause}). Check host and port."
+        )),
+        _ => classify(error),
+    }
+}
+
+/// Whether a login that failed this way could succeed with TLS turned on or off.
+pub(crate) fn may_depend_on_tls(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Database(error) => {
+            error.code().as_deref() == Some("28000") || error.message() == "SSL required"
+        }
+        sqlx::Error::Io(error) => tls::explain(error).is_some(),
+        sqlx::Error::Tls(_) => true,
+        _ => false,
+    }
+}
+
+/// Leaves out the server's detail and context, which can quote rows and a foreign server's options.
+fn from_server(error: &PgDatabaseError) -> Error {
+    let cause = format!("{} (SQLSTATE {})", error.message().trim_end_matches('.'), error.code());
+    match reaction(error.code(), error.message()) {
+        Some((failure, remedy)) => Error::new(failure, format!("{cause}. {remedy}")),
+        None => Error::system(cause),
+    }
+}
+
+fn reaction(code: &str, message: &str) -> Option<(Failure, &'static str)> {
+    Some(match (code.get(..2)?, code) {
+        (_, "08P01") => return pooler_reaction(message),
+        (_, "28P01") => (Config, LOGIN),
+        ("28", _) => (Config, ADMIT),
+        ("3D", _) | (_, "57P04") => (Config, DATABASE),
+        (_, "57014") => (
+            Transient,
+            "If statement_timeout cancelled it, add `options=-c statement_timeout=0` to jdbc_url_params. \
+             Otherwise run the sync again.",
+        ),
+        (_, "55P03") => (
+            Transient,
+            "Another transaction holds a lock on the table. Run the sync again when it has ended, or add \
+             `options=-c lock_timeout=0` to jdbc_url_params to wait for it.",
+        ),
+        ("40" | "72", _) => (
+            Transient,
+            "Run the sync again. On a standby, turn on hot_standby_feedback or raise \
+             max_standby_streaming_delay.",
+        ),
+        (_, "25P03" | "25P04" | "57P05") => (
+            Transient,
+            "Run the sync again. If the destination is slow, raise the timeout that the message names for this \
+             role.",
+        ),
+        (_, "53300") => (Transient, CROWDED),
+        (_, "53400") => {
+            (Config, "Raise that limit for this role, or index the cursor so that no sort is needed.")
+        }
+        ("53", _) => (Transient, "Free memory or disk space on the server, and run the sync again."),
+        (_, "08001" | "2F003") | ("HV", _) => (
+            Config,
+            "If this is a foreign table, check its server and this role's user mapping, or deselect it.",
+        ),
+        ("08" | "57" | "58", _) | (_, "55006") => (Transient, RETRY),
+        (_, "22021" | "22P05") => (
+            Config,
+            "A stored value cannot be converted from the database's encoding to UTF-8. Repair the value, \
+             deselect its column, or leave its row out with a filter.",
+        ),
+        (_, "42501") => (
+            Config,
+            "Grant this role the privilege (CONNECT on the database, USAGE on the schema, SELECT on the table), \
+             or deselect the stream.",
+        ),
+        (_, "42P01" | "42703") | ("3F", _) => (
+            Config,
+            "If it was dropped or renamed, refresh the source's schema. Otherwise check the stream's filter.",
+        ),
+        (_, "55000") => (
+            Config,
+            "Make the object readable (a materialized view needs REFRESH MATERIALIZED VIEW), or deselect it.",
+        ),
+        (_, "25006") => {
+            (Config, "Sources are only read. Remove what writes from the stream's filter or view.")
+        }
+        ("0A" | "21" | "22" | "2F" | "38" | "39" | "42" | "54" | "P0", _) | (_, "55P02" | "25001") => (
+            Config,
+            "Check the stream's filter, the definition of the view or foreign table, and options in \
+             jdbc_url_params.",
+        ),
+        (_, "XX001" | "XX002") => {
+            (Config, "The server's data is damaged. Rebuild the index or restore the table.")
+        }
+        _ => return None,
+    })
+}
+
+/// PgBouncer reports nearly everything as a protocol violation, so only its words tell the cases apart.
+fn pooler_reaction(message: &str) -> Option<(Failure, &'static str)> {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    Some(match () {
+        () if says(&["authentication failed", "no such user", "wrong password type"]) => (Config, LOGIN),
+        () if says(&["SSL required", "login rejected", "not allowed"]) => (Config, ADMIT),
+        () if says(&["no such database"]) => (Config, DATABASE),
+        () if says(&["statement pooling"]) => {
+            (Config, "Set PgBouncer's pool_mode to transaction or session.")
+        }
+        () if says(&["no more connections", "query_wait_timeout"]) => (Transient, CROWDED),
+        () if says(&["timeout", "server", "shutting down", "pooler", "database"]) => (Transient, RETRY),
+        () => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn classes_by_who_must_act() {
+        let class = |code, message| reaction(code, message).map(|(failure, _)| failure);
+        for code in ["57014", "55P03", "40001", "40P01", "25P03", "57P05", "53300", "57P01", "57P03", "08006"]
+        {
+            assert_eq!(class(code, ""), Some(Transient), "{code}");
+        }
+        for code in ["28P01", "3D000", "42501", "42601", "22012", "22021", "25006", "0A000", "55000", "HV00N"]
+        {
+            assert_eq!(class(code, ""), Some(Config), "{code}");
+        }
+        for code in ["XX000", "08P01", "", "é"] {
+            assert_eq!(class(code, "invalid message format"), None, "{code}");
+        }
+        assert_eq!(class("08P01", "SASL authentication failed"), Some(Config));
+        assert_eq!(class("08P01", "server conn crashed?"), Some(Transient));
+    }
+}

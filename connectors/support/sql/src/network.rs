@@ -1,0 +1,56 @@
+//! Explains why a host could not be reached.
+
+use std::io::{self, ErrorKind};
+
+use tidemark_protocol::Error;
+
+/// Classes a failure to connect. `keys` names the settings that hold the address.
+///
+/// A closed port is transient: it looks the same whether the port is wrong or the server is restarting.
+pub fn unreachable(error: &io::Error, keys: &str) -> Error {
+    // The standard library gives resolver errors no kind of their own.
+    let text = error.to_string();
+    if text.contains("failed to lookup address") && !text.contains("Temporary failure") {
+        return Error::config(format!("the host name is not known ({text}). Check {keys}."));
+    }
+    match error.kind() {
+        ErrorKind::ConnectionRefused => Error::transient(format!(
+            "the connection was refused. Check {keys}, and that the server is running. Inside a container, \
+             localhost is the container itself."
+        )),
+        ErrorKind::InvalidInput | ErrorKind::NotFound | ErrorKind::PermissionDenied => {
+            Error::config(format!("the address cannot be used ({text}). Check {keys}."))
+        }
+        _ => Error::transient(format!(
+            "the connection failed ({text}). Check {keys}, and that no firewall is in the way."
+        )),
+    }
+}
+
+/// Refuses a URL or a `host:port` where a host belongs, and takes the brackets off an IPv6 address.
+///
+/// The message leaves the value out, because a pasted URL may hold a password.
+pub fn bare_host<'a>(host: &'a str, key: &str) -> Result<&'a str, Error> {
+    let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
+    let stray = |c: char| c.is_whitespace() || c.is_control() || "/@,[]=".contains(c);
+    if bare.is_empty() || bare.contains(stray) || bare.matches(':').count() == 1 {
+        return Err(Error::config(format!(
+            "{key} is not a host name or an IP address. Give one host, without a scheme, user, port or path."
+        )));
+    }
+    Ok(bare)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn takes_names_and_addresses_only() {
+        assert_eq!(bare_host("[::1]", "host").unwrap(), "::1");
+        assert_eq!(bare_host("db_1.internal", "host").unwrap(), "db_1.internal");
+        for host in ["", "db:5432", "postgres://u:p@db/x", "a,b", "[::1]:5432"] {
+            assert!(bare_host(host, "host").is_err(), "{host}");
+        }
+    }
+}

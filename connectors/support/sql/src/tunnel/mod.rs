@@ -1,0 +1,190 @@
+//! Carries database connections through an SSH server.
+//!
+//! Each connection gets an SSH session of its own. russh stops a whole session while one of its channels
+//! is unread, so on a shared session a paused reader would stall the connection that it waits for. It also
+//! means that a dropped session needs no repair: the next connection logs in afresh.
+
+mod config;
+mod host_key;
+mod login;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use russh::client::{self, Msg};
+use russh::keys::{Algorithm, HashAlg};
+use russh::{Channel, ChannelOpenFailure, Disconnect, Preferred, cipher};
+use tidemark_protocol::{Error, Result};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+pub use self::config::{Bastion, TunnelMethod};
+use self::host_key::{Pins, Refusal, Verifier};
+use self::login::Credential;
+use crate::network;
+
+type Session = client::Handle<Verifier>;
+
+const ADDRESS_KEYS: &str = "tunnel_host and tunnel_port";
+const RELAY_BUFFER: usize = 64 << 10;
+
+/// A way to one database through one SSH server.
+pub struct Tunnel {
+    host: String,
+    port: u16,
+    user: String,
+    credential: Credential,
+    pins: Arc<Pins>,
+    database: (String, u16),
+    logins: Semaphore,
+}
+
+impl Tunnel {
+    /// Checks the settings, without connecting. `None` when they ask for no tunnel.
+    pub fn new(method: &TunnelMethod, database_host: &str, database_port: u16) -> Result<Option<Self>> {
+        let (bastion, credential) = match method {
+            TunnelMethod::None => return Ok(None),
+            TunnelMethod::Key { bastion, ssh_key } => (bastion, Credential::key(ssh_key)?),
+            TunnelMethod::Password { bastion, tunnel_user_password } => {
+                (bastion, Credential::Password(tunnel_user_password.clone()))
+            }
+        };
+        Ok(Some(Self {
+            host: network::bare_host(&bastion.tunnel_host, "tunnel_host")?.to_owned(),
+            port: bastion.tunnel_port,
+            user: bastion.tunnel_user.clone(),
+            credential,
+            pins: Arc::new(
+                bastion.tunnel_host_key.as_deref().map(Pins::parse).transpose()?.unwrap_or_default(),
+            ),
+            database: (database_host.to_owned(), database_port),
+            // By default sshd starts to drop clients when ten are logging in at once.
+            logins: Semaphore::new(4),
+        }))
+    }
+
+    /// Returns a loopback address that takes one connection and carries it to the database.
+    ///
+    /// `limit` bounds the login, and then the SSH server's connection to the database.
+    pub async fn open(&self, limit: Duration) -> Result<SocketAddr> {
+        let subject = format!("SSH server {}:{}", self.host, self.port);
+        let session = self.log_in(limit).await.map_err(|error| error.context(&subject))?;
+        let channel = self.reach_database(&session, limit).await.map_err(|error| error.context(&subject))?;
+        let no_port =
+            |error| Error::system(format!("The SSH tunnel cannot listen on a loopback port: {error}"));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_port)?;
+        let address = listener.local_addr().map_err(no_port)?;
+        tokio::spawn(async move {
+            // The driver sees a failed relay as a lost connection, and reports that.
+            let _ = relay(listener, channel).await;
+            let _ = session.disconnect(Disconnect::ByApplication, "", "").await;
+        });
+        Ok(address)
+    }
+
+    async fn log_in(&self, limit: Duration) -> Result<Session> {
+        let _turn = self.logins.acquire().await;
+        let attempt = async {
+            let mut session = self.handshake().await?;
+            if self.credential.log_in(&mut session, &self.user).await.map_err(explain)? {
+                return Ok(session);
+            }
+            Err(Error::config(format!(
+                "the login as {} was refused. {}",
+                self.user,
+                self.credential.remedy()
+            )))
+        };
+        timeout(limit, attempt).await.map_err(|_| {
+            Error::transient(format!(
+                "the login timed out after {limit:?}. Check {ADDRESS_KEYS} and any firewall, or raise \
+                 connectTimeout in jdbc_url_params."
+            ))
+        })?
+    }
+
+    /// A server shows one key a handshake, and a fingerprint does not say which kind was pinned, so each
+    /// kind is tried in turn.
+    async fn handshake(&self) -> Result<Session> {
+        let mut algorithms = self.pins.algorithms();
+        let mut seen = Vec::new();
+        while !algorithms.is_empty() {
+            let address = (self.host.as_str(), self.port);
+            match client::connect(settings(&algorithms), address, Verifier(self.pins.clone())).await {
+                Ok(session) => return Ok(session),
+                Err(Refusal::NotPinned(key)) => {
+                    algorithms.retain(|algorithm| !host_key::same_kind(algorithm, &key.algorithm()));
+                    seen.push(key.fingerprint(HashAlg::Sha256).to_string());
+                }
+                Err(Refusal::Ssh(error)) if seen.is_empty() => return Err(explain(error)),
+                Err(Refusal::Ssh(_)) => break,
+            }
+        }
+        Err(Error::config(format!(
+            "its host key does not match tunnel_host_key; it showed {}. If the server's key was replaced, \
+             update tunnel_host_key. Otherwise another machine is answering at this address.",
+            seen.join(", ")
+        )))
+    }
+
+    async fn reach_database(&self, session: &Session, limit: Duration) -> Result<Channel<Msg>> {
+        let (host, port) = &self.database;
+        let opening = session.channel_open_direct_tcpip(host, (*port).into(), "127.0.0.1", 0);
+        match timeout(limit, opening).await {
+            Ok(Ok(channel)) => Ok(channel),
+            Ok(Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited))) => {
+                Err(Error::config(format!(
+                    "the login worked, but forwarding to {host}:{port} is not allowed. Allow it with \
+                     AllowTcpForwarding and PermitOpen in sshd_config, and in the key's authorized_keys options."
+                )))
+            }
+            Ok(Err(russh::Error::ChannelOpenFailure(_))) | Err(_) => Err(Error::transient(format!(
+                "the login worked, but the database at {host}:{port} cannot be reached from there. Check \
+                 host and port, as the SSH server sees them, and that the database is running."
+            ))),
+            Ok(Err(error)) => Err(explain(error)),
+        }
+    }
+}
+
+fn settings(host_keys: &[Algorithm]) -> Arc<client::Config> {
+    // Processors accelerate AES-GCM, which russh would rank below ChaCha20.
+    let mut ciphers = Preferred::DEFAULT.cipher.to_vec();
+    ciphers.sort_by_key(|name| ![cipher::AES_256_GCM, cipher::AES_128_GCM].contains(name));
+    Arc::new(client::Config {
+        preferred: Preferred { key: host_keys.to_vec().into(), cipher: ciphers.into(), ..Preferred::DEFAULT },
+        // A wide window fills a long link. It costs no memory: the short queue pushes back through TCP.
+        window_size: 16 << 20,
+        channel_buffer_size: 16,
+        keepalive_interval: Some(Duration::from_secs(15)),
+        keepalive_max: 4,
+        nodelay: true,
+        ..Default::default()
+    })
+}
+
+async fn relay(listener: TcpListener, channel: Channel<Msg>) -> std::io::Result<()> {
+    // The caller connects at once, unless it was cancelled.
+    let (mut socket, _) = timeout(Duration::from_secs(10), listener.accept()).await??;
+    drop(listener);
+    socket.set_nodelay(true)?;
+    let mut stream = channel.into_stream();
+    tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut stream, RELAY_BUFFER, RELAY_BUFFER).await?;
+    Ok(())
+}
+
+fn explain(error: russh::Error) -> Error {
+    match error {
+        russh::Error::IO(error) => network::unreachable(&error, ADDRESS_KEYS),
+        russh::Error::Version => Error::config(format!("it does not speak SSH 2. Check {ADDRESS_KEYS}.")),
+        russh::Error::NoCommonAlgo { kind, ours, .. } => Error::config(format!(
+            "it offers no supported {kind:?} algorithm. Enable one of these on it: {}.",
+            ours.join(", ")
+        )),
+        error => Error::transient(format!(
+            "the session ended early ({error}). Check {ADDRESS_KEYS}, and look for the reason in the server's log."
+        )),
+    }
+}
