@@ -23,13 +23,21 @@ const BLIND_LOOKBACK: TimeDelta = TimeDelta::minutes(15);
 /// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
 const MOST_UNORDERED_ROWS: i64 = 50_000;
 
-pub(super) async fn read(relation: Arc<Relation>, writers: &OpenWriters, stream: &mut StreamWriter<State>) -> Result<()> {
+pub(super) async fn read(
+    relation: Arc<Relation>,
+    writers: &OpenWriters,
+    stream: &mut StreamWriter<State>,
+) -> Result<()> {
     let (source_column, column) = cursor_column(&relation, stream)?;
     let facts = CursorFacts::load(&relation, source_column, &column).await?;
-    let lookback = lookback(&relation, &column, &facts);
+    explain_lookback(&relation, &column, &facts);
 
     let saved = stream.state()?;
-    let definition = Definition { cursor: column.expression.clone(), kind: column.kind, filter: relation.options.filter.clone() };
+    let definition = Definition {
+        cursor: column.expression.clone(),
+        kind: column.kind,
+        filter: relation.options.filter.clone(),
+    };
     let mut position = Position::resume(saved.as_ref(), definition, &relation);
     let mut reader = Reader { relation: &relation, column: &column, stream };
     if reader.finish_interrupted(&mut position).await? {
@@ -39,7 +47,9 @@ pub(super) async fn read(relation: Arc<Relation>, writers: &OpenWriters, stream:
     let window = relation.settings.window.ranges();
     let probe = facts.probe(&relation, &column, &window.minus(position.bookmark.delivered())).await?;
     if let Some(State::Inherited(inherited)) = &saved {
-        position.bookmark = inherited.cursor_bookmark(&relation, &source_column.name, &column, &facts, probe.mark.as_ref()).await?;
+        position.bookmark = inherited
+            .cursor_bookmark(&relation, &source_column.name, &column, &facts, probe.mark.as_ref())
+            .await?;
     }
     if probe.leaves_out_nulls {
         log::warn!(
@@ -62,15 +72,24 @@ pub(super) async fn read(relation: Arc<Relation>, writers: &OpenWriters, stream:
         _ if facts.is_indexed => Access::Index,
         _ => Access::OneQuery,
     };
-    let seen = observe(&relation, writers, &position, probe.mark, column.horizon(Utc::now())).await?;
+    let seen = observe(&relation, writers, &position, &facts, probe.mark, column.horizon(Utc::now())).await?;
+    // A bookmark that was set on a standby keeps its lookback on the primary, until all that was open has ended.
+    position.is_blind = facts.unseen_writers.is_some() || (position.is_blind && !seen.open.is_empty());
+    let lookback =
+        relation.settings.lookback.or(position.is_blind.then_some(BLIND_LOOKBACK)).unwrap_or_default();
     let delivery = position.bookmark.begin(&window, lookback, seen);
     reader.deliver(&mut position, delivery, access).await?;
     position.save(stream)
 }
 
-fn cursor_column<'a>(relation: &'a Relation, stream: &StreamWriter<State>) -> Result<(&'a Column, CursorColumn)> {
+fn cursor_column<'a>(
+    relation: &'a Relation,
+    stream: &StreamWriter<State>,
+) -> Result<(&'a Column, CursorColumn)> {
     let [name] = stream.configured().cursor() else {
-        return Err(Error::config("it is incremental but has no cursor. Set `cursor_field` to one column in the catalog."));
+        return Err(Error::config(
+            "it is incremental but has no cursor. Set `cursor_field` to one column in the catalog.",
+        ));
     };
     let source_column = relation.require(name, "cursor")?;
     let mut column = CursorColumn::new(source_column)?;
@@ -85,8 +104,8 @@ fn cursor_column<'a>(relation: &'a Relation, stream: &StreamWriter<State>) -> Re
     Ok((source_column, column))
 }
 
-/// The lookback in force. The log says where that is weaker than the user may think.
-fn lookback(relation: &Relation, column: &CursorColumn, facts: &CursorFacts) -> TimeDelta {
+/// Says where the guard against late commits is weaker than the user may think.
+fn explain_lookback(relation: &Relation, column: &CursorColumn, facts: &CursorFacts) {
     let (id, configured) = (&relation.table.id, relation.settings.lookback);
     if !column.kind.is_time() {
         if let Some(place) = facts.unseen_writers {
@@ -98,27 +117,25 @@ fn lookback(relation: &Relation, column: &CursorColumn, facts: &CursorFacts) -> 
         if configured.is_some() {
             log::info!("Stream {id}: `lookback` has no effect, because the cursor is not a date.");
         }
-        return TimeDelta::zero();
-    }
-    if let (Some(place), None) = (facts.unseen_writers, configured) {
+    } else if let (Some(place), None) = (facts.unseen_writers, configured) {
         log::info!(
             "Stream {id}: not all open transactions can be seen {place}, so each run looks back 15 minutes. Set \
              `lookback` if a transaction that writes can last longer."
         );
-        return BLIND_LOOKBACK;
     }
-    configured.unwrap_or_default()
 }
 
 async fn observe(
     relation: &Relation,
     writers: &OpenWriters,
     position: &Position,
+    facts: &CursorFacts,
     mark: Option<Cursor>,
     horizon: Option<Cursor>,
 ) -> Result<Observation> {
     let mut seen = Observation::default();
-    if position.bookmark.can_advance(mark.as_ref()) {
+    let has_come_into_view = position.is_blind && facts.unseen_writers.is_none();
+    if has_come_into_view || position.bookmark.can_advance(mark.as_ref()) {
         let waited = writers.wait(&relation.database, position.bookmark.awaited()).await?;
         (seen.open, seen.listing) = (waited.open, waited.latest);
     }

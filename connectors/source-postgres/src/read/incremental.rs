@@ -23,6 +23,9 @@ use super::scan::{FIRST_ROWS, Scan, Tracking};
 pub(crate) struct Position {
     definition: Definition,
     pub(super) bookmark: Bookmark,
+    /// Whether the bookmark may have passed a transaction that could not be seen and is still open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_blind: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) lineage: Option<Lineage>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,9 +49,12 @@ impl Position {
                 return (**saved).clone();
             }
             let changed = if saved.definition.filter == definition.filter { "cursor" } else { "`filter`" };
-            log::warn!("Stream {} starts again from the beginning, because its {changed} has changed.", relation.table.id);
+            log::warn!(
+                "Stream {} starts again from the beginning, because its {changed} has changed.",
+                relation.table.id
+            );
         }
-        Self { definition, bookmark: Bookmark::default(), lineage: None, unfinished: None }
+        Self { definition, bookmark: Bookmark::default(), is_blind: false, lineage: None, unfinished: None }
     }
 
     pub(super) fn save(&self, stream: &mut StreamWriter<State>) -> Result<()> {
@@ -79,7 +85,10 @@ impl Reader<'_> {
         let Some((delivery, remainder)) = position.unfinished.take() else { return Ok(false) };
         let can_resume = remainder.can_resume(self.relation).await?;
         if can_resume {
-            log::info!("Stream {} first finishes its interrupted read, in that read's window.", self.stream.id());
+            log::info!(
+                "Stream {} first finishes its interrupted read, in that read's window.",
+                self.stream.id()
+            );
             let through_index = matches!(remainder, Remainder::Values { .. } | Remainder::Tie { .. });
             let selection = self.select(delivery.pending(), through_index);
             self.send(position, delivery, selection, remainder).await?;
@@ -88,7 +97,12 @@ impl Reader<'_> {
     }
 
     /// Sends a new delivery's rows, and moves the bookmark. The caller saves the position.
-    pub(super) async fn deliver(&mut self, position: &mut Position, mut delivery: Delivery, access: Access) -> Result<()> {
+    pub(super) async fn deliver(
+        &mut self,
+        position: &mut Position,
+        mut delivery: Delivery,
+        access: Access,
+    ) -> Result<()> {
         if let Some(mut survey) = delivery.survey() {
             let ranges = survey.ranges();
             let (selection, remainder) = self.plan(&ranges, access).await?;
@@ -123,17 +137,25 @@ impl Reader<'_> {
         Ok((selection, remainder))
     }
 
-    async fn send(&mut self, position: &mut Position, mut delivery: Delivery, selection: Selection, from: Remainder) -> Result<()> {
+    async fn send(
+        &mut self,
+        position: &mut Position,
+        mut delivery: Delivery,
+        selection: Selection,
+        from: Remainder,
+    ) -> Result<()> {
         let tracking = Tracking { column: self.column.clone(), ranges: delivery.tracked() };
         let mut scan = Scan::start(self.relation, selection, Some(tracking), from);
         while let Some(mut piece) = scan.next().await? {
-            let repeats = piece.tracked.into_iter().filter(|row| !delivery.admit(row.cursor.as_ref(), row.fingerprint));
+            let repeats =
+                piece.tracked.into_iter().filter(|row| !delivery.admit(row.cursor.as_ref(), row.fingerprint));
             piece.batch.remove(&repeats.map(|row| row.span).collect::<Vec<_>>());
             self.stream.send(piece.batch).await?;
             if let Some(remainder) = piece.remainder
                 && scan.checkpoint_due(self.stream.is_ahead_of_checkpoint())
             {
-                Position { unfinished: Some((delivery.clone(), remainder)), ..position.clone() }.save(self.stream)?;
+                Position { unfinished: Some((delivery.clone(), remainder)), ..position.clone() }
+                    .save(self.stream)?;
             }
         }
         position.bookmark.finish(delivery);

@@ -3,6 +3,7 @@
 //! Every transaction holds a lock on its own virtual id from its first instant, before it writes,
 //! and any role may see that lock. Missing one could lose its rows; listing too many only delays the bookmark.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use tidemark_protocol::Result;
@@ -74,18 +75,26 @@ impl OpenWriters {
                 named.map_or("on the primary", |(_, name)| name)
             );
         }
+        // An earlier run on a standby knew the transactions that it waited for only by their bounds.
+        if !database.facts.is_standby && awaited_before.is_some_and(|earlier| earlier.span.is_some()) {
+            listing.transactions.span = running_ids(database).await?;
+        }
         Ok(Waited { open, latest: listing.transactions })
     }
+}
+
+/// The bounds of the ids of open transactions, if there are any.
+async fn running_ids(database: &Database) -> Result<Option<Range<u64>>> {
+    let sql = "SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s";
+    let row = database.query_one(sql).await?;
+    Ok(Some(row.parse(0)?..row.parse(1)?).filter(|span| !span.is_empty()))
 }
 
 async fn list(database: &Database) -> Result<Listing> {
     let mut listing = Listing { transactions: Transactions::default(), names: Vec::new() };
     if database.facts.is_standby {
         // A standby knows of the primary's transactions only once they have written.
-        let row = database
-            .query_one("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s")
-            .await?;
-        listing.transactions.span = Some(row.parse(0)?..row.parse(1)?).filter(|span| !span.is_empty());
+        listing.transactions.span = running_ids(database).await?;
         return Ok(listing);
     }
     // Autovacuum is the process without a user. Prepared transactions are listed last, so that one
