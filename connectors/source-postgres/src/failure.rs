@@ -8,7 +8,7 @@ use tidemark_sql::{network, tls};
 const LOGIN: &str = "Check username and password.";
 const ADMIT: &str =
     "Check username, ssl_mode and any client certificate, and that pg_hba.conf admits this client.";
-const DATABASE: &str = "Check database; its case matters.";
+const DATABASE: &str = "Check database, whose case matters, and that this role may connect to it.";
 const CROWDED: &str = "Run the sync again when the server is less busy, or lower max_db_connections.";
 const RETRY: &str = "Run the sync again once the server is available.";
 
@@ -150,11 +150,13 @@ fn pooler_reaction(message: &str) -> Option<(Failure, &'static str)> {
     Some(match () {
         () if says(&["authentication failed", "no such user", "wrong password type"]) => (Config, LOGIN),
         () if says(&["SSL required", "login rejected", "not allowed"]) => (Config, ADMIT),
-        () if says(&["no such database"]) => (Config, DATABASE),
+        () if says(&["database"]) && says(&["no such", "does not exist", "permission denied"]) => {
+            (Config, DATABASE)
+        }
         () if says(&["statement pooling"]) => {
             (Config, "Set PgBouncer's pool_mode to transaction or session.")
         }
-        () if says(&["no more connections", "query_wait_timeout"]) => (Transient, CROWDED),
+        () if says(&["no more connections", "too many", "query_wait_timeout"]) => (Transient, CROWDED),
         () if says(&["timeout", "server", "shutting down", "pooler", "database"]) => (Transient, RETRY),
         () => return None,
     })

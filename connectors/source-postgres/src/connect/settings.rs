@@ -11,6 +11,9 @@ pub(super) fn take(params: &mut Params) -> Result<Vec<(String, String)>> {
             r"settings like `-c name=value -c name=value`, with `\ ` for a space in a value",
         )
     })?;
+    if settings.extract_if(.., |(name, _)| name == "client_encoding").count() > 0 {
+        log::warn!("jdbc_url_params: client_encoding has no effect, since records are always UTF-8.");
+    }
     settings.extend(params.take("currentSchema").map(|path| ("search_path".into(), path)));
     Ok(settings)
 }
