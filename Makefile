@@ -18,7 +18,7 @@ CONNECTORS := $(notdir $(wildcard connectors/source-*))
 IMAGES := $(CONNECTORS)
 binaries = $(addprefix $(BIN)/,$(1) $($(1)_EXTRAS))
 
-.PHONY: help setup packages python servers build test lint format demo bench images images-from-source lock-python
+.PHONY: help setup packages python servers build test lint format demo bench torture specs images images-from-source lock-python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s%s\n", $$1, $$2 }' Makefile
@@ -55,9 +55,14 @@ format: python ## Format the Rust and Python code
 demo: build ## Sync a throwaway Postgres, change some rows, and sync only the changes
 	@$(BIN)/demo
 
-# With Docker out of sight the servers run as local processes: its port proxy would distort the ratios.
 bench: build ## Time the connectors against psql; see docs/benchmarks.md
-	@env -u CI -u DOCKER_HOST DOCKER_CONTEXT=none $(BIN)/bench $(CASES)
+	@$(BIN)/bench $(CASES)
+
+torture: build ## Sync under writes, kills and server faults; takes KILLS=1000 and SEED
+	@$(BIN)/torture
+
+specs: ## Rewrite the checked-in copies of the connectors' specs
+	REWRITE_SPECS=1 $(call cargo,test) --test it equals_its_checked_in_copy
 
 images: $(IMAGES:%=image-%) ## Build every image, tagged latest and with the version
 

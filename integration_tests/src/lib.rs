@@ -7,12 +7,19 @@ pub mod postgres;
 mod reaper;
 mod sandbox;
 mod server_image;
+pub mod torture;
 mod wait;
 
 pub use connector::{Catalog, Connector, Message, Output, Record, Running, Stream, binary};
 pub use sandbox::{Port, Sandbox, SandboxOptions};
 pub use server_image::{ServerImage, docker_available};
 pub use wait::wait_until;
+
+/// A setting such as `make bench ROUNDS=3`.
+pub fn number_from_env<T: std::str::FromStr>(name: &str, default: T) -> anyhow::Result<T> {
+    let Ok(text) = std::env::var(name) else { return Ok(default) };
+    text.parse().map_err(|_| anyhow::anyhow!("{name}={text} is not a valid number"))
+}
 
 /// A name that no other test uses, in this process or another.
 pub fn unique_name(prefix: &str) -> String {

@@ -35,6 +35,8 @@ pub struct SandboxOptions {
     pub ports: Vec<u16>,
     /// A Docker network to join, created if need be and then removed with the sandbox.
     pub network: Option<String>,
+    /// Runs local processes even where a Docker engine answers.
+    pub local: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +63,11 @@ enum Place {
 
 impl Sandbox {
     pub fn start(image: &ServerImage, options: &SandboxOptions) -> Self {
-        if docker_available() { Self::in_container(image, options) } else { Self::in_folder(image, options) }
+        if !options.local && docker_available() {
+            Self::in_container(image, options)
+        } else {
+            Self::in_folder(image, options)
+        }
     }
 
     fn in_container(image: &ServerImage, options: &SandboxOptions) -> Self {

@@ -12,6 +12,11 @@ impl Catalog {
         Self { streams: catalog["streams"].as_array().expect("a list of streams").clone() }
     }
 
+    /// The names of all streams, in the order discovered.
+    pub fn names(&self) -> Vec<String> {
+        self.streams.iter().map(name_of).collect()
+    }
+
     /// The sorted names of the streams that have a namespace.
     pub fn tables(&self) -> Vec<String> {
         let tables = self.streams.iter().filter(|stream| stream["namespace"].is_string());
@@ -42,10 +47,13 @@ impl Catalog {
 
     #[track_caller]
     pub fn incremental(&self, name: &str, cursor: &str) -> Stream {
-        self.full_refresh(name)
-            .with("sync_mode", "incremental")
-            .with("destination_sync_mode", "append")
-            .with("cursor_field", json!([cursor]))
+        self.by_own_cursor(name).with("cursor_field", json!([cursor]))
+    }
+
+    /// An incremental stream whose cursor the source defines.
+    #[track_caller]
+    pub fn by_own_cursor(&self, name: &str) -> Stream {
+        self.full_refresh(name).with("sync_mode", "incremental").with("destination_sync_mode", "append")
     }
 }
 

@@ -123,6 +123,6 @@ fn qualified(namespace: Option<&str>, name: &str) -> String {
 }
 
 /// The qualified name in a stream or a stream descriptor.
-fn name_of(descriptor: &Value) -> String {
+pub(crate) fn name_of(descriptor: &Value) -> String {
     qualified(descriptor["namespace"].as_str(), descriptor["name"].as_str().expect("a stream name"))
 }

@@ -3,6 +3,7 @@ use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -21,6 +22,8 @@ pub struct Running {
     dir: TempDir,
 }
 
+struct TimedOut;
+
 impl Running {
     pub(super) fn start(mut command: Command, files: &[(&str, &str)], streams: Option<Vec<Stream>>) -> Self {
         let dir = tempfile::tempdir().expect("create a folder");
@@ -30,7 +33,6 @@ impl Running {
             command.arg(format!("--{flag}")).arg(path);
         }
         let (ours, theirs) = UnixStream::pair().expect("a socket pair");
-        ours.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
         let stderr = fs::File::create(dir.path().join("stderr")).expect("create a file");
         command.stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(stderr);
         let child = command.spawn().expect("start the connector");
@@ -41,16 +43,42 @@ impl Running {
     /// Reads one message, or `None` at the end of the output.
     #[track_caller]
     pub fn next_message(&mut self) -> Option<&Message> {
+        let Ok(message) = self.next_message_within(PATIENCE) else { panic!("the connector hangs") };
+        message
+    }
+
+    /// After a timeout part of a line may be gone, so nothing more can be read.
+    #[track_caller]
+    fn next_message_within(&mut self, time: Duration) -> Result<Option<&Message>, TimedOut> {
+        let Some(reader) = &mut self.reader else { return Ok(None) };
+        if !reader.buffer().contains(&b'\n') {
+            reader.get_ref().set_read_timeout(Some(time)).expect("set a timeout");
+        }
         let mut line = String::new();
-        match self.reader.as_mut()?.read_line(&mut line) {
-            Ok(0) => return None,
+        match reader.read_line(&mut line) {
+            Ok(0) => return Ok(None),
             Ok(_) => assert!(line.ends_with('\n'), "the output ends inside a line: {line}"),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => panic!("the connector hangs"),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(TimedOut),
             Err(error) => panic!("unreadable output: {error}"),
         }
         self.messages.push(Message::parse(&line).unwrap_or_else(|error| panic!("{error}: {line}")));
         self.stdout += &line;
-        self.messages.last()
+        Ok(self.messages.last())
+    }
+
+    /// Reads until the time is up, a message is the `last` wanted, or the output ends, and says
+    /// whether it has ended. If not, all that is left to do is [`kill`](Self::kill).
+    #[track_caller]
+    pub fn read_for(&mut self, time: Duration, mut last: impl FnMut(&Message) -> bool) -> bool {
+        let start = Instant::now();
+        while let Some(left) = time.checked_sub(start.elapsed()).filter(|left| !left.is_zero()) {
+            match self.next_message_within(left) {
+                Ok(None) => return true,
+                Ok(Some(message)) if !last(message) => {}
+                _ => break,
+            }
+        }
+        false
     }
 
     /// Reads up to and including the first message that is `wanted`, which must come.

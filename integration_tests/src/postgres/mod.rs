@@ -6,7 +6,9 @@
 mod database;
 mod server;
 mod session;
+mod torture;
 
 pub use database::Database;
 pub use server::{PASSWORD, READER, SUPERUSER, Server, ServerBuilder};
 pub use session::Session;
+pub use torture::Torture;

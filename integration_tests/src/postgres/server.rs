@@ -63,6 +63,12 @@ impl ServerBuilder {
         self
     }
 
+    /// Runs as a local process, with no Docker proxy before its port.
+    pub fn local(mut self) -> Self {
+        self.sandbox.local = true;
+        self
+    }
+
     pub fn start(mut self) -> Server {
         self.sandbox.ports.extend([PRIMARY_PORT, STANDBY_PORT]);
         let sandbox = Arc::new(Sandbox::start(&IMAGE, &self.sandbox));

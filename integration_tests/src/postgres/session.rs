@@ -16,6 +16,10 @@ pub struct Session {
 
 impl Session {
     pub(super) fn connect(port: u16, database: &str) -> Self {
+        Self::try_connect(port, database).expect("connect to Postgres")
+    }
+
+    pub(super) fn try_connect(port: u16, database: &str) -> Result<Self, sqlx::Error> {
         let options = PgConnectOptions::new_without_pgpass()
             .host("127.0.0.1")
             .port(port)
@@ -25,8 +29,8 @@ impl Session {
             .ssl_mode(PgSslMode::Disable)
             .application_name("test");
         let runtime = Builder::new_current_thread().enable_all().build().expect("a runtime");
-        let connection = runtime.block_on(PgConnection::connect_with(&options)).expect("connect to Postgres");
-        Self { connection: connection.into(), runtime }
+        let connection = runtime.block_on(PgConnection::connect_with(&options))?;
+        Ok(Self { connection: connection.into(), runtime })
     }
 
     /// Runs one statement, or several as one transaction.

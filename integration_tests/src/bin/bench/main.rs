@@ -4,14 +4,15 @@ mod job;
 mod postgres;
 mod report;
 
-use std::str::FromStr;
 use std::{env, thread};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
+use integration_tests::number_from_env;
 
+use postgres::Orders;
 use report::Row;
 
-type Case = fn(&Settings) -> Vec<Row>;
+type Case = fn(&Settings, &mut Orders) -> Vec<Row>;
 
 const CASES: &[(&str, Case)] = &[
     ("read", postgres::read),
@@ -19,6 +20,8 @@ const CASES: &[(&str, Case)] = &[
     ("nothing-new", postgres::nothing_new),
     ("discover", postgres::discover),
     ("read-large", postgres::read_large),
+    // Last, since it changes the tables that the others share.
+    ("changes", postgres::changes),
 ];
 
 struct Settings {
@@ -35,31 +38,22 @@ impl Settings {
 }
 
 fn main() -> Result<()> {
-    let settings = Settings { rounds: variable("ROUNDS", 5)?, scale: variable("SCALE", 1.0)? };
+    let settings = Settings { rounds: number_from_env("ROUNDS", 5)?, scale: number_from_env("SCALE", 1.0)? };
     ensure!(settings.rounds > 0 && settings.scale > 0.0, "ROUNDS and SCALE must be above zero");
     let chosen: Vec<String> = env::args().skip(1).collect();
     let known: Vec<_> = CASES.iter().map(|(name, _)| *name).collect();
     for name in &chosen {
         ensure!(known.contains(&name.as_str()), "there is no case {name}; choose from: {}", known.join(" "));
     }
-    ensure!(
-        !integration_tests::docker_available(),
-        "Docker's port proxy would distort the ratios: run `make bench`, which uses local processes"
-    );
 
-    let mut rows = Vec::new();
+    let (mut rows, mut orders) = (Vec::new(), Orders::default());
     for (name, case) in CASES {
         if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {
             eprintln!("Running {name}");
-            rows.extend(case(&settings));
+            rows.extend(case(&settings, &mut orders));
         }
     }
     println!("\n{}", report::table(&rows));
     println!("{} cores; medians of at least {} pairs.", thread::available_parallelism()?, settings.rounds);
     Ok(())
-}
-
-fn variable<T: FromStr>(name: &str, default: T) -> Result<T> {
-    let Ok(text) = env::var(name) else { return Ok(default) };
-    text.parse().map_err(|_| anyhow!("{name}={text} is not a valid number"))
 }

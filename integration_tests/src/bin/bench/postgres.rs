@@ -1,5 +1,6 @@
 //! source-postgres against psql.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -33,21 +34,23 @@ static PROGRAMS: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("po
 
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
     // Autovacuum would start at a moment of its own choosing, in the middle of a timed run.
-    let server = Server::builder().setting("shared_buffers", "1GB").setting("autovacuum", "off").start();
+    let server = Server::builder().setting("shared_buffers", "1GB").setting("autovacuum", "off");
+    // Docker's port proxy would distort the ratios.
+    let server = server.local().start();
     eprintln!("Postgres {}", server.session("postgres").value::<String>("SHOW server_version"));
     server
 });
 
-pub(crate) fn read(settings: &Settings) -> Vec<Row> {
-    first_reads(settings.scaled(1_000_000), settings.rounds)
+pub(crate) fn read(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
+    first_reads(orders, settings.scaled(1_000_000), settings.rounds)
 }
 
-pub(crate) fn read_large(settings: &Settings) -> Vec<Row> {
-    first_reads(settings.scaled(10_000_000), settings.rounds)
+pub(crate) fn read_large(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
+    first_reads(orders, settings.scaled(10_000_000), settings.rounds)
 }
 
-fn first_reads(rows: u64, rounds: usize) -> Vec<Row> {
-    let source = Source::with_orders(rows);
+fn first_reads(orders: &mut Orders, rows: u64, rounds: usize) -> Vec<Row> {
+    let source = orders.of(rows);
     let catalog = source.database.connector().discover();
     let measure = |(mode, stream)| {
         let ours = source.read(stream);
@@ -58,10 +61,10 @@ fn first_reads(rows: u64, rounds: usize) -> Vec<Row> {
     [full, ("first cursor read", catalog.incremental(ORDERS, "updated_at"))].map(measure).into()
 }
 
-pub(crate) fn slow_reader(settings: &Settings) -> Vec<Row> {
+pub(crate) fn slow_reader(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
     const PACE: u32 = 200_000;
     let rows = settings.scaled(1_000_000);
-    let source = Source::with_orders(rows);
+    let source = orders.of(rows);
     let ours = source.read(source.database.connector().discover().full_refresh(ORDERS)).read_slowly(PACE);
     assert_eq!(ours.sent().records, rows);
     let copy = Baseline { name: "psql COPY, same reader", job: source.copy().job.read_slowly(PACE) };
@@ -69,11 +72,9 @@ pub(crate) fn slow_reader(settings: &Settings) -> Vec<Row> {
     vec![Row::measure(work, &ours, &copy, AS_FAST_AS_COPY, settings.rounds)]
 }
 
-pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
-    let source = Source::with_orders(settings.scaled(1_000_000));
-    let first = source.read(source.database.connector().discover().incremental(ORDERS, "updated_at"));
-    let state = json!([first.sent().last_state]);
-    let ours = first.args([source.file_argument("state", &state)]);
+pub(crate) fn nothing_new(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
+    let source = orders.of(settings.scaled(1_000_000));
+    let ours = source.next_sync();
     assert_eq!(ours.sent().records, 0);
 
     let newest: String = source.database.value("SELECT max(updated_at) FROM orders");
@@ -88,7 +89,27 @@ pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
     baselines.iter().map(measure).collect()
 }
 
-pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
+pub(crate) fn changes(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
+    let (large, small) = (settings.scaled(10_000_000), settings.scaled(1_000_000));
+    let changed = small.min(1_000);
+    let [ours, job] = [large, small].map(|rows| {
+        let source = orders.of(rows);
+        let sync = source.next_sync();
+        source.database.execute(&format!(
+            "UPDATE orders SET status = 'changed', updated_at = clock_timestamp()
+             WHERE id IN (SELECT n * {} FROM generate_series(1, {changed}) n)",
+            rows / changed
+        ));
+        source.settle();
+        assert_eq!(sync.sent().records, changed);
+        sync
+    });
+    let baseline = Baseline { name: "the same in a tenth of the rows", job };
+    let work = format!("{changed} changes in {} rows", count(large));
+    vec![Row::measure(work, &ours, &baseline, Target { ratio: 1.2, mebibytes: None }, settings.rounds * 5)]
+}
+
+pub(crate) fn discover(settings: &Settings, _: &mut Orders) -> Vec<Row> {
     let tables = settings.scaled(10_000);
     let source = Source::empty();
     // One transaction cannot hold the locks of so many tables.
@@ -106,6 +127,16 @@ pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
     let (work, target) =
         (format!("Discover {} tables", count(tables)), Target { ratio: 3.0, mebibytes: None });
     vec![Row::measure(work, &source.connector("discover"), &baseline, target, settings.rounds)]
+}
+
+/// The `orders` tables by size. Each is loaded once, for the first case that needs it.
+#[derive(Default)]
+pub(crate) struct Orders(HashMap<u64, Source>);
+
+impl Orders {
+    fn of(&mut self, rows: u64) -> &Source {
+        self.0.entry(rows).or_insert_with(|| Source::with_orders(rows))
+    }
 }
 
 /// A database, and the commands that read it.
@@ -139,6 +170,13 @@ impl Source {
 
     fn read(&self, stream: Stream) -> Job {
         self.connector("read").args([self.file_argument("catalog", &Stream::catalog(&[stream]))])
+    }
+
+    /// Syncs `orders` by its cursor, and returns the sync that goes on from there.
+    fn next_sync(&self) -> Job {
+        let first = self.read(self.database.connector().discover().incremental(ORDERS, "updated_at"));
+        let state = json!([first.sent().last_state]);
+        first.args([self.file_argument("state", &state)])
     }
 
     fn file_argument(&self, flag: &str, content: &Value) -> String {

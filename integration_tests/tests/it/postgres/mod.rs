@@ -1,14 +1,30 @@
 //! source-postgres against real servers. Ids such as P1 name the failure mode that a test covers.
 
+mod airbyte_state;
+mod certificates;
 mod check;
+mod conformance;
+mod connection;
+mod cursors;
 mod discover;
 mod drift;
 mod faults;
+mod filters;
 pub(crate) mod fixtures;
+mod late_commits;
 mod load;
+mod pgbouncer;
 mod privileges;
 mod relations;
+mod replicas;
 mod resume;
+mod syncs;
+mod ties;
+mod tls;
+mod torture;
+mod tunnel;
 mod type_cases;
 mod types;
 mod values;
+mod windows;
+mod xmin;

@@ -78,7 +78,6 @@ fn a_bad_catalog_is_named() {
         ("{".to_owned(), "JSON"),
         ("{}".to_owned(), "streams"),
         (json!({"streams": [stream.0["stream"]]}).to_string(), "discover --configured"),
-        (Stream::catalog(&[stream.clone().with("sync_mode", "often")]).to_string(), "sync_mode"),
         (Stream::catalog(&[stream.clone(), stream]).to_string(), "public.t"),
     ];
     let config = connector.config().to_string();

@@ -2,6 +2,7 @@
 //! every run: exact counts, stream statuses, exit codes and a silent stderr.
 
 mod bad_input;
+pub(crate) mod conformance;
 mod read;
 mod spec;
 mod state;

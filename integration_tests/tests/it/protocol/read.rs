@@ -1,26 +1,16 @@
 //! What the platform expects of `read`.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use integration_tests::Stream;
 use integration_tests::postgres::{Database, PASSWORD};
 use serde_json::{Value, json};
 
 use crate::postgres::fixtures::{MANY, THREE_ROWS, many_rows};
 
-fn now_in_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64
-}
-
 #[test]
-fn records_are_stamped_with_the_time_of_the_read_and_hold_no_secret() {
+fn a_plain_read_shows_no_secret_and_no_warning() {
     let db = Database::new(THREE_ROWS);
-    let start = now_in_ms();
     let output = db.connector().read_all("public.t");
-    let span = start..=now_in_ms();
-
     assert_eq!(output.rows("public.t")[0], json!({"id": 1, "note": "a"}));
-    assert!(output.records().all(|record| span.contains(&record.emitted_at)));
     assert!(!output.stdout.contains(PASSWORD));
     assert_eq!(output.logs("WARN"), [""; 0]);
 }

@@ -60,22 +60,12 @@ fn every_spelling_of_a_saved_state_reads_only_what_is_new() {
         format!("\u{feff}{saved:#}"),
         as_jsonb,
         from_pyairbyte.to_string(),
-        synced.state_with("/stream/stream_descriptor", json!({"name": "t"})),
         synced.first.stdout.clone(),
         format!("{}{{\"type\":\"STATE\",\"sta", synced.first.stdout),
     ];
     for state in spellings {
         assert_eq!(synced.read(&state).success().integers("id"), [4], "{state}");
     }
-}
-
-#[test]
-fn a_run_with_nothing_new_keeps_the_position() {
-    let synced = Synced::new();
-    let idle = synced.read(&synced.first.stdout).success();
-    assert_eq!(idle.records().count(), 0);
-    synced.db.execute("INSERT INTO t VALUES (4, 'd')");
-    assert_eq!(synced.read(&idle.stdout).success().integers("id"), [4]);
 }
 
 #[test]

@@ -1,0 +1,238 @@
+//! Syncs a source while it is written to, and while the connector and the server are struck down.
+//! Knows no particular connector. docs/testing.md has the method.
+
+mod destination;
+mod report;
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::{Connector, Message, Output, Stream};
+use destination::Destination;
+pub use report::Report;
+
+const WRITERS: usize = 8;
+/// A later write to a row hides that an earlier one was lost, so a long round is audited on the way.
+const KILLS_PER_AUDIT: usize = 100;
+const KILLS_PER_DROP: usize = 8;
+const SIGKILL: i32 = 9;
+
+/// Each row's `version` by its `id`. Every stream has these two integer fields, and every write
+/// gives a row a version that it never had.
+pub type Table = BTreeMap<i64, i64>;
+
+/// A config and a catalog, synced over and over into a destination of their own.
+pub struct Feed {
+    pub name: &'static str,
+    pub connector: Connector,
+    pub streams: Vec<Stream>,
+}
+
+/// A server under torture.
+pub trait Target: Sync {
+    fn feeds(&self) -> Vec<Feed>;
+
+    /// Writes at random for as long as `go_on` says, through any fault, and leaves no transaction
+    /// open. Returns the number committed.
+    fn write(&self, writer: usize, rng: &mut Rng, go_on: &dyn Fn() -> bool) -> usize;
+
+    /// Cuts some connections, and returns how many.
+    fn drop_connections(&self, rng: &mut Rng) -> usize;
+
+    /// Shuts down cleanly and starts again.
+    fn restart(&self);
+
+    /// Stops with no warning and recovers.
+    fn crash(&self);
+
+    /// What the source holds.
+    fn table(&self, stream: &str) -> Table;
+}
+
+/// Runs until `kills` connectors have been killed. The seed fixes the choices, though not the timing.
+pub fn run(target: &impl Target, kills: usize, seed: u64) -> Report {
+    let feeds = target.feeds().into_iter();
+    let mut pipelines: Vec<_> =
+        feeds.map(|feed| Pipeline { feed, destination: Destination::default() }).collect();
+    let (round, mut rng) = (Round { target, report: Mutex::default() }, Rng::with_seed(seed));
+    for done in (0..kills).step_by(KILLS_PER_AUDIT) {
+        round.strike(&mut pipelines, done..kills.min(done + KILLS_PER_AUDIT), &mut rng);
+        round.audit(&mut pipelines);
+    }
+    round.report.into_inner().expect("no thread has failed")
+}
+
+struct Pipeline {
+    feed: Feed,
+    destination: Destination,
+}
+
+struct Round<'a, T> {
+    target: &'a T,
+    report: Mutex<Report>,
+}
+
+#[derive(Clone, Copy)]
+enum Fault {
+    DropConnections,
+    Restart,
+    Crash,
+}
+
+/// Stops the other threads, also in a panic.
+struct Stopper<'a>(&'a AtomicBool);
+
+impl Drop for Stopper<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl<T: Target> Round<'_, T> {
+    fn report(&self) -> MutexGuard<'_, Report> {
+        self.report.lock().expect("no thread has failed")
+    }
+
+    /// Writes, syncs and kills until the count of kills has crossed `kills`, with faults among them.
+    fn strike(&self, pipelines: &mut [Pipeline], kills: std::ops::Range<usize>, rng: &mut Rng) {
+        let drops = std::iter::repeat_n(Fault::DropConnections, kills.len().div_ceil(KILLS_PER_DROP));
+        let faults = drops.chain([Fault::Restart, Fault::Crash]);
+        let mut faults: Vec<_> = faults.map(|fault| (rng.usize(kills.clone()), fault)).collect();
+        faults.sort_by_key(|(due, _)| *due);
+
+        let stopped = AtomicBool::new(false);
+        let go_on = &|| !stopped.load(Relaxed);
+        thread::scope(|scope| {
+            let _stopper = Stopper(&stopped);
+            let mut threads = Vec::new();
+            for writer in 0..WRITERS {
+                let mut rng = rng.fork();
+                threads.push(scope.spawn(move || {
+                    let committed = self.target.write(writer, &mut rng, go_on);
+                    self.report().transactions += committed;
+                }));
+            }
+            for pipeline in pipelines {
+                let mut rng = rng.fork();
+                threads.push(scope.spawn(move || {
+                    while go_on() {
+                        self.sync_and_kill(pipeline, &mut rng);
+                    }
+                }));
+            }
+            let await_kills = |count| {
+                while self.report().kills < count {
+                    assert!(!threads.iter().any(ScopedJoinHandle::is_finished), "a writer or a sync failed");
+                    thread::sleep(Duration::from_millis(10));
+                }
+            };
+            for (due, fault) in faults {
+                await_kills(due);
+                self.inflict(fault, rng);
+            }
+            await_kills(kills.end);
+        });
+    }
+
+    fn inflict(&self, fault: Fault, rng: &mut Rng) {
+        match fault {
+            Fault::DropConnections => {
+                let dropped = self.target.drop_connections(rng);
+                self.report().dropped_connections += dropped;
+            }
+            Fault::Restart => {
+                self.target.restart();
+                self.report().restarts += 1;
+            }
+            Fault::Crash => {
+                self.target.crash();
+                self.report().crashes += 1;
+            }
+        }
+    }
+
+    /// Starts a sync and kills it at a time, after a message, or at a checkpoint, unless it ends first.
+    fn sync_and_kill(&self, pipeline: &mut Pipeline, rng: &mut Rng) {
+        // Or the last stream would seldom be reached.
+        rng.shuffle(&mut pipeline.feed.streams);
+        let Pipeline { feed, destination } = &*pipeline;
+        let mut running = feed.connector.spawn_read(&feed.streams, Some(&destination.state()));
+        let (mut time, mut messages, mut states) = (Duration::from_secs(30), usize::MAX, usize::MAX);
+        match rng.u8(..3) {
+            0 => time = Duration::from_millis(any_magnitude(rng, 5, 1_500) as u64),
+            1 => messages = any_magnitude(rng, 3, 10_000),
+            _ => states = rng.usize(1..=3),
+        }
+        let has_ended = running.read_for(time, |message: &Message| {
+            messages -= 1;
+            states -= usize::from(message.payload("state").is_some());
+            messages == 0 || states == 0
+        });
+        let output = if has_ended { running.finish() } else { running.kill() };
+        self.load(pipeline, &output);
+        if !output.errors().is_empty() {
+            // Leaves the cores to a server that is starting.
+            thread::sleep(Duration::from_millis(200));
+        }
+    }
+
+    fn load(&self, pipeline: &mut Pipeline, output: &Output) {
+        pipeline.destination.load(output);
+        let records = output.records().count();
+        let wrong_errors =
+            output.errors().into_iter().filter(|error| error["failure_type"] != "transient_error");
+        let mut report = self.report();
+        report.records += records;
+        report.wrong_errors.extend(wrong_errors.map(|error| error["message"].to_string()));
+        match (output.status.signal(), output.status.success()) {
+            (Some(SIGKILL), _) => {
+                report.kills += 1;
+                report.kills_after_records += usize::from(records > 0);
+            }
+            (Some(_), _) => panic!("the connector crashed\n{output}"),
+            (None, true) => report.syncs += 1,
+            (None, false) => report.failed_syncs += 1,
+        }
+    }
+
+    /// With the writers at rest, one sync must make the destination equal the source, and the next
+    /// must send nothing.
+    fn audit(&self, pipelines: &mut [Pipeline]) {
+        let mut rows = 0;
+        for pipeline in pipelines {
+            self.sync(pipeline);
+            for stream in pipeline.feed.streams.iter().map(Stream::name) {
+                let source = self.target.table(&stream);
+                rows += source.len();
+                let lost = pipeline.destination.differences(&stream, &source);
+                if !lost.is_empty() {
+                    let name = format!("{}: {stream}", pipeline.feed.name);
+                    self.report().lost.entry(name).or_default().extend(lost);
+                }
+            }
+            let repeats = self.sync(pipeline);
+            self.report().repeats += repeats;
+        }
+        let mut report = self.report();
+        (report.audits, report.rows) = (report.audits + 1, rows);
+    }
+
+    /// Runs a sync that must succeed, and returns the number of its records.
+    fn sync(&self, pipeline: &mut Pipeline) -> usize {
+        let Pipeline { feed, destination } = &*pipeline;
+        let output = feed.connector.read(&feed.streams, Some(&destination.state())).success();
+        self.load(pipeline, &output);
+        output.records().count()
+    }
+}
+
+/// A number that is as likely to lie between 10 and 100 as between 100 and 1,000.
+pub(crate) fn any_magnitude(rng: &mut Rng, least: u32, most: u32) -> usize {
+    (f64::from(least) * (f64::from(most) / f64::from(least)).powf(rng.f64())) as usize
+}

@@ -1,0 +1,67 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+/// The figures of a round.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Runs that died of SIGKILL. A signal that came after the exit is not counted.
+    pub kills: usize,
+    /// Those of them whose output so far held a record.
+    pub kills_after_records: usize,
+    /// Runs that ended by themselves with exit code 0.
+    pub syncs: usize,
+    /// Runs that ended by themselves with an error.
+    pub failed_syncs: usize,
+    pub dropped_connections: usize,
+    pub restarts: usize,
+    pub crashes: usize,
+    pub transactions: usize,
+    pub records: usize,
+    pub audits: usize,
+    /// The rows compared in the last audit, over all feeds and streams.
+    pub rows: usize,
+    /// By feed and stream, the ids of the rows that any audit found missing, stale or invented.
+    pub lost: BTreeMap<String, BTreeSet<i64>>,
+    /// Records sent although nothing had changed since a clean sync.
+    pub repeats: usize,
+    /// Errors that were not classed as transient.
+    pub wrong_errors: BTreeSet<String>,
+}
+
+impl Report {
+    pub fn rows_lost(&self) -> usize {
+        self.lost.values().map(BTreeSet::len).sum()
+    }
+
+    pub fn passed(&self) -> bool {
+        self.rows_lost() == 0 && self.repeats == 0 && self.wrong_errors.is_empty()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let figures = [
+            (self.kills, "kills of a running connector"),
+            (self.kills_after_records, "of them after it had sent records"),
+            (self.syncs, "syncs that succeeded"),
+            (self.failed_syncs, "syncs that failed"),
+            (self.dropped_connections, "connections dropped"),
+            (self.restarts, "server restarts"),
+            (self.crashes, "server crashes"),
+            (self.transactions, "transactions committed"),
+            (self.records, "records received"),
+            (self.audits, "audits"),
+            (self.rows, "rows compared in the last"),
+            (self.repeats, "records sent from an unchanged source"),
+            (self.rows_lost(), "rows lost"),
+        ];
+        for (figure, name) in figures {
+            writeln!(f, "{figure:>9} {name}")?;
+        }
+        for (stream, ids) in &self.lost {
+            let some: Vec<_> = ids.iter().take(5).collect();
+            writeln!(f, "{:>9} in {stream}, such as ids {some:?}", ids.len())?;
+        }
+        self.wrong_errors.iter().try_for_each(|error| writeln!(f, "Not classed as transient: {error}"))
+    }
+}

@@ -1,0 +1,20 @@
+//! Short rounds of `make torture`.
+
+use integration_tests::postgres::Torture;
+use integration_tests::torture;
+
+#[test]
+fn nothing_is_lost_under_writers_kills_and_server_faults() {
+    let report = torture::run(&Torture::start(), 50, 1);
+    assert!(report.passed(), "{report}");
+    assert!(report.transactions > 0 && report.kills_after_records > 0, "the round was idle\n{report}");
+}
+
+/// Shows that the round above can fail. Xmin needs no list of transactions, so it is the control.
+#[test]
+fn cursors_lose_rows_without_the_wait_for_open_transactions() {
+    let report = torture::run(&Torture::start().hide_open_transactions(), 50, 1);
+    println!("{report}");
+    assert!(report.rows_lost() > 0, "{report}");
+    assert!(!report.lost.keys().any(|stream| stream.starts_with("xmin")), "{report}");
+}
