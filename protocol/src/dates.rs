@@ -34,9 +34,13 @@ impl Unit {
     fn floor(self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
         let date = time.date_naive();
         let first_day = match self {
-            Self::Seconds(length) => return DateTime::from_timestamp(time.timestamp().div_euclid(length) * length, 0),
+            Self::Seconds(length) => {
+                return DateTime::from_timestamp(time.timestamp().div_euclid(length) * length, 0);
+            }
             Self::Week => date.week(chrono::Weekday::Mon).checked_first_day()?,
-            Self::Months(length) => NaiveDate::from_ymd_opt(date.year(), date.month0() / length * length + 1, 1)?,
+            Self::Months(length) => {
+                NaiveDate::from_ymd_opt(date.year(), date.month0() / length * length + 1, 1)?
+            }
         };
         Some(first_day.and_time(NaiveTime::MIN).and_utc())
     }
@@ -78,7 +82,8 @@ impl Span {
         let mut span = Self::default();
         loop {
             let count: u32 = take(&mut rest, char::is_ascii_digit).parse().ok()?;
-            let seconds = |length: i64| span.exact.checked_add(&TimeDelta::try_seconds(length * i64::from(count))?);
+            let seconds =
+                |length: i64| span.exact.checked_add(&TimeDelta::try_seconds(length * i64::from(count))?);
             match Unit::parse(take(&mut rest, char::is_ascii_alphabetic))? {
                 Unit::Seconds(length) => span.exact = seconds(length)?,
                 Unit::Week => span.exact = seconds(7 * 86_400)?,
@@ -100,11 +105,16 @@ pub fn parse(text: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
         && (1..=9999).contains(&time.year())
     {
         // Cursors have microseconds, and rounding a bound up keeps `start <= cursor < end` exact.
-        return Ok(time + TimeDelta::nanoseconds(i64::from(time.nanosecond().next_multiple_of(1000) - time.nanosecond())));
+        return Ok(time
+            + TimeDelta::nanoseconds(i64::from(
+                time.nanosecond().next_multiple_of(1000) - time.nanosecond(),
+            )));
     }
     let mut rest = lowered.as_str();
     if (1..=2).contains(&take(&mut rest, char::is_ascii_digit).len()) && rest.starts_with(['/', '-', '.']) {
-        return Err(format!("`{text}` is ambiguous: it could have the day or the month first. Put the year first, as in 2021-01-31"));
+        return Err(format!(
+            "`{text}` is ambiguous: it could have the day or the month first. Put the year first, as in 2021-01-31"
+        ));
     }
     Err(format!("`{text}` is not a date. {DATE_FORMS}"))
 }
@@ -215,8 +225,19 @@ mod tests {
             assert!(resolved(typed).unwrap_err().contains("ambiguous"), "{typed}");
         }
         for typed in [
-            "2021", "2021-02-30", "2021-01-01 25:00", "2021-01-01 10:00 pm", "2021-01-01 10:00 CET", "now()", "now-",
-            "now-24", "now-99999999999y", "now-4000000000w", "3 days", "東京東京", "today; drop table t",
+            "2021",
+            "2021-02-30",
+            "2021-01-01 25:00",
+            "2021-01-01 10:00 pm",
+            "2021-01-01 10:00 CET",
+            "now()",
+            "now-",
+            "now-24",
+            "now-99999999999y",
+            "now-4000000000w",
+            "3 days",
+            "東京東京",
+            "today; drop table t",
         ] {
             assert!(resolved(typed).unwrap_err().contains("is not a date"), "{typed}");
         }

@@ -1,13 +1,13 @@
 //! Opens the files that a command is given.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::{ConfiguredCatalog, Error, Result};
 
@@ -45,9 +45,14 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 
 pub(crate) fn catalog(path: &Path) -> Result<ConfiguredCatalog> {
     let load = || {
-        let catalog: ConfiguredCatalog = parse(&read(path)?).map_err(|cause| {
+        let text = read(path)?;
+        let catalog: ConfiguredCatalog = parse(&text).map_err(|cause| {
+            let is_discovered = text.contains("\"supported_sync_modes\"") && !text.contains("\"sync_mode\"");
+            let cause =
+                if is_discovered { format!("it is what plain `discover` prints: {cause}") } else { cause };
             Error::config(format!("{cause}. Mend it, or make a new catalog with `discover --configured`."))
         })?;
+        warn_of_mistyped_keys(&text);
         let mut seen = HashSet::new();
         match catalog.streams.iter().map(|entry| entry.stream.id()).find(|id| !seen.insert(id.clone())) {
             Some(id) => Err(Error::config(format!("`streams` lists {id} twice. Remove one of the two."))),
@@ -55,4 +60,23 @@ pub(crate) fn catalog(path: &Path) -> Result<ConfiguredCatalog> {
         }
     };
     load().map_err(|error| error.context(format!("Catalog file {}", path.display())))
+}
+
+/// The protocol lets a catalog have unknown keys, so only those that look like a slip are reported.
+fn warn_of_mistyped_keys(catalog: &str) {
+    #[derive(serde::Deserialize)]
+    struct Entries {
+        streams: Vec<HashMap<String, IgnoredAny>>,
+    }
+    let entries = serde_json::from_str(catalog).map(|Entries { streams }| streams).unwrap_or_default();
+    for key in entries.iter().flat_map(HashMap::keys) {
+        for known in ["cursor_field", "primary_key", "destination_sync_mode"] {
+            if key != known
+                && strsim::jaro_winkler(&key.to_lowercase(), known) > 0.89
+                && key != "destination_object_name"
+            {
+                log::warn!("Unknown catalog key `{key}` is ignored. Did you mean `{known}`?");
+            }
+        }
+    }
 }

@@ -46,7 +46,9 @@ impl Read {
             let restored = match self.states.take(writer.id(), &self.catalog) {
                 Some(saved) => match S::adopt_state(&saved) {
                     Some(position) => writer.adopt(&position),
-                    None => writer.restore(&saved, settings).map_err(|error| in_state_file(error, &self.state_path)),
+                    None => writer
+                        .restore(&saved, settings)
+                        .map_err(|error| in_state_file(error, &self.state_path)),
                 },
                 None => Ok(()),
             };

@@ -89,11 +89,15 @@ impl Settings {
         let mut streams: Vec<(String, StreamSettings)> = Vec::new();
         for (index, stream) in config.streams.into_iter().enumerate() {
             if streams.iter().any(|(name, _)| *name == stream.name) {
-                return Err(Error::config(format!("`streams` has two entries for {}. Merge them.", stream.name)));
+                return Err(Error::config(format!(
+                    "`streams` has two entries for {}. Merge them.",
+                    stream.name
+                )));
             }
             let window = if stream.ignore_dates { Window::default() } else { defaults.window.clone() };
             let inherited = StreamSettings { window, lookback: defaults.lookback, entry: Some(index) };
-            streams.push((stream.name, inherited.overridden(stream.dates, &format!("streams[{index}]."), now)?));
+            streams
+                .push((stream.name, inherited.overridden(stream.dates, &format!("streams[{index}]."), now)?));
         }
         Ok(Self {
             defaults,
@@ -107,7 +111,9 @@ impl Settings {
     /// The settings for a stream. An entry with its qualified name wins over one with the name alone.
     pub fn stream(&self, stream: &StreamId) -> &StreamSettings {
         let named = |wanted: &str| self.streams.iter().find(|(name, _)| name == wanted);
-        named(&stream.to_string()).or_else(|| named(&stream.name)).map_or(&self.defaults, |(_, settings)| settings)
+        named(&stream.to_string())
+            .or_else(|| named(&stream.name))
+            .map_or(&self.defaults, |(_, settings)| settings)
     }
 
     /// Whether `include` and `exclude` let the stream be discovered.
@@ -134,7 +140,9 @@ impl StreamSettings {
         let start = Edge::resolve(format!("{path}start_date"), config.start_date, now)?;
         let end = Edge::resolve(format!("{path}end_date"), config.end_date, now)?;
         let lookback = config.lookback.map(|text| {
-            let exact = |span: Span| span.exact().ok_or_else(|| "months differ in length. Write it in days".to_owned());
+            let exact = |span: Span| {
+                span.exact().ok_or_else(|| "months differ in length. Write it in days".to_owned())
+            };
             text.parse().and_then(exact).map_err(|cause| Error::config(format!("`{path}lookback`: {cause}.")))
         });
         let window = self.window.overridden(start, end)?;
@@ -145,6 +153,8 @@ impl StreamSettings {
 fn globs(key: &str, patterns: &[String]) -> Result<GlobSet> {
     let globs: Result<Vec<_>, _> = patterns.iter().map(|pattern| GlobBuilder::new(pattern).build()).collect();
     globs.and_then(GlobSet::new).map_err(|error| {
-        Error::config(format!("`{key}`: {error}. Use `*`, `?`, `[a-z]` and `{{a,b}}`, and `\\` to escape them."))
+        Error::config(format!(
+            "`{key}`: {error}. Use `*`, `?`, `[a-z]` and `{{a,b}}`, and `\\` to escape them."
+        ))
     })
 }

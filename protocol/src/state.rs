@@ -4,7 +4,9 @@
 //! could skip records, and a silent restart could flood a destination.
 
 use std::collections::HashMap;
+use std::fs::Metadata;
 use std::io::{BufRead, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -80,6 +82,14 @@ pub(crate) struct SavedStates(HashMap<StreamId, Value>);
 impl SavedStates {
     /// Reads a state file, or the whole output of an earlier run.
     pub(crate) fn load(path: &Path) -> Result<Self> {
+        let inode = |path: &Path| {
+            std::fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()))
+        };
+        if inode(path).is_some_and(|state| Some(state) == inode(Path::new("/dev/stdout"))) {
+            return Err(Error::config(format!(
+                "it is also this run's stdout, and `>` empties it. Write to a new file. {REMEDY}"
+            )));
+        }
         let mut states = Self::default();
         let mut file = input::open(path)?;
         let mut text = String::new();

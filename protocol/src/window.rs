@@ -16,7 +16,8 @@ pub(crate) struct Edge {
 impl Edge {
     pub(crate) fn resolve(key: String, written: Option<String>, now: DateTime<Utc>) -> Result<Option<Self>> {
         let Some(written) = written else { return Ok(None) };
-        let time = dates::parse(&written, now).map_err(|cause| Error::config(format!("`{key}`: {cause}.")))?;
+        let time =
+            dates::parse(&written, now).map_err(|cause| Error::config(format!("`{key}`: {cause}.")))?;
         let edge = Self { key, written, time };
         log::info!("{edge}");
         Ok(Some(edge))

@@ -2,9 +2,9 @@
 
 use tidemark_protocol::{Error, Result, StreamId};
 
-use crate::quote;
 use crate::source::Postgres;
 use crate::table::{self, READABLE_KINDS};
+use crate::{quote, read};
 
 pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
     let (config, database) = (&source.config, &source.database);
@@ -51,5 +51,11 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
     if problems.is_empty() && !can_read_any {
         log::warn!("No table would be discovered. Check `database`, `schemas`, `include` and `exclude`.");
     }
-    Ok(problems.into_iter().map(Error::config).collect())
+    let mut problems: Vec<_> = problems.into_iter().map(Error::config).collect();
+    for row in rows.iter().filter(|row| row.flag(1) && row.flag(3)) {
+        let id = StreamId { name: row.text(2).to_owned(), namespace: Some(row.text(0).to_owned()) };
+        let outcome = read::filter_condition(database, &id, &source.stream_options(&id)).await;
+        problems.extend(outcome.err().map(|error| error.context(format!("Stream {id}"))));
+    }
+    Ok(problems)
 }

@@ -147,7 +147,9 @@ impl Database {
                  WHERE starts_with(query, {}) AND state = 'active' AND pid <> pg_backend_pid()",
                 quote::text(&self.pool.marker)
             );
-            let _ = self.query(&cancel).await;
+            if let Err(error) = self.query(&cancel).await {
+                log::warn!("A query may still be running, since logging in to cancel it failed: {error}");
+            }
         }
         let idle = std::mem::take(&mut *self.pool.idle());
         for connection in idle {
@@ -220,6 +222,7 @@ impl Transaction {
     /// Runs text that must be exactly one statement: the server refuses more in this protocol.
     pub(crate) async fn execute_one(&mut self, statement: String) -> Result<()> {
         self.query("").await?;
+        let statement = format!("{} {statement}", self.lease.pool.marker);
         let execution = sqlx::query(AssertSqlSafe(statement)).persistent(false).execute(&mut self.connection);
         answer(self.lease.pool.server.socket_timeout(), execution).await.map(drop)
     }

@@ -22,7 +22,15 @@ const CHANGE_TIME_NAMES: [&str; 8] = [
 pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
     let condition = table::in_schemas(&source.config.schemas);
     let tables = Table::list(&source.database, &condition, |id| source.settings.includes(id)).await?;
-    Ok(tables.iter().filter_map(|table| stream(table, source)).collect())
+    let streams: Vec<_> = tables.iter().filter_map(|table| stream(table, source)).collect();
+    for schema in &source.config.schemas {
+        if !streams.is_empty() && !streams.iter().any(|stream| stream.namespace.as_ref() == Some(schema)) {
+            log::warn!(
+                "No stream was found in schema `{schema}`. Run `check` to see if it exists and may be read."
+            );
+        }
+    }
+    Ok(streams)
 }
 
 fn stream(table: &Table, source: &Postgres) -> Option<Stream> {
@@ -41,8 +49,7 @@ fn stream(table: &Table, source: &Postgres) -> Option<Stream> {
     let mut stream = Stream::new(table.id.clone(), fields);
     stream.source_defined_primary_key = key;
     stream.is_resumable = table.paging_key().is_some()
-        || (table.has_system_columns()
-            && source.database.facts.version >= 14_00_00);
+        || (table.has_system_columns() && source.database.facts.version >= 14_00_00);
     if source.config.replication_method == ReplicationMethod::Xmin {
         stream.source_defined_cursor = table.has_system_columns();
         stream.supported_sync_modes.extend(stream.source_defined_cursor.then_some(SyncMode::Incremental));

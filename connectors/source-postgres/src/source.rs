@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tidemark_protocol::{Error, Result, Settings, Source, Stream, StreamWriter};
+use tidemark_protocol::{Error, Result, Settings, Source, Stream, StreamId, StreamWriter};
+use tidemark_sql::StreamOptions;
 
 use crate::config::{Config, ReplicationMethod};
 use crate::database::Database;
@@ -16,6 +17,17 @@ pub(crate) struct Postgres {
     pub(crate) writers: OpenWriters,
 }
 
+impl Postgres {
+    pub(crate) fn stream_options(&self, id: &StreamId) -> StreamOptions {
+        self.settings
+            .stream(id)
+            .entry
+            .and_then(|entry| self.config.streams.get(entry))
+            .cloned()
+            .unwrap_or_default()
+    }
+}
+
 impl Source for Postgres {
     const NAME: &'static str = "postgres";
     type Config = Config;
@@ -23,7 +35,9 @@ impl Source for Postgres {
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         if config.replication_method == ReplicationMethod::Cdc {
-            return Err(Error::config("`replication_method` CDC is not available. Use `Standard` or `Xmin`."));
+            return Err(Error::config(
+                "`replication_method` CDC is not available. Use `Standard` or `Xmin`.",
+            ));
         }
         let database = Arc::new(Database::open(&config).await?);
         Ok(Self { config, settings: settings.clone(), database, writers: OpenWriters::default() })

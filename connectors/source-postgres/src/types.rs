@@ -24,7 +24,8 @@ enum Fetch {
 pub(crate) struct ColumnType {
     pub(crate) codec: Codec,
     pub(crate) field: FieldType,
-    /// Whether a value's text, written as a literal, compares as that value. Keys are paged that way.
+    /// Whether a value's text, written as a literal, compares in the order that the type sorts in. Keys
+    /// are paged that way. An extension's operators depend on the search path, so its types never are.
     pub(crate) is_pageable: bool,
     fetch: Fetch,
 }
@@ -111,7 +112,6 @@ enum Definition {
     Array { item: Oid, delimiter: u8 },
     Enum,
     Hstore,
-    Citext,
 }
 
 /// The definitions of the types that are not built-in scalars.
@@ -145,7 +145,6 @@ impl Types {
                     delimiter: row.text(6).bytes().next().unwrap_or(b','),
                 },
                 (_, "hstore_out") => Definition::Hstore,
-                (_, "citextout") => Definition::Citext,
                 _ => continue,
             };
             types.0.insert(row.parse(0)?, definition);
@@ -165,9 +164,7 @@ impl Types {
             Some(Definition::Array { item, delimiter }) => {
                 ColumnType::array_of(self.resolve(*item, modifier), *item, modifier, *delimiter)
             }
-            Some(Definition::Enum | Definition::Citext) => {
-                ColumnType::new(Fetch::Printed, Codec::Text, FieldType::String)
-            }
+            Some(Definition::Enum) => ColumnType::new(Fetch::Printed, Codec::Text, FieldType::String),
             Some(Definition::Hstore) => ColumnType::printed(Codec::Hstore),
             None => ColumnType::printed(Codec::Text),
         })

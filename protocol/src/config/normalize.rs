@@ -40,8 +40,15 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
         let Some((name, property)) = properties.iter().find(|(name, _)| same_word(name, &key)) else {
             // A hidden branch lists no keys of its own, and Airbyte adds keys that start with `__`.
             if schema["airbyte_hidden"] != true && !key.starts_with("__") {
-                let nearest = nearest(&key, properties.keys().map(String::as_str)).unwrap_or_default();
-                log::warn!("Unknown config key `{}` is ignored. Did you mean `{nearest}`?", join(path, &key));
+                let list =
+                    properties.iter().find(|(_, list)| list["items"]["properties"].get(&key).is_some());
+                let meant = match list {
+                    Some((list, _)) => format!("{list}[].{key}"),
+                    None => {
+                        nearest(&key, properties.keys().map(String::as_str)).unwrap_or_default().to_owned()
+                    }
+                };
+                log::warn!("Unknown config key `{}` is ignored. Did you mean `{meant}`?", join(path, &key));
             }
             continue;
         };

@@ -17,7 +17,8 @@ pub(super) fn of<T: JsonSchema>() -> Value {
 pub(super) fn merge(schema: &mut Value, mut extra: Value) {
     if let Value::Object(properties) = extra["properties"].take() {
         for (key, mut property) in properties {
-            if let Some(mut own) = schema["properties"].as_object_mut().and_then(|own| own.shift_remove(&key)) {
+            if let Some(mut own) = schema["properties"].as_object_mut().and_then(|own| own.shift_remove(&key))
+            {
                 merge(&mut property["items"], own["items"].take());
             }
             schema["properties"][key] = property;
@@ -33,8 +34,13 @@ pub(super) fn prepare_form(schema: &mut Value) {
             branches.retain(|branch| branch["airbyte_hidden"] != true);
         }
         // Only top-level fields can be grouped.
-        if let Some(Value::Object(fields)) = node.get_mut("items").and_then(|items| items.get_mut("properties")) {
-            fields.values_mut().filter_map(Value::as_object_mut).for_each(|field| drop(field.shift_remove("group")));
+        if let Some(Value::Object(fields)) =
+            node.get_mut("items").and_then(|items| items.get_mut("properties"))
+        {
+            fields
+                .values_mut()
+                .filter_map(Value::as_object_mut)
+                .for_each(|field| drop(field.shift_remove("group")));
         }
         if let Some(Value::Object(properties)) = node.get_mut("properties") {
             for (order, property) in properties.values_mut().enumerate() {

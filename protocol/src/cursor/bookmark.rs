@@ -44,6 +44,8 @@ pub struct Observation {
     pub open: Transactions,
     /// The latest listing of open transactions.
     pub listing: Transactions,
+    /// A value that none of the open transactions can write below, if one is known.
+    pub floor: Option<Cursor>,
     /// Values from here on are far enough in the future to be remembered apart from recent ones.
     pub horizon: Option<Cursor>,
 }
@@ -78,10 +80,13 @@ impl Bookmark {
     /// Plans the read of `window`. Save the bookmark and the delivery together until it is finished.
     pub fn begin(&mut self, window: &Ranges, lookback: TimeDelta, seen: Observation) -> Delivery {
         // This takes nothing away unless the lookback has grown since the last run.
-        self.delivered = self.delivered.intersection(&self.trusted(lookback));
+        self.delivered = self.delivered.intersection(&trusted(self.settled.as_ref(), lookback));
         if self.can_advance(seen.mark.as_ref()) {
-            self.settle(seen.mark, seen.open, &seen.listing);
+            self.settled = self.settled.take().max(seen.floor.min(seen.mark.clone()));
+            self.settle(seen.mark.clone(), seen.open, &seen.listing);
         }
+        // A replica that lags may not yet have all the rows below a mark that was settled elsewhere.
+        let trusted = trusted(self.settled.as_ref().min(seen.mark.as_ref()), lookback);
         let pending = window.minus(&self.delivered);
         let mut reached = Vec::new();
         for group in std::mem::take(&mut self.groups) {
@@ -89,7 +94,7 @@ impl Bookmark {
             reached.extend(inside);
             self.groups.extend(outside);
         }
-        Delivery::new(pending, &self.trusted(lookback), seen.horizon, reached)
+        Delivery::new(pending, &trusted, seen.horizon, reached)
     }
 
     /// Records that every pending row of the delivery was read.
@@ -114,10 +119,9 @@ impl Bookmark {
             None => {}
         }
     }
+}
 
-    /// The values that no new row is expected to take. NULL and the mark itself are never among them.
-    fn trusted(&self, lookback: TimeDelta) -> Ranges {
-        let below = |mark: &Cursor| Ranges::between(Cut::AfterNull, Cut::Before(mark.minus(lookback)));
-        self.settled.as_ref().map(below).unwrap_or_default()
-    }
+/// The values that no new row is expected to take. NULL and the mark itself are never among them.
+fn trusted(mark: Option<&Cursor>, lookback: TimeDelta) -> Ranges {
+    mark.map(|mark| Ranges::between(Cut::AfterNull, Cut::Before(mark.minus(lookback)))).unwrap_or_default()
 }

@@ -81,7 +81,12 @@ impl World {
             match (self.random.u8(..20), chosen) {
                 (0..4, _) | (_, None) => {
                     let stamp = (self.clock - self.random.i64(0..=self.lookback)) / self.grain * self.grain;
-                    self.open.push(Transaction { id: self.serial, stamp, is_prepared: false, writes: Vec::new() });
+                    self.open.push(Transaction {
+                        id: self.serial,
+                        stamp,
+                        is_prepared: false,
+                        writes: Vec::new(),
+                    });
                 }
                 (4..13, Some(index)) if !self.open[index].is_prepared => self.write(index),
                 (13, Some(index)) => self.open[index].is_prepared = true,
@@ -95,10 +100,13 @@ impl World {
     fn write(&mut self, index: usize) {
         let cursor = match self.random.u8(..12) {
             0 => None,
-            1 => Some(time(self.clock + [40, 1_000_000][self.random.usize(..2)])),
+            1 => {
+                Some(time((self.clock + [240, 1_000_000][self.random.usize(..2)]) / self.grain * self.grain))
+            }
             _ => Some(time(self.open[index].stamp)),
         };
-        let (first, count) = if self.random.u16(..150) == 0 { (0, 2500) } else { (self.random.u64(..300), 1) };
+        let (first, count) =
+            if self.random.u16(..150) == 0 { (0, 2500) } else { (self.random.u64(..300), 1) };
         for key in first..first + count {
             self.serial += 1;
             self.open[index].writes.push((key, Row { cursor: cursor.clone(), version: self.serial }));
@@ -129,11 +137,17 @@ impl World {
             sent += self.deliver(&mut state, delivery, next_key)?;
         }
         let now = time(self.clock);
-        let present = self.table.values().filter_map(|row| row.cursor.clone()).filter(|cursor| *cursor <= now);
-        let mut seen = Observation { mark: present.max(), horizon: Some(time(self.clock + 5000)), ..Observation::default() };
+        let present =
+            self.table.values().filter_map(|row| row.cursor.clone()).filter(|cursor| *cursor <= now);
+        let mut seen = Observation {
+            mark: present.max(),
+            horizon: Some(time(self.clock + 5000)),
+            ..Observation::default()
+        };
         self.run_writers();
         if state.bookmark.can_advance(seen.mark.as_ref()) {
             seen.open = self.listing();
+            seen.floor = self.open.iter().map(|open| time(open.stamp)).min().filter(|_| self.random.bool());
             for _ in 0..self.random.usize(1..12) {
                 self.run_writers();
                 seen.listing = self.listing();
@@ -162,7 +176,9 @@ impl World {
             self.run_writers();
             let end = if next_key < 300 { next_key + 100 } else { next_key + 1100 };
             for (key, row) in self.rows(next_key..end, delivery.pending()) {
-                if !tracked.contains(row.cursor.as_ref()) || delivery.admit(row.cursor.as_ref(), row.fingerprint(key)) {
+                if !tracked.contains(row.cursor.as_ref())
+                    || delivery.admit(row.cursor.as_ref(), row.fingerprint(key))
+                {
                     self.destination.insert(key, row);
                     sent += 1;
                 }
@@ -171,7 +187,10 @@ impl World {
                 return None;
             }
             next_key = end;
-            self.save(&State { bookmark: state.bookmark.clone(), unfinished: Some((delivery.clone(), next_key)) });
+            self.save(&State {
+                bookmark: state.bookmark.clone(),
+                unfinished: Some((delivery.clone(), next_key)),
+            });
         }
         state.bookmark.finish(delivery);
         self.save(state);

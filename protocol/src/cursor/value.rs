@@ -20,7 +20,8 @@ pub enum Cursor {
 
 impl Cursor {
     /// The value that lies `span` earlier. Only times have one.
-    pub(super) fn minus(&self, span: TimeDelta) -> Self {
+    #[must_use]
+    pub fn minus(&self, span: TimeDelta) -> Self {
         match self {
             Self::Time(time) => Self::Time(time.checked_sub_signed(span).unwrap_or(DateTime::<Utc>::MIN_UTC)),
             other => other.clone(),

@@ -106,7 +106,6 @@ impl Batch {
         self.records -= spans.len() as u64;
     }
 
-
     /// The number of records.
     pub fn records(&self) -> u64 {
         self.records

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::{HumanCount, ProgressBar, ProgressState, ProgressStyle};
 
 use super::Mode;
-use crate::message::{Event, Message, Status};
+use crate::message::{ConnectionStatus, Event, Message, Status};
 
 const OPEN_ENDED: &str = "{spinner} {prefix}  {human_pos} rows  {rate}";
 const ESTIMATED: &str = "{prefix}  {bar:24}  {human_pos} of about {human_len} rows  {rate}  {eta} left";
@@ -21,6 +21,8 @@ pub(super) struct Terminal {
 impl Terminal {
     pub(super) fn new(mode: Mode) -> Self {
         let (stdout, stderr) = (io::stdout().is_terminal(), io::stderr().is_terminal());
+        // A container's stderr is no terminal unless its stdout is too, so there it must be asked for.
+        let stderr = stderr || std::env::var_os("TIDEMARK_STDERR").is_some_and(|value| value == "1");
         Self {
             shows_progress: stderr,
             shows_problems: mode == Mode::Document || (stderr && !stdout),
@@ -33,11 +35,13 @@ impl Terminal {
         match message {
             Message::Log { log } if log.level == "WARN" => self.problem("warning", &log.message),
             Message::Log { log } if log.level == "ERROR" => self.problem("error", &log.message),
+            Message::ConnectionStatus { connection_status: ConnectionStatus::Failed { message } } => {
+                self.problem("error", message.as_deref().unwrap_or_default());
+            }
             Message::Trace { trace } => match &trace.event {
                 Event::Error { error } => self.problem("error", &error.message),
                 Event::Estimate { estimate } => {
-                    self.bar.set_length(estimate.row_estimate.unwrap_or_default());
-                    self.bar.set_style(style(ESTIMATED));
+                    self.bar.set_length(estimate.row_estimate.unwrap_or_default())
                 }
                 Event::StreamStatus { stream_status } if self.shows_progress => {
                     self.change_status(&stream_status.stream_descriptor.to_string(), stream_status.status);
@@ -49,6 +53,10 @@ impl Terminal {
     }
 
     pub(super) fn advance(&self, records: u64) {
+        // The time left means nothing until rows flow.
+        if records > 0 && self.bar.position() == 0 && self.bar.length().is_some() {
+            self.bar.set_style(style(ESTIMATED));
+        }
         self.bar.inc(records);
     }
 

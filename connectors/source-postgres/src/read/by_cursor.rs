@@ -20,6 +20,10 @@ use crate::table::{Column, Kind};
 /// The lookback where writers cannot be seen: longer than nearly any transaction that writes.
 const BLIND_LOOKBACK: TimeDelta = TimeDelta::minutes(15);
 
+/// Allows for a date, and for a time without a zone, lying before the instant at which it was written.
+const FLOOR_MARGIN: TimeDelta = TimeDelta::days(2);
+const LARGE_TABLE_ROWS: u64 = 50_000;
+
 /// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
 const MOST_UNORDERED_ROWS: i64 = 50_000;
 
@@ -28,8 +32,9 @@ pub(super) async fn read(
     writers: &OpenWriters,
     stream: &mut StreamWriter<State>,
 ) -> Result<()> {
-    let (source_column, column) = cursor_column(&relation, stream)?;
+    let (source_column, mut column) = cursor_column(&relation, stream)?;
     let facts = CursorFacts::load(&relation, source_column, &column).await?;
+    column.set_present(&facts.now());
     explain_lookback(&relation, &column, &facts);
 
     let saved = stream.state()?;
@@ -48,7 +53,7 @@ pub(super) async fn read(
     let probe = facts.probe(&relation, &column, &window.minus(position.bookmark.delivered())).await?;
     if let Some(State::Inherited(inherited)) = &saved {
         position.bookmark = inherited
-            .cursor_bookmark(&relation, &source_column.name, &column, &facts, probe.mark.as_ref())
+            .cursor_bookmark(&relation, &source_column.name, &column, &facts, probe.highest.as_ref())
             .await?;
     }
     if probe.leaves_out_nulls {
@@ -59,7 +64,10 @@ pub(super) async fn read(
             source_column.name
         );
     }
-    if !column.kind.is_time() && probe.mark.is_some() && probe.mark.as_ref() < position.bookmark.settled() {
+    if !column.kind.is_time()
+        && probe.highest.is_some()
+        && probe.highest.as_ref() < position.bookmark.settled()
+    {
         log::warn!(
             "Stream {}: the highest `{}` is below the bookmark. That is harmless if the newest rows were deleted. If \
              the numbering was restarted, new rows are being missed: clear the stream's state.",
@@ -72,7 +80,7 @@ pub(super) async fn read(
         _ if facts.is_indexed => Access::Index,
         _ => Access::OneQuery,
     };
-    let seen = observe(&relation, writers, &position, &facts, probe.mark, column.horizon(Utc::now())).await?;
+    let seen = observe(&relation, writers, &position, &facts, &column, probe.mark).await?;
     // A bookmark that was set on a standby keeps its lookback on the primary, until all that was open has ended.
     position.is_blind = facts.unseen_writers.is_some() || (position.is_blind && !seen.open.is_empty());
     let lookback =
@@ -97,6 +105,12 @@ fn cursor_column<'a>(
         column = column.or(relation.require(fallback, "`cursor_fallback`")?)?;
     }
     column.is_nullable |= relation.table.kind == Kind::Derived || relation.table.has_plain_children();
+    if relation.options.window_column.is_some() {
+        log::info!(
+            "Stream {}: `window_column` has no effect, because dates apply to the cursor.",
+            relation.table.id
+        );
+    }
     if !column.kind.is_time() {
         let cause = format!("the cursor `{name}` is not a date. Pick a date or timestamp as the cursor");
         relation.settings.window.require_unbounded(&cause)?;
@@ -115,7 +129,7 @@ fn explain_lookback(relation: &Relation, column: &CursorColumn, facts: &CursorFa
             );
         }
         if configured.is_some() {
-            log::info!("Stream {id}: `lookback` has no effect, because the cursor is not a date.");
+            log::warn!("Stream {id}: `lookback` has no effect, because the cursor is not a date.");
         }
     } else if let (Some(place), None) = (facts.unseen_writers, configured) {
         log::info!(
@@ -130,15 +144,23 @@ async fn observe(
     writers: &OpenWriters,
     position: &Position,
     facts: &CursorFacts,
+    column: &CursorColumn,
     mark: Option<Cursor>,
-    horizon: Option<Cursor>,
 ) -> Result<Observation> {
     let mut seen = Observation::default();
     let has_come_into_view = position.is_blind && facts.unseen_writers.is_none();
     if has_come_into_view || position.bookmark.can_advance(mark.as_ref()) {
         let waited = writers.wait(&relation.database, position.bookmark.awaited()).await?;
+        // Otherwise a large first read would be remembered only in buckets, and each change would resend one.
+        if position.bookmark.settled().is_none()
+            && column.kind.is_time()
+            && relation.size.rows > LARGE_TABLE_ROWS
+        {
+            let bound = waited.open_since.map(Cursor::Time).min(mark.clone());
+            seen.floor = bound.map(|bound| bound.minus(FLOOR_MARGIN));
+        }
         (seen.open, seen.listing) = (waited.open, waited.latest);
     }
-    (seen.mark, seen.horizon) = (mark, horizon);
+    (seen.mark, seen.horizon) = (mark, column.horizon(Utc::now()));
     Ok(seen)
 }

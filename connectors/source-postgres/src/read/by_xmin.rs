@@ -17,6 +17,7 @@ use super::cursor_column::{CursorColumn, CursorKind};
 use super::incremental::{Access, Definition, Position, Reader};
 use super::pages::LONGEST_XID_DISTANCE;
 use super::relation::Relation;
+use super::storage;
 
 /// More ids than a server can hand out between two flushes of its log. A crash lets it reuse those.
 const UNFLUSHED_XIDS: i128 = 1_000_000;
@@ -44,7 +45,10 @@ struct Present {
 
 pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<State>) -> Result<()> {
     let (table, filter) = (&relation.table, &relation.options.filter);
-    relation.settings.window.require_unbounded("Xmin has no dates. Use the `Standard` method with a date cursor")?;
+    relation
+        .settings
+        .window
+        .require_unbounded("Xmin has no dates. Use the `Standard` method with a date cursor")?;
     if filter.is_some() || table.has_row_security {
         log::warn!(
             "Stream {}: Xmin sees only rows that are written. One that begins to pass the `filter` or a row policy \
@@ -53,12 +57,14 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
         );
     }
     let saved = stream.state()?;
-    let definition = Definition { cursor: "xmin".to_owned(), kind: CursorKind::Integer, filter: filter.clone() };
+    let definition =
+        Definition { cursor: "xmin".to_owned(), kind: CursorKind::Integer, filter: filter.clone() };
     let mut position = Position::resume(saved.as_ref(), definition, &relation);
     let present = Present::load(&relation).await?;
     if let Some(State::Inherited(inherited)) = &saved {
         position.bookmark = inherited.xmin_bookmark(&relation, present.next_xid);
-        position.lineage = Some(Lineage { covered: present.lineage.parts.clone(), ..present.lineage.clone() });
+        position.lineage =
+            Some(Lineage { covered: present.lineage.parts.clone(), ..present.lineage.clone() });
     }
     present.distrust_broken_history(&mut position, &relation);
 
@@ -73,7 +79,9 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
     let mut seen = Observation::default();
     seen.mark = Some(Cursor::Integer(present.oldest_open.into()));
     let delivery = position.bookmark.begin(&Ranges::all(), TimeDelta::zero(), seen);
-    Reader { relation: &relation, column: &column, stream }.deliver(&mut position, delivery, Access::Table).await?;
+    Reader { relation: &relation, column: &column, stream }
+        .deliver(&mut position, delivery, Access::Table)
+        .await?;
     cover_parts(&mut position, stream)
 }
 
@@ -88,7 +96,8 @@ fn cover_parts(position: &mut Position, stream: &mut StreamWriter<State>) -> Res
 impl Present {
     async fn load(relation: &Relation) -> Result<Self> {
         let database = &relation.database;
-        let parts = relation.storage_query(
+        let parts = storage::parts_query(
+            &relation.table,
             "c.oid, coalesce((SELECT max(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid), '0'), c.relkind = 'f'",
         );
         let parts = database.query(&parts).await?;
@@ -105,7 +114,10 @@ impl Present {
             Ok(row) => row.text(0).to_owned(),
             Err(error) if error.failure() == Failure::Transient => return Err(error),
             Err(error) => {
-                log::warn!("Stream {}: a failover cannot be noticed, so clear the state after one. {error}", relation.table.id);
+                log::warn!(
+                    "Stream {}: a failover cannot be noticed, so clear the state after one. {error}",
+                    relation.table.id
+                );
                 String::new()
             }
         };
@@ -113,21 +125,32 @@ impl Present {
             .query_one("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s), stats_reset FROM pg_current_snapshot() s, pg_stat_archiver")
             .await?;
         let history = format!("{}/{timeline}", database.facts.identity);
-        let lineage = Lineage { history, statistics_reset: now.text(2).to_owned(), parts, covered: BTreeSet::new() };
+        let lineage =
+            Lineage { history, statistics_reset: now.text(2).to_owned(), parts, covered: BTreeSet::new() };
         Ok(Self { lineage, oldest_open: now.parse(0)?, next_xid: now.parse(1)? })
     }
 
     /// Moves the bookmark back as far as its ids can no longer be trusted.
     fn distrust_broken_history(&self, position: &mut Position, relation: &Relation) {
-        let (Some(saved), Some(Cursor::Integer(settled))) = (&position.lineage, position.bookmark.settled()) else { return };
+        let (Some(saved), Some(Cursor::Integer(settled))) = (&position.lineage, position.bookmark.settled())
+        else {
+            return;
+        };
         let (delivered, next_xid) = (delivered_below(position), i128::from(self.next_xid));
         let (bookmark, cause) = if saved.history != self.lineage.history {
             (Bookmark::default(), "everything again, because the server has failed over or was restored")
         } else if next_xid - delivered.unwrap_or(*settled) >= LONGEST_XID_DISTANCE.into() {
-            (Bookmark::default(), "everything again, because transaction ids may have wrapped around since the last sync")
+            (
+                Bookmark::default(),
+                "everything again, because transaction ids may have wrapped around since the last sync",
+            )
         } else if saved.statistics_reset != self.lineage.statistics_reset || next_xid < *settled {
-            let trusted = delivered.map(|delivered| Cursor::Integer(delivered.min(next_xid) - UNFLUSHED_XIDS));
-            (trusted.map(Bookmark::below).unwrap_or_default(), "recent rows again, because the server may have crashed")
+            let trusted =
+                delivered.map(|delivered| Cursor::Integer(delivered.min(next_xid) - UNFLUSHED_XIDS));
+            (
+                trusted.map(Bookmark::below).unwrap_or_default(),
+                "recent rows again, because the server may have crashed",
+            )
         } else {
             return;
         };
@@ -138,16 +161,26 @@ impl Present {
     /// A row's 64-bit `xmin`. Ids are on a circle, so one that seems to lie ahead is very old.
     fn column(&self, position: &Position) -> CursorColumn {
         let (wide, narrow) = (self.oldest_open, self.oldest_open as u32);
-        let mut expression = format!("(CASE WHEN age(xmin) < 0 THEN -1::int8 << 40 ELSE {wide}::int8 + age('{narrow}'::xid) - age(xmin) END)");
+        let mut expression = format!(
+            "(CASE WHEN age(xmin) < 0 THEN -1::int8 << 40 ELSE {wide}::int8 + age('{narrow}'::xid) - age(xmin) END)"
+        );
         if let (Some(saved), Some(pending_from)) = (&position.lineage, delivered_below(position)) {
-            let joined: Vec<_> = self.lineage.parts.difference(&saved.covered).map(|(oid, _)| oid.to_string()).collect();
+            let joined: Vec<_> =
+                self.lineage.parts.difference(&saved.covered).map(|(oid, _)| oid.to_string()).collect();
             if !joined.is_empty() {
                 // However old their rows are, the parts that have joined the table were never read.
                 let joined = joined.join(",");
-                expression = format!("greatest({expression}, CASE WHEN tableoid = ANY ('{{{joined}}}') THEN {pending_from}::int8 END)");
+                expression = format!(
+                    "greatest({expression}, CASE WHEN tableoid = ANY ('{{{joined}}}') THEN {pending_from}::int8 END)"
+                );
             }
         }
-        CursorColumn { expression, kind: CursorKind::Integer, is_nullable: false }
+        CursorColumn {
+            expression,
+            kind: CursorKind::Integer,
+            is_nullable: false,
+            is_present: "true".to_owned(),
+        }
     }
 }
 

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Error, Result};
 
 use super::keys::KeySpan;
-use super::pages::{PageSpan, Storage};
+use super::pages::PageSpan;
 use super::relation::Relation;
+use super::storage::Storage;
 use crate::database::{Row, Transaction};
 use crate::quote;
 
@@ -32,7 +33,13 @@ pub(super) struct Selection {
 impl Selection {
     /// The rows that meet a condition, whatever their cursor.
     pub(super) fn of(filter: String) -> Self {
-        Self { filter, cursor: String::new(), ranges: vec!["true".to_owned()], nulls: false, through_index: false }
+        Self {
+            filter,
+            cursor: String::new(),
+            ranges: vec!["true".to_owned()],
+            nulls: false,
+            through_index: false,
+        }
     }
 
     pub(super) fn condition(&self) -> String {
@@ -54,10 +61,12 @@ pub(super) enum Remainder {
     Whole,
     Keys(KeySpan),
     Pages(PageSpan),
-    /// In cursor order, from a value in one of the selection's ranges up to the highest at the start.
+    /// In cursor order, from a value in one of the selection's ranges, up to the highest at the start.
+    /// Past `present` lie future rows and those that writers keep adding, so one chunk takes them all.
     Values {
         range: usize,
         from: Bound<String>,
+        present: Option<String>,
         last: Option<String>,
     },
     /// The rows that share one cursor value, or NULL, in key order, since they are too many for a chunk.
@@ -86,17 +95,26 @@ impl Remainder {
         })
     }
 
-    /// Walks only the selection, through the cursor's index, or takes it at once if it has under `few` rows.
-    pub(super) async fn indexed(relation: &Relation, selection: &Selection, few: u64) -> Result<Self> {
+    /// Walks only the selection, through the cursor's index, or takes it at once if it is small.
+    pub(super) async fn indexed(
+        relation: &Relation,
+        selection: &Selection,
+        is_present: &str,
+    ) -> Result<Self> {
         let (table, cursor, condition) = (&relation.name, &selection.cursor, selection.condition());
+        let (highest, few) = (
+            format!("SELECT max({cursor}) FROM {table} WHERE {}", selection.filter),
+            relation.size.first_chunk_rows,
+        );
         let sql = format!(
-            "SELECT (SELECT max({cursor}) FROM {table}) FROM (SELECT FROM {table} WHERE {condition} OFFSET {few} LIMIT 1) AS many"
+            "SELECT ({highest} AND {is_present}), ({highest}) FROM (SELECT FROM {table} WHERE {condition} OFFSET {few} LIMIT 1) AS many"
         );
         let (transaction, mut many) = relation.lock(selection, &sql).await?;
         transaction.finish().await;
         Ok(match many.pop() {
             Some(row) => {
-                Self::Values { range: 0, from: Bound::Unbounded, last: row.get(0).map(str::to_owned) }
+                let [present, last] = [0, 1].map(|index| row.get(index).map(str::to_owned));
+                Self::Values { range: 0, from: Bound::Unbounded, present, last }
             }
             None => Self::Whole,
         })
@@ -167,7 +185,7 @@ impl Remainder {
                     };
                     return Ok(chunk(transaction, format!("{tied} AND {range}"), remainder));
                 }
-                Self::Values { range, from, last } => match (selection.ranges.get(range), &last) {
+                Self::Values { range, from, present, last } => match (selection.ranges.get(range), &last) {
                     (Some(in_range), Some(highest)) => {
                         let (lower, is_first) = match &from {
                             Bound::Unbounded => ("true".to_owned(), "false".to_owned()),
@@ -180,25 +198,28 @@ impl Remainder {
                         };
                         let left = format!("{in_range} AND {lower} AND {cursor} <= {}", quote::text(highest));
                         let probe = format!(
-                            "SELECT {cursor}, {is_first} FROM {} WHERE {left} ORDER BY 1 OFFSET {rows} LIMIT 1",
-                            relation.name
+                            "SELECT {cursor}, {is_first} FROM {} WHERE {} AND {left} AND {cursor} <= {} ORDER BY 1 OFFSET {rows} LIMIT 1",
+                            relation.name,
+                            selection.filter,
+                            quote::text(present.as_ref().unwrap_or(highest))
                         );
                         let (transaction, end) = lock(&probe).await?;
                         let Some(end) = end else {
-                            let next = Self::Values { range: range + 1, from: Bound::Unbounded, last };
+                            let next =
+                                Self::Values { range: range + 1, from: Bound::Unbounded, present, last };
                             let more = range + 1 < selection.ranges.len() || selection.nulls;
                             return Ok(chunk(transaction, left, more.then_some(next)));
                         };
                         let value = end.text(0).to_owned();
                         if !end.flag(1) {
                             let below = format!("{left} AND {cursor} < {}", quote::text(&value));
-                            let next = Self::Values { range, from: Bound::Included(value), last };
+                            let next = Self::Values { range, from: Bound::Included(value), present, last };
                             return Ok(chunk(transaction, below, Some(next)));
                         }
                         transaction.finish().await;
                         (
                             Some(value.clone()),
-                            Some(Self::Values { range, from: Bound::Excluded(value), last }),
+                            Some(Self::Values { range, from: Bound::Excluded(value), present, last }),
                         )
                     }
                     _ => (None, None),

@@ -65,6 +65,8 @@ pub(super) struct CursorColumn {
     pub(super) expression: String,
     pub(super) kind: CursorKind,
     pub(super) is_nullable: bool,
+    /// The condition for a value that is not in the future.
+    pub(super) is_present: String,
 }
 
 impl CursorColumn {
@@ -80,12 +82,12 @@ impl CursorColumn {
         // The bookmark orders text by its bytes, so the server must too.
         let expression =
             if kind == CursorKind::Text { format!("({name}::text COLLATE \"C\")") } else { name };
-        Ok(Self { expression, kind, is_nullable: column.is_nullable })
+        Ok(Self { expression, kind, is_nullable: column.is_nullable, is_present: "true".to_owned() })
     }
 
     /// A cursor that takes the value of `fallback` where this one is NULL.
     pub(super) fn or(self, fallback: &Column) -> Result<Self> {
-        let Self { expression, kind, is_nullable } = Self::new(fallback)?;
+        let Self { expression, kind, is_nullable, .. } = Self::new(fallback)?;
         if kind != self.kind {
             return Err(Error::config(format!(
                 "`cursor_fallback` names column `{}`, whose type is not the cursor's. Pick one of the same type.",
@@ -93,7 +95,7 @@ impl CursorColumn {
             )));
         }
         let expression = format!("COALESCE({}, {expression})", self.expression);
-        Ok(Self { expression, kind, is_nullable: is_nullable && self.is_nullable })
+        Ok(Self { expression, is_nullable: is_nullable && self.is_nullable, ..self })
     }
 
     /// Reads a binary value. Infinities become the nearest value that a cursor can hold.
@@ -113,10 +115,10 @@ impl CursorColumn {
         })
     }
 
-    /// The condition for a value that may be a mark, given the present in the cursor's terms.
-    pub(super) fn is_present(&self, now: &str) -> String {
+    /// Tells the cursor which values are in the future, given the present in its own terms.
+    pub(super) fn set_present(&mut self, now: &str) {
         let cursor = &self.expression;
-        match self.kind {
+        self.is_present = match self.kind {
             CursorKind::Date | CursorKind::LocalTime | CursorKind::Instant => {
                 format!("{cursor} <= {now} AND {cursor} > '-infinity'")
             }

@@ -1,4 +1,7 @@
 //! Reads every row in the window, with a checkpoint after each chunk.
+//!
+//! A table that is emptied and loaded again meanwhile has new rows under keys that were already passed,
+//! or beyond the highest. So if its files have changed by the end, the rows written since are read too.
 
 use std::sync::Arc;
 
@@ -11,6 +14,9 @@ use super::chunks::{Remainder, Selection};
 use super::cursor_column::CursorColumn;
 use super::relation::Relation;
 use super::scan::Scan;
+use super::storage::{self, Storage};
+
+const MOST_PASSES: usize = 3;
 
 /// A full refresh that has yet to end.
 #[derive(Clone, Serialize, Deserialize)]
@@ -19,7 +25,26 @@ pub(crate) struct Unfinished {
     request: Request,
     /// What the request's dates came to when the read began.
     window: Ranges,
+    origin: Origin,
+    /// In a repeated pass, only rows that this transaction or a later one wrote are wanted.
+    since: Option<u64>,
     remainder: Remainder,
+}
+
+/// The table as it was when a pass began.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Origin {
+    table: u32,
+    storage: String,
+    oldest_open_xid: u64,
+}
+
+impl Origin {
+    async fn load(relation: &Relation) -> Result<Self> {
+        let Storage { name, oldest_open_xid, .. } = Storage::load(relation).await?;
+        Ok(Self { table: relation.table.oid, storage: name, oldest_open_xid })
+    }
 }
 
 /// The settings that decide which rows are read.
@@ -33,28 +58,68 @@ struct Request {
 
 pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<State>) -> Result<()> {
     let (options, window) = (relation.options.clone(), &relation.settings.window);
-    let request = Request { filter: options.filter, window_column: options.window_column, dates: window.as_written() };
+    let request =
+        Request { filter: options.filter, window_column: options.window_column, dates: window.as_written() };
     let column = window_column(&relation).await?;
-    let read = match stream.state()? {
-        Some(State::Scan(saved)) if saved.request == request && saved.remainder.can_resume(&relation).await? => saved,
+    let mut read = match stream.state()? {
+        Some(State::Scan(saved))
+            if saved.request == request && saved.remainder.can_resume(&relation).await? =>
+        {
+            *saved
+        }
         _ => {
-            if window.is_unbounded() && request.filter.is_none() {
-                relation.estimate(stream).await?;
+            if window.is_unbounded() {
+                relation.estimate(stream);
             }
-            Unfinished { request, window: window.ranges(), remainder: Remainder::table(&relation).await? }
+            let (origin, remainder) = (Origin::load(&relation).await?, Remainder::table(&relation).await?);
+            Unfinished { request, window: window.ranges(), origin, since: None, remainder }
         }
     };
-    let selection = match column {
-        Some(column) => column.select(&relation.filter, &read.window),
-        None => Selection::of(relation.filter.clone()),
+    for _ in 0..MOST_PASSES {
+        pass(&relation, column.as_ref(), &read, stream).await?;
+        if !matches!(read.remainder, Remainder::Keys(_)) {
+            return Ok(());
+        }
+        let origin = Origin::load(&relation).await?;
+        if origin.storage == read.origin.storage {
+            return Ok(());
+        }
+        log::warn!(
+            "Stream {} was rewritten, reloaded or given a partition during its read, so the rows written since the \
+             read began are read too. Rows may repeat.",
+            relation.table.id
+        );
+        let can_tell = origin.table == read.origin.table && relation.table.has_system_columns();
+        let since = can_tell.then_some(read.origin.oldest_open_xid);
+        read = Unfinished { origin, since, remainder: Remainder::table(&relation).await?, ..read };
+        stream.checkpoint(&State::Scan(Box::new(read.clone())))?;
+    }
+    Err(Error::transient(
+        "the table is rewritten faster than it can be read. Sync it between two of its reloads.",
+    ))
+}
+
+async fn pass(
+    relation: &Arc<Relation>,
+    column: Option<&CursorColumn>,
+    read: &Unfinished,
+    stream: &mut StreamWriter<State>,
+) -> Result<()> {
+    let filter = match read.since.filter(|_| read.origin.table == relation.table.oid) {
+        Some(xid) => format!("{} AND {}", relation.filter, storage::written_since(xid)),
+        None => relation.filter.clone(),
     };
-    let mut scan = Scan::start(&relation, selection, None, read.remainder.clone());
+    let selection = match column {
+        Some(column) => column.select(&filter, &read.window),
+        None => Selection::of(filter),
+    };
+    let mut scan = Scan::start(relation, selection, None, read.remainder.clone());
     while let Some(piece) = scan.next().await? {
         stream.send(piece.batch).await?;
         if let Some(remainder) = piece.remainder
             && scan.checkpoint_due(stream.is_ahead_of_checkpoint())
         {
-            stream.checkpoint(&State::Scan(Unfinished { remainder, ..read.clone() }))?;
+            stream.checkpoint(&State::Scan(Box::new(Unfinished { remainder, ..read.clone() })))?;
         }
     }
     Ok(())
@@ -64,15 +129,24 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
 async fn window_column(relation: &Relation) -> Result<Option<CursorColumn>> {
     let window = &relation.settings.window;
     let Some(name) = relation.options.window_column.as_ref().filter(|_| !window.is_unbounded()) else {
-        window.require_unbounded("a full refresh has no cursor. Name a date column as the stream's `window_column`")?;
+        window.require_unbounded(
+            "a full refresh has no cursor. Name a date column as the stream's `window_column`",
+        )?;
         return Ok(None);
     };
-    let column = CursorColumn::new(relation.require(name, "`window_column`")?).ok().filter(|column| column.kind.is_time());
+    let column = CursorColumn::new(relation.require(name, "`window_column`")?)
+        .ok()
+        .filter(|column| column.kind.is_time());
     let column = column.ok_or_else(|| {
-        Error::config(format!("`window_column` names `{name}`, which holds no dates. Pick a date or timestamp column."))
+        Error::config(format!(
+            "`window_column` names `{name}`, which holds no dates. Pick a date or timestamp column."
+        ))
     })?;
     if column.is_nullable && !window.ranges().contains(None) {
-        let sql = format!("SELECT FROM {} WHERE {} AND {} IS NULL LIMIT 1", relation.name, relation.filter, column.expression);
+        let sql = format!(
+            "SELECT FROM {} WHERE {} AND {} IS NULL LIMIT 1",
+            relation.name, relation.filter, column.expression
+        );
         if !relation.database.query(&sql).await?.is_empty() {
             log::warn!(
                 "Stream {}: rows whose `{name}` is NULL are left out, because NULL sorts before `start_date`. \

@@ -15,7 +15,7 @@ use super::by_xmin::Lineage;
 use super::chunks::{Remainder, Selection};
 use super::cursor_column::{CursorColumn, CursorKind};
 use super::relation::Relation;
-use super::scan::{FIRST_ROWS, Scan, Tracking};
+use super::scan::{Scan, Tracking};
 
 /// How far an incremental stream has been read.
 #[derive(Clone, Serialize, Deserialize)]
@@ -114,8 +114,8 @@ impl Reader<'_> {
             }
             survey.finish();
         }
-        if *delivery.pending() == Ranges::all() && self.relation.options.filter.is_none() {
-            self.relation.estimate(self.stream).await?;
+        if *delivery.pending() == Ranges::all() {
+            self.relation.estimate(self.stream);
         }
         let (selection, remainder) = self.plan(delivery.pending(), access).await?;
         self.send(position, delivery, selection, remainder).await
@@ -130,7 +130,9 @@ impl Reader<'_> {
         let through_index = access == Access::Index && *ranges != Ranges::all();
         let selection = self.select(ranges, through_index);
         let remainder = match access {
-            _ if through_index => Remainder::indexed(self.relation, &selection, FIRST_ROWS).await?,
+            _ if through_index => {
+                Remainder::indexed(self.relation, &selection, &self.column.is_present).await?
+            }
             Access::OneQuery if *ranges != Ranges::all() => Remainder::Whole,
             _ => Remainder::table(self.relation).await?,
         };

@@ -17,9 +17,15 @@ use crate::quote;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Inherited {
-    Cursor { column: String, value: String },
+    Cursor {
+        column: String,
+        value: String,
+    },
     /// A 64-bit transaction id, or only its low half if `has_epoch` is false.
-    Xmin { xid: u64, has_epoch: bool },
+    Xmin {
+        xid: u64,
+        has_epoch: bool,
+    },
     /// It had no position yet, or was in the middle of its first read.
     Nothing {},
 }
@@ -32,7 +38,8 @@ impl Inherited {
             _ => None,
         };
         let is_known_version = saved["version"].is_null() || matches!(saved["version"].as_u64(), Some(2 | 3));
-        let kind = saved["state_type"].as_str().or(saved["cursor_field"].is_array().then_some("cursor_based"))?;
+        let kind =
+            saved["state_type"].as_str().or(saved["cursor_field"].is_array().then_some("cursor_based"))?;
         let cursor = || {
             let typed = saved["cursors"].as_object().and_then(|cursors| cursors.iter().next());
             let (column, value) = match typed {
@@ -69,12 +76,19 @@ impl Inherited {
         mark: Option<&Cursor>,
     ) -> Result<Bookmark> {
         let value = match self {
-            Self::Cursor { column, value } if column == name && relation.options.cursor_fallback.is_none() => value,
+            Self::Cursor { column, value }
+                if column == name && relation.options.cursor_fallback.is_none() =>
+            {
+                value
+            }
             _ => return Ok(start_again(relation)),
         };
         let literal = format!("{}::{}", quote::text(value), column.kind.sql_type());
-        let is_future = if column.kind.is_time() { format!("{literal} > {}", facts.now()) } else { "false".to_owned() };
-        let fetched = relation.fetch_binary(&Selection::of("false".to_owned()), &format!("SELECT {literal}, {is_future}")).await;
+        let is_future =
+            if column.kind.is_time() { format!("{literal} > {}", facts.now()) } else { "false".to_owned() };
+        let fetched = relation
+            .fetch_binary(&Selection::of("false".to_owned()), &format!("SELECT {literal}, {is_future}"))
+            .await;
         let [saved, is_future] = fetched.map_err(|error| error.context("the cursor in Airbyte's state"))?;
         let saved = saved.map(|raw| column.decode(&raw)).transpose()?;
         if is_future.is_some_and(|raw| raw == [1]) {

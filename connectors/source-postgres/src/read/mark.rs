@@ -13,6 +13,10 @@ use crate::table::{Column, Kind};
 /// The id of the collation "C".
 const BYTE_ORDER: u32 = 950;
 
+/// A number or a text has no clock to show that it is too high, as one typed in by hand may be. So the
+/// mark stays this many rows below the top.
+const DOUBTED_ROWS: u32 = 100;
+
 /// What the catalogs say about a cursor.
 pub(super) struct CursorFacts {
     pub(super) is_indexed: bool,
@@ -24,6 +28,9 @@ pub(super) struct CursorFacts {
 
 /// What one look at the data found.
 pub(super) struct Probe {
+    /// The highest value that is not in the future.
+    pub(super) highest: Option<Cursor>,
+    /// That value, or a lower one where it cannot be trusted.
     pub(super) mark: Option<Cursor>,
     /// The number of rows to read, where finding the mark took a scan of the table anyway.
     pub(super) pending_rows: Option<i64>,
@@ -40,10 +47,12 @@ impl CursorFacts {
                 quote::text(&column.expression.replace('"', ""))
             ),
         };
-        let largest_cache = match column.kind {
-            CursorKind::Integer | CursorKind::Decimal => sequence_cache_query(oid, number),
-            _ => "SELECT 1".to_owned(),
+        let is_out_of_order = match column.kind {
+            CursorKind::Integer | CursorKind::Decimal => disorderly_sequence_query(oid, number),
+            _ => "false".to_owned(),
         };
+        // With a filter, a partial index is taken to have been made for it.
+        let is_usable = if relation.options.filter.is_some() { "true" } else { "indpred IS NULL" };
         let is_plain = relation.table.kind == Kind::Table && !relation.table.has_children;
         let is_copied = match is_plain {
             true => format!("SELECT FROM pg_subscription_rel WHERE srrelid = {oid}"),
@@ -51,8 +60,8 @@ impl CursorFacts {
         };
         let sql = format!(
             "SELECT EXISTS (SELECT FROM pg_index JOIN pg_class c ON c.oid = indexrelid
-                            WHERE indrelid = {oid} AND relam = 403 AND indisvalid AND indpred IS NULL AND {leads_index}),
-                    EXISTS ({is_copied}), ({largest_cache}) > 1"
+                            WHERE indrelid = {oid} AND relam = 403 AND indisvalid AND {is_usable} AND {leads_index}),
+                    EXISTS ({is_copied}), ({is_out_of_order})"
         );
         let row = relation.database.query_one(&sql).await?;
         if !row.flag(0) && relation.table.kind != Kind::Derived {
@@ -71,7 +80,7 @@ impl CursorFacts {
         }
         if row.flag(2) {
             log::warn!(
-                "Stream {id}: the sequence behind the cursor has a CACHE above 1, so connections hand out old \
+                "Stream {id}: the sequence behind the cursor has a CACHE above 1, cycles or counts down, so it hands out old \
                  numbers, and those rows are missed. Run ALTER SEQUENCE … CACHE 1, or use another cursor."
             );
         }
@@ -90,9 +99,14 @@ impl CursorFacts {
         self.zone.as_ref().map_or_else(|| "now()".to_owned(), |zone| format!("(now() AT TIME ZONE {zone})"))
     }
 
-    pub(super) async fn probe(&self, relation: &Relation, column: &CursorColumn, pending: &Ranges) -> Result<Probe> {
+    pub(super) async fn probe(
+        &self,
+        relation: &Relation,
+        column: &CursorColumn,
+        pending: &Ranges,
+    ) -> Result<Probe> {
         let (table, filter, cursor) = (&relation.name, &relation.filter, &column.expression);
-        let present = column.is_present(&self.now());
+        let present = &column.is_present;
         let is_left_out = match column.is_nullable && !relation.settings.window.ranges().contains(None) {
             true => format!("{cursor} IS NULL"),
             false => "false".to_owned(),
@@ -115,11 +129,18 @@ impl CursorFacts {
             (Some(zone), CursorKind::LocalTime) => format!(
                 "highest - greatest('0', (highest + '3h') AT TIME ZONE {zone} - (highest - interval '3h') AT TIME ZONE {zone} - '6h')"
             ),
-            (_, kind) => format!("highest::{}", kind.sql_type()),
+            (_, kind) if kind.is_time() => "highest".to_owned(),
+            _ => format!(
+                "(SELECT {cursor} FROM {table} WHERE {filter} AND {present} AND {cursor} IS NOT NULL ORDER BY 1 DESC OFFSET {DOUBTED_ROWS} LIMIT 1)"
+            ),
         };
-        let select = format!("SELECT {mark}, pending, nulls FROM ({found}) AS found(highest, pending, nulls)");
-        let [mark, pending_rows, nulls] = relation.fetch_binary(&Selection::of(filter.clone()), &select).await?;
+        let select = format!(
+            "SELECT highest, {mark}, pending, nulls FROM ({found}) AS found(highest, pending, nulls)"
+        );
+        let [highest, mark, pending_rows, nulls] =
+            relation.fetch_binary(&Selection::of(filter.clone()), &select).await?;
         Ok(Probe {
+            highest: highest.map(|raw| column.decode(&raw)).transpose()?,
             mark: mark.map(|raw| column.decode(&raw)).transpose()?,
             pending_rows: pending_rows.map(|raw| wire::integer(&raw)).transpose()?,
             leaves_out_nulls: nulls.is_some_and(|raw| raw == [1]),
@@ -142,9 +163,9 @@ fn copied_parts_query(oid: u32) -> String {
 }
 
 /// The sequences that feed a column are those that it owns and those that its default names.
-fn sequence_cache_query(oid: u32, number: i16) -> String {
+fn disorderly_sequence_query(oid: u32, number: i16) -> String {
     format!(
-        "SELECT max(seqcache) FROM pg_sequence WHERE seqrelid IN (
+        "SELECT bool_or(seqcache > 1 OR seqcycle OR seqincrement < 0) FROM pg_sequence WHERE seqrelid IN (
            SELECT objid FROM pg_depend
            WHERE refclassid = 'pg_class'::regclass AND refobjid = {oid} AND refobjsubid = {number}
            UNION ALL SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid
@@ -156,7 +177,7 @@ async fn zone(relation: &Relation) -> Result<String> {
     let (id, database) = (&relation.table.id, &relation.database);
     if let Some(zone) = &relation.options.cursor_timezone {
         // Postgres would read an offset such as +05:00 or UTC+5 as west of Greenwich.
-        let is_name = zone.contains('/') || !zone.contains(['+', '-', ':']);
+        let is_name = zone.contains('/') || !zone.contains(|character: char| character.is_ascii_digit());
         let sql = format!("SELECT now() AT TIME ZONE {}", quote::text(zone));
         return match database.query(&sql).await {
             Err(error) if error.failure() == tidemark_protocol::Failure::Transient => Err(error),
@@ -174,6 +195,8 @@ async fn zone(relation: &Relation) -> Result<String> {
                    AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
                  ORDER BY setdatabase DESC LIMIT 1), current_setting('log_timezone'))";
     let zone = database.query_one(sql).await?.text(0).to_owned();
-    log::info!("Stream {id}: the cursor has no zone, and is taken to be in {zone}. If it is not, set `cursor_timezone`.");
+    log::info!(
+        "Stream {id}: the cursor has no zone, and is taken to be in {zone}. If it is not, set `cursor_timezone`."
+    );
     Ok(zone)
 }

@@ -13,6 +13,7 @@ mod open_writers;
 mod pages;
 mod relation;
 mod scan;
+mod storage;
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ pub(crate) use cursor_column::CursorKind;
 pub(crate) use inherited::Inherited;
 pub(crate) use open_writers::OpenWriters;
 use relation::Relation;
+pub(crate) use relation::filter_condition;
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Failure, Result, StreamWriter, SyncMode};
 
@@ -34,7 +36,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum State {
-    Scan(full_refresh::Unfinished),
+    Scan(Box<full_refresh::Unfinished>),
     Cursor(Box<incremental::Position>),
     Inherited(Inherited),
 }
@@ -62,7 +64,9 @@ async fn attempt(source: &Postgres, stream: &mut StreamWriter<State>, failures: 
     let relation = Relation::open(source, stream, failures).await?;
     match stream.configured().sync_mode {
         SyncMode::FullRefresh => full_refresh::read(relation, stream).await,
-        SyncMode::Incremental if source.config.replication_method == ReplicationMethod::Xmin => by_xmin::read(relation, stream).await,
+        SyncMode::Incremental if source.config.replication_method == ReplicationMethod::Xmin => {
+            by_xmin::read(relation, stream).await
+        }
         SyncMode::Incremental => by_cursor::read(relation, &source.writers, stream).await,
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::Result;
 
 use super::relation::Relation;
-use crate::database::Row;
+use super::storage::{self, Storage};
 
 /// The most rows that fit on a page of 8 kB.
 const ROWS_PER_PAGE: u64 = 291;
@@ -33,46 +33,11 @@ pub(super) struct PageSpan {
     end: u64,
 }
 
-/// Where a table's rows lie at one moment.
-pub(super) struct Storage {
-    name: String,
-    files: u64,
-    pages: u64,
-    next_xid: u64,
-    is_local: bool,
-}
-
-impl Storage {
-    pub(super) fn query(relation: &Relation) -> String {
-        relation.storage_query(
-            "md5(string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid)), count(*), \
-             coalesce(max(pg_relation_size(c.oid)), 0) / current_setting('block_size')::int, \
-             pg_snapshot_xmax(pg_current_snapshot()), \
-             bool_and(c.relkind <> 'f')",
-        )
-    }
-
-    pub(super) fn from_row(relation: &Relation, row: &Row) -> Result<Self> {
-        Ok(Self {
-            name: format!("{}/{}", relation.database.facts.identity, row.text(0)),
-            files: row.parse(1)?,
-            pages: row.parse(2)?,
-            next_xid: row.parse(3)?,
-            is_local: row.flag(4),
-        })
-    }
-
-    pub(super) async fn load(relation: &Relation) -> Result<Self> {
-        Self::from_row(relation, &relation.database.query_one(&Self::query(relation)).await?)
-    }
-}
-
 impl PageSpan {
     /// The whole table, if it can be read by pages. Before Postgres 14 each range would scan all of it.
     pub(super) async fn start(relation: &Relation) -> Result<Option<Self>> {
         let table = &relation.table;
-        if !table.has_system_columns() || relation.database.facts.version < 14_00_00
-        {
+        if !table.has_system_columns() || relation.database.facts.version < 14_00_00 {
             return Ok(None);
         }
         // The size comes second, so that it counts the pages of every transaction that is taken as ended.
@@ -91,7 +56,8 @@ impl PageSpan {
     /// The condition for the next range of at most `rows` rows, and what is left after it.
     pub(super) fn cut(self, storage: &Storage, rows: u64) -> (String, Option<Self>) {
         let open = self.open.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-        let is_newer = format!("(age(xmin) BETWEEN 0 AND age('{}'::xid) OR xmin = ANY ('{{{open}}}'::xid[]))", self.horizon as u32);
+        let is_newer =
+            format!("({} OR xmin = ANY ('{{{open}}}'::xid[]))", storage::written_since(self.horizon));
         if self.next >= self.end {
             let nothing_was_written = storage.next_xid == self.horizon && self.open.is_empty();
             return (if nothing_was_written { "false".to_owned() } else { is_newer }, None);
@@ -106,7 +72,9 @@ impl PageSpan {
 /// An id, and those below it that are still open. A snapshot's own list would leave out savepoints.
 async fn open_transactions(relation: &Relation) -> Result<(u64, Vec<u32>)> {
     let database = &relation.database;
-    let bounds = database.query_one("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s").await?;
+    let bounds = database
+        .query_one("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s")
+        .await?;
     let (oldest, next): (u64, u64) = (bounds.parse(0)?, bounds.parse(1)?);
     if oldest < next && next - oldest <= MOST_XIDS_ASKED {
         let sql = format!(

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use tidemark_protocol::{Batches, ConfiguredStream, Error, Result, StreamSettings, StreamWriter, WriteMode};
+use tidemark_protocol::{
+    Batches, ConfiguredStream, Error, Result, StreamId, StreamSettings, StreamWriter, WriteMode,
+};
 use tidemark_sql::StreamOptions;
 
 use super::State;
 use super::chunks::Selection;
+use super::storage::Size;
 use crate::database::{Database, Row, Transaction};
 use crate::encode::{Fields, RowEncoder};
 use crate::quote;
@@ -24,6 +27,7 @@ pub(super) struct Relation {
     pub(super) options: StreamOptions,
     /// The user's filter as a condition, or `true`.
     pub(super) filter: String,
+    pub(super) size: Size,
     pub(super) encoder: RowEncoder,
     pub(super) batches: Batches,
     /// How many attempts in a row have failed. Chunks shrink with each, in case they timed out.
@@ -65,15 +69,20 @@ impl Relation {
             );
         }
         let columns = select_columns(&table, stream.configured())?;
-        let (database, encoder) = (Arc::clone(&source.database), RowEncoder::new(&columns));
-        let settings = source.settings.stream(&id).clone();
-        let options = settings.entry.and_then(|entry| source.config.streams.get(entry)).cloned().unwrap_or_default();
-        let filter = match &options.filter {
-            Some(filter) => check_filter(&database, &name, filter).await.map_err(|error| error.context("`filter`"))?,
-            None => "true".to_owned(),
-        };
-        let batches = stream.batches();
-        Ok(Arc::new(Self { database, table, name, columns, settings, options, filter, encoder, batches, failures }))
+        let (database, options) = (Arc::clone(&source.database), source.stream_options(&id));
+        Ok(Arc::new(Self {
+            size: Size::load(&database, &table).await?,
+            filter: filter_condition(&database, &id, &options).await?,
+            encoder: RowEncoder::new(&columns, &table.primary_key()),
+            settings: source.settings.stream(&id).clone(),
+            batches: stream.batches(),
+            database,
+            table,
+            name,
+            columns,
+            options,
+            failures,
+        }))
     }
 
     /// A column that the read cannot do without, such as the cursor.
@@ -116,7 +125,11 @@ impl Relation {
     }
 
     /// Runs a query for one row, and gives its values in the binary form that the table's rows have.
-    pub(super) async fn fetch_binary<const N: usize>(&self, locked: &Selection, select: &str) -> Result<[Option<Vec<u8>>; N]> {
+    pub(super) async fn fetch_binary<const N: usize>(
+        &self,
+        locked: &Selection,
+        select: &str,
+    ) -> Result<[Option<Vec<u8>>; N]> {
         let (mut transaction, _) = self.lock(locked, "").await?;
         let mut copy = transaction.copy(select).await?;
         let mut values = [const { None }; N];
@@ -132,33 +145,27 @@ impl Relation {
         Ok(values)
     }
 
-    /// A query of `pg_class c` rows that hold the table's data: its own, or its partitions' and children's.
-    pub(super) fn storage_query(&self, select_list: &str) -> String {
-        format!(
-            "WITH RECURSIVE tree(oid) AS (SELECT {}::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = oid) \
-             SELECT {select_list} FROM tree JOIN pg_class c USING (oid) WHERE c.relkind <> 'p'",
-            self.table.oid
-        )
-    }
-
-    /// Reports the table's size, as far as the server's statistics know it.
-    pub(super) async fn estimate(&self, stream: &StreamWriter<State>) -> Result<()> {
-        let totals = "coalesce(sum(greatest(reltuples, 0)::int8), 0), \
-                      coalesce(sum(relpages), 0) * current_setting('block_size')::int8";
-        let row = self.database.query_one(&self.storage_query(totals)).await?;
-        if let rows @ 1.. = row.parse(0)? {
-            stream.estimate(rows, row.parse(1)?);
+    /// Reports the table's size, if the server's statistics know it.
+    pub(super) fn estimate(&self, stream: &StreamWriter<State>) {
+        if self.size.rows > 0 && self.options.filter.is_none() {
+            stream.estimate(self.size.rows, self.size.bytes);
         }
-        Ok(())
     }
 }
 
-/// Makes sure that a filter is one whole expression, so that it cannot end the query that it is put in.
+/// A stream's filter as a condition. It must be one whole expression, so that it cannot end the query around it.
 ///
 /// It is tried without parentheses, since those would let `a) OR (b` pass. The line break ends a comment.
-async fn check_filter(database: &Database, table: &str, filter: &str) -> Result<String> {
+pub(crate) async fn filter_condition(
+    database: &Database,
+    id: &StreamId,
+    options: &StreamOptions,
+) -> Result<String> {
+    let Some(filter) = &options.filter else { return Ok("true".to_owned()) };
+    let trial =
+        format!("SELECT FROM {} WHERE CASE WHEN {filter}\n THEN true END LIMIT 0", quote::relation(id));
     let mut transaction = database.begin().await?;
-    transaction.execute_one(format!("SELECT FROM {table} WHERE CASE WHEN {filter}\n THEN true END LIMIT 0")).await?;
+    transaction.execute_one(trial).await.map_err(|error| error.context("`filter`"))?;
     transaction.finish().await;
     Ok(format!("({filter}\n)"))
 }

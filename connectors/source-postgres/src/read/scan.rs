@@ -22,10 +22,11 @@ use crate::quote;
 /// The bytes of JSON that all chunks in flight may hold together.
 const MEMORY: usize = 21 << 20;
 
-/// The size of the first chunk, before the rows' width is known.
-pub(super) const FIRST_ROWS: u64 = 2_000;
 const MOST_ROWS: u64 = 50_000;
-const FEWEST_ROWS: u64 = 50;
+const FEWEST_ROWS: u64 = 10;
+
+/// On a slow network, chunks smaller than this would only add round trips.
+const FEWEST_SLOW_ROWS: u64 = 500;
 
 /// Chunks shrink until one passes in about this time.
 const CHUNK_TIME: Duration = Duration::from_secs(1);
@@ -141,10 +142,9 @@ impl Scan {
     fn resize_chunks(&mut self, planned_rows: u64) {
         let (bytes, began) =
             (std::mem::take(&mut self.chunk_bytes), std::mem::replace(&mut self.chunk_began, Instant::now()));
-        let scaled = |ratio: f64| (planned_rows as f64 * ratio.min(4.0)) as u64;
+        let scaled = |ratio: f64| (planned_rows as f64 * ratio.min(10.0)) as u64;
         let by_size = scaled(0.75 * self.plan.piece_bytes as f64 / bytes as f64);
-        // On a slow network small chunks would only add round trips.
-        let by_time = scaled(CHUNK_TIME.div_duration_f64(began.elapsed())).max(FIRST_ROWS / 4);
+        let by_time = scaled(CHUNK_TIME.div_duration_f64(began.elapsed())).max(FEWEST_SLOW_ROWS);
         self.plan
             .chunk_rows
             .store(by_size.min(by_time).clamp(FEWEST_ROWS, self.plan.most_rows), Ordering::Relaxed);
@@ -177,7 +177,7 @@ impl Plan {
             cursor_field,
             key_fields: key_fields.unwrap_or_default(),
             piece_bytes,
-            chunk_rows: shrunk(FIRST_ROWS).into(),
+            chunk_rows: shrunk(relation.size.first_chunk_rows).into(),
             most_rows: shrunk(MOST_ROWS),
         }
     }

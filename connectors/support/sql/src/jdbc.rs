@@ -15,7 +15,7 @@ impl Params {
         for (index, piece) in pieces.enumerate() {
             match form_urlencoded::parse(piece.as_bytes()).next() {
                 // JDBC drivers take a bare `ssl` as true.
-                Some((key, value)) if !key.is_empty() && (piece.contains('=') || key == "ssl") => {
+                Some((key, value)) if is_key(key.trim()) && (piece.contains('=') || key == "ssl") => {
                     pairs.push((key.trim().to_owned(), value.into_owned()));
                 }
                 _ => {
@@ -62,6 +62,12 @@ impl Params {
             log::warn!("jdbc_url_params: {key} has no effect in this connector.");
         }
     }
+}
+
+/// Keys are logged, so anything else, such as a pasted URL with its password, must not pass for one.
+fn is_key(text: &str) -> bool {
+    !text.is_empty()
+        && text.chars().all(|character| character.is_ascii_alphanumeric() || "_.-".contains(character))
 }
 
 /// The error for a parameter whose value is not what `expected` describes.

@@ -246,3 +246,40 @@ fn a_sequence_that_caches_numbers_draws_a_warning() {
         syncs.expect(&[]).assert_warning(&["CACHE 1"]);
     }
 }
+
+#[test]
+fn a_number_or_a_text_that_is_far_too_high_hides_no_later_row() {
+    for (cursor, outlier) in [("id", "(999999, '0')"), ("note", "(0, '2099-01-01')")] {
+        let rows = |ids: &str| {
+            format!("INSERT INTO t (id, note) SELECT n, date '2020-01-01' + n FROM generate_series({ids}) n;")
+        };
+        let db =
+            Database::new(&format!("{STAMPED} {} INSERT INTO t (id, note) VALUES {outlier}", rows("1, 500")));
+        let mut syncs = Syncs::by(&db, cursor);
+        assert_eq!(syncs.run().records().count(), 501);
+        db.execute(&rows("501, 502"));
+        syncs.expect_once(&[501, 502]);
+    }
+}
+
+#[test]
+fn a_future_row_does_not_make_a_run_chase_its_writers() {
+    let db = Database::new(&stamped_at(&["2099-01-01", "2020-01-01"]));
+    let mut syncs = Syncs::by(&db, "at");
+    syncs.run();
+    let insert = |rows: i64| {
+        db.execute(&format!("INSERT INTO t (at) SELECT clock_timestamp() FROM generate_series(1, {rows})"))
+    };
+    insert(MANY);
+    let mut running = syncs.connector.spawn_read(std::slice::from_ref(&syncs.stream), syncs.state.as_ref());
+    running.read_to_checkpoint(1);
+    let mut checkpoints = 0;
+    while let Some(message) = running.next_message() {
+        if message.payload("state").is_some() {
+            checkpoints += 1;
+            assert!(checkpoints < 20, "the run does not end");
+            insert(MANY);
+        }
+    }
+    running.finish().success();
+}

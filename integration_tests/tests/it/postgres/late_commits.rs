@@ -8,7 +8,7 @@ use super::syncs::{STAMPED, Syncs};
 
 const INSERT: &str = "INSERT INTO t DEFAULT VALUES";
 
-/// Opens a transaction with the first step, and syncs past a newer row after each step but the last,
+/// Opens a transaction with the first step, and syncs past newer rows after each step but the last,
 /// which commits. `{gid}` in a step is a name for a prepared transaction. Returns the first sync.
 #[track_caller]
 fn assert_arrives(cursor: &str, steps: &[&str]) -> Output {
@@ -19,8 +19,10 @@ fn assert_arrives(cursor: &str, steps: &[&str]) -> Output {
     let mut outputs = Vec::new();
     for step in earlier {
         run_step(step);
-        let newer = db.value("INSERT INTO t (note) VALUES ('prompt') RETURNING id");
-        outputs.push(syncs.expect_once(&[newer]));
+        // More rows than a serial's mark stays behind, so that only the wait can save the late one.
+        let newer =
+            db.column("INSERT INTO t (note) SELECT 'prompt' FROM generate_series(1, 150) RETURNING id");
+        outputs.push(syncs.expect_once(&newer));
     }
     run_step(commit);
     let late_id: i64 = db.value("SELECT id FROM t WHERE note IS NULL");
@@ -92,4 +94,50 @@ fn from_a_transaction_that_commits_between_a_kill_and_the_resume() {
     ids.dedup();
     assert_each_once(ids, 10_000);
     syncs.expect(&[]);
+}
+
+#[test]
+fn a_transaction_that_follows_in_the_same_script_is_waited_for() {
+    let db = Database::new(STAMPED);
+    let mut syncs = Syncs::by(&db, "at");
+    let (gate, script) = (db.session(), db.session());
+    gate.execute("SELECT pg_advisory_lock(1), pg_advisory_lock(2)");
+    let await_gate = |gate: u8| {
+        let waits = format!(
+            "SELECT count(*) = 1 FROM pg_locks JOIN pg_database d ON d.oid = database
+             WHERE datname = current_database() AND locktype = 'advisory' AND objid = {gate} AND NOT granted"
+        );
+        integration_tests::wait_until("the script reaches its gate", || db.holds(&waits));
+    };
+    let script = std::thread::spawn(move || {
+        script.execute(
+            "BEGIN; SELECT pg_advisory_xact_lock(1); COMMIT;
+             BEGIN; INSERT INTO t (id) VALUES (100); SELECT pg_advisory_xact_lock(2); COMMIT",
+        );
+    });
+    await_gate(1);
+    db.execute(INSERT);
+    syncs.expect(&[1]);
+    gate.execute("SELECT pg_advisory_unlock(1)");
+    await_gate(2);
+    let open = syncs.expect(&[]);
+    open.assert_warning(&["long-lived"]);
+    gate.execute("SELECT pg_advisory_unlock(2)");
+    script.join().unwrap();
+    syncs.expect_once(&[100]);
+}
+
+#[test]
+fn a_transaction_open_during_a_large_first_read_costs_no_repeats_of_old_rows() {
+    let db = Database::new(&format!(
+        "{STAMPED} INSERT INTO t (at) SELECT '2020-01-01'::timestamptz + n * interval '1m' FROM generate_series(1, 60000) n;
+         INSERT INTO t (at) VALUES ('2021-01-01'); ANALYZE t"
+    ));
+    let mut syncs = Syncs::by(&db, "at");
+    let open = db.session();
+    open.execute("BEGIN; SELECT 1");
+    syncs.run();
+    open.execute("COMMIT");
+    db.execute("UPDATE t SET at = now() WHERE id <= 3");
+    syncs.expect_once(&[1, 2, 3]);
 }

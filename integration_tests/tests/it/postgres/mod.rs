@@ -16,6 +16,7 @@ mod load;
 mod pgbouncer;
 mod privileges;
 mod relations;
+mod reloads;
 mod replicas;
 mod resume;
 mod syncs;

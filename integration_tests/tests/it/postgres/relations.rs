@@ -3,7 +3,7 @@
 use integration_tests::postgres::{Database, PASSWORD, READER};
 use serde_json::json;
 
-use super::fixtures::{MANY, THREE_ROWS, assert_each_once, many_rows};
+use super::fixtures::{MANY, THREE_ROWS, assert_each_once, killed_at_checkpoint, many_rows};
 
 /// Requires that a stream holds `ids` in both modes, and that after `insert` a sync sends only id 100.
 #[track_caller]
@@ -153,4 +153,33 @@ fn one_name_in_two_schemas_is_two_streams_with_their_own_state() {
     db.execute("INSERT INTO b.t VALUES ('2')");
     let second = connector.read(&streams, Some(&first.state())).success();
     assert_eq!([second.rows("a.t"), second.rows("b.t")], [vec![], vec![json!({"x": "2"})]]);
+}
+
+#[test]
+fn a_key_whose_operators_are_off_the_search_path_loses_no_row() {
+    let db = Database::new(
+        "CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions;
+         CREATE TABLE t (id int, email extensions.citext PRIMARY KEY);
+         INSERT INTO t VALUES (1, 'alice'), (2, 'bob'), (3, 'Zoe')",
+    );
+    assert_syncs(&db, "public.t", &[1, 2, 3], "INSERT INTO t VALUES (100, 'Bea')");
+}
+
+#[test]
+fn a_key_value_that_is_sent_as_null_draws_a_warning() {
+    let db = Database::new(
+        "CREATE TABLE t (id int, until date, PRIMARY KEY (id, until)); INSERT INTO t VALUES (1, 'infinity')",
+    );
+    db.connector().read_all("public.t").assert_warning(&["`until`", "deduplicates"]);
+}
+
+#[test]
+fn wide_rows_get_a_checkpoint_within_the_first_megabytes() {
+    let db = Database::new(
+        "CREATE TABLE t (id int PRIMARY KEY, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+         INSERT INTO t SELECT n, repeat('x', 20000) FROM generate_series(1, 1000) n",
+    );
+    let connector = db.connector();
+    let killed = killed_at_checkpoint(&connector, &[connector.discover().full_refresh("public.t")]);
+    assert!(killed.records().count() <= 100, "{killed}");
 }
