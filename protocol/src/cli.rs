@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::message::{ConnectionStatus, Message};
 use crate::output::{self, Mode, Output};
 use crate::read::Read;
-use crate::{Catalog, ConfiguredCatalog, Error, Result, Settings, Source, Stream, config};
+use crate::{Catalog, ConfiguredCatalog, Error, Result, Settings, Source, Stream, assets, config};
 
 /// How long a run that is ending waits for its server, and an interrupted one for stdout.
 const GRACE: Duration = Duration::from_secs(2);
@@ -120,7 +120,12 @@ impl<S: Source> Run<S> {
             }
             Command::Discover { config, configured } => {
                 let (config, settings) = config::load::<S>(&config)?;
-                let streams = self.connect(config, &settings).await?.discover().await?;
+                let source = self.connect(config, &settings).await?;
+                let mut streams = source.discover().await?;
+                if streams.is_empty() {
+                    log::warn!("No stream of data was found. Run `check` to see why.");
+                }
+                streams.extend(source.assets().map(|_| assets::stream()));
                 self.print_catalog(streams, configured).await?;
             }
             Command::Read { config, catalog, state } => {
@@ -151,9 +156,6 @@ impl<S: Source> Run<S> {
     }
 
     async fn print_catalog(&self, streams: Vec<Stream>, configured: bool) -> Result<()> {
-        if streams.is_empty() {
-            log::warn!("No stream was found. Run `check` to see why.");
-        }
         if configured {
             let catalog = ConfiguredCatalog { streams: streams.into_iter().map(Stream::configure).collect() };
             let mut document = serde_json::to_vec_pretty(&catalog).map_err(Error::system)?;

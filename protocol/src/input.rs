@@ -1,4 +1,4 @@
-//! Opens the files that a command is given.
+//! Reads the files that a command is given. Errors leave it to the caller to name the file.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
@@ -18,7 +18,8 @@ pub(crate) fn open(path: &Path) -> Result<impl BufRead + use<>> {
     Ok(BufReader::with_capacity(1 << 16, text))
 }
 
-pub(crate) fn read(path: &Path) -> Result<String> {
+/// The whole of a text file, whichever byte-order mark it starts with.
+pub fn read(path: &Path) -> Result<String> {
     io::read_to_string(open(path)?).map_err(unreadable)
 }
 
@@ -30,7 +31,7 @@ pub(crate) fn unreadable(error: impl Display) -> Error {
 }
 
 /// Parses JSON. The error names the key at fault; the caller adds the remedy.
-pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut deserializer = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
         match error.inner().is_data() && error.path().iter().len() > 0 {

@@ -3,6 +3,7 @@
 //! This crate owns the command line, the input files, stdout and the state envelope. A connector
 //! writes only its records' data and its position.
 
+pub mod assets;
 mod catalog;
 mod cli;
 mod config;
@@ -10,7 +11,7 @@ pub mod cursor;
 pub mod dates;
 mod error;
 mod field_type;
-mod input;
+pub mod input;
 pub mod json;
 pub mod message;
 mod output;
@@ -24,6 +25,7 @@ mod window;
 
 pub use catalog::{Catalog, ConfiguredCatalog, ConfiguredStream, Stream, StreamId, SyncMode, WriteMode};
 pub use cli::run;
+pub use config::nearest;
 pub use error::{Error, Failure, Result};
 pub use field_type::FieldType;
 pub use output::{Batch, Record, RecordSpan};

@@ -4,7 +4,11 @@ use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 
 use futures_util::FutureExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+use crate::assets::{self, Inventory};
 use crate::message::{Message, Status};
 use crate::output::Output;
 use crate::state::SavedStates;
@@ -41,27 +45,30 @@ impl Read {
         settings.warn_of_unused_entries(&selected);
         let mut all_complete = true;
         for configured in &self.catalog.streams {
-            let mut writer = StreamWriter::new(configured.clone(), source.identity(), output.clone());
-            let mut report = StatusReport::start(writer.id().clone(), output);
-            let restored = match self.states.take(writer.id(), &self.catalog) {
-                Some(saved) => match S::adopt_state(&saved) {
-                    Some(position) => writer.adopt(&position),
-                    None => writer
-                        .restore(&saved, settings)
-                        .map_err(|error| in_state_file(error, &self.state_path)),
-                },
-                None => Ok(()),
+            let id = configured.stream.id();
+            let saved = self.states.take(&id, &self.catalog);
+            let turn = Turn { saved, state_path: &self.state_path, settings };
+            let (configured, identity) = (configured.clone(), source.identity());
+            let mut report = StatusReport::start(id.clone(), output);
+            let outcome = match source.assets().filter(|_| id == assets::stream_id()) {
+                Some(held) => {
+                    let summarize = |inventory: &Inventory| Some(inventory.summary());
+                    let writer = StreamWriter::new(configured, identity, output.clone(), summarize);
+                    turn.take(writer, None, async |writer| {
+                        assets::read(held, S::NAME, settings, writer).await
+                    })
+                    .await
+                }
+                None => {
+                    let adopted = turn.saved.as_ref().and_then(S::adopt_state);
+                    let writer = StreamWriter::new(configured, identity, output.clone(), S::summarize);
+                    turn.take(writer, adopted, async |writer| source.read(writer).await).await
+                }
             };
-            let outcome = match restored {
-                Ok(()) if !writer.is_finished() => read_stream(source, &mut writer).await,
-                outcome => outcome,
-            };
-            writer.close(outcome.is_ok())?;
             match outcome {
                 Ok(()) => report.ending = Status::Complete,
                 Err(error) => {
-                    let id = writer.id();
-                    output.send(Message::error(&error.context(format!("Stream {id}")), Some(id.clone())));
+                    output.send(Message::error(&error.context(format!("Stream {id}")), Some(id)));
                     all_complete = false;
                 }
             }
@@ -72,9 +79,35 @@ impl Read {
     }
 }
 
-async fn read_stream<S: Source>(source: &S, writer: &mut StreamWriter<S::State>) -> Result<()> {
-    let outcome = AssertUnwindSafe(source.read(writer)).catch_unwind().await;
-    outcome.unwrap_or_else(|_| Err(Error::system("The connector panicked")))
+/// One stream's turn to be read.
+struct Turn<'a> {
+    saved: Option<Value>,
+    state_path: &'a Path,
+    settings: &'a Settings,
+}
+
+impl Turn<'_> {
+    async fn take<P: Serialize + DeserializeOwned>(
+        self,
+        mut writer: StreamWriter<P>,
+        adopted: Option<P>,
+        read: impl AsyncFnOnce(&mut StreamWriter<P>) -> Result<()>,
+    ) -> Result<()> {
+        match (adopted, self.saved) {
+            (Some(position), _) => writer.adopt(&position)?,
+            (None, Some(saved)) => writer
+                .restore(&saved, self.settings)
+                .map_err(|error| in_state_file(error, self.state_path))?,
+            (None, None) => {}
+        }
+        let outcome = match writer.is_finished() {
+            true => Ok(Ok(())),
+            false => AssertUnwindSafe(read(&mut writer)).catch_unwind().await,
+        };
+        let outcome = outcome.unwrap_or_else(|_| Err(Error::system("The connector panicked")));
+        writer.close(outcome.is_ok())?;
+        outcome
+    }
 }
 
 fn in_state_file(error: Error, path: &Path) -> Error {

@@ -26,6 +26,9 @@ pub(crate) struct SettingsConfig {
     #[serde(default)]
     #[schemars(title = "Exclude", extend("group" = "sync", "examples" = ["*.tmp_*"]))]
     exclude: Vec<String>,
+    /// The part of each asset's URN that tells this source from others of its kind, such as `prod`.
+    #[schemars(title = "Scope", extend("group" = "advanced"))]
+    scope: Option<String>,
     /// Accept state that was saved from another database or cluster, as after an upgrade or a restore.
     #[serde(default)]
     #[schemars(title = "Allow source change", extend("group" = "advanced"))]
@@ -67,6 +70,7 @@ pub struct Settings {
     streams: Vec<(String, StreamSettings)>,
     include: GlobSet,
     exclude: GlobSet,
+    pub(crate) scope: Option<String>,
     pub(crate) allow_source_change: bool,
 }
 
@@ -104,6 +108,7 @@ impl Settings {
             streams,
             include: globs("include", &config.include)?,
             exclude: globs("exclude", &config.exclude)?,
+            scope: config.scope,
             allow_source_change: config.allow_source_change,
         })
     }
@@ -116,7 +121,7 @@ impl Settings {
             .map_or(&self.defaults, |(_, settings)| settings)
     }
 
-    /// Whether `include` and `exclude` let the stream be discovered.
+    /// Whether `include` and `exclude` let a stream or an asset be seen.
     pub fn includes(&self, stream: &StreamId) -> bool {
         let qualified = stream.to_string();
         let matches = |globs: &GlobSet| globs.is_match(&qualified) || globs.is_match(&stream.name);

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::assets::{Assets, NoAssets};
 use crate::{Error, Result, Settings, Stream, StreamWriter};
 
 /// A system that records are read from. Pass the type to [`run`](crate::run).
@@ -32,6 +33,16 @@ pub trait Source: Sized + Send + Sync {
 
     /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.
     fn read(&self, stream: &mut StreamWriter<Self::State>) -> impl Future<Output = Result<()>> + Send;
+
+    /// What the source holds, for the `_assets` stream. Without it there is no such stream.
+    fn assets(&self) -> Option<&impl Assets> {
+        None::<&NoAssets>
+    }
+
+    /// Says in a few words how far a stream has come, for people who look at its state.
+    fn summarize(_state: &Self::State) -> Option<String> {
+        None
+    }
 
     /// Translates a state that Airbyte's connector of the same name saved, so that users can switch
     /// without a reload. `None` means that it is no such state.

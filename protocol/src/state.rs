@@ -26,6 +26,9 @@ const REMEDY: &str = "Restore the state of an earlier run, or clear it to read e
 pub(crate) struct Envelope<P> {
     format: u64,
     source: String,
+    /// For people only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    summary: Option<String>,
     pub(crate) progress: Progress<P>,
 }
 
@@ -43,8 +46,8 @@ pub(crate) enum Progress<P> {
 }
 
 impl<P> Envelope<P> {
-    pub(crate) fn new(source: &str, progress: Progress<P>) -> Self {
-        Self { format: FORMAT, source: source.to_owned(), progress }
+    pub(crate) fn new(source: &str, summary: Option<String>, progress: Progress<P>) -> Self {
+        Self { format: FORMAT, source: source.to_owned(), summary, progress }
     }
 }
 

@@ -3,7 +3,6 @@
 //! A checkpoint is queued only after `send` has written the records before it, and both need
 //! `&mut self`, so state cannot run ahead of records and its count of them is exact.
 
-use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
@@ -28,7 +27,8 @@ pub struct StreamWriter<S> {
     running: bool,
     checkpoints: u64,
     uncounted: u64,
-    state_type: PhantomData<fn() -> S>,
+    summary: Option<String>,
+    summarize: fn(&S) -> Option<String>,
 }
 
 /// Makes empty batches for a stream, out of the buffers of those already written.
@@ -58,7 +58,12 @@ impl Batches {
 }
 
 impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
-    pub(crate) fn new(configured: ConfiguredStream, source: &str, output: Output) -> Self {
+    pub(crate) fn new(
+        configured: ConfiguredStream,
+        source: &str,
+        output: Output,
+        summarize: fn(&S) -> Option<String>,
+    ) -> Self {
         let id = configured.stream.id();
         Self {
             batches: Batches { stream: id.clone(), spare: Arc::default() },
@@ -71,7 +76,8 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             running: false,
             checkpoints: 0,
             uncounted: 0,
-            state_type: PhantomData,
+            summary: None,
+            summarize,
         }
     }
 
@@ -80,9 +86,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         let envelope = Envelope::<S>::open(saved, &self.source, settings.allow_source_change)?;
         match (envelope.progress, self.configured.sync_mode) {
             (Progress::Incremental(position), SyncMode::Incremental)
-            | (Progress::FullRefresh(position), SyncMode::FullRefresh) => {
-                self.position = Some(to_json(&position)?)
-            }
+            | (Progress::FullRefresh(position), SyncMode::FullRefresh) => self.move_to(&position)?,
             // Only a retry of the same Airbyte job may skip a full refresh that has ended.
             (Progress::Finished { job }, SyncMode::FullRefresh) => {
                 self.finished = job.is_some() && job == airbyte_job()
@@ -95,7 +99,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     /// Takes up a position that another tool saved. A full refresh has no use for one.
     pub(crate) fn adopt(&mut self, position: &S) -> Result<()> {
         if self.configured.sync_mode == SyncMode::Incremental {
-            self.position = Some(to_json(position)?);
+            self.move_to(position)?;
         }
         Ok(())
     }
@@ -145,7 +149,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
 
     /// Promises that a read from `state` needs none of the records sent so far.
     pub fn checkpoint(&mut self, state: &S) -> Result<()> {
-        self.position = Some(to_json(state)?);
+        self.move_to(state)?;
         self.checkpoints += 1;
         self.emit_state()
     }
@@ -174,6 +178,12 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         if due { self.emit_state() } else { Ok(()) }
     }
 
+    fn move_to(&mut self, position: &S) -> Result<()> {
+        self.position = Some(to_json(position)?);
+        self.summary = (self.summarize)(position);
+        Ok(())
+    }
+
     fn emit_state(&mut self) -> Result<()> {
         let progress = match (&self.position, self.configured.sync_mode) {
             _ if self.finished => Progress::Finished { job: airbyte_job() },
@@ -181,7 +191,8 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             (Some(position), SyncMode::FullRefresh) => Progress::FullRefresh(position),
             (None, _) => Progress::Unstarted {},
         };
-        let stream_state = to_json(&Envelope::new(&self.source, progress))?;
+        let summary = self.summary.clone().filter(|_| !self.finished);
+        let stream_state = to_json(&Envelope::new(&self.source, summary, progress))?;
         let stream = StreamState { stream_descriptor: self.id.clone(), stream_state };
         let source_stats = Some(Stats { record_count: Some(std::mem::take(&mut self.uncounted) as f64) });
         self.output.send(Message::State { state: State::Stream { stream, source_stats } });

@@ -1,5 +1,6 @@
 //! An Airbyte source for PostgreSQL.
 
+mod assets;
 mod check;
 mod config;
 mod connect;

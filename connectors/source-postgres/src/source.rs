@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{Error, Result, Settings, Source, Stream, StreamId, StreamWriter};
 use tidemark_sql::StreamOptions;
 
@@ -57,6 +58,18 @@ impl Source for Postgres {
 
     async fn read(&self, stream: &mut StreamWriter<Self::State>) -> Result<()> {
         read::stream(self, stream).await
+    }
+
+    fn assets(&self) -> Option<&impl Assets> {
+        Some(self)
+    }
+
+    fn summarize(state: &Self::State) -> Option<String> {
+        Some(match state {
+            read::State::Scan(_) => "in the middle of a full refresh".to_owned(),
+            read::State::Cursor(position) => position.summary(),
+            read::State::Inherited(_) => "as Airbyte left it".to_owned(),
+        })
     }
 
     fn adopt_state(saved: &serde_json::Value) -> Option<Self::State> {

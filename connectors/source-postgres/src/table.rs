@@ -59,6 +59,14 @@ pub(crate) fn in_schemas(schemas: &[String]) -> String {
     }
 }
 
+/// The same condition, for a schema that may no longer exist.
+pub(crate) fn is_in_schemas(schema: &str, schemas: &[String]) -> bool {
+    match schemas {
+        [] => !schema.starts_with("pg_") && schema != "information_schema",
+        _ => schemas.iter().any(|listed| listed == schema),
+    }
+}
+
 impl Table {
     /// Describes one relation, if it exists.
     pub(crate) async fn find(database: &Database, id: &StreamId) -> Result<Option<Self>> {

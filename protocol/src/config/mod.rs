@@ -5,6 +5,7 @@ mod schema;
 
 use std::path::Path;
 
+pub use normalize::nearest;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

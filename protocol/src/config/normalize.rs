@@ -159,7 +159,8 @@ fn same_word(left: &str, right: &str) -> bool {
     left.trim().bytes().map(fold).eq(right.trim().bytes().map(fold))
 }
 
-fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+/// The known word that a mistyped one is most like.
+pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     known.max_by(|left, right| {
         strsim::jaro_winkler(typed, left).total_cmp(&strsim::jaro_winkler(typed, right))
     })

@@ -63,6 +63,23 @@ impl TryFrom<Vec<(Cut, Cut)>> for Ranges {
     }
 }
 
+impl std::fmt::Display for Ranges {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let value = |cut: &Cut| cut.place().1.map(Cursor::to_string);
+        let ranges = self.0.iter().map(|(from, to)| match (value(from), value(to)) {
+            (Some(from), Some(to)) => format!("from {from} to {to}"),
+            (Some(from), None) => format!("from {from}"),
+            (None, Some(to)) => format!("up to {to}"),
+            (None, None) => if *to == Cut::End { "any" } else { "NULL" }.to_owned(),
+        });
+        formatter.write_str(&if self.is_empty() {
+            "none".to_owned()
+        } else {
+            ranges.collect::<Vec<_>>().join(", ")
+        })
+    }
+}
+
 impl Ranges {
     /// Every value, and NULL.
     pub fn all() -> Self {

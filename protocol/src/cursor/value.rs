@@ -29,6 +29,17 @@ impl Cursor {
     }
 }
 
+impl std::fmt::Display for Cursor {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Time(time) => time.naive_utc().fmt(formatter),
+            Self::Integer(number) => number.fmt(formatter),
+            Self::Decimal(number) => number.fmt(formatter),
+            Self::Text(text) => text.fmt(formatter),
+        }
+    }
+}
+
 /// Numbers are saved as text, because state passes through tools that read JSON numbers as floats.
 pub(super) mod as_text {
     use std::fmt::Display;

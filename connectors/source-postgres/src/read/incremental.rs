@@ -57,6 +57,12 @@ impl Position {
         Self { definition, bookmark: Bookmark::default(), is_blind: false, lineage: None, unfinished: None }
     }
 
+    pub(crate) fn summary(&self) -> String {
+        let (cursor, delivered) = (self.definition.cursor.replace('"', ""), self.bookmark.delivered());
+        let unfinished = if self.unfinished.is_some() { ", in the middle of a read" } else { "" };
+        format!("{cursor}: {delivered}{unfinished}")
+    }
+
     pub(super) fn save(&self, stream: &mut StreamWriter<State>) -> Result<()> {
         stream.checkpoint(&State::Cursor(Box::new(self.clone())))
     }

@@ -1,0 +1,158 @@
+//! Reads the `_assets` stream.
+//!
+//! The one checkpoint comes after the last record, so a run that fails leaves the state as it was.
+//! Deletions come last, and only from a listing that completed, within the filters, once the connector
+//! has confirmed them.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::{Value, json};
+
+use super::inventory::Change;
+use super::{Asset, AssetId, Assets, Edge, Inventory};
+use crate::{Error, FieldType, Result, Settings, Stream, StreamWriter, SyncMode};
+
+/// How many assets are described, and held in memory, at once.
+const BATCH: usize = 500;
+
+pub(crate) fn stream() -> Stream {
+    let (text, time) = (FieldType::String, FieldType::TimestampWithZone);
+    let details = json!({"type": ["object", "null"]});
+    let edge = json!({"type": "object", "properties": {
+        "type": text.schema(false), "source_urn": text.schema(true), "target_urn": text.schema(false), "properties": details,
+    }});
+    let fields = [
+        ("urn", text.schema(false)),
+        ("type", text.schema(false)),
+        ("name", text.schema(false)),
+        ("source", text.schema(false)),
+        ("description", text.schema(true)),
+        ("properties", details),
+        ("edges", json!({"type": ["array", "null"], "items": edge})),
+        ("create_time", time.schema(true)),
+        ("update_time", time.schema(true)),
+        ("_change_type", text.schema(false)),
+        ("_detected_at", time.schema(false)),
+        ("_ab_cdc_deleted_at", time.schema(true)),
+    ];
+    let mut stream = Stream::new(super::stream_id(), fields.map(|(name, schema)| (name.to_owned(), schema)));
+    stream.supported_sync_modes.push(SyncMode::Incremental);
+    stream.source_defined_cursor = true;
+    stream.default_cursor_field = vec!["_detected_at".to_owned()];
+    stream.source_defined_primary_key = vec![vec!["urn".to_owned()]];
+    stream
+}
+
+pub(crate) async fn read<A: Assets>(
+    assets: &A,
+    source: &'static str,
+    settings: &Settings,
+    writer: &mut StreamWriter<Inventory>,
+) -> Result<()> {
+    // A default scope is kept once it is in use: a new name for the same host must not rename every asset.
+    let saved = writer.state()?;
+    let scope = settings.scope.clone().or_else(|| saved.as_ref().map(|saved| saved.scope.clone()));
+    let scope = scope.unwrap_or_else(|| assets.default_scope());
+    let (mut inventory, replaced) = match saved {
+        Some(saved) if saved.scope == scope => (saved, None),
+        replaced => (Inventory::new(scope.clone()), replaced),
+    };
+    let records = Records { source, scope, detected_at: Utc::now() };
+
+    let listing = assets.list().await?;
+    let mut missing = inventory.missing_from(&listing);
+    missing.retain(|id| settings.includes(&id.name));
+    let window = settings.stream(writer.id()).window.ranges();
+    let stale = listing
+        .into_iter()
+        .filter(|listed| settings.includes(&listed.id.name) && inventory.is_stale(listed, &window));
+    for batch in stale.collect::<Vec<_>>().chunks(BATCH) {
+        let versions: HashMap<_, _> =
+            batch.iter().map(|listed| ((&listed.id.kind, &listed.id.path), listed.version)).collect();
+        let changes = assets.describe(batch).await?.into_iter().filter_map(|asset| {
+            let change = inventory.update(&asset, *versions.get(&(&asset.id.kind, &asset.id.path))?)?;
+            Some(records.of(asset, change))
+        });
+        send(writer, changes.collect()).await?;
+    }
+
+    for batch in assets.confirm_gone(missing).await?.chunks(BATCH) {
+        let gone = batch.iter().filter(|id| inventory.remove(id).is_some());
+        send(writer, gone.map(|id| records.deletion(id)).collect()).await?;
+    }
+    if let Some(replaced) = replaced {
+        log::warn!(
+            "`scope` has changed, so every asset is created under its new URN and deleted under its old one."
+        );
+        let records = Records { scope: replaced.scope.clone(), ..records };
+        for batch in replaced.missing_from::<()>(&[]).chunks(BATCH) {
+            send(writer, batch.iter().map(|id| records.deletion(id)).collect()).await?;
+        }
+    }
+    if writer.configured().sync_mode == SyncMode::Incremental {
+        writer.checkpoint(&inventory)
+    } else {
+        Ok(())
+    }
+}
+
+async fn send(writer: &mut StreamWriter<Inventory>, records: Vec<Value>) -> Result<()> {
+    let mut batch = writer.batches().empty();
+    for mut data in records {
+        if let Some((fields, selection)) = data.as_object_mut().zip(writer.configured().selection()) {
+            fields.retain(|name, _| selection.contains_key(name));
+        }
+        batch.push(|record| serde_json::to_writer(&mut *record.data, &data).map_err(Error::system))?;
+    }
+    writer.send(batch).await
+}
+
+/// Spells assets as records.
+struct Records {
+    source: &'static str,
+    scope: String,
+    detected_at: DateTime<Utc>,
+}
+
+impl Records {
+    fn of(&self, mut asset: Asset, change: Change) -> Value {
+        let spelled = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
+        let urn = self.urn(&asset.id);
+        let edges: Vec<_> = asset.edges.into_iter().map(|edge| self.edge(edge, &urn)).collect();
+        asset.properties.append(&mut asset.figures);
+        json!({
+            "urn": urn,
+            "type": asset.id.kind,
+            "name": asset.id.name.name,
+            "source": self.source,
+            "description": asset.description,
+            "properties": asset.properties,
+            "edges": edges,
+            "create_time": asset.create_time.map(spelled),
+            "update_time": asset.update_time.map(spelled),
+            "_change_type": change,
+            "_detected_at": spelled(self.detected_at),
+            "_ab_cdc_deleted_at": (change == Change::Deleted).then(|| spelled(self.detected_at)),
+        })
+    }
+
+    fn deletion(&self, id: &AssetId) -> Value {
+        self.of(Asset::new(id.clone()), Change::Deleted)
+    }
+
+    fn edge(&self, edge: Edge, own_urn: &str) -> Value {
+        let mut spelled = match edge.is_inbound {
+            true => json!({"type": edge.kind, "source_urn": self.urn(&edge.other), "target_urn": own_urn}),
+            false => json!({"type": edge.kind, "target_urn": self.urn(&edge.other)}),
+        };
+        if !edge.properties.is_empty() {
+            spelled["properties"] = Value::Object(edge.properties);
+        }
+        spelled
+    }
+
+    fn urn(&self, id: &AssetId) -> String {
+        format!("urn:{}:{}:{}:{}", self.source, self.scope, id.kind, id.path)
+    }
+}
