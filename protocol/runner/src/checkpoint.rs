@@ -1,0 +1,35 @@
+//! What the store keeps for a recipe between runs.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::states::States;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// When the latest run began.
+    pub(crate) last_run: Option<DateTime<Utc>>,
+    /// When the latest run without a failure ended.
+    pub(crate) last_success: Option<DateTime<Utc>>,
+    /// How many records the latest run delivered.
+    pub(crate) records: u64,
+    pub(crate) state: States,
+    /// The generation of each overwrite that is under way, by stream.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) overwrites: BTreeMap<String, i64>,
+}
+
+impl Checkpoint {
+    const PREFIX: &str = "recipe.";
+
+    pub(crate) fn key(recipe: &str) -> String {
+        format!("{}{recipe}", Self::PREFIX)
+    }
+
+    /// The recipe that a key belongs to, if it is a checkpoint's.
+    pub(crate) fn recipe_of(key: &str) -> Option<&str> {
+        key.strip_prefix(Self::PREFIX)
+    }
+}

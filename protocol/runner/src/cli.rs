@@ -1,0 +1,91 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory, Parser};
+use tidemark_protocol::{Failure, Result};
+
+use crate::commands::{backfill, check, init, run, state};
+use crate::console;
+use crate::recipe::Recipe;
+
+/// Runs Airbyte sources without Airbyte, and keeps their state.
+///
+/// Exit codes: 0 success, 2 a mistake in the command or the config, 75 a failure that a retry may
+/// clear, 1 any other failure.
+#[derive(Parser)]
+#[command(name = "tidemark", version)]
+pub(crate) enum Command {
+    /// Send what changed since the last run, and save the new state
+    Run {
+        #[command(flatten)]
+        recipes: Recipes,
+        #[command(flatten)]
+        options: run::Options,
+    },
+    /// Restate a period as adjacent windows, in parallel
+    Backfill(backfill::Options),
+    /// Look at saved state, delete it or import it
+    #[command(subcommand)]
+    State(state::Command),
+    /// Write a recipe from a live source
+    Init(init::Options),
+    /// Test recipes' sources, sinks and state stores
+    Check(Recipes),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct Recipes {
+    /// YAML files that each name a source, its streams, sinks and a state store
+    #[arg(required = true, value_name = "RECIPE")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    store: StoreChoice,
+}
+
+#[derive(Args)]
+pub(crate) struct StoreChoice {
+    /// Where state is kept, in place of the recipe's `state`: a folder or a URL
+    #[arg(long = "state", env = "TIDEMARK_STATE", hide_env_values = true, value_name = "STORE")]
+    pub(crate) location: Option<String>,
+}
+
+impl Command {
+    /// Reports each failure as it happens, and returns their classes.
+    pub(crate) fn execute(self) -> Vec<Failure> {
+        let outcome = match self {
+            Self::Run { recipes, options } => {
+                return recipes.for_each(|recipe| run::execute(recipe, &options));
+            }
+            Self::Check(recipes) => return recipes.for_each(check::execute),
+            Self::Backfill(options) => backfill::execute(&options),
+            Self::State(command) => command.execute(),
+            Self::Init(options) => init::execute(options),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "tidemark", &mut script);
+                console::print(&String::from_utf8_lossy(&script))
+            }
+        };
+        report(outcome).into_iter().collect()
+    }
+}
+
+impl Recipes {
+    /// One failing recipe does not stop the others.
+    fn for_each(&self, action: impl Fn(&Recipe) -> Result<()>) -> Vec<Failure> {
+        let attempt = |path: &PathBuf| {
+            crate::interrupt::check()?;
+            action(&Recipe::load(path, &self.store)?)
+        };
+        self.paths.iter().filter_map(|path| report(attempt(path))).collect()
+    }
+}
+
+fn report(outcome: Result<()>) -> Option<Failure> {
+    let error = outcome.err()?;
+    error.to_string().lines().for_each(|line| log::error!("{line}"));
+    Some(error.failure())
+}

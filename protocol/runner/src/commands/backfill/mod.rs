@@ -1,0 +1,237 @@
+//! `tidemark backfill`: restates a period as adjacent windows, on one machine or many.
+//!
+//! A row that changes meanwhile moves to a later window, perhaps one that was already read or lies
+//! past the period. So before any window is read, a read of the last days saves the source's state, and the
+//! last step sends what has changed since that state. A window counts as done only once it is durable.
+
+mod plan;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use chrono::{NaiveTime, TimeDelta, Utc};
+use clap::Args;
+use plan::{Plan, Window};
+use tidemark_protocol::dates::Span;
+use tidemark_protocol::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::cli::StoreChoice;
+use crate::recipe::Recipe;
+use crate::restatement::{self, END, START, spell};
+use crate::selection::{Selected, Selection};
+use crate::source::Source;
+use crate::states::States;
+use crate::stores::{Document, Store};
+use crate::transfer::{self, Transfer};
+use crate::{console, interrupt, sinks};
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The recipe's file
+    recipe: PathBuf,
+    /// The start of the period
+    #[arg(long, value_name = "DATE")]
+    from: String,
+    /// Its end, which is left out
+    #[arg(long, value_name = "DATE")]
+    to: String,
+    /// The length of a window, such as 1d, 2w, 1mo or 1y
+    #[arg(long, value_name = "SPAN", default_value = "1mo")]
+    step: Span,
+    /// How many windows are read at once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    jobs: u8,
+    /// Read only this stream; may be given more than once
+    #[arg(long = "stream", value_name = "NAME")]
+    streams: Vec<String>,
+    /// Do only the window with this number, counted from 0
+    #[arg(long, value_name = "N", conflicts_with_all = ["finish", "reset"])]
+    index: Option<usize>,
+    /// Do only the last step, once every window is done
+    #[arg(long, conflicts_with = "reset")]
+    finish: bool,
+    /// Forget which windows are done, and start again
+    #[arg(long)]
+    reset: bool,
+    /// List the windows and which are done, and read nothing
+    #[arg(long, conflicts_with = "reset")]
+    dry_run: bool,
+    #[command(flatten)]
+    store: StoreChoice,
+}
+
+struct Backfill {
+    recipe: Recipe,
+    source: Source,
+    selection: Selection,
+    store: Arc<dyn Store>,
+    key: String,
+}
+
+pub(crate) fn execute(options: &Options) -> Result<()> {
+    interrupt::catch_signals();
+    let now = Utc::now();
+    let period =
+        (restatement::date("--from", &options.from, now)?, restatement::date("--to", &options.to, now)?);
+    plan::windows(period, options.step)?;
+    let recipe = Recipe::load(&options.recipe, &options.store)?;
+    let (source, store) = (recipe.source()?, recipe.store()?);
+    // Named by the flags as they are written, so that processes agree even where `now` does not.
+    let flags = serde_json::json!([
+        options.from,
+        options.to,
+        options.step.step(Default::default(), 1),
+        options.streams
+    ]);
+    let key = format!("backfill.{}.{:016x}", recipe.name, xxh3_64(flags.to_string().as_bytes()));
+    let mut document = Document::new(&store, key.clone());
+    if options.reset {
+        document.delete()?;
+    }
+    let is_part = options.finish || options.index.is_some();
+    let saved =
+        document.load::<Plan>()?.filter(|plan| !plan.is_finished || plan.period == period || options.finish);
+    let windows = plan::windows(saved.as_ref().map_or(period, |plan| plan.period), options.step)?;
+    if options.dry_run {
+        return list(&windows, saved.as_ref());
+    }
+    if options.index.is_some_and(|index| index >= windows.len()) {
+        return Err(Error::config(format!(
+            "--index must be below {0}, since the period has {0} windows.",
+            windows.len()
+        )));
+    }
+    if saved.as_ref().is_some_and(|plan| plan.is_finished) {
+        log::info!("This backfill is already finished. Add --reset to do it again.");
+        return Ok(());
+    }
+
+    let selection =
+        restatement::windowed(&source, &Selection::new(&recipe, source.discover()?, &options.streams)?)?;
+    transfer::combine(selection.missing.clone())?;
+    let backfill = Backfill { recipe, source, selection, store, key };
+    let plan = match saved {
+        Some(plan) => plan,
+        None if options.finish => {
+            return Err(Error::config(
+                "--finish: no backfill with these flags has begun. Run its windows first.",
+            ));
+        }
+        None => backfill.begin(&mut document, period)?,
+    };
+    let windows = plan::windows(plan.period, options.step)?;
+    let is_wanted =
+        |index: &usize| !plan.done.contains(index) && options.index.is_none_or(|wanted| wanted == *index);
+    let wanted: Vec<_> = (0..windows.len()).filter(is_wanted).collect();
+    if options.finish && !wanted.is_empty() {
+        let left = wanted.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+        return Err(Error::transient(format!(
+            "--finish: these windows are not done yet: {left}. Run them first."
+        )));
+    }
+    log::info!("{} of {} windows are done.", plan.done.len(), windows.len());
+    backfill.run_windows(&windows, wanted, options.jobs)?;
+    if options.finish || !is_part { backfill.finish(&mut document, plan) } else { Ok(()) }
+}
+
+fn list(windows: &[Window], plan: Option<&Plan>) -> Result<()> {
+    let rows = windows.iter().enumerate().map(|(index, (start, end))| {
+        let is_done = plan.is_some_and(|plan| plan.done.contains(&index));
+        [index.to_string(), spell(*start), spell(*end), if is_done { "yes" } else { "no" }.to_owned()]
+    });
+    console::print(&console::table(["Index", "From", "To", "Done"], rows))
+}
+
+impl Backfill {
+    fn begin(&self, document: &mut Document, period: Window) -> Result<Plan> {
+        // A whole day back allows for date cursors, cursors in local time, and transactions that are open.
+        let recent = (Utc::now() - TimeDelta::days(1)).date_naive().and_time(NaiveTime::MIN).and_utc();
+        let mut plan = Plan {
+            period,
+            recent,
+            baseline: States::default(),
+            done: Default::default(),
+            is_finished: false,
+        };
+        plan.baseline = self.read_recent("baseline, not sent", &plan, false)?;
+        if document.try_save(&plan)? {
+            return Ok(plan);
+        }
+        // Another process began at the same time. No window was read before its baseline was saved.
+        document
+            .load()?
+            .ok_or_else(|| Error::transient("The backfill was reset while it began. Run it again."))
+    }
+
+    /// One failing window does not stop the others.
+    fn run_windows(&self, windows: &[Window], wanted: Vec<usize>, jobs: u8) -> Result<()> {
+        let queue = Mutex::new(wanted.into_iter());
+        let next = || {
+            queue
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .next()
+                .filter(|_| interrupt::signal().is_none())
+        };
+        let work = || {
+            std::iter::from_fn(next)
+                .filter_map(|index| self.run_window(index, windows[index]).err())
+                .collect::<Vec<_>>()
+        };
+        let errors = std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().unwrap_or_else(|_| vec![Error::system("A window panicked")]))
+                .collect()
+        });
+        transfer::combine(errors).and_then(|()| interrupt::check())
+    }
+
+    fn run_window(&self, index: usize, (start, end): Window) -> Result<()> {
+        let _lock = Document::locked(&self.store, format!("{}.{index}", self.key))?;
+        let mut document = Document::new(&self.store, self.key.clone());
+        if document.load::<Plan>()?.is_some_and(|plan| plan.done.contains(&index)) {
+            return Ok(());
+        }
+        let source =
+            restatement::with_date(restatement::with_date(self.source.clone(), START, start), END, end);
+        let label = format!("window {index} (from {})", spell(start));
+        self.read(&label, &source, &self.selection.only(|_| true), States::default(), true)
+            .map_err(|error| error.context(&label))?;
+        Plan::update(&mut document, |plan| plan.done.extend([index]))
+    }
+
+    fn finish(&self, document: &mut Document, plan: Plan) -> Result<()> {
+        self.read_recent("changed since the backfill began", &plan, true)?;
+        Plan::update(document, |plan| (plan.is_finished, plan.baseline) = (true, States::default()))
+    }
+
+    fn read_recent(&self, label: &str, plan: &Plan, is_sent: bool) -> Result<States> {
+        let selection = self.selection.only(Selected::is_incremental);
+        if selection.streams.is_empty() {
+            return Ok(States::default());
+        }
+        self.read(
+            label,
+            &restatement::from_date(self.source.clone(), plan.recent),
+            &selection,
+            plan.baseline.clone(),
+            is_sent,
+        )
+    }
+
+    fn read(
+        &self,
+        label: &str,
+        source: &Source,
+        selection: &Selection,
+        states: States,
+        is_sent: bool,
+    ) -> Result<States> {
+        let sinks = if is_sent { sinks::open(&self.recipe, selection)? } else { Vec::new() };
+        let outcome = Transfer::new(label, selection, sinks, states).run(source, &mut |_, _| Ok(()));
+        transfer::combine(outcome.errors).map(|()| outcome.states)
+    }
+}

@@ -1,0 +1,38 @@
+//! `tidemark check`: tests every part of a recipe, and lists all that fail.
+
+use tidemark_protocol::{Error, Result};
+
+use crate::checkpoint::Checkpoint;
+use crate::recipe::Recipe;
+use crate::selection::Selection;
+use crate::stores::Document;
+use crate::{console, sinks, transfer};
+
+pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
+    let mut errors = Vec::new();
+    let mut report = |part: &str, outcome: Result<()>| {
+        let line = format!("{}: {part}: {}", recipe.name, if outcome.is_ok() { "ok" } else { "failed" });
+        errors.extend(outcome.err().map(|error| error.context(part)));
+        console::print(&line)
+    };
+    let source = recipe.source().and_then(|source| source.check().map(|()| source));
+    report("source", source.as_ref().map(drop).map_err(Error::clone))?;
+    if let Ok(source) = source {
+        let selection = source.discover().and_then(|offered| Selection::new(recipe, offered, &[]));
+        report("streams", selection.and_then(|selection| transfer::combine(selection.missing)))?;
+    }
+    for entry in recipe.sinks() {
+        report(&format!("sink {}", sinks::name(entry)), sinks::check(recipe, entry))?;
+    }
+    report("state store", check_store(recipe))?;
+    transfer::combine(errors)
+}
+
+/// Reads the recipe's checkpoint, and writes and deletes another key, so that a run may be under way.
+fn check_store(recipe: &Recipe) -> Result<()> {
+    let store = recipe.store()?;
+    Document::new(&store, Checkpoint::key(&recipe.name)).load::<Checkpoint>()?;
+    let mut probe = Document::new(&store, format!("check.{}", recipe.name));
+    probe.try_save(&Checkpoint::default())?;
+    probe.delete()
+}

@@ -1,0 +1,7 @@
+//! One module for each command.
+
+pub(crate) mod backfill;
+pub(crate) mod check;
+pub(crate) mod init;
+pub(crate) mod run;
+pub(crate) mod state;

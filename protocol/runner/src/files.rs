@@ -1,0 +1,83 @@
+//! What the folder of state and the folder of records both need.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use percent_encoding::percent_encode_byte;
+use tidemark_protocol::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// File systems allow 255 bytes, and an ending may follow.
+const LONGEST_NAME: usize = 200;
+
+/// A path from a recipe: absolute, under `~`, or relative to `base`.
+pub(crate) fn resolve(written: &str, base: &Path) -> Result<PathBuf> {
+    let path = match Path::new(written.trim()).strip_prefix("~") {
+        Ok(rest) => std::env::home_dir().map(|home| home.join(rest)),
+        Err(_) => Some(base.join(written.trim())),
+    };
+    let path = path.and_then(|path| std::path::absolute(path).ok());
+    path.ok_or_else(|| Error::config(format!("Cannot tell where `{written}` is. Give an absolute path.")))
+}
+
+/// Any text as one visible file name that cannot lead out of its folder. Different texts get different names.
+pub(crate) fn safe_name(text: &str) -> String {
+    let mut name = String::new();
+    for character in text.chars() {
+        let is_special = character.is_ascii_control() || r#"/\%:*?"<>|"#.contains(character);
+        match is_special || (character == '.' && name.is_empty()) {
+            true => name.push_str(percent_encode_byte(character as u8)),
+            false => name.push(character),
+        }
+    }
+    if name.is_empty() || name.len() > LONGEST_NAME {
+        name.truncate(name.floor_char_boundary(LONGEST_NAME));
+        name = format!("{name}%-{:016x}", xxh3_64(text.as_bytes()));
+    }
+    name
+}
+
+/// Creates a folder and its parents so that they survive a crash.
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.is_dir()).collect();
+    fs::create_dir_all(folder)?;
+    missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync_folder)
+}
+
+/// Makes the renames and removals in a folder survive a crash.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Waits for a folder's lock, which lasts until the result is dropped.
+pub(crate) fn lock_folder(folder: &Path) -> io::Result<File> {
+    let file = File::open(folder)?;
+    file.lock().map(|()| file)
+}
+
+/// The sorted names in a folder, which need not exist.
+pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut names = entries
+        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+        .collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+pub(crate) fn failure(what: &str, folder: &Path, error: &io::Error) -> Error {
+    let cause = format!("Cannot use {what} {} ({error})", folder.display());
+    match error.kind() {
+        ErrorKind::PermissionDenied
+        | ErrorKind::ReadOnlyFilesystem
+        | ErrorKind::NotADirectory
+        | ErrorKind::AlreadyExists => {
+            Error::config(format!("{cause}. Make it a folder that this user may write to, or name another."))
+        }
+        _ => Error::transient(format!("{cause}. Check the disk and its free space, and run again.")),
+    }
+}

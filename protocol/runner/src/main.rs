@@ -1,0 +1,37 @@
+//! The platform's side of the Airbyte protocol: runs a source, delivers its records and keeps its state.
+
+mod checkpoint;
+mod cli;
+mod commands;
+mod console;
+mod files;
+mod interrupt;
+mod program;
+mod progress;
+mod recipe;
+mod restatement;
+mod selection;
+mod sinks;
+mod source;
+mod states;
+mod stores;
+mod transfer;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tidemark_protocol::Failure;
+
+fn main() -> ExitCode {
+    let command = cli::Command::parse();
+    console::install();
+    let failures = command.execute();
+    ExitCode::from(match interrupt::signal() {
+        _ if failures.is_empty() => 0,
+        Some(signal) => 128 + signal,
+        // What a person must mend outranks what a retry may clear.
+        None if failures.contains(&Failure::Config) => 2,
+        None if failures.iter().all(|failure| *failure == Failure::Transient) => 75,
+        None => 1,
+    })
+}

@@ -1,0 +1,81 @@
+//! A connector's container. Its files are copied in, not mounted, so none touches this host's disk.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use tidemark_protocol::{Error, Result};
+
+use super::JOB;
+
+const FOLDER: &str = "tidemark";
+
+/// Removed when dropped, and by Docker itself when the connector exits.
+pub(super) struct Container {
+    id: String,
+}
+
+impl Container {
+    pub(super) fn create(
+        image: &str,
+        docker_args: &[String],
+        command: &str,
+        files: &[(&str, &[u8])],
+        folder: &Path,
+    ) -> Result<Self> {
+        let mut create = Command::new("docker");
+        // Without a log driver, Docker keeps no copy of the records.
+        create.current_dir(folder).args(["create", "--rm", "--interactive", "--log-driver=none"]);
+        create.arg(format!("--env={}={}", JOB.0, JOB.1)).args(docker_args).args(["--", image, command]);
+        for (name, _) in files {
+            create.arg(format!("--{name}")).arg(format!("/{FOLDER}/{name}.json"));
+        }
+        let failed = |cause: io::Error| {
+            Error::config(format!(
+                "Cannot start image {image} ({cause}). Check that Docker runs, and `image` and `docker_args`."
+            ))
+        };
+        let container = Self { id: docker(create, &[]).map_err(failed)? };
+        if !files.is_empty() {
+            let mut copy = Command::new("docker");
+            copy.args(["cp", "-", &format!("{}:/", container.id)]);
+            archive(files).and_then(|archive| docker(copy, &archive)).map_err(failed)?;
+        }
+        Ok(container)
+    }
+
+    /// The command that runs it, with its stdin, stdout and signals connected.
+    pub(super) fn attach(&self) -> Command {
+        let mut start = Command::new("docker");
+        start.args(["start", "--attach", "--interactive", &self.id]);
+        start
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        let _ = Command::new("docker").args(["rm", "--force", &self.id]).output();
+    }
+}
+
+fn archive(files: &[(&str, &[u8])]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        // The image decides which user runs, and some connectors rewrite their config.
+        header.set_mode(0o666);
+        archive.append_data(&mut header, format!("{FOLDER}/{name}.json"), *content)?;
+    }
+    archive.into_inner()
+}
+
+fn docker(mut command: Command, input: &[u8]) -> io::Result<String> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let written = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(input));
+    let output = child.wait_with_output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().replace('\n', " ")));
+    }
+    written.map(|()| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}

@@ -1,0 +1,96 @@
+//! Understands the lines that any connector prints.
+
+use std::borrow::Cow;
+
+use log::Level;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tidemark_protocol::message::{Event, Message, Trace};
+use tidemark_protocol::{Error, Failure, Result, StreamId};
+
+pub(crate) enum Line<'a> {
+    Record(RecordLine<'a>),
+    State(&'a RawValue),
+    /// A spec, a catalog, a connection's status, or a trace that is no error.
+    Other(Box<Message>),
+    /// An error that the connector reported, and the stream that it concerns, if only one.
+    Failed(Error, Option<StreamId>),
+    /// It was logged, and needs nothing more.
+    Logged,
+}
+
+/// A record. Its data stays the text that the source wrote, so no number loses a digit.
+#[derive(Deserialize)]
+pub(crate) struct RecordLine<'a> {
+    #[serde(borrow)]
+    pub(crate) stream: Cow<'a, str>,
+    #[serde(borrow)]
+    pub(crate) namespace: Option<Text<'a>>,
+    pub(crate) data: &'a RawValue,
+}
+
+/// serde borrows into a `Cow` only where it is not inside an `Option`.
+#[derive(Deserialize)]
+pub(crate) struct Text<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(rename = "type", borrow)]
+    kind: Cow<'a, str>,
+    #[serde(borrow)]
+    record: Option<RecordLine<'a>>,
+    #[serde(borrow)]
+    state: Option<&'a RawValue>,
+}
+
+impl<'a> Line<'a> {
+    /// Airbyte skips a line that it cannot parse. Here one that may be a record is an error instead.
+    pub(crate) fn parse(line: &'a [u8], label: &str) -> Result<Self> {
+        let envelope = simdutf8::basic::from_utf8(line)
+            .ok()
+            .and_then(|text| serde_json::from_str::<Envelope<'_>>(text).ok());
+        let unreadable = |kind: &str| {
+            Error::new(
+                Failure::System,
+                format!("{label} printed a {kind} that cannot be read. Report this to its authors."),
+            )
+        };
+        let Some(envelope) = envelope else {
+            if memchr::memmem::find(line, b"\"RECORD\"").is_some()
+                || line.starts_with(b"{\"") && serde_json::from_slice::<&RawValue>(line).is_err()
+            {
+                return Err(unreadable("message"));
+            }
+            if !line.is_empty() {
+                log::info!("{label}: {}", String::from_utf8_lossy(line));
+            }
+            return Ok(Self::Logged);
+        };
+        match &*envelope.kind {
+            "RECORD" => return envelope.record.map(Self::Record).ok_or_else(|| unreadable("RECORD")),
+            "STATE" => return envelope.state.map(Self::State).ok_or_else(|| unreadable("STATE")),
+            "CONTROL" => log::warn!(
+                "{label} asks to change its config, as after a token's renewal. A recipe is never rewritten, so update it by hand."
+            ),
+            _ => {}
+        }
+        Ok(match serde_json::from_slice(line) {
+            Ok(Message::Log { log }) => {
+                let level = if log.level == "FATAL" {
+                    Level::Error
+                } else {
+                    log.level.parse().unwrap_or(Level::Info)
+                };
+                log::log!(level, "{}", log.message);
+                Self::Logged
+            }
+            Ok(Message::Trace { trace: Trace { event: Event::Error { error }, .. } }) => {
+                let reported = Error::new(error.failure_type.unwrap_or(Failure::System), error.message);
+                Self::Failed(reported, error.stream_descriptor)
+            }
+            Ok(message) => Self::Other(Box::new(message)),
+            Err(cause) if envelope.kind == "CATALOG" => return Err(unreadable("CATALOG").context(cause)),
+            Err(_) => Self::Logged,
+        })
+    }
+}

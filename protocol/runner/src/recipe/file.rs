@@ -1,0 +1,156 @@
+//! A recipe as it is written.
+
+use std::collections::BTreeMap;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use tidemark_protocol::{Error, Result, SyncMode, WriteMode, nearest};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a recipe with at least a `source`")]
+pub(super) struct RecipeFile {
+    pub(super) name: Option<String>,
+    pub(super) source: ConnectorEntry,
+    pub(super) streams: Option<Vec<StreamEntry>>,
+    pub(super) state: Option<String>,
+    pub(super) sinks: Option<Vec<SinkEntry>>,
+}
+
+/// How a connector is started: by one of `name`, `command` and `image`.
+#[derive(Clone, Default)]
+pub(crate) struct Launch {
+    pub(crate) name: Option<String>,
+    pub(crate) command: Option<Vec<String>>,
+    pub(crate) image: Option<String>,
+    pub(crate) docker_args: Vec<String>,
+}
+
+/// A source, or the destination of an `airbyte` sink.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys such as `name` and `config`")]
+pub(crate) struct ConnectorEntry {
+    name: Option<String>,
+    command: Option<Vec<String>>,
+    image: Option<String>,
+    #[serde(default)]
+    docker_args: Vec<String>,
+    pub(super) scope: Option<String>,
+    pub(crate) config: Option<Map<String, Value>>,
+}
+
+impl ConnectorEntry {
+    pub(crate) fn launch(&self) -> Launch {
+        let Self { name, command, image, docker_args, .. } = self;
+        Launch {
+            name: name.clone(),
+            command: command.clone(),
+            image: image.clone(),
+            docker_args: docker_args.clone(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a stream, such as {name: public.orders}")]
+pub(crate) struct StreamEntry {
+    pub(crate) name: String,
+    #[serde(default, deserialize_with = "any_case")]
+    pub(crate) mode: Option<SyncMode>,
+    pub(crate) cursor: Option<String>,
+    pub(crate) primary_key: Option<Names>,
+    #[serde(default, deserialize_with = "any_case")]
+    pub(crate) write: Option<WriteMode>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a field's name, or a list of them")]
+pub(crate) enum Names {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Names {
+    pub(crate) fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Many(names) => names,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "name", content = "config", rename_all = "lowercase", deny_unknown_fields)]
+pub(crate) enum SinkEntry {
+    Stdout(#[expect(dead_code)] Option<NoSettings>),
+    Jsonl {
+        path: String,
+    },
+    Airbyte(ConnectorEntry),
+    Compass {
+        host: String,
+        #[serde(default)]
+        headers: BTreeMap<String, String>,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoSettings {}
+
+impl RecipeFile {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        // Faults of syntax come first: the typed parse would report their consequences.
+        if let Err(error) = serde_norway::from_str::<serde_norway::Value>(text) {
+            return Err(at_line(
+                &error,
+                text,
+                "Mend the YAML: indent with spaces, and put quotes around \"${VAR}\" inside braces",
+            ));
+        }
+        serde_norway::from_str(text)
+            .map_err(|error| at_line(&error, text, "The keys are described in docs/runner.md"))
+    }
+}
+
+fn at_line(error: &serde_norway::Error, text: &str, remedy: &str) -> Error {
+    let message = error.to_string();
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    let mut line = error.location().map(|location| location.line());
+    let mut quoted = cause.split('`').skip(1).step_by(2);
+    let mut remedy = format!("{remedy}.");
+    if (cause.contains("unknown field") || cause.contains("unknown variant"))
+        && let Some(typed) = quoted.next()
+    {
+        // Inside a sink the parser knows only where the entry starts.
+        let skipped = line.unwrap_or(1).saturating_sub(1);
+        let rest = text.lines().skip(skipped).collect::<Vec<_>>().join("\n");
+        line = line_of(&rest, typed).map(|line| line + skipped).or(line);
+        remedy =
+            nearest(&typed.to_lowercase(), quoted).map_or(remedy, |known| format!("Did you mean `{known}`?"));
+    }
+    // A value of the wrong type may be a secret, so only its kind is told.
+    let cause = match cause.split_once("string \"").zip(cause.rsplit_once("\", expected")) {
+        Some(((before, _), (_, after))) => format!("{before}text, expected{after}"),
+        None => cause.to_owned(),
+    };
+    Error::config(format!("line {}: {cause}. {remedy}", line.unwrap_or(1)))
+}
+
+/// The number of the first line that holds `word`, outside comments.
+pub(super) fn line_of(text: &str, word: &str) -> Option<usize> {
+    let is_part = |character: char| character.is_alphanumeric() || character == '_' || character == '.';
+    let holds = |line: &str| {
+        let line = if line.trim_start().starts_with('#') { "" } else { line };
+        line.match_indices(word)
+            .any(|(at, _)| !line[..at].ends_with(is_part) && !line[at + word.len()..].starts_with(is_part))
+    };
+    text.lines().position(holds).map(|index| index + 1)
+}
+
+/// Takes `Full-Refresh` for `full_refresh`.
+fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let word = Option::<String>::deserialize(deserializer)?;
+    word.map(|word| T::deserialize(word.trim().to_lowercase().replace(['-', ' '], "_").into_deserializer()))
+        .transpose()
+}

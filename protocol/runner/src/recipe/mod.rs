@@ -1,0 +1,106 @@
+//! A recipe: which source to read, which of its streams, where they go, and where state is kept.
+
+mod file;
+pub(crate) mod variables;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use file::RecipeFile;
+pub(crate) use file::{ConnectorEntry, Launch, SinkEntry, StreamEntry};
+use serde_json::{Map, Value};
+use tidemark_protocol::{Error, Result, input};
+
+use crate::cli::StoreChoice;
+use crate::program::Program;
+use crate::source::Source;
+use crate::stores::{self, Store};
+
+pub(crate) struct Recipe {
+    /// The key of its state.
+    pub(crate) name: String,
+    /// Where its relative paths start.
+    pub(crate) folder: PathBuf,
+    path: PathBuf,
+    text: String,
+    file: RecipeFile,
+    chosen_store: Option<String>,
+}
+
+impl Recipe {
+    pub(crate) fn load(path: &Path, store: &StoreChoice) -> Result<Self> {
+        let in_file = |error: Error| error.context(path.display());
+        let text = input::read(path).map_err(in_file)?;
+        let file = RecipeFile::parse(&text).map_err(in_file)?;
+        let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let absolute =
+            std::path::absolute(path).map_err(|error| in_file(Error::config(error.to_string())))?;
+        Ok(Self {
+            name: file
+                .name
+                .as_deref()
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .map_or_else(stem, str::to_owned),
+            folder: absolute.parent().map(Path::to_owned).unwrap_or_default(),
+            path: path.to_owned(),
+            text,
+            file,
+            chosen_store: store.location.clone(),
+        })
+    }
+
+    /// A mistake, reported at the first line that holds the given word.
+    pub(crate) fn mistake(&self, word: &str, message: impl Into<String>) -> Error {
+        let error = Error::config(message);
+        match file::line_of(&self.text, word) {
+            Some(line) => error.context(format!("{}: line {line}", self.path.display())),
+            None => error.context(self.path.display()),
+        }
+    }
+
+    /// The streams that it lists. With none, every stream is meant.
+    pub(crate) fn streams(&self) -> &[StreamEntry] {
+        self.file.streams.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn sinks(&self) -> &[SinkEntry] {
+        self.file.sinks.as_deref().filter(|sinks| !sinks.is_empty()).unwrap_or(&[SinkEntry::Stdout(None)])
+    }
+
+    pub(crate) fn source(&self) -> Result<Source> {
+        let entry = &self.file.source;
+        let mut config = self.expand_all(&entry.config)?;
+        if let Some(scope) = &entry.scope {
+            config.insert("scope".to_owned(), self.expand(scope)?.into());
+        }
+        Ok(Source::new(self.program("source", &entry.launch())?, config))
+    }
+
+    /// The connector that an entry names. `role` is `source` or `destination`.
+    pub(crate) fn program(&self, role: &str, launch: &Launch) -> Result<Program> {
+        let word = launch.name.as_deref().unwrap_or(if role == "source" { role } else { "airbyte" });
+        Program::find(role, launch, &self.folder).map_err(|cause| self.mistake(word, cause))
+    }
+
+    pub(crate) fn store(&self) -> Result<Arc<dyn Store>> {
+        match (&self.chosen_store, &self.file.state) {
+            (None, Some(location)) => stores::open(Some(&self.expand(location)?), &self.folder),
+            (chosen, _) => stores::open(chosen.as_deref(), Path::new("")),
+        }
+    }
+
+    /// Fills in `${VAR}`. This happens after parsing, so a value is always text and never YAML.
+    pub(crate) fn expand(&self, text: &str) -> Result<String> {
+        variables::expand(text).map_err(|unset| self.mistake(&unset.name, unset.to_string()))
+    }
+
+    pub(crate) fn expand_all(&self, config: &Option<Map<String, Value>>) -> Result<Map<String, Value>> {
+        let mut config = config.clone().unwrap_or_default();
+        config
+            .values_mut()
+            .try_for_each(variables::expand_all)
+            .map_err(|unset| self.mistake(&unset.name, unset.to_string()))?;
+        Ok(config)
+    }
+}

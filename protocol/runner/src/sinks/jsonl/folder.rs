@@ -1,0 +1,151 @@
+//! One stream's folder of files, named `<time>-<generation>.jsonl` so that they sort in the order written.
+//!
+//! An overwrite gathers its files in a hidden folder. They replace the old ones only when the stream is
+//! complete, and doing that twice, after a crash, removes nothing more.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+
+use crate::files;
+use crate::selection::Selected;
+
+const TIME: &str = "%Y%m%dT%H%M%S%6fZ";
+const STAGING: &str = ".overwrite";
+const UNFINISHED: &str = ".tmp";
+
+pub(super) struct StreamFolder {
+    path: PathBuf,
+    /// How the names of this generation's files end.
+    ending: String,
+    overwrites: bool,
+    /// The time in the latest name, once the folder has been looked at.
+    latest: Option<DateTime<Utc>>,
+}
+
+impl StreamFolder {
+    pub(super) fn new(root: &Path, stream: &Selected) -> Self {
+        let mut name = files::safe_name(&stream.id.to_string());
+        // Otherwise "a.b".c and a."b.c" would share a folder.
+        if let Some(namespace) = &stream.id.namespace {
+            name = name.replacen('.', "%2E", files::safe_name(namespace).matches('.').count());
+        }
+        Self {
+            path: root.join(name),
+            ending: format!("-{:x}.jsonl", stream.generation),
+            overwrites: stream.overwrites(),
+            latest: None,
+        }
+    }
+
+    pub(super) fn new_file(&mut self) -> io::Result<OpenFile> {
+        let folder = if self.overwrites { self.path.join(STAGING) } else { self.path.clone() };
+        files::create_folder(&folder)?;
+        // Others must not see the file between its creation and its lock, and take it for abandoned.
+        let _turn = files::lock_folder(&folder)?;
+        let latest = self.latest.map_or_else(|| tidy(&folder), Ok)?;
+        let time = *self.latest.insert(Utc::now().max(latest + TimeDelta::microseconds(1)));
+        let name = format!("{}{}", time.format(TIME), self.ending);
+        let temporary = folder.join(format!(".{name}{UNFINISHED}"));
+        let file = File::create_new(&temporary)?;
+        file.lock()?;
+        Ok(OpenFile {
+            writer: BufWriter::with_capacity(256 << 10, file),
+            temporary,
+            path: folder.join(name),
+            len: 0,
+            covered: 0,
+        })
+    }
+
+    /// Puts a finished overwrite in place of all that was there.
+    pub(super) fn complete(&self) -> io::Result<()> {
+        if !self.overwrites || !self.path.is_dir() {
+            return Ok(());
+        }
+        let staging = self.path.join(STAGING);
+        for name in files::names_in(&staging)?.iter().filter(|name| name.ends_with(&self.ending)) {
+            fs::rename(staging.join(name), self.path.join(name))?;
+        }
+        files::sync_folder(&self.path)?;
+        let names = files::names_in(&self.path)?;
+        for name in names.iter().filter(|name| time_of(name).is_some() && !name.ends_with(&self.ending)) {
+            fs::remove_file(self.path.join(name))?;
+        }
+        if staging.is_dir() {
+            fs::remove_dir_all(staging)?;
+        }
+        files::sync_folder(&self.path)
+    }
+}
+
+/// Removes what killed runs left unfinished, and gives the time in the latest name.
+fn tidy(folder: &Path) -> io::Result<DateTime<Utc>> {
+    let names = files::names_in(folder)?;
+    let is_unfinished = |name: &&String| {
+        name.strip_prefix('.').and_then(|name| time_of(name.strip_suffix(UNFINISHED)?)).is_some()
+    };
+    for path in names.iter().filter(is_unfinished).map(|name| folder.join(name)) {
+        if File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(names.iter().filter_map(|name| time_of(name)).max().unwrap_or_default())
+}
+
+/// The time in a name, if the file is one of ours.
+fn time_of(name: &str) -> Option<DateTime<Utc>> {
+    let (time, _generation) = name.strip_suffix(".jsonl")?.split_once('-')?;
+    Some(NaiveDateTime::parse_from_str(time, TIME).ok()?.and_utc())
+}
+
+/// A file that is being written. Unless it is sealed, dropping it removes it.
+pub(super) struct OpenFile {
+    writer: BufWriter<File>,
+    temporary: PathBuf,
+    path: PathBuf,
+    len: u64,
+    /// Its length at the latest checkpoint.
+    covered: u64,
+}
+
+impl OpenFile {
+    #[inline]
+    pub(super) fn write_line(&mut self, data: &str) -> io::Result<()> {
+        self.len += data.len() as u64 + 1;
+        self.writer.write_all(data.as_bytes())?;
+        self.writer.write_all(b"\n")
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(super) fn mark_covered(&mut self) {
+        self.covered = self.len;
+    }
+
+    pub(super) fn drop_uncovered(&mut self) -> io::Result<()> {
+        self.len = self.covered;
+        self.writer.flush()?;
+        self.writer.get_ref().set_len(self.len)
+    }
+
+    pub(super) fn seal(mut self) -> io::Result<()> {
+        if self.len == 0 {
+            return Ok(());
+        }
+        self.writer.flush()?;
+        self.writer.get_ref().sync_all()?;
+        fs::rename(&self.temporary, &self.path)?;
+        self.path.parent().map_or(Ok(()), files::sync_folder)
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.temporary);
+    }
+}

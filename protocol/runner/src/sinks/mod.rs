@@ -1,0 +1,79 @@
+//! Where records go.
+
+mod airbyte;
+mod jsonl;
+mod stdout;
+
+use tidemark_protocol::{Error, Result};
+
+use crate::files;
+use crate::recipe::{Recipe, SinkEntry};
+use crate::selection::Selection;
+use crate::states::State;
+
+pub(crate) struct Record<'a> {
+    /// The place of its stream in the selection.
+    pub(crate) stream: usize,
+    /// Its data, as JSON.
+    pub(crate) data: &'a str,
+    /// The whole RECORD message.
+    pub(crate) line: &'a [u8],
+}
+
+/// Takes records, and says when they are safe. State is saved only as far as every sink has said so.
+pub(crate) trait Sink {
+    fn write(&mut self, record: &Record<'_>) -> Result<()>;
+
+    /// Notes a checkpoint, which covers all records so far. Their numbers count up from 1.
+    fn checkpoint(&mut self, number: u64, state: &State) -> Result<()>;
+
+    /// The number of the latest checkpoint whose records would survive a crash. It is asked a few times
+    /// a second, at a checkpoint or when the source is quiet, and may start or do the work that this takes.
+    fn durable(&mut self) -> Result<u64>;
+
+    /// Ends the run, given which streams were read to their end. After success all their records,
+    /// and all that a checkpoint covers, are durable.
+    fn finish(&mut self, is_complete: &[bool]) -> Result<()>;
+}
+
+pub(crate) fn open(recipe: &Recipe, selection: &Selection) -> Result<Vec<Box<dyn Sink>>> {
+    let open = |entry: &SinkEntry| -> Result<Box<dyn Sink>> {
+        Ok(match entry {
+            SinkEntry::Stdout(_) => Box::new(stdout::Stdout::default()),
+            SinkEntry::Jsonl { path } => Box::new(jsonl::Jsonl::open(
+                files::resolve(&recipe.expand(path)?, &recipe.folder)?,
+                selection,
+            )?),
+            SinkEntry::Airbyte(entry) => {
+                Box::new(airbyte::Destination::new(recipe, entry)?.start(selection)?)
+            }
+            SinkEntry::Compass { .. } => return Err(Error::config("The `compass` sink is not available.")),
+        })
+    };
+    recipe.sinks().iter().map(open).collect()
+}
+
+/// Tests a sink without sending it anything.
+pub(crate) fn check(recipe: &Recipe, entry: &SinkEntry) -> Result<()> {
+    match entry {
+        SinkEntry::Stdout(_) => Ok(()),
+        SinkEntry::Jsonl { path } => jsonl::check(&files::resolve(&recipe.expand(path)?, &recipe.folder)?),
+        SinkEntry::Airbyte(entry) => airbyte::Destination::new(recipe, entry)?.check(),
+        SinkEntry::Compass { .. } => Err(Error::config("The `compass` sink is not available.")),
+    }
+}
+
+pub(crate) fn name(entry: &SinkEntry) -> &'static str {
+    match entry {
+        SinkEntry::Stdout(_) => "stdout",
+        SinkEntry::Jsonl { .. } => "jsonl",
+        SinkEntry::Airbyte(_) => "airbyte",
+        SinkEntry::Compass { .. } => "compass",
+    }
+}
+
+/// Whether an overwrite that one run began can be finished by the next. Many Airbyte destinations
+/// start each overwrite from empty, and would keep only the second run's records.
+pub(crate) fn can_resume_overwrites(recipe: &Recipe) -> bool {
+    !recipe.sinks().iter().any(|entry| matches!(entry, SinkEntry::Airbyte(_)))
+}

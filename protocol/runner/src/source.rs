@@ -1,0 +1,50 @@
+//! Any Airbyte source, with its config.
+
+use serde_json::{Map, Value};
+use tidemark_protocol::message::Message;
+use tidemark_protocol::{Result, Stream};
+
+use crate::program::{Process, Program};
+use crate::selection::Selection;
+use crate::states::States;
+
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub(crate) program: Program,
+    pub(crate) config: Value,
+}
+
+impl Source {
+    pub(crate) fn new(program: Program, config: Map<String, Value>) -> Self {
+        Self { program, config: Value::Object(config) }
+    }
+
+    /// The JSON Schema of its config.
+    pub(crate) fn spec(&self) -> Result<Value> {
+        self.program.ask("spec", &[], |message| match message {
+            Message::Spec { mut spec } => spec.get_mut("connectionSpecification").map(Value::take),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.program.check(self.config.to_string().as_bytes())
+    }
+
+    pub(crate) fn discover(&self) -> Result<Vec<Stream>> {
+        self.program.ask("discover", &[("config", self.config.to_string().as_bytes())], |message| {
+            match message {
+                Message::Catalog { catalog } => Some(catalog.streams),
+                _ => None,
+            }
+        })
+    }
+
+    pub(crate) fn read(&self, selection: &Selection, states: &States) -> Result<Process> {
+        let (config, catalog) = (self.config.to_string(), selection.catalog().to_string());
+        let state = states.file_for(selection);
+        let mut files = vec![("config", config.as_bytes()), ("catalog", catalog.as_bytes())];
+        files.extend(state.as_ref().map(|state| ("state", state.as_bytes())));
+        self.program.start("read", &files)
+    }
+}

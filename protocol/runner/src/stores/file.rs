@@ -1,0 +1,110 @@
+//! Keeps each key in a file of a local folder.
+//!
+//! A write goes to a new file, which is synced and then renamed over the old one, so a crash or a
+//! full disk leaves one of the two whole. Locks are the kernel's, and end with their process.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+use tidemark_protocol::{Error, Result};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{Lock, Store, Version};
+use crate::files;
+
+/// The image sets this, since its own files vanish with each container.
+const IN_IMAGE: &str = "TIDEMARK_IMAGE";
+
+pub(super) struct Folder(PathBuf);
+
+impl Folder {
+    pub(super) fn open(location: Option<&str>, base: &Path) -> Result<Self> {
+        let in_image = std::env::var_os(IN_IMAGE).is_some();
+        let vanishing = || {
+            Error::config(
+                "State kept inside the container would vanish with it. Set `state` in the recipe, or TIDEMARK_STATE, \
+                 to a mounted folder or to postgres://, s3:// or redis://.",
+            )
+        };
+        if in_image && location.is_none() {
+            return Err(vanishing());
+        }
+        let folder = Self(files::resolve(location.unwrap_or("~/.tidemark/state"), base)?);
+        let device = |path: &Path| {
+            path.ancestors().find_map(|folder| fs::metadata(folder).ok()).map(|found| found.dev())
+        };
+        if in_image && device(&folder.0) == device(Path::new("/")) {
+            return Err(vanishing());
+        }
+        Ok(folder)
+    }
+
+    fn path(&self, key: &str, ending: &str) -> PathBuf {
+        self.0.join(format!("{}.{ending}", files::safe_name(key)))
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        files::failure("the state folder", &self.0, &error)
+    }
+
+    fn replace(&self, key: &str, text: &str) -> io::Result<()> {
+        let temporary = self.path(key, "tmp");
+        let mut file = File::create(&temporary)?;
+        let written = file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
+        written.inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+        fs::rename(temporary, self.path(key, "json"))?;
+        files::sync_folder(&self.0)
+    }
+}
+
+fn version_of(text: &str) -> Version {
+    Version(xxh3_128(text.as_bytes()).to_string())
+}
+
+impl Store for Folder {
+    fn get(&self, key: &str) -> Result<Option<(String, Version)>> {
+        match fs::read(self.path(key, "json")).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()) {
+            Ok(text) => Ok(Some((text.clone(), version_of(&text)))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    fn put(&self, key: &str, text: &str, expected: Option<&Version>) -> Result<Option<Version>> {
+        let _turn = files::create_folder(&self.0)
+            .and_then(|()| files::lock_folder(&self.0))
+            .map_err(|error| self.failed(error))?;
+        if self.get(key)?.as_ref().map(|(_, version)| version) != expected {
+            return Ok(None);
+        }
+        self.replace(key, text).map_err(|error| self.failed(error))?;
+        Ok(Some(version_of(text)))
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        match fs::remove_file(self.path(key, "json")).and_then(|()| files::sync_folder(&self.0)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.failed(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn keys(&self) -> Result<Vec<String>> {
+        let names = files::names_in(&self.0).map_err(|error| self.failed(error))?;
+        let keys = names.iter().filter_map(|name| name.strip_suffix(".json"));
+        Ok(keys.map(|key| percent_decode_str(key).decode_utf8_lossy().into_owned()).collect())
+    }
+
+    fn lock(self: Arc<Self>, key: &str) -> Result<Option<Lock>> {
+        let file = files::create_folder(&self.0).and_then(|()| File::create(self.path(key, "lock")));
+        let file = file.map_err(|error| self.failed(error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(self.failed(error)),
+        }
+    }
+}

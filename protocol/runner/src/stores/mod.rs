@@ -1,0 +1,48 @@
+//! Where checkpoints are kept.
+//!
+//! A write names the version that it replaces, and fails if another run wrote first. So two runs
+//! never overwrite each other's state, even where a lock was wrongly taken for dead.
+
+mod document;
+mod file;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use document::Document;
+use tidemark_protocol::{Error, Result};
+
+/// Tells one write of a key from every other.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Version(pub(crate) String);
+
+/// A lock that is held until it is dropped, or until its process dies.
+pub(crate) type Lock = Box<dyn Send>;
+
+/// Text by key. Keys are any short text.
+pub(crate) trait Store: Send + Sync {
+    fn get(&self, key: &str) -> Result<Option<(String, Version)>>;
+
+    /// Writes durably if the key still has the expected version, or is absent if none is expected.
+    /// Gives the new version, or `None` if another writer came first.
+    fn put(&self, key: &str, text: &str, expected: Option<&Version>) -> Result<Option<Version>>;
+
+    fn delete(&self, key: &str) -> Result<()>;
+
+    /// Every key. It may hold those of locks too.
+    fn keys(&self) -> Result<Vec<String>>;
+
+    /// Takes the lock on a key, or gives `None` if a live process holds it.
+    fn lock(self: Arc<Self>, key: &str) -> Result<Option<Lock>>;
+}
+
+/// Opens a folder or a URL. A relative path starts at `base`.
+pub(crate) fn open(location: Option<&str>, base: &Path) -> Result<Arc<dyn Store>> {
+    let location = location.map(str::trim).filter(|location| !location.is_empty());
+    match location.and_then(|location| location.split_once("://")) {
+        None => Ok(Arc::new(file::Folder::open(location, base)?)),
+        Some((scheme, _)) => Err(Error::config(format!(
+            "`state` starts with {scheme}://, which is no kind of store. Use a folder, postgres://, s3://, redis:// or compass+https://."
+        ))),
+    }
+}
