@@ -5,6 +5,7 @@
 mod connector;
 pub mod postgres;
 mod reaper;
+pub mod runner;
 mod sandbox;
 mod server_image;
 pub mod torture;

@@ -5,3 +5,4 @@ mod image;
 mod judges;
 mod postgres;
 mod protocol;
+mod runner;

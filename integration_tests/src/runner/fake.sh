@@ -1,0 +1,23 @@
+# An Airbyte source that prints what the files beside it say, and keeps what each read was given.
+here=$(dirname "$0")
+if [ "$1" != read ]; then exec cat "$here/$1.jsonl"; fi
+
+number=0
+until mkdir "$here/read-$number" 2>/dev/null; do number=$((number + 1)); done
+given=$here/read-$number
+echo "$*" >"$given/arguments"
+shift
+while [ $# -gt 0 ]; do
+    cat "$2" >"$given/${1#--}"
+    shift 2
+done
+
+# Waits for a file, but never outlives the runner.
+await() {
+    until [ -e "$here/$1" ]; do
+        kill -0 $PPID 2>/dev/null || exit 1
+        sleep 0.05
+    done
+}
+
+if [ -e "$here/script-$number" ]; then . "$here/script-$number"; else . "$here/script"; fi
