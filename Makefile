@@ -15,21 +15,25 @@ VENV := target/python
 
 # An image holds the binary of its own name, which is its entrypoint, and those in NAME_EXTRAS.
 CONNECTORS := $(notdir $(wildcard connectors/source-*))
-IMAGES := $(CONNECTORS)
+IMAGES := $(CONNECTORS) tidemark
+tidemark_EXTRAS := $(CONNECTORS)
 binaries = $(addprefix $(BIN)/,$(1) $($(1)_EXTRAS))
 
-.PHONY: help setup packages python servers build test lint format demo bench torture specs images images-from-source lock-python
+.PHONY: help setup packages python faker servers build test lint format demo bench torture specs images images-from-source lock-python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s%s\n", $$1, $$2 }' Makefile
 
-setup: packages python servers ## Install system packages, Python tools and test servers
+setup: packages python faker servers ## Install system packages, Python tools and test servers
 
 packages:
 	@scripts/install-packages.sh $(PACKAGES)
 
 python: packages
 	@scripts/install-python.sh $(VENV) $(JUDGES)/requirements.txt
+
+faker: packages
+	@scripts/install-python.sh $(VENV)-faker $(JUDGES)/faker/requirements.txt
 
 servers: packages
 	@for server in $(SERVERS); do docker/servers/build.sh $$server >/dev/null || exit; done
@@ -52,7 +56,7 @@ format: python ## Format the Rust and Python code
 	cargo fmt --all
 	$(VENV)/bin/ruff format --no-cache $(JUDGES)
 
-demo: build ## Sync a throwaway Postgres, change some rows, and sync only the changes
+demo: build ## Sync a throwaway Postgres, change rows and a table, and sync only the changes
 	@$(BIN)/demo
 
 bench: build ## Time the connectors against psql; see docs/benchmarks.md
@@ -80,5 +84,7 @@ files-%: build
 	scripts/image-files.sh target/images/$* $(call binaries,$*)
 
 lock-python: python ## Pin the Python tools again after an edit of requirements.in
-	$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
-		$(JUDGES)/requirements.in --output-file $(JUDGES)/requirements.txt
+	for folder in $(JUDGES) $(JUDGES)/faker; do \
+		$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
+			$$folder/requirements.in --output-file $$folder/requirements.txt || exit; \
+	done

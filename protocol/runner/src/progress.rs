@@ -29,7 +29,8 @@ struct Tally {
 
 impl Progress {
     pub(crate) fn new(label: &str, selection: &Selection) -> Self {
-        let tally = |name| Tally { name, records: 0, bar: None, took: Duration::ZERO };
+        let printable = |name: String| name.replace(char::is_control, "?");
+        let tally = |name| Tally { name: printable(name), records: 0, bar: None, took: Duration::ZERO };
         let streams = selection.streams.iter().map(|stream| tally(stream.id.to_string())).collect();
         Self { label: label.to_owned(), streams, logged: Instant::now() }
     }

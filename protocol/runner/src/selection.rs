@@ -8,7 +8,7 @@ use tidemark_protocol::{
     ConfiguredStream, Error, Result, Stream, StreamId, SyncMode, WriteMode, assets, nearest,
 };
 
-use crate::recipe::{Recipe, SinkEntry, StreamEntry};
+use crate::recipe::{Recipe, SinkEntry};
 
 #[derive(Clone)]
 pub(crate) struct Selected {
@@ -72,29 +72,27 @@ impl Selection {
         let mut selection = Self::default();
         let select =
             |configured: ConfiguredStream| Selected { id: configured.stream.id(), configured, generation };
-        for entry in recipe.streams() {
+        for (place, entry) in recipe.streams().iter().enumerate() {
+            let mistake = |message| recipe.stream_mistake(place, None, message);
             let id = match find(&ids, &entry.name) {
                 Ok(id) => id,
                 Err(cause) => {
-                    selection.missing.extend(only.is_empty().then(|| recipe.mistake(&entry.name, cause)));
+                    selection.missing.extend(only.is_empty().then(|| mistake(cause)));
                     continue;
                 }
             };
             if selection.streams.iter().any(|selected| selected.id == *id) {
-                return Err(
-                    recipe.mistake(&entry.name, format!("{id} is listed twice. Remove one of the two."))
-                );
+                return Err(mistake(format!("{id} is listed twice. Remove one of the two.")));
             }
             if takes_only_assets && *id != assets::stream_id() {
-                return Err(recipe.mistake(
-                    &entry.name,
-                    format!("Compass takes only `_assets`. Add another sink for {id}, or remove it."),
-                ));
+                return Err(mistake(format!(
+                    "Compass takes only `_assets`. Add another sink for {id}, or remove it."
+                )));
             }
             let stream =
                 offered.iter().find(|stream| stream.name == id.name && stream.namespace == id.namespace);
             selection.streams.extend(
-                stream.map(|stream| configure(stream.clone(), entry, recipe)).transpose()?.map(select),
+                stream.map(|stream| configure(stream.clone(), recipe, place)).transpose()?.map(select),
             );
         }
         if recipe.streams().is_empty() {
@@ -152,13 +150,17 @@ fn new_generation() -> i64 {
     LAST.fetch_add(1, Ordering::Relaxed)
 }
 
-fn configure(stream: Stream, entry: &StreamEntry, recipe: &Recipe) -> Result<ConfiguredStream> {
-    let id = stream.id();
-    let mistake = |message: String| recipe.mistake(&entry.name, message);
+fn configure(stream: Stream, recipe: &Recipe, place: usize) -> Result<ConfiguredStream> {
+    let (id, entry) = (stream.id(), &recipe.streams()[place]);
+    let mistake = |message: String| recipe.stream_mistake(place, None, message);
     let field = |name: &String| match stream.json_schema["properties"].as_object() {
         Some(fields) if !fields.contains_key(name) => {
             let known = nearest(name, fields.keys().map(String::as_str)).unwrap_or_default();
-            Err(recipe.mistake(name, format!("{id} has no field `{name}`. Did you mean `{known}`?")))
+            Err(recipe.stream_mistake(
+                place,
+                Some(name),
+                format!("{id} has no field `{name}`. Did you mean `{known}`?"),
+            ))
         }
         _ => Ok(vec![name.clone()]),
     };

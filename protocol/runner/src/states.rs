@@ -97,11 +97,14 @@ impl States {
         }
     }
 
-    /// Forgets the streams that meet a test, and the shared part once no stream is left.
+    /// Forgets the streams that meet a test.
     pub(crate) fn forget(&mut self, is_forgotten: impl Fn(&StreamId) -> bool) {
-        let before = self.streams.len();
         self.streams.retain(|id, _| !is_forgotten(id));
-        if before > 0 && self.streams.is_empty() {
+    }
+
+    /// Forgets the shared part, unless a stream still has a position.
+    pub(crate) fn forget_lone_shared(&mut self) {
+        if self.streams.is_empty() {
             self.shared = None;
         }
     }

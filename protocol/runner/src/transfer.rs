@@ -147,6 +147,8 @@ impl<'a> Transfer<'a> {
                 _ => {}
             }
         }
+        // Ctrl-C reaches the source too, and its clean exit then says nothing of its streams.
+        interrupt::check()?;
         let mut ending = process.wait().and(unreadable.map_or(Ok(()), Err));
         if ending.is_ok() && self.endings.contains(&Some(Status::Incomplete)) {
             ending = Err(Error::new(

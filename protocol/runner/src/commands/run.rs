@@ -5,14 +5,14 @@
 
 use chrono::{SubsecRound, Utc};
 use clap::Args;
-use tidemark_protocol::{Error, Result, StreamId, assets};
+use tidemark_protocol::{Error, Failure, Result, StreamId, assets};
 
 use crate::checkpoint::Checkpoint;
 use crate::interrupt;
 use crate::recipe::Recipe;
 use crate::restatement::{self, END, START};
-use crate::selection::Selection;
-use crate::sinks::{self, Sink};
+use crate::selection::{Selected, Selection};
+use crate::sinks;
 use crate::source::Source;
 use crate::states::States;
 use crate::stores::Document;
@@ -40,127 +40,139 @@ pub(crate) struct Options {
     end_date: Option<String>,
 }
 
+/// A run that has loaded its checkpoint and, unless it is dry, holds the lock on it.
+struct Run<'a> {
+    recipe: &'a Recipe,
+    options: &'a Options,
+    source: Source,
+    document: Document,
+    checkpoint: Checkpoint,
+}
+
 pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
     interrupt::catch_signals();
     let source = recipe.source()?;
     if options.start_date.is_some() || options.end_date.is_some() {
         return restate(recipe, source, options);
     }
-    let (store, key) = (recipe.store()?, Checkpoint::key(&recipe.name));
-    let mut document =
-        if options.dry_run { Document::new(&store, key) } else { Document::locked(&store, key)? };
-    let mut checkpoint = match document.load::<Checkpoint>() {
-        Ok(saved) => saved.unwrap_or_default(),
-        Err(error)
-            if error.failure() == tidemark_protocol::Failure::Config
-                && options.reset
-                && options.streams.is_empty() =>
-        {
-            Checkpoint::default()
-        }
-        Err(error) => return Err(error),
-    };
-    let mut save = |checkpoint: &Checkpoint| if options.dry_run { Ok(()) } else { document.save(checkpoint) };
-    (checkpoint.last_run, checkpoint.records) = (Some(Utc::now().trunc_subsecs(3)), 0);
-    // Written at once, which also shuts out a run that wrongly believes it still holds the lock.
-    save(&checkpoint)?;
-
-    let mut selection = Selection::new(recipe, source.discover()?, &options.streams)?;
-    if !options.streams.is_empty() && !checkpoint.state.is_per_stream() {
+    let mut run = Run::begin(recipe, options, source)?;
+    let mut selection = Selection::new(recipe, run.source.discover()?, &options.streams)?;
+    if !options.streams.is_empty() && !run.checkpoint.state.is_per_stream() {
         return Err(Error::config(
             "--stream: this source keeps one position for all streams, which would move past the others. Run them all.",
         ));
     }
-    let cleared = |states: &States| {
-        let mut states = if options.streams.is_empty() { States::default() } else { states.clone() };
+    let outcome = if options.full { run.read_all(&selection) } else { run.read_on(&mut selection) }?;
+    run.conclude(&selection, outcome)
+}
+
+impl<'a> Run<'a> {
+    fn begin(recipe: &'a Recipe, options: &'a Options, source: Source) -> Result<Self> {
+        let (store, key) = (recipe.store()?, Checkpoint::key(&recipe.name));
+        let mut document =
+            if options.dry_run { Document::new(&store, key) } else { Document::locked(&store, key)? };
+        let may_be_damaged = options.reset && options.streams.is_empty();
+        let mut checkpoint: Checkpoint = match document.load() {
+            Err(error) if error.failure() == Failure::Config && may_be_damaged => Checkpoint::default(),
+            saved => saved?.unwrap_or_default(),
+        };
+        (checkpoint.last_run, checkpoint.records) = (Some(Utc::now().trunc_subsecs(3)), 0);
+        let mut run = Self { recipe, options, source, document, checkpoint };
+        // Written at once, which also shuts out a run that wrongly believes it still holds the lock.
+        run.save().map(|()| run)
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if self.options.dry_run { Ok(()) } else { self.document.save(&self.checkpoint) }
+    }
+
+    /// The state of the streams that `--stream` leaves out.
+    fn state_of_others(&self, selection: &Selection) -> States {
+        let mut states =
+            if self.options.streams.is_empty() { States::default() } else { self.checkpoint.state.clone() };
         states.forget(|id| selection.streams.iter().any(|stream| stream.id == *id));
         states
-    };
-    let outcome = if options.full {
+    }
+
+    /// `--full`: reads from no state, and keeps the earlier one unless all goes well.
+    fn read_all(&mut self, selection: &Selection) -> Result<Outcome> {
         // An overwrite that is under way would lose its files to this one, so it is given up first.
         let overwritten =
             |id: &StreamId| selection.streams.iter().any(|stream| stream.overwrites() && stream.id == *id);
-        checkpoint.state.forget(overwritten);
-        save(&checkpoint)?;
-        let transfer = Transfer::new(
-            &label(recipe, options),
-            &selection,
-            open_sinks(recipe, &selection, options)?,
-            cleared(&checkpoint.state),
-        );
+        self.checkpoint.state.forget(overwritten);
+        self.save()?;
+        let transfer = start(self.recipe, self.options, selection, self.state_of_others(selection))?;
+        let saved = &self.checkpoint.state;
         let deletions = selection.only(|stream| {
-            stream.id == assets::stream_id() && stream.is_incremental() && checkpoint.state.has(&stream.id)
+            stream.id == assets::stream_id() && stream.is_incremental() && saved.has(&stream.id)
         });
         let mut outcome = match deletions.streams.is_empty() {
-            true => transfer.run(&source, &mut |_, _| Ok(())),
-            false => transfer.run_after_deletions(&source, &deletions, &checkpoint.state),
+            true => transfer.run(&self.source, &mut |_, _| Ok(())),
+            false => transfer.run_after_deletions(&self.source, &deletions, saved),
         };
         if !outcome.errors.is_empty() {
-            outcome.states = checkpoint.state.clone();
+            outcome.states = saved.clone();
         }
-        outcome
-    } else {
-        if options.reset {
-            checkpoint.state = cleared(&checkpoint.state);
-        }
-        if plan_overwrites(recipe, &mut selection, &mut checkpoint) || options.reset {
-            save(&checkpoint)?;
-        }
-        let transfer = Transfer::new(
-            &label(recipe, options),
-            &selection,
-            open_sinks(recipe, &selection, options)?,
-            checkpoint.state.clone(),
-        );
-        transfer.run(&source, &mut |states, records| {
-            (checkpoint.state, checkpoint.records) = (states.clone(), records);
-            save(&checkpoint)
-        })
-    };
-    let mut errors = conclude(&mut checkpoint, &selection, outcome);
-    errors.extend(save(&checkpoint).err());
-    transfer::combine(errors)
-}
+        Ok(outcome)
+    }
 
-/// Lets each overwrite go on in its generation or start a new one, and says whether there are any.
-fn plan_overwrites(recipe: &Recipe, selection: &mut Selection, checkpoint: &mut Checkpoint) -> bool {
-    let mut changed = false;
-    for stream in &mut selection.streams {
-        let name = stream.id.to_string();
-        let can_resume = stream.configured.stream.is_resumable && checkpoint.state.has(&stream.id);
-        let under_way = checkpoint.overwrites.remove(&name);
-        // What an overwrite has staged is published by nothing else, and what was appended is not part of one.
-        let goes_on = match under_way {
-            Some(_) => can_resume && stream.overwrites() && sinks::can_resume_overwrites(recipe),
-            None => stream.is_incremental() || (can_resume && !stream.overwrites()),
-        };
-        if !goes_on {
+    /// Reads from the saved state, and saves as it goes.
+    fn read_on(&mut self, selection: &mut Selection) -> Result<Outcome> {
+        if self.options.reset {
+            self.checkpoint.state = self.state_of_others(selection);
+        }
+        self.plan_refreshes(selection);
+        if self.options.reset || selection.streams.iter().any(Selected::overwrites) {
+            self.save()?;
+        }
+        let transfer = start(self.recipe, self.options, selection, self.checkpoint.state.clone())?;
+        Ok(transfer.run(&self.source.clone(), &mut |states, records| {
+            (self.checkpoint.state, self.checkpoint.records) = (states.clone(), records);
+            self.save()
+        }))
+    }
+
+    /// Lets each full refresh go on, an overwrite in its generation, or start again.
+    fn plan_refreshes(&mut self, selection: &mut Selection) {
+        let Checkpoint { state, overwrites, .. } = &mut self.checkpoint;
+        for stream in &mut selection.streams {
+            let name = stream.id.to_string();
+            let can_resume = stream.configured.stream.is_resumable && state.has(&stream.id);
+            let under_way = overwrites.remove(&name);
+            // What an overwrite has staged is published by nothing else, and what was appended is not part of one.
+            let goes_on = match under_way {
+                Some(_) => can_resume && stream.overwrites() && sinks::can_resume_overwrites(self.recipe),
+                None => stream.is_incremental() || (can_resume && !stream.overwrites()),
+            };
+            if !goes_on {
+                state.forget(|id| *id == stream.id);
+            }
+            if stream.overwrites() {
+                stream.generation = under_way.filter(|_| goes_on).unwrap_or(stream.generation);
+                overwrites.insert(name, stream.generation);
+            }
+        }
+        // With no incremental stream, a shared position can only be that of a refresh.
+        if !selection.streams.iter().any(Selected::is_incremental) {
+            state.forget_lone_shared();
+        }
+    }
+
+    fn conclude(mut self, selection: &Selection, mut outcome: Outcome) -> Result<()> {
+        let checkpoint = &mut self.checkpoint;
+        (checkpoint.state, checkpoint.records) = (outcome.states, outcome.records);
+        let is_refreshed =
+            |stream: &&Selected| !stream.is_incremental() && outcome.complete.contains(&stream.id);
+        for stream in selection.streams.iter().filter(is_refreshed) {
             checkpoint.state.forget(|id| *id == stream.id);
+            checkpoint.overwrites.remove(&stream.id.to_string());
         }
-        if stream.overwrites() {
-            stream.generation = under_way.filter(|_| goes_on).unwrap_or(stream.generation);
-            checkpoint.overwrites.insert(name, stream.generation);
+        if outcome.errors.is_empty() {
+            checkpoint.last_success = Some(Utc::now().trunc_subsecs(3));
         }
-        changed |= stream.overwrites();
+        outcome.errors.extend(self.save().err());
+        transfer::combine(outcome.errors)
     }
-    changed
-}
-
-fn conclude(checkpoint: &mut Checkpoint, selection: &Selection, outcome: Outcome) -> Vec<Error> {
-    (checkpoint.state, checkpoint.records) = (outcome.states, outcome.records);
-    let refreshed = selection
-        .streams
-        .iter()
-        .filter(|stream| !stream.is_incremental() && outcome.complete.contains(&stream.id));
-    let refreshed: Vec<&StreamId> = refreshed.map(|stream| &stream.id).collect();
-    checkpoint.state.forget(|id| refreshed.contains(&id));
-    for id in refreshed {
-        checkpoint.overwrites.remove(&id.to_string());
-    }
-    if outcome.errors.is_empty() {
-        checkpoint.last_success = Some(Utc::now().trunc_subsecs(3));
-    }
-    outcome.errors
 }
 
 fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()> {
@@ -174,19 +186,18 @@ fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()>
     }
     let selection =
         restatement::windowed(&source, &Selection::new(recipe, source.discover()?, &options.streams)?)?;
-    let transfer = Transfer::new(
-        &label(recipe, options),
-        &selection,
-        open_sinks(recipe, &selection, options)?,
-        States::default(),
-    );
+    let transfer = start(recipe, options, &selection, States::default())?;
     transfer::combine(transfer.run(&source, &mut |_, _| Ok(())).errors)
 }
 
-fn open_sinks(recipe: &Recipe, selection: &Selection, options: &Options) -> Result<Vec<Box<dyn Sink>>> {
-    if options.dry_run { Ok(Vec::new()) } else { sinks::open(recipe, selection) }
-}
-
-fn label(recipe: &Recipe, options: &Options) -> String {
-    if options.dry_run { format!("{} (dry run)", recipe.name) } else { recipe.name.clone() }
+fn start<'a>(
+    recipe: &Recipe,
+    options: &Options,
+    selection: &'a Selection,
+    states: States,
+) -> Result<Transfer<'a>> {
+    Ok(match options.dry_run {
+        true => Transfer::new(&format!("{} (dry run)", recipe.name), selection, Vec::new(), states),
+        false => Transfer::new(&recipe.name, selection, sinks::open(recipe, selection)?, states),
+    })
 }

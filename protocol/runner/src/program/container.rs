@@ -25,7 +25,13 @@ impl Container {
     ) -> Result<Self> {
         let mut create = Command::new("docker");
         // Without a log driver, Docker keeps no copy of the records.
-        create.current_dir(folder).args(["create", "--rm", "--interactive", "--log-driver=none"]);
+        create.current_dir(folder).args([
+            "create",
+            "--rm",
+            "--interactive",
+            "--log-driver=none",
+            "--label=tidemark",
+        ]);
         create.arg(format!("--env={}={}", JOB.0, JOB.1)).args(docker_args).args(["--", image, command]);
         for (name, _) in files {
             create.arg(format!("--{name}")).arg(format!("/{FOLDER}/{name}.json"));

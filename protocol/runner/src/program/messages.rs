@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use log::Level;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tidemark_protocol::message::{Event, Message, Trace};
 use tidemark_protocol::{Error, Failure, Result, StreamId};
@@ -90,7 +91,15 @@ impl<'a> Line<'a> {
             }
             Ok(message) => Self::Other(Box::new(message)),
             Err(cause) if envelope.kind == "CATALOG" => return Err(unreadable("CATALOG").context(cause)),
-            Err(_) => Self::Logged,
+            Err(_) => unusual_error(line).map_or(Self::Logged, |error| Self::Failed(error, None)),
         })
     }
+}
+
+/// An error trace is a failure even if it lacks a field or is of a kind that is not known here.
+fn unusual_error(line: &[u8]) -> Option<Error> {
+    let message: Value = serde_json::from_slice(line).ok()?;
+    let text =
+        message["trace"]["error"]["message"].as_str().unwrap_or("An error without a message. See the log.");
+    (message["trace"]["type"] == "ERROR").then(|| Error::new(Failure::System, text))
 }

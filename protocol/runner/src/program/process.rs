@@ -17,6 +17,8 @@ pub(crate) struct Process {
     label: String,
     child: Child,
     stderr: Option<JoinHandle<String>>,
+    /// The last line of its stderr, once it has failed.
+    last_words: String,
     /// The files or the container that must last as long as the process.
     _held: Box<dyn Send>,
 }
@@ -35,7 +37,7 @@ impl Process {
                 lines.inspect(|line| log::info!("{own_label}: {line}")).last().unwrap_or_default()
             })
         });
-        Ok(Self { label, child, stderr, _held: held })
+        Ok(Self { label, child, stderr, last_words: String::new(), _held: held })
     }
 
     /// Its stdin and stdout. They can be taken once.
@@ -53,9 +55,11 @@ impl Process {
         if status.success() {
             return Ok(());
         }
-        let last_words =
-            self.stderr.take().and_then(|stderr| stderr.join().ok()).filter(|words| !words.is_empty());
-        let last_words = last_words.map(|words| format!(": {words}")).unwrap_or_default();
+        let words = self.stderr.take().and_then(|stderr| stderr.join().ok());
+        if let Some(words) = words.filter(|words| !words.is_empty()) {
+            self.last_words = format!(": {words}");
+        }
+        let last_words = &self.last_words;
         Err(match status.code() {
             // A container reports a signal as an exit code.
             None | Some(137 | 143) => Error::transient(format!(

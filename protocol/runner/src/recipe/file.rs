@@ -83,15 +83,18 @@ impl Names {
 #[serde(tag = "name", content = "config", rename_all = "lowercase", deny_unknown_fields)]
 pub(crate) enum SinkEntry {
     Stdout(#[expect(dead_code)] Option<NoSettings>),
-    Jsonl {
-        path: String,
-    },
+    Jsonl { path: String },
     Airbyte(ConnectorEntry),
-    Compass {
-        host: String,
-        #[serde(default)]
-        headers: BTreeMap<String, String>,
-    },
+    Compass(CompassEntry),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys such as `host` and `headers`")]
+pub(crate) struct CompassEntry {
+    pub(crate) host: String,
+    #[serde(default)]
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) max_concurrency: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -113,8 +116,14 @@ impl RecipeFile {
     }
 }
 
+const SINK_KEYS: &str = r#"expected "name" or "config""#;
+
 fn at_line(error: &serde_norway::Error, text: &str, remedy: &str) -> Error {
-    let message = error.to_string();
+    let mut message = error.to_string();
+    // serde words an unknown key of a sink unlike any other.
+    if message.contains(SINK_KEYS) {
+        message = message.replace("invalid value: string", "unknown field").replace('"', "`");
+    }
     let cause = message.split(" at line ").next().unwrap_or_default();
     let mut line = error.location().map(|location| location.line());
     let mut quoted = cause.split('`').skip(1).step_by(2);
@@ -123,11 +132,16 @@ fn at_line(error: &serde_norway::Error, text: &str, remedy: &str) -> Error {
         && let Some(typed) = quoted.next()
     {
         // Inside a sink the parser knows only where the entry starts.
-        let skipped = line.unwrap_or(1).saturating_sub(1);
-        let rest = text.lines().skip(skipped).collect::<Vec<_>>().join("\n");
-        line = line_of(&rest, typed).map(|line| line + skipped).or(line);
+        line = line_of(text, line.unwrap_or(1), &[typed]).or(line);
         remedy =
             nearest(&typed.to_lowercase(), quoted).map_or(remedy, |known| format!("Did you mean `{known}`?"));
+    }
+    if let Some((_, key)) = cause.split_once("duplicate entry with key ") {
+        let key = format!("{}:", key.trim_matches('"'));
+        let lines = (1..).zip(text.lines()).skip(line.unwrap_or(1).saturating_sub(1));
+        let mut uses = lines.filter(|(_, line)| line.trim_start_matches([' ', '-']).starts_with(&key));
+        line = uses.nth(1).map(|(number, _)| number).or(line);
+        remedy = "Remove one of the two.".to_owned();
     }
     // A value of the wrong type may be a secret, so only its kind is told.
     let cause = match cause.split_once("string \"").zip(cause.rsplit_once("\", expected")) {
@@ -137,15 +151,23 @@ fn at_line(error: &serde_norway::Error, text: &str, remedy: &str) -> Error {
     Error::config(format!("line {}: {cause}. {remedy}", line.unwrap_or(1)))
 }
 
-/// The number of the first line that holds `word`, outside comments.
-pub(super) fn line_of(text: &str, word: &str) -> Option<usize> {
+/// The line of the last of some words, each looked for after the one before it, from line `first` on.
+/// Comments do not count.
+pub(super) fn line_of(text: &str, first: usize, words: &[&str]) -> Option<usize> {
     let is_part = |character: char| character.is_alphanumeric() || character == '_' || character == '.';
-    let holds = |line: &str| {
-        let line = if line.trim_start().starts_with('#') { "" } else { line };
-        line.match_indices(word)
-            .any(|(at, _)| !line[..at].ends_with(is_part) && !line[at + word.len()..].starts_with(is_part))
-    };
-    text.lines().position(holds).map(|index| index + 1)
+    let (mut words, mut found) = (words.iter().peekable(), None);
+    let lines = (1..).zip(text.lines()).skip(first.saturating_sub(1));
+    for (number, mut rest) in lines.filter(|(_, line)| !line.trim_start().starts_with('#')) {
+        while let Some(word) = words.peek()
+            && let Some((at, _)) = rest.match_indices(**word).find(|(at, _)| {
+                !rest[..*at].ends_with(is_part) && !rest[at + word.len()..].starts_with(is_part)
+            })
+        {
+            (rest, found) = (&rest[at + word.len()..], Some(number));
+            words.next();
+        }
+    }
+    found
 }
 
 /// Takes `Full-Refresh` for `full_refresh`.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use file::RecipeFile;
-pub(crate) use file::{ConnectorEntry, Launch, SinkEntry, StreamEntry};
+pub(crate) use file::{CompassEntry, ConnectorEntry, Launch, SinkEntry, StreamEntry};
 use serde_json::{Map, Value};
 use tidemark_protocol::{Error, Result, input};
 
@@ -52,8 +52,19 @@ impl Recipe {
 
     /// A mistake, reported at the first line that holds the given word.
     pub(crate) fn mistake(&self, word: &str, message: impl Into<String>) -> Error {
+        self.at_line(file::line_of(&self.text, 1, &[word]), message)
+    }
+
+    /// A mistake in the entry of `streams` at this place, or in the field that it names.
+    pub(crate) fn stream_mistake(&self, place: usize, field: Option<&str>, message: String) -> Error {
+        let list = self.text.lines().position(|line| line.starts_with("streams")).unwrap_or_default();
+        let names = self.streams()[..=place].iter().map(|entry| entry.name.as_str());
+        self.at_line(file::line_of(&self.text, list + 1, &names.chain(field).collect::<Vec<_>>()), message)
+    }
+
+    fn at_line(&self, line: Option<usize>, message: impl Into<String>) -> Error {
         let error = Error::config(message);
-        match file::line_of(&self.text, word) {
+        match line {
             Some(line) => error.context(format!("{}: line {line}", self.path.display())),
             None => error.context(self.path.display()),
         }

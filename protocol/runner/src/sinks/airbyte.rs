@@ -62,15 +62,21 @@ impl Destination {
 struct Sent {
     number: Option<u64>,
     stream: Option<StreamId>,
+    /// A hash of its parsed value, in which a long number has lost digits.
     content: u128,
+    /// A hash of its text.
+    text: u128,
 }
 
 impl Sent {
     fn of(state: &State, number: Option<u64>) -> Self {
         // Destinations parse a state and print it again, with its keys in any order.
-        let mut content = json!(state);
-        content.sort_all_objects();
-        Self { number, stream: state.stream().cloned(), content: xxh3_128(content.to_string().as_bytes()) }
+        let text = xxh3_128(&serde_json::to_vec(state).unwrap_or_default());
+        let content = serde_json::to_value(state).map_or(text, |mut content| {
+            content.sort_all_objects();
+            xxh3_128(content.to_string().as_bytes())
+        });
+        Self { number, stream: state.stream().cloned(), content, text }
     }
 }
 
@@ -142,11 +148,12 @@ impl Writing {
             }
         };
         // Without its number, an echo stands for the first state like it, and for repeats that follow at once.
-        let own = self.unconfirmed.iter().filter(|sent| sent.stream == echo.stream);
+        let mut own = self.unconfirmed.iter().filter(|sent| sent.stream == echo.stream);
         let is_echoed =
             |sent: &&Sent| echo.number.map_or(sent.content == echo.content, |_| sent.number == echo.number);
+        let Some(first) = own.find(is_echoed) else { return };
         let confirmed =
-            own.skip_while(|sent| !is_echoed(sent)).take_while(is_echoed).last().and_then(|sent| sent.number);
+            own.take_while(|sent| is_echoed(sent) && sent.text == first.text).last().unwrap_or(first).number;
         self.unconfirmed.retain(|sent| sent.stream != echo.stream || sent.number > confirmed);
     }
 

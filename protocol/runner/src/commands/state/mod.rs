@@ -189,6 +189,7 @@ fn delete(target: &Target, streams: &[String]) -> Result<()> {
     let chosen = streams.iter().map(|stream| selection::find(&known, stream)).collect::<Result<Vec<_>, _>>();
     let chosen = chosen.map_err(|cause| Error::config(format!("--stream: in the saved state, {cause}")))?;
     checkpoint.state.forget(|id| chosen.contains(&id));
+    checkpoint.state.forget_lone_shared();
     document.save(&checkpoint)?;
     console::print(&format!("Deleted the state of {} in {name}.", streams.join(", ")))
 }

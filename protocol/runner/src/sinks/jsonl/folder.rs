@@ -40,6 +40,10 @@ impl StreamFolder {
         }
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub(super) fn new_file(&mut self) -> io::Result<OpenFile> {
         let folder = if self.overwrites { self.path.join(STAGING) } else { self.path.clone() };
         files::create_folder(&folder)?;

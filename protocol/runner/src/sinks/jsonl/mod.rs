@@ -5,7 +5,7 @@
 
 mod folder;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
@@ -46,7 +46,15 @@ pub(super) fn check(root: &Path) -> Result<()> {
 impl Jsonl {
     pub(super) fn open(root: PathBuf, selection: &Selection) -> Result<Self> {
         check(&root)?;
-        let folders = selection.streams.iter().map(|stream| StreamFolder::new(&root, stream)).collect();
+        let folders: Vec<_> =
+            selection.streams.iter().map(|stream| StreamFolder::new(&root, stream)).collect();
+        let mut taken = HashSet::new();
+        if let Some(path) = folders.iter().map(StreamFolder::path).find(|path| !taken.insert(*path)) {
+            return Err(Error::config(format!(
+                "Two streams would share the folder {}. Rename one, or leave it out of the source's config.",
+                path.display()
+            )));
+        }
         Ok(Self {
             root,
             folders,

@@ -1,0 +1,130 @@
+//! Kills, signals and full disks repeat records at worst.
+
+use std::collections::BTreeSet;
+use std::thread::sleep;
+use std::time::Instant;
+
+use integration_tests::runner::{Ended, Project, RECIPE, Script, Spawned};
+use integration_tests::{binary, number_from_env, wait_until};
+use serde_json::json;
+
+use super::{after_one_run, saved_id};
+
+/// Runs where no file can grow past 64 KiB.
+fn run_on_a_small_disk(project: &Project) -> Ended {
+    let mut bash = project.command("bash");
+    bash.args(["-c", "trap '' XFSZ; ulimit -f 64; exec \"$0\" run \"$1\""])
+        .arg(binary("tidemark"))
+        .arg(RECIPE);
+    Spawned::start(&mut bash).wait()
+}
+
+#[test]
+fn a_full_output_disk_leaves_the_state_and_no_broken_file() {
+    // The first size fails when the file is closed, the second while it is written.
+    for size in [100_000, 1_000_000] {
+        let (project, source) = after_one_run();
+        source.on_read(
+            Script::default().record("a", json!({"id": 3, "text": "x".repeat(size)})).batch("a", 4..=4),
+        );
+        run_on_a_small_disk(&project).exits(75, "free space");
+        assert_eq!((saved_id(&project, "a"), project.files("out/a").len()), (2, 1));
+        project.run(&[]).success();
+        assert_eq!(project.ids("a"), [1, 2, 3, 4]);
+    }
+}
+
+#[test]
+fn a_full_state_disk_leaves_the_earlier_state_whole() {
+    let (project, source) = after_one_run();
+    source.on_read(
+        Script::default().records("a", 3..=3).state("a", json!({"id": 3, "text": "x".repeat(100_000)})),
+    );
+    run_on_a_small_disk(&project).exits(75, "the state folder");
+    assert_eq!(saved_id(&project, "a"), 2);
+    project.run(&[]).success();
+    assert_eq!((project.ids("a"), saved_id(&project, "a")), (vec![1, 2, 3, 3], 3));
+}
+
+#[test]
+fn an_unwritable_stdout_holds_back_the_state_of_every_sink() {
+    let (project, source) = after_one_run();
+    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "out"}}, {"name": "stdout"}]));
+    source.on_read(Script::default().batch("a", 3..=3));
+    let mut shell = project.command("sh");
+    shell.args(["-c", "exec \"$0\" run \"$1\" >/dev/full"]).arg(binary("tidemark")).arg(RECIPE);
+    Spawned::start(&mut shell).wait().exits(75, "Cannot write to stdout");
+    assert_eq!(saved_id(&project, "a"), 2);
+}
+
+#[test]
+fn a_failed_overwrite_keeps_the_old_files() {
+    let (project, source) = after_one_run();
+    project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
+    source.on_read(Script::default().batch("a", 7..=7).records("a", 8..=8).fail("transient_error", "Gone."));
+    project.run(&[]).exits(75, "Gone.");
+    assert_eq!((source.last_read().state, project.ids("a")), (None, vec![1, 2]));
+
+    source.on_read(Script::default().batch("a", 8..=9));
+    project.run(&[]).success();
+    assert_eq!((source.last_read().position("a"), project.ids("a")), (json!({"id": 7}), vec![7, 8, 9]));
+    project.run(&[]).success();
+    assert_eq!((source.last_read().state, project.ids("a")), (None, vec![8, 9]));
+    assert_eq!(project.files("out/a").len(), 1);
+}
+
+#[test]
+fn sigterm_stops_the_source_and_saves_what_was_delivered() {
+    let (project, source) = Project::fake(&["a"]);
+    let script = Script::default().shell("trap 'touch stopped; exit 0' TERM");
+    source.on_read(script.batch("a", 1..=2).records("a", 3..=3).line("Waiting").pause("here"));
+    let run = project.spawn(&["run", RECIPE]);
+    wait_until("the runner has read every line", || run.stderr().contains("Waiting"));
+    project.run(&[]).exits(75, "Another run holds the lock");
+    run.signal("TERM");
+    run.wait().exits(143, "interrupted");
+    assert!(project.path("stopped").exists() && project.checkpoint()["last_success"].is_null());
+    assert!(project.ids("a").starts_with(&[1, 2]));
+    assert_eq!(saved_id(&project, "a"), 2);
+}
+
+/// Sends the ten records of `a` that follow its state, each with a checkpoint.
+const NEXT_TEN: &str = r#"
+    id=$(sed -n 's/.*"name":"a"},"stream_state":{"id":\([0-9]*\).*/\1/p' "$given/state" 2>/dev/null)
+    for _ in 0 1 2 3 4 5 6 7 8 9; do
+        id=$((${id:-0} + 1))
+        echo '{"type":"RECORD","record":{"stream":"a","data":{"id":'$id'},"emitted_at":1}}'
+        echo '{"type":"STATE","state":{"type":"STREAM","stream":{"stream_descriptor":{"name":"a"},"stream_state":{"id":'$id'}}}}'
+    done"#;
+
+#[test]
+fn kills_at_random_points_lose_nothing() {
+    let seed = number_from_env("SEED", 1).unwrap();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (project, source) = Project::fake(&["a", "whole"]);
+    project.set("streams", json!([{"name": "a"}, {"name": "whole", "write": "overwrite"}]));
+    source.on_read(Script::default().records("whole", 1..=2).shell(NEXT_TEN).records("whole", 3..=3));
+    let began = Instant::now();
+    project.run(&[]).success();
+    let (mut span, mut kills) = (began.elapsed(), 0);
+    while kills < 60 {
+        let run = project.spawn(&["run", RECIPE]);
+        sleep(span.mul_f64(0.5 + random.f64() / 2.0));
+        let ended = run.kill();
+        // Keeps the kills near the end of a run, where it renames and saves, on a machine of any speed.
+        if ended.code.is_none() {
+            (span, kills) = (span.mul_f64(1.05), kills + 1);
+        } else {
+            ended.success();
+            span = span.mul_f64(0.85);
+        }
+        let delivered = BTreeSet::from_iter(project.ids("a"));
+        assert!((1..=saved_id(&project, "a")).all(|id| delivered.contains(&id)), "SEED={seed}");
+        assert!(project.ids("whole").ends_with(&[1, 2, 3]), "SEED={seed}");
+    }
+    project.run(&[]).success();
+    assert!(BTreeSet::from_iter(project.ids("a")).into_iter().eq(1..=saved_id(&project, "a")), "SEED={seed}");
+    assert_eq!(project.ids("whole"), [1, 2, 3]);
+    let files = project.files("out");
+    assert!(files.iter().all(|path| path.extension().unwrap() == "jsonl"), "{files:?}");
+}

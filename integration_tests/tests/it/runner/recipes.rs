@@ -1,0 +1,81 @@
+//! How recipes are read, and what is said of their mistakes.
+
+use integration_tests::runner::{FakeSource, Project, RECIPE, Script};
+use serde_json::json;
+
+const TEXT: &str = "\
+# The orders of a shop.
+source:
+  command: COMMAND
+  config: {streams: [{name: orders}, {name: items}], password: plain}
+streams:
+  - {name: items, primary_key: id}
+  - name: orders
+    primary_key: id
+    write: append
+state: ./state
+sinks:
+  - name: jsonl
+    config:
+      path: ./out
+";
+
+fn edited(old: &str, new: &str) -> (Project, FakeSource) {
+    assert!(TEXT.contains(old), "{old}");
+    let (project, source) = Project::fake(&["orders", "items"]);
+    project.write(RECIPE, &TEXT.replace(old, new).replace("COMMAND", &source.entry()["command"].to_string()));
+    (project, source)
+}
+
+#[test]
+fn a_mistake_names_its_line_and_the_nearest_valid_word() {
+    for (old, new, line, words) in [
+        ("sinks:", "sink:", 11, "Did you mean `sinks`?"),
+        ("  command:", "  comand:", 3, "Did you mean `command`?"),
+        ("write:", "wirte:", 9, "Did you mean `write`?"),
+        ("write: append", "write: apend", 9, "Did you mean `append`?"),
+        ("write: append", "mode: incremantal", 9, "Did you mean `incremental`?"),
+        ("name: jsonl", "name: json", 12, "Did you mean `jsonl`?"),
+        ("path:", "paht:", 14, "Did you mean `path`?"),
+        ("    config:", "    confg:", 13, "Did you mean `config`?"),
+        ("- name: orders", "- name: ordrs", 7, "Did you mean `orders`?"),
+        ("    primary_key: id", "    primary_key: idd", 8, "Did you mean `id`?"),
+        ("write: append", "cursor: id", 7, "Remove `cursor`"),
+        ("- name: orders", "- name: items", 7, "listed twice"),
+        ("plain", "\"${UNSET}\"", 4, "UNSET is not set"),
+        ("plain", "${UNSET}", 4, "put quotes around"),
+        ("    write", "\twrite", 9, "indent with spaces"),
+        ("command: COMMAND", "name: postgress", 3, "source-postgress is neither"),
+        ("state: ./state", "state: ./state\nstate: ./other", 11, "duplicate"),
+    ] {
+        let (project, _source) = edited(old, new);
+        project.run(&[]).exits(2, &format!("{RECIPE}: line {line}: ")).exits(2, words);
+    }
+}
+
+#[test]
+fn variables_have_defaults_and_can_be_escaped() {
+    let (project, source) = edited("plain", r#""${SET}/${UNSET:-usual}/$${SET}/$5""#);
+    project.with_env("SET", "a: b").run(&[]).success();
+    assert_eq!(source.last_read().config["password"], "a: b/usual/${SET}/$5");
+}
+
+#[test]
+fn stream_settings_and_scope_reach_the_source() {
+    let (project, source) = edited("  config: {s", "  scope: prod\n  config: {s");
+    project.run(&[]).success();
+    let read = source.last_read();
+    assert_eq!(read.config["scope"], "prod");
+    let modes = [0, 1].map(|index| read.catalog["streams"][index]["destination_sync_mode"].clone());
+    assert_eq!(modes, [json!("append_dedup"), json!("append")]);
+}
+
+#[test]
+fn paths_start_at_the_recipes_folder_also_in_a_file_saved_on_windows() {
+    let (project, source) = edited("# The", "\u{feff}# The");
+    project.write("nested/shop.yaml", &project.read(RECIPE).replace('\n', "\r\n"));
+    source.on_read(Script::default().batch("orders", 1..=1));
+    project.tidemark(&["run", "nested/shop.yaml"]).success();
+    assert_eq!(project.files("nested/out/orders").len(), 1);
+    assert!(project.path("nested/state").is_dir() && !project.path("state").exists());
+}
