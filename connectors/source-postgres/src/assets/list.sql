@@ -24,11 +24,19 @@ WITH written(relation, xid) AS (
     SELECT links.relation, sum(version) AS version FROM links JOIN own ON own.relation = other GROUP BY 1
 ), names(name) AS (
     -- Any description may hold these names, so a change in one has all tables looked at again.
-    SELECT oid || rolname FROM pg_roles
+    SELECT oid || rolname FROM pg_roles WHERE oid < 16384 OR oid IN (
+        SELECT refobjid FROM pg_shdepend WHERE classid = 'pg_class'::regclass
+           AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database()))
     UNION ALL SELECT oid || nspname FROM pg_namespace WHERE nspname !~ '^pg_'
     UNION ALL SELECT concat(oid, proname, pronamespace) FROM pg_proc WHERE oid >= 16384
     UNION ALL SELECT concat(oid, typname, typnamespace) FROM pg_type WHERE oid >= 16384 AND typrelid = 0 AND typelem = 0
     UNION ALL SELECT oid || enumlabel FROM pg_enum
+    UNION ALL SELECT concat(oid, collname, collnamespace) FROM pg_collation WHERE oid >= 16384
+    UNION ALL SELECT concat(oid, cfgname, cfgnamespace) FROM pg_ts_config WHERE oid >= 16384
+    UNION ALL SELECT concat(oid, opcname, opcnamespace) FROM pg_opclass WHERE oid >= 16384
+    UNION ALL SELECT concat(oid, oprnamespace) FROM pg_operator WHERE oid >= 16384
+    UNION ALL SELECT concat(c.oid, relname, relnamespace, attnum, attname)
+              FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE relkind = 'c'
 )
 SELECT c.oid, n.nspname, c.relname,
        concat_ws(' ', c.oid, own.version, linked.version, (SELECT sum(hashtextextended(name, 0)) FROM names))

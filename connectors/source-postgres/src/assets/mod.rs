@@ -14,8 +14,9 @@ use crate::source::Postgres;
 use crate::table::{self, READABLE_KINDS};
 use crate::types::Oid;
 
-/// Names in definitions are qualified or not by the search path, which must not look like a change.
-const PLAIN_NAMES: &str = "SET LOCAL search_path = pg_catalog";
+/// These settings decide how definitions spell names and text, which must not look like a change.
+const PLAIN_NAMES: &str = "SET LOCAL search_path = pg_catalog; SET LOCAL quote_all_identifiers = off; \
+    SET LOCAL standard_conforming_strings = on";
 
 /// A row of `describe.sql`.
 #[derive(Deserialize)]

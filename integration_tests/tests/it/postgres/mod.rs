@@ -1,6 +1,7 @@
 //! source-postgres against real servers. Ids such as P1 name the failure mode that a test covers.
 
 mod airbyte_state;
+mod assets;
 mod certificates;
 mod check;
 mod conformance;
