@@ -16,6 +16,8 @@ LABEL io.airbyte.name="$NAME" \
 # Airbyte ignores ENTRYPOINT and runs AIRBYTE_ENTRYPOINT through `sh -c`.
 ENV AIRBYTE_ENTRYPOINT=/usr/local/bin/entrypoint \
     PATH=/usr/local/bin:/bin
+# Makes the runner refuse to keep state in the container's own files.
+ENV TIDEMARK_IMAGE=1
 ENTRYPOINT ["/usr/local/bin/entrypoint"]
 USER 1000:1000
 

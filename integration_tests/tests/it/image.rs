@@ -24,8 +24,8 @@ const LAUNCH: &str = r#"
     echo $? > pending.txt
     mv pending.txt exitCode.txt"#;
 
-/// Builds a connector's image from the binary under test and returns its name. With no Docker
-/// engine, which CI does not allow, it says that the calling test did not run.
+/// Builds a connector's or the runner's image from the binaries under test and returns its name. With no
+/// Docker engine, which CI does not allow, it says that the calling test did not run.
 pub(crate) fn build(connector: &str) -> Option<String> {
     static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if !docker_available() {
@@ -36,9 +36,20 @@ pub(crate) fn build(connector: &str) -> Option<String> {
     let mut built = BUILT.lock().expect("an earlier build failed");
     if built.insert(connector.into()) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-image.sh");
-        stdout_of(Command::new(script).arg(VERSION).arg(binary(connector)));
+        let extras = if connector == "tidemark" { connectors() } else { Vec::new() };
+        let extras = extras.iter().map(|name| binary(name));
+        stdout_of(Command::new(script).arg(VERSION).arg(binary(connector)).args(extras));
     }
     Some(format!("{connector}:{VERSION}"))
+}
+
+/// The names of the connectors' binaries.
+pub(crate) fn connectors() -> Vec<String> {
+    let folders = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../connectors")).unwrap();
+    let names = folders.map(|folder| folder.unwrap().file_name().into_string().unwrap());
+    let connectors: Vec<_> = names.filter(|name| name.starts_with("source-")).collect();
+    assert!(!connectors.is_empty());
+    connectors
 }
 
 /// Runs a command that must succeed.
@@ -55,7 +66,7 @@ pub(crate) struct Shop {
     pub(crate) network: String,
     /// Reaches the database by name, from that network.
     pub(crate) config: Value,
-    database: Database,
+    pub(crate) database: Database,
 }
 
 impl Shop {
@@ -125,12 +136,7 @@ fn select(output: &str, pointer: &str) -> Vec<Value> {
 
 #[test]
 fn every_image_is_small_labelled_and_unprivileged() {
-    let folders = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../connectors")).unwrap();
-    let names = folders.map(|folder| folder.unwrap().file_name().into_string().unwrap());
-    let connectors: Vec<_> = names.filter(|name| name.starts_with("source-")).collect();
-    assert!(!connectors.is_empty());
-
-    for connector in connectors {
+    for connector in connectors() {
         let Some(image) = build(&connector) else { return };
         let details = stdout_of(Command::new("docker").args(["image", "inspect", &image]));
         let details = &serde_json::from_str::<Value>(&details).unwrap()[0];

@@ -57,6 +57,14 @@ impl Judges {
         }
     }
 
+    /// Checks a manifest against Kubernetes' schema. The command prints its objects as a JSON list.
+    pub(crate) fn manifest_validator(&self, manifest: &str) -> Command {
+        self.write("manifest.yaml", manifest);
+        let mut command = self.script("validate_manifests.py");
+        command.arg("manifest.yaml");
+        command
+    }
+
     fn validator(&self, output: &str) -> Command {
         self.write("output.jsonl", output);
         let mut command = self.script("validate_messages.py");

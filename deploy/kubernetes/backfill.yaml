@@ -1,0 +1,48 @@
+# Restates a period, one window to a pod. Apply backfill-finish.yaml once this Job is complete.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: tidemark-backfill
+spec:
+  completionMode: Indexed
+  # The number of windows, which `tidemark backfill --dry-run` lists.
+  completions: 6
+  parallelism: 3
+  backoffLimitPerIndex: 4
+  podFailurePolicy:
+    rules:
+      # A mistake in the recipe or the Secret, which no retry mends.
+      - action: FailJob
+        onExitCodes: {operator: In, values: [2]}
+      # An eviction does not use up a retry.
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
+  template:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: tidemark
+          image: tidemark:0.1.0
+          args: [backfill, /recipe/shop.yaml, --from=2024-01-01, --to=2024-07-01, --step=1mo, --index, "$(JOB_COMPLETION_INDEX)"]
+          envFrom:
+            - secretRef: {name: tidemark}
+          resources:
+            requests: {cpu: 500m, memory: 128Mi}
+            limits: {memory: 512Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: recipe, mountPath: /recipe, readOnly: true}
+            - {name: output, mountPath: /output}
+      volumes:
+        - {name: recipe, configMap: {name: tidemark}}
+        - {name: output, persistentVolumeClaim: {claimName: tidemark-output}}
