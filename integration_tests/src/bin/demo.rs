@@ -1,17 +1,19 @@
-//! `make demo`: syncs a throwaway Postgres, changes some rows, and syncs again.
+//! `make demo`: syncs a throwaway Postgres with the runner, changes rows and a table, and syncs again.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use integration_tests::postgres::Database;
-use integration_tests::{Record, binary};
-use serde::Deserialize;
+use integration_tests::binary;
+use integration_tests::postgres::{Database, PASSWORD, READER};
+use serde_json::Value;
 
 const SHOP: &str = "\
 CREATE TABLE orders (
   id integer PRIMARY KEY, item text, status text, updated_at timestamptz DEFAULT now());
+CREATE INDEX ON orders (updated_at);
 INSERT INTO orders (id, item, status) VALUES
   (1, 'anchor', 'paid'), (2, 'buoy', 'paid'), (3, 'compass', 'new'), (4, 'dinghy', 'new');";
 
@@ -19,62 +21,103 @@ const CHANGES: &str = "\
 UPDATE orders SET status = 'shipped', updated_at = now() WHERE id = 2;
 INSERT INTO orders (id, item, status) VALUES (5, 'ensign', 'new');";
 
+const NEW_COLUMN: &str = "ALTER TABLE orders ADD COLUMN carrier text;";
+
 fn main() {
     heading("1. Start a throwaway Postgres with four orders");
     let database = Database::new(SHOP);
     show(SHOP);
+
+    heading("2. Write a recipe, shop.yaml");
+    let (port, name) = (database.server().port().host, database.name());
+    let recipe = format!(
+        r#"source:
+  name: postgres
+  scope: demo
+  config: {{host: 127.0.0.1, port: {port}, database: {name}, username: {READER}, password: "${{PGPASSWORD}}"}}
+streams:
+  - {{name: public.orders, cursor: updated_at}}
+  - {{name: _assets}}
+state: ./state
+sinks:
+  - {{name: jsonl, config: {{path: ./out}}}}
+"#
+    );
+    show(&recipe);
     let folder = tempfile::tempdir().expect("create a folder");
-    let folder = folder.path();
-    fs::write(folder.join("config.json"), database.config().to_string()).expect("write the config");
+    fs::write(folder.path().join("shop.yaml"), recipe).expect("write the recipe");
+    let mut shop = Shop { folder: folder.path(), seen: BTreeSet::new() };
+    let change = |sql| {
+        show(sql);
+        database.execute(sql);
+    };
 
-    heading("2. Discover its tables. This one has updated_at, so it is read incrementally");
-    run(folder, "source-postgres discover --config config.json --configured > catalog.json");
+    heading("3. The first run sends every row, and the table itself as an asset");
+    shop.sync(4, &["created"]);
 
-    heading("3. The first sync sends every row");
-    sync(folder, "", "first.jsonl", 4);
+    heading("4. Ship one order and add another: the next run sends only those two");
+    change(CHANGES);
+    shop.sync(2, &[]);
 
-    heading("4. Ship one order and add another");
-    show(CHANGES);
-    database.execute(CHANGES);
-
-    heading("5. Given the first sync's output as state, the next sends only those two");
-    sync(folder, " --state first.jsonl", "second.jsonl", 2);
+    heading("5. Add a column: the table arrives as an updated asset, and the newest rows again");
+    change(NEW_COLUMN);
+    shop.sync(2, &["updated"]);
 
     heading("6. With nothing changed, nothing is sent");
-    sync(folder, " --state second.jsonl", "third.jsonl", 0);
+    shop.sync(0, &[]);
+
+    heading("7. The runner has kept the state");
+    shop.run("state show shop.yaml");
 }
 
-/// Runs `read` and prints the orders that it sent.
-fn sync(folder: &Path, state: &str, output: &str, expected: usize) {
-    #[derive(Deserialize)]
-    struct Message {
-        record: Option<Record>,
-    }
-
-    run(
-        folder,
-        &format!("source-postgres read --config config.json --catalog catalog.json{state} > {output}"),
-    );
-    let output = fs::read_to_string(folder.join(output)).expect("read the output");
-    let records = output.lines().filter_map(|line| serde_json::from_str::<Message>(line).expect(line).record);
-    let orders: Vec<_> = records.filter(|record| record.stream() == "public.orders").collect();
-    for order in &orders {
-        let [id, item, status, updated_at] =
-            ["id", "item", "status", "updated_at"].map(|field| order.raw(field).trim_matches('"'));
-        println!("     {id}  {item:<8} {status:<8} {updated_at}");
-    }
-    println!("   {}", styled("32", &format!("{} records", orders.len())));
-    assert_eq!(orders.len(), expected, "the sync sent the wrong rows");
+/// The recipe's folder, and the output files that were already shown.
+struct Shop<'a> {
+    folder: &'a Path,
+    seen: BTreeSet<PathBuf>,
 }
 
-/// Runs a command line exactly as it is shown.
-fn run(folder: &Path, line: &str) {
-    show(&format!("$ {line}"));
-    let path = env::join_paths(binary("source-postgres").parent()).expect("a usable path");
-    let mut shell = Command::new("/bin/sh");
-    let output = shell.args(["-c", line]).current_dir(folder).env("PATH", path).output().expect("run sh");
-    let file = folder.join(line.rsplit(' ').next().expect("an output file"));
-    assert!(output.status.success(), "{output:?}\n{}", fs::read_to_string(file).unwrap_or_default());
+impl Shop<'_> {
+    /// Runs the recipe and prints what it wrote, which must be so many orders and these changes of assets.
+    fn sync(&mut self, expected_orders: usize, expected_changes: &[&str]) {
+        self.run("run shop.yaml");
+        let (orders, assets) = (self.new_records("public.orders"), self.new_records("_assets"));
+        for order in &orders {
+            let [id, item, status, updated_at] =
+                ["id", "item", "status", "updated_at"].map(|key| text(&order[key]));
+            println!("   {}", styled("32", &format!("{id}  {item:<8} {status:<8} {updated_at}")));
+        }
+        for asset in &assets {
+            let columns = asset["properties"]["columns"].as_array().expect("columns");
+            let columns: Vec<_> = columns.iter().map(|column| text(&column["name"])).collect();
+            let line =
+                format!("{} {} ({})", text(&asset["_change_type"]), text(&asset["urn"]), columns.join(", "));
+            println!("   {}", styled("32", &line));
+        }
+        let changes: Vec<_> = assets.iter().map(|asset| text(&asset["_change_type"])).collect();
+        assert_eq!(orders.len(), expected_orders, "the run sent the wrong rows");
+        assert_eq!(changes, expected_changes, "the run sent the wrong assets");
+    }
+
+    fn new_records(&mut self, stream: &str) -> Vec<Value> {
+        let entries = fs::read_dir(self.folder.join("out").join(stream)).expect("list the output");
+        let files: BTreeSet<_> = entries.map(|entry| entry.expect("a file").path()).collect();
+        let new = files.into_iter().filter(|file| self.seen.insert(file.clone()));
+        let lines: String = new.map(|file| fs::read_to_string(file).expect("read the output")).collect();
+        lines.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
+    }
+
+    fn run(&self, arguments: &str) {
+        show(&format!("$ tidemark {arguments}"));
+        let mut command = Command::new(binary("tidemark"));
+        command.args(arguments.split(' ')).current_dir(self.folder);
+        // A store of the user's own must not receive the demo's state.
+        let status = command.env("PGPASSWORD", PASSWORD).env_remove("TIDEMARK_STATE").status();
+        assert!(status.expect("start tidemark").success(), "tidemark failed");
+    }
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn heading(text: &str) {

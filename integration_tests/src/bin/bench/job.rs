@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -15,6 +16,8 @@ pub(crate) struct Job {
     env: Vec<(&'static str, OsString)>,
     /// The pace of the reader of stdout. With none, stdout is /dev/null.
     lines_per_second: Option<u32>,
+    /// Where it writes, stdout too. The folder exists only during a run.
+    folder: Option<PathBuf>,
 }
 
 /// What a connector sent.
@@ -42,8 +45,15 @@ impl Job {
         Self { lines_per_second: Some(lines_per_second), ..self }
     }
 
+    pub(crate) fn writing_in(self, folder: &Path) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
     /// Runs once, and returns the wall time in seconds.
     pub(crate) fn time(&self) -> f64 {
+        if self.folder.is_some() {
+            return self.run_in_folder(|_| ()).0;
+        }
         let start = Instant::now();
         if let Some(pace) = self.lines_per_second {
             let mut lines = 0_u32;
@@ -57,6 +67,28 @@ impl Job {
             self.finish(self.start(Stdio::null()));
         }
         start.elapsed().as_secs_f64()
+    }
+
+    /// Runs once, and counts the lines of the files that it leaves in a subfolder.
+    pub(crate) fn lines_written(&self, subfolder: &str) -> u64 {
+        let count = |folder: &Path| {
+            let entries = fs::read_dir(folder.join(subfolder)).expect("list the output");
+            let files = entries.map(|entry| fs::File::open(entry?.path()));
+            files.map(|file| BufReader::new(file.expect("open the output")).split(b'\n').count() as u64).sum()
+        };
+        self.run_in_folder(count).1
+    }
+
+    /// The output is removed at once, or the kernel would write it out during the next timed run.
+    fn run_in_folder<T>(&self, inspect: impl FnOnce(&Path) -> T) -> (f64, T) {
+        let folder = self.folder.as_ref().expect("a folder to write in");
+        fs::create_dir(folder).expect("create a folder");
+        let stdout = fs::File::create(folder.join("stdout")).expect("create a file");
+        let start = Instant::now();
+        self.finish(self.start(stdout.into()));
+        let outcome = (start.elapsed().as_secs_f64(), inspect(folder));
+        fs::remove_dir_all(folder).expect("remove the output");
+        outcome
     }
 
     /// Runs once, and returns the peak resident set in MiB.

@@ -19,6 +19,8 @@ const CASES: &[(&str, Case)] = &[
     ("slow-reader", postgres::slow_reader),
     ("nothing-new", postgres::nothing_new),
     ("discover", postgres::discover),
+    ("assets", postgres::assets),
+    ("runner", postgres::runner),
     ("read-large", postgres::read_large),
     // Last, since it changes the tables that the others share.
     ("changes", postgres::changes),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use integration_tests::postgres::{Database, PASSWORD, READER, SUPERUSER, Server};
 use integration_tests::{ServerImage, Stream, binary};
@@ -18,6 +19,7 @@ const ORDERS_SQL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/orders.sql")
 const ORDERS: &str = "public.orders";
 const DEBIAN_WRAPPER: &str = "/usr/bin/psql";
 const AS_FAST_AS_COPY: Target = Target { ratio: 1.0, mebibytes: Some(48.0) };
+const CATALOG_TARGET: Target = Target { ratio: 3.0, mebibytes: None };
 
 /// The facts that a catalog is made of.
 const CATALOG_QUERY: &str = "
@@ -111,22 +113,60 @@ pub(crate) fn changes(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
 
 pub(crate) fn discover(settings: &Settings, _: &mut Orders) -> Vec<Row> {
     let tables = settings.scaled(10_000);
-    let source = Source::empty();
-    // One transaction cannot hold the locks of so many tables.
-    source.database.execute(&format!(
-        "DO $$ BEGIN FOR n IN 1..{tables} LOOP
-           EXECUTE format('CREATE TABLE t%s (id bigint PRIMARY KEY, parent integer, name text NOT NULL,
-             amount numeric(12,2), active boolean, day date, updated_at timestamptz, attrs jsonb)', n);
-           COMMIT;
-         END LOOP; END $$"
-    ));
-    source.settle();
+    let source = Source::with_tables(tables);
     assert_eq!(source.database.connector().discover().tables().len() as u64, tables);
 
-    let baseline = Baseline { name: "psql catalog query", job: source.query(CATALOG_QUERY) };
-    let (work, target) =
-        (format!("Discover {} tables", count(tables)), Target { ratio: 3.0, mebibytes: None });
-    vec![Row::measure(work, &source.connector("discover"), &baseline, target, settings.rounds)]
+    let work = format!("Discover {} tables", count(tables));
+    vec![Row::measure(
+        work,
+        &source.connector("discover"),
+        &source.catalog_query(),
+        CATALOG_TARGET,
+        settings.rounds,
+    )]
+}
+
+pub(crate) fn assets(settings: &Settings, _: &mut Orders) -> Vec<Row> {
+    let tables = settings.scaled(10_000);
+    let source = Source::with_tables(tables);
+    let first = source.read(source.database.connector().discover().by_own_cursor("_assets"));
+    let start = Instant::now();
+    let sent = first.sent();
+    assert_eq!(sent.records, tables);
+    let state = json!([sent.last_state]);
+    eprintln!(
+        "The first run took {:.1?}, and its state has {} bytes",
+        start.elapsed(),
+        state.to_string().len()
+    );
+    let ours = first.args([source.file_argument("state", &state)]);
+    assert_eq!(ours.sent().records, 0);
+
+    let work = format!("Assets of {} tables, nothing new", count(tables));
+    vec![Row::measure(work, &ours, &source.catalog_query(), CATALOG_TARGET, settings.rounds)]
+}
+
+pub(crate) fn runner(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
+    let measure = |size| {
+        let rows = settings.scaled(size);
+        let source = orders.of(rows);
+        let (path, folder) = (source.files.path().join("orders.yaml"), source.files.path().join("run"));
+        let recipe = json!({
+            "source": {"name": "postgres", "config": source.database.config()},
+            "streams": [{"name": ORDERS, "cursor": "updated_at"}],
+            "state": folder.join("state"),
+            "sinks": [{"name": "jsonl", "config": {"path": folder}}],
+        });
+        fs::write(&path, recipe.to_string()).expect("write the recipe");
+        let ours = Job::new(binary("tidemark")).args(["run"]).args([path]).writing_in(&folder);
+        assert_eq!(ours.lines_written(ORDERS), rows);
+
+        let alone = source.read(source.database.connector().discover().incremental(ORDERS, "updated_at"));
+        let baseline = Baseline { name: "the connector into a file", job: alone.writing_in(&folder) };
+        let work = format!("{} rows, runner into jsonl", count(rows));
+        Row::measure(work, &ours, &baseline, Target { ratio: 1.5, mebibytes: None }, settings.rounds)
+    };
+    [1_000_000, 3_000_000].map(measure).into()
 }
 
 /// The `orders` tables by size. Each is loaded once, for the first case that needs it.
@@ -153,6 +193,20 @@ impl Source {
     fn with_orders(rows: u64) -> Self {
         let source = Self::empty();
         source.psql(SUPERUSER).args([&format!("--set=rows={rows}"), "--file", ORDERS_SQL]).time();
+        source.settle();
+        source
+    }
+
+    fn with_tables(tables: u64) -> Self {
+        let source = Self::empty();
+        // One transaction cannot hold the locks of so many tables.
+        source.database.execute(&format!(
+            "DO $$ BEGIN FOR n IN 1..{tables} LOOP
+               EXECUTE format('CREATE TABLE t%s (id bigint PRIMARY KEY, parent integer, name text NOT NULL,
+                 amount numeric(12,2), active boolean, day date, updated_at timestamptz, attrs jsonb)', n);
+               COMMIT;
+             END LOOP; END $$"
+        ));
         source.settle();
         source
     }
@@ -187,6 +241,10 @@ impl Source {
 
     fn copy(&self) -> Baseline {
         Baseline { name: "psql COPY", job: self.query("COPY orders TO STDOUT") }
+    }
+
+    fn catalog_query(&self) -> Baseline {
+        Baseline { name: "psql catalog query", job: self.query(CATALOG_QUERY) }
     }
 
     fn query(&self, sql: &str) -> Job {
