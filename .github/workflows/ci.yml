@@ -20,4 +20,5 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt && rustup default 1.95.0
       - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2 # For the S3 test server.
       - run: bash .ci/run

@@ -2,10 +2,13 @@
 //!
 //! Its functions panic instead of returning errors, since only tests and benchmarks call them.
 
+pub mod compass;
 mod connector;
 pub mod postgres;
 mod reaper;
+pub mod redis;
 pub mod runner;
+pub mod s3;
 mod sandbox;
 mod server_image;
 pub mod torture;

@@ -14,7 +14,7 @@ use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
 
 use crate::reaper::Reaper;
-use crate::{ServerImage, docker_available, unique_name};
+use crate::{ServerImage, docker_available, unique_name, wait_until};
 
 const CONTAINER_DIR: &str = "/data";
 const NOBODY: u32 = 65534;
@@ -26,6 +26,10 @@ const STOP_LOCAL: &str = r#"
         pid=$(head -n 1 "$file")
         case $(readlink "/proc/$pid/cwd") in "$1"*) kill -QUIT "$pid" ;; esac
         grep -qzxF "HOME=$1" "/proc/$pid/environ" && kill -QUIT "$pid"
+    done
+    # A shell's background jobs ignore QUIT.
+    for pid in $(cat "$1"/*.job); do
+        case $(readlink "/proc/$pid/cwd") in "$1"*) kill -KILL "$pid" ;; esac
     done
     rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#;
 
@@ -148,6 +152,14 @@ impl Sandbox {
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         run(self.shell("server"), script, b"")
+    }
+
+    /// Starts a program that stays in the foreground, and waits until it has printed `ready`.
+    #[track_caller]
+    pub fn daemon(&self, name: &str, command: &str, ready: &str) {
+        self.sh(&format!(": > {name}.log; {command} >> {name}.log 2>&1 < /dev/null & echo $! > {name}.job"));
+        let log = format!("cat {name}.log; kill -0 $(cat {name}.job)");
+        wait_until(&format!("{name} is ready"), || self.sh(&log).contains(ready));
     }
 
     /// Like [`sh`](Self::sh), as the container's root. Local processes gain no privileges.

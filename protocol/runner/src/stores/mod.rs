@@ -3,9 +3,16 @@
 //! A write names the version that it replaces, and fails if another run wrote first. So two runs
 //! never overwrite each other's state, even where a lock was wrongly taken for dead.
 
+mod compass;
 mod document;
 mod file;
+mod lease;
+mod postgres;
+mod redis;
+mod remote;
+mod s3;
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -36,11 +43,25 @@ pub(crate) trait Store: Send + Sync {
     fn lock(self: Arc<Self>, key: &str) -> Result<Option<Lock>>;
 }
 
+/// Text that no other call gives, in this process or another.
+fn unique_token() -> String {
+    // The standard library seeds these from the operating system.
+    let random = RandomState::new();
+    format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
+}
+
 /// Opens a folder or a URL. A relative path starts at `base`.
 pub(crate) fn open(location: Option<&str>, base: &Path) -> Result<Arc<dyn Store>> {
     let location = location.map(str::trim).filter(|location| !location.is_empty());
+    let url = location.unwrap_or_default();
     match location.and_then(|location| location.split_once("://")) {
         None => Ok(Arc::new(file::Folder::open(location, base)?)),
+        Some(("postgres" | "postgresql", _)) => remote::open(url, postgres::Table::new),
+        Some(("redis" | "rediss", _)) => remote::open(url, redis::Hashes::new),
+        Some(("s3", _)) => remote::open(url, s3::Bucket::new),
+        Some(("compass+http" | "compass+https", _)) => {
+            Ok(Arc::new(compass::Compass::open(location.unwrap_or_default())?))
+        }
         Some((scheme, _)) => Err(Error::config(format!(
             "`state` starts with {scheme}://, which is no kind of store. Use a folder, postgres://, s3://, redis:// or compass+https://."
         ))),

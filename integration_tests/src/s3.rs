@@ -1,0 +1,64 @@
+//! An S3 server, MinIO, for the tests of state stores.
+
+use std::io::{Write, stderr};
+use std::sync::LazyLock;
+
+use crate::{Sandbox, SandboxOptions, ServerImage, wait_until};
+
+pub const ACCESS_KEY: &str = "tidemark";
+pub const SECRET_KEY: &str = "tide-s3cret";
+pub const BUCKET: &str = "states";
+
+const PORT: u16 = 9000;
+
+/// Nothing may leave the machine: no update check, no report to the maker, no web console.
+const QUIET: &str = "MINIO_UPDATE=off MINIO_CALLHOME_ENABLE=off MINIO_BROWSER=off";
+
+pub struct Server(Sandbox);
+
+impl Server {
+    /// The one server that the tests of this process share. Where it cannot be installed, this says
+    /// that the test did not run, and under CI fails it.
+    pub fn shared() -> Option<&'static Self> {
+        static SHARED: LazyLock<Option<Server>> = LazyLock::new(Server::start);
+        if SHARED.is_none() {
+            let test = std::thread::current().name().unwrap_or_default().to_owned();
+            let message =
+                format!("NOT RUN: {test} needs an S3 server. Put micromamba on PATH to install one.");
+            assert!(std::env::var("CI").as_deref() != Ok("true"), "{message}");
+            // Unlike `eprintln!`, this is not hidden when the test passes.
+            let _ = writeln!(stderr(), "{message}");
+        }
+        SHARED.as_ref()
+    }
+
+    fn start() -> Option<Self> {
+        let image = Some(ServerImage::build("s3")).filter(|image| image.root.join("opt/server").exists())?;
+        let server =
+            Self(Sandbox::start(&image, &SandboxOptions { ports: vec![PORT], ..Default::default() }));
+        let (address, port) = (server.0.listen_address(), server.0.port(PORT).inside);
+        let account = format!("MINIO_ROOT_USER={ACCESS_KEY} MINIO_ROOT_PASSWORD={SECRET_KEY}");
+        let command = format!("{QUIET} {account} minio server --address {address}:{port} objects");
+        server.0.daemon("minio", &command, "API:");
+        wait_until("the bucket is created", || server.request("", "") == "200");
+        Some(server)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.0.port(PORT).host
+    }
+
+    /// Replaces an object of [`BUCKET`]. The text must hold no `'`.
+    pub fn put(&self, name: &str, text: &str) {
+        assert_eq!(self.request(name, text), "200");
+    }
+
+    fn request(&self, name: &str, text: &str) -> String {
+        let port = self.0.port(PORT).inside;
+        self.0.sh(&format!(
+            "curl -s -o /dev/null -w '%{{http_code}}' -X PUT --data-binary '{text}' \
+             --aws-sigv4 aws:amz:us-east-1:s3 -u {ACCESS_KEY}:{SECRET_KEY} \
+             -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' http://127.0.0.1:{port}/{BUCKET}/{name}"
+        ))
+    }
+}
