@@ -3,6 +3,7 @@
 mod checkpoint;
 mod cli;
 mod commands;
+mod compass;
 mod console;
 mod files;
 mod interrupt;
@@ -25,6 +26,9 @@ use tidemark_protocol::Failure;
 fn main() -> ExitCode {
     let command = cli::Command::parse();
     console::install();
+    // The HTTP and Redis clients use the default provider. An error means that it is already set.
+    #[expect(deprecated, reason = "ring has no post-quantum algorithms, but is the only provider linked in")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let failures = command.execute();
     ExitCode::from(match interrupt::signal() {
         _ if failures.is_empty() => 0,

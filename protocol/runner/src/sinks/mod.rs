@@ -1,10 +1,11 @@
 //! Where records go.
 
 mod airbyte;
+mod compass;
 mod jsonl;
 mod stdout;
 
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::Result;
 
 use crate::files;
 use crate::recipe::{Recipe, SinkEntry};
@@ -47,7 +48,7 @@ pub(crate) fn open(recipe: &Recipe, selection: &Selection) -> Result<Vec<Box<dyn
             SinkEntry::Airbyte(entry) => {
                 Box::new(airbyte::Destination::new(recipe, entry)?.start(selection)?)
             }
-            SinkEntry::Compass { .. } => return Err(Error::config("The `compass` sink is not available.")),
+            SinkEntry::Compass(entry) => Box::new(compass::Compass::open(recipe, entry, selection)?),
         })
     };
     recipe.sinks().iter().map(open).collect()
@@ -59,7 +60,7 @@ pub(crate) fn check(recipe: &Recipe, entry: &SinkEntry) -> Result<()> {
         SinkEntry::Stdout(_) => Ok(()),
         SinkEntry::Jsonl { path } => jsonl::check(&files::resolve(&recipe.expand(path)?, &recipe.folder)?),
         SinkEntry::Airbyte(entry) => airbyte::Destination::new(recipe, entry)?.check(),
-        SinkEntry::Compass { .. } => Err(Error::config("The `compass` sink is not available.")),
+        SinkEntry::Compass(entry) => compass::check(recipe, entry),
     }
 }
 
@@ -68,7 +69,7 @@ pub(crate) fn name(entry: &SinkEntry) -> &'static str {
         SinkEntry::Stdout(_) => "stdout",
         SinkEntry::Jsonl { .. } => "jsonl",
         SinkEntry::Airbyte(_) => "airbyte",
-        SinkEntry::Compass { .. } => "compass",
+        SinkEntry::Compass(_) => "compass",
     }
 }
 
