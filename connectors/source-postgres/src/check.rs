@@ -54,7 +54,7 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
     let mut problems: Vec<_> = problems.into_iter().map(Error::config).collect();
     for row in rows.iter().filter(|row| row.flag(1) && row.flag(3)) {
         let id = StreamId { name: row.text(2).to_owned(), namespace: Some(row.text(0).to_owned()) };
-        let outcome = read::filter_condition(database, &id, &source.stream_options(&id)).await;
+        let outcome = read::check_filter(database, &id, &source.stream_options(&id)).await;
         problems.extend(outcome.err().map(|error| error.context(format!("Stream {id}"))));
     }
     Ok(problems)

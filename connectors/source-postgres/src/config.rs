@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemark_protocol::Secret;
 use tidemark_sql::StreamOptions;
+use tidemark_sql::tls::Certificates;
 use tidemark_sql::tunnel::TunnelMethod;
 
 #[derive(Deserialize, JsonSchema)]
@@ -123,23 +124,6 @@ pub(crate) enum SslMode {
     /// Always encrypt, and check both who signed the server's certificate and that it names the host.
     #[schemars(title = "verify-full")]
     VerifyFull(Certificates),
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[schemars(inline)]
-pub(crate) struct Certificates {
-    /// The only authorities to trust, as PEM text. Without it, verify-full trusts the public ones.
-    #[schemars(title = "CA certificate", extend("multiline" = true, "always_show" = true))]
-    pub(crate) ca_certificate: Option<Secret>,
-    /// The certificate to log in with, as PEM text.
-    #[schemars(title = "Client certificate", extend("multiline" = true))]
-    pub(crate) client_certificate: Option<Secret>,
-    /// The private key of the client certificate, as PEM text.
-    #[schemars(title = "Client key", extend("multiline" = true))]
-    pub(crate) client_key: Option<Secret>,
-    /// The password of the client key, if that is encrypted.
-    #[schemars(title = "Client key password")]
-    pub(crate) client_key_password: Option<Secret>,
 }
 
 fn postgres_port() -> u16 {

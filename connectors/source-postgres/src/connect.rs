@@ -12,6 +12,7 @@ use sqlx::{ConnectOptions, PgConnection};
 use tidemark_protocol::{Error, Result, Secret};
 use tidemark_sql::jdbc::Params;
 use tidemark_sql::network;
+use tidemark_sql::pool::Connect;
 use tidemark_sql::tunnel::Tunnel;
 
 use self::tls::Tls;
@@ -67,7 +68,7 @@ impl Server {
             return Err(Error::config(format!("{key} holds a NUL character. Remove it.")));
         }
 
-        isolate_environment(tls.has_authorities());
+        ignore_libpq_variables();
         // PgBouncer refuses most startup parameters, and cannot always follow named statements.
         let options = PgConnectOptions::new_without_pgpass()
             .host(host)
@@ -96,8 +97,8 @@ impl Server {
         })
     }
 
-    /// Opens a connection. As in libpq, `allow` and `prefer` try the other way if the first is refused.
-    pub(crate) async fn connect(&self) -> Result<PgConnection> {
+    /// As in libpq, `allow` and `prefer` try the other way if the first is refused.
+    async fn log_in(&self) -> Result<PgConnection> {
         if let (Some(fallback), Some(())) = (&self.fallback, self.fell_back.get()) {
             return self.attempt(fallback).await?.map_err(|error| self.explain(error));
         }
@@ -142,13 +143,8 @@ impl Server {
             let entrance = tunnel.open(self.connect_timeout).await?;
             options = options.hostaddr(entrance.ip()).port(entrance.port());
         }
-        tokio::time::timeout(self.connect_timeout, options.connect()).await.map_err(|_| {
-            self.locate(Error::transient(format!(
-                "connecting timed out after {:?}. Check host, port and any firewall, or raise connectTimeout \
-                 in jdbc_url_params.",
-                self.connect_timeout
-            )))
-        })
+        let outcome = tokio::time::timeout(self.connect_timeout, options.connect()).await;
+        outcome.map_err(|_| self.locate(network::timed_out(self.connect_timeout)))
     }
 
     fn explain(&self, error: sqlx::Error) -> Error {
@@ -161,6 +157,14 @@ impl Server {
     }
 }
 
+impl Connect for Server {
+    type Connection = PgConnection;
+
+    async fn connect(&self) -> Result<PgConnection> {
+        self.log_in().await
+    }
+}
+
 /// sqlx connects and logs in as one step, so the shorter limit bounds both. Zero means no limit.
 fn connect_timeout(params: &mut Params) -> Result<Duration> {
     let given = [params.take_seconds("connectTimeout")?, params.take_seconds("loginTimeout")?];
@@ -168,19 +172,11 @@ fn connect_timeout(params: &mut Params) -> Result<Duration> {
     Ok(given.into_iter().flatten().filter(|limit| !limit.is_zero()).min().unwrap_or(unset))
 }
 
-/// Removes what sqlx would take from the environment and offers no way to unset: libpq's variables, and the
-/// system's certificate authorities, which it would trust beside a configured one.
+/// Removes libpq's variables, which sqlx would take from the environment and offers no way to unset.
 #[expect(unsafe_code)]
-fn isolate_environment(only_given_authorities: bool) {
-    // SAFETY: the standard library locks the environment against Rust code, which leaves C's `getenv`. In
-    // this program only name lookups call that, and none has started yet (see `Server::new`).
-    unsafe {
-        for name in ["PGHOSTADDR", "PGOPTIONS", "PGSSLCERT", "PGSSLKEY", "PGSSLROOTCERT"] {
-            env::remove_var(name);
-        }
-        if only_given_authorities {
-            env::remove_var("SSL_CERT_DIR");
-            env::set_var("SSL_CERT_FILE", "/dev/null");
-        }
+fn ignore_libpq_variables() {
+    for name in ["PGHOSTADDR", "PGOPTIONS", "PGSSLCERT", "PGSSLKEY", "PGSSLROOTCERT"] {
+        // SAFETY: only name lookups read the environment without its lock, and none has started yet.
+        unsafe { env::remove_var(name) };
     }
 }

@@ -1,26 +1,23 @@
-//! A bounded set of connections, used only in short read-only transactions.
+//! Queries, each in a short read-only transaction.
 //!
 //! Nothing outlives a transaction, neither a setting nor a prepared statement, so a pooler in
 //! transaction mode may stand between us and the server.
 
 use std::str::FromStr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row as _};
 use tidemark_protocol::{Error, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tidemark_sql::backend::TextRow;
+use tidemark_sql::pool::{self, Lease, Pool};
 
 use crate::config::Config;
 use crate::connect::Server;
 use crate::failure::classify;
 use crate::quote;
-
-/// Starts every statement, so that Tidemark's own can be told apart in `pg_stat_activity`.
-pub(crate) const MARKER: &str = "/* tidemark ";
 
 /// Each statement must see what was committed before it, whatever the role's default isolation is.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;";
@@ -43,38 +40,19 @@ pub(crate) struct Facts {
 
 pub(crate) struct Database {
     pub(crate) facts: Facts,
-    pool: Arc<Pool>,
+    pub(crate) pool: Arc<Pool<Server>>,
     preamble: String,
-}
-
-struct Pool {
-    server: Server,
-    marker: String,
-    idle: Mutex<Vec<PgConnection>>,
-    permits: Arc<Semaphore>,
-    size: AtomicUsize,
-    /// Whether a connection was dropped in the middle of a transaction.
-    abandoned: AtomicBool,
 }
 
 impl Database {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let size = config.max_db_connections.map_or(cores.clamp(2, 4), usize::from);
         let server = Server::new(config).await?;
         let requested = server.settings().iter().map(|(name, value)| {
             format!("SELECT WHERE set_config({}, {}, true) IS NULL;", quote::text(name), quote::text(value))
         });
         let preamble = format!("{BEGIN} {} {PINNED}", requested.collect::<String>());
-        let pool = Pool {
-            server,
-            marker: format!("{MARKER}{:016x} */", fastrand::u64(..)),
-            idle: Mutex::default(),
-            permits: Arc::new(Semaphore::new(size)),
-            size: size.into(),
-            abandoned: false.into(),
-        };
-        let mut database = Self { facts: Facts::default(), pool: Arc::new(pool), preamble };
+        let pool = Pool::new(server, config.max_db_connections);
+        let mut database = Self { facts: Facts::default(), pool, preamble };
         database.learn_facts().await?;
         Ok(database)
     }
@@ -106,15 +84,9 @@ impl Database {
         Ok(())
     }
 
-    /// How many transactions can be open at once.
-    pub(crate) fn connections(&self) -> usize {
-        self.pool.size.load(Ordering::Relaxed)
-    }
-
     /// Waits for a connection. The transaction begins with its first statement.
     pub(crate) async fn begin(&self) -> Result<Transaction> {
-        let (connection, permit) = self.pool.acquire().await?;
-        let lease = Lease { pool: Arc::clone(&self.pool), in_transaction: true, _permit: permit };
+        let (connection, lease) = self.pool.acquire().await?;
         Ok(Transaction { connection, unsent: self.preamble.clone(), lease })
     }
 
@@ -133,67 +105,17 @@ impl Database {
             .ok_or_else(|| Error::system("A query that always returns a row returned none"))
     }
 
-    /// Drops the idle connections, which have probably failed along with the last one.
-    pub(crate) fn forget_idle(&self) {
-        self.pool.idle().clear();
-    }
-
     /// Cancels the queries that dropped connections left behind, and logs out.
     pub(crate) async fn close(&self) {
-        drop(self.pool.permits.acquire_many(self.connections() as u32).await);
-        if self.pool.abandoned.load(Ordering::Relaxed) {
-            let cancel = format!(
-                "SELECT pg_cancel_backend(pid) FROM pg_stat_activity \
-                 WHERE starts_with(query, {}) AND state = 'active' AND pid <> pg_backend_pid()",
-                quote::text(&self.pool.marker)
-            );
-            if let Err(error) = self.query(&cancel).await {
-                log::warn!("A query may still be running, since logging in to cancel it failed: {error}");
-            }
-        }
-        let idle = std::mem::take(&mut *self.pool.idle());
-        for connection in idle {
+        let cancel = format!(
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity \
+             WHERE starts_with(query, {}) AND state = 'active' AND pid <> pg_backend_pid()",
+            quote::text(&self.pool.marker)
+        );
+        self.pool.cancel_abandoned(self.query(&cancel)).await;
+        for connection in self.pool.take_idle() {
             let _ = connection.close().await;
         }
-    }
-}
-
-impl Pool {
-    fn idle(&self) -> MutexGuard<'_, Vec<PgConnection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    async fn acquire(&self) -> Result<(PgConnection, OwnedSemaphorePermit)> {
-        loop {
-            let permit = Arc::clone(&self.permits).acquire_owned().await.map_err(Error::system)?;
-            if let Some(connection) = self.idle().pop() {
-                return Ok((connection, permit));
-            }
-            let error = match self.server.connect().await {
-                Ok(connection) => return Ok((connection, permit)),
-                Err(error) => error,
-            };
-            // A role with a connection limit gets by on the connections that it has.
-            let others_in_use = self.permits.available_permits() + 1 < self.size.load(Ordering::Relaxed);
-            if !others_in_use && self.idle().is_empty() {
-                return Err(error);
-            }
-            log::info!("Reading on fewer connections, because one more was refused: {error}");
-            self.size.fetch_sub(1, Ordering::Relaxed);
-            permit.forget();
-        }
-    }
-}
-
-struct Lease {
-    pool: Arc<Pool>,
-    in_transaction: bool,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.pool.abandoned.fetch_or(self.in_transaction, Ordering::Relaxed);
     }
 }
 
@@ -202,7 +124,7 @@ pub(crate) struct Transaction {
     connection: PgConnection,
     /// Statements that travel with the next query, to save a round trip.
     unsent: String,
-    lease: Lease,
+    lease: Lease<Server>,
 }
 
 impl Transaction {
@@ -245,9 +167,8 @@ impl Transaction {
         }
     }
 
-    fn release(mut self) {
-        self.lease.in_transaction = false;
-        self.lease.pool.idle().push(self.connection);
+    fn release(self) {
+        self.lease.give_back(self.connection);
     }
 }
 
@@ -266,14 +187,7 @@ impl Copy<'_> {
 
 #[inline]
 async fn answer<T>(limit: Option<Duration>, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    let Some(limit) = limit else { return request.await.map_err(classify) };
-    let outcome = tokio::time::timeout(limit, request).await.map_err(|_| {
-        Error::transient(format!(
-            "The server sent nothing for {} s. Check its load and locks, or raise `socketTimeout` in `jdbc_url_params`.",
-            limit.as_secs()
-        ))
-    });
-    outcome?.map_err(classify)
+    pool::within(limit, request).await?.map_err(classify)
 }
 
 /// A row of values in the server's own spelling.
@@ -289,8 +203,8 @@ impl Row {
         self.get(index).unwrap_or_default()
     }
 
-    pub(crate) fn texts(&self) -> Vec<String> {
-        (0..self.0.len()).map(|index| self.text(index).to_owned()).collect()
+    pub(crate) fn texts(&self) -> TextRow {
+        (0..self.0.len()).map(|index| self.get(index).map(str::to_owned)).collect()
     }
 
     pub(crate) fn flag(&self, index: usize) -> bool {

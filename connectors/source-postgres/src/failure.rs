@@ -19,12 +19,7 @@ pub(crate) fn classify(error: sqlx::Error) -> Error {
             Some(reported) => from_server(reported),
             None => Error::system(error),
         },
-        sqlx::Error::Io(cause) => tls::explain(cause).unwrap_or_else(|| {
-            Error::transient(format!(
-                "the connection to Postgres was lost ({cause}). Run the sync again; if this keeps happening, \
-                 look for the reason in the logs of the server and of any pooler or SSH server on the way."
-            ))
-        }),
+        sqlx::Error::Io(cause) => tls::explain(cause).unwrap_or_else(|| network::lost(cause)),
         sqlx::Error::Tls(cause) => Error::config(format!(
             "TLS could not be set up ({cause}). Turn on ssl in the server's settings, or change ssl_mode."
         )),

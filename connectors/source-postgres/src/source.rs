@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{Error, Result, Settings, Source, Stream, StreamId, StreamWriter};
 use tidemark_sql::StreamOptions;
+use tidemark_sql::read::{OpenWriters, State};
 
 use crate::config::{Config, ReplicationMethod};
 use crate::database::Database;
-use crate::read::{self, OpenWriters};
-use crate::{check, discover};
+use crate::{check, discover, read};
 
 pub(crate) struct Postgres {
     pub(crate) config: Config,
@@ -20,19 +20,14 @@ pub(crate) struct Postgres {
 
 impl Postgres {
     pub(crate) fn stream_options(&self, id: &StreamId) -> StreamOptions {
-        self.settings
-            .stream(id)
-            .entry
-            .and_then(|entry| self.config.streams.get(entry))
-            .cloned()
-            .unwrap_or_default()
+        StreamOptions::of(id, &self.config.streams, &self.settings)
     }
 }
 
 impl Source for Postgres {
     const NAME: &'static str = "postgres";
     type Config = Config;
-    type State = read::State;
+    type State = State;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         if config.replication_method == ReplicationMethod::Cdc {
@@ -65,15 +60,11 @@ impl Source for Postgres {
     }
 
     fn summarize(state: &Self::State) -> Option<String> {
-        Some(match state {
-            read::State::Scan(_) => "in the middle of a full refresh".to_owned(),
-            read::State::Cursor(position) => position.summary(),
-            read::State::Inherited(_) => "as Airbyte left it".to_owned(),
-        })
+        Some(state.summary())
     }
 
     fn adopt_state(saved: &serde_json::Value) -> Option<Self::State> {
-        read::Inherited::from_airbyte(saved).map(read::State::Inherited)
+        read::inherited::from_airbyte(saved).map(State::Inherited)
     }
 
     async fn close(&self) {

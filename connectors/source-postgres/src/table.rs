@@ -128,29 +128,42 @@ impl Table {
     }
 
     /// Whether tables inherit from it. Unlike partitions, they need share neither its indexes nor its NOT NULLs.
-    pub(crate) fn has_plain_children(&self) -> bool {
+    fn has_plain_children(&self) -> bool {
         self.has_children && self.kind != Kind::Partitioned
     }
 
-    /// The primary key's columns; none unless the role may read them all.
-    pub(crate) fn primary_key(&self) -> Vec<&Column> {
-        let key = self.unique_keys.first().filter(|key| key.is_primary);
-        key.and_then(|key| self.readable_columns(key)).unwrap_or_default()
-    }
-
-    /// Indexed columns that are never NULL, by which the table can be cut into ranges.
-    pub(crate) fn paging_key(&self) -> Option<Vec<&Column>> {
-        if self.has_plain_children() {
-            return None;
+    /// The table as any SQL source describes it.
+    pub(crate) fn shape(&self) -> tidemark_sql::Table {
+        let places = |key: &UniqueKey| -> Option<Vec<usize>> {
+            let place = |number: &i16| {
+                self.columns.iter().position(|column| column.number == *number && column.is_readable)
+            };
+            key.numbers.iter().map(place).collect()
+        };
+        let is_pageable =
+            |place: &usize| !self.columns[*place].is_nullable && self.columns[*place].kind.is_pageable;
+        let paging_key = self.unique_keys.iter().filter_map(places).find(|key| key.iter().all(is_pageable));
+        let columns = self.columns.iter().map(|column| tidemark_sql::Column {
+            name: column.name.clone(),
+            ordering: format!("{}:{}", column.type_oid, column.collation),
+            field: column.kind.field.clone(),
+            cursor: column.kind.cursor(column.collation != 0),
+            is_nullable: column.is_nullable || self.kind == Kind::Derived || self.has_plain_children(),
+            may_be_nulled: column.kind.codec.may_be_nulled(),
+            is_readable: self.is_readable && column.is_readable,
+        });
+        tidemark_sql::Table {
+            id: self.id.clone(),
+            is_derived: self.kind == Kind::Derived,
+            columns: columns.collect(),
+            primary_key: self
+                .unique_keys
+                .first()
+                .filter(|key| key.is_primary)
+                .and_then(places)
+                .unwrap_or_default(),
+            paging_key: paging_key.filter(|_| !self.has_plain_children()).unwrap_or_default(),
         }
-        let mut keys = self.unique_keys.iter().filter_map(|key| self.readable_columns(key));
-        keys.find(|key| key.iter().all(|column| !column.is_nullable && column.kind.is_pageable))
-    }
-
-    fn readable_columns(&self, key: &UniqueKey) -> Option<Vec<&Column>> {
-        let readable =
-            |number: &i16| self.columns.iter().find(|column| column.number == *number && column.is_readable);
-        key.numbers.iter().map(readable).collect()
     }
 }
 

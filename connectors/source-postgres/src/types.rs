@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use tidemark_protocol::{FieldType, Result};
+use tidemark_sql::CursorKind;
 
 use crate::database::Database;
 use crate::encode::Codec;
@@ -39,6 +40,19 @@ impl ColumnType {
             (Fetch::Printed, _) => format!("CASE WHEN num_nulls({column}) = 0 THEN concat({column}) END"),
             (Fetch::Money, Codec::Array(_)) => format!("{column}::numeric[]"),
             (Fetch::Money, _) => format!("{column}::numeric"),
+        }
+    }
+
+    /// The kind of cursor that it makes, if any. Of the types that print as text, only those with a collation are text.
+    pub(crate) fn cursor(&self, has_collation: bool) -> Option<CursorKind> {
+        match self.codec {
+            Codec::Date => Some(CursorKind::Date),
+            Codec::Timestamp { utc: false } => Some(CursorKind::LocalTime),
+            Codec::Timestamp { utc: true } => Some(CursorKind::Instant),
+            Codec::Integer => Some(CursorKind::Integer),
+            Codec::Numeric if self.fetch == Fetch::Binary => Some(CursorKind::Decimal),
+            Codec::Text if has_collation => Some(CursorKind::Text),
+            _ => None,
         }
     }
 

@@ -1,11 +1,11 @@
 //! Settles the TLS mode and certificates from `ssl_mode` and `jdbc_url_params`. The stricter of the two wins.
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use tidemark_protocol::{Error, Result, Secret};
+use tidemark_protocol::{Error, Result};
 use tidemark_sql::jdbc::{self, Params};
-use tidemark_sql::tls::{Identity, Material};
+use tidemark_sql::tls::{Certificates, Identity, Material};
 
-use crate::config::{Certificates, SslMode};
+use crate::config::SslMode;
 
 /// From the weakest to the strictest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +51,7 @@ impl Tls {
             return Ok(Self { mode, authorities: None, identity: None });
         }
         let authorities = match mode >= Mode::Require {
-            true => material(params, "sslrootcert", "ca_certificate", &inline.ca_certificate)?,
+            true => inline.authority(params)?,
             false => None,
         };
         let mode = match (mode, &authorities) {
@@ -66,16 +66,13 @@ impl Tls {
             _ => mode,
         };
         let authorities = authorities.as_ref().map(Material::authorities).transpose()?;
-        Ok(Self { mode, authorities, identity: identity(inline, params)? })
-    }
-
-    pub(super) fn has_authorities(&self) -> bool {
-        self.authorities.is_some()
+        Ok(Self { mode, authorities, identity: inline.identity(params)? })
     }
 
     pub(super) fn apply(self, mut options: PgConnectOptions) -> PgConnectOptions {
         if let Some(authorities) = self.authorities {
             options = options.ssl_root_cert_from_pem(authorities.into_bytes());
+            tidemark_sql::tls::distrust_system_authorities();
         }
         if let Some(Identity { certificates, key }) = self.identity {
             options = options.ssl_client_cert_from_pem(certificates).ssl_client_key_from_pem(key.expose());
@@ -114,32 +111,4 @@ fn refuse_unmet_demands(params: &mut Params) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn identity(inline: &Certificates, params: &mut Params) -> Result<Option<Identity>> {
-    let certificate = material(params, "sslcert", "client_certificate", &inline.client_certificate)?;
-    let key = material(params, "sslkey", "client_key", &inline.client_key)?;
-    let password =
-        inline.client_key_password.clone().or_else(|| params.take("sslpassword").map(Secret::from));
-    match (certificate, key) {
-        (Some(certificate), Some(key)) => certificate.identity(&key, password.as_ref()).map(Some),
-        (None, None) => Ok(None),
-        _ => Err(Error::config(
-            "Only one of client_certificate (sslcert) and client_key (sslkey) is set. Give both, or neither.",
-        )),
-    }
-}
-
-/// Text in `ssl_mode` comes first. The parameter is then left, to be logged as having no effect.
-fn material(
-    params: &mut Params,
-    parameter: &'static str,
-    setting: &'static str,
-    inline: &Option<Secret>,
-) -> Result<Option<Material>> {
-    if let Some(text) = inline.as_ref().filter(|text| !text.expose().trim().is_empty()) {
-        return Ok(Some(Material::inline(setting, text)));
-    }
-    let path = params.take(parameter).filter(|path| !path.is_empty());
-    path.map(|path| Material::file(parameter, &path)).transpose()
 }

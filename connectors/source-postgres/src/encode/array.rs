@@ -1,7 +1,7 @@
 //! Spells arrays as JSON arrays, with their nesting and their nulls.
 
 use super::printed::unquote;
-use super::{Codec, Encoded, Fields, Malformed};
+use super::{Codec, Encode, Encoded, Fields, Malformed};
 
 /// The most dimensions that Postgres allows.
 const MOST_DIMENSIONS: usize = 6;
@@ -19,7 +19,9 @@ pub(super) fn binary(item: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
 }
 
 fn nested(item: &Codec, lengths: &[i32], fields: &mut Fields<'_>, out: &mut Vec<u8>) -> Encoded {
-    let Some((length, inner)) = lengths.split_first() else { return optional(item, fields.next()?, out) };
+    let Some((length, inner)) = lengths.split_first() else {
+        return item.encode_optional(fields.next()?, out);
+    };
     let mut nulled = None;
     out.push(b'[');
     for index in 0..*length {
@@ -49,21 +51,10 @@ pub(super) fn printed(item: &Codec, delimiter: u8, raw: &[u8], out: &mut Vec<u8>
             _ => {
                 let length =
                     rest.iter().position(|byte| *byte == delimiter || *byte == b'}').ok_or(Malformed)?;
-                optional(item, rest.split_off(..length).filter(|word| *word != b"NULL"), out)
+                item.encode_optional(rest.split_off(..length).filter(|word| *word != b"NULL"), out)
             }
         };
         nulled = outcome?.or(nulled);
     }
     Ok(nulled)
-}
-
-#[inline]
-pub(super) fn optional(codec: &Codec, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Encoded {
-    match raw {
-        Some(raw) => codec.encode(raw, out),
-        None => {
-            out.extend_from_slice(b"null");
-            Ok(None)
-        }
-    }
 }

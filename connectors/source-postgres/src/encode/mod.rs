@@ -6,12 +6,11 @@
 mod array;
 mod numeric;
 mod printed;
-mod row;
 pub(crate) mod wire;
 
-pub(crate) use row::RowEncoder;
 use tidemark_protocol::json;
-pub(crate) use wire::{Fields, Malformed};
+use tidemark_sql::{Encode, Malformed, Nulled};
+pub(crate) use wire::Fields;
 
 /// Postgres counts from 2000-01-01.
 pub(crate) const EPOCH_DAYS: i64 = 10_957;
@@ -43,13 +42,6 @@ pub(crate) enum Codec {
     PrintedArray(Box<Codec>, u8),
 }
 
-/// Why a value, or an item in it, was written as null.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Nulled {
-    Unrepresentable,
-    TooLong,
-}
-
 type Encoded = Result<Option<Nulled>, Malformed>;
 
 impl Codec {
@@ -57,9 +49,11 @@ impl Codec {
     pub(crate) fn may_be_nulled(&self) -> bool {
         matches!(self, Self::Float | Self::Numeric | Self::Date | Self::Timestamp { .. })
     }
+}
 
+impl Encode for Codec {
     #[inline]
-    pub(crate) fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
+    fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
         match self {
             Self::Bool => out.extend_from_slice(if raw == [0] { b"false" } else { b"true" }),
             Self::PrintedBit => out.extend_from_slice(if raw == b"0" { b"false" } else { b"true" }),
@@ -77,12 +71,12 @@ impl Codec {
             Self::Base64 => json::base64(out, raw),
             Self::Uuid => uuid(wire::exactly(raw)?, out),
             Self::Date => match i32::from_be_bytes(wire::exactly(raw)?) {
-                i32::MIN | i32::MAX => return null(Nulled::Unrepresentable, out),
+                i32::MIN | i32::MAX => return Nulled::Unrepresentable.write(out),
                 days => json::date(out, i64::from(days) + EPOCH_DAYS),
             },
             Self::Time => time(raw, out)?,
             Self::Timestamp { utc } => match i64::from_be_bytes(wire::exactly(raw)?) {
-                i64::MIN | i64::MAX => return null(Nulled::Unrepresentable, out),
+                i64::MIN | i64::MAX => return Nulled::Unrepresentable.write(out),
                 micros => {
                     let days = micros.div_euclid(MICROS_PER_DAY) + EPOCH_DAYS;
                     json::timestamp(out, days, micros.rem_euclid(MICROS_PER_DAY).unsigned_abs(), *utc);
@@ -97,11 +91,6 @@ impl Codec {
     }
 }
 
-fn null(reason: Nulled, out: &mut Vec<u8>) -> Encoded {
-    out.extend_from_slice(b"null");
-    Ok(Some(reason))
-}
-
 #[inline]
 fn float(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     let mut buffer = zmij::Buffer::new();
@@ -113,7 +102,7 @@ fn float(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
             .filter(|value| value.is_finite())
             .map(|value| buffer.format_finite(value)),
     };
-    let Some(shortest) = shortest else { return null(Nulled::Unrepresentable, out) };
+    let Some(shortest) = shortest else { return Nulled::Unrepresentable.write(out) };
     out.extend_from_slice(shortest.as_bytes());
     Ok(None)
 }

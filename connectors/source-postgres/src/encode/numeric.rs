@@ -2,7 +2,7 @@
 
 use tidemark_protocol::json;
 
-use super::{Encoded, Fields, Nulled, null};
+use super::{Encoded, Fields, Nulled};
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
@@ -25,7 +25,7 @@ pub(super) fn encode(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     match sign {
         POSITIVE => {}
         NEGATIVE => out.push(b'-'),
-        _ => return null(Nulled::Unrepresentable, out),
+        _ => return Nulled::Unrepresentable.write(out),
     }
     json::integer(out, if weight < 0 { 0 } else { digit(0).into() });
     for index in 1..=weight {
@@ -41,7 +41,7 @@ pub(super) fn encode(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     }
     if out.len() - start > json::LONGEST_NUMBER {
         out.truncate(start);
-        return null(Nulled::TooLong, out);
+        return Nulled::TooLong.write(out);
     }
     Ok(None)
 }

@@ -1,18 +1,8 @@
 //! Takes apart the binary COPY format.
 
-use tidemark_protocol::Error;
+use tidemark_sql::Malformed;
 
 const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
-
-/// Bytes that are not what their type promises.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Malformed;
-
-impl From<Malformed> for Error {
-    fn from(_: Malformed) -> Self {
-        Self::system("The server sent a row that cannot be decoded")
-    }
-}
 
 /// A run of length-prefixed values: the fields of a row, or the items of an array.
 #[derive(Clone)]

@@ -9,15 +9,16 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tidemark_protocol::cursor::{Bookmark, Cursor, Cut, Observation, Ranges};
 use tidemark_protocol::{Error, Failure, Result, StreamWriter};
+use tidemark_sql::CursorKind;
+use tidemark_sql::read::{Access, CursorColumn, Definition, Position, Reader, State};
 
-use super::State;
-use super::cursor_column::{CursorColumn, CursorKind};
-use super::incremental::{Access, Definition, Position, Reader};
 use super::pages::LONGEST_XID_DISTANCE;
-use super::relation::Relation;
-use super::storage;
+use super::{OpenTable, inherited, storage};
+
+type Relation = tidemark_sql::read::Relation<OpenTable>;
 
 /// More ids than a server can hand out between two flushes of its log. A crash lets it reuse those.
 const UNFLUSHED_XIDS: i128 = 1_000_000;
@@ -25,7 +26,7 @@ const UNFLUSHED_XIDS: i128 = 1_000_000;
 /// What a bookmark of transaction ids depends on.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Lineage {
+struct Lineage {
     /// The cluster and its timeline. A failover or a restore starts a new one, which reuses ids.
     history: String,
     /// When the server's statistics were last reset, as every crash does.
@@ -44,7 +45,7 @@ struct Present {
 }
 
 pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<State>) -> Result<()> {
-    let (table, filter) = (&relation.table, &relation.options.filter);
+    let (table, filter) = (&relation.backend.table, &relation.options.filter);
     relation
         .settings
         .window
@@ -59,49 +60,59 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
     let saved = stream.state()?;
     let definition =
         Definition { cursor: "xmin".to_owned(), kind: CursorKind::Integer, filter: filter.clone() };
-    let mut position = Position::resume(saved.as_ref(), definition, &relation);
+    let mut position = Position::resume(saved.as_ref(), definition, &table.id);
+    let mut lineage: Option<Lineage> = position.lineage.as_ref().map(super::saved).transpose()?;
     let present = Present::load(&relation).await?;
     if let Some(State::Inherited(inherited)) = &saved {
-        position.bookmark = inherited.xmin_bookmark(&relation, present.next_xid);
-        position.lineage =
-            Some(Lineage { covered: present.lineage.parts.clone(), ..present.lineage.clone() });
+        position.bookmark = inherited::xmin_bookmark(inherited, &table.id, present.next_xid);
+        lineage = Some(Lineage { covered: present.lineage.parts.clone(), ..present.lineage.clone() });
     }
-    present.distrust_broken_history(&mut position, &relation);
+    if let Some(lineage) = &lineage {
+        present.distrust_broken_history(lineage, &mut position, &relation);
+    }
 
-    let column = present.column(&position);
+    let column = present.column(lineage.as_ref(), &position);
     if (Reader { relation: &relation, column: &column, stream }).finish_interrupted(&mut position).await? {
-        cover_parts(&mut position, stream)?;
+        cover_parts(&mut lineage, &mut position, stream)?;
     }
 
-    let column = present.column(&position);
-    let covered = position.lineage.take().map(|lineage| lineage.covered).unwrap_or_default();
-    position.lineage = Some(Lineage { covered, ..present.lineage });
+    let column = present.column(lineage.as_ref(), &position);
+    let mut lineage = Some(Lineage {
+        covered: lineage.map(|lineage| lineage.covered).unwrap_or_default(),
+        ..present.lineage
+    });
+    position.lineage = Some(json!(lineage));
     let mut seen = Observation::default();
     seen.mark = Some(Cursor::Integer(present.oldest_open.into()));
     let delivery = position.bookmark.begin(&Ranges::all(), TimeDelta::zero(), seen);
     Reader { relation: &relation, column: &column, stream }
         .deliver(&mut position, delivery, Access::Table)
         .await?;
-    cover_parts(&mut position, stream)
+    cover_parts(&mut lineage, &mut position, stream)
 }
 
 /// Saves a read that has ended. It covered the parts that the table had when it began.
-fn cover_parts(position: &mut Position, stream: &mut StreamWriter<State>) -> Result<()> {
-    if let Some(lineage) = &mut position.lineage {
+fn cover_parts(
+    lineage: &mut Option<Lineage>,
+    position: &mut Position,
+    stream: &mut StreamWriter<State>,
+) -> Result<()> {
+    if let Some(lineage) = lineage {
         lineage.covered.clone_from(&lineage.parts);
+        position.lineage = Some(json!(lineage));
     }
     position.save(stream)
 }
 
 impl Present {
     async fn load(relation: &Relation) -> Result<Self> {
-        let database = &relation.database;
+        let OpenTable { database, table, .. } = &relation.backend;
         let parts = storage::parts_query(
-            &relation.table,
+            table,
             "c.oid, coalesce((SELECT max(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid), '0'), c.relkind = 'f'",
         );
         let parts = database.query(&parts).await?;
-        if !relation.table.has_system_columns() || parts.iter().any(|part| part.flag(2)) {
+        if !table.has_system_columns() || parts.iter().any(|part| part.flag(2)) {
             return Err(Error::config(
                 "Xmin cannot read a view, a foreign table, or a table on which the role has only column grants. \
                  Use full refresh, or the `Standard` method with a cursor.",
@@ -131,9 +142,8 @@ impl Present {
     }
 
     /// Moves the bookmark back as far as its ids can no longer be trusted.
-    fn distrust_broken_history(&self, position: &mut Position, relation: &Relation) {
-        let (Some(saved), Some(Cursor::Integer(settled))) = (&position.lineage, position.bookmark.settled())
-        else {
+    fn distrust_broken_history(&self, saved: &Lineage, position: &mut Position, relation: &Relation) {
+        let Some(Cursor::Integer(settled)) = position.bookmark.settled() else {
             return;
         };
         let (delivered, next_xid) = (delivered_below(position), i128::from(self.next_xid));
@@ -155,16 +165,16 @@ impl Present {
             return;
         };
         log::warn!("Stream {} reads {cause}.", relation.table.id);
-        (position.bookmark, position.unfinished) = (bookmark, None);
+        position.rewind(bookmark);
     }
 
     /// A row's 64-bit `xmin`. Ids are on a circle, so one that seems to lie ahead is very old.
-    fn column(&self, position: &Position) -> CursorColumn {
+    fn column(&self, saved: Option<&Lineage>, position: &Position) -> CursorColumn {
         let (wide, narrow) = (self.oldest_open, self.oldest_open as u32);
         let mut expression = format!(
             "(CASE WHEN age(xmin) < 0 THEN -1::int8 << 40 ELSE {wide}::int8 + age('{narrow}'::xid) - age(xmin) END)"
         );
-        if let (Some(saved), Some(pending_from)) = (&position.lineage, delivered_below(position)) {
+        if let (Some(saved), Some(pending_from)) = (saved, delivered_below(position)) {
             let joined: Vec<_> =
                 self.lineage.parts.difference(&saved.covered).map(|(oid, _)| oid.to_string()).collect();
             if !joined.is_empty() {
@@ -175,12 +185,7 @@ impl Present {
                 );
             }
         }
-        CursorColumn {
-            expression,
-            kind: CursorKind::Integer,
-            is_nullable: false,
-            is_present: "true".to_owned(),
-        }
+        CursorColumn::plain(expression, CursorKind::Integer, false)
     }
 }
 

@@ -1,72 +1,60 @@
-//! Reads one stream, and goes on from its last checkpoint after a passing failure.
+//! Postgres's side of a read: its dialect, its rows, and what it can tell of its files and its writers.
 
-mod by_cursor;
 mod by_xmin;
-mod chunks;
-mod cursor_column;
-mod full_refresh;
-mod incremental;
-mod inherited;
-mod keys;
-mod mark;
-mod open_writers;
+mod cursor_facts;
+mod dialect;
+pub(crate) mod inherited;
+mod open_table;
 mod pages;
-mod relation;
-mod scan;
 mod storage;
+mod transactions;
 
-use std::time::Duration;
-
-pub(crate) use cursor_column::CursorKind;
-pub(crate) use inherited::Inherited;
-pub(crate) use open_writers::OpenWriters;
-use relation::Relation;
-pub(crate) use relation::filter_condition;
-use serde::{Deserialize, Serialize};
-use tidemark_protocol::{Failure, Result, StreamWriter, SyncMode};
+use open_table::OpenTable;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tidemark_protocol::{Error, Result, StreamId, StreamWriter, SyncMode};
+use tidemark_sql::StreamOptions;
+use tidemark_sql::read::{self, Relation, Retries, State};
 
 use crate::config::ReplicationMethod;
+use crate::database::Database;
+use crate::quote;
 use crate::source::Postgres;
 
-/// Failures in a row, with no checkpoint between them, that are tried again.
-const RETRIES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-
-/// How far a stream has been read.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum State {
-    Scan(Box<full_refresh::Unfinished>),
-    Cursor(Box<incremental::Position>),
-    Inherited(Inherited),
-}
-
 pub(crate) async fn stream(source: &Postgres, stream: &mut StreamWriter<State>) -> Result<()> {
-    let mut failures = 0;
-    loop {
-        let checkpoints = stream.checkpoints();
-        let Err(error) = attempt(source, stream, failures).await else { return Ok(()) };
-        if stream.checkpoints() > checkpoints {
-            failures = 0;
-        }
-        // A retry past the checkpoint would hide duplicates in a run that succeeds.
-        if error.failure() != Failure::Transient || failures == RETRIES || stream.is_ahead_of_checkpoint() {
-            return Err(error);
-        }
-        log::warn!("Stream {} goes on from its last checkpoint after a failure: {error}", stream.id());
-        source.database.forget_idle();
-        tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(failures)).await;
-        failures += 1;
+    let mut retries = Retries::default();
+    while let Err(error) = attempt(source, stream, &retries).await {
+        retries.pause(error, stream).await?;
+        drop(source.database.pool.take_idle());
+    }
+    Ok(())
+}
+
+async fn attempt(source: &Postgres, stream: &mut StreamWriter<State>, retries: &Retries) -> Result<()> {
+    let opened = OpenTable::open(source, stream.configured()).await?;
+    let options = source.stream_options(&opened.1.id);
+    check_filter(&source.database, &opened.1.id, &options).await?;
+    let relation = Relation::new(opened, &source.settings, options, stream, retries);
+    match (source.config.replication_method, stream.configured().sync_mode) {
+        (ReplicationMethod::Xmin, SyncMode::Incremental) => by_xmin::read(relation, stream).await,
+        _ => read::stream(relation, &source.writers, stream).await,
     }
 }
 
-async fn attempt(source: &Postgres, stream: &mut StreamWriter<State>, failures: u32) -> Result<()> {
-    let relation = Relation::open(source, stream, failures).await?;
-    match stream.configured().sync_mode {
-        SyncMode::FullRefresh => full_refresh::read(relation, stream).await,
-        SyncMode::Incremental if source.config.replication_method == ReplicationMethod::Xmin => {
-            by_xmin::read(relation, stream).await
-        }
-        SyncMode::Incremental => by_cursor::read(relation, &source.writers, stream).await,
-    }
+pub(crate) async fn check_filter(database: &Database, id: &StreamId, options: &StreamOptions) -> Result<()> {
+    let Some(filter) = &options.filter else { return Ok(()) };
+    let mut transaction = database.begin().await?;
+    transaction
+        .execute_one(read::filter_trial(&quote::relation(id), filter))
+        .await
+        .map_err(|error| error.context("`filter`"))?;
+    transaction.finish().await;
+    Ok(())
+}
+
+/// Opens a part of the state that only this connector understands.
+fn saved<T: DeserializeOwned>(part: &Value) -> Result<T> {
+    T::deserialize(part).map_err(|cause| {
+        Error::config(format!("the state is damaged ({cause}). Restore that of an earlier run, or clear it to read everything again."))
+    })
 }

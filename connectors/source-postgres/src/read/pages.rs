@@ -5,10 +5,14 @@
 //! all the newer ones. A rewrite moves every row; it changes the file nodes, and the read starts again.
 
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::Result;
+use serde_json::{Value, json};
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::backend::{Origin, Storage};
+use tidemark_sql::read::Selection;
 
-use super::relation::Relation;
-use super::storage::{self, Storage};
+use super::OpenTable;
+use super::storage::{self, Files};
+use crate::database::Transaction;
 
 /// The most rows that fit on a page of 8 kB.
 const ROWS_PER_PAGE: u64 = 291;
@@ -23,7 +27,7 @@ const MOST_XIDS_LISTED: usize = 1_000;
 /// The pages that are left to read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct PageSpan {
+struct PageSpan {
     /// Names the cluster and the files that the page numbers refer to.
     storage: String,
     /// When the read began, every transaction below this id had ended, but for those in `open`.
@@ -33,28 +37,64 @@ pub(super) struct PageSpan {
     end: u64,
 }
 
+impl Storage for OpenTable {
+    async fn first_pages(&self) -> Result<Option<Value>> {
+        Ok(PageSpan::start(self).await?.map(|span| json!(span)))
+    }
+
+    async fn pages_fit(&self, left: &Value) -> Result<bool> {
+        Ok(super::saved::<PageSpan>(left)?.fits(&Files::load(self).await?))
+    }
+
+    async fn next_pages(
+        &self,
+        left: &Value,
+        selection: &Selection,
+        rows: u64,
+    ) -> Result<(Transaction, String, Option<Value>)> {
+        let span: PageSpan = super::saved(left)?;
+        let (transaction, row) = self.lock(selection, &Files::query(self)).await?;
+        let files = row.map(|row| Files::from_row(self, &row)).transpose()?.filter(|files| span.fits(files));
+        let files = files.ok_or_else(|| {
+            Error::transient("the table was rewritten during the read. Run the sync again.")
+        })?;
+        let (condition, left) = span.cut(&files, rows);
+        Ok((transaction, condition, left.map(|span| json!(span))))
+    }
+
+    async fn origin(&self) -> Result<Origin> {
+        let Files { name, oldest_open_xid, .. } = Files::load(self).await?;
+        Ok(Origin { table: self.table.oid.into(), storage: name, moment: oldest_open_xid })
+    }
+
+    fn written_since(&self, origin: &Origin) -> Option<String> {
+        let can_tell = origin.table == u64::from(self.table.oid) && self.table.has_system_columns();
+        can_tell.then(|| storage::written_since(origin.moment))
+    }
+}
+
 impl PageSpan {
     /// The whole table, if it can be read by pages. Before Postgres 14 each range would scan all of it.
-    pub(super) async fn start(relation: &Relation) -> Result<Option<Self>> {
-        let table = &relation.table;
-        if !table.has_system_columns() || relation.database.facts.version < 14_00_00 {
+    async fn start(source: &OpenTable) -> Result<Option<Self>> {
+        let table = &source.table;
+        if !table.has_system_columns() || source.database.facts.version < 14_00_00 {
             return Ok(None);
         }
         // The size comes second, so that it counts the pages of every transaction that is taken as ended.
-        let (horizon, open) = open_transactions(relation).await?;
-        let storage = Storage::load(relation).await?;
+        let (horizon, open) = open_transactions(source).await?;
+        let storage = Files::load(source).await?;
         let span = Self { storage: storage.name, horizon, open, next: 0, end: storage.pages };
         Ok(storage.is_local.then_some(span))
     }
 
     /// Whether the rows still lie where they did.
-    pub(super) fn fits(&self, storage: &Storage) -> bool {
+    fn fits(&self, storage: &Files) -> bool {
         let distance = storage.next_xid.checked_sub(self.horizon);
         self.storage == storage.name && distance.is_some_and(|distance| distance < LONGEST_XID_DISTANCE)
     }
 
     /// The condition for the next range of at most `rows` rows, and what is left after it.
-    pub(super) fn cut(self, storage: &Storage, rows: u64) -> (String, Option<Self>) {
+    fn cut(self, storage: &Files, rows: u64) -> (String, Option<Self>) {
         let open = self.open.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         let is_newer =
             format!("({} OR xmin = ANY ('{{{open}}}'::xid[]))", storage::written_since(self.horizon));
@@ -70,8 +110,8 @@ impl PageSpan {
 }
 
 /// An id, and those below it that are still open. A snapshot's own list would leave out savepoints.
-async fn open_transactions(relation: &Relation) -> Result<(u64, Vec<u32>)> {
-    let database = &relation.database;
+async fn open_transactions(source: &OpenTable) -> Result<(u64, Vec<u32>)> {
+    let database = &source.database;
     let bounds = database
         .query_one("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s")
         .await?;

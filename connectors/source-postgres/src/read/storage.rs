@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use tidemark_protocol::Result;
+use tidemark_sql::read::Size;
 
-use super::relation::Relation;
+use super::OpenTable;
 use crate::database::{Database, Row};
 use crate::table::Table;
-
-/// The rows in a first chunk, before their width is known. Rows that lie whole in their pages are narrow.
-const FIRST_NARROW_ROWS: u64 = 2_000;
-const FIRST_WIDE_ROWS: u64 = 50;
 
 /// How long the first look at a table may take before the log says what it is probably waiting for.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
@@ -24,38 +21,28 @@ pub(super) fn parts_query(table: &Table, select_list: &str) -> String {
     )
 }
 
-/// A table's size, as far as the server's statistics know it.
-pub(super) struct Size {
-    pub(super) rows: u64,
-    pub(super) bytes: u64,
-    /// How many rows are sure to fit in a chunk.
-    pub(super) first_chunk_rows: u64,
-}
-
-impl Size {
-    pub(super) async fn load(database: &Database, table: &Table) -> Result<Self> {
-        let totals = "coalesce(sum(greatest(reltuples, 0)::int8), 0), coalesce(sum(pg_relation_size(c.oid)), 0), \
+/// Rows that lie whole in their pages are narrow.
+pub(super) async fn size(database: &Database, table: &Table) -> Result<Size> {
+    let totals = "coalesce(sum(greatest(reltuples, 0)::int8), 0), coalesce(sum(pg_relation_size(c.oid)), 0), \
                       bool_or(pg_relation_size(reltoastrelid) > 0)";
-        let sql = parts_query(table, totals);
-        let mut query = std::pin::pin!(database.query_one(&sql));
-        let row = match tokio::time::timeout(SILENT_WAIT, &mut query).await {
-            Ok(row) => row?,
-            Err(_) => {
-                log::warn!(
-                    "Stream {} is waiting for its table, which is probably locked. pg_blocking_pids() shows by whom. \
+    let sql = parts_query(table, totals);
+    let mut query = std::pin::pin!(database.query_one(&sql));
+    let row = match tokio::time::timeout(SILENT_WAIT, &mut query).await {
+        Ok(row) => row?,
+        Err(_) => {
+            log::warn!(
+                "Stream {} is waiting for its table, which is probably locked. pg_blocking_pids() shows by whom. \
                      To fail instead, add `options=-c lock_timeout=10s` to `jdbc_url_params`.",
-                    table.id
-                );
-                query.await?
-            }
-        };
-        let first_chunk_rows = if row.flag(2) { FIRST_WIDE_ROWS } else { FIRST_NARROW_ROWS };
-        Ok(Self { rows: row.parse(0)?, bytes: row.parse(1)?, first_chunk_rows })
-    }
+                table.id
+            );
+            query.await?
+        }
+    };
+    Ok(Size { rows: row.parse(0)?, bytes: row.parse(1)?, has_wide_rows: row.flag(2) })
 }
 
 /// Where a table's rows lie at one moment.
-pub(super) struct Storage {
+pub(super) struct Files {
     /// Names the cluster and the files. A rewrite, a TRUNCATE or a new partition changes it.
     pub(super) name: String,
     pub(super) files: u64,
@@ -66,10 +53,10 @@ pub(super) struct Storage {
     pub(super) is_local: bool,
 }
 
-impl Storage {
-    pub(super) fn query(relation: &Relation) -> String {
+impl Files {
+    pub(super) fn query(open: &OpenTable) -> String {
         parts_query(
-            &relation.table,
+            &open.table,
             "md5(string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid)), count(*), \
              coalesce(max(pg_relation_size(c.oid)), 0) / current_setting('block_size')::int, \
              pg_snapshot_xmin(pg_current_snapshot()), pg_snapshot_xmax(pg_current_snapshot()), \
@@ -77,9 +64,9 @@ impl Storage {
         )
     }
 
-    pub(super) fn from_row(relation: &Relation, row: &Row) -> Result<Self> {
+    pub(super) fn from_row(open: &OpenTable, row: &Row) -> Result<Self> {
         Ok(Self {
-            name: format!("{}/{}", relation.database.facts.identity, row.text(0)),
+            name: format!("{}/{}", open.database.facts.identity, row.text(0)),
             files: row.parse(1)?,
             pages: row.parse(2)?,
             oldest_open_xid: row.parse(3)?,
@@ -88,8 +75,8 @@ impl Storage {
         })
     }
 
-    pub(super) async fn load(relation: &Relation) -> Result<Self> {
-        Self::from_row(relation, &relation.database.query_one(&Self::query(relation)).await?)
+    pub(super) async fn load(open: &OpenTable) -> Result<Self> {
+        Self::from_row(open, &open.database.query_one(&Self::query(open)).await?)
     }
 }
 

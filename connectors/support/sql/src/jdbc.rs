@@ -56,6 +56,17 @@ impl Params {
         }
     }
 
+    /// Takes a number of milliseconds.
+    pub fn take_millis(&mut self, key: &str) -> Result<Option<Duration>> {
+        let parse = |value: String| {
+            value
+                .trim()
+                .parse::<u32>()
+                .map_err(|_| invalid(key, "a number of milliseconds, or 0 for no limit"))
+        };
+        Ok(self.take(key).map(parse).transpose()?.map(|millis| Duration::from_millis(millis.into())))
+    }
+
     /// Logs the keys that nothing took.
     pub fn finish(self) {
         for (key, _) in self.0 {

@@ -27,6 +27,21 @@ pub fn unreachable(error: &io::Error, keys: &str) -> Error {
     }
 }
 
+/// The error for a login that took longer than its limit.
+pub fn timed_out(limit: std::time::Duration) -> Error {
+    Error::transient(format!(
+        "connecting timed out after {limit:?}. Check host, port and any firewall, or raise connectTimeout in jdbc_url_params."
+    ))
+}
+
+/// The error for a connection that broke.
+pub fn lost(cause: &io::Error) -> Error {
+    Error::transient(format!(
+        "the connection to the server was lost ({cause}). Run the sync again; if this keeps happening, \
+         look for the reason in the logs of the server and of any pooler or SSH server on the way."
+    ))
+}
+
 /// Refuses a URL or a `host:port` where a host belongs, and takes the brackets off an IPv6 address.
 ///
 /// The message leaves the value out, because a pasted URL may hold a password.

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tidemark_protocol::{Settings, StreamId};
 
 /// One stream's SQL settings. The protocol crate reads the entry's name and dates.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -19,4 +20,11 @@ pub struct StreamOptions {
     /// The zone of a cursor that is stored without one. The default is the server's.
     #[schemars(title = "Cursor time zone", extend("examples" = ["America/Denver"]))]
     pub cursor_timezone: Option<String>,
+}
+
+impl StreamOptions {
+    /// The options for a stream, out of all the entries in a config.
+    pub fn of(stream: &StreamId, entries: &[Self], settings: &Settings) -> Self {
+        settings.stream(stream).entry.and_then(|entry| entries.get(entry)).cloned().unwrap_or_default()
+    }
 }

@@ -6,12 +6,81 @@ use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, RootCertStore};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use tidemark_protocol::{Error, Result, Secret};
 
+use crate::jdbc::Params;
 use crate::pem::{self, Block, Unreadable};
 
 const REISSUE: &str =
     "Reissue it as X.509 version 3, by signing it with an extension such as subjectAltName.";
+
+// The certificates in `ssl_mode`. A doc comment here would become the description of each mode.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Certificates {
+    /// The only authorities to trust, as PEM text. Without it, a check of the host's name trusts the public ones.
+    #[schemars(title = "CA certificate", extend("multiline" = true, "always_show" = true))]
+    ca_certificate: Option<Secret>,
+    /// The certificate to log in with, as PEM text.
+    #[schemars(title = "Client certificate", extend("multiline" = true))]
+    client_certificate: Option<Secret>,
+    /// The private key of the client certificate, as PEM text.
+    #[schemars(title = "Client key", extend("multiline" = true))]
+    client_key: Option<Secret>,
+    /// The password of the client key, if that is encrypted.
+    #[schemars(title = "Client key password")]
+    client_key_password: Option<Secret>,
+}
+
+impl Certificates {
+    /// The authority to trust, from here or from the file that a parameter names.
+    pub fn authority(&self, params: &mut Params) -> Result<Option<Material>> {
+        material(params, "sslrootcert", "ca_certificate", &self.ca_certificate)
+    }
+
+    /// The client's certificate and key, from here or from the files that parameters name.
+    pub fn identity(&self, params: &mut Params) -> Result<Option<Identity>> {
+        let certificate = material(params, "sslcert", "client_certificate", &self.client_certificate)?;
+        let key = material(params, "sslkey", "client_key", &self.client_key)?;
+        let password =
+            self.client_key_password.clone().or_else(|| params.take("sslpassword").map(Secret::from));
+        match (certificate, key) {
+            (Some(certificate), Some(key)) => certificate.identity(&key, password.as_ref()).map(Some),
+            (None, None) => Ok(None),
+            _ => Err(Error::config(
+                "Only one of client_certificate (sslcert) and client_key (sslkey) is set. Give both, or neither.",
+            )),
+        }
+    }
+}
+
+/// Text in `ssl_mode` comes first. The parameter is then left, to be logged as having no effect.
+fn material(
+    params: &mut Params,
+    parameter: &'static str,
+    setting: &'static str,
+    inline: &Option<Secret>,
+) -> Result<Option<Material>> {
+    if let Some(text) = inline.as_ref().filter(|text| !text.expose().trim().is_empty()) {
+        return Ok(Some(Material::inline(setting, text)));
+    }
+    let path = params.take(parameter).filter(|path| !path.is_empty());
+    path.map(|path| Material::file(parameter, &path)).transpose()
+}
+
+/// Hides the system's authorities, which sqlx would trust beside a configured one. Call it before anything
+/// that looks up a host name.
+#[expect(unsafe_code)]
+pub fn distrust_system_authorities() {
+    // SAFETY: the standard library locks the environment against Rust code, which leaves C's `getenv`. In
+    // a connector only name lookups call that, and none has started yet.
+    unsafe {
+        std::env::remove_var("SSL_CERT_DIR");
+        std::env::set_var("SSL_CERT_FILE", "/dev/null");
+    }
+}
 
 /// A certificate or key, with the setting that it came from.
 pub struct Material {
@@ -29,12 +98,12 @@ pub struct Identity {
 
 impl Material {
     /// Material written in the config.
-    pub fn inline(setting: &'static str, text: &Secret) -> Self {
+    fn inline(setting: &'static str, text: &Secret) -> Self {
         Self { setting, bytes: text.expose().into() }
     }
 
     /// Material in a file. The path stays out of errors, in case it is the material itself.
-    pub fn file(setting: &'static str, path: &str) -> Result<Self> {
+    fn file(setting: &'static str, path: &str) -> Result<Self> {
         let bytes = std::fs::read(path).map_err(|error| {
             Error::config(format!(
                 "{setting}: the file cannot be read ({error}). Give a path that the connector can see, or \
@@ -54,7 +123,7 @@ impl Material {
     }
 
     /// Pairs this certificate with its key, and checks that they belong together.
-    pub fn identity(&self, key: &Material, password: Option<&Secret>) -> Result<Identity> {
+    fn identity(&self, key: &Material, password: Option<&Secret>) -> Result<Identity> {
         let blocks = self.certificates()?;
         let der = key.private_key(password)?;
         let label = match der {
@@ -154,7 +223,7 @@ pub fn explain(error: &io::Error) -> Option<Error> {
         }
         _ if format!("{error:?}").contains("CaUsedAsEndEntity") => {
             "the server's certificate is marked as a certificate authority, so it cannot be verified. Reissue \
-             it with basicConstraints=CA:FALSE, or use the ssl_mode require without a ca_certificate."
+             it with basicConstraints=CA:FALSE, or use an ssl_mode that only encrypts, without a ca_certificate."
                 .into()
         }
         rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
@@ -165,7 +234,7 @@ pub fn explain(error: &io::Error) -> Option<Error> {
         rustls::Error::InvalidCertificate(reason @ (NotValidForName | NotValidForNameContext { .. })) => format!(
             "the server's certificate does not name this host ({reason}). Only its subjectAltName counts, not \
              its common name. Set host to a name listed there, reissue the certificate, or use the ssl_mode \
-             verify-ca."
+             that verifies only the CA."
         ),
         rustls::Error::InvalidCertificate(reason) => format!(
             "the server's certificate was refused ({reason}). Renew or reissue it, and check the clock where \

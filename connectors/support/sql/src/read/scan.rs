@@ -14,10 +14,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::chunks::{Chunk, Remainder, Selection};
-use super::cursor_column::CursorColumn;
-use super::relation::Relation;
-use crate::encode::Fields;
-use crate::quote;
+use super::{CursorColumn, Relation};
+use crate::backend::{Backend, RawRow, RowSink};
 
 /// The bytes of JSON that all chunks in flight may hold together.
 const MEMORY: usize = 21 << 20;
@@ -59,8 +57,8 @@ pub(super) struct Piece {
 type Pieces = mpsc::Receiver<Result<Piece>>;
 
 /// What the tasks of one scan share.
-struct Plan {
-    relation: Arc<Relation>,
+struct Plan<B> {
+    relation: Arc<Relation<B>>,
     selection: Selection,
     tracking: Option<Tracking>,
     select_list: String,
@@ -73,8 +71,8 @@ struct Plan {
 }
 
 /// A running read. Dropping it stops its tasks and closes their connections.
-pub(super) struct Scan {
-    plan: Arc<Plan>,
+pub(super) struct Scan<B> {
+    plan: Arc<Plan<B>>,
     chunks: mpsc::Receiver<Result<Pieces>>,
     current: Option<Pieces>,
     is_complete: bool,
@@ -84,14 +82,14 @@ pub(super) struct Scan {
     _planner: JoinSet<()>,
 }
 
-impl Scan {
+impl<B: Backend> Scan<B> {
     pub(super) fn start(
-        relation: &Arc<Relation>,
+        relation: &Arc<Relation<B>>,
         selection: Selection,
         tracking: Option<Tracking>,
         from: Remainder,
     ) -> Self {
-        let connections = relation.database.connections();
+        let connections = relation.backend.connections();
         let plan = Arc::new(Plan::new(relation, selection, tracking, MEMORY / (connections + 1)));
         let (sender, chunks) = mpsc::channel(connections);
         let mut planner = JoinSet::new();
@@ -151,33 +149,36 @@ impl Scan {
     }
 }
 
-impl Plan {
+impl<B: Backend> Plan<B> {
     fn new(
-        relation: &Arc<Relation>,
+        relation: &Arc<Relation<B>>,
         selection: Selection,
         tracking: Option<Tracking>,
         piece_bytes: usize,
     ) -> Self {
-        let place = |expression: &str| {
-            relation.columns.iter().position(|column| quote::name(&column.name) == expression)
+        let (table, mut select_list) = (&relation.table, relation.backend.select_list());
+        let mut place = |expression: String| {
+            select_list.iter().position(|selected| *selected == expression).unwrap_or_else(|| {
+                select_list.push(expression);
+                select_list.len() - 1
+            })
         };
-        let mut select_list = relation.select_list();
-        let cursor_field = place(&selection.cursor).unwrap_or(relation.columns.len());
-        if tracking.is_some() && cursor_field == relation.columns.len() {
-            select_list = format!("{select_list}, {}", selection.cursor);
-        }
-        let key = relation.table.paging_key().unwrap_or_default();
-        let key_fields = key.iter().map(|column| place(&quote::name(&column.name))).collect::<Option<_>>();
+        let cursor_field = tracking.as_ref().map_or(0, |tracking| place(tracking.column.expression.clone()));
+        let key = if table.primary_key.is_empty() { &table.paging_key } else { &table.primary_key };
+        let key_fields = key.iter().map(|key| {
+            select_list.iter().position(|selected| *selected == B::name(&table.columns[*key].name))
+        });
+        let key_fields = key_fields.collect::<Option<_>>();
         let shrunk = |rows: u64| (rows >> (2 * relation.failures)).max(FEWEST_ROWS);
         Self {
             relation: Arc::clone(relation),
             selection,
             tracking,
-            select_list,
+            select_list: select_list.join(", "),
             cursor_field,
             key_fields: key_fields.unwrap_or_default(),
             piece_bytes,
-            chunk_rows: shrunk(relation.size.first_chunk_rows).into(),
+            chunk_rows: shrunk(relation.first_chunk_rows()).into(),
             most_rows: shrunk(MOST_ROWS),
         }
     }
@@ -207,52 +208,62 @@ impl Plan {
     /// Returns the chunk's last piece, after sending any others.
     async fn read_chunk(
         &self,
-        mut chunk: Chunk,
+        chunk: Chunk<B>,
         planned_rows: u64,
         sender: &mpsc::Sender<Result<Piece>>,
     ) -> Result<Piece> {
-        let relation = &self.relation;
-        let empty = || Piece {
-            batch: relation.batches.empty(),
+        let (relation, selected) = (&self.relation, self.selection.condition());
+        let query =
+            format!("{} FROM {} WHERE {selected} AND {}", self.select_list, relation.name, chunk.condition);
+        let mut filling = Filling { plan: self, piece: self.empty_piece(), sender };
+        relation.backend.fetch(chunk.transaction, &query, &mut filling).await?;
+        Ok(Piece { remainder: chunk.remainder, ends_chunk: true, planned_rows, ..filling.piece })
+    }
+
+    fn empty_piece(&self) -> Piece {
+        Piece {
+            batch: self.relation.batches.empty(),
             tracked: Vec::new(),
             remainder: None,
             ends_chunk: false,
-            planned_rows,
-        };
-        let select = format!("SELECT {} FROM {} WHERE {}", self.select_list, relation.name, chunk.condition);
-        let mut copy = chunk.transaction.copy(&select).await?;
-        let mut piece = empty();
-        while let Some(message) = copy.next().await? {
-            let Some(row) = Fields::of_message(&message)? else { continue };
-            self.add_row(row, &mut piece)?;
-            if piece.batch.size() + piece.tracked.len() * size_of::<TrackedRow>() >= self.piece_bytes {
-                let _ = sender.send(Ok(piece)).await;
-                // Room in the channel means that the piece was taken, so memory stays bounded.
-                drop(sender.reserve().await);
-                piece = empty();
+            planned_rows: 0,
+        }
+    }
+}
+
+/// A chunk that is being read.
+struct Filling<'a, B> {
+    plan: &'a Plan<B>,
+    piece: Piece,
+    sender: &'a mpsc::Sender<Result<Piece>>,
+}
+
+impl<B: Backend> RowSink for Filling<'_, B> {
+    #[inline]
+    fn add(&mut self, row: &impl RawRow) -> Result<bool> {
+        let Self { plan, piece, .. } = self;
+        let span = piece.batch.push(|record| row.encode(record))?;
+        if let Some(tracking) = &plan.tracking {
+            let cursor =
+                row.field(plan.cursor_field)?.map_or(Ok(None), |raw| B::decode(tracking.column.kind, raw))?;
+            if tracking.ranges.contains(cursor.as_ref()) {
+                let mut key = Vec::new();
+                for field in &plan.key_fields {
+                    key.extend_from_slice(row.field(*field)?.unwrap_or_default());
+                }
+                let content = piece.batch.data(&span);
+                let fingerprint =
+                    Fingerprint::new(if plan.key_fields.is_empty() { content } else { &key }, content);
+                piece.tracked.push(TrackedRow { span, cursor, fingerprint });
             }
         }
-        drop(copy);
-        chunk.transaction.finish().await;
-        Ok(Piece { remainder: chunk.remainder, ends_chunk: true, ..piece })
+        Ok(piece.batch.size() + piece.tracked.len() * size_of::<TrackedRow>() >= plan.piece_bytes)
     }
 
-    #[inline]
-    fn add_row(&self, row: Fields<'_>, piece: &mut Piece) -> Result<()> {
-        let span = piece.batch.push(|record| self.relation.encoder.encode(row.clone(), record))?;
-        let Some(tracking) = &self.tracking else { return Ok(()) };
-        let cursor =
-            row.clone().nth(self.cursor_field)?.map(|raw| tracking.column.decode(raw)).transpose()?;
-        if tracking.ranges.contains(cursor.as_ref()) {
-            let mut key = Vec::new();
-            for field in &self.key_fields {
-                key.extend_from_slice(row.clone().nth(*field)?.unwrap_or_default());
-            }
-            let content = piece.batch.data(&span);
-            let fingerprint =
-                Fingerprint::new(if self.key_fields.is_empty() { content } else { &key }, content);
-            piece.tracked.push(TrackedRow { span, cursor, fingerprint });
-        }
-        Ok(())
+    async fn make_room(&mut self) {
+        let full = std::mem::replace(&mut self.piece, self.plan.empty_piece());
+        let _ = self.sender.send(Ok(full)).await;
+        // Room in the channel means that the piece was taken, so memory stays bounded.
+        drop(self.sender.reserve().await);
     }
 }

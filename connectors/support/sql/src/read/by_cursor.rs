@@ -9,13 +9,9 @@ use chrono::{TimeDelta, Utc};
 use tidemark_protocol::cursor::{Cursor, Observation};
 use tidemark_protocol::{Error, Result, StreamWriter};
 
-use super::State;
-use super::cursor_column::CursorColumn;
-use super::incremental::{Access, Definition, Position, Reader};
-use super::mark::CursorFacts;
-use super::open_writers::OpenWriters;
-use super::relation::Relation;
-use crate::table::{Column, Kind};
+use super::{Access, CursorColumn, Definition, OpenWriters, Position, Reader, Relation, State, mark};
+use crate::Column;
+use crate::backend::{Backend, CursorFacts};
 
 /// The lookback where writers cannot be seen: longer than nearly any transaction that writes.
 const BLIND_LOOKBACK: TimeDelta = TimeDelta::minutes(15);
@@ -25,16 +21,18 @@ const FLOOR_MARGIN: TimeDelta = TimeDelta::days(2);
 const LARGE_TABLE_ROWS: u64 = 50_000;
 
 /// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
-const MOST_UNORDERED_ROWS: i64 = 50_000;
+const MOST_UNORDERED_ROWS: i128 = 50_000;
 
-pub(super) async fn read(
-    relation: Arc<Relation>,
+pub(super) async fn read<B: Backend>(
+    relation: Arc<Relation<B>>,
     writers: &OpenWriters,
     stream: &mut StreamWriter<State>,
 ) -> Result<()> {
     let (source_column, mut column) = cursor_column(&relation, stream)?;
-    let facts = CursorFacts::load(&relation, source_column, &column).await?;
-    column.set_present(&facts.now());
+    let facts = relation.backend.cursor_facts(source_column, &column, &relation.options).await?;
+    if column.kind.is_time() {
+        column.is_present = format!("{} <= {} AND {}", column.expression, facts.now, column.is_present);
+    }
     explain_lookback(&relation, &column, &facts);
 
     let saved = stream.state()?;
@@ -43,18 +41,17 @@ pub(super) async fn read(
         kind: column.kind,
         filter: relation.options.filter.clone(),
     };
-    let mut position = Position::resume(saved.as_ref(), definition, &relation);
+    let mut position = Position::resume(saved.as_ref(), definition, &relation.table.id);
     let mut reader = Reader { relation: &relation, column: &column, stream };
     if reader.finish_interrupted(&mut position).await? {
         position.save(reader.stream)?;
     }
 
     let window = relation.settings.window.ranges();
-    let probe = facts.probe(&relation, &column, &window.minus(position.bookmark.delivered())).await?;
+    let probe = mark::probe(&relation, &column, &facts, &window.minus(position.bookmark.delivered())).await?;
     if let Some(State::Inherited(inherited)) = &saved {
-        position.bookmark = inherited
-            .cursor_bookmark(&relation, &source_column.name, &column, &facts, probe.highest.as_ref())
-            .await?;
+        let name = relation.options.cursor_fallback.is_none().then_some(source_column.name.as_str());
+        position.bookmark = inherited.bookmark(&relation.table.id, name, column.kind, &probe)?;
     }
     if probe.leaves_out_nulls {
         log::warn!(
@@ -76,7 +73,7 @@ pub(super) async fn read(
         );
     }
     let access = match probe.pending_rows {
-        Some(rows) if rows > MOST_UNORDERED_ROWS => Access::Table,
+        Some(Cursor::Integer(rows)) if rows > MOST_UNORDERED_ROWS => Access::Table,
         _ if facts.is_indexed => Access::Index,
         _ => Access::OneQuery,
     };
@@ -90,8 +87,8 @@ pub(super) async fn read(
     position.save(stream)
 }
 
-fn cursor_column<'a>(
-    relation: &'a Relation,
+fn cursor_column<'a, B: Backend>(
+    relation: &'a Relation<B>,
     stream: &StreamWriter<State>,
 ) -> Result<(&'a Column, CursorColumn)> {
     let [name] = stream.configured().cursor() else {
@@ -99,12 +96,13 @@ fn cursor_column<'a>(
             "it is incremental but has no cursor. Set `cursor_field` to one column in the catalog.",
         ));
     };
-    let source_column = relation.require(name, "cursor")?;
-    let mut column = CursorColumn::new(source_column)?;
-    if let Some(fallback) = &relation.options.cursor_fallback {
-        column = column.or(relation.require(fallback, "`cursor_fallback`")?)?;
-    }
-    column.is_nullable |= relation.table.kind == Kind::Derived || relation.table.has_plain_children();
+    let source_column = relation.table.require(name, "cursor")?;
+    let fallback = relation
+        .options
+        .cursor_fallback
+        .as_ref()
+        .map(|name| relation.table.require(name, "`cursor_fallback`"));
+    let column = CursorColumn::new::<B>(source_column, fallback.transpose()?)?;
     if relation.options.window_column.is_some() {
         log::info!(
             "Stream {}: `window_column` has no effect, because dates apply to the cursor.",
@@ -119,13 +117,13 @@ fn cursor_column<'a>(
 }
 
 /// Says where the guard against late commits is weaker than the user may think.
-fn explain_lookback(relation: &Relation, column: &CursorColumn, facts: &CursorFacts) {
+fn explain_lookback<B: Backend>(relation: &Relation<B>, column: &CursorColumn, facts: &CursorFacts) {
     let (id, configured) = (&relation.table.id, relation.settings.lookback);
     if !column.kind.is_time() {
         if let Some(place) = facts.unseen_writers {
             log::warn!(
                 "Stream {id}: not all open transactions can be seen {place}, so a row that commits after one with a \
-                 higher cursor can be missed. Use a timestamp cursor or Xmin, or read where the rows are written."
+                 higher cursor can be missed. Use a timestamp cursor, or read where all writers can be seen."
             );
         }
         if configured.is_some() {
@@ -139,8 +137,8 @@ fn explain_lookback(relation: &Relation, column: &CursorColumn, facts: &CursorFa
     }
 }
 
-async fn observe(
-    relation: &Relation,
+async fn observe<B: Backend>(
+    relation: &Relation<B>,
     writers: &OpenWriters,
     position: &Position,
     facts: &CursorFacts,
@@ -150,7 +148,7 @@ async fn observe(
     let mut seen = Observation::default();
     let has_come_into_view = position.is_blind && facts.unseen_writers.is_none();
     if has_come_into_view || position.bookmark.can_advance(mark.as_ref()) {
-        let waited = writers.wait(&relation.database, position.bookmark.awaited()).await?;
+        let waited = writers.wait(&relation.backend, position.bookmark.awaited()).await?;
         // Otherwise a large first read would be remembered only in buckets, and each change would resend one.
         if position.bookmark.settled().is_none()
             && column.kind.is_time()

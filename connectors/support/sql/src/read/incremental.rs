@@ -1,4 +1,4 @@
-//! Reads the rows that a bookmark does not cover, by a cursor column or by `xmin`.
+//! Reads the rows that a bookmark does not cover, whatever the cursor is.
 //!
 //! A checkpoint saves the whole delivery along with the position, so a resumed read finishes under
 //! the window, mark and open transactions that it began with. Rows pass through the delivery in the
@@ -8,69 +8,76 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::cursor::{Bookmark, Delivery, Ranges};
-use tidemark_protocol::{Result, StreamWriter};
+use tidemark_protocol::{Result, StreamId, StreamWriter};
 
-use super::State;
-use super::by_xmin::Lineage;
 use super::chunks::{Remainder, Selection};
-use super::cursor_column::{CursorColumn, CursorKind};
-use super::relation::Relation;
 use super::scan::{Scan, Tracking};
+use super::{CursorColumn, Relation, State};
+use crate::CursorKind;
+use crate::backend::Backend;
 
 /// How far an incremental stream has been read.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Position {
+pub struct Position {
     definition: Definition,
-    pub(super) bookmark: Bookmark,
+    /// What was delivered.
+    pub bookmark: Bookmark,
     /// Whether the bookmark may have passed a transaction that could not be seen and is still open.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_blind: bool,
+    /// Whatever else a connector's own kind of cursor depends on.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) lineage: Option<Lineage>,
+    pub lineage: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) unfinished: Option<(Delivery, Remainder)>,
+    unfinished: Option<(Delivery, Remainder)>,
 }
 
 /// What a bookmark's values mean. If any of it changes, they mean nothing.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Definition {
-    pub(super) cursor: String,
-    pub(super) kind: CursorKind,
-    pub(super) filter: Option<String>,
+pub struct Definition {
+    /// The cursor's expression.
+    pub cursor: String,
+    /// Its type.
+    pub kind: CursorKind,
+    /// The stream's filter.
+    pub filter: Option<String>,
 }
 
 impl Position {
     /// The saved position if it still applies, and otherwise the start.
-    pub(super) fn resume(saved: Option<&State>, definition: Definition, relation: &Relation) -> Self {
+    pub fn resume(saved: Option<&State>, definition: Definition, stream: &StreamId) -> Self {
         if let Some(State::Cursor(saved)) = saved {
             if saved.definition == definition {
                 return (**saved).clone();
             }
             let changed = if saved.definition.filter == definition.filter { "cursor" } else { "`filter`" };
-            log::warn!(
-                "Stream {} starts again from the beginning, because its {changed} has changed.",
-                relation.table.id
-            );
+            log::warn!("Stream {stream} starts again from the beginning, because its {changed} has changed.");
         }
         Self { definition, bookmark: Bookmark::default(), is_blind: false, lineage: None, unfinished: None }
     }
 
-    pub(crate) fn summary(&self) -> String {
-        let (cursor, delivered) = (self.definition.cursor.replace('"', ""), self.bookmark.delivered());
+    pub(super) fn summary(&self) -> String {
+        let (cursor, delivered) = (self.definition.cursor.replace(['"', '`'], ""), self.bookmark.delivered());
         let unfinished = if self.unfinished.is_some() { ", in the middle of a read" } else { "" };
         format!("{cursor}: {delivered}{unfinished}")
     }
 
-    pub(super) fn save(&self, stream: &mut StreamWriter<State>) -> Result<()> {
+    /// Goes back to an earlier bookmark, and gives up any unfinished read.
+    pub fn rewind(&mut self, bookmark: Bookmark) {
+        (self.bookmark, self.unfinished) = (bookmark, None);
+    }
+
+    /// Makes it the stream's checkpoint.
+    pub fn save(&self, stream: &mut StreamWriter<State>) -> Result<()> {
         stream.checkpoint(&State::Cursor(Box::new(self.clone())))
     }
 }
 
 /// How the rows in some ranges of the cursor are found.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
+pub enum Access {
     /// Through the cursor's index.
     Index,
     /// By walking the table in chunks.
@@ -79,15 +86,19 @@ pub(super) enum Access {
     OneQuery,
 }
 
-pub(super) struct Reader<'a> {
-    pub(super) relation: &'a Arc<Relation>,
-    pub(super) column: &'a CursorColumn,
-    pub(super) stream: &'a mut StreamWriter<State>,
+/// Sends the rows of deliveries.
+pub struct Reader<'a, B> {
+    /// The table.
+    pub relation: &'a Arc<Relation<B>>,
+    /// Its cursor.
+    pub column: &'a CursorColumn,
+    /// Where the rows go.
+    pub stream: &'a mut StreamWriter<State>,
 }
 
-impl Reader<'_> {
+impl<B: Backend> Reader<'_, B> {
     /// Finishes the read that an earlier run left, and says whether there was one to finish.
-    pub(super) async fn finish_interrupted(&mut self, position: &mut Position) -> Result<bool> {
+    pub async fn finish_interrupted(&mut self, position: &mut Position) -> Result<bool> {
         let Some((delivery, remainder)) = position.unfinished.take() else { return Ok(false) };
         let can_resume = remainder.can_resume(self.relation).await?;
         if can_resume {
@@ -95,7 +106,7 @@ impl Reader<'_> {
                 "Stream {} first finishes its interrupted read, in that read's window.",
                 self.stream.id()
             );
-            let through_index = matches!(remainder, Remainder::Values { .. } | Remainder::Tie { .. });
+            let through_index = matches!(remainder, Remainder::Values(_) | Remainder::Tie { .. });
             let selection = self.select(delivery.pending(), through_index);
             self.send(position, delivery, selection, remainder).await?;
         }
@@ -103,7 +114,7 @@ impl Reader<'_> {
     }
 
     /// Sends a new delivery's rows, and moves the bookmark. The caller saves the position.
-    pub(super) async fn deliver(
+    pub async fn deliver(
         &mut self,
         position: &mut Position,
         mut delivery: Delivery,
@@ -128,7 +139,10 @@ impl Reader<'_> {
     }
 
     fn select(&self, ranges: &Ranges, through_index: bool) -> Selection {
-        Selection { through_index, ..self.column.select(&self.relation.filter, ranges) }
+        Selection {
+            index: through_index.then(|| self.column.clone()),
+            ..self.column.select::<B>(&self.relation.filter, ranges)
+        }
     }
 
     async fn plan(&self, ranges: &Ranges, access: Access) -> Result<(Selection, Remainder)> {
@@ -136,9 +150,7 @@ impl Reader<'_> {
         let through_index = access == Access::Index && *ranges != Ranges::all();
         let selection = self.select(ranges, through_index);
         let remainder = match access {
-            _ if through_index => {
-                Remainder::indexed(self.relation, &selection, &self.column.is_present).await?
-            }
+            _ if through_index => Remainder::indexed(self.relation, &selection, self.column).await?,
             Access::OneQuery if *ranges != Ranges::all() => Remainder::Whole,
             _ => Remainder::table(self.relation).await?,
         };

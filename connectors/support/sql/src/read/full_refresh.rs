@@ -9,42 +9,25 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::cursor::Ranges;
 use tidemark_protocol::{Error, Result, StreamWriter};
 
-use super::State;
 use super::chunks::{Remainder, Selection};
-use super::cursor_column::CursorColumn;
-use super::relation::Relation;
 use super::scan::Scan;
-use super::storage::{self, Storage};
+use super::{CursorColumn, Relation, State};
+use crate::backend::{Backend, Origin};
 
 const MOST_PASSES: usize = 3;
 
 /// A full refresh that has yet to end.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Unfinished {
+pub struct Unfinished {
     request: Request,
     /// What the request's dates came to when the read began.
     window: Ranges,
+    /// The table as it was when this pass began.
     origin: Origin,
-    /// In a repeated pass, only rows that this transaction or a later one wrote are wanted.
-    since: Option<u64>,
+    /// In a repeated pass, only the rows written since an earlier one began are wanted.
+    since: Option<Origin>,
     remainder: Remainder,
-}
-
-/// The table as it was when a pass began.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Origin {
-    table: u32,
-    storage: String,
-    oldest_open_xid: u64,
-}
-
-impl Origin {
-    async fn load(relation: &Relation) -> Result<Self> {
-        let Storage { name, oldest_open_xid, .. } = Storage::load(relation).await?;
-        Ok(Self { table: relation.table.oid, storage: name, oldest_open_xid })
-    }
 }
 
 /// The settings that decide which rows are read.
@@ -56,7 +39,10 @@ struct Request {
     dates: [Option<String>; 2],
 }
 
-pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<State>) -> Result<()> {
+pub(super) async fn read<B: Backend>(
+    relation: Arc<Relation<B>>,
+    stream: &mut StreamWriter<State>,
+) -> Result<()> {
     let (options, window) = (relation.options.clone(), &relation.settings.window);
     let request =
         Request { filter: options.filter, window_column: options.window_column, dates: window.as_written() };
@@ -71,7 +57,7 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
             if window.is_unbounded() {
                 relation.estimate(stream);
             }
-            let (origin, remainder) = (Origin::load(&relation).await?, Remainder::table(&relation).await?);
+            let (origin, remainder) = (relation.backend.origin().await?, Remainder::table(&relation).await?);
             Unfinished { request, window: window.ranges(), origin, since: None, remainder }
         }
     };
@@ -80,7 +66,7 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
         if !matches!(read.remainder, Remainder::Keys(_)) {
             return Ok(());
         }
-        let origin = Origin::load(&relation).await?;
+        let origin = relation.backend.origin().await?;
         if origin.storage == read.origin.storage {
             return Ok(());
         }
@@ -89,8 +75,7 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
              read began are read too. Rows may repeat.",
             relation.table.id
         );
-        let can_tell = origin.table == read.origin.table && relation.table.has_system_columns();
-        let since = can_tell.then_some(read.origin.oldest_open_xid);
+        let since = Some(read.origin);
         read = Unfinished { origin, since, remainder: Remainder::table(&relation).await?, ..read };
         stream.checkpoint(&State::Scan(Box::new(read.clone())))?;
     }
@@ -99,18 +84,18 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
     ))
 }
 
-async fn pass(
-    relation: &Arc<Relation>,
+async fn pass<B: Backend>(
+    relation: &Arc<Relation<B>>,
     column: Option<&CursorColumn>,
     read: &Unfinished,
     stream: &mut StreamWriter<State>,
 ) -> Result<()> {
-    let filter = match read.since.filter(|_| read.origin.table == relation.table.oid) {
-        Some(xid) => format!("{} AND {}", relation.filter, storage::written_since(xid)),
+    let filter = match read.since.as_ref().and_then(|since| relation.backend.written_since(since)) {
+        Some(is_newer) => format!("{} AND {is_newer}", relation.filter),
         None => relation.filter.clone(),
     };
     let selection = match column {
-        Some(column) => column.select(&filter, &read.window),
+        Some(column) => column.select::<B>(&filter, &read.window),
         None => Selection::of(filter),
     };
     let mut scan = Scan::start(relation, selection, None, read.remainder.clone());
@@ -126,7 +111,7 @@ async fn pass(
 }
 
 /// The column that the window applies to, if there is a window.
-async fn window_column(relation: &Relation) -> Result<Option<CursorColumn>> {
+async fn window_column<B: Backend>(relation: &Relation<B>) -> Result<Option<CursorColumn>> {
     let window = &relation.settings.window;
     let Some(name) = relation.options.window_column.as_ref().filter(|_| !window.is_unbounded()) else {
         window.require_unbounded(
@@ -134,7 +119,7 @@ async fn window_column(relation: &Relation) -> Result<Option<CursorColumn>> {
         )?;
         return Ok(None);
     };
-    let column = CursorColumn::new(relation.require(name, "`window_column`")?)
+    let column = CursorColumn::new::<B>(relation.table.require(name, "`window_column`")?, None)
         .ok()
         .filter(|column| column.kind.is_time());
     let column = column.ok_or_else(|| {
@@ -142,12 +127,10 @@ async fn window_column(relation: &Relation) -> Result<Option<CursorColumn>> {
             "`window_column` names `{name}`, which holds no dates. Pick a date or timestamp column."
         ))
     })?;
-    if column.is_nullable && !window.ranges().contains(None) {
-        let sql = format!(
-            "SELECT FROM {} WHERE {} AND {} IS NULL LIMIT 1",
-            relation.name, relation.filter, column.expression
-        );
-        if !relation.database.query(&sql).await?.is_empty() {
+    if let Some(is_null) = column.is_null.as_ref().filter(|_| !window.ranges().contains(None)) {
+        let nulls = Selection::of(format!("{} AND {is_null}", relation.filter));
+        let sql = format!("SELECT 1 FROM {} WHERE {} LIMIT 1", relation.name, nulls.filter);
+        if relation.probe(&nulls, &sql).await?.is_some() {
             log::warn!(
                 "Stream {}: rows whose `{name}` is NULL are left out, because NULL sorts before `start_date`. \
                  Read them with a window that has no `start_date`.",

@@ -1,0 +1,148 @@
+//! What the catalogs say about a cursor: its index, its zone, its sequence and where its rows come from.
+
+use tidemark_protocol::cursor::Transactions;
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::backend::{CursorFacts, Listing, Writers};
+use tidemark_sql::read::CursorColumn;
+use tidemark_sql::{Column, CursorKind, StreamOptions};
+
+use super::{OpenTable, transactions};
+use crate::quote;
+use crate::table::Kind;
+
+/// The id of the collation "C".
+const BYTE_ORDER: u32 = 950;
+
+impl Writers for OpenTable {
+    async fn cursor_facts(
+        &self,
+        column: &Column,
+        cursor: &CursorColumn,
+        options: &StreamOptions,
+    ) -> Result<CursorFacts> {
+        let source = self
+            .table
+            .column(&column.name)
+            .ok_or_else(|| Error::system("The cursor is not among the columns"))?;
+        let (id, oid, number) = (&self.table.id, self.table.oid, source.number);
+        let leads_index = match options.cursor_fallback {
+            None => format!("indkey[0] = {number} AND indcollation[0] IN (0, {BYTE_ORDER})"),
+            Some(_) => format!(
+                "replace(pg_get_indexdef(indexrelid, 1, true), '\"', '') = {}",
+                quote::text(&cursor.expression.replace('"', ""))
+            ),
+        };
+        let is_out_of_order = match cursor.kind {
+            CursorKind::Integer | CursorKind::Decimal => disorderly_sequence_query(oid, number),
+            _ => "false".to_owned(),
+        };
+        // With a filter, a partial index is taken to have been made for it.
+        let is_usable = if options.filter.is_some() { "true" } else { "indpred IS NULL" };
+        let is_plain = self.table.kind == Kind::Table && !self.table.has_children;
+        let is_copied = match is_plain {
+            true => format!("SELECT FROM pg_subscription_rel WHERE srrelid = {oid}"),
+            false => copied_parts_query(oid),
+        };
+        let sql = format!(
+            "SELECT EXISTS (SELECT FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+                            WHERE indrelid = {oid} AND relam = 403 AND indisvalid AND {is_usable} AND {leads_index}),
+                    EXISTS ({is_copied}), ({is_out_of_order})"
+        );
+        let row = self.database.query_one(&sql).await?;
+        if !row.flag(0) && self.table.kind != Kind::Derived {
+            log::warn!(
+                "Stream {id}: the cursor has no index, so every run scans the whole table twice. Run: \
+                 CREATE INDEX ON {} ({});",
+                self.name,
+                cursor.expression.replace("::text", "")
+            );
+        }
+        if cursor.kind == CursorKind::Text && source.collation != BYTE_ORDER {
+            log::warn!(
+                "Stream {id}: a text cursor is compared by its bytes, not by its collation. That suits ISO dates and \
+                 ids of one length and case; with other text, pick another cursor or rows can be missed."
+            );
+        }
+        if row.flag(2) {
+            log::warn!(
+                "Stream {id}: the sequence behind the cursor has a CACHE above 1, cycles or counts down, so it hands out old \
+                 numbers, and those rows are missed. Run ALTER SEQUENCE … CACHE 1, or use another cursor."
+            );
+        }
+        let unseen_writers = match (self.database.facts.is_standby, row.flag(1)) {
+            (true, _) => Some("on a standby"),
+            (_, true) => Some("behind a subscription, a foreign table or a materialized view"),
+            _ => None,
+        };
+        let (mut now, mut mark) = ("now()".to_owned(), "highest".to_owned());
+        if matches!(cursor.kind, CursorKind::Date | CursorKind::LocalTime) {
+            let zone = quote::text(&zone(self, options).await?);
+            now = format!("(now() AT TIME ZONE {zone})");
+            if cursor.kind == CursorKind::LocalTime {
+                // Six hours on the clock take longer than that when some of them repeat.
+                let elapsed = format!(
+                    "(highest + '3h') AT TIME ZONE {zone} - (highest - interval '3h') AT TIME ZONE {zone}"
+                );
+                mark = format!("highest - greatest('0', {elapsed} - '6h')");
+            }
+        }
+        Ok(CursorFacts { is_indexed: row.flag(0), unseen_writers, now, mark })
+    }
+
+    async fn open_transactions(&self, awaited: &[&Transactions]) -> Result<Listing> {
+        transactions::list(&self.database, awaited).await
+    }
+}
+
+/// Finds any part of a relation whose rows were written somewhere else.
+fn copied_parts_query(oid: u32) -> String {
+    format!(
+        "WITH RECURSIVE parts(oid) AS (
+           SELECT {oid}::oid
+           UNION SELECT part FROM parts, LATERAL (
+             SELECT inhrelid FROM pg_inherits WHERE inhparent = parts.oid
+             UNION ALL SELECT refobjid FROM pg_rewrite r JOIN pg_depend ON classid = r.tableoid AND objid = r.oid
+             WHERE ev_class = parts.oid AND refclassid = 'pg_class'::regclass) AS found(part))
+         SELECT FROM parts JOIN pg_class USING (oid)
+         WHERE relkind IN ('f', 'm') OR oid IN (SELECT srrelid FROM pg_subscription_rel)"
+    )
+}
+
+/// The sequences that feed a column are those that it owns and those that its default names.
+fn disorderly_sequence_query(oid: u32, number: i16) -> String {
+    format!(
+        "SELECT bool_or(seqcache > 1 OR seqcycle OR seqincrement < 0) FROM pg_sequence WHERE seqrelid IN (
+           SELECT objid FROM pg_depend
+           WHERE refclassid = 'pg_class'::regclass AND refobjid = {oid} AND refobjsubid = {number}
+           UNION ALL SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid
+           WHERE adrelid = {oid} AND adnum = {number})"
+    )
+}
+
+async fn zone(open: &OpenTable, options: &StreamOptions) -> Result<String> {
+    let (id, database) = (&open.table.id, &open.database);
+    if let Some(zone) = &options.cursor_timezone {
+        // Postgres would read an offset such as +05:00 or UTC+5 as west of Greenwich.
+        let is_name = zone.contains('/') || !zone.contains(|character: char| character.is_ascii_digit());
+        let sql = format!("SELECT now() AT TIME ZONE {}", quote::text(zone));
+        return match database.query(&sql).await {
+            Err(error) if error.failure() == tidemark_protocol::Failure::Transient => Err(error),
+            Ok(_) if is_name => Ok(zone.clone()),
+            _ => Err(Error::config(format!(
+                "`cursor_timezone` is `{zone}`, which is not the name of a zone. Use one such as America/Denver or UTC."
+            ))),
+        };
+    }
+    // The driver overrides this connection's zone at login, which hides the server's. What is left to see
+    // is the database's own setting, and the log's zone, which is the server's unless one was changed alone.
+    let sql = "SELECT coalesce((
+                 SELECT substr(setting, length('timezone=') + 1) FROM pg_db_role_setting, unnest(setconfig) AS setting
+                 WHERE setrole = 0 AND setting ILIKE 'timezone=%'
+                   AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+                 ORDER BY setdatabase DESC LIMIT 1), current_setting('log_timezone'))";
+    let zone = database.query_one(sql).await?.text(0).to_owned();
+    log::info!(
+        "Stream {id}: the cursor has no zone, and is taken to be in {zone}. If it is not, set `cursor_timezone`."
+    );
+    Ok(zone)
+}

@@ -1,0 +1,83 @@
+//! Carries keys and cursor values between Postgres and the planner.
+
+use chrono::{DateTime, Datelike, Utc};
+use tidemark_protocol::cursor::Cursor;
+use tidemark_sql::backend::Dialect;
+use tidemark_sql::read::{CursorColumn, DECIMAL_HORIZON};
+use tidemark_sql::{Column, CursorKind, Encode, Malformed};
+
+use super::OpenTable;
+use crate::encode::{Codec, EPOCH_DAYS, MICROS_PER_DAY, wire};
+use crate::quote;
+
+/// 4713-01-01 BC, the earliest time that Postgres documents.
+const EARLIEST_SECOND: i64 = -210_863_520_000;
+
+impl Dialect for OpenTable {
+    const COMPARES_ROWS: bool = true;
+
+    fn name(name: &str) -> String {
+        quote::name(name)
+    }
+
+    fn value(_: CursorKind, printed: &str) -> String {
+        quote::text(printed)
+    }
+
+    fn time(kind: CursorKind, time: DateTime<Utc>) -> String {
+        let time = time.max(DateTime::from_timestamp(EARLIEST_SECOND, 0).unwrap_or_default());
+        let (is_common_era, year) = time.year_ce();
+        let era = if is_common_era { "" } else { " BC" };
+        // A date compares with a timestamp as its midnight, and no zone shifts either.
+        let kind = if kind == CursorKind::Instant { "timestamptz" } else { "timestamp" };
+        format!("'{year:04}-{}+00{era}'::{kind}", time.format("%m-%d %H:%M:%S%.6f"))
+    }
+
+    fn key_value(_: &Column, printed: &str) -> String {
+        quote::text(printed)
+    }
+
+    fn cursor(column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn {
+        // The bookmark orders text by its bytes, so the server must too.
+        let value = |column: &Column| match kind {
+            CursorKind::Text => format!("({}::text COLLATE \"C\")", quote::name(&column.name)),
+            _ => quote::name(&column.name),
+        };
+        let cursor = fallback.map_or_else(
+            || value(column),
+            |fallback| format!("COALESCE({}, {})", value(column), value(fallback)),
+        );
+        let is_present = match kind {
+            CursorKind::Decimal => format!("{cursor} < {DECIMAL_HORIZON} AND {cursor} > -{DECIMAL_HORIZON}"),
+            CursorKind::Integer | CursorKind::Text => "true".to_owned(),
+            _ => format!("{cursor} > '-infinity'"),
+        };
+        let is_nullable = column.is_nullable && fallback.is_none_or(|fallback| fallback.is_nullable);
+        CursorColumn { is_present, ..CursorColumn::plain(cursor, kind, is_nullable) }
+    }
+
+    /// Infinities become the nearest value that a cursor can hold.
+    #[inline]
+    fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed> {
+        Ok(Some(match kind {
+            CursorKind::Date => since_2000(wire::integer(raw)?.saturating_mul(MICROS_PER_DAY)),
+            CursorKind::LocalTime | CursorKind::Instant => since_2000(wire::integer(raw)?),
+            CursorKind::Integer => Cursor::Integer(wire::integer(raw)?.into()),
+            CursorKind::Text => Cursor::Text(wire::text(raw)?.to_owned()),
+            CursorKind::Decimal => {
+                let mut digits = Vec::new();
+                let nulled = Codec::Numeric.encode(raw, &mut digits)?;
+                let digits = if nulled.is_some() { DECIMAL_HORIZON } else { wire::text(&digits)? };
+                Cursor::Decimal(digits.parse().map_err(|_| Malformed)?)
+            }
+        }))
+    }
+}
+
+#[inline]
+fn since_2000(micros: i64) -> Cursor {
+    let latest = DateTime::<Utc>::MAX_UTC.timestamp() * 1_000_000;
+    let micros =
+        micros.saturating_add(EPOCH_DAYS * MICROS_PER_DAY).clamp(EARLIEST_SECOND * 1_000_000, latest);
+    Cursor::Time(DateTime::from_timestamp_micros(micros).unwrap_or_default())
+}

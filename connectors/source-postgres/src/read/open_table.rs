@@ -1,0 +1,150 @@
+//! A table that is being read: checked against the catalog, with an encoder for the selected columns.
+
+use std::sync::Arc;
+
+use tidemark_protocol::{ConfiguredStream, Error, Record, Result};
+use tidemark_sql::backend::{RawRow, RowSink, Rows, TextRow};
+use tidemark_sql::read::{Selection, Size};
+use tidemark_sql::{Malformed, RowEncoder};
+
+use super::storage;
+use crate::database::{Database, Row, Transaction};
+use crate::encode::{Codec, Fields};
+use crate::quote;
+use crate::source::Postgres;
+use crate::table::Table;
+
+pub(super) struct OpenTable {
+    pub(super) database: Arc<Database>,
+    pub(super) table: Table,
+    /// The quoted, qualified name.
+    pub(super) name: String,
+    selected: Vec<usize>,
+    encoder: RowEncoder<Codec>,
+}
+
+impl OpenTable {
+    pub(super) async fn open(
+        source: &Postgres,
+        configured: &ConfiguredStream,
+    ) -> Result<(Self, tidemark_sql::Table, Size)> {
+        let mut id = configured.stream.id();
+        if id.namespace.is_none() {
+            let [schema] = source.config.schemas.as_slice() else {
+                return Err(Error::config(
+                    "the catalog gives it no `namespace`. Set that to the table's schema.",
+                ));
+            };
+            id.namespace = Some(schema.clone());
+        }
+        let (name, database) = (quote::relation(&id), Arc::clone(&source.database));
+        let table = Table::find(&database, &id).await?.ok_or_else(|| {
+            Error::config(format!(
+                "table {name} does not exist. Refresh the catalog, or take the stream out of it."
+            ))
+        })?;
+        if !table.is_readable {
+            let (schema, role) =
+                (quote::name(&id.namespace.unwrap_or_default()), quote::name(&source.config.username));
+            return Err(Error::config(format!(
+                "permission denied for {name}. Run: GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {name} TO {role};"
+            )));
+        }
+        if table.has_row_security {
+            log::warn!(
+                "Stream {id} has row-level security, so only the rows that its policies show this role are read. \
+                 For all of them, add a policy for the role or give it BYPASSRLS."
+            );
+        }
+        let shape = table.shape();
+        let selected = shape.select(configured)?;
+        let encoder = RowEncoder::new(&shape, &selected, |place| table.columns[place].kind.codec.clone());
+        let size = storage::size(&database, &table).await?;
+        Ok((Self { database, table, name, selected, encoder }, shape, size))
+    }
+
+    /// Begins a transaction in which the table can be neither altered nor rewritten, and runs `probe` in it.
+    ///
+    /// COPY takes its snapshot before its lock, and a snapshot from before a rewrite sees no rows.
+    /// An empty SELECT takes the same lock as `LOCK TABLE`, but also works on views and with column grants.
+    pub(super) async fn lock(
+        &self,
+        selection: &Selection,
+        probe: &str,
+    ) -> Result<(Transaction, Option<Row>)> {
+        let mut transaction = self.database.begin().await?;
+        if selection.is_through_index() {
+            // Statistics lag most at the newest values, and can make a scan of the whole table look cheap.
+            transaction.queue("SET LOCAL enable_seqscan = off");
+        }
+        transaction.queue(&format!("SELECT FROM {} WHERE {} LIMIT 0", self.name, selection.condition()));
+        let oid = format!("{}::regclass::oid", quote::text(&self.name));
+        let layout = format!(
+            "SELECT string_agg(attnum || ':' || atttypid, ',' ORDER BY attnum), {oid} FROM pg_attribute \
+             WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped"
+        );
+        let mut rows = transaction.query(&format!("{probe}; {layout}")).await?;
+        let described =
+            self.table.columns.iter().map(|column| format!("{}:{}", column.number, column.type_oid));
+        let expected = [described.collect::<Vec<_>>().join(","), self.table.oid.to_string()].map(Some);
+        // Binary values carry no type, so a retyped column would decode to wrong values.
+        if rows.pop().is_none_or(|layout| layout.texts() != expected) {
+            return Err(Error::transient("the table's columns changed during the read. Run the sync again."));
+        }
+        Ok((transaction, rows.pop()))
+    }
+}
+
+impl Rows for OpenTable {
+    type Transaction = Transaction;
+
+    fn connections(&self) -> usize {
+        self.database.pool.size()
+    }
+
+    fn select_list(&self) -> Vec<String> {
+        let columns = self.selected.iter().map(|place| &self.table.columns[*place]);
+        columns.map(|column| column.kind.select(&quote::name(&column.name))).collect()
+    }
+
+    async fn begin(&self, selection: &Selection, probe: &str) -> Result<(Transaction, Option<TextRow>)> {
+        let (transaction, row) = self.lock(selection, probe).await?;
+        Ok((transaction, row.as_ref().map(Row::texts)))
+    }
+
+    async fn finish(transaction: Transaction) {
+        transaction.finish().await;
+    }
+
+    async fn fetch(&self, mut transaction: Transaction, query: &str, sink: &mut impl RowSink) -> Result<()> {
+        let mut copy = transaction.copy(&format!("SELECT {query}")).await?;
+        while let Some(message) = copy.next().await? {
+            if let Some(fields) = Fields::of_message(&message)?
+                && sink.add(&CopiedRow { fields, encoder: &self.encoder })?
+            {
+                sink.make_room().await;
+            }
+        }
+        drop(copy);
+        transaction.finish().await;
+        Ok(())
+    }
+}
+
+struct CopiedRow<'a> {
+    fields: Fields<'a>,
+    encoder: &'a RowEncoder<Codec>,
+}
+
+impl RawRow for CopiedRow<'_> {
+    #[inline]
+    fn encode(&self, record: &mut Record<'_>) -> Result<()> {
+        let mut fields = self.fields.clone();
+        self.encoder.encode(|| fields.next(), record)
+    }
+
+    #[inline]
+    fn field(&self, index: usize) -> Result<Option<&[u8]>, Malformed> {
+        self.fields.clone().nth(index)
+    }
+}

@@ -1,0 +1,78 @@
+//! Lists the transactions that may still commit rows.
+//!
+//! Every transaction holds a lock on its own virtual id from its first instant, before it writes,
+//! and any role may see that lock.
+
+use std::ops::Range;
+
+use chrono::DateTime;
+use tidemark_protocol::Result;
+use tidemark_protocol::cursor::Transactions;
+use tidemark_sql::backend::Listing;
+use tidemark_sql::pool::MARKER;
+
+use crate::database::Database;
+use crate::quote;
+
+/// How far a connection is followed. Any further, and a busy one would never seem to end.
+const SCRIPT_TRANSACTIONS: u64 = 3;
+
+/// The bounds of the ids of open transactions, if there are any.
+async fn running_ids(database: &Database) -> Result<Option<Range<u64>>> {
+    let sql = "SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s";
+    let row = database.query_one(sql).await?;
+    Ok(Some(row.parse(0)?..row.parse(1)?).filter(|span| !span.is_empty()))
+}
+
+pub(super) async fn list(database: &Database, awaited: &[&Transactions]) -> Result<Listing> {
+    let mut listing = Listing::default();
+    if database.facts.is_standby {
+        // A standby knows of the primary's transactions only once they have written.
+        listing.transactions.span = running_ids(database).await?;
+        return Ok(listing);
+    }
+    // Autovacuum is the process without a user. Prepared transactions are listed last, so that one
+    // that is being prepared shows in at least one of the two lists.
+    let sql = format!(
+        "SELECT false, l.virtualxid, concat_ws(', ', 'pid ' || l.pid, 'user ' || a.usename,
+                  'application ' || nullif(a.application_name, ''), 'since ' || a.xact_start),
+                floor(extract(epoch FROM coalesce(a.xact_start, pg_postmaster_start_time())))::int8
+         FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+         WHERE l.locktype = 'virtualxid' AND l.mode = 'ExclusiveLock' AND l.pid <> pg_backend_pid()
+           AND (a.pid IS NULL OR a.datname = current_database() AND a.usesysid IS NOT NULL
+                AND NOT (a.usename = session_user AND starts_with(a.query, {})))
+         ORDER BY a.xact_start;
+         SELECT true, transaction::text, concat('prepared as ', quote_literal(gid), ' at ', prepared), NULL
+         FROM pg_prepared_xacts WHERE database = current_database()",
+        quote::text(MARKER)
+    );
+    for row in database.query(&sql).await? {
+        let transactions = &mut listing.transactions;
+        let ids = if row.flag(0) { &mut transactions.prepared } else { &mut transactions.running };
+        ids.insert(row.text(1).to_owned());
+        let began = row.parse(3).ok().and_then(|second| DateTime::from_timestamp(second, 0));
+        listing.earliest = listing.earliest.into_iter().chain(began).min();
+        listing.names.push((row.text(1).to_owned(), row.text(2).to_owned()));
+    }
+    awaited.iter().for_each(|awaited| follow_scripts(&mut listing.transactions, awaited));
+    // An earlier run on a standby knew the transactions that it waited for only by their bounds.
+    if awaited.iter().any(|awaited| awaited.span.is_some()) {
+        listing.transactions.span = running_ids(database).await?;
+    }
+    Ok(listing)
+}
+
+/// Counts an awaited transaction as open while one of the next few on its connection is. All the
+/// transactions of a script that is sent as one message share its `now()`.
+fn follow_scripts(listed: &mut Transactions, awaited: &Transactions) {
+    let goes_on = |id: &&String| {
+        let parts =
+            id.split_once('/').and_then(|(backend, number)| Some((backend, number.parse::<u64>().ok()?)));
+        parts.is_some_and(|(backend, number)| {
+            (1..=SCRIPT_TRANSACTIONS)
+                .any(|step| listed.running.contains(&format!("{backend}/{}", number + step)))
+        })
+    };
+    let continued: Vec<_> = awaited.running.iter().filter(goes_on).cloned().collect();
+    listed.running.extend(continued);
+}

@@ -1,0 +1,178 @@
+//! What a SQL source supplies for one table to be read: its dialect, its rows, and what its server can tell.
+
+use chrono::{DateTime, Utc};
+use serde_json::Value;
+use tidemark_protocol::cursor::{Cursor, Transactions};
+use tidemark_protocol::{Error, Record, Result};
+
+use crate::read::{CursorColumn, Selection};
+use crate::{Column, CursorKind, Malformed, StreamOptions};
+
+/// Values as the server prints them.
+pub type TextRow = Vec<Option<String>>;
+
+/// How a server spells names and values. Whatever the text, each result is one name or one value.
+pub trait Dialect {
+    /// Whether an index serves `(a, b) > (1, 2)`.
+    const COMPARES_ROWS: bool;
+
+    /// A quoted identifier.
+    fn name(name: &str) -> String;
+
+    /// A literal for a cursor's value as the server printed it.
+    fn value(kind: CursorKind, printed: &str) -> String;
+
+    /// A literal for a time, to compare with a cursor of this kind.
+    fn time(kind: CursorKind, time: DateTime<Utc>) -> String;
+
+    /// The expression that prints a key column so that [`key_value`](Self::key_value) can spell it again.
+    fn key_text(column: &Column) -> String {
+        Self::name(&column.name)
+    }
+
+    /// A literal that compares, in the column's own order, as the value that was printed.
+    fn key_value(column: &Column, printed: &str) -> String;
+
+    /// A column as a cursor, with the column that stands in where it is NULL.
+    fn cursor(column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn;
+
+    /// A cursor's value from a [`RawRow`], unless it counts as NULL.
+    fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed>;
+}
+
+/// A row as the server sent it.
+pub trait RawRow {
+    /// Writes the selected columns, which come first.
+    fn encode(&self, record: &mut Record<'_>) -> Result<()>;
+
+    /// The bytes of one field, unless it is NULL.
+    fn field(&self, index: usize) -> Result<Option<&[u8]>, Malformed>;
+}
+
+/// Takes the rows of a query.
+pub trait RowSink: Send {
+    /// Takes one, and says whether [`make_room`](Self::make_room) must be awaited before the next.
+    fn add(&mut self, row: &impl RawRow) -> Result<bool>;
+
+    /// Hands on the rows so far.
+    fn make_room(&mut self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
+
+/// Runs the queries of one table.
+pub trait Rows: Dialect + Send + Sync + 'static {
+    /// A connection that is set aside for one chunk.
+    type Transaction: Send + 'static;
+
+    /// How many transactions can be open at once.
+    fn connections(&self) -> usize;
+
+    /// The expression that fetches each selected column, as [`RawRow::encode`] takes it.
+    fn select_list(&self) -> Vec<String>;
+
+    /// Begins a transaction for reading some of `selection`, and gives the last row of `probe`, which may be empty.
+    fn begin(
+        &self,
+        selection: &Selection,
+        probe: &str,
+    ) -> impl Future<Output = Result<(Self::Transaction, Option<TextRow>)>> + Send;
+
+    /// Ends a transaction that has no more to do.
+    fn finish(transaction: Self::Transaction) -> impl Future<Output = ()> + Send;
+
+    /// Runs `SELECT {query}`, which sees all that was committed before it, and ends the transaction.
+    fn fetch(
+        &self,
+        transaction: Self::Transaction,
+        query: &str,
+        sink: &mut impl RowSink,
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// What a server tells of where a table's rows lie. Both kinds of answer are saved in state as they are.
+pub trait Storage: Rows {
+    /// The start of a walk over a table that has no key, if there is a way to make one.
+    fn first_pages(&self) -> impl Future<Output = Result<Option<Value>>> + Send {
+        async { Ok(None) }
+    }
+
+    /// Whether the rest of such a walk still means the same rows.
+    fn pages_fit(&self, _left: &Value) -> impl Future<Output = Result<bool>> + Send {
+        async { Ok(false) }
+    }
+
+    /// The transaction and condition for the next pages, of at most `rows` rows, and what is left after them.
+    fn next_pages(
+        &self,
+        _left: &Value,
+        _selection: &Selection,
+        _rows: u64,
+    ) -> impl Future<Output = Result<(Self::Transaction, String, Option<Value>)>> + Send {
+        async { Err(Error::system("This source cannot read by pages")) }
+    }
+
+    /// The table's files as they are now.
+    fn origin(&self) -> impl Future<Output = Result<Origin>> + Send {
+        async { Ok(Origin::default()) }
+    }
+
+    /// A condition for the rows that were written after that moment, if they can be told from the others.
+    fn written_since(&self, _origin: &Origin) -> Option<String> {
+        None
+    }
+}
+
+/// A table's files at one moment.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    /// The server's id for the table.
+    pub table: u64,
+    /// A name for the files, which changes when the table is rewritten or emptied.
+    pub storage: String,
+    /// The server's position in its writes.
+    pub moment: u64,
+}
+
+/// What a server tells of a cursor and of those who write it.
+pub trait Writers: Rows {
+    /// Looks the cursor up in the catalogs, and warns of what makes it slow or unsafe.
+    fn cursor_facts(
+        &self,
+        column: &Column,
+        cursor: &CursorColumn,
+        options: &StreamOptions,
+    ) -> impl Future<Output = Result<CursorFacts>> + Send;
+
+    /// Lists the open transactions. One of `awaited` that may go on under another id is listed under its old one too.
+    fn open_transactions(&self, awaited: &[&Transactions]) -> impl Future<Output = Result<Listing>> + Send;
+}
+
+/// What the catalogs say about a cursor.
+pub struct CursorFacts {
+    /// Whether an index finds its ranges.
+    pub is_indexed: bool,
+    /// Why its writers cannot all be seen, to end the sentence "Not all open transactions can be seen …".
+    pub unseen_writers: Option<&'static str>,
+    /// The server's present, in the cursor's terms.
+    pub now: String,
+    /// The mark, as an expression of a time named `highest`. It is lower while daylight saving repeats an hour.
+    pub mark: String,
+}
+
+/// Open transactions.
+#[derive(Default)]
+pub struct Listing {
+    /// Their ids.
+    pub transactions: Transactions,
+    /// A description of each by its id.
+    pub names: Vec<(String, String)>,
+    /// No running transaction began before this.
+    pub earliest: Option<DateTime<Utc>>,
+}
+
+/// All that a table is read through.
+pub trait Backend: Storage + Writers {}
+
+impl<T: Storage + Writers> Backend for T {}
