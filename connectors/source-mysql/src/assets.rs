@@ -1,0 +1,192 @@
+//! Tables and views as assets.
+//!
+//! The times in `information_schema` are cached and miss an instant `ALTER`, so a table's version is a hash
+//! of its rows there. Those leave out what the user may not see, so a missing table is tried before it
+//! is called deleted.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Map, Value, json};
+use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
+use tidemark_protocol::{Failure, Result, StreamId};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::database::Row;
+use crate::failure::{self, NO_SUCH_DATABASE, NO_SUCH_TABLE};
+use crate::quote;
+use crate::source::MySql;
+use crate::table::READABLE_TYPES;
+
+/// The catalogs' rows for some tables. Each starts with its table's name.
+struct Catalog {
+    tables: Vec<Row>,
+    columns: Vec<Row>,
+    indexes: Vec<Row>,
+    foreign_keys: Vec<Row>,
+    views: Vec<Row>,
+}
+
+impl MySql {
+    async fn catalog(&self, condition: &str) -> Result<Catalog> {
+        let schema = quote::text(&self.config.database);
+        let rows = async |source: &str, columns: &str, extra: &str| {
+            let sql = format!(
+                "SELECT TABLE_NAME, {columns} FROM information_schema.{source} WHERE TABLE_SCHEMA = {schema} AND {condition} AND {extra}"
+            );
+            self.database.query(&sql).await
+        };
+        let column_details = "ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_MAXIMUM_LENGTH, \
+            IS_NULLABLE = 'YES', COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION, COLLATION_NAME, COLUMN_COMMENT";
+        let key_details = "ORDINAL_POSITION, CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME";
+        let (columns, tables, indexes, foreign_keys, views) = tokio::try_join!(
+            rows("COLUMNS", column_details, "true"),
+            rows("TABLES", "TABLE_TYPE = 'VIEW', ENGINE, TABLE_COMMENT", READABLE_TYPES),
+            rows(
+                "STATISTICS",
+                "SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME, NON_UNIQUE = 0, INDEX_TYPE, SUB_PART",
+                "true"
+            ),
+            rows("KEY_COLUMN_USAGE", key_details, "REFERENCED_TABLE_NAME IS NOT NULL"),
+            rows("VIEWS", "VIEW_DEFINITION", "true"),
+        )?;
+        Ok(Catalog { tables, columns, indexes, foreign_keys, views })
+    }
+}
+
+fn asset_id(schema: &str, name: &str) -> AssetId {
+    // Without quotes, `a.b`.c and a.`b.c` would share a URN.
+    let part = |part: &str| if part.contains(['.', '`']) { quote::name(part) } else { part.to_owned() };
+    AssetId::new(
+        "table",
+        [schema, name].map(part).join("."),
+        StreamId { name: name.to_owned(), namespace: Some(schema.to_owned()) },
+    )
+}
+
+impl Assets for MySql {
+    type Handle = ();
+
+    fn default_scope(&self) -> String {
+        self.config.host.clone()
+    }
+
+    async fn list(&self) -> Result<Vec<Listed<()>>> {
+        let catalog = self.catalog(&self.passes_filters("TABLE_NAME")).await?;
+        let mut versions: HashMap<_, u64> = HashMap::new();
+        for row in
+            [&catalog.tables, &catalog.columns, &catalog.indexes, &catalog.foreign_keys, &catalog.views]
+                .into_iter()
+                .flatten()
+        {
+            let mut hash = Xxh3Default::new();
+            for field in (0..row.len()).map(|index| row.bytes(index)) {
+                hash.update(&field.map_or(usize::MAX, <[u8]>::len).to_le_bytes());
+                hash.update(field.unwrap_or_default());
+            }
+            // A sum, since the rows come in no order.
+            let version = versions.entry(row.text(0)).or_default();
+            *version = version.wrapping_add(hash.digest());
+        }
+        let listed = |row: &Row| {
+            Listed::new(
+                asset_id(&self.config.database, &row.text(0)),
+                (),
+                versions[&row.text(0)].to_le_bytes(),
+            )
+        };
+        Ok(catalog.tables.iter().map(listed).collect())
+    }
+
+    async fn describe(&self, listed: &[Listed<()>]) -> Result<Vec<Asset>> {
+        let names: Vec<_> = listed.iter().map(|listed| quote::text(&listed.id.name.name)).collect();
+        let catalog = self.catalog(&format!("TABLE_NAME IN ({})", names.join(", "))).await?;
+        Ok(catalog.tables.iter().map(|table| catalog.describe(&self.config.database, table)).collect())
+    }
+
+    async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
+        let mut gone = Vec::new();
+        for id in missing {
+            let passes = self.passes_filters(&quote::text(&id.name.name));
+            let sql = format!("SELECT 1 FROM {} LIMIT 0", quote::relation(&id.name));
+            if !self.database.query_one(&format!("SELECT {passes}")).await?.flag(0) {
+                continue;
+            }
+            match self.database.try_query(&sql).await? {
+                Err(error) if matches!(failure::number(&error), Some(NO_SUCH_TABLE | NO_SUCH_DATABASE)) => {
+                    gone.push(id)
+                }
+                Err(error) => match failure::classify(error) {
+                    error if error.failure() == Failure::Transient => return Err(error),
+                    error => log::warn!(
+                        "Table {} can no longer be seen, and is not reported as deleted: {error}",
+                        id.name
+                    ),
+                },
+                Ok(_) => {}
+            }
+        }
+        Ok(gone)
+    }
+}
+
+impl Catalog {
+    fn describe(&self, schema: &str, table: &Row) -> Asset {
+        let is_view = table.flag(1);
+        let mut asset = Asset::new(asset_id(schema, &table.text(0)));
+        asset.description = table.get(3).filter(|comment| !is_view && !comment.is_empty()).map(String::from);
+        let columns = rows_of(table, &self.columns).into_iter().map(|row| {
+            filled(json!({
+                "name": row.get(2), "data_type": row.get(3), "declared_type": row.get(4), "length": row.number(5),
+                "is_nullable": row.flag(6), "default": row.get(7).filter(|default| default != "NULL"), "extra": row.get(8),
+                "generated": row.get(9), "collation": row.get(10), "description": row.get(11),
+            }))
+        });
+        let indexes = by_name(rows_of(table, &self.indexes));
+        let primary_key = indexes.get("PRIMARY").map(|rows| texts(rows, 3));
+        let indexes = indexes.iter().map(|(name, rows)| {
+            json!({"name": name, "columns": texts(rows, 3), "is_unique": rows[0].flag(4), "is_primary": name == "PRIMARY", "type": rows[0].get(5)})
+        });
+        asset.properties = filled(json!({
+            "database": schema, "kind": if is_view { "view" } else { "table" }, "engine": table.get(2),
+            "columns": columns.collect::<Vec<_>>(), "primary_key": primary_key, "indexes": indexes.collect::<Vec<_>>(),
+            "sql": rows_of(table, &self.views).first().and_then(|view| view.get(1)),
+        }));
+        let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (name, rows) in by_name(rows_of(table, &self.foreign_keys)) {
+            let key = json!({"name": name, "columns": texts(&rows, 3), "target_columns": texts(&rows, 6)});
+            targets.entry((rows[0].text(4), rows[0].text(5))).or_default().push(key);
+        }
+        for ((schema, name), keys) in targets {
+            let mut edge = Edge::to("references", asset_id(&schema, &name));
+            edge.properties.insert("foreign_keys".to_owned(), keys.into());
+            asset.edges.push(edge);
+        }
+        asset
+    }
+}
+
+/// A table's rows, in the order of the position that follows its name.
+fn rows_of<'a>(table: &Row, rows: &'a [Row]) -> Vec<&'a Row> {
+    let name = table.bytes(0);
+    let mut own: Vec<_> = rows.iter().filter(|row| row.bytes(0) == name).collect();
+    own.sort_by_key(|row| row.number(1));
+    own
+}
+
+/// Groups the rows of indexes or keys by the name that follows their position.
+fn by_name(rows: Vec<&Row>) -> BTreeMap<String, Vec<&Row>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    rows.into_iter().for_each(|row| groups.entry(row.text(2).into_owned()).or_default().push(row));
+    groups
+}
+
+fn texts(rows: &[&Row], index: usize) -> Value {
+    rows.iter().map(|row| json!(row.get(index))).collect()
+}
+
+/// An object less its fields that say nothing. An empty default is something.
+fn filled(object: Value) -> Map<String, Value> {
+    let Value::Object(mut fields) = object else { return Map::new() };
+    fields.retain(|name, value| !value.is_null() && (value != "" || name == "default"));
+    fields
+}

@@ -1,0 +1,159 @@
+//! Opens connections to the database: directly or through SSH, with or without TLS.
+
+use std::time::Duration;
+
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+use sqlx::{AssertSqlSafe, ConnectOptions, MySqlConnection};
+use tidemark_protocol::{Error, Result, Secret};
+use tidemark_sql::jdbc::{self, Params};
+use tidemark_sql::network;
+use tidemark_sql::pool::Connect;
+use tidemark_sql::tls::{self, Certificates, Identity};
+use tidemark_sql::tunnel::Tunnel;
+
+use crate::config::{Config, SslMode};
+use crate::{failure, quote};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Each statement is a read-only transaction of its own, which sees all that was committed before it.
+/// No setting may change a value's spelling, cut a result short, or hang up on a slow reader.
+const PINNED: &str = "SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; \
+    SET SESSION time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, sql_auto_is_null = 0, \
+    sql_select_limit = 18446744073709551615, net_write_timeout = 86400";
+
+/// From the weakest to the strictest.
+const MODES: [(&str, MySqlSslMode); 5] = [
+    ("disabled", MySqlSslMode::Disabled),
+    ("preferred", MySqlSslMode::Preferred),
+    ("required", MySqlSslMode::Required),
+    ("verify_ca", MySqlSslMode::VerifyCa),
+    ("verify_identity", MySqlSslMode::VerifyIdentity),
+];
+
+/// Everything needed to connect, checked once.
+pub(crate) struct Server {
+    options: MySqlConnectOptions,
+    tunnel: Option<Tunnel>,
+    connect_timeout: Duration,
+    set_up: String,
+    /// How long the server may stay silent while a reply is awaited.
+    pub(crate) socket_timeout: Option<Duration>,
+}
+
+impl Server {
+    /// Checks the config, without connecting. Call it before anything that looks up a host name.
+    pub(crate) fn new(config: &Config, params: &mut Params) -> Result<Self> {
+        let host = network::bare_host(&config.host, "host")?;
+        let options = MySqlConnectOptions::new()
+            .host(host)
+            .port(config.port)
+            .database(&config.database)
+            .username(&config.username)
+            .pipes_as_concat(false)
+            .no_engine_substitution(false)
+            .timezone(None)
+            .set_names(false)
+            .statement_cache_capacity(0)
+            .disable_statement_logging();
+        let options = config.password.iter().map(Secret::expose).fold(options, MySqlConnectOptions::password);
+        let unlimited_if_zero = |limit: Duration| Some(limit).filter(|limit| !limit.is_zero());
+        let connect_timeout =
+            params.take_millis("connectTimeout")?.map_or(Some(CONNECT_TIMEOUT), unlimited_if_zero);
+        Ok(Self {
+            options: with_tls(options, config.ssl_mode.as_ref(), params)?,
+            tunnel: Tunnel::new(&config.tunnel_method, host, config.port)?,
+            connect_timeout: connect_timeout.unwrap_or(Duration::MAX),
+            set_up: format!("{}{PINNED}", session_variables(params)?),
+            socket_timeout: params.take_millis("socketTimeout")?.and_then(unlimited_if_zero),
+        })
+    }
+}
+
+impl Connect for Server {
+    type Connection = MySqlConnection;
+
+    async fn connect(&self) -> Result<MySqlConnection> {
+        let (mut options, host) = (self.options.clone(), self.options.get_host());
+        if let Some(tunnel) = &self.tunnel {
+            let entrance = tunnel.open(self.connect_timeout).await?;
+            options = options.host(&entrance.ip().to_string()).port(entrance.port()).tls_sni_servername(host);
+        }
+        let log_in = async {
+            let mut connection = options.connect().await?;
+            sqlx::raw_sql(AssertSqlSafe(self.set_up.clone())).execute(&mut connection).await?;
+            Ok(connection)
+        };
+        let outcome = match tokio::time::timeout(self.connect_timeout, log_in).await {
+            Ok(outcome) => outcome.map_err(failure::classify_connect),
+            Err(_) => Err(network::timed_out(self.connect_timeout)),
+        };
+        let route = if self.tunnel.is_some() { ", through the SSH tunnel" } else { "" };
+        outcome.map_err(|error| error.context(format!("MySQL at {host}:{}{route}", self.options.get_port())))
+    }
+}
+
+/// The stricter of `ssl_mode` and the parameter `sslMode` wins.
+fn with_tls(
+    mut options: MySqlConnectOptions,
+    ssl_mode: Option<&SslMode>,
+    params: &mut Params,
+) -> Result<MySqlConnectOptions> {
+    let none = Certificates::default();
+    let (configured, certificates) = match ssl_mode {
+        None => (None, &none),
+        Some(SslMode::Disabled) => (Some("disabled"), &none),
+        Some(SslMode::Preferred) => (Some("preferred"), &none),
+        Some(SslMode::Required(certificates)) => (Some("required"), certificates),
+        Some(SslMode::VerifyCa(certificates)) => (Some("verify_ca"), certificates),
+        Some(SslMode::VerifyIdentity(certificates)) => (Some("verify_identity"), certificates),
+    };
+    let rank = |name: &str| MODES.iter().position(|(known, _)| known.eq_ignore_ascii_case(name));
+    let expected = "DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
+    let asked = params
+        .take("sslMode")
+        .map(|name| rank(&name).ok_or_else(|| jdbc::invalid("sslMode", expected)))
+        .transpose()?;
+    let mut mode = configured.and_then(rank).max(asked).map_or(MySqlSslMode::Required, |rank| MODES[rank].1);
+    match (certificates.authority(params)?, mode) {
+        (None, MySqlSslMode::VerifyCa) => {
+            return Err(Error::config(
+                "The ssl_mode verify_ca needs a ca_certificate, since anyone can get a certificate from a public \
+                 authority. Set it, or use verify_identity.",
+            ));
+        }
+        (None, _) => {}
+        (Some(authority), _) => {
+            options = options.ssl_ca_from_pem(authority.authorities()?.into_bytes());
+            tls::distrust_system_authorities();
+            if matches!(mode, MySqlSslMode::Required) {
+                mode = MySqlSslMode::VerifyCa;
+            }
+        }
+    }
+    if let Some(Identity { certificates, key }) = certificates.identity(params)? {
+        options = options.ssl_client_cert_from_pem(certificates).ssl_client_key_from_pem(key.expose());
+    }
+    Ok(options.ssl_mode(mode))
+}
+
+/// Turns `sessionVariables=a=1,b=x` into statements.
+fn session_variables(params: &mut Params) -> Result<String> {
+    let statement = |pair: &str| {
+        let (name, value) = pair
+            .split_once('=')
+            .ok_or_else(|| jdbc::invalid("sessionVariables", "name=value pairs joined by commas"))?;
+        Ok(format!(
+            "SET SESSION {} = {}; ",
+            quote::name(name.trim()),
+            quote::number(value.trim().trim_matches('\''))
+        ))
+    };
+    params
+        .take("sessionVariables")
+        .unwrap_or_default()
+        .split([',', ';'])
+        .filter(|pair| !pair.trim().is_empty())
+        .map(statement)
+        .collect()
+}

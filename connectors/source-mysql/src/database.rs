@@ -1,0 +1,169 @@
+//! Queries, each a read-only transaction of its own.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use sqlx::mysql::MySqlRow;
+use sqlx::{AssertSqlSafe, Connection as _, Executor, MySqlConnection, Row as _, SqlSafeStr};
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::pool::{self, Lease, Pool};
+
+use crate::connect::Server;
+use crate::failure::{self, classify};
+use crate::quote;
+
+pub(crate) struct Database {
+    pub(crate) pool: Arc<Pool<Server>>,
+    pub(crate) is_mariadb: bool,
+    /// The zone that the server's `NOW()` is in for other connections.
+    pub(crate) zone: String,
+}
+
+impl Database {
+    pub(crate) async fn open(server: Server, limit: Option<u16>) -> Result<Self> {
+        let mut database = Self { pool: Pool::new(server, limit), is_mariadb: false, zone: String::new() };
+        let row = database.query_one("SELECT VERSION(), @@global.time_zone").await?;
+        let version = row.text(0);
+        (database.is_mariadb, database.zone) = (version.contains("MariaDB"), row.text(1).into_owned());
+        let release: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+        let oldest: &[u32] = if database.is_mariadb { &[10, 5] } else { &[8] };
+        // These speak the protocol, but show neither the transactions nor the catalogs that are relied on.
+        if release.as_slice() < oldest || ["TiDB", "Vitess"].iter().any(|other| version.contains(other)) {
+            return Err(Error::config(format!(
+                "The server is version {version}. Use MySQL 8.0 or later, or MariaDB 10.5 or later."
+            )));
+        }
+        Ok(database)
+    }
+
+    pub(crate) async fn connection(&self) -> Result<Connection> {
+        let (driver, lease) = self.pool.acquire().await?;
+        Ok(Connection { driver, lease })
+    }
+
+    /// Gives the rows of one or more statements.
+    pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Row>> {
+        self.try_query(sql).await?.map_err(classify)
+    }
+
+    /// The inner error is the server's refusal of the query.
+    pub(crate) async fn try_query(&self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
+        let mut connection = self.connection().await?;
+        match connection.try_query(sql).await? {
+            Err(error) if failure::number(&error).is_none() => Err(classify(error)),
+            outcome => {
+                connection.release();
+                Ok(outcome)
+            }
+        }
+    }
+
+    pub(crate) async fn query_one(&self, sql: &str) -> Result<Row> {
+        self.query(sql)
+            .await?
+            .pop()
+            .ok_or_else(|| Error::system("A query that always returns a row returned none"))
+    }
+
+    /// Has the server parse text that must be exactly one statement, without running it.
+    pub(crate) async fn prepare(&self, statement: String) -> Result<()> {
+        let mut connection = self.connection().await?;
+        let prepared = connection.driver.prepare(AssertSqlSafe(statement).into_sql_str());
+        pool::within(self.pool.server.socket_timeout, prepared).await?.map_err(classify)?;
+        connection.release();
+        Ok(())
+    }
+
+    /// Ends the queries that dropped connections left behind, and logs out.
+    pub(crate) async fn close(&self) {
+        let cancel = async {
+            let marker = quote::text(&self.pool.marker);
+            let sql = format!(
+                "SELECT ID FROM information_schema.PROCESSLIST WHERE LOCATE({marker}, INFO) = 1 AND ID <> CONNECTION_ID()"
+            );
+            for row in self.query(&sql).await? {
+                // It may have ended by itself since.
+                let _ = self.try_query(&format!("KILL {}", quote::number(&row.text(0)))).await?;
+            }
+            Ok(())
+        };
+        self.pool.cancel_abandoned(cancel).await;
+        for connection in self.pool.take_idle() {
+            let _ = connection.close().await;
+        }
+    }
+}
+
+/// A connection in use. Dropping it closes it.
+pub(crate) struct Connection {
+    driver: MySqlConnection,
+    lease: Lease<Server>,
+}
+
+impl Connection {
+    pub(crate) async fn try_query(&mut self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
+        let pool = &self.lease.pool;
+        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} {sql}", pool.marker))).fetch_all(&mut self.driver);
+        Ok(pool::within(pool.server.socket_timeout, rows)
+            .await?
+            .map(|rows| rows.into_iter().map(Row).collect()))
+    }
+
+    /// Starts `SELECT {query}`. Its fields are numbered from 1.
+    ///
+    /// The driver takes a row whose first field has 16 MB or more for the end of the result, so a NULL goes first.
+    pub(crate) fn select(&mut self, query: &str) -> RowStream<'_> {
+        let pool = &self.lease.pool;
+        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} SELECT NULL, {query}", pool.marker)))
+            .fetch(&mut self.driver);
+        RowStream { rows, timeout: pool.server.socket_timeout }
+    }
+
+    pub(crate) fn release(self) {
+        self.lease.give_back(self.driver);
+    }
+}
+
+pub(crate) struct RowStream<'a> {
+    rows: futures_util::stream::BoxStream<'a, sqlx::Result<MySqlRow>>,
+    timeout: Option<std::time::Duration>,
+}
+
+impl RowStream<'_> {
+    #[inline]
+    pub(crate) async fn next(&mut self) -> Result<Option<Row>> {
+        Ok(pool::within(self.timeout, self.rows.try_next()).await?.map_err(classify)?.map(Row))
+    }
+}
+
+/// A row of values in the server's own spelling.
+pub(crate) struct Row(MySqlRow);
+
+impl Row {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self, index: usize) -> Option<&[u8]> {
+        self.0.try_get_unchecked(index).ok().flatten()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<Cow<'_, str>> {
+        self.bytes(index).map(String::from_utf8_lossy)
+    }
+
+    /// A value for which NULL means the same as empty.
+    pub(crate) fn text(&self, index: usize) -> Cow<'_, str> {
+        self.get(index).unwrap_or_default()
+    }
+
+    pub(crate) fn number(&self, index: usize) -> Option<u64> {
+        self.get(index)?.parse().ok()
+    }
+
+    pub(crate) fn flag(&self, index: usize) -> bool {
+        self.bytes(index) == Some(b"1")
+    }
+}

@@ -1,0 +1,129 @@
+//! Turns values, as the server prints them, straight into JSON bytes.
+//!
+//! Whatever goes out without quotes or escapes is checked first, so a column whose type changes during a
+//! read gives an error and never a broken record. A date that is no day of the calendar becomes null.
+
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+use tidemark_protocol::json;
+use tidemark_sql::{Encode, Malformed, Nulled};
+
+/// How one type's values are spelled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Codec {
+    /// `BIT(1)`.
+    Bit,
+    /// `TINYINT(1)`, if the user takes it as a boolean.
+    NonZero,
+    Number,
+    /// A `FLOAT`, fetched as a double because the server prints only six of its digits.
+    Single,
+    Text,
+    Base64,
+    Date,
+    Timestamp {
+        utc: bool,
+    },
+    Time,
+}
+
+impl Encode for Codec {
+    #[inline]
+    fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
+        match self {
+            Self::Bit | Self::NonZero => {
+                let is_zero = raw.iter().all(|byte| *byte == if *self == Self::Bit { 0 } else { b'0' });
+                out.extend_from_slice(if is_zero { b"false" } else { b"true" });
+            }
+            Self::Number => out.extend_from_slice(number(raw)?),
+            Self::Single => {
+                let value = text(raw)?
+                    .parse::<f64>()
+                    .ok()
+                    .map(|double| double as f32)
+                    .filter(|single| single.is_finite());
+                out.extend_from_slice(zmij::Buffer::new().format_finite(value.ok_or(Malformed)?).as_bytes());
+            }
+            Self::Text => json::string(out, text(raw)?),
+            Self::Base64 => json::base64(out, raw),
+            Self::Date | Self::Timestamp { .. } => {
+                let moment = Moment::parse(raw)?;
+                let Some(days) = moment.date().map(|date| date.to_epoch_days().into()) else {
+                    return Nulled::Unrepresentable.write(out);
+                };
+                match self {
+                    Self::Timestamp { utc } => json::timestamp(out, days, moment.micros, *utc),
+                    _ => json::date(out, days),
+                }
+            }
+            // A TIME is also a duration, of up to 838 hours either way, and is passed on as one.
+            Self::Time => {
+                let (whole, fraction) = text(raw)?.split_once('.').unwrap_or((text(raw)?, ""));
+                json::string(out, &format!("{whole}.{fraction:0<6}"));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[inline]
+pub(crate) fn text(raw: &[u8]) -> Result<&str, Malformed> {
+    simdutf8::basic::from_utf8(raw).map_err(|_| Malformed)
+}
+
+/// A number as JSON takes it: without the padding of `ZEROFILL`.
+#[inline]
+fn number(mut raw: &[u8]) -> Result<&[u8], Malformed> {
+    while let [b'0', b'0'..=b'9', ..] = raw {
+        raw = &raw[1..];
+    }
+    let is_whole = !raw.is_empty() && raw.iter().all(u8::is_ascii_digit);
+    let is_number = || {
+        matches!(raw, [b'-' | b'0'..=b'9', ..])
+            && serde_json::from_slice::<serde::de::IgnoredAny>(raw).is_ok()
+    };
+    if is_whole || is_number() { Ok(raw) } else { Err(Malformed) }
+}
+
+/// A date, perhaps with a time, whose parts need not make a day of the calendar.
+pub(crate) struct Moment {
+    year: u32,
+    month: u32,
+    day: u32,
+    micros: u64,
+}
+
+impl Moment {
+    /// Takes `2024-03-05`, `2024-03-05 10:20:30` and `2024-03-05 10:20:30.5`.
+    #[inline]
+    pub(crate) fn parse(raw: &[u8]) -> Result<Self, Malformed> {
+        let part = |start: usize, end: usize| {
+            let digits = raw.get(start..end).ok_or(Malformed)?;
+            digits
+                .iter()
+                .try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0')))
+                .ok_or(Malformed)
+        };
+        let seconds =
+            if raw.len() > 10 { part(11, 13)? * 3600 + part(14, 16)? * 60 + part(17, 19)? } else { 0 };
+        let fraction = match raw.len() {
+            ..=20 => 0,
+            length @ 21..=26 => part(20, length)? * 10_u32.pow(26 - length as u32),
+            _ => return Err(Malformed),
+        };
+        let micros = u64::from(seconds) * 1_000_000 + u64::from(fraction);
+        Ok(Self { year: part(0, 4)?, month: part(5, 7)?, day: part(8, 10)?, micros })
+    }
+
+    #[inline]
+    fn date(&self) -> Option<NaiveDate> {
+        NaiveDate::from_ymd_opt(self.year as i32, self.month, self.day).filter(|_| self.year > 0)
+    }
+
+    /// The time that sorts as nearly like it as any, unless it is in the year zero.
+    pub(crate) fn nearest(&self) -> Option<NaiveDateTime> {
+        let date = (1..=self.day.max(1))
+            .rev()
+            .find_map(|day| Self { month: self.month.max(1), day, ..*self }.date())?;
+        Some(date.and_time(NaiveTime::MIN) + chrono::TimeDelta::microseconds(self.micros as i64))
+    }
+}

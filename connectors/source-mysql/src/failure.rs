@@ -1,0 +1,97 @@
+//! Classes what the driver reports, and adds the remedy.
+
+use sqlx::mysql::MySqlDatabaseError;
+use tidemark_protocol::Error;
+use tidemark_protocol::Failure::{self, Config, Transient};
+use tidemark_sql::{network, tls};
+
+pub(crate) const NO_SUCH_DATABASE: u16 = 1049;
+pub(crate) const NO_SUCH_TABLE: u16 = 1146;
+pub(crate) const NEEDS_GLOBAL_PRIVILEGE: u16 = 1227;
+
+/// The server's number for an error that it reported.
+pub(crate) fn number(error: &sqlx::Error) -> Option<u16> {
+    Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
+}
+
+/// Explains an error on an open connection.
+pub(crate) fn classify(error: sqlx::Error) -> Error {
+    match (&error, number(&error)) {
+        (sqlx::Error::Database(reported), Some(number)) => {
+            let cause = format!("{} (error {number})", reported.message().trim_end_matches('.'));
+            match reaction(number, &reported.code().unwrap_or_default()) {
+                Some((failure, remedy)) => Error::new(failure, format!("{cause}. {remedy}")),
+                None => Error::system(cause),
+            }
+        }
+        (sqlx::Error::Io(cause), _) => tls::explain(cause).unwrap_or_else(|| network::lost(cause)),
+        (sqlx::Error::Tls(cause), _) => Error::config(format!(
+            "TLS could not be set up ({cause}). Turn it on in the server, or set ssl_mode to preferred."
+        )),
+        _ => Error::system(format!("the MySQL driver failed: {error}")),
+    }
+}
+
+/// Explains an error in connecting or logging in.
+pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
+    match &error {
+        sqlx::Error::Io(cause) => {
+            tls::explain(cause).unwrap_or_else(|| network::unreachable(cause, "host and port"))
+        }
+        sqlx::Error::Protocol(cause) if cause.contains("plugin") => Error::config(format!(
+            "the user's login method is not supported ({cause}). Give it caching_sha2_password or mysql_native_password."
+        )),
+        sqlx::Error::Protocol(cause) => {
+            Error::config(format!("the server does not answer as MySQL does ({cause}). Check host and port."))
+        }
+        _ => classify(error),
+    }
+}
+
+fn reaction(number: u16, state: &str) -> Option<(Failure, &'static str)> {
+    Some(match (number, state.get(..2).unwrap_or_default()) {
+        (1045 | 1130 | 1698, _) => (
+            Config,
+            "Check username and password, that the user may log in from this host, and any client certificate.",
+        ),
+        (1820 | 1862 | 3118 | 4151, _) => (Config, "Unlock the user, or give it a new password."),
+        (3159, _) => (Config, "Set ssl_mode to required."),
+        (1044 | NO_SUCH_DATABASE, _) => {
+            (Config, "Check database, whose case may matter, and grant the user SELECT on it.")
+        }
+        (1142 | 1143 | 1370 | NEEDS_GLOBAL_PRIVILEGE, _) => {
+            (Config, "Grant the user that privilege, or deselect the stream.")
+        }
+        (1054 | NO_SUCH_TABLE, _) => (
+            Config,
+            "If it was dropped or renamed, refresh the catalog. Otherwise check the stream's filter.",
+        ),
+        (1356 | 1449, _) => (Config, "Mend the view's definition or its definer, or deselect it."),
+        (1040 | 1203 | 1226, _) => {
+            (Transient, "Run the sync again when the server is less busy, or lower max_db_connections.")
+        }
+        (1129, _) => (Transient, "Flush the server's host cache, and run the sync again."),
+        (3024, _) => {
+            (Transient, "To lift the limit, add `sessionVariables=max_execution_time=0` to jdbc_url_params.")
+        }
+        (1969, _) => {
+            (Transient, "To lift the limit, add `sessionVariables=max_statement_time=0` to jdbc_url_params.")
+        }
+        (1205 | 1213 | 1412, _) => {
+            (Transient, "Run the sync again once the change or the lock on the table has ended.")
+        }
+        (1021 | 1037 | 1038 | 1041 | 1114, _) => (
+            Transient,
+            "Free memory or disk space on the server, or index the cursor, and run the sync again.",
+        ),
+        (1028 | 1047 | 1053 | 1317 | 1927 | 4031, _) | (_, "08" | "70") => {
+            (Transient, "Run the sync again once the server is available.")
+        }
+        (1193 | 1229 | 1231 | 1232 | 1238, _) => (Config, "Check sessionVariables in jdbc_url_params."),
+        (1792, _) => (Config, "Sources are only read. Remove what writes from the stream's filter or view."),
+        (1111 | 1267 | 1525, _) | (_, "21" | "22" | "42" | "45") => {
+            (Config, "Check the stream's filter, and the definition of the view if it is one.")
+        }
+        _ => return None,
+    })
+}

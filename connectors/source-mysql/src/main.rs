@@ -1,0 +1,16 @@
+//! An Airbyte source for MySQL and MariaDB.
+
+mod assets;
+mod config;
+mod connect;
+mod database;
+mod encode;
+mod failure;
+mod quote;
+mod read;
+mod source;
+mod table;
+
+fn main() -> std::process::ExitCode {
+    tidemark_protocol::run::<source::MySql>()
+}

@@ -1,0 +1,25 @@
+//! Puts names and values into SQL. Every connection has the `sql_mode` that these spellings assume.
+
+use tidemark_protocol::StreamId;
+
+pub(crate) fn name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub(crate) fn relation(id: &StreamId) -> String {
+    id.namespace.iter().chain([&id.name]).map(|part| name(part)).collect::<Vec<_>>().join(".")
+}
+
+pub(crate) fn text(text: &str) -> String {
+    format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
+}
+
+/// A number in quotes would be compared as a float.
+pub(crate) fn number(number: &str) -> String {
+    let digits = number.strip_prefix('-').unwrap_or(number).replacen('.', "", 1);
+    if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        number.to_owned()
+    } else {
+        text(number)
+    }
+}

@@ -1,0 +1,81 @@
+//! What the server says about a cursor: its index, its zone, and whether its writers can be seen.
+
+use tidemark_protocol::cursor::Transactions;
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::backend::{CursorFacts, Listing, Writers};
+use tidemark_sql::read::CursorColumn;
+use tidemark_sql::{Column, CursorKind, StreamOptions};
+
+use super::{OpenTable, transactions};
+use crate::quote;
+
+/// A replica applies rows under the user `system user`, and is nearly always read-only.
+const IS_REPLICA: &str = "SELECT @@global.read_only IN (1, 'ON') OR @@global.innodb_read_only \
+    OR EXISTS (SELECT 1 FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND COMMAND <> 'Daemon')";
+
+impl Writers for OpenTable {
+    async fn cursor_facts(
+        &self,
+        column: &Column,
+        cursor: &CursorColumn,
+        options: &StreamOptions,
+    ) -> Result<CursorFacts> {
+        let (id, name) = (&self.table.shape.id, quote::name(&column.name));
+        let is_indexed = cursor.expression == name && self.table.indexed.contains(&column.name);
+        if cursor.kind == CursorKind::Text {
+            log::warn!(
+                "Stream {id}: a text cursor is compared by its bytes, not by its collation, so every run scans the table. \
+                 That suits ISO dates and ids of one length and case; with other text, pick another cursor or rows can be missed."
+            );
+        } else if !is_indexed && !self.table.shape.is_derived {
+            let remedy = match options.cursor_fallback {
+                Some(_) => "Add an indexed generated column that holds the fallback, and make it the cursor."
+                    .to_owned(),
+                None => format!("Run: ALTER TABLE {} ADD INDEX ({name});", quote::relation(id)),
+            };
+            log::warn!(
+                "Stream {id}: the cursor has no index, so every run scans the whole table twice. {remedy}"
+            );
+        }
+        let unseen_writers = match transactions::can_see_transactions(&self.database).await? {
+            false => Some("without the PROCESS privilege"),
+            true => self.database.query_one(IS_REPLICA).await?.flag(0).then_some("on a replica"),
+        };
+        let (mut now, mut mark) = ("NOW(6)".to_owned(), "highest".to_owned());
+        if matches!(cursor.kind, CursorKind::Date | CursorKind::LocalTime) {
+            let zone = self.zone(options).await?;
+            now = format!("CONVERT_TZ(NOW(6), '+00:00', {zone})");
+            if cursor.kind == CursorKind::LocalTime {
+                // Six hours on the clock take longer than that when some of them repeat.
+                let [from, to] = ["-", "+"]
+                    .map(|sign| format!("CONVERT_TZ(highest {sign} INTERVAL 3 HOUR, {zone}, '+00:00')"));
+                mark = format!(
+                    "highest - INTERVAL GREATEST(0, COALESCE(TIMESTAMPDIFF(SECOND, {from}, {to}), 0) - 6 * 3600) SECOND"
+                );
+            }
+        }
+        Ok(CursorFacts { is_indexed, unseen_writers, now, mark })
+    }
+
+    async fn open_transactions(&self, awaited: &[&Transactions]) -> Result<Listing> {
+        transactions::list(&self.database, awaited).await
+    }
+}
+
+impl OpenTable {
+    /// The zone of a cursor that has none, as a literal.
+    async fn zone(&self, options: &StreamOptions) -> Result<String> {
+        let Some(zone) = &options.cursor_timezone else { return Ok(quote::text(&self.database.zone)) };
+        let literal = quote::text(if zone.eq_ignore_ascii_case("UTC") { "+00:00" } else { zone });
+        let known = self
+            .database
+            .query_one(&format!("SELECT CONVERT_TZ(NOW(), '+00:00', {literal}) IS NOT NULL"))
+            .await?;
+        known.flag(0).then_some(literal).ok_or_else(|| {
+            Error::config(format!(
+                "`cursor_timezone` is `{zone}`, which the server does not know. Load its zone tables with \
+                 mysql_tzinfo_to_sql, or give an offset such as +05:30."
+            ))
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! Carries keys and cursor values between MySQL and the planner.
+//!
+//! A zero date stands for "not yet", as NULL does, and a row can get it at any time. So as a cursor it counts as NULL.
+
+use chrono::{DateTime, Utc};
+use tidemark_protocol::cursor::Cursor;
+use tidemark_sql::backend::Dialect;
+use tidemark_sql::read::CursorColumn;
+use tidemark_sql::{Column, CursorKind, Malformed};
+
+use super::OpenTable;
+use crate::encode::{self, Moment};
+use crate::quote;
+use crate::table::KeySpelling;
+
+/// The first second of the year 1 and the last of 9999. A `TIMESTAMP` starts one second into 1970.
+const EARLIEST_SECOND: i64 = -62_135_596_800;
+const LATEST_SECOND: i64 = 253_402_300_799;
+
+impl Dialect for OpenTable {
+    const COMPARES_ROWS: bool = false;
+
+    fn name(name: &str) -> String {
+        quote::name(name)
+    }
+
+    fn value(kind: CursorKind, printed: &str) -> String {
+        if matches!(kind, CursorKind::Integer | CursorKind::Decimal) {
+            quote::number(printed)
+        } else {
+            quote::text(printed)
+        }
+    }
+
+    fn time(kind: CursorKind, time: DateTime<Utc>) -> String {
+        let at = |second, nanos| DateTime::from_timestamp(second, nanos).unwrap_or_default();
+        let earliest = at(if kind == CursorKind::Instant { 1 } else { EARLIEST_SECOND }, 0);
+        format!(
+            "TIMESTAMP'{}'",
+            time.clamp(earliest, at(LATEST_SECOND, 999_999_000)).format("%Y-%m-%d %H:%M:%S%.6f")
+        )
+    }
+
+    fn key_text(column: &Column) -> String {
+        let name = quote::name(&column.name);
+        if matches!(KeySpelling::of(column), Some(KeySpelling::Hex(_))) {
+            format!("HEX({name})")
+        } else {
+            name
+        }
+    }
+
+    fn key_value(column: &Column, printed: &str) -> String {
+        match KeySpelling::of(column) {
+            Some(KeySpelling::Number) => quote::number(printed),
+            Some(KeySpelling::Hex(character_set)) => {
+                format!("_{character_set} X{}", quote::text(&printed.replace(['\'', '\\'], "?")))
+            }
+            _ => quote::text(printed),
+        }
+    }
+
+    fn cursor(column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn {
+        // The bookmark orders text by its bytes, so the server must too.
+        let value = |column: &Column| match kind {
+            CursorKind::Text => {
+                format!("CAST(CONVERT({} USING utf8mb4) AS BINARY)", quote::name(&column.name))
+            }
+            _ => quote::name(&column.name),
+        };
+        let (own, earliest) = (value(column), Self::time(kind, DateTime::<Utc>::MIN_UTC));
+        let cursor = match fallback.map(value) {
+            Some(fallback) if kind.is_time() => {
+                format!("(CASE WHEN {own} >= {earliest} THEN {own} ELSE {fallback} END)")
+            }
+            Some(fallback) => format!("COALESCE({own}, {fallback})"),
+            None => own,
+        };
+        if !kind.is_time() {
+            return CursorColumn::plain(cursor, kind, column.is_nullable);
+        }
+        let has_value = format!("{cursor} >= {earliest}");
+        let is_null = Some(format!("({cursor} IS NULL OR {cursor} < {earliest})"));
+        CursorColumn {
+            expression: cursor,
+            kind,
+            is_null,
+            is_present: has_value.clone(),
+            has_value: Some(has_value),
+        }
+    }
+
+    #[inline]
+    fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed> {
+        Ok(match kind {
+            CursorKind::Integer => Some(Cursor::Integer(encode::text(raw)?.parse().map_err(|_| Malformed)?)),
+            CursorKind::Decimal => Some(Cursor::Decimal(encode::text(raw)?.parse().map_err(|_| Malformed)?)),
+            CursorKind::Text => Some(Cursor::Text(encode::text(raw)?.to_owned())),
+            _ => Moment::parse(raw)?.nearest().map(|time| Cursor::Time(time.and_utc())),
+        })
+    }
+}

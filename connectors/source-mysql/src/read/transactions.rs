@@ -1,0 +1,114 @@
+//! Lists the statements and transactions that may still commit rows.
+//!
+//! `NOW()` is fixed when a statement starts, but InnoDB hears of the statement only once it has its
+//! table's lock. So running statements are listed first, from the process list, and InnoDB's transactions
+//! after them: a statement that ends may have left one open, just as a transaction may be prepared.
+//! InnoDB's list is cached, and counts only if it shows the very query that asked for it.
+
+use std::time::Duration;
+
+use tidemark_protocol::Result;
+use tidemark_protocol::cursor::Transactions;
+use tidemark_sql::backend::Listing;
+use tidemark_sql::pool::MARKER;
+
+use crate::database::{Database, Row};
+use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
+use crate::quote;
+
+/// InnoDB renews its list only when nobody has read it for a tenth of a second.
+const CACHE_MILLIS: u64 = 105;
+const TRIES: u32 = 6;
+
+/// Stands for whatever a stale list hid. It counts as a statement, so the next fresh list is waited for.
+const UNLISTED: &str = "unlisted";
+
+pub(crate) async fn can_see_transactions(database: &Database) -> Result<bool> {
+    // This table needs the same privilege as the list of transactions, but has no cache to disturb.
+    match database.try_query("SELECT count(*) FROM information_schema.INNODB_CMP").await? {
+        Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => Ok(false),
+        outcome => outcome.map(|_| true).map_err(classify),
+    }
+}
+
+pub(super) async fn list(database: &Database, awaited: &[&Transactions]) -> Result<Listing> {
+    let mut listing = Listing::default();
+    add_statements(database, awaited, &mut listing).await?;
+    if !can_see_transactions(database).await? {
+        return Ok(listing);
+    }
+    let transactions = fresh_transactions(database).await?;
+    // An XA transaction that has left its connection has thread 0, and after a restart another start time.
+    if transactions.as_ref().is_none_or(|rows| rows.iter().any(|row| row.number(0) == Some(0))) {
+        listing.transactions.prepared.extend(awaited.iter().flat_map(|awaited| awaited.prepared.clone()));
+    }
+    let Some(transactions) = transactions else {
+        listing.transactions.running.insert(UNLISTED.to_owned());
+        listing.names.push((
+            UNLISTED.to_owned(),
+            "unknown, because another client keeps reading innodb_trx".to_owned(),
+        ));
+        return Ok(listing);
+    };
+    for row in transactions {
+        let id = format!("{}@{}", row.text(0), row.text(1));
+        listing.names.push((id.clone(), format!("thread {}, since {}", row.text(0), row.text(1))));
+        listing.transactions.prepared.insert(id);
+    }
+    Ok(listing)
+}
+
+/// A statement has no id but its thread and its start, which the server tells only to about a second.
+async fn add_statements(database: &Database, awaited: &[&Transactions], listing: &mut Listing) -> Result<()> {
+    let sql = format!(
+        "SELECT ID, UNIX_TIMESTAMP() - TIME, USER, TIME FROM information_schema.PROCESSLIST
+         WHERE INFO IS NOT NULL AND ID <> CONNECTION_ID() AND COMMAND <> 'Sleep' AND LOCATE({}, INFO) <> 1",
+        quote::text(MARKER)
+    );
+    for row in database.query(&sql).await? {
+        let (thread, start) = (row.text(0), row.number(1).unwrap_or_default());
+        let is_same = |id: &&String| {
+            let began =
+                id.strip_prefix(&*thread).and_then(|rest| rest.strip_prefix('@')?.parse::<u64>().ok());
+            began.is_some_and(|began| start <= began + 2)
+        };
+        let known: Vec<_> =
+            awaited.iter().flat_map(|awaited| &awaited.running).filter(is_same).cloned().collect();
+        for id in if known.is_empty() { vec![format!("{thread}@{start}")] } else { known } {
+            listing.names.push((
+                id.clone(),
+                format!("thread {thread}, user {}, running for {} s", row.text(2), row.text(3)),
+            ));
+            listing.transactions.running.insert(id);
+        }
+    }
+    Ok(())
+}
+
+/// The thread and start of each of others' transactions, unless every list was stale.
+async fn fresh_transactions(database: &Database) -> Result<Option<Vec<Row>>> {
+    for attempt in 0..TRIES {
+        if attempt > 0 {
+            tokio::time::sleep(Duration::from_millis(
+                CACHE_MILLIS + fastrand::u64(..u64::from(attempt) * 30),
+            ))
+            .await;
+        }
+        let nonce = format!("{MARKER}{:016x} */", fastrand::u64(..));
+        let sql = format!(
+            "START TRANSACTION WITH CONSISTENT SNAPSHOT; SELECT {nonce} trx_mysql_thread_id, trx_started,
+               trx_mysql_thread_id = CONNECTION_ID() AND LOCATE({}, trx_query) > 0, LOCATE({}, trx_query) > 0
+             FROM information_schema.INNODB_TRX; COMMIT",
+            quote::text(&nonce),
+            quote::text(MARKER)
+        );
+        let mut connection = database.connection().await?;
+        let mut rows = connection.try_query(&sql).await?.map_err(classify)?;
+        connection.release();
+        if rows.iter().any(|row| row.flag(2)) {
+            rows.retain(|row| !row.flag(3));
+            return Ok(Some(rows));
+        }
+    }
+    Ok(None)
+}

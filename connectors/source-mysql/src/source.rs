@@ -1,0 +1,158 @@
+//! The connector, as the protocol crate sees it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tidemark_protocol::assets::Assets;
+use tidemark_protocol::{Error, Result, Settings, Source, Stream, StreamWriter};
+use tidemark_sql::jdbc::Params;
+use tidemark_sql::read::{Inherited, OpenWriters, State};
+
+use crate::config::{Config, ReplicationMethod};
+use crate::connect::Server;
+use crate::database::Database;
+use crate::table::Table;
+use crate::{quote, read};
+
+pub(crate) struct MySql {
+    pub(crate) config: Config,
+    pub(crate) settings: Settings,
+    pub(crate) database: Arc<Database>,
+    pub(crate) writers: OpenWriters,
+    /// Whether `TINYINT(1)` is a boolean.
+    pub(crate) has_booleans: bool,
+}
+
+impl MySql {
+    /// The condition for a table name that `table_filters` lets through.
+    pub(crate) fn passes_filters(&self, name: &str) -> String {
+        let filters =
+            self.config.table_filters.iter().filter(|filter| filter.database_name == self.config.database);
+        let patterns: Vec<_> = filters
+            .flat_map(|filter| &filter.table_name_patterns)
+            .map(|pattern| format!("{name} LIKE {}", quote::text(pattern)))
+            .collect();
+        if patterns.is_empty() { "true".to_owned() } else { format!("({})", patterns.join(" OR ")) }
+    }
+
+    async fn tables(&self) -> Result<Vec<Table>> {
+        let mut tables = Table::list(
+            &self.database,
+            &self.config.database,
+            &self.passes_filters("TABLE_NAME"),
+            self.has_booleans,
+        )
+        .await?;
+        tables.retain(|table| self.settings.includes(&table.shape.id));
+        Ok(tables)
+    }
+
+    async fn problems(&self) -> Result<Vec<Error>> {
+        let (tables, mut problems) = (self.tables().await?, Vec::new());
+        let user = self.database.query_one("SELECT CURRENT_USER()").await?;
+        let user = user
+            .text(0)
+            .rsplit_once('@')
+            .map(|(name, host)| format!("{}@{}", quote::text(name), quote::text(host)))
+            .unwrap_or_default();
+        if tables.is_empty() {
+            log::warn!(
+                "No table would be discovered. Check `database`, `table_filters`, `include`, `exclude` and the user's grants."
+            );
+        } else if self.config.check_privileges
+            && !tables.iter().flat_map(|table| &table.shape.columns).any(|column| column.is_readable)
+        {
+            let database = quote::name(&self.config.database);
+            problems.push(Error::config(format!(
+                "The user may read no table in {database}. Run: GRANT SELECT ON {database}.* TO {user};"
+            )));
+        }
+        if !read::can_see_transactions(&self.database).await? {
+            log::warn!(
+                "The user cannot see open transactions, so cursor reads rely on a lookback. Run: GRANT PROCESS ON *.* TO {user};"
+            );
+        }
+        for Table { shape, .. } in &tables {
+            problems.extend(
+                read::options(self, &shape.id)
+                    .await
+                    .err()
+                    .map(|error| error.context(format!("Stream {}", shape.id))),
+            );
+        }
+        Ok(problems)
+    }
+}
+
+impl Source for MySql {
+    const NAME: &'static str = "mysql";
+    type Config = Config;
+    type State = State;
+
+    async fn connect(config: Config, settings: &Settings) -> Result<Self> {
+        if config.replication_method == ReplicationMethod::Cdc {
+            return Err(Error::config("`replication_method` CDC is not available. Use `STANDARD`."));
+        }
+        for filter in config.table_filters.iter().filter(|filter| filter.database_name != config.database) {
+            log::warn!(
+                "The entry for `{}` in `table_filters` has no effect, because only `database` is read.",
+                filter.database_name
+            );
+        }
+        let mut params = Params::parse(config.jdbc_url_params.as_deref().unwrap_or_default())?;
+        let has_booleans = params.take_flag("tinyInt1isBit")?.unwrap_or(!config.treat_tinyint1_as_integer);
+        let server = Server::new(&config, &mut params)?;
+        params.finish();
+        let database = Arc::new(Database::open(server, config.max_db_connections).await?);
+        Ok(Self {
+            config,
+            settings: settings.clone(),
+            database,
+            writers: OpenWriters::default(),
+            has_booleans,
+        })
+    }
+
+    /// A server's own id would change at every failover.
+    fn identity(&self) -> &str {
+        &self.config.database
+    }
+
+    async fn check(&self) -> Vec<Error> {
+        self.problems().await.unwrap_or_else(|error| vec![error])
+    }
+
+    async fn discover(&self) -> Result<Vec<Stream>> {
+        Ok(self
+            .tables()
+            .await?
+            .iter()
+            .filter_map(|table| table.shape.stream(self.config.check_privileges))
+            .collect())
+    }
+
+    async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
+        read::stream(self, stream).await
+    }
+
+    fn assets(&self) -> Option<&impl Assets> {
+        Some(self)
+    }
+
+    fn summarize(state: &State) -> Option<String> {
+        Some(state.summary())
+    }
+
+    fn adopt_state(saved: &Value) -> Option<State> {
+        let position = match Inherited::airbyte_type(saved)? {
+            "cursor_based" => Inherited::cursor_in(saved),
+            "primary_key" => None,
+            _ => return None,
+        };
+        Some(State::Inherited(position.unwrap_or(Inherited::Nothing {})))
+    }
+
+    async fn close(&self) {
+        self.database.close().await;
+    }
+}

@@ -1,0 +1,180 @@
+//! Describes tables and views from `information_schema`, in a few bulk queries.
+
+use std::collections::BTreeMap;
+
+use tidemark_protocol::{FieldType, Result, StreamId};
+use tidemark_sql::{Column, CursorKind};
+
+use crate::database::{Database, Row};
+use crate::encode::Codec;
+use crate::quote;
+
+/// The condition on `information_schema.TABLES` for what can be read as a stream.
+pub(crate) const READABLE_TYPES: &str = "TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED', 'VIEW')";
+
+/// A row of this many declared bytes may be too wide for a first chunk of the usual size.
+const WIDE_ROW: u64 = 4_000;
+
+pub(crate) struct Table {
+    pub(crate) shape: tidemark_sql::Table,
+    /// One for each column.
+    pub(crate) codecs: Vec<Codec>,
+    /// The columns that lead an index.
+    pub(crate) indexed: Vec<String>,
+    declared_bytes: u64,
+}
+
+/// How a key column's values are carried from one chunk to the next, so that they compare exactly as stored.
+pub(crate) enum KeySpelling<'a> {
+    Number,
+    Quoted,
+    /// As the hex of their bytes in this character set.
+    Hex(&'a str),
+}
+
+impl<'a> KeySpelling<'a> {
+    /// There is none for a type that sorts in one order and compares in another, as `ENUM` does.
+    pub(crate) fn of(column: &'a Column) -> Option<Self> {
+        let mut parts = column.ordering.split(' ');
+        match parts.next()? {
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" => Some(Self::Number),
+            "date" | "datetime" | "timestamp" | "time" | "uuid" | "inet4" | "inet6" => Some(Self::Quoted),
+            "binary" | "varbinary" => Some(Self::Hex("binary")),
+            "char" | "varchar" => parts.next().map(Self::Hex),
+            _ => None,
+        }
+    }
+}
+
+impl Table {
+    /// Describes the tables of one database that meet a condition on `TABLE_NAME`.
+    pub(crate) async fn list(
+        database: &Database,
+        schema: &str,
+        condition: &str,
+        has_booleans: bool,
+    ) -> Result<Vec<Self>> {
+        let wanted = format!("TABLE_SCHEMA = {} AND {condition}", quote::text(schema));
+        let columns = format!(
+            "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IS_NULLABLE = 'YES', CHARACTER_SET_NAME,
+                    COLLATION_NAME, NUMERIC_SCALE, CHARACTER_OCTET_LENGTH, PRIVILEGES LIKE '%select%'
+             FROM information_schema.COLUMNS WHERE {wanted}"
+        );
+        let kinds = format!(
+            "SELECT TABLE_NAME, TABLE_TYPE = 'VIEW' FROM information_schema.TABLES WHERE {wanted} AND {READABLE_TYPES}"
+        );
+        let indexes = format!(
+            "SELECT TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, NON_UNIQUE = 0, SUB_PART IS NULL AND INDEX_TYPE = 'BTREE'
+             FROM information_schema.STATISTICS WHERE {wanted}"
+        );
+        let (mut columns, kinds, mut indexes) =
+            tokio::try_join!(database.query(&columns), database.query(&kinds), database.query(&indexes))?;
+        let mut tables: BTreeMap<_, _> =
+            kinds.iter().map(|row| (row.text(0), Self::empty(schema, row))).collect();
+        columns.sort_by_cached_key(|row| row.number(1));
+        for row in &columns {
+            if let Some(table) = tables.get_mut(&row.text(0)) {
+                table.add_column(row, has_booleans);
+            }
+        }
+        indexes.sort_by_cached_key(|row| {
+            (row.text(0).into_owned(), row.text(1) != "PRIMARY", row.text(1).into_owned(), row.number(2))
+        });
+        for index in
+            indexes.chunk_by(|left, right| (left.bytes(0), left.bytes(1)) == (right.bytes(0), right.bytes(1)))
+        {
+            if let Some(table) = tables.get_mut(&index[0].text(0)) {
+                table.add_index(index);
+            }
+        }
+        Ok(tables.into_values().collect())
+    }
+
+    pub(crate) fn has_wide_rows(&self) -> bool {
+        self.declared_bytes >= WIDE_ROW
+    }
+
+    fn empty(schema: &str, row: &Row) -> Self {
+        let id = StreamId { name: row.text(0).into_owned(), namespace: Some(schema.to_owned()) };
+        let shape = tidemark_sql::Table {
+            id,
+            is_derived: row.flag(1),
+            columns: Vec::new(),
+            primary_key: Vec::new(),
+            paging_key: Vec::new(),
+        };
+        Self { shape, codecs: Vec::new(), indexed: Vec::new(), declared_bytes: 0 }
+    }
+
+    fn add_column(&mut self, row: &Row, has_booleans: bool) {
+        let (kind, declared) = (row.text(3).to_lowercase(), row.text(4));
+        let (codec, field, cursor) = match kind.as_str() {
+            "tinyint" if has_booleans && declared == "tinyint(1)" => {
+                (Codec::NonZero, FieldType::Boolean, None)
+            }
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => {
+                (Codec::Number, FieldType::Integer, Some(CursorKind::Integer))
+            }
+            "decimal" if row.number(8) == Some(0) => {
+                (Codec::Number, FieldType::Integer, Some(CursorKind::Decimal))
+            }
+            "decimal" => (Codec::Number, FieldType::Number, Some(CursorKind::Decimal)),
+            "double" => (Codec::Number, FieldType::Number, None),
+            "float" => (Codec::Single, FieldType::Number, None),
+            "bit" if declared == "bit(1)" => (Codec::Bit, FieldType::Boolean, None),
+            "date" => (Codec::Date, FieldType::Date, Some(CursorKind::Date)),
+            "datetime" => {
+                (Codec::Timestamp { utc: false }, FieldType::Timestamp, Some(CursorKind::LocalTime))
+            }
+            "timestamp" => {
+                (Codec::Timestamp { utc: true }, FieldType::TimestampWithZone, Some(CursorKind::Instant))
+            }
+            "time" => (Codec::Time, FieldType::Time, None),
+            "char" | "varchar" => (Codec::Text, FieldType::String, Some(CursorKind::Text)),
+            "json" | "uuid" | "inet4" | "inet6" => (Codec::Text, FieldType::String, None),
+            // The rest are text if they have a character set, and otherwise bytes: bits, blobs, shapes and vectors.
+            _ if row.get(6).is_some_and(|set| set != "binary") => (Codec::Text, FieldType::String, None),
+            _ => (Codec::Base64, FieldType::Binary, None),
+        };
+        let is_unbounded = matches!(codec, Codec::Text | Codec::Base64) && kind != "bit";
+        self.declared_bytes = self.declared_bytes.saturating_add(row.number(9).unwrap_or(if is_unbounded {
+            WIDE_ROW
+        } else {
+            0
+        }));
+        self.codecs.push(codec);
+        self.shape.columns.push(Column {
+            name: row.text(2).into_owned(),
+            ordering: format!("{kind} {} {}", row.text(6), row.text(7)),
+            field,
+            cursor,
+            is_nullable: row.flag(5),
+            may_be_nulled: matches!(codec, Codec::Date | Codec::Timestamp { .. }),
+            is_readable: row.flag(10),
+        });
+    }
+
+    /// Takes the rows of one index, in the order of its columns.
+    fn add_index(&mut self, index: &[Row]) {
+        let shape = &mut self.shape;
+        let place = |row: &Row| {
+            shape.columns.iter().position(|column| column.name == row.text(3) && column.is_readable)
+        };
+        let places: Option<Vec<_>> = index.iter().map(place).collect();
+        self.indexed.extend(index[0].get(3).filter(|_| index[0].flag(5)).map(String::from));
+        let Some(places) = places.filter(|_| index[0].flag(4)) else { return };
+        if shape.paging_key.is_empty() {
+            // Ranges of a key's first columns cover the table as well as ranges of the whole key do.
+            let is_pageable = |(row, place): &(&Row, &usize)| {
+                row.flag(5)
+                    && !shape.columns[**place].is_nullable
+                    && KeySpelling::of(&shape.columns[**place]).is_some()
+            };
+            shape.paging_key =
+                index.iter().zip(&places).take_while(is_pageable).map(|(_, place)| *place).collect();
+        }
+        if index[0].text(1) == "PRIMARY" {
+            shape.primary_key = places;
+        }
+    }
+}
