@@ -10,6 +10,8 @@ cargo = RUSTFLAGS="-C target-feature=+crt-static" cargo $(1) --release --workspa
 
 PACKAGES := binutils build-essential busybox-static ca-certificates python3-venv shellcheck time
 SERVERS := $(filter-out build rootfs,$(basename $(notdir $(wildcard docker/servers/*.sh))))
+# Only conda-forge has MySQL. Without micromamba its tests say that they did not run.
+SERVERS := $(if $(shell command -v micromamba),$(SERVERS),$(filter-out mysql,$(SERVERS)))
 JUDGES := integration_tests/judges
 VENV := target/python
 
@@ -58,7 +60,7 @@ demo: build ## Sync a throwaway Postgres, change some rows, and sync only the ch
 bench: build ## Time the connectors against psql; see docs/benchmarks.md
 	@$(BIN)/bench $(CASES)
 
-torture: build ## Sync under writes, kills and server faults; takes KILLS=1000 and SEED
+torture: build ## Sync under writes, kills and server faults; takes SERVER=postgres, KILLS=1000 and SEED
 	@$(BIN)/torture
 
 specs: ## Rewrite the checked-in copies of the connectors' specs

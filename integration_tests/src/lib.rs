@@ -3,17 +3,20 @@
 //! Its functions panic instead of returning errors, since only tests and benchmarks call them.
 
 mod connector;
+pub mod mysql;
 pub mod postgres;
 mod reaper;
 pub mod runner;
 mod sandbox;
 mod server_image;
+mod session;
 pub mod torture;
 mod wait;
 
 pub use connector::{Catalog, Connector, Message, Output, Record, Running, Stream, binary};
 pub use sandbox::{Port, Sandbox, SandboxOptions};
 pub use server_image::{ServerImage, docker_available};
+pub use session::Session;
 pub use wait::wait_until;
 
 /// A setting such as `make bench ROUNDS=3`.

@@ -2,18 +2,24 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use integration_tests::postgres::Torture;
-use integration_tests::{number_from_env, torture};
+use anyhow::{Result, bail, ensure};
+use integration_tests::mysql::{self, Flavour};
+use integration_tests::{number_from_env, postgres, torture};
 
 fn main() -> Result<()> {
     let (kills, seed) =
         (number_from_env("KILLS", 1_000)?, number_from_env("SEED", fastrand::u64(..1 << 32))?);
     ensure!(kills > 0, "KILLS must be above zero");
-    eprintln!("Torturing source-postgres with KILLS={kills} SEED={seed}");
+    let server = std::env::var("SERVER").unwrap_or_else(|_| "postgres".into());
+    eprintln!("Torturing with SERVER={server} KILLS={kills} SEED={seed}");
     let start = Instant::now();
-    let report = torture::run(&Torture::start(), kills, seed);
+    let report = match server.as_str() {
+        "postgres" => torture::run(&postgres::Torture::start(), kills, seed),
+        "mysql" => torture::run(&mysql::Torture::start(Flavour::MySql), kills, seed),
+        "mariadb" => torture::run(&mysql::Torture::start(Flavour::MariaDb), kills, seed),
+        _ => bail!("there is no SERVER={server}; choose from: postgres mysql mariadb"),
+    };
     println!("{report}{:>9} seconds", start.elapsed().as_secs());
-    ensure!(report.passed(), "the round with KILLS={kills} SEED={seed} failed");
+    ensure!(report.passed(), "the round with SERVER={server} KILLS={kills} SEED={seed} failed");
     Ok(())
 }

@@ -1,13 +1,10 @@
 //! The Postgres side of the torture: its tables, writers and faults.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use fastrand::Rng;
 use serde_json::json;
 
 use super::{Database, READER, Server, Session};
-use crate::torture::{Feed, Table, Target, any_magnitude};
+use crate::torture::{Feed, Table, Target, pause, pause_before_commit, table_of};
 use crate::{Connector, wait_until};
 
 const FIRST_ROWS: u32 = 9_000;
@@ -143,9 +140,7 @@ impl Target for Torture {
     }
 
     fn table(&self, stream: &str) -> Table {
-        let rows = self.session().rows(&format!("SELECT id, version FROM {stream}"));
-        let number = |text: &Option<String>| text.as_deref().expect("not NULL").parse().expect("an integer");
-        rows.iter().map(|row| (number(&row[0]), number(&row[1]))).collect()
+        table_of(&self.session().rows(&format!("SELECT id, version FROM {stream}")))
     }
 }
 
@@ -169,12 +164,7 @@ fn transact(session: &Session, writer: usize, rng: &mut Rng) -> Result<bool, sql
         pause(rng, 1, 100);
         run(&format!("PREPARE TRANSACTION '{writer}'"))?;
     }
-    // Many outlast a read that does not wait for them. A few outlast the wait, or several runs.
-    match rng.u8(..120) {
-        0 => pause(rng, 1_000, 3_000),
-        1..30 => pause(rng, 200, 800),
-        _ => pause(rng, 1, 100),
-    }
+    pause_before_commit(rng);
     run(&if is_prepared { format!("{ending} PREPARED '{writer}'") } else { ending.to_owned() })?;
     Ok(ending == "COMMIT")
 }
@@ -206,8 +196,4 @@ fn statement(rng: &mut Rng) -> String {
         200..250 => format!("{update} = (SELECT max(id) / 2 * 2 - {} FROM {table})", rng.u32(..10) * 2),
         _ => format!("{update} = {}", rng.u32(1..=FIRST_ROWS)),
     }
-}
-
-fn pause(rng: &mut Rng, least_ms: u32, most_ms: u32) {
-    sleep(Duration::from_millis(any_magnitude(rng, least_ms, most_ms) as u64));
 }

@@ -236,3 +236,22 @@ impl<T: Target> Round<'_, T> {
 pub(crate) fn any_magnitude(rng: &mut Rng, least: u32, most: u32) -> usize {
     (f64::from(least) * (f64::from(most) / f64::from(least)).powf(rng.f64())) as usize
 }
+
+pub(crate) fn pause(rng: &mut Rng, least_ms: u32, most_ms: u32) {
+    thread::sleep(Duration::from_millis(any_magnitude(rng, least_ms, most_ms) as u64));
+}
+
+/// Many transactions outlast a read that does not wait for them. A few outlast the wait, or several runs.
+pub(crate) fn pause_before_commit(rng: &mut Rng) {
+    match rng.u8(..120) {
+        0 => pause(rng, 1_000, 3_000),
+        1..30 => pause(rng, 200, 800),
+        _ => pause(rng, 1, 100),
+    }
+}
+
+/// Parses the rows of `SELECT id, version`.
+pub(crate) fn table_of(rows: &[Vec<Option<String>>]) -> Table {
+    let number = |text: &Option<String>| text.as_deref().expect("not NULL").parse().expect("an integer");
+    rows.iter().map(|row| (number(&row[0]), number(&row[1]))).collect()
+}

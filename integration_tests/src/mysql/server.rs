@@ -1,0 +1,209 @@
+use std::sync::{Arc, LazyLock};
+
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+
+use super::{Database, Flavour, PASSWORD, Session};
+use crate::{Port, Sandbox, SandboxOptions, wait_until};
+
+pub const SUPERUSER: &str = "admin";
+/// A user with PROCESS, and SELECT on every [`Database`]. Connectors log in as it.
+pub const READER: &str = "reader";
+
+const PORT: u16 = 3306;
+
+/// A commit reaches the operating system and no further, which is enough to survive [`Server::crash`].
+const SETTINGS: &str = "
+innodb_flush_log_at_trx_commit = 2
+innodb_flush_method = nosync
+innodb_doublewrite = 0
+innodb_use_native_aio = 0
+innodb_buffer_pool_size = 64M
+performance_schema = OFF
+skip_log_bin
+skip_name_resolve
+port_open_timeout = 10
+max_connections = 200
+max_connect_errors = 1000000
+character_set_server = utf8mb4
+default_time_zone = '+00:00'
+";
+
+#[must_use]
+pub struct ServerBuilder {
+    flavour: Flavour,
+    sandbox: SandboxOptions,
+    settings: String,
+    files: Vec<(String, Vec<u8>)>,
+}
+
+impl ServerBuilder {
+    pub fn setting(mut self, name: &str, value: &str) -> Self {
+        self.settings += &format!("{name} = '{value}'\n");
+        self
+    }
+
+    /// Puts a file in the data directory, where settings such as `ssl_key` look for it.
+    pub fn file(mut self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        self.files.push((name.into(), content.as_ref().into()));
+        self
+    }
+
+    /// Declares a port for another program in the sandbox, such as sshd.
+    pub fn port(mut self, port: u16) -> Self {
+        self.sandbox.ports.push(port);
+        self
+    }
+
+    /// Joins a Docker network, on which the server is `sandbox().container_name()`, port 3306.
+    pub fn network(mut self, name: &str) -> Self {
+        self.sandbox.network = Some(name.into());
+        self
+    }
+
+    /// Runs as a local process, with no Docker proxy before its port.
+    pub fn local(mut self) -> Self {
+        self.sandbox.local = true;
+        self
+    }
+
+    pub fn start(mut self) -> Server {
+        self.sandbox.ports.push(PORT);
+        let sandbox = Arc::new(Sandbox::start(self.flavour.image(), &self.sandbox));
+        let (address, dir, port) = (sandbox.listen_address(), sandbox.dir(), sandbox.port(PORT));
+        let own = match self.flavour {
+            Flavour::MySql => "mysqlx = OFF\ninnodb_redo_log_capacity = 32M",
+            Flavour::MariaDb => "debug_no_sync\ninnodb_log_file_size = 32M",
+        };
+        sandbox.sh(&format!(
+            "base=$(dirname \"$(dirname \"$(command -v mysqld)\")\")
+cp -R \"$base/data\" data
+cat > users.sql <<'END'
+CREATE USER IF NOT EXISTS {SUPERUSER} IDENTIFIED BY '{PASSWORD}', {READER} IDENTIFIED BY '{PASSWORD}';
+GRANT ALL ON *.* TO {SUPERUSER} WITH GRANT OPTION;
+GRANT PROCESS ON *.* TO {READER};
+END
+printf '%s\\n' [mysqld] \"basedir = $base\" \"lc_messages_dir = $(dirname \"$(find \"$base/share/\" -name english)\")\" > my.cnf
+cat >> my.cnf <<'END'
+datadir = {dir}/data
+tmpdir = {dir}
+secure_file_priv = {dir}
+socket = {dir}/mysqld.sock
+pid_file = {dir}/mysqld.pid
+init_file = {dir}/users.sql
+bind_address = {address}
+port = {}
+{own}{SETTINGS}{}END",
+            port.inside, self.settings
+        ));
+        for (name, content) in &self.files {
+            sandbox.write(&format!("data/{name}"), content);
+        }
+        let server = Server { flavour: self.flavour, sandbox, port };
+        server.start();
+        server
+    }
+}
+
+/// A running server. It ends when its last clone and database are dropped.
+#[derive(Clone)]
+pub struct Server {
+    flavour: Flavour,
+    sandbox: Arc<Sandbox>,
+    port: Port,
+}
+
+impl Server {
+    /// The one server of this flavour that the tests of this process share. Leave its settings alone.
+    pub fn shared(flavour: Flavour) -> &'static Self {
+        static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::builder(Flavour::MySql).start());
+        static MARIADB: LazyLock<Server> = LazyLock::new(|| Server::builder(Flavour::MariaDb).start());
+        match flavour {
+            Flavour::MySql => &MYSQL,
+            Flavour::MariaDb => &MARIADB,
+        }
+    }
+
+    pub fn builder(flavour: Flavour) -> ServerBuilder {
+        ServerBuilder {
+            flavour,
+            sandbox: SandboxOptions::default(),
+            settings: String::new(),
+            files: Vec::new(),
+        }
+    }
+
+    pub fn flavour(&self) -> Flavour {
+        self.flavour
+    }
+
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    pub fn port(&self) -> Port {
+        self.port
+    }
+
+    /// Creates an empty database.
+    pub fn database(&self) -> Database {
+        Database::create(self)
+    }
+
+    /// Connects as the superuser.
+    pub fn session(&self, database: &str) -> Session {
+        self.try_session(database).expect("connect to MySQL")
+    }
+
+    /// Uses TLS only if the server refuses to do without.
+    pub(super) fn try_session(&self, database: &str) -> Result<Session, sqlx::Error> {
+        let options = MySqlConnectOptions::new()
+            .host("127.0.0.1")
+            .port(self.port.host)
+            .username(SUPERUSER)
+            .password(PASSWORD)
+            .database(database);
+        Session::open(&options.clone().ssl_mode(MySqlSslMode::Disabled)).or_else(|error| match error {
+            sqlx::Error::Database(_) => Session::open(&options.ssl_mode(MySqlSslMode::Preferred)),
+            _ => Err(error),
+        })
+    }
+
+    /// Starts a stopped server on the port it had, and waits until it takes connections.
+    pub fn start(&self) {
+        self.sandbox.sh(r#": > mysqld.log
+            mysqld --defaults-file="$PWD/my.cnf" < /dev/null >> mysqld.log 2>&1 &
+            until grep -q 'ready for connections' mysqld.log; do
+                kill -0 $! || { cat mysqld.log; exit 1; }
+                sleep 0.05
+            done"#);
+        wait_until("the server takes connections", || self.try_session("mysql").is_ok());
+    }
+
+    pub fn stop(&self) {
+        self.end_with("TERM");
+    }
+
+    /// Stops with no warning, so that the next start is a crash recovery.
+    pub fn crash(&self) {
+        self.end_with("KILL");
+    }
+
+    pub fn restart(&self) {
+        self.stop();
+        self.start();
+    }
+
+    /// The server's log since its last start.
+    pub fn log(&self) -> String {
+        self.sandbox.sh("cat mysqld.log")
+    }
+
+    fn end_with(&self, signal: &str) {
+        self.sandbox.sh(&format!(
+            "pid=$(cat mysqld.pid)
+            kill -{signal} $pid
+            while grep -qs '^State:.[^Z]' /proc/$pid/task/*/status; do sleep 0.05; done
+            rm -f mysqld.pid mysqld.sock.lock"
+        ));
+    }
+}
