@@ -10,7 +10,7 @@ use super::{OpenTable, transactions};
 use crate::quote;
 
 /// A replica applies rows under the user `system user`, and is nearly always read-only.
-const IS_REPLICA: &str = "SELECT @@global.read_only IN (1, 'ON') OR @@global.innodb_read_only \
+const IS_REPLICA: &str = "SELECT CONCAT(@@global.read_only) NOT IN ('0', 'OFF') OR @@global.innodb_read_only \
     OR EXISTS (SELECT 1 FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND COMMAND <> 'Daemon')";
 
 impl Writers for OpenTable {
