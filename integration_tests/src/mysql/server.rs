@@ -100,6 +100,8 @@ port = {}
         }
         let server = Server { flavour: self.flavour, sandbox, port };
         server.start();
+        // Or a restart would undo a test's changes to these users.
+        server.sandbox.write("users.sql", "");
         server
     }
 }

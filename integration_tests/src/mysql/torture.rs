@@ -85,12 +85,14 @@ impl Target for Torture {
         let catalog = self.connector.discover();
         let [orders, notes, events] = [("orders", "at"), ("notes", "at"), ("events", "id")]
             .map(|(table, cursor)| catalog.incremental(&format!("{}.{table}", self.name), cursor));
-        let feeds = [
-            ("timestamp", vec![orders.clone()]),
-            ("auto-increment", vec![events.clone()]),
-            ("all cursors", vec![orders, notes, events]),
-        ];
-        feeds.map(|(name, streams)| Feed { name, connector: self.connector.clone(), streams }).into()
+        let feed = |name, streams| Feed { name, connector: self.connector.clone(), streams };
+        // This is the default too, unless open transactions are hidden.
+        let connector = self.connector.clone().with("lookback", "0s");
+        vec![
+            Feed { name: "timestamp", connector, streams: vec![orders.clone()] },
+            feed("auto-increment", vec![events.clone()]),
+            feed("all cursors", vec![orders, notes, events]),
+        ]
     }
 
     fn write(&self, writer: usize, rng: &mut Rng, go_on: &dyn Fn() -> bool) -> usize {
@@ -190,7 +192,9 @@ fn statement(rng: &mut Rng) -> String {
             format!("{update} BETWEEN {first} AND {}", first + rng.u32(2_100..7_000))
         }
         3 if rng.u8(..4) == 0 => insert("events", 2_500),
-        3..100 => insert("events", rng.u64(1..4)),
+        // The bookmark stays 100 rows below the top, so it takes more to overtake an open transaction.
+        3..30 => insert("events", rng.u64(101..200)),
+        30..100 => insert("events", rng.u64(1..4)),
         100..200 => insert(table, rng.u64(1..4)),
         // Of the new rows only even ones change, so that no later write hides the loss of an odd one.
         200..250 => {

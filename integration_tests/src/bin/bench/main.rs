@@ -1,6 +1,7 @@
 //! `make bench`: times connectors against a baseline, in pairs. docs/benchmarks.md has the method.
 
 mod job;
+mod mysql;
 mod postgres;
 mod report;
 
@@ -20,6 +21,9 @@ const CASES: &[(&str, Case)] = &[
     ("nothing-new", postgres::nothing_new),
     ("discover", postgres::discover),
     ("read-large", postgres::read_large),
+    ("mysql-read", |settings, _| mysql::read(settings, 1_000_000)),
+    ("mysql-discover", |settings, _| mysql::discover(settings)),
+    ("mysql-read-large", |settings, _| mysql::read(settings, 10_000_000)),
     // Last, since it changes the tables that the others share.
     ("changes", postgres::changes),
 ];

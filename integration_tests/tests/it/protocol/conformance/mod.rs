@@ -63,9 +63,14 @@ impl Fixture {
 /// Makes a test of each named function of a module of the suite.
 macro_rules! checks {
     ($module:ident($subject:expr): $($check:ident)+) => {
+        $crate::protocol::conformance::checks! { $module($subject, if true): $($check)+ }
+    };
+    ($module:ident($subject:expr, if $can_run:expr): $($check:ident)+) => {
         $(#[test]
         fn $check() {
-            $crate::protocol::conformance::$module::$check(&$subject);
+            if $can_run {
+                $crate::protocol::conformance::$module::$check(&$subject);
+            }
         })+
     };
 }
@@ -86,18 +91,22 @@ macro_rules! spec_suite {
     };
 }
 
-/// A module of tests, each with a [`Fixture`] of its own from the expression.
+/// A module of tests, each with a [`Fixture`] of its own from the expression. A condition that keeps
+/// them from running must say so.
 macro_rules! source_suite {
     ($name:ident, $fixture:expr) => {
+        $crate::protocol::conformance::source_suite!($name, $fixture, if true);
+    };
+    ($name:ident, $fixture:expr, if $can_run:expr) => {
         mod $name {
             use super::*;
 
-            $crate::protocol::conformance::checks! { discover($fixture):
+            $crate::protocol::conformance::checks! { discover($fixture, if $can_run):
                 the_config_matches_the_spec
                 check_reports_either_outcome_with_exit_code_0
                 the_catalog_is_well_formed
             }
-            $crate::protocol::conformance::checks! { read($fixture):
+            $crate::protocol::conformance::checks! { read($fixture, if $can_run):
                 every_stream_yields_valid_records_and_again_in_a_second_full_refresh
                 a_bad_catalog_yields_an_error
                 an_unchanged_source_sends_nothing_and_a_change_arrives

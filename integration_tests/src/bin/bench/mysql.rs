@@ -1,0 +1,105 @@
+//! source-mysql against the `mysql` client, with TLS off on both sides.
+
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use integration_tests::mysql::{Database, Flavour, PASSWORD, READER, Server};
+use integration_tests::{Stream, binary, unique_name};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::Settings;
+use crate::job::Job;
+use crate::report::{Baseline, Row, Target, count};
+
+const ORDERS_SQL: &str = include_str!("../../../data/orders-mysql.sql");
+
+/// The facts that a catalog is made of.
+const CATALOG_QUERY: &str = "
+    SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, COLUMN_KEY FROM information_schema.COLUMNS
+    WHERE TABLE_SCHEMA = database() ORDER BY TABLE_NAME, ORDINAL_POSITION";
+
+static SERVER: LazyLock<Server> = LazyLock::new(|| {
+    let is_mariadb = env::var("SERVER").is_ok_and(|name| name == "mariadb");
+    let server = Server::builder(if is_mariadb { Flavour::MariaDb } else { Flavour::preferred() })
+        .setting("innodb_buffer_pool_size", "1G")
+        // Docker's port proxy would distort the ratios.
+        .local()
+        .start();
+    eprintln!("{:?} {}", server.flavour(), server.session("mysql").value::<String>("SELECT version()"));
+    server
+});
+
+pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
+    let (rows, source) = (settings.scaled(rows), Source::empty());
+    source.database.execute(&format!("SET @rows = {rows};\n{ORDERS_SQL}"));
+    // Leaves the server no pages to write during the timed runs.
+    source.database.execute("FLUSH TABLES orders FOR EXPORT; UNLOCK TABLES");
+    let (catalog, orders) =
+        (source.database.connector().discover(), format!("{}.orders", source.database.name()));
+    let baseline = Baseline { name: "mysql --quick --batch", job: source.query("SELECT * FROM orders") };
+    let measure = |(mode, stream)| {
+        let ours = source.connector("read").args([source.argument("catalog", &Stream::catalog(&[stream]))]);
+        assert_eq!(ours.sent().records, rows);
+        let work = format!("MySQL, {} rows, {mode}", count(rows));
+        Row::measure(work, &ours, &baseline, Target { ratio: 1.0, mebibytes: Some(48.0) }, settings.rounds)
+    };
+    let full = ("full refresh", catalog.full_refresh(&orders));
+    [full, ("first cursor read", catalog.incremental(&orders, "updated_at"))].map(measure).into()
+}
+
+pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
+    let (tables, source) = (settings.scaled(10_000), Source::empty());
+    for n in 1..=tables {
+        source.database.execute(&format!(
+            "CREATE TABLE t{n} (id bigint PRIMARY KEY, parent int, name text NOT NULL, amount decimal(12,2),
+                                active boolean, day date, updated_at timestamp NULL, attrs json)"
+        ));
+    }
+    assert_eq!(source.database.connector().discover().tables().len() as u64, tables);
+
+    let baseline = Baseline { name: "mysql catalog query", job: source.query(CATALOG_QUERY) };
+    let work = format!("MySQL, discover {} tables", count(tables));
+    let target = Target { ratio: 3.0, mebibytes: None };
+    vec![Row::measure(work, &source.connector("discover"), &baseline, target, settings.rounds)]
+}
+
+/// A database, and the commands that read it.
+struct Source {
+    database: Database,
+    files: TempDir,
+}
+
+impl Source {
+    fn empty() -> Self {
+        Self { database: SERVER.database(), files: tempfile::tempdir().expect("create a folder") }
+    }
+
+    fn connector(&self, command: &str) -> Job {
+        let mut config = self.database.config();
+        config["ssl_mode"] = json!({"mode": "disabled"});
+        Job::new(binary("source-mysql")).args([command, &self.argument("config", &config)])
+    }
+
+    fn argument(&self, flag: &str, content: &Value) -> String {
+        let path = self.files.path().join(unique_name(flag));
+        fs::write(&path, content.to_string()).expect("write an input file");
+        format!("--{flag}={}", path.display())
+    }
+
+    /// Runs the server's own client.
+    fn query(&self, sql: &str) -> Job {
+        let root = &SERVER.flavour().image().root;
+        let no_tls: &[_] = match SERVER.flavour() {
+            Flavour::MySql => &["--ssl-mode=DISABLED", "--get-server-public-key"],
+            Flavour::MariaDb => &["--skip-ssl"],
+        };
+        Job::new(root.join("opt/server/bin/mysql"))
+            .env("LD_LIBRARY_PATH", root.join("opt/local-lib"))
+            .env("MYSQL_PWD", PASSWORD)
+            .args(["--no-defaults", "--quick", "--batch", "--default-character-set=utf8mb4"])
+            .args(no_tls)
+            .args(["--host=127.0.0.1", &format!("--port={}", SERVER.port().host), "--user", READER])
+            .args(["--execute", sql, self.database.name()])
+    }
+}

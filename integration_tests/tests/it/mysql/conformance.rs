@@ -1,0 +1,42 @@
+//! source-mysql passes the suite that all connectors share.
+
+use integration_tests::mysql::{Database, Flavour, series};
+
+use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
+
+/// Enough for several chunks.
+const ROWS: usize = 7_000;
+
+spec_suite!("source-mysql");
+source_suite!(mysql_keyed, fixture(Flavour::MySql, true), if Flavour::MySql.is_available());
+source_suite!(mysql_keyless, fixture(Flavour::MySql, false), if Flavour::MySql.is_available());
+source_suite!(mariadb_keyed, fixture(Flavour::MariaDb, true));
+source_suite!(mariadb_keyless, fixture(Flavour::MariaDb, false));
+
+/// The cursor runs against the key, and has ties and NULLs.
+fn fixture(flavour: Flavour, is_keyed: bool) -> Fixture {
+    let key = if is_keyed { "PRIMARY KEY" } else { "" };
+    let db = Database::new(
+        flavour,
+        &format!(
+            "CREATE TABLE t (id int {key}, note text, tags json, updated_at timestamp NULL, INDEX (updated_at));
+             INSERT INTO t SELECT n, concat('row ', n), json_array('a', NULL),
+                                  timestamp '2024-01-01 00:00:00' - INTERVAL nullif(n DIV 10, 50) MINUTE
+             FROM {};
+             ANALYZE TABLE t",
+            series(ROWS as u64)
+        ),
+    );
+    Fixture {
+        connector: db.connector(),
+        refused: db.connector().with("password", "mistaken"),
+        stream: format!("{}.t", db.name()).leak(),
+        cursor: Some("updated_at"),
+        records: ROWS,
+        // A table without a key is read in one query.
+        has_inner_checkpoint: is_keyed,
+        add_record: Box::new(move || {
+            db.execute("INSERT INTO t (id, updated_at) VALUES (0, now() - INTERVAL 1 MINUTE)");
+        }),
+    }
+}

@@ -1,0 +1,23 @@
+//! Short rounds of `make torture`.
+
+use integration_tests::mysql::{Flavour, Torture, on_both};
+use integration_tests::torture;
+
+on_both!(nothing_is_lost_under_writers_kills_and_server_faults);
+
+fn nothing_is_lost_under_writers_kills_and_server_faults(flavour: Flavour) {
+    let report = torture::run(&Torture::start(flavour), 40, 1);
+    println!("{report}");
+    assert!(report.passed(), "{report}");
+    assert!(report.transactions > 0 && report.kills_after_records > 0, "the round was idle\n{report}");
+}
+
+/// Shows that the round above can fail. Cursors of time with the default lookback are the control.
+#[test]
+fn only_a_lookback_saves_late_rows_without_the_process_privilege() {
+    let report = torture::run(&Torture::start(Flavour::MariaDb).hide_open_transactions(), 80, 1);
+    println!("{report}");
+    assert!(report.rows_lost() > 0, "{report}");
+    let has_no_lookback = |stream: &String| stream.starts_with("timestamp") || stream.ends_with(".events");
+    assert!(report.lost.keys().all(has_no_lookback), "{report}");
+}
