@@ -20,7 +20,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// No setting may change a value's spelling, cut a result short, or hang up on a slow reader.
 const PINNED: &str = "SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; \
     SET SESSION time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, sql_auto_is_null = 0, \
-    sql_select_limit = 18446744073709551615, net_write_timeout = 86400";
+    sql_select_limit = 18446744073709551615, sql_big_selects = 1, net_write_timeout = 86400";
 
 /// From the weakest to the strictest.
 const MODES: [(&str, MySqlSslMode); 5] = [
