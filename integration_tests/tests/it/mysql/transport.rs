@@ -1,0 +1,100 @@
+//! TLS and the SSH tunnel. Their details are tested with Postgres, which shares the code.
+
+use std::io::{Write, stderr};
+
+use integration_tests::docker_available;
+use integration_tests::mysql::{Flavour, Server, on_both};
+use serde_json::{Value, json};
+
+use super::syncs::stream_t;
+
+const ONE_ROW: &str = "CREATE TABLE t (id int); INSERT INTO t VALUES (1)";
+const SSH_PORT: u16 = 2201;
+
+const KEYS: &str = "
+for authority in ca stranger; do
+    openssl req -config /dev/null -x509 -nodes -newkey rsa:2048 -keyout $authority.key -out $authority.crt \
+        -subj /CN=$authority -addext basicConstraints=CA:TRUE
+done
+for leaf in server client; do
+    openssl req -config /dev/null -x509 -nodes -newkey rsa:2048 -keyout $leaf.key -out $leaf.crt -subj /CN=$leaf \
+        -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost
+done";
+
+/// The text of a file in a server's sandbox.
+fn file(server: &Server, name: &str) -> String {
+    server.sandbox().sh(&format!("cat {name}"))
+}
+
+fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
+    let maker = Server::shared(flavour);
+    maker.sandbox().sh(KEYS);
+    let files = [("ssl_ca", "ca.crt"), ("ssl_cert", "server.crt"), ("ssl_key", "server.key")];
+    let builder = files.iter().fold(Server::builder(flavour), |builder, (setting, name)| {
+        builder.setting(setting, name).file(name, file(maker, name))
+    });
+    let db = builder.start().database();
+    let user = db.user();
+    db.execute(&format!("{ONE_ROW}; GRANT SELECT ON t TO {user}; ALTER USER {user} REQUIRE SSL"));
+    let connector = |host: &str, mode: &Value| {
+        db.connector().with("username", user.as_str()).with("host", host).with("ssl_mode", mode.clone())
+    };
+    let trusting =
+        |mode: &str, authority: &str| json!({"mode": mode, "ca_certificate": file(maker, authority)});
+    for (host, mode, refusal) in [
+        ("127.0.0.1", json!({"mode": "preferred"}), None),
+        ("127.0.0.1", json!({"mode": "required"}), None),
+        ("127.0.0.1", trusting("verify_ca", "ca.crt"), None),
+        ("localhost", trusting("verify_identity", "ca.crt"), None),
+        ("127.0.0.1", json!({"mode": "disabled"}), Some("Access denied")),
+        ("127.0.0.1", trusting("required", "stranger.crt"), Some("certificate")),
+        ("127.0.0.1", trusting("verify_ca", "stranger.crt"), Some("certificate")),
+        ("127.0.0.1", trusting("verify_identity", "ca.crt"), Some("certificate")),
+    ] {
+        let output = connector(host, &mode).run_with_config(&["discover"]);
+        match refusal {
+            None => assert!(output.status.success(), "{mode}: {output}"),
+            Some(word) => output.assert_error("config_error", &[word]),
+        }
+    }
+
+    db.execute(&format!("ALTER USER {user} REQUIRE X509"));
+    let mut mode = trusting("verify_identity", "ca.crt");
+    assert!(connector("localhost", &mode).check().unwrap_err().contains("client certificate"));
+    mode["client_certificate"] = file(maker, "client.crt").into();
+    mode["client_key"] = file(maker, "client.key").into();
+    assert_eq!(connector("localhost", &mode).read_all(&stream_t(&db)).integers("id"), [1]);
+}
+
+#[test]
+fn tls_is_required_unless_the_config_says_otherwise() {
+    let db = Server::builder(Flavour::MariaDb).setting("ssl", "0").start().database();
+    assert_eq!(db.connector().check(), Ok(()));
+    assert!(db.connector().with("ssl_mode", Value::Null).check().unwrap_err().contains("ssl_mode"));
+}
+
+#[test]
+fn a_table_is_read_through_an_ssh_tunnel() {
+    // sshd logs in real accounts, so it runs only in a container. CI does not allow a missing engine.
+    if !docker_available() {
+        let _ = writeln!(stderr(), "NOT RUN, for lack of Docker: the SSH tunnel to MySQL");
+        return;
+    }
+    let server = Server::builder(Flavour::preferred()).port(SSH_PORT).start();
+    let (db, sandbox) = (server.database(), server.sandbox());
+    db.execute(ONE_ROW);
+    let (address, port) = (sandbox.listen_address(), sandbox.port(SSH_PORT));
+    sandbox.sh(&format!(
+        "for key in host user; do ssh-keygen -q -N '' -t ed25519 -f $key; done
+         $(command -v sshd) -f /dev/null -h $PWD/host -o ListenAddress={address}:{} -o StrictModes=no \
+             -o AuthorizedKeysFile=$PWD/user.pub -o PidFile=$PWD/sshd.pid
+         timeout 30 sh -c 'until [ -s sshd.pid ]; do sleep 0.1; done'",
+        port.inside
+    ));
+    let tunnel = json!({"tunnel_method": "SSH_KEY_AUTH", "tunnel_host": "127.0.0.1", "tunnel_port": port.host,
+        "tunnel_user": "server", "ssh_key": file(&server, "user"), "tunnel_host_key": file(&server, "host.pub")});
+    let connector = db.connector().with("port", server.port().inside).with("tunnel_method", tunnel);
+    assert_eq!(connector.read_all(&stream_t(&db)).integers("id"), [1]);
+}
+
+on_both!(each_tls_mode_checks_what_it_promises);
