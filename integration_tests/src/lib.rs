@@ -4,6 +4,7 @@
 
 pub mod compass;
 mod connector;
+pub mod mysql;
 pub mod postgres;
 mod reaper;
 pub mod redis;
@@ -11,12 +12,14 @@ pub mod runner;
 pub mod s3;
 mod sandbox;
 mod server_image;
+mod session;
 pub mod torture;
 mod wait;
 
 pub use connector::{Catalog, Connector, Message, Output, Record, Running, Stream, binary};
 pub use sandbox::{Port, Sandbox, SandboxOptions};
 pub use server_image::{ServerImage, docker_available};
+pub use session::Session;
 pub use wait::wait_until;
 
 /// A setting such as `make bench ROUNDS=3`.

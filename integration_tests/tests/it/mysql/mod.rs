@@ -1,0 +1,14 @@
+//! source-mysql against real MySQL and MariaDB servers. Ids such as M1 name the failure mode that a test covers.
+
+mod access;
+mod assets;
+mod conformance;
+mod cursors;
+mod judges;
+mod late_commits;
+mod resume;
+mod server_settings;
+mod syncs;
+mod torture;
+mod transport;
+mod types;
