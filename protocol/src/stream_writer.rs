@@ -14,6 +14,9 @@ use crate::output::Output;
 use crate::state::{Envelope, Progress};
 use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, SyncMode};
 
+/// A buffer that one huge record has grown past this is freed, not kept.
+const LARGEST_SPARE: usize = 16 << 20;
+
 /// Takes one stream's records and checkpoints. `S` is the connector's [`State`](crate::Source::State).
 pub struct StreamWriter<S> {
     configured: ConfiguredStream,
@@ -51,7 +54,9 @@ impl Batches {
     }
 
     fn recycle(&self, buffer: Vec<u8>) {
-        if let Ok(mut spare) = self.spare.lock() {
+        if buffer.capacity() <= LARGEST_SPARE
+            && let Ok(mut spare) = self.spare.lock()
+        {
             spare.push(buffer);
         }
     }

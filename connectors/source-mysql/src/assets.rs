@@ -37,15 +37,17 @@ impl MySql {
         };
         let column_details = "ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_MAXIMUM_LENGTH, \
             IS_NULLABLE = 'YES', COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION, COLLATION_NAME, COLUMN_COMMENT";
+        let part = if self.database.is_mariadb { "COLUMN_NAME" } else { "COALESCE(COLUMN_NAME, EXPRESSION)" };
+        let index_details = format!(
+            "SEQ_IN_INDEX, INDEX_NAME, {part}, NON_UNIQUE = 0, INDEX_TYPE, {}, \
+             CONCAT({part}, COALESCE(CONCAT('(', SUB_PART, ')'), ''), IF(`COLLATION` = 'D', ' DESC', ''))",
+            self.database.is_visible_index()
+        );
         let key_details = "ORDINAL_POSITION, CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME";
         let (columns, tables, indexes, foreign_keys, views) = tokio::try_join!(
             rows("COLUMNS", column_details, "true"),
             rows("TABLES", "TABLE_TYPE = 'VIEW', ENGINE, TABLE_COMMENT", READABLE_TYPES),
-            rows(
-                "STATISTICS",
-                "SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME, NON_UNIQUE = 0, INDEX_TYPE, SUB_PART",
-                "true"
-            ),
+            rows("STATISTICS", &index_details, "true"),
             rows("KEY_COLUMN_USAGE", key_details, "REFERENCED_TABLE_NAME IS NOT NULL"),
             rows("VIEWS", "VIEW_DEFINITION", "true"),
         )?;
@@ -144,7 +146,8 @@ impl Catalog {
         let indexes = by_name(rows_of(table, &self.indexes));
         let primary_key = indexes.get("PRIMARY").map(|rows| texts(rows, 3));
         let indexes = indexes.iter().map(|(name, rows)| {
-            json!({"name": name, "columns": texts(rows, 3), "is_unique": rows[0].flag(4), "is_primary": name == "PRIMARY", "type": rows[0].get(5)})
+            json!({"name": name, "columns": texts(rows, 3), "is_unique": rows[0].flag(4), "is_primary": name == "PRIMARY", "type": rows[0].get(5),
+                "is_visible": rows[0].flag(6), "parts": texts(rows, 7)})
         });
         asset.properties = filled(json!({
             "database": schema, "kind": if is_view { "view" } else { "table" }, "engine": table.get(2),

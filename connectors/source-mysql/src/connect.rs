@@ -137,23 +137,45 @@ fn with_tls(
     Ok(options.ssl_mode(mode))
 }
 
-/// Turns `sessionVariables=a=1,b=x` into statements.
+/// Turns `sessionVariables=a=1,b='x,y'` into statements.
 fn session_variables(params: &mut Params) -> Result<String> {
     let statement = |pair: &str| {
-        let (name, value) = pair
-            .split_once('=')
-            .ok_or_else(|| jdbc::invalid("sessionVariables", "name=value pairs joined by commas"))?;
-        Ok(format!(
-            "SET SESSION {} = {}; ",
-            quote::name(name.trim()),
-            quote::number(value.trim().trim_matches('\''))
-        ))
+        let expected = || jdbc::invalid("sessionVariables", "name=value pairs joined by commas");
+        let (name, value) = pair.split_once('=').ok_or_else(expected)?;
+        let name = name.trim().trim_start_matches("@@").to_lowercase();
+        let name = name.strip_prefix("session.").unwrap_or(&name);
+        if PINNED.contains(&format!(" {name} = ")) {
+            log::warn!(
+                "jdbc_url_params: {name} in sessionVariables has no effect, because the connector sets it itself."
+            );
+            return Ok(String::new());
+        }
+        let value = match value.trim() {
+            default if default.eq_ignore_ascii_case("DEFAULT") => default.to_owned(),
+            value => quote::number(value.trim_matches('\'')),
+        };
+        Ok(format!("SET SESSION {} = {value}; ", quote::name(name)))
     };
-    params
-        .take("sessionVariables")
-        .unwrap_or_default()
-        .split([',', ';'])
-        .filter(|pair| !pair.trim().is_empty())
-        .map(statement)
-        .collect()
+    let mut is_quoted = false;
+    let is_separator = |character: char| {
+        is_quoted ^= character == '\'';
+        !is_quoted && matches!(character, ',' | ';')
+    };
+    let text = params.take("sessionVariables").unwrap_or_default();
+    text.split(is_separator).filter(|pair| !pair.trim().is_empty()).map(statement).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn session_variables_are_taken_as_jdbc_users_write_them() {
+        let text = "sessionVariables=@@a=0,b='x=off,y=on';c=DEFAULT,sql_mode='A,B',time_zone='+02:00'";
+        let statements = session_variables(&mut Params::parse(text).unwrap()).unwrap();
+        assert_eq!(
+            statements,
+            "SET SESSION `a` = 0; SET SESSION `b` = 'x=off,y=on'; SET SESSION `c` = DEFAULT; "
+        );
+    }
 }

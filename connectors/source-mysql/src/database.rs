@@ -27,14 +27,19 @@ impl Database {
         let version = row.text(0);
         (database.is_mariadb, database.zone) = (version.contains("MariaDB"), row.text(1).into_owned());
         let release: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-        let oldest: &[u32] = if database.is_mariadb { &[10, 5] } else { &[8] };
+        let oldest: &[u32] = if database.is_mariadb { &[10, 6] } else { &[8] };
         // These speak the protocol, but show neither the transactions nor the catalogs that are relied on.
         if release.as_slice() < oldest || ["TiDB", "Vitess"].iter().any(|other| version.contains(other)) {
             return Err(Error::config(format!(
-                "The server is version {version}. Use MySQL 8.0 or later, or MariaDB 10.5 or later."
+                "The server is version {version}. Use MySQL 8.0 or later, or MariaDB 10.6 or later."
             )));
         }
         Ok(database)
+    }
+
+    /// The condition on `information_schema.STATISTICS` for an index that queries may use.
+    pub(crate) fn is_visible_index(&self) -> &'static str {
+        if self.is_mariadb { "`IGNORED` = 'NO'" } else { "IS_VISIBLE = 'YES'" }
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection> {

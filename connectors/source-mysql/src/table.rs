@@ -64,8 +64,9 @@ impl Table {
             "SELECT TABLE_NAME, TABLE_TYPE = 'VIEW' FROM information_schema.TABLES WHERE {wanted} AND {READABLE_TYPES}"
         );
         let indexes = format!(
-            "SELECT TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, NON_UNIQUE = 0, SUB_PART IS NULL AND INDEX_TYPE = 'BTREE'
-             FROM information_schema.STATISTICS WHERE {wanted}"
+            "SELECT TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, NON_UNIQUE = 0, SUB_PART IS NULL AND INDEX_TYPE = 'BTREE' AND {}
+             FROM information_schema.STATISTICS WHERE {wanted}",
+            database.is_visible_index()
         );
         let (mut columns, kinds, mut indexes) =
             tokio::try_join!(database.query(&columns), database.query(&kinds), database.query(&indexes))?;

@@ -190,7 +190,9 @@ fn statement(rng: &mut Rng) -> String {
             format!("{update} IN (SELECT id FROM {table} WHERE {span} FOR UPDATE SKIP LOCKED)")
         }
         3 if rng.u8(..4) == 0 => insert("events", 2_500),
-        3..100 => insert("events", rng.u32(1..4)),
+        // The bookmark stays 100 rows below the top, so it takes more to overtake an open transaction.
+        3..30 => insert("events", rng.u32(101..200)),
+        30..100 => insert("events", rng.u32(1..4)),
         100..200 => insert(table, rng.u32(1..4)),
         // Of the new rows only even ones change, so that no later write hides the loss of an odd one.
         200..250 => format!("{update} = (SELECT max(id) / 2 * 2 - {} FROM {table})", rng.u32(..10) * 2),

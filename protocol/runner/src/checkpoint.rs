@@ -16,6 +16,9 @@ pub(crate) struct Checkpoint {
     /// How many records the latest run delivered.
     pub(crate) records: u64,
     pub(crate) state: States,
+    /// The fingerprints of the sinks that the latest run delivered to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sinks: Vec<String>,
     /// The generation of each overwrite that is under way, by stream.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) overwrites: BTreeMap<String, i64>,

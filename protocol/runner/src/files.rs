@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_encode_byte;
@@ -19,6 +20,18 @@ pub(crate) fn resolve(written: &str, base: &Path) -> Result<PathBuf> {
     };
     let path = path.and_then(|path| std::path::absolute(path).ok());
     path.ok_or_else(|| Error::config(format!("Cannot tell where `{written}` is. Give an absolute path.")))
+}
+
+/// The image sets this variable, since its own files vanish with each container.
+pub(crate) fn is_in_image() -> bool {
+    std::env::var_os("TIDEMARK_IMAGE").is_some()
+}
+
+/// Whether a folder is, or would be, among the image's own files and not mounted.
+pub(crate) fn would_vanish(folder: &Path) -> bool {
+    let device =
+        |path: &Path| path.ancestors().find_map(|folder| fs::metadata(folder).ok()).map(|found| found.dev());
+    is_in_image() && device(folder) == device(Path::new("/"))
 }
 
 /// Any text as one visible file name that cannot lead out of its folder. Different texts get different names.

@@ -38,6 +38,10 @@ pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selecti
     let mut windowed = selection.only(|stream| can_be_windowed(stream, &source.config));
     windowed.missing.clone_from(&selection.missing);
     for stream in windowed.streams.iter_mut().filter(|stream| stream.overwrites()) {
+        log::warn!(
+            "These rows of {} are appended, but the next `run` overwrites the stream. To keep them, give it `write: append`.",
+            stream.id
+        );
         stream.configured.destination_sync_mode = WriteMode::Append;
     }
     if windowed.streams.is_empty() {

@@ -11,7 +11,7 @@ use tidemark_protocol::message::{Event, Message, Status};
 use tidemark_protocol::{Error, Failure, Result, StreamId};
 
 use crate::interrupt;
-use crate::program::{Line, Next, RecordLine};
+use crate::program::{Line, Next, Opening, RecordLine};
 use crate::progress::Progress;
 use crate::selection::Selection;
 use crate::sinks::{Record, Sink};
@@ -39,7 +39,7 @@ pub(crate) struct Transfer<'a> {
     polled: Instant,
     saved: Instant,
     has_unsaved: bool,
-    /// How each stream ended, if it has.
+    /// How each stream ended, or that it has only started.
     endings: Vec<Option<Status>>,
     outcome: Outcome,
 }
@@ -116,6 +116,7 @@ impl<'a> Transfer<'a> {
         let (_, mut lines) = process.pipes()?;
         let mut reported = Vec::new();
         let mut unreadable = None;
+        let mut opening = Opening::default();
         loop {
             interrupt::check()?;
             let line = match lines.next().map_err(Error::system)? {
@@ -128,9 +129,15 @@ impl<'a> Transfer<'a> {
             };
             // Only a source that was killed may leave a broken line, as its last. Its exit says more.
             unreadable.take().map_or(Ok(()), Err)?;
+            if let Some(data) = opening.data_of(line).filter(|_| save.is_some()) {
+                self.deliver(data, line)?;
+                continue;
+            }
             match (Line::parse(line, label), &mut save) {
                 (Ok(Line::Record(record)), save) if save.is_some() || is_deletion(&record) => {
-                    self.write(&record, line, label)?
+                    self.turn_to_stream(&record, label)?;
+                    opening.learn(line, &record);
+                    self.deliver(record.data.get(), line)?;
                 }
                 (Ok(Line::State(state)), Some(save)) => {
                     let state = State::parse(state.get())
@@ -150,7 +157,7 @@ impl<'a> Transfer<'a> {
         // Ctrl-C reaches the source too, and its clean exit then says nothing of its streams.
         interrupt::check()?;
         let mut ending = process.wait().and(unreadable.map_or(Ok(()), Err));
-        if ending.is_ok() && self.endings.contains(&Some(Status::Incomplete)) {
+        if ending.is_ok() && self.endings.iter().flatten().any(|status| *status != Status::Complete) {
             ending = Err(Error::new(
                 Failure::System,
                 format!("{label} left a stream incomplete. Its log may say why."),
@@ -166,7 +173,7 @@ impl<'a> Transfer<'a> {
     }
 
     #[inline]
-    fn write(&mut self, record: &RecordLine<'_>, line: &[u8], label: &str) -> Result<()> {
+    fn turn_to_stream(&mut self, record: &RecordLine<'_>, label: &str) -> Result<()> {
         let namespace = record.namespace.as_ref().map(|namespace| &*namespace.0);
         let current = &self.selection.streams[self.current].id;
         if current.name != record.stream || current.namespace.as_deref() != namespace {
@@ -180,9 +187,15 @@ impl<'a> Transfer<'a> {
                 )
             })?;
         }
+        Ok(())
+    }
+
+    /// Hands a record of the current stream to every sink.
+    #[inline]
+    fn deliver(&mut self, data: &str, line: &[u8]) -> Result<()> {
         self.records += 1;
         self.progress.count(self.current);
-        let record = Record { stream: self.current, data: record.data.get(), line };
+        let record = Record { stream: self.current, data, line };
         self.sinks.iter_mut().try_for_each(|sink| sink.write(&record))
     }
 
@@ -198,7 +211,10 @@ impl<'a> Transfer<'a> {
         match trace.event {
             Event::StreamStatus { stream_status } => {
                 match (stream_status.status, self.places.get(&stream_status.stream_descriptor)) {
-                    (Status::Started | Status::Running, Some(place)) => self.progress.start(*place),
+                    (Status::Started | Status::Running, Some(place)) => {
+                        self.endings[*place].get_or_insert(Status::Started);
+                        self.progress.start(*place);
+                    }
                     (status, _) => self.end_stream(&stream_status.stream_descriptor, status),
                 }
             }
@@ -213,7 +229,7 @@ impl<'a> Transfer<'a> {
 
     fn end_stream(&mut self, stream: &StreamId, status: Status) {
         if let Some(place) = self.places.get(stream) {
-            self.endings[*place].take_if(|ending| *ending == Status::Complete);
+            self.endings[*place].take_if(|ending| *ending != Status::Incomplete);
             self.endings[*place].get_or_insert(status);
             self.progress.end(*place);
         }

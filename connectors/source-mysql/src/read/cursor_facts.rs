@@ -46,11 +46,11 @@ impl Writers for OpenTable {
             let zone = self.zone(options).await?;
             now = format!("CONVERT_TZ(NOW(6), '+00:00', {zone})");
             if cursor.kind == CursorKind::LocalTime {
-                // Six hours on the clock take longer than that when some of them repeat.
+                // Six hours on the clock take longer than that when one repeats, and less when one is skipped.
                 let [from, to] = ["-", "+"]
                     .map(|sign| format!("CONVERT_TZ(highest {sign} INTERVAL 3 HOUR, {zone}, '+00:00')"));
                 mark = format!(
-                    "highest - INTERVAL GREATEST(0, COALESCE(TIMESTAMPDIFF(SECOND, {from}, {to}), 0) - 6 * 3600) SECOND"
+                    "highest - INTERVAL COALESCE(ABS(TIMESTAMPDIFF(SECOND, {from}, {to}) - 6 * 3600), 0) SECOND"
                 );
             }
         }

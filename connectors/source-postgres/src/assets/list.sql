@@ -16,6 +16,8 @@ WITH written(relation, xid) AS (
     -- A description also names the relations that it points to, and their columns.
     SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f'
     UNION ALL SELECT inhrelid, inhparent FROM pg_inherits
+    UNION ALL SELECT conrelid, refobjid FROM pg_constraint k JOIN pg_depend ON classid = k.tableoid AND objid = k.oid
+              WHERE contype = 'c' AND refclassid = 'pg_class'::regclass
     UNION ALL SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend ON classid = r.tableoid AND objid = r.oid
               WHERE refclassid = 'pg_class'::regclass
     UNION ALL SELECT adrelid, refobjid FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid

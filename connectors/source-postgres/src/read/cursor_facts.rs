@@ -79,11 +79,11 @@ impl Writers for OpenTable {
             let zone = quote::text(&zone(self, options).await?);
             now = format!("(now() AT TIME ZONE {zone})");
             if cursor.kind == CursorKind::LocalTime {
-                // Six hours on the clock take longer than that when some of them repeat.
+                // Six hours on the clock take longer than that when one repeats, and less when one is skipped.
                 let elapsed = format!(
                     "(highest + '3h') AT TIME ZONE {zone} - (highest - interval '3h') AT TIME ZONE {zone}"
                 );
-                mark = format!("highest - greatest('0', {elapsed} - '6h')");
+                mark = format!("highest - greatest({elapsed} - '6h', interval '6h' - ({elapsed}))");
             }
         }
         Ok(CursorFacts { is_indexed: row.flag(0), unseen_writers, now, mark })

@@ -157,7 +157,7 @@ pub struct CursorFacts {
     pub unseen_writers: Option<&'static str>,
     /// The server's present, in the cursor's terms.
     pub now: String,
-    /// The mark, as an expression of a time named `highest`. It is lower while daylight saving repeats an hour.
+    /// The mark, as an expression of a time named `highest`. It is lower while daylight saving moves the clocks.
     pub mark: String,
 }
 

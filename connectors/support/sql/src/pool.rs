@@ -129,8 +129,7 @@ pub async fn within<T>(limit: Option<Duration>, request: impl Future<Output = T>
     let Some(limit) = limit else { return Ok(request.await) };
     tokio::time::timeout(limit, request).await.map_err(|_| {
         Error::transient(format!(
-            "The server sent nothing for {} s. Check its load and locks, or raise `socketTimeout` in `jdbc_url_params`.",
-            limit.as_secs()
+            "The server sent nothing for {limit:?}. Check its load and locks, or raise `socketTimeout` in `jdbc_url_params`."
         ))
     })
 }

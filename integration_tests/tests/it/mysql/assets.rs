@@ -38,7 +38,8 @@ fn a_table_has_its_columns_comments_keys_and_edges(flavour: Flavour) {
     let code = ["name", "declared_type", "length", "is_nullable", "description"]
         .map(|key| &details["columns"][3][key]);
     assert_eq!(json!(code), json!(["code", "varchar(9)", 9, false, "As printed"]));
-    let unique = json!({"name": "by_code", "columns": ["code"], "is_unique": true, "is_primary": false, "type": "BTREE"});
+    let unique = json!({"name": "by_code", "columns": ["code"], "is_unique": true, "is_primary": false, "type": "BTREE",
+        "is_visible": true, "parts": ["code"]});
     assert_eq!(details["indexes"][1], unique);
     let keys =
         json!({"foreign_keys": [{"name": "placed_by", "columns": ["customer"], "target_columns": ["id"]}]});
@@ -59,6 +60,8 @@ fn definitions_are_changes_and_writes_are_not(flavour: Flavour) {
         ("INSERT INTO customers VALUES (7); ANALYZE TABLE customers", &[][..]),
         ("ALTER TABLE customers ADD note text, ALGORITHM = INSTANT", &["customers updated"]),
         ("ALTER TABLE customers COMMENT 'Who buys'", &["customers updated"]),
+        ("ALTER TABLE orders ADD INDEX by_line (line, code)", &["orders updated"]),
+        ("ALTER TABLE orders DROP INDEX by_line, ADD INDEX by_line (line, code DESC)", &["orders updated"]),
         ("ALTER TABLE orders DROP FOREIGN KEY placed_by", &["orders updated"]),
         ("RENAME TABLE customers TO buyers", &["buyers created", "customers deleted"]),
         ("DROP VIEW codes", &["codes deleted"]),

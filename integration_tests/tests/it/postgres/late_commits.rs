@@ -141,3 +141,19 @@ fn a_transaction_open_during_a_large_first_read_costs_no_repeats_of_old_rows() {
     db.execute("UPDATE t SET at = now() WHERE id <= 3");
     syncs.expect_once(&[1, 2, 3]);
 }
+
+#[test]
+fn a_lookback_reaches_across_midnight_and_across_the_hour_that_spring_skips() {
+    for (kind, newer, late) in
+        [("date", "2025-03-09", "2025-03-08"), ("timestamp", "2025-03-09 03:00:01", "2025-03-09 01:59:58")]
+    {
+        let db = Database::new(&format!(
+            "CREATE TABLE t (id int PRIMARY KEY, at {kind}); INSERT INTO t VALUES (1, '{newer}')"
+        ));
+        let mut syncs =
+            Syncs::by(&db, "at").with("lookback", "15m").with_option("cursor_timezone", "America/New_York");
+        syncs.expect(&[1]);
+        db.execute(&format!("INSERT INTO t VALUES (2, '{late}')"));
+        syncs.expect_once(&[2]);
+    }
+}

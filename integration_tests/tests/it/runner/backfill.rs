@@ -64,3 +64,12 @@ fn separate_processes_share_one_backfill() {
     project.tidemark(&arguments(&["--finish"])).success();
     assert_eq!(windows(&source).len(), 3);
 }
+
+#[test]
+fn a_stream_that_would_miss_the_finished_windows_is_refused() {
+    let (project, _source) = Project::fake(&["a", "b"]);
+    project.set("streams", json!([{"name": "a"}]));
+    project.tidemark(&arguments(&["--index", "0"])).success();
+    project.set("streams", json!([{"name": "a"}, {"name": "b"}]));
+    project.tidemark(&arguments(&[])).exits(2, "b was not part of this backfill");
+}

@@ -128,3 +128,42 @@ fn kills_at_random_points_lose_nothing() {
     let files = project.files("out");
     assert!(files.iter().all(|path| path.extension().unwrap() == "jsonl"), "{files:?}");
 }
+
+#[test]
+fn an_overwrite_whose_staged_files_are_gone_starts_again() {
+    let (project, source) = after_one_run();
+    project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
+    source.on_read(Script::default().batch("a", 7..=7).fail("transient_error", "Gone."));
+    project.run(&[]).exits(75, "Gone.");
+    std::fs::remove_dir_all(project.path("out/a/.overwrite")).unwrap();
+    source.on_read(Script::default().batch("a", 7..=9));
+    project.run(&[]).success();
+    assert_eq!((source.last_read().state, project.ids("a")), (None, vec![7, 8, 9]));
+}
+
+#[test]
+fn a_stream_that_starts_and_never_completes_replaces_nothing() {
+    let (project, source) = after_one_run();
+    project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
+    let status = json!({"stream_descriptor": {"name": "a"}, "status": "STARTED"});
+    let started = json!({"type": "TRACE", "trace": {"type": "STREAM_STATUS", "emitted_at": 1, "stream_status": status}});
+    source.on_read(Script::default().line(&started.to_string()).records("a", 7..=7));
+    project.run(&[]).exits(1, "incomplete");
+    assert_eq!(project.ids("a"), [1, 2]);
+}
+
+#[test]
+fn a_mistyped_store_is_not_taken_for_a_folder() {
+    let (project, _source) = Project::fake(&["a"]);
+    for typed in ["postgres:/u:hunter22@127.0.0.1/a", "host=127.0.0.1 password=hunter22"] {
+        let ended = project.run(&["--state", typed]).exits(2, "no URL");
+        assert!(!ended.stderr.contains("hunter22"));
+    }
+}
+
+#[test]
+fn a_sink_that_the_state_was_not_saved_with_draws_a_warning() {
+    let (project, _source) = after_one_run();
+    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "elsewhere"}}]));
+    project.run(&[]).exits(0, "saved with other sinks");
+}

@@ -77,6 +77,16 @@ impl<'a> Run<'a> {
             saved => saved?.unwrap_or_default(),
         };
         (checkpoint.last_run, checkpoint.records) = (Some(Utc::now().trunc_subsecs(3)), 0);
+        let sinks: Vec<_> = recipe.sinks().iter().map(|entry| sinks::fingerprint(recipe, entry)).collect();
+        let is_new = |sink: &String| !checkpoint.sinks.is_empty() && !checkpoint.sinks.contains(sink);
+        if sinks.iter().any(is_new) && !options.full && !options.reset {
+            log::warn!(
+                "The state of {} was saved with other sinks, so a new sink gets only what changes from now on. Run with \
+                 --full to fill it. If two recipes share this name by accident, give each a `name` of its own.",
+                recipe.name
+            );
+        }
+        checkpoint.sinks = sinks;
         let mut run = Self { recipe, options, source, document, checkpoint };
         // Written at once, which also shuts out a run that wrongly believes it still holds the lock.
         run.save().map(|()| run)
@@ -141,7 +151,14 @@ impl<'a> Run<'a> {
             let under_way = overwrites.remove(&name);
             // What an overwrite has staged is published by nothing else, and what was appended is not part of one.
             let goes_on = match under_way {
-                Some(_) => can_resume && stream.overwrites() && sinks::can_resume_overwrites(self.recipe),
+                Some(generation) => {
+                    can_resume
+                        && stream.overwrites()
+                        && sinks::can_resume_overwrite(
+                            self.recipe,
+                            &Selected { generation, ..stream.clone() },
+                        )
+                }
                 None => stream.is_incremental() || (can_resume && !stream.overwrites()),
             };
             if !goes_on {

@@ -34,6 +34,32 @@ pub(crate) struct RecordLine<'a> {
 #[derive(Deserialize)]
 pub(crate) struct Text<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
 
+/// What came before the data in the latest record. Parsing would take most of the runner's time, and a
+/// line that starts the same way and ends with its data needs none.
+#[derive(Default)]
+pub(crate) struct Opening(Vec<u8>);
+
+impl Opening {
+    /// Learns from a record that was parsed, if its data comes last.
+    pub(crate) fn learn(&mut self, line: &[u8], record: &RecordLine<'_>) {
+        let opening =
+            line.strip_suffix(b"}}").and_then(|rest| rest.strip_suffix(record.data.get().as_bytes()));
+        self.0.clear();
+        self.0.extend(opening.filter(|opening| opening.ends_with(br#""data":"#)).unwrap_or_default());
+    }
+
+    /// The data of a record of the same stream, unless another key might follow it.
+    #[inline]
+    pub(crate) fn data_of<'a>(&self, line: &'a [u8]) -> Option<&'a str> {
+        let data =
+            line.strip_prefix(self.0.as_slice()).filter(|_| !self.0.is_empty())?.strip_suffix(b"}}")?;
+        let [b'{', inside @ .., b'}'] = data else { return None };
+        let may_end_early =
+            memchr::memchr_iter(b'}', inside).any(|brace| !matches!(data[brace + 2], b'"' | b']' | b'\\'));
+        simdutf8::basic::from_utf8(data).ok().filter(|_| !may_end_early)
+    }
+}
+
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(rename = "type", borrow)]
@@ -102,4 +128,31 @@ fn unusual_error(line: &[u8]) -> Option<Error> {
     let text =
         message["trace"]["error"]["message"].as_str().unwrap_or("An error without a message. See the log.");
     (message["trace"]["type"] == "ERROR").then(|| Error::new(Failure::System, text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_skips_parsing_only_if_it_ends_with_its_data() {
+        let line = |rest: &str| {
+            format!(r#"{{"type":"RECORD","record":{{"stream":"t","emitted_at":1,"data":{rest}}}}}"#)
+        };
+        let (first, mut opening) = (line(r#"{"id":1}"#), Opening::default());
+        assert_eq!(opening.data_of(first.as_bytes()), None);
+        let Ok(Line::Record(record)) = Line::parse(first.as_bytes(), "source") else {
+            panic!("not a record")
+        };
+        opening.learn(first.as_bytes(), &record);
+        for data in [r#"{"id":2}"#, "{}", r#"{"text":"{}","list":[{}]}"#] {
+            assert_eq!(opening.data_of(line(data).as_bytes()), Some(data));
+        }
+        for rest in
+            [r#"{"id":null},"meta":{"changes":[]}"#, r#"{} ,"meta":{}"#, r#"{}},"more":{"a":{}"#, r#"{"id":"#]
+        {
+            assert_eq!(opening.data_of(line(rest).as_bytes()), None, "{rest}");
+        }
+        assert_eq!(opening.data_of(first.replace(r#""t""#, r#""u""#).as_bytes()), None);
+    }
 }

@@ -13,7 +13,7 @@ use std::process::Command;
 
 use container::Container;
 pub(crate) use lines::{Lines, Next};
-pub(crate) use messages::{Line, RecordLine};
+pub(crate) use messages::{Line, Opening, RecordLine};
 pub(crate) use process::Process;
 use tidemark_protocol::message::{ConnectionStatus, Message};
 use tidemark_protocol::{Error, Result};

@@ -5,11 +5,14 @@ mod compass;
 mod jsonl;
 mod stdout;
 
+use std::path::PathBuf;
+
 use tidemark_protocol::Result;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::files;
 use crate::recipe::{Recipe, SinkEntry};
-use crate::selection::Selection;
+use crate::selection::{Selected, Selection};
 use crate::states::State;
 
 pub(crate) struct Record<'a> {
@@ -41,10 +44,7 @@ pub(crate) fn open(recipe: &Recipe, selection: &Selection) -> Result<Vec<Box<dyn
     let open = |entry: &SinkEntry| -> Result<Box<dyn Sink>> {
         Ok(match entry {
             SinkEntry::Stdout(_) => Box::new(stdout::Stdout::default()),
-            SinkEntry::Jsonl { path } => Box::new(jsonl::Jsonl::open(
-                files::resolve(&recipe.expand(path)?, &recipe.folder)?,
-                selection,
-            )?),
+            SinkEntry::Jsonl { path } => Box::new(jsonl::Jsonl::open(folder(recipe, path)?, selection)?),
             SinkEntry::Airbyte(entry) => {
                 Box::new(airbyte::Destination::new(recipe, entry)?.start(selection)?)
             }
@@ -58,7 +58,7 @@ pub(crate) fn open(recipe: &Recipe, selection: &Selection) -> Result<Vec<Box<dyn
 pub(crate) fn check(recipe: &Recipe, entry: &SinkEntry) -> Result<()> {
     match entry {
         SinkEntry::Stdout(_) => Ok(()),
-        SinkEntry::Jsonl { path } => jsonl::check(&files::resolve(&recipe.expand(path)?, &recipe.folder)?),
+        SinkEntry::Jsonl { path } => jsonl::check(&folder(recipe, path)?),
         SinkEntry::Airbyte(entry) => airbyte::Destination::new(recipe, entry)?.check(),
         SinkEntry::Compass(entry) => compass::check(recipe, entry),
     }
@@ -73,8 +73,24 @@ pub(crate) fn name(entry: &SinkEntry) -> &'static str {
     }
 }
 
-/// Whether an overwrite that one run began can be finished by the next. Many Airbyte destinations
-/// start each overwrite from empty, and would keep only the second run's records.
-pub(crate) fn can_resume_overwrites(recipe: &Recipe) -> bool {
-    !recipe.sinks().iter().any(|entry| matches!(entry, SinkEntry::Airbyte(_)))
+/// Whether an overwrite that one run began can be finished by the next, which sends only the rest.
+pub(crate) fn can_resume_overwrite(recipe: &Recipe, stream: &Selected) -> bool {
+    recipe.sinks().iter().all(|entry| match entry {
+        // Many destinations start each overwrite from empty.
+        SinkEntry::Airbyte(_) => false,
+        SinkEntry::Jsonl { path } => {
+            folder(recipe, path).is_ok_and(|root| jsonl::holds_overwrite(&root, stream))
+        }
+        SinkEntry::Stdout(_) | SinkEntry::Compass(_) => true,
+    })
+}
+
+/// What tells a sink from others: its kind, and for files their folder. It is hashed, since that may come from a secret.
+pub(crate) fn fingerprint(recipe: &Recipe, entry: &SinkEntry) -> String {
+    let place = if let SinkEntry::Jsonl { path } = entry { folder(recipe, path).ok() } else { None };
+    format!("{}-{:016x}", name(entry), xxh3_64(place.unwrap_or_default().as_os_str().as_encoded_bytes()))
+}
+
+fn folder(recipe: &Recipe, path: &str) -> Result<PathBuf> {
+    files::resolve(&recipe.expand(path)?, &recipe.folder)
 }

@@ -5,7 +5,6 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,31 +15,21 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{Lock, Store, Version};
 use crate::files;
 
-/// The image sets this, since its own files vanish with each container.
-const IN_IMAGE: &str = "TIDEMARK_IMAGE";
-
 pub(super) struct Folder(PathBuf);
 
 impl Folder {
     pub(super) fn open(location: Option<&str>, base: &Path) -> Result<Self> {
-        let in_image = std::env::var_os(IN_IMAGE).is_some();
         let vanishing = || {
             Error::config(
                 "State kept inside the container would vanish with it. Set `state` in the recipe, or TIDEMARK_STATE, \
                  to a mounted folder or to postgres://, s3:// or redis://.",
             )
         };
-        if in_image && location.is_none() {
+        if files::is_in_image() && location.is_none() {
             return Err(vanishing());
         }
-        let folder = Self(files::resolve(location.unwrap_or("~/.tidemark/state"), base)?);
-        let device = |path: &Path| {
-            path.ancestors().find_map(|folder| fs::metadata(folder).ok()).map(|found| found.dev())
-        };
-        if in_image && device(&folder.0) == device(Path::new("/")) {
-            return Err(vanishing());
-        }
-        Ok(folder)
+        let folder = files::resolve(location.unwrap_or("~/.tidemark/state"), base)?;
+        if files::would_vanish(&folder) { Err(vanishing()) } else { Ok(Self(folder)) }
     }
 
     fn path(&self, key: &str, ending: &str) -> PathBuf {

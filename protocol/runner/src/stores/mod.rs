@@ -50,11 +50,19 @@ fn unique_token() -> String {
     format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
 }
 
+fn is_mistyped_address(location: &str) -> bool {
+    location.split('/').next().is_some_and(|first| first.contains([':', '=']))
+}
+
 /// Opens a folder or a URL. A relative path starts at `base`.
 pub(crate) fn open(location: Option<&str>, base: &Path) -> Result<Arc<dyn Store>> {
     let location = location.map(str::trim).filter(|location| !location.is_empty());
     let url = location.unwrap_or_default();
     match location.and_then(|location| location.split_once("://")) {
+        // The text is not quoted, since it may hold a password.
+        None if is_mistyped_address(url) => Err(Error::config(
+            "`state` looks like an address but is no URL. Write it as postgres://user:password@host/database, or start a folder with ./",
+        )),
         None => Ok(Arc::new(file::Folder::open(location, base)?)),
         Some(("postgres" | "postgresql", _)) => remote::open(url, postgres::Table::new),
         Some(("redis" | "rediss", _)) => remote::open(url, redis::Hashes::new),

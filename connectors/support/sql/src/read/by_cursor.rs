@@ -10,8 +10,8 @@ use tidemark_protocol::cursor::{Cursor, Observation};
 use tidemark_protocol::{Error, Result, StreamWriter};
 
 use super::{Access, CursorColumn, Definition, OpenWriters, Position, Reader, Relation, State, mark};
-use crate::Column;
 use crate::backend::{Backend, CursorFacts};
+use crate::{Column, CursorKind};
 
 /// The lookback where writers cannot be seen: longer than nearly any transaction that writes.
 const BLIND_LOOKBACK: TimeDelta = TimeDelta::minutes(15);
@@ -82,6 +82,13 @@ pub(super) async fn read<B: Backend>(
     position.is_blind = facts.unseen_writers.is_some() || (position.is_blind && !seen.open.is_empty());
     let lookback =
         relation.settings.lookback.or(position.is_blind.then_some(BLIND_LOOKBACK)).unwrap_or_default();
+    // Yesterday's rows all count as its midnight, so only a whole day reaches one that commits a moment late.
+    let lookback = match column.kind {
+        CursorKind::Date if !lookback.is_zero() => {
+            TimeDelta::days((lookback - TimeDelta::seconds(1)).num_days() + 1)
+        }
+        _ => lookback,
+    };
     let delivery = position.bookmark.begin(&window, lookback, seen);
     reader.deliver(&mut position, delivery, access).await?;
     position.save(stream)

@@ -120,6 +120,15 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         }
         None => backfill.begin(&mut document, period)?,
     };
+    if let Some(new) =
+        backfill.selection.streams.iter().find(|stream| !plan.streams.contains(&stream.id.to_string()))
+    {
+        return Err(Error::config(format!(
+            "{} was not part of this backfill when it began, and would miss the windows that are done. Leave it out \
+             until this one is finished and then backfill it with --stream, or start again with --reset.",
+            new.id
+        )));
+    }
     let windows = plan::windows(plan.period, options.step)?;
     let is_wanted =
         |index: &usize| !plan.done.contains(index) && options.index.is_none_or(|wanted| wanted == *index);
@@ -151,6 +160,7 @@ impl Backfill {
             period,
             recent,
             baseline: States::default(),
+            streams: self.selection.streams.iter().map(|stream| stream.id.to_string()).collect(),
             done: Default::default(),
             is_finished: false,
         };

@@ -22,6 +22,8 @@ pub(super) struct Plan {
     pub(super) recent: DateTime<Utc>,
     /// The source's state after a read from `recent` on, made before the first window was read.
     pub(super) baseline: States,
+    /// The streams that the windows cover.
+    pub(super) streams: BTreeSet<String>,
     pub(super) done: BTreeSet<usize>,
     pub(super) is_finished: bool,
 }

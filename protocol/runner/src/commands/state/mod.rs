@@ -201,7 +201,10 @@ fn import(target: &Target, file: &Path) -> Result<()> {
     let (store, name) = target.open()?;
     let mut document = Document::locked(&store, Checkpoint::key(&name))?;
     // An import is also the way to replace a checkpoint that is damaged.
-    let earlier = document.load::<Checkpoint>().ok().flatten().unwrap_or_default();
+    let earlier = match document.load::<Checkpoint>() {
+        Err(error) if error.failure() != tidemark_protocol::Failure::Config => return Err(error),
+        loaded => loaded.ok().flatten().unwrap_or_default(),
+    };
     let positions = state.positions().count();
     document.save(&Checkpoint { state, overwrites: Default::default(), ..earlier })?;
     console::print(&format!("Imported {positions} positions into {name}."))

@@ -64,6 +64,13 @@ impl StreamFolder {
         })
     }
 
+    /// Whether it holds files of this generation, staged or already in place.
+    pub(super) fn has_begun(&self) -> bool {
+        let names = [self.path.join(STAGING), self.path.clone()]
+            .map(|folder| files::names_in(&folder).unwrap_or_default());
+        names.iter().flatten().any(|name| name.ends_with(&self.ending))
+    }
+
     /// Puts a finished overwrite in place of all that was there.
     pub(super) fn complete(&self) -> io::Result<()> {
         if !self.overwrites || !self.path.is_dir() {

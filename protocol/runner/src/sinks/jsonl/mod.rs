@@ -16,7 +16,7 @@ use tidemark_protocol::{Error, Result};
 
 use super::{Record, Sink};
 use crate::files;
-use crate::selection::Selection;
+use crate::selection::{Selected, Selection};
 use crate::states::State;
 
 /// Files are closed at the first checkpoint after this many bytes or this long.
@@ -38,7 +38,18 @@ pub(super) struct Jsonl {
     failure: Option<Error>,
 }
 
+/// Whether the folder still holds what an earlier run wrote of this overwrite.
+pub(super) fn holds_overwrite(root: &Path, stream: &Selected) -> bool {
+    StreamFolder::new(root, stream).has_begun()
+}
+
 pub(super) fn check(root: &Path) -> Result<()> {
+    if files::would_vanish(root) {
+        return Err(Error::config(format!(
+            "The output folder {} is inside the container, and would vanish with it. Mount a folder there.",
+            root.display()
+        )));
+    }
     let probe = files::create_folder(root).and_then(|()| tempfile::tempfile_in(root));
     probe.map(drop).map_err(|error| files::failure("the output folder", root, &error))
 }
