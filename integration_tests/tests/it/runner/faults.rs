@@ -147,7 +147,7 @@ fn a_stream_that_starts_and_never_completes_replaces_nothing() {
     project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
     let status = json!({"stream_descriptor": {"name": "a"}, "status": "STARTED"});
     let started = json!({"type": "TRACE", "trace": {"type": "STREAM_STATUS", "emitted_at": 1, "stream_status": status}});
-    source.on_read(Script::default().line(&started.to_string()).records("a", 7..=7));
+    source.on_read(Script::default().line(started).records("a", 7..=7));
     project.run(&[]).exits(1, "incomplete");
     assert_eq!(project.ids("a"), [1, 2]);
 }
