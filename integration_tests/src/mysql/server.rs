@@ -174,6 +174,8 @@ impl Server {
     pub fn start(&self) {
         self.sandbox.sh(r#": > mysqld.log
             mysqld --defaults-file="$PWD/my.cnf" < /dev/null >> mysqld.log 2>&1 &
+            # Has it killed at the end: asked to shut down, it spins for ever once its folder is gone.
+            echo $! > mysqld.job
             until grep -q 'ready for connections' mysqld.log; do
                 kill -0 $! || { cat mysqld.log; exit 1; }
                 sleep 0.05
