@@ -1,10 +1,41 @@
-//! Checks the columns that a stream's cursor and window rest on, however its table is then read.
+//! Checks the columns that a stream's key, cursor and window rest on, however its table is then read.
 
-use tidemark_protocol::{ConfiguredStream, Error, Result, Window};
+use tidemark_protocol::{ConfiguredStream, Error, Result, SyncMode, Window, WriteMode};
 
 use crate::{Column, CursorKind, StreamOptions, Table};
 
 impl Table {
+    /// The names of the columns that the destination knows a row by. There may be none.
+    ///
+    /// It fails if the catalog names a primary key that the table no longer has, as different rows could then merge.
+    pub fn destination_key(&self, configured: &ConfiguredStream) -> Result<Vec<String>> {
+        let names =
+            |paths: &[Vec<String>]| paths.iter().filter_map(|path| path.first().cloned()).collect::<Vec<_>>();
+        let (chosen, discovered) =
+            (names(&configured.primary_key), names(&configured.stream.source_defined_primary_key));
+        let present: Vec<_> =
+            self.primary_key.iter().map(|place| self.columns[*place].name.clone()).collect();
+        if !chosen.is_empty() && chosen != discovered {
+            return Ok(chosen);
+        }
+        if discovered.is_empty() {
+            return Ok(discovered);
+        }
+        let is_folded = configured.sync_mode == SyncMode::Incremental
+            || configured.destination_sync_mode == WriteMode::AppendDedup;
+        let is_unique = !present.is_empty() && present.iter().all(|name| discovered.contains(name));
+        if is_folded && !is_unique && !self.is_derived {
+            let now =
+                if present.is_empty() { "none".to_owned() } else { format!("({})", present.join(", ")) };
+            return Err(Error::config(format!(
+                "the catalog's key is ({}), but the table's primary key is now {now}, so different rows could merge. \
+                 Refresh the catalog, and clear the stream's state and its table in the destination.",
+                discovered.join(", ")
+            )));
+        }
+        Ok(discovered)
+    }
+
     /// The column that the catalog names as an incremental stream's cursor.
     pub fn cursor_column(&self, configured: &ConfiguredStream) -> Result<&Column> {
         let [name] = configured.cursor() else {

@@ -4,6 +4,7 @@
 //! A connector describes its tables as [`Table`]s, and implements the traits in [`backend`].
 
 pub mod backend;
+pub mod basis;
 pub mod cdc;
 mod columns;
 mod input;

@@ -95,7 +95,10 @@ impl Table {
                 Some((CHANGE_TIME_NAMES.iter().position(|name| *name == plain)?, column.name.clone()))
             });
             stream.supported_sync_modes.push(SyncMode::Incremental);
-            stream.default_cursor_field.extend(ranked.min().map(|(_, name)| name));
+            // A view's stamp may come from only one of the tables that it joins.
+            if !self.is_derived {
+                stream.default_cursor_field.extend(ranked.min().map(|(_, name)| name));
+            }
         }
         Some(stream)
     }

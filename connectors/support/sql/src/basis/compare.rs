@@ -1,0 +1,150 @@
+//! The rules that say which delivered rows a change of the table has made stale.
+
+use super::{Basis, Column, Contents, Stale};
+
+/// What a stream must do about the changes of its table.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// The rows to send again.
+    pub stale: Stale,
+    /// Why, to end the sentence "… is sent again, because …". The reason for the most rows wins.
+    pub cause: String,
+    /// What the catalogs leave open.
+    pub doubt: Doubt,
+    /// Whether reads are now cut by other columns or in another order, so that one under way cannot go on.
+    pub is_reordered: bool,
+    /// Whether rows were delivered under keys that they no longer have.
+    pub has_new_keys: bool,
+}
+
+/// How far a table's rows may have been replaced, though nothing shows that they were.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    /// The table has the files that it had.
+    #[default]
+    None,
+    /// It was rebuilt, most likely with the same rows. The stream goes on unless a row shows otherwise.
+    Rebuilt,
+    /// It was rewritten for a wider type, which can also compute new values. The stream goes on only if its
+    /// rows show that they are unchanged.
+    Widened,
+}
+
+impl Verdict {
+    /// Makes every row stale.
+    pub fn resend_all(&mut self, cause: impl Into<String>) {
+        if !self.stale.is_everything() {
+            (self.stale, self.cause) = (Stale::everything(), cause.into());
+        }
+    }
+
+    fn resend(&mut self, rows: Stale, cause: impl Into<String>) {
+        if self.stale.is_empty() {
+            self.cause = cause.into();
+        }
+        self.stale.add(rows);
+    }
+}
+
+impl Basis {
+    /// Compares this basis, the present one, with the one that rows were delivered under, and takes over what
+    /// that one remembers. With none saved, the present is taken as it is.
+    pub fn compare(&mut self, saved: Option<&Self>) -> Verdict {
+        let mut verdict = Verdict::default();
+        let Some(saved) = saved else { return verdict };
+        verdict.is_reordered = self.order != saved.order;
+        if sorted(&self.key) != sorted(&saved.key) {
+            verdict.has_new_keys = true;
+            let (before, now) = (saved.key.join(", "), self.key.join(", "));
+            verdict.resend_all(format!("its key has changed from ({before}) to ({now})"));
+        }
+        let is_replaced = self.table != saved.table;
+        if is_replaced {
+            verdict.resend_all("its table was replaced by another, or has a new definition or row policy");
+        } else {
+            self.compare_parts(saved, &mut verdict);
+        }
+        for column in &self.columns {
+            let name = &column.name;
+            let Some(before) = saved.column(name) else {
+                if saved.dropped.contains(name) {
+                    verdict.resend_all(format!(
+                        "column `{name}` is back, and earlier records hold its old values"
+                    ));
+                } else {
+                    verdict.resend(Stale::column(name), format!("column `{name}` is new"));
+                }
+                continue;
+            };
+            let is_key = self.key.contains(name);
+            if column.kind != before.kind || column.width < before.width {
+                verdict.has_new_keys |= is_key;
+                verdict.resend_all(format!("column `{name}` has a new type"));
+            } else if !column.labels.starts_with(&before.labels) {
+                verdict.has_new_keys |= is_key;
+                verdict.resend(Stale::column(name), format!("a label of column `{name}` has changed"));
+            }
+            if column.identity != before.identity {
+                verdict.resend_all(format!("column `{name}` was replaced by another, or is computed anew"));
+            }
+        }
+        self.remember_columns(saved, verdict.stale.is_everything());
+        verdict
+    }
+
+    fn compare_parts(&self, saved: &Self, verdict: &mut Verdict) {
+        // For each column that was altered: whether it became wider.
+        let altered: Vec<(&Column, bool)> = (self.columns.iter())
+            .filter_map(|column| Some((column, saved.column(&column.name)?)))
+            .filter(|(column, before)| column.version != before.version)
+            .map(|(column, before)| (column, column.width > before.width))
+            .collect();
+        let saved_parts = saved.parts_by_id();
+        for part in &self.parts {
+            let cause = match saved_parts.get(part.id.as_str()) {
+                Some(before) if before.membership != part.membership => {
+                    "it, or a part of it, may have been detached or out of the publication for a time"
+                }
+                _ if part.contents == Contents::Unchanged => continue,
+                None => "a partition with rows was attached to it",
+                Some(before) if before.files == part.files => continue,
+                Some(_) if !altered.is_empty() => {
+                    match altered.iter().find(|(_, is_wider)| !is_wider) {
+                        Some((column, _)) => {
+                            verdict.resend_all(format!("column `{}` was rewritten", column.name))
+                        }
+                        None => verdict.doubt = Doubt::Widened,
+                    }
+                    continue;
+                }
+                Some(_) if part.contents == Contents::Copied => {
+                    verdict.doubt = verdict.doubt.max(Doubt::Rebuilt);
+                    continue;
+                }
+                Some(_) => "its table, or a part of it, was reloaded or rewritten",
+            };
+            if self.parts.len() == 1 {
+                verdict.resend_all(cause);
+            } else {
+                verdict.resend(Stale::part(&part.id), cause);
+            }
+        }
+    }
+
+    fn remember_columns(&mut self, saved: &Self, resends_all: bool) {
+        let names = |basis: &Self| basis.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
+        let (present, before) = (names(self), names(saved));
+        self.dropped =
+            saved.dropped.iter().chain(&before).filter(|name| !present.contains(name)).cloned().collect();
+        if !resends_all {
+            let is_added = |name: &String| saved.added.contains(name) || !before.contains(name);
+            self.added = present.into_iter().filter(is_added).collect();
+        }
+    }
+}
+
+fn sorted(names: &[String]) -> Vec<&String> {
+    let mut sorted: Vec<_> = names.iter().collect();
+    sorted.sort();
+    sorted
+}

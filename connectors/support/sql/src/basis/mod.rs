@@ -1,0 +1,169 @@
+//! What a stream's delivered rows depend on, apart from the writes that its mode can see.
+//!
+//! A row's value can change with no write to the row: a column is added with a default, a label is renamed, or
+//! another table takes the name. So the state records a [`Basis`], and every mode compares it with the present one
+//! before it trusts its position, and again after a read. The answer is to go on, or to send some rows again.
+//!
+//! A caller saves the new basis only together with the [`Stale`] rows that the comparison named. A kill therefore
+//! cannot forget a change.
+
+mod compare;
+mod stale;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+pub use compare::{Doubt, Verdict};
+use serde::{Deserialize, Serialize};
+pub use stale::Stale;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::Table;
+
+/// A table and its selected columns at one moment.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Basis {
+    /// Changes when the name comes to mean other rows: another table, view definition or row policy.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub table: String,
+    /// The columns that the destination knows a row by.
+    pub key: Vec<String>,
+    /// A hash of the columns that reads are cut by, and of how those sort.
+    order: String,
+    /// The selected columns.
+    pub columns: Vec<Column>,
+    /// Where the rows are stored: in the table itself, or in its partitions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    /// The server's position in its writes, in the connector's own terms. It is not compared.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub moment: String,
+    /// Columns that are no longer selected. Delivered rows still hold their values.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    dropped: BTreeSet<String>,
+    /// Columns that the stream's first rows were delivered without.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    added: BTreeSet<String>,
+}
+
+/// A selected column.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "SavedColumn", into = "SavedColumn")]
+pub struct Column {
+    /// Its name.
+    pub name: String,
+    /// Its type without the width. Two types of one kind give a value the same JSON.
+    pub kind: String,
+    /// Rises with the range of values that the type holds.
+    pub width: u64,
+    /// Changes when another column takes the name, or when the server computes the values in another way.
+    pub identity: String,
+    /// Changes whenever the column is altered, on a server where an `ALTER` can compute new values.
+    pub version: String,
+    /// The labels of an enum, as [`labels`] gives them.
+    pub labels: String,
+}
+
+/// The state holds every column of every stream, so it leaves out the names of the fields.
+type SavedColumn = (String, String, u64, String, String, String);
+
+impl From<SavedColumn> for Column {
+    fn from((name, kind, width, identity, version, labels): SavedColumn) -> Self {
+        Self { name, kind, width, identity, version, labels }
+    }
+}
+
+impl From<Column> for SavedColumn {
+    fn from(column: Column) -> Self {
+        (column.name, column.kind, column.width, column.identity, column.version, column.labels)
+    }
+}
+
+/// A table or a partition that stores rows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "SavedPart", into = "SavedPart")]
+pub struct Part {
+    /// The server's name or number for it.
+    pub id: String,
+    /// Changes when it is rewritten or emptied.
+    pub files: String,
+    /// Changes when it leaves the table, or the log, and comes back.
+    pub membership: String,
+    /// What the connector found out, if the part is new or has new files. It is not saved.
+    pub contents: Contents,
+}
+
+type SavedPart = (String, String, String);
+
+impl From<SavedPart> for Part {
+    fn from((id, files, membership): SavedPart) -> Self {
+        Self { id, files, membership, contents: Contents::Unknown }
+    }
+}
+
+impl From<Part> for SavedPart {
+    fn from(part: Part) -> Self {
+        (part.id, part.files, part.membership)
+    }
+}
+
+/// What is known of the rows in a new part, or in new files.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Contents {
+    /// They may be any rows.
+    #[default]
+    Unknown,
+    /// They were written anew, most likely by a tool that only copies them.
+    Copied,
+    /// Each is a row from before, or came by an ordinary write. This includes a part with no rows.
+    Unchanged,
+}
+
+impl Basis {
+    /// The basis of some columns of a table. The connector adds what it knows of the table's identity and parts.
+    pub fn new(table: &Table, key: Vec<String>, columns: Vec<Column>) -> Self {
+        let paging_key = table.paging_key.iter().map(|place| &table.columns[*place]);
+        let order: Vec<_> = paging_key.map(|column| (&column.name, &column.ordering)).collect();
+        Self { key, order: hash(&serde_json::json!(order).to_string()), columns, ..Self::default() }
+    }
+
+    /// The part with this id.
+    pub fn part(&self, id: &str) -> Option<&Part> {
+        self.parts.iter().find(|part| part.id == id)
+    }
+
+    /// The parts that were there before and have new files. The connector may set their [`Contents`].
+    pub fn rewritten_parts<'a>(&'a mut self, saved: &'a Self) -> impl Iterator<Item = &'a mut Part> {
+        let saved = saved.parts_by_id();
+        self.parts
+            .iter_mut()
+            .filter(move |part| saved.get(part.id.as_str()).is_some_and(|before| before.files != part.files))
+    }
+
+    /// The columns that the stream's first rows were delivered without.
+    ///
+    /// A row is unchanged as long as it has NULL in those, so a fingerprint must leave such a NULL out.
+    pub fn added_columns(&self) -> impl Iterator<Item = &str> {
+        self.added.iter().map(String::as_str)
+    }
+
+    fn parts_by_id(&self) -> std::collections::HashMap<&str, &Part> {
+        self.parts.iter().map(|part| (part.id.as_str(), part)).collect()
+    }
+
+    fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+}
+
+/// A short hash of a definition, for a state that need only notice a change of it.
+pub fn hash(definition: &str) -> String {
+    format!("{:08x}", xxh3_64(definition.as_bytes()) as u32)
+}
+
+/// An enum's labels, oldest first, in a form that only grows at its end when a label is added.
+pub fn labels(labels: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    labels.into_iter().map(|label| hash(label.as_ref())).collect()
+}

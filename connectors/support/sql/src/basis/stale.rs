@@ -1,0 +1,70 @@
+//! The rows that a stream must send again.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// A set of rows, named by what they have in common. The default is the empty set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Stale {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    everything: bool,
+    /// The rows in which one of these columns is not NULL.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    columns: BTreeSet<String>,
+    /// The rows that are stored in one of these parts.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    parts: BTreeSet<String>,
+}
+
+impl Stale {
+    /// Every row.
+    pub fn everything() -> Self {
+        Self { everything: true, ..Self::default() }
+    }
+
+    /// The rows in which a column is not NULL.
+    pub fn column(name: &str) -> Self {
+        Self { columns: [name.to_owned()].into(), ..Self::default() }
+    }
+
+    pub(super) fn part(id: &str) -> Self {
+        Self { parts: [id.to_owned()].into(), ..Self::default() }
+    }
+
+    /// Whether it names no row.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether it names every row.
+    pub fn is_everything(&self) -> bool {
+        self.everything
+    }
+
+    /// Whether it names rows only for their values in some columns, so that no row has come or gone.
+    pub fn is_only_columns(&self) -> bool {
+        !self.everything && self.parts.is_empty()
+    }
+
+    /// The columns whose values must be sent again, unless every row must.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(String::as_str)
+    }
+
+    /// The parts whose rows must be sent again, unless every row must.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().map(String::as_str)
+    }
+
+    /// Adds other rows to the set.
+    pub fn add(&mut self, other: Self) {
+        if self.everything || other.everything {
+            *self = Self::everything();
+        } else {
+            self.columns.extend(other.columns);
+            self.parts.extend(other.parts);
+        }
+    }
+}
