@@ -87,7 +87,7 @@ pub use cli::run;
 pub use error::{Error, Failure, Result};
 pub use field_type::FieldType;
 pub use lookups::use_built_in_lookups;
-pub use output::{Batch, Record, RecordSpan};
+pub use output::{Batch, Nulled, Record, RecordSpan};
 pub use rate_limit::report_rate_limit;
 pub use secret::Secret;
 pub use settings::{Settings, StreamSettings};

@@ -7,7 +7,7 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use serde_json::{Value, json};
 use tidemark_protocol::{
-    Batch, ConfiguredStream, Error, FieldType, Record, Result, Stream, StreamId, SyncMode, json,
+    Batch, ConfiguredStream, Error, FieldType, Nulled, Record, Result, Stream, StreamId, SyncMode, json,
 };
 
 use crate::config::OnBadMessage;
@@ -147,13 +147,14 @@ impl Encoder {
             (Field::Topic, ..) => json::string(out, &self.topic),
             (Field::Partition, ..) => json::integer(out, message.partition().into()),
             (Field::Offset, ..) => json::integer(out, message.offset()),
-            (Field::Timestamp, ..) => {
-                let millis = message.timestamp().to_millis();
-                timestamp(millis.filter(|millis| DATES.contains(millis)), out);
-                if millis.is_some_and(|millis| !DATES.contains(&millis)) {
-                    record.note_unrepresentable("timestamp");
+            (Field::Timestamp, ..) => match message.timestamp().to_millis() {
+                Some(millis) if !DATES.contains(&millis) => {
+                    let start = out.len();
+                    let nulled = Nulled::unrepresentable(format!("{millis} ms"), out);
+                    record.note_nulled("timestamp", start, &nulled);
                 }
-            }
+                millis => timestamp(millis, out),
+            },
             (Field::Headers, ..) => headers(message, out),
             (Field::KeyId, Some(key), _) => payload::readable(key, out),
             (Field::Key, Some(key), _) => {

@@ -118,13 +118,27 @@ impl Moment {
     #[inline]
     pub(crate) fn write(&self, codec: Codec, out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
         let Some(days) = self.date().map(|date| date.to_epoch_days().into()) else {
-            return Nulled::Unrepresentable.write(out);
+            return Ok(Some(Nulled::unrepresentable(self.text(codec), out)));
         };
         match codec {
             Codec::Timestamp { utc } => json::timestamp(out, days, self.micros, utc),
             _ => json::date(out, days),
         }
         Ok(None)
+    }
+
+    /// As the server prints it, but with six decimals or none, whatever the column's precision.
+    #[cold]
+    fn text(&self, codec: Codec) -> String {
+        let mut text = format!("{:04}-{:02}-{:02}", self.year, self.month, self.day);
+        let (seconds, fraction) = (self.micros / 1_000_000, self.micros % 1_000_000);
+        if matches!(codec, Codec::Timestamp { .. }) {
+            text += &format!(" {:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+        }
+        if fraction > 0 {
+            text += &format!(".{fraction:06}");
+        }
+        text
     }
 
     #[inline]

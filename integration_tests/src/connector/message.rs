@@ -79,6 +79,11 @@ impl Record {
         self.data.keys().map(|field| (field.clone(), self.get(field))).collect()
     }
 
+    /// The text that `meta.changes` keeps for a field that was nulled.
+    pub fn kept_text(&self, field: &str) -> Option<&str> {
+        self.meta["changes"].as_array()?.iter().find(|change| change["field"] == field)?["value"].as_str()
+    }
+
     /// The fields that `meta.changes` reports as nulled.
     pub fn nulled(&self) -> Vec<&str> {
         let changes = self.meta["changes"].as_array().into_iter().flatten();

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use chrono::{SecondsFormat, Utc};
 use serde::Serialize;
 
+use super::Nulled;
 use crate::singer::Names;
 use crate::{Error, Result, StreamId, json};
 
 /// The most that one record's JSON may take, in bytes.
 const LARGEST_RECORD: usize = 256 << 20;
+
+pub(super) const UNREPRESENTABLE: &str = "SOURCE_SERIALIZATION_ERROR";
 
 /// Records of one stream. Any task can fill one; [`StreamWriter::send`](crate::StreamWriter::send) writes it.
 pub struct Batch {
@@ -41,26 +44,30 @@ struct Change {
     field: String,
     change: &'static str,
     reason: &'static str,
+    /// The text of the value that was replaced. Airbyte's schema allows further keys here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
 }
 
 impl Record<'_> {
-    /// Notes that a value with no JSON spelling, such as NaN, was written as null.
-    pub fn note_unrepresentable(&mut self, field: &str) {
-        self.note_nulled(field, "SOURCE_SERIALIZATION_ERROR");
+    /// Notes the nulls in the field that was just written, whose value begins at `start` in [`data`](Self::data).
+    #[cold]
+    pub fn note_nulled(&mut self, field: &str, start: usize, nulled: &Nulled) {
+        self.note(field, nulled.reason(), Some(nulled.text(self.data, start)));
     }
 
-    /// Notes that a value too long for Airbyte's parser was written as null.
-    pub fn note_too_long(&mut self, field: &str) {
-        self.note_nulled(field, "SOURCE_FIELD_SIZE_LIMITATION");
+    /// Notes that a value with neither a JSON spelling nor a text was written as null.
+    pub fn note_unrepresentable(&mut self, field: &str) {
+        self.note(field, UNREPRESENTABLE, None);
     }
 
     /// Notes that a value that the source no longer has was written as null.
     pub fn note_unavailable(&mut self, field: &str) {
-        self.note_nulled(field, "SOURCE_RETRIEVAL_ERROR");
+        self.note(field, "SOURCE_RETRIEVAL_ERROR", None);
     }
 
-    fn note_nulled(&mut self, field: &str, reason: &'static str) {
-        self.changes.push(Change { field: field.to_owned(), change: "NULLED", reason });
+    fn note(&mut self, field: &str, reason: &'static str, value: Option<String>) {
+        self.changes.push(Change { field: field.to_owned(), change: "NULLED", reason, value });
     }
 }
 

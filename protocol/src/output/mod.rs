@@ -7,6 +7,7 @@
 
 mod batch;
 mod logger;
+mod nulled;
 mod terminal;
 
 use std::fs::File;
@@ -19,6 +20,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
 pub use batch::{Batch, Record, RecordSpan};
+pub use nulled::Nulled;
 use terminal::Terminal;
 
 use crate::message::Message;

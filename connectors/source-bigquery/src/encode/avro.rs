@@ -5,7 +5,7 @@
 use bigdecimal::num_bigint::BigInt;
 use serde_json::Value;
 use tidemark_protocol::json;
-use tidemark_sql::Malformed;
+use tidemark_sql::{Malformed, Nulled};
 
 use super::Encoded;
 use crate::table::{Field, Kind};
@@ -111,7 +111,7 @@ impl Node {
                 out.push(b'[');
                 while let Some(count) = block(input)? {
                     for _ in 0..count {
-                        nulled = item.encode(input, out)?.or(nulled);
+                        Nulled::collect(&mut nulled, item.encode(input, out)?);
                         out.push(b',');
                     }
                 }
@@ -121,7 +121,7 @@ impl Node {
                 out.push(b'{');
                 for (label, member) in members {
                     out.extend_from_slice(label);
-                    nulled = member.encode(input, out)?.or(nulled);
+                    Nulled::collect(&mut nulled, member.encode(input, out)?);
                     out.push(b',');
                 }
                 super::close(out, b'}');

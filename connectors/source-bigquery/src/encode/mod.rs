@@ -29,7 +29,7 @@ pub(crate) fn close(out: &mut Vec<u8>, bracket: u8) {
 #[inline]
 fn float(number: f64, out: &mut Vec<u8>) -> Encoded {
     if !number.is_finite() {
-        return Nulled::Unrepresentable.write(out);
+        return Ok(Some(Nulled::non_finite(number, out)));
     }
     out.extend_from_slice(zmij::Buffer::new().format_finite(number).as_bytes());
     Ok(None)
@@ -74,7 +74,7 @@ fn micros_of_day(time: NaiveTime) -> u64 {
 fn document(text: &str, out: &mut Vec<u8>) -> Encoded {
     match json::verbatim(out, text) {
         Ok(()) => Ok(None),
-        Err(json::Unfit::PastLimits) => Nulled::TooLong.write(out),
+        Err(json::Unfit::PastLimits) => Ok(Some(Nulled::too_long(text, out))),
         Err(_) => Err(Malformed),
     }
 }

@@ -4,7 +4,7 @@ use bigdecimal::BigDecimal;
 use chrono::NaiveDate;
 use serde_json::Value;
 use tidemark_protocol::json;
-use tidemark_sql::Malformed;
+use tidemark_sql::{Malformed, Nulled};
 
 use super::Encoded;
 use crate::table::{Field, Kind};
@@ -16,7 +16,7 @@ pub(crate) fn cell(field: &Field, cell: &Value, out: &mut Vec<u8>) -> Encoded {
     let mut nulled = None;
     out.push(b'[');
     for item in cell["v"].as_array().into_iter().flatten() {
-        nulled = single(field, &item["v"], out)?.or(nulled);
+        Nulled::collect(&mut nulled, single(field, &item["v"], out)?);
         out.push(b',');
     }
     super::close(out, b']');
@@ -36,7 +36,7 @@ fn single(field: &Field, value: &Value, out: &mut Vec<u8>) -> Encoded {
             out.push(b'{');
             for (member, value) in field.fields.iter().zip(cells(value, field.fields.len())?) {
                 out.extend(super::label(&member.name));
-                nulled = cell(member, value, out)?.or(nulled);
+                Nulled::collect(&mut nulled, cell(member, value, out)?);
                 out.push(b',');
             }
             super::close(out, b'}');

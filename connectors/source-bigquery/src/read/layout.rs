@@ -3,7 +3,7 @@
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tidemark_protocol::cursor::{Cursor, Fingerprint, Ranges};
 use tidemark_protocol::{Batch, Batches, Error, RecordSpan, Result};
-use tidemark_sql::{CursorKind, Malformed, Nulled};
+use tidemark_sql::{CursorKind, Malformed};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::condition::CursorColumn;
@@ -112,10 +112,8 @@ impl Layout {
                         column.field.name
                     ))
                 };
-                match cell(index, record.data).map_err(undecodable)? {
-                    None => {}
-                    Some(Nulled::Unrepresentable) => record.note_unrepresentable(&column.field.name),
-                    Some(Nulled::TooLong) => record.note_too_long(&column.field.name),
+                if let Some(nulled) = cell(index, record.data).map_err(undecodable)? {
+                    record.note_nulled(&column.field.name, start + column.label.len(), &nulled);
                 }
                 if let Some((kind, _)) = &self.tracking {
                     let value = &record.data[start + column.label.len()..];

@@ -95,6 +95,7 @@ impl Registry {
         let schema = self.schema(id).map_err(Undecodable::Registry)?.ok_or_else(|| {
             Undecodable::Message(format!("it names schema {id}, which the registry does not have"))
         })?;
+        let start = record.data.len();
         let mut out = Output::new(record.data, body);
         let outcome = match &*schema {
             Schema::Avro(avro) => avro.decode(body, &mut out),
@@ -102,12 +103,8 @@ impl Registry {
             Schema::Json(_) => return payload::json(body, out.data),
         };
         outcome.map_err(|damage| Undecodable::Message(format!("it does not fit schema {id}: {damage}")))?;
-        let Output { unrepresentable, too_long, .. } = out;
-        if unrepresentable {
-            record.note_unrepresentable(field);
-        }
-        if too_long {
-            record.note_too_long(field);
+        if let Some(nulled) = out.nulled {
+            record.note_nulled(field, start, &nulled);
         }
         Ok(())
     }

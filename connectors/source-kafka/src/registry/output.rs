@@ -1,7 +1,7 @@
 //! Spells the values that Avro and Protobuf have in common.
 
 use bigdecimal::num_bigint::BigInt;
-use tidemark_protocol::json;
+use tidemark_protocol::{Nulled, json};
 
 use super::wire::Damage;
 
@@ -12,8 +12,7 @@ const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
 pub(super) struct Output<'a> {
     pub(super) data: &'a mut Vec<u8>,
     limit: usize,
-    pub(super) unrepresentable: bool,
-    pub(super) too_long: bool,
+    pub(super) nulled: Option<Nulled>,
 }
 
 /// Text as a JSON string, prepared once for each schema.
@@ -26,7 +25,7 @@ pub(super) fn quoted(text: &str) -> Vec<u8> {
 impl<'a> Output<'a> {
     pub(super) fn new(data: &'a mut Vec<u8>, payload: &[u8]) -> Self {
         let limit = data.len() + (16 << 20) + 64 * payload.len();
-        Self { data, limit, unrepresentable: false, too_long: false }
+        Self { data, limit, nulled: None }
     }
 
     /// Some values take no bytes of a payload, so a damaged count could otherwise fill the memory.
@@ -58,7 +57,7 @@ impl<'a> Output<'a> {
         if number.into().is_finite() {
             self.raw(zmij::Buffer::new().format_finite(number).as_bytes());
         } else {
-            self.no_spelling();
+            Nulled::collect(&mut self.nulled, Some(Nulled::non_finite(number.into(), self.data)));
         }
     }
 
@@ -87,8 +86,8 @@ impl<'a> Output<'a> {
             }
         }
         self.data.truncate(start);
-        self.raw(b"null");
-        self.too_long = true;
+        let text = scientific(unscaled, scale);
+        Nulled::collect(&mut self.nulled, Some(Nulled::too_long(text, self.data)));
     }
 
     /// Six decimal places like every other timestamp, or nine if six would lose something.
@@ -107,13 +106,21 @@ impl<'a> Output<'a> {
     pub(super) fn time(&mut self, nanos_of_day: i128) {
         match nanos_of_day {
             0..=NANOS_PER_DAY => json::time(self.data, nanos_of_day as u64 / 1000, None),
-            _ => self.no_spelling(),
+            _ => {
+                let nulled = Nulled::unrepresentable(format!("{nanos_of_day} ns"), self.data);
+                Nulled::collect(&mut self.nulled, Some(nulled));
+            }
         }
     }
+}
 
-    fn no_spelling(&mut self) {
-        self.raw(b"null");
-        self.unrepresentable = true;
+/// A decimal as `123e-2`. One that would take long to convert keeps its digits in hex.
+fn scientific(unscaled: &[u8], scale: i64) -> String {
+    let (number, exponent) = (BigInt::from_signed_bytes_be(unscaled), -i128::from(scale));
+    if unscaled.len() <= 16 << 10 {
+        format!("{number}e{exponent}")
+    } else {
+        format!("{number:#x} * 1e{exponent}")
     }
 }
 

@@ -52,7 +52,8 @@ impl Binding {
             let meaning = column.meaning((database, charsets), &table.own, selected).await?;
             decoders[selected] = Decoder { stored: logged[index].stored, meaning };
         }
-        let encoder = RowEncoder::new(&table.shape, &table.selected, |place| decoders[place].clone());
+        let encoder =
+            RowEncoder::new(&table.shape, &table.selected, &table.key, |place| decoders[place].clone());
         Ok(Some(Self {
             layout,
             storage: logged.iter().map(|column| column.stored).collect(),

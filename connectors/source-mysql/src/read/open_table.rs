@@ -63,7 +63,10 @@ impl OpenTable {
         let (table, database) =
             (find_tables(source, &[configured]).await?.remove(0)?, Arc::clone(&source.database));
         let selected = table.shape.select(configured)?;
-        let encoder = RowEncoder::new(&table.shape, &selected, |place| table.codecs[place]);
+        let encoder =
+            RowEncoder::new(&table.shape, &selected, &table.shape.folding_key(configured), |place| {
+                table.codecs[place]
+            });
         let sql = format!(
             "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
             quote::text(table.shape.id.namespace.as_deref().unwrap_or_default()),

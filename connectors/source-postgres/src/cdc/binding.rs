@@ -76,7 +76,7 @@ impl Binding {
             hides_old_key: !followed.own.is_partitioned(relation.oid)
                 && key.iter().flatten().any(|place| !relation.columns[*place].is_identity),
             key,
-            encoder: RowEncoder::new(&followed.shape, &followed.selected, codec),
+            encoder: RowEncoder::new(&followed.shape, &followed.selected, &followed.key, codec),
         })
     }
 

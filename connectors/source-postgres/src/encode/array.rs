@@ -1,7 +1,7 @@
 //! Spells arrays as JSON arrays, with their nesting and their nulls.
 
 use super::printed::unquote;
-use super::{Codec, Encode, Encoded, Fields, Malformed};
+use super::{Codec, Encode, Encoded, Fields, Malformed, Nulled};
 
 /// The most dimensions that Postgres allows.
 const MOST_DIMENSIONS: usize = 6;
@@ -26,7 +26,7 @@ fn nested(item: &Codec, lengths: &[i32], fields: &mut Fields<'_>, out: &mut Vec<
     out.push(b'[');
     for index in 0..*length {
         out.extend((index > 0).then_some(b','));
-        nulled = nested(item, inner, fields, out)?.or(nulled);
+        Nulled::collect(&mut nulled, nested(item, inner, fields, out)?);
     }
     out.push(b']');
     Ok(nulled)
@@ -62,7 +62,7 @@ pub(super) fn printed(item: &Codec, delimiter: u8, raw: &[u8], out: &mut Vec<u8>
                 item.encode_optional(rest.split_off(..length).filter(|word| *word != b"NULL"), out)
             }
         };
-        nulled = outcome?.or(nulled);
+        Nulled::collect(&mut nulled, outcome?);
     }
     if depth == 0 { Ok(nulled) } else { Err(Malformed) }
 }

@@ -25,7 +25,7 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
             json::base64(out, &pairs.iter().map(byte).collect::<Result<Vec<_>, _>>()?);
         }
         Codec::Date | Codec::Timestamp { .. } if text.ends_with("infinity") => {
-            return Nulled::Unrepresentable.write(out);
+            return Ok(Some(Nulled::unrepresentable(text, out)));
         }
         Codec::Date => json::date(out, date(text)?.0),
         Codec::Timestamp { utc } => {
@@ -57,10 +57,10 @@ pub(super) fn money(raw: &[u8], decimals: u8, out: &mut Vec<u8>) -> Encoded {
 #[inline]
 fn numeric(text: &str, out: &mut Vec<u8>) -> Encoded {
     if matches!(text, "NaN" | "Infinity" | "-Infinity") {
-        return Nulled::Unrepresentable.write(out);
+        return Ok(Some(Nulled::unrepresentable(text, out)));
     }
     if text.len() > json::LONGEST_NUMBER {
-        return Nulled::TooLong.write(out);
+        return Ok(Some(Nulled::too_long(text, out)));
     }
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));

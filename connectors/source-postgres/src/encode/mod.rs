@@ -80,12 +80,12 @@ impl Encode for Codec {
             Self::Base64 => json::base64(out, raw),
             Self::Uuid => uuid(wire::exactly(raw)?, out),
             Self::Date => match i32::from_be_bytes(wire::exactly(raw)?) {
-                i32::MIN | i32::MAX => return Nulled::Unrepresentable.write(out),
+                days @ (i32::MIN | i32::MAX) => return infinite_date(days < 0, out),
                 days => json::date(out, i64::from(days) + EPOCH_DAYS),
             },
             Self::Time => time(raw, out)?,
             Self::Timestamp { utc } => match i64::from_be_bytes(wire::exactly(raw)?) {
-                i64::MIN | i64::MAX => return Nulled::Unrepresentable.write(out),
+                micros @ (i64::MIN | i64::MAX) => return infinite_date(micros < 0, out),
                 micros => {
                     let days = micros.div_euclid(MICROS_PER_DAY) + EPOCH_DAYS;
                     json::timestamp(out, days, micros.rem_euclid(MICROS_PER_DAY).unsigned_abs(), *utc);
@@ -105,17 +105,20 @@ impl Encode for Codec {
 #[inline]
 fn float(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     let mut buffer = zmij::Buffer::new();
-    let shortest = match raw.try_into() {
-        Ok(single) => Some(f32::from_be_bytes(single))
-            .filter(|value| value.is_finite())
-            .map(|value| buffer.format_finite(value)),
-        Err(_) => Some(f64::from_be_bytes(wire::exactly(raw)?))
-            .filter(|value| value.is_finite())
-            .map(|value| buffer.format_finite(value)),
+    let shortest = match raw.try_into().map(f32::from_be_bytes) {
+        Ok(single) if single.is_finite() => buffer.format_finite(single),
+        Ok(single) => return Ok(Some(Nulled::non_finite(single.into(), out))),
+        Err(_) => match f64::from_be_bytes(wire::exactly(raw)?) {
+            double if double.is_finite() => buffer.format_finite(double),
+            double => return Ok(Some(Nulled::non_finite(double, out))),
+        },
     };
-    let Some(shortest) = shortest else { return Nulled::Unrepresentable.write(out) };
     out.extend_from_slice(shortest.as_bytes());
     Ok(None)
+}
+
+fn infinite_date(is_negative: bool, out: &mut Vec<u8>) -> Encoded {
+    Ok(Some(Nulled::unrepresentable(if is_negative { "-infinity" } else { "infinity" }, out)))
 }
 
 #[inline]

@@ -2,10 +2,13 @@
 
 use tidemark_protocol::json;
 
-use super::{Encoded, Fields, Malformed, Nulled};
+use super::{Encoded, Fields, Malformed, Nulled, wire};
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
+const NAN: u16 = 0xc000;
+const INFINITY: u16 = 0xd000;
+const NEGATIVE_INFINITY: u16 = 0xf000;
 
 /// The value is a list of base-10,000 digits, the first of them worth 10,000 to the power of `weight`.
 #[inline]
@@ -25,7 +28,10 @@ pub(super) fn encode(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     match sign {
         POSITIVE => {}
         NEGATIVE => out.push(b'-'),
-        _ => return Nulled::Unrepresentable.write(out),
+        NAN => return Ok(Some(Nulled::non_finite(f64::NAN, out))),
+        INFINITY => return Ok(Some(Nulled::non_finite(f64::INFINITY, out))),
+        NEGATIVE_INFINITY => return Ok(Some(Nulled::non_finite(f64::NEG_INFINITY, out))),
+        _ => return Err(Malformed),
     }
     if weight > 0 && digit(0) == 0 {
         return Err(Malformed);
@@ -43,8 +49,8 @@ pub(super) fn encode(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
         out.truncate(end);
     }
     if out.len() - start > json::LONGEST_NUMBER {
-        out.truncate(start);
-        return Nulled::TooLong.write(out);
+        let digits = out.split_off(start);
+        return Ok(Some(Nulled::too_long(wire::text(&digits)?, out)));
     }
     Ok(None)
 }

@@ -72,7 +72,9 @@ impl OpenTable {
         }
         let shape = table.shape();
         let selected = shape.select(configured)?;
-        let encoder = RowEncoder::new(&shape, &selected, |place| table.columns[place].kind.codec.clone());
+        let encoder = RowEncoder::new(&shape, &selected, &shape.folding_key(configured), |place| {
+            table.columns[place].kind.codec.clone()
+        });
         let size = storage::size(&database, &table).await?;
         Ok((Self { database, table, name, selected, encoder }, shape, size))
     }

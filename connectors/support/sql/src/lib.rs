@@ -20,6 +20,7 @@ pub mod tls;
 pub mod tunnel;
 
 pub use input::Input;
-pub use row_encoder::{Encode, Malformed, Nulled, RowEncoder};
+pub use row_encoder::{Encode, Malformed, RowEncoder};
 pub use stream_options::StreamOptions;
 pub use table::{Column, CursorKind, Table};
+pub use tidemark_protocol::Nulled;

@@ -1,10 +1,11 @@
 //! Turns one row into one record. What depends only on the columns is prepared once.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use tidemark_protocol::{Error, Record, Result, json};
+use tidemark_protocol::{ConfiguredStream, Error, Nulled, Record, Result, SyncMode, WriteMode, json};
 
 use crate::Table;
+
+/// The values that null may stand for in a key. No type has two of them, so different keys stay different.
+const NULL_KEYS: [&str; 4] = ["infinity", "NaN", "0000-00-00", "0000-00-00 00:00:00"];
 
 /// Bytes that are not what their type promises.
 #[derive(Debug, PartialEq)]
@@ -13,23 +14,6 @@ pub struct Malformed;
 impl From<Malformed> for Error {
     fn from(_: Malformed) -> Self {
         Self::system("The server sent a row that cannot be decoded")
-    }
-}
-
-/// Why a value, or an item in it, was written as null.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Nulled {
-    /// It has no JSON spelling.
-    Unrepresentable,
-    /// Airbyte could not parse it.
-    TooLong,
-}
-
-impl Nulled {
-    /// Writes the null.
-    pub fn write(self, out: &mut Vec<u8>) -> Result<Option<Self>, Malformed> {
-        out.extend_from_slice(b"null");
-        Ok(Some(self))
     }
 }
 
@@ -59,23 +43,25 @@ struct Field<C> {
     /// The brace or comma, and the quoted name, that come before the value.
     prefix: Vec<u8>,
     codec: C,
-    /// Whether it is part of the key, and no value of it has been reported as nulled yet.
-    is_sound_key: AtomicBool,
+    /// Whether the destination tells rows apart by it.
+    is_key: bool,
+    is_nullable: bool,
 }
 
 impl<C: Encode> RowEncoder<C> {
-    /// `codec` gives the codec for a place in the table's columns.
-    pub fn new(table: &Table, selected: &[usize], codec: impl Fn(usize) -> C) -> Self {
+    /// `selected` and `key` are places in the table's columns, and `codec` gives the codec for such a place.
+    pub fn new(table: &Table, selected: &[usize], key: &[usize], codec: impl Fn(usize) -> C) -> Self {
         let field = |(index, place): (usize, &usize)| {
-            let name = table.columns[*place].name.clone();
+            let column = &table.columns[*place];
             let mut prefix = vec![if index == 0 { b'{' } else { b',' }];
-            json::string(&mut prefix, &name);
+            json::string(&mut prefix, &column.name);
             prefix.push(b':');
             Field {
-                name,
+                name: column.name.clone(),
                 prefix,
                 codec: codec(*place),
-                is_sound_key: table.primary_key.contains(place).into(),
+                is_key: key.contains(place),
+                is_nullable: column.is_nullable,
             }
         };
         Self(selected.iter().enumerate().map(field).collect())
@@ -90,13 +76,14 @@ impl<C: Encode> RowEncoder<C> {
     ) -> Result<()> {
         for field in &self.0 {
             record.data.extend_from_slice(&field.prefix);
+            let start = record.data.len();
             match next().and_then(|raw| field.codec.encode_optional(raw, record.data)) {
                 Ok(None) => {}
-                Ok(Some(reason)) => field.note_nulled(reason, record),
+                Ok(Some(nulled)) => field.note_nulled(start, &nulled, record)?,
                 Err(Malformed) => {
                     return Err(Error::config(format!(
                         "column `{}` holds a value that is not valid for its type, such as text that is not UTF-8. If its \
-                         type was just changed, run the sync again. Otherwise mend the value, or leave the column out of the catalog.",
+                         type was just changed, run the sync again. Otherwise fix the value, or leave the column out of the catalog.",
                         field.name
                     )));
                 }
@@ -109,17 +96,40 @@ impl<C: Encode> RowEncoder<C> {
 
 impl<C> Field<C> {
     #[cold]
-    fn note_nulled(&self, reason: Nulled, record: &mut Record<'_>) {
-        match reason {
-            Nulled::Unrepresentable => record.note_unrepresentable(&self.name),
-            Nulled::TooLong => record.note_too_long(&self.name),
+    fn note_nulled(&self, start: usize, nulled: &Nulled, record: &mut Record<'_>) -> Result<()> {
+        if self.is_key {
+            let text = nulled.text(record.data, start);
+            if self.is_nullable || !NULL_KEYS.contains(&text.as_str()) {
+                return Err(Error::config(format!(
+                    "key column `{}` holds {text:.40}, which JSON cannot hold. Sent as null, it could merge different \
+                     rows. Pick another key, read a view that casts the column to text, or use a full refresh that \
+                     overwrites.",
+                    self.name
+                )));
+            }
         }
-        if self.is_sound_key.swap(false, Ordering::Relaxed) {
-            log::warn!(
-                "Key column `{}` holds a value that is sent as null, such as infinity or a zero date, so a destination \
-                 that deduplicates may merge different rows. Append instead, or read a view that casts it to text.",
-                self.name
-            );
+        record.note_nulled(&self.name, start, nulled);
+        Ok(())
+    }
+}
+
+impl Table {
+    /// The places of the columns by which a stream's records replace each other. A plain full refresh has none.
+    pub fn folding_key(&self, configured: &ConfiguredStream) -> Vec<usize> {
+        let is_folded = match (configured.sync_mode, configured.destination_sync_mode) {
+            (SyncMode::FullRefresh, WriteMode::Overwrite) => false,
+            // A Singer target upserts by the key that it is given.
+            (SyncMode::FullRefresh, WriteMode::Append) => !configured.primary_key.is_empty(),
+            _ => true,
+        };
+        if !is_folded {
+            return Vec::new();
         }
+        if configured.primary_key.is_empty() {
+            return self.primary_key.clone();
+        }
+        let place =
+            |path: &Vec<String>| self.columns.iter().position(|column| path.first() == Some(&column.name));
+        configured.primary_key.iter().filter_map(place).collect()
     }
 }

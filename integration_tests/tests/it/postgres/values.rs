@@ -21,6 +21,11 @@ fn what_json_cannot_hold_is_null_and_noted() {
     let reasons = records[0].meta["changes"].as_array().unwrap().iter().map(|change| &change["reason"]);
     assert!(reasons.into_iter().all(|reason| reason.as_str().unwrap().starts_with("SOURCE_")));
     assert_eq!(records[1].nulled(), [""; 0]);
+    let long = format!("1{}", "0".repeat(1001));
+    assert_eq!(
+        ["a", "b", "c", "d", "e", "f", "g"].map(|field| records[0].kept_text(field).unwrap()),
+        ["NaN", "NaN", "-Infinity", "infinity", "-infinity", "infinity", &long]
+    );
 }
 
 /// V2, V6
@@ -31,6 +36,21 @@ fn an_array_with_such_an_item_is_noted_once() {
     let record = output.records().next().unwrap();
     assert_eq!(record.nulled(), ["a"]);
     assert!([Value::Null, json!([1.5, null, null])].contains(&record.get("a")), "{record:?}");
+    assert_eq!(record.kept_text("a"), Some(r#"[1.5,"NaN","Infinity"]"#));
+}
+
+#[test]
+fn keys_that_would_both_be_null_fail_a_stream_that_is_folded_by_them() {
+    let db = Database::new(
+        "CREATE TABLE t (day date PRIMARY KEY, n int); INSERT INTO t VALUES ('2024-03-05', 1), ('infinity', 2)",
+    );
+    let connector = db.connector();
+    let streams = [connector.discover().incremental("public.t", "n")];
+    assert_eq!(connector.read(&streams, None).success().records().count(), 2);
+
+    db.execute("INSERT INTO t VALUES ('-infinity', 3)");
+    connector.read(&streams, None).assert_error("config_error", &["public.t", "`day`", "-infinity"]);
+    assert_eq!(connector.read_all("public.t").records().count(), 3);
 }
 
 /// V1

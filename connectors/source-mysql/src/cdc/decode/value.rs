@@ -68,7 +68,7 @@ impl Encode for Decoder {
                 let mut input = Input(raw);
                 let (seconds, bytes) = (input.big(4)?, input.0.len());
                 match (seconds, number::micros(input.big(bytes)?, bytes)) {
-                    (0, 0) => return Nulled::Unrepresentable.write(out),
+                    (0, 0) => return Codec::Timestamp { utc: true }.encode(b"0000-00-00 00:00:00", out),
                     (_, micros) => json::timestamp(
                         out,
                         (seconds / 86_400).cast_signed(),

@@ -20,7 +20,7 @@ fn product(declarations: &[&str], values: &[&str]) -> Vec<Case> {
 
 /// The first place where two spellings part, if they do.
 fn difference(snapshot: &Record, logged: &Record, field: &str) -> Option<String> {
-    let spelled = |record: &Record| format!("{} {}", record.raw(field), record.nulled().contains(&field));
+    let spelled = |record: &Record| format!("{} {:?}", record.raw(field), record.kept_text(field));
     let (left, right) = (spelled(snapshot), spelled(logged));
     let same = left.chars().zip(right.chars()).take_while(|(left, right)| left == right).count();
     let near = |text: &str| text.chars().skip(same.saturating_sub(30)).take(70).collect::<String>();

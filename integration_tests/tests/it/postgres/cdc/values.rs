@@ -35,9 +35,9 @@ const EDGES: &[(&str, &[&str])] = &[
     ("regtype", &["mood"]),
 ];
 
-/// Each value's text, and which were nulled.
-fn spelling(record: &Record, columns: usize) -> Vec<(&str, bool)> {
-    let of = |column: String| (record.raw(&column), record.nulled().contains(&column.as_str()));
+/// Each value's JSON, and its text if it was nulled.
+fn spelling(record: &Record, columns: usize) -> Vec<(&str, Option<&str>)> {
+    let of = |column: String| (record.raw(&column), record.kept_text(&column));
     (0..columns).map(|n| of(format!("c{n}"))).collect()
 }
 
