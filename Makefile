@@ -25,7 +25,7 @@ IMAGES := $(CONNECTORS) tidemark
 tidemark_EXTRAS := $(CONNECTORS)
 binaries = $(addprefix $(BIN)/,$(1) $($(1)_EXTRAS))
 
-.PHONY: help setup packages python faker $(VENVS:%=python-%) $(PEERS:%=python-%) servers build install test lint format demo bench bench-peers torture specs dist images push-images push-manifests images-from-source lock-python
+.PHONY: help setup packages python faker $(VENVS:%=python-%) $(PEERS:%=python-%) servers build install test lint format demo bench bench-peers torture differential specs dist images push-images push-manifests images-from-source lock-python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s%s\n", $$1, $$2 }' Makefile
@@ -79,6 +79,9 @@ bench-peers: build $(PEERS:%=python-%) ## Run source-postgres beside Meltano's t
 
 torture: build ## Sync under writes, kills and server faults; takes SERVER=postgres (or postgres-cdc, ...), KILLS=1000 and SEED
 	@$(BIN)/torture
+
+differential: build ## Compare copies with tables after random DML, DDL and kills; takes SERVER, MODE, SEED and ROUNDS=20
+	@$(BIN)/differential
 
 specs: ## Rewrite the checked-in copies of the specs and the help
 	REWRITE_SPECS=1 $(call cargo,test) --test it equals_its_checked_in_copy

@@ -19,7 +19,12 @@ pub use output::Output;
 pub use running::Running;
 
 /// The path of a workspace binary, built in the same profile as the running test or benchmark.
+/// `BINARIES` names another folder to take it from, such as that of an earlier release.
 pub fn binary(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("BINARIES") {
+        let path = PathBuf::from(folder).join(name);
+        return path.canonicalize().unwrap_or_else(|error| panic!("BINARIES: {}: {error}", path.display()));
+    }
     let executable = std::env::current_exe().expect("the path of this program");
     let found = executable.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built beside {}: run `make test`", executable.display()))

@@ -4,6 +4,7 @@ mod bigquery;
 mod compatibility;
 mod confluence;
 mod dbt;
+mod differential;
 mod example;
 mod github;
 mod harness;
