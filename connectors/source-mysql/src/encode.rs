@@ -39,7 +39,10 @@ impl Encode for Codec {
             Self::Single | Self::Double => {
                 float(text(raw)?.parse().map_err(|_| Malformed)?, *self == Self::Single, out)?
             }
-            Self::Text => json::string(out, text(raw)?),
+            Self::Text => match text(raw) {
+                Ok(text) => json::string(out, text),
+                Err(Malformed) => return with_surrogates(raw, out),
+            },
             Self::Base64 => json::base64(out, raw),
             Self::Date | Self::Timestamp { .. } => return Moment::parse(raw)?.write(*self, out),
             // A TIME is also a duration, of up to 838 hours either way, and is passed on as one.
@@ -55,6 +58,34 @@ impl Encode for Codec {
 #[inline]
 pub(crate) fn text(raw: &[u8]) -> Result<&str, Malformed> {
     simdutf8::basic::from_utf8(raw).map_err(|_| Malformed)
+}
+
+/// Spells text that holds UTF-16 surrogates, as `ucs2` and some other character sets allow. The server sends each as
+/// three bytes. A pair is the character that it stands for. Text with half a pair becomes null, with `\uD83D` for that
+/// half in the text that is kept.
+#[cold]
+fn with_surrogates(mut raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
+    let mut units = Vec::new();
+    while let Some(chunk) = raw.utf8_chunks().next() {
+        units.extend(chunk.valid().encode_utf16());
+        raw = match &raw[chunk.valid().len()..] {
+            [] => &[],
+            [0xed, high @ 0xa0..=0xbf, low @ 0x80..=0xbf, rest @ ..] => {
+                units.push(0xd000 | u16::from(high & 0x3f) << 6 | u16::from(low & 0x3f));
+                rest
+            }
+            _ => return Err(Malformed),
+        };
+    }
+    if let Ok(text) = String::from_utf16(&units) {
+        json::string(out, &text);
+        return Ok(None);
+    }
+    let escaped = char::decode_utf16(units).map(|character| match character {
+        Ok(character) => character.to_string(),
+        Err(half) => format!("\\u{:04X}", half.unpaired_surrogate()),
+    });
+    Ok(Some(Nulled::unrepresentable(escaped.collect::<String>(), out)))
 }
 
 /// Spells a float with its shortest digits, whichever the server would print.

@@ -131,5 +131,8 @@ fn floats_that_json_lacks_are_nulled_and_reported() {
         let output = connector.read_all(&dataset.stream("t"));
         let found: Vec<_> = output.records().map(|record| (record.raw("f"), record.nulled())).collect();
         assert_eq!(found, vec![("null", vec!["f"]); 3]);
+        let mut texts: Vec<_> = output.records().filter_map(|record| record.kept_text("f")).collect();
+        texts.sort_unstable();
+        assert_eq!(texts, ["-Infinity", "Infinity", "NaN"]);
     }
 }

@@ -51,6 +51,7 @@ fn k14_avro_values_are_plain_and_exact() {
     for (found, (kind, value, expected)) in output.records().zip(&cases) {
         assert_eq!(found.raw("value"), format!(r#"{{"v":{expected}}}"#), "{kind}");
         assert_eq!(found.nulled() == ["value"], value == "NaN", "{kind}");
+        assert_eq!(found.kept_text("value"), (value == "NaN").then_some(r#"{"v":"NaN"}"#), "{kind}");
     }
 }
 

@@ -195,3 +195,21 @@ on_both!(
     tinyint_1_is_a_boolean_on_request,
     invisible_generated_and_oddly_named_columns_are_read,
 );
+
+fn surrogates_are_joined_and_what_becomes_null_keeps_its_text(flavour: Flavour) {
+    let db = Database::new(
+        flavour,
+        "SET sql_mode = 'ALLOW_INVALID_DATES';
+         CREATE TABLE t (pair varchar(9) CHARSET ucs2, half varchar(9) CHARSET ucs2, day date, at datetime(3), odd datetime(3));
+         INSERT INTO t VALUES (X'0061D83DDE00', X'0061D83D', '0000-00-00', '0000-00-00', '2024-02-30 10:20:30.5')",
+    );
+    let output = db.connector().read_all(&stream_t(&db));
+    let record = output.records().next().unwrap();
+    assert_eq!(record.get("pair"), "a😀");
+    assert_eq!(
+        ["half", "day", "at", "odd"].map(|field| record.kept_text(field).unwrap()),
+        [r"a\uD83D", "0000-00-00", "0000-00-00 00:00:00", "2024-02-30 10:20:30.500000"]
+    );
+}
+
+on_both!(surrogates_are_joined_and_what_becomes_null_keeps_its_text);
