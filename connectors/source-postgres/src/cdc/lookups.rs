@@ -11,7 +11,7 @@ use tidemark_sql::cdc::{Change, Changes, Followed, Stamp};
 use super::Wal;
 use super::binding::{Binding, Value};
 use super::published::Published;
-use crate::database::Database;
+use crate::database::{Database, Row};
 use crate::encode::{Fields, wire};
 use crate::{quote, types};
 
@@ -69,7 +69,8 @@ pub(super) async fn send(
     let mut transaction = database.begin().await?;
     // COPY takes its snapshot before its lock, and a snapshot from before a rewrite sees no rows.
     transaction.queue(&format!("SELECT FROM {} LIMIT 0", quote::relation(&table.shape.id)));
-    let mut copy = transaction.copy(&query(table, waiting)).await?;
+    let operators = transaction.query(&operators_query(table)).await?;
+    let mut copy = transaction.copy(&query(table, waiting, &operators)).await?;
     let mut next = 0;
     while let Some(message) = copy.next().await? {
         let Some(mut fields) = Fields::of_message(&message)? else { continue };
@@ -89,7 +90,26 @@ pub(super) async fn send(
     waiting[next..].iter().try_for_each(|change| change.send(None, table, changes))
 }
 
-fn query(table: &Followed<Published>, waiting: &[Waiting]) -> String {
+/// Lists the columns of the table's B-tree indexes, each with the equality operator that its index serves.
+///
+/// A plain `=` is looked up on the search path, where an extension's operator may be missing or stand behind that of
+/// `text`. An operator can be named only with USAGE on its schema, and that of enums does not take a domain.
+fn operators_query(table: &Followed<Published>) -> String {
+    format!(
+        "SELECT attname, format('OPERATOR(%I.%s)', nspname, oprname)
+         FROM pg_index CROSS JOIN unnest(indkey::int2[], indclass::oid[]) k(attnum, class)
+         JOIN pg_attribute a ON (attrelid, a.attnum) = (indrelid, k.attnum) JOIN pg_type t ON t.oid = atttypid
+         JOIN pg_opclass c ON c.oid = k.class JOIN pg_am m ON m.oid = opcmethod AND amname = 'btree'
+         JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)
+         JOIN pg_operator o ON o.oid = amopopr JOIN pg_namespace n ON n.oid = oprnamespace
+         WHERE indrelid = {}::regclass AND indisvalid AND has_schema_privilege(n.oid, 'USAGE')
+           AND NOT (typtype = 'd' AND opcintype = 'anyenum'::regtype)
+         ORDER BY indisprimary DESC, indisreplident DESC, indisunique DESC",
+        quote::text(&quote::relation(&table.shape.id))
+    )
+}
+
+fn query(table: &Followed<Published>, waiting: &[Waiting], operators: &[Row]) -> String {
     let name = quote::relation(&table.shape.id);
     let key: Vec<_> = table.names(&table.key).map(quote::name).collect();
     let column = |(index, column): (usize, &str)| match waiting.iter().any(|change| change.wants(index)) {
@@ -103,12 +123,29 @@ fn query(table: &Followed<Published>, waiting: &[Waiting]) -> String {
         Some(format!(", ({index}, {})", quote::texts(change.key.as_ref()?)))
     };
     let rows: String = waiting.iter().enumerate().filter_map(row).collect();
-    let same = |(index, column): (usize, &String)| format!("t.{column} = wanted.column{}", index + 2);
-    let same: Vec<_> = key.iter().enumerate().map(same).collect();
-    format!(
-        "SELECT wanted.column1, found.* FROM (SELECT * FROM (VALUES (-1{types}){rows}) keys ORDER BY 1) wanted, \
-         LATERAL (SELECT {} FROM {name} t WHERE {} LIMIT 1) found ORDER BY 1",
-        columns.join(", "),
-        same.join(" AND ")
-    )
+    let wanted = format!("(SELECT * FROM (VALUES (-1{types}){rows}) keys ORDER BY 1) wanted");
+    let (mut same, mut is_indexed) = (Vec::new(), true);
+    for (index, column) in table.names(&table.key).enumerate() {
+        let (stored, given) = (format!("t.{}", key[index]), format!("wanted.column{}", index + 2));
+        match operators.iter().find(|operator| operator.text(0) == column) {
+            Some(operator) => same.push(format!("{stored} {} {given}", operator.text(1))),
+            // Arrays compare their items by the type's own equality, wherever that is defined.
+            None => {
+                same.push(format!("ARRAY[{stored}] = ARRAY[{given}]"));
+                is_indexed = false;
+            }
+        }
+    }
+    let (columns, same) = (columns.join(", "), same.join(" AND "));
+    if is_indexed {
+        format!(
+            "SELECT wanted.column1, found.* FROM {wanted}, \
+             LATERAL (SELECT {columns} FROM {name} t WHERE {same} LIMIT 1) found ORDER BY 1"
+        )
+    } else {
+        // A join can read the table once for all keys.
+        format!(
+            "SELECT DISTINCT ON (1) wanted.column1, {columns} FROM {wanted} JOIN {name} t ON {same} ORDER BY 1"
+        )
+    }
 }
