@@ -19,6 +19,7 @@ pub mod notion;
 pub mod postgres;
 mod reaper;
 pub mod redis;
+pub mod relay;
 pub mod runner;
 pub mod s3;
 mod sandbox;

@@ -1,11 +1,13 @@
 //! Opens connections to the database: directly or through SSH, with or without TLS.
 
+mod activity;
 mod replication;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
-use sqlx::{AssertSqlSafe, ConnectOptions, MySqlConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, MySqlConnection, Row};
 use tidemark_protocol::{Error, Result, Secret};
 use tidemark_sql::jdbc::{self, Params};
 use tidemark_sql::network;
@@ -35,6 +37,13 @@ const MODES: [(&str, MySqlSslMode); 5] = [
     ("verify_identity", MySqlSslMode::VerifyIdentity),
 ];
 
+/// An open connection.
+pub(crate) struct Session {
+    pub(crate) driver: MySqlConnection,
+    /// Its id in the server's process list.
+    id: u64,
+}
+
 /// Everything needed to connect, checked once.
 pub(crate) struct Server {
     options: MySqlConnectOptions,
@@ -45,7 +54,7 @@ pub(crate) struct Server {
     connect_timeout: Duration,
     set_up: String,
     /// How long the server may stay silent while a reply is awaited.
-    pub(crate) socket_timeout: Option<Duration>,
+    socket_timeout: Option<Duration>,
 }
 
 impl Server {
@@ -74,7 +83,7 @@ impl Server {
             trust,
             tunnel: Tunnel::new(&config.tunnel_method, host, config.port)?,
             connect_timeout: connect_timeout.unwrap_or(Duration::MAX),
-            set_up: format!("{}{PINNED}", session_variables(params)?),
+            set_up: format!("{}{PINNED}; SELECT CONNECTION_ID()", session_variables(params)?),
             socket_timeout: params.take_millis("socketTimeout")?.and_then(unlimited_if_zero),
         })
     }
@@ -83,27 +92,39 @@ impl Server {
         let route = if self.tunnel.is_some() { ", through the SSH tunnel" } else { "" };
         error.context(format!("MySQL at {}:{}{route}", self.options.get_host(), self.options.get_port()))
     }
-}
 
-impl Connect for Server {
-    type Connection = MySqlConnection;
-
-    async fn connect(&self) -> Result<MySqlConnection> {
+    /// The outer error is the tunnel's, or a timeout.
+    async fn attempt(&self) -> Result<sqlx::Result<Session>> {
         let (mut options, host) = (self.options.clone(), self.options.get_host());
         if let Some(tunnel) = &self.tunnel {
             let entrance = tunnel.open(self.connect_timeout).await?;
             options = options.host(&entrance.ip().to_string()).port(entrance.port()).tls_sni_servername(host);
         }
         let log_in = async {
-            let mut connection = options.connect().await?;
-            sqlx::raw_sql(AssertSqlSafe(self.set_up.clone())).execute(&mut connection).await?;
-            Ok(connection)
+            let mut driver = options.connect().await?;
+            let rows = sqlx::raw_sql(AssertSqlSafe(self.set_up.clone())).fetch_all(&mut driver).await?;
+            let id = rows.last().ok_or(sqlx::Error::RowNotFound)?.try_get_unchecked(0)?;
+            Ok(Session { driver, id })
         };
-        let outcome = match tokio::time::timeout(self.connect_timeout, log_in).await {
-            Ok(outcome) => outcome.map_err(failure::classify_connect),
-            Err(_) => Err(network::timed_out(self.connect_timeout)),
-        };
-        outcome.map_err(|error| self.locate(error))
+        let outcome = tokio::time::timeout(self.connect_timeout, log_in).await;
+        outcome.map_err(|_| self.locate(network::timed_out(self.connect_timeout)))
+    }
+}
+
+impl Connect for Server {
+    type Connection = Session;
+
+    async fn connect(self: &Arc<Self>) -> Result<Session> {
+        self.attempt().await?.map_err(|error| self.locate(failure::classify_connect(error)))
+    }
+
+    async fn ping(session: &mut Session) -> bool {
+        session.driver.ping().await.is_ok()
+    }
+
+    /// Only the first of several statements has the marker, and a proxy may give out ids of its own.
+    fn session(session: &Session, marker: &str) -> String {
+        format!("ID = {} OR LOCATE({}, INFO) = 1", session.id, quote::text(marker))
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use sqlx::mysql::MySqlRow;
-use sqlx::{AssertSqlSafe, Connection as _, Executor, MySqlConnection, Row as _, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Connection as _, Executor, Row as _, SqlSafeStr};
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::pool::{self, Lease, Pool};
+use tidemark_sql::pool::{Lease, Pool};
 
-use crate::connect::Server;
+use crate::connect::{Server, Session};
 use crate::failure::{self, classify};
 use crate::quote;
 
@@ -60,8 +60,8 @@ impl Database {
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection> {
-        let (driver, lease) = self.pool.acquire().await?;
-        Ok(Connection { driver, lease })
+        let (session, lease) = self.pool.acquire().await?;
+        Ok(Connection { session, lease })
     }
 
     /// Gives the rows of one or more statements.
@@ -91,8 +91,8 @@ impl Database {
     /// Has the server parse text that must be exactly one statement, without running it.
     pub(crate) async fn prepare(&self, statement: String) -> Result<()> {
         let mut connection = self.connection().await?;
-        let prepared = connection.driver.prepare(AssertSqlSafe(statement).into_sql_str());
-        pool::within(self.pool.server.socket_timeout, prepared).await?.map_err(classify)?;
+        let prepared = connection.session.driver.prepare(AssertSqlSafe(statement).into_sql_str());
+        connection.lease.wait(prepared).await?.map_err(classify)?;
         connection.release();
         Ok(())
     }
@@ -111,51 +111,48 @@ impl Database {
             Ok(())
         };
         self.pool.cancel_abandoned(cancel).await;
-        for connection in self.pool.take_idle() {
-            let _ = connection.close().await;
+        for session in self.pool.take_idle() {
+            let _ = session.driver.close().await;
         }
     }
 }
 
 /// A connection in use. Dropping it closes it.
 pub(crate) struct Connection {
-    driver: MySqlConnection,
+    session: Session,
     lease: Lease<Server>,
 }
 
 impl Connection {
     pub(crate) async fn try_query(&mut self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
-        let pool = &self.lease.pool;
-        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} {sql}", pool.marker))).fetch_all(&mut self.driver);
-        Ok(pool::within(pool.server.socket_timeout, rows)
-            .await?
-            .map(|rows| rows.into_iter().map(Row).collect()))
+        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} {sql}", self.lease.marker)))
+            .fetch_all(&mut self.session.driver);
+        Ok(self.lease.wait(rows).await?.map(|rows| rows.into_iter().map(Row).collect()))
     }
 
     /// Starts `SELECT {query}`. Its fields are numbered from 1.
     ///
     /// The driver takes a row whose first field has 16 MB or more for the end of the result, so a NULL goes first.
     pub(crate) fn select(&mut self, query: &str) -> RowStream<'_> {
-        let pool = &self.lease.pool;
-        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} SELECT NULL, {query}", pool.marker)))
-            .fetch(&mut self.driver);
-        RowStream { rows, timeout: pool.server.socket_timeout }
+        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} SELECT NULL, {query}", self.lease.marker)))
+            .fetch(&mut self.session.driver);
+        RowStream { rows, lease: &mut self.lease }
     }
 
     pub(crate) fn release(self) {
-        self.lease.give_back(self.driver);
+        self.lease.give_back(self.session);
     }
 }
 
 pub(crate) struct RowStream<'a> {
     rows: futures_util::stream::BoxStream<'a, sqlx::Result<MySqlRow>>,
-    timeout: Option<std::time::Duration>,
+    lease: &'a mut Lease<Server>,
 }
 
 impl RowStream<'_> {
     #[inline]
     pub(crate) async fn next(&mut self) -> Result<Option<Row>> {
-        Ok(pool::within(self.timeout, self.rows.try_next()).await?.map_err(classify)?.map(Row))
+        Ok(self.lease.wait(self.rows.try_next()).await?.map_err(classify)?.map(Row))
     }
 }
 

@@ -1,21 +1,25 @@
 //! Opens connections to the database: directly or through SSH, with or without TLS.
 
+mod activity;
+mod handover;
+mod login;
 mod replication;
 mod settings;
 mod tls;
 
 use std::env;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
 use tidemark_protocol::{Error, Result, Secret};
 use tidemark_sql::jdbc::Params;
 use tidemark_sql::network;
-use tidemark_sql::pool::{self, Connect, MARKER};
+use tidemark_sql::pool::{Connect, MARKER};
 use tidemark_sql::socket::Trust;
 use tidemark_sql::tunnel::Tunnel;
+use tidemark_sql::watchdog::Watchdog;
 
 pub(crate) use self::replication::{Incoming, Refusal, Replication};
 use self::tls::Tls;
@@ -34,6 +38,8 @@ pub(crate) struct Server {
     fell_back: OnceLock<()>,
     /// Set if the run's first connection reached a primary.
     began_on_primary: OnceLock<()>,
+    /// Set once sqlx has refused the name or password, so that later logins are made without it.
+    driver_refused: OnceLock<()>,
     /// What the options hold, and do not give back.
     password: Secret,
     trust: Trust,
@@ -99,6 +105,7 @@ impl Server {
             fallback,
             fell_back: OnceLock::new(),
             began_on_primary: OnceLock::new(),
+            driver_refused: OnceLock::new(),
             password: config.password.clone().unwrap_or_else(|| String::new().into()),
             trust,
             tunnel,
@@ -113,26 +120,43 @@ impl Server {
         &self.settings
     }
 
-    /// How long the server may stay silent while a reply is awaited.
-    pub(crate) fn socket_timeout(&self) -> Option<Duration> {
-        self.socket_timeout
-    }
-
     /// Makes later connections refuse a standby. It may lack rows that the primary showed, and lists no writers.
     pub(crate) fn stay_on_primary(&self) {
         let _ = self.began_on_primary.set(());
     }
 
+    /// The options that the pool's connections logged in with.
+    fn working_options(&self) -> &PgConnectOptions {
+        self.fallback.as_ref().filter(|_| self.fell_back.get().is_some()).unwrap_or(&self.options)
+    }
+
     /// The outer error is final; the inner one is the database's answer to these options.
     async fn attempt(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {
+        if self.driver_refused.get().is_none() {
+            match self.attempt_with_driver(options).await? {
+                Err(error) if failure::is_saslprep(&error) => self.driver_refused.get_or_init(|| ()),
+                outcome => return Ok(outcome),
+            };
+        }
+        self.in_time(self.log_in_for_driver(options)).await
+    }
+
+    async fn attempt_with_driver(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {
         let mut options = options.clone();
         if let Some(tunnel) = &self.tunnel {
             // `host` stays, so TLS still checks the database's name.
             let entrance = tunnel.open(self.connect_timeout).await?;
             options = options.hostaddr(entrance.ip()).port(entrance.port());
         }
-        let outcome = tokio::time::timeout(self.connect_timeout, options.connect()).await;
-        outcome.map_err(|_| self.locate(network::timed_out(self.connect_timeout)))
+        self.in_time(async { Ok(options.connect().await) }).await
+    }
+
+    /// Bounds a login by `connectTimeout`, and names the server in its error.
+    async fn in_time<T>(&self, login: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = tokio::time::timeout(self.connect_timeout, login).await;
+        outcome
+            .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))
+            .map_err(|error| self.locate(error))
     }
 
     fn explain(&self, error: sqlx::Error) -> Error {
@@ -176,12 +200,14 @@ impl Server {
 impl Connect for Server {
     type Connection = PgConnection;
 
-    async fn connect(&self) -> Result<PgConnection> {
+    async fn connect(self: &Arc<Self>) -> Result<PgConnection> {
         let mut connection = self.log_in().await?;
         if self.began_on_primary.get().is_some() {
-            let sql = format!("{MARKER}role */ SELECT 1 WHERE pg_is_in_recovery()");
+            let marker = format!("{MARKER}role */");
+            let sql = format!("{marker} SELECT 1 WHERE pg_is_in_recovery()");
             let standby = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection);
-            if !pool::within(self.socket_timeout, standby).await?.map_err(failure::classify)?.is_empty() {
+            let standby = Watchdog::new(self, activity::running(&marker)).wait(standby).await?;
+            if !standby.map_err(failure::classify)?.is_empty() {
                 return Err(self.locate(Error::transient(
                     "the run began on a primary, but a new connection reached a standby, as after a failover. Run the \
                      sync again. If `host` leads to several servers, give it one.",
@@ -189,6 +215,14 @@ impl Connect for Server {
             }
         }
         Ok(connection)
+    }
+
+    async fn ping(connection: &mut PgConnection) -> bool {
+        connection.ping().await.is_ok()
+    }
+
+    fn session(_: &PgConnection, marker: &str) -> String {
+        activity::running(marker)
     }
 }
 

@@ -5,18 +5,17 @@
 
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row as _};
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::backend::TextRow;
-use tidemark_sql::pool::{self, Lease, Pool};
+use tidemark_sql::pool::{Lease, Pool};
 
 use crate::config::Config;
 use crate::connect::Server;
-use crate::failure::classify;
+use crate::failure::{self, classify};
 use crate::quote;
 
 /// Each statement must see what was committed before it, whatever the role's default isolation is.
@@ -101,10 +100,20 @@ impl Database {
 
     /// Runs statements in a transaction of their own, in one round trip, and gives all their rows.
     pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Row>> {
+        self.try_query(sql).await?.map_err(classify)
+    }
+
+    /// The same, with the driver's own error inside.
+    pub(crate) async fn try_query(&self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
         let mut transaction = self.begin().await?;
-        let rows = transaction.query(&format!("{sql}; COMMIT")).await?;
-        transaction.release();
-        Ok(rows)
+        let outcome = transaction.try_query(&format!("{sql}; COMMIT")).await?;
+        match &outcome {
+            Ok(_) => transaction.release(),
+            // The caller goes on, and a role with a connection limit may be refused a new connection for a moment.
+            Err(error) if failure::is_bad_character(error) => transaction.finish().await,
+            Err(_) => {}
+        }
+        Ok(outcome)
     }
 
     pub(crate) async fn query_one(&self, sql: &str) -> Result<Row> {
@@ -144,18 +153,21 @@ impl Transaction {
     }
 
     pub(crate) async fn query(&mut self, sql: &str) -> Result<Vec<Row>> {
-        let pool = &self.lease.pool;
-        let sql = format!("{} {} {sql}", pool.marker, std::mem::take(&mut self.unsent));
+        self.try_query(sql).await?.map_err(classify)
+    }
+
+    async fn try_query(&mut self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
+        let sql = format!("{} {} {sql}", self.lease.marker, std::mem::take(&mut self.unsent));
         let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection);
-        Ok(answer(pool.server.socket_timeout(), rows).await?.into_iter().map(Row).collect())
+        Ok(self.lease.wait(rows).await?.map(|rows| rows.into_iter().map(Row).collect()))
     }
 
     /// Runs text that must be exactly one statement: the server refuses more in this protocol.
     pub(crate) async fn execute_one(&mut self, statement: String) -> Result<()> {
         self.query("").await?;
-        let statement = format!("{} {statement}", self.lease.pool.marker);
+        let statement = format!("{} {statement}", self.lease.marker);
         let execution = sqlx::query(AssertSqlSafe(statement)).persistent(false).execute(&mut self.connection);
-        answer(self.lease.pool.server.socket_timeout(), execution).await.map(drop)
+        answer(&mut self.lease, execution).await.map(drop)
     }
 
     /// Starts to copy out a query's rows, in binary.
@@ -163,10 +175,9 @@ impl Transaction {
         if !self.unsent.is_empty() {
             self.query("").await?;
         }
-        let pool = &self.lease.pool;
-        let sql = format!("{} COPY ({select}) TO STDOUT (FORMAT binary)", pool.marker);
-        let timeout = pool.server.socket_timeout();
-        Ok(Copy { messages: answer(timeout, self.connection.copy_out_raw(&sql)).await?, timeout })
+        let sql = format!("{} COPY ({select}) TO STDOUT (FORMAT binary)", self.lease.marker);
+        let messages = answer(&mut self.lease, self.connection.copy_out_raw(&sql)).await?;
+        Ok(Copy { messages, lease: &mut self.lease })
     }
 
     /// Ends the transaction. What it read stands even if the server has since closed the connection.
@@ -184,19 +195,18 @@ impl Transaction {
 /// The messages of a COPY. The server sends one per row.
 pub(crate) struct Copy<'a> {
     messages: futures_util::stream::BoxStream<'a, sqlx::Result<bytes::Bytes>>,
-    timeout: Option<Duration>,
+    lease: &'a mut Lease<Server>,
 }
 
 impl Copy<'_> {
     #[inline]
     pub(crate) async fn next(&mut self) -> Result<Option<bytes::Bytes>> {
-        answer(self.timeout, self.messages.try_next()).await
+        self.lease.wait(self.messages.try_next()).await?.map_err(classify)
     }
 }
 
-#[inline]
-async fn answer<T>(limit: Option<Duration>, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    pool::within(limit, request).await?.map_err(classify)
+async fn answer<T>(lease: &mut Lease<Server>, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    lease.wait(request).await?.map_err(classify)
 }
 
 /// A row of values in the server's own spelling.

@@ -33,11 +33,6 @@ pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
         sqlx::Error::Io(cause) => {
             tls::explain(cause).unwrap_or_else(|| network::unreachable(cause, "host and port"))
         }
-        // The driver's own message would quote part of the password.
-        sqlx::Error::Configuration(cause) if cause.to_string().contains("saslprep") => Error::config(
-            "username or password holds a character that the SCRAM login cannot take, such as a newline or an \
-             emoji. Remove it, or change the role's password.",
-        ),
         sqlx::Error::Protocol(cause) if cause.contains("authentication") => Error::config(format!(
             "the server asks for a login method that is not supported ({cause}). Use scram-sha-256, md5, \
              password or cert for this role in pg_hba.conf."
@@ -47,6 +42,17 @@ pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
         )),
         _ => classify(error),
     }
+}
+
+/// Whether the driver refused the name or password for SCRAM. Its message quotes part of them, and is never shown.
+pub(crate) fn is_saslprep(error: &sqlx::Error) -> bool {
+    matches!(error, sqlx::Error::Configuration(cause) if cause.to_string().contains("saslprep"))
+}
+
+/// Whether the server could not convert some text between the database's encoding and UTF-8.
+pub(crate) fn is_bad_character(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    matches!(code.as_deref(), Some("22021" | "22P05"))
 }
 
 /// Whether a login that failed this way could succeed with TLS turned on or off.

@@ -14,6 +14,7 @@ mod judges;
 mod kafka;
 mod mysql;
 mod notion;
+mod outages;
 mod postgres;
 mod protocol;
 mod readme;

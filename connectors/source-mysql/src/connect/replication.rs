@@ -1,6 +1,6 @@
 //! A connection for the binlog, which sqlx cannot ask for.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use mysql_common::constants::CapabilityFlags as Can;
@@ -11,6 +11,7 @@ use mysql_common::proto::codec::packet_to_chunks;
 use sqlx::mysql::MySqlSslMode;
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::socket::{self, Socket};
+use tidemark_sql::watchdog::Watchdog;
 use tidemark_sql::{Input, Malformed, network};
 
 use super::Server;
@@ -25,7 +26,7 @@ pub(crate) struct Replication {
     socket: Socket,
     buffer: BytesMut,
     sequence: u8,
-    timeout: Option<Duration>,
+    watchdog: Watchdog<Server>,
 }
 
 /// An error that the server reported.
@@ -73,13 +74,22 @@ impl Replication {
 
     #[inline]
     async fn chunk(&mut self) -> Result<BytesMut> {
-        socket::fill(&mut self.socket, &mut self.buffer, 4, self.timeout).await?;
+        self.fill(4).await?;
         let mut header = Input(&self.buffer);
         let length = header.little(3)? as usize;
         self.sequence = header.byte()?.wrapping_add(1);
-        socket::fill(&mut self.socket, &mut self.buffer, 4 + length, self.timeout).await?;
+        self.fill(4 + length).await?;
         self.buffer.advance(4);
         Ok(self.buffer.split_to(length))
+    }
+
+    /// Reads until the buffer holds `length` bytes.
+    #[inline]
+    async fn fill(&mut self, length: usize) -> Result<()> {
+        while self.buffer.len() < length {
+            self.watchdog.wait(socket::read_more(&mut self.socket, &mut self.buffer)).await??;
+        }
+        Ok(())
     }
 
     async fn send(&mut self, mut packet: &[u8]) -> Result<()> {
@@ -120,21 +130,23 @@ impl Replication {
 }
 
 impl Server {
-    pub(crate) async fn replicate(&self) -> Result<Replication> {
+    pub(crate) async fn replicate(self: &Arc<Self>) -> Result<Replication> {
         let outcome = tokio::time::timeout(self.connect_timeout, self.log_in_to_replicate()).await;
         outcome
             .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))
             .map_err(|error| self.locate(error))
     }
 
-    async fn log_in_to_replicate(&self) -> Result<Replication> {
+    async fn log_in_to_replicate(self: &Arc<Self>) -> Result<Replication> {
         let (host, password) = (self.options.get_host(), self.password.expose());
         let socket =
             socket::open(host, self.options.get_port(), self.tunnel.as_ref(), self.connect_timeout).await?;
-        let mut connection =
-            Replication { socket, buffer: BytesMut::new(), sequence: 0, timeout: self.socket_timeout };
+        // The session has no id until the server greets it.
+        let watchdog = Watchdog::new(self, "false".to_owned());
+        let mut connection = Replication { socket, buffer: BytesMut::new(), sequence: 0, watchdog };
         let greeting = connection.next().await??;
         let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(()).map_err(|_| Malformed)?;
+        connection.watchdog = Watchdog::new(self, format!("ID = {}", greeting.connection_id()));
         let mut can = Can::CLIENT_LONG_PASSWORD
             | Can::CLIENT_PROTOCOL_41
             | Can::CLIENT_SECURE_CONNECTION

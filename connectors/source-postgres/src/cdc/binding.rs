@@ -86,7 +86,7 @@ impl Binding {
         self.columns.iter().map(|column| match column.place.and_then(|place| row.get(place)) {
             Some(Cell::Text(text)) => Value::Known(Some(*text)),
             Some(Cell::Null) => Value::Known(None),
-            Some(Cell::Unchanged) | None => Value::Lacking,
+            Some(Cell::Unchanged | Cell::Unreadable) | None => Value::Lacking,
         })
     }
 

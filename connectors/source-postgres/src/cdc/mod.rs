@@ -4,6 +4,7 @@
 
 mod binding;
 mod commits;
+mod encoding;
 mod lookups;
 mod offer;
 mod pgoutput;
@@ -187,7 +188,9 @@ impl Log for Wal<'_> {
             let mut rows = Rows::new(&self.source.database, self.slot.money_decimals, tables);
             let mut may_repeat = true;
             lsn = loop {
-                let stream = Stream::start(connection, self.cdc, lsn, changes.is_resumed()).await?;
+                let stream =
+                    Stream::start(connection, &self.source.database, self.cdc, lsn, changes.is_resumed())
+                        .await?;
                 if let Some(reached) = stream.drain((lsn, &self.end), may_repeat, &mut rows, changes).await? {
                     break reached;
                 }

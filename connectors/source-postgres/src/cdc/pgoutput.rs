@@ -2,7 +2,7 @@
 
 use tidemark_sql::{Input, Malformed};
 
-use crate::encode::{EPOCH_DAYS, MICROS_PER_DAY, wire};
+use crate::encode::{EPOCH_DAYS, MICROS_PER_DAY};
 use crate::types::Oid;
 
 pub(super) enum Message<'a> {
@@ -16,23 +16,23 @@ pub(super) enum Message<'a> {
     },
     /// Where the commit record ends.
     Commit(u64),
-    Relation(Relation<'a>),
+    Relation(Relation<'a, [u8]>),
     Row(Row<'a>),
     Truncate(Vec<Oid>),
     /// An origin, a type or a user's message.
     Other,
 }
 
-/// A table's layout, for the rows that follow.
-pub(super) struct Relation<'a> {
+/// A table's layout, for the rows that follow. Its names arrive as bytes in the database's encoding.
+pub(super) struct Relation<'a, Name: ?Sized = str> {
     pub(super) oid: Oid,
-    pub(super) schema: &'a str,
-    pub(super) name: &'a str,
-    pub(super) columns: Vec<Column<'a>>,
+    pub(super) schema: &'a Name,
+    pub(super) name: &'a Name,
+    pub(super) columns: Vec<Column<'a, Name>>,
 }
 
-pub(super) struct Column<'a> {
-    pub(super) name: &'a str,
+pub(super) struct Column<'a, Name: ?Sized = str> {
+    pub(super) name: &'a Name,
     pub(super) type_oid: Oid,
     pub(super) modifier: i32,
     /// Whether it is in the replica identity.
@@ -53,7 +53,45 @@ pub(super) enum Cell<'a> {
     Null,
     /// A TOAST value that the update left alone, and so did not log.
     Unchanged,
+    /// Text that has no UTF-8 spelling.
+    Unreadable,
     Text(&'a [u8]),
+}
+
+impl<'a> Relation<'a, [u8]> {
+    /// The names of the schema, the table and its columns.
+    pub(super) fn names(&self) -> impl Iterator<Item = &'a [u8]> {
+        [self.schema, self.name].into_iter().chain(self.columns.iter().map(|column| column.name))
+    }
+
+    /// The same layout, given the text of each of its [`names`](Self::names).
+    pub(super) fn with_names<'b>(&self, names: &'b [String]) -> Relation<'b> {
+        let column = |(column, name): (&Column<'_, [u8]>, &'b String)| Column {
+            name: name.as_str(),
+            type_oid: column.type_oid,
+            modifier: column.modifier,
+            is_identity: column.is_identity,
+        };
+        let columns = self.columns.iter().zip(&names[2..]).map(column).collect();
+        Relation { oid: self.oid, schema: &names[0], name: &names[1], columns }
+    }
+}
+
+impl<'a> Row<'a> {
+    /// The values that it has, the old ones first.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
+        let text = |cell: &Cell<'a>| if let Cell::Text(text) = cell { Some(*text) } else { None };
+        self.old.iter().chain(&self.new).flatten().filter_map(text)
+    }
+
+    /// The same row with a replacement for each of its [`texts`](Self::texts), or none if that is unreadable.
+    pub(super) fn with_texts(mut self, texts: &'a [Option<String>]) -> Self {
+        let cells = self.old.iter_mut().chain(&mut self.new).flatten();
+        for (cell, text) in cells.filter(|cell| matches!(cell, Cell::Text(_))).zip(texts) {
+            *cell = text.as_ref().map_or(Cell::Unreadable, |text| Cell::Text(text.as_bytes()));
+        }
+        self
+    }
 }
 
 impl<'a> Message<'a> {
@@ -90,15 +128,15 @@ fn oid(input: &mut Input<'_>) -> Result<Oid, Malformed> {
     Ok(input.big(4)? as Oid)
 }
 
-fn relation(mut input: Input<'_>) -> Result<Relation<'_>, Malformed> {
+fn relation(mut input: Input<'_>) -> Result<Relation<'_, [u8]>, Malformed> {
     let (relation, schema, name) = (oid(&mut input)?, input.terminated()?, input.terminated()?);
     let (_identity, count) = (input.byte()?, input.big(2)?);
     let columns = (0..count).map(|_| {
-        let (is_identity, name) = (input.byte()? & 1 == 1, wire::text(input.terminated()?)?);
+        let (is_identity, name) = (input.byte()? & 1 == 1, input.terminated()?);
         Ok(Column { name, type_oid: oid(&mut input)?, modifier: input.big(4)? as i32, is_identity })
     });
     let columns = columns.collect::<Result<_, _>>()?;
-    Ok(Relation { oid: relation, schema: wire::text(schema)?, name: wire::text(name)?, columns })
+    Ok(Relation { oid: relation, schema, name, columns })
 }
 
 #[inline]

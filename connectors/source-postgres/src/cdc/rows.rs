@@ -164,6 +164,10 @@ struct Sender<'a, 'b, 'c> {
 impl Sender<'_, '_, '_> {
     fn delete(&mut self, old: &[Cell<'_>], stamp: Stamp<'static>) -> Result<()> {
         let Self { binding, table, .. } = *self;
+        // A row with such a key was never sent.
+        if self.has_unreadable_key(old) {
+            return Ok(());
+        }
         let is_required = |place: &usize| !table.own.table.columns[*place].is_nullable;
         if binding.key_of(old).is_none() && (binding.key.is_none() || table.key.iter().all(is_required)) {
             return self.changes.gap(table, WITHOUT_KEY);
@@ -186,6 +190,10 @@ impl Sender<'_, '_, '_> {
 
     #[inline]
     fn upsert(&mut self, new: &[Cell<'_>], stamp: Stamp<'static>) -> Result<()> {
+        if self.has_unreadable_key(new) {
+            // The snapshot fails for as long as the table holds that key.
+            return self.changes.reread(self.table, "a changed row's key cannot be converted to UTF-8");
+        }
         let (binding, mut key) = (self.binding, None);
         for (column, value) in binding.columns.iter().zip(binding.values(new)) {
             if matches!(value, Value::Lacking) {
@@ -219,6 +227,10 @@ impl Sender<'_, '_, '_> {
             is_conditional: false,
         });
         Ok(())
+    }
+
+    fn has_unreadable_key(&self, row: &[Cell<'_>]) -> bool {
+        self.binding.key.iter().flatten().any(|place| matches!(row.get(*place), Some(Cell::Unreadable)))
     }
 
     fn key(&self, row: &[Cell<'_>]) -> Option<Vec<String>> {

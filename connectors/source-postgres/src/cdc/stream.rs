@@ -12,12 +12,14 @@ use tidemark_sql::cdc::{Changes, Fault};
 use tidemark_sql::socket;
 use tokio::sync::oneshot;
 
+use super::encoding::Encoding;
 use super::pgoutput::Message;
 use super::rows::Rows;
 use super::slot::Lsn;
 use super::{Position, Wal};
 use crate::config::Cdc;
 use crate::connect::{Incoming, Refusal, Replication};
+use crate::database::Database;
 use crate::quote;
 
 /// Each status keeps `wal_sender_timeout` at bay, and has the server say how far it has come.
@@ -35,16 +37,18 @@ const NO_SEGMENT: [&str; 2] = ["58P01", "XX000"];
 /// The server looks the publication up as of each change.
 const NO_PUBLICATION: &str = "the publication did not exist when one of them was made";
 
-pub(super) struct Stream {
+pub(super) struct Stream<'a> {
     incoming: Incoming,
+    encoding: Encoding<'a>,
     /// Dropping it logs out.
     _is_open: oneshot::Sender<()>,
 }
 
-impl Stream {
+impl<'a> Stream<'a> {
     /// Starts at a position, and confirms it if `is_delivered`.
     pub(super) async fn start(
         mut connection: Replication,
+        database: &'a Database,
         cdc: &Cdc,
         from: Lsn,
         is_delivered: bool,
@@ -54,13 +58,13 @@ impl Stream {
             quote::name(&cdc.replication_slot),
             quote::name(&cdc.publication).replace('\'', "''")
         );
+        let encoding = Encoding::new(database, &connection.encoding);
+        let command = encoding.encode(&command).await?;
         let status = status(if is_delivered { from } else { Lsn::default() });
         let mut attempt = 1;
         loop {
             // The status goes with the command, so the server has taken it in by the time that it sends anything.
-            let request =
-                |out: &mut BytesMut| frontend::query(&command, out).map(|()| out.extend_from_slice(&status));
-            connection.send(request).await?;
+            connection.start(&command, &status).await?;
             match outcome(&mut connection.incoming).await? {
                 None => break,
                 Some(refusal) if refusal.code == "55006" && attempt < SLOT_ATTEMPTS => {}
@@ -70,7 +74,7 @@ impl Stream {
             tokio::time::sleep(Duration::from_millis(10) * 2_u32.pow(attempt)).await;
             attempt += 1;
         }
-        let (Replication { incoming, mut outgoing }, (is_open, mut closed)) =
+        let (Replication { incoming, mut outgoing, .. }, (is_open, mut closed)) =
             (connection, oneshot::channel());
         // A task of its own, since the reader waits for stdout. It is the reader that reports a lost connection.
         tokio::spawn(async move {
@@ -81,7 +85,7 @@ impl Stream {
             frontend::terminate(&mut goodbye);
             socket::send(&mut outgoing, &goodbye).await
         });
-        Ok(Self { incoming, _is_open: is_open })
+        Ok(Self { incoming, encoding, _is_open: is_open })
     }
 
     /// Sends every transaction whose commit starts before `end`, unless `end_date` comes first. Gives where it stopped.
@@ -115,7 +119,12 @@ impl Stream {
             };
             match (Message::parse(&body)?, open) {
                 (Message::Row(row), Some(micros)) => {
-                    rows.add(row, micros, changes)?;
+                    if self.encoding.is_utf8() {
+                        rows.add(row, micros, changes)?;
+                    } else {
+                        let texts = self.encoding.decode_cells(&row).await?;
+                        rows.add(row.with_texts(&texts), micros, changes)?;
+                    }
                     if rows.is_full() {
                         rows.flush(changes).await?;
                     }
@@ -147,7 +156,10 @@ impl Stream {
                         changes.checkpoint(Position { lsn: reached, ..end.clone() }).await?;
                     }
                 }
-                (Message::Relation(relation), _) => rows.describe(&relation, changes).await?,
+                (Message::Relation(relation), _) => {
+                    let names = self.encoding.decode_names(&relation).await?;
+                    rows.describe(&relation.with_names(&names), changes).await?;
+                }
                 (Message::Truncate(relations), _) => rows.truncate(&relations, changes),
                 (Message::Progress(_) | Message::Other, _) => {}
             }

@@ -1,32 +1,39 @@
 //! A connection in replication mode, which sqlx cannot make.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::Instant;
 
-use bytes::{Buf, Bytes, BytesMut};
-use postgres_protocol::authentication::md5_hash;
-use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
-use postgres_protocol::message::frontend;
-use sqlx::postgres::PgSslMode;
+use bytes::{Bytes, BytesMut};
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::backend::TextRow;
+use tidemark_sql::pool::{IDLE_BEFORE_PING, PING_TIMEOUT};
 use tidemark_sql::socket::{self, Socket};
-use tidemark_sql::{Input, Malformed, network};
-use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
-use tokio::net::UnixStream;
+use tidemark_sql::watchdog::Watchdog;
+use tidemark_sql::{Input, Malformed};
+use tokio::io::{ReadHalf, WriteHalf};
 
 use super::Server;
+use super::login::{message, take_message};
 use crate::database::SPELLING;
 use crate::{failure, quote};
+
+const IDENTIFY: &[u8] = b"IDENTIFY_SYSTEM";
 
 pub(crate) struct Replication {
     pub(crate) incoming: Incoming,
     pub(crate) outgoing: WriteHalf<Socket>,
+    /// The database's encoding, which is also that of all text on this connection.
+    pub(crate) encoding: String,
+    server: Arc<Server>,
+    /// The cluster and timeline that [`identify`](Self::identify) found.
+    system: TextRow,
+    last_used: Instant,
 }
 
 pub(crate) struct Incoming {
     socket: ReadHalf<Socket>,
     buffer: BytesMut,
-    timeout: Option<Duration>,
+    watchdog: Watchdog<Server>,
 }
 
 /// An error that the server reported.
@@ -57,12 +64,12 @@ impl Incoming {
     /// The next message's tag and body.
     #[inline]
     pub(crate) async fn next(&mut self) -> Result<(u8, Bytes)> {
-        socket::fill(&mut self.socket, &mut self.buffer, 5, self.timeout).await?;
-        let mut header = Input(&self.buffer);
-        let (tag, length) = (header.byte()?, header.big(4)?.checked_sub(4).ok_or(Malformed)? as usize);
-        socket::fill(&mut self.socket, &mut self.buffer, 5 + length, self.timeout).await?;
-        self.buffer.advance(5);
-        Ok((tag, self.buffer.split_to(length).freeze()))
+        loop {
+            if let Some(message) = take_message(&mut self.buffer)? {
+                return Ok(message);
+            }
+            self.watchdog.wait(socket::read_more(&mut self.socket, &mut self.buffer)).await??;
+        }
     }
 }
 
@@ -75,120 +82,83 @@ impl Replication {
 
     /// The cluster, its timeline and how far its log is flushed.
     pub(crate) async fn identify(&mut self) -> Result<TextRow> {
-        self.command("IDENTIFY_SYSTEM").await
+        self.reconnect_if_closed().await?;
+        let row = self.exchange(IDENTIFY).await?;
+        self.system = row.iter().take(2).cloned().collect();
+        Ok(row)
     }
 
     /// Runs a command, and gives its last row.
     pub(crate) async fn command(&mut self, command: &str) -> Result<TextRow> {
-        self.send(|out| frontend::query(command, out)).await?;
+        self.reconnect_if_closed().await?;
+        self.exchange(command.as_bytes()).await
+    }
+
+    /// Sends a command and other messages behind it, and leaves the replies to the caller.
+    pub(crate) async fn start(&mut self, command: &[u8], behind: &[u8]) -> Result<()> {
+        self.reconnect_if_closed().await?;
+        socket::send(&mut self.outgoing, &[&query(command), behind].concat()).await
+    }
+
+    async fn exchange(&mut self, command: &[u8]) -> Result<TextRow> {
+        socket::send(&mut self.outgoing, &query(command)).await?;
         let mut row = Vec::new();
         loop {
             match self.incoming.next().await? {
                 (b'D', body) => row = text_row(Input(&body))?,
                 (b'E', body) => return Err(Refusal::parse(&body).into()),
-                (b'Z', _) => return Ok(row),
+                (b'Z', _) => break,
                 _ => {}
             }
         }
+        self.last_used = Instant::now();
+        Ok(row)
     }
 
-    pub(crate) async fn send(
-        &mut self,
-        write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>,
-    ) -> Result<()> {
-        let mut message = BytesMut::new();
-        write(&mut message).map_err(Error::system)?;
-        socket::send(&mut self.outgoing, &message).await
-    }
-
-    async fn log_in(&mut self, server: &Server) -> Result<()> {
-        let (user, password) = (server.options.get_username(), server.password.expose().as_bytes());
-        let own = [
-            ("user", user),
-            ("database", server.options.get_database().unwrap_or(user)),
-            ("application_name", server.options.get_application_name().unwrap_or_default()),
-            ("replication", "database"),
-            ("client_encoding", "UTF8"),
-        ];
-        let requested = server.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        self.send(|out| frontend::startup_message(own.into_iter().chain(requested).chain(SPELLING), out))
-            .await?;
-        let mut scram = ScramSha256::new(password, ChannelBinding::unsupported());
-        let refused = |error| {
-            Error::config(format!("the server's SCRAM reply is wrong ({error}). Check host and port."))
-        };
-        loop {
-            let body = match self.incoming.next().await? {
-                (b'R', body) => body,
-                (b'E', body) => return Err(explain_login(Refusal::parse(&body), user)),
-                (b'Z', _) => return Ok(()),
-                _ => continue,
-            };
-            let mut request = Input(&body);
-            match request.big(4)? {
-                0 => {}
-                3 => self.send(|out| frontend::password_message(password, out)).await?,
-                5 => {
-                    let hash = md5_hash(user.as_bytes(), password, (request.big(4)? as u32).to_be_bytes());
-                    self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
-                }
-                10 => {
-                    self.send(|out| frontend::sasl_initial_response(SCRAM_SHA_256, scram.message(), out))
-                        .await?
-                }
-                11 => {
-                    scram.update(request.0).map_err(refused)?;
-                    self.send(|out| frontend::sasl_response(scram.message(), out)).await?;
-                }
-                12 => scram.finish(request.0).map_err(refused)?,
-                _ => {
-                    return Err(Error::config(
-                        "the login method is not supported. Use scram-sha-256 in pg_hba.conf.",
-                    ));
-                }
-            }
+    /// The connection is opened early, and the server may close it while the tables are described.
+    async fn reconnect_if_closed(&mut self) -> Result<()> {
+        if self.last_used.elapsed() < IDLE_BEFORE_PING
+            || matches!(tokio::time::timeout(PING_TIMEOUT, self.exchange(IDENTIFY)).await, Ok(Ok(_)))
+        {
+            return Ok(());
         }
+        let mut fresh = self.server.replicate().await?;
+        if !fresh.exchange(IDENTIFY).await?.starts_with(&self.system) {
+            return Err(Error::transient(
+                "a new connection reached another server or timeline, as after a failover. Run the sync again.",
+            ));
+        }
+        *self = Self { system: std::mem::take(&mut self.system), ..fresh };
+        Ok(())
     }
 }
 
 impl Server {
     /// Logs in the way that the pool's connections did.
-    pub(crate) async fn replicate(&self) -> Result<Replication> {
-        let connect = async {
-            let (reader, outgoing) = tokio::io::split(self.socket().await?);
-            let incoming = Incoming { socket: reader, buffer: BytesMut::new(), timeout: self.socket_timeout };
-            let mut replication = Replication { incoming, outgoing };
-            replication.log_in(self).await.map(|()| replication)
-        };
-        let outcome = tokio::time::timeout(self.connect_timeout, connect).await;
-        outcome
-            .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))
-            .map_err(|error| self.locate(error))
+    pub(crate) async fn replicate(self: &Arc<Self>) -> Result<Replication> {
+        // SQL_ASCII turns conversion off. The server would convert every published table, and fail on any bad byte.
+        let mut settings = vec![("replication", "database"), ("client_encoding", "SQL_ASCII")];
+        settings.extend(self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        settings.extend(SPELLING);
+        let session = self
+            .in_time(self.start_session(self.working_options(), &settings))
+            .await?
+            .map_err(|body| self.locate(explain_login(Refusal::parse(&body), self.options.get_username())))?;
+        let (socket, outgoing) = tokio::io::split(session.socket);
+        let watchdog = Watchdog::new(self, format!("pid = {}", session.process_id));
+        Ok(Replication {
+            incoming: Incoming { socket, buffer: session.buffer, watchdog },
+            outgoing,
+            encoding: session.encoding,
+            server: Arc::clone(self),
+            system: Vec::new(),
+            last_used: Instant::now(),
+        })
     }
+}
 
-    async fn socket(&self) -> Result<Socket> {
-        let options =
-            self.fallback.as_ref().filter(|_| self.fell_back.get().is_some()).unwrap_or(&self.options);
-        let (host, port, mode) = (options.get_host(), options.get_port(), options.get_ssl_mode());
-        if host.starts_with('/') {
-            let stream = UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
-            return Ok(Box::new(stream.map_err(|error| network::unreachable(&error, "host and port"))?));
-        }
-        let mut socket = socket::open(host, port, self.tunnel.as_ref(), self.connect_timeout).await?;
-        if matches!(mode, PgSslMode::Disable | PgSslMode::Allow) {
-            return Ok(socket);
-        }
-        let mut request = BytesMut::new();
-        frontend::ssl_request(&mut request);
-        socket::send(&mut socket, &request).await?;
-        match socket.read_u8().await.map_err(|error| network::lost(&error))? {
-            b'S' => self.trust.encrypt(socket, host).await,
-            _ if matches!(mode, PgSslMode::Prefer) => Ok(socket),
-            _ => {
-                Err(Error::config("the server refuses TLS. Turn on ssl in its settings, or change ssl_mode."))
-            }
-        }
-    }
+fn query(command: &[u8]) -> Vec<u8> {
+    message(b'Q', &[command, &[0]].concat())
 }
 
 fn explain_login(refusal: Refusal, user: &str) -> Error {

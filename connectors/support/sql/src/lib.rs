@@ -18,6 +18,7 @@ mod stream_options;
 mod table;
 pub mod tls;
 pub mod tunnel;
+pub mod watchdog;
 
 pub use input::Input;
 pub use row_encoder::{Encode, Malformed, RowEncoder};

@@ -16,9 +16,9 @@ use tidemark_protocol::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::network;
 use crate::tls::{self, Identity};
 use crate::tunnel::Tunnel;
-use crate::{network, pool};
 
 const READ_BYTES: usize = 256 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -51,23 +51,31 @@ pub async fn send(socket: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> Res
     socket.flush().await.map_err(broken)
 }
 
-/// Reads until `buffer` holds `length` bytes. It grows with what arrives, not with what the server announces.
+/// Reads at least one more byte. The buffer grows with what arrives, not with what the server announces.
 #[inline]
-pub async fn fill(
-    socket: &mut (impl AsyncRead + Unpin),
-    buffer: &mut BytesMut,
-    length: usize,
-    limit: Option<Duration>,
-) -> Result<()> {
-    while buffer.len() < length {
-        if buffer.capacity() - buffer.len() < READ_BYTES / 4 {
-            buffer.reserve(READ_BYTES);
-        }
-        if pool::within(limit, socket.read_buf(buffer)).await?.map_err(broken)? == 0 {
-            return Err(broken(ErrorKind::UnexpectedEof.into()));
-        }
+pub async fn read_more(socket: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Result<()> {
+    if buffer.capacity() - buffer.len() < READ_BYTES / 4 {
+        buffer.reserve(READ_BYTES);
+    }
+    if socket.read_buf(buffer).await.map_err(broken)? == 0 {
+        return Err(broken(ErrorKind::UnexpectedEof.into()));
     }
     Ok(())
+}
+
+/// A password that no other program can guess.
+pub fn one_time_password() -> Result<String> {
+    let mut bytes = [0; 16];
+    provider()
+        .secure_random
+        .fill(&mut bytes)
+        .map_err(|_| Error::system("The system gave no random bytes"))?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+}
+
+#[allow(deprecated, reason = "the workspace builds no other provider")]
+fn provider() -> crypto::CryptoProvider {
+    crypto::ring::default_provider()
 }
 
 fn broken(error: io::Error) -> Error {
@@ -107,8 +115,7 @@ impl Trust {
             None if self.checks_authority => rustls_native_certs::load_native_certs().certs,
             None => Vec::new(),
         });
-        #[allow(deprecated, reason = "the workspace builds no other provider")]
-        let provider = crypto::ring::default_provider();
+        let provider = provider();
         let verifier = Verifier {
             roots: self.checks_authority.then_some(roots),
             checks_name: self.checks_name,

@@ -7,6 +7,7 @@ mod conformance;
 mod cursors;
 mod judges;
 mod late_commits;
+mod outages;
 mod resume;
 mod server_settings;
 mod syncs;

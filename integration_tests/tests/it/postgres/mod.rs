@@ -15,6 +15,7 @@ mod filters;
 pub(crate) mod fixtures;
 mod late_commits;
 mod load;
+mod outages;
 mod pgbouncer;
 mod privileges;
 mod relations;

@@ -39,7 +39,7 @@ pub async fn with_retries(
 ) -> Result<()> {
     let mut retries = Retries::default();
     while let Err(error) = source.attempt(stream, retries.failures, trailer).await {
-        retries.pause(error, stream).await?;
+        retries.pause(error, stream, source.pool()).await?;
         drop(source.pool().take_idle());
     }
     Ok(())
@@ -54,15 +54,24 @@ struct Retries {
 
 impl Retries {
     /// Waits before the next attempt, or gives the error back if there is to be none.
-    async fn pause(&mut self, error: Error, stream: &StreamWriter<State>) -> Result<()> {
+    async fn pause(
+        &mut self,
+        error: Error,
+        stream: &StreamWriter<State>,
+        pool: &Pool<impl Connect>,
+    ) -> Result<()> {
         if std::mem::replace(&mut self.checkpoints, stream.checkpoints()) < stream.checkpoints() {
             self.failures = 0;
         }
         // A retry past the checkpoint would hide duplicates in a run that succeeds.
-        if error.failure() != Failure::Transient
-            || self.failures == RETRIES
-            || stream.is_ahead_of_checkpoint()
-        {
+        if error.failure() != Failure::Transient || stream.is_ahead_of_checkpoint() || pool.has_given_up() {
+            return Err(error);
+        }
+        if self.failures == RETRIES {
+            // The other streams would each wait as long for the same server.
+            if pool.is_unreachable() {
+                pool.give_up(&error);
+            }
             return Err(error);
         }
         log::warn!("Stream {} goes on from its last checkpoint after a failure: {error}", stream.id());

@@ -1,8 +1,10 @@
 //! The replication connection logs in as the others do.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use integration_tests::postgres::{Database, PASSWORD, Server};
+use integration_tests::wait_until;
 use serde_json::{Value, json};
 
 use super::{Capture, T, THREE_ROWS};
@@ -15,10 +17,11 @@ static SERVER: LazyLock<Server> = LazyLock::new(|| {
                hostssl all only_tls all scram-sha-256
                hostnossl all only_plain all scram-sha-256
                hostssl all certified all cert map=names
+               hostssl all wave all scram-sha-256
                host all hashed all md5
                host all clear all password";
     let server = tls_server("server").hba(hba).file("pg_ident.conf", "names reader certified\n").start();
-    for role in ["only_tls", "only_plain", "certified", "hashed", "clear"] {
+    for role in ["only_tls", "only_plain", "certified", "hashed", "clear", "wave"] {
         let encryption = if role == "hashed" { "md5" } else { "scram-sha-256" };
         server.session("postgres").execute(&format!(
             "SET password_encryption = '{encryption}';
@@ -115,4 +118,34 @@ fn a_pooler_is_named_unless_it_passes_the_log_on() {
             capture.assert_refused(&["direct connection"]);
         }
     }
+}
+
+#[test]
+fn a_password_that_saslprep_forbids_logs_in_as_it_does_with_psql() {
+    let mut capture = on(SERVER.database());
+    capture.db.execute("SET password_encryption = 'scram-sha-256'; ALTER ROLE wave PASSWORD 'tide🌊mark'");
+    capture.configure("username", "wave");
+    capture.configure("password", "tide🌊mark");
+    assert_follows(&mut capture);
+    capture.configure("password", "tide🌊");
+    capture.assert_refused(&["Check username and password"]);
+}
+
+#[test]
+fn a_replication_connection_that_was_closed_before_its_use_is_replaced() {
+    let mut capture = Capture::new(THREE_ROWS);
+    let blocker = capture.db.session();
+    // The connector opens the connection, and then waits for this lock as it describes the table.
+    blocker.execute("INSERT INTO t VALUES (4)");
+    blocker.execute("BEGIN; LOCK pg_inherits");
+    let running = capture.spawn();
+    let sender = "FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'walsender'";
+    wait_until("it has identified the server", || {
+        capture.db.holds(&format!("SELECT count(*) > 0 {sender} AND state = 'idle' AND query <> ''"))
+    });
+    capture.db.execute(&format!("SELECT pg_terminate_backend(pid) {sender}"));
+    std::thread::sleep(Duration::from_millis(500));
+    blocker.execute("COMMIT");
+    capture.keep(&running.finish().success());
+    capture.assert_matches_table(T);
 }

@@ -1,5 +1,9 @@
 //! Values that the log lacks: TOAST values that an update left alone, and generated columns.
 
+use std::thread;
+use std::time::Duration;
+
+use integration_tests::wait_until;
 use serde_json::Value;
 
 use super::{Capture, T, assert_rising};
@@ -105,4 +109,43 @@ fn a_generated_column_is_looked_up() {
         &["created 3", "updated 1", "deleted 2"],
     );
     assert_eq!(output.changes(T, "twice"), ["created 6", "updated 10", "deleted null"]);
+}
+
+/// Under `citext`, the key in the log need not be spelled as that in the table is by now.
+#[test]
+fn a_row_is_found_by_its_keys_own_operator_off_the_search_path() {
+    for (kind, has_usage) in [("ltree", true), ("citext", true), ("ltree", false), ("citext", false)] {
+        let revoke = if has_usage { "" } else { "REVOKE USAGE ON SCHEMA ext FROM reader;" };
+        let table = toasted(&format!("ext.{kind}"), &format!("(VALUES ('a.b'::ext.{kind}))"));
+        let mut capture = Capture::new(&format!(
+            "CREATE SCHEMA ext; CREATE EXTENSION {kind} SCHEMA ext; {revoke} {table}
+             INSERT INTO t (id) SELECT ('k' || n)::ext.{kind} FROM generate_series(1, 3000) n; ANALYZE t"
+        ));
+        let output = capture.after("UPDATE t SET n = 1 WHERE n = 0; UPDATE t SET id = 'A.B' WHERE n = 1");
+        let found = output.records().next().unwrap().nulled().is_empty();
+        assert_eq!(found, kind == "citext", "{kind}");
+        if has_usage {
+            let scans = "SELECT idx_scan > 0 FROM pg_stat_user_tables WHERE relname = 't'";
+            wait_until("the lookup's use of the index is counted", || capture.db.holds(scans));
+        }
+        capture.assert_matches_table(T);
+    }
+}
+
+#[test]
+fn a_lookup_replaces_a_connection_that_the_server_closed_while_idle() {
+    let mut capture = Capture::new(&two_rows());
+    capture.db.execute(
+        "INSERT INTO t SELECT n, 0, repeat('x', 1000) FROM generate_series(3, 5000) n;
+         UPDATE t SET n = 1 WHERE id = 1",
+    );
+    let mut running = capture.spawn();
+    running.read_records(1);
+    thread::sleep(Duration::from_millis(500));
+    assert!(capture.db.holds(
+        "SELECT bool_and(pg_terminate_backend(pid)) FROM pg_stat_activity
+         WHERE datname = current_database() AND usename = 'replicator' AND backend_type = 'client backend'"
+    ));
+    capture.keep(&running.finish().success());
+    capture.assert_matches_table(T);
 }

@@ -6,6 +6,7 @@ mod conformance;
 mod connection;
 mod cursor;
 mod dates;
+mod encodings;
 mod failover;
 mod identities;
 mod lookups;

@@ -95,12 +95,3 @@ fn a_latin1_database_is_read_as_utf8() {
     let db = Server::shared().database_with("ENCODING 'LATIN1'");
     assert_same(db, &[("text", "é"), ("text[]", "{ü}"), ("jsonb", "\"ñ\"")], &[]);
 }
-
-#[test]
-fn bad_bytes_in_a_sql_ascii_database_are_a_config_error() {
-    let db = Server::shared().database_with("ENCODING 'SQL_ASCII'");
-    db.execute(super::THREE_ROWS);
-    let capture = Capture::of(db, "FOR TABLE t", &[T]);
-    capture.db.execute(r"INSERT INTO t VALUES (4, E'caf\xe9')");
-    capture.assert_refused(&["UTF"]);
-}

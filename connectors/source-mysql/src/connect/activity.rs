@@ -1,0 +1,37 @@
+//! Asks the server whether a silent session is still at work.
+
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, Connection};
+use tidemark_protocol::Failure;
+use tidemark_sql::pool::MARKER;
+use tidemark_sql::watchdog::{Activity, Monitor};
+
+use super::Server;
+
+impl Monitor for Server {
+    fn socket_timeout(&self) -> Option<Duration> {
+        self.socket_timeout
+    }
+
+    async fn activity(&self, session: &str) -> Activity {
+        let mut connection = match self.attempt().await {
+            Ok(Ok(connection)) => connection.driver,
+            Ok(Err(sqlx::Error::Database(_))) => return Activity::Unknown,
+            Err(error) if error.failure() == Failure::Config => return Activity::Unknown,
+            _ => return Activity::Stalled,
+        };
+        // A user sees its own sessions with no privilege. MySQL and MariaDB each have their words for the network.
+        let sql = format!(
+            "{MARKER}activity */ SELECT 1 FROM information_schema.PROCESSLIST WHERE ({session}) AND COMMAND <> 'Sleep'
+             AND COALESCE(STATE, '') NOT IN ('Sending to client', 'Receiving from client', 'Writing to net', 'Reading from net')"
+        );
+        let activity = match sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await {
+            Ok(rows) if !rows.is_empty() => Activity::Working,
+            Err(sqlx::Error::Database(_)) => Activity::Unknown,
+            _ => Activity::Stalled,
+        };
+        let _ = connection.close().await;
+        activity
+    }
+}

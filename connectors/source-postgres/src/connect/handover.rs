@@ -1,0 +1,81 @@
+//! Gives sqlx a connection that is already logged in.
+//!
+//! Where SASLprep forbids a name or password, as one with an emoji, the server and libpq use its bytes as they are,
+//! but sqlx refuses to log in. Nor does sqlx take a socket. So it connects to a loopback port, which takes one client
+//! and relays it to the session only if it knows a random password.
+
+use std::io;
+use std::net::Ipv4Addr;
+
+use bytes::Bytes;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::{ConnectOptions, PgConnection};
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::{network, socket};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::Server;
+use super::login::{Session, message};
+
+/// What sqlx sets when it logs in.
+const SETTINGS: [(&str, &str); 3] =
+    [("DateStyle", "ISO, MDY"), ("client_encoding", "UTF8"), ("TimeZone", "UTC")];
+
+const RELAY_BUFFER: usize = 64 << 10;
+
+impl Server {
+    /// The inner error is the database's refusal.
+    pub(super) async fn log_in_for_driver(
+        &self,
+        options: &PgConnectOptions,
+    ) -> Result<sqlx::Result<PgConnection>> {
+        let session = self.start_session(options, &SETTINGS).await?;
+        let no_port = |error| Error::system(format!("Cannot listen on a loopback port: {error}"));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_port)?;
+        let password = socket::one_time_password()?;
+        let local = options
+            .clone()
+            .host(&Ipv4Addr::LOCALHOST.to_string())
+            .port(listener.local_addr().map_err(no_port)?.port())
+            .ssl_mode(PgSslMode::Disable)
+            .password(&password);
+        let hand_over = async {
+            let client = admit(listener, &password).await?;
+            tokio::spawn(relay(client, session));
+            Ok(())
+        };
+        let ((), connection) = tokio::try_join!(hand_over, async { Ok(local.connect().await) })
+            .map_err(|error: io::Error| network::lost(&error))?;
+        Ok(connection)
+    }
+}
+
+/// Plays the server's part in a login by plain password.
+async fn admit(listener: TcpListener, password: &str) -> io::Result<TcpStream> {
+    let (mut client, _) = listener.accept().await?;
+    client.set_nodelay(true)?;
+    let startup_length = client.read_u32().await?.saturating_sub(4);
+    tokio::io::copy(&mut (&mut client).take(startup_length.into()), &mut tokio::io::sink()).await?;
+    client.write_all(&message(b'R', &3_u32.to_be_bytes())).await?;
+    let expected = message(b'p', format!("{password}\0").as_bytes());
+    let mut given = vec![0; expected.len()];
+    client.read_exact(&mut given).await?;
+    if given != expected {
+        return Err(io::Error::other("another program connected to the connector's loopback port"));
+    }
+    Ok(client)
+}
+
+/// The driver sees a failed relay as a lost connection, and reports that.
+async fn relay(mut client: TcpStream, session: Result<Session, Bytes>) -> io::Result<()> {
+    let mut session = match session {
+        Ok(session) => session,
+        Err(refusal) => return client.write_all(&message(b'E', &refusal)).await,
+    };
+    let logged_in = [message(b'R', &[0; 4]), message(b'Z', b"I"), session.buffer.to_vec()].concat();
+    client.write_all(&logged_in).await?;
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut session.socket, RELAY_BUFFER, RELAY_BUFFER)
+        .await?;
+    Ok(())
+}

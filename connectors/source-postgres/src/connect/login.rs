@@ -1,0 +1,137 @@
+//! Logs in without sqlx: for replication, and for the passwords that sqlx refuses.
+
+use bytes::{Buf, Bytes, BytesMut};
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
+use postgres_protocol::message::frontend;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::socket::{self, Socket};
+use tidemark_sql::{Input, Malformed, network};
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+
+use super::Server;
+
+/// A connection that is ready for its first command.
+pub(super) struct Session {
+    pub(super) socket: Socket,
+    /// What has been read beyond the login.
+    pub(super) buffer: BytesMut,
+    pub(super) process_id: u64,
+    /// The database's encoding.
+    pub(super) encoding: String,
+}
+
+impl Server {
+    /// The inner error is the body of the server's refusal.
+    pub(super) async fn start_session(
+        &self,
+        options: &PgConnectOptions,
+        settings: &[(&str, &str)],
+    ) -> Result<Result<Session, Bytes>> {
+        let (user, password) = (options.get_username(), self.password.expose().as_bytes());
+        let names = [
+            ("user", user),
+            ("database", options.get_database().unwrap_or(user)),
+            ("application_name", options.get_application_name().unwrap_or_default()),
+        ];
+        let socket = self.socket(options).await?;
+        let mut session = Session { socket, buffer: BytesMut::new(), process_id: 0, encoding: String::new() };
+        let mut reply = BytesMut::new();
+        frontend::startup_message(names.iter().chain(settings).copied(), &mut reply)
+            .map_err(Error::system)?;
+        let mut scram = ScramSha256::new(password, ChannelBinding::unsupported());
+        loop {
+            socket::send(&mut session.socket, &reply.split()).await?;
+            let (tag, body) = loop {
+                match take_message(&mut session.buffer)? {
+                    Some(message) => break message,
+                    None => socket::read_more(&mut session.socket, &mut session.buffer).await?,
+                }
+            };
+            match tag {
+                b'R' => authenticate(Input(&body), (user, password), &mut scram, &mut reply)?,
+                b'K' => session.process_id = Input(&body).big(4)?,
+                b'S' => {
+                    if let Some(name) = body.strip_prefix(b"server_encoding\0") {
+                        session.encoding = String::from_utf8_lossy(Input(name).terminated()?).into_owned();
+                    }
+                }
+                b'E' => return Ok(Err(body)),
+                b'Z' => return Ok(Ok(session)),
+                _ => {}
+            }
+        }
+    }
+
+    async fn socket(&self, options: &PgConnectOptions) -> Result<Socket> {
+        let (host, port, mode) = (options.get_host(), options.get_port(), options.get_ssl_mode());
+        if host.starts_with('/') {
+            let stream = UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
+            return Ok(Box::new(stream.map_err(|error| network::unreachable(&error, "host and port"))?));
+        }
+        let mut socket = socket::open(host, port, self.tunnel.as_ref(), self.connect_timeout).await?;
+        if matches!(mode, PgSslMode::Disable | PgSslMode::Allow) {
+            return Ok(socket);
+        }
+        let mut request = BytesMut::new();
+        frontend::ssl_request(&mut request);
+        socket::send(&mut socket, &request).await?;
+        match socket.read_u8().await.map_err(|error| network::lost(&error))? {
+            b'S' => self.trust.encrypt(socket, host).await,
+            _ if matches!(mode, PgSslMode::Prefer) => Ok(socket),
+            _ => {
+                Err(Error::config("the server refuses TLS. Turn on ssl in its settings, or change ssl_mode."))
+            }
+        }
+    }
+}
+
+/// Takes a message's tag and body off the front of a buffer, if all of it has arrived.
+#[inline]
+pub(super) fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Malformed> {
+    let Some(&[tag, ref length @ ..]) = buffer.first_chunk::<5>() else { return Ok(None) };
+    let length = u32::from_be_bytes(*length).checked_sub(4).ok_or(Malformed)? as usize;
+    if buffer.len() < 5 + length {
+        return Ok(None);
+    }
+    buffer.advance(5);
+    Ok(Some((tag, buffer.split_to(length).freeze())))
+}
+
+/// A message with its tag and length.
+pub(super) fn message(tag: u8, body: &[u8]) -> Vec<u8> {
+    [&[tag], &(body.len() as u32 + 4).to_be_bytes()[..], body].concat()
+}
+
+/// Writes the reply to one step of the login, if it has one.
+fn authenticate(
+    mut request: Input<'_>,
+    (user, password): (&str, &[u8]),
+    scram: &mut ScramSha256,
+    reply: &mut BytesMut,
+) -> Result<()> {
+    let refused =
+        |error| Error::config(format!("the server's SCRAM reply is wrong ({error}). Check host and port."));
+    let written = match request.big(4)? {
+        0 => Ok(()),
+        3 => frontend::password_message(password, reply),
+        5 => {
+            let hash = md5_hash(user.as_bytes(), password, (request.big(4)? as u32).to_be_bytes());
+            frontend::password_message(hash.as_bytes(), reply)
+        }
+        10 => frontend::sasl_initial_response(SCRAM_SHA_256, scram.message(), reply),
+        11 => {
+            scram.update(request.0).map_err(refused)?;
+            frontend::sasl_response(scram.message(), reply)
+        }
+        12 => return scram.finish(request.0).map_err(refused),
+        _ => {
+            return Err(Error::config(
+                "the login method is not supported. Use scram-sha-256 in pg_hba.conf.",
+            ));
+        }
+    };
+    written.map_err(Error::system)
+}
