@@ -9,12 +9,13 @@ use crate::{Connector, Follower};
 
 impl Server {
     /// A builder with the settings that `docs/mysql-cdc.md` advises. A later setting overrides one.
+    ///
+    /// `binlog_row_metadata` has the server's default, under which the binlog names no columns.
     pub fn binlog_builder(flavour: Flavour) -> ServerBuilder {
         let builder = Self::builder(flavour)
             .setting("log_bin", "binlog")
             .setting("server_id", &fastrand::u32(1..1 << 31).to_string())
             .setting("binlog_format", "ROW")
-            .setting("binlog_row_metadata", "FULL")
             .setting("log_slave_updates", "ON")
             .setting("max_allowed_packet", "64M")
             .setting("sync_binlog", "0");

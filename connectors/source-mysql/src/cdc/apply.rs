@@ -5,13 +5,16 @@
 
 use tidemark_sql::cdc::{Change, Changes, Fault, Followed, Stamp};
 
-use super::binding::Binding;
+use super::binding::{Binding, UnfoundLabel};
 use super::charsets::Charsets;
-use super::decode::statement::Effect;
-use super::decode::table_map::{self, Stored};
+use super::decode::event::Action;
+use super::decode::statement::Write;
+use super::decode::table_map;
 use super::dump::{Dump, Start, ended_early};
-use super::groups::{Ending, Group, Groups, Names, Step, TableRows};
+use super::groups::{Ending, Group, Groups, Step, TableRows};
 use super::history::History;
+use super::logged_write::LoggedWrites;
+use super::names::Names;
 use super::position::Place;
 use super::prepared::Prepared;
 use super::{Binlog, server};
@@ -26,20 +29,25 @@ pub(super) struct Applier<'a> {
     charsets: Charsets,
     history: History<'a>,
     prepared: Prepared,
-    has_seen_logged_write: bool,
+    logged_writes: LoggedWrites,
 }
 
 impl<'a> Applier<'a> {
-    pub(super) fn new(binlog: &'a Binlog<'a>, names: &'a Names, tables: &'a [&'a Followed<Table>]) -> Self {
+    pub(super) fn new(
+        binlog: &'a Binlog<'a>,
+        names: &'a Names,
+        tables: &'a [&'a Followed<Table>],
+        changes: &mut Changes<'_, Binlog<'_>>,
+    ) -> Self {
         Self {
             binlog,
             names,
             tables,
             bindings: tables.iter().map(|_| None).collect(),
             charsets: Charsets::default(),
-            history: History::new(binlog, names, tables),
+            history: History::new(binlog, names, tables, changes),
             prepared: Prepared::default(),
-            has_seen_logged_write: false,
+            logged_writes: LoggedWrites::default(),
         }
     }
 
@@ -65,7 +73,9 @@ impl<'a> Applier<'a> {
                 return Ok(());
             }
         }
-        self.take_effects(&group, changes)?;
+        if !(group.effects.is_empty() && group.writes.is_empty() && group.unclear.is_empty()) {
+            Box::pin(self.take_statements(&group, after, changes)).await?;
+        }
         let cursor = changes.reserve(lowest, group.size)?;
         let first = Stamp { change: Change::Created, cursor, micros, place: (&group.start.file, 0) };
         if let Some(held) = &group.held {
@@ -74,7 +84,8 @@ impl<'a> Applier<'a> {
             }
             return Ok(());
         }
-        let mut again = Groups::new(Dump::open(database, Start::At(&group.start)).await?, self.names);
+        let mut again =
+            Groups::new(Dump::open(database, Start::At(&group.start)).await?, database, self.names);
         loop {
             match again.step().await? {
                 Step::Rows(rows) => self.send(&rows, (&group, after), first, changes).await?,
@@ -87,51 +98,54 @@ impl<'a> Applier<'a> {
 
     /// Saves the catalog's layouts, once the binlog has been read to its end.
     pub(super) async fn catch_up(&mut self, changes: &mut Changes<'_, Binlog<'_>>) -> Result<(), Fault> {
-        for (index, _) in self.tables.iter().enumerate().filter(|(_, table)| table.own.is_whole) {
-            self.history.layout(index, &self.binlog.status.end, changes).await?;
+        self.history.catch_up(changes).await
+    }
+
+    async fn take_statements(
+        &mut self,
+        group: &Group,
+        after: &Place,
+        changes: &mut Changes<'_, Binlog<'_>>,
+    ) -> Result<(), Fault> {
+        for (name, effect) in &group.effects {
+            self.history.follow(name, effect, changes).await?;
+            if let Some(index) = self.names.find(name) {
+                self.bindings[index] = None;
+            }
+        }
+        for index in &group.unclear {
+            changes.gap(
+                self.tables[*index],
+                "a savepoint was spelled in two ways. Name savepoints without accents",
+            )?;
+        }
+        for (write, reachable) in group.writes.iter().filter(|(_, reachable)| !reachable.is_empty()) {
+            const REMEDY: &str = "Have every writer leave binlog_format ROW";
+            for index in write.targets.iter().filter_map(|name| self.names.find(name)) {
+                changes.gap(
+                    self.tables[index],
+                    &format!("a writer logged a statement, not its rows. {REMEDY}"),
+                )?;
+            }
+            if let Some(doubt) = self.doubt(write, after).await? {
+                let Place { file, offset } = &group.start;
+                let cause = format!(
+                    "at {file}:{offset} a writer logged, in place of rows, a statement that {doubt}. {REMEDY}"
+                );
+                reachable.iter().try_for_each(|index| changes.gap(self.tables[*index], &cause))?;
+            }
         }
         Ok(())
     }
 
-    fn take_effects(&mut self, group: &Group, changes: &mut Changes<'_, Binlog<'_>>) -> Result<(), Fault> {
-        for (index, effect) in &group.effects {
-            let table = self.tables[*index];
-            let is_selected =
-                |column: &str| table.names(&table.selected).any(|name| name.to_lowercase() == column);
-            match effect {
-                Effect::Emptied => {
-                    changes.emptied(table, "its table or a partition was truncated or dropped, or ALTER IGNORE may have dropped rows")
-                }
-                Effect::Written => changes.gap(
-                    table,
-                    "a writer logged a statement, not its rows. Have every writer leave binlog_format ROW",
-                )?,
-                Effect::Replaced => changes.reread(table, "its table was replaced by another")?,
-                Effect::Removed(column)
-                    if is_selected(column) =>
-                {
-                    changes.reread(table, &format!("column `{column}` was replaced by another"))?
-                }
-                Effect::Rewritten(column) if is_selected(column) => {
-                    changes.reread(table, &format!("column `{column}` has a new type or definition"))?
-                }
-                Effect::Unclear => changes.gap(table, "a savepoint was spelled in two ways. Name savepoints without accents")?,
-                Effect::Reshaped | Effect::Relabelled { .. } | Effect::Removed(_) | Effect::Rewritten(_) => {}
-            }
-            if effect.changes_layout() {
-                self.history.reshape(*index, effect, changes);
-                self.bindings[*index] = None;
-            }
+    /// How a write that was logged as a statement may have reached tables that it does not name.
+    async fn doubt(&mut self, write: &Write, after: &Place) -> Result<Option<String>, Fault> {
+        let doubt = self.logged_writes.doubt(&self.binlog.source.database, write).await?;
+        let may_have_triggers = write.targets.iter().any(|target| target.schema != "mysql");
+        if doubt.is_none() && may_have_triggers && self.history.is_trigger_dropped_after(after).await? {
+            return Ok(Some("may have fired a trigger that was dropped since".to_owned()));
         }
-        if group.has_logged_write && !std::mem::replace(&mut self.has_seen_logged_write, true) {
-            log::warn!(
-                "The binlog has a write at {}:{} as a statement. If that reaches a selected table through a trigger, a \
-                 view or a function, the change is missed. Have every writer leave binlog_format ROW.",
-                group.start.file,
-                group.start.offset
-            );
-        }
-        Ok(())
+        Ok(doubt)
     }
 
     #[inline]
@@ -146,10 +160,10 @@ impl<'a> Applier<'a> {
             return Ok(());
         }
         if self.bindings[rows.table].as_ref().is_none_or(|binding| binding.layout != rows.layout) {
-            self.bindings[rows.table] = match Box::pin(self.bind(rows, after, changes)).await? {
-                Ok(binding) => Some(binding),
-                Err(cause) => changes.gap(self.tables[rows.table], &cause).map(|()| None)?,
-            };
+            self.bindings[rows.table] = Box::pin(self.bind(rows, after, changes)).await?;
+        }
+        if self.bindings[rows.table].as_ref().is_some_and(Binding::has_unsure_labels) {
+            Box::pin(self.look_up_labels(rows, after, changes)).await?;
         }
         if let Some(binding) = &self.bindings[rows.table] {
             let first = Stamp {
@@ -162,51 +176,72 @@ impl<'a> Applier<'a> {
         Ok(changes.make_room().await?)
     }
 
-    /// The inner error says why these rows cannot be read.
+    /// Reports rows that cannot be read, and gives no binding for them.
     async fn bind(
         &mut self,
         rows: &TableRows,
         after: &Place,
         changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<Result<Binding, String>, Fault> {
+    ) -> Result<Option<Binding>, Fault> {
         let (database, table) = (&*self.binlog.source.database, self.tables[rows.table]);
         let Some(logged) = table_map::columns(&rows.layout, database.is_mariadb)? else {
-            return Ok(Err("a column has a storage format that is not supported. Rebuild the table with ALTER TABLE … FORCE".to_owned()));
+            changes.gap(table, "a column has a storage format that is not supported. Rebuild the table with ALTER TABLE … FORCE")?;
+            return Ok(None);
         };
-        let mut declared = None;
-        if logged.iter().any(|column| column.name.is_none()) {
-            declared = self.history.layout(rows.table, after, changes).await?;
-            // MariaDB ends a row with the hashes of its long unique keys, where a column that was added since would be.
-            let hashes = logged
-                .iter()
-                .rev()
-                .take_while(|column| database.is_mariadb && column.stored == Stored::Integer { bytes: 8 });
-            let before_hashes = logged.len() - hashes.count();
-            if let Some(declared) = &mut declared {
-                let is_hash = |place: &usize| {
-                    declared.get(*place).is_some_and(|column| !column.fits(logged[*place].stored))
-                };
-                declared.truncate((before_hashes..logged.len()).find(is_hash).unwrap_or(usize::MAX));
+        let is_named = logged.iter().all(|column| column.name.is_some());
+        let declared = match is_named {
+            true => None,
+            false => self.history.layout(rows.table, &logged, after, changes).await?,
+        };
+        let cause = if is_named || declared.is_some() {
+            let layout = (rows.layout.clone(), logged.as_slice());
+            match Binding::new((database, &mut self.charsets), table, layout, declared.as_deref()).await? {
+                Some(binding) => return Ok(Some(binding)),
+                None => "a change lacks the key's columns. Leave the key as it is now".to_owned(),
             }
-            // A change may lack columns that were added since, and have hidden ones of indexes at its end.
-            if !declared.as_ref().is_some_and(|declared| {
-                declared.iter().zip(&logged).all(|(ours, theirs)| ours.fits(theirs.stored))
-            }) {
-                let remedy = server::set_remedy(database, "binlog_row_metadata", "FULL");
-                return Ok(Err(format!(
-                    "the binlog does not name its columns, and they were altered twice since the last run, or are not \
-                     all readable. {remedy} That prevents it for later changes"
-                )));
-            }
+        } else if table.own.is_whole {
+            format!(
+                "the binlog does not name its columns, and its statements do not show what they were. {}",
+                self.advice()
+            )
+        } else {
+            format!(
+                "the binlog does not name its columns, and the user may not read them all. {}",
+                self.advice()
+            )
+        };
+        // A snapshot makes up for new rows, but not for a key that was deleted or changed.
+        if rows.rows.action == Action::Insert && table.own.is_whole {
+            changes.reread(table, "some of its new rows have columns that are not known")?;
+        } else {
+            changes.gap(table, &cause)?;
         }
-        let binding = Binding::new(
-            (database, &mut self.charsets),
-            table,
-            (rows.layout.clone(), &logged),
-            declared.as_deref(),
-        );
-        Ok(binding
-            .await?
-            .ok_or_else(|| "a change lacks the key's columns. Leave the key as it is now".to_owned()))
+        Ok(None)
+    }
+
+    async fn look_up_labels(
+        &mut self,
+        rows: &TableRows,
+        after: &Place,
+        changes: &mut Changes<'_, Binlog<'_>>,
+    ) -> Result<(), Fault> {
+        const CAUSE: &str = "a change has a label that neither the catalog nor any row spells out";
+        let (Some(binding), table) = (&mut self.bindings[rows.table], self.tables[rows.table]) else {
+            return Ok(());
+        };
+        match binding.look_up_labels(&self.binlog.source.database, table, &rows.rows).await? {
+            Some(UnfoundLabel::InKey) => changes.gap(table, &format!("{CAUSE}. {}", self.advice()))?,
+            // The row has changed again. Unless that was past the run's end, a later record replaces this one.
+            Some(UnfoundLabel::InValue) if self.history.is_written_later(rows.table, after).await? => {
+                changes.reread(table, CAUSE)?
+            }
+            Some(UnfoundLabel::InValue) | None => {}
+        }
+        Ok(())
+    }
+
+    fn advice(&self) -> String {
+        let remedy = server::set_remedy(&self.binlog.source.database, "binlog_row_metadata", "FULL");
+        format!("{remedy} That prevents it for later changes")
     }
 }

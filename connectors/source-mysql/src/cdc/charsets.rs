@@ -35,6 +35,23 @@ impl Charsets {
             .ok_or_else(|| Error::system(format!("The server has no collation {id}")))
     }
 
+    /// Turns a statement from its client's character set into UTF-8.
+    pub(super) async fn statement(
+        &mut self,
+        database: &Database,
+        collation: u64,
+        text: &[u8],
+    ) -> Result<Vec<u8>> {
+        let name = self.of_collation(database, collation).await?;
+        // The server writes some of these itself, in UTF-8, and still logs the client's character set.
+        let is_generated = (text.starts_with(b"DROP TABLE ") || text.starts_with(b"CREATE "))
+            && str::from_utf8(text).is_ok();
+        if is_generated || name == "binary" {
+            return Ok(text.to_vec());
+        }
+        Ok(self.load(database, &name).await?.statement(text))
+    }
+
     pub(super) async fn load(&mut self, database: &Database, name: &str) -> Result<Charset> {
         if let Some(charset) = Charset::unicode(name).or_else(|| self.loaded.get(name).cloned()) {
             return Ok(charset);

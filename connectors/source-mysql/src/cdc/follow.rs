@@ -8,7 +8,8 @@ use tidemark_sql::cdc::{Changes, Fault, Followed};
 
 use super::apply::Applier;
 use super::dump::{Dump, Start, ended_early};
-use super::groups::{Groups, Names, Step};
+use super::groups::{Groups, Step};
+use super::names::Names;
 use super::position::{Gtids, Position};
 use super::{Binlog, server};
 use crate::table::Table;
@@ -20,6 +21,12 @@ pub(super) async fn read(
     changes: &mut Changes<'_, Binlog<'_>>,
 ) -> Result<(), Fault> {
     let status = &binlog.status;
+    // A table that starts at a given position has joined with today's layout, which it need not have had there.
+    if !changes.is_resumed() && position.created.is_none() {
+        for table in tables {
+            changes.memo(table).into_iter().for_each(|memo| *memo = None);
+        }
+    }
     if position.server != status.server {
         changes.leap()?;
     } else if position.place.as_ref() == Some(&status.end) && position.created.is_some() {
@@ -31,7 +38,8 @@ pub(super) async fn read(
         changes.checkpoint(position.clone()).await?;
     }
     let names = Names::new(tables.iter().map(|table| &table.shape.id), status.folds_names);
-    let (mut groups, mut applier) = (Groups::new(dump, &names), Applier::new(binlog, &names, tables));
+    let mut groups = Groups::new(dump, &binlog.source.database, &names);
+    let mut applier = Applier::new(binlog, &names, tables, changes);
     let mut seen = position.gtids.clone().unwrap_or_default();
     let is_at_end = loop {
         if position.place.as_ref().is_some_and(|place| place.order(&status.end).is_ge()) {

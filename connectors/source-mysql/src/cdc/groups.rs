@@ -7,48 +7,20 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidemark_protocol::{Error, StreamId};
+use tidemark_protocol::Error;
 use tidemark_sql::Malformed;
 use tidemark_sql::cdc::Fault;
 
+use super::charsets::Charsets;
 use super::decode::event::{Content, Event, Rows};
-use super::decode::statement::{self, Effect};
+use super::decode::session::Session;
+use super::decode::statement::{Dialect, Effect, Name, Statement, Write};
 use super::dump::Dump;
+use super::names::Names;
 use super::position::{Gtid, Place};
+use crate::database::Database;
 
 const MOST_HELD_BYTES: usize = 8 << 20;
-
-/// The followed tables, by name.
-pub(super) struct Names {
-    schemas: HashMap<String, HashMap<String, usize>>,
-    folds_case: bool,
-}
-
-impl Names {
-    pub(super) fn new<'a>(ids: impl Iterator<Item = &'a StreamId>, folds_case: bool) -> Self {
-        let mut names = Self { schemas: HashMap::new(), folds_case };
-        for (table, id) in ids.enumerate() {
-            let [schema, name] = [id.namespace.as_deref().unwrap_or_default(), &id.name]
-                .map(|name| names.fold(name.as_bytes()));
-            names.schemas.entry(schema).or_default().insert(name, table);
-        }
-        names
-    }
-
-    /// The table of that name, or with no name, all of the schema.
-    fn find(&self, schema: &[u8], name: Option<&[u8]>) -> Vec<usize> {
-        let Some(tables) = self.schemas.get(&self.fold(schema)) else { return Vec::new() };
-        name.map_or_else(
-            || tables.values().copied().collect(),
-            |name| tables.get(&self.fold(name)).copied().into_iter().collect(),
-        )
-    }
-
-    fn fold(&self, name: &[u8]) -> String {
-        let name = String::from_utf8_lossy(name);
-        if self.folds_case { name.to_lowercase() } else { name.into_owned() }
-    }
-}
 
 /// One event's rows of a followed table.
 pub(super) struct TableRows {
@@ -67,10 +39,13 @@ pub(super) struct Group {
     pub(super) gtid: Option<Gtid>,
     /// When it was committed, in microseconds since 1970.
     pub(super) micros: i64,
-    /// What its statements did to followed tables.
-    pub(super) effects: Vec<(usize, Effect)>,
-    /// Whether it has a write that was logged as a statement.
-    pub(super) has_logged_write: bool,
+    /// What its statements did to the tables of the schemas that are followed.
+    pub(super) effects: Vec<(Name, Effect)>,
+    /// Its writes that were logged as statements, each with the followed tables that it may have reached.
+    pub(super) writes: Vec<(Write, Vec<usize>)>,
+    pub(super) drops_trigger: bool,
+    /// The followed tables that had rows rolled back, if it is not known which.
+    pub(super) unclear: Vec<usize>,
     /// Its wanted rows, unless they were too many.
     pub(super) held: Option<Vec<TableRows>>,
     /// The bytes of all its rows.
@@ -110,13 +85,15 @@ struct Open {
 
 pub(super) struct Groups<'a> {
     pub(super) dump: Dump,
+    database: &'a Database,
     names: &'a Names,
+    charsets: Charsets,
     open: Option<Open>,
 }
 
 impl<'a> Groups<'a> {
-    pub(super) fn new(dump: Dump, names: &'a Names) -> Self {
-        Self { dump, names, open: None }
+    pub(super) fn new(dump: Dump, database: &'a Database, names: &'a Names) -> Self {
+        Self { dump, database, names, charsets: Charsets::default(), open: None }
     }
 
     /// Goes on to the end of a group, which then holds its rows, or to the next event between groups.
@@ -144,7 +121,13 @@ impl<'a> Groups<'a> {
     /// The same, but it stops at each event of wanted rows, and holds none.
     pub(super) async fn step(&mut self) -> Result<Step, Fault> {
         while let Some(event) = self.dump.next().await? {
-            if let Some(step) = self.take(&event)? {
+            let mut content = event.content()?;
+            if let Content::Statement { text, session, .. } = &mut content
+                && let Some(collation) = session.client_collation.filter(|_| !text.is_ascii())
+            {
+                *text = Box::pin(self.charsets.statement(self.database, collation, text)).await?.into();
+            }
+            if let Some(step) = self.take(&event, content)? {
                 return Ok(step);
             }
         }
@@ -152,10 +135,10 @@ impl<'a> Groups<'a> {
     }
 
     #[inline]
-    fn take(&mut self, event: &Event) -> Result<Option<Step>, Fault> {
+    fn take(&mut self, event: &Event, content: Content<'_>) -> Result<Option<Step>, Fault> {
         // A crash can leave half a group at the end of a file.
         self.open.take_if(|_| self.dump.created.is_none());
-        let ending = match (event.content()?, &mut self.open) {
+        let ending = match (content, &mut self.open) {
             (Content::Incident, _) => {
                 return Err(Fault::Lost("the server noted that its binlog lacks some changes".to_owned()));
             }
@@ -187,7 +170,7 @@ impl<'a> Groups<'a> {
                 return Err(Fault::Lost("that position is not the start of a transaction".to_owned()));
             }
             (Content::TableMap { id, schema, table, layout }, Some(open)) => {
-                match self.names.find(schema, Some(table)).pop() {
+                match self.names.find_logged(schema, table) {
                     Some(table) => open.tables.insert(id, (table, layout.into())),
                     None => open.tables.remove(&id),
                 };
@@ -201,8 +184,13 @@ impl<'a> Groups<'a> {
                     Step::Rows(TableRows { table, layout, rows, at: event.at, rank })
                 }));
             }
-            (Content::Statement { schema, text, is_strict }, Some(open)) => {
-                open.run(self.names, schema, &String::from_utf8_lossy(&text), is_strict)
+            (Content::Statement { schema, text, session }, Some(open)) => {
+                let dialect = Dialect { sql_mode: session.sql_mode, is_mariadb: self.database.is_mariadb };
+                let sql = String::from_utf8_lossy(&text);
+                open.run(&sql, |group| {
+                    let statement = Statement::parse(&sql, &String::from_utf8_lossy(schema), dialect);
+                    group.add(statement, &session, self.names)
+                })
             }
             (Content::Commit | Content::Prepare { is_commit: true }, Some(_)) => Some(Ending::Commit),
             (Content::Prepare { .. }, Some(open)) => Some(Ending::Prepare(std::mem::take(&mut open.xid))),
@@ -216,8 +204,9 @@ impl<'a> Groups<'a> {
 }
 
 impl Open {
-    /// Takes in a statement, and says if it ends the group. The server spells those that steer a transaction itself.
-    fn run(&mut self, names: &Names, schema: &[u8], sql: &str, is_strict: bool) -> Option<Ending> {
+    /// Takes in a statement, and says if it ends the group. The server spells those that steer a transaction itself,
+    /// and `add` is called for any other.
+    fn run(&mut self, sql: &str, add: impl FnOnce(&mut Group)) -> Option<Ending> {
         let savepoint = |name: &str| name.trim_matches(['`', '"']).to_lowercase();
         if sql == "BEGIN" || sql.starts_with("XA START ") {
             self.is_transaction = true;
@@ -236,21 +225,44 @@ impl Open {
             let since = self.savepoints.get(&savepoint(name)).copied();
             // The server also ignores accents. But one that was set before the first write is not logged at all.
             if since.is_none() && self.savepoints.keys().any(|other| !other.is_ascii() || !name.is_ascii()) {
-                self.group.effects.extend(self.tables.values().map(|(table, _)| (*table, Effect::Unclear)));
+                self.group.unclear.extend(self.tables.values().map(|(table, _)| *table));
             }
             self.group.undone.push(since.unwrap_or_default()..self.group.size);
         } else {
-            for (effect, (other_schema, name)) in statement::effects(sql, is_strict) {
-                self.group.has_logged_write |= effect == Effect::Written;
-                let schema = other_schema.as_ref().map_or(schema, String::as_bytes);
-                for table in names.find(schema, name.as_ref().map(String::as_bytes)) {
-                    let entry = (table, effect.clone());
-                    if !self.group.effects.contains(&entry) {
-                        self.group.effects.push(entry);
-                    }
-                }
-            }
+            add(&mut self.group);
         }
         (!self.is_transaction).then_some(Ending::Commit)
+    }
+}
+
+impl Group {
+    fn add(&mut self, statement: Statement, session: &Session<'_>, names: &Names) {
+        if session.is_unfinished {
+            return;
+        }
+        self.drops_trigger |= statement.drops_trigger;
+        for (name, effect) in statement.effects {
+            let effect = match effect {
+                Effect::CopyOf(other) => Effect::CopyOf(names.fold_name(other)),
+                other => other,
+            };
+            if names.in_schema(name.schema.as_bytes()).next().is_some() {
+                self.effects.push((names.fold_name(name), effect));
+            }
+        }
+        if let Some(schema) = statement.dropped_schema {
+            let dropped = names.in_schema(schema.as_bytes()).map(|index| names.of(index).clone());
+            self.effects.extend(dropped.map(|name| (name, Effect::Dropped)));
+        }
+        if let Some(write) = statement.write {
+            let reachable = match session.schemas.as_ref().filter(|schemas| !schemas.is_empty()) {
+                Some(schemas) => schemas.iter().flat_map(|schema| names.in_schema(schema)).collect(),
+                None => (0..names.len()).collect(),
+            };
+            let entry = (write, reachable);
+            if !self.writes.contains(&entry) {
+                self.writes.push(entry);
+            }
+        }
     }
 }

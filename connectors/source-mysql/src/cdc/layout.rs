@@ -1,11 +1,17 @@
-//! A table's columns as the catalog declares them, for a binlog that does not name them.
+//! A table's columns as the catalog or a statement declares them, for a binlog that does not name them.
 
 use serde::{Deserialize, Serialize};
 
-use super::decode::statement;
+use super::decode::statement::{Dialect, Lexer, Token};
 use super::decode::table_map::Stored;
+use crate::table::Table;
 
-#[derive(Clone, Serialize, Deserialize)]
+/// The type of a column whose place is known, and whose values cannot be decoded.
+pub(super) const UNKNOWN_TYPE: &str = "unknown";
+/// The character set of a column that a statement gave none, and that so has its table's default.
+pub(super) const TABLE_CHARSET: &str = "";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Saved", into = "Saved")]
 pub(crate) struct Declared {
     pub(crate) name: String,
@@ -35,16 +41,81 @@ impl Declared {
         self.full_type.split(['(', ' ']).next().unwrap_or_default()
     }
 
-    pub(super) fn is_unsigned(&self) -> bool {
-        self.full_type.rsplit(')').next().is_some_and(|attributes| attributes.contains("unsigned"))
+    pub(super) fn is_known(&self) -> bool {
+        self.kind() != UNKNOWN_TYPE
     }
 
-    pub(super) fn labels(&self) -> Vec<String> {
-        let mut rest = self.full_type.chars().peekable();
-        std::iter::from_fn(|| {
-            rest.find(|next| *next == '\'').map(|quote| statement::quoted(&mut rest, quote))
-        })
-        .collect()
+    pub(super) fn is_named(&self, name: &str) -> bool {
+        self.name.to_lowercase() == name.to_lowercase()
+    }
+
+    pub(super) fn is_unsigned(&self) -> bool {
+        self.attributes().contains("unsigned")
+    }
+
+    /// A layout that 0.1.0 saved does not say.
+    pub(super) fn is_nullable(&self) -> Option<bool> {
+        self.attributes().ends_with(" null").then(|| !self.attributes().ends_with(" not null"))
+    }
+
+    pub(super) fn with_nullability(mut self, is_nullable: bool) -> Self {
+        self.full_type += if is_nullable { " null" } else { " not null" };
+        self
+    }
+
+    fn attributes(&self) -> &str {
+        self.full_type.rsplit(')').next().unwrap_or_default()
+    }
+
+    /// The numbers in the type's parentheses.
+    pub(super) fn sizes(&self) -> Vec<u64> {
+        let list = self.full_type.split(['(', ')']).nth(1).unwrap_or_default();
+        list.split(',').map_while(|size| size.parse().ok()).collect()
+    }
+
+    /// The labels of an `ENUM` or a `SET`, in UTF-8 unless the column is binary.
+    pub(super) fn labels(&self) -> Vec<Vec<u8>> {
+        let (mut labels, mut is_hex) = (Vec::new(), false);
+        for token in Lexer::new(&self.full_type, Dialect::default()) {
+            match &token {
+                Token::Text(digits) if is_hex => {
+                    let byte = |start| u8::from_str_radix(digits.get(start..start + 2)?, 16).ok();
+                    labels.push((0..digits.len()).step_by(2).filter_map(byte).collect());
+                }
+                Token::Text(label) => labels.push(label.clone().into_bytes()),
+                _ => {}
+            }
+            is_hex = matches!(token, Token::Word(word) if word == "x");
+        }
+        labels
+    }
+
+    /// The name of its character set, unless that is its table's.
+    pub(super) fn own_charset(&self) -> Option<&str> {
+        match self.charset.as_deref() {
+            Some(TABLE_CHARSET) => None,
+            Some("utf8") => Some("utf8mb3"),
+            other => Some(other.unwrap_or("binary")),
+        }
+    }
+
+    /// Whether its stored values can be decoded as those of a column in the catalog, as far as its type is known.
+    fn matches(&self, now: &Self) -> bool {
+        // The server picks among the kinds of text by their length in bytes, and has two names for a collection.
+        let is_same_kind = self.kind() == now.kind()
+            || (self.is_string() && now.is_string())
+            || (self.kind().ends_with("collection") && now.kind().ends_with("collection"));
+        let labels: Vec<_> = self.labels().iter().map(|label| as_in_catalog(label)).collect();
+        let labels_now: Vec<_> = now.labels().iter().map(|label| as_in_catalog(label)).collect();
+        let is_same_type = is_same_kind
+            && self.is_unsigned() == now.is_unsigned()
+            && self.own_charset().is_none_or(|charset| Some(charset) == now.own_charset())
+            && labels_now.starts_with(&labels);
+        self.is_named(&now.name) && (is_same_type || !self.is_known())
+    }
+
+    pub(super) fn is_string(&self) -> bool {
+        ["char", "binary", "text", "blob"].iter().any(|end| self.kind().ends_with(end))
     }
 
     /// Whether giving this column a later declaration of the same kind may have rounded, padded or respelled values.
@@ -52,7 +123,7 @@ impl Declared {
         match self.kind() {
             _ if self.name != later.name => false,
             "decimal" | "float" | "double" | "time" | "datetime" | "timestamp" | "binary" | "bit" => {
-                self.full_type != later.full_type
+                self.sizes() != later.sizes()
             }
             _ => !later.labels().starts_with(&self.labels()),
         }
@@ -62,6 +133,7 @@ impl Declared {
     pub(super) fn fits(&self, stored: Stored) -> bool {
         let kind = self.kind();
         match stored {
+            _ if !self.is_known() => true,
             Stored::Integer { bytes } => {
                 [("tinyint", 1), ("smallint", 2), ("mediumint", 3), ("int", 4), ("bigint", 8)]
                     .contains(&(kind, bytes))
@@ -90,12 +162,24 @@ impl Declared {
     }
 }
 
-/// Whether rows of the `earlier` layout mean the same under the `later`.
-pub(super) fn extends(earlier: &[Declared], later: &[Declared]) -> bool {
-    let is_kept = |(old, new): (&Declared, &Declared)| {
-        (&old.name, old.kind(), old.is_unsigned(), &old.charset)
-            == (&new.name, new.kind(), new.is_unsigned(), &new.charset)
-            && new.labels().starts_with(&old.labels())
-    };
-    earlier.len() <= later.len() && earlier.iter().zip(later).all(is_kept)
+/// The catalog's layout of a table, unless the catalog hides some of its columns.
+pub(super) fn of(table: &Table) -> Option<Vec<Declared>> {
+    let columns = table.layout()?.into_iter().zip(&table.shape.columns);
+    Some(columns.map(|(declared, column)| declared.with_nullability(column.is_nullable)).collect())
+}
+
+/// Whether a layout is that of the catalog, or its start.
+pub(super) fn starts(layout: &[Declared], catalog: &[Declared]) -> bool {
+    layout.len() <= catalog.len() && layout.iter().zip(catalog).all(|(column, now)| column.matches(now))
+}
+
+/// Whether the catalog's layout decodes every column of another.
+pub(super) fn is_same(layout: &[Declared], catalog: &[Declared]) -> bool {
+    let is_exact = |column: &Declared| column.is_known() && column.own_charset().is_some();
+    layout.len() == catalog.len() && layout.iter().all(is_exact) && starts(layout, catalog)
+}
+
+/// The catalog has `?` for a character beyond U+FFFF, and MariaDB's for a byte that is not UTF-8.
+pub(super) fn as_in_catalog(label: &[u8]) -> String {
+    String::from_utf8_lossy(label).replace(|character| character >= char::REPLACEMENT_CHARACTER, "?")
 }

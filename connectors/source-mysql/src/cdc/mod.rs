@@ -9,6 +9,8 @@ mod follow;
 mod groups;
 mod history;
 mod layout;
+mod logged_write;
+mod names;
 mod offer;
 mod position;
 mod prepared;

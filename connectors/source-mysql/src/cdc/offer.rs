@@ -5,7 +5,7 @@ use tidemark_sql::cdc::{Fault, Marks};
 
 use super::dump::{Dump, Start};
 use super::position::Place;
-use super::server::{self, Status};
+use super::server::Status;
 use crate::database::Database;
 use crate::quote;
 use crate::source::MySql;
@@ -38,12 +38,6 @@ pub(crate) async fn problems(source: &MySql, tables: &[Table]) -> Result<Vec<Err
     let database = &source.database;
     let (mut problems, place) = match Status::ask(database, &source.config.database).await? {
         Ok(status) => {
-            if !status.names_columns {
-                let remedy = server::set_remedy(database, "binlog_row_metadata", "FULL");
-                log::warn!(
-                    "The binlog does not name columns, so a table that is altered twice between two runs may need a new snapshot. {remedy}"
-                );
-            }
             if status.gtids.is_none() {
                 log::warn!(
                     "The server has no GTIDs, so a failover will need a new snapshot. Turn on gtid_mode."

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use tidemark_sql::cdc::Fault;
 
 use super::dump::{Dump, Start, ended_early};
-use super::groups::{Ending, Group, Groups, Names, Step};
+use super::groups::{Ending, Group, Groups, Step};
+use super::names::Names;
 use super::position::Place;
 use super::server;
 use crate::database::Database;
@@ -61,7 +62,7 @@ impl Prepared {
         names: &Names,
     ) -> Result<Self, Fault> {
         let (mut groups, mut open) =
-            (Groups::new(Dump::open(database, Start::At(file)).await?, names), Self::default());
+            (Groups::new(Dump::open(database, Start::At(file)).await?, database, names), Self::default());
         while groups.dump.place.file == file.file && groups.dump.place.order(until).is_lt() {
             match groups.next().await? {
                 Step::Group(mut group) => match std::mem::take(&mut group.ending) {

@@ -4,10 +4,6 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidemark_sql::Malformed;
-
-use crate::encode;
-
 #[derive(Clone)]
 pub(crate) enum Charset {
     Utf8,
@@ -43,35 +39,65 @@ impl Charset {
         Self::Mapped(Arc::new(Mapping { characters, longest, keeps_ascii }))
     }
 
+    /// Gives the bytes that the server sends for a stored text. They need not be valid UTF-8, since it lets some
+    /// columns hold surrogates.
     #[inline]
-    pub(crate) fn decode<'a>(&self, mut raw: &'a [u8]) -> Result<Cow<'a, str>, Malformed> {
+    pub(crate) fn decode<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
+        let mut text = Vec::new();
         match self {
-            Self::Utf8 => encode::text(raw).map(Cow::from),
-            Self::Mapped(mapping) if mapping.keeps_ascii && raw.is_ascii() => {
-                encode::text(raw).map(Cow::from)
-            }
+            Self::Utf8 => return raw.into(),
+            Self::Mapped(mapping) if mapping.keeps_ascii && raw.is_ascii() => return raw.into(),
             Self::Mapped(mapping) => {
-                let mut text = String::new();
-                while !raw.is_empty() {
-                    let find = |length: usize| Some((length, mapping.characters.get(raw.get(..length)?)?));
-                    // The server too shows a byte that is no character as a question mark.
-                    let found = (1..=mapping.longest).rev().find_map(find);
-                    text += found.map_or("?", |(_, character)| character);
-                    raw = &raw[found.map_or(1, |(length, _)| length)..];
-                }
-                Ok(text.into())
+                mapping.characters(raw).for_each(|(_, character)| text.extend(character.bytes()))
             }
             Self::Utf16 { is_little } => {
                 let unit = if *is_little { u16::from_le_bytes } else { u16::from_be_bytes };
-                let (units, []) = raw.as_chunks() else { return Err(Malformed) };
-                char::decode_utf16(units.iter().copied().map(unit))
-                    .map(|character| character.map_err(|_| Malformed))
-                    .collect()
+                for character in char::decode_utf16(raw.as_chunks().0.iter().copied().map(unit)) {
+                    push_code(character.unwrap_or('?').into(), &mut text);
+                }
             }
             Self::Fixed(width) => {
-                let code = |bytes: &[u8]| bytes.iter().fold(0, |code, byte| code << 8 | u32::from(*byte));
-                raw.chunks(*width).map(|bytes| char::from_u32(code(bytes)).ok_or(Malformed)).collect()
+                for bytes in raw.chunks(*width) {
+                    push_code(bytes.iter().fold(0, |code, byte| code << 8 | u32::from(*byte)), &mut text);
+                }
             }
         }
+        text.into()
+    }
+
+    /// The same for a statement, in which a character of several bytes is never a quote or a backslash.
+    pub(crate) fn statement(&self, raw: &[u8]) -> Vec<u8> {
+        let Self::Mapped(mapping) = self else { return raw.to_vec() };
+        let mut text = Vec::new();
+        for (bytes, character) in mapping.characters(raw) {
+            match bytes {
+                [ascii @ ..0x80] => text.push(*ascii),
+                _ if character.is_ascii() => push_code(char::REPLACEMENT_CHARACTER.into(), &mut text),
+                _ => text.extend(character.bytes()),
+            }
+        }
+        text
+    }
+}
+
+impl Mapping {
+    /// Each character's bytes and text. The server too shows a byte that is no character as a question mark.
+    fn characters<'a>(&'a self, mut raw: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a str)> {
+        std::iter::from_fn(move || {
+            let find = |length: usize| Some((length, self.characters.get(raw.get(..length)?)?.as_str()));
+            let (length, character) = (1..=self.longest).rev().find_map(find).unwrap_or((1, "?"));
+            Some((raw.split_off(..length)?, character))
+        })
+    }
+}
+
+/// Like the server, this gives a surrogate the three bytes that a character with its code would have.
+fn push_code(code: u32, text: &mut Vec<u8>) {
+    match char::from_u32(code) {
+        Some(character) => text.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+        None if code <= 0xffff => {
+            text.extend([0xed, 0x80 | (code >> 6 & 0x3f) as u8, 0x80 | (code & 0x3f) as u8])
+        }
+        None => text.push(b'?'),
     }
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use mysql_common::uuid::Uuid;
 use tidemark_sql::{Input, Malformed};
 
+use super::session::Session;
 use super::{counted, inflate, packed};
 use crate::cdc::position::Gtid;
 
@@ -55,8 +56,7 @@ pub(crate) enum Content<'a> {
     Statement {
         schema: &'a [u8],
         text: Cow<'a, [u8]>,
-        /// Whether it would have failed rather than cut a value to fit.
-        is_strict: bool,
+        session: Session<'a>,
     },
     TableMap {
         id: u64,
@@ -152,13 +152,12 @@ impl Event {
     fn statement(&self) -> Result<Content<'_>, Malformed> {
         let mut body = Input(&self.body);
         let (_thread_and_time, schema_length, _error) = (body.take(8)?, body.byte()?, body.take(2)?);
-        // LOAD DATA also says where its file's name is.
-        let skipped = body.little(2)? as usize + if self.kind == LOAD_QUERY { 13 } else { 0 };
+        let length = body.little(2)? as usize;
+        // LOAD DATA also says where its file's name is, before the settings.
+        let skipped = length + if self.kind == LOAD_QUERY { 13 } else { 0 };
         let (settings, schema, _) = (body.take(skipped)?, body.take(schema_length.into())?, body.byte()?);
-        // `sql_mode` is the first setting after the flags. Its two strict modes are bits 21 and 22.
-        let is_strict = matches!(settings, [0, _, _, _, _, 1, _, _, mode, ..] if mode & 0x60 != 0);
         Ok(Content::Statement {
-            is_strict,
+            session: Session::parse(&settings[skipped - length..])?,
             schema,
             text: if self.kind == COMPRESSED_QUERY { inflate(body.0)?.into() } else { body.0.into() },
         })

@@ -83,6 +83,12 @@ fn events() {
         [&[7; 8][..], b"\x01s\0\x01t\0", &layout()].concat(),
         [&[7; 8][..], &[9, 255, 1], &compressed(&[0; 40])].concat(),
         [&[7; 8][..], &[2, 0, 9, 255, 1, 255, 1], &[0; 40]].concat(),
+        [
+            &[0; 8][..],
+            &[1, 0, 0, 4, 0, 12, 1, b's', 0],
+            b"s\0ALTER TABLE t ADD (a enum('x') AFTER b), DROP c",
+        ]
+        .concat(),
         [&[0; 8][..], &[1, 0, 0, 0, 0], b"s\0ALTER TABLE `t` RENAME TO /*!1 u */ -- 'x\n"].concat(),
     ];
     run(&bodies, |body, random| {
@@ -92,7 +98,8 @@ fn events() {
         let _ = (Event::parse(body.to_vec().into()), event::payload(body));
         let event = Event::parse([&header, body].concat().into()).unwrap();
         if let Ok(Content::Statement { text, .. }) = event.content() {
-            statement::effects(&String::from_utf8_lossy(&text), true);
+            let dialect = statement::Dialect { sql_mode: random.u64(..), is_mariadb: random.bool() };
+            statement::Statement::parse(&String::from_utf8_lossy(&text), "s", dialect);
         }
         event.content().is_ok()
     });

@@ -70,7 +70,15 @@ impl Printer {
     }
 
     fn string(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
-        serde_json::to_writer(&mut self.out, text(bytes)?).map_err(|_| Malformed)
+        self.out.push(b'"');
+        // The server passes on bytes that are not UTF-8.
+        for chunk in bytes.utf8_chunks() {
+            let quoted = serde_json::to_vec(chunk.valid()).map_err(|_| Malformed)?;
+            self.out.extend_from_slice(&quoted[1..quoted.len() - 1]);
+            self.out.extend_from_slice(chunk.invalid());
+        }
+        self.out.push(b'"');
+        Ok(())
     }
 
     /// A value of one of SQL's own types.

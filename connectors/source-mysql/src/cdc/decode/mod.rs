@@ -9,6 +9,7 @@ pub(super) mod event;
 mod fuzz;
 mod json;
 mod number;
+pub(super) mod session;
 pub(super) mod statement;
 pub(super) mod table_map;
 pub(super) mod value;

@@ -19,6 +19,8 @@ pub(crate) enum Meaning {
     Plain,
     Unsigned,
     Boolean,
+    /// A `DOUBLE(m,d)`, which a query prints with so many decimals.
+    Rounded(usize),
     Text(Charset),
     /// The labels of an `ENUM` or a `SET`, and how they are spelled.
     Labels(Vec<Vec<u8>>, Codec),
@@ -53,6 +55,10 @@ impl Encode for Decoder {
                 raw.iter().filter(|year| **year > 0).map(|year| 1900 + i64::from(*year)).sum(),
             ),
             (Stored::Float, _) => encode::float(f32::from_bits(little()? as u32).into(), true, out)?,
+            (Stored::Double, Meaning::Rounded(decimals)) => {
+                return Codec::Double
+                    .encode(format!("{:.decimals$}", f64::from_bits(little()?)).as_bytes(), out);
+            }
             (Stored::Double, _) => encode::float(f64::from_bits(little()?), false, out)?,
             (Stored::Decimal { precision, scale }, _) => number::decimal(raw, precision, scale, out)?,
             (Stored::Date, _) => {
@@ -94,18 +100,20 @@ impl Encode for Decoder {
                 return codec.encode(&chosen.collect::<Option<Vec<_>>>().ok_or(Malformed)?.join(&b','), out);
             }
             (Stored::Json { .. }, _) => return Codec::Text.encode(&super::json::print(raw)?, out),
-            (Stored::Varying { is_compressed: true, .. }, _) => match raw {
-                [] => self.bytes(raw, out)?,
-                [0, plain @ ..] => self.bytes(plain, out)?,
-                _ => self.bytes(&inflate(raw)?, out)?,
-            },
-            (Stored::Padded { .. }, Meaning::Text(_)) => self.bytes(raw, out)?,
+            (Stored::Varying { is_compressed: true, .. }, _) => {
+                return match raw {
+                    [] => self.bytes(raw, out),
+                    [0, plain @ ..] => self.bytes(plain, out),
+                    _ => self.bytes(&inflate(raw)?, out),
+                };
+            }
+            (Stored::Padded { .. }, Meaning::Text(_)) => return self.bytes(raw, out),
             (Stored::Padded { length }, _) => {
                 let mut padded = raw.to_vec();
                 padded.resize(length.into(), 0);
-                self.bytes(&padded, out)?;
+                return self.bytes(&padded, out);
             }
-            _ => self.bytes(raw, out)?,
+            _ => return self.bytes(raw, out),
         }
         Ok(None)
     }
@@ -113,14 +121,14 @@ impl Encode for Decoder {
 
 impl Decoder {
     #[inline]
-    fn bytes(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
+    fn bytes(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
         match &self.meaning {
-            Meaning::Text(charset) => json::string(out, &charset.decode(raw)?),
+            Meaning::Text(charset) => return Codec::Text.encode(&charset.decode(raw), out),
             Meaning::Uuid => json::string(out, &Uuid::from_slice(raw).map_err(|_| Malformed)?.to_string()),
             Meaning::Address => json::string(out, &address(raw).ok_or(Malformed)?),
             _ => json::base64(out, raw),
         }
-        Ok(())
+        Ok(None)
     }
 }
 

@@ -3,7 +3,7 @@
 use integration_tests::mysql::{Database, Flavour, PASSWORD, Server, on_both, series};
 use serde_json::json;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, bare};
+use super::fixtures::{Capture, TWO_ROWS, advised, alone, unusual};
 
 #[track_caller]
 fn assert_names(outcome: Result<(), String>, words: &[&str]) {
@@ -45,7 +45,7 @@ fn each_privilege_is_named_and_process_is_optional(flavour: Flavour) {
         t.db.execute(&format!("GRANT {missing} ON *.* TO {user}"));
         assert_eq!(t.follower.connector.check(), Ok(()));
     }
-    t.assert_sends(&["created 1", "created 2"]).assert_warning(&["PROCESS"]);
+    t.assert_sends(&["created 1", "created 2"]);
     t.assert_after("DELETE FROM t WHERE id = 1", &["deleted 1"]);
 }
 
@@ -63,12 +63,12 @@ fn with_column_grants(server: &Server) -> Capture {
 
 fn a_column_that_is_not_granted_is_never_sent(flavour: Flavour) {
     let insert = "INSERT INTO t VALUES (1, 'hidden', 'seen')";
-    let mut t = with_column_grants(advised(flavour));
+    let mut t = with_column_grants(unusual(flavour));
     t.follower.sync();
     t.assert_after(insert, &["created 1"]);
     assert_eq!(t.follower.rows(&t.stream), [json!({"id": 1, "note": "seen"})]);
 
-    let mut t = with_column_grants(bare(flavour));
+    let mut t = with_column_grants(advised(flavour));
     let first = t.follower.read();
     t.follower.keep(&first);
     t.db.execute(insert);
@@ -117,17 +117,10 @@ fn check_names_a_replica_that_does_not_log_and_a_database_that_is_left_out(flavo
     assert_names(db.cdc_connector().check(), &["log_slave_updates", "binlog_do_db"]);
 }
 
-fn check_advises_row_metadata(flavour: Flavour) {
-    let output = bare(flavour).database_with(TWO_ROWS).cdc_connector().run_with_config(&["check"]);
-    assert_eq!(output.only("connectionStatus")["status"], "SUCCEEDED");
-    output.assert_warning(&["binlog_row_metadata = 'FULL'"]);
-}
-
 on_both!(
     check_names_a_binlog_that_is_off,
     m7_check_names_every_missing_setting_and_privilege_at_once,
     each_privilege_is_named_and_process_is_optional,
     a_column_that_is_not_granted_is_never_sent,
     check_names_a_replica_that_does_not_log_and_a_database_that_is_left_out,
-    check_advises_row_metadata,
 );

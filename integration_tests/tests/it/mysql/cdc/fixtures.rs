@@ -9,31 +9,29 @@ use serde_json::Value;
 pub(super) const TWO_ROWS: &str =
     "CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, 'a'), (2, 'b')";
 
-/// The server that has the advised settings.
+/// The server that has the advised settings, and the default `binlog_row_metadata`.
 pub(super) fn advised(flavour: Flavour) -> &'static Server {
     Server::shared_with_binlog(flavour)
 }
 
-/// A server with no row metadata, no checksums and, if it is MySQL, no GTIDs. It is not on UTC.
-pub(super) fn bare(flavour: Flavour) -> &'static Server {
+/// A server with full row metadata, no checksums and, if it is MySQL, no GTIDs. It is not on UTC.
+pub(super) fn unusual(flavour: Flavour) -> &'static Server {
     static SERVERS: [OnceLock<Server>; 2] = [OnceLock::new(), OnceLock::new()];
     SERVERS[flavour as usize].get_or_init(|| {
         let builder = Server::binlog_builder(flavour)
+            .setting("binlog_row_metadata", "FULL")
             .setting("binlog_checksum", "NONE")
             .setting("default_time_zone", "+02:00");
         match flavour {
-            Flavour::MySql => builder
-                .setting("binlog_row_metadata", "MINIMAL")
-                .setting("gtid_mode", "OFF")
-                .setting("enforce_gtid_consistency", "OFF"),
-            Flavour::MariaDb => builder.setting("binlog_row_metadata", "NO_LOG"),
+            Flavour::MySql => builder.setting("gtid_mode", "OFF").setting("enforce_gtid_consistency", "OFF"),
+            Flavour::MariaDb => builder,
         }
         .start()
     })
 }
 
 pub(super) fn both(flavour: Flavour) -> [&'static Server; 2] {
-    [advised(flavour), bare(flavour)]
+    [advised(flavour), unusual(flavour)]
 }
 
 /// A server that no other test uses while the guard lives, with the advised settings restored.
@@ -44,7 +42,7 @@ pub(super) fn alone(flavour: Flavour) -> MutexGuard<'static, Server> {
     let server = server.lock().unwrap_or_else(PoisonError::into_inner);
     let session = server.session("mysql");
     session.execute(
-        "SET GLOBAL binlog_format = ROW, GLOBAL binlog_row_image = FULL, GLOBAL binlog_row_metadata = FULL,
+        "SET GLOBAL binlog_format = ROW, GLOBAL binlog_row_image = FULL, GLOBAL binlog_row_metadata = DEFAULT,
              GLOBAL binlog_checksum = CRC32",
     );
     session.execute(match flavour {

@@ -4,6 +4,7 @@ mod access;
 mod changes;
 mod conformance;
 mod fixtures;
+mod layouts;
 mod migration;
 mod positions;
 mod rewrites;

@@ -4,7 +4,7 @@ use integration_tests::Record;
 use integration_tests::mysql::{Database, Flavour, on_both};
 use serde_json::json;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, bare, both};
+use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
 
 const PARTITIONED: &str = "CREATE TABLE t (id int PRIMARY KEY, note text)
     PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (10), PARTITION high VALUES LESS THAN (100));
@@ -66,7 +66,7 @@ fn truncate_and_a_dropped_partition_draw_a_warning(flavour: Flavour) {
 
 fn with_full_metadata_every_alter_is_safe(flavour: Flavour) {
     let setup = "CREATE TABLE t (id int PRIMARY KEY, a text, b text, kind enum('x','😀'))";
-    let mut t = Capture::new(advised(flavour), setup);
+    let mut t = Capture::new(unusual(flavour), setup);
     let rows = rows_after(
         &mut t,
         "INSERT INTO t VALUES (1, 'a', 'b', 2); ALTER TABLE t MODIFY b text FIRST, ADD passing int AFTER id;
@@ -77,7 +77,7 @@ fn with_full_metadata_every_alter_is_safe(flavour: Flavour) {
 }
 
 fn without_metadata_columns_and_labels_may_be_added_at_the_end(flavour: Flavour) {
-    let mut t = Capture::new(bare(flavour), "CREATE TABLE t (id int PRIMARY KEY, kind enum('x'))");
+    let mut t = Capture::new(advised(flavour), "CREATE TABLE t (id int PRIMARY KEY, kind enum('x'))");
     t.db.execute(
         "INSERT INTO t VALUES (1, 'x'); ALTER TABLE t ADD a int; INSERT INTO t VALUES (2, 'x', 5);
          ALTER TABLE t MODIFY kind enum('x','y'); INSERT INTO t VALUES (3, 'y', 6);
@@ -89,16 +89,6 @@ fn without_metadata_columns_and_labels_may_be_added_at_the_end(flavour: Flavour)
     t.refresh();
     t.follower.sync().assert_warning(&["new snapshot", "column is new"]);
     t.assert_matches();
-}
-
-fn without_metadata_one_other_alter_is_safe_and_two_are_a_loss(flavour: Flavour) {
-    let mut t = Capture::new(bare(flavour), "CREATE TABLE t (id int PRIMARY KEY, a text, b text)");
-    let insert = |id| format!("INSERT INTO t (id, a, b) VALUES ({id}, 'a', 'b')");
-    let [swap, back] = ["a text AFTER b", "b text AFTER a"].map(|how| format!("ALTER TABLE t MODIFY {how}"));
-    t.assert_after(&format!("{}; {swap}; {}", insert(1), insert(2)), &["created 1", "created 2"]);
-    t.assert_after(&insert(3), &["created 3"]);
-    t.db.execute(&format!("{back}; {}; {swap}; {}", insert(4), insert(5)));
-    t.assert_lost(&["binlog_row_metadata"]);
 }
 
 fn a_new_type_brings_a_snapshot(flavour: Flavour) {
@@ -155,15 +145,6 @@ fn m17_views_and_versioned_tables_are_refused(flavour: Flavour) {
     assert_eq!(db.cdc_connector().read_all(&db.stream("v")).integers("id"), [1, 2]);
 }
 
-fn without_metadata_labels_that_are_swapped_and_restored_are_a_loss(flavour: Flavour) {
-    let mut t = Capture::new(bare(flavour), "CREATE TABLE t (id int PRIMARY KEY, kind enum('x','y'))");
-    t.db.execute(
-        "ALTER TABLE t MODIFY kind enum('y','x'); INSERT INTO t VALUES (1, 'x');
-         ALTER TABLE t MODIFY kind enum('x','y')",
-    );
-    t.assert_lost(&["binlog_row_metadata"]);
-}
-
 fn an_alter_brings_a_snapshot_only_if_it_can_change_values(flavour: Flavour) {
     let setup = "CREATE TABLE t (id int PRIMARY KEY, n decimal(9,3), at datetime(3), kind enum('x'), note varchar(9));
                  INSERT INTO t VALUES (1, 1.234, '2024-03-05 10:20:30.123', 'x', 'a')";
@@ -203,11 +184,9 @@ on_both!(
     truncate_and_a_dropped_partition_draw_a_warning,
     with_full_metadata_every_alter_is_safe,
     without_metadata_columns_and_labels_may_be_added_at_the_end,
-    without_metadata_one_other_alter_is_safe_and_two_are_a_loss,
     a_new_type_brings_a_snapshot,
     a_dropped_column_is_no_obstacle,
     a_dropped_table_holds_up_the_log_until_it_is_deselected,
     m17_views_and_versioned_tables_are_refused,
-    without_metadata_labels_that_are_swapped_and_restored_are_a_loss,
     an_alter_brings_a_snapshot_only_if_it_can_change_values,
 );

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use integration_tests::mysql::{Flavour, Server, on_both, series};
+use integration_tests::mysql::{Flavour, READER, Server, on_both, series};
 use integration_tests::{Output, wait_until};
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone};
@@ -110,10 +110,22 @@ fn an_open_transaction_does_not_hold_up_a_snapshot(flavour: Flavour) {
 
 fn a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible(flavour: Flavour) {
     let server = Server::binlog_builder(flavour).start();
-    let mut t = Capture::unsynced(&server, TWO_ROWS);
     if flavour == Flavour::MySql {
-        t.db.execute("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'");
+        server.session("mysql").execute("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'");
     }
+    assert_waits_for_a_commit(&server);
+    server.session("mysql").execute(&format!("REVOKE PROCESS ON *.* FROM {READER}"));
+    assert_waits_for_a_commit(&server);
+    if flavour == Flavour::MySql {
+        for mode in ["ON_PERMISSIVE", "OFF_PERMISSIVE", "OFF"] {
+            server.session("mysql").execute(&format!("SET GLOBAL gtid_mode = {mode}"));
+        }
+        assert_waits_for_a_commit(&server);
+    }
+}
+
+fn assert_waits_for_a_commit(server: &Server) {
+    let (mut t, flavour) = (Capture::unsynced(server, TWO_ROWS), server.flavour());
     let role = if flavour == Flavour::MySql { "source" } else { "master" };
     let set = |setting: &str| t.db.execute(&format!("SET GLOBAL rpl_semi_sync_{role}_{setting}"));
     ["timeout = 100000", "wait_point = AFTER_SYNC", "enabled = ON"].into_iter().for_each(set);

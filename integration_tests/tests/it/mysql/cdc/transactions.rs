@@ -3,7 +3,7 @@
 use integration_tests::mysql::{Flavour, on_both, series};
 use integration_tests::unique_name;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, bare, both};
+use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
 
 fn a_transaction_that_wrote_early_and_committed_late_is_sent_last(flavour: Flavour) {
     let mut t = Capture::new(advised(flavour), TWO_ROWS);
@@ -19,7 +19,7 @@ fn m15_rows_undone_by_a_savepoint_are_not_sent(flavour: Flavour) {
     for (server, lasting) in [
         (advised(flavour), "DO 0"),
         (advised(flavour), "CREATE TEMPORARY TABLE scratch (id int)"),
-        (bare(flavour), "INSERT INTO plain VALUES (1)"),
+        (unusual(flavour), "INSERT INTO plain VALUES (1)"),
     ] {
         let mut t = Capture::new(server, &format!("{TWO_ROWS}; CREATE TABLE plain (id int) ENGINE MyISAM"));
         let sql = format!(
@@ -73,7 +73,7 @@ fn m15_xa_prepared_before_the_snapshot_is_found_in_an_older_file(flavour: Flavou
 
 fn a_transaction_past_8_mb_is_sent_once_without_its_undone_rows(flavour: Flavour) {
     let setup = "CREATE TABLE t (id int PRIMARY KEY, note text); CREATE TABLE plain (id int) ENGINE MyISAM";
-    let mut t = Capture::new(bare(flavour), setup);
+    let mut t = Capture::new(unusual(flavour), setup);
     let insert = |first| {
         format!("INSERT INTO t SELECT {first} + n, repeat('x', 9000) FROM {} ORDER BY n", series(1_000))
     };

@@ -81,6 +81,8 @@ fn numbers() -> Vec<Case> {
     }
     let reals = ["1", "0", "-0e0", "1e20", "1e15", "1e-7", "123456.789", "5e-324", "3.4e38"];
     cases.extend(product(&["float", "double", "double(30,4)", "float(12,3) unsigned"], &reals));
+    let rounded = ["1.14", "-1.14", "-0.001", "0.1", "2.675", "1234567.89", "-9999999.99"];
+    cases.extend(product(&["double(9,2)", "float(9,2)", "double(12,0)", "double(40,20) zerofill"], &rounded));
     for width in [1, 2, 7, 8, 9, 16, 17, 33, 63, 64] {
         cases.extend(product(&[&format!("bit({width})")], &["1", &format!("b'{}'", "1".repeat(width))]));
     }
@@ -124,6 +126,7 @@ fn strings() -> Vec<Case> {
         ),
         product(&[&format!("set{odd}"), &format!("set{odd} CHARSET utf16")], &["31", "32", "33"]),
         product(&["enum('a,b','c')", "enum('a','b') CHARSET binary"], &["1"]),
+        product(&["enum('a',X'ff41') CHARSET binary"], &["2"]),
         product(&["geometry"], &shapes.each_ref().map(String::as_str)),
     ]
     .concat()
@@ -170,6 +173,7 @@ fn only_mariadb() -> Vec<Case> {
         ["varchar(250) COMPRESSED", "varbinary(255) COMPRESSED", "mediumtext COMPRESSED CHARSET latin1"];
     [
         product(&["uuid"], &uuids),
+        product(&["enum('😀','why?','😁 a')", "set('😀','why?','😁 a') CHARSET utf16"], &["1", "2", "3"]),
         product(&["inet6"], &addresses),
         product(&["inet4"], &["'0.0.0.0'", "'10.0.0.0'"]),
         product(&packed, &["''", "'é'", "repeat('é', 70000)"]),

@@ -1,6 +1,6 @@
 //! Writers whose own settings keep rows out of the binlog.
 
-use integration_tests::mysql::{Flavour, on_both};
+use integration_tests::mysql::{Flavour, READER, on_both};
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone, both};
 
@@ -42,16 +42,58 @@ fn a_logged_statement_counts_as_lost(flavour: Flavour) {
     }
 }
 
-fn what_such_a_writer_does_to_other_tables_is_no_loss(flavour: Flavour) {
+fn what_such_a_writer_does_to_other_tables_is_no_loss_if_they_have_no_triggers(flavour: Flavour) {
     let server = alone(flavour);
     let mut t =
         Capture::new(&server, &format!("{TWO_ROWS}; CREATE TABLE other (id int PRIMARY KEY, note text)"));
     t.db.session().execute(
-        "SET binlog_format = STATEMENT; INSERT INTO other VALUES (1, 't');
-         REPLACE INTO other SELECT 1, count(*) FROM t;
+        "SET binlog_format = STATEMENT; INSERT INTO other (id, note) VALUES (1, 't');
+         REPLACE INTO other SELECT 1, COALESCE(LOWER(CONV(BIT_XOR(CAST(CRC32(note) AS UNSIGNED)), 10, 16)), pi())
+           FROM t FORCE INDEX (`PRIMARY`) WHERE (id > 0) AND (id IN (1, 2));
+         UPDATE other SET note = now() WHERE id = 1;
          SET binlog_format = ROW, binlog_row_image = MINIMAL; UPDATE other SET id = 2",
     );
-    t.assert_after("DELETE FROM t WHERE id = 1", &["deleted 1"]).assert_warning(&["as a statement"]);
+    t.follower.read().assert_error("config_error", &["GRANT TRIGGER", "other"]);
+    t.assert_after(
+        &format!("GRANT TRIGGER ON other TO {READER}; DELETE FROM t WHERE id = 1"),
+        &["deleted 1"],
+    );
+}
+
+fn a_logged_statement_that_may_reach_the_table_counts_as_lost(flavour: Flavour) {
+    let server = alone(flavour);
+    let setup = format!(
+        "{TWO_ROWS}; CREATE TABLE other (id int); CREATE TABLE plain (id int); CREATE VIEW v AS SELECT * FROM t;
+         CREATE TRIGGER spread AFTER INSERT ON other FOR EACH ROW UPDATE t SET note = 'z';
+         CREATE FUNCTION f() RETURNS int DETERMINISTIC BEGIN UPDATE t SET note = 'z'; RETURN 1; END;
+         GRANT TRIGGER ON * TO {READER}"
+    );
+    for (statement, cause) in [
+        ("INSERT INTO other VALUES (1)", "has a trigger"),
+        ("INSERT INTO other VALUES (1); DROP TRIGGER spread", "dropped since"),
+        ("UPDATE v SET note = 'z'", "is a view"),
+        ("INSERT INTO plain VALUES (f())", "calls f"),
+        ("DO f()", "calls"),
+    ] {
+        let mut t = Capture::new(&server, &setup);
+        t.db.execute(&format!("SET binlog_format = STATEMENT; {statement}"));
+        t.assert_lost(&["binlog_format", cause]);
+    }
+}
+
+#[test]
+fn mysql_shows_that_a_logged_statement_stayed_in_another_database() {
+    if Flavour::MySql.is_available() {
+        let server = alone(Flavour::MySql);
+        let mut t = Capture::new(&server, TWO_ROWS);
+        let other = server.database_with("CREATE TABLE beat (id int); SET binlog_format = STATEMENT");
+        other.execute("INSERT INTO beat VALUES (1)");
+        t.assert_sends(&[]);
+        let spread = format!("UPDATE {} SET note = 'z'", t.stream);
+        other.execute(&format!("CREATE TRIGGER spread AFTER INSERT ON beat FOR EACH ROW {spread}"));
+        other.execute("INSERT INTO beat VALUES (2)");
+        t.assert_lost(&["binlog_format", "beat"]);
+    }
 }
 
 fn statements_logged_beside_rows_are_passed_over(flavour: Flavour) {
@@ -72,6 +114,7 @@ fn statements_logged_beside_rows_are_passed_over(flavour: Flavour) {
 on_both!(
     m7_a_partial_row_counts_as_lost,
     a_logged_statement_counts_as_lost,
-    what_such_a_writer_does_to_other_tables_is_no_loss,
+    what_such_a_writer_does_to_other_tables_is_no_loss_if_they_have_no_triggers,
+    a_logged_statement_that_may_reach_the_table_counts_as_lost,
     statements_logged_beside_rows_are_passed_over,
 );

@@ -1,17 +1,20 @@
 //! Ties a stream's columns to the layout that its table had when a change was made, and sends the change.
 
+mod labels;
+
 use std::sync::Arc;
 
-use tidemark_protocol::Result;
+use labels::Unsure;
+use tidemark_protocol::{Error, Result};
 use tidemark_sql::cdc::{Change, Changes, Fault, Followed, Stamp};
-use tidemark_sql::{Input, Malformed, RowEncoder};
+use tidemark_sql::{Encode, Input, Malformed, RowEncoder};
 
-use super::Binlog;
-use super::charsets::Charsets;
-use super::decode::event::{Action, Rows};
-use super::decode::table_map::{self, Logged, Stored};
-use super::decode::value::{Decoder, Meaning};
-use super::layout::Declared;
+use crate::cdc::Binlog;
+use crate::cdc::charsets::Charsets;
+use crate::cdc::decode::event::{Action, Rows};
+use crate::cdc::decode::table_map::{self, Logged, Stored};
+use crate::cdc::decode::value::{Decoder, Meaning};
+use crate::cdc::layout::Declared;
 use crate::database::Database;
 use crate::encode::Codec;
 use crate::table::Table;
@@ -23,7 +26,18 @@ pub(super) struct Binding {
     /// For each selected column, its place in a logged row.
     places: Vec<Option<usize>>,
     key: Vec<usize>,
+    /// One for each column of the table as it is now.
+    decoders: Vec<Decoder>,
     encoder: RowEncoder<Decoder>,
+    /// The labels that have not been looked up.
+    unsure: Vec<Unsure>,
+    /// Those that were looked up in vain.
+    unfound: Vec<Unsure>,
+}
+
+pub(super) enum UnfoundLabel {
+    InKey,
+    InValue,
 }
 
 impl Binding {
@@ -35,7 +49,10 @@ impl Binding {
         declared: Option<&[Declared]>,
     ) -> Result<Option<Self>> {
         let name = |index: usize| match declared {
-            Some(declared) => declared.get(index).map(|column| column.name.to_lowercase()),
+            Some(declared) => declared
+                .get(index)
+                .filter(|column| column.is_known())
+                .map(|column| column.name.to_lowercase()),
             None => logged[index].name.map(|name| String::from_utf8_lossy(name).to_lowercase()),
         };
         let names: Vec<_> = (0..logged.len()).map(name).collect();
@@ -43,7 +60,7 @@ impl Binding {
         let Some(key) = table.names(&table.key).map(find).collect() else { return Ok(None) };
         let places: Vec<_> = table.names(&table.selected).map(find).collect();
         let unused = Decoder { stored: Stored::Year, meaning: Meaning::Plain };
-        let mut decoders = vec![unused; table.shape.columns.len()];
+        let (mut decoders, mut unsure) = (vec![unused; table.shape.columns.len()], Vec::new());
         for (selected, index) in
             table.selected.iter().zip(&places).filter_map(|(selected, place)| Some((*selected, (*place)?)))
         {
@@ -51,6 +68,9 @@ impl Binding {
                 Column { logged: &logged[index], declared: declared.map(|declared| &declared[index]) };
             let meaning = column.meaning((database, charsets), &table.own, selected).await?;
             decoders[selected] = Decoder { stored: logged[index].stored, meaning };
+            unsure.extend(
+                column.declared.into_iter().flat_map(|declared| Unsure::list(declared, selected, index)),
+            );
         }
         let encoder =
             RowEncoder::new(&table.shape, &table.selected, &table.key, |place| decoders[place].clone());
@@ -59,8 +79,58 @@ impl Binding {
             storage: logged.iter().map(|column| column.stored).collect(),
             places,
             key,
+            decoders,
             encoder,
+            unsure,
+            unfound: Vec::new(),
         }))
+    }
+
+    pub(super) fn has_unsure_labels(&self) -> bool {
+        !self.unsure.is_empty() || !self.unfound.is_empty()
+    }
+
+    /// Looks up the labels that these rows need, and says where they have one that the table no longer holds.
+    pub(super) async fn look_up_labels(
+        &mut self,
+        database: &Database,
+        table: &Followed<Table>,
+        Rows { action, present, images }: &Rows,
+    ) -> Result<Option<UnfoundLabel>, Fault> {
+        let (mut input, mut row, mut outcome) = (Input(images), Vec::new(), None);
+        // Whether each of a row's images is an old one, of which only the key matters.
+        let are_old: &[bool] = match action {
+            Action::Insert => &[false],
+            Action::Delete => &[true],
+            Action::Update | Action::PartialUpdate => &[true, false],
+        };
+        for (present, is_old) in present.iter().zip(are_old).cycle() {
+            let left = input.0.len();
+            // Sending the rows reports any damage.
+            if table_map::image(&self.storage, present, &mut input, &mut row).is_err()
+                || input.0.len() == left
+            {
+                break;
+            }
+            let is_needed =
+                |label: &Unsure| label.is_in(&row) && (!is_old || self.key.contains(&label.place));
+            for label in self.unsure.extract_if(.., |label| is_needed(label)).collect::<Vec<_>>() {
+                match (label.look_up(database, &table.own).await?, &mut self.decoders[label.column].meaning) {
+                    (Some(text), Meaning::Labels(labels, _)) => labels[label.index] = text,
+                    _ => self.unfound.push(label),
+                }
+                self.encoder = RowEncoder::new(&table.shape, &table.selected, &table.key, |place| {
+                    self.decoders[place].clone()
+                });
+            }
+            for label in self.unfound.iter().filter(|label| is_needed(label)) {
+                if self.key.contains(&label.place) {
+                    return Ok(Some(UnfoundLabel::InKey));
+                }
+                outcome = Some(UnfoundLabel::InValue);
+            }
+        }
+        Ok(outcome)
     }
 
     /// Sends an event's rows. Each takes as many cursors as it has bytes, from `first`'s on.
@@ -87,7 +157,9 @@ impl Binding {
         while !input.0.is_empty() {
             let (left, cursor) = (input.0.len(), first.cursor + (images.len() - input.0.len()) as i64);
             let mut send = |values: &[Option<&[u8]>], change: Change, step: i64| {
-                self.push(table, values, &Stamp { change, cursor: cursor + step, ..first }, changes)
+                let stamp = Stamp { change, cursor: cursor + step, ..first };
+                self.push(table, values, &stamp, changes)
+                    .or_else(|error| self.skip(table, values, error, changes))
             };
             table_map::image(&self.storage, &present[0], &mut input, &mut old)?;
             match action {
@@ -108,6 +180,28 @@ impl Binding {
             }
         }
         Ok(())
+    }
+
+    /// A value in the binlog cannot be corrected, so one that is not valid counts as a gap, which a snapshot can pass.
+    #[cold]
+    fn skip(
+        &self,
+        table: &Followed<Table>,
+        values: &[Option<&[u8]>],
+        error: Error,
+        changes: &mut Changes<'_, Binlog<'_>>,
+    ) -> Result<()> {
+        for (selected, place) in table.selected.iter().zip(&self.places) {
+            let raw = place.and_then(|place| values[place]);
+            if self.decoders[*selected].encode_optional(raw, &mut Vec::new()).is_err() {
+                let name = &table.shape.columns[*selected].name;
+                let cause = format!(
+                    "column `{name}` had a value that is not valid for its type. Correct any such value"
+                );
+                return changes.gap(table, &cause);
+            }
+        }
+        Err(error)
     }
 
     #[inline]
@@ -164,15 +258,19 @@ impl Column<'_> {
             }
             (Stored::Enum { .. } | Stored::Set { .. }, charset, _) => {
                 let text = |label: &&[u8]| match &charset {
-                    Some(charset) => charset.decode(label).map(|text| text.into_owned().into_bytes()),
-                    None => Ok(label.to_vec()),
+                    Some(charset) => charset.decode(label).into_owned(),
+                    None => label.to_vec(),
                 };
                 let labels = match self.declared {
-                    Some(declared) => declared.labels().into_iter().map(String::into_bytes).collect(),
-                    None => self.logged.labels.iter().map(text).collect::<Result<_, _>>()?,
+                    Some(declared) => declared.labels(),
+                    None => self.logged.labels.iter().map(text).collect(),
                 };
                 Meaning::Labels(labels, if charset.is_some() { Codec::Text } else { Codec::Base64 })
             }
+            (Stored::Double, ..) => match table.declared[place].sizes()[..] {
+                [_, decimals] => Meaning::Rounded(decimals as usize),
+                _ => Meaning::Plain,
+            },
             (_, Some(charset), _) => Meaning::Text(charset),
             (Stored::Padded { length: 16 }, None, "uuid") => Meaning::Uuid,
             (Stored::Padded { length: 4 | 16 }, None, "inet4" | "inet6") => Meaning::Address,

@@ -1,23 +1,21 @@
 //! Asks the server where its binlog ends, and whether it holds every change.
 
+mod commits;
+
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use tidemark_protocol::{Error, Result};
 
+pub(super) use self::commits::wait_for_commits;
 use super::position::{Gtids, Place};
 use crate::database::{Database, Row};
 use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
-use crate::read;
-
-const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Status {
     pub(super) server: String,
     pub(super) end: Place,
     /// All of these lie before the end. Those that were just being committed may be missing.
     pub(super) gtids: Option<Gtids>,
-    pub(super) names_columns: bool,
     /// Whether tables' names have no case.
     pub(super) folds_names: bool,
 }
@@ -28,7 +26,7 @@ impl Status {
         let rows = database
             .query(
                 "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', 'binlog_row_image', \
-                 'binlog_row_value_options', 'binlog_row_metadata', 'log_slave_updates', 'log_replica_updates', 'gtid_mode', \
+                 'binlog_row_value_options', 'log_slave_updates', 'log_replica_updates', 'gtid_mode', \
                  'server_uuid', 'server_id', 'lower_case_table_names')",
             )
             .await?;
@@ -95,7 +93,6 @@ impl Status {
             server: variable(if database.is_mariadb { "server_id" } else { "server_uuid" }).to_owned(),
             end: place(row),
             gtids: gtids.map(|text| text.parse()).transpose().map_err(Error::system)?,
-            names_columns: variable("binlog_row_metadata") == "FULL",
             folds_names,
         }))
     }
@@ -109,33 +106,6 @@ pub(super) async fn present(database: &Database) -> Result<Place> {
 /// The start of each file that is kept, oldest first.
 pub(super) async fn files(database: &Database) -> Result<Vec<Place>> {
     Ok(database.query("SHOW BINARY LOGS").await?.iter().map(|row| Place::start_of(&row.text(0))).collect())
-}
-
-/// Waits for the transactions that are in the binlog and not yet visible, as while a replica is awaited.
-pub(super) async fn wait_for_commits(database: &Database) -> Result<()> {
-    if !read::can_see_transactions(database).await? {
-        log::warn!(
-            "A snapshot may miss a commit that takes over a second. {}",
-            grant_remedy(database, "PROCESS").await?
-        );
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        return Ok(());
-    }
-    let sql = "SELECT ID FROM information_schema.PROCESSLIST WHERE ID <> CONNECTION_ID() AND COMMAND NOT LIKE 'Binlog%' \
-               AND (LOWER(STATE) LIKE '%commit%' OR LOWER(STATE) LIKE '%semi-sync ack from %' OR LOWER(STATE) = 'query end')";
-    let (began, mut committing) = (Instant::now(), database.query(sql).await?);
-    while !committing.is_empty() {
-        if began.elapsed() > PATIENCE {
-            return Err(Error::transient(
-                "A commit is in the binlog and still not visible, so tables cannot be read yet. Check the server's \
-                 semi-synchronous replicas, and run the sync again.",
-            ));
-        }
-        tokio::time::sleep(Duration::from_millis(5).max(began.elapsed() / 10)).await;
-        let still = database.query(sql).await?;
-        committing.retain(|earlier| still.iter().any(|row| row.bytes(0) == earlier.bytes(0)));
-    }
-    Ok(())
 }
 
 pub(super) fn set_remedy(database: &Database, name: &str, value: &str) -> String {

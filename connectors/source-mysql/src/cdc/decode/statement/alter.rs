@@ -1,0 +1,155 @@
+//! Reads the clauses of `ALTER TABLE`.
+
+use super::definition::{Definition, named_charset};
+use super::lexer::Dialect;
+use super::tokens::Tokens;
+use super::{Effect, Name};
+use crate::cdc::layout::TABLE_CHARSET;
+
+/// What one statement does to a table's columns.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Alter {
+    pub(crate) changes: Vec<ColumnChange>,
+    /// The table's new default character set.
+    pub(crate) charset: Option<String>,
+    /// Whether the columns are converted to that set.
+    pub(crate) converts: bool,
+    /// Whether the statement would have failed rather than change a value to fit.
+    pub(crate) is_strict: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ColumnChange {
+    pub(crate) edit: Edit,
+    /// Whether it has MariaDB's `IF EXISTS` or `IF NOT EXISTS`.
+    pub(crate) is_conditional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Edit {
+    Add(Definition),
+    Drop(String),
+    Rename {
+        from: String,
+        to: String,
+    },
+    /// `MODIFY` and `CHANGE`.
+    Redefine {
+        from: String,
+        to: Definition,
+    },
+}
+
+/// The effects of the clauses that follow the table's name, or `None` if one of them is not understood.
+pub(super) fn effects(
+    table: &Name,
+    clauses: Tokens<'_>,
+    schema: &str,
+    dialect: Dialect,
+) -> Option<Vec<(Name, Effect)>> {
+    let mut alter = Alter { is_strict: dialect.has(Dialect::STRICT), ..Alter::default() };
+    let mut effects = Vec::new();
+    for mut clause in clauses.items() {
+        let mut skip = |verbs: &[&str], objects: &[&str]| {
+            verbs.iter().any(|verb| objects.iter().any(|object| clause.skip(&[verb, object])))
+        };
+        if skip(&["DROP", "TRUNCATE", "DISCARD"], &["PARTITION", "TABLESPACE"]) {
+            effects.push((table.clone(), Effect::Emptied));
+        } else if skip(&["IMPORT", "EXCHANGE", "CONVERT"], &["PARTITION", "TABLESPACE"]) {
+            effects.push((table.clone(), Effect::Refilled));
+            if let Some(keyword) = clause.0.iter().position(|token| token.is("TABLE")) {
+                effects.push((Tokens(&clause.0[keyword + 1..]).table(schema)?, Effect::Refilled));
+            }
+        } else if skip(&["CONVERT"], &["TABLE"]) {
+            effects.extend([(table.clone(), Effect::Refilled), (clause.table(schema)?, Effect::Dropped)]);
+        } else if skip(&["RENAME"], &["INDEX", "KEY"]) {
+            continue;
+        } else if clause.skip(&["RENAME", "COLUMN"]) {
+            let (is_conditional, from) = (clause.skip(&["IF", "EXISTS"]), clause.column()?);
+            clause.skip(&["TO"]);
+            alter
+                .changes
+                .push(ColumnChange { edit: Edit::Rename { from, to: clause.column()? }, is_conditional });
+        } else if clause.skip(&["RENAME"]) {
+            clause.skip_any(&["TO", "AS"]);
+            clause.skip_mark('=');
+            let new_name = clause.table(schema)?;
+            if new_name != *table {
+                effects.extend([(new_name, Effect::CopyOf(table.clone())), (table.clone(), Effect::Dropped)]);
+            }
+        } else if clause.starts_with_any(&["ADD", "DROP", "MODIFY", "CHANGE"]) {
+            alter.changes.extend(column_changes(clause, dialect)?);
+        } else {
+            alter.converts |= clause.skip(&["CONVERT", "TO"]);
+            alter.charset = default_charset(clause).or(alter.charset);
+        }
+    }
+    if !alter.changes.is_empty() || alter.charset.is_some() {
+        effects.insert(0, (table.clone(), Effect::Altered(alter)));
+    }
+    Some(effects)
+}
+
+/// Whether a clause's object, or an item of `CREATE TABLE`, is an index or the like.
+pub(super) fn is_no_column(mut item: Tokens<'_>) -> bool {
+    const KEYWORDS: [&str; 10] = [
+        "INDEX",
+        "KEY",
+        "UNIQUE",
+        "PRIMARY",
+        "FOREIGN",
+        "FULLTEXT",
+        "SPATIAL",
+        "CONSTRAINT",
+        "CHECK",
+        "PARTITION",
+    ];
+    item.skip_any(&KEYWORDS)
+        || item.skip(&["PERIOD", "FOR"])
+        || item.skip(&["PERIOD", "IF"])
+        || (item.skip(&["VECTOR"]) && (item.skip_any(&["INDEX", "KEY"]) || item.skip_mark('(')))
+}
+
+fn column_changes(mut clause: Tokens<'_>, dialect: Dialect) -> Option<Vec<ColumnChange>> {
+    let verb = clause.take()?;
+    if is_no_column(clause) {
+        return Some(Vec::new());
+    }
+    // It adds or drops hidden columns, and rows with them.
+    if clause.skip(&["SYSTEM", "VERSIONING"]) {
+        return None;
+    }
+    clause.skip(&["COLUMN"]);
+    let is_conditional = clause.skip(&["IF", "EXISTS"]) || clause.skip(&["IF", "NOT", "EXISTS"]);
+    let mut edits = Vec::new();
+    if verb.is("DROP") {
+        edits.push(Edit::Drop(clause.column()?));
+    } else if verb.is("CHANGE") {
+        edits.push(Edit::Redefine { from: clause.column()?, to: Definition::parse(clause, dialect)? });
+    } else {
+        for item in clause.parenthesized().unwrap_or(clause).items().filter(|item| !is_no_column(*item)) {
+            let definition = Definition::parse(item, dialect)?;
+            edits.push(match verb.is("ADD") {
+                true => Edit::Add(definition),
+                false => Edit::Redefine { from: definition.column.name.clone(), to: definition },
+            });
+        }
+    }
+    Some(edits.into_iter().map(|edit| ColumnChange { edit, is_conditional }).collect())
+}
+
+/// The character set that a list of table options names.
+fn default_charset(mut options: Tokens<'_>) -> Option<String> {
+    if options.starts_with_any(&["ALTER", "ORDER"]) {
+        return None;
+    }
+    while !options.0.is_empty() {
+        if let Some(named) = named_charset(&mut options) {
+            return Some(named.unwrap_or(TABLE_CHARSET.to_owned()));
+        }
+        if options.parenthesized().is_none() {
+            options.take();
+        }
+    }
+    None
+}

@@ -1,0 +1,203 @@
+//! Knows which layout a table had at a place in the binlog, and what its statements did to the table's rows.
+//!
+//! The state has each table's layout at the saved position, and every statement that changes one is applied to it.
+//! A layout that differs from the catalog's is used only after reading ahead has shown that the remaining statements
+//! do not lead it elsewhere. If it is unknown, it is worked back from the catalog. Rows are never guessed at.
+
+mod details;
+mod layouts;
+mod outlook;
+mod rewrites;
+
+use std::cmp::Ordering;
+
+use details::Details;
+use layouts::Layouts;
+use outlook::{Outlook, TableOutlook, is_ahead};
+use tidemark_protocol::Result;
+use tidemark_sql::cdc::{Changes, Fault, Followed};
+
+use super::Binlog;
+use super::decode::statement::{Effect, Name};
+use super::decode::table_map::Logged;
+use super::layout::{self, Declared, UNKNOWN_TYPE};
+use super::names::Names;
+use super::position::Place;
+use crate::table::Table;
+
+pub(super) struct History<'a> {
+    binlog: &'a Binlog<'a>,
+    names: &'a Names,
+    tables: &'a [&'a Followed<Table>],
+    layouts: Layouts,
+    /// For each table, whether rows were decoded with a layout that only the catalog vouched for.
+    is_unchecked: Vec<bool>,
+    /// These are fetched only when they matter.
+    details: Vec<Option<Details>>,
+    outlook: Option<Outlook>,
+}
+
+impl<'a> History<'a> {
+    pub(super) fn new(
+        binlog: &'a Binlog<'a>,
+        names: &'a Names,
+        tables: &'a [&'a Followed<Table>],
+        changes: &mut Changes<'_, Binlog<'_>>,
+    ) -> Self {
+        let mut layouts = Layouts::default();
+        for (index, table) in tables.iter().enumerate() {
+            layouts.set(names.of(index), changes.memo(table).and_then(|memo| memo.clone()));
+        }
+        let (is_unchecked, details) = (vec![false; tables.len()], vec![None; tables.len()]);
+        Self { binlog, names, tables, layouts, is_unchecked, details, outlook: None }
+    }
+
+    /// Takes in what a statement did to any table.
+    pub(super) async fn follow(
+        &mut self,
+        name: &Name,
+        effect: &Effect,
+        changes: &mut Changes<'_, Binlog<'_>>,
+    ) -> Result<()> {
+        let Some(index) = self.names.find(name) else {
+            // A mismatch leaves the layout unknown, and no row was decoded with it.
+            let _ = self.layouts.follow(name, effect);
+            return Ok(());
+        };
+        let table = self.tables[index];
+        match effect {
+            Effect::Emptied => changes.emptied(
+                table,
+                "its table or a partition was truncated or dropped, or ALTER IGNORE may have dropped rows",
+            ),
+            Effect::Altered(alter) => {
+                let details = self.details(index).await?;
+                if let Some(cause) = rewrites::cause(alter, self.layouts.get(name), table, &details) {
+                    changes.reread(table, &cause)?;
+                }
+            }
+            Effect::Refilled | Effect::Dropped | Effect::Created(_) | Effect::CopyOf(_) => {
+                changes.reread(table, "its table was replaced by another")?
+            }
+        }
+        if self.layouts.follow(name, effect).is_err() && self.is_unchecked[index] {
+            changes.reread(table, "its columns were altered while it joined the log")?;
+        }
+        self.save(index, self.layouts.get(name).cloned(), changes);
+        Ok(())
+    }
+
+    /// The layout of rows that the binlog does not name the columns of. `place` is the end of their group.
+    pub(super) async fn layout(
+        &mut self,
+        index: usize,
+        logged: &[Logged<'_>],
+        place: &Place,
+        changes: &mut Changes<'_, Binlog<'_>>,
+    ) -> Result<Option<Vec<Declared>>, Fault> {
+        let Some(catalog) = layout::of(&self.tables[index].own) else { return Ok(None) };
+        // Rows may end with the hidden columns of indexes.
+        let fits = |layout: &Vec<Declared>| {
+            layout.len() <= logged.len()
+                && layout.iter().zip(logged).all(|(ours, theirs)| ours.fits(theirs.stored))
+        };
+        let followed = self.layouts.get(self.names.of(index)).cloned().filter(fits);
+        if followed.as_ref().is_some_and(|followed| layout::is_same(followed, &catalog)) {
+            self.is_unchecked[index] = true;
+            return Ok(Some(catalog));
+        }
+        let outlook = self.outlook(place).await?.tables[index].clone();
+        let worked_back = outlook.layout_at(place, catalog).filter(fits);
+        // The catalog has the types that a statement leaves open.
+        let is_complete = worked_back.as_ref().is_some_and(|layout| layout.iter().all(Declared::is_known));
+        let chosen = match (followed, worked_back) {
+            (_, worked_back) if !outlook.is_contradicted && is_complete => worked_back,
+            (followed, worked_back) if !outlook.is_contradicted => followed.or(worked_back),
+            (None, worked_back) => worked_back,
+            // A statement is missing from the binlog, and only the number of columns shows on which side a row lies.
+            (Some(followed), Some(worked_back)) => match followed.len().cmp(&worked_back.len()) {
+                Ordering::Less => Some(worked_back),
+                Ordering::Equal => None,
+                Ordering::Greater => Some(followed),
+            },
+            (Some(followed), None) => outlook.is_settled_at(place).then_some(followed),
+        };
+        let Some(chosen) = chosen else { return Ok(None) };
+        self.save(index, Some(chosen.clone()), changes);
+        Ok(Some(self.with_charsets(index, chosen, &outlook, place).await?))
+    }
+
+    /// Saves the catalog's layouts, once the binlog has been read to the run's end.
+    pub(super) async fn catch_up(&mut self, changes: &mut Changes<'_, Binlog<'_>>) -> Result<(), Fault> {
+        let end = &self.binlog.status.end;
+        for (index, table) in self.tables.iter().enumerate() {
+            let Some(catalog) = layout::of(&table.own) else { continue };
+            // After a statement that lies past the end, the catalog may be ahead of the position.
+            if self.layouts.get(self.names.of(index)) != Some(&catalog)
+                && self.outlook(end).await?.tables[index].is_settled_at(end)
+            {
+                self.save(index, Some(catalog), changes);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a trigger that the catalog lacks may have existed at a place.
+    pub(super) async fn is_trigger_dropped_after(&mut self, place: &Place) -> Result<bool, Fault> {
+        Ok(is_ahead(self.outlook(place).await?.last_dropped_trigger.as_ref(), place))
+    }
+
+    /// Whether a table has changes past the run's end. `place` is the one that the run has reached.
+    pub(super) async fn is_written_later(&mut self, index: usize, place: &Place) -> Result<bool, Fault> {
+        Ok(self.outlook(place).await?.tables[index].is_written_later)
+    }
+
+    fn save(&mut self, index: usize, layout: Option<Vec<Declared>>, changes: &mut Changes<'_, Binlog<'_>>) {
+        if let Some(memo) = changes.memo(self.tables[index]) {
+            memo.clone_from(&layout);
+        }
+        self.layouts.set(self.names.of(index), layout);
+    }
+
+    /// Names the character sets of the columns that have their table's.
+    async fn with_charsets(
+        &mut self,
+        index: usize,
+        mut layout: Vec<Declared>,
+        outlook: &TableOutlook,
+        place: &Place,
+    ) -> Result<Vec<Declared>> {
+        for column in layout.iter_mut().filter(|column| column.own_charset().is_none()) {
+            if is_ahead(outlook.last_new_charset.as_ref(), place) {
+                column.full_type = UNKNOWN_TYPE.to_owned();
+            } else {
+                column.charset = Some(self.details(index).await?.charset);
+            }
+        }
+        Ok(layout)
+    }
+
+    async fn details(&mut self, index: usize) -> Result<Details> {
+        if self.details[index].is_none() {
+            self.details[index] =
+                Some(Details::ask(&self.binlog.source.database, &self.tables[index].shape.id).await?);
+        }
+        Ok(self.details[index].clone().unwrap_or_default())
+    }
+
+    /// It is read once, from the first place that needs it. Every statement before that place has been followed.
+    async fn outlook(&mut self, place: &Place) -> Result<&Outlook, Fault> {
+        let outlook = match self.outlook.take() {
+            Some(outlook) => outlook,
+            None => {
+                Outlook::read(self.binlog, (self.names, self.tables), place, self.layouts.clone()).await?
+            }
+        };
+        Ok(self.outlook.insert(outlook))
+    }
+}
+
+/// Whether the catalog's layout also serves for rows of a saved one.
+pub(super) fn is_current(saved: &[Declared], table: &Table) -> bool {
+    table.layout().is_some_and(|catalog| saved == catalog)
+}
