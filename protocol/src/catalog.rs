@@ -79,6 +79,12 @@ pub struct Stream {
     /// Whether an interrupted read goes on from its last checkpoint.
     #[serde(default, deserialize_with = "null_as_default")]
     pub is_resumable: bool,
+    /// Offered streams that hold all of this one's rows too, as a partitioned table holds its partition's.
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub part_of: Vec<StreamId>,
+    /// Why a read would fail at present, and the remedy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
 }
 
 impl Stream {
@@ -95,12 +101,20 @@ impl Stream {
             default_cursor_field: Vec::new(),
             source_defined_primary_key: Vec::new(),
             is_resumable: false,
+            part_of: Vec::new(),
+            unreadable: None,
         }
     }
 
     /// Its name and namespace.
     pub fn id(&self) -> StreamId {
         StreamId { name: self.name.clone(), namespace: self.namespace.clone() }
+    }
+
+    /// Why it is read only if it is asked for by name.
+    pub fn why_not_default(&self) -> Option<String> {
+        let parent = self.part_of.first().map(|parent| format!("its rows are read with {parent}."));
+        parent.or_else(|| self.unreadable.clone())
     }
 
     /// Configures the stream in the best mode that needs no choice from the user.
@@ -128,6 +142,26 @@ impl Stream {
 pub struct Catalog {
     /// The streams on offer.
     pub streams: Vec<Stream>,
+    /// Whether the source is one that has streams of data, and found none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub found_no_data: bool,
+    /// Of the streams that the config lists under [`Catalog::MISSING_KEY`], those that the login may no longer read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<DeniedStream>,
+}
+
+impl Catalog {
+    /// The config key under which the runner lists streams that it has synced, and that `discover` no longer offers.
+    pub const MISSING_KEY: &str = "__missing_streams";
+}
+
+/// A stream that is not offered only because a privilege is lacking.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeniedStream {
+    /// The stream.
+    pub stream: StreamId,
+    /// The cause, and the grant that fixes it.
+    pub message: String,
 }
 
 /// A stream that a run is asked to read.

@@ -154,14 +154,11 @@ impl<S: Source> Run<S> {
             }
             Command::Discover { config, configured } => {
                 let (config, settings) = config::load::<S>(&config)?;
-                let streams = discover(self.connect(config, &settings).await?).await?;
+                let catalog = discover(self.connect(config, &settings).await?).await?;
                 if configured {
-                    self.print(&ConfiguredCatalog {
-                        streams: streams.into_iter().map(Stream::configure).collect(),
-                    })
-                    .await?;
+                    self.print(&default_catalog(catalog.streams)).await?;
                 } else {
-                    self.output.send(Message::Catalog { catalog: Catalog { streams } });
+                    self.output.send(Message::Catalog { catalog });
                 }
             }
             Command::Completions { shell } => drop(self.output.write(completions::<S>(shell), 0).await?),
@@ -179,7 +176,7 @@ impl<S: Source> Run<S> {
         let (config, settings) = config::load::<S>(&flags.config)?;
         let source = self.connect(config, &settings).await?;
         let has_log = source.change_log().is_some();
-        let offer = async || Ok::<_, Error>(singer::Catalog::offer(discover(source).await?, has_log));
+        let offer = async || Ok::<_, Error>(singer::Catalog::offer(discover(source).await?.streams, has_log));
         let selection = match &flags.catalog {
             _ if flags.discover => return self.print(&offer().await?).await.map(|()| true),
             Some(path) => singer::Selection::load(path, has_log)?,
@@ -217,13 +214,26 @@ impl<S: Source> Run<S> {
     }
 }
 
-async fn discover<S: Source>(source: &S) -> Result<Vec<Stream>> {
+async fn discover<S: Source>(source: &S) -> Result<Catalog> {
     let mut streams = source.discover().await?;
-    if streams.is_empty() && S::HAS_STREAMS {
+    let found_no_data = streams.is_empty() && S::HAS_STREAMS;
+    if found_no_data {
         log::warn!("No stream of data was found. Run `check` to see why.");
     }
     streams.extend(source.assets().map(|_| assets::stream()));
-    Ok(streams)
+    Ok(Catalog { streams, found_no_data, denied: Vec::new() })
+}
+
+/// A catalog that reads each row once, and no stream that is known to fail.
+fn default_catalog(offered: Vec<Stream>) -> ConfiguredCatalog {
+    let mut streams = Vec::new();
+    for stream in offered {
+        match stream.why_not_default() {
+            Some(reason) => log::info!("Stream {} is left out: {reason}", stream.id()),
+            None => streams.push(stream.configure()),
+        }
+    }
+    ConfiguredCatalog { streams }
 }
 
 /// Waits for a reason to stop early, and gives the exit code that a shell would report for it.

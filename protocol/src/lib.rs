@@ -81,7 +81,9 @@ mod state;
 mod stream_writer;
 mod window;
 
-pub use catalog::{Catalog, ConfiguredCatalog, ConfiguredStream, Stream, StreamId, SyncMode, WriteMode};
+pub use catalog::{
+    Catalog, ConfiguredCatalog, ConfiguredStream, DeniedStream, Stream, StreamId, SyncMode, WriteMode,
+};
 pub use change_log::{ChangeLog, LogWriter};
 pub use cli::run;
 pub use error::{Error, Failure, Result};

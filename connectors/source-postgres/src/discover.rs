@@ -1,6 +1,8 @@
 //! Turns tables into the streams that `discover` offers.
 
-use tidemark_protocol::{Result, Stream, SyncMode};
+use std::collections::HashMap;
+
+use tidemark_protocol::{Result, Stream, StreamId, SyncMode};
 
 use crate::cdc;
 use crate::config::ReplicationMethod;
@@ -10,7 +12,7 @@ use crate::table::{self, Table};
 pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
     let condition = table::in_schemas(&source.config.schemas);
     let tables = Table::list(&source.database, &condition, |id| source.settings.includes(id)).await?;
-    let streams = match source.config.cdc() {
+    let mut streams = match source.config.cdc() {
         Some(cdc) => cdc::streams(source, cdc, tables).await?,
         None => tables.iter().filter_map(|table| stream(table, source)).collect(),
     };
@@ -21,7 +23,69 @@ pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
             );
         }
     }
+    annotate(source, &mut streams).await?;
     Ok(streams)
+}
+
+/// Each partition or inheriting table with each of its ancestors, the topmost first.
+const ANCESTORS: &str = "
+    WITH RECURSIVE family(child, ancestor, depth) AS (
+        SELECT inhrelid, inhparent, 1 FROM pg_inherits
+        UNION SELECT child, inhparent, depth + 1 FROM family JOIN pg_inherits ON inhrelid = ancestor)
+    SELECT n.nspname, c.relname, an.nspname, a.relname
+    FROM family JOIN pg_class c ON c.oid = child JOIN pg_namespace n ON n.oid = c.relnamespace
+    JOIN pg_class a ON a.oid = ancestor JOIN pg_namespace an ON an.oid = a.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'f') AND has_schema_privilege(an.oid, 'USAGE')
+      AND has_any_column_privilege(a.oid, 'SELECT')
+    ORDER BY depth DESC";
+
+/// Relations that every query fails on, and the views over them, each with the cause and the remedy.
+const UNREADABLE: &str = "
+    WITH RECURSIVE unreadable(relation, reason) AS (
+        SELECT oid, format('%1$s has not been populated. Run: REFRESH MATERIALIZED VIEW %1$s;', oid::regclass)
+        FROM pg_class WHERE relkind = 'm' AND NOT relispopulated
+        UNION
+        SELECT oid, format('%s is unlogged, so a standby lacks its rows. Read it from the primary.', oid::regclass)
+        FROM pg_class WHERE relkind = 'r' AND relpersistence = 'u' AND pg_is_in_recovery()
+        UNION
+        SELECT objid, 'pg_stat_statements is not loaded. Add it to shared_preload_libraries.'
+        FROM pg_depend JOIN pg_extension e ON refclassid = 'pg_extension'::regclass AND refobjid = e.oid
+        WHERE classid = 'pg_class'::regclass AND extname = 'pg_stat_statements'
+          AND current_setting('pg_stat_statements.max', true) IS NULL
+        UNION
+        SELECT v.oid, reason
+        FROM unreadable JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = relation
+        JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND r.ev_type = '1'
+        JOIN pg_class v ON v.oid = r.ev_class AND v.relkind = 'v')
+    SELECT n.nspname, c.relname, reason
+    FROM (SELECT * FROM unreadable
+          UNION ALL
+          SELECT ftrelid, format('the role has no user mapping for server %I. Create one with CREATE USER MAPPING.', srvname)
+          FROM pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver
+          JOIN pg_foreign_data_wrapper w ON w.oid = srvfdw AND fdwname = 'postgres_fdw'
+          WHERE NOT EXISTS (SELECT FROM pg_user_mappings WHERE srvid = s.oid AND usename IN (current_user, 'public'))
+         ) AS found
+    JOIN pg_class c ON c.oid = relation JOIN pg_namespace n ON n.oid = c.relnamespace";
+
+/// Marks the streams that are not to be read by default.
+async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Result<()> {
+    let id =
+        |schema: &str, name: &str| StreamId { namespace: Some(schema.to_owned()), name: name.to_owned() };
+    let mut offered: HashMap<_, _> = streams.iter_mut().map(|stream| (stream.id(), stream)).collect();
+    for row in source.database.query(ANCESTORS).await? {
+        let ancestor = id(row.text(2), row.text(3));
+        if offered.contains_key(&ancestor)
+            && let Some(stream) = offered.get_mut(&id(row.text(0), row.text(1)))
+        {
+            stream.part_of.push(ancestor);
+        }
+    }
+    for row in source.database.query(UNREADABLE).await? {
+        if let Some(stream) = offered.get_mut(&id(row.text(0), row.text(1))) {
+            stream.unreadable = Some(row.text(2).to_owned());
+        }
+    }
+    Ok(())
 }
 
 fn stream(table: &Table, source: &Postgres) -> Option<Stream> {

@@ -4,6 +4,7 @@
 //! what a second attempt must look at first is for the caller to say.
 
 use std::error::Error as _;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
@@ -23,6 +24,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than Compass's own limit, so that a request is seldom repeated while it is still being served.
 const TIMEOUT: Duration = Duration::from_secs(70);
 
+/// How long requests may go unanswered, all attempts together, before the client gives up for good.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+
 const ATTEMPTS: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// A server that asks for more patience than this is left to the next run.
@@ -33,6 +37,8 @@ pub(crate) struct Client {
     base: Url,
     /// The words of the headers, longest first. A server may quote them in an error.
     secrets: Vec<String>,
+    /// When the first request since the latest reply was sent.
+    waiting_since: Mutex<Option<Instant>>,
 }
 
 /// Why one attempt failed.
@@ -76,8 +82,7 @@ impl Client {
             .user_agent(concat!("tidemark/", env!("CARGO_PKG_VERSION")))
             .default_headers(sent)
             .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(TIMEOUT);
+            .connect_timeout(CONNECT_TIMEOUT);
         if base.scheme() == "http" {
             // Otherwise a machine without root certificates could not even speak plain HTTP.
             builder = builder.tls_certs_only([]);
@@ -85,7 +90,7 @@ impl Client {
         let http = builder.build().map_err(|error| {
             Error::config(format!("Cannot set up HTTPS ({}). Install root certificates.", root_cause(&error)))
         })?;
-        Ok(Self { http, base, secrets })
+        Ok(Self { http, base, secrets, waiting_since: Mutex::new(None) })
     }
 
     /// Calls a method that is safe to repeat.
@@ -111,13 +116,22 @@ impl Client {
         url: Url,
         body: Option<&Value>,
     ) -> Attempt<T> {
-        let mut request = self.http.request(method, url);
+        let silence = self.waiting_since().get_or_insert_with(Instant::now).elapsed();
+        let Some(patience) = LONGEST_SILENCE.checked_sub(silence) else {
+            let seconds = LONGEST_SILENCE.as_secs();
+            let message =
+                format!("no reply in {seconds} s. Check the host and that Compass is up, and run again.");
+            let error = self.error(Failure::Transient, action, &message);
+            return Err(Fault { status: None, error, retry_after: Some(Duration::MAX) });
+        };
+        let mut request = self.http.request(method, url).timeout(patience.min(TIMEOUT));
         if let Some(body) = body {
             request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
         }
         let response = request.send().map_err(|error| self.unanswered(action, error))?;
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let reply = response.bytes().map_err(|error| self.unanswered(action, error))?;
+        *self.waiting_since() = None;
         if status != StatusCode::OK {
             return Err(Fault {
                 status: Some(status),
@@ -129,6 +143,10 @@ impl Client {
             let remedy = "Check the host, and that no login page stands in front of it.";
             self.error(Failure::Config, action, &format!("the reply is not Compass's. {remedy}")).into()
         })
+    }
+
+    fn waiting_since(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn unanswered(&self, action: &str, error: reqwest::Error) -> Error {

@@ -74,6 +74,11 @@ pub(crate) fn show(text: &str) {
     let _ = without_bars(|| writeln!(io::stderr(), "{text}"));
 }
 
+/// The same without waiting for the bars, which a blocked write to stdout holds.
+pub(crate) fn show_at_once(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
 /// Writes a command's result to stdout.
 pub(crate) fn print(text: &str) -> Result<()> {
     writeln!(io::stdout(), "{}", text.trim_end()).map_err(unwritable_stdout)

@@ -58,6 +58,15 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
     missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync_folder)
 }
 
+/// Whether two paths lead to one folder. Only the file system can tell, so both are created.
+pub(crate) fn is_same_folder(left: &Path, right: &Path) -> io::Result<bool> {
+    let identity = |folder: &Path| {
+        create_folder(folder)?;
+        fs::metadata(folder).map(|found| (found.dev(), found.ino()))
+    };
+    Ok(identity(left)? == identity(right)?)
+}
+
 /// Makes the renames and removals in a folder survive a crash.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()

@@ -1,11 +1,23 @@
 //! Turns the first SIGINT or SIGTERM into an orderly end, which saves what was delivered.
+//!
+//! A write to a sink or a store can block for ever, so a watchdog ends the process if the orderly end takes too long.
+//! That is as safe as a kill: the saved state covers only durable records.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
 
+use rustix::process::Signal;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tidemark_protocol::{Error, Result};
+
+use crate::{console, program};
+
+/// How long the sinks have to commit what they hold. With the steps after it, a run ends within 20 s.
+const ORDERLY_END: Duration = Duration::from_secs(12);
+const STEP: Duration = Duration::from_millis(1500);
 
 static RECEIVED: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
 
@@ -19,8 +31,32 @@ pub(crate) fn catch_signals() {
                 .and_then(|_| flag::register(signal, Arc::clone(&is_second)))
                 .and_then(|_| flag::register_usize(signal, Arc::clone(&received), signal as usize));
         }
+        thread::spawn(watch);
         received
     });
+}
+
+fn watch() {
+    let signal = loop {
+        match signal() {
+            Some(signal) => break signal,
+            None => thread::sleep(Duration::from_millis(100)),
+        }
+    };
+    thread::sleep(ORDERLY_END);
+    // Connectors go first. A destination must not take the end of its input for the end of the run.
+    for signal in [Signal::TERM, Signal::KILL] {
+        program::signal_all(signal);
+        thread::sleep(STEP);
+    }
+    // stderr may be blocked too.
+    thread::spawn(|| {
+        console::show_at_once(
+            "The run was interrupted, and a sink or the store does not respond. Run it again to go on.",
+        );
+    });
+    thread::sleep(STEP / 3);
+    signal_hook::low_level::exit(128 + i32::from(signal));
 }
 
 pub(crate) fn signal() -> Option<u8> {

@@ -1,8 +1,8 @@
 //! Any Airbyte source, with its config.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tidemark_protocol::message::Message;
-use tidemark_protocol::{Result, Stream};
+use tidemark_protocol::{Catalog, DeniedStream, Result, StreamId};
 
 use crate::program::{Process, Program};
 use crate::selection::Selection;
@@ -31,13 +31,26 @@ impl Source {
         self.program.check(self.config.to_string().as_bytes())
     }
 
-    pub(crate) fn discover(&self) -> Result<Vec<Stream>> {
+    pub(crate) fn discover(&self) -> Result<Catalog> {
         self.program.ask("discover", &[("config", self.config.to_string().as_bytes())], |message| {
             match message {
-                Message::Catalog { catalog } => Some(catalog.streams),
+                Message::Catalog { catalog } => Some(catalog),
                 _ => None,
             }
         })
+    }
+
+    /// Asks one of Tidemark's sources which of the streams that it no longer offers lack only a privilege.
+    pub(crate) fn denied(&self, missing: &[&StreamId]) -> Result<Vec<DeniedStream>> {
+        let mut source = self.clone();
+        source.config[Catalog::MISSING_KEY] = json!(missing);
+        Ok(source.discover()?.denied)
+    }
+
+    /// Whether it is set to follow a log without ever reading a table.
+    pub(crate) fn takes_no_snapshots(&self) -> bool {
+        let setting = self.config["replication_method"]["snapshot"].as_str();
+        setting.is_some_and(|setting| setting.trim().eq_ignore_ascii_case("never"))
     }
 
     pub(crate) fn read(&self, selection: &Selection, states: &States) -> Result<Process> {

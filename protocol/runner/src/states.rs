@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tidemark_protocol::StreamId;
+use tidemark_protocol::{StreamId, assets};
 
+use crate::envelope;
 use crate::selection::Selection;
 
 /// What a STATE message holds.
@@ -84,9 +85,11 @@ impl States {
             (_, Some(global)) => (Some((kind, global.shared_state)), global.stream_states),
             _ => (Some((kind, state.data)), Vec::new()),
         };
-        // A shared position has moved past any stream that it leaves out, so that one must start again.
+        // A shared position has moved past any stream that it leaves out. Tidemark's sources notice that from the
+        // stream's state when it returns, and fail it. Others would go on as if nothing was missed, and so must start again.
         if shared.is_some() {
-            self.streams.clear();
+            streams.iter().for_each(|state| drop(self.streams.remove(&state.stream_descriptor)));
+            self.streams.retain(|_, position| envelope::is_ours(position));
         }
         self.shared = shared;
         for StreamState { stream_descriptor, stream_state } in streams {
@@ -102,6 +105,21 @@ impl States {
         self.streams.retain(|id, _| !is_forgotten(id));
     }
 
+    /// Makes the next read send these streams from their start. `_assets` still finds what was deleted.
+    pub(crate) fn restart(&mut self, selection: &Selection) {
+        for stream in &selection.streams {
+            let position = self.streams.remove(&stream.id);
+            if stream.id == assets::stream_id()
+                && let Some(resend) = position.and_then(|position| envelope::resending_assets(&position))
+            {
+                self.streams.insert(stream.id.clone(), resend);
+            }
+        }
+        if !self.is_global() {
+            self.shared = None;
+        }
+    }
+
     /// Forgets the shared part, unless a stream still has a position.
     pub(crate) fn forget_lone_shared(&mut self) {
         if self.streams.is_empty() {
@@ -111,6 +129,11 @@ impl States {
 
     pub(crate) fn has(&self, id: &StreamId) -> bool {
         self.streams.contains_key(id)
+    }
+
+    /// Whether the streams share a position in a log.
+    pub(crate) fn is_global(&self) -> bool {
+        matches!(self.shared, Some((Kind::Global, _)))
     }
 
     /// Whether streams can be read one without the other, and not lose their place.

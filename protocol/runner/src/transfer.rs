@@ -6,7 +6,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use tidemark_protocol::message::{Event, Message, Status};
 use tidemark_protocol::{Error, Failure, Result, StreamId};
 
@@ -82,8 +81,7 @@ impl<'a> Transfer<'a> {
 
     /// Reads the streams from the states that the transfer began with.
     pub(crate) fn run(mut self, source: &Source, save: Save<'_>) -> Outcome {
-        let states = self.outcome.states.clone();
-        let read = self.read(source, self.selection, &states, Some(save));
+        let read = self.read(source, save);
         self.finish(read)
     }
 
@@ -92,32 +90,9 @@ impl<'a> Transfer<'a> {
         self.run(source, &mut |_, _| Ok(()))
     }
 
-    /// First sends only the deletions that a read of `earlier` from `saved` yields.
-    pub(crate) fn run_after_deletions(
-        mut self,
-        source: &Source,
-        earlier: &Selection,
-        saved: &States,
-    ) -> Outcome {
-        let known = self.outcome.errors.len();
-        let read = self.read(source, earlier, saved, None);
-        self.endings.fill(None);
-        if read.is_err() || self.outcome.errors.len() > known {
-            return self.finish(read);
-        }
-        self.run_unsaved(source)
-    }
-
-    /// Without `save`, passes on deletions alone and ignores states.
-    fn read(
-        &mut self,
-        source: &Source,
-        selection: &Selection,
-        states: &States,
-        mut save: Option<Save<'_>>,
-    ) -> Result<()> {
+    fn read(&mut self, source: &Source, save: Save<'_>) -> Result<()> {
         let label = &source.program.label;
-        let mut process = source.read(selection, states)?;
+        let mut process = source.read(self.selection, &self.outcome.states)?;
         let (_, mut lines) = process.pipes()?;
         let mut reported = Vec::new();
         let mut unreadable = None;
@@ -127,36 +102,38 @@ impl<'a> Transfer<'a> {
             let line = match lines.next().map_err(Error::system)? {
                 Next::Line(line) => line,
                 Next::Quiet => {
-                    save.as_mut().map_or(Ok(()), |save| self.save_durable(*save))?;
+                    self.save_durable(save)?;
                     continue;
                 }
                 Next::End => break,
             };
             // Only a source that was killed may leave a broken line, as its last. Its exit says more.
-            unreadable.take().map_or(Ok(()), Err)?;
-            if let Some(data) = opening.data_of(line).filter(|_| save.is_some()) {
-                self.deliver(data, line)?;
+            if let Some(error) = unreadable.take() {
+                return Err(error);
+            }
+            if let Some(data) = opening.data_of(line) {
+                self.deliver(data, None, line)?;
                 continue;
             }
-            match (Line::parse(line, label), &mut save) {
-                (Ok(Line::Record(record)), save) if save.is_some() || is_deletion(&record) => {
+            match Line::parse(line, label) {
+                Ok(Line::Record(record)) => {
                     self.turn_to_stream(&record, label)?;
                     opening.learn(line, &record);
-                    self.deliver(record.data.get(), line)?;
+                    self.deliver(record.data.get(), record.changes(), line)?;
                 }
-                (Ok(Line::State(state)), Some(save)) => {
+                Ok(Line::State(state)) => {
                     let state = State::parse(state.get())
                         .map_err(|cause| Error::system(format!("{label}: {cause}")))?;
                     self.checkpoint(state)?;
-                    self.save_durable(*save)?;
+                    self.save_durable(save)?;
                 }
-                (Ok(Line::Other(message)), _) => self.observe(*message),
-                (Ok(Line::Failed(error, stream)), _) => {
+                Ok(Line::Other(message)) => self.observe(*message),
+                Ok(Line::Failed(error, stream)) => {
                     stream.inspect(|stream| self.end_stream(stream, Status::Incomplete));
                     reported.push(error);
                 }
-                (Err(error), _) => unreadable = Some(error),
-                _ => {}
+                Ok(Line::Logged) => {}
+                Err(error) => unreadable = Some(error),
             }
         }
         // Ctrl-C reaches the source too, and its clean exit then says nothing of its streams.
@@ -197,10 +174,10 @@ impl<'a> Transfer<'a> {
 
     /// Hands a record of the current stream to every sink.
     #[inline]
-    fn deliver(&mut self, data: &str, line: &[u8]) -> Result<()> {
+    fn deliver(&mut self, data: &str, changes: Option<&str>, line: &[u8]) -> Result<()> {
         self.records += 1;
         self.progress.count(self.current);
-        let record = Record { stream: self.current, data, line };
+        let record = Record { stream: self.current, data, changes, line };
         self.sinks.iter_mut().try_for_each(|sink| sink.write(&record))
     }
 
@@ -284,12 +261,4 @@ impl<'a> Transfer<'a> {
         self.progress.report(&is_complete);
         self.outcome
     }
-}
-
-fn is_deletion(record: &RecordLine<'_>) -> bool {
-    #[derive(Deserialize)]
-    struct Change {
-        _change_type: String,
-    }
-    serde_json::from_str(record.data.get()).is_ok_and(|change: Change| change._change_type == "deleted")
 }

@@ -17,6 +17,9 @@ use crate::cursor::{Cursor, Ranges};
 /// Keeps damaged state from inflating without end. Ten million assets fit.
 const MOST_INFLATED_BYTES: usize = 2 << 30;
 
+/// The content hash of an asset that is to be sent again.
+const FORGOTTEN: u64 = 0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Change {
@@ -34,6 +37,9 @@ pub(crate) struct Inventory {
     /// The source's version and the filters, if every asset was last listed under those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) version: Option<String>,
+    /// Set by the runner for `run --full`: every asset is to be sent again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    resend: bool,
     entries: Entries,
 }
 
@@ -56,7 +62,19 @@ fn key(id: &AssetId) -> (String, String) {
 
 impl Inventory {
     pub(super) fn new(scope: String) -> Self {
-        Self { scope, version: None, entries: Entries::default() }
+        Self { scope, version: None, resend: false, entries: Entries::default() }
+    }
+
+    /// If the state asks for every asset again, forgets what they held but not that they were reported, so that
+    /// deletions are still found. Says whether it did.
+    pub(super) fn begin_resend(&mut self) -> bool {
+        if self.resend {
+            self.version = None;
+            for entry in self.entries.0.values_mut() {
+                (entry.version, entry.content, entry.tag) = (None, FORGOTTEN, None);
+            }
+        }
+        std::mem::take(&mut self.resend)
     }
 
     pub(crate) fn summary(&self) -> String {
@@ -85,6 +103,7 @@ impl Inventory {
             Entry { name: asset.id.name.clone(), version, content, tag: asset.tag.clone() },
         ) {
             None => Some(Change::Created),
+            Some(before) if before.content == FORGOTTEN => Some(Change::Created),
             Some(before) => (before.content != content).then_some(Change::Updated),
         }
     }

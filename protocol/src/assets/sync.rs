@@ -1,7 +1,7 @@
 //! Reads the `_assets` stream.
 //!
 //! A checkpoint holds only assets whose records were sent, and none is made before the listing has completed.
-//! Deletions come last, and only from a listing that completed, within the filters, once the connector
+//! Deletions come only from a listing that completed, within the filters, once the connector
 //! has confirmed them.
 
 use std::collections::HashMap;
@@ -63,6 +63,7 @@ pub(crate) async fn read<A: Assets>(
         Some(saved) if saved.scope == scope => (saved, None),
         replaced => (Inventory::new(scope.clone()), replaced),
     };
+    let is_resend = inventory.begin_resend();
     let records = Records { source, scope, detected_at: Utc::now() };
 
     let version = assets.version().await?.map(|version| format!("{version} {}", settings.filters));
@@ -73,6 +74,9 @@ pub(crate) async fn read<A: Assets>(
     let mut listing = assets.list().await?;
     let mut missing = inventory.missing_from(&listing);
     missing.retain(|id| settings.includes(&id.name));
+    if is_resend {
+        send_deletions(assets, std::mem::take(&mut missing), &mut inventory, &records, writer).await?;
+    }
     let window = settings.stream(writer.id()).window.ranges();
     listing.retain(|listed| settings.includes(&listed.id.name) && inventory.is_stale(listed, &window));
     // A checkpoint needs the room.
@@ -101,10 +105,7 @@ pub(crate) async fn read<A: Assets>(
         writer.send_json(changes.collect()).await?;
     }
 
-    for batch in assets.confirm_gone(missing).await?.chunks(BATCH) {
-        let gone = batch.iter().filter(|id| inventory.remove(id).is_some());
-        writer.send_json(gone.map(|id| records.deletion(id)).collect()).await?;
-    }
+    send_deletions(assets, missing, &mut inventory, &records, writer).await?;
     if let Some(replaced) = replaced {
         log::warn!(
             "`scope` has changed, so every asset is created under its new URN and deleted under its old one."
@@ -116,6 +117,20 @@ pub(crate) async fn read<A: Assets>(
     }
     inventory.version = version;
     if is_incremental { writer.checkpoint(&inventory) } else { Ok(()) }
+}
+
+async fn send_deletions<A: Assets>(
+    assets: &A,
+    missing: Vec<AssetId>,
+    inventory: &mut Inventory,
+    records: &Records,
+    writer: &mut StreamWriter<Inventory>,
+) -> Result<()> {
+    for batch in assets.confirm_gone(missing).await?.chunks(BATCH) {
+        let gone = batch.iter().filter(|id| inventory.remove(id).is_some());
+        writer.send_json(gone.map(|id| records.deletion(id)).collect()).await?;
+    }
+    Ok(())
 }
 
 /// Spells assets as records.

@@ -1,6 +1,7 @@
 //! Brings a config, as people type it, into the exact shape of its schema.
 //!
-//! Messages name keys and never values, because a value may be a secret.
+//! Messages name keys and never values, because a value may be a secret. An unknown key may be one too: YAML reads
+//! `{password:abcd}`, and the second half of `{password: ab,cd}`, as a key.
 
 use serde_json::{Map, Value};
 
@@ -40,22 +41,19 @@ fn normalize(value: &mut Value, schema: &Value, path: &str, faults: &mut Vec<Str
 fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str, faults: &mut Vec<String>) {
     let Some(properties) = schema["properties"].as_object() else { return };
     let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
+    let mut may_be_secret = false;
     for (key, mut value) in std::mem::take(object) {
         let Some((name, property)) = properties.iter().find(|(name, _)| same_word(name, &key)) else {
+            let is_word =
+                key.chars().all(|character| character.is_alphanumeric() || "_-.".contains(character));
+            may_be_secret |= value.is_null() || !is_word;
             // A hidden branch lists no keys of its own, and Airbyte adds keys that start with `__`.
             if schema["airbyte_hidden"] != true && !key.starts_with("__") {
-                let list =
-                    properties.iter().find(|(_, list)| list["items"]["properties"].get(&key).is_some());
-                let meant = match list {
-                    Some((list, _)) => Some(format!("{list}[].{key}")),
-                    None => slip_for(&key, properties.keys().map(String::as_str)).map(str::to_owned),
-                };
-                let remedy =
-                    meant.map_or("`spec` lists the keys.".into(), |meant| format!("Did you mean `{meant}`?"));
-                log::warn!("Unknown config key `{}` is ignored. {remedy}", join(path, &key));
+                warn_of_unknown_key(&key, may_be_secret, properties, path);
             }
             continue;
         };
+        may_be_secret = false;
         let path = join(path, name);
         if let Value::String(text) = &mut value
             && property["airbyte_secret"] != true
@@ -79,6 +77,25 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
             join(path, name),
             expectation(&properties[name])
         ));
+    }
+}
+
+fn warn_of_unknown_key(key: &str, may_be_secret: bool, properties: &Map<String, Value>, path: &str) {
+    let list = properties.iter().find(|(_, list)| list["items"]["properties"].get(key).is_some());
+    let meant = match list {
+        Some((list, _)) => Some(format!("{list}[].{key}")),
+        None => slip_for(key, properties.keys().map(String::as_str)).map(str::to_owned),
+    };
+    let is_near_miss = list.is_some() || properties.keys().any(|name| strsim::osa_distance(name, key) == 1);
+    let remedy = meant.map_or("`spec` lists the keys.".into(), |meant| format!("Did you mean `{meant}`?"));
+    if may_be_secret && !is_near_miss {
+        log::warn!(
+            "Unknown config key `{}` is ignored, and not shown as it may be part of a secret. {remedy} In YAML, put a \
+             space after each colon, and quotes around a value that holds a comma.",
+            join(path, "***")
+        );
+    } else {
+        log::warn!("Unknown config key `{}` is ignored. {remedy}", join(path, key));
     }
 }
 

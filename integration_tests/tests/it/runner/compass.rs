@@ -207,13 +207,12 @@ fn a_failure_saves_no_state_and_loses_nothing() {
     ] {
         compass.inject(action, .., fault);
         project.run(&[]).exits(code, words);
-        let checkpoint = project.checkpoint();
-        assert!(!checkpoint.to_string().contains("_assets"), "{checkpoint}");
+        assert_eq!(project.checkpoint()["state"], json!([]));
         compass.heal();
     }
     project.run(&[]).success();
     assert_holds_shop(&compass);
-    assert!(project.checkpoint().to_string().contains("_assets"));
+    assert!(project.checkpoint()["state"].to_string().contains("_assets"));
 }
 
 #[test]

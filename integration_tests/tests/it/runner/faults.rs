@@ -1,8 +1,9 @@
 //! Kills, signals and full disks repeat records at worst.
 
 use std::collections::BTreeSet;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use integration_tests::runner::{Ended, Project, RECIPE, Script, Spawned};
 use integration_tests::{binary, number_from_env, wait_until};
@@ -58,7 +59,7 @@ fn an_unwritable_stdout_holds_back_the_state_of_every_sink() {
 }
 
 #[test]
-fn a_failed_overwrite_keeps_the_old_files() {
+fn a_failed_overwrite_keeps_the_old_files_and_starts_again() {
     let (project, source) = after_one_run();
     project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
     source.on_read(Script::default().batch("a", 7..=7).records("a", 8..=8).fail("transient_error", "Gone."));
@@ -66,8 +67,6 @@ fn a_failed_overwrite_keeps_the_old_files() {
     assert_eq!((source.last_read().state, project.ids("a")), (None, vec![1, 2]));
 
     source.on_read(Script::default().batch("a", 8..=9));
-    project.run(&[]).success();
-    assert_eq!((source.last_read().position("a"), project.ids("a")), (json!({"id": 7}), vec![7, 8, 9]));
     project.run(&[]).success();
     assert_eq!((source.last_read().state, project.ids("a")), (None, vec![8, 9]));
     assert_eq!(project.files("out/a").len(), 1);
@@ -130,18 +129,6 @@ fn kills_at_random_points_lose_nothing() {
 }
 
 #[test]
-fn an_overwrite_whose_staged_files_are_gone_starts_again() {
-    let (project, source) = after_one_run();
-    project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
-    source.on_read(Script::default().batch("a", 7..=7).fail("transient_error", "Gone."));
-    project.run(&[]).exits(75, "Gone.");
-    std::fs::remove_dir_all(project.path("out/a/.overwrite")).unwrap();
-    source.on_read(Script::default().batch("a", 7..=9));
-    project.run(&[]).success();
-    assert_eq!((source.last_read().state, project.ids("a")), (None, vec![7, 8, 9]));
-}
-
-#[test]
 fn a_stream_that_starts_and_never_completes_replaces_nothing() {
     let (project, source) = after_one_run();
     project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
@@ -162,8 +149,52 @@ fn a_mistyped_store_is_not_taken_for_a_folder() {
 }
 
 #[test]
-fn a_sink_that_the_state_was_not_saved_with_draws_a_warning() {
-    let (project, _source) = after_one_run();
-    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "elsewhere"}}]));
-    project.run(&[]).exits(0, "saved with other sinks");
+fn a_sink_that_lacks_earlier_records_is_refused_until_full_has_filled_it() {
+    let (project, source) = after_one_run();
+    let folder = |path| json!({"name": "jsonl", "config": {"path": path}});
+    project.set("sinks", json!([folder("./out/"), folder("second")]));
+    project.run(&[]).exits(2, "saved with other sinks").exits(2, "--full");
+    source.on_read_number(1, Script::default().fail("transient_error", "Gone."));
+    project.run(&["--full"]).exits(75, "Gone.");
+    project.run(&[]).exits(2, "saved with other sinks");
+    project.run(&["--full"]).success();
+    project.run(&[]).success();
+
+    // A sink that sat out a run has a gap.
+    project.set("sinks", json!([folder("out")]));
+    project.run(&[]).success();
+    project.set("sinks", json!([folder("out"), folder("second")]));
+    project.run(&[]).exits(2, "saved with other sinks");
+}
+
+#[test]
+fn sigterm_ends_a_run_whose_sink_reads_nothing() {
+    let destination = "trap '' TERM; while kill -0 $PPID; do sleep 0.1; done; touch outlived";
+    let destination = json!({"name": "airbyte", "config": {"command": ["sh", "-c", destination]}});
+    std::thread::scope(|scope| {
+        for sink in [json!({"name": "stdout"}), destination] {
+            scope.spawn(move || {
+                let (project, source) = Project::fake(&["a"]);
+                project.set("sinks", json!([sink]));
+                let large = json!({"text": "x".repeat(600_000)});
+                source.on_read(Script::default().record("a", large).batch("a", 1..=1).pause("sent"));
+                let mut command = project.command(binary("tidemark"));
+                let mut run = command
+                    .args(["run", RECIPE])
+                    .stdout(Stdio::piped())
+                    .stderr(Stdio::null())
+                    .spawn()
+                    .unwrap();
+                source.await_pause("sent");
+                sleep(Duration::from_secs(1));
+                let kill = Command::new("sh").args(["-c", &format!("kill {}", run.id())]).status();
+                assert!(kill.unwrap().success());
+                let signalled = Instant::now();
+                wait_until("the run ends", || run.try_wait().unwrap().is_some());
+                assert!(signalled.elapsed() < Duration::from_secs(20), "{:?}", signalled.elapsed());
+                assert_eq!((run.wait().unwrap().code(), saved_id(&project, "a")), (Some(143), 0));
+                assert!(!project.path("outlived").exists());
+            });
+        }
+    });
 }

@@ -3,6 +3,7 @@
 mod backfill;
 mod compass;
 mod containers;
+mod defaults;
 mod destinations;
 mod faults;
 mod postgres;

@@ -1,7 +1,5 @@
 //! Runs against a real database.
 
-use std::collections::BTreeSet;
-
 use integration_tests::postgres::{Database, PASSWORD};
 use integration_tests::runner::{Project, RECIPE};
 use integration_tests::{binary, wait_until};
@@ -82,6 +80,23 @@ fn full_sends_the_deleted_assets_and_then_everything() {
 }
 
 #[test]
+fn full_keeps_the_scope_of_the_assets_and_those_outside_the_filters() {
+    let (database, project) = shop();
+    project.set("streams", json!([{"name": "_assets"}]));
+    let mut config = database.config();
+    project.set("source", json!({"name": "postgres", "scope": "first", "config": config}));
+    project.run(&[]).success();
+    config["exclude"] = json!(["colors"]);
+    project.set("source", json!({"name": "postgres", "config": config}));
+    project.run(&["--full"]).success();
+    database.execute("DROP TABLE colors");
+    project.set("source", json!({"name": "postgres", "config": database.config()}));
+    project.run(&[]).success();
+    assert_eq!(changes(&project)[2..], ["created orders", "deleted colors"]);
+    assert!(project.rows("_assets").iter().all(|asset| asset["urn"].as_str().unwrap().contains(":first:")));
+}
+
+#[test]
 fn a_restatement_sends_its_period_and_leaves_state_and_other_streams_alone() {
     let (_database, project) = shop();
     project.run(&[]).success();
@@ -133,7 +148,7 @@ const STALLING: &str = r#"
     while kill -0 $PPID 2>/dev/null; do sleep 0.05; done"#;
 
 #[test]
-fn a_killed_overwrite_keeps_the_old_files_and_is_resumed() {
+fn a_killed_overwrite_keeps_the_old_files_and_publishes_no_row_that_is_gone() {
     let database = Database::new("CREATE TABLE items (id integer PRIMARY KEY); INSERT INTO items VALUES (0)");
     let command = json!(["sh", "stalling.sh", binary("source-postgres")]);
     let project = Project::new(json!({"command": command, "config": database.config()}));
@@ -149,9 +164,10 @@ fn a_killed_overwrite_keeps_the_old_files_and_is_resumed() {
     assert_eq!(project.ids("public.items"), [0]);
 
     std::fs::remove_file(project.path("stall")).unwrap();
+    database.execute("DELETE FROM items; INSERT INTO items SELECT generate_series(200001, 201000)");
     project.run(&[]).success();
-    assert!(project.checkpoint()["records"].as_u64().unwrap() < 120_000);
-    assert!(BTreeSet::from_iter(project.ids("public.items")).into_iter().eq(1..=120_000));
+    assert_eq!(sorted(project.ids("public.items")), Vec::from_iter(200_001..=201_000));
+    assert!(!project.path("out/public.items/.overwrite").exists());
 }
 
 #[test]

@@ -64,6 +64,43 @@ fn stream_leaves_the_state_of_the_others_alone() {
 }
 
 #[test]
+fn a_run_of_some_streams_is_no_success_of_the_recipe() {
+    let (project, source) = after_one_run();
+    let before = project.checkpoint()["last_success"].clone();
+    source.on_read(Script::default());
+    project.run(&["--stream", "a"]).success();
+    assert_eq!(project.checkpoint()["last_success"], before);
+    project.run(&["--stream", "a", "--stream", "b"]).success();
+    assert_ne!(project.checkpoint()["last_success"], before);
+}
+
+#[test]
+fn jsonl_keeps_the_changes_of_the_records_that_have_any() {
+    let (project, source) = Project::fake(&["a"]);
+    let meta = r#"{"changes":[{"field":"to","change":"NULLED","value":"infinity"}]}"#;
+    let fields = [
+        r#""data":{"id":1}"#.to_owned(),
+        format!(r#""data":{{"to":null}},"meta":{meta}"#),
+        format!(r#""meta":{meta},"data":{{}}"#),
+        format!(r#""meta":{meta},"data":{{}}"#),
+        r#""data":{"id":2},"meta":{"changes":[]}"#.to_owned(),
+    ];
+    let record = |fields| format!(r#"{{"type":"RECORD","record":{{"stream":"a",{fields}}}}}"#);
+    source.on_read(fields.iter().map(record).fold(Script::default(), Script::line));
+    project.run(&[]).success();
+    let meta: serde_json::Value = meta.parse().unwrap();
+    let alone = json!({"_tidemark_meta": meta});
+    let expected = [
+        json!({"id": 1}),
+        json!({"to": null, "_tidemark_meta": meta}),
+        alone.clone(),
+        alone,
+        json!({"id": 2}),
+    ];
+    assert_eq!(project.rows("a"), expected);
+}
+
+#[test]
 fn a_dry_run_counts_from_the_saved_state_and_changes_nothing() {
     let (project, source) = after_one_run();
     let snapshot = || (project.files(""), project.checkpoint());

@@ -82,3 +82,26 @@ fn streams_whose_names_read_alike_never_share_a_folder() {
     source.offer(vec![stream(None, "a.b"), stream(Some("a"), "b")]);
     project.run(&[]).exits(2, "share the folder");
 }
+
+#[test]
+fn streams_share_no_folder_where_the_file_system_ignores_case() {
+    let (project, source) = Project::fake(&["users", "Users"]);
+    source.on_read(Script::default().batch("users", 1..=1));
+    project.run(&[]).success();
+    // A link makes the two names one folder, as such a file system does.
+    fs::remove_dir(project.path("out/Users")).unwrap();
+    std::os::unix::fs::symlink("users", project.path("out/Users")).unwrap();
+    project.run(&[]).exits(2, "share the folder");
+}
+
+#[test]
+fn an_overwrite_deletes_no_file_of_another_recipe() {
+    let (project, source) = Project::fake(&["a"]);
+    source.on_read(Script::default().batch("a", 1..=2));
+    project.run(&[]).success();
+    project.set("name", "other");
+    project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
+    source.on_read(Script::default().batch("a", 7..=7));
+    project.run(&[]).exits(2, "a `path` of its own");
+    assert_eq!(project.ids("a"), [1, 2]);
+}

@@ -2,6 +2,7 @@
 
 mod particular;
 mod relay;
+mod silence;
 mod suite;
 
 use integration_tests::compass::Compass;

@@ -4,6 +4,7 @@ use tidemark_protocol::{Error, Result};
 
 use crate::checkpoint::Checkpoint;
 use crate::errors::combine;
+use crate::history::History;
 use crate::recipe::Recipe;
 use crate::selection::Selection;
 use crate::stores::Document;
@@ -18,21 +19,26 @@ pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
     };
     let source = recipe.source().and_then(|source| source.check().map(|()| source));
     report("source", source.as_ref().map(drop).map_err(Error::clone))?;
+    let checkpoint = load(recipe);
     if let Ok(source) = source {
-        let selection = source.discover().and_then(|offered| Selection::new(recipe, offered, &[]));
+        let history = checkpoint.as_ref().map(History::of).unwrap_or_default();
+        let selection = Selection::new(recipe, &source, &[], &history);
         report("streams", selection.and_then(|selection| combine(selection.missing)))?;
     }
     for entry in recipe.sinks() {
         report(&format!("sink {}", sinks::name(entry)), sinks::check(recipe, entry))?;
     }
-    report("state store", check_store(recipe))?;
+    report("state store", checkpoint.and_then(|_| check_store(recipe)))?;
     combine(errors)
 }
 
-/// Reads the recipe's checkpoint, and writes and deletes another key, so that a run may be under way.
+fn load(recipe: &Recipe) -> Result<Checkpoint> {
+    Ok(Document::new(&recipe.store()?, Checkpoint::key(&recipe.name)).load()?.unwrap_or_default())
+}
+
+/// Writes and deletes a key other than the checkpoint's, so that a run may be under way.
 fn check_store(recipe: &Recipe) -> Result<()> {
     let store = recipe.store()?;
-    Document::new(&store, Checkpoint::key(&recipe.name)).load::<Checkpoint>()?;
     let mut probe = Document::new(&store, format!("check.{}", recipe.name));
     probe.try_save(&Checkpoint::default())?;
     probe.delete()

@@ -8,10 +8,10 @@ use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
 use tidemark_protocol::{Error, Result, Stream, SyncMode, input};
 
-use crate::console;
 use crate::program::Program;
 use crate::recipe::{Launch, variables};
 use crate::source::Source;
+use crate::{console, selection};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("connector").required(true).args(["source", "command", "image"])))]
@@ -58,7 +58,11 @@ pub(crate) fn execute(options: Options) -> Result<()> {
 
     let entry =
         json!({"name": launch.name, "command": launch.command, "image": launch.image, "config": written});
-    let text = recipe_text(entry, source.discover()?)?;
+    let catalog = source.discover()?;
+    if catalog.found_no_data {
+        return Err(Error::config(selection::NO_DATA));
+    }
+    let text = recipe_text(entry, catalog.streams)?;
     match &options.recipe {
         None => console::print(&text)?,
         Some(path) => {
@@ -79,22 +83,40 @@ pub(crate) fn execute(options: Options) -> Result<()> {
 
 fn config(file: Option<&Path>, settings: &[String], spec: &Value) -> Result<Value> {
     let load = |path: &Path| {
-        let parse =
-            |text: String| input::parse(&text).map_err(|cause| Error::config(format!("{cause}. Mend it.")));
+        let parse = |text: String| match input::parse(&text) {
+            Ok(Value::Object(config)) => Ok(config),
+            Ok(_) => Err(Error::config("it must hold one JSON object, in braces.")),
+            Err(cause) => Err(Error::config(format!("{cause}. Fix it."))),
+        };
         input::read(path).and_then(parse).map_err(|error| error.context(path.display()))
     };
-    let mut config: Map<String, Value> = file.map(load).transpose()?.unwrap_or_default();
+    let mut config = Value::Object(file.map(load).transpose()?.unwrap_or_default());
     for setting in settings {
         let (key, text) = setting
             .split_once('=')
             .ok_or_else(|| Error::config("--set takes KEY=VALUE, such as host=localhost."))?;
-        let is_text = spec["properties"][key]["type"] == "string";
-        config.insert(
-            key.to_owned(),
-            serde_json::from_str(text).ok().filter(|_| !is_text).unwrap_or_else(|| text.into()),
-        );
+        set(&mut config, &[spec], key.trim(), text);
     }
-    Ok(config.into())
+    Ok(config)
+}
+
+/// Sets a key such as `ssl_mode.mode`. `schemas` are those that `object` may have.
+fn set(object: &mut Value, schemas: &[&Value], key: &str, text: &str) {
+    let schemas_of = |name: &str| -> Vec<&Value> {
+        let branches = schemas
+            .iter()
+            .flat_map(|schema| schema["oneOf"].as_array().into_iter().flatten().chain([*schema]));
+        branches.filter_map(|branch| branch["properties"].get(name)).collect()
+    };
+    if !object.is_object() {
+        *object = json!({});
+    }
+    let own = schemas_of(key);
+    match key.split_once('.') {
+        Some((outer, rest)) if own.is_empty() => set(&mut object[outer], &schemas_of(outer), rest, text),
+        _ if own.iter().any(|schema| schema["type"] == "string") => object[key] = text.into(),
+        _ => object[key] = serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+    }
 }
 
 /// Puts a variable in place of each value that the spec calls secret, and lists those variables.
@@ -133,7 +155,7 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, needed: &mut V
 
 fn recipe_text(mut source: Value, streams: Vec<Stream>) -> Result<String> {
     source.as_object_mut().into_iter().for_each(|entry| entry.retain(|_, value| !value.is_null()));
-    let mut text = serde_norway::to_string(&json!({"source": source})).map_err(Error::system)?;
+    let mut text = serde_saphyr::to_string(&json!({"source": source})).map_err(Error::system)?;
     text.push_str("\n# Without this list, every stream is read, new ones too.\nstreams:\n");
     let quoted = |word: &str| {
         let is_plain = word.chars().all(|character| character.is_alphanumeric() || "_.".contains(character));
@@ -151,7 +173,11 @@ fn recipe_text(mut source: Value, streams: Vec<Stream>) -> Result<String> {
             }
             _ => String::new(),
         };
-        text.push_str(&format!("  - {{name: {}{choice}}}\n", quoted(&configured.stream.id().to_string())));
+        let entry = format!("- {{name: {}{choice}}}", quoted(&configured.stream.id().to_string()));
+        text.push_str(&match configured.stream.why_not_default() {
+            Some(reason) => format!("  # {entry}  # Left out: {}\n", reason.replace(char::is_control, " ")),
+            None => format!("  {entry}\n"),
+        });
     }
     Ok(text + "\nstate: ./state\n\nsinks:\n  - {name: jsonl, config: {path: ./out}}\n")
 }

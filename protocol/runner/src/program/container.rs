@@ -12,7 +12,7 @@ const FOLDER: &str = "tidemark";
 
 /// Removed when dropped, and by Docker itself when the connector exits.
 pub(super) struct Container {
-    id: String,
+    pub(super) id: String,
 }
 
 impl Container {
@@ -60,8 +60,15 @@ impl Container {
 
 impl Drop for Container {
     fn drop(&mut self) {
-        let _ = Command::new("docker").args(["rm", "--force", &self.id]).output();
+        let _ = removal(&self.id).status();
     }
+}
+
+/// The command that kills and removes a container.
+pub(super) fn removal(id: &str) -> Command {
+    let mut remove = Command::new("docker");
+    remove.args(["rm", "--force", id]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    remove
 }
 
 fn archive(files: &[(&str, &[u8])]) -> io::Result<Vec<u8>> {

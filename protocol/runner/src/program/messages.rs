@@ -28,6 +28,22 @@ pub(crate) struct RecordLine<'a> {
     #[serde(borrow)]
     pub(crate) namespace: Option<Text<'a>>,
     pub(crate) data: &'a RawValue,
+    #[serde(borrow)]
+    meta: Option<&'a RawValue>,
+}
+
+impl<'a> RecordLine<'a> {
+    /// The text of `meta.changes`, which lists the values that the source had to alter, unless it is empty.
+    pub(crate) fn changes(&self) -> Option<&'a str> {
+        #[derive(Deserialize)]
+        struct Meta<'a> {
+            #[serde(borrow)]
+            changes: &'a RawValue,
+        }
+        let changes = serde_json::from_str::<Meta<'a>>(self.meta?.get()).ok()?.changes.get();
+        let entries = changes.strip_prefix('[')?.strip_suffix(']')?;
+        (!entries.trim().is_empty()).then_some(changes)
+    }
 }
 
 /// serde borrows into a `Cow` only where it is not inside an `Option`.
@@ -40,10 +56,11 @@ pub(crate) struct Text<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
 pub(crate) struct Opening(Vec<u8>);
 
 impl Opening {
-    /// Learns from a record that was parsed, if its data comes last.
+    /// Learns from a record that was parsed, if its data comes last and it has no changes to pass on.
     pub(crate) fn learn(&mut self, line: &[u8], record: &RecordLine<'_>) {
         let opening =
             line.strip_suffix(b"}}").and_then(|rest| rest.strip_suffix(record.data.get().as_bytes()));
+        let opening = opening.filter(|_| record.changes().is_none());
         self.0.clear();
         self.0.extend(opening.filter(|opening| opening.ends_with(br#""data":"#)).unwrap_or_default());
     }

@@ -14,7 +14,7 @@ use std::process::Command;
 use container::Container;
 pub(crate) use lines::{Lines, Next};
 pub(crate) use messages::{Line, Opening, RecordLine};
-pub(crate) use process::Process;
+pub(crate) use process::{Process, signal_all};
 use tidemark_protocol::message::{ConnectionStatus, Message};
 use tidemark_protocol::{Error, Result};
 
@@ -136,11 +136,16 @@ impl Program {
                         "Cannot write a temporary file ({error}). Free some space, or set TMPDIR."
                     ))
                 })?;
-                Process::start(process, &self.label, Box::new(held))
+                Process::start(process, &self.label, None, Box::new(held))
             }
             Kind::Image { name, docker_args } => {
                 let container = Container::create(name, docker_args, command, files, &self.folder)?;
-                Process::start(container.attach(), &self.label, Box::new(container))
+                Process::start(
+                    container.attach(),
+                    &self.label,
+                    Some(container.id.clone()),
+                    Box::new(container),
+                )
             }
         };
         started.map_err(|error| {

@@ -2,16 +2,35 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tidemark_protocol::{Error, Result};
 
-use super::Lines;
+use super::{Lines, container};
 
 /// How long a connector has to cancel its queries before it is killed.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// The connectors that have not been waited for, each with the id of its container.
+static RUNNING: Mutex<Vec<(Pid, Option<String>)>> = Mutex::new(Vec::new());
+
+fn running() -> MutexGuard<'static, Vec<(Pid, Option<String>)>> {
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Signals every connector, from any thread.
+pub(crate) fn signal_all(signal: Signal) {
+    for (pid, container) in running().iter() {
+        match container {
+            // Docker's client passes every signal on but this one.
+            Some(id) if signal == Signal::KILL => drop(container::removal(id).spawn()),
+            _ => drop(kill_process(*pid, signal)),
+        }
+    }
+}
 
 pub(crate) struct Process {
     label: String,
@@ -24,9 +43,15 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(super) fn start(mut command: Command, label: &str, held: Box<dyn Send>) -> io::Result<Self> {
+    pub(super) fn start(
+        mut command: Command,
+        label: &str,
+        container: Option<String>,
+        held: Box<dyn Send>,
+    ) -> io::Result<Self> {
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        running().push((Pid::from_child(&child), container));
         let (label, own_label) = (label.to_owned(), label.to_owned());
         let stderr = child.stderr.take().map(|stderr| {
             std::thread::spawn(move || {
@@ -48,10 +73,16 @@ impl Process {
             .ok_or_else(|| Error::system("A connector has no pipes"))
     }
 
+    /// Once a process has been waited for, another one may get its id.
+    fn unregister(&self) {
+        running().retain(|(pid, _)| *pid != Pid::from_child(&self.child));
+    }
+
     /// Waits for the exit, and makes an error of any but a clean one.
     pub(crate) fn wait(&mut self) -> Result<()> {
-        let label = &self.label;
         let status = self.child.wait().map_err(Error::system)?;
+        self.unregister();
+        let label = &self.label;
         if status.success() {
             return Ok(());
         }
@@ -83,5 +114,6 @@ impl Drop for Process {
             }
             let _ = self.child.kill().and_then(|()| self.child.wait());
         }
+        self.unregister();
     }
 }

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use tidemark_protocol::{Error, Result, SyncMode, WriteMode};
-
-use super::mistakes::at_line;
+use tidemark_protocol::{SyncMode, WriteMode};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a recipe with at least a `source`")]
@@ -102,34 +100,6 @@ pub(crate) struct CompassEntry {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NoSettings {}
-
-impl RecipeFile {
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        let too_deep =
-            || Error::config("it is nested more than 127 levels deep. Check that it is the right file.");
-        // The parser has a limit too, but takes minutes to reach it in a long run of brackets.
-        let mut depth = 0;
-        for byte in text.bytes() {
-            depth += i32::from(b"[{".contains(&byte)) - i32::from(depth > 0 && b"]}".contains(&byte));
-            if depth > 1_000 {
-                return Err(too_deep());
-            }
-        }
-        // Faults of syntax come first: the typed parse would report their consequences.
-        if let Err(error) = serde_norway::from_str::<serde_norway::Value>(text) {
-            if error.to_string().contains("recursion limit exceeded") {
-                return Err(too_deep());
-            }
-            return Err(at_line(
-                &error,
-                text,
-                "Mend the YAML: indent with spaces, and put quotes around \"${VAR}\" inside braces",
-            ));
-        }
-        serde_norway::from_str(text)
-            .map_err(|error| at_line(&error, text, "The keys are described in docs/runner.md"))
-    }
-}
 
 /// Takes `Full-Refresh` for `full_refresh`.
 fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {

@@ -2,7 +2,9 @@
 
 mod file;
 mod mistakes;
+mod secrets;
 pub(crate) mod variables;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,7 +34,7 @@ impl Recipe {
     pub(crate) fn load(path: &Path, store: &StoreChoice) -> Result<Self> {
         let in_file = |error: Error| error.context(path.display());
         let text = input::read(path).map_err(in_file)?;
-        let file = RecipeFile::parse(&text).map_err(in_file)?;
+        let file: RecipeFile = yaml::parse(&text).map_err(in_file)?;
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let absolute =
             std::path::absolute(path).map_err(|error| in_file(Error::config(error.to_string())))?;
@@ -112,6 +114,7 @@ impl Recipe {
 
     pub(crate) fn expand_all(&self, config: &Option<Map<String, Value>>) -> Result<Map<String, Value>> {
         let mut config = config.clone().unwrap_or_default();
+        secrets::hide_stray_keys(&config, &self.text);
         config
             .values_mut()
             .try_for_each(variables::expand_all)

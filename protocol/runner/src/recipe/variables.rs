@@ -14,6 +14,11 @@ pub(crate) struct Unset {
 impl fmt::Display for Unset {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
+        // Anything but a usual variable's name is more likely the middle of a password.
+        if !name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_') {
+            return formatter
+                .write_str("a variable is not set. Export it, or write $${ for ${ if this is plain text.");
+        }
         write!(
             formatter,
             "the variable {name} is not set. Export it, or write $${{{name}}} if this is plain text."

@@ -6,8 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufWriter, Write};
 use std::process::ChildStdin;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
@@ -16,15 +15,10 @@ use tidemark_protocol::{Error, Failure, Result, StreamId};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Record, Sink};
-use crate::interrupt;
 use crate::program::{Line, Lines, Next, Process, Program};
 use crate::recipe::{ConnectorEntry, Recipe};
 use crate::selection::Selection;
 use crate::states::State;
-
-/// After a signal, a destination gets this many quiet polls to commit what it has.
-const POLLS_AFTER_SIGNAL: u32 = 15;
-const POLL: Duration = Duration::from_secs(1);
 
 pub(super) struct Destination {
     program: Program,
@@ -138,14 +132,8 @@ impl Writing {
 
     fn await_exit(&mut self) -> Result<()> {
         self.stdin = None;
-        let mut grace = POLLS_AFTER_SIGNAL;
-        loop {
-            match self.replies.recv_timeout(POLL) {
-                Ok(reply) => self.take(reply),
-                Err(RecvTimeoutError::Disconnected) => break,
-                Err(RecvTimeoutError::Timeout) if grace == 0 => interrupt::check()?,
-                Err(RecvTimeoutError::Timeout) => grace -= u32::from(interrupt::signal().is_some()),
-            }
+        while let Ok(reply) = self.replies.recv() {
+            self.take(reply);
         }
         let exit = self.process.wait();
         self.reported.clone().map_or(exit, |error| Err(error.context(&self.label)))

@@ -5,14 +5,14 @@ mod compass;
 mod jsonl;
 mod stdout;
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
-use tidemark_protocol::Result;
+use tidemark_protocol::{Result, StreamId, assets};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::files;
 use crate::recipe::{Recipe, SinkEntry};
-use crate::selection::{Selected, Selection};
+use crate::selection::Selection;
 use crate::states::State;
 
 pub(crate) struct Record<'a> {
@@ -20,6 +20,8 @@ pub(crate) struct Record<'a> {
     pub(crate) stream: usize,
     /// Its data, as JSON.
     pub(crate) data: &'a str,
+    /// Its `meta.changes`, as JSON, if it has any.
+    pub(crate) changes: Option<&'a str>,
     /// The whole RECORD message.
     pub(crate) line: &'a [u8],
 }
@@ -44,7 +46,9 @@ pub(crate) fn open(recipe: &Recipe, selection: &Selection) -> Result<Vec<Box<dyn
     let open = |entry: &SinkEntry| -> Result<Box<dyn Sink>> {
         Ok(match entry {
             SinkEntry::Stdout(_) => Box::new(stdout::Stdout::default()),
-            SinkEntry::Jsonl { path } => Box::new(jsonl::Jsonl::open(folder(recipe, path)?, selection)?),
+            SinkEntry::Jsonl { path } => {
+                Box::new(jsonl::Jsonl::open(folder(recipe, path)?, &recipe.name, selection)?)
+            }
             SinkEntry::Airbyte(entry) => {
                 Box::new(airbyte::Destination::new(recipe, entry)?.start(selection)?)
             }
@@ -73,22 +77,26 @@ pub(crate) fn name(entry: &SinkEntry) -> &'static str {
     }
 }
 
-/// Whether an overwrite that one run began can be finished by the next, which sends only the rest.
-pub(crate) fn can_resume_overwrite(recipe: &Recipe, stream: &Selected) -> bool {
-    recipe.sinks().iter().all(|entry| match entry {
-        // Many destinations start each overwrite from empty.
-        SinkEntry::Airbyte(_) => false,
-        SinkEntry::Jsonl { path } => {
-            folder(recipe, path).is_ok_and(|root| jsonl::holds_overwrite(&root, stream))
-        }
-        SinkEntry::Stdout(_) | SinkEntry::Compass(_) => true,
-    })
-}
-
 /// What tells a sink from others: its kind, and for files their folder. It is hashed, since that may come from a secret.
 pub(crate) fn fingerprint(recipe: &Recipe, entry: &SinkEntry) -> String {
     let place = if let SinkEntry::Jsonl { path } = entry { folder(recipe, path).ok() } else { None };
     format!("{}-{:016x}", name(entry), xxh3_64(place.unwrap_or_default().as_os_str().as_encoded_bytes()))
+}
+
+/// The sinks that keep a copy of a stream. Each is known by what the recipe says, so that moving a project or
+/// changing a variable makes no new sink.
+pub(crate) fn copies_of(recipe: &Recipe, stream: &StreamId) -> Vec<String> {
+    let identify = |entry: &SinkEntry| match entry {
+        SinkEntry::Stdout(_) => None,
+        SinkEntry::Compass(_) if *stream != assets::stream_id() => None,
+        SinkEntry::Compass(_) | SinkEntry::Airbyte(_) => Some(name(entry).to_owned()),
+        SinkEntry::Jsonl { path } => {
+            let path: PathBuf =
+                Path::new(path.trim()).components().filter(|part| *part != Component::CurDir).collect();
+            Some(format!("jsonl-{:08x}", xxh3_64(path.as_os_str().as_encoded_bytes()) as u32))
+        }
+    };
+    recipe.sinks().iter().filter_map(identify).collect()
 }
 
 fn folder(recipe: &Recipe, path: &str) -> Result<PathBuf> {

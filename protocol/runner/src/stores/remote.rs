@@ -1,6 +1,6 @@
 //! What Postgres, S3 and Redis share: their URL, retries, connections and the lock.
 
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use tidemark_protocol::{Error, Failure, Result, nearest};
@@ -12,8 +12,11 @@ use super::{Lock, Store, Version, lease, unique_token};
 use crate::console;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Enough for a state of many megabytes on a slow link.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
+/// Enough for a state of several megabytes on a slow link. A silent server costs a run at most three of these: two
+/// attempts by the lock's heartbeat, and a save that began just before the second one failed.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(35);
+/// No attempt starts later than this after the first.
+const RETRY_PERIOD: Duration = Duration::from_secs(40);
 
 const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_secs(1), Duration::from_secs(3)];
 
@@ -33,6 +36,8 @@ struct Remote<S> {
     server: S,
     /// The URL without its credentials and options.
     name: String,
+    /// Set once the server has stayed silent. Later calls fail at once, so that a run waits only once.
+    silence: OnceLock<Error>,
 }
 
 pub(super) fn open<S: Server>(location: &str, new: fn(Url) -> Result<S>) -> Result<Arc<dyn Store>> {
@@ -40,7 +45,7 @@ pub(super) fn open<S: Server>(location: &str, new: fn(Url) -> Result<S>) -> Resu
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     let name = format!("The state store {}://{}{port}{}", url.scheme(), host(&url), url.path());
     let server = new(url).map_err(|error| error.context(&name))?;
-    Ok(Arc::new(Remote { server, name }))
+    Ok(Arc::new(Remote { server, name, silence: OnceLock::new() }))
 }
 
 fn parse(location: &str) -> Result<Url> {
@@ -82,7 +87,8 @@ pub(super) fn allow_options(url: &Url, known: &[&str]) -> Result<()> {
 
 pub(super) fn unknown_option(name: &str, known: &[&str]) -> Error {
     let choices = nearest(name, known.iter().copied()).map_or_else(|| known.join(", "), str::to_owned);
-    Error::config(format!("its URL has the unknown option `{name}`. Use {choices}."))
+    // The name is not shown: it may be the rest of a password that holds a `&`.
+    Error::config(format!("its URL has an unknown option. Use {choices}. In a value, write & as %26."))
 }
 
 /// For a failure below the server's own protocol.
@@ -136,15 +142,20 @@ impl<S> Remote<S> {
     fn retry<T>(&self, attempt: impl Fn(&S) -> Result<T>) -> Result<T> {
         let (start, mut pauses) = (Instant::now(), PAUSES.into_iter());
         loop {
-            let outcome = attempt(&self.server).map_err(|error| error.context(&self.name));
-            match (&outcome, pauses.next()) {
-                (Err(error), Some(pause))
-                    if error.failure() == Failure::Transient && start.elapsed() < 2 * TIMEOUT =>
-                {
+            if let Some(error) = self.silence.get() {
+                return Err(error.clone());
+            }
+            let error = match attempt(&self.server).map_err(|error| error.context(&self.name)) {
+                Err(error) if error.failure() == Failure::Transient => error,
+                outcome => return outcome,
+            };
+            match pauses.next() {
+                Some(pause) if start.elapsed() + pause < RETRY_PERIOD => {
                     log::debug!("Trying again after: {error}");
                     std::thread::sleep(pause);
                 }
-                _ => return outcome,
+                _ if start.elapsed() >= TIMEOUT => return Err(self.silence.get_or_init(|| error).clone()),
+                _ => return Err(error),
             }
         }
     }

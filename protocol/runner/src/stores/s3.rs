@@ -5,6 +5,7 @@
 
 use std::error::Error as _;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::HttpError;
@@ -185,9 +186,11 @@ impl Server for Bucket {
     fn put(&self, key: &str, text: &str, expected: Option<&Version>, token: &str) -> Result<Option<Version>> {
         self.prove_conditions()?;
         let last_line = format!("{TOKEN_START}{token}\"}}\n");
+        let start = Instant::now();
         let outcome = self.write(key, format!("{text}{last_line}"), expected);
-        // The refusal of a large write may show only as a broken connection.
+        // The refusal of a large write may show only as a broken connection. A timeout is left to the retry.
         if outcome.as_ref().map_or_else(|error| error.failure() == Failure::Transient, Option::is_none)
+            && start.elapsed() < TIMEOUT
             && let Some((body, version)) = self.read(key)?
             && body.ends_with(&last_line)
         {

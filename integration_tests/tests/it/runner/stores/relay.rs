@@ -50,6 +50,26 @@ pub(super) fn losing_reply(location: &str, marker: &'static str) -> (String, Arc
     (redirect(location, port), happened)
 }
 
+/// Relays to a store until a request holds `marker`. From then on every connection stays open, and passes nothing.
+pub(super) fn falling_silent(location: &str, marker: &'static str) -> String {
+    let (address, is_silent) = (address(location).to_owned(), Arc::new(AtomicBool::new(false)));
+    let port = serve(move |client| {
+        let server = TcpStream::connect(&address).unwrap();
+        let passes = |bytes: &[u8]| {
+            is_silent.fetch_or(String::from_utf8_lossy(bytes).contains(marker), SeqCst);
+            while is_silent.load(SeqCst) {
+                thread::park();
+            }
+            true
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| pump(&server, &client, passes));
+            pump(&client, &server, passes);
+        });
+    });
+    redirect(location, port)
+}
+
 fn pump(mut from: &TcpStream, mut to: &TcpStream, passes: impl Fn(&[u8]) -> bool) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = from.read(&mut buffer)

@@ -18,6 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::StoreChoice;
 use crate::errors::combine;
+use crate::history::History;
 use crate::recipe::Recipe;
 use crate::restatement::{self, END, START, spell};
 use crate::selection::{Selected, Selection};
@@ -108,8 +109,10 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    let selection =
-        restatement::windowed(&source, &Selection::new(&recipe, source.discover()?, &options.streams)?)?;
+    let selection = restatement::windowed(
+        &source,
+        &Selection::new(&recipe, &source, &options.streams, &History::default())?,
+    )?;
     combine(selection.missing.clone())?;
     let backfill = Backfill { recipe, source, selection, store, key };
     let plan = match saved {

@@ -4,7 +4,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tidemark_protocol::{Error, Result, input};
 
+use crate::history::Synced;
 use crate::states::{State, States};
+
+/// The streams' modes and cursors, if the text is what `state show --json` prints. An import vouches for the sinks.
+pub(super) fn history(text: &str) -> Vec<Synced> {
+    #[derive(Deserialize)]
+    struct Shown {
+        streams: Vec<Synced>,
+    }
+    let streams = serde_json::from_str(text).map(|Shown { streams }| streams).unwrap_or_default();
+    streams.into_iter().map(|synced| Synced { sinks: None, ..synced }).collect()
+}
 
 /// Takes a list of states, a document that holds one, a run's output, or the reply of Airbyte's state API.
 pub(super) fn parse(text: &str) -> Result<States> {

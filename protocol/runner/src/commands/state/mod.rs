@@ -14,6 +14,7 @@ use tidemark_protocol::{Error, Result, input, nearest};
 use crate::checkpoint::Checkpoint;
 use crate::cli::StoreChoice;
 use crate::errors::combine;
+use crate::history::History;
 use crate::recipe::Recipe;
 use crate::stores::{self, Document, Store};
 use crate::{console, selection};
@@ -189,23 +190,32 @@ fn delete(target: &Target, streams: &[String]) -> Result<()> {
         return console::print(&format!("Deleted the state of {name}."));
     }
     let mut checkpoint: Checkpoint = document.load()?.unwrap_or_default();
-    let known: Vec<_> = checkpoint.state.positions().filter_map(|(id, _)| id.cloned()).collect();
+    let known: Vec<_> = History::of(&checkpoint).streams.into_keys().collect();
     let chosen = streams.iter().map(|stream| selection::find(&known, stream)).collect::<Result<Vec<_>, _>>();
     let chosen = chosen.map_err(|cause| Error::config(format!("--stream: in the saved state, {cause}")))?;
     checkpoint.state.forget(|id| chosen.contains(&id));
-    checkpoint.state.forget_lone_shared();
+    // A log's position stays, so that the next run still sends the deletions that are pending.
+    checkpoint
+        .streams
+        .iter_mut()
+        .for_each(|entries| entries.retain(|entry| !chosen.contains(&&entry.stream)));
     document.save(&checkpoint)?;
     console::print(&format!("Deleted the state of {} in {name}.", streams.join(", ")))
 }
 
 fn import(target: &Target, file: &Path) -> Result<()> {
-    let state = input::read_up_to(file, input::LARGE)
-        .and_then(|text| import::parse(&text))
+    let (state, streams) = input::read_up_to(file, input::LARGE)
+        .and_then(|text| Ok((import::parse(&text)?, import::history(&text))))
         .map_err(|error| error.context(file.display()))?;
     let (store, name) = target.open()?;
     let mut document = Document::locked(&store, Checkpoint::key(&name))?;
     let earlier: Checkpoint = document.load_to_replace()?.unwrap_or_default();
     let positions = state.positions().count();
-    document.save(&Checkpoint { state, overwrites: Default::default(), ..earlier })?;
+    document.save(&Checkpoint {
+        state,
+        overwrites: Default::default(),
+        streams: Some(streams),
+        ..earlier
+    })?;
     console::print(&format!("Imported {positions} positions into {name}."))
 }

@@ -1,13 +1,14 @@
-//! One stream's folder of files, named `<time>-<generation>.jsonl` so that they sort in the order written.
+//! One stream's folder of files, named `<time>-<generation>-<recipe>.jsonl` so that they sort in the order written.
 //!
 //! An overwrite gathers its files in a hidden folder. They replace the old ones only when the stream is
-//! complete, and doing that twice, after a crash, removes nothing more.
+//! complete, and doing that twice, after a crash, removes nothing more. No run publishes what another one staged.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::files;
 use crate::selection::Selected;
@@ -20,21 +21,25 @@ pub(super) struct StreamFolder {
     path: PathBuf,
     /// How the names of this generation's files end.
     ending: String,
+    /// A hash of the recipe's name.
+    owner: String,
     overwrites: bool,
     /// The time in the latest name, once the folder has been looked at.
     latest: Option<DateTime<Utc>>,
 }
 
 impl StreamFolder {
-    pub(super) fn new(root: &Path, stream: &Selected) -> Self {
+    pub(super) fn new(root: &Path, recipe: &str, stream: &Selected) -> Self {
         let mut name = files::safe_name(&stream.id.to_string());
         // Otherwise "a.b".c and a."b.c" would share a folder.
         if let Some(namespace) = &stream.id.namespace {
             name = name.replacen('.', "%2E", files::safe_name(namespace).matches('.').count());
         }
+        let owner = format!("{:08x}", xxh3_64(recipe.as_bytes()) as u32);
         Self {
             path: root.join(name),
-            ending: format!("-{:x}.jsonl", stream.generation),
+            ending: format!("-{:x}-{owner}.jsonl", stream.generation),
+            owner,
             overwrites: stream.overwrites(),
             latest: None,
         }
@@ -64,11 +69,20 @@ impl StreamFolder {
         })
     }
 
-    /// Whether it holds files of this generation, staged or already in place.
-    pub(super) fn has_begun(&self) -> bool {
-        let names = [self.path.join(STAGING), self.path.clone()]
-            .map(|folder| files::names_in(&folder).unwrap_or_default());
-        names.iter().flatten().any(|name| name.ends_with(&self.ending))
+    /// Whether this is an overwrite, and another recipe has files here.
+    pub(super) fn would_replace_other_recipe(&self) -> io::Result<bool> {
+        if !self.overwrites {
+            return Ok(false);
+        }
+        let mut names = files::names_in(&self.path)?;
+        names.extend(files::names_in(&self.path.join(STAGING))?);
+        Ok(names.iter().filter_map(|name| owner_of(name)).any(|owner| owner != self.owner))
+    }
+
+    /// Removes what an unfinished overwrite has gathered.
+    pub(super) fn discard_staged(&self) -> io::Result<()> {
+        let staging = self.path.join(STAGING);
+        if self.overwrites && staging.is_dir() { fs::remove_dir_all(staging) } else { Ok(()) }
     }
 
     /// Puts a finished overwrite in place of all that was there.
@@ -84,9 +98,6 @@ impl StreamFolder {
         let names = files::names_in(&self.path)?;
         for name in names.iter().filter(|name| time_of(name).is_some() && !name.ends_with(&self.ending)) {
             fs::remove_file(self.path.join(name))?;
-        }
-        if staging.is_dir() {
-            fs::remove_dir_all(staging)?;
         }
         files::sync_folder(&self.path)
     }
@@ -110,6 +121,12 @@ fn tidy(folder: &Path) -> io::Result<DateTime<Utc>> {
 fn time_of(name: &str) -> Option<DateTime<Utc>> {
     let (time, _generation) = name.strip_suffix(".jsonl")?.split_once('-')?;
     Some(NaiveDateTime::parse_from_str(time, TIME).ok()?.and_utc())
+}
+
+/// The recipe's hash in a name. Files from 0.1.0 have none.
+fn owner_of(name: &str) -> Option<&str> {
+    time_of(name)?;
+    name.strip_suffix(".jsonl")?.split('-').nth(2)
 }
 
 /// A file that is being written. Unless it is sealed, dropping it removes it.

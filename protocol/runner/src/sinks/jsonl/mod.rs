@@ -5,7 +5,7 @@
 
 mod folder;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
@@ -16,7 +16,7 @@ use tidemark_protocol::{Error, Result};
 
 use super::{Record, Sink};
 use crate::files;
-use crate::selection::{Selected, Selection};
+use crate::selection::Selection;
 use crate::states::State;
 
 /// Files are closed at the first checkpoint after this many bytes or this long.
@@ -24,6 +24,9 @@ const FILE_BYTES: u64 = 32 << 20;
 const FILE_TIME: Duration = Duration::from_secs(3);
 
 const MOST_OPEN_FILES: usize = 32;
+
+/// The key that holds a record's `meta.changes`. A table that Airbyte loaded has a column `_airbyte_meta` of its own.
+const META_KEY: &str = "_tidemark_meta";
 
 pub(super) struct Jsonl {
     root: PathBuf,
@@ -38,11 +41,6 @@ pub(super) struct Jsonl {
     failure: Option<Error>,
 }
 
-/// Whether the folder still holds what an earlier run wrote of this overwrite.
-pub(super) fn holds_overwrite(root: &Path, stream: &Selected) -> bool {
-    StreamFolder::new(root, stream).has_begun()
-}
-
 pub(super) fn check(root: &Path) -> Result<()> {
     if files::would_vanish(root) {
         return Err(Error::config(format!(
@@ -54,17 +52,49 @@ pub(super) fn check(root: &Path) -> Result<()> {
     probe.map(drop).map_err(|error| files::failure("the output folder", root, &error))
 }
 
+/// A folder that two streams would write to, also on a file system that ignores case.
+fn shared_folder(folders: &[StreamFolder]) -> io::Result<Option<&Path>> {
+    let mut by_name: HashMap<String, Vec<&Path>> = HashMap::new();
+    for path in folders.iter().map(StreamFolder::path) {
+        let namesakes = by_name.entry(path.to_string_lossy().to_lowercase()).or_default();
+        for other in namesakes.iter() {
+            if files::is_same_folder(path, other)? {
+                return Ok(Some(path));
+            }
+        }
+        namesakes.push(path);
+    }
+    Ok(None)
+}
+
+/// A record's data, with its changes as one more key.
+fn with_changes(data: &str, changes: &str) -> String {
+    let Some(fields) = data.strip_suffix('}') else { return data.to_owned() };
+    let comma = if fields.trim_end() == "{" { "" } else { "," };
+    format!(r#"{fields}{comma}"{META_KEY}":{{"changes":{changes}}}}}"#)
+}
+
 impl Jsonl {
-    pub(super) fn open(root: PathBuf, selection: &Selection) -> Result<Self> {
+    pub(super) fn open(root: PathBuf, recipe: &str, selection: &Selection) -> Result<Self> {
         check(&root)?;
         let folders: Vec<_> =
-            selection.streams.iter().map(|stream| StreamFolder::new(&root, stream)).collect();
-        let mut taken = HashSet::new();
-        if let Some(path) = folders.iter().map(StreamFolder::path).find(|path| !taken.insert(*path)) {
+            selection.streams.iter().map(|stream| StreamFolder::new(&root, recipe, stream)).collect();
+        let unusable = |error| files::failure("the output folder", &root, &error);
+        if let Some(path) = shared_folder(&folders).map_err(unusable)? {
             return Err(Error::config(format!(
                 "Two streams would share the folder {}. Rename one, or leave it out of the source's config.",
                 path.display()
             )));
+        }
+        for folder in &folders {
+            if folder.would_replace_other_recipe().map_err(unusable)? {
+                return Err(Error::config(format!(
+                    "{} holds files that a recipe with another name wrote, and overwriting the stream would delete \
+                     them. Give this recipe a `path` of its own, or move those files away.",
+                    folder.path().display()
+                )));
+            }
+            folder.discard_staged().map_err(unusable)?;
         }
         Ok(Self {
             root,
@@ -107,15 +137,17 @@ impl Jsonl {
 
 impl Sink for Jsonl {
     fn write(&mut self, record: &Record<'_>) -> Result<()> {
+        let annotated = record.changes.map(|changes| with_changes(record.data, changes));
+        let line = annotated.as_deref().unwrap_or(record.data);
         self.attempt(|sink| {
             if let Some(file) = sink.open.get_mut(&record.stream) {
-                return file.write_line(record.data);
+                return file.write_line(line);
             }
             if sink.open.len() >= MOST_OPEN_FILES {
                 sink.start_sealing()?;
             }
             let file = sink.folders[record.stream].new_file()?;
-            sink.open.entry(record.stream).or_insert(file).write_line(record.data)
+            sink.open.entry(record.stream).or_insert(file).write_line(line)
         })
     }
 
@@ -149,11 +181,13 @@ impl Sink for Jsonl {
             }
             sink.start_sealing()?;
             sink.await_sealing()?;
-            sink.folders
-                .iter()
-                .zip(is_complete)
-                .filter(|(_, is_complete)| **is_complete)
-                .try_for_each(|(folder, _)| folder.complete())
+            for (folder, is_complete) in sink.folders.iter().zip(is_complete) {
+                if *is_complete {
+                    folder.complete()?;
+                }
+                folder.discard_staged()?;
+            }
+            Ok(())
         })
     }
 }

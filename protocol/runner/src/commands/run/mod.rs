@@ -1,14 +1,18 @@
 //! `tidemark run`: load the state, read, deliver, save.
 //!
-//! Only states that the transfer has found durable are ever saved. The state of a full refresh is
-//! cleared only after it was delivered to its end, so until then the next run goes on with it.
+//! Only states that the transfer has found durable are ever saved. An overwrite is never resumed: the rows that an
+//! earlier run read may have been deleted since, and nothing would remove them from the result.
+
+mod guards;
+mod remember;
 
 use chrono::{SubsecRound, Utc};
 use clap::Args;
-use tidemark_protocol::{Error, Result, StreamId, assets};
+use tidemark_protocol::{Error, Result};
 
 use crate::checkpoint::Checkpoint;
 use crate::errors::combine;
+use crate::history::History;
 use crate::interrupt;
 use crate::recipe::Recipe;
 use crate::restatement::{self, END, START};
@@ -18,6 +22,8 @@ use crate::source::Source;
 use crate::states::States;
 use crate::stores::Document;
 use crate::transfer::{Outcome, Transfer};
+
+const SHARED_POSITION: &str = "--stream: this source keeps one position for all streams, which would move past the others. Run them all.";
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -48,6 +54,7 @@ struct Run<'a> {
     source: Source,
     document: Document,
     checkpoint: Checkpoint,
+    history: History,
 }
 
 pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
@@ -57,13 +64,11 @@ pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
         return restate(recipe, source, options);
     }
     let mut run = Run::begin(recipe, options, source)?;
-    let mut selection = Selection::new(recipe, run.source.discover()?, &options.streams)?;
-    if !options.streams.is_empty() && !run.checkpoint.state.is_per_stream() {
-        return Err(Error::config(
-            "--stream: this source keeps one position for all streams, which would move past the others. Run them all.",
-        ));
-    }
-    let outcome = if options.full { run.read_all(&selection) } else { run.read_on(&mut selection) }?;
+    let selection = run.select()?;
+    run.check_shared_position(&selection)?;
+    run.check_sinks(&selection)?;
+    run.remember(&selection);
+    let outcome = if options.full { run.read_all(&selection) } else { run.read_on(&selection) }?;
     run.conclude(&selection, outcome)
 }
 
@@ -76,17 +81,8 @@ impl<'a> Run<'a> {
         let saved = if resets_all { document.load_to_replace()? } else { document.load()? };
         let mut checkpoint: Checkpoint = saved.unwrap_or_default();
         (checkpoint.last_run, checkpoint.records) = (Some(Utc::now().trunc_subsecs(3)), 0);
-        let sinks: Vec<_> = recipe.sinks().iter().map(|entry| sinks::fingerprint(recipe, entry)).collect();
-        let is_new = |sink: &String| !checkpoint.sinks.is_empty() && !checkpoint.sinks.contains(sink);
-        if sinks.iter().any(is_new) && !options.full && !options.reset {
-            log::warn!(
-                "The state of {} was saved with other sinks, so a new sink gets only what changes from now on. Run with \
-                 --full to fill it. If two recipes share this name by accident, give each a `name` of its own.",
-                recipe.name
-            );
-        }
-        checkpoint.sinks = sinks;
-        let mut run = Self { recipe, options, source, document, checkpoint };
+        let history = History::of(&checkpoint);
+        let mut run = Self { recipe, options, source, document, checkpoint, history };
         // Written at once, which also shuts out a run that wrongly believes it still holds the lock.
         run.save().map(|()| run)
     }
@@ -95,45 +91,65 @@ impl<'a> Run<'a> {
         if self.options.dry_run { Ok(()) } else { self.document.save(&self.checkpoint) }
     }
 
-    /// The state of the streams that `--stream` leaves out.
-    fn state_of_others(&self, selection: &Selection) -> States {
-        let mut states =
-            if self.options.streams.is_empty() { States::default() } else { self.checkpoint.state.clone() };
-        states.forget(|id| selection.streams.iter().any(|stream| stream.id == *id));
-        states
+    /// Picks the streams, after `--reset` has made the run forget what it knew of them.
+    fn select(&mut self) -> Result<Selection> {
+        let Options { reset, streams: names, .. } = self.options;
+        if !names.is_empty() && !self.checkpoint.state.is_per_stream() {
+            return Err(Error::config(SHARED_POSITION));
+        }
+        if !reset {
+            return Selection::new(self.recipe, &self.source, names, &self.history);
+        }
+        // Partitions that were read before must still be found by `--stream`.
+        let blank = History { has_read_partitions: !names.is_empty(), ..History::default() };
+        let selection = Selection::new(self.recipe, &self.source, names, &blank)?;
+        if names.is_empty() {
+            (self.checkpoint.state, self.history) = Default::default();
+        }
+        self.checkpoint.state.forget(|id| selection.streams.iter().any(|stream| stream.id == *id));
+        Ok(selection)
     }
 
-    /// `--full`: reads from no state, and keeps the earlier one unless all goes well.
+    /// `--full`: reads from the start, and keeps the earlier state unless all goes well.
     fn read_all(&mut self, selection: &Selection) -> Result<Outcome> {
-        // An overwrite that is under way would lose its files to this one, so it is given up first.
-        let overwritten =
-            |id: &StreamId| selection.streams.iter().any(|stream| stream.overwrites() && stream.id == *id);
-        self.checkpoint.state.forget(overwritten);
+        if self.checkpoint.state.is_global() {
+            return self.take_new_snapshots(selection);
+        }
+        self.plan_refreshes(selection);
         self.save()?;
-        let transfer = start(self.recipe, self.options, selection, self.state_of_others(selection))?;
-        let saved = &self.checkpoint.state;
-        let deletions = selection.only(|stream| {
-            stream.id == assets::stream_id() && stream.is_incremental() && saved.has(&stream.id)
-        });
-        let mut outcome = match deletions.streams.is_empty() {
-            true => transfer.run_unsaved(&self.source),
-            false => transfer.run_after_deletions(&self.source, &deletions, saved),
-        };
-        if !outcome.errors.is_empty() {
-            outcome.states = saved.clone();
+        let mut states = self.checkpoint.state.clone();
+        states.restart(selection);
+        let mut outcome = start(self.recipe, self.options, selection, states)?.run_unsaved(&self.source);
+        if outcome.errors.is_empty() {
+            self.note_sinks_filled(selection);
+        } else {
+            outcome.states = self.checkpoint.state.clone();
         }
         Ok(outcome)
     }
 
+    /// `--full` with a log. A snapshot cannot show what was deleted, so the log's position is kept throughout.
+    fn take_new_snapshots(&mut self, selection: &Selection) -> Result<Outcome> {
+        // An ordinary read comes first, which fails if a stream has missed changes. A dry run must skip it: a source
+        // lets its server discard the log before any position that it is handed, and this one would not be saved.
+        let followed = selection.only(Selected::is_incremental);
+        if !self.options.dry_run && !followed.streams.is_empty() {
+            let outcome = self.read_on(&followed)?;
+            if !outcome.errors.is_empty() {
+                return Ok(outcome);
+            }
+            self.checkpoint.state = outcome.states;
+        }
+        // Saved as it goes, so the cursor never falls and the next run finishes an interrupted snapshot.
+        self.checkpoint.state.restart(selection);
+        self.note_sinks_filled(selection);
+        self.read_on(selection)
+    }
+
     /// Reads from the saved state, and saves as it goes.
-    fn read_on(&mut self, selection: &mut Selection) -> Result<Outcome> {
-        if self.options.reset {
-            self.checkpoint.state = self.state_of_others(selection);
-        }
+    fn read_on(&mut self, selection: &Selection) -> Result<Outcome> {
         self.plan_refreshes(selection);
-        if self.options.reset || selection.streams.iter().any(Selected::overwrites) {
-            self.save()?;
-        }
+        self.save()?;
         let transfer = start(self.recipe, self.options, selection, self.checkpoint.state.clone())?;
         Ok(transfer.run(&self.source.clone(), &mut |states, records| {
             (self.checkpoint.state, self.checkpoint.records) = (states.clone(), records);
@@ -141,30 +157,18 @@ impl<'a> Run<'a> {
         }))
     }
 
-    /// Lets each full refresh go on, an overwrite in its generation, or start again.
-    fn plan_refreshes(&mut self, selection: &mut Selection) {
+    /// Forgets the state of each stream that must start again. Only a full refresh that appends may go on.
+    fn plan_refreshes(&mut self, selection: &Selection) {
         let Checkpoint { state, overwrites, .. } = &mut self.checkpoint;
-        for stream in &mut selection.streams {
+        for stream in &selection.streams {
             let name = stream.id.to_string();
-            let can_resume = stream.configured.stream.is_resumable && state.has(&stream.id);
-            let under_way = overwrites.remove(&name);
-            // What an overwrite has staged is published by nothing else, and what was appended is not part of one.
-            let goes_on = match under_way {
-                Some(generation) => {
-                    can_resume
-                        && stream.overwrites()
-                        && sinks::can_resume_overwrite(
-                            self.recipe,
-                            &Selected { generation, ..stream.clone() },
-                        )
-                }
-                None => stream.is_incremental() || (can_resume && !stream.overwrites()),
-            };
-            if !goes_on {
+            // The state of an unfinished overwrite covers records that were never published.
+            let was_overwriting = overwrites.remove(&name).is_some();
+            let can_resume = stream.is_incremental() || stream.configured.stream.is_resumable;
+            if was_overwriting || stream.overwrites() || !can_resume {
                 state.forget(|id| *id == stream.id);
             }
             if stream.overwrites() {
-                stream.generation = under_way.filter(|_| goes_on).unwrap_or(stream.generation);
                 overwrites.insert(name, stream.generation);
             }
         }
@@ -183,7 +187,7 @@ impl<'a> Run<'a> {
             checkpoint.state.forget(|id| *id == stream.id);
             checkpoint.overwrites.remove(&stream.id.to_string());
         }
-        if outcome.errors.is_empty() {
+        if outcome.errors.is_empty() && !selection.is_partial {
             checkpoint.last_success = Some(Utc::now().trunc_subsecs(3));
         }
         outcome.errors.extend(self.save().err());
@@ -200,8 +204,10 @@ fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()>
             source = restatement::with_date(source, key, restatement::date(flag, text, now)?);
         }
     }
-    let selection =
-        restatement::windowed(&source, &Selection::new(recipe, source.discover()?, &options.streams)?)?;
+    let selection = restatement::windowed(
+        &source,
+        &Selection::new(recipe, &source, &options.streams, &History::default())?,
+    )?;
     let transfer = start(recipe, options, &selection, States::default())?;
     combine(transfer.run_unsaved(&source).errors)
 }

@@ -1,0 +1,57 @@
+//! Writes the [history](crate::history) that later runs go by.
+
+use super::Run;
+use crate::history::Synced;
+use crate::selection::Selection;
+use crate::sinks;
+
+impl Run<'_> {
+    /// Notes how each stream is about to be read, and reports those that are gone.
+    pub(super) fn remember(&mut self, selection: &Selection) {
+        for id in &selection.gone {
+            log::warn!(
+                "The source no longer offers {id}, so it is not synced any more. Its records stay in the sinks."
+            );
+            self.history.streams.entry(id.clone()).and_modify(|synced| synced.is_gone = true);
+        }
+        for stream in &selection.streams {
+            let configured = &stream.configured;
+            let has_own_cursor = stream.is_incremental() && !configured.stream.source_defined_cursor;
+            let mut sinks = sinks::copies_of(self.recipe, &stream.id);
+            if self.options.full && self.checkpoint.state.has(&stream.id) {
+                // A new sink counts only once `--full` has filled it.
+                let filled = self.history.streams.get(&stream.id).and_then(|synced| synced.sinks.as_ref());
+                sinks.retain(|sink| filled.is_none_or(|filled| filled.contains(sink)));
+            }
+            let synced = Synced {
+                stream: stream.id.clone(),
+                mode: (stream.is_incremental() || !stream.is_mode_requested).then_some(configured.sync_mode),
+                cursor: configured
+                    .cursor_field
+                    .first()
+                    .filter(|_| has_own_cursor && configured.cursor_field.len() == 1)
+                    .cloned(),
+                sinks: Some(sinks),
+                is_gone: false,
+            };
+            self.history.streams.insert(stream.id.clone(), synced);
+        }
+        self.keep_history(selection);
+    }
+
+    /// Notes that every sink has all that the state of these streams covers.
+    pub(super) fn note_sinks_filled(&mut self, selection: &Selection) {
+        for id in selection.streams.iter().map(|stream| &stream.id) {
+            let sinks = sinks::copies_of(self.recipe, id);
+            self.history.streams.entry(id.clone()).and_modify(|synced| synced.sinks = Some(sinks));
+        }
+        self.keep_history(selection);
+    }
+
+    fn keep_history(&mut self, selection: &Selection) {
+        // Only a run of all streams can list the partitions that 0.1.0 read.
+        if !(selection.is_partial && self.history.has_read_partitions) {
+            self.checkpoint.streams = Some(self.history.entries());
+        }
+    }
+}
