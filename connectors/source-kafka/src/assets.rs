@@ -24,7 +24,8 @@ impl Assets for Kafka {
     }
 
     async fn list(&self) -> Result<Vec<Listed<Option<Asset>>>> {
-        self.blocking(list).await
+        self.blocking(|session| list(session).inspect_err(|error| session.cluster.note_failure(None, error)))
+            .await
     }
 
     async fn describe(&self, listed: &[Listed<Option<Asset>>]) -> Result<Vec<Asset>> {
@@ -51,7 +52,11 @@ fn list(session: &Session) -> Result<Vec<Listed<Option<Asset>>>> {
         .map(|found| (id(TOPIC, found.name()), Some(topic(found, settings.get(found.name())))))
         .collect();
     for found in groups.groups().iter().filter(|group| is_included(group.name())) {
-        assets.push((id(GROUP, found.name()), unless_hidden(group(session, found))?.flatten()));
+        match group(session, found) {
+            // If the group was reported before, `confirm_gone` meets the same refusal and fails the stream.
+            Err(error) if error.failure() == Failure::Config => log::warn!("A group is left out. {error}"),
+            described => assets.push((id(GROUP, found.name()), described?)),
+        }
     }
     let listed = assets.into_iter().map(|(id, asset)| {
         let version = json!(asset.as_ref().map(|asset| (&asset.properties, &asset.edges))).to_string();
@@ -66,7 +71,10 @@ fn topic(topic: &MetadataTopic, settings: Option<&ConfigResource>) -> Asset {
     let replicas = topic.partitions().iter().map(|partition| partition.replicas().len()).min();
     asset.properties.insert("number_of_partitions".into(), json!(topic.partitions().len()));
     asset.properties.insert("replication_factor".into(), json!(replicas));
-    let Some(settings) = settings else { return asset };
+    let Some(settings) = settings else {
+        asset.properties.insert("settings_withheld".into(), json!(true));
+        return asset;
+    };
     for name in ["retention.ms", "cleanup.policy", "min.insync.replicas"] {
         asset
             .properties
@@ -128,18 +136,13 @@ fn is_gone(session: &Session, id: &AssetId) -> Result<bool> {
         TOPIC => session.cluster.find_topic(&id.path).map(|found| found.is_none()),
         _ => session.cluster.group_offsets(&id.path).map(|offsets| offsets.is_empty()),
     };
-    Ok(unless_hidden(is_gone.map_err(|error| error.context(&id.path)))?.unwrap_or(false))
-}
-
-/// An ACL that hides one asset must not fail the rest.
-fn unless_hidden<T>(outcome: Result<T, Error>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.failure() == Failure::Config => {
-            log::warn!("An asset is left as it was. {error}");
-            Ok(None)
-        }
-        outcome => outcome.map(Some),
-    }
+    is_gone.map_err(|error| match error.failure() {
+        Failure::Config => Error::config(format!(
+            "The {} {} was reported earlier and can no longer be described. {error} Or add it to `exclude`.",
+            id.kind, id.path
+        )),
+        _ => error.context(&id.path),
+    })
 }
 
 fn id(kind: &str, name: &str) -> AssetId {

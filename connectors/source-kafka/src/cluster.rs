@@ -17,6 +17,7 @@ use tidemark_protocol::{Error, Failure, Result};
 use crate::config::Config;
 use crate::failure::{self, Complaints};
 use crate::native::{self, Committed};
+use crate::outage::Outage;
 
 const CONSUMER: [(&str, &str); 12] = [
     // The client insists on a group's name, but never joins it or commits to it.
@@ -48,6 +49,7 @@ pub(crate) struct Cluster {
     pub(crate) patience: Duration,
     admin: OnceLock<ManuallyDrop<AdminClient<DefaultClientContext>>>,
     properties: ClientConfig,
+    outage: Outage,
 }
 
 impl Cluster {
@@ -69,6 +71,8 @@ impl Cluster {
             // Connecting on demand, the client idles for a second in about half of all runs.
             .set("enable.sparse.connections", "false")
             .set("socket.keepalive.enable", "true")
+            // The client would otherwise drop a slow fetch after a minute, however long the config says to wait.
+            .set("socket.timeout.ms", config.request_timeout_ms.clamp(60_000, 300_000).to_string())
             .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "1000");
         config.protocol.apply(&mut properties)?;
@@ -83,6 +87,7 @@ impl Cluster {
             patience: Duration::from_millis(config.request_timeout_ms.into()),
             admin: OnceLock::new(),
             properties,
+            outage: Outage::default(),
         };
         let unanswered = || KafkaError::MetadataFetch(Code::OperationTimedOut);
         cluster.id =
@@ -90,9 +95,17 @@ impl Cluster {
         Ok(cluster)
     }
 
+    /// After a stream's transient error, notes the brokers that later streams must not wait for again.
+    pub(crate) fn note_failure(&self, topic: Option<&str>, error: &Error) {
+        if error.failure() == Failure::Transient {
+            self.outage.diagnose(&self.consumer, topic, error);
+        }
+    }
+
     /// Repeats a request, which is given the time that is left, while brokers restart and leaders move.
     /// No partition may be assigned, as the messages would be thrown away.
     fn persist<T>(&self, request: impl Fn(Duration) -> KafkaResult<T>) -> Result<T> {
+        self.outage.require_cluster()?;
         let (deadline, mut cause) = (Instant::now() + self.patience, None);
         loop {
             let error = match request(deadline.saturating_duration_since(Instant::now()).max(PAUSE)) {
@@ -180,6 +193,7 @@ impl Cluster {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }
+        self.outage.require_leaders(&self.consumer, topic, partitions)?;
         let offsets = self.persist(|timeout| {
             let mut asked = TopicPartitionList::with_capacity(partitions.len());
             partitions.iter().try_for_each(|id| asked.add_partition_offset(topic, *id, point))?;
@@ -260,6 +274,15 @@ pub(crate) fn is_compacted(settings: &ConfigResource) -> bool {
         .get("cleanup.policy")
         .and_then(|policy| policy.value.as_ref())
         .is_some_and(|policy| policy.contains("compact"))
+}
+
+/// For how many milliseconds compaction keeps a tombstone, or `None` if the topic is not compacted.
+/// Settings that cannot be read are taken to be Kafka's default for a compacted topic.
+pub(crate) fn tombstone_retention(settings: Option<&ConfigResource>) -> Option<i64> {
+    const ONE_DAY: i64 = 86_400_000;
+    let Some(settings) = settings else { return Some(ONE_DAY) };
+    let retention = settings.get("delete.retention.ms").and_then(|entry| entry.value.as_ref()?.parse().ok());
+    is_compacted(settings).then(|| retention.unwrap_or(ONE_DAY))
 }
 
 fn topic_error(topic: &MetadataTopic) -> KafkaResult<()> {

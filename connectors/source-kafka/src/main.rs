@@ -5,6 +5,7 @@ mod cluster;
 mod config;
 mod failure;
 mod native;
+mod outage;
 mod payload;
 mod read;
 mod record;

@@ -15,8 +15,8 @@ use tidemark_protocol::{Error, Failure, Result};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::position::Landmark;
-use super::scan;
 use super::topic::{Reader, Stop};
+use super::{keyed, scan};
 use crate::failure::classify;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -31,6 +31,8 @@ pub(super) enum Ending {
     Interrupted,
     /// No message is where a landmark was.
     LandmarkMissing(String),
+    /// These offsets of a partition are empty, and may have held a tombstone.
+    TombstonesInDoubt(i32, Range<u64>),
 }
 
 /// The spans that are not yet finished.
@@ -133,7 +135,18 @@ impl Reader<'_> {
                 scan.seek_landmark(false);
             }
             if scan.wants(offset, time) {
+                if let (Some(keys), Some(key)) = (&mut self.keys, message.key())
+                    && let Some(other) = keys.conflict(key, id)
+                {
+                    self.saved.has_moved_keys = true;
+                    let evidence =
+                        format!("the key at offset {offset} of partition {id} is also in partition {other}");
+                    return Err(keyed::keys_moved(&evidence).into());
+                }
                 self.outbox.push(message)?;
+            }
+            if let Some(tombstones) = &mut self.tombstones {
+                tombstones.note_message(id, time);
             }
             scan.pass(landmark, time);
             self.idle_since = None;
@@ -156,6 +169,11 @@ impl Reader<'_> {
                 )));
             }
             scan.seek_landmark(false);
+        }
+        if self.tombstones.as_ref().is_some_and(|tombstones| tombstones.suspects(id))
+            && let Some(empty) = scan.lost_below(offset)
+        {
+            return Some(Ending::TombstonesInDoubt(id, empty));
         }
         if scan.reach(offset) {
             self.idle_since = None;

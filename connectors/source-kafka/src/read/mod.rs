@@ -1,6 +1,7 @@
 //! Reads a topic on a thread of its own, and hands its batches and checkpoints to stdout in order.
 
 mod fetch;
+mod keyed;
 mod outbox;
 mod position;
 mod scan;
@@ -28,7 +29,9 @@ pub(crate) async fn stream(kafka: &Kafka, writer: &mut StreamWriter<State>) -> R
         // A full refresh that began at the group's offsets would overwrite the older messages with nothing.
         let starts_at_group = session.config.start_from == StartFrom::ConsumerGroup && configured.sync_mode == SyncMode::Incremental;
         let group = session.config.group_id.as_deref().filter(|_| starts_at_group);
-        topic::read(session, name, window, (saved, group), Outbox::new(encoder, batches, sender))
+        let outbox = Outbox::new(encoder, batches, sender);
+        topic::read(session, &configured, window, (saved, group), outbox)
+            .inspect_err(|error| session.cluster.note_failure(Some(name), error))
     });
     while let Some((batch, state)) = parcels.recv().await {
         writer.send(batch).await?;

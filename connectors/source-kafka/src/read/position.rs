@@ -13,6 +13,13 @@ pub(crate) struct State {
     /// Partitions from this number on were added since, and are owed from offset 0.
     pub(super) partition_count: i32,
     pub(super) partitions: BTreeMap<i32, Position>,
+    /// In a stream keyed by `key_id`, the time in milliseconds after which every unread tombstone of a delivered
+    /// key began to age: the start of the first read, and then of the last read that left nothing unread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) synced_at: Option<i64>,
+    /// Set once a key was found in two partitions. A later run would not read both messages again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_moved_keys: bool,
 }
 
 impl State {

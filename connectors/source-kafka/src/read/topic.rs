@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use chrono::Utc;
 use rdkafka::Offset;
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{ConfiguredStream, Error, Result};
 
 use super::State;
 use super::fetch::Ending;
+use super::keyed::{self, KeyPartitions, TombstoneWatch};
 use super::outbox::Outbox;
 use super::position::Position;
 use super::scan::Scan;
@@ -48,18 +50,23 @@ pub(super) struct Reader<'a> {
     pub(super) dry_at: BTreeMap<i32, u64>,
     /// Since when no partition has moved.
     pub(super) idle_since: Option<Instant>,
+    /// Set if the stream is keyed by `key_id`.
+    pub(super) keys: Option<KeyPartitions>,
+    /// Set if such a stream was last synced so long ago that compaction may have removed a tombstone.
+    pub(super) tombstones: Option<TombstoneWatch>,
     window: Range<i64>,
     /// It keeps the positions of partitions that are no longer listed in the config.
-    saved: State,
+    pub(super) saved: State,
 }
 
 pub(super) fn read(
     session: &Session,
-    topic: &str,
+    configured: &ConfiguredStream,
     window: Range<i64>,
     (saved, group): (Option<State>, Option<&str>),
     outbox: Outbox,
 ) -> Result<()> {
+    let topic = configured.stream.name.as_str();
     let count = session.cluster.partition_count(topic)?;
     let saved = match saved {
         Some(saved) => saved,
@@ -74,6 +81,8 @@ pub(super) fn read(
         may_lack_landmarks: false,
         dry_at: BTreeMap::new(),
         idle_since: None,
+        keys: keyed::is_keyed(configured).then(KeyPartitions::default),
+        tombstones: None,
         window,
         saved,
     };
@@ -86,6 +95,7 @@ pub(super) fn read(
         );
         let count = session.cluster.partition_count(topic)?;
         reader.saved = State { partition_count: count, ..State::default() };
+        reader.keys = reader.keys.map(|_| KeyPartitions::default());
         outcome = reader.read(count);
     }
     reader.outbox.encoder.warn_of_bad_messages();
@@ -93,7 +103,8 @@ pub(super) fn read(
         Stop::Failed(error) => error,
         Stop::Recreated(evidence) => Error::config(format!(
             "The topic was recreated or truncated since the state was saved ({evidence}). To read it from its start, \
-             clear the stream's state, or set `on_recreated_topic` to restart."
+             clear the stream's state, or set `on_recreated_topic` to restart. Offsets then start over, so also empty \
+             the stream's table in a destination that deduplicates."
         )),
     })
 }
@@ -126,13 +137,56 @@ fn first_state(session: &Session, topic: &str, count: i32, group: Option<&str>) 
 impl Reader<'_> {
     fn read(&mut self, count: i32) -> Result<(), Stop> {
         self.dry_at.clear();
+        let started_at = Utc::now().timestamp_millis();
+        self.require_one_partition_per_key(count)?;
         self.plan(count)?;
+        self.watch_tombstones(started_at)?;
         let outcome = self.fetch_all();
+        if self.keys.is_some() && outcome.is_ok() && !self.holds_back() {
+            self.saved.synced_at = Some(started_at);
+        }
         // What came before a failure is kept, but no position in a log that has proved to be another.
         if !matches!(outcome, Err(Stop::Recreated(_))) {
             self.checkpoint()?;
         }
         outcome
+    }
+
+    fn require_one_partition_per_key(&self, count: i32) -> Result<()> {
+        if self.keys.is_none() {
+            return Ok(());
+        }
+        if self.saved.has_moved_keys {
+            return Err(keyed::keys_moved("an earlier run found a key in two partitions"));
+        }
+        let before = self.saved.partition_count;
+        if count > before && self.saved.partitions.values().any(|position| position.next > 0) {
+            let evidence =
+                format!("the topic has grown from {before} to {count} partitions, which moves keys");
+            return Err(keyed::keys_moved(&evidence));
+        }
+        Ok(())
+    }
+
+    fn watch_tombstones(&mut self, now: i64) -> Result<()> {
+        self.tombstones = None;
+        if self.keys.is_none() || self.pending().next().is_none() {
+            return Ok(());
+        }
+        let Some(synced_at) = self.saved.synced_at else {
+            // Set before the first checkpoint, since a first read that is killed may be resumed much later.
+            self.saved.synced_at = Some(now);
+            return Ok(());
+        };
+        let settings = self.session.cluster.settings(&[self.topic])?;
+        let retention = cluster::tombstone_retention(settings.get(self.topic));
+        self.tombstones = retention.and_then(|retention| TombstoneWatch::new(synced_at, now, retention));
+        Ok(())
+    }
+
+    /// Whether `end_date` has left messages for a later run.
+    fn holds_back(&self) -> bool {
+        self.scans.values().filter_map(Scan::position).any(|position| !position.after_end.is_empty())
     }
 
     fn plan(&mut self, count: i32) -> Result<(), Stop> {
@@ -240,6 +294,9 @@ impl Reader<'_> {
                     }
                     self.drop_expired(&partitions)?;
                 }
+                Ending::TombstonesInDoubt(partition, offsets) => {
+                    self.report_tombstones(partition, &offsets)?
+                }
                 Ending::LandmarkMissing(evidence) => {
                     self.dry_at.clear();
                     let settings = self.session.cluster.settings(&[self.topic])?;
@@ -250,6 +307,26 @@ impl Reader<'_> {
                 }
             }
         }
+    }
+
+    fn report_tombstones(&mut self, partition: i32, offsets: &Range<u64>) -> Result<()> {
+        let gap = format!(
+            "The last sync of {} was longer ago than its `delete.retention.ms`, and offsets {} to {} of partition \
+             {partition} are empty. If compaction removed a tombstone there, the copy keeps a deleted key",
+            self.topic,
+            offsets.start,
+            offsets.end - 1
+        );
+        if self.session.config.on_expired_messages == OnExpiredMessages::Fail {
+            return Err(Error::config(format!(
+                "{gap}. Empty the stream's table and clear its state, or set `on_expired_messages` to continue. Then \
+                 sync more often, or raise `delete.retention.ms`."
+            )));
+        }
+        log::warn!("{gap}.");
+        self.tombstones = None;
+        self.dry_at.clear();
+        Ok(())
     }
 
     /// Makes sure that the log still reaches as far as the next fetch is to go.
@@ -277,6 +354,6 @@ impl Reader<'_> {
     pub(super) fn checkpoint(&mut self) -> Result<()> {
         let mut partitions = self.saved.partitions.clone();
         partitions.extend(self.scans.iter().filter_map(|(id, scan)| Some((*id, scan.position()?))));
-        self.outbox.checkpoint(State { partition_count: self.saved.partition_count, partitions })
+        self.outbox.checkpoint(State { partitions, ..self.saved })
     }
 }

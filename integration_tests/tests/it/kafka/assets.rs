@@ -144,7 +144,7 @@ fn a_narrower_filter_or_subscription_is_no_deletion() {
 }
 
 #[test]
-fn a_lost_privilege_is_no_deletion_and_reading_needs_no_group() {
+fn a_lost_privilege_fails_without_a_deletion_and_reading_needs_no_group() {
     require_kafka!();
     let broker = Broker::builder().authorizer().start();
     let topic = broker.topic_named(&unique_name("orders"), 1, &[]);
@@ -167,6 +167,7 @@ fn a_lost_privilege_is_no_deletion_and_reading_needs_no_group() {
     let limited = reader.read_all("_assets");
     limited.assert_warning(&[name, "DescribeConfigs"]);
     assert_eq!(limited.rows("_assets")[0]["properties"]["number_of_partitions"], 1);
+    assert_eq!(limited.rows("_assets")[0]["properties"]["settings_withheld"], true);
 
     acls("add", &settings);
     acls("add", &describing);
@@ -177,10 +178,17 @@ fn a_lost_privilege_is_no_deletion_and_reading_needs_no_group() {
     wait_until("the group is denied", || {
         reader.read_all("_assets").rows("_assets").iter().all(|a| a["type"] == "topic")
     });
-    assert_changes(&reader, &mut state, &[]);
+    let assets = [reader.discover().by_own_cursor("_assets")];
+    let assert_fails = |reader: &Connector, hidden: &str| {
+        let output = reader.read(&assets, state.as_ref());
+        output.assert_error("config_error", &[hidden, "Allow", "`exclude`"]);
+        assert_eq!(output.records().count(), 0);
+    };
+    assert_fails(&reader, group.id());
     acls("remove", &reading);
     wait_until("the topic is denied", || !sees_topic());
-    assert_changes(&reader, &mut state, &[]);
+    assert_fails(&reader.clone().with("exclude", [group.id()].as_slice()), name);
+    assert_changes(&reader.clone().with("exclude", [group.id(), name].as_slice()), &mut state, &[]);
     reader.read(&[topic.incremental()], None).assert_error("config_error", &[name, "Allow"]);
 
     assert_changes(&topic.connector(), &mut state, &[]);

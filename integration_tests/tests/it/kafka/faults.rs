@@ -40,6 +40,35 @@ fn k3_a_slow_broker_is_waited_for_and_a_silent_one_fails_the_sync() {
 }
 
 #[test]
+fn a_broker_that_goes_silent_or_away_is_waited_for_once_and_not_for_each_topic() {
+    require_kafka!();
+    let broker = Broker::builder().start();
+    let topics: Vec<_> = (0..4).map(|_| broker.topic(1, &[])).collect();
+    let connector = broker.connector().with("request_timeout_ms", 2000);
+    let catalog = connector.discover();
+    let streams: Vec<_> = topics.iter().map(|topic| catalog.by_own_cursor(topic.name())).collect();
+    start_long_read(&topics[0], &connector).kill();
+
+    for is_silent in [true, false] {
+        let mut running = connector.spawn_read(&streams, None);
+        running.read_records(1);
+        if is_silent {
+            broker.pause();
+        } else {
+            broker.crash();
+        }
+        let output = running.finish();
+        if is_silent {
+            broker.resume();
+        }
+        let errors = output.errors();
+        assert!(errors.iter().all(|error| error["failure_type"] == "transient_error"), "{errors:?}");
+        let skipped = errors.iter().map(|error| error["message"].to_string().contains("earlier in this run"));
+        assert_eq!(Vec::from_iter(skipped), [false, true, true, true], "{errors:?}");
+    }
+}
+
+#[test]
 fn check_fails_when_no_broker_listens() {
     // The port is closed, yet no other test can take it: one end of a connection holds it.
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

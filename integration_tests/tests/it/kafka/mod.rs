@@ -7,6 +7,7 @@ mod faults;
 mod fixtures;
 mod groups;
 mod judges;
+mod keyed;
 mod lost_messages;
 mod offsets;
 mod payloads;
