@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::api::{Object, each, text};
 use crate::blocks::{self, plain};
+use crate::properties;
 use crate::source::Notion;
 use crate::streams::{BLUR, unsign};
 
@@ -86,6 +87,7 @@ impl Notion {
 
     async fn asset(&self, id: &AssetId) -> Result<Option<Asset>> {
         let Some(item) = self.fetch(id).await? else { return Ok(None) };
+        let Some(item) = properties::complete(&self.client, item).await? else { return Ok(None) };
         let (mut asset, parent) = (Asset::new(asset_id(&item)), &item["parent"]);
         (asset.create_time, asset.update_time) =
             (time(&item["created_time"]), time(&item["last_edited_time"]));

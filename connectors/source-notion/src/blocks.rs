@@ -1,5 +1,7 @@
 //! The blocks of a page.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 use tidemark_http::Client;
 use tidemark_protocol::Result;
@@ -8,9 +10,6 @@ use crate::api::{self, Integration, text};
 
 /// Pages and databases have streams of their own.
 const LEFT_OUT: [&str; 3] = ["child_page", "child_database", "ai_block"];
-
-/// Synced blocks could lead in a circle.
-const DEEPEST: usize = 30;
 
 /// The blocks right below a page or a block, each with its rank among them.
 pub(crate) async fn children(client: &Client<Integration>, id: &str) -> Result<Vec<Value>> {
@@ -24,17 +23,16 @@ pub(crate) async fn children(client: &Client<Integration>, id: &str) -> Result<V
 
 /// All of a page's blocks.
 pub(crate) async fn descendants(client: &Client<Integration>, page: &str) -> Result<Vec<Value>> {
-    let (mut blocks, mut parents) = (Vec::new(), vec![(page.to_owned(), 1)]);
-    while let Some((parent, depth)) = parents.pop() {
+    let (mut blocks, mut parents) = (Vec::new(), vec![page.to_owned()]);
+    // Synced blocks could lead in a circle, so no block is opened twice.
+    let mut opened = HashSet::new();
+    while let Some(parent) = parents.pop() {
         for block in children(client, &parent).await? {
-            match (block["has_children"] == true, text(&block["id"])) {
-                (true, id) if depth == DEEPEST || block["type"] == "unsupported" => {
-                    log::warn!(
-                        "The content of {id} is left out: it is of a type that the API lacks, or too deep."
-                    );
-                }
-                (true, id) => parents.push((id.to_owned(), depth + 1)),
-                (false, _) => {}
+            let (id, has_children) = (text(&block["id"]), block["has_children"] == true);
+            if has_children && block["type"] == "unsupported" {
+                log::warn!("The content of {id} is left out: it is of a type that the API lacks.");
+            } else if has_children && opened.insert(id.to_owned()) {
+                parents.push(id.to_owned());
             }
             blocks.push(block);
         }

@@ -1,7 +1,8 @@
 //! Pages, databases, blocks, comments and users.
 //!
 //! Search shows an edit late, and times are cut to the minute. So the last `INDEX_LAG` is listed again in each run,
-//! and a page's blocks are fetched again until its time is `BLUR` old. Comments are compared by their content.
+//! and a page's blocks and long properties are fetched again until its time is `BLUR` old. Comments are compared by
+//! their content.
 
 use chrono::TimeDelta;
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Schema, State, Trait
 use tidemark_protocol::{Result, StreamWriter};
 
 use crate::api::{self, CONCURRENCY, Integration, Object, text};
-use crate::blocks;
+use crate::{blocks, properties};
 
 pub(crate) const ALL: [&Schema; 5] = [&PAGES, &DATABASES, &BLOCKS, &COMMENTS, &USERS];
 
@@ -104,9 +105,7 @@ impl Feed for Search<'_> {
     fn traits(&self) -> Traits {
         let mut traits = Traits::sorted(Order::NewestFirst);
         (traits.lag, traits.concurrency) = (Some(INDEX_LAG), CONCURRENCY);
-        if self.wants_blocks {
-            (traits.has_children, traits.blur) = (true, BLUR);
-        }
+        (traits.has_children, traits.blur) = (self.wants_blocks, BLUR);
         traits
     }
 
@@ -115,10 +114,10 @@ impl Feed for Search<'_> {
     }
 
     async fn records(&self, item: Value) -> Result<Vec<Value>> {
-        let records = if self.wants_blocks {
-            blocks::descendants(self.client, text(&item["id"])).await?
-        } else {
-            vec![item]
+        let records = match self.object {
+            _ if self.wants_blocks => blocks::descendants(self.client, text(&item["id"])).await?,
+            Object::Page => Vec::from_iter(properties::complete(self.client, item).await?),
+            Object::Database | Object::DataSource => vec![item],
         };
         Ok(records.into_iter().map(as_airbyte).collect())
     }

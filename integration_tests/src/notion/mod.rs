@@ -4,6 +4,7 @@
 //! cursor is only the id of the next result.
 
 mod objects;
+mod references;
 mod routes;
 mod workspace;
 

@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
 
 use super::workspace::Item;
-use super::{AUTHOR, Id, Kind, WORKSPACE, Workspace};
+use super::{AUTHOR, Id, Kind, WORKSPACE, Workspace, references};
 
 impl Workspace {
     /// Without `has_properties`, a page has only its title.
@@ -23,7 +23,8 @@ impl Workspace {
         let (object, fields) = match item.kind {
             Kind::Page => {
                 let done = r#""Done":{"id":"d","type":"checkbox","checkbox":false},"#;
-                let done = if has_properties { done } else { "" };
+                let done =
+                    if has_properties { references::inline(&item.references) + done } else { String::new() };
                 let properties =
                     format!(r#"{{{done}"Name":{{"id":"title","type":"title","title":{text}}}}}"#);
                 let flags = r#""is_archived":false,"is_locked":false"#;

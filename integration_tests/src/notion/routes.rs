@@ -7,7 +7,7 @@ use chrono::DateTime;
 use serde_json::{Value, json};
 
 use super::objects::user;
-use super::{Id, Kind, TOKEN, Workspace};
+use super::{Id, Kind, TOKEN, Workspace, references};
 use crate::http::{Reply, Request};
 
 /// The versions whose objects the fake can spell. In the last, a search gives only a page's title.
@@ -17,6 +17,7 @@ const VERSIONS: [&str; 2] = ["2026-03-11", "2026-12-01"];
 pub enum Route {
     Search,
     Page,
+    Property,
     Database,
     DataSource,
     Children,
@@ -91,6 +92,7 @@ impl Workspace {
         let (route, id) = match (request.verb.as_str(), path.as_slice()) {
             ("POST", ["v1", "search"]) => (Route::Search, ""),
             ("GET", ["v1", "pages", id]) => (Route::Page, *id),
+            ("GET", ["v1", "pages", id, "properties", _]) => (Route::Property, *id),
             ("GET", ["v1", "databases", id]) => (Route::Database, *id),
             ("GET", ["v1", "data_sources", id]) => (Route::DataSource, *id),
             ("GET", ["v1", "blocks", id, "children"]) => (Route::Children, *id),
@@ -105,6 +107,12 @@ impl Workspace {
         match route {
             Route::Search => self.search(request),
             Route::Page => one(Kind::Page),
+            Route::Property => {
+                let page = &self.items[self.shared(id, |kind| kind == Kind::Page)?.0];
+                let start = request.query("start_cursor").and_then(|start| start.parse().ok()).unwrap_or(0);
+                let reply = references::page(&page.references, path[4], start, self.longest_page);
+                reply.map(|reply| reply.to_string()).ok_or_else(|| invalid("No such property."))
+            }
             Route::Database => one(Kind::Database),
             Route::DataSource => one(Kind::DataSource),
             Route::Me => Ok(user(0)),

@@ -30,6 +30,8 @@ pub struct Item {
     pub text: String,
     /// A data source's properties beside its title.
     pub columns: Vec<&'static str>,
+    /// The pages that a page's relation holds. With any, it also has people, rollups and a formula.
+    pub references: Vec<Id>,
     pub has_cover: bool,
     pub in_trash: bool,
     pub is_shared: bool,
@@ -90,6 +92,7 @@ impl Workspace {
             parent,
             text: text.to_owned(),
             columns: Vec::new(),
+            references: Vec::new(),
             has_cover: false,
             in_trash: false,
             is_shared: true,

@@ -6,6 +6,7 @@ mod conformance;
 mod faults;
 mod judges;
 mod listings;
+mod properties;
 mod scale;
 mod streams;
 mod windows;

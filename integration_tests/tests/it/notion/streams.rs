@@ -106,6 +106,19 @@ fn blocks_are_read_to_any_depth_and_ranked_among_their_siblings() {
 }
 
 #[test]
+fn blocks_that_nest_fifty_deep_all_arrive() {
+    let (mut syncs, blocks) = Syncs::of("blocks", |workspace| {
+        let mut parent = workspace.add_page("Outline");
+        let nest = |_| {
+            parent = workspace.write(parent, "Deeper");
+            parent
+        };
+        (0..50).map(nest).collect::<Vec<_>>()
+    });
+    syncs.assert_sends(&blocks);
+}
+
+#[test]
 fn blocks_that_notion_withholds_draw_a_warning() {
     let (mut syncs, shown) = Syncs::of("blocks", |workspace| {
         let page = workspace.add_page("Mixed");
