@@ -72,6 +72,8 @@ impl Content {
         let request = client.request(["wiki", "api", "v2", self.path(), id]);
         let request = request.query("body-format", "storage").query("include-labels", "true");
         let Some(mut document) = client.find::<Value>(&request).await?.filter(is_live) else {
+            // An anonymous caller is told that a private page does not exist.
+            verify_login(client).await?;
             return Ok(None);
         };
         let labels = match document["labels"]["meta"]["hasMore"] == true {

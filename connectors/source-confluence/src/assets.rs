@@ -30,6 +30,8 @@ impl Assets for Confluence {
 
     async fn list(&self) -> Result<Vec<Listed<Handle>>> {
         let spaces = self.spaces().await?;
+        // Not an error here: what was known of such a space is reported as deleted.
+        self.unknown_keys(&spaces).for_each(|problem| log::warn!("{problem}"));
         let keys: HashMap<_, _> =
             spaces.iter().map(|space| (text(&space["id"]), text(&space["key"]))).collect();
         let ids: Vec<_> = spaces.iter().map(|space| text(&space["id"])).collect();
@@ -50,6 +52,7 @@ impl Assets for Confluence {
                 self.client.list(request, keep).await?;
             }
         }
+        api::verify_login(&self.client).await?;
         Ok(listing)
     }
 

@@ -49,12 +49,19 @@ pub(crate) struct Confluence {
 impl Confluence {
     /// The spaces that the config lets through.
     pub(crate) async fn spaces(&self) -> Result<Vec<Value>> {
-        if self.keys.is_empty() {
-            return self.live_spaces(None).await;
-        }
-        let spaces = self.spaces_among(&self.keys).await?;
-        self.unknown_keys(&spaces).for_each(|problem| log::warn!("{problem}"));
+        let spaces = if self.keys.is_empty() {
+            self.live_spaces(None).await?
+        } else {
+            self.spaces_among(&self.keys).await?
+        };
+        api::verify_login(&self.client).await?;
         Ok(spaces)
+    }
+
+    /// Fails if a key in the config is not among these spaces.
+    pub(crate) fn require_keys(&self, spaces: &[Value]) -> Result<()> {
+        let problems: Vec<_> = self.unknown_keys(spaces).collect();
+        if problems.is_empty() { Ok(()) } else { Err(Error::all(problems)) }
     }
 
     /// The spaces that have one of these keys.
@@ -74,13 +81,13 @@ impl Confluence {
         self.client.list(listing, |space| api::is_live(&space).then_some(space)).await
     }
 
-    fn unknown_keys<'a>(&'a self, spaces: &'a [Value]) -> impl Iterator<Item = Error> {
+    pub(crate) fn unknown_keys<'a>(&'a self, spaces: &'a [Value]) -> impl Iterator<Item = Error> {
         let is_found = |key: &str| {
             spaces.iter().any(|space| space["key"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(key)))
         };
         let problem = |key| {
             Error::config(format!(
-                "No space has the key `{key}`, or the account cannot see it. Mend `spaces`."
+                "No space has the key `{key}`, or the account cannot see it. Correct `spaces`, or restore the access."
             ))
         };
         self.keys.iter().filter(move |key| !is_found(key)).map(problem)

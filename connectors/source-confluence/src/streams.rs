@@ -1,4 +1,7 @@
 //! Spaces, pages and blog posts.
+//!
+//! A public site answers a revoked token as it would an anonymous caller, with shorter listings and no error. So the
+//! login is checked after each page of a listing, before the position can move past what that page lacks.
 
 use serde_json::Value;
 use tidemark_http::Request;
@@ -6,7 +9,7 @@ use tidemark_protocol::feed::Kind::{Integer, List, Object, Text, Time};
 use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Reader, Schema, State, Traits};
 use tidemark_protocol::{Result, StreamWriter};
 
-use crate::api::{Content, text};
+use crate::api::{self, Content, text};
 use crate::source::Confluence;
 
 pub(crate) const ALL: [&Schema; 3] = [&SPACE, &PAGES, &BLOG_POSTS];
@@ -49,7 +52,9 @@ const BLOG_POSTS: Schema = Schema {
 pub(crate) async fn read(source: &Confluence, stream: &mut StreamWriter<State>) -> Result<()> {
     let schema = Schema::find(&ALL, stream.id())?;
     if schema.name == SPACE.name {
-        return feed::read(stream, schema, &Page::new(source.spaces().await?, None)).await;
+        let spaces = source.spaces().await?;
+        source.require_keys(&spaces)?;
+        return feed::read(stream, schema, &Page::new(spaces, None)).await;
     }
     let content = if schema.name == PAGES.name { Content::Page } else { Content::BlogPost };
     let listing = content.listing(&source.client).query("sort", "-modified-date");
@@ -58,13 +63,15 @@ pub(crate) async fn read(source: &Confluence, stream: &mut StreamWriter<State>) 
     }
     // Each space has its own position, so one that is added to the config is read from its start.
     let mut reader = Reader::new(stream, schema)?;
-    for space in source.spaces().await? {
+    let spaces = source.spaces().await?;
+    for space in &spaces {
         let id = text(&space["id"]);
         reader
             .read(id, &Documents { source, content, listing: listing.clone().query("space-id", id) })
             .await?;
     }
-    reader.finish()
+    reader.finish()?;
+    source.require_keys(&spaces)
 }
 
 struct Documents<'a> {
@@ -80,6 +87,7 @@ impl Feed for Documents<'_> {
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
         let mut page = self.source.client.page(self.listing.clone(), ask.token).await?;
+        api::verify_login(&self.source.client).await?;
         page.items = page.items.into_iter().map(dated).collect();
         Ok(page)
     }

@@ -94,6 +94,10 @@ impl Artifact {
                     Error::transient(format!("the download broke off ({error}). Run again."))
                 }
                 Fault::Unreadable(error) => input::unreadable(error),
+                Fault::Incomplete(cause) => Error::config(format!(
+                    "it may lack columns, as dbt met an error while writing it ({cause}). Fix that and run `dbt docs \
+                     generate` again, or take `catalog` out of the config."
+                )),
                 Fault::Invalid(cause) => Error::config(format!(
                     "it is not a whole {0}.json ({cause}). Give the one that dbt writes into its target folder.",
                     self.key

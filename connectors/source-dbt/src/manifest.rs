@@ -156,7 +156,7 @@ pub(crate) fn add_catalog(scanner: &mut Scanner<Text>, mut nodes: Nodes) -> Resu
         "nodes" | "sources" => scanner.each(&mut add),
         "errors" => {
             if let Some(error) = scanner.value::<Option<Vec<String>>>()?.unwrap_or_default().first() {
-                log::warn!("`catalog` may lack columns, as dbt met an error while writing it: {error}");
+                return Err(Fault::Incomplete(error.clone()));
             }
             Ok(())
         }

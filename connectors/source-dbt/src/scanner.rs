@@ -13,6 +13,8 @@ pub(crate) enum Fault {
     Unreadable(io::Error),
     /// What is wrong with the text.
     Invalid(String),
+    /// An error that dbt met while writing the file, and recorded in it.
+    Incomplete(String),
 }
 
 /// serde_json is several times quicker on a slice than on a reader.

@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::{Result, StreamId};
+use tidemark_protocol::{Error, Result, StreamId};
 
 use crate::api::{self, PER_PAGE, text};
 use crate::documents::File;
@@ -13,6 +13,9 @@ use crate::source::GitHub;
 
 /// From the highest.
 const PERMISSIONS: [&str; 5] = ["admin", "maintain", "push", "triage", "pull"];
+
+/// Kept in place of an ETag for people who were listed on several pages, to remember that they could be listed.
+const NO_ETAG: &str = "none";
 
 pub(crate) enum Handle {
     Organization,
@@ -191,8 +194,18 @@ impl GitHub {
         edge: impl Fn(&Value) -> Edge,
     ) -> Result<Option<Asset>> {
         let request = api::listing(&self.client, path);
-        let reply = self.client.call(&request.clone().unless(asset.etag_in(listed))).await?;
+        let earlier = asset.etag_in(listed);
+        let reply = self.client.call(&request.clone().unless(earlier.filter(|tag| *tag != NO_ETAG))).await?;
+        if api::is_denied(&reply) && earlier.is_some() {
+            return Err(Error::config(format!(
+                "The people of {} were reported earlier and can no longer be listed. {} To go on without them, \
+                 clear the state of `_assets`.",
+                listed.id.name,
+                self.client.refusal(&reply)
+            )));
+        }
         if api::is_denied(&reply) {
+            asset.set(json!({"people_withheld": true}));
             log::warn!("{} is described without its people: {}", listed.id.name, self.client.refusal(&reply));
             return Ok(Some(asset));
         }
@@ -200,7 +213,8 @@ impl GitHub {
         if page.is_unchanged {
             return Ok(None);
         }
-        asset.keep_etag(page.tag.as_deref().filter(|_| page.next.is_none() && page.items.len() < PER_PAGE));
+        let tag = page.tag.as_deref().filter(|_| page.next.is_none() && page.items.len() < PER_PAGE);
+        asset.keep_etag(Some(tag.unwrap_or(NO_ETAG)));
         asset.edges.extend(self.client.rest_of(page, request).await?.iter().map(edge));
         Ok(Some(asset))
     }

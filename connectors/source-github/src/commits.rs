@@ -11,7 +11,7 @@ use serde_json::Value;
 use tidemark_http::{Client, Request};
 use tidemark_protocol::cursor::{Cursor, Ranges};
 use tidemark_protocol::feed::{Reader, Span};
-use tidemark_protocol::{Failure, Result};
+use tidemark_protocol::{Error, Failure, Result};
 
 use crate::api::{self, Hub, just_before, spelled, text};
 use crate::repositories::Repository;
@@ -41,9 +41,13 @@ impl Branch<'_> {
     pub(crate) async fn read(&self, reader: &mut Reader<'_, State>) -> Result<()> {
         let request = api::resource(self.client, &self.repository.path(&format!("branches/{}", self.name)));
         let Some(branch) = self.client.find::<Value>(&request).await? else {
-            let level =
-                if self.name == self.repository.default_branch { log::Level::Info } else { log::Level::Warn };
-            log::log!(level, "{} has no commit on a branch {}.", self.repository.full_name(), self.name);
+            if self.name != self.repository.default_branch {
+                return Err(Error::config(format!(
+                    "there is no branch {}. Correct it in `branches`, or take it out.",
+                    self.name
+                )));
+            }
+            log::info!("{} has no commit yet.", self.repository.full_name());
             return Ok(());
         };
         let (head, window) = (text(&branch["commit"]["sha"]), reader.window().ranges());

@@ -7,8 +7,8 @@
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use tidemark_http::{Client, Request};
-use tidemark_protocol::Result;
 use tidemark_protocol::feed::{Ask, Feed, Order, Page, Traits};
+use tidemark_protocol::{Error, Result};
 
 use crate::api::{self, Hub, OLDER_VERSION, PER_PAGE, VERSION_HEADER, just_before, spelled, text};
 use crate::records::as_airbyte;
@@ -56,12 +56,11 @@ impl<'a> Listing<'a> {
             return Ok(Page::default());
         }
         if reply.status == 422 && reply.text_at("/message").starts_with("Only the first") {
-            log::warn!(
-                "GitHub lists no more of {}, so the rest is left out: {}.",
-                self.owner.1,
+            return Err(Error::config(format!(
+                "GitHub lists no more ({}), so the stream cannot be complete. Take this repository out of \
+                 `repositories`, or deselect the stream.",
                 reply.text_at("/message")
-            );
-            return Ok(Page::default());
+            )));
         }
         let mut page = self.client.page_in(&reply, &first, link)?;
         // An ETag covers one page. Only in a falling listing does every change show on the first.

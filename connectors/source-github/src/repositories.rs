@@ -53,8 +53,10 @@ pub(crate) struct Selection {
     pub(crate) repositories: Vec<Repository>,
     /// The logins of `org` and of the repositories' organizations.
     pub(crate) organizations: Vec<String>,
-    /// One for each entry of the config that matches nothing.
-    pub(crate) problems: Vec<Error>,
+    /// One for each prefix in the config that matches nothing.
+    pub(crate) unmatched: Vec<Error>,
+    /// One for each repository that the config names and GitHub refuses.
+    pub(crate) refused: Vec<Error>,
 }
 
 impl GitHub {
@@ -92,21 +94,21 @@ impl GitHub {
                     .map_err(|error| error.context(format!("Organization {}", pattern.owner)))?,
             );
         }
-        let mut problems = Vec::new();
+        let (mut unmatched, mut refused) = (Vec::new(), Vec::new());
         for pattern in &self.patterns {
             if repositories.iter().any(|repository| pattern.matches(&repository.owner, &repository.name)) {
                 continue;
             }
             let name = format!("{}/{}", pattern.owner, pattern.name);
             if pattern.is_prefix {
-                problems.push(Error::config(format!(
+                unmatched.push(Error::config(format!(
                     "No repository matches {name}*, or the token may see none. Mend `repositories`, or the token's access."
                 )));
                 continue;
             }
             let reply = self.client.call(&api::resource(&self.client, &format!("repos/{name}"))).await?;
             if api::is_denied(&reply) {
-                problems.push(self.client.refusal(&reply).context(format!("Repository {name}")));
+                refused.push(self.client.refusal(&reply).context(format!("Repository {name}")));
                 continue;
             }
             let mut repository = keep(&self.client.parse(&reply)?);
@@ -122,13 +124,13 @@ impl GitHub {
                 None => repositories.push(repository),
             }
         }
-        problems.iter().for_each(|problem| log::warn!("{problem}"));
+        unmatched.iter().chain(&refused).for_each(|problem| log::warn!("{problem}"));
         let mut ids = BTreeSet::new();
         repositories.retain(|repository| ids.insert(repository.id.clone()));
         for org in self.config.org().into_iter().chain(listed.iter().map(String::as_str)) {
             logins.entry(org.to_lowercase()).or_insert_with(|| org.to_owned());
         }
-        Ok(Selection { repositories, organizations: logins.into_values().collect(), problems })
+        Ok(Selection { repositories, organizations: logins.into_values().collect(), unmatched, refused })
     }
 
     pub(crate) fn is_selected(&self, owner: &str, name: &str) -> bool {

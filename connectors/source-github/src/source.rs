@@ -58,10 +58,15 @@ impl GitHub {
         }
         let name = repository.full_name();
         let named = self.config.branches_of(&[&name, repository.former_name.as_deref().unwrap_or(&name)]);
+        let mut refusals = Vec::new();
         for name in if named.is_empty() { vec![repository.default_branch.as_str()] } else { named } {
-            Branch { client: &self.client, repository, name }.read(reader).await?;
+            let branch = Branch { client: &self.client, repository, name };
+            match branch.read(reader).await {
+                Err(error) if error.failure() == Failure::Config => refusals.push(error),
+                outcome => outcome?,
+            }
         }
-        Ok(())
+        if refusals.is_empty() { Ok(()) } else { Err(Error::all(refusals)) }
     }
 }
 
@@ -101,7 +106,7 @@ impl Source for GitHub {
                 log::warn!("The teams of {org} cannot be read: {error}");
             }
         }
-        selection.problems.clone()
+        [selection.refused.as_slice(), &selection.unmatched].concat()
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {
@@ -112,7 +117,7 @@ impl Source for GitHub {
 
     async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
         let schema = Schema::find(&schemas::ALL, stream.id())?;
-        let Selection { repositories, organizations, .. } = self.selection().await?;
+        let Selection { repositories, organizations, unmatched, refused } = self.selection().await?;
         let (mut reader, mut failures) = (Reader::new(stream, schema)?, Vec::new());
         // What one repository refuses must not hold up the others. An outage would only repeat itself.
         let mut goes_on = |owner: &str, outcome: Result<()>| {
@@ -151,6 +156,14 @@ impl Source for GitHub {
             }
         }
         reader.finish()?;
+        if failures.is_empty() && !matches!(schema.name, "teams" | "users") {
+            // A prefix may match nothing yet, but a stream with no repository at all would only seem complete.
+            let unmatched = unmatched.iter().filter(|_| repositories.is_empty());
+            let unread: Vec<_> = refused.iter().chain(unmatched).cloned().collect();
+            if !unread.is_empty() {
+                return Err(Error::all(unread));
+            }
+        }
         let last = failures.pop();
         failures.iter().for_each(|error| log::warn!("{error}"));
         last.map_or(Ok(()), Err)

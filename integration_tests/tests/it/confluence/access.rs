@@ -1,5 +1,7 @@
 //! Logins, rate limits, faults, and where the token may go.
 
+use std::collections::BTreeSet;
+
 use chrono::Utc;
 use integration_tests::confluence::{Confluence, TOKEN};
 
@@ -12,6 +14,31 @@ fn a_bad_token_is_refused_also_by_a_public_site() {
         confluence.site().is_public = is_public;
         let message = confluence.connector().with("api_token", "mistaken").check().unwrap_err();
         assert!(message.contains("`api_token`") && !message.contains("mistaken"), "{message}");
+    }
+}
+
+#[test]
+fn a_token_that_a_public_site_stops_taking_fails_the_run_and_loses_no_page() {
+    for (stream, request, records) in [
+        ("pages", "cursor=", 60),
+        ("pages", "/pages/5?", 60),
+        ("_assets", "/pages?", 62),
+        ("_assets", "/pages/5?", 62),
+    ] {
+        let confluence = Confluence::with_pages(60);
+        let mut syncs = Syncs::new(&confluence, stream);
+        confluence.site().page_size = Some(30);
+        confluence.site().before(request, |site| (site.is_token_revoked, site.is_public) = (true, true));
+        let failed = syncs.spawn().finish();
+        failed.assert_error("config_error", &["anonymous", "`api_token`"]);
+
+        confluence.site().is_token_revoked = false;
+        syncs.state = (!failed.payloads("state").is_empty()).then(|| failed.state());
+        let retried = syncs.run();
+        let key = if stream == "pages" { "id" } else { "urn" };
+        let keys: BTreeSet<_> =
+            failed.records().chain(retried.records()).map(|record| record.raw(key)).collect();
+        assert_eq!(keys.len(), records, "{stream} at {request}");
     }
 }
 

@@ -101,14 +101,23 @@ fn spaces_narrows_a_stream_and_one_that_is_added_is_read_from_its_start() {
 }
 
 #[test]
-fn an_unknown_space_fails_the_check_and_never_widens_a_read() {
+fn an_unknown_space_fails_the_check_and_the_streams_and_never_widens_a_read() {
     let confluence = Confluence::with_pages(2);
     let connector = confluence.connector().with("spaces", json!(["EGN"]));
     assert!(connector.check().unwrap_err().contains("`EGN`"));
-    for stream in ["pages", "_assets"] {
-        let output = connector.read_all(stream);
-        output.assert_warning(&["`EGN`", "`spaces`"]);
-        assert_eq!(output.records().count(), 0);
+    let assets = connector.read_all("_assets");
+    assets.assert_warning(&["`EGN`", "`spaces`"]);
+    assert_eq!(assets.records().count(), 0);
+
+    for (stream, keys, sent) in [
+        ("space", json!(["EGN"]), vec![]),
+        ("pages", json!(["EGN"]), vec![]),
+        ("pages", json!(["EGN", "ENG"]), vec![1, 2]),
+    ] {
+        let output =
+            connector.clone().with("spaces", keys).read(&[connector.discover().full_refresh(stream)], None);
+        output.assert_error("config_error", &["`EGN`", "`spaces`"]);
+        assert_eq!(ids(&output), sent);
     }
 }
 

@@ -147,12 +147,17 @@ fn the_catalog_adds_the_columns_of_the_warehouse() {
 }
 
 #[test]
-fn a_catalog_that_dbt_could_not_finish_draws_a_warning() {
+fn a_catalog_that_dbt_could_not_finish_fails_the_stream() {
     let target = Target::new(artifact("compiled"));
     let catalog =
         altered("catalog", |catalog| catalog["errors"] = json!(["permission denied for schema raw"]));
     let connector = target.connector().with("catalog", target.write("catalog", catalog));
-    connector.read_all("_assets").assert_warning(&["`catalog`", "permission denied for schema raw"]);
+    let output = connector.read(&[connector.discover().by_own_cursor("_assets")], None);
+    output.assert_error(
+        "config_error",
+        &["`catalog`", "permission denied for schema raw", "dbt docs generate"],
+    );
+    assert_eq!(output.records().count(), 0);
 }
 
 #[test]

@@ -202,16 +202,41 @@ fn what_a_listing_skips_is_looked_up_and_not_deleted() {
 }
 
 #[test]
-fn a_lost_privilege_deletes_nothing() {
+fn a_lost_privilege_fails_the_stream_and_changes_nothing() {
     for status in [403, 404] {
-        let paths = ["/orgs/acme/teams", "/orgs/acme/members", "/git/", "/contents/"];
-        let output = assert_changes(
-            |world| world.gate.refusals = paths.map(|path| (path, status, "Refused")).into(),
-            &[],
-        );
-        output.assert_warning(&["orgs/acme/teams"]);
-        output.assert_warning(&["documents", "acme/shop"]);
+        for (path, name) in [
+            ("/orgs/acme/teams", "team acme.core"),
+            ("/orgs/acme/members", "user acme.ann"),
+            ("/git/", "document acme/shop.guide"),
+            ("/collaborators", "people of acme.shop"),
+        ] {
+            let (github, mut syncs) = synced();
+            github.world().gate.refusals.push((path, status, "Refused"));
+            let output = syncs.attempt();
+            output.assert_error("config_error", &[name, "clear the state"]);
+            assert_eq!(output.records().count(), 0, "{output}");
+
+            Syncs::new(github.connector(), "_assets").run();
+            github.world().gate.refusals.clear();
+            syncs.assert_idle();
+        }
     }
+}
+
+#[test]
+fn a_repository_whose_collaborators_were_never_shown_says_so() {
+    let github = populated();
+    github.world().gate.refusals.push(("/collaborators", 403, "Must have push access"));
+    let mut syncs = Syncs::new(github.connector(), "_assets");
+    assert_eq!(asset(&syncs.run(), "repository:R_1")["properties"]["people_withheld"], true);
+    syncs.assert_idle();
+
+    github.world().gate.refusals.clear();
+    let shown = asset(&syncs.run(), "repository:R_1");
+    assert_eq!(
+        (shown["properties"].get("people_withheld"), shown["edges"].as_array().unwrap().len()),
+        (None, 3)
+    );
 }
 
 #[test]

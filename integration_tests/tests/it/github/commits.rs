@@ -71,11 +71,12 @@ fn an_unfinished_read_keeps_its_place_through_failed_runs() {
 fn named_branches_are_read_also_after_their_repository_is_renamed() {
     let (github, mut syncs) = history(5);
     syncs.set("repositories", vec!["acme/shop"]);
-    syncs.set("branches", vec!["acme/shop/topic/a", "acme/shop/gone"]);
-    let output = syncs.run();
+    syncs.set("branches", vec!["acme/shop/gone", "acme/shop/topic/a"]);
+    let output = syncs.attempt();
     assert_eq!(numbers(&output), [1, 2]);
     assert_eq!(output.rows("commits")[0]["branch"], "topic/a");
-    output.assert_warning(&["acme/shop", "gone"]);
+    output.assert_error("config_error", &["acme/shop", "gone", "`branches`"]);
+    syncs.set("branches", vec!["acme/shop/topic/a"]);
 
     github.world().shop().commit("topic/a", [day(9)]);
     github.world().shop().rename("acme", "store");

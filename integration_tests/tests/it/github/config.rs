@@ -71,15 +71,20 @@ fn check_names_the_cause_and_the_remedy() {
 }
 
 #[test]
-fn a_named_repository_that_is_missing_or_blocked_holds_up_no_other() {
+fn a_named_repository_that_is_missing_or_blocked_fails_the_stream_and_holds_up_no_other() {
     let github = with_items(Kind::Issue, 2);
     github.world().gate.refusals.push(("acme/blocked", 451, "Repository access blocked"));
     let mut syncs = super::Syncs::new(github.connector(), "issues");
     syncs.set("repositories", vec!["acme/none", "acme/blocked", "acme/shop"]);
-    let output = syncs.run();
+    let output = syncs.attempt();
     assert_eq!(numbers(&output), [1, 2]);
-    output.assert_warning(&["acme/none"]);
-    output.assert_warning(&["acme/blocked", "access blocked"]);
+    output.assert_error("config_error", &["acme/none", "acme/blocked", "access blocked"]);
+
+    // A prefix that matches nothing fails only a stream that has no other repository.
+    syncs.set("repositories", vec!["acme/x*", "acme/shop"]);
+    syncs.run().assert_warning(&["acme/x*"]);
+    syncs.set("repositories", vec!["acme/x*"]);
+    syncs.attempt().assert_error("config_error", &["acme/x*"]);
 }
 
 #[test]

@@ -172,9 +172,12 @@ fn a_repository_that_refuses_fails_the_stream_after_the_others_are_read() {
 }
 
 #[test]
-fn releases_past_githubs_cap_draw_a_warning() {
+fn releases_past_githubs_cap_fail_the_stream_in_every_run() {
     let github = with_items(Kind::Release, 1_001);
-    let output = github.connector().read_all("releases");
-    assert_eq!(output.records().count(), 1_000);
-    output.assert_warning(&["acme/shop", "Only the first 1000"]);
+    let mut syncs = Syncs::new(github.connector(), "releases");
+    for sent in [1_000, 0] {
+        let output = syncs.attempt();
+        output.assert_error("config_error", &["acme/shop", "Only the first 1000", "`repositories`"]);
+        assert_eq!(output.records().count(), sent);
+    }
 }
