@@ -1,7 +1,10 @@
 //! The Storage Read API: opens read sessions, and reads their streams from any row on.
+//!
+//! HTTP/2 pings tell a silent network from a stream that has no rows to send yet: only the second answers them.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::error::Error as _;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use gcp_bigquery_client::google::cloud::bigquery::storage::v1::big_query_read_client::BigQueryReadClient;
@@ -31,6 +34,12 @@ const LARGEST_MESSAGE: usize = 256 << 20;
 
 /// A stream whose rows are all filtered out may say nothing for long.
 const SILENCE: Duration = Duration::from_secs(600);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Google's front ends allow a ping every 30 seconds.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// No attempt starts later than this into an outage. With a ping before and after, that stays under two minutes.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(15);
 const ATTEMPTS: u32 = 7;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -40,6 +49,15 @@ pub(crate) struct Storage {
     credentials: Option<Arc<Credentials>>,
     billing_project: String,
     streams: u16,
+    /// Set once the run has waited out an outage, so that later tables do not wait again.
+    outage: Arc<OnceLock<Error>>,
+}
+
+/// The attempts that have failed since the last reply.
+#[derive(Default)]
+struct Failures {
+    count: u32,
+    unreachable_since: Option<Instant>,
 }
 
 /// Why a call failed for good.
@@ -82,12 +100,15 @@ impl Storage {
         let mut channel =
             tonic::transport::Endpoint::from_shared(endpoint.url([""; 0]).origin().ascii_serialization())
                 .map_err(unusable)?
-                .connect_timeout(Duration::from_secs(10))
+                .connect_timeout(CONNECT_TIMEOUT)
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(PING_TIMEOUT)
                 .tcp_keepalive(Some(Duration::from_secs(60)))
                 .initial_stream_window_size(WINDOW)
                 .initial_connection_window_size(WINDOW * (u32::from(streams) + 1));
         if !endpoint.is_plain() {
-            channel = channel.tls_config(ClientTlsConfig::new().with_native_roots()).map_err(unusable)?;
+            let tls = ClientTlsConfig::new().with_native_roots().timeout(CONNECT_TIMEOUT);
+            channel = channel.tls_config(tls).map_err(unusable)?;
         }
         Ok(Self {
             client: BigQueryReadClient::new(channel.connect_lazy())
@@ -95,7 +116,15 @@ impl Storage {
             credentials: credentials.filter(|_| !endpoint.is_plain()),
             billing_project: config.billing_project().to_owned(),
             streams,
+            outage: Arc::default(),
         })
+    }
+
+    pub(crate) fn require_reachable(&self) -> Result<()> {
+        match self.outage.get() {
+            Some(error) => Err(error.clone().context("BigQuery was unreachable earlier in this run")),
+            None => Ok(()),
+        }
     }
 
     pub(crate) async fn open(
@@ -132,7 +161,7 @@ impl Storage {
             max_stream_count: self.streams.into(),
             ..Default::default()
         };
-        let mut failures = 0;
+        let mut failures = Failures::default();
         let session = loop {
             let request = self.request(message.clone(), "read_session.table", &table).await;
             match answer(async { self.client.clone().create_read_session(request?).await }).await {
@@ -175,7 +204,7 @@ impl Storage {
     }
 
     /// Waits before the next attempt, or says why there is none.
-    async fn pause(&self, status: Status, failures: &mut u32) -> Result<(), Fault> {
+    async fn pause(&self, status: Status, failures: &mut Failures) -> Result<(), Fault> {
         let cause = format!("{:?}: {}", status.code(), status.message().trim_end_matches('.'));
         match status.code() {
             Code::Unauthenticated
@@ -189,15 +218,24 @@ impl Storage {
             | Code::ResourceExhausted => {}
             _ => return Err(Fault::Refused(cause)),
         }
-        *failures += 1;
-        if *failures == ATTEMPTS {
-            return Err(Fault::Failed(Error::transient(format!(
+        failures.count += 1;
+        // A status with a source comes from the connection. One that is over a limit still comes from a live server.
+        let is_unreachable = status.code() == Code::Unavailable
+            || (status.source().is_some() && status.code() != Code::ResourceExhausted);
+        let is_overdue = is_unreachable
+            && failures.unreachable_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE_PATIENCE;
+        if failures.count == ATTEMPTS || is_overdue {
+            let error = Error::transient(format!(
                 "The Storage Read API failed ({cause}). Check `storage_endpoint` and the network, and run again, or turn \
                  off `use_storage_read_api`."
-            ))));
+            ));
+            if is_unreachable {
+                self.outage.get_or_init(|| error.clone());
+            }
+            return Err(Fault::Failed(error));
         }
         log::warn!("Trying the Storage Read API again after: {cause}.");
-        tokio::time::sleep(FIRST_PAUSE * (1 << (*failures - 1))).await;
+        tokio::time::sleep(FIRST_PAUSE * (1 << (failures.count - 1))).await;
         Ok(())
     }
 }
@@ -213,11 +251,11 @@ pub(crate) struct Rows {
 impl Rows {
     /// The next rows in Avro, and how many they are.
     pub(crate) async fn next(&mut self) -> Result<Option<(Vec<u8>, u64)>, Fault> {
-        let mut failures = 0;
+        let mut failures = Failures::default();
         loop {
             match answer(self.reply()).await {
                 Ok(None) => return Ok(None),
-                Ok(Some(ReadRowsResponse { row_count: 0, rows: None, .. })) => {}
+                Ok(Some(ReadRowsResponse { row_count: 0, rows: None, .. })) => failures = Failures::default(),
                 Ok(Some(ReadRowsResponse {
                     row_count: count @ 0..,
                     rows: Some(read_rows_response::Rows::AvroRows(rows)),

@@ -170,7 +170,7 @@ impl BigQuery {
                 listed.update_time = describe::time(&resource["lastModifiedTime"]);
                 Some(listed)
             }
-            // `describe` warns of it.
+            // `describe` reports it.
             Found::Denied(_) => Some(Listed::new(id, None, "denied")),
             Found::Missing => None,
         })

@@ -1,7 +1,8 @@
 //! Datasets, tables and views as assets.
 //!
 //! A listing leaves out what the role may not see, so an asset is called deleted only once BigQuery
-//! answers "not found" for it or for its dataset.
+//! answers "not found" for it or for its dataset. If BigQuery denies access instead, the stream fails, since the
+//! copy of that asset would go stale.
 
 mod describe;
 mod lineage;
@@ -41,12 +42,15 @@ async fn all<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>
     stream::iter(requests).buffered(CONCURRENCY).try_collect().await
 }
 
-/// One warning for all, since a lost role denies thousands of tables alike.
-fn warn_of_denied(denied: &[(&AssetId, &Error)], consequence: &str) {
-    if let Some(((id, error), others)) = denied.split_first() {
-        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-        log::warn!("Access to {} {}{others} is denied, so {consequence}: {error}", id.kind, id.name);
-    }
+/// One error for all, since a lost role denies thousands of tables alike.
+fn require_access(denied: &[(&AssetId, &Error)]) -> Result<()> {
+    let Some(((id, error), others)) = denied.split_first() else { return Ok(()) };
+    let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    Err(Error::config(format!(
+        "Access to {} {}{others} is denied, so changes there cannot be reported. {error} Or leave it out with \
+         `exclude`, which takes `dataset` and `dataset.*`.",
+        id.kind, id.name
+    )))
 }
 
 impl BigQuery {
@@ -95,7 +99,7 @@ impl Assets for BigQuery {
                 Found::Missing => {}
             }
         }
-        warn_of_denied(&denied, "no change is reported there");
+        require_access(&denied)?;
         Ok(assets)
     }
 
@@ -127,7 +131,7 @@ impl Assets for BigQuery {
                 Found::Present(()) => {}
             }
         }
-        warn_of_denied(&denied, "no deletion is reported there");
+        require_access(&denied)?;
         Ok(gone)
     }
 }

@@ -76,6 +76,9 @@ struct Means {
 }
 
 pub(crate) async fn stream(source: &BigQuery, stream: &mut StreamWriter<State>) -> Result<()> {
+    if let Some(storage) = &source.storage {
+        storage.require_reachable()?;
+    }
     let saved_read = match stream.state()? {
         Some(State::Scan(_)) => true,
         Some(State::Cursor(position)) => position.is_unfinished(),

@@ -210,7 +210,7 @@ fn d4_d5_what_is_dropped_is_deleted_once_no_filter_hides_it() {
 }
 
 #[test]
-fn what_is_denied_is_not_deleted() {
+fn what_is_denied_fails_the_stream_and_is_not_deleted() {
     let before = fake_with(&["shop.orders", "shop.salaries", "hidden.one", "locked.two"]);
     let mut watch = Watch::after_first_run(&before.connector());
     // Listings lack `hidden` and `salaries`. They show `locked`, which cannot be opened.
@@ -218,8 +218,14 @@ fn what_is_denied_is_not_deleted() {
     for name in ["hidden", "salaries", "locked"] {
         deny(&after, name, &["jobs.query", "datasets.get", "tables.list", "tables.get"]);
     }
-    let output = watch.expect(&after.connector(), &["new created"]);
-    output.assert_warning(&["hidden and 3 more", "no deletion"]);
-    output.assert_warning(&["1 of 2 datasets", "locked"]);
+    let mut excluded = Vec::new();
+    for names in [&["locked", "locked.*"][..], &["hidden", "hidden.*"], &["shop.salaries"]] {
+        let connector = after.connector().with("exclude", excluded.clone());
+        let output = connector.read(&watch.stream, watch.state.as_ref());
+        output.assert_error("config_error", &[names[0], "denied", "`exclude`"]);
+        assert!(output.records().all(|record| !record.is_deletion()), "{output}");
+        excluded.extend_from_slice(names);
+    }
+    watch.expect(&after.connector().with("exclude", excluded), &["new created"]);
     watch.expect(&before.connector(), &["new deleted"]);
 }
