@@ -4,6 +4,7 @@
 
 use std::time::{Duration, Instant};
 
+use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -16,6 +17,9 @@ use crate::{Result, StreamWriter, SyncMode};
 /// A large state is saved after more records, up to the second number.
 const CHECKPOINT_RECORDS: (usize, usize) = (1_000, 50_000);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How far a service's clock may be ahead of this machine's.
+const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);
 
 /// Takes records, and states that cover them.
 pub(super) trait Sink<S> {
@@ -43,6 +47,13 @@ impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S>
     /// Goes on from the stream's state.
     pub fn new(stream: &'a mut StreamWriter<S>, schema: &'a Schema) -> Result<Self> {
         let state = stream.state()?.unwrap_or_default();
+        if let Some(bookmark) = stream.inherited.take_if(|bookmark| *bookmark > Utc::now() + CLOCK_SKEW) {
+            log::warn!(
+                "Stream {} starts again from the beginning, because the inherited bookmark, {bookmark}, is in the \
+                 future, so the tap that saved it has been skipping records.",
+                stream.id()
+            );
+        }
         Ok(Self { state, schema, output: Output { stream, unsaved: 0, saved_at: Instant::now() } })
     }
 

@@ -1,6 +1,7 @@
 //! The connectors as Singer taps.
 
 mod catalog;
+mod feeds;
 mod meltano;
 mod state;
 
