@@ -53,6 +53,8 @@ pub(crate) struct Table {
     pub(crate) max_staleness: Option<IgnoredAny>,
     pub(crate) biglake_configuration: Option<IgnoredAny>,
     #[serde(default)]
+    pub(crate) view: serde_json::Value,
+    #[serde(default)]
     table_constraints: serde_json::Value,
 }
 

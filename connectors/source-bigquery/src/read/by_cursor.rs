@@ -3,12 +3,15 @@
 //! The mark and the rows come from one snapshot, and the bookmark follows `tidemark_protocol::cursor`. BigQuery
 //! shows no open transactions, so the lookback alone guards against a row that commits late. A checkpoint saves
 //! the whole delivery with the position, so a resumed read finishes under the window and mark that it began with.
+//!
+//! A new basis is saved only in one position with the bookmark that it leaves valid, so a kill forgets no change.
 
 use chrono::{TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::cursor::{Bookmark, Cursor, Delivery, Observation, Ranges};
-use tidemark_protocol::{Error, Result, StreamWriter};
+use tidemark_protocol::{Error, Result, StreamId, StreamWriter};
 use tidemark_sql::CursorKind;
+use tidemark_sql::basis::Basis;
 use tidemark_sql::read::{Definition, Inherited, lookback_for};
 
 use super::condition::{self, CursorColumn};
@@ -16,7 +19,7 @@ use super::layout::Layout;
 use super::scan::{Remainder, Scan};
 use super::snapshot::Snapshot;
 use super::unchanged::LastRead;
-use super::{Reading, State, mark};
+use super::{Reading, State, mark, past};
 use crate::storage::Fault;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,6 +27,8 @@ use crate::storage::Fault;
 pub(crate) struct Position {
     definition: Definition,
     bookmark: Bookmark,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    basis: Option<Basis>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_read: Option<LastRead>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,6 +54,16 @@ impl Position {
         self.unfinished.is_some()
     }
 
+    fn start_again(&mut self, stream: &StreamId, cause: &str) {
+        log::warn!("Stream {stream} is sent again from the beginning, because {cause}.");
+        (self.bookmark, self.last_read, self.unfinished) = (Bookmark::default(), None, None);
+    }
+
+    fn layout(&self, reading: &Reading<'_>, column: &CursorColumn, tracked: Ranges) -> Layout {
+        let added = self.basis.iter().flat_map(Basis::added_columns);
+        Layout::new(reading, &reading.selected, Some((column, tracked))).with_added(added)
+    }
+
     fn save(&self, stream: &mut StreamWriter<State>) -> Result<()> {
         stream.checkpoint(&State::Cursor(Box::new(self.clone())))
     }
@@ -56,18 +71,51 @@ impl Position {
 
 pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>) -> Result<(), Fault> {
     let column = cursor_column(reading, stream)?;
-    let layout = |tracked: Ranges| Layout::new(reading, &reading.selected, Some((&column, tracked)));
-    let (widest, id) = (layout(Ranges::default()), &reading.shape.id);
+    let id = &reading.shape.id;
     let mut position = resume(reading, &column, stream.state()?)?;
+    let mut basis = past::present_basis(reading, stream.configured())?;
+    let (saved, delivered) = (position.basis.as_ref(), position.bookmark.delivered());
+    if let Some(cause) = past::cause_to_resend(reading, &column, &mut basis, saved, delivered).await? {
+        position.start_again(id, &cause);
+    }
+    if let Some(saved) = &position.basis
+        && !basis.added_columns().eq(saved.added_columns())
+    {
+        // The remembered rows lie outside the delivered ranges, and may have values in a new column too.
+        position.last_read = None;
+    }
+    position.basis = Some(basis);
+
+    let widest = position.layout(reading, &column, Ranges::default());
     if let Some(unfinished) = position
         .unfinished
         .take()
         .filter(|saved| reading.means.saved_read && saved.columns == widest.signature())
     {
         log::info!("Stream {id} first finishes its interrupted read, in that read's window.");
-        deliver(reading, layout(unfinished.delivery.tracked()), unfinished, &mut position, stream).await?;
+        let layout = position.layout(reading, &column, unfinished.delivery.tracked());
+        deliver(reading, layout, unfinished, &mut position, stream).await?;
     }
+    while read_changes(reading, &column, &mut position, stream).await? == Outcome::NumberingRestarted {
+        position.start_again(id, "no row reaches its bookmark any more, as when a numbering starts over");
+    }
+    Ok(())
+}
 
+#[derive(PartialEq)]
+enum Outcome {
+    Done,
+    /// Nothing was sent. An empty bookmark never leads to this.
+    NumberingRestarted,
+}
+
+async fn read_changes(
+    reading: &Reading<'_>,
+    column: &CursorColumn,
+    position: &mut Position,
+    stream: &mut StreamWriter<State>,
+) -> Result<Outcome, Fault> {
+    let (widest, id) = (position.layout(reading, column, Ranges::default()), &reading.shape.id);
     let (window, lookback) =
         (reading.settings.window.ranges(), lookback_for(reading.settings.lookback, true, column.kind));
     let pending =
@@ -76,28 +124,35 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
         || position.last_read.as_ref().is_some_and(|last| last.still_holds(reading, &pending))
     {
         log::info!("Stream {id} is unchanged since its last read, so it has 0 bytes billed.");
-        return Ok(position.save(stream)?);
+        position.save(stream)?;
+        return Ok(Outcome::Done);
     }
     let time = reading.source.rest.clock().snapshot().await;
     let partitions = match &position.last_read {
-        Some(last) => last.written_partitions(reading, &column, &pending).await,
+        Some(last) => last.written_partitions(reading, column, &pending).await,
         None => None,
     };
     let mut snapshot =
         Snapshot::new(reading, Some(time), &widest, condition::all([column.within(&pending), partitions]));
     // Opened first, because a session costs nothing until it is read, and may be over the cap.
     let remainder = snapshot.open(&widest, None).await?;
-    let probe = mark::probe(reading, &column, &mut snapshot, time).await?;
+    let probe = mark::probe(reading, column, &mut snapshot, time).await?;
+    // The bookmark of a number or a text stays below the highest rows, so some row is always at or above it.
+    if !column.kind.is_time() && !probe.has_cursors && position.bookmark.settled().is_some() {
+        snapshot.discard().await;
+        return Ok(Outcome::NumberingRestarted);
+    }
     let is_repeat = position.last_read.as_ref().is_some_and(|last| last.covers(&pending));
     let later = match reading.settings.window.end().filter(|_| is_repeat) {
-        Some(end) => mark::past(reading, &column, end, time).await?,
+        Some(end) => mark::past(reading, column, end, time).await?,
         None => None,
     };
     let read = LastRead::new(&reading.table, time, pending);
     if !probe.has_rows && later.is_none() {
         snapshot.discard().await;
         position.last_read = Some(read);
-        return Ok(position.save(stream)?);
+        position.save(stream)?;
+        return Ok(Outcome::Done);
     }
 
     let mut seen = Observation::default();
@@ -105,7 +160,8 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
     seen.horizon = column.kind.is_time().then(|| Cursor::Time(time + TimeDelta::days(1)));
     let mut delivery = position.bookmark.begin(&window, lookback, seen);
     if let Some(mut survey) = delivery.survey() {
-        let (layout, narrower) = (layout(survey.ranges()), column.within(&survey.ranges()));
+        let (layout, narrower) =
+            (position.layout(reading, column, survey.ranges()), column.within(&survey.ranges()));
         let remainder = snapshot.open(&layout, narrower).await?;
         let mut scan = Scan::start(reading.source, layout, remainder)?;
         while let Some(rows) = scan.next().await? {
@@ -114,9 +170,10 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
         }
         survey.finish();
     }
-    let layout = layout(delivery.tracked());
+    let layout = position.layout(reading, column, delivery.tracked());
     let unfinished = Unfinished { columns: widest.signature(), read, delivery, remainder };
-    deliver(reading, layout, unfinished, &mut position, stream).await
+    deliver(reading, layout, unfinished, position, stream).await?;
+    Ok(Outcome::Done)
 }
 
 async fn deliver(
@@ -210,5 +267,5 @@ fn resume(reading: &Reading<'_>, column: &CursorColumn, saved: Option<State>) ->
         }
         _ => Bookmark::default(),
     };
-    Ok(Position { definition, bookmark, last_read: None, unfinished: None })
+    Ok(Position { definition, bookmark, basis: None, last_read: None, unfinished: None })
 }

@@ -1,5 +1,8 @@
 //! Which columns one pass fetches, and how a row of them becomes a record and a fingerprint.
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tidemark_protocol::cursor::{Cursor, Fingerprint, Ranges};
 use tidemark_protocol::{Batch, Batches, Error, RecordSpan, Result};
@@ -23,6 +26,8 @@ struct Fetched {
     label: Vec<u8>,
     is_sent: bool,
     is_key: bool,
+    /// Whether the stream's first rows were delivered without it.
+    is_added: bool,
     /// 0 for the cursor, and 1 for its fallback.
     cursor_rank: Option<usize>,
     /// Its kind, if it tells which partition a tracked row lies in.
@@ -64,6 +69,7 @@ impl Layout {
                 label: encode::label(&field.name),
                 is_sent,
                 is_key,
+                is_added: false,
                 cursor_rank,
                 partition,
             })
@@ -73,6 +79,16 @@ impl Layout {
             tracking: tracking.map(|(column, ranges)| (column.kind, ranges)),
             batches: reading.batches.clone(),
         }
+    }
+
+    /// Leaves the NULLs of these columns out of fingerprints, so that a row which gained only those is unchanged.
+    pub(super) fn with_added<'a>(mut self, names: impl Iterator<Item = &'a str>) -> Self {
+        for name in names {
+            for column in self.columns.iter_mut().filter(|column| column.field.name == name) {
+                column.is_added = column.is_sent;
+            }
+        }
+        self
     }
 
     pub(super) fn fields(&self) -> impl ExactSizeIterator<Item = &Field> {
@@ -101,7 +117,9 @@ impl Layout {
         mut cell: impl FnMut(usize, &mut Vec<u8>) -> Encoded,
     ) -> Result<()> {
         let (mut cursors, mut key, mut partition) = ([None, None], Vec::new(), None);
+        let mut added_nulls = Vec::new();
         let span = rows.batch.push(|record| {
+            let origin = record.data.len();
             record.data.push(b'{');
             for (index, column) in self.columns.iter().enumerate() {
                 let start = record.data.len();
@@ -126,6 +144,9 @@ impl Layout {
                     if column.is_key {
                         key.extend_from_slice(value);
                     }
+                    if column.is_added && matches!(value, b"null" | b"[]") {
+                        added_nulls.push(start - origin..record.data.len() - origin);
+                    }
                 }
                 if column.is_sent { record.data.push(b',') } else { record.data.truncate(start) }
             }
@@ -135,12 +156,30 @@ impl Layout {
         let [cursor, fallback] = cursors;
         let cursor = cursor.or(fallback);
         if self.tracking.as_ref().is_some_and(|(_, ranges)| ranges.contains(cursor.as_ref())) {
-            let content = rows.batch.data(&span);
+            let content = &*without_fields(rows.batch.data(&span), &added_nulls);
             let fingerprint = Fingerprint::new(if key.is_empty() { content } else { &key }, content);
             rows.tracked.push(Tracked { span, cursor, fingerprint, partition });
         }
         Ok(())
     }
+}
+
+/// A record without some of its fields. Each range covers one field's name and value, and they are in order.
+fn without_fields<'a>(record: &'a [u8], fields: &[Range<usize>]) -> Cow<'a, [u8]> {
+    if fields.is_empty() {
+        return Cow::Borrowed(record);
+    }
+    let (mut kept, mut from) = (Vec::with_capacity(record.len()), 0);
+    for field in fields {
+        kept.extend_from_slice(&record[from..field.start]);
+        // Past the comma or the closing brace.
+        from = field.end + 1;
+    }
+    kept.extend_from_slice(&record[from..]);
+    if from == record.len() {
+        encode::close(&mut kept, b'}');
+    }
+    Cow::Owned(kept)
 }
 
 /// A cursor's value, from its JSON.

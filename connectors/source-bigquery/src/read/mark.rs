@@ -22,6 +22,8 @@ use crate::storage::Fault;
 pub(super) struct Probe {
     pub(super) mark: Option<Cursor>,
     pub(super) has_rows: bool,
+    /// Whether a row has a cursor that is neither NULL nor in the future.
+    pub(super) has_cursors: bool,
 }
 
 pub(super) async fn probe(
@@ -52,13 +54,14 @@ pub(super) async fn probe(
         }
         reading.batches.discard(rows.batch);
     }
+    let has_cursors = !highest.is_empty();
     let mark = (highest.len() == kept).then(|| highest.pop()).flatten().map(|Reverse(mark)| match &mark {
         Cursor::Time(time) if column.kind == CursorKind::LocalTime => {
             mark.minus(clock_shift(time.naive_utc(), zone))
         }
         _ => mark,
     });
-    Ok(Probe { mark, has_rows })
+    Ok(Probe { mark, has_rows, has_cursors })
 }
 
 /// The mark among the rows from a window's end on. Only with it does the window settle, and stop being read.

@@ -5,6 +5,7 @@ mod condition;
 mod full_refresh;
 mod layout;
 mod mark;
+mod past;
 mod scan;
 mod snapshot;
 mod unchanged;

@@ -3,6 +3,7 @@
 mod costs;
 mod credentials;
 mod jobs;
+mod past;
 mod sessions;
 mod skipping;
 mod values;

@@ -36,7 +36,6 @@ fn each_sign_of_a_write_has_the_table_read() {
     let minutes_ago = (chrono::Utc::now().timestamp_millis() - 600_000).to_string();
     for (before, after) in [
         (json!({}), json!({"numRows": "6"})),
-        (json!({}), json!({"creationTime": "1704067200000"})),
         (json!({"lastModifiedTime": minutes_ago}), json!({"lastModifiedTime": minutes_ago})),
         (json!({"maxStaleness": "0-0 0 0:15:0"}), json!({})),
         (json!({"type": "VIEW"}), json!({})),
