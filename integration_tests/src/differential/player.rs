@@ -203,7 +203,11 @@ impl Player<'_> {
         };
         let pipeline = self.pipeline.as_mut().expect("it has synced");
         let selection = pipeline.selection();
-        let key = selection.as_ref().map_or(&table.key, |selection| &selection.key);
+        // A destination folds by the key in its catalog, but does not fold a full refresh at all.
+        let key = match &selection {
+            Some(selection) if !self.mode.method.is_full_refresh() => &selection.key,
+            _ => &table.key,
+        };
         let columns = selection.as_ref().map(|selection| &selection.columns[..]);
         let differences = Copy::fold(pipeline.records(), key, columns).differences(&table, &leftovers);
         self.counts.syncs += 1;
