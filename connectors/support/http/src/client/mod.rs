@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use errors::root_cause;
 use reqwest::{Method, redirect};
+use retry::Outage;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tidemark_protocol::{Error, Result};
@@ -21,7 +22,7 @@ use crate::{Api, Download, Endpoint, Reply, Request};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a service may be silent in the middle of a request.
-const READ_TIMEOUT: Duration = Duration::from_secs(120);
+const READ_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// A client of one service. Every request must be safe to repeat.
 pub struct Client<A> {
@@ -30,6 +31,8 @@ pub struct Client<A> {
     api: A,
     /// When the last rate limit ends.
     resumes: Mutex<Instant>,
+    /// Set from when a request gives up until the service answers another.
+    outage: Mutex<Option<Outage>>,
 }
 
 impl<A: Api> Client<A> {
@@ -51,7 +54,7 @@ impl<A: Api> Client<A> {
         let http = builder.build().map_err(|error| {
             Error::config(format!("Cannot set up HTTPS ({}). Install root certificates.", root_cause(&error)))
         })?;
-        Ok(Self { http, endpoint, api, resumes: Mutex::new(Instant::now()) })
+        Ok(Self { http, endpoint, api, resumes: Mutex::new(Instant::now()), outage: Mutex::default() })
     }
 
     /// What is particular to the service.
