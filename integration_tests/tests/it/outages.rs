@@ -34,7 +34,8 @@ pub(crate) fn assert_gives_up(
     let began = Instant::now();
     let output = connector.read(streams, state);
     assert!(began.elapsed() < Duration::from_secs(120), "{outage:?} took {:?}", began.elapsed());
-    output.assert_error("transient_error", &["silent"]);
+    // If new connections are silent too, a login may time out first.
+    output.assert_error("transient_error", if outage == Outage::AllSilent { &[] } else { &["silent"] });
 }
 
 pub(crate) type Case<'a> = (String, Box<dyn FnOnce() + Send + 'a>);
