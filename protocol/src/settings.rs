@@ -45,7 +45,7 @@ struct DatesConfig {
     #[schemars(title = "End date", extend("group" = "sync", "always_show" = true, "examples" = ["2022-01-01", "today"]))]
     end_date: Option<String>,
     /// Look this far behind the newest cursor for rows that arrived late, as when an application's
-    /// clock stamps them. Rows that were already sent are skipped.
+    /// clock stamps them. Rows that were already sent are skipped. SQL sources default to five minutes.
     #[schemars(title = "Lookback", extend("group" = "sync", "examples" = ["15m"]))]
     lookback: Option<String>,
 }

@@ -196,6 +196,12 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         self.checkpoints
     }
 
+    /// Whether the state is from before this sync began. Airbyte gives a full refresh only the state of its own job.
+    pub fn has_state_of_earlier_sync(&self) -> bool {
+        let is_same_job = self.configured.sync_mode == SyncMode::FullRefresh && airbyte_job().is_some();
+        self.position.is_some() && self.checkpoints == 0 && !is_same_job
+    }
+
     /// Whether a read from the latest checkpoint would repeat records that this run has sent.
     pub fn is_ahead_of_checkpoint(&self) -> bool {
         self.uncounted > 0

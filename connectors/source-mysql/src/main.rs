@@ -1,6 +1,7 @@
 //! An Airbyte source for MySQL and MariaDB.
 
 mod assets;
+mod basis;
 mod cdc;
 mod check;
 mod config;

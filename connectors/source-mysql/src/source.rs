@@ -6,7 +6,7 @@ use serde_json::Value;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{ChangeLog, Error, Result, Settings, Source, Stream, StreamWriter};
 use tidemark_sql::jdbc::Params;
-use tidemark_sql::read::{Inherited, OpenWriters, State, with_retries};
+use tidemark_sql::read::{Inherited, OpenWriters, State, until_current};
 
 use crate::config::Config;
 use crate::connect::Server;
@@ -93,7 +93,7 @@ impl Source for MySql {
     }
 
     async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
-        with_retries(self, stream, None).await
+        until_current(self, stream, None).await
     }
 
     fn assets(&self) -> Option<&impl Assets> {

@@ -26,6 +26,11 @@ pub(crate) struct Table {
     declared_bytes: u64,
     /// One for each column.
     pub(crate) declared: Vec<Declared>,
+    /// For each column, how the server computes its values by itself. Empty if it does not.
+    pub(crate) computations: Vec<String>,
+    /// When it was created or last altered.
+    pub(crate) created: String,
+    pub(crate) is_partitioned: bool,
     /// Whether the catalog hides none of the columns before its last from the user.
     pub(crate) is_whole: bool,
     pub(crate) is_versioned: bool,
@@ -66,12 +71,14 @@ impl Table {
         let wanted = format!("TABLE_SCHEMA = {} AND {condition}", quote::text(schema));
         let columns = format!(
             "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IS_NULLABLE = 'YES', CHARACTER_SET_NAME,
-                    COLLATION_NAME, NUMERIC_SCALE, CHARACTER_OCTET_LENGTH, PRIVILEGES LIKE '%select%'
+                    COLLATION_NAME, NUMERIC_SCALE, CHARACTER_OCTET_LENGTH, PRIVILEGES LIKE '%select%',
+                    IF(EXTRA LIKE '%auto_increment%', 'auto_increment', GENERATION_EXPRESSION)
              FROM information_schema.COLUMNS WHERE {wanted}"
         );
         let kinds = format!(
             "SELECT TABLE_NAME, TABLE_TYPE = 'VIEW', TABLE_TYPE = 'SYSTEM VERSIONED',
-                    UPPER(ENGINE) IN ('MRG_MYISAM', 'FEDERATED', 'CONNECT', 'SPIDER', 'BLACKHOLE')
+                    UPPER(ENGINE) IN ('MRG_MYISAM', 'FEDERATED', 'CONNECT', 'SPIDER', 'BLACKHOLE'),
+                    CREATE_TIME, CREATE_OPTIONS LIKE '%partitioned%'
              FROM information_schema.TABLES WHERE {wanted} AND {READABLE_TYPES}"
         );
         let indexes = format!(
@@ -126,6 +133,9 @@ impl Table {
             indexed: Vec::new(),
             declared_bytes: 0,
             declared: Vec::new(),
+            computations: Vec::new(),
+            created: row.text(4).into_owned(),
+            is_partitioned: row.flag(5),
             is_whole: true,
             is_versioned: row.flag(2),
             is_facade: row.flag(3),
@@ -174,6 +184,7 @@ impl Table {
             full_type: declared.into_owned(),
             charset: row.get(6).map(String::from),
         });
+        self.computations.push(row.text(11).into_owned());
         self.is_whole &= row.number(1) == Some(self.codecs.len() as u64);
         self.shape.columns.push(Column {
             name: row.text(2).into_owned(),

@@ -39,6 +39,8 @@ pub(crate) struct Facts {
     pub(crate) identity: String,
     pub(crate) version: u32,
     pub(crate) is_standby: bool,
+    /// Whether the bytes of its text sort as they would in UTF-8.
+    pub(crate) sorts_as_utf8: bool,
 }
 
 pub(crate) struct Database {
@@ -66,7 +68,8 @@ impl Database {
         let row = self
             .query_one(
                 "SELECT current_setting('server_version_num'), pg_is_in_recovery(), current_database(), \
-                 version() LIKE '%linux%', has_function_privilege('pg_control_system()', 'EXECUTE')",
+                 version() LIKE '%linux%', has_function_privilege('pg_control_system()', 'EXECUTE'), \
+                 current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII', 'LATIN1')",
             )
             .await?;
         let version = row.parse(0)?;
@@ -85,7 +88,7 @@ impl Database {
             let cluster = self.query_one("SELECT system_identifier FROM pg_control_system()").await?;
             identity = format!("{}/{identity}", cluster.text(0));
         }
-        self.facts = Facts { identity, version, is_standby: row.flag(1) };
+        self.facts = Facts { identity, version, is_standby: row.flag(1), sorts_as_utf8: row.flag(5) };
         if !self.facts.is_standby {
             self.pool.server.stay_on_primary();
         }

@@ -1,6 +1,7 @@
 //! An Airbyte source for PostgreSQL.
 
 mod assets;
+mod basis;
 mod cdc;
 mod check;
 mod config;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{ChangeLog, Error, Result, Settings, Source, Stream, StreamId, StreamWriter};
 use tidemark_sql::StreamOptions;
-use tidemark_sql::read::{OpenWriters, State, with_retries};
+use tidemark_sql::read::{OpenWriters, State, until_current};
 
 use crate::config::Config;
 use crate::database::Database;
@@ -47,7 +47,7 @@ impl Source for Postgres {
     }
 
     async fn read(&self, stream: &mut StreamWriter<Self::State>) -> Result<()> {
-        with_retries(self, stream, None).await
+        until_current(self, stream, None).await
     }
 
     fn assets(&self) -> Option<&impl Assets> {

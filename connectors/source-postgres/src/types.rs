@@ -28,6 +28,10 @@ pub(crate) struct ColumnType {
     /// Whether a value's text, written as a literal, compares in the order that the type sorts in. Keys
     /// are paged that way. An extension's operators depend on the search path, so its types never are.
     pub(crate) is_pageable: bool,
+    /// Two types of one family give a value the same JSON.
+    pub(crate) family: String,
+    /// Rises with the range of values that the type holds within its family.
+    pub(crate) width: u64,
     fetch: Fetch,
 }
 
@@ -69,7 +73,7 @@ impl ColumnType {
     }
 
     fn new(fetch: Fetch, codec: Codec, field: FieldType) -> Self {
-        Self { codec, field, fetch, is_pageable: true }
+        Self { codec, field, fetch, is_pageable: true, family: String::new(), width: 0 }
     }
 
     fn printed(codec: Codec) -> Self {
@@ -135,6 +139,27 @@ fn built_in(oid: Oid, modifier: i32) -> Option<ColumnType> {
     }
 }
 
+/// The width of a type that has no limit.
+const UNLIMITED: u64 = 1 << 30;
+
+/// The family and the width of a built-in type.
+fn family_and_width(oid: Oid, modifier: i32) -> (String, u64) {
+    let limit = u64::try_from(modifier).ok();
+    match (oid, limit) {
+        (21, _) => ("int".to_owned(), 2),
+        (23, _) => ("int".to_owned(), 4),
+        (20, _) => ("int".to_owned(), 8),
+        // text, varchar
+        (25 | 1043, _) => ("text".to_owned(), limit.unwrap_or(UNLIMITED)),
+        // A new scale pads or rounds the values, which rewrites the table.
+        (1700, _) => ("numeric".to_owned(), limit.map_or(UNLIMITED, |limit| limit >> 16)),
+        // The times, and varbit
+        (1083 | 1114 | 1184 | 1266 | 1562, _) => (oid.to_string(), limit.unwrap_or(UNLIMITED)),
+        (_, Some(limit)) => (format!("{oid}({limit})"), 0),
+        (_, None) => (oid.to_string(), 0),
+    }
+}
+
 /// A numeric's modifier holds its scale as 11 signed bits, offset by 4.
 fn has_no_decimals(modifier: i32) -> bool {
     modifier >= 4 && ((modifier - 4) & 0x7ff ^ 0x400) - 0x400 <= 0
@@ -187,6 +212,24 @@ impl Types {
 
     /// Any type that has no spelling of its own is sent as the server prints it.
     pub(crate) fn resolve(&self, oid: Oid, modifier: i32) -> ColumnType {
+        let (family, width) = self.family_and_width(oid, modifier);
+        ColumnType { family, width, ..self.encoding(oid, modifier) }
+    }
+
+    fn family_and_width(&self, oid: Oid, modifier: i32) -> (String, u64) {
+        match self.0.get(&oid) {
+            Some(Definition::Domain { base, modifier }) => self.family_and_width(*base, *modifier),
+            Some(Definition::Array { item, .. }) => {
+                let (family, width) = self.family_and_width(*item, modifier);
+                (format!("{family}[]"), width)
+            }
+            // Its labels are compared by themselves.
+            Some(Definition::Enum) => ("enum".to_owned(), 0),
+            _ => family_and_width(oid, modifier),
+        }
+    }
+
+    fn encoding(&self, oid: Oid, modifier: i32) -> ColumnType {
         built_in(oid, modifier).unwrap_or_else(|| match self.0.get(&oid) {
             Some(Definition::Domain { base, modifier }) => {
                 let mut resolved = self.resolve(*base, *modifier);

@@ -20,3 +20,4 @@ mod protocol;
 mod readme;
 mod runner;
 mod singer;
+mod table_changes;

@@ -48,6 +48,8 @@ pub struct Observation {
     pub floor: Option<Cursor>,
     /// Values from here on are far enough in the future to be remembered apart from recent ones.
     pub horizon: Option<Cursor>,
+    /// A span below the mark that stays open for now. Unlike a lookback, it takes back nothing that was delivered.
+    pub grace: TimeDelta,
 }
 
 impl Bookmark {
@@ -77,6 +79,24 @@ impl Bookmark {
         &self.delivered
     }
 
+    /// Whether some values of `window` lie below both the bookmark and `mark`, and are still read in each run.
+    pub fn has_gap_below_mark(&self, window: &Ranges, mark: Option<&Cursor>) -> bool {
+        let below = trusted(self.settled.as_ref().min(mark), TimeDelta::zero());
+        !below.intersection(window).minus(&self.delivered).is_empty()
+    }
+
+    /// Stops counting the values outside `window` as delivered.
+    pub fn forget_outside(&mut self, window: &Ranges) {
+        self.delivered = self.delivered.intersection(window);
+    }
+
+    /// Expects new rows from `value` on, or with any value if it is `None`.
+    pub fn fall_back_to(&mut self, value: Option<Cursor>) {
+        self.held.take_if(|held| Some(&held.mark) > value.as_ref());
+        self.settled = self.settled.take().min(value);
+        self.forget_outside(&trusted(self.settled.as_ref(), TimeDelta::zero()));
+    }
+
     /// Plans the read of `window`. Save the bookmark and the delivery together until it is finished.
     pub fn begin(&mut self, window: &Ranges, lookback: TimeDelta, seen: Observation) -> Delivery {
         // This takes nothing away unless the lookback has grown since the last run.
@@ -86,7 +106,7 @@ impl Bookmark {
             self.settle(seen.mark.clone(), seen.open, &seen.listing);
         }
         // A replica that lags may not yet have all the rows below a mark that was settled elsewhere.
-        let trusted = trusted(self.settled.as_ref().min(seen.mark.as_ref()), lookback);
+        let trusted = trusted(self.settled.as_ref().min(seen.mark.as_ref()), lookback.max(seen.grace));
         let pending = window.minus(&self.delivered);
         let mut reached = Vec::new();
         for group in std::mem::take(&mut self.groups) {

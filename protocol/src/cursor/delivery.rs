@@ -106,6 +106,11 @@ impl Delivery {
         &self.pending
     }
 
+    /// The ranges that count as delivered once the read ends.
+    pub fn settling(&self) -> &Ranges {
+        &self.settling
+    }
+
     /// The ranges whose rows must pass through [`admit`](Self::admit). Other pending rows are simply sent.
     pub fn tracked(&self) -> Ranges {
         self.known.iter().fold(self.unsettled.clone(), |tracked, known| tracked.union(&known.group.extent))

@@ -74,7 +74,7 @@ impl Declared {
     }
 
     /// The labels of an `ENUM` or a `SET`, in UTF-8 unless the column is binary.
-    pub(super) fn labels(&self) -> Vec<Vec<u8>> {
+    pub(crate) fn labels(&self) -> Vec<Vec<u8>> {
         let (mut labels, mut is_hex) = (Vec::new(), false);
         for token in Lexer::new(&self.full_type, Dialect::default()) {
             match &token {
@@ -116,17 +116,6 @@ impl Declared {
 
     pub(super) fn is_string(&self) -> bool {
         ["char", "binary", "text", "blob"].iter().any(|end| self.kind().ends_with(end))
-    }
-
-    /// Whether giving this column a later declaration of the same kind may have rounded, padded or respelled values.
-    pub(super) fn is_rewritten_by(&self, later: &Self) -> bool {
-        match self.kind() {
-            _ if self.name != later.name => false,
-            "decimal" | "float" | "double" | "time" | "datetime" | "timestamp" | "binary" | "bit" => {
-                self.sizes() != later.sizes()
-            }
-            _ => !later.labels().starts_with(&self.labels()),
-        }
     }
 
     /// Whether a column of this type is stored that way.

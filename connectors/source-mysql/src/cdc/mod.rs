@@ -23,12 +23,13 @@ use position::{Place, Position};
 use serde_json::Value;
 use server::Status;
 use tidemark_protocol::{ChangeLog, ConfiguredStream, Error, LogWriter, Result, StreamWriter};
+use tidemark_sql::basis::Basis;
 use tidemark_sql::cdc::{self, Changes, Fault, Followed, Log, Marks, Shared};
-use tidemark_sql::read::{State, with_retries};
+use tidemark_sql::read::{State, until_current};
 
-use crate::read;
 use crate::source::MySql;
 use crate::table::Table;
+use crate::{basis, read};
 
 /// A table's layout at the saved position, if it is known.
 type Memo = Option<Vec<Declared>>;
@@ -104,14 +105,15 @@ impl Log for Binlog<'_> {
         table.layout()
     }
 
-    /// The binlog shows when a table or a column is replaced.
-    fn compare(table: &Followed<Table>, memo: &mut Memo) -> Option<&'static str> {
-        let mut selected = table.selected.iter().map(|place| &table.own.declared[*place]);
-        let is_rewritten = selected.any(|now| memo.iter().flatten().any(|saved| saved.is_rewritten_by(now)));
+    /// It says nothing of the table's storage, since the binlog shows when a table is replaced.
+    async fn basis(&self, table: &Followed<Table>, _: Option<&Basis>) -> Result<Basis> {
+        Ok(basis::of_columns(&table.own, &table.selected, table.catalog_key.clone()))
+    }
+
+    fn update_memo(table: &Followed<Table>, _: Option<&Basis>, memo: &mut Memo) {
         if memo.as_ref().is_some_and(|saved| history::is_current(saved, &table.own)) {
             *memo = table.own.layout();
         }
-        is_rewritten.then_some("a selected column has a new type")
     }
 
     async fn end(&self) -> Result<Position> {
@@ -162,6 +164,6 @@ impl Log for Binlog<'_> {
     }
 
     async fn snapshot(&self, stream: &mut StreamWriter<State>, trailer: &[u8]) -> Result<()> {
-        with_retries(self.source, stream, Some(trailer)).await
+        until_current(self.source, stream, Some(trailer)).await
     }
 }

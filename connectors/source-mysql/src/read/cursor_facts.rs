@@ -50,7 +50,15 @@ impl Writers for OpenTable {
                 );
             }
         }
-        Ok(CursorFacts { is_indexed, index_remedy, defies_collation, unseen_writers, now, mark })
+        Ok(CursorFacts {
+            is_indexed,
+            index_remedy,
+            defies_collation,
+            encodes_text: false,
+            unseen_writers,
+            now,
+            mark,
+        })
     }
 
     async fn open_transactions(&self, facts: &CursorFacts, awaited: &[&Transactions]) -> Result<Listing> {

@@ -3,6 +3,7 @@
 //! A zero date stands for "not yet", as NULL does, and a row can get it at any time. So as a cursor it counts as NULL.
 
 use chrono::{DateTime, Utc};
+use tidemark_protocol::FieldType;
 use tidemark_protocol::cursor::Cursor;
 use tidemark_sql::backend::Dialect;
 use tidemark_sql::read::CursorColumn;
@@ -60,7 +61,24 @@ impl Dialect for OpenTable {
         }
     }
 
-    fn cursor(column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn {
+    fn hash(column: &Column) -> String {
+        let name = quote::name(&column.name);
+        // A time is printed with as many decimals as its type has.
+        match column.field {
+            FieldType::Timestamp | FieldType::TimestampWithZone => {
+                format!("CRC32(CAST({name} AS DATETIME(6)))")
+            }
+            FieldType::Time => format!("CRC32(CAST({name} AS TIME(6)))"),
+            FieldType::Binary => format!("CRC32(LEFT(HEX({name}), 400))"),
+            _ => format!("CRC32(LEFT({name}, 200))"),
+        }
+    }
+
+    fn has_value(name: &str) -> String {
+        format!("{} IS NOT NULL", quote::name(name))
+    }
+
+    fn cursor(&self, column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn {
         // The bookmark orders text by its bytes, so the server must too.
         let value = |column: &Column| match kind {
             CursorKind::Text => {

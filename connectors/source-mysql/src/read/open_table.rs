@@ -7,20 +7,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidemark_protocol::{ConfiguredStream, Error, Record, Result, Stream, StreamId};
-use tidemark_sql::backend::{RawRow, RowSink, Rows, Storage, TextRow};
+use tidemark_sql::backend::{Describe, RawRow, RowSink, Rows, Storage, TextRow};
+use tidemark_sql::basis::Basis;
 use tidemark_sql::read::{Selection, Size};
 use tidemark_sql::{Malformed, RowEncoder};
 
 use crate::database::{Connection, Database, Row};
 use crate::encode::Codec;
 use crate::failure::classify;
-use crate::quote;
 use crate::source::MySql;
 use crate::table::Table;
+use crate::{basis, quote};
 
 pub(super) struct OpenTable {
     pub(super) database: Arc<Database>,
     pub(super) table: Table,
+    has_booleans: bool,
     selected: Vec<usize>,
     encoder: RowEncoder<Codec>,
 }
@@ -63,10 +65,6 @@ impl OpenTable {
         let (table, database) =
             (find_tables(source, &[configured]).await?.remove(0)?, Arc::clone(&source.database));
         let selected = table.shape.select(configured)?;
-        let encoder =
-            RowEncoder::new(&table.shape, &selected, &table.shape.folding_key(configured), |place| {
-                table.codecs[place]
-            });
         let sql = format!(
             "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
             quote::text(table.shape.id.namespace.as_deref().unwrap_or_default()),
@@ -75,7 +73,19 @@ impl OpenTable {
         let row = database.query_one(&sql).await?;
         let (rows, bytes) = (row.number(0).unwrap_or_default(), row.number(1).unwrap_or_default());
         let (shape, size) = (table.shape.clone(), Size { rows, bytes, has_wide_rows: table.has_wide_rows() });
-        Ok((Self { database, table, selected, encoder }, shape, size))
+        Ok((Self::new(database, table, source.has_booleans, configured, selected), shape, size))
+    }
+
+    fn new(
+        database: Arc<Database>,
+        table: Table,
+        has_booleans: bool,
+        configured: &ConfiguredStream,
+        selected: Vec<usize>,
+    ) -> Self {
+        let key = table.shape.folding_key(configured);
+        let encoder = RowEncoder::new(&table.shape, &selected, &key, |place| table.codecs[place]);
+        Self { database, table, has_booleans, selected, encoder }
     }
 }
 
@@ -121,8 +131,32 @@ impl Rows for OpenTable {
     }
 }
 
-/// MySQL shows neither where a row lies nor when a table was emptied.
+/// MySQL does not show where a row lies.
 impl Storage for OpenTable {}
+
+impl Describe for OpenTable {
+    fn selected(&self) -> &[usize] {
+        &self.selected
+    }
+
+    async fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> Result<Basis> {
+        let mut basis = basis::of_columns(&self.table, &self.selected, key);
+        basis::add_storage(&self.database, &self.table, &mut basis, saved).await?;
+        Ok(basis)
+    }
+
+    async fn reopen(&self, configured: &ConfiguredStream) -> Result<Self> {
+        let id = &self.table.shape.id;
+        let (schema, condition) =
+            (id.namespace.as_deref().unwrap_or_default(), format!("TABLE_NAME = {}", quote::text(&id.name)));
+        let tables = Table::list(&self.database, schema, &condition, self.has_booleans).await?;
+        let table = tables.into_iter().find(|table| table.shape.id == *id);
+        let table = table
+            .ok_or_else(|| Error::transient("the table was dropped during the read. Run the sync again."))?;
+        let selected = table.shape.selected(configured);
+        Ok(Self::new(Arc::clone(&self.database), table, self.has_booleans, configured, selected))
+    }
+}
 
 struct SelectedRow<'a> {
     row: Row,

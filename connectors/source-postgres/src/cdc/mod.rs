@@ -24,9 +24,11 @@ use slot::{Lsn, Slot};
 use stream::Stream;
 use tidemark_protocol::{ChangeLog, ConfiguredStream, Error, LogWriter, Result, StreamWriter};
 use tidemark_sql::Malformed;
+use tidemark_sql::basis::Basis;
 use tidemark_sql::cdc::{self, Changes, Fault, Followed, Log, Marks, Shared};
-use tidemark_sql::read::{State, with_retries};
+use tidemark_sql::read::{State, until_current};
 
+use crate::basis::Definition;
 use crate::config::Cdc;
 use crate::connect::Replication;
 use crate::read;
@@ -130,11 +132,13 @@ impl Log for Wal<'_> {
 
     async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<Followed<Published>>>> {
         let found = read::find_tables(self.source, streams).await?;
-        let tables = found.iter().flatten().cloned().collect();
-        let mut published =
-            Published::list(&self.source.database, &self.cdc.publication, tables).await?.into_iter();
+        let (database, tables) = (&self.source.database, found.iter().flatten().collect::<Vec<_>>());
+        let copies = tables.iter().copied().cloned().collect();
+        let mut published = Published::list(database, &self.cdc.publication, copies).await?.into_iter();
+        let definitions = Definition::load(database, &tables).await?;
         let follow = |(found, configured): (Result<_>, &&ConfiguredStream)| {
-            let table = found.map(|_| published.next())?.ok_or(Malformed)?;
+            let mut table = found.map(|_| published.next())?.ok_or(Malformed)?;
+            table.definition = definitions.get(&table.table.oid).cloned().unwrap_or_default();
             table.verify()?;
             let followed = Followed::new(configured, Self::MARKS, table.shape(), table)?;
             Published::verify_selection(&followed).map(|()| followed)
@@ -142,12 +146,16 @@ impl Log for Wal<'_> {
         Ok(found.into_iter().zip(streams).map(follow).collect())
     }
 
-    fn memo(table: &Published) -> Memo {
-        table.memo()
+    fn memo(_: &Published) -> Memo {
+        Memo::default()
     }
 
-    fn compare(table: &Followed<Published>, memo: &mut Memo) -> Option<&'static str> {
-        Published::compare(table, memo)
+    async fn basis(&self, table: &Followed<Published>, saved: Option<&Basis>) -> Result<Basis> {
+        Published::basis(&self.source.database, table, saved).await
+    }
+
+    fn update_memo(table: &Followed<Published>, saved: Option<&Basis>, memo: &mut Memo) {
+        table.own.update_memo(saved, memo);
     }
 
     async fn end(&self) -> Result<Position> {
@@ -210,6 +218,6 @@ impl Log for Wal<'_> {
     }
 
     async fn snapshot(&self, stream: &mut StreamWriter<State>, trailer: &[u8]) -> Result<()> {
-        with_retries(self.source, stream, Some(trailer)).await
+        until_current(self.source, stream, Some(trailer)).await
     }
 }

@@ -1,11 +1,14 @@
 //! Finds whether the log holds every change of a table, its partitions and its children, and enough of each row.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Error, Result};
+use tidemark_sql::basis::{Basis, Contents};
 use tidemark_sql::cdc::{Followed, Marks};
 
+use crate::basis::Definition;
 use crate::database::{Database, Row};
 use crate::quote;
 use crate::table::{Kind, Table};
@@ -17,6 +20,8 @@ pub(crate) struct Published {
     /// The table itself, and then all below it, each after its parent.
     parts: Vec<Part>,
     publication: String,
+    /// Loaded only for a table that is read.
+    pub(super) definition: Definition,
 }
 
 #[derive(Deserialize)]
@@ -31,20 +36,14 @@ struct Part {
     identity: Option<Vec<String>>,
     has_deferrable_key: bool,
     generated: Option<Vec<String>>,
-    /// Whether it has rows, and was attached or published after it was created.
-    brought_rows: bool,
+    /// Whether it was added to the publication after it was created.
+    is_published_late: bool,
+    /// Whether the publication names it. The server then keeps it from being made unlogged.
+    is_named: bool,
     /// Changes when it is taken out of the publication, or from its parent, and put back.
     membership: String,
     listing: Option<Listing>,
-    /// Changes when it is rewritten.
-    file: Oid,
-    /// Known only of the table itself.
-    columns: Option<Versions>,
 }
-
-/// For each column's name, its number, or the id of its expression if it is generated, and the transaction that last
-/// altered it.
-type Versions = BTreeMap<String, (u32, u32)>;
 
 /// The server refuses an update whose identity has a column that is not published.
 const FULL_CAVEAT: &str = "FULL makes the server refuse updates if the publication leaves out a column, as PostgreSQL 18 \
@@ -57,14 +56,15 @@ struct Listing {
 }
 
 /// What is remembered of a table.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Memo {
-    /// The table first, each with its file and its membership.
-    parts: Vec<(Oid, Oid, String)>,
-    columns: Versions,
     /// Partitions that have gone, and may still have changes in the log.
     pub(super) former: Vec<Oid>,
+    #[serde(default, rename = "parts", skip_serializing)]
+    parts_in_0_1_0: Vec<(Oid, IgnoredAny, IgnoredAny)>,
+    #[serde(default, rename = "columns", skip_serializing)]
+    _columns_in_0_1_0: IgnoredAny,
 }
 
 impl Published {
@@ -78,7 +78,9 @@ impl Published {
         let by_schema = match database.facts.version {
             ..15_00_00 => "NULL",
             _ => {
-                "(SELECT oid FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)"
+                "(SELECT s.oid || '/' || d.xmin FROM pg_publication_namespace s
+                  JOIN pg_depend d ON (classid, objid, refobjid) = (c.tableoid, c.oid, pnnspid) AND refclassid = n.tableoid
+                  WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)"
             }
         };
         let is_unlogged = match database.facts.version {
@@ -99,13 +101,9 @@ impl Published {
                               AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
                'has_deferrable_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indimmediate),
                'generated', (SELECT json_agg(attname) FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND {is_unlogged}),
-               'brought_rows', CASE WHEN NOT (SELECT xmin FROM pg_type WHERE oid = reltype) = ALL (ARRAY[attached, coalesce(r.xmin, attached)])
-                                    THEN relkind = 'p' OR pg_relation_size(c.oid) > 0 ELSE false END,
-               'membership', concat_ws('/', p.oid, {by_schema}, r.oid, attached),
-               'listing', to_json(l), 'file', relfilenode::int8,
-               'columns', (SELECT json_object_agg(attname, ARRAY[coalesce(d.oid::int8, attnum), a.xmin::text::int8])
-                           FROM pg_attribute a LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum) AND attgenerated <> ''
-                           WHERE depth = 0 AND attrelid = c.oid AND attnum > 0 AND NOT attisdropped))
+               'is_published_late', r.oid IS NOT NULL AND NOT (SELECT xmin FROM pg_type WHERE oid = reltype) = r.xmin,
+               'is_named', r.oid IS NOT NULL,
+               'membership', concat_ws('/', p.oid, p.xmin, {by_schema}, r.oid, attached), 'listing', to_json(l))
              FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
              LEFT JOIN listed l ON (schemaname, tablename) = (nspname, relname)
              LEFT JOIN pg_publication p ON p.pubname::text = {name}
@@ -120,6 +118,7 @@ impl Published {
             parts: parts.remove(&table.oid).unwrap_or_default(),
             table,
             publication: quote::name(publication),
+            definition: Definition::default(),
         };
         Ok(tables.into_iter().map(published).collect())
     }
@@ -236,56 +235,65 @@ impl Published {
         self.parts.iter().any(|part| part.oid as Oid == oid && part.kind == 'p')
     }
 
-    pub(super) fn memo(&self) -> Memo {
-        let table = self.parts.first();
-        Memo {
-            parts: self
-                .parts
-                .iter()
-                .map(|part| (part.oid as Oid, part.file, part.membership.clone()))
-                .collect(),
-            columns: table.and_then(|table| table.columns.clone()).unwrap_or_default(),
-            former: Vec::new(),
+    /// The table's basis, with what the log adds to it: a part must have been published, and logged, throughout.
+    pub(super) async fn basis(
+        database: &Database,
+        followed: &Followed<Self>,
+        saved: Option<&Basis>,
+    ) -> Result<Basis> {
+        let Self { table, definition, parts, .. } = &followed.own;
+        let published: HashMap<_, _> = parts.iter().map(|part| (part.oid.to_string(), part)).collect();
+        let mut basis = definition.basis(table, &followed.selected, followed.catalog_key.clone());
+        basis.is_key_unique = followed.shape.is_unique(&followed.catalog_key);
+        if let Some(saved) = saved {
+            definition.examine(database, table, &mut basis, saved).await?;
         }
-    }
-
-    pub(super) fn compare(followed: &Followed<Self>, memo: &mut Memo) -> Option<&'static str> {
-        let own = &followed.own;
-        let saved = std::mem::replace(memo, own.memo());
-        if saved.parts.first().map(|(oid, ..)| *oid) != own.oids().next() {
-            return Some("its table was replaced by another");
-        }
-        let mut files: BTreeMap<_, _> =
-            saved.parts.into_iter().map(|(oid, file, membership)| (oid, (file, membership))).collect();
-        let (mut is_rewritten, mut has_new_rows, mut was_away) = (false, false, false);
-        for part in &own.parts {
-            match files.remove(&(part.oid as Oid)) {
-                Some((file, membership)) => {
-                    is_rewritten |= file != part.file;
-                    was_away |= membership != part.membership;
-                }
-                None => has_new_rows |= part.brought_rows,
+        for part in &mut basis.parts {
+            // The definition was read later, so it can have a partition that the log has yet to show.
+            let Some(own) = published.get(&part.id) else { continue };
+            // A partition is published through any table above it.
+            let above =
+                std::iter::successors(Some(*own), |part| published.get(&part.parent?.to_string()).copied());
+            let memberships: Vec<_> = above.map(|part| part.membership.as_str()).collect();
+            part.membership = tidemark_sql::basis::hash(memberships.join(" "));
+            let is_new = saved.is_some_and(|saved| saved.part(&part.id).is_none());
+            if is_new
+                && own.is_published_late
+                && !database
+                    .query(&format!(
+                        "SELECT FROM {} WHERE tableoid = {} LIMIT 1",
+                        quote::relation(&table.id),
+                        own.oid
+                    ))
+                    .await?
+                    .is_empty()
+            {
+                part.contents = Contents::Unknown;
+            } else if !is_new && own.is_named && part.contents == Contents::Unknown {
+                // It was logged throughout, so the log has any TRUNCATE and the rows that came after.
+                part.contents = Contents::Copied;
             }
         }
-        if !files.is_empty() {
+        basis.parts.retain(|part| published.contains_key(&part.id));
+        Ok(basis)
+    }
+
+    /// Notes the partitions that have gone since a basis was saved.
+    pub(super) fn update_memo(&self, saved: Option<&Basis>, memo: &mut Memo) {
+        let mut gone: HashSet<Oid> = memo.parts_in_0_1_0.drain(..).skip(1).map(|(oid, ..)| oid).collect();
+        if let Some(saved) = saved.filter(|saved| saved.table == self.table.oid.to_string()) {
+            gone.extend(saved.parts.iter().filter_map(|part| part.id.parse::<Oid>().ok()));
+        }
+        for oid in self.oids() {
+            gone.remove(&oid);
+        }
+        if !gone.is_empty() {
             log::warn!(
                 "Stream {}: a partition was detached or dropped. Its rows stay in the destination.",
-                own.table.id
+                self.table.id
             );
         }
-        memo.former = saved.former.into_iter().chain(files.into_keys()).collect();
-        // ALTER TYPE can compute new values and keep the type. It then leaves both a new file and a new definition.
-        let has_new_values = |name: &str| match saved.columns.get(name).zip(memo.columns.get(name)) {
-            Some((before, now)) => before.0 != now.0 || (is_rewritten && before.1 != now.1),
-            None => false,
-        };
-        if has_new_rows {
-            Some("a partition with rows was attached to it")
-        } else if followed.names(&followed.selected).any(has_new_values) {
-            Some("a selected column is new, has a new type, or was rewritten")
-        } else {
-            was_away.then_some("it, or a part of it, may have been out of the publication for a time")
-        }
+        memo.former.extend(gone);
     }
 
     /// The parts that hold rows.

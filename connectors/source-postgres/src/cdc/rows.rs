@@ -199,7 +199,8 @@ impl Sender<'_, '_, '_> {
             if matches!(value, Value::Lacking) {
                 key = key.or_else(|| self.key(new));
                 if key.is_none() || !column.may_look_up {
-                    self.changes.reread(self.table, &format!("a change lacks column `{}`", column.name))?;
+                    let cause = format!("a change lacks column `{}`", column.name);
+                    self.changes.reread_column(self.table, &column.name, &cause)?;
                 }
             }
         }

@@ -1,13 +1,13 @@
 //! Syncs a table by `xmin`, the id of the transaction that wrote each row.
 //!
 //! Widened to 64 bits, that id is a cursor whose mark needs no wait: every transaction below a
-//! snapshot's `xmin` has ended. An id says when a row was written, though, not when it joined this
-//! table, and only within one unbroken history of the server. The [`Lineage`] notices both cases.
+//! snapshot's `xmin` has ended. Ids hold only within one unbroken history of the server, which the
+//! [`Lineage`] checks. Rows that joined the table with old ids are found by the comparison of its basis.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tidemark_protocol::cursor::{Bookmark, Cursor, Cut, Observation, Ranges};
@@ -15,8 +15,9 @@ use tidemark_protocol::{Error, Failure, Result, StreamWriter};
 use tidemark_sql::CursorKind;
 use tidemark_sql::read::{Access, CursorColumn, Definition, Position, Reader, State};
 
-use super::pages::LONGEST_XID_DISTANCE;
 use super::{OpenTable, inherited, storage};
+use crate::basis::LONGEST_XID_DISTANCE;
+use crate::quote;
 
 type Relation = tidemark_sql::read::Relation<OpenTable>;
 
@@ -31,10 +32,10 @@ struct Lineage {
     history: String,
     /// When the server's statistics were last reset, as every crash does.
     statistics_reset: String,
-    /// The tables that hold the rows, each with the id of the transaction that attached it.
-    parts: BTreeSet<(u32, u32)>,
-    /// Those of them that the bookmark covers.
-    covered: BTreeSet<(u32, u32)>,
+    #[serde(default, rename = "parts", skip_serializing)]
+    _parts_in_0_1_0: IgnoredAny,
+    #[serde(default, rename = "covered", skip_serializing)]
+    _covered_in_0_1_0: IgnoredAny,
 }
 
 /// The server at one moment.
@@ -50,94 +51,97 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
         .settings
         .window
         .require_unbounded("Xmin has no dates. Use the `Standard` method with a date cursor")?;
-    if filter.is_some() || table.has_row_security {
-        log::warn!(
-            "Stream {}: Xmin sees only rows that are written. One that begins to pass the `filter` or a row policy \
-             without being changed is missed. If that can happen, use a cursor or a full refresh.",
-            table.id
-        );
-    }
+    refuse_moving_conditions(&relation).await?;
     let saved = stream.state()?;
     let definition =
         Definition { cursor: "xmin".to_owned(), kind: CursorKind::Integer, filter: filter.clone() };
     let mut position = Position::resume(saved.as_ref(), definition, &table.id);
-    let mut lineage: Option<Lineage> = position.lineage.as_ref().map(super::saved).transpose()?;
     let present = Present::load(&relation).await?;
     if let Some(State::Inherited(inherited)) = &saved {
         position.bookmark = inherited::xmin_bookmark(inherited, &table.id, present.next_xid);
-        lineage = Some(Lineage { covered: present.lineage.parts.clone(), ..present.lineage.clone() });
+        position.lineage = Some(json!(present.lineage));
     }
-    if let Some(lineage) = &lineage {
-        present.distrust_broken_history(lineage, &mut position, &relation);
-    }
-
-    let column = present.column(lineage.as_ref(), &position);
-    if (Reader { relation: &relation, column: &column, stream }).finish_interrupted(&mut position).await? {
-        cover_parts(&mut lineage, &mut position, stream)?;
+    if let Some(lineage) = position.lineage.replace(json!(present.lineage)) {
+        present.distrust_broken_history(&super::saved(&lineage)?, &mut position, &relation);
     }
 
-    let column = present.column(lineage.as_ref(), &position);
-    let mut lineage = Some(Lineage {
-        covered: lineage.map(|lineage| lineage.covered).unwrap_or_default(),
-        ..present.lineage
-    });
-    position.lineage = Some(json!(lineage));
+    let column = present.column();
+    let mut reader = Reader { relation: &relation, column: &column, sees_rewrites: true, stream };
+    reader.catch_up(&mut position).await?;
+    if position.is_outdated {
+        return Ok(());
+    }
     let mut seen = Observation::default();
     seen.mark = Some(Cursor::Integer(present.oldest_open.into()));
     let delivery = position.bookmark.begin(&Ranges::all(), TimeDelta::zero(), seen);
-    Reader { relation: &relation, column: &column, stream }
-        .deliver(&mut position, delivery, Access::Table)
-        .await?;
-    cover_parts(&mut lineage, &mut position, stream)
+    reader.deliver(&mut position, delivery, Access::Table).await?;
+    position.save(stream)
 }
 
-/// Saves a read that has ended. It covered the parts that the table had when it began.
-fn cover_parts(
-    lineage: &mut Option<Lineage>,
-    position: &mut Position,
-    stream: &mut StreamWriter<State>,
-) -> Result<()> {
-    if let Some(lineage) = lineage {
-        lineage.covered.clone_from(&lineage.parts);
-        position.lineage = Some(json!(lineage));
+/// Fails if a row can begin to pass the filter or a row policy with no write to it, since Xmin would miss that row.
+///
+/// That takes the time, another table, or a function that may read either.
+async fn refuse_moving_conditions(relation: &Relation) -> Result<()> {
+    let (OpenTable { database, table, .. }, filter) = (&relation.backend, &relation.options.filter);
+    if filter.is_none() && !table.has_row_security {
+        return Ok(());
     }
-    position.save(stream)
+    let sql = format!(
+        r"SELECT place FROM (
+            SELECT 'its `filter`' AS place, lower({}) AS condition
+            UNION ALL SELECT format('the row policy %I', polname), lower(pg_get_expr(polqual, polrelid)) FROM pg_policy
+            WHERE polrelid = {} AND polcmd IN ('r', '*') AND row_security_active(polrelid)
+              AND EXISTS (SELECT FROM unnest(polroles) AS role WHERE role = 0 OR pg_has_role(role, 'USAGE'))) AS conditions
+          WHERE condition ~ '''(now|today|yesterday|tomorrow)'''
+             OR regexp_replace(condition, '''[^'']*''', '', 'g') ~ '\m(select|table|current_date|current_time|current_timestamp|localtime|localtimestamp)\M'
+             OR EXISTS (SELECT FROM regexp_matches(condition, '(\w+)\s*\(', 'g') AS called(name)
+                        JOIN pg_proc ON proname = name[1] AND proname <> ALL ('{{current_setting, concat, concat_ws, format, to_char}}')
+                        GROUP BY proname HAVING bool_and(provolatile <> 'i') OR proname = 'age')",
+        quote::text(filter.as_deref().unwrap_or_default()),
+        table.oid
+    );
+    let sql = format!("SET LOCAL standard_conforming_strings = on; {sql}");
+    match database.query(&sql).await?.first() {
+        None => Ok(()),
+        Some(row) => Err(Error::config(format!(
+            "{} depends on the time, on another table or on a function that may read those. So a row can begin to pass \
+             it without being written, and Xmin would miss that row. Use a cursor or a full refresh.",
+            row.text(0)
+        ))),
+    }
 }
 
 impl Present {
     async fn load(relation: &Relation) -> Result<Self> {
         let OpenTable { database, table, .. } = &relation.backend;
-        let parts = storage::parts_query(
-            table,
-            "c.oid, coalesce((SELECT max(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid), '0'), c.relkind = 'f'",
-        );
-        let parts = database.query(&parts).await?;
-        if !table.has_system_columns() || parts.iter().any(|part| part.flag(2)) {
+        let has_foreign_part = storage::parts_query(table, "bool_or(c.relkind = 'f')");
+        if !table.has_system_columns() || database.query_one(&has_foreign_part).await?.flag(0) {
             return Err(Error::config(
                 "Xmin cannot read a view, a foreign table, or a table on which the role has only column grants. \
                  Use full refresh, or the `Standard` method with a cursor.",
             ));
         }
-        let parts = parts.iter().map(|part| Ok((part.parse(0)?, part.parse(1)?))).collect::<Result<_>>()?;
         // A promotion shows in the second at once, and in the first after the next checkpoint.
         let timeline = "SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()";
         let timeline = match database.query_one(timeline).await {
             Ok(row) => row.text(0).to_owned(),
             Err(error) if error.failure() == Failure::Transient => return Err(error),
             Err(error) => {
-                log::warn!(
-                    "Stream {}: a failover cannot be noticed, so clear the state after one. {error}",
-                    relation.table.id
-                );
-                String::new()
+                let remedy = "Xmin could not notice a failover, after which it would miss rows. Let the role execute \
+                              pg_control_checkpoint() and pg_control_recovery(), or use a cursor";
+                return Err(Error::config(error.context(remedy).to_string()));
             }
         };
         let now = database
             .query_one("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s), stats_reset FROM pg_current_snapshot() s, pg_stat_archiver")
             .await?;
         let history = format!("{}/{timeline}", database.facts.identity);
-        let lineage =
-            Lineage { history, statistics_reset: now.text(2).to_owned(), parts, covered: BTreeSet::new() };
+        let lineage = Lineage {
+            history,
+            statistics_reset: now.text(2).to_owned(),
+            _parts_in_0_1_0: IgnoredAny,
+            _covered_in_0_1_0: IgnoredAny,
+        };
         Ok(Self { lineage, oldest_open: now.parse(0)?, next_xid: now.parse(1)? })
     }
 
@@ -169,22 +173,11 @@ impl Present {
     }
 
     /// A row's 64-bit `xmin`. Ids are on a circle, so one that seems to lie ahead is very old.
-    fn column(&self, saved: Option<&Lineage>, position: &Position) -> CursorColumn {
+    fn column(&self) -> CursorColumn {
         let (wide, narrow) = (self.oldest_open, self.oldest_open as u32);
-        let mut expression = format!(
+        let expression = format!(
             "(CASE WHEN age(xmin) < 0 THEN -1::int8 << 40 ELSE {wide}::int8 + age('{narrow}'::xid) - age(xmin) END)"
         );
-        if let (Some(saved), Some(pending_from)) = (saved, delivered_below(position)) {
-            let joined: Vec<_> =
-                self.lineage.parts.difference(&saved.covered).map(|(oid, _)| oid.to_string()).collect();
-            if !joined.is_empty() {
-                // However old their rows are, the parts that have joined the table were never read.
-                let joined = joined.join(",");
-                expression = format!(
-                    "greatest({expression}, CASE WHEN tableoid = ANY ('{{{joined}}}') THEN {pending_from}::int8 END)"
-                );
-            }
-        }
         CursorColumn::plain(expression, CursorKind::Integer, false)
     }
 }

@@ -24,8 +24,10 @@ impl Writers for OpenTable {
             .table
             .column(&column.name)
             .ok_or_else(|| Error::system("The cursor is not among the columns"))?;
-        let (id, oid, number) = (&self.table.id, self.table.oid, source.number);
+        let (oid, number) = (self.table.oid, source.number);
+        let encodes_text = cursor.kind == CursorKind::Text && !self.database.facts.sorts_as_utf8;
         let leads_index = match options.cursor_fallback {
+            None if encodes_text => "false".to_owned(),
             None => format!("indkey[0] = {number} AND indcollation[0] IN (0, {BYTE_ORDER})"),
             Some(_) => format!(
                 "replace(pg_get_indexdef(indexrelid, 1, true), '\"', '') = {}",
@@ -49,15 +51,16 @@ impl Writers for OpenTable {
                     EXISTS ({is_copied}), ({is_out_of_order})"
         );
         let row = self.database.query_one(&sql).await?;
-        let index_remedy = (!row.flag(0) && self.table.kind != Kind::Derived).then(|| {
+        let can_be_indexed = self.table.kind != Kind::Derived && !encodes_text;
+        let index_remedy = (!row.flag(0) && can_be_indexed).then(|| {
             format!("Run: CREATE INDEX ON {} ({});", self.name, cursor.expression.replace("::text", ""))
         });
         let defies_collation = cursor.kind == CursorKind::Text && source.collation != BYTE_ORDER;
         if row.flag(2) {
-            log::warn!(
-                "Stream {id}: the sequence behind the cursor has a CACHE above 1, cycles or counts down, so it hands out old \
-                 numbers, and those rows are missed. Run ALTER SEQUENCE … CACHE 1, or use another cursor."
-            );
+            return Err(Error::config(
+                "the sequence behind the cursor has a CACHE above 1, cycles or counts down, so it hands out old numbers, \
+                 and those rows would be missed. Run ALTER SEQUENCE … CACHE 1 NO CYCLE, or use another cursor or Xmin.",
+            ));
         }
         let unseen_writers = match (self.database.facts.is_standby, row.flag(1)) {
             (true, _) => Some("on a standby"),
@@ -76,7 +79,15 @@ impl Writers for OpenTable {
                 mark = format!("highest - greatest({elapsed} - '6h', interval '6h' - ({elapsed}))");
             }
         }
-        Ok(CursorFacts { is_indexed: row.flag(0), index_remedy, defies_collation, unseen_writers, now, mark })
+        Ok(CursorFacts {
+            is_indexed: row.flag(0),
+            index_remedy,
+            defies_collation,
+            encodes_text,
+            unseen_writers,
+            now,
+            mark,
+        })
     }
 
     async fn open_transactions(&self, _: &CursorFacts, awaited: &[&Transactions]) -> Result<Listing> {

@@ -37,9 +37,24 @@ impl Dialect for OpenTable {
         quote::text(printed)
     }
 
-    fn cursor(column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn {
-        // The bookmark orders text by its bytes, so the server must too.
+    fn hash(column: &Column) -> String {
+        format!("hashtext(substr({}::text, 1, 200) COLLATE \"C\")", quote::name(&column.name))
+    }
+
+    fn has_value(name: &str) -> String {
+        // `IS NOT NULL` is false of a composite that holds a NULL.
+        format!("num_nulls({}) = 0", quote::name(name))
+    }
+
+    fn cursor(&self, column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn {
+        // The bookmark orders text by its bytes, so the server must too. In most encodings it has other bytes.
         let value = |column: &Column| match kind {
+            CursorKind::Text if !self.database.facts.sorts_as_utf8 => {
+                format!(
+                    "(encode(convert_to({}::text, 'UTF8'), 'hex') COLLATE \"C\")",
+                    quote::name(&column.name)
+                )
+            }
             CursorKind::Text => format!("({}::text COLLATE \"C\")", quote::name(&column.name)),
             _ => quote::name(&column.name),
         };

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use tidemark_protocol::{ConfiguredStream, Error, Record, Result, StreamId};
-use tidemark_sql::backend::{RawRow, RowSink, Rows, TextRow};
+use tidemark_sql::backend::{Describe, RawRow, RowSink, Rows, TextRow};
+use tidemark_sql::basis::Basis;
 use tidemark_sql::read::{Selection, Size};
 use tidemark_sql::{Malformed, RowEncoder};
 
 use super::storage;
+use crate::basis::Definition;
 use crate::database::{Database, Row, Transaction};
 use crate::encode::{Codec, Fields};
 use crate::quote;
@@ -63,20 +65,29 @@ impl OpenTable {
         configured: &ConfiguredStream,
     ) -> Result<(Self, tidemark_sql::Table, Size)> {
         let table = find_tables(source, &[configured]).await?.remove(0)?;
-        let (id, name, database) = (&table.id, quote::relation(&table.id), Arc::clone(&source.database));
         if table.has_row_security {
             log::warn!(
-                "Stream {id} has row-level security, so only the rows that its policies show this role are read. \
-                 For all of them, add a policy for the role or give it BYPASSRLS."
+                "Stream {} has row-level security, so only the rows that its policies show this role are read. \
+                 For all of them, add a policy for the role or give it BYPASSRLS.",
+                table.id
             );
         }
         let shape = table.shape();
         let selected = shape.select(configured)?;
-        let encoder = RowEncoder::new(&shape, &selected, &shape.folding_key(configured), |place| {
-            table.columns[place].kind.codec.clone()
-        });
-        let size = storage::size(&database, &table).await?;
-        Ok((Self { database, table, name, selected, encoder }, shape, size))
+        let size = storage::size(&source.database, &table).await?;
+        Ok((Self::new(&source.database, table, configured, selected), shape, size))
+    }
+
+    fn new(
+        database: &Arc<Database>,
+        table: Table,
+        configured: &ConfiguredStream,
+        selected: Vec<usize>,
+    ) -> Self {
+        let shape = table.shape();
+        let codec = |place: usize| table.columns[place].kind.codec.clone();
+        let encoder = RowEncoder::new(&shape, &selected, &shape.folding_key(configured), codec);
+        Self { database: Arc::clone(database), name: quote::relation(&table.id), table, selected, encoder }
     }
 
     /// Begins a transaction in which the table can be neither altered nor rewritten, and runs `probe` in it.
@@ -96,14 +107,18 @@ impl OpenTable {
         transaction.queue(&format!("SELECT FROM {} WHERE {} LIMIT 0", self.name, selection.condition()));
         let oid = format!("{}::regclass::oid", quote::text(&self.name));
         let layout = format!(
-            "SELECT string_agg(attnum || ':' || atttypid, ',' ORDER BY attnum), {oid} FROM pg_attribute \
+            "SELECT string_agg(concat_ws(':', attnum, atttypid, attcollation), ',' ORDER BY attnum), {oid} FROM pg_attribute \
              WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped"
         );
         let mut rows = transaction.query(&format!("{probe}; {layout}")).await?;
-        let described =
-            self.table.columns.iter().map(|column| format!("{}:{}", column.number, column.type_oid));
+        let described = self
+            .table
+            .columns
+            .iter()
+            .map(|column| format!("{}:{}:{}", column.number, column.type_oid, column.collation));
         let expected = [described.collect::<Vec<_>>().join(","), self.table.oid.to_string()].map(Some);
-        // Binary values carry no type, so a retyped column would decode to wrong values.
+        // Binary values carry no type, so a retyped column would decode to wrong values. The next attempt
+        // compares the table with its basis, which says what the change means for the rows that were sent.
         if rows.pop().is_none_or(|layout| layout.texts() != expected) {
             return Err(Error::transient("the table's columns changed during the read. Run the sync again."));
         }
@@ -144,6 +159,37 @@ impl Rows for OpenTable {
         drop(copy);
         transaction.finish().await;
         Ok(())
+    }
+}
+
+impl Describe for OpenTable {
+    fn selected(&self) -> &[usize] {
+        &self.selected
+    }
+
+    async fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> Result<Basis> {
+        let Self { database, table, .. } = self;
+        let definition = Definition::load(database, &[table]).await?.remove(&table.oid).unwrap_or_default();
+        let mut basis = definition.basis(table, &self.selected, key);
+        if let Some(saved) = saved {
+            definition.examine(database, table, &mut basis, saved).await?;
+        }
+        Ok(basis)
+    }
+
+    async fn reopen(&self, configured: &ConfiguredStream) -> Result<Self> {
+        let id = &self.table.id;
+        let condition = format!("c.relname = {}", quote::text(&id.name));
+        let table = Table::list(&self.database, &condition, |found| found == id).await?.pop();
+        let table = table
+            .ok_or_else(|| Error::transient("the table was dropped during the read. Run the sync again."))?;
+        let selected = table.shape().selected(configured);
+        Ok(Self::new(&self.database, table, configured, selected))
+    }
+
+    fn in_parts(&self, ids: &[&str]) -> Option<String> {
+        let oids = quote::text(&format!("{{{}}}", ids.join(",")));
+        self.table.has_system_columns().then(|| format!("tableoid = ANY ({oids}::oid[])"))
     }
 }
 

@@ -9,18 +9,16 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::backend::{Origin, Storage};
+use tidemark_sql::backend::Storage;
 use tidemark_sql::read::Selection;
 
 use super::storage::{self, Files};
 use super::{OpenTable, transactions};
+use crate::basis::LONGEST_XID_DISTANCE;
 use crate::database::Transaction;
 
 /// The most rows that fit on a page of 8 kB.
 const ROWS_PER_PAGE: u64 = 291;
-
-/// Transaction ids compare correctly only within half of their 32-bit circle.
-pub(super) const LONGEST_XID_DISTANCE: u64 = 1 << 30;
 
 /// Limits on listing the open transactions. Past them, all rows since the oldest count as new.
 const MOST_XIDS_ASKED: u64 = 1_000_000;
@@ -62,16 +60,6 @@ impl Storage for OpenTable {
         })?;
         let (condition, left) = span.cut(&files, rows);
         Ok((transaction, condition, left.map(|span| json!(span))))
-    }
-
-    async fn origin(&self) -> Result<Origin> {
-        let Files { name, oldest_open_xid, .. } = Files::load(self).await?;
-        Ok(Origin { table: self.table.oid.into(), storage: name, moment: oldest_open_xid })
-    }
-
-    fn written_since(&self, origin: &Origin) -> Option<String> {
-        let can_tell = origin.table == u64::from(self.table.oid) && self.table.has_system_columns();
-        can_tell.then(|| storage::written_since(origin.moment))
     }
 }
 

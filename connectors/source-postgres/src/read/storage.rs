@@ -48,7 +48,6 @@ pub(super) struct Files {
     pub(super) files: u64,
     /// The length of the longest file.
     pub(super) pages: u64,
-    pub(super) oldest_open_xid: u64,
     pub(super) next_xid: u64,
     pub(super) is_local: bool,
 }
@@ -59,7 +58,7 @@ impl Files {
             &open.table,
             "md5(string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid)), count(*), \
              coalesce(max(pg_relation_size(c.oid)), 0) / current_setting('block_size')::int, \
-             pg_snapshot_xmin(pg_current_snapshot()), pg_snapshot_xmax(pg_current_snapshot()), \
+             pg_snapshot_xmax(pg_current_snapshot()), \
              bool_and(c.relkind <> 'f')",
         )
     }
@@ -69,9 +68,8 @@ impl Files {
             name: format!("{}/{}", open.database.facts.identity, row.text(0)),
             files: row.parse(1)?,
             pages: row.parse(2)?,
-            oldest_open_xid: row.parse(3)?,
-            next_xid: row.parse(4)?,
-            is_local: row.flag(5),
+            next_xid: row.parse(3)?,
+            is_local: row.flag(4),
         })
     }
 

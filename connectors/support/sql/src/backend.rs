@@ -3,8 +3,9 @@
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use tidemark_protocol::cursor::{Cursor, Transactions};
-use tidemark_protocol::{Error, Record, Result};
+use tidemark_protocol::{ConfiguredStream, Error, Record, Result};
 
+use crate::basis::Basis;
 use crate::read::{CursorColumn, Selection};
 use crate::{Column, CursorKind, Malformed, StreamOptions};
 
@@ -33,8 +34,14 @@ pub trait Dialect {
     /// A literal that compares, in the column's own order, as the value that was printed.
     fn key_value(column: &Column, printed: &str) -> String;
 
+    /// An expression that hashes the start of a column's value, and is the same after the type was widened.
+    fn hash(column: &Column) -> String;
+
+    /// The condition for a row that is not sent with a plain null in this column.
+    fn has_value(name: &str) -> String;
+
     /// A column as a cursor, with the column that stands in where it is NULL.
-    fn cursor(column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn;
+    fn cursor(&self, column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn;
 
     /// A cursor's value from a [`RawRow`], unless it counts as NULL.
     fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed>;
@@ -90,7 +97,7 @@ pub trait Rows: Dialect + Send + Sync + 'static {
     ) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// What a server tells of where a table's rows lie. Both kinds of answer are saved in state as they are.
+/// What a server tells of where a table's rows lie. Its answers are saved in state as they are.
 pub trait Storage: Rows {
     /// The start of a walk over a table that has no key, if there is a way to make one.
     fn first_pages(&self) -> impl Future<Output = Result<Option<Value>>> + Send {
@@ -111,28 +118,23 @@ pub trait Storage: Rows {
     ) -> impl Future<Output = Result<(Self::Transaction, String, Option<Value>)>> + Send {
         async { Err(Error::system("This source cannot read by pages")) }
     }
-
-    /// The table's files as they are now.
-    fn origin(&self) -> impl Future<Output = Result<Origin>> + Send {
-        async { Ok(Origin::default()) }
-    }
-
-    /// A condition for the rows that were written after that moment, if they can be told from the others.
-    fn written_since(&self, _origin: &Origin) -> Option<String> {
-        None
-    }
 }
 
-/// A table's files at one moment.
-#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Origin {
-    /// The server's id for the table.
-    pub table: u64,
-    /// A name for the files, which changes when the table is rewritten or emptied.
-    pub storage: String,
-    /// The server's position in its writes.
-    pub moment: u64,
+/// What a server tells of a table's identity and definition.
+pub trait Describe: Rows + Sized {
+    /// The places of the selected columns.
+    fn selected(&self) -> &[usize];
+
+    /// The basis of the table as it was opened. Parts that differ from those in `saved` are examined.
+    fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> impl Future<Output = Result<Basis>> + Send;
+
+    /// Opens the table that now has this one's name.
+    fn reopen(&self, configured: &ConfiguredStream) -> impl Future<Output = Result<Self>> + Send;
+
+    /// The condition for the rows in some of the basis's parts, if they can be told from the others.
+    fn in_parts(&self, _ids: &[&str]) -> Option<String> {
+        None
+    }
 }
 
 /// What a server tells of a cursor and of those who write it.
@@ -163,6 +165,8 @@ pub struct CursorFacts {
     pub index_remedy: Option<String>,
     /// Whether it is text that the column's collation orders otherwise than its bytes do.
     pub defies_collation: bool,
+    /// Whether its values are an encoding of the column's text, which another tool's bookmark cannot be compared with.
+    pub encodes_text: bool,
     /// Why its writers cannot all be seen, to end the sentence "Not all open transactions can be seen …".
     pub unseen_writers: Option<&'static str>,
     /// The server's present, in the cursor's terms.
@@ -183,6 +187,6 @@ pub struct Listing {
 }
 
 /// All that a table is read through.
-pub trait Backend: Storage + Writers {}
+pub trait Backend: Storage + Writers + Describe {}
 
-impl<T: Storage + Writers> Backend for T {}
+impl<T: Storage + Writers + Describe> Backend for T {}

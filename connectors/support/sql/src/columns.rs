@@ -23,8 +23,7 @@ impl Table {
         }
         let is_folded = configured.sync_mode == SyncMode::Incremental
             || configured.destination_sync_mode == WriteMode::AppendDedup;
-        let is_unique = !present.is_empty() && present.iter().all(|name| discovered.contains(name));
-        if is_folded && !is_unique && !self.is_derived {
+        if is_folded && !self.is_unique(&discovered) && !self.is_derived {
             let now =
                 if present.is_empty() { "none".to_owned() } else { format!("({})", present.join(", ")) };
             return Err(Error::config(format!(
@@ -34,6 +33,12 @@ impl Table {
             )));
         }
         Ok(discovered)
+    }
+
+    /// Whether the primary key keeps any two rows from having the same values in these columns.
+    pub fn is_unique(&self, names: &[String]) -> bool {
+        let is_named = |place: &usize| names.contains(&self.columns[*place].name);
+        !self.primary_key.is_empty() && self.primary_key.iter().all(is_named)
     }
 
     /// The column that the catalog names as an incremental stream's cursor.

@@ -114,12 +114,17 @@ impl Table {
         for name in key.iter().filter_map(|path| path.first()) {
             self.require(name, "key")?;
         }
-        let selection = configured.selection();
-        for (name, schema) in selection.into_iter().flatten() {
+        for (name, schema) in configured.selection().into_iter().flatten() {
             let change = match self.column(name) {
                 None if crate::cdc::is_mark(name) => continue,
                 None => "no longer exists, and is left out",
-                Some(column) if !column.is_readable => "may no longer be read by this role, and is left out",
+                // Its values could change unseen, and each row that is sent would lose its own.
+                Some(column) if !column.is_readable => {
+                    return Err(Error::config(format!(
+                        "permission denied for column `{name}`. Grant the role SELECT on it, or refresh the catalog \
+                         or deselect the column."
+                    )));
+                }
                 Some(column) if !column.field.matches(schema) => {
                     "has changed its type, and is sent as it is now"
                 }
@@ -127,15 +132,20 @@ impl Table {
             };
             log::warn!("Stream {}: column `{name}` {change}. Refresh the catalog.", self.id);
         }
-        let is_selected = |column: &Column| {
-            column.is_readable && selection.is_none_or(|fields| fields.contains_key(&column.name))
-        };
-        let places: Vec<_> =
-            (0..self.columns.len()).filter(|place| is_selected(&self.columns[*place])).collect();
+        let places = self.selected(configured);
         if places.is_empty() {
             return Err(Error::config("none of its selected columns can be read. Refresh the catalog."));
         }
         Ok(places)
+    }
+
+    /// The same places, with no check of the catalog.
+    pub fn selected(&self, configured: &ConfiguredStream) -> Vec<usize> {
+        let selection = configured.selection();
+        let is_selected = |column: &Column| {
+            column.is_readable && selection.is_none_or(|fields| fields.contains_key(&column.name))
+        };
+        (0..self.columns.len()).filter(|place| is_selected(&self.columns[*place])).collect()
     }
 
     /// A column that a read cannot do without, such as the cursor.

@@ -19,7 +19,6 @@ mod outages;
 mod pgbouncer;
 mod privileges;
 mod relations;
-mod reloads;
 mod replicas;
 mod resume;
 mod syncs;

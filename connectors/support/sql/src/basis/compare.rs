@@ -1,5 +1,7 @@
 //! The rules that say which delivered rows a change of the table has made stale.
 
+use tidemark_protocol::{Error, Result};
+
 use super::{Basis, Column, Contents, Stale};
 
 /// What a stream must do about the changes of its table.
@@ -47,6 +49,18 @@ impl Verdict {
 }
 
 impl Basis {
+    /// Fails if the destination still knows rows by a key that was unique and no longer is.
+    pub fn verify_key(&self, saved: Option<&Self>) -> Result<()> {
+        if !self.is_key_unique && saved.is_some_and(|saved| saved.is_key_unique && saved.key == self.key) {
+            return Err(Error::config(format!(
+                "the catalog's key ({}) is no longer the table's primary key, so different rows could merge. Refresh \
+                 the catalog, and clear the stream's state and its table in the destination.",
+                self.key.join(", ")
+            )));
+        }
+        Ok(())
+    }
+
     /// Compares this basis, the present one, with the one that rows were delivered under, and takes over what
     /// that one remembers. With none saved, the present is taken as it is.
     pub fn compare(&mut self, saved: Option<&Self>) -> Verdict {

@@ -30,6 +30,8 @@ pub struct Basis {
     pub table: String,
     /// The columns that the destination knows a row by.
     pub key: Vec<String>,
+    /// Whether the table's primary key makes those unique.
+    pub is_key_unique: bool,
     /// A hash of the columns that reads are cut by, and of how those sort.
     order: String,
     /// The selected columns.
@@ -126,7 +128,14 @@ impl Basis {
     pub fn new(table: &Table, key: Vec<String>, columns: Vec<Column>) -> Self {
         let paging_key = table.paging_key.iter().map(|place| &table.columns[*place]);
         let order: Vec<_> = paging_key.map(|column| (&column.name, &column.ordering)).collect();
-        Self { key, order: hash(&serde_json::json!(order).to_string()), columns, ..Self::default() }
+        let is_key_unique = table.is_unique(&key);
+        Self {
+            key,
+            is_key_unique,
+            order: hash(serde_json::json!(order).to_string()),
+            columns,
+            ..Self::default()
+        }
     }
 
     /// The part with this id.
@@ -159,11 +168,11 @@ impl Basis {
 }
 
 /// A short hash of a definition, for a state that need only notice a change of it.
-pub fn hash(definition: &str) -> String {
-    format!("{:08x}", xxh3_64(definition.as_bytes()) as u32)
+pub fn hash(definition: impl AsRef<[u8]>) -> String {
+    format!("{:08x}", xxh3_64(definition.as_ref()) as u32)
 }
 
 /// An enum's labels, oldest first, in a form that only grows at its end when a label is added.
-pub fn labels(labels: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    labels.into_iter().map(|label| hash(label.as_ref())).collect()
+pub fn labels(labels: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    labels.into_iter().map(hash).collect()
 }

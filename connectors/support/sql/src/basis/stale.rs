@@ -43,11 +43,6 @@ impl Stale {
         self.everything
     }
 
-    /// Whether it names rows only for their values in some columns, so that no row has come or gone.
-    pub fn is_only_columns(&self) -> bool {
-        !self.everything && self.parts.is_empty()
-    }
-
     /// The columns whose values must be sent again, unless every row must.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().map(String::as_str)

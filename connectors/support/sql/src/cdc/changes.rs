@@ -7,6 +7,7 @@ use tidemark_protocol::{Batch, Error, Record, Result};
 
 use super::options::{OnLoss, Snapshot};
 use super::{Followed, Log, Member, Options, Shared, Stamp, Writer};
+use crate::basis::Stale;
 use crate::read::State;
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -102,38 +103,66 @@ impl<L: Log> Changes<'_, L> {
 
     /// Has a table read again after the log, since its rows have values that the log does not show.
     pub fn reread(&mut self, table: &Followed<L::Table>, cause: &str) -> Result<()> {
-        let id = &table.shape.id;
-        if self.awaits_snapshot(table)? || self.warned.contains(&table.stream) {
-            return Ok(());
-        }
-        self.warned.push(table.stream);
-        if self.options.snapshot == Snapshot::Never {
-            log::warn!(
-                "Stream {id} is out of date, because {cause}. To mend it, set `snapshot` to initial, and reset the stream."
-            );
-            return Ok(());
-        }
-        log::warn!("Stream {id} gets a new snapshot, because {cause}. It cannot report rows that are gone.");
-        self.writer.set_state(table.stream, None)
+        self.reread_rows(table, Stale::everything(), cause)
     }
 
-    /// Fails because some changes of a table cannot be read, unless a snapshot is to make up for them.
-    pub fn gap(&mut self, table: &Followed<L::Table>, cause: &str) -> Result<()> {
-        if self.options.invalid_cdc_cursor_position_behavior == OnLoss::Resync {
-            return self.reread(table, cause);
-        }
+    /// The same for only the rows that have a value in one column, which a change lacks.
+    pub fn reread_column(&mut self, table: &Followed<L::Table>, name: &str, cause: &str) -> Result<()> {
+        self.reread_rows(table, Stale::column(name), cause)
+    }
+
+    pub(super) fn reread_rows(&mut self, table: &Followed<L::Table>, rows: Stale, cause: &str) -> Result<()> {
         let id = &table.shape.id;
-        if !self.awaits_snapshot(table)? {
-            return Err(Error::config(format!(
-                "Stream {id}: some changes cannot be read, because {cause}. Then reset the stream, or set \
-                 `invalid_cdc_cursor_position_behavior` to \"Re-sync data\" for one run."
-            )));
+        let (mut due, has_begun) = match self.writer.streams()[table.stream].state()? {
+            Some(State::Captured {}) => (Stale::default(), false),
+            Some(State::Due(due)) => (due, false),
+            Some(State::Scan(unfinished)) => (unfinished.rows, true),
+            // Its first snapshot is still to come.
+            _ => return Ok(()),
+        };
+        if self.options.snapshot == Snapshot::Never {
+            if self.warn_once(table) {
+                log::warn!(
+                    "Stream {id} is out of date, because {cause}. To fix it, set `snapshot` to initial, and reset the stream."
+                );
+            }
+            return Ok(());
         }
-        if !self.warned.contains(&table.stream) {
-            self.warned.push(table.stream);
-            log::warn!("Stream {id}: some changes before its snapshot cannot be read, because {cause}.");
+        let before = due.clone();
+        due.add(rows);
+        if due == before && !has_begun {
+            return Ok(());
         }
-        Ok(())
+        if due.is_everything() {
+            log::warn!(
+                "Stream {id} gets a new snapshot, because {cause}. It cannot report rows that are gone."
+            );
+        } else {
+            log::info!("Stream {id} sends the rows again that are affected, because {cause}.");
+        }
+        self.writer.set_state(table.stream, Some(&State::Due(due)))
+    }
+
+    /// Fails because some changes of a table cannot be read. A snapshot would not make up for a deletion among them.
+    pub fn gap(&mut self, table: &Followed<L::Table>, cause: &str) -> Result<()> {
+        let outcome = self.accept_loss(table, &format!("some changes cannot be read, because {cause}"));
+        outcome.map_err(|error| error.context(format!("Stream {}", table.shape.id)))
+    }
+
+    /// Fails because the destination may hold rows that no change will remove, unless it holds none of the stream's
+    /// or the user has chosen a new snapshot.
+    pub(super) fn accept_loss(&mut self, table: &Followed<L::Table>, problem: &str) -> Result<()> {
+        if !self.has_delivered(table)? {
+            return Ok(());
+        }
+        if self.options.invalid_cdc_cursor_position_behavior == OnLoss::Resync {
+            return self.reread(table, problem);
+        }
+        Err(Error::config(format!(
+            "{problem}. Then reset the stream, and clear its table in the destination. Or, to take a new snapshot \
+             that cannot report the rows deleted meanwhile, set `invalid_cdc_cursor_position_behavior` to \
+             \"Re-sync data\" for one run."
+        )))
     }
 
     /// Tells of rows that went without a change each, as by TRUNCATE.
@@ -145,9 +174,18 @@ impl<L: Log> Changes<'_, L> {
         );
     }
 
-    /// Whether a snapshot has yet to begin.
-    fn awaits_snapshot(&self, table: &Followed<L::Table>) -> Result<bool> {
-        Ok(!matches!(self.writer.streams()[table.stream].state()?, Some(State::Scan(_) | State::Captured {})))
+    /// Whether rows of a table may have been sent. If not, the stream is new, or the user has reset it.
+    pub(super) fn has_delivered(&self, table: &Followed<L::Table>) -> Result<bool> {
+        let state = self.writer.streams()[table.stream].state()?;
+        Ok(matches!(state, Some(State::Due(_) | State::Scan(_) | State::Captured {})))
+    }
+
+    fn warn_once(&mut self, table: &Followed<L::Table>) -> bool {
+        let is_first = !self.warned.contains(&table.stream);
+        if is_first {
+            self.warned.push(table.stream);
+        }
+        is_first
     }
 
     async fn flush(&mut self) -> Result<()> {

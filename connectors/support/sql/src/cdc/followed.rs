@@ -14,6 +14,8 @@ pub struct Followed<T> {
     pub selected: Vec<usize>,
     /// The places of the columns that the destination knows a row by. There may be none.
     pub key: Vec<usize>,
+    /// The names of the key's columns, as far as the catalog has a key.
+    pub catalog_key: Vec<String>,
     /// The connector's own description.
     pub own: T,
     /// Its place among the log's streams.
@@ -32,17 +34,12 @@ impl<T> Followed<T> {
             [] => shape.primary_key.clone(),
             paths => paths.iter().filter_map(place).collect(),
         };
-        Ok(Self { shape, selected, key, own, stream: 0, trailer })
+        let catalog_key = shape.destination_key(configured)?;
+        Ok(Self { shape, selected, key, catalog_key, own, stream: 0, trailer })
     }
 
     /// The names of the columns at some places.
     pub fn names<'a>(&'a self, places: &'a [usize]) -> impl Iterator<Item = &'a str> {
         places.iter().map(|place| self.shape.columns[*place].name.as_str())
-    }
-
-    /// A new column, or a new type, gives old rows values that are in no log.
-    pub(super) fn columns(&self) -> Vec<String> {
-        let columns = self.selected.iter().map(|place| &self.shape.columns[*place]);
-        columns.map(|column| format!("{} {}", column.name, column.ordering.trim_end())).collect()
     }
 }

@@ -19,11 +19,12 @@ pub(crate) use marks::is_mark;
 pub use marks::{Change, Marks, Stamp};
 pub use options::Options;
 pub use run::follow;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{ConfiguredStream, Error, LogWriter, Result, StreamId, StreamWriter};
 
 use crate::Malformed;
+use crate::basis::Basis;
 use crate::read::State;
 
 /// One run's access to a server's log. Its end is fixed when it is opened.
@@ -50,8 +51,15 @@ pub trait Log: Sized + Send + Sync {
     /// The memo of a table that joins the log at its end.
     fn memo(table: &Self::Table) -> Self::Memo;
 
-    /// Brings a memo up to date, and says what has given the table rows that the log does not show.
-    fn compare(table: &Followed<Self::Table>, memo: &mut Self::Memo) -> Option<&'static str>;
+    /// The basis of a table. Parts that differ from those in `saved` are examined.
+    fn basis(
+        &self,
+        table: &Followed<Self::Table>,
+        saved: Option<&Basis>,
+    ) -> impl Future<Output = Result<Basis>> + Send;
+
+    /// Brings a memo up to date. `saved` is the basis that it was saved with.
+    fn update_memo(table: &Followed<Self::Table>, saved: Option<&Basis>, memo: &mut Self::Memo);
 
     /// The end.
     fn end(&self) -> impl Future<Output = Result<Self::Position>> + Send;
@@ -128,9 +136,11 @@ impl<P: Display, M> Shared<P, M> {
 #[serde(deny_unknown_fields)]
 struct Member<M> {
     stream: StreamId,
-    /// The selected columns, each with its type.
-    columns: Vec<String>,
+    /// State from 0.1.0 has none.
+    basis: Option<Basis>,
     memo: M,
+    #[serde(default, rename = "columns", skip_serializing)]
+    _columns_in_0_1_0: IgnoredAny,
 }
 
 /// What takes the records and checkpoints of a log.

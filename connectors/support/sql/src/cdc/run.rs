@@ -1,16 +1,18 @@
 //! One run: the log, then the snapshots.
 //!
 //! The streams share one position, so it moves only while every stream that has joined can take its changes. One that
-//! was away while it moved has lost its place, and is read again.
+//! was away while it moved has missed changes, and fails.
 
 use std::collections::HashMap;
 
 use chrono::Utc;
+use serde::de::IgnoredAny;
 use tidemark_protocol::{Error, Result, Settings};
 
 use super::options::{OnLoss, Snapshot};
 use super::{Change, Changes, Fault, Followed, Log, Member, Options, Stamp, Writer};
 use crate::StreamOptions;
+use crate::basis::{Doubt, Stale};
 use crate::read::State;
 
 /// Reads the writer's streams from a log.
@@ -44,9 +46,7 @@ pub async fn follow<L: Log>(
         addressee: None,
         warned: Vec::new(),
     };
-    for table in &tables {
-        changes.review(table)?;
-    }
+    let tables = changes.review_all(&log, tables).await?;
 
     let followed: Vec<_> = tables.iter().filter(|table| changes.members[table.stream].is_some()).collect();
     if !followed.is_empty() {
@@ -83,13 +83,14 @@ async fn open_tables<L: Log>(
             }
         }
     }
-    if is_blocked {
-        return Err(Error::config(
-            "No change is read while one of the log's streams fails, as that stream would miss its own. Mend it, or \
-             take it out of the catalog.",
-        ));
-    }
-    Ok(tables)
+    if is_blocked { Err(blocked()) } else { Ok(tables) }
+}
+
+fn blocked() -> Error {
+    Error::config(
+        "No change is read while one of the log's streams fails, as that stream would miss its own. Fix it, or \
+         take it out of the catalog.",
+    )
 }
 
 /// The position to read from, and the cursor there.
@@ -125,35 +126,67 @@ fn end_date<T>(tables: &[Followed<T>], settings: &Settings) -> Option<i64> {
 }
 
 impl<L: Log> Changes<'_, L> {
-    /// Compares a table with what the state says of it.
-    fn review(&mut self, table: &Followed<L::Table>) -> Result<()> {
-        let columns = table.columns();
-        let cause = match &mut self.members[table.stream] {
-            None => Some("the log was read for a time without it"),
-            Some(member) => {
-                let has_new_column = columns.iter().any(|column| !member.columns.contains(column));
-                member.columns = columns;
-                let new_column = has_new_column.then_some("a selected column is new, or has a new type");
-                L::compare(table, &mut member.memo).or(new_column)
+    /// Reviews each table, and gives those whose streams can go on.
+    async fn review_all(
+        &mut self,
+        log: &L,
+        tables: Vec<Followed<L::Table>>,
+    ) -> Result<Vec<Followed<L::Table>>> {
+        let (mut sound, mut is_blocked) = (Vec::new(), false);
+        for table in tables {
+            match self.review(log, &table).await {
+                Ok(()) => sound.push(table),
+                Err(error) => {
+                    is_blocked |= self.members[table.stream].is_some();
+                    self.writer.fail(table.stream, error);
+                }
             }
-        };
-        if let Some(cause) = cause {
-            self.reread(table, cause)?;
+        }
+        if is_blocked { Err(blocked()) } else { Ok(sound) }
+    }
+
+    /// Compares a table with what the state says of it.
+    async fn review(&mut self, log: &L, table: &Followed<L::Table>) -> Result<()> {
+        let has_delivered = self.has_delivered(table)?;
+        if let Some(member) = &mut self.members[table.stream] {
+            let saved = member.basis.as_ref().filter(|_| has_delivered);
+            let mut basis = log.basis(table, saved).await?;
+            basis.verify_key(saved)?;
+            let mut verdict = basis.compare(saved);
+            L::update_memo(table, member.basis.as_ref(), &mut member.memo);
+            member.basis = Some(basis);
+            if verdict.doubt == Doubt::Widened {
+                verdict.resend_all("a selected column was rewritten for a new type");
+            }
+            if verdict.has_new_keys {
+                let (key, cause) = (table.catalog_key.join(", "), &verdict.cause);
+                let problem = format!(
+                    "rows were delivered under values of the key ({key}) that they may no longer have, because {cause}. Refresh the catalog"
+                );
+                self.accept_loss(table, &problem)?;
+            } else if !verdict.stale.is_empty() {
+                self.reread_rows(table, verdict.stale, &verdict.cause)?;
+            }
+        } else {
+            self.accept_loss(table, "some changes were missed, because the log was read for a time without it. Keep it in the catalog")?;
         }
         if self.options.snapshot == Snapshot::Never {
-            self.join(table);
+            self.join(log, table).await?;
             self.writer.set_state(table.stream, Some(&State::Captured {}))?;
         }
         Ok(())
     }
 
-    fn join(&mut self, table: &Followed<L::Table>) {
-        let stream = self.writer.streams()[table.stream].id().clone();
-        self.members[table.stream].get_or_insert_with(|| Member {
-            stream,
-            columns: table.columns(),
-            memo: L::memo(&table.own),
-        });
+    async fn join(&mut self, log: &L, table: &Followed<L::Table>) -> Result<()> {
+        if self.members[table.stream].is_none() {
+            self.members[table.stream] = Some(Member {
+                stream: self.writer.streams()[table.stream].id().clone(),
+                basis: Some(log.basis(table, None).await?),
+                memo: L::memo(&table.own),
+                _columns_in_0_1_0: IgnoredAny,
+            });
+        }
+        Ok(())
     }
 
     async fn start_again(&mut self, log: &L, tables: &[Followed<L::Table>], cause: &str) -> Result<()> {
@@ -180,10 +213,13 @@ impl<L: Log> Changes<'_, L> {
     async fn take_snapshots(&mut self, log: &mut L, tables: &[Followed<L::Table>]) -> Result<()> {
         let mut due = Vec::new();
         for table in tables {
-            if !matches!(self.writer.streams()[table.stream].state()?, Some(State::Captured {})) {
-                self.join(table);
-                due.push(table);
+            match self.writer.streams()[table.stream].state()? {
+                Some(State::Captured {}) => continue,
+                Some(State::Due(_) | State::Scan(_)) => {}
+                _ => self.writer.set_state(table.stream, Some(&State::Due(Stale::everything())))?,
             }
+            self.join(log, table).await?;
+            due.push(table);
         }
         if due.is_empty() {
             return Ok(());

@@ -129,22 +129,25 @@ impl Remainder {
         })
     }
 
-    /// Whether a saved position still means the same rows. If not, says that the read starts again.
+    /// Whether a saved position still means the same rows.
     pub(super) async fn can_resume<B: Backend>(&self, relation: &Relation<B>) -> Result<bool> {
-        let (fits, change) = match self {
-            Self::Whole | Self::Values(_) => return Ok(true),
-            Self::Keys(keys) | Self::Tie { keys, .. } => (keys.fits(&relation.table), "its key has changed"),
-            Self::Pages(pages) => {
-                (relation.backend.pages_fit(pages).await?, "it has no key and was rewritten")
-            }
-        };
-        if !fits {
-            log::warn!(
-                "Stream {} starts its unfinished read again, because {change}. Rows may repeat.",
-                relation.table.id
-            );
+        match self {
+            Self::Whole | Self::Values(_) => Ok(true),
+            Self::Keys(keys) | Self::Tie { keys, .. } => Ok(keys.fits(&relation.table)),
+            Self::Pages(pages) => relation.backend.pages_fit(pages).await,
         }
-        Ok(fits)
+    }
+
+    /// What a walk in key order has already taken.
+    pub(super) fn keys_before(&self) -> Option<Self> {
+        let Self::Keys(keys) = self else { return None };
+        keys.before().map(Self::Keys)
+    }
+
+    /// Has a walk in key order take the rows that were added at its end. A walk by pages always does.
+    pub(super) async fn reach_present_end<B: Backend>(&mut self, relation: &Relation<B>) -> Result<()> {
+        let Self::Keys(keys) = self else { return Ok(()) };
+        keys.reach_present_end(relation).await
     }
 
     /// Takes a chunk of about `rows` rows off the front.

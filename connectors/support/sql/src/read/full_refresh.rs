@@ -1,33 +1,46 @@
 //! Reads every row in the window, with a checkpoint after each chunk.
 //!
-//! A table that is emptied and loaded again meanwhile has new rows under keys that were already passed,
-//! or beyond the highest. So if its files have changed by the end, the rows written since are read too.
+//! The table is checked against its baseline when a read goes on from a checkpoint, and when it ends. If the table
+//! was reloaded or altered meanwhile, the read starts again.
+//!
+//! A later run goes on from a checkpoint only if the rows before it are still exactly those that were sent, which a
+//! checksum shows. Otherwise it starts again too. An overwrite cannot take back rows, so there the stream fails.
 
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::cursor::Ranges;
-use tidemark_protocol::{Error, Result, StreamWriter};
+use tidemark_protocol::{Error, Result, StreamWriter, WriteMode};
 
+use super::baseline::{Baseline, Settled};
+use super::checksum::Checksum;
 use super::chunks::{Remainder, Selection};
-use super::scan::Scan;
+use super::scan::{Hashing, Scan};
 use super::{CursorColumn, Relation, State};
-use crate::backend::{Backend, Origin};
+use crate::backend::Backend;
+use crate::basis::{Stale, Verdict};
 
-const MOST_PASSES: usize = 3;
-
-/// A full refresh that has yet to end.
+/// A full refresh or a snapshot that has yet to end.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Unfinished {
     request: Request,
     /// What the request's dates came to when the read began.
     window: Ranges,
-    /// The table as it was when this pass began.
-    origin: Origin,
-    /// In a repeated pass, only the rows written since an earlier one began are wanted.
-    since: Option<Origin>,
+    /// The rows that the read is after. A snapshot may need only some.
+    #[serde(default = "Stale::everything")]
+    pub(crate) rows: Stale,
+    /// The table as it was when the read began. State from 0.1.0 has none.
+    baseline: Option<Baseline>,
+    /// Of the records that were sent. State from 0.1.0 has none, nor does a snapshot, as the log has its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    checksum: Option<Checksum>,
     remainder: Remainder,
+    #[serde(default, rename = "origin", skip_serializing)]
+    _origin_in_0_1_0: IgnoredAny,
+    #[serde(default, rename = "since", skip_serializing)]
+    _since_in_0_1_0: IgnoredAny,
 }
 
 /// The settings that decide which rows are read.
@@ -39,75 +52,198 @@ struct Request {
     dates: [Option<String>; 2],
 }
 
+struct FullRead<'a, B> {
+    relation: &'a Arc<Relation<B>>,
+    stream: &'a mut StreamWriter<State>,
+    request: Request,
+    window_column: Option<CursorColumn>,
+    /// Whether the rows have come from more than one query.
+    is_in_chunks: bool,
+}
+
 pub(super) async fn read<B: Backend>(
     relation: Arc<Relation<B>>,
     stream: &mut StreamWriter<State>,
 ) -> Result<()> {
-    let (options, window) = (relation.options.clone(), &relation.settings.window);
-    let request =
-        Request { filter: options.filter, window_column: options.window_column, dates: window.as_written() };
-    let column = window_column(&relation).await?;
-    let mut read = match stream.state()? {
-        Some(State::Scan(saved))
-            if saved.request == request && saved.remainder.can_resume(&relation).await? =>
-        {
-            *saved
-        }
-        _ => {
-            if window.is_unbounded() {
-                relation.estimate(stream);
+    let (options, dates) = (relation.options.clone(), relation.settings.window.as_written());
+    let request = Request { filter: options.filter, window_column: options.window_column, dates };
+    let window_column = window_column(&relation).await?;
+    let saved = stream.state()?;
+    let mut full_read = FullRead { relation: &relation, stream, request, window_column, is_in_chunks: false };
+    let read = match saved {
+        Some(State::Scan(saved)) => full_read.resume(*saved).await?,
+        Some(State::Due(rows)) => {
+            if full_read.is_in_a_later_run() {
+                full_read.refuse_overwrite("its table changed during the interrupted read")?;
             }
-            let (origin, remainder) = (relation.backend.origin().await?, Remainder::table(&relation).await?);
-            Unfinished { request, window: window.ranges(), origin, since: None, remainder }
+            full_read.start(rows).await?
         }
+        _ => full_read.start(Stale::everything()).await?,
     };
-    for _ in 0..MOST_PASSES {
-        pass(&relation, column.as_ref(), &read, stream).await?;
-        if !matches!(read.remainder, Remainder::Keys(_)) {
-            return Ok(());
-        }
-        let origin = relation.backend.origin().await?;
-        if origin.storage == read.origin.storage {
-            return Ok(());
-        }
-        log::warn!(
-            "Stream {} was rewritten, reloaded or given a partition during its read, so the rows written since the \
-             read began are read too. Rows may repeat.",
-            relation.table.id
-        );
-        let since = Some(read.origin);
-        read = Unfinished { origin, since, remainder: Remainder::table(&relation).await?, ..read };
-        stream.checkpoint(&State::Scan(Box::new(read.clone())))?;
-    }
-    Err(Error::transient(
-        "the table is rewritten faster than it can be read. Sync it between two of its reloads.",
-    ))
+    let read = full_read.send(read).await?;
+    // One query sees one moment of the table.
+    if full_read.is_in_chunks { full_read.confirm(read).await } else { Ok(()) }
 }
 
-async fn pass<B: Backend>(
-    relation: &Arc<Relation<B>>,
-    column: Option<&CursorColumn>,
-    read: &Unfinished,
-    stream: &mut StreamWriter<State>,
-) -> Result<()> {
-    let filter = match read.since.as_ref().and_then(|since| relation.backend.written_since(since)) {
-        Some(is_newer) => format!("{} AND {is_newer}", relation.filter),
-        None => relation.filter.clone(),
-    };
-    let selection = match column {
-        Some(column) => column.select::<B>(&filter, &read.window),
-        None => Selection::of(filter),
-    };
-    let mut scan = Scan::start(relation, selection, None, read.remainder.clone());
-    while let Some(piece) = scan.next().await? {
-        stream.send(piece.batch).await?;
-        if let Some(remainder) = piece.remainder
-            && scan.checkpoint_due(stream.is_ahead_of_checkpoint())
+impl<B: Backend> FullRead<'_, B> {
+    async fn start(&self, rows: Stale) -> Result<Unfinished> {
+        let relation = self.relation;
+        if relation.settings.window.is_unbounded() && rows.is_everything() {
+            relation.estimate(self.stream);
+        }
+        let baseline = relation.review(None, &self.settled()).await?.baseline;
+        let remainder = if self.is_overwrite() && relation.table.paging_key.is_empty() {
+            // A read by pages sends an updated row twice, and with no key nothing could drop the first version.
+            Remainder::Whole
+        } else {
+            Remainder::table(relation).await?
+        };
+        let needs_checksum = !self.is_snapshot() && matches!(remainder, Remainder::Keys(_));
+        Ok(Unfinished {
+            request: self.request.clone(),
+            window: relation.settings.window.ranges(),
+            rows,
+            baseline: Some(baseline),
+            checksum: needs_checksum.then(Checksum::default),
+            remainder,
+            _origin_in_0_1_0: IgnoredAny,
+            _since_in_0_1_0: IgnoredAny,
+        })
+    }
+
+    /// The rest of a saved read if that can go on, and otherwise a new read.
+    async fn resume(&mut self, mut saved: Unfinished) -> Result<Unfinished> {
+        let relation = self.relation;
+        let review = relation.review(saved.baseline.as_ref(), &self.settled()).await?;
+        let mut verdict = review.verdict;
+        verdict.is_reordered |= !saved.remainder.can_resume(relation).await?;
+        if saved.request != self.request {
+            verdict.resend_all("its `filter` or its dates have changed");
+        } else if self.is_in_a_later_run()
+            && let Some(checksum) = saved.checksum
         {
-            stream.checkpoint(&State::Scan(Box::new(Unfinished { remainder, ..read.clone() })))?;
+            // The checksum is exact, so it overrules all that the catalogs and the sample suggest.
+            verdict.stale = Stale::default();
+            if verdict.is_reordered || self.checksum_of_sent_rows(&saved).await? != checksum {
+                verdict.resend_all("rows that the interrupted read had sent may have changed since");
+            }
+        }
+        if let Some(rows) = self.rows_to_read_again(&saved, verdict)? {
+            return self.start(rows).await;
+        }
+        if self.is_in_a_later_run() {
+            saved.remainder.reach_present_end(relation).await?;
+            saved.baseline = Some(review.baseline);
+        }
+        self.is_in_chunks = true;
+        Ok(saved)
+    }
+
+    async fn send(&mut self, mut read: Unfinished) -> Result<Unfinished> {
+        let mut scan = self.scan(&read, read.remainder.clone());
+        while let Some(piece) = scan.next().await? {
+            self.stream.send(piece.batch).await?;
+            if let Some(checksum) = &mut read.checksum {
+                checksum.add(piece.checksum);
+            }
+            self.is_in_chunks |= piece.remainder.is_some();
+            if let Some(remainder) = piece.remainder
+                && scan.checkpoint_due(self.stream.is_ahead_of_checkpoint())
+            {
+                read.remainder = remainder;
+                self.stream.checkpoint(&State::Scan(Box::new(read.clone())))?;
+            }
+        }
+        Ok(read)
+    }
+
+    /// Has the table read again if it changed during the read.
+    async fn confirm(&mut self, read: Unfinished) -> Result<()> {
+        let Some(baseline) = &read.baseline else { return Ok(()) };
+        let verdict = self.relation.review_again(self.stream.configured(), baseline, &self.settled()).await?;
+        match self.rows_to_read_again(&read, verdict)? {
+            Some(rows) => self.stream.checkpoint(&State::Due(rows)),
+            None => Ok(()),
         }
     }
-    Ok(())
+
+    /// What a new read must take, unless the verdict lets this one stand.
+    fn rows_to_read_again(&self, read: &Unfinished, verdict: Verdict) -> Result<Option<Stale>> {
+        let cause = if !verdict.stale.is_empty() {
+            self.refuse_overwrite(&verdict.cause)?;
+            verdict.cause.as_str()
+        } else if verdict.is_reordered {
+            "its rows no longer lie in the order in which they were being read"
+        } else {
+            return Ok(None);
+        };
+        log::warn!(
+            "Stream {} starts its read again, because {cause}. Rows may repeat.",
+            self.relation.table.id
+        );
+        let mut rows = read.rows.clone();
+        rows.add(verdict.stale);
+        Ok(Some(rows))
+    }
+
+    fn refuse_overwrite(&self, cause: &str) -> Result<()> {
+        if !self.is_overwrite() {
+            return Ok(());
+        }
+        let problem = format!(
+            "the overwrite cannot be finished, because {cause}, and rows that were sent cannot be taken back."
+        );
+        Err(if self.is_in_a_later_run() {
+            Error::config(format!(
+                "{problem} Discard the records of the interrupted read, and run again without this stream's state."
+            ))
+        } else {
+            Error::transient(format!("{problem} Start a new sync."))
+        })
+    }
+
+    /// Reads the rows before a saved position again, and sends none.
+    async fn checksum_of_sent_rows(&self, read: &Unfinished) -> Result<Checksum> {
+        let mut checksum = Checksum::default();
+        let Some(sent) = read.remainder.keys_before() else { return Ok(checksum) };
+        let mut scan = self.scan(read, sent);
+        while let Some(piece) = scan.next().await? {
+            checksum.add(piece.checksum);
+            self.relation.batches.discard(piece.batch);
+        }
+        Ok(checksum)
+    }
+
+    fn scan(&self, read: &Unfinished, from: Remainder) -> Scan<B> {
+        let filter = self.relation.stale_rows(&read.rows);
+        let selection = match &self.window_column {
+            Some(column) => column.select::<B>(&filter, &read.window),
+            None => Selection::of(filter),
+        };
+        let hashing = if read.checksum.is_some() { Hashing::Checksum } else { Hashing::None };
+        Scan::start(self.relation, selection, hashing, from)
+    }
+
+    fn settled(&self) -> Settled {
+        if self.is_snapshot() || self.relation.table.paging_key.is_empty() {
+            Settled::Nothing
+        } else {
+            Settled::DuringRead
+        }
+    }
+
+    fn is_snapshot(&self) -> bool {
+        self.relation.trailer.is_some()
+    }
+
+    fn is_overwrite(&self) -> bool {
+        !self.is_snapshot() && self.stream.configured().destination_sync_mode == WriteMode::Overwrite
+    }
+
+    /// Whether the saved state is that of an earlier run, whose rows no log keeps up to date.
+    fn is_in_a_later_run(&self) -> bool {
+        !self.is_snapshot() && self.stream.has_state_of_earlier_sync()
+    }
 }
 
 /// The column that the window applies to, if there is a window.
@@ -116,7 +252,7 @@ async fn window_column<B: Backend>(relation: &Relation<B>) -> Result<Option<Curs
     let Some((column, kind)) = relation.table.window_column(&relation.options, window)? else {
         return Ok(None);
     };
-    let (name, column) = (&column.name, B::cursor(column, None, kind));
+    let (name, column) = (&column.name, relation.backend.cursor(column, None, kind));
     if let Some(is_null) = column.is_null.as_ref().filter(|_| !window.ranges().contains(None)) {
         let nulls = Selection::of(format!("{} AND {is_null}", relation.filter));
         let sql = format!("SELECT 1 FROM {} WHERE {} LIMIT 1", relation.name, nulls.filter);

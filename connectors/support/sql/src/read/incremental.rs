@@ -3,86 +3,22 @@
 //! A checkpoint saves the whole delivery along with the position, so a resumed read finishes under
 //! the window, mark and open transactions that it began with. Rows pass through the delivery in the
 //! order in which they are sent, so a checkpoint holds the fingerprints of exactly the rows before it.
+//!
+//! The bookmark holds only for the table that it was made on. So the table is checked against its baseline
+//! before a read, which names delivered rows to send again, and after one, which may call for another pass.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use tidemark_protocol::cursor::{Bookmark, Delivery, Ranges};
-use tidemark_protocol::{Result, StreamId, StreamWriter};
+use tidemark_protocol::cursor::{Delivery, Ranges};
+use tidemark_protocol::{Result, StreamWriter};
 
+use super::baseline::Settled;
 use super::chunks::{Remainder, Selection};
-use super::scan::{Scan, Tracking};
-use super::{CursorColumn, Relation, State};
-use crate::CursorKind;
+use super::position::Resend;
+use super::scan::{Hashing, Scan};
+use super::tracking::Tracking;
+use super::{CursorColumn, Position, Relation, State};
 use crate::backend::Backend;
-
-/// How far an incremental stream has been read.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Position {
-    definition: Definition,
-    /// What was delivered.
-    pub bookmark: Bookmark,
-    /// Whether the bookmark may have passed a transaction that could not be seen and is still open.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) is_blind: bool,
-    /// Whatever else a connector's own kind of cursor depends on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lineage: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    unfinished: Option<(Delivery, Remainder)>,
-}
-
-/// What a bookmark's values mean. If any of it changes, they mean nothing.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Definition {
-    /// The cursor's expression.
-    pub cursor: String,
-    /// Its type.
-    pub kind: CursorKind,
-    /// The stream's filter.
-    pub filter: Option<String>,
-}
-
-impl Definition {
-    /// Whether a bookmark that was saved under another definition still applies. If not, it warns.
-    pub fn continues(&self, saved: &Self, stream: &StreamId) -> bool {
-        if self != saved {
-            let changed = if saved.filter == self.filter { "cursor" } else { "`filter`" };
-            log::warn!("Stream {stream} starts again from the beginning, because its {changed} has changed.");
-        }
-        self == saved
-    }
-}
-
-impl Position {
-    /// The saved position if it still applies, and otherwise the start.
-    pub fn resume(saved: Option<&State>, definition: Definition, stream: &StreamId) -> Self {
-        if let Some(State::Cursor(saved)) = saved
-            && definition.continues(&saved.definition, stream)
-        {
-            return (**saved).clone();
-        }
-        Self { definition, bookmark: Bookmark::default(), is_blind: false, lineage: None, unfinished: None }
-    }
-
-    pub(super) fn summary(&self) -> String {
-        let (cursor, delivered) = (self.definition.cursor.replace(['"', '`'], ""), self.bookmark.delivered());
-        let unfinished = if self.unfinished.is_some() { ", in the middle of a read" } else { "" };
-        format!("{cursor}: {delivered}{unfinished}")
-    }
-
-    /// Goes back to an earlier bookmark, and gives up any unfinished read.
-    pub fn rewind(&mut self, bookmark: Bookmark) {
-        (self.bookmark, self.unfinished) = (bookmark, None);
-    }
-
-    /// Makes it the stream's checkpoint.
-    pub fn save(&self, stream: &mut StreamWriter<State>) -> Result<()> {
-        stream.checkpoint(&State::Cursor(Box::new(self.clone())))
-    }
-}
 
 /// How the rows in some ranges of the cursor are found.
 #[derive(Clone, Copy, PartialEq)]
@@ -101,25 +37,77 @@ pub struct Reader<'a, B> {
     pub relation: &'a Arc<Relation<B>>,
     /// Its cursor.
     pub column: &'a CursorColumn,
+    /// Whether a row gets a new cursor whenever it is stored anew, as under Xmin.
+    pub sees_rewrites: bool,
     /// Where the rows go.
     pub stream: &'a mut StreamWriter<State>,
 }
 
 impl<B: Backend> Reader<'_, B> {
-    /// Finishes the read that an earlier run left, and says whether there was one to finish.
-    pub async fn finish_interrupted(&mut self, position: &mut Position) -> Result<bool> {
-        let Some((delivery, remainder)) = position.unfinished.take() else { return Ok(false) };
-        let can_resume = remainder.can_resume(self.relation).await?;
-        if can_resume {
-            log::info!(
-                "Stream {} first finishes its interrupted read, in that read's window.",
-                self.stream.id()
-            );
-            let through_index = matches!(remainder, Remainder::Values(_) | Remainder::Tie { .. });
-            let selection = self.select(delivery.pending(), through_index);
-            self.send(position, delivery, selection, remainder).await?;
+    /// Checks the table against the position, sends the stale rows again, and finishes an interrupted read.
+    ///
+    /// It says whether a sample has shown that delivered rows are still there, and unchanged.
+    pub async fn catch_up(&mut self, position: &mut Position) -> Result<bool> {
+        let id = &self.relation.table.id;
+        let review = self.relation.review(position.baseline.as_ref(), &self.settled(position)).await?;
+        let (stale, cause) = (review.verdict.stale, review.verdict.cause);
+        (position.baseline, position.is_outdated) = (Some(review.baseline), false);
+        if stale.is_everything() {
+            log::warn!("Stream {id} starts again from the beginning, because {cause}.");
+            position.start_again();
+        } else if !stale.is_empty() {
+            log::info!("Stream {id} sends the rows again that are affected, because {cause}.");
+            let mut rows = position.resend.take().unwrap_or_default().rows;
+            rows.add(stale);
+            // An unfinished read has sent stale rows that no delivered range covers, so it starts again.
+            (position.resend, position.unfinished) = (Some(Resend { rows, remainder: None }), None);
         }
-        Ok(can_resume)
+        self.resend(position).await?;
+        self.finish_interrupted(position).await?;
+        Ok(review.is_confirmed)
+    }
+
+    async fn resend(&mut self, position: &mut Position) -> Result<()> {
+        let Some(Resend { rows, remainder }) = position.resend.take() else { return Ok(()) };
+        // Stale rows outside the window may not be sent now. They count as undelivered until it takes them in.
+        position.bookmark.forget_outside(&self.relation.settings.window.ranges());
+        if position.bookmark.delivered().is_empty() {
+            return Ok(());
+        }
+        let from = match remainder {
+            Some(remainder) if remainder.can_resume(self.relation).await? => remainder,
+            _ => Remainder::table(self.relation).await?,
+        };
+        let selection =
+            self.column.select::<B>(&self.relation.stale_rows(&rows), position.bookmark.delivered());
+        let mut scan = Scan::start(self.relation, selection, Hashing::None, from);
+        while let Some(piece) = scan.next().await? {
+            self.stream.send(piece.batch).await?;
+            if piece.remainder.is_some() && scan.checkpoint_due(self.stream.is_ahead_of_checkpoint()) {
+                let resend = Resend { rows: rows.clone(), remainder: piece.remainder };
+                Position { resend: Some(resend), ..position.clone() }.save(self.stream)?;
+            }
+        }
+        self.confirm(position).await?;
+        position.save(self.stream)
+    }
+
+    /// Finishes the read that an earlier run left, if there is one and it can go on.
+    async fn finish_interrupted(&mut self, position: &mut Position) -> Result<()> {
+        let Some((delivery, remainder)) = position.unfinished.take() else { return Ok(()) };
+        let id = &self.relation.table.id;
+        if !remainder.can_resume(self.relation).await? {
+            log::warn!(
+                "Stream {id} starts its unfinished read again, because its key has changed, or it has none and was \
+                 rewritten. Rows may repeat."
+            );
+            return Ok(());
+        }
+        log::info!("Stream {id} first finishes its interrupted read, in that read's window.");
+        let through_index = matches!(remainder, Remainder::Values(_) | Remainder::Tie { .. });
+        let selection = self.select(delivery.pending(), through_index);
+        self.send(position, delivery, selection, remainder).await?;
+        position.save(self.stream)
     }
 
     /// Sends a new delivery's rows, and moves the bookmark. The caller saves the position.
@@ -132,8 +120,8 @@ impl<B: Backend> Reader<'_, B> {
         if let Some(mut survey) = delivery.survey() {
             let ranges = survey.ranges();
             let (selection, remainder) = self.plan(&ranges, access).await?;
-            let tracking = Tracking { column: self.column.clone(), ranges };
-            let mut scan = Scan::start(self.relation, selection, Some(tracking), remainder);
+            let mut scan =
+                Scan::start(self.relation, selection, self.fingerprints(position, ranges), remainder);
             while let Some(piece) = scan.next().await? {
                 piece.tracked.iter().for_each(|row| survey.add(row.cursor.as_ref(), row.fingerprint));
                 self.relation.batches.discard(piece.batch);
@@ -173,8 +161,9 @@ impl<B: Backend> Reader<'_, B> {
         selection: Selection,
         from: Remainder,
     ) -> Result<()> {
-        let tracking = Tracking { column: self.column.clone(), ranges: delivery.tracked() };
-        let mut scan = Scan::start(self.relation, selection, Some(tracking), from);
+        let is_one_query = matches!(from, Remainder::Whole);
+        let mut scan =
+            Scan::start(self.relation, selection, self.fingerprints(position, delivery.tracked()), from);
         while let Some(mut piece) = scan.next().await? {
             let repeats =
                 piece.tracked.into_iter().filter(|row| !delivery.admit(row.cursor.as_ref(), row.fingerprint));
@@ -188,6 +177,42 @@ impl<B: Backend> Reader<'_, B> {
             }
         }
         position.bookmark.finish(delivery);
+        if is_one_query && !self.stream.is_ahead_of_checkpoint() {
+            Ok(())
+        } else {
+            self.confirm(position).await
+        }
+    }
+
+    /// Calls for another pass if the table changed during a read. It comes before the read is saved as done.
+    ///
+    /// The baseline stays as it is, so the next pass, in this run or a later one, finds the same change.
+    async fn confirm(&self, position: &mut Position) -> Result<()> {
+        let Some(baseline) = &position.baseline else { return Ok(()) };
+        let verdict =
+            self.relation.review_again(self.stream.configured(), baseline, &self.settled(position)).await?;
+        if verdict.is_reordered {
+            log::warn!(
+                "Stream {} starts again from the beginning, because its key was changed during the read.",
+                self.relation.table.id
+            );
+            position.start_again();
+        }
+        position.is_outdated |= verdict.is_reordered || !verdict.stale.is_empty();
         Ok(())
+    }
+
+    fn settled(&self, position: &Position) -> Settled {
+        if self.sees_rewrites {
+            return Settled::Nothing;
+        }
+        Settled::Delivered(
+            self.column.select::<B>(&self.relation.filter, &position.settled_ranges()).condition(),
+        )
+    }
+
+    fn fingerprints(&self, position: &Position, ranges: Ranges) -> Hashing {
+        let added = position.baseline.iter().flat_map(|baseline| baseline.basis.added_columns());
+        Hashing::Fingerprints(Tracking::new(self.column.clone(), ranges, added))
     }
 }

@@ -85,10 +85,10 @@ impl Inherited {
         let Some(saved) = self.value(cursor, kind)? else { return Ok(Self::start_again(stream)) };
         if kind.is_time() && Some(&saved) > probe.now.as_ref() {
             log::warn!(
-                "Stream {stream}: the inherited bookmark, {saved}, is in the future, so the connector that saved it has skipped every row since it \
-                 first read one with that date. This run goes on from the newest row. To get the skipped rows, restate \
-                 the period since then: run once with no state and with `start_date` set to that day."
+                "Stream {stream} starts again from the beginning, because the inherited bookmark, {saved}, is in the \
+                 future. The connector that saved it has skipped every row since it first read one with that date."
             );
+            return Ok(Bookmark::default());
         }
         Ok(Some(saved).min(probe.highest.clone()).map(Bookmark::below).unwrap_or_default())
     }

@@ -77,6 +77,19 @@ impl KeySpan {
             && self.after.iter().chain([&self.last]).all(|key| key.len() == self.columns.len())
     }
 
+    /// The keys that were read before this span, if any were.
+    pub(super) fn before(&self) -> Option<Self> {
+        Some(Self { columns: self.columns.clone(), after: None, last: self.after.clone()?, counted: 0 })
+    }
+
+    /// Extends the span to the highest key that the table has now.
+    pub(super) async fn reach_present_end<B: Backend>(&mut self, relation: &Relation<B>) -> Result<()> {
+        if let Some(present) = Self::start(relation).await? {
+            self.last = present.last;
+        }
+        Ok(())
+    }
+
     /// Begins the transaction of the next range, which has up to `rows` rows that meet `among`. Gives its
     /// condition too, and what is left after it.
     pub(super) async fn cut<B: Backend>(
@@ -109,12 +122,7 @@ impl KeySpan {
     }
 
     fn up_to<B: Backend>(&self, relation: &Relation<B>, end: &[String]) -> String {
-        let pairs = |values: &[String]| -> Vec<_> {
-            key(&relation.table)
-                .zip(values)
-                .map(|(column, value)| (B::name(&column.name), B::key_value(column, value)))
-                .collect()
-        };
+        let pairs = |values: &[String]| pairs::<B>(&relation.table, values);
         let end = pairs(end);
         let Some(after) = self.after.as_deref().map(pairs) else { return compare::<B>(&end, "<=") };
         // An index scan stops early, and a planner estimates well, only by a comparison's first column.
@@ -130,6 +138,19 @@ impl KeySpan {
         }
         terms.join(" AND ")
     }
+}
+
+/// Each column of the key, with a literal for its value.
+fn pairs<B: Backend>(table: &Table, values: &[String]) -> Vec<(String, String)> {
+    key(table)
+        .zip(values)
+        .map(|(column, value)| (B::name(&column.name), B::key_value(column, value)))
+        .collect()
+}
+
+/// Compares the whole key with the values that the server printed for one row's.
+pub(super) fn compare_key<B: Backend>(table: &Table, operator: &str, values: &[String]) -> String {
+    compare::<B>(&pairs::<B>(table, values), operator)
 }
 
 /// Compares columns with values as a whole, the first one first.

@@ -36,6 +36,8 @@ pub struct Relation<B> {
     pub(super) name: String,
     /// The user's filter as a condition, or `true`.
     pub(super) filter: String,
+    /// The columns that the destination knows a row by. A snapshot leaves those to its log.
+    pub(super) key: Vec<String>,
     pub(super) size: Size,
     pub(super) batches: Batches,
     /// How many attempts in a row have failed. Chunks shrink with each, in case they timed out.
@@ -60,9 +62,11 @@ impl<B: Backend> Relation<B> {
         stream: &StreamWriter<State>,
         failures: u32,
         trailer: Option<&[u8]>,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>> {
+        let key = if trailer.is_some() { Vec::new() } else { table.destination_key(stream.configured())? };
         let parts = table.id.namespace.iter().chain([&table.id.name]);
-        Arc::new(Self {
+        Ok(Arc::new(Self {
+            key,
             name: parts.map(|part| B::name(part)).collect::<Vec<_>>().join("."),
             filter: options.condition().unwrap_or_else(|| "true".to_owned()),
             settings: trailer
@@ -74,7 +78,7 @@ impl<B: Backend> Relation<B> {
             table,
             options,
             size,
-        })
+        }))
     }
 
     /// How many rows are sure to fit in a chunk.

@@ -32,7 +32,7 @@ pub trait Attempt: Sync {
 }
 
 /// Reads a stream until that succeeds or fails for good. With a `trailer`, it is a snapshot for change data capture.
-pub async fn with_retries(
+pub(super) async fn with_retries(
     source: &impl Attempt,
     stream: &mut StreamWriter<State>,
     trailer: Option<&[u8]>,

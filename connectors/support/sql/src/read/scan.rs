@@ -8,13 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use tidemark_protocol::cursor::{Cursor, Fingerprint, Ranges};
-use tidemark_protocol::{Batch, Error, RecordSpan, Result};
+use tidemark_protocol::cursor::Fingerprint;
+use tidemark_protocol::{Batch, Error, Result};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::Relation;
+use super::checksum::Checksum;
 use super::chunks::{Chunk, Remainder, Selection};
-use super::{CursorColumn, Relation};
+use super::tracking::{TrackedRow, Tracking};
 use crate::backend::{Backend, RawRow, RowSink};
 
 /// The bytes of JSON that all chunks in flight may hold together.
@@ -32,22 +34,20 @@ const CHUNK_TIME: Duration = Duration::from_secs(1);
 /// How often a position is worth saving when no records come with it.
 const QUIET_CHECKPOINT: Duration = Duration::from_secs(5);
 
-/// Which rows need a fingerprint, and where their cursor is.
-pub(super) struct Tracking {
-    pub(super) column: CursorColumn,
-    pub(super) ranges: Ranges,
-}
-
-pub(super) struct TrackedRow {
-    pub(super) span: RecordSpan,
-    pub(super) cursor: Option<Cursor>,
-    pub(super) fingerprint: Fingerprint,
+/// Which hashes a scan takes of its records.
+pub(super) enum Hashing {
+    None,
+    /// One for all the records of each piece.
+    Checksum,
+    /// One for each record in some ranges of the cursor.
+    Fingerprints(Tracking),
 }
 
 /// Some records, in their turn.
 pub(super) struct Piece {
     pub(super) batch: Batch,
     pub(super) tracked: Vec<TrackedRow>,
+    pub(super) checksum: Checksum,
     /// What is left of the read after these records, if they end a chunk and more follows.
     pub(super) remainder: Option<Remainder>,
     ends_chunk: bool,
@@ -60,7 +60,7 @@ type Pieces = mpsc::Receiver<Result<Piece>>;
 struct Plan<B> {
     relation: Arc<Relation<B>>,
     selection: Selection,
-    tracking: Option<Tracking>,
+    hashing: Hashing,
     select_list: String,
     /// The places of the cursor and of the key's columns in the select list.
     cursor_field: usize,
@@ -86,11 +86,11 @@ impl<B: Backend> Scan<B> {
     pub(super) fn start(
         relation: &Arc<Relation<B>>,
         selection: Selection,
-        tracking: Option<Tracking>,
+        hashing: Hashing,
         from: Remainder,
     ) -> Self {
         let connections = relation.backend.connections();
-        let plan = Arc::new(Plan::new(relation, selection, tracking, MEMORY / (connections + 1)));
+        let plan = Arc::new(Plan::new(relation, selection, hashing, MEMORY / (connections + 1)));
         let (sender, chunks) = mpsc::channel(connections);
         let mut planner = JoinSet::new();
         planner.spawn(Arc::clone(&plan).start_chunks(from, sender));
@@ -150,12 +150,7 @@ impl<B: Backend> Scan<B> {
 }
 
 impl<B: Backend> Plan<B> {
-    fn new(
-        relation: &Arc<Relation<B>>,
-        selection: Selection,
-        tracking: Option<Tracking>,
-        piece_bytes: usize,
-    ) -> Self {
+    fn new(relation: &Arc<Relation<B>>, selection: Selection, hashing: Hashing, piece_bytes: usize) -> Self {
         let (table, mut select_list) = (&relation.table, relation.backend.select_list());
         let mut place = |expression: String| {
             select_list.iter().position(|selected| *selected == expression).unwrap_or_else(|| {
@@ -163,7 +158,10 @@ impl<B: Backend> Plan<B> {
                 select_list.len() - 1
             })
         };
-        let cursor_field = tracking.as_ref().map_or(0, |tracking| place(tracking.column.expression.clone()));
+        let cursor_field = match &hashing {
+            Hashing::Fingerprints(tracking) => place(tracking.column.expression.clone()),
+            _ => 0,
+        };
         let key = if table.primary_key.is_empty() { &table.paging_key } else { &table.primary_key };
         let key_fields = key.iter().map(|key| {
             select_list.iter().position(|selected| *selected == B::name(&table.columns[*key].name))
@@ -173,7 +171,7 @@ impl<B: Backend> Plan<B> {
         Self {
             relation: Arc::clone(relation),
             selection,
-            tracking,
+            hashing,
             select_list: select_list.join(", "),
             cursor_field,
             key_fields: key_fields.unwrap_or_default(),
@@ -224,6 +222,7 @@ impl<B: Backend> Plan<B> {
         Piece {
             batch: self.relation.batches.empty(),
             tracked: Vec::new(),
+            checksum: Checksum::default(),
             remainder: None,
             ends_chunk: false,
             planned_rows: 0,
@@ -250,7 +249,9 @@ impl<B: Backend> RowSink for Filling<'_, B> {
             }
             Ok(())
         })?;
-        if let Some(tracking) = &plan.tracking {
+        if let Hashing::Checksum = plan.hashing {
+            piece.checksum.add(Checksum::of(piece.batch.data(&span)));
+        } else if let Hashing::Fingerprints(tracking) = &plan.hashing {
             let cursor =
                 row.field(plan.cursor_field)?.map_or(Ok(None), |raw| B::decode(tracking.column.kind, raw))?;
             if tracking.ranges.contains(cursor.as_ref()) {
@@ -258,7 +259,7 @@ impl<B: Backend> RowSink for Filling<'_, B> {
                 for field in &plan.key_fields {
                     key.extend_from_slice(row.field(*field)?.unwrap_or_default());
                 }
-                let content = piece.batch.data(&span);
+                let content = &*tracking.without_added_nulls(piece.batch.data(&span));
                 let fingerprint =
                     Fingerprint::new(if plan.key_fields.is_empty() { content } else { &key }, content);
                 piece.tracked.push(TrackedRow { span, cursor, fingerprint });

@@ -1,0 +1,187 @@
+//! Describes what a stream's delivered rows depend on, from `information_schema`.
+//!
+//! MySQL gives a table no lasting id. Its `CREATE_TIME` moves when it is swapped, but also with any `ALTER TABLE`.
+//! So a new time only raises a doubt, which a sample of rows settles.
+
+use tidemark_protocol::Result;
+use tidemark_sql::basis::{self, Basis, Column, Contents, Part};
+
+use crate::database::Database;
+use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
+use crate::quote;
+use crate::table::Table;
+
+/// The id of the part that stands for the whole table.
+const WHOLE_TABLE: &str = "";
+
+/// The basis of some columns, with nothing about the table's storage.
+pub(crate) fn of_columns(table: &Table, selected: &[usize], key: Vec<String>) -> Basis {
+    let column = |place: &usize| {
+        let declared = &table.declared[*place];
+        let (kind, width) = kind_and_width(&declared.full_type, declared.charset.as_deref());
+        let is_boolean = table.shape.columns[*place].field == tidemark_protocol::FieldType::Boolean;
+        let computation = &table.computations[*place];
+        Column {
+            name: declared.name.clone(),
+            kind: if is_boolean { format!("boolean {kind}") } else { kind },
+            width,
+            identity: if computation.is_empty() { String::new() } else { basis::hash(computation) },
+            version: String::new(),
+            labels: basis::labels(declared.labels()),
+        }
+    };
+    Basis::new(&table.shape, key, selected.iter().map(column).collect())
+}
+
+/// Adds what tells this table, or this view's query, from another of its name.
+pub(crate) async fn add_storage(
+    database: &Database,
+    table: &Table,
+    basis: &mut Basis,
+    saved: Option<&Basis>,
+) -> Result<()> {
+    let id = &table.shape.id;
+    let schema = id.namespace.as_deref().unwrap_or_default();
+    if table.shape.is_derived {
+        let sql = format!(
+            "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+            quote::text(schema),
+            quote::text(&id.name)
+        );
+        basis.table =
+            basis::hash(database.query(&sql).await?.iter().map(|row| row.text(0)).collect::<String>());
+        return Ok(());
+    }
+    let whole = Part {
+        id: WHOLE_TABLE.into(),
+        files: table.created.clone(),
+        contents: Contents::Copied,
+        ..Part::default()
+    };
+    basis.parts.push(whole);
+    if table.is_partitioned {
+        basis.parts.extend(partitions(database, schema, &id.name).await?);
+    }
+    let Some(saved) = saved else { return Ok(()) };
+    // An exchange gives one partition other files, where a rebuild gives them to all.
+    let is_rebuilt = basis
+        .parts
+        .iter()
+        .skip(1)
+        .all(|part| saved.part(&part.id).is_none_or(|before| before.files != part.files));
+    for part in basis.rewritten_parts(saved).filter(|part| part.id != WHOLE_TABLE) {
+        let rows =
+            format!("SELECT 1 FROM {} PARTITION ({}) LIMIT 1", quote::relation(id), quote::name(&part.id));
+        part.contents = match is_rebuilt {
+            true => Contents::Copied,
+            false if database.try_query(&rows).await?.is_ok_and(|rows| rows.is_empty()) => {
+                Contents::Unchanged
+            }
+            false => Contents::Unknown,
+        };
+    }
+    Ok(())
+}
+
+/// InnoDB's id for each partition. Only a user with PROCESS may see those.
+async fn partitions(database: &Database, schema: &str, table: &str) -> Result<Vec<Part>> {
+    // InnoDB spells any other character as `@` and a code.
+    let pattern = |name: &str| -> String {
+        let spell = |character: char| match character {
+            '_' => r"\_".to_owned(),
+            _ if character.is_ascii_alphanumeric() => character.to_string(),
+            _ => "@%".to_owned(),
+        };
+        name.chars().map(spell).collect()
+    };
+    let sql = format!(
+        "SELECT NAME, TABLE_ID FROM information_schema.{} WHERE LOWER(NAME) LIKE LOWER({})",
+        if database.is_mariadb { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" },
+        quote::text(&format!("{}/{}#p#%", pattern(schema), pattern(table)))
+    );
+    let rows = match database.try_query(&sql).await? {
+        Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => Vec::new(),
+        outcome => outcome.map_err(classify)?,
+    };
+    let part = |row: &crate::database::Row| Part {
+        id: row.text(0).rsplit('#').next().unwrap_or_default().to_owned(),
+        files: row.text(1).into_owned(),
+        // A new partition is empty, or has rows of the others.
+        contents: Contents::Unchanged,
+        ..Part::default()
+    };
+    Ok(rows.iter().map(part).collect())
+}
+
+/// Splits a type such as `decimal(9,2)` into what must stay for values to keep their JSON, and what may grow.
+fn kind_and_width(full_type: &str, charset: Option<&str>) -> (String, u64) {
+    let mut words = full_type.split(['(', ',', ')', ' ']);
+    let name = words.next().unwrap_or_default();
+    let (size, scale) =
+        (words.next().and_then(|size| size.parse().ok()).unwrap_or(0), words.next().unwrap_or("0"));
+    let sign = if full_type.ends_with("unsigned") || full_type.ends_with("zerofill") {
+        "unsigned"
+    } else {
+        "signed"
+    };
+    // utf8mb4 holds all that utf8mb3 does, in the same bytes.
+    let charset = charset.map_or("", |charset| if charset.starts_with("utf8") { "utf8" } else { charset });
+    let bytes_of_length = |prefix: &str| {
+        ["tiny", "", "medium", "long"].iter().position(|size| *size == prefix).unwrap_or(0) + 1
+    };
+    match name {
+        "tinyint" => (sign.to_owned(), 1),
+        "smallint" => (sign.to_owned(), 2),
+        "mediumint" => (sign.to_owned(), 3),
+        "int" => (sign.to_owned(), 4),
+        "bigint" => (sign.to_owned(), 8),
+        "decimal" => (format!("decimal {scale} {sign}"), size),
+        "varchar" => (format!("text {charset}"), size),
+        "varbinary" => ("blob".to_owned(), size),
+        "char" => (format!("char {charset}"), size),
+        "time" | "datetime" | "timestamp" => (name.to_owned(), size),
+        "enum" | "set" => (name.to_owned(), 0),
+        _ if name.ends_with("text") => {
+            (format!("text {charset}"), (1 << (8 * bytes_of_length(name.trim_end_matches("text")))) - 1)
+        }
+        _ if name.ends_with("blob") => {
+            ("blob".to_owned(), (1 << (8 * bytes_of_length(name.trim_end_matches("blob")))) - 1)
+        }
+        _ => (full_type.to_owned(), 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keeps_values(before: &str, after: &str) -> bool {
+        let (before, after) = (kind_and_width(before, None), kind_and_width(after, None));
+        before.0 == after.0 && before.1 <= after.1
+    }
+
+    #[test]
+    fn only_a_wider_type_keeps_every_value() {
+        let widenings = [
+            ("int(11)", "bigint"),
+            ("smallint unsigned", "int(10) unsigned"),
+            ("decimal(9,2)", "decimal(12,2)"),
+            ("varchar(10)", "text"),
+            ("text", "longtext"),
+            ("varbinary(10)", "blob"),
+            ("datetime", "datetime(6)"),
+        ];
+        for (narrow, wide) in widenings {
+            assert!(keeps_values(narrow, wide) && !keeps_values(wide, narrow), "{narrow} {wide}");
+        }
+        let others = [
+            ("int", "bigint unsigned"),
+            ("decimal(9,2)", "decimal(12,3)"),
+            ("binary(2)", "binary(4)"),
+            ("float", "double"),
+        ];
+        for (before, after) in others {
+            assert!(!keeps_values(before, after), "{before} {after}");
+        }
+    }
+}

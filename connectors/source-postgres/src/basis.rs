@@ -1,0 +1,266 @@
+//! Describes what a stream's delivered rows depend on, from the system catalogs.
+//!
+//! A part with new files or a new part counts as holding any rows, unless something proves otherwise. The proofs
+//! rest on `xmin`: `VACUUM FULL` and `CLUSTER` keep it, and all that can change values gives each row a new one.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Deserialize;
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::basis::{self, Basis, Column, Contents, Part};
+
+use crate::database::Database;
+use crate::quote;
+use crate::table::{Kind, Table};
+use crate::types::Oid;
+
+/// Transaction ids compare correctly only within half of their 32-bit circle.
+pub(crate) const LONGEST_XID_DISTANCE: u64 = 1 << 30;
+
+/// Object ids below this one belong to the server's own types.
+const FIRST_USER_OID: Oid = 16_384;
+
+/// What the catalogs say of a table, beyond its [`Table`].
+#[derive(Clone, Default, Deserialize)]
+pub(crate) struct Definition {
+    /// A view's query, and the row policies that apply to the role.
+    text: String,
+    /// The table's own files and those of its partitions, or those of the tables that a view reads.
+    parts: Vec<StoredPart>,
+    /// By the column's number.
+    columns: BTreeMap<i16, ColumnDefinition>,
+    /// As `pg_snapshot` prints it.
+    snapshot: String,
+}
+
+#[derive(Clone, Deserialize)]
+struct StoredPart {
+    oid: Oid,
+    file: Oid,
+    /// The transaction that attached it.
+    attached: String,
+    /// Whether it has been a partition from the start, so that every row came through its parent's stream.
+    is_born_attached: bool,
+}
+
+#[derive(Clone, Deserialize)]
+struct ColumnDefinition {
+    /// The transaction that last altered it.
+    version: String,
+    /// The id of a generated column's expression, and the attributes of the composite types in it.
+    computation: String,
+    labels: Vec<String>,
+}
+
+impl Definition {
+    /// Describes some tables in one query.
+    pub(crate) async fn load(database: &Database, tables: &[&Table]) -> Result<HashMap<Oid, Self>> {
+        let mut definitions = HashMap::new();
+        for row in database.query(&definitions_query(tables)).await? {
+            definitions.insert(row.parse(0)?, serde_json::from_str(row.text(1)).map_err(Error::system)?);
+        }
+        Ok(definitions)
+    }
+
+    /// The basis of some columns. Its parts have yet to be [examined](Self::examine).
+    pub(crate) fn basis(&self, table: &Table, selected: &[usize], key: Vec<String>) -> Basis {
+        let column = |place: &usize| {
+            let column = &table.columns[*place];
+            let mut described = Column {
+                name: column.name.clone(),
+                kind: column.kind.family.clone(),
+                width: column.kind.width,
+                ..Column::default()
+            };
+            if let Some(definition) = self.columns.get(&column.number) {
+                described.labels = basis::labels(&definition.labels);
+                described.identity = column.number.to_string();
+                if !definition.computation.is_empty() {
+                    described.identity += &format!("/{}", basis::hash(&definition.computation));
+                }
+                if table.kind != Kind::Derived {
+                    described.version.clone_from(&definition.version);
+                }
+            }
+            described
+        };
+        let mut basis = Basis::new(&table.shape(), key, selected.iter().map(column).collect());
+        // A view that is dropped and created again alike shows the same rows.
+        let oid = if table.kind == Kind::Derived { 0 } else { table.oid };
+        basis.table =
+            if self.text.is_empty() { oid.to_string() } else { format!("{oid}/{}", basis::hash(&self.text)) };
+        let part = |part: &StoredPart| Part {
+            id: part.oid.to_string(),
+            files: part.file.to_string(),
+            membership: part.attached.clone(),
+            contents: Contents::Unknown,
+        };
+        basis.parts = self.parts.iter().map(part).collect();
+        basis.moment.clone_from(&self.snapshot);
+        basis
+    }
+
+    /// Finds out what it can of the rows in each part that is new or has new files.
+    pub(crate) async fn examine(
+        &self,
+        database: &Database,
+        table: &Table,
+        basis: &mut Basis,
+        saved: &Basis,
+    ) -> Result<()> {
+        if basis.table != saved.table {
+            return Ok(());
+        }
+        let saved_files: HashMap<_, _> = saved.parts.iter().map(|part| (&part.id, &part.files)).collect();
+        let is_old = was_written_before(&saved.moment, &self.snapshot, database.facts.is_standby);
+        for (part, stored) in basis.parts.iter_mut().zip(&self.parts) {
+            part.contents = match saved_files.get(&part.id) {
+                Some(files) if **files == part.files => continue,
+                Some(_) => contents(database, table, stored.oid, is_old.as_deref()).await?,
+                None if stored.is_born_attached => Contents::Unchanged,
+                None => contents(database, table, stored.oid, None).await?,
+            };
+        }
+        Ok(())
+    }
+}
+
+/// The parts of the query that few tables need are left out for the others, as planning them takes time.
+fn definitions_query(tables: &[&Table]) -> String {
+    let oids: Vec<_> = tables.iter().map(|table| table.oid.to_string()).collect();
+    let any = |test: fn(&Table) -> bool| tables.iter().any(|table| test(table));
+    let (mut below, mut texts) = (Vec::new(), vec!["''"]);
+    if any(|table| table.has_children || table.kind == Kind::Derived) {
+        below.push("SELECT inhrelid, xmin::text FROM pg_inherits WHERE inhparent = tree.oid");
+    }
+    if any(|table| table.kind == Kind::Derived) {
+        below.push(
+            "SELECT refobjid, '' FROM pg_class v JOIN pg_rewrite r ON ev_class = v.oid
+             JOIN pg_depend ON classid = r.tableoid AND objid = r.oid AND refclassid = v.tableoid
+             WHERE v.oid = tree.oid AND v.relkind = 'v'",
+        );
+        texts.push(
+            "(SELECT string_agg(pg_get_viewdef(oid), ';' ORDER BY relname, relnamespace)
+              FROM pg_class WHERE relkind = 'v' AND oid = ANY (ARRAY(SELECT oid FROM tree)))",
+        );
+    }
+    if any(|table| table.has_row_security) {
+        texts.push(
+            "(SELECT string_agg(concat_ws(' ', polpermissive, polroles, pg_get_expr(polqual, polrelid)), ';' ORDER BY polname)
+              FROM pg_policy WHERE polrelid = root AND polcmd IN ('r', '*') AND row_security_active(root))",
+        );
+    }
+    let (tree, is_born_attached) = if below.is_empty() {
+        (String::new(), "false")
+    } else {
+        (
+            format!("UNION SELECT below.* FROM tree, LATERAL ({}) AS below", below.join(" UNION ALL ")),
+            // ATTACH PARTITION updates every column's row, so none is then left from the command that made the row type.
+            "c.relispartition AND EXISTS (SELECT FROM pg_type t JOIN pg_attribute a ON a.xmin = t.xmin AND a.cmin = t.cmin
+                                          WHERE t.oid = c.reltype AND a.attrelid = c.oid AND a.attnum > 0 AND a.attinhcount > 0)",
+        )
+    };
+    let has_user_types = any(|table| table.columns.iter().any(|column| column.type_oid >= FIRST_USER_OID));
+    let types = if has_user_types { USER_TYPES } else { "SELECT '{}'::name[] AS labels, NULL AS attributes" };
+    format!(
+        "SELECT root, (
+           WITH RECURSIVE tree(oid, attached) AS (SELECT root, ''::text {tree})
+           SELECT json_build_object(
+             'text', concat({}), 'snapshot', pg_current_snapshot()::text,
+             'parts', ARRAY(SELECT json_build_object('oid', c.oid::int8, 'file', c.relfilenode::int8, 'attached', attached,
+                                                     'is_born_attached', {is_born_attached})
+                            FROM (SELECT oid, max(attached) AS attached FROM tree GROUP BY oid) AS found
+                            JOIN pg_class c USING (oid) WHERE c.relkind NOT IN ('p', 'v') ORDER BY c.oid),
+             'columns', (SELECT coalesce(json_object_agg(a.attnum, json_build_object(
+                           'version', a.xmin::text, 'labels', types.labels,
+                           'computation', concat((SELECT oid FROM pg_attrdef WHERE a.attgenerated <> '' AND (adrelid, adnum) = (root, a.attnum)),
+                                                 types.attributes))), '{{}}')
+                         FROM pg_attribute a, LATERAL ({types}) AS types WHERE a.attrelid = root AND a.attnum > 0 AND NOT a.attisdropped)))
+         FROM unnest('{{{}}}'::oid[]) AS root",
+        texts.join(", "),
+        oids.join(",")
+    )
+}
+
+/// The enum labels and the composite attributes in the type of column `a`, at any depth.
+const USER_TYPES: &str = "WITH RECURSIVE used(oid) AS (
+      SELECT a.atttypid WHERE a.atttypid >= 16384
+      UNION SELECT inner_type FROM used JOIN pg_type t USING (oid), LATERAL (
+        SELECT t.typbasetype UNION ALL SELECT t.typelem
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0) AS found(inner_type)
+      WHERE inner_type >= 16384)
+    SELECT ARRAY(SELECT enumlabel FROM used JOIN pg_enum e ON enumtypid = used.oid ORDER BY e.oid) AS labels,
+           (SELECT string_agg(f.attnum || ':' || f.atttypid, ',' ORDER BY f.attrelid, f.attnum)
+            FROM used JOIN pg_type t USING (oid) JOIN pg_attribute f ON f.attrelid = t.typrelid
+            WHERE f.attnum > 0 AND NOT f.attisdropped) AS attributes";
+
+/// The condition for a row that was committed before a saved snapshot, if the present one can still tell.
+fn was_written_before(saved: &str, present: &str, is_standby: bool) -> Option<String> {
+    let ids = |snapshot: &str| -> Option<Vec<u64>> {
+        snapshot.split([':', ',']).filter(|id| !id.is_empty()).map(|id| id.parse().ok()).collect()
+    };
+    let (saved, present) = (ids(saved)?, ids(present)?);
+    let ([oldest_open, next, open @ ..], [_, next_now, ..]) = (saved.as_slice(), present.as_slice()) else {
+        return None;
+    };
+    if next_now.checked_sub(*next)? >= LONGEST_XID_DISTANCE {
+        return None;
+    }
+    // A standby's snapshot does not list the open transactions.
+    let is_listed = open.first() == Some(oldest_open) && !is_standby;
+    let horizon = if is_listed { *next } else { *oldest_open };
+    let open: Vec<_> = open.iter().map(|id| (*id as u32).to_string()).collect();
+    Some(format!(
+        "age(xmin) > age('{}'::xid) AND NOT xmin = ANY ('{{{}}}'::xid[])",
+        horizon as u32,
+        open.join(",")
+    ))
+}
+
+/// Looks at the rows of one part. `is_old` is the condition for a row from before its files were replaced.
+async fn contents(database: &Database, table: &Table, part: Oid, is_old: Option<&str>) -> Result<Contents> {
+    // pg_repack and pg_squeeze fill new files first, and then put those of the table and its indexes in place at once.
+    let sql = format!(
+        "SELECT format('%I.%I', nspname, relname), relkind = 'f' OR pg_relation_size(c.oid) > 0 OR am.amname <> 'heap',
+                relkind <> 'f' AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+                  AND NOT row_security_active(c.oid),
+                c.xmin, relfrozenxid,
+                EXISTS (SELECT FROM pg_extension WHERE extname IN ('pg_repack', 'pg_squeeze'))
+                  AND (SELECT bool_and(i.xmin = c.xmin) FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid),
+                relkind = 'f' OR relkind = 'm' AND NOT relispopulated
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_am am ON am.oid = relam WHERE c.oid = {part}"
+    );
+    let Some(found) = database.query(&sql).await?.pop() else { return Ok(Contents::Unknown) };
+    let (may_have_rows, is_readable, may_be_repacked) = (found.flag(1), found.flag(2), found.flag(5));
+    // A view's rows can change when a table under it is emptied.
+    let if_empty =
+        if table.kind == Kind::Derived && is_old.is_some() { Contents::Unknown } else { Contents::Unchanged };
+    let rows = if !may_have_rows {
+        return Ok(if_empty);
+    } else if found.flag(6) {
+        return Ok(Contents::Unknown);
+    } else if is_readable {
+        format!("SELECT FROM ONLY {} WHERE true", found.text(0))
+    } else if table.has_system_columns() {
+        format!("SELECT FROM {} WHERE tableoid = {part}", quote::relation(&table.id))
+    } else {
+        return Ok(Contents::Unknown);
+    };
+    let (installed, frozen) = (format!("'{}'::xid", found.text(3)), format!("'{}'::xid", found.text(4)));
+    let is_kept = is_old.map_or("false".to_owned(), |is_old| format!("{is_old} AND NOT xmin = {installed}"));
+    let is_copied = if may_be_repacked && is_old.is_some() {
+        format!("age(xmin) > age({installed}) AND age(xmin) <= age({frozen})")
+    } else {
+        "false".to_owned()
+    };
+    let proofs =
+        format!("SELECT EXISTS ({rows}), EXISTS ({rows} AND {is_kept}), EXISTS ({rows} AND {is_copied})");
+    let proofs = database.query_one(&proofs).await?;
+    Ok(match (proofs.flag(0), proofs.flag(1), proofs.flag(2)) {
+        (false, ..) => if_empty,
+        (_, true, _) => Contents::Unchanged,
+        (_, _, true) => Contents::Copied,
+        _ => Contents::Unknown,
+    })
+}

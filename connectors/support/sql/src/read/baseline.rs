@@ -1,0 +1,141 @@
+//! Checks a table against what it was when its rows were sent: before a read, and again after one.
+//!
+//! The [`Basis`] decides all that the catalogs show. A [`Sample`] of rows settles what they leave open.
+
+use serde::{Deserialize, Serialize};
+use tidemark_protocol::{ConfiguredStream, Result};
+
+use super::Relation;
+use super::sample::{Earlier, Evidence, Sample};
+use crate::backend::Backend;
+use crate::basis::{Basis, Doubt, Stale, Verdict};
+
+/// What the state records of a table.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Baseline {
+    pub(super) basis: Basis,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sample: Option<Sample>,
+}
+
+/// Which rows a stream takes to be unchanged.
+pub(super) enum Settled {
+    /// None: its mode sees rewritten rows by itself, so no sample is needed.
+    Nothing,
+    /// Those that meet this condition on the cursor.
+    Delivered(String),
+    /// Most of the table, for as long as one full read takes.
+    DuringRead,
+}
+
+/// The outcome of a check.
+pub(super) struct Review {
+    /// The table as it is now.
+    pub(super) baseline: Baseline,
+    pub(super) verdict: Verdict,
+    /// Whether some sampled rows were found again, and none had changed.
+    pub(super) is_confirmed: bool,
+}
+
+impl<B: Backend> Relation<B> {
+    /// Checks the table as it was opened.
+    pub(super) async fn review(&self, saved: Option<&Baseline>, settled: &Settled) -> Result<Review> {
+        self.review_through(&self.backend, saved, settled).await
+    }
+
+    /// Checks the table as it is now, after a read.
+    pub(super) async fn review_again(
+        &self,
+        configured: &ConfiguredStream,
+        baseline: &Baseline,
+        settled: &Settled,
+    ) -> Result<Verdict> {
+        let backend = self.backend.reopen(configured).await?;
+        Ok(self.review_through(&backend, Some(baseline), settled).await?.verdict)
+    }
+
+    /// The condition for some stale rows. It may take in more, but never fewer.
+    pub(super) fn stale_rows(&self, stale: &Stale) -> String {
+        let is_selected = |name: &&str| {
+            self.backend.selected().iter().any(|place| self.table.columns[*place].name == *name)
+        };
+        let mut alternatives: Vec<_> = stale.columns().filter(is_selected).map(B::has_value).collect();
+        let parts: Vec<_> = stale.parts().collect();
+        if !parts.is_empty() {
+            alternatives.push(self.backend.in_parts(&parts).unwrap_or_else(|| "true".to_owned()));
+        }
+        if alternatives.is_empty() {
+            alternatives.push(stale.is_everything().to_string());
+        }
+        format!("{} AND ({})", self.filter, alternatives.join(" OR "))
+    }
+
+    async fn review_through(
+        &self,
+        backend: &B,
+        saved: Option<&Baseline>,
+        settled: &Settled,
+    ) -> Result<Review> {
+        let saved_basis = saved.map(|saved| &saved.basis);
+        let mut basis = backend.basis(self.key.clone(), saved_basis).await?;
+        basis.verify_key(saved_basis)?;
+        let mut verdict = basis.compare(saved_basis);
+        let is_settled = match settled {
+            Settled::Nothing => None,
+            Settled::Delivered(condition) => Some(condition.as_str()),
+            Settled::DuringRead => Some("true"),
+        };
+        // A view would be computed for each end of the sample. After a read, a column may be gone.
+        let can_sample = !self.table.is_derived && backend.selected() == self.backend.selected();
+        let Some(is_settled) = is_settled.filter(|_| can_sample) else {
+            return Ok(Review { baseline: Baseline { basis, sample: None }, verdict, is_confirmed: false });
+        };
+
+        let is_during_read = matches!(settled, Settled::DuringRead);
+        let earlier = saved
+            .filter(|_| !verdict.stale.is_everything() && !self.has_stale_key(&verdict))
+            .and_then(|saved| {
+                let columns = comparable_columns(&saved.basis, &basis, &verdict.stale);
+                Some(Earlier {
+                    sample: saved.sample.as_ref()?,
+                    columns,
+                    is_settled,
+                    allows_higher_keys: is_during_read,
+                })
+            });
+        let is_keyed = earlier.as_ref().is_some_and(|earlier| earlier.sample.is_keyed());
+        let (sample, Evidence { same, different }) = Sample::take(self, backend, earlier).await?;
+        let is_confirmed = same > 0 && (different == 0 || !is_keyed);
+        let is_reloaded = match verdict.doubt {
+            _ if is_during_read && is_keyed && same == 0 => true,
+            // In another order, the ends of the table hold other rows.
+            _ if is_during_read && verdict.is_reordered => false,
+            Doubt::None => is_keyed && different > same,
+            Doubt::Rebuilt => different > 0 && !is_confirmed,
+            Doubt::Widened => !is_confirmed,
+        };
+        if is_reloaded {
+            verdict.resend_all("its table was reloaded or rewritten");
+        }
+        Ok(Review { baseline: Baseline { basis, sample }, verdict, is_confirmed })
+    }
+
+    /// Whether saved values of the key may no longer be valid, as when a label of it was renamed.
+    fn has_stale_key(&self, verdict: &Verdict) -> bool {
+        let mut key = self.table.paging_key.iter().map(|place| &self.table.columns[*place].name);
+        key.any(|name| verdict.stale.columns().any(|stale| stale == name))
+    }
+}
+
+/// The places, before and now, of the columns whose values should be as they were.
+fn comparable_columns(saved: &Basis, present: &Basis, stale: &Stale) -> Vec<(usize, usize)> {
+    let mut places = Vec::new();
+    for (now, column) in present.columns.iter().enumerate() {
+        let before = saved.columns.iter().position(|before| before.name == column.name);
+        if let Some(before) = before.filter(|_| stale.columns().all(|name| name != column.name)) {
+            places.push((before, now));
+        }
+    }
+    places
+}
