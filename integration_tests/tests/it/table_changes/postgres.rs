@@ -98,7 +98,7 @@ fn values_that_change_with_no_write_arrive() {
             Sends::Any,
         ),
         // The rows at the top are remembered by their content.
-("ALTER TABLE t DROP n", Sends::AtMost(101)),
+        ("ALTER TABLE t DROP n", Sends::AtMost(101)),
         ("ALTER TABLE t ADD n int", Sends::Any),
     ];
     assert_follows(&plain_table(), T, &MODES, &changes);

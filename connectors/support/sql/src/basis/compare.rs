@@ -2,7 +2,7 @@
 
 use tidemark_protocol::{Error, Result};
 
-use super::{Basis, Column, Contents, Stale};
+use super::{Basis, Contents, Stale};
 
 /// What a stream must do about the changes of its table.
 #[derive(Debug, Default)]
@@ -107,12 +107,14 @@ impl Basis {
     }
 
     fn compare_parts(&self, saved: &Self, verdict: &mut Verdict) {
-        // For each column that was altered: whether it became wider.
-        let altered: Vec<(&Column, bool)> = (self.columns.iter())
-            .filter_map(|column| Some((column, saved.column(&column.name)?)))
-            .filter(|(column, before)| column.version != before.version)
-            .map(|(column, before)| (column, column.width > before.width))
-            .collect();
+        let (mut is_altered, mut is_widened) = (false, false);
+        for column in &self.columns {
+            if let Some(before) = saved.column(&column.name).filter(|before| before.version != column.version)
+            {
+                is_altered = true;
+                is_widened |= column.width > before.width;
+            }
+        }
         let saved_parts = saved.parts_by_id();
         for part in &self.parts {
             let cause = match saved_parts.get(part.id.as_str()) {
@@ -122,13 +124,12 @@ impl Basis {
                 _ if part.contents == Contents::Unchanged => continue,
                 None => "a partition with rows was attached to it",
                 Some(before) if before.files == part.files => continue,
-                Some(_) if !altered.is_empty() => {
-                    match altered.iter().find(|(_, is_wider)| !is_wider) {
-                        Some((column, _)) => {
-                            verdict.resend_all(format!("column `{}` was rewritten", column.name))
-                        }
-                        None => verdict.doubt = Doubt::Widened,
-                    }
+                Some(_) if is_widened => {
+                    verdict.doubt = Doubt::Widened;
+                    continue;
+                }
+                Some(_) if is_altered => {
+                    verdict.resend_all("a selected column was altered, and its table rewritten");
                     continue;
                 }
                 Some(_) if part.contents == Contents::Copied => {
