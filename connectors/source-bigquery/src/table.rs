@@ -49,9 +49,9 @@ pub(crate) struct Table {
     pub(crate) range_partitioning: Option<RangePartitioning>,
     #[serde(default)]
     pub(crate) require_partition_filter: bool,
-    pub(crate) streaming_buffer: Option<IgnoredAny>,
-    pub(crate) max_staleness: Option<IgnoredAny>,
-    pub(crate) biglake_configuration: Option<IgnoredAny>,
+    streaming_buffer: Option<IgnoredAny>,
+    max_staleness: Option<IgnoredAny>,
+    biglake_configuration: Option<IgnoredAny>,
     #[serde(default)]
     pub(crate) view: serde_json::Value,
     #[serde(default)]
@@ -201,6 +201,14 @@ impl Table {
     /// Whether BigQuery stores its rows, so that a read session can serve them.
     pub(crate) fn is_stored(&self) -> bool {
         matches!(self.kind.as_str(), "TABLE" | "SNAPSHOT")
+    }
+
+    /// Whether every write to it moves its modified time.
+    pub(crate) fn shows_writes(&self) -> bool {
+        self.is_stored()
+            && self.streaming_buffer.is_none()
+            && self.max_staleness.is_none()
+            && self.biglake_configuration.is_none()
     }
 
     /// The table as any SQL source describes it.

@@ -1,10 +1,11 @@
 //! Reads every row in the window, at one moment.
 //!
 //! A checkpoint is a place in one read session or query result, whose rows never change. It is used only for the
-//! same columns, filter and dates; any other request starts again.
+//! same columns, filter and dates; any other request starts again. Those rows are from before a later sync began, so
+//! such a sync goes on with them only if the table shows no write since.
 
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::{Result, StreamWriter};
+use tidemark_protocol::{Error, Result, StreamWriter, WriteMode};
 
 use super::condition::CursorColumn;
 use super::layout::Layout;
@@ -12,13 +13,16 @@ use super::scan::{Remainder, Scan};
 use super::snapshot::Snapshot;
 use super::{Reading, State};
 use crate::storage::Fault;
-use crate::table;
+use crate::table::{self, Table};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Unfinished {
     request: Request,
     remainder: Remainder,
+    /// The table's [`version`] when the read began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
 }
 
 /// All that decides what is read.
@@ -40,8 +44,14 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
         window_column: options.window_column.clone(),
         dates: settings.window.as_written(),
     };
-    let remainder = match stream.state()? {
-        Some(State::Scan(saved)) if saved.request == request && reading.means.saved_read => saved.remainder,
+    let saved = match stream.state()? {
+        Some(State::Scan(saved)) if is_current(&saved, table, stream)? => Some(saved),
+        _ => None,
+    };
+    let (remainder, version) = match saved {
+        Some(saved) if saved.request == request && reading.means.saved_read => {
+            (saved.remainder, saved.version)
+        }
         _ => {
             if let (None, None, Some(rows @ 1..)) =
                 (&condition, &options.filter, table::number(&table.num_rows))
@@ -49,7 +59,8 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
                 stream.estimate(rows, table::number(&table.num_bytes).unwrap_or_default());
             }
             // One pass needs no snapshot time, which a table with row access policies would refuse.
-            Snapshot::new(reading, None, &layout, condition).open(&layout, None).await?
+            let remainder = Snapshot::new(reading, None, &layout, condition).open(&layout, None).await?;
+            (remainder, Some(version(table)))
         }
     };
     let mut scan = Scan::start(source, layout, remainder)?;
@@ -59,6 +70,7 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
             stream.checkpoint(&State::Scan(Box::new(Unfinished {
                 request: request.clone(),
                 remainder: scan.remainder.clone(),
+                version: version.clone(),
             })))?;
         }
     }
@@ -66,6 +78,32 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
         source.rest.discard(result).await;
     }
     Ok(())
+}
+
+/// Changes with every write to a stored table, except one to its streaming buffer.
+fn version(table: &Table) -> String {
+    let parts = [&table.creation_time, &table.last_modified_time, &table.num_rows];
+    parts.map(|part| part.as_deref().unwrap_or_default()).join(" ")
+}
+
+/// Whether an interrupted read's rows are as recent as this sync. If not, an overwrite fails.
+fn is_current(saved: &Unfinished, table: &Table, stream: &StreamWriter<State>) -> Result<bool> {
+    let is_unwritten = |saved: &String| table.shows_writes() && *saved == version(table);
+    if !stream.has_state_of_earlier_sync() || saved.version.as_ref().is_none_or(is_unwritten) {
+        return Ok(true);
+    }
+    if stream.configured().destination_sync_mode == WriteMode::Overwrite {
+        return Err(Error::config(
+            "the overwrite cannot be finished, because the table may have changed since it was interrupted, and \
+             rows that were sent cannot be taken back. Discard the records of the interrupted read, and run again \
+             without this stream's state.",
+        ));
+    }
+    log::warn!(
+        "Stream {} starts its read again, because the table may have changed. Rows may repeat.",
+        stream.id()
+    );
+    Ok(false)
 }
 
 fn window_condition(reading: &Reading<'_>) -> Result<Option<String>> {

@@ -64,12 +64,9 @@ impl LastRead {
     /// The time since which a write must show in the metadata, if nothing else can have added to `pending`.
     fn trusted_since(&self, reading: &Reading<'_>, pending: &Ranges) -> Option<DateTime<Utc>> {
         let table = &reading.table;
-        let hides_writes = table.streaming_buffer.is_some()
-            || table.max_staleness.is_some()
-            || table.biglake_configuration.is_some();
         // A filter may depend on the date, or on another table.
         let is_same_request = reading.options.filter.is_none() && self.covers(pending);
-        (table.is_stored() && !hides_writes && is_same_request && table.creation_time == self.created)
+        (table.shows_writes() && is_same_request && table.creation_time == self.created)
             .then(|| self.time - LAG)
     }
 

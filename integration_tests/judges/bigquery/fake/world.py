@@ -126,6 +126,10 @@ class World:
     def advance(self, seconds: int) -> None:
         self.ahead += seconds
 
+    def stall(self, seconds: int) -> None:
+        """Holds up every call, while connections still answer pings."""
+        time.sleep(seconds)
+
     def expire_tokens(self) -> None:
         self.tokens.clear()
 

@@ -3,6 +3,7 @@
 mod costs;
 mod credentials;
 mod jobs;
+mod outages;
 mod past;
 mod sessions;
 mod skipping;

@@ -46,6 +46,29 @@ fn a_killed_read_resumes_without_repeats_unless_its_session_has_expired() {
 }
 
 #[test]
+fn an_interrupted_full_refresh_of_a_table_that_has_changed_goes_on_only_in_its_own_job() {
+    let fake = shop(json!({}), MANY);
+    fake.configure(json!({"rows_per_block": 1000}));
+    let connector = fake.connector();
+    let writing = |mode: &str| {
+        in_full(&connector).map(|stream| stream.select(&["id"]).with("destination_sync_mode", mode))
+    };
+    let mut running = connector.spawn_read(&writing("overwrite"), None);
+    running.read_to_checkpoint(1);
+    let killed = running.kill();
+    let state = killed.state();
+    fake.table(EVENTS, described(json!({})), events(0..3));
+
+    connector
+        .read(&writing("overwrite"), Some(&state))
+        .assert_error("config_error", &["Discard the records"]);
+    assert_eq!(connector.read(&writing("append"), Some(&state)).success().integers("id"), ids(0..3));
+    let retry =
+        connector.clone().with_env("WORKER_JOB_ID", "7").read(&writing("overwrite"), Some(&state)).success();
+    assert_eq!(killed.records().count() + retry.records().count(), MANY as usize);
+}
+
+#[test]
 fn a_session_that_expires_in_mid_run_is_not_paid_for_twice() {
     let fake = shop(json!({}), 5);
     fake.trigger(json!({"method": "ReadRows", "run": ["expire_sessions", {}]}));
