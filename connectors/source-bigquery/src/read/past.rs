@@ -45,7 +45,7 @@ pub(super) async fn cause_to_resend(
         ))
         .into());
     }
-    if !verdict.stale.is_only_columns() {
+    if verdict.stale.is_everything() {
         return Ok(Some(verdict.cause));
     }
     let new_columns: Vec<_> = verdict.stale.columns().collect();
