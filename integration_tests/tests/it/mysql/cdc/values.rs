@@ -126,6 +126,11 @@ fn strings() -> Vec<Case> {
         ),
         product(&[&format!("set{odd}"), &format!("set{odd} CHARSET utf16")], &["31", "32", "33"]),
         product(&["enum('a,b','c')", "enum('a','b') CHARSET binary"], &["1"]),
+        product(
+            &["varchar(9) CHARSET ucs2", "text CHARSET ucs2"],
+            &["X'D83DDE00'", "X'0061D83D'", "X'DE000061'"],
+        ),
+        product(&["varchar(9) CHARSET ascii"], &["X'41E9'"]),
         product(&["enum('a',X'ff41') CHARSET binary"], &["2"]),
         product(&["geometry"], &shapes.each_ref().map(String::as_str)),
     ]
@@ -173,6 +178,8 @@ fn only_mariadb() -> Vec<Case> {
         ["varchar(250) COMPRESSED", "varbinary(255) COMPRESSED", "mediumtext COMPRESSED CHARSET latin1"];
     [
         product(&["uuid"], &uuids),
+        product(&["text CHARSET utf8mb3", "json"], &["X'22EDA0BDEDB88022'", "X'22EDA0BD22'"]),
+        product(&["varchar(9) CHARSET utf32"], &["X'0000D83D0000DE00'", "X'0000D83D'"]),
         product(&["enum('😀','why?','😁 a')", "set('😀','why?','😁 a') CHARSET utf16"], &["1", "2", "3"]),
         product(&["inet6"], &addresses),
         product(&["inet4"], &["'0.0.0.0'", "'10.0.0.0'"]),
