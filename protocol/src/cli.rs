@@ -14,7 +14,9 @@ use tokio::time::timeout;
 use crate::message::{ConnectionStatus, Message};
 use crate::output::{self, Mode, Output};
 use crate::read::{Read, without_panic};
-use crate::{Catalog, ConfiguredCatalog, Error, Result, Settings, Source, Stream, assets, config, singer};
+use crate::{
+    Catalog, ConfiguredCatalog, DeniedStream, Error, Result, Settings, Source, Stream, assets, config, singer,
+};
 
 /// How long a run that is ending waits for its server, and an interrupted one for stdout.
 const GRACE: Duration = Duration::from_secs(2);
@@ -153,8 +155,13 @@ impl<S: Source> Run<S> {
                 self.output.send(Message::ConnectionStatus { connection_status: self.check(&config).await });
             }
             Command::Discover { config, configured } => {
-                let (config, settings) = config::load::<S>(&config)?;
-                let catalog = discover(self.connect(config, &settings).await?).await?;
+                let (config, settings, missing) = config::load_with_missing::<S>(&config)?;
+                let source = self.connect(config, &settings).await?;
+                let mut catalog = discover(source, &settings).await?;
+                for stream in missing.into_iter().filter(|stream| settings.includes(stream)) {
+                    let denial = source.denial(&stream).await?;
+                    catalog.denied.extend(denial.map(|message| DeniedStream { stream, message }));
+                }
                 if configured {
                     self.print(&default_catalog(catalog.streams)).await?;
                 } else {
@@ -176,7 +183,9 @@ impl<S: Source> Run<S> {
         let (config, settings) = config::load::<S>(&flags.config)?;
         let source = self.connect(config, &settings).await?;
         let has_log = source.change_log().is_some();
-        let offer = async || Ok::<_, Error>(singer::Catalog::offer(discover(source).await?.streams, has_log));
+        let offer = async || {
+            Ok::<_, Error>(singer::Catalog::offer(discover(source, &settings).await?.streams, has_log))
+        };
         let selection = match &flags.catalog {
             _ if flags.discover => return self.print(&offer().await?).await.map(|()| true),
             Some(path) => singer::Selection::load(path, has_log)?,
@@ -214,8 +223,9 @@ impl<S: Source> Run<S> {
     }
 }
 
-async fn discover<S: Source>(source: &S) -> Result<Catalog> {
+async fn discover<S: Source>(source: &S, settings: &Settings) -> Result<Catalog> {
     let mut streams = source.discover().await?;
+    settings.warn_of_unmatched_patterns();
     let found_no_data = streams.is_empty() && S::HAS_STREAMS;
     if found_no_data {
         log::warn!("No stream of data was found. Run `check` to see why.");

@@ -70,6 +70,7 @@ mod ledger;
 mod lookups;
 pub mod message;
 mod output;
+mod patterns;
 mod rate_limit;
 mod read;
 mod secret;

@@ -1,11 +1,11 @@
 //! The settings that every source has.
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
-use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::dates::Span;
+use crate::patterns::Patterns;
 use crate::window::Edge;
 use crate::{Error, Result, StreamId, Window};
 
@@ -68,8 +68,8 @@ struct StreamConfig {
 pub struct Settings {
     defaults: StreamSettings,
     streams: Vec<(String, StreamSettings)>,
-    include: GlobSet,
-    exclude: GlobSet,
+    include: Patterns,
+    exclude: Patterns,
     /// Both lists, as they are written.
     pub(crate) filters: String,
     pub(crate) scope: Option<String>,
@@ -109,8 +109,8 @@ impl Settings {
             defaults,
             streams,
             filters: serde_json::json!([config.include, config.exclude]).to_string(),
-            include: globs("include", &config.include)?,
-            exclude: globs("exclude", &config.exclude)?,
+            include: Patterns::new("include", &config.include)?,
+            exclude: Patterns::new("exclude", &config.exclude)?,
             scope: config.scope,
             allow_source_change: config.allow_source_change,
         })
@@ -126,9 +126,14 @@ impl Settings {
 
     /// Whether `include` and `exclude` let a stream or an asset be seen.
     pub fn includes(&self, stream: &StreamId) -> bool {
-        let qualified = stream.to_string();
-        let matches = |globs: &GlobSet| globs.is_match(&qualified) || globs.is_match(&stream.name);
-        (self.include.is_empty() || matches(&self.include)) && !matches(&self.exclude)
+        let (is_included, is_excluded) = (self.include.matches(stream), self.exclude.matches(stream));
+        (is_included || self.include.is_empty()) && !is_excluded
+    }
+
+    /// Reports the patterns that matched none of the names that [`includes`](Self::includes) was asked about.
+    pub(crate) fn warn_of_unmatched_patterns(&self) {
+        self.include.warn_of_unmatched();
+        self.exclude.warn_of_unmatched();
     }
 
     /// A mistyped name would silently leave a stream without its window or filter.
@@ -156,13 +161,4 @@ impl StreamSettings {
         let window = self.window.overridden(start, end)?;
         Ok(Self { window, lookback: lookback.transpose()?.or(self.lookback), entry: self.entry })
     }
-}
-
-fn globs(key: &str, patterns: &[String]) -> Result<GlobSet> {
-    let globs: Result<Vec<_>, _> = patterns.iter().map(|pattern| GlobBuilder::new(pattern).build()).collect();
-    globs.and_then(GlobSet::new).map_err(|error| {
-        Error::config(format!(
-            "`{key}`: {error}. Use `*`, `?`, `[a-z]` and `{{a,b}}`, and `\\` to escape them."
-        ))
-    })
 }

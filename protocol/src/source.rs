@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::assets::{Assets, NoAssets};
 use crate::change_log::NoLog;
-use crate::{ChangeLog, Error, Result, Settings, Stream, StreamWriter};
+use crate::{ChangeLog, Error, Result, Settings, Stream, StreamId, StreamWriter};
 
 /// A system that records are read from. Pass the type to [`run`](crate::run).
 pub trait Source: Sized + Send + Sync {
@@ -34,6 +34,12 @@ pub trait Source: Sized + Send + Sync {
 
     /// Lists the streams that can be read.
     fn discover(&self) -> impl Future<Output = Result<Vec<Stream>>> + Send;
+
+    /// For a stream that was synced and that `discover` no longer offers: if a privilege was lost, the cause and the
+    /// grant. `None` means that the stream was dropped or is no longer configured, or that the source cannot tell.
+    fn denial(&self, _stream: &StreamId) -> impl Future<Output = Result<Option<String>>> + Send {
+        async { Ok(None) }
+    }
 
     /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.
     fn read(&self, stream: &mut StreamWriter<Self::State>) -> impl Future<Output = Result<()>> + Send;

@@ -7,6 +7,7 @@ mod check;
 mod config;
 mod connect;
 mod database;
+mod denial;
 mod encode;
 mod failure;
 mod quote;

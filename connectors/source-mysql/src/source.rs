@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tidemark_protocol::assets::Assets;
-use tidemark_protocol::{ChangeLog, Error, Result, Settings, Source, Stream, StreamWriter};
+use tidemark_protocol::{ChangeLog, Error, Result, Settings, Source, Stream, StreamId, StreamWriter};
 use tidemark_sql::jdbc::Params;
 use tidemark_sql::read::{Inherited, OpenWriters, State, until_current};
 
@@ -90,6 +90,10 @@ impl Source for MySql {
             None => table.shape.stream(self.config.check_privileges),
         };
         Ok(self.tables().await?.iter().filter_map(stream).collect())
+    }
+
+    async fn denial(&self, stream: &StreamId) -> Result<Option<String>> {
+        crate::denial::of(self, stream).await
     }
 
     async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {

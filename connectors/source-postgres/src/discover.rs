@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use tidemark_protocol::{Result, Stream, StreamId, SyncMode};
 
-use crate::cdc;
 use crate::config::ReplicationMethod;
 use crate::source::Postgres;
 use crate::table::{self, Table};
+use crate::{cdc, quote};
 
 pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
     let condition = table::in_schemas(&source.config.schemas);
@@ -25,6 +25,21 @@ pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
     }
     annotate(source, &mut streams).await?;
     Ok(streams)
+}
+
+/// The grant that a table lacks, if it still exists in the configured schemas.
+pub(crate) async fn denial(source: &Postgres, id: &StreamId) -> Result<Option<String>> {
+    let condition =
+        format!("{} AND c.relname = {}", table::in_schemas(&source.config.schemas), quote::text(&id.name));
+    let tables = Table::list(&source.database, &condition, |found| found == id).await?;
+    if tables.iter().all(|table| table.is_readable) {
+        return Ok(None);
+    }
+    let role = quote::name(source.database.query_one("SELECT current_user").await?.text(0));
+    let (schema, name) = (quote::name(id.namespace.as_deref().unwrap_or_default()), quote::relation(id));
+    Ok(Some(format!(
+        "permission denied. Run: GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {name} TO {role};"
+    )))
 }
 
 /// Each partition or inheriting table with each of its ancestors, the topmost first.

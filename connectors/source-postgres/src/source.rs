@@ -46,6 +46,10 @@ impl Source for Postgres {
         discover::streams(self).await
     }
 
+    async fn denial(&self, stream: &StreamId) -> Result<Option<String>> {
+        discover::denial(self, stream).await
+    }
+
     async fn read(&self, stream: &mut StreamWriter<Self::State>) -> Result<()> {
         until_current(self, stream, None).await
     }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::settings::SettingsConfig;
-use crate::{Error, Result, Settings, Source, input};
+use crate::{Catalog, Error, Result, Settings, Source, StreamId, input};
 
 const GROUPS: [(&str, &str); 4] =
     [("db", "Connection"), ("security", "Security"), ("sync", "What to sync"), ("advanced", "Advanced")];
@@ -31,17 +31,23 @@ pub(crate) fn spec<S: Source>() -> Value {
 }
 
 pub(crate) fn load<S: Source>(path: &Path) -> Result<(S::Config, Settings)> {
+    load_with_missing::<S>(path).map(|(config, settings, _)| (config, settings))
+}
+
+/// Also gives the streams that the runner has listed under [`Catalog::MISSING_KEY`].
+pub(crate) fn load_with_missing<S: Source>(path: &Path) -> Result<(S::Config, Settings, Vec<StreamId>)> {
     let load = || {
         let mut config: Value = input::parse(&input::read(path)?)
-            .map_err(|cause| Error::config(format!("{cause}. Mend it; `spec` lists the keys.")))?;
+            .map_err(|cause| Error::config(format!("{cause}. Fix it; `spec` lists the keys.")))?;
+        let missing: Option<_> = typed(&config[Catalog::MISSING_KEY])?;
         normalize::apply(&mut config, &file_schema::<S>())?;
-        Ok((typed(&config)?, Settings::new(typed(&config)?)?))
+        Ok((typed(&config)?, Settings::new(typed(&config)?)?, missing.unwrap_or_default()))
     };
     load().map_err(|error: Error| error.context(format!("Config file {}", path.display())))
 }
 
 fn typed<T: DeserializeOwned>(config: &Value) -> Result<T> {
     serde_path_to_error::deserialize(config).map_err(|error| {
-        Error::config(format!("`{}`: {}. Mend it; `spec` describes the key.", error.path(), error.inner()))
+        Error::config(format!("`{}`: {}. Fix it; `spec` describes the key.", error.path(), error.inner()))
     })
 }

@@ -7,6 +7,7 @@ mod defaults;
 mod destinations;
 mod faults;
 mod postgres;
+mod privileges;
 mod recipes;
 mod runs;
 mod safety;
