@@ -210,10 +210,8 @@ impl<'a> Applier<'a> {
                 self.advice()
             )
         };
-        // A snapshot makes up for new rows, but not for a key that was deleted or changed.
-        if rows.rows.action == Action::Insert && table.own.is_whole {
-            changes.reread(table, "some of its new rows have columns that are not known")?;
-        } else {
+        // The snapshot of a replaced table makes up for new rows, but not for a key that was deleted or changed.
+        if rows.rows.action != Action::Insert || !self.history.is_replaced(rows.table) {
             changes.gap(table, &cause)?;
         }
         Ok(None)

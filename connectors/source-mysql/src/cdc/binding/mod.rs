@@ -148,10 +148,10 @@ impl Binding {
             let cause = "a writer logged partial rows. Have every writer leave binlog_row_image FULL and binlog_row_value_options empty";
             return Ok(changes.gap(table, cause)?);
         }
-        if let Some((name, _)) =
-            table.names(&table.selected).zip(&self.places).find(|(_, place)| place.is_none())
-        {
-            changes.reread(table, &format!("a change lacks column `{name}`"))?;
+        for (name, place) in table.names(&table.selected).zip(&self.places) {
+            if place.is_none() && *action != Action::Delete {
+                changes.reread_column(table, name, &format!("a change lacks column `{name}`"))?;
+            }
         }
         let (mut input, mut old, mut new) = (Input(images), Vec::new(), Vec::new());
         while !input.0.is_empty() {
@@ -241,9 +241,9 @@ impl Column<'_> {
         place: usize,
     ) -> Result<Meaning> {
         let charset = match (self.declared, self.logged.collation) {
-            (Some(declared), _) => declared.charset.clone(),
-            (None, Some(id)) => Some(charsets.of_collation(database, id).await?),
-            (None, None) => None,
+            (Some(declared), _) if declared.own_charset().is_some() => declared.charset.clone(),
+            (_, Some(id)) => Some(charsets.of_collation(database, id).await?),
+            (_, None) => None,
         };
         let charset = match charset.filter(|name| name != "binary") {
             Some(name) => Some(charsets.load(database, &name).await?),

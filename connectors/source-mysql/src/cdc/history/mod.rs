@@ -4,17 +4,15 @@
 //! A layout that differs from the catalog's is used only after reading ahead has shown that the remaining statements
 //! do not lead it elsewhere. If it is unknown, it is worked back from the catalog. Rows are never guessed at.
 
-mod details;
 mod layouts;
 mod outlook;
 mod rewrites;
 
 use std::cmp::Ordering;
 
-use details::Details;
 use layouts::Layouts;
 use outlook::{Outlook, TableOutlook, is_ahead};
-use tidemark_protocol::Result;
+use tidemark_protocol::{Error, Result};
 use tidemark_sql::cdc::{Changes, Fault, Followed};
 
 use super::Binlog;
@@ -23,6 +21,7 @@ use super::decode::table_map::Logged;
 use super::layout::{self, Declared, UNKNOWN_TYPE};
 use super::names::Names;
 use super::position::Place;
+use crate::quote;
 use crate::table::Table;
 
 pub(super) struct History<'a> {
@@ -32,8 +31,10 @@ pub(super) struct History<'a> {
     layouts: Layouts,
     /// For each table, whether rows were decoded with a layout that only the catalog vouched for.
     is_unchecked: Vec<bool>,
+    /// For each table, whether this run has seen another take its place.
+    is_replaced: Vec<bool>,
     /// These are fetched only when they matter.
-    details: Vec<Option<Details>>,
+    charsets: Vec<Option<String>>,
     outlook: Option<Outlook>,
 }
 
@@ -48,8 +49,10 @@ impl<'a> History<'a> {
         for (index, table) in tables.iter().enumerate() {
             layouts.set(names.of(index), changes.memo(table).and_then(|memo| memo.clone()));
         }
-        let (is_unchecked, details) = (vec![false; tables.len()], vec![None; tables.len()]);
-        Self { binlog, names, tables, layouts, is_unchecked, details, outlook: None }
+        let count = tables.len();
+        let (is_unchecked, is_replaced, charsets) =
+            (vec![false; count], vec![false; count], vec![None; count]);
+        Self { binlog, names, tables, layouts, is_unchecked, is_replaced, charsets, outlook: None }
     }
 
     /// Takes in what a statement did to any table.
@@ -71,12 +74,13 @@ impl<'a> History<'a> {
                 "its table or a partition was truncated or dropped, or ALTER IGNORE may have dropped rows",
             ),
             Effect::Altered(alter) => {
-                let details = self.details(index).await?;
-                if let Some(cause) = rewrites::cause(alter, self.layouts.get(name), table, &details) {
+                let charset = self.table_charset(index).await?;
+                if let Some(cause) = rewrites::cause(alter, self.layouts.get(name), table, &charset) {
                     changes.reread(table, &cause)?;
                 }
             }
             Effect::Refilled | Effect::Dropped | Effect::Created(_) | Effect::CopyOf(_) => {
+                self.is_replaced[index] = true;
                 changes.reread(table, "its table was replaced by another")?
             }
         }
@@ -124,7 +128,7 @@ impl<'a> History<'a> {
         };
         let Some(chosen) = chosen else { return Ok(None) };
         self.save(index, Some(chosen.clone()), changes);
-        Ok(Some(self.with_charsets(index, chosen, &outlook, place).await?))
+        Ok(Some(self.with_charsets(index, chosen, logged, &outlook, place).await?))
     }
 
     /// Saves the catalog's layouts, once the binlog has been read to the run's end.
@@ -140,6 +144,10 @@ impl<'a> History<'a> {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn is_replaced(&self, index: usize) -> bool {
+        self.is_replaced[index]
     }
 
     /// Whether a trigger that the catalog lacks may have existed at a place.
@@ -159,30 +167,47 @@ impl<'a> History<'a> {
         self.layouts.set(self.names.of(index), layout);
     }
 
-    /// Names the character sets of the columns that have their table's.
+    /// Names the character sets of the columns that have their table's, unless the binlog does.
     async fn with_charsets(
         &mut self,
         index: usize,
         mut layout: Vec<Declared>,
+        logged: &[Logged<'_>],
         outlook: &TableOutlook,
         place: &Place,
     ) -> Result<Vec<Declared>> {
-        for column in layout.iter_mut().filter(|column| column.own_charset().is_none()) {
+        for (column, logged) in layout.iter_mut().zip(logged) {
+            if column.own_charset().is_some() || logged.collation.is_some() {
+                continue;
+            }
             if is_ahead(outlook.last_new_charset.as_ref(), place) {
                 column.full_type = UNKNOWN_TYPE.to_owned();
             } else {
-                column.charset = Some(self.details(index).await?.charset);
+                column.charset = Some(self.table_charset(index).await?);
             }
         }
         Ok(layout)
     }
 
-    async fn details(&mut self, index: usize) -> Result<Details> {
-        if self.details[index].is_none() {
-            self.details[index] =
-                Some(Details::ask(&self.binlog.source.database, &self.tables[index].shape.id).await?);
+    /// The character set that a table now gives a column whose definition names none.
+    async fn table_charset(&mut self, index: usize) -> Result<String> {
+        if let Some(charset) = &self.charsets[index] {
+            return Ok(charset.clone());
         }
-        Ok(self.details[index].clone().unwrap_or_default())
+        let id = &self.tables[index].shape.id;
+        let sql = format!(
+            "SELECT max(SUBSTRING_INDEX(TABLE_COLLATION, '_', 1)) FROM information_schema.TABLES
+             WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+            quote::text(id.namespace.as_deref().unwrap_or_default()),
+            quote::text(&id.name)
+        );
+        let Some(charset) = self.binlog.source.database.query_one(&sql).await?.get(0).map(String::from)
+        else {
+            return Err(Error::transient(format!(
+                "Stream {id}: its table was dropped during the run. Run the sync again."
+            )));
+        };
+        Ok(self.charsets[index].insert(charset).clone())
     }
 
     /// It is read once, from the first place that needs it. Every statement before that place has been followed.

@@ -5,11 +5,11 @@
 
 use tidemark_sql::cdc::Followed;
 
-use super::details::Details;
 use crate::cdc::decode::statement::{Alter, Definition, Edit};
 use crate::cdc::layout::Declared;
 use crate::table::Table;
 
+const AUTO_INCREMENT: &str = "auto_increment";
 const INTEGERS: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"];
 
 /// Why the table must be read again, if it must. `before` is its layout before the statement.
@@ -17,12 +17,13 @@ pub(super) fn cause(
     alter: &Alter,
     before: Option<&Vec<Declared>>,
     table: &Followed<Table>,
-    details: &Details,
+    table_charset: &str,
 ) -> Option<String> {
     let selected = || table.selected.iter().map(|place| &table.own.declared[*place]);
     let is_selected = |name: &str| selected().any(|column| column.is_named(name));
     // Any column may be an input of a generated one.
-    let has_generated = details.generated.iter().any(|name| is_selected(name));
+    let mut computations = table.selected.iter().map(|place| table.own.computations[*place].as_str());
+    let has_generated = computations.any(|computation| !["", AUTO_INCREMENT].contains(&computation));
     if alter.converts {
         let charset = alter.charset.as_deref();
         if charset == Some("binary") || !(alter.is_strict || charset == Some("utf8mb4")) {
@@ -54,7 +55,7 @@ pub(super) fn cause(
                 .iter()
                 .position(|column| column.is_named(from))
                 .map(|place| (&table.own, place)),
-            details,
+            table_charset,
             is_strict: alter.is_strict,
         };
         let matters = is_selected(from) || has_generated;
@@ -68,7 +69,7 @@ struct Redefinition<'a> {
     new: &'a Definition,
     /// The column's table and place in the catalog.
     now: Option<(&'a Table, usize)>,
-    details: &'a Details,
+    table_charset: &'a str,
     is_strict: bool,
 }
 
@@ -93,8 +94,7 @@ impl Redefinition<'_> {
     ///
     /// If every statement agrees with the catalog, only the first can have added it, and the stream's basis shows that.
     fn may_number_rows(&self) -> bool {
-        let has_it_now =
-            self.details.auto_increment.as_ref().is_some_and(|name| self.new.column.is_named(name));
+        let has_it_now = self.now.is_some_and(|(table, place)| table.computations[place] == AUTO_INCREMENT);
         let was_nullable = self.old.and_then(Declared::is_nullable) == Some(true);
         self.new.is_auto_increment != has_it_now || (has_it_now && was_nullable)
     }
@@ -109,7 +109,7 @@ impl Redefinition<'_> {
     }
 
     fn keeps_characters(&self, old: &Declared) -> bool {
-        let table_charset = Some(self.details.charset.as_str());
+        let table_charset = Some(self.table_charset);
         let (before, after) =
             (old.own_charset().or(table_charset), self.new.column.own_charset().or(table_charset));
         let are_text = before != Some("binary") && after != Some("binary");

@@ -8,6 +8,7 @@ use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
 on_both!(
     an_alter_that_gives_a_column_other_values_draws_a_snapshot,
     harmless_alters_send_no_row_again,
+    a_new_column_resends_only_the_rows_that_have_a_value,
     a_merge_table_offers_only_full_refresh,
     a_snapshot_after_a_reset_outranks_records_that_no_state_followed,
     a_savepoint_that_is_spelled_in_two_ways_sends_no_undone_row,
@@ -46,16 +47,16 @@ fn harmless_alters_send_no_row_again(flavour: Flavour) {
         let mut t = Capture::new(server, setup);
         t.assert_after(&format!("SET sql_mode = {sql_mode}; {insert}"), &["created 1"]);
         let alters = [
+            "COMMENT 'drop n', CONVERT TO CHARACTER SET utf8mb4",
             "ADD middle varchar(9) AFTER id",
             "MODIFY id bigint NOT NULL AUTO_INCREMENT",
-            "MODIFY n decimal(12,2), MODIFY count bigint NOT NULL, MODIFY price double(12,2)",
+            "MODIFY n decimal(12,2), MODIFY count bigint NOT NULL, MODIFY price double(9,2) DEFAULT 1",
             "MODIFY note varchar(300) NOT NULL DEFAULT 'd'",
             "CHANGE note note text NOT NULL",
             "MODIFY kind enum('x','y'), ADD INDEX (n), ADD front int FIRST",
             "MODIFY at timestamp NOT NULL DEFAULT '2020-01-01' COMMENT 'when', ALTER count SET DEFAULT 3",
             "ADD PARTITION (PARTITION high VALUES LESS THAN (200))",
             "FORCE; OPTIMIZE TABLE t",
-            "COMMENT 'drop n', CONVERT TO CHARACTER SET utf8mb4",
         ];
         for alter in alters {
             t.db.execute(&format!("ALTER TABLE t {alter}; {insert}"));
@@ -65,6 +66,19 @@ fn harmless_alters_send_no_row_again(flavour: Flavour) {
         assert_eq!(output.changes(&t.stream, "id"), expected, "{output}");
         t.db.execute("ALTER TABLE t DROP middle, DROP front");
         t.assert_sends(&[]);
+    }
+}
+
+fn a_new_column_resends_only_the_rows_that_have_a_value(flavour: Flavour) {
+    for server in both(flavour) {
+        let mut t = Capture::new(server, TWO_ROWS);
+        t.db.execute("INSERT INTO t VALUES (3, 'c'); ALTER TABLE t ADD middle int AFTER id");
+        t.refresh();
+        assert_eq!(t.follower.sync().changes(&t.stream, "id"), ["created 3"]);
+        t.db.execute("INSERT INTO t (id) VALUES (4); ALTER TABLE t ADD filled int DEFAULT 7 FIRST");
+        t.refresh();
+        t.follower.sync();
+        t.assert_matches();
     }
 }
 

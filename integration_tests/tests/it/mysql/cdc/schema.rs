@@ -87,8 +87,8 @@ fn without_metadata_columns_and_labels_may_be_added_at_the_end(flavour: Flavour)
     let kinds: Vec<_> = output.records().take(4).map(|record| record.get("kind")).collect();
     assert_eq!(kinds, ["x", "x", "y", "z"]);
     t.refresh();
-    t.follower.sync().assert_warning(&["new snapshot", "column is new"]);
-    t.assert_matches();
+    assert_eq!(t.follower.sync().changes(&t.stream, "id"), ["created 2", "created 3", "created 4"]);
+    assert_eq!(t.follower.rows(&t.stream)[3], json!({"id": 4, "kind": "z", "a": 7, "b": "b"}));
 }
 
 fn a_new_type_brings_a_snapshot(flavour: Flavour) {
