@@ -105,6 +105,10 @@ async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Result<()> {
 
 fn stream(table: &Table, source: &Postgres) -> Option<Stream> {
     let mut stream = table.shape().stream(source.config.check_privileges)?;
+    if table.kind == table::Kind::MaterializedView {
+        // As in a view, its stamp may come from only one of the tables that it joins.
+        stream.default_cursor_field.clear();
+    }
     stream.is_resumable |= table.has_system_columns() && source.database.facts.version >= 14_00_00;
     if matches!(source.config.replication_method, ReplicationMethod::Xmin) {
         stream.source_defined_cursor = table.has_system_columns();

@@ -113,8 +113,17 @@ impl Dialect for OpenTable {
         Ok(match kind {
             CursorKind::Integer => Some(Cursor::Integer(encode::text(raw)?.parse().map_err(|_| Malformed)?)),
             CursorKind::Decimal => Some(Cursor::Decimal(encode::text(raw)?.parse().map_err(|_| Malformed)?)),
-            CursorKind::Text => Some(Cursor::Text(encode::text(raw)?.to_owned())),
+            CursorKind::Text => Some(Cursor::Text(sortable_text(raw))),
             _ => Moment::parse(raw)?.nearest().map(|time| Cursor::Time(time.and_utc())),
         })
+    }
+}
+
+/// Text that sorts as these bytes do. A surrogate, which MySQL lets text hold, lies just above U+D7FF.
+fn sortable_text(raw: &[u8]) -> String {
+    match raw.utf8_chunks().next() {
+        Some(chunk) if chunk.invalid().is_empty() => chunk.valid().to_owned(),
+        Some(chunk) => format!("{}\u{d7ff}{}", chunk.valid(), char::MAX),
+        None => String::new(),
     }
 }
