@@ -36,6 +36,7 @@ pub(super) async fn cause_to_resend(
     saved: Option<&Basis>,
     delivered: &Ranges,
 ) -> Result<Option<String>, Fault> {
+    present.verify_key(saved)?;
     let verdict = present.compare(saved);
     if verdict.has_new_keys && saved.is_some_and(|saved| !saved.key.is_empty()) {
         return Err(Error::config(format!(
