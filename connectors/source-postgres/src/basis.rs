@@ -37,6 +37,8 @@ pub(crate) struct Definition {
 struct StoredPart {
     oid: Oid,
     file: Oid,
+    /// Its TOAST table, or 0.
+    toast: Oid,
     /// The transaction that attached it.
     attached: String,
     /// Whether it has been a partition from the start, so that every row came through its parent's stream.
@@ -91,7 +93,7 @@ impl Definition {
             if self.text.is_empty() { oid.to_string() } else { format!("{oid}/{}", basis::hash(&self.text)) };
         let part = |part: &StoredPart| Part {
             id: part.oid.to_string(),
-            files: part.file.to_string(),
+            files: format!("{}/{}", part.file, part.toast),
             membership: part.attached.clone(),
             contents: Contents::Unknown,
         };
@@ -123,6 +125,12 @@ impl Definition {
         }
         Ok(())
     }
+}
+
+/// Whether a part has kept its TOAST table. `TRUNCATE` does, and a rewrite by `ALTER TABLE` makes a new one.
+pub(crate) fn has_same_toast_table(before: &Part, now: &Part) -> bool {
+    let toast = |part: &Part| part.files.split_once('/').and_then(|(_, toast)| toast.parse::<Oid>().ok());
+    toast(now).is_some_and(|oid| oid != 0) && toast(before) == toast(now)
 }
 
 /// The parts of the query that few tables need are left out for the others, as planning them takes time.
@@ -167,7 +175,8 @@ fn definitions_query(tables: &[&Table]) -> String {
            WITH RECURSIVE tree(oid, attached) AS (SELECT root, ''::text {tree})
            SELECT json_build_object(
              'text', concat({}), 'snapshot', pg_current_snapshot()::text,
-             'parts', ARRAY(SELECT json_build_object('oid', c.oid::int8, 'file', c.relfilenode::int8, 'attached', attached,
+             'parts', ARRAY(SELECT json_build_object('oid', c.oid::int8, 'file', c.relfilenode::int8,
+                                                     'toast', c.reltoastrelid::int8, 'attached', attached,
                                                      'is_born_attached', {is_born_attached})
                             FROM (SELECT oid, max(attached) AS attached FROM tree GROUP BY oid) AS found
                             JOIN pg_class c USING (oid) WHERE c.relkind NOT IN ('p', 'v') ORDER BY c.oid),
@@ -228,7 +237,7 @@ async fn contents(database: &Database, table: &Table, part: Oid, is_old: Option<
                 c.xmin, relfrozenxid,
                 EXISTS (SELECT FROM pg_extension WHERE extname IN ('pg_repack', 'pg_squeeze'))
                   AND (SELECT bool_and(i.xmin = c.xmin) FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid),
-                relkind = 'f' OR relkind = 'm' AND NOT relispopulated
+                relkind
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_am am ON am.oid = relam WHERE c.oid = {part}"
     );
     let Some(found) = database.query(&sql).await?.pop() else { return Ok(Contents::Unknown) };
@@ -238,8 +247,11 @@ async fn contents(database: &Database, table: &Table, part: Oid, is_old: Option<
         if table.kind == Kind::Derived && is_old.is_some() { Contents::Unknown } else { Contents::Unchanged };
     let rows = if !may_have_rows {
         return Ok(if_empty);
-    } else if found.flag(6) {
+    } else if found.text(6) == "f" {
         return Ok(Contents::Unknown);
+    } else if found.text(6) == "m" && is_old.is_some() {
+        // A refresh is how a materialized view is written, and it computes most rows as they were.
+        return Ok(Contents::Copied);
     } else if is_readable {
         format!("SELECT FROM ONLY {} WHERE true", found.text(0))
     } else if table.has_system_columns() {

@@ -32,7 +32,7 @@ impl Attempt for MySql {
     ) -> Result<()> {
         let opened = OpenTable::open(self, stream.configured()).await?;
         let options = options(self, &opened.1.id).await?;
-        let relation = Relation::new(opened, &self.settings, options, stream, failures, trailer)?;
+        let relation = Relation::new(opened, &self.settings, options, stream, failures, trailer);
         read::stream(relation, &self.writers, stream).await
     }
 }

@@ -8,7 +8,7 @@ use tidemark_protocol::{Error, Result};
 use tidemark_sql::basis::{Basis, Contents};
 use tidemark_sql::cdc::{Followed, Marks};
 
-use crate::basis::Definition;
+use crate::basis::{Definition, has_same_toast_table};
 use crate::database::{Database, Row};
 use crate::quote;
 use crate::table::{Kind, Table};
@@ -256,22 +256,18 @@ impl Published {
                 std::iter::successors(Some(*own), |part| published.get(&part.parent?.to_string()).copied());
             let memberships: Vec<_> = above.map(|part| part.membership.as_str()).collect();
             part.membership = tidemark_sql::basis::hash(memberships.join(" "));
-            let is_new = saved.is_some_and(|saved| saved.part(&part.id).is_none());
-            if is_new
-                && own.is_published_late
-                && !database
-                    .query(&format!(
-                        "SELECT FROM {} WHERE tableoid = {} LIMIT 1",
-                        quote::relation(&table.id),
-                        own.oid
-                    ))
-                    .await?
-                    .is_empty()
-            {
-                part.contents = Contents::Unknown;
-            } else if !is_new && own.is_named && part.contents == Contents::Unknown {
-                // It was logged throughout, so the log has any TRUNCATE and the rows that came after.
-                part.contents = Contents::Copied;
+            match saved.map(|saved| saved.part(&part.id)) {
+                Some(None) if own.is_published_late && has_rows(database, own).await? => {
+                    part.contents = Contents::Unknown;
+                }
+                // A part that was logged throughout has any TRUNCATE in the log, and the rows that came after.
+                Some(Some(before))
+                    if part.contents == Contents::Unknown
+                        && (own.is_named || has_same_toast_table(before, part)) =>
+                {
+                    part.contents = Contents::Copied;
+                }
+                _ => {}
             }
         }
         basis.parts.retain(|part| published.contains_key(&part.id));
@@ -307,4 +303,9 @@ impl Published {
             || self.parts.iter().find(|parent| Some(parent.oid) == part.parent && parent.kind == 'p');
         part.listing.as_ref().or_else(|| self.listing(parent()?))
     }
+}
+
+async fn has_rows(database: &Database, part: &Part) -> Result<bool> {
+    let sql = format!("SELECT pg_relation_size({}) > 0", part.oid);
+    Ok(database.query_one(&sql).await?.flag(0))
 }

@@ -40,7 +40,7 @@ impl Attempt for Postgres {
         let opened = OpenTable::open(self, stream.configured()).await?;
         let options = self.stream_options(&opened.1.id);
         check_filter(&self.database, &opened.1.id, &options).await?;
-        let relation = Relation::new(opened, &self.settings, options, stream, failures, trailer)?;
+        let relation = Relation::new(opened, &self.settings, options, stream, failures, trailer);
         match (&self.config.replication_method, stream.configured().sync_mode) {
             (ReplicationMethod::Xmin, SyncMode::Incremental) => by_xmin::read(relation, stream).await,
             _ => read::stream(relation, &self.writers, stream).await,

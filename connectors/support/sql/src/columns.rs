@@ -9,30 +9,14 @@ impl Table {
     ///
     /// It fails if the catalog names a primary key that the table no longer has, as different rows could then merge.
     pub fn destination_key(&self, configured: &ConfiguredStream) -> Result<Vec<String>> {
-        let names =
-            |paths: &[Vec<String>]| paths.iter().filter_map(|path| path.first().cloned()).collect::<Vec<_>>();
-        let (chosen, discovered) =
-            (names(&configured.primary_key), names(&configured.stream.source_defined_primary_key));
-        let present: Vec<_> =
-            self.primary_key.iter().map(|place| self.columns[*place].name.clone()).collect();
-        if !chosen.is_empty() && chosen != discovered {
-            return Ok(chosen);
-        }
-        if discovered.is_empty() {
-            return Ok(discovered);
-        }
+        let key = catalog_key(configured);
+        let was_primary_key = !key.is_empty() && key == names(&configured.stream.source_defined_primary_key);
         let is_folded = configured.sync_mode == SyncMode::Incremental
             || configured.destination_sync_mode == WriteMode::AppendDedup;
-        if is_folded && !self.is_unique(&discovered) && !self.is_derived {
-            let now =
-                if present.is_empty() { "none".to_owned() } else { format!("({})", present.join(", ")) };
-            return Err(Error::config(format!(
-                "the catalog's key is ({}), but the table's primary key is now {now}, so different rows could merge. \
-                 Refresh the catalog, and clear the stream's state and its table in the destination.",
-                discovered.join(", ")
-            )));
+        if was_primary_key && is_folded && !self.is_derived && !self.is_unique(&key) {
+            return Err(lost_key(&key));
         }
-        Ok(discovered)
+        Ok(key)
     }
 
     /// Whether the primary key keeps any two rows from having the same values in these columns.
@@ -96,4 +80,24 @@ impl Column {
             self.name
         ))
     }
+}
+
+/// The key that the user picked, or else the one that was discovered.
+pub(crate) fn catalog_key(configured: &ConfiguredStream) -> Vec<String> {
+    match configured.primary_key.as_slice() {
+        [] => names(&configured.stream.source_defined_primary_key),
+        chosen => names(chosen),
+    }
+}
+
+pub(crate) fn lost_key(key: &[String]) -> Error {
+    Error::config(format!(
+        "the catalog's key ({}) is no longer the table's primary key, so different rows could merge. Refresh the \
+         catalog, and clear the stream's state and its table in the destination.",
+        key.join(", ")
+    ))
+}
+
+fn names(paths: &[Vec<String>]) -> Vec<String> {
+    paths.iter().filter_map(|path| path.first().cloned()).collect()
 }

@@ -19,6 +19,8 @@ fn add_newer_rows(db: &Database) {
 #[track_caller]
 fn assert_arrives(db: &Database, commit: impl FnOnce()) -> Output {
     let mut both = ["at", "id"].map(|cursor| Syncs::by(db, cursor));
+    // The default lookback would find the late row with no wait.
+    both[0].connector = db.connector().with("lookback", "0s");
     add_newer_rows(db);
     let [first, _] = both.each_mut().map(|syncs| syncs.sends_once(2..=151));
     commit();
@@ -67,6 +69,7 @@ fn from_a_statement_that_waits_for_a_metadata_lock(flavour: Flavour) {
     let (_server, db) = alone(flavour, &format!("{STAMPED} CREATE TABLE u (id int) ENGINE = MyISAM"));
     db.execute("INSERT INTO u VALUES (1); ALTER TABLE t AUTO_INCREMENT = 2");
     let (mut syncs, holder, late) = (Syncs::by(&db, "at"), db.session(), db.session());
+    syncs.connector = db.connector().with("lookback", "0s");
     holder.execute("LOCK TABLES u WRITE");
     let late = std::thread::spawn(move || late.execute("INSERT INTO t (id) SELECT id FROM u"));
     let waits = "SELECT count(*) = 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE '%metadata lock'";
@@ -94,8 +97,9 @@ fn within_the_lookback_of_a_user_without_process(flavour: Flavour) {
     add_newer_rows(&db);
     let first = by_time.sends_once(2..=151);
     assert!(first.logs("INFO").iter().any(|log| log.contains("PROCESS")), "{first}");
-    by_id.sends(2..=151).assert_warning(&["PROCESS", "can be missed"]);
+    by_id.sends_once(2..=151);
     late.execute("COMMIT");
+    by_id.sends_once([1]);
     by_time.sends_once([1]);
 }
 

@@ -77,9 +77,11 @@ fn a_slow_reader_outlasts_the_write_timeout(flavour: Flavour) {
 /// C1
 fn only_a_read_only_server_is_taken_for_a_replica(flavour: Flavour) {
     let (_server, db) = alone(flavour, &format!("{STAMPED} INSERT INTO t (id) VALUES (1)"));
-    assert_eq!(Syncs::by(&db, "id").sends([1]).logs("WARN"), [""; 0]);
+    let is_replica =
+        || Syncs::by(&db, "id").sends([1]).logs("INFO").iter().any(|log| log.contains("on a replica"));
+    assert!(!is_replica());
     let _globals = Globals::set(&db, &[("read_only", "1")]);
-    Syncs::by(&db, "id").sends([1]).assert_warning(&["on a replica"]);
+    assert!(is_replica());
 }
 
 on_both!(

@@ -53,10 +53,10 @@ fn an_unfinished_first_read_or_another_cursor_starts_again() {
 
 /// C7
 #[test]
-fn a_bookmark_in_the_future_says_what_to_restate() {
+fn a_bookmark_in_the_future_has_everything_read_again() {
     let db = Database::new(&stamped_at(&["2024-03-01", "2024-03-02", "2099-01-01"]));
     let mut syncs = inheriting(&Syncs::by(&db, "at"), version_2("at", "2099-01-01T00:00:00.000000Z"));
-    syncs.expect(&[2, 3]).assert_warning(&["2099-01-01", "future", "restate", "start_date"]);
+    syncs.expect(&[1, 2, 3]).assert_warning(&["2099-01-01", "future", "starts again"]);
     db.execute("INSERT INTO t DEFAULT VALUES");
     syncs.expect_once(&[4]);
 }

@@ -140,18 +140,24 @@ fn rows_stored_in_falling_order_leave_the_bookmark_at_the_highest() {
 
 /// C11
 #[test]
-fn an_empty_table_and_an_empty_run_keep_the_position() {
+fn an_empty_run_keeps_the_position_and_an_emptied_table_starts_again() {
     let db = Database::new(STAMPED);
     let mut syncs = Syncs::by(&db, "at");
     syncs.expect(&[]);
     db.execute("INSERT INTO t (at) VALUES ('2024-03-01'), ('2024-03-02')");
     syncs.expect(&[1, 2]);
-    let before = syncs.expect(&[]).state();
-    assert_eq!(syncs.expect(&[]).state(), before);
+    let bookmark = |state: serde_json::Value| {
+        state
+            .pointer("/0/stream/stream_state/progress/incremental/cursor/bookmark")
+            .cloned()
+            .expect("a bookmark")
+    };
+    let before = bookmark(syncs.expect(&[]).state());
+    assert_eq!(bookmark(syncs.expect(&[]).state()), before);
     db.execute("TRUNCATE t");
     syncs.expect(&[]);
     db.execute("INSERT INTO t (at) VALUES ('2024-03-01'), ('2024-03-03')");
-    syncs.expect(&[4]);
+    syncs.expect(&[3, 4]);
 }
 
 /// C12
@@ -236,14 +242,14 @@ fn a_cursor_that_is_not_selected_still_moves() {
 }
 
 #[test]
-fn a_sequence_that_caches_numbers_draws_a_warning() {
+fn a_sequence_that_caches_numbers_is_refused() {
     for column in ["serial", "int GENERATED ALWAYS AS IDENTITY"] {
         let db =
             Database::new(&format!("CREATE TABLE t (id {column} PRIMARY KEY); INSERT INTO t DEFAULT VALUES"));
         let mut syncs = Syncs::by(&db, "id");
         assert_eq!(syncs.expect(&[1]).logs("WARN"), [""; 0]);
         db.execute("ALTER SEQUENCE t_id_seq CACHE 20");
-        syncs.expect(&[]).assert_warning(&["CACHE 1"]);
+        syncs.attempt().assert_error("config_error", &["CACHE 1"]);
     }
 }
 

@@ -13,7 +13,8 @@ const INSERT: &str = "INSERT INTO t DEFAULT VALUES";
 #[track_caller]
 fn assert_arrives(cursor: &str, steps: &[&str]) -> Output {
     let db = Database::new(STAMPED);
-    let (mut syncs, late) = (Syncs::by(&db, cursor), db.session());
+    // The default lookback would find the late row with no wait.
+    let (mut syncs, late) = (Syncs::by(&db, cursor).with_option("lookback", "0s"), db.session());
     let run_step = |step: &str| late.execute(&step.replace("{gid}", db.name()));
     let (commit, earlier) = steps.split_last().expect("a step");
     let mut outputs = Vec::new();

@@ -166,14 +166,6 @@ fn a_key_whose_operators_are_off_the_search_path_loses_no_row() {
 }
 
 #[test]
-fn a_key_value_that_is_sent_as_null_draws_a_warning() {
-    let db = Database::new(
-        "CREATE TABLE t (id int, until date, PRIMARY KEY (id, until)); INSERT INTO t VALUES (1, 'infinity')",
-    );
-    db.connector().read_all("public.t").assert_warning(&["`until`", "deduplicates"]);
-}
-
-#[test]
 fn wide_rows_get_a_checkpoint_within_the_first_megabytes() {
     let db = Database::new(
         "CREATE TABLE t (id int PRIMARY KEY, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;

@@ -19,18 +19,31 @@ fn assert_looks_back(origin: &Database, syncs: &mut Syncs, await_copy: impl Fn()
     syncs.expect_once(&[1]);
 }
 
+/// After rows 1 and 2, commits row 3 once more newer rows were synced than a number's mark stays behind.
+#[track_caller]
+fn assert_waits_for_a_number(origin: &Database, syncs: &mut Syncs, await_copy: impl Fn()) {
+    origin.execute("INSERT INTO t (id) SELECT generate_series(4, 300)");
+    await_copy();
+    syncs.expect_once(&(1..=300).filter(|id| *id != 3).collect::<Vec<_>>());
+    origin.execute("INSERT INTO t (id) VALUES (3)");
+    await_copy();
+    syncs.expect_once(&[3]);
+}
+
 /// C1
 #[test]
-fn a_standby_looks_back_and_warns_of_a_serial_cursor() {
+fn a_standby_looks_back_by_a_date_and_by_a_number() {
     let db = isolated(STAMPED);
     let standby = db.server().standby();
     let mut syncs = Syncs::by(&db, "at").on(&standby);
     assert_looks_back(&db, &mut syncs, || standby.catch_up_with(db.server()));
-    Syncs::by(&db, "id").on(&standby).expect_once(&[1, 2]).assert_warning(&["standby", "timestamp cursor"]);
+    assert_waits_for_a_number(&db, &mut Syncs::by(&db, "id").on(&standby), || {
+        standby.catch_up_with(db.server())
+    });
 
     standby.promote();
-    standby.session(db.name()).execute("INSERT INTO t (id) VALUES (3)");
-    syncs.expect_once(&[3]);
+    standby.session(db.name()).execute("INSERT INTO t (id) VALUES (301)");
+    syncs.expect_once(&(3..=301).collect::<Vec<_>>());
 }
 
 /// C1
@@ -50,7 +63,7 @@ fn a_standby_waits_for_a_transaction_that_has_written_however_old_its_row() {
 
 /// C1
 #[test]
-fn a_subscriber_looks_back_and_warns_of_a_serial_cursor() {
+fn a_subscriber_looks_back_by_a_date_and_by_a_number() {
     let origin = isolated(&format!("{STAMPED} CREATE PUBLICATION everything FOR ALL TABLES"));
     origin.execute("SELECT pg_create_logical_replication_slot('copy', 'pgoutput')");
     let copy = origin.server().database();
@@ -64,7 +77,7 @@ fn a_subscriber_looks_back_and_warns_of_a_serial_cursor() {
     let count = |db: &Database| db.value::<i64>("SELECT count(*) FROM t");
     let await_copy = || wait_until("the subscriber has every row", || count(&copy) == count(&origin));
     assert_looks_back(&origin, &mut Syncs::by(&copy, "at"), await_copy);
-    Syncs::by(&copy, "id").expect(&[1, 2]).assert_warning(&["subscription", "timestamp cursor"]);
+    assert_waits_for_a_number(&origin, &mut Syncs::by(&copy, "id"), await_copy);
 }
 
 /// C1
@@ -104,9 +117,9 @@ fn a_move_from_a_standby_to_its_primary_loses_no_open_transaction() {
         late.execute(commit);
         moved.expect_once(&[late_id]);
 
-        // The lookback has ended with the transaction.
-        db.execute(&format!("UPDATE t SET note = 'below the bookmark' WHERE id = {late_id}"));
-        moved.expect(&[]);
+        // The standby's lookback has ended with the transaction.
+        let state = moved.expect(&[]).state().to_string();
+        assert!(!state.contains("is_blind"), "{state}");
         db.execute("TRUNCATE t");
     }
 }

@@ -9,6 +9,11 @@ fn full_refresh(catalog: &Catalog) -> Stream {
     catalog.full_refresh("public.t")
 }
 
+/// An overwrite cannot start again, and reads a table without a key in one query.
+fn appended(catalog: &Catalog) -> Stream {
+    full_refresh(catalog).with("destination_sync_mode", "append")
+}
+
 /// Kills a read at its first checkpoint, runs `between`, and resumes. Returns both outputs.
 fn kill_and_resume(db: &Database, configure: fn(&Catalog) -> Stream, between: &[&str]) -> [Output; 2] {
     let connector = db.connector();
@@ -52,7 +57,7 @@ fn keyless(before_loading: impl FnOnce(&Database)) -> Option<Database> {
 #[test]
 fn a_keyless_table_starts_again_after_a_rewrite() {
     let Some(db) = keyless(|_| {}) else { return };
-    let [_, resumed] = kill_and_resume(&db, full_refresh, &REWRITE);
+    let [_, resumed] = kill_and_resume(&db, appended, &REWRITE);
     assert_each_once(resumed.integers("id"), MANY);
 }
 
@@ -60,7 +65,7 @@ fn a_keyless_table_starts_again_after_a_rewrite() {
 #[test]
 fn a_keyless_table_resumes() {
     let Some(db) = keyless(|_| {}) else { return };
-    assert_each_once(ids(&kill_and_resume(&db, full_refresh, &[])), MANY);
+    assert_each_once(ids(&kill_and_resume(&db, appended, &[])), MANY);
 }
 
 /// D7
@@ -68,7 +73,20 @@ fn a_keyless_table_resumes() {
 fn a_keyless_table_resumes_while_a_transaction_older_than_its_rows_is_open() {
     let leave_open = |db: &Database| db.execute("BEGIN; SELECT txid_current(); PREPARE TRANSACTION 'old'");
     let Some(db) = keyless(leave_open) else { return };
-    assert_each_once(ids(&kill_and_resume(&db, full_refresh, &[])), MANY);
+    assert_each_once(ids(&kill_and_resume(&db, appended, &[])), MANY);
+}
+
+#[test]
+fn an_overwrite_of_a_keyless_table_sends_an_updated_row_once() {
+    let db = Database::new(&format!(
+        "{} INSERT INTO t SELECT id + {MANY} * n FROM t, generate_series(1, 3) n",
+        many_rows("")
+    ));
+    let connector = db.connector();
+    let mut running = connector.spawn_read(&[full_refresh(&connector.discover())], None);
+    running.read_records(1);
+    db.execute("UPDATE t SET note = 'changed' WHERE id = 1");
+    assert_each_once(running.finish().success().integers("id"), MANY * 4);
 }
 
 /// D7
@@ -88,7 +106,7 @@ fn a_first_cursor_read_resumes_and_the_next_sends_only_what_is_new() {
 fn a_resume_after_the_key_has_changed_loses_nothing() {
     let db = Database::new(&many_rows("PRIMARY KEY"));
     let rekey = ["ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (note)"];
-    let mut ids = ids(&kill_and_resume(&db, full_refresh, &rekey));
+    let mut ids = ids(&kill_and_resume(&db, appended, &rekey));
     ids.sort_unstable();
     ids.dedup();
     assert_each_once(ids, MANY);

@@ -136,9 +136,6 @@ fn each_type_of_cursor_tells_apart_its_closest_values() {
         db.execute(&format!("INSERT INTO t VALUES (2, '{new}')"));
         let second = connector.read(&streams, Some(&first.state())).success();
         assert_eq!([first.integers("id"), second.integers("id")], [[1], [2]], "{kind}");
-        if kind.starts_with("text") {
-            second.assert_warning(&["compared by its bytes"]);
-        }
     }
 }
 

@@ -147,12 +147,23 @@ fn a_crash_reads_recent_rows_again() {
 }
 
 #[test]
-fn a_filter_or_a_row_policy_draws_a_warning() {
-    let db = Database::new(THREE_ROWS);
-    let mut filtered = Syncs::by_xmin(&db).with_option("filter", "id > 1");
-    filtered.expect_once(&[2, 3]).assert_warning(&["Xmin", "`filter`"]);
+fn a_filter_or_a_row_policy_that_can_change_its_mind_is_refused() {
+    let db = isolated(&format!("{THREE_ROWS} CREATE TABLE allowed (id int)"));
+    for filter in ["id > 1", "lower(note) IN ('b', 'c', 'select')"] {
+        Syncs::by_xmin(&db).with_option("filter", filter).expect_once(&[2, 3]);
+    }
+    for filter in
+        ["id < extract(day FROM now())", "current_date > '2020-01-01'", "id IN (SELECT id FROM allowed)"]
+    {
+        Syncs::by_xmin(&db)
+            .with_option("filter", filter)
+            .attempt()
+            .assert_error("config_error", &["Xmin", "`filter`"]);
+    }
     db.execute("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON t USING (id < 3)");
-    Syncs::by_xmin(&db).expect_once(&[1, 2]).assert_warning(&["Xmin", "row policy"]);
+    Syncs::by_xmin(&db).expect_once(&[1, 2]);
+    db.execute("ALTER POLICY low ON t USING (id IN (SELECT id FROM allowed))");
+    Syncs::by_xmin(&db).attempt().assert_error("config_error", &["Xmin", "row policy low"]);
 }
 
 /// P4

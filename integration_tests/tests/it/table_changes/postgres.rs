@@ -76,10 +76,17 @@ fn harmless_changes_send_nothing() {
 #[test]
 fn a_wider_integer_sends_nothing_to_a_cursor_unless_its_values_change() {
     let changes = [
-        ("ALTER TABLE t ALTER id TYPE bigint", Sends::Nothing),
+        ("ALTER TABLE t ALTER small TYPE int", Sends::Nothing),
+        // The rows at the top are remembered by the bytes of their key.
+        ("ALTER TABLE t ALTER id TYPE bigint", Sends::AtMost(101)),
         ("ALTER TABLE t ALTER v TYPE bigint USING v * 100", Sends::Any),
     ];
-    assert_follows(&plain_table(), T, &MODES[..2], &changes);
+    assert_follows(
+        &format!("{} ALTER TABLE t ADD small int2 DEFAULT 1", plain_table()),
+        T,
+        &MODES[..2],
+        &changes,
+    );
 }
 
 #[test]
@@ -144,7 +151,8 @@ fn only_a_partition_that_brings_rows_is_read() {
             Sends::Nothing,
         ),
         ("VACUUM FULL t", Sends::Nothing),
-        (&attach, Sends::AtMost(50)),
+        // Change data capture also has these rows in its log.
+        (&attach, Sends::AtMost(100)),
         (
             "ALTER TABLE t DETACH PARTITION old && UPDATE old SET v = 0
              && ALTER TABLE t ATTACH PARTITION old FOR VALUES FROM (-100) TO (1)",

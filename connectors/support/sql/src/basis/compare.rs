@@ -1,8 +1,9 @@
 //! The rules that say which delivered rows a change of the table has made stale.
 
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::Result;
 
 use super::{Basis, Contents, Stale};
+use crate::columns::lost_key;
 
 /// What a stream must do about the changes of its table.
 #[derive(Debug, Default)]
@@ -52,11 +53,7 @@ impl Basis {
     /// Fails if the destination still knows rows by a key that was unique and no longer is.
     pub fn verify_key(&self, saved: Option<&Self>) -> Result<()> {
         if !self.is_key_unique && saved.is_some_and(|saved| saved.is_key_unique && saved.key == self.key) {
-            return Err(Error::config(format!(
-                "the catalog's key ({}) is no longer the table's primary key, so different rows could merge. Refresh \
-                 the catalog, and clear the stream's state and its table in the destination.",
-                self.key.join(", ")
-            )));
+            return Err(lost_key(&self.key));
         }
         Ok(())
     }

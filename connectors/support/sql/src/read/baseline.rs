@@ -5,10 +5,11 @@
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{ConfiguredStream, Result};
 
-use super::Relation;
 use super::sample::{Earlier, Evidence, Sample};
+use super::{Relation, Selection};
 use crate::backend::Backend;
 use crate::basis::{Basis, Doubt, Stale, Verdict};
+use crate::columns::lost_key;
 
 /// What the state records of a table.
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,7 +80,11 @@ impl<B: Backend> Relation<B> {
     ) -> Result<Review> {
         let saved_basis = saved.map(|saved| &saved.basis);
         let mut basis = backend.basis(self.key.clone(), saved_basis).await?;
-        basis.verify_key(saved_basis)?;
+        if self.has_lost_key || basis.verify_key(saved_basis).is_err() {
+            self.refuse_shared_keys(backend).await?;
+            // So that the next run looks again.
+            basis.is_key_unique = true;
+        }
         let mut verdict = basis.compare(saved_basis);
         let is_settled = match settled {
             Settled::Nothing => None,
@@ -119,6 +124,27 @@ impl<B: Backend> Relation<B> {
             verdict.resend_all("its table was reloaded or rewritten");
         }
         Ok(Review { baseline: Baseline { basis, sample }, verdict, is_confirmed })
+    }
+
+    /// Fails if two rows have the same values in the catalog's key, which no constraint keeps apart any more.
+    async fn refuse_shared_keys(&self, backend: &B) -> Result<()> {
+        if self.key.iter().any(|name| self.table.require(name, "key").is_err()) {
+            return Err(lost_key(&self.key));
+        }
+        let key: Vec<_> = self.key.iter().map(|name| B::name(name)).collect();
+        let (key, Self { name, filter, .. }) = (key.join(", "), self);
+        let sql = format!("SELECT 1 FROM {name} WHERE {filter} GROUP BY {key} HAVING count(*) > 1 LIMIT 1");
+        let (transaction, shared) = backend.begin(&Selection::of(filter.clone()), &sql).await?;
+        B::finish(transaction).await;
+        if shared.is_some() {
+            return Err(lost_key(&self.key));
+        }
+        log::warn!(
+            "Stream {}: the catalog's key ({key}) is no longer the table's primary key, so each run checks that no two \
+             rows share it. Refresh the catalog.",
+            self.table.id
+        );
+        Ok(())
     }
 
     /// Whether saved values of the key may no longer be valid, as when a label of it was renamed.

@@ -6,6 +6,7 @@ use tidemark_protocol::{Batches, Result, Settings, StreamSettings, StreamWriter}
 
 use super::{Selection, State};
 use crate::backend::{Backend, RawRow, RowSink, TextRow};
+use crate::columns::catalog_key;
 use crate::{StreamOptions, Table};
 
 /// The rows in a first chunk, before their width is known.
@@ -38,6 +39,8 @@ pub struct Relation<B> {
     pub(super) filter: String,
     /// The columns that the destination knows a row by. A snapshot leaves those to its log.
     pub(super) key: Vec<String>,
+    /// Whether those were the table's primary key when the catalog was made, and no longer are.
+    pub(super) has_lost_key: bool,
     pub(super) size: Size,
     pub(super) batches: Batches,
     /// How many attempts in a row have failed. Chunks shrink with each, in case they timed out.
@@ -62,11 +65,15 @@ impl<B: Backend> Relation<B> {
         stream: &StreamWriter<State>,
         failures: u32,
         trailer: Option<&[u8]>,
-    ) -> Result<Arc<Self>> {
-        let key = if trailer.is_some() { Vec::new() } else { table.destination_key(stream.configured())? };
+    ) -> Arc<Self> {
+        let (key, has_lost_key) = match trailer {
+            Some(_) => (Vec::new(), false),
+            None => (catalog_key(stream.configured()), table.destination_key(stream.configured()).is_err()),
+        };
         let parts = table.id.namespace.iter().chain([&table.id.name]);
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             key,
+            has_lost_key,
             name: parts.map(|part| B::name(part)).collect::<Vec<_>>().join("."),
             filter: options.condition().unwrap_or_else(|| "true".to_owned()),
             settings: trailer
@@ -78,7 +85,7 @@ impl<B: Backend> Relation<B> {
             table,
             options,
             size,
-        }))
+        })
     }
 
     /// How many rows are sure to fit in a chunk.

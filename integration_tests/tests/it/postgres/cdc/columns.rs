@@ -10,7 +10,7 @@ fn l14_a_new_column_waits_for_the_catalog_and_then_reaches_old_rows() {
     let output = capture.after("ALTER TABLE t ADD c int DEFAULT 7; INSERT INTO t VALUES (4, 'd', 8)");
     assert_eq!(output.records().map(|r| r.columns()).collect::<Vec<_>>(), [json!({"id": 4, "note": "d"})]);
     capture.select(&[T]);
-    capture.assert_new_snapshot("", "column is new");
+    capture.assert_new_snapshot("", "is new");
     assert_eq!(capture.rows(T)[0]["c"], 7);
 }
 
@@ -21,13 +21,14 @@ fn l14_a_change_from_before_a_selected_column_is_made_whole_by_the_snapshot() {
         .db
         .execute("INSERT INTO t VALUES (4); DELETE FROM t WHERE id = 1; ALTER TABLE t ADD c int DEFAULT 7");
     capture.select(&[T]);
-    capture.assert_new_snapshot("", "column is new");
+    capture.assert_new_snapshot("", "is new");
 }
 
 #[test]
 fn l14_a_column_that_is_dropped_and_added_again_reaches_old_rows() {
     let mut capture = Capture::new(THREE_ROWS);
-    capture.assert_new_snapshot("ALTER TABLE t DROP note, ADD note text DEFAULT 'fresh'", "column is new");
+    capture
+        .assert_new_snapshot("ALTER TABLE t DROP note, ADD note text DEFAULT 'fresh'", "replaced by another");
 }
 
 #[test]
@@ -57,7 +58,7 @@ fn l15_a_renamed_column_reaches_old_rows() {
         "INSERT INTO t VALUES (4, 'd'); ALTER TABLE t RENAME note TO remark; DELETE FROM t WHERE id = 1",
     );
     capture.select(&[T]);
-    capture.assert_new_snapshot("", "column is new");
+    capture.assert_new_snapshot("", "is new");
 }
 
 #[test]
@@ -83,7 +84,7 @@ fn l15_a_column_whose_former_type_is_gone_is_still_decoded() {
 fn l15_a_new_scale_is_a_new_type() {
     let mut capture =
         Capture::new("CREATE TABLE t (id int PRIMARY KEY, n numeric(9, 3)); INSERT INTO t VALUES (1, 1.234)");
-    capture.assert_new_snapshot("ALTER TABLE t ALTER n TYPE numeric(9, 1)", "new type");
+    capture.assert_new_snapshot("ALTER TABLE t ALTER n TYPE numeric(9, 1)", "rewritten");
 }
 
 #[test]

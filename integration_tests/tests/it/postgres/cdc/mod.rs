@@ -84,10 +84,15 @@ impl Capture {
         output
     }
 
-    /// Requires that SQL draws a new snapshot of `t` for this cause, after which the log is followed again.
+    /// Requires that SQL has some or all rows of `t` read again for this cause, after which the log is followed again.
     #[track_caller]
     fn assert_new_snapshot(&mut self, sql: &str, cause: &str) {
-        self.after(sql).assert_warning(&[T, "new snapshot", cause]);
+        let output = self.after(sql);
+        let mut logs = output.logs("WARN").into_iter().chain(output.logs("INFO"));
+        assert!(
+            logs.any(|log| log.contains(T) && log.contains(cause)),
+            "expected a log that mentions {cause}\n{output}"
+        );
         self.assert_matches_table(T);
         self.assert_idle();
     }

@@ -22,7 +22,7 @@ fn l18_a_stream_that_is_added_is_snapshotted_alone() {
 }
 
 #[test]
-fn l18_a_stream_that_was_left_out_of_a_run_gets_a_snapshot() {
+fn l18_a_stream_that_was_left_out_of_a_run_fails_until_a_snapshot_is_chosen() {
     let mut capture = Capture::two_tables();
     let before = capture.state.clone().unwrap();
     capture.select(&[U]);
@@ -31,6 +31,8 @@ fn l18_a_stream_that_was_left_out_of_a_run_gets_a_snapshot() {
     let own = "/0/global/stream_states";
     *capture.state.as_mut().unwrap().pointer_mut(own).unwrap() = before.pointer(own).unwrap().clone();
     capture.select(&[T, U]);
+    capture.assert_refused(&[T, "without it", "reset the stream"]);
+    capture.set(super::ON_LOSS, "Re-sync data");
     capture.assert_new_snapshot("", "without it");
 }
 

@@ -64,7 +64,7 @@ pub(crate) fn an_unchanged_source_sends_nothing_and_a_change_arrives(fixture: &F
 }
 
 pub(crate) fn a_full_refresh_resumes_from_every_checkpoint(fixture: &Fixture) {
-    assert_resumes(fixture, fixture.full_refresh());
+    assert_resumes(fixture, fixture.full_refresh().with("destination_sync_mode", "append"));
 }
 
 pub(crate) fn an_incremental_read_resumes_from_every_checkpoint(fixture: &Fixture) {
