@@ -181,11 +181,11 @@ fn cursor_feeds(database: &Database) -> Vec<Feed> {
     let catalog = connector.discover();
     let [orders, notes, events] = [("orders", "at"), ("notes", "at"), ("events", "id")]
         .map(|(table, cursor)| catalog.incremental(&database.stream(table), cursor));
-    // This is the default too, unless open transactions are hidden.
+    // A lookback would hide a mistake in the wait for open transactions.
     let no_lookback = connector.clone().with("lookback", "0s");
     vec![
         Feed::new("timestamp", &no_lookback, vec![orders.clone()]),
-        Feed::new("auto-increment", &connector, vec![events.clone()]),
+        Feed::new("auto-increment", &no_lookback, vec![events.clone()]),
         Feed::new("all cursors", &connector, vec![orders, notes, events]),
     ]
 }

@@ -178,8 +178,10 @@ fn cursor_feeds(standard: &Connector) -> Vec<Feed> {
     let stamped = ["public.orders", "public.notes"];
     let [orders, notes] = stamped.map(|name| by_cursor.incremental(name, "at"));
     let events = by_cursor.incremental("public.events", "id");
+    // A lookback would hide a mistake in the wait for open transactions.
+    let no_lookback = standard.clone().with("lookback", "0s");
     vec![
-        Feed::new("timestamp", standard, vec![orders.clone()]),
+        Feed::new("timestamp", &no_lookback, vec![orders.clone()]),
         Feed::new("serial", standard, vec![events.clone()]),
         Feed::new("all cursors", standard, vec![orders, notes, events]),
         Feed::new("xmin", &xmin, stamped.map(|name| by_xmin.by_own_cursor(name)).into()),

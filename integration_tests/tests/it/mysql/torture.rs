@@ -21,12 +21,11 @@ fn folded_changes_equal_the_tables_under_kills_and_server_faults(flavour: Flavou
     assert!(report.passed() && report.hit_snapshot_and_log(), "{report}");
 }
 
-/// Shows that the first round can fail. Cursors of time with the default lookback are the control.
+/// Shows that the first round can fail. The feed with the default lookback is the control.
 #[test]
 fn only_a_lookback_saves_late_rows_without_the_process_privilege() {
     let report = torture::run(&Torture::start(Flavour::MariaDb).hide_open_transactions(), 80, 1);
     println!("{report}");
     assert!(report.rows_lost() > 0, "{report}");
-    let has_no_lookback = |stream: &String| stream.starts_with("timestamp") || stream.ends_with(".events");
-    assert!(report.lost.keys().all(has_no_lookback), "{report}");
+    assert!(!report.lost.keys().any(|stream| stream.starts_with("all cursors")), "{report}");
 }

@@ -17,11 +17,13 @@ fn folded_changes_equal_the_tables_under_kills_and_server_faults() {
     assert!(report.passed() && report.hit_snapshot_and_log(), "{report}");
 }
 
-/// Shows that the first round can fail. Xmin needs no list of transactions, so it is the control.
+/// Shows that the first round can fail. The controls are Xmin, which needs no list of transactions,
+/// and date cursors with the default lookback.
 #[test]
 fn cursors_lose_rows_without_the_wait_for_open_transactions() {
     let report = torture::run(&Torture::start().hide_open_transactions(), 50, 1);
     println!("{report}");
     assert!(report.rows_lost() > 0, "{report}");
-    assert!(!report.lost.keys().any(|stream| stream.starts_with("xmin")), "{report}");
+    let has_no_lookback = |stream: &String| stream.starts_with("timestamp") || stream.ends_with(".events");
+    assert!(report.lost.keys().all(has_no_lookback), "{report}");
 }
