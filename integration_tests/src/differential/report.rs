@@ -68,8 +68,10 @@ impl Report {
     }
 
     /// Clearing a stream hides any fault, so a connector that asks for it too often proves nothing.
+    /// `overwrite` is left out: it has no other remedy for a change between a kill and its resume.
     pub fn cleared_too_often(&self) -> bool {
-        self.total(|counts| counts.clears) * 5 > self.total(|counts| counts.syncs)
+        let modes = || self.counts.iter().filter(|(mode, _)| **mode != "overwrite").map(|(_, counts)| counts);
+        modes().map(|counts| counts.clears).sum::<usize>() * 5 > modes().map(|counts| counts.syncs).sum()
     }
 
     /// Whether the round had kills, and syncs that had to send nothing.

@@ -74,10 +74,18 @@ impl Pipeline for Direct {
     }
 
     fn kill(&mut self, kill: Kill) -> bool {
-        let (mut running, mut records) = (self.start(), 0);
+        let (mut running, mut records, mut has_checkpoint) = (self.start(), 0, false);
         while let Some(message) = running.next_message() {
-            records += usize::from(message.record().is_some());
-            if records >= kill.records && (!kill.at_checkpoint || message.payload("state").is_some()) {
+            let is_record = message.record().is_some();
+            records += usize::from(is_record);
+            has_checkpoint |= records >= kill.records && message.payload("state").is_some();
+            let is_due = match kill.at_checkpoint {
+                // The last STATE of a full refresh ends it. Only a further record shows that a STATE is not the last.
+                true if self.method.is_full_refresh() => has_checkpoint && is_record,
+                true => has_checkpoint,
+                false => records >= kill.records,
+            };
+            if is_due {
                 self.load(&running.kill(), kill.is_abrupt && !self.method.is_full_refresh());
                 return true;
             }
