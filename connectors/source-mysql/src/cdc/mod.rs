@@ -102,18 +102,12 @@ impl Log for Binlog<'_> {
     }
 
     fn memo(table: &Table) -> Memo {
-        table.layout()
+        layout::of(table)
     }
 
     /// It says nothing of the table's storage, since the binlog shows when a table is replaced.
     async fn basis(&self, table: &Followed<Table>, _: Option<&Basis>) -> Result<Basis> {
         Ok(basis::of_columns(&table.own, &table.selected, table.catalog_key.clone()))
-    }
-
-    fn update_memo(table: &Followed<Table>, _: Option<&Basis>, memo: &mut Memo) {
-        if memo.as_ref().is_some_and(|saved| history::is_current(saved, &table.own)) {
-            *memo = table.own.layout();
-        }
     }
 
     async fn end(&self) -> Result<Position> {

@@ -100,7 +100,7 @@ fn from_a_transaction_that_commits_between_a_kill_and_the_resume() {
 #[test]
 fn a_transaction_that_follows_in_the_same_script_is_waited_for() {
     let db = Database::new(STAMPED);
-    let mut syncs = Syncs::by(&db, "at");
+    let mut syncs = Syncs::by(&db, "at").with("lookback", "0s");
     let (gate, script) = (db.session(), db.session());
     gate.execute("SELECT pg_advisory_lock(1), pg_advisory_lock(2)");
     let await_gate = |gate: u8| {

@@ -175,3 +175,15 @@ fn wide_rows_get_a_checkpoint_within_the_first_megabytes() {
     let killed = killed_at_checkpoint(&connector, &[connector.discover().full_refresh("public.t")]);
     assert!(killed.records().count() <= 100, "{killed}");
 }
+
+#[test]
+fn keys_that_would_merge_as_null_fail_a_stream_that_is_folded_by_them() {
+    let db = Database::new(
+        "CREATE TABLE t (id int, until date, PRIMARY KEY (id, until)); INSERT INTO t VALUES (1, 'infinity')",
+    );
+    let connector = db.connector();
+    let streams = [connector.discover().incremental("public.t", "id")];
+    assert_eq!(connector.read(&streams, None).success().rows("public.t"), [json!({"id": 1, "until": null})]);
+    db.execute("INSERT INTO t VALUES (1, '-infinity')");
+    connector.read(&streams, None).assert_error("config_error", &["`until`", "-infinity", "merge"]);
+}

@@ -221,8 +221,3 @@ impl<'a> History<'a> {
         Ok(self.outlook.insert(outlook))
     }
 }
-
-/// Whether the catalog's layout also serves for rows of a saved one.
-pub(super) fn is_current(saved: &[Declared], table: &Table) -> bool {
-    table.layout().is_some_and(|catalog| saved == catalog)
-}

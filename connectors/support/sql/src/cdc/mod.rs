@@ -58,8 +58,8 @@ pub trait Log: Sized + Send + Sync {
         saved: Option<&Basis>,
     ) -> impl Future<Output = Result<Basis>> + Send;
 
-    /// Brings a memo up to date. `saved` is the basis that it was saved with.
-    fn update_memo(table: &Followed<Self::Table>, saved: Option<&Basis>, memo: &mut Self::Memo);
+    /// Brings a memo up to date, given the basis that it was saved with.
+    fn update_memo(_table: &Followed<Self::Table>, _saved: Option<&Basis>, _memo: &mut Self::Memo) {}
 
     /// The end.
     fn end(&self) -> impl Future<Output = Result<Self::Position>> + Send;
