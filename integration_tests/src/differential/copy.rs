@@ -19,14 +19,14 @@ pub(super) enum Leftovers<'a> {
 }
 
 /// What a destination holds.
-pub(super) struct Copy<'a> {
+pub(super) struct FoldedCopy<'a> {
     key: &'a [String],
     /// The columns that the catalog selects, or `None` for all.
     selected: Option<&'a [String]>,
     rows: BTreeMap<String, &'a Row>,
 }
 
-impl<'a> Copy<'a> {
+impl<'a> FoldedCopy<'a> {
     /// The last record of a key wins. Under change data capture the highest cursor does, and the
     /// first record wins a tie, so a cursor that fails to rise shows as a wrong row.
     pub(super) fn fold(records: &'a [Row], key: &'a [String], selected: Option<&'a [String]>) -> Self {
@@ -92,7 +92,7 @@ mod tests {
     fn differences(records: Value, table: Value, leftovers: &Leftovers) -> Vec<String> {
         let rows = |rows| serde_json::from_value::<Vec<Row>>(rows).unwrap();
         let table = Table { key: vec!["id".into()], rows: rows(table) };
-        Copy::fold(&rows(records), &table.key, None).differences(&table, leftovers)
+        FoldedCopy::fold(&rows(records), &table.key, None).differences(&table, leftovers)
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::copy::{Copy, Leftovers, Row, key_of};
+use super::copy::{FoldedCopy, Leftovers, Row, key_of};
 use super::database::{Database, Server};
 use super::mode::{Method, Mode};
 use super::pipeline::{self, ErrorClass, Outcome, Pipeline};
@@ -209,7 +209,7 @@ impl Player<'_> {
             _ => &table.key,
         };
         let columns = selection.as_ref().map(|selection| &selection.columns[..]);
-        let differences = Copy::fold(pipeline.records(), key, columns).differences(&table, &leftovers);
+        let differences = FoldedCopy::fold(pipeline.records(), key, columns).differences(&table, &leftovers);
         self.counts.syncs += 1;
         self.counts.rows += table.rows.len();
         if let Some(first) = differences.first() {
