@@ -7,7 +7,8 @@ version=${POSTGRES_VERSION:-distro}
 populate() {
     local common=(pgbouncer openssh-server openssl locales tzdata)
     if [[ $version == distro ]]; then
-        unpack_packages "${common[@]}" postgresql
+        # apt matches the pattern to the one major version that the distribution has.
+        unpack_packages "${common[@]}" postgresql '^postgresql-[0-9]+-repack$'
         ln -sr "$root"/usr/lib/postgresql/[0-9]* "$root/opt/server"
     else
         unpack_packages "${common[@]}"

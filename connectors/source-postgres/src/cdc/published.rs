@@ -274,16 +274,18 @@ impl Published {
         Ok(basis)
     }
 
-    /// Notes the partitions that have gone since a basis was saved.
+    /// Notes the parts that have gone since a basis was saved, also with a table that was replaced.
     pub(super) fn update_memo(&self, saved: Option<&Basis>, memo: &mut Memo) {
-        let mut gone: HashSet<Oid> = memo.parts_in_0_1_0.drain(..).skip(1).map(|(oid, ..)| oid).collect();
-        if let Some(saved) = saved.filter(|saved| saved.table == self.table.oid.to_string()) {
-            gone.extend(saved.parts.iter().filter_map(|part| part.id.parse::<Oid>().ok()));
-        }
+        let mut gone: HashSet<Oid> = memo.parts_in_0_1_0.drain(..).map(|(oid, ..)| oid).collect();
+        gone.extend(
+            saved.iter().flat_map(|saved| &saved.parts).filter_map(|part| part.id.parse::<Oid>().ok()),
+        );
+        let is_same_table =
+            saved.map_or(gone.contains(&self.table.oid), |saved| saved.table == self.table.oid.to_string());
         for oid in self.oids() {
             gone.remove(&oid);
         }
-        if !gone.is_empty() {
+        if is_same_table && !gone.is_empty() {
             log::warn!(
                 "Stream {}: a partition was detached or dropped. Its rows stay in the destination.",
                 self.table.id

@@ -1,4 +1,4 @@
-use integration_tests::postgres::{Database, Server};
+use integration_tests::postgres::{Database, PASSWORD, SUPERUSER, Server};
 use serde_json::json;
 
 use super::{Destination, Mode, ROWS, Sends};
@@ -118,6 +118,8 @@ fn a_reloaded_or_swapped_table_is_read_again() {
         format!("TRUNCATE t; {}", fill("t", "1, 1200", 1)),
         format!("{one_row_differs} TRUNCATE t; INSERT INTO t TABLE u; DROP TABLE u && VACUUM FULL t"),
         format!("DELETE FROM t; {}", fill("t", "1, 1200", 2)),
+        // Neither end of this load lies at an end of the one before.
+        format!("DELETE FROM t; {}", fill("t", "1050, 1150", 5)),
         format!(
             "CREATE TABLE u (LIKE t INCLUDING ALL); {} DROP TABLE t; ALTER TABLE u RENAME TO t",
             fill("u", "1, 900", 3)
@@ -167,6 +169,44 @@ fn only_a_partition_that_brings_rows_is_read() {
         ),
     ];
     assert_follows(&partitioned_table(), T, &MODES, &changes);
+}
+
+#[test]
+fn a_logged_deletion_arrives_though_its_partitioned_table_was_then_swapped() {
+    let db = Database::new(&partitioned_table());
+    let mut destination = destination(&db, T, Mode::Cdc);
+    db.execute("DELETE FROM t WHERE id = 7");
+    db.execute("CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO u TABLE t; DROP TABLE t; ALTER TABLE u RENAME TO t");
+    destination.assert_follows("a swap", Sends::Any);
+    assert_eq!(destination.rows.len(), ROWS - 1);
+}
+
+#[test]
+fn pg_repack_sends_nothing() {
+    let server = Server::builder().start();
+    // Only the distribution's build of the server comes with the extension.
+    if std::env::var_os("POSTGRES_VERSION").is_some() {
+        use std::io::Write;
+        writeln!(
+            std::io::stderr(),
+            "NOT RUN, for lack of pg_repack under POSTGRES_VERSION: pg_repack_sends_nothing"
+        )
+        .unwrap();
+        return;
+    }
+    for mode in [Mode::Cursor("at"), Mode::Cursor("id"), Mode::Cdc] {
+        let db = server.database();
+        db.execute(&format!("CREATE EXTENSION pg_repack; {}", plain_table()));
+        let mut destination = destination(&db, T, mode);
+        let (port, name) = (server.port().inside, db.name());
+        server.sandbox().sh(&format!(
+            "PGPASSWORD={PASSWORD} pg_repack -h 127.0.0.1 -p {port} -U {SUPERUSER} -t t {name}"
+        ));
+        destination.assert_follows("pg_repack", Sends::Nothing);
+        db.execute("ALTER TABLE t SET UNLOGGED; UPDATE t SET v = 0 WHERE id = 500");
+        db.execute("ALTER TABLE t SET LOGGED");
+        destination.assert_follows("a rewrite that is not pg_repack's", Sends::Any);
+    }
 }
 
 #[test]

@@ -24,8 +24,10 @@ pub(super) struct Baseline {
 pub(super) enum Settled {
     /// None: its mode sees rewritten rows by itself, so no sample is needed.
     Nothing,
-    /// Those that meet this condition on the cursor.
-    Delivered(String),
+    /// Those that meet this condition on a date cursor, which an update moves on.
+    Stamped(String),
+    /// Those that meet this condition on another cursor, whose rows are taken to be written once.
+    Numbered(String),
     /// Most of the table, for as long as one full read takes.
     DuringRead,
 }
@@ -88,7 +90,7 @@ impl<B: Backend> Relation<B> {
         let mut verdict = basis.compare(saved_basis);
         let is_settled = match settled {
             Settled::Nothing => None,
-            Settled::Delivered(condition) => Some(condition.as_str()),
+            Settled::Stamped(condition) | Settled::Numbered(condition) => Some(condition.as_str()),
             Settled::DuringRead => Some("true"),
         };
         // A view would be computed for each end of the sample. After a read, a column may be gone.
@@ -110,10 +112,13 @@ impl<B: Backend> Relation<B> {
                 })
             });
         let is_keyed = earlier.as_ref().is_some_and(|earlier| earlier.sample.is_keyed());
-        let (sample, Evidence { same, different }) = Sample::take(self, backend, earlier).await?;
+        let (sample, Evidence { same, different, is_top_replaced }) =
+            Sample::take(self, backend, earlier).await?;
         let is_confirmed = same > 0 && (different == 0 || !is_keyed);
+        // Under a date cursor, ordinary work can change both ends: old rows are purged, and new ones updated.
+        let is_ordinary = matches!(settled, Settled::Stamped(_)) && !is_top_replaced;
         let is_reloaded = match verdict.doubt {
-            _ if is_during_read && is_keyed && same == 0 => true,
+            _ if is_keyed && same == 0 && !is_ordinary => true,
             // In another order, the ends of the table hold other rows.
             _ if is_during_read && verdict.is_reordered => false,
             Doubt::None => is_keyed && different > same,

@@ -206,9 +206,14 @@ impl<B: Backend> Reader<'_, B> {
         if self.sees_rewrites {
             return Settled::Nothing;
         }
-        Settled::Delivered(
-            self.column.select::<B>(&self.relation.filter, &position.settled_ranges()).condition(),
-        )
+        let ranges = position.settled_ranges();
+        let condition = self.column.select::<B>(&self.relation.filter, &ranges).condition();
+        // With nothing settled, every row has a fingerprint, and the sample need not be strict.
+        if self.column.kind.is_time() || ranges.is_empty() {
+            Settled::Stamped(condition)
+        } else {
+            Settled::Numbered(condition)
+        }
     }
 
     fn fingerprints(&self, position: &Position, ranges: Ranges) -> Hashing {

@@ -57,6 +57,8 @@ pub(super) struct Evidence {
     pub(super) same: usize,
     /// Settled rows that the earlier sample should hold, and does not.
     pub(super) different: usize,
+    /// Whether other settled rows now stand at the earlier top, though the earlier sample did not reach them.
+    pub(super) is_top_replaced: bool,
 }
 
 /// The queries that a sample is made of.
@@ -71,6 +73,8 @@ enum End {
 struct SampledRow {
     end: End,
     is_settled: bool,
+    /// Whether its key lies where the earlier sample held every row.
+    is_within_bounds: bool,
     key: Vec<String>,
     cells: String,
 }
@@ -135,10 +139,12 @@ impl Earlier<'_> {
             };
             if self.sample.rows.iter().any(is_same) {
                 evidence.same += 1;
-            } else if row.is_settled {
+            } else if row.is_settled && row.is_within_bounds {
                 evidence.different += 1;
             }
         }
+        evidence.is_top_replaced =
+            present.iter().any(|row| row.end == End::EarlierHigh && row.is_settled && !row.is_within_bounds);
         evidence
     }
 }
@@ -153,19 +159,21 @@ fn sampled_key<B: Backend>(relation: &Relation<B>) -> Vec<&Column> {
     }
 }
 
-/// Each row has its end, whether it is settled, its key as text, its hashes, and its key to sort by.
+/// Each row has its end, its two flags, its key as text, its hashes, and its key to sort by.
 fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&Earlier<'_>>) -> String {
     let compare =
         |operator: &str, values: &[String]| keys::compare_key::<B>(&relation.table, operator, values);
     let bounds = earlier.and_then(|earlier| earlier.sample.bounds.as_ref());
-    let mut is_settled = earlier.map_or("false", |earlier| earlier.is_settled).to_owned();
+    let is_settled = earlier.map_or("false", |earlier| earlier.is_settled);
+    let mut is_within_bounds = "true".to_owned();
     if let Some(bounds) = bounds {
-        is_settled += &format!(" AND ({} OR {})", compare("<=", &bounds.low), compare(">=", &bounds.high));
+        is_within_bounds = format!("({} OR {})", compare("<=", &bounds.low), compare(">=", &bounds.high));
         if earlier.is_some_and(|earlier| earlier.allows_higher_keys) {
-            is_settled += &format!(" AND {}", compare("<=", &bounds.top));
+            is_within_bounds += &format!(" AND {}", compare("<=", &bounds.top));
         }
     }
-    let mut fields = vec![format!("CASE WHEN {is_settled} THEN 1 END")];
+    let mut fields =
+        [is_settled, &is_within_bounds].map(|flag| format!("CASE WHEN {flag} THEN 1 END")).to_vec();
     fields.extend(key.iter().map(|column| format!("concat({})", B::key_text(column))));
     fields.extend(relation.backend.selected().iter().map(|place| B::hash(&relation.table.columns[*place])));
     let first_sort_field = fields.len();
@@ -205,10 +213,15 @@ impl RowSink for Found {
             Some(b"1") => End::High,
             _ => End::EarlierHigh,
         };
-        let first_cell = 2 + self.key_length;
-        let mut sampled =
-            SampledRow { end, is_settled: row.field(1)?.is_some(), key: Vec::new(), cells: String::new() };
-        for index in 2..first_cell {
+        let first_cell = 3 + self.key_length;
+        let mut sampled = SampledRow {
+            end,
+            is_settled: row.field(1)?.is_some(),
+            is_within_bounds: row.field(2)?.is_some(),
+            key: Vec::new(),
+            cells: String::new(),
+        };
+        for index in 3..first_cell {
             sampled.key.push(String::from_utf8_lossy(row.field(index)?.unwrap_or_default()).into_owned());
         }
         for index in first_cell..first_cell + self.cells {
