@@ -20,6 +20,9 @@ pub(crate) struct Checkpoint {
     /// The fingerprints of the sinks that the latest run delivered to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) sinks: Vec<String>,
+    /// The recipe file of the latest run, if recipes in other folders may use this store too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) recipe_file: Option<String>,
     /// The generation of each overwrite that has not ended, by stream. Such a stream's state is never used.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) overwrites: BTreeMap<String, i64>,

@@ -22,6 +22,9 @@ pub(crate) struct Synced {
     /// Its cursor, unless the source picks that itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cursor: Option<String>,
+    /// The fields that its records have had, if the source is one of Tidemark's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fields: Vec<String>,
     /// The sinks that have all that its state covers, if they are known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sinks: Option<Vec<String>>,
@@ -52,6 +55,7 @@ impl History {
                     stream: id.clone(),
                     mode: is_incremental.then_some(SyncMode::Incremental),
                     cursor: envelope::cursor(position),
+                    fields: Vec::new(),
                     sinks: None,
                     is_gone: false,
                 }

@@ -54,7 +54,7 @@ impl Source {
     }
 
     pub(crate) fn read(&self, selection: &Selection, states: &States) -> Result<Process> {
-        let (config, catalog) = (self.config.to_string(), selection.catalog().to_string());
+        let (config, catalog) = (self.config.to_string(), selection.source_catalog().to_string());
         let state = states.file_for(selection);
         let mut files = vec![("config", config.as_bytes()), ("catalog", catalog.as_bytes())];
         files.extend(state.as_ref().map(|state| ("state", state.as_bytes())));

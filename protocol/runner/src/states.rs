@@ -127,8 +127,9 @@ impl States {
         }
     }
 
-    pub(crate) fn has(&self, id: &StreamId) -> bool {
-        self.streams.contains_key(id)
+    /// Whether a read of this stream may skip records: it has a position, or there is one for all streams.
+    pub(crate) fn may_cover(&self, id: &StreamId) -> bool {
+        self.streams.contains_key(id) || !self.is_per_stream()
     }
 
     /// Whether the streams share a position in a log.

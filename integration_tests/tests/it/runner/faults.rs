@@ -168,6 +168,35 @@ fn a_sink_that_lacks_earlier_records_is_refused_until_full_has_filled_it() {
 }
 
 #[test]
+fn a_failed_full_run_fills_no_sink_under_a_legacy_state() {
+    let (project, source) = Project::fake(&["a"]);
+    let state = json!({"type": "STATE", "state": {"type": "LEGACY", "data": {"at": 2}}});
+    source.on_read(Script::default().records("a", 1..=2).line(state));
+    project.run(&[]).success();
+    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "second"}}]));
+    source.on_read(Script::default().fail("transient_error", "Gone."));
+    project.run(&["--full"]).exits(75, "Gone.");
+    project.run(&[]).exits(2, "saved with other sinks");
+}
+
+#[test]
+fn a_recipe_does_not_go_on_from_the_state_of_its_namesake_in_another_folder() {
+    let (project, source) = Project::fake(&["a"]);
+    source.on_read(Script::default().batch("a", 1..=2));
+    project.set("state", json!(null));
+    project.run(&[]).success();
+    project.write("other/shop.yaml", &project.read("shop.yaml"));
+    project.tidemark(&["run", "other/shop.yaml"]).exits(2, "a `name` of its own");
+    project.run(&[]).success();
+    project.tidemark(&["run", "other/shop.yaml", "--full"]).success();
+    project.run(&[]).exits(2, "a `name` of its own");
+
+    // A project that has moved is no namesake.
+    std::fs::rename(project.path("other"), project.path("moved")).unwrap();
+    project.tidemark(&["run", "moved/shop.yaml"]).success();
+}
+
+#[test]
 fn sigterm_ends_a_run_whose_sink_reads_nothing() {
     let destination = "trap '' TERM; while kill -0 $PPID; do sleep 0.1; done; touch outlived";
     let destination = json!({"name": "airbyte", "config": {"command": ["sh", "-c", destination]}});

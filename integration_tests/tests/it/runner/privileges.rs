@@ -2,7 +2,7 @@
 
 use integration_tests::mysql::{self, Flavour};
 use integration_tests::postgres::Database;
-use integration_tests::runner::Project;
+use integration_tests::runner::{Project, RECIPE};
 use serde_json::json;
 
 const TABLES: &str = "CREATE TABLE a AS SELECT 1 AS id; CREATE TABLE b AS SELECT 2 AS id;";
@@ -29,6 +29,26 @@ fn a_postgres_table_that_may_no_longer_be_read_fails_until_it_is_granted_or_excl
         project.set("source", json!({"name": "postgres", "config": config}));
         project.run(&[]).exits(0, "no longer offers public.a");
     }
+}
+
+#[test]
+fn a_column_that_may_no_longer_be_read_fails_its_stream_but_a_dropped_one_does_not() {
+    let database = Database::new("CREATE TABLE a AS SELECT 1 AS id, 'kept' AS note, 0 AS old");
+    let project = Project::new(json!({"name": "postgres", "config": database.config()}));
+    project.run(&[]).success();
+    database.execute("ALTER TABLE a DROP old");
+    project.run(&[]).exits(0, "`old`");
+    assert!(!project.run(&[]).success().stderr.contains("`old`"));
+
+    database.execute("REVOKE SELECT ON a FROM reader; GRANT SELECT (id) ON a TO reader");
+    for flags in [&[][..], &["--full"], &[]] {
+        project.run(flags).exits(2, "permission denied for column `note`").exits(2, "state delete");
+    }
+    assert_eq!(project.rows("public.a"), [json!({"id": 1, "note": "kept"})]);
+
+    project.tidemark(&["state", "delete", RECIPE, "--stream", "a"]).success();
+    project.run(&[]).success();
+    assert_eq!(project.rows("public.a"), [json!({"id": 1})]);
 }
 
 #[test]

@@ -140,7 +140,11 @@ fn no_part_of_a_mistyped_secret_is_shown() {
         "{source: {name: postgres}, sinks: [{config: {host: h, token:hunter2}, name: compass}]}",
         "{source: {name: postgres}, sinks: [{name: stdout, token:hunter2}]}",
     ];
-    for recipe in in_config.iter().map(String::as_str).chain(elsewhere) {
+    let swallowed = format!(
+        "source: {{name: postgres, config: {{{}, password: wrong}}}}",
+        keys.replace("\"reader\"", "reader password:hunter2")
+    );
+    for recipe in in_config.iter().chain([&swallowed]).map(String::as_str).chain(elsewhere) {
         let project = Project::default();
         project.write(RECIPE, recipe);
         let ended = project.run(&[]).exits(2, "");

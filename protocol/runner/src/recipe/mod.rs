@@ -107,6 +107,25 @@ impl Recipe {
         }
     }
 
+    /// The real path of its file, unless its store is a folder below it, which a copy of the project takes along.
+    pub(crate) fn file_if_store_is_shared(&self) -> Option<String> {
+        let location = match &self.chosen_store {
+            Some(chosen) => chosen.clone(),
+            None => self.expand(self.file.state.as_deref().unwrap_or_default()).ok()?,
+        };
+        let location = location.trim();
+        let is_shared = location.is_empty()
+            || location.starts_with(['/', '~'])
+            || location.contains("://")
+            || location.contains("..");
+        if !is_shared {
+            return None;
+        }
+        // The file itself may be a link to one that several folders share.
+        let folder = self.folder.canonicalize().ok()?;
+        Some(folder.join(self.path.file_name()?).to_string_lossy().into_owned())
+    }
+
     /// Fills in `${VAR}`. This happens after parsing, so a value is always text and never YAML.
     pub(crate) fn expand(&self, text: &str) -> Result<String> {
         variables::expand(text).map_err(|unset| self.mistake(&unset.name, unset.to_string()))
@@ -114,7 +133,7 @@ impl Recipe {
 
     pub(crate) fn expand_all(&self, config: &Option<Map<String, Value>>) -> Result<Map<String, Value>> {
         let mut config = config.clone().unwrap_or_default();
-        secrets::hide_stray_keys(&config, &self.text);
+        secrets::hide_strays(&config, &self.text);
         config
             .values_mut()
             .try_for_each(variables::expand_all)

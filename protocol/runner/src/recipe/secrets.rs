@@ -7,7 +7,7 @@ use crate::console;
 const SECRET_WORDS: [&str; 4] = ["password", "secret", "token", "key"];
 
 /// YAML reads `{password:abcd}`, and the second half of `{password: ab,cd}`, as a key. `text` is the recipe's.
-pub(super) fn hide_stray_keys(config: &Map<String, Value>, text: &str) {
+pub(super) fn hide_strays(config: &Map<String, Value>, text: &str) {
     let mut follows_secret = false;
     for (key, value) in config {
         let is_glued = value.is_null() && key.contains([':', '=']);
@@ -18,8 +18,20 @@ pub(super) fn hide_stray_keys(config: &Map<String, Value>, text: &str) {
             follows_secret =
                 !value.is_null() && SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word));
         }
-        if let Some(nested) = value.as_object() {
-            hide_stray_keys(nested, text);
+        match value {
+            Value::Object(nested) => hide_strays(nested, text),
+            Value::String(value) => hide_swallowed_entry(value),
+            _ => {}
         }
+    }
+}
+
+/// After a missing comma or a stray indent, YAML reads `username: ann password:abcd` as one value, which a server repeats.
+fn hide_swallowed_entry(value: &str) {
+    let Some((_, rest)) = value.split_once(char::is_whitespace) else { return };
+    let lowercase = rest.to_ascii_lowercase();
+    let openings = SECRET_WORDS.iter().map(|word| format!("{word}:")).chain(["password=".to_owned()]);
+    if let Some(start) = openings.filter_map(|opening| lowercase.find(&opening)).min() {
+        console::hide(&rest[start..], "***");
     }
 }

@@ -16,6 +16,8 @@ struct Builder<'a> {
     source: &'a Source,
     history: &'a History,
     offered: Vec<StreamId>,
+    /// Tidemark's sources are known by `_assets`. Only they can say that a privilege is lacking.
+    is_tidemark_source: bool,
     generation: i64,
     selection: Selection,
     /// Streams that cannot be read. One that is listed and was never read has no id.
@@ -31,6 +33,7 @@ impl Selection {
             source,
             history,
             offered: catalog.streams.iter().map(Stream::id).collect(),
+            is_tidemark_source: catalog.streams.iter().any(|stream| stream.id() == assets::stream_id()),
             generation: new_generation(),
             selection: Self::default(),
             failures: Vec::new(),
@@ -133,6 +136,10 @@ impl Builder<'_> {
     ) -> Result<()> {
         let id = stream.id();
         let synced = self.history.streams.get(&id);
+        let properties = stream.json_schema["properties"].as_object().filter(|_| self.is_tidemark_source);
+        let fields = properties.map(|fields| fields.keys().cloned().collect()).unwrap_or_default();
+        let is_lost = |name: &&String| properties.is_some_and(|fields| !fields.contains_key(*name));
+        let lost_fields = synced.iter().flat_map(|synced| &synced.fields).filter(is_lost).cloned().collect();
         match can_continue(&stream, entry, synced) {
             Err(error) => self.failures.push((Some(id), error)),
             Ok(()) => self.selection.streams.push(Selected {
@@ -140,6 +147,8 @@ impl Builder<'_> {
                 configured: configure(stream, entry, synced, mistake)?,
                 generation: self.generation,
                 is_mode_requested: requested_mode(entry).is_some(),
+                fields,
+                lost_fields,
             }),
         }
         Ok(())
@@ -147,8 +156,7 @@ impl Builder<'_> {
 
     /// The errors of those absent streams that lack only a privilege.
     fn denied(&self, absent: &[&StreamId]) -> Result<HashMap<StreamId, Error>> {
-        // Only Tidemark's sources, which are known by `_assets`, understand the question.
-        if absent.is_empty() || !self.offered.contains(&assets::stream_id()) {
+        if absent.is_empty() || !self.is_tidemark_source {
             return Ok(HashMap::new());
         }
         let errors = self.source.denied(absent)?.into_iter().map(|denied| {

@@ -20,6 +20,10 @@ pub(crate) struct Selected {
     pub(crate) generation: i64,
     /// Whether the recipe names or implies its mode.
     pub(crate) is_mode_requested: bool,
+    /// The fields that are offered today, if the source is one of Tidemark's.
+    pub(crate) fields: Vec<String>,
+    /// Fields that earlier runs read, and that are no longer offered.
+    pub(crate) lost_fields: Vec<String>,
 }
 
 impl Selected {
@@ -85,7 +89,19 @@ impl Selection {
         }
     }
 
-    /// The configured catalog, for the source and for destinations.
+    /// The configured catalog for the source. It still asks for the lost fields, since only the source can tell a
+    /// dropped column, which it leaves out, from one that the login may no longer read, which fails the stream.
+    pub(crate) fn source_catalog(&self) -> Value {
+        let mut catalog = self.catalog();
+        for (place, stream) in self.streams.iter().enumerate() {
+            for name in &stream.lost_fields {
+                catalog["streams"][place]["stream"]["json_schema"]["properties"][name] = json!({});
+            }
+        }
+        catalog
+    }
+
+    /// The configured catalog.
     pub(crate) fn catalog(&self) -> Value {
         let entry = |stream: &Selected| {
             let mut entry = json!(stream.configured);

@@ -1,5 +1,7 @@
 //! Refuses a run that would succeed and leave a wrong copy.
 
+use std::path::Path;
+
 use tidemark_protocol::{Error, Result, SyncMode};
 
 use super::{Run, SHARED_POSITION};
@@ -37,12 +39,17 @@ impl Run<'_> {
         let fingerprints: Vec<_> =
             recipe.sinks().iter().map(|entry| sinks::fingerprint(recipe, entry)).collect();
         let earlier = std::mem::replace(&mut self.checkpoint.sinks, fingerprints);
+        let has_other_sinks =
+            !earlier.is_empty() && self.checkpoint.sinks.iter().any(|sink| !earlier.contains(sink));
+        if self.take_over_from_namesake() && has_other_sinks {
+            // Its sinks may be written like these, as `./out`, and yet be other folders.
+            self.history.streams.values_mut().for_each(|synced| synced.sinks = Some(Vec::new()));
+        }
         if self.options.full || self.options.reset {
             return Ok(());
         }
         let state = &self.checkpoint.state;
-        let goes_on =
-            |stream: &&Selected| !stream.overwrites() && (state.has(&stream.id) || !state.is_per_stream());
+        let goes_on = |stream: &&Selected| !stream.overwrites() && state.may_cover(&stream.id);
         for stream in selection.streams.iter().filter(goes_on) {
             let filled = self.history.streams.get(&stream.id).and_then(|synced| synced.sinks.as_ref());
             if filled.is_some_and(|filled| {
@@ -56,7 +63,7 @@ impl Run<'_> {
                 )));
             }
         }
-        if !earlier.is_empty() && self.checkpoint.sinks.iter().any(|sink| !earlier.contains(sink)) {
+        if has_other_sinks {
             log::warn!(
                 "The state of {} was saved with other sinks, or in another folder. If a sink is new, run with --full to \
                  fill it. If two recipes share this name by accident, give each a `name` of its own.",
@@ -64,5 +71,12 @@ impl Run<'_> {
             );
         }
         Ok(())
+    }
+
+    /// Notes this recipe's file as the state's user. Says whether another file, which still exists, was the last one.
+    fn take_over_from_namesake(&mut self) -> bool {
+        let own = self.recipe.file_if_store_is_shared();
+        let earlier = std::mem::replace(&mut self.checkpoint.recipe_file, own.clone());
+        earlier.zip(own).is_some_and(|(earlier, own)| earlier != own && Path::new(&earlier).is_file())
     }
 }

@@ -24,6 +24,7 @@ use crate::stores::Document;
 use crate::transfer::{Outcome, Transfer};
 
 const SHARED_POSITION: &str = "--stream: this source keeps one position for all streams, which would move past the others. Run them all.";
+const RESET_ONE: &str = " To reset one stream, first run `tidemark state delete RECIPE --stream NAME`.";
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -95,7 +96,8 @@ impl<'a> Run<'a> {
     fn select(&mut self) -> Result<Selection> {
         let Options { reset, streams: names, .. } = self.options;
         if !names.is_empty() && !self.checkpoint.state.is_per_stream() {
-            return Err(Error::config(SHARED_POSITION));
+            let advice = if *reset { RESET_ONE } else { "" };
+            return Err(Error::config(format!("{SHARED_POSITION}{advice}")));
         }
         if !reset {
             return Selection::new(self.recipe, &self.source, names, &self.history);
@@ -179,6 +181,7 @@ impl<'a> Run<'a> {
     }
 
     fn conclude(mut self, selection: &Selection, mut outcome: Outcome) -> Result<()> {
+        self.settle_lost_fields(selection, &outcome);
         let checkpoint = &mut self.checkpoint;
         (checkpoint.state, checkpoint.records) = (outcome.states, outcome.records);
         let is_refreshed =

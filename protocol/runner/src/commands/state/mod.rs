@@ -215,6 +215,7 @@ fn import(target: &Target, file: &Path) -> Result<()> {
         state,
         overwrites: Default::default(),
         streams: Some(streams),
+        recipe_file: None,
         ..earlier
     })?;
     console::print(&format!("Imported {positions} positions into {name}."))
