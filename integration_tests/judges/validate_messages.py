@@ -18,6 +18,8 @@ from pydantic import BaseModel
 PAYLOADS = {"CONNECTION_STATUS": "connectionStatus"}
 # The models whose fields are the connector's own.
 OPAQUE_MODELS = {"AirbyteStateBlob"}
+# The protocol allows further fields, and these are the ones that Tidemark adds.
+ADDED_FIELDS = {"AirbyteRecordMessageMetaChange": {"value"}}
 
 Schemas = dict[tuple[str | None, str], Draft7Validator]
 
@@ -28,8 +30,9 @@ def reject_unknown_fields(value: object) -> None:
         for item in value:
             reject_unknown_fields(item)
     elif isinstance(value, BaseModel) and type(value).__name__ not in OPAQUE_MODELS:
-        if value.model_extra:
-            raise ValueError(f"{type(value).__name__} has no field {sorted(value.model_extra)}")
+        model = type(value).__name__
+        if unknown := set(value.model_extra or ()) - ADDED_FIELDS.get(model, set()):
+            raise ValueError(f"{model} has no field {sorted(unknown)}")
         for _, field in value:
             reject_unknown_fields(field)
 

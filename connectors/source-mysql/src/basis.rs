@@ -48,8 +48,11 @@ pub(crate) async fn add_storage(
             quote::text(schema),
             quote::text(&id.name)
         );
-        basis.table =
-            basis::hash(database.query(&sql).await?.iter().map(|row| row.text(0)).collect::<String>());
+        let query: String = database.query(&sql).await?.iter().map(|row| row.text(0)).collect();
+        // The query is hidden without SHOW VIEW.
+        if !query.is_empty() {
+            basis.table = basis::hash(query);
+        }
         return Ok(());
     }
     let whole = Part {
@@ -63,24 +66,48 @@ pub(crate) async fn add_storage(
         basis.parts.extend(partitions(database, schema, &id.name).await?);
     }
     let Some(saved) = saved else { return Ok(()) };
+    if is_reordered(saved, basis) {
+        // A column that is dropped and added again has nothing but its place to tell it from the old one.
+        basis.parts[0].contents = Contents::Unknown;
+    }
+    let (before, now) = (saved.parts.get(1..).unwrap_or_default(), &basis.parts[1..]);
+    let is_kept = |part: &Part| now.iter().any(|now| now.id == part.id && now.files == part.files);
     // An exchange gives one partition other files, where a rebuild gives them to all.
-    let is_rebuilt = basis
-        .parts
-        .iter()
-        .skip(1)
-        .all(|part| saved.part(&part.id).is_none_or(|before| before.files != part.files));
-    for part in basis.rewritten_parts(saved).filter(|part| part.id != WHOLE_TABLE) {
+    let is_rebuilt = !before.iter().any(is_kept);
+    for part in &mut basis.parts[1..] {
+        if saved.part(&part.id).is_some_and(|before| before.files == part.files) {
+            continue;
+        }
         let rows =
             format!("SELECT 1 FROM {} PARTITION ({}) LIMIT 1", quote::relation(id), quote::name(&part.id));
-        part.contents = match is_rebuilt {
-            true => Contents::Copied,
-            false if database.try_query(&rows).await?.is_ok_and(|rows| rows.is_empty()) => {
-                Contents::Unchanged
-            }
-            false => Contents::Unknown,
-        };
+        // After a rebuild, the part that stands for the whole table raises the doubt.
+        if is_rebuilt || database.try_query(&rows).await?.is_ok_and(|rows| rows.is_empty()) {
+            part.contents = Contents::Unchanged;
+        }
     }
     Ok(())
+}
+
+/// The condition for the rows in some partitions, if the table has a key and InnoDB's names for those are the plain ones.
+pub(crate) fn in_partitions(table: &Table, ids: &[&str]) -> Option<String> {
+    let (shape, name) = (&table.shape, quote::relation(&table.shape.id));
+    if shape.primary_key.is_empty() || ids.iter().any(|id| *id == WHOLE_TABLE || id.contains('@')) {
+        return None;
+    }
+    let key = shape.primary_key.iter().map(|place| quote::name(&shape.columns[*place].name));
+    let same_key: Vec<_> = key.map(|column| format!("partitioned.{column} = {name}.{column}")).collect();
+    let partitions: Vec<_> = ids.iter().map(|id| quote::name(id)).collect();
+    Some(format!(
+        "EXISTS (SELECT 1 FROM {name} PARTITION ({}) AS partitioned WHERE {})",
+        partitions.join(", "),
+        same_key.join(" AND ")
+    ))
+}
+
+/// Whether the columns that both have stand in another order.
+fn is_reordered(saved: &Basis, present: &Basis) -> bool {
+    let place_before = |column: &Column| saved.columns.iter().position(|before| before.name == column.name);
+    !present.columns.iter().filter_map(place_before).is_sorted()
 }
 
 /// InnoDB's id for each partition. Only a user with PROCESS may see those.
@@ -106,8 +133,6 @@ async fn partitions(database: &Database, schema: &str, table: &str) -> Result<Ve
     let part = |row: &crate::database::Row| Part {
         id: row.text(0).rsplit('#').next().unwrap_or_default().to_owned(),
         files: row.text(1).into_owned(),
-        // A new partition is empty, or has rows of the others.
-        contents: Contents::Unchanged,
         ..Part::default()
     };
     Ok(rows.iter().map(part).collect())
@@ -130,15 +155,15 @@ fn kind_and_width(full_type: &str, charset: Option<&str>) -> (String, u64) {
         ["tiny", "", "medium", "long"].iter().position(|size| *size == prefix).unwrap_or(0) + 1
     };
     match name {
-        "tinyint" => (sign.to_owned(), 1),
-        "smallint" => (sign.to_owned(), 2),
-        "mediumint" => (sign.to_owned(), 3),
-        "int" => (sign.to_owned(), 4),
-        "bigint" => (sign.to_owned(), 8),
-        "decimal" => (format!("decimal {scale} {sign}"), size),
+        "tinyint" => (format!("int {sign}"), 1),
+        "smallint" => (format!("int {sign}"), 2),
+        "mediumint" => (format!("int {sign}"), 3),
+        "int" => (format!("int {sign}"), 4),
+        "bigint" => (format!("int {sign}"), 8),
+        "decimal" => (format!("decimal({scale}) {sign}"), size),
         "varchar" => (format!("text {charset}"), size),
         "varbinary" => ("blob".to_owned(), size),
-        "char" => (format!("char {charset}"), size),
+        "char" => (format!("text {charset} trimmed"), size),
         "time" | "datetime" | "timestamp" => (name.to_owned(), size),
         "enum" | "set" => (name.to_owned(), 0),
         _ if name.ends_with("text") => {

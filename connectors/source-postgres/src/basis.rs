@@ -23,12 +23,14 @@ const FIRST_USER_OID: Oid = 16_384;
 /// What the catalogs say of a table, beyond its [`Table`].
 #[derive(Clone, Default, Deserialize)]
 pub(crate) struct Definition {
-    /// A view's query, and the row policies that apply to the role.
+    /// A view's query and the columns that it reads, a foreign table's options, and the row policies.
     text: String,
     /// The table's own files and those of its partitions, or those of the tables that a view reads.
     parts: Vec<StoredPart>,
     /// By the column's number.
     columns: BTreeMap<i16, ColumnDefinition>,
+    /// How many columns it has had, with the dropped ones.
+    pub(crate) columns_ever: i16,
     /// As `pg_snapshot` prints it.
     snapshot: String,
 }
@@ -39,7 +41,7 @@ struct StoredPart {
     file: Oid,
     /// Its TOAST table, or 0.
     toast: Oid,
-    /// The transaction that attached it.
+    /// The transactions that attached it, and the tables above it.
     attached: String,
     /// Whether it has been a partition from the start, so that every row came through its parent's stream.
     is_born_attached: bool,
@@ -62,6 +64,11 @@ impl Definition {
             definitions.insert(row.parse(0)?, serde_json::from_str(row.text(1)).map_err(Error::system)?);
         }
         Ok(definitions)
+    }
+
+    /// The enum labels in a column's type.
+    pub(crate) fn labels(&self, column: i16) -> Vec<String> {
+        self.columns.get(&column).map(|column| column.labels.clone()).unwrap_or_default()
     }
 
     /// The basis of some columns. Its parts have yet to be [examined](Self::examine).
@@ -110,6 +117,14 @@ impl Definition {
         basis: &mut Basis,
         saved: &Basis,
     ) -> Result<()> {
+        // A numeric that loses its scale keeps its values as they are.
+        for column in basis.columns.iter_mut().filter(|column| column.kind == "numeric") {
+            let is_scaled =
+                |before: &&Column| before.name == column.name && before.kind.starts_with("numeric(");
+            if let Some(before) = saved.columns.iter().find(is_scaled) {
+                column.kind.clone_from(&before.kind);
+            }
+        }
         if basis.table != saved.table {
             return Ok(());
         }
@@ -119,7 +134,8 @@ impl Definition {
             part.contents = match saved_files.get(&part.id) {
                 Some(files) if **files == part.files => continue,
                 Some(_) => contents(database, table, stored.oid, is_old.as_deref()).await?,
-                None if stored.is_born_attached => Contents::Unchanged,
+                // A table's first file has the table's own id.
+                None if stored.is_born_attached && stored.file == stored.oid => Contents::Unchanged,
                 None => contents(database, table, stored.oid, None).await?,
             };
         }
@@ -139,46 +155,55 @@ fn definitions_query(tables: &[&Table]) -> String {
     let any = |test: fn(&Table) -> bool| tables.iter().any(|table| test(table));
     let (mut below, mut texts) = (Vec::new(), vec!["''"]);
     if any(|table| table.has_children || table.kind == Kind::Derived) {
-        below.push("SELECT inhrelid, xmin::text FROM pg_inherits WHERE inhparent = tree.oid");
+        // ATTACH PARTITION updates every column's row, so none is then left from the command that made the row type.
+        below.push(
+            "SELECT inhrelid, tree.attached || '/' || i.xmin, tree.is_born_attached AND c.relispartition AND EXISTS (
+               SELECT FROM pg_type t JOIN pg_attribute a ON a.xmin = t.xmin AND a.cmin = t.cmin
+               WHERE t.oid = c.reltype AND a.attrelid = c.oid AND a.attnum > 0 AND a.attinhcount > 0)
+             FROM pg_inherits i JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = tree.oid",
+        );
     }
     if any(|table| table.kind == Kind::Derived) {
         below.push(
-            "SELECT refobjid, '' FROM pg_class v JOIN pg_rewrite r ON ev_class = v.oid
+            "SELECT refobjid, tree.attached, tree.is_born_attached FROM pg_class v JOIN pg_rewrite r ON ev_class = v.oid
              JOIN pg_depend ON classid = r.tableoid AND objid = r.oid AND refclassid = v.tableoid
              WHERE v.oid = tree.oid AND v.relkind = 'v'",
         );
         texts.push(
-            "(SELECT string_agg(pg_get_viewdef(oid), ';' ORDER BY relname, relnamespace)
-              FROM pg_class WHERE relkind = 'v' AND oid = ANY (ARRAY(SELECT oid FROM tree)))",
+            "(SELECT string_agg(concat(pg_get_viewdef(v.oid), ARRAY(
+                SELECT refobjsubid FROM pg_rewrite r JOIN pg_depend ON classid = r.tableoid AND objid = r.oid
+                WHERE ev_class = v.oid AND refobjsubid > 0 ORDER BY 1)), ';' ORDER BY relname, relnamespace)
+              FROM pg_class v WHERE relkind = 'v' AND v.oid = ANY (ARRAY(SELECT oid FROM tree)))",
         );
+        texts.push("(SELECT concat(ftserver, ftoptions) FROM pg_foreign_table WHERE ftrelid = root)");
     }
-    if any(|table| table.has_row_security) {
+    if any(|table| table.has_row_security || table.kind == Kind::Derived) {
         texts.push(
-            "(SELECT string_agg(concat_ws(' ', polpermissive, polroles, pg_get_expr(polqual, polrelid)), ';' ORDER BY polname)
-              FROM pg_policy WHERE polrelid = root AND polcmd IN ('r', '*') AND row_security_active(root))",
+            "(SELECT string_agg(concat_ws(' ', polpermissive, polroles, pg_get_expr(polqual, polrelid),
+                                          EXISTS (SELECT FROM unnest(polroles) AS role WHERE role = 0 OR pg_has_role(role, 'USAGE'))),
+                                ';' ORDER BY polrelid, polname)
+              FROM pg_policy WHERE polrelid = ANY (ARRAY(SELECT oid FROM tree)) AND polcmd IN ('r', '*')
+                AND (row_security_active(root) AND polrelid = root OR (SELECT relkind = 'v' FROM pg_class WHERE oid = root)))",
         );
     }
-    let (tree, is_born_attached) = if below.is_empty() {
-        (String::new(), "false")
+    let tree = if below.is_empty() {
+        String::new()
     } else {
-        (
-            format!("UNION SELECT below.* FROM tree, LATERAL ({}) AS below", below.join(" UNION ALL ")),
-            // ATTACH PARTITION updates every column's row, so none is then left from the command that made the row type.
-            "c.relispartition AND EXISTS (SELECT FROM pg_type t JOIN pg_attribute a ON a.xmin = t.xmin AND a.cmin = t.cmin
-                                          WHERE t.oid = c.reltype AND a.attrelid = c.oid AND a.attnum > 0 AND a.attinhcount > 0)",
-        )
+        format!("UNION SELECT below.* FROM tree, LATERAL ({}) AS below", below.join(" UNION ALL "))
     };
     let has_user_types = any(|table| table.columns.iter().any(|column| column.type_oid >= FIRST_USER_OID));
     let types = if has_user_types { USER_TYPES } else { "SELECT '{}'::name[] AS labels, NULL AS attributes" };
     format!(
         "SELECT root, (
-           WITH RECURSIVE tree(oid, attached) AS (SELECT root, ''::text {tree})
+           WITH RECURSIVE tree(oid, attached, is_born_attached) AS (SELECT root, ''::text, true {tree})
            SELECT json_build_object(
              'text', concat({}), 'snapshot', pg_current_snapshot()::text,
+             'columns_ever', (SELECT relnatts FROM pg_class WHERE oid = root),
              'parts', ARRAY(SELECT json_build_object('oid', c.oid::int8, 'file', c.relfilenode::int8,
                                                      'toast', c.reltoastrelid::int8, 'attached', attached,
-                                                     'is_born_attached', {is_born_attached})
-                            FROM (SELECT oid, max(attached) AS attached FROM tree GROUP BY oid) AS found
+                                                     'is_born_attached', is_born_attached)
+                            FROM (SELECT oid, max(attached) AS attached, bool_and(is_born_attached AND attached <> '') AS is_born_attached
+                                  FROM tree GROUP BY oid) AS found
                             JOIN pg_class c USING (oid) WHERE c.relkind NOT IN ('p', 'v') ORDER BY c.oid),
              'columns', (SELECT coalesce(json_object_agg(a.attnum, json_build_object(
                            'version', a.xmin::text, 'labels', types.labels,

@@ -151,8 +151,9 @@ fn family_and_width(oid: Oid, modifier: i32) -> (String, u64) {
         (20, _) => ("int".to_owned(), 8),
         // text, varchar
         (25 | 1043, _) => ("text".to_owned(), limit.unwrap_or(UNLIMITED)),
-        // A new scale pads or rounds the values, which rewrites the table.
-        (1700, _) => ("numeric".to_owned(), limit.map_or(UNLIMITED, |limit| limit >> 16)),
+        (1700, Some(limit)) => (format!("numeric({})", limit.saturating_sub(4) & 0x7ff), limit >> 16),
+        (1700, None) => ("numeric".to_owned(), UNLIMITED),
+        (2950, _) => ("text uuid".to_owned(), 0),
         // The times, and varbit
         (1083 | 1114 | 1184 | 1266 | 1562, _) => (oid.to_string(), limit.unwrap_or(UNLIMITED)),
         (_, Some(limit)) => (format!("{oid}({limit})"), 0),

@@ -38,7 +38,7 @@ pub(super) async fn cause_to_resend(
 ) -> Result<Option<String>, Fault> {
     present.verify_key(saved)?;
     let verdict = present.compare(saved);
-    if verdict.has_new_keys && saved.is_some_and(|saved| !saved.key.is_empty()) {
+    if verdict.has_new_keys {
         return Err(Error::config(format!(
             "rows were delivered under keys that they may no longer have, because {}. Clear the stream's state and \
              its table in the destination.",

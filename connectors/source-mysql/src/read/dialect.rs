@@ -69,8 +69,8 @@ impl Dialect for OpenTable {
                 format!("CRC32(CAST({name} AS DATETIME(6)))")
             }
             FieldType::Time => format!("CRC32(CAST({name} AS TIME(6)))"),
-            FieldType::Binary => format!("CRC32(LEFT(HEX({name}), 400))"),
-            _ => format!("CRC32(LEFT({name}, 200))"),
+            FieldType::Binary => format!("CRC32(HEX(LEFT({name}, 65536)))"),
+            _ => format!("CRC32(LEFT({name}, 65536))"),
         }
     }
 

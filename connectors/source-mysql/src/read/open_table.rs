@@ -41,10 +41,11 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
     }
     tables.retain(|table| table.shape.columns.iter().any(|column| column.is_readable));
     let mut found = Vec::new();
-    for ConfiguredStream { stream, .. } in streams {
+    for configured in streams {
+        let stream = &configured.stream;
         let id = StreamId { name: stream.name.clone(), namespace: Some(schema(stream)) };
         found.push(match tables.iter().find(|table| table.shape.id == id) {
-            Some(table) => Ok(table.clone()),
+            Some(table) => refuse_hidden_columns(source, table, configured).await.map(|()| table.clone()),
             // The catalogs hide a table from a user who may not read it, but the server's refusal tells which it is.
             None => {
                 let name = quote::relation(&id);
@@ -55,6 +56,19 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
         });
     }
     Ok(found)
+}
+
+/// The catalogs hide a column that the user may no longer read, as if it were dropped. A query of all columns tells which.
+async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &ConfiguredStream) -> Result<()> {
+    let Some(name) = table.shape.missing_column(configured) else { return Ok(()) };
+    let sql = format!("SELECT * FROM {} LIMIT 0", quote::relation(&table.shape.id));
+    if source.database.try_query(&sql).await?.is_ok() {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "permission denied for column `{name}`, unless it was dropped. Grant the user SELECT on it, or refresh the catalog \
+         or deselect the column."
+    )))
 }
 
 impl OpenTable {
@@ -143,6 +157,10 @@ impl Describe for OpenTable {
         let mut basis = basis::of_columns(&self.table, &self.selected, key);
         basis::add_storage(&self.database, &self.table, &mut basis, saved).await?;
         Ok(basis)
+    }
+
+    fn in_parts(&self, ids: &[&str]) -> Option<String> {
+        basis::in_partitions(&self.table, ids)
     }
 
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Self> {

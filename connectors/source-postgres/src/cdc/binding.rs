@@ -30,6 +30,22 @@ pub(super) struct Bound {
     pub(super) place: Option<usize>,
     /// Whether the table's value may stand in for one that the log lacks.
     pub(super) may_look_up: bool,
+    /// Whether it was logged with a type that spells values otherwise than its present one.
+    is_respelled: bool,
+    /// The labels that an enum has now.
+    labels: Option<Vec<String>>,
+}
+
+impl Bound {
+    /// Whether the table has since changed this logged value with no write.
+    #[inline]
+    pub(super) fn is_outdated(&self, logged: &[u8]) -> bool {
+        self.is_respelled
+            || self
+                .labels
+                .as_ref()
+                .is_some_and(|labels| labels.iter().all(|label| label.as_bytes() != logged))
+    }
 }
 
 /// A value for a selected column.
@@ -65,7 +81,14 @@ impl Binding {
             let name = present[*place].name.clone();
             let may_look_up =
                 retyped(*place).is_none() && (find(*place).is_some() || followed.own.is_generated(&name));
-            Bound { name, place: find(*place), may_look_up }
+            let (column, former) = (
+                &present[*place],
+                retyped(*place).map(|logged| types.resolve(logged.type_oid, logged.modifier)),
+            );
+            let is_respelled = former.is_some_and(|former| former.family != column.kind.family);
+            let labels =
+                (column.kind.family == "enum").then(|| followed.own.definition.labels(column.number));
+            Bound { name, place: find(*place), may_look_up, is_respelled, labels }
         };
         let key: Option<Vec<_>> = followed.key.iter().map(|place| find(*place)).collect();
         Ok(Self {

@@ -6,6 +6,7 @@ mod binding;
 mod commits;
 mod encoding;
 mod lookups;
+mod memo;
 mod offer;
 mod pgoutput;
 mod published;
@@ -15,8 +16,9 @@ mod stream;
 
 use std::fmt;
 
+use memo::Memo;
 pub(crate) use offer::{problems, streams};
-use published::{Memo, Published};
+use published::Published;
 use rows::Rows;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,7 +27,7 @@ use stream::Stream;
 use tidemark_protocol::{ChangeLog, ConfiguredStream, Error, LogWriter, Result, StreamWriter};
 use tidemark_sql::Malformed;
 use tidemark_sql::basis::Basis;
-use tidemark_sql::cdc::{self, Changes, Fault, Followed, Log, Marks, Shared};
+use tidemark_sql::cdc::{self, Changes, Fault, Flaw, Followed, Log, Marks, Shared};
 use tidemark_sql::read::{State, until_current};
 
 use crate::basis::Definition;
@@ -146,16 +148,16 @@ impl Log for Wal<'_> {
         Ok(found.into_iter().zip(streams).map(follow).collect())
     }
 
-    fn memo(_: &Published) -> Memo {
-        Memo::default()
+    fn memo(table: &Published) -> Memo {
+        Memo::of(table)
     }
 
     async fn basis(&self, table: &Followed<Published>, saved: Option<&Basis>) -> Result<Basis> {
         Published::basis(&self.source.database, table, saved).await
     }
 
-    fn update_memo(table: &Followed<Published>, saved: Option<&Basis>, memo: &mut Memo) {
-        table.own.update_memo(saved, memo);
+    fn update_memo(table: &Followed<Published>, saved: Option<&Basis>, memo: &mut Memo) -> Option<Flaw> {
+        memo.update(table, saved)
     }
 
     async fn end(&self) -> Result<Position> {

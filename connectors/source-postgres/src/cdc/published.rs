@@ -1,9 +1,8 @@
 //! Finds whether the log holds every change of a table, its partitions and its children, and enough of each row.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::basis::{Basis, Contents};
 use tidemark_sql::cdc::{Followed, Marks};
@@ -40,8 +39,10 @@ struct Part {
     is_published_late: bool,
     /// Whether the publication names it. The server then keeps it from being made unlogged.
     is_named: bool,
-    /// Changes when it is taken out of the publication, or from its parent, and put back.
+    /// Changes when it is taken out of the publication and put back.
     membership: String,
+    publication_version: String,
+    publication_owner: Oid,
     listing: Option<Listing>,
 }
 
@@ -53,18 +54,6 @@ const FULL_CAVEAT: &str = "FULL makes the server refuse updates if the publicati
 struct Listing {
     attnames: Option<Vec<String>>,
     rowfilter: Option<String>,
-}
-
-/// What is remembered of a table.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Memo {
-    /// Partitions that have gone, and may still have changes in the log.
-    pub(super) former: Vec<Oid>,
-    #[serde(default, rename = "parts", skip_serializing)]
-    parts_in_0_1_0: Vec<(Oid, IgnoredAny, IgnoredAny)>,
-    #[serde(default, rename = "columns", skip_serializing)]
-    _columns_in_0_1_0: IgnoredAny,
 }
 
 impl Published {
@@ -88,9 +77,9 @@ impl Published {
             _ => "(attgenerated = 'v' OR attname <> ALL (coalesce(l.attnames, '{}')))",
         };
         let sql = format!(
-            "WITH RECURSIVE tree(root, oid, parent, depth, attached) AS (
-               SELECT oid, oid, NULL::oid, 0, NULL::xid FROM unnest('{{{oids}}}'::oid[]) oid
-               UNION ALL SELECT root, inhrelid, inhparent, depth + 1, i.xmin FROM tree JOIN pg_inherits i ON inhparent = oid),
+            "WITH RECURSIVE tree(root, oid, parent, depth) AS (
+               SELECT oid, oid, NULL::oid, 0 FROM unnest('{{{oids}}}'::oid[]) oid
+               UNION ALL SELECT root, inhrelid, inhparent, depth + 1 FROM tree JOIN pg_inherits ON inhparent = oid),
              listed AS MATERIALIZED (SELECT * FROM pg_publication_tables WHERE pubname::text = {name})
              SELECT root, json_build_object(
                'oid', c.oid::int8, 'parent', parent::int8, 'name', format('%I.%I', nspname, relname), 'kind', relkind,
@@ -103,7 +92,8 @@ impl Published {
                'generated', (SELECT json_agg(attname) FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND {is_unlogged}),
                'is_published_late', r.oid IS NOT NULL AND NOT (SELECT xmin FROM pg_type WHERE oid = reltype) = r.xmin,
                'is_named', r.oid IS NOT NULL,
-               'membership', concat_ws('/', p.oid, p.xmin, {by_schema}, r.oid, attached), 'listing', to_json(l))
+               'membership', concat_ws('/', p.oid, {by_schema}, r.oid),
+               'publication_version', concat(p.xmin), 'publication_owner', coalesce(p.pubowner::int8, 0), 'listing', to_json(l))
              FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
              LEFT JOIN listed l ON (schemaname, tablename) = (nspname, relname)
              LEFT JOIN pg_publication p ON p.pubname::text = {name}
@@ -251,11 +241,6 @@ impl Published {
         for part in &mut basis.parts {
             // The definition was read later, so it can have a partition that the log has yet to show.
             let Some(own) = published.get(&part.id) else { continue };
-            // A partition is published through any table above it.
-            let above =
-                std::iter::successors(Some(*own), |part| published.get(&part.parent?.to_string()).copied());
-            let memberships: Vec<_> = above.map(|part| part.membership.as_str()).collect();
-            part.membership = tidemark_sql::basis::hash(memberships.join(" "));
             match saved.map(|saved| saved.part(&part.id)) {
                 Some(None) if own.is_published_late && has_rows(database, own).await? => {
                     part.contents = Contents::Unknown;
@@ -274,24 +259,17 @@ impl Published {
         Ok(basis)
     }
 
-    /// Notes the parts that have gone since a basis was saved, also with a table that was replaced.
-    pub(super) fn update_memo(&self, saved: Option<&Basis>, memo: &mut Memo) {
-        let mut gone: HashSet<Oid> = memo.parts_in_0_1_0.drain(..).map(|(oid, ..)| oid).collect();
-        gone.extend(
-            saved.iter().flat_map(|saved| &saved.parts).filter_map(|part| part.id.parse::<Oid>().ok()),
-        );
-        let is_same_table =
-            saved.map_or(gone.contains(&self.table.oid), |saved| saved.table == self.table.oid.to_string());
-        for oid in self.oids() {
-            gone.remove(&oid);
-        }
-        if is_same_table && !gone.is_empty() {
-            log::warn!(
-                "Stream {}: a partition was detached or dropped. Its rows stay in the destination.",
-                self.table.id
-            );
-        }
-        memo.former.extend(gone);
+    /// For the table and each part of it, what changes when it is taken out of the publication and put back.
+    pub(super) fn memberships(&self) -> impl Iterator<Item = (Oid, &str)> {
+        self.parts.iter().map(|part| (part.oid as Oid, part.membership.as_str()))
+    }
+
+    /// The transaction that last altered the publication itself, and the publication's owner.
+    pub(super) fn publication_version(&self) -> (String, Oid) {
+        self.parts
+            .first()
+            .map(|part| (part.publication_version.clone(), part.publication_owner))
+            .unwrap_or_default()
     }
 
     /// The parts that hold rows.

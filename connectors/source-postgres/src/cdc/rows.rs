@@ -196,7 +196,11 @@ impl Sender<'_, '_, '_> {
         }
         let (binding, mut key) = (self.binding, None);
         for (column, value) in binding.columns.iter().zip(binding.values(new)) {
-            if matches!(value, Value::Lacking) {
+            if matches!(value, Value::Known(Some(text)) if column.is_outdated(text)) {
+                let cause =
+                    format!("column `{}` had another type or label when a change was made", column.name);
+                self.changes.reread_column(self.table, &column.name, &cause)?;
+            } else if matches!(value, Value::Lacking) {
                 key = key.or_else(|| self.key(new));
                 if key.is_none() || !column.may_look_up {
                     let cause = format!("a change lacks column `{}`", column.name);

@@ -38,7 +38,11 @@ impl Dialect for OpenTable {
     }
 
     fn hash(column: &Column) -> String {
-        format!("hashtext(substr({}::text, 1, 200) COLLATE \"C\")", quote::name(&column.name))
+        // The server knows the length of a long text without reading it.
+        let text = format!("{}::text", quote::name(&column.name));
+        format!(
+            "CASE WHEN octet_length({text}) < 65536 THEN hashtext({text} COLLATE \"C\") ELSE octet_length({text}) END"
+        )
     }
 
     fn has_value(name: &str) -> String {

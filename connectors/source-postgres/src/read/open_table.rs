@@ -59,6 +59,21 @@ pub(crate) async fn find_tables(
     Ok(ids.iter().map(find).collect())
 }
 
+/// Fails if row-level security hides every row, which would look like an empty table.
+async fn require_policy(database: &Database, table: &Table) -> Result<()> {
+    let sql = format!(
+        "SELECT FROM pg_policy, unnest(polroles) AS role
+         WHERE polrelid = {} AND polpermissive AND polcmd IN ('r', '*') AND (role = 0 OR pg_has_role(role, 'USAGE'))",
+        table.oid
+    );
+    if database.query(&sql).await?.is_empty() {
+        return Err(Error::config(
+            "it has row-level security, and no policy shows this role any row. Add a policy for the role, or give it BYPASSRLS.",
+        ));
+    }
+    Ok(())
+}
+
 impl OpenTable {
     pub(super) async fn open(
         source: &Postgres,
@@ -66,6 +81,7 @@ impl OpenTable {
     ) -> Result<(Self, tidemark_sql::Table, Size)> {
         let table = find_tables(source, &[configured]).await?.remove(0)?;
         if table.has_row_security {
+            require_policy(&source.database, &table).await?;
             log::warn!(
                 "Stream {} has row-level security, so only the rows that its policies show this role are read. \
                  For all of them, add a policy for the role or give it BYPASSRLS.",

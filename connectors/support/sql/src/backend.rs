@@ -34,7 +34,7 @@ pub trait Dialect {
     /// A literal that compares, in the column's own order, as the value that was printed.
     fn key_value(column: &Column, printed: &str) -> String;
 
-    /// An expression that hashes the start of a column's value, and is the same after the type was widened.
+    /// An expression that hashes a column's value, or a part of a long one, and is the same after the type was widened.
     fn hash(column: &Column) -> String;
 
     /// The condition for a row that is not sent with a plain null in this column.

@@ -148,6 +148,11 @@ impl Table {
         (0..self.columns.len()).filter(|place| is_selected(&self.columns[*place])).collect()
     }
 
+    /// A column that the catalog selects and the table lacks.
+    pub fn missing_column<'a>(&self, configured: &'a ConfiguredStream) -> Option<&'a String> {
+        configured.selection()?.keys().find(|name| self.column(name).is_none() && !crate::cdc::is_mark(name))
+    }
+
     /// A column that a read cannot do without, such as the cursor.
     pub(crate) fn require(&self, name: &str, purpose: &str) -> Result<&Column> {
         match self.column(name) {

@@ -1,4 +1,4 @@
-use integration_tests::mysql::{Database, Flavour, Server, on_both, series};
+use integration_tests::mysql::{Database, Flavour, READER, Server, on_both, series};
 
 use super::{Destination, Mode, ROWS, Sends};
 
@@ -7,6 +7,8 @@ on_both!(
     values_that_change_with_no_write_arrive,
     a_reloaded_or_swapped_table_is_read_again,
     an_exchanged_partition_is_read,
+    a_view_with_a_new_query_is_read_again,
+    a_column_that_may_no_longer_be_read_fails_the_stream,
     a_key_that_is_no_longer_unique_fails_the_stream,
     a_collation_that_changes_during_a_read_loses_no_row,
     an_overwrite_of_a_table_that_is_reloaded_during_the_read_fails,
@@ -77,6 +79,9 @@ fn a_reloaded_or_swapped_table_is_read_again(flavour: Flavour) {
         format!("TRUNCATE t; {}", fill("t", 1, 1200, 1)),
         format!("DELETE FROM t; {}", fill("t", -2000, 1200, 2)),
         format!("CREATE TABLE u LIKE t; {} RENAME TABLE t TO gone, u TO t", fill("u", 1, 900, 3)),
+        // Both ends stay as they are.
+        "DO SLEEP(1); CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t; UPDATE u SET v = 0 WHERE id BETWEEN 20 AND 880;
+         DROP TABLE t; RENAME TABLE u TO t".to_owned(),
         format!("DROP TABLE t; {}", plain_table()),
         format!("TRUNCATE t; {}", fill("t", 1, 50, 4)),
     ];
@@ -97,8 +102,16 @@ fn an_exchanged_partition_is_read(flavour: Flavour) {
     let changes = [
         ("ALTER TABLE t ADD PARTITION (PARTITION later VALUES LESS THAN (3000))", Sends::Nothing),
         ("OPTIMIZE TABLE t", Sends::Nothing),
-        (&exchange, Sends::Any),
+        (&exchange, Sends::AtMost(300)),
         ("ALTER TABLE t TRUNCATE PARTITION low", Sends::Nothing),
+        (
+            &format!(
+                "TRUNCATE u; {} ALTER TABLE t ADD PARTITION (PARTITION loaded VALUES LESS THAN (4000));
+                 ALTER TABLE t EXCHANGE PARTITION loaded WITH TABLE u",
+                fill("u", 3001, 3, 0)
+            ),
+            Sends::AtMost(3),
+        ),
     ];
     assert_follows(flavour, &setup, &MODES[..1], &changes);
 }
@@ -144,4 +157,28 @@ fn an_overwrite_of_a_table_that_is_reloaded_during_the_read_fails(flavour: Flavo
     running.read_to_checkpoint(1);
     db.execute("TRUNCATE t; INSERT INTO t VALUES (1000000)");
     running.finish().assert_error("transient_error", &["overwrite", "reloaded"]);
+}
+
+fn a_view_with_a_new_query_is_read_again(flavour: Flavour) {
+    let db = Database::new(
+        flavour,
+        &format!("{} RENAME TABLE t TO base; CREATE VIEW t AS SELECT id, at, v FROM base", plain_table()),
+    );
+    let mut destination = destination(&db, Mode::Cursor("at"));
+    db.execute("CREATE OR REPLACE VIEW t AS SELECT id, at, v + 1 AS v FROM base");
+    destination.assert_follows("a new query that is hidden", Sends::Any);
+    db.execute(&format!("GRANT SHOW VIEW ON t TO {READER}"));
+    destination.sync();
+    db.execute("CREATE OR REPLACE VIEW t AS SELECT id, at, IF(id = 500, 0, v + 1) AS v FROM base");
+    destination.assert_follows("a new query that is shown", Sends::Any);
+}
+
+fn a_column_that_may_no_longer_be_read_fails_the_stream(flavour: Flavour) {
+    let db = Database::new(flavour, &plain_table());
+    let user = db.user();
+    db.execute(&format!("GRANT SELECT (id, v) ON t TO {user}"));
+    let connector = db.connector().with("username", user.as_str());
+    let streams = [connector.discover().full_refresh(&format!("{}.t", db.name()))];
+    db.execute(&format!("REVOKE SELECT (v) ON t FROM {user}"));
+    connector.read(&streams, None).assert_error("config_error", &["permission denied", "`v`"]);
 }

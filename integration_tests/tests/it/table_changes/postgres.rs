@@ -210,6 +210,101 @@ fn pg_repack_sends_nothing() {
 }
 
 #[test]
+fn values_that_were_written_and_then_altered_between_two_runs_arrive() {
+    let changes = [
+        "ALTER TYPE e ADD VALUE 'c' && UPDATE t SET mood = 'c' WHERE id = 500 && ALTER TYPE e RENAME VALUE 'c' TO 'd'",
+        "ALTER TABLE t ADD c int && UPDATE t SET c = 5 WHERE id = 500 && ALTER TABLE t DROP c, ADD c int",
+        "ALTER TABLE t ADD d int && UPDATE t SET d = 5 WHERE id = 500 && ALTER TABLE t ALTER d TYPE int USING NULL",
+    ];
+    assert_follows(&plain_table(), T, &[Mode::Cdc], &changes.map(|change| (change, Sends::Any)));
+}
+
+#[test]
+fn a_scale_that_falls_is_no_wider_type() {
+    let changes = [
+        ("ALTER TABLE t ALTER n TYPE numeric(12,1)", Sends::Any),
+        ("ALTER TABLE t ALTER n TYPE numeric", Sends::Nothing),
+    ];
+    assert_follows(
+        &format!("{} UPDATE t SET n = 1.55 WHERE id = 500", plain_table()),
+        T,
+        &MODES[..1],
+        &changes,
+    );
+}
+
+#[test]
+fn a_table_that_is_attached_with_partitions_of_its_own_is_read() {
+    let attach = "ALTER TABLE t ATTACH PARTITION old FOR VALUES FROM (-100) TO (1)";
+    let create = format!(
+        "CREATE TABLE old (LIKE t INCLUDING ALL) PARTITION BY HASH (id);
+         CREATE TABLE leaf PARTITION OF old FOR VALUES WITH (MODULUS 1, REMAINDER 0); {} && {attach}",
+        fill("old", "-49, 0", 0)
+    );
+    let detach = format!("ALTER TABLE t DETACH PARTITION old && UPDATE old SET v = 0 && {attach}");
+    assert_follows(
+        &partitioned_table(),
+        T,
+        &MODES,
+        &[(&create, Sends::AtMost(100)), (&detach, Sends::AtMost(100))],
+    );
+}
+
+#[test]
+fn purging_old_rows_and_updating_new_ones_is_no_reload() {
+    let work = |round: i32| {
+        format!("DELETE FROM t WHERE id < {round} * 20; UPDATE t SET v = -{round}, at = now() WHERE id > 990")
+    };
+    let (first, second) = (work(1), work(2));
+    assert_follows(
+        &plain_table(),
+        T,
+        &MODES[..2],
+        &[(&first, Sends::AtMost(10)), (&second, Sends::AtMost(10))],
+    );
+}
+
+#[test]
+fn ordinary_work_during_an_overwrite_does_not_fail_it() {
+    let db = Database::new(&format!(
+        "{} INSERT INTO t SELECT id + {MANY} * n FROM t, generate_series(1, 3) n",
+        many_rows("PRIMARY KEY")
+    ));
+    let connector = db.connector();
+    let mut running = connector.spawn_read(&[connector.discover().full_refresh(T)], None);
+    running.read_to_checkpoint(1);
+    db.execute("DELETE FROM t WHERE id < 20; UPDATE t SET note = 'changed'");
+    assert_eq!(running.finish().success().records().count(), MANY as usize * 4);
+}
+
+#[test]
+fn a_key_of_another_type_fails_the_stream() {
+    for mode in [Mode::Cursor("at"), Mode::Xmin, Mode::Cdc] {
+        let db = Database::new(&plain_table());
+        let destination = destination(&db, T, mode);
+        db.execute("ALTER TABLE t ALTER id TYPE text");
+        destination.read(destination.stream()).assert_error("config_error", &[T, "key (id)", "new type"]);
+    }
+}
+
+#[test]
+fn a_bad_byte_in_a_key_that_the_filter_leaves_out_does_no_harm() {
+    let db = Server::shared().database_with("ENCODING 'WIN1251' LOCALE 'C'");
+    db.execute(r"CREATE TABLE t (id text PRIMARY KEY, n int); INSERT INTO t VALUES ('z', 1), (convert_from('\x6198', 'WIN1251'), -1)");
+    let connector = db.connector().with("streams", json!([{"name": "t", "filter": "n > 0"}]));
+    assert_eq!(Destination::synced(connector, T, Mode::Cursor("n")).rows.len(), 1);
+}
+
+#[test]
+fn row_security_that_hides_every_row_fails_the_stream() {
+    let db = Database::new(&format!("{} ALTER TABLE t ENABLE ROW LEVEL SECURITY", plain_table()));
+    let connector = db.connector();
+    connector
+        .read(&[connector.discover().full_refresh(T)], None)
+        .assert_error("config_error", &[T, "policy", "BYPASSRLS"]);
+}
+
+#[test]
 fn a_view_is_read_again_when_its_query_or_its_table_changes() {
     let view = "CREATE VIEW shown AS SELECT id, at, v FROM t;";
     let (recreate, reload) =
@@ -219,6 +314,8 @@ fn a_view_is_read_again_when_its_query_or_its_table_changes() {
         ("VACUUM FULL t", Sends::Nothing),
         ("CREATE OR REPLACE VIEW shown AS SELECT id, at, v * 2 AS v FROM t", Sends::Any),
         (&reload, Sends::Any),
+        (&format!("DROP VIEW shown; ALTER TABLE t DROP v, ADD v int DEFAULT 7; {view}"), Sends::Any),
+        (&format!("DROP VIEW shown; ALTER TABLE t DROP v, ADD v int DEFAULT 8; {view}"), Sends::Any),
     ];
     assert_follows(&format!("{} {view}", plain_table()), "public.shown", &MODES[..1], &changes);
 }

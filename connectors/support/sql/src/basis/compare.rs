@@ -65,7 +65,7 @@ impl Basis {
         let Some(saved) = saved else { return verdict };
         verdict.is_reordered = self.order != saved.order;
         if sorted(&self.key) != sorted(&saved.key) {
-            verdict.has_new_keys = true;
+            verdict.has_new_keys = !saved.key.is_empty();
             let (before, now) = (saved.key.join(", "), self.key.join(", "));
             verdict.resend_all(format!("its key has changed from ({before}) to ({now})"));
         }
@@ -89,7 +89,8 @@ impl Basis {
             };
             let is_key = self.key.contains(name);
             if column.kind != before.kind || column.width < before.width {
-                verdict.has_new_keys |= is_key;
+                verdict.has_new_keys |=
+                    is_key && column.kind.split(' ').next() != before.kind.split(' ').next();
                 verdict.resend_all(format!("column `{name}` has a new type"));
             } else if !column.labels.starts_with(&before.labels) {
                 verdict.has_new_keys |= is_key;
@@ -106,18 +107,17 @@ impl Basis {
     fn compare_parts(&self, saved: &Self, verdict: &mut Verdict) {
         let (mut is_altered, mut is_widened) = (false, false);
         for column in &self.columns {
-            if let Some(before) = saved.column(&column.name).filter(|before| before.version != column.version)
-            {
+            // A new column may have been filled by ordinary writes, and rewritten since.
+            let before = saved.column(&column.name);
+            if before.is_none_or(|before| before.version != column.version) && !column.version.is_empty() {
                 is_altered = true;
-                is_widened |= column.width > before.width;
+                is_widened |= before.is_some_and(|before| column.width > before.width);
             }
         }
         let saved_parts = saved.parts_by_id();
         for part in &self.parts {
             let cause = match saved_parts.get(part.id.as_str()) {
-                Some(before) if before.membership != part.membership => {
-                    "it, or a part of it, may have been detached or out of the publication for a time"
-                }
+                Some(before) if before.membership != part.membership => "a partition was detached for a time",
                 _ if part.contents == Contents::Unchanged => continue,
                 None => "a partition with rows was attached to it",
                 Some(before) if before.files == part.files => continue,

@@ -25,7 +25,8 @@ use crate::Table;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Basis {
-    /// Changes when the name comes to mean other rows: another table, view definition or row policy.
+    /// Changes when the name comes to mean other rows: another table, view definition or row policy. It is empty
+    /// where the server shows nothing of the kind.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub table: String,
     /// The columns that the destination knows a row by.
@@ -56,7 +57,8 @@ pub struct Basis {
 pub struct Column {
     /// Its name.
     pub name: String,
-    /// Its type without the width. Two types of one kind give a value the same JSON.
+    /// Its type without the width. Two types of one kind give a value the same JSON. If only the first
+    /// word is the same, a key that is converted from one to the other still names the same row.
     pub kind: String,
     /// Rises with the range of values that the type holds.
     pub width: u64,
@@ -91,7 +93,7 @@ pub struct Part {
     pub id: String,
     /// Changes when it is rewritten or emptied.
     pub files: String,
-    /// Changes when it leaves the table, or the log, and comes back.
+    /// Changes when it leaves the table and comes back.
     pub membership: String,
     /// What the connector found out, if the part is new or has new files. It is not saved.
     pub contents: Contents,
@@ -141,14 +143,6 @@ impl Basis {
     /// The part with this id.
     pub fn part(&self, id: &str) -> Option<&Part> {
         self.parts.iter().find(|part| part.id == id)
-    }
-
-    /// The parts that were there before and have new files. The connector may set their [`Contents`].
-    pub fn rewritten_parts<'a>(&'a mut self, saved: &'a Self) -> impl Iterator<Item = &'a mut Part> {
-        let saved = saved.parts_by_id();
-        self.parts
-            .iter_mut()
-            .filter(move |part| saved.get(part.id.as_str()).is_some_and(|before| before.files != part.files))
     }
 
     /// The columns that the stream's first rows were delivered without.

@@ -53,6 +53,11 @@ impl Stale {
         self.parts.iter().map(String::as_str)
     }
 
+    /// Leaves out the parts that the table no longer has.
+    pub fn keep_parts_of(&mut self, basis: &super::Basis) {
+        self.parts.retain(|id| basis.part(id).is_some());
+    }
+
     /// Adds other rows to the set.
     pub fn add(&mut self, other: Self) {
         if self.everything || other.everything {

@@ -58,8 +58,14 @@ pub trait Log: Sized + Send + Sync {
         saved: Option<&Basis>,
     ) -> impl Future<Output = Result<Basis>> + Send;
 
-    /// Brings a memo up to date, given the basis that it was saved with.
-    fn update_memo(_table: &Followed<Self::Table>, _saved: Option<&Basis>, _memo: &mut Self::Memo) {}
+    /// Brings a memo up to date, given the basis that it was saved with, and says if the log cannot be trusted since.
+    fn update_memo(
+        _table: &Followed<Self::Table>,
+        _saved: Option<&Basis>,
+        _memo: &mut Self::Memo,
+    ) -> Option<Flaw> {
+        None
+    }
 
     /// The end.
     fn end(&self) -> impl Future<Output = Result<Self::Position>> + Send;
@@ -92,6 +98,14 @@ pub trait Log: Sized + Send + Sync {
         stream: &mut StreamWriter<State>,
         trailer: &[u8],
     ) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// What is wrong with a table's changes in the log, and why.
+pub enum Flaw {
+    /// Some may be missing.
+    Gap(&'static str),
+    /// Some may have values that the table has since lost with no write.
+    Outdated(&'static str),
 }
 
 /// Why the log could not be read.

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use tidemark_protocol::{Error, Result, Settings};
 
 use super::options::{OnLoss, Snapshot};
-use super::{Change, Changes, Fault, Followed, Log, Member, Options, Stamp, Writer};
+use super::{Change, Changes, Fault, Flaw, Followed, Log, Member, Options, Stamp, Writer};
 use crate::StreamOptions;
 use crate::basis::{Doubt, Stale};
 use crate::read::State;
@@ -153,8 +153,15 @@ impl<L: Log> Changes<'_, L> {
             let mut basis = log.basis(table, saved).await?;
             basis.verify_key(saved)?;
             let mut verdict = basis.compare(saved);
-            L::update_memo(table, member.basis.as_ref(), &mut member.memo);
+            let flaw = L::update_memo(table, member.basis.as_ref(), &mut member.memo);
             member.basis = Some(basis);
+            match flaw {
+                Some(Flaw::Gap(cause)) => {
+                    self.accept_loss(table, &format!("some changes may be missing, because {cause}"))?
+                }
+                Some(Flaw::Outdated(cause)) => verdict.resend_all(cause),
+                None => {}
+            }
             if verdict.doubt == Doubt::Widened {
                 verdict.resend_all("a selected column was rewritten for a new type");
             }

@@ -93,8 +93,14 @@ impl<B: Backend> Relation<B> {
             Settled::Stamped(condition) | Settled::Numbered(condition) => Some(condition.as_str()),
             Settled::DuringRead => Some("true"),
         };
-        // A view would be computed for each end of the sample. After a read, a column may be gone.
-        let can_sample = !self.table.is_derived && backend.selected() == self.backend.selected();
+        // A view may be costly to compute, so it is sampled only if its query is hidden.
+        let is_hidden_view = self.table.is_derived && basis.table.is_empty();
+        if is_hidden_view {
+            verdict.doubt = Doubt::Rebuilt;
+        }
+        // After a read, a column may be gone.
+        let can_sample =
+            (is_hidden_view || !self.table.is_derived) && backend.selected() == self.backend.selected();
         let Some(is_settled) = is_settled.filter(|_| can_sample) else {
             return Ok(Review { baseline: Baseline { basis, sample: None }, verdict, is_confirmed: false });
         };
@@ -112,18 +118,12 @@ impl<B: Backend> Relation<B> {
                 })
             });
         let is_keyed = earlier.as_ref().is_some_and(|earlier| earlier.sample.is_keyed());
-        let (sample, Evidence { same, different, is_top_replaced }) =
-            Sample::take(self, backend, earlier).await?;
-        let is_confirmed = same > 0 && (different == 0 || !is_keyed);
-        // Under a date cursor, ordinary work can change both ends: old rows are purged, and new ones updated.
-        let is_ordinary = matches!(settled, Settled::Stamped(_)) && !is_top_replaced;
+        let (sample, evidence) = Sample::take(self, backend, earlier).await?;
+        let is_confirmed = evidence.same > 0 && (evidence.different == 0 || !is_keyed);
         let is_reloaded = match verdict.doubt {
-            _ if is_keyed && same == 0 && !is_ordinary => true,
-            // In another order, the ends of the table hold other rows.
-            _ if is_during_read && verdict.is_reordered => false,
-            Doubt::None => is_keyed && different > same,
-            Doubt::Rebuilt => different > 0 && !is_confirmed,
             Doubt::Widened => !is_confirmed,
+            Doubt::Rebuilt if !is_keyed => evidence.different > 0 && !is_confirmed,
+            doubt => is_keyed && shows_reload(&evidence, settled, doubt == Doubt::Rebuilt),
         };
         if is_reloaded {
             verdict.resend_all("its table was reloaded or rewritten");
@@ -156,6 +156,19 @@ impl<B: Backend> Relation<B> {
     fn has_stale_key(&self, verdict: &Verdict) -> bool {
         let mut key = self.table.paging_key.iter().map(|place| &self.table.columns[*place].name);
         key.any(|name| verdict.stale.columns().any(|stale| stale == name))
+    }
+}
+
+/// Whether a sample by key differs by more than ordinary work explains, which may purge old rows and update new ones.
+fn shows_reload(evidence: &Evidence, settled: &Settled, is_rebuilt: bool) -> bool {
+    let Evidence { same, different, is_top_replaced, has_spread_key } = *evidence;
+    let has_many_changes = if is_rebuilt { different * 4 > same } else { different > same };
+    match settled {
+        // During a full read, even an update of every row is ordinary.
+        Settled::DuringRead => same == 0 && (is_rebuilt || !has_spread_key),
+        Settled::Stamped(_) => has_many_changes || (same == 0 && is_top_replaced),
+        Settled::Numbered(_) => has_many_changes || same == 0,
+        Settled::Nothing => false,
     }
 }
 

@@ -10,7 +10,7 @@
 use std::sync::Arc;
 
 use tidemark_protocol::cursor::{Delivery, Ranges};
-use tidemark_protocol::{Result, StreamWriter};
+use tidemark_protocol::{Error, Result, StreamWriter};
 
 use super::baseline::Settled;
 use super::chunks::{Remainder, Selection};
@@ -51,6 +51,16 @@ impl<B: Backend> Reader<'_, B> {
         let id = &self.relation.table.id;
         let review = self.relation.review(position.baseline.as_ref(), &self.settled(position)).await?;
         let (stale, cause) = (review.verdict.stale, review.verdict.cause);
+        if review.verdict.has_new_keys {
+            return Err(Error::config(format!(
+                "rows were delivered under values of the key ({}) that they may no longer have, because {cause}. Clear \
+                 the stream's state, and its table in the destination.",
+                self.relation.key.join(", ")
+            )));
+        }
+        if let Some(resend) = &mut position.resend {
+            resend.rows.keep_parts_of(&review.baseline.basis);
+        }
         (position.baseline, position.is_outdated) = (Some(review.baseline), false);
         if stale.is_everything() {
             log::warn!("Stream {id} starts again from the beginning, because {cause}.");

@@ -153,6 +153,17 @@ pub(super) fn compare_key<B: Backend>(table: &Table, operator: &str, values: &[S
     compare::<B>(&pairs::<B>(table, values), operator)
 }
 
+/// The condition for a row that has one of these keys.
+pub(super) fn is_among<B: Backend>(table: &Table, keys: &[Vec<String>]) -> String {
+    let mut alternatives = vec!["false".to_owned()];
+    for values in keys {
+        let equalities: Vec<_> =
+            pairs::<B>(table, values).iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        alternatives.push(equalities.join(" AND "));
+    }
+    format!("({})", alternatives.join(" OR "))
+}
+
 /// Compares columns with values as a whole, the first one first.
 fn compare<B: Backend>(pairs: &[(String, String)], operator: &str) -> String {
     match pairs {

@@ -1,4 +1,4 @@
-//! A few rows from both ends of a table, by which a reload is noticed where no catalog shows one.
+//! A few rows of a table, by which a reload is noticed where no catalog shows one.
 //!
 //! `DELETE` and `INSERT` leave no trace in any catalog, and MySQL's catalogs do not tell `OPTIMIZE TABLE` from a
 //! swap. So each run has the server hash a few rows, and compares them with those of the run before. An ordinary
@@ -14,7 +14,11 @@ use super::{Relation, Selection, keys};
 use crate::Column;
 use crate::backend::{Backend, RawRow, RowSink};
 
-const ROWS_AT_EACH_END: usize = 8;
+/// A sample has this many rows from each end of the key, and as many that are spread over the highest keys.
+const ROWS_AT_EACH_PLACE: usize = 8;
+
+/// How many keys a sample may look at. Ordinary work often changes both ends, but seldom all of these.
+const KEYS_IN_REACH: usize = 1000;
 
 /// The hex digits that stand for one value.
 const CELL_LENGTH: usize = 4;
@@ -37,6 +41,8 @@ struct Bounds {
     low: Vec<String>,
     high: Vec<String>,
     top: Vec<String>,
+    /// The keys of the rows that are spread.
+    spread: Vec<Vec<String>>,
 }
 
 /// What an earlier sample is compared by.
@@ -59,19 +65,24 @@ pub(super) struct Evidence {
     pub(super) different: usize,
     /// Whether other settled rows now stand at the earlier top, though the earlier sample did not reach them.
     pub(super) is_top_replaced: bool,
+    /// Whether a key of the spread rows still has a row.
+    pub(super) has_spread_key: bool,
 }
 
 /// The queries that a sample is made of.
 #[derive(Clone, Copy, PartialEq)]
-enum End {
+enum Place {
     Low,
     High,
     /// The rows up to the earlier top, which new rows have since pushed out of the high end.
     EarlierHigh,
+    Spread,
+    /// The rows that have the keys of the earlier spread rows.
+    EarlierSpread,
 }
 
 struct SampledRow {
-    end: End,
+    place: Place,
     is_settled: bool,
     /// Whether its key lies where the earlier sample held every row.
     is_within_bounds: bool,
@@ -104,25 +115,27 @@ impl Sample {
 
         let evidence = earlier.map(|earlier| earlier.compare(&found.rows)).unwrap_or_default();
         let keys_at =
-            |end: End| found.rows.iter().filter(move |row| row.end == end).map(|row| row.key.clone());
+            |place: Place| found.rows.iter().filter(move |row| row.place == place).map(|row| row.key.clone());
         let bounds = match (
-            keys_at(End::Low).next_back(),
-            keys_at(End::High).next(),
-            keys_at(End::High).next_back(),
+            keys_at(Place::Low).next_back(),
+            keys_at(Place::High).next(),
+            keys_at(Place::High).next_back(),
         ) {
-            (Some(low), Some(high), Some(top)) => Some(Bounds { key: key_names, low, high, top }),
+            (Some(low), Some(high), Some(top)) => {
+                Some(Bounds { key: key_names, low, high, top, spread: keys_at(Place::Spread).collect() })
+            }
             _ => None,
         };
-        let rows: BTreeSet<_> =
-            found.rows.into_iter().filter(|row| row.end != End::EarlierHigh).map(|row| row.cells).collect();
+        let is_present = |row: &SampledRow| matches!(row.place, Place::Low | Place::High | Place::Spread);
+        let rows: BTreeSet<_> = found.rows.into_iter().filter(is_present).map(|row| row.cells).collect();
         Ok(((!rows.is_empty()).then_some(Self { rows, bounds }), evidence))
     }
 }
 
 impl Bounds {
     fn is_well_formed(&self) -> bool {
-        !self.key.is_empty()
-            && [&self.low, &self.high, &self.top].iter().all(|key| key.len() == self.key.len())
+        let mut keys = [&self.low, &self.high, &self.top].into_iter().chain(&self.spread);
+        !self.key.is_empty() && keys.all(|key| key.len() == self.key.len())
     }
 }
 
@@ -132,7 +145,7 @@ impl Earlier<'_> {
             cells.get(place * CELL_LENGTH..(place + 1) * CELL_LENGTH)
         }
         let (mut evidence, mut seen) = (Evidence::default(), BTreeSet::new());
-        // In a small table one row can be at both ends.
+        // In a small table one row can be at several places.
         for row in present.iter().filter(|row| seen.insert((&row.key, &row.cells))) {
             let is_same = |earlier: &String| {
                 self.columns.iter().all(|(before, now)| cell(earlier, *before) == cell(&row.cells, *now))
@@ -143,8 +156,10 @@ impl Earlier<'_> {
                 evidence.different += 1;
             }
         }
-        evidence.is_top_replaced =
-            present.iter().any(|row| row.end == End::EarlierHigh && row.is_settled && !row.is_within_bounds);
+        evidence.is_top_replaced = present
+            .iter()
+            .any(|row| row.place == Place::EarlierHigh && row.is_settled && !row.is_within_bounds);
+        evidence.has_spread_key = present.iter().any(|row| row.place == Place::EarlierSpread);
         evidence
     }
 }
@@ -159,45 +174,76 @@ fn sampled_key<B: Backend>(relation: &Relation<B>) -> Vec<&Column> {
     }
 }
 
-/// Each row has its end, its two flags, its key as text, its hashes, and its key to sort by.
+/// Each row has its place, its two flags, its key as text, its hashes, and its key to sort by.
 fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&Earlier<'_>>) -> String {
+    let (table, filter) = (&relation.name, &relation.filter);
     let compare =
         |operator: &str, values: &[String]| keys::compare_key::<B>(&relation.table, operator, values);
     let bounds = earlier.and_then(|earlier| earlier.sample.bounds.as_ref());
-    let is_settled = earlier.map_or("false", |earlier| earlier.is_settled);
+    let is_spread = bounds.map(|bounds| keys::is_among::<B>(&relation.table, &bounds.spread));
     let mut is_within_bounds = "true".to_owned();
-    if let Some(bounds) = bounds {
-        is_within_bounds = format!("({} OR {})", compare("<=", &bounds.low), compare(">=", &bounds.high));
+    if let Some((bounds, is_spread)) = bounds.zip(is_spread.as_ref()) {
+        is_within_bounds =
+            format!("({} OR {} OR {is_spread})", compare("<=", &bounds.low), compare(">=", &bounds.high));
         if earlier.is_some_and(|earlier| earlier.allows_higher_keys) {
             is_within_bounds += &format!(" AND {}", compare("<=", &bounds.top));
         }
     }
+    let is_settled = earlier.map_or("false", |earlier| earlier.is_settled);
     let mut fields =
         [is_settled, &is_within_bounds].map(|flag| format!("CASE WHEN {flag} THEN 1 END")).to_vec();
     fields.extend(key.iter().map(|column| format!("concat({})", B::key_text(column))));
     fields.extend(relation.backend.selected().iter().map(|place| B::hash(&relation.table.columns[*place])));
     let first_sort_field = fields.len();
-    fields.extend(key.iter().map(|column| B::name(&column.name)));
-
+    let key_names: Vec<_> = key.iter().map(|column| B::name(&column.name)).collect();
+    fields.extend(key_names.clone());
     let named: Vec<_> =
         fields.iter().enumerate().map(|(index, field)| format!("{field} AS f{index}")).collect();
-    let (named, table) = (named.join(", "), &relation.name);
-    let rows_at = |end: End, condition: &str, direction: &str| {
-        let order: Vec<_> =
-            key.iter().map(|column| format!("{table}.{} {direction}", B::name(&column.name))).collect();
-        let order = if key.is_empty() { String::new() } else { format!("ORDER BY {}", order.join(", ")) };
-        let end = end as u8;
+    let (named, key_list) = (named.join(", "), key_names.join(", "));
+
+    let select = |place: Place, condition: &str, order: &str| {
+        let place = place as u8;
         format!(
-            "(SELECT concat({end}) AS side, {named} FROM {table} WHERE {condition} {order} LIMIT {ROWS_AT_EACH_END})"
+            "(SELECT concat({place}) AS place, {named} FROM {table} WHERE {condition} {order} LIMIT {ROWS_AT_EACH_PLACE})"
         )
     };
-    let mut ends = vec![rows_at(End::Low, "true", "ASC")];
-    if !key.is_empty() {
-        ends.push(rows_at(End::High, "true", "DESC"));
+    let order_by = |direction: &str| {
+        let columns: Vec<_> = key_names.iter().map(|name| format!("{table}.{name} {direction}")).collect();
+        format!("ORDER BY {}", columns.join(", "))
+    };
+    let keys_in_reach = |condition: &str, direction: &str| {
+        let order = order_by(direction);
+        format!(
+            "SELECT {key_list} FROM (SELECT {key_list} FROM {table} WHERE {condition} {order} LIMIT {KEYS_IN_REACH}) AS near"
+        )
+    };
+    let at_end = |place: Place, condition: &str, direction: &str| {
+        if relation.options.filter.is_none() {
+            return select(place, condition, &order_by(direction));
+        }
+        // A filter that few rows pass must not make the search a scan of the table.
+        let condition = format!("{filter} AND ({key_list}) IN ({})", keys_in_reach(condition, direction));
+        select(place, &condition, &order_by(direction))
+    };
+    let mut selects = Vec::new();
+    if let Some(last_column) = key.last() {
+        let spread = format!(
+            "{} ORDER BY {} LIMIT {ROWS_AT_EACH_PLACE}",
+            keys_in_reach("true", "DESC"),
+            B::hash(last_column)
+        );
+        let is_spread = format!("{filter} AND ({key_list}) IN (SELECT {key_list} FROM ({spread}) AS spread)");
+        selects.extend([at_end(Place::Low, "true", "ASC"), at_end(Place::High, "true", "DESC")]);
+        selects.push(select(Place::Spread, &is_spread, ""));
+    } else {
+        selects.push(select(Place::Low, "true", ""));
     }
-    ends.extend(bounds.map(|bounds| rows_at(End::EarlierHigh, &compare("<=", &bounds.top), "DESC")));
+    if let Some((bounds, is_spread)) = bounds.zip(is_spread) {
+        selects.push(at_end(Place::EarlierHigh, &compare("<=", &bounds.top), "DESC"));
+        selects.push(select(Place::EarlierSpread, &format!("{filter} AND {is_spread}"), ""));
+    }
     let order: String = (first_sort_field..fields.len()).map(|index| format!(", f{index}")).collect();
-    format!("sampled.* FROM ({}) AS sampled ORDER BY side{order}", ends.join(" UNION ALL "))
+    format!("sampled.* FROM ({}) AS sampled ORDER BY place{order}", selects.join(" UNION ALL "))
 }
 
 struct Found {
@@ -208,14 +254,16 @@ struct Found {
 
 impl RowSink for Found {
     fn add(&mut self, row: &impl RawRow) -> Result<bool> {
-        let end = match row.field(0)? {
-            Some(b"0") => End::Low,
-            Some(b"1") => End::High,
-            _ => End::EarlierHigh,
+        let place = match row.field(0)? {
+            Some(b"0") => Place::Low,
+            Some(b"1") => Place::High,
+            Some(b"2") => Place::EarlierHigh,
+            Some(b"3") => Place::Spread,
+            _ => Place::EarlierSpread,
         };
         let first_cell = 3 + self.key_length;
         let mut sampled = SampledRow {
-            end,
+            place,
             is_settled: row.field(1)?.is_some(),
             is_within_bounds: row.field(2)?.is_some(),
             key: Vec::new(),

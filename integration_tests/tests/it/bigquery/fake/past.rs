@@ -141,6 +141,6 @@ fn a_new_primary_key_fails_the_stream() {
     let connector = synced.fake.connector();
     let old_catalog = by_time(&connector);
     synced.put(keyed(json!(["id", "day"])), &[], events(0..10));
-    connector.read(&old_catalog, synced.state.as_ref()).assert_error("config_error", &["(id, day)"]);
+    connector.read(&old_catalog, synced.state.as_ref()).assert_error("config_error", &["key (id)"]);
     synced.attempt().assert_error("config_error", &["(id, day)", "Clear the stream's state"]);
 }

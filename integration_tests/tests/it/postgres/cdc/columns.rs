@@ -84,7 +84,7 @@ fn l15_a_column_whose_former_type_is_gone_is_still_decoded() {
 fn l15_a_new_scale_is_a_new_type() {
     let mut capture =
         Capture::new("CREATE TABLE t (id int PRIMARY KEY, n numeric(9, 3)); INSERT INTO t VALUES (1, 1.234)");
-    capture.assert_new_snapshot("ALTER TABLE t ALTER n TYPE numeric(9, 1)", "rewritten");
+    capture.assert_new_snapshot("ALTER TABLE t ALTER n TYPE numeric(9, 1)", "column");
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn a_part_that_was_away_or_came_late_draws_a_snapshot() {
         capture.assert_new_snapshot(
             "ALTER TABLE t DETACH PARTITION low; UPDATE low SET note = 'away';
              ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (10)",
-            "out of the publication",
+            "detached for a time",
         );
     }
     let mut capture = Capture::of(Database::new(THREE_ROWS), "FOR TABLE t", &[T]);

@@ -15,12 +15,26 @@ fn l16_a_table_that_is_not_published_is_named() {
 }
 
 #[test]
-fn l16_a_table_that_leaves_the_publication_stops_the_log_and_gets_a_snapshot_on_its_return() {
+fn l16_a_table_that_leaves_the_publication_stops_the_log_and_has_a_gap_on_its_return() {
     let mut capture = Capture::of(Database::new(THREE_ROWS), "FOR TABLE t", &[T]);
     capture.db.execute("ALTER PUBLICATION tidemark DROP TABLE t");
     capture.db.execute("INSERT INTO t VALUES (4)");
     capture.assert_refused(&[T, "not in the publication"]);
-    capture.assert_new_snapshot("ALTER PUBLICATION tidemark ADD TABLE t", "out of the publication");
+    capture.db.execute("ALTER PUBLICATION tidemark ADD TABLE t");
+    capture.assert_refused(&[T, "out of the publication", "reset the stream"]);
+    capture.set(super::ON_LOSS, "Re-sync data");
+    capture.assert_new_snapshot("", "out of the publication");
+}
+
+#[test]
+fn a_publication_that_left_out_deletions_for_a_time_has_a_gap_and_a_new_owner_does_not() {
+    let mut capture = Capture::of(Database::new(THREE_ROWS), "FOR TABLE t", &[T]);
+    capture.db.execute(&format!("ALTER PUBLICATION tidemark OWNER TO {}", capture.db.role()));
+    capture.assert_idle();
+    capture.db.execute("ALTER PUBLICATION tidemark SET (publish = 'insert')");
+    capture.db.execute("DELETE FROM t WHERE id = 1");
+    capture.db.execute("ALTER PUBLICATION tidemark SET (publish = 'insert, update, delete, truncate')");
+    capture.assert_refused(&[T, "publication", "reset the stream"]);
 }
 
 #[test]
@@ -144,7 +158,7 @@ fn a_publication_that_is_made_again_can_be_recovered_from() {
     capture.db.execute("CREATE PUBLICATION tidemark FOR TABLE t");
     // From PostgreSQL 18 on the server skips such changes, and the new membership draws a snapshot.
     if capture.db.server().major_version() < 18 {
-        capture.assert_refused(&["the publication did not exist", ON_LOSS]);
+        capture.assert_refused(&["publication", ON_LOSS]);
     }
     capture.set(ON_LOSS, "Re-sync data");
     capture.sync();
