@@ -156,10 +156,7 @@ fn a_publication_that_is_made_again_can_be_recovered_from() {
     capture.db.execute("DROP PUBLICATION tidemark");
     capture.db.execute("INSERT INTO t VALUES (4)");
     capture.db.execute("CREATE PUBLICATION tidemark FOR TABLE t");
-    // From PostgreSQL 18 on the server skips such changes, and the new membership draws a snapshot.
-    if capture.db.server().major_version() < 18 {
-        capture.assert_refused(&["publication", ON_LOSS]);
-    }
+    capture.assert_refused(&["out of the publication", ON_LOSS]);
     capture.set(ON_LOSS, "Re-sync data");
     capture.sync();
     capture.assert_matches_table(T);
