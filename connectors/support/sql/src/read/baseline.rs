@@ -161,8 +161,9 @@ impl<B: Backend> Relation<B> {
 
 /// Whether a sample by key differs by more than ordinary work explains, which may purge old rows and update new ones.
 fn shows_reload(evidence: &Evidence, settled: &Settled, is_rebuilt: bool) -> bool {
-    let Evidence { same, different, is_top_replaced, has_spread_key } = *evidence;
-    let has_many_changes = if is_rebuilt { different * 4 > same } else { different > same };
+    let Evidence { same, different, has_unknown_key, is_top_replaced, has_spread_key } = *evidence;
+    let has_many_changes =
+        if is_rebuilt { has_unknown_key || different * 4 > same } else { different > same };
     match settled {
         // During a full read, even an update of every row is ordinary.
         Settled::DuringRead => same == 0 && (is_rebuilt || !has_spread_key),

@@ -63,6 +63,8 @@ pub(super) struct Evidence {
     pub(super) same: usize,
     /// Settled rows that the earlier sample should hold, and does not.
     pub(super) different: usize,
+    /// Whether one of those has a key that the earlier sample lacks, so that no update explains it.
+    pub(super) has_unknown_key: bool,
     /// Whether other settled rows now stand at the earlier top, though the earlier sample did not reach them.
     pub(super) is_top_replaced: bool,
     /// Whether a key of the spread rows still has a row.
@@ -113,7 +115,10 @@ impl Sample {
             Found { key_length: key.len(), cells: relation.backend.selected().len(), rows: Vec::new() };
         backend.fetch(transaction, &query(relation, &key, earlier.as_ref()), &mut found).await?;
 
-        let evidence = earlier.map(|earlier| earlier.compare(&found.rows)).unwrap_or_default();
+        let (selected, paging_key) = (relation.backend.selected(), &relation.table.paging_key);
+        let key_cells: Vec<_> =
+            (0..selected.len()).filter(|cell| paging_key.contains(&selected[*cell])).collect();
+        let evidence = earlier.map(|earlier| earlier.compare(&found.rows, &key_cells)).unwrap_or_default();
         let keys_at =
             |place: Place| found.rows.iter().filter(move |row| row.place == place).map(|row| row.key.clone());
         let bounds = match (
@@ -140,7 +145,8 @@ impl Bounds {
 }
 
 impl Earlier<'_> {
-    fn compare(&self, present: &[SampledRow]) -> Evidence {
+    /// `key_cells` are the places of the key's columns in the present rows.
+    fn compare(&self, present: &[SampledRow], key_cells: &[usize]) -> Evidence {
         fn cell(cells: &str, place: usize) -> Option<&str> {
             cells.get(place * CELL_LENGTH..(place + 1) * CELL_LENGTH)
         }
@@ -154,6 +160,11 @@ impl Earlier<'_> {
                 evidence.same += 1;
             } else if row.is_settled && row.is_within_bounds {
                 evidence.different += 1;
+                let has_same_key = |earlier: &String| {
+                    let mut key = self.columns.iter().filter(|(_, now)| key_cells.contains(now));
+                    key.all(|(before, now)| cell(earlier, *before) == cell(&row.cells, *now))
+                };
+                evidence.has_unknown_key |= !self.sample.rows.iter().any(has_same_key);
             }
         }
         evidence.is_top_replaced = present
