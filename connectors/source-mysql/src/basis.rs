@@ -3,7 +3,7 @@
 //! MySQL gives a table no lasting id. Its `CREATE_TIME` moves when it is swapped, but also with any `ALTER TABLE`.
 //! So a new time only raises a doubt, which a sample of rows settles.
 
-use tidemark_protocol::Result;
+use tidemark_protocol::{Result, StreamId};
 use tidemark_sql::basis::{self, Basis, Column, Contents, Part};
 
 use crate::database::Database;
@@ -13,6 +13,11 @@ use crate::table::Table;
 
 /// The id of the part that stands for the whole table.
 const WHOLE_TABLE: &str = "";
+
+/// Follows the id of the files of a partition that has no rows.
+const EMPTY: &str = " empty";
+
+const PARTITIONS_PER_QUERY: usize = 50;
 
 /// The basis of some columns, with nothing about the table's storage.
 pub(crate) fn of_columns(table: &Table, selected: &[usize], key: Vec<String>) -> Basis {
@@ -64,25 +69,49 @@ pub(crate) async fn add_storage(
     basis.parts.push(whole);
     if table.is_partitioned {
         basis.parts.extend(partitions(database, schema, &id.name).await?);
+        mark_empty(database, id, &mut basis.parts[1..]).await?;
     }
     let Some(saved) = saved else { return Ok(()) };
     if is_reordered(saved, basis) {
         // A column that is dropped and added again has nothing but its place to tell it from the old one.
         basis.parts[0].contents = Contents::Unknown;
     }
-    let (before, now) = (saved.parts.get(1..).unwrap_or_default(), &basis.parts[1..]);
-    let is_kept = |part: &Part| now.iter().any(|now| now.id == part.id && now.files == part.files);
-    // An exchange gives one partition other files, where a rebuild gives them to all.
-    let is_rebuilt = !before.iter().any(is_kept);
-    for part in &mut basis.parts[1..] {
-        if saved.part(&part.id).is_some_and(|before| before.files == part.files) {
-            continue;
-        }
-        let rows =
-            format!("SELECT 1 FROM {} PARTITION ({}) LIMIT 1", quote::relation(id), quote::name(&part.id));
-        // After a rebuild, the part that stands for the whole table raises the doubt.
-        if is_rebuilt || database.try_query(&rows).await?.is_ok_and(|rows| rows.is_empty()) {
+    judge_partitions(saved.parts.get(1..).unwrap_or_default(), &mut basis.parts[1..]);
+    Ok(())
+}
+
+/// An exchange gives one partition other files, where a rebuild gives them to all. After a rebuild, only a partition that
+/// had no rows is taken to have been exchanged. For the others, the part that stands for the whole table raises a doubt.
+fn judge_partitions(saved: &[Part], present: &mut [Part]) {
+    let is_empty = |part: &Part| part.files.ends_with(EMPTY);
+    let before = |part: &Part| saved.iter().find(|before| before.id == part.id);
+    let is_kept = |part: &Part| {
+        before(part)
+            .is_some_and(|before| before.files.trim_end_matches(EMPTY) == part.files.trim_end_matches(EMPTY))
+    };
+    let is_rebuilt = !present.iter().any(is_kept);
+    for part in present {
+        let had_rows = before(part).is_some_and(|before| !is_empty(before));
+        if saved.is_empty() || is_kept(part) || is_empty(part) || (is_rebuilt && had_rows) {
             part.contents = Contents::Unchanged;
+        }
+    }
+}
+
+/// Marks the partitions that have no rows.
+async fn mark_empty(database: &Database, table: &StreamId, partitions: &mut [Part]) -> Result<()> {
+    let mut named: Vec<_> = partitions.iter_mut().filter(|part| !part.id.contains('@')).collect();
+    for parts in named.chunks_mut(PARTITIONS_PER_QUERY) {
+        let has_rows = |part: &&mut Part| {
+            format!("EXISTS (SELECT 1 FROM {} PARTITION ({}))", quote::relation(table), quote::name(&part.id))
+        };
+        let tests: Vec<_> = parts.iter().map(has_rows).collect();
+        // A partition may have gone since it was listed. Its neighbours then count as having rows.
+        let Ok(rows) = database.try_query(&format!("SELECT {}", tests.join(", "))).await? else { continue };
+        for (index, part) in parts.iter_mut().enumerate() {
+            if rows.iter().any(|row| !row.flag(index)) {
+                part.files += EMPTY;
+            }
         }
     }
     Ok(())

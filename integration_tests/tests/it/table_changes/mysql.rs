@@ -112,6 +112,13 @@ fn an_exchanged_partition_is_read(flavour: Flavour) {
             ),
             Sends::AtMost(3),
         ),
+        (
+            &format!(
+                "{} ALTER TABLE t EXCHANGE PARTITION later WITH TABLE u; OPTIMIZE TABLE t",
+                fill("u", 2001, 3, 0)
+            ),
+            Sends::Any,
+        ),
     ];
     assert_follows(flavour, &setup, &MODES[..1], &changes);
 }

@@ -123,7 +123,11 @@ impl<B: Backend> Relation<B> {
         let is_reloaded = match verdict.doubt {
             Doubt::Widened => !is_confirmed,
             Doubt::Rebuilt if !is_keyed => evidence.different > 0 && !is_confirmed,
-            doubt => is_keyed && shows_reload(&evidence, settled, doubt == Doubt::Rebuilt),
+            doubt => {
+                // A partition that is sent again explains a few rows that differ.
+                let is_explained = verdict.stale.parts().next().is_some();
+                is_keyed && shows_reload(&evidence, settled, doubt == Doubt::Rebuilt && !is_explained)
+            }
         };
         if is_reloaded {
             verdict.resend_all("its table was reloaded or rewritten");
