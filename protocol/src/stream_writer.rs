@@ -34,6 +34,8 @@ pub struct StreamWriter<S> {
     position: Option<Value>,
     /// The time that another tap had reached, if the connector did not adopt its bookmark.
     pub(crate) inherited: Option<DateTime<Utc>>,
+    /// Whether the state that the run was given came from another source, as `allow_source_change` permits.
+    has_changed_source: bool,
     finished: bool,
     running: bool,
     checkpoints: u64,
@@ -91,6 +93,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             ledger,
             position: None,
             inherited: None,
+            has_changed_source: false,
             finished: false,
             running: false,
             checkpoints: 0,
@@ -103,6 +106,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     /// Takes up the state that an earlier run saved.
     pub(crate) fn restore(&mut self, saved: &Value, settings: &Settings) -> Result<()> {
         let envelope = Envelope::<S>::open(saved, &self.source, settings.allow_source_change)?;
+        self.has_changed_source = envelope.source != self.source;
         match (envelope.progress, self.configured.sync_mode) {
             (Progress::Incremental(position), SyncMode::Incremental)
             | (Progress::FullRefresh(position), SyncMode::FullRefresh) => self.move_to(&position)?,
@@ -194,6 +198,11 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     /// How many checkpoints this run has made.
     pub fn checkpoints(&self) -> u64 {
         self.checkpoints
+    }
+
+    /// Whether the latest checkpoint was made on another source, which the user has vouched to hold the same data.
+    pub fn has_state_of_another_source(&self) -> bool {
+        self.has_changed_source && self.checkpoints == 0
     }
 
     /// Whether the state is from before this sync began. Airbyte gives a full refresh only the state of its own job.

@@ -88,13 +88,12 @@ impl Bookmarks {
         if self.printed_at.is_none_or(|time| time.elapsed() >= INTERVAL) { self.unprinted() } else { None }
     }
 
-    /// A stream that this run does not read keeps its position, for as long as the log's stays where it was.
+    /// A stream that this run does not read keeps its own state. If the log moves on without it, the source
+    /// then knows that it has missed changes.
     fn with_unread_streams(&self, mut global: Value) -> Value {
         let earlier: Value =
             self.log.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        if earlier["shared_state"] == global["shared_state"]
-            && let Some(states) = global["stream_states"].as_array_mut()
-        {
+        if let Some(states) = global["stream_states"].as_array_mut() {
             let read: HashSet<_> = states.iter().map(|state| state["stream_descriptor"].clone()).collect();
             let earlier = earlier["stream_states"].as_array().into_iter().flatten();
             states.extend(earlier.filter(|state| !read.contains(&state["stream_descriptor"])).cloned());

@@ -14,7 +14,7 @@ const FORMAT: u64 = 1;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Envelope<P> {
     format: u64,
-    source: String,
+    pub(crate) source: String,
     /// For people only.
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<String>,

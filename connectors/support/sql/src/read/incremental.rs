@@ -49,6 +49,10 @@ impl<B: Backend> Reader<'_, B> {
     /// It says whether a sample has shown that delivered rows are still there, and unchanged.
     pub async fn catch_up(&mut self, position: &mut Position) -> Result<bool> {
         let id = &self.relation.table.id;
+        if self.stream.has_state_of_another_source() {
+            // A restore gives every table and file a new id.
+            position.baseline = None;
+        }
         let review = self.relation.review(position.baseline.as_ref(), &self.settled(position)).await?;
         let (stale, cause) = (review.verdict.stale, review.verdict.cause);
         if review.verdict.has_new_keys {

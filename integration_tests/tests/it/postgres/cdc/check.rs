@@ -69,7 +69,9 @@ fn a_publication_must_have_every_kind_of_row_change() {
         capture.assert_refused(&["leaves out"]);
     }
     publish("insert, update, delete");
-    capture.read().success().assert_warning(&["TRUNCATE"]);
+    // What was left out meanwhile is a gap, so only a new stream can be read.
+    capture.assert_refused(&["publication's options were altered"]);
+    capture.connector.read(&capture.streams, None).success().assert_warning(&["TRUNCATE"]);
 }
 
 #[test]
