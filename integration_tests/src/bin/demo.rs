@@ -59,9 +59,9 @@ sinks:
     change(CHANGES);
     shop.sync(2, &[]);
 
-    heading("5. Add a column: the table arrives as an updated asset, and the newest rows again");
+    heading("5. Add an empty column: the table arrives as an updated asset, and no row is sent again");
     change(NEW_COLUMN);
-    shop.sync(2, &["updated"]);
+    shop.sync(0, &["updated"]);
 
     heading("6. With nothing changed, nothing is sent");
     shop.sync(0, &[]);
