@@ -28,12 +28,7 @@ impl<T> Followed<T> {
     pub fn new(configured: &ConfiguredStream, marks: Marks, shape: Table, own: T) -> Result<Self> {
         marks.fit(&shape)?;
         let (selected, trailer) = (shape.select(configured)?, Trailer::new(marks, configured)?);
-        let place =
-            |path: &Vec<String>| shape.columns.iter().position(|column| path.first() == Some(&column.name));
-        let key = match configured.primary_key.as_slice() {
-            [] => shape.primary_key.clone(),
-            paths => paths.iter().filter_map(place).collect(),
-        };
+        let key = shape.folding_key(configured);
         let catalog_key = shape.destination_key(configured)?;
         Ok(Self { shape, selected, key, catalog_key, own, stream: 0, trailer })
     }
