@@ -2,6 +2,9 @@
 
 use serde_json::{Value, json};
 
+/// The `airbyte_type` of a field that holds any JSON value.
+const ANY_JSON: &str = "json";
+
 /// The kinds of value that Airbyte's destinations know.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,7 +57,7 @@ impl FieldType {
                 let fields = fields.iter().map(|(name, field)| (name.clone(), field.schema(true)));
                 ("object", json!({"properties": Value::Object(fields.collect())}))
             }
-            Self::Json => return json!({"type": ["object", "array", "string", "number", "boolean", "null"]}),
+            Self::Json => return any_json(),
         };
         schema["type"] = if nullable { json!([kind, "null"]) } else { json!(kind) };
         schema
@@ -70,7 +73,8 @@ impl FieldType {
         }
         let own = self.schema(false);
         match (self, kind(schema)) {
-            (Self::Json, _) | (_, None) => true,
+            (Self::Json, _) => true,
+            (_, None) => schema["airbyte_type"] != ANY_JSON,
             (Self::Integer, Some(kind)) if kind == "integer" => true,
             (Self::Array(item), Some(kind)) => kind == "array" && item.matches(&schema["items"]),
             (_, Some(kind)) => {
@@ -79,5 +83,33 @@ impl FieldType {
                 *kind == own["type"] && schema["format"] == own["format"] && *note == own["airbyte_type"]
             }
         }
+    }
+}
+
+/// The schema of any JSON value.
+///
+/// It has no `type`: from a list of types, Airbyte's BigQuery destination picks `array` and turns every other value
+/// into NULL. It needs `airbyte_type`: the platform takes a field with no key named like "type" as the parent of every
+/// field whose name starts the same, and would report `key_id` as removed next to `key`.
+fn any_json() -> Value {
+    let kinds = ["object", "array", "string", "number", "boolean", "null"];
+    json!({"oneOf": kinds.map(|kind| json!({"type": kind})), "airbyte_type": ANY_JSON})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_json_field_matches_the_list_of_types_in_an_older_catalog() {
+        let listed = json!({"type": ["object", "array", "string", "number", "boolean", "null"]});
+        assert!(FieldType::Json.matches(&listed));
+        assert!(FieldType::Json.matches(&FieldType::Json.schema(true)));
+    }
+
+    #[test]
+    fn a_field_that_was_json_has_changed_its_type() {
+        assert!(!FieldType::String.matches(&FieldType::Json.schema(true)));
+        assert!(FieldType::String.matches(&json!({})));
     }
 }
