@@ -15,7 +15,7 @@ SERVERS := $(if $(shell command -v micromamba),$(SERVERS),$(filter-out bigquery 
 JUDGES := integration_tests/judges
 VENV := target/python
 # These tools pin versions that clash, so each has an environment of its own.
-VENVS := bigquery dbt meltano target-jsonl
+VENVS := bigquery dbt meltano target-jsonl target-postgres
 PEERS := peer-dlt peer-meltano peer-pipelinewise
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
 

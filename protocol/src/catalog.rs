@@ -85,6 +85,13 @@ pub struct Stream {
     /// Why a read would fail at present, and the remedy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreadable: Option<String>,
+    /// The integer fields that may exceed a signed 64-bit integer, and the time fields that may exceed a day.
+    /// Singer's catalog gives them wider types.
+    #[serde(skip)]
+    pub wide_fields: Vec<String>,
+    /// Whether it is read whole, whatever its date window. A Singer target may then delete the rows that a read lacks.
+    #[serde(skip)]
+    pub ignores_window: bool,
 }
 
 impl Stream {
@@ -103,6 +110,8 @@ impl Stream {
             is_resumable: false,
             part_of: Vec::new(),
             unreadable: None,
+            wide_fields: Vec::new(),
+            ignores_window: false,
         }
     }
 

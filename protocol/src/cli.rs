@@ -188,11 +188,13 @@ impl<S: Source> Run<S> {
         };
         let selection = match &flags.catalog {
             _ if flags.discover => return self.print(&offer().await?).await.map(|()| true),
-            Some(path) => singer::Selection::load(path, has_log)?,
-            None => singer::Selection::of(offer().await?, has_log)?,
+            Some(path) => singer::Selection::load(path, has_log, &settings)?,
+            None => singer::Selection::of(offer().await?, has_log, &settings)?,
         };
         let (bookmarks, states) = singer::Bookmarks::load(flags.state.as_deref(), &selection)?;
-        let output = self.output.for_singer(selection.names(), bookmarks);
+        let (formats, activations) =
+            (selection.record_formats(&bookmarks), selection.activations(&bookmarks));
+        let output = self.output.for_singer(formats, bookmarks, activations);
         output.write(selection.schemas(), 0).await?;
         let read =
             Read { catalog: selection.into_catalog(), states, state_path: flags.state.unwrap_or_default() };

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::ledger::Ledger;
 use crate::message::{Estimate, Event, Message, State, Stats, Status, StreamState};
 use crate::output::Output;
-use crate::singer::Names;
+use crate::singer::RecordFormats;
 use crate::state::{Envelope, Progress, to_json};
 use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, StreamSettings, SyncMode};
 
@@ -48,7 +48,7 @@ pub struct StreamWriter<S> {
 #[derive(Clone)]
 pub struct Batches {
     stream: StreamId,
-    names: Option<Arc<Names>>,
+    formats: Option<Arc<RecordFormats>>,
     spare: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
@@ -56,7 +56,7 @@ impl Batches {
     /// An empty batch.
     pub fn empty(&self) -> Batch {
         let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
-        Batch::new(&self.stream, self.names.clone(), spare.unwrap_or_default())
+        Batch::new(&self.stream, self.formats.clone(), spare.unwrap_or_default())
     }
 
     /// Drops a batch's records unsent, and keeps its buffer.
@@ -84,7 +84,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     ) -> Self {
         let id = configured.stream.id();
         Self {
-            batches: Batches { stream: id.clone(), names: output.names.clone(), spare: Arc::default() },
+            batches: Batches { stream: id.clone(), formats: output.formats.clone(), spare: Arc::default() },
             configured,
             settings: settings.stream(&id).clone(),
             id,

@@ -220,6 +220,7 @@ impl Table {
             cursor: field.cursor(),
             is_nullable: field.mode.as_deref() != Some("REQUIRED"),
             may_be_nulled: field.kind == Kind::Float,
+            is_wide: false,
             is_readable: true,
         };
         let key = self.table_constraints["primaryKey"]["columns"].as_array().into_iter().flatten();

@@ -178,6 +178,8 @@ impl Table {
         } else {
             0
         }));
+        let is_wide =
+            kind == "decimal" || kind == "time" || (kind == "bigint" && declared.contains("unsigned"));
         self.codecs.push(codec);
         self.declared.push(Declared {
             name: row.text(2).into_owned(),
@@ -193,6 +195,7 @@ impl Table {
             cursor,
             is_nullable: row.flag(5),
             may_be_nulled: matches!(codec, Codec::Date | Codec::Timestamp { .. }),
+            is_wide,
             is_readable: row.flag(10),
         });
     }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tidemark_protocol::{Result, StreamId};
 
 use crate::database::Database;
+use crate::encode::Codec;
 use crate::quote;
 use crate::types::{ColumnType, Oid, Types};
 
@@ -145,6 +146,7 @@ impl Table {
             cursor: column.kind.cursor(column.collation != 0),
             is_nullable: column.is_nullable || self.kind == Kind::Derived || self.has_plain_children(),
             may_be_nulled: column.kind.codec.may_be_nulled(),
+            is_wide: matches!(column.kind.codec, Codec::Numeric),
             is_readable: self.is_readable && column.is_readable,
         });
         tidemark_sql::Table {

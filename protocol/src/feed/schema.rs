@@ -58,6 +58,7 @@ impl Schema {
             self.each_field().map(field),
         );
         stream.source_defined_primary_key = vec![vec![self.key.to_owned()]];
+        stream.ignores_window = self.cursor.is_none();
         if let Some(cursor) = self.cursor {
             stream.supported_sync_modes.push(SyncMode::Incremental);
             (stream.source_defined_cursor, stream.is_resumable) = (true, true);

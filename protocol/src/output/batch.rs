@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::Utc;
 use serde::Serialize;
 
 use super::Nulled;
-use crate::singer::Names;
+use crate::singer::{RecordFormat, RecordFormats};
 use crate::{Error, Result, StreamId, json};
 
 /// The most that one record's JSON may take, in bytes.
@@ -20,7 +20,11 @@ pub struct Batch {
     /// Everything that comes before a record's data.
     opening: Vec<u8>,
     /// Set if the records are Singer's.
-    names: Option<Arc<Names>>,
+    formats: Option<Arc<RecordFormats>>,
+    /// The present stream's entry in `formats`.
+    format: Option<Arc<RecordFormat>>,
+    /// The data of records that were rewritten for Singer, as the connector wrote it. Saved fingerprints hash that.
+    originals: Vec<u8>,
     pub(crate) bytes: Vec<u8>,
     pub(crate) records: u64,
 }
@@ -37,16 +41,24 @@ pub struct Record<'a> {
 pub struct RecordSpan {
     line: Range<usize>,
     data: Range<usize>,
+    /// Whether `data` is a range of the batch's `originals`.
+    is_rewritten: bool,
 }
 
 #[derive(Serialize)]
-struct Change {
-    field: String,
+pub(crate) struct Change {
+    pub(crate) field: String,
     change: &'static str,
     reason: &'static str,
     /// The text of the value that was replaced. Airbyte's schema allows further keys here.
     #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<String>,
+    pub(crate) value: Option<String>,
+}
+
+impl Change {
+    pub(crate) fn unrepresentable(field: &str, text: String) -> Self {
+        Self { field: field.to_owned(), change: "NULLED", reason: UNREPRESENTABLE, value: Some(text) }
+    }
 }
 
 impl Record<'_> {
@@ -72,9 +84,16 @@ impl Record<'_> {
 }
 
 impl Batch {
-    pub(crate) fn new(stream: &StreamId, names: Option<Arc<Names>>, mut buffer: Vec<u8>) -> Self {
+    pub(crate) fn new(stream: &StreamId, formats: Option<Arc<RecordFormats>>, mut buffer: Vec<u8>) -> Self {
         buffer.clear();
-        let mut batch = Self { opening: Vec::new(), names, bytes: buffer, records: 0 };
+        let mut batch = Self {
+            opening: Vec::new(),
+            formats,
+            format: None,
+            originals: Vec::new(),
+            bytes: buffer,
+            records: 0,
+        };
         batch.switch_to(stream);
         batch
     }
@@ -83,12 +102,9 @@ impl Batch {
     pub fn switch_to(&mut self, stream: &StreamId) {
         let opening = &mut self.opening;
         opening.clear();
-        if let Some(names) = &self.names {
-            opening.extend_from_slice(br#"{"type":"RECORD","stream":"#);
-            json::string(opening, names.get(stream).unwrap_or(&stream.name));
-            opening.extend_from_slice(br#","time_extracted":"#);
-            json::string(opening, &Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
-            opening.extend_from_slice(br#","record":"#);
+        self.format = self.formats.as_ref().map(|formats| formats[stream].clone());
+        if let Some(format) = &self.format {
+            format.write_opening(opening);
             return;
         }
         opening.extend_from_slice(br#"{"type":"RECORD","record":{"stream":"#);
@@ -109,32 +125,40 @@ impl Batch {
         self.bytes.extend_from_slice(&self.opening);
         let mut record = Record { data: &mut self.bytes, changes: Vec::new() };
         let mut outcome = write(&mut record);
-        let changes = record.changes;
+        let mut changes = record.changes;
         let size = self.bytes.len() - start - self.opening.len();
         if size > LARGEST_RECORD {
             outcome = Err(too_large(size));
         }
-        if let Err(error) = outcome {
-            self.bytes.truncate(start);
-            return Err(error);
+        let mut data = start + self.opening.len()..self.bytes.len();
+        let rewritten = outcome.and_then(|()| match &self.format {
+            Some(format) => format.adapt(&self.bytes[data.clone()], &mut changes),
+            None => Ok(None),
+        });
+        let rewritten = rewritten.inspect_err(|_| self.bytes.truncate(start))?;
+        if let Some(rewritten) = &rewritten {
+            let offset = self.originals.len();
+            self.originals.extend(self.bytes.drain(data));
+            self.bytes.extend_from_slice(rewritten);
+            data = offset..self.originals.len();
         }
-        let data = start + self.opening.len()..self.bytes.len();
         if !changes.is_empty() {
             self.bytes.extend_from_slice(br#","meta":{"changes":"#);
             serde_json::to_writer(&mut self.bytes, &changes).expect("changes are plain text");
             self.bytes.push(b'}');
         }
-        if self.names.is_none() {
+        if self.format.is_none() {
             self.bytes.push(b'}');
         }
         self.bytes.extend_from_slice(b"}\n");
         self.records += 1;
-        Ok(RecordSpan { line: start..self.bytes.len(), data })
+        Ok(RecordSpan { line: start..self.bytes.len(), data, is_rewritten: rewritten.is_some() })
     }
 
-    /// The data of a record in this batch.
+    /// The data of a record in this batch, as it was pushed.
     pub fn data(&self, span: &RecordSpan) -> &[u8] {
-        &self.bytes[span.data.clone()]
+        let bytes = if span.is_rewritten { &self.originals } else { &self.bytes };
+        &bytes[span.data.clone()]
     }
 
     /// Takes records out. The spans must be in order, and all spans of the batch are void afterwards.

@@ -19,12 +19,13 @@ use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
+pub(crate) use batch::Change;
 pub use batch::{Batch, Record, RecordSpan};
 pub use nulled::Nulled;
 use terminal::Terminal;
 
 use crate::message::Message;
-use crate::singer::{Bookmarks, Names};
+use crate::singer::{Activations, Bookmarks, RecordFormats};
 use crate::{Error, Result};
 
 /// What stdout is for.
@@ -40,8 +41,8 @@ pub(crate) enum Mode {
 
 enum Job {
     Message(Box<Message>),
-    /// From here on, checkpoints are printed as Singer's state.
-    Keep(Box<Bookmarks>),
+    /// From here on, checkpoints are printed as Singer's state, and complete streams have their versions activated.
+    Keep(Box<Bookmarks>, Activations),
     /// Prints a state that was held back.
     Finish,
     Bytes {
@@ -56,7 +57,7 @@ enum Job {
 pub(crate) struct Output {
     jobs: mpsc::Sender<Job>,
     /// Set if records are Singer's.
-    pub(crate) names: Option<Arc<Names>>,
+    pub(crate) formats: Option<Arc<RecordFormats>>,
 }
 
 impl Output {
@@ -66,15 +67,20 @@ impl Output {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let (sender, jobs) = mpsc::channel();
         std::thread::Builder::new().name("output".into()).spawn(move || write_jobs(stdout, mode, &jobs))?;
-        let output = Self { jobs: sender, names: None };
+        let output = Self { jobs: sender, formats: None };
         logger::install(output.clone());
         Ok(output)
     }
 
     /// A handle whose records and checkpoints come out as Singer's.
-    pub(crate) fn for_singer(&self, names: Names, bookmarks: Bookmarks) -> Self {
-        let _ = self.jobs.send(Job::Keep(Box::new(bookmarks)));
-        Self { jobs: self.jobs.clone(), names: Some(Arc::new(names)) }
+    pub(crate) fn for_singer(
+        &self,
+        formats: RecordFormats,
+        bookmarks: Bookmarks,
+        activations: Activations,
+    ) -> Self {
+        let _ = self.jobs.send(Job::Keep(Box::new(bookmarks), activations));
+        Self { jobs: self.jobs.clone(), formats: Some(Arc::new(formats)) }
     }
 
     /// Queues a message. If it cannot be written, the next `write` or `flush` says so.
@@ -128,6 +134,7 @@ fn write_jobs(mut stdout: File, mode: Mode, jobs: &mpsc::Receiver<Job>) {
         outcome.clone()
     };
     let mut bookmarks: Option<Box<Bookmarks>> = None;
+    let mut activations: Option<Activations> = None;
     for job in jobs {
         match job {
             Job::Message(message) => {
@@ -139,10 +146,12 @@ fn write_jobs(mut stdout: File, mode: Mode, jobs: &mpsc::Receiver<Job>) {
                     && let Some(line) = bookmarks.as_mut().and_then(|bookmarks| bookmarks.note(state))
                 {
                     let _ = write(&line, &terminal);
+                } else if let Some(line) = activations.as_mut().and_then(|waiting| waiting.due(&message)) {
+                    let _ = write(&line, &terminal);
                 }
                 terminal.show(&message);
             }
-            Job::Keep(kept) => bookmarks = Some(kept),
+            Job::Keep(kept, waiting) => (bookmarks, activations) = (Some(kept), Some(waiting)),
             Job::Finish => {
                 if let Some(line) = bookmarks.as_mut().and_then(|bookmarks| bookmarks.unprinted()) {
                     let _ = write(&line, &terminal);

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::record::CONNECTOR_DELETED_AT;
+use super::{names, schema};
 use crate::catalog::null_as_default;
 use crate::spelling::slip_for;
-use crate::{Error, Result, Stream, StreamId, SyncMode, assets};
+use crate::{Error, Result, Stream, SyncMode, assets};
 
 pub(super) const FULL_TABLE: &str = "FULL_TABLE";
 pub(super) const INCREMENTAL: &str = "INCREMENTAL";
@@ -71,6 +73,15 @@ pub(super) struct Metadata {
     /// Set if the source picks the cursor. It is empty if that is no field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) valid_replication_keys: Option<Vec<String>>,
+    /// Set if the stream is read whole, whatever the config's dates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) ignores_dates: Option<bool>,
+    /// Outranks the entry's `stream`, which Meltano's users cannot set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) stream_name: Option<String>,
+    /// False if the user's target keeps this stream apart from others with similar names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) check_name: Option<bool>,
     #[serde(flatten, skip_serializing)]
     unknown: BTreeMap<String, IgnoredAny>,
 }
@@ -86,8 +97,15 @@ impl Entry {
     /// Other tools add keys of their own, but a mistyped `selected` would send what was meant to be withheld.
     pub(super) fn refuse_mistyped_keys(&self) -> Result<()> {
         let of_entry = ["metadata", "key_properties", "replication_method", "replication_key"];
-        let of_metadata =
-            ["selected", "selected-by-default", "key-properties", "replication-method", "replication-key"];
+        let of_metadata = [
+            "selected",
+            "selected-by-default",
+            "key-properties",
+            "replication-method",
+            "replication-key",
+            "stream-name",
+            "check-name",
+        ];
         let own = self.unknown.keys().map(|key| (key, slip_for(key, of_entry)));
         let inner = self.metadata.iter().flat_map(|item| item.metadata.unknown.keys());
         let mut keys = own.chain(inner.map(|key| (key, slip_for(key, of_metadata))));
@@ -118,12 +136,13 @@ impl Entry {
                 .then(|| FULL_TABLE.to_owned()),
             replication_key: cursor,
             valid_replication_keys: stream.source_defined_cursor.then(|| stream.default_cursor_field.clone()),
+            ignores_dates: stream.ignores_window.then_some(true),
             ..Metadata::default()
         };
         let field = |name: &String| {
             // Without its mark, a deletion would look like a row.
             let is_needed =
-                key.contains(name) || ["_ab_cdc_deleted_at", "_change_type"].contains(&name.as_str());
+                key.contains(name) || [CONNECTOR_DELETED_AT, "_change_type"].contains(&name.as_str());
             let inclusion = Some(if is_needed { "automatic" } else { "available" }.to_owned());
             let metadata = Metadata { inclusion, selected_by_default: Some(true), ..Metadata::default() };
             Item { breadcrumb: vec!["properties".to_owned(), name.clone()], metadata }
@@ -132,11 +151,15 @@ impl Entry {
             stream.json_schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
         let metadata =
             [Item { breadcrumb: Vec::new(), metadata }].into_iter().chain(fields.map(field)).collect();
-        suit_targets(&mut stream.json_schema);
-        let name = name_of(&stream.id());
+        for (name, field) in stream.json_schema["properties"].as_object_mut().into_iter().flatten() {
+            if stream.wide_fields.contains(name) {
+                schema::widen_field(field);
+            }
+            schema::adapt_field(field);
+        }
         Self {
-            tap_stream_id: name.clone(),
-            stream: Some(name),
+            tap_stream_id: names::tap_stream_id(&stream.id()),
+            stream: Some(names::stream_name(&stream.id())),
             table_name: Some(stream.name),
             key_properties: key,
             replication_method: None,
@@ -145,32 +168,5 @@ impl Entry {
             metadata,
             unknown: BTreeMap::new(),
         }
-    }
-}
-
-/// As Meltano's SQL taps name a table, which is how targets find its schema.
-fn name_of(stream: &StreamId) -> String {
-    stream
-        .namespace
-        .as_ref()
-        .map_or_else(|| stream.name.clone(), |namespace| format!("{namespace}-{}", stream.name))
-}
-
-/// Targets do not read the note by which Airbyte tells integers from numbers. They do check each record, and any
-/// array in Postgres may have more dimensions.
-fn suit_targets(schema: &mut Value) {
-    let Value::Object(keywords) = schema else { return };
-    if keywords.get("airbyte_type").is_some_and(|kind| kind == "integer") {
-        keywords.shift_remove("airbyte_type");
-        let is_nullable = keywords.get("type").is_some_and(Value::is_array);
-        keywords
-            .insert("type".into(), if is_nullable { json!(["integer", "null"]) } else { json!("integer") });
-    }
-    keywords.values_mut().for_each(suit_targets);
-    if keywords.get("type").is_some_and(|kind| kind == "array" || kind[0] == "array")
-        && let Some(Value::Array(kinds)) = keywords.get_mut("items").and_then(|items| items.get_mut("type"))
-        && !kinds.iter().any(|kind| kind == "array" || kind == "object")
-    {
-        kinds.push("array".into());
     }
 }

@@ -2,21 +2,21 @@
 
 mod catalog;
 mod foreign;
+mod names;
+mod record;
+mod schema;
 mod selection;
 mod state;
+mod versions;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 pub(crate) use catalog::Catalog;
 pub(crate) use foreign::{foreign_time, is_foreign};
+pub(crate) use record::{RecordFormat, RecordFormats};
 pub(crate) use selection::Selection;
 pub(crate) use state::Bookmarks;
-
-use crate::StreamId;
-
-/// What each stream is called in messages.
-pub(crate) type Names = HashMap<StreamId, String>;
+pub(crate) use versions::Activations;
 
 /// A tap's flags.
 #[derive(clap::Args)]

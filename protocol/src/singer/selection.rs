@@ -2,13 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::Names;
 use super::catalog::{Catalog, Entry, FULL_TABLE, INCREMENTAL, LOG_BASED, Metadata};
+use super::record::{CONNECTOR_DELETED_AT, META, Rule, TARGET_DELETED_AT};
+use super::versions::Versions;
+use super::{Activations, Bookmarks, RecordFormat, RecordFormats, names, schema};
 use crate::{
-    ConfiguredCatalog, ConfiguredStream, Error, Result, Stream, StreamId, SyncMode, WriteMode, input,
+    ConfiguredCatalog, ConfiguredStream, Error, Result, Settings, Stream, StreamId, SyncMode, WriteMode,
+    assets, input,
 };
 
 pub(crate) struct Selection(pub(super) Vec<Selected>);
@@ -17,24 +21,33 @@ pub(super) struct Selected {
     /// What its bookmark is kept under.
     pub(super) id: String,
     /// What messages call it.
-    name: String,
+    pub(super) name: String,
+    /// Whether to refuse the stream if a target may put it into another stream's table.
+    pub(super) checks_name: bool,
+    /// The selected fields, with their schemas as targets get them.
+    pub(super) fields: Map<String, Value>,
+    pub(super) follows_log: bool,
+    /// Whether the connector marks some of its records as deletions.
+    pub(super) has_deletions: bool,
     pub(super) configured: ConfiguredStream,
 }
 
 impl Selection {
-    pub(crate) fn load(path: &Path, has_log: bool) -> Result<Self> {
+    pub(crate) fn load(path: &Path, has_log: bool, settings: &Settings) -> Result<Self> {
         let mend =
             |cause| Error::config(format!("{cause}. Mend it, or make a new catalog with `--discover`."));
-        let load = || Self::of(input::parse(&input::read_up_to(path, input::LARGE)?).map_err(mend)?, has_log);
+        let load = || {
+            Self::of(input::parse(&input::read_up_to(path, input::LARGE)?).map_err(mend)?, has_log, settings)
+        };
         load().map_err(|error| error.context(format!("Catalog file {}", path.display())))
     }
 
-    pub(crate) fn of(catalog: Catalog, has_log: bool) -> Result<Self> {
+    pub(crate) fn of(catalog: Catalog, has_log: bool, settings: &Settings) -> Result<Self> {
         let (mut selected, mut ids, mut tables) = (Vec::new(), HashSet::new(), HashSet::new());
         for entry in catalog.streams {
             let id = entry.tap_stream_id.clone();
-            let Some(stream) =
-                Selected::of(entry, has_log).map_err(|error| error.context(format!("Stream {id}")))?
+            let Some(stream) = Selected::of(entry, has_log, settings)
+                .map_err(|error| error.context(format!("Stream {id}")))?
             else {
                 continue;
             };
@@ -45,22 +58,25 @@ impl Selection {
             }
             selected.push(stream);
         }
+        names::refuse_shared_tables(&selected)?;
         Ok(Self(selected))
     }
 
-    pub(crate) fn names(&self) -> Names {
-        self.0.iter().map(|stream| (stream.configured.stream.id(), stream.name.clone())).collect()
+    pub(crate) fn record_formats(&self, bookmarks: &Bookmarks) -> RecordFormats {
+        let entry = |stream: &Selected| {
+            let format = RecordFormat::new(stream, stream.version(&bookmarks.versions));
+            (stream.configured.stream.id(), Arc::new(format))
+        };
+        self.0.iter().map(entry).collect()
+    }
+
+    pub(crate) fn activations(&self, bookmarks: &Bookmarks) -> Activations {
+        Activations::new(self, &bookmarks.versions)
     }
 
     /// A SCHEMA message for each stream.
     pub(crate) fn schemas(&self) -> Vec<u8> {
-        let line = |Selected { name, configured, .. }: &Selected| {
-            let (schema, key, cursor) =
-                (&configured.stream.json_schema, configured.primary_key.concat(), &configured.cursor_field);
-            let message = json!({"type": "SCHEMA", "stream": name, "schema": schema, "key_properties": key, "bookmark_properties": cursor});
-            format!("{message}\n").into_bytes()
-        };
-        self.0.iter().flat_map(line).collect()
+        self.0.iter().flat_map(|stream| format!("{}\n", stream.schema_message()).into_bytes()).collect()
     }
 
     pub(crate) fn into_catalog(self) -> ConfiguredCatalog {
@@ -69,7 +85,7 @@ impl Selection {
 }
 
 impl Selected {
-    fn of(mut entry: Entry, has_log: bool) -> Result<Option<Self>> {
+    fn of(mut entry: Entry, has_log: bool, settings: &Settings) -> Result<Option<Self>> {
         entry.refuse_mistyped_keys()?;
         let mut items: HashMap<_, _> =
             entry.metadata.drain(..).map(|item| (item.breadcrumb, item.metadata)).collect();
@@ -116,14 +132,74 @@ impl Selected {
 
         let id =
             StreamId { name: entry.table_name.unwrap_or_else(|| name.clone()), namespace: own.schema_name };
+        let follows_log = has_log && sync_mode == SyncMode::Incremental && id != assets::stream_id();
+        if follows_log {
+            fields.entry(CONNECTOR_DELETED_AT).or_insert_with(|| json!({"type": ["string", "null"]}));
+        }
+        // In a table that is not followed by its log, a column of this name is the user's data.
+        let has_deletions =
+            follows_log || (id.namespace.is_none() && fields.contains_key(CONNECTOR_DELETED_AT));
+        for (name, field) in &mut fields {
+            schema::adapt_field(field);
+            if matches!(Rule::for_schema(field), Some(Rule::Date | Rule::Time)) && !key.contains(name) {
+                schema::allow_null(field);
+            }
+        }
+
+        let has_window = own.ignores_dates != Some(true) && !settings.stream(&id).window.is_unbounded();
+        let destination_sync_mode = match sync_mode {
+            SyncMode::Incremental => WriteMode::Append,
+            SyncMode::FullRefresh if has_window => {
+                log::warn!(
+                    "Stream {id} has a date window, so the target will keep rows that were deleted. To replace its \
+                     table in each run, set `ignore_dates` in its entry under `streams`."
+                );
+                WriteMode::Append
+            }
+            SyncMode::FullRefresh => WriteMode::Overwrite,
+        };
         let configured = ConfiguredStream {
-            stream: Stream::new(id, fields),
+            stream: Stream::new(id, schema::for_connector(&fields)),
             sync_mode,
-            destination_sync_mode: WriteMode::Append,
+            destination_sync_mode,
             cursor_field: cursor.into_iter().collect(),
             primary_key: key.into_iter().map(|field| vec![field]).collect(),
         };
-        Ok(Some(Self { id: entry.tap_stream_id, name, configured }))
+        Ok(Some(Self {
+            id: entry.tap_stream_id,
+            name: own.stream_name.filter(|name| !name.is_empty()).unwrap_or(name),
+            checks_name: own.check_name.unwrap_or(true),
+            fields,
+            follows_log,
+            has_deletions,
+            configured,
+        }))
+    }
+
+    /// Whether a complete read holds every row that the target should keep.
+    pub(super) fn replaces_table(&self) -> bool {
+        self.configured.destination_sync_mode == WriteMode::Overwrite
+    }
+
+    /// The version of this run's records, if they have one.
+    pub(super) fn version(&self, versions: &Versions) -> Option<i64> {
+        versions.get(&self.id).copied().filter(|_| self.replaces_table())
+    }
+
+    fn schema_message(&self) -> Value {
+        let mut fields = self.fields.clone();
+        if self.has_deletions {
+            fields
+                .insert(TARGET_DELETED_AT.into(), json!({"type": ["string", "null"], "format": "date-time"}));
+        }
+        fields.entry(META).or_insert_with(|| json!({"type": ["string", "null"]}));
+        json!({
+            "type": "SCHEMA",
+            "stream": self.name,
+            "schema": {"type": "object", "properties": fields},
+            "key_properties": self.configured.primary_key.concat(),
+            "bookmark_properties": self.configured.cursor_field,
+        })
     }
 }
 

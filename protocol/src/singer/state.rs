@@ -9,8 +9,11 @@ use std::io::{BufRead, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use chrono::Utc;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::versions::{self, Versions};
 use super::{Selection, foreign};
 use crate::message::State;
 use crate::state::{SavedStates, damaged, in_file};
@@ -26,6 +29,7 @@ pub(crate) struct Bookmarks {
     /// Also those of streams that this run does not read.
     saved: Map<String, Value>,
     log: Option<String>,
+    pub(super) versions: Versions,
     ids: HashMap<StreamId, String>,
     printed_at: Option<Instant>,
     is_unprinted: bool,
@@ -36,10 +40,19 @@ impl Bookmarks {
     pub(crate) fn load(path: Option<&Path>, selection: &Selection) -> Result<(Self, SavedStates)> {
         let ids =
             selection.0.iter().map(|stream| (stream.configured.stream.id(), stream.id.clone())).collect();
-        let mut bookmarks = Self { saved: Map::new(), log: None, ids, printed_at: None, is_unprinted: false };
+        let mut bookmarks = Self {
+            saved: Map::new(),
+            log: None,
+            versions: Versions::new(),
+            ids,
+            printed_at: None,
+            is_unprinted: false,
+        };
         let states =
             path.map(|path| bookmarks.restore(path, selection).map_err(|error| in_file(error, path)));
-        Ok((bookmarks, states.transpose()?.unwrap_or_default()))
+        let states = states.transpose()?.unwrap_or_default();
+        versions::advance(&mut bookmarks.versions, selection, Utc::now().timestamp_millis())?;
+        Ok((bookmarks, states))
     }
 
     fn restore(&mut self, path: &Path, selection: &Selection) -> Result<SavedStates> {
@@ -48,6 +61,10 @@ impl Bookmarks {
             Some(Value::Object(saved)) => self.saved = saved,
             None if crate::state::is_empty(&document) || document.get("currently_syncing").is_some() => {}
             _ => return Err(damaged("it is not an object with `bookmarks`")),
+        }
+        if let Some(saved) = document.get(versions::STATE_KEY) {
+            self.versions = Versions::deserialize(saved)
+                .map_err(|_| damaged(format!("`{}` is not an object of integers", versions::STATE_KEY)))?;
         }
         if let Some(log) = document.get(LOG_POSITION) {
             states.add(json!({"type": "GLOBAL", "global": position_in(log)?}))?;
@@ -107,6 +124,9 @@ impl Bookmarks {
             self.printed_at = Some(Instant::now());
             let mut message = json!({"type": "STATE", "value": {"bookmarks": self.saved}});
             self.log.iter().for_each(|log| message["value"][LOG_POSITION] = log.as_str().into());
+            if !self.versions.is_empty() {
+                message["value"][versions::STATE_KEY] = json!(self.versions);
+            }
             format!("{message}\n").into_bytes()
         })
     }

@@ -55,6 +55,8 @@ pub struct Column {
     pub is_nullable: bool,
     /// Whether it can hold other values that are sent as null.
     pub may_be_nulled: bool,
+    /// Whether its numbers may exceed a signed 64-bit integer, or its times a day.
+    pub is_wide: bool,
     /// Whether the role may select it.
     pub is_readable: bool,
 }
@@ -87,6 +89,8 @@ impl Table {
         let mut stream = Stream::new(self.id.clone(), fields);
         stream.source_defined_primary_key =
             self.primary_key.iter().map(|place| vec![self.columns[*place].name.clone()]).collect();
+        stream.wide_fields =
+            offered().filter(|(_, column)| column.is_wide).map(|(_, column)| column.name.clone()).collect();
         stream.is_resumable = !self.paging_key.is_empty();
         if offered().any(|(_, column)| column.cursor.is_some()) {
             let times = offered().filter(|(_, column)| column.cursor.is_some_and(CursorKind::is_time));

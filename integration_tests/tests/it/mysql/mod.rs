@@ -13,4 +13,4 @@ mod server_settings;
 mod syncs;
 mod torture;
 mod transport;
-mod types;
+pub(crate) mod types;

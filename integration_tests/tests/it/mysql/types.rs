@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::syncs::stream_t;
 
 /// A column's declaration, its kind of schema, a value in SQL, and that value's exact JSON.
-pub(super) type Case = (&'static str, &'static str, &'static str, &'static str);
+pub(crate) type Case = (&'static str, &'static str, &'static str, &'static str);
 
 fn schema(kind: &str) -> Value {
     let text = ["string", "null"];
@@ -53,7 +53,7 @@ fn assert_cases(flavour: Flavour, cases: &[Case]) {
 
 const WIDEST: &str = "-12345678901234567890123456789012345.123456789012345678901234567890";
 
-pub(super) const NUMBERS: &[Case] = &[
+pub(crate) const NUMBERS: &[Case] = &[
     ("tinyint", "integer", "-128", "-128"),
     ("tinyint(1)", "integer", "5", "5"),
     ("boolean", "integer", "-3", "-3"),
@@ -88,7 +88,7 @@ fn numbers_keep_every_digit(flavour: Flavour) {
     assert_cases(flavour, NUMBERS);
 }
 
-pub(super) const TIMES: &[Case] = &[
+pub(crate) const TIMES: &[Case] = &[
     ("date", "date", "'1000-01-01'", r#""1000-01-01""#),
     ("date", "date", "'0000-00-00'", "null"),
     ("date", "date", "'2024-00-15'", "null"),
@@ -109,7 +109,7 @@ fn times_keep_their_fractions_and_impossible_dates_are_null(flavour: Flavour) {
     assert_cases(flavour, TIMES);
 }
 
-pub(super) const TEXTS: &[Case] = &[
+pub(crate) const TEXTS: &[Case] = &[
     ("varchar(9) CHARSET latin1", "string", "'é€'", r#""é€""#),
     ("varchar(9) CHARSET utf16", "string", "'é😀'", r#""é😀""#),
     ("tinytext CHARSET sjis", "string", "'表'", r#""表""#),
@@ -133,7 +133,7 @@ fn text_is_decoded_and_bytes_are_base64(flavour: Flavour) {
     assert_cases(flavour, TEXTS);
 }
 
-pub(super) const JSON: &[Case] = &[(
+pub(crate) const JSON: &[Case] = &[(
     "json",
     "string",
     "JSON_OBJECT('p', 1.50, 't', DATE'2024-03-05', 'u', 'é')",
@@ -145,7 +145,7 @@ fn json_is_its_text(flavour: Flavour) {
     assert_cases(flavour, JSON);
 }
 
-pub(super) const MARIADB_ONLY: &[Case] = &[
+pub(crate) const MARIADB_ONLY: &[Case] = &[
     ("uuid", "string", "'123e4567-e89b-12d3-a456-426614174000'", r#""123e4567-e89b-12d3-a456-426614174000""#),
     ("inet6", "string", "'2001:db8::1'", r#""2001:db8::1""#),
     ("inet4", "string", "'192.0.2.1'", r#""192.0.2.1""#),

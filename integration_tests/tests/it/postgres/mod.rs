@@ -26,7 +26,7 @@ mod ties;
 mod tls;
 mod torture;
 mod tunnel;
-mod type_cases;
+pub(crate) mod type_cases;
 mod types;
 mod values;
 mod windows;

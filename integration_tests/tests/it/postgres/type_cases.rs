@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 /// What the cases need in their database.
-pub(super) const USER_TYPES: &str = "
+pub(crate) const USER_TYPES: &str = "
     CREATE EXTENSION hstore; CREATE EXTENSION citext; CREATE EXTENSION ltree;
     CREATE TYPE mood AS ENUM ('sad', 'so \"so\"');
     CREATE TYPE pair AS (n int, label text);
@@ -16,7 +16,7 @@ pub(super) const USER_TYPES: &str = "
     CREATE SCHEMA mine; CREATE TYPE mine.int4 AS ENUM ('one');";
 
 /// Settings that change how the server prints or parses values.
-pub(super) const ODD_SETTINGS: &[&str] = &[
+pub(crate) const ODD_SETTINGS: &[&str] = &[
     "DateStyle = 'German'",
     "IntervalStyle = 'iso_8601'",
     "TimeZone = 'Asia/Tokyo'",
@@ -30,10 +30,10 @@ pub(super) const ODD_SETTINGS: &[&str] = &[
 ];
 
 /// A column's type, a literal of it, the name of its [`schema`], and its JSON text.
-pub(super) type Case = (&'static str, &'static str, &'static str, &'static str);
+pub(crate) type Case = (&'static str, &'static str, &'static str, &'static str);
 
 /// The schema of a nullable field. `name[]` is an array of `name`.
-pub(super) fn schema(name: &str) -> Value {
+pub(crate) fn schema(name: &str) -> Value {
     let temporal = |format, kind| json!({"type": ["string", "null"], "format": format, "airbyte_type": kind});
     match name {
         "boolean" | "number" | "string" => json!({"type": [name, "null"]}),
@@ -49,7 +49,7 @@ pub(super) fn schema(name: &str) -> Value {
 }
 
 #[rustfmt::skip]
-pub(super) const NUMBERS: &[Case] = &[
+pub(crate) const NUMBERS: &[Case] = &[
     ("bool", "true", "boolean", "true"),
     ("bool", "false", "boolean", "false"),
     ("int2", "-32768", "integer", "-32768"),
@@ -73,7 +73,7 @@ pub(super) const NUMBERS: &[Case] = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const STRINGS: &[Case] = &[
+pub(crate) const STRINGS: &[Case] = &[
     ("text", "", "string", r#""""#),
     ("text", "\"q\" \\ \n\r\t\u{1}\u{7f} é 表 🌊 \u{2028}", "string", r#""\"q\" \\ \n\r\t\u0001\u007f é 表 🌊 \u2028""#),
     ("varchar(9)", "null", "string", r#""null""#),
@@ -92,7 +92,7 @@ pub(super) const STRINGS: &[Case] = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const TIMES: &[Case] = &[
+pub(crate) const TIMES: &[Case] = &[
     ("date", "1999-01-08", "date", r#""1999-01-08""#),
     ("date", "2024-02-29", "date", r#""2024-02-29""#),
     ("date", "0001-01-01", "date", r#""0001-01-01""#),
@@ -117,7 +117,7 @@ pub(super) const TIMES: &[Case] = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const GEOMETRY: &[Case] = &[
+pub(crate) const GEOMETRY: &[Case] = &[
     ("point", "(3,7)", "string", r#""(3.0,7.0)""#),
     ("point", "(1e24,0.0001)", "string", r#""(1.0E24,1.0E-4)""#),
     ("line", "{4,5,6}", "string", r#""{4.0,5.0,6.0}""#),
@@ -131,7 +131,7 @@ pub(super) const GEOMETRY: &[Case] = &[
 
 /// Types whose value is the server's own text.
 #[rustfmt::skip]
-pub(super) const SERVER_TEXT: &[Case] = &[
+pub(crate) const SERVER_TEXT: &[Case] = &[
     ("inet", "198.51.100.7", "string", r#""198.51.100.7""#),
     ("inet", "2001:db8::1/64", "string", r#""2001:db8::1/64""#),
     ("cidr", "198.51.100.0/24", "string", r#""198.51.100.0/24""#),
@@ -159,7 +159,7 @@ pub(super) const SERVER_TEXT: &[Case] = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const USER_DEFINED: &[Case] = &[
+pub(crate) const USER_DEFINED: &[Case] = &[
     ("mood", "so \"so\"", "string", r#""so \"so\"""#),
     ("mine.int4", "one", "string", r#""one""#),
     ("pair", "(1,\"a b\")", "string", r#""(1,\"a b\")""#),
@@ -182,7 +182,7 @@ pub(super) const USER_DEFINED: &[Case] = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const ARRAYS: &[Case] = &[
+pub(crate) const ARRAYS: &[Case] = &[
     ("int[]", "{}", "integer[]", "[]"),
     ("int[]", "{{1,2},{3,NULL}}", "integer[]", "[[1,2],[3,null]]"),
     ("int2[]", "[-1:0]={7,8}", "integer[]", "[7,8]"),

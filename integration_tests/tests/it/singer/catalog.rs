@@ -43,7 +43,10 @@ fn a_deselected_field_is_left_out_unless_it_is_the_key_or_the_cursor() {
     let names = |object: &Value| Vec::from_iter(object.as_object().unwrap().keys().cloned());
     let printed = tap.first_sync();
     assert_eq!(names(&printed.rows()[0]), ["id", "total", "updated_at"]);
-    assert_eq!(names(&printed.of_type("SCHEMA")[0]["schema"]["properties"]), ["id", "total", "updated_at"]);
+    assert_eq!(
+        names(&printed.of_type("SCHEMA")[0]["schema"]["properties"]),
+        ["id", "total", "updated_at", "_tidemark_meta"]
+    );
 }
 
 #[test]
@@ -81,6 +84,31 @@ fn a_value_that_json_lacks_is_null_and_noted() {
         (&message["record"]["total"], &message["meta"]["changes"][0]["field"]),
         (&Value::Null, &json!("total"))
     );
+}
+
+#[test]
+fn a_date_that_targets_cannot_parse_is_sent_once_as_null_or_as_text() {
+    let db = Database::new(&format!(
+        "{ORDERS}; ALTER TABLE orders ADD born date NOT NULL DEFAULT '0044-03-15 BC'"
+    ));
+    let mut tap = Tap::new(db.connector(), &["public-orders"]);
+    let nulled = tap.first_sync();
+    let row = &nulled.rows()[0];
+    assert!(
+        row["born"].is_null() && row["_tidemark_meta"].as_str().unwrap().contains("0044-03-15 BC"),
+        "{row}"
+    );
+
+    tap.set("public-orders", "key-properties", json!(["id", "born"]));
+    tap.sync(&json!({})).assert_error(&["key field `born` holds 0044-03-15 BC"]);
+    tap.set("public-orders", "key-properties", json!(["id"]));
+
+    tap.entry("public-orders")["schema"]["properties"]["born"] = json!({"type": ["string", "null"]});
+    let as_text = tap.first_sync();
+    assert_eq!(as_text.rows()[0]["born"], "0044-03-15 BC");
+    assert!(!as_text.stderr.contains("changed its type"), "{}", as_text.stderr);
+    // The state remembers rows as the connector wrote them, however they were sent.
+    assert_eq!(tap.sync(&nulled.state()).ids().len(), 0);
 }
 
 #[test]

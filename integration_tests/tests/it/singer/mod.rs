@@ -3,9 +3,15 @@
 mod catalog;
 mod feeds;
 mod meltano;
+mod names;
 mod state;
+mod target;
+mod target_tables;
+mod target_types;
+mod versions;
 
 use std::fs;
+use std::process::Command;
 
 use integration_tests::Connector;
 use serde_json::{Value, json};
@@ -71,12 +77,16 @@ fn run(connector: &Connector, flags: &[&str], files: &[(&str, &str)]) -> Printed
         fs::write(&path, text).unwrap();
         command.arg(format!("--{flag}")).arg(path);
     }
-    let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Printed { stdout, stderr, succeeded: output.status.success() }
+    Printed::of(&mut command)
 }
 
 impl Printed {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { stdout, stderr, succeeded: output.status.success() }
+    }
+
     #[track_caller]
     fn success(self) -> Self {
         assert!(self.succeeded, "{}", self.stderr);
@@ -97,7 +107,9 @@ impl Printed {
         for message in &messages {
             match message["type"].as_str().unwrap() {
                 "SCHEMA" => described.push(&message["stream"]),
-                "RECORD" => assert!(described.contains(&&message["stream"]), "{message}"),
+                "RECORD" | "ACTIVATE_VERSION" => {
+                    assert!(described.contains(&&message["stream"]), "{message}")
+                }
                 other => assert_eq!(other, "STATE"),
             }
         }
