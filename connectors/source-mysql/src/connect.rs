@@ -1,9 +1,10 @@
 //! Opens connections to the database: directly or through SSH, with or without TLS.
 
 mod activity;
+mod handover;
 mod replication;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
@@ -50,6 +51,8 @@ pub(crate) struct Server {
     /// What the options hold, and do not give back.
     password: Secret,
     trust: Trust,
+    /// Set once sqlx has refused the server's certificate, so that later logins are made without it.
+    driver_refused: OnceLock<()>,
     tunnel: Option<Tunnel>,
     connect_timeout: Duration,
     set_up: String,
@@ -81,6 +84,7 @@ impl Server {
             options,
             password: config.password.clone().unwrap_or_else(|| String::new().into()),
             trust,
+            driver_refused: OnceLock::new(),
             tunnel: Tunnel::new(&config.tunnel_method, host, config.port)?,
             connect_timeout: connect_timeout.unwrap_or(Duration::MAX),
             set_up: format!("{}{PINNED}; SELECT CONNECTION_ID()", session_variables(params)?),
@@ -95,17 +99,41 @@ impl Server {
 
     /// The outer error is the tunnel's, or a timeout.
     async fn attempt(&self) -> Result<sqlx::Result<Session>> {
+        if self.driver_refused.get().is_none() {
+            match self.attempt_with_driver().await? {
+                Err(sqlx::Error::Io(error))
+                    if tls::is_old_certificate(&error) && !self.trust.checks_authority =>
+                {
+                    self.driver_refused.get_or_init(|| ())
+                }
+                outcome => return Ok(outcome),
+            };
+        }
+        let log_in = async {
+            match self.log_in_for_driver().await? {
+                Ok(driver) => Ok(self.set_up(driver).await),
+                Err(error) => Ok(Err(error)),
+            }
+        };
+        let outcome = tokio::time::timeout(self.connect_timeout, log_in).await;
+        outcome
+            .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))
+            .map_err(|error| self.locate(error))
+    }
+
+    async fn set_up(&self, mut driver: MySqlConnection) -> sqlx::Result<Session> {
+        let rows = sqlx::raw_sql(AssertSqlSafe(self.set_up.clone())).fetch_all(&mut driver).await?;
+        let id = rows.last().ok_or(sqlx::Error::RowNotFound)?.try_get_unchecked(0)?;
+        Ok(Session { driver, id })
+    }
+
+    async fn attempt_with_driver(&self) -> Result<sqlx::Result<Session>> {
         let (mut options, host) = (self.options.clone(), self.options.get_host());
         if let Some(tunnel) = &self.tunnel {
             let entrance = tunnel.open(self.connect_timeout).await?;
             options = options.host(&entrance.ip().to_string()).port(entrance.port()).tls_sni_servername(host);
         }
-        let log_in = async {
-            let mut driver = options.connect().await?;
-            let rows = sqlx::raw_sql(AssertSqlSafe(self.set_up.clone())).fetch_all(&mut driver).await?;
-            let id = rows.last().ok_or(sqlx::Error::RowNotFound)?.try_get_unchecked(0)?;
-            Ok(Session { driver, id })
-        };
+        let log_in = async { self.set_up(options.connect().await?).await };
         let outcome = tokio::time::timeout(self.connect_timeout, log_in).await;
         outcome.map_err(|_| self.locate(network::timed_out(self.connect_timeout)))
     }

@@ -7,17 +7,18 @@ mod replication;
 mod settings;
 mod tls;
 
-use std::env;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{env, io};
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
-use tidemark_protocol::{Error, Result, Secret};
+use tidemark_protocol::{Error, Failure, Result, Secret};
 use tidemark_sql::jdbc::Params;
 use tidemark_sql::network;
 use tidemark_sql::pool::{Connect, MARKER};
 use tidemark_sql::socket::Trust;
+use tidemark_sql::tls::is_old_certificate;
 use tidemark_sql::tunnel::Tunnel;
 use tidemark_sql::watchdog::Watchdog;
 
@@ -38,7 +39,7 @@ pub(crate) struct Server {
     fell_back: OnceLock<()>,
     /// Set if the run's first connection reached a primary.
     began_on_primary: OnceLock<()>,
-    /// Set once sqlx has refused the name or password, so that later logins are made without it.
+    /// Set once sqlx has refused the name, the password or the certificate, so that later logins are made without it.
     driver_refused: OnceLock<()>,
     /// What the options hold, and do not give back.
     password: Secret,
@@ -135,10 +136,34 @@ impl Server {
         if self.driver_refused.get().is_none() {
             match self.attempt_with_driver(options).await? {
                 Err(error) if failure::is_saslprep(&error) => self.driver_refused.get_or_init(|| ()),
+                Err(sqlx::Error::Io(error)) if is_old_certificate(&error) && !self.trust.checks_authority => {
+                    return self.attempt_with_old_certificate(options, error).await;
+                }
                 outcome => return Ok(outcome),
             };
         }
         self.in_time(self.log_in_for_driver(options)).await
+    }
+
+    async fn attempt_with_old_certificate(
+        &self,
+        options: &PgConnectOptions,
+        refusal: io::Error,
+    ) -> Result<sqlx::Result<PgConnection>> {
+        match self.in_time(self.log_in_for_driver(options)).await {
+            Ok(Ok(connection)) => {
+                self.driver_refused.get_or_init(|| ());
+                Ok(Ok(connection))
+            }
+            // Its key is unusable too, and `prefer` may still do without TLS.
+            Err(error)
+                if error.failure() == Failure::Config
+                    && matches!(options.get_ssl_mode(), PgSslMode::Prefer) =>
+            {
+                Ok(Err(sqlx::Error::Io(refusal)))
+            }
+            outcome => outcome,
+        }
     }
 
     async fn attempt_with_driver(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {

@@ -26,14 +26,25 @@ pub(crate) struct Replication {
     socket: Socket,
     buffer: BytesMut,
     sequence: u8,
-    watchdog: Watchdog<Server>,
+    /// Absent during the login, which has a time limit of its own.
+    watchdog: Option<Watchdog<Server>>,
+}
+
+/// A connection that the server has let in.
+pub(super) struct Login {
+    pub(super) socket: Socket,
+    pub(super) server_version: Vec<u8>,
+    /// What both sides have agreed to.
+    pub(super) capabilities: Can,
+    buffer: BytesMut,
+    session_id: u32,
 }
 
 /// An error that the server reported.
 pub(crate) struct Refusal {
     pub(crate) number: u16,
     pub(crate) message: String,
-    state: String,
+    pub(super) state: String,
 }
 
 impl From<Refusal> for Error {
@@ -87,7 +98,11 @@ impl Replication {
     #[inline]
     async fn fill(&mut self, length: usize) -> Result<()> {
         while self.buffer.len() < length {
-            self.watchdog.wait(socket::read_more(&mut self.socket, &mut self.buffer)).await??;
+            let read = socket::read_more(&mut self.socket, &mut self.buffer);
+            match &mut self.watchdog {
+                Some(watchdog) => watchdog.wait(read).await??,
+                None => read.await?,
+            }
         }
         Ok(())
     }
@@ -99,11 +114,20 @@ impl Replication {
     }
 
     /// Answers the server until it lets the user in.
-    async fn authenticate(&mut self, password: &str, mut nonce: Vec<u8>, is_encrypted: bool) -> Result<()> {
+    async fn authenticate(
+        &mut self,
+        password: &str,
+        mut nonce: Vec<u8>,
+        is_encrypted: bool,
+    ) -> Result<Result<(), Refusal>> {
         let mut plain = [password.as_bytes(), &[0]].concat();
         loop {
-            match &*self.next().await?? {
-                [0, ..] => return Ok(()),
+            let packet = match self.next().await? {
+                Ok(packet) => packet,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            match &*packet {
+                [0, ..] => return Ok(Ok(())),
                 [0xfe, switch @ ..] => {
                     let mut switch = Input(switch);
                     let plugin = switch.terminated()?;
@@ -138,19 +162,27 @@ impl Server {
     }
 
     async fn log_in_to_replicate(self: &Arc<Self>) -> Result<Replication> {
+        let Login { socket, buffer, session_id, .. } = self.log_in(Can::empty()).await??;
+        let watchdog = Some(Watchdog::new(self, format!("ID = {session_id}")));
+        Ok(Replication { socket, buffer, sequence: 0, watchdog })
+    }
+
+    /// Logs in without sqlx, and asks for those of the `wanted` capabilities that the server has.
+    pub(super) async fn log_in(&self, wanted: Can) -> Result<Result<Login, Refusal>> {
         let (host, password) = (self.options.get_host(), self.password.expose());
         let socket =
             socket::open(host, self.options.get_port(), self.tunnel.as_ref(), self.connect_timeout).await?;
-        // The session has no id until the server greets it.
-        let watchdog = Watchdog::new(self, "false".to_owned());
-        let mut connection = Replication { socket, buffer: BytesMut::new(), sequence: 0, watchdog };
-        let greeting = connection.next().await??;
+        let mut connection = Replication { socket, buffer: BytesMut::new(), sequence: 0, watchdog: None };
+        let greeting = match connection.next().await? {
+            Ok(greeting) => greeting,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(()).map_err(|_| Malformed)?;
-        connection.watchdog = Watchdog::new(self, format!("ID = {}", greeting.connection_id()));
         let mut can = Can::CLIENT_LONG_PASSWORD
             | Can::CLIENT_PROTOCOL_41
             | Can::CLIENT_SECURE_CONNECTION
-            | Can::CLIENT_PLUGIN_AUTH;
+            | Can::CLIENT_PLUGIN_AUTH
+            | (wanted & greeting.capabilities());
         let is_encrypted = match self.options.get_ssl_mode() {
             MySqlSslMode::Disabled => false,
             MySqlSslMode::Preferred => greeting.capabilities().contains(Can::CLIENT_SSL),
@@ -165,19 +197,26 @@ impl Server {
         let offered = greeting.auth_plugin().filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
         let (plugin, nonce) = (offered.unwrap_or(AuthPlugin::MysqlNativePassword), greeting.nonce());
         let (answer, user) = (scramble(&plugin, password, &nonce)?, self.options.get_username().as_bytes());
+        let database = self.options.get_database().filter(|_| can.contains(Can::CLIENT_CONNECT_WITH_DB));
         let response = HandshakeResponse::new(
             Some(answer),
             (8, 0, 0),
             Some(user),
-            None::<&[u8]>,
+            database.map(str::as_bytes),
             Some(plugin),
             can,
             None,
             LARGEST_PACKET,
         );
         connection.send(&serialized(&response)).await?;
-        connection.authenticate(password, nonce, is_encrypted).await?;
-        Ok(connection)
+        let outcome = connection.authenticate(password, nonce, is_encrypted).await?;
+        Ok(outcome.map(|()| Login {
+            socket: connection.socket,
+            server_version: greeting.server_version_ref().to_vec(),
+            capabilities: can,
+            buffer: connection.buffer,
+            session_id: greeting.connection_id(),
+        }))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Gives sqlx a connection that is already logged in.
 //!
 //! Where SASLprep forbids a name or password, as one with an emoji, the server and libpq use its bytes as they are,
-//! but sqlx refuses to log in. Nor does sqlx take a socket. So it connects to a loopback port, which takes one client
-//! and relays it to the session only if it knows a random password.
+//! but sqlx refuses to log in. It also refuses a server whose certificate is X.509 version 1. Nor does sqlx take a
+//! socket. So it connects to a loopback port, which takes one client and relays it to the session only if it knows a
+//! random password.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -21,8 +22,6 @@ use super::login::{Session, message};
 /// What sqlx sets when it logs in.
 const SETTINGS: [(&str, &str); 3] =
     [("DateStyle", "ISO, MDY"), ("client_encoding", "UTF8"), ("TimeZone", "UTC")];
-
-const RELAY_BUFFER: usize = 64 << 10;
 
 impl Server {
     /// The inner error is the database's refusal.
@@ -69,13 +68,11 @@ async fn admit(listener: TcpListener, password: &str) -> io::Result<TcpStream> {
 
 /// The driver sees a failed relay as a lost connection, and reports that.
 async fn relay(mut client: TcpStream, session: Result<Session, Bytes>) -> io::Result<()> {
-    let mut session = match session {
+    let session = match session {
         Ok(session) => session,
         Err(refusal) => return client.write_all(&message(b'E', &refusal)).await,
     };
     let logged_in = [message(b'R', &[0; 4]), message(b'Z', b"I"), session.buffer.to_vec()].concat();
     client.write_all(&logged_in).await?;
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut session.socket, RELAY_BUFFER, RELAY_BUFFER)
-        .await?;
-    Ok(())
+    socket::relay(client, session.socket).await
 }

@@ -1,4 +1,4 @@
-//! Logs in without sqlx: for replication, and for the passwords that sqlx refuses.
+//! Logs in without sqlx: for replication, and for the passwords and certificates that sqlx refuses.
 
 use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::authentication::md5_hash;

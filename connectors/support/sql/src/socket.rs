@@ -17,10 +17,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::network;
-use crate::tls::{self, Identity};
+use crate::tls::{self, Identity, version_1};
 use crate::tunnel::Tunnel;
 
 const READ_BYTES: usize = 256 << 10;
+const RELAY_BYTES: usize = 64 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// Bytes in both directions.
@@ -60,6 +61,12 @@ pub async fn read_more(socket: &mut (impl AsyncRead + Unpin), buffer: &mut Bytes
     if socket.read_buf(buffer).await.map_err(broken)? == 0 {
         return Err(broken(ErrorKind::UnexpectedEof.into()));
     }
+    Ok(())
+}
+
+/// Joins a driver to a session that was logged in for it. The driver sees a failure as a lost connection.
+pub async fn relay(mut driver: TcpStream, mut session: Socket) -> io::Result<()> {
+    tokio::io::copy_bidirectional_with_sizes(&mut driver, &mut session, RELAY_BYTES, RELAY_BYTES).await?;
     Ok(())
 }
 
@@ -173,7 +180,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        match version_1::public_key(certificate) {
+            Some(key) => version_1::verify_tls12_signature(message, &key, signature, &self.algorithms),
+            None => crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -182,7 +192,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        match version_1::public_key(certificate) {
+            Some(key) => {
+                crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
+            }
+            None => crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

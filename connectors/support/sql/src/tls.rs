@@ -1,5 +1,7 @@
 //! Turns certificates and keys from a config into the PEM that sqlx takes, and explains TLS failures.
 
+pub(crate) mod version_1;
+
 use std::io;
 
 use pkcs8::EncryptedPrivateKeyInfoRef;
@@ -220,7 +222,10 @@ pub fn explain(error: &io::Error) -> Option<Error> {
     let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
     Some(Error::config(match error {
         _ if is_version_1(error) => {
-            format!("the server's certificate is X.509 version 1, which is not supported. {REISSUE}")
+            format!(
+                "the server's certificate is X.509 version 1, so its signer cannot be checked. {REISSUE} Or use an \
+                 ssl_mode that only encrypts, without a ca_certificate."
+            )
         }
         _ if format!("{error:?}").contains("CaUsedAsEndEntity") => {
             "the server's certificate is marked as a certificate authority, so it cannot be verified. Reissue \
@@ -247,6 +252,11 @@ pub fn explain(error: &io::Error) -> Option<Error> {
         ),
         _ => return Some(Error::transient(format!("the TLS connection failed ({error}). Run the sync again."))),
     }))
+}
+
+/// Whether TLS failed because the server's certificate is X.509 version 1.
+pub fn is_old_certificate(error: &io::Error) -> bool {
+    error.get_ref().and_then(|cause| cause.downcast_ref()).is_some_and(is_version_1)
 }
 
 /// rustls passes this reason on only inside an opaque error.

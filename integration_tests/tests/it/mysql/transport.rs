@@ -2,6 +2,7 @@
 
 use std::io::{Write, stderr};
 
+use integration_tests::certificates::pem;
 use integration_tests::mysql::{Database, Flavour, Server, on_both};
 use integration_tests::{Connector, Follower, docker_available};
 use serde_json::{Value, json};
@@ -76,6 +77,25 @@ fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
     assert_reads_table_and_binlog(&db, connector("localhost", &mode));
 }
 
+fn a_version_1_certificate_encrypts_where_its_signer_is_not_checked(flavour: Flavour) {
+    let files = [("ssl_cert", "v1.crt"), ("ssl_key", "v1.key")];
+    let builder = files.iter().fold(Server::binlog_builder(flavour), |builder, (setting, name)| {
+        builder.setting(setting, name).file(name, pem(name))
+    });
+    let db = builder.start().database();
+    let user = db.user();
+    db.execute(&format!("{ONE_ROW}; GRANT SELECT ON t TO {user}; ALTER USER {user} REQUIRE SSL"));
+    db.execute(&format!("GRANT PROCESS, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"));
+    let connector = |mode: Value| db.connector().with("username", user.as_str()).with("ssl_mode", mode);
+    assert_reads_table_and_binlog(&db, connector(json!({"mode": "preferred"})));
+    assert_reads_table_and_binlog(&db, connector(json!({"mode": "required"})));
+
+    let wrong_password = connector(json!({"mode": "required"})).with("password", "wrong");
+    wrong_password.run_with_config(&["discover"]).assert_error("config_error", &["Access denied"]);
+    let checking = connector(json!({"mode": "verify_ca", "ca_certificate": pem("ca.crt")}));
+    checking.run_with_config(&["discover"]).assert_error("config_error", &["version 1", "Reissue"]);
+}
+
 #[test]
 fn tls_is_required_unless_the_config_says_otherwise() {
     let db = Server::builder(Flavour::MariaDb).setting("ssl", "0").start().database();
@@ -107,4 +127,7 @@ fn a_table_and_the_binlog_are_read_through_an_ssh_tunnel() {
     assert_reads_table_and_binlog(&db, connector);
 }
 
-on_both!(each_tls_mode_checks_what_it_promises);
+on_both!(
+    each_tls_mode_checks_what_it_promises,
+    a_version_1_certificate_encrypts_where_its_signer_is_not_checked
+);

@@ -1,13 +1,21 @@
 //! Every TLS mode, and client certificates.
 
-use std::sync::LazyLock;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
-use integration_tests::Connector;
 use integration_tests::postgres::{Database, PASSWORD, Server};
+use integration_tests::{Connector, Follower};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ServerConfig, ServerConnection, SupportedProtocolVersion};
 use serde_json::{Value, json};
 
 use super::certificates::{KEY_PASSWORD, pem, tls_server, trusting};
 use super::connection::{SESSION, assert_refused, session};
+use super::fixtures::THREE_ROWS;
 
 /// The role decides what is admitted. `reader` may connect either way.
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
@@ -158,10 +166,68 @@ fn an_unusable_client_certificate_gets_its_remedy() {
 }
 
 #[test]
+fn a_version_1_certificate_encrypts_where_its_signer_is_not_checked() {
+    for protocol in ["TLSv1.2", "TLSv1.3"] {
+        let (db, connector) =
+            database_on(&tls_server("v1").setting("ssl_max_protocol_version", protocol).start());
+        assert!(encrypted(&in_mode(&connector, "prefer")), "{protocol}");
+        let connector = in_mode(&connector, "require");
+        assert!(encrypted(&connector), "{protocol}");
+        assert_refused(&connector.with("password", "wrong"), "config", &["password"]);
+
+        db.execute(THREE_ROWS);
+        db.publish("FOR ALL TABLES");
+        let mut follower = Follower::new(in_mode(&db.cdc_connector(), "require"), &["public.t"]);
+        follower.sync();
+        db.execute("DELETE FROM t WHERE id = 1");
+        assert_eq!(follower.sync().changes("public.t", "id"), ["deleted 1"]);
+    }
+}
+
+/// Serves the version 1 certificate and signs with `key`. Returns its port, and whether any handshake has succeeded.
+fn server_signing_with(key: &str, protocol: &'static SupportedProtocolVersion) -> (u16, Arc<AtomicBool>) {
+    #[allow(deprecated, reason = "the workspace builds no other provider")]
+    let provider = rustls::crypto::ring::default_provider();
+    let key = PrivateKeyDer::from_pem_slice(pem(key).as_bytes()).unwrap();
+    let chain = vec![CertificateDer::from_pem_slice(pem("v1.crt").as_bytes()).unwrap()];
+    let pair = CertifiedKey::new(chain, provider.key_provider.load_private_key(key).unwrap());
+    let builder =
+        ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&[protocol]).unwrap();
+    let config =
+        Arc::new(builder.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(pair))));
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, has_shaken_hands) = (listener.local_addr().unwrap().port(), Arc::new(AtomicBool::new(false)));
+    let outcome = Arc::clone(&has_shaken_hands);
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            client.read_exact(&mut [0; 8]).unwrap();
+            client.write_all(b"S").unwrap();
+            let mut session = ServerConnection::new(Arc::clone(&config)).unwrap();
+            if session.complete_io(&mut client).is_ok() && !session.is_handshaking() {
+                outcome.store(true, Ordering::SeqCst);
+            }
+        }
+    });
+    (port, has_shaken_hands)
+}
+
+#[test]
+fn a_server_must_hold_the_key_of_its_version_1_certificate() {
+    for protocol in [&rustls::version::TLS12, &rustls::version::TLS13] {
+        for (key, is_right) in [("v1.key", true), ("server.key", false)] {
+            let (port, has_shaken_hands) = server_signing_with(key, protocol);
+            let config = json!({"host": "127.0.0.1", "port": port, "database": "d", "username": "u"});
+            let error = in_mode(&Connector::new("source-postgres", config), "require").check().unwrap_err();
+            assert_eq!(has_shaken_hands.load(Ordering::SeqCst), is_right, "{protocol:?} with {key}: {error}");
+        }
+    }
+}
+
+#[test]
 fn an_unusable_server_certificate_gets_its_remedy() {
     let (_db, connector) = database_on(&tls_server("v1").start());
-    assert_refused(&in_mode(&connector, "require"), "config", &["version 1", "Reissue"]);
-    connector.read_all("public.session").assert_warning(&["without encryption", "version 1"]);
+    assert_refused(&connector.with("ssl_mode", trusting("verify-ca")), "config", &["version 1", "Reissue"]);
 
     let (_db, connector) = database_on(&tls_server("no-san").start());
     assert_refused(

@@ -1,0 +1,103 @@
+//! Gives sqlx a connection that is already logged in.
+//!
+//! sqlx cannot start TLS with a server whose certificate is X.509 version 1, nor does it take a socket. So it connects
+//! to a loopback port, which takes one client and relays it to the session only if it knows a random password.
+
+use std::io;
+use std::net::Ipv4Addr;
+
+use mysql_common::constants::{CapabilityFlags as Can, StatusFlags};
+use mysql_common::packets::{AuthPlugin, HandshakePacket};
+use sqlx::mysql::MySqlSslMode;
+use sqlx::{ConnectOptions, MySqlConnection};
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::socket;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{Refusal, Server, serialized};
+
+/// What sqlx asks of a server, as far as that changes the replies to its queries.
+const DRIVER_CAN: Can = Can::CLIENT_FOUND_ROWS
+    .union(Can::CLIENT_CONNECT_WITH_DB)
+    .union(Can::CLIENT_IGNORE_SPACE)
+    .union(Can::CLIENT_TRANSACTIONS)
+    .union(Can::CLIENT_MULTI_STATEMENTS)
+    .union(Can::CLIENT_MULTI_RESULTS)
+    .union(Can::CLIENT_PS_MULTI_RESULTS)
+    .union(Can::CLIENT_DEPRECATE_EOF);
+
+/// The password is used once, so the nonce need not change.
+const NONCE: &[u8; 20] = b"tidemark-local-login";
+
+/// No rows were affected, and autocommit is on.
+const OK_PACKET: [u8; 7] = [0, 0, 0, 2, 0, 0, 0];
+
+impl Server {
+    /// The inner error is the database's refusal.
+    pub(super) async fn log_in_for_driver(&self) -> Result<sqlx::Result<MySqlConnection>> {
+        let login = self.log_in(DRIVER_CAN).await?;
+        let no_port = |error| Error::system(format!("Cannot listen on a loopback port: {error}"));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_port)?;
+        let password = socket::one_time_password()?;
+        let local = self
+            .options
+            .clone()
+            .host(&Ipv4Addr::LOCALHOST.to_string())
+            .port(listener.local_addr().map_err(no_port)?.port())
+            .ssl_mode(MySqlSslMode::Disabled)
+            .password(&password);
+        let hand_over = async {
+            let (mut client, _) = listener.accept().await?;
+            match login {
+                Ok(login) => {
+                    admit(&mut client, &greeting(&login.server_version, login.capabilities), &password)
+                        .await?;
+                    tokio::spawn(socket::relay(client, login.socket));
+                }
+                Err(refusal) => client.write_all(&packet(0, &error_packet(&refusal))).await?,
+            }
+            Ok(())
+        };
+        Ok(tokio::try_join!(hand_over, local.connect()).map(|((), connection)| connection))
+    }
+}
+
+/// Offers the driver exactly what the server has agreed to.
+fn greeting(server_version: &[u8], capabilities: Can) -> Vec<u8> {
+    let mut nonce_start = [0; 8];
+    nonce_start.copy_from_slice(&NONCE[..8]);
+    serialized(&HandshakePacket::new(
+        10,
+        server_version,
+        0,
+        nonce_start,
+        Some([&NONCE[8..], &[0]].concat()),
+        capabilities.difference(Can::CLIENT_SSL),
+        0,
+        StatusFlags::SERVER_STATUS_AUTOCOMMIT,
+        Some(b"mysql_native_password".as_slice()),
+    ))
+}
+
+/// Plays the server's part in a login by `mysql_native_password`.
+async fn admit(client: &mut TcpStream, greeting: &[u8], password: &str) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    client.write_all(&packet(0, greeting)).await?;
+    let mut response = vec![0; (client.read_u32_le().await? & 0xff_ffff) as usize];
+    client.read_exact(&mut response).await?;
+    let proof = AuthPlugin::MysqlNativePassword.gen_data(Some(password), NONCE);
+    if !proof.is_some_and(|proof| response.windows(proof.len()).any(|window| window == &*proof)) {
+        return Err(io::Error::other("another program connected to the connector's loopback port"));
+    }
+    client.write_all(&packet(2, &OK_PACKET)).await
+}
+
+fn error_packet(refusal: &Refusal) -> Vec<u8> {
+    let state = if refusal.state.is_empty() { "HY000" } else { &refusal.state };
+    [&[0xff], &refusal.number.to_le_bytes()[..], b"#", state.as_bytes(), refusal.message.as_bytes()].concat()
+}
+
+fn packet(sequence: u8, body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_le_bytes()[..3], &[sequence], body].concat()
+}
