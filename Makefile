@@ -12,6 +12,8 @@ PACKAGES := binutils build-essential busybox-static ca-certificates libssl-dev p
 SERVERS := $(filter-out build rootfs,$(basename $(notdir $(wildcard docker/servers/*.sh))))
 # These servers need conda-forge. Without micromamba their tests say that they did not run.
 SERVERS := $(if $(shell command -v micromamba),$(SERVERS),$(filter-out bigquery kafka mysql,$(SERVERS)))
+# This one needs a Debian mirror among the host's apt sources.
+SERVERS := $(if $(shell grep -sx ID=debian /etc/os-release),$(SERVERS),$(filter-out timescale,$(SERVERS)))
 JUDGES := integration_tests/judges
 VENV := target/python
 # These tools pin versions that clash, so each has an environment of its own.

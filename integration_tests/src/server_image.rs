@@ -49,6 +49,19 @@ pub(crate) fn conda_server_available(server: &str) -> bool {
     has_micromamba()
 }
 
+/// Whether a server from a later release of Debian can run. If not, it says that the calling test did not run.
+pub(crate) fn debian_server_available(server: &str) -> bool {
+    let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let is_available = system.lines().any(|line| line == "ID=debian") && docker_available();
+    if !is_available {
+        let thread = std::thread::current();
+        let test = thread.name().unwrap_or_default();
+        let _ =
+            writeln!(stderr(), "NOT RUN, for lack of {server} (it needs a Debian host with Docker): {test}");
+    }
+    is_available
+}
+
 /// Under CI a missing micromamba fails the test.
 pub(crate) fn has_micromamba() -> bool {
     static FOUND: LazyLock<bool> =

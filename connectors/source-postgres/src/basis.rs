@@ -1,16 +1,19 @@
 //! Describes what a stream's delivered rows depend on, from the system catalogs.
 //!
 //! A part with new files or a new part counts as holding any rows, unless something proves otherwise. The proofs
-//! rest on `xmin`: `VACUUM FULL` and `CLUSTER` keep it, and all that can change values gives each row a new one.
+//! rest on `xmin`: `VACUUM FULL` and `CLUSTER` keep it, and all that can change values gives each row a new one. Outside
+//! the heap there is no such proof, and no file shows that a part is empty.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::basis::{self, Basis, Column, Contents, Part};
 
 use crate::database::Database;
+use crate::platform::Platform;
 use crate::quote;
+use crate::storage::Storage;
 use crate::table::{Kind, Table};
 use crate::types::Oid;
 
@@ -19,6 +22,10 @@ pub(crate) const LONGEST_XID_DISTANCE: u64 = 1 << 30;
 
 /// Object ids below this one belong to the server's own types.
 const FIRST_USER_OID: Oid = 16_384;
+
+/// The condition on `c`, a `pg_class`, and `n`, its `pg_namespace`, for a table that shows the role all its rows.
+const IS_READABLE: &str = "has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') \
+                           AND NOT row_security_active(c.oid)";
 
 /// What the catalogs say of a table, beyond its [`Table`].
 #[derive(Clone, Default, Deserialize)]
@@ -43,8 +50,11 @@ struct StoredPart {
     toast: Oid,
     /// The transactions that attached it, and the tables above it.
     attached: String,
-    /// Whether it has been a partition from the start, so that every row came through its parent's stream.
+    /// Whether it has been a partition or a chunk from the start, so that every row came through its parent's stream.
     is_born_attached: bool,
+    storage: Storage,
+    /// The table that it inherits from, or 0.
+    parent: Oid,
 }
 
 #[derive(Clone, Deserialize)]
@@ -60,7 +70,7 @@ impl Definition {
     /// Describes some tables in one query.
     pub(crate) async fn load(database: &Database, tables: &[&Table]) -> Result<HashMap<Oid, Self>> {
         let mut definitions = HashMap::new();
-        for row in database.query(&definitions_query(tables)).await? {
+        for row in database.query(&definitions_query(tables, &database.facts.platform)).await? {
             definitions.insert(row.parse(0)?, serde_json::from_str(row.text(1)).map_err(Error::system)?);
         }
         Ok(definitions)
@@ -130,13 +140,32 @@ impl Definition {
         }
         let saved_files: HashMap<_, _> = saved.parts.iter().map(|part| (&part.id, &part.files)).collect();
         let is_old = was_written_before(&saved.moment, &self.snapshot, database.facts.is_standby);
+        let has_new_files =
+            |part: &Part| saved_files.get(&part.id).is_some_and(|files| **files != part.files);
+        let rewritten: HashSet<_> = basis
+            .parts
+            .iter()
+            .zip(&self.parts)
+            .filter(|(part, _)| has_new_files(part))
+            .map(|(_, stored)| stored.oid)
+            .collect();
         for (part, stored) in basis.parts.iter_mut().zip(&self.parts) {
+            // Compression gives a chunk new files and leaves those of its hypertable. TRUNCATE and ALTER TABLE
+            // replace the hypertable's files too, and TRUNCATE drops its chunks.
+            let is_in_rewritten_hypertable =
+                stored.storage.is_hypertable() && rewritten.contains(&stored.parent);
+            let is_compressible_chunk = stored.storage == Storage::CompressedHypertable && stored.parent != 0;
+            // A table's first file has the table's own id.
+            let was_never_reloaded = stored.file == stored.oid || is_compressible_chunk;
             part.contents = match saved_files.get(&part.id) {
                 Some(files) if **files == part.files => continue,
-                Some(_) => contents(database, table, stored.oid, is_old.as_deref()).await?,
-                // A table's first file has the table's own id.
-                None if stored.is_born_attached && stored.file == stored.oid => Contents::Unchanged,
-                None => contents(database, table, stored.oid, None).await?,
+                Some(_) if is_compressible_chunk && is_in_rewritten_hypertable => Contents::Copied,
+                Some(_) if is_compressible_chunk => Contents::Unchanged,
+                Some(_) => contents(database, table, stored, is_old.as_deref()).await?,
+                None if stored.is_born_attached && was_never_reloaded && !is_in_rewritten_hypertable => {
+                    Contents::Unchanged
+                }
+                None => contents(database, table, stored, None).await?,
             };
         }
         Ok(())
@@ -150,18 +179,30 @@ pub(crate) fn has_same_toast_table(before: &Part, now: &Part) -> bool {
 }
 
 /// The parts of the query that few tables need are left out for the others, as planning them takes time.
-fn definitions_query(tables: &[&Table]) -> String {
+fn definitions_query(tables: &[&Table], platform: &Platform) -> String {
     let oids: Vec<_> = tables.iter().map(|table| table.oid.to_string()).collect();
     let any = |test: fn(&Table) -> bool| tables.iter().any(|table| test(table));
     let (mut below, mut texts) = (Vec::new(), vec!["''"]);
+    let storage = Storage::expression(platform);
+    // ATTACH PARTITION updates every column's row, so none is then left from the command that made the row type.
+    // TimescaleDB updates them in every new chunk, so there the transaction that made the row type has to do.
+    let children = format!(
+        "SELECT inhrelid, tree.attached || '/' || i.xmin,
+                tree.is_born_attached AND CASE
+           WHEN c.relispartition THEN EXISTS (
+             SELECT FROM pg_type t JOIN pg_attribute a ON a.xmin = t.xmin AND a.cmin = t.cmin
+             WHERE t.oid = c.reltype AND a.attrelid = c.oid AND a.attnum > 0 AND a.attinhcount > 0)
+           ELSE {storage} IN ('hypertable', 'compressed_hypertable')
+             AND EXISTS (SELECT FROM pg_type t WHERE t.oid = c.reltype AND t.xmin = i.xmin) END
+         FROM pg_inherits i JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = tree.oid"
+    );
+    // A fork's catalogs may have no transaction ids either.
+    let (children, column_version, snapshot) = match platform.fork {
+        None => (children.as_str(), "a.xmin::text", "pg_current_snapshot()::text"),
+        Some(_) => ("SELECT inhrelid, '/', false FROM pg_inherits WHERE inhparent = tree.oid", "''", "''"),
+    };
     if any(|table| table.has_children || table.kind == Kind::Derived) {
-        // ATTACH PARTITION updates every column's row, so none is then left from the command that made the row type.
-        below.push(
-            "SELECT inhrelid, tree.attached || '/' || i.xmin, tree.is_born_attached AND c.relispartition AND EXISTS (
-               SELECT FROM pg_type t JOIN pg_attribute a ON a.xmin = t.xmin AND a.cmin = t.cmin
-               WHERE t.oid = c.reltype AND a.attrelid = c.oid AND a.attnum > 0 AND a.attinhcount > 0)
-             FROM pg_inherits i JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = tree.oid",
-        );
+        below.push(children);
     }
     if any(|table| table.kind == Kind::Derived) {
         below.push(
@@ -197,16 +238,17 @@ fn definitions_query(tables: &[&Table]) -> String {
         "SELECT root, (
            WITH RECURSIVE tree(oid, attached, is_born_attached) AS (SELECT root, ''::text, true {tree})
            SELECT json_build_object(
-             'text', concat({}), 'snapshot', pg_current_snapshot()::text,
+             'text', concat({}), 'snapshot', {snapshot},
              'columns_ever', (SELECT relnatts FROM pg_class WHERE oid = root),
              'parts', ARRAY(SELECT json_build_object('oid', c.oid::int8, 'file', c.relfilenode::int8,
                                                      'toast', c.reltoastrelid::int8, 'attached', attached,
-                                                     'is_born_attached', is_born_attached)
+                                                     'is_born_attached', is_born_attached, 'storage', {storage},
+                                                     'parent', (SELECT coalesce(min(inhparent::int8), 0) FROM pg_inherits WHERE inhrelid = c.oid))
                             FROM (SELECT oid, max(attached) AS attached, bool_and(is_born_attached AND attached <> '') AS is_born_attached
                                   FROM tree GROUP BY oid) AS found
                             JOIN pg_class c USING (oid) WHERE c.relkind NOT IN ('p', 'v') ORDER BY c.oid),
              'columns', (SELECT coalesce(json_object_agg(a.attnum, json_build_object(
-                           'version', a.xmin::text, 'labels', types.labels,
+                           'version', {column_version}, 'labels', types.labels,
                            'computation', concat((SELECT oid FROM pg_attrdef WHERE a.attgenerated <> '' AND (adrelid, adnum) = (root, a.attnum)),
                                                  types.attributes))), '{{}}')
                          FROM pg_attribute a, LATERAL ({types}) AS types WHERE a.attrelid = root AND a.attnum > 0 AND NOT a.attisdropped)))
@@ -253,33 +295,37 @@ fn was_written_before(saved: &str, present: &str, is_standby: bool) -> Option<St
 }
 
 /// Looks at the rows of one part. `is_old` is the condition for a row from before its files were replaced.
-async fn contents(database: &Database, table: &Table, part: Oid, is_old: Option<&str>) -> Result<Contents> {
-    // pg_repack and pg_squeeze fill new files first, and then put those of the table and its indexes in place at once.
-    let sql = format!(
-        "SELECT format('%I.%I', nspname, relname), relkind = 'f' OR pg_relation_size(c.oid) > 0 OR am.amname <> 'heap',
-                relkind <> 'f' AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
-                  AND NOT row_security_active(c.oid),
-                c.xmin, relfrozenxid,
-                EXISTS (SELECT FROM pg_extension WHERE extname IN ('pg_repack', 'pg_squeeze'))
-                  AND (SELECT bool_and(i.xmin = c.xmin) FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid),
-                relkind
-         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_am am ON am.oid = relam WHERE c.oid = {part}"
-    );
-    let Some(found) = database.query(&sql).await?.pop() else { return Ok(Contents::Unknown) };
-    let (may_have_rows, is_readable, may_be_repacked) = (found.flag(1), found.flag(2), found.flag(5));
+async fn contents(
+    database: &Database,
+    table: &Table,
+    stored: &StoredPart,
+    is_old: Option<&str>,
+) -> Result<Contents> {
+    let part = stored.oid;
     // A view's rows can change when a table under it is emptied.
     let if_empty =
         if table.kind == Kind::Derived && is_old.is_some() { Contents::Unknown } else { Contents::Unchanged };
+    if !stored.storage.has_heap_rows() {
+        return Ok(if is_shown_empty(database, stored).await? { if_empty } else { Contents::Unknown });
+    }
+    // pg_repack and pg_squeeze fill new files first, and then put those of the table and its indexes in place at once.
+    let sql = format!(
+        "SELECT format('%I.%I', nspname, relname), pg_relation_size(c.oid) > 0, {IS_READABLE}, c.xmin, relfrozenxid,
+                EXISTS (SELECT FROM pg_extension WHERE extname IN ('pg_repack', 'pg_squeeze'))
+                  AND (SELECT bool_and(i.xmin = c.xmin) FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid),
+                relkind
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {part}"
+    );
+    let Some(found) = database.query(&sql).await?.pop() else { return Ok(Contents::Unknown) };
+    let (may_have_rows, is_readable, may_be_repacked) = (found.flag(1), found.flag(2), found.flag(5));
     let rows = if !may_have_rows {
         return Ok(if_empty);
-    } else if found.text(6) == "f" {
-        return Ok(Contents::Unknown);
     } else if found.text(6) == "m" && is_old.is_some() {
         // A refresh is how a materialized view is written, and it computes most rows as they were.
         return Ok(Contents::Copied);
     } else if is_readable {
         format!("SELECT FROM ONLY {} WHERE true", found.text(0))
-    } else if table.has_system_columns() {
+    } else if table.has_xmin() {
         format!("SELECT FROM {} WHERE tableoid = {part}", quote::relation(&table.id))
     } else {
         return Ok(Contents::Unknown);
@@ -300,4 +346,18 @@ async fn contents(database: &Database, table: &Table, part: Oid, is_old: Option<
         (_, _, true) => Contents::Copied,
         _ => Contents::Unknown,
     })
+}
+
+/// Whether a query finds no row in a part, without those below it. A foreign server is not asked.
+async fn is_shown_empty(database: &Database, part: &StoredPart) -> Result<bool> {
+    let sql = format!(
+        "SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE c.oid = {} AND relkind <> 'f' AND {IS_READABLE}",
+        part.oid
+    );
+    let Some(found) = database.query(&sql).await?.pop() else { return Ok(false) };
+    // TimescaleDB does not decompress a chunk that is named with ONLY.
+    let is_chunk = part.storage.is_hypertable() && part.parent != 0;
+    let only = if is_chunk { "" } else { "ONLY" };
+    Ok(database.query(&format!("SELECT 1 FROM {only} {} LIMIT 1", found.text(0))).await?.is_empty())
 }

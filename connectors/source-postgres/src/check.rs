@@ -4,7 +4,7 @@ use tidemark_protocol::{Error, Result, StreamId};
 
 use crate::source::Postgres;
 use crate::table::{self, READABLE_KINDS};
-use crate::{cdc, quote, read};
+use crate::{cdc, discover, quote, read};
 
 pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
     let (config, database) = (&source.config, &source.database);
@@ -13,7 +13,7 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
         "SELECT n.nspname, has_schema_privilege(n.oid, 'USAGE'), c.relname, has_any_column_privilege(c.oid, 'SELECT')
          FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relkind IN {READABLE_KINDS}
          WHERE {} ORDER BY 1",
-        table::in_schemas(&config.schemas)
+        table::in_schemas(&config.schemas, &database.facts.platform)
     );
     let rows = database.query(&sql).await?;
     let mut problems = Vec::new();
@@ -57,6 +57,7 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
         let outcome = read::check_filter(database, &id, &source.stream_options(&id)).await;
         problems.extend(outcome.err().map(|error| error.context(format!("Stream {id}"))));
     }
+    problems.extend(discover::xmin_problem(source).await?);
     if let Some(cdc) = config.cdc() {
         problems.extend(cdc::problems(source, cdc).await?);
     }

@@ -16,6 +16,7 @@ use tidemark_sql::pool::{Lease, Pool};
 use crate::config::Config;
 use crate::connect::Server;
 use crate::failure::{self, classify};
+use crate::platform::Platform;
 use crate::quote;
 
 /// Each statement must see what was committed before it, whatever the role's default isolation is.
@@ -41,6 +42,7 @@ pub(crate) struct Facts {
     pub(crate) is_standby: bool,
     /// Whether the bytes of its text sort as they would in UTF-8.
     pub(crate) sorts_as_utf8: bool,
+    pub(crate) platform: Platform,
 }
 
 pub(crate) struct Database {
@@ -55,7 +57,7 @@ impl Database {
         let requested = server.settings().iter().map(|(name, value)| {
             format!("SELECT WHERE set_config({}, {}, true) IS NULL;", quote::text(name), quote::text(value))
         });
-        let pinned = SPELLING.map(|(name, value)| format!("SET LOCAL {name} = '{value}';")).concat();
+        let pinned = spelling_statements();
         // Compiling one of these queries would take longer than running it.
         let preamble = format!("{BEGIN} {} {pinned} SET LOCAL jit = off;", requested.collect::<String>());
         let pool = Pool::new(server, config.max_db_connections);
@@ -88,7 +90,9 @@ impl Database {
             let cluster = self.query_one("SELECT system_identifier FROM pg_control_system()").await?;
             identity = format!("{}/{identity}", cluster.text(0));
         }
-        self.facts = Facts { identity, version, is_standby: row.flag(1), sorts_as_utf8: row.flag(5) };
+        let platform = Platform::load(self).await?;
+        self.facts =
+            Facts { identity, version, is_standby: row.flag(1), sorts_as_utf8: row.flag(5), platform };
         if !self.facts.is_standby {
             self.pool.server.stay_on_primary();
         }
@@ -98,7 +102,11 @@ impl Database {
     /// Waits for a connection. The transaction begins with its first statement.
     pub(crate) async fn begin(&self) -> Result<Transaction> {
         let (connection, lease) = self.pool.acquire().await?;
-        Ok(Transaction { connection, unsent: self.preamble.clone(), lease })
+        let mut transaction = Transaction { connection, unsent: self.preamble.clone(), lease };
+        if self.facts.platform.has_citus {
+            transaction.configure_citus().await?;
+        }
+        Ok(transaction)
     }
 
     /// Runs statements in a transaction of their own, in one round trip, and gives all their rows.
@@ -140,6 +148,10 @@ impl Database {
     }
 }
 
+fn spelling_statements() -> String {
+    SPELLING.map(|(name, value)| format!("SET LOCAL {name} = '{value}';")).concat()
+}
+
 /// A read-only transaction. Dropping it closes its connection.
 pub(crate) struct Transaction {
     connection: PgConnection,
@@ -153,6 +165,18 @@ impl Transaction {
     pub(crate) fn queue(&mut self, statement: &str) {
         self.unsent.push_str(statement);
         self.unsent.push(';');
+    }
+
+    /// Hides the shards from the catalogs, and has the workers print values as this connection does.
+    ///
+    /// Citus passes a setting on by having the workers run the whole message that held it. So the settings for the
+    /// workers travel in a message of their own, and no later ones are passed on.
+    async fn configure_citus(&mut self) -> Result<()> {
+        self.queue("SET LOCAL citus.show_shards_for_app_name_prefixes = ''");
+        self.query("SET LOCAL citus.propagate_set_commands = 'local'").await?;
+        self.query(&format!("{} SET LOCAL citus.propagate_set_commands = 'none'", spelling_statements()))
+            .await?;
+        Ok(())
     }
 
     pub(crate) async fn query(&mut self, sql: &str) -> Result<Vec<Row>> {

@@ -2,16 +2,21 @@
 
 use std::collections::HashMap;
 
-use tidemark_protocol::{Result, Stream, StreamId, SyncMode};
+use tidemark_protocol::{Error, Result, Stream, StreamId, SyncMode};
 
 use crate::config::ReplicationMethod;
 use crate::source::Postgres;
 use crate::table::{self, Table};
 use crate::{cdc, quote};
 
+/// More would bury the rest of the log.
+const MOST_WARNINGS: usize = 20;
+
 pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
-    let condition = table::in_schemas(&source.config.schemas);
-    let tables = Table::list(&source.database, &condition, |id| source.settings.includes(id)).await?;
+    let tables = tables(source).await?;
+    if is_xmin(source) {
+        warn_of_xmin_refusals(&tables);
+    }
     let mut streams = match source.config.cdc() {
         Some(cdc) => cdc::streams(source, cdc, tables).await?,
         None => tables.iter().filter_map(|table| stream(table, source)).collect(),
@@ -27,10 +32,50 @@ pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
     Ok(streams)
 }
 
+async fn tables(source: &Postgres) -> Result<Vec<Table>> {
+    let platform = &source.database.facts.platform;
+    let condition =
+        format!("{} AND {}", table::in_schemas(&source.config.schemas, platform), platform.users_relations());
+    Table::list(&source.database, &condition, |id| source.settings.includes(id)).await
+}
+
+fn is_xmin(source: &Postgres) -> bool {
+    matches!(source.config.replication_method, ReplicationMethod::Xmin)
+}
+
+/// Names the tables whose storage hides their changes from Xmin, and returns the first refusal.
+fn warn_of_xmin_refusals(tables: &[Table]) -> Option<Error> {
+    let mut refusals = Vec::new();
+    for table in tables.iter().filter(|table| table.has_system_columns()) {
+        let Err(refusal) = table.require_heap_rows("Xmin") else { continue };
+        if refusals.len() < MOST_WARNINGS {
+            log::warn!("Stream {} offers only full refresh: {refusal}", table.id);
+        }
+        refusals.push(refusal);
+    }
+    if refusals.len() > MOST_WARNINGS {
+        log::warn!("{} more tables offer only full refresh.", refusals.len() - MOST_WARNINGS);
+    }
+    refusals.into_iter().next()
+}
+
+/// What `check` reports if the method is Xmin, and the tables' storage leaves it none to follow.
+pub(crate) async fn xmin_problem(source: &Postgres) -> Result<Option<Error>> {
+    if !is_xmin(source) {
+        return Ok(None);
+    }
+    let tables = tables(source).await?;
+    let refusal = warn_of_xmin_refusals(&tables);
+    if tables.iter().any(Table::has_xmin) {
+        return Ok(None);
+    }
+    Ok(refusal.map(|refusal| refusal.context("Xmin can follow no table")))
+}
+
 /// The grant that a table lacks, if it still exists in the configured schemas.
 pub(crate) async fn denial(source: &Postgres, id: &StreamId) -> Result<Option<String>> {
-    let condition =
-        format!("{} AND c.relname = {}", table::in_schemas(&source.config.schemas), quote::text(&id.name));
+    let in_schemas = table::in_schemas(&source.config.schemas, &source.database.facts.platform);
+    let condition = format!("{in_schemas} AND c.relname = {}", quote::text(&id.name));
     let tables = Table::list(&source.database, &condition, |found| found == id).await?;
     if tables.iter().all(|table| table.is_readable) {
         return Ok(None);
@@ -109,9 +154,9 @@ fn stream(table: &Table, source: &Postgres) -> Option<Stream> {
         // As in a view, its stamp may come from only one of the tables that it joins.
         stream.default_cursor_field.clear();
     }
-    stream.is_resumable |= table.has_system_columns() && source.database.facts.version >= 14_00_00;
-    if matches!(source.config.replication_method, ReplicationMethod::Xmin) {
-        stream.source_defined_cursor = table.has_system_columns();
+    stream.is_resumable |= table.has_pages() && source.database.facts.version >= 14_00_00;
+    if is_xmin(source) {
+        stream.source_defined_cursor = table.has_xmin();
         stream.default_cursor_field.clear();
         stream.supported_sync_modes = vec![SyncMode::FullRefresh];
         stream.supported_sync_modes.extend(stream.source_defined_cursor.then_some(SyncMode::Incremental));

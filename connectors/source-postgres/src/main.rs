@@ -10,9 +10,11 @@ mod database;
 mod discover;
 mod encode;
 mod failure;
+mod platform;
 mod quote;
 mod read;
 mod source;
+mod storage;
 mod table;
 mod types;
 

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use tidemark_protocol::{Result, StreamId};
+use tidemark_protocol::{Error, Result, StreamId};
 
 use crate::database::Database;
 use crate::encode::Codec;
+use crate::platform::Platform;
 use crate::quote;
+use crate::storage::Storage;
 use crate::types::{ColumnType, Oid, Types};
 
 /// Tables, partitioned tables, views, materialized views and foreign tables.
@@ -26,6 +28,18 @@ pub(crate) struct Table {
     pub(crate) columns: Vec<Column>,
     /// Unique indexes over plain columns, the primary key first.
     unique_keys: Vec<UniqueKey>,
+    /// The table itself and then its partitions and children, as far as they are not plain heap. One of each storage.
+    special_parts: Vec<SpecialPart>,
+    is_hypertable: bool,
+    /// The column that a compressed hypertable's chunks are cut by.
+    compressed_by: Option<String>,
+}
+
+#[derive(Clone)]
+struct SpecialPart {
+    storage: Storage,
+    /// Names the relation and its storage, as "public.t is a foreign table".
+    statement: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,17 +69,24 @@ struct UniqueKey {
 }
 
 /// The condition on `n`, a `pg_namespace`, for the schemas in the config. None listed means all of the users'.
-pub(crate) fn in_schemas(schemas: &[String]) -> String {
+pub(crate) fn in_schemas(schemas: &[String], platform: &Platform) -> String {
     match schemas {
-        [] => "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'".to_owned(),
+        [] => {
+            let internal =
+                [&["information_schema".to_owned()], platform.internal_schemas.as_slice()].concat();
+            format!("n.nspname !~ '^pg_' AND n.nspname NOT IN ({})", quote::texts(&internal))
+        }
         _ => format!("n.nspname IN ({})", quote::texts(schemas)),
     }
 }
 
 /// The same condition, for a schema that may no longer exist.
-pub(crate) fn is_in_schemas(schema: &str, schemas: &[String]) -> bool {
+pub(crate) fn is_in_schemas(schema: &str, schemas: &[String], platform: &Platform) -> bool {
     match schemas {
-        [] => !schema.starts_with("pg_") && schema != "information_schema",
+        [] => {
+            let is_internal = platform.internal_schemas.iter().any(|internal| internal == schema);
+            !schema.starts_with("pg_") && schema != "information_schema" && !is_internal
+        }
         _ => schemas.iter().any(|listed| listed == schema),
     }
 }
@@ -77,15 +98,16 @@ impl Table {
         condition: &str,
         is_wanted: impl Fn(&StreamId) -> bool,
     ) -> Result<Vec<Self>> {
+        let storage = Storage::expression(&database.facts.platform);
         let sql = format!(
             "SELECT c.oid, n.nspname, c.relname, c.relkind,
                     has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT'),
                     has_table_privilege(c.oid, 'SELECT'), c.relhassubclass,
-                    c.relrowsecurity AND row_security_active(c.oid)
+                    c.relrowsecurity AND row_security_active(c.oid), {storage}
              FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE c.relkind IN {READABLE_KINDS} AND {condition} ORDER BY n.nspname, c.relname"
         );
-        let mut tables = Vec::new();
+        let (mut tables, mut may_be_special) = (Vec::new(), Vec::new());
         for row in database.query(&sql).await? {
             let id = StreamId { namespace: Some(row.text(1).to_owned()), name: row.text(2).to_owned() };
             if is_wanted(&id) {
@@ -95,6 +117,10 @@ impl Table {
                     "m" => Kind::MaterializedView,
                     _ => Kind::Derived,
                 };
+                let storage: Storage = row.parse(8)?;
+                if storage != Storage::Heap || row.flag(6) {
+                    may_be_special.push(row.text(0).to_owned());
+                }
                 tables.push(Self {
                     oid: row.parse(0)?,
                     id,
@@ -105,11 +131,17 @@ impl Table {
                     has_row_security: row.flag(7),
                     columns: Vec::new(),
                     unique_keys: Vec::new(),
+                    special_parts: Vec::new(),
+                    is_hypertable: storage.is_hypertable(),
+                    compressed_by: None,
                 });
             }
         }
         if !tables.is_empty() {
             add_columns_and_keys(database, &mut tables).await?;
+        }
+        if !may_be_special.is_empty() {
+            add_special_parts(database, &mut tables, &may_be_special).await?;
         }
         Ok(tables)
     }
@@ -118,14 +150,49 @@ impl Table {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    /// Whether the role may read its rows' `ctid` and `xmin`.
+    /// Whether it and all below it are plain heap tables, or have no rows of their own.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.special_parts.is_empty()
+    }
+
+    /// Whether it, or anything below it, has this storage.
+    pub(crate) fn has_storage(&self, storage: Storage) -> bool {
+        self.special_parts.iter().any(|part| part.storage == storage)
+    }
+
+    /// Whether the role may read its rows by their `ctid`.
+    pub(crate) fn has_pages(&self) -> bool {
+        self.has_system_columns() && self.is_plain()
+    }
+
+    /// Whether the role may read the `xmin` of all its rows.
+    pub(crate) fn has_xmin(&self) -> bool {
+        self.has_system_columns() && self.special_parts.iter().all(|part| part.storage.has_heap_rows())
+    }
+
+    /// Whether `tableoid` tells the role which part a row is in.
+    pub(crate) fn has_tableoid(&self) -> bool {
+        self.has_system_columns() && self.special_parts.iter().all(|part| part.storage.has_tableoid())
+    }
+
+    /// Fails unless every change of its rows shows in their `xmin` and in the log. `mode` is the one that needs that.
+    pub(crate) fn require_heap_rows(&self, mode: &str) -> Result<()> {
+        match self.special_parts.iter().find(|part| !part.storage.has_heap_rows()) {
+            None => Ok(()),
+            Some(SpecialPart { statement, .. }) => Err(Error::config(format!(
+                "{statement}, so {mode} cannot see its changes. Use full refresh, or the `Standard` method with a cursor."
+            ))),
+        }
+    }
+
+    /// Whether the role may select system columns from it. Its storage says which of them mean anything.
     pub(crate) fn has_system_columns(&self) -> bool {
         self.kind != Kind::Derived && self.is_wholly_readable
     }
 
-    /// Whether tables inherit from it. Unlike partitions, they need share neither its indexes nor its NOT NULLs.
+    /// Whether tables inherit from it. Unlike partitions and chunks, they need share neither its indexes nor its NOT NULLs.
     fn has_plain_children(&self) -> bool {
-        self.has_children && self.kind != Kind::Partitioned
+        self.has_children && self.kind != Kind::Partitioned && !self.is_hypertable
     }
 
     /// The table as any SQL source describes it.
@@ -138,7 +205,12 @@ impl Table {
         };
         let is_pageable =
             |place: &usize| !self.columns[*place].is_nullable && self.columns[*place].kind.is_pageable;
-        let paging_key = self.unique_keys.iter().filter_map(places).find(|key| key.iter().all(is_pageable));
+        // Compressed rows are not in the key's index, so a range of any other key would decompress every chunk.
+        let finds_chunks = |key: &[usize]| {
+            self.compressed_by.as_ref().is_none_or(|column| self.columns[key[0]].name == *column)
+        };
+        let mut keys = self.unique_keys.iter().filter_map(places);
+        let paging_key = keys.find(|key| key.iter().all(is_pageable) && finds_chunks(key));
         let columns = self.columns.iter().map(|column| tidemark_sql::Column {
             name: column.name.clone(),
             ordering: format!("{}:{}", column.type_oid, column.collation),
@@ -162,6 +234,39 @@ impl Table {
             paging_key: paging_key.filter(|_| !self.has_plain_children()).unwrap_or_default(),
         }
     }
+}
+
+/// Looks at the storage of the tables with these ids, and of all below them.
+async fn add_special_parts(database: &Database, tables: &mut [Table], oids: &[String]) -> Result<()> {
+    let platform = &database.facts.platform;
+    let chunk_column = if platform.has_timescale {
+        "(SELECT column_name FROM timescaledb_information.dimensions
+          WHERE (hypertable_schema, hypertable_name, dimension_number) = (nspname, relname, 1))"
+    } else {
+        "NULL"
+    };
+    let sql = format!(
+        "WITH RECURSIVE tree(root, oid, depth) AS (
+           SELECT oid, oid, 0 FROM unnest('{{{}}}'::oid[]) AS oid
+           UNION SELECT root, inhrelid, depth + 1 FROM tree JOIN pg_inherits ON inhparent = oid)
+         SELECT root, storage, format('%I.%I', nspname, relname), (SELECT amname FROM pg_am WHERE oid = relam), {chunk_column}
+         FROM (SELECT DISTINCT ON (root, storage) root, {} AS storage, depth, relnamespace, relname, relam
+               FROM tree JOIN pg_class c USING (oid) ORDER BY root, storage, depth, c.oid) AS parts
+         JOIN pg_namespace n ON n.oid = relnamespace WHERE storage <> 'heap' ORDER BY depth",
+        oids.join(","),
+        Storage::expression(platform)
+    );
+    let mut by_oid: HashMap<_, _> = tables.iter_mut().map(|table| (table.oid, table)).collect();
+    for row in database.query(&sql).await? {
+        let Some(table) = by_oid.get_mut(&row.parse::<Oid>(0)?) else { continue };
+        let storage: Storage = row.parse(1)?;
+        let statement = format!("{} is {}", row.text(2), storage.describe(platform, row.text(3)));
+        table.special_parts.push(SpecialPart { storage, statement });
+        if storage == Storage::CompressedHypertable {
+            table.compressed_by = row.get(4).map(str::to_owned);
+        }
+    }
+    Ok(())
 }
 
 async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Result<()> {

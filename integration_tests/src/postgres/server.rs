@@ -2,6 +2,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::{Database, Session};
 use crate::builder::Builder;
+use crate::server_image::debian_server_available;
 use crate::{Port, Sandbox, ServerImage};
 
 pub const SUPERUSER: &str = "postgres";
@@ -29,6 +30,7 @@ max_wal_size = 256MB
 ";
 
 static IMAGE: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("postgres"));
+static TIMESCALE_IMAGE: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("timescale"));
 
 /// The `pg_hba.conf` lines for every role but the superuser, whom the harness needs.
 pub struct Hba(String);
@@ -42,9 +44,13 @@ impl ServerBuilder {
         self
     }
 
-    pub fn start(mut self) -> Server {
+    pub fn start(self) -> Server {
+        self.start_from(&IMAGE)
+    }
+
+    fn start_from(mut self, image: &ServerImage) -> Server {
         self.sandbox.ports.extend([PRIMARY_PORT, STANDBY_PORT]);
-        let sandbox = Arc::new(Sandbox::start(&IMAGE, &self.sandbox));
+        let sandbox = Arc::new(Sandbox::start(image, &self.sandbox));
         let server = Server { port: sandbox.port(PRIMARY_PORT), data_dir: "primary", sandbox };
         let sandbox = server.sandbox();
         let (address, dir, settings) = (sandbox.listen_address(), sandbox.dir(), &self.settings);
@@ -87,6 +93,18 @@ impl Server {
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Server> = LazyLock::new(|| Server::builder().start());
         &SHARED
+    }
+
+    /// The shared server that has TimescaleDB. Where that cannot run, it says that the calling test did not.
+    pub fn timescale() -> Option<&'static Self> {
+        static SHARED: LazyLock<Server> = LazyLock::new(|| {
+            Server::builder()
+                .setting("shared_preload_libraries", "timescaledb")
+                .setting("timescaledb.telemetry_level", "off")
+                .setting("timescaledb.max_background_workers", "0")
+                .start_from(&TIMESCALE_IMAGE)
+        });
+        debian_server_available("TimescaleDB").then(|| &*SHARED)
     }
 
     pub fn builder() -> ServerBuilder {

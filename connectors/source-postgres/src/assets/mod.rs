@@ -53,7 +53,8 @@ impl Assets for Postgres {
     }
 
     async fn list(&self) -> Result<Vec<Listed<Oid>>> {
-        let wanted = format!("c.relkind IN {READABLE_KINDS} AND {}", table::in_schemas(&self.config.schemas));
+        let in_schemas = table::in_schemas(&self.config.schemas, &self.database.facts.platform);
+        let wanted = format!("c.relkind IN {READABLE_KINDS} AND {in_schemas}");
         let rows = self
             .database
             .query(&format!("{PLAIN_NAMES}; {} WHERE {wanted}", include_str!("list.sql")))
@@ -87,7 +88,8 @@ impl Assets for Postgres {
 
     async fn confirm_gone(&self, mut missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         missing.retain(|id| {
-            table::is_in_schemas(id.name.namespace.as_deref().unwrap_or_default(), &self.config.schemas)
+            let schema = id.name.namespace.as_deref().unwrap_or_default();
+            table::is_in_schemas(schema, &self.config.schemas, &self.database.facts.platform)
         });
         Ok(missing)
     }

@@ -136,6 +136,7 @@ impl Published {
                 "{name} is not a table, so the log holds none of its changes. Use full refresh."
             ));
         }
+        self.table.require_heap_rows("change data capture")?;
         if self.table.has_row_security {
             return refuse(format!(
                 "{name} has row-level security, which the log ignores and a snapshot does not. Give the role BYPASSRLS."
@@ -144,11 +145,6 @@ impl Published {
         Marks::Wal.fit(&self.table.shape())?;
         for part in self.stores() {
             let own = &part.name;
-            if part.kind == 'f' {
-                return refuse(format!(
-                    "{own} is a foreign table, so the log holds none of its changes. Use full refresh."
-                ));
-            }
             if !part.is_logged {
                 return refuse(format!("{own} is unlogged. Run: ALTER TABLE {own} SET LOGGED;"));
             }

@@ -15,7 +15,7 @@ use tidemark_protocol::{Error, Failure, Result, StreamWriter};
 use tidemark_sql::CursorKind;
 use tidemark_sql::read::{Access, CursorColumn, Definition, Position, Reader, State};
 
-use super::{OpenTable, inherited, storage};
+use super::{OpenTable, inherited};
 use crate::basis::LONGEST_XID_DISTANCE;
 use crate::quote;
 
@@ -114,13 +114,13 @@ async fn refuse_moving_conditions(relation: &Relation) -> Result<()> {
 impl Present {
     async fn load(relation: &Relation) -> Result<Self> {
         let OpenTable { database, table, .. } = &relation.backend;
-        let has_foreign_part = storage::parts_query(table, "bool_or(c.relkind = 'f')");
-        if !table.has_system_columns() || database.query_one(&has_foreign_part).await?.flag(0) {
+        if !table.has_system_columns() {
             return Err(Error::config(
                 "Xmin cannot read a view, a foreign table, or a table on which the role has only column grants. \
                  Use full refresh, or the `Standard` method with a cursor.",
             ));
         }
+        table.require_heap_rows("Xmin")?;
         // A promotion shows in the second at once, and in the first after the next checkpoint.
         let timeline = "SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()";
         let timeline = match database.query_one(timeline).await {

@@ -6,8 +6,9 @@ use tidemark_sql::backend::{CursorFacts, Listing, Writers};
 use tidemark_sql::read::CursorColumn;
 use tidemark_sql::{Column, CursorKind, StreamOptions};
 
-use super::{OpenTable, transactions};
+use super::{OpenTable, citus, transactions};
 use crate::quote;
+use crate::storage::Storage;
 use crate::table::Kind;
 
 /// The id of the collation "C".
@@ -36,7 +37,7 @@ impl Writers for OpenTable {
         };
         let is_out_of_order = match cursor.kind {
             CursorKind::Integer | CursorKind::Decimal => disorderly_sequence_query(oid, number),
-            _ => "false".to_owned(),
+            _ => "NULL".to_owned(),
         };
         // With a filter, a partial index is taken to have been made for it.
         let is_usable = if options.filter.is_some() { "true" } else { "indpred IS NULL" };
@@ -62,7 +63,17 @@ impl Writers for OpenTable {
                  and those rows would be missed. Run ALTER SEQUENCE … CACHE 1 NO CYCLE, or use another cursor or Xmin.",
             ));
         }
+        if self.may_be_distributed() {
+            citus::require_known_coordinator(&self.database).await?;
+            let has_sequence = row.get(2).is_some();
+            if has_sequence {
+                citus::refuse_numbers_from_workers(self, &column.name).await?;
+            }
+        }
         let unseen_writers = match (self.database.facts.is_standby, row.flag(1)) {
+            _ if self.table.has_storage(Storage::Fork) => {
+                Some("on a server that is not known to be PostgreSQL")
+            }
             (true, _) => Some("on a standby"),
             (_, true) => Some("behind a subscription, a foreign table or a materialized view"),
             _ => None,
@@ -91,7 +102,15 @@ impl Writers for OpenTable {
     }
 
     async fn open_transactions(&self, _: &CursorFacts, awaited: &[&Transactions]) -> Result<Listing> {
-        transactions::list(&self.database, awaited).await
+        transactions::list(&self.database, self.may_be_distributed(), awaited).await
+    }
+}
+
+impl OpenTable {
+    /// Whether its rows may be written through other nodes of a Citus cluster.
+    fn may_be_distributed(&self) -> bool {
+        let is_view_in_cluster = self.table.kind == Kind::Derived && self.database.facts.platform.has_citus;
+        is_view_in_cluster || self.table.has_storage(Storage::Distributed)
     }
 }
 
@@ -109,7 +128,7 @@ fn copied_parts_query(oid: u32) -> String {
     )
 }
 
-/// The sequences that feed a column are those that it owns and those that its default names.
+/// The sequences that feed a column are those that it owns and those that its default names. With none, it gives NULL.
 fn disorderly_sequence_query(oid: u32, number: i16) -> String {
     format!(
         "SELECT bool_or(seqcache > 1 OR seqcycle OR seqincrement < 0) FROM pg_sequence WHERE seqrelid IN (

@@ -8,7 +8,7 @@ use tidemark_sql::basis::Basis;
 use tidemark_sql::read::{Selection, Size};
 use tidemark_sql::{Malformed, RowEncoder};
 
-use super::storage;
+use super::files;
 use crate::basis::Definition;
 use crate::database::{Database, Row, Transaction};
 use crate::encode::{Codec, Fields};
@@ -90,7 +90,7 @@ impl OpenTable {
         }
         let shape = table.shape();
         let selected = shape.select(configured)?;
-        let size = storage::size(&source.database, &table).await?;
+        let size = files::size(&source.database, &table).await?;
         Ok((Self::new(&source.database, table, configured, selected), shape, size))
     }
 
@@ -205,7 +205,7 @@ impl Describe for OpenTable {
 
     fn in_parts(&self, ids: &[&str]) -> Option<String> {
         let oids = quote::text(&format!("{{{}}}", ids.join(",")));
-        self.table.has_system_columns().then(|| format!("tableoid = ANY ({oids}::oid[])"))
+        self.table.has_tableoid().then(|| format!("tableoid = ANY ({oids}::oid[])"))
     }
 }
 

@@ -3,6 +3,9 @@
 //! An update moves a row, perhaps from a page that is yet to be read to one that was. So the ranges
 //! take only row versions from before the read began, which never move, and one last query takes
 //! all the newer ones. A rewrite moves every row; it changes the file nodes, and the read starts again.
+//!
+//! Only plain heap tables are read this way. Even there the files' size only says where to cut: the last query also
+//! takes any row beyond the last range, and a table whose files are empty is read by a query like any other.
 
 use std::ops::Range;
 
@@ -12,7 +15,7 @@ use tidemark_protocol::{Error, Result};
 use tidemark_sql::backend::Storage;
 use tidemark_sql::read::Selection;
 
-use super::storage::{self, Files};
+use super::files::{self, Files};
 use super::{OpenTable, transactions};
 use crate::basis::LONGEST_XID_DISTANCE;
 use crate::database::Transaction;
@@ -43,7 +46,8 @@ impl Storage for OpenTable {
     }
 
     async fn pages_fit(&self, left: &Value) -> Result<bool> {
-        Ok(super::saved::<PageSpan>(left)?.fits(&Files::load(self).await?))
+        let span: PageSpan = super::saved(left)?;
+        Ok(self.table.has_pages() && span.fits(&Files::load(self).await?))
     }
 
     async fn next_pages(
@@ -67,30 +71,36 @@ impl PageSpan {
     /// The whole table, if it can be read by pages. Before Postgres 14 each range would scan all of it.
     async fn start(source: &OpenTable) -> Result<Option<Self>> {
         let table = &source.table;
-        if !table.has_system_columns() || source.database.facts.version < 14_00_00 {
+        if !table.has_pages() || source.database.facts.version < 14_00_00 {
             return Ok(None);
         }
         // The size comes second, so that it counts the pages of every transaction that is taken as ended.
         let (horizon, open) = open_transactions(source).await?;
         let storage = Files::load(source).await?;
         let span = Self { storage: storage.name, horizon, open, next: 0, end: storage.pages };
-        Ok(storage.is_local.then_some(span))
+        Ok((storage.is_plain && storage.pages > 0).then_some(span))
     }
 
     /// Whether the rows still lie where they did.
     fn fits(&self, storage: &Files) -> bool {
         let distance = storage.next_xid.checked_sub(self.horizon);
-        self.storage == storage.name && distance.is_some_and(|distance| distance < LONGEST_XID_DISTANCE)
+        storage.is_plain
+            && self.storage == storage.name
+            && distance.is_some_and(|distance| distance < LONGEST_XID_DISTANCE)
     }
 
     /// The condition for the next range of at most `rows` rows, and what is left after it.
     fn cut(self, storage: &Files, rows: u64) -> (String, Option<Self>) {
         let open = self.open.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         let is_newer =
-            format!("({} OR xmin = ANY ('{{{open}}}'::xid[]))", storage::written_since(self.horizon));
+            format!("({} OR xmin = ANY ('{{{open}}}'::xid[]))", files::written_since(self.horizon));
         if self.next >= self.end {
             let nothing_was_written = storage.next_xid == self.horizon && self.open.is_empty();
-            return (if nothing_was_written { "false".to_owned() } else { is_newer }, None);
+            let is_beyond = format!("ctid >= '({},0)'::tid", self.next);
+            return (
+                if nothing_was_written { is_beyond } else { format!("({is_beyond} OR {is_newer})") },
+                None,
+            );
         }
         let next = self.next + (rows / ROWS_PER_PAGE / storage.files.max(1)).max(1);
         let condition =

@@ -11,6 +11,7 @@ use tidemark_protocol::cursor::Transactions;
 use tidemark_sql::backend::Listing;
 use tidemark_sql::pool::MARKER;
 
+use super::citus;
 use crate::database::Database;
 use crate::quote;
 
@@ -28,8 +29,17 @@ async fn running_ids(database: &Database) -> Result<Option<Range<u64>>> {
     Ok(Some(id_span(database).await?).filter(|span| !span.is_empty()))
 }
 
-pub(super) async fn list(database: &Database, awaited: &[&Transactions]) -> Result<Listing> {
+/// With `is_distributed`, the transactions on the other nodes of a Citus cluster are listed too.
+pub(super) async fn list(
+    database: &Database,
+    is_distributed: bool,
+    awaited: &[&Transactions],
+) -> Result<Listing> {
     let mut listing = Listing::default();
+    if database.facts.platform.fork.is_some() {
+        // Its writers count as unseen, so the lookback covers them.
+        return Ok(listing);
+    }
     if database.facts.is_standby {
         // A standby knows of the primary's transactions only once they have written.
         listing.transactions.span = running_ids(database).await?;
@@ -37,7 +47,7 @@ pub(super) async fn list(database: &Database, awaited: &[&Transactions]) -> Resu
     }
     // Autovacuum is the process without a user. Prepared transactions are listed last, so that one
     // that is being prepared shows in at least one of the two lists.
-    let sql = format!(
+    let running = format!(
         "SELECT false, l.virtualxid, concat_ws(', ', 'pid ' || l.pid, 'user ' || a.usename,
                   'application ' || nullif(a.application_name, ''), 'since ' || a.xact_start),
                 floor(extract(epoch FROM coalesce(a.xact_start, pg_postmaster_start_time())))::int8
@@ -45,12 +55,19 @@ pub(super) async fn list(database: &Database, awaited: &[&Transactions]) -> Resu
          WHERE l.locktype = 'virtualxid' AND l.mode = 'ExclusiveLock' AND l.pid <> pg_backend_pid()
            AND (a.pid IS NULL OR a.datname = current_database() AND a.usesysid IS NOT NULL
                 AND NOT (a.usename = session_user AND starts_with(a.query, {})))
-         ORDER BY a.xact_start;
-         SELECT true, transaction::text, concat('prepared as ', quote_literal(gid), ' at ', prepared), NULL
-         FROM pg_prepared_xacts WHERE database = current_database()",
+         ORDER BY a.xact_start",
         quote::text(MARKER)
     );
-    for row in database.query(&sql).await? {
+    let prepared =
+        "SELECT true, transaction::text, concat('prepared as ', quote_literal(gid), ' at ', prepared), NULL
+                    FROM pg_prepared_xacts WHERE database = current_database()";
+    let mut rows = database.query(&format!("{running}; {prepared}")).await?;
+    if is_distributed {
+        // One node's transaction is prepared on the others, so every node lists its running ones first.
+        rows.extend(citus::transactions_of_all_nodes(database, &running).await?);
+        rows.extend(citus::transactions_of_all_nodes(database, prepared).await?);
+    }
+    for row in rows {
         let transactions = &mut listing.transactions;
         let ids = if row.flag(0) { &mut transactions.prepared } else { &mut transactions.running };
         ids.insert(row.text(1).to_owned());

@@ -117,6 +117,10 @@ impl<B: Backend> FullRead<'_, B> {
         let review = relation.review(saved.baseline.as_ref(), &self.settled()).await?;
         let mut verdict = review.verdict;
         verdict.is_reordered |= !saved.remainder.can_resume(relation).await?;
+        if verdict.is_reordered && matches!(saved.remainder, Remainder::Pages(_)) {
+            // With no key, an overwrite could not drop the rows that a new start repeats.
+            self.refuse_overwrite("its table can no longer be read from the saved page")?;
+        }
         if saved.request != self.request {
             verdict.resend_all("its `filter` or its dates have changed");
         } else if self.is_in_a_later_run()

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use md5::{Digest, Md5};
 use tidemark_protocol::Result;
 use tidemark_sql::read::Size;
 
 use super::OpenTable;
 use crate::database::{Database, Row};
+use crate::storage::Storage;
 use crate::table::Table;
 
 /// How long the first look at a table may take before the log says what it is probably waiting for.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
 
 /// A query of the `pg_class c` rows that hold a table's data.
-pub(super) fn parts_query(table: &Table, select_list: &str) -> String {
+fn parts_query(table: &Table, select_list: &str) -> String {
     format!(
         "WITH RECURSIVE tree(oid) AS (SELECT {}::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = oid) \
          SELECT {select_list} FROM tree JOIN pg_class c USING (oid) WHERE c.relkind <> 'p'",
@@ -21,7 +23,7 @@ pub(super) fn parts_query(table: &Table, select_list: &str) -> String {
     )
 }
 
-/// Rows that lie whole in their pages are narrow.
+/// Rows that lie whole in their pages are narrow. Of rows outside plain heap files, nothing is known.
 pub(super) async fn size(database: &Database, table: &Table) -> Result<Size> {
     let totals = "coalesce(sum(greatest(reltuples, 0)::int8), 0), coalesce(sum(pg_relation_size(c.oid)), 0), \
                       bool_or(pg_relation_size(reltoastrelid) > 0)";
@@ -38,7 +40,7 @@ pub(super) async fn size(database: &Database, table: &Table) -> Result<Size> {
             query.await?
         }
     };
-    Ok(Size { rows: row.parse(0)?, bytes: row.parse(1)?, has_wide_rows: row.flag(2) })
+    Ok(Size { rows: row.parse(0)?, bytes: row.parse(1)?, has_wide_rows: row.flag(2) || !table.is_plain() })
 }
 
 /// Where a table's rows lie at one moment.
@@ -49,27 +51,30 @@ pub(super) struct Files {
     /// The length of the longest file.
     pub(super) pages: u64,
     pub(super) next_xid: u64,
-    pub(super) is_local: bool,
+    /// Whether all the files are plain heap, and so hold all the rows.
+    pub(super) is_plain: bool,
 }
 
 impl Files {
     pub(super) fn query(open: &OpenTable) -> String {
-        parts_query(
-            &open.table,
-            "md5(string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid)), count(*), \
+        let select_list = format!(
+            "string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid), count(*), \
              coalesce(max(pg_relation_size(c.oid)), 0) / current_setting('block_size')::int, \
-             pg_snapshot_xmax(pg_current_snapshot()), \
-             bool_and(c.relkind <> 'f')",
-        )
+             pg_snapshot_xmax(pg_current_snapshot()), bool_and({} = 'heap')",
+            Storage::expression(&open.database.facts.platform)
+        );
+        parts_query(&open.table, &select_list)
     }
 
     pub(super) fn from_row(open: &OpenTable, row: &Row) -> Result<Self> {
+        // Saved positions hold this digest. It is computed here, since a server in FIPS mode has no MD5.
+        let digest = u128::from_be_bytes(Md5::digest(row.text(0)).into());
         Ok(Self {
-            name: format!("{}/{}", open.database.facts.identity, row.text(0)),
+            name: format!("{}/{digest:032x}", open.database.facts.identity),
             files: row.parse(1)?,
             pages: row.parse(2)?,
             next_xid: row.parse(3)?,
-            is_local: row.flag(4),
+            is_plain: row.flag(4),
         })
     }
 
