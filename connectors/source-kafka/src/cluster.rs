@@ -17,9 +17,9 @@ use tidemark_protocol::{Error, Failure, Result};
 use crate::config::Config;
 use crate::failure::{self, Complaints};
 use crate::native::{self, Committed};
-use crate::outage::Outage;
+use crate::outage::{self, Outage};
 
-const CONSUMER: [(&str, &str); 12] = [
+const CONSUMER: [(&str, &str); 11] = [
     // The client insists on a group's name, but never joins it or commits to it.
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -32,23 +32,28 @@ const CONSUMER: [(&str, &str); 12] = [
     ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "20000"),
     ("receive.message.max.bytes", "1000000000"),
-    // The defaults suit a consumer that never ends: they idle for up to a second.
+    // The default suits a consumer that never ends: it idles for a second.
     ("fetch.queue.backoff.ms", "1"),
-    ("fetch.wait.max.ms", "10"),
 ];
+
+/// How long a broker may hold a fetch that finds no message. Every topic's read includes such fetches.
+const FETCH_WAIT: Duration = Duration::from_millis(2);
 
 const PAUSE: Duration = Duration::from_millis(100);
 /// A broker that has just started lists no topics, for up to this long.
 const STARTING: Duration = Duration::from_secs(10);
 
+pub(crate) type Client = BaseConsumer<Complaints>;
+
 /// Neither client is ever dropped: that would wait for the brokers, and there is nothing to tell them.
 pub(crate) struct Cluster {
-    pub(crate) consumer: ManuallyDrop<BaseConsumer<Complaints>>,
+    pub(crate) consumer: ManuallyDrop<Client>,
     pub(crate) id: String,
     /// How long a broker may be down or silent.
     pub(crate) patience: Duration,
     admin: OnceLock<ManuallyDrop<AdminClient<DefaultClientContext>>>,
     properties: ClientConfig,
+    group: String,
     outage: Outage,
 }
 
@@ -76,23 +81,30 @@ impl Cluster {
             .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "1000");
         config.protocol.apply(&mut properties)?;
-        let mut consumer = properties.clone();
-        consumer.set("group.id", config.group_id.as_deref().unwrap_or("tidemark"));
-        consumer.extend(CONSUMER.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        let consumer =
-            consumer.create_with_context(Complaints::default()).map_err(|error| failure::classify(&error))?;
+        let group = config.group_id.as_deref().unwrap_or("tidemark").to_owned();
         let mut cluster = Self {
-            consumer: ManuallyDrop::new(consumer),
+            consumer: ManuallyDrop::new(consumer(&properties, &group, FETCH_WAIT)?),
             id: String::new(),
             patience: Duration::from_millis(config.request_timeout_ms.into()),
             admin: OnceLock::new(),
             properties,
+            group,
             outage: Outage::default(),
         };
         let unanswered = || KafkaError::MetadataFetch(Code::OperationTimedOut);
         cluster.id =
             cluster.persist(|_| cluster.consumer.client().fetch_cluster_id(PAUSE).ok_or_else(unanswered))?;
         Ok(cluster)
+    }
+
+    /// A further consumer, whose fetches a broker may hold for so long.
+    pub(crate) fn consumer_with_wait(&self, fetch_wait: Duration) -> Result<Client> {
+        consumer(&self.properties, &self.group, fetch_wait)
+    }
+
+    /// Whether a partition's leader answers a request promptly.
+    pub(crate) fn leader_answers(&self, topic: &str, partition: i32) -> bool {
+        outage::probe_leader(&self.consumer, topic, partition).is_ok()
     }
 
     /// After a stream's transient error, notes the brokers that later streams must not wait for again.
@@ -144,12 +156,6 @@ impl Cluster {
         }
     }
 
-    /// Asks, without waiting long, who leads a topic's partitions now. The client never asks while a leader is
-    /// merely silent.
-    pub(crate) fn refresh_leaders(&self, topic: &str) {
-        let _ = self.consumer.fetch_metadata(Some(topic), PAUSE * 10);
-    }
-
     /// How many partitions a topic has, or `None` if the broker that was asked knows no such topic.
     pub(crate) fn find_topic(&self, topic: &str) -> Result<Option<i32>> {
         self.persist(|timeout| {
@@ -158,7 +164,7 @@ impl Cluster {
                 metadata.topics().first().ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))?;
             match topic_error(found) {
                 Err(KafkaError::MetadataFetch(Code::UnknownTopicOrPartition)) => Ok(None),
-                outcome => outcome.map(|()| Some(found.partitions().len() as i32)),
+                outcome => outcome.and_then(|()| count_partitions(found)).map(Some),
             }
         })
     }
@@ -175,11 +181,12 @@ impl Cluster {
             )));
         }
         let found = metadata.topics().iter().find(|found| found.name() == topic);
-        found.map(|found| found.partitions().len() as i32).ok_or_else(|| {
+        let found = found.ok_or_else(|| {
             Error::config(format!(
                 "The topic {topic} does not exist. Create it, or take it out of the config and the catalog."
             ))
-        })
+        })?;
+        count_partitions(found).map_err(|error| failure::classify(&error))
     }
 
     /// Looks up one point in each partition: `Beginning`, `End`, or as `Offset` the first message at or after a
@@ -201,6 +208,8 @@ impl Cluster {
             for entry in self.consumer.offsets_for_times(asked, timeout).map_err(leaderless)?.elements() {
                 entry.error().map_err(leaderless)?;
                 match (entry.offset(), point) {
+                    // The client leaves the timestamp in place for a partition that the reply lacks.
+                    (Offset::Offset(offset), Offset::Offset(timestamp)) if offset == timestamp => {}
                     (Offset::Offset(offset), _) => drop(offsets.insert(entry.partition(), offset as u64)),
                     (_, Offset::Offset(_)) => {}
                     _ => return Err(KafkaError::MetadataFetch(Code::OffsetNotAvailable)),
@@ -232,7 +241,14 @@ impl Cluster {
                 let reply = self
                     .admin()?
                     .describe_configs(&resources, &AdminOptions::new().request_timeout(Some(timeout)));
-                tokio::runtime::Handle::current().block_on(reply)
+                match tokio::runtime::Handle::current().block_on(reply) {
+                    Err(KafkaError::AdminOp(
+                        Code::UnsupportedFeature
+                        | Code::UnsupportedVersion
+                        | Code::ClusterAuthorizationFailed,
+                    )) => Ok(Vec::new()),
+                    outcome => outcome,
+                }
             })?;
             // A refusal for one topic comes back as a topic without settings.
             for resource in described.into_iter().flatten().filter(|resource| !resource.entries.is_empty()) {
@@ -244,7 +260,8 @@ impl Cluster {
         if let Some(hidden) = topics.iter().find(|topic| !settings.contains_key(**topic)) {
             log::warn!(
                 "The settings of {} topics, such as {hidden}, cannot be read, so their retention and compaction are \
-                 unknown. Allow the user to DescribeConfigs them.",
+                 unknown. Allow the user to DescribeConfigs them. If the brokers lack that request, set \
+                 `record_key` to key_id for compacted topics.",
                 topics.len() - settings.len()
             );
         }
@@ -269,6 +286,19 @@ impl Cluster {
     }
 }
 
+fn consumer(properties: &ClientConfig, group: &str, fetch_wait: Duration) -> Result<Client> {
+    let mut properties = properties.clone();
+    properties.set("group.id", group).set("fetch.wait.max.ms", fetch_wait.as_millis().to_string());
+    properties.extend(CONSUMER.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    properties.create_with_context(Complaints::default()).map_err(|error| failure::classify(&error))
+}
+
+/// Asks, without waiting long, who leads a topic's partitions now. The client never asks while a leader is merely
+/// silent.
+pub(crate) fn refresh_leaders(consumer: &Client, topic: &str) {
+    let _ = consumer.fetch_metadata(Some(topic), PAUSE * 10);
+}
+
 pub(crate) fn is_compacted(settings: &ConfigResource) -> bool {
     settings
         .get("cleanup.policy")
@@ -283,6 +313,15 @@ pub(crate) fn tombstone_retention(settings: Option<&ConfigResource>) -> Option<i
     let Some(settings) = settings else { return Some(ONE_DAY) };
     let retention = settings.get("delete.retention.ms").and_then(|entry| entry.value.as_ref()?.parse().ok());
     is_compacted(settings).then(|| retention.unwrap_or(ONE_DAY))
+}
+
+/// Partitions are numbered from 0, so a list that is empty or has a gap lacks some of them.
+fn count_partitions(topic: &MetadataTopic) -> KafkaResult<i32> {
+    let count = topic.partitions().len() as i32;
+    if topic.partitions().iter().map(|partition| partition.id()).max() != Some(count - 1) {
+        return Err(KafkaError::MetadataFetch(Code::Partial));
+    }
+    Ok(count)
 }
 
 fn topic_error(topic: &MetadataTopic) -> KafkaResult<()> {

@@ -77,6 +77,10 @@ pub(crate) fn explain(code: Code, reason: &str) -> Error {
         Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic => {
             (Failure::Config, "Check that the topic exists, or deselect its stream")
         }
+        Code::Partial => (
+            Failure::Transient,
+            "The broker listed only some of the topic's partitions. Check that all brokers are up, and run again",
+        ),
         Code::BadCompression
         | Code::BadMessage
         | Code::InvalidMessage

@@ -3,6 +3,7 @@
 mod assets;
 mod cluster;
 mod config;
+mod exponents;
 mod failure;
 mod native;
 mod outage;

@@ -1,4 +1,4 @@
-//! The two calls into librdkafka that the `rdkafka` crate lacks a safe form of.
+//! The calls into librdkafka that the `rdkafka` crate lacks a safe form of.
 #![expect(unsafe_code)]
 
 use std::ffi::{CStr, CString};
@@ -34,6 +34,27 @@ pub(crate) fn headers<'a>(
             )
         }
     })
+}
+
+/// A partition's high watermark in the latest reply to a fetch, if there was one. It makes no request.
+pub(crate) fn high_watermark(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    partition: i32,
+) -> Option<u64> {
+    let topic = CString::new(topic).ok()?;
+    let (mut low, mut high) = (-1, -1);
+    // SAFETY: the client and the name outlive the call, which only writes the two numbers.
+    unsafe {
+        c::rd_kafka_get_watermark_offsets(
+            client.native_ptr(),
+            topic.as_ptr(),
+            partition,
+            &mut low,
+            &mut high,
+        );
+    }
+    high.try_into().ok()
 }
 
 /// An offset that a consumer group has committed.

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 use tidemark_protocol::{Error, Result};
 
-use crate::failure::Complaints;
-
-type Client = BaseConsumer<Complaints>;
+use crate::cluster::Client;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The client picks the broker that it asks for metadata, and may pick a silent one among healthy ones.
@@ -82,7 +80,7 @@ fn leaders(client: &Client, topic: Option<&str>) -> KafkaResult<Vec<(i32, i32)>>
 }
 
 /// Asks for a partition's end offset, which only its leader can give.
-fn probe_leader(client: &Client, topic: &str, partition: i32) -> KafkaResult<()> {
+pub(crate) fn probe_leader(client: &Client, topic: &str, partition: i32) -> KafkaResult<()> {
     let mut request = TopicPartitionList::new();
     request.add_partition_offset(topic, partition, Offset::End)?;
     client.offsets_for_times(request, PROBE_TIMEOUT)?.elements().iter().try_for_each(|entry| entry.error())

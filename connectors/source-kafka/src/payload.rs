@@ -1,11 +1,10 @@
 //! Turns the bytes of a key or a value into JSON.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 use tidemark_protocol::{Error, FieldType, Record, Result, json};
 
-use crate::registry::Registry;
+use crate::exponents;
+use crate::registry::RegistryDecoder;
 
 const BASE64: &str = "base64:";
 
@@ -22,7 +21,7 @@ pub(crate) enum Decoder {
     /// Text if it can be, so that no key is ever a bad message.
     Readable,
     Bytes,
-    Registry(Arc<Registry>),
+    Registry(RegistryDecoder),
 }
 
 impl Decoder {
@@ -34,7 +33,7 @@ impl Decoder {
         record: &mut Record<'_>,
     ) -> Result<(), Undecodable> {
         match self {
-            Self::Json => return json(payload, record.data),
+            Self::Json => return json(payload, field, record),
             Self::Text => json::string(record.data, text(payload)?),
             Self::Readable => readable(payload, record.data),
             Self::Bytes => json::base64(record.data, payload),
@@ -43,13 +42,13 @@ impl Decoder {
         Ok(())
     }
 
-    /// The JSON Schema of a topic's `key` or `value`.
-    pub(crate) fn schema(&self, topic: &str, part: &str) -> Result<Value> {
+    /// The JSON Schema of what is decoded.
+    pub(crate) fn schema(&self) -> Result<Value> {
         Ok(match self {
             Self::Json => any_schema(),
             Self::Text | Self::Readable => FieldType::String.schema(true),
             Self::Bytes => FieldType::Binary.schema(true),
-            Self::Registry(registry) => registry.json_schema(topic, part)?.unwrap_or_else(any_schema),
+            Self::Registry(registry) => registry.json_schema()?.unwrap_or_else(any_schema),
         })
     }
 }
@@ -58,12 +57,16 @@ pub(crate) fn any_schema() -> Value {
     FieldType::Json.schema(true)
 }
 
-pub(crate) fn json(payload: &[u8], out: &mut Vec<u8>) -> Result<(), Undecodable> {
-    let text = text(payload)?;
-    json::verbatim(out, text).map_err(|unfit| {
+pub(crate) fn json(payload: &[u8], field: &str, record: &mut Record<'_>) -> Result<(), Undecodable> {
+    let (text, start) = (text(payload)?, record.data.len());
+    json::verbatim(record.data, text).map_err(|unfit| {
         let hint = if text.starts_with('\0') { "; it starts like a schema registry's header" } else { "" };
         Undecodable::Message(format!("{unfit}{hint}"))
-    })
+    })?;
+    if let Some(nulled) = exponents::null_oversized(record.data, start) {
+        record.note_nulled(field, start, &nulled);
+    }
+    Ok(())
 }
 
 /// Appends any bytes as a string that no other bytes share, and that every destination can store.

@@ -56,12 +56,12 @@ pub(crate) fn stream(topic: &str, decoders: &Decoders, is_keyed_by_key: bool) ->
             Field::Topic => text(false),
             Field::Partition | Field::Offset => FieldType::Integer.schema(false),
             Field::Timestamp | Field::DeletedAt => FieldType::TimestampWithZone.schema(true),
-            Field::Key => decoders.key.schema(topic, "key")?,
+            Field::Key => decoders.key.schema()?,
             Field::KeyId => text(true),
             Field::Headers => {
                 json!({"type": "array", "items": {"type": "object", "properties": {"key": text(false), "value": text(true)}}})
             }
-            Field::Value => decoders.value.schema(topic, "value")?,
+            Field::Value => decoders.value.schema()?,
         })
     };
     let mut fields = FIELDS
@@ -86,6 +86,8 @@ pub(crate) struct Encoder {
     topic: String,
     decoders: Decoders,
     policy: OnBadMessage,
+    /// Whether records replace each other by `key_id`, so that all without a key would become one.
+    needs_keys: bool,
     bad_messages: u64,
     first_fault: Option<String>,
 }
@@ -95,6 +97,7 @@ impl Encoder {
         configured: &ConfiguredStream,
         decoders: Decoders,
         policy: OnBadMessage,
+        needs_keys: bool,
     ) -> Result<Self> {
         let is_selected =
             |name: &str| configured.selection().is_none_or(|selection| selection.contains_key(name));
@@ -109,7 +112,15 @@ impl Encoder {
             (format!("{}\"{name}\":", if index == 0 { "" } else { "," }).into_bytes(), *field)
         });
         let topic = configured.stream.name.clone();
-        Ok(Self { fields: fields.collect(), topic, decoders, policy, bad_messages: 0, first_fault: None })
+        Ok(Self {
+            fields: fields.collect(),
+            topic,
+            decoders,
+            policy,
+            needs_keys,
+            bad_messages: 0,
+            first_fault: None,
+        })
     }
 
     /// Adds a message's record to a batch, unless it is bad and the policy is to skip it.
@@ -117,6 +128,9 @@ impl Encoder {
     pub(crate) fn push(&mut self, message: &BorrowedMessage<'_>, batch: &mut Batch) -> Result<()> {
         let mut fault = None;
         let outcome = batch.push(|record| {
+            if self.needs_keys && message.key().is_none() {
+                return Err(missing_key(message, &mut fault));
+            }
             record.data.push(b'{');
             for (prefix, field) in &self.fields {
                 record.data.extend_from_slice(prefix);
@@ -215,6 +229,16 @@ impl Encoder {
             self.bad_messages
         );
     }
+}
+
+fn missing_key(message: &BorrowedMessage<'_>, fault: &mut Option<String>) -> Error {
+    let (partition, offset) = (message.partition(), message.offset());
+    let fault = fault.insert(format!("the message at partition {partition}, offset {offset} has no key"));
+    Error::config(format!(
+        "{fault}, but the stream is keyed by `key_id`, so a destination would merge all such messages into one row. \
+         To keep them, set `record_key` to offset for this topic, refresh the catalog and read the stream from its \
+         start. To drop them, set `on_bad_message` to skip."
+    ))
 }
 
 fn timestamp(millis: Option<i64>, out: &mut Vec<u8>) {

@@ -8,7 +8,7 @@ use crate::cluster::{self, Cluster};
 use crate::config::{Config, Format, MessageFormat, RecordKey, StartFrom, StreamOptions};
 use crate::payload::Decoder;
 use crate::record::{self, Decoders};
-use crate::registry::Registry;
+use crate::registry::{Registry, RegistryDecoder};
 use crate::subscription::Subscription;
 
 pub(crate) struct Session {
@@ -116,9 +116,9 @@ impl Session {
             Some(Format::Text) => Decoder::Readable,
             Some(Format::Json) => Decoder::Json,
             Some(Format::Bytes) => Decoder::Bytes,
-            Some(Format::Registry) => self.registry()?,
+            Some(Format::Registry) => self.registry_decoder(topic, "key")?,
             None | Some(Format::Auto) => match &self.registry {
-                Some(registry) if registry.has_key_schema(topic)? => self.registry()?,
+                Some(registry) if registry.has_key_schema(topic)? => self.registry_decoder(topic, "key")?,
                 _ => Decoder::Readable,
             },
         };
@@ -126,13 +126,17 @@ impl Session {
             (Some(Format::Text), _) | (None | Some(Format::Auto), MessageFormat::Text) => Decoder::Text,
             (Some(Format::Json), _) | (None | Some(Format::Auto), MessageFormat::Json) => Decoder::Json,
             (Some(Format::Bytes), _) | (None | Some(Format::Auto), MessageFormat::Bytes) => Decoder::Bytes,
-            _ => self.registry()?,
+            _ => self.registry_decoder(topic, "value")?,
         };
         Ok(Decoders { key, value })
     }
 
-    fn registry(&self) -> Result<Decoder> {
-        self.registry.clone().map(Decoder::Registry).ok_or_else(|| {
+    fn registry_decoder(&self, topic: &str, part: &str) -> Result<Decoder> {
+        RegistryDecoder::new(self.registry()?, topic, part).map(Decoder::Registry)
+    }
+
+    fn registry(&self) -> Result<Arc<Registry>> {
+        self.registry.clone().ok_or_else(|| {
             Error::config(
                 "A `key_format` or `value_format` is registry, but no registry is set. Pick AVRO, PROTOBUF or \
                  JSON_SCHEMA under `MessageFormat`, with its `schema_registry_url`.",

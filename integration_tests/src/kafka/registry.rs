@@ -1,4 +1,6 @@
 //! A fake schema registry on loopback. It follows the reading half of Confluent's documented API.
+//!
+//! A subject such as `:.staging:orders-value` lies in a context, and each context numbers its schemas from 1.
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -63,22 +65,26 @@ impl Registry {
             body["schemaType"] = format.into();
         }
         if !references.is_empty() {
-            let spelled = references
-                .iter()
-                .map(|(name, to)| json!({"name": name, "subject": to.subject, "version": to.version}));
+            // A reference within a context need not name it.
+            let spelled = references.iter().map(|(name, to)| {
+                let relative = to.subject.strip_prefix(context(subject)).unwrap_or(&to.subject);
+                json!({"name": name, "subject": relative, "version": to.version})
+            });
             body["references"] = spelled.collect();
         }
         let versions = &mut self.0.state().versions;
         let version = 1 + versions.iter().filter(|known| known.subject == subject).count();
-        let registered =
-            Registered { id: versions.len() + 1, subject: subject.into(), version, body, deleted: false };
+        let id = 1 + versions.iter().filter(|known| context(&known.subject) == context(subject)).count();
+        let registered = Registered { id, subject: subject.into(), version, body, deleted: false };
         versions.push(registered.clone());
         registered
     }
 
     /// Hides a version from all requests but those by id and those with `deleted=true`.
     pub fn delete_softly(&self, version: &Registered) {
-        self.0.state().versions[version.id - 1].deleted = true;
+        for known in &mut self.0.state().versions {
+            known.deleted |= known.subject == version.subject && known.version == version.version;
+        }
     }
 
     /// Refuses requests without this `Authorization` header.
@@ -104,7 +110,33 @@ fn refusal(code: u16) -> Reply {
     Reply { header: Some("Retry-After: 0".into()), ..Reply::json(status, body) }
 }
 
+/// A subject's prefix, such as `:.staging:`. That of the default context is empty.
+fn context(subject: &str) -> &str {
+    match subject.rfind(':') {
+        Some(colon) if subject.starts_with(":.") => &subject[..=colon],
+        _ => "",
+    }
+}
+
 impl Server {
+    /// A bare prefix stands for any subject of its context. A subject without one is sought in every context, and
+    /// if it has no such id, any schema of the default context will do.
+    fn by_id(&self, id: &str, subject: &str) -> Option<&Registered> {
+        let find = |is_wanted: &dyn Fn(&str) -> bool| {
+            self.versions.iter().find(|known| known.id.to_string() == id && is_wanted(&known.subject))
+        };
+        if context(subject) == subject {
+            return find(&|known| context(known) == subject);
+        }
+        let exact = find(&|known| known == subject);
+        if !context(subject).is_empty() {
+            return exact;
+        }
+        exact
+            .or_else(|| find(&|known| known.strip_prefix(context(known)) == Some(subject)))
+            .or_else(|| find(&|known| context(known).is_empty()))
+    }
+
     fn answer(&mut self, request: &Request) -> Result<Value, u16> {
         self.requests.push(request.target.clone());
         if self.authorization.as_deref().is_some_and(|own| request.header("authorization") != Some(own)) {
@@ -123,7 +155,7 @@ impl Server {
         match path.split('/').collect::<Vec<_>>()[1..] {
             ["schemas", "ids", id] => {
                 self.failure.map_or(Ok(()), Err)?;
-                let found = self.versions.iter().find(|known| known.id.to_string() == id);
+                let found = self.by_id(id, &request.query("subject").unwrap_or_default());
                 found.map(|found| found.body.clone()).ok_or(40403)
             }
             ["subjects"] => {

@@ -5,23 +5,22 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
-use tidemark_protocol::{Error, Failure, Result};
+use rdkafka::{Message, Offset};
+use tidemark_protocol::Result;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::assignment::{self, LEADER_DOUBT, POLL, Setback};
+use super::fetcher::{FetchWait, Fetcher};
 use super::position::Landmark;
 use super::topic::{Reader, Stop};
 use super::{keyed, scan};
+use crate::cluster::{self, Client};
 use crate::failure::classify;
-
-const POLL: Duration = Duration::from_millis(100);
-/// After this much silence, a leader may have been replaced.
-const LEADER_DOUBT: Duration = Duration::from_secs(2);
 
 pub(super) enum Ending {
     Complete,
@@ -29,6 +28,8 @@ pub(super) enum Ending {
     Short,
     /// An offset or the topic has gone.
     Interrupted,
+    /// The leader answers but sends no messages, so this longer wait is worth trying.
+    Stalled(FetchWait),
     /// No message is where a landmark was.
     LandmarkMissing(String),
     /// These offsets of a partition are empty, and may have held a tombstone.
@@ -40,69 +41,55 @@ type Spans = BTreeMap<i32, Range<u64>>;
 
 impl Reader<'_> {
     pub(super) fn fetch(&mut self, partitions: &[i32]) -> Result<Ending, Stop> {
-        let consumer = &self.session.cluster.consumer;
+        let consumer = Fetcher::new(&self.session.cluster, self.fetch_wait)?;
         let spans: Spans =
             partitions.iter().filter_map(|id| Some((*id, self.scans.get(id)?.span()?))).collect();
-        let mut assignment = TopicPartitionList::new();
-        let mut starts = spans.iter().map(|(id, span)| (*id, Offset::Offset(span.start as i64)));
-        starts
-            .try_for_each(|(id, start)| assignment.add_partition_offset(self.topic, id, start))
-            .and_then(|()| consumer.incremental_assign(&assignment))
-            .map_err(|error| classify(&error))?;
-        let ending = self.drain(spans);
-        consumer.unassign().map_err(|error| classify(&error))?;
-        consumer.context().take();
+        assignment::assign(&consumer, self.topic, spans.iter().map(|(id, span)| (*id, span.start)))?;
+        let ending = self.drain(&consumer, spans);
+        assignment::release_all(&consumer)?;
         ending
     }
 
-    fn drain(&mut self, mut spans: Spans) -> Result<Ending, Stop> {
+    fn drain(&mut self, consumer: &Client, mut spans: Spans) -> Result<Ending, Stop> {
         let (cluster, mut ending) = (&self.session.cluster, Ending::Complete);
-        let mut refreshed_at = Instant::now();
+        let (assigned_at, mut refreshed_at) = (Instant::now(), Instant::now());
         while !spans.is_empty() {
-            let early_ending = match cluster.consumer.poll(POLL) {
-                Some(Ok(message)) => self.take(&message, &mut spans)?,
+            let early_ending = match consumer.poll(POLL) {
+                Some(Ok(message)) => self.take(consumer, &message, &mut spans)?,
                 Some(Err(KafkaError::PartitionEOF(id))) => {
                     let Some(span) = spans.get(&id).cloned() else { continue };
-                    let position = self.positions()?.remove(&id).unwrap_or(span.start);
+                    let position = positions(consumer)?.remove(&id).unwrap_or(span.start);
                     // Offsets are given up as empty only when two fetches found them so, and the leader said
                     // between the two that its log reaches past them.
                     let is_confirmed = self.dry_at.insert(id, position) == Some(position);
                     let reached = if is_confirmed { span.end } else { position };
                     let early_ending = self.advance(id, reached, &spans);
-                    self.release(id, &mut spans)?;
+                    self.release(consumer, id, &mut spans)?;
                     if reached < span.end {
                         ending = Ending::Short;
                     }
                     early_ending
                 }
-                Some(Err(error)) => match error.rdkafka_error_code() {
-                    Some(Code::GroupAuthorizationFailed) => None,
-                    Some(
-                        Code::AutoOffsetReset
-                        | Code::OffsetOutOfRange
-                        | Code::UnknownTopicOrPartition
-                        | Code::UnknownPartition
-                        | Code::UnknownTopic,
-                    ) => Some(Ending::Interrupted),
-                    _ if classify(&error).failure() == Failure::Transient => None,
-                    _ => {
-                        return Err(cluster
-                            .consumer
-                            .context()
-                            .take()
-                            .unwrap_or_else(|| classify(&error))
-                            .into());
-                    }
+                Some(Err(error)) => match assignment::setback(consumer, &error)? {
+                    Setback::Transient => None,
+                    Setback::LogChanged => Some(Ending::Interrupted),
                 },
-                None => self.catch_up(&mut spans)?,
+                None => self.catch_up(consumer, &mut spans)?,
             };
             let now = Instant::now();
             let idle_since = *self.idle_since.get_or_insert(now);
             if now - idle_since > cluster.patience {
-                return Err(self.silence(&spans).into());
+                let id = spans.keys().next().copied().unwrap_or_default();
+                return Err(assignment::silence(cluster, consumer, id).into());
             }
-            if now - idle_since.max(refreshed_at) > LEADER_DOUBT {
-                cluster.refresh_leaders(self.topic);
+            if early_ending.is_none() && now - idle_since.max(refreshed_at) > LEADER_DOUBT {
+                // A leader that is down, or busy sending a large reply, would gain nothing from a longer wait.
+                if let Some(longer) = self.fetch_wait.after_stall(now - idle_since.max(assigned_at))
+                    && spans.keys().next().is_some_and(|id| cluster.leader_answers(self.topic, *id))
+                {
+                    return Ok(Ending::Stalled(longer));
+                }
+                cluster::refresh_leaders(consumer, self.topic);
                 refreshed_at = Instant::now();
             }
             if self.outbox.is_checkpoint_due(now) {
@@ -118,7 +105,12 @@ impl Reader<'_> {
     }
 
     #[inline]
-    fn take(&mut self, message: &BorrowedMessage<'_>, spans: &mut Spans) -> Result<Option<Ending>, Stop> {
+    fn take(
+        &mut self,
+        consumer: &Client,
+        message: &BorrowedMessage<'_>,
+        spans: &mut Spans,
+    ) -> Result<Option<Ending>, Stop> {
         let (id, offset) = (message.partition(), message.offset() as u64);
         let Some(end) = spans.get(&id).map(|span| span.end) else { return Ok(None) };
         if let Some(ending) = self.advance(id, offset, spans) {
@@ -152,7 +144,7 @@ impl Reader<'_> {
             self.idle_since = None;
         }
         if offset + 1 >= end {
-            self.release(id, spans)?;
+            self.release(consumer, id, spans)?;
         }
         Ok(None)
     }
@@ -182,43 +174,31 @@ impl Reader<'_> {
     }
 
     /// Follows the client past offsets that it has dropped without a message.
-    fn catch_up(&mut self, spans: &mut Spans) -> Result<Option<Ending>> {
-        for (id, position) in self.positions()? {
+    fn catch_up(&mut self, consumer: &Client, spans: &mut Spans) -> Result<Option<Ending>> {
+        for (id, position) in positions(consumer)? {
             if let Some(ending) = self.advance(id, position, spans) {
                 return Ok(Some(ending));
             }
             if spans.get(&id).is_some_and(|span| position >= span.end) {
-                self.release(id, spans)?;
+                self.release(consumer, id, spans)?;
             }
         }
         Ok(None)
     }
 
-    fn positions(&self) -> Result<BTreeMap<i32, u64>> {
-        let positions = self.session.cluster.consumer.position().map_err(|error| classify(&error))?;
-        let known = positions.elements().into_iter().filter_map(|entry| match entry.offset() {
-            Offset::Offset(offset) => Some((entry.partition(), offset as u64)),
-            _ => None,
-        });
-        Ok(known.collect())
-    }
-
-    /// Stops fetching a partition, whose producers could otherwise starve the rest.
-    fn release(&self, id: i32, spans: &mut Spans) -> Result<()> {
+    fn release(&self, consumer: &Client, id: i32, spans: &mut Spans) -> Result<()> {
         spans.remove(&id);
-        let mut released = TopicPartitionList::new();
-        released.add_partition(self.topic, id);
-        self.session.cluster.consumer.incremental_unassign(&released).map_err(|error| classify(&error))
+        assignment::release(consumer, self.topic, id)
     }
+}
 
-    fn silence(&self, spans: &Spans) -> Error {
-        let cluster = &self.session.cluster;
-        let error = cluster.consumer.context().take().unwrap_or_else(|| {
-            Error::transient("Check that the brokers are up, and run again. If they are only slow, raise `request_timeout_ms`.")
-        });
-        let (id, seconds) = (spans.keys().next().unwrap_or(&0), cluster.patience.as_secs_f32());
-        error.context(format!("Partition {id} is not read to its end, but no message came for {seconds} s"))
-    }
+fn positions(consumer: &Client) -> Result<BTreeMap<i32, u64>> {
+    let positions = consumer.position().map_err(|error| classify(&error))?;
+    let known = positions.elements().into_iter().filter_map(|entry| match entry.offset() {
+        Offset::Offset(offset) => Some((entry.partition(), offset as u64)),
+        _ => None,
+    });
+    Ok(known.collect())
 }
 
 #[inline]

@@ -1,6 +1,9 @@
 //! Reads a topic on a thread of its own, and hands its batches and checkpoints to stdout in order.
 
+mod assignment;
+mod ends;
 mod fetch;
+mod fetcher;
 mod keyed;
 mod outbox;
 mod position;
@@ -24,7 +27,8 @@ pub(crate) async fn stream(kafka: &Kafka, writer: &mut StreamWriter<State>) -> R
         if settings.lookback.is_some() {
             log::info!("`lookback` has no effect on the topic {name}: offsets find a late message whatever its timestamp.");
         }
-        let encoder = Encoder::new(&configured, session.decoders(name)?, session.config.on_bad_message)?;
+        let needs_keys = keyed::is_keyed(&configured);
+        let encoder = Encoder::new(&configured, session.decoders(name)?, session.config.on_bad_message, needs_keys)?;
         let window = scan::times(settings.window.start(), settings.window.end());
         // A full refresh that began at the group's offsets would overwrite the older messages with nothing.
         let starts_at_group = session.config.start_from == StartFrom::ConsumerGroup && configured.sync_mode == SyncMode::Incremental;

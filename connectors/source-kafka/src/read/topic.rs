@@ -5,14 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use chrono::Utc;
 use rdkafka::Offset;
 use tidemark_protocol::{ConfiguredStream, Error, Result};
 
 use super::State;
+use super::assignment::MOST_ASSIGNED;
+use super::ends::{self, SETTLING};
 use super::fetch::Ending;
+use super::fetcher::FetchWait;
 use super::keyed::{self, KeyPartitions, TombstoneWatch};
 use super::outbox::Outbox;
 use super::position::Position;
@@ -20,12 +23,6 @@ use super::scan::Scan;
 use crate::cluster;
 use crate::config::{OnExpiredMessages, OnRecreatedTopic};
 use crate::session::Session;
-
-/// Every fetch names all assigned partitions, so many at once are slow.
-const MOST_ASSIGNED: usize = 100;
-
-/// A new leader may take a moment to learn how much is committed.
-const SETTLING: Duration = Duration::from_secs(1);
 
 pub(super) enum Stop {
     /// The log is not the one that the state describes, as this shows.
@@ -50,6 +47,7 @@ pub(super) struct Reader<'a> {
     pub(super) dry_at: BTreeMap<i32, u64>,
     /// Since when no partition has moved.
     pub(super) idle_since: Option<Instant>,
+    pub(super) fetch_wait: FetchWait,
     /// Set if the stream is keyed by `key_id`.
     pub(super) keys: Option<KeyPartitions>,
     /// Set if such a stream was last synced so long ago that compaction may have removed a tombstone.
@@ -81,6 +79,7 @@ pub(super) fn read(
         may_lack_landmarks: false,
         dry_at: BTreeMap::new(),
         idle_since: None,
+        fetch_wait: FetchWait::default(),
         keys: keyed::is_keyed(configured).then(KeyPartitions::default),
         tombstones: None,
         window,
@@ -233,10 +232,10 @@ impl Reader<'_> {
                     .then(|| format!("partition {id} was read up to offset {next}, and now ends at {end}"))
             })
         };
-        let mut ends = self.offsets(partitions, Offset::End)?;
+        let mut ends = ends::find(&self.session.cluster, self.topic, partitions)?;
         if shortfall(&ends).is_some() {
             std::thread::sleep(SETTLING);
-            ends = self.offsets(partitions, Offset::End)?;
+            ends = ends::find(&self.session.cluster, self.topic, partitions)?;
         }
         shortfall(&ends).map_or(Ok(ends), |evidence| Err(Stop::Recreated(evidence)))
     }
@@ -286,6 +285,14 @@ impl Reader<'_> {
             match self.fetch(&partitions)? {
                 Ending::Complete => {}
                 Ending::Short => self.require_ends(&partitions)?,
+                Ending::Stalled(longer) => {
+                    log::info!(
+                        "Fetches of {} come back empty, as from tiered storage. The broker is given longer for each.",
+                        self.topic
+                    );
+                    self.fetch_wait = longer;
+                    self.dry_at.clear();
+                }
                 Ending::Interrupted => {
                     self.session.cluster.partition_count(self.topic)?;
                     self.require_ends(&partitions)?;

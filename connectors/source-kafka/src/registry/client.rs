@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidemark_http::{Api, Client, Endpoint, Method, Reply, StatusCode};
+use tidemark_http::{Api, Client, Endpoint, Method, Reply, StatusCode, Url};
 use tidemark_protocol::{Error, Result, Secret};
 use tokio::runtime::Handle;
 
-use super::RegistryConfig;
+use super::{RegistryConfig, subjects};
 
 const NO_SUBJECT: u64 = 40401;
 const NO_VERSION: u64 = 40402;
@@ -30,9 +30,11 @@ pub(super) struct Registered {
     #[serde(rename = "schemaType")]
     pub(super) format: Option<String>,
     references: Option<Vec<Reference>>,
+    /// It tells the context of the references.
+    subject: Option<String>,
 }
 
-#[derive(Clone, Deserialize, PartialEq, Eq, Hash)]
+#[derive(Deserialize, PartialEq, Eq, Hash)]
 struct Reference {
     name: String,
     subject: String,
@@ -71,21 +73,27 @@ impl RegistryClient {
         if let Some(subjects) = self.subjects.get() {
             return Ok(subjects);
         }
-        let subjects = self.http.parse(&self.get(&["subjects"])?)?;
+        let subjects = self.http.parse(&self.get(self.subjects_url(&[]))?)?;
         Ok(self.subjects.get_or_init(|| subjects))
     }
 
     /// Empty if there is no such subject.
     pub(super) fn versions(&self, subject: &str) -> Result<Vec<i32>> {
-        Ok(self.find(&["subjects", subject, "versions"], &[NO_SUBJECT])?.unwrap_or_default())
+        Ok(self.find(self.subjects_url(&[subject, "versions"]), &[NO_SUBJECT])?.unwrap_or_default())
     }
 
     pub(super) fn version(&self, subject: &str, version: i32) -> Result<Option<Registered>> {
-        self.find(&["subjects", subject, "versions", &version.to_string()], &[NO_SUBJECT, NO_VERSION])
+        let url = self.subjects_url(&[subject, "versions", &version.to_string()]);
+        self.find_schema(url, subject, &[NO_SUBJECT, NO_VERSION])
     }
 
-    pub(super) fn by_id(&self, id: i32) -> Result<Option<Registered>> {
-        self.find(&["schemas", "ids", &id.to_string()], &[NO_SCHEMA])
+    /// `subject` tells the registry in which context to look. It may be a context's prefix alone, or empty.
+    pub(super) fn by_id(&self, id: i32, subject: &str) -> Result<Option<Registered>> {
+        let mut url = self.http.url(["schemas", "ids", &id.to_string()]);
+        if !subject.is_empty() {
+            url.query_pairs_mut().append_pair("subject", subject);
+        }
+        self.find_schema(url, subject, &[NO_SCHEMA, NO_SUBJECT])
     }
 
     /// All that a schema refers to, directly or not. Each comes once, after those that it refers to.
@@ -101,8 +109,10 @@ impl RegistryClient {
         seen: &mut HashSet<Reference>,
         documents: &mut Vec<Document>,
     ) -> Result<()> {
-        for reference @ Reference { name, subject, version } in schema.references.iter().flatten() {
-            if seen.insert(reference.clone()) {
+        let parent = schema.subject.as_deref().unwrap_or_default();
+        for Reference { name, subject, version } in schema.references.iter().flatten() {
+            let subject = &subjects::referenced(parent, subject);
+            if seen.insert(Reference { name: name.clone(), subject: subject.clone(), version: *version }) {
                 let found = self.version(subject, *version)?.ok_or_else(|| {
                     Error::config(format!(
                         "A schema refers to version {version} of the subject {subject}, which the schema \
@@ -116,21 +126,32 @@ impl RegistryClient {
         Ok(())
     }
 
+    /// Older registries do not say which subject a schema was found in, so the one that was asked for stands in.
+    fn find_schema(&self, url: Url, subject: &str, missing: &[u64]) -> Result<Option<Registered>> {
+        let mut found: Option<Registered> = self.find(url, missing)?;
+        if let Some(found) = &mut found {
+            found.subject.get_or_insert_with(|| subject.to_owned());
+        }
+        Ok(found)
+    }
+
     /// Only the registry's own codes mean that a thing is missing. Any other 404 comes of a wrong address.
-    fn find<T: DeserializeOwned>(&self, path: &[&str], missing: &[u64]) -> Result<Option<T>> {
-        let reply = self.get(path)?;
+    fn find<T: DeserializeOwned>(&self, url: Url, missing: &[u64]) -> Result<Option<T>> {
+        let reply = self.get(url)?;
         if reply.status == StatusCode::NOT_FOUND && code(&reply).is_some_and(|code| missing.contains(&code)) {
             return Ok(None);
         }
         self.http.parse(&reply).map(Some)
     }
 
-    fn get(&self, path: &[&str]) -> Result<Reply> {
-        let mut url = self.http.url(path);
-        if path.starts_with(&["subjects"]) {
-            // A topic may still hold messages of a version that was deleted softly.
-            url.set_query(Some("deleted=true"));
-        }
+    fn subjects_url(&self, path: &[&str]) -> Url {
+        let mut url = self.http.url(["subjects"].iter().chain(path));
+        // A topic may still hold messages of a version that was deleted softly.
+        url.set_query(Some("deleted=true"));
+        url
+    }
+
+    fn get(&self, url: Url) -> Result<Reply> {
         self.runtime.block_on(self.http.send(Method::GET, url, None))
     }
 }

@@ -10,10 +10,13 @@ mod json_schema;
 mod output;
 mod protobuf;
 mod shape;
+mod subjects;
 mod wire;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use avro::Avro;
 use client::{Registered, RegistryClient};
@@ -23,18 +26,26 @@ use output::Output;
 use protobuf::Protobuf;
 use serde_json::Value;
 use shape::Shape;
+use subjects::Subjects;
 use tidemark_protocol::{Error, Record, Result};
 
 use crate::payload::{self, Undecodable};
 
-/// Damaged payloads can name any number of ids, so unknown ones are remembered only up to this many in all.
+/// Damaged payloads can name any number of ids, so unknown ones are remembered only up to this many.
 const MOST_REMEMBERED: usize = 100_000;
 
 /// Every method but `new` may block on a request, and so must be called outside async code.
 pub(crate) struct Registry {
     client: RegistryClient,
     strategy: Strategy,
-    by_id: RwLock<HashMap<i32, Option<Arc<Schema>>>>,
+}
+
+/// Decodes the keys or the values of one topic. Its methods may block too.
+pub(crate) struct RegistryDecoder {
+    registry: Arc<Registry>,
+    subjects: Subjects,
+    /// Not shared between topics, since in another topic's context the same id is another schema.
+    by_id: RefCell<HashMap<i32, Option<Rc<Schema>>>>,
 }
 
 enum Schema {
@@ -46,7 +57,7 @@ enum Schema {
 impl Registry {
     pub(crate) fn new(config: &RegistryConfig) -> Result<Self> {
         let client = RegistryClient::new(config)?;
-        Ok(Self { client, strategy: config.deserialization_strategy, by_id: RwLock::default() })
+        Ok(Self { client, strategy: config.deserialization_strategy })
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -54,16 +65,43 @@ impl Registry {
     }
 
     pub(crate) fn has_key_schema(&self, topic: &str) -> Result<bool> {
-        Ok(!self.client.versions(&format!("{topic}-key"))?.is_empty())
+        for subject in self.subjects(topic, "key")?.names {
+            if !self.client.versions(&subject)?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
-    /// Describes a topic's `key` or `value` in every version, if the registry ties a subject to it.
-    pub(crate) fn json_schema(&self, topic: &str, part: &str) -> Result<Option<Value>> {
-        let mut shapes = Vec::new();
-        for subject in self.subjects(topic, part)? {
-            for version in self.client.versions(&subject)? {
-                let Some(registered) = self.client.version(&subject, version)? else { continue };
-                shapes.push(match self.compile(&registered)? {
+    fn subjects(&self, topic: &str, part: &str) -> Result<Subjects> {
+        Subjects::of(topic, part, self.strategy, self.client.subjects()?)
+    }
+
+    /// The inner error is a fault of the schema itself.
+    fn compile(&self, registered: &Registered) -> Result<Result<Schema, String>> {
+        let (text, references) = (&registered.schema, self.client.references(registered)?);
+        Ok(match registered.format.as_deref().unwrap_or("AVRO") {
+            "AVRO" => Avro::parse(text, &references).map(Schema::Avro),
+            "PROTOBUF" => Protobuf::parse(text, &references).map(Schema::Protobuf),
+            "JSON" => json_schema::shape(text, &references).map(Schema::Json),
+            other => Err(format!("its format, {other}, is unknown")),
+        })
+    }
+}
+
+impl RegistryDecoder {
+    /// `part` is `key` or `value`.
+    pub(crate) fn new(registry: Arc<Registry>, topic: &str, part: &str) -> Result<Self> {
+        Ok(Self { subjects: registry.subjects(topic, part)?, registry, by_id: RefCell::default() })
+    }
+
+    /// Describes the keys or values in every version, if the registry ties a subject to them.
+    pub(crate) fn json_schema(&self) -> Result<Option<Value>> {
+        let (client, mut shapes) = (&self.registry.client, Vec::new());
+        for subject in &self.subjects.names {
+            for version in client.versions(subject)? {
+                let Some(registered) = client.version(subject, version)? else { continue };
+                shapes.push(match self.registry.compile(&registered)? {
                     Ok(Schema::Avro(avro)) => avro.shape(),
                     Ok(Schema::Protobuf(protobuf)) => protobuf.shape(),
                     Ok(Schema::Json(shape)) => shape,
@@ -71,7 +109,7 @@ impl Registry {
                     Err(fault) => {
                         log::warn!(
                             "Version {version} of the subject {subject} cannot be parsed ({fault}). The \
-                             {part} of {topic} is left untyped."
+                             field that it describes is left untyped."
                         );
                         Shape::Any
                     }
@@ -100,7 +138,7 @@ impl Registry {
         let outcome = match &*schema {
             Schema::Avro(avro) => avro.decode(body, &mut out),
             Schema::Protobuf(protobuf) => protobuf.decode(body, &mut out),
-            Schema::Json(_) => return payload::json(body, out.data),
+            Schema::Json(_) => return payload::json(body, field, record),
         };
         outcome.map_err(|damage| Undecodable::Message(format!("it does not fit schema {id}: {damage}")))?;
         if let Some(nulled) = out.nulled {
@@ -109,24 +147,12 @@ impl Registry {
         Ok(())
     }
 
-    fn subjects(&self, topic: &str, part: &str) -> Result<Vec<String>> {
-        // A record's name has no hyphen, which tells the subjects of `orders` from those of `orders-eu`.
-        let is_own = |subject: &&String| {
-            subject.rsplit_once('-').is_some_and(|(prefix, record)| prefix == topic && record != "key")
-        };
-        Ok(match (part, self.strategy) {
-            ("key", _) | (_, Strategy::Topic) => vec![format!("{topic}-{part}")],
-            (_, Strategy::TopicRecord) => self.client.subjects()?.iter().filter(is_own).cloned().collect(),
-            (_, Strategy::Record) => Vec::new(),
-        })
-    }
-
-    fn schema(&self, id: i32) -> Result<Option<Arc<Schema>>> {
-        if let Some(known) = self.by_id.read().unwrap_or_else(PoisonError::into_inner).get(&id) {
+    fn schema(&self, id: i32) -> Result<Option<Rc<Schema>>> {
+        if let Some(known) = self.by_id.borrow().get(&id) {
             return Ok(known.clone());
         }
-        let schema = self.fetch(id)?.map(Arc::new);
-        let mut by_id = self.by_id.write().unwrap_or_else(PoisonError::into_inner);
+        let schema = self.fetch(id)?.map(Rc::new);
+        let mut by_id = self.by_id.borrow_mut();
         if schema.is_some() || by_id.len() < MOST_REMEMBERED {
             by_id.insert(id, schema.clone());
         }
@@ -134,27 +160,25 @@ impl Registry {
     }
 
     fn fetch(&self, id: i32) -> Result<Option<Schema>> {
-        match self.client.by_id(id)? {
-            Some(registered) => self.compile(&registered)?.map(Some).map_err(|fault| {
+        let client = &self.registry.client;
+        let mut found = None;
+        if let [subject] = self.subjects.names.as_slice() {
+            found = client.by_id(id, subject)?;
+        }
+        // A topic may hold messages of any subject, as when it is a copy of another.
+        if found.is_none() {
+            found = client.by_id(id, &self.subjects.context)?;
+        }
+        match found {
+            Some(registered) => self.registry.compile(&registered)?.map(Some).map_err(|fault| {
                 Error::system(format!("Schema {id} of the schema registry cannot be parsed: {fault}"))
             }),
-            None if self.client.subjects()?.is_empty() => Err(Error::config(format!(
+            None if client.subjects()?.is_empty() => Err(Error::config(format!(
                 "The schema registry has neither schema {id} nor any other. Set `schema_registry_url` to the \
                  registry that the producers use."
             ))),
             None => Ok(None),
         }
-    }
-
-    /// The inner error is a fault of the schema itself.
-    fn compile(&self, registered: &Registered) -> Result<Result<Schema, String>> {
-        let (text, references) = (&registered.schema, self.client.references(registered)?);
-        Ok(match registered.format.as_deref().unwrap_or("AVRO") {
-            "AVRO" => Avro::parse(text, &references).map(Schema::Avro),
-            "PROTOBUF" => Protobuf::parse(text, &references).map(Schema::Protobuf),
-            "JSON" => json_schema::shape(text, &references).map(Schema::Json),
-            other => Err(format!("its format, {other}, is unknown")),
-        })
     }
 }
 

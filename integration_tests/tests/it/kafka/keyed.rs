@@ -69,3 +69,21 @@ fn a_tombstone_that_compaction_removed_unread_fails_the_sync() {
     assert_eq!(keys(&mut Syncs::new(&topic))[0], "b");
     assert_eq!(keys(syncs.set("on_expired_messages", "continue"))[0], "c");
 }
+
+#[test]
+fn messages_without_a_key_are_not_merged_into_one_row() {
+    require_kafka!();
+    // A compacted topic refuses such messages, but keeps those from before it was compacted.
+    let topic = Topic::new(1);
+    topic.produce([keyed(0, "a"), Event::json(&json!({"n": 1})), keyed(2, "b")]);
+    topic.configure(&[COMPACT]);
+    wait_until("the topic is compacted", || {
+        topic.incremental().0["stream"]["source_defined_primary_key"] == json!([["key_id"]])
+    });
+    let mut syncs = Syncs::new(&topic);
+    for policy in ["fail", "keep"] {
+        let failed = syncs.set("on_bad_message", policy).run();
+        failed.assert_error("config_error", &["offset 1 has no key", "`record_key`"]);
+    }
+    syncs.set("on_bad_message", "skip").expect([2]).assert_warning(&["1 bad messages", "no key"]);
+}

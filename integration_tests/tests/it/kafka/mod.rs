@@ -10,6 +10,7 @@ mod judges;
 mod keyed;
 mod lost_messages;
 mod offsets;
+mod other_brokers;
 mod payloads;
 mod records;
 mod registry;

@@ -1,5 +1,8 @@
 //! Where a read starts and ends.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use integration_tests::kafka::{Broker, Event, Topic, require_kafka};
 use serde_json::json;
 
@@ -44,6 +47,26 @@ fn k4_a_read_stops_at_the_end_offsets_of_its_start() {
     let mut syncs = Syncs::new(&topic);
     syncs.state = Some(first.state());
     syncs.expect(-11..0);
+}
+
+#[test]
+fn a_producer_that_never_stops_neither_holds_up_a_read_nor_fails_it() {
+    require_kafka!();
+    let (topic, is_done) = (filled(2, 2), AtomicBool::new(false));
+    let (mut syncs, mut sent) = (Syncs::new(&topic), Vec::new());
+    let (outputs, produced) = std::thread::scope(|scope| {
+        let endless = numbered(2..i64::MAX, 2).take_while(|_| !is_done.load(Ordering::SeqCst));
+        let paced = endless.inspect(|_| std::thread::sleep(Duration::from_micros(300)));
+        let producer = scope.spawn(|| topic.produce_with(&[("linger.ms", "0")], paced).len());
+        let outputs = Vec::from_iter((0..10).map(|_| syncs.run()));
+        is_done.store(true, Ordering::SeqCst);
+        (outputs, producer.join().unwrap())
+    });
+    for output in outputs.into_iter().chain([syncs.run()]) {
+        sent.extend(numbers(&output.success()));
+    }
+    sent.sort_unstable();
+    assert!(sent == Vec::from_iter(0..2 + produced as i64), "{} of {produced}", sent.len());
 }
 
 #[test]

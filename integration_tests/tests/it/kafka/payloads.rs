@@ -29,6 +29,21 @@ fn json_keeps_every_digit_and_comes_on_one_line() {
 }
 
 #[test]
+fn a_number_that_airbyte_cannot_print_in_full_is_null_and_keeps_its_text() {
+    require_kafka!();
+    let topic = Topic::new(1);
+    topic.produce([r#"{"huge":1e10000,"text":"1e10000","fine":1e99}"#, "-1E-10000"]);
+    let output = topic.connector().read_all(topic.name());
+    let sent: Vec<_> =
+        output.records().map(|record| (record.raw("value"), record.kept_text("value"))).collect();
+    let kept = r#"{"huge":"1e10000","text":"1e10000","fine":1e99}"#;
+    assert_eq!(
+        sent,
+        [(r#"{"huge":null,"text":"1e10000","fine":1e99}"#, Some(kept)), ("null", Some("-1E-10000"))]
+    );
+}
+
+#[test]
 fn text_and_bytes_arrive_whole_and_a_stream_can_have_its_own_formats() {
     require_kafka!();
     let topic = Topic::new(1);

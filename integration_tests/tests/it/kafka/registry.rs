@@ -124,6 +124,48 @@ fn avro_references_are_followed_to_any_depth() {
 }
 
 #[test]
+fn an_id_means_the_schema_of_its_topics_context_and_so_do_its_references() {
+    require_kafka!();
+    let (registry, topics) = (Registry::start(), [Topic::new(1), Topic::new(1)]);
+    // Both contexts have the same ids, and each schema can decode the other's bytes.
+    for (topic, (context, field)) in topics.iter().zip([("", "net"), (":.eu:", "gross")]) {
+        let register = |subject: &str, schema: Value, references: &[(&str, &Registered)]| {
+            registry.register(&format!("{context}{subject}"), "AVRO", schema, references)
+        };
+        let price = register("price", record("Price", json!({field: "int"})), &[]);
+        let order = record("Order", json!({field: "Price"}));
+        let value = register(&format!("{}-value", topic.name()), order, &[("Price", &price)]);
+        let key = register(&format!("{}-key", topic.name()), record("Key", json!({field: "int"})), &[]);
+        topic.produce([Event::new(value.frame(&[2])).key(key.frame(&[4]))]);
+    }
+    let pattern = format!("{}|{}", topics[0].name(), topics[1].name());
+    let connector = (topics[0].connector().with("MessageFormat", registry.message_format()))
+        .with("subscription", json!({"subscription_type": "subscribe", "topic_pattern": pattern}));
+    let catalog = connector.discover();
+    let streams = topics.each_ref().map(|topic| catalog.by_own_cursor(topic.name()));
+    let output = connector.read(&streams, None).success();
+    for (topic, field) in topics.iter().zip(["net", "gross"]) {
+        let row = &output.rows(topic.name())[0];
+        assert_eq!((&row["value"], &row["key"]), (&json!({field: {field: 1}}), &json!({field: 2})));
+        assert_eq!(field_names(&catalog.properties(topic.name())["value"]), [field]);
+    }
+}
+
+#[test]
+fn a_message_of_another_subject_is_decoded_in_its_topics_context() {
+    require_kafka!();
+    let fixture = Fixture::new();
+    let register = |subject: &str, field: &str| {
+        fixture.registry.register(subject, "AVRO", record("R", json!({field: "int"})), &[])
+    };
+    register("original-value", "wrong");
+    let original = register(":.eu:original-value", "right");
+    register(&format!(":.eu:{}-value", fixture.topic.name()), "unused");
+    fixture.produce([original.frame(&[2])]);
+    assert_eq!(values(&fixture.read()), json!([{"right": 1}]));
+}
+
+#[test]
 fn the_strategy_chooses_the_subjects_that_describe_a_topic() {
     require_kafka!();
     let fixture = Fixture::new();
@@ -167,7 +209,7 @@ fn damaged_payloads_are_bad_messages() {
 
     let skipped = fixture.connector(&[]).with("on_bad_message", "skip").read_all(fixture.topic.name());
     assert_eq!(skipped.integers("offset"), [6]);
-    assert_eq!(fixture.registry.requests("/schemas/ids/99"), 1);
+    assert_eq!(fixture.registry.requests("/schemas/ids/99?subject="), 1);
     let failed = fixture.connector(&[]).read(&[fixture.topic.incremental()], None);
     failed.assert_error("config_error", &["offset 0", "schema 99"]);
 }
