@@ -17,6 +17,7 @@ pub mod kafka;
 pub mod mysql;
 pub mod notion;
 pub mod postgres;
+pub mod proxy;
 mod reaper;
 pub mod redis;
 pub mod relay;

@@ -1,4 +1,6 @@
-//! Runs queries. Each has an id of our own, so a request that is repeated runs, and is billed, once.
+//! Runs queries. One that reads a table has an id of our own, so a request that is repeated runs, and is billed, once.
+//!
+//! A job that has failed stays failed, so it can be run again only under a new id.
 
 use gcp_bigquery_client::model::job_configuration_query::JobConfigurationQuery;
 use gcp_bigquery_client::model::query_request::QueryRequest;
@@ -9,7 +11,7 @@ use tidemark_protocol::{Error, Result};
 
 use crate::config::Config;
 use crate::rest::{self, Rest};
-use crate::table::{Field, Schema, TableId};
+use crate::table::{self, Field, Schema, TableId};
 
 /// How long the server is asked to hold a request while its query runs.
 const WAIT_MS: i32 = 10_000;
@@ -55,6 +57,7 @@ struct Results {
     #[serde(default)]
     schema: Schema,
     page_token: Option<String>,
+    total_rows: Option<String>,
     total_bytes_billed: Option<String>,
 }
 
@@ -62,32 +65,30 @@ struct Results {
 pub(crate) struct Materialized {
     pub(crate) table: TableId,
     pub(crate) fields: Vec<Field>,
+    pub(crate) rows: Option<u64>,
     pub(crate) bytes_billed: u64,
 }
 
 impl Rest {
-    /// Runs a query to its end. One that BigQuery gives up for a passing reason is run again.
+    /// Runs a query to its end. One that BigQuery gives up for a transient reason is run again.
     pub(crate) async fn materialize(&self, sql: &str, location: Option<&str>) -> Result<Materialized> {
         let mut attempt = 1;
         let (job, done) = loop {
             let job = self.insert(sql, location).await?;
             let done = self.wait_for(&job).await?;
             self.set_running(None);
-            let failure = &done["status"]["errorResult"];
-            let Some(reason) = failure["reason"].as_str() else { break (job, done) };
-            if !rest::is_passing(reason) || attempt == JOB_ATTEMPTS {
-                return Err(rest::job_failure(reason, failure["message"].as_str().unwrap_or(reason)));
+            if !must_run_again(&done, attempt).await? {
+                break (job, done);
             }
-            log::warn!("A query is run again, after it failed with {reason}.");
-            tokio::time::sleep(PAUSE * 2_u32.pow(attempt)).await;
             attempt += 1;
         };
         let table = TableId::deserialize(&done["configuration"]["query"]["destinationTable"])
             .map_err(|_| Error::system(format!("The query {} left no table of results", job.job_id)))?;
         let billed =
             done["statistics"]["query"]["totalBytesBilled"].as_str().and_then(|bytes| bytes.parse().ok());
-        let fields = self.results(&job, &[("maxResults", "0")]).await?.schema.fields;
-        Ok(Materialized { table, fields, bytes_billed: billed.unwrap_or_default() })
+        let results = self.results(&job, &[("maxResults", "0")]).await?;
+        let (fields, rows) = (results.schema.fields, table::number(&results.total_rows));
+        Ok(Materialized { table, fields, rows, bytes_billed: billed.unwrap_or_default() })
     }
 
     async fn insert(&self, sql: &str, location: Option<&str>) -> Result<JobId> {
@@ -168,17 +169,23 @@ impl Rest {
         sql: &str,
         location: Option<&str>,
     ) -> Result<Vec<Vec<Option<String>>>> {
+        // It has no `request_id`, so that a request that is repeated after its job has failed starts another job.
         let request = json!(QueryRequest {
             location: self.location(location),
             maximum_bytes_billed: self.billing.most_bytes.clone(),
-            request_id: Some(format!("{:032x}", fastrand::u128(..))),
             timeout_ms: Some(WAIT_MS),
             ..QueryRequest::new(sql)
         });
-        let reply = self
-            .send(Method::POST, self.url(&self.billing.project, &["queries"], &[]), Some(&request))
-            .await?;
-        let (mut page, mut rows): (Results, Vec<_>) = (self.parse(&reply)?, Vec::new());
+        let (mut attempt, mut rows) = (1, Vec::new());
+        let mut page = loop {
+            let url = self.url(&self.billing.project, &["queries"], &[]);
+            let page: Results = self.parse(&self.send(Method::POST, url, Some(&request)).await?)?;
+            let Some(job) = page.job_reference.as_ref().filter(|_| !page.job_complete) else { break page };
+            if !must_run_again(&self.wait_for(job).await?, attempt).await? {
+                break page;
+            }
+            attempt += 1;
+        };
         if let Some(bytes) = page.total_bytes_billed.as_deref().filter(|bytes| *bytes != "0") {
             log::info!("A query of metadata had {bytes} bytes billed.");
         }
@@ -195,7 +202,10 @@ impl Rest {
             rows.extend(page.rows.iter().map(cells));
             let token = page.page_token.take().filter(|token| !token.is_empty());
             if page.job_complete && token.is_none() {
-                return Ok(rows);
+                return match table::number(&page.total_rows) {
+                    Some(total) if total > rows.len() as u64 => Err(short_result(rows.len() as u64, total)),
+                    _ => Ok(rows),
+                };
             }
             let job = job.as_ref().ok_or_else(|| Error::system("An unfinished query has no job"))?;
             page = self.results(job, token.as_deref().map(|token| ("pageToken", token)).as_slice()).await?;
@@ -250,6 +260,22 @@ impl JobId {
         }
         json!({"jobReference": reference, "configuration": configuration})
     }
+}
+
+/// Whether a job that is done has failed in a way that another may not. If so, this waits before it returns.
+async fn must_run_again(done: &Value, attempt: u32) -> Result<bool> {
+    let failure = &done["status"]["errorResult"];
+    let Some(reason) = failure["reason"].as_str() else { return Ok(false) };
+    if !rest::is_retryable(reason) || attempt == JOB_ATTEMPTS {
+        return Err(rest::job_failure(reason, failure["message"].as_str().unwrap_or(reason)));
+    }
+    log::warn!("A query is run again, after it failed with {reason}.");
+    tokio::time::sleep(PAUSE * 2_u32.pow(attempt)).await;
+    Ok(true)
+}
+
+pub(crate) fn short_result(sent: u64, total: u64) -> Error {
+    Error::transient(format!("BigQuery sent {sent} of the {total} rows in a query's result. Run again."))
 }
 
 fn standard_sql(sql: &str) -> JobConfigurationQuery {

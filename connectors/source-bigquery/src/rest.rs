@@ -1,4 +1,4 @@
-//! BigQuery's REST API: its errors, its pages, and the resources that describe tables.
+//! BigQuery's REST API: its requests and its errors.
 
 use std::sync::{Arc, Mutex};
 
@@ -20,7 +20,8 @@ pub(crate) struct Rest {
     pub(crate) billing: Billing,
     /// The query that must be cancelled if the run is.
     pub(crate) running: Mutex<Option<JobId>>,
-    dataset: Option<String>,
+    /// The only dataset to read, if the config names one.
+    pub(crate) dataset: Option<String>,
     client: Client<Google>,
 }
 
@@ -54,7 +55,7 @@ impl Api for Google {
             }
         }
         match fault(reply).0.as_str() {
-            reason if is_passing(reason) => Verdict::Retry(reply.retry_after()),
+            reason if is_retryable(reason) => Verdict::Retry(reply.retry_after()),
             "bytesBilledLimitExceeded" => Verdict::Final,
             _ => reply.verdict(),
         }
@@ -67,13 +68,20 @@ impl Api for Google {
 }
 
 /// Whether a request or a job that failed for this reason may succeed as it is.
-pub(crate) fn is_passing(reason: &str) -> bool {
-    matches!(reason, "rateLimitExceeded" | "jobRateLimitExceeded" | "backendError" | "jobBackendError")
+pub(crate) fn is_retryable(reason: &str) -> bool {
+    matches!(
+        reason,
+        "rateLimitExceeded"
+            | "jobRateLimitExceeded"
+            | "backendError"
+            | "jobBackendError"
+            | "internalError"
+            | "jobInternalError"
+    )
 }
 
 pub(crate) fn job_failure(reason: &str, message: &str) -> Error {
-    let is_transient =
-        is_passing(reason) || matches!(reason, "quotaExceeded" | "internalError" | "jobInternalError");
+    let is_transient = is_retryable(reason) || reason == "quotaExceeded";
     let (failure, status) = if is_transient { (Failure::Transient, 500) } else { (Failure::Config, 400) };
     Error::new(failure, format!("BigQuery: {}", with_remedy(message, reason, status)))
 }
@@ -85,7 +93,7 @@ fn with_remedy(message: &str, reason: &str, status: u16) -> String {
             "Set `results_dataset`, or read fewer dates at a time. For a table, grant the role BigQuery Read Session User."
         }
         ("quotaExceeded", _) => "Run again when the quota has been renewed, or raise it.",
-        _ if is_passing(reason) || matches!(status, 408 | 429 | 500..) => "Run again later.",
+        _ if is_retryable(reason) || matches!(status, 408 | 429 | 500..) => "Run again later.",
         (_, 401) => "Check the credentials. An endpoint that needs them must be https.",
         ("accessDenied", _) | (_, 403) => {
             "Grant BigQuery Data Viewer on the data, and BigQuery Job User on the billing project."
@@ -165,43 +173,6 @@ impl Rest {
             (Err(_), "notFound") => Ok(Found::Missing),
             (Err(error), "accessDenied") => Ok(Found::Denied(error)),
             (Err(error), _) => Err(error),
-        }
-    }
-
-    /// The datasets to read, as they are listed.
-    pub(crate) async fn datasets(&self) -> Result<Vec<Value>> {
-        match &self.dataset {
-            Some(dataset) => Ok(vec![self.get(self.url(&self.project, &["datasets", dataset], &[])).await?]),
-            None => self.list(&["datasets"], "datasets").await,
-        }
-    }
-
-    pub(crate) async fn tables(&self, dataset: &str) -> Result<Vec<Value>> {
-        self.list(&["datasets", dataset, "tables"], "tables").await
-    }
-
-    async fn list(&self, path: &[&str], key: &str) -> Result<Vec<Value>> {
-        let (mut items, mut token) = (Vec::new(), None::<String>);
-        loop {
-            let query: Vec<_> = token
-                .as_deref()
-                .map(|token| ("pageToken", token))
-                .into_iter()
-                .chain([("maxResults", "1000")])
-                .collect();
-            let mut page: Value = self.get(self.url(&self.project, path, &query)).await?;
-            if let Some(location) = page["unreachable"].get(0) {
-                return Err(Error::transient(format!(
-                    "BigQuery cannot list the datasets in {location} just now. Run again later."
-                )));
-            }
-            if let Some(Value::Array(found)) = page.get_mut(key) {
-                items.append(found);
-            }
-            token = page["nextPageToken"].as_str().filter(|token| !token.is_empty()).map(str::to_owned);
-            if token.is_none() {
-                return Ok(items);
-            }
         }
     }
 }

@@ -49,7 +49,7 @@ impl Source for BigQuery {
         let storage = storage.map(|address| Endpoint::new("storage_endpoint", address)).transpose()?;
         let credentials = match storage.iter().chain([&api]).all(Endpoint::is_plain) {
             true => None,
-            false => Some(Arc::new(Credentials::new(&config).await?)),
+            false => Some(Arc::new(Credentials::new(&config)?)),
         };
         Ok(Self {
             rest: Arc::new(Rest::new(&config, api, credentials.clone())?),

@@ -17,7 +17,7 @@ use gcp_bigquery_client::google::cloud::bigquery::storage::v1::{
     ReadSession, read_rows_response,
 };
 use tidemark_http::Endpoint;
-use tidemark_protocol::{Error, Failure, Result};
+use tidemark_protocol::{Error, Failure, Result, report_rate_limit};
 use tokio::time::timeout;
 use tonic::transport::{Channel, ClientTlsConfig};
 use tonic::{Code, Request, Status, Streaming};
@@ -25,6 +25,7 @@ use tonic::{Code, Request, Status, Streaming};
 use crate::config::Config;
 use crate::credentials::Credentials;
 use crate::table::TableId;
+use crate::{proxy, retry_info};
 
 const STREAMS: u16 = 4;
 /// What the server may send ahead on each stream. It bounds memory while stdout is slow.
@@ -40,6 +41,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// No attempt starts later than this into an outage. With a ping before and after, that stays under two minutes.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(15);
+/// How long one call may wait in all, with no reply in between, when BigQuery says how long to wait.
+const THROTTLE_PATIENCE: Duration = Duration::from_secs(600);
 const ATTEMPTS: u32 = 7;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -58,6 +61,8 @@ pub(crate) struct Storage {
 struct Failures {
     count: u32,
     unreachable_since: Option<Instant>,
+    /// The sum of the waits that BigQuery asked for.
+    throttled: Duration,
 }
 
 /// Why a call failed for good.
@@ -103,7 +108,6 @@ impl Storage {
                 .connect_timeout(CONNECT_TIMEOUT)
                 .http2_keep_alive_interval(PING_INTERVAL)
                 .keep_alive_timeout(PING_TIMEOUT)
-                .tcp_keepalive(Some(Duration::from_secs(60)))
                 .initial_stream_window_size(WINDOW)
                 .initial_connection_window_size(WINDOW * (u32::from(streams) + 1));
         if !endpoint.is_plain() {
@@ -111,7 +115,7 @@ impl Storage {
             channel = channel.tls_config(tls).map_err(unusable)?;
         }
         Ok(Self {
-            client: BigQueryReadClient::new(channel.connect_lazy())
+            client: BigQueryReadClient::new(proxy::channel(channel)?)
                 .max_decoding_message_size(LARGEST_MESSAGE),
             credentials: credentials.filter(|_| !endpoint.is_plain()),
             billing_project: config.billing_project().to_owned(),
@@ -206,6 +210,11 @@ impl Storage {
     /// Waits before the next attempt, or says why there is none.
     async fn pause(&self, status: Status, failures: &mut Failures) -> Result<(), Fault> {
         let cause = format!("{:?}: {}", status.code(), status.message().trim_end_matches('.'));
+        if status.code() == Code::ResourceExhausted
+            && let Some(delay) = retry_info::delay(&status)
+        {
+            return Ok(wait_as_asked(delay.max(FIRST_PAUSE), &cause, failures).await?);
+        }
         match status.code() {
             Code::Unauthenticated
                 if self.credentials.as_ref().is_some_and(|credentials| credentials.renew()) => {}
@@ -226,7 +235,7 @@ impl Storage {
             && failures.unreachable_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE_PATIENCE;
         if failures.count == ATTEMPTS || is_overdue {
             let error = Error::transient(format!(
-                "The Storage Read API failed ({cause}). Check `storage_endpoint` and the network, and run again, or turn \
+                "The Storage Read API failed ({cause}). Check `storage_endpoint`, the network and `HTTPS_PROXY`, and run again, or turn \
                  off `use_storage_read_api`."
             ));
             if is_unreachable {
@@ -238,6 +247,24 @@ impl Storage {
         tokio::time::sleep(FIRST_PAUSE * (1 << (failures.count - 1))).await;
         Ok(())
     }
+}
+
+/// BigQuery closes streams to share its capacity fairly. That is no fault, so it does not count as an attempt.
+async fn wait_as_asked(delay: Duration, cause: &str, failures: &mut Failures) -> Result<()> {
+    failures.throttled = failures.throttled.saturating_add(delay);
+    if failures.throttled > THROTTLE_PATIENCE {
+        return Err(Error::transient(format!(
+            "The Storage Read API asks for a wait of over {} minutes ({cause}). Run again later, or lower \
+             `max_db_connections`.",
+            THROTTLE_PATIENCE.as_secs() / 60
+        )));
+    }
+    // The server answered, so any outage has ended.
+    failures.unreachable_since = None;
+    log::info!("The Storage Read API asks for a wait of {:.1} s ({cause}).", delay.as_secs_f32());
+    report_rate_limit(delay);
+    tokio::time::sleep(delay).await;
+    Ok(())
 }
 
 /// One stream of a session. After a broken call it goes on at the first row that it has not handed over.

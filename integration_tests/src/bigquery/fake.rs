@@ -59,14 +59,26 @@ impl Fake {
 
     /// A connector without credentials, which trusts the fake's certificate.
     pub fn connector(&self) -> Connector {
-        let connector = Connector::new("source-bigquery", self.endpoints.clone());
+        let [api, storage] = ["api_endpoint", "storage_endpoint"].map(|key| &self.endpoints[key]);
+        let connector =
+            Connector::new("source-bigquery", json!({"api_endpoint": api, "storage_endpoint": storage}));
         let connector = connector.with("project_id", Self::PROJECT);
         let Some(folder) = &self.certificates else { return connector };
         connector.with_env("SSL_CERT_FILE", &folder.path().join("ca.crt").to_string_lossy())
     }
 
     pub fn token_uri(&self) -> String {
-        format!("{}/token", self.endpoints["api_endpoint"].as_str().expect("a URL"))
+        self.login_url("/token")
+    }
+
+    /// An address among the token services of a fake with TLS. They have a port of their own.
+    pub fn login_url(&self, path: &str) -> String {
+        format!("{}{path}", self.endpoints["login"].as_str().expect("a URL"))
+    }
+
+    /// An address on the plain server that plays a machine's metadata service, beside a fake with TLS.
+    pub fn metadata_url(&self, path: &str) -> String {
+        format!("{}{path}", self.endpoints["metadata"].as_str().expect("a URL"))
     }
 
     pub fn service_account_key(&self) -> Value {
@@ -107,7 +119,8 @@ impl Fake {
     }
 
     /// On requests of a `method` and `containing` a text, after `skip` of them and so many `times`,
-    /// refuses for a `reason` or does `run: [command, arguments]`. More events count as methods: each
+    /// refuses for a `reason`, in gRPC also with a wait of `retry_ms`, or does
+    /// `run: [command, arguments]`. More events count as methods: each
     /// `block` of a read stream, a `job` as it runs, and `METHOD reply`, when the work is already done.
     pub fn trigger(&self, trigger: Value) {
         self.command("add_trigger", trigger);

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 
 use super::layout::{Layout, Rows};
 use crate::encode::{avro, printed};
+use crate::jobs;
 use crate::rest::{Found, Rest};
 use crate::source::BigQuery;
 use crate::storage::{self, Fault, Session};
@@ -33,6 +34,16 @@ pub(super) struct Remainder {
     route: Route,
     /// The streams that have not ended, and the rows taken from each.
     lanes: Vec<(String, u64)>,
+    /// Set for a session on a query's result. For one on a table, BigQuery has only an estimate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    count: Option<RowCount>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RowCount {
+    taken: u64,
+    total: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,9 +54,11 @@ enum Route {
 }
 
 impl Remainder {
-    pub(super) fn session(session: Session, result: Option<TableId>) -> Self {
+    /// `total` is the exact number of the session's rows, if that is known.
+    pub(super) fn session(session: Session, result: Option<TableId>, total: Option<u64>) -> Self {
+        let count = total.map(|total| RowCount { taken: 0, total });
         let lanes = session.streams.into_iter().map(|name| (name, 0)).collect();
-        Self { result, route: Route::Session { schema: session.schema }, lanes }
+        Self { result, route: Route::Session { schema: session.schema }, lanes, count }
     }
 
     pub(super) fn pages(result: TableId, has_other_columns: bool) -> Self {
@@ -53,6 +66,7 @@ impl Remainder {
             result: Some(result),
             route: Route::Pages { has_other_columns },
             lanes: vec![("pages".to_owned(), 0)],
+            count: None,
         }
     }
 }
@@ -64,6 +78,7 @@ type Piece = (String, Result<Option<Rows>, Fault>);
 pub(super) struct Scan {
     pub(super) remainder: Remainder,
     pieces: mpsc::Receiver<Piece>,
+    is_resumed: bool,
     unsaved: u64,
     saved_at: Instant,
     _lanes: JoinSet<()>,
@@ -92,7 +107,8 @@ impl Scan {
                 _ => return Err(Fault::Refused("the Storage Read API is now off".to_owned())),
             }
         }
-        Ok(Self { remainder, pieces, unsaved: 0, saved_at: Instant::now(), _lanes: lanes })
+        let is_resumed = remainder.count.is_some_and(|count| count.taken > 0);
+        Ok(Self { remainder, pieces, is_resumed, unsaved: 0, saved_at: Instant::now(), _lanes: lanes })
     }
 
     /// The next rows of any lane, or `None` once all have ended.
@@ -110,9 +126,17 @@ impl Scan {
             let lane = self.remainder.lanes.iter_mut().filter(|(lane, _)| *lane == name);
             lane.for_each(|(_, offset)| *offset += rows.batch.records());
             self.unsaved += rows.batch.records();
+            if let Some(count) = &mut self.remainder.count {
+                count.taken += rows.batch.records();
+            }
             return Ok(Some(rows));
         }
-        Ok(None)
+        match self.remainder.count.filter(|count| count.taken < count.total) {
+            None => Ok(None),
+            // The checkpoint may have dropped the stream that ended early, so every retry from it would fail.
+            Some(_) if self.is_resumed => Err(Fault::Refused("its session lacks rows".to_owned())),
+            Some(count) => Err(jobs::short_result(count.taken, count.total).into()),
+        }
     }
 
     pub(super) fn is_checkpoint_due(&mut self) -> bool {
@@ -193,12 +217,7 @@ impl Lane {
             match table::number(&page.total_rows) {
                 Some(total) if offset >= total => return Ok(()),
                 None if page.rows.is_empty() => return Ok(()),
-                Some(total) if page.rows.is_empty() => {
-                    return Err(Error::transient(format!(
-                        "BigQuery sent no rows after {offset} of {total}. Run again."
-                    ))
-                    .into());
-                }
+                Some(total) if page.rows.is_empty() => return Err(jobs::short_result(offset, total).into()),
                 _ => {}
             }
         }

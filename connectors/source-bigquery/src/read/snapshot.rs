@@ -19,6 +19,8 @@ pub(super) struct Snapshot<'a> {
     fields: Vec<Field>,
     /// Where a query has put the rows.
     result: Option<TableId>,
+    /// How many rows that result has.
+    result_rows: Option<u64>,
     /// What its sessions will have scanned.
     estimated_bytes: u64,
 }
@@ -46,6 +48,7 @@ impl<'a> Snapshot<'a> {
             condition,
             fields: widest.fields().cloned().collect(),
             result: None,
+            result_rows: None,
             estimated_bytes: 0,
         }
     }
@@ -71,7 +74,7 @@ impl<'a> Snapshot<'a> {
             None => self.query().await?,
         };
         match self.session(&result, layout, None, None).await {
-            Ok(Some(session)) => Ok(Remainder::session(session, Some(result))),
+            Ok(Some(session)) => Ok(Remainder::session(session, Some(result), self.result_rows)),
             Err(Fault::Failed(error)) => Err(error),
             other => {
                 if let Err(Fault::Refused(cause)) = other {
@@ -129,7 +132,7 @@ impl<'a> Snapshot<'a> {
             self.reading.shape.id,
             session.estimated_bytes
         );
-        Ok(Remainder::session(session, None))
+        Ok(Remainder::session(session, None, None))
     }
 
     async fn query(&mut self) -> Result<TableId, Error> {
@@ -151,6 +154,7 @@ impl<'a> Snapshot<'a> {
                 self.fields[place].name
             )));
         }
+        self.result_rows = result.rows;
         Ok(self.result.insert(result.table).clone())
     }
 }

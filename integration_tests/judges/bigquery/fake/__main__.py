@@ -14,22 +14,25 @@ from . import rest, storage
 from .errors import Json
 from .world import World
 
-FAKES: dict[str, tuple[World, rest.Server, storage.Server]] = {}
+FAKES: dict[str, tuple[World, list[rest.Server], storage.Server]] = {}
 
 
 def obey(name: str, command: str, arguments: Json) -> object:
     if command == "start":
         world = World()
         certificates = Path(arguments["certificates"]) if arguments["certificates"] else None
-        _, api, reader = FAKES[name] = (
-            world,
-            rest.Server(world, certificates),
-            storage.Server(world, certificates),
-        )
-        return {"api_endpoint": api.url, "storage_endpoint": reader.url}
+        api, reader = rest.Server(world, certificates), storage.Server(world, certificates)
+        servers, addresses = [api], {"api_endpoint": api.url, "storage_endpoint": reader.url}
+        if certificates:
+            login, metadata = rest.Server(world, certificates), rest.Server(world, None)
+            servers += [login, metadata]
+            addresses |= {"login": login.url, "metadata": metadata.url}
+        FAKES[name] = (world, servers, reader)
+        return addresses
     if command == "stop":
-        world, api, reader = FAKES.pop(name)
-        threading.Thread(target=api.shutdown).start()
+        world, servers, reader = FAKES.pop(name)
+        for server in servers:
+            threading.Thread(target=server.shutdown).start()
         reader.server.stop(None)
         return world.mismatches
     return FAKES[name][0].run(command, arguments)

@@ -11,8 +11,10 @@ REASONS = {
     "backendError": (503, "UNAVAILABLE"),
     "bytesBilledLimitExceeded": (400, "INVALID_ARGUMENT"),
     "duplicate": (409, "ALREADY_EXISTS"),
+    "internalError": (500, "INTERNAL"),
     "invalid": (400, "INVALID_ARGUMENT"),
     "invalidQuery": (400, "INVALID_ARGUMENT"),
+    "jobInternalError": (400, "INVALID_ARGUMENT"),
     "notFound": (404, "NOT_FOUND"),
     "quotaExceeded": (403, "RESOURCE_EXHAUSTED"),
     "rateLimitExceeded": (403, "RESOURCE_EXHAUSTED"),
@@ -24,8 +26,10 @@ REASONS = {
 class Refusal(Exception):
     """An error that Google would send. Any other exception fails the test."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, retry_ms: int | None = None) -> None:
         super().__init__(message)
+        # The wait that a gRPC error asks for.
+        self.retry_ms = retry_ms
         self.status, self.code = REASONS[reason]
         self.proto = {"reason": reason, "message": message}
 

@@ -5,7 +5,7 @@ import uuid
 from . import sql
 from .errors import Json, Refusal
 from .tables import addressed, rows_page
-from .world import World
+from .world import ANONYMOUS_DATASET, World
 
 LEAST_BILLED = 10 * 1024 * 1024
 
@@ -55,9 +55,10 @@ def execute(world: World, reference: Json, query: Json, dry_run: bool) -> Json:
     elif len(result.rows) > world.settings.response_limit:
         raise Refusal("responseTooLarge", "Response too large to return. Consider a destination table.")
     else:
+        world.put_dataset(ANONYMOUS_DATASET, {})
         destination = {
             "projectId": reference["projectId"],
-            "datasetId": "_cache",
+            "datasetId": ANONYMOUS_DATASET,
             "tableId": uuid.uuid4().hex,
         }
     world.store(destination, {**schema, "creationTime": str(world.now() // 1000)}, result.rows)
@@ -88,7 +89,12 @@ def results(world: World, parameters: Json, body: Json) -> Json:
 def query(world: World, parameters: Json, body: Json) -> Json:
     options = {key: body[key] for key in ("query", "useLegacySql", "maximumBytesBilled") if key in body}
     request = {"jobReference": {"location": body.get("location")}, "configuration": {"query": options}}
-    job = insert(world, parameters, request)
+    request_id = body.get("requestId") or uuid.uuid4().hex
+    if request_id in world.request_jobs:
+        job = get(world, world.request_jobs[request_id], {})
+    else:
+        job = insert(world, parameters, request)
+        world.request_jobs[request_id] = job["jobReference"]
     exact = body.get("formatOptions", {}).get("useInt64Timestamp", False)
     paging = {key: body[key] for key in ["maxResults"] if key in body}
     reply = results_of(world, job, {"formatOptions.useInt64Timestamp": str(exact).lower(), **paging})

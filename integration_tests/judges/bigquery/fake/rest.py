@@ -1,4 +1,4 @@
-"""Serves the REST API and the token endpoint."""
+"""Serves the REST API, the token endpoints and the metadata servers."""
 
 import json
 import ssl
@@ -10,10 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-from . import discovery, jobs, oauth, tables
+from . import discovery, jobs, machine, oauth, tables
 from .errors import Json, Refusal
 from .world import World
 
+MACHINE_TOKEN = "/computeMetadata/v1/instance/service-accounts/default/token"
 METHODS: dict[str, Callable[[World, Json, Json], Json]] = {
     "datasets.get": tables.get_dataset,
     "datasets.list": tables.list_datasets,
@@ -70,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         except Exception as error:
             world.mismatches.append(f"{self.command} {self.path} {text}\n{traceback.format_exc()}")
             status, reply = 400, Refusal("invalid", repr(error)).body()
-        body = b"" if status == 204 else json.dumps(reply).encode()
+        body = b"" if status == 204 else (reply if isinstance(reply, str) else json.dumps(reply)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
@@ -79,11 +80,20 @@ class Handler(BaseHTTPRequestHandler):
 
     do_DELETE = do_GET = do_PATCH = do_POST = do_PUT = serve
 
-    def answer(self, world: World, text: str) -> tuple[int, Json]:
+    def answer(self, world: World, text: str) -> tuple[int, Json | str]:
         url, certificates = urlsplit(self.path), self.server.certificates
         if url.path == "/token" and certificates:
             certificate = (certificates / "client.crt").read_text()
             return oauth.grant(world, text, certificate, f"{self.server.url}/token")
+        if url.path == "/sts" and certificates:
+            return oauth.exchange(world, text, self.headers)
+        if url.path.endswith(":generateAccessToken") and certificates:
+            account = url.path.split("/")[-1].removesuffix(":generateAccessToken")
+            return 200, oauth.impersonate(world, account, text, self.headers)
+        if url.path == MACHINE_TOKEN and self.headers["Metadata-Flavor"] == "Google":
+            return 200, oauth.issue(world, "machine", dict(parse_qsl(url.query))["scopes"])
+        if url.path.startswith(("/latest/", "/identity")):
+            return 200, machine.answer(self.command, url.path, self.headers)
         body = json.loads(text or "null")
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         method, parameters = discovery.check_request(self.command, url.path, query, body)

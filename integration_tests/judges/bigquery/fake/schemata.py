@@ -14,7 +14,7 @@ def find(world: World, region: str, name: str) -> Table | None:
     rows = [
         {"schema_name": key, **{column: spelled(dataset[field]) for column, field in TIMES.items()}}
         for key, dataset in world.datasets.items()
-        if dataset["location"].upper() == location
+        if dataset["location"].upper() == location and not key.startswith("_")
     ]
     times = [{"name": column, "type": "TIMESTAMP"} for column in TIMES]
     fields = [{"name": "schema_name", "type": "STRING"}, *times]

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 import grpc
 from google.cloud.bigquery_storage_v1 import types
+from google.rpc import error_details_pb2, status_pb2
 
 from . import oauth, sql
 from .avro import Encoder
@@ -47,6 +48,8 @@ class Server:
             with self.world.lock:
                 yield
         except Refusal as refusal:
+            if refusal.retry_ms is not None:
+                context.set_trailing_metadata([("grpc-status-details-bin", retry_details(refusal))])
             context.abort(grpc.StatusCode[refusal.code], str(refusal))
         except Exception as error:
             self.world.mismatches.append(traceback.format_exc())
@@ -85,11 +88,19 @@ class Server:
             with self.answering(context):
                 world.fire("block", name)
                 block = rows[start : start + world.settings.rows_per_block]
-                reply = types.ReadRowsResponse(row_count=len(block))
+                reply = types.ReadRowsResponse(row_count=len(block) + world.settings.row_count_error)
                 reply.avro_rows = {"serialized_binary_rows": encoder.encode(block)}
                 if start == request.offset:
                     reply.avro_schema = {"schema": json.dumps(encoder.schema)}
             yield reply
+
+
+def retry_details(refusal: Refusal) -> bytes:
+    info = error_details_pb2.RetryInfo()
+    info.retry_delay.FromMilliseconds(refusal.retry_ms)
+    status = status_pb2.Status(code=grpc.StatusCode[refusal.code].value[0], message=str(refusal))
+    status.details.add().Pack(info)
+    return bytes(status.SerializeToString())
 
 
 def open_session(world: World, request: types.CreateReadSessionRequest) -> types.ReadSession:
@@ -115,6 +126,7 @@ def open_session(world: World, request: types.CreateReadSessionRequest) -> types
     if "SELECT" in options.row_restriction:
         raise Refusal("invalid", "request failed: Query error: subqueries are not supported")
     rows = [rows[int(str(row[0]))] for row in sql.evaluate(table.fields, rows, [], options.row_restriction)]
+    rows = world.delivered("session rows", rows)
 
     name = f"projects/{project}/locations/{table.metadata['location'].lower()}/sessions/{uuid.uuid4().hex}"
     count = min(-(-len(rows) // world.settings.rows_per_stream), request.max_stream_count or 1000)

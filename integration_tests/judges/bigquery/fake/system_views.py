@@ -1,6 +1,6 @@
 """The views in which a dataset describes its tables."""
 
-from .errors import Json
+from .errors import Json, Refusal
 from .world import Table, World
 
 TYPE_NUMBERS = {"VIEW": 2, "MATERIALIZED_VIEW": 2, "EXTERNAL": 3}
@@ -18,6 +18,8 @@ PARTITIONS = {
 def find(world: World, project: str, dataset: str, name: str) -> Table | None:
     if name not in ("__TABLES__", "INFORMATION_SCHEMA.PARTITIONS"):
         return None
+    if dataset.startswith("_") and name != "__TABLES__":
+        raise Refusal("invalid", f"Cannot use INFORMATION_SCHEMA with a hidden dataset: {dataset}")
     location = world.dataset(project, dataset)["location"]
     tables = {key[2]: table for key, table in world.tables.items() if key[:2] == (project, dataset)}
     if name == "__TABLES__":

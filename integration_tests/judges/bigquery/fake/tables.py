@@ -31,7 +31,7 @@ def addressed(world: World, parameters: Json) -> Table:
 def rows_page(world: World, table: Table, parameters: Json) -> Json:
     selected = parameters.get("selectedFields")
     fields = [field for field in table.fields if not selected or field["name"] in selected.split(",")]
-    rows, more = page(world, table.rows(), parameters, "pageToken")
+    rows, more = page(world, world.delivered("rows", table.rows()), parameters, "pageToken")
     exact = parameters.get("formatOptions.useInt64Timestamp") == "true"
     cells = {"rows": [rest_row(fields, row, exact) for row in rows]} if rows else {}
     return {"totalRows": str(len(table.rows())), **cells, **more}
@@ -40,7 +40,9 @@ def rows_page(world: World, table: Table, parameters: Json) -> Json:
 def list_datasets(world: World, parameters: Json, _: Json) -> Json:
     if parameters["projectId"] != PROJECT:
         raise Refusal("notFound", f"Not found: Project {parameters['projectId']}")
-    return listing(world, "DatasetList", "datasets", list(world.datasets.values()), parameters)
+    shows_hidden = parameters.get("all") == "true"
+    datasets = [dataset for name, dataset in world.datasets.items() if shows_hidden or name[0] != "_"]
+    return listing(world, "DatasetList", "datasets", datasets, parameters)
 
 
 def get_dataset(world: World, parameters: Json, _: Json) -> Json:
@@ -51,7 +53,8 @@ def list_tables(world: World, parameters: Json, body: Json) -> Json:
     get_dataset(world, parameters, body)
     owner = parameters["projectId"], parameters["datasetId"]
     tables = [table.metadata for key, table in world.tables.items() if key[:2] == owner]
-    return {**listing(world, "TableList", "tables", tables, parameters), "totalItems": len(tables)}
+    listed = listing(world, "TableList", "tables", world.delivered("tables", tables), parameters)
+    return {**listed, "totalItems": len(tables)}
 
 
 def get_table(world: World, parameters: Json, _: Json) -> Json:

@@ -9,6 +9,8 @@ from .errors import Json, Refusal
 
 PROJECT = "acme"
 DAY = 86_400
+# Where the results of queries are cached.
+ANONYMOUS_DATASET = "_3f0c8e5b7a1d4c6e9b2a8d7f5e4c3b1a0d9e8f7c"
 
 
 @dataclass
@@ -46,6 +48,12 @@ class Settings:
     rows_per_stream: int = 1000
     rows_per_block: int = 100
     token_lifetime: int = 3600
+    # The only principal that has any role.
+    only_principal: str | None = None
+    # Which replies lack their last item while their count includes it: "tables", "rows" or "session rows".
+    withheld: list[str] = field(default_factory=list)
+    # What is added to the `row_count` of each block.
+    row_count_error: int = 0
 
 
 class World:
@@ -56,7 +64,10 @@ class World:
         self.tables: dict[tuple[str, str, str], Table] = {}
         self.jobs: dict[str, Json] = {}
         self.streams: dict[str, Any] = {}
-        self.tokens: set[str] = set()
+        # The job that each `requestId` started.
+        self.request_jobs: dict[str, Json] = {}
+        # The principal and the scope of each.
+        self.tokens: dict[str, tuple[str, str]] = {}
         self.triggers: list[Json] = []
         self.log: list[Json] = []
         self.mismatches: list[str] = []
@@ -81,6 +92,9 @@ class World:
             lack = f"User does not have {permission} permission in project {project}."
             raise Refusal("accessDenied", f"Access Denied: Project {project}: {lack}")
 
+    def delivered(self, kind: str, items: list[Json]) -> list[Json]:
+        return items[:-1] if kind in self.settings.withheld else items
+
     def fire(self, method: str, request: object) -> None:
         """Runs the triggers that wait for this request."""
         for trigger in self.triggers:
@@ -89,7 +103,8 @@ class World:
             trigger["seen"] = trigger.get("seen", 0) + 1
             if 0 < trigger["seen"] - trigger.get("skip", 0) <= trigger.get("times", 1):
                 if "reason" in trigger:
-                    raise Refusal(trigger["reason"], trigger.get("message", f"Failed: {trigger['reason']}"))
+                    message = trigger.get("message", f"Failed: {trigger['reason']}")
+                    raise Refusal(trigger["reason"], message, trigger.get("retry_ms"))
                 self.run(*trigger["run"])
 
     def run(self, command: str, arguments: Json) -> object:

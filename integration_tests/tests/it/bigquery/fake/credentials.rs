@@ -1,6 +1,7 @@
 //! Logins. Every key here names the fake as its token endpoint.
 
 use integration_tests::certificates::pem;
+use integration_tests::proxy::Proxy;
 
 use super::*;
 
@@ -12,10 +13,10 @@ fn guarded_shop() -> (Fake, Connector) {
 }
 
 #[track_caller]
-fn assert_no_secret(output: &Output) {
+pub(super) fn assert_no_secret(output: &Output) {
     let printed = format!("{}{}", output.stdout, output.stderr);
     // Access tokens start with the first, and signed assertions with the second.
-    for secret in ["ya29.", "eyJ", pem("client.key").lines().nth(3).unwrap()] {
+    for secret in ["ya29.", "eyJ", "s3cret", pem("client.key").lines().nth(3).unwrap()] {
         assert!(!printed.contains(secret), "{printed}");
     }
 }
@@ -80,6 +81,21 @@ fn a_wrong_or_damaged_key_is_a_config_error_that_shows_no_secret() {
         output.assert_error("config_error", &[words]);
         assert_no_secret(&output);
     }
+}
+
+#[test]
+fn tokens_rest_and_grpc_all_go_through_the_proxy_unless_their_host_is_exempt() {
+    let ((fake, connector), proxy) = (guarded_shop(), Proxy::start());
+    let port = |url: &str| url.rsplit(':').next().unwrap().parse::<u16>().unwrap();
+    let endpoint = |key: &str| port(connector.config()[key].as_str().unwrap());
+    let ports = [port(&fake.login_url("")), endpoint("api_endpoint"), endpoint("storage_endpoint")];
+    let proxied = connector.clone().with_env("HTTPS_PROXY", &proxy.url());
+    let output = proxied.read_all(EVENTS);
+    assert_eq!((output.integers("id"), proxy.take_ports()), (ids(0..3), ports.into()));
+    assert_no_secret(&output);
+
+    let output = proxied.with_env("NO_PROXY", "localhost").read_all(EVENTS);
+    assert_eq!((output.integers("id"), proxy.take_ports()), (ids(0..3), [].into()));
 }
 
 /// A plain fake fails the test on any credentials.

@@ -78,6 +78,44 @@ fn b11_a_job_that_ends_in_a_rate_limit_is_run_again() {
 }
 
 #[test]
+fn a_job_that_ends_in_an_internal_error_is_run_again_but_not_for_ever() {
+    let fake = shop(json!({"type": "VIEW"}), 3);
+    let connector = fake.connector();
+    fake.fail("job", 1, "internalError");
+    fake.fail("job", 1, "jobInternalError");
+    assert_eq!(connector.read_all(EVENTS).integers("id"), ids(0..3));
+    assert_eq!(queries(&fake).len(), 3);
+    fake.fail("job", 100, "internalError");
+    connector.read(&in_full(&connector), None).assert_error("transient_error", &["internalError"]);
+}
+
+#[test]
+fn a_query_of_metadata_that_fails_at_once_or_later_is_run_again() {
+    for slow_polls in [0, 2] {
+        let fake = shop(json!({}), 0);
+        fake.configure(json!({"slow_polls": slow_polls}));
+        fake.fail("job", 1, "jobInternalError");
+        let connector = fake.connector();
+        let output = connector.read(&[connector.discover().by_own_cursor("_assets")], None).success();
+        assert_eq!((output.records().count(), fake.requests("jobs.query").len()), (2, 2), "{output}");
+    }
+}
+
+#[test]
+fn hidden_datasets_are_read_but_not_those_that_bigquery_makes_for_results() {
+    let fake = shop(json!({"type": "VIEW"}), 3);
+    fake.table("_staging.events", described(json!({})), events(0..2));
+    fake.table(&format!("_script{}.temporary", "0a".repeat(20)), described(json!({})), []);
+    let connector = fake.connector();
+    // The view's query leaves a table in an anonymous dataset.
+    connector.read_all(EVENTS);
+    assert_eq!(connector.discover().tables(), ["_staging.events", EVENTS]);
+    assert_eq!(connector.read_all("_staging.events").integers("id"), ids(0..2));
+    let assets = connector.read(&[connector.discover().by_own_cursor("_assets")], None).success();
+    assert_eq!(assets.records().count(), 4, "{assets}");
+}
+
+#[test]
 fn a_view_whose_schema_is_out_of_date_is_refused() {
     let fake = Fake::start();
     let view = |members: [&str; 2]| {

@@ -1,7 +1,9 @@
 //! What only the fake can show: costs, quotas, permissions, paging, snapshots and logins.
 
 mod costs;
+mod counts;
 mod credentials;
+mod default_credentials;
 mod jobs;
 mod outages;
 mod past;

@@ -18,6 +18,21 @@ fn a_broken_stream_among_many_goes_on_at_its_offset() {
 }
 
 #[test]
+fn a_stream_that_is_closed_for_fairness_waits_as_asked_and_as_often_as_asked() {
+    let fake = shop(json!({}), 300);
+    let (connector, closed) = (fake.connector(), "rateLimitExceeded");
+    let streams = in_full(&connector);
+    fake.trigger(json!({"method": "block", "skip": 1, "times": 10, "reason": closed, "retry_ms": 300}));
+    let start = std::time::Instant::now();
+    assert_eq!(connector.read(&streams, None).success().integers("id"), ids(0..300));
+    assert!(start.elapsed().as_millis() >= 3000);
+    assert_eq!(fake.requests("ReadRows").len(), 11);
+
+    fake.trigger(json!({"method": "block", "reason": closed, "retry_ms": 3_600_000}));
+    connector.read(&streams, None).assert_error("transient_error", &["10 minutes"]);
+}
+
+#[test]
 fn a_killed_read_resumes_without_repeats_unless_its_session_has_expired() {
     let fake = shop(json!({}), MANY);
     fake.configure(json!({"rows_per_block": 1000}));

@@ -1,0 +1,60 @@
+//! Logs in with an assertion that a service account's key has signed.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use chrono::Utc;
+use ring::rand::SystemRandom;
+use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
+use serde::Deserialize;
+use serde_json::json;
+use tidemark_protocol::{Error, Result, Secret};
+
+use super::token::{Grant, Token};
+use super::{GOOGLE_TOKEN_URL, http};
+
+#[derive(Deserialize)]
+pub(super) struct ServiceAccount {
+    client_email: String,
+    private_key: Secret,
+    private_key_id: Option<String>,
+    token_uri: Option<String>,
+}
+
+impl ServiceAccount {
+    pub(super) async fn token(&self, scope: &str) -> Result<Token> {
+        let url = self.token_uri.as_deref().unwrap_or(GOOGLE_TOKEN_URL);
+        let assertion = self.assertion(scope, url)?;
+        let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)];
+        let remedy =
+            "Check that the key and its account are still enabled, and that this machine's clock is right.";
+        Ok(Grant::fetch(http::post_form(url, &form)?, remedy).await?.token())
+    }
+
+    pub(super) fn key(&self) -> Result<RsaKeyPair> {
+        let blocks = tidemark_pem::parse(self.private_key.expose().as_bytes()).unwrap_or_default();
+        let key = blocks.iter().find_map(|block| {
+            RsaKeyPair::from_pkcs8(&block.der).or_else(|_| RsaKeyPair::from_der(&block.der)).ok()
+        });
+        key.ok_or_else(|| {
+            Error::config(
+                "its private key is not a whole RSA key of 2,048 bits or more. Paste the key file again.",
+            )
+        })
+    }
+
+    fn assertion(&self, scope: &str, audience: &str) -> Result<String> {
+        let mut header = json!({"alg": "RS256", "typ": "JWT"});
+        if let Some(id) = &self.private_key_id {
+            header["kid"] = json!(id);
+        }
+        let now = Utc::now().timestamp();
+        let claims =
+            json!({"iss": self.client_email, "scope": scope, "aud": audience, "iat": now, "exp": now + 3600});
+        let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        let key = self.key()?;
+        let mut signature = vec![0; key.public().modulus_len()];
+        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature)
+            .map_err(|_| Error::system("The service account's key could not sign a login"))?;
+        Ok(format!("{signed}.{}", BASE64.encode(signature)))
+    }
+}
