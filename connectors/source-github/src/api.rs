@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, SecondsFormat, TimeDelta, Utc};
 use serde_json::Value;
 use tidemark_http::{Api, Client, Endpoint, Paged, Paging, Reply, Request, Verdict};
 use tidemark_protocol::{Result, Secret};
@@ -17,6 +17,9 @@ pub(crate) const OLDER_VERSION: &str = "2022-11-28";
 pub(crate) const VERSION_HEADER: &str = "x-github-api-version";
 
 pub(crate) const PER_PAGE: usize = 100;
+
+/// A filter at the epoch gives an empty listing. GitHub does not say where that ends, so this keeps well clear.
+pub(crate) const FIRST_FILTER_YEAR: i32 = 1980;
 
 /// What GitHub asks for after a secondary limit with no `Retry-After`. It doubles each time.
 const SECONDARY_WAIT: Duration = Duration::from_secs(60);
@@ -141,7 +144,9 @@ pub(crate) fn spelled(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
-/// GitHub's docs have said both that `since` includes its own second and that it does not.
-pub(crate) fn just_before(time: DateTime<Utc>) -> DateTime<Utc> {
-    time - TimeDelta::seconds(1)
+/// The value of `since` that lets a time through, unless the parameter is better left out. Callers filter too.
+pub(crate) fn since(time: DateTime<Utc>) -> Option<String> {
+    // GitHub's docs have said both that `since` includes its own second and that it does not.
+    let time = time - TimeDelta::seconds(1);
+    (time.year() >= FIRST_FILTER_YEAR).then(|| spelled(time))
 }

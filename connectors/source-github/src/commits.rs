@@ -5,20 +5,23 @@
 
 use std::ops::Range;
 
-use chrono::Datelike;
+use chrono::{DateTime, Datelike, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tidemark_http::{Client, Request};
+use tidemark_http::Client;
 use tidemark_protocol::cursor::{Cursor, Ranges};
 use tidemark_protocol::feed::{Reader, Span};
 use tidemark_protocol::{Error, Failure, Result};
 
-use crate::api::{self, Hub, just_before, spelled, text};
+use crate::api::{self, FIRST_FILTER_YEAR, Hub, spelled, text};
 use crate::repositories::Repository;
 use crate::source::State;
 
 /// Those that Git can filter by. GitHub warns of "unexpected results" for others.
-const YEARS: Range<i32> = 1970..2100;
+const YEARS: Range<i32> = FIRST_FILTER_YEAR..2100;
+
+/// The most commits that a comparison lists.
+const MOST_COMPARED: u64 = 10_000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +32,13 @@ pub(crate) struct Position {
     /// A listing below the head that has yet to end, and the link to its next page.
     #[serde(skip_serializing_if = "Option::is_none")]
     unfinished: Option<(Span, String)>,
+}
+
+/// The counts in a comparison. `total_commits` may stop at the most that it lists.
+#[derive(Deserialize)]
+struct Counts {
+    ahead_by: u64,
+    total_commits: u64,
 }
 
 pub(crate) struct Branch<'a> {
@@ -85,35 +95,43 @@ impl Branch<'_> {
         let first = api::listing(self.client, &self.repository.path(&format!("compare/{heads}")))
             .items_at("/commits");
         let reply = self.client.call(&first).await?;
-        let mut missing = u64::MAX;
-        if !matches!(reply.status.as_u16(), 404 | 422 | 500) {
-            missing = self.client.parse::<Value>(&reply)?["total_commits"].as_u64().unwrap_or(missing);
-            let mut page = self.client.page_in(&reply, &first, None)?;
-            loop {
-                missing = missing.saturating_sub(page.items.len() as u64);
-                reader.send(self.records(page.items, wanted)).await?;
-                let Some(link) = page.next else { break };
-                page = self.client.page(first.clone(), Some(&link)).await?;
-            }
+        let resend = |reason: &str| {
+            let name = self.repository.full_name();
+            log::warn!("{name} cannot compare {heads}, {reason}. Its commits are sent again.");
+            Ok(false)
+        };
+        if matches!(reply.status.as_u16(), 404 | 422 | 500) {
+            return resend("as after its history was rewritten");
         }
-        if missing > 0 {
-            log::warn!(
-                "{} cannot compare {heads}, as after its history was rewritten. Its commits are sent again.",
-                self.repository.full_name()
-            );
+        let Counts { ahead_by, total_commits } = self.client.parse(&reply)?;
+        let expected = ahead_by.max(total_commits);
+        if expected > MOST_COMPARED {
+            return resend(&format!("since {expected} commits are more than a comparison lists"));
         }
-        Ok(missing == 0)
+        let (mut page, mut listed) = (self.client.page_in(&reply, &first, None)?, 0);
+        loop {
+            listed += page.items.len() as u64;
+            reader.send(self.records(page.items, wanted)).await?;
+            let Some(link) = page.next else { break };
+            page = self.client.page(first.clone(), Some(&link)).await?;
+        }
+        if listed < expected {
+            return resend(&format!("since GitHub lists only {listed} of {expected} commits"));
+        }
+        Ok(true)
     }
 
     /// Sends the commits of a span below the saved head, whose pages never shift.
     async fn list(&self, span: Span, mut link: Option<String>, reader: &mut Reader<'_, State>) -> Result<()> {
-        let first = api::listing(self.client, &self.repository.path("commits"))
+        let mut first = api::listing(self.client, &self.repository.path("commits"))
             .query("sha", &self.position(reader).head);
-        let bounds = [("since", span.start.map(just_before)), ("until", span.end)].into_iter();
-        let bounds = bounds.filter_map(|(name, time)| {
-            Some((name, spelled(time.filter(|time| YEARS.contains(&time.year()))?)))
-        });
-        let first: Request = bounds.fold(first, |first, (name, time)| first.query(name, &time));
+        let is_valid = |time: &DateTime<Utc>| YEARS.contains(&time.year());
+        if let Some(since) = span.start.filter(is_valid).and_then(api::since) {
+            first = first.query("since", &since);
+        }
+        if let Some(until) = span.end.filter(is_valid) {
+            first = first.query("until", &spelled(until));
+        }
         loop {
             let page = self.client.page(first.clone(), link.as_deref()).await?;
             link = page.next;

@@ -68,7 +68,14 @@ impl Documents {
                 _ if api::is_denied(&reply) => return Ok(None),
                 _ => client.parse(&reply)?,
             };
-            if is_recursive && listing["truncated"] == true {
+            if listing["truncated"] == true {
+                if !is_recursive {
+                    return Err(Error::config(format!(
+                        "GitHub lists only a part of the folder /{folder} in {}, as it has too many entries. Leave \
+                         the repository out of `docs.repos`.",
+                        repository.full_name()
+                    )));
+                }
                 trees.push((folder, text(&listing["sha"]).to_owned(), false));
                 continue;
             }
@@ -115,6 +122,15 @@ impl File {
             let blob: Value = client.parse(&client.call(&request).await?)?;
             let bytes =
                 BASE64_STANDARD.decode(text(&blob["content"]).replace('\n', "")).map_err(Error::system)?;
+            if (bytes.len() as u64) < self.size {
+                return Err(Error::transient(format!(
+                    "GitHub gave {} of the {} bytes of {} in {}. Run again.",
+                    bytes.len(),
+                    self.size,
+                    self.path,
+                    repository.full_name()
+                )));
+            }
             content = Some(String::from_utf8_lossy(&bytes).into_owned());
         }
         let home = tidemark_http::Endpoint::new("api_url", text(&repository.item()["html_url"])).ok();

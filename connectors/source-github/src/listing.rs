@@ -10,13 +10,15 @@ use tidemark_http::{Client, Request};
 use tidemark_protocol::feed::{Ask, Feed, Order, Page, Traits};
 use tidemark_protocol::{Error, Result};
 
-use crate::api::{self, Hub, OLDER_VERSION, PER_PAGE, VERSION_HEADER, just_before, spelled, text};
+use crate::api::{self, Hub, OLDER_VERSION, PER_PAGE, VERSION_HEADER, spelled, text};
 use crate::records::as_airbyte;
 
 pub(crate) struct Listing<'a> {
     client: &'a Client<Hub>,
     first: Request,
     order: Order,
+    /// The repository's flags of which one must be set for the listing to exist.
+    features: &'static [&'static str],
     /// The field that each record gets, and its value.
     owner: (&'static str, String),
 }
@@ -45,15 +47,25 @@ impl<'a> Listing<'a> {
             "teams" => of_organization("teams"),
             _ => of_organization("members"),
         };
-        Self { client, first, order, owner: (field, owner) }
+        let features: &[_] = match stream {
+            "pull_requests" => &["has_pull_requests"],
+            "issues" | "comments" => &["has_issues", "has_pull_requests"],
+            _ => &[],
+        };
+        Self { client, first, order, features, owner: (field, owner) }
     }
 
     async fn fetch(&self, first: Request, link: Option<&str>) -> Result<Page> {
         let reply = self.client.call(&self.client.continued(first.clone(), link)?).await?;
         // An API version that was retired is a 410 too.
-        if reply.status == 410 && reply.text_at("/message").to_lowercase().contains("disabled") {
-            log::info!("{} is left out: {}.", self.owner.1, reply.text_at("/message"));
-            return Ok(Page::default());
+        let is_disabled =
+            reply.status == 410 && reply.text_at("/message").to_lowercase().contains("disabled");
+        if is_disabled || (reply.status == 404 && self.is_turned_off().await?) {
+            log::info!("{} is left out, as it has this feature turned off.", self.owner.1);
+            // An empty listing would count as delivered, and the items return when the feature does.
+            let mut page = Page::default();
+            page.is_unchanged = true;
+            return Ok(page);
         }
         if reply.status == 422 && reply.text_at("/message").starts_with("Only the first") {
             return Err(Error::config(format!(
@@ -63,6 +75,7 @@ impl<'a> Listing<'a> {
             )));
         }
         let mut page = self.client.page_in(&reply, &first, link)?;
+        self.client.verify_end(&page, &first, link).await?;
         // An ETag covers one page. Only in a falling listing does every change show on the first.
         page.tag.take_if(|_| {
             self.order != Order::NewestFirst && (page.items.len() >= PER_PAGE || page.next.is_some())
@@ -70,20 +83,33 @@ impl<'a> Listing<'a> {
         Ok(page)
     }
 
+    /// A 404 alone is also the answer for a repository that the token may not see, so the repository must confirm it.
+    async fn is_turned_off(&self) -> Result<bool> {
+        if self.features.is_empty() {
+            return Ok(false);
+        }
+        let request = api::resource(self.client, &format!("repos/{}", self.owner.1));
+        let repository: Option<Value> = self.client.find(&request).await?;
+        Ok(repository.is_some_and(|repository| self.features.iter().all(|flag| repository[flag] == false)))
+    }
+
     /// The token is the time to go on from, so a page leaves its last second to the next. Within a tie of over a
     /// page, the token also has the links to the previous page and to this one.
     async fn rising(&self, ask: &Ask<'_>) -> Result<Page> {
         let mut token = ask.token.into_iter().flat_map(|token| token.split(' '));
         let from = token.next().map_or(ask.span.start, |time| time.parse().ok());
-        let first = from
-            .iter()
-            .fold(self.first.clone(), |first, from| first.query("since", &spelled(just_before(*from))));
+        let first = match from.and_then(api::since) {
+            Some(since) => self.first.clone().query("since", &since),
+            None => self.first.clone(),
+        };
         let (previous, link) = (token.next().filter(|link| !link.is_empty()), token.next());
         let mut page = self.fetch(first.clone().unless(ask.tag), link).await?;
         let reached = page.items.last().and_then(updated);
         if link.is_some() {
             // An edit since the previous page has moved an item from this page to that.
-            page.items.splice(..0, self.fetch(first, previous).await?.items);
+            let before = self.fetch(first, previous).await?;
+            page.is_unchanged |= before.is_unchanged;
+            page.items.splice(..0, before.items);
         }
         let next = page.next.take().filter(|_| ask.span.end.is_none_or(|end| reached < Some(end)));
         let rest = reached.filter(|_| next.is_some() && reached > from);

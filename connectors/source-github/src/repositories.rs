@@ -80,19 +80,12 @@ impl GitHub {
             .iter()
             .filter(|pattern| pattern.is_prefix && listed.insert(pattern.owner.to_lowercase()))
         {
-            // In this order a new repository moves no other to another page.
-            let listing = api::listing(&self.client, &format!("orgs/{}/repos", pattern.owner))
-                .query("sort", "created")
-                .query("direction", "asc");
             let wanted = |item: Value| {
                 self.is_selected(text(&item["owner"]["login"]), text(&item["name"])).then(|| keep(&item))
             };
-            repositories.extend(
-                self.client
-                    .list(listing, wanted)
-                    .await
-                    .map_err(|error| error.context(format!("Organization {}", pattern.owner)))?,
-            );
+            let found = self.repositories_of(&pattern.owner, wanted).await;
+            repositories
+                .extend(found.map_err(|error| error.context(format!("Organization {}", pattern.owner)))?);
         }
         let (mut unmatched, mut refused) = (Vec::new(), Vec::new());
         for pattern in &self.patterns {
@@ -131,6 +124,29 @@ impl GitHub {
             logins.entry(org.to_lowercase()).or_insert_with(|| org.to_owned());
         }
         Ok(Selection { repositories, organizations: logins.into_values().collect(), unmatched, refused })
+    }
+
+    /// What `keep` makes of each of an organization's repositories.
+    async fn repositories_of(
+        &self,
+        org: &str,
+        mut keep: impl FnMut(Value) -> Option<Repository>,
+    ) -> Result<Vec<Repository>> {
+        // In this order a new repository moves no other to another page.
+        let listing = api::listing(&self.client, &format!("orgs/{org}/repos"))
+            .query("sort", "created")
+            .query("direction", "asc");
+        let (mut repositories, mut ids) = (Vec::new(), BTreeSet::new());
+        // One that goes meanwhile moves another to a page that was read. The organization's own counts cannot show
+        // that, as they include what the token may not see. So a listing of several pages is read twice.
+        for _ in 0..2 {
+            let keep_new = |item: Value| if ids.insert(item["id"].to_string()) { keep(item) } else { None };
+            repositories.extend(self.client.list(listing.clone(), keep_new).await?);
+            if ids.len() < api::PER_PAGE {
+                break;
+            }
+        }
+        Ok(repositories)
     }
 
     pub(crate) fn is_selected(&self, owner: &str, name: &str) -> bool {

@@ -77,10 +77,13 @@ impl Call<'_> {
         let counts = "forks forks_count open_issues open_issues_count size watchers watchers_count"
             .split(' ')
             .map(|name| (name, json!(0)));
-        let flags = "fork archived disabled is_template has_issues has_projects has_wiki has_pages has_discussions allow_forking web_commit_signoff_required";
+        let flags = "fork archived disabled is_template has_projects has_wiki has_pages has_discussions allow_forking web_commit_signoff_required";
         let flags =
             flags.split(' ').chain(self.is_older.then_some("has_downloads")).map(|name| (name, json!(false)));
         counts.chain(flags).for_each(|(name, value)| body[name] = value);
+        for flag in ["has_issues", "has_pull_requests"] {
+            body[flag] = (!repository.turned_off.contains(&flag)).into();
+        }
         let names = "archive assignees blobs branches collaborators comments commits compare contents contributors deployments downloads
             events forks git_commits git_refs git_tags git issue_comment issue_events issues keys labels languages merges milestones
             notifications pulls releases ssh stargazers statuses subscribers subscription tags teams trees clone mirror hooks svn";

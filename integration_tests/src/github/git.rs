@@ -16,6 +16,9 @@ use crate::http::Reply;
 /// 2100-01-01. Git takes no later time, nor any before 1970.
 const END_OF_TIME: i64 = 4_102_444_800;
 
+/// A comparison lists and counts no more, but for `ahead_by`.
+const MOST_COMPARED: usize = 10_000;
+
 pub(super) struct Commit {
     parents: Vec<usize>,
     time: i64,
@@ -101,7 +104,12 @@ impl Repository {
             })
         };
         let entries: Vec<_> = paths.iter().copied().filter_map(entry).collect();
-        let most = self.most_tree_entries.filter(|_| is_recursive).unwrap_or(100_000).min(entries.len());
+        let most = self
+            .most_tree_entries
+            .filter(|_| is_recursive)
+            .or(self.most_folder_entries)
+            .unwrap_or(100_000)
+            .min(entries.len());
         Some(json!({"sha": sha(folder), "tree": entries[..most], "truncated": most < entries.len()}))
     }
 }
@@ -133,9 +141,9 @@ impl Call<'_> {
                 base.intersection(&head).next()?;
                 let (ahead, behind) = (head.difference(&base).count(), base.difference(&head).count());
                 let status = [["identical", "behind"], ["ahead", "diverged"]][ahead.min(1)][behind.min(1)];
-                let page = commits(head.difference(&base).copied().collect());
+                let page = commits(head.difference(&base).copied().take(MOST_COMPARED).collect());
                 let commits: Value = serde_json::from_str(&page.body).ok()?;
-                let body = json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead, "commits": commits});
+                let body = json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead.min(MOST_COMPARED), "commits": commits});
                 return Some(Reply { body: body.to_string(), ..page });
             }
             ["branches", name @ ..] => {
@@ -144,8 +152,9 @@ impl Call<'_> {
             ["git", "trees", name] => repository.tree(name, self.request.query("recursive").is_some())?,
             ["git", "blobs", id] => {
                 let content = repository.files.values().find(|content| sha(content) == *id)?;
+                let given = repository.most_blob_bytes.unwrap_or(usize::MAX).min(content.len());
                 let lines: String =
-                    content.as_bytes().chunks(45).map(|line| STANDARD.encode(line) + "\n").collect();
+                    content.as_bytes()[..given].chunks(45).map(|line| STANDARD.encode(line) + "\n").collect();
                 let url = api_url(repository, &rest.join("/"));
                 json!({"content": lines, "encoding": "base64", "sha": id, "size": content.len(), "node_id": format!("B_{id}"), "url": url})
             }

@@ -29,8 +29,8 @@ impl Call<'_> {
         let last = items.len().div_ceil(size);
         let relations = [
             ("prev", number - 1, number > 1),
-            ("next", number + 1, number < last),
-            ("last", last, number < last),
+            ("next", number + 1, number < last && self.world.dead_end != Some(number)),
+            ("last", last, number < last && (self.world.dead_end != Some(number) || number == 1)),
             ("first", 1, number > 1),
         ];
         let links = relations.iter().filter(|(.., is_there)| *is_there);

@@ -106,6 +106,7 @@ impl Call<'_> {
     fn below_repository(&self, repository: &Repository, rest: &[&str]) -> Option<Reply> {
         let path = format!("repositories/{}/{}", repository.id, rest.join("/"));
         let [issues, comments, releases] = &repository.items;
+        let is_off = |flag| repository.turned_off.contains(&flag);
         // Every third is closed.
         let has_state = |item: &&Item| {
             self.is("state", "all") || self.is("state", "closed") == item.number.is_multiple_of(3)
@@ -117,6 +118,8 @@ impl Call<'_> {
                     (1.into(), format!("CLONE{}", self.world.gate.log.len()).into());
                 Reply::json(200, body)
             }
+            ["pulls"] if is_off("has_pull_requests") => return None,
+            ["issues", ..] if is_off("has_issues") && is_off("has_pull_requests") => return None,
             ["issues"] => {
                 let rank = self.rank(self.is("direction", "asc"));
                 let mut issues = self.since(issues);
@@ -162,7 +165,12 @@ impl Call<'_> {
     }
 
     pub(super) fn earliest(&self) -> i64 {
-        self.time("since").map_or(i64::MIN, |since| since + i64::from(self.world.is_since_exclusive))
+        match self.time("since") {
+            None => i64::MIN,
+            // At the epoch or before it, nothing is listed.
+            Some(..=0) => i64::MAX,
+            Some(since) => since + i64::from(self.world.is_since_exclusive),
+        }
     }
 
     fn since<'a>(&self, items: &'a [Item]) -> &'a [Item] {

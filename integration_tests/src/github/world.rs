@@ -31,6 +31,8 @@ pub struct World {
     pub is_terse: bool,
     /// Whether `since` leaves out its own second. The docs have said both.
     pub is_since_exclusive: bool,
+    /// The number of a page that has no link to the next, whatever follows it.
+    pub dead_end: Option<usize>,
     pub gate: Gate,
     last_id: u64,
 }
@@ -43,12 +45,18 @@ pub struct Repository {
     pub description: Option<String>,
     pub stars: u64,
     pub updated: i64,
+    /// Flags such as `has_pull_requests`, of the features that are turned off.
+    pub turned_off: Vec<&'static str>,
     /// Each user's id and highest permission.
     pub collaborators: Vec<(u64, &'static str)>,
     /// The default branch's, by path.
     pub files: BTreeMap<String, String>,
     /// A recursive listing of more entries is truncated.
     pub most_tree_entries: Option<usize>,
+    /// Any listing of more entries is.
+    pub most_folder_entries: Option<usize>,
+    /// Blobs are cut after so many bytes.
+    pub most_blob_bytes: Option<usize>,
     /// Each head's place in `commits`. The default is `main`.
     pub branches: BTreeMap<String, usize>,
     pub(super) commits: Vec<Commit>,

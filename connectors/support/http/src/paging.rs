@@ -1,6 +1,7 @@
 //! Listings that come in pages.
 //!
-//! A page that lacks its items, or leads back to itself, is an error. So a listing that ends has ended.
+//! A page that lacks its items, or leads back to itself, is an error. So is an end before the last page that the
+//! service announced. So a listing that ends has ended.
 
 use reqwest::StatusCode;
 use serde_json::Value;
@@ -8,6 +9,9 @@ use tidemark_protocol::feed::{Page, Tokens};
 use tidemark_protocol::{Failure, Result};
 
 use crate::{Api, Client, Reply, Request};
+
+/// Follows the link in a token, with the number of the last page that was announced along with that link.
+const LAST_PAGE: &str = "#last=";
 
 /// How a service pages. Places in a reply are JSON pointers.
 #[derive(Clone, Copy)]
@@ -24,7 +28,7 @@ pub enum Paging {
     },
     /// The same, but the cursor is that parameter in a link, which is not followed.
     CursorInLink {
-        /// Where the link is.
+        /// Where the link is. The `Link` header stands in for it.
         next: &'static str,
         /// The parameter.
         parameter: &'static str,
@@ -49,7 +53,50 @@ impl<A: Paged> Client<A> {
     /// Fetches a listing's first page, or the one that a token leads to.
     pub async fn page(&self, first: Request, token: Option<&str>) -> Result<Page> {
         let reply = self.call(&self.continued(first.clone(), token)?).await?;
-        self.page_in(&reply, &first, token)
+        let page = self.page_in(&reply, &first, token)?;
+        self.verify_end(&page, &first, token).await?;
+        Ok(page)
+    }
+
+    /// Fails if a page ends its listing before the last page that the one before it announced. The listing may have
+    /// shrunk meanwhile, so its first page is asked again.
+    pub async fn verify_end(&self, page: &Page, first: &Request, token: Option<&str>) -> Result<()> {
+        let Some((link, last)) = token.and_then(|token| token.split_once(LAST_PAGE)) else { return Ok(()) };
+        let Some(number) = page_number(link) else { return Ok(()) };
+        if page.next.is_some() || last.parse().ok() <= Some(number) {
+            return Ok(());
+        }
+        let mut first = first.clone();
+        first.headers.retain(|(name, _)| *name != "if-none-match");
+        let reply = self.call(&first).await?;
+        if !reply.status.is_success() {
+            return Err(self.refusal(&reply));
+        }
+        self.require_last(&reply, number)
+    }
+
+    /// Fails if a reply announces pages after the one with this number.
+    fn require_last(&self, reply: &Reply, number: u64) -> Result<()> {
+        match reply.link("last").and_then(page_number) {
+            Some(last) if last > number => {
+                let message = format!("a listing of {last} pages ended at page {number}. Run again.");
+                Err(self.error(Failure::Transient, &message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn next_in_header(&self, reply: &Reply, token: Option<&str>) -> Result<Option<String>> {
+        let Some(next) = reply.link("next") else {
+            if let Some(number) = token.map_or(Some(1), page_number) {
+                self.require_last(reply, number)?;
+            }
+            return Ok(None);
+        };
+        Ok(Some(match reply.link("last").and_then(page_number) {
+            Some(last) => format!("{next}{LAST_PAGE}{last}"),
+            None => next.to_owned(),
+        }))
     }
 
     /// The page in the reply to a request.
@@ -62,13 +109,11 @@ impl<A: Paged> Client<A> {
         let mut document: Value = self.parse(reply)?;
         let text = |pointer: &str| document.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
         page.next = match A::PAGING {
-            Paging::LinkHeader => reply.next_link().map(str::to_owned),
+            Paging::LinkHeader => self.next_in_header(reply, token)?,
             Paging::Cursor { next, .. } => text(next).map(str::to_owned),
-            Paging::CursorInLink { next, parameter } => text(next).map(|link| {
-                let query = link.split_once('?').unwrap_or_default().1.as_bytes();
+            Paging::CursorInLink { next, parameter } => text(next).or(reply.link("next")).map(|link| {
                 // A cursor in base64 may come with its plus signs unescaped.
-                let cursor = url::form_urlencoded::parse(query).find(|(name, _)| name == parameter);
-                cursor.map(|(_, cursor)| cursor.replace(' ', "+")).unwrap_or_default()
+                parameter_in(link, parameter).unwrap_or_default().replace(' ', "+")
             }),
         };
         if page.next.as_deref().is_some_and(|next| next.is_empty() || Some(next) == token) {
@@ -118,7 +163,8 @@ impl<A: Paged> Client<A> {
         request.headers.retain(|(name, _)| *name != "if-none-match");
         Ok(match (A::PAGING, &mut request.body) {
             (Paging::LinkHeader, _) => {
-                Request { url: self.own(&request.url, token, "link to its next page")?, ..request }
+                let link = token.split_once(LAST_PAGE).map_or(token, |(link, _)| link);
+                Request { url: self.own(&request.url, link, "link to its next page")?, ..request }
             }
             (Paging::Cursor { parameter, .. } | Paging::CursorInLink { parameter, .. }, None) => {
                 request.query(parameter, token)
@@ -129,4 +175,14 @@ impl<A: Paged> Client<A> {
             }
         })
     }
+}
+
+fn parameter_in(link: &str, name: &str) -> Option<String> {
+    let query = link.split_once('?')?.1.split('#').next()?;
+    let mut pairs = url::form_urlencoded::parse(query.as_bytes());
+    pairs.find(|(found, _)| found == name).map(|(_, value)| value.into_owned())
+}
+
+fn page_number(link: &str) -> Option<u64> {
+    parameter_in(link, "page")?.parse().ok()
 }

@@ -51,20 +51,20 @@ impl Reply {
         (time - self.date().unwrap_or_else(Utc::now)).to_std().unwrap_or_default()
     }
 
-    /// The address in `Link: <address>; rel="next"`.
-    pub(crate) fn next_link(&self) -> Option<&str> {
+    /// The address in `Link: <address>; rel="relation"`.
+    pub(crate) fn link(&self, relation: &str) -> Option<&str> {
         let links = self
             .headers
             .get_all("link")
             .iter()
             .filter_map(|value| value.to_str().ok())
             .flat_map(|text| text.split('<'));
-        let is_next = |relations: &str| {
-            relations.split([';', ',']).any(|part| part.trim().replace('"', "") == "rel=next")
-        };
+        let wanted = format!("rel={relation}");
+        let is_wanted =
+            |relations: &str| relations.split([';', ',']).any(|part| part.trim().replace('"', "") == wanted);
         links
             .filter_map(|link| link.split_once('>'))
-            .find(|(_, relations)| is_next(relations))
+            .find(|(_, relations)| is_wanted(relations))
             .map(|(address, _)| address)
     }
 

@@ -5,6 +5,7 @@ mod changes;
 mod commits;
 mod config;
 mod conformance;
+mod counts;
 mod judges;
 mod limits;
 mod streams;

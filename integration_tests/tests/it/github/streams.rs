@@ -154,6 +154,43 @@ fn a_repository_with_issues_turned_off_is_passed_over() {
 }
 
 #[test]
+fn a_feature_that_is_turned_off_is_passed_over_and_loses_nothing_when_it_returns() {
+    for (stream, kind, path) in [
+        ("pull_requests", Kind::Pull, "/pulls?"),
+        ("issues", Kind::Issue, "/issues?"),
+        ("comments", Kind::Comment, "/comments?"),
+    ] {
+        let github = with_items(kind, 250);
+        let mut syncs = super::Syncs::new(github.connector(), stream);
+        syncs.set("start_date", "2024-01-10");
+        let mut copy = syncs.numbers();
+        // In the middle of the older items, and then for a whole run.
+        syncs.set("start_date", "2024-01-01");
+        let flags = if kind == Kind::Pull {
+            vec!["has_pull_requests"]
+        } else {
+            vec!["has_issues", "has_pull_requests"]
+        };
+        github.world().gate.after(2, path, |world| world.shop().turned_off = flags);
+        copy.extend(syncs.numbers());
+        syncs.assert_idle();
+        github.world().shop().turned_off.clear();
+        copy.extend(syncs.numbers());
+        copy.sort_unstable();
+        copy.dedup();
+        assert_eq!(copy, super::range(1, 250), "{stream}");
+    }
+}
+
+#[test]
+fn a_404_for_a_feature_that_is_on_fails_the_stream() {
+    let github = with_items(Kind::Pull, 2);
+    github.world().gate.refusals.push(("/pulls?", 404, "Not Found"));
+    let mut syncs = super::Syncs::new(github.connector(), "pull_requests");
+    syncs.attempt().assert_error("config_error", &["acme/shop", "404"]);
+}
+
+#[test]
 fn a_repository_that_refuses_fails_the_stream_after_the_others_are_read() {
     let github = with_items(Kind::Issue, 2);
     github.world().create("acme", "wiki").add(Kind::Issue, hourly(3));

@@ -40,6 +40,17 @@ fn dates_that_git_cannot_take_are_not_sent_to_it() {
 }
 
 #[test]
+fn a_start_at_the_epoch_hides_nothing() {
+    let github = super::populated();
+    for start in ["1969-07-20", "1970-01-01", "1970-01-01T00:00:01Z"] {
+        for (stream, count) in [("issues", 6), ("comments", 3), ("commits", 3)] {
+            let numbers = windowed(&github, stream, start, "2999-01-01").numbers();
+            assert_eq!(numbers, range(1, count), "{stream} from {start}");
+        }
+    }
+}
+
+#[test]
 fn a_commit_that_is_pushed_outside_the_window_arrives_when_that_widens() {
     let github = GitHub::start();
     github.world().shop().commit("main", [day(20)]);
