@@ -99,6 +99,12 @@ pub(crate) fn is_live(item: &Value) -> bool {
     !matches!(item["status"].as_str(), Some("trashed" | "deleted"))
 }
 
+/// A space whose key was changed keeps the first as `key`. People see the new one, which is its alias.
+pub(crate) fn has_key(space: &Value, key: &str) -> bool {
+    let is_same = |field: &str| space[field].as_str().is_some_and(|own| own.eq_ignore_ascii_case(key));
+    is_same("key") || is_same("currentActiveAlias")
+}
+
 /// Whether a page or a blog post has this id. Any 404 is taken as a no, so the login must be checked afterwards.
 pub(crate) async fn has_document(client: &Client<Atlassian>, id: &str) -> Result<bool> {
     for content in Content::ALL {

@@ -64,9 +64,7 @@ impl Assets for Confluence {
 
     /// What the account can no longer see looks the same as what was purged.
     async fn confirm_gone(&self, mut missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
-        let is_selected =
-            |key: &String| self.keys.is_empty() || self.keys.iter().any(|own| own.eq_ignore_ascii_case(key));
-        missing.retain(|id| is_selected(id.name.namespace.as_ref().unwrap_or(&id.path)));
+        self.retain_selected(&mut missing).await?;
         let paths = |kind: &str| -> Vec<_> {
             missing.iter().filter(|id| id.kind == kind).map(|id| id.path.clone()).collect()
         };
@@ -85,6 +83,25 @@ impl Assets for Confluence {
 }
 
 impl Confluence {
+    /// Keeps the assets of the spaces that the config names. Assets have a space's first key, and the config may not.
+    async fn retain_selected(&self, assets: &mut Vec<AssetId>) -> Result<()> {
+        let key_of = |id: &AssetId| id.name.namespace.clone().unwrap_or_else(|| id.path.clone());
+        let is_named = |key: &str| self.keys.iter().any(|own| own.eq_ignore_ascii_case(key));
+        if self.keys.is_empty() || assets.iter().all(|id| is_named(&key_of(id))) {
+            return Ok(());
+        }
+        let selected = self.spaces().await?;
+        let mut unselected: HashSet<_> = assets.iter().map(key_of).collect();
+        unselected.retain(|key| !is_named(key) && !selected.iter().any(|space| api::has_key(space, key)));
+        if self.unknown_keys(&selected).next().is_some() {
+            // An alias goes with its space, so any space that has gone may be the one that the config names.
+            let live = self.spaces_among(&Vec::from_iter(unselected.iter().cloned())).await?;
+            unselected.retain(|key| live.iter().any(|space| api::has_key(space, key)));
+        }
+        assets.retain(|id| !unselected.contains(&key_of(id)));
+        Ok(())
+    }
+
     /// A filtered listing cheaply finds those that have only left `spaces`. The rest are asked for one by one.
     async fn absent_documents(&self, ids: Vec<String>) -> Result<HashSet<String>> {
         let mut absent: HashSet<_> = ids.iter().cloned().collect();

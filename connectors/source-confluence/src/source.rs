@@ -70,6 +70,11 @@ impl Confluence {
         for keys in keys.chunks(api::LIMIT) {
             spaces.extend(self.live_spaces(Some(&keys.join(","))).await?);
         }
+        // Atlassian does not say which of a space's two keys the filter knows.
+        if !keys.iter().all(|key| spaces.iter().any(|space| api::has_key(space, key))) {
+            spaces = self.live_spaces(None).await?;
+            spaces.retain(|space| keys.iter().any(|key| api::has_key(space, key)));
+        }
         Ok(spaces)
     }
 
@@ -82,9 +87,7 @@ impl Confluence {
     }
 
     pub(crate) fn unknown_keys<'a>(&'a self, spaces: &'a [Value]) -> impl Iterator<Item = Error> {
-        let is_found = |key: &str| {
-            spaces.iter().any(|space| space["key"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(key)))
-        };
+        let is_found = |key: &str| spaces.iter().any(|space| api::has_key(space, key));
         let problem = |key| {
             Error::config(format!(
                 "No space has the key `{key}`, or the account cannot see it. Correct `spaces`, or restore the access."

@@ -69,11 +69,10 @@ impl Call<'_> {
     fn spaces(&self) -> Outcome {
         self.allow(&["limit", "cursor", "keys", "description-format", "include-icon"])?;
         let keys = self.list::<String>("keys", MOST_ITEMS)?;
-        let spaces = self
-            .site
-            .spaces
-            .iter()
-            .filter(|space| keys.as_ref().is_none_or(|keys| keys.contains(&space.key)));
+        let spaces = self.site.spaces.iter().filter(|space| {
+            let alias = space.alias.as_ref().filter(|_| self.site.filters_by_alias);
+            keys.as_ref().is_none_or(|keys| keys.iter().any(|key| *key == space.key || Some(key) == alias))
+        });
         self.rising(spaces.map(|space| {
             let plain =
                 json!({"plain": {"representation": "plain", "value": format!("About {}", space.key)}});
@@ -81,7 +80,7 @@ impl Call<'_> {
             let item = json!({
                 "id": space.id.to_string(), "key": space.key, "name": space.name, "type": "global",
                 "status": space.status,
-                "authorId": "ada", "spaceOwnerId": "ada", "currentActiveAlias": space.key,
+                "authorId": "ada", "spaceOwnerId": "ada", "currentActiveAlias": space.alias.as_ref().unwrap_or(&space.key),
                 "createdAt": minute(0), "homepageId": "1",
                 "description": self.has("description-format", "plain").then_some(plain),
                 "icon": self.has("include-icon", "true").then_some(icon),
@@ -166,7 +165,9 @@ impl Call<'_> {
             let next =
                 format!("{}/wiki/api/v2/{}?{kept}cursor={time}+{id}=", self.site.link_origin, self.route);
             let _ = write!(header, r#", <{next}>; rel="next""#);
-            links["next"] = next.into();
+            if !self.site.omits_next_in_body {
+                links["next"] = next.into();
+            }
         }
         let body = format!(r#"{{"results":[{}],"_links":{links}}}"#, results.join(","));
         Ok(Reply { status: 200, header: Some(header), body })

@@ -13,13 +13,15 @@ pub fn minute(minutes: u64) -> String {
 pub struct Space {
     pub id: u64,
     pub key: String,
+    /// What its key was changed to.
+    pub alias: Option<String>,
     pub name: String,
     pub status: &'static str,
 }
 
 impl Space {
     pub fn new(id: u64, key: &str) -> Self {
-        Self { id, key: key.into(), name: format!("Team {key}"), status: "current" }
+        Self { id, key: key.into(), alias: None, name: format!("Team {key}"), status: "current" }
     }
 }
 
@@ -67,6 +69,10 @@ pub struct Site {
     pub link_origin: String,
     /// The path under which Atlassian's gateway has the site, which links lack.
     pub gateway: &'static str,
+    /// Whether the filter `keys` knows a changed key, which Atlassian does not say.
+    pub filters_by_alias: bool,
+    /// Whether the link to the next page is only in the header.
+    pub omits_next_in_body: bool,
     pub is_token_revoked: bool,
     /// Whether a caller without a good token is shown an empty site, not turned away.
     pub is_public: bool,

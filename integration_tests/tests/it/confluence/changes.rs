@@ -111,3 +111,11 @@ fn a_full_refresh_has_a_page_that_is_edited_during_paging() {
     confluence.site().before("cursor=", |site| site.edit(5, |_| ()));
     assert_eq!(super::ids(&confluence.connector().read_all("pages")), Vec::from_iter(1..=60));
 }
+
+#[test]
+fn a_listing_goes_on_while_its_header_has_a_next_page() {
+    let confluence = Confluence::with_pages(5);
+    confluence.site().page_size = Some(2);
+    confluence.site().omits_next_in_body = true;
+    assert_eq!(Syncs::new(&confluence, "pages").ids(), [1, 2, 3, 4, 5]);
+}

@@ -5,6 +5,7 @@ mod assets;
 mod changes;
 mod conformance;
 mod judges;
+mod keys;
 mod streams;
 mod volume;
 
