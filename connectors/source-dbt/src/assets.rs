@@ -1,21 +1,36 @@
 //! Nodes as assets.
+//!
+//! A model of another project is that project's asset, so only the edges to it are sent. By default each project is
+//! its own scope. A scope that the user chose is taken to be shared by the projects, and so are the URNs in it.
 
 use std::hash::{Hash, Hasher};
 
 use serde_json::{Map, Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::{Result, StreamId};
+use tidemark_protocol::{Result, Source, StreamId};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::manifest;
 use crate::node::{Checksum, Column, Node, Test};
 use crate::source::Dbt;
 
+/// Raise it when the same files give other assets, or a run that finds the files unchanged would not send those.
+const REVISION: u32 = 2;
+
 impl Assets for Dbt {
     type Handle = Box<Node>;
 
     fn default_scope(&self) -> String {
         self.project.clone()
+    }
+
+    fn use_scope(&self, scope: &str) {
+        self.scope.get_or_init(|| scope.to_owned());
+    }
+
+    /// 0.1.0 sent the stubs. In a shared scope, deleting one would delete the other project's model.
+    fn is_foreign(&self, id: &AssetId) -> bool {
+        self.has_shared_scope() && self.stubs.get().is_some_and(|stubs| stubs.contains(&id.path))
     }
 
     async fn version(&self) -> Result<Option<String>> {
@@ -28,12 +43,14 @@ impl Assets for Dbt {
             .version()
             .await?
             .zip(catalog)
-            .map(|(manifest, catalog)| format!("{manifest} {catalog}")))
+            .map(|(manifest, catalog)| format!("{REVISION} {manifest} {catalog}")))
     }
 
     async fn list(&self) -> Result<Vec<Listed<Box<Node>>>> {
         let project = self.project.clone();
         let mut nodes = self.manifest.scan(move |scanner| manifest::nodes(scanner, &project)).await?;
+        let stubs = manifest::remove_stubs(&mut nodes);
+        self.stubs.get_or_init(|| stubs);
         if let Some(catalog) = &self.catalog {
             nodes = catalog.scan(|scanner| manifest::add_catalog(scanner, nodes)).await?;
         }
@@ -50,11 +67,32 @@ impl Assets for Dbt {
     }
 
     async fn describe(&self, listed: &[Listed<Box<Node>>]) -> Result<Vec<Asset>> {
-        Ok(listed.iter().map(|listed| asset(listed.id.clone(), &listed.handle)).collect())
+        let describe = |Listed { id, handle: node, .. }: &Listed<Box<Node>>| {
+            let mut asset = asset(id.clone(), node);
+            let foreign = node.depends_on.iter().flat_map(|depends_on| &depends_on.foreign);
+            asset.edges.extend(foreign.map(|id| Edge::to("derived_from", self.foreign_model(id))));
+            asset
+        };
+        Ok(listed.iter().map(describe).collect())
     }
 
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         Ok(missing)
+    }
+}
+
+impl Dbt {
+    fn has_shared_scope(&self) -> bool {
+        self.scope.get().is_some_and(|scope| *scope != self.project)
+    }
+
+    /// `id` is `model.PROJECT.NAME`.
+    fn foreign_model(&self, id: &str) -> AssetId {
+        if self.has_shared_scope() {
+            return AssetId::unnamed("model", id);
+        }
+        let project = id.split('.').nth(1).unwrap_or_default();
+        AssetId::unnamed("", &format!("urn:{}:{project}:model:{id}", Self::NAME))
     }
 }
 
@@ -72,7 +110,7 @@ fn asset(id: AssetId, node: &Node) -> Asset {
         "schema": node.schema,
         "alias": node.identifier.as_ref().or(node.alias.as_ref()),
         "package": node.package_name,
-        "materialization": config.and_then(|config| config.materialized.as_ref()),
+        "materialization": node.materialization(),
         "sql_path": node.original_file_path,
         "checksum": node.checksum.as_ref().and_then(Checksum::text),
         "language": node.language,

@@ -2,7 +2,7 @@
 //!
 //! A file that is cut short or is of another kind is an error, so a node that it lacks is really gone.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Deserialize;
 use tidemark_protocol::Result;
@@ -110,6 +110,15 @@ pub(crate) fn nodes(scanner: &mut Scanner<Text>, project: &str) -> Result<Nodes,
         }
     }
     Ok(nodes)
+}
+
+/// Takes out the stubs of other projects' models, marks the dependencies on them, and gives their ids.
+pub(crate) fn remove_stubs(nodes: &mut Nodes) -> BTreeSet<String> {
+    let stubs: BTreeSet<_> = nodes.extract_if(.., |_, node| node.is_stub()).map(|(id, _)| id).collect();
+    for depends_on in nodes.values_mut().filter_map(|node| node.depends_on.as_mut()) {
+        depends_on.foreign = depends_on.nodes.extract_if(.., |id| stubs.contains(&**id)).collect();
+    }
+    stubs
 }
 
 /// A test, once for each node that it is a test of.

@@ -54,6 +54,19 @@ pub(crate) struct Node {
     pub(crate) relation: Option<Relation>,
 }
 
+impl Node {
+    /// Whether it only stands for a model of another project. dbt too tells that by the lack of a file.
+    pub(crate) fn is_stub(&self) -> bool {
+        &*self.resource_type == "model" && self.original_file_path.as_deref() == Some("")
+    }
+
+    /// dbt 2.0 leaves out a seed's.
+    pub(crate) fn materialization(&self) -> Option<&str> {
+        let configured = self.config.as_ref().and_then(|config| config.materialized.as_deref());
+        configured.or((&*self.resource_type == "seed").then_some("seed"))
+    }
+}
+
 #[derive(Deserialize, Hash)]
 #[serde(untagged)]
 pub(crate) enum Checksum {
@@ -80,6 +93,9 @@ pub(crate) struct Config {
 pub(crate) struct Dependencies {
     #[serde(default)]
     pub(crate) nodes: Vec<Box<str>>,
+    /// Those that are models of other projects, once they are taken out of `nodes`.
+    #[serde(skip)]
+    pub(crate) foreign: Box<[Box<str>]>,
 }
 
 #[derive(Clone, Deserialize, Hash)]

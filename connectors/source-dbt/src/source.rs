@@ -1,5 +1,8 @@
 //! The connector, as the protocol crate sees it. Doc comments on the config are the descriptions in Airbyte's form.
 
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemark_protocol::assets::Assets;
@@ -26,6 +29,10 @@ pub(crate) struct Dbt {
     pub(crate) manifest: Artifact,
     pub(crate) catalog: Option<Artifact>,
     pub(crate) project: String,
+    /// The scope part of URNs.
+    pub(crate) scope: OnceLock<String>,
+    /// The ids of the other projects' models that the manifest has stubs for, once it is listed.
+    pub(crate) stubs: OnceLock<BTreeSet<String>>,
 }
 
 impl Source for Dbt {
@@ -45,7 +52,7 @@ impl Source for Dbt {
         if let Some(catalog) = &catalog {
             manifest::project(catalog).await?;
         }
-        Ok(Self { manifest, catalog, project })
+        Ok(Self { manifest, catalog, project, scope: OnceLock::new(), stubs: OnceLock::new() })
     }
 
     fn identity(&self) -> &str {

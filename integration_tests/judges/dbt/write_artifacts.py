@@ -63,9 +63,17 @@ def take_steps(folder: Path) -> None:
     dbt("parse")
     keep("edited")
 
+    # dbt_mesh.py offers this model.
+    Path("models/margins.sql").write_text("select * from {{ ref('core', 'costs') }}, {{ ref('orders') }}")
+    dbt("parse")
+    keep("meshed")
+    dbt("parse --no-partial-parse")
+    keep("meshed_again")
+
 
 def main() -> None:
     project, folder = (Path(argument).absolute() for argument in sys.argv[1:])
+    sys.dont_write_bytecode = True
     os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
     with tempfile.TemporaryDirectory() as copy:
         shutil.copytree(project, copy, dirs_exist_ok=True)

@@ -25,6 +25,15 @@ pub trait Assets: Sync {
     /// The scope part of URNs, unless the config sets one: the host, project, organisation or cluster.
     fn default_scope(&self) -> String;
 
+    /// Gives the scope that is in use, before anything is listed.
+    fn use_scope(&self, _scope: &str) {}
+
+    /// Whether a known asset that the listing lacks has turned out to be another source's, under the same URN. It is
+    /// forgotten without a deletion.
+    fn is_foreign(&self, _id: &AssetId) -> bool {
+        false
+    }
+
     /// A value that moves whenever any asset does, such as the hash of the file that has them all. While it stays,
     /// nothing is listed. It must not be given by a source whose assets have an `update_time`.
     fn version(&self) -> impl Future<Output = Result<Option<String>>> + Send {

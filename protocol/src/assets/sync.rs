@@ -59,6 +59,7 @@ pub(crate) async fn read<A: Assets>(
     let saved = writer.state()?;
     let scope = settings.scope.clone().or_else(|| saved.as_ref().map(|saved| saved.scope.clone()));
     let scope = scope.unwrap_or_else(|| assets.default_scope());
+    assets.use_scope(&scope);
     let (mut inventory, replaced) = match saved {
         Some(saved) if saved.scope == scope => (saved, None),
         replaced => (Inventory::new(scope.clone()), replaced),
@@ -73,6 +74,9 @@ pub(crate) async fn read<A: Assets>(
     }
     let mut listing = assets.list().await?;
     let mut missing = inventory.missing_from(&listing);
+    for id in missing.extract_if(.., |id| assets.is_foreign(id)) {
+        inventory.remove(&id);
+    }
     missing.retain(|id| settings.includes(&id.name));
     if is_resend {
         send_deletions(assets, std::mem::take(&mut missing), &mut inventory, &records, writer).await?;

@@ -119,3 +119,14 @@ fn a_first_read_resumes_after_a_kill() {
     assert_eq!([urns.len(), BTreeSet::from_iter(urns).len()], [COPIES * ASSETS; 2]);
     assert_eq!(connector.read(&streams, Some(&resumed.state())).success().rows("_assets"), [Value::Null; 0]);
 }
+
+#[test]
+fn a_seed_keeps_its_materialization_when_dbt_2_leaves_it_out() {
+    let (target, mut follower) = parsed();
+    let manifest = altered("parsed", |manifest| {
+        let config = manifest["nodes"]["seed.shop.countries"]["config"].as_object_mut().unwrap();
+        assert_eq!(config.remove("materialized"), Some(json!("seed")));
+    });
+    target.write("manifest", manifest);
+    assert_idle(&mut follower);
+}

@@ -5,6 +5,7 @@ mod changes;
 mod conformance;
 mod files;
 mod judges;
+mod mesh;
 mod web;
 
 use integration_tests::{Connector, Follower, Output};
