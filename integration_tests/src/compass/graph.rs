@@ -11,6 +11,7 @@ use crate::http::Reply;
 pub(super) struct Graph {
     pub(super) entities: BTreeMap<String, Value>,
     pub(super) edges: Vec<Value>,
+    pub(super) longest_page: Option<usize>,
     closed_edges: Vec<Value>,
     ids: u64,
 }
@@ -73,7 +74,9 @@ impl Graph {
             }
             _ => {
                 let size = body["size"].as_u64().filter(|size| *size > 0).unwrap_or(50);
-                json!({"data": self.search(text("q"), size as usize)})
+                let found = self.search(text("q"));
+                let size = self.longest_page.unwrap_or(size as usize).min(found.len());
+                json!({"data": found[..size], "total": found.len()})
             }
         };
         Reply::json(200, without_empty(reply))
@@ -92,7 +95,7 @@ impl Graph {
     }
 
     /// Newest first. The text is part of a LIKE pattern, of which this knows only the escapes.
-    fn search(&self, pattern: &str, size: usize) -> Vec<&Value> {
+    fn search(&self, pattern: &str) -> Vec<&Value> {
         let text = pattern.split(r"\\").map(|part| part.replace('\\', "")).collect::<Vec<_>>().join("\\");
         let text = text.to_lowercase();
         let mut found: Vec<_> = self
@@ -102,7 +105,7 @@ impl Graph {
             .map(|(_, entity)| entity)
             .collect();
         found.sort_by_key(|entity| entity["id"].as_str().and_then(|id| id.parse::<u64>().ok()));
-        found.into_iter().rev().take(size).collect()
+        found.into_iter().rev().collect()
     }
 }
 

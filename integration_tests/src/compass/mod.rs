@@ -47,6 +47,8 @@ struct Server {
     faults: Vec<Injected>,
     requests: Vec<Request>,
     token: Option<String>,
+    is_old: bool,
+    largest_reply: Option<usize>,
     latency: Duration,
     in_flight: usize,
     most_in_flight: usize,
@@ -83,6 +85,21 @@ impl Compass {
     /// Refuses requests without this bearer token, as a gateway in front of Compass would.
     pub fn require_token(&self, token: &str) {
         self.server().token = Some(format!("Bearer {token}"));
+    }
+
+    /// Acts as v0.7.1, which has none of the methods and routes that the runner calls.
+    pub fn downgrade(&self) {
+        self.server().is_old = true;
+    }
+
+    /// Sets `max_send_msg_size`.
+    pub fn limit_replies(&self, bytes: usize) {
+        self.server().largest_reply = Some(bytes);
+    }
+
+    /// Has searches give at most so many entities, whatever their `size`.
+    pub fn limit_searches(&self, entities: usize) {
+        self.server().graph(None).longest_page = Some(entities);
     }
 
     pub fn heal(&self) {
@@ -148,9 +165,26 @@ fn converse(connection: &TcpStream, server: &Weak<Mutex<Server>>) -> Option<()> 
     }
 }
 
+fn text(status: u16, body: &str) -> Reply {
+    Reply { status, header: None, body: body.into() }
+}
+
 impl Server {
     fn graph(&mut self, namespace: Option<&str>) -> &mut Graph {
         self.graphs.entry(namespace.unwrap_or("default").into()).or_default()
+    }
+
+    fn call(&mut self, request: &Request) -> Reply {
+        let reply = self.graph(request.header("x-namespace")).call(&request.action, &request.body);
+        let (size, limit) = (reply.body.len(), self.largest_reply.unwrap_or(32 << 20));
+        if size > limit {
+            return graph::error(
+                429,
+                "resource_exhausted",
+                &format!("message size {size} exceeds sendMaxBytes {limit}"),
+            );
+        }
+        reply
     }
 
     fn arrive(&mut self) -> Duration {
@@ -184,10 +218,12 @@ impl Server {
             Some(Fault::Status(status)) => refusal(*status, "Retry-After: 0".into()),
             Some(Fault::Throttle(seconds)) => refusal(429, format!("Retry-After: {seconds}")),
             Some(Fault::Redirect(url)) => refusal(307, format!("Location: {url}{}", request.target)),
-            Some(Fault::LoginPage) => Reply { status: 200, header: None, body: "<h1>Log in</h1>".into() },
+            Some(Fault::LoginPage) => text(200, "<h1>Log in</h1>"),
+            _ if request.action == "GET /ping" => text(200, "pong"),
+            _ if self.is_old => text(404, "404 page not found\n"),
             _ if request.action.contains(' ') => self.documents.serve(&request),
             _ if request.header("content-type") != Some("application/json") => Reply::json(415, Value::Null),
-            _ => self.graph(request.header("x-namespace")).call(&request.action, &request.body),
+            _ => self.call(&request),
         };
         self.in_flight -= 1;
         self.requests.push(request);

@@ -45,6 +45,8 @@ pub(crate) struct Client {
 pub(crate) struct Fault {
     pub(crate) status: Option<StatusCode>,
     pub(crate) error: Error,
+    /// Whether the request or its reply was over a size limit.
+    pub(crate) is_too_large: bool,
     retry_after: Option<Duration>,
 }
 
@@ -52,7 +54,7 @@ pub(crate) type Attempt<T> = Result<T, Fault>;
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self { status: None, error, retry_after: None }
+        Self { status: None, error, is_too_large: false, retry_after: None }
     }
 }
 
@@ -122,7 +124,7 @@ impl Client {
             let message =
                 format!("no reply in {seconds} s. Check the host and that Compass is up, and run again.");
             let error = self.error(Failure::Transient, action, &message);
-            return Err(Fault { status: None, error, retry_after: Some(Duration::MAX) });
+            return Err(Fault { retry_after: Some(Duration::MAX), ..error.into() });
         };
         let mut request = self.http.request(method, url).timeout(patience.min(TIMEOUT));
         if let Some(body) = body {
@@ -133,11 +135,7 @@ impl Client {
         let reply = response.bytes().map_err(|error| self.unanswered(action, error))?;
         *self.waiting_since() = None;
         if status != StatusCode::OK {
-            return Err(Fault {
-                status: Some(status),
-                error: self.refused(action, status, &reply),
-                retry_after,
-            });
+            return Err(Fault { retry_after, ..self.refused(action, status, &reply) });
         }
         serde_json::from_slice(&reply).map_err(|_| {
             let remedy = "Check the host, and that no login page stands in front of it.";
@@ -161,21 +159,35 @@ impl Client {
         self.error(failure, action, &format!("no reply ({cause}). {remedy}"))
     }
 
-    fn refused(&self, action: &str, status: StatusCode, reply: &[u8]) -> Error {
+    fn refused(&self, action: &str, status: StatusCode, reply: &[u8]) -> Fault {
         let reply: Value = serde_json::from_slice(reply).unwrap_or_default();
         let said = reply["message"].as_str().or(reply["error"].as_str()).unwrap_or_default();
         // Compass gives an oversized message the status of a rate limit.
-        let is_too_large =
-            status == StatusCode::PAYLOAD_TOO_LARGE || said.contains("larger than configured max");
+        let is_reply_too_large = said.contains("exceeds sendMaxBytes");
+        let is_too_large = is_reply_too_large
+            || status == StatusCode::PAYLOAD_TOO_LARGE
+            || said.contains("larger than configured max");
         let (failure, remedy) = match status.as_u16() {
-            _ if is_too_large => (Failure::Config, "Raise the size limit of Compass or its proxy."),
+            _ if is_reply_too_large => {
+                (Failure::Config, "Raise `service.max_send_msg_size` in Compass's config.")
+            }
+            _ if is_too_large => (
+                Failure::Config,
+                "Raise `service.max_recv_msg_size` in Compass's config, or its proxy's limit.",
+            ),
+            // Compass's own refusals are JSON, but for that of a route which it lacks.
+            404 if reply.is_null() && self.answers_ping() => (
+                Failure::Config,
+                "This Compass is too old: v0.7.1 and earlier lack the API for entities, edges and documents. Run a \
+                 build of its main branch, from commit ed7c2ec on.",
+            ),
             300..=399 => {
                 (Failure::Config, "Redirects are not followed, so give the final address as the host.")
             }
             401 | 403 | 407 => (Failure::Config, "Check the credentials in the headers."),
             404 | 405 | 501 => (
                 Failure::Config,
-                "Check the host, the x-namespace header, and that this Compass has entities and documents.",
+                "Check the host, the x-namespace header, and that this Compass is newer than v0.7.1.",
             ),
             408 | 429 | 500..=599 => (Failure::Transient, "Run again later; Compass's log may say why."),
             _ => (Failure::System, "Compass's log may say why."),
@@ -183,7 +195,14 @@ impl Client {
         let said = self.secrets.iter().fold(said.to_owned(), |said, secret| said.replace(secret, "***"));
         let said: String = said.chars().filter(|character| !character.is_control()).take(300).collect();
         let said = if said.is_empty() { said } else { format!(" ({said})") };
-        self.error(failure, action, &format!("{status}{said}. {remedy}"))
+        let error = self.error(failure, action, &format!("{status}{said}. {remedy}"));
+        Fault { status: Some(status), is_too_large, ..error.into() }
+    }
+
+    /// Whether the host is a Compass, of any version.
+    fn answers_ping(&self) -> bool {
+        let response = self.http.get(self.url(&["ping"])).timeout(CONNECT_TIMEOUT).send();
+        response.and_then(|response| response.bytes()).is_ok_and(|body| body.as_ref() == b"pong")
     }
 
     fn error(&self, failure: Failure, action: &str, message: &str) -> Error {

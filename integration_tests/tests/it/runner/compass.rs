@@ -75,7 +75,7 @@ fn follows_creations_updates_and_deletions() {
 
     let requests = compass.requests("").len();
     project.run(&[]).success();
-    assert_eq!(compass.requests("").len(), requests);
+    assert_eq!(compass.requests("").len(), requests + 1, "one read tests the API");
 
     database
         .execute("COMMENT ON TABLE orders IS 'Sales'; ALTER TABLE orders ADD total int; DROP VIEW report");
@@ -171,7 +171,7 @@ fn a_replay_after_a_kill_or_with_full_adds_nothing() {
 fn retries_what_is_transient_without_duplicates() {
     let (database, project, compass) = shop();
     compass.inject("UpsertEntity", 0..2, Fault::Status(503));
-    compass.inject("GetEdges", 0..1, Fault::Status(500));
+    compass.inject("GetEdges", 1..2, Fault::Status(500));
     compass.inject("UpsertEdge", .., Fault::LostReply);
     project.run(&[]).exits(0, "Trying again");
     assert_holds_shop(&compass);
@@ -242,6 +242,48 @@ fn a_deletion_is_judged_rightly_among_many_similar_urns() {
     source.on_read(script([deletion(r"t\_"), deletion(r"t\_"), deletion("never sent")]));
     project.run(&[]).success();
     assert_eq!(compass.entities().len(), 150);
+}
+
+#[test]
+fn a_search_that_is_short_or_too_large_does_not_pass_for_a_deletion() {
+    let limits: [fn(&Compass); 2] =
+        [|compass| compass.limit_searches(2), |compass| compass.limit_replies(200)];
+    for limit in limits {
+        let (_source, project, compass) = scripted([deletion("t")]);
+        for urn in ["t", "t1", "t2", "t3", "t4", "t5"] {
+            compass.call("UpsertEntity", json!({"urn": urn, "type": "team", "name": urn}));
+        }
+        limit(&compass);
+        compass.inject("DeleteEntity", 0..1, Fault::Status(500));
+        project.run(&[]).success();
+        assert_eq!(names(&compass), ["t1", "t2", "t3", "t4", "t5"]);
+    }
+}
+
+#[test]
+fn a_reply_over_the_size_limit_is_not_taken_for_a_rate_limit() {
+    let edges = (0..20).map(|number| json!({"type": "uses", "target_urn": format!("b{number}")}));
+    let (_source, project, compass) = scripted([asset("a", edges.collect())]);
+    project.run(&[]).success();
+    compass.limit_replies(1000);
+    let ended = project.run(&[]).exits(2, "`service.max_send_msg_size`");
+    assert!(!ended.to_string().contains("Trying again"), "{ended}");
+}
+
+#[test]
+fn a_compass_without_the_api_is_refused_before_anything_is_sent() {
+    let (_source, project, compass) = scripted([asset("a", json!([]))]);
+    compass.downgrade();
+    let assert_refused = || {
+        for command in ["check", "run"] {
+            project.tidemark(&[command, RECIPE]).exits(2, "too old: v0.7.1");
+        }
+    };
+    assert_refused();
+    assert!(compass.requests("Upsert").is_empty());
+    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "out"}}]));
+    project.set("state", compass.store());
+    assert_refused();
 }
 
 #[test]

@@ -36,6 +36,21 @@ struct Upserted {
     _id: String,
 }
 
+/// The first page of a search.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Found {
+    data: Vec<Value>,
+    /// Compass gives 0 if it fails to count.
+    total: usize,
+}
+
+impl Found {
+    fn is_complete(&self) -> bool {
+        self.data.len() < SEARCH_SIZE && self.data.len() >= self.total
+    }
+}
+
 impl Change {
     pub(super) fn parse(data: &str) -> Result<Self> {
         let storable = |mut record| {
@@ -91,29 +106,23 @@ impl Change {
             Err(fault) if fault.status == Some(StatusCode::INTERNAL_SERVER_ERROR) => fault,
             outcome => return outcome,
         };
-        let found = self.search(client)?;
-        if found.iter().any(|entity| entity["urn"] == self.urn) {
-            return Err(fault);
+        match self.search(client) {
+            Ok(found) if found.data.iter().any(|entity| entity["urn"] == self.urn) => return Err(fault),
+            Ok(found) if found.is_complete() => return Ok(()),
+            Err(fault) if !fault.is_too_large => return Err(fault),
+            _ => {}
         }
-        if found.len() < SEARCH_SIZE {
-            return Ok(());
-        }
-        // It may be on a later page, and pages shift under other writers. Once it surely exists, only
-        // a real fault can fail its deletion.
+        // It may be among those that were not given, and pages shift under other writers. Once it surely exists,
+        // only a real fault can fail its deletion.
         client.call_once::<Upserted>("UpsertEntity", &self.entity())?;
         delete()
     }
 
     /// The entities whose URN or name contains this URN. No method gets one by its URN alone.
-    fn search(&self, client: &Client) -> Attempt<Vec<Value>> {
-        #[derive(Deserialize)]
-        struct Page {
-            #[serde(default)]
-            data: Vec<Value>,
-        }
+    fn search(&self, client: &Client) -> Attempt<Found> {
         // The text becomes part of a SQL LIKE pattern.
         let text = self.urn.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
-        client.call_once("GetAllEntities", &json!({"q": text, "size": SEARCH_SIZE})).map(|Page { data }| data)
+        client.call_once("GetAllEntities", &json!({"q": text, "size": SEARCH_SIZE}))
     }
 }
 

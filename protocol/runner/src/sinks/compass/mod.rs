@@ -45,18 +45,26 @@ fn connect(recipe: &Recipe, entry: &CompassEntry) -> Result<Client> {
 }
 
 pub(super) fn check(recipe: &Recipe, entry: &CompassEntry) -> Result<()> {
+    require_api(&connect(recipe, entry)?)
+}
+
+/// Makes a read that finds nothing, which a Compass without entities and edges refuses.
+fn require_api(client: &Client) -> Result<()> {
     let nothing = json!({"urn": "urn:tidemark:check", "current_only": true});
-    connect(recipe, entry)?.call::<Map<String, Value>>("GetEdges", &nothing).map(drop)
+    client.call::<Map<String, Value>>("GetEdges", &nothing).map(drop)
 }
 
 impl Compass {
     pub(super) fn open(recipe: &Recipe, entry: &CompassEntry, selection: &Selection) -> Result<Self> {
         let stream = selection.streams.iter().position(|stream| stream.id == assets::stream_id());
-        if stream.is_none() {
+        let client = connect(recipe, entry)?;
+        if stream.is_some() {
+            require_api(&client)?;
+        } else {
             log::warn!("Compass gets nothing from this run, which does not read `_assets`.");
         }
         Ok(Self {
-            client: connect(recipe, entry)?,
+            client,
             // Meteor's recipes say 0 for no limit.
             concurrency: entry.max_concurrency.filter(|limit| *limit > 0).unwrap_or(DEFAULT_CONCURRENCY),
             stream,
