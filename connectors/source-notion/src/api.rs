@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
-use tidemark_http::{Api, Client, Method, Paged, Paging, Reply, Request, Verdict};
-use tidemark_protocol::feed::{Page, Tokens};
+use serde_json::Value;
+use tidemark_http::{Api, Client, Paged, Paging, Reply, Request, Verdict};
+use tidemark_protocol::feed::Tokens;
 use tidemark_protocol::{Error, Result, Secret};
+use xxhash_rust::xxh3::xxh3_64;
 
 const VERSION: &str = "2026-12-01";
-
-/// Later versions leave a page's properties out of a search, which would cost a request for each.
-const SEARCH_VERSION: &str = "2026-03-11";
 
 /// Notion allows about three requests a second.
 pub(crate) const CONCURRENCY: usize = 3;
@@ -61,16 +60,20 @@ impl Paged for Integration {
 
     fn verify(page: &Value) -> Result<()> {
         if page["has_more"] == true && text(&page["next_cursor"]).is_empty() {
-            return Err(Error::transient("Notion has more results, and gave no cursor for them. Run again."));
+            return Err(no_cursor());
         }
         if page["request_status"]["type"] != "incomplete" {
             return Ok(());
         }
         Err(Error::config(
-            "Notion cut a listing short, because it has too many results. Share fewer pages with each \
-             integration. For `pages`, `databases` and `blocks`, a later `start_date` also helps.",
+            "Notion cut a listing short, because it has too many results. Split the page that has so many \
+             blocks, comments or references, or deselect the stream.",
         ))
     }
+}
+
+pub(crate) fn no_cursor() -> Error {
+    Error::transient("Notion has more results, and gave no cursor for them. Run again.")
 }
 
 /// A database holds data sources, which hold its schemas and its rows. A search finds no databases.
@@ -82,33 +85,12 @@ pub(crate) enum Object {
 }
 
 impl Object {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Page => "page",
             Self::Database => "database",
             Self::DataSource => "data_source",
         }
-    }
-
-    /// A page of those that are shared and not in the trash, the last edited first.
-    pub(crate) async fn found(self, client: &Client<Integration>, token: Option<&str>) -> Result<Page> {
-        let body = json!({
-            "filter": {"property": "object", "value": self.name()},
-            "sort": {"timestamp": "last_edited_time", "direction": "descending"},
-            "page_size": 100,
-        });
-        let search = Request::new(Method::POST, client.url(["v1", "search"]), Some(body));
-        let mut page = client.page(search.header("notion-version", SEARCH_VERSION), token).await?;
-        for item in std::mem::take(&mut page.items) {
-            // A result may be little more than an id, and no window could place it.
-            let is_whole = item["last_edited_time"].is_string();
-            page.items.extend(if is_whole {
-                Some(item)
-            } else {
-                self.fetch(client, text(&item["id"])).await?
-            });
-        }
-        Ok(page)
     }
 
     /// One by its id, unless it is in the trash, purged or no longer shared.
@@ -159,4 +141,17 @@ pub(crate) async fn parts(client: &Client<Integration>, request: Request, owner:
 
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn time(value: &Value) -> Option<DateTime<Utc>> {
+    value.as_str()?.parse().ok()
+}
+
+pub(crate) fn edited(item: &Value) -> Option<DateTime<Utc>> {
+    time(&item["last_edited_time"])
+}
+
+/// Stands for an item in a large set.
+pub(crate) fn id_hash(item: &Value) -> u64 {
+    xxh3_64(text(&item["id"]).as_bytes())
 }

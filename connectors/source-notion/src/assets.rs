@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::feed::Tokens;
 use tidemark_protocol::{Result, StreamId};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::api::{Object, each, text};
+use crate::api::{Object, each, text, time};
 use crate::blocks::{self, plain};
+use crate::listing::Listing;
 use crate::properties;
 use crate::source::Notion;
 use crate::streams::{BLUR, unsign};
@@ -29,7 +29,8 @@ impl Assets for Notion {
 
     async fn list(&self) -> Result<Vec<Listed<()>>> {
         let mut listing = Vec::new();
-        self.search(Object::Page, |page, now| listing.push(listed(page, &BTreeSet::new(), now))).await?;
+        let pages = Listing::new(self, Object::Page);
+        pages.visit(|page, now| listing.push(listed(page, &BTreeSet::new(), now))).await?;
         listing.extend(self.databases().await?);
         Ok(listing)
     }
@@ -46,19 +47,6 @@ impl Assets for Notion {
 }
 
 impl Notion {
-    /// Visits all results, each with the service's time.
-    async fn search(&self, object: Object, mut visit: impl FnMut(&Value, DateTime<Utc>)) -> Result<()> {
-        let (mut token, mut tokens) = (None, Tokens::default());
-        loop {
-            let page = object.found(&self.client, token.as_deref()).await?;
-            page.items.iter().for_each(|item| visit(item, page.now.unwrap_or_else(Utc::now)));
-            token = tokens.follow(page.next)?;
-            if token.is_none() {
-                return Ok(());
-            }
-        }
-    }
-
     /// Each is fetched, because its title and its place are not those of its data sources.
     async fn databases(&self) -> Result<Vec<Listed<()>>> {
         let mut found = BTreeMap::new();
@@ -68,7 +56,7 @@ impl Notion {
                 edits.extend(time(&source["last_edited_time"]));
             }
         };
-        self.search(Object::DataSource, note).await?;
+        Listing::new(self, Object::DataSource).visit(note).await?;
         let look_up = |(id, (now, edits)): (String, _)| async move {
             let database = Object::Database.fetch(&self.client, &id).await?;
             if database.is_none() {
@@ -177,8 +165,4 @@ fn hash(mut content: Value) -> String {
     unsign(&mut content);
     content.sort_all_objects();
     format!("{:016x}", xxh3_64(content.to_string().as_bytes()))
-}
-
-fn time(value: &Value) -> Option<DateTime<Utc>> {
-    value.as_str()?.parse().ok()
 }

@@ -3,6 +3,7 @@
 mod api;
 mod assets;
 mod blocks;
+mod listing;
 mod properties;
 mod source;
 mod streams;

@@ -5,10 +5,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use tidemark_http::{Client, Endpoint};
 use tidemark_protocol::assets::Assets;
-use tidemark_protocol::feed::{Schema, State};
+use tidemark_protocol::feed::{Schema, Span, State};
 use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamWriter};
 
 use crate::api::{self, Integration, Object, text};
+use crate::listing::Listing;
 use crate::streams;
 
 #[derive(Deserialize, JsonSchema)]
@@ -19,6 +20,11 @@ pub(crate) struct Config {
     /// The token, as older configs have it.
     #[schemars(title = "Access token", extend("group" = "advanced", "airbyte_hidden" = true))]
     access_token: Option<Secret>,
+    /// The ids or links of all topmost pages and databases that are shared with the integration. They are needed
+    /// only with 20,000 pages or more, if Notion caps its search.
+    #[serde(default)]
+    #[schemars(title = "Root pages", extend("group" = "advanced"))]
+    root_pages: Vec<String>,
     /// Where the API is. The default is https://api.notion.com.
     #[schemars(title = "API URL", extend("group" = "advanced"))]
     api_url: Option<String>,
@@ -61,6 +67,8 @@ pub(crate) struct Notion {
     pub(crate) client: Client<Integration>,
     /// The workspace's id.
     pub(crate) workspace: String,
+    /// As the API spells ids.
+    pub(crate) root_pages: Vec<String>,
 }
 
 impl Source for Notion {
@@ -85,10 +93,12 @@ impl Source for Notion {
             Endpoint::new("api_url", address)?,
             Integration(tidemark_http::bearer(token.expose())),
         )?;
+        let root_pages = config.root_pages.iter().map(|entry| page_id(entry)).collect::<Result<_>>()?;
         let bot: Value = client.get(client.url(["v1", "users", "me"])).await?;
         Ok(Self {
             workspace: text(bot.pointer("/bot/workspace_id").unwrap_or(&bot["id"])).to_owned(),
             client,
+            root_pages,
         })
     }
 
@@ -98,7 +108,7 @@ impl Source for Notion {
 
     async fn check(&self) -> Vec<Error> {
         let client = &self.client;
-        let pages = match Object::Page.found(client, None).await {
+        let pages = match Listing::new(self, Object::Page).page(Span::default(), None).await {
             Ok(page) => page.items,
             Err(error) => return vec![error],
         };
@@ -121,7 +131,7 @@ impl Source for Notion {
     }
 
     async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
-        streams::read(&self.client, stream).await
+        streams::read(self, stream).await
     }
 
     fn assets(&self) -> Option<&impl Assets> {
@@ -130,5 +140,19 @@ impl Source for Notion {
 
     fn summarize(state: &State) -> Option<String> {
         Some(state.summary())
+    }
+}
+
+/// The id in an entry of `root_pages`. A link has it at the end of its path, without the hyphens.
+fn page_id(entry: &str) -> Result<String> {
+    let path = entry.trim().split(['?', '#']).next().unwrap_or_default();
+    let digits = path.trim_end_matches('/').replace('-', "").to_ascii_lowercase();
+    match digits.get(digits.len().saturating_sub(32)..) {
+        Some(id) if id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            Ok([&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-"))
+        }
+        _ => Err(Error::config(format!(
+            "`root_pages` has `{entry}`, which holds no id. Use Copy link in the page's menu, and paste that."
+        ))),
     }
 }

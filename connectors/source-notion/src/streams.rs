@@ -8,10 +8,12 @@ use chrono::TimeDelta;
 use serde_json::{Value, json};
 use tidemark_http::Client;
 use tidemark_protocol::feed::Kind::{Boolean, List, Object as Map, Text, Time};
-use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Schema, State, Traits};
+use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Schema, Span, State, Traits};
 use tidemark_protocol::{Result, StreamWriter};
 
 use crate::api::{self, CONCURRENCY, Integration, Object, text};
+use crate::listing::Listing;
+use crate::source::Notion;
 use crate::{blocks, properties};
 
 pub(crate) const ALL: [&Schema; 5] = [&PAGES, &DATABASES, &BLOCKS, &COMMENTS, &USERS];
@@ -84,12 +86,16 @@ const USERS: Schema = Schema {
     fields: &[(Text, "object id name avatar_url type"), (Map, "person bot")],
 };
 
-pub(crate) async fn read(client: &Client<Integration>, stream: &mut StreamWriter<State>) -> Result<()> {
+pub(crate) async fn read(source: &Notion, stream: &mut StreamWriter<State>) -> Result<()> {
     let schema = Schema::find(&ALL, stream.id())?;
-    let search = |object, wants_blocks| Search { client, object, wants_blocks };
+    let client = &source.client;
+    let search =
+        |object, wants_blocks| Search { client, listing: Listing::new(source, object), object, wants_blocks };
     match schema.name {
         "users" => feed::read(stream, schema, &Users(client)).await,
-        "comments" => feed::read(stream, schema, &Comments(client)).await,
+        "comments" => {
+            feed::read(stream, schema, &Comments { client, pages: Listing::new(source, Object::Page) }).await
+        }
         "databases" => feed::read(stream, schema, &search(Object::DataSource, false)).await,
         name => feed::read(stream, schema, &search(Object::Page, name == BLOCKS.name)).await,
     }
@@ -97,6 +103,7 @@ pub(crate) async fn read(client: &Client<Integration>, stream: &mut StreamWriter
 
 struct Search<'a> {
     client: &'a Client<Integration>,
+    listing: Listing<'a>,
     object: Object,
     wants_blocks: bool,
 }
@@ -110,7 +117,7 @@ impl Feed for Search<'_> {
     }
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
-        self.object.found(self.client, ask.token).await
+        self.listing.page(ask.span, ask.token).await
     }
 
     async fn records(&self, item: Value) -> Result<Vec<Value>> {
@@ -128,13 +135,17 @@ impl Feed for Search<'_> {
 }
 
 /// A comment leaves its page's time as it is, so every page is asked for its comments.
-struct Comments<'a>(&'a Client<Integration>);
+struct Comments<'a> {
+    client: &'a Client<Integration>,
+    pages: Listing<'a>,
+}
 
 impl Comments<'_> {
     async fn on(&self, page: Value) -> Result<Vec<Value>> {
         let id = text(&page["id"]);
         let mut comments =
-            api::parts(self.0, api::listing(self.0, &["comments"]).query("block_id", id), id).await?;
+            api::parts(self.client, api::listing(self.client, &["comments"]).query("block_id", id), id)
+                .await?;
         comments.retain(Value::is_object);
         comments
             .iter_mut()
@@ -149,7 +160,7 @@ impl Feed for Comments<'_> {
     }
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
-        let mut page = Object::Page.found(self.0, ask.token).await?;
+        let mut page = self.pages.page(Span::default(), ask.token).await?;
         page.items = api::each(page.items.drain(..).map(|page| self.on(page)).collect()).await?;
         Ok(page)
     }

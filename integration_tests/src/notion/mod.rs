@@ -6,6 +6,7 @@
 mod objects;
 mod references;
 mod routes;
+mod search;
 mod workspace;
 
 use std::sync::MutexGuard;
@@ -13,6 +14,7 @@ use std::sync::MutexGuard;
 use serde_json::{Value, json};
 
 pub use routes::{Fault, Route, Traffic};
+pub use search::CapNotice;
 pub use workspace::{Id, Item, Kind, Workspace};
 
 use crate::Connector;

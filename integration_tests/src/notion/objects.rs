@@ -27,7 +27,7 @@ impl Workspace {
                     if has_properties { references::inline(&item.references) + done } else { String::new() };
                 let properties =
                     format!(r#"{{{done}"Name":{{"id":"title","type":"title","title":{text}}}}}"#);
-                let flags = r#""is_archived":false,"is_locked":false"#;
+                let flags = format!(r#""is_archived":{},"is_locked":false"#, item.is_archived);
                 ("page", format!(r#"{authors},{looks},{flags},"properties":{properties}"#))
             }
             Kind::Database => {
@@ -52,7 +52,7 @@ impl Workspace {
             Kind::Block(kind) => {
                 let content = match kind {
                     "image" => self.file().to_string(),
-                    "child_page" => json!({"title": item.text}).to_string(),
+                    "child_page" | "child_database" => json!({"title": item.text}).to_string(),
                     "unsupported" => json!({"block_type": item.text}).to_string(),
                     _ => format!(r#"{{"rich_text":{text},"color":"default"}}"#),
                 };
@@ -73,6 +73,17 @@ impl Workspace {
             spelled(item.edited),
             self.parent(item.parent),
         )
+    }
+
+    /// An item among the children of a page or a block. A page or a database is a block there, with its own id.
+    pub(super) fn block(&self, id: Id) -> String {
+        let item = &self.items[id.0];
+        let kind = match item.kind {
+            Kind::Page => Kind::Block("child_page"),
+            Kind::Database => Kind::Block("child_database"),
+            kind => kind,
+        };
+        self.object(id, &Item { kind, ..item.clone() }, true)
     }
 
     fn parent(&self, parent: Option<Id>) -> String {

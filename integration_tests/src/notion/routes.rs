@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use chrono::DateTime;
 use serde_json::{Value, json};
 
 use super::objects::user;
@@ -11,11 +10,12 @@ use super::{Id, Kind, TOKEN, Workspace, references};
 use crate::http::{Reply, Request};
 
 /// The versions whose objects the fake can spell. In the last, a search gives only a page's title.
-const VERSIONS: [&str; 2] = ["2026-03-11", "2026-12-01"];
+pub(super) const VERSIONS: [&str; 2] = ["2026-03-11", "2026-12-01"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
     Search,
+    Query,
     Page,
     Property,
     Database,
@@ -91,6 +91,7 @@ impl Workspace {
         let path: Vec<_> = request.path().split('/').skip(1).collect();
         let (route, id) = match (request.verb.as_str(), path.as_slice()) {
             ("POST", ["v1", "search"]) => (Route::Search, ""),
+            ("POST", ["v1", "data_sources", id, "query"]) => (Route::Query, *id),
             ("GET", ["v1", "pages", id]) => (Route::Page, *id),
             ("GET", ["v1", "pages", id, "properties", _]) => (Route::Property, *id),
             ("GET", ["v1", "databases", id]) => (Route::Database, *id),
@@ -106,6 +107,7 @@ impl Workspace {
         let one = |kind| self.shared(id, |found| found == kind).map(whole);
         match route {
             Route::Search => self.search(request),
+            Route::Query => self.query(self.shared(id, |kind| kind == Kind::DataSource)?, request),
             Route::Page => one(Kind::Page),
             Route::Property => {
                 let page = &self.items[self.shared(id, |kind| kind == Kind::Page)?.0];
@@ -127,7 +129,8 @@ impl Workspace {
             }
             Route::Children => {
                 let parent = self.shared(id, |_| true)?;
-                let blocks = self.inside(parent, |kind| matches!(kind, Kind::Block(_)));
+                let blocks =
+                    self.inside(parent, |kind| matches!(kind, Kind::Block(_) | Kind::Page | Kind::Database));
                 if blocks.iter().any(|id| self.items[id.0].kind == Kind::Block("ai_block"))
                     || self.items[parent.0].kind == Kind::Block("unsupported")
                 {
@@ -135,7 +138,7 @@ impl Workspace {
                         "Block type ai_block is not supported via the API for your bot type.",
                     ));
                 }
-                self.paged(request, "block", blocks, whole)
+                self.paged(request, "block", blocks, |id| self.block(id))
             }
         }
     }
@@ -182,47 +185,6 @@ impl Workspace {
         Id::parse(id).filter(is_there).ok_or_else(|| error(404, "object_not_found", &message()))
     }
 
-    /// Only the searches for one kind of object, the last edited first.
-    fn search(&self, request: &Request) -> Result<String, Reply> {
-        let body = &request.body;
-        let (kind, object) = match (body["filter"]["property"].as_str(), body["filter"]["value"].as_str()) {
-            (Some("object"), Some(object @ "page")) => (Kind::Page, object),
-            (Some("object"), Some(object @ "data_source")) => (Kind::DataSource, object),
-            _ => return Err(invalid("body.filter.value should be `\"page\"` or `\"data_source\"`.")),
-        };
-        let is_known = |key: &String| ["sort", "filter", "start_cursor", "page_size"].contains(&key.as_str());
-        if body["sort"] != json!({"timestamp": "last_edited_time", "direction": "descending"})
-            || !body.as_object().is_some_and(|body| body.keys().all(is_known))
-        {
-            return Err(invalid("body failed validation."));
-        }
-        let (lowest, highest) = ((kind, DateTime::UNIX_EPOCH, Id(0)), (kind, self.now, Id(usize::MAX)));
-        let first = match body["start_cursor"].as_str() {
-            None => highest,
-            Some(cursor) => {
-                let known = Id::parse(cursor).and_then(|id| Some((kind, self.indexed.get(&id)?.edited, id)));
-                known.ok_or_else(|| bad_cursor(cursor))?
-            }
-        };
-        let size = self.page_size(body["page_size"].as_u64())?;
-        let ids = self.order.range(lowest..=first).rev().map(|entry| entry.2);
-        let mut ids: Vec<_> = ids.take(size + 1).collect();
-        let mut status = "";
-        if self.search_limit < self.order.len() {
-            let room = self.search_limit.saturating_sub(self.order.range(first..=highest).count().max(1) - 1);
-            if room < ids.len() {
-                ids.truncate(room);
-                status = r#","request_status":{"type":"incomplete","incomplete_reason":"query_result_limit_reached"}"#;
-            }
-        }
-        let has_properties = request.header("notion-version") == Some(VERSIONS[0]);
-        let result = |id: Id| match &self.indexed[&id] {
-            item if item.is_partial => json!({"object": object, "id": id.to_string()}).to_string(),
-            item => self.object(id, item, has_properties),
-        };
-        Ok(list("page_or_data_source", &ids, size, result, status))
-    }
-
     fn paged(
         &self,
         request: &Request,
@@ -240,7 +202,7 @@ impl Workspace {
         Ok(list(kind, &ids[start..], size, spell, ""))
     }
 
-    fn page_size(&self, asked: Option<u64>) -> Result<usize, Reply> {
+    pub(super) fn page_size(&self, asked: Option<u64>) -> Result<usize, Reply> {
         match asked.unwrap_or(100) {
             size @ 1..=100 => Ok(self.longest_page.min(size as usize)),
             _ => Err(invalid("page_size should be between 1 and 100.")),
@@ -248,7 +210,7 @@ impl Workspace {
     }
 }
 
-fn list(kind: &str, ids: &[Id], size: usize, spell: impl Fn(Id) -> String, more: &str) -> String {
+pub(super) fn list(kind: &str, ids: &[Id], size: usize, spell: impl Fn(Id) -> String, more: &str) -> String {
     let results = ids.iter().copied().take(size).map(spell).collect::<Vec<_>>().join(",");
     let next = Value::from(ids.get(size).map(Id::to_string));
     let paging = format!(r#""next_cursor":{next},"has_more":{}"#, next.is_string());
@@ -259,10 +221,10 @@ fn error(status: u16, code: &str, message: &str) -> Reply {
     Reply::json(status, json!({"object": "error", "status": status, "code": code, "message": message}))
 }
 
-fn invalid(message: &str) -> Reply {
+pub(super) fn invalid(message: &str) -> Reply {
     error(400, "validation_error", message)
 }
 
-fn bad_cursor(cursor: &str) -> Reply {
+pub(super) fn bad_cursor(cursor: &str) -> Reply {
     invalid(&format!("The start_cursor provided is invalid: {cursor}"))
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::routes::Traffic;
+use super::search::CapNotice;
 
 /// It displays as a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +35,8 @@ pub struct Item {
     pub references: Vec<Id>,
     pub has_cover: bool,
     pub in_trash: bool,
+    /// A query gives either the archived rows or the others.
+    pub is_archived: bool,
     pub is_shared: bool,
     /// Search gives only its id.
     pub is_partial: bool,
@@ -47,8 +50,12 @@ pub struct Workspace {
     pub index_lags: bool,
     /// The most results in a reply, whatever `page_size` says.
     pub longest_page: usize,
-    /// The number of results after which a search is cut short.
-    pub search_limit: usize,
+    /// The number of results after which a search or a query is cut short.
+    pub result_limit: usize,
+    /// Which replies say so.
+    pub cap_notice: CapNotice,
+    /// Whether a query takes `is_archived`. If not, it gives archived rows among the others.
+    pub sets_archive_apart: bool,
     /// The number of users beside the bot.
     pub people: usize,
     /// Whether the integration may read comments and users.
@@ -67,7 +74,9 @@ impl Default for Workspace {
             now: "2025-01-01T00:00:10Z".parse().expect("a time"),
             index_lags: false,
             longest_page: 100,
-            search_limit: usize::MAX,
+            result_limit: usize::MAX,
+            cap_notice: CapNotice::Last,
+            sets_archive_apart: true,
             people: 1,
             has_capabilities: true,
             traffic: Traffic::default(),
@@ -95,6 +104,7 @@ impl Workspace {
             references: Vec::new(),
             has_cover: false,
             in_trash: false,
+            is_archived: false,
             is_shared: true,
             is_partial: false,
             created: self.minute(),

@@ -176,7 +176,7 @@ fn nothing_is_deleted_after_a_failed_look_up_or_a_listing_that_was_cut_short() {
     let strand =
         |workspace: &mut Workspace| workspace.traffic.fail(Route::Search, 1, Fault::Body(no_cursor.clone()));
     assert_fails(&strand, "transient_error", "no cursor");
-    assert_fails(&|workspace| workspace.search_limit = 1, "config_error", "cut a listing short");
+    assert_fails(&|workspace| workspace.result_limit = 1, "config_error", "cut a listing short");
 }
 
 #[test]

@@ -26,13 +26,6 @@ fn pages_that_lead_in_a_circle_are_an_error() {
 }
 
 #[test]
-fn any_page_may_say_that_the_listing_is_cut_short() {
-    let mut first = leading_to("a");
-    first["request_status"] = json!({"type": "incomplete"});
-    read("pages", &[first]).assert_error("config_error", &["cut a listing short"]);
-}
-
-#[test]
 fn a_time_that_cannot_be_read_is_an_error() {
     let page =
         json!({"object": "page", "id": "1", "last_edited_time": "2024-06-01T10:00:00", "properties": {}});

@@ -1,6 +1,7 @@
 //! source-notion against a fake of the service.
 
 mod assets;
+mod caps;
 mod changes;
 mod conformance;
 mod faults;
