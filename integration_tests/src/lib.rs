@@ -9,6 +9,7 @@ pub mod compass;
 pub mod confluence;
 mod connector;
 pub mod dbt;
+pub mod destination;
 pub mod differential;
 pub mod github;
 pub mod help_desk;

@@ -25,6 +25,8 @@ pub enum FieldType {
     Time,
     /// `10:20:30.000000+02:00`.
     TimeWithZone,
+    /// `-838:59:59.000000`. It is published as text, since a destination's time holds only a time of day.
+    Duration,
     /// `2024-03-05T10:20:30.000000`.
     Timestamp,
     /// `2024-03-05T10:20:30.000000Z`.
@@ -45,7 +47,7 @@ impl FieldType {
             Self::Boolean => ("boolean", json!({})),
             Self::Integer => ("number", json!({"airbyte_type": "integer"})),
             Self::Number => ("number", json!({})),
-            Self::String => ("string", json!({})),
+            Self::String | Self::Duration => ("string", json!({})),
             Self::Binary => ("string", json!({"contentEncoding": "base64"})),
             Self::Date => ("string", json!({"format": "date"})),
             Self::Time => temporal("time", "time_without_timezone"),

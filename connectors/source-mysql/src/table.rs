@@ -165,7 +165,7 @@ impl Table {
             "timestamp" => {
                 (Codec::Timestamp { utc: true }, FieldType::TimestampWithZone, Some(CursorKind::Instant))
             }
-            "time" => (Codec::Time, FieldType::Time, None),
+            "time" => (Codec::Time, FieldType::Duration, None),
             "char" | "varchar" => (Codec::Text, FieldType::String, Some(CursorKind::Text)),
             "json" | "uuid" | "inet4" | "inet6" => (Codec::Text, FieldType::String, None),
             // The rest are text if they have a character set, and otherwise bytes: bits, blobs, shapes and vectors.

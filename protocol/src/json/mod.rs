@@ -55,14 +55,11 @@ pub fn timestamp(out: &mut Vec<u8>, days: i64, micros_of_day: u64, utc: bool) {
 }
 
 /// Appends a time of day, and its offset in seconds east of UTC if it has one: `"10:20:30.000000+02:00"`.
+///
+/// Destinations misread 24:00, so a source that has it calls [`Nulled::end_of_day`](crate::Nulled::end_of_day).
 pub fn time(out: &mut Vec<u8>, micros_of_day: u64, offset: Option<i32>) {
     out.push(b'"');
-    if micros_of_day == 86_400 * MICROS_PER_SECOND {
-        // Destinations refuse 24:00:00. No time in microseconds has this spelling, so none is lost.
-        out.extend_from_slice(b"23:59:59.999999999");
-    } else {
-        clock(out, micros_of_day);
-    }
+    clock(out, micros_of_day);
     match offset {
         None => {}
         Some(0) => out.push(b'Z'),

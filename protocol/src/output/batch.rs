@@ -13,6 +13,7 @@ use crate::{Error, Result, StreamId, json};
 /// The most that one record's JSON may take, in bytes.
 const LARGEST_RECORD: usize = 256 << 20;
 
+pub(super) const NULLED: &str = "NULLED";
 pub(super) const UNREPRESENTABLE: &str = "SOURCE_SERIALIZATION_ERROR";
 
 /// Records of one stream. Any task can fill one; [`StreamWriter::send`](crate::StreamWriter::send) writes it.
@@ -65,21 +66,22 @@ impl Record<'_> {
     /// Notes the nulls in the field that was just written, whose value begins at `start` in [`data`](Self::data).
     #[cold]
     pub fn note_nulled(&mut self, field: &str, start: usize, nulled: &Nulled) {
-        self.note(field, nulled.reason(), Some(nulled.text(self.data, start)));
+        let (change, reason, value) = (nulled.change(), nulled.reason(), Some(nulled.text(self.data, start)));
+        self.changes.push(Change { field: field.to_owned(), change, reason, value });
     }
 
     /// Notes that a value with neither a JSON spelling nor a text was written as null.
     pub fn note_unrepresentable(&mut self, field: &str) {
-        self.note(field, UNREPRESENTABLE, None);
+        self.note(field, UNREPRESENTABLE);
     }
 
     /// Notes that a value that the source no longer has was written as null.
     pub fn note_unavailable(&mut self, field: &str) {
-        self.note(field, "SOURCE_RETRIEVAL_ERROR", None);
+        self.note(field, "SOURCE_RETRIEVAL_ERROR");
     }
 
-    fn note(&mut self, field: &str, reason: &'static str, value: Option<String>) {
-        self.changes.push(Change { field: field.to_owned(), change: "NULLED", reason, value });
+    fn note(&mut self, field: &str, reason: &'static str) {
+        self.changes.push(Change { field: field.to_owned(), change: NULLED, reason, value: None });
     }
 }
 

@@ -1,8 +1,13 @@
 //! Values that JSON cannot hold. Each is written as null, and its text is kept for the record's `meta.changes`.
+//! The time 24:00 is noted in the same way, but written as the nearest time that destinations take.
 
+use std::ops::Range;
+
+use super::batch::{NULLED, UNREPRESENTABLE};
 use crate::json;
 
 const NULL: &[u8] = b"null";
+const MICROS_PER_DAY: u64 = 86_400_000_000;
 
 /// The nulls that stand in for values within one field. Pass it to [`Record::note_nulled`](crate::Record::note_nulled).
 // Boxed, because every encoder returns an `Option` of it for every value.
@@ -11,16 +16,17 @@ pub struct Nulled(Box<Nulls>);
 
 #[derive(Debug, PartialEq)]
 struct Nulls {
+    change: &'static str,
     reason: &'static str,
-    /// Where each null starts in the output, and the text of the value that it replaced.
-    texts: Vec<(usize, String)>,
+    /// Where each stand-in lies in the output, and the text of the value that it replaced.
+    texts: Vec<(Range<usize>, String)>,
 }
 
 impl Nulled {
     /// Appends null for a value that has no JSON spelling, such as an infinite date.
     #[cold]
     pub fn unrepresentable(text: impl Into<String>, out: &mut Vec<u8>) -> Self {
-        Self::write(super::batch::UNREPRESENTABLE, text.into(), out)
+        Self::write(UNREPRESENTABLE, text.into(), out)
     }
 
     /// Appends null for NaN or an infinity, which all sources spell alike.
@@ -34,6 +40,20 @@ impl Nulled {
     #[cold]
     pub fn too_long(text: impl Into<String>, out: &mut Vec<u8>) -> Self {
         Self::write("SOURCE_FIELD_SIZE_LIMITATION", text.into(), out)
+    }
+
+    /// Appends the day's last microsecond for 24:00, with the offset that [`json::time`] takes.
+    ///
+    /// Airbyte's destinations read `24:00:00` as the start of the day, and a time with nine decimals as NULL.
+    #[cold]
+    pub fn end_of_day(offset: Option<i32>, out: &mut Vec<u8>) -> Self {
+        let mut exact = Vec::new();
+        json::time(&mut exact, MICROS_PER_DAY, offset);
+        let text = String::from_utf8_lossy(&exact).replace('"', "");
+        let start = out.len();
+        json::time(out, MICROS_PER_DAY - 1, offset);
+        let texts = vec![(start..out.len(), text)];
+        Self(Box::new(Nulls { change: "TRUNCATED", reason: UNREPRESENTABLE, texts }))
     }
 
     /// Adds the nulls of one item of an array or object to those of the items before it.
@@ -50,16 +70,20 @@ impl Nulled {
     /// string in place of each of these nulls.
     pub fn text(&self, data: &[u8], start: usize) -> String {
         let (mut text, mut copied) = (Vec::new(), start);
-        for (offset, value) in &self.0.texts {
-            if *offset == start {
+        for (stand_in, value) in &self.0.texts {
+            if stand_in.start == start {
                 return value.clone();
             }
-            text.extend_from_slice(&data[copied..*offset]);
+            text.extend_from_slice(&data[copied..stand_in.start]);
             json::string(&mut text, value);
-            copied = offset + NULL.len();
+            copied = stand_in.end;
         }
         text.extend_from_slice(&data[copied..]);
         String::from_utf8_lossy(&text).into_owned()
+    }
+
+    pub(super) fn change(&self) -> &'static str {
+        self.0.change
     }
 
     pub(super) fn reason(&self) -> &'static str {
@@ -67,9 +91,9 @@ impl Nulled {
     }
 
     fn write(reason: &'static str, text: String, out: &mut Vec<u8>) -> Self {
-        let texts = vec![(out.len(), text)];
+        let texts = vec![(out.len()..out.len() + NULL.len(), text)];
         out.extend_from_slice(NULL);
-        Self(Box::new(Nulls { reason, texts }))
+        Self(Box::new(Nulls { change: NULLED, reason, texts }))
     }
 }
 

@@ -105,7 +105,7 @@ impl<'a> Output<'a> {
 
     pub(super) fn time(&mut self, nanos_of_day: i128) {
         match nanos_of_day {
-            0..=NANOS_PER_DAY => json::time(self.data, nanos_of_day as u64 / 1000, None),
+            0..NANOS_PER_DAY => json::time(self.data, nanos_of_day as u64 / 1000, None),
             _ => {
                 let nulled = Nulled::unrepresentable(format!("{nanos_of_day} ns"), self.data);
                 Nulled::collect(&mut self.nulled, Some(nulled));

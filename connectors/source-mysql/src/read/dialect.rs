@@ -68,7 +68,7 @@ impl Dialect for OpenTable {
             FieldType::Timestamp | FieldType::TimestampWithZone => {
                 format!("CRC32(CAST({name} AS DATETIME(6)))")
             }
-            FieldType::Time => format!("CRC32(CAST({name} AS TIME(6)))"),
+            FieldType::Duration => format!("CRC32(CAST({name} AS TIME(6)))"),
             FieldType::Binary => format!("CRC32(HEX(LEFT({name}, 65536)))"),
             _ => format!("CRC32(LEFT({name}, 65536))"),
         }

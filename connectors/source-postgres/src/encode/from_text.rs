@@ -35,7 +35,8 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
         Codec::Time => {
             let (time, zone) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
             let east = zone.get(1..).map(clock).transpose()?.map(|micros| (micros / 1_000_000) as i32);
-            json::time(out, clock(time)?, east.map(|east| if zone.starts_with('-') { -east } else { east }));
+            let east = east.map(|east| if zone.starts_with('-') { -east } else { east });
+            return Ok(super::time_of_day(clock(time)?, east, out));
         }
         _ => json::string(out, text),
     }

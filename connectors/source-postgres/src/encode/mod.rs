@@ -83,7 +83,7 @@ impl Encode for Codec {
                 days @ (i32::MIN | i32::MAX) => return infinite_date(days < 0, out),
                 days => json::date(out, i64::from(days) + EPOCH_DAYS),
             },
-            Self::Time => time(raw, out)?,
+            Self::Time => return time(raw, out),
             Self::Timestamp { utc } => match i64::from_be_bytes(wire::exactly(raw)?) {
                 micros @ (i64::MIN | i64::MAX) => return infinite_date(micros < 0, out),
                 micros => {
@@ -129,10 +129,17 @@ fn uuid(bytes: [u8; 16], out: &mut Vec<u8>) {
 }
 
 /// A `time`, or a `timetz`, which adds its offset in seconds west of UTC.
-fn time(raw: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
+fn time(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     let (micros, west) = raw.split_first_chunk().ok_or(Malformed)?;
     let east =
         if west.is_empty() { None } else { Some(i32::from_be_bytes(wire::exactly(west)?).saturating_neg()) };
-    json::time(out, u64::from_be_bytes(*micros), east);
-    Ok(())
+    Ok(time_of_day(u64::from_be_bytes(*micros), east, out))
+}
+
+fn time_of_day(micros: u64, east: Option<i32>, out: &mut Vec<u8>) -> Option<Nulled> {
+    if micros == MICROS_PER_DAY.unsigned_abs() {
+        return Some(Nulled::end_of_day(east, out));
+    }
+    json::time(out, micros, east);
+    None
 }

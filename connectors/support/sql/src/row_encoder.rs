@@ -101,9 +101,9 @@ impl<C> Field<C> {
             let text = nulled.text(record.data, start);
             if self.is_nullable || !NULL_KEYS.contains(&text.as_str()) {
                 return Err(Error::config(format!(
-                    "key column `{}` holds {text:.40}, which JSON cannot hold. Sent as null, it could merge different \
-                     rows. Pick another key, read a view that casts the column to text, or use a full refresh that \
-                     overwrites.",
+                    "key column `{}` holds {text:.40}, which cannot be sent as it is. The value sent in its place \
+                     could merge different rows. Pick another key, read a view that casts the column to text, or use \
+                     a full refresh that overwrites.",
                     self.name
                 )));
             }

@@ -1,5 +1,6 @@
 //! Every type's schema and values.
 
+use integration_tests::destination::assert_survives;
 use integration_tests::mysql::{Database, Flavour, on_both};
 use serde_json::{Value, json};
 
@@ -15,7 +16,6 @@ fn schema(kind: &str) -> Value {
         "integer" => json!({"type": ["number", "null"], "airbyte_type": "integer"}),
         "binary" => json!({"type": text, "contentEncoding": "base64"}),
         "date" => json!({"type": text, "format": "date"}),
-        "time_without_timezone" => temporal("time"),
         LOCAL | INSTANT => temporal("date-time"),
         _ => json!({"type": [kind, "null"]}),
     }
@@ -37,6 +37,7 @@ fn assert_cases(flavour: Flavour, cases: &[Case]) {
     );
     let db = Database::new(flavour, &setup);
     let (catalog, output) = (db.connector().discover(), db.connector().read_all(&stream_t(&db)));
+    assert_survives(&catalog.full_refresh(&stream_t(&db)), output.records());
     let records: Vec<_> = output.records().collect();
     let mut wrong = Vec::new();
     for (n, (declared, kind, _, expected)) in cases.iter().enumerate() {
@@ -99,9 +100,9 @@ pub(crate) const TIMES: &[Case] = &[
     ("timestamp(2)", INSTANT, "'2024-03-05 01:20:30.05'", r#""2024-03-04T23:20:30.050000Z""#),
     ("timestamp", INSTANT, "'1970-01-01 02:00:01'", r#""1970-01-01T00:00:01.000000Z""#),
     ("timestamp", INSTANT, "0", "null"),
-    ("time", "time_without_timezone", "'01:02:03'", r#""01:02:03.000000""#),
-    ("time(1)", "time_without_timezone", "'-00:00:00.5'", r#""-00:00:00.500000""#),
-    ("time", "time_without_timezone", "'838:59:59'", r#""838:59:59.000000""#),
+    ("time", "string", "'01:02:03'", r#""01:02:03.000000""#),
+    ("time(1)", "string", "'-00:00:00.5'", r#""-00:00:00.500000""#),
+    ("time", "string", "'838:59:59'", r#""838:59:59.000000""#),
 ];
 
 /// M1, M8

@@ -1,5 +1,6 @@
 //! Each type's schema and spelling, in a full refresh and in a cursor read.
 
+use integration_tests::destination::assert_survives;
 use integration_tests::postgres::Database;
 use serde_json::Value;
 
@@ -29,7 +30,8 @@ fn assert_cases(cases: &[Case], settings: &[&str]) {
     let catalog = connector.discover();
     let mut wrong = Vec::new();
     for stream in [catalog.full_refresh("public.t"), catalog.incremental("public.t", "id")] {
-        let output = connector.read(&[stream], None).success();
+        let output = connector.read(std::slice::from_ref(&stream), None).success();
+        assert_survives(&stream, output.records());
         assert_eq!(output.integers("id"), [1, 2]);
         assert!(output.records().all(|record| record.nulled().is_empty()));
         let row = |id| output.records().find(|record| record.raw("id") == id).unwrap();

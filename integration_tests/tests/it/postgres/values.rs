@@ -53,6 +53,26 @@ fn keys_that_would_both_be_null_fail_a_stream_that_is_folded_by_them() {
     assert_eq!(connector.read_all("public.t").records().count(), 3);
 }
 
+#[test]
+fn the_end_of_the_day_is_sent_as_the_last_microsecond_and_noted() {
+    let db = Database::new(
+        "CREATE TABLE t AS
+         SELECT 1 AS id, '24:00'::time AS a, '24:00+02'::timetz AS b, '{12:00,24:00}'::time[] AS c",
+    );
+    let connector = db.connector();
+    let output = connector.read_all("public.t");
+    let record = output.records().next().unwrap();
+    let items = ["12:00:00.000000", "23:59:59.999999"];
+    assert_eq!(record.json(), json!({"id": 1, "a": items[1], "b": "23:59:59.999999+02:00", "c": items}));
+    let note = |field: &str, value: &str| json!({"field": field, "change": "TRUNCATED", "reason": "SOURCE_SERIALIZATION_ERROR", "value": value});
+    let array = r#"["12:00:00.000000","24:00:00.000000"]"#;
+    let notes = [note("a", "24:00:00.000000"), note("b", "24:00:00.000000+02:00"), note("c", array)];
+    assert_eq!(record.meta["changes"], json!(notes));
+
+    let keyed = connector.discover().incremental("public.t", "id").with("primary_key", json!([["a"]]));
+    connector.read(&[keyed], None).assert_error("config_error", &["`a`", "24:00:00"]);
+}
+
 /// V1
 #[test]
 fn random_numbers_keep_the_servers_digits() {

@@ -3,6 +3,7 @@
 
 mod bad_input;
 pub(crate) mod conformance;
+mod destinations;
 mod read;
 mod spec;
 mod state;

@@ -1,5 +1,7 @@
 //! What the platform expects of `check` and `discover`.
 
+use integration_tests::destination::{Destination, fields_hidden_from_schema_diff};
+
 use super::{Fixture, all_differ, assert_valid, list, schemas_in, steps, type_of};
 
 pub(crate) fn the_config_matches_the_spec(fixture: &Fixture) {
@@ -31,7 +33,11 @@ pub(crate) fn the_catalog_is_well_formed(fixture: &Fixture) {
                 assert!(schema.get(keyword).is_none(), "{name}{path} has {keyword}");
             }
             assert_ne!(schema["additionalProperties"], false, "{name}{path}");
+            let column_types = Destination::ALL.map(|destination| destination.column_type(&schema));
+            let is_agreed = column_types.iter().all(|column_type| *column_type == column_types[0]);
+            assert!(is_agreed, "destinations take {name}{path} as {column_types:?}");
         }
+        assert_eq!(fields_hidden_from_schema_diff(root), [""; 0], "{name}");
         let field = |path| steps(path).fold(root, |schema, step| &schema["properties"][step]);
         assert!(field(&stream["default_cursor_field"]).is_object(), "the cursor of {name} is not a field");
         for path in list(&stream["source_defined_primary_key"]) {

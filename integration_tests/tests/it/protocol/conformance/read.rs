@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use integration_tests::destination::assert_survives;
 use integration_tests::{Message, Output, Record, Stream};
 use serde_json::{Value, json};
 
@@ -25,6 +26,7 @@ pub(crate) fn every_stream_yields_valid_records_and_again_in_a_second_full_refre
         let (name, rows) = (stream.name(), first.rows(&stream.name()));
         assert!(!rows.is_empty(), "{name} has no records");
         assert!(identities(stream, &second.rows(&name)).is_superset(&identities(stream, &rows)), "{name}");
+        assert_survives(stream, first.records_of(&name));
         cases.push((&stream.0["stream"]["json_schema"], rows));
     }
     assert_valid(&cases);
@@ -56,6 +58,10 @@ pub(crate) fn an_unchanged_source_sends_nothing_and_a_change_arrives(fixture: &F
 
     (fixture.add_record)();
     let changed = read(&state);
+    for stream in &streams {
+        let name = stream.name();
+        assert_survives(stream, first.records_of(&name).chain(changed.records_of(&name)));
+    }
     let [old, new] = [&first, &changed].map(|output| table(output.records_of(fixture.stream)));
     assert_eq!(new.difference(&old).count(), 1, "{changed}");
     // A few old records may share a bucket of fingerprints with the new one.
