@@ -85,7 +85,7 @@ impl<S: Serialize + DeserializeOwned, P: Serialize> LogWriter<S, P> {
     pub fn checkpoint(&mut self, position: &P) -> Result<()> {
         let envelope =
             Envelope::new(&self.source, Some((self.summarize)(position)), Progress::Incremental(position));
-        self.ledger.set_shared(crate::state::to_json(&envelope)?);
+        self.ledger.set_shared(crate::state::to_json(&envelope)?)?;
         self.ledger.emit();
         Ok(())
     }

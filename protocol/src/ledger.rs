@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::StreamId;
 use crate::message::{GlobalState, Message, State, Stats, StreamState};
 use crate::output::Output;
+use crate::state::Budget;
+use crate::{Result, StreamId};
 
 const CHECKPOINT_RECORDS: u64 = 40_000;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
@@ -19,6 +20,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) struct Ledger {
     entries: Arc<Mutex<Entries>>,
     output: Output,
+    budget: Option<Budget>,
 }
 
 struct Entries {
@@ -30,16 +32,25 @@ struct Entries {
 }
 
 impl Ledger {
-    pub(crate) fn new(shared: Value, streams: BTreeMap<StreamId, Value>, output: Output) -> Self {
+    pub(crate) fn new(
+        shared: Value,
+        streams: BTreeMap<StreamId, Value>,
+        output: Output,
+        budget: Option<Budget>,
+    ) -> Self {
         let entries =
             Entries { shared, streams, uncounted: 0, has_changed: true, emitted_at: Instant::now() };
-        Self { entries: Arc::new(Mutex::new(entries)), output }
+        Self { entries: Arc::new(Mutex::new(entries)), output, budget }
     }
 
-    pub(crate) fn set_shared(&self, state: Value) {
+    pub(crate) fn set_shared(&self, mut state: Value) -> Result<()> {
+        if let Some(budget) = &self.budget {
+            state = budget.fit(None, state, &|_| Ok(None))?;
+        }
         let mut entries = self.entries();
         entries.has_changed |= entries.shared != state;
         entries.shared = state;
+        Ok(())
     }
 
     pub(crate) fn set_stream(&self, id: &StreamId, state: Value) {

@@ -96,5 +96,6 @@ pub use secret::Secret;
 pub use settings::{Settings, StreamSettings};
 pub use source::Source;
 pub use spelling::nearest;
+pub use state::unpack_state;
 pub use stream_writer::{Batches, StreamWriter};
 pub use window::Window;

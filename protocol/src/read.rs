@@ -13,7 +13,8 @@ use crate::assets::{self, Inventory};
 use crate::ledger::Ledger;
 use crate::message::{Message, Status};
 use crate::output::Output;
-use crate::state::{self, Envelope, Progress, SavedStates};
+use crate::state::{self, Budget, Envelope, Progress, SavedStates};
+use crate::stream_writer::StateHooks;
 use crate::{
     ChangeLog, ConfiguredCatalog, ConfiguredStream, Error, LogWriter, Result, Settings, Source, StreamId,
     StreamWriter, SyncMode, input, rate_limit, singer,
@@ -54,7 +55,13 @@ impl Read {
         settings.warn_of_unused_entries(&selected);
         let turn = |entry: &ConfiguredStream| (entry.clone(), states.take(&entry.stream.id(), &catalog));
         let mut turns: Vec<Turn> = catalog.streams.iter().map(turn).collect();
-        let mut run = Run { source, settings, output, state_path, ledger: None, all_complete: true };
+        let is_singer = output.formats.is_some();
+        let budget = (Budget::applies() && !is_singer).then(|| {
+            let saved: Vec<_> =
+                turns.iter().map(|(entry, saved)| (entry.stream.id(), saved.as_ref())).collect();
+            Budget::new(&saved, states.shared.as_ref())
+        });
+        let mut run = Run { source, settings, output, state_path, ledger: None, budget, all_complete: true };
         match (source.change_log(), states.shared) {
             (Some(log), shared) => run.follow(log, shared, &mut turns).await?,
             (None, None) => {}
@@ -79,6 +86,8 @@ struct Run<'a, S> {
     state_path: PathBuf,
     /// Set if the run's state is GLOBAL.
     ledger: Option<Ledger>,
+    /// Set if the state must fit Airbyte's limit.
+    budget: Option<Budget>,
     all_complete: bool,
 }
 
@@ -88,12 +97,13 @@ impl<S: Source> Run<'_, S> {
         let report = StatusReport::start(id.clone(), self.output);
         let outcome = match source.assets().filter(|_| id == assets::stream_id()) {
             Some(held) => {
-                let writer =
-                    self.writer(configured, saved, |_| None, |held: &Inventory| Some(held.summary()));
+                // Without an entry of the inventory, an asset's deletion would be missed.
+                let hooks = StateHooks { summarize: |held: &Inventory| Some(held.summary()), shrink: None };
+                let writer = self.writer(configured, saved, |_| None, hooks);
                 alone(writer, async |writer| assets::read(held, S::NAME, settings, writer).await).await
             }
             None => {
-                let writer = self.writer(configured, saved, S::adopt_state, S::summarize);
+                let writer = self.writer(configured, saved, S::adopt_state, hooks::<S>());
                 alone(writer, async |writer| source.read(writer).await).await
             }
         };
@@ -113,13 +123,14 @@ impl<S: Source> Run<'_, S> {
         let shared = shared.filter(|shared| !state::is_empty(shared)).unwrap_or_else(|| unstarted.clone());
         let saved = self.position::<L>(&shared).map_err(|error| self.in_state_file(error))?;
         let entry = |(entry, saved): &Turn| (entry.stream.id(), saved.as_ref().unwrap_or(&unstarted).clone());
-        let ledger = Ledger::new(shared, turns.iter().map(entry).collect(), self.output.clone());
+        let ledger =
+            Ledger::new(shared, turns.iter().map(entry).collect(), self.output.clone(), self.budget.clone());
         self.ledger = Some(ledger.clone());
 
         let is_followed = |(entry, _): &mut Turn| {
             entry.sync_mode == SyncMode::Incremental && entry.stream.id() != assets::stream_id()
         };
-        let writer = |(entry, saved): Turn| self.writer(entry, saved, S::adopt_state, S::summarize);
+        let writer = |(entry, saved): Turn| self.writer(entry, saved, S::adopt_state, hooks::<S>());
         let streams: Vec<_> = turns.extract_if(.., is_followed).map(writer).collect::<Result<_>>()?;
         if streams.is_empty() {
             return Ok(());
@@ -130,11 +141,18 @@ impl<S: Source> Run<'_, S> {
         let mut writer =
             LogWriter { streams, failures, saved, source, summarize: L::summarize, ledger, output };
         let outcome = without_panic(log.follow(&mut writer)).await;
-        writer.ledger.emit();
+        // The streams' latest states may depend on a shared state that found no room, so none may be saved after that.
+        let is_out_of_room = outcome.is_err() && self.budget.as_ref().is_some_and(Budget::has_refused);
+        if !is_out_of_room {
+            writer.ledger.emit();
+        }
         for (report, failure) in reports.into_iter().zip(writer.failures) {
             self.all_complete &= report.end(failure, outcome.is_ok());
         }
         if let Err(error) = outcome {
+            if is_out_of_room {
+                return Err(error);
+            }
             self.output.send(Message::error(&error, None));
         }
         self.output.flush().await
@@ -158,11 +176,21 @@ impl<S: Source> Run<'_, S> {
         configured: ConfiguredStream,
         saved: Option<Value>,
         adopt: fn(&Value) -> Option<P>,
-        summarize: fn(&P) -> Option<String>,
+        hooks: StateHooks<P>,
     ) -> Result<StreamWriter<P>> {
-        let (output, ledger) = (self.output.clone(), self.ledger.clone());
-        let mut writer =
-            StreamWriter::new(configured, self.settings, self.source.identity(), output, ledger, summarize);
+        if let Some(budget) = &self.budget {
+            budget.admit(&configured.stream.id())?;
+        }
+        let (output, ledger, budget) = (self.output.clone(), self.ledger.clone(), self.budget.clone());
+        let mut writer = StreamWriter::new(
+            configured,
+            self.settings,
+            self.source.identity(),
+            output,
+            ledger,
+            budget,
+            hooks,
+        );
         match (saved.as_ref().and_then(adopt), saved) {
             (Some(position), _) => writer.adopt(&position)?,
             (None, Some(saved)) if singer::is_foreign(&saved) => {
@@ -181,6 +209,10 @@ impl<S: Source> Run<'_, S> {
     }
 }
 
+fn hooks<S: Source>() -> StateHooks<S::State> {
+    StateHooks { summarize: S::summarize, shrink: Some(S::shrink_state) }
+}
+
 /// Reads one stream by itself.
 async fn alone<P: Serialize + DeserializeOwned>(
     writer: Result<StreamWriter<P>>,
@@ -188,8 +220,8 @@ async fn alone<P: Serialize + DeserializeOwned>(
 ) -> Result<()> {
     let mut writer = writer?;
     let outcome = if writer.is_finished() { Ok(()) } else { without_panic(read(&mut writer)).await };
-    writer.close(outcome.is_ok())?;
-    outcome
+    let closed = writer.close(outcome.is_ok());
+    outcome.and(closed)
 }
 
 pub(crate) async fn without_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -59,6 +59,11 @@ pub trait Source: Sized + Send + Sync {
         None
     }
 
+    /// Makes a state smaller, so that all streams together fit Airbyte's limit: it should keep at most about
+    /// `max_hashes` 64-bit hashes of delivered records. A read from the smaller state may repeat records, but must
+    /// lose none.
+    fn shrink_state(_state: &mut Self::State, _max_hashes: usize) {}
+
     /// Translates a state that Airbyte's connector of the same name saved, so that users can switch
     /// without a reload. Another Singer tap's bookmark comes in the same shape, with `cursor_field` and `cursor`.
     /// `None` means that it is no such state.

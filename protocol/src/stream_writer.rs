@@ -14,7 +14,7 @@ use crate::ledger::Ledger;
 use crate::message::{Estimate, Event, Message, State, Stats, Status, StreamState};
 use crate::output::Output;
 use crate::singer::RecordFormats;
-use crate::state::{Envelope, Progress, to_json};
+use crate::state::{Budget, Envelope, Progress, to_json};
 use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, StreamSettings, SyncMode};
 
 /// A buffer that one huge record has grown past this is freed, not kept.
@@ -29,6 +29,8 @@ pub struct StreamWriter<S> {
     output: Output,
     /// Set if the run's state is GLOBAL.
     ledger: Option<Ledger>,
+    /// Set if the state must fit Airbyte's limit.
+    budget: Option<Budget>,
     batches: Batches,
     /// The latest position, as JSON.
     position: Option<Value>,
@@ -41,7 +43,13 @@ pub struct StreamWriter<S> {
     checkpoints: u64,
     uncounted: u64,
     summary: Option<String>,
-    summarize: fn(&S) -> Option<String>,
+    hooks: StateHooks<S>,
+}
+
+/// What a connector can do with its state, as the [`Source`](crate::Source) methods of these names say.
+pub(crate) struct StateHooks<S> {
+    pub(crate) summarize: fn(&S) -> Option<String>,
+    pub(crate) shrink: Option<fn(&mut S, usize)>,
 }
 
 /// Makes empty batches for a stream, out of the buffers of those already written.
@@ -80,7 +88,8 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         source: &str,
         output: Output,
         ledger: Option<Ledger>,
-        summarize: fn(&S) -> Option<String>,
+        budget: Option<Budget>,
+        hooks: StateHooks<S>,
     ) -> Self {
         let id = configured.stream.id();
         Self {
@@ -91,6 +100,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             source: source.to_owned(),
             output,
             ledger,
+            budget,
             position: None,
             inherited: None,
             has_changed_source: false,
@@ -99,7 +109,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             checkpoints: 0,
             uncounted: 0,
             summary: None,
-            summarize,
+            hooks,
         }
     }
 
@@ -234,19 +244,31 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     pub(crate) fn stage(&mut self, position: Option<&S>) -> Result<()> {
         (self.position, self.summary, self.uncounted) = (None, None, 0);
         position.into_iter().try_for_each(|position| self.move_to(position))?;
-        let state = self.envelope()?;
+        let state = self.state_to_save()?;
         self.ledger.iter().for_each(|ledger| ledger.set_stream(&self.id, state.clone()));
         Ok(())
     }
 
     fn move_to(&mut self, position: &S) -> Result<()> {
         self.position = Some(to_json(position)?);
-        self.summary = (self.summarize)(position);
+        self.summary = (self.hooks.summarize)(position);
         Ok(())
     }
 
-    fn envelope(&self) -> Result<Value> {
-        let progress = match (&self.position, self.configured.sync_mode) {
+    /// The latest position in its envelope, in a form that the platform has room for.
+    fn state_to_save(&self) -> Result<Value> {
+        let state = self.envelope(self.position.as_ref())?;
+        let Some(budget) = &self.budget else { return Ok(state) };
+        budget.fit(Some(&self.id), state, &|max_hashes| {
+            let Some(shrink) = self.hooks.shrink else { return Ok(None) };
+            let Some(mut position) = self.state()? else { return Ok(None) };
+            shrink(&mut position, max_hashes);
+            self.envelope(Some(&to_json(&position)?)).map(Some)
+        })
+    }
+
+    fn envelope(&self, position: Option<&Value>) -> Result<Value> {
+        let progress = match (position, self.configured.sync_mode) {
             _ if self.finished => Progress::Finished { job: airbyte_job() },
             (Some(position), SyncMode::Incremental) => Progress::Incremental(position),
             (Some(position), SyncMode::FullRefresh) => Progress::FullRefresh(position),
@@ -257,7 +279,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     }
 
     fn emit_state(&mut self) -> Result<()> {
-        let (stream_state, records) = (self.envelope()?, std::mem::take(&mut self.uncounted));
+        let (stream_state, records) = (self.state_to_save()?, std::mem::take(&mut self.uncounted));
         if let Some(ledger) = &self.ledger {
             ledger.set_stream(&self.id, stream_state);
             ledger.emit();

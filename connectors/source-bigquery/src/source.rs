@@ -89,6 +89,10 @@ impl Source for BigQuery {
         Some(self)
     }
 
+    fn shrink_state(state: &mut State, max_hashes: usize) {
+        state.shrink(max_hashes);
+    }
+
     fn summarize(state: &State) -> Option<String> {
         Some(state.summary())
     }

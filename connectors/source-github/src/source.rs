@@ -173,6 +173,10 @@ impl Source for GitHub {
         Some(self)
     }
 
+    fn shrink_state(state: &mut State, max_hashes: usize) {
+        state.listings.shrink(max_hashes);
+    }
+
     fn summarize(state: &State) -> Option<String> {
         Some(if state.branches.is_empty() {
             state.listings.summary()

@@ -108,6 +108,10 @@ impl Source for MySql {
         self.config.cdc().map(|_| self)
     }
 
+    fn shrink_state(state: &mut State, max_hashes: usize) {
+        state.shrink(max_hashes);
+    }
+
     fn summarize(state: &State) -> Option<String> {
         Some(state.summary())
     }

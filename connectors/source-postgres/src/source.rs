@@ -62,6 +62,10 @@ impl Source for Postgres {
         self.config.cdc().map(|_| self)
     }
 
+    fn shrink_state(state: &mut Self::State, max_hashes: usize) {
+        state.shrink(max_hashes);
+    }
+
     fn summarize(state: &Self::State) -> Option<String> {
         Some(state.summary())
     }

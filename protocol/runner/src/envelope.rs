@@ -39,7 +39,9 @@ pub(crate) fn resending_assets(position: &RawValue) -> Option<Box<RawValue>> {
 }
 
 fn parse(position: &RawValue) -> Value {
-    serde_json::from_str(position.get()).unwrap_or_default()
+    let state = serde_json::from_str(position.get()).unwrap_or_default();
+    // A state that was imported from Airbyte may be compressed. If it is damaged, the source says so.
+    tidemark_protocol::unpack_state(&state).ok().flatten().unwrap_or(state)
 }
 
 fn first_quoted_name(expression: &str) -> Option<String> {

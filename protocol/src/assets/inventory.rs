@@ -6,16 +6,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::{Asset, AssetId, Listed};
 use crate::StreamId;
 use crate::cursor::{Cursor, Ranges};
-
-/// Keeps damaged state from inflating without end. Ten million assets fit.
-const MOST_INFLATED_BYTES: usize = 2 << 30;
+use crate::state::{compress, decompress};
 
 /// The content hash of an asset that is to be sent again.
 const FORGOTTEN: u64 = 0;
@@ -133,7 +129,7 @@ impl Serialize for Entries {
         let mut json = Vec::new();
         serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut json), saved)
             .map_err(serde::ser::Error::custom)?;
-        serializer.serialize_str(&STANDARD.encode(miniz_oxide::deflate::compress_to_vec_zlib(&json, 3)))
+        serializer.serialize_str(&compress(&json))
     }
 }
 
@@ -141,10 +137,7 @@ impl TryFrom<String> for Entries {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let inflate = |bytes: Vec<u8>| {
-            miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&bytes, MOST_INFLATED_BYTES).ok()
-        };
-        let json = STANDARD.decode(text).ok().and_then(inflate);
+        let json = decompress(&text);
         let saved: Vec<Saved<String>> =
             json.and_then(|json| serde_json::from_slice(&json).ok()).ok_or("not a list of assets")?;
         let entries = saved.into_iter().map(|Saved(kind, path, namespace, name, version, content, tag)| {

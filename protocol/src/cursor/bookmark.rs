@@ -125,6 +125,20 @@ impl Bookmark {
         self.groups.drain(..self.groups.len().saturating_sub(MOST_GROUPS));
     }
 
+    /// Keeps about `max_hashes` hashes, here and in the unfinished delivery that is saved with it. That can cause
+    /// repeats when a row changes, but no loss.
+    pub fn shrink(&mut self, unfinished: Option<&mut Delivery>, max_hashes: usize) {
+        let own = self.groups.iter_mut().map(|group| &mut group.sent);
+        let mut sets: Vec<_> = own.chain(unfinished.into_iter().flat_map(Delivery::fingerprints)).collect();
+        // The small sets come first, and leave what they do not need to the large ones.
+        sets.sort_by_key(|set| set.size());
+        let (count, mut left) = (sets.len(), max_hashes);
+        for (index, set) in sets.into_iter().enumerate() {
+            set.shrink(left / (count - index));
+            left = left.saturating_sub(set.size());
+        }
+    }
+
     fn settle(&mut self, mark: Option<Cursor>, open: Transactions, listing: &Transactions) {
         if let Some(held) = &mut self.held {
             held.open.keep_open(listing);

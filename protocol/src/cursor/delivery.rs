@@ -14,7 +14,7 @@ use super::{Cursor, Cut, Fingerprint, Ranges};
 #[serde(deny_unknown_fields)]
 pub(super) struct Group {
     extent: Ranges,
-    sent: Fingerprints,
+    pub(super) sent: Fingerprints,
 }
 
 impl Group {
@@ -139,6 +139,12 @@ impl Delivery {
             .iter()
             .any(|known| known.group.sent.is_bucketed())
             .then_some(Survey { delivery: self, found })
+    }
+
+    /// Its sets of fingerprints. A resumed read makes no survey, so it repeats the rows of a known group that was shrunk.
+    pub(super) fn fingerprints(&mut self) -> impl Iterator<Item = &mut Fingerprints> {
+        let known = self.known.iter_mut().map(|known| &mut known.group.sent);
+        known.chain(self.tallies.0.iter_mut().map(|tally| &mut tally.sent))
     }
 
     pub(super) fn into_parts(self) -> (Ranges, Vec<Group>) {

@@ -33,8 +33,9 @@ impl Fingerprint {
 pub(super) enum Fingerprints {
     /// Each one, sorted. Equal rows appear as often as they were sent.
     Rows(Words),
-    /// The sum of those in each bucket.
-    Buckets(#[serde(deserialize_with = "one_per_bucket")] Words),
+    /// The sum of those in each bucket. After [`shrink`](Self::shrink), buckets share a sum: there are fewer sums,
+    /// their number divides that of the buckets, and a bucket's sum is at its number modulo theirs.
+    Buckets(#[serde(deserialize_with = "sums_of_buckets")] Words),
 }
 
 impl Default for Fingerprints {
@@ -50,16 +51,14 @@ impl Fingerprints {
                 rows.insert(rows.partition_point(|row| *row < fingerprint.0), fingerprint.0);
             }
             Self::Rows(_) => {
-                *self = Self::Buckets(Words(self.sums()));
+                *self = Self::Buckets(Words(self.sums(CAPACITY)));
                 self.add(fingerprint);
             }
-            Self::Buckets(Words(sums)) => {
-                sums[fingerprint.bucket()] = sums[fingerprint.bucket()].wrapping_add(fingerprint.0);
-            }
+            Self::Buckets(Words(sums)) => add_to_sum(sums, fingerprint.bucket(), fingerprint.0),
         }
     }
 
-    /// Adds those of `other` that lie in the chosen buckets.
+    /// Adds those of `other` that lie in the chosen buckets. `other` must not have been shrunk.
     pub(super) fn add_buckets(&mut self, other: &Self, chosen: impl Fn(usize) -> bool) {
         match other {
             Self::Rows(Words(rows)) => {
@@ -67,9 +66,9 @@ impl Fingerprints {
                 rows.filter(|row| chosen(row.bucket())).for_each(|row| self.add(row));
             }
             Self::Buckets(Words(added)) => {
-                let mut sums = self.sums();
+                let mut sums = self.sums(self.resolution());
                 for bucket in (0..CAPACITY).filter(|bucket| chosen(*bucket)) {
-                    sums[bucket] = sums[bucket].wrapping_add(added[bucket]);
+                    add_to_sum(&mut sums, bucket, added[bucket]);
                 }
                 *self = Self::Buckets(Words(sums));
             }
@@ -86,16 +85,47 @@ impl Fingerprints {
         matches!(self, Self::Buckets(_))
     }
 
-    fn sums(&self) -> Vec<u64> {
-        match self {
-            Self::Buckets(Words(sums)) => sums.clone(),
-            Self::Rows(Words(rows)) => rows.iter().fold(vec![0; CAPACITY], |mut sums, row| {
-                let bucket = Fingerprint(*row).bucket();
-                sums[bucket] = u64::wrapping_add(sums[bucket], *row);
-                sums
-            }),
+    /// The number of hashes that are saved.
+    pub(super) fn size(&self) -> usize {
+        let (Self::Rows(Words(hashes)) | Self::Buckets(Words(hashes))) = self;
+        hashes.len()
+    }
+
+    /// Keeps at most `max_hashes` sums, and at least one. Unchanged rows are still known as such, but a change
+    /// sends all the rows again that share its sum.
+    pub(super) fn shrink(&mut self, max_hashes: usize) {
+        if self.size() > max_hashes.max(1) {
+            let count = (1..=max_hashes).rfind(|count| self.resolution().is_multiple_of(*count)).unwrap_or(1);
+            *self = Self::Buckets(Words(self.sums(count)));
         }
     }
+
+    /// The most sums that it can give.
+    fn resolution(&self) -> usize {
+        match self {
+            Self::Rows(_) => CAPACITY,
+            Self::Buckets(Words(sums)) => sums.len(),
+        }
+    }
+
+    /// `count` must divide the resolution.
+    fn sums(&self, count: usize) -> Vec<u64> {
+        let mut sums = vec![0; count];
+        match self {
+            Self::Rows(Words(rows)) => {
+                rows.iter().for_each(|row| add_to_sum(&mut sums, Fingerprint(*row).bucket(), *row));
+            }
+            Self::Buckets(Words(own)) => {
+                own.iter().enumerate().for_each(|(bucket, sum)| add_to_sum(&mut sums, bucket, *sum));
+            }
+        }
+        sums
+    }
+}
+
+fn add_to_sum(sums: &mut [u64], bucket: usize, hash: u64) {
+    let index = bucket % sums.len();
+    sums[index] = sums[index].wrapping_add(hash);
 }
 
 /// A set of buckets.
@@ -103,11 +133,13 @@ impl Fingerprints {
 pub(super) struct BucketSet(Words);
 
 impl BucketSet {
-    /// The buckets that hold the same rows in both.
-    pub(super) fn alike(left: &Fingerprints, right: &Fingerprints) -> Self {
+    /// The buckets that hold the same rows in both. Only `saved` may have been shrunk.
+    pub(super) fn alike(saved: &Fingerprints, found: &Fingerprints) -> Self {
+        let count = saved.resolution();
+        let (saved, found) = (saved.sums(count), found.sums(count));
         let mut bits = vec![0; CAPACITY.div_ceil(64)];
-        for (bucket, (left, right)) in left.sums().into_iter().zip(right.sums()).enumerate() {
-            bits[bucket / 64] |= u64::from(left == right) << (bucket % 64);
+        for bucket in 0..CAPACITY {
+            bits[bucket / 64] |= u64::from(saved[bucket % count] == found[bucket % count]) << (bucket % 64);
         }
         Self(Words(bits))
     }
@@ -121,9 +153,9 @@ impl BucketSet {
     }
 }
 
-fn one_per_bucket<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Words, D::Error> {
+fn sums_of_buckets<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Words, D::Error> {
     let words = Words::deserialize(deserializer)?;
-    if words.0.len() == CAPACITY {
+    if CAPACITY.is_multiple_of(words.0.len()) {
         Ok(words)
     } else {
         Err(serde::de::Error::custom("some buckets are missing"))

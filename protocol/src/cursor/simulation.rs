@@ -47,6 +47,8 @@ struct World {
     lookback: i64,
     waits_for_writers: bool,
     is_quiet: bool,
+    /// Whether each state is saved with a random few of its hashes.
+    is_short_of_room: bool,
     serial: u64,
     table: BTreeMap<u64, Row>,
     open: Vec<Transaction>,
@@ -64,6 +66,7 @@ impl World {
             clock: 1000,
             waits_for_writers,
             is_quiet: false,
+            is_short_of_room: false,
             serial: 0,
             table: BTreeMap::new(),
             open: Vec::new(),
@@ -198,7 +201,13 @@ impl World {
     }
 
     fn save(&mut self, state: &State) {
-        self.saved = serde_json::to_string(state).unwrap();
+        let mut state = state.clone();
+        if self.is_short_of_room {
+            let max_hashes = [0, 3, 30, 700][self.random.usize(..4)];
+            state.bookmark.shrink(state.unfinished.as_mut().map(|(delivery, _)| delivery), max_hashes);
+        }
+        self.saved = serde_json::to_string(&state).unwrap();
+        assert!(!self.is_short_of_room || self.saved.len() < 14_000, "{} bytes", self.saved.len());
         assert!(self.saved.len() < 150_000, "state grew to {} bytes", self.saved.len());
     }
 
@@ -236,6 +245,13 @@ impl World {
 fn every_committed_row_is_delivered_and_none_twice_when_quiet() {
     for seed in 0..1500 {
         assert_eq!(World::new(seed, true).lost_rows(), 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_same_holds_with_few_fingerprints() {
+    for seed in 0..500 {
+        assert_eq!(World { is_short_of_room: true, ..World::new(seed, true) }.lost_rows(), 0, "seed {seed}");
     }
 }
 

@@ -161,6 +161,14 @@ impl State {
             all => format!("{} listings", all.len()),
         }
     }
+
+    /// Does what [`Source::shrink_state`](crate::Source::shrink_state) asks. Each listing keeps its proportion.
+    pub fn shrink(&mut self, max_hashes: usize) {
+        let items: usize = self.0.values().map(Position::size).sum();
+        for position in self.0.values_mut() {
+            position.shrink(max_hashes * position.size() / items.max(1));
+        }
+    }
 }
 
 impl AsMut<Self> for State {

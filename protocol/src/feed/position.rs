@@ -14,6 +14,9 @@ use crate::cursor::{Cursor, Cut, Ranges, Words};
 
 type Time = DateTime<Utc>;
 
+/// The 64-bit words that state has for a remembered item.
+const HASHES_PER_ITEM: usize = 4;
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(super) struct Position {
@@ -71,6 +74,13 @@ impl Position {
 
     pub(super) fn size(&self) -> usize {
         self.remembered.0.len()
+    }
+
+    /// Remembers fewer items. One that is forgotten is sent again when it is next listed.
+    pub(super) fn shrink(&mut self, max_hashes: usize) {
+        while self.size() * HASHES_PER_ITEM > max_hashes {
+            self.remembered.0.pop_last();
+        }
     }
 
     /// The passes that a window calls for.
@@ -194,7 +204,7 @@ impl TryFrom<Words> for Remembered {
 
     fn try_from(words: Words) -> Result<Self, Self::Error> {
         let (entries, []) = words.0.as_chunks() else { return Err("not a list of remembered items") };
-        let entry = |&[id, cursor, item, records]: &[u64; 4]| {
+        let entry = |&[id, cursor, item, records]: &[u64; HASHES_PER_ITEM]| {
             let cursor = DateTime::from_timestamp_micros(cursor.cast_signed());
             (id, Memory { cursor, item: Some(item).filter(|hash| *hash != 0), records })
         };

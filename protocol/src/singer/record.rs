@@ -71,11 +71,9 @@ impl Rule {
             Self::Date => leading_string(json).is_some_and(|text| {
                 text.get(4) != Some(&b'-') || text.starts_with(b"0000") || text.ends_with(b" BC")
             }),
-            Self::Time => leading_string(json).is_some_and(|text| {
-                text.get(2) != Some(&b':')
-                    || text[..2] >= b"24"[..]
-                    || text.starts_with(b"23:59:59.999999999")
-            }),
+            Self::Time => {
+                leading_string(json).is_some_and(|text| text.get(2) != Some(&b':') || text[..2] >= b"24"[..])
+            }
             Self::NumberArray => {
                 let array = &json[..memchr::memchr(b'"', json).unwrap_or(json.len())];
                 let numbers =
@@ -214,7 +212,7 @@ mod tests {
         for date in ["0044-03-15 BC", "+12000-01-01", "0000-01-01", "0044-03-15T12:00:00.000000Z BC", ""] {
             assert!(applies(Rule::Date, &format!("\"{date}\"")), "{date}");
         }
-        for time in ["24:00:00.000000", "23:59:59.999999999", "-00:00:00.500000", "838:59:59.000000", ""] {
+        for time in ["24:00:00.000000", "-00:00:00.500000", "838:59:59.000000", ""] {
             assert!(applies(Rule::Time, &format!("\"{time}\"")), "{time}");
         }
         for date in [r#""0001-01-01""#, r#""9999-12-31T23:59:59.999999Z""#, "null"] {

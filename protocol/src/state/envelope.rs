@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::damaged;
+use super::{damaged, unpack_state};
 use crate::{Error, Result};
 
 const FORMAT: u64 = 1;
@@ -48,7 +48,9 @@ impl<P: DeserializeOwned> Envelope<P> {
                  Upgrade the connector, or clear the state to read everything again."
             )));
         }
-        let envelope: Self = serde_path_to_error::deserialize(saved).map_err(damaged)?;
+        let unpacked = unpack_state(saved)?;
+        let envelope: Self =
+            serde_path_to_error::deserialize(unpacked.as_ref().unwrap_or(saved)).map_err(damaged)?;
         if envelope.format != FORMAT {
             return Err(damaged(format!("`format` is {}", envelope.format)));
         }

@@ -3,13 +3,18 @@
 //! State that cannot be understood is refused, never taken as empty or guessed at: a wrong position
 //! could skip records, and a silent restart could flood a destination.
 
+mod budget;
 mod envelope;
 mod file;
+mod packing;
 
 use std::path::Path;
 
+pub(crate) use budget::Budget;
 pub(crate) use envelope::{Envelope, Progress};
 pub(crate) use file::{SavedStates, open};
+pub use packing::unpack_state;
+pub(crate) use packing::{compress, decompress};
 use serde::Serialize;
 use serde_json::Value;
 

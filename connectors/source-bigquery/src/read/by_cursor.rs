@@ -50,6 +50,10 @@ impl Position {
         format!("{}: {}{unfinished}", self.definition.cursor.replace('`', ""), self.bookmark.delivered())
     }
 
+    pub(super) fn shrink(&mut self, max_hashes: usize) {
+        self.bookmark.shrink(self.unfinished.as_mut().map(|unfinished| &mut unfinished.delivery), max_hashes);
+    }
+
     pub(super) fn is_unfinished(&self) -> bool {
         self.unfinished.is_some()
     }

@@ -34,6 +34,12 @@ pub(crate) enum State {
 }
 
 impl State {
+    pub(crate) fn shrink(&mut self, max_hashes: usize) {
+        if let Self::Cursor(position) = self {
+            position.shrink(max_hashes);
+        }
+    }
+
     pub(crate) fn summary(&self) -> String {
         match self {
             Self::Scan(_) => "in the middle of a full refresh".to_owned(),

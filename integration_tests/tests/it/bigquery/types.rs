@@ -1,6 +1,7 @@
 //! Every type arrives exactly, and spelled alike on both paths.
 
 use integration_tests::bigquery::{Dataset, require_bigquery};
+use integration_tests::destination::assert_survives;
 use integration_tests::{Connector, Output};
 
 use super::syncs::both_paths;
@@ -71,6 +72,7 @@ fn assert_read(cases: &[Case], connectors: impl Fn(&Dataset) -> Vec<Connector>) 
     for connector in connectors(&dataset) {
         let output = connector.read_all(&dataset.stream("t"));
         assert_eq!(output.integers("id"), [1, 2]);
+        assert_survives(&connector.discover().full_refresh(&dataset.stream("t")), output.records());
         for (n, (kind, value, expected)) in cases.iter().enumerate() {
             let null = if kind.starts_with("ARRAY") { "[]" } else { "null" };
             let found = ["1", "2"].map(|id| cell(&output, id, &format!("c{n}")));

@@ -7,3 +7,4 @@ mod destinations;
 mod read;
 mod spec;
 mod state;
+mod state_limit;

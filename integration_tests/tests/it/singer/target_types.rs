@@ -102,7 +102,7 @@ fn postgres_tables_equal_their_source() {
             (format!("copy.c{n}::text[]::{kind}"), format!("source.c{n}"))
         } else {
             let kept = kept_text(&format!("c{n}"));
-            (format!("coalesce(copy.c{n}::text, ltrim({kept}, '+'))::{kind}"), format!("source.c{n}"))
+            (format!("coalesce(ltrim({kept}, '+'), copy.c{n}::text)::{kind}"), format!("source.c{n}"))
         };
         for table in TABLES {
             let copy = db.rows(&format!("SELECT id, ({copied})::text FROM {} copy ORDER BY id", live(table)));
@@ -117,7 +117,7 @@ fn postgres_tables_equal_their_source() {
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
     nulled.retain(|literal| !literal.ends_with(" BC") && !literal.ends_with("infinity") && *literal != "NaN");
-    assert_eq!(nulled, ["12000-01-01", "5874897-12-31", "294276-12-31 23:59:59.999999", "24:00:00"]);
+    assert_eq!(nulled, ["12000-01-01", "5874897-12-31", "294276-12-31 23:59:59.999999"]);
 
     for (kind, expected) in [
         ("int8", "bigint"),

@@ -58,6 +58,14 @@ pub enum State {
 }
 
 impl State {
+    /// Keeps fewer fingerprints, as [`Source::shrink_state`](tidemark_protocol::Source::shrink_state) asks.
+    pub fn shrink(&mut self, max_hashes: usize) {
+        if let Self::Cursor(position) = self {
+            let Position { bookmark, unfinished, .. } = &mut **position;
+            bookmark.shrink(unfinished.as_mut().map(|(delivery, _)| delivery), max_hashes);
+        }
+    }
+
     /// A few words for people.
     pub fn summary(&self) -> String {
         match self {
