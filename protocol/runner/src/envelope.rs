@@ -63,6 +63,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_compressed_state_shows_its_mode_and_cursor() {
+        // {"incremental":{"cursor":{"definition":{"cursor":"`at`"}}}}
+        let packed = "eJyrVsrMSy5KzU3NK0nMUbKqVkouLSrOLwKxUlLTMvMySzLz85DFlRISSxKUaoEAAIryFak=";
+        let state = to_raw_value(&serde_json::json!({"format": 1, "progress": {"packed": packed}})).unwrap();
+        assert!(is_incremental(&state));
+        assert_eq!(cursor(&state).as_deref(), Some("at"));
+    }
+
+    #[test]
     fn the_cursor_is_the_first_quoted_name_of_its_expression() {
         for (expression, name) in [
             (r#""updated_at""#, Some("updated_at")),

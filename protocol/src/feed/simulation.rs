@@ -138,6 +138,14 @@ fn nothing_is_lost_and_a_quiet_service_sends_nothing() {
             (0..5).for_each(|_| service.0.lock().unwrap().tick(2));
             let mut edge = |range: std::ops::Range<i64>| random.bool().then(|| time(random.i64(range)));
             let _ = sync(&service, &mut destination, Span { start: edge(0..15), end: edge(15..40) });
+            // A state that had to fit Airbyte's limit.
+            if let Ok(mut state) = serde_json::from_value::<State>(destination.saved.clone())
+                && seed % 3 == 0
+            {
+                state.shrink(8);
+                assert!(state.0.values().all(|position| position.size() <= 2));
+                destination.saved = json!(state);
+            }
         }
         let mut world = service.0.lock().unwrap();
         while !world.lagging.is_empty() {
