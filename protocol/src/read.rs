@@ -53,6 +53,7 @@ impl Read {
         }
         let selected: Vec<_> = catalog.streams.iter().map(|entry| entry.stream.id()).collect();
         settings.warn_of_unused_entries(&selected);
+        let has_saved_streams = !states.streams.is_empty();
         let turn = |entry: &ConfiguredStream| (entry.clone(), states.take(&entry.stream.id(), &catalog));
         let mut turns: Vec<Turn> = catalog.streams.iter().map(turn).collect();
         let is_singer = output.formats.is_some();
@@ -63,6 +64,12 @@ impl Read {
         });
         let mut run = Run { source, settings, output, state_path, ledger: None, budget, all_complete: true };
         match (source.change_log(), states.shared) {
+            (Some(_), None) if has_saved_streams && is_state_type_fixed() => {
+                return Err(run.in_state_file(Error::config(
+                    "it is per-stream state, and change data capture keeps GLOBAL state, which Airbyte does not \
+                     save in its place. Clear or refresh all of the connection's streams at once.",
+                )));
+            }
             (Some(log), shared) => run.follow(log, shared, &mut turns).await?,
             (None, None) => {}
             (None, Some(_)) => {
@@ -77,6 +84,12 @@ impl Read {
         }
         Ok(run.all_complete)
     }
+}
+
+/// Whether the caller is Airbyte's platform, which refuses a state of another type than the one that it holds.
+/// The runner, Singer's callers and PyAirbyte do not, and none of them sets this variable.
+fn is_state_type_fixed() -> bool {
+    std::env::var_os("WORKER_JOB_ATTEMPT").is_some()
 }
 
 struct Run<'a, S> {

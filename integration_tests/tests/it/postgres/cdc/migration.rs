@@ -1,5 +1,6 @@
 //! Coming from Airbyte's connector or from a cursor, and starting with no snapshot.
 
+use integration_tests::Connector;
 use integration_tests::postgres::Database;
 use serde_json::{Value, json};
 
@@ -105,4 +106,29 @@ fn a_cursors_state_leads_to_a_snapshot_and_the_way_back_is_refused() {
     standard
         .read(&by_cursor, capture.state.as_ref())
         .assert_error("config_error", &["GLOBAL", "Clear the state"]);
+}
+
+#[test]
+fn under_airbyte_a_state_of_the_other_type_is_refused_before_any_record() {
+    let mut capture = unsynced();
+    let in_airbyte =
+        |connector: Connector| connector.with_env("WORKER_JOB_ID", "7").with_env("WORKER_JOB_ATTEMPT", "0");
+    capture.follower.connector = in_airbyte(capture.connector.clone());
+    let standard = in_airbyte(capture.db.connector());
+    let by_cursor = [standard.discover().incremental(T, "id")];
+    // The platform also holds the states of streams that are no longer selected, and empty ones.
+    let other =
+        json!([{"type": "STREAM", "stream": {"stream_descriptor": {"name": "gone"}, "stream_state": {}}}]);
+    for state in [standard.read(&by_cursor, None).success().state(), other] {
+        capture.state = Some(state);
+        capture.assert_refused(&["per-stream state", "all of the connection's streams"]);
+        assert!(capture.read().payloads("state").is_empty());
+    }
+
+    capture.state = None;
+    capture.assert_changes("", &["created 1", "created 2", "created 3"]);
+    capture.assert_idle();
+    let back = standard.read(&by_cursor, capture.state.as_ref());
+    back.assert_error("config_error", &["GLOBAL", "Clear the state"]);
+    assert_eq!((back.records().count(), back.payloads("state").len()), (0, 0));
 }

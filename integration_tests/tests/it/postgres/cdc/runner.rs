@@ -121,3 +121,15 @@ fn dates_on_the_command_line_restate_no_log_and_leave_its_state_alone() {
     project.run(&[]).success();
     assert_eq!(project.ids(T), [1, 2, 3, 4]);
 }
+
+#[test]
+fn a_recipe_that_followed_a_cursor_can_change_to_the_log() {
+    let db = Database::new(THREE_ROWS);
+    db.publish("FOR ALL TABLES");
+    let project = Project::new(json!({"name": "postgres", "config": db.connector().config()}));
+    project.run(&[]).success();
+    assert_eq!(project.checkpoint()["state"][0]["type"], "STREAM");
+    project.set("source", json!({"name": "postgres", "config": db.cdc_connector().config()}));
+    project.run(&[]).success();
+    assert_eq!(project.checkpoint()["state"][0]["type"], "GLOBAL");
+}
