@@ -7,15 +7,17 @@ use futures_util::TryStreamExt;
 use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Connection as _, Executor, Row as _, SqlSafeStr};
 use tidemark_protocol::{Error, Result};
+use tidemark_sql::cdc::Provider;
 use tidemark_sql::pool::{Lease, Pool};
 
 use crate::connect::{Server, Session};
 use crate::failure::{self, classify};
-use crate::quote;
+use crate::{cdc, quote};
 
 pub(crate) struct Database {
     pub(crate) pool: Arc<Pool<Server>>,
     pub(crate) is_mariadb: bool,
+    pub(crate) provider: Provider,
     /// The numbers of the server's version.
     pub(crate) release: Vec<u32>,
     /// The zone that the server's `NOW()` is in for other connections.
@@ -27,12 +29,14 @@ impl Database {
         let mut database = Self {
             pool: Pool::new(server, limit),
             is_mariadb: false,
+            provider: Provider::SelfHosted,
             release: Vec::new(),
             zone: String::new(),
         };
-        let row = database.query_one("SELECT VERSION(), @@global.time_zone").await?;
+        let row = database.query_one("SELECT VERSION(), @@global.time_zone, @@global.basedir").await?;
         let version = row.text(0);
         (database.is_mariadb, database.zone) = (version.contains("MariaDB"), row.text(1).into_owned());
+        database.provider = cdc::detect_provider(&version, &row.text(2));
         database.release = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
         let oldest: &[u32] = if database.is_mariadb { &[10, 6] } else { &[8] };
         // These speak the protocol, but show neither the transactions nor the catalogs that are relied on.

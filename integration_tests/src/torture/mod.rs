@@ -283,12 +283,13 @@ fn kill_at_random(mut running: Running, mode: Mode, rng: &mut Rng) -> Output {
     if has_ended { running.finish() } else { running.kill() }
 }
 
-/// A snapshot's rows share one cursor, and changes never do. A snapshot also follows a STATE.
+/// A snapshot's rows share one cursor, and changes never do. A snapshot also follows a STATE,
+/// but the first one may come before the changes.
 fn ends_in_snapshot(output: &Output) -> bool {
     let mut records = output.messages.iter().rev().filter_map(Message::record);
     match (records.next(), records.next()) {
         (Some(last), Some(previous)) => last.cursor() == previous.cursor(),
-        _ => !output.payloads("state").is_empty(),
+        _ => output.payloads("state").len() > 1,
     }
 }
 

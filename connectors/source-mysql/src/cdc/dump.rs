@@ -42,6 +42,7 @@ pub(super) struct Dump {
     has_checksums: bool,
     /// The rest of a compressed transaction, and where that starts.
     payload: Option<(Inflated, u64)>,
+    retention_remedy: String,
 }
 
 type Inflated = BufReader<zstd::Decoder<'static, Reader<Bytes>>>;
@@ -71,8 +72,14 @@ impl Dump {
         };
         connection.execute(&settings).await?;
         connection.request(&command).await?;
-        let mut dump =
-            Self { connection, place: Place::default(), created: None, has_checksums: false, payload: None };
+        let mut dump = Self {
+            connection,
+            place: Place::default(),
+            created: None,
+            has_checksums: false,
+            payload: None,
+            retention_remedy: server::retention::remedy(database),
+        };
         while dump.created.is_none() {
             match dump.connection.next().await? {
                 Ok(packet) => drop(dump.take(packet)?.ok_or_else(ended_early)?),
@@ -81,7 +88,7 @@ impl Dump {
                         Error::config(server::grant_remedy(database, "REPLICATION SLAVE").await?).into()
                     );
                 }
-                Err(refusal) => return Err(fault(refusal)),
+                Err(refusal) => return Err(dump.fault(refusal)),
             }
         }
         Ok(dump)
@@ -97,12 +104,23 @@ impl Dump {
                     event => return Ok(event),
                 }
             }
-            let packet = self.connection.next().await?.map_err(fault)?;
+            let packet = self.connection.next().await?.map_err(|refusal| self.fault(refusal))?;
             let event = self.take(packet)?;
             if self.payload.is_none() {
                 return Ok(event);
             }
         }
+    }
+
+    fn fault(&self, refusal: Refusal) -> Fault {
+        if refusal.number != BAD_POSITION {
+            return Fault::Failed(refusal.into());
+        }
+        Fault::Lost(format!(
+            "the server cannot send them ({}). Its binlog may have been purged. {}",
+            refusal.message.trim_end_matches('.'),
+            self.retention_remedy
+        ))
     }
 
     #[inline]
@@ -164,16 +182,6 @@ fn verify(event: &[u8], place: &Place) -> Result<(), Fault> {
         return Ok(());
     }
     Err(Fault::Lost(format!("the event at {}:{} is damaged", place.file, place.offset)))
-}
-
-fn fault(refusal: Refusal) -> Fault {
-    if refusal.number != BAD_POSITION {
-        return Fault::Failed(refusal.into());
-    }
-    Fault::Lost(format!(
-        "the server cannot send them ({}). If its binlog was purged, raise the retention, binlog_expire_logs_seconds",
-        refusal.message.trim_end_matches('.')
-    ))
 }
 
 pub(super) fn ended_early() -> Error {

@@ -28,7 +28,7 @@ pub(super) async fn read(
         }
     }
     if position.server != status.server {
-        changes.leap()?;
+        changes.leap();
     } else if position.place.as_ref() == Some(&status.end) && position.created.is_some() {
         return Ok(changes.checkpoint(position).await?);
     }

@@ -22,9 +22,10 @@ pub(crate) use offer::{problems, stream};
 use position::{Place, Position};
 use serde_json::Value;
 use server::Status;
+pub(crate) use server::provider::detect as detect_provider;
 use tidemark_protocol::{ChangeLog, ConfiguredStream, Error, LogWriter, Result, StreamWriter};
 use tidemark_sql::basis::Basis;
-use tidemark_sql::cdc::{self, Changes, Fault, Followed, Log, Marks, Shared};
+use tidemark_sql::cdc::{self, Changes, Clock, Fault, Followed, Log, Marks, Shared};
 use tidemark_sql::read::{State, until_current};
 
 use crate::source::MySql;
@@ -40,8 +41,9 @@ impl ChangeLog<State> for MySql {
     async fn follow(&self, writer: &mut LogWriter<State, Self::Position>) -> Result<()> {
         let cdc = self.config.cdc().ok_or_else(|| Error::system("There is no log to follow"))?;
         let status = Status::ask(&self.database, &self.config.database).await?.map_err(Error::all)?;
+        let clock = Clock::new(server::now(&self.database).await?);
         cdc::follow(
-            Binlog { source: self, status },
+            Binlog { source: self, status, clock },
             &cdc.options,
             (&self.settings, &self.config.streams),
             writer,
@@ -69,6 +71,7 @@ impl ChangeLog<State> for MySql {
 struct Binlog<'a> {
     source: &'a MySql,
     status: Status,
+    clock: Clock,
 }
 
 impl Log for Binlog<'_> {
@@ -77,8 +80,10 @@ impl Log for Binlog<'_> {
     type Memo = Memo;
 
     const MARKS: Marks = Marks::Binlog;
-    /// 65,536 files.
-    const LEAP: u64 = 1 << 48;
+
+    fn clock(&self) -> Clock {
+        self.clock
+    }
 
     async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<Followed<Table>>>> {
         let follow = |(table, configured): (Result<Table>, &&ConfiguredStream)| {

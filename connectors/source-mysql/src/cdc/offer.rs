@@ -5,7 +5,7 @@ use tidemark_sql::cdc::{Fault, Marks};
 
 use super::dump::{Dump, Start};
 use super::position::Place;
-use super::server::Status;
+use super::server::{Status, provider, retention};
 use crate::database::Database;
 use crate::quote;
 use crate::source::MySql;
@@ -36,16 +36,21 @@ pub(crate) fn stream(table: &Table, only_readable: bool) -> Option<Stream> {
 
 pub(crate) async fn problems(source: &MySql, tables: &[Table]) -> Result<Vec<Error>> {
     let database = &source.database;
-    let (mut problems, place) = match Status::ask(database, &source.config.database).await? {
+    let mut problems = Vec::from_iter(retention::problem(database).await?);
+    let place = match Status::ask(database, &source.config.database).await? {
         Ok(status) => {
             if status.gtids.is_none() {
                 log::warn!(
-                    "The server has no GTIDs, so a failover will need a new snapshot. Turn on gtid_mode."
+                    "The server has no GTIDs, so a failover will need a new snapshot. {}",
+                    provider::enable_gtids(database.provider)
                 );
             }
-            (Vec::new(), status.end)
+            status.end
         }
-        Err(problems) => (problems, Place::start_of("")),
+        Err(unmet) => {
+            problems.extend(unmet);
+            Place::start_of("")
+        }
     };
     // The server checks the privilege before the position.
     if let Err(Fault::Failed(error)) = Dump::open(database, Start::At(&place)).await {

@@ -50,7 +50,7 @@ impl Place {
         (place.file_number() > 0).then_some(place)
     }
 
-    fn file_number(&self) -> u32 {
+    pub(super) fn file_number(&self) -> u32 {
         self.file.rsplit_once('.').and_then(|(_, number)| number.parse().ok()).unwrap_or_default()
     }
 

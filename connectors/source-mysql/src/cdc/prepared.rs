@@ -50,7 +50,8 @@ impl Prepared {
             }
         }
         Err(Fault::Lost(format!(
-            "the XA transaction {xid} was prepared in a binlog that has been purged. Raise the retention, binlog_expire_logs_seconds"
+            "the XA transaction {xid} was prepared in a binlog that has been purged. {}",
+            server::retention::remedy(database)
         )))
     }
 

@@ -113,6 +113,24 @@ impl Binding {
         })
     }
 
+    /// The same with only the key's columns known, unless one of those is unreadable or was of another kind then.
+    pub(super) fn key_values<'a>(
+        &'a self,
+        row: &'a [Cell<'a>],
+    ) -> Option<impl Iterator<Item = Value<&'a [u8]>> + Clone> {
+        let key = self.key.as_ref()?;
+        let is_key = move |column: &Bound| column.place.is_some_and(|place| key.contains(&place));
+        let columns = self.columns.iter().zip(self.values(row));
+        let is_unusable = |(column, value): (&Bound, Value<&[u8]>)| {
+            let is_outside_identity = self.hides_old_key && matches!(value, Value::Known(None));
+            is_key(column) && (column.is_respelled || is_outside_identity || matches!(value, Value::Lacking))
+        };
+        if columns.clone().any(is_unusable) {
+            return None;
+        }
+        Some(columns.map(move |(column, value)| if is_key(column) { value } else { Value::Lacking }))
+    }
+
     /// The key's values in a logged row, unless one is missing.
     pub(super) fn key_of<'a>(&self, row: &[Cell<'a>]) -> Option<Vec<&'a [u8]>> {
         let text =

@@ -9,6 +9,7 @@ mod lookups;
 mod memo;
 mod offer;
 mod pgoutput;
+pub(crate) mod provider;
 mod published;
 mod rows;
 mod slot;
@@ -27,7 +28,7 @@ use stream::Stream;
 use tidemark_protocol::{ChangeLog, ConfiguredStream, Error, LogWriter, Result, StreamWriter};
 use tidemark_sql::Malformed;
 use tidemark_sql::basis::Basis;
-use tidemark_sql::cdc::{self, Changes, Fault, Flaw, Followed, Log, Marks, Shared};
+use tidemark_sql::cdc::{self, Changes, Clock, Fault, Flaw, Followed, Log, Marks, Provider, Shared};
 use tidemark_sql::read::{State, until_current};
 
 use crate::basis::Definition;
@@ -72,6 +73,7 @@ impl ChangeLog<State> for Postgres {
 struct Wal<'a> {
     source: &'a Postgres,
     cdc: &'a Cdc,
+    provider: Provider,
     slot: Slot,
     end: Position,
     connection: Option<Replication>,
@@ -79,8 +81,10 @@ struct Wal<'a> {
 
 impl<'a> Wal<'a> {
     async fn open(source: &'a Postgres, cdc: &'a Cdc) -> Result<Self> {
+        let database = &source.database;
+        let provider = provider::detect(database).await?;
         let (slot, connection) =
-            tokio::join!(Slot::find(&source.database, cdc), source.database.pool.server.replicate());
+            tokio::join!(Slot::find(database, cdc, provider), database.pool.server.replicate(provider));
         let slot = slot?.map_err(Error::all)?;
         let mut connection = connection?;
         let system = connection.identify().await?;
@@ -94,7 +98,11 @@ impl<'a> Wal<'a> {
             timeline,
             lsn: slot.replayed.unwrap_or(lsn).max(slot.confirmed),
         };
-        Ok(Self { source, cdc, slot, end, connection: Some(connection) })
+        Ok(Self { source, cdc, provider, slot, end, connection: Some(connection) })
+    }
+
+    async fn connect(&self) -> Result<Replication> {
+        self.source.database.pool.server.replicate(self.provider).await
     }
 
     /// Fails unless the slot will send all that follows a position.
@@ -129,8 +137,10 @@ impl Log for Wal<'_> {
     type Memo = Memo;
 
     const MARKS: Marks = Marks::Wal;
-    /// A terabyte of WAL.
-    const LEAP: u64 = 1 << 40;
+
+    fn clock(&self) -> Clock {
+        self.slot.clock
+    }
 
     async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<Followed<Published>>>> {
         let found = read::find_tables(self.source, streams).await?;
@@ -164,6 +174,10 @@ impl Log for Wal<'_> {
         Ok(self.end.clone())
     }
 
+    fn oldest(&self) -> Option<Position> {
+        Some(Position { lsn: self.slot.confirmed, ..self.end.clone() })
+    }
+
     async fn start(&self, given: Option<&str>) -> Result<Position> {
         let lsn = given.map_or(Ok(self.slot.confirmed), str::parse).map_err(|_| {
             Error::config("`start_position` is not an LSN. Write it like 0/16B3748, or remove it to start at the slot's.")
@@ -187,11 +201,14 @@ impl Log for Wal<'_> {
         tables: &[&Followed<Published>],
         changes: &mut Changes<'_, Self>,
     ) -> Result<(), Fault> {
-        let mut connection = self.connection.take().ok_or_else(|| Error::system("The log is read twice"))?;
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.connect().await?,
+        };
         self.verify(&from, &mut connection).await?;
         let mut lsn = from.lsn;
         if from.timeline != self.end.timeline {
-            changes.leap()?;
+            changes.leap();
             changes.checkpoint(Position { lsn, ..self.end.clone() }).await?;
         }
         if self.slot.confirmed < self.end.lsn {
@@ -204,7 +221,7 @@ impl Log for Wal<'_> {
                 if let Some(reached) = stream.drain((lsn, &self.end), may_repeat, &mut rows, changes).await? {
                     break reached;
                 }
-                (connection, may_repeat) = (self.source.database.pool.server.replicate().await?, false);
+                (connection, may_repeat) = (self.connect().await?, false);
             };
             rows.flush(changes).await?;
         }

@@ -3,6 +3,7 @@
 use tidemark_protocol::{Error, Result, Stream};
 use tidemark_sql::cdc::Marks;
 
+use super::provider;
 use super::published::Published;
 use super::slot::Slot;
 use crate::config::Cdc;
@@ -36,9 +37,10 @@ pub(crate) async fn streams(source: &Postgres, cdc: &Cdc, tables: Vec<Table>) ->
 }
 
 pub(crate) async fn problems(source: &Postgres, cdc: &Cdc) -> Result<Vec<Error>> {
-    let mut problems = Slot::find(&source.database, cdc).await?.err().unwrap_or_default();
+    let provider = provider::detect(&source.database).await?;
+    let mut problems = Slot::find(&source.database, cdc, provider).await?.err().unwrap_or_default();
     // A pooler may drop the request for replication, and then only a command shows it.
-    let identify = async { source.database.pool.server.replicate().await?.identify().await };
+    let identify = async { source.database.pool.server.replicate(provider).await?.identify().await };
     problems.extend(identify.await.err());
     let streams = crate::discover::streams(source).await?;
     if problems.is_empty() && !streams.iter().any(|stream| stream.source_defined_cursor) {

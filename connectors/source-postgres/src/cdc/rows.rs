@@ -17,8 +17,8 @@ use super::{Wal, commits};
 use crate::database::Database;
 use crate::types::Oid;
 
-/// A row can make a deletion of its old key, a row that shared that key, and itself.
-const CURSORS_PER_ROW: u64 = 3;
+/// An old row can make a deletion of its key, and a record of another row that has taken that key.
+const CURSORS_PER_OLD_ROW: u64 = 2;
 
 const WITHOUT_KEY: &str =
     "a change was logged without the key. Leave the key and the replica identity as they are now";
@@ -98,7 +98,8 @@ impl<'a> Rows<'a> {
         micros: i64,
         changes: &mut Changes<'_, Wal<'_>>,
     ) -> Result<()> {
-        let cursor = changes.reserve(row.lsn.cast_signed(), CURSORS_PER_ROW)?;
+        let old_cursors = if row.old.is_some() { CURSORS_PER_OLD_ROW } else { 0 };
+        let cursor = changes.reserve(row.lsn.cast_signed(), old_cursors + u64::from(row.new.is_some()))?;
         if let (Some(old), Some(new)) = (&row.old, &mut row.new) {
             for (old, new) in old.iter().zip(new) {
                 if let (Cell::Text(_), Cell::Unchanged) = (old, &new) {
@@ -117,6 +118,12 @@ impl<'a> Rows<'a> {
                 row.new.as_ref().is_none_or(|new| key.iter().any(|place| old.get(*place) != new.get(*place)))
             };
             let left = row.old.as_ref().filter(is_left);
+            if sender.changes.wants_only_deletions(table) {
+                if let Some(old) = left {
+                    sender.delete_before_snapshot(old, stamp);
+                }
+                continue;
+            }
             if binding.hides_old_key && !row.is_insert {
                 sender.changes.gap(table, WITHOUT_KEY)?;
             } else if let Some(old) = left {
@@ -124,7 +131,7 @@ impl<'a> Rows<'a> {
             }
             if let Some(new) = &row.new {
                 let change = if row.is_insert || left.is_some() { Change::Created } else { Change::Updated };
-                sender.upsert(new, Stamp { change, cursor: cursor + 2, ..stamp })?;
+                sender.upsert(new, Stamp { change, cursor: cursor + old_cursors.cast_signed(), ..stamp })?;
             }
         }
         Ok(())
@@ -186,6 +193,16 @@ impl Sender<'_, '_, '_> {
             });
         }
         Ok(())
+    }
+
+    /// The row may be older than the stream, so it must not fail the run. Only its key is sent, and only if the
+    /// stream could have delivered such a key.
+    fn delete_before_snapshot(&mut self, old: &[Cell<'_>], stamp: Stamp<'static>) {
+        let (binding, table) = (self.binding, self.table);
+        let Some(values) = binding.key_values(old) else { return };
+        if let Err(error) = self.changes.push(table, &stamp, |record| binding.encode(values, true, record)) {
+            log::debug!("A deletion is left out, as no row with its key was sent. {error}");
+        }
     }
 
     #[inline]

@@ -5,9 +5,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Error, Result};
+use tidemark_sql::cdc::{Clock, Provider};
 
+use super::provider::{enable_logical_decoding, grant_replication, keep_more_wal, set_and_restart};
 use crate::config::Cdc;
-use crate::connect::Replication;
 use crate::database::Database;
 use crate::quote;
 
@@ -57,11 +58,20 @@ pub(super) struct Slot {
     pub(super) money_decimals: u8,
     /// How far a standby has come.
     pub(super) replayed: Option<Lsn>,
+    pub(super) clock: Clock,
 }
 
 impl Slot {
     /// The inner errors are all the unmet prerequisites.
-    pub(super) async fn find(database: &Database, cdc: &Cdc) -> Result<Result<Self, Vec<Error>>> {
+    pub(super) async fn find(
+        database: &Database,
+        cdc: &Cdc,
+        provider: Provider,
+    ) -> Result<Result<Self, Vec<Error>>> {
+        if provider == Provider::Aurora && database.facts.is_standby {
+            let problem = "An Aurora reader has no logical slots. Connect to the cluster's writer endpoint.";
+            return Ok(Err(vec![Error::config(problem)]));
+        }
         let (slot, publication) = (quote::text(&cdc.replication_slot), quote::text(&cdc.publication));
         let sql = format!(
             "SELECT current_setting('wal_level') = 'logical', current_setting('max_replication_slots') = '0',
@@ -73,7 +83,8 @@ impl Slot {
                     p.pubinsert AND p.pubupdate AND p.pubdelete, p.pubtruncate, scale(0::money::numeric),
                     (SELECT rolname FROM pg_roles WHERE rolname = session_user AND NOT (rolreplication OR rolsuper)
                        AND current_setting('max_wal_senders') = '0'),
-                    CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() END, to_jsonb(s) ->> 'synced' = 'true'
+                    CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() END, to_jsonb(s) ->> 'synced' = 'true',
+                    (extract(epoch FROM clock_timestamp()) * 1000000)::int8
              FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name::text = {slot}
              LEFT JOIN pg_publication p ON p.pubname::text = {publication}"
         );
@@ -89,8 +100,8 @@ impl Slot {
             format!("ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete, truncate');");
         let is_name = slot.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         let demands = [
-            (is_logical, "`wal_level` is not logical. Run ALTER SYSTEM SET wal_level = logical; and restart the server.".to_owned()),
-            (!allows_no_slot, "No slot is allowed. Run ALTER SYSTEM SET max_replication_slots = 10; and restart the server.".to_owned()),
+            (is_logical, format!("`wal_level` is not logical. {}", enable_logical_decoding(provider))),
+            (!allows_no_slot, format!("No slot is allowed. {}", set_and_restart(provider, "max_replication_slots", "10"))),
             (
                 !database.facts.is_standby || database.facts.version >= 16_00_00,
                 "The server is a standby, which has logical slots only from PostgreSQL 16 on. Connect to the primary.".to_owned(),
@@ -100,18 +111,18 @@ impl Slot {
                 format!("The slot {slot} is this standby's copy, and cannot be read until a failover. Connect to the primary."),
             ),
             // Managed services grant this in other ways, so it is left to the login unless no sender lets that get so far.
-            (row.get(10).is_none(), format!("The role may not replicate. {}", Replication::grant(row.text(10)))),
+            (row.get(10).is_none(), format!("The role may not replicate. {}", grant_replication(provider, row.text(10)))),
             (has_publication, format!("The publication {publication} does not exist. Run: CREATE PUBLICATION {publication} FOR TABLE …;")),
             (!has_publication || publishes_rows, format!("The publication {publication} leaves out some kinds of change. Run: {publish}")),
             (is_name, "`replication_slot` is not a slot's name. Use only lower-case letters, digits and underscores.".to_owned()),
-            (has_slot || !is_name, format!("The slot {slot} does not exist, as after a failover. In this database, run: {create}")),
+            (has_slot || !is_name, format!("The slot {slot} does not exist, as after a failover. In this database, as a role that may replicate, run: {create}")),
             (
                 !has_slot || slot_fits,
                 format!("The slot {slot} is not this database's, does not use pgoutput, or is two-phase. Name another, or run: {replace}"),
             ),
             (
                 !is_lost,
-                format!("The slot {slot} has lost its WAL, as when `max_slot_wal_keep_size` is exceeded. Raise that, and run: {replace}"),
+                format!("The slot {slot} has lost its WAL, as when `max_slot_wal_keep_size` is exceeded. {}, and run: {replace}", keep_more_wal(provider)),
             ),
         ];
         if publishes_rows && !publishes_truncate {
@@ -129,6 +140,7 @@ impl Slot {
             confirmed: row.parse(5)?,
             money_decimals: row.parse(9)?,
             replayed: row.get(11).map(|_| row.parse(11)).transpose()?,
+            clock: Clock::new(row.parse(13)?),
         }))
     }
 }

@@ -1,6 +1,6 @@
 //! Streams the slot from one position to another.
 //!
-//! The server is told only of the position that the stream starts from, which came back as input state. So it
+//! The server is told only of the position that the stream starts from, and only if that came back as input state. So it
 //! keeps all that a destination may yet lose. Checkpoints lie between transactions.
 
 use std::time::{Duration, Instant};

@@ -6,6 +6,7 @@ use std::time::Instant;
 use bytes::{Bytes, BytesMut};
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::backend::TextRow;
+use tidemark_sql::cdc::Provider;
 use tidemark_sql::pool::{IDLE_BEFORE_PING, PING_TIMEOUT};
 use tidemark_sql::socket::{self, Socket};
 use tidemark_sql::watchdog::Watchdog;
@@ -14,8 +15,9 @@ use tokio::io::{ReadHalf, WriteHalf};
 
 use super::Server;
 use super::login::{message, take_message};
+use crate::cdc::provider::{grant_replication, set_and_restart};
 use crate::database::SPELLING;
-use crate::{failure, quote};
+use crate::failure;
 
 const IDENTIFY: &[u8] = b"IDENTIFY_SYSTEM";
 
@@ -25,6 +27,7 @@ pub(crate) struct Replication {
     /// The database's encoding, which is also that of all text on this connection.
     pub(crate) encoding: String,
     server: Arc<Server>,
+    provider: Provider,
     /// The cluster and timeline that [`identify`](Self::identify) found.
     system: TextRow,
     last_used: Instant,
@@ -74,12 +77,6 @@ impl Incoming {
 }
 
 impl Replication {
-    /// How to let a role make such connections.
-    pub(crate) fn grant(role: &str) -> String {
-        let role = quote::name(role);
-        format!("Run: ALTER ROLE {role} REPLICATION; or on Amazon RDS: GRANT rds_replication TO {role};")
-    }
-
     /// The cluster, its timeline and how far its log is flushed.
     pub(crate) async fn identify(&mut self) -> Result<TextRow> {
         self.reconnect_if_closed().await?;
@@ -122,7 +119,7 @@ impl Replication {
         {
             return Ok(());
         }
-        let mut fresh = self.server.replicate().await?;
+        let mut fresh = self.server.replicate(self.provider).await?;
         if !fresh.exchange(IDENTIFY).await?.starts_with(&self.system) {
             return Err(Error::transient(
                 "a new connection reached another server or timeline, as after a failover. Run the sync again.",
@@ -135,15 +132,15 @@ impl Replication {
 
 impl Server {
     /// Logs in the way that the pool's connections did.
-    pub(crate) async fn replicate(self: &Arc<Self>) -> Result<Replication> {
+    pub(crate) async fn replicate(self: &Arc<Self>, provider: Provider) -> Result<Replication> {
         // SQL_ASCII turns conversion off. The server would convert every published table, and fail on any bad byte.
         let mut settings = vec![("replication", "database"), ("client_encoding", "SQL_ASCII")];
         settings.extend(self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         settings.extend(SPELLING);
-        let session = self
-            .in_time(self.start_session(self.working_options(), &settings))
-            .await?
-            .map_err(|body| self.locate(explain_login(Refusal::parse(&body), self.options.get_username())))?;
+        let session =
+            self.in_time(self.start_session(self.working_options(), &settings)).await?.map_err(|body| {
+                self.locate(explain_login(Refusal::parse(&body), self.options.get_username(), provider))
+            })?;
         let (socket, outgoing) = tokio::io::split(session.socket);
         let watchdog = Watchdog::new(self, format!("pid = {}", session.process_id));
         Ok(Replication {
@@ -151,6 +148,7 @@ impl Server {
             outgoing,
             encoding: session.encoding,
             server: Arc::clone(self),
+            provider,
             system: Vec::new(),
             last_used: Instant::now(),
         })
@@ -161,16 +159,17 @@ fn query(command: &[u8]) -> Vec<u8> {
     message(b'Q', &[command, &[0]].concat())
 }
 
-fn explain_login(refusal: Refusal, user: &str) -> Error {
+fn explain_login(refusal: Refusal, user: &str, provider: Provider) -> Error {
     let cause = refusal.message.trim_end_matches('.');
+    let allow_senders = |count| set_and_restart(provider, "max_wal_senders", count);
     match refusal.code.as_str() {
-        "42501" => Error::config(format!("{cause}. {}", Replication::grant(user))),
-        "53300" if cause.contains("max_wal_senders (currently 0)") => Error::config(format!(
-            "{cause}. Run ALTER SYSTEM SET max_wal_senders = 10; and restart the server."
-        )),
-        "53300" if cause.contains("max_wal_senders") => Error::transient(format!(
-            "{cause}. Wait for one to end, or run ALTER SYSTEM SET max_wal_senders = 20; and restart the server."
-        )),
+        "42501" => Error::config(format!("{cause}. {}", grant_replication(provider, user))),
+        "53300" if cause.contains("max_wal_senders (currently 0)") => {
+            Error::config(format!("{cause}. {}", allow_senders("10")))
+        }
+        "53300" if cause.contains("max_wal_senders") => {
+            Error::transient(format!("{cause}. Wait for one to end, or allow more. {}", allow_senders("20")))
+        }
         _ => refusal.into(),
     }
 }

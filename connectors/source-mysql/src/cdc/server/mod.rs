@@ -1,6 +1,8 @@
 //! Asks the server where its binlog ends, and whether it holds every change.
 
 mod commits;
+pub(super) mod provider;
+pub(super) mod retention;
 
 use std::collections::HashMap;
 
@@ -34,10 +36,7 @@ impl Status {
         let variable = |name: &str| variables.get(name).map_or("", |value| value);
         let mut problems = Vec::new();
         if variable("log_bin") != "ON" {
-            problems.push(
-                "The binlog is off. Add log_bin and a server_id to the server's settings, and restart it."
-                    .to_owned(),
-            );
+            problems.push(format!("The binlog is off. {}", provider::enable_binlog(database.provider)));
         }
         for (name, wanted) in
             [("binlog_format", "ROW"), ("binlog_row_image", "FULL"), ("binlog_row_value_options", "")]
@@ -53,11 +52,10 @@ impl Status {
         if ![variable("log_slave_updates"), variable("log_replica_updates")].contains(&"ON")
             && is_replica(database).await?
         {
-            problems.push(
-                "The server is a replica that does not log what it applies. Add log_slave_updates to its settings and \
-                 restart it, or connect to its source."
-                    .to_owned(),
-            );
+            problems.push(format!(
+                "The server is a replica that does not log what it applies. {}",
+                provider::log_applied_changes(database.provider)
+            ));
         }
         let folds_names = variable("lower_case_table_names") != "0";
         // MariaDB's GTIDs come first, so that none lies past the end.
@@ -78,8 +76,8 @@ impl Status {
             if row.text(2).is_empty() { is_listed(&row.text(3)) } else { !is_listed(&row.text(2)) }
         }) {
             problems.push(format!(
-                "The binlog leaves out the database {schema}. Mend binlog_do_db and binlog_ignore_db in the server's \
-                 settings, and restart it."
+                "The binlog leaves out the database {schema}. {}",
+                provider::log_database(database.provider)
             ));
         }
         let Some(row) = row.filter(|_| problems.is_empty()) else {
@@ -103,12 +101,22 @@ pub(super) async fn present(database: &Database) -> Result<Place> {
     Ok(place(&database.query_one(end_statement(database)).await?))
 }
 
+/// The server's time, in microseconds since 1970.
+pub(super) async fn now(database: &Database) -> Result<i64> {
+    let row = database.query_one("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))").await?;
+    row.text(0).parse().map_err(Error::system)
+}
+
 /// The start of each file that is kept, oldest first.
 pub(super) async fn files(database: &Database) -> Result<Vec<Place>> {
     Ok(database.query("SHOW BINARY LOGS").await?.iter().map(|row| Place::start_of(&row.text(0))).collect())
 }
 
 pub(super) fn set_remedy(database: &Database, name: &str, value: &str) -> String {
+    if let Some(remedy) = database.provider.set(name, value) {
+        // Aurora applies `binlog_format` only then, and elsewhere open sessions keep their old value.
+        return format!("{remedy}, and restart the server.");
+    }
     match database.is_mariadb {
         true => format!("Run SET GLOBAL {name} = '{value}'; and put the same in the server's settings."),
         false => format!("Run: SET PERSIST {name} = '{value}';"),

@@ -1,10 +1,11 @@
 //! Takes the changes that a connector decodes.
 //!
-//! Cursors depend only on the saved cursor and on the log, not on which streams are selected or where runs end. So
-//! a change that is sent again never gets a lower cursor than it had, and no later change falls below it.
+//! The cursor that a run starts from is saved before its first record, and how many cursors a change takes depends
+//! only on the log. So even if the clock is set back, a change that is sent again gets no lower cursor than it had.
 
 use tidemark_protocol::{Batch, Error, Record, Result};
 
+use super::cursors::Cursors;
 use super::options::{OnLoss, Snapshot};
 use super::{Followed, Log, Member, Options, Shared, Stamp, Writer};
 use crate::basis::Stale;
@@ -18,7 +19,11 @@ pub struct Changes<'a, L: Log> {
     pub(super) options: &'a Options,
     /// One for each of the writer's streams.
     pub(super) members: Vec<Option<Member<L::Memo>>>,
-    pub(super) cursor: i64,
+    pub(super) cursors: Cursors,
+    /// The input state with the cursor that this run starts from, until that cursor is saved.
+    pub(super) opening: Option<Shared<L::Position, L::Memo>>,
+    /// For each stream, whether it joined in this run, so that its snapshot will replace all but its deletions.
+    pub(super) is_joining: Vec<bool>,
     /// That of the last checkpoint.
     pub(super) position: L::Position,
     /// `end_date`, in microseconds since 1970.
@@ -45,16 +50,12 @@ impl<L: Log> Changes<'_, L> {
     /// Sets `count` cursors aside, from `lowest` on if that is still free, and gives the first.
     #[inline]
     pub fn reserve(&mut self, lowest: i64, count: u64) -> Result<i64> {
-        let first = self.cursor.saturating_add(1).max(lowest);
-        self.cursor = first.checked_add_unsigned(count).map(|after| after - 1).ok_or_else(|| {
-            Error::config("The cursor has outgrown 64 bits. Clear the state and the destination's tables.")
-        })?;
-        Ok(first)
+        self.cursors.reserve(lowest, count)
     }
 
     /// Lifts the cursor clear of a log that is left behind, whose records may have arrived with no checkpoint after them.
-    pub fn leap(&mut self) -> Result<()> {
-        self.reserve(L::cursor(&self.position), L::LEAP).map(drop)
+    pub fn leap(&mut self) {
+        self.cursors.leap();
     }
 
     /// Adds a record, whose row `write` produces.
@@ -91,9 +92,19 @@ impl<L: Log> Changes<'_, L> {
     /// Promises that every change before a position has been pushed.
     pub async fn checkpoint(&mut self, position: L::Position) -> Result<()> {
         self.flush().await?;
-        self.position = position.clone();
+        (self.position, self.opening) = (position, None);
+        self.writer.checkpoint(&self.shared())
+    }
+
+    pub(super) fn shared(&self) -> Shared<L::Position, L::Memo> {
         let streams = self.members.iter().flatten().cloned().collect();
-        self.writer.checkpoint(&Shared { position, cursor: self.cursor, streams })
+        Shared { position: self.position.clone(), cursor: self.cursors.last(), streams }
+    }
+
+    /// Whether a table needs only its deletions, because a snapshot of all its rows follows.
+    #[inline]
+    pub fn wants_only_deletions(&self, table: &Followed<L::Table>) -> bool {
+        self.is_joining[table.stream]
     }
 
     /// What is remembered of a table that is being followed.
@@ -189,8 +200,15 @@ impl<L: Log> Changes<'_, L> {
     }
 
     async fn flush(&mut self) -> Result<()> {
+        let lead = self.cursors.lead();
+        if !lead.is_zero() {
+            tokio::time::sleep(lead).await;
+        }
         if self.batch.records() == 0 {
             return Ok(());
+        }
+        if let Some(opening) = self.opening.take() {
+            self.writer.checkpoint(&opening)?;
         }
         let full = std::mem::replace(&mut self.batch, self.writer.batch());
         self.addressee = None;

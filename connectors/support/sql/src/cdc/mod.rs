@@ -4,20 +4,27 @@
 //! table joins the log at the position reached, and is read once all that was committed before it is visible. So a
 //! change is in the snapshot, or after the position, or both. The snapshot's rows get a cursor above every change
 //! so far and below every later one, so the last word on a key is always its newest.
+//!
+//! A stream with no state may still have rows in the destination, and a snapshot cannot remove any. So where the log
+//! allows it, such a table joins before the log is read, and gets the deletions that the log still holds.
 
 mod changes;
+mod cursors;
 mod followed;
 mod marks;
 mod options;
+mod provider;
 mod run;
 
 use std::fmt::Display;
 
 pub use changes::Changes;
+pub use cursors::Clock;
 pub use followed::Followed;
 pub(crate) use marks::is_mark;
 pub use marks::{Change, Marks, Stamp};
 pub use options::Options;
+pub use provider::Provider;
 pub use run::follow;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -39,8 +46,8 @@ pub trait Log: Sized + Send + Sync {
     /// The fields that its records get.
     const MARKS: Marks;
 
-    /// More cursors than a run can have used since its last checkpoint.
-    const LEAP: u64;
+    /// The server's clock, read when the log was opened.
+    fn clock(&self) -> Clock;
 
     /// Describes each stream's table, or says why its changes cannot be read.
     fn tables(
@@ -70,10 +77,16 @@ pub trait Log: Sized + Send + Sync {
     /// The end.
     fn end(&self) -> impl Future<Output = Result<Self::Position>> + Send;
 
+    /// The first position that the server holds for this reader, if it keeps track of its readers. Such a log must
+    /// describe its own rows, since a table with no memo is read from there.
+    fn oldest(&self) -> Option<Self::Position> {
+        None
+    }
+
     /// Where to start without a snapshot.
     fn start(&self, given: Option<&str>) -> impl Future<Output = Result<Self::Position>> + Send;
 
-    /// The cursor that a change at this position would have in Airbyte's connector.
+    /// The cursor that a change at this position would have in Airbyte's connector. No record gets less.
     fn cursor(position: &Self::Position) -> i64;
 
     /// A position's file and offset, if the log has those.

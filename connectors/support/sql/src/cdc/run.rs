@@ -9,6 +9,7 @@ use chrono::Utc;
 use serde::de::IgnoredAny;
 use tidemark_protocol::{Error, Result, Settings};
 
+use super::cursors::Cursors;
 use super::options::{OnLoss, Snapshot};
 use super::{Change, Changes, Fault, Flaw, Followed, Log, Member, Options, Stamp, Writer};
 use crate::StreamOptions;
@@ -31,30 +32,34 @@ pub async fn follow<L: Log>(
     if tables.is_empty() {
         return Ok(());
     }
-    let (has_members, is_resumed) = (members.iter().any(Option::is_some), saved.is_some());
-    let (position, cursor) = start(&log, options, saved, has_members).await?;
-    let (end, batch) = (end_date(&tables, settings), writer.batch());
+    let (saved_position, saved_cursor) = saved.unzip();
+    // A position that no stream has followed covers nothing.
+    let is_followed = members.iter().any(Option::is_some) || options.snapshot == Snapshot::Never;
+    let (position, is_resumed) = match saved_position {
+        Some(position) if is_followed => (position, true),
+        Some(_) => (oldest_or_end(&log).await?, false),
+        None => (first_position(&log, options).await?, false),
+    };
     let mut changes = Changes::<L> {
-        writer,
         options,
+        cursors: Cursors::new(L::MARKS, log.clock(), saved_cursor.unwrap_or_default()),
+        opening: None,
+        is_joining: vec![false; members.len()],
         members,
-        cursor,
         position,
-        end,
+        end: end_date(&tables, settings),
         is_resumed,
-        batch,
+        batch: writer.batch(),
+        writer,
         addressee: None,
         warned: Vec::new(),
     };
     let tables = changes.review_all(&log, tables).await?;
-
-    let followed: Vec<_> = tables.iter().filter(|table| changes.members[table.stream].is_some()).collect();
-    if !followed.is_empty() {
-        match log.read(changes.position.clone(), &followed, &mut changes).await {
-            Ok(()) => {}
-            Err(Fault::Failed(error)) => return Err(error),
-            Err(Fault::Lost(cause)) => changes.start_again(&log, &tables, &cause).await?,
-        }
+    if is_resumed {
+        changes.opening = Some(changes.shared());
+    }
+    while let Some(cause) = changes.read_log(&mut log, &tables).await? {
+        changes.start_again(&log, &tables, &cause).await?;
     }
     changes.take_snapshots(&mut log, &tables).await
 }
@@ -93,25 +98,22 @@ fn blocked() -> Error {
     )
 }
 
-/// The position to read from, and the cursor there.
-async fn start<L: Log>(
-    log: &L,
-    options: &Options,
-    saved: Option<(L::Position, i64)>,
-    has_members: bool,
-) -> Result<(L::Position, i64)> {
-    let (position, cursor) = match (saved, options.snapshot, options.start_position.as_deref()) {
-        (Some(saved), snapshot, _) if has_members || snapshot == Snapshot::Never => return Ok(saved),
-        (None, Snapshot::Initial, Some(_)) => {
-            return Err(Error::config(
-                "`start_position` applies only if `snapshot` is never. Set that, or remove the position.",
-            ));
-        }
-        (None, Snapshot::Never, given) => (log.start(given).await?, 0),
-        (saved, ..) => (log.end().await?, saved.map_or(0, |(_, cursor)| cursor)),
-    };
-    let cursor = cursor.max(L::cursor(&position) - 1);
-    Ok((position, cursor))
+/// Where a run with no state starts.
+async fn first_position<L: Log>(log: &L, options: &Options) -> Result<L::Position> {
+    match (options.snapshot, options.start_position.as_deref()) {
+        (Snapshot::Never, given) => log.start(given).await,
+        (Snapshot::Initial, None) => oldest_or_end(log).await,
+        (Snapshot::Initial, Some(_)) => Err(Error::config(
+            "`start_position` applies only if `snapshot` is never. Set that, or remove the position.",
+        )),
+    }
+}
+
+async fn oldest_or_end<L: Log>(log: &L) -> Result<L::Position> {
+    match log.oldest() {
+        Some(position) => Ok(position),
+        None => log.end().await,
+    }
 }
 
 /// The streams share a position, so the earliest end stops them all.
@@ -196,6 +198,52 @@ impl<L: Log> Changes<'_, L> {
         Ok(())
     }
 
+    /// Reads the log to its end. Gives the cause if changes are lost that a stream needs.
+    async fn read_log(&mut self, log: &mut L, tables: &[Followed<L::Table>]) -> Result<Option<String>> {
+        let has_members = self.members.iter().any(Option::is_some);
+        if log.oldest().is_some() {
+            // Without a key, a deletion names no row.
+            for table in tables.iter().filter(|table| !table.key.is_empty()) {
+                self.is_joining[table.stream] = self.members[table.stream].is_none();
+                self.join(log, table).await?;
+            }
+        }
+        let followed: Vec<_> = tables.iter().filter(|table| self.members[table.stream].is_some()).collect();
+        if has_members {
+            return match log.read(self.position.clone(), &followed, self).await {
+                Ok(()) => Ok(None),
+                Err(Fault::Lost(cause)) => Ok(Some(cause)),
+                Err(Fault::Failed(error)) => Err(error),
+            };
+        }
+        if log.oldest().is_some() {
+            self.read_deletions(log, &followed).await?;
+        }
+        Ok(None)
+    }
+
+    /// Goes from the log's oldest position to its end, for tables that all joined in this run.
+    async fn read_deletions(&mut self, log: &mut L, tables: &[&Followed<L::Table>]) -> Result<()> {
+        if !tables.is_empty() {
+            // The snapshots show the present, so `end_date` holds no deletion back.
+            let end_date = self.end.take();
+            let outcome = log.read(self.position.clone(), tables, self).await;
+            self.end = end_date;
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(Fault::Failed(error)) => return Err(error),
+                // A first run meets this if its slot is older than its publication.
+                Err(Fault::Lost(cause)) => log::warn!(
+                    "The deletions after {} cannot be read, because {cause}. If the destination has rows from an \
+                     earlier sync, clear its tables and the state.",
+                    self.position
+                ),
+            }
+        }
+        self.position = log.end().await?;
+        Ok(())
+    }
+
     async fn start_again(&mut self, log: &L, tables: &[Followed<L::Table>], cause: &str) -> Result<()> {
         let lost = format!("The changes after {} cannot be read, because {cause}.", self.position);
         if self.options.invalid_cdc_cursor_position_behavior == OnLoss::Fail
@@ -210,9 +258,9 @@ impl<L: Log> Changes<'_, L> {
         log::warn!(
             "{lost} Every table is read again. Rows that were deleted meanwhile stay in the destination."
         );
-        self.leap()?;
-        self.position = log.end().await?;
-        self.reserve(L::cursor(&self.position), 1)?;
+        self.leap();
+        self.position = oldest_or_end(log).await?;
+        (self.is_resumed, self.opening) = (false, None);
         self.members.fill(None);
         tables.iter().try_for_each(|table| self.writer.set_state(table.stream, None))
     }
@@ -232,7 +280,7 @@ impl<L: Log> Changes<'_, L> {
             return Ok(());
         }
         // Saved before any row, so that a row that is sent and then deleted has its deletion sent too.
-        let (cursor, position) = (self.reserve(0, 1)?, self.position.clone());
+        let (cursor, position) = (self.reserve(L::cursor(&self.position), 1)?, self.position.clone());
         self.checkpoint(position.clone()).await?;
         if self.is_past_end(Utc::now().timestamp_micros()) {
             log::warn!("A snapshot shows its table as it is now, though `end_date` is earlier.");

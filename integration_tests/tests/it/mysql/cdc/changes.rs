@@ -26,7 +26,6 @@ fn each_change_arrives_once_in_order_with_its_marks(flavour: Flavour) {
             assert_eq!(record.get("_ab_cdc_deleted_at") == at, record.get("_change_type") == "deleted");
             assert_eq!(record.get("_ab_cdc_log_file"), file);
             assert!(record.get("_ab_cdc_log_pos").as_u64().unwrap() >= offset);
-            assert_eq!(record.cursor() >> 32, file[7..].parse::<i64>().unwrap());
         }
         assert_eq!(records[4].columns(), json!({"id": 2, "note": "z"}));
         t.assert_sends(&[]);

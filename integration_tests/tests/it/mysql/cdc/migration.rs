@@ -77,7 +77,9 @@ fn airbytes_config_is_taken_and_its_state_names_where_to_start(flavour: Flavour)
         let output = t.follower.sync();
         assert_eq!(output.changes(&t.stream, "id"), ["deleted 1"]);
         let airbytes = (file[7..].parse::<i64>().unwrap() << 32) + offset.cast_signed();
-        assert!(output.records().all(|record| record.cursor() >= airbytes));
+        // Its older releases counted from the clock.
+        let older: i64 = t.db.value("SELECT (UNIX_TIMESTAMP() + 1) * 100000000");
+        assert!(output.records().all(|record| record.cursor() > airbytes.max(older)));
         t.set("snapshot", "initial");
         t.set("start_position", Value::Null);
         t.db.execute("DELETE FROM t");

@@ -142,6 +142,10 @@ fn m10_a_failover_goes_on_by_gtid_with_rising_cursors(flavour: Flavour) {
     assert_eq!(output.records().next().unwrap().get("_ab_cdc_log_file"), "binlog.000001");
     standby.execute("DELETE FROM t WHERE id = 1");
     t.assert_sends(&["deleted 1"]);
+
+    t.follower.state = None;
+    standby.execute("UPDATE t SET note = 'after the state was lost'");
+    t.assert_sends(&["created 2"]);
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn a_role_that_may_not_replicate_is_given_the_sql() {
     let mut capture = Capture::new(THREE_ROWS);
     assert_eq!(capture.connector.check(), Ok(()));
     capture.configure("username", READER);
-    assert_named(&capture.connector, &["ALTER ROLE \"reader\" REPLICATION;", "rds_replication"]);
+    assert_named(&capture.connector, &["ALTER ROLE \"reader\" REPLICATION;"]);
     capture.assert_refused(&["REPLICATION;"]);
 }
 

@@ -81,10 +81,13 @@ fn a_raised_cursor_is_not_undercut_by_the_next_run() {
 }
 
 #[test]
-fn the_cursor_starts_from_the_changes_lsn() {
+fn the_cursor_starts_from_the_servers_clock_and_fits_a_double() {
     let mut capture = Capture::new(THREE_ROWS);
-    let now = "SELECT pg_current_wal_insert_lsn() - '0/0'";
+    capture.db.execute("INSERT INTO t SELECT generate_series(4, 20000); DELETE FROM t");
+    let now = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8";
     let before: i64 = capture.db.value(now);
-    let cursor = capture.after("INSERT INTO t VALUES (4)").integers("_ab_cdc_lsn")[0];
-    assert!((before..capture.db.value(now)).contains(&cursor));
+    let cursors = capture.sync().integers("_ab_cdc_lsn");
+    let during = before..capture.db.value(now);
+    assert!(cursors.iter().all(|cursor| during.contains(cursor)), "{during:?}");
+    assert!(cursors.iter().map(|cursor| *cursor as f64).is_sorted_by(|earlier, later| earlier < later));
 }

@@ -61,4 +61,8 @@ fn l5_a_failover_that_forks_before_the_state_is_found_and_the_cursor_still_rises
     capture.assert_changes("", &["created 1", "created 2", "created 3"]);
     promoted.execute("UPDATE t SET note = 'kept' WHERE id = 1");
     capture.assert_changes("", &["updated 1"]);
+
+    capture.state = None;
+    promoted.execute("UPDATE t SET note = 'after the state was lost'; DELETE FROM t WHERE id = 2");
+    capture.assert_changes("", &["deleted 2", "created 1", "created 3"]);
 }

@@ -30,7 +30,8 @@ fn l3_only_input_state_is_confirmed_so_lost_output_comes_again() {
     let lost = capture.read().success();
     assert_eq!(capture.confirmed(), saved);
     let again = capture.assert_changes("", &["created 4", "deleted 1"]);
-    assert_eq!(again.rows(T), lost.rows(T));
+    assert_eq!(again.changes(T, "id"), lost.changes(T, "id"));
+    assert!(again.integers("_ab_cdc_lsn")[0] > lost.integers("_ab_cdc_lsn")[1]);
     assert_eq!(capture.confirmed(), saved);
 }
 
