@@ -1,12 +1,18 @@
 //! Tables whose changes the log does not hold, or does not hold whole.
 
 use integration_tests::postgres::{Database, REPLICATOR, Server};
+use integration_tests::report_not_run;
 
 use super::{Capture, ON_LOSS, T, THREE_ROWS, assert_not_captured};
 
-/// Row filters, column lists and whole schemas came with PostgreSQL 15.
+/// Row filters, column lists and whole schemas came with PostgreSQL 15. On an older server, this says that
+/// the calling test did not run.
 fn has_partial_publications() -> bool {
-    Server::shared().major_version() >= 15
+    let is_supported = Server::shared().major_version() >= 15;
+    if !is_supported {
+        report_not_run("PostgreSQL 15 or later");
+    }
+    is_supported
 }
 
 #[test]
