@@ -33,7 +33,7 @@ mod wait;
 pub use connector::{Catalog, Connector, Follower, Message, Output, Record, Running, Stream, binary};
 pub use http::Request;
 pub use sandbox::{Port, Sandbox, SandboxOptions};
-pub use server_image::{ServerImage, docker_available};
+pub use server_image::{ServerImage, docker_available, report_not_run};
 pub use session::Session;
 pub use wait::wait_until;
 

@@ -37,14 +37,18 @@ pub fn docker_available() -> bool {
     *AVAILABLE
 }
 
+/// Says that the calling test did not run, for lack of `missing`.
+pub fn report_not_run(missing: &str) {
+    let thread = std::thread::current();
+    // Unlike `eprintln!`, this is not hidden when the test passes.
+    let _ = writeln!(stderr(), "NOT RUN, for lack of {missing}: {}", thread.name().unwrap_or_default());
+}
+
 /// Whether a server that only conda-forge has can be installed. If not, it says that the calling
 /// test did not run.
 pub(crate) fn conda_server_available(server: &str) -> bool {
     if !has_micromamba() {
-        let thread = std::thread::current();
-        let test = thread.name().unwrap_or_default();
-        let _ =
-            writeln!(stderr(), "NOT RUN, for lack of {server} (put micromamba on PATH to get it): {test}");
+        report_not_run(&format!("{server} (put micromamba on PATH to get it)"));
     }
     has_micromamba()
 }
@@ -54,10 +58,7 @@ pub(crate) fn debian_server_available(server: &str) -> bool {
     let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
     let is_available = system.lines().any(|line| line == "ID=debian") && docker_available();
     if !is_available {
-        let thread = std::thread::current();
-        let test = thread.name().unwrap_or_default();
-        let _ =
-            writeln!(stderr(), "NOT RUN, for lack of {server} (it needs a Debian host with Docker): {test}");
+        report_not_run(&format!("{server} (it needs a Debian host with Docker)"));
     }
     is_available
 }

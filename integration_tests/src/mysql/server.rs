@@ -109,6 +109,13 @@ impl Server {
         self.port
     }
 
+    /// The major and minor version, such as `(8, 4)`.
+    pub fn version(&self) -> (u32, u32) {
+        let version: String = self.session("mysql").value("SELECT version()");
+        let mut numbers = version.split('.').map(|number| number.parse().expect("a version number"));
+        (numbers.next().expect("a major version"), numbers.next().expect("a minor version"))
+    }
+
     /// Creates an empty database.
     pub fn database(&self) -> Database {
         Database::create(self)

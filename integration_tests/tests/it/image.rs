@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
-use std::io::{Write, stderr};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
 use integration_tests::postgres::{Database, Server};
-use integration_tests::{Stream, binary, docker_available, unique_name};
+use integration_tests::{Stream, binary, docker_available, report_not_run, unique_name};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -29,8 +28,7 @@ const LAUNCH: &str = r#"
 pub(crate) fn build(connector: &str) -> Option<String> {
     static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if !docker_available() {
-        // Unlike `eprintln!`, this is not hidden when the test passes.
-        let _ = writeln!(stderr(), "NOT RUN, for lack of Docker: {}", std::thread::current().name()?);
+        report_not_run("Docker");
         return None;
     }
     let mut built = BUILT.lock().expect("an earlier build failed");

@@ -1,10 +1,8 @@
 //! TLS and the SSH tunnel. Their details are tested with Postgres, which shares the code.
 
-use std::io::{Write, stderr};
-
 use integration_tests::certificates::pem;
 use integration_tests::mysql::{Database, Flavour, Server, on_both};
-use integration_tests::{Connector, Follower, docker_available};
+use integration_tests::{Connector, Follower, docker_available, report_not_run};
 use serde_json::{Value, json};
 
 use super::syncs::stream_t;
@@ -107,7 +105,7 @@ fn tls_is_required_unless_the_config_says_otherwise() {
 fn a_table_and_the_binlog_are_read_through_an_ssh_tunnel() {
     // sshd logs in real accounts, so it runs only in a container. CI does not allow a missing engine.
     if !docker_available() {
-        let _ = writeln!(stderr(), "NOT RUN, for lack of Docker: the SSH tunnel to MySQL");
+        report_not_run("Docker");
         return;
     }
     let server = Server::binlog_builder(Flavour::preferred()).port(SSH_PORT).start();

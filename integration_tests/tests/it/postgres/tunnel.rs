@@ -1,11 +1,10 @@
 //! The SSH tunnel, against OpenSSH.
 
-use std::io::Write;
 use std::net::TcpListener;
 use std::sync::LazyLock;
 
 use integration_tests::postgres::{Database, Server};
-use integration_tests::{Connector, docker_available, wait_until};
+use integration_tests::{Connector, docker_available, report_not_run, wait_until};
 use serde_json::{Value, json};
 
 use super::certificates::{tls_server, trusting};
@@ -42,10 +41,7 @@ static SERVER: LazyLock<Server> = LazyLock::new(|| {
 /// sshd logs in real accounts, so it runs only in a container. CI does not allow a missing engine.
 pub(super) fn lacks_docker() -> bool {
     if !docker_available() {
-        let test = std::thread::current();
-        // Unlike `eprintln!`, this is not hidden when the test passes.
-        let _ =
-            writeln!(std::io::stderr(), "NOT RUN, for lack of Docker: {}", test.name().unwrap_or_default());
+        report_not_run("Docker");
     }
     !docker_available()
 }

@@ -1,4 +1,5 @@
 use integration_tests::postgres::{Database, PASSWORD, SUPERUSER, Server};
+use integration_tests::report_not_run;
 use serde_json::json;
 
 use super::{Destination, Mode, ROWS, Sends};
@@ -185,13 +186,8 @@ fn a_logged_deletion_arrives_though_its_partitioned_table_was_then_swapped() {
 fn pg_repack_sends_nothing() {
     let server = Server::builder().start();
     // Only the distribution's build of the server comes with the extension.
-    if std::env::var_os("POSTGRES_VERSION").is_some() {
-        use std::io::Write;
-        writeln!(
-            std::io::stderr(),
-            "NOT RUN, for lack of pg_repack under POSTGRES_VERSION: pg_repack_sends_nothing"
-        )
-        .unwrap();
+    if std::env::var_os("POSTGRES_VERSION").is_some_and(|version| !version.is_empty()) {
+        report_not_run("pg_repack under POSTGRES_VERSION");
         return;
     }
     for mode in [Mode::Cursor("at"), Mode::Cursor("id"), Mode::Cdc] {

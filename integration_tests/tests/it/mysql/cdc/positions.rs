@@ -1,7 +1,7 @@
 //! Going on from a saved position: in new files, after purges and resets, and on another server.
 
 use integration_tests::mysql::{Database, Flavour, PASSWORD, SUPERUSER, Server, on_both, series};
-use integration_tests::wait_until;
+use integration_tests::{report_not_run, wait_until};
 
 use super::fixtures::{Capture, TWO_ROWS, alone};
 
@@ -62,8 +62,8 @@ fn m9_a_purged_file_that_was_read_to_its_end_is_no_loss(flavour: Flavour) {
 
 pub(super) fn reset(db: &Database) {
     db.execute(match db.server().flavour() {
-        Flavour::MySql => "RESET BINARY LOGS AND GTIDS",
-        Flavour::MariaDb => "RESET MASTER",
+        Flavour::MySql if db.server().version() >= (8, 2) => "RESET BINARY LOGS AND GTIDS",
+        _ => "RESET MASTER",
     });
 }
 
@@ -193,6 +193,10 @@ fn a_run_killed_in_the_log_goes_on_from_its_checkpoint_and_ends_where_it_planned
 fn m17_tagged_gtids_are_followed() {
     if Flavour::MySql.is_available() {
         let server = alone(Flavour::MySql);
+        if server.version() < (8, 3) {
+            report_not_run("MySQL 8.3 or later");
+            return;
+        }
         let mut t = Capture::new(&server, TWO_ROWS);
         t.assert_after("SET gtid_next = 'AUTOMATIC:nightly'; DELETE FROM t WHERE id = 1", &["deleted 1"]);
         t.db.execute("FLUSH BINARY LOGS; INSERT INTO t VALUES (3, 'c')");

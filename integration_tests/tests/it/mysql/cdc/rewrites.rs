@@ -132,7 +132,7 @@ fn a_start_position_may_lie_after_a_transactions_gtid() {
         let server = alone(Flavour::MySql);
         let mut t = Capture::unsynced(&server, TWO_ROWS);
         t.db.execute("FLUSH BINARY LOGS; INSERT INTO t (id) VALUES (3)");
-        let file = t.db.rows("SHOW BINARY LOG STATUS").remove(0).remove(0).unwrap();
+        let (file, _) = t.db.binlog_end();
         let events = t.db.rows(&format!("SHOW BINLOG EVENTS IN '{file}'"));
         let begin = events.iter().find(|event| event[5].as_deref() == Some("BEGIN")).unwrap();
         t.set("snapshot", "never");
