@@ -57,7 +57,7 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
         let outcome = read::check_filter(database, &id, &source.stream_options(&id)).await;
         problems.extend(outcome.err().map(|error| error.context(format!("Stream {id}"))));
     }
-    problems.extend(discover::xmin_problem(source).await?);
+    problems.extend(discover::storage_problem(source).await?);
     if let Some(cdc) = config.cdc() {
         problems.extend(cdc::problems(source, cdc).await?);
     }

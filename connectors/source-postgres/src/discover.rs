@@ -43,33 +43,40 @@ fn is_xmin(source: &Postgres) -> bool {
     matches!(source.config.replication_method, ReplicationMethod::Xmin)
 }
 
-/// Names the tables whose storage hides their changes from Xmin, and returns the first refusal.
-fn warn_of_xmin_refusals(tables: &[Table]) -> Option<Error> {
-    let mut refusals = Vec::new();
+/// Names the tables whose storage hides their changes from Xmin.
+fn warn_of_xmin_refusals(tables: &[Table]) {
+    let mut refused = 0;
     for table in tables.iter().filter(|table| table.has_system_columns()) {
         let Err(refusal) = table.require_heap_rows("Xmin") else { continue };
-        if refusals.len() < MOST_WARNINGS {
+        refused += 1;
+        if refused <= MOST_WARNINGS {
             log::warn!("Stream {} offers only full refresh: {refusal}", table.id);
         }
-        refusals.push(refusal);
     }
-    if refusals.len() > MOST_WARNINGS {
-        log::warn!("{} more tables offer only full refresh.", refusals.len() - MOST_WARNINGS);
+    if refused > MOST_WARNINGS {
+        log::warn!("{} more tables offer only full refresh.", refused - MOST_WARNINGS);
     }
-    refusals.into_iter().next()
 }
 
-/// What `check` reports if the method is Xmin, and the tables' storage leaves it none to follow.
-pub(crate) async fn xmin_problem(source: &Postgres) -> Result<Option<Error>> {
-    if !is_xmin(source) {
-        return Ok(None);
-    }
+/// What `check` reports if the storage of every table hides its changes from the configured method.
+pub(crate) async fn storage_problem(source: &Postgres) -> Result<Option<Error>> {
+    let mode = match source.config.cdc() {
+        Some(_) => "change data capture",
+        None if is_xmin(source) => "Xmin",
+        None => return Ok(None),
+    };
     let tables = tables(source).await?;
-    let refusal = warn_of_xmin_refusals(&tables);
-    if tables.iter().any(Table::has_xmin) {
-        return Ok(None);
+    if is_xmin(source) {
+        warn_of_xmin_refusals(&tables);
     }
-    Ok(refusal.map(|refusal| refusal.context("Xmin can follow no table")))
+    let mut first_refusal = None;
+    for table in tables.iter().filter(|table| table.is_readable && table.kind != table::Kind::Derived) {
+        match table.require_heap_rows(mode) {
+            Ok(()) => return Ok(None),
+            Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+        }
+    }
+    Ok(first_refusal.map(|refusal| refusal.context("No table can be followed")))
 }
 
 /// The grant that a table lacks, if it still exists in the configured schemas.

@@ -61,6 +61,17 @@ fn a_keyless_table_starts_again_after_a_rewrite() {
     assert_each_once(resumed.integers("id"), MANY);
 }
 
+/// 0.1.0 read an overwrite by pages too, and left such a state.
+#[test]
+fn an_overwrite_fails_where_its_read_by_pages_would_start_again() {
+    let Some(db) = keyless(|_| {}) else { return };
+    let (connector, catalog) = (db.connector(), db.connector().discover());
+    let killed = killed_at_checkpoint(&connector, &[appended(&catalog)]);
+    db.execute("VACUUM FULL t");
+    let resumed = connector.read(&[full_refresh(&catalog)], Some(&killed.state()));
+    resumed.assert_error("config_error", &["overwrite cannot be finished", "saved page"]);
+}
+
 /// P2, D7
 #[test]
 fn a_keyless_table_resumes() {

@@ -64,7 +64,8 @@ pub(super) fn assert_only_queries_see_changes(db: &Database, words: &[&str]) {
         assert_eq!(catalog.stream(T)["supported_sync_modes"], json!(["full_refresh"]), "{mode}");
         connector.run_with_config(&["discover"]).assert_warning(&words);
         connector.run_with_config(&["check"]).assert_warning(&words);
-        assert!(connector.check().is_err(), "{mode}");
+        let problem = connector.check().unwrap_err();
+        assert!(words.iter().all(|word| problem.contains(word)), "{problem}");
 
         // A catalog from before the table's storage changed.
         let mut stream = catalog.by_own_cursor(T);
