@@ -85,8 +85,7 @@ pub struct Stream {
     /// Why a read would fail at present, and the remedy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreadable: Option<String>,
-    /// The integer fields that may exceed a signed 64-bit integer, and the time fields that may exceed a day.
-    /// Singer's catalog gives them wider types.
+    /// The fields whose numbers may exceed a signed 64-bit integer. Singer's catalog does not call them integers.
     #[serde(skip)]
     pub wide_fields: Vec<String>,
     /// Whether it is read whole, whatever its date window. A Singer target may then delete the rows that a read lacks.

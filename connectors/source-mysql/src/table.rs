@@ -178,8 +178,7 @@ impl Table {
         } else {
             0
         }));
-        let is_wide =
-            kind == "decimal" || kind == "time" || (kind == "bigint" && declared.contains("unsigned"));
+        let is_wide = kind == "decimal" || (kind == "bigint" && declared.contains("unsigned"));
         self.codecs.push(codec);
         self.declared.push(Declared {
             name: row.text(2).into_owned(),

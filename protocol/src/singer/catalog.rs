@@ -153,7 +153,7 @@ impl Entry {
             [Item { breadcrumb: Vec::new(), metadata }].into_iter().chain(fields.map(field)).collect();
         for (name, field) in stream.json_schema["properties"].as_object_mut().into_iter().flatten() {
             if stream.wide_fields.contains(name) {
-                schema::widen_field(field);
+                schema::widen_integer(field);
             }
             schema::adapt_field(field);
         }

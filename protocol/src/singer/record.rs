@@ -46,8 +46,6 @@ struct Check {
 pub(super) enum Rule {
     /// Targets parse dates with Python, which knows only the years 1 to 9999.
     Date,
-    /// Python knows only times within a day.
-    Time,
     /// Python reads `1` and `2.5` as different types, and its Postgres driver refuses a list of both.
     NumberArray,
     Deletion,
@@ -57,7 +55,6 @@ impl Rule {
     pub(super) fn for_schema(schema: &Value) -> Option<Self> {
         match schema["format"].as_str() {
             Some("date" | "date-time") if has_type(schema, "string") => Some(Self::Date),
-            Some("time") if has_type(schema, "string") => Some(Self::Time),
             _ if has_type(items(schema), "number") && !has_type(items(schema), "string") => {
                 Some(Self::NumberArray)
             }
@@ -71,9 +68,6 @@ impl Rule {
             Self::Date => leading_string(json).is_some_and(|text| {
                 text.get(4) != Some(&b'-') || text.starts_with(b"0000") || text.ends_with(b" BC")
             }),
-            Self::Time => {
-                leading_string(json).is_some_and(|text| text.get(2) != Some(&b':') || text[..2] >= b"24"[..])
-            }
             Self::NumberArray => {
                 let array = &json[..memchr::memchr(b'"', json).unwrap_or(json.len())];
                 let numbers =
@@ -174,7 +168,7 @@ impl RecordFormat {
                 continue;
             };
             match rule {
-                Rule::Date | Rule::Time => {
+                Rule::Date => {
                     changes.push(Change::unrepresentable(field, serde_json::from_str(value.get())?));
                     *value = RawValue::NULL.to_owned();
                 }
@@ -208,17 +202,13 @@ mod tests {
     }
 
     #[test]
-    fn dates_and_times_that_python_cannot_parse_are_found() {
+    fn dates_that_python_cannot_parse_are_found() {
         for date in ["0044-03-15 BC", "+12000-01-01", "0000-01-01", "0044-03-15T12:00:00.000000Z BC", ""] {
             assert!(applies(Rule::Date, &format!("\"{date}\"")), "{date}");
-        }
-        for time in ["24:00:00.000000", "-00:00:00.500000", "838:59:59.000000", ""] {
-            assert!(applies(Rule::Time, &format!("\"{time}\"")), "{time}");
         }
         for date in [r#""0001-01-01""#, r#""9999-12-31T23:59:59.999999Z""#, "null"] {
             assert!(!applies(Rule::Date, date), "{date}");
         }
-        assert!(!applies(Rule::Time, r#""23:59:59.999999""#));
     }
 
     #[test]

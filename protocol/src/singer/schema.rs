@@ -24,9 +24,9 @@ pub(super) fn adapt_field(schema: &mut Value) {
     }
 }
 
-/// Rewrites the schema of a field whose values may not fit a `bigint` or a `time` column.
-pub(super) fn widen_field(schema: &mut Value) {
-    if schema["airbyte_type"] == "integer" || schema["format"] == "time" {
+/// Rewrites the schema of an integer field whose values may not fit a `bigint` column.
+pub(super) fn widen_integer(schema: &mut Value) {
+    if schema["airbyte_type"] == "integer" {
         *schema = json!({"type": schema["type"]});
     }
 }

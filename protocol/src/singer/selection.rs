@@ -141,7 +141,7 @@ impl Selected {
             follows_log || (id.namespace.is_none() && fields.contains_key(CONNECTOR_DELETED_AT));
         for (name, field) in &mut fields {
             schema::adapt_field(field);
-            if matches!(Rule::for_schema(field), Some(Rule::Date | Rule::Time)) && !key.contains(name) {
+            if Rule::for_schema(field) == Some(Rule::Date) && !key.contains(name) {
                 schema::allow_null(field);
             }
         }

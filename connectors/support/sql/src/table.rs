@@ -55,7 +55,7 @@ pub struct Column {
     pub is_nullable: bool,
     /// Whether it can hold other values that are sent as null.
     pub may_be_nulled: bool,
-    /// Whether its numbers may exceed a signed 64-bit integer, or its times a day.
+    /// Whether its numbers may exceed a signed 64-bit integer.
     pub is_wide: bool,
     /// Whether the role may select it.
     pub is_readable: bool,
