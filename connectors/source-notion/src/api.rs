@@ -82,6 +82,7 @@ pub(crate) enum Object {
     Page,
     Database,
     DataSource,
+    Block,
 }
 
 impl Object {
@@ -90,13 +91,18 @@ impl Object {
             Self::Page => "page",
             Self::Database => "database",
             Self::DataSource => "data_source",
+            Self::Block => "block",
         }
+    }
+
+    /// One by its id, unless it is purged or not shared.
+    pub(crate) async fn find(self, client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
+        client.find(&client.request(["v1", &format!("{}s", self.name()), id])).await
     }
 
     /// One by its id, unless it is in the trash, purged or no longer shared.
     pub(crate) async fn fetch(self, client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
-        let found: Option<Value> =
-            client.find(&client.request(["v1", &format!("{}s", self.name()), id])).await?;
+        let found = self.find(client, id).await?;
         if found.as_ref().is_some_and(|found| !found["last_edited_time"].is_string()) {
             return Err(Error::config(format!(
                 "Notion withholds the details of {id}. Let the integration read content."

@@ -124,7 +124,7 @@ impl Feed for Search<'_> {
         let records = match self.object {
             _ if self.wants_blocks => blocks::descendants(self.client, text(&item["id"])).await?,
             Object::Page => Vec::from_iter(properties::complete(self.client, item).await?),
-            Object::Database | Object::DataSource => vec![item],
+            Object::Database | Object::DataSource | Object::Block => vec![item],
         };
         Ok(records.into_iter().map(as_airbyte).collect())
     }

@@ -20,6 +20,7 @@ pub enum Route {
     Property,
     Database,
     DataSource,
+    Block,
     Children,
     Comments,
     Users,
@@ -96,6 +97,7 @@ impl Workspace {
             ("GET", ["v1", "pages", id, "properties", _]) => (Route::Property, *id),
             ("GET", ["v1", "databases", id]) => (Route::Database, *id),
             ("GET", ["v1", "data_sources", id]) => (Route::DataSource, *id),
+            ("GET", ["v1", "blocks", id]) => (Route::Block, *id),
             ("GET", ["v1", "blocks", id, "children"]) => (Route::Children, *id),
             ("GET", ["v1", "comments"]) => (Route::Comments, ""),
             ("GET", ["v1", "users"]) => (Route::Users, ""),
@@ -117,6 +119,7 @@ impl Workspace {
             }
             Route::Database => one(Kind::Database),
             Route::DataSource => one(Kind::DataSource),
+            Route::Block => self.shared(id, |kind| matches!(kind, Kind::Block(_))).map(whole),
             Route::Me => Ok(user(0)),
             Route::Comments | Route::Users if !self.has_capabilities => {
                 Err(error(403, "restricted_resource", "Insufficient permissions for this endpoint."))

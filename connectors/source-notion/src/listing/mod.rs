@@ -2,13 +2,13 @@
 //!
 //! A listing ends only when nothing can be missing. Either the search ended by itself, or its two ends met
 //! ([`search`]), or every page below the topmost shared ones was visited ([`tree`]). No request lists the topmost
-//! pages, and a walk cannot notice one that it was not given. So the user names them, or the listing fails.
+//! pages, so the user names them, and the listing fails if the search leads to any other ([`roots`]).
 
 mod results;
+mod roots;
 mod search;
 mod tree;
 
-use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 use chrono::{DateTime, Utc};
@@ -19,11 +19,8 @@ use tidemark_protocol::feed::{Page, Span};
 use tidemark_protocol::{Error, Result};
 use tree::Tree;
 
-use crate::api::{Object, edited, text};
+use crate::api::{Object, edited};
 use crate::source::Notion;
-
-/// How many topmost pages that `root_pages` lacks are kept for the error message.
-const MOST_UNNAMED_ROOTS: usize = 10;
 
 pub(crate) struct Listing<'a> {
     source: &'a Notion,
@@ -38,8 +35,6 @@ struct Position {
     search: Search,
     /// Whether the search has ended with a gap between its two ends.
     has_gap: bool,
-    /// Pages at the top of the workspace that the search gave and `root_pages` lacks.
-    unnamed_roots: Vec<String>,
     /// The service's time in the latest reply to the search.
     searched_at: Option<DateTime<Utc>>,
     tree: Option<Tree>,
@@ -92,12 +87,6 @@ impl<'a> Listing<'a> {
 
     async fn search(&self, position: &mut Position, span: Span) -> Result<(Page, bool)> {
         let (page, progress) = position.search.step(&self.source.client, self.object, span).await?;
-        for item in page.items.iter().filter(|item| item["parent"]["type"] == "workspace") {
-            let id = text(&item["id"]).to_owned();
-            if position.unnamed_roots.len() < MOST_UNNAMED_ROOTS && !self.source.root_pages.contains(&id) {
-                position.unnamed_roots.push(id);
-            }
-        }
         position.has_gap = progress == Progress::Gap;
         position.searched_at = page.now;
         Ok((page, progress == Progress::Complete))
@@ -108,9 +97,12 @@ impl<'a> Listing<'a> {
         let tree = match position.tree.take() {
             Some(tree) if tree.starts_at(roots) => tree,
             _ => {
-                self.require_roots(&position.unnamed_roots)?;
+                if !matches!(self.object, Object::Page) {
+                    return Err(too_many_data_sources());
+                }
+                let data_sources = roots::verify(&self.source.client, roots).await?;
                 log::info!("Notion caps its search, so the pages below `root_pages` are visited one by one.");
-                Tree::new(roots, self.data_sources().await?)
+                Tree::new(roots, data_sources)
             }
         };
         let tree = position.tree.insert(tree);
@@ -119,39 +111,6 @@ impl<'a> Listing<'a> {
         page.now = position.searched_at;
         page.items.retain(|item| position.search.may_lack(item) && edited(item) >= span.start);
         Ok((page, tree.is_complete()))
-    }
-
-    fn require_roots(&self, seen: &[String]) -> Result<()> {
-        if !matches!(self.object, Object::Page) {
-            return Err(too_many_data_sources());
-        }
-        let roots = &self.source.root_pages;
-        let unnamed: Vec<_> = seen.iter().filter(|id| !roots.contains(id)).map(String::as_str).collect();
-        if !roots.is_empty() && unnamed.is_empty() {
-            return Ok(());
-        }
-        let examples =
-            if unnamed.is_empty() { String::new() } else { format!(" It lacks {}.", unnamed.join(", ")) };
-        Err(Error::config(format!(
-            "Notion cut a listing short: its search gives only the newest and the oldest pages. To have the rest \
-             found, list in `root_pages` every topmost page and database that is shared with the integration.\
-             {examples}"
-        )))
-    }
-
-    /// The ids of all data sources. A search may repeat one that is edited meanwhile.
-    async fn data_sources(&self) -> Result<BTreeSet<String>> {
-        let (mut search, mut ids) = (Search::default(), BTreeSet::new());
-        loop {
-            let (page, progress) =
-                search.step(&self.source.client, Object::DataSource, Span::default()).await?;
-            ids.extend(page.items.iter().map(|source| text(&source["id"]).to_owned()));
-            match progress {
-                Progress::More => {}
-                Progress::Complete => return Ok(ids),
-                Progress::Gap => return Err(too_many_data_sources()),
-            }
-        }
     }
 }
 

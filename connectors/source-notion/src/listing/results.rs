@@ -11,6 +11,9 @@ use crate::api::{self, Integration, Object, text};
 /// Later versions leave a page's properties out of a search, which would cost a request for each.
 const VERSION: &str = "2026-03-11";
 
+/// Notion's cap. A listing that ends at exactly this many results is taken as capped, even if no reply said so.
+pub(super) const CAP: usize = 10_000;
+
 pub(super) struct Results {
     pub(super) items: Vec<Value>,
     pub(super) next: Option<String>,

@@ -13,13 +13,10 @@ use tidemark_http::Client;
 use tidemark_protocol::Result;
 use tidemark_protocol::feed::{Page, Span, Tokens};
 
-use super::results::{self, Results};
+use super::results::{self, CAP, Results};
 use crate::api::{Integration, Object, edited, id_hash};
 
 type Time = DateTime<Utc>;
-
-/// Notion's cap. A sweep that ends at exactly this many results is taken as capped, even if no reply said so.
-const CAP: usize = 10_000;
 
 /// How often the rising sweep starts again after it has lost its place.
 const MOST_RESTARTS: u32 = 2;

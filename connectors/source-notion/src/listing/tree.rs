@@ -12,7 +12,7 @@ use tidemark_http::Client;
 use tidemark_protocol::feed::Tokens;
 use tidemark_protocol::{Error, Result};
 
-use super::results::{self, Results};
+use super::results::{self, CAP, Results};
 use crate::api::{self, CONCURRENCY, Integration, Object, id_hash, text};
 
 /// A step ends after so many pages or rounds of requests, so that its position can be saved.
@@ -40,6 +40,8 @@ enum Task {
     Content(String),
     /// Lists the blocks inside a block.
     Block(String),
+    /// The same, for a kind of block whose content the API may not show.
+    Opaque(String),
     Rows(Query),
 }
 
@@ -51,6 +53,8 @@ struct Query {
     from: Option<DateTime<Utc>>,
     reached: Option<DateTime<Utc>>,
     cursor: Option<String>,
+    /// The number of results since `from`.
+    count: usize,
     is_capped: bool,
 }
 
@@ -121,8 +125,9 @@ impl Task {
             Self::Page(id) => {
                 Ok(Object::Page.fetch(client, &id).await?.into_iter().map(Found::Page).collect())
             }
-            Self::Content(id) => Ok(tasks_in(&content(client, &id).await?)),
-            Self::Block(id) => {
+            Self::Content(id) => Ok(tasks_in(&content(client, Object::Page, &id).await?)),
+            Self::Block(id) => Ok(tasks_in(&content(client, Object::Block, &id).await?)),
+            Self::Opaque(id) => {
                 let request = api::listing(client, &["blocks", &id, "children"]);
                 Ok(tasks_in(&api::parts(client, request, &id).await?))
             }
@@ -146,13 +151,13 @@ async fn root(client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
     )))
 }
 
-/// A page's outermost blocks. If Notion withholds them, it may hide any number of pages.
-async fn content(client: &Client<Integration>, id: &str) -> Result<Vec<Value>> {
+/// The blocks right inside a page or a block. If Notion withholds them, it may hide any number of pages.
+async fn content(client: &Client<Integration>, owner: Object, id: &str) -> Result<Vec<Value>> {
     let listing = client.all(api::listing(client, &["blocks", id, "children"])).await;
-    if listing.is_err() && Object::Page.fetch(client, id).await?.is_none() {
+    if listing.is_err() && owner.fetch(client, id).await?.is_none() {
         return Ok(Vec::new());
     }
-    listing.map_err(|error| error.context(format!("Cannot look for pages inside page {id}")))
+    listing.map_err(|error| error.context(format!("Cannot look for pages inside {} {id}", owner.name())))
 }
 
 fn tasks_in(blocks: &[Value]) -> Vec<Found> {
@@ -164,7 +169,9 @@ fn tasks_in(blocks: &[Value]) -> Vec<Found> {
             "child_database" | "table" => None,
             // The original is visited in its own page, and copies could lead in a circle.
             "synced_block" if block["synced_block"]["synced_from"].is_object() => None,
-            _ => (block["has_children"] == true).then_some(Task::Block(id)),
+            _ if block["has_children"] != true => None,
+            "unsupported" | "ai_block" | "meeting_notes" | "transcription" => Some(Task::Opaque(id)),
+            _ => Some(Task::Block(id)),
         }
     };
     blocks.iter().filter_map(task).map(Found::Task).collect()
@@ -187,6 +194,7 @@ impl Query {
         else {
             return Ok(Vec::new());
         };
+        self.count += results.items.len();
         let rows = results::complete(client, Object::Page, results.items).await?;
         self.reached = self.reached.max(rows.last().and_then(|row| api::time(&row["created_time"])));
         self.is_capped |= results.is_capped;
@@ -200,7 +208,7 @@ impl Query {
         if self.cursor.is_some() {
             return Ok(Some(self));
         }
-        if !self.is_capped {
+        if !self.is_capped && self.count != CAP {
             return Ok(None);
         }
         if self.reached == self.from {
@@ -210,6 +218,19 @@ impl Query {
                 self.data_source
             )));
         }
-        Ok(Some(Self { from: self.reached, is_capped: false, ..self }))
+        Ok(Some(Self { from: self.reached, count: 0, is_capped: false, ..self }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_that_ends_at_the_cap_without_a_word_is_made_again() {
+        let reached = Some(DateTime::UNIX_EPOCH);
+        let rest = |count| Query { reached, count, ..Query::default() }.rest().unwrap();
+        assert_eq!(rest(CAP).map(|query| (query.from, query.count)), Some((reached, 0)));
+        assert!(rest(CAP - 1).is_none() && rest(CAP + 1).is_none());
     }
 }

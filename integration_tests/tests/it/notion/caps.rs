@@ -195,6 +195,95 @@ fn without_the_roots_a_gap_is_an_error_and_with_them_the_next_run_closes_it() {
     }
 }
 
+/// A home page with so many pages below it that `middle` is out of the search's reach and `last` is not.
+fn around<T>(
+    workspace: &mut Workspace,
+    middle: impl FnOnce(&mut Workspace, Id) -> T,
+    last: impl FnOnce(&mut Workspace, &T),
+) -> (Id, T) {
+    cap(workspace);
+    let home = workspace.add_page("Home");
+    let add_filler = |workspace: &mut Workspace| {
+        for _ in 0..=CAP {
+            workspace.pass_minutes(90);
+            workspace.add(Kind::Page, Some(home), "Note");
+        }
+        workspace.pass_minutes(90);
+    };
+    add_filler(workspace);
+    let made = middle(workspace, home);
+    add_filler(workspace);
+    last(workspace, &made);
+    (home, made)
+}
+
+#[test]
+fn a_missing_root_is_found_from_whatever_the_search_gives_below_it() {
+    for kind in [Kind::Page, Kind::Database] {
+        let add_team = |workspace: &mut Workspace, _| {
+            let private = workspace.add_page("Private");
+            workspace.alter(private, |page| page.is_shared = false);
+            let team = workspace.add(Kind::Page, Some(private), "Team");
+            let plans = workspace.add(Kind::Page, Some(team), "Plans");
+            (team, plans, workspace.add(Kind::Block("toggle"), Some(plans), "More"))
+        };
+        let add_recent = |workspace: &mut Workspace, (_, _, toggle): &(Id, Id, Id)| {
+            let recent = workspace.add(kind, Some(*toggle), "Recent");
+            if kind == Kind::Database {
+                workspace.add(Kind::DataSource, Some(recent), "Recent");
+            }
+        };
+        let (mut syncs, (home, (team, plans, _))) =
+            Syncs::of("pages", |workspace| around(workspace, add_team, add_recent));
+        syncs.set("root_pages", spelled(&[home]));
+        syncs.attempt().assert_error("config_error", &["`root_pages`", &team.to_string()]);
+        syncs.set("root_pages", spelled(&[home, team]));
+        let sent = sent(&syncs.attempt().success());
+        assert!(sent.contains(&team.to_string()) && sent.contains(&plans.to_string()));
+    }
+}
+
+#[test]
+fn naming_only_the_roots_in_the_error_is_not_enough_if_the_search_gave_more() {
+    let (mut syncs, pages) = Syncs::of("pages", |workspace| {
+        cap(workspace);
+        workspace.add_pages(3 * CAP, 90)
+    });
+    syncs.attempt().assert_error("config_error", &["`root_pages`"]);
+    syncs.set("root_pages", spelled(&pages[2 * CAP..]));
+    syncs.attempt().assert_error("config_error", &["`root_pages`", &pages[0].to_string()]);
+}
+
+#[test]
+fn a_page_below_one_in_the_trash_is_no_missing_root() {
+    let add_trashed = |workspace: &mut Workspace, _| {
+        let page = workspace.add_page("Old");
+        workspace.alter(page, |page| page.in_trash = true);
+        page
+    };
+    let add_child = |workspace: &mut Workspace, page: &Id| _ = workspace.add(Kind::Page, Some(*page), "Note");
+    let (mut syncs, (home, _)) = Syncs::of("pages", |workspace| around(workspace, add_trashed, add_child));
+    syncs.set("root_pages", spelled(&[home]));
+    assert_eq!(syncs.rows().len(), 1 + 2 * (CAP + 1) + 1);
+}
+
+#[test]
+fn a_walk_passes_an_unsupported_block_but_not_a_column_that_is_withheld() {
+    let add_column = |workspace: &mut Workspace, home| {
+        let unsupported = workspace.add(Kind::Block("unsupported"), Some(home), "form");
+        workspace.write(unsupported, "Question");
+        let column = workspace.add(Kind::Block("column"), Some(home), "");
+        let withheld = workspace.add(Kind::Block("ai_block"), Some(column), "");
+        (withheld, workspace.add(Kind::Page, Some(column), "Beside it"))
+    };
+    let (mut syncs, (home, (withheld, page))) =
+        Syncs::of("pages", |workspace| around(workspace, add_column, |_, _| ()));
+    syncs.set("root_pages", spelled(&[home]));
+    syncs.attempt().assert_error("config_error", &["Cannot look for pages inside block"]);
+    syncs.change(|workspace| workspace.alter(withheld, |block| block.in_trash = true));
+    assert!(sent(&syncs.attempt().success()).contains(&page.to_string()));
+}
+
 #[test]
 fn a_walk_that_cannot_be_completed_deletes_nothing() {
     let (mut syncs, (contents, roots)) = Syncs::of("_assets", nested);
@@ -214,12 +303,12 @@ fn a_walk_that_cannot_be_completed_deletes_nothing() {
 
     syncs.change(|workspace| {
         workspace.alter(withheld, |block| block.in_trash = true);
-        workspace.alter(roots[1], |page| page.is_shared = false);
+        workspace.alter(roots[2], |database| database.is_shared = false);
     });
     assert_fails(&mut syncs, &["`root_pages`", "does not find"]);
 
     let rows = syncs.change(|workspace| {
-        workspace.alter(roots[1], |page| page.is_shared = true);
+        workspace.alter(roots[2], |database| database.is_shared = true);
         let source = workspace.add(Kind::DataSource, Some(roots[2]), "Import");
         (0..=CAP).map(|_| workspace.add(Kind::Page, Some(source), "Row")).collect::<Vec<_>>()
     });
