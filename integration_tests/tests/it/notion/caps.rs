@@ -245,13 +245,29 @@ fn a_missing_root_is_found_from_whatever_the_search_gives_below_it() {
 
 #[test]
 fn naming_only_the_roots_in_the_error_is_not_enough_if_the_search_gave_more() {
+    // Enough for a checkpoint, from which the second run goes on.
     let (mut syncs, pages) = Syncs::of("pages", |workspace| {
-        cap(workspace);
-        workspace.add_pages(3 * CAP, 90)
+        workspace.result_limit = 1000;
+        workspace.add_pages(2100, 90)
     });
     syncs.attempt().assert_error("config_error", &["`root_pages`"]);
-    syncs.set("root_pages", spelled(&pages[2 * CAP..]));
-    syncs.attempt().assert_error("config_error", &["`root_pages`", &pages[0].to_string()]);
+    assert!(syncs.state.is_some());
+    syncs.set("root_pages", spelled(&pages[2090..]));
+    syncs.attempt().assert_error("config_error", &["`root_pages`", &pages[2089].to_string()]);
+}
+
+#[test]
+fn a_page_that_the_walk_does_not_reach_is_deleted_only_once_notion_says_so() {
+    let add_island = |workspace: &mut Workspace, _| workspace.add_page("Island");
+    let (mut syncs, (home, island)) =
+        Syncs::of("_assets", |workspace| around(workspace, add_island, |_, _| ()));
+    syncs.set("root_pages", spelled(&[home, island]));
+    assert!(sent(&syncs.attempt().success()).contains(&island.to_string()));
+    syncs.set("root_pages", spelled(&[home]));
+    assert_eq!(sent(&syncs.attempt().success()), [""; 0]);
+    syncs.change(|workspace| workspace.alter(island, |page| page.in_trash = true));
+    let rows = syncs.rows();
+    assert!(matches!(&rows[..], [row] if row["_change_type"] == "deleted"), "{rows:?}");
 }
 
 #[test]
