@@ -57,14 +57,14 @@ impl Read {
         let turn = |entry: &ConfiguredStream| (entry.clone(), states.take(&entry.stream.id(), &catalog));
         let mut turns: Vec<Turn> = catalog.streams.iter().map(turn).collect();
         let is_singer = output.formats.is_some();
-        let budget = (Budget::applies() && !is_singer).then(|| {
+        let budget = (is_under_airbyte() && !is_singer).then(|| {
             let saved: Vec<_> =
                 turns.iter().map(|(entry, saved)| (entry.stream.id(), saved.as_ref())).collect();
             Budget::new(&saved, states.shared.as_ref())
         });
         let mut run = Run { source, settings, output, state_path, ledger: None, budget, all_complete: true };
         match (source.change_log(), states.shared) {
-            (Some(_), None) if has_saved_streams && is_state_type_fixed() => {
+            (Some(_), None) if has_saved_streams && is_under_airbyte() => {
                 return Err(run.in_state_file(Error::config(
                     "it is per-stream state, and change data capture keeps GLOBAL state, which Airbyte does not \
                      save in its place. Clear or refresh all of the connection's streams at once.",
@@ -86,10 +86,10 @@ impl Read {
     }
 }
 
-/// Whether the caller is Airbyte's platform, which refuses a state of another type than the one that it holds.
-/// The runner, Singer's callers and PyAirbyte do not, and none of them sets this variable.
-fn is_state_type_fixed() -> bool {
-    std::env::var_os("WORKER_JOB_ATTEMPT").is_some()
+/// Whether Airbyte's platform started this process. It limits the state's size, and refuses a change of its type.
+/// The runner sets only `WORKER_JOB_ID`, and does neither.
+fn is_under_airbyte() -> bool {
+    std::env::var_os("WORKER_JOB_ATTEMPT").is_some_and(|attempt| !attempt.is_empty())
 }
 
 struct Run<'a, S> {

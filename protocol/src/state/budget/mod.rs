@@ -53,11 +53,6 @@ struct Sizes {
 }
 
 impl Budget {
-    /// Whether Airbyte's platform started this process. The runner sets only `WORKER_JOB_ID`, and has no such limit.
-    pub(crate) fn applies() -> bool {
-        std::env::var_os("WORKER_JOB_ATTEMPT").is_some_and(|attempt| !attempt.is_empty())
-    }
-
     /// `streams` has every stream of the run, with its saved state.
     pub(crate) fn new(streams: &[(StreamId, Option<&Value>)], shared: Option<&Value>) -> Self {
         let mut latest = HashMap::new();
