@@ -8,6 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tidemark_protocol::{Error, Failure, Result};
 
+use super::redaction::Secrets;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -46,6 +48,7 @@ pub(super) async fn text(request: RequestBuilder, remedy: &str) -> Result<String
         Error::config("The credentials hold a header that is not one line of text. Create them again.")
     })?;
     let origin = request.url().origin().ascii_serialization();
+    let secrets = Secrets::of(&request);
     let unanswered = |error: reqwest::Error| {
         let cause = root_cause(error);
         let failure = if cause.contains("certificate") { Failure::Config } else { Failure::Transient };
@@ -62,7 +65,7 @@ pub(super) async fn text(request: RequestBuilder, remedy: &str) -> Result<String
         ))),
         _ => Err(Error::config(format!(
             "{origin} refused the credentials ({status}{}). {remedy}",
-            reason(&body)
+            reason(&body, &secrets)
         ))),
     }
 }
@@ -76,11 +79,11 @@ pub(super) async fn json<T: DeserializeOwned>(request: RequestBuilder, remedy: &
 }
 
 /// What a refusal says in OAuth's form or in that of Google's APIs, each part after a colon.
-fn reason(body: &str) -> String {
+fn reason(body: &str, secrets: &Secrets) -> String {
     let body: Value = serde_json::from_str(body).unwrap_or_default();
     let parts = [&body["error"], &body["error_description"], &body["error"]["message"]];
     let parts = parts.into_iter().filter_map(Value::as_str).flat_map(|part| [": ", part]);
-    parts.flat_map(str::chars).take(500).collect()
+    secrets.mask(&parts.collect::<String>()).chars().take(500).collect()
 }
 
 fn root_cause(error: reqwest::Error) -> String {

@@ -5,6 +5,7 @@ mod executable;
 mod external;
 mod http;
 mod login;
+mod redaction;
 mod service_account;
 mod token;
 

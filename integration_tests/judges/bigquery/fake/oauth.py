@@ -62,7 +62,9 @@ def exchange(world: World, body: str, headers: Message) -> tuple[int, Json]:
     else:
         is_valid = form["subject_token"] == machine.SUBJECT_TOKEN
     if not is_valid:
-        return 400, {"error": "invalid_grant", "error_description": "The subject token is not valid."}
+        # A gateway or an identity provider may repeat what it was sent.
+        token = unquote(form.get("subject_token") or form["refresh_token"])
+        return 400, {"error": "invalid_grant", "error_description": f"Not valid: {token[-300:]}."}
     return 200, issue(world, "federated", form.get("scope", CLOUD_SCOPE))
 
 
