@@ -88,9 +88,6 @@ pub struct Stream {
     /// The fields whose numbers may exceed a signed 64-bit integer. Singer's catalog does not call them integers.
     #[serde(skip)]
     pub wide_fields: Vec<String>,
-    /// Whether it is read whole, whatever its date window. A Singer target may then delete the rows that a read lacks.
-    #[serde(skip)]
-    pub ignores_window: bool,
 }
 
 impl Stream {
@@ -110,7 +107,6 @@ impl Stream {
             part_of: Vec::new(),
             unreadable: None,
             wide_fields: Vec::new(),
-            ignores_window: false,
         }
     }
 

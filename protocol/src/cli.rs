@@ -15,7 +15,8 @@ use crate::message::{ConnectionStatus, Message};
 use crate::output::{self, Mode, Output};
 use crate::read::{Read, without_panic};
 use crate::{
-    Catalog, ConfiguredCatalog, DeniedStream, Error, Result, Settings, Source, Stream, assets, config, singer,
+    Catalog, ConfiguredCatalog, DeniedStream, Error, Result, Settings, Source, Stream, StreamId, assets,
+    config, singer,
 };
 
 /// How long a run that is ending waits for its server, and an interrupted one for stdout.
@@ -186,10 +187,12 @@ impl<S: Source> Run<S> {
         let offer = async || {
             Ok::<_, Error>(singer::Catalog::offer(discover(source, &settings).await?.streams, has_log))
         };
+        let has_window =
+            |stream: &StreamId| !S::ignores_window(stream) && !settings.stream(stream).window.is_unbounded();
         let selection = match &flags.catalog {
             _ if flags.discover => return self.print(&offer().await?).await.map(|()| true),
-            Some(path) => singer::Selection::load(path, has_log, &settings)?,
-            None => singer::Selection::of(offer().await?, has_log, &settings)?,
+            Some(path) => singer::Selection::load(path, has_log, &has_window)?,
+            None => singer::Selection::of(offer().await?, has_log, &has_window)?,
         };
         let (bookmarks, states) = singer::Bookmarks::load(flags.state.as_deref(), &selection)?;
         let (formats, activations) =

@@ -54,6 +54,12 @@ pub trait Source: Sized + Send + Sync {
         None::<&NoLog>
     }
 
+    /// Whether a stream is read whole, whatever its date window. A Singer target may then delete the rows that a full
+    /// read lacks.
+    fn ignores_window(_stream: &StreamId) -> bool {
+        false
+    }
+
     /// Says in a few words how far a stream has come, for people who look at its state.
     fn summarize(_state: &Self::State) -> Option<String> {
         None

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tidemark_http::{Client, Endpoint};
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::feed::{Schema, State};
-use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamWriter};
+use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamId, StreamWriter};
 
 use crate::api::{self, Atlassian, Content};
 use crate::streams;
@@ -149,6 +149,10 @@ impl Source for Confluence {
 
     fn assets(&self) -> Option<&impl Assets> {
         Some(self)
+    }
+
+    fn ignores_window(stream: &StreamId) -> bool {
+        Schema::ignores_window(&streams::ALL, stream)
     }
 
     fn shrink_state(state: &mut State, max_hashes: usize) {

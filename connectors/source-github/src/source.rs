@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tidemark_http::Client;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::feed::{self, Page, Reader, Schema};
-use tidemark_protocol::{Error, Failure, Result, Settings, Source, Stream, StreamWriter};
+use tidemark_protocol::{Error, Failure, Result, Settings, Source, Stream, StreamId, StreamWriter};
 use tokio::sync::OnceCell;
 
 use crate::api::{self, Hub};
@@ -171,6 +171,10 @@ impl Source for GitHub {
 
     fn assets(&self) -> Option<&impl Assets> {
         Some(self)
+    }
+
+    fn ignores_window(stream: &StreamId) -> bool {
+        Schema::ignores_window(&schemas::ALL, stream)
     }
 
     fn shrink_state(state: &mut State, max_hashes: usize) {

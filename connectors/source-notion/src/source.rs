@@ -6,7 +6,7 @@ use serde_json::Value;
 use tidemark_http::{Client, Endpoint};
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::feed::{Schema, Span, State};
-use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamWriter};
+use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamId, StreamWriter};
 
 use crate::api::{self, Integration, Object, text};
 use crate::listing::Listing;
@@ -136,6 +136,10 @@ impl Source for Notion {
 
     fn assets(&self) -> Option<&impl Assets> {
         Some(self)
+    }
+
+    fn ignores_window(stream: &StreamId) -> bool {
+        Schema::ignores_window(&streams::ALL, stream)
     }
 
     fn shrink_state(state: &mut State, max_hashes: usize) {

@@ -50,6 +50,11 @@ impl Schema {
         })
     }
 
+    /// The answer to [`Source::ignores_window`](crate::Source::ignores_window).
+    pub fn ignores_window(all: &[&Self], id: &StreamId) -> bool {
+        Self::find(all, id).is_ok_and(|schema| schema.cursor.is_none())
+    }
+
     /// The stream, for `discover`.
     pub fn stream(&self) -> Stream {
         let field = |(kind, name): (Kind, &str)| (name.to_owned(), kind.schema());
@@ -58,7 +63,6 @@ impl Schema {
             self.each_field().map(field),
         );
         stream.source_defined_primary_key = vec![vec![self.key.to_owned()]];
-        stream.ignores_window = self.cursor.is_none();
         if let Some(cursor) = self.cursor {
             stream.supported_sync_modes.push(SyncMode::Incremental);
             (stream.source_defined_cursor, stream.is_resumable) = (true, true);

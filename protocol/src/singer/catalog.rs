@@ -73,9 +73,6 @@ pub(super) struct Metadata {
     /// Set if the source picks the cursor. It is empty if that is no field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) valid_replication_keys: Option<Vec<String>>,
-    /// Set if the stream is read whole, whatever the config's dates.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) ignores_dates: Option<bool>,
     /// Outranks the entry's `stream`, which Meltano's users cannot set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) stream_name: Option<String>,
@@ -136,7 +133,6 @@ impl Entry {
                 .then(|| FULL_TABLE.to_owned()),
             replication_key: cursor,
             valid_replication_keys: stream.source_defined_cursor.then(|| stream.default_cursor_field.clone()),
-            ignores_dates: stream.ignores_window.then_some(true),
             ..Metadata::default()
         };
         let field = |name: &String| {

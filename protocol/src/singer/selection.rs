@@ -11,9 +11,12 @@ use super::record::{CONNECTOR_DELETED_AT, META, Rule, TARGET_DELETED_AT};
 use super::versions::Versions;
 use super::{Activations, Bookmarks, RecordFormat, RecordFormats, names, schema};
 use crate::{
-    ConfiguredCatalog, ConfiguredStream, Error, Result, Settings, Stream, StreamId, SyncMode, WriteMode,
-    assets, input,
+    ConfiguredCatalog, ConfiguredStream, Error, Result, Stream, StreamId, SyncMode, WriteMode, assets, input,
 };
+
+/// Says whether a date window limits a stream's read. The catalog has no say in that, since a wrong answer would have
+/// a target delete every row outside the window.
+type HasWindow<'a> = &'a dyn Fn(&StreamId) -> bool;
 
 pub(crate) struct Selection(pub(super) Vec<Selected>);
 
@@ -33,20 +36,24 @@ pub(super) struct Selected {
 }
 
 impl Selection {
-    pub(crate) fn load(path: &Path, has_log: bool, settings: &Settings) -> Result<Self> {
+    pub(crate) fn load(path: &Path, has_log: bool, has_window: HasWindow<'_>) -> Result<Self> {
         let mend =
             |cause| Error::config(format!("{cause}. Mend it, or make a new catalog with `--discover`."));
         let load = || {
-            Self::of(input::parse(&input::read_up_to(path, input::LARGE)?).map_err(mend)?, has_log, settings)
+            Self::of(
+                input::parse(&input::read_up_to(path, input::LARGE)?).map_err(mend)?,
+                has_log,
+                has_window,
+            )
         };
         load().map_err(|error| error.context(format!("Catalog file {}", path.display())))
     }
 
-    pub(crate) fn of(catalog: Catalog, has_log: bool, settings: &Settings) -> Result<Self> {
+    pub(crate) fn of(catalog: Catalog, has_log: bool, has_window: HasWindow<'_>) -> Result<Self> {
         let (mut selected, mut ids, mut tables) = (Vec::new(), HashSet::new(), HashSet::new());
         for entry in catalog.streams {
             let id = entry.tap_stream_id.clone();
-            let Some(stream) = Selected::of(entry, has_log, settings)
+            let Some(stream) = Selected::of(entry, has_log, has_window)
                 .map_err(|error| error.context(format!("Stream {id}")))?
             else {
                 continue;
@@ -85,7 +92,7 @@ impl Selection {
 }
 
 impl Selected {
-    fn of(mut entry: Entry, has_log: bool, settings: &Settings) -> Result<Option<Self>> {
+    fn of(mut entry: Entry, has_log: bool, has_window: HasWindow<'_>) -> Result<Option<Self>> {
         entry.refuse_mistyped_keys()?;
         let mut items: HashMap<_, _> =
             entry.metadata.drain(..).map(|item| (item.breadcrumb, item.metadata)).collect();
@@ -146,10 +153,9 @@ impl Selected {
             }
         }
 
-        let has_window = own.ignores_dates != Some(true) && !settings.stream(&id).window.is_unbounded();
         let destination_sync_mode = match sync_mode {
             SyncMode::Incremental => WriteMode::Append,
-            SyncMode::FullRefresh if has_window => {
+            SyncMode::FullRefresh if has_window(&id) => {
                 log::warn!(
                     "Stream {id} has a date window, so the target will keep rows that were deleted. To replace its \
                      table in each run, set `ignore_dates` in its entry under `streams`."

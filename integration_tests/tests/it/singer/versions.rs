@@ -55,6 +55,16 @@ fn a_window_deletes_nothing_but_a_filter_does() {
 }
 
 #[test]
+fn no_metadata_has_a_windowed_read_delete_the_rows_outside_it() {
+    let db = Database::new(ORDERS);
+    let entry = json!({"name": "orders", "window_column": "updated_at", "end_date": "2024-01-03"});
+    let mut tap = full_table(db.connector().with("streams", json!([entry])));
+    tap.set("public-orders", "ignores-dates", true);
+    let printed = tap.first_sync();
+    assert_eq!((printed.ids(), activated(&printed).len()), (vec![1, 2], 0));
+}
+
+#[test]
 fn a_feed_that_ignores_the_window_is_activated() {
     let confluence = Confluence::with_pages(1);
     let mut tap = Tap::new(confluence.connector().with("start_date", "2020-01-01"), &["space", "pages"]);
