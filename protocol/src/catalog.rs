@@ -136,6 +136,7 @@ impl Stream {
             destination_sync_mode,
             cursor_field: if incremental { self.default_cursor_field.clone() } else { Vec::new() },
             primary_key: self.source_defined_primary_key.clone(),
+            always_merges: false,
             stream: self,
         }
     }
@@ -185,6 +186,9 @@ pub struct ConfiguredStream {
     /// The paths of the key that the destination deduplicates by.
     #[serde(default, deserialize_with = "null_as_default")]
     pub primary_key: Vec<Vec<String>>,
+    /// Whether the destination merges rows by that key in every write mode, as a Singer target does.
+    #[serde(skip)]
+    pub always_merges: bool,
 }
 
 impl ConfiguredStream {

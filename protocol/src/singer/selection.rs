@@ -106,6 +106,10 @@ impl Selected {
             return Ok(None);
         }
         let (sync_mode, cursor) = method(&entry, &own, has_log)?;
+        // Discovery writes a table's primary key in both places. Any other key is the user's own.
+        let is_discovered_key = own.key_properties.is_none()
+            && own.view_key_properties.is_none()
+            && own.table_key_properties.as_ref() == Some(&entry.key_properties);
         let key = own
             .key_properties
             .or(own.view_key_properties)
@@ -164,12 +168,18 @@ impl Selected {
             }
             SyncMode::FullRefresh => WriteMode::Overwrite,
         };
+        let primary_key: Vec<_> = key.into_iter().map(|field| vec![field]).collect();
+        let mut stream = Stream::new(id, schema::for_connector(&fields));
+        if is_discovered_key {
+            stream.source_defined_primary_key = primary_key.clone();
+        }
         let configured = ConfiguredStream {
-            stream: Stream::new(id, schema::for_connector(&fields)),
+            stream,
             sync_mode,
             destination_sync_mode,
             cursor_field: cursor.into_iter().collect(),
-            primary_key: key.into_iter().map(|field| vec![field]).collect(),
+            primary_key,
+            always_merges: true,
         };
         Ok(Some(Self {
             id: entry.tap_stream_id,

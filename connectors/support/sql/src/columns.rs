@@ -12,7 +12,8 @@ impl Table {
         let key = catalog_key(configured);
         let was_primary_key = !key.is_empty() && key == names(&configured.stream.source_defined_primary_key);
         let is_folded = configured.sync_mode == SyncMode::Incremental
-            || configured.destination_sync_mode == WriteMode::AppendDedup;
+            || configured.destination_sync_mode == WriteMode::AppendDedup
+            || configured.always_merges;
         if was_primary_key && is_folded && !self.is_derived && !self.is_unique(&key) {
             return Err(lost_key(&key));
         }

@@ -123,6 +123,28 @@ fn a_view_takes_its_key_and_its_cursor_from_the_metadata() {
 }
 
 #[test]
+fn a_discovered_key_that_rows_have_come_to_share_is_refused_by_every_method() {
+    let db = Database::new(ORDERS);
+    db.publish("FOR TABLE orders");
+    let taps = [db.connector(), db.connector(), db.cdc_connector()];
+    let [mut full_table, by_cursor, by_log] = taps.map(|connector| Tap::new(connector, &["public-orders"]));
+    full_table.set("public-orders", "replication-method", "FULL_TABLE");
+    db.execute(
+        "ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id, note);
+         INSERT INTO orders VALUES (1, 'other', 1, '2024-01-01')",
+    );
+    for tap in [&full_table, &by_cursor, &by_log] {
+        tap.sync(&json!({})).assert_error(&["key (id) is no longer the table's primary key"]);
+    }
+
+    // A key that the user names is taken on trust.
+    for setting in ["table-key-properties", "key-properties"] {
+        full_table.set("public-orders", setting, json!(["updated_at"]));
+        assert_eq!(full_table.first_sync().ids().len(), 6);
+    }
+}
+
+#[test]
 fn a_mistyped_key_is_refused_since_it_may_have_withheld_a_field() {
     let db = Database::new(ORDERS);
     for key in ["Selected", "selcted", "selected "] {
