@@ -87,8 +87,9 @@ impl Terminal {
             Status::Complete | Status::Incomplete if self.open > 1 => self.open -= 1,
             Status::Complete | Status::Incomplete => {
                 self.open = 0;
-                self.bar.finish_and_clear();
+                // Finishing moves the bar's position to the estimate.
                 let (rows, seconds) = (HumanCount(self.bar.position()), self.bar.elapsed().as_secs_f64());
+                self.bar.finish_and_clear();
                 let ending = if status == Status::Complete { "" } else { ", incomplete" };
                 let _ =
                     writeln!(io::stderr(), "{}  {rows} rows in {seconds:.1} s{ending}", self.bar.prefix());

@@ -60,6 +60,15 @@ fn without_a_catalog_every_stream_is_read() {
 }
 
 #[test]
+fn the_log_counts_the_rows_that_were_sent_and_not_the_estimate() {
+    let db = Database::new(&format!("{ORDERS}; ANALYZE orders; DELETE FROM orders WHERE id > 2"));
+    let mut tap = Tap::new(db.connector(), &["public-orders"]);
+    tap.set("public-orders", "replication-method", "FULL_TABLE");
+    let printed = tap.first_sync();
+    assert!(printed.stderr.contains("public.orders  2 rows"), "{}", printed.stderr);
+}
+
+#[test]
 fn a_method_that_cannot_be_followed_is_refused() {
     let db = Database::new(ORDERS);
     for (stream, key, value, word) in [
