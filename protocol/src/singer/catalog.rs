@@ -114,6 +114,19 @@ impl Entry {
         }
     }
 
+    /// A deselection that leads to no field would also send what was meant to be withheld.
+    pub(super) fn refuse_stray_deselections(&self) -> Result<()> {
+        for Item { breadcrumb, metadata } in &self.metadata {
+            let names_field = breadcrumb.len() >= 2 && breadcrumb[0] == "properties";
+            if metadata.selected == Some(false) && !breadcrumb.is_empty() && !names_field {
+                return Err(Error::config(format!(
+                    r#"the breadcrumb {breadcrumb:?} names no field. Write ["properties", "NAME"]."#
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn offer(stream: Stream, has_log: bool) -> Self {
         let configured = stream.configure();
         let (mut stream, cursor) = (configured.stream, configured.cursor_field.first().cloned());

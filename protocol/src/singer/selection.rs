@@ -94,6 +94,7 @@ impl Selection {
 impl Selected {
     fn of(mut entry: Entry, has_log: bool, has_window: HasWindow<'_>) -> Result<Option<Self>> {
         entry.refuse_mistyped_keys()?;
+        entry.refuse_stray_deselections()?;
         let mut items: HashMap<_, _> =
             entry.metadata.drain(..).map(|item| (item.breadcrumb, item.metadata)).collect();
         let own = items.remove(&Vec::new()).unwrap_or_default();

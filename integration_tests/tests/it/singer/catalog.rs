@@ -164,6 +164,17 @@ fn a_mistyped_key_is_refused_since_it_may_have_withheld_a_field() {
 }
 
 #[test]
+fn a_deselection_with_a_mistyped_breadcrumb_is_refused() {
+    let db = Database::new(ORDERS);
+    let mut tap = Tap::new(db.connector(), &["public-orders"]);
+    for breadcrumb in [json!(["note"]), json!(["propertes", "note"])] {
+        tap.entry("public-orders")["metadata"][2] =
+            json!({"breadcrumb": breadcrumb, "metadata": {"selected": false}});
+        tap.sync(&json!({})).assert_error(&["catalog.json", r#""note"] names no field"#]);
+    }
+}
+
+#[test]
 fn the_catalog_of_an_sdk_tap_is_read_without_a_warning() {
     let db = Database::new(ORDERS);
     let mut tap = Tap::new(db.connector(), &["public-orders"]);
