@@ -233,6 +233,7 @@ impl Table {
                 .collect::<Option<_>>()
                 .unwrap_or_default(),
             paging_key: Vec::new(),
+            has_unstable_paging_key: false,
         }
     }
 }

@@ -126,6 +126,7 @@ impl Table {
             columns: Vec::new(),
             primary_key: Vec::new(),
             paging_key: Vec::new(),
+            has_unstable_paging_key: false,
         };
         Self {
             shape,

@@ -232,6 +232,8 @@ impl Table {
                 .and_then(places)
                 .unwrap_or_default(),
             paging_key: paging_key.filter(|_| !self.has_plain_children()).unwrap_or_default(),
+            // Turning compression on can rule a key out.
+            has_unstable_paging_key: self.is_hypertable,
         }
     }
 }

@@ -74,6 +74,8 @@ pub struct Table {
     pub primary_key: Vec<usize>,
     /// Indexed columns that are never NULL, by which it can be cut into ranges. Empty if there are none.
     pub paging_key: Vec<usize>,
+    /// Whether the paging key depends on how the rows are stored. Saved fingerprints must then not depend on it.
+    pub has_unstable_paging_key: bool,
 }
 
 impl Table {

@@ -95,6 +95,18 @@ fn chunks_that_are_created_compressed_or_dropped_send_nothing_again() {
 }
 
 #[test]
+fn turning_compression_on_repeats_no_row_of_the_lookback() {
+    let Some(server) = Server::timescale() else { return };
+    // Without compression this key cuts the table, and with it none does.
+    let db = hypertable(server, ", UNIQUE (id, at)", 10);
+    db.execute("INSERT INTO t VALUES (11, now())");
+    let mut syncs = Syncs::by(&db, "at");
+    syncs.expect_once(&ids(1, 11));
+    db.execute(ENABLE_COMPRESSION);
+    syncs.expect(&[]);
+}
+
+#[test]
 fn a_chunk_that_is_created_during_an_overwrite_does_not_fail_it() {
     let Some(server) = Server::timescale() else { return };
     let db = hypertable(server, KEYS[0], MANY);

@@ -162,7 +162,8 @@ impl<B: Backend> Plan<B> {
             Hashing::Fingerprints(tracking) => place(tracking.column.expression.clone()),
             _ => 0,
         };
-        let key = if table.primary_key.is_empty() { &table.paging_key } else { &table.primary_key };
+        let uses_paging_key = table.primary_key.is_empty() && !table.has_unstable_paging_key;
+        let key = if uses_paging_key { &table.paging_key } else { &table.primary_key };
         let key_fields = key.iter().map(|key| {
             select_list.iter().position(|selected| *selected == B::name(&table.columns[*key].name))
         });
