@@ -47,7 +47,8 @@ async fn hidden_problem(database: &Database) -> Result<Option<Error>> {
     );
     if is_purged_within_an_hour(database).await? {
         return Ok(Some(Error::config(format!(
-            "The server has removed binlog of the last hour, so the changes between two runs would be lost. {advice}"
+            "The server has removed binlog of the last hour, so the changes between two runs would be lost. {advice} \
+             Without that grant, `check` fails for up to an hour after the retention is set."
         ))));
     }
     log::warn!("The binlog's retention cannot be read, and by default there is none. {advice}");

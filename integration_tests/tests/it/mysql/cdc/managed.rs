@@ -50,7 +50,7 @@ fn rds_has_its_retention_checked_and_its_heartbeat_passed_over(flavour: Flavour)
 
     t.db.execute("UPDATE t SET note = 'purged'; FLUSH BINARY LOGS");
     purge(&t.db);
-    assert_remedies(&connector, &["last hour", KEEP_A_WEEK, &grant]);
+    assert_remedies(&connector, &["last hour", KEEP_A_WEEK, &grant, "for up to an hour after"]);
     t.assert_lost(&[KEEP_A_WEEK]);
     t.db.execute(&grant);
     assert_remedies(&connector, &["as soon as it can", KEEP_A_WEEK]);
