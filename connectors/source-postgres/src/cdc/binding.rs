@@ -30,6 +30,7 @@ pub(super) struct Bound {
     pub(super) place: Option<usize>,
     /// Whether the table's value may stand in for one that the log lacks.
     pub(super) may_look_up: bool,
+    is_in_primary_key: bool,
     /// Whether it was logged with a type that spells values otherwise than its present one.
     is_respelled: bool,
     /// The labels that an enum has now.
@@ -88,7 +89,8 @@ impl Binding {
             let is_respelled = former.is_some_and(|former| former.family != column.kind.family);
             let labels =
                 (column.kind.family == "enum").then(|| followed.own.definition.labels(column.number));
-            Bound { name, place: find(*place), may_look_up, is_respelled, labels }
+            let is_in_primary_key = followed.shape.primary_key.contains(place);
+            Bound { name, place: find(*place), may_look_up, is_in_primary_key, is_respelled, labels }
         };
         let key: Option<Vec<_>> = followed.key.iter().map(|place| find(*place)).collect();
         Ok(Self {
@@ -113,7 +115,8 @@ impl Binding {
         })
     }
 
-    /// The same with only the key's columns known, unless one of those is unreadable or was of another kind then.
+    /// The same with only the key and the primary key known, which a record's schema requires. It gives `None` if a
+    /// column of the key is missing, or was of another kind then.
     pub(super) fn key_values<'a>(
         &'a self,
         row: &'a [Cell<'a>],
@@ -128,7 +131,9 @@ impl Binding {
         if columns.clone().any(is_unusable) {
             return None;
         }
-        Some(columns.map(move |(column, value)| if is_key(column) { value } else { Value::Lacking }))
+        let is_sent =
+            move |column: &Bound| is_key(column) || (column.is_in_primary_key && !column.is_respelled);
+        Some(columns.map(move |(column, value)| if is_sent(column) { value } else { Value::Lacking }))
     }
 
     /// The key's values in a logged row, unless one is missing.

@@ -119,6 +119,9 @@ impl<'a> Rows<'a> {
             };
             let left = row.old.as_ref().filter(is_left);
             if sender.changes.wants_only_deletions(table) {
+                if !row.is_insert && (binding.key.is_none() || binding.hides_old_key) {
+                    sender.changes.warn_of_unnamed_deletions(table);
+                }
                 if let Some(old) = left {
                     sender.delete_before_snapshot(old, stamp);
                 }
@@ -195,11 +198,13 @@ impl Sender<'_, '_, '_> {
         Ok(())
     }
 
-    /// The row may be older than the stream, so it must not fail the run. Only its key is sent, and only if the
+    /// The row may be older than the stream, so it must not fail the run. Only its keys are sent, and only if the
     /// stream could have delivered such a key.
     fn delete_before_snapshot(&mut self, old: &[Cell<'_>], stamp: Stamp<'static>) {
         let (binding, table) = (self.binding, self.table);
-        let Some(values) = binding.key_values(old) else { return };
+        let Some(values) = binding.key_values(old) else {
+            return self.changes.warn_of_unnamed_deletions(table);
+        };
         if let Err(error) = self.changes.push(table, &stamp, |record| binding.encode(values, true, record)) {
             log::debug!("A deletion is left out, as no row with its key was sent. {error}");
         }

@@ -185,6 +185,17 @@ impl<L: Log> Changes<'_, L> {
         );
     }
 
+    /// Tells that the log does not name some rows that may have left a table before its first snapshot.
+    pub fn warn_of_unnamed_deletions(&mut self, table: &Followed<L::Table>) {
+        if self.warn_once(table) {
+            log::warn!(
+                "Stream {}: some deletions from before its snapshot cannot be sent, because they were logged without \
+                 its present key. If the destination has rows from an earlier sync, clear its table and reset the stream.",
+                table.shape.id
+            );
+        }
+    }
+
     /// Whether rows of a table may have been sent. If not, the stream is new, or the user has reset it.
     pub(super) fn has_delivered(&self, table: &Followed<L::Table>) -> Result<bool> {
         let state = self.writer.streams()[table.stream].state()?;

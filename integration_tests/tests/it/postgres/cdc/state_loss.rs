@@ -156,3 +156,31 @@ fn a_slot_that_is_older_than_its_publication_does_not_fail_a_first_run() {
     capture.assert_changes("", &["created 2", "created 3"]).assert_warning(&["publication did not exist"]);
     capture.assert_changes("DELETE FROM t WHERE id = 2", &["deleted 2"]);
 }
+
+#[test]
+fn a_deletion_from_the_slot_has_the_primary_key_beside_a_key_that_the_user_picked() {
+    let db = Database::new(&format!("{THREE_ROWS} ALTER TABLE t REPLICA IDENTITY FULL"));
+    let mut capture = Capture::unsynced(db, "FOR TABLE t", &[T]);
+    capture.streams[0].0["primary_key"] = json!([["note"]]);
+    let output = capture.after("DELETE FROM t WHERE id = 1");
+    // The stream's schema does not allow null in the primary key.
+    assert_eq!(output.changes(T, "id")[0], "deleted 1");
+    assert_eq!(output.changes(T, "note")[0], r#"deleted "a""#);
+}
+
+#[test]
+fn a_deletion_in_the_slot_that_names_no_key_draws_a_warning() {
+    for change in [
+        "DELETE FROM t WHERE id = 1; ALTER TABLE t RENAME id TO number",
+        "DELETE FROM t WHERE id = 1; ALTER TABLE t ALTER id TYPE text",
+        "ALTER TABLE t ALTER note SET NOT NULL; CREATE UNIQUE INDEX i ON t (note);
+         ALTER TABLE t REPLICA IDENTITY USING INDEX i; UPDATE t SET id = 4 WHERE id = 1;
+         ALTER TABLE t REPLICA IDENTITY DEFAULT",
+    ] {
+        let mut capture = Capture::new(THREE_ROWS);
+        capture.db.execute(change);
+        capture.state = None;
+        capture.select(&[T]);
+        capture.sync().assert_warning(&[T, "deletions", "clear its table"]);
+    }
+}
