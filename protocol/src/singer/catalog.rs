@@ -117,14 +117,31 @@ impl Entry {
     /// A deselection that leads to no field would also send what was meant to be withheld.
     pub(super) fn refuse_stray_deselections(&self) -> Result<()> {
         for Item { breadcrumb, metadata } in &self.metadata {
-            let names_field = breadcrumb.len() >= 2 && breadcrumb[0] == "properties";
-            if metadata.selected == Some(false) && !breadcrumb.is_empty() && !names_field {
+            if metadata.selected != Some(false) || breadcrumb.is_empty() {
+                continue;
+            }
+            if breadcrumb.len() < 2 || breadcrumb[0] != "properties" {
                 return Err(Error::config(format!(
                     r#"the breadcrumb {breadcrumb:?} names no field. Write ["properties", "NAME"]."#
                 )));
             }
+            if let Some(field) = self.field_meant_by(&breadcrumb[1]) {
+                return Err(Error::config(format!(
+                    "the breadcrumb {breadcrumb:?} names no field. Did you mean `{field}`? If not, remove that entry."
+                )));
+            }
         }
         Ok(())
+    }
+
+    /// The field that `name` is a typo for. A name that resembles no field may be that of a dropped column.
+    fn field_meant_by(&self, name: &str) -> Option<&str> {
+        let fields = self.schema["properties"].as_object()?;
+        if fields.contains_key(name) {
+            return None;
+        }
+        let names = fields.keys().map(String::as_str);
+        names.clone().find(|field| field.eq_ignore_ascii_case(name)).or_else(|| slip_for(name, names))
     }
 
     fn offer(stream: Stream, has_log: bool) -> Self {

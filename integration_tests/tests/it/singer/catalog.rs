@@ -172,6 +172,13 @@ fn a_deselection_with_a_mistyped_breadcrumb_is_refused() {
             json!({"breadcrumb": breadcrumb, "metadata": {"selected": false}});
         tap.sync(&json!({})).assert_error(&["catalog.json", r#""note"] names no field"#]);
     }
+    for name in ["Note", "notes", "note "] {
+        tap.entry("public-orders")["metadata"][2] =
+            json!({"breadcrumb": ["properties", name], "metadata": {"selected": false}});
+        tap.sync(&json!({})).assert_error(&["catalog.json", "Did you mean `note`?"]);
+    }
+    tap.entry("public-orders")["metadata"][2]["breadcrumb"][1] = "dropped_column".into();
+    assert_eq!(tap.first_sync().ids(), [1, 2, 3, 4, 5]);
 }
 
 #[test]
