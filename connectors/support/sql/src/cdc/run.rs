@@ -28,7 +28,7 @@ pub async fn follow<L: Log>(
     let mut members: HashMap<_, _> =
         members.into_iter().flatten().map(|member| (member.stream.clone(), member)).collect();
     let members: Vec<_> = writer.streams().iter().map(|stream| members.remove(stream.id())).collect();
-    let tables = open_tables(&log, (settings, entries), &members, writer).await?;
+    let tables = open_tables(&log, options, (settings, entries), &members, writer).await?;
     if tables.is_empty() {
         return Ok(());
     }
@@ -66,6 +66,7 @@ pub async fn follow<L: Log>(
 
 async fn open_tables<L: Log>(
     log: &L,
+    options: &Options,
     (settings, entries): (&Settings, &[StreamOptions]),
     members: &[Option<Member<L::Memo>>],
     writer: &mut Writer<L>,
@@ -87,6 +88,12 @@ async fn open_tables<L: Log>(
                 writer.fail(stream, error);
             }
         }
+    }
+    // With no state, any stream may have rows in the destination whose changes are still in the log.
+    let reads_past_changes = log.oldest().is_some() || options.snapshot == Snapshot::Never;
+    let is_partly_refused = !tables.is_empty() && tables.len() < members.len();
+    if reads_past_changes && is_partly_refused && members.iter().all(Option::is_none) {
+        is_blocked = true;
     }
     if is_blocked { Err(blocked()) } else { Ok(tables) }
 }

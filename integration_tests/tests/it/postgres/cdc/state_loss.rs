@@ -184,3 +184,15 @@ fn a_deletion_in_the_slot_that_names_no_key_draws_a_warning() {
         capture.sync().assert_warning(&[T, "deletions", "clear its table"]);
     }
 }
+
+#[test]
+fn a_stream_that_is_refused_in_a_run_with_no_state_keeps_its_deletions() {
+    let mut capture = Capture::two_tables();
+    capture.state = None;
+    capture.db.execute("DELETE FROM u WHERE id = 1; ALTER TABLE u RENAME TO away");
+    let refused = capture.read();
+    refused.assert_error("config_error", &["No change is read"]);
+    capture.keep(&refused);
+    assert_eq!(capture.after("ALTER TABLE away RENAME TO u").changes(U, "id"), ["deleted 1", "created 2"]);
+    capture.assert_matches_table(U);
+}
