@@ -24,15 +24,15 @@ CREATE PROCEDURE load_orders() BEGIN
     )
     SELECT g,
            g * 7919 % 100000,
-           insert(insert(insert(insert(md5(concat('u', g)), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-'),
+           insert(insert(insert(insert(left(sha2(concat('u', g), 256), 32), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-'),
            elt(1 + g % 5, 'new', 'paid', 'shipped', 'delivered', 'returned'),
-           concat('Order ', g, ' ', md5(concat('a', g)),
+           concat('Order ', g, ' ', left(sha2(concat('a', g), 256), 32),
                   CASE g % 10
                     WHEN 0 THEN ' said "leave at the door", C:\\dock '
                     WHEN 1 THEN ' café Zürich 東京 🚚 express parcel '
                     WHEN 2 THEN ' it''s two lines\nand a\ttab here '
                     ELSE        ' standard delivery to front desk '
-                  END, left(md5(concat('b', g)), 22)),
+                  END, left(sha2(concat('b', g), 256), 22)),
            (g * 104729 % 10000000) / 100,
            (g * 15485863 % 1000003) / 997e0,
            g % 7 = 0,
@@ -41,7 +41,7 @@ CREATE PROCEDURE load_orders() BEGIN
            json_object('channel', elt(1 + g % 3, 'web', 'app', 'store'),
                        'items', 1 + g % 9,
                        'tags', json_array(concat('t', g % 17), concat('t', g % 31))),
-           CASE WHEN g % 4 = 0 THEN concat('note ', left(md5(concat('n', g)), 12)) END
+           CASE WHEN g % 4 = 0 THEN concat('note ', left(sha2(concat('n', g), 256), 12)) END
     FROM batch;
     SET done = done + 1000;
   END WHILE;

@@ -87,5 +87,5 @@ fn rows(id: &str, version: i64, length: u32) -> String {
 }
 
 fn body(id: &str, version: i64, length: u32) -> String {
-    format!("repeat(md5(concat({id}, '/{version}')), {})", length / 32)
+    format!("repeat(lpad(concat({id}, '/{version}'), 32, '.'), {})", length / 32)
 }

@@ -48,7 +48,7 @@ fn by_text_in_the_order_of_its_collation(flavour: Flavour) {
 }
 
 fn by_bytes(flavour: Flavour) {
-    assert_resumes(flavour, "k binary(16) PRIMARY KEY", "UNHEX(MD5(n))");
+    assert_resumes(flavour, "k binary(16) PRIMARY KEY", "UNHEX(LEFT(SHA2(n, 256), 32))");
 }
 
 /// C16

@@ -214,7 +214,12 @@ fn m4_every_character_of_every_character_set_is_spelled_alike(flavour: Flavour) 
         let [Some(name), Some(width)] = &set[..] else { panic!("{set:?}") };
         // Some codes are reached from no Unicode character. How MySQL shows 8EA0, which is none, depends on what follows.
         let codes = match &**width {
-            "1" => format!("(SELECT group_concat(CONVERT(char(n) USING {name})) FROM {})", series(255)),
+            "1" => {
+                // MySQL 9 refuses to store bytes that are not ASCII in an `ascii` column.
+                let is_strict = flavour == Flavour::MySql && advised(flavour).version() >= (9, 0);
+                let highest = if name == "ascii" && is_strict { 127 } else { 255 };
+                format!("(SELECT group_concat(CONVERT(char(n) USING {name})) FROM {})", series(highest))
+            }
             _ if name.starts_with("utf") || name == "ucs2" => format!("_utf8mb4 X'{unicode}'"),
             _ => format!(
                 "concat((SELECT group_concat(CONVERT(char(n + 32768) USING {name})) FROM {} WHERE n + 32768 <> 0x8EA0), \
