@@ -13,7 +13,12 @@ pub struct Builder<T> {
 
 impl<T> Builder<T> {
     pub(crate) fn new(own: T) -> Self {
-        Self { own, sandbox: SandboxOptions::default(), settings: String::new(), files: Vec::new() }
+        Self {
+            own,
+            sandbox: SandboxOptions::default(),
+            settings: String::new(),
+            files: Vec::new(),
+        }
     }
 
     pub fn setting(mut self, name: &str, value: &str) -> Self {

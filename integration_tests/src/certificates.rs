@@ -37,9 +37,16 @@ pub fn pem(file: &str) -> &'static str {
     static FILES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
         let folder = tempfile::tempdir().expect("create a folder");
         let mut shell = Command::new("sh");
-        shell.args(["-ec", SCRIPT]).env("password", KEY_PASSWORD).current_dir(&folder);
+        shell
+            .args(["-ec", SCRIPT])
+            .env("password", KEY_PASSWORD)
+            .current_dir(&folder);
         let output = shell.output().expect("start a shell");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         let printed = String::from_utf8_lossy(&output.stdout);
         let files = printed.split('@').filter_map(|file| file.split_once('\n'));
         files.map(|(name, text)| (name.into(), text.into())).collect()

@@ -54,15 +54,21 @@ impl Destination {
             Value::Array(names) => names.iter().filter_map(Value::as_str).collect(),
             _ => Vec::new(),
         };
-        let types: Vec<_> =
-            names.into_iter().filter(|name| *name != "null").map(|name| named_type(name, schema)).collect();
+        let types: Vec<_> = names
+            .into_iter()
+            .filter(|name| *name != "null")
+            .map(|name| named_type(name, schema))
+            .collect();
         match types[..] {
             [] => ColumnType::Json,
             [only] => only,
             // BigQuery alone picks one of several types. It prefers an array, and then an object.
             [first, ..] if self == Self::BigQuery => {
                 let preferred = [ColumnType::Array, ColumnType::Object, ColumnType::Text];
-                preferred.into_iter().find(|kind| types.contains(kind)).unwrap_or(first)
+                preferred
+                    .into_iter()
+                    .find(|kind| types.contains(kind))
+                    .unwrap_or(first)
             }
             _ => ColumnType::Json,
         }
@@ -93,12 +99,18 @@ impl Destination {
         if !is_digits(digits) {
             return Stored::Misread;
         }
-        let fits = if self == Self::Snowflake { digits.len() <= 38 } else { json.parse::<i64>().is_ok() };
+        let fits = if self == Self::Snowflake {
+            digits.len() <= 38
+        } else {
+            json.parse::<i64>().is_ok()
+        };
         if fits { Stored::Exact } else { Stored::OutOfRange }
     }
 
     fn store_number(self, json: &str) -> Stored {
-        let Ok(number) = json.parse::<f64>() else { return Stored::Misread };
+        let Ok(number) = json.parse::<f64>() else {
+            return Stored::Misread;
+        };
         let (digits, decimals) = digits_and_decimals(json);
         match self {
             Self::BigQuery if digits.len() as i64 - decimals > 29 => Stored::OutOfRange,
@@ -110,13 +122,23 @@ impl Destination {
     }
 
     fn store_date(self, text: &str, needs_time: bool) -> Stored {
-        let (text, is_bc) = text.strip_suffix(" BC").map_or((text, false), |text| (text, true));
-        let (date, time) = text.split_once('T').map_or((text, None), |(date, time)| (date, Some(time)));
-        let Some(year) = year_of(date, is_bc) else { return Stored::Misread };
+        let (text, is_bc) = text
+            .strip_suffix(" BC")
+            .map_or((text, false), |text| (text, true));
+        let (date, time) = text
+            .split_once('T')
+            .map_or((text, None), |(date, time)| (date, Some(time)));
+        let Some(year) = year_of(date, is_bc) else {
+            return Stored::Misread;
+        };
         if !time.map_or(!needs_time, is_time) {
             return Stored::Misread;
         }
-        if self == Self::BigQuery && (is_bc || year > 9999) { Stored::OutOfRange } else { Stored::Exact }
+        if self == Self::BigQuery && (is_bc || year > 9999) {
+            Stored::OutOfRange
+        } else {
+            Stored::Exact
+        }
     }
 }
 
@@ -124,19 +146,39 @@ impl Destination {
 #[track_caller]
 pub fn assert_survives<'a>(stream: &Stream, records: impl IntoIterator<Item = &'a Record>) {
     let (name, schemas) = (stream.name(), &stream.0["stream"]["json_schema"]["properties"]);
-    let key = stream.0.get("primary_key").unwrap_or(&stream.0["stream"]["source_defined_primary_key"]);
-    let key: Vec<_> = key.as_array().into_iter().flatten().filter_map(|path| path[0].as_str()).collect();
+    let key = stream
+        .0
+        .get("primary_key")
+        .unwrap_or(&stream.0["stream"]["source_defined_primary_key"]);
+    let key: Vec<_> = key
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|path| path[0].as_str())
+        .collect();
     for record in records {
-        assert!(!record.data.is_empty(), "the platform drops an empty record of {name}");
+        assert!(
+            !record.data.is_empty(),
+            "the platform drops an empty record of {name}"
+        );
         // A field that is null counts as present.
         let has_key = key.is_empty() || key.iter().any(|field| record.data.contains_key(*field));
-        assert!(has_key, "a record of {name} lacks its key, which fails a deduplicating sync: {record:?}");
+        assert!(
+            has_key,
+            "a record of {name} lacks its key, which fails a deduplicating sync: {record:?}"
+        );
         for (field, value) in &record.data {
             let schema = &schemas[field.as_str()];
-            assert!(schema.is_object(), "the platform drops `{field}`, which the schema of {name} lacks");
+            assert!(
+                schema.is_object(),
+                "the platform drops `{field}`, which the schema of {name} lacks"
+            );
             for destination in Destination::ALL {
                 let is_misread = destination.store(schema, value.get()) == Stored::Misread;
-                assert!(!is_misread, "{destination:?} misreads {name}.{field}: {value} as {schema}");
+                assert!(
+                    !is_misread,
+                    "{destination:?} misreads {name}.{field}: {value} as {schema}"
+                );
             }
         }
     }
@@ -149,7 +191,12 @@ pub fn assert_survives<'a>(stream: &Stream, records: impl IntoIterator<Item = &'
 pub fn fields_hidden_from_schema_diff(stream_schema: &Value) -> Vec<&str> {
     let (mut unions, mut hidden) = (Vec::new(), Vec::new());
     for (name, schema) in stream_schema["properties"].as_object().into_iter().flatten() {
-        if !schema.as_object().into_iter().flatten().any(|(key, _)| key.contains("type")) {
+        if !schema
+            .as_object()
+            .into_iter()
+            .flatten()
+            .any(|(key, _)| key.contains("type"))
+        {
             unions.push(name.as_str());
         } else if unions.iter().any(|union| name.starts_with(union)) {
             hidden.push(name.as_str());
@@ -191,7 +238,9 @@ fn digits_and_decimals(number: &str) -> (String, i64) {
 
 /// The year of a day of the calendar. It has four digits, or more after a plus sign, and is never zero.
 fn year_of(date: &str, is_bc: bool) -> Option<i32> {
-    let [day, month, year] = date.rsplitn(3, '-').collect::<Vec<_>>()[..] else { return None };
+    let [day, month, year] = date.rsplitn(3, '-').collect::<Vec<_>>()[..] else {
+        return None;
+    };
     let is_well_formed = match year.strip_prefix('+') {
         Some(digits) => digits.len() > 4 && is_digits(digits),
         None => year.len() == 4 && is_digits(year),

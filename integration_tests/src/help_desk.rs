@@ -26,7 +26,10 @@ impl HelpDesk {
     }
 
     pub fn connector(&self) -> Connector {
-        Connector::new("source-example", json!({"api_url": self.0.url(), "token": "desk-token"}))
+        Connector::new(
+            "source-example",
+            json!({"api_url": self.0.url(), "token": "desk-token"}),
+        )
     }
 
     pub fn add_ticket(&self) {
@@ -49,9 +52,14 @@ fn answer(desk: &mut Desk, request: &Request) -> Reply {
         return Reply::json(200, json!("account-1"));
     }
     desk.pages_served += 1;
-    let end = request.query("after").map_or(desk.updated.len(), |id| id.parse().expect("an id"));
+    let end = request
+        .query("after")
+        .map_or(desk.updated.len(), |id| id.parse().expect("an id"));
     let start = end.saturating_sub(PAGE);
     let ticket = |id| json!({"id": id, "subject": "Help", "status": "open", "updated_at": desk.updated[id]});
     let tickets: Vec<Value> = (start..end).rev().map(ticket).collect();
-    Reply::json(200, json!({"tickets": tickets, "next": (start > 0).then(|| start.to_string())}))
+    Reply::json(
+        200,
+        json!({"tickets": tickets, "next": (start > 0).then(|| start.to_string())}),
+    )
 }

@@ -54,12 +54,19 @@ impl<S: Default + Send + 'static> Service<S> {
         let state = Arc::default();
         let weak = Arc::downgrade(&state);
         thread::spawn(move || {
-            for connection in listener.incoming().flatten().take_while(|_| weak.strong_count() > 0) {
+            for connection in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| weak.strong_count() > 0)
+            {
                 let weak = weak.clone();
                 thread::spawn(move || converse(&connection, &weak));
             }
         });
-        Self { address, state: Some(state) }
+        Self {
+            address,
+            state: Some(state),
+        }
     }
 
     pub(crate) fn url(&self) -> String {
@@ -90,19 +97,28 @@ impl Request {
 
     pub fn query(&self, name: &str) -> Option<String> {
         let mut pairs = form_urlencoded::parse(self.target.split_once('?')?.1.as_bytes());
-        pairs.find(|(found, _)| found == name).map(|(_, value)| value.into_owned())
+        pairs
+            .find(|(found, _)| found == name)
+            .map(|(_, value)| value.into_owned())
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(found, _)| found == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub(crate) fn read(connection: &mut impl BufRead) -> Option<Self> {
-        let mut lines = connection.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let mut lines = connection
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty());
         let first = lines.next()?;
         let (verb, target) = first.rsplit_once(' ')?.0.split_once(' ')?;
         let header = |line: String| {
-            line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().into()))
+            line.split_once(':')
+                .map(|(name, value)| (name.to_lowercase(), value.trim().into()))
         };
         let path = target.split('?').next()?;
         let mut request = Self {
@@ -121,13 +137,23 @@ impl Request {
 
 impl Reply {
     pub(crate) fn json(status: u16, body: Value) -> Self {
-        Self { status, header: None, body: body.to_string() }
+        Self {
+            status,
+            header: None,
+            body: body.to_string(),
+        }
     }
 
     pub(crate) fn write(&self, mut connection: impl Write) -> io::Result<()> {
         let Self { status, header, body } = self;
-        let header = header.as_ref().map(|header| format!("{header}\r\n")).unwrap_or_default();
-        let text = format!("HTTP/1.1 {status} \r\n{header}Content-Length: {}\r\n\r\n{body}", body.len());
+        let header = header
+            .as_ref()
+            .map(|header| format!("{header}\r\n"))
+            .unwrap_or_default();
+        let text = format!(
+            "HTTP/1.1 {status} \r\n{header}Content-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         connection.write_all(text.as_bytes())
     }
 }

@@ -39,8 +39,11 @@ pub use wait::wait_until;
 
 /// A setting such as `make bench ROUNDS=3`.
 pub fn number_from_env<T: std::str::FromStr>(name: &str, default: T) -> anyhow::Result<T> {
-    let Ok(text) = std::env::var(name) else { return Ok(default) };
-    text.parse().map_err(|_| anyhow::anyhow!("{name}={text} is not a valid number"))
+    let Ok(text) = std::env::var(name) else {
+        return Ok(default);
+    };
+    text.parse()
+        .map_err(|_| anyhow::anyhow!("{name}={text} is not a valid number"))
 }
 
 /// A name that no other test uses, in this process or another.

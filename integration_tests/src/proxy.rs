@@ -18,7 +18,9 @@ impl Proxy {
         Self(Service::<BTreeSet<u16>>::start(|mut client, ports| {
             let request = Request::read(&mut BufReader::new(client))?;
             if request.verb != "CONNECT" || request.header("proxy-authorization") != Some(AUTHORIZATION) {
-                return client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n").ok();
+                return client
+                    .write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+                    .ok();
             }
             let port = request.target.strip_prefix("localhost:")?.parse().ok()?;
             lock(&*ports.upgrade()?).insert(port);

@@ -20,10 +20,16 @@ impl Server {
     }
 
     fn start() -> Self {
-        let options = SandboxOptions { ports: vec![PORT, TLS_PORT], ..Default::default() };
+        let options = SandboxOptions {
+            ports: vec![PORT, TLS_PORT],
+            ..Default::default()
+        };
         let sandbox = Sandbox::start(&ServerImage::build("redis"), &options);
-        let (address, port, tls_port) =
-            (sandbox.listen_address(), sandbox.port(PORT).inside, sandbox.port(TLS_PORT).inside);
+        let (address, port, tls_port) = (
+            sandbox.listen_address(),
+            sandbox.port(PORT).inside,
+            sandbox.port(TLS_PORT).inside,
+        );
         sandbox.sh(
             "new='req -config /dev/null -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256'
 openssl $new -keyout ca.key -out ca.crt -subj /CN=authority -addext basicConstraints=CA:TRUE
@@ -58,6 +64,8 @@ openssl $new -keyout server.key -out server.crt -subj /CN=redis -CA ca.crt -CAke
     /// Runs `redis-cli` with arguments in the shell's syntax.
     pub fn cli(&self, arguments: &str) -> String {
         let port = self.0.port(PORT).inside;
-        self.0.sh(&format!("REDISCLI_AUTH={PASSWORD} redis-cli -e -h 127.0.0.1 -p {port} {arguments}"))
+        self.0.sh(&format!(
+            "REDISCLI_AUTH={PASSWORD} redis-cli -e -h 127.0.0.1 -p {port} {arguments}"
+        ))
     }
 }

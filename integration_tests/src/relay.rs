@@ -38,10 +38,24 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let port = listener.local_addr().expect("its address").port();
         let (sent, sockets, is_closed) = Default::default();
-        let shared = Arc::new(Shared { port, outage, allowance, sent, sockets, is_closed });
-        let relay = Self { port, shared: Arc::clone(&shared) };
+        let shared = Arc::new(Shared {
+            port,
+            outage,
+            allowance,
+            sent,
+            sockets,
+            is_closed,
+        });
+        let relay = Self {
+            port,
+            shared: Arc::clone(&shared),
+        };
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !shared.is_closed.load(SeqCst)) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !shared.is_closed.load(SeqCst))
+            {
                 let server = TcpStream::connect(("127.0.0.1", server_port)).expect("reach the server");
                 let is_spared = outage == Outage::ExistingSilent && shared.has_failed();
                 for (from, to, is_counted) in [(&client, &server, false), (&server, &client, true)] {
@@ -49,7 +63,11 @@ impl Relay {
                     let shared = Arc::clone(&shared);
                     thread::spawn(move || shared.pump(from, to, is_counted, is_spared));
                 }
-                shared.sockets.lock().expect("the sockets").extend([client, server]);
+                shared
+                    .sockets
+                    .lock()
+                    .expect("the sockets")
+                    .extend([client, server]);
             }
         });
         relay

@@ -24,7 +24,10 @@ pub struct Project {
 
 impl Default for Project {
     fn default() -> Self {
-        Self { dir: tempfile::tempdir().expect("create a folder"), env: Vec::new() }
+        Self {
+            dir: tempfile::tempdir().expect("create a folder"),
+            env: Vec::new(),
+        }
     }
 }
 
@@ -33,7 +36,10 @@ impl Project {
     pub fn new(source: Value) -> Self {
         let project = Self::default();
         let sinks = json!([{"name": "jsonl", "config": {"path": "out"}}]);
-        project.write(RECIPE, &json!({"source": source, "state": "state", "sinks": sinks}).to_string());
+        project.write(
+            RECIPE,
+            &json!({"source": source, "state": "state", "sinks": sinks}).to_string(),
+        );
         project
     }
 
@@ -76,7 +82,10 @@ impl Project {
         let inherited = std::env::vars().filter(|(name, _)| name == "PATH" || name.starts_with("DOCKER_"));
         let mut command = Command::new(program.as_ref());
         command.current_dir(&self.dir).env_clear().envs(inherited);
-        command.env("HOME", self.dir.path()).env("TMPDIR", self.dir.path()).envs(self.env.iter().cloned());
+        command
+            .env("HOME", self.dir.path())
+            .env("TMPDIR", self.dir.path())
+            .envs(self.env.iter().cloned());
         command
     }
 
@@ -100,15 +109,26 @@ impl Project {
     /// What `tidemark state show --json` prints.
     #[track_caller]
     pub fn checkpoint(&self) -> Value {
-        self.tidemark(&["state", "show", RECIPE, "--json"]).success().json()
+        self.tidemark(&["state", "show", RECIPE, "--json"])
+            .success()
+            .json()
     }
 
     /// Every file under a folder, hidden ones too, in order.
     pub fn files(&self, relative: &str) -> Vec<PathBuf> {
         let (mut files, mut folders) = (Vec::new(), vec![self.path(relative)]);
         while let Some(folder) = folders.pop() {
-            for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-                if path.is_dir() { folders.push(path) } else { files.push(path) }
+            for path in fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+            {
+                if path.is_dir() {
+                    folders.push(path)
+                } else {
+                    files.push(path)
+                }
             }
         }
         files.sort();
@@ -122,18 +142,26 @@ impl Project {
             path.parent() == Some(&self.path(&folder)) && path.extension().is_some_and(|end| end == "jsonl")
         };
         let files = self.files(&folder).into_iter().filter(is_published);
-        files.map(|path| fs::read_to_string(path).expect("read a file of records")).collect()
+        files
+            .map(|path| fs::read_to_string(path).expect("read a file of records"))
+            .collect()
     }
 
     #[track_caller]
     pub fn rows(&self, stream: &str) -> Vec<Value> {
-        self.text(stream).lines().map(|line| serde_json::from_str(line).expect(line)).collect()
+        self.text(stream)
+            .lines()
+            .map(|line| serde_json::from_str(line).expect(line))
+            .collect()
     }
 
     /// The `id` of each of [`rows`](Self::rows).
     #[track_caller]
     pub fn ids(&self, stream: &str) -> Vec<i64> {
-        self.rows(stream).iter().map(|row| row["id"].as_i64().expect("an id")).collect()
+        self.rows(stream)
+            .iter()
+            .map(|row| row["id"].as_i64().expect("an id"))
+            .collect()
     }
 }
 
@@ -147,8 +175,15 @@ impl Spawned {
     pub fn start(command: &mut Command) -> Self {
         let logs = tempfile::tempdir().expect("create a folder");
         let log = |name| File::create(logs.path().join(name)).expect("create a file");
-        let child = command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr")).spawn();
-        Self { child: child.expect("start a command"), logs }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(log("stdout"))
+            .stderr(log("stderr"))
+            .spawn();
+        Self {
+            child: child.expect("start a command"),
+            logs,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -158,7 +193,13 @@ impl Spawned {
     /// Sends a signal by its name, such as `TERM` or `STOP`.
     pub fn signal(&self, name: &str) {
         let script = format!("kill -{name} {}", self.id());
-        assert!(Command::new("sh").args(["-c", &script]).status().expect("run sh").success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &script])
+                .status()
+                .expect("run sh")
+                .success()
+        );
     }
 
     pub fn kill(mut self) -> Ended {
@@ -173,9 +214,15 @@ impl Spawned {
 
     #[track_caller]
     pub fn wait(mut self) -> Ended {
-        wait_until("the command exits", || self.child.try_wait().expect("its status").is_some());
+        wait_until("the command exits", || {
+            self.child.try_wait().expect("its status").is_some()
+        });
         let code = self.child.wait().expect("its status").code();
-        Ended { code, stdout: self.log("stdout"), stderr: self.stderr() }
+        Ended {
+            code,
+            stdout: self.log("stdout"),
+            stderr: self.stderr(),
+        }
     }
 
     fn log(&self, name: &str) -> String {
@@ -219,6 +266,10 @@ impl Ended {
 
 impl fmt::Display for Ended {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "code {:?}\nstdout: {:.2000}\nstderr: {}", self.code, self.stdout, self.stderr)
+        write!(
+            formatter,
+            "code {:?}\nstdout: {:.2000}\nstderr: {}",
+            self.code, self.stdout, self.stderr
+        )
     }
 }

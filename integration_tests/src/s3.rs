@@ -34,8 +34,13 @@ impl Server {
 
     fn start() -> Option<Self> {
         let image = Some(ServerImage::build("s3")).filter(|image| image.root.join("opt/server").exists())?;
-        let server =
-            Self(Sandbox::start(&image, &SandboxOptions { ports: vec![PORT], ..Default::default() }));
+        let server = Self(Sandbox::start(
+            &image,
+            &SandboxOptions {
+                ports: vec![PORT],
+                ..Default::default()
+            },
+        ));
         let (address, port) = (server.0.listen_address(), server.0.port(PORT).inside);
         let account = format!("MINIO_ROOT_USER={ACCESS_KEY} MINIO_ROOT_PASSWORD={SECRET_KEY}");
         let command = format!("{QUIET} {account} minio server --address {address}:{port} objects");

@@ -61,8 +61,15 @@ pub struct Sandbox {
 }
 
 enum Place {
-    Container { name: String, _container: Box<Container<GenericImage>> },
-    Local { dir: String, root: PathBuf, user: Option<u32> },
+    Container {
+        name: String,
+        _container: Box<Container<GenericImage>>,
+    },
+    Local {
+        dir: String,
+        root: PathBuf,
+        user: Option<u32>,
+    },
 }
 
 impl Sandbox {
@@ -78,13 +85,21 @@ impl Sandbox {
         let name = unique_name("tidemark-test").replace('_', "-");
         let reaper = Reaper::new(r#"docker rm --force --volumes "$1""#, &name);
         let (repository, tag) = image.name.split_once(':').expect("a tag");
-        let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
-        let bindings: HashMap<_, _> =
-            options.ports.iter().map(|port| (format!("{port}/tcp"), Some(vec![loopback.clone()]))).collect();
+        let loopback = PortBinding {
+            host_ip: Some("127.0.0.1".into()),
+            host_port: None,
+        };
+        let bindings: HashMap<_, _> = options
+            .ports
+            .iter()
+            .map(|port| (format!("{port}/tcp"), Some(vec![loopback.clone()])))
+            .collect();
         let exposed = options
             .ports
             .iter()
-            .fold(GenericImage::new(repository, tag), |image, port| image.with_exposed_port(port.tcp()));
+            .fold(GenericImage::new(repository, tag), |image, port| {
+                image.with_exposed_port(port.tcp())
+            });
         // Servers are started by scripts, so they can restart while the container keeps its ports.
         let mut request = exposed
             .with_cmd(["sh", "-c", "trap exit TERM; while :; do sleep 3600 & wait; done"])
@@ -99,30 +114,66 @@ impl Sandbox {
             request = request.with_network(network);
         }
         let container = request.start().expect("start a container");
-        let port = |inside| Port { inside, host: container.get_host_port_ipv4(inside).expect("a port") };
-        let ports = options.ports.iter().map(|&inside| (inside, port(inside))).collect();
-        Self { place: Place::Container { name, _container: Box::new(container) }, ports, _reaper: reaper }
+        let port = |inside| Port {
+            inside,
+            host: container.get_host_port_ipv4(inside).expect("a port"),
+        };
+        let ports = options
+            .ports
+            .iter()
+            .map(|&inside| (inside, port(inside)))
+            .collect();
+        Self {
+            place: Place::Container {
+                name,
+                _container: Box::new(container),
+            },
+            ports,
+            _reaper: reaper,
+        }
     }
 
     fn in_folder(image: &ServerImage, options: &SandboxOptions) -> Self {
-        assert!(options.network.is_none(), "this test needs a Docker engine, for a network of its own");
+        assert!(
+            options.network.is_none(),
+            "this test needs a Docker engine, for a network of its own"
+        );
         let dir = tempfile::tempdir().expect("create a folder").keep();
         let reaper = Reaper::new(STOP_LOCAL, &dir);
         // Database servers refuse to run as root.
         let user = (dir.metadata().expect("the folder").uid() == 0).then_some(NOBODY);
         chown(&dir, user, user).expect("hand over the folder");
         // Held together, so that no port is drawn twice.
-        let listeners: Vec<_> =
-            options.ports.iter().map(|_| TcpListener::bind("127.0.0.1:0").expect("a free port")).collect();
-        let free = listeners.iter().map(|listener| listener.local_addr().expect("an address").port());
-        let ports = options.ports.iter().copied().zip(free.map(|port| Port { inside: port, host: port }));
-        let place = Place::Local { dir: dir.display().to_string(), root: image.root.clone(), user };
-        Self { place, ports: ports.collect(), _reaper: reaper }
+        let listeners: Vec<_> = options
+            .ports
+            .iter()
+            .map(|_| TcpListener::bind("127.0.0.1:0").expect("a free port"))
+            .collect();
+        let free = listeners
+            .iter()
+            .map(|listener| listener.local_addr().expect("an address").port());
+        let ports = options.ports.iter().copied().zip(free.map(|port| Port {
+            inside: port,
+            host: port,
+        }));
+        let place = Place::Local {
+            dir: dir.display().to_string(),
+            root: image.root.clone(),
+            user,
+        };
+        Self {
+            place,
+            ports: ports.collect(),
+            _reaper: reaper,
+        }
     }
 
     /// What became of one of [`SandboxOptions::ports`]. Local processes get a free port in its place.
     pub fn port(&self, declared: u16) -> Port {
-        *self.ports.get(&declared).expect("a port declared when the sandbox started")
+        *self
+            .ports
+            .get(&declared)
+            .expect("a port declared when the sandbox started")
     }
 
     /// The absolute path of the working folder, as programs in the sandbox see it.
@@ -165,7 +216,9 @@ impl Sandbox {
     /// Starts a program that stays in the foreground, and waits until it has printed `ready`.
     #[track_caller]
     pub fn daemon(&self, name: &str, command: &str, ready: &str) {
-        self.sh(&format!(": > {name}.log; {command} >> {name}.log 2>&1 < /dev/null & echo $! > {name}.job"));
+        self.sh(&format!(
+            ": > {name}.log; {command} >> {name}.log 2>&1 < /dev/null & echo $! > {name}.job"
+        ));
         let log = format!("cat {name}.log; kill -0 $(cat {name}.job)");
         wait_until(&format!("{name} is ready"), || self.sh(&log).contains(ready));
     }
@@ -190,14 +243,27 @@ impl Sandbox {
     /// Writes a file that only the server's user can read, as servers demand of private keys.
     #[track_caller]
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
-        run(self.shell("server"), &format!("umask 077; cat > '{path}'"), content.as_ref());
+        run(
+            self.shell("server"),
+            &format!("umask 077; cat > '{path}'"),
+            content.as_ref(),
+        );
     }
 
     fn shell(&self, container_user: &str) -> Command {
         match &self.place {
             Place::Container { name, .. } => {
                 let mut command = Command::new("docker");
-                command.args(["exec", "-i", "-u", container_user, "-w", CONTAINER_DIR, name, "sh"]);
+                command.args([
+                    "exec",
+                    "-i",
+                    "-u",
+                    container_user,
+                    "-w",
+                    CONTAINER_DIR,
+                    name,
+                    "sh",
+                ]);
                 command
             }
             Place::Local { dir, root, user } => {
@@ -206,7 +272,10 @@ impl Sandbox {
                     .current_dir(dir)
                     .env_clear()
                     .env("HOME", dir)
-                    .env("PATH", format!("{0}/opt/server/bin:{0}/usr/sbin:/usr/bin:/bin", root.display()))
+                    .env(
+                        "PATH",
+                        format!("{0}/opt/server/bin:{0}/usr/sbin:/usr/bin:/bin", root.display()),
+                    )
                     .env("LD_LIBRARY_PATH", root.join("opt/local-lib"))
                     .env("LOCPATH", root.join("usr/lib/locale"));
                 if let Some(user) = *user {
@@ -220,11 +289,22 @@ impl Sandbox {
 
 #[track_caller]
 fn run(mut shell: Command, script: &str, input: &[u8]) -> String {
-    shell.args(["-ec", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    shell
+        .args(["-ec", script])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = shell.spawn().expect("start a shell");
     let written = child.stdin.take().expect("piped").write_all(input);
     let output = child.wait_with_output().expect("wait for the shell");
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success() && written.is_ok(), "{script}\n{}\n{stdout}{stderr}", output.status);
+    let (stdout, stderr) = (
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    assert!(
+        output.status.success() && written.is_ok(),
+        "{script}\n{}\n{stdout}{stderr}",
+        output.status
+    );
     stdout.into_owned()
 }

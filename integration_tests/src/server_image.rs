@@ -15,25 +15,44 @@ impl ServerImage {
     /// Builds the image unless it is current.
     pub fn build(server: &str) -> Self {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../docker/servers/build.sh");
-        let output = Command::new(script).arg(server).stderr(Stdio::inherit()).output().expect(script);
+        let output = Command::new(script)
+            .arg(server)
+            .stderr(Stdio::inherit())
+            .output()
+            .expect(script);
         assert!(output.status.success(), "{script} {server} failed");
         let printed = String::from_utf8(output.stdout).expect("UTF-8");
-        let (name, root) = printed.trim_end().split_once('\n').expect("an image and a folder");
-        Self { name: name.into(), root: root.into() }
+        let (name, root) = printed
+            .trim_end()
+            .split_once('\n')
+            .expect("an image and a folder");
+        Self {
+            name: name.into(),
+            root: root.into(),
+        }
     }
 }
 
 /// Whether a Docker engine answers. Under CI a missing one fails the test.
 pub fn docker_available() -> bool {
     static AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
-        let found = Command::new("docker").arg("version").output().is_ok_and(|out| out.status.success());
+        let found = Command::new("docker")
+            .arg("version")
+            .output()
+            .is_ok_and(|out| out.status.success());
         if !found {
             // Unlike `eprintln!`, this is not hidden when the test passes.
-            let _ = writeln!(stderr(), "No Docker engine answers: test servers run as local processes.");
+            let _ = writeln!(
+                stderr(),
+                "No Docker engine answers: test servers run as local processes."
+            );
         }
         found
     });
-    assert!(*AVAILABLE || !in_ci(), "CI=true, but no Docker engine answers `docker version`");
+    assert!(
+        *AVAILABLE || !in_ci(),
+        "CI=true, but no Docker engine answers `docker version`"
+    );
     *AVAILABLE
 }
 
@@ -41,7 +60,11 @@ pub fn docker_available() -> bool {
 pub fn report_not_run(missing: &str) {
     let thread = std::thread::current();
     // Unlike `eprintln!`, this is not hidden when the test passes.
-    let _ = writeln!(stderr(), "NOT RUN, for lack of {missing}: {}", thread.name().unwrap_or_default());
+    let _ = writeln!(
+        stderr(),
+        "NOT RUN, for lack of {missing}: {}",
+        thread.name().unwrap_or_default()
+    );
 }
 
 /// Whether a server that only conda-forge has can be installed. If not, it says that the calling
@@ -67,7 +90,10 @@ pub(crate) fn debian_server_available(server: &str) -> bool {
 pub(crate) fn has_micromamba() -> bool {
     static FOUND: LazyLock<bool> =
         LazyLock::new(|| Command::new("micromamba").arg("--version").output().is_ok());
-    assert!(*FOUND || !in_ci(), "CI=true, but micromamba, which installs MySQL and Kafka, is not on PATH");
+    assert!(
+        *FOUND || !in_ci(),
+        "CI=true, but micromamba, which installs MySQL and Kafka, is not on PATH"
+    );
     *FOUND
 }
 

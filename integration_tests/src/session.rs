@@ -20,15 +20,23 @@ where
     usize: ColumnIndex<D::Row>,
 {
     pub(crate) fn open(options: &<D::Connection as Connection>::Options) -> Result<Self, sqlx::Error> {
-        let runtime = Builder::new_current_thread().enable_all().build().expect("a runtime");
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .expect("a runtime");
         let connection = runtime.block_on(options.connect())?;
-        Ok(Self { connection: connection.into(), runtime })
+        Ok(Self {
+            connection: connection.into(),
+            runtime,
+        })
     }
 
     /// Runs one statement or several. Postgres makes one transaction of them, and MySQL does not.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, sqlx::Error> {
         let mut connection = self.connection.borrow_mut();
-        let rows = self.runtime.block_on(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut *connection))?;
+        let rows = self
+            .runtime
+            .block_on(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut *connection))?;
         let texts = |row: &D::Row| (0..row.len()).map(|index| row.try_get_unchecked(index)).collect();
         rows.iter().map(texts).collect()
     }
@@ -49,7 +57,10 @@ where
     /// The first column, which must hold no NULL.
     #[track_caller]
     pub fn column<T: FromStr<Err: Debug>>(&self, sql: &str) -> Vec<T> {
-        self.rows(sql).iter().map(|row| row[0].as_deref().expect(sql).parse().expect(sql)).collect()
+        self.rows(sql)
+            .iter()
+            .map(|row| row[0].as_deref().expect(sql).parse().expect(sql))
+            .collect()
     }
 
     #[track_caller]

@@ -80,7 +80,11 @@ pub struct Stream {
     #[serde(default, deserialize_with = "null_as_default")]
     pub is_resumable: bool,
     /// Offered streams that hold all of this one's rows too, as a partitioned table holds its partition's.
-    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub part_of: Vec<StreamId>,
     /// Why a read would fail at present, and the remedy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,12 +116,18 @@ impl Stream {
 
     /// Its name and namespace.
     pub fn id(&self) -> StreamId {
-        StreamId { name: self.name.clone(), namespace: self.namespace.clone() }
+        StreamId {
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+        }
     }
 
     /// Why it is read only if it is asked for by name.
     pub fn why_not_default(&self) -> Option<String> {
-        let parent = self.part_of.first().map(|parent| format!("its rows are read with {parent}."));
+        let parent = self
+            .part_of
+            .first()
+            .map(|parent| format!("its rows are read with {parent}."));
         parent.or_else(|| self.unreadable.clone())
     }
 
@@ -134,7 +144,11 @@ impl Stream {
         ConfiguredStream {
             sync_mode,
             destination_sync_mode,
-            cursor_field: if incremental { self.default_cursor_field.clone() } else { Vec::new() },
+            cursor_field: if incremental {
+                self.default_cursor_field.clone()
+            } else {
+                Vec::new()
+            },
             primary_key: self.source_defined_primary_key.clone(),
             always_merges: false,
             stream: self,
@@ -194,12 +208,18 @@ pub struct ConfiguredStream {
 impl ConfiguredStream {
     /// The path of the cursor in force; empty if there is none.
     pub fn cursor(&self) -> &[String] {
-        if self.cursor_field.is_empty() { &self.stream.default_cursor_field } else { &self.cursor_field }
+        if self.cursor_field.is_empty() {
+            &self.stream.default_cursor_field
+        } else {
+            &self.cursor_field
+        }
     }
 
     /// The selected fields and their schemas. A catalog that lists none selects all.
     pub fn selection(&self) -> Option<&Map<String, Value>> {
-        self.stream.json_schema["properties"].as_object().filter(|fields| !fields.is_empty())
+        self.stream.json_schema["properties"]
+            .as_object()
+            .filter(|fields| !fields.is_empty())
     }
 }
 

@@ -83,8 +83,11 @@ impl<S: Serialize + DeserializeOwned, P: Serialize> LogWriter<S, P> {
 
     /// Promises that a read from `position` needs none of the records sent so far.
     pub fn checkpoint(&mut self, position: &P) -> Result<()> {
-        let envelope =
-            Envelope::new(&self.source, Some((self.summarize)(position)), Progress::Incremental(position));
+        let envelope = Envelope::new(
+            &self.source,
+            Some((self.summarize)(position)),
+            Progress::Incremental(position),
+        );
         self.ledger.set_shared(crate::state::to_json(&envelope)?)?;
         self.ledger.emit();
         Ok(())

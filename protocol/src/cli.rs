@@ -79,8 +79,10 @@ pub fn run<S: Source>() -> ExitCode {
     crate::use_built_in_lookups();
     let arguments =
         Arguments::from_arg_matches(&usage::<S>().get_matches()).unwrap_or_else(|error| error.exit());
-    let command =
-        arguments.command.or(arguments.tap.map(Command::Tap)).expect("clap requires one of the two");
+    let command = arguments
+        .command
+        .or(arguments.tap.map(Command::Tap))
+        .expect("clap requires one of the two");
     let mode = match command {
         Command::Discover { configured: true, .. } | Command::Completions { .. } => Mode::Document,
         Command::Tap(_) => Mode::Singer,
@@ -89,7 +91,13 @@ pub fn run<S: Source>() -> ExitCode {
     let started = Output::start(mode).and_then(|output| Ok((output, tokio::runtime::Runtime::new()?)));
     match started {
         Ok((output, runtime)) => {
-            let code = runtime.block_on(Run::<S> { output, source: OnceLock::new() }.supervise(command));
+            let code = runtime.block_on(
+                Run::<S> {
+                    output,
+                    source: OnceLock::new(),
+                }
+                .supervise(command),
+            );
             // A name lookup that hangs must not keep the process alive.
             runtime.shutdown_background();
             code
@@ -109,10 +117,16 @@ fn usage<S: Source>() -> clap::Command {
 fn completions<S: Source>(shell: Shell) -> Vec<u8> {
     let name = usage::<S>().get_name().to_owned();
     // clap_complete's script for bash loses the subcommands of a program that has a hyphen in its name.
-    let stand_in = if shell == Shell::Bash { name.replace('-', "_") } else { name.clone() };
+    let stand_in = if shell == Shell::Bash {
+        name.replace('-', "_")
+    } else {
+        name.clone()
+    };
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut usage::<S>(), &stand_in, &mut script);
-    String::from_utf8_lossy(&script).replace(&format!(" {stand_in}\n"), &format!(" {name}\n")).into_bytes()
+    String::from_utf8_lossy(&script)
+        .replace(&format!(" {stand_in}\n"), &format!(" {name}\n"))
+        .into_bytes()
 }
 
 struct Run<S> {
@@ -124,10 +138,12 @@ struct Run<S> {
 impl<S: Source> Run<S> {
     async fn supervise(self, command: Command) -> ExitCode {
         let work = async {
-            let succeeded = without_panic(self.execute(command)).await.unwrap_or_else(|error| {
-                self.output.send(Message::error(&error, None));
-                false
-            });
+            let succeeded = without_panic(self.execute(command))
+                .await
+                .unwrap_or_else(|error| {
+                    self.output.send(Message::error(&error, None));
+                    false
+                });
             self.output.finish().await.is_ok() && succeeded
         };
         let code = tokio::select! {
@@ -151,9 +167,13 @@ impl<S: Source> Run<S> {
     /// Says whether the command succeeded. What it returns as an error is yet to be reported.
     async fn execute(&self, command: Command) -> Result<bool> {
         match command {
-            Command::Spec => self.output.send(Message::Spec { spec: config::spec::<S>() }),
+            Command::Spec => self.output.send(Message::Spec {
+                spec: config::spec::<S>(),
+            }),
             Command::Check { config } => {
-                self.output.send(Message::ConnectionStatus { connection_status: self.check(&config).await });
+                self.output.send(Message::ConnectionStatus {
+                    connection_status: self.check(&config).await,
+                });
             }
             Command::Discover { config, configured } => {
                 let (config, settings, missing) = config::load_with_missing::<S>(&config)?;
@@ -161,7 +181,9 @@ impl<S: Source> Run<S> {
                 let mut catalog = discover(source, &settings).await?;
                 for stream in missing.into_iter().filter(|stream| settings.includes(stream)) {
                     let denial = source.denial(&stream).await?;
-                    catalog.denied.extend(denial.map(|message| DeniedStream { stream, message }));
+                    catalog
+                        .denied
+                        .extend(denial.map(|message| DeniedStream { stream, message }));
                 }
                 if configured {
                     self.print(&default_catalog(catalog.streams)).await?;
@@ -171,10 +193,16 @@ impl<S: Source> Run<S> {
             }
             Command::Completions { shell } => drop(self.output.write(completions::<S>(shell), 0).await?),
             Command::Tap(flags) => return self.tap(flags).await,
-            Command::Read { config, catalog, state } => {
+            Command::Read {
+                config,
+                catalog,
+                state,
+            } => {
                 let (config, settings) = config::load::<S>(&config)?;
                 let read = Read::load(&catalog, state.as_deref())?;
-                return read.run(self.connect(config, &settings).await?, &settings, &self.output).await;
+                return read
+                    .run(self.connect(config, &settings).await?, &settings, &self.output)
+                    .await;
             }
         }
         Ok(true)
@@ -185,7 +213,10 @@ impl<S: Source> Run<S> {
         let source = self.connect(config, &settings).await?;
         let has_log = source.change_log().is_some();
         let offer = async || {
-            Ok::<_, Error>(singer::Catalog::offer(discover(source, &settings).await?.streams, has_log))
+            Ok::<_, Error>(singer::Catalog::offer(
+                discover(source, &settings).await?.streams,
+                has_log,
+            ))
         };
         let has_window =
             |stream: &StreamId| !S::ignores_window(stream) && !settings.stream(stream).window.is_unbounded();
@@ -195,12 +226,17 @@ impl<S: Source> Run<S> {
             None => singer::Selection::of(offer().await?, has_log, &has_window)?,
         };
         let (bookmarks, states) = singer::Bookmarks::load(flags.state.as_deref(), &selection)?;
-        let (formats, activations) =
-            (selection.record_formats(&bookmarks), selection.activations(&bookmarks));
+        let (formats, activations) = (
+            selection.record_formats(&bookmarks),
+            selection.activations(&bookmarks),
+        );
         let output = self.output.for_singer(formats, bookmarks, activations);
         output.write(selection.schemas(), 0).await?;
-        let read =
-            Read { catalog: selection.into_catalog(), states, state_path: flags.state.unwrap_or_default() };
+        let read = Read {
+            catalog: selection.into_catalog(),
+            states,
+            state_path: flags.state.unwrap_or_default(),
+        };
         read.run(source, &settings, &output).await
     }
 
@@ -218,7 +254,9 @@ impl<S: Source> Run<S> {
         if problems.is_empty() {
             return ConnectionStatus::Succeeded;
         }
-        ConnectionStatus::Failed { message: Some(Error::all(problems).to_string()) }
+        ConnectionStatus::Failed {
+            message: Some(Error::all(problems).to_string()),
+        }
     }
 
     async fn print(&self, document: &impl Serialize) -> Result<()> {
@@ -236,7 +274,11 @@ async fn discover<S: Source>(source: &S, settings: &Settings) -> Result<Catalog>
         log::warn!("No stream of data was found. Run `check` to see why.");
     }
     streams.extend(source.assets().map(|_| assets::stream()));
-    Ok(Catalog { streams, found_no_data, denied: Vec::new() })
+    Ok(Catalog {
+        streams,
+        found_no_data,
+        denied: Vec::new(),
+    })
 }
 
 /// A catalog that reads each row once, and no stream that is known to fail.

@@ -74,7 +74,11 @@ impl Span {
     /// The time that lies `count` of these after `time`, or before it if `count` is negative.
     pub fn step(self, time: DateTime<Utc>, count: i32) -> Option<DateTime<Utc>> {
         let months = Months::new(self.months.checked_mul(count.unsigned_abs())?);
-        let time = if count < 0 { time.checked_sub_months(months) } else { time.checked_add_months(months) };
+        let time = if count < 0 {
+            time.checked_sub_months(months)
+        } else {
+            time.checked_add_months(months)
+        };
         time?.checked_add_signed(self.exact.checked_mul(count)?)
     }
 
@@ -82,8 +86,10 @@ impl Span {
         let mut span = Self::default();
         loop {
             let count: u32 = take(&mut rest, char::is_ascii_digit).parse().ok()?;
-            let seconds =
-                |length: i64| span.exact.checked_add(&TimeDelta::try_seconds(length * i64::from(count))?);
+            let seconds = |length: i64| {
+                span.exact
+                    .checked_add(&TimeDelta::try_seconds(length * i64::from(count))?)
+            };
             match Unit::parse(take(&mut rest, char::is_ascii_alphabetic))? {
                 Unit::Seconds(length) => span.exact = seconds(length)?,
                 Unit::Week => span.exact = seconds(7 * 86_400)?,
@@ -122,15 +128,21 @@ pub fn parse(text: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
 /// Case means nothing, except that date math elsewhere has `M` for months and `m` for minutes.
 fn lower_case(text: &str) -> Result<String, String> {
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    if words.split(|character: char| !character.is_alphabetic()).any(|word| word == "M") {
-        return Err(format!("in `{text}`, `M` is ambiguous. Write `mo` for months or `m` for minutes"));
+    if words
+        .split(|character: char| !character.is_alphabetic())
+        .any(|word| word == "M")
+    {
+        return Err(format!(
+            "in `{text}`, `M` is ambiguous. Write `mo` for months or `m` for minutes"
+        ));
     }
     Ok(words.to_lowercase())
 }
 
 fn absolute(text: &str) -> Option<DateTime<Utc>> {
     // chrono would take the 01 of 01/02/21 as a year.
-    text.get(..4).filter(|year| year.bytes().all(|byte| byte.is_ascii_digit()))?;
+    text.get(..4)
+        .filter(|year| year.bytes().all(|byte| byte.is_ascii_digit()))?;
     let (date, rest) = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"]
         .iter()
         .find_map(|form| NaiveDate::parse_and_remainder(text, form).ok())?;
@@ -147,7 +159,9 @@ fn absolute(text: &str) -> Option<DateTime<Utc>> {
             parsed.to_fixed_offset().ok()?.local_minus_utc()
         }
     };
-    date.and_time(time).and_utc().checked_sub_signed(TimeDelta::seconds(offset.into()))
+    date.and_time(time)
+        .and_utc()
+        .checked_sub_signed(TimeDelta::seconds(offset.into()))
 }
 
 fn relative(text: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
@@ -245,7 +259,10 @@ mod tests {
 
     #[test]
     fn a_span_needs_its_unit() {
-        assert_eq!("1 hour 30min".parse().map(Span::exact), Ok(Some(TimeDelta::minutes(90))));
+        assert_eq!(
+            "1 hour 30min".parse().map(Span::exact),
+            Ok(Some(TimeDelta::minutes(90)))
+        );
         assert_eq!("1mo".parse().map(Span::exact), Ok(None));
         assert!("15".parse::<Span>().is_err() && "-15m".parse::<Span>().is_err());
     }

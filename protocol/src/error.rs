@@ -32,7 +32,10 @@ pub struct Error {
 impl Error {
     /// An error of the given class.
     pub fn new(failure: Failure, message: impl Into<String>) -> Self {
-        Self { failure, message: message.into() }
+        Self {
+            failure,
+            message: message.into(),
+        }
     }
 
     /// An error that the user must mend.
@@ -47,7 +50,10 @@ impl Error {
 
     /// An error that no setting explains. The remedy is always a bug report, so it is added here.
     pub fn system(cause: impl fmt::Display) -> Self {
-        Self::new(Failure::System, format!("{cause}. If this happens again, report it as a bug."))
+        Self::new(
+            Failure::System,
+            format!("{cause}. If this happens again, report it as a bug."),
+        )
     }
 
     /// Several faults for the user to mend, as one error.

@@ -56,12 +56,18 @@ impl FieldType {
             Self::TimestampWithZone => temporal("date-time", "timestamp_with_timezone"),
             Self::Array(item) => ("array", json!({"items": item.schema(true)})),
             Self::Object(fields) => {
-                let fields = fields.iter().map(|(name, field)| (name.clone(), field.schema(true)));
+                let fields = fields
+                    .iter()
+                    .map(|(name, field)| (name.clone(), field.schema(true)));
                 ("object", json!({"properties": Value::Object(fields.collect())}))
             }
             Self::Json => return any_json(),
         };
-        schema["type"] = if nullable { json!([kind, "null"]) } else { json!(kind) };
+        schema["type"] = if nullable {
+            json!([kind, "null"])
+        } else {
+            json!(kind)
+        };
         schema
     }
 

@@ -19,12 +19,18 @@ pub const LARGE: u64 = 1 << 30;
 
 /// Reads a text file as UTF-8, whichever byte-order mark it starts with.
 pub(crate) fn open(path: &Path) -> Result<impl BufRead + use<>> {
-    Ok(BufReader::with_capacity(1 << 16, decode(File::open(path).map_err(unreadable)?)))
+    Ok(BufReader::with_capacity(
+        1 << 16,
+        decode(File::open(path).map_err(unreadable)?),
+    ))
 }
 
 /// Turns text into UTF-8, whichever byte-order mark it starts with.
 pub fn decode<R: Read>(bytes: R) -> impl Read + use<R> {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes)
 }
 
 /// The whole of a text file that people write, whichever byte-order mark it starts with.
@@ -89,14 +95,26 @@ pub(crate) fn catalog(path: &Path) -> Result<ConfiguredCatalog> {
         let text = read_up_to(path, LARGE)?;
         let catalog: ConfiguredCatalog = parse(&text).map_err(|cause| {
             let is_discovered = text.contains("\"supported_sync_modes\"") && !text.contains("\"sync_mode\"");
-            let cause =
-                if is_discovered { format!("it is what plain `discover` prints: {cause}") } else { cause };
-            Error::config(format!("{cause}. Mend it, or make a new catalog with `discover --configured`."))
+            let cause = if is_discovered {
+                format!("it is what plain `discover` prints: {cause}")
+            } else {
+                cause
+            };
+            Error::config(format!(
+                "{cause}. Mend it, or make a new catalog with `discover --configured`."
+            ))
         })?;
         warn_of_mistyped_keys(&text);
         let mut seen = HashSet::new();
-        match catalog.streams.iter().map(|entry| entry.stream.id()).find(|id| !seen.insert(id.clone())) {
-            Some(id) => Err(Error::config(format!("`streams` lists {id} twice. Remove one of the two."))),
+        match catalog
+            .streams
+            .iter()
+            .map(|entry| entry.stream.id())
+            .find(|id| !seen.insert(id.clone()))
+        {
+            Some(id) => Err(Error::config(format!(
+                "`streams` lists {id} twice. Remove one of the two."
+            ))),
             None => Ok(catalog),
         }
     };
@@ -109,7 +127,9 @@ fn warn_of_mistyped_keys(catalog: &str) {
     struct Entries {
         streams: Vec<HashMap<String, IgnoredAny>>,
     }
-    let entries = serde_json::from_str(catalog).map(|Entries { streams }| streams).unwrap_or_default();
+    let entries = serde_json::from_str(catalog)
+        .map(|Entries { streams }| streams)
+        .unwrap_or_default();
     for key in entries.iter().flat_map(HashMap::keys) {
         if let Some(known) = slip_for(key, ["cursor_field", "primary_key", "destination_sync_mode"])
             && key != "destination_object_name"

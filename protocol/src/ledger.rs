@@ -38,9 +38,18 @@ impl Ledger {
         output: Output,
         budget: Option<Budget>,
     ) -> Self {
-        let entries =
-            Entries { shared, streams, uncounted: 0, has_changed: true, emitted_at: Instant::now() };
-        Self { entries: Arc::new(Mutex::new(entries)), output, budget }
+        let entries = Entries {
+            shared,
+            streams,
+            uncounted: 0,
+            has_changed: true,
+            emitted_at: Instant::now(),
+        };
+        Self {
+            entries: Arc::new(Mutex::new(entries)),
+            output,
+            budget,
+        }
     }
 
     pub(crate) fn set_shared(&self, mut state: Value) -> Result<()> {
@@ -79,11 +88,21 @@ impl Ledger {
         }
         let streams = entries.streams.clone().into_iter();
         let stream_states = streams
-            .map(|(stream_descriptor, stream_state)| StreamState { stream_descriptor, stream_state })
+            .map(|(stream_descriptor, stream_state)| StreamState {
+                stream_descriptor,
+                stream_state,
+            })
             .collect();
-        let global = GlobalState { shared_state: entries.shared.clone(), stream_states };
-        let source_stats = Some(Stats { record_count: Some(std::mem::take(&mut entries.uncounted) as f64) });
-        self.output.send(Message::State { state: State::Global { global, source_stats } });
+        let global = GlobalState {
+            shared_state: entries.shared.clone(),
+            stream_states,
+        };
+        let source_stats = Some(Stats {
+            record_count: Some(std::mem::take(&mut entries.uncounted) as f64),
+        });
+        self.output.send(Message::State {
+            state: State::Global { global, source_stats },
+        });
     }
 
     fn entries(&self) -> MutexGuard<'_, Entries> {

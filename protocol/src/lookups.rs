@@ -12,8 +12,11 @@ pub fn use_built_in_lookups() {
         unsafe extern "C" {
             fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
         }
-        for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files"), (c"services", c"files")]
-        {
+        for (database, services) in [
+            (c"hosts", c"files dns"),
+            (c"passwd", c"files"),
+            (c"services", c"files"),
+        ] {
             // SAFETY: it is declared so in <nss.h>, and both strings are static and end in NUL.
             unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
         }

@@ -8,7 +8,11 @@ use crate::{Catalog, Error, Failure, StreamId};
 
 /// Any message but a record.
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "SCREAMING_SNAKE_CASE", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "type",
+    rename_all = "SCREAMING_SNAKE_CASE",
+    rename_all_fields = "camelCase"
+)]
 #[non_exhaustive]
 pub enum Message {
     /// The answer to `spec`.
@@ -27,7 +31,12 @@ pub enum Message {
 
 impl Message {
     pub(crate) fn trace(event: Event) -> Self {
-        Self::Trace { trace: Trace { emitted_at: Utc::now().timestamp_millis() as f64, event } }
+        Self::Trace {
+            trace: Trace {
+                emitted_at: Utc::now().timestamp_millis() as f64,
+                event,
+            },
+        }
     }
 
     pub(crate) fn error(error: &Error, stream: Option<StreamId>) -> Self {
@@ -40,15 +49,22 @@ impl Message {
     }
 
     pub(crate) fn status(stream: &StreamId, status: Status) -> Self {
-        let stream_status = StreamStatus { stream_descriptor: stream.clone(), status, reasons: None };
+        let stream_status = StreamStatus {
+            stream_descriptor: stream.clone(),
+            status,
+            reasons: None,
+        };
         Self::trace(Event::StreamStatus { stream_status })
     }
 
     /// The quota is renewed at so many milliseconds since 1970.
     pub(crate) fn rate_limited(stream: &StreamId, quota_reset: i64) -> Self {
         let reasons = Some(json!([{"type": "RATE_LIMITED", "rate_limited": {"quota_reset": quota_reset}}]));
-        let stream_status =
-            StreamStatus { stream_descriptor: stream.clone(), status: Status::Running, reasons };
+        let stream_status = StreamStatus {
+            stream_descriptor: stream.clone(),
+            status: Status::Running,
+            reasons,
+        };
         Self::trace(Event::StreamStatus { stream_status })
     }
 }
@@ -65,13 +81,23 @@ pub enum ConnectionStatus {
 
 /// A checkpoint.
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "SCREAMING_SNAKE_CASE", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "type",
+    rename_all = "SCREAMING_SNAKE_CASE",
+    rename_all_fields = "camelCase"
+)]
 #[non_exhaustive]
 pub enum State {
     /// The position of one stream.
-    Stream { stream: StreamState, source_stats: Option<Stats> },
+    Stream {
+        stream: StreamState,
+        source_stats: Option<Stats>,
+    },
     /// The position of a change log, and of every stream.
-    Global { global: GlobalState, source_stats: Option<Stats> },
+    Global {
+        global: GlobalState,
+        source_stats: Option<Stats>,
+    },
 }
 
 /// The positions of all streams.

@@ -18,15 +18,25 @@ pub(crate) struct Patterns {
 
 impl Patterns {
     pub(crate) fn new(key: &'static str, patterns: &[String]) -> Result<Self> {
-        let globs: Result<Vec<_>, _> =
-            patterns.iter().map(|pattern| GlobBuilder::new(pattern).build()).collect();
+        let globs: Result<Vec<_>, _> = patterns
+            .iter()
+            .map(|pattern| GlobBuilder::new(pattern).build())
+            .collect();
         let globs = globs.and_then(GlobSet::new).map_err(|error| {
             Error::config(format!(
                 "`{key}`: {error}. Use `*`, `?`, `[a-z]` and `{{a,b}}`, and `\\` to escape them."
             ))
         })?;
-        let written = patterns.iter().map(|pattern| (pattern.clone(), AtomicBool::new(false))).collect();
-        Ok(Self { key, globs, written, was_applied: Arc::default() })
+        let written = patterns
+            .iter()
+            .map(|pattern| (pattern.clone(), AtomicBool::new(false)))
+            .collect();
+        Ok(Self {
+            key,
+            globs,
+            written,
+            was_applied: Arc::default(),
+        })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -49,8 +59,10 @@ impl Patterns {
         if !self.was_applied.load(Ordering::Relaxed) {
             return;
         }
-        for (pattern, _) in
-            self.written.iter().filter(|(_, has_matched)| !has_matched.load(Ordering::Relaxed))
+        for (pattern, _) in self
+            .written
+            .iter()
+            .filter(|(_, has_matched)| !has_matched.load(Ordering::Relaxed))
         {
             log::warn!(
                 "The pattern `{pattern}` under `{}` matches no stream. Patterns are case-sensitive, and select whole \

@@ -21,6 +21,9 @@ pub fn report_rate_limit(wait: Duration) {
     if let Ok(reading) = READING.lock()
         && let Some((stream, output)) = &*reading
     {
-        output.send(Message::rate_limited(stream, (Utc::now() + wait).timestamp_millis()));
+        output.send(Message::rate_limited(
+            stream,
+            (Utc::now() + wait).timestamp_millis(),
+        ));
     }
 }

@@ -47,7 +47,11 @@ impl Read {
         settings: &Settings,
         output: &Output,
     ) -> Result<bool> {
-        let Self { catalog, mut states, state_path } = self;
+        let Self {
+            catalog,
+            mut states,
+            state_path,
+        } = self;
         if catalog.streams.is_empty() {
             log::warn!("The catalog selects no stream, so there is nothing to read.");
         }
@@ -58,11 +62,21 @@ impl Read {
         let mut turns: Vec<Turn> = catalog.streams.iter().map(turn).collect();
         let is_singer = output.formats.is_some();
         let budget = (is_under_airbyte() && !is_singer).then(|| {
-            let saved: Vec<_> =
-                turns.iter().map(|(entry, saved)| (entry.stream.id(), saved.as_ref())).collect();
+            let saved: Vec<_> = turns
+                .iter()
+                .map(|(entry, saved)| (entry.stream.id(), saved.as_ref()))
+                .collect();
             Budget::new(&saved, states.shared.as_ref())
         });
-        let mut run = Run { source, settings, output, state_path, ledger: None, budget, all_complete: true };
+        let mut run = Run {
+            source,
+            settings,
+            output,
+            state_path,
+            ledger: None,
+            budget,
+            all_complete: true,
+        };
         match (source.change_log(), states.shared) {
             (Some(_), None) if has_saved_streams && is_under_airbyte() => {
                 return Err(run.in_state_file(Error::config(
@@ -111,9 +125,15 @@ impl<S: Source> Run<'_, S> {
         let outcome = match source.assets().filter(|_| id == assets::stream_id()) {
             Some(held) => {
                 // Without an entry of the inventory, an asset's deletion would be missed.
-                let hooks = StateHooks { summarize: |held: &Inventory| Some(held.summary()), shrink: None };
+                let hooks = StateHooks {
+                    summarize: |held: &Inventory| Some(held.summary()),
+                    shrink: None,
+                };
                 let writer = self.writer(configured, saved, |_| None, hooks);
-                alone(writer, async |writer| assets::read(held, S::NAME, settings, writer).await).await
+                alone(writer, async |writer| {
+                    assets::read(held, S::NAME, settings, writer).await
+                })
+                .await
             }
             None => {
                 let writer = self.writer(configured, saved, S::adopt_state, hooks::<S>());
@@ -133,26 +153,44 @@ impl<S: Source> Run<'_, S> {
     ) -> Result<()> {
         let source = self.source.identity();
         let unstarted = state::to_json(&Envelope::<()>::new(source, None, Progress::Unstarted {}))?;
-        let shared = shared.filter(|shared| !state::is_empty(shared)).unwrap_or_else(|| unstarted.clone());
-        let saved = self.position::<L>(&shared).map_err(|error| self.in_state_file(error))?;
+        let shared = shared
+            .filter(|shared| !state::is_empty(shared))
+            .unwrap_or_else(|| unstarted.clone());
+        let saved = self
+            .position::<L>(&shared)
+            .map_err(|error| self.in_state_file(error))?;
         let entry = |(entry, saved): &Turn| (entry.stream.id(), saved.as_ref().unwrap_or(&unstarted).clone());
-        let ledger =
-            Ledger::new(shared, turns.iter().map(entry).collect(), self.output.clone(), self.budget.clone());
+        let ledger = Ledger::new(
+            shared,
+            turns.iter().map(entry).collect(),
+            self.output.clone(),
+            self.budget.clone(),
+        );
         self.ledger = Some(ledger.clone());
 
         let is_followed = |(entry, _): &mut Turn| {
             entry.sync_mode == SyncMode::Incremental && entry.stream.id() != assets::stream_id()
         };
         let writer = |(entry, saved): Turn| self.writer(entry, saved, S::adopt_state, hooks::<S>());
-        let streams: Vec<_> = turns.extract_if(.., is_followed).map(writer).collect::<Result<_>>()?;
+        let streams: Vec<_> = turns
+            .extract_if(.., is_followed)
+            .map(writer)
+            .collect::<Result<_>>()?;
         if streams.is_empty() {
             return Ok(());
         }
         let start = |stream: &StreamWriter<S::State>| StatusReport::start(stream.id().clone(), self.output);
         let reports: Vec<_> = streams.iter().map(start).collect();
         let (failures, source, output) = (vec![None; streams.len()], source.to_owned(), self.output.clone());
-        let mut writer =
-            LogWriter { streams, failures, saved, source, summarize: L::summarize, ledger, output };
+        let mut writer = LogWriter {
+            streams,
+            failures,
+            saved,
+            source,
+            summarize: L::summarize,
+            ledger,
+            output,
+        };
         let outcome = without_panic(log.follow(&mut writer)).await;
         // The streams' latest states may depend on a shared state that found no room, so none may be saved after that.
         let is_out_of_room = outcome.is_err() && self.budget.as_ref().is_some_and(Budget::has_refused);
@@ -209,9 +247,9 @@ impl<S: Source> Run<'_, S> {
             (None, Some(saved)) if singer::is_foreign(&saved) => {
                 writer.inherited = singer::foreign_time(&saved)
             }
-            (None, Some(saved)) => {
-                writer.restore(&saved, self.settings).map_err(|error| self.in_state_file(error))?
-            }
+            (None, Some(saved)) => writer
+                .restore(&saved, self.settings)
+                .map_err(|error| self.in_state_file(error))?,
             (None, None) => {}
         }
         Ok(writer)
@@ -223,7 +261,10 @@ impl<S: Source> Run<'_, S> {
 }
 
 fn hooks<S: Source>() -> StateHooks<S::State> {
-    StateHooks { summarize: S::summarize, shrink: Some(S::shrink_state) }
+    StateHooks {
+        summarize: S::summarize,
+        shrink: Some(S::shrink_state),
+    }
 }
 
 /// Reads one stream by itself.
@@ -232,7 +273,11 @@ async fn alone<P: Serialize + DeserializeOwned>(
     read: impl AsyncFnOnce(&mut StreamWriter<P>) -> Result<()>,
 ) -> Result<()> {
     let mut writer = writer?;
-    let outcome = if writer.is_finished() { Ok(()) } else { without_panic(read(&mut writer)).await };
+    let outcome = if writer.is_finished() {
+        Ok(())
+    } else {
+        without_panic(read(&mut writer)).await
+    };
     let closed = writer.close(outcome.is_ok());
     outcome.and(closed)
 }
@@ -255,16 +300,21 @@ impl<'a> StatusReport<'a> {
     fn start(stream: StreamId, output: &'a Output) -> Self {
         output.send(Message::status(&stream, Status::Started));
         rate_limit::report_for(Some((stream.clone(), output.clone())));
-        Self { stream, output, ending: Status::Incomplete }
+        Self {
+            stream,
+            output,
+            ending: Status::Incomplete,
+        }
     }
 
     /// Says whether the stream is complete.
     fn end(mut self, failure: Option<Error>, was_read: bool) -> bool {
         let id = &self.stream;
         match failure {
-            Some(error) => {
-                self.output.send(Message::error(&error.context(format!("Stream {id}")), Some(id.clone())))
-            }
+            Some(error) => self.output.send(Message::error(
+                &error.context(format!("Stream {id}")),
+                Some(id.clone()),
+            )),
             None if was_read => self.ending = Status::Complete,
             None => {}
         }

@@ -100,10 +100,20 @@ impl Settings {
                     stream.name
                 )));
             }
-            let window = if stream.ignore_dates { Window::default() } else { defaults.window.clone() };
-            let inherited = StreamSettings { window, lookback: defaults.lookback, entry: Some(index) };
-            streams
-                .push((stream.name, inherited.overridden(stream.dates, &format!("streams[{index}]."), now)?));
+            let window = if stream.ignore_dates {
+                Window::default()
+            } else {
+                defaults.window.clone()
+            };
+            let inherited = StreamSettings {
+                window,
+                lookback: defaults.lookback,
+                entry: Some(index),
+            };
+            streams.push((
+                stream.name,
+                inherited.overridden(stream.dates, &format!("streams[{index}]."), now)?,
+            ));
         }
         Ok(Self {
             defaults,
@@ -139,7 +149,11 @@ impl Settings {
     /// A mistyped name would silently leave a stream without its window or filter.
     pub(crate) fn warn_of_unused_entries(&self, selected: &[StreamId]) {
         let used: Vec<_> = selected.iter().map(|stream| self.stream(stream).entry).collect();
-        for (name, _) in self.streams.iter().filter(|(_, settings)| !used.contains(&settings.entry)) {
+        for (name, _) in self
+            .streams
+            .iter()
+            .filter(|(_, settings)| !used.contains(&settings.entry))
+        {
             log::warn!(
                 "The entry `{name}` under `streams` applies to no stream in the catalog. If it should, mend \
                  its `name`, which is case-sensitive."
@@ -154,11 +168,18 @@ impl StreamSettings {
         let end = Edge::resolve(format!("{path}end_date"), config.end_date, now)?;
         let lookback = config.lookback.map(|text| {
             let exact = |span: Span| {
-                span.exact().ok_or_else(|| "months differ in length. Write it in days".to_owned())
+                span.exact()
+                    .ok_or_else(|| "months differ in length. Write it in days".to_owned())
             };
-            text.parse().and_then(exact).map_err(|cause| Error::config(format!("`{path}lookback`: {cause}.")))
+            text.parse()
+                .and_then(exact)
+                .map_err(|cause| Error::config(format!("`{path}lookback`: {cause}.")))
         });
         let window = self.window.overridden(start, end)?;
-        Ok(Self { window, lookback: lookback.transpose()?.or(self.lookback), entry: self.entry })
+        Ok(Self {
+            window,
+            lookback: lookback.transpose()?.or(self.lookback),
+            entry: self.entry,
+        })
     }
 }

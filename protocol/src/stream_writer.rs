@@ -93,7 +93,11 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     ) -> Self {
         let id = configured.stream.id();
         Self {
-            batches: Batches { stream: id.clone(), formats: output.formats.clone(), spare: Arc::default() },
+            batches: Batches {
+                stream: id.clone(),
+                formats: output.formats.clone(),
+                spare: Arc::default(),
+            },
             configured,
             settings: settings.stream(&id).clone(),
             id,
@@ -154,7 +158,10 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
 
     /// The latest checkpoint, from this run or the one before.
     pub fn state(&self) -> Result<Option<S>> {
-        self.position.as_ref().map(|position| S::deserialize(position).map_err(Error::system)).transpose()
+        self.position
+            .as_ref()
+            .map(|position| S::deserialize(position).map_err(Error::system))
+            .transpose()
     }
 
     /// A maker of batches, for this task or others.
@@ -165,8 +172,12 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     /// Says how much there is to read, for progress bars.
     pub fn estimate(&self, rows: u64, bytes: u64) {
         let (row_estimate, byte_estimate) = (Some(rows), Some(bytes));
-        let estimate =
-            Estimate { stream: self.id.clone(), scope: "STREAM".into(), row_estimate, byte_estimate };
+        let estimate = Estimate {
+            stream: self.id.clone(),
+            scope: "STREAM".into(),
+            row_estimate,
+            byte_estimate,
+        };
         self.output.send(Message::trace(Event::Estimate { estimate }));
     }
 
@@ -243,9 +254,13 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     /// Sets the state that the ledger's next checkpoint gives this stream.
     pub(crate) fn stage(&mut self, position: Option<&S>) -> Result<()> {
         (self.position, self.summary, self.uncounted) = (None, None, 0);
-        position.into_iter().try_for_each(|position| self.move_to(position))?;
+        position
+            .into_iter()
+            .try_for_each(|position| self.move_to(position))?;
         let state = self.state_to_save()?;
-        self.ledger.iter().for_each(|ledger| ledger.set_stream(&self.id, state.clone()));
+        self.ledger
+            .iter()
+            .for_each(|ledger| ledger.set_stream(&self.id, state.clone()));
         Ok(())
     }
 
@@ -258,10 +273,16 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     /// The latest position in its envelope, in a form that the platform has room for.
     fn state_to_save(&self) -> Result<Value> {
         let state = self.envelope(self.position.as_ref())?;
-        let Some(budget) = &self.budget else { return Ok(state) };
+        let Some(budget) = &self.budget else {
+            return Ok(state);
+        };
         budget.fit(Some(&self.id), state, &|max_hashes| {
-            let Some(shrink) = self.hooks.shrink else { return Ok(None) };
-            let Some(mut position) = self.state()? else { return Ok(None) };
+            let Some(shrink) = self.hooks.shrink else {
+                return Ok(None);
+            };
+            let Some(mut position) = self.state()? else {
+                return Ok(None);
+            };
             shrink(&mut position, max_hashes);
             self.envelope(Some(&to_json(&position)?)).map(Some)
         })
@@ -284,9 +305,16 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             ledger.set_stream(&self.id, stream_state);
             ledger.emit();
         } else {
-            let stream = StreamState { stream_descriptor: self.id.clone(), stream_state };
-            let source_stats = Some(Stats { record_count: Some(records as f64) });
-            self.output.send(Message::State { state: State::Stream { stream, source_stats } });
+            let stream = StreamState {
+                stream_descriptor: self.id.clone(),
+                stream_state,
+            };
+            let source_stats = Some(Stats {
+                record_count: Some(records as f64),
+            });
+            self.output.send(Message::State {
+                state: State::Stream { stream, source_stats },
+            });
         }
         Ok(())
     }

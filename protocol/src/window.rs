@@ -41,7 +41,10 @@ pub struct Window {
 impl Window {
     /// A window with the given ends, and this one's where none is given.
     pub(crate) fn overridden(&self, start: Option<Edge>, end: Option<Edge>) -> Result<Self> {
-        match (start.or_else(|| self.start.clone()), end.or_else(|| self.end.clone())) {
+        match (
+            start.or_else(|| self.start.clone()),
+            end.or_else(|| self.end.clone()),
+        ) {
             (Some(start), Some(end)) if start.time >= end.time => Err(Error::config(format!(
                 "{start} and {end}, so no row can match. Put the start before the end, which is itself left out."
             ))),
@@ -67,7 +70,10 @@ impl Window {
     /// The cursor values inside. NULL is among them only if there is no start.
     pub fn ranges(&self) -> Ranges {
         let cut = |edge: &Edge| Cut::Before(Cursor::Time(edge.time));
-        Ranges::between(self.start.as_ref().map_or(Cut::Start, cut), self.end.as_ref().map_or(Cut::End, cut))
+        Ranges::between(
+            self.start.as_ref().map_or(Cut::Start, cut),
+            self.end.as_ref().map_or(Cut::End, cut),
+        )
     }
 
     /// The two dates as the config has them. Unlike their values, these stay the same from run to run.
@@ -77,7 +83,9 @@ impl Window {
 
     /// Fails a stream that has no date to apply the window to, rather than send rows from outside it.
     pub fn require_unbounded(&self, cause_and_remedy: &str) -> Result<()> {
-        let Some(edge) = self.start.as_ref().or(self.end.as_ref()) else { return Ok(()) };
+        let Some(edge) = self.start.as_ref().or(self.end.as_ref()) else {
+            return Ok(());
+        };
         Err(Error::config(format!(
             "`{}` cannot be applied, because {cause_and_remedy}, or read the stream whatever its dates by \
              setting `ignore_dates` in its entry under `streams`.",

@@ -31,7 +31,10 @@ impl Api for HelpDeskApi {
 }
 
 impl Paged for HelpDeskApi {
-    const PAGING: Paging = Paging::Cursor { next: "/next", parameter: "after" };
+    const PAGING: Paging = Paging::Cursor {
+        next: "/next",
+        parameter: "after",
+    };
     const ITEMS: &'static str = "/tickets";
 }
 
@@ -39,7 +42,11 @@ const TICKETS: Schema = Schema {
     name: "tickets",
     key: "id",
     cursor: Some("updated_at"),
-    fields: &[(Kind::Integer, "id"), (Kind::Text, "subject status"), (Kind::Time, "updated_at")],
+    fields: &[
+        (Kind::Integer, "id"),
+        (Kind::Text, "subject status"),
+        (Kind::Time, "updated_at"),
+    ],
 };
 
 struct HelpDesk {
@@ -53,7 +60,9 @@ impl Feed for HelpDesk {
     }
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
-        self.client.page(self.client.request(["tickets"]), ask.token).await
+        self.client
+            .page(self.client.request(["tickets"]), ask.token)
+            .await
     }
 }
 
@@ -63,7 +72,10 @@ impl Source for HelpDesk {
     type State = State;
 
     async fn connect(config: Config, _: &Settings) -> Result<Self> {
-        let client = Client::new(Endpoint::new("api_url", &config.api_url)?, HelpDeskApi(config.token))?;
+        let client = Client::new(
+            Endpoint::new("api_url", &config.api_url)?,
+            HelpDeskApi(config.token),
+        )?;
         let account = client.parse(&client.call(&client.request(["account", "id"])).await?)?;
         Ok(Self { client, account })
     }
@@ -73,7 +85,12 @@ impl Source for HelpDesk {
     }
 
     async fn check(&self) -> Vec<Error> {
-        self.client.page(self.client.request(["tickets"]), None).await.err().into_iter().collect()
+        self.client
+            .page(self.client.request(["tickets"]), None)
+            .await
+            .err()
+            .into_iter()
+            .collect()
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {

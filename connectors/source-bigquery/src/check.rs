@@ -29,7 +29,14 @@ pub(crate) async fn problems(source: &BigQuery) -> Result<Vec<Error>> {
     let refusal = match (&source.storage, first.fields().first()) {
         (None, _) => Some("it is not in use".to_owned()),
         (Some(storage), Some(field)) if first.is_stored() && field.fits_avro() => {
-            match storage.open(&first.id, vec![field.name.clone()], read::required_bound(&first), None).await
+            match storage
+                .open(
+                    &first.id,
+                    vec![field.name.clone()],
+                    read::required_bound(&first),
+                    None,
+                )
+                .await
             {
                 Ok(_) => None,
                 Err(Fault::Refused(cause)) => Some(cause),
@@ -40,26 +47,38 @@ pub(crate) async fn problems(source: &BigQuery) -> Result<Vec<Error>> {
     };
     let mut problems = Vec::new();
     if let Some(dataset) = &source.config.results_dataset {
-        let url = source.rest.url(source.config.billing_project(), &["datasets", dataset], &[]);
+        let url = source
+            .rest
+            .url(source.config.billing_project(), &["datasets", dataset], &[]);
         problems.extend(
-            source.rest.get::<Value>(url).await.err().map(|error| error.context("`results_dataset`")),
+            source
+                .rest
+                .get::<Value>(url)
+                .await
+                .err()
+                .map(|error| error.context("`results_dataset`")),
         );
     }
     let trial = match (first.is_stored(), read::required_bound(&first)) {
         (true, bound) => {
-            format!("SELECT 1 FROM {} WHERE {}", first.id.quoted(), bound.as_deref().unwrap_or("TRUE"))
+            format!(
+                "SELECT 1 FROM {} WHERE {}",
+                first.id.quoted(),
+                bound.as_deref().unwrap_or("TRUE")
+            )
         }
         (false, _) => "SELECT 1".to_owned(),
     };
-    match (source.rest.try_select(&trial, first.location.as_deref()).await, refusal) {
+    match (
+        source.rest.try_select(&trial, first.location.as_deref()).await,
+        refusal,
+    ) {
         (Err(error), _) if !first.is_stored() => {
             problems.push(error.context("Views can be read only by a query"))
         }
-        (Err(error), Some(cause)) => {
-            problems.push(error.context(format!(
-                "Rows can be read neither by the Storage Read API ({cause}) nor by a query"
-            )))
-        }
+        (Err(error), Some(cause)) => problems.push(error.context(format!(
+            "Rows can be read neither by the Storage Read API ({cause}) nor by a query"
+        ))),
         (Err(error), None) => {
             log::warn!("Queries cannot be run, so views and external tables cannot be read. {error}")
         }
@@ -68,10 +87,17 @@ pub(crate) async fn problems(source: &BigQuery) -> Result<Vec<Error>> {
         }
         (Ok(()), _) => {}
     }
-    for id in ids.iter().filter(|id| source.options(&id.stream()).filter.is_some()) {
+    for id in ids
+        .iter()
+        .filter(|id| source.options(&id.stream()).filter.is_some())
+    {
         if let Some(table) = source.describe(id).await? {
             let outcome = read::try_filter(source, &table, &source.options(&id.stream())).await;
-            problems.extend(outcome.err().map(|error| error.context(format!("Stream {}", id.stream()))));
+            problems.extend(
+                outcome
+                    .err()
+                    .map(|error| error.context(format!("Stream {}", id.stream()))),
+            );
         }
     }
     Ok(problems)

@@ -28,7 +28,9 @@ impl Clock {
 
     /// A time to read at: the present, once it is sure to have come on the server, which refuses a future one.
     pub(crate) async fn snapshot(&self) -> DateTime<Utc> {
-        let Some(at_least) = self.at_least() else { return Utc::now().trunc_subsecs(3) };
+        let Some(at_least) = self.at_least() else {
+            return Utc::now().trunc_subsecs(3);
+        };
         let time = Utc::now().clamp(at_least, at_least + VAGUENESS);
         tokio::time::sleep((time - at_least).to_std().unwrap_or_default()).await;
         time.trunc_subsecs(3)

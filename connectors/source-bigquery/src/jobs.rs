@@ -84,25 +84,40 @@ impl Rest {
         };
         let table = TableId::deserialize(&done["configuration"]["query"]["destinationTable"])
             .map_err(|_| Error::system(format!("The query {} left no table of results", job.job_id)))?;
-        let billed =
-            done["statistics"]["query"]["totalBytesBilled"].as_str().and_then(|bytes| bytes.parse().ok());
+        let billed = done["statistics"]["query"]["totalBytesBilled"]
+            .as_str()
+            .and_then(|bytes| bytes.parse().ok());
         let results = self.results(&job, &[("maxResults", "0")]).await?;
         let (fields, rows) = (results.schema.fields, table::number(&results.total_rows));
-        Ok(Materialized { table, fields, rows, bytes_billed: billed.unwrap_or_default() })
+        Ok(Materialized {
+            table,
+            fields,
+            rows,
+            bytes_billed: billed.unwrap_or_default(),
+        })
     }
 
     async fn insert(&self, sql: &str, location: Option<&str>) -> Result<JobId> {
-        let Billing { project, most_bytes, results_dataset, .. } = &self.billing;
+        let Billing {
+            project,
+            most_bytes,
+            results_dataset,
+            ..
+        } = &self.billing;
         let job = self.new_job(location);
-        let mut query =
-            json!(JobConfigurationQuery { maximum_bytes_billed: most_bytes.clone(), ..standard_sql(sql) });
+        let mut query = json!(JobConfigurationQuery {
+            maximum_bytes_billed: most_bytes.clone(),
+            ..standard_sql(sql)
+        });
         if let Some(dataset) = results_dataset {
             query["destinationTable"] =
                 json!({"projectId": project, "datasetId": dataset, "tableId": job.job_id});
         }
         self.set_running(Some(job.clone()));
         let request = job.request(json!({"query": query}));
-        let reply = self.send(Method::POST, self.url(project, &["jobs"], &[]), Some(&request)).await?;
+        let reply = self
+            .send(Method::POST, self.url(project, &["jobs"], &[]), Some(&request))
+            .await?;
         // A conflict means that an earlier attempt got through.
         if reply.status == StatusCode::CONFLICT {
             return Ok(job);
@@ -139,7 +154,13 @@ impl Rest {
         {
             return;
         }
-        let reply = self.send(Method::DELETE, self.url(&result.project_id, &result.path(), &[]), None).await;
+        let reply = self
+            .send(
+                Method::DELETE,
+                self.url(&result.project_id, &result.path(), &[]),
+                None,
+            )
+            .await;
         if !reply.is_ok_and(|reply| reply.status.is_success()) {
             log::warn!(
                 "The result table {} could not be dropped. Give `results_dataset` a default table expiration.",
@@ -153,7 +174,13 @@ impl Rest {
         let job = self.new_job(location);
         let request = job.request(json!({"dryRun": true, "query": standard_sql(sql)}));
         let tried: Value = self.parse(
-            &self.send(Method::POST, self.url(&job.project_id, &["jobs"], &[]), Some(&request)).await?,
+            &self
+                .send(
+                    Method::POST,
+                    self.url(&job.project_id, &["jobs"], &[]),
+                    Some(&request),
+                )
+                .await?,
         )?;
         match tried["statistics"]["query"]["statementType"].as_str() {
             Some("SELECT") => Ok(()),
@@ -180,7 +207,9 @@ impl Rest {
         let mut page = loop {
             let url = self.url(&self.billing.project, &["queries"], &[]);
             let page: Results = self.parse(&self.send(Method::POST, url, Some(&request)).await?)?;
-            let Some(job) = page.job_reference.as_ref().filter(|_| !page.job_complete) else { break page };
+            let Some(job) = page.job_reference.as_ref().filter(|_| !page.job_complete) else {
+                break page;
+            };
             if !must_run_again(&self.wait_for(job).await?, attempt).await? {
                 break page;
             }
@@ -207,8 +236,12 @@ impl Rest {
                     _ => Ok(rows),
                 };
             }
-            let job = job.as_ref().ok_or_else(|| Error::system("An unfinished query has no job"))?;
-            page = self.results(job, token.as_deref().map(|token| ("pageToken", token)).as_slice()).await?;
+            let job = job
+                .as_ref()
+                .ok_or_else(|| Error::system("An unfinished query has no job"))?;
+            page = self
+                .results(job, token.as_deref().map(|token| ("pageToken", token)).as_slice())
+                .await?;
         }
     }
 
@@ -228,7 +261,8 @@ impl Rest {
     /// Waits for a query to end. One that failed gives its error here.
     async fn results(&self, job: &JobId, query: &[(&str, &str)]) -> Result<Results> {
         let mut url = self.job_url(job, &["queries", &job.job_id], query);
-        url.query_pairs_mut().append_pair("timeoutMs", &WAIT_MS.to_string());
+        url.query_pairs_mut()
+            .append_pair("timeoutMs", &WAIT_MS.to_string());
         loop {
             let results: Results = self.get(url.clone()).await?;
             if results.job_complete {
@@ -265,9 +299,14 @@ impl JobId {
 /// Whether a job that is done has failed in a way that another may not. If so, this waits before it returns.
 async fn must_run_again(done: &Value, attempt: u32) -> Result<bool> {
     let failure = &done["status"]["errorResult"];
-    let Some(reason) = failure["reason"].as_str() else { return Ok(false) };
+    let Some(reason) = failure["reason"].as_str() else {
+        return Ok(false);
+    };
     if !rest::is_retryable(reason) || attempt == JOB_ATTEMPTS {
-        return Err(rest::job_failure(reason, failure["message"].as_str().unwrap_or(reason)));
+        return Err(rest::job_failure(
+            reason,
+            failure["message"].as_str().unwrap_or(reason),
+        ));
     }
     log::warn!("A query is run again, after it failed with {reason}.");
     tokio::time::sleep(PAUSE * 2_u32.pow(attempt)).await;
@@ -275,9 +314,15 @@ async fn must_run_again(done: &Value, attempt: u32) -> Result<bool> {
 }
 
 pub(crate) fn short_result(sent: u64, total: u64) -> Error {
-    Error::transient(format!("BigQuery sent {sent} of the {total} rows in a query's result. Run again."))
+    Error::transient(format!(
+        "BigQuery sent {sent} of the {total} rows in a query's result. Run again."
+    ))
 }
 
 fn standard_sql(sql: &str) -> JobConfigurationQuery {
-    JobConfigurationQuery { query: sql.to_owned(), use_legacy_sql: Some(false), ..Default::default() }
+    JobConfigurationQuery {
+        query: sql.to_owned(),
+        use_legacy_sql: Some(false),
+        ..Default::default()
+    }
 }

@@ -20,12 +20,21 @@ impl Rest {
     /// The datasets to read, as they are listed.
     pub(crate) async fn datasets(&self) -> Result<Vec<Value>> {
         if let Some(dataset) = &self.dataset {
-            return Ok(vec![self.get(self.url(&self.project, &["datasets", dataset], &[])).await?]);
+            return Ok(vec![
+                self.get(self.url(&self.project, &["datasets", dataset], &[]))
+                    .await?,
+            ]);
         }
         // Without `all`, those whose names start with an underscore are left out.
-        let mut datasets = self.list(&["datasets"], "datasets", &[("all", "true")]).await?.items;
-        datasets
-            .retain(|dataset| !dataset["datasetReference"]["datasetId"].as_str().is_some_and(is_anonymous));
+        let mut datasets = self
+            .list(&["datasets"], "datasets", &[("all", "true")])
+            .await?
+            .items;
+        datasets.retain(|dataset| {
+            !dataset["datasetReference"]["datasetId"]
+                .as_str()
+                .is_some_and(is_anonymous)
+        });
         Ok(datasets)
     }
 
@@ -33,7 +42,9 @@ impl Rest {
         let mut pauses = PAUSES.into_iter();
         loop {
             let Listing { items, total } = self.list(&["datasets", dataset, "tables"], "tables", &[]).await?;
-            let Some(total) = total.filter(|total| *total > items.len() as u64) else { return Ok(items) };
+            let Some(total) = total.filter(|total| *total > items.len() as u64) else {
+                return Ok(items);
+            };
             let Some(pause) = pauses.next() else {
                 return Err(Error::transient(format!(
                     "BigQuery listed {} of the {total} tables that it counts in the dataset {dataset}. Run again later.",
@@ -45,7 +56,13 @@ impl Rest {
     }
 
     async fn list(&self, path: &[&str], key: &str, parameters: &[(&str, &str)]) -> Result<Listing> {
-        let (mut listing, mut token) = (Listing { items: Vec::new(), total: None }, None::<String>);
+        let (mut listing, mut token) = (
+            Listing {
+                items: Vec::new(),
+                total: None,
+            },
+            None::<String>,
+        );
         loop {
             let mut query = [parameters, &[("maxResults", "1000")]].concat();
             query.extend(token.as_deref().map(|token| ("pageToken", token)));
@@ -59,7 +76,10 @@ impl Rest {
                 listing.items.append(found);
             }
             listing.total = listing.total.into_iter().chain(page["totalItems"].as_u64()).min();
-            token = page["nextPageToken"].as_str().filter(|token| !token.is_empty()).map(str::to_owned);
+            token = page["nextPageToken"]
+                .as_str()
+                .filter(|token| !token.is_empty())
+                .map(str::to_owned);
             if token.is_none() {
                 return Ok(listing);
             }
@@ -70,6 +90,8 @@ impl Rest {
 /// Whether BigQuery made a dataset itself, for cached query results or a script's temporary tables. It names those
 /// `_` or `_script`, and then 40 hexadecimal digits.
 fn is_anonymous(dataset: &str) -> bool {
-    let digits = dataset.strip_prefix("_script").or_else(|| dataset.strip_prefix('_'));
+    let digits = dataset
+        .strip_prefix("_script")
+        .or_else(|| dataset.strip_prefix('_'));
     digits.is_some_and(|digits| digits.len() == 40 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }

@@ -41,7 +41,9 @@ impl Api for Google {
     const ATTEMPTS: u32 = 7;
 
     async fn authorization(&self) -> Result<Option<Secret>> {
-        let Some(credentials) = &self.credentials else { return Ok(None) };
+        let Some(credentials) = &self.credentials else {
+            return Ok(None);
+        };
         credentials.bearer().await.map(Some)
     }
 
@@ -82,8 +84,15 @@ pub(crate) fn is_retryable(reason: &str) -> bool {
 
 pub(crate) fn job_failure(reason: &str, message: &str) -> Error {
     let is_transient = is_retryable(reason) || reason == "quotaExceeded";
-    let (failure, status) = if is_transient { (Failure::Transient, 500) } else { (Failure::Config, 400) };
-    Error::new(failure, format!("BigQuery: {}", with_remedy(message, reason, status)))
+    let (failure, status) = if is_transient {
+        (Failure::Transient, 500)
+    } else {
+        (Failure::Config, 400)
+    };
+    Error::new(
+        failure,
+        format!("BigQuery: {}", with_remedy(message, reason, status)),
+    )
 }
 
 fn with_remedy(message: &str, reason: &str, status: u16) -> String {
@@ -114,7 +123,10 @@ fn fault(reply: &Reply) -> (String, String) {
         serde_json::from_slice(&reply.body).unwrap_or_default()
     };
     let text = |value: &Value| value.as_str().unwrap_or_default().chars().take(1000).collect();
-    (text(&body["error"]["errors"][0]["reason"]), text(&body["error"]["message"]))
+    (
+        text(&body["error"]["errors"][0]["reason"]),
+        text(&body["error"]["message"]),
+    )
 }
 
 impl Rest {
@@ -123,8 +135,10 @@ impl Rest {
         endpoint: Endpoint,
         credentials: Option<Arc<Credentials>>,
     ) -> Result<Self> {
-        let api =
-            Google { credentials: credentials.filter(|_| !endpoint.is_plain()), clock: Clock::default() };
+        let api = Google {
+            credentials: credentials.filter(|_| !endpoint.is_plain()),
+            clock: Clock::default(),
+        };
         Ok(Self {
             project: config.project_id.clone(),
             billing: Billing::new(config),
@@ -139,8 +153,12 @@ impl Rest {
     }
 
     pub(crate) fn url(&self, project: &str, path: &[&str], query: &[(&str, &str)]) -> Url {
-        let mut url = self.client.url(["bigquery", "v2", "projects", project].iter().chain(path));
-        url.query_pairs_mut().extend_pairs(query).append_pair("prettyPrint", "false");
+        let mut url = self
+            .client
+            .url(["bigquery", "v2", "projects", project].iter().chain(path));
+        url.query_pairs_mut()
+            .extend_pairs(query)
+            .append_pair("prettyPrint", "false");
         url
     }
 
@@ -149,12 +167,14 @@ impl Rest {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
-        self.client.parse(reply).map_err(|error| match fault(reply).0.as_str() {
-            // Their statuses say otherwise.
-            "quotaExceeded" => Error::transient(error.to_string()),
-            "bytesBilledLimitExceeded" => Error::config(error.to_string()),
-            _ => error,
-        })
+        self.client
+            .parse(reply)
+            .map_err(|error| match fault(reply).0.as_str() {
+                // Their statuses say otherwise.
+                "quotaExceeded" => Error::transient(error.to_string()),
+                "bytesBilledLimitExceeded" => Error::config(error.to_string()),
+                _ => error,
+            })
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, url: Url) -> Result<T> {

@@ -21,10 +21,17 @@ struct RetryInfo {
 /// Google sends it among the status's details, or in a trailer of its own.
 pub(crate) fn delay(status: &Status) -> Option<Duration> {
     let details = Details::decode(status.details()).unwrap_or_default().details;
-    let encoded = match details.into_iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))
+    let encoded = match details
+        .into_iter()
+        .find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))
     {
         Some(detail) => detail.value,
-        None => status.metadata().get_bin("google.rpc.retryinfo-bin")?.to_bytes().ok()?.to_vec(),
+        None => status
+            .metadata()
+            .get_bin("google.rpc.retryinfo-bin")?
+            .to_bytes()
+            .ok()?
+            .to_vec(),
     };
     let delay = RetryInfo::decode(encoded.as_slice()).ok()?.retry_delay?;
     Some(delay.try_into().unwrap_or_default())

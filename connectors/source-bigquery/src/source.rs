@@ -33,7 +33,10 @@ impl Source for BigQuery {
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         let api = Endpoint::new(
             "api_endpoint",
-            config.api_endpoint.as_deref().unwrap_or("https://bigquery.googleapis.com"),
+            config
+                .api_endpoint
+                .as_deref()
+                .unwrap_or("https://bigquery.googleapis.com"),
         )?;
         let storage = match (config.storage_endpoint.as_deref(), &config.api_endpoint) {
             _ if !config.use_storage_read_api => None,
@@ -46,14 +49,18 @@ impl Source for BigQuery {
                 None
             }
         };
-        let storage = storage.map(|address| Endpoint::new("storage_endpoint", address)).transpose()?;
+        let storage = storage
+            .map(|address| Endpoint::new("storage_endpoint", address))
+            .transpose()?;
         let credentials = match storage.iter().chain([&api]).all(Endpoint::is_plain) {
             true => None,
             false => Some(Arc::new(Credentials::new(&config)?)),
         };
         Ok(Self {
             rest: Arc::new(Rest::new(&config, api, credentials.clone())?),
-            storage: storage.map(|endpoint| Storage::new(&config, &endpoint, credentials)).transpose()?,
+            storage: storage
+                .map(|endpoint| Storage::new(&config, &endpoint, credentials))
+                .transpose()?,
             settings: settings.clone(),
             config,
         })

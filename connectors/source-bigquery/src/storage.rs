@@ -111,7 +111,9 @@ impl Storage {
                 .initial_stream_window_size(WINDOW)
                 .initial_connection_window_size(WINDOW * (u32::from(streams) + 1));
         if !endpoint.is_plain() {
-            let tls = ClientTlsConfig::new().with_native_roots().timeout(CONNECT_TIMEOUT);
+            let tls = ClientTlsConfig::new()
+                .with_native_roots()
+                .timeout(CONNECT_TIMEOUT);
             channel = channel.tls_config(tls).map_err(unusable)?;
         }
         Ok(Self {
@@ -126,7 +128,9 @@ impl Storage {
 
     pub(crate) fn require_reachable(&self) -> Result<()> {
         match self.outage.get() {
-            Some(error) => Err(error.clone().context("BigQuery was unreachable earlier in this run")),
+            Some(error) => Err(error
+                .clone()
+                .context("BigQuery was unreachable earlier in this run")),
             None => Ok(()),
         }
     }
@@ -138,13 +142,17 @@ impl Storage {
         condition: Option<String>,
         time: Option<DateTime<Utc>>,
     ) -> Result<Session, Fault> {
-        let table =
-            format!("projects/{}/datasets/{}/tables/{}", table.project_id, table.dataset_id, table.table_id);
+        let table = format!(
+            "projects/{}/datasets/{}/tables/{}",
+            table.project_id, table.dataset_id, table.table_id
+        );
         let snapshot_time = time.map(|time| prost_types::Timestamp {
             seconds: time.timestamp(),
             nanos: time.timestamp_subsec_nanos() as i32,
         });
-        let avro = AvroSerializationOptions { enable_display_name_attribute: true };
+        let avro = AvroSerializationOptions {
+            enable_display_name_attribute: true,
+        };
         let options = TableReadOptions {
             selected_fields: columns,
             row_restriction: condition.unwrap_or_default(),
@@ -158,7 +166,9 @@ impl Storage {
             read_session: Some(ReadSession {
                 table: table.clone(),
                 data_format: DataFormat::Avro.into(),
-                table_modifiers: snapshot_time.map(|time| TableModifiers { snapshot_time: Some(time) }),
+                table_modifiers: snapshot_time.map(|time| TableModifiers {
+                    snapshot_time: Some(time),
+                }),
                 read_options: Some(options),
                 ..Default::default()
             }),
@@ -179,30 +189,46 @@ impl Storage {
         Ok(Session {
             schema: avro.schema,
             streams: session.streams.into_iter().map(|stream| stream.name).collect(),
-            estimated_bytes: session.estimated_total_bytes_scanned.try_into().unwrap_or_default(),
+            estimated_bytes: session
+                .estimated_total_bytes_scanned
+                .try_into()
+                .unwrap_or_default(),
         })
     }
 
     pub(crate) fn rows(&self, stream: String, offset: u64) -> Rows {
-        Rows { storage: self.clone(), stream, offset, replies: None }
+        Rows {
+            storage: self.clone(),
+            stream,
+            offset,
+            replies: None,
+        }
     }
 
     /// Google routes a call by the resource that a header names.
     async fn request<T>(&self, message: T, key: &str, resource: &str) -> Result<Request<T>, Status> {
         let mut request = Request::new(message);
-        let route = form_urlencoded::Serializer::new(String::new()).append_pair(key, resource).finish();
+        let route = form_urlencoded::Serializer::new(String::new())
+            .append_pair(key, resource)
+            .finish();
         let mut headers = vec![("x-goog-request-params", route)];
         if let Some(credentials) = &self.credentials {
-            let bearer = credentials.bearer().await.map_err(|error| match error.failure() {
-                Failure::Transient => Status::unavailable(error.to_string()),
-                _ => Status::permission_denied(error.to_string()),
-            })?;
+            let bearer = credentials
+                .bearer()
+                .await
+                .map_err(|error| match error.failure() {
+                    Failure::Transient => Status::unavailable(error.to_string()),
+                    _ => Status::permission_denied(error.to_string()),
+                })?;
             headers.push(("authorization", bearer.expose().to_owned()));
         }
         for (name, value) in headers {
-            request
-                .metadata_mut()
-                .insert(name, value.parse().map_err(|_| Status::invalid_argument("a header is not text"))?);
+            request.metadata_mut().insert(
+                name,
+                value
+                    .parse()
+                    .map_err(|_| Status::invalid_argument("a header is not text"))?,
+            );
         }
         Ok(request)
     }
@@ -217,7 +243,10 @@ impl Storage {
         }
         match status.code() {
             Code::Unauthenticated
-                if self.credentials.as_ref().is_some_and(|credentials| credentials.renew()) => {}
+                if self
+                    .credentials
+                    .as_ref()
+                    .is_some_and(|credentials| credentials.renew()) => {}
             Code::Unavailable
             | Code::Internal
             | Code::Unknown
@@ -232,7 +261,11 @@ impl Storage {
         let is_unreachable = status.code() == Code::Unavailable
             || (status.source().is_some() && status.code() != Code::ResourceExhausted);
         let is_overdue = is_unreachable
-            && failures.unreachable_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE_PATIENCE;
+            && failures
+                .unreachable_since
+                .get_or_insert_with(Instant::now)
+                .elapsed()
+                > OUTAGE_PATIENCE;
         if failures.count == ATTEMPTS || is_overdue {
             let error = Error::transient(format!(
                 "The Storage Read API failed ({cause}). Check `storage_endpoint`, the network and `HTTPS_PROXY`, and run again, or turn \
@@ -261,7 +294,10 @@ async fn wait_as_asked(delay: Duration, cause: &str, failures: &mut Failures) ->
     }
     // The server answered, so any outage has ended.
     failures.unreachable_since = None;
-    log::info!("The Storage Read API asks for a wait of {:.1} s ({cause}).", delay.as_secs_f32());
+    log::info!(
+        "The Storage Read API asks for a wait of {:.1} s ({cause}).",
+        delay.as_secs_f32()
+    );
     report_rate_limit(delay);
     tokio::time::sleep(delay).await;
     Ok(())
@@ -282,7 +318,11 @@ impl Rows {
         loop {
             match answer(self.reply()).await {
                 Ok(None) => return Ok(None),
-                Ok(Some(ReadRowsResponse { row_count: 0, rows: None, .. })) => failures = Failures::default(),
+                Ok(Some(ReadRowsResponse {
+                    row_count: 0,
+                    rows: None,
+                    ..
+                })) => failures = Failures::default(),
                 Ok(Some(ReadRowsResponse {
                     row_count: count @ 0..,
                     rows: Some(read_rows_response::Rows::AvroRows(rows)),
@@ -306,14 +346,22 @@ impl Rows {
         if let Some(replies) = &mut self.replies {
             return replies.message().await;
         }
-        let message = ReadRowsRequest { read_stream: self.stream.clone(), offset: self.offset as i64 };
+        let message = ReadRowsRequest {
+            read_stream: self.stream.clone(),
+            offset: self.offset as i64,
+        };
         let request = self.storage.request(message, "read_stream", &self.stream).await?;
         let replies = self.storage.client.read_rows(request).await?.into_inner();
-        self.storage.credentials.iter().for_each(|credentials| credentials.note_accepted());
+        self.storage
+            .credentials
+            .iter()
+            .for_each(|credentials| credentials.note_accepted());
         self.replies.insert(replies).message().await
     }
 }
 
 async fn answer<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-    timeout(SILENCE, call).await.unwrap_or_else(|_| Err(Status::deadline_exceeded("no reply")))
+    timeout(SILENCE, call)
+        .await
+        .unwrap_or_else(|_| Err(Status::deadline_exceeded("no reply")))
 }

@@ -22,11 +22,17 @@ impl TableId {
     }
 
     pub(crate) fn stream(&self) -> StreamId {
-        StreamId { name: self.table_id.clone(), namespace: Some(self.dataset_id.clone()) }
+        StreamId {
+            name: self.table_id.clone(),
+            namespace: Some(self.dataset_id.clone()),
+        }
     }
 
     pub(crate) fn quoted(&self) -> String {
-        quote::name(&format!("{}.{}.{}", self.project_id, self.dataset_id, self.table_id))
+        quote::name(&format!(
+            "{}.{}.{}",
+            self.project_id, self.dataset_id, self.table_id
+        ))
     }
 }
 
@@ -136,7 +142,9 @@ impl Field {
     }
 
     pub(crate) fn range_element(&self) -> Kind {
-        self.range_element_type.as_ref().map_or(Kind::Date, |element| element.kind)
+        self.range_element_type
+            .as_ref()
+            .map_or(Kind::Date, |element| element.kind)
     }
 
     pub(crate) fn fits_avro(&self) -> bool {
@@ -148,7 +156,11 @@ impl Field {
         self.name.eq_ignore_ascii_case(&other.name)
             && (self.kind, self.is_repeated(), self.fields.len())
                 == (other.kind, other.is_repeated(), other.fields.len())
-            && self.fields.iter().zip(&other.fields).all(|(ours, theirs)| ours.is_like(theirs))
+            && self
+                .fields
+                .iter()
+                .zip(&other.fields)
+                .all(|(ours, theirs)| ours.is_like(theirs))
     }
 
     pub(crate) fn cursor(&self) -> Option<CursorKind> {
@@ -160,7 +172,12 @@ impl Field {
             Kind::Integer => CursorKind::Integer,
             Kind::Numeric | Kind::BigNumeric => CursorKind::Decimal,
             // The server would order it otherwise than the bookmark does.
-            Kind::String if self.collation.as_deref().is_some_and(|name| name.ends_with(":ci")) => {
+            Kind::String
+                if self
+                    .collation
+                    .as_deref()
+                    .is_some_and(|name| name.ends_with(":ci")) =>
+            {
                 return None;
             }
             Kind::String => CursorKind::Text,
@@ -181,10 +198,17 @@ impl Field {
             Kind::Timestamp => FieldType::TimestampWithZone,
             Kind::Json => FieldType::Json,
             Kind::Record => FieldType::Object(
-                self.fields.iter().map(|field| (field.name.clone(), field.field_type())).collect(),
+                self.fields
+                    .iter()
+                    .map(|field| (field.name.clone(), field.field_type()))
+                    .collect(),
             ),
         };
-        if self.is_repeated() { FieldType::Array(Box::new(single)) } else { single }
+        if self.is_repeated() {
+            FieldType::Array(Box::new(single))
+        } else {
+            single
+        }
     }
 }
 
@@ -195,7 +219,9 @@ impl Table {
 
     /// BigQuery's column names have no case.
     pub(crate) fn place(&self, name: &str) -> Option<usize> {
-        self.fields().iter().position(|field| field.name.eq_ignore_ascii_case(name))
+        self.fields()
+            .iter()
+            .position(|field| field.name.eq_ignore_ascii_case(name))
     }
 
     /// Whether BigQuery stores its rows, so that a read session can serve them.
@@ -223,7 +249,10 @@ impl Table {
             is_wide: false,
             is_readable: true,
         };
-        let key = self.table_constraints["primaryKey"]["columns"].as_array().into_iter().flatten();
+        let key = self.table_constraints["primaryKey"]["columns"]
+            .as_array()
+            .into_iter()
+            .flatten();
         tidemark_sql::Table {
             id: self.id.stream(),
             is_derived: !self.is_stored(),

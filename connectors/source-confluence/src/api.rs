@@ -42,13 +42,20 @@ impl Api for Atlassian {
             429 | 500.. => "Run again later.",
             _ => "Check the config.",
         };
-        format!("{}{}. {remedy}", reply.text_at("/errors/0/title"), reply.text_at("/message"))
+        format!(
+            "{}{}. {remedy}",
+            reply.text_at("/errors/0/title"),
+            reply.text_at("/message")
+        )
     }
 }
 
 impl Paged for Atlassian {
     /// The link lacks the gateway's prefix.
-    const PAGING: Paging = Paging::CursorInLink { next: "/_links/next", parameter: "cursor" };
+    const PAGING: Paging = Paging::CursorInLink {
+        next: "/_links/next",
+        parameter: "cursor",
+    };
     const ITEMS: &'static str = "/results";
 }
 
@@ -70,7 +77,9 @@ impl Content {
     /// Fetches one with its body, and with `labels` as a list of names.
     pub(crate) async fn fetch(self, client: &Client<Atlassian>, id: &str) -> Result<Option<Value>> {
         let request = client.request(["wiki", "api", "v2", self.path(), id]);
-        let request = request.query("body-format", "storage").query("include-labels", "true");
+        let request = request
+            .query("body-format", "storage")
+            .query("include-labels", "true");
         let Some(mut document) = client.find::<Value>(&request).await?.filter(is_live) else {
             // An anonymous caller is told that a private page does not exist.
             verify_login(client).await?;
@@ -78,7 +87,10 @@ impl Content {
         };
         let labels = match document["labels"]["meta"]["hasMore"] == true {
             true => client.all(listing(client, &[self.path(), id, "labels"])).await?,
-            false => document["labels"]["results"].as_array().cloned().unwrap_or_default(),
+            false => document["labels"]["results"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default(),
         };
         let mut names: Vec<_> = labels.iter().filter_map(|label| label["name"].as_str()).collect();
         names.sort_unstable();
@@ -92,7 +104,9 @@ impl Content {
 }
 
 pub(crate) fn listing(client: &Client<Atlassian>, path: &[&str]) -> Request {
-    client.request(["wiki", "api", "v2"].iter().chain(path)).query("limit", &LIMIT.to_string())
+    client
+        .request(["wiki", "api", "v2"].iter().chain(path))
+        .query("limit", &LIMIT.to_string())
 }
 
 pub(crate) fn is_live(item: &Value) -> bool {
@@ -101,14 +115,20 @@ pub(crate) fn is_live(item: &Value) -> bool {
 
 /// A space whose key was changed keeps the first as `key`. People see the new one, which is its alias.
 pub(crate) fn has_key(space: &Value, key: &str) -> bool {
-    let is_same = |field: &str| space[field].as_str().is_some_and(|own| own.eq_ignore_ascii_case(key));
+    let is_same = |field: &str| {
+        space[field]
+            .as_str()
+            .is_some_and(|own| own.eq_ignore_ascii_case(key))
+    };
     is_same("key") || is_same("currentActiveAlias")
 }
 
 /// Whether a page or a blog post has this id. Any 404 is taken as a no, so the login must be checked afterwards.
 pub(crate) async fn has_document(client: &Client<Atlassian>, id: &str) -> Result<bool> {
     for content in Content::ALL {
-        let reply = client.call(&client.request(["wiki", "api", "v2", content.path(), id])).await?;
+        let reply = client
+            .call(&client.request(["wiki", "api", "v2", content.path(), id]))
+            .await?;
         if reply.status != StatusCode::NOT_FOUND {
             return Ok(is_live(&client.parse(&reply)?));
         }
@@ -118,14 +138,18 @@ pub(crate) async fn has_document(client: &Client<Atlassian>, id: &str) -> Result
 
 /// Fails unless the token is taken. Otherwise a public site would show its public pages, and the rest would seem gone.
 pub(crate) async fn verify_login(client: &Client<Atlassian>) -> Result<()> {
-    let reply = client.call(&client.request(["wiki", "rest", "api", "user", "current"])).await?;
+    let reply = client
+        .call(&client.request(["wiki", "rest", "api", "user", "current"]))
+        .await?;
     // Only a good token is told that it lacks a scope.
     if reply.text_at("/message").contains("scope does not match")
         || client.parse::<Value>(&reply)?["type"] != "anonymous"
     {
         return Ok(());
     }
-    Err(Error::config("Confluence took the login for an anonymous one. Check `email` and `api_token`."))
+    Err(Error::config(
+        "Confluence took the login for an anonymous one. Check `email` and `api_token`.",
+    ))
 }
 
 pub(crate) fn text(value: &Value) -> &str {

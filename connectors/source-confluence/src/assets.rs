@@ -31,19 +31,27 @@ impl Assets for Confluence {
     async fn list(&self) -> Result<Vec<Listed<Handle>>> {
         let spaces = self.spaces().await?;
         // Not an error here: what was known of such a space is reported as deleted.
-        self.unknown_keys(&spaces).for_each(|problem| log::warn!("{problem}"));
-        let keys: HashMap<_, _> =
-            spaces.iter().map(|space| (text(&space["id"]), text(&space["key"]))).collect();
+        self.unknown_keys(&spaces)
+            .for_each(|problem| log::warn!("{problem}"));
+        let keys: HashMap<_, _> = spaces
+            .iter()
+            .map(|space| (text(&space["id"]), text(&space["key"])))
+            .collect();
         let ids: Vec<_> = spaces.iter().map(|space| text(&space["id"])).collect();
         let filters = match self.keys.is_empty() {
             true => vec![None],
-            false => ids.chunks(SPACES_PER_LISTING).map(|ids| Some(ids.join(","))).collect(),
+            false => ids
+                .chunks(SPACES_PER_LISTING)
+                .map(|ids| Some(ids.join(",")))
+                .collect(),
         };
         let mut listing: Vec<_> = spaces.iter().map(listed_space).collect();
         for content in Content::ALL {
             for filter in &filters {
                 let request = content.listing(&self.client).query("sort", "id");
-                let request = filter.iter().fold(request, |request, ids| request.query("space-id", ids));
+                let request = filter
+                    .iter()
+                    .fold(request, |request, ids| request.query("space-id", ids));
                 // A space that was made since the spaces were listed waits for the next run.
                 let keep = |item: Value| {
                     listing.push(listed_document(&item, content, keys.get(text(&item["spaceId"]))?));
@@ -66,10 +74,16 @@ impl Assets for Confluence {
     async fn confirm_gone(&self, mut missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         self.retain_selected(&mut missing).await?;
         let paths = |kind: &str| -> Vec<_> {
-            missing.iter().filter(|id| id.kind == kind).map(|id| id.path.clone()).collect()
+            missing
+                .iter()
+                .filter(|id| id.kind == kind)
+                .map(|id| id.path.clone())
+                .collect()
         };
-        let (spaces, documents) =
-            (self.spaces_among(&paths("space")).await?, self.absent_documents(paths("document")).await?);
+        let (spaces, documents) = (
+            self.spaces_among(&paths("space")).await?,
+            self.absent_documents(paths("document")).await?,
+        );
         missing.retain(|id| match id.kind.as_str() {
             "space" => spaces.iter().all(|space| space["key"] != id.path),
             _ => documents.contains(&id.path),
@@ -95,7 +109,9 @@ impl Confluence {
         unselected.retain(|key| !is_named(key) && !selected.iter().any(|space| api::has_key(space, key)));
         if self.unknown_keys(&selected).next().is_some() {
             // An alias goes with its space, so any space that has gone may be the one that the config names.
-            let live = self.spaces_among(&Vec::from_iter(unselected.iter().cloned())).await?;
+            let live = self
+                .spaces_among(&Vec::from_iter(unselected.iter().cloned()))
+                .await?;
             unselected.retain(|key| live.iter().any(|space| api::has_key(space, key)));
         }
         assets.retain(|id| !unselected.contains(&key_of(id)));
@@ -107,8 +123,10 @@ impl Confluence {
         let mut absent: HashSet<_> = ids.iter().cloned().collect();
         for content in Content::ALL {
             for ids in ids.chunks(api::LIMIT) {
-                for found in
-                    self.client.all(content.listing(&self.client).query("id", &ids.join(","))).await?
+                for found in self
+                    .client
+                    .all(content.listing(&self.client).query("id", &ids.join(",")))
+                    .await?
                 {
                     absent.remove(text(&found["id"]));
                 }
@@ -146,9 +164,14 @@ impl Confluence {
     }
 
     fn describe_document(&self, asset: &mut Asset, content: Content, document: &Value) {
-        let (space, version) = (asset.id.name.namespace.clone().unwrap_or_default(), &document["version"]);
-        (asset.create_time, asset.update_time) =
-            (text(&document["createdAt"]).parse().ok(), text(&version["createdAt"]).parse().ok());
+        let (space, version) = (
+            asset.id.name.namespace.clone().unwrap_or_default(),
+            &document["version"],
+        );
+        (asset.create_time, asset.update_time) = (
+            text(&document["createdAt"]).parse().ok(),
+            text(&version["createdAt"]).parse().ok(),
+        );
         asset.set(json!({
             "page_id": document["id"],
             "content_type": if content == Content::Page { "page" } else { "blog_post" },
@@ -164,27 +187,46 @@ impl Confluence {
             Some(Edge::to(relation, AssetId::unnamed(kind, path.as_str()?)))
         };
         // A folder or a whiteboard can be a parent too.
-        let parent = document["parentType"].as_str().filter(|kind| *kind != "page").unwrap_or("document");
+        let parent = document["parentType"]
+            .as_str()
+            .filter(|kind| *kind != "page")
+            .unwrap_or("document");
         asset.edges.extend(link("belongs_to", "space", &space.into()));
-        asset.edges.extend(link("child_of", parent, &document["parentId"]));
-        asset.edges.extend(link("owned_by", "user", &document["authorId"]));
-        asset.edges.extend(Edge::to_urns_in("documented_by", text(&document["body"]["storage"]["value"])));
+        asset
+            .edges
+            .extend(link("child_of", parent, &document["parentId"]));
+        asset
+            .edges
+            .extend(link("owned_by", "user", &document["authorId"]));
+        asset.edges.extend(Edge::to_urns_in(
+            "documented_by",
+            text(&document["body"]["storage"]["value"]),
+        ));
     }
 
     fn address(&self, item: &Value) -> Option<String> {
-        Some(format!("https://{}/wiki{}", self.site, item["_links"]["webui"].as_str()?))
+        Some(format!(
+            "https://{}/wiki{}",
+            self.site,
+            item["_links"]["webui"].as_str()?
+        ))
     }
 }
 
 fn listed_space(space: &Value) -> Listed<Handle> {
-    let name =
-        StreamId { name: text(&space["name"]).to_owned(), namespace: Some(text(&space["key"]).to_owned()) };
+    let name = StreamId {
+        name: text(&space["name"]).to_owned(),
+        namespace: Some(text(&space["key"]).to_owned()),
+    };
     let id = AssetId::new("space", text(&space["key"]).to_owned(), name);
     Listed::new(id, Handle::Space(Box::new(space.clone())), space.to_string())
 }
 
 fn listed_document(item: &Value, content: Content, space: &str) -> Listed<Handle> {
-    let name = StreamId { name: text(&item["title"]).to_owned(), namespace: Some(space.to_owned()) };
+    let name = StreamId {
+        name: text(&item["title"]).to_owned(),
+        namespace: Some(space.to_owned()),
+    };
     let version = json!([item["version"]["number"], item["status"], item["parentId"], name]).to_string();
     let mut listed = Listed::new(
         AssetId::new("document", text(&item["id"]).to_owned(), name),

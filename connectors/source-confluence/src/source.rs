@@ -61,7 +61,11 @@ impl Confluence {
     /// Fails if a key in the config is not among these spaces.
     pub(crate) fn require_keys(&self, spaces: &[Value]) -> Result<()> {
         let problems: Vec<_> = self.unknown_keys(spaces).collect();
-        if problems.is_empty() { Ok(()) } else { Err(Error::all(problems)) }
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::all(problems))
+        }
     }
 
     /// The spaces that have one of these keys.
@@ -71,7 +75,10 @@ impl Confluence {
             spaces.extend(self.live_spaces(Some(&keys.join(","))).await?);
         }
         // Atlassian does not say which of a space's two keys the filter knows.
-        if !keys.iter().all(|key| spaces.iter().any(|space| api::has_key(space, key))) {
+        if !keys
+            .iter()
+            .all(|key| spaces.iter().any(|space| api::has_key(space, key)))
+        {
             spaces = self.live_spaces(None).await?;
             spaces.retain(|space| keys.iter().any(|key| api::has_key(space, key)));
         }
@@ -82,8 +89,12 @@ impl Confluence {
         let listing = api::listing(&self.client, &["spaces"])
             .query("description-format", "plain")
             .query("include-icon", "true");
-        let listing = keys.iter().fold(listing, |listing, keys| listing.query("keys", keys));
-        self.client.list(listing, |space| api::is_live(&space).then_some(space)).await
+        let listing = keys
+            .iter()
+            .fold(listing, |listing, keys| listing.query("keys", keys));
+        self.client
+            .list(listing, |space| api::is_live(&space).then_some(space))
+            .await
     }
 
     pub(crate) fn unknown_keys<'a>(&'a self, spaces: &'a [Value]) -> impl Iterator<Item = Error> {
@@ -113,14 +124,21 @@ impl Source for Confluence {
         };
         let client = Client::new(
             endpoint,
-            Atlassian(tidemark_http::basic(&config.email, config.api_token.expose().trim())),
+            Atlassian(tidemark_http::basic(
+                &config.email,
+                config.api_token.expose().trim(),
+            )),
         )?;
         api::verify_login(&client).await?;
         let mut seen = HashSet::new();
         Ok(Self {
             client,
             site: site.host_str().unwrap_or_default().to_owned(),
-            keys: config.spaces.into_iter().filter(|key| seen.insert(key.clone())).collect(),
+            keys: config
+                .spaces
+                .into_iter()
+                .filter(|key| seen.insert(key.clone()))
+                .collect(),
         })
     }
 
@@ -134,7 +152,10 @@ impl Source for Confluence {
             .await
             .map_or_else(|error| vec![error], |spaces| self.unknown_keys(&spaces).collect());
         problems.extend(
-            self.client.page(Content::Page.listing(&self.client).query("limit", "1"), None).await.err(),
+            self.client
+                .page(Content::Page.listing(&self.client).query("limit", "1"), None)
+                .await
+                .err(),
         );
         problems
     }

@@ -30,7 +30,10 @@ const PAGES: Schema = Schema {
     key: "id",
     cursor: Some("updatedAt"),
     fields: &[
-        (Text, "id status title spaceId parentId parentType authorId ownerId lastOwnerId"),
+        (
+            Text,
+            "id status title spaceId parentId parentType authorId ownerId lastOwnerId",
+        ),
         (Integer, "position"),
         (Time, "createdAt updatedAt"),
         (Object, "version body _links"),
@@ -56,10 +59,23 @@ pub(crate) async fn read(source: &Confluence, stream: &mut StreamWriter<State>) 
         source.require_keys(&spaces)?;
         return feed::read(stream, schema, &Page::new(spaces, None)).await;
     }
-    let content = if schema.name == PAGES.name { Content::Page } else { Content::BlogPost };
+    let content = if schema.name == PAGES.name {
+        Content::Page
+    } else {
+        Content::BlogPost
+    };
     let listing = content.listing(&source.client).query("sort", "-modified-date");
     if source.keys.is_empty() {
-        return feed::read(stream, schema, &Documents { source, content, listing }).await;
+        return feed::read(
+            stream,
+            schema,
+            &Documents {
+                source,
+                content,
+                listing,
+            },
+        )
+        .await;
     }
     // Each space has its own position, so one that is added to the config is read from its start.
     let mut reader = Reader::new(stream, schema)?;
@@ -67,7 +83,14 @@ pub(crate) async fn read(source: &Confluence, stream: &mut StreamWriter<State>) 
     for space in &spaces {
         let id = text(&space["id"]);
         reader
-            .read(id, &Documents { source, content, listing: listing.clone().query("space-id", id) })
+            .read(
+                id,
+                &Documents {
+                    source,
+                    content,
+                    listing: listing.clone().query("space-id", id),
+                },
+            )
             .await?;
     }
     reader.finish()?;

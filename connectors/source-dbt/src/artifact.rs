@@ -38,8 +38,12 @@ impl Api for Host {
     }
 
     fn explain(&self, reply: &Reply) -> String {
-        if reply.status.is_client_error() { "Check the address, and `token`." } else { "Run again later." }
-            .to_owned()
+        if reply.status.is_client_error() {
+            "Check the address, and `token`."
+        } else {
+            "Run again later."
+        }
+        .to_owned()
     }
 }
 
@@ -47,12 +51,21 @@ impl Artifact {
     pub(crate) fn new(key: &'static str, place: &Secret, token: Option<&Secret>) -> Result<Self> {
         let place = place.expose().trim();
         if !place.contains("://") || place.starts_with("file://") {
-            return Ok(Self { key, place: Place::Path(place.trim_start_matches("file://").to_owned()) });
+            return Ok(Self {
+                key,
+                place: Place::Path(place.trim_start_matches("file://").to_owned()),
+            });
         }
         let endpoint = Endpoint::new(key, place)?;
         let request = Request::new(Method::GET, endpoint.root().clone(), None);
-        let client = Client::new(endpoint, Host(token.map(|token| tidemark_http::bearer(token.expose()))))?;
-        Ok(Self { key, place: Place::Web(Box::new(Web { client, request })) })
+        let client = Client::new(
+            endpoint,
+            Host(token.map(|token| tidemark_http::bearer(token.expose()))),
+        )?;
+        Ok(Self {
+            key,
+            place: Place::Web(Box::new(Web { client, request })),
+        })
     }
 
     /// The file's hash, or the server's ETag if it gives one.
@@ -74,7 +87,8 @@ impl Artifact {
         &self,
         scan: impl FnOnce(&mut Scanner<Text>) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T> {
-        self.with_bytes(|bytes| scan(&mut Scanner::new(Box::new(input::decode(bytes))))).await
+        self.with_bytes(|bytes| scan(&mut Scanner::new(Box::new(input::decode(bytes)))))
+            .await
     }
 
     async fn with_bytes<T: Send + 'static>(
@@ -87,7 +101,9 @@ impl Artifact {
             }
             Place::Web(web) => Box::new(self.download(web).await?),
         };
-        let outcome = tokio::task::spawn_blocking(|| work(bytes)).await.map_err(Error::system)?;
+        let outcome = tokio::task::spawn_blocking(|| work(bytes))
+            .await
+            .map_err(Error::system)?;
         outcome.map_err(|fault| {
             self.named(match fault {
                 Fault::Unreadable(error) if error.kind() == ErrorKind::ConnectionAborted => {
@@ -107,15 +123,20 @@ impl Artifact {
     }
 
     async fn download(&self, web: &Web) -> Result<Download> {
-        web.client.download(&web.request).await.map_err(|error| self.named(error))
+        web.client
+            .download(&web.request)
+            .await
+            .map_err(|error| self.named(error))
     }
 
     /// An address may hold a signature, so only a path is shown, less what looks like a query.
     fn named(&self, error: Error) -> Error {
         match &self.place {
-            Place::Path(path) => {
-                error.context(format!("`{}` ({})", self.key, path.split('?').next().unwrap_or_default()))
-            }
+            Place::Path(path) => error.context(format!(
+                "`{}` ({})",
+                self.key,
+                path.split('?').next().unwrap_or_default()
+            )),
             Place::Web(_) => error.context(format!("`{}`", self.key)),
         }
     }

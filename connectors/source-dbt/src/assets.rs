@@ -48,20 +48,33 @@ impl Assets for Dbt {
 
     async fn list(&self) -> Result<Vec<Listed<Box<Node>>>> {
         let project = self.project.clone();
-        let mut nodes = self.manifest.scan(move |scanner| manifest::nodes(scanner, &project)).await?;
+        let mut nodes = self
+            .manifest
+            .scan(move |scanner| manifest::nodes(scanner, &project))
+            .await?;
         let stubs = manifest::remove_stubs(&mut nodes);
         self.stubs.get_or_init(|| stubs);
         if let Some(catalog) = &self.catalog {
-            nodes = catalog.scan(|scanner| manifest::add_catalog(scanner, nodes)).await?;
+            nodes = catalog
+                .scan(|scanner| manifest::add_catalog(scanner, nodes))
+                .await?;
         }
         let listed = |(id, node): (String, Box<Node>)| {
             let name = StreamId {
                 name: node.name.to_string(),
-                namespace: node.source_name.as_deref().or(node.package_name.as_deref()).map(str::to_owned),
+                namespace: node
+                    .source_name
+                    .as_deref()
+                    .or(node.package_name.as_deref())
+                    .map(str::to_owned),
             };
             let mut hash = Xxh3::new();
             node.hash(&mut hash);
-            Listed::new(AssetId::new(&node.resource_type, id, name), node, hash.finish().to_le_bytes())
+            Listed::new(
+                AssetId::new(&node.resource_type, id, name),
+                node,
+                hash.finish().to_le_bytes(),
+            )
         };
         Ok(nodes.into_iter().map(listed).collect())
     }
@@ -70,7 +83,9 @@ impl Assets for Dbt {
         let describe = |Listed { id, handle: node, .. }: &Listed<Box<Node>>| {
             let mut asset = asset(id.clone(), node);
             let foreign = node.depends_on.iter().flat_map(|depends_on| &depends_on.foreign);
-            asset.edges.extend(foreign.map(|id| Edge::to("derived_from", self.foreign_model(id))));
+            asset
+                .edges
+                .extend(foreign.map(|id| Edge::to("derived_from", self.foreign_model(id))));
             asset
         };
         Ok(listed.iter().map(describe).collect())
@@ -102,8 +117,15 @@ fn asset(id: AssetId, node: &Node) -> Asset {
         .filter(|meta| !meta.is_null())
         .or(config.map(|config| config.meta.get()))
         .unwrap_or(&Value::Null);
-    let described = [node.description.as_deref(), relation.and_then(|relation| relation.comment.as_deref())];
-    asset.description = described.into_iter().flatten().find(|text| !text.is_empty()).map(str::to_owned);
+    let described = [
+        node.description.as_deref(),
+        relation.and_then(|relation| relation.comment.as_deref()),
+    ];
+    asset.description = described
+        .into_iter()
+        .flatten()
+        .find(|text| !text.is_empty())
+        .map(str::to_owned);
     let owners = owners(node, meta);
     asset.set(json!({
         "database": node.database,
@@ -141,17 +163,31 @@ fn asset(id: AssetId, node: &Node) -> Asset {
     );
     let parent = |id: &str| AssetId::unnamed(id.split('.').next().unwrap_or_default(), id);
     let parents = node.depends_on.iter().flat_map(|depends_on| &depends_on.nodes);
-    asset.edges.extend(parents.map(|id| Edge::to("derived_from", parent(id))));
-    asset.edges.extend(owners.into_iter().map(|owner| Edge::to("owned_by", AssetId::unnamed("user", owner))));
+    asset
+        .edges
+        .extend(parents.map(|id| Edge::to("derived_from", parent(id))));
+    asset.edges.extend(
+        owners
+            .into_iter()
+            .map(|owner| Edge::to("owned_by", AssetId::unnamed("user", owner))),
+    );
     asset
 }
 
 /// Those in `meta.owner`, and the exposure's or the group's, by address or else by name.
 fn owners<'a>(node: &'a Node, meta: &'a Value) -> Vec<&'a str> {
     let texts = |value: &'a Value| {
-        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_str)
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+            .iter()
+            .filter_map(Value::as_str)
     };
-    let mut owners: Vec<_> = node.owner.iter().flat_map(|owner| texts(owner.email.get())).collect();
+    let mut owners: Vec<_> = node
+        .owner
+        .iter()
+        .flat_map(|owner| texts(owner.email.get()))
+        .collect();
     if owners.is_empty() {
         owners.extend(node.owner.as_ref().and_then(|owner| owner.name.as_deref()));
     }
@@ -168,10 +204,16 @@ fn column(column: &Column) -> Value {
         ("data_type", column.data_type.as_deref()),
     ]);
     fields.extend(
-        column.tags.as_ref().filter(|tags| !tags.is_empty()).map(|tags| ("tags".to_owned(), json!(tags))),
+        column
+            .tags
+            .as_ref()
+            .filter(|tags| !tags.is_empty())
+            .map(|tags| ("tags".to_owned(), json!(tags))),
     );
     fields.extend(
-        Some(column.meta.get()).filter(|meta| !meta.is_null()).map(|meta| ("meta".to_owned(), meta.clone())),
+        Some(column.meta.get())
+            .filter(|meta| !meta.is_null())
+            .map(|meta| ("meta".to_owned(), meta.clone())),
     );
     fields.into()
 }

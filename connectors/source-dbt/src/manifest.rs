@@ -28,7 +28,10 @@ impl Metadata {
         if metadata.dbt_schema_version.contains(&format!("/{kind}/")) {
             Ok(metadata)
         } else {
-            Err(Fault::Invalid(format!("its schema is {}", metadata.dbt_schema_version)))
+            Err(Fault::Invalid(format!(
+                "its schema is {}",
+                metadata.dbt_schema_version
+            )))
         }
     }
 }
@@ -73,7 +76,9 @@ fn sections(
         }
         Ok(true)
     })?;
-    missing.first().map_or_else(|| scanner.end(), |name| Err(lacks(name)))
+    missing
+        .first()
+        .map_or_else(|| scanner.end(), |name| Err(lacks(name)))
 }
 
 fn lacks(section: &str) -> Fault {
@@ -88,19 +93,26 @@ pub(crate) fn nodes(scanner: &mut Scanner<Text>, project: &str) -> Result<Nodes,
         kind if ASSET_TYPES.contains(&kind) => drop(nodes.insert(id, node)),
         _ => {}
     };
-    sections(scanner, "manifest", Some(project), &["nodes", "sources", "exposures"], |scanner, name| {
-        match name {
+    sections(
+        scanner,
+        "manifest",
+        Some(project),
+        &["nodes", "sources", "exposures"],
+        |scanner, name| match name {
             "nodes" | "sources" | "exposures" | "groups" | "unit_tests" => scanner.each(&mut add),
             _ => scanner.skip(),
-        }
-    })?;
+        },
+    )?;
     for (id, test) in tests {
         if let Some(node) = nodes.get_mut(&*id) {
             node.tests.push(test);
         }
     }
     for node in nodes.values_mut() {
-        node.owner = node.owner.take().or_else(|| owners.get(node.group.as_ref()?)?.clone());
+        node.owner = node
+            .owner
+            .take()
+            .or_else(|| owners.get(node.group.as_ref()?)?.clone());
         // A partial parse gives these in another order than a full one.
         node.tests.sort();
         node.tags.iter_mut().for_each(|tags| tags.sort());
@@ -114,16 +126,25 @@ pub(crate) fn nodes(scanner: &mut Scanner<Text>, project: &str) -> Result<Nodes,
 
 /// Takes out the stubs of other projects' models, marks the dependencies on them, and gives their ids.
 pub(crate) fn remove_stubs(nodes: &mut Nodes) -> BTreeSet<String> {
-    let stubs: BTreeSet<_> = nodes.extract_if(.., |_, node| node.is_stub()).map(|(id, _)| id).collect();
+    let stubs: BTreeSet<_> = nodes
+        .extract_if(.., |_, node| node.is_stub())
+        .map(|(id, _)| id)
+        .collect();
     for depends_on in nodes.values_mut().filter_map(|node| node.depends_on.as_mut()) {
-        depends_on.foreign = depends_on.nodes.extract_if(.., |id| stubs.contains(&**id)).collect();
+        depends_on.foreign = depends_on
+            .nodes
+            .extract_if(.., |id| stubs.contains(&**id))
+            .collect();
     }
     stubs
 }
 
 /// A test, once for each node that it is a test of.
 fn tested(node: Node) -> Vec<(Box<str>, Test)> {
-    let mut ids = node.depends_on.map(|depends_on| depends_on.nodes).unwrap_or_default();
+    let mut ids = node
+        .depends_on
+        .map(|depends_on| depends_on.nodes)
+        .unwrap_or_default();
     ids.sort();
     ids.dedup();
     let kind = match (&node.test_metadata, node.attached_node) {
@@ -143,43 +164,87 @@ fn tested(node: Node) -> Vec<(Box<str>, Test)> {
             ids.retain(|id| id.ends_with(&format!(".{}", names.join("."))) || names.is_empty());
             generic.name.clone()
         }
-        (None, _) => if &*node.resource_type == "test" { "singular" } else { "unit" }.into(),
+        (None, _) => if &*node.resource_type == "test" {
+            "singular"
+        } else {
+            "unit"
+        }
+        .into(),
     };
-    let severity =
-        node.config.and_then(|config| config.severity).map(|severity| severity.to_lowercase().into());
-    let test = Test { name: node.name, kind, column: node.column_name, severity };
+    let severity = node
+        .config
+        .and_then(|config| config.severity)
+        .map(|severity| severity.to_lowercase().into());
+    let test = Test {
+        name: node.name,
+        kind,
+        column: node.column_name,
+        severity,
+    };
     ids.into_iter().map(|id| (id, test.clone())).collect()
 }
 
 /// Gives each node the warehouse's columns, in their order, and then those that are only documented.
 pub(crate) fn add_catalog(scanner: &mut Scanner<Text>, mut nodes: Nodes) -> Result<Nodes, Fault> {
-    let mut add = |id: String, Described { metadata, columns: mut built }: Described| {
+    let mut add = |id: String,
+                   Described {
+                       metadata,
+                       columns: mut built,
+                   }: Described| {
         let Some(node) = nodes.get_mut(&id) else { return };
         let mut documented = std::mem::take(&mut node.columns.0);
         built.0.sort_by_key(|column| column.index);
-        let mut columns: Vec<_> = built.0.into_iter().map(|built| merged(built, &mut documented)).collect();
+        let mut columns: Vec<_> = built
+            .0
+            .into_iter()
+            .map(|built| merged(built, &mut documented))
+            .collect();
         columns.append(&mut documented);
         (node.columns.0, node.relation) = (columns, Some(metadata));
     };
-    sections(scanner, "catalog", None, &["nodes", "sources"], |scanner, name| match name {
-        "nodes" | "sources" => scanner.each(&mut add),
-        "errors" => {
-            if let Some(error) = scanner.value::<Option<Vec<String>>>()?.unwrap_or_default().first() {
-                return Err(Fault::Incomplete(error.clone()));
+    sections(
+        scanner,
+        "catalog",
+        None,
+        &["nodes", "sources"],
+        |scanner, name| match name {
+            "nodes" | "sources" => scanner.each(&mut add),
+            "errors" => {
+                if let Some(error) = scanner
+                    .value::<Option<Vec<String>>>()?
+                    .unwrap_or_default()
+                    .first()
+                {
+                    return Err(Fault::Incomplete(error.clone()));
+                }
+                Ok(())
             }
-            Ok(())
-        }
-        _ => scanner.skip(),
-    })?;
+            _ => scanner.skip(),
+        },
+    )?;
     Ok(nodes)
 }
 
 /// A column of the warehouse, with its documentation, which is taken out of `documented`.
 fn merged(built: BuiltColumn, documented: &mut Vec<Column>) -> Column {
     // Some warehouses fold names to upper case.
-    let is_same = |own: &Column| own.name.trim_matches(['"', '`']).eq_ignore_ascii_case(&built.name);
-    let own = documented.iter().position(is_same).map(|place| documented.remove(place));
-    let own = own.unwrap_or_else(|| Column { name: built.name, ..Column::default() });
+    let is_same = |own: &Column| {
+        own.name
+            .trim_matches(['"', '`'])
+            .eq_ignore_ascii_case(&built.name)
+    };
+    let own = documented
+        .iter()
+        .position(is_same)
+        .map(|place| documented.remove(place));
+    let own = own.unwrap_or_else(|| Column {
+        name: built.name,
+        ..Column::default()
+    });
     let description = own.description.filter(|text| !text.is_empty()).or(built.comment);
-    Column { description, data_type: built.data_type.or(own.data_type), ..own }
+    Column {
+        description,
+        data_type: built.data_type.or(own.data_type),
+        ..own
+    }
 }

@@ -62,7 +62,10 @@ impl Node {
 
     /// dbt 2.0 leaves out a seed's.
     pub(crate) fn materialization(&self) -> Option<&str> {
-        let configured = self.config.as_ref().and_then(|config| config.materialized.as_deref());
+        let configured = self
+            .config
+            .as_ref()
+            .and_then(|config| config.materialized.as_deref());
         configured.or((&*self.resource_type == "seed").then_some("seed"))
     }
 }

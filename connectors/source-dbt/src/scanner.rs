@@ -26,7 +26,11 @@ pub(crate) struct Scanner<R> {
 
 impl<R: Read> Scanner<R> {
     pub(crate) fn new(reader: R) -> Self {
-        Self { reader, buffer: Vec::new(), at: 0 }
+        Self {
+            reader,
+            buffer: Vec::new(),
+            at: 0,
+        }
     }
 
     /// Calls `member` with each key of an object, to take its value. It stops early if that says so.
@@ -81,7 +85,10 @@ impl<R: Read> Scanner<R> {
                     // Its line and column count from this value.
                     let cause = error.to_string();
                     return Err(Fault::Invalid(
-                        cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause).to_owned(),
+                        cause
+                            .rsplit_once(" at line ")
+                            .map_or(&*cause, |(cause, _)| cause)
+                            .to_owned(),
                     ));
                 }
                 _ => self.refill()?,
@@ -123,10 +130,17 @@ impl<R: Read> Scanner<R> {
     fn refill(&mut self) -> Result<(), Fault> {
         self.buffer.drain(..std::mem::take(&mut self.at));
         if self.buffer.len() > LARGEST_MEMBER {
-            return Err(Fault::Invalid(format!("a value is over {} MiB", LARGEST_MEMBER >> 20)));
+            return Err(Fault::Invalid(format!(
+                "a value is over {} MiB",
+                LARGEST_MEMBER >> 20
+            )));
         }
         let wanted = READ_BYTES.max(self.buffer.len()) as u64;
-        match (&mut self.reader).take(wanted).read_to_end(&mut self.buffer).map_err(Fault::Unreadable)? {
+        match (&mut self.reader)
+            .take(wanted)
+            .read_to_end(&mut self.buffer)
+            .map_err(Fault::Unreadable)?
+        {
             0 => Err(Fault::Invalid(
                 "it is empty or ends too soon, as while dbt is still writing it".to_owned(),
             )),

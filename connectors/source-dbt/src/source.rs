@@ -46,13 +46,23 @@ impl Source for Dbt {
         let [catalog, token] =
             [config.catalog, config.token].map(|text| text.filter(|text| !text.expose().trim().is_empty()));
         let manifest = Artifact::new("manifest", &config.manifest, token.as_ref())?;
-        let catalog = catalog.map(|place| Artifact::new("catalog", &place, token.as_ref())).transpose()?;
+        let catalog = catalog
+            .map(|place| Artifact::new("catalog", &place, token.as_ref()))
+            .transpose()?;
         // Before 1.6 a manifest does not name its project.
-        let project = manifest::project(&manifest).await?.unwrap_or_else(|| Self::NAME.to_owned());
+        let project = manifest::project(&manifest)
+            .await?
+            .unwrap_or_else(|| Self::NAME.to_owned());
         if let Some(catalog) = &catalog {
             manifest::project(catalog).await?;
         }
-        Ok(Self { manifest, catalog, project, scope: OnceLock::new(), stubs: OnceLock::new() })
+        Ok(Self {
+            manifest,
+            catalog,
+            project,
+            scope: OnceLock::new(),
+            stubs: OnceLock::new(),
+        })
     }
 
     fn identity(&self) -> &str {
@@ -68,7 +78,9 @@ impl Source for Dbt {
     }
 
     async fn read(&self, _: &mut StreamWriter<()>) -> Result<()> {
-        Err(Error::config("this source has only the stream `_assets`. Refresh the catalog."))
+        Err(Error::config(
+            "this source has only the stream `_assets`. Refresh the catalog.",
+        ))
     }
 
     fn assets(&self) -> Option<&impl Assets> {

@@ -40,10 +40,18 @@ struct Limits {
 impl Hub {
     pub(crate) fn client(config: &Config) -> Result<Client<Self>> {
         let endpoint = Endpoint::new("api_url", config.api_url())?;
-        let tokens = config.tokens()?.into_iter().map(|token| (token, Instant::now())).collect();
+        let tokens = config
+            .tokens()?
+            .into_iter()
+            .map(|token| (token, Instant::now()))
+            .collect();
         let api = Self {
             limits: Mutex::new(Limits { tokens, strikes: 0 }),
-            version: if endpoint.root().path().contains("/api/v3") { OLDER_VERSION } else { VERSION },
+            version: if endpoint.root().path().contains("/api/v3") {
+                OLDER_VERSION
+            } else {
+                VERSION
+            },
             patience: Duration::from_mins(config.max_waiting_time.unwrap_or(120).into()),
         };
         Client::new(endpoint, api)
@@ -64,7 +72,10 @@ impl Api for Hub {
     }
 
     fn headers(&self) -> Vec<(&'static str, &str)> {
-        vec![("accept", "application/vnd.github+json"), (VERSION_HEADER, self.version)]
+        vec![
+            ("accept", "application/vnd.github+json"),
+            (VERSION_HEADER, self.version),
+        ]
     }
 
     async fn authorization(&self) -> Result<Option<Secret>> {
@@ -93,7 +104,9 @@ impl Api for Hub {
             return Verdict::Limited(limits.tokens[0].1.saturating_duration_since(Instant::now()));
         }
         if reply.status == 403
-            && !["rate limit", "abuse"].iter().any(|words| reply.text_at("/message").contains(words))
+            && !["rate limit", "abuse"]
+                .iter()
+                .any(|words| reply.text_at("/message").contains(words))
         {
             return Verdict::Final;
         }

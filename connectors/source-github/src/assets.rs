@@ -28,7 +28,10 @@ pub(crate) enum Handle {
 }
 
 fn id(kind: &str, item: &Value, namespace: &str, name: &str) -> AssetId {
-    let name = StreamId { name: text(&item[name]).to_owned(), namespace: Some(namespace.to_owned()) };
+    let name = StreamId {
+        name: text(&item[name]).to_owned(),
+        namespace: Some(namespace.to_owned()),
+    };
     AssetId::new(kind, text(&item["node_id"]).to_owned(), name)
 }
 
@@ -42,11 +45,20 @@ impl Assets for GitHub {
     async fn list(&self) -> Result<Vec<Listed<Handle>>> {
         let (selection, mut listing) = (self.selection().await?, Vec::<Listed<Handle>>::new());
         for org in &selection.organizations {
-            let name = StreamId { name: org.clone(), namespace: None };
-            listing.push(Listed::new(AssetId::new("org", org.clone(), name), Handle::Organization, org));
+            let name = StreamId {
+                name: org.clone(),
+                namespace: None,
+            };
+            listing.push(Listed::new(
+                AssetId::new("org", org.clone(), name),
+                Handle::Organization,
+                org,
+            ));
             for team in self.visible(&format!("orgs/{org}/teams")).await? {
-                listing
-                    .push(Listed::unversioned(id("team", &team, org, "slug"), Handle::Team(Box::new(team))));
+                listing.push(Listed::unversioned(
+                    id("team", &team, org, "slug"),
+                    Handle::Team(Box::new(team)),
+                ));
             }
             let earlier = listing.len();
             for member in self.visible(&format!("orgs/{org}/members")).await? {
@@ -73,9 +85,17 @@ impl Assets for GitHub {
             let files = self.documents.list(&self.client, repository).await?;
             unreadable.extend(files.is_none().then(|| repository.full_name()));
             for file in files.into_iter().flatten() {
-                let version =
-                    format!("{} {} {}", file.sha, repository.full_name(), repository.default_branch);
-                listing.push(Listed::new(file.id(repository), Handle::Document(place, file), version));
+                let version = format!(
+                    "{} {} {}",
+                    file.sha,
+                    repository.full_name(),
+                    repository.default_branch
+                );
+                listing.push(Listed::new(
+                    file.id(repository),
+                    Handle::Document(place, file),
+                    version,
+                ));
             }
         }
         if let Some(first) = unreadable.first() {
@@ -134,24 +154,41 @@ impl GitHub {
         ] {
             asset.figures.insert(name.to_owned(), item[field].clone());
         }
-        let (kind, path) =
-            if item["owner"]["type"] == "Organization" { ("org", "login") } else { ("user", "node_id") };
-        asset.edges.push(Edge::to("owned_by", AssetId::unnamed(kind, text(&item["owner"][path]))));
+        let (kind, path) = if item["owner"]["type"] == "Organization" {
+            ("org", "login")
+        } else {
+            ("user", "node_id")
+        };
+        asset.edges.push(Edge::to(
+            "owned_by",
+            AssetId::unnamed(kind, text(&item["owner"][path])),
+        ));
         let access = |user: &Value| {
             let mut edge = Edge::from("has_access_to", AssetId::unnamed("user", text(&user["node_id"])));
-            let permission =
-                PERMISSIONS.into_iter().find(|permission| user["permissions"][permission] == true);
-            edge.properties.insert("permission".to_owned(), permission.unwrap_or("pull").into());
+            let permission = PERMISSIONS
+                .into_iter()
+                .find(|permission| user["permissions"][permission] == true);
+            edge.properties
+                .insert("permission".to_owned(), permission.unwrap_or("pull").into());
             edge
         };
-        self.with_people(asset, listed, &format!("repos/{}/collaborators", text(&item["full_name"])), access)
-            .await
+        self.with_people(
+            asset,
+            listed,
+            &format!("repos/{}/collaborators", text(&item["full_name"])),
+            access,
+        )
+        .await
     }
 
     async fn team(&self, listed: &Listed<Handle>, team: &Value) -> Result<Option<Asset>> {
         let mut asset = Asset::new(listed.id.clone());
         asset.description = team["description"].as_str().map(str::to_owned);
-        copy(&mut asset, team, "name slug description privacy permission html_url");
+        copy(
+            &mut asset,
+            team,
+            "name slug description privacy permission html_url",
+        );
         asset.edges.extend(
             team["parent"]["node_id"]
                 .as_str()
@@ -170,7 +207,10 @@ impl GitHub {
 
     async fn user(&self, listed: &Listed<Handle>, orgs: &[String]) -> Result<Option<Asset>> {
         let mut asset = Asset::new(listed.id.clone());
-        asset.edges.extend(orgs.iter().map(|org| Edge::to("member_of", AssetId::unnamed("org", org))));
+        asset.edges.extend(
+            orgs.iter()
+                .map(|org| Edge::to("member_of", AssetId::unnamed("org", org))),
+        );
         let request = api::resource(&self.client, &format!("users/{}", listed.id.name.name))
             .unless(asset.etag_in(listed));
         let reply = self.client.call(&request).await?;
@@ -180,7 +220,11 @@ impl GitHub {
         let profile: Value = self.client.parse(&reply)?;
         asset.keep_etag(reply.header("etag"));
         asset.create_time = text(&profile["created_at"]).parse().ok();
-        copy(&mut asset, &profile, "email company location bio avatar_url html_url");
+        copy(
+            &mut asset,
+            &profile,
+            "email company location bio avatar_url html_url",
+        );
         asset.set(json!({"username": profile["login"], "full_name": profile["name"], "status": "active"}));
         Ok(Some(asset))
     }
@@ -195,7 +239,10 @@ impl GitHub {
     ) -> Result<Option<Asset>> {
         let request = api::listing(&self.client, path);
         let earlier = asset.etag_in(listed);
-        let reply = self.client.call(&request.clone().unless(earlier.filter(|tag| *tag != NO_ETAG))).await?;
+        let reply = self
+            .client
+            .call(&request.clone().unless(earlier.filter(|tag| *tag != NO_ETAG)))
+            .await?;
         if api::is_denied(&reply) && earlier.is_some() {
             return Err(Error::config(format!(
                 "The people of {} were reported earlier and can no longer be listed. {} To go on without them, \
@@ -206,16 +253,25 @@ impl GitHub {
         }
         if api::is_denied(&reply) {
             asset.set(json!({"people_withheld": true}));
-            log::warn!("{} is described without its people: {}", listed.id.name, self.client.refusal(&reply));
+            log::warn!(
+                "{} is described without its people: {}",
+                listed.id.name,
+                self.client.refusal(&reply)
+            );
             return Ok(Some(asset));
         }
         let page = self.client.page_in(&reply, &request, None)?;
         if page.is_unchanged {
             return Ok(None);
         }
-        let tag = page.tag.as_deref().filter(|_| page.next.is_none() && page.items.len() < PER_PAGE);
+        let tag = page
+            .tag
+            .as_deref()
+            .filter(|_| page.next.is_none() && page.items.len() < PER_PAGE);
         asset.keep_etag(Some(tag.unwrap_or(NO_ETAG)));
-        asset.edges.extend(self.client.rest_of(page, request).await?.iter().map(edge));
+        asset
+            .edges
+            .extend(self.client.rest_of(page, request).await?.iter().map(edge));
         Ok(Some(asset))
     }
 
@@ -227,10 +283,17 @@ impl GitHub {
             log::warn!("{path} is left out: {}", self.client.refusal(&reply));
             return Ok(Vec::new());
         }
-        self.client.rest_of(self.client.page_in(&reply, &request, None)?, request).await
+        self.client
+            .rest_of(self.client.page_in(&reply, &request, None)?, request)
+            .await
     }
 }
 
 fn copy(asset: &mut Asset, item: &Value, fields: &str) {
-    asset.set(fields.split(' ').map(|field| (field, item[field].clone())).collect());
+    asset.set(
+        fields
+            .split(' ')
+            .map(|field| (field, item[field].clone()))
+            .collect(),
+    );
 }

@@ -49,7 +49,10 @@ pub(crate) struct Branch<'a> {
 
 impl Branch<'_> {
     pub(crate) async fn read(&self, reader: &mut Reader<'_, State>) -> Result<()> {
-        let request = api::resource(self.client, &self.repository.path(&format!("branches/{}", self.name)));
+        let request = api::resource(
+            self.client,
+            &self.repository.path(&format!("branches/{}", self.name)),
+        );
         let Some(branch) = self.client.find::<Value>(&request).await? else {
             if self.name != self.repository.default_branch {
                 return Err(Error::config(format!(
@@ -74,14 +77,24 @@ impl Branch<'_> {
                 self.repository.full_name()
             );
         }
-        let Position { head: earlier, delivered, .. } = self.position(reader).clone();
+        let Position {
+            head: earlier,
+            delivered,
+            ..
+        } = self.position(reader).clone();
         if earlier != head {
             // The new commits outside the window are not sent, so those times no longer count as delivered.
             let kept = delivered.intersection(&window);
-            let is_compared =
-                !kept.is_empty() && self.compare(&format!("{earlier}...{head}"), &kept, reader).await?;
+            let is_compared = !kept.is_empty()
+                && self
+                    .compare(&format!("{earlier}...{head}"), &kept, reader)
+                    .await?;
             let delivered = if is_compared { kept } else { Ranges::default() };
-            *self.position(reader) = Position { head: head.to_owned(), delivered, unfinished: None };
+            *self.position(reader) = Position {
+                head: head.to_owned(),
+                delivered,
+                unfinished: None,
+            };
         }
         for span in Span::all_in(&window.minus(&self.position(reader).delivered)) {
             self.list(span, None, reader).await?;
@@ -103,10 +116,15 @@ impl Branch<'_> {
         if matches!(reply.status.as_u16(), 404 | 422 | 500) {
             return resend("as after its history was rewritten");
         }
-        let Counts { ahead_by, total_commits } = self.client.parse(&reply)?;
+        let Counts {
+            ahead_by,
+            total_commits,
+        } = self.client.parse(&reply)?;
         let expected = ahead_by.max(total_commits);
         if expected > MOST_COMPARED {
-            return resend(&format!("since {expected} commits are more than a comparison lists"));
+            return resend(&format!(
+                "since {expected} commits are more than a comparison lists"
+            ));
         }
         let (mut page, mut listed) = (self.client.page_in(&reply, &first, None)?, 0);
         loop {
@@ -149,7 +167,11 @@ impl Branch<'_> {
 
     fn records(&self, mut commits: Vec<Value>, wanted: &Ranges) -> Vec<Value> {
         let time = |commit: &Value| {
-            Cursor::Time(text(&commit["commit"]["committer"]["date"]).parse().unwrap_or_default())
+            Cursor::Time(
+                text(&commit["commit"]["committer"]["date"])
+                    .parse()
+                    .unwrap_or_default(),
+            )
         };
         commits.retain(|commit| commit.is_object() && wanted.contains(Some(&time(commit))));
         for commit in &mut commits {
@@ -160,6 +182,10 @@ impl Branch<'_> {
     }
 
     fn position<'a>(&self, reader: &'a mut Reader<'_, State>) -> &'a mut Position {
-        reader.state.branches.entry(format!("{}/{}", self.repository.id, self.name)).or_default()
+        reader
+            .state
+            .branches
+            .entry(format!("{}/{}", self.repository.id, self.name))
+            .or_default()
     }
 }

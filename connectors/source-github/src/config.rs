@@ -92,21 +92,35 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     pub(crate) fn matches(&self, owner: &str, name: &str) -> bool {
-        let name = if self.is_prefix { name.get(..self.name.len()) } else { Some(name) };
+        let name = if self.is_prefix {
+            name.get(..self.name.len())
+        } else {
+            Some(name)
+        };
         self.owner.eq_ignore_ascii_case(owner)
             && name.is_some_and(|name| self.name.eq_ignore_ascii_case(name))
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let bare =
-            text.trim_start_matches("https://github.com/").trim_end_matches('/').trim_end_matches(".git");
+        let bare = text
+            .trim_start_matches("https://github.com/")
+            .trim_end_matches('/')
+            .trim_end_matches(".git");
         let (owner, name) = bare.split_once('/').unwrap_or_default();
-        let (name, is_prefix) = name.strip_suffix('*').map_or((name, false), |prefix| (prefix, true));
-        let is_word =
-            |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let (name, is_prefix) = name
+            .strip_suffix('*')
+            .map_or((name, false), |prefix| (prefix, true));
+        let is_word = |word: &str| {
+            word.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        };
         let is_name = |word: &str| is_word(word) && !word.trim_matches('.').is_empty();
         if is_name(owner) && if is_prefix { is_word(name) } else { is_name(name) } {
-            return Ok(Self { owner: owner.to_owned(), name: name.to_owned(), is_prefix });
+            return Ok(Self {
+                owner: owner.to_owned(),
+                name: name.to_owned(),
+                is_prefix,
+            });
         }
         Err(Error::config(format!(
             "`{text}` in `repositories` or `org` names no repositories. Write owner/name, organization/* or organization/prefix*."
@@ -116,8 +130,10 @@ impl Pattern {
 
 impl Config {
     pub(crate) fn org(&self) -> Option<&str> {
-        filled(self.org.as_deref())
-            .map(|org| org.trim_start_matches("https://github.com/").trim_end_matches('/'))
+        filled(self.org.as_deref()).map(|org| {
+            org.trim_start_matches("https://github.com/")
+                .trim_end_matches('/')
+        })
     }
 
     pub(crate) fn api_url(&self) -> &str {
@@ -125,12 +141,19 @@ impl Config {
     }
 
     pub(crate) fn tokens(&self) -> Result<Vec<Secret>> {
-        let given =
-            [&self.access_token, &self.credentials.access_token, &self.credentials.personal_access_token];
-        let tokens = given.into_iter().find_map(|tokens| filled(tokens.as_ref().map(Secret::expose)));
+        let given = [
+            &self.access_token,
+            &self.credentials.access_token,
+            &self.credentials.personal_access_token,
+        ];
+        let tokens = given
+            .into_iter()
+            .find_map(|tokens| filled(tokens.as_ref().map(Secret::expose)));
         let tokens = tokens.into_iter().flat_map(|tokens| tokens.split(','));
-        let tokens: Vec<_> =
-            tokens.filter(|token| !token.trim().is_empty()).map(tidemark_http::bearer).collect();
+        let tokens: Vec<_> = tokens
+            .filter(|token| !token.trim().is_empty())
+            .map(tidemark_http::bearer)
+            .collect();
         if tokens.is_empty() {
             return Err(Error::config(
                 r#"`credentials` has no token. Set it to {"personal_access_token": "…"}."#,
@@ -140,27 +163,38 @@ impl Config {
     }
 
     pub(crate) fn patterns(&self) -> Result<Vec<Pattern>> {
-        if let Some(text) =
-            listed(&self.branches, &self.branch).into_iter().find(|text| text.matches('/').count() < 2)
+        if let Some(text) = listed(&self.branches, &self.branch)
+            .into_iter()
+            .find(|text| text.matches('/').count() < 2)
         {
             return Err(Error::config(format!(
                 "`{text}` in `branches` names no branch. Write owner/name/branch."
             )));
         }
-        let whole = self.org().map(|org| Pattern::parse(&format!("{org}/*"))).transpose()?;
+        let whole = self
+            .org()
+            .map(|org| Pattern::parse(&format!("{org}/*")))
+            .transpose()?;
         match (listed(&self.repositories, &self.repository).as_slice(), whole) {
             ([], Some(whole)) => Ok(vec![whole]),
-            ([], None) => Err(Error::config("Nothing is named to read. Set `org`, or list `repositories`.")),
+            ([], None) => Err(Error::config(
+                "Nothing is named to read. Set `org`, or list `repositories`.",
+            )),
             (texts, _) => texts.iter().map(|text| Pattern::parse(text)).collect(),
         }
     }
 
     /// The branches that are named for a repository, under any of its full names.
     pub(crate) fn branches_of(&self, names: &[&str]) -> Vec<&str> {
-        let named = listed(&self.branches, &self.branch).into_iter().filter_map(|text| {
-            let (end, _) = text.match_indices('/').nth(1)?;
-            names.iter().any(|name| name.eq_ignore_ascii_case(&text[..end])).then(|| &text[end + 1..])
-        });
+        let named = listed(&self.branches, &self.branch)
+            .into_iter()
+            .filter_map(|text| {
+                let (end, _) = text.match_indices('/').nth(1)?;
+                names
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case(&text[..end]))
+                    .then(|| &text[end + 1..])
+            });
         named.collect()
     }
 }

@@ -30,26 +30,40 @@ impl GitHub {
         let is_read = selection.organizations.iter().any(|org| org == owner);
         match (id.kind.as_str(), id.path.split_once('/'), owner.split_once('/')) {
             ("repository", ..) if self.is_selected(owner, name) => {
-                self.is_absent(&format!("repos/{owner}/{name}"), "/node_id", &id.path).await
+                self.is_absent(&format!("repos/{owner}/{name}"), "/node_id", &id.path)
+                    .await
             }
             ("team", ..) if is_read => {
                 self.require_listing(&format!("orgs/{owner}/teams")).await?;
-                self.is_absent(&format!("orgs/{owner}/teams/{name}"), "/node_id", &id.path).await
+                self.is_absent(&format!("orgs/{owner}/teams/{name}"), "/node_id", &id.path)
+                    .await
             }
             ("user", ..) if is_read => {
                 self.require_listing(&format!("orgs/{owner}/members")).await?;
-                self.is_absent(&format!("orgs/{owner}/memberships/{name}"), "/user/node_id", &id.path).await
+                self.is_absent(
+                    &format!("orgs/{owner}/memberships/{name}"),
+                    "/user/node_id",
+                    &id.path,
+                )
+                .await
             }
             ("document", Some((node_id, path)), Some((owner, name))) if self.documents.has(name, path) => {
-                match selection.repositories.iter().find(|repository| repository.node_id == node_id) {
+                match selection
+                    .repositories
+                    .iter()
+                    .find(|repository| repository.node_id == node_id)
+                {
                     Some(repository) if self.is_unreadable(repository) => {
                         Err(Error::config("Let the token read the repository's contents."))
                     }
                     Some(repository) => {
-                        self.is_absent(&repository.path(&format!("contents/{path}")), "/type", "file").await
+                        self.is_absent(&repository.path(&format!("contents/{path}")), "/type", "file")
+                            .await
                     }
                     None => Ok(self.is_selected(owner, name)
-                        && self.is_absent(&format!("repos/{owner}/{name}"), "/node_id", node_id).await?),
+                        && self
+                            .is_absent(&format!("repos/{owner}/{name}"), "/node_id", node_id)
+                            .await?),
                 }
             }
             _ => Ok(false),
@@ -57,7 +71,9 @@ impl GitHub {
     }
 
     fn is_unreadable(&self, repository: &Repository) -> bool {
-        self.unreadable.get().is_some_and(|names| names.contains(&repository.full_name()))
+        self.unreadable
+            .get()
+            .is_some_and(|names| names.contains(&repository.full_name()))
     }
 
     /// Whether there is no such resource, or another in its place.
@@ -66,12 +82,23 @@ impl GitHub {
         if reply.status == 404 {
             return Ok(true);
         }
-        Ok(self.client.parse::<Value>(&reply)?.pointer(pointer).is_none_or(|found| found != expected))
+        Ok(self
+            .client
+            .parse::<Value>(&reply)?
+            .pointer(pointer)
+            .is_none_or(|found| found != expected))
     }
 
     /// Without access to a listing, a 404 for one of its items proves nothing.
     async fn require_listing(&self, path: &str) -> Result<()> {
-        let reply = self.client.call(&api::resource(&self.client, path).query("per_page", "1")).await?;
-        if reply.status.is_success() { Ok(()) } else { Err(self.client.refusal(&reply)) }
+        let reply = self
+            .client
+            .call(&api::resource(&self.client, path).query("per_page", "1"))
+            .await?;
+        if reply.status.is_success() {
+            Ok(())
+        } else {
+            Err(self.client.refusal(&reply))
+        }
     }
 }

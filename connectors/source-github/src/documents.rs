@@ -34,11 +34,19 @@ impl Documents {
         let names = Glob::new(docs.pattern.as_deref().unwrap_or("*.md"))
             .map_err(|error| Error::config(format!("`docs.pattern`: {error}. Write it like *.md.")))?;
         let folder = |path: &String| {
-            path.split('/').filter(|part| !["", "."].contains(part)).map(|part| format!("{part}/")).collect()
+            path.split('/')
+                .filter(|part| !["", "."].contains(part))
+                .map(|part| format!("{part}/"))
+                .collect()
         };
-        let folders =
-            docs.paths.as_ref().map_or(vec!["docs/".to_owned()], |paths| paths.iter().map(folder).collect());
-        Ok(Self { repositories: docs.repos.clone(), folders, names: names.compile_matcher() })
+        let folders = docs.paths.as_ref().map_or(vec!["docs/".to_owned()], |paths| {
+            paths.iter().map(folder).collect()
+        });
+        Ok(Self {
+            repositories: docs.repos.clone(),
+            folders,
+            names: names.compile_matcher(),
+        })
     }
 
     /// Whether a file of a repository with this name is one.
@@ -56,12 +64,18 @@ impl Documents {
     ) -> Result<Option<Vec<File>>> {
         let (mut files, mut trees) = (Vec::new(), Vec::new());
         trees.extend(
-            self.looks_in(&repository.name).then(|| (String::new(), repository.default_branch.clone(), true)),
+            self.looks_in(&repository.name)
+                .then(|| (String::new(), repository.default_branch.clone(), true)),
         );
         while let Some((folder, tree, is_recursive)) = trees.pop() {
             let request = api::resource(client, &repository.path(&format!("git/trees/{tree}")));
-            let reply =
-                client.call(&if is_recursive { request.query("recursive", "1") } else { request }).await?;
+            let reply = client
+                .call(&if is_recursive {
+                    request.query("recursive", "1")
+                } else {
+                    request
+                })
+                .await?;
             let listing: Value = match reply.status.as_u16() {
                 // It is empty.
                 409 => break,
@@ -80,10 +94,16 @@ impl Documents {
                 continue;
             }
             for entry in listing["tree"].as_array().into_iter().flatten() {
-                let (path, sha) =
-                    (format!("{folder}{}", text(&entry["path"])), text(&entry["sha"]).to_owned());
+                let (path, sha) = (
+                    format!("{folder}{}", text(&entry["path"])),
+                    text(&entry["sha"]).to_owned(),
+                );
                 if entry["type"] == "blob" && self.has(&repository.name, &path) {
-                    files.push(File { path, sha, size: entry["size"].as_u64().unwrap_or_default() });
+                    files.push(File {
+                        path,
+                        sha,
+                        size: entry["size"].as_u64().unwrap_or_default(),
+                    });
                 } else if entry["type"] == "tree" && !is_recursive {
                     let below = format!("{path}/");
                     let may_hold_any = self
@@ -100,7 +120,10 @@ impl Documents {
     fn looks_in(&self, repository: &str) -> bool {
         !self.folders.is_empty()
             && (self.repositories.is_empty()
-                || self.repositories.iter().any(|name| name.eq_ignore_ascii_case(repository)))
+                || self
+                    .repositories
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case(repository)))
     }
 }
 
@@ -120,8 +143,9 @@ impl File {
         if self.size <= LARGEST_CONTENT {
             let request = api::resource(client, &repository.path(&format!("git/blobs/{}", self.sha)));
             let blob: Value = client.parse(&client.call(&request).await?)?;
-            let bytes =
-                BASE64_STANDARD.decode(text(&blob["content"]).replace('\n', "")).map_err(Error::system)?;
+            let bytes = BASE64_STANDARD
+                .decode(text(&blob["content"]).replace('\n', ""))
+                .map_err(Error::system)?;
             if (bytes.len() as u64) < self.size {
                 return Err(Error::transient(format!(
                     "GitHub gave {} of the {} bytes of {} in {}. Run again.",
@@ -136,11 +160,17 @@ impl File {
         let home = tidemark_http::Endpoint::new("api_url", text(&repository.item()["html_url"])).ok();
         let address = home.map(|home| {
             home.url(
-                ["blob"].into_iter().chain(repository.default_branch.split('/')).chain(self.path.split('/')),
+                ["blob"]
+                    .into_iter()
+                    .chain(repository.default_branch.split('/'))
+                    .chain(self.path.split('/')),
             )
         });
         let mut asset = Asset::new(self.id(repository));
-        asset.edges.push(Edge::to("belongs_to", AssetId::unnamed("repository", &repository.node_id)));
+        asset.edges.push(Edge::to(
+            "belongs_to",
+            AssetId::unnamed("repository", &repository.node_id),
+        ));
         asset.set(json!({
             "path": self.path,
             "file_name": file_name(&self.path),

@@ -29,14 +29,24 @@ impl<'a> Listing<'a> {
         let below = |rest: &str| api::listing(client, &format!("repos/{owner}/{rest}"));
         let sorted =
             |rest: &str, direction: &str| below(rest).query("sort", "updated").query("direction", direction);
-        let of_organization =
-            |rest: &str| (api::listing(client, &format!("orgs/{owner}/{rest}")), Order::Any, "organization");
+        let of_organization = |rest: &str| {
+            (
+                api::listing(client, &format!("orgs/{owner}/{rest}")),
+                Order::Any,
+                "organization",
+            )
+        };
         let (first, order, field) = match stream {
-            "issues" => (sorted("issues", "asc").query("state", "all"), Order::OldestFirst, "repository"),
+            "issues" => (
+                sorted("issues", "asc").query("state", "all"),
+                Order::OldestFirst,
+                "repository",
+            ),
             "comments" => (sorted("issues/comments", "asc"), Order::OldestFirst, "repository"),
             "pull_requests" => {
-                let request =
-                    sorted("pulls", "desc").query("state", "all").header(VERSION_HEADER, OLDER_VERSION);
+                let request = sorted("pulls", "desc")
+                    .query("state", "all")
+                    .header(VERSION_HEADER, OLDER_VERSION);
                 (request, Order::NewestFirst, "repository")
             }
             "releases" => (
@@ -52,11 +62,20 @@ impl<'a> Listing<'a> {
             "issues" | "comments" => &["has_issues", "has_pull_requests"],
             _ => &[],
         };
-        Self { client, first, order, features, owner: (field, owner) }
+        Self {
+            client,
+            first,
+            order,
+            features,
+            owner: (field, owner),
+        }
     }
 
     async fn fetch(&self, first: Request, link: Option<&str>) -> Result<Page> {
-        let reply = self.client.call(&self.client.continued(first.clone(), link)?).await?;
+        let reply = self
+            .client
+            .call(&self.client.continued(first.clone(), link)?)
+            .await?;
         // An API version that was retired is a 410 too.
         let is_disabled =
             reply.status == 410 && reply.text_at("/message").to_lowercase().contains("disabled");
@@ -111,12 +130,20 @@ impl<'a> Listing<'a> {
             page.is_unchanged |= before.is_unchanged;
             page.items.splice(..0, before.items);
         }
-        let next = page.next.take().filter(|_| ask.span.end.is_none_or(|end| reached < Some(end)));
+        let next = page
+            .next
+            .take()
+            .filter(|_| ask.span.end.is_none_or(|end| reached < Some(end)));
         let rest = reached.filter(|_| next.is_some() && reached > from);
-        page.items.retain(|item| updated(item) >= from && rest.is_none_or(|rest| updated(item) < Some(rest)));
+        page.items
+            .retain(|item| updated(item) >= from && rest.is_none_or(|rest| updated(item) < Some(rest)));
         page.next = next.map(|next| match rest {
             Some(rest) => spelled(rest),
-            None => format!("{} {} {next}", from.map(spelled).unwrap_or_default(), link.unwrap_or_default()),
+            None => format!(
+                "{} {} {next}",
+                from.map(spelled).unwrap_or_default(),
+                link.unwrap_or_default()
+            ),
         });
         Ok(page)
     }
@@ -128,8 +155,11 @@ impl<'a> Listing<'a> {
         let mut page = self.fetch(self.first.clone().unless(ask.tag), link).await?;
         let newest = newest.map_or_else(|| page.items.first().and_then(updated), |time| time.parse().ok());
         let (is_first, reached) = (round == "first", page.items.last().and_then(updated));
-        let (floor, goes_on) =
-            if is_first { (ask.span.start, reached >= ask.span.start) } else { (newest, reached > newest) };
+        let (floor, goes_on) = if is_first {
+            (ask.span.start, reached >= ask.span.start)
+        } else {
+            (newest, reached > newest)
+        };
         if ask.token.is_some() {
             // An older item would end the pass before its second round.
             page.items.retain(|item| updated(item) >= floor);
@@ -147,7 +177,11 @@ impl<'a> Listing<'a> {
 
 impl Feed for Listing<'_> {
     fn traits(&self) -> Traits {
-        if self.order == Order::Any { Traits::by_content() } else { Traits::sorted(self.order) }
+        if self.order == Order::Any {
+            Traits::by_content()
+        } else {
+            Traits::sorted(self.order)
+        }
     }
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
@@ -167,7 +201,12 @@ impl Feed for Listing<'_> {
         for pointer in ["/base/repo", "/head/repo"] {
             item.pointer_mut(pointer).map(Value::take);
         }
-        for asset in item.get_mut("assets").and_then(Value::as_array_mut).into_iter().flatten() {
+        for asset in item
+            .get_mut("assets")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             asset.get_mut("download_count").map(Value::take);
         }
     }

@@ -4,7 +4,9 @@ use serde_json::Value;
 
 /// Adds the field that names the item's repository or organization, and those that Airbyte derives.
 pub(crate) fn as_airbyte(mut item: Value, (field, owner): &(&str, String)) -> Value {
-    let Value::Object(fields) = &mut item else { return item };
+    let Value::Object(fields) = &mut item else {
+        return item;
+    };
     fields.insert((*field).to_owned(), owner.as_str().into());
     for (name, value) in [
         ("user_id", fields.get("user").map(|user| &user["id"])),
@@ -21,9 +23,17 @@ pub(crate) fn as_airbyte(mut item: Value, (field, owner): &(&str, String)) -> Va
         }
     }
     for (end, keeps_repository) in [("head", false), ("base", true)] {
-        fields.get_mut(end).into_iter().for_each(|end| refer_by_id(end, "repo", keeps_repository));
+        fields
+            .get_mut(end)
+            .into_iter()
+            .for_each(|end| refer_by_id(end, "repo", keeps_repository));
     }
-    for asset in fields.get_mut("assets").and_then(Value::as_array_mut).into_iter().flatten() {
+    for asset in fields
+        .get_mut("assets")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         refer_by_id(asset, "uploader", false);
     }
     item

@@ -81,7 +81,8 @@ impl GitHub {
             .filter(|pattern| pattern.is_prefix && listed.insert(pattern.owner.to_lowercase()))
         {
             let wanted = |item: Value| {
-                self.is_selected(text(&item["owner"]["login"]), text(&item["name"])).then(|| keep(&item))
+                self.is_selected(text(&item["owner"]["login"]), text(&item["name"]))
+                    .then(|| keep(&item))
             };
             let found = self.repositories_of(&pattern.owner, wanted).await;
             repositories
@@ -89,7 +90,10 @@ impl GitHub {
         }
         let (mut unmatched, mut refused) = (Vec::new(), Vec::new());
         for pattern in &self.patterns {
-            if repositories.iter().any(|repository| pattern.matches(&repository.owner, &repository.name)) {
+            if repositories
+                .iter()
+                .any(|repository| pattern.matches(&repository.owner, &repository.name))
+            {
                 continue;
             }
             let name = format!("{}/{}", pattern.owner, pattern.name);
@@ -99,7 +103,10 @@ impl GitHub {
                 )));
                 continue;
             }
-            let reply = self.client.call(&api::resource(&self.client, &format!("repos/{name}"))).await?;
+            let reply = self
+                .client
+                .call(&api::resource(&self.client, &format!("repos/{name}")))
+                .await?;
             if api::is_denied(&reply) {
                 refused.push(self.client.refusal(&reply).context(format!("Repository {name}")));
                 continue;
@@ -117,13 +124,26 @@ impl GitHub {
                 None => repositories.push(repository),
             }
         }
-        unmatched.iter().chain(&refused).for_each(|problem| log::warn!("{problem}"));
+        unmatched
+            .iter()
+            .chain(&refused)
+            .for_each(|problem| log::warn!("{problem}"));
         let mut ids = BTreeSet::new();
         repositories.retain(|repository| ids.insert(repository.id.clone()));
-        for org in self.config.org().into_iter().chain(listed.iter().map(String::as_str)) {
+        for org in self
+            .config
+            .org()
+            .into_iter()
+            .chain(listed.iter().map(String::as_str))
+        {
             logins.entry(org.to_lowercase()).or_insert_with(|| org.to_owned());
         }
-        Ok(Selection { repositories, organizations: logins.into_values().collect(), unmatched, refused })
+        Ok(Selection {
+            repositories,
+            organizations: logins.into_values().collect(),
+            unmatched,
+            refused,
+        })
     }
 
     /// What `keep` makes of each of an organization's repositories.
@@ -140,7 +160,13 @@ impl GitHub {
         // One that goes meanwhile moves another to a page that was read. The organization's own counts cannot show
         // that, as they include what the token may not see. So a listing of several pages is read twice.
         for _ in 0..2 {
-            let keep_new = |item: Value| if ids.insert(item["id"].to_string()) { keep(item) } else { None };
+            let keep_new = |item: Value| {
+                if ids.insert(item["id"].to_string()) {
+                    keep(item)
+                } else {
+                    None
+                }
+            };
             repositories.extend(self.client.list(listing.clone(), keep_new).await?);
             if ids.len() < api::PER_PAGE {
                 break;

@@ -3,8 +3,16 @@
 use tidemark_protocol::feed::Kind::{Boolean, Integer, List, Object, Text, Time};
 use tidemark_protocol::feed::Schema;
 
-pub(crate) const ALL: [&Schema; 8] =
-    [&REPOSITORIES, &ISSUES, &PULL_REQUESTS, &COMMENTS, &COMMITS, &RELEASES, &TEAMS, &USERS];
+pub(crate) const ALL: [&Schema; 8] = [
+    &REPOSITORIES,
+    &ISSUES,
+    &PULL_REQUESTS,
+    &COMMENTS,
+    &COMMITS,
+    &RELEASES,
+    &TEAMS,
+    &USERS,
+];
 
 const REPOSITORIES: Schema = Schema {
     name: "repositories",
@@ -36,10 +44,19 @@ const ISSUES: Schema = Schema {
     name: "issues",
     fields: &[
         (Integer, "id number comments user_id"),
-        (Text, "repository node_id title body state state_reason active_lock_reason author_association"),
-        (Text, "url comments_url events_url html_url labels_url repository_url timeline_url"),
+        (
+            Text,
+            "repository node_id title body state state_reason active_lock_reason author_association",
+        ),
+        (
+            Text,
+            "url comments_url events_url html_url labels_url repository_url timeline_url",
+        ),
         (Boolean, "draft locked"),
-        (Object, "assignee milestone performed_via_github_app pull_request reactions user"),
+        (
+            Object,
+            "assignee milestone performed_via_github_app pull_request reactions user",
+        ),
         (List, "assignees labels"),
         (Time, "closed_at created_at updated_at"),
     ],
@@ -50,7 +67,10 @@ const PULL_REQUESTS: Schema = Schema {
     name: "pull_requests",
     fields: &[
         (Integer, "id number"),
-        (Text, "repository node_id title body state active_lock_reason author_association merge_commit_sha"),
+        (
+            Text,
+            "repository node_id title body state active_lock_reason author_association merge_commit_sha",
+        ),
         (
             Text,
             "url comments_url commits_url diff_url html_url issue_url patch_url review_comment_url review_comments_url statuses_url",
@@ -67,7 +87,10 @@ const COMMENTS: Schema = Schema {
     name: "comments",
     fields: &[
         (Integer, "id user_id"),
-        (Text, "repository node_id body author_association url html_url issue_url"),
+        (
+            Text,
+            "repository node_id body author_association url html_url issue_url",
+        ),
         (Object, "performed_via_github_app reactions user"),
         (Time, "created_at updated_at"),
     ],
@@ -125,7 +148,10 @@ const USERS: Schema = Schema {
             Text,
             "organization node_id login type gravatar_id url avatar_url events_url followers_url following_url gists_url html_url",
         ),
-        (Text, "organizations_url received_events_url repos_url starred_url subscriptions_url"),
+        (
+            Text,
+            "organizations_url received_events_url repos_url starred_url subscriptions_url",
+        ),
         (Boolean, "site_admin"),
     ],
     ..TEAMS

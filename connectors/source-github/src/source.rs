@@ -53,20 +53,37 @@ impl GitHub {
     ) -> Result<()> {
         if stream != "commits" {
             return reader
-                .read(&repository.id, &Listing::new(&self.client, stream, repository.full_name()))
+                .read(
+                    &repository.id,
+                    &Listing::new(&self.client, stream, repository.full_name()),
+                )
                 .await;
         }
         let name = repository.full_name();
-        let named = self.config.branches_of(&[&name, repository.former_name.as_deref().unwrap_or(&name)]);
+        let named = self
+            .config
+            .branches_of(&[&name, repository.former_name.as_deref().unwrap_or(&name)]);
         let mut refusals = Vec::new();
-        for name in if named.is_empty() { vec![repository.default_branch.as_str()] } else { named } {
-            let branch = Branch { client: &self.client, repository, name };
+        for name in if named.is_empty() {
+            vec![repository.default_branch.as_str()]
+        } else {
+            named
+        } {
+            let branch = Branch {
+                client: &self.client,
+                repository,
+                name,
+            };
             match branch.read(reader).await {
                 Err(error) if error.failure() == Failure::Config => refusals.push(error),
                 outcome => outcome?,
             }
         }
-        if refusals.is_empty() { Ok(()) } else { Err(Error::all(refusals)) }
+        if refusals.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::all(refusals))
+        }
     }
 }
 
@@ -76,8 +93,11 @@ impl Source for GitHub {
     type State = State;
 
     async fn connect(config: Config, _: &Settings) -> Result<Self> {
-        let (client, patterns, documents) =
-            (Hub::client(&config)?, config.patterns()?, Documents::new(&config.docs)?);
+        let (client, patterns, documents) = (
+            Hub::client(&config)?,
+            config.patterns()?,
+            Documents::new(&config.docs)?,
+        );
         let installation = client.url([""; 0]).host_str().unwrap_or_default().to_owned();
         Ok(Self {
             client,
@@ -100,8 +120,10 @@ impl Source for GitHub {
             Err(error) => return vec![error],
         };
         for org in &selection.organizations {
-            if let Err(error) =
-                self.client.page(api::listing(&self.client, &format!("orgs/{org}/teams")), None).await
+            if let Err(error) = self
+                .client
+                .page(api::listing(&self.client, &format!("orgs/{org}/teams")), None)
+                .await
             {
                 log::warn!("The teams of {org} cannot be read: {error}");
             }
@@ -117,12 +139,19 @@ impl Source for GitHub {
 
     async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
         let schema = Schema::find(&schemas::ALL, stream.id())?;
-        let Selection { repositories, organizations, unmatched, refused } = self.selection().await?;
+        let Selection {
+            repositories,
+            organizations,
+            unmatched,
+            refused,
+        } = self.selection().await?;
         let (mut reader, mut failures) = (Reader::new(stream, schema)?, Vec::new());
         // What one repository refuses must not hold up the others. An outage would only repeat itself.
         let mut goes_on = |owner: &str, outcome: Result<()>| {
             failures.extend(outcome.err().map(|error| error.context(owner)));
-            failures.last().is_none_or(|error| error.failure() == Failure::Config)
+            failures
+                .last()
+                .is_none_or(|error| error.failure() == Failure::Config)
         };
         match schema.name {
             "repositories" => {
@@ -131,14 +160,18 @@ impl Source for GitHub {
                 };
                 goes_on(
                     "Repositories",
-                    reader.read("", &Page::new(repositories.iter().map(record).collect(), None)).await,
+                    reader
+                        .read("", &Page::new(repositories.iter().map(record).collect(), None))
+                        .await,
                 );
             }
             "teams" | "users" => {
                 for org in organizations {
                     if !goes_on(
                         org,
-                        reader.read(org, &Listing::new(&self.client, schema.name, org.clone())).await,
+                        reader
+                            .read(org, &Listing::new(&self.client, schema.name, org.clone()))
+                            .await,
                     ) {
                         break;
                     }

@@ -35,7 +35,10 @@ impl Assets for Kafka {
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         let confirm = |session: &Session, id: AssetId| Ok(is_gone(session, &id)?.then_some(id));
         self.blocking(move |session| {
-            missing.into_iter().filter_map(|id| confirm(session, id).transpose()).collect()
+            missing
+                .into_iter()
+                .filter_map(|id| confirm(session, id).transpose())
+                .collect()
         })
         .await
     }
@@ -46,10 +49,17 @@ fn list(session: &Session) -> Result<Vec<Listed<Option<Asset>>>> {
     let is_included = |name: &str| session.settings.includes(&stream_id(name));
     let mut topics: Vec<_> = metadata.topics().iter().collect();
     topics.retain(|topic| session.subscription.includes(topic.name()) && is_included(topic.name()));
-    let settings = session.cluster.settings(&topics.iter().map(|topic| topic.name()).collect::<Vec<_>>())?;
+    let settings = session
+        .cluster
+        .settings(&topics.iter().map(|topic| topic.name()).collect::<Vec<_>>())?;
     let mut assets: Vec<_> = topics
         .iter()
-        .map(|found| (id(TOPIC, found.name()), Some(topic(found, settings.get(found.name())))))
+        .map(|found| {
+            (
+                id(TOPIC, found.name()),
+                Some(topic(found, settings.get(found.name()))),
+            )
+        })
         .collect();
     for found in groups.groups().iter().filter(|group| is_included(group.name())) {
         match group(session, found) {
@@ -68,22 +78,35 @@ fn list(session: &Session) -> Result<Vec<Listed<Option<Asset>>>> {
 fn topic(topic: &MetadataTopic, settings: Option<&ConfigResource>) -> Asset {
     let mut asset = Asset::new(id(TOPIC, topic.name()));
     // A partition that is being moved has more replicas for a while.
-    let replicas = topic.partitions().iter().map(|partition| partition.replicas().len()).min();
-    asset.properties.insert("number_of_partitions".into(), json!(topic.partitions().len()));
-    asset.properties.insert("replication_factor".into(), json!(replicas));
+    let replicas = topic
+        .partitions()
+        .iter()
+        .map(|partition| partition.replicas().len())
+        .min();
+    asset
+        .properties
+        .insert("number_of_partitions".into(), json!(topic.partitions().len()));
+    asset
+        .properties
+        .insert("replication_factor".into(), json!(replicas));
     let Some(settings) = settings else {
         asset.properties.insert("settings_withheld".into(), json!(true));
         return asset;
     };
     for name in ["retention.ms", "cleanup.policy", "min.insync.replicas"] {
-        asset
-            .properties
-            .insert(name.replace('.', "_"), json!(settings.get(name).and_then(|entry| entry.value.as_ref())));
+        asset.properties.insert(
+            name.replace('.', "_"),
+            json!(settings.get(name).and_then(|entry| entry.value.as_ref())),
+        );
     }
     // Defaults are left out, or every upgrade of the brokers would update every topic.
-    let chosen =
-        settings.entries.iter().filter(|entry| entry.source != ConfigSource::Default && !entry.is_sensitive);
-    let mut chosen: Map<_, _> = chosen.map(|entry| (entry.name.clone(), json!(entry.value))).collect();
+    let chosen = settings
+        .entries
+        .iter()
+        .filter(|entry| entry.source != ConfigSource::Default && !entry.is_sensitive);
+    let mut chosen: Map<_, _> = chosen
+        .map(|entry| (entry.name.clone(), json!(entry.value)))
+        .collect();
     chosen.sort_keys();
     asset.properties.insert("config".into(), Value::Object(chosen));
     asset
@@ -91,18 +114,29 @@ fn topic(topic: &MetadataTopic, settings: Option<&ConfigResource>) -> Asset {
 
 /// Edges come from committed offsets, which outlast members. A group with neither has nothing to tell.
 fn group(session: &Session, group: &GroupInfo) -> Result<Option<Asset>> {
-    let mut topics: BTreeSet<_> =
-        session.cluster.group_offsets(group.name())?.into_iter().map(|committed| committed.topic).collect();
+    let mut topics: BTreeSet<_> = session
+        .cluster
+        .group_offsets(group.name())?
+        .into_iter()
+        .map(|committed| committed.topic)
+        .collect();
     if topics.is_empty() && group.protocol_type() == "consumer" {
         topics.extend(
-            group.members().iter().filter_map(|member| assigned_topics(member.assignment()?)).flatten(),
+            group
+                .members()
+                .iter()
+                .filter_map(|member| assigned_topics(member.assignment()?))
+                .flatten(),
         );
     }
     if topics.is_empty() && (group.members().is_empty() || group.state() != "Stable") {
         return Ok(None);
     }
     let mut asset = Asset::new(id(GROUP, group.name()));
-    asset.edges = topics.iter().map(|topic| Edge::to("consumed_by", id(TOPIC, topic))).collect();
+    asset.edges = topics
+        .iter()
+        .map(|topic| Edge::to("consumed_by", id(TOPIC, topic)))
+        .collect();
     let members = group.members().iter().map(|member| {
         json!({"member_id": member.id(), "client_id": member.client_id(), "host": member.client_host()})
     });
@@ -113,7 +147,9 @@ fn group(session: &Session, group: &GroupInfo) -> Result<Option<Asset>> {
         ("num_members", json!(group.members().len())),
         ("members", members.collect()),
     ];
-    asset.figures.extend(figures.map(|(name, figure)| (name.to_owned(), figure)));
+    asset
+        .figures
+        .extend(figures.map(|(name, figure)| (name.to_owned(), figure)));
     Ok(Some(asset))
 }
 
@@ -134,7 +170,10 @@ fn is_gone(session: &Session, id: &AssetId) -> Result<bool> {
     let is_gone = match id.kind.as_str() {
         TOPIC if !session.subscription.includes(&id.path) => Ok(false),
         TOPIC => session.cluster.find_topic(&id.path).map(|found| found.is_none()),
-        _ => session.cluster.group_offsets(&id.path).map(|offsets| offsets.is_empty()),
+        _ => session
+            .cluster
+            .group_offsets(&id.path)
+            .map(|offsets| offsets.is_empty()),
     };
     is_gone.map_err(|error| match error.failure() {
         Failure::Config => Error::config(format!(

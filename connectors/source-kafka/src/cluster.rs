@@ -59,8 +59,12 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn connect(config: &Config) -> Result<Self> {
-        let servers =
-            config.bootstrap_servers.replace(',', " ").split_whitespace().collect::<Vec<_>>().join(",");
+        let servers = config
+            .bootstrap_servers
+            .replace(',', " ")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(",");
         if servers.is_empty() {
             return Err(Error::config(
                 "`bootstrap_servers` names no broker. Write it like kafka-1:9092,kafka-2:9092.",
@@ -77,7 +81,10 @@ impl Cluster {
             .set("enable.sparse.connections", "false")
             .set("socket.keepalive.enable", "true")
             // The client would otherwise drop a slow fetch after a minute, however long the config says to wait.
-            .set("socket.timeout.ms", config.request_timeout_ms.clamp(60_000, 300_000).to_string())
+            .set(
+                "socket.timeout.ms",
+                config.request_timeout_ms.clamp(60_000, 300_000).to_string(),
+            )
             .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "1000");
         config.protocol.apply(&mut properties)?;
@@ -92,8 +99,13 @@ impl Cluster {
             outage: Outage::default(),
         };
         let unanswered = || KafkaError::MetadataFetch(Code::OperationTimedOut);
-        cluster.id =
-            cluster.persist(|_| cluster.consumer.client().fetch_cluster_id(PAUSE).ok_or_else(unanswered))?;
+        cluster.id = cluster.persist(|_| {
+            cluster
+                .consumer
+                .client()
+                .fetch_cluster_id(PAUSE)
+                .ok_or_else(unanswered)
+        })?;
         Ok(cluster)
     }
 
@@ -133,7 +145,9 @@ impl Cluster {
             }
             cause = self.consumer.context().take().or(cause);
             if Instant::now() >= deadline
-                || cause.as_ref().is_some_and(|cause| cause.failure() != Failure::Transient)
+                || cause
+                    .as_ref()
+                    .is_some_and(|cause| cause.failure() != Failure::Transient)
             {
                 return Err(cause.unwrap_or(error));
             }
@@ -147,7 +161,12 @@ impl Cluster {
             let metadata = self.persist(|timeout| {
                 let metadata = self.consumer.fetch_metadata(None, timeout)?;
                 // A topic that is deleted while the broker makes its list is named in it as unknown.
-                metadata.topics().iter().try_for_each(topic_error).map_err(leaderless).map(|()| metadata)
+                metadata
+                    .topics()
+                    .iter()
+                    .try_for_each(topic_error)
+                    .map_err(leaderless)
+                    .map(|()| metadata)
             })?;
             if !metadata.topics().is_empty() || Instant::now() >= deadline {
                 return Ok(metadata);
@@ -160,8 +179,10 @@ impl Cluster {
     pub(crate) fn find_topic(&self, topic: &str) -> Result<Option<i32>> {
         self.persist(|timeout| {
             let metadata = self.consumer.fetch_metadata(Some(topic), timeout)?;
-            let found =
-                metadata.topics().first().ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))?;
+            let found = metadata
+                .topics()
+                .first()
+                .ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))?;
             match topic_error(found) {
                 Err(KafkaError::MetadataFetch(Code::UnknownTopicOrPartition)) => Ok(None),
                 outcome => outcome.and_then(|()| count_partitions(found)).map(Some),
@@ -203,9 +224,16 @@ impl Cluster {
         self.outage.require_leaders(&self.consumer, topic, partitions)?;
         let offsets = self.persist(|timeout| {
             let mut asked = TopicPartitionList::with_capacity(partitions.len());
-            partitions.iter().try_for_each(|id| asked.add_partition_offset(topic, *id, point))?;
+            partitions
+                .iter()
+                .try_for_each(|id| asked.add_partition_offset(topic, *id, point))?;
             let mut offsets = BTreeMap::new();
-            for entry in self.consumer.offsets_for_times(asked, timeout).map_err(leaderless)?.elements() {
+            for entry in self
+                .consumer
+                .offsets_for_times(asked, timeout)
+                .map_err(leaderless)?
+                .elements()
+            {
                 entry.error().map_err(leaderless)?;
                 match (entry.offset(), point) {
                     // The client leaves the timestamp in place for a partition that the reply lacks.
@@ -236,7 +264,10 @@ impl Cluster {
     pub(crate) fn settings(&self, topics: &[&str]) -> Result<HashMap<String, ConfigResource>> {
         let mut settings = HashMap::new();
         for topics in topics.chunks(500) {
-            let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+            let resources: Vec<_> = topics
+                .iter()
+                .map(|topic| ResourceSpecifier::Topic(topic))
+                .collect();
             let described = self.persist(|timeout| {
                 let reply = self
                     .admin()?
@@ -251,7 +282,11 @@ impl Cluster {
                 }
             })?;
             // A refusal for one topic comes back as a topic without settings.
-            for resource in described.into_iter().flatten().filter(|resource| !resource.entries.is_empty()) {
+            for resource in described
+                .into_iter()
+                .flatten()
+                .filter(|resource| !resource.entries.is_empty())
+            {
                 if let OwnedResourceSpecifier::Topic(topic) = &resource.specifier {
                     settings.insert(topic.clone(), resource);
                 }
@@ -288,9 +323,13 @@ impl Cluster {
 
 fn consumer(properties: &ClientConfig, group: &str, fetch_wait: Duration) -> Result<Client> {
     let mut properties = properties.clone();
-    properties.set("group.id", group).set("fetch.wait.max.ms", fetch_wait.as_millis().to_string());
+    properties
+        .set("group.id", group)
+        .set("fetch.wait.max.ms", fetch_wait.as_millis().to_string());
     properties.extend(CONSUMER.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    properties.create_with_context(Complaints::default()).map_err(|error| failure::classify(&error))
+    properties
+        .create_with_context(Complaints::default())
+        .map_err(|error| failure::classify(&error))
 }
 
 /// Asks, without waiting long, who leads a topic's partitions now. The client never asks while a leader is merely
@@ -310,8 +349,12 @@ pub(crate) fn is_compacted(settings: &ConfigResource) -> bool {
 /// Settings that cannot be read are taken to be Kafka's default for a compacted topic.
 pub(crate) fn tombstone_retention(settings: Option<&ConfigResource>) -> Option<i64> {
     const ONE_DAY: i64 = 86_400_000;
-    let Some(settings) = settings else { return Some(ONE_DAY) };
-    let retention = settings.get("delete.retention.ms").and_then(|entry| entry.value.as_ref()?.parse().ok());
+    let Some(settings) = settings else {
+        return Some(ONE_DAY);
+    };
+    let retention = settings
+        .get("delete.retention.ms")
+        .and_then(|entry| entry.value.as_ref()?.parse().ok());
     is_compacted(settings).then(|| retention.unwrap_or(ONE_DAY))
 }
 
@@ -325,7 +368,9 @@ fn count_partitions(topic: &MetadataTopic) -> KafkaResult<i32> {
 }
 
 fn topic_error(topic: &MetadataTopic) -> KafkaResult<()> {
-    topic.error().map_or(Ok(()), |code| Err(KafkaError::MetadataFetch(code.into())))
+    topic
+        .error()
+        .map_or(Ok(()), |code| Err(KafkaError::MetadataFetch(code.into())))
 }
 
 /// A broker that is taking over a partition may deny knowing it.

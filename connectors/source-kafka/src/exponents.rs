@@ -33,7 +33,9 @@ pub(crate) fn null_oversized(out: &mut Vec<u8>, start: usize) -> Option<Nulled> 
 #[inline]
 fn may_have_exponent(document: &[u8]) -> bool {
     let pairs = document.iter().zip(document.get(1..).unwrap_or_default());
-    pairs.fold(false, |found, (first, second)| found | (first.is_ascii_digit() & (second | 0x20 == b'e')))
+    pairs.fold(false, |found, (first, second)| {
+        found | (first.is_ascii_digit() & (second | 0x20 == b'e'))
+    })
 }
 
 fn find_oversized(document: &[u8]) -> Vec<Range<usize>> {
@@ -68,11 +70,15 @@ fn end_of_string(document: &[u8], mut index: usize) -> usize {
 }
 
 fn is_oversized(number: &[u8]) -> bool {
-    let Some((mantissa, exponent)) = str::from_utf8(number).ok().and_then(|text| text.split_once(['e', 'E']))
+    let Some((mantissa, exponent)) = str::from_utf8(number)
+        .ok()
+        .and_then(|text| text.split_once(['e', 'E']))
     else {
         return false;
     };
-    let Ok(exponent) = exponent.parse::<i32>().map(i64::from) else { return true };
+    let Ok(exponent) = exponent.parse::<i32>().map(i64::from) else {
+        return true;
+    };
     let unsigned = mantissa.trim_start_matches('-');
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     let before_point = (whole.len() as i64 + exponent).max(1);
@@ -87,10 +93,25 @@ mod tests {
 
     #[test]
     fn a_number_is_oversized_if_it_takes_over_1000_characters_in_full() {
-        for fitting in ["1e999", "1.5E+999", "-1e998", "1e-998", "-1.5e-996", "12", "1e0000000000000000002"] {
+        for fitting in [
+            "1e999",
+            "1.5E+999",
+            "-1e998",
+            "1e-998",
+            "-1.5e-996",
+            "12",
+            "1e0000000000000000002",
+        ] {
             assert!(!is_oversized(fitting.as_bytes()), "{fitting}");
         }
-        for oversized in ["1e1000", "-1e999", "1e-999", "1.5e-998", "1e10000", "1e99999999999999999999"] {
+        for oversized in [
+            "1e1000",
+            "-1e999",
+            "1e-999",
+            "1.5e-998",
+            "1e10000",
+            "1e99999999999999999999",
+        ] {
             assert!(is_oversized(oversized.as_bytes()), "{oversized}");
         }
     }
@@ -100,6 +121,9 @@ mod tests {
         let mut out = br#"1e5000:{"1e5000\"1e5000\\":[1e5000,true,2e3,-1E-5000]}"#.to_vec();
         let nulled = null_oversized(&mut out, 7).unwrap();
         assert_eq!(out, br#"1e5000:{"1e5000\"1e5000\\":[null,true,2e3,null]}"#);
-        assert_eq!(nulled.text(&out, 7), r#"{"1e5000\"1e5000\\":["1e5000",true,2e3,"-1E-5000"]}"#);
+        assert_eq!(
+            nulled.text(&out, 7),
+            r#"{"1e5000\"1e5000\\":["1e5000",true,2e3,"-1E-5000"]}"#
+        );
     }
 }

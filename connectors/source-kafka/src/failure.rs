@@ -20,12 +20,19 @@ impl Complaints {
 impl ClientContext for Complaints {
     fn error(&self, error: KafkaError, reason: &str) {
         // These follow from an earlier complaint, or concern a group that is never used.
-        let Some(code) = error.rdkafka_error_code() else { return };
-        if matches!(code, Code::PartitionEOF | Code::AllBrokersDown | Code::GroupAuthorizationFailed) {
+        let Some(code) = error.rdkafka_error_code() else {
+            return;
+        };
+        if matches!(
+            code,
+            Code::PartitionEOF | Code::AllBrokersDown | Code::GroupAuthorizationFailed
+        ) {
             return;
         }
         if let Ok(mut latest) = self.0.lock()
-            && latest.as_ref().is_none_or(|latest| latest.failure() == Failure::Transient)
+            && latest
+                .as_ref()
+                .is_none_or(|latest| latest.failure() == Failure::Transient)
         {
             *latest = Some(explain(code, reason));
         }
@@ -65,7 +72,10 @@ pub(crate) fn explain(code: Code, reason: &str) -> Error {
         Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism
             if !is_cut_off =>
         {
-            (Failure::Config, "Check the username, the password and `sasl_mechanism` under `protocol`")
+            (
+                Failure::Config,
+                "Check the username, the password and `sasl_mechanism` under `protocol`",
+            )
         }
         Code::SSL => (
             Failure::Config,
@@ -74,9 +84,10 @@ pub(crate) fn explain(code: Code, reason: &str) -> Error {
         Code::TopicAuthorizationFailed => (Failure::Config, "Allow the user to Describe and Read the topic"),
         Code::GroupAuthorizationFailed => (Failure::Config, "Allow the user to Describe the group"),
         Code::ClusterAuthorizationFailed => (Failure::Config, "Allow the user to Describe the cluster"),
-        Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic => {
-            (Failure::Config, "Check that the topic exists, or deselect its stream")
-        }
+        Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic => (
+            Failure::Config,
+            "Check that the topic exists, or deselect its stream",
+        ),
         Code::Partial => (
             Failure::Transient,
             "The broker listed only some of the topic's partitions. Check that all brokers are up, and run again",

@@ -78,8 +78,11 @@ pub(crate) fn group_offsets(
         c::rd_kafka_ListConsumerGroupOffsets(client.native_ptr(), &mut request, 1, ptr::null(), queue);
         c::rd_kafka_ListConsumerGroupOffsets_destroy(request);
         let event = c::rd_kafka_queue_poll(queue, timeout.as_millis().try_into().unwrap_or(i32::MAX));
-        let offsets =
-            if event.is_null() { Err(RDKafkaErrorCode::OperationTimedOut) } else { offsets_in(event) };
+        let offsets = if event.is_null() {
+            Err(RDKafkaErrorCode::OperationTimedOut)
+        } else {
+            offsets_in(event)
+        };
         if !event.is_null() {
             c::rd_kafka_event_destroy(event);
         }
@@ -92,7 +95,11 @@ pub(crate) fn group_offsets(
 /// `event` must be a live reply to `ListConsumerGroupOffsets`. It owns all that is read here.
 unsafe fn offsets_in(event: *mut c::rd_kafka_event_t) -> Result<Vec<Committed>, RDKafkaErrorCode> {
     let check = |code: c::rd_kafka_resp_err_t| {
-        if code == NO_ERROR { Ok(()) } else { Err(RDKafkaErrorCode::from(code)) }
+        if code == NO_ERROR {
+            Ok(())
+        } else {
+            Err(RDKafkaErrorCode::from(code))
+        }
     };
     let (mut offsets, mut count) = (Vec::new(), 0);
     unsafe {
@@ -101,12 +108,18 @@ unsafe fn offsets_in(event: *mut c::rd_kafka_event_t) -> Result<Vec<Committed>, 
         let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
         for group in (0..count).map(|index| *groups.add(index)) {
             check(c::rd_kafka_error_code(c::rd_kafka_group_result_error(group)))?;
-            let Some(list) = c::rd_kafka_group_result_partitions(group).as_ref() else { continue };
+            let Some(list) = c::rd_kafka_group_result_partitions(group).as_ref() else {
+                continue;
+            };
             for entry in (0..list.cnt as usize).map(|index| &*list.elems.add(index)) {
                 check(entry.err)?;
                 if entry.offset >= 0 {
                     let topic = CStr::from_ptr(entry.topic).to_string_lossy().into_owned();
-                    offsets.push(Committed { topic, partition: entry.partition, offset: entry.offset });
+                    offsets.push(Committed {
+                        topic,
+                        partition: entry.partition,
+                        offset: entry.offset,
+                    });
                 }
             }
         }

@@ -76,12 +76,18 @@ impl Outage {
 fn leaders(client: &Client, topic: Option<&str>) -> KafkaResult<Vec<(i32, i32)>> {
     let metadata = client.fetch_metadata(topic, PROBE_TIMEOUT)?;
     let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
-    Ok(partitions.map(|partition| (partition.id(), partition.leader())).collect())
+    Ok(partitions
+        .map(|partition| (partition.id(), partition.leader()))
+        .collect())
 }
 
 /// Asks for a partition's end offset, which only its leader can give.
 pub(crate) fn probe_leader(client: &Client, topic: &str, partition: i32) -> KafkaResult<()> {
     let mut request = TopicPartitionList::new();
     request.add_partition_offset(topic, partition, Offset::End)?;
-    client.offsets_for_times(request, PROBE_TIMEOUT)?.elements().iter().try_for_each(|entry| entry.error())
+    client
+        .offsets_for_times(request, PROBE_TIMEOUT)?
+        .elements()
+        .iter()
+        .try_for_each(|entry| entry.error())
 }

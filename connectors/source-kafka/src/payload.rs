@@ -60,7 +60,11 @@ pub(crate) fn any_schema() -> Value {
 pub(crate) fn json(payload: &[u8], field: &str, record: &mut Record<'_>) -> Result<(), Undecodable> {
     let (text, start) = (text(payload)?, record.data.len());
     json::verbatim(record.data, text).map_err(|unfit| {
-        let hint = if text.starts_with('\0') { "; it starts like a schema registry's header" } else { "" };
+        let hint = if text.starts_with('\0') {
+            "; it starts like a schema registry's header"
+        } else {
+            ""
+        };
         Undecodable::Message(format!("{unfit}{hint}"))
     })?;
     if let Some(nulled) = exponents::null_oversized(record.data, start) {

@@ -69,12 +69,22 @@ pub(crate) fn stream(topic: &str, decoders: &Decoders, is_keyed_by_key: bool) ->
         .map(|(name, field)| Ok(((*name).to_owned(), schema(*field)?)))
         .collect::<Result<Vec<_>>>()?;
     fields.push(("raw_value".to_owned(), FieldType::Binary.schema(true)));
-    let mut stream = Stream::new(StreamId { name: topic.to_owned(), namespace: None }, fields);
+    let mut stream = Stream::new(
+        StreamId {
+            name: topic.to_owned(),
+            namespace: None,
+        },
+        fields,
+    );
     stream.supported_sync_modes.push(SyncMode::Incremental);
     stream.is_resumable = true;
     stream.source_defined_cursor = true;
     stream.default_cursor_field = vec!["offset".to_owned()];
-    let key: &[&str] = if is_keyed_by_key { &["key_id"] } else { &["partition", "offset"] };
+    let key: &[&str] = if is_keyed_by_key {
+        &["key_id"]
+    } else {
+        &["partition", "offset"]
+    };
     stream.source_defined_primary_key = key.iter().map(|name| vec![(*name).to_owned()]).collect();
     Ok(stream)
 }
@@ -99,8 +109,11 @@ impl Encoder {
         policy: OnBadMessage,
         needs_keys: bool,
     ) -> Result<Self> {
-        let is_selected =
-            |name: &str| configured.selection().is_none_or(|selection| selection.contains_key(name));
+        let is_selected = |name: &str| {
+            configured
+                .selection()
+                .is_none_or(|selection| selection.contains_key(name))
+        };
         if policy == OnBadMessage::Keep && is_selected("value") && !is_selected("raw_value") {
             return Err(Error::config(
                 "`on_bad_message` is keep, but the catalog lacks `raw_value`, which would hold the bytes. Refresh the \
@@ -109,7 +122,10 @@ impl Encoder {
         }
         let selected = FIELDS.iter().filter(|(name, _)| is_selected(name)).enumerate();
         let fields = selected.map(|(index, (name, field))| {
-            (format!("{}\"{name}\":", if index == 0 { "" } else { "," }).into_bytes(), *field)
+            (
+                format!("{}\"{name}\":", if index == 0 { "" } else { "," }).into_bytes(),
+                *field,
+            )
         });
         let topic = configured.stream.name.clone();
         Ok(Self {
@@ -181,7 +197,10 @@ impl Encoder {
                 }
             }
             (Field::DeletedAt, Some(_), None) => {
-                let millis = message.timestamp().to_millis().filter(|millis| DATES.contains(millis));
+                let millis = message
+                    .timestamp()
+                    .to_millis()
+                    .filter(|millis| DATES.contains(millis));
                 timestamp(millis.or_else(|| Some(Utc::now().timestamp_millis())), out);
             }
             _ => out.extend_from_slice(b"null"),
@@ -222,7 +241,11 @@ impl Encoder {
 
     pub(crate) fn warn_of_bad_messages(&self) {
         let Some(first) = &self.first_fault else { return };
-        let fate = if self.policy == OnBadMessage::Skip { "skipped" } else { "kept as bytes" };
+        let fate = if self.policy == OnBadMessage::Skip {
+            "skipped"
+        } else {
+            "kept as bytes"
+        };
         log::warn!(
             "Topic {}: {} bad messages were {fate}. The first: {first}.",
             self.topic,
@@ -233,7 +256,9 @@ impl Encoder {
 
 fn missing_key(message: &BorrowedMessage<'_>, fault: &mut Option<String>) -> Error {
     let (partition, offset) = (message.partition(), message.offset());
-    let fault = fault.insert(format!("the message at partition {partition}, offset {offset} has no key"));
+    let fault = fault.insert(format!(
+        "the message at partition {partition}, offset {offset} has no key"
+    ));
     Error::config(format!(
         "{fault}, but the stream is keyed by `key_id`, so a destination would merge all such messages into one row. \
          To keep them, set `record_key` to offset for this topic, refresh the catalog and read the stream from its \
@@ -242,7 +267,9 @@ fn missing_key(message: &BorrowedMessage<'_>, fault: &mut Option<String>) -> Err
 }
 
 fn timestamp(millis: Option<i64>, out: &mut Vec<u8>) {
-    let Some(millis) = millis else { return out.extend_from_slice(b"null") };
+    let Some(millis) = millis else {
+        return out.extend_from_slice(b"null");
+    };
     json::timestamp(
         out,
         millis.div_euclid(MILLIS_PER_DAY),

@@ -103,7 +103,10 @@ impl Sasl {
                 ));
             }
         };
-        client.set("sasl.mechanism", dashed).set("sasl.username", username).set("sasl.password", password);
+        client
+            .set("sasl.mechanism", dashed)
+            .set("sasl.username", username)
+            .set("sasl.password", password);
         Ok(())
     }
 }
@@ -112,10 +115,15 @@ impl Sasl {
 fn jaas_login(jaas: &str) -> Result<(String, String)> {
     let option =
         Regex::new(r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;"'=]+)(?:[\s;]|$))"#);
-    let (option, escape) = (option.map_err(Error::system)?, Regex::new(r"\\(.)").map_err(Error::system)?);
+    let (option, escape) = (
+        option.map_err(Error::system)?,
+        Regex::new(r"\\(.)").map_err(Error::system)?,
+    );
     let jaas = jaas.trim().trim_start_matches("sasl.jaas.config=");
     let value = |wanted: &str| {
-        let found = option.captures_iter(jaas).find(|found| found[1].eq_ignore_ascii_case(wanted))?;
+        let found = option
+            .captures_iter(jaas)
+            .find(|found| found[1].eq_ignore_ascii_case(wanted))?;
         let quoted = found.iter().skip(2).flatten().next()?;
         Some(escape.replace_all(quoted.as_str(), "$1").into_owned())
     };
@@ -135,8 +143,18 @@ impl Tls {
             ));
         }
         for (key, text, kind, property) in [
-            ("ca_certificate", &self.ca_certificate, "CERTIFICATE", "ssl.ca.pem"),
-            ("client_certificate", &self.client_certificate, "CERTIFICATE", "ssl.certificate.pem"),
+            (
+                "ca_certificate",
+                &self.ca_certificate,
+                "CERTIFICATE",
+                "ssl.ca.pem",
+            ),
+            (
+                "client_certificate",
+                &self.client_certificate,
+                "CERTIFICATE",
+                "ssl.certificate.pem",
+            ),
             ("client_key", &self.client_key, "PRIVATE KEY", "ssl.key.pem"),
         ] {
             let Some(text) = text else { continue };
@@ -173,9 +191,14 @@ mod tests {
             (r#"username=ann password=plain;"#, "plain"),
             (r#"password="username='x'" username="ann""#, "username='x'"),
         ] {
-            let login =
-                jaas_login(&format!("sasl.jaas.config=org.example.PlainLoginModule required {options}"));
-            assert_eq!(login.unwrap(), ("ann".to_owned(), password.to_owned()), "{options}");
+            let login = jaas_login(&format!(
+                "sasl.jaas.config=org.example.PlainLoginModule required {options}"
+            ));
+            assert_eq!(
+                login.unwrap(),
+                ("ann".to_owned(), password.to_owned()),
+                "{options}"
+            );
         }
         assert!(jaas_login(r#"Module required username="ann" password="open"#).is_err());
     }

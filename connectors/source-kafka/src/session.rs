@@ -40,15 +40,29 @@ impl Session {
             | MessageFormat::JsonSchema(registry) => Some(Arc::new(Registry::new(registry)?)),
             MessageFormat::Json | MessageFormat::Text | MessageFormat::Bytes => None,
         };
-        Ok(Self { cluster: Cluster::connect(&config)?, config, settings, subscription, registry })
+        Ok(Self {
+            cluster: Cluster::connect(&config)?,
+            config,
+            settings,
+            subscription,
+            registry,
+        })
     }
 
     /// The topics that become streams, by name.
     fn topics(&self) -> Result<Vec<String>> {
         let metadata = self.cluster.metadata()?;
-        let mut topics: Vec<_> = metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
+        let mut topics: Vec<_> = metadata
+            .topics()
+            .iter()
+            .map(|topic| topic.name().to_owned())
+            .collect();
         topics.retain(|topic| self.subscription.includes(topic) && self.settings.includes(&stream_id(topic)));
-        if topics.extract_if(.., |topic| stream_id(topic) == assets::stream_id()).count() > 0 {
+        if topics
+            .extract_if(.., |topic| stream_id(topic) == assets::stream_id())
+            .count()
+            > 0
+        {
             log::warn!(
                 "The topic _assets is left out, because the stream of that name lists the cluster's topics."
             );
@@ -59,7 +73,9 @@ impl Session {
 
     pub(crate) fn discover(&self) -> Result<Vec<Stream>> {
         let topics = self.topics()?;
-        let settings = self.cluster.settings(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let settings = self
+            .cluster
+            .settings(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
         let stream = |topic: &String| {
             let chosen = self
                 .options(topic)
@@ -84,8 +100,12 @@ impl Session {
             );
         }
         let mut outcomes = Vec::from_iter(self.registry.as_ref().map(|registry| registry.check()));
-        outcomes
-            .extend(self.config.test_topic.iter().map(|topic| self.cluster.partition_count(topic).map(drop)));
+        outcomes.extend(
+            self.config
+                .test_topic
+                .iter()
+                .map(|topic| self.cluster.partition_count(topic).map(drop)),
+        );
         for topic in self.subscription.named() {
             outcomes.push(
                 self.cluster
@@ -101,9 +121,15 @@ impl Session {
                 }
             }));
         }
-        let formats =
-            self.config.streams.iter().flat_map(|options| [options.value_format, options.topic.key_format]);
-        if formats.chain([self.config.topics.key_format]).any(|format| format == Some(Format::Registry)) {
+        let formats = self
+            .config
+            .streams
+            .iter()
+            .flat_map(|options| [options.value_format, options.topic.key_format]);
+        if formats
+            .chain([self.config.topics.key_format])
+            .any(|format| format == Some(Format::Registry))
+        {
             outcomes.push(self.registry().map(drop));
         }
         Ok(outcomes.into_iter().filter_map(Result::err).collect())
@@ -111,7 +137,9 @@ impl Session {
 
     pub(crate) fn decoders(&self, topic: &str) -> Result<Decoders> {
         let options = self.options(topic);
-        let key = match options.and_then(|options| options.topic.key_format).or(self.config.topics.key_format)
+        let key = match options
+            .and_then(|options| options.topic.key_format)
+            .or(self.config.topics.key_format)
         {
             Some(Format::Text) => Decoder::Readable,
             Some(Format::Json) => Decoder::Json,
@@ -122,7 +150,10 @@ impl Session {
                 _ => Decoder::Readable,
             },
         };
-        let value = match (options.and_then(|options| options.value_format), &self.config.message_format) {
+        let value = match (
+            options.and_then(|options| options.value_format),
+            &self.config.message_format,
+        ) {
             (Some(Format::Text), _) | (None | Some(Format::Auto), MessageFormat::Text) => Decoder::Text,
             (Some(Format::Json), _) | (None | Some(Format::Auto), MessageFormat::Json) => Decoder::Json,
             (Some(Format::Bytes), _) | (None | Some(Format::Auto), MessageFormat::Bytes) => Decoder::Bytes,
@@ -145,10 +176,15 @@ impl Session {
     }
 
     fn options(&self, topic: &str) -> Option<&StreamOptions> {
-        self.config.streams.get(self.settings.stream(&stream_id(topic)).entry?)
+        self.config
+            .streams
+            .get(self.settings.stream(&stream_id(topic)).entry?)
     }
 }
 
 pub(crate) fn stream_id(name: &str) -> StreamId {
-    StreamId { name: name.to_owned(), namespace: None }
+    StreamId {
+        name: name.to_owned(),
+        namespace: None,
+    }
 }

@@ -36,7 +36,9 @@ impl Source for Kafka {
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         let settings = settings.clone();
-        on_thread(|| Session::open(config, settings)).await.map(|session| Self(Arc::new(session)))
+        on_thread(|| Session::open(config, settings))
+            .await
+            .map(|session| Self(Arc::new(session)))
     }
 
     fn identity(&self) -> &str {
@@ -44,7 +46,9 @@ impl Source for Kafka {
     }
 
     async fn check(&self) -> Vec<Error> {
-        self.blocking(Session::problems).await.unwrap_or_else(|error| vec![error])
+        self.blocking(Session::problems)
+            .await
+            .unwrap_or_else(|error| vec![error])
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {

@@ -48,9 +48,14 @@ impl Subscription {
             }
             Some(SubscriptionConfig::Assign { topic_partitions }) => {
                 let mut listed = BTreeMap::<_, BTreeSet<_>>::new();
-                for pair in topic_partitions.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
-                    let parsed =
-                        pair.split_once(':').and_then(|(topic, id)| Some((topic, id.trim().parse().ok()?)));
+                for pair in topic_partitions
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|pair| !pair.is_empty())
+                {
+                    let parsed = pair
+                        .split_once(':')
+                        .and_then(|(topic, id)| Some((topic, id.trim().parse().ok()?)));
                     let (topic, id) = parsed.ok_or_else(|| {
                         Error::config(format!(
                             "`topic_partitions` holds `{pair}`. Write each entry like orders:0."
@@ -85,7 +90,9 @@ impl Subscription {
 
     /// Which of a topic's `count` partitions to read.
     pub(crate) fn partitions(&self, topic: &str, count: i32) -> Result<Vec<i32>> {
-        let Self::Listed(listed) = self else { return Ok((0..count).collect()) };
+        let Self::Listed(listed) = self else {
+            return Ok((0..count).collect());
+        };
         let ids = listed.get(topic).ok_or_else(|| {
             Error::config(format!(
                 "`topic_partitions` lists no partition of {topic}. Add some, or deselect the stream."

@@ -37,7 +37,11 @@ impl MySql {
         };
         let column_details = "ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_MAXIMUM_LENGTH, \
             IS_NULLABLE = 'YES', COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION, COLLATION_NAME, COLUMN_COMMENT";
-        let part = if self.database.is_mariadb { "COLUMN_NAME" } else { "COALESCE(COLUMN_NAME, EXPRESSION)" };
+        let part = if self.database.is_mariadb {
+            "COLUMN_NAME"
+        } else {
+            "COALESCE(COLUMN_NAME, EXPRESSION)"
+        };
         let index_details = format!(
             "SEQ_IN_INDEX, INDEX_NAME, {part}, NON_UNIQUE = 0, INDEX_TYPE, {}, \
              CONCAT({part}, COALESCE(CONCAT('(', SUB_PART, ')'), ''), IF(`COLLATION` = 'D', ' DESC', ''))",
@@ -46,22 +50,45 @@ impl MySql {
         let key_details = "ORDINAL_POSITION, CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME";
         let (columns, tables, indexes, foreign_keys, views) = tokio::try_join!(
             rows("COLUMNS", column_details, "true"),
-            rows("TABLES", "TABLE_TYPE = 'VIEW', ENGINE, TABLE_COMMENT", READABLE_TYPES),
+            rows(
+                "TABLES",
+                "TABLE_TYPE = 'VIEW', ENGINE, TABLE_COMMENT",
+                READABLE_TYPES
+            ),
             rows("STATISTICS", &index_details, "true"),
-            rows("KEY_COLUMN_USAGE", key_details, "REFERENCED_TABLE_NAME IS NOT NULL"),
+            rows(
+                "KEY_COLUMN_USAGE",
+                key_details,
+                "REFERENCED_TABLE_NAME IS NOT NULL"
+            ),
             rows("VIEWS", "VIEW_DEFINITION", "true"),
         )?;
-        Ok(Catalog { tables, columns, indexes, foreign_keys, views })
+        Ok(Catalog {
+            tables,
+            columns,
+            indexes,
+            foreign_keys,
+            views,
+        })
     }
 }
 
 fn asset_id(schema: &str, name: &str) -> AssetId {
     // Without quotes, `a.b`.c and a.`b.c` would share a URN.
-    let part = |part: &str| if part.contains(['.', '`']) { quote::name(part) } else { part.to_owned() };
+    let part = |part: &str| {
+        if part.contains(['.', '`']) {
+            quote::name(part)
+        } else {
+            part.to_owned()
+        }
+    };
     AssetId::new(
         "table",
         [schema, name].map(part).join("."),
-        StreamId { name: name.to_owned(), namespace: Some(schema.to_owned()) },
+        StreamId {
+            name: name.to_owned(),
+            namespace: Some(schema.to_owned()),
+        },
     )
 }
 
@@ -75,10 +102,15 @@ impl Assets for MySql {
     async fn list(&self) -> Result<Vec<Listed<()>>> {
         let catalog = self.catalog(&self.passes_filters("TABLE_NAME")).await?;
         let mut versions: HashMap<_, u64> = HashMap::new();
-        for row in
-            [&catalog.tables, &catalog.columns, &catalog.indexes, &catalog.foreign_keys, &catalog.views]
-                .into_iter()
-                .flatten()
+        for row in [
+            &catalog.tables,
+            &catalog.columns,
+            &catalog.indexes,
+            &catalog.foreign_keys,
+            &catalog.views,
+        ]
+        .into_iter()
+        .flatten()
         {
             let mut hash = Xxh3Default::new();
             for field in (0..row.len()).map(|index| row.bytes(index)) {
@@ -100,9 +132,18 @@ impl Assets for MySql {
     }
 
     async fn describe(&self, listed: &[Listed<()>]) -> Result<Vec<Asset>> {
-        let names: Vec<_> = listed.iter().map(|listed| quote::text(&listed.id.name.name)).collect();
-        let catalog = self.catalog(&format!("TABLE_NAME IN ({})", names.join(", "))).await?;
-        Ok(catalog.tables.iter().map(|table| catalog.describe(&self.config.database, table)).collect())
+        let names: Vec<_> = listed
+            .iter()
+            .map(|listed| quote::text(&listed.id.name.name))
+            .collect();
+        let catalog = self
+            .catalog(&format!("TABLE_NAME IN ({})", names.join(", ")))
+            .await?;
+        Ok(catalog
+            .tables
+            .iter()
+            .map(|table| catalog.describe(&self.config.database, table))
+            .collect())
     }
 
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
@@ -110,7 +151,12 @@ impl Assets for MySql {
         for id in missing {
             let passes = self.passes_filters(&quote::text(&id.name.name));
             let sql = format!("SELECT 1 FROM {} LIMIT 0", quote::relation(&id.name));
-            if !self.database.query_one(&format!("SELECT {passes}")).await?.flag(0) {
+            if !self
+                .database
+                .query_one(&format!("SELECT {passes}"))
+                .await?
+                .flag(0)
+            {
                 continue;
             }
             match self.database.try_query(&sql).await? {
@@ -135,7 +181,10 @@ impl Catalog {
     fn describe(&self, schema: &str, table: &Row) -> Asset {
         let is_view = table.flag(1);
         let mut asset = Asset::new(asset_id(schema, &table.text(0)));
-        asset.description = table.get(3).filter(|comment| !is_view && !comment.is_empty()).map(String::from);
+        asset.description = table
+            .get(3)
+            .filter(|comment| !is_view && !comment.is_empty())
+            .map(String::from);
         let columns = rows_of(table, &self.columns).into_iter().map(|row| {
             filled(json!({
                 "name": row.get(2), "data_type": row.get(3), "declared_type": row.get(4), "length": row.number(5),
@@ -157,7 +206,10 @@ impl Catalog {
         let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (name, rows) in by_name(rows_of(table, &self.foreign_keys)) {
             let key = json!({"name": name, "columns": texts(&rows, 3), "target_columns": texts(&rows, 6)});
-            targets.entry((rows[0].text(4), rows[0].text(5))).or_default().push(key);
+            targets
+                .entry((rows[0].text(4), rows[0].text(5)))
+                .or_default()
+                .push(key);
         }
         for ((schema, name), keys) in targets {
             let mut edge = Edge::to("references", asset_id(&schema, &name));
@@ -179,7 +231,8 @@ fn rows_of<'a>(table: &Row, rows: &'a [Row]) -> Vec<&'a Row> {
 /// Groups the rows of indexes or keys by the name that follows their position.
 fn by_name(rows: Vec<&Row>) -> BTreeMap<String, Vec<&Row>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    rows.into_iter().for_each(|row| groups.entry(row.text(2).into_owned()).or_default().push(row));
+    rows.into_iter()
+        .for_each(|row| groups.entry(row.text(2).into_owned()).or_default().push(row));
     groups
 }
 
@@ -189,7 +242,9 @@ fn texts(rows: &[&Row], index: usize) -> Value {
 
 /// An object less its fields that say nothing. An empty default is something.
 fn filled(object: Value) -> Map<String, Value> {
-    let Value::Object(mut fields) = object else { return Map::new() };
+    let Value::Object(mut fields) = object else {
+        return Map::new();
+    };
     fields.retain(|name, value| !value.is_null() && (value != "" || name == "default"));
     fields
 }

@@ -28,9 +28,17 @@ pub(crate) fn of_columns(table: &Table, selected: &[usize], key: Vec<String>) ->
         let computation = &table.computations[*place];
         Column {
             name: declared.name.clone(),
-            kind: if is_boolean { format!("boolean {kind}") } else { kind },
+            kind: if is_boolean {
+                format!("boolean {kind}")
+            } else {
+                kind
+            },
             width,
-            identity: if computation.is_empty() { String::new() } else { basis::hash(computation) },
+            identity: if computation.is_empty() {
+                String::new()
+            } else {
+                basis::hash(computation)
+            },
             version: String::new(),
             labels: basis::labels(declared.labels()),
         }
@@ -53,7 +61,12 @@ pub(crate) async fn add_storage(
             quote::text(schema),
             quote::text(&id.name)
         );
-        let query: String = database.query(&sql).await?.iter().map(|row| row.text(0)).collect();
+        let query: String = database
+            .query(&sql)
+            .await?
+            .iter()
+            .map(|row| row.text(0))
+            .collect();
         // The query is hidden without SHOW VIEW.
         if !query.is_empty() {
             basis.table = basis::hash(query);
@@ -100,14 +113,26 @@ fn judge_partitions(saved: &[Part], present: &mut [Part]) {
 
 /// Marks the partitions that have no rows.
 async fn mark_empty(database: &Database, table: &StreamId, partitions: &mut [Part]) -> Result<()> {
-    let mut named: Vec<_> = partitions.iter_mut().filter(|part| !part.id.contains('@')).collect();
+    let mut named: Vec<_> = partitions
+        .iter_mut()
+        .filter(|part| !part.id.contains('@'))
+        .collect();
     for parts in named.chunks_mut(PARTITIONS_PER_QUERY) {
         let has_rows = |part: &&mut Part| {
-            format!("EXISTS (SELECT 1 FROM {} PARTITION ({}))", quote::relation(table), quote::name(&part.id))
+            format!(
+                "EXISTS (SELECT 1 FROM {} PARTITION ({}))",
+                quote::relation(table),
+                quote::name(&part.id)
+            )
         };
         let tests: Vec<_> = parts.iter().map(has_rows).collect();
         // A partition may have gone since it was listed. Its neighbours then count as having rows.
-        let Ok(rows) = database.try_query(&format!("SELECT {}", tests.join(", "))).await? else { continue };
+        let Ok(rows) = database
+            .try_query(&format!("SELECT {}", tests.join(", ")))
+            .await?
+        else {
+            continue;
+        };
         for (index, part) in parts.iter_mut().enumerate() {
             if rows.iter().any(|row| !row.flag(index)) {
                 part.files += EMPTY;
@@ -123,8 +148,13 @@ pub(crate) fn in_partitions(table: &Table, ids: &[&str]) -> Option<String> {
     if shape.primary_key.is_empty() || ids.iter().any(|id| *id == WHOLE_TABLE || id.contains('@')) {
         return None;
     }
-    let key = shape.primary_key.iter().map(|place| quote::name(&shape.columns[*place].name));
-    let same_key: Vec<_> = key.map(|column| format!("partitioned.{column} = {name}.{column}")).collect();
+    let key = shape
+        .primary_key
+        .iter()
+        .map(|place| quote::name(&shape.columns[*place].name));
+    let same_key: Vec<_> = key
+        .map(|column| format!("partitioned.{column} = {name}.{column}"))
+        .collect();
     let partitions: Vec<_> = ids.iter().map(|id| quote::name(id)).collect();
     Some(format!(
         "EXISTS (SELECT 1 FROM {name} PARTITION ({}) AS partitioned WHERE {})",
@@ -152,7 +182,11 @@ async fn partitions(database: &Database, schema: &str, table: &str) -> Result<Ve
     };
     let sql = format!(
         "SELECT NAME, TABLE_ID FROM information_schema.{} WHERE LOWER(NAME) LIKE LOWER({})",
-        if database.is_mariadb { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" },
+        if database.is_mariadb {
+            "INNODB_SYS_TABLES"
+        } else {
+            "INNODB_TABLES"
+        },
         quote::text(&format!("{}/{}#p#%", pattern(schema), pattern(table)))
     );
     let rows = match database.try_query(&sql).await? {
@@ -171,17 +205,29 @@ async fn partitions(database: &Database, schema: &str, table: &str) -> Result<Ve
 fn kind_and_width(full_type: &str, charset: Option<&str>) -> (String, u64) {
     let mut words = full_type.split(['(', ',', ')', ' ']);
     let name = words.next().unwrap_or_default();
-    let (size, scale) =
-        (words.next().and_then(|size| size.parse().ok()).unwrap_or(0), words.next().unwrap_or("0"));
+    let (size, scale) = (
+        words.next().and_then(|size| size.parse().ok()).unwrap_or(0),
+        words.next().unwrap_or("0"),
+    );
     let sign = if full_type.ends_with("unsigned") || full_type.ends_with("zerofill") {
         "unsigned"
     } else {
         "signed"
     };
     // utf8mb4 holds all that utf8mb3 does, in the same bytes.
-    let charset = charset.map_or("", |charset| if charset.starts_with("utf8") { "utf8" } else { charset });
+    let charset = charset.map_or("", |charset| {
+        if charset.starts_with("utf8") {
+            "utf8"
+        } else {
+            charset
+        }
+    });
     let bytes_of_length = |prefix: &str| {
-        ["tiny", "", "medium", "long"].iter().position(|size| *size == prefix).unwrap_or(0) + 1
+        ["tiny", "", "medium", "long"]
+            .iter()
+            .position(|size| *size == prefix)
+            .unwrap_or(0)
+            + 1
     };
     match name {
         "tinyint" => (format!("int {sign}"), 1),
@@ -195,12 +241,14 @@ fn kind_and_width(full_type: &str, charset: Option<&str>) -> (String, u64) {
         "char" => (format!("text {charset} trimmed"), size),
         "time" | "datetime" | "timestamp" => (name.to_owned(), size),
         "enum" | "set" => (name.to_owned(), 0),
-        _ if name.ends_with("text") => {
-            (format!("text {charset}"), (1 << (8 * bytes_of_length(name.trim_end_matches("text")))) - 1)
-        }
-        _ if name.ends_with("blob") => {
-            ("blob".to_owned(), (1 << (8 * bytes_of_length(name.trim_end_matches("blob")))) - 1)
-        }
+        _ if name.ends_with("text") => (
+            format!("text {charset}"),
+            (1 << (8 * bytes_of_length(name.trim_end_matches("text")))) - 1,
+        ),
+        _ if name.ends_with("blob") => (
+            "blob".to_owned(),
+            (1 << (8 * bytes_of_length(name.trim_end_matches("blob")))) - 1,
+        ),
         _ => (full_type.to_owned(), 0),
     }
 }
@@ -226,7 +274,10 @@ mod tests {
             ("datetime", "datetime(6)"),
         ];
         for (narrow, wide) in widenings {
-            assert!(keeps_values(narrow, wide) && !keeps_values(wide, narrow), "{narrow} {wide}");
+            assert!(
+                keeps_values(narrow, wide) && !keeps_values(wide, narrow),
+                "{narrow} {wide}"
+            );
         }
         let others = [
             ("int", "bigint unsigned"),

@@ -14,7 +14,10 @@ pub(crate) async fn problems(source: &MySql) -> Result<Vec<Error>> {
             "No table would be discovered. Check `database`, `table_filters`, `include`, `exclude` and the user's grants."
         );
     } else if source.config.check_privileges
-        && !tables.iter().flat_map(|table| &table.shape.columns).any(|column| column.is_readable)
+        && !tables
+            .iter()
+            .flat_map(|table| &table.shape.columns)
+            .any(|column| column.is_readable)
     {
         let database = quote::name(&source.config.database);
         problems.push(Error::config(format!(

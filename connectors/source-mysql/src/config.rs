@@ -79,7 +79,11 @@ pub(crate) struct TableFilter {
 
 impl Config {
     pub(crate) fn cdc(&self) -> Option<&Cdc> {
-        if let ReplicationMethod::Cdc(cdc) = &self.replication_method { Some(cdc) } else { None }
+        if let ReplicationMethod::Cdc(cdc) = &self.replication_method {
+            Some(cdc)
+        } else {
+            None
+        }
     }
 }
 

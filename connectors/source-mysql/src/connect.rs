@@ -75,10 +75,15 @@ impl Server {
             .set_names(false)
             .statement_cache_capacity(0)
             .disable_statement_logging();
-        let options = config.password.iter().map(Secret::expose).fold(options, MySqlConnectOptions::password);
+        let options = config
+            .password
+            .iter()
+            .map(Secret::expose)
+            .fold(options, MySqlConnectOptions::password);
         let unlimited_if_zero = |limit: Duration| Some(limit).filter(|limit| !limit.is_zero());
-        let connect_timeout =
-            params.take_millis("connectTimeout")?.map_or(Some(CONNECT_TIMEOUT), unlimited_if_zero);
+        let connect_timeout = params
+            .take_millis("connectTimeout")?
+            .map_or(Some(CONNECT_TIMEOUT), unlimited_if_zero);
         let (options, trust) = with_tls(options, config.ssl_mode.as_ref(), params)?;
         Ok(Self {
             options,
@@ -93,8 +98,16 @@ impl Server {
     }
 
     fn locate(&self, error: Error) -> Error {
-        let route = if self.tunnel.is_some() { ", through the SSH tunnel" } else { "" };
-        error.context(format!("MySQL at {}:{}{route}", self.options.get_host(), self.options.get_port()))
+        let route = if self.tunnel.is_some() {
+            ", through the SSH tunnel"
+        } else {
+            ""
+        };
+        error.context(format!(
+            "MySQL at {}:{}{route}",
+            self.options.get_host(),
+            self.options.get_port()
+        ))
     }
 
     /// The outer error is the tunnel's, or a timeout.
@@ -122,8 +135,13 @@ impl Server {
     }
 
     async fn set_up(&self, mut driver: MySqlConnection) -> sqlx::Result<Session> {
-        let rows = sqlx::raw_sql(AssertSqlSafe(self.set_up.clone())).fetch_all(&mut driver).await?;
-        let id = rows.last().ok_or(sqlx::Error::RowNotFound)?.try_get_unchecked(0)?;
+        let rows = sqlx::raw_sql(AssertSqlSafe(self.set_up.clone()))
+            .fetch_all(&mut driver)
+            .await?;
+        let id = rows
+            .last()
+            .ok_or(sqlx::Error::RowNotFound)?
+            .try_get_unchecked(0)?;
         Ok(Session { driver, id })
     }
 
@@ -131,7 +149,10 @@ impl Server {
         let (mut options, host) = (self.options.clone(), self.options.get_host());
         if let Some(tunnel) = &self.tunnel {
             let entrance = tunnel.open(self.connect_timeout).await?;
-            options = options.host(&entrance.ip().to_string()).port(entrance.port()).tls_sni_servername(host);
+            options = options
+                .host(&entrance.ip().to_string())
+                .port(entrance.port())
+                .tls_sni_servername(host);
         }
         let log_in = async { self.set_up(options.connect().await?).await };
         let outcome = tokio::time::timeout(self.connect_timeout, log_in).await;
@@ -143,7 +164,9 @@ impl Connect for Server {
     type Connection = Session;
 
     async fn connect(self: &Arc<Self>) -> Result<Session> {
-        self.attempt().await?.map_err(|error| self.locate(failure::classify_connect(error)))
+        self.attempt()
+            .await?
+            .map_err(|error| self.locate(failure::classify_connect(error)))
     }
 
     async fn ping(session: &mut Session) -> bool {
@@ -171,14 +194,24 @@ fn with_tls(
         Some(SslMode::VerifyCa(certificates)) => (Some("verify_ca"), certificates),
         Some(SslMode::VerifyIdentity(certificates)) => (Some("verify_identity"), certificates),
     };
-    let rank = |name: &str| MODES.iter().position(|(known, _)| known.eq_ignore_ascii_case(name));
+    let rank = |name: &str| {
+        MODES
+            .iter()
+            .position(|(known, _)| known.eq_ignore_ascii_case(name))
+    };
     let expected = "DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
     let asked = params
         .take("sslMode")
         .map(|name| rank(&name).ok_or_else(|| jdbc::invalid("sslMode", expected)))
         .transpose()?;
-    let mut mode = configured.and_then(rank).max(asked).map_or(MySqlSslMode::Required, |rank| MODES[rank].1);
-    let authorities = certificates.authority(params)?.map(|authority| authority.authorities()).transpose()?;
+    let mut mode = configured
+        .and_then(rank)
+        .max(asked)
+        .map_or(MySqlSslMode::Required, |rank| MODES[rank].1);
+    let authorities = certificates
+        .authority(params)?
+        .map(|authority| authority.authorities())
+        .transpose()?;
     match (&authorities, mode) {
         (None, MySqlSslMode::VerifyCa) => {
             return Err(Error::config(
@@ -197,11 +230,21 @@ fn with_tls(
     }
     let identity = certificates.identity(params)?;
     if let Some(Identity { certificates, key }) = &identity {
-        options = options.ssl_client_cert_from_pem(certificates).ssl_client_key_from_pem(key.expose());
+        options = options
+            .ssl_client_cert_from_pem(certificates)
+            .ssl_client_key_from_pem(key.expose());
     }
     let checks_name = matches!(mode, MySqlSslMode::VerifyIdentity);
     let checks_authority = checks_name || matches!(mode, MySqlSslMode::VerifyCa);
-    Ok((options.ssl_mode(mode), Trust { checks_authority, checks_name, authorities, identity }))
+    Ok((
+        options.ssl_mode(mode),
+        Trust {
+            checks_authority,
+            checks_name,
+            authorities,
+            identity,
+        },
+    ))
 }
 
 /// Turns `sessionVariables=a=1,b='x,y'` into statements.
@@ -229,7 +272,10 @@ fn session_variables(params: &mut Params) -> Result<String> {
         !is_quoted && matches!(character, ',' | ';')
     };
     let text = params.take("sessionVariables").unwrap_or_default();
-    text.split(is_separator).filter(|pair| !pair.trim().is_empty()).map(statement).collect()
+    text.split(is_separator)
+        .filter(|pair| !pair.trim().is_empty())
+        .map(statement)
+        .collect()
 }
 
 #[cfg(test)]

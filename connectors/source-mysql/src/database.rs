@@ -33,11 +33,16 @@ impl Database {
             release: Vec::new(),
             zone: String::new(),
         };
-        let row = database.query_one("SELECT VERSION(), @@global.time_zone, @@global.basedir").await?;
+        let row = database
+            .query_one("SELECT VERSION(), @@global.time_zone, @@global.basedir")
+            .await?;
         let version = row.text(0);
         (database.is_mariadb, database.zone) = (version.contains("MariaDB"), row.text(1).into_owned());
         database.provider = cdc::detect_provider(&version, &row.text(2));
-        database.release = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+        database.release = version
+            .split(['.', '-'])
+            .map_while(|part| part.parse().ok())
+            .collect();
         let oldest: &[u32] = if database.is_mariadb { &[10, 6] } else { &[8] };
         // These speak the protocol, but show neither the transactions nor the catalogs that are relied on.
         if database.release.as_slice() < oldest
@@ -52,7 +57,11 @@ impl Database {
 
     /// The condition on `information_schema.STATISTICS` for an index that queries may use.
     pub(crate) fn is_visible_index(&self) -> &'static str {
-        if self.is_mariadb { "`IGNORED` = 'NO'" } else { "IS_VISIBLE = 'YES'" }
+        if self.is_mariadb {
+            "`IGNORED` = 'NO'"
+        } else {
+            "IS_VISIBLE = 'YES'"
+        }
     }
 
     /// The user's account, as GRANT takes it.
@@ -95,7 +104,10 @@ impl Database {
     /// Has the server parse text that must be exactly one statement, without running it.
     pub(crate) async fn prepare(&self, statement: String) -> Result<()> {
         let mut connection = self.connection().await?;
-        let prepared = connection.session.driver.prepare(AssertSqlSafe(statement).into_sql_str());
+        let prepared = connection
+            .session
+            .driver
+            .prepare(AssertSqlSafe(statement).into_sql_str());
         connection.lease.wait(prepared).await?.map_err(classify)?;
         connection.release();
         Ok(())
@@ -110,7 +122,9 @@ impl Database {
             );
             for row in self.query(&sql).await? {
                 // It may have ended by itself since.
-                let _ = self.try_query(&format!("KILL {}", quote::number(&row.text(0)))).await?;
+                let _ = self
+                    .try_query(&format!("KILL {}", quote::number(&row.text(0))))
+                    .await?;
             }
             Ok(())
         };
@@ -131,16 +145,26 @@ impl Connection {
     pub(crate) async fn try_query(&mut self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
         let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} {sql}", self.lease.marker)))
             .fetch_all(&mut self.session.driver);
-        Ok(self.lease.wait(rows).await?.map(|rows| rows.into_iter().map(Row).collect()))
+        Ok(self
+            .lease
+            .wait(rows)
+            .await?
+            .map(|rows| rows.into_iter().map(Row).collect()))
     }
 
     /// Starts `SELECT {query}`. Its fields are numbered from 1.
     ///
     /// The driver takes a row whose first field has 16 MB or more for the end of the result, so a NULL goes first.
     pub(crate) fn select(&mut self, query: &str) -> RowStream<'_> {
-        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} SELECT NULL, {query}", self.lease.marker)))
-            .fetch(&mut self.session.driver);
-        RowStream { rows, lease: &mut self.lease }
+        let rows = sqlx::raw_sql(AssertSqlSafe(format!(
+            "{} SELECT NULL, {query}",
+            self.lease.marker
+        )))
+        .fetch(&mut self.session.driver);
+        RowStream {
+            rows,
+            lease: &mut self.lease,
+        }
     }
 
     pub(crate) fn release(self) {
@@ -156,7 +180,12 @@ pub(crate) struct RowStream<'a> {
 impl RowStream<'_> {
     #[inline]
     pub(crate) async fn next(&mut self) -> Result<Option<Row>> {
-        Ok(self.lease.wait(self.rows.try_next()).await?.map_err(classify)?.map(Row))
+        Ok(self
+            .lease
+            .wait(self.rows.try_next())
+            .await?
+            .map_err(classify)?
+            .map(Row))
     }
 }
 

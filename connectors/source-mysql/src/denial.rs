@@ -11,11 +11,17 @@ pub(crate) async fn of(source: &MySql, id: &StreamId) -> Result<Option<String>> 
     let (database, table) = (&source.database, quote::relation(id));
     let passes_filters = source.passes_filters(&quote::text(&id.name));
     if id.namespace.as_ref() != Some(&source.config.database)
-        || !database.query_one(&format!("SELECT {passes_filters}")).await?.flag(0)
+        || !database
+            .query_one(&format!("SELECT {passes_filters}"))
+            .await?
+            .flag(0)
     {
         return Ok(None);
     }
-    let Err(error) = database.try_query(&format!("SELECT 1 FROM {table} LIMIT 0")).await? else {
+    let Err(error) = database
+        .try_query(&format!("SELECT 1 FROM {table} LIMIT 0"))
+        .await?
+    else {
         return Ok(None);
     };
     if matches!(failure::number(&error), Some(NO_SUCH_TABLE | NO_SUCH_DATABASE)) {

@@ -32,13 +32,17 @@ impl Encode for Codec {
     fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
         match self {
             Self::Bit | Self::NonZero => {
-                let is_zero = raw.iter().all(|byte| *byte == if *self == Self::Bit { 0 } else { b'0' });
+                let is_zero = raw
+                    .iter()
+                    .all(|byte| *byte == if *self == Self::Bit { 0 } else { b'0' });
                 out.extend_from_slice(if is_zero { b"false" } else { b"true" });
             }
             Self::Number => out.extend_from_slice(number(raw)?),
-            Self::Single | Self::Double => {
-                float(text(raw)?.parse().map_err(|_| Malformed)?, *self == Self::Single, out)?
-            }
+            Self::Single | Self::Double => float(
+                text(raw)?.parse().map_err(|_| Malformed)?,
+                *self == Self::Single,
+                out,
+            )?,
             Self::Text => match text(raw) {
                 Ok(text) => json::string(out, text),
                 Err(Malformed) => return with_surrogates(raw, out),
@@ -112,7 +116,11 @@ fn number(mut raw: &[u8]) -> Result<&[u8], Malformed> {
         matches!(raw, [b'-' | b'0'..=b'9', ..])
             && serde_json::from_slice::<serde::de::IgnoredAny>(raw).is_ok()
     };
-    if is_whole || is_number() { Ok(raw) } else { Err(Malformed) }
+    if is_whole || is_number() {
+        Ok(raw)
+    } else {
+        Err(Malformed)
+    }
 }
 
 /// A date, perhaps with a time, whose parts need not make a day of the calendar.
@@ -131,18 +139,28 @@ impl Moment {
             let digits = raw.get(start..end).ok_or(Malformed)?;
             digits
                 .iter()
-                .try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0')))
+                .try_fold(0, |sum, digit| {
+                    digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0'))
+                })
                 .ok_or(Malformed)
         };
-        let seconds =
-            if raw.len() > 10 { part(11, 13)? * 3600 + part(14, 16)? * 60 + part(17, 19)? } else { 0 };
+        let seconds = if raw.len() > 10 {
+            part(11, 13)? * 3600 + part(14, 16)? * 60 + part(17, 19)?
+        } else {
+            0
+        };
         let fraction = match raw.len() {
             ..=20 => 0,
             length @ 21..=26 => part(20, length)? * 10_u32.pow(26 - length as u32),
             _ => return Err(Malformed),
         };
         let micros = u64::from(seconds) * 1_000_000 + u64::from(fraction);
-        Ok(Self { year: part(0, 4)?, month: part(5, 7)?, day: part(8, 10)?, micros })
+        Ok(Self {
+            year: part(0, 4)?,
+            month: part(5, 7)?,
+            day: part(8, 10)?,
+            micros,
+        })
     }
 
     /// Spells it as a timestamp, or else as a date.
@@ -164,7 +182,12 @@ impl Moment {
         let mut text = format!("{:04}-{:02}-{:02}", self.year, self.month, self.day);
         let (seconds, fraction) = (self.micros / 1_000_000, self.micros % 1_000_000);
         if matches!(codec, Codec::Timestamp { .. }) {
-            text += &format!(" {:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+            text += &format!(
+                " {:02}:{:02}:{:02}",
+                seconds / 3600,
+                seconds / 60 % 60,
+                seconds % 60
+            );
         }
         if fraction > 0 {
             text += &format!(".{fraction:06}");
@@ -179,9 +202,14 @@ impl Moment {
 
     /// The time that sorts as nearly like it as any, unless it is in the year zero.
     pub(crate) fn nearest(&self) -> Option<NaiveDateTime> {
-        let date = (1..=self.day.max(1))
-            .rev()
-            .find_map(|day| Self { month: self.month.max(1), day, ..*self }.date())?;
+        let date = (1..=self.day.max(1)).rev().find_map(|day| {
+            Self {
+                month: self.month.max(1),
+                day,
+                ..*self
+            }
+            .date()
+        })?;
         Some(date.and_time(NaiveTime::MIN) + chrono::TimeDelta::microseconds(self.micros as i64))
     }
 }

@@ -11,7 +11,12 @@ pub(crate) const NEEDS_GLOBAL_PRIVILEGE: u16 = 1227;
 
 /// The server's number for an error that it reported.
 pub(crate) fn number(error: &sqlx::Error) -> Option<u16> {
-    Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
+    Some(
+        error
+            .as_database_error()?
+            .try_downcast_ref::<MySqlDatabaseError>()?
+            .number(),
+    )
 }
 
 /// Explains an error on an open connection.
@@ -37,9 +42,9 @@ pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
         sqlx::Error::Protocol(cause) if cause.contains("plugin") => Error::config(format!(
             "the user's login method is not supported ({cause}). Give it caching_sha2_password or mysql_native_password."
         )),
-        sqlx::Error::Protocol(cause) => {
-            Error::config(format!("the server does not answer as MySQL does ({cause}). Check host and port."))
-        }
+        sqlx::Error::Protocol(cause) => Error::config(format!(
+            "the server does not answer as MySQL does ({cause}). Check host and port."
+        )),
         _ => classify(error),
     }
 }
@@ -61,9 +66,10 @@ fn reaction(number: u16, state: &str) -> Option<(Failure, &'static str)> {
         ),
         (1820 | 1862 | 3118 | 4151, _) => (Config, "Unlock the user, or give it a new password."),
         (3159, _) => (Config, "Set ssl_mode to required."),
-        (1044 | NO_SUCH_DATABASE, _) => {
-            (Config, "Check database, whose case may matter, and grant the user SELECT on it.")
-        }
+        (1044 | NO_SUCH_DATABASE, _) => (
+            Config,
+            "Check database, whose case may matter, and grant the user SELECT on it.",
+        ),
         (1142 | 1143 | 1370 | NEEDS_GLOBAL_PRIVILEGE, _) => {
             (Config, "Grant the user that privilege, or deselect the stream.")
         }
@@ -71,20 +77,30 @@ fn reaction(number: u16, state: &str) -> Option<(Failure, &'static str)> {
             Config,
             "If it was dropped or renamed, refresh the catalog. Otherwise check the stream's filter.",
         ),
-        (1356 | 1449, _) => (Config, "Mend the view's definition or its definer, or deselect it."),
-        (1040 | 1203 | 1226, _) => {
-            (Transient, "Run the sync again when the server is less busy, or lower max_db_connections.")
-        }
-        (1129, _) => (Transient, "Flush the server's host cache, and run the sync again."),
-        (3024, _) => {
-            (Transient, "To lift the limit, add `sessionVariables=max_execution_time=0` to jdbc_url_params.")
-        }
-        (1969, _) => {
-            (Transient, "To lift the limit, add `sessionVariables=max_statement_time=0` to jdbc_url_params.")
-        }
-        (1205 | 1213 | 1412, _) => {
-            (Transient, "Run the sync again once the change or the lock on the table has ended.")
-        }
+        (1356 | 1449, _) => (
+            Config,
+            "Mend the view's definition or its definer, or deselect it.",
+        ),
+        (1040 | 1203 | 1226, _) => (
+            Transient,
+            "Run the sync again when the server is less busy, or lower max_db_connections.",
+        ),
+        (1129, _) => (
+            Transient,
+            "Flush the server's host cache, and run the sync again.",
+        ),
+        (3024, _) => (
+            Transient,
+            "To lift the limit, add `sessionVariables=max_execution_time=0` to jdbc_url_params.",
+        ),
+        (1969, _) => (
+            Transient,
+            "To lift the limit, add `sessionVariables=max_statement_time=0` to jdbc_url_params.",
+        ),
+        (1205 | 1213 | 1412, _) => (
+            Transient,
+            "Run the sync again once the change or the lock on the table has ended.",
+        ),
         (1021 | 1037 | 1038 | 1041 | 1114, _) => (
             Transient,
             "Free memory or disk space on the server, or index the cursor, and run the sync again.",
@@ -93,10 +109,14 @@ fn reaction(number: u16, state: &str) -> Option<(Failure, &'static str)> {
             (Transient, "Run the sync again once the server is available.")
         }
         (1193 | 1229 | 1231 | 1232 | 1238, _) => (Config, "Check sessionVariables in jdbc_url_params."),
-        (1792, _) => (Config, "Sources are only read. Remove what writes from the stream's filter or view."),
-        (1111 | 1267 | 1525, _) | (_, "21" | "22" | "42" | "45") => {
-            (Config, "Check the stream's filter, and the definition of the view if it is one.")
-        }
+        (1792, _) => (
+            Config,
+            "Sources are only read. Remove what writes from the stream's filter or view.",
+        ),
+        (1111 | 1267 | 1525, _) | (_, "21" | "22" | "42" | "45") => (
+            Config,
+            "Check the stream's filter, and the definition of the view if it is one.",
+        ),
         _ => return None,
     })
 }

@@ -7,11 +7,19 @@ pub(crate) fn name(name: &str) -> String {
 }
 
 pub(crate) fn relation(id: &StreamId) -> String {
-    id.namespace.iter().chain([&id.name]).map(|part| name(part)).collect::<Vec<_>>().join(".")
+    id.namespace
+        .iter()
+        .chain([&id.name])
+        .map(|part| name(part))
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 pub(crate) fn text(text: &str) -> String {
-    format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
+    format!(
+        "'{}'",
+        text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0")
+    )
 }
 
 /// A number in quotes would be compared as a float.

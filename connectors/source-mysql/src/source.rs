@@ -26,13 +26,20 @@ pub(crate) struct MySql {
 impl MySql {
     /// The condition for a table name that `table_filters` lets through.
     pub(crate) fn passes_filters(&self, name: &str) -> String {
-        let filters =
-            self.config.table_filters.iter().filter(|filter| filter.database_name == self.config.database);
+        let filters = self
+            .config
+            .table_filters
+            .iter()
+            .filter(|filter| filter.database_name == self.config.database);
         let patterns: Vec<_> = filters
             .flat_map(|filter| &filter.table_name_patterns)
             .map(|pattern| format!("{name} LIKE {}", quote::text(pattern)))
             .collect();
-        if patterns.is_empty() { "true".to_owned() } else { format!("({})", patterns.join(" OR ")) }
+        if patterns.is_empty() {
+            "true".to_owned()
+        } else {
+            format!("({})", patterns.join(" OR "))
+        }
     }
 
     /// The tables and views that the config lets through.
@@ -55,14 +62,20 @@ impl Source for MySql {
     type State = State;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
-        for filter in config.table_filters.iter().filter(|filter| filter.database_name != config.database) {
+        for filter in config
+            .table_filters
+            .iter()
+            .filter(|filter| filter.database_name != config.database)
+        {
             log::warn!(
                 "The entry for `{}` in `table_filters` has no effect, because only `database` is read.",
                 filter.database_name
             );
         }
         let mut params = Params::parse(config.jdbc_url_params.as_deref().unwrap_or_default())?;
-        let has_booleans = params.take_flag("tinyInt1isBit")?.unwrap_or(!config.treat_tinyint1_as_integer);
+        let has_booleans = params
+            .take_flag("tinyInt1isBit")?
+            .unwrap_or(!config.treat_tinyint1_as_integer);
         let server = Server::new(&config, &mut params)?;
         params.finish();
         let database = Arc::new(Database::open(server, config.max_db_connections).await?);

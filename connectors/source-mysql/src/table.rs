@@ -86,10 +86,15 @@ impl Table {
              FROM information_schema.STATISTICS WHERE {wanted}",
             database.is_visible_index()
         );
-        let (mut columns, kinds, mut indexes) =
-            tokio::try_join!(database.query(&columns), database.query(&kinds), database.query(&indexes))?;
-        let mut tables: BTreeMap<_, _> =
-            kinds.iter().map(|row| (row.text(0), Self::empty(schema, row))).collect();
+        let (mut columns, kinds, mut indexes) = tokio::try_join!(
+            database.query(&columns),
+            database.query(&kinds),
+            database.query(&indexes)
+        )?;
+        let mut tables: BTreeMap<_, _> = kinds
+            .iter()
+            .map(|row| (row.text(0), Self::empty(schema, row)))
+            .collect();
         columns.sort_by_cached_key(|row| row.number(1));
         for row in &columns {
             if let Some(table) = tables.get_mut(&row.text(0)) {
@@ -97,7 +102,12 @@ impl Table {
             }
         }
         indexes.sort_by_cached_key(|row| {
-            (row.text(0).into_owned(), row.text(1) != "PRIMARY", row.text(1).into_owned(), row.number(2))
+            (
+                row.text(0).into_owned(),
+                row.text(1) != "PRIMARY",
+                row.text(1).into_owned(),
+                row.number(2),
+            )
         });
         for index in
             indexes.chunk_by(|left, right| (left.bytes(0), left.bytes(1)) == (right.bytes(0), right.bytes(1)))
@@ -119,7 +129,10 @@ impl Table {
     }
 
     fn empty(schema: &str, row: &Row) -> Self {
-        let id = StreamId { name: row.text(0).into_owned(), namespace: Some(schema.to_owned()) };
+        let id = StreamId {
+            name: row.text(0).into_owned(),
+            namespace: Some(schema.to_owned()),
+        };
         let shape = tidemark_sql::Table {
             id,
             is_derived: row.flag(1),
@@ -160,12 +173,16 @@ impl Table {
             "float" => (Codec::Single, FieldType::Number, None),
             "bit" if declared == "bit(1)" => (Codec::Bit, FieldType::Boolean, None),
             "date" => (Codec::Date, FieldType::Date, Some(CursorKind::Date)),
-            "datetime" => {
-                (Codec::Timestamp { utc: false }, FieldType::Timestamp, Some(CursorKind::LocalTime))
-            }
-            "timestamp" => {
-                (Codec::Timestamp { utc: true }, FieldType::TimestampWithZone, Some(CursorKind::Instant))
-            }
+            "datetime" => (
+                Codec::Timestamp { utc: false },
+                FieldType::Timestamp,
+                Some(CursorKind::LocalTime),
+            ),
+            "timestamp" => (
+                Codec::Timestamp { utc: true },
+                FieldType::TimestampWithZone,
+                Some(CursorKind::Instant),
+            ),
             "time" => (Codec::Time, FieldType::Duration, None),
             "char" | "varchar" => (Codec::Text, FieldType::String, Some(CursorKind::Text)),
             "json" | "uuid" | "inet4" | "inet6" => (Codec::Text, FieldType::String, None),
@@ -174,11 +191,9 @@ impl Table {
             _ => (Codec::Base64, FieldType::Binary, None),
         };
         let is_unbounded = matches!(codec, Codec::Text | Codec::Base64) && kind != "bit";
-        self.declared_bytes = self.declared_bytes.saturating_add(row.number(9).unwrap_or(if is_unbounded {
-            WIDE_ROW
-        } else {
-            0
-        }));
+        self.declared_bytes = self
+            .declared_bytes
+            .saturating_add(row.number(9).unwrap_or(if is_unbounded { WIDE_ROW } else { 0 }));
         let is_wide = kind == "decimal" || (kind == "bigint" && declared.contains("unsigned"));
         self.codecs.push(codec);
         self.declared.push(Declared {
@@ -204,11 +219,17 @@ impl Table {
     fn add_index(&mut self, index: &[Row]) {
         let shape = &mut self.shape;
         let place = |row: &Row| {
-            shape.columns.iter().position(|column| column.name == row.text(3) && column.is_readable)
+            shape
+                .columns
+                .iter()
+                .position(|column| column.name == row.text(3) && column.is_readable)
         };
         let places: Option<Vec<_>> = index.iter().map(place).collect();
-        self.indexed.extend(index[0].get(3).filter(|_| index[0].flag(5)).map(String::from));
-        let Some(places) = places.filter(|_| index[0].flag(4)) else { return };
+        self.indexed
+            .extend(index[0].get(3).filter(|_| index[0].flag(5)).map(String::from));
+        let Some(places) = places.filter(|_| index[0].flag(4)) else {
+            return;
+        };
         if shape.paging_key.is_empty() {
             // Ranges of a key's first columns cover the table as well as ranges of the whole key do.
             let is_pageable = |(row, place): &(&Row, &usize)| {
@@ -216,8 +237,12 @@ impl Table {
                     && !shape.columns[**place].is_nullable
                     && KeySpelling::of(&shape.columns[**place]).is_some()
             };
-            shape.paging_key =
-                index.iter().zip(&places).take_while(is_pageable).map(|(_, place)| *place).collect();
+            shape.paging_key = index
+                .iter()
+                .zip(&places)
+                .take_while(is_pageable)
+                .map(|(_, place)| *place)
+                .collect();
         }
         if index[0].text(1) == "PRIMARY" {
             shape.primary_key = places;

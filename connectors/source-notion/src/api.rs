@@ -37,7 +37,11 @@ impl Api for Integration {
     }
 
     fn judge(&self, reply: &Reply) -> Verdict {
-        if reply.status == 409 { Verdict::Retry(None) } else { reply.verdict() }
+        if reply.status == 409 {
+            Verdict::Retry(None)
+        } else {
+            reply.verdict()
+        }
     }
 
     fn explain(&self, reply: &Reply) -> String {
@@ -55,7 +59,10 @@ impl Api for Integration {
 }
 
 impl Paged for Integration {
-    const PAGING: Paging = Paging::Cursor { next: "/next_cursor", parameter: "start_cursor" };
+    const PAGING: Paging = Paging::Cursor {
+        next: "/next_cursor",
+        parameter: "start_cursor",
+    };
     const ITEMS: &'static str = "/results";
 
     fn verify(page: &Value) -> Result<()> {
@@ -97,13 +104,18 @@ impl Object {
 
     /// One by its id, unless it is purged or not shared.
     pub(crate) async fn find(self, client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
-        client.find(&client.request(["v1", &format!("{}s", self.name()), id])).await
+        client
+            .find(&client.request(["v1", &format!("{}s", self.name()), id]))
+            .await
     }
 
     /// One by its id, unless it is in the trash, purged or no longer shared.
     pub(crate) async fn fetch(self, client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
         let found = self.find(client, id).await?;
-        if found.as_ref().is_some_and(|found| !found["last_edited_time"].is_string()) {
+        if found
+            .as_ref()
+            .is_some_and(|found| !found["last_edited_time"].is_string())
+        {
             return Err(Error::config(format!(
                 "Notion withholds the details of {id}. Let the integration read content."
             )));
@@ -121,19 +133,26 @@ pub(crate) async fn each<T: IntoIterator>(
 }
 
 pub(crate) fn listing(client: &Client<Integration>, path: &[&str]) -> Request {
-    client.request(["v1"].iter().chain(path)).query("page_size", "100")
+    client
+        .request(["v1"].iter().chain(path))
+        .query("page_size", "100")
 }
 
 /// The items of a page's or a block's own listing. They end where Notion will not show them.
 pub(crate) async fn parts(client: &Client<Integration>, request: Request, owner: &str) -> Result<Vec<Value>> {
     let (mut items, mut token, mut tokens) = (Vec::new(), None::<String>, Tokens::default());
     loop {
-        let reply = client.call(&client.continued(request.clone(), token.as_deref())?).await?;
+        let reply = client
+            .call(&client.continued(request.clone(), token.as_deref())?)
+            .await?;
         // A synced block whose original is not shared, or a kind of block that the API lacks.
         if client.api().is_missing(&reply)
             || (reply.status == 400 && reply.text_at("/message").contains("not supported"))
         {
-            log::warn!("The content of {owner} is left out: {}.", reply.text_at("/message"));
+            log::warn!(
+                "The content of {owner} is left out: {}.",
+                reply.text_at("/message")
+            );
             return Ok(items);
         }
         let page = client.page_in(&reply, &request, token.as_deref())?;

@@ -42,5 +42,10 @@ pub(crate) async fn descendants(client: &Client<Integration>, page: &str) -> Res
 
 /// Joins the pieces of a rich text.
 pub(crate) fn plain(rich_text: &Value) -> String {
-    rich_text.as_array().into_iter().flatten().map(|piece| text(&piece["plain_text"])).collect()
+    rich_text
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|piece| text(&piece["plain_text"]))
+        .collect()
 }

@@ -19,7 +19,9 @@ const LISTS: [&str; 4] = ["relation", "people", "title", "rich_text"];
 /// The page with every property in full, or `None` if the page has gone meanwhile.
 pub(crate) async fn complete(client: &Client<Integration>, mut page: Value) -> Result<Option<Value>> {
     let page_id = text(&page["id"]).to_owned();
-    let Some(Value::Object(properties)) = page.get_mut("properties") else { return Ok(Some(page)) };
+    let Some(Value::Object(properties)) = page.get_mut("properties") else {
+        return Ok(Some(page));
+    };
     let has_cut_input = properties.values().any(may_be_cut);
     for (name, property) in properties {
         let is_computed = matches!(text(&property["type"]), "rollup" | "formula");
@@ -53,7 +55,9 @@ fn may_be_cut(property: &Value) -> bool {
             let rollup = &property["rollup"];
             rollup["type"] == "incomplete"
                 || reaches_limit(&rollup["array"])
-                || rollup["array"].as_array().is_some_and(|values| values.iter().any(may_be_cut))
+                || rollup["array"]
+                    .as_array()
+                    .is_some_and(|values| values.iter().any(may_be_cut))
         }
         kind => LISTS.contains(&kind) && reaches_limit(&property[kind]),
     }
@@ -67,7 +71,9 @@ async fn fetch(client: &Client<Integration>, page_id: &str, property: &Value) ->
     let kind = text(&property["type"]);
     let (mut items, mut token, mut tokens) = (Vec::new(), None::<String>, Tokens::default());
     loop {
-        let reply = client.call(&client.continued(first.clone(), token.as_deref())?).await?;
+        let reply = client
+            .call(&client.continued(first.clone(), token.as_deref())?)
+            .await?;
         if client.api().is_missing(&reply) {
             return Ok(None);
         }
@@ -92,7 +98,9 @@ async fn fetch(client: &Client<Integration>, page_id: &str, property: &Value) ->
 fn rollup(mut result: Value, items: &[Value]) -> Result<Value> {
     match text(&result["type"]) {
         "" | "incomplete" => {
-            return Err(Error::transient("Notion did not finish computing a rollup. Run again."));
+            return Err(Error::transient(
+                "Notion did not finish computing a rollup. Run again.",
+            ));
         }
         "array" => result["array"] = items.iter().map(rollup_entry).collect(),
         _ => {}
@@ -102,6 +110,10 @@ fn rollup(mut result: Value, items: &[Value]) -> Result<Value> {
 
 fn rollup_entry(item: &Value) -> Value {
     let kind = text(&item["type"]);
-    let value = if LISTS.contains(&kind) { json!([item[kind]]) } else { item[kind].clone() };
+    let value = if LISTS.contains(&kind) {
+        json!([item[kind]])
+    } else {
+        item[kind].clone()
+    };
     json!({"type": kind, kind: value})
 }

@@ -77,9 +77,12 @@ impl Source for Notion {
     type State = State;
 
     async fn connect(config: Config, _: &Settings) -> Result<Self> {
-        let token = config
-            .credentials
-            .map(|(Credentials::Token { token } | Credentials::OAuth { access_token: token, .. })| token);
+        let token = config.credentials.map(
+            |(Credentials::Token { token }
+             | Credentials::OAuth {
+                 access_token: token, ..
+             })| token,
+        );
         let token = token.or(config.access_token).ok_or_else(|| {
             Error::config(r#"`credentials` is missing. Set it to {"auth_type": "token", "token": "…"}."#)
         })?;
@@ -93,7 +96,11 @@ impl Source for Notion {
             Endpoint::new("api_url", address)?,
             Integration(tidemark_http::bearer(token.expose())),
         )?;
-        let root_pages = config.root_pages.iter().map(|entry| page_id(entry)).collect::<Result<_>>()?;
+        let root_pages = config
+            .root_pages
+            .iter()
+            .map(|entry| page_id(entry))
+            .collect::<Result<_>>()?;
         let bot: Value = client.get(client.url(["v1", "users", "me"])).await?;
         Ok(Self {
             workspace: text(bot.pointer("/bot/workspace_id").unwrap_or(&bot["id"])).to_owned(),
@@ -113,12 +120,18 @@ impl Source for Notion {
             Err(error) => return vec![error],
         };
         let comments = pages.first().map(|page| {
-            ("comments", api::listing(client, &["comments"]).query("block_id", text(&page["id"])))
+            (
+                "comments",
+                api::listing(client, &["comments"]).query("block_id", text(&page["id"])),
+            )
         });
         if comments.is_none() {
             log::warn!("No page is shared with the integration. Add it under Connections in a page's menu.");
         }
-        for (stream, request) in comments.into_iter().chain([("users", api::listing(client, &["users"]))]) {
+        for (stream, request) in comments
+            .into_iter()
+            .chain([("users", api::listing(client, &["users"]))])
+        {
             if let Err(error) = client.page(request, None).await {
                 log::warn!("Stream {stream} cannot be read: {error}");
             }

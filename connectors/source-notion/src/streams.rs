@@ -89,12 +89,24 @@ const USERS: Schema = Schema {
 pub(crate) async fn read(source: &Notion, stream: &mut StreamWriter<State>) -> Result<()> {
     let schema = Schema::find(&ALL, stream.id())?;
     let client = &source.client;
-    let search =
-        |object, wants_blocks| Search { client, listing: Listing::new(source, object), object, wants_blocks };
+    let search = |object, wants_blocks| Search {
+        client,
+        listing: Listing::new(source, object),
+        object,
+        wants_blocks,
+    };
     match schema.name {
         "users" => feed::read(stream, schema, &Users(client)).await,
         "comments" => {
-            feed::read(stream, schema, &Comments { client, pages: Listing::new(source, Object::Page) }).await
+            feed::read(
+                stream,
+                schema,
+                &Comments {
+                    client,
+                    pages: Listing::new(source, Object::Page),
+                },
+            )
+            .await
         }
         "databases" => feed::read(stream, schema, &search(Object::DataSource, false)).await,
         name => feed::read(stream, schema, &search(Object::Page, name == BLOCKS.name)).await,
@@ -143,9 +155,12 @@ struct Comments<'a> {
 impl Comments<'_> {
     async fn on(&self, page: Value) -> Result<Vec<Value>> {
         let id = text(&page["id"]);
-        let mut comments =
-            api::parts(self.client, api::listing(self.client, &["comments"]).query("block_id", id), id)
-                .await?;
+        let mut comments = api::parts(
+            self.client,
+            api::listing(self.client, &["comments"]).query("block_id", id),
+            id,
+        )
+        .await?;
         comments.retain(Value::is_object);
         comments
             .iter_mut()
@@ -181,8 +196,10 @@ impl Feed for Users<'_> {
     async fn records(&self, mut user: Value) -> Result<Vec<Value>> {
         // Airbyte gives a bot's owner one field, whatever its type.
         if let Some(Value::Object(owner)) = user.pointer_mut("/bot/owner")
-            && let Some(details) =
-                owner.get("type").map(|kind| text(kind).to_owned()).and_then(|kind| owner.shift_remove(&kind))
+            && let Some(details) = owner
+                .get("type")
+                .map(|kind| text(kind).to_owned())
+                .and_then(|kind| owner.shift_remove(&kind))
         {
             owner.insert("info".to_owned(), details);
         }
@@ -193,12 +210,17 @@ impl Feed for Users<'_> {
 /// Airbyte has properties as a list, and the trash under its old name.
 fn as_airbyte(mut record: Value) -> Value {
     if let Some(fields) = record.as_object_mut() {
-        fields.insert("archived".to_owned(), fields.get("in_trash").cloned().unwrap_or_default());
+        fields.insert(
+            "archived".to_owned(),
+            fields.get("in_trash").cloned().unwrap_or_default(),
+        );
         if let Some(properties) = fields.get_mut("properties")
             && let Value::Object(by_name) = properties.take()
         {
-            *properties =
-                by_name.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+            *properties = by_name
+                .into_iter()
+                .map(|(name, value)| json!({"name": name, "value": value}))
+                .collect();
         }
     }
     record

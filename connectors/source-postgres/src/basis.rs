@@ -70,15 +70,24 @@ impl Definition {
     /// Describes some tables in one query.
     pub(crate) async fn load(database: &Database, tables: &[&Table]) -> Result<HashMap<Oid, Self>> {
         let mut definitions = HashMap::new();
-        for row in database.query(&definitions_query(tables, &database.facts.platform)).await? {
-            definitions.insert(row.parse(0)?, serde_json::from_str(row.text(1)).map_err(Error::system)?);
+        for row in database
+            .query(&definitions_query(tables, &database.facts.platform))
+            .await?
+        {
+            definitions.insert(
+                row.parse(0)?,
+                serde_json::from_str(row.text(1)).map_err(Error::system)?,
+            );
         }
         Ok(definitions)
     }
 
     /// The enum labels in a column's type.
     pub(crate) fn labels(&self, column: i16) -> Vec<String> {
-        self.columns.get(&column).map(|column| column.labels.clone()).unwrap_or_default()
+        self.columns
+            .get(&column)
+            .map(|column| column.labels.clone())
+            .unwrap_or_default()
     }
 
     /// The basis of some columns. Its parts have yet to be [examined](Self::examine).
@@ -106,8 +115,11 @@ impl Definition {
         let mut basis = Basis::new(&table.shape(), key, selected.iter().map(column).collect());
         // A view that is dropped and created again alike shows the same rows.
         let oid = if table.kind == Kind::Derived { 0 } else { table.oid };
-        basis.table =
-            if self.text.is_empty() { oid.to_string() } else { format!("{oid}/{}", basis::hash(&self.text)) };
+        basis.table = if self.text.is_empty() {
+            oid.to_string()
+        } else {
+            format!("{oid}/{}", basis::hash(&self.text))
+        };
         let part = |part: &StoredPart| Part {
             id: part.oid.to_string(),
             files: format!("{}/{}", part.file, part.toast),
@@ -140,8 +152,11 @@ impl Definition {
         }
         let saved_files: HashMap<_, _> = saved.parts.iter().map(|part| (&part.id, &part.files)).collect();
         let is_old = was_written_before(&saved.moment, &self.snapshot, database.facts.is_standby);
-        let has_new_files =
-            |part: &Part| saved_files.get(&part.id).is_some_and(|files| **files != part.files);
+        let has_new_files = |part: &Part| {
+            saved_files
+                .get(&part.id)
+                .is_some_and(|files| **files != part.files)
+        };
         let rewritten: HashSet<_> = basis
             .parts
             .iter()
@@ -174,7 +189,11 @@ impl Definition {
 
 /// Whether a part has kept its TOAST table. `TRUNCATE` does, and a rewrite by `ALTER TABLE` makes a new one.
 pub(crate) fn has_same_toast_table(before: &Part, now: &Part) -> bool {
-    let toast = |part: &Part| part.files.split_once('/').and_then(|(_, toast)| toast.parse::<Oid>().ok());
+    let toast = |part: &Part| {
+        part.files
+            .split_once('/')
+            .and_then(|(_, toast)| toast.parse::<Oid>().ok())
+    };
     toast(now).is_some_and(|oid| oid != 0) && toast(before) == toast(now)
 }
 
@@ -199,7 +218,11 @@ fn definitions_query(tables: &[&Table], platform: &Platform) -> String {
     // A fork's catalogs may have no transaction ids either.
     let (children, column_version, snapshot) = match platform.fork {
         None => (children.as_str(), "a.xmin::text", "pg_current_snapshot()::text"),
-        Some(_) => ("SELECT inhrelid, '/', false FROM pg_inherits WHERE inhparent = tree.oid", "''", "''"),
+        Some(_) => (
+            "SELECT inhrelid, '/', false FROM pg_inherits WHERE inhparent = tree.oid",
+            "''",
+            "''",
+        ),
     };
     if any(|table| table.has_children || table.kind == Kind::Derived) {
         below.push(children);
@@ -230,10 +253,22 @@ fn definitions_query(tables: &[&Table], platform: &Platform) -> String {
     let tree = if below.is_empty() {
         String::new()
     } else {
-        format!("UNION SELECT below.* FROM tree, LATERAL ({}) AS below", below.join(" UNION ALL "))
+        format!(
+            "UNION SELECT below.* FROM tree, LATERAL ({}) AS below",
+            below.join(" UNION ALL ")
+        )
     };
-    let has_user_types = any(|table| table.columns.iter().any(|column| column.type_oid >= FIRST_USER_OID));
-    let types = if has_user_types { USER_TYPES } else { "SELECT '{}'::name[] AS labels, NULL AS attributes" };
+    let has_user_types = any(|table| {
+        table
+            .columns
+            .iter()
+            .any(|column| column.type_oid >= FIRST_USER_OID)
+    });
+    let types = if has_user_types {
+        USER_TYPES
+    } else {
+        "SELECT '{}'::name[] AS labels, NULL AS attributes"
+    };
     format!(
         "SELECT root, (
            WITH RECURSIVE tree(oid, attached, is_born_attached) AS (SELECT root, ''::text, true {tree})
@@ -274,7 +309,11 @@ const USER_TYPES: &str = "WITH RECURSIVE used(oid) AS (
 /// The condition for a row that was committed before a saved snapshot, if the present one can still tell.
 fn was_written_before(saved: &str, present: &str, is_standby: bool) -> Option<String> {
     let ids = |snapshot: &str| -> Option<Vec<u64>> {
-        snapshot.split([':', ',']).filter(|id| !id.is_empty()).map(|id| id.parse().ok()).collect()
+        snapshot
+            .split([':', ','])
+            .filter(|id| !id.is_empty())
+            .map(|id| id.parse().ok())
+            .collect()
     };
     let (saved, present) = (ids(saved)?, ids(present)?);
     let ([oldest_open, next, open @ ..], [_, next_now, ..]) = (saved.as_slice(), present.as_slice()) else {
@@ -303,10 +342,17 @@ async fn contents(
 ) -> Result<Contents> {
     let part = stored.oid;
     // A view's rows can change when a table under it is emptied.
-    let if_empty =
-        if table.kind == Kind::Derived && is_old.is_some() { Contents::Unknown } else { Contents::Unchanged };
+    let if_empty = if table.kind == Kind::Derived && is_old.is_some() {
+        Contents::Unknown
+    } else {
+        Contents::Unchanged
+    };
     if !stored.storage.has_heap_rows() {
-        return Ok(if is_shown_empty(database, stored).await? { if_empty } else { Contents::Unknown });
+        return Ok(if is_shown_empty(database, stored).await? {
+            if_empty
+        } else {
+            Contents::Unknown
+        });
     }
     // pg_repack and pg_squeeze fill new files first, and then put those of the table and its indexes in place at once.
     let sql = format!(
@@ -316,7 +362,9 @@ async fn contents(
                 relkind
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {part}"
     );
-    let Some(found) = database.query(&sql).await?.pop() else { return Ok(Contents::Unknown) };
+    let Some(found) = database.query(&sql).await?.pop() else {
+        return Ok(Contents::Unknown);
+    };
     let (may_have_rows, is_readable, may_be_repacked) = (found.flag(1), found.flag(2), found.flag(5));
     let rows = if !may_have_rows {
         return Ok(if_empty);
@@ -326,12 +374,20 @@ async fn contents(
     } else if is_readable {
         format!("SELECT FROM ONLY {} WHERE true", found.text(0))
     } else if table.has_xmin() {
-        format!("SELECT FROM {} WHERE tableoid = {part}", quote::relation(&table.id))
+        format!(
+            "SELECT FROM {} WHERE tableoid = {part}",
+            quote::relation(&table.id)
+        )
     } else {
         return Ok(Contents::Unknown);
     };
-    let (installed, frozen) = (format!("'{}'::xid", found.text(3)), format!("'{}'::xid", found.text(4)));
-    let is_kept = is_old.map_or("false".to_owned(), |is_old| format!("{is_old} AND NOT xmin = {installed}"));
+    let (installed, frozen) = (
+        format!("'{}'::xid", found.text(3)),
+        format!("'{}'::xid", found.text(4)),
+    );
+    let is_kept = is_old.map_or("false".to_owned(), |is_old| {
+        format!("{is_old} AND NOT xmin = {installed}")
+    });
     let is_copied = if may_be_repacked && is_old.is_some() {
         format!("age(xmin) > age({installed}) AND age(xmin) <= age({frozen})")
     } else {
@@ -355,9 +411,14 @@ async fn is_shown_empty(database: &Database, part: &StoredPart) -> Result<bool> 
          WHERE c.oid = {} AND relkind <> 'f' AND {IS_READABLE}",
         part.oid
     );
-    let Some(found) = database.query(&sql).await?.pop() else { return Ok(false) };
+    let Some(found) = database.query(&sql).await?.pop() else {
+        return Ok(false);
+    };
     // TimescaleDB does not decompress a chunk that is named with ONLY.
     let is_chunk = part.storage.is_hypertable() && part.parent != 0;
     let only = if is_chunk { "" } else { "ONLY" };
-    Ok(database.query(&format!("SELECT 1 FROM {only} {} LIMIT 1", found.text(0))).await?.is_empty())
+    Ok(database
+        .query(&format!("SELECT 1 FROM {only} {} LIMIT 1", found.text(0)))
+        .await?
+        .is_empty())
 }

@@ -17,7 +17,11 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
     );
     let rows = database.query(&sql).await?;
     let mut problems = Vec::new();
-    for schema in config.schemas.iter().filter(|schema| !rows.iter().any(|row| row.text(0) == *schema)) {
+    for schema in config
+        .schemas
+        .iter()
+        .filter(|schema| !rows.iter().any(|row| row.text(0) == *schema))
+    {
         problems.push(format!(
             "Schema {} does not exist in database {}. Mend `schemas`; its names are case-sensitive.",
             quote::name(schema),
@@ -27,9 +31,13 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
     let mut denials = Vec::new();
     let mut can_read_any = false;
     for rows in rows.chunk_by(|left, right| left.text(0) == right.text(0)) {
-        let id = |name: &str| StreamId { name: name.to_owned(), namespace: Some(rows[0].text(0).to_owned()) };
-        let included =
-            rows.iter().filter(|row| row.get(2).is_some_and(|name| source.settings.includes(&id(name))));
+        let id = |name: &str| StreamId {
+            name: name.to_owned(),
+            namespace: Some(rows[0].text(0).to_owned()),
+        };
+        let included = rows
+            .iter()
+            .filter(|row| row.get(2).is_some_and(|name| source.settings.includes(&id(name))));
         let selectable: Vec<_> = included.map(|row| row.flag(3)).collect();
         let (schema, is_usable) = (quote::name(rows[0].text(0)), rows[0].flag(1));
         can_read_any |= is_usable && selectable.contains(&true);
@@ -53,7 +61,10 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
     }
     let mut problems: Vec<_> = problems.into_iter().map(Error::config).collect();
     for row in rows.iter().filter(|row| row.flag(1) && row.flag(3)) {
-        let id = StreamId { name: row.text(2).to_owned(), namespace: Some(row.text(0).to_owned()) };
+        let id = StreamId {
+            name: row.text(2).to_owned(),
+            namespace: Some(row.text(0).to_owned()),
+        };
         let outcome = read::check_filter(database, &id, &source.stream_options(&id)).await;
         problems.extend(outcome.err().map(|error| error.context(format!("Stream {id}"))));
     }

@@ -89,7 +89,11 @@ struct Ignored {
 
 impl Config {
     pub(crate) fn cdc(&self) -> Option<&Cdc> {
-        if let ReplicationMethod::Cdc(cdc) = &self.replication_method { Some(cdc) } else { None }
+        if let ReplicationMethod::Cdc(cdc) = &self.replication_method {
+            Some(cdc)
+        } else {
+            None
+        }
     }
 }
 

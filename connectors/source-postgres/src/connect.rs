@@ -68,8 +68,12 @@ impl Server {
         let mut params = Params::parse(config.jdbc_url_params.as_deref().unwrap_or_default())?;
         let tls = Tls::new(config.ssl_mode.as_ref(), &mut params)?;
         let connect_timeout = connect_timeout(&mut params)?;
-        let socket_timeout = params.take_seconds("socketTimeout")?.filter(|limit| !limit.is_zero());
-        let application = params.take("ApplicationName").unwrap_or_else(|| APPLICATION_NAME.into());
+        let socket_timeout = params
+            .take_seconds("socketTimeout")?
+            .filter(|limit| !limit.is_zero());
+        let application = params
+            .take("ApplicationName")
+            .unwrap_or_else(|| APPLICATION_NAME.into());
         let settings = settings::take(&mut params)?;
         params.finish();
 
@@ -128,7 +132,10 @@ impl Server {
 
     /// The options that the pool's connections logged in with.
     fn working_options(&self) -> &PgConnectOptions {
-        self.fallback.as_ref().filter(|_| self.fell_back.get().is_some()).unwrap_or(&self.options)
+        self.fallback
+            .as_ref()
+            .filter(|_| self.fell_back.get().is_some())
+            .unwrap_or(&self.options)
     }
 
     /// The outer error is final; the inner one is the database's answer to these options.
@@ -189,8 +196,16 @@ impl Server {
     }
 
     fn locate(&self, error: Error) -> Error {
-        let route = if self.tunnel.is_some() { ", through the SSH tunnel" } else { "" };
-        error.context(format!("Postgres at {}:{}{route}", self.options.get_host(), self.options.get_port()))
+        let route = if self.tunnel.is_some() {
+            ", through the SSH tunnel"
+        } else {
+            ""
+        };
+        error.context(format!(
+            "Postgres at {}:{}{route}",
+            self.options.get_host(),
+            self.options.get_port()
+        ))
     }
 
     /// As in libpq, `allow` and `prefer` try the other way if the first is refused.
@@ -202,7 +217,11 @@ impl Server {
             Ok(connection) => return Ok(connection),
             Err(error) => error,
         };
-        let Some(fallback) = self.fallback.as_ref().filter(|_| failure::may_depend_on_tls(&first)) else {
+        let Some(fallback) = self
+            .fallback
+            .as_ref()
+            .filter(|_| failure::may_depend_on_tls(&first))
+        else {
             return Err(self.explain(first));
         };
         match self.attempt(fallback).await? {
@@ -231,7 +250,9 @@ impl Connect for Server {
             let marker = format!("{MARKER}role */");
             let sql = format!("{marker} SELECT 1 WHERE pg_is_in_recovery()");
             let standby = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection);
-            let standby = Watchdog::new(self, activity::running(&marker)).wait(standby).await?;
+            let standby = Watchdog::new(self, activity::running(&marker))
+                .wait(standby)
+                .await?;
             if !standby.map_err(failure::classify)?.is_empty() {
                 return Err(self.locate(Error::transient(
                     "the run began on a primary, but a new connection reached a standby, as after a failover. Run the \
@@ -253,15 +274,33 @@ impl Connect for Server {
 
 /// sqlx connects and logs in as one step, so the shorter limit bounds both. Zero means no limit.
 fn connect_timeout(params: &mut Params) -> Result<Duration> {
-    let given = [params.take_seconds("connectTimeout")?, params.take_seconds("loginTimeout")?];
-    let unset = if given[0].is_some() { Duration::MAX } else { CONNECT_TIMEOUT };
-    Ok(given.into_iter().flatten().filter(|limit| !limit.is_zero()).min().unwrap_or(unset))
+    let given = [
+        params.take_seconds("connectTimeout")?,
+        params.take_seconds("loginTimeout")?,
+    ];
+    let unset = if given[0].is_some() {
+        Duration::MAX
+    } else {
+        CONNECT_TIMEOUT
+    };
+    Ok(given
+        .into_iter()
+        .flatten()
+        .filter(|limit| !limit.is_zero())
+        .min()
+        .unwrap_or(unset))
 }
 
 /// Removes libpq's variables, which sqlx would take from the environment and offers no way to unset.
 #[expect(unsafe_code)]
 fn ignore_libpq_variables() {
-    for name in ["PGHOSTADDR", "PGOPTIONS", "PGSSLCERT", "PGSSLKEY", "PGSSLROOTCERT"] {
+    for name in [
+        "PGHOSTADDR",
+        "PGOPTIONS",
+        "PGSSLCERT",
+        "PGSSLKEY",
+        "PGSSLROOTCERT",
+    ] {
         // SAFETY: only name lookups read the environment without its lock, and none has started yet.
         unsafe { env::remove_var(name) };
     }

@@ -55,13 +55,24 @@ impl Database {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
         let server = Server::new(config).await?;
         let requested = server.settings().iter().map(|(name, value)| {
-            format!("SELECT WHERE set_config({}, {}, true) IS NULL;", quote::text(name), quote::text(value))
+            format!(
+                "SELECT WHERE set_config({}, {}, true) IS NULL;",
+                quote::text(name),
+                quote::text(value)
+            )
         });
         let pinned = spelling_statements();
         // Compiling one of these queries would take longer than running it.
-        let preamble = format!("{BEGIN} {} {pinned} SET LOCAL jit = off;", requested.collect::<String>());
+        let preamble = format!(
+            "{BEGIN} {} {pinned} SET LOCAL jit = off;",
+            requested.collect::<String>()
+        );
         let pool = Pool::new(server, config.max_db_connections);
-        let mut database = Self { facts: Facts::default(), pool, preamble };
+        let mut database = Self {
+            facts: Facts::default(),
+            pool,
+            preamble,
+        };
         database.learn_facts().await?;
         Ok(database)
     }
@@ -83,16 +94,24 @@ impl Database {
         }
         if version >= 14_00_00 && row.flag(3) {
             // The server then notices a killed connector even while a query has nothing to send.
-            self.preamble.push_str(" SET LOCAL client_connection_check_interval = '1s';");
+            self.preamble
+                .push_str(" SET LOCAL client_connection_check_interval = '1s';");
         }
         let mut identity = row.text(2).to_owned();
         if row.flag(4) {
-            let cluster = self.query_one("SELECT system_identifier FROM pg_control_system()").await?;
+            let cluster = self
+                .query_one("SELECT system_identifier FROM pg_control_system()")
+                .await?;
             identity = format!("{}/{identity}", cluster.text(0));
         }
         let platform = Platform::load(self).await?;
-        self.facts =
-            Facts { identity, version, is_standby: row.flag(1), sorts_as_utf8: row.flag(5), platform };
+        self.facts = Facts {
+            identity,
+            version,
+            is_standby: row.flag(1),
+            sorts_as_utf8: row.flag(5),
+            platform,
+        };
         if !self.facts.is_standby {
             self.pool.server.stay_on_primary();
         }
@@ -102,7 +121,11 @@ impl Database {
     /// Waits for a connection. The transaction begins with its first statement.
     pub(crate) async fn begin(&self) -> Result<Transaction> {
         let (connection, lease) = self.pool.acquire().await?;
-        let mut transaction = Transaction { connection, unsent: self.preamble.clone(), lease };
+        let mut transaction = Transaction {
+            connection,
+            unsent: self.preamble.clone(),
+            lease,
+        };
         if self.facts.platform.has_citus {
             transaction.configure_citus().await?;
         }
@@ -149,7 +172,9 @@ impl Database {
 }
 
 fn spelling_statements() -> String {
-    SPELLING.map(|(name, value)| format!("SET LOCAL {name} = '{value}';")).concat()
+    SPELLING
+        .map(|(name, value)| format!("SET LOCAL {name} = '{value}';"))
+        .concat()
 }
 
 /// A read-only transaction. Dropping it closes its connection.
@@ -173,9 +198,13 @@ impl Transaction {
     /// workers travel in a message of their own, and no later ones are passed on.
     async fn configure_citus(&mut self) -> Result<()> {
         self.queue("SET LOCAL citus.show_shards_for_app_name_prefixes = ''");
-        self.query("SET LOCAL citus.propagate_set_commands = 'local'").await?;
-        self.query(&format!("{} SET LOCAL citus.propagate_set_commands = 'none'", spelling_statements()))
+        self.query("SET LOCAL citus.propagate_set_commands = 'local'")
             .await?;
+        self.query(&format!(
+            "{} SET LOCAL citus.propagate_set_commands = 'none'",
+            spelling_statements()
+        ))
+        .await?;
         Ok(())
     }
 
@@ -186,14 +215,20 @@ impl Transaction {
     async fn try_query(&mut self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
         let sql = format!("{} {} {sql}", self.lease.marker, std::mem::take(&mut self.unsent));
         let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection);
-        Ok(self.lease.wait(rows).await?.map(|rows| rows.into_iter().map(Row).collect()))
+        Ok(self
+            .lease
+            .wait(rows)
+            .await?
+            .map(|rows| rows.into_iter().map(Row).collect()))
     }
 
     /// Runs text that must be exactly one statement: the server refuses more in this protocol.
     pub(crate) async fn execute_one(&mut self, statement: String) -> Result<()> {
         self.query("").await?;
         let statement = format!("{} {statement}", self.lease.marker);
-        let execution = sqlx::query(AssertSqlSafe(statement)).persistent(false).execute(&mut self.connection);
+        let execution = sqlx::query(AssertSqlSafe(statement))
+            .persistent(false)
+            .execute(&mut self.connection);
         answer(&mut self.lease, execution).await.map(drop)
     }
 
@@ -204,7 +239,10 @@ impl Transaction {
         }
         let sql = format!("{} COPY ({select}) TO STDOUT (FORMAT binary)", self.lease.marker);
         let messages = answer(&mut self.lease, self.connection.copy_out_raw(&sql)).await?;
-        Ok(Copy { messages, lease: &mut self.lease })
+        Ok(Copy {
+            messages,
+            lease: &mut self.lease,
+        })
     }
 
     /// Ends the transaction. What it read stands even if the server has since closed the connection.
@@ -250,7 +288,9 @@ impl Row {
     }
 
     pub(crate) fn texts(&self) -> TextRow {
-        (0..self.0.len()).map(|index| self.get(index).map(str::to_owned)).collect()
+        (0..self.0.len())
+            .map(|index| self.get(index).map(str::to_owned))
+            .collect()
     }
 
     pub(crate) fn flag(&self, index: usize) -> bool {

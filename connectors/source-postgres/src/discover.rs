@@ -22,7 +22,11 @@ pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
         None => tables.iter().filter_map(|table| stream(table, source)).collect(),
     };
     for schema in &source.config.schemas {
-        if !streams.is_empty() && !streams.iter().any(|stream| stream.namespace.as_ref() == Some(schema)) {
+        if !streams.is_empty()
+            && !streams
+                .iter()
+                .any(|stream| stream.namespace.as_ref() == Some(schema))
+        {
             log::warn!(
                 "No stream was found in schema `{schema}`. Run `check` to see if it exists and may be read."
             );
@@ -34,8 +38,11 @@ pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
 
 async fn tables(source: &Postgres) -> Result<Vec<Table>> {
     let platform = &source.database.facts.platform;
-    let condition =
-        format!("{} AND {}", table::in_schemas(&source.config.schemas, platform), platform.users_relations());
+    let condition = format!(
+        "{} AND {}",
+        table::in_schemas(&source.config.schemas, platform),
+        platform.users_relations()
+    );
     Table::list(&source.database, &condition, |id| source.settings.includes(id)).await
 }
 
@@ -47,7 +54,9 @@ fn is_xmin(source: &Postgres) -> bool {
 fn warn_of_xmin_refusals(tables: &[Table]) {
     let mut refused = 0;
     for table in tables.iter().filter(|table| table.has_system_columns()) {
-        let Err(refusal) = table.require_heap_rows("Xmin") else { continue };
+        let Err(refusal) = table.require_heap_rows("Xmin") else {
+            continue;
+        };
         refused += 1;
         if refused <= MOST_WARNINGS {
             log::warn!("Stream {} offers only full refresh: {refusal}", table.id);
@@ -70,7 +79,10 @@ pub(crate) async fn storage_problem(source: &Postgres) -> Result<Option<Error>> 
         warn_of_xmin_refusals(&tables);
     }
     let mut first_refusal = None;
-    for table in tables.iter().filter(|table| table.is_readable && table.kind != table::Kind::Derived) {
+    for table in tables
+        .iter()
+        .filter(|table| table.is_readable && table.kind != table::Kind::Derived)
+    {
         match table.require_heap_rows(mode) {
             Ok(()) => return Ok(None),
             Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
@@ -88,7 +100,10 @@ pub(crate) async fn denial(source: &Postgres, id: &StreamId) -> Result<Option<St
         return Ok(None);
     }
     let role = quote::name(source.database.query_one("SELECT current_user").await?.text(0));
-    let (schema, name) = (quote::name(id.namespace.as_deref().unwrap_or_default()), quote::relation(id));
+    let (schema, name) = (
+        quote::name(id.namespace.as_deref().unwrap_or_default()),
+        quote::relation(id),
+    );
     Ok(Some(format!(
         "permission denied. Run: GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {name} TO {role};"
     )))
@@ -136,8 +151,10 @@ const UNREADABLE: &str = "
 
 /// Marks the streams that are not to be read by default.
 async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Result<()> {
-    let id =
-        |schema: &str, name: &str| StreamId { namespace: Some(schema.to_owned()), name: name.to_owned() };
+    let id = |schema: &str, name: &str| StreamId {
+        namespace: Some(schema.to_owned()),
+        name: name.to_owned(),
+    };
     let mut offered: HashMap<_, _> = streams.iter_mut().map(|stream| (stream.id(), stream)).collect();
     for row in source.database.query(ANCESTORS).await? {
         let ancestor = id(row.text(2), row.text(3));
@@ -166,7 +183,9 @@ fn stream(table: &Table, source: &Postgres) -> Option<Stream> {
         stream.source_defined_cursor = table.has_xmin();
         stream.default_cursor_field.clear();
         stream.supported_sync_modes = vec![SyncMode::FullRefresh];
-        stream.supported_sync_modes.extend(stream.source_defined_cursor.then_some(SyncMode::Incremental));
+        stream
+            .supported_sync_modes
+            .extend(stream.source_defined_cursor.then_some(SyncMode::Incremental));
     }
     Some(stream)
 }

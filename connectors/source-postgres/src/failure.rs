@@ -125,10 +125,14 @@ fn reaction(code: &str, message: &str) -> Option<(Failure, &'static str)> {
              role.",
         ),
         (_, "53300") => (Transient, CROWDED),
-        (_, "53400") => {
-            (Config, "Raise that limit for this role, or index the cursor so that no sort is needed.")
-        }
-        ("53", _) => (Transient, "Free memory or disk space on the server, and run the sync again."),
+        (_, "53400") => (
+            Config,
+            "Raise that limit for this role, or index the cursor so that no sort is needed.",
+        ),
+        ("53", _) => (
+            Transient,
+            "Free memory or disk space on the server, and run the sync again.",
+        ),
         (_, "08001" | "2F003") | ("HV", _) => (
             Config,
             "If this is a foreign table, check its server and this role's user mapping, or deselect it.",
@@ -152,17 +156,19 @@ fn reaction(code: &str, message: &str) -> Option<(Failure, &'static str)> {
             Config,
             "Make the object readable (a materialized view needs REFRESH MATERIALIZED VIEW), or deselect it.",
         ),
-        (_, "25006") => {
-            (Config, "Sources are only read. Remove what writes from the stream's filter or view.")
-        }
+        (_, "25006") => (
+            Config,
+            "Sources are only read. Remove what writes from the stream's filter or view.",
+        ),
         ("0A" | "21" | "22" | "2F" | "38" | "39" | "42" | "54" | "P0", _) | (_, "55P02" | "25001") => (
             Config,
             "Check the stream's filter, the definition of the view or foreign table, and options in \
              jdbc_url_params.",
         ),
-        (_, "XX001" | "XX002") => {
-            (Config, "The server's data is damaged. Rebuild the index or restore the table.")
-        }
+        (_, "XX001" | "XX002") => (
+            Config,
+            "The server's data is damaged. Rebuild the index or restore the table.",
+        ),
         _ => return None,
     })
 }
@@ -192,12 +198,14 @@ mod tests {
     #[test]
     fn classes_by_who_must_act() {
         let class = |code, message| reaction(code, message).map(|(failure, _)| failure);
-        for code in ["57014", "55P03", "40001", "40P01", "25P03", "57P05", "53300", "57P01", "57P03", "08006"]
-        {
+        for code in [
+            "57014", "55P03", "40001", "40P01", "25P03", "57P05", "53300", "57P01", "57P03", "08006",
+        ] {
             assert_eq!(class(code, ""), Some(Transient), "{code}");
         }
-        for code in ["28P01", "3D000", "42501", "42601", "22012", "22021", "25006", "0A000", "55000", "HV00N"]
-        {
+        for code in [
+            "28P01", "3D000", "42501", "42601", "22012", "22021", "25006", "0A000", "55000", "HV00N",
+        ] {
             assert_eq!(class(code, ""), Some(Config), "{code}");
         }
         for code in ["XX000", "08P01", "", "é"] {

@@ -67,11 +67,19 @@ fn extension_members(catalog: &str) -> String {
 /// another name, another kind of number, or a note that it wrote into the banner alone.
 fn fork_name(banner: &str, server_version: &str) -> Option<String> {
     let name = banner.split(" on ").next()?.split(", compiled by").next()?;
-    let Some(version) = name.strip_prefix("PostgreSQL ") else { return Some(name.to_owned()) };
+    let Some(version) = name.strip_prefix("PostgreSQL ") else {
+        return Some(name.to_owned());
+    };
     let (number, note) = version.split_once(' ').unwrap_or((version, ""));
-    let is_release = number.chars().all(|character| character.is_ascii_alphanumeric() || character == '.');
+    let is_release = number
+        .chars()
+        .all(|character| character.is_ascii_alphanumeric() || character == '.');
     let is_packaged = server_version.contains(note) || note.starts_with("(EnterpriseDB ");
-    if is_release && is_packaged { None } else { Some(name.to_owned()) }
+    if is_release && is_packaged {
+        None
+    } else {
+        Some(name.to_owned())
+    }
 }
 
 #[cfg(test)]
@@ -81,16 +89,31 @@ mod tests {
     #[test]
     fn knows_postgresql_whoever_packaged_it() {
         for (banner, server_version) in [
-            ("PostgreSQL 17.4 on aarch64-unknown-linux-gnu, compiled by gcc (GCC) 10.5.0, 64-bit", "17.4"),
+            (
+                "PostgreSQL 17.4 on aarch64-unknown-linux-gnu, compiled by gcc (GCC) 10.5.0, 64-bit",
+                "17.4",
+            ),
             (
                 "PostgreSQL 15.2 (Debian 15.2-1.pgdg110+1) on x86_64-pc-linux-gnu",
                 "15.2 (Debian 15.2-1.pgdg110+1)",
             ),
-            ("PostgreSQL 17.5 (6bc9ef8) on aarch64-unknown-linux-gnu", "17.5 (6bc9ef8)"),
-            ("PostgreSQL 16.4 - Percona Distribution on x86_64-pc-linux-gnu", "16.4 - Percona Distribution"),
-            ("PostgreSQL 16.1, compiled by Visual C++ build 1937, 64-bit", "16.1"),
+            (
+                "PostgreSQL 17.5 (6bc9ef8) on aarch64-unknown-linux-gnu",
+                "17.5 (6bc9ef8)",
+            ),
+            (
+                "PostgreSQL 16.4 - Percona Distribution on x86_64-pc-linux-gnu",
+                "16.4 - Percona Distribution",
+            ),
+            (
+                "PostgreSQL 16.1, compiled by Visual C++ build 1937, 64-bit",
+                "16.1",
+            ),
             ("PostgreSQL 18beta1 on x86_64-pc-linux-gnu", "18beta1"),
-            ("PostgreSQL 15.2 (EnterpriseDB Advanced Server 15.2.0) on x86_64-pc-linux-gnu", "15.2.0"),
+            (
+                "PostgreSQL 15.2 (EnterpriseDB Advanced Server 15.2.0) on x86_64-pc-linux-gnu",
+                "15.2.0",
+            ),
         ] {
             assert_eq!(fork_name(banner, server_version), None, "{banner}");
         }
@@ -99,12 +122,23 @@ mod tests {
     #[test]
     fn names_anything_else() {
         for (name, rest, server_version) in [
-            ("PostgreSQL 15.2-YB-2025.2.2.1-b0", " on aarch64-unknown-linux-gnu", "15.2-YB-2025.2.2.1-b0"),
-            ("PostgreSQL 14.4 (Apache Cloudberry 2.0.0 build 1)", " on x86_64-pc-linux-gnu", "14.4"),
+            (
+                "PostgreSQL 15.2-YB-2025.2.2.1-b0",
+                " on aarch64-unknown-linux-gnu",
+                "15.2-YB-2025.2.2.1-b0",
+            ),
+            (
+                "PostgreSQL 14.4 (Apache Cloudberry 2.0.0 build 1)",
+                " on x86_64-pc-linux-gnu",
+                "14.4",
+            ),
             ("CockroachDB CCL v24.1.0 (x86_64-pc-linux-gnu)", "", "13.0.0"),
             ("NewDB 1.0", "", "16.0"),
         ] {
-            assert_eq!(fork_name(&format!("{name}{rest}"), server_version).as_deref(), Some(name));
+            assert_eq!(
+                fork_name(&format!("{name}{rest}"), server_version).as_deref(),
+                Some(name)
+            );
         }
     }
 }

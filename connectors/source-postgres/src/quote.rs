@@ -15,7 +15,10 @@ pub(crate) fn relation(id: &StreamId) -> String {
 
 /// An escape string means the same whatever `standard_conforming_strings` says.
 pub(crate) fn text(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
+    format!(
+        "E'{}'",
+        text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0")
+    )
 }
 
 pub(crate) fn texts(texts: &[String]) -> String {

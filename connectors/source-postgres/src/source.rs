@@ -31,7 +31,12 @@ impl Source for Postgres {
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         let database = Arc::new(Database::open(&config).await?);
-        Ok(Self { config, settings: settings.clone(), database, writers: OpenWriters::default() })
+        Ok(Self {
+            config,
+            settings: settings.clone(),
+            database,
+            writers: OpenWriters::default(),
+        })
     }
 
     fn identity(&self) -> &str {

@@ -49,14 +49,19 @@ impl Storage {
                    SELECT hypertable_schema, hypertable_name FROM timescaledb_information.hypertables
                    WHERE NOT compression_enabled)",
             );
-            cases.push(format!("WHEN c.oid IN ({compressed}) THEN 'compressed_hypertable'"));
+            cases.push(format!(
+                "WHEN c.oid IN ({compressed}) THEN 'compressed_hypertable'"
+            ));
         }
         cases.push(format!(
             "WHEN c.relkind IN ('r', 'm') AND c.relam NOT IN (SELECT oid FROM pg_am WHERE amname IN {HEAP_METHODS})
              THEN 'other_access_method'"
         ));
         if platform.has_timescale {
-            cases.push(format!("WHEN c.oid IN ({}) THEN 'hypertable'", hypertables_and_chunks("true")));
+            cases.push(format!(
+                "WHEN c.oid IN ({}) THEN 'hypertable'",
+                hypertables_and_chunks("true")
+            ));
         }
         format!("CASE {} ELSE 'heap' END", cases.join(" "))
     }
@@ -72,7 +77,10 @@ impl Storage {
 
     /// Whether `tableoid` names this relation in each of its rows. Under Citus it names a shard.
     pub(crate) fn has_tableoid(self) -> bool {
-        matches!(self, Self::Heap | Self::Hypertable | Self::CompressedHypertable | Self::Foreign)
+        matches!(
+            self,
+            Self::Heap | Self::Hypertable | Self::CompressedHypertable | Self::Foreign
+        )
     }
 
     /// Ends the sentence "The table is …".

@@ -72,9 +72,15 @@ struct UniqueKey {
 pub(crate) fn in_schemas(schemas: &[String], platform: &Platform) -> String {
     match schemas {
         [] => {
-            let internal =
-                [&["information_schema".to_owned()], platform.internal_schemas.as_slice()].concat();
-            format!("n.nspname !~ '^pg_' AND n.nspname NOT IN ({})", quote::texts(&internal))
+            let internal = [
+                &["information_schema".to_owned()],
+                platform.internal_schemas.as_slice(),
+            ]
+            .concat();
+            format!(
+                "n.nspname !~ '^pg_' AND n.nspname NOT IN ({})",
+                quote::texts(&internal)
+            )
         }
         _ => format!("n.nspname IN ({})", quote::texts(schemas)),
     }
@@ -84,7 +90,10 @@ pub(crate) fn in_schemas(schemas: &[String], platform: &Platform) -> String {
 pub(crate) fn is_in_schemas(schema: &str, schemas: &[String], platform: &Platform) -> bool {
     match schemas {
         [] => {
-            let is_internal = platform.internal_schemas.iter().any(|internal| internal == schema);
+            let is_internal = platform
+                .internal_schemas
+                .iter()
+                .any(|internal| internal == schema);
             !schema.starts_with("pg_") && schema != "information_schema" && !is_internal
         }
         _ => schemas.iter().any(|listed| listed == schema),
@@ -109,7 +118,10 @@ impl Table {
         );
         let (mut tables, mut may_be_special) = (Vec::new(), Vec::new());
         for row in database.query(&sql).await? {
-            let id = StreamId { namespace: Some(row.text(1).to_owned()), name: row.text(2).to_owned() };
+            let id = StreamId {
+                namespace: Some(row.text(1).to_owned()),
+                name: row.text(2).to_owned(),
+            };
             if is_wanted(&id) {
                 let kind = match row.text(3) {
                     "r" => Kind::Table,
@@ -177,7 +189,11 @@ impl Table {
 
     /// Fails unless every change of its rows shows in their `xmin` and in the log. `mode` is the one that needs that.
     pub(crate) fn require_heap_rows(&self, mode: &str) -> Result<()> {
-        match self.special_parts.iter().find(|part| !part.storage.has_heap_rows()) {
+        match self
+            .special_parts
+            .iter()
+            .find(|part| !part.storage.has_heap_rows())
+        {
             None => Ok(()),
             Some(SpecialPart { statement, .. }) => Err(Error::config(format!(
                 "{statement}, so {mode} cannot see its changes. Use full refresh, or the `Standard` method with a cursor."
@@ -199,7 +215,9 @@ impl Table {
     pub(crate) fn shape(&self) -> tidemark_sql::Table {
         let places = |key: &UniqueKey| -> Option<Vec<usize>> {
             let place = |number: &i16| {
-                self.columns.iter().position(|column| column.number == *number && column.is_readable)
+                self.columns
+                    .iter()
+                    .position(|column| column.number == *number && column.is_readable)
             };
             key.numbers.iter().map(place).collect()
         };
@@ -207,7 +225,9 @@ impl Table {
             |place: &usize| !self.columns[*place].is_nullable && self.columns[*place].kind.is_pageable;
         // Compressed rows are not in the key's index, so a range of any other key would decompress every chunk.
         let finds_chunks = |key: &[usize]| {
-            self.compressed_by.as_ref().is_none_or(|column| self.columns[key[0]].name == *column)
+            self.compressed_by
+                .as_ref()
+                .is_none_or(|column| self.columns[key[0]].name == *column)
         };
         let mut keys = self.unique_keys.iter().filter_map(places);
         let paging_key = keys.find(|key| key.iter().all(is_pageable) && finds_chunks(key));
@@ -231,7 +251,9 @@ impl Table {
                 .filter(|key| key.is_primary)
                 .and_then(places)
                 .unwrap_or_default(),
-            paging_key: paging_key.filter(|_| !self.has_plain_children()).unwrap_or_default(),
+            paging_key: paging_key
+                .filter(|_| !self.has_plain_children())
+                .unwrap_or_default(),
             // Turning compression on can rule a key out.
             has_unstable_paging_key: self.is_hypertable,
         }
@@ -260,7 +282,9 @@ async fn add_special_parts(database: &Database, tables: &mut [Table], oids: &[St
     );
     let mut by_oid: HashMap<_, _> = tables.iter_mut().map(|table| (table.oid, table)).collect();
     for row in database.query(&sql).await? {
-        let Some(table) = by_oid.get_mut(&row.parse::<Oid>(0)?) else { continue };
+        let Some(table) = by_oid.get_mut(&row.parse::<Oid>(0)?) else {
+            continue;
+        };
         let storage: Storage = row.parse(1)?;
         let statement = format!("{} is {}", row.text(2), storage.describe(platform, row.text(3)));
         table.special_parts.push(SpecialPart { storage, statement });
@@ -277,8 +301,11 @@ async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Resu
         format!("'{{{}}}'::oid[]", oids.join(","))
     };
     let all = oids(&mut tables.iter());
-    let partly_readable =
-        oids(&mut tables.iter().filter(|table| table.is_readable && !table.is_wholly_readable));
+    let partly_readable = oids(
+        &mut tables
+            .iter()
+            .filter(|table| table.is_readable && !table.is_wholly_readable),
+    );
     // Postgres 18 can mark a column NOT NULL while old rows still hold NULLs.
     let not_null = match database.facts.version {
         ..18_00_00 => "attnotnull",
@@ -298,11 +325,16 @@ async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Resu
          ORDER BY indisprimary DESC, indnkeyatts, indexrelid"
     );
     let rows = database.query(&sql).await?;
-    let used_types = rows.iter().filter(|row| row.text(1) == "column").filter_map(|row| row.parse(4).ok());
+    let used_types = rows
+        .iter()
+        .filter(|row| row.text(1) == "column")
+        .filter_map(|row| row.parse(4).ok());
     let types = Types::load(database, used_types.collect::<Vec<_>>().into_iter()).await?;
     let mut by_oid: HashMap<_, _> = tables.iter_mut().map(|table| (table.oid, table)).collect();
     for row in rows {
-        let Some(table) = by_oid.get_mut(&row.parse::<Oid>(0)?) else { continue };
+        let Some(table) = by_oid.get_mut(&row.parse::<Oid>(0)?) else {
+            continue;
+        };
         if row.text(1) == "column" {
             let type_oid = row.parse(4)?;
             table.columns.push(Column {
@@ -315,10 +347,19 @@ async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Resu
                 is_readable: table.is_wholly_readable || row.flag(8),
             });
         } else {
-            let numbers = row.text(4).split(' ').take(row.parse(3)?).filter_map(|number| number.parse().ok());
-            table.unique_keys.push(UniqueKey { is_primary: row.flag(2), numbers: numbers.collect() });
+            let numbers = row
+                .text(4)
+                .split(' ')
+                .take(row.parse(3)?)
+                .filter_map(|number| number.parse().ok());
+            table.unique_keys.push(UniqueKey {
+                is_primary: row.flag(2),
+                numbers: numbers.collect(),
+            });
         }
     }
-    tables.iter_mut().for_each(|table| table.columns.sort_by_key(|column| column.number));
+    tables
+        .iter_mut()
+        .for_each(|table| table.columns.sort_by_key(|column| column.number));
     Ok(())
 }

@@ -51,7 +51,10 @@ impl ColumnType {
         match (self.fetch, &self.codec) {
             (Fetch::Printed, codec) => codec.clone(),
             (_, Codec::Array(item)) => {
-                let item = Self { codec: (**item).clone(), ..self.clone() };
+                let item = Self {
+                    codec: (**item).clone(),
+                    ..self.clone()
+                };
                 Codec::PrintedArray(Box::new(item.text_codec(money_decimals)), b',')
             }
             (Fetch::Money, _) => Codec::PrintedMoney(money_decimals),
@@ -73,11 +76,21 @@ impl ColumnType {
     }
 
     fn new(fetch: Fetch, codec: Codec, field: FieldType) -> Self {
-        Self { codec, field, fetch, is_pageable: true, family: String::new(), width: 0 }
+        Self {
+            codec,
+            field,
+            fetch,
+            is_pageable: true,
+            family: String::new(),
+            width: 0,
+        }
     }
 
     fn printed(codec: Codec) -> Self {
-        Self { is_pageable: false, ..Self::new(Fetch::Printed, codec, FieldType::String) }
+        Self {
+            is_pageable: false,
+            ..Self::new(Fetch::Printed, codec, FieldType::String)
+        }
     }
 
     fn array_of(item: Self, item_oid: Oid, modifier: i32, delimiter: u8) -> Self {
@@ -93,7 +106,10 @@ impl ColumnType {
             (Fetch::Printed, codec) => Codec::PrintedArray(Box::new(codec), delimiter),
             (_, codec) => Codec::Array(Box::new(codec)),
         };
-        Self { is_pageable: false, ..Self::new(item.fetch, codec, FieldType::Array(Box::new(field))) }
+        Self {
+            is_pageable: false,
+            ..Self::new(item.fetch, codec, FieldType::Array(Box::new(field)))
+        }
     }
 }
 
@@ -116,7 +132,12 @@ fn built_in(oid: Oid, modifier: i32) -> Option<ColumnType> {
         26 => binary(Codec::Oid, FieldType::Integer),
         // name, text, json, char(n), varchar
         19 | 25 | 114 | 1042 | 1043 => binary(Codec::Text, FieldType::String),
-        700 | 701 => binary(Codec::Float { is_single: oid == 700 }, FieldType::Number),
+        700 | 701 => binary(
+            Codec::Float {
+                is_single: oid == 700,
+            },
+            FieldType::Number,
+        ),
         790 => Some(ColumnType::new(Fetch::Money, Codec::Numeric, FieldType::Number)),
         1082 => binary(Codec::Date, FieldType::Date),
         1083 => binary(Codec::Time, FieldType::Time),
@@ -125,7 +146,11 @@ fn built_in(oid: Oid, modifier: i32) -> Option<ColumnType> {
         1266 => binary(Codec::Time, FieldType::TimeWithZone),
         1700 => binary(
             Codec::Numeric,
-            if has_no_decimals(modifier) { FieldType::Integer } else { FieldType::Number },
+            if has_no_decimals(modifier) {
+                FieldType::Integer
+            } else {
+                FieldType::Number
+            },
         ),
         2950 => binary(Codec::Uuid, FieldType::String),
         3802 => binary(Codec::Jsonb, FieldType::String),
@@ -151,7 +176,10 @@ fn family_and_width(oid: Oid, modifier: i32) -> (String, u64) {
         (20, _) => ("int".to_owned(), 8),
         // text, varchar
         (25 | 1043, _) => ("text".to_owned(), limit.unwrap_or(UNLIMITED)),
-        (1700, Some(limit)) => (format!("numeric({})", limit.saturating_sub(4) & 0x7ff), limit >> 16),
+        (1700, Some(limit)) => (
+            format!("numeric({})", limit.saturating_sub(4) & 0x7ff),
+            limit >> 16,
+        ),
         (1700, None) => ("numeric".to_owned(), UNLIMITED),
         (2950, _) => ("text uuid".to_owned(), 0),
         // The times, and varbit
@@ -197,7 +225,10 @@ impl Types {
         );
         for row in database.query(&sql).await? {
             let definition = match (row.text(1), row.text(2)) {
-                ("d", _) => Definition::Domain { base: row.parse(3)?, modifier: row.parse(4)? },
+                ("d", _) => Definition::Domain {
+                    base: row.parse(3)?,
+                    modifier: row.parse(4)?,
+                },
                 ("e", _) => Definition::Enum,
                 (_, "array_out") => Definition::Array {
                     item: row.parse(5)?,
@@ -214,7 +245,11 @@ impl Types {
     /// Any type that has no spelling of its own is sent as the server prints it.
     pub(crate) fn resolve(&self, oid: Oid, modifier: i32) -> ColumnType {
         let (family, width) = self.family_and_width(oid, modifier);
-        ColumnType { family, width, ..self.encoding(oid, modifier) }
+        ColumnType {
+            family,
+            width,
+            ..self.encoding(oid, modifier)
+        }
     }
 
     fn family_and_width(&self, oid: Oid, modifier: i32) -> (String, u64) {

@@ -29,7 +29,10 @@ impl Dataset {
             "datasets",
             &json!({"datasetReference": {"projectId": PROJECT, "datasetId": name}}),
         );
-        Self { name, emulator: emulator.clone() }
+        Self {
+            name,
+            emulator: emulator.clone(),
+        }
     }
 
     pub fn emulator(&self) -> &Emulator {
@@ -55,7 +58,10 @@ impl Dataset {
             "timeoutMs": PATIENCE.as_secs() * 1000,
         });
         let reply = self.emulator.call("POST", "queries", &query);
-        assert!(reply["jobComplete"] == true && reply["errors"].get(0).is_none(), "{sql}\n{reply}");
+        assert!(
+            reply["jobComplete"] == true && reply["errors"].get(0).is_none(),
+            "{sql}\n{reply}"
+        );
     }
 
     /// source-bigquery with [`config`](Self::config).

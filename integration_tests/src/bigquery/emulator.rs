@@ -35,7 +35,11 @@ impl Emulator {
     pub fn start(network: Option<&str>) -> Self {
         static IMAGE: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("bigquery"));
         let ports = vec![REST_PORT, STORAGE_PORT];
-        let options = SandboxOptions { ports, network: network.map(Into::into), local: false };
+        let options = SandboxOptions {
+            ports,
+            network: network.map(Into::into),
+            local: false,
+        };
         let sandbox = Arc::new(Sandbox::start(&IMAGE, &options));
         let [rest, storage] = [REST_PORT, STORAGE_PORT].map(|port| sandbox.port(port).inside);
         let (host, dir) = (sandbox.listen_address(), sandbox.dir());
@@ -49,9 +53,17 @@ impl Emulator {
 
         #[expect(deprecated, reason = "the workspace builds no other provider")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().no_proxy().timeout(PATIENCE).pool_max_idle_per_host(0);
-        let emulator = Self { sandbox, client: client.build().expect("an HTTP client") };
-        wait_until("the emulator answers", || emulator.client.get(emulator.url("datasets")).send().is_ok());
+        let client = Client::builder()
+            .no_proxy()
+            .timeout(PATIENCE)
+            .pool_max_idle_per_host(0);
+        let emulator = Self {
+            sandbox,
+            client: client.build().expect("an HTTP client"),
+        };
+        wait_until("the emulator answers", || {
+            emulator.client.get(emulator.url("datasets")).send().is_ok()
+        });
         emulator
     }
 
@@ -73,8 +85,12 @@ impl Emulator {
     /// Calls the REST API at a path below the project, such as `datasets/shop/tables`. It must succeed.
     #[track_caller]
     pub fn call(&self, verb: &str, path: &str, body: &Value) -> Value {
-        let request = self.client.request(verb.parse().expect("an HTTP verb"), self.url(path));
-        let request = request.header("content-type", "application/json").body(body.to_string());
+        let request = self
+            .client
+            .request(verb.parse().expect("an HTTP verb"), self.url(path));
+        let request = request
+            .header("content-type", "application/json")
+            .body(body.to_string());
         let reply = request.send().expect("reach the emulator");
         let (status, text) = (reply.status(), reply.text().expect("a reply"));
         assert!(status.is_success(), "{verb} {path} {body}\n{status} {text}");
@@ -82,7 +98,10 @@ impl Emulator {
     }
 
     fn url(&self, path: &str) -> String {
-        format!("{}/bigquery/v2/projects/{PROJECT}/{path}", self.endpoint(REST_PORT))
+        format!(
+            "{}/bigquery/v2/projects/{PROJECT}/{path}",
+            self.endpoint(REST_PORT)
+        )
     }
 
     fn endpoint(&self, port: u16) -> String {

@@ -17,11 +17,19 @@ use crate::{Connector, unique_name};
 static CONTROL: LazyLock<Mutex<(ChildStdin, BufReader<ChildStdout>)>> = LazyLock::new(|| {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut python = Command::new(tests.join("../target/python-bigquery/bin/python"));
-    python.args(["-B", "-m", "fake"]).current_dir(tests.join("judges/bigquery"));
-    python.env("GRPC_VERBOSITY", "NONE").stdin(Stdio::piped()).stdout(Stdio::piped());
+    python
+        .args(["-B", "-m", "fake"])
+        .current_dir(tests.join("judges/bigquery"));
+    python
+        .env("GRPC_VERBOSITY", "NONE")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     #[expect(clippy::zombie_processes, reason = "it outlives the tests")]
     let mut child = python.spawn().expect("start the fake BigQuery: run `make setup`");
-    Mutex::new((child.stdin.take().expect("a pipe"), BufReader::new(child.stdout.take().expect("a pipe"))))
+    Mutex::new((
+        child.stdin.take().expect("a pipe"),
+        BufReader::new(child.stdout.take().expect("a pipe")),
+    ))
 });
 
 /// A project of its own. Tables are named `dataset.table`, and metadata is as REST spells it.
@@ -51,7 +59,11 @@ impl Fake {
     }
 
     fn serve(certificates: Option<TempDir>) -> Self {
-        let mut fake = Self { name: unique_name("fake"), endpoints: Value::Null, certificates };
+        let mut fake = Self {
+            name: unique_name("fake"),
+            endpoints: Value::Null,
+            certificates,
+        };
         let folder = fake.certificates.as_ref().map(TempDir::path);
         fake.endpoints = fake.command("start", json!({"certificates": folder}));
         fake
@@ -60,10 +72,14 @@ impl Fake {
     /// A connector without credentials, which trusts the fake's certificate.
     pub fn connector(&self) -> Connector {
         let [api, storage] = ["api_endpoint", "storage_endpoint"].map(|key| &self.endpoints[key]);
-        let connector =
-            Connector::new("source-bigquery", json!({"api_endpoint": api, "storage_endpoint": storage}));
+        let connector = Connector::new(
+            "source-bigquery",
+            json!({"api_endpoint": api, "storage_endpoint": storage}),
+        );
         let connector = connector.with("project_id", Self::PROJECT);
-        let Some(folder) = &self.certificates else { return connector };
+        let Some(folder) = &self.certificates else {
+            return connector;
+        };
         connector.with_env("SSL_CERT_FILE", &folder.path().join("ca.crt").to_string_lossy())
     }
 
@@ -100,12 +116,18 @@ impl Fake {
     /// Rows are objects, with times and decimals as text and a RANGE as a pair.
     pub fn table(&self, name: &str, metadata: Value, rows: impl IntoIterator<Item = Value>) {
         let rows = Value::from_iter(rows);
-        self.command("put_table", json!({"name": name, "metadata": metadata, "rows": rows}));
+        self.command(
+            "put_table",
+            json!({"name": name, "metadata": metadata, "rows": rows}),
+        );
     }
 
     /// Adds rows, sets `lastModifiedTime`, and then overwrites fields with those of `metadata`.
     pub fn insert(&self, name: &str, metadata: Value, rows: impl IntoIterator<Item = Value>) {
-        self.command("insert", json!({"name": name, "metadata": metadata, "rows": Value::from_iter(rows)}));
+        self.command(
+            "insert",
+            json!({"name": name, "metadata": metadata, "rows": Value::from_iter(rows)}),
+        );
     }
 
     /// Changes fields of `Settings` in `world.py`, such as `deny_jobs` or `page_size`.
@@ -128,8 +150,14 @@ impl Fake {
 
     /// The `method`, `parameters` and `body` of the calls whose method starts with `prefix`.
     pub fn requests(&self, prefix: &str) -> Vec<Value> {
-        let Value::Array(mut log) = self.command("requests", json!({})) else { panic!("not a list") };
-        log.retain(|request| request["method"].as_str().is_some_and(|method| method.starts_with(prefix)));
+        let Value::Array(mut log) = self.command("requests", json!({})) else {
+            panic!("not a list")
+        };
+        log.retain(|request| {
+            request["method"]
+                .as_str()
+                .is_some_and(|method| method.starts_with(prefix))
+        });
         log
     }
 
@@ -139,12 +167,19 @@ impl Fake {
 
     /// Calls a method of `World` in `world.py`.
     pub fn command(&self, command: &str, arguments: Value) -> Value {
-        let (request, mut line) = (format!("{}\n", json!([self.name, command, arguments])), String::new());
+        let (request, mut line) = (
+            format!("{}\n", json!([self.name, command, arguments])),
+            String::new(),
+        );
         let (input, output) = &mut *lock(&CONTROL);
         input.write_all(request.as_bytes()).expect("write to the fake");
         output.read_line(&mut line).expect("read from the fake");
         let mut reply: Value = serde_json::from_str(&line).expect("a reply from the fake");
-        assert!(reply["error"].is_null(), "{}", reply["error"].as_str().unwrap_or_default());
+        assert!(
+            reply["error"].is_null(),
+            "{}",
+            reply["error"].as_str().unwrap_or_default()
+        );
         reply["result"].take()
     }
 }
@@ -156,7 +191,10 @@ impl Drop for Fake {
         }
         if let Some(mismatch) = self.command("stop", json!({}))[0].as_str() {
             eprintln!("{mismatch}");
-            assert!(std::thread::panicking(), "the fake BigQuery met what Google does not allow");
+            assert!(
+                std::thread::panicking(),
+                "the fake BigQuery met what Google does not allow"
+            );
         }
     }
 }

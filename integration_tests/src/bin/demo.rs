@@ -46,7 +46,10 @@ sinks:
     show(&recipe);
     let folder = tempfile::tempdir().expect("create a folder");
     fs::write(folder.path().join("shop.yaml"), recipe).expect("write the recipe");
-    let mut shop = Shop { folder: folder.path(), seen: BTreeSet::new() };
+    let mut shop = Shop {
+        folder: folder.path(),
+        seen: BTreeSet::new(),
+    };
     let change = |sql| {
         show(sql);
         database.execute(sql);
@@ -84,13 +87,20 @@ impl Shop<'_> {
         for order in &orders {
             let [id, item, status, updated_at] =
                 ["id", "item", "status", "updated_at"].map(|key| text(&order[key]));
-            println!("   {}", styled("32", &format!("{id}  {item:<8} {status:<8} {updated_at}")));
+            println!(
+                "   {}",
+                styled("32", &format!("{id}  {item:<8} {status:<8} {updated_at}"))
+            );
         }
         for asset in &assets {
             let columns = asset["properties"]["columns"].as_array().expect("columns");
             let columns: Vec<_> = columns.iter().map(|column| text(&column["name"])).collect();
-            let line =
-                format!("{} {} ({})", text(&asset["_change_type"]), text(&asset["urn"]), columns.join(", "));
+            let line = format!(
+                "{} {} ({})",
+                text(&asset["_change_type"]),
+                text(&asset["urn"]),
+                columns.join(", ")
+            );
             println!("   {}", styled("32", &line));
         }
         let changes: Vec<_> = assets.iter().map(|asset| text(&asset["_change_type"])).collect();
@@ -102,8 +112,13 @@ impl Shop<'_> {
         let entries = fs::read_dir(self.folder.join("out").join(stream)).expect("list the output");
         let files: BTreeSet<_> = entries.map(|entry| entry.expect("a file").path()).collect();
         let new = files.into_iter().filter(|file| self.seen.insert(file.clone()));
-        let lines: String = new.map(|file| fs::read_to_string(file).expect("read the output")).collect();
-        lines.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
+        let lines: String = new
+            .map(|file| fs::read_to_string(file).expect("read the output"))
+            .collect();
+        lines
+            .lines()
+            .map(|line| serde_json::from_str(line).expect(line))
+            .collect()
     }
 
     fn run(&self, arguments: &str) {
@@ -111,7 +126,10 @@ impl Shop<'_> {
         let mut command = Command::new(binary("tidemark"));
         command.args(arguments.split(' ')).current_dir(self.folder);
         // A store of the user's own must not receive the demo's state.
-        let status = command.env("PGPASSWORD", PASSWORD).env_remove("TIDEMARK_STATE").status();
+        let status = command
+            .env("PGPASSWORD", PASSWORD)
+            .env_remove("TIDEMARK_STATE")
+            .status();
         assert!(status.expect("start tidemark").success(), "tidemark failed");
     }
 }
@@ -132,5 +150,9 @@ fn show(code: &str) {
 
 fn styled(ansi_code: &str, text: &str) -> String {
     let colour = stdout().is_terminal() && env::var_os("NO_COLOR").is_none();
-    if colour { format!("\x1b[{ansi_code}m{text}\x1b[0m") } else { text.into() }
+    if colour {
+        format!("\x1b[{ansi_code}m{text}\x1b[0m")
+    } else {
+        text.into()
+    }
 }

@@ -8,7 +8,10 @@ use integration_tests::differential::{self, Mode, Product, Server};
 use integration_tests::number_from_env;
 
 fn main() -> Result<()> {
-    let (rounds, seed) = (number_from_env("ROUNDS", 20)?, number_from_env("SEED", fastrand::u64(..1 << 32))?);
+    let (rounds, seed) = (
+        number_from_env("ROUNDS", 20)?,
+        number_from_env("SEED", fastrand::u64(..1 << 32))?,
+    );
     ensure!(rounds > 0, "ROUNDS must be above zero");
     let shrinks = number_from_env("SHRINK", 1)? != 0;
     let mut has_passed = true;
@@ -17,8 +20,12 @@ fn main() -> Result<()> {
         let settings = format!("SERVER={} SEED={seed} ROUNDS={rounds}", product.name());
         eprintln!("Playing {settings}");
         let start = Instant::now();
-        let report =
-            differential::run(&Server::start(product), &modes, seed..seed.saturating_add(rounds), shrinks);
+        let report = differential::run(
+            &Server::start(product),
+            &modes,
+            seed..seed.saturating_add(rounds),
+            shrinks,
+        );
         println!("{settings} took {} seconds\n{report}", start.elapsed().as_secs());
         if report.cleared_too_often() {
             println!("More than one sync in five needed its stream cleared.\n");
@@ -31,10 +38,16 @@ fn main() -> Result<()> {
 
 /// The choices that a variable lists, with commas between them, or all if it is not set.
 fn choose<T>(variable: &str, mut choices: Vec<T>, name_of: fn(&T) -> &'static str) -> Result<Vec<T>> {
-    let Ok(list) = env::var(variable) else { return Ok(choices) };
+    let Ok(list) = env::var(variable) else {
+        return Ok(choices);
+    };
     let names: Vec<_> = choices.iter().map(name_of).collect();
     for name in list.split(',') {
-        ensure!(names.contains(&name), "there is no {variable}={name}; choose from: {}", names.join(" "));
+        ensure!(
+            names.contains(&name),
+            "there is no {variable}={name}; choose from: {}",
+            names.join(" ")
+        );
     }
     choices.retain(|choice| list.split(',').any(|name| name == name_of(choice)));
     Ok(choices)

@@ -7,8 +7,10 @@ use integration_tests::mysql::{self, Flavour};
 use integration_tests::{kafka, number_from_env, postgres, torture};
 
 fn main() -> Result<()> {
-    let (kills, seed) =
-        (number_from_env("KILLS", 1_000)?, number_from_env("SEED", fastrand::u64(..1 << 32))?);
+    let (kills, seed) = (
+        number_from_env("KILLS", 1_000)?,
+        number_from_env("SEED", fastrand::u64(..1 << 32))?,
+    );
     ensure!(kills > 0, "KILLS must be above zero");
     let server = std::env::var("SERVER").unwrap_or_else(|_| "postgres".into());
     eprintln!("Torturing with SERVER={server} KILLS={kills} SEED={seed}");
@@ -26,6 +28,9 @@ fn main() -> Result<()> {
         ),
     };
     println!("{report}{:>9} seconds", start.elapsed().as_secs());
-    ensure!(report.passed(), "the round with SERVER={server} KILLS={kills} SEED={seed} failed");
+    ensure!(
+        report.passed(),
+        "the round with SERVER={server} KILLS={kills} SEED={seed} failed"
+    );
     Ok(())
 }

@@ -16,27 +16,37 @@ fn error(status: u16, message: &str) -> Reply {
 }
 
 fn decode(text: &str) -> String {
-    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+    percent_encoding::percent_decode_str(text)
+        .decode_utf8_lossy()
+        .into_owned()
 }
 
 impl Documents {
     pub(super) fn serve(&mut self, request: &Request) -> Reply {
         let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
         let listing = |documents: Vec<&Value>| Reply::json(200, json!({"data": documents}));
-        match (request.verb.as_str(), path.split('/').skip(1).collect::<Vec<_>>().as_slice()) {
+        match (
+            request.verb.as_str(),
+            path.split('/').skip(1).collect::<Vec<_>>().as_slice(),
+        ) {
             ("POST", ["v1", "documents"]) => self.upsert(request.body.clone()),
             ("GET", ["v1", "documents"]) => {
                 let filters = query.split('&').filter_map(|pair| pair.split_once('='));
                 let filters = filters
                     .filter(|(name, value)| ["entity_urn", "source"].contains(name) && !value.is_empty());
                 let passes = |document: &&Value| {
-                    filters.clone().all(|(name, value)| document[name] == decode(&value.replace('+', " ")))
+                    filters
+                        .clone()
+                        .all(|(name, value)| document[name] == decode(&value.replace('+', " ")))
                 };
                 listing(self.0.iter().rev().filter(passes).take(LISTING_LIMIT).collect())
             }
-            ("GET", ["v1", "entities", urn, "documents"]) => {
-                listing(self.0.iter().filter(|document| document["entity_urn"] == decode(urn)).collect())
-            }
+            ("GET", ["v1", "entities", urn, "documents"]) => listing(
+                self.0
+                    .iter()
+                    .filter(|document| document["entity_urn"] == decode(urn))
+                    .collect(),
+            ),
             ("DELETE", ["v1", "documents", id]) => {
                 match self.0.extract_if(.., |document| document["id"] == *id).next() {
                     Some(_) => Reply::json(200, json!({"status": "deleted"})),
@@ -63,7 +73,9 @@ impl Documents {
         // An empty `source_id` is stored as NULL, which equals nothing.
         let is_same = |old: &Value| {
             has("source_id")
-                && ["entity_urn", "source", "source_id"].iter().all(|field| old[field] == document[field])
+                && ["entity_urn", "source", "source_id"]
+                    .iter()
+                    .all(|field| old[field] == document[field])
         };
         let place = self.0.iter().position(is_same).unwrap_or(self.0.len());
         if place == self.0.len() {

@@ -36,18 +36,27 @@ impl Graph {
             _ => return error(404, "unimplemented", "no such method"),
         };
         if let Some(field) = required.iter().find(|field| text(field).is_empty()) {
-            return error(400, "invalid_argument", &format!("validation error: {field} is empty"));
+            return error(
+                400,
+                "invalid_argument",
+                &format!("validation error: {field} is empty"),
+            );
         }
         if body.to_string().contains(r"\u0000") {
             return internal_error();
         }
         self.ids += 1;
         let (urn, id) = (text("urn"), self.ids.to_string());
-        let link =
-            [("sourceUrn", text("source_urn")), ("targetUrn", text("target_urn")), ("type", text("type"))];
+        let link = [
+            ("sourceUrn", text("source_urn")),
+            ("targetUrn", text("target_urn")),
+            ("type", text("type")),
+        ];
         let row = |fields: &[(&str, &str)]| {
-            let mut row: Map<_, _> =
-                fields.iter().map(|(name, value)| ((*name).into(), json!(value))).collect();
+            let mut row: Map<_, _> = fields
+                .iter()
+                .map(|(name, value)| ((*name).into(), json!(value)))
+                .collect();
             row.extend([("id".into(), json!(id)), ("source".into(), json!(text("source")))]);
             row.insert("properties".into(), through_doubles(&body["properties"]));
             without_empty(row.into())
@@ -83,20 +92,29 @@ impl Graph {
     }
 
     fn close(&mut self, is_meant: impl Fn(&Value) -> bool) -> Value {
-        self.closed_edges.extend(self.edges.extract_if(.., |edge| is_meant(edge)));
+        self.closed_edges
+            .extend(self.edges.extract_if(.., |edge| is_meant(edge)));
         json!({})
     }
 
     fn edges_of(&self, urn: &str, direction: &str, current_only: bool) -> Vec<&Value> {
         let ends = [("outgoing", "sourceUrn"), ("incoming", "targetUrn")].into_iter();
         let ends = ends.filter(|(name, _)| ["", "both", name].contains(&direction));
-        let all = self.edges.iter().chain(self.closed_edges.iter().filter(|_| !current_only));
-        ends.flat_map(|(_, end)| all.clone().filter(move |edge| edge[end] == urn)).collect()
+        let all = self
+            .edges
+            .iter()
+            .chain(self.closed_edges.iter().filter(|_| !current_only));
+        ends.flat_map(|(_, end)| all.clone().filter(move |edge| edge[end] == urn))
+            .collect()
     }
 
     /// Newest first. The text is part of a LIKE pattern, of which this knows only the escapes.
     fn search(&self, pattern: &str) -> Vec<&Value> {
-        let text = pattern.split(r"\\").map(|part| part.replace('\\', "")).collect::<Vec<_>>().join("\\");
+        let text = pattern
+            .split(r"\\")
+            .map(|part| part.replace('\\', ""))
+            .collect::<Vec<_>>()
+            .join("\\");
         let text = text.to_lowercase();
         let mut found: Vec<_> = self
             .entities
@@ -112,20 +130,25 @@ impl Graph {
 /// Protobuf's JSON leaves out empty fields.
 fn without_empty(mut message: Value) -> Value {
     let empty = [Value::Null, json!(""), json!([]), json!({})];
-    message.as_object_mut().expect("an object").retain(|_, value| !empty.contains(value));
+    message
+        .as_object_mut()
+        .expect("an object")
+        .retain(|_, value| !empty.contains(value));
     message
 }
 
 /// Numbers are rounded to doubles, and whole ones come back without a fraction.
 fn through_doubles(value: &Value) -> Value {
     match value {
-        Value::Number(number) => {
-            number.as_f64().and_then(|double| double.to_string().parse().ok()).expect("a finite number")
-        }
+        Value::Number(number) => number
+            .as_f64()
+            .and_then(|double| double.to_string().parse().ok())
+            .expect("a finite number"),
         Value::Array(items) => items.iter().map(through_doubles).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, value)| (name.clone(), through_doubles(value))).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| (name.clone(), through_doubles(value)))
+            .collect(),
         _ => value.clone(),
     }
 }

@@ -79,7 +79,12 @@ impl Compass {
     /// Disturbs some of the coming requests whose [`Request::action`] starts with `action`, counted from 0.
     pub fn inject(&self, action: &str, numbers: impl RangeBounds<usize>, fault: Fault) {
         let numbers = (numbers.start_bound().cloned(), numbers.end_bound().cloned());
-        self.server().faults.push(Injected { action: action.into(), numbers, seen: 0, fault });
+        self.server().faults.push(Injected {
+            action: action.into(),
+            numbers,
+            seen: 0,
+            fault,
+        });
     }
 
     /// Refuses requests without this bearer token, as a gateway in front of Compass would.
@@ -116,7 +121,12 @@ impl Compass {
 
     /// The requests so far whose [`Request::action`] starts with `action`.
     pub fn requests(&self, action: &str) -> Vec<Request> {
-        self.server().requests.iter().filter(|request| request.action.starts_with(action)).cloned().collect()
+        self.server()
+            .requests
+            .iter()
+            .filter(|request| request.action.starts_with(action))
+            .cloned()
+            .collect()
     }
 
     /// Calls a method in the default namespace, as another writer.
@@ -151,7 +161,10 @@ fn converse(connection: &TcpStream, server: &Weak<Mutex<Server>>) -> Option<()> 
     loop {
         let mut request = Request::read(&mut reader)?;
         // A method goes by its name, such as `UpsertEdge`.
-        if let Some((_, method)) = request.action.split_once(" /raystack.compass.v1beta1.CompassService/") {
+        if let Some((_, method)) = request
+            .action
+            .split_once(" /raystack.compass.v1beta1.CompassService/")
+        {
             request.action = method.to_owned();
         }
         let latency = lock(&*server.upgrade()?).arrive();
@@ -166,16 +179,24 @@ fn converse(connection: &TcpStream, server: &Weak<Mutex<Server>>) -> Option<()> 
 }
 
 fn text(status: u16, body: &str) -> Reply {
-    Reply { status, header: None, body: body.into() }
+    Reply {
+        status,
+        header: None,
+        body: body.into(),
+    }
 }
 
 impl Server {
     fn graph(&mut self, namespace: Option<&str>) -> &mut Graph {
-        self.graphs.entry(namespace.unwrap_or("default").into()).or_default()
+        self.graphs
+            .entry(namespace.unwrap_or("default").into())
+            .or_default()
     }
 
     fn call(&mut self, request: &Request) -> Reply {
-        let reply = self.graph(request.header("x-namespace")).call(&request.action, &request.body);
+        let reply = self
+            .graph(request.header("x-namespace"))
+            .call(&request.action, &request.body);
         let (size, limit) = (reply.body.len(), self.largest_reply.unwrap_or(32 << 20));
         if size > limit {
             return graph::error(
@@ -195,14 +216,26 @@ impl Server {
 
     fn answer(&mut self, request: Request) -> (Reply, Option<Fault>) {
         let mut fault = None;
-        for injected in self.faults.iter_mut().filter(|injected| request.action.starts_with(&injected.action))
+        for injected in self
+            .faults
+            .iter_mut()
+            .filter(|injected| request.action.starts_with(&injected.action))
         {
-            fault = fault.or(injected.numbers.contains(&injected.seen).then(|| injected.fault.clone()));
+            fault = fault.or(injected
+                .numbers
+                .contains(&injected.seen)
+                .then(|| injected.fault.clone()));
             injected.seen += 1;
         }
         let refusal = |status, header| {
-            let message = format!("not now, {}", request.header("authorization").unwrap_or("stranger"));
-            Reply { header: Some(header), ..graph::error(status, "unknown", &message) }
+            let message = format!(
+                "not now, {}",
+                request.header("authorization").unwrap_or("stranger")
+            );
+            Reply {
+                header: Some(header),
+                ..graph::error(status, "unknown", &message)
+            }
         };
         let reply = match &fault {
             _ if self
@@ -212,9 +245,10 @@ impl Server {
             {
                 refusal(401, "WWW-Authenticate: Bearer".into())
             }
-            Some(Fault::Status(500)) => {
-                Reply { header: Some("Retry-After: 0".into()), ..graph::internal_error() }
-            }
+            Some(Fault::Status(500)) => Reply {
+                header: Some("Retry-After: 0".into()),
+                ..graph::internal_error()
+            },
             Some(Fault::Status(status)) => refusal(*status, "Retry-After: 0".into()),
             Some(Fault::Throttle(seconds)) => refusal(429, format!("Retry-After: {seconds}")),
             Some(Fault::Redirect(url)) => refusal(307, format!("Location: {url}{}", request.target)),

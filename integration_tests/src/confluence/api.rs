@@ -20,11 +20,19 @@ type Place = (u64, u64);
 
 pub(super) fn answer(site: &mut Site, request: &Request) -> Reply {
     site.targets.push(request.target.clone());
-    if let Some(index) = site.planned.iter().position(|(text, _)| request.target.contains(text)) {
+    if let Some(index) = site
+        .planned
+        .iter()
+        .position(|(text, _)| request.target.contains(text))
+    {
         site.planned.remove(index).1(site);
     }
     if let Some((status, header)) = site.refusal.take() {
-        return Reply { status, header: Some(header), body: String::new() };
+        return Reply {
+            status,
+            header: Some(header),
+            body: String::new(),
+        };
     }
     let path = request.path().strip_prefix(site.gateway).unwrap_or_default();
     let is_known = request.header("authorization") == Some(AUTHORIZATION) && !site.is_token_revoked;
@@ -40,7 +48,12 @@ pub(super) fn answer(site: &mut Site, request: &Request) -> Reply {
     }
     match path.strip_prefix("/wiki/api/v2/") {
         Some(route) if is_known => Call { site, request, route }.answer(),
-        Some(route) if site.is_public => Call { site: &Site::default(), request, route }.answer(),
+        Some(route) if site.is_public => Call {
+            site: &Site::default(),
+            request,
+            route,
+        }
+        .answer(),
         _ => Err(not_found("Not Found")),
     }
     .unwrap_or_else(|refusal| refusal)
@@ -71,7 +84,8 @@ impl Call<'_> {
         let keys = self.list::<String>("keys", MOST_ITEMS)?;
         let spaces = self.site.spaces.iter().filter(|space| {
             let alias = space.alias.as_ref().filter(|_| self.site.filters_by_alias);
-            keys.as_ref().is_none_or(|keys| keys.iter().any(|key| *key == space.key || Some(key) == alias))
+            keys.as_ref()
+                .is_none_or(|keys| keys.iter().any(|key| *key == space.key || Some(key) == alias))
         });
         self.rising(spaces.map(|space| {
             let plain =
@@ -92,15 +106,23 @@ impl Call<'_> {
 
     fn documents(&self, are_blog_posts: bool) -> Outcome {
         self.allow(&["limit", "cursor", "id", "space-id", "sort", "body-format"])?;
-        let (ids, spaces) = (self.list("id", MOST_ITEMS)?, self.list("space-id", MOST_SPACE_IDS)?);
+        let (ids, spaces) = (
+            self.list("id", MOST_ITEMS)?,
+            self.list("space-id", MOST_SPACE_IDS)?,
+        );
         let (site, cursor) = (self.site, self.cursor()?);
         let places: Box<dyn Iterator<Item = Place>> = match self.request.query("sort").as_deref() {
-            None | Some("id") => {
-                Box::new(site.documents.range(cursor.map_or(0, |(_, id)| id + 1)..).map(|(id, _)| (0, *id)))
-            }
-            Some("-modified-date") => {
-                Box::new(site.by_edit.range(..cursor.unwrap_or((u64::MAX, 0))).rev().copied())
-            }
+            None | Some("id") => Box::new(
+                site.documents
+                    .range(cursor.map_or(0, |(_, id)| id + 1)..)
+                    .map(|(id, _)| (0, *id)),
+            ),
+            Some("-modified-date") => Box::new(
+                site.by_edit
+                    .range(..cursor.unwrap_or((u64::MAX, 0)))
+                    .rev()
+                    .copied(),
+            ),
             Some(_) => return Err(invalid("sort")),
         };
         let admits = |filter: &Option<Vec<u64>>, id: u64| filter.as_ref().is_none_or(|ids| ids.contains(&id));
@@ -121,22 +143,36 @@ impl Call<'_> {
         self.allow(&["body-format", "include-labels"])?;
         let mut fields = fields(id, document, self.has("body-format", "storage"));
         if self.has("include-labels", "true") {
-            let first: Vec<_> =
-                labels(document).take(MOST_INLINE_LABELS).map(|(_, label)| label.to_string()).collect();
+            let first: Vec<_> = labels(document)
+                .take(MOST_INLINE_LABELS)
+                .map(|(_, label)| label.to_string())
+                .collect();
             let (first, has_more) = (first.join(","), document.labels.len() > MOST_INLINE_LABELS);
             let _ = write!(
                 fields,
                 r#","labels":{{"results":[{first}],"meta":{{"hasMore":{has_more}}},"_links":{{}}}}"#
             );
         }
-        Ok(Reply { status: 200, header: None, body: format!("{{{fields}}}") })
+        Ok(Reply {
+            status: 200,
+            header: None,
+            body: format!("{{{fields}}}"),
+        })
     }
 
     fn find(&self, kind: &str, id: &str) -> Outcome<(u64, &Document)> {
         let id = id.parse().map_err(|_| invalid("id"))?;
-        let found =
-            self.site.documents.get(&id).filter(|document| document.is_blog_post == (kind == "blogposts"));
-        let missing = || not_found(&format!("Cannot find a {} with id [{id}]", kind.trim_end_matches('s')));
+        let found = self
+            .site
+            .documents
+            .get(&id)
+            .filter(|document| document.is_blog_post == (kind == "blogposts"));
+        let missing = || {
+            not_found(&format!(
+                "Cannot find a {} with id [{id}]",
+                kind.trim_end_matches('s')
+            ))
+        };
         Ok((id, found.ok_or_else(missing)?))
     }
 
@@ -144,16 +180,25 @@ impl Call<'_> {
     fn rising(&self, items: impl Iterator<Item = (u64, Value)>) -> Outcome {
         let cursor = self.cursor()?;
         self.page(
-            items.map(|(id, item)| ((0, id), item.to_string())).filter(|(place, _)| Some(*place) > cursor),
+            items
+                .map(|(id, item)| ((0, id), item.to_string()))
+                .filter(|(place, _)| Some(*place) > cursor),
         )
     }
 
     /// The first page of the items after the cursor.
     fn page(&self, mut items: impl Iterator<Item = (Place, String)>) -> Outcome {
-        let limit = self.request.query("limit").map_or(Some(25), |limit| limit.parse().ok());
-        let limit = limit.filter(|limit| (1..=MOST_ITEMS).contains(limit)).ok_or_else(|| invalid("limit"))?;
-        let (places, results): (Vec<_>, Vec<_>) =
-            items.by_ref().take(self.site.page_size.unwrap_or(limit).min(limit)).unzip();
+        let limit = self
+            .request
+            .query("limit")
+            .map_or(Some(25), |limit| limit.parse().ok());
+        let limit = limit
+            .filter(|limit| (1..=MOST_ITEMS).contains(limit))
+            .ok_or_else(|| invalid("limit"))?;
+        let (places, results): (Vec<_>, Vec<_>) = items
+            .by_ref()
+            .take(self.site.page_size.unwrap_or(limit).min(limit))
+            .unzip();
         let (mut links, mut header) = (json!({"base": BASE}), format!(r#"Link: <{BASE}>; rel="base""#));
         if let Some(((time, id), _)) = places.last().zip(items.next()) {
             let kept: String = self
@@ -162,15 +207,21 @@ impl Call<'_> {
                 .map(|pair| format!("{pair}&"))
                 .collect();
             // The real one is base64, whose signs come unescaped.
-            let next =
-                format!("{}/wiki/api/v2/{}?{kept}cursor={time}+{id}=", self.site.link_origin, self.route);
+            let next = format!(
+                "{}/wiki/api/v2/{}?{kept}cursor={time}+{id}=",
+                self.site.link_origin, self.route
+            );
             let _ = write!(header, r#", <{next}>; rel="next""#);
             if !self.site.omits_next_in_body {
                 links["next"] = next.into();
             }
         }
         let body = format!(r#"{{"results":[{}],"_links":{links}}}"#, results.join(","));
-        Ok(Reply { status: 200, header: Some(header), body })
+        Ok(Reply {
+            status: 200,
+            header: Some(header),
+            body,
+        })
     }
 
     fn cursor(&self) -> Outcome<Option<Place>> {
@@ -178,13 +229,21 @@ impl Call<'_> {
             let (time, id) = cursor.strip_suffix('=')?.split_once('+')?;
             time.parse().ok().zip(id.parse().ok())
         };
-        self.request.query("cursor").map(|cursor| place(&cursor).ok_or_else(|| invalid("cursor"))).transpose()
+        self.request
+            .query("cursor")
+            .map(|cursor| place(&cursor).ok_or_else(|| invalid("cursor")))
+            .transpose()
     }
 
     fn list<T: std::str::FromStr>(&self, name: &str, most: usize) -> Outcome<Option<Vec<T>>> {
-        let Some(text) = self.request.query(name) else { return Ok(None) };
+        let Some(text) = self.request.query(name) else {
+            return Ok(None);
+        };
         let items: Option<Vec<_>> = text.split(',').map(|item| item.parse().ok()).collect();
-        items.filter(|items| items.len() <= most).map(Some).ok_or_else(|| invalid(name))
+        items
+            .filter(|items| items.len() <= most)
+            .map(Some)
+            .ok_or_else(|| invalid(name))
     }
 
     fn has(&self, name: &str, value: &str) -> bool {
@@ -193,7 +252,9 @@ impl Call<'_> {
 
     fn allow(&self, known: &[&str]) -> Outcome<()> {
         let mut names = self.parameters().filter_map(|pair| pair.split('=').next());
-        names.find(|name| !known.contains(name)).map_or(Ok(()), |name| Err(invalid(name)))
+        names
+            .find(|name| !known.contains(name))
+            .map_or(Ok(()), |name| Err(invalid(name)))
     }
 
     fn parameters(&self) -> impl Iterator<Item = &str> {
@@ -203,16 +264,26 @@ impl Call<'_> {
 
 /// A document as JSON, less the outer braces. Rust and JSON quote the tests' plain texts alike.
 fn fields(id: u64, document: &Document, has_body: bool) -> String {
-    let Document { space, title, status, position, version, body, .. } = document;
+    let Document {
+        space,
+        title,
+        status,
+        position,
+        version,
+        body,
+        ..
+    } = document;
     let (created, edited) = (minute(0), minute(document.edited));
     let body = if has_body {
         format!(r#""storage":{{"representation":"storage","value":{body:?}}}"#)
     } else {
         String::new()
     };
-    let parent = document.parent.map_or(r#""parentType":null,"parentId":null"#.into(), |(kind, id)| {
-        format!(r#""parentType":"{kind}","parentId":"{id}""#)
-    });
+    let parent = document
+        .parent
+        .map_or(r#""parentType":null,"parentId":null"#.into(), |(kind, id)| {
+            format!(r#""parentType":"{kind}","parentId":"{id}""#)
+        });
     let of_page = match document.is_blog_post {
         true => String::new(),
         false => format!(r#"{parent},"position":{position},"ownerId":"grace","lastOwnerId":null,"#),
@@ -226,9 +297,12 @@ fn fields(id: u64, document: &Document, has_body: bool) -> String {
 }
 
 fn labels(document: &Document) -> impl Iterator<Item = (u64, Value)> {
-    (1_u64..)
-        .zip(&document.labels)
-        .map(|(id, name)| (id, json!({"id": id.to_string(), "name": name, "prefix": "global"})))
+    (1_u64..).zip(&document.labels).map(|(id, name)| {
+        (
+            id,
+            json!({"id": id.to_string(), "name": name, "prefix": "global"}),
+        )
+    })
 }
 
 fn not_found(title: &str) -> Reply {
@@ -236,9 +310,16 @@ fn not_found(title: &str) -> Reply {
 }
 
 fn invalid(parameter: &str) -> Reply {
-    error(400, "INVALID_REQUEST_PARAMETER", &format!("Provided value for '{parameter}' is not valid"))
+    error(
+        400,
+        "INVALID_REQUEST_PARAMETER",
+        &format!("Provided value for '{parameter}' is not valid"),
+    )
 }
 
 fn error(status: u16, code: &str, title: &str) -> Reply {
-    Reply::json(status, json!({"errors": [{"status": status, "code": code, "title": title, "detail": null}]}))
+    Reply::json(
+        status,
+        json!({"errors": [{"status": status, "code": code, "title": title, "detail": null}]}),
+    )
 }

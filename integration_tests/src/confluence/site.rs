@@ -21,7 +21,13 @@ pub struct Space {
 
 impl Space {
     pub fn new(id: u64, key: &str) -> Self {
-        Self { id, key: key.into(), alias: None, name: format!("Team {key}"), status: "current" }
+        Self {
+            id,
+            key: key.into(),
+            alias: None,
+            name: format!("Team {key}"),
+            status: "current",
+        }
     }
 }
 
@@ -137,9 +143,15 @@ impl Site {
     pub fn take_requests(&mut self) -> Requests {
         let targets = std::mem::take(&mut self.targets);
         let count = |texts: &[&str]| {
-            targets.iter().filter(|target| texts.iter().any(|text| target.contains(text))).count()
+            targets
+                .iter()
+                .filter(|target| texts.iter().any(|text| target.contains(text)))
+                .count()
         };
-        Requests { listings: count(&["/pages?", "/blogposts?"]), bodies: count(&["body-format="]) }
+        Requests {
+            listings: count(&["/pages?", "/blogposts?"]),
+            bodies: count(&["body-format="]),
+        }
     }
 
     fn next_minute(&self) -> u64 {

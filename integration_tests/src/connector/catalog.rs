@@ -9,7 +9,9 @@ pub struct Catalog {
 
 impl Catalog {
     pub(super) fn new(catalog: &Value) -> Self {
-        Self { streams: catalog["streams"].as_array().expect("a list of streams").clone() }
+        Self {
+            streams: catalog["streams"].as_array().expect("a list of streams").clone(),
+        }
     }
 
     /// The names of all streams, in the order discovered.
@@ -19,7 +21,10 @@ impl Catalog {
 
     /// The sorted names of the streams that have a namespace.
     pub fn tables(&self) -> Vec<String> {
-        let tables = self.streams.iter().filter(|stream| stream["namespace"].is_string());
+        let tables = self
+            .streams
+            .iter()
+            .filter(|stream| stream["namespace"].is_string());
         let mut names: Vec<_> = tables.map(name_of).collect();
         names.sort();
         names
@@ -36,7 +41,9 @@ impl Catalog {
     /// The JSON schemas of a stream's fields, by name.
     #[track_caller]
     pub fn properties(&self, name: &str) -> &serde_json::Map<String, Value> {
-        self.stream(name)["json_schema"]["properties"].as_object().expect("properties")
+        self.stream(name)["json_schema"]["properties"]
+            .as_object()
+            .expect("properties")
     }
 
     #[track_caller]
@@ -53,7 +60,9 @@ impl Catalog {
     /// An incremental stream whose cursor the source defines.
     #[track_caller]
     pub fn by_own_cursor(&self, name: &str) -> Stream {
-        self.full_refresh(name).with("sync_mode", "incremental").with("destination_sync_mode", "append")
+        self.full_refresh(name)
+            .with("sync_mode", "incremental")
+            .with("destination_sync_mode", "append")
     }
 }
 
@@ -78,7 +87,9 @@ impl Stream {
 
     /// Deselects every other field, as the platform does: by removing it from the schema.
     pub fn select(mut self, fields: &[&str]) -> Self {
-        let properties = self.0["stream"]["json_schema"]["properties"].as_object_mut().expect("properties");
+        let properties = self.0["stream"]["json_schema"]["properties"]
+            .as_object_mut()
+            .expect("properties");
         properties.retain(|name, _| fields.contains(&name.as_str()));
         self
     }

@@ -28,7 +28,12 @@ impl Follower {
     /// Discovers the streams and selects them as incremental.
     #[track_caller]
     pub fn new(connector: Connector, streams: &[&str]) -> Self {
-        let mut follower = Self { connector, streams: Vec::new(), state: None, latest: BTreeMap::new() };
+        let mut follower = Self {
+            connector,
+            streams: Vec::new(),
+            state: None,
+            latest: BTreeMap::new(),
+        };
         follower.select(streams);
         follower
     }
@@ -63,14 +68,22 @@ impl Follower {
     pub fn keep(&mut self, output: &Output) {
         for stream in &self.streams {
             let (name, key) = (stream.name(), &stream.0["stream"]["source_defined_primary_key"]);
-            let key: Vec<_> =
-                key.as_array().into_iter().flatten().filter_map(|path| path[0].as_str()).collect();
+            let key: Vec<_> = key
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|path| path[0].as_str())
+                .collect();
             if key.is_empty() || stream.0["sync_mode"] != "incremental" {
                 continue;
             }
             let latest = self.latest.entry(name.clone()).or_default();
             for record in output.records_of(&name) {
-                let text = key.iter().map(|field| record.raw(field)).collect::<Vec<_>>().join(",");
+                let text = key
+                    .iter()
+                    .map(|field| record.raw(field))
+                    .collect::<Vec<_>>()
+                    .join(",");
                 let version = Version {
                     cursor: record.cursor(),
                     key: key.iter().map(|field| record.get(field)).collect(),
@@ -89,9 +102,17 @@ impl Follower {
 
     /// The live rows of a stream with a key, without the CDC fields. Integer keys are in numeric order.
     pub fn rows(&self, stream: &str) -> Vec<Value> {
-        let mut versions: Vec<_> = self.latest.get(stream).into_iter().flat_map(BTreeMap::values).collect();
+        let mut versions: Vec<_> = self
+            .latest
+            .get(stream)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .collect();
         versions.sort_by_cached_key(|version| version.key.iter().map(Value::as_i64).collect::<Vec<_>>());
-        versions.into_iter().filter_map(|version| version.row.clone()).collect()
+        versions
+            .into_iter()
+            .filter_map(|version| version.row.clone())
+            .collect()
     }
 
     /// Requires that the live rows are those that a full refresh sends now.
@@ -102,7 +123,11 @@ impl Follower {
             texts.sort_unstable();
             texts
         };
-        let undated = self.connector.clone().with("start_date", Value::Null).with("end_date", Value::Null);
+        let undated = self
+            .connector
+            .clone()
+            .with("start_date", Value::Null)
+            .with("end_date", Value::Null);
         let table = texts(undated.read_all(stream).records().map(Record::columns).collect());
         let folded = texts(self.rows(stream));
         let differing = folded.iter().zip(&table).find(|(folded, table)| folded != table);
@@ -118,7 +143,11 @@ impl Record {
     /// The cursor of a change, by either of its names.
     #[track_caller]
     pub fn cursor(&self) -> i64 {
-        let field = if self.data.contains_key("_ab_cdc_cursor") { "_ab_cdc_cursor" } else { "_ab_cdc_lsn" };
+        let field = if self.data.contains_key("_ab_cdc_cursor") {
+            "_ab_cdc_cursor"
+        } else {
+            "_ab_cdc_lsn"
+        };
         self.raw(field).parse().expect("a 64-bit integer")
     }
 
@@ -128,7 +157,10 @@ impl Record {
 
     /// The fields that are the table's own.
     pub fn columns(&self) -> Value {
-        let own = self.data.keys().filter(|field| !field.starts_with("_ab_cdc_") && *field != "_change_type");
+        let own = self
+            .data
+            .keys()
+            .filter(|field| !field.starts_with("_ab_cdc_") && *field != "_change_type");
         own.map(|field| (field.clone(), self.get(field))).collect()
     }
 }
@@ -137,7 +169,11 @@ impl Output {
     /// Each record of a stream as its change type and one field, such as `deleted 1`, in the order sent.
     pub fn changes(&self, stream: &str, field: &str) -> Vec<String> {
         let describe = |record: &Record| {
-            format!("{} {}", record.raw("_change_type").trim_matches('"'), record.raw(field))
+            format!(
+                "{} {}",
+                record.raw("_change_type").trim_matches('"'),
+                record.raw(field)
+            )
         };
         self.records_of(stream).map(describe).collect()
     }

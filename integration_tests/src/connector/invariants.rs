@@ -9,18 +9,28 @@ use super::{Message, Output, Stream, name_of};
 /// Holds for every command.
 #[track_caller]
 pub(super) fn check_run(output: &Output) {
-    assert!(output.stderr.is_empty(), "the platform shows stderr as errors\n{output}");
+    assert!(
+        output.stderr.is_empty(),
+        "the platform shows stderr as errors\n{output}"
+    );
     assert!(output.status.code().is_some(), "ended by a signal\n{output}");
     for trace in output.payloads("trace") {
         assert!(trace["emitted_at"].is_number(), "the platform would drop {trace}");
     }
     for error in output.errors() {
         let class = error["failure_type"].as_str();
-        assert!(matches!(class, Some("config_error" | "transient_error" | "system_error")), "{error}");
+        assert!(
+            matches!(class, Some("config_error" | "transient_error" | "system_error")),
+            "{error}"
+        );
     }
     // A failed check is reported by its status alone.
     if output.payloads("connectionStatus").is_empty() {
-        assert_eq!(output.status.success(), output.errors().is_empty(), "exit code against errors\n{output}");
+        assert_eq!(
+            output.status.success(),
+            output.errors().is_empty(),
+            "exit code against errors\n{output}"
+        );
     }
 }
 
@@ -30,20 +40,32 @@ pub(super) fn check_read(output: &Output, streams: &[Stream]) {
     for message in &output.messages {
         if let Message::Record(record) = message {
             let stream = find(&mut progress, &record.stream());
-            assert!(stream.open, "a record outside STARTED and the final status: {record:?}");
+            assert!(
+                stream.open,
+                "a record outside STARTED and the final status: {record:?}"
+            );
             assert!(!record.data.is_empty(), "the platform would drop {record:?}");
             let selected = |field| stream.properties.get(field).is_some();
-            assert!(record.data.keys().all(selected), "a field that was not selected: {record:?}");
+            assert!(
+                record.data.keys().all(selected),
+                "a field that was not selected: {record:?}"
+            );
             stream.uncounted += 1;
         } else if let Some(state) = message.payload("state") {
             check_state(state, &mut progress);
-        } else if let Some(status) = message.payload("trace").and_then(|trace| trace.get("stream_status")) {
+        } else if let Some(status) = message
+            .payload("trace")
+            .and_then(|trace| trace.get("stream_status"))
+        {
             let stream = find(&mut progress, &name_of(&status["stream_descriptor"]));
             stream.open = status["status"] == "STARTED" || status["status"] == "RUNNING";
         }
     }
     let states = output.payloads("state");
-    assert!(states.windows(2).all(|pair| pair[0]["type"] == pair[1]["type"]), "mixed state types");
+    assert!(
+        states.windows(2).all(|pair| pair[0]["type"] == pair[1]["type"]),
+        "mixed state types"
+    );
 
     for (name, stream) in &progress {
         match output.statuses(name).as_slice() {
@@ -61,7 +83,9 @@ pub(super) fn check_read(output: &Output, streams: &[Stream]) {
 fn check_state(state: &Value, progress: &mut HashMap<String, Progress>) {
     let covered = match state["type"].as_str() {
         Some("STREAM") => std::slice::from_ref(&state["stream"]),
-        Some("GLOBAL") => state["global"]["stream_states"].as_array().expect("stream_states"),
+        Some("GLOBAL") => state["global"]["stream_states"]
+            .as_array()
+            .expect("stream_states"),
         _ => panic!("the platform refuses this state type: {state}"),
     };
     let mut count = 0;
@@ -71,7 +95,10 @@ fn check_state(state: &Value, progress: &mut HashMap<String, Progress>) {
         stream.has_state = true;
     }
     let reported = &state["sourceStats"]["recordCount"];
-    assert!(reported.is_f64() && *reported == f64::from(count), "expected recordCount {count}.0 in {state}");
+    assert!(
+        reported.is_f64() && *reported == f64::from(count),
+        "expected recordCount {count}.0 in {state}"
+    );
 }
 
 struct Progress<'a> {
@@ -85,10 +112,17 @@ struct Progress<'a> {
 impl<'a> Progress<'a> {
     fn new(stream: &'a Stream) -> Self {
         let properties = &stream.0["stream"]["json_schema"]["properties"];
-        Self { properties, open: false, has_state: false, uncounted: 0 }
+        Self {
+            properties,
+            open: false,
+            has_state: false,
+            uncounted: 0,
+        }
     }
 }
 
 fn find<'a, 'b>(progress: &'a mut HashMap<String, Progress<'b>>, name: &str) -> &'a mut Progress<'b> {
-    progress.get_mut(name).unwrap_or_else(|| panic!("{name} is not in the catalog"))
+    progress
+        .get_mut(name)
+        .unwrap_or_else(|| panic!("{name} is not in the catalog"))
 }

@@ -33,7 +33,10 @@ impl Message {
             record: Option<Record>,
         }
         match serde_json::from_str(line)? {
-            Envelope { r#type, record: Some(record) } if r#type == "RECORD" => Ok(Self::Record(record)),
+            Envelope {
+                r#type,
+                record: Some(record),
+            } if r#type == "RECORD" => Ok(Self::Record(record)),
             _ => serde_json::from_str(line).map(Self::Other),
         }
     }
@@ -76,18 +79,27 @@ impl Record {
 
     /// All fields. Numbers that need more than 64 bits are rounded: use [`raw`](Self::raw) for those.
     pub fn json(&self) -> Value {
-        self.data.keys().map(|field| (field.clone(), self.get(field))).collect()
+        self.data
+            .keys()
+            .map(|field| (field.clone(), self.get(field)))
+            .collect()
     }
 
     /// The text that `meta.changes` keeps for a field that was nulled.
     pub fn kept_text(&self, field: &str) -> Option<&str> {
-        self.meta["changes"].as_array()?.iter().find(|change| change["field"] == field)?["value"].as_str()
+        self.meta["changes"]
+            .as_array()?
+            .iter()
+            .find(|change| change["field"] == field)?["value"]
+            .as_str()
     }
 
     /// The fields that `meta.changes` reports as nulled.
     pub fn nulled(&self) -> Vec<&str> {
         let changes = self.meta["changes"].as_array().into_iter().flatten();
         let nulled = changes.filter(|change| change["change"] == "NULLED");
-        nulled.map(|change| change["field"].as_str().expect("a field name")).collect()
+        nulled
+            .map(|change| change["field"].as_str().expect("a field name"))
+            .collect()
     }
 }

@@ -23,11 +23,23 @@ pub use running::Running;
 pub fn binary(name: &str) -> PathBuf {
     if let Some(folder) = std::env::var_os("BINARIES") {
         let path = PathBuf::from(folder).join(name);
-        return path.canonicalize().unwrap_or_else(|error| panic!("BINARIES: {}: {error}", path.display()));
+        return path
+            .canonicalize()
+            .unwrap_or_else(|error| panic!("BINARIES: {}: {error}", path.display()));
     }
     let executable = std::env::current_exe().expect("the path of this program");
-    let found = executable.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
-    found.unwrap_or_else(|| panic!("{name} is not built beside {}: run `make test`", executable.display()))
+    let found = executable
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file());
+    found.unwrap_or_else(|| {
+        panic!(
+            "{name} is not built beside {}: run `make test`",
+            executable.display()
+        )
+    })
 }
 
 /// A connector with a config. Streams are named `namespace.name`, or `name` if they have none.
@@ -40,7 +52,11 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(name: &str, config: Value) -> Self {
-        Self { binary: binary(name), config, env: Vec::new() }
+        Self {
+            binary: binary(name),
+            config,
+            env: Vec::new(),
+        }
     }
 
     pub fn config(&self) -> &Value {
@@ -131,5 +147,8 @@ fn qualified(namespace: Option<&str>, name: &str) -> String {
 
 /// The qualified name in a stream or a stream descriptor.
 pub(crate) fn name_of(descriptor: &Value) -> String {
-    qualified(descriptor["namespace"].as_str(), descriptor["name"].as_str().expect("a stream name"))
+    qualified(
+        descriptor["namespace"].as_str(),
+        descriptor["name"].as_str().expect("a stream name"),
+    )
 }

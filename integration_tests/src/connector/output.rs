@@ -37,7 +37,10 @@ impl Output {
     /// Requires a warning that has all the `words`.
     #[track_caller]
     pub fn assert_warning(&self, words: &[&str]) {
-        let found = self.logs("WARN").iter().any(|log| words.iter().all(|word| log.contains(word)));
+        let found = self
+            .logs("WARN")
+            .iter()
+            .any(|log| words.iter().all(|word| log.contains(word)));
         assert!(found, "expected a warning that mentions {words:?}\n{self}");
     }
 
@@ -56,14 +59,20 @@ impl Output {
 
     /// An integer field of every record, sorted, with repeats kept.
     pub fn integers(&self, field: &str) -> Vec<i64> {
-        let mut values: Vec<_> = self.records().map(|r| r.raw(field).parse().expect("an integer")).collect();
+        let mut values: Vec<_> = self
+            .records()
+            .map(|r| r.raw(field).parse().expect("an integer"))
+            .collect();
         values.sort_unstable();
         values
     }
 
     /// What the messages of one type hold: `state`, `trace`, `log` and so on.
     pub fn payloads(&self, key: &str) -> Vec<&Value> {
-        self.messages.iter().filter_map(|message| message.payload(key)).collect()
+        self.messages
+            .iter()
+            .filter_map(|message| message.payload(key))
+            .collect()
     }
 
     /// The payload of a message that must occur exactly once.
@@ -77,13 +86,20 @@ impl Output {
     /// The `--state` that the platform would save: the last STATE of each stream, or the global one.
     pub fn state(&self) -> Value {
         let owner = |state: &Value| state.pointer("/stream/stream_descriptor").map(name_of);
-        let latest: BTreeMap<_, _> = self.payloads("state").into_iter().map(|s| (owner(s), s)).collect();
+        let latest: BTreeMap<_, _> = self
+            .payloads("state")
+            .into_iter()
+            .map(|s| (owner(s), s))
+            .collect();
         latest.into_values().cloned().collect()
     }
 
     /// The payloads of one kind of TRACE: `error`, `estimate` or `stream_status`.
     pub fn traces(&self, kind: &str) -> Vec<&Value> {
-        self.payloads("trace").into_iter().filter_map(|trace| trace.get(kind)).collect()
+        self.payloads("trace")
+            .into_iter()
+            .filter_map(|trace| trace.get(kind))
+            .collect()
     }
 
     pub fn errors(&self) -> Vec<&Value> {
@@ -94,12 +110,17 @@ impl Output {
     pub fn statuses(&self, stream: &str) -> Vec<&str> {
         let own = self.traces("stream_status").into_iter();
         let own = own.filter(|status| name_of(&status["stream_descriptor"]) == stream);
-        own.map(|status| status["status"].as_str().expect("a status")).collect()
+        own.map(|status| status["status"].as_str().expect("a status"))
+            .collect()
     }
 
     pub fn logs(&self, level: &str) -> Vec<&str> {
-        let logs = self.payloads("log").into_iter().filter(|log| log["level"] == level);
-        logs.map(|log| log["message"].as_str().expect("a message")).collect()
+        let logs = self
+            .payloads("log")
+            .into_iter()
+            .filter(|log| log["level"] == level);
+        logs.map(|log| log["message"].as_str().expect("a message"))
+            .collect()
     }
 }
 

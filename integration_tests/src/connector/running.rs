@@ -34,25 +34,42 @@ impl Running {
         }
         let (ours, theirs) = UnixStream::pair().expect("a socket pair");
         let stderr = fs::File::create(dir.path().join("stderr")).expect("create a file");
-        command.stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(stderr);
+        command
+            .stdin(Stdio::null())
+            .stdout(OwnedFd::from(theirs))
+            .stderr(stderr);
         let child = command.spawn().expect("start the connector");
         let reader = Some(BufReader::new(ours));
-        Self { child, reader, messages: Vec::new(), stdout: String::new(), streams, dir }
+        Self {
+            child,
+            reader,
+            messages: Vec::new(),
+            stdout: String::new(),
+            streams,
+            dir,
+        }
     }
 
     /// Reads one message, or `None` at the end of the output.
     #[track_caller]
     pub fn next_message(&mut self) -> Option<&Message> {
-        let Ok(message) = self.next_message_within(PATIENCE) else { panic!("the connector hangs") };
+        let Ok(message) = self.next_message_within(PATIENCE) else {
+            panic!("the connector hangs")
+        };
         message
     }
 
     /// After a timeout part of a line may be gone, so nothing more can be read.
     #[track_caller]
     fn next_message_within(&mut self, time: Duration) -> Result<Option<&Message>, TimedOut> {
-        let Some(reader) = &mut self.reader else { return Ok(None) };
+        let Some(reader) = &mut self.reader else {
+            return Ok(None);
+        };
         if !reader.buffer().contains(&b'\n') {
-            reader.get_ref().set_read_timeout(Some(time)).expect("set a timeout");
+            reader
+                .get_ref()
+                .set_read_timeout(Some(time))
+                .expect("set a timeout");
         }
         let mut line = String::new();
         match reader.read_line(&mut line) {
@@ -61,7 +78,8 @@ impl Running {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(TimedOut),
             Err(error) => panic!("unreadable output: {error}"),
         }
-        self.messages.push(Message::parse(&line).unwrap_or_else(|error| panic!("{error}: {line}")));
+        self.messages
+            .push(Message::parse(&line).unwrap_or_else(|error| panic!("{error}: {line}")));
         self.stdout += &line;
         Ok(self.messages.last())
     }
@@ -109,7 +127,10 @@ impl Running {
     /// The most memory that the process has held so far, in bytes.
     pub fn peak_memory(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("its status");
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a live process");
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .expect("a live process");
         line.trim_end_matches("kB").trim().parse::<u64>().expect("a size") * 1024
     }
 
@@ -134,7 +155,13 @@ impl Running {
     /// Sends SIGTERM and waits for the exit, with the output still open and unread.
     pub fn terminate(mut self) -> Output {
         let script = format!("kill -TERM {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &script]).status().expect("run sh").success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &script])
+                .status()
+                .expect("run sh")
+                .success()
+        );
         self.wait()
     }
 
@@ -145,7 +172,9 @@ impl Running {
     }
 
     fn wait(&mut self) -> Output {
-        wait_until("the connector exits", || self.child.try_wait().expect("its status").is_some());
+        wait_until("the connector exits", || {
+            self.child.try_wait().expect("its status").is_some()
+        });
         Output {
             messages: std::mem::take(&mut self.messages),
             stdout: std::mem::take(&mut self.stdout),

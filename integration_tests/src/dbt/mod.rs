@@ -20,16 +20,34 @@ pub const ASSETS: usize = 10;
 
 /// dbt is slow, so it runs once for all tests.
 static ARTIFACTS: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
-    let (tests, folder) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().expect("create a folder"));
+    let (tests, folder) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")),
+        tempfile::tempdir().expect("create a folder"),
+    );
     let mut command = Command::new(python());
-    command.args([tests.join("judges/dbt/write_artifacts.py"), tests.join("data/dbt")]).arg(folder.path());
+    command
+        .args([
+            tests.join("judges/dbt/write_artifacts.py"),
+            tests.join("data/dbt"),
+        ])
+        .arg(folder.path());
     let output = command.output().expect("start dbt: run `make setup`");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
     let read = |file: fs::DirEntry| {
-        Some((file.file_name().into_string().ok()?, fs::read_to_string(file.path()).ok()?))
+        Some((
+            file.file_name().into_string().ok()?,
+            fs::read_to_string(file.path()).ok()?,
+        ))
     };
-    fs::read_dir(&folder).expect("list dbt's files").flatten().filter_map(read).collect()
+    fs::read_dir(&folder)
+        .expect("list dbt's files")
+        .flatten()
+        .filter_map(read)
+        .collect()
 });
 
 /// The Python that has dbt.
@@ -55,8 +73,18 @@ fn document(step: &str) -> Value {
 
 /// A manifest with so many copies of the project as it is after each step, each in a package of its own.
 pub fn grown(steps: &[(&str, usize)]) -> String {
-    const COPIED: [&str; 6] = ["nodes", "sources", "exposures", "unit_tests", "parent_map", "child_map"];
-    let manifests: Vec<_> = steps.iter().map(|(step, copies)| (document(step), *copies)).collect();
+    const COPIED: [&str; 6] = [
+        "nodes",
+        "sources",
+        "exposures",
+        "unit_tests",
+        "parent_map",
+        "child_map",
+    ];
+    let manifests: Vec<_> = steps
+        .iter()
+        .map(|(step, copies)| (document(step), *copies))
+        .collect();
     let section = |(name, whole): (&String, &Value)| {
         if !COPIED.contains(&name.as_str()) {
             return format!("{}:{}", json!(name), ascii(whole));
@@ -70,14 +98,25 @@ pub fn grown(steps: &[(&str, usize)]) -> String {
         }
         format!("{}:{{{}}}", json!(name), members.join(","))
     };
-    let sections: Vec<_> = manifests[0].0.as_object().expect("an object").iter().map(section).collect();
+    let sections: Vec<_> = manifests[0]
+        .0
+        .as_object()
+        .expect("an object")
+        .iter()
+        .map(section)
+        .collect();
     format!("{{{}}}", sections.join(","))
 }
 
 /// Escapes text as dbt does. One bare emoji would make Python hold the file in four bytes a character.
 fn ascii(value: &Value) -> String {
-    let spelled =
-        |unit: u16| if unit < 128 { char::from(unit as u8).into() } else { format!("\\u{unit:04x}") };
+    let spelled = |unit: u16| {
+        if unit < 128 {
+            char::from(unit as u8).into()
+        } else {
+            format!("\\u{unit:04x}")
+        }
+    };
     value.to_string().encode_utf16().map(spelled).collect()
 }
 

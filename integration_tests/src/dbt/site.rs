@@ -45,10 +45,18 @@ fn answer(site: &mut Published, request: &Request) -> Reply {
     site.requests.push(request.clone());
     let (status, header, body) = match (limit, request.path()) {
         (Some((_, seconds)), _) => (429, Some(format!("Retry-After: {seconds}")), ""),
-        (_, "/manifest.json") => (200, site.etag.map(|etag| format!("ETag: \"{etag}\"")), &*site.manifest),
+        (_, "/manifest.json") => (
+            200,
+            site.etag.map(|etag| format!("ETag: \"{etag}\"")),
+            &*site.manifest,
+        ),
         (_, "/catalog.json") => (200, None, artifact("catalog")),
         (_, "/moved") => (302, Some(format!("Location: {}", site.location)), ""),
         _ => (404, None, ""),
     };
-    Reply { status, header, body: body.to_owned() }
+    Reply {
+        status,
+        header,
+        body: body.to_owned(),
+    }
 }

@@ -45,8 +45,12 @@ impl<'a> FoldedCopy<'a> {
     pub(super) fn differences(&self, table: &Table, leftovers: &Leftovers) -> Vec<String> {
         let mut differences: Vec<_> = table.rows.iter().filter_map(|row| self.difference(row)).collect();
         if let Leftovers::Only(leftovers) = leftovers {
-            let allowed: BTreeSet<_> =
-                table.rows.iter().chain(*leftovers).map(|row| key_of(row, self.key)).collect();
+            let allowed: BTreeSet<_> = table
+                .rows
+                .iter()
+                .chain(*leftovers)
+                .map(|row| key_of(row, self.key))
+                .collect();
             let extra = self.rows.keys().filter(|key| !allowed.contains(*key));
             differences.extend(extra.map(|key| format!("{key} is in the copy and not in the table")));
         }
@@ -55,18 +59,26 @@ impl<'a> FoldedCopy<'a> {
 
     fn difference(&self, row: &Row) -> Option<String> {
         let key = key_of(row, self.key);
-        let Some(copied) = self.rows.get(&key) else { return Some(format!("{key} is not in the copy")) };
+        let Some(copied) = self.rows.get(&key) else {
+            return Some(format!("{key} is not in the copy"));
+        };
         let is_selected = |column: &String| self.selected.is_none_or(|selected| selected.contains(column));
         let (column, value) = row
             .iter()
             .find(|(column, value)| is_selected(column) && !is_same(value, field(copied, column)))?;
-        Some(format!("{key} has {column} = {value} in the table and {} in the copy", field(copied, column)))
+        Some(format!(
+            "{key} has {column} = {value} in the table and {} in the copy",
+            field(copied, column)
+        ))
     }
 }
 
 /// A key as text, such as `code="a2" id=2`.
 pub(super) fn key_of(row: &Row, key: &[String]) -> String {
-    key.iter().map(|column| format!("{column}={}", field(row, column))).collect::<Vec<_>>().join(" ")
+    key.iter()
+        .map(|column| format!("{column}={}", field(row, column)))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// A record from before a column was added has NULL there, as it would in a destination's table.
@@ -75,7 +87,10 @@ fn field<'a>(row: &'a Row, column: &str) -> &'a Value {
 }
 
 fn cdc_cursor(record: &Row) -> Option<i64> {
-    record.get("_ab_cdc_cursor").or_else(|| record.get("_ab_cdc_lsn"))?.as_i64()
+    record
+        .get("_ab_cdc_cursor")
+        .or_else(|| record.get("_ab_cdc_lsn"))?
+        .as_i64()
 }
 
 /// 5 and 5.00 are the same, but "5" is not. The scripts' numbers are short enough for an `f64`.
@@ -91,7 +106,10 @@ mod tests {
 
     fn differences(records: Value, table: Value, leftovers: &Leftovers) -> Vec<String> {
         let rows = |rows| serde_json::from_value::<Vec<Row>>(rows).unwrap();
-        let table = Table { key: vec!["id".into()], rows: rows(table) };
+        let table = Table {
+            key: vec!["id".into()],
+            rows: rows(table),
+        };
         FoldedCopy::fold(&rows(records), &table.key, None).differences(&table, leftovers)
     }
 
@@ -104,7 +122,10 @@ mod tests {
             "id=3 is not in the copy",
             "id=4 is in the copy and not in the table",
         ];
-        assert_eq!(differences(records.clone(), table.clone(), &Leftovers::Only(&[])), expected);
+        assert_eq!(
+            differences(records.clone(), table.clone(), &Leftovers::Only(&[])),
+            expected
+        );
         assert_eq!(differences(records, table, &Leftovers::Any), expected[..2]);
     }
 
@@ -112,7 +133,11 @@ mod tests {
     fn a_deletion_counts_only_if_its_cursor_rises() {
         let after_deletion_at = |lsn: i64| {
             let deletion = json!({"id": 1, "_ab_cdc_lsn": lsn, "_ab_cdc_deleted_at": "2024-01-01"});
-            differences(json!([{"id": 1, "_ab_cdc_lsn": 7}, deletion]), json!([]), &Leftovers::Only(&[]))
+            differences(
+                json!([{"id": 1, "_ab_cdc_lsn": 7}, deletion]),
+                json!([]),
+                &Leftovers::Only(&[]),
+            )
         };
         assert_eq!((after_deletion_at(7).len(), after_deletion_at(8).len()), (1, 0));
     }

@@ -80,8 +80,15 @@ pub(super) enum Database {
     MySql(mysql::Database),
 }
 
-const NUMERIC_TYPES: [&str; 7] =
-    ["int", "integer", "bigint", "decimal", "numeric", "double", "double precision"];
+const NUMERIC_TYPES: [&str; 7] = [
+    "int",
+    "integer",
+    "bigint",
+    "decimal",
+    "numeric",
+    "double",
+    "double precision",
+];
 
 impl Database {
     pub(super) fn try_rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, sqlx::Error> {
@@ -102,9 +109,9 @@ impl Database {
     pub(super) fn connector(&self, method: Method) -> Connector {
         match (self, method) {
             (Self::Postgres(database), Method::Cdc) => database.cdc_connector(),
-            (Self::Postgres(database), Method::Xmin) => {
-                database.connector().with("replication_method", json!({"method": "Xmin"}))
-            }
+            (Self::Postgres(database), Method::Xmin) => database
+                .connector()
+                .with("replication_method", json!({"method": "Xmin"})),
             (Self::Postgres(database), _) => database.connector(),
             (Self::MySql(database), Method::Cdc) => database.cdc_connector(),
             (Self::MySql(database), _) => database.connector(),
@@ -125,14 +132,16 @@ impl Database {
     /// Reads the table, with each value in the JSON type that the docs give its column.
     pub(super) fn table(&self) -> Table {
         let is_t = format!("table_schema = '{}' AND table_name = 't'", self.schema());
-        let columns = self
-            .texts(&format!("SELECT column_name, data_type FROM information_schema.columns WHERE {is_t}"));
+        let columns = self.texts(&format!(
+            "SELECT column_name, data_type FROM information_schema.columns WHERE {is_t}"
+        ));
         let key = self.texts(&format!(
             "SELECT column_name FROM information_schema.key_column_usage WHERE {is_t} ORDER BY ordinal_position"
         ));
         let select_list: Vec<_> = columns.iter().map(|column| self.expression(&column[0])).collect();
-        let rows =
-            self.try_rows(&format!("SELECT {} FROM t", select_list.join(", "))).expect("read the table");
+        let rows = self
+            .try_rows(&format!("SELECT {} FROM t", select_list.join(", ")))
+            .expect("read the table");
         let field = |(column, text): (&Vec<String>, Option<String>)| {
             let value = match text {
                 Some(text) if NUMERIC_TYPES.contains(&column[1].as_str()) => text.parse().expect("a number"),
@@ -141,7 +150,10 @@ impl Database {
             (column[0].clone(), value)
         };
         Table {
-            rows: rows.into_iter().map(|row| columns.iter().zip(row).map(field).collect::<Row>()).collect(),
+            rows: rows
+                .into_iter()
+                .map(|row| columns.iter().zip(row).map(field).collect::<Row>())
+                .collect(),
             key: key.concat(),
         }
     }
@@ -156,6 +168,8 @@ impl Database {
 
     fn texts(&self, sql: &str) -> Vec<Vec<String>> {
         let rows = self.try_rows(sql).expect(sql);
-        rows.into_iter().map(|row| row.into_iter().flatten().collect()).collect()
+        rows.into_iter()
+            .map(|row| row.into_iter().flatten().collect())
+            .collect()
     }
 }

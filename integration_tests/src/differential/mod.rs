@@ -24,12 +24,20 @@ pub fn run(server: &Server, modes: &[Mode], seeds: std::ops::Range<u64>, shrinks
     for seed in seeds {
         for &mode in modes {
             let mut script = Script::generate(server.product(), mode, seed);
-            let Err(mut fault) = play(server, mode, &script, report.counts_mut(mode)) else { continue };
+            let Err(mut fault) = play(server, mode, &script, report.counts_mut(mode)) else {
+                continue;
+            };
             script.actions.truncate(fault.action + 1);
             if shrinks {
                 shrink(server, mode, &mut script, &mut fault);
             }
-            let failure = Failure { product: server.product(), mode, seed, script, fault };
+            let failure = Failure {
+                product: server.product(),
+                mode,
+                seed,
+                script,
+                fault,
+            };
             eprintln!("{failure}");
             report.failures.push(failure);
         }

@@ -42,8 +42,16 @@ pub struct Mode {
 impl Mode {
     /// Every mode that a server offers.
     pub fn all(product: Product) -> Vec<Self> {
-        let direct = |name, method| Self { name, method, uses_runner: false, has_full_metadata: false };
-        let runner = |name, method| Self { uses_runner: true, ..direct(name, method) };
+        let direct = |name, method| Self {
+            name,
+            method,
+            uses_runner: false,
+            has_full_metadata: false,
+        };
+        let runner = |name, method| Self {
+            uses_runner: true,
+            ..direct(name, method)
+        };
         vec![
             direct("overwrite", Method::Overwrite),
             direct("append", Method::Append),
@@ -52,7 +60,10 @@ impl Mode {
             direct("cdc", Method::Cdc),
             match product {
                 Product::Postgres => direct("xmin", Method::Xmin),
-                _ => Self { has_full_metadata: true, ..direct("cdc-full-metadata", Method::Cdc) },
+                _ => Self {
+                    has_full_metadata: true,
+                    ..direct("cdc-full-metadata", Method::Cdc)
+                },
             },
             runner("runner-overwrite", Method::Overwrite),
             runner("runner-timestamp", Method::Timestamp),

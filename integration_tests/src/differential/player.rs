@@ -50,11 +50,16 @@ pub(super) fn play(server: &Server, mode: Mode, script: &Script, counts: &mut Co
         unlogged_removals: Vec::new(),
     };
     for (index, action) in script.actions.iter().enumerate() {
-        let played =
-            catch_unwind(AssertUnwindSafe(|| action.steps.iter().try_for_each(|step| player.step(step))));
+        let played = catch_unwind(AssertUnwindSafe(|| {
+            action.steps.iter().try_for_each(|step| player.step(step))
+        }));
         let verdict =
             played.unwrap_or_else(|_| Err((FaultKind::Panic, "see the panic's message above".into())));
-        verdict.map_err(|(kind, detail)| Fault { action: index, kind, detail })?;
+        verdict.map_err(|(kind, detail)| Fault {
+            action: index,
+            kind,
+            detail,
+        })?;
     }
     Ok(())
 }
@@ -106,7 +111,9 @@ struct Player<'a> {
 
 impl Player<'_> {
     fn pipeline(&mut self) -> &mut dyn Pipeline {
-        self.pipeline.get_or_insert_with(|| pipeline::new(&self.database, self.mode)).as_mut()
+        self.pipeline
+            .get_or_insert_with(|| pipeline::new(&self.database, self.mode))
+            .as_mut()
     }
 
     fn step(&mut self, step: &Step) -> Verdict {
@@ -126,7 +133,9 @@ impl Player<'_> {
     fn execute(&mut self, effect: Effect, statements: &[String]) -> Verdict {
         let before = (effect == Effect::UnloggedRemoval).then(|| self.database.table());
         for sql in statements {
-            self.database.try_rows(sql).map_err(|error| (FaultKind::BadScript, format!("{sql}: {error}")))?;
+            self.database
+                .try_rows(sql)
+                .map_err(|error| (FaultKind::BadScript, format!("{sql}: {error}")))?;
         }
         if let Some(before) = before {
             self.unlogged_removals.extend(before.rows);
@@ -145,7 +154,8 @@ impl Player<'_> {
     fn forget_removals_of(&mut self, rows: &[Row], key: &[String]) {
         let identity = [key, &["id".into()]].concat();
         let present: BTreeSet<_> = rows.iter().map(|row| key_of(row, &identity)).collect();
-        self.unlogged_removals.retain(|row| !present.contains(&key_of(row, &identity)));
+        self.unlogged_removals
+            .retain(|row| !present.contains(&key_of(row, &identity)));
     }
 
     fn refresh_catalog(&mut self) -> bool {

@@ -25,13 +25,44 @@ pub(super) struct Counts {
 }
 
 impl Counts {
-    const HEADINGS: [&str; 10] =
-        ["scripts", "writes", "DDL", "kills", "syncs", "quiet", "rows", "retried", "refreshed", "cleared"];
+    const HEADINGS: [&str; 10] = [
+        "scripts",
+        "writes",
+        "DDL",
+        "kills",
+        "syncs",
+        "quiet",
+        "rows",
+        "retried",
+        "refreshed",
+        "cleared",
+    ];
 
     fn figures(&self) -> [usize; 10] {
-        let Self { scripts, writes, ddl, kills, syncs, quiet_syncs, rows, retries, refreshes, clears } =
-            *self;
-        [scripts, writes, ddl, kills, syncs, quiet_syncs, rows, retries, refreshes, clears]
+        let Self {
+            scripts,
+            writes,
+            ddl,
+            kills,
+            syncs,
+            quiet_syncs,
+            rows,
+            retries,
+            refreshes,
+            clears,
+        } = *self;
+        [
+            scripts,
+            writes,
+            ddl,
+            kills,
+            syncs,
+            quiet_syncs,
+            rows,
+            retries,
+            refreshes,
+            clears,
+        ]
     }
 }
 
@@ -47,7 +78,10 @@ pub(super) struct Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (server, mode, seed) = (self.product.name(), self.mode.name, self.seed);
-        writeln!(f, "Failed: make differential SERVER={server} MODE={mode} SEED={seed} ROUNDS=1")?;
+        writeln!(
+            f,
+            "Failed: make differential SERVER={server} MODE={mode} SEED={seed} ROUNDS=1"
+        )?;
         writeln!(f, "{}{:?}: {}", self.script, self.fault.kind, self.fault.detail)
     }
 }
@@ -70,7 +104,12 @@ impl Report {
     /// Clearing a stream hides any fault, so a connector that asks for it too often proves nothing.
     /// `overwrite` is left out: it has no other remedy for a change between a kill and its resume.
     pub fn cleared_too_often(&self) -> bool {
-        let modes = || self.counts.iter().filter(|(mode, _)| **mode != "overwrite").map(|(_, counts)| counts);
+        let modes = || {
+            self.counts
+                .iter()
+                .filter(|(mode, _)| **mode != "overwrite")
+                .map(|(_, counts)| counts)
+        };
         modes().map(|counts| counts.clears).sum::<usize>() * 5 > modes().map(|counts| counts.syncs).sum()
     }
 
@@ -91,13 +130,30 @@ impl fmt::Display for Report {
         }
         writeln!(f, "{:<18}{}{:>10}", "mode", cells(Counts::HEADINGS), "faults")?;
         for (mode, counts) in &self.counts {
-            let faults = self.failures.iter().filter(|failure| failure.mode.name == *mode).count();
+            let faults = self
+                .failures
+                .iter()
+                .filter(|failure| failure.mode.name == *mode)
+                .count();
             writeln!(f, "{mode:<18}{}{faults:>10}", cells(counts.figures()))?;
         }
         let totals = (0..Counts::HEADINGS.len()).map(|index| self.total(|counts| counts.figures()[index]));
         writeln!(f, "{:<18}{}{:>10}", "all", cells(totals), self.failures.len())?;
-        for Failure { mode, seed, script, fault, .. } in &self.failures {
-            writeln!(f, "MODE={} SEED={seed}: {:?} after {}", mode.name, fault.kind, script.outline())?;
+        for Failure {
+            mode,
+            seed,
+            script,
+            fault,
+            ..
+        } in &self.failures
+        {
+            writeln!(
+                f,
+                "MODE={} SEED={seed}: {:?} after {}",
+                mode.name,
+                fault.kind,
+                script.outline()
+            )?;
         }
         Ok(())
     }

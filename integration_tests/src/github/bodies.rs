@@ -6,7 +6,10 @@ use super::routes::Call;
 use super::world::{Item, Kind, ORGANIZATIONS, Repository, Team, User, day, spelled};
 
 pub(super) fn api_url(repository: &Repository, rest: &str) -> String {
-    format!("https://api.github.example/repos/{}/{rest}", repository.full_name())
+    format!(
+        "https://api.github.example/repos/{}/{rest}",
+        repository.full_name()
+    )
 }
 
 /// Adds `url`, and an address for each name.
@@ -19,7 +22,9 @@ pub(super) fn linked(mut body: Value, url: &str, names: &str) -> Value {
 }
 
 fn merged(mut body: Value, more: Value) -> Value {
-    body.as_object_mut().expect("an object").extend(more.as_object().cloned().expect("an object"));
+    body.as_object_mut()
+        .expect("an object")
+        .extend(more.as_object().cloned().expect("an object"));
     body
 }
 
@@ -65,8 +70,20 @@ pub(super) fn comment(repository: &Repository, item: &Item) -> Value {
 
 impl Call<'_> {
     pub(super) fn repository(&self, repository: &Repository) -> Value {
-        let Repository { id, owner, name, description, stars, updated, .. } = repository;
-        let kind = if ORGANIZATIONS.contains(&owner.as_str()) { "Organization" } else { "User" };
+        let Repository {
+            id,
+            owner,
+            name,
+            description,
+            stars,
+            updated,
+            ..
+        } = repository;
+        let kind = if ORGANIZATIONS.contains(&owner.as_str()) {
+            "Organization"
+        } else {
+            "User"
+        };
         let mut body = json!({
             "id": id, "node_id": format!("R_{id}"), "name": name, "full_name": repository.full_name(), "description": description,
             "owner": merged(user(900, owner), json!({"type": kind})), "html_url": format!("https://github.example/{owner}/{name}"),
@@ -78,8 +95,10 @@ impl Call<'_> {
             .split(' ')
             .map(|name| (name, json!(0)));
         let flags = "fork archived disabled is_template has_projects has_wiki has_pages has_discussions allow_forking web_commit_signoff_required";
-        let flags =
-            flags.split(' ').chain(self.is_older.then_some("has_downloads")).map(|name| (name, json!(false)));
+        let flags = flags
+            .split(' ')
+            .chain(self.is_older.then_some("has_downloads"))
+            .map(|name| (name, json!(false)));
         counts.chain(flags).for_each(|(name, value)| body[name] = value);
         for flag in ["has_issues", "has_pull_requests"] {
             body[flag] = (!repository.turned_off.contains(&flag)).into();
@@ -134,12 +153,18 @@ impl Call<'_> {
         if self.is_older {
             own["merge_commit_sha"] = "1".repeat(40).into();
         }
-        linked(merged(self.topic(repository, item, "PR"), own), &url, &format!("diff patch {links}"))
+        linked(
+            merged(self.topic(repository, item, "PR"), own),
+            &url,
+            &format!("diff patch {links}"),
+        )
     }
 
     pub(super) fn release(&self, repository: &Repository, item: &Item) -> Value {
-        let (url, tag) =
-            (api_url(repository, &format!("releases/{}", item.number)), format!("v{}", item.number));
+        let (url, tag) = (
+            api_url(repository, &format!("releases/{}", item.number)),
+            format!("v{}", item.number),
+        );
         let asset = json!({
             "id": item.number, "node_id": "RA_1", "name": "shop.zip", "label": null, "state": "uploaded", "content_type": "application/zip", "size": 1,
             "digest": null, "download_count": item.downloads, "created_at": spelled(item.created), "updated_at": spelled(item.created), "uploader": author(),
@@ -148,10 +173,18 @@ impl Call<'_> {
             "tag_name": tag, "name": tag, "target_commitish": "main", "draft": false, "prerelease": false, "published_at": spelled(item.created),
             "author": author(), "assets": [linked(asset, &url, "browser_download")], "mentions_count": 1, "reactions": reactions(&url),
         });
-        if self.request.header("accept").is_some_and(|accept| accept.contains(".full")) {
+        if self
+            .request
+            .header("accept")
+            .is_some_and(|accept| accept.contains(".full"))
+        {
             own["body_html"] = format!("<p>version {}</p>", item.version).into();
         }
-        linked(merged(dated(repository, item, "RE"), own), &url, "html assets upload tarball zipball")
+        linked(
+            merged(dated(repository, item, "RE"), own),
+            &url,
+            "html assets upload tarball zipball",
+        )
     }
 
     pub(super) fn team(&self, team: &Team) -> Value {
@@ -160,7 +193,11 @@ impl Call<'_> {
                 "id": id, "node_id": format!("T_{id}"), "slug": slug, "name": slug.to_uppercase(), "description": "A team", "privacy": "closed",
                 "notification_setting": "notifications_enabled", "permission": "pull", "type": "organization",
             });
-            linked(body, &format!("https://api.github.example/teams/{id}"), "html members repositories")
+            linked(
+                body,
+                &format!("https://api.github.example/teams/{id}"),
+                "html members repositories",
+            )
         };
         merged(
             simple(team),

@@ -29,20 +29,36 @@ impl Repository {
     /// Adds a commit for each time, written an hour before it. Their messages are numbers that count from 1.
     pub fn commit(&mut self, branch: &str, times: impl IntoIterator<Item = i64>) {
         for time in times {
-            let parents = self.branches.insert(branch.into(), self.commits.len()).into_iter().collect();
-            self.commits.push(Commit { parents, time, is_pruned: false });
+            let parents = self
+                .branches
+                .insert(branch.into(), self.commits.len())
+                .into_iter()
+                .collect();
+            self.commits.push(Commit {
+                parents,
+                time,
+                is_pruned: false,
+            });
         }
     }
 
     /// Adds a commit that merges a branch into `main`.
     pub fn merge(&mut self, branch: &str, time: i64) {
         self.commit("main", [time]);
-        self.commits.last_mut().expect("just added").parents.push(self.branches[branch]);
+        self.commits
+            .last_mut()
+            .expect("just added")
+            .parents
+            .push(self.branches[branch]);
     }
 
     /// Forgets the commits that no branch has.
     pub fn prune(&mut self) {
-        let kept: BTreeSet<_> = self.branches.values().flat_map(|head| self.history(*head)).collect();
+        let kept: BTreeSet<_> = self
+            .branches
+            .values()
+            .flat_map(|head| self.history(*head))
+            .collect();
         self.commits
             .iter_mut()
             .enumerate()
@@ -72,8 +88,10 @@ impl Repository {
         let url = api_url(self, &format!("commits/{id}"));
         let signed =
             |time: i64| json!({"name": "Octo Cat", "email": "octocat@example.com", "date": spelled(time)});
-        let parents: Vec<_> =
-            parents.iter().map(|parent| json!({"sha": sha((self.id, parent)), "url": url})).collect();
+        let parents: Vec<_> = parents
+            .iter()
+            .map(|parent| json!({"sha": sha((self.id, parent)), "url": url}))
+            .collect();
         let commit = json!({
             "url": url, "author": signed(time - 3600), "committer": signed(*time), "message": (place + 1).to_string(),
             "comment_count": 0, "tree": {"sha": sha(""), "url": url},
@@ -84,8 +102,10 @@ impl Repository {
 
     /// The paths of all files and folders. A folder's ends with a slash.
     fn paths(&self) -> BTreeSet<&str> {
-        let folders =
-            self.files.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..=end]));
+        let folders = self
+            .files
+            .keys()
+            .flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..=end]));
         folders.chain(self.files.keys().map(String::as_str)).collect()
     }
 
@@ -130,7 +150,14 @@ impl Call<'_> {
                     .all(|time| (0..END_OF_TIME).contains(&time));
                 let times = self.earliest()..=self.time("until").unwrap_or(i64::MAX);
                 let is_wanted = |place: &usize| is_valid && times.contains(&repository.commits[*place].time);
-                return Some(commits(repository.history(head).into_iter().rev().filter(is_wanted).collect()));
+                return Some(commits(
+                    repository
+                        .history(head)
+                        .into_iter()
+                        .rev()
+                        .filter(is_wanted)
+                        .collect(),
+                ));
             }
             ["compare", heads] => {
                 let (base, head) = heads.split_once("...")?;
@@ -144,7 +171,10 @@ impl Call<'_> {
                 let page = commits(head.difference(&base).copied().take(MOST_COMPARED).collect());
                 let commits: Value = serde_json::from_str(&page.body).ok()?;
                 let body = json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead.min(MOST_COMPARED), "commits": commits});
-                return Some(Reply { body: body.to_string(), ..page });
+                return Some(Reply {
+                    body: body.to_string(),
+                    ..page
+                });
             }
             ["branches", name @ ..] => {
                 json!({"name": name.join("/"), "commit": repository.commit_body(*repository.branches.get(&name.join("/"))?), "protected": false})
@@ -152,9 +182,14 @@ impl Call<'_> {
             ["git", "trees", name] => repository.tree(name, self.request.query("recursive").is_some())?,
             ["git", "blobs", id] => {
                 let content = repository.files.values().find(|content| sha(content) == *id)?;
-                let given = repository.most_blob_bytes.unwrap_or(usize::MAX).min(content.len());
-                let lines: String =
-                    content.as_bytes()[..given].chunks(45).map(|line| STANDARD.encode(line) + "\n").collect();
+                let given = repository
+                    .most_blob_bytes
+                    .unwrap_or(usize::MAX)
+                    .min(content.len());
+                let lines: String = content.as_bytes()[..given]
+                    .chunks(45)
+                    .map(|line| STANDARD.encode(line) + "\n")
+                    .collect();
                 let url = api_url(repository, &rest.join("/"));
                 json!({"content": lines, "encoding": "base64", "sha": id, "size": content.len(), "node_id": format!("B_{id}"), "url": url})
             }

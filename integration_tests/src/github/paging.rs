@@ -11,8 +11,10 @@ use crate::http::Reply;
 pub(super) type Cap = (usize, &'static str);
 
 pub(super) const NO_CAP: Cap = (usize::MAX, "");
-pub(super) const COMMENTS_CAP: Cap =
-    (30_000, "In order to keep the API fast for everyone, pagination is limited for this resource.");
+pub(super) const COMMENTS_CAP: Cap = (
+    30_000,
+    "In order to keep the API fast for everyone, pagination is limited for this resource.",
+);
 pub(super) const RELEASES_CAP: Cap = (1_000, "Only the first 1000 results are available.");
 const ISSUES_CAP: Cap = (
     1_000,
@@ -29,15 +31,36 @@ impl Call<'_> {
         let last = items.len().div_ceil(size);
         let relations = [
             ("prev", number - 1, number > 1),
-            ("next", number + 1, number < last && self.world.dead_end != Some(number)),
-            ("last", last, number < last && (self.world.dead_end != Some(number) || number == 1)),
+            (
+                "next",
+                number + 1,
+                number < last && self.world.dead_end != Some(number),
+            ),
+            (
+                "last",
+                last,
+                number < last && (self.world.dead_end != Some(number) || number == 1),
+            ),
             ("first", 1, number > 1),
         ];
         let links = relations.iter().filter(|(.., is_there)| *is_there);
-        let links: Vec<_> =
-            links.map(|(relation, page, _)| self.link(path, &format!("page={page}"), relation)).collect();
-        let reply = Reply::json(200, items.iter().skip((number - 1) * size).take(size).map(body).collect());
-        if links.is_empty() { reply } else { with(reply, format!("link: {}", links.join(", "))) }
+        let links: Vec<_> = links
+            .map(|(relation, page, _)| self.link(path, &format!("page={page}"), relation))
+            .collect();
+        let reply = Reply::json(
+            200,
+            items
+                .iter()
+                .skip((number - 1) * size)
+                .take(size)
+                .map(body)
+                .collect(),
+        );
+        if links.is_empty() {
+            reply
+        } else {
+            with(reply, format!("link: {}", links.join(", ")))
+        }
     }
 
     /// A page of issues, whose link has a cursor and no `last`. `rank` rises along them.
@@ -53,19 +76,31 @@ impl Call<'_> {
             let (time, number) = text.split_once('_')?;
             time.parse().ok().zip(number.parse().ok())
         });
-        let start =
-            after.map_or((number - 1) * size, |after| items.partition_point(|item| rank(item) <= after));
+        let start = after.map_or((number - 1) * size, |after| {
+            items.partition_point(|item| rank(item) <= after)
+        });
         if after.is_none() && start >= ISSUES_CAP.0 {
             return refusal(422, ISSUES_CAP.1);
         }
-        let reply = Reply::json(200, items.iter().skip(start).take(size).map(|item| body(item)).collect());
+        let reply = Reply::json(
+            200,
+            items
+                .iter()
+                .skip(start)
+                .take(size)
+                .map(|item| body(item))
+                .collect(),
+        );
         if items.len() <= start + size {
             return reply;
         }
         let (time, last) = rank(items[start + size - 1]);
         with(
             reply,
-            format!("link: {}", self.link(path, &format!("page={}&after={time}_{last}", number + 1), "next")),
+            format!(
+                "link: {}",
+                self.link(path, &format!("page={}&after={time}_{last}", number + 1), "next")
+            ),
         )
     }
 
@@ -78,7 +113,12 @@ impl Call<'_> {
     }
 
     fn link(&self, path: &str, position: &str, relation: &str) -> String {
-        let query = self.request.target.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
+        let query = self
+            .request
+            .target
+            .split_once('?')
+            .into_iter()
+            .flat_map(|(_, query)| query.split('&'));
         let kept = query.filter(|pair| !pair.starts_with("page=") && !pair.starts_with("after="));
         format!(
             "<{}/{path}?{}>; rel=\"{relation}\"",

@@ -23,14 +23,23 @@ pub(super) struct Call<'a> {
 impl Call<'_> {
     /// `None` stands for "404 Not Found".
     pub(super) fn route(&self, path: &str) -> Option<Reply> {
-        let segments: Vec<_> =
-            path.split('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
+        let segments: Vec<_> = path
+            .split('/')
+            .skip(1)
+            .map(|part| percent_decode_str(part).decode_utf8_lossy())
+            .collect();
         let mut repositories = self.world.repositories.iter();
-        match segments.iter().map(AsRef::as_ref).collect::<Vec<&str>>().as_slice() {
+        match segments
+            .iter()
+            .map(AsRef::as_ref)
+            .collect::<Vec<&str>>()
+            .as_slice()
+        {
             ["repos", owner, name, rest @ ..] => {
                 let name = format!("{owner}/{name}");
-                if let Some(repository) =
-                    repositories.clone().find(|found| found.full_name().eq_ignore_ascii_case(&name))
+                if let Some(repository) = repositories
+                    .clone()
+                    .find(|found| found.full_name().eq_ignore_ascii_case(&name))
                 {
                     return self.below_repository(repository, rest);
                 }
@@ -45,7 +54,9 @@ impl Call<'_> {
                 self.below_repository(repositories.find(|found| found.id.to_string() == *id)?, rest)
             }
             ["orgs", login, rest @ ..] => self.below_organization(
-                ORGANIZATIONS.iter().position(|org| org.eq_ignore_ascii_case(login))?,
+                ORGANIZATIONS
+                    .iter()
+                    .position(|org| org.eq_ignore_ascii_case(login))?,
                 rest,
             ),
             ["organizations", id, rest @ ..] => self.below_organization(id.parse().ok()?, rest),
@@ -58,7 +69,10 @@ impl Call<'_> {
     }
 
     fn below_organization(&self, id: usize, rest: &[&str]) -> Option<Reply> {
-        let (login, path) = (*ORGANIZATIONS.get(id)?, format!("organizations/{id}/{}", rest.join("/")));
+        let (login, path) = (
+            *ORGANIZATIONS.get(id)?,
+            format!("organizations/{id}/{}", rest.join("/")),
+        );
         let is_listed = |id: u64| !self.world.unlisted.contains(&id);
         let mut teams = self.world.teams.iter().filter(|_| id == 0);
         let mut members = self.world.users.iter().filter(|user| id == 0 && user.is_member);
@@ -135,15 +149,21 @@ impl Call<'_> {
             }
             ["issues", "comments"] => {
                 let rank = self.rank(self.request.query("sort").is_none() || self.is("direction", "asc"));
-                self.page(&path, &sorted(self.since(comments).iter(), rank), COMMENTS_CAP, |item| {
-                    bodies::comment(repository, item)
-                })
+                self.page(
+                    &path,
+                    &sorted(self.since(comments).iter(), rank),
+                    COMMENTS_CAP,
+                    |item| bodies::comment(repository, item),
+                )
             }
             ["pulls"] => {
                 let is_rising = self.is("direction", "asc")
                     || (self.is("sort", "updated") && !self.is("direction", "desc"));
                 let items = sorted(
-                    issues.iter().filter(|item| item.kind == Kind::Pull).filter(has_state),
+                    issues
+                        .iter()
+                        .filter(|item| item.kind == Kind::Pull)
+                        .filter(has_state),
                     self.rank(is_rising),
                 );
                 self.page(&path, &items, NO_CAP, |item| self.pull(repository, item))
@@ -161,7 +181,11 @@ impl Call<'_> {
     }
 
     pub(super) fn time(&self, name: &str) -> Option<i64> {
-        Some(DateTime::parse_from_rfc3339(&self.request.query(name)?).ok()?.timestamp())
+        Some(
+            DateTime::parse_from_rfc3339(&self.request.query(name)?)
+                .ok()?
+                .timestamp(),
+        )
     }
 
     pub(super) fn earliest(&self) -> i64 {
@@ -180,7 +204,12 @@ impl Call<'_> {
 
     fn rank(&self, is_rising: bool) -> impl Fn(&Item) -> (i64, i64) + use<> {
         let (is_by_update, sign) = (self.is("sort", "updated"), if is_rising { 1 } else { -1 });
-        move |item| (sign * if is_by_update { item.updated } else { item.created }, sign * item.number as i64)
+        move |item| {
+            (
+                sign * if is_by_update { item.updated } else { item.created },
+                sign * item.number as i64,
+            )
+        }
     }
 
     fn is(&self, name: &str, value: &str) -> bool {
@@ -188,12 +217,23 @@ impl Call<'_> {
     }
 
     fn collaborator(&self, id: u64, highest: &str) -> Value {
-        let user = self.world.users.iter().find(|user| user.id == id).expect("a user of that id");
+        let user = self
+            .world
+            .users
+            .iter()
+            .find(|user| user.id == id)
+            .expect("a user of that id");
         let levels = ["pull", "triage", "push", "maintain", "admin"];
-        let held = levels.iter().position(|level| *level == highest).expect("a permission");
+        let held = levels
+            .iter()
+            .position(|level| *level == highest)
+            .expect("a permission");
         let mut body = bodies::user(id, &user.login);
-        body["permissions"] =
-            levels.iter().enumerate().map(|(place, level)| (*level, place <= held)).collect();
+        body["permissions"] = levels
+            .iter()
+            .enumerate()
+            .map(|(place, level)| (*level, place <= held))
+            .collect();
         body["role_name"] = ["read", "triage", "write", "maintain", "admin"][held].into();
         body
     }

@@ -15,7 +15,9 @@ pub fn day(number: i64) -> i64 {
 }
 
 pub fn spelled(time: i64) -> String {
-    DateTime::from_timestamp(time, 0).expect("a time").to_rfc3339_opts(SecondsFormat::Secs, true)
+    DateTime::from_timestamp(time, 0)
+        .expect("a time")
+        .to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
 #[derive(Default)]
@@ -104,7 +106,13 @@ pub struct User {
 impl World {
     pub fn create(&mut self, owner: &str, name: &str) -> &mut Repository {
         let (id, owner, name) = (self.new_id(), owner.into(), name.into());
-        self.repositories.push(Repository { id, owner, name, updated: self.now, ..Repository::default() });
+        self.repositories.push(Repository {
+            id,
+            owner,
+            name,
+            updated: self.now,
+            ..Repository::default()
+        });
         self.repositories.last_mut().expect("just added")
     }
 
@@ -123,14 +131,24 @@ impl World {
     /// Adds a member, and returns its id.
     pub fn join(&mut self, login: &str) -> u64 {
         let id = self.new_id();
-        self.users.push(User { id, login: login.into(), bio: None, is_member: true });
+        self.users.push(User {
+            id,
+            login: login.into(),
+            bio: None,
+            is_member: true,
+        });
         id
     }
 
     /// Adds a team, and returns its id.
     pub fn team_up(&mut self, slug: &str, members: &[u64]) -> u64 {
         let id = self.new_id();
-        self.teams.push(Team { id, slug: slug.into(), parent: None, members: members.into() });
+        self.teams.push(Team {
+            id,
+            slug: slug.into(),
+            parent: None,
+            members: members.into(),
+        });
         id
     }
 
@@ -162,15 +180,24 @@ impl Repository {
     pub fn add(&mut self, kind: Kind, times: impl IntoIterator<Item = i64>) {
         let items = self.items(kind);
         let first = items.iter().map(|item| item.number).max().unwrap_or_default() + 1;
-        let item =
-            |(number, time)| Item { kind, number, created: time, updated: time, version: 1, downloads: 0 };
+        let item = |(number, time)| Item {
+            kind,
+            number,
+            created: time,
+            updated: time,
+            version: 1,
+            downloads: 0,
+        };
         items.extend((first..).zip(times).map(item));
         items.sort_by_key(|item| (item.updated, item.number));
     }
 
     pub fn edit(&mut self, kind: Kind, number: u64, time: i64) {
         let items = self.items(kind);
-        let item = items.iter_mut().find(|item| item.number == number).expect("an item of that number");
+        let item = items
+            .iter_mut()
+            .find(|item| item.number == number)
+            .expect("an item of that number");
         (item.updated, item.version) = (time, item.version + 1);
         items.sort_by_key(|item| (item.updated, item.number));
     }

@@ -63,8 +63,12 @@ impl BrokerBuilder {
     }
 
     pub fn start(mut self) -> Broker {
-        self.sandbox.ports.extend(listener::ports().chain([ZOOKEEPER_PORT]));
-        let broker = Broker { sandbox: Arc::new(Sandbox::start(Broker::image(), &self.sandbox)) };
+        self.sandbox
+            .ports
+            .extend(listener::ports().chain([ZOOKEEPER_PORT]));
+        let broker = Broker {
+            sandbox: Arc::new(Sandbox::start(Broker::image(), &self.sandbox)),
+        };
         let (sandbox, zookeeper) = (broker.sandbox(), broker.zookeeper());
         let port = sandbox.port(ZOOKEEPER_PORT).inside;
         sandbox.write(
@@ -83,7 +87,10 @@ impl BrokerBuilder {
         let listeners = listener::set_up(sandbox, self.sandbox.network.is_some());
         sandbox.write(
             "server.properties",
-            format!("zookeeper.connect={zookeeper}{SETTINGS}{listeners}{}", self.settings),
+            format!(
+                "zookeeper.connect={zookeeper}{SETTINGS}{listeners}{}",
+                self.settings
+            ),
         );
         broker.start();
         broker
@@ -226,8 +233,12 @@ impl Broker {
     pub fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.address(Listener::Plaintext));
-        config.set("reconnect.backoff.ms", "20").set("reconnect.backoff.max.ms", "200");
-        config.set("retry.backoff.ms", "20").set("socket.nagle.disable", "true");
+        config
+            .set("reconnect.backoff.ms", "20")
+            .set("reconnect.backoff.max.ms", "200");
+        config
+            .set("retry.backoff.ms", "20")
+            .set("socket.nagle.disable", "true");
         config.set("enable.metrics.push", "false");
         config
     }
@@ -237,8 +248,12 @@ impl Broker {
         &self,
         request: impl AsyncFnOnce(&AdminClient<DefaultClientContext>, &AdminOptions) -> T,
     ) -> T {
-        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
-        let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
+        let options = AdminOptions::new()
+            .request_timeout(Some(PATIENCE))
+            .operation_timeout(Some(PATIENCE));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .expect("a runtime");
         runtime.block_on(request(&self.admin_client(), &options))
     }
 

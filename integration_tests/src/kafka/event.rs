@@ -15,7 +15,10 @@ pub struct Event {
 
 impl Event {
     pub fn new(value: impl AsRef<[u8]>) -> Self {
-        Self { value: Some(value.as_ref().into()), ..Self::null() }
+        Self {
+            value: Some(value.as_ref().into()),
+            ..Self::null()
+        }
     }
 
     pub fn json(value: &Value) -> Self {
@@ -32,7 +35,10 @@ impl Event {
     }
 
     pub fn key(self, key: impl AsRef<[u8]>) -> Self {
-        Self { key: Some(key.as_ref().into()), ..self }
+        Self {
+            key: Some(key.as_ref().into()),
+            ..self
+        }
     }
 
     pub fn header(mut self, key: &str, value: impl AsRef<[u8]>) -> Self {
@@ -47,19 +53,29 @@ impl Event {
 
     /// Milliseconds since 1970. librdkafka takes 0 for the present.
     pub fn timestamp(self, milliseconds: i64) -> Self {
-        Self { timestamp: Some(milliseconds), ..self }
+        Self {
+            timestamp: Some(milliseconds),
+            ..self
+        }
     }
 
     /// A timestamp such as `2024-03-05T10:20:30Z`.
     #[track_caller]
     pub fn at(self, time: &str) -> Self {
-        self.timestamp(chrono::DateTime::parse_from_rfc3339(time).expect(time).timestamp_millis())
+        self.timestamp(
+            chrono::DateTime::parse_from_rfc3339(time)
+                .expect(time)
+                .timestamp_millis(),
+        )
     }
 
     /// `index` comes back in the delivery report.
     pub(super) fn record<'a>(&'a self, topic: &'a str, index: usize) -> BaseRecord<'a, [u8], [u8], usize> {
         let add = |headers: OwnedHeaders, (key, value): &(String, Option<Vec<u8>>)| {
-            headers.insert(Header { key, value: value.as_deref() })
+            headers.insert(Header {
+                key,
+                value: value.as_deref(),
+            })
         };
         BaseRecord {
             topic,

@@ -40,28 +40,43 @@ impl Listener {
     }
 
     pub(super) fn address(self, sandbox: &Sandbox) -> String {
-        let host = if matches!(self, Self::Ssl | Self::SaslSsl) { "localhost" } else { "127.0.0.1" };
+        let host = if matches!(self, Self::Ssl | Self::SaslSsl) {
+            "localhost"
+        } else {
+            "127.0.0.1"
+        };
         format!("{host}:{}", sandbox.port(self.port()).host)
     }
 }
 
 pub(super) fn ports() -> impl Iterator<Item = u16> {
-    Listener::ALL.map(Listener::port).into_iter().chain([INTERNAL_PORT])
+    Listener::ALL
+        .map(Listener::port)
+        .into_iter()
+        .chain([INTERNAL_PORT])
 }
 
 /// Writes the key stores, and returns the broker's settings for every listener.
 pub(super) fn set_up(sandbox: &Sandbox, is_on_network: bool) -> String {
     for name in ["ca", "server"] {
-        sandbox
-            .write(&format!("{name}.pem"), [".crt", ".key"].map(|end| pem(&format!("{name}{end}"))).concat());
-        sandbox.sh(&format!("openssl pkcs12 -export -in {name}.pem -out {name}.p12 -passout pass:store"));
+        sandbox.write(
+            &format!("{name}.pem"),
+            [".crt", ".key"].map(|end| pem(&format!("{name}{end}"))).concat(),
+        );
+        sandbox.sh(&format!(
+            "openssl pkcs12 -export -in {name}.pem -out {name}.p12 -passout pass:store"
+        ));
     }
     let internal = format!("INTERNAL://127.0.0.1:{}", sandbox.port(INTERNAL_PORT).inside);
     let (mut bound, mut advertised) = (internal.clone(), internal);
     let mut protocols = "INTERNAL:PLAINTEXT,NETWORK:PLAINTEXT".to_owned();
     for listener in Listener::ALL {
         let name = listener.protocol();
-        bound += &format!(",{name}://{}:{}", sandbox.listen_address(), sandbox.port(listener.port()).inside);
+        bound += &format!(
+            ",{name}://{}:{}",
+            sandbox.listen_address(),
+            sandbox.port(listener.port()).inside
+        );
         advertised += &format!(",{name}://{}", listener.address(sandbox));
         protocols += &format!(",{name}:{name}");
     }
@@ -84,7 +99,11 @@ pub(super) fn set_up(sandbox: &Sandbox, is_on_network: bool) -> String {
     let plain = format!("plain.PlainLoginModule required user_{READER}=\"{PASSWORD}\"");
     let scram = "scram.ScramLoginModule required";
     for listener in ["sasl_plaintext", "sasl_ssl"] {
-        for (mechanism, module) in [("plain", &*plain), ("scram-sha-256", scram), ("scram-sha-512", scram)] {
+        for (mechanism, module) in [
+            ("plain", &*plain),
+            ("scram-sha-256", scram),
+            ("scram-sha-512", scram),
+        ] {
             settings += &format!(
                 "listener.name.{listener}.{mechanism}.sasl.jaas.config=org.apache.kafka.common.security.{module};\n"
             );

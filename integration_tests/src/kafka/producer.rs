@@ -26,7 +26,9 @@ impl ProducerContext for Reporter {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, index: usize) {
-        let result = result.as_ref().map(|message| (message.partition(), message.offset()));
+        let result = result
+            .as_ref()
+            .map(|message| (message.partition(), message.offset()));
         let _ = self.0.send((index, result.map_err(|(error, _)| error.clone())));
     }
 }
@@ -40,7 +42,9 @@ pub(super) struct Producer {
 impl Producer {
     pub(super) fn new(broker: &Broker, settings: &[(&str, &str)]) -> Self {
         let mut config = broker.client_config();
-        config.set("max.in.flight", "1").set("message.max.bytes", "100000000");
+        config
+            .set("max.in.flight", "1")
+            .set("message.max.bytes", "100000000");
         config.set("message.timeout.ms", PATIENCE.as_millis().to_string());
         // A broker that is starting denies knowing any topic, which would fail the messages in flight.
         config.set("topic.metadata.propagation.max.ms", "2000000");
@@ -48,13 +52,22 @@ impl Producer {
             config.set(*name, *value);
         }
         let (sender, deliveries) = channel();
-        Self { client: config.create_with_context(Reporter(sender)).expect("a producer"), deliveries }
+        Self {
+            client: config.create_with_context(Reporter(sender)).expect("a producer"),
+            deliveries,
+        }
     }
 
     pub(super) fn transactional(broker: &Broker) -> Self {
         let id = unique_name("transactions");
-        let producer = Self::new(broker, &[("transactional.id", &id), ("transaction.timeout.ms", "600000")]);
-        producer.client.init_transactions(PATIENCE).expect("set up transactions");
+        let producer = Self::new(
+            broker,
+            &[("transactional.id", &id), ("transaction.timeout.ms", "600000")],
+        );
+        producer
+            .client
+            .init_transactions(PATIENCE)
+            .expect("set up transactions");
         producer
     }
 
@@ -107,13 +120,18 @@ impl Transaction {
     pub(super) fn begin(topic: &Topic) -> Self {
         let producer = Producer::transactional(topic.broker());
         producer.begin();
-        Self { topic: topic.clone(), producer, partitions: BTreeSet::new() }
+        Self {
+            topic: topic.clone(),
+            producer,
+            partitions: BTreeSet::new(),
+        }
     }
 
     /// The messages are in the log when this returns.
     pub fn produce(&mut self, events: impl IntoIterator<Item: Into<Event>>) -> Vec<Position> {
         let positions = self.producer.send(self.topic.name(), events);
-        self.partitions.extend(positions.iter().map(|(partition, _)| partition));
+        self.partitions
+            .extend(positions.iter().map(|(partition, _)| partition));
         positions
     }
 
@@ -132,7 +150,9 @@ impl Transaction {
         self.producer.end(commits);
         wait_until("the transaction's markers are written", || {
             let after = self.topic.end_offsets();
-            self.partitions.iter().all(|&partition| after[partition as usize] > before[partition as usize])
+            self.partitions
+                .iter()
+                .all(|&partition| after[partition as usize] > before[partition as usize])
         });
     }
 }

@@ -32,7 +32,10 @@ pub enum Quirk {
 impl Quirk {
     /// Starts a relay that lasts as long as the process, and returns its address for `bootstrap_servers`.
     pub fn relay(self, broker: &Broker) -> String {
-        let real: SocketAddr = broker.address(Listener::Plaintext).parse().expect("the broker's address");
+        let real: SocketAddr = broker
+            .address(Listener::Plaintext)
+            .parse()
+            .expect("the broker's address");
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let own = listener.local_addr().expect("its address");
         thread::spawn(move || {
@@ -80,7 +83,11 @@ impl Quirk {
 }
 
 fn advertised(address: SocketAddr) -> Vec<u8> {
-    [address.ip().to_string().as_bytes(), &i32::from(address.port()).to_be_bytes()].concat()
+    [
+        address.ip().to_string().as_bytes(),
+        &i32::from(address.port()).to_be_bytes(),
+    ]
+    .concat()
 }
 
 fn delay_messages(mut request: Frame, reply: &mut Frame, latency: Duration) {
@@ -177,7 +184,9 @@ impl Frame {
     fn number(&mut self, width: usize) -> i64 {
         let bytes = &self.bytes[self.at..self.at + width];
         self.at += width;
-        bytes[1..].iter().fold(i64::from(bytes[0] as i8), |high, byte| high << 8 | i64::from(*byte))
+        bytes[1..].iter().fold(i64::from(bytes[0] as i8), |high, byte| {
+            high << 8 | i64::from(*byte)
+        })
     }
 
     /// Replaces the number that was just parsed.

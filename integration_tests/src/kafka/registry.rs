@@ -39,7 +39,9 @@ impl Registered {
 impl Registry {
     pub fn start() -> Self {
         Self(Service::answering(|server, request| {
-            server.answer(request).map_or_else(refusal, |body| Reply::json(200, body))
+            server
+                .answer(request)
+                .map_or_else(refusal, |body| Reply::json(200, body))
         }))
     }
 
@@ -74,8 +76,17 @@ impl Registry {
         }
         let versions = &mut self.0.state().versions;
         let version = 1 + versions.iter().filter(|known| known.subject == subject).count();
-        let id = 1 + versions.iter().filter(|known| context(&known.subject) == context(subject)).count();
-        let registered = Registered { id, subject: subject.into(), version, body, deleted: false };
+        let id = 1 + versions
+            .iter()
+            .filter(|known| context(&known.subject) == context(subject))
+            .count();
+        let registered = Registered {
+            id,
+            subject: subject.into(),
+            version,
+            body,
+            deleted: false,
+        };
         versions.push(registered.clone());
         registered
     }
@@ -99,7 +110,12 @@ impl Registry {
 
     /// How many requests so far had a path that starts so.
     pub fn requests(&self, path: &str) -> usize {
-        self.0.state().requests.iter().filter(|target| target.starts_with(path)).count()
+        self.0
+            .state()
+            .requests
+            .iter()
+            .filter(|target| target.starts_with(path))
+            .count()
     }
 }
 
@@ -107,7 +123,10 @@ impl Registry {
 fn refusal(code: u16) -> Reply {
     let status = if code > 999 { code / 100 } else { code };
     let body = json!({"error_code": code, "message": "Refused"});
-    Reply { header: Some("Retry-After: 0".into()), ..Reply::json(status, body) }
+    Reply {
+        header: Some("Retry-After: 0".into()),
+        ..Reply::json(status, body)
+    }
 }
 
 /// A subject's prefix, such as `:.staging:`. That of the default context is empty.
@@ -123,7 +142,9 @@ impl Server {
     /// if it has no such id, any schema of the default context will do.
     fn by_id(&self, id: &str, subject: &str) -> Option<&Registered> {
         let find = |is_wanted: &dyn Fn(&str) -> bool| {
-            self.versions.iter().find(|known| known.id.to_string() == id && is_wanted(&known.subject))
+            self.versions
+                .iter()
+                .find(|known| known.id.to_string() == id && is_wanted(&known.subject))
         };
         if context(subject) == subject {
             return find(&|known| context(known) == subject);
@@ -139,18 +160,29 @@ impl Server {
 
     fn answer(&mut self, request: &Request) -> Result<Value, u16> {
         self.requests.push(request.target.clone());
-        if self.authorization.as_deref().is_some_and(|own| request.header("authorization") != Some(own)) {
+        if self
+            .authorization
+            .as_deref()
+            .is_some_and(|own| request.header("authorization") != Some(own))
+        {
             return Err(401);
         }
         if request.verb != "GET" {
             return Err(405);
         }
         let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
-        let visible = self.versions.iter().filter(|known| !known.deleted || query.contains("deleted=true"));
+        let visible = self
+            .versions
+            .iter()
+            .filter(|known| !known.deleted || query.contains("deleted=true"));
         let versions_of = |subject: &str| {
             let subject = percent_decode_str(subject).decode_utf8_lossy();
             let found: Vec<_> = visible.clone().filter(|known| known.subject == subject).collect();
-            if found.is_empty() { Err(40401_u16) } else { Ok(found) }
+            if found.is_empty() {
+                Err(40401_u16)
+            } else {
+                Ok(found)
+            }
         };
         match path.split('/').collect::<Vec<_>>()[1..] {
             ["schemas", "ids", id] => {
@@ -158,16 +190,24 @@ impl Server {
                 let found = self.by_id(id, &request.query("subject").unwrap_or_default());
                 found.map(|found| found.body.clone()).ok_or(40403)
             }
-            ["subjects"] => {
-                Ok(visible.filter(|known| known.version == 1).map(|known| &*known.subject).collect())
-            }
+            ["subjects"] => Ok(visible
+                .filter(|known| known.version == 1)
+                .map(|known| &*known.subject)
+                .collect()),
             ["subjects", subject, "versions"] => {
                 Ok(versions_of(subject)?.iter().map(|known| known.version).collect())
             }
             ["subjects", subject, "versions", version] => {
-                let found =
-                    versions_of(subject)?.into_iter().find(|known| known.version.to_string() == version);
-                let Registered { id, subject, version, mut body, .. } = found.ok_or(40402_u16)?.clone();
+                let found = versions_of(subject)?
+                    .into_iter()
+                    .find(|known| known.version.to_string() == version);
+                let Registered {
+                    id,
+                    subject,
+                    version,
+                    mut body,
+                    ..
+                } = found.ok_or(40402_u16)?.clone();
                 (body["id"], body["subject"], body["version"]) = (id.into(), subject.into(), version.into());
                 Ok(body)
             }

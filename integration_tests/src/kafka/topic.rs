@@ -20,8 +20,11 @@ pub struct Topic {
 
 impl Topic {
     /// Settings that have a topic compacted at once, but for the last batch of each partition.
-    pub const COMPACTED: &[(&str, &str)] =
-        &[("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
+    pub const COMPACTED: &[(&str, &str)] = &[
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "1"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
 
     /// An empty topic on the shared broker.
     pub fn new(partitions: i32) -> Self {
@@ -46,7 +49,10 @@ impl Topic {
                 result => result.map(|_| true).expect("create a topic"),
             }
         });
-        let topic = Self { broker: broker.clone(), name: name.into() };
+        let topic = Self {
+            broker: broker.clone(),
+            name: name.into(),
+        };
         topic.await_partitions(partitions);
         topic
     }
@@ -97,33 +103,51 @@ impl Topic {
     /// Adds partitions until there are `total`.
     pub fn grow_to(&self, total: i32) {
         let new = NewPartitions::new(&self.name, total as usize);
-        let results =
-            self.broker.administer(async |admin, options| admin.create_partitions([&new], options).await);
-        results.expect("add partitions").remove(0).expect("add partitions");
+        let results = self
+            .broker
+            .administer(async |admin, options| admin.create_partitions([&new], options).await);
+        results
+            .expect("add partitions")
+            .remove(0)
+            .expect("add partitions");
         self.await_partitions(total);
     }
 
     /// Replaces all of the topic's own settings.
     pub fn configure(&self, settings: &[(&str, &str)]) {
         let topic = ResourceSpecifier::Topic(&self.name);
-        let change = AlterConfig { specifier: topic, entries: settings.iter().copied().collect() };
-        let results =
-            self.broker.administer(async |admin, options| admin.alter_configs([&change], options).await);
-        results.expect("configure a topic").remove(0).expect("configure a topic");
+        let change = AlterConfig {
+            specifier: topic,
+            entries: settings.iter().copied().collect(),
+        };
+        let results = self
+            .broker
+            .administer(async |admin, options| admin.alter_configs([&change], options).await);
+        results
+            .expect("configure a topic")
+            .remove(0)
+            .expect("configure a topic");
     }
 
     /// Removes the messages before `offset`, as retention would.
     pub fn delete_before(&self, partition: i32, offset: i64) {
         let offsets = self.list([(partition, Offset::Offset(offset))]);
-        let results =
-            self.broker.administer(async |admin, options| admin.delete_records(&offsets, options).await);
-        results.expect("delete messages").elements()[0].error().expect("delete messages");
+        let results = self
+            .broker
+            .administer(async |admin, options| admin.delete_records(&offsets, options).await);
+        results.expect("delete messages").elements()[0]
+            .error()
+            .expect("delete messages");
     }
 
     pub fn delete(&self) {
-        let results =
-            self.broker.administer(async |admin, options| admin.delete_topics(&[&self.name], options).await);
-        results.expect("delete a topic").remove(0).expect("delete a topic");
+        let results = self
+            .broker
+            .administer(async |admin, options| admin.delete_topics(&[&self.name], options).await);
+        results
+            .expect("delete a topic")
+            .remove(0)
+            .expect("delete a topic");
         self.await_partitions(0);
     }
 
@@ -146,7 +170,9 @@ impl Topic {
     pub fn retained(&self) -> Vec<Position> {
         let consumer = self.consumer("read_committed");
         let mut unfinished = self.partitions(&consumer);
-        consumer.assign(&self.list((0..unfinished).map(|id| (id, Offset::Beginning)))).expect("assign");
+        consumer
+            .assign(&self.list((0..unfinished).map(|id| (id, Offset::Beginning))))
+            .expect("assign");
         let mut positions = Vec::new();
         while unfinished > 0 {
             match consumer.poll(PATIENCE).expect("a message or a partition's end") {
@@ -168,7 +194,8 @@ impl Topic {
     pub(super) fn list(&self, offsets: impl IntoIterator<Item = (i32, Offset)>) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         for (partition, offset) in offsets {
-            list.add_partition_offset(&self.name, partition, offset).expect("a valid offset");
+            list.add_partition_offset(&self.name, partition, offset)
+                .expect("a valid offset");
         }
         list
     }
@@ -190,23 +217,38 @@ impl Topic {
         let wanted = self.list((0..count).map(|id| (id, Offset::End)));
         let ends = consumer.offsets_for_times(wanted, Duration::from_secs(5)).ok()?;
         let ends = ends.elements();
-        ends.iter().map(|end| end.offset().to_raw().filter(|&raw| raw >= 0 && end.error().is_ok())).collect()
+        ends.iter()
+            .map(|end| {
+                end.offset()
+                    .to_raw()
+                    .filter(|&raw| raw >= 0 && end.error().is_ok())
+            })
+            .collect()
     }
 
     fn await_partitions(&self, count: i32) {
-        wait_until("the partitions are as asked", || self.end_offsets().len() == count as usize);
+        wait_until("the partitions are as asked", || {
+            self.end_offsets().len() == count as usize
+        });
     }
 
     fn partitions(&self, consumer: &BaseConsumer) -> i32 {
-        let metadata = consumer.fetch_metadata(Some(&self.name), PATIENCE).expect("the topic's metadata");
+        let metadata = consumer
+            .fetch_metadata(Some(&self.name), PATIENCE)
+            .expect("the topic's metadata");
         metadata.topics()[0].partitions().len() as i32
     }
 
     /// Its group is never joined or committed to, so the broker does not list it.
     fn consumer(&self, isolation: &str) -> BaseConsumer {
         let mut config = self.broker.client_config();
-        config.set("group.id", "unused").set("enable.auto.commit", "false").set("isolation.level", isolation);
-        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+        config
+            .set("group.id", "unused")
+            .set("enable.auto.commit", "false")
+            .set("isolation.level", isolation);
+        config
+            .set("enable.partition.eof", "true")
+            .set("fetch.wait.max.ms", "10");
         config.create().expect("a consumer")
     }
 }

@@ -58,7 +58,13 @@ impl Torture {
         let growing = [PLAIN, MIXED].map(|name| broker.topic_named(name, FIRST_PARTITIONS, &[]));
         broker.topic_named(KEYED, 1, &[Topic::COMPACTED, &[("segment.ms", "2000")]].concat());
         let (partitions, last_version) = (FIRST_PARTITIONS.into(), 0.into());
-        let torture = Self { broker, growing, partitions, last_version, committed: Mutex::default() };
+        let torture = Self {
+            broker,
+            growing,
+            partitions,
+            last_version,
+            committed: Mutex::default(),
+        };
         let (producer, mut rng) = (Producer::new(&torture.broker, &[]), Rng::with_seed(0));
         for topic in [PLAIN, MIXED, KEYED] {
             torture.record(torture.send(&producer, topic, FIRST_PARTITIONS, FIRST_MESSAGES, &mut rng));
@@ -83,11 +89,21 @@ impl Torture {
             if topic == KEYED {
                 return event;
             }
-            let age = if rng.u8(..20) == 0 { rng.i64(0..86_400_000) } else { rng.i64(-SKEW_MS..3 * SKEW_MS) };
-            event.partition(rng.i32(0..partitions)).timestamp(Utc::now().timestamp_millis() - age)
+            let age = if rng.u8(..20) == 0 {
+                rng.i64(0..86_400_000)
+            } else {
+                rng.i64(-SKEW_MS..3 * SKEW_MS)
+            };
+            event
+                .partition(rng.i32(0..partitions))
+                .timestamp(Utc::now().timestamp_millis() - age)
         });
         let positions = producer.send(topic, events);
-        Batch { topic, rows, positions }
+        Batch {
+            topic,
+            rows,
+            positions,
+        }
     }
 
     fn record(&self, batch: Batch) {
@@ -119,7 +135,9 @@ impl Torture {
     fn settle(&self) {
         // Date math starts from a whole second, so the end may trail by one more.
         let passed = Utc::now().timestamp_millis() + 2 * SKEW_MS + 1_000;
-        wait_until("no timestamp is held back", || Utc::now().timestamp_millis() > passed);
+        wait_until("no timestamp is held back", || {
+            Utc::now().timestamp_millis() > passed
+        });
         let [_, mixed] = &self.growing;
         wait_until("every transaction has ended", || !mixed.has_open_transactions());
     }
@@ -130,7 +148,9 @@ impl Target for Torture {
         let connector = self.broker.connector();
         let catalog = connector.discover();
         let streams = |names: &[&str]| names.iter().map(|name| catalog.by_own_cursor(name)).collect();
-        let windowed = connector.clone().with("end_date", format!("now-{}s", SKEW_MS / 1_000));
+        let windowed = connector
+            .clone()
+            .with("end_date", format!("now-{}s", SKEW_MS / 1_000));
         vec![
             Feed::new("all topics", &connector, streams(&[PLAIN, MIXED, KEYED])),
             Feed::new("moving end_date", &windowed, streams(&[PLAIN, MIXED])),
@@ -145,7 +165,9 @@ impl Target for Torture {
             let producer = if is_transactional {
                 Producer::transactional(&self.broker)
             } else {
-                let codec = rng.choice(["none", "gzip", "snappy", "lz4", "zstd"]).expect("a codec");
+                let codec = rng
+                    .choice(["none", "gzip", "snappy", "lz4", "zstd"])
+                    .expect("a codec");
                 Producer::new(&self.broker, &[("compression.type", codec)])
             };
             while go_on() && partitions == self.partitions.load(Relaxed) {

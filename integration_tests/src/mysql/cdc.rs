@@ -20,7 +20,9 @@ impl Server {
             .setting("max_allowed_packet", "64M")
             .setting("sync_binlog", "0");
         match flavour {
-            Flavour::MySql => builder.setting("gtid_mode", "ON").setting("enforce_gtid_consistency", "ON"),
+            Flavour::MySql => builder
+                .setting("gtid_mode", "ON")
+                .setting("enforce_gtid_consistency", "ON"),
             Flavour::MariaDb => builder,
         }
     }
@@ -53,7 +55,8 @@ impl Database {
 
     /// source-mysql with `replication_method` CDC.
     pub fn cdc_connector(&self) -> Connector {
-        self.connector().with("replication_method", json!({"method": "CDC"}))
+        self.connector()
+            .with("replication_method", json!({"method": "CDC"}))
     }
 
     /// The name of a table's stream.
@@ -64,13 +67,18 @@ impl Database {
     #[track_caller]
     pub fn follower(&self, tables: &[&str]) -> Follower {
         let streams: Vec<_> = tables.iter().map(|table| self.stream(table)).collect();
-        Follower::new(self.cdc_connector(), &streams.iter().map(String::as_str).collect::<Vec<_>>())
+        Follower::new(
+            self.cdc_connector(),
+            &streams.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
     }
 
     /// The end of the binlog, as a file and an offset.
     pub fn binlog_end(&self) -> (String, u64) {
         let rows = self.rows("SHOW BINARY LOGS");
-        let [Some(file), Some(size), ..] = &rows.last().expect("a binlog")[..] else { panic!("{rows:?}") };
+        let [Some(file), Some(size), ..] = &rows.last().expect("a binlog")[..] else {
+            panic!("{rows:?}")
+        };
         (file.clone(), size.parse().expect("a size"))
     }
 }

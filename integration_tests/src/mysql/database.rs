@@ -25,8 +25,14 @@ impl Database {
 
     pub(super) fn create(server: &Server) -> Self {
         let (name, session) = (unique_name("db"), server.session("mysql"));
-        session.execute(&format!("CREATE DATABASE {name}; GRANT SELECT ON {name}.* TO {READER}; USE {name}"));
-        Self { session, name, server: server.clone() }
+        session.execute(&format!(
+            "CREATE DATABASE {name}; GRANT SELECT ON {name}.* TO {READER}; USE {name}"
+        ));
+        Self {
+            session,
+            name,
+            server: server.clone(),
+        }
     }
 
     pub fn server(&self) -> &Server {
@@ -93,8 +99,15 @@ impl Drop for Database {
 pub fn series(count: u64) -> String {
     let digits: Vec<_> = (0..10).map(|digit| format!("SELECT {digit} d")).collect();
     let places = 0..=count.saturating_sub(1).max(1).ilog10();
-    let tables: Vec<_> =
-        places.clone().map(|place| format!("({}) p{place}", digits.join(" UNION ALL "))).collect();
-    let sum: String = places.map(|place| format!(" + p{place}.d * {}", 10_u64.pow(place))).collect();
-    format!("(SELECT 1{sum} n FROM {} WHERE 1{sum} <= {count}) series", tables.join(", "))
+    let tables: Vec<_> = places
+        .clone()
+        .map(|place| format!("({}) p{place}", digits.join(" UNION ALL ")))
+        .collect();
+    let sum: String = places
+        .map(|place| format!(" + p{place}.d * {}", 10_u64.pow(place)))
+        .collect();
+    format!(
+        "(SELECT 1{sum} n FROM {} WHERE 1{sum} <= {count}) series",
+        tables.join(", ")
+    )
 }

@@ -12,7 +12,11 @@ pub enum Flavour {
 impl Flavour {
     /// MySQL where it can be installed, or else MariaDB.
     pub fn preferred() -> Self {
-        if has_micromamba() { Self::MySql } else { Self::MariaDb }
+        if has_micromamba() {
+            Self::MySql
+        } else {
+            Self::MariaDb
+        }
     }
 
     /// Whether this server can be installed. If not, which CI does not allow, it says that the

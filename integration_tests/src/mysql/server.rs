@@ -66,7 +66,11 @@ port = {}
         for (name, content) in &self.files {
             sandbox.write(&format!("data/{name}"), content);
         }
-        let server = Server { flavour: self.own, sandbox, port };
+        let server = Server {
+            flavour: self.own,
+            sandbox,
+            port,
+        };
         server.start();
         // Or a restart would undo a test's changes to these users.
         server.sandbox.write("users.sql", "");
@@ -112,8 +116,13 @@ impl Server {
     /// The major and minor version, such as `(8, 4)`.
     pub fn version(&self) -> (u32, u32) {
         let version: String = self.session("mysql").value("SELECT version()");
-        let mut numbers = version.split('.').map(|number| number.parse().expect("a version number"));
-        (numbers.next().expect("a major version"), numbers.next().expect("a minor version"))
+        let mut numbers = version
+            .split('.')
+            .map(|number| number.parse().expect("a version number"));
+        (
+            numbers.next().expect("a major version"),
+            numbers.next().expect("a minor version"),
+        )
     }
 
     /// Creates an empty database.
@@ -150,7 +159,9 @@ impl Server {
                 kill -0 $! || { cat mysqld.log; exit 1; }
                 sleep 0.05
             done"#);
-        wait_until("the server takes connections", || self.try_session("mysql").is_ok());
+        wait_until("the server takes connections", || {
+            self.try_session("mysql").is_ok()
+        });
     }
 
     pub fn stop(&self) {

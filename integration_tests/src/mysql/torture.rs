@@ -58,17 +58,28 @@ impl Torture {
             series(changes::NUMBERS.into()),
             changes::first_rows()
         ));
-        Self::new(changes::feeds(database.name(), || database.cdc_connector()), database, true)
+        Self::new(
+            changes::feeds(database.name(), || database.cdc_connector()),
+            database,
+            true,
+        )
     }
 
     fn new(feeds: Vec<Feed>, database: Database, is_cdc: bool) -> Self {
         let (server, name) = (database.server().clone(), database.name().to_owned());
-        Self { server, name, feeds, is_cdc, _database: database.into() }
+        Self {
+            server,
+            name,
+            feeds,
+            is_cdc,
+            _database: database.into(),
+        }
     }
 
     /// Leaves the connector no way to see open transactions.
     pub fn hide_open_transactions(self) -> Self {
-        self.session().execute(&format!("REVOKE PROCESS ON *.* FROM {READER}"));
+        self.session()
+            .execute(&format!("REVOKE PROCESS ON *.* FROM {READER}"));
         self
     }
 
@@ -81,7 +92,11 @@ impl Torture {
         let attempt = || {
             let session = self.server.try_session(&self.name)?;
             session.try_rows("SET lock_wait_timeout = 1")?;
-            if session.try_rows("XA RECOVER")?.iter().any(|row| row[3] == Some(writer.to_string())) {
+            if session
+                .try_rows("XA RECOVER")?
+                .iter()
+                .any(|row| row[3] == Some(writer.to_string()))
+            {
                 session.try_rows(&format!("XA COMMIT '{writer}'"))?;
             }
             Ok::<_, sqlx::Error>(session)
@@ -101,7 +116,10 @@ impl Torture {
             Flavour::MariaDb => ("NO_LOG", "GLOBAL log_bin_compress"),
         };
         let metadata = if rng.bool() { "FULL" } else { least_metadata };
-        let sql = format!("SET GLOBAL binlog_row_metadata = {metadata}, {compression} = {}", rng.u8(..2));
+        let sql = format!(
+            "SET GLOBAL binlog_row_metadata = {metadata}, {compression} = {}",
+            rng.u8(..2)
+        );
         session.try_rows(&sql).map(drop)
     }
 }
@@ -131,21 +149,32 @@ impl Target for Torture {
                 }
                 pause(rng, 5, 100);
             };
-            let number =
-                error.as_database_error().map(|error| error.downcast_ref::<MySqlDatabaseError>().number());
-            assert!(number.is_none_or(|number| EXPECTED_ERRORS.contains(&number)), "{error}");
+            let number = error
+                .as_database_error()
+                .map(|error| error.downcast_ref::<MySqlDatabaseError>().number());
+            assert!(
+                number.is_none_or(|number| EXPECTED_ERRORS.contains(&number)),
+                "{error}"
+            );
         }
     }
 
     fn drop_connections(&self, rng: &mut Rng) -> usize {
         // Now and then the writers go too, which rolls their transactions back.
-        let whose = if rng.u8(..4) == 0 { "DB = database()".into() } else { format!("USER = '{READER}'") };
+        let whose = if rng.u8(..4) == 0 {
+            "DB = database()".into()
+        } else {
+            format!("USER = '{READER}'")
+        };
         let sql =
             format!("SELECT ID FROM information_schema.PROCESSLIST WHERE ID <> connection_id() AND {whose}");
         let (session, mut dropped) = (self.session(), 0);
         wait_until("there is a connection to drop", || {
             let ids = session.column::<u64>(&sql);
-            dropped = ids.iter().filter(|id| session.try_rows(&format!("KILL {id}")).is_ok()).count();
+            dropped = ids
+                .iter()
+                .filter(|id| session.try_rows(&format!("KILL {id}")).is_ok())
+                .count();
             dropped > 0
         });
         dropped
@@ -161,7 +190,11 @@ impl Target for Torture {
     }
 
     fn table(&self, stream: &str) -> Table {
-        let columns = if self.is_cdc { "id, version, body" } else { "id, version" };
+        let columns = if self.is_cdc {
+            "id, version, body"
+        } else {
+            "id, version"
+        };
         table_of(&self.session().rows(&format!("SELECT {columns} FROM {stream}")))
     }
 }
@@ -200,10 +233,18 @@ fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Re
         return run("UNLOCK TABLES").map(|()| false);
     }
     let is_prepared = rng.u8(..6) == 0;
-    run(&if is_prepared { format!("XA START '{writer}'") } else { "BEGIN".to_owned() })?;
+    run(&if is_prepared {
+        format!("XA START '{writer}'")
+    } else {
+        "BEGIN".to_owned()
+    })?;
     for _ in 0..rng.u8(1..=4) {
         pause(rng, 1, 30);
-        let write = if is_cdc { changes::statement(rng, "ON DUPLICATE KEY UPDATE") } else { statement(rng) };
+        let write = if is_cdc {
+            changes::statement(rng, "ON DUPLICATE KEY UPDATE")
+        } else {
+            statement(rng)
+        };
         run(&match rng.u8(..8) {
             0 => format!("SAVEPOINT s; {write}; RELEASE SAVEPOINT s"),
             1 => format!("SAVEPOINT s; {write}; ROLLBACK TO s"),
@@ -216,12 +257,20 @@ fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Re
     }
     pause_before_commit(rng);
     let ending = if rng.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
-    run(&if is_prepared { format!("XA {ending} '{writer}'") } else { ending.to_owned() })?;
+    run(&if is_prepared {
+        format!("XA {ending} '{writer}'")
+    } else {
+        ending.to_owned()
+    })?;
     Ok(ending == "COMMIT")
 }
 
 fn statement(rng: &mut Rng) -> String {
-    let (table, now) = if rng.bool() { ("orders", "now()") } else { ("notes", "now(6)") };
+    let (table, now) = if rng.bool() {
+        ("orders", "now()")
+    } else {
+        ("notes", "now(6)")
+    };
     let stamp = match rng.u8(..40) {
         0 => "NULL",
         1 => "'2037-01-01'",
@@ -229,7 +278,10 @@ fn statement(rng: &mut Rng) -> String {
         _ => now,
     };
     let insert = |table, rows| {
-        format!("INSERT INTO {table} (version, at) SELECT uuid_short(), {stamp} FROM {}", series(rows))
+        format!(
+            "INSERT INTO {table} (version, at) SELECT uuid_short(), {stamp} FROM {}",
+            series(rows)
+        )
     };
     let update = format!("UPDATE {table} SET version = uuid_short(), at = {stamp} WHERE id");
     match rng.u16(..400) {
@@ -245,7 +297,10 @@ fn statement(rng: &mut Rng) -> String {
         100..200 => insert(table, rng.u64(1..4)),
         // Of the new rows only even ones change, so that no later write hides the loss of an odd one.
         200..250 => {
-            format!("SELECT max(id) DIV 2 * 2 INTO @id FROM {table}; {update} = @id - {}", rng.u32(..10) * 2)
+            format!(
+                "SELECT max(id) DIV 2 * 2 INTO @id FROM {table}; {update} = @id - {}",
+                rng.u32(..10) * 2
+            )
         }
         _ => format!("{update} = {}", rng.u32(1..=FIRST_ROWS)),
     }

@@ -19,22 +19,39 @@ impl Workspace {
             r#""in_trash":{},"icon":null,"cover":{cover},"url":"https://www.notion.so/{id}","public_url":null"#,
             item.in_trash
         );
-        let titled = || format!(r#""title":{text},"description":{},"is_inline":false"#, rich_text("To do"));
+        let titled = || {
+            format!(
+                r#""title":{text},"description":{},"is_inline":false"#,
+                rich_text("To do")
+            )
+        };
         let (object, fields) = match item.kind {
             Kind::Page => {
                 let done = r#""Done":{"id":"d","type":"checkbox","checkbox":false},"#;
-                let done =
-                    if has_properties { references::inline(&item.references) + done } else { String::new() };
+                let done = if has_properties {
+                    references::inline(&item.references) + done
+                } else {
+                    String::new()
+                };
                 let properties =
                     format!(r#"{{{done}"Name":{{"id":"title","type":"title","title":{text}}}}}"#);
                 let flags = format!(r#""is_archived":{},"is_locked":false"#, item.is_archived);
-                ("page", format!(r#"{authors},{looks},{flags},"properties":{properties}"#))
+                (
+                    "page",
+                    format!(r#"{authors},{looks},{flags},"properties":{properties}"#),
+                )
             }
             Kind::Database => {
                 let reference = |id: Id| json!({"id": id.to_string(), "name": self.items[id.0].text});
                 let sources = self.inside(id, |kind| kind == Kind::DataSource);
                 let sources: Value = sources.into_iter().map(reference).collect();
-                ("database", format!(r#"{},{looks},"is_locked":false,"data_sources":{sources}"#, titled()))
+                (
+                    "database",
+                    format!(
+                        r#"{},{looks},"is_locked":false,"data_sources":{sources}"#,
+                        titled()
+                    ),
+                )
             }
             Kind::DataSource => {
                 let column = |(name, kind): (&str, &str)| {
@@ -43,7 +60,11 @@ impl Workspace {
                         json!({"id": name, "name": name, "description": null, "type": kind, kind: {}}),
                     )
                 };
-                let columns = item.columns.iter().map(|name| (*name, "checkbox")).chain([("Name", "title")]);
+                let columns = item
+                    .columns
+                    .iter()
+                    .map(|name| (*name, "checkbox"))
+                    .chain([("Name", "title")]);
                 let columns: Value = columns.map(column).collect();
                 let outer = self.parent(item.parent.and_then(|database| self.items[database.0].parent));
                 let own = format!(r#""database_parent":{outer},"properties":{columns}"#);
@@ -56,8 +77,14 @@ impl Workspace {
                     "unsupported" => json!({"block_type": item.text}).to_string(),
                     _ => format!(r#"{{"rich_text":{text},"color":"default"}}"#),
                 };
-                let flags = format!(r#""has_children":{},"in_trash":false"#, self.children.contains_key(&id));
-                ("block", format!(r#"{authors},{flags},"type":"{kind}","{kind}":{content}"#))
+                let flags = format!(
+                    r#""has_children":{},"in_trash":false"#,
+                    self.children.contains_key(&id)
+                );
+                (
+                    "block",
+                    format!(r#"{authors},{flags},"type":"{kind}","{kind}":{content}"#),
+                )
             }
             Kind::Comment => {
                 let name = r#""display_name":{"type":"user","resolved_name":"Ada"}"#;
@@ -87,14 +114,17 @@ impl Workspace {
     }
 
     fn parent(&self, parent: Option<Id>) -> String {
-        let Some(id) = parent else { return r#"{"type":"workspace","workspace":true}"#.to_owned() };
+        let Some(id) = parent else {
+            return r#"{"type":"workspace","workspace":true}"#.to_owned();
+        };
         let item = &self.items[id.0];
         let (key, more) = match item.kind {
             Kind::Page => ("page_id", String::new()),
             Kind::Database => ("database_id", String::new()),
-            Kind::DataSource => {
-                ("data_source_id", format!(r#","database_id":"{}""#, item.parent.expect("its database")))
-            }
+            Kind::DataSource => (
+                "data_source_id",
+                format!(r#","database_id":"{}""#, item.parent.expect("its database")),
+            ),
             Kind::Block(_) | Kind::Comment => ("block_id", String::new()),
         };
         format!(r#"{{"type":"{key}","{key}":"{id}"{more}}}"#)
@@ -102,18 +132,28 @@ impl Workspace {
 
     /// Its address is signed anew for each reply.
     fn file(&self) -> Value {
-        let url = format!("https://files.example/a.png?X-Amz-Signature={}", self.traffic.total);
+        let url = format!(
+            "https://files.example/a.png?X-Amz-Signature={}",
+            self.traffic.total
+        );
         json!({"type": "file", "file": {"url": url, "expiry_time": spelled(self.now)}})
     }
 }
 
 /// The bot is number 0.
 pub(super) fn user(number: usize) -> String {
-    let id = if number == 1 { AUTHOR.to_owned() } else { format!("cccccccc-0000-4000-8000-{number:012}") };
+    let id = if number == 1 {
+        AUTHOR.to_owned()
+    } else {
+        format!("cccccccc-0000-4000-8000-{number:012}")
+    };
     let (kind, details) = match number {
         0 => {
             let owner = json!({"type": "workspace", "workspace": true});
-            ("bot", json!({"owner": owner, "workspace_id": WORKSPACE, "workspace_name": "Acme"}))
+            (
+                "bot",
+                json!({"owner": owner, "workspace_id": WORKSPACE, "workspace_name": "Acme"}),
+            )
         }
         _ => ("person", json!({"email": format!("user{number}@example.com")})),
     };

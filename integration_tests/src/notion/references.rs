@@ -26,7 +26,11 @@ pub(super) fn inline(references: &[Id]) -> String {
         let value = match name {
             "Count" => count(shown.len()),
             "Double" => double(shown.len()),
-            "Titles" => titles(entries.map(|title| json!({"type": "title", "title": [title]})).collect()),
+            "Titles" => titles(
+                entries
+                    .map(|title| json!({"type": "title", "title": [title]}))
+                    .collect(),
+            ),
             _ => entries.collect(),
         };
         let mut property = json!({"id": id, "type": kind, kind: value});

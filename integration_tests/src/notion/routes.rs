@@ -79,11 +79,19 @@ impl Traffic {
 pub(super) fn answer(workspace: &mut Workspace, request: &Request) -> Reply {
     workspace.traffic.total += 1;
     let mut reply = match workspace.serve(request) {
-        Ok(body) => Reply { status: 200, header: None, body },
+        Ok(body) => Reply {
+            status: 200,
+            header: None,
+            body,
+        },
         Err(refusal) => refusal,
     };
     let date = format!("Date: {}", workspace.now.format("%a, %d %b %Y %T GMT"));
-    reply.header = Some(reply.header.map_or(date.clone(), |header| format!("{header}\r\n{date}")));
+    reply.header = Some(
+        reply
+            .header
+            .map_or(date.clone(), |header| format!("{header}\r\n{date}")),
+    );
     reply
 }
 
@@ -113,28 +121,42 @@ impl Workspace {
             Route::Page => one(Kind::Page),
             Route::Property => {
                 let page = &self.items[self.shared(id, |kind| kind == Kind::Page)?.0];
-                let start = request.query("start_cursor").and_then(|start| start.parse().ok()).unwrap_or(0);
+                let start = request
+                    .query("start_cursor")
+                    .and_then(|start| start.parse().ok())
+                    .unwrap_or(0);
                 let reply = references::page(&page.references, path[4], start, self.longest_page);
-                reply.map(|reply| reply.to_string()).ok_or_else(|| invalid("No such property."))
+                reply
+                    .map(|reply| reply.to_string())
+                    .ok_or_else(|| invalid("No such property."))
             }
             Route::Database => one(Kind::Database),
             Route::DataSource => one(Kind::DataSource),
             Route::Block => self.shared(id, |kind| matches!(kind, Kind::Block(_))).map(whole),
             Route::Me => Ok(user(0)),
-            Route::Comments | Route::Users if !self.has_capabilities => {
-                Err(error(403, "restricted_resource", "Insufficient permissions for this endpoint."))
-            }
-            Route::Users => self.paged(request, "user", (0..=self.people).map(Id).collect(), |id| user(id.0)),
+            Route::Comments | Route::Users if !self.has_capabilities => Err(error(
+                403,
+                "restricted_resource",
+                "Insufficient permissions for this endpoint.",
+            )),
+            Route::Users => self.paged(request, "user", (0..=self.people).map(Id).collect(), |id| {
+                user(id.0)
+            }),
             Route::Comments => {
-                let id = request.query("block_id").ok_or_else(|| invalid("block_id should be defined."))?;
+                let id = request
+                    .query("block_id")
+                    .ok_or_else(|| invalid("block_id should be defined."))?;
                 let comments = self.inside(self.shared(&id, |_| true)?, |kind| kind == Kind::Comment);
                 self.paged(request, "comment", comments, whole)
             }
             Route::Children => {
                 let parent = self.shared(id, |_| true)?;
-                let blocks =
-                    self.inside(parent, |kind| matches!(kind, Kind::Block(_) | Kind::Page | Kind::Database));
-                if blocks.iter().any(|id| self.items[id.0].kind == Kind::Block("ai_block"))
+                let blocks = self.inside(parent, |kind| {
+                    matches!(kind, Kind::Block(_) | Kind::Page | Kind::Database)
+                });
+                if blocks
+                    .iter()
+                    .any(|id| self.items[id.0].kind == Kind::Block("ai_block"))
                     || self.items[parent.0].kind == Kind::Block("unsupported")
                 {
                     return Err(invalid(
@@ -148,18 +170,31 @@ impl Workspace {
 
     /// Counts a request, and refuses it if it lacks a header or meets a fault.
     fn admit(&mut self, route: Route, request: &Request) -> Result<(), Reply> {
-        if request.header("authorization").and_then(|value| value.strip_prefix("Bearer ")) != Some(TOKEN) {
+        if request
+            .header("authorization")
+            .and_then(|value| value.strip_prefix("Bearer "))
+            != Some(TOKEN)
+        {
             return Err(error(401, "unauthorized", "API token is invalid."));
         }
-        if !request.header("notion-version").is_some_and(|version| VERSIONS.contains(&version)) {
-            return Err(error(400, "missing_version", "Notion-Version header failed validation."));
+        if !request
+            .header("notion-version")
+            .is_some_and(|version| VERSIONS.contains(&version))
+        {
+            return Err(error(
+                400,
+                "missing_version",
+                "Notion-Version header failed validation.",
+            ));
         }
         let limited = |seconds| Reply {
             header: Some(format!("Retry-After: {seconds}")),
             ..error(429, "rate_limited", "You have been rate limited.")
         };
-        if let Some(left) =
-            self.traffic.limited_until.and_then(|end| end.checked_duration_since(Instant::now()))
+        if let Some(left) = self
+            .traffic
+            .limited_until
+            .and_then(|end| end.checked_duration_since(Instant::now()))
         {
             self.traffic.too_early += 1;
             return Err(limited(left.as_secs() + 1));
@@ -172,7 +207,11 @@ impl Workspace {
             Some(Fault::Body(body)) => Reply::json(200, body),
             Some(Fault::Redirect(origin)) => {
                 let header = Some(format!("Location: {origin}{}", request.target));
-                Reply { status: 307, header, body: String::new() }
+                Reply {
+                    status: 307,
+                    header,
+                    body: String::new(),
+                }
             }
             Some(Fault::RateLimit(seconds)) => {
                 self.traffic.limited_until = Some(Instant::now() + Duration::from_secs(seconds));
@@ -183,9 +222,15 @@ impl Workspace {
 
     /// What is not shared looks the same as what does not exist.
     fn shared(&self, id: &str, wanted: impl Fn(Kind) -> bool) -> Result<Id, Reply> {
-        let is_there = |id: &Id| self.items.get(id.0).is_some_and(|item| item.is_shared && wanted(item.kind));
+        let is_there = |id: &Id| {
+            self.items
+                .get(id.0)
+                .is_some_and(|item| item.is_shared && wanted(item.kind))
+        };
         let message = || format!("Could not find {id}. Make sure that it is shared with your integration.");
-        Id::parse(id).filter(is_there).ok_or_else(|| error(404, "object_not_found", &message()))
+        Id::parse(id)
+            .filter(is_there)
+            .ok_or_else(|| error(404, "object_not_found", &message()))
     }
 
     fn paged(
@@ -196,9 +241,10 @@ impl Workspace {
         spell: impl Fn(Id) -> String,
     ) -> Result<String, Reply> {
         let start = match request.query("start_cursor") {
-            Some(cursor) => {
-                ids.iter().position(|id| id.to_string() == cursor).ok_or_else(|| bad_cursor(&cursor))?
-            }
+            Some(cursor) => ids
+                .iter()
+                .position(|id| id.to_string() == cursor)
+                .ok_or_else(|| bad_cursor(&cursor))?,
             None => 0,
         };
         let size = self.page_size(request.query("page_size").map(|size| size.parse().unwrap_or(0)))?;
@@ -214,14 +260,23 @@ impl Workspace {
 }
 
 pub(super) fn list(kind: &str, ids: &[Id], size: usize, spell: impl Fn(Id) -> String, more: &str) -> String {
-    let results = ids.iter().copied().take(size).map(spell).collect::<Vec<_>>().join(",");
+    let results = ids
+        .iter()
+        .copied()
+        .take(size)
+        .map(spell)
+        .collect::<Vec<_>>()
+        .join(",");
     let next = Value::from(ids.get(size).map(Id::to_string));
     let paging = format!(r#""next_cursor":{next},"has_more":{}"#, next.is_string());
     format!(r#"{{"object":"list","results":[{results}],{paging},"type":"{kind}","{kind}":{{}}{more}}}"#)
 }
 
 fn error(status: u16, code: &str, message: &str) -> Reply {
-    Reply::json(status, json!({"object": "error", "status": status, "code": code, "message": message}))
+    Reply::json(
+        status,
+        json!({"object": "error", "status": status, "code": code, "message": message}),
+    )
 }
 
 pub(super) fn invalid(message: &str) -> Reply {

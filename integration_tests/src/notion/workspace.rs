@@ -150,7 +150,12 @@ impl Workspace {
         self.items[id.0].edited = self.minute();
         self.alter(id, change);
         let mut outer = id;
-        while let Item { kind: Kind::Block(_), parent: Some(parent), .. } = self.items[outer.0] {
+        while let Item {
+            kind: Kind::Block(_),
+            parent: Some(parent),
+            ..
+        } = self.items[outer.0]
+        {
             outer = parent;
         }
         if outer != id {
@@ -206,7 +211,10 @@ impl Workspace {
 
 impl Id {
     pub(super) fn parse(uuid: &str) -> Option<Self> {
-        uuid.strip_prefix("00000000-0000-4000-8000-")?.parse().ok().map(Self)
+        uuid.strip_prefix("00000000-0000-4000-8000-")?
+            .parse()
+            .ok()
+            .map(Self)
     }
 }
 

@@ -23,7 +23,10 @@ impl Database {
     /// Waits for every transaction on the server that has written.
     #[track_caller]
     pub fn create_slot(&self) {
-        self.execute(&format!("SELECT pg_create_logical_replication_slot('{}', 'pgoutput')", self.slot()));
+        self.execute(&format!(
+            "SELECT pg_create_logical_replication_slot('{}', 'pgoutput')",
+            self.slot()
+        ));
     }
 
     /// Drops the slot if there is one, once the server has let go of its last reader.
@@ -32,7 +35,9 @@ impl Database {
         wait_until("the slot is dropped", || {
             let _ = self.try_rows(&format!("SELECT pg_terminate_backend(active_pid) FROM {slot}"));
             let dropped = self.try_rows(&format!("SELECT pg_drop_replication_slot(slot_name) FROM {slot}"));
-            let code = dropped.err().and_then(|error| Some(error.as_database_error()?.code()?.into_owned()));
+            let code = dropped
+                .err()
+                .and_then(|error| Some(error.as_database_error()?.code()?.into_owned()));
             code.as_deref() != Some("55006") // object_in_use
         });
     }
@@ -49,7 +54,9 @@ impl Database {
 
     /// source-postgres with [`cdc_method`](Self::cdc_method), as [`REPLICATOR`].
     pub fn cdc_connector(&self) -> Connector {
-        self.connector().with("username", REPLICATOR).with("replication_method", self.cdc_method())
+        self.connector()
+            .with("username", REPLICATOR)
+            .with("replication_method", self.cdc_method())
     }
 
     #[track_caller]

@@ -23,13 +23,19 @@ impl Database {
 
     pub(super) fn create(server: &Server, options: &str) -> Self {
         let name = unique_name("db");
-        server.session("postgres").execute(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
+        server
+            .session("postgres")
+            .execute(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
         let session = server.session(&name);
         session.execute(&format!(
             "ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {READER};
              ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {READER}"
         ));
-        Self { server: server.clone(), name, session }
+        Self {
+            server: server.clone(),
+            name,
+            session,
+        }
     }
 
     pub fn name(&self) -> &str {

@@ -51,7 +51,11 @@ impl ServerBuilder {
     fn start_from(mut self, image: &ServerImage) -> Server {
         self.sandbox.ports.extend([PRIMARY_PORT, STANDBY_PORT]);
         let sandbox = Arc::new(Sandbox::start(image, &self.sandbox));
-        let server = Server { port: sandbox.port(PRIMARY_PORT), data_dir: "primary", sandbox };
+        let server = Server {
+            port: sandbox.port(PRIMARY_PORT),
+            data_dir: "primary",
+            sandbox,
+        };
         let sandbox = server.sandbox();
         let (address, dir, settings) = (sandbox.listen_address(), sandbox.dir(), &self.settings);
         let Hba(hba) = &self.own;
@@ -172,7 +176,11 @@ impl Server {
         self.sandbox.sh(&format!(
             "pg_basebackup -h '{dir}' -p {port} -U {SUPERUSER} -D standby -R -c fast --no-sync"
         ));
-        let standby = Self { data_dir: "standby", port: self.sandbox.port(STANDBY_PORT), ..self.clone() };
+        let standby = Self {
+            data_dir: "standby",
+            port: self.sandbox.port(STANDBY_PORT),
+            ..self.clone()
+        };
         standby.start();
         standby
     }
@@ -195,6 +203,7 @@ impl Server {
     }
 
     fn pg_ctl(&self, arguments: &str) {
-        self.sandbox.sh(&format!("pg_ctl -D {} {arguments}", self.data_dir));
+        self.sandbox
+            .sh(&format!("pg_ctl -D {} {arguments}", self.data_dir));
     }
 }

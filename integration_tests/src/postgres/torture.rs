@@ -62,7 +62,9 @@ impl Torture {
         ));
         let with_own_slot = || {
             let (slot, mut method) = (unique_name("slot"), database.cdc_method());
-            database.execute(&format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
+            database.execute(&format!(
+                "SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"
+            ));
             method["replication_slot"] = slot.into();
             database.cdc_connector().with("replication_method", method)
         };
@@ -71,7 +73,13 @@ impl Torture {
 
     fn new(feeds: Vec<Feed>, database: Database, is_cdc: bool) -> Self {
         let (server, name) = (database.server().clone(), database.name().to_owned());
-        Self { server, name, feeds, is_cdc, _database: database.into() }
+        Self {
+            server,
+            name,
+            feeds,
+            is_cdc,
+            _database: database.into(),
+        }
     }
 
     /// Takes the wait for open transactions out of the connector, with no switch in it: its role
@@ -95,7 +103,9 @@ impl Torture {
         let attempt = || {
             let session = Session::try_connect(self.server.port().host, &self.name)?;
             session.try_rows("SET lock_timeout = '300ms'")?;
-            if !session.try_rows(&format!("SELECT FROM pg_prepared_xacts WHERE gid = '{writer}'"))?.is_empty()
+            if !session
+                .try_rows(&format!("SELECT FROM pg_prepared_xacts WHERE gid = '{writer}'"))?
+                .is_empty()
             {
                 session.try_rows(&format!("COMMIT PREPARED '{writer}'"))?;
             }
@@ -122,8 +132,11 @@ impl Target for Torture {
                 Ok(has_committed) => committed += usize::from(has_committed),
                 Err(error) => {
                     // A key that was taken meanwhile, a deadlock, a lock timeout, a shutdown.
-                    let is_expected =
-                        |code: &str| ["23505", "40", "55", "57"].iter().any(|start| code.starts_with(start));
+                    let is_expected = |code: &str| {
+                        ["23505", "40", "55", "57"]
+                            .iter()
+                            .any(|start| code.starts_with(start))
+                    };
                     let code = error.as_database_error().and_then(|error| error.code());
                     assert!(code.is_none_or(|code| is_expected(&code)), "{error}");
                     drop(session);
@@ -137,7 +150,11 @@ impl Target for Torture {
 
     fn drop_connections(&self, rng: &mut Rng) -> usize {
         // Now and then the writers go too, which rolls their transactions back.
-        let others = if rng.u8(..4) == 0 { "datname = current_database()" } else { "false" };
+        let others = if rng.u8(..4) == 0 {
+            "datname = current_database()"
+        } else {
+            "false"
+        };
         let sql = format!(
             "SELECT count(*) FILTER (WHERE pg_terminate_backend(pid)) FROM pg_stat_activity
              WHERE backend_type IN ('client backend', 'walsender') AND pid <> pg_backend_pid()
@@ -161,19 +178,28 @@ impl Target for Torture {
     }
 
     fn table(&self, stream: &str) -> Table {
-        let columns = if self.is_cdc { "id, version, body" } else { "id, version" };
+        let columns = if self.is_cdc {
+            "id, version, body"
+        } else {
+            "id, version"
+        };
         table_of(&self.session().rows(&format!("SELECT {columns} FROM {stream}")))
     }
 }
 
 fn start_database(tables: &str) -> Database {
-    let database = Server::builder().setting("deadlock_timeout", "100ms").start().database();
+    let database = Server::builder()
+        .setting("deadlock_timeout", "100ms")
+        .start()
+        .database();
     database.execute(tables);
     database
 }
 
 fn cursor_feeds(standard: &Connector) -> Vec<Feed> {
-    let xmin = standard.clone().with("replication_method", json!({"method": "Xmin"}));
+    let xmin = standard
+        .clone()
+        .with("replication_method", json!({"method": "Xmin"}));
     let (by_cursor, by_xmin) = (standard.discover(), xmin.discover());
     let stamped = ["public.orders", "public.notes"];
     let [orders, notes] = stamped.map(|name| by_cursor.incremental(name, "at"));
@@ -184,7 +210,11 @@ fn cursor_feeds(standard: &Connector) -> Vec<Feed> {
         Feed::new("timestamp", &no_lookback, vec![orders.clone()]),
         Feed::new("serial", standard, vec![events.clone()]),
         Feed::new("all cursors", standard, vec![orders, notes, events]),
-        Feed::new("xmin", &xmin, stamped.map(|name| by_xmin.by_own_cursor(name)).into()),
+        Feed::new(
+            "xmin",
+            &xmin,
+            stamped.map(|name| by_xmin.by_own_cursor(name)).into(),
+        ),
     ]
 }
 
@@ -195,8 +225,11 @@ fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Re
     for _ in 0..rng.u8(1..=4) {
         // Also before the first write, when `now()` is fixed but the transaction has no id.
         pause(rng, 1, 30);
-        let write =
-            if is_cdc { changes::statement(rng, "ON CONFLICT (id) DO UPDATE SET") } else { statement(rng) };
+        let write = if is_cdc {
+            changes::statement(rng, "ON CONFLICT (id) DO UPDATE SET")
+        } else {
+            statement(rng)
+        };
         run(&match rng.u8(..8) {
             0 => format!("SAVEPOINT s; {write}; RELEASE s"),
             1 => format!("SAVEPOINT s; {write}; ROLLBACK TO s"),
@@ -210,7 +243,11 @@ fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Re
         run(&format!("PREPARE TRANSACTION '{writer}'"))?;
     }
     pause_before_commit(rng);
-    run(&if is_prepared { format!("{ending} PREPARED '{writer}'") } else { ending.to_owned() })?;
+    run(&if is_prepared {
+        format!("{ending} PREPARED '{writer}'")
+    } else {
+        ending.to_owned()
+    })?;
     Ok(ending == "COMMIT")
 }
 
@@ -240,7 +277,10 @@ fn statement(rng: &mut Rng) -> String {
         30..100 => insert("events", rng.u32(1..4)),
         100..200 => insert(table, rng.u32(1..4)),
         // Of the new rows only even ones change, so that no later write hides the loss of an odd one.
-        200..250 => format!("{update} = (SELECT max(id) / 2 * 2 - {} FROM {table})", rng.u32(..10) * 2),
+        200..250 => format!(
+            "{update} = (SELECT max(id) / 2 * 2 - {} FROM {table})",
+            rng.u32(..10) * 2
+        ),
         _ => format!("{update} = {}", rng.u32(1..=FIRST_ROWS)),
     }
 }

@@ -56,7 +56,10 @@ impl FakeSource {
     }
 
     pub fn offer(&self, streams: Vec<Value>) {
-        self.answer("discover", json!({"type": "CATALOG", "catalog": {"streams": streams}}));
+        self.answer(
+            "discover",
+            json!({"type": "CATALOG", "catalog": {"streams": streams}}),
+        );
     }
 
     /// Sets what `spec`, `check` or `discover` prints.
@@ -82,7 +85,9 @@ impl FakeSource {
     /// Waits until a read has come to a [`Script::pause`] of this name.
     #[track_caller]
     pub fn await_pause(&self, name: &str) {
-        wait_until("the source pauses", || self.0.path().join(format!("{name}.reached")).exists());
+        wait_until("the source pauses", || {
+            self.0.path().join(format!("{name}.reached")).exists()
+        });
     }
 
     pub fn resume(&self, name: &str) {
@@ -94,7 +99,12 @@ impl FakeSource {
             let text = |name| fs::read_to_string(self.0.path().join(format!("read-{number}/{name}"))).ok();
             let json = |name| serde_json::from_str(&text(name)?).ok();
             let (config, catalog) = (json("config")?, json("catalog")?);
-            Some(Read { arguments: text("arguments")?, config, catalog, state: text("state") })
+            Some(Read {
+                arguments: text("arguments")?,
+                config,
+                catalog,
+                state: text("state"),
+            })
         };
         (0..).map_while(read).collect()
     }
@@ -113,7 +123,9 @@ impl Read {
     /// The position of a stream in the per-stream state that was given, or null.
     pub fn position(&self, stream: &str) -> Value {
         let states: Vec<Value> = serde_json::from_str(self.state.as_deref().unwrap_or("[]")).expect("a list");
-        let own = states.iter().find(|state| state["stream"]["stream_descriptor"]["name"] == stream);
+        let own = states
+            .iter()
+            .find(|state| state["stream"]["stream_descriptor"]["name"] == stream);
         own.map_or(Value::Null, |state| state["stream"]["stream_state"].clone())
     }
 }
@@ -129,7 +141,10 @@ impl Script {
     }
 
     pub fn line(self, text: impl Display) -> Self {
-        self.shell(&format!("printf '%s\\n' '{}'", text.to_string().replace('\'', r"'\''")))
+        self.shell(&format!(
+            "printf '%s\\n' '{}'",
+            text.to_string().replace('\'', r"'\''")
+        ))
     }
 
     pub fn record(self, stream: &str, data: Value) -> Self {
@@ -161,6 +176,7 @@ impl Script {
     pub fn fail(self, failure_type: &str, message: &str) -> Self {
         let error = json!({"message": message, "failure_type": failure_type});
         let trace = json!({"type": "ERROR", "emitted_at": 1, "error": error});
-        self.line(json!({"type": "TRACE", "trace": trace})).shell("exit 1")
+        self.line(json!({"type": "TRACE", "trace": trace}))
+            .shell("exit 1")
     }
 }

@@ -7,8 +7,11 @@ use crate::Connector;
 
 /// The tables, each with its highest key and the length of its `body`. All have the columns `id`,
 /// `version` and `body`. Keys are used again and again, so the tables keep their size.
-const TABLES: [(&str, u32, u32); 3] =
-    [("orders", 8_000, 32), ("parts", 4_000, 32), ("documents", 400, 2_560)];
+const TABLES: [(&str, u32, u32); 3] = [
+    ("orders", 8_000, 32),
+    ("parts", 4_000, 32),
+    ("documents", 400, 2_560),
+];
 
 /// The rows of `numbers`, a table of the integers `n` from 1 on. Inserting and deleting so many
 /// calls for a checkpoint in the middle of the log, and is more than source-mysql holds in memory.
@@ -17,7 +20,10 @@ pub(crate) const NUMBERS: u32 = 21_000;
 /// Fills the tables, which the server has created in its own way.
 pub(crate) fn first_rows() -> String {
     let fill = |(table, keys, length)| {
-        format!("INSERT INTO {table} {} WHERE n <= {keys} AND n % 5 > 0;", rows("n", 0, length))
+        format!(
+            "INSERT INTO {table} {} WHERE n <= {keys} AND n % 5 > 0;",
+            rows("n", 0, length)
+        )
     };
     TABLES.map(fill).concat()
 }
@@ -27,8 +33,13 @@ pub(crate) fn feeds(namespace: &str, mut connector: impl FnMut() -> Connector) -
     let feed = |(name, mode, tables): (_, _, &[(&str, _, _)])| {
         let connector = connector();
         let catalog = connector.discover();
-        let streams = tables.iter().map(|(table, ..)| catalog.by_own_cursor(&format!("{namespace}.{table}")));
-        Feed { mode, ..Feed::new(name, &connector, streams.collect()) }
+        let streams = tables
+            .iter()
+            .map(|(table, ..)| catalog.by_own_cursor(&format!("{namespace}.{table}")));
+        Feed {
+            mode,
+            ..Feed::new(name, &connector, streams.collect())
+        }
     };
     let feeds = [
         ("no resets", Mode::Log, &TABLES[..]),
@@ -43,8 +54,13 @@ pub(crate) fn statement(rng: &mut Rng, on_conflict: &str) -> String {
     let (table, keys, length) = TABLES[rng.usize(..TABLES.len())];
     let version = rng.i64(1..1 << 53);
     // A few keys take many of the writes, so that transactions queue for them.
-    let [one, other] =
-        [(); 2].map(|()| if rng.u8(..5) == 0 { rng.u32(1..=keys / 40) } else { rng.u32(1..=keys) });
+    let [one, other] = [(); 2].map(|()| {
+        if rng.u8(..5) == 0 {
+            rng.u32(1..=keys / 40)
+        } else {
+            rng.u32(1..=keys)
+        }
+    });
     let [one_key, other_key] = [one, other].map(|id| format!("id = {id}"));
     // Only even keys, so that no wide write hides the loss of an odd one.
     let last = keys.min(one + any_magnitude(rng, 10, keys / 2) as u32);
@@ -60,7 +76,10 @@ pub(crate) fn statement(rng: &mut Rng, on_conflict: &str) -> String {
     let delete = |which: &str| format!("DELETE FROM {table} WHERE {which}");
     let rekey = |from: i64, to: i64| format!("UPDATE {table} SET id = {to} WHERE id = {from}");
     let insert = upsert(&format!("n = {one}"));
-    let rewrite = format!("UPDATE {table} SET body = {} WHERE {one_key}", body("id", version, length));
+    let rewrite = format!(
+        "UPDATE {table} SET body = {} WHERE {one_key}",
+        body("id", version, length)
+    );
     let (one, other, spare) = (one.into(), other.into(), -version - i64::from(NUMBERS));
     let statements = match rng.u8(..100) {
         0 if rng.u8(..30) == 0 => vec![
@@ -83,9 +102,15 @@ pub(crate) fn statement(rng: &mut Rng, on_conflict: &str) -> String {
 }
 
 fn rows(id: &str, version: i64, length: u32) -> String {
-    format!("SELECT {id}, {version}, {} FROM numbers", body("n", version, length))
+    format!(
+        "SELECT {id}, {version}, {} FROM numbers",
+        body("n", version, length)
+    )
 }
 
 fn body(id: &str, version: i64, length: u32) -> String {
-    format!("repeat(lpad(concat({id}, '/{version}'), 32, '.'), {})", length / 32)
+    format!(
+        "repeat(lpad(concat({id}, '/{version}'), 32, '.'), {})",
+        length / 32
+    )
 }

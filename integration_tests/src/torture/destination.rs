@@ -20,7 +20,13 @@ pub(super) struct Destination {
 
 impl Destination {
     pub(super) fn new(mode: Mode, row: fn(&Record) -> (i64, i64)) -> Self {
-        Self { mode, row, tables: HashMap::new(), cursors: HashMap::new(), states: BTreeMap::new() }
+        Self {
+            mode,
+            row,
+            tables: HashMap::new(),
+            cursors: HashMap::new(),
+            states: BTreeMap::new(),
+        }
     }
 
     /// Folds in a run's output, with or without the records that no STATE followed.
@@ -39,7 +45,9 @@ impl Destination {
             }
         }
         if keeps_unconfirmed {
-            unconfirmed.into_iter().for_each(|(stream, records)| self.commit(stream, &records));
+            unconfirmed
+                .into_iter()
+                .for_each(|(stream, records)| self.commit(stream, &records));
         }
     }
 
@@ -69,7 +77,9 @@ impl Destination {
         self.tables.remove(stream);
         self.cursors.remove(stream);
         if let Some(state) = self.states.get_mut(&None) {
-            let states = state["global"]["stream_states"].as_array_mut().expect("stream_states");
+            let states = state["global"]["stream_states"]
+                .as_array_mut()
+                .expect("stream_states");
             states.retain(|state| name_of(&state["stream_descriptor"]) != stream);
         }
     }
@@ -82,7 +92,9 @@ impl Destination {
     pub(super) fn differences(&self, stream: &str, source: &Table) -> Vec<i64> {
         let empty = Table::new();
         let ours = self.tables.get(stream).unwrap_or(&empty);
-        let ids = source.keys().chain(ours.keys().filter(|id| !source.contains_key(id)));
+        let ids = source
+            .keys()
+            .chain(ours.keys().filter(|id| !source.contains_key(id)));
         ids.filter(|id| ours.get(id) != source.get(id)).copied().collect()
     }
 }

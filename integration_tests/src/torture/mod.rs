@@ -41,7 +41,12 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(name: &'static str, connector: &Connector, streams: Vec<Stream>) -> Self {
-        Self { name, connector: connector.clone(), streams, mode: Mode::Cursor }
+        Self {
+            name,
+            connector: connector.clone(),
+            streams,
+            mode: Mode::Cursor,
+        }
     }
 }
 
@@ -85,9 +90,18 @@ pub trait Target: Sync {
 
 /// Runs until `kills` connectors have been killed. The seed fixes the choices, though not the timing.
 pub fn run<T: Target>(target: &T, kills: usize, seed: u64) -> Report {
-    let pipeline = |feed: Feed| Pipeline { destination: Destination::new(feed.mode, T::row), feed };
+    let pipeline = |feed: Feed| Pipeline {
+        destination: Destination::new(feed.mode, T::row),
+        feed,
+    };
     let mut pipelines: Vec<_> = target.feeds().into_iter().map(pipeline).collect();
-    let (round, mut rng) = (Round { target, report: Mutex::default() }, Rng::with_seed(seed));
+    let (round, mut rng) = (
+        Round {
+            target,
+            report: Mutex::default(),
+        },
+        Rng::with_seed(seed),
+    );
     for done in (0..kills).step_by(KILLS_PER_AUDIT) {
         round.strike(&mut pipelines, done..kills.min(done + KILLS_PER_AUDIT), &mut rng);
         round.audit(&mut pipelines);
@@ -155,7 +169,10 @@ impl<T: Target> Round<'_, T> {
             }
             let await_kills = |count| {
                 while self.report().kills < count {
-                    assert!(!threads.iter().any(ScopedJoinHandle::is_finished), "a writer or a sync failed");
+                    assert!(
+                        !threads.iter().any(ScopedJoinHandle::is_finished),
+                        "a writer or a sync failed"
+                    );
                     thread::sleep(Duration::from_millis(10));
                 }
             };
@@ -209,11 +226,15 @@ impl<T: Target> Round<'_, T> {
     fn load(&self, pipeline: &mut Pipeline, output: &Output, keeps_unconfirmed: bool) {
         pipeline.destination.load(output, keeps_unconfirmed);
         let records = output.records().count();
-        let wrong_errors =
-            output.errors().into_iter().filter(|error| error["failure_type"] != "transient_error");
+        let wrong_errors = output
+            .errors()
+            .into_iter()
+            .filter(|error| error["failure_type"] != "transient_error");
         let mut report = self.report();
         report.records += records;
-        report.wrong_errors.extend(wrong_errors.map(|error| error["message"].to_string()));
+        report
+            .wrong_errors
+            .extend(wrong_errors.map(|error| error["message"].to_string()));
         match (output.status.signal(), output.status.success()) {
             (Some(SIGKILL), _) => {
                 report.kills += 1;
@@ -255,7 +276,10 @@ impl<T: Target> Round<'_, T> {
     /// Runs a sync that must succeed, and returns the number of its records.
     fn sync(&self, pipeline: &mut Pipeline) -> usize {
         let Pipeline { feed, destination } = &*pipeline;
-        let output = feed.connector.read(&feed.streams, Some(&destination.state())).success();
+        let output = feed
+            .connector
+            .read(&feed.streams, Some(&destination.state()))
+            .success();
         self.load(pipeline, &output, false);
         output.records().count()
     }
@@ -275,12 +299,20 @@ fn kill_at_random(mut running: Running, mode: Mode, rng: &mut Rng) -> Output {
     let has_ended = running.read_for(time, |message: &Message| {
         messages -= 1;
         states -= usize::from(message.payload("state").is_some());
-        if let Some(next) = message.record().filter(|_| mode != Mode::Cursor).map(Record::cursor) {
+        if let Some(next) = message
+            .record()
+            .filter(|_| mode != Mode::Cursor)
+            .map(Record::cursor)
+        {
             snapshot_rows -= usize::from(cursor.replace(next) == Some(next));
         }
         messages == 0 || states == 0 || snapshot_rows == 0
     });
-    if has_ended { running.finish() } else { running.kill() }
+    if has_ended {
+        running.finish()
+    } else {
+        running.kill()
+    }
 }
 
 /// A snapshot's rows share one cursor, and changes never do. A snapshot also follows a STATE,
@@ -319,5 +351,10 @@ pub(crate) fn table_of(rows: &[Vec<Option<String>>]) -> Table {
 }
 
 fn mix(version: i64, body: Option<&str>) -> i64 {
-    version ^ body.map_or(0, |body| BuildHasherDefault::<DefaultHasher>::new().hash_one(body).cast_signed())
+    version
+        ^ body.map_or(0, |body| {
+            BuildHasherDefault::<DefaultHasher>::new()
+                .hash_one(body)
+                .cast_signed()
+        })
 }

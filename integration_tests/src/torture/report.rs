@@ -82,6 +82,8 @@ impl fmt::Display for Report {
             let some: Vec<_> = ids.iter().take(5).collect();
             writeln!(f, "{:>9} in {stream}, such as ids {some:?}", ids.len())?;
         }
-        self.wrong_errors.iter().try_for_each(|error| writeln!(f, "Not classed as transient: {error}"))
+        self.wrong_errors
+            .iter()
+            .try_for_each(|error| writeln!(f, "Not classed as transient: {error}"))
     }
 }

@@ -26,7 +26,11 @@ fn it_honours_windows_and_leaves_the_listing_once_past_them() {
     let streams = [desk.connector().discover().by_own_cursor("tickets")];
     let from_third_day = desk.connector().with("start_date", "2024-01-03");
 
-    let first = from_third_day.clone().with("end_date", "2024-01-04").read(&streams, None).success();
+    let first = from_third_day
+        .clone()
+        .with("end_date", "2024-01-04")
+        .read(&streams, None)
+        .success();
     assert_eq!(first.integers("id"), Vec::from_iter(48..72));
     assert_eq!(desk.take_pages_served(), 5);
 
@@ -37,7 +41,10 @@ fn it_honours_windows_and_leaves_the_listing_once_past_them() {
     let unchanged = from_third_day.read(&streams, Some(&held_back.state())).success();
     assert_eq!((unchanged.records().count(), desk.take_pages_served()), (0, 1));
 
-    let earlier = desk.connector().read(&streams, Some(&unchanged.state())).success();
+    let earlier = desk
+        .connector()
+        .read(&streams, Some(&unchanged.state()))
+        .success();
     assert_eq!(earlier.integers("id"), Vec::from_iter(0..48));
 }
 
@@ -47,8 +54,11 @@ fn the_page_quotes_it_faithfully() {
         include_str!("../../../docs/writing-a-connector.md"),
         include_str!("../../../connectors/example/src/main.rs"),
     );
-    let quotes: Vec<_> =
-        page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let quotes: Vec<_> = page
+        .split("```rust\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next())
+        .collect();
     assert!(!quotes.is_empty());
     for quote in quotes {
         assert!(source.contains(quote), "the example no longer has:\n{quote}");

@@ -19,9 +19,14 @@ fn a_server_restarts_on_its_port_feeds_a_standby_and_ends_when_dropped() {
     let standby = server.standby();
     db.execute("INSERT INTO t VALUES (2)");
     standby.catch_up_with(&server);
-    assert_eq!(standby.session(db.name()).column::<i32>("SELECT id FROM t"), [1, 2]);
+    assert_eq!(
+        standby.session(db.name()).column::<i32>("SELECT id FROM t"),
+        [1, 2]
+    );
 
     let port = server.port().host;
     drop((db, standby, server));
-    wait_until("the port is closed", || TcpStream::connect(("127.0.0.1", port)).is_err());
+    wait_until("the port is closed", || {
+        TcpStream::connect(("127.0.0.1", port)).is_err()
+    });
 }

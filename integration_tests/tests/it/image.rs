@@ -34,9 +34,18 @@ pub(crate) fn build(connector: &str) -> Option<String> {
     let mut built = BUILT.lock().expect("an earlier build failed");
     if built.insert(connector.into()) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-image.sh");
-        let extras = if connector == "tidemark" { connectors() } else { Vec::new() };
+        let extras = if connector == "tidemark" {
+            connectors()
+        } else {
+            Vec::new()
+        };
         let extras = extras.iter().map(|name| binary(name));
-        stdout_of(Command::new(script).arg(VERSION).arg(binary(connector)).args(extras));
+        stdout_of(
+            Command::new(script)
+                .arg(VERSION)
+                .arg(binary(connector))
+                .args(extras),
+        );
     }
     Some(format!("{connector}:{VERSION}"))
 }
@@ -53,9 +62,18 @@ pub(crate) fn connectors() -> Vec<String> {
 /// Runs a command that must succeed.
 #[track_caller]
 pub(crate) fn stdout_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let (stdout, stderr) = (
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{stdout}{stderr}",
+        output.status
+    );
     stdout.into_owned()
 }
 
@@ -79,24 +97,45 @@ impl Shop {
         let mut config = database.config();
         config["host"] = server.sandbox().container_name().into();
         config["port"] = server.port().inside.into();
-        Self { network, config, database }
+        Self {
+            network,
+            config,
+            database,
+        }
     }
 
     fn volume(&self) -> Volume {
-        let orders = self.database.connector().discover().incremental("public.orders", "updated_at");
+        let orders = self
+            .database
+            .connector()
+            .discover()
+            .incremental("public.orders", "updated_at");
         Volume::new(&self.config, &Stream::catalog(&[orders]))
     }
 
     /// Returns stdout, stderr and the exit code, as the platform would collect them.
     fn launch_as_platform(&self, image: &str, volume: &Volume) -> [String; 3] {
         let folder = volume.0.path();
-        stdout_of(Command::new("mkfifo").args(["--mode=666", "stdout", "stderr"]).current_dir(folder));
+        stdout_of(
+            Command::new("mkfifo")
+                .args(["--mode=666", "stdout", "stderr"])
+                .current_dir(folder),
+        );
         let readers = ["stdout", "stderr"].map(|pipe| {
             // A pipe that the container never opens would block its reader for ever.
             let mut reader = Command::new("timeout");
-            reader.args(["90", "cat", pipe]).current_dir(folder).stdout(Stdio::piped()).spawn().unwrap()
+            reader
+                .args(["90", "cat", pipe])
+                .current_dir(folder)
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap()
         });
-        let rootless = ["--user=1000:1000", "--cap-drop=ALL", "--security-opt=no-new-privileges"];
+        let rootless = [
+            "--user=1000:1000",
+            "--cap-drop=ALL",
+            "--security-opt=no-new-privileges",
+        ];
         stdout_of(volume.docker_run(&self.network).args(rootless).args([
             "--entrypoint=sh",
             image,
@@ -105,7 +144,11 @@ impl Shop {
         ]));
         let [stdout, stderr] =
             readers.map(|reader| String::from_utf8(reader.wait_with_output().unwrap().stdout).unwrap());
-        [stdout, stderr, fs::read_to_string(folder.join("exitCode.txt")).unwrap()]
+        [
+            stdout,
+            stderr,
+            fs::read_to_string(folder.join("exitCode.txt")).unwrap(),
+        ]
     }
 }
 
@@ -130,7 +173,15 @@ impl Volume {
 
     fn docker_run(&self, network: &str) -> Command {
         let mut command = Command::new("docker");
-        command.args(["run", "--rm", "--network", network, "--workdir", "/source", "--volume"]);
+        command.args([
+            "run",
+            "--rm",
+            "--network",
+            network,
+            "--workdir",
+            "/source",
+            "--volume",
+        ]);
         command.arg(format!("{}:/source", self.0.path().display()));
         command
     }
@@ -144,8 +195,12 @@ impl Volume {
 
 /// The value at a JSON pointer in each message that has one.
 pub(crate) fn select(output: &str, pointer: &str) -> Vec<Value> {
-    let messages = output.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
-    messages.filter_map(|message| message.pointer(pointer).cloned()).collect()
+    let messages = output
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).expect(line));
+    messages
+        .filter_map(|message| message.pointer(pointer).cloned())
+        .collect()
 }
 
 #[test]
@@ -158,8 +213,17 @@ fn every_image_is_small_labelled_and_unprivileged() {
         // librdkafka brings OpenSSL and the compression codecs, and BigQuery needs gRPC.
         let is_large = ["source-bigquery", "source-kafka"].contains(&connector.as_str());
         let limit = if is_large { 30_000_000 } else { 20_000_000 };
-        assert!(details["Size"].as_u64().unwrap() <= limit, "{image} has {} bytes", details["Size"]);
-        assert!(details["RepoTags"].as_array().unwrap().contains(&json!(format!("{connector}:latest"))));
+        assert!(
+            details["Size"].as_u64().unwrap() <= limit,
+            "{image} has {} bytes",
+            details["Size"]
+        );
+        assert!(
+            details["RepoTags"]
+                .as_array()
+                .unwrap()
+                .contains(&json!(format!("{connector}:latest")))
+        );
         assert_eq!(config["Labels"]["io.airbyte.name"], connector);
         assert_eq!(config["Labels"]["io.airbyte.version"], VERSION);
         assert_eq!(config["User"], "1000:1000");
@@ -167,42 +231,69 @@ fn every_image_is_small_labelled_and_unprivileged() {
             panic!("expected a one-word entrypoint in {config}")
         };
         assert!(
-            config["Env"].as_array().unwrap().contains(&json!(format!("AIRBYTE_ENTRYPOINT={entrypoint}")))
+            config["Env"]
+                .as_array()
+                .unwrap()
+                .contains(&json!(format!("AIRBYTE_ENTRYPOINT={entrypoint}")))
         );
 
         let probe = "[ -s /etc/ssl/certs/ca-certificates.crt ] && [ -x /bin/mv ] && [ -x /bin/sleep ] \
                      && : > /tmp/file && : > /airbyte/file && $AIRBYTE_ENTRYPOINT spec";
-        let run = ["run", "--rm", "--network=none", "--entrypoint=sh", &image, "-c", probe];
-        assert_eq!(select(&stdout_of(Command::new("docker").args(run)), "/type"), ["SPEC"]);
+        let run = [
+            "run",
+            "--rm",
+            "--network=none",
+            "--entrypoint=sh",
+            &image,
+            "-c",
+            probe,
+        ];
+        assert_eq!(
+            select(&stdout_of(Command::new("docker").args(run)), "/type"),
+            ["SPEC"]
+        );
     }
 }
 
 #[test]
 fn docker_run_reads_and_then_resumes_from_state() {
-    let Some(image) = build("source-postgres") else { return };
+    let Some(image) = build("source-postgres") else {
+        return;
+    };
     let shop = Shop::start();
     let volume = shop.volume();
     let read = |state: Option<&Value>| volume.read(&image, &shop.network, state);
 
     let first = read(None);
     assert_eq!(select(&first, "/record/data/id"), [1, 2, 3]);
-    shop.database.execute("INSERT INTO orders VALUES (4, '2024-01-04')");
-    assert_eq!(select(&read(select(&first, "/state").last()), "/record/data/id"), [4]);
+    shop.database
+        .execute("INSERT INTO orders VALUES (4, '2024-01-04')");
+    assert_eq!(
+        select(&read(select(&first, "/state").last()), "/record/data/id"),
+        [4]
+    );
 }
 
 #[test]
 fn the_platform_can_launch_a_sync() {
-    let Some(image) = build("source-postgres") else { return };
+    let Some(image) = build("source-postgres") else {
+        return;
+    };
     let shop = Shop::start();
     let [stdout, stderr, code] = shop.launch_as_platform(&image, &shop.volume());
     assert_eq!((stderr.as_str(), code.trim()), ("", "0"), "{stdout}");
     assert_eq!(select(&stdout, "/record/data/id"), [1, 2, 3]);
-    assert_eq!(select(&stdout, "/trace/stream_status/status").last().unwrap(), "COMPLETE");
+    assert_eq!(
+        select(&stdout, "/trace/stream_status/status").last().unwrap(),
+        "COMPLETE"
+    );
 }
 
 #[test]
 fn the_platform_learns_why_a_sync_failed() {
-    let Some(image) = build("source-postgres") else { return };
+    let Some(image) = build("source-postgres") else {
+        return;
+    };
     let mut shop = Shop::start();
     shop.config["password"] = "mistaken".into();
     let [stdout, stderr, code] = shop.launch_as_platform(&image, &shop.volume());
@@ -213,12 +304,21 @@ fn the_platform_learns_why_a_sync_failed() {
 
 #[test]
 fn a_static_binary_ignores_the_name_service_modules_of_its_host() {
-    let Some(image) = build("source-postgres") else { return };
+    let Some(image) = build("source-postgres") else {
+        return;
+    };
     let shop = Shop::start();
     let volume = shop.volume();
     volume.write("nsswitch.conf", "hosts: myhostname\npasswd: systemd\n");
-    let mount = format!("--volume={}/nsswitch.conf:/etc/nsswitch.conf", volume.0.path().display());
+    let mount = format!(
+        "--volume={}/nsswitch.conf:/etc/nsswitch.conf",
+        volume.0.path().display()
+    );
     let arguments = [&mount, "--user=4321", &image, "check", "--config", "config.json"];
     let output = stdout_of(volume.docker_run(&shop.network).args(arguments));
-    assert_eq!(select(&output, "/connectionStatus/status"), ["SUCCEEDED"], "{output}");
+    assert_eq!(
+        select(&output, "/connectionStatus/status"),
+        ["SUCCEEDED"],
+        "{output}"
+    );
 }

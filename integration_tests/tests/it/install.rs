@@ -34,19 +34,45 @@ fn installed(project: &Project, arguments: &[&str]) -> Ended {
 fn the_archive_is_complete_and_runs_a_sync() {
     let project = Project::default().with_env("SOURCE_PASSWORD", PASSWORD);
     let archive = stdout_of(&mut dist(&project, binary("tidemark").parent().unwrap()));
-    stdout_of(project.command("tar").args(["--extract", "--strip-components=1", "--file", archive.trim()]));
+    stdout_of(
+        project
+            .command("tar")
+            .args(["--extract", "--strip-components=1", "--file", archive.trim()]),
+    );
 
-    let verified = stdout_of(project.command("sha256sum").args(["--check", "--strict", "SHA256SUMS"]));
+    let verified = stdout_of(
+        project
+            .command("sha256sum")
+            .args(["--check", "--strict", "SHA256SUMS"]),
+    );
     let is_verified = |file: &str| verified.lines().any(|line| line == format!("{file}: OK"));
-    assert!(is_verified("LICENSE") && is_verified("docs/runner.md"), "{verified}");
+    assert!(
+        is_verified("LICENSE") && is_verified("docs/runner.md"),
+        "{verified}"
+    );
     for name in connectors().into_iter().chain(["tidemark".into()]) {
         assert!(is_verified(&format!("bin/{name}")), "{name}: {verified}");
-        for script in [format!("bash/{name}"), format!("fish/{name}.fish"), format!("zsh/_{name}")] {
+        for script in [
+            format!("bash/{name}"),
+            format!("fish/{name}.fish"),
+            format!("zsh/_{name}"),
+        ] {
             let script = format!("completions/{script}");
-            assert!(is_verified(&script) && project.read(&script).contains(&name), "{script}");
+            assert!(
+                is_verified(&script) && project.read(&script).contains(&name),
+                "{script}"
+            );
         }
-        let (command, flag) = if name == "tidemark" { ("run", "--stream") } else { ("read", "--state") };
-        let offered = stdout_of(project.command("bash").args(["-e", "-c", PRESS_TAB, &name, command]));
+        let (command, flag) = if name == "tidemark" {
+            ("run", "--stream")
+        } else {
+            ("read", "--state")
+        };
+        let offered = stdout_of(
+            project
+                .command("bash")
+                .args(["-e", "-c", PRESS_TAB, &name, command]),
+        );
         assert!(offered.contains(flag), "{name}: {offered}");
     }
 
@@ -70,6 +96,8 @@ fn the_archive_is_complete_and_runs_a_sync() {
 fn a_dynamically_linked_binary_is_not_packed() {
     let project = Project::default();
     fs::copy("/bin/bash", project.path("tidemark")).unwrap();
-    Spawned::start(&mut dist(&project, &project.path(""))).wait().exits(1, "is linked dynamically");
+    Spawned::start(&mut dist(&project, &project.path("")))
+        .wait()
+        .exits(1, "is linked dynamically");
     assert_eq!(project.files(""), [project.path("tidemark")]);
 }

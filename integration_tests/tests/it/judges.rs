@@ -40,7 +40,12 @@ impl Judges {
     ) -> Value {
         self.write("config.json", &config.to_string());
         let cursor = cursor.map(|field| format!("--cursor={field}"));
-        verdict(self.script("pyairbyte_sync.py").arg(binary(connector)).arg(stream).args(cursor))
+        verdict(
+            self.script("pyairbyte_sync.py")
+                .arg(binary(connector))
+                .arg(stream)
+                .args(cursor),
+        )
     }
 
     /// Requires an image to pass the CDK's tests on a Docker network, with a config that works there
@@ -49,11 +54,25 @@ impl Judges {
         self.write("config.json", &config.to_string());
         self.write("invalid_config.json", &invalid.to_string());
         let passed = verdict(self.script("cdk_image_tests.py").args([image, network]));
-        let expected = [("spec", 1), ("check", 2), ("config_matches_spec", 1), ("discover", 1), ("read", 1)];
+        let expected = [
+            ("spec", 1),
+            ("check", 2),
+            ("config_matches_spec", 1),
+            ("discover", 1),
+            ("read", 1),
+        ];
         for (test, times) in expected {
             let test = format!("test_docker_image_build_and_{test}");
-            let names = passed.as_array().unwrap().iter().map(|name| name.as_str().unwrap());
-            assert_eq!(names.filter(|name| name.starts_with(&test)).count(), times, "{test} in {passed}");
+            let names = passed
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|name| name.as_str().unwrap());
+            assert_eq!(
+                names.filter(|name| name.starts_with(&test)).count(),
+                times,
+                "{test} in {passed}"
+            );
         }
     }
 
@@ -106,12 +125,24 @@ fn the_validator_refuses_faulty_messages() {
     for (message, complaint) in [
         (json!({"type": "STATE"}), "without its payload"),
         (record(json!({"stream": "t", "data": {"id": 1}})), "emitted_at"),
-        (record(json!({"stream": "t", "data": {"id": 1}, "emitted_at": 1, "mtea": {}})), "no field"),
-        (record(json!({"stream": "t", "data": {"id": "1"}, "emitted_at": 1})), "not of type 'integer'"),
+        (
+            record(json!({"stream": "t", "data": {"id": 1}, "emitted_at": 1, "mtea": {}})),
+            "no field",
+        ),
+        (
+            record(json!({"stream": "t", "data": {"id": "1"}, "emitted_at": 1})),
+            "not of type 'integer'",
+        ),
     ] {
-        let output = Judges::new().validator(&format!("{catalog}\n{message}\n")).output().unwrap();
+        let output = Judges::new()
+            .validator(&format!("{catalog}\n{message}\n"))
+            .output()
+            .unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && stderr.contains(complaint), "{message}: {stderr}");
+        assert!(
+            !output.status.success() && stderr.contains(complaint),
+            "{message}: {stderr}"
+        );
     }
 }
 
@@ -130,8 +161,11 @@ fn postgres_messages_match_the_protocol_models() {
     // A stream whose table is gone adds the messages of a failure.
     let mut gone = catalog.full_refresh("public.kinds");
     gone.0["stream"]["name"] = "gone".into();
-    let streams =
-        [catalog.incremental("public.orders", "updated_at"), catalog.full_refresh("public.kinds"), gone];
+    let streams = [
+        catalog.incremental("public.orders", "updated_at"),
+        catalog.full_refresh("public.kinds"),
+        gone,
+    ];
 
     let counts = Judges::new().validate_commands(&connector, &streams);
     assert_eq!(counts["RECORD"], 100 + 2 + 2, "{counts}");
@@ -146,14 +180,24 @@ fn postgres_failures_match_the_protocol_models() {
     let refused = database.connector().with("password", "mistaken");
     let outputs = ["check", "discover"].map(|command| refused.run_with_config(&[command]).stdout);
     let counts = verdict(&mut Judges::new().validator(&outputs.concat()));
-    assert!(counts["CONNECTION_STATUS"] == 1 && counts.get("TRACE").is_some(), "{counts}");
+    assert!(
+        counts["CONNECTION_STATUS"] == 1 && counts.get("TRACE").is_some(),
+        "{counts}"
+    );
 }
 
 #[test]
 fn pyairbyte_gets_only_the_changes_from_postgres_in_a_second_sync() {
     let database = Database::new(ORDERS);
     let judges = Judges::new();
-    let sync = || judges.pyairbyte("source-postgres", &database.config(), "orders", Some("updated_at"));
+    let sync = || {
+        judges.pyairbyte(
+            "source-postgres",
+            &database.config(),
+            "orders",
+            Some("updated_at"),
+        )
+    };
     assert_eq!(sync()["received"], 100);
 
     database.execute(
@@ -169,7 +213,9 @@ fn pyairbyte_gets_only_the_changes_from_postgres_in_a_second_sync() {
 
 #[test]
 fn the_postgres_image_passes_the_cdk_tests() {
-    let Some(image) = image::build("source-postgres") else { return };
+    let Some(image) = image::build("source-postgres") else {
+        return;
+    };
     let shop = Shop::start();
     let mut invalid = shop.config.clone();
     invalid["password"] = "mistaken-secret".into();

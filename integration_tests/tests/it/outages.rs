@@ -13,7 +13,10 @@ pub(crate) const SLOW_SECONDS: u64 = 52;
 /// A relay to the connector's server that fails after 1 MB, and the connector that goes through it.
 pub(crate) fn relayed(connector: &Connector, outage: Outage) -> (Relay, Connector) {
     let mut tunnel = connector.config()["tunnel_method"].clone();
-    let port = tunnel["tunnel_port"].as_u64().or(connector.config()["port"].as_u64()).unwrap();
+    let port = tunnel["tunnel_port"]
+        .as_u64()
+        .or(connector.config()["port"].as_u64())
+        .unwrap();
     let relay = Relay::start(port.try_into().unwrap(), 1 << 20, outage);
     if tunnel.is_null() {
         let relayed = connector.clone().with("port", relay.port);
@@ -33,9 +36,20 @@ pub(crate) fn assert_gives_up(
     let (_relay, connector) = relayed(connector, outage);
     let began = Instant::now();
     let output = connector.read(streams, state);
-    assert!(began.elapsed() < Duration::from_secs(120), "{outage:?} took {:?}", began.elapsed());
+    assert!(
+        began.elapsed() < Duration::from_secs(120),
+        "{outage:?} took {:?}",
+        began.elapsed()
+    );
     // If new connections are silent too, a login may time out first.
-    output.assert_error("transient_error", if outage == Outage::AllSilent { &[] } else { &["silent"] });
+    output.assert_error(
+        "transient_error",
+        if outage == Outage::AllSilent {
+            &[]
+        } else {
+            &["silent"]
+        },
+    );
 }
 
 pub(crate) type Case<'a> = (String, Box<dyn FnOnce() + Send + 'a>);
@@ -47,7 +61,10 @@ pub(crate) fn case<'a>(name: impl Into<String>, run: impl FnOnce() + Send + 'a) 
 pub(crate) fn side_by_side(cases: Vec<Case<'_>>) {
     thread::scope(|scope| {
         for (name, run) in cases {
-            thread::Builder::new().name(name).spawn_scoped(scope, run).unwrap();
+            thread::Builder::new()
+                .name(name)
+                .spawn_scoped(scope, run)
+                .unwrap();
         }
     });
 }

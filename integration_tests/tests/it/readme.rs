@@ -14,7 +14,12 @@ const MAKE: &str = r#"make() { command make -C "$CHECKOUT" --old-file=build BIN=
 
 /// The code block that holds some words, without its fences.
 fn block(words: &str) -> &'static str {
-    let block = README.split("```").skip(1).step_by(2).find(|block| block.contains(words)).expect(words);
+    let block = README
+        .split("```")
+        .skip(1)
+        .step_by(2)
+        .find(|block| block.contains(words))
+        .expect(words);
     block.split_once('\n').unwrap().1
 }
 
@@ -33,7 +38,11 @@ fn in_a_shell(home: &Project, commands: &str) -> String {
     let script = format!("{MAKE}\nPATH=~/.cargo/bin:$PATH\n{commands}");
     let mut shell = home.command("bash");
     shell.env("CHECKOUT", concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-    stdout_of(shell.env("BIN", binary("tidemark").parent().unwrap()).args(["-e", "-c", &script]))
+    stdout_of(
+        shell
+            .env("BIN", binary("tidemark").parent().unwrap())
+            .args(["-e", "-c", &script]),
+    )
 }
 
 #[test]
@@ -51,7 +60,9 @@ fn the_quick_start_leads_to_a_scheduled_sync() {
             .collect::<Vec<_>>()
     };
     let (mut config, role, password) = (database.config(), database.role(), r#"a$b "c" `d` \e"#);
-    database.execute(&format!("ALTER ROLE {role} PASSWORD '{password}'; GRANT SELECT ON orders TO {role}"));
+    database.execute(&format!(
+        "ALTER ROLE {role} PASSWORD '{password}'; GRANT SELECT ON orders TO {role}"
+    ));
     (config["username"], config["password"]) = (role.into(), password.into());
     in_a_shell(&home, &filled_in(block("make install"), &config));
     assert_eq!(synced(), [1, 2]);
@@ -59,10 +70,17 @@ fn the_quick_start_leads_to_a_scheduled_sync() {
     database.execute("INSERT INTO orders VALUES (3, '2024-01-03')");
     // Cron gives a job this shell and this PATH, and no variable of the user's.
     let (_schedule, job) = block("*/15").split_once("  ").unwrap();
-    stdout_of(home.command("/bin/sh").env("PATH", "/usr/bin:/bin").args(["-c", job]));
+    stdout_of(
+        home.command("/bin/sh")
+            .env("PATH", "/usr/bin:/bin")
+            .args(["-c", job]),
+    );
     assert_eq!(synced(), [1, 2, 3]);
 
-    let listing = README.split('`').find(|words| words.starts_with("tidemark state list")).unwrap();
+    let listing = README
+        .split('`')
+        .find(|words| words.starts_with("tidemark state list"))
+        .unwrap();
     let listed = in_a_shell(&home, &format!("cd ~/shop && {listing}"));
     assert!(listed.contains("shop") && listed.contains("UTC"), "{listed}");
 }
@@ -74,8 +92,14 @@ fn the_image_runs_by_itself() {
     }
     let (home, shop) = (Project::default(), Shop::start());
     let commands = filled_in(block("docker run"), &shop.config);
-    in_a_shell(&home, &commands.replace("docker run", &format!("docker run --network {}", shop.network)));
-    let orders =
-        |file: &str| home.read(file).matches(r#"{"type":"RECORD","record":{"stream":"orders""#).count();
+    in_a_shell(
+        &home,
+        &commands.replace("docker run", &format!("docker run --network {}", shop.network)),
+    );
+    let orders = |file: &str| {
+        home.read(file)
+            .matches(r#"{"type":"RECORD","record":{"stream":"orders""#)
+            .count()
+    };
     assert_eq!([orders("shop/first.jsonl"), orders("shop/changes.jsonl")], [3, 0]);
 }

@@ -48,7 +48,12 @@ pub(crate) struct Recipes {
 #[derive(Args)]
 pub(crate) struct StoreChoice {
     /// Where state is kept, in place of the recipe's `state`: a folder or a URL
-    #[arg(long = "state", env = "TIDEMARK_STATE", hide_env_values = true, value_name = "STORE")]
+    #[arg(
+        long = "state",
+        env = "TIDEMARK_STATE",
+        hide_env_values = true,
+        value_name = "STORE"
+    )]
     pub(crate) location: Option<String>,
 }
 
@@ -80,7 +85,10 @@ impl Recipes {
             crate::interrupt::check()?;
             action(&Recipe::load(path, &self.store)?)
         };
-        self.paths.iter().filter_map(|path| report(attempt(path))).collect()
+        self.paths
+            .iter()
+            .filter_map(|path| report(attempt(path)))
+            .collect()
     }
 }
 

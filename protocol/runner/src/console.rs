@@ -22,7 +22,9 @@ struct Logger;
 
 pub(crate) fn install() {
     if log::set_logger(&Logger).is_ok() {
-        let level = std::env::var("LOG_LEVEL").ok().and_then(|level| level.parse().ok());
+        let level = std::env::var("LOG_LEVEL")
+            .ok()
+            .and_then(|level| level.parse().ok());
         log::set_max_level(level.unwrap_or(LevelFilter::Info));
     }
 }
@@ -31,8 +33,10 @@ pub(crate) fn install() {
 pub(crate) fn hide(secret: &str, stand_in: &str) {
     let mut secrets = SECRETS.lock().unwrap_or_else(PoisonError::into_inner);
     let escaped = serde_json::Value::from(secret).to_string();
-    let spellings =
-        secret.lines().chain([&escaped[1..escaped.len() - 1]]).filter(|text| text.len() >= SHORTEST_SECRET);
+    let spellings = secret
+        .lines()
+        .chain([&escaped[1..escaped.len() - 1]])
+        .filter(|text| text.len() >= SHORTEST_SECRET);
     secrets.extend(spellings.map(|text| (text.to_owned(), stand_in.to_owned())));
     secrets.sort_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));
     secrets.dedup_by(|(left, _), (right, _)| left == right);
@@ -50,10 +54,15 @@ impl log::Log for Logger {
         let secrets = SECRETS.lock().unwrap_or_else(PoisonError::into_inner);
         let text = secrets
             .iter()
-            .fold(record.args().to_string(), |text, (secret, stand_in)| text.replace(secret, stand_in));
+            .fold(record.args().to_string(), |text, (secret, stand_in)| {
+                text.replace(secret, stand_in)
+            });
         let lead = match record.level() {
             level if !is_terminal() => {
-                format!("{} {level:5} ", Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true))
+                format!(
+                    "{} {level:5} ",
+                    Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true)
+                )
             }
             Level::Error => "error: ".to_owned(),
             Level::Warn => "warning: ".to_owned(),
@@ -106,7 +115,9 @@ pub(crate) fn bar(label: String) -> ProgressBar {
 
 pub(crate) fn show_estimate(bar: &ProgressBar, records: u64) {
     bar.set_length(records);
-    bar.set_style(style("{prefix}  {bar:24}  {human_pos} of about {human_len} records  {eta} left"));
+    bar.set_style(style(
+        "{prefix}  {bar:24}  {human_pos} of about {human_len} records  {eta} left",
+    ));
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -118,7 +129,10 @@ pub(crate) fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

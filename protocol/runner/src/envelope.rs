@@ -28,20 +28,30 @@ pub(crate) fn cursor(position: &RawValue) -> Option<String> {
     if let Some(name) = state["cursor_field"][0].as_str() {
         return Some(name.to_owned());
     }
-    first_quoted_name(state.pointer("/progress/incremental/cursor/definition/cursor")?.as_str()?)
+    first_quoted_name(
+        state
+            .pointer("/progress/incremental/cursor/definition/cursor")?
+            .as_str()?,
+    )
 }
 
 /// The state of `_assets`, marked so that the source sends every asset again.
 pub(crate) fn resending_assets(position: &RawValue) -> Option<Box<RawValue>> {
     let mut state = parse(position);
-    state.pointer_mut("/progress/incremental")?.as_object_mut()?.insert("resend".to_owned(), true.into());
+    state
+        .pointer_mut("/progress/incremental")?
+        .as_object_mut()?
+        .insert("resend".to_owned(), true.into());
     to_raw_value(&state).ok()
 }
 
 fn parse(position: &RawValue) -> Value {
     let state = serde_json::from_str(position.get()).unwrap_or_default();
     // A state that was imported from Airbyte may be compressed. If it is damaged, the source says so.
-    tidemark_protocol::unpack_state(&state).ok().flatten().unwrap_or(state)
+    tidemark_protocol::unpack_state(&state)
+        .ok()
+        .flatten()
+        .unwrap_or(state)
 }
 
 fn first_quoted_name(expression: &str) -> Option<String> {

@@ -19,7 +19,11 @@ pub(crate) fn resolve(written: &str, base: &Path) -> Result<PathBuf> {
         Err(_) => Some(base.join(written.trim())),
     };
     let path = path.and_then(|path| std::path::absolute(path).ok());
-    path.ok_or_else(|| Error::config(format!("Cannot tell where `{written}` is. Give an absolute path.")))
+    path.ok_or_else(|| {
+        Error::config(format!(
+            "Cannot tell where `{written}` is. Give an absolute path."
+        ))
+    })
 }
 
 /// The image sets this variable, since its own files vanish with each container.
@@ -29,8 +33,11 @@ pub(crate) fn is_in_image() -> bool {
 
 /// Whether a folder is, or would be, among the image's own files and not mounted.
 pub(crate) fn would_vanish(folder: &Path) -> bool {
-    let device =
-        |path: &Path| path.ancestors().find_map(|folder| fs::metadata(folder).ok()).map(|found| found.dev());
+    let device = |path: &Path| {
+        path.ancestors()
+            .find_map(|folder| fs::metadata(folder).ok())
+            .map(|found| found.dev())
+    };
     is_in_image() && device(folder) == device(Path::new("/"))
 }
 
@@ -55,7 +62,10 @@ pub(crate) fn safe_name(text: &str) -> String {
 pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
     let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.is_dir()).collect();
     fs::create_dir_all(folder)?;
-    missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync_folder)
+    missing
+        .iter()
+        .filter_map(|folder| folder.parent())
+        .try_for_each(sync_folder)
 }
 
 /// Whether two paths lead to one folder. Only the file system can tell, so both are created.
@@ -97,9 +107,11 @@ pub(crate) fn failure(what: &str, folder: &Path, error: &io::Error) -> Error {
         ErrorKind::PermissionDenied
         | ErrorKind::ReadOnlyFilesystem
         | ErrorKind::NotADirectory
-        | ErrorKind::AlreadyExists => {
-            Error::config(format!("{cause}. Make it a folder that this user may write to, or name another."))
-        }
-        _ => Error::transient(format!("{cause}. Check the disk and its free space, and run again.")),
+        | ErrorKind::AlreadyExists => Error::config(format!(
+            "{cause}. Make it a folder that this user may write to, or name another."
+        )),
+        _ => Error::transient(format!(
+            "{cause}. Check the disk and its free space, and run again."
+        )),
     }
 }

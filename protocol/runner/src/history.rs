@@ -44,8 +44,9 @@ impl History {
     /// A stream that has state but no entry, as after an import or in a checkpoint of 0.1.0, is judged by that state.
     pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
         let entries = checkpoint.streams.iter().flatten();
-        let mut streams: BTreeMap<_, _> =
-            entries.map(|entry| (entry.stream.clone(), entry.clone())).collect();
+        let mut streams: BTreeMap<_, _> = entries
+            .map(|entry| (entry.stream.clone(), entry.clone()))
+            .collect();
         for (id, position) in checkpoint.state.positions() {
             let Some(id) = id else { continue };
             streams.entry(id.clone()).or_insert_with(|| {

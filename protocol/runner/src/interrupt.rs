@@ -64,5 +64,9 @@ pub(crate) fn signal() -> Option<u8> {
 }
 
 pub(crate) fn check() -> Result<()> {
-    signal().map_or(Ok(()), |_| Err(Error::transient("The run was interrupted. Run it again to go on.")))
+    signal().map_or(Ok(()), |_| {
+        Err(Error::transient(
+            "The run was interrupted. Run it again to go on.",
+        ))
+    })
 }

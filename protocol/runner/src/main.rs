@@ -31,7 +31,10 @@ fn main() -> ExitCode {
     let command = cli::Command::parse();
     console::install();
     // The HTTP and Redis clients use the default provider. An error means that it is already set.
-    #[expect(deprecated, reason = "ring has no post-quantum algorithms, but is the only provider linked in")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum algorithms, but is the only provider linked in"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     ExitCode::from(match (errors::gravest(&command.execute()), interrupt::signal()) {
         (None, _) => 0,

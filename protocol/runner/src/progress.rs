@@ -30,9 +30,22 @@ struct Tally {
 impl Progress {
     pub(crate) fn new(label: &str, selection: &Selection) -> Self {
         let printable = |name: String| name.replace(char::is_control, "?");
-        let tally = |name| Tally { name: printable(name), records: 0, bar: None, took: Duration::ZERO };
-        let streams = selection.streams.iter().map(|stream| tally(stream.id.to_string())).collect();
-        Self { label: label.to_owned(), streams, logged: Instant::now() }
+        let tally = |name| Tally {
+            name: printable(name),
+            records: 0,
+            bar: None,
+            took: Duration::ZERO,
+        };
+        let streams = selection
+            .streams
+            .iter()
+            .map(|stream| tally(stream.id.to_string()))
+            .collect();
+        Self {
+            label: label.to_owned(),
+            streams,
+            logged: Instant::now(),
+        }
     }
 
     pub(crate) fn start(&mut self, stream: usize) {
@@ -50,7 +63,11 @@ impl Progress {
         if records < STEP || records.is_multiple_of(STEP) {
             self.bar(stream).set_position(records);
             if !console::is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
-                log::info!("{}: {}: {records} records so far", self.label, self.streams[stream].name);
+                log::info!(
+                    "{}: {}: {records} records so far",
+                    self.label,
+                    self.streams[stream].name
+                );
                 self.logged = Instant::now();
             }
         }
@@ -66,21 +83,35 @@ impl Progress {
 
     pub(crate) fn report(&mut self, is_complete: &[bool]) {
         (0..self.streams.len()).for_each(|stream| self.end(stream));
-        let outcomes =
-            is_complete.iter().map(|is_complete| if *is_complete { "complete" } else { "incomplete" });
+        let outcomes = is_complete
+            .iter()
+            .map(|is_complete| if *is_complete { "complete" } else { "incomplete" });
         let streams = self.streams.iter().zip(outcomes);
         if console::is_terminal() {
-            let rows = streams.map(|(Tally { name, records, took, .. }, outcome)| {
-                [
-                    name.clone(),
-                    HumanCount(*records).to_string(),
-                    format!("{:.1} s", took.as_secs_f64()),
-                    outcome.to_owned(),
-                ]
-            });
+            let rows = streams.map(
+                |(
+                    Tally {
+                        name, records, took, ..
+                    },
+                    outcome,
+                )| {
+                    [
+                        name.clone(),
+                        HumanCount(*records).to_string(),
+                        format!("{:.1} s", took.as_secs_f64()),
+                        outcome.to_owned(),
+                    ]
+                },
+            );
             console::show(&console::table([&self.label, "Records", "Time", "Outcome"], rows));
         } else {
-            for (Tally { name, records, took, .. }, outcome) in streams {
+            for (
+                Tally {
+                    name, records, took, ..
+                },
+                outcome,
+            ) in streams
+            {
                 log::info!(
                     "{}: {name}: {records} records in {:.1} s, {outcome}",
                     self.label,

@@ -29,7 +29,11 @@ pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selecti
             "{label} takes no `{START}` and `{END}`, so it cannot restate a period. Use `run --full`."
         )));
     }
-    for skipped in selection.streams.iter().filter(|stream| !can_be_windowed(stream, &source.config)) {
+    for skipped in selection
+        .streams
+        .iter()
+        .filter(|stream| !can_be_windowed(stream, &source.config))
+    {
         log::warn!(
             "Skipping {}, which has no date cursor or `window_column` to apply the dates to.",
             skipped.id
@@ -55,7 +59,9 @@ pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selecti
 fn can_be_windowed(stream: &Selected, config: &Value) -> bool {
     if !stream.is_incremental() {
         let names = |entry: &Value| {
-            entry["name"].as_str().is_some_and(|name| selection::is_named(&stream.id, name.trim()))
+            entry["name"]
+                .as_str()
+                .is_some_and(|name| selection::is_named(&stream.id, name.trim()))
         };
         return config["streams"]
             .as_array()
@@ -63,7 +69,9 @@ fn can_be_windowed(stream: &Selected, config: &Value) -> bool {
             .flatten()
             .any(|entry| names(entry) && entry["window_column"].is_string());
     }
-    let [cursor] = stream.configured.cursor() else { return false };
+    let [cursor] = stream.configured.cursor() else {
+        return false;
+    };
     let format = &stream.configured.stream.json_schema["properties"][cursor]["format"];
     stream.id != assets::stream_id() && (format == "date" || format == "date-time")
 }
@@ -81,7 +89,9 @@ pub(crate) fn with_date(mut source: Source, key: &str, time: DateTime<Utc>) -> S
 pub(crate) fn from_date(source: Source, start: DateTime<Utc>) -> Source {
     let mut source = with_date(source, START, start);
     let drop_early_end = |settings: &mut Value| {
-        let end = settings[END].as_str().and_then(|end| dates::parse(end, Utc::now()).ok());
+        let end = settings[END]
+            .as_str()
+            .and_then(|end| dates::parse(end, Utc::now()).ok());
         if end.is_some_and(|end| end <= start) {
             settings[END] = Value::Null;
         }
@@ -92,5 +102,10 @@ pub(crate) fn from_date(source: Source, start: DateTime<Utc>) -> Source {
 }
 
 fn stream_entries(source: &mut Source) -> impl Iterator<Item = &mut Value> {
-    source.config.get_mut("streams").and_then(Value::as_array_mut).into_iter().flatten()
+    source
+        .config
+        .get_mut("streams")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
 }

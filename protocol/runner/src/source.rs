@@ -16,7 +16,10 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(program: Program, config: Map<String, Value>) -> Self {
-        Self { program, config: Value::Object(config) }
+        Self {
+            program,
+            config: Value::Object(config),
+        }
     }
 
     /// The JSON Schema of its config.
@@ -32,12 +35,14 @@ impl Source {
     }
 
     pub(crate) fn discover(&self) -> Result<Catalog> {
-        self.program.ask("discover", &[("config", self.config.to_string().as_bytes())], |message| {
-            match message {
+        self.program.ask(
+            "discover",
+            &[("config", self.config.to_string().as_bytes())],
+            |message| match message {
                 Message::Catalog { catalog } => Some(catalog),
                 _ => None,
-            }
-        })
+            },
+        )
     }
 
     /// Asks one of Tidemark's sources which of the streams that it no longer offers lack only a privilege.

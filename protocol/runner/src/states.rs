@@ -46,7 +46,9 @@ struct GlobalState {
 impl State {
     /// Fails for an object that lacks what its type calls for.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        serde_json::from_str::<Self>(text).map_err(|cause| cause.to_string())?.checked()
+        serde_json::from_str::<Self>(text)
+            .map_err(|cause| cause.to_string())?
+            .checked()
     }
 
     fn checked(mut self) -> Result<Self, String> {
@@ -56,7 +58,11 @@ impl State {
         self.stream.take_if(|_| kind != Kind::Stream);
         self.global.take_if(|_| kind != Kind::Global);
         let is_whole = self.stream.is_some() || self.global.is_some() || self.data.is_some();
-        if is_whole { Ok(self) } else { Err("a state lacks its `stream`, `global` or `data`".to_owned()) }
+        if is_whole {
+            Ok(self)
+        } else {
+            Err("a state lacks its `stream`, `global` or `data`".to_owned())
+        }
     }
 
     /// The stream that it is about, unless it is about all.
@@ -88,11 +94,17 @@ impl States {
         // A shared position has moved past any stream that it leaves out. Tidemark's sources notice that from the
         // stream's state when it returns, and fail it. Others would go on as if nothing was missed, and so must start again.
         if shared.is_some() {
-            streams.iter().for_each(|state| drop(self.streams.remove(&state.stream_descriptor)));
+            streams
+                .iter()
+                .for_each(|state| drop(self.streams.remove(&state.stream_descriptor)));
             self.streams.retain(|_, position| envelope::is_ours(position));
         }
         self.shared = shared;
-        for StreamState { stream_descriptor, stream_state } in streams {
+        for StreamState {
+            stream_descriptor,
+            stream_state,
+        } in streams
+        {
             match stream_state {
                 Some(position) => self.streams.insert(stream_descriptor, position),
                 None => self.streams.remove(&stream_descriptor),
@@ -144,7 +156,10 @@ impl States {
 
     /// Each stream's position, after the shared one if there is any.
     pub(crate) fn positions(&self) -> impl Iterator<Item = (Option<&StreamId>, &RawValue)> {
-        let shared = self.shared.iter().filter_map(|(_, position)| Some((None, &**position.as_ref()?)));
+        let shared = self
+            .shared
+            .iter()
+            .filter_map(|(_, position)| Some((None, &**position.as_ref()?)));
         shared.chain(self.streams.iter().map(|(id, position)| (Some(id), &**position)))
     }
 
@@ -157,23 +172,44 @@ impl States {
             .streams
             .iter()
             .filter_map(|stream| Some((stream.id.clone(), self.streams.get(&stream.id)?.clone())));
-        let states = Vec::from(Self { streams: selected.collect(), shared: self.shared.clone() });
+        let states = Vec::from(Self {
+            streams: selected.collect(),
+            shared: self.shared.clone(),
+        });
         serde_json::to_string(&states).ok().filter(|_| !states.is_empty())
     }
 }
 
 impl From<States> for Vec<State> {
     fn from(States { streams, shared }: States) -> Self {
-        let empty = |kind| State { kind: Some(kind), stream: None, global: None, data: None };
-        let streams = streams.into_iter().map(|(stream_descriptor, position)| StreamState {
-            stream_descriptor,
-            stream_state: Some(position),
-        });
+        let empty = |kind| State {
+            kind: Some(kind),
+            stream: None,
+            global: None,
+            data: None,
+        };
+        let streams = streams
+            .into_iter()
+            .map(|(stream_descriptor, position)| StreamState {
+                stream_descriptor,
+                stream_state: Some(position),
+            });
         match shared {
-            None => streams.map(|stream| State { stream: Some(stream), ..empty(Kind::Stream) }).collect(),
-            Some((Kind::Legacy, data)) => vec![State { data, ..empty(Kind::Legacy) }],
+            None => streams
+                .map(|stream| State {
+                    stream: Some(stream),
+                    ..empty(Kind::Stream)
+                })
+                .collect(),
+            Some((Kind::Legacy, data)) => vec![State {
+                data,
+                ..empty(Kind::Legacy)
+            }],
             Some((kind, shared_state)) => vec![State {
-                global: Some(GlobalState { shared_state, stream_states: streams.collect() }),
+                global: Some(GlobalState {
+                    shared_state,
+                    stream_states: streams.collect(),
+                }),
                 ..empty(kind)
             }],
         }

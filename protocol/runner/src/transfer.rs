@@ -64,7 +64,12 @@ impl<'a> Transfer<'a> {
     ) -> Self {
         Self {
             selection,
-            places: selection.streams.iter().enumerate().map(|(place, stream)| (&stream.id, place)).collect(),
+            places: selection
+                .streams
+                .iter()
+                .enumerate()
+                .map(|(place, stream)| (&stream.id, place))
+                .collect(),
             current: 0,
             sinks,
             progress: Progress::new(label, selection),
@@ -75,7 +80,12 @@ impl<'a> Transfer<'a> {
             saved: Instant::now(),
             has_unsaved: false,
             endings: vec![None; selection.streams.len()],
-            outcome: Outcome { states, records: 0, complete: Vec::new(), errors: selection.missing.clone() },
+            outcome: Outcome {
+                states,
+                records: 0,
+                complete: Vec::new(),
+                errors: selection.missing.clone(),
+            },
         }
     }
 
@@ -139,7 +149,13 @@ impl<'a> Transfer<'a> {
         // Ctrl-C reaches the source too, and its clean exit then says nothing of its streams.
         interrupt::check()?;
         let mut ending = process.wait().and(unreadable.map_or(Ok(()), Err));
-        if ending.is_ok() && self.endings.iter().flatten().any(|status| *status != Status::Complete) {
+        if ending.is_ok()
+            && self
+                .endings
+                .iter()
+                .flatten()
+                .any(|status| *status != Status::Complete)
+        {
             ending = Err(Error::new(
                 Failure::System,
                 format!("{label} left a stream incomplete. Its log may say why."),
@@ -159,7 +175,10 @@ impl<'a> Transfer<'a> {
         let namespace = record.namespace.as_ref().map(|namespace| &*namespace.0);
         let current = &self.selection.streams[self.current].id;
         if current.name != record.stream || current.namespace.as_deref() != namespace {
-            let id = StreamId { name: record.stream.to_string(), namespace: namespace.map(str::to_owned) };
+            let id = StreamId {
+                name: record.stream.to_string(),
+                namespace: namespace.map(str::to_owned),
+            };
             self.current = *self.places.get(&id).ok_or_else(|| {
                 Error::new(
                     Failure::System,
@@ -177,13 +196,20 @@ impl<'a> Transfer<'a> {
     fn deliver(&mut self, data: &str, changes: Option<&str>, line: &[u8]) -> Result<()> {
         self.records += 1;
         self.progress.count(self.current);
-        let record = Record { stream: self.current, data, changes, line };
+        let record = Record {
+            stream: self.current,
+            data,
+            changes,
+            line,
+        };
         self.sinks.iter_mut().try_for_each(|sink| sink.write(&record))
     }
 
     fn checkpoint(&mut self, state: State) -> Result<()> {
         self.checkpoints += 1;
-        self.sinks.iter_mut().try_for_each(|sink| sink.checkpoint(self.checkpoints, &state))?;
+        self.sinks
+            .iter_mut()
+            .try_for_each(|sink| sink.checkpoint(self.checkpoints, &state))?;
         self.waiting.push_back((self.checkpoints, state, self.records));
         Ok(())
     }
@@ -192,7 +218,10 @@ impl<'a> Transfer<'a> {
         let Message::Trace { trace } = message else { return };
         match trace.event {
             Event::StreamStatus { stream_status } => {
-                match (stream_status.status, self.places.get(&stream_status.stream_descriptor)) {
+                match (
+                    stream_status.status,
+                    self.places.get(&stream_status.stream_descriptor),
+                ) {
                     (Status::Started | Status::Running, Some(place)) => {
                         self.endings[*place].get_or_insert(Status::Started);
                         self.progress.start(*place);
@@ -230,10 +259,9 @@ impl<'a> Transfer<'a> {
     }
 
     fn take_durable(&mut self) -> Result<()> {
-        let durable = self
-            .sinks
-            .iter_mut()
-            .try_fold(self.checkpoints, |least, sink| sink.durable().map(|number| least.min(number)))?;
+        let durable = self.sinks.iter_mut().try_fold(self.checkpoints, |least, sink| {
+            sink.durable().map(|number| least.min(number))
+        })?;
         while let Some((_, state, records)) = self.waiting.pop_front_if(|(number, ..)| *number <= durable) {
             self.outcome.states.apply(state);
             (self.outcome.records, self.has_unsaved) = (records, true);
@@ -242,11 +270,17 @@ impl<'a> Transfer<'a> {
     }
 
     fn finish(mut self, read: Result<()>) -> Outcome {
-        let mut is_complete: Vec<_> =
-            self.endings.iter().map(|ending| *ending == Some(Status::Complete)).collect();
+        let mut is_complete: Vec<_> = self
+            .endings
+            .iter()
+            .map(|ending| *ending == Some(Status::Complete))
+            .collect();
         self.outcome.errors.extend(read.err());
-        let failures: Vec<_> =
-            self.sinks.iter_mut().filter_map(|sink| sink.finish(&is_complete).err()).collect();
+        let failures: Vec<_> = self
+            .sinks
+            .iter_mut()
+            .filter_map(|sink| sink.finish(&is_complete).err())
+            .collect();
         if !failures.is_empty() {
             is_complete.fill(false);
         }
@@ -255,8 +289,12 @@ impl<'a> Transfer<'a> {
         if self.take_durable().is_ok() && is_complete.iter().all(|is_complete| *is_complete) {
             self.outcome.records = self.records;
         }
-        let complete =
-            self.selection.streams.iter().zip(&is_complete).filter(|(_, is_complete)| **is_complete);
+        let complete = self
+            .selection
+            .streams
+            .iter()
+            .zip(&is_complete)
+            .filter(|(_, is_complete)| **is_complete);
         self.outcome.complete = complete.map(|(stream, _)| stream.id.clone()).collect();
         self.progress.report(&is_complete);
         self.outcome

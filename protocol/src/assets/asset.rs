@@ -24,12 +24,23 @@ pub struct AssetId {
 impl AssetId {
     /// Names an asset.
     pub fn new(kind: &str, path: String, name: StreamId) -> Self {
-        Self { kind: kind.to_owned(), path, name }
+        Self {
+            kind: kind.to_owned(),
+            path,
+            name,
+        }
     }
 
     /// Names the other end of an edge, for which only its URN matters.
     pub fn unnamed(kind: &str, path: &str) -> Self {
-        Self::new(kind, path.to_owned(), StreamId { name: String::new(), namespace: None })
+        Self::new(
+            kind,
+            path.to_owned(),
+            StreamId {
+                name: String::new(),
+                namespace: None,
+            },
+        )
     }
 }
 
@@ -52,12 +63,21 @@ impl<H> Listed<H> {
     /// `version` is a number, time or hash that moves whenever the description does. It may also move
     /// when nothing changed, which only costs a `describe`.
     pub fn new(id: AssetId, handle: H, version: impl AsRef<[u8]>) -> Self {
-        Self { version: Some(xxh3_64(version.as_ref())), ..Self::unversioned(id, handle) }
+        Self {
+            version: Some(xxh3_64(version.as_ref())),
+            ..Self::unversioned(id, handle)
+        }
     }
 
     /// An asset that may have changed with no sign in the listing. It is described in this run and the next.
     pub fn unversioned(id: AssetId, handle: H) -> Self {
-        Self { id, handle, update_time: None, tag: None, version: None }
+        Self {
+            id,
+            handle,
+            update_time: None,
+            tag: None,
+            version: None,
+        }
     }
 }
 
@@ -101,17 +121,21 @@ impl Asset {
     /// Adds an object's fields to the properties, less those that are null or empty.
     pub fn set(&mut self, properties: Value) {
         if let Value::Object(properties) = properties {
-            self.properties.extend(properties.into_iter().filter(|(_, value)| match value {
-                Value::Array(items) => !items.is_empty(),
-                Value::Object(fields) => !fields.is_empty(),
-                other => !other.is_null() && other != "",
-            }));
+            self.properties
+                .extend(properties.into_iter().filter(|(_, value)| match value {
+                    Value::Array(items) => !items.is_empty(),
+                    Value::Object(fields) => !fields.is_empty(),
+                    other => !other.is_null() && other != "",
+                }));
         }
     }
 
     /// The ETag that an earlier run [kept](Self::keep_etag) for the rest of this asset, if what is known so far is the same.
     pub fn etag_in<'a, H>(&self, listed: &'a Listed<H>) -> Option<&'a str> {
-        listed.tag.as_ref()?.strip_prefix(&format!("{:x} ", self.content_hash()))
+        listed
+            .tag
+            .as_ref()?
+            .strip_prefix(&format!("{:x} ", self.content_hash()))
     }
 
     /// Saves the ETag of the resource that the rest of this asset is about to be filled in from.
@@ -121,7 +145,11 @@ impl Asset {
 
     /// A hash of what makes an update. The order of keys and of edges does not.
     pub(super) fn content_hash(&self) -> u64 {
-        let edges = self.edges.iter().map(|edge| json::content_hash(&json!(edge))).fold(0, u64::wrapping_add);
+        let edges = self
+            .edges
+            .iter()
+            .map(|edge| json::content_hash(&json!(edge)))
+            .fold(0, u64::wrapping_add);
         json::content_hash(&json!([
             self.id.name,
             self.description,
@@ -148,12 +176,20 @@ pub struct Edge {
 impl Edge {
     /// A link from the described asset to `target`.
     pub fn to(kind: &str, target: AssetId) -> Self {
-        Self { kind: kind.to_owned(), other: target, is_inbound: false, properties: Map::new() }
+        Self {
+            kind: kind.to_owned(),
+            other: target,
+            is_inbound: false,
+            properties: Map::new(),
+        }
     }
 
     /// A link from `source` to the described asset.
     pub fn from(kind: &str, source: AssetId) -> Self {
-        Self { is_inbound: true, ..Self::to(kind, source) }
+        Self {
+            is_inbound: true,
+            ..Self::to(kind, source)
+        }
     }
 
     /// A link to each asset, of any source, whose whole URN stands in a text.
@@ -161,8 +197,11 @@ impl Edge {
         let words =
             text.split(|character: char| !character.is_ascii_alphanumeric() && !"_-./:".contains(character));
         let urns = words.filter_map(|word| Some(word[word.find("urn:")?..].trim_end_matches(['.', ':'])));
-        let urns: BTreeSet<_> =
-            urns.filter(|urn| urn.splitn(5, ':').filter(|part| !part.is_empty()).count() == 5).collect();
-        urns.into_iter().map(|urn| Self::to(kind, AssetId::unnamed("", urn))).collect()
+        let urns: BTreeSet<_> = urns
+            .filter(|urn| urn.splitn(5, ':').filter(|part| !part.is_empty()).count() == 5)
+            .collect();
+        urns.into_iter()
+            .map(|urn| Self::to(kind, AssetId::unnamed("", urn)))
+            .collect()
     }
 }

@@ -58,7 +58,12 @@ fn key(id: &AssetId) -> (String, String) {
 
 impl Inventory {
     pub(super) fn new(scope: String) -> Self {
-        Self { scope, version: None, resend: false, entries: Entries::default() }
+        Self {
+            scope,
+            version: None,
+            resend: false,
+            entries: Entries::default(),
+        }
     }
 
     /// If the state asks for every asset again, forgets what they held but not that they were reported, so that
@@ -79,7 +84,9 @@ impl Inventory {
 
     /// Whether a listed asset must be described to tell if it changed.
     pub(super) fn is_stale<H>(&self, listed: &Listed<H>, window: &Ranges) -> bool {
-        listed.update_time.is_none_or(|time| window.contains(Some(&Cursor::Time(time))))
+        listed
+            .update_time
+            .is_none_or(|time| window.contains(Some(&Cursor::Time(time))))
             && self
                 .entries
                 .0
@@ -96,7 +103,12 @@ impl Inventory {
         let content = asset.content_hash();
         match self.entries.0.insert(
             key(&asset.id),
-            Entry { name: asset.id.name.clone(), version, content, tag: asset.tag.clone() },
+            Entry {
+                name: asset.id.name.clone(),
+                version,
+                content,
+                tag: asset.tag.clone(),
+            },
         ) {
             None => Some(Change::Created),
             Some(before) if before.content == FORGOTTEN => Some(Change::Created),
@@ -106,9 +118,18 @@ impl Inventory {
 
     /// The known assets that a complete listing lacks.
     pub(super) fn missing_from<H>(&self, listing: &[Listed<H>]) -> Vec<AssetId> {
-        let listed: HashSet<_> = listing.iter().map(|listed| (&listed.id.kind, &listed.id.path)).collect();
-        let missing = self.entries.0.iter().filter(|((kind, path), _)| !listed.contains(&(kind, path)));
-        missing.map(|((kind, path), entry)| AssetId::new(kind, path.clone(), entry.name.clone())).collect()
+        let listed: HashSet<_> = listing
+            .iter()
+            .map(|listed| (&listed.id.kind, &listed.id.path))
+            .collect();
+        let missing = self
+            .entries
+            .0
+            .iter()
+            .filter(|((kind, path), _)| !listed.contains(&(kind, path)));
+        missing
+            .map(|((kind, path), entry)| AssetId::new(kind, path.clone(), entry.name.clone()))
+            .collect()
     }
 
     pub(super) fn remove(&mut self, id: &AssetId) -> Option<Change> {
@@ -118,14 +139,40 @@ impl Inventory {
 
 /// Type, path, namespace, name, version, content hash and tag.
 #[derive(Serialize, Deserialize)]
-struct Saved<T>(T, T, Option<T>, T, Option<u64>, u64, #[serde(default = "Option::default")] Option<T>);
+struct Saved<T>(
+    T,
+    T,
+    Option<T>,
+    T,
+    Option<u64>,
+    u64,
+    #[serde(default = "Option::default")] Option<T>,
+);
 
 /// Saved as base64 of zlib of a JSON list. Sorted names have much in common, so they take little room.
 impl Serialize for Entries {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let saved = self.0.iter().map(|((kind, path), Entry { name, version, content, tag })| {
-            Saved(kind, path, name.namespace.as_ref(), &name.name, *version, *content, tag.as_ref())
-        });
+        let saved = self.0.iter().map(
+            |(
+                (kind, path),
+                Entry {
+                    name,
+                    version,
+                    content,
+                    tag,
+                },
+            )| {
+                Saved(
+                    kind,
+                    path,
+                    name.namespace.as_ref(),
+                    &name.name,
+                    *version,
+                    *content,
+                    tag.as_ref(),
+                )
+            },
+        );
         let mut json = Vec::new();
         serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut json), saved)
             .map_err(serde::ser::Error::custom)?;
@@ -138,11 +185,22 @@ impl TryFrom<String> for Entries {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let json = decompress(&text);
-        let saved: Vec<Saved<String>> =
-            json.and_then(|json| serde_json::from_slice(&json).ok()).ok_or("not a list of assets")?;
-        let entries = saved.into_iter().map(|Saved(kind, path, namespace, name, version, content, tag)| {
-            ((kind, path), Entry { name: StreamId { name, namespace }, version, content, tag })
-        });
+        let saved: Vec<Saved<String>> = json
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .ok_or("not a list of assets")?;
+        let entries = saved
+            .into_iter()
+            .map(|Saved(kind, path, namespace, name, version, content, tag)| {
+                (
+                    (kind, path),
+                    Entry {
+                        name: StreamId { name, namespace },
+                        version,
+                        content,
+                        tag,
+                    },
+                )
+            });
         Ok(Self(entries.collect()))
     }
 }
@@ -156,7 +214,10 @@ mod tests {
     use crate::cursor::Cut;
 
     fn id(name: &str) -> AssetId {
-        let stream = StreamId { name: name.to_owned(), namespace: Some("analytics".to_owned()) };
+        let stream = StreamId {
+            name: name.to_owned(),
+            namespace: Some("analytics".to_owned()),
+        };
         AssetId::new("table", format!("warehouse.analytics.{name}"), stream)
     }
 
@@ -176,7 +237,10 @@ mod tests {
             ..Listed::new(id(name), *content, time.to_string())
         };
         let listing: Vec<_> = source.iter().map(list).collect();
-        let stale: Vec<_> = listing.iter().filter(|listed| inventory.is_stale(listed, window)).collect();
+        let stale: Vec<_> = listing
+            .iter()
+            .filter(|listed| inventory.is_stale(listed, window))
+            .collect();
         let mut changes = 0;
         for listed in &stale {
             let mut asset = Asset::new(listed.id.clone());
@@ -206,8 +270,11 @@ mod tests {
             let mut saved = serde_json::to_string(&Inventory::new("test".into())).unwrap();
             for now in 1..80 {
                 let name = format!("t{}", random.u8(..10));
-                let mut cut =
-                    || Cut::Before(Cursor::Time(DateTime::from_timestamp(random.i64(0..80), 0).unwrap()));
+                let mut cut = || {
+                    Cut::Before(Cursor::Time(
+                        DateTime::from_timestamp(random.i64(0..80), 0).unwrap(),
+                    ))
+                };
                 let window = Ranges::between(cut(), cut());
                 match random.u8(..6) {
                     0 => drop(source.remove(&name)),
@@ -217,10 +284,16 @@ mod tests {
             }
             sync(&source, &mut saved, &Ranges::all(), &mut catalog);
             assert!(
-                catalog.iter().eq(source.iter().map(|(name, (content, _))| (name, content))),
+                catalog
+                    .iter()
+                    .eq(source.iter().map(|(name, (content, _))| (name, content))),
                 "seed {seed}"
             );
-            assert_eq!(sync(&source, &mut saved, &Ranges::all(), &mut catalog), (0, 0), "seed {seed}");
+            assert_eq!(
+                sync(&source, &mut saved, &Ranges::all(), &mut catalog),
+                (0, 0),
+                "seed {seed}"
+            );
         }
     }
 
@@ -228,7 +301,10 @@ mod tests {
     fn a_hundred_thousand_assets_take_under_six_megabytes() {
         let (mut random, mut inventory) = (Rng::with_seed(1), Inventory::new("test".into()));
         for number in 0..100_000 {
-            let mut asset = Asset::new(id(&format!("stg_customer_orders_{:08x}_{number}", random.u32(..))));
+            let mut asset = Asset::new(id(&format!(
+                "stg_customer_orders_{:08x}_{number}",
+                random.u32(..)
+            )));
             asset.description = Some(number.to_string());
             inventory.update(&asset, Some(random.u64(..)));
         }

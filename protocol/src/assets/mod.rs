@@ -14,7 +14,10 @@ use crate::{Result, StreamId};
 
 /// The id of the `_assets` stream.
 pub fn stream_id() -> StreamId {
-    StreamId { name: "_assets".to_owned(), namespace: None }
+    StreamId {
+        name: "_assets".to_owned(),
+        namespace: None,
+    }
 }
 
 /// The tables, topics, models or pages of a source.

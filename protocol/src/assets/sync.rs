@@ -41,7 +41,10 @@ pub(crate) fn stream() -> Stream {
         ("_detected_at", time.schema(false)),
         ("_ab_cdc_deleted_at", time.schema(true)),
     ];
-    let mut stream = Stream::new(super::stream_id(), fields.map(|(name, schema)| (name.to_owned(), schema)));
+    let mut stream = Stream::new(
+        super::stream_id(),
+        fields.map(|(name, schema)| (name.to_owned(), schema)),
+    );
     stream.supported_sync_modes.push(SyncMode::Incremental);
     stream.source_defined_cursor = true;
     stream.default_cursor_field = vec!["_detected_at".to_owned()];
@@ -57,7 +60,10 @@ pub(crate) async fn read<A: Assets>(
 ) -> Result<()> {
     // A default scope is kept once it is in use: a new name for the same host must not rename every asset.
     let saved = writer.state()?;
-    let scope = settings.scope.clone().or_else(|| saved.as_ref().map(|saved| saved.scope.clone()));
+    let scope = settings
+        .scope
+        .clone()
+        .or_else(|| saved.as_ref().map(|saved| saved.scope.clone()));
     let scope = scope.unwrap_or_else(|| assets.default_scope());
     assets.use_scope(&scope);
     let (mut inventory, replaced) = match saved {
@@ -65,9 +71,16 @@ pub(crate) async fn read<A: Assets>(
         replaced => (Inventory::new(scope.clone()), replaced),
     };
     let is_resend = inventory.begin_resend();
-    let records = Records { source, scope, detected_at: Utc::now() };
+    let records = Records {
+        source,
+        scope,
+        detected_at: Utc::now(),
+    };
 
-    let version = assets.version().await?.map(|version| format!("{version} {}", settings.filters));
+    let version = assets
+        .version()
+        .await?
+        .map(|version| format!("{version} {}", settings.filters));
     // Taken out in any case, since a checkpoint halfway is of neither version.
     if inventory.version.take() == version && version.is_some() {
         return Ok(());
@@ -79,7 +92,14 @@ pub(crate) async fn read<A: Assets>(
     }
     missing.retain(|id| settings.includes(&id.name));
     if is_resend {
-        send_deletions(assets, std::mem::take(&mut missing), &mut inventory, &records, writer).await?;
+        send_deletions(
+            assets,
+            std::mem::take(&mut missing),
+            &mut inventory,
+            &records,
+            writer,
+        )
+        .await?;
     }
     let window = settings.stream(writer.id()).window.ranges();
     listing.retain(|listed| settings.includes(&listed.id.name) && inventory.is_stale(listed, &window));
@@ -98,10 +118,14 @@ pub(crate) async fn read<A: Assets>(
         }
         let mut batch: Vec<_> = listing.drain(..BATCH.min(listing.len())).collect();
         listing.shrink_to_fit();
-        batch.iter_mut().for_each(|listed| listed.tag = inventory.tag(&listed.id));
+        batch
+            .iter_mut()
+            .for_each(|listed| listed.tag = inventory.tag(&listed.id));
         unsaved += batch.len();
-        let versions: HashMap<_, _> =
-            batch.iter().map(|listed| ((&listed.id.kind, &listed.id.path), listed.version)).collect();
+        let versions: HashMap<_, _> = batch
+            .iter()
+            .map(|listed| ((&listed.id.kind, &listed.id.path), listed.version))
+            .collect();
         let changes = assets.describe(&batch).await?.into_iter().filter_map(|asset| {
             let change = inventory.update(&asset, *versions.get(&(&asset.id.kind, &asset.id.path))?)?;
             Some(records.of(asset, change))
@@ -114,13 +138,22 @@ pub(crate) async fn read<A: Assets>(
         log::warn!(
             "`scope` has changed, so every asset is created under its new URN and deleted under its old one."
         );
-        let records = Records { scope: replaced.scope.clone(), ..records };
+        let records = Records {
+            scope: replaced.scope.clone(),
+            ..records
+        };
         for batch in replaced.missing_from::<()>(&[]).chunks(BATCH) {
-            writer.send_json(batch.iter().map(|id| records.deletion(id)).collect()).await?;
+            writer
+                .send_json(batch.iter().map(|id| records.deletion(id)).collect())
+                .await?;
         }
     }
     inventory.version = version;
-    if is_incremental { writer.checkpoint(&inventory) } else { Ok(()) }
+    if is_incremental {
+        writer.checkpoint(&inventory)
+    } else {
+        Ok(())
+    }
 }
 
 async fn send_deletions<A: Assets>(
@@ -132,7 +165,9 @@ async fn send_deletions<A: Assets>(
 ) -> Result<()> {
     for batch in assets.confirm_gone(missing).await?.chunks(BATCH) {
         let gone = batch.iter().filter(|id| inventory.remove(id).is_some());
-        writer.send_json(gone.map(|id| records.deletion(id)).collect()).await?;
+        writer
+            .send_json(gone.map(|id| records.deletion(id)).collect())
+            .await?;
     }
     Ok(())
 }
@@ -148,7 +183,11 @@ impl Records {
     fn of(&self, mut asset: Asset, change: Change) -> Value {
         let spelled = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
         let urn = self.urn(&asset.id);
-        let edges: Vec<_> = asset.edges.into_iter().map(|edge| self.edge(edge, &urn)).collect();
+        let edges: Vec<_> = asset
+            .edges
+            .into_iter()
+            .map(|edge| self.edge(edge, &urn))
+            .collect();
         asset.properties.append(&mut asset.figures);
         let mut record = json!({
             "urn": urn,

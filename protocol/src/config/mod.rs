@@ -11,8 +11,12 @@ use serde_json::{Value, json};
 use crate::settings::SettingsConfig;
 use crate::{Catalog, Error, Result, Settings, Source, StreamId, input};
 
-const GROUPS: [(&str, &str); 4] =
-    [("db", "Connection"), ("security", "Security"), ("sync", "What to sync"), ("advanced", "Advanced")];
+const GROUPS: [(&str, &str); 4] = [
+    ("db", "Connection"),
+    ("security", "Security"),
+    ("sync", "What to sync"),
+    ("advanced", "Advanced"),
+];
 
 /// The schema of a whole config file: the connector's keys, then the shared ones.
 fn file_schema<S: Source>() -> Value {
@@ -26,7 +30,10 @@ pub(crate) fn spec<S: Source>() -> Value {
     schema::prepare_form(&mut form);
     form["$schema"] = json!("http://json-schema.org/draft-07/schema#");
     form["title"] = json!(format!("Tidemark source-{}", S::NAME));
-    form["groups"] = GROUPS.iter().map(|(id, title)| json!({"id": id, "title": title})).collect();
+    form["groups"] = GROUPS
+        .iter()
+        .map(|(id, title)| json!({"id": id, "title": title}))
+        .collect();
     json!({"connectionSpecification": form, "protocol_version": "0.2.0"})
 }
 
@@ -41,13 +48,21 @@ pub(crate) fn load_with_missing<S: Source>(path: &Path) -> Result<(S::Config, Se
             .map_err(|cause| Error::config(format!("{cause}. Fix it; `spec` lists the keys.")))?;
         let missing: Option<_> = typed(&config[Catalog::MISSING_KEY])?;
         normalize::apply(&mut config, &file_schema::<S>())?;
-        Ok((typed(&config)?, Settings::new(typed(&config)?)?, missing.unwrap_or_default()))
+        Ok((
+            typed(&config)?,
+            Settings::new(typed(&config)?)?,
+            missing.unwrap_or_default(),
+        ))
     };
     load().map_err(|error: Error| error.context(format!("Config file {}", path.display())))
 }
 
 fn typed<T: DeserializeOwned>(config: &Value) -> Result<T> {
     serde_path_to_error::deserialize(config).map_err(|error| {
-        Error::config(format!("`{}`: {}. Fix it; `spec` describes the key.", error.path(), error.inner()))
+        Error::config(format!(
+            "`{}`: {}. Fix it; `spec` describes the key.",
+            error.path(),
+            error.inner()
+        ))
     })
 }

@@ -12,7 +12,11 @@ use crate::{Error, Result};
 pub(super) fn apply(config: &mut Value, schema: &Value) -> Result<()> {
     let mut faults = Vec::new();
     normalize(config, schema, "", &mut faults);
-    if faults.is_empty() { Ok(()) } else { Err(Error::config(faults.join(" "))) }
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::config(faults.join(" ")))
+    }
 }
 
 fn normalize(value: &mut Value, schema: &Value, path: &str, faults: &mut Vec<String>) {
@@ -39,13 +43,16 @@ fn normalize(value: &mut Value, schema: &Value, path: &str, faults: &mut Vec<Str
 }
 
 fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str, faults: &mut Vec<String>) {
-    let Some(properties) = schema["properties"].as_object() else { return };
+    let Some(properties) = schema["properties"].as_object() else {
+        return;
+    };
     let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
     let mut may_be_secret = false;
     for (key, mut value) in std::mem::take(object) {
         let Some((name, property)) = properties.iter().find(|(name, _)| same_word(name, &key)) else {
-            let is_word =
-                key.chars().all(|character| character.is_alphanumeric() || "_-.".contains(character));
+            let is_word = key
+                .chars()
+                .all(|character| character.is_alphanumeric() || "_-.".contains(character));
             may_be_secret |= value.is_null() || !is_word;
             // A hidden branch lists no keys of its own, and Airbyte adds keys that start with `__`.
             if schema["airbyte_hidden"] != true && !key.starts_with("__") {
@@ -71,7 +78,11 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
             faults.push(format!("`{path}` is given twice. Remove one of the two."));
         }
     }
-    for name in required.iter().filter_map(Value::as_str).filter(|name| !object.contains_key(*name)) {
+    for name in required
+        .iter()
+        .filter_map(Value::as_str)
+        .filter(|name| !object.contains_key(*name))
+    {
         faults.push(format!(
             "`{}` is missing or empty. Set it to {}.",
             join(path, name),
@@ -81,13 +92,17 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
 }
 
 fn warn_of_unknown_key(key: &str, may_be_secret: bool, properties: &Map<String, Value>, path: &str) {
-    let list = properties.iter().find(|(_, list)| list["items"]["properties"].get(key).is_some());
+    let list = properties
+        .iter()
+        .find(|(_, list)| list["items"]["properties"].get(key).is_some());
     let meant = match list {
         Some((list, _)) => Some(format!("{list}[].{key}")),
         None => slip_for(key, properties.keys().map(String::as_str)).map(str::to_owned),
     };
     let is_near_miss = list.is_some() || properties.keys().any(|name| strsim::osa_distance(name, key) == 1);
-    let remedy = meant.map_or("`spec` lists the keys.".into(), |meant| format!("Did you mean `{meant}`?"));
+    let remedy = meant.map_or("`spec` lists the keys.".into(), |meant| {
+        format!("Did you mean `{meant}`?")
+    });
     if may_be_secret && !is_near_miss {
         log::warn!(
             "Unknown config key `{}` is ignored, and not shown as it may be part of a secret. {remedy} In YAML, put a \
@@ -102,11 +117,19 @@ fn warn_of_unknown_key(key: &str, may_be_secret: bool, properties: &Map<String, 
 /// A key of another choice is no typing slip: more likely the choice is wrong.
 fn drop_keys_of_other_branches(object: &mut Map<String, Value>, chosen: &Value, schema: &Value, path: &str) {
     let has = |branch: &Value, key: &str| {
-        branch["properties"].as_object().is_some_and(|own| own.keys().any(|name| same_word(name, key)))
+        branch["properties"]
+            .as_object()
+            .is_some_and(|own| own.keys().any(|name| same_word(name, key)))
     };
     object.retain(|key, _| {
-        let owner = schema["oneOf"].as_array().into_iter().flatten().find(|other| has(other, key));
-        let Some((tag, word)) = owner.filter(|_| !has(chosen, key)).and_then(tag) else { return true };
+        let owner = schema["oneOf"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|other| has(other, key));
+        let Some((tag, word)) = owner.filter(|_| !has(chosen, key)).and_then(tag) else {
+            return true;
+        };
         log::warn!(
             "Config key `{}` is ignored. It applies when `{tag}` is, for one, {word}.",
             join(path, key)
@@ -117,7 +140,9 @@ fn drop_keys_of_other_branches(object: &mut Map<String, Value>, chosen: &Value, 
 
 /// The schema of the variant that an object's tag picks, if the schema is a choice.
 fn branch<'a>(object: &Map<String, Value>, schema: &'a Value, path: &str) -> Result<&'a Value, String> {
-    let Some(branches) = schema["oneOf"].as_array() else { return Ok(schema) };
+    let Some(branches) = schema["oneOf"].as_array() else {
+        return Ok(schema);
+    };
     let picked = |(tag, word): (&str, &str)| {
         object.iter().any(|(key, value)| {
             same_word(key, tag) && value.as_str().is_some_and(|text| same_word(text, word))
@@ -163,17 +188,31 @@ fn scalar(value: &Value, schema: &Value) -> Option<Value> {
 }
 
 fn choices(schema: &Value) -> Option<&[Value]> {
-    schema.get("const").map(std::slice::from_ref).or_else(|| schema["enum"].as_array().map(Vec::as_slice))
+    schema
+        .get("const")
+        .map(std::slice::from_ref)
+        .or_else(|| schema["enum"].as_array().map(Vec::as_slice))
 }
 
 fn expectation(schema: &Value) -> String {
     if let Some(choices) = choices(schema) {
-        return format!("one of {}", choices.iter().map(Value::to_string).collect::<Vec<_>>().join(", "));
+        return format!(
+            "one of {}",
+            choices
+                .iter()
+                .map(Value::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        );
     }
     if let Some(branches) = schema["oneOf"].as_array() {
         let offered = branches.iter().filter(|branch| branch["airbyte_hidden"] != true);
         let (tags, words): (Vec<_>, Vec<_>) = offered.filter_map(tag).unzip();
-        return format!("an object whose `{}` is one of {}", tags.first().unwrap_or(&""), words.join(", "));
+        return format!(
+            "an object whose `{}` is one of {}",
+            tags.first().unwrap_or(&""),
+            words.join(", ")
+        );
     }
     match (schema["type"].as_str(), &schema["minimum"], &schema["maximum"]) {
         (Some("integer"), Value::Number(low), Value::Number(high)) => {
@@ -184,7 +223,10 @@ fn expectation(schema: &Value) -> String {
         (Some("number"), ..) => "a number".into(),
         (Some("boolean"), ..) => "true or false".into(),
         (Some("array"), ..) => {
-            format!("a list in square brackets, each item {}", expectation(&schema["items"]))
+            format!(
+                "a list in square brackets, each item {}",
+                expectation(&schema["items"])
+            )
         }
         (Some("object"), ..) => "an object in braces".into(),
         _ => "text in quotes".into(),
@@ -192,10 +234,20 @@ fn expectation(schema: &Value) -> String {
 }
 
 fn same_word(left: &str, right: &str) -> bool {
-    let fold = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    let fold = |byte: u8| {
+        if byte == b'-' {
+            b'_'
+        } else {
+            byte.to_ascii_lowercase()
+        }
+    };
     left.trim().bytes().map(fold).eq(right.trim().bytes().map(fold))
 }
 
 fn join(path: &str, key: &str) -> String {
-    if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
+    if path.is_empty() {
+        key.to_owned()
+    } else {
+        format!("{path}.{key}")
+    }
 }

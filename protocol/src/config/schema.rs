@@ -17,7 +17,9 @@ pub(super) fn of<T: JsonSchema>() -> Value {
 pub(super) fn merge(schema: &mut Value, mut extra: Value) {
     if let Value::Object(properties) = extra["properties"].take() {
         for (key, mut property) in properties {
-            if let Some(mut own) = schema["properties"].as_object_mut().and_then(|own| own.shift_remove(&key))
+            if let Some(mut own) = schema["properties"]
+                .as_object_mut()
+                .and_then(|own| own.shift_remove(&key))
             {
                 merge(&mut property["items"], own["items"].take());
             }
@@ -34,8 +36,9 @@ pub(super) fn prepare_form(schema: &mut Value) {
             branches.retain(|branch| branch["airbyte_hidden"] != true);
         }
         // Only top-level fields can be grouped.
-        if let Some(Value::Object(fields)) =
-            node.get_mut("items").and_then(|items| items.get_mut("properties"))
+        if let Some(Value::Object(fields)) = node
+            .get_mut("items")
+            .and_then(|items| items.get_mut("properties"))
         {
             fields
                 .values_mut()
@@ -75,7 +78,11 @@ fn simplify(node: &mut Map<String, Value>) {
         }
     }
     if let Some(Value::Array(kinds)) = node.get("type") {
-        node["type"] = kinds.iter().find(|kind| *kind != "null").cloned().unwrap_or_default();
+        node["type"] = kinds
+            .iter()
+            .find(|kind| *kind != "null")
+            .cloned()
+            .unwrap_or_default();
     }
     if let Some(Value::Array(values)) = node.get_mut("enum") {
         values.retain(|value| !value.is_null());
@@ -84,7 +91,10 @@ fn simplify(node: &mut Map<String, Value>) {
         node.shift_remove("default");
     }
     // Formats such as `uint16` are not JSON Schema; `minimum` and `maximum` say the same.
-    if node.get("type").is_some_and(|kind| kind == "integer" || kind == "number") {
+    if node
+        .get("type")
+        .is_some_and(|kind| kind == "integer" || kind == "number")
+    {
         node.shift_remove("format");
     }
     if let Some(Value::String(description)) = node.get_mut("description") {
@@ -92,7 +102,11 @@ fn simplify(node: &mut Map<String, Value>) {
     }
     if let Some(Value::Array(branches)) = node.get("oneOf") {
         // schemars spells an enum of documented unit variants as a choice of constants.
-        match branches.iter().map(|branch| branch.get("const").cloned()).collect::<Option<Value>>() {
+        match branches
+            .iter()
+            .map(|branch| branch.get("const").cloned())
+            .collect::<Option<Value>>()
+        {
             Some(values) => {
                 node.shift_remove("oneOf");
                 node.extend([("type".into(), json!("string")), ("enum".into(), values)]);

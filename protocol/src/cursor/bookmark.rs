@@ -56,7 +56,11 @@ impl Bookmark {
     /// A bookmark that takes every value below `mark` as delivered, as another tool's state says.
     pub fn below(mark: Cursor) -> Self {
         let delivered = Ranges::between(Cut::AfterNull, Cut::Before(mark.clone()));
-        Self { delivered, settled: Some(mark), ..Self::default() }
+        Self {
+            delivered,
+            settled: Some(mark),
+            ..Self::default()
+        }
     }
 
     /// Whether `mark` can move the bookmark. If not, no transactions need listing.
@@ -100,13 +104,18 @@ impl Bookmark {
     /// Plans the read of `window`. Save the bookmark and the delivery together until it is finished.
     pub fn begin(&mut self, window: &Ranges, lookback: TimeDelta, seen: Observation) -> Delivery {
         // This takes nothing away unless the lookback has grown since the last run.
-        self.delivered = self.delivered.intersection(&trusted(self.settled.as_ref(), lookback));
+        self.delivered = self
+            .delivered
+            .intersection(&trusted(self.settled.as_ref(), lookback));
         if self.can_advance(seen.mark.as_ref()) {
             self.settled = self.settled.take().max(seen.floor.min(seen.mark.clone()));
             self.settle(seen.mark.clone(), seen.open, &seen.listing);
         }
         // A replica that lags may not yet have all the rows below a mark that was settled elsewhere.
-        let trusted = trusted(self.settled.as_ref().min(seen.mark.as_ref()), lookback.max(seen.grace));
+        let trusted = trusted(
+            self.settled.as_ref().min(seen.mark.as_ref()),
+            lookback.max(seen.grace),
+        );
         let pending = window.minus(&self.delivered);
         let mut reached = Vec::new();
         for group in std::mem::take(&mut self.groups) {
@@ -129,7 +138,9 @@ impl Bookmark {
     /// repeats when a row changes, but no loss.
     pub fn shrink(&mut self, unfinished: Option<&mut Delivery>, max_hashes: usize) {
         let own = self.groups.iter_mut().map(|group| &mut group.sent);
-        let mut sets: Vec<_> = own.chain(unfinished.into_iter().flat_map(Delivery::fingerprints)).collect();
+        let mut sets: Vec<_> = own
+            .chain(unfinished.into_iter().flat_map(Delivery::fingerprints))
+            .collect();
         // The small sets come first, and leave what they do not need to the large ones.
         sets.sort_by_key(|set| set.size());
         let (count, mut left) = (sets.len(), max_hashes);
@@ -157,5 +168,6 @@ impl Bookmark {
 
 /// The values that no new row is expected to take. NULL and the mark itself are never among them.
 fn trusted(mark: Option<&Cursor>, lookback: TimeDelta) -> Ranges {
-    mark.map(|mark| Ranges::between(Cut::AfterNull, Cut::Before(mark.minus(lookback)))).unwrap_or_default()
+    mark.map(|mark| Ranges::between(Cut::AfterNull, Cut::Before(mark.minus(lookback))))
+        .unwrap_or_default()
 }

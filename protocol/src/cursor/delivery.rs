@@ -20,7 +20,12 @@ pub(super) struct Group {
 impl Group {
     /// The part inside `ranges`, and the part outside if it is worth keeping.
     pub(super) fn split(self, ranges: &Ranges) -> (Option<Self>, Option<Self>) {
-        let part = |extent: Ranges| (!extent.is_empty()).then(|| Self { extent, sent: self.sent.clone() });
+        let part = |extent: Ranges| {
+            (!extent.is_empty()).then(|| Self {
+                extent,
+                sent: self.sent.clone(),
+            })
+        };
         let inside = part(self.extent.intersection(ranges));
         // Sums say nothing about a part of their rows.
         let outside =
@@ -95,10 +100,22 @@ impl Delivery {
         horizon: Option<Cursor>,
         groups: Vec<Group>,
     ) -> Self {
-        let known =
-            groups.into_iter().map(|group| Known { group, unchanged: BucketSet::default() }).collect();
+        let known = groups
+            .into_iter()
+            .map(|group| Known {
+                group,
+                unchanged: BucketSet::default(),
+            })
+            .collect();
         let (settling, unsettled) = (pending.intersection(trusted), pending.minus(trusted));
-        Self { pending, settling, unsettled, horizon, known, tallies: Tallies::default() }
+        Self {
+            pending,
+            settling,
+            unsettled,
+            horizon,
+            known,
+            tallies: Tallies::default(),
+        }
     }
 
     /// The ranges to read.
@@ -113,13 +130,19 @@ impl Delivery {
 
     /// The ranges whose rows must pass through [`admit`](Self::admit). Other pending rows are simply sent.
     pub fn tracked(&self) -> Ranges {
-        self.known.iter().fold(self.unsettled.clone(), |tracked, known| tracked.union(&known.group.extent))
+        self.known.iter().fold(self.unsettled.clone(), |tracked, known| {
+            tracked.union(&known.group.extent)
+        })
     }
 
     /// Notes a tracked row, and says whether it must be sent.
     pub fn admit(&mut self, cursor: Option<&Cursor>, fingerprint: Fingerprint) -> bool {
         let mut is_new = true;
-        if let Some(known) = self.known.iter_mut().find(|known| known.group.extent.contains(cursor)) {
+        if let Some(known) = self
+            .known
+            .iter_mut()
+            .find(|known| known.group.extent.contains(cursor))
+        {
             if known.unchanged.contains(fingerprint.bucket()) {
                 // The survey tallied this bucket. If the row changed since, the next run sees that.
                 return false;
@@ -138,7 +161,10 @@ impl Delivery {
         self.known
             .iter()
             .any(|known| known.group.sent.is_bucketed())
-            .then_some(Survey { delivery: self, found })
+            .then_some(Survey {
+                delivery: self,
+                found,
+            })
     }
 
     /// Its sets of fingerprints. A resumed read makes no survey, so it repeats the rows of a known group that was shrunk.
@@ -150,7 +176,10 @@ impl Delivery {
     pub(super) fn into_parts(self) -> (Ranges, Vec<Group>) {
         let groups = self.tallies.0.into_iter().filter_map(|Tally { bounds, sent }| {
             let (from, to) = bounds?;
-            Some(Group { extent: Ranges::between(from, to).intersection(&self.unsettled), sent })
+            Some(Group {
+                extent: Ranges::between(from, to).intersection(&self.unsettled),
+                sent,
+            })
         });
         (self.settling, groups.collect())
     }
@@ -166,14 +195,24 @@ pub struct Survey<'a> {
 impl Survey<'_> {
     /// The ranges to read.
     pub fn ranges(&self) -> Ranges {
-        let large = self.delivery.known.iter().filter(|known| known.group.sent.is_bucketed());
-        large.fold(Ranges::default(), |ranges, known| ranges.union(&known.group.extent))
+        let large = self
+            .delivery
+            .known
+            .iter()
+            .filter(|known| known.group.sent.is_bucketed());
+        large.fold(Ranges::default(), |ranges, known| {
+            ranges.union(&known.group.extent)
+        })
     }
 
     /// Notes a row.
     pub fn add(&mut self, cursor: Option<&Cursor>, fingerprint: Fingerprint) {
         let delivery = &self.delivery;
-        if let Some(index) = delivery.known.iter().position(|known| known.group.extent.contains(cursor)) {
+        if let Some(index) = delivery
+            .known
+            .iter()
+            .position(|known| known.group.extent.contains(cursor))
+        {
             let (rows, tallies) = &mut self.found[index];
             rows.add(fingerprint);
             if delivery.unsettled.contains(cursor) {
@@ -184,7 +223,12 @@ impl Survey<'_> {
 
     /// Ends the survey, once every row of its ranges was added.
     pub fn finish(self) {
-        let Delivery { pending, known, tallies, .. } = self.delivery;
+        let Delivery {
+            pending,
+            known,
+            tallies,
+            ..
+        } = self.delivery;
         for (known, (rows, found)) in known.iter_mut().zip(self.found) {
             if !known.group.sent.is_bucketed() {
                 continue;
@@ -197,7 +241,9 @@ impl Survey<'_> {
             for (tally, found) in tallies.0.iter_mut().zip(found.0) {
                 if let Some((from, to)) = found.bounds {
                     tally.widen(from, to);
-                    tally.sent.add_buckets(&found.sent, |bucket| known.unchanged.contains(bucket));
+                    tally
+                        .sent
+                        .add_buckets(&found.sent, |bucket| known.unchanged.contains(bucket));
                 }
             }
         }

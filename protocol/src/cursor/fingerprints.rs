@@ -63,7 +63,8 @@ impl Fingerprints {
         match other {
             Self::Rows(Words(rows)) => {
                 let rows = rows.iter().map(|row| Fingerprint(*row));
-                rows.filter(|row| chosen(row.bucket())).for_each(|row| self.add(row));
+                rows.filter(|row| chosen(row.bucket()))
+                    .for_each(|row| self.add(row));
             }
             Self::Buckets(Words(added)) => {
                 let mut sums = self.sums(self.resolution());
@@ -77,8 +78,12 @@ impl Fingerprints {
 
     /// Takes one row out, if it is known by itself.
     pub(super) fn take(&mut self, fingerprint: Fingerprint) -> bool {
-        let Self::Rows(Words(rows)) = self else { return false };
-        rows.binary_search(&fingerprint.0).map(|index| rows.remove(index)).is_ok()
+        let Self::Rows(Words(rows)) = self else {
+            return false;
+        };
+        rows.binary_search(&fingerprint.0)
+            .map(|index| rows.remove(index))
+            .is_ok()
     }
 
     pub(super) fn is_bucketed(&self) -> bool {
@@ -95,7 +100,9 @@ impl Fingerprints {
     /// sends all the rows again that share its sum.
     pub(super) fn shrink(&mut self, max_hashes: usize) {
         if self.size() > max_hashes.max(1) {
-            let count = (1..=max_hashes).rfind(|count| self.resolution().is_multiple_of(*count)).unwrap_or(1);
+            let count = (1..=max_hashes)
+                .rfind(|count| self.resolution().is_multiple_of(*count))
+                .unwrap_or(1);
             *self = Self::Buckets(Words(self.sums(count)));
         }
     }
@@ -113,10 +120,13 @@ impl Fingerprints {
         let mut sums = vec![0; count];
         match self {
             Self::Rows(Words(rows)) => {
-                rows.iter().for_each(|row| add_to_sum(&mut sums, Fingerprint(*row).bucket(), *row));
+                rows.iter()
+                    .for_each(|row| add_to_sum(&mut sums, Fingerprint(*row).bucket(), *row));
             }
             Self::Buckets(Words(own)) => {
-                own.iter().enumerate().for_each(|(bucket, sum)| add_to_sum(&mut sums, bucket, *sum));
+                own.iter()
+                    .enumerate()
+                    .for_each(|(bucket, sum)| add_to_sum(&mut sums, bucket, *sum));
             }
         }
         sums
@@ -145,7 +155,10 @@ impl BucketSet {
     }
 
     pub(super) fn contains(&self, bucket: usize) -> bool {
-        self.0.0.get(bucket / 64).is_some_and(|bits| bits >> (bucket % 64) & 1 == 1)
+        self.0
+            .0
+            .get(bucket / 64)
+            .is_some_and(|bits| bits >> (bucket % 64) & 1 == 1)
     }
 
     pub(super) fn is_full(&self) -> bool {

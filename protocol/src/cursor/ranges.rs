@@ -58,8 +58,15 @@ impl TryFrom<Vec<(Cut, Cut)>> for Ranges {
     type Error = &'static str;
 
     fn try_from(ranges: Vec<(Cut, Cut)>) -> Result<Self, Self::Error> {
-        let rising = ranges.iter().flat_map(|(from, to)| [from, to]).is_sorted_by(|left, right| left < right);
-        if rising { Ok(Self(ranges)) } else { Err("the ranges are out of order") }
+        let rising = ranges
+            .iter()
+            .flat_map(|(from, to)| [from, to])
+            .is_sorted_by(|left, right| left < right);
+        if rising {
+            Ok(Self(ranges))
+        } else {
+            Err("the ranges are out of order")
+        }
     }
 }
 
@@ -105,7 +112,9 @@ impl Ranges {
     #[inline]
     pub fn contains(&self, value: Option<&Cursor>) -> bool {
         let place = (0, value, 0);
-        self.0.iter().any(|(from, to)| from.place() < place && place < to.place())
+        self.0
+            .iter()
+            .any(|(from, to)| from.place() < place && place < to.place())
     }
 
     /// The values in either set.

@@ -103,16 +103,25 @@ impl World {
     fn write(&mut self, index: usize) {
         let cursor = match self.random.u8(..12) {
             0 => None,
-            1 => {
-                Some(time((self.clock + [240, 1_000_000][self.random.usize(..2)]) / self.grain * self.grain))
-            }
+            1 => Some(time(
+                (self.clock + [240, 1_000_000][self.random.usize(..2)]) / self.grain * self.grain,
+            )),
             _ => Some(time(self.open[index].stamp)),
         };
-        let (first, count) =
-            if self.random.u16(..150) == 0 { (0, 2500) } else { (self.random.u64(..300), 1) };
+        let (first, count) = if self.random.u16(..150) == 0 {
+            (0, 2500)
+        } else {
+            (self.random.u64(..300), 1)
+        };
         for key in first..first + count {
             self.serial += 1;
-            self.open[index].writes.push((key, Row { cursor: cursor.clone(), version: self.serial }));
+            self.open[index].writes.push((
+                key,
+                Row {
+                    cursor: cursor.clone(),
+                    version: self.serial,
+                },
+            ));
         }
     }
 
@@ -128,7 +137,10 @@ impl World {
     }
 
     fn rows(&self, keys: impl std::ops::RangeBounds<u64>, ranges: &Ranges) -> Vec<(u64, Row)> {
-        let wanted = self.table.range(keys).filter(|(_, row)| ranges.contains(row.cursor.as_ref()));
+        let wanted = self
+            .table
+            .range(keys)
+            .filter(|(_, row)| ranges.contains(row.cursor.as_ref()));
         wanted.map(|(key, row)| (*key, row.clone())).collect()
     }
 
@@ -140,8 +152,11 @@ impl World {
             sent += self.deliver(&mut state, delivery, next_key)?;
         }
         let now = time(self.clock);
-        let present =
-            self.table.values().filter_map(|row| row.cursor.clone()).filter(|cursor| *cursor <= now);
+        let present = self
+            .table
+            .values()
+            .filter_map(|row| row.cursor.clone())
+            .filter(|cursor| *cursor <= now);
         let mut seen = Observation {
             mark: present.max(),
             horizon: Some(time(self.clock + 5000)),
@@ -150,7 +165,12 @@ impl World {
         self.run_writers();
         if state.bookmark.can_advance(seen.mark.as_ref()) {
             seen.open = self.listing();
-            seen.floor = self.open.iter().map(|open| time(open.stamp)).min().filter(|_| self.random.bool());
+            seen.floor = self
+                .open
+                .iter()
+                .map(|open| time(open.stamp))
+                .min()
+                .filter(|_| self.random.bool());
             for _ in 0..self.random.usize(1..12) {
                 self.run_writers();
                 seen.listing = self.listing();
@@ -177,7 +197,11 @@ impl World {
         let (tracked, mut sent) = (delivery.tracked(), 0);
         while next_key < 2500 {
             self.run_writers();
-            let end = if next_key < 300 { next_key + 100 } else { next_key + 1100 };
+            let end = if next_key < 300 {
+                next_key + 100
+            } else {
+                next_key + 1100
+            };
             for (key, row) in self.rows(next_key..end, delivery.pending()) {
                 if !tracked.contains(row.cursor.as_ref())
                     || delivery.admit(row.cursor.as_ref(), row.fingerprint(key))
@@ -204,11 +228,22 @@ impl World {
         let mut state = state.clone();
         if self.is_short_of_room {
             let max_hashes = [0, 3, 30, 700][self.random.usize(..4)];
-            state.bookmark.shrink(state.unfinished.as_mut().map(|(delivery, _)| delivery), max_hashes);
+            state.bookmark.shrink(
+                state.unfinished.as_mut().map(|(delivery, _)| delivery),
+                max_hashes,
+            );
         }
         self.saved = serde_json::to_string(&state).unwrap();
-        assert!(!self.is_short_of_room || self.saved.len() < 14_000, "{} bytes", self.saved.len());
-        assert!(self.saved.len() < 150_000, "state grew to {} bytes", self.saved.len());
+        assert!(
+            !self.is_short_of_room || self.saved.len() < 14_000,
+            "{} bytes",
+            self.saved.len()
+        );
+        assert!(
+            self.saved.len() < 150_000,
+            "state grew to {} bytes",
+            self.saved.len()
+        );
     }
 
     fn random_window(&mut self) -> Ranges {
@@ -237,7 +272,10 @@ impl World {
         }
         self.sync(&Ranges::all());
         assert_eq!(self.sync(&Ranges::all()), Some(0), "an unchanged row was sent");
-        self.table.iter().filter(|(key, row)| self.destination.get(key) != Some(row)).count()
+        self.table
+            .iter()
+            .filter(|(key, row)| self.destination.get(key) != Some(row))
+            .count()
     }
 }
 
@@ -251,7 +289,15 @@ fn every_committed_row_is_delivered_and_none_twice_when_quiet() {
 #[test]
 fn the_same_holds_with_few_fingerprints() {
     for seed in 0..500 {
-        assert_eq!(World { is_short_of_room: true, ..World::new(seed, true) }.lost_rows(), 0, "seed {seed}");
+        assert_eq!(
+            World {
+                is_short_of_room: true,
+                ..World::new(seed, true)
+            }
+            .lost_rows(),
+            0,
+            "seed {seed}"
+        );
     }
 }
 
@@ -270,7 +316,11 @@ fn ranges_behave_as_sets() {
         3..8 => Cut::Before(time(random.i64(0..8))),
         _ => Cut::After(time(random.i64(0..8))),
     };
-    let mut set = move || (0..3).fold(Ranges::default(), |set, _| set.union(&Ranges::between(cut(), cut())));
+    let mut set = move || {
+        (0..3).fold(Ranges::default(), |set, _| {
+            set.union(&Ranges::between(cut(), cut()))
+        })
+    };
     for _ in 0..5000 {
         let (left, right) = (set(), set());
         for value in (-1..9).map(|second| Some(time(second))).chain([None]) {

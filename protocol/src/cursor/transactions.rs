@@ -33,7 +33,8 @@ impl Transactions {
             self.prepared.clone_from(&later.prepared);
             self.running.retain(|id| later.running.contains(id));
         }
-        self.span.take_if(|span| later.span.as_ref().is_none_or(|later| later.start >= span.end));
+        self.span
+            .take_if(|span| later.span.as_ref().is_none_or(|later| later.start >= span.end));
     }
 
     /// Whether any of these is among `others`.

@@ -57,6 +57,8 @@ mod as_text {
         D: Deserializer<'de>,
         T: FromStr<Err: Display>,
     {
-        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(D::Error::custom)
     }
 }

@@ -62,19 +62,31 @@ pub struct Traits {
 impl Default for Traits {
     fn default() -> Self {
         let lag = Some(TimeDelta::minutes(15));
-        Self { order: Order::Any, lag, blur: TimeDelta::zero(), has_children: false, concurrency: 4 }
+        Self {
+            order: Order::Any,
+            lag,
+            blur: TimeDelta::zero(),
+            has_children: false,
+            concurrency: 4,
+        }
     }
 }
 
 impl Traits {
     /// The default, in an order.
     pub fn sorted(order: Order) -> Self {
-        Self { order, ..Self::default() }
+        Self {
+            order,
+            ..Self::default()
+        }
     }
 
     /// For items in any order that are told apart by their content alone.
     pub fn by_content() -> Self {
-        Self { lag: None, ..Self::default() }
+        Self {
+            lag: None,
+            ..Self::default()
+        }
     }
 }
 
@@ -119,7 +131,11 @@ pub struct Page {
 impl Page {
     /// A page with these items.
     pub fn new(items: Vec<Value>, next: Option<String>) -> Self {
-        Self { items, next, ..Self::default() }
+        Self {
+            items,
+            next,
+            ..Self::default()
+        }
     }
 }
 
@@ -130,8 +146,13 @@ pub struct Tokens(HashSet<u64>);
 impl Tokens {
     /// Gives a page's [`next`](Page::next) back, unless it was followed before.
     pub fn follow(&mut self, next: Option<String>) -> Result<Option<String>> {
-        if next.as_ref().is_some_and(|token| !self.0.insert(xxh3_64(token.as_bytes()))) {
-            return Err(Error::transient("The pages of a listing lead in a circle. Run again."));
+        if next
+            .as_ref()
+            .is_some_and(|token| !self.0.insert(xxh3_64(token.as_bytes())))
+        {
+            return Err(Error::transient(
+                "The pages of a listing lead in a circle. Run again.",
+            ));
         }
         Ok(next)
     }

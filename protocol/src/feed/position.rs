@@ -64,12 +64,25 @@ impl Position {
     /// Goes on from another tool's bookmark. What lies within the lag of it is sent once more.
     pub(super) fn inherited(bookmark: Time, window: Span) -> Self {
         let mark = Some(bookmark.min(Utc::now()));
-        Self { delivered: Span { end: mark, ..window }.ranges(), mark, window, ..Self::default() }
+        Self {
+            delivered: Span { end: mark, ..window }.ranges(),
+            mark,
+            window,
+            ..Self::default()
+        }
     }
 
     pub(super) fn summary(&self) -> String {
-        let unfinished = if self.unfinished.is_some() { ", in the middle of a read" } else { "" };
-        format!("{}, and {} remembered{unfinished}", self.delivered, self.remembered.0.len())
+        let unfinished = if self.unfinished.is_some() {
+            ", in the middle of a read"
+        } else {
+            ""
+        };
+        format!(
+            "{}, and {} remembered{unfinished}",
+            self.delivered,
+            self.remembered.0.len()
+        )
     }
 
     pub(super) fn size(&self) -> usize {
@@ -92,9 +105,22 @@ impl Position {
         self.window = window;
         // This takes nothing away unless the lag has grown.
         self.delivered = self.delivered.intersection(&below(self.mark, lag));
-        let reach = Span { end: window.end.filter(|_| !has_children), ..window };
-        let pass = |span| Pass { span, window, started: None, mark: self.mark, token: None, tag: None };
-        Span::all_in(&reach.ranges().minus(&self.delivered)).into_iter().map(pass).collect()
+        let reach = Span {
+            end: window.end.filter(|_| !has_children),
+            ..window
+        };
+        let pass = |span| Pass {
+            span,
+            window,
+            started: None,
+            mark: self.mark,
+            token: None,
+            tag: None,
+        };
+        Span::all_in(&reach.ranges().minus(&self.delivered))
+            .into_iter()
+            .map(pass)
+            .collect()
     }
 
     /// The tag that shows, if it still holds, that a pass would find nothing.
@@ -105,19 +131,30 @@ impl Position {
 
     /// Whether the records of an item with this hash were sent.
     pub(super) fn knows(&self, id: u64, item: u64) -> bool {
-        self.remembered.0.get(&id).is_some_and(|memory| memory.item == Some(item))
+        self.remembered
+            .0
+            .get(&id)
+            .is_some_and(|memory| memory.item == Some(item))
     }
 
     /// Notes an item's records, and says whether they must be sent.
     pub(super) fn note(&mut self, id: u64, memory: Memory) -> bool {
-        self.remembered.0.insert(id, memory).is_none_or(|earlier| earlier.records != memory.records)
+        self.remembered
+            .0
+            .insert(id, memory)
+            .is_none_or(|earlier| earlier.records != memory.records)
     }
 
     /// Forgets those of `ids` that the pass is sure to settle, which keeps a first read's memory flat.
     pub(super) fn release(&mut self, ids: &[u64], pass: &Pass, lag: Option<TimeDelta>) {
         let settling = pass.settling(lag);
         for id in ids {
-            if self.remembered.0.get(id).is_some_and(|memory| memory.is_in(&settling)) {
+            if self
+                .remembered
+                .0
+                .get(id)
+                .is_some_and(|memory| memory.is_in(&settling))
+            {
                 self.remembered.0.remove(id);
             }
         }
@@ -133,7 +170,9 @@ impl Position {
     pub(super) fn finish(&mut self, pass: Pass, lag: Option<TimeDelta>, seen: Option<&HashSet<u64>>) {
         self.release_all(&pass, lag);
         if let Some(seen) = seen {
-            self.remembered.0.retain(|id, memory| seen.contains(id) || !pass.span.contains(memory.cursor));
+            self.remembered
+                .0
+                .retain(|id, memory| seen.contains(id) || !pass.span.contains(memory.cursor));
         }
         self.delivered = self.delivered.union(&pass.settling(lag));
         (self.mark, self.unfinished) = (self.mark.max(pass.mark), None);
@@ -159,7 +198,9 @@ impl Pass {
     /// Notes a listed item's cursor, and says whether a listing in this order is now past the span.
     pub(super) fn observe(&mut self, cursor: Option<Time>, order: Order) -> bool {
         let Some(cursor) = cursor else { return false };
-        self.mark = self.mark.max(Some(cursor).filter(|cursor| Some(*cursor) <= self.started));
+        self.mark = self
+            .mark
+            .max(Some(cursor).filter(|cursor| Some(*cursor) <= self.started));
         match order {
             Order::Any => false,
             Order::NewestFirst => self.span.start.is_some_and(|start| cursor < start),
@@ -169,7 +210,10 @@ impl Pass {
 
     /// What will count as delivered when it ends. This only grows.
     fn settling(&self, lag: Option<TimeDelta>) -> Ranges {
-        self.span.ranges().intersection(&self.window.ranges()).intersection(&below(self.mark, lag))
+        self.span
+            .ranges()
+            .intersection(&self.window.ranges())
+            .intersection(&below(self.mark, lag))
     }
 }
 
@@ -182,15 +226,26 @@ impl Memory {
 /// The times that no item is expected to take any more.
 fn below(mark: Option<Time>, lag: Option<TimeDelta>) -> Ranges {
     let line = |(mark, lag): (Time, TimeDelta)| Cut::Before(Cursor::Time(mark).minus(lag));
-    mark.zip(lag).map(|both| Ranges::between(Cut::AfterNull, line(both))).unwrap_or_default()
+    mark.zip(lag)
+        .map(|both| Ranges::between(Cut::AfterNull, line(both)))
+        .unwrap_or_default()
 }
 
 impl From<Remembered> for Words {
     fn from(remembered: Remembered) -> Self {
-        let words = |(id, Memory { cursor, item, records }): (u64, Memory)| {
+        let words = |(
+            id,
+            Memory {
+                cursor,
+                item,
+                records,
+            },
+        ): (u64, Memory)| {
             [
                 id,
-                cursor.map_or(i64::MIN, |time| time.timestamp_micros()).cast_unsigned(),
+                cursor
+                    .map_or(i64::MIN, |time| time.timestamp_micros())
+                    .cast_unsigned(),
                 item.unwrap_or_default(),
                 records,
             ]
@@ -203,10 +258,19 @@ impl TryFrom<Words> for Remembered {
     type Error = &'static str;
 
     fn try_from(words: Words) -> Result<Self, Self::Error> {
-        let (entries, []) = words.0.as_chunks() else { return Err("not a list of remembered items") };
+        let (entries, []) = words.0.as_chunks() else {
+            return Err("not a list of remembered items");
+        };
         let entry = |&[id, cursor, item, records]: &[u64; HASHES_PER_ITEM]| {
             let cursor = DateTime::from_timestamp_micros(cursor.cast_signed());
-            (id, Memory { cursor, item: Some(item).filter(|hash| *hash != 0), records })
+            (
+                id,
+                Memory {
+                    cursor,
+                    item: Some(item).filter(|hash| *hash != 0),
+                    records,
+                },
+            )
         };
         Ok(Self(entries.iter().map(entry).collect()))
     }

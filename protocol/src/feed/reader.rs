@@ -47,35 +47,62 @@ impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S>
     /// Goes on from the stream's state.
     pub fn new(stream: &'a mut StreamWriter<S>, schema: &'a Schema) -> Result<Self> {
         let state = stream.state()?.unwrap_or_default();
-        if let Some(bookmark) = stream.inherited.take_if(|bookmark| *bookmark > Utc::now() + CLOCK_SKEW) {
+        if let Some(bookmark) = stream
+            .inherited
+            .take_if(|bookmark| *bookmark > Utc::now() + CLOCK_SKEW)
+        {
             log::warn!(
                 "Stream {} starts again from the beginning, because the inherited bookmark, {bookmark}, is in the \
                  future, so the tap that saved it has been skipping records.",
                 stream.id()
             );
         }
-        Ok(Self { state, schema, output: Output { stream, unsaved: 0, saved_at: Instant::now() } })
+        Ok(Self {
+            state,
+            schema,
+            output: Output {
+                stream,
+                unsaved: 0,
+                saved_at: Instant::now(),
+            },
+        })
     }
 
     /// The stream's window.
     pub fn window(&self) -> Span {
         let window = &self.output.stream.settings().window;
-        self.schema.cursor.map_or_else(Span::default, |_| Span { start: window.start(), end: window.end() })
+        self.schema.cursor.map_or_else(Span::default, |_| Span {
+            start: window.start(),
+            end: window.end(),
+        })
     }
 
     /// Reads one listing, which keeps its position under `name`.
     pub async fn read(&mut self, name: &str, feed: &impl Feed) -> Result<()> {
         let (window, lookback) = (self.window(), self.output.stream.settings().lookback);
         if let Some(time) = self.output.stream.inherited {
-            self.state.as_mut().0.entry(name.to_owned()).or_insert_with(|| Position::inherited(time, window));
+            self.state
+                .as_mut()
+                .0
+                .entry(name.to_owned())
+                .or_insert_with(|| Position::inherited(time, window));
         }
         // An item that is edited meanwhile moves to a page that was read, and no later run completes a full refresh.
         let is_whole = self.output.stream.configured().sync_mode == SyncMode::FullRefresh;
         let looks_back = is_whole && feed.traits().order == Order::NewestFirst && feed.traits().lag.is_some();
-        let mut walker =
-            Walker { state: &mut self.state, sink: &mut self.output, schema: self.schema, name, feed };
+        let mut walker = Walker {
+            state: &mut self.state,
+            sink: &mut self.output,
+            schema: self.schema,
+            name,
+            feed,
+        };
         walker.read(window, lookback).await?;
-        if looks_back { walker.read(window, lookback).await } else { Ok(()) }
+        if looks_back {
+            walker.read(window, lookback).await
+        } else {
+            Ok(())
+        }
     }
 
     /// Sends records that the connector keeps track of itself. Its state must already cover them.
@@ -97,7 +124,12 @@ impl<S: AsMut<State> + Serialize + DeserializeOwned> Sink<S> for Output<'_, S> {
     }
 
     fn offer(&mut self, state: &mut S) -> Result<()> {
-        let size: usize = state.as_mut().0.values().map(|position| position.size() + 10).sum();
+        let size: usize = state
+            .as_mut()
+            .0
+            .values()
+            .map(|position| position.size() + 10)
+            .sum();
         let (fewest, most) = CHECKPOINT_RECORDS;
         if self.unsaved < (size / 10).clamp(fewest, most) && self.saved_at.elapsed() < CHECKPOINT_INTERVAL {
             return Ok(());

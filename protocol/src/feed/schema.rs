@@ -59,7 +59,10 @@ impl Schema {
     pub fn stream(&self) -> Stream {
         let field = |(kind, name): (Kind, &str)| (name.to_owned(), kind.schema());
         let mut stream = Stream::new(
-            StreamId { name: self.name.to_owned(), namespace: None },
+            StreamId {
+                name: self.name.to_owned(),
+                namespace: None,
+            },
             self.each_field().map(field),
         );
         stream.source_defined_primary_key = vec![vec![self.key.to_owned()]];
@@ -77,8 +80,13 @@ impl Schema {
 
     /// A cursor that cannot be read would sort before every window and bookmark, and its item would be lost.
     pub(super) fn require_no_cursor(&self, item: &Value) -> Result<()> {
-        let Some(field) = self.cursor.filter(|field| !item[field].is_null()) else { return Ok(()) };
-        Err(Error::system(format!("An item's `{field}` is {}, which is no RFC 3339 time", item[field])))
+        let Some(field) = self.cursor.filter(|field| !item[field].is_null()) else {
+            return Ok(());
+        };
+        Err(Error::system(format!(
+            "An item's `{field}` is {}, which is no RFC 3339 time",
+            item[field]
+        )))
     }
 
     /// Drops the fields that it does not have.
@@ -91,7 +99,9 @@ impl Schema {
     }
 
     fn each_field(&self) -> impl Iterator<Item = (Kind, &'static str)> {
-        self.fields.iter().flat_map(|(kind, names)| names.split_whitespace().map(|name| (*kind, name)))
+        self.fields
+            .iter()
+            .flat_map(|(kind, names)| names.split_whitespace().map(|name| (*kind, name)))
     }
 }
 

@@ -13,8 +13,12 @@ use super::walk::Walker;
 use super::{Ask, Feed, Kind, Order, Page, Schema, Span, State, Traits};
 use crate::{Error, Result};
 
-const SCHEMA: Schema =
-    Schema { name: "items", key: "id", cursor: Some("at"), fields: &[(Kind::Text, "id at version")] };
+const SCHEMA: Schema = Schema {
+    name: "items",
+    key: "id",
+    cursor: Some("at"),
+    fields: &[(Kind::Text, "id at version")],
+};
 const PAGE: usize = 4;
 /// In minutes, as is the clock. So several edits share a cursor.
 const LAG: i64 = 3;
@@ -106,7 +110,12 @@ impl Sink<State> for Destination {
     }
 
     fn offer(&mut self, state: &mut State) -> Result<()> {
-        let version = |record: Value| (record["id"].as_u64().unwrap(), record["version"].as_u64().unwrap());
+        let version = |record: Value| {
+            (
+                record["id"].as_u64().unwrap(),
+                record["version"].as_u64().unwrap(),
+            )
+        };
         self.versions.extend(self.pending.drain(..).map(version));
         self.saved = json!(state);
         Ok(())
@@ -116,9 +125,17 @@ impl Sink<State> for Destination {
 fn sync(service: &Service, destination: &mut Destination, window: Span) -> Result<()> {
     let mut state: State = serde_json::from_value(destination.saved.clone()).unwrap_or_default();
     destination.pending.clear();
-    let mut walker =
-        Walker { state: &mut state, sink: destination, schema: &SCHEMA, name: "", feed: service };
-    walker.read(window, Some(TimeDelta::minutes(LAG))).now_or_never().unwrap()
+    let mut walker = Walker {
+        state: &mut state,
+        sink: destination,
+        schema: &SCHEMA,
+        name: "",
+        feed: service,
+    };
+    walker
+        .read(window, Some(TimeDelta::minutes(LAG)))
+        .now_or_never()
+        .unwrap()
 }
 
 #[test]
@@ -132,12 +149,22 @@ fn nothing_is_lost_and_a_quiet_service_sends_nothing() {
             lagging: Vec::new(),
             is_restless: true,
         };
-        let (service, mut destination, mut random) =
-            (Service(Mutex::new(world), traits), Destination::default(), Rng::with_seed(!seed));
+        let (service, mut destination, mut random) = (
+            Service(Mutex::new(world), traits),
+            Destination::default(),
+            Rng::with_seed(!seed),
+        );
         for _ in 0..12 {
             (0..5).for_each(|_| service.0.lock().unwrap().tick(2));
             let mut edge = |range: std::ops::Range<i64>| random.bool().then(|| time(random.i64(range)));
-            let _ = sync(&service, &mut destination, Span { start: edge(0..15), end: edge(15..40) });
+            let _ = sync(
+                &service,
+                &mut destination,
+                Span {
+                    start: edge(0..15),
+                    end: edge(15..40),
+                },
+            );
             // A state that had to fit Airbyte's limit.
             if let Ok(mut state) = serde_json::from_value::<State>(destination.saved.clone())
                 && seed % 3 == 0
@@ -152,8 +179,11 @@ fn nothing_is_lost_and_a_quiet_service_sends_nothing() {
             world.tick(0);
         }
         world.is_restless = false;
-        let expected: BTreeMap<_, _> =
-            world.listed.iter().map(|(id, (_, version))| (*id, *version)).collect();
+        let expected: BTreeMap<_, _> = world
+            .listed
+            .iter()
+            .map(|(id, (_, version))| (*id, *version))
+            .collect();
         drop(world);
         sync(&service, &mut destination, Span::default()).unwrap();
         assert_eq!(destination.versions, expected, "seed {seed}");

@@ -23,17 +23,29 @@ impl Span {
     /// The same times as a set.
     pub fn ranges(&self) -> Ranges {
         let cut = |time| Cut::Before(Cursor::Time(time));
-        Ranges::between(self.start.map_or(Cut::AfterNull, cut), self.end.map_or(Cut::End, cut))
+        Ranges::between(
+            self.start.map_or(Cut::AfterNull, cut),
+            self.end.map_or(Cut::End, cut),
+        )
     }
 
     /// The spans that make up a set of times, the latest first.
     pub fn all_in(ranges: &Ranges) -> Vec<Self> {
-        let time = |cut: &Cut| if let Cut::Before(Cursor::Time(time)) = cut { Some(*time) } else { None };
+        let time = |cut: &Cut| {
+            if let Cut::Before(Cursor::Time(time)) = cut {
+                Some(*time)
+            } else {
+                None
+            }
+        };
         ranges
             .as_slice()
             .iter()
             .rev()
-            .map(|(start, end)| Self { start: time(start), end: time(end) })
+            .map(|(start, end)| Self {
+                start: time(start),
+                end: time(end),
+            })
             .collect()
     }
 }

@@ -33,9 +33,15 @@ struct Item {
 impl<S: AsMut<State>, K: Sink<S>, F: Feed> Walker<'_, S, K, F> {
     pub(super) async fn read(&mut self, window: Span, lookback: Option<TimeDelta>) -> Result<()> {
         let traits = self.feed.traits();
-        let lag = traits.lag.filter(|_| self.schema.cursor.is_some()).map(|lag| lookback.unwrap_or(lag));
-        if let Some(pass) =
-            self.position().unfinished.clone().and_then(|pass| pass.within(window, traits.has_children))
+        let lag = traits
+            .lag
+            .filter(|_| self.schema.cursor.is_some())
+            .map(|lag| lookback.unwrap_or(lag));
+        if let Some(pass) = self
+            .position()
+            .unfinished
+            .clone()
+            .and_then(|pass| pass.within(window, traits.has_children))
         {
             match self.walk(pass, lag).await {
                 // Its token may have expired.
@@ -67,7 +73,11 @@ impl<S: AsMut<State>, K: Sink<S>, F: Feed> Walker<'_, S, K, F> {
             let tag = self.position().tag_for(&pass).map(str::to_owned);
             let page = self
                 .feed
-                .page(&Ask { span: pass.span, token: pass.token.as_deref(), tag: tag.as_deref() })
+                .page(&Ask {
+                    span: pass.span,
+                    token: pass.token.as_deref(),
+                    tag: tag.as_deref(),
+                })
                 .await?;
             if page.is_unchanged {
                 return Ok(());
@@ -115,11 +125,18 @@ impl<S: AsMut<State>, K: Sink<S>, F: Feed> Walker<'_, S, K, F> {
         let (traits, mut fetches) = (feed.traits(), Vec::new());
         for Item { id, cursor, data } in items {
             // A parent past the window's end has more children to send when that end moves.
-            let end = window.end.filter(|end| cursor >= Some(*end)).map_or(0, |end| end.timestamp_micros());
+            let end = window
+                .end
+                .filter(|end| cursor >= Some(*end))
+                .map_or(0, |end| end.timestamp_micros());
             let version = steady_hash::<F>(&data) ^ end.cast_unsigned();
             let is_firm = traits.blur.is_zero() || cursor < Some(now - traits.blur);
             if !self.position().knows(id, version) {
-                let memory = Memory { cursor, item: is_firm.then_some(version), records: 0 };
+                let memory = Memory {
+                    cursor,
+                    item: is_firm.then_some(version),
+                    records: 0,
+                };
                 fetches.push(async move { (id, memory, feed.records(data).await) });
             }
         }
@@ -127,9 +144,16 @@ impl<S: AsMut<State>, K: Sink<S>, F: Feed> Walker<'_, S, K, F> {
         while let Some((id, memory, records)) = fetched.next().await {
             let mut records = schema.trim(records?);
             records.retain(|record| window.contains(schema.cursor_of(record)));
-            let content =
-                records.iter().fold(0, |sum: u64, record| sum.rotate_left(1) ^ steady_hash::<F>(record));
-            if self.position().note(id, Memory { records: content, ..memory }) {
+            let content = records.iter().fold(0, |sum: u64, record| {
+                sum.rotate_left(1) ^ steady_hash::<F>(record)
+            });
+            if self.position().note(
+                id,
+                Memory {
+                    records: content,
+                    ..memory
+                },
+            ) {
                 self.sink.send(records).await?;
             }
         }

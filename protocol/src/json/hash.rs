@@ -10,9 +10,9 @@ pub(crate) fn content_hash(value: &Value) -> u64 {
         Value::Bool(flag) => 2 + u64::from(*flag),
         Value::Number(number) => xxh3_64_with_seed(number.to_string().as_bytes(), 4),
         Value::String(text) => xxh3_64_with_seed(text.as_bytes(), 5),
-        Value::Array(items) => {
-            items.iter().fold(6, |hash, item| xxh3_64_with_seed(&content_hash(item).to_le_bytes(), hash))
-        }
+        Value::Array(items) => items.iter().fold(6, |hash, item| {
+            xxh3_64_with_seed(&content_hash(item).to_le_bytes(), hash)
+        }),
         Value::Object(fields) => object_hash(fields),
     }
 }

@@ -67,7 +67,14 @@ pub fn time(out: &mut Vec<u8>, micros_of_day: u64, offset: Option<i32>) {
             out.push(if offset < 0 { b'-' } else { b'+' });
             let start = out.len();
             clock(out, u64::from(offset.unsigned_abs()) * MICROS_PER_SECOND);
-            out.truncate(start + if offset % 60 == 0 { "00:00".len() } else { "00:00:00".len() });
+            out.truncate(
+                start
+                    + if offset % 60 == 0 {
+                        "00:00".len()
+                    } else {
+                        "00:00:00".len()
+                    },
+            );
         }
     }
     out.push(b'"');
@@ -97,8 +104,11 @@ fn dated(out: &mut Vec<u8>, days: i64, middle: impl FnOnce(&mut Vec<u8>)) {
 #[inline]
 fn clock(out: &mut Vec<u8>, micros: u64) {
     let seconds = micros / MICROS_PER_SECOND;
-    let ([h1, h2], [m1, m2], [s1, s2]) =
-        (digits(seconds / 3600), digits(seconds / 60 % 60), digits(seconds % 60));
+    let ([h1, h2], [m1, m2], [s1, s2]) = (
+        digits(seconds / 3600),
+        digits(seconds / 60 % 60),
+        digits(seconds % 60),
+    );
     out.extend_from_slice(&[h1, h2, b':', m1, m2, b':', s1, s2, b'.']);
     out.extend_from_slice(&digits::<6>(micros % MICROS_PER_SECOND));
 }
@@ -128,13 +138,22 @@ mod tests {
     fn dates_reach_past_both_ends_of_four_digit_years() {
         assert_eq!(written(|out| date(out, 19_787)), "2024-03-05");
         assert_eq!(written(|out| date(out, -719_162)), "0001-01-01");
-        assert_eq!(written(|out| timestamp(out, -719_163, 1, true)), "0001-12-31T00:00:00.000001Z BC");
+        assert_eq!(
+            written(|out| timestamp(out, -719_163, 1, true)),
+            "0001-12-31T00:00:00.000001Z BC"
+        );
         assert_eq!(written(|out| date(out, 2_932_897)), "+10000-01-01");
     }
 
     #[test]
     fn times_keep_their_offset() {
-        assert_eq!(written(|out| time(out, 1, Some(-19_800))), "00:00:00.000001-05:30");
-        assert_eq!(written(|out| time(out, 0, Some(3_601))), "00:00:00.000000+01:00:01");
+        assert_eq!(
+            written(|out| time(out, 1, Some(-19_800))),
+            "00:00:00.000001-05:30"
+        );
+        assert_eq!(
+            written(|out| time(out, 0, Some(3_601))),
+            "00:00:00.000000+01:00:01"
+        );
     }
 }

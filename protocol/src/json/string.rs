@@ -14,7 +14,16 @@ static SPELLINGS: [[u8; 8]; 256] = {
             b'\n' => [b'\\', b'n', 0, 0, 0, 0, 0, 2],
             b'\r' => [b'\\', b'r', 0, 0, 0, 0, 0, 2],
             b'\t' => [b'\\', b't', 0, 0, 0, 0, 0, 2],
-            ..0x20 => [b'\\', b'u', b'0', b'0', HEX_DIGITS[index >> 4], HEX_DIGITS[index & 15], 0, 6],
+            ..0x20 => [
+                b'\\',
+                b'u',
+                b'0',
+                b'0',
+                HEX_DIGITS[index >> 4],
+                HEX_DIGITS[index & 15],
+                0,
+                6,
+            ],
             byte => [byte, 0, 0, 0, 0, 0, 0, 1],
         };
         index += 1;
@@ -38,9 +47,14 @@ pub fn string(out: &mut Vec<u8>, text: &str) {
 #[inline(always)]
 fn append(out: &mut Vec<u8>, block: &[u8]) {
     // With no early exit, this compiles to vector instructions.
-    let is_plain =
-        block.iter().fold(true, |plain, byte| plain & (*byte >= 0x20) & (*byte != b'"') & (*byte != b'\\'));
-    if is_plain { out.extend_from_slice(block) } else { append_escaped(out, block) }
+    let is_plain = block.iter().fold(true, |plain, byte| {
+        plain & (*byte >= 0x20) & (*byte != b'"') & (*byte != b'\\')
+    });
+    if is_plain {
+        out.extend_from_slice(block)
+    } else {
+        append_escaped(out, block)
+    }
 }
 
 /// Takes no branch, since the quotes of stored JSON come too often and too unevenly to be predicted.
@@ -71,7 +85,9 @@ mod tests {
         let alphabet: Vec<char> = ('\0'..='\u{80}').chain("é東🚚".chars()).collect();
         for _ in 0..20_000 {
             let choices = &alphabet[random.usize(..alphabet.len())..];
-            let text: String = (0..random.usize(..100)).map(|_| *random.choice(choices).unwrap()).collect();
+            let text: String = (0..random.usize(..100))
+                .map(|_| *random.choice(choices).unwrap())
+                .collect();
             assert_reads_back(&text);
         }
         assert_reads_back(&"\u{1}".repeat(3 * BLOCK));

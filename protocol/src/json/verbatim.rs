@@ -53,7 +53,11 @@ fn check_limits(mut rest: &[u8]) -> Result<(), Unfit> {
     let (mut depth, mut digits) = (0, 0);
     while let [byte, after @ ..] = rest {
         rest = after;
-        digits = if matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-') { digits + 1 } else { 0 };
+        digits = if matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-') {
+            digits + 1
+        } else {
+            0
+        };
         match byte {
             b'{' | b'[' => depth += 1,
             b'}' | b']' => depth -= 1,
@@ -81,12 +85,17 @@ mod tests {
 
     fn passed(payload: &str) -> Option<String> {
         let mut out = Vec::new();
-        verbatim(&mut out, payload).ok().map(|()| String::from_utf8(out).unwrap())
+        verbatim(&mut out, payload)
+            .ok()
+            .map(|()| String::from_utf8(out).unwrap())
     }
 
     #[test]
     fn json_keeps_its_digits_and_loses_its_line_breaks() {
-        assert_eq!(passed("\u{feff}{\r\n\"a\\n\": 1.10e400\n}\n").unwrap(), r#"{"a\n": 1.10e400}"#);
+        assert_eq!(
+            passed("\u{feff}{\r\n\"a\\n\": 1.10e400\n}\n").unwrap(),
+            r#"{"a\n": 1.10e400}"#
+        );
         for bad in ["", "1\n2", "{} {}", "\"a\nb\"", "NaN", "{\"a\":1,}"] {
             assert_eq!(passed(bad), None, "{bad}");
         }
@@ -97,8 +106,13 @@ mod tests {
         assert!(passed(&"9".repeat(1001)).is_none());
         assert!(passed(&("[".repeat(991) + &"]".repeat(991))).is_none());
         assert!(
-            passed(&format!(r#"["\"{}{}\\", {}]"#, "[".repeat(2000), "9".repeat(2000), "9".repeat(1000)))
-                .is_some()
+            passed(&format!(
+                r#"["\"{}{}\\", {}]"#,
+                "[".repeat(2000),
+                "9".repeat(2000),
+                "9".repeat(1000)
+            ))
+            .is_some()
         );
     }
 }

@@ -58,7 +58,12 @@ pub(crate) struct Change {
 
 impl Change {
     pub(crate) fn unrepresentable(field: &str, text: String) -> Self {
-        Self { field: field.to_owned(), change: "NULLED", reason: UNREPRESENTABLE, value: Some(text) }
+        Self {
+            field: field.to_owned(),
+            change: "NULLED",
+            reason: UNREPRESENTABLE,
+            value: Some(text),
+        }
     }
 }
 
@@ -66,8 +71,17 @@ impl Record<'_> {
     /// Notes the nulls in the field that was just written, whose value begins at `start` in [`data`](Self::data).
     #[cold]
     pub fn note_nulled(&mut self, field: &str, start: usize, nulled: &Nulled) {
-        let (change, reason, value) = (nulled.change(), nulled.reason(), Some(nulled.text(self.data, start)));
-        self.changes.push(Change { field: field.to_owned(), change, reason, value });
+        let (change, reason, value) = (
+            nulled.change(),
+            nulled.reason(),
+            Some(nulled.text(self.data, start)),
+        );
+        self.changes.push(Change {
+            field: field.to_owned(),
+            change,
+            reason,
+            value,
+        });
     }
 
     /// Notes that a value with neither a JSON spelling nor a text was written as null.
@@ -81,7 +95,12 @@ impl Record<'_> {
     }
 
     fn note(&mut self, field: &str, reason: &'static str) {
-        self.changes.push(Change { field: field.to_owned(), change: NULLED, reason, value: None });
+        self.changes.push(Change {
+            field: field.to_owned(),
+            change: NULLED,
+            reason,
+            value: None,
+        });
     }
 }
 
@@ -125,7 +144,10 @@ impl Batch {
     pub fn push(&mut self, write: impl FnOnce(&mut Record<'_>) -> Result<()>) -> Result<RecordSpan> {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(&self.opening);
-        let mut record = Record { data: &mut self.bytes, changes: Vec::new() };
+        let mut record = Record {
+            data: &mut self.bytes,
+            changes: Vec::new(),
+        };
         let mut outcome = write(&mut record);
         let mut changes = record.changes;
         let size = self.bytes.len() - start - self.opening.len();
@@ -154,12 +176,20 @@ impl Batch {
         }
         self.bytes.extend_from_slice(b"}\n");
         self.records += 1;
-        Ok(RecordSpan { line: start..self.bytes.len(), data, is_rewritten: rewritten.is_some() })
+        Ok(RecordSpan {
+            line: start..self.bytes.len(),
+            data,
+            is_rewritten: rewritten.is_some(),
+        })
     }
 
     /// The data of a record in this batch, as it was pushed.
     pub fn data(&self, span: &RecordSpan) -> &[u8] {
-        let bytes = if span.is_rewritten { &self.originals } else { &self.bytes };
+        let bytes = if span.is_rewritten {
+            &self.originals
+        } else {
+            &self.bytes
+        };
         &bytes[span.data.clone()]
     }
 
@@ -168,7 +198,10 @@ impl Batch {
         let Some(first) = spans.first() else { return };
         let mut length = first.line.start;
         for (index, span) in spans.iter().enumerate() {
-            let kept = span.line.end..spans.get(index + 1).map_or(self.bytes.len(), |next| next.line.start);
+            let kept = span.line.end
+                ..spans
+                    .get(index + 1)
+                    .map_or(self.bytes.len(), |next| next.line.start);
             self.bytes.copy_within(kept.clone(), length);
             length += kept.len();
         }

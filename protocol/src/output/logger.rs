@@ -12,7 +12,9 @@ struct Logger(Output);
 
 pub(super) fn install(output: Output) {
     if log::set_boxed_logger(Box::new(Logger(output))).is_ok() {
-        let level = std::env::var("LOG_LEVEL").ok().and_then(|level| level.parse().ok());
+        let level = std::env::var("LOG_LEVEL")
+            .ok()
+            .and_then(|level| level.parse().ok());
         log::set_max_level(level.unwrap_or(LevelFilter::Info));
         std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
     }
@@ -20,12 +22,17 @@ pub(super) fn install(output: Output) {
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        OWN_CRATES.iter().any(|prefix| metadata.target().starts_with(prefix))
+        OWN_CRATES
+            .iter()
+            .any(|prefix| metadata.target().starts_with(prefix))
     }
 
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
-            let log = Log { level: record.level().to_string(), message: record.args().to_string() };
+            let log = Log {
+                level: record.level().to_string(),
+                message: record.args().to_string(),
+            };
             self.0.send(Message::Log { log });
         }
     }

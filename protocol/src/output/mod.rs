@@ -66,8 +66,13 @@ impl Output {
         // `io::Stdout` would search every batch for its last line break.
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let (sender, jobs) = mpsc::channel();
-        std::thread::Builder::new().name("output".into()).spawn(move || write_jobs(stdout, mode, &jobs))?;
-        let output = Self { jobs: sender, formats: None };
+        std::thread::Builder::new()
+            .name("output".into())
+            .spawn(move || write_jobs(stdout, mode, &jobs))?;
+        let output = Self {
+            jobs: sender,
+            formats: None,
+        };
         logger::install(output.clone());
         Ok(output)
     }
@@ -80,7 +85,10 @@ impl Output {
         activations: Activations,
     ) -> Self {
         let _ = self.jobs.send(Job::Keep(Box::new(bookmarks), activations));
-        Self { jobs: self.jobs.clone(), formats: Some(Arc::new(formats)) }
+        Self {
+            jobs: self.jobs.clone(),
+            formats: Some(Arc::new(formats)),
+        }
     }
 
     /// Queues a message. If it cannot be written, the next `write` or `flush` says so.
@@ -91,8 +99,14 @@ impl Output {
     /// Writes whole lines, and hands their buffer back.
     pub(crate) async fn write(&self, bytes: Vec<u8>, records: u64) -> Result<Vec<u8>> {
         let (written, outcome) = oneshot::channel();
-        let _ = self.jobs.send(Job::Bytes { bytes, records, written });
-        outcome.await.map_err(|_| Error::system("The writer of stdout stopped"))?
+        let _ = self.jobs.send(Job::Bytes {
+            bytes,
+            records,
+            written,
+        });
+        outcome
+            .await
+            .map_err(|_| Error::system("The writer of stdout stopped"))?
     }
 
     /// Waits until everything queued is written.
@@ -110,8 +124,10 @@ impl Output {
 /// Completes when the reader of stdout goes away, even while nothing is being written.
 pub(crate) async fn closed() {
     // A plain file cannot be polled, and never closes.
-    if let Ok(stdout) =
-        io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked)
+    if let Ok(stdout) = io::stdout()
+        .as_fd()
+        .try_clone_to_owned()
+        .and_then(pipe::Sender::from_owned_fd_unchecked)
         && stdout.ready(Interest::ERROR).await.is_ok()
     {
         return;
@@ -125,11 +141,13 @@ fn write_jobs(mut stdout: File, mode: Mode, jobs: &mpsc::Receiver<Job>) {
     let mut outcome = Ok(());
     let mut write = |bytes: &[u8], terminal: &Terminal| {
         if outcome.is_ok() {
-            outcome = terminal.around_stdout(|| stdout.write_all(bytes)).map_err(|error| {
-                Error::transient(format!(
-                    "Cannot write to stdout ({error}). Check its reader or disk, and run again."
-                ))
-            });
+            outcome = terminal
+                .around_stdout(|| stdout.write_all(bytes))
+                .map_err(|error| {
+                    Error::transient(format!(
+                        "Cannot write to stdout ({error}). Check its reader or disk, and run again."
+                    ))
+                });
         }
         outcome.clone()
     };
@@ -157,7 +175,11 @@ fn write_jobs(mut stdout: File, mode: Mode, jobs: &mpsc::Receiver<Job>) {
                     let _ = write(&line, &terminal);
                 }
             }
-            Job::Bytes { bytes, records, written } => {
+            Job::Bytes {
+                bytes,
+                records,
+                written,
+            } => {
                 let outcome = write(&bytes, &terminal);
                 terminal.advance(records);
                 let _ = written.send(outcome.map(|()| bytes));

@@ -53,7 +53,11 @@ impl Nulled {
         let start = out.len();
         json::time(out, MICROS_PER_DAY - 1, offset);
         let texts = vec![(start..out.len(), text)];
-        Self(Box::new(Nulls { change: "TRUNCATED", reason: UNREPRESENTABLE, texts }))
+        Self(Box::new(Nulls {
+            change: "TRUNCATED",
+            reason: UNREPRESENTABLE,
+            texts,
+        }))
     }
 
     /// Adds the nulls of one item of an array or object to those of the items before it.
@@ -93,7 +97,11 @@ impl Nulled {
     fn write(reason: &'static str, text: String, out: &mut Vec<u8>) -> Self {
         let texts = vec![(out.len()..out.len() + NULL.len(), text)];
         out.extend_from_slice(NULL);
-        Self(Box::new(Nulls { change: NULLED, reason, texts }))
+        Self(Box::new(Nulls {
+            change: NULLED,
+            reason,
+            texts,
+        }))
     }
 }
 

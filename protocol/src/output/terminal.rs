@@ -41,7 +41,9 @@ impl Terminal {
             Message::Log { log } if log.level == "WARN" => self.problem("warning", &log.message),
             Message::Log { log } if log.level == "ERROR" => self.problem("error", &log.message),
             Message::Log { log } if self.shows_notes => self.problem(&log.level.to_lowercase(), &log.message),
-            Message::ConnectionStatus { connection_status: ConnectionStatus::Failed { message } } => {
+            Message::ConnectionStatus {
+                connection_status: ConnectionStatus::Failed { message },
+            } => {
                 self.problem("error", message.as_deref().unwrap_or_default());
             }
             Message::Trace { trace } => match &trace.event {
@@ -68,7 +70,11 @@ impl Terminal {
 
     /// Keeps the bar out of the way of output that goes to the same screen.
     pub(super) fn around_stdout<T>(&self, write: impl FnOnce() -> T) -> T {
-        if self.shares_screen { self.bar.suspend(write) } else { write() }
+        if self.shares_screen {
+            self.bar.suspend(write)
+        } else {
+            write()
+        }
     }
 
     fn change_status(&mut self, stream: &str, status: Status) {
@@ -79,8 +85,9 @@ impl Terminal {
             }
             Status::Started => {
                 self.open = 1;
-                self.bar =
-                    ProgressBar::no_length().with_style(style(OPEN_ENDED)).with_prefix(stream.to_owned());
+                self.bar = ProgressBar::no_length()
+                    .with_style(style(OPEN_ENDED))
+                    .with_prefix(stream.to_owned());
                 self.bar.enable_steady_tick(Duration::from_millis(200));
             }
             Status::Running => {}
@@ -90,9 +97,16 @@ impl Terminal {
                 // Finishing moves the bar's position to the estimate.
                 let (rows, seconds) = (HumanCount(self.bar.position()), self.bar.elapsed().as_secs_f64());
                 self.bar.finish_and_clear();
-                let ending = if status == Status::Complete { "" } else { ", incomplete" };
-                let _ =
-                    writeln!(io::stderr(), "{}  {rows} rows in {seconds:.1} s{ending}", self.bar.prefix());
+                let ending = if status == Status::Complete {
+                    ""
+                } else {
+                    ", incomplete"
+                };
+                let _ = writeln!(
+                    io::stderr(),
+                    "{}  {rows} rows in {seconds:.1} s{ending}",
+                    self.bar.prefix()
+                );
             }
         }
     }
@@ -108,5 +122,7 @@ fn style(template: &str) -> ProgressStyle {
     let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
         let _ = write!(out, "{} rows/s", HumanCount(state.per_sec() as u64));
     };
-    ProgressStyle::with_template(template).expect("the templates are constants").with_key("rate", rate)
+    ProgressStyle::with_template(template)
+        .expect("the templates are constants")
+        .with_key("rate", rate)
 }

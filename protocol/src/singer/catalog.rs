@@ -86,14 +86,24 @@ pub(super) struct Metadata {
 impl Catalog {
     /// Offers each stream in the best mode that needs no choice from the user.
     pub(crate) fn offer(streams: Vec<Stream>, has_log: bool) -> Self {
-        Self { streams: streams.into_iter().map(|stream| Entry::offer(stream, has_log)).collect() }
+        Self {
+            streams: streams
+                .into_iter()
+                .map(|stream| Entry::offer(stream, has_log))
+                .collect(),
+        }
     }
 }
 
 impl Entry {
     /// Other tools add keys of their own, but a mistyped `selected` would send what was meant to be withheld.
     pub(super) fn refuse_mistyped_keys(&self) -> Result<()> {
-        let of_entry = ["metadata", "key_properties", "replication_method", "replication_key"];
+        let of_entry = [
+            "metadata",
+            "key_properties",
+            "replication_method",
+            "replication_key",
+        ];
         let of_metadata = [
             "selected",
             "selected-by-default",
@@ -107,9 +117,9 @@ impl Entry {
         let inner = self.metadata.iter().flat_map(|item| item.metadata.unknown.keys());
         let mut keys = own.chain(inner.map(|key| (key, slip_for(key, of_metadata))));
         match keys.find_map(|(key, known)| Some((key, known?))) {
-            Some((key, known)) => {
-                Err(Error::config(format!("`{key}` is no known key. Did you mean `{known}`?")))
-            }
+            Some((key, known)) => Err(Error::config(format!(
+                "`{key}` is no known key. Did you mean `{known}`?"
+            ))),
             None => Ok(()),
         }
     }
@@ -141,7 +151,10 @@ impl Entry {
             return None;
         }
         let names = fields.keys().map(String::as_str);
-        names.clone().find(|field| field.eq_ignore_ascii_case(name)).or_else(|| slip_for(name, names))
+        names
+            .clone()
+            .find(|field| field.eq_ignore_ascii_case(name))
+            .or_else(|| slip_for(name, names))
     }
 
     fn offer(stream: Stream, has_log: bool) -> Self {
@@ -162,7 +175,9 @@ impl Entry {
             forced_replication_method: (stream.supported_sync_modes == [SyncMode::FullRefresh])
                 .then(|| FULL_TABLE.to_owned()),
             replication_key: cursor,
-            valid_replication_keys: stream.source_defined_cursor.then(|| stream.default_cursor_field.clone()),
+            valid_replication_keys: stream
+                .source_defined_cursor
+                .then(|| stream.default_cursor_field.clone()),
             ..Metadata::default()
         };
         let field = |name: &String| {
@@ -170,14 +185,32 @@ impl Entry {
             let is_needed =
                 key.contains(name) || [CONNECTOR_DELETED_AT, "_change_type"].contains(&name.as_str());
             let inclusion = Some(if is_needed { "automatic" } else { "available" }.to_owned());
-            let metadata = Metadata { inclusion, selected_by_default: Some(true), ..Metadata::default() };
-            Item { breadcrumb: vec!["properties".to_owned(), name.clone()], metadata }
+            let metadata = Metadata {
+                inclusion,
+                selected_by_default: Some(true),
+                ..Metadata::default()
+            };
+            Item {
+                breadcrumb: vec!["properties".to_owned(), name.clone()],
+                metadata,
+            }
         };
-        let fields =
-            stream.json_schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
-        let metadata =
-            [Item { breadcrumb: Vec::new(), metadata }].into_iter().chain(fields.map(field)).collect();
-        for (name, field) in stream.json_schema["properties"].as_object_mut().into_iter().flatten() {
+        let fields = stream.json_schema["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.keys());
+        let metadata = [Item {
+            breadcrumb: Vec::new(),
+            metadata,
+        }]
+        .into_iter()
+        .chain(fields.map(field))
+        .collect();
+        for (name, field) in stream.json_schema["properties"]
+            .as_object_mut()
+            .into_iter()
+            .flatten()
+        {
             if stream.wide_fields.contains(name) {
                 schema::widen_integer(field);
             }

@@ -24,15 +24,24 @@ const NOTES: [&str; 8] = [
 
 /// Another tap's bookmark, in the shape that connectors take over from Airbyte. It is null if nothing can be kept.
 pub(super) fn translate(bookmark: &Value, stream: &Selected) -> Result<Value> {
-    let notes = bookmark.as_object().ok_or_else(|| damaged("its bookmark is not an object"))?;
+    let notes = bookmark
+        .as_object()
+        .ok_or_else(|| damaged("its bookmark is not an object"))?;
     if let Some(key) = notes.keys().find(|key| !NOTES.contains(&key.as_str())) {
         return Err(Error::config(format!(
             "the bookmark has `{key}`, which only the tap that saved it understands. Remove the bookmark, and set \
              `start_date` to the time that it had reached."
         )));
     }
-    let (cursor, value) = (&stream.configured.cursor_field, &bookmark["replication_key_value"]);
-    if value.is_null() || cursor.first().is_none_or(|cursor| bookmark["replication_key"] != *cursor) {
+    let (cursor, value) = (
+        &stream.configured.cursor_field,
+        &bookmark["replication_key_value"],
+    );
+    if value.is_null()
+        || cursor
+            .first()
+            .is_none_or(|cursor| bookmark["replication_key"] != *cursor)
+    {
         log::warn!(
             "Stream {} starts from the beginning, because its bookmark holds no value of its cursor.",
             stream.id

@@ -41,7 +41,9 @@ fn identifier(name: &str) -> String {
 }
 
 fn truncated(text: &str, bytes: usize) -> &str {
-    let end = (0..=bytes).rfind(|end| text.is_char_boundary(*end)).unwrap_or_default();
+    let end = (0..=bytes)
+        .rfind(|end| text.is_char_boundary(*end))
+        .unwrap_or_default();
     &text[..end]
 }
 
@@ -86,7 +88,10 @@ mod tests {
     use super::*;
 
     fn name(namespace: Option<&str>, name: &str) -> String {
-        stream_name(&StreamId { name: name.to_owned(), namespace: namespace.map(str::to_owned) })
+        stream_name(&StreamId {
+            name: name.to_owned(),
+            namespace: namespace.map(str::to_owned),
+        })
     }
 
     #[test]

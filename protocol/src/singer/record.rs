@@ -70,8 +70,11 @@ impl Rule {
             }),
             Self::NumberArray => {
                 let array = &json[..memchr::memchr(b'"', json).unwrap_or(json.len())];
-                let numbers =
-                    || array.split(is_separator).filter(|token| token.iter().any(u8::is_ascii_digit));
+                let numbers = || {
+                    array
+                        .split(is_separator)
+                        .filter(|token| token.iter().any(u8::is_ascii_digit))
+                };
                 numbers().any(is_integer) && !numbers().all(is_integer)
             }
             Self::Deletion => !json.starts_with(b"null"),
@@ -117,10 +120,19 @@ impl RecordFormat {
                 let mut label = Vec::new();
                 json::string(&mut label, field);
                 label.push(b':');
-                checks.push(Check { field: field.clone(), label: Finder::new(&label).into_owned(), rule });
+                checks.push(Check {
+                    field: field.clone(),
+                    label: Finder::new(&label).into_owned(),
+                    rule,
+                });
             }
         }
-        Self { name: stream.name.clone(), version, key: stream.configured.primary_key.concat(), checks }
+        Self {
+            name: stream.name.clone(),
+            version,
+            key: stream.configured.primary_key.concat(),
+            checks,
+        }
     }
 
     /// Appends all of a message that comes before the record's data.
@@ -141,7 +153,10 @@ impl RecordFormat {
         // A hit may be a nested field of the same name, which only costs the parse.
         let has_hit = |check: &Check| {
             let length = check.label.needle().len();
-            check.label.find_iter(data).any(|start| check.rule.applies(&data[start + length..]))
+            check
+                .label
+                .find_iter(data)
+                .any(|start| check.rule.applies(&data[start + length..]))
         };
         if changes.is_empty() && !self.checks.iter().any(has_hit) {
             return Ok(None);
@@ -163,7 +178,9 @@ impl RecordFormat {
         // Raw values keep every digit.
         let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(data)?;
         for Check { field, rule, .. } in &self.checks {
-            let Some(value) = fields.get_mut(field).filter(|value| rule.applies(value.get().as_bytes()))
+            let Some(value) = fields
+                .get_mut(field)
+                .filter(|value| rule.applies(value.get().as_bytes()))
             else {
                 continue;
             };
@@ -203,7 +220,13 @@ mod tests {
 
     #[test]
     fn dates_that_python_cannot_parse_are_found() {
-        for date in ["0044-03-15 BC", "+12000-01-01", "0000-01-01", "0044-03-15T12:00:00.000000Z BC", ""] {
+        for date in [
+            "0044-03-15 BC",
+            "+12000-01-01",
+            "0000-01-01",
+            "0044-03-15T12:00:00.000000Z BC",
+            "",
+        ] {
             assert!(applies(Rule::Date, &format!("\"{date}\"")), "{date}");
         }
         for date in [r#""0001-01-01""#, r#""9999-12-31T23:59:59.999999Z""#, "null"] {

@@ -51,7 +51,11 @@ fn adapt_types(schema: &mut Value) {
     if schema["airbyte_type"] == "json" {
         *schema = json!({"type": ["object", "array", "string", "number", "boolean", "null"]});
     } else if schema["airbyte_type"] == "integer" {
-        let kind = if has_type(schema, "null") { json!(["integer", "null"]) } else { json!("integer") };
+        let kind = if has_type(schema, "null") {
+            json!(["integer", "null"])
+        } else {
+            json!("integer")
+        };
         *schema = json!({"type": kind});
     }
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
@@ -113,12 +117,18 @@ mod tests {
     fn any_json_lists_its_types_at_every_depth() {
         let any = json!({"type": ["object", "array", "string", "number", "boolean", "null"]});
         assert_eq!(adapted(FieldType::Json), any);
-        assert_eq!(adapted(FieldType::Object(vec![("a".into(), FieldType::Json)]))["properties"]["a"], any);
+        assert_eq!(
+            adapted(FieldType::Object(vec![("a".into(), FieldType::Json)]))["properties"]["a"],
+            any
+        );
     }
 
     #[test]
     fn an_array_of_scalars_names_one_type_of_item() {
-        assert_eq!(*items(&adapted(array(FieldType::Integer))), json!({"type": ["integer", "null"]}));
+        assert_eq!(
+            *items(&adapted(array(FieldType::Integer))),
+            json!({"type": ["integer", "null"]})
+        );
     }
 
     #[test]
@@ -130,6 +140,9 @@ mod tests {
 
     #[test]
     fn a_time_with_a_zone_is_text() {
-        assert_eq!(adapted(FieldType::TimeWithZone), json!({"type": ["string", "null"]}));
+        assert_eq!(
+            adapted(FieldType::TimeWithZone),
+            json!({"type": ["string", "null"]})
+        );
     }
 }

@@ -37,8 +37,11 @@ pub(super) struct Selected {
 
 impl Selection {
     pub(crate) fn load(path: &Path, has_log: bool, has_window: HasWindow<'_>) -> Result<Self> {
-        let mend =
-            |cause| Error::config(format!("{cause}. Mend it, or make a new catalog with `--discover`."));
+        let mend = |cause| {
+            Error::config(format!(
+                "{cause}. Mend it, or make a new catalog with `--discover`."
+            ))
+        };
         let load = || {
             Self::of(
                 input::parse(&input::read_up_to(path, input::LARGE)?).map_err(mend)?,
@@ -83,11 +86,16 @@ impl Selection {
 
     /// A SCHEMA message for each stream.
     pub(crate) fn schemas(&self) -> Vec<u8> {
-        self.0.iter().flat_map(|stream| format!("{}\n", stream.schema_message()).into_bytes()).collect()
+        self.0
+            .iter()
+            .flat_map(|stream| format!("{}\n", stream.schema_message()).into_bytes())
+            .collect()
     }
 
     pub(crate) fn into_catalog(self) -> ConfiguredCatalog {
-        ConfiguredCatalog { streams: self.0.into_iter().map(|stream| stream.configured).collect() }
+        ConfiguredCatalog {
+            streams: self.0.into_iter().map(|stream| stream.configured).collect(),
+        }
     }
 }
 
@@ -95,8 +103,11 @@ impl Selected {
     fn of(mut entry: Entry, has_log: bool, has_window: HasWindow<'_>) -> Result<Option<Self>> {
         entry.refuse_mistyped_keys()?;
         entry.refuse_stray_deselections()?;
-        let mut items: HashMap<_, _> =
-            entry.metadata.drain(..).map(|item| (item.breadcrumb, item.metadata)).collect();
+        let mut items: HashMap<_, _> = entry
+            .metadata
+            .drain(..)
+            .map(|item| (item.breadcrumb, item.metadata))
+            .collect();
         let own = items.remove(&Vec::new()).unwrap_or_default();
         if !own
             .selected
@@ -125,16 +136,21 @@ impl Selected {
             .map(std::mem::take)
             .unwrap_or_default();
         fields.retain(|field, _| {
-            let metadata = items.remove(&vec!["properties".to_owned(), field.clone()]).unwrap_or_default();
+            let metadata = items
+                .remove(&vec!["properties".to_owned(), field.clone()])
+                .unwrap_or_default();
             key.contains(field) || cursor.as_ref() == Some(field) || metadata.selects_field()
         });
         if fields.is_empty() {
-            return Err(Error::config("no field is selected. Select one, or deselect the stream."));
+            return Err(Error::config(
+                "no field is selected. Select one, or deselect the stream.",
+            ));
         }
         let is_inside_selected =
             |path: &[String]| path.get(1).is_some_and(|field| fields.contains_key(field));
-        if let Some((path, _)) =
-            items.iter().find(|(path, metadata)| is_inside_selected(path) && !metadata.selects_field())
+        if let Some((path, _)) = items
+            .iter()
+            .find(|(path, metadata)| is_inside_selected(path) && !metadata.selects_field())
         {
             log::warn!(
                 "Stream {name}: `{}` is sent whole, since only top-level fields can be deselected.",
@@ -142,11 +158,15 @@ impl Selected {
             );
         }
 
-        let id =
-            StreamId { name: entry.table_name.unwrap_or_else(|| name.clone()), namespace: own.schema_name };
+        let id = StreamId {
+            name: entry.table_name.unwrap_or_else(|| name.clone()),
+            namespace: own.schema_name,
+        };
         let follows_log = has_log && sync_mode == SyncMode::Incremental && id != assets::stream_id();
         if follows_log {
-            fields.entry(CONNECTOR_DELETED_AT).or_insert_with(|| json!({"type": ["string", "null"]}));
+            fields
+                .entry(CONNECTOR_DELETED_AT)
+                .or_insert_with(|| json!({"type": ["string", "null"]}));
         }
         // In a table that is not followed by its log, a column of this name is the user's data.
         let has_deletions =
@@ -206,10 +226,14 @@ impl Selected {
     fn schema_message(&self) -> Value {
         let mut fields = self.fields.clone();
         if self.has_deletions {
-            fields
-                .insert(TARGET_DELETED_AT.into(), json!({"type": ["string", "null"], "format": "date-time"}));
+            fields.insert(
+                TARGET_DELETED_AT.into(),
+                json!({"type": ["string", "null"], "format": "date-time"}),
+            );
         }
-        fields.entry(META).or_insert_with(|| json!({"type": ["string", "null"]}));
+        fields
+            .entry(META)
+            .or_insert_with(|| json!({"type": ["string", "null"]}));
         json!({
             "type": "SCHEMA",
             "stream": self.name,
@@ -232,17 +256,34 @@ impl Metadata {
 
 /// A stream's sync mode and cursor.
 fn method(entry: &Entry, own: &Metadata, has_log: bool) -> Result<(SyncMode, Option<String>)> {
-    let given =
-        |values: [&Option<String>; 2]| values.into_iter().flatten().find(|text| !text.is_empty()).cloned();
+    let given = |values: [&Option<String>; 2]| {
+        values
+            .into_iter()
+            .flatten()
+            .find(|text| !text.is_empty())
+            .cloned()
+    };
     let cursor = given([&own.replication_key, &entry.replication_key]);
     let asked = given([&own.replication_method, &entry.replication_method])
         .map(|word| word.trim().to_uppercase().replace('-', "_"));
-    let forced = own.forced_replication_method.as_deref().filter(|word| !word.is_empty());
-    if let Some((forced, asked)) = forced.zip(asked.as_deref()).filter(|(forced, asked)| forced != asked) {
-        log::warn!("Stream {} is read as {forced}, since it does not offer {asked}.", entry.tap_stream_id);
+    let forced = own
+        .forced_replication_method
+        .as_deref()
+        .filter(|word| !word.is_empty());
+    if let Some((forced, asked)) = forced
+        .zip(asked.as_deref())
+        .filter(|(forced, asked)| forced != asked)
+    {
+        log::warn!(
+            "Stream {} is read as {forced}, since it does not offer {asked}.",
+            entry.tap_stream_id
+        );
     }
     let usual = if cursor.is_some() { INCREMENTAL } else { FULL_TABLE };
-    let problem = match (forced.or(asked.as_deref()).unwrap_or(usual), &own.valid_replication_keys) {
+    let problem = match (
+        forced.or(asked.as_deref()).unwrap_or(usual),
+        &own.valid_replication_keys,
+    ) {
         (FULL_TABLE, _) => return Ok((SyncMode::FullRefresh, None)),
         (LOG_BASED, _) if !has_log => {
             "LOG_BASED needs a config whose `replication_method` is CDC. Set that, or choose INCREMENTAL."

@@ -38,8 +38,11 @@ pub(crate) struct Bookmarks {
 impl Bookmarks {
     /// Also gives the selected streams' states, as `read` takes them.
     pub(crate) fn load(path: Option<&Path>, selection: &Selection) -> Result<(Self, SavedStates)> {
-        let ids =
-            selection.0.iter().map(|stream| (stream.configured.stream.id(), stream.id.clone())).collect();
+        let ids = selection
+            .0
+            .iter()
+            .map(|stream| (stream.configured.stream.id(), stream.id.clone()))
+            .collect();
         let mut bookmarks = Self {
             saved: Map::new(),
             log: None,
@@ -48,8 +51,11 @@ impl Bookmarks {
             printed_at: None,
             is_unprinted: false,
         };
-        let states =
-            path.map(|path| bookmarks.restore(path, selection).map_err(|error| in_file(error, path)));
+        let states = path.map(|path| {
+            bookmarks
+                .restore(path, selection)
+                .map_err(|error| in_file(error, path))
+        });
         let states = states.transpose()?.unwrap_or_default();
         versions::advance(&mut bookmarks.versions, selection, Utc::now().timestamp_millis())?;
         Ok((bookmarks, states))
@@ -79,9 +85,10 @@ impl Bookmarks {
                     let state = bookmark
                         .get(POSITION)
                         .map_or_else(|| foreign::translate(bookmark, stream), position_in);
-                    states
-                        .streams
-                        .insert(id, state.map_err(|error| error.context(format!("Stream {}", stream.id)))?);
+                    states.streams.insert(
+                        id,
+                        state.map_err(|error| error.context(format!("Stream {}", stream.id)))?,
+                    );
                 }
                 _ => {}
             }
@@ -94,26 +101,43 @@ impl Bookmarks {
         match state {
             State::Stream { stream, .. } => {
                 let bookmark = json!({POSITION: stream.stream_state.to_string(), "summary": stream.stream_state["summary"]});
-                self.saved.insert(self.ids.get(&stream.stream_descriptor)?.clone(), bookmark);
+                self.saved
+                    .insert(self.ids.get(&stream.stream_descriptor)?.clone(), bookmark);
             }
             State::Global { global, .. } => {
-                (self.saved, self.log) =
-                    (Map::new(), Some(self.with_unread_streams(json!(global)).to_string()))
+                (self.saved, self.log) = (
+                    Map::new(),
+                    Some(self.with_unread_streams(json!(global)).to_string()),
+                )
             }
         }
         self.is_unprinted = true;
-        if self.printed_at.is_none_or(|time| time.elapsed() >= INTERVAL) { self.unprinted() } else { None }
+        if self.printed_at.is_none_or(|time| time.elapsed() >= INTERVAL) {
+            self.unprinted()
+        } else {
+            None
+        }
     }
 
     /// A stream that this run does not read keeps its own state. If the log moves on without it, the source
     /// then knows that it has missed changes.
     fn with_unread_streams(&self, mut global: Value) -> Value {
-        let earlier: Value =
-            self.log.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let earlier: Value = self
+            .log
+            .as_deref()
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
         if let Some(states) = global["stream_states"].as_array_mut() {
-            let read: HashSet<_> = states.iter().map(|state| state["stream_descriptor"].clone()).collect();
+            let read: HashSet<_> = states
+                .iter()
+                .map(|state| state["stream_descriptor"].clone())
+                .collect();
             let earlier = earlier["stream_states"].as_array().into_iter().flatten();
-            states.extend(earlier.filter(|state| !read.contains(&state["stream_descriptor"])).cloned());
+            states.extend(
+                earlier
+                    .filter(|state| !read.contains(&state["stream_descriptor"]))
+                    .cloned(),
+            );
         }
         global
     }
@@ -123,7 +147,9 @@ impl Bookmarks {
         std::mem::take(&mut self.is_unprinted).then(|| {
             self.printed_at = Some(Instant::now());
             let mut message = json!({"type": "STATE", "value": {"bookmarks": self.saved}});
-            self.log.iter().for_each(|log| message["value"][LOG_POSITION] = log.as_str().into());
+            self.log
+                .iter()
+                .for_each(|log| message["value"][LOG_POSITION] = log.as_str().into());
             if !self.versions.is_empty() {
                 message["value"][versions::STATE_KEY] = json!(self.versions);
             }
@@ -136,12 +162,18 @@ impl Bookmarks {
 fn last_state(path: &Path) -> Result<Value> {
     let (mut file, mut last) = (crate::state::open(path)?.take(input::LARGE), None);
     // A tap's output may have any size, so there the limit holds for one message.
-    if !file.fill_buf().map_err(input::unreadable)?.starts_with(br#"{"type""#) {
+    if !file
+        .fill_buf()
+        .map_err(input::unreadable)?
+        .starts_with(br#"{"type""#)
+    {
         input::file_within(path, input::LARGE)?;
     }
     for number in 1.. {
         file.set_limit(input::LARGE + 1);
-        let next = serde_json::Deserializer::from_reader(&mut file).into_iter::<Value>().next();
+        let next = serde_json::Deserializer::from_reader(&mut file)
+            .into_iter::<Value>()
+            .next();
         input::within(input::LARGE + 1 - file.limit(), input::LARGE)?;
         let mut document = match next {
             None => break,
@@ -154,7 +186,14 @@ fn last_state(path: &Path) -> Result<Value> {
         match document["type"].as_str().map(str::to_uppercase).as_deref() {
             Some("SCHEMA" | "RECORD" | "ACTIVATE_VERSION" | "BATCH") => {}
             Some("STATE") if document["value"].is_object() => last = Some(document["value"].take()),
-            _ => last = Some(document.get_mut("singer_state").map(Value::take).unwrap_or(document)),
+            _ => {
+                last = Some(
+                    document
+                        .get_mut("singer_state")
+                        .map(Value::take)
+                        .unwrap_or(document),
+                )
+            }
         }
     }
     if last.is_none() {

@@ -66,7 +66,9 @@ impl Activations {
 
     /// The line to print, if the message says that such a stream is complete.
     pub(crate) fn due(&mut self, message: &Message) -> Option<Vec<u8>> {
-        let Message::Trace { trace } = message else { return None };
+        let Message::Trace { trace } = message else {
+            return None;
+        };
         match &trace.event {
             Event::StreamStatus { stream_status } if stream_status.status == Status::Complete => {
                 self.0.remove(&stream_status.stream_descriptor)

@@ -36,7 +36,12 @@ pub(crate) enum Progress<P> {
 
 impl<P> Envelope<P> {
     pub(crate) fn new(source: &str, summary: Option<String>, progress: Progress<P>) -> Self {
-        Self { format: FORMAT, source: source.to_owned(), summary, progress }
+        Self {
+            format: FORMAT,
+            source: source.to_owned(),
+            summary,
+            progress,
+        }
     }
 }
 

@@ -15,7 +15,10 @@ use crate::{ConfiguredCatalog, Error, Result, StreamId, input};
 /// Opens a state file, unless the shell has just emptied it.
 pub(crate) fn open(path: &Path) -> Result<impl BufRead + use<>> {
     let inode = |path: &Path| {
-        std::fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()))
+        std::fs::metadata(path)
+            .ok()
+            .filter(Metadata::is_file)
+            .map(|file| (file.dev(), file.ino()))
     };
     if inode(path).is_some_and(|state| Some(state) == inode(Path::new("/dev/stdout"))) {
         return Err(Error::config(format!(
@@ -99,14 +102,21 @@ impl SavedStates {
             }
             Some("GLOBAL") => {
                 // PyAirbyte spells the key with an underscore.
-                let key = if value["global"].is_null() { "global_" } else { "global" };
+                let key = if value["global"].is_null() {
+                    "global_"
+                } else {
+                    "global"
+                };
                 let state: GlobalState = serde_path_to_error::deserialize(value[key].take())
                     .map_err(|cause| damaged(format!("`global`: {cause}")))?;
                 let streams = state
                     .stream_states
                     .into_iter()
                     .map(|state| (state.stream_descriptor, state.stream_state));
-                *self = Self { streams: streams.collect(), shared: Some(state.shared_state) };
+                *self = Self {
+                    streams: streams.collect(),
+                    shared: Some(state.shared_state),
+                };
                 Ok(())
             }
             Some(kind) if kind != "STATE" && is_message(&value) => Ok(()),
@@ -120,8 +130,17 @@ impl SavedStates {
     pub(crate) fn take(&mut self, id: &StreamId, catalog: &ConfiguredCatalog) -> Option<Value> {
         // Some callers drop the namespace. The name alone is enough when only one stream has it.
         let saved = self.streams.remove(id).or_else(|| {
-            let namesakes = || catalog.streams.iter().filter(|entry| entry.stream.name == id.name).count();
-            let bare = StreamId { name: id.name.clone(), namespace: None };
+            let namesakes = || {
+                catalog
+                    .streams
+                    .iter()
+                    .filter(|entry| entry.stream.name == id.name)
+                    .count()
+            };
+            let bare = StreamId {
+                name: id.name.clone(),
+                namespace: None,
+            };
             if self.streams.contains_key(&bare) && namesakes() == 1 {
                 self.streams.remove(&bare)
             } else {
@@ -133,5 +152,8 @@ impl SavedStates {
 }
 
 fn is_message(value: &Value) -> bool {
-    matches!(value["type"].as_str(), Some("RECORD" | "STATE" | "LOG" | "TRACE" | "CONTROL"))
+    matches!(
+        value["type"].as_str(),
+        Some("RECORD" | "STATE" | "LOG" | "TRACE" | "CONTROL")
+    )
 }

@@ -19,7 +19,9 @@ pub(super) fn pack(mut state: Value) -> Value {
 
 /// The plain form of a state that was compressed to fit Airbyte's limit, or `None` for any other state.
 pub fn unpack_state(state: &Value) -> Result<Option<Value>> {
-    let Some(packed) = state["progress"]["packed"].as_str() else { return Ok(None) };
+    let Some(packed) = state["progress"]["packed"].as_str() else {
+        return Ok(None);
+    };
     let progress = decompress(packed).and_then(|json| serde_json::from_slice(&json).ok());
     let mut plain = state.clone();
     plain["progress"] = progress.ok_or_else(|| damaged("`progress.packed` cannot be decompressed"))?;

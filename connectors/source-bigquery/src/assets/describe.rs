@@ -8,7 +8,10 @@ use super::{dataset_id, lineage, table_id};
 
 pub(super) fn asset(project: &str, id: &AssetId, resource: &Value) -> Asset {
     let mut asset = Asset::new(id.clone());
-    asset.description = resource["description"].as_str().filter(|text| !text.is_empty()).map(String::from);
+    asset.description = resource["description"]
+        .as_str()
+        .filter(|text| !text.is_empty())
+        .map(String::from);
     asset.create_time = time(&resource["creationTime"]);
     asset.update_time = time(&resource["lastModifiedTime"]);
     asset.properties = filled(json!({
@@ -33,7 +36,9 @@ pub(super) fn asset(project: &str, id: &AssetId, resource: &Value) -> Asset {
 }
 
 fn add_table(asset: &mut Asset, project: &str, dataset: &str, table: &Value) {
-    let sql = table["view"]["query"].as_str().or(table["materializedView"]["query"].as_str());
+    let sql = table["view"]["query"]
+        .as_str()
+        .or(table["materializedView"]["query"].as_str());
     let (external, constraints) = (&table["externalDataConfiguration"], &table["tableConstraints"]);
     asset.properties.extend(filled(json!({
         "dataset": dataset, "columns": columns(&table["schema"]), "sql": sql,
@@ -42,15 +47,29 @@ fn add_table(asset: &mut Asset, project: &str, dataset: &str, table: &Value) {
         "source_format": external["sourceFormat"], "source_uris": external["sourceUris"],
     })));
 
-    asset.edges.push(Edge::to("belongs_to", dataset_id(project, dataset)));
+    asset
+        .edges
+        .push(Edge::to("belongs_to", dataset_id(project, dataset)));
     let is_legacy = table["view"]["useLegacySql"] == true;
-    let sources = sql.map(|sql| lineage::sources(sql, is_legacy, project)).unwrap_or_default();
-    let sources = sources.iter().map(|[project, dataset, table]| table_id(project, dataset, table));
+    let sources = sql
+        .map(|sql| lineage::sources(sql, is_legacy, project))
+        .unwrap_or_default();
+    let sources = sources
+        .iter()
+        .map(|[project, dataset, table]| table_id(project, dataset, table));
     let bases =
         ["snapshotDefinition", "cloneDefinition"].map(|key| referred(&table[key]["baseTableReference"]));
-    asset.edges.extend(sources.chain(bases.into_iter().flatten()).map(|id| Edge::to("derived_from", id)));
+    asset.edges.extend(
+        sources
+            .chain(bases.into_iter().flatten())
+            .map(|id| Edge::to("derived_from", id)),
+    );
     for target in items(&constraints["foreignKeys"]).filter_map(|key| referred(&key["referencedTable"])) {
-        if !asset.edges.iter().any(|edge| edge.kind == "references" && edge.other == target) {
+        if !asset
+            .edges
+            .iter()
+            .any(|edge| edge.kind == "references" && edge.other == target)
+        {
             asset.edges.push(Edge::to("references", target));
         }
     }
@@ -58,7 +77,10 @@ fn add_table(asset: &mut Asset, project: &str, dataset: &str, table: &Value) {
 
 fn columns(parent: &Value) -> Vec<Map<String, Value>> {
     let column = |field: &Value| {
-        let mode = field["mode"].as_str().filter(|mode| !mode.is_empty()).unwrap_or("NULLABLE");
+        let mode = field["mode"]
+            .as_str()
+            .filter(|mode| !mode.is_empty())
+            .unwrap_or("NULLABLE");
         filled(json!({
             "name": field["name"], "data_type": field["type"], "mode": mode, "is_nullable": mode == "NULLABLE",
             "description": field["description"], "policy_tags": field["policyTags"]["names"],
@@ -72,7 +94,9 @@ fn columns(parent: &Value) -> Vec<Map<String, Value>> {
 
 fn partition_data(table: &Value) -> Map<String, Value> {
     let (by_time, by_range) = (&table["timePartitioning"], &table["rangePartitioning"]);
-    let time_field = by_time.is_object().then(|| by_time["field"].as_str().unwrap_or("_PARTITIONTIME"));
+    let time_field = by_time
+        .is_object()
+        .then(|| by_time["field"].as_str().unwrap_or("_PARTITIONTIME"));
     let bound = |name: &str| number(&by_range["range"][name]);
     filled(json!({
         "partition_field": time_field.or(by_range["field"].as_str()),
@@ -113,7 +137,9 @@ fn spelled(time: Option<DateTime<Utc>>) -> Option<String> {
 
 /// An object less its empty fields, so that clearing a detail and never setting it look alike.
 fn filled(object: Value) -> Map<String, Value> {
-    let Value::Object(mut fields) = object else { return Map::new() };
+    let Value::Object(mut fields) = object else {
+        return Map::new();
+    };
     fields.retain(|_, value| match value {
         Value::Null => false,
         Value::String(text) => !text.is_empty(),

@@ -7,8 +7,18 @@ use std::collections::BTreeSet;
 
 use super::tokens::{Token, tokens};
 
-const AFTER_FROM: &[&str] =
-    &["WHERE", "GROUP", "HAVING", "QUALIFY", "WINDOW", "ORDER", "LIMIT", "UNION", "INTERSECT", "EXCEPT"];
+const AFTER_FROM: &[&str] = &[
+    "WHERE",
+    "GROUP",
+    "HAVING",
+    "QUALIFY",
+    "WINDOW",
+    "ORDER",
+    "LIMIT",
+    "UNION",
+    "INTERSECT",
+    "EXCEPT",
+];
 const NOT_ALIASES: &[&str] = &[
     "ON",
     "USING",
@@ -62,9 +72,16 @@ struct Walk<'a> {
 
 /// Each as project, dataset and table. `project` is the view's own.
 pub(super) fn sources(sql: &str, is_legacy: bool, project: &str) -> BTreeSet<[String; 3]> {
-    let sql = if is_legacy { sql.replace(['[', ']'], "`") } else { sql.to_owned() };
+    let sql = if is_legacy {
+        sql.replace(['[', ']'], "`")
+    } else {
+        sql.to_owned()
+    };
     let tokens = tokens(&sql);
-    let mut walk = Walk { scopes: vec![Scope::default()], ..Walk::default() };
+    let mut walk = Walk {
+        scopes: vec![Scope::default()],
+        ..Walk::default()
+    };
     for (at, token) in tokens.iter().enumerate() {
         walk.step(tokens[..at].last(), token, tokens.get(at + 1));
     }
@@ -72,7 +89,9 @@ pub(super) fn sources(sql: &str, is_legacy: bool, project: &str) -> BTreeSet<[St
         let mut outer = std::iter::successors(walk.scopes[*scope].outer, |scope| walk.scopes[*scope].outer);
         !outer.any(|scope| walk.has_alias(scope, parts[0]))
     });
-    tables.filter_map(|(parts, _)| table(&parts.join("."), project)).collect()
+    tables
+        .filter_map(|(parts, _)| table(&parts.join("."), project))
+        .collect()
 }
 
 impl<'a> Walk<'a> {
@@ -115,17 +134,34 @@ impl<'a> Walk<'a> {
     fn open(&mut self, expected: Expected) {
         let (scope, is_source) = (self.level.scope, expected == Expected::Source);
         // A subquery in `FROM` does not see the aliases beside it.
-        let outer = if is_source { self.scopes[scope].outer } else { Some(scope) };
-        let expected_inside = if is_source { Expected::Source } else { Expected::Nothing };
+        let outer = if is_source {
+            self.scopes[scope].outer
+        } else {
+            Some(scope)
+        };
+        let expected_inside = if is_source {
+            Expected::Source
+        } else {
+            Expected::Nothing
+        };
         if expected != Expected::Nothing {
             self.level.expected = Expected::Alias;
         }
-        let inner = Level { scope, outer, is_query: false, is_in_from: is_source, expected: expected_inside };
+        let inner = Level {
+            scope,
+            outer,
+            is_query: false,
+            is_in_from: is_source,
+            expected: expected_inside,
+        };
         self.enclosing.push(std::mem::replace(&mut self.level, inner));
     }
 
     fn start_query(&mut self) {
-        self.scopes.push(Scope { aliases: Vec::new(), outer: self.level.outer });
+        self.scopes.push(Scope {
+            aliases: Vec::new(),
+            outer: self.level.outer,
+        });
         self.level = Level {
             scope: self.scopes.len() - 1,
             outer: self.level.outer,
@@ -145,7 +181,9 @@ impl<'a> Walk<'a> {
         }
         let has_own_alias = next.is_some_and(|next| {
             matches!(next, Token::Path { .. })
-                && ![AFTER_FROM, NOT_ALIASES, &["JOIN"]].iter().any(|words| next.is_any(words))
+                && ![AFTER_FROM, NOT_ALIASES, &["JOIN"]]
+                    .iter()
+                    .any(|words| next.is_any(words))
         });
         if !has_own_alias {
             self.scopes[self.level.scope]
@@ -155,14 +193,19 @@ impl<'a> Walk<'a> {
     }
 
     fn has_alias(&self, scope: usize, name: &str) -> bool {
-        self.scopes[scope].aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))
+        self.scopes[scope]
+            .aliases
+            .iter()
+            .any(|alias| alias.eq_ignore_ascii_case(name))
     }
 }
 
 /// Splits from the right, since a project may be called `example.com:shop`.
 fn table(path: &str, own_project: &str) -> Option<[String; 3]> {
     let (qualifier, table) = path.rsplit_once('.')?;
-    let (project, dataset) = qualifier.rsplit_once(['.', ':']).unwrap_or((own_project, qualifier));
+    let (project, dataset) = qualifier
+        .rsplit_once(['.', ':'])
+        .unwrap_or((own_project, qualifier));
     // Legacy SQL can add a partition or a time.
     let table = table.split(['$', '@']).next()?;
     let is_asset = !table.ends_with('*') && !table.starts_with("__TABLES") && dataset != "INFORMATION_SCHEMA";
@@ -174,7 +217,11 @@ mod tests {
     use super::sources;
 
     fn found(sql: &str, is_legacy: bool) -> String {
-        sources(sql, is_legacy, "p").iter().map(|parts| parts.join("/")).collect::<Vec<_>>().join(" ")
+        sources(sql, is_legacy, "p")
+            .iter()
+            .map(|parts| parts.join("/"))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
@@ -196,8 +243,14 @@ mod tests {
                 "WITH d AS (SELECT * FROM d.a), e AS (SELECT * FROM d.b) SELECT * FROM d, e, d.items",
                 "p/d/a p/d/b",
             ),
-            ("SELECT EXTRACT(DAY FROM s.at), s.a IS DISTINCT FROM s.b FROM d.a ORDER BY s.a, s.b", "p/d/a"),
-            ("SELECT (SELECT 1 FROM o.lines) FROM d.a AS o, o.tags, UNNEST(o.x) u, u.y", "p/d/a"),
+            (
+                "SELECT EXTRACT(DAY FROM s.at), s.a IS DISTINCT FROM s.b FROM d.a ORDER BY s.a, s.b",
+                "p/d/a",
+            ),
+            (
+                "SELECT (SELECT 1 FROM o.lines) FROM d.a AS o, o.tags, UNNEST(o.x) u, u.y",
+                "p/d/a",
+            ),
             (
                 "SELECT * FROM d.d UNION ALL SELECT * FROM d.b d, (SELECT * FROM d.c) s, s.x",
                 "p/d/b p/d/c p/d/d",
@@ -214,17 +267,28 @@ mod tests {
         ] {
             assert_eq!(found(sql, false), expected, "{sql}");
         }
-        assert_eq!(found("SELECT * FROM [q:d.a$20240101], [d.b]", true), "p/d/b q/d/a");
+        assert_eq!(
+            found("SELECT * FROM [q:d.a$20240101], [d.b]", true),
+            "p/d/b q/d/a"
+        );
     }
 
     #[test]
     fn any_text_gives_tables_that_it_names() {
-        let pieces =
-            ["SELECT ", " FROM ", " d.a ", "(", ")", "`", "'", "\\", ".", ",", "é", "-", "/*", "\n", " AS "];
+        let pieces = [
+            "SELECT ", " FROM ", " d.a ", "(", ")", "`", "'", "\\", ".", ",", "é", "-", "/*", "\n", " AS ",
+        ];
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let sql: String = (0..rng.usize(..20)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
-            assert!(sources(&sql, false, "p").iter().all(|[.., table]| sql.contains(table)), "{sql}");
+            let sql: String = (0..rng.usize(..20))
+                .map(|_| pieces[rng.usize(..pieces.len())])
+                .collect();
+            assert!(
+                sources(&sql, false, "p")
+                    .iter()
+                    .all(|[.., table]| sql.contains(table)),
+                "{sql}"
+            );
         }
     }
 }

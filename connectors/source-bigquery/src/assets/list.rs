@@ -38,7 +38,10 @@ impl BigQuery {
         for dataset in &datasets {
             let name = dataset["datasetReference"]["datasetId"].as_str();
             let name = name.ok_or_else(|| Error::system("BigQuery listed a dataset without its id."))?;
-            by_location.entry(dataset["location"].as_str()).or_default().push(name);
+            by_location
+                .entry(dataset["location"].as_str())
+                .or_default()
+                .push(name);
         }
 
         let mut listing = Listing::default();
@@ -49,7 +52,11 @@ impl BigQuery {
             }
         }
 
-        let Listing { mut timed, mut untimed, refused } = listing;
+        let Listing {
+            mut timed,
+            mut untimed,
+            refused,
+        } = listing;
         if let Some((first, reason)) = refused.first() {
             log::warn!(
                 "The modified times of tables cannot be queried in {} of {} datasets, such as {first}, so each \
@@ -59,11 +66,19 @@ impl BigQuery {
                 datasets.len()
             );
         }
-        let tables = all(refused.iter().map(|(dataset, _)| self.table_ids(dataset)).collect()).await?;
+        let tables = all(refused
+            .iter()
+            .map(|(dataset, _)| self.table_ids(dataset))
+            .collect())
+        .await?;
         untimed.extend(tables.into_iter().flatten());
         untimed.retain(|id| self.settings.includes(&id.name));
-        timed
-            .extend(all(untimed.into_iter().map(|id| self.fetch(id)).collect()).await?.into_iter().flatten());
+        timed.extend(
+            all(untimed.into_iter().map(|id| self.fetch(id)).collect())
+                .await?
+                .into_iter()
+                .flatten(),
+        );
         // Query results come and go there while a run lasts.
         timed.retain(|Listed { id, .. }| {
             let is_in_results =
@@ -114,15 +129,19 @@ impl BigQuery {
         let mut groups = vec![datasets];
         while let Some(datasets) = groups.pop() {
             match self.table_times(datasets, location).await? {
-                Ok(rows) => rows.iter().try_for_each(|row| listing.add_table(&self.rest.project, row))?,
+                Ok(rows) => rows
+                    .iter()
+                    .try_for_each(|row| listing.add_table(&self.rest.project, row))?,
                 // One denied dataset fails the query for all. Without the right to run jobs, so would each alone.
                 Err(error) if datasets.len() > 1 && !error.to_string().contains("bigquery.jobs.create") => {
                     groups.extend(datasets.chunks(datasets.len().div_ceil(2)).rev());
                 }
                 Err(error) => {
-                    listing
-                        .refused
-                        .extend(datasets.iter().map(|name| ((*name).to_owned(), error.to_string())));
+                    listing.refused.extend(
+                        datasets
+                            .iter()
+                            .map(|name| ((*name).to_owned(), error.to_string())),
+                    );
                 }
             }
         }
@@ -138,7 +157,11 @@ impl BigQuery {
                 "SELECT dataset_id, table_id, creation_time, last_modified_time FROM {project}.{dataset}.__TABLES__"
             )
         };
-        let sql = datasets.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ");
+        let sql = datasets
+            .iter()
+            .map(select)
+            .collect::<Vec<_>>()
+            .join(" UNION ALL ");
         self.try_query(&sql, location).await
     }
 
@@ -158,8 +181,12 @@ impl BigQuery {
             }
             tables => tables?,
         };
-        let names = tables.iter().filter_map(|table| table["tableReference"]["tableId"].as_str());
-        Ok(names.map(|name| table_id(&self.rest.project, dataset, name)).collect())
+        let names = tables
+            .iter()
+            .filter_map(|table| table["tableReference"]["tableId"].as_str());
+        Ok(names
+            .map(|name| table_id(&self.rest.project, dataset, name))
+            .collect())
     }
 
     async fn fetch(&self, id: AssetId) -> Result<Option<Listed<Fetched>>> {

@@ -23,12 +23,18 @@ use crate::source::BigQuery;
 type Fetched = Option<Box<str>>;
 
 fn dataset_id(project: &str, dataset: &str) -> AssetId {
-    let name = StreamId { name: dataset.to_owned(), namespace: None };
+    let name = StreamId {
+        name: dataset.to_owned(),
+        namespace: None,
+    };
     AssetId::new("dataset", format!("{project}:{dataset}"), name)
 }
 
 fn table_id(project: &str, dataset: &str, table: &str) -> AssetId {
-    let name = StreamId { name: table.to_owned(), namespace: Some(dataset.to_owned()) };
+    let name = StreamId {
+        name: table.to_owned(),
+        namespace: Some(dataset.to_owned()),
+    };
     AssetId::new("table", format!("{project}:{dataset}.{table}"), name)
 }
 
@@ -44,8 +50,14 @@ async fn all<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>
 
 /// One error for all, since a lost role denies thousands of tables alike.
 fn require_access(denied: &[(&AssetId, &Error)]) -> Result<()> {
-    let Some(((id, error), others)) = denied.split_first() else { return Ok(()) };
-    let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    let Some(((id, error), others)) = denied.split_first() else {
+        return Ok(());
+    };
+    let others = if others.is_empty() {
+        String::new()
+    } else {
+        format!(" and {} more", others.len())
+    };
     Err(Error::config(format!(
         "Access to {} {}{others} is denied, so changes there cannot be reported. {error} Or leave it out with \
          `exclude`, which takes `dataset` and `dataset.*`.",
@@ -56,14 +68,20 @@ fn require_access(denied: &[(&AssetId, &Error)]) -> Result<()> {
 impl BigQuery {
     async fn resource(&self, id: &AssetId) -> Result<Found<Value>> {
         match &id.name.namespace {
-            Some(dataset) => self.rest.find(&["datasets", dataset, "tables", &id.name.name]).await,
+            Some(dataset) => {
+                self.rest
+                    .find(&["datasets", dataset, "tables", &id.name.name])
+                    .await
+            }
             None => self.rest.find(&["datasets", &id.name.name]).await,
         }
     }
 
     async fn fetched_resource(&self, listed: &Listed<Fetched>) -> Result<Found<Value>> {
         match &listed.handle {
-            Some(text) => serde_json::from_str(text).map(Found::Present).map_err(Error::system),
+            Some(text) => serde_json::from_str(text)
+                .map(Found::Present)
+                .map_err(Error::system),
             None => self.resource(&listed.id).await,
         }
     }
@@ -90,7 +108,11 @@ impl Assets for BigQuery {
     }
 
     async fn describe(&self, listed: &[Listed<Fetched>]) -> Result<Vec<Asset>> {
-        let resources = all(listed.iter().map(|listed| self.fetched_resource(listed)).collect()).await?;
+        let resources = all(listed
+            .iter()
+            .map(|listed| self.fetched_resource(listed))
+            .collect())
+        .await?;
         let (mut assets, mut denied) = (Vec::new(), Vec::new());
         for (Listed { id, .. }, resource) in listed.iter().zip(&resources) {
             match resource {
@@ -106,13 +128,21 @@ impl Assets for BigQuery {
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         let mut by_dataset: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for id in &missing {
-            if self.config.dataset_id.as_deref().is_none_or(|only| only == dataset_of(id)) {
+            if self
+                .config
+                .dataset_id
+                .as_deref()
+                .is_none_or(|only| only == dataset_of(id))
+            {
                 by_dataset.entry(dataset_of(id)).or_default().push(id);
             }
         }
 
         // One answer about a dataset settles all its tables, unless it is still there.
-        let datasets: Vec<_> = by_dataset.keys().map(|name| dataset_id(&self.rest.project, name)).collect();
+        let datasets: Vec<_> = by_dataset
+            .keys()
+            .map(|name| dataset_id(&self.rest.project, name))
+            .collect();
         let answers = all(datasets.iter().map(|id| self.presence(id)).collect()).await?;
         let (mut gone, mut denied, mut tables) = (Vec::new(), Vec::new(), Vec::new());
         for (ids, answer) in by_dataset.into_values().zip(&answers) {

@@ -20,7 +20,10 @@ impl Token<'_> {
 pub(super) fn tokens(sql: &str) -> Vec<Token<'_>> {
     let (mut tokens, mut rest) = (Vec::new(), skip_blanks(sql));
     while let Some(first) = rest.chars().next() {
-        if let Some(quote) = ["'''", "\"\"\"", "'", "\""].into_iter().find(|quote| rest.starts_with(quote)) {
+        if let Some(quote) = ["'''", "\"\"\"", "'", "\""]
+            .into_iter()
+            .find(|quote| rest.starts_with(quote))
+        {
             rest = quoted(rest, quote).1;
         } else if let Some((path, after)) = path(rest) {
             tokens.push(path);
@@ -66,15 +69,28 @@ fn path(text: &str) -> Option<(Token<'_>, &str)> {
     let mut parts = vec![first];
     // A decimal such as `1.` may be followed by a keyword.
     if first.bytes().all(|byte| byte.is_ascii_digit()) && !text.starts_with('`') {
-        return Some((Token::Path { parts, is_quoted: false }, rest.strip_prefix('.').unwrap_or(rest)));
+        return Some((
+            Token::Path {
+                parts,
+                is_quoted: false,
+            },
+            rest.strip_prefix('.').unwrap_or(rest),
+        ));
     }
-    while let Some((part, after)) =
-        skip_blanks(rest).strip_prefix('.').and_then(|after| name(skip_blanks(after)))
+    while let Some((part, after)) = skip_blanks(rest)
+        .strip_prefix('.')
+        .and_then(|after| name(skip_blanks(after)))
     {
         parts.push(part);
         rest = after;
     }
-    Some((Token::Path { parts, is_quoted: text.starts_with('`') }, rest))
+    Some((
+        Token::Path {
+            parts,
+            is_quoted: text.starts_with('`'),
+        },
+        rest,
+    ))
 }
 
 fn name(text: &str) -> Option<(&str, &str)> {
@@ -83,8 +99,14 @@ fn name(text: &str) -> Option<(&str, &str)> {
     }
     let is_letter = |character: char| character.is_alphanumeric() || character == '_';
     // The dashes of a project's name need no quotes.
-    let is_inner_dash =
-        |at: usize| at > 0 && text[at..].strip_prefix('-').is_some_and(|after| after.starts_with(is_letter));
-    let end = text.char_indices().find(|&(at, character)| !is_letter(character) && !is_inner_dash(at));
+    let is_inner_dash = |at: usize| {
+        at > 0
+            && text[at..]
+                .strip_prefix('-')
+                .is_some_and(|after| after.starts_with(is_letter))
+    };
+    let end = text
+        .char_indices()
+        .find(|&(at, character)| !is_letter(character) && !is_inner_dash(at));
     Some(text.split_at(end.map_or(text.len(), |(at, _)| at))).filter(|(name, _)| !name.is_empty())
 }

@@ -13,7 +13,11 @@ use tidemark_protocol::{Error, Result, Secret};
 use super::external::CredentialSource;
 use super::{http, variable};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 const REMEDY: &str =
     "Give the machine an IAM role, or set AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.";
 
@@ -27,8 +31,11 @@ struct Keys {
 
 pub(super) async fn subject_token(source: &CredentialSource, audience: &str) -> Result<Secret> {
     let (region, keys) = (region(source).await?, keys(source).await?);
-    let address =
-        source.regional_cred_verification_url.as_deref().unwrap_or_default().replace("{region}", &region);
+    let address = source
+        .regional_cred_verification_url
+        .as_deref()
+        .unwrap_or_default()
+        .replace("{region}", &region);
     let url = Url::parse(&address).map_err(|_| {
         Error::config(
             "its `regional_cred_verification_url` is not a web address. Create the file again with gcloud.",
@@ -40,10 +47,17 @@ pub(super) async fn subject_token(source: &CredentialSource, audience: &str) -> 
         ("x-amz-date", &time),
         ("x-goog-cloud-target-resource", audience),
     ]);
-    headers.extend(keys.token.as_ref().map(|token| ("x-amz-security-token", token.expose())));
+    headers.extend(
+        keys.token
+            .as_ref()
+            .map(|token| ("x-amz-security-token", token.expose())),
+    );
     let authorization = authorization(&url, &headers, &time, &region, &keys);
     headers.insert("Authorization", &authorization);
-    let headers: Vec<_> = headers.iter().map(|(key, value)| json!({"key": key, "value": value})).collect();
+    let headers: Vec<_> = headers
+        .iter()
+        .map(|(key, value)| json!({"key": key, "value": value}))
+        .collect();
     let request = json!({"url": address, "method": "POST", "headers": headers});
     Ok(escape(&request.to_string()).into())
 }
@@ -57,7 +71,10 @@ async fn region(source: &CredentialSource) -> Result<String> {
         .as_deref()
         .ok_or_else(|| Error::config("it has no `region_url`. Set AWS_REGION."))?;
     // A zone's name is that of its region and a letter.
-    let mut zone = http::text(metadata_request(source, url).await?, REMEDY).await?.trim().to_owned();
+    let mut zone = http::text(metadata_request(source, url).await?, REMEDY)
+        .await?
+        .trim()
+        .to_owned();
     zone.pop();
     Ok(zone)
 }
@@ -67,17 +84,30 @@ async fn keys(source: &CredentialSource) -> Result<Keys> {
         (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"))
     {
         let token = variable("AWS_SESSION_TOKEN").map(Secret::from);
-        return Ok(Keys { access_key_id, secret_access_key: secret.into(), token });
+        return Ok(Keys {
+            access_key_id,
+            secret_access_key: secret.into(),
+            token,
+        });
     }
-    let url = source.url.as_deref().ok_or_else(|| Error::config(format!("it has no `url`. {REMEDY}")))?;
+    let url = source
+        .url
+        .as_deref()
+        .ok_or_else(|| Error::config(format!("it has no `url`. {REMEDY}")))?;
     let role = http::text(metadata_request(source, url).await?, REMEDY).await?;
-    http::json(metadata_request(source, &format!("{url}/{}", role.trim())).await?, REMEDY).await
+    http::json(
+        metadata_request(source, &format!("{url}/{}", role.trim())).await?,
+        REMEDY,
+    )
+    .await
 }
 
 /// Version 2 of the instance metadata service wants a session's token with each request.
 async fn metadata_request(source: &CredentialSource, url: &str) -> Result<RequestBuilder> {
     let request = http::request(Method::GET, url)?;
-    let Some(session_url) = &source.imdsv2_session_token_url else { return Ok(request) };
+    let Some(session_url) = &source.imdsv2_session_token_url else {
+        return Ok(request);
+    };
     let session =
         http::request(Method::PUT, session_url)?.header("x-aws-ec2-metadata-token-ttl-seconds", "300");
     Ok(request.header("x-aws-ec2-metadata-token", http::text(session, REMEDY).await?))
@@ -85,10 +115,16 @@ async fn metadata_request(source: &CredentialSource, url: &str) -> Result<Reques
 
 /// Signature Version 4, of a POST with no body.
 fn authorization(url: &Url, headers: &BTreeMap<&str, &str>, time: &str, region: &str, keys: &Keys) -> String {
-    let mut query: Vec<_> = url.query_pairs().map(|(name, value)| [escape(&name), escape(&value)]).collect();
+    let mut query: Vec<_> = url
+        .query_pairs()
+        .map(|(name, value)| [escape(&name), escape(&value)])
+        .collect();
     query.sort();
     let query = Vec::from_iter(query.iter().map(|pair| pair.join("="))).join("&");
-    let lines: String = headers.iter().flat_map(|(name, value)| [name, ":", value, "\n"]).collect();
+    let lines: String = headers
+        .iter()
+        .flat_map(|(name, value)| [name, ":", value, "\n"])
+        .collect();
     let names = Vec::from_iter(headers.keys().copied()).join(";");
     let canonical = ["POST", url.path(), &query, &lines, &names, &sha256("")].join("\n");
 
@@ -96,8 +132,9 @@ fn authorization(url: &Url, headers: &BTreeMap<&str, &str>, time: &str, region: 
     let to_sign = ["AWS4-HMAC-SHA256", time, &scope.join("/"), &sha256(&canonical)].join("\n");
     let mut signature = format!("AWS4{}", keys.secret_access_key.expose()).into_bytes();
     for part in scope.into_iter().chain([to_sign.as_str()]) {
-        signature =
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &signature), part.as_bytes()).as_ref().to_vec();
+        signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &signature), part.as_bytes())
+            .as_ref()
+            .to_vec();
     }
     let (id, scope, signature) = (&keys.access_key_id, scope.join("/"), hex(&signature));
     format!("AWS4-HMAC-SHA256 Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}")

@@ -42,7 +42,9 @@ impl Executable {
                 "it names a program to run. To allow that, set {OPT_IN} to 1."
             )));
         }
-        let saved = self.saved_response().filter(|response| response.expiration_time.is_some());
+        let saved = self
+            .saved_response()
+            .filter(|response| response.expiration_time.is_some());
         if let Some(token) = saved.and_then(|response| response.token().ok()) {
             return Ok(token);
         }
@@ -57,7 +59,9 @@ impl Executable {
     async fn run(&self, account: &ExternalAccount) -> Result<Response> {
         let words = shlex::split(&self.command).unwrap_or_default();
         let Some((program, arguments)) = words.split_first() else {
-            return Err(Error::config("its `command` is empty or has an open quote. Correct it."));
+            return Err(Error::config(
+                "its `command` is empty or has an open quote. Correct it.",
+            ));
         };
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
@@ -65,7 +69,10 @@ impl Executable {
             .env("GOOGLE_EXTERNAL_ACCOUNT_AUDIENCE", &account.audience)
             .env("GOOGLE_EXTERNAL_ACCOUNT_TOKEN_TYPE", &account.subject_token_type)
             .env("GOOGLE_EXTERNAL_ACCOUNT_INTERACTIVE", "0");
-        if let Some(email) = account.service_account_impersonation_url.as_deref().and_then(impersonated_email)
+        if let Some(email) = account
+            .service_account_impersonation_url
+            .as_deref()
+            .and_then(impersonated_email)
         {
             command.env("GOOGLE_EXTERNAL_ACCOUNT_IMPERSONATED_EMAIL", email);
         }
@@ -88,12 +95,14 @@ impl Executable {
             serde_json::from_slice(&output.stdout).ok()
         };
         // A program that fails may still say why.
-        response.filter(|response| output.status.success() || !response.success).ok_or_else(|| {
-            Error::config(format!(
-                "{program} gave no valid response ({}). Run it by hand to see why.",
-                output.status
-            ))
-        })
+        response
+            .filter(|response| output.status.success() || !response.success)
+            .ok_or_else(|| {
+                Error::config(format!(
+                    "{program} gave no valid response ({}). Run it by hand to see why.",
+                    output.status
+                ))
+            })
     }
 }
 
@@ -102,8 +111,15 @@ impl Response {
         let fault = if self.version != 1 {
             format!("answered in version {}, and only 1 is supported", self.version)
         } else if !self.success {
-            format!("failed with {}: {}", self.code, self.message.trim_end_matches('.'))
-        } else if self.expiration_time.is_some_and(|end| end <= Utc::now().timestamp()) {
+            format!(
+                "failed with {}: {}",
+                self.code,
+                self.message.trim_end_matches('.')
+            )
+        } else if self
+            .expiration_time
+            .is_some_and(|end| end <= Utc::now().timestamp())
+        {
             "gave a token that has expired".to_owned()
         } else if let Some(token) = self.id_token {
             return Ok(token);

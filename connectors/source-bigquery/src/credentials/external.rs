@@ -50,21 +50,32 @@ struct Format {
 
 impl ExternalAccount {
     pub(super) async fn token(&self, scope: &str) -> Result<Token> {
-        let subject_token =
-            self.subject_token().await.map_err(|error| error.context("`credential_source`"))?;
+        let subject_token = self
+            .subject_token()
+            .await
+            .map_err(|error| error.context("`credential_source`"))?;
         let mut form = vec![
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
-            ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+            (
+                "requested_token_type",
+                "urn:ietf:params:oauth:token-type:access_token",
+            ),
             ("audience", &self.audience),
             ("scope", scope),
             ("subject_token", subject_token.expose()),
             ("subject_token_type", &self.subject_token_type),
         ];
         // A client's id already tells which project is billed.
-        let project = self.workforce_pool_user_project.as_ref().filter(|_| self.client_id.is_none());
+        let project = self
+            .workforce_pool_user_project
+            .as_ref()
+            .filter(|_| self.client_id.is_none());
         let options = project.map(|project| json!({"userProject": project}).to_string());
         form.extend(options.as_deref().map(|options| ("options", options)));
-        let url = self.token_url.as_deref().unwrap_or("https://sts.googleapis.com/v1/token");
+        let url = self
+            .token_url
+            .as_deref()
+            .unwrap_or("https://sts.googleapis.com/v1/token");
         let mut request = http::post_form(url, &form)?;
         if let Some(id) = &self.client_id {
             request = request.basic_auth(id, self.client_secret.as_ref().map(Secret::expose));
@@ -101,14 +112,24 @@ impl ExternalAccount {
                 "it names no file, URL, executable or AWS environment. Use one of those: certificates are not supported.",
             ));
         };
-        let Some(format) = source.format.as_ref().filter(|format| format.kind.as_deref() == Some("json"))
+        let Some(format) = source
+            .format
+            .as_ref()
+            .filter(|format| format.kind.as_deref() == Some("json"))
         else {
             return Ok(content.trim().to_owned().into());
         };
-        let (document, field) =
-            (content.parse::<Value>().unwrap_or_default(), &format.subject_token_field_name);
-        document[field].as_str().map(|token| token.to_owned().into()).ok_or_else(|| {
-            Error::config(format!("what it gave is not JSON with a token in `{field}`. Check its `format`."))
-        })
+        let (document, field) = (
+            content.parse::<Value>().unwrap_or_default(),
+            &format.subject_token_field_name,
+        );
+        document[field]
+            .as_str()
+            .map(|token| token.to_owned().into())
+            .ok_or_else(|| {
+                Error::config(format!(
+                    "what it gave is not JSON with a token in `{field}`. Check its `format`."
+                ))
+            })
     }
 }

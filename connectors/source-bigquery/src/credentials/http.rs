@@ -16,7 +16,9 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Starts a request. HTTPS goes through `HTTPS_PROXY`. Plain HTTP goes through no proxy, because it is meant for the
 /// machine's own metadata server. Tokens last an hour, so no connection is worth keeping.
 pub(super) fn request(method: Method, address: &str) -> Result<RequestBuilder> {
-    let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(address)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or_else(|| {
         Error::config("The credentials hold an address that is not a web address. Create them again.")
     })?;
@@ -31,14 +33,21 @@ pub(super) fn request(method: Method, address: &str) -> Result<RequestBuilder> {
         builder = builder.no_proxy().tls_certs_only([]);
     }
     let client = builder.build().map_err(|error| {
-        Error::config(format!("Cannot set up HTTPS ({}). Install root certificates.", root_cause(error)))
+        Error::config(format!(
+            "Cannot set up HTTPS ({}). Install root certificates.",
+            root_cause(error)
+        ))
     })?;
     Ok(client.request(method, url))
 }
 
 pub(super) fn post_form(address: &str, fields: &[(&str, &str)]) -> Result<RequestBuilder> {
-    let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-    Ok(request(Method::POST, address)?.header("content-type", "application/x-www-form-urlencoded").body(body))
+    let body = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(fields)
+        .finish();
+    Ok(request(Method::POST, address)?
+        .header("content-type", "application/x-www-form-urlencoded")
+        .body(body))
 }
 
 /// The body of a successful reply. `remedy` is for a refusal.
@@ -51,9 +60,16 @@ pub(super) async fn text(request: RequestBuilder, remedy: &str) -> Result<String
     let secrets = Secrets::of(&request);
     let unanswered = |error: reqwest::Error| {
         let cause = root_cause(error);
-        let failure = if cause.contains("certificate") { Failure::Config } else { Failure::Transient };
+        let failure = if cause.contains("certificate") {
+            Failure::Config
+        } else {
+            Failure::Transient
+        };
         let remedy = "Check the network, `HTTPS_PROXY` and the root certificates, and run again.";
-        Error::new(failure, format!("No access token could be had from {origin} ({cause}). {remedy}"))
+        Error::new(
+            failure,
+            format!("No access token could be had from {origin} ({cause}). {remedy}"),
+        )
     };
     let reply = client.execute(request).await.map_err(unanswered)?;
     let status = reply.status();
@@ -81,13 +97,26 @@ pub(super) async fn json<T: DeserializeOwned>(request: RequestBuilder, remedy: &
 /// What a refusal says in OAuth's form or in that of Google's APIs, each part after a colon.
 fn reason(body: &str, secrets: &Secrets) -> String {
     let body: Value = serde_json::from_str(body).unwrap_or_default();
-    let parts = [&body["error"], &body["error_description"], &body["error"]["message"]];
-    let parts = parts.into_iter().filter_map(Value::as_str).flat_map(|part| [": ", part]);
-    secrets.mask(&parts.collect::<String>()).chars().take(500).collect()
+    let parts = [
+        &body["error"],
+        &body["error_description"],
+        &body["error"]["message"],
+    ];
+    let parts = parts
+        .into_iter()
+        .filter_map(Value::as_str)
+        .flat_map(|part| [": ", part]);
+    secrets
+        .mask(&parts.collect::<String>())
+        .chars()
+        .take(500)
+        .collect()
 }
 
 fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+    causes
+        .last()
+        .map_or_else(|| error.to_string(), ToString::to_string)
 }

@@ -74,7 +74,9 @@ impl Login {
             let file = serde_json::from_str(text.trim_start_matches('\u{feff}'));
             Self::from_file(&file.map_err(|_| Error::config("it is not JSON. Create it again with gcloud."))?)
         };
-        input::read(&path).and_then(parse).map_err(|error| error.context(path.display()))
+        input::read(&path)
+            .and_then(parse)
+            .map_err(|error| error.context(path.display()))
     }
 
     fn from_file(file: &Value) -> Result<Self> {
@@ -86,9 +88,10 @@ impl Login {
             }
             "authorized_user" => Self::User(parse(file)?),
             "external_account_authorized_user" => Self::WorkforceUser(parse(file)?),
-            "impersonated_service_account" => {
-                Self::Impersonated(Box::new(Self::from_file(&file["source_credentials"])?), parse(file)?)
-            }
+            "impersonated_service_account" => Self::Impersonated(
+                Box::new(Self::from_file(&file["source_credentials"])?),
+                parse(file)?,
+            ),
             "external_account" => {
                 let account = Self::External(Box::new(parse(file)?));
                 if file["service_account_impersonation_url"].is_string() {
@@ -124,8 +127,14 @@ impl Login {
 fn parse<'a, T: Deserialize<'a>>(file: &'a Value) -> Result<T> {
     T::deserialize(file).map_err(|error| {
         let cause = error.to_string();
-        let cause = if cause.starts_with("missing field") { &cause } else { "a field has the wrong type" };
-        Error::config(format!("it is incomplete ({cause}). Create it again with gcloud."))
+        let cause = if cause.starts_with("missing field") {
+            &cause
+        } else {
+            "a field has the wrong type"
+        };
+        Error::config(format!(
+            "it is incomplete ({cause}). Create it again with gcloud."
+        ))
     })
 }
 
@@ -133,12 +142,17 @@ impl User {
     /// The token service of workforce pools takes the client's login in a header.
     async fn token(&mut self, is_workforce: bool) -> Result<Token> {
         let url = self.token_uri.as_deref().unwrap_or(GOOGLE_TOKEN_URL);
-        let grant = [("grant_type", "refresh_token"), ("refresh_token", self.refresh_token.expose())];
+        let grant = [
+            ("grant_type", "refresh_token"),
+            ("refresh_token", self.refresh_token.expose()),
+        ];
         let request = if is_workforce {
             http::post_form(url, &grant)?.basic_auth(&self.client_id, Some(self.client_secret.expose()))
         } else {
-            let client =
-                [("client_id", self.client_id.as_str()), ("client_secret", self.client_secret.expose())];
+            let client = [
+                ("client_id", self.client_id.as_str()),
+                ("client_secret", self.client_secret.expose()),
+            ];
             http::post_form(url, &[grant, client].concat())?
         };
         let mut grant = Grant::fetch(request, "Run `gcloud auth application-default login` again.").await?;
@@ -157,8 +171,10 @@ impl Impersonation {
             access_token: Secret,
             expire_time: DateTime<Utc>,
         }
-        let lifetime =
-            self.service_account_impersonation.as_ref().and_then(|options| options.token_lifetime_seconds);
+        let lifetime = self
+            .service_account_impersonation
+            .as_ref()
+            .and_then(|options| options.token_lifetime_seconds);
         let body = json!({
             "scope": [scope],
             "delegates": self.delegates.as_deref().unwrap_or_default(),
@@ -171,7 +187,10 @@ impl Impersonation {
         let remedy =
             "Grant Service Account Token Creator, or Workload Identity User, on the impersonated account.";
         let generated: Generated = http::json(request, remedy).await?;
-        Ok(Token { value: generated.access_token, expires_at: Some(generated.expire_time) })
+        Ok(Token {
+            value: generated.access_token,
+            expires_at: Some(generated.expire_time),
+        })
     }
 }
 

@@ -56,7 +56,12 @@ impl Credentials {
             }
         };
         Ok(Self {
-            session: Session { login, token: None, failure: None }.into(),
+            session: Session {
+                login,
+                token: None,
+                failure: None,
+            }
+            .into(),
             must_renew: AtomicBool::new(false),
             refused_since: Mutex::default(),
         })
@@ -73,7 +78,11 @@ impl Credentials {
             return Err(error.clone());
         }
         let must_renew = self.must_renew.swap(false, Ordering::Relaxed);
-        let token = match session.token.take().filter(|token| token.is_fresh() && !must_renew) {
+        let token = match session
+            .token
+            .take()
+            .filter(|token| token.is_fresh() && !must_renew)
+        {
             Some(token) => token,
             None => {
                 let outcome = session.login.token(SCOPE).await;

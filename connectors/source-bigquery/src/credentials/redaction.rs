@@ -13,7 +13,10 @@ pub(super) struct Secrets(Vec<String>);
 
 impl Secrets {
     pub(super) fn of(request: &Request) -> Self {
-        let body = request.body().and_then(|body| body.as_bytes()).unwrap_or_default();
+        let body = request
+            .body()
+            .and_then(|body| body.as_bytes())
+            .unwrap_or_default();
         let fields = form_urlencoded::parse(body).filter(|(name, _)| SECRET_FIELDS.contains(&&**name));
         let mut secrets = Vec::new();
         for (_, value) in fields.chain(request.url().query_pairs()) {

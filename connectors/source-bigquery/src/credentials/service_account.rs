@@ -24,7 +24,10 @@ impl ServiceAccount {
     pub(super) async fn token(&self, scope: &str) -> Result<Token> {
         let url = self.token_uri.as_deref().unwrap_or(GOOGLE_TOKEN_URL);
         let assertion = self.assertion(scope, url)?;
-        let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)];
+        let form = [
+            ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
+            ("assertion", &assertion),
+        ];
         let remedy =
             "Check that the key and its account are still enabled, and that this machine's clock is right.";
         Ok(Grant::fetch(http::post_form(url, &form)?, remedy).await?.token())
@@ -33,7 +36,9 @@ impl ServiceAccount {
     pub(super) fn key(&self) -> Result<RsaKeyPair> {
         let blocks = tidemark_pem::parse(self.private_key.expose().as_bytes()).unwrap_or_default();
         let key = blocks.iter().find_map(|block| {
-            RsaKeyPair::from_pkcs8(&block.der).or_else(|_| RsaKeyPair::from_der(&block.der)).ok()
+            RsaKeyPair::from_pkcs8(&block.der)
+                .or_else(|_| RsaKeyPair::from_der(&block.der))
+                .ok()
         });
         key.ok_or_else(|| {
             Error::config(
@@ -50,11 +55,18 @@ impl ServiceAccount {
         let now = Utc::now().timestamp();
         let claims =
             json!({"iss": self.client_email, "scope": scope, "aud": audience, "iat": now, "exp": now + 3600});
-        let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        let signed = [header, claims]
+            .map(|part| BASE64.encode(part.to_string()))
+            .join(".");
         let key = self.key()?;
         let mut signature = vec![0; key.public().modulus_len()];
-        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature)
-            .map_err(|_| Error::system("The service account's key could not sign a login"))?;
+        key.sign(
+            &RSA_PKCS1_SHA256,
+            &SystemRandom::new(),
+            signed.as_bytes(),
+            &mut signature,
+        )
+        .map_err(|_| Error::system("The service account's key could not sign a login"))?;
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 }

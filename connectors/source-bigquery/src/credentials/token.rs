@@ -36,7 +36,12 @@ impl Grant {
     }
 
     pub(super) fn token(self) -> Token {
-        let expires_at = self.expires_in.map(|seconds| Utc::now() + TimeDelta::seconds(seconds.into()));
-        Token { value: self.access_token, expires_at }
+        let expires_at = self
+            .expires_in
+            .map(|seconds| Utc::now() + TimeDelta::seconds(seconds.into()));
+        Token {
+            value: self.access_token,
+            expires_at,
+        }
     }
 }

@@ -37,10 +37,15 @@ pub(crate) fn columns<'a>(
     record: &Value,
     fields: impl ExactSizeIterator<Item = &'a Field>,
 ) -> Option<Vec<Node>> {
-    let members = record["fields"].as_array().filter(|members| members.len() == fields.len())?;
+    let members = record["fields"]
+        .as_array()
+        .filter(|members| members.len() == fields.len())?;
     let node = |(member, field): (&Value, &Field)| {
-        let is_named =
-            |key: &str| member[key].as_str().is_some_and(|name| name.eq_ignore_ascii_case(&field.name));
+        let is_named = |key: &str| {
+            member[key]
+                .as_str()
+                .is_some_and(|name| name.eq_ignore_ascii_case(&field.name))
+        };
         (is_named("name") || is_named("displayName"))
             .then(|| Node::new(&member["type"], field, field.kind, field.is_repeated()))?
     };
@@ -50,8 +55,11 @@ pub(crate) fn columns<'a>(
 impl Node {
     fn new(schema: &Value, field: &Field, kind: Kind, is_list: bool) -> Option<Self> {
         if let Some([first, second]) = schema.as_array().map(Vec::as_slice) {
-            let (null, value) =
-                if first == "null" { (0, second) } else { (second == "null").then_some((1, first))? };
+            let (null, value) = if first == "null" {
+                (0, second)
+            } else {
+                (second == "null").then_some((1, first))?
+            };
             return Some(Self::Nullable {
                 null,
                 is_list,
@@ -59,42 +67,52 @@ impl Node {
             });
         }
         let logical = schema["logicalType"].as_str();
-        Some(match (kind, schema.as_str().or(schema["type"].as_str())?, logical) {
-            (_, "array", _) if is_list => {
-                Self::Array(Box::new(Self::new(&schema["items"], field, kind, false)?))
-            }
-            _ if is_list => return None,
-            (Kind::Record, "record", _) => {
-                let labels = field.fields.iter().map(|member| super::label(&member.name));
-                Self::Record(labels.zip(columns(schema, field.fields.iter())?).collect())
-            }
-            (Kind::Range, "record", _) => {
-                let [start, end] = schema["fields"].as_array()?.as_slice() else { return None };
-                let bound = |member: &Value| Self::new(&member["type"], field, field.range_element(), false);
-                Self::Range(Box::new([bound(start)?, bound(end)?]))
-            }
-            // Only the first range of a type is defined. The others name it, and have its documented form.
-            (Kind::Range, name, _) if name.starts_with("google.sqlType.RANGE_") => {
-                let element = || Box::new(Self::Scalar(field.range_element()));
-                let bound = || Self::Nullable { null: 0, is_list: false, value: element() };
-                Self::Range(Box::new([bound(), bound()]))
-            }
-            (Kind::Numeric | Kind::BigNumeric, "bytes", Some("decimal")) => Self::Decimal {
-                scale: Some(schema["scale"].as_u64().unwrap_or(0) as usize).filter(|scale| *scale < 100)?,
+        Some(
+            match (kind, schema.as_str().or(schema["type"].as_str())?, logical) {
+                (_, "array", _) if is_list => {
+                    Self::Array(Box::new(Self::new(&schema["items"], field, kind, false)?))
+                }
+                _ if is_list => return None,
+                (Kind::Record, "record", _) => {
+                    let labels = field.fields.iter().map(|member| super::label(&member.name));
+                    Self::Record(labels.zip(columns(schema, field.fields.iter())?).collect())
+                }
+                (Kind::Range, "record", _) => {
+                    let [start, end] = schema["fields"].as_array()?.as_slice() else {
+                        return None;
+                    };
+                    let bound =
+                        |member: &Value| Self::new(&member["type"], field, field.range_element(), false);
+                    Self::Range(Box::new([bound(start)?, bound(end)?]))
+                }
+                // Only the first range of a type is defined. The others name it, and have its documented form.
+                (Kind::Range, name, _) if name.starts_with("google.sqlType.RANGE_") => {
+                    let element = || Box::new(Self::Scalar(field.range_element()));
+                    let bound = || Self::Nullable {
+                        null: 0,
+                        is_list: false,
+                        value: element(),
+                    };
+                    Self::Range(Box::new([bound(), bound()]))
+                }
+                (Kind::Numeric | Kind::BigNumeric, "bytes", Some("decimal")) => Self::Decimal {
+                    scale: Some(schema["scale"].as_u64().unwrap_or(0) as usize)
+                        .filter(|scale| *scale < 100)?,
+                },
+                (Kind::DateTime, "long", Some("local-timestamp-micros")) => Self::LocalMicros,
+                (Kind::Boolean, "boolean", _)
+                | (Kind::Integer, "long", _)
+                | (Kind::Float, "double", _)
+                | (Kind::Bytes, "bytes", _)
+                | (Kind::Date, "int", Some("date"))
+                | (Kind::Time, "long", Some("time-micros"))
+                | (Kind::Timestamp, "long", Some("timestamp-micros"))
+                | (Kind::String | Kind::Geography | Kind::Json | Kind::DateTime, "string", _) => {
+                    Self::Scalar(kind)
+                }
+                _ => return None,
             },
-            (Kind::DateTime, "long", Some("local-timestamp-micros")) => Self::LocalMicros,
-            (Kind::Boolean, "boolean", _)
-            | (Kind::Integer, "long", _)
-            | (Kind::Float, "double", _)
-            | (Kind::Bytes, "bytes", _)
-            | (Kind::Date, "int", Some("date"))
-            | (Kind::Time, "long", Some("time-micros"))
-            | (Kind::Timestamp, "long", Some("timestamp-micros"))
-            | (Kind::String | Kind::Geography | Kind::Json | Kind::DateTime, "string", _) => {
-                Self::Scalar(kind)
-            }
-            _ => return None,
-        })
+        )
     }
 
     /// Takes one value off the front of `input`.
@@ -129,9 +147,9 @@ impl Node {
             Self::Range(bounds) => return super::range(out, |index, out| bounds[index].encode(input, out)),
             Self::Decimal { scale } => match bytes(input)? {
                 short @ [first, ..] if short.len() <= 16 => {
-                    let number = short
-                        .iter()
-                        .fold(i128::from(*first as i8 >> 7), |high, byte| high << 8 | i128::from(*byte));
+                    let number = short.iter().fold(i128::from(*first as i8 >> 7), |high, byte| {
+                        high << 8 | i128::from(*byte)
+                    });
                     super::decimal(itoa::Buffer::new().format(number), *scale, out);
                 }
                 long if long.len() <= 64 => {
@@ -155,7 +173,10 @@ fn scalar(kind: Kind, input: &mut &[u8], out: &mut Vec<u8>) -> Encoded {
         }),
         Kind::Integer => json::integer(out, long(input)?),
         Kind::Float => {
-            let bits = input.split_off(..8).and_then(|bits| bits.try_into().ok()).ok_or(Malformed)?;
+            let bits = input
+                .split_off(..8)
+                .and_then(|bits| bits.try_into().ok())
+                .ok_or(Malformed)?;
             return super::float(f64::from_le_bytes(bits), out);
         }
         Kind::Bytes => json::base64(out, bytes(input)?),
@@ -215,11 +236,16 @@ mod tests {
     #[test]
     fn damaged_rows_are_refused() {
         use Kind::*;
-        let scalars =
-            [Boolean, Integer, Float, Bytes, Date, Time, Timestamp, DateTime, Json, String].map(Node::Scalar);
+        let scalars = [
+            Boolean, Integer, Float, Bytes, Date, Time, Timestamp, DateTime, Json, String,
+        ]
+        .map(Node::Scalar);
         let range = Node::Range(Box::new([Date, Date].map(Node::Scalar)));
-        let list =
-            |item| Node::Nullable { null: 0, is_list: true, value: Box::new(Node::Array(Box::new(item))) };
+        let list = |item| Node::Nullable {
+            null: 0,
+            is_list: true,
+            value: Box::new(Node::Array(Box::new(item))),
+        };
         let nodes: Vec<_> = scalars
             .into_iter()
             .chain([Node::Decimal { scale: 9 }, Node::LocalMicros, range])

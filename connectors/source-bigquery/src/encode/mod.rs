@@ -61,8 +61,10 @@ fn timestamp(micros: i64, utc: bool, out: &mut Vec<u8>) {
 }
 
 fn datetime(text: &str, out: &mut Vec<u8>) -> Result<(), Malformed> {
-    let time: NaiveDateTime =
-        text.parse().or_else(|_| text.replacen(' ', "T", 1).parse()).map_err(|_| Malformed)?;
+    let time: NaiveDateTime = text
+        .parse()
+        .or_else(|_| text.replacen(' ', "T", 1).parse())
+        .map_err(|_| Malformed)?;
     timestamp(time.and_utc().timestamp_micros(), false, out);
     Ok(())
 }

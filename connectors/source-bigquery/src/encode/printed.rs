@@ -25,7 +25,11 @@ pub(crate) fn cell(field: &Field, cell: &Value, out: &mut Vec<u8>) -> Encoded {
 
 /// The cells of a row or of a struct, which must be `count`.
 pub(crate) fn cells(row: &Value, count: usize) -> Result<&[Value], Malformed> {
-    row["f"].as_array().map(Vec::as_slice).filter(|cells| cells.len() == count).ok_or(Malformed)
+    row["f"]
+        .as_array()
+        .map(Vec::as_slice)
+        .filter(|cells| cells.len() == count)
+        .ok_or(Malformed)
 }
 
 fn single(field: &Field, value: &Value, out: &mut Vec<u8>) -> Encoded {
@@ -46,7 +50,9 @@ fn single(field: &Field, value: &Value, out: &mut Vec<u8>) -> Encoded {
             let (start, end) = text.trim_matches(['[', ')']).split_once(',').ok_or(Malformed)?;
             let bounds = [start, end]
                 .map(|bound| Some(bound.trim()).filter(|bound| !matches!(*bound, "UNBOUNDED" | "NULL")));
-            super::range(out, |index, out| scalar(field.range_element(), bounds[index], out))
+            super::range(out, |index, out| {
+                scalar(field.range_element(), bounds[index], out)
+            })
         }
         (kind, Value::String(text)) => scalar(kind, Some(text), out),
         _ => Err(Malformed),

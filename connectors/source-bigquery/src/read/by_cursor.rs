@@ -46,12 +46,25 @@ struct Unfinished {
 
 impl Position {
     pub(super) fn summary(&self) -> String {
-        let unfinished = if self.unfinished.is_some() { ", in the middle of a read" } else { "" };
-        format!("{}: {}{unfinished}", self.definition.cursor.replace('`', ""), self.bookmark.delivered())
+        let unfinished = if self.unfinished.is_some() {
+            ", in the middle of a read"
+        } else {
+            ""
+        };
+        format!(
+            "{}: {}{unfinished}",
+            self.definition.cursor.replace('`', ""),
+            self.bookmark.delivered()
+        )
     }
 
     pub(super) fn shrink(&mut self, max_hashes: usize) {
-        self.bookmark.shrink(self.unfinished.as_mut().map(|unfinished| &mut unfinished.delivery), max_hashes);
+        self.bookmark.shrink(
+            self.unfinished
+                .as_mut()
+                .map(|unfinished| &mut unfinished.delivery),
+            max_hashes,
+        );
     }
 
     pub(super) fn is_unfinished(&self) -> bool {
@@ -101,7 +114,10 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
         deliver(reading, layout, unfinished, &mut position, stream).await?;
     }
     while read_changes(reading, &column, &mut position, stream).await? == Outcome::NumberingRestarted {
-        position.start_again(id, "no row reaches its bookmark any more, as when a numbering starts over");
+        position.start_again(
+            id,
+            "no row reaches its bookmark any more, as when a numbering starts over",
+        );
     }
     Ok(())
 }
@@ -119,13 +135,25 @@ async fn read_changes(
     position: &mut Position,
     stream: &mut StreamWriter<State>,
 ) -> Result<Outcome, Fault> {
-    let (widest, id) = (position.layout(reading, column, Ranges::default()), &reading.shape.id);
-    let (window, lookback) =
-        (reading.settings.window.ranges(), lookback_for(reading.settings.lookback, true, column.kind));
-    let pending =
-        position.bookmark.clone().begin(&window, lookback, Observation::default()).pending().clone();
+    let (widest, id) = (
+        position.layout(reading, column, Ranges::default()),
+        &reading.shape.id,
+    );
+    let (window, lookback) = (
+        reading.settings.window.ranges(),
+        lookback_for(reading.settings.lookback, true, column.kind),
+    );
+    let pending = position
+        .bookmark
+        .clone()
+        .begin(&window, lookback, Observation::default())
+        .pending()
+        .clone();
     if pending.is_empty()
-        || position.last_read.as_ref().is_some_and(|last| last.still_holds(reading, &pending))
+        || position
+            .last_read
+            .as_ref()
+            .is_some_and(|last| last.still_holds(reading, &pending))
     {
         log::info!("Stream {id} is unchanged since its last read, so it has 0 bytes billed.");
         position.save(stream)?;
@@ -136,8 +164,12 @@ async fn read_changes(
         Some(last) => last.written_partitions(reading, column, &pending).await,
         None => None,
     };
-    let mut snapshot =
-        Snapshot::new(reading, Some(time), &widest, condition::all([column.within(&pending), partitions]));
+    let mut snapshot = Snapshot::new(
+        reading,
+        Some(time),
+        &widest,
+        condition::all([column.within(&pending), partitions]),
+    );
     // Opened first, because a session costs nothing until it is read, and may be over the cap.
     let remainder = snapshot.open(&widest, None).await?;
     let probe = mark::probe(reading, column, &mut snapshot, time).await?;
@@ -146,7 +178,10 @@ async fn read_changes(
         snapshot.discard().await;
         return Ok(Outcome::NumberingRestarted);
     }
-    let is_repeat = position.last_read.as_ref().is_some_and(|last| last.covers(&pending));
+    let is_repeat = position
+        .last_read
+        .as_ref()
+        .is_some_and(|last| last.covers(&pending));
     let later = match reading.settings.window.end().filter(|_| is_repeat) {
         Some(end) => mark::past(reading, column, end, time).await?,
         None => None,
@@ -161,21 +196,33 @@ async fn read_changes(
 
     let mut seen = Observation::default();
     seen.mark = probe.mark.max(later).max(position.bookmark.settled().cloned());
-    seen.horizon = column.kind.is_time().then(|| Cursor::Time(time + TimeDelta::days(1)));
+    seen.horizon = column
+        .kind
+        .is_time()
+        .then(|| Cursor::Time(time + TimeDelta::days(1)));
     let mut delivery = position.bookmark.begin(&window, lookback, seen);
     if let Some(mut survey) = delivery.survey() {
-        let (layout, narrower) =
-            (position.layout(reading, column, survey.ranges()), column.within(&survey.ranges()));
+        let (layout, narrower) = (
+            position.layout(reading, column, survey.ranges()),
+            column.within(&survey.ranges()),
+        );
         let remainder = snapshot.open(&layout, narrower).await?;
         let mut scan = Scan::start(reading.source, layout, remainder)?;
         while let Some(rows) = scan.next().await? {
-            rows.tracked.iter().for_each(|row| survey.add(row.cursor.as_ref(), row.fingerprint));
+            rows.tracked
+                .iter()
+                .for_each(|row| survey.add(row.cursor.as_ref(), row.fingerprint));
             reading.batches.discard(rows.batch);
         }
         survey.finish();
     }
     let layout = position.layout(reading, column, delivery.tracked());
-    let unfinished = Unfinished { columns: widest.signature(), read, delivery, remainder };
+    let unfinished = Unfinished {
+        columns: widest.signature(),
+        read,
+        delivery,
+        remainder,
+    };
     deliver(reading, layout, unfinished, position, stream).await?;
     Ok(Outcome::Done)
 }
@@ -196,11 +243,19 @@ async fn deliver(
             .tracked
             .into_iter()
             .filter(|row| !unfinished.delivery.admit(row.cursor.as_ref(), row.fingerprint));
-        rows.batch.remove(&repeats.map(|row| row.span).collect::<Vec<_>>());
+        rows.batch
+            .remove(&repeats.map(|row| row.span).collect::<Vec<_>>());
         stream.send(rows.batch).await?;
         if scan.is_checkpoint_due() {
-            let unfinished = Some(Unfinished { remainder: scan.remainder.clone(), ..unfinished.clone() });
-            Position { unfinished, ..position.clone() }.save(stream)?;
+            let unfinished = Some(Unfinished {
+                remainder: scan.remainder.clone(),
+                ..unfinished.clone()
+            });
+            Position {
+                unfinished,
+                ..position.clone()
+            }
+            .save(stream)?;
         }
     }
     position.bookmark.finish(unfinished.delivery);
@@ -213,7 +268,12 @@ async fn deliver(
 }
 
 fn cursor_column(reading: &Reading<'_>, stream: &StreamWriter<State>) -> Result<CursorColumn> {
-    let Reading { table, shape, options, .. } = reading;
+    let Reading {
+        table,
+        shape,
+        options,
+        ..
+    } = reading;
     let source_column = shape.cursor_column(stream.configured())?;
     let (name, id) = (&source_column.name, &shape.id);
     let kind = source_column.cursor.ok_or_else(|| {
@@ -233,7 +293,11 @@ fn cursor_column(reading: &Reading<'_>, stream: &StreamWriter<State>) -> Result<
             );
         }
     } else {
-        let order = if column.kind == CursorKind::Text { ", by its bytes," } else { "" };
+        let order = if column.kind == CursorKind::Text {
+            ", by its bytes,"
+        } else {
+            ""
+        };
         log::warn!(
             "Stream {id}: BigQuery shows no open transactions, and `lookback` applies only to dates. So a row that arrives \
              after many with a higher `{name}`{order} is missed. Use a timestamp cursor if there is one."
@@ -244,8 +308,11 @@ fn cursor_column(reading: &Reading<'_>, stream: &StreamWriter<State>) -> Result<
 
 /// The saved position if it still applies, and otherwise the start.
 fn resume(reading: &Reading<'_>, column: &CursorColumn, saved: Option<State>) -> Result<Position> {
-    let definition =
-        Definition { cursor: column.name(), kind: column.kind, filter: reading.options.filter.clone() };
+    let definition = Definition {
+        cursor: column.name(),
+        kind: column.kind,
+        filter: reading.options.filter.clone(),
+    };
     let id = &reading.shape.id;
     let bookmark = match saved {
         Some(State::Cursor(saved)) if definition.continues(&saved.definition, id) => return Ok(*saved),
@@ -271,5 +338,11 @@ fn resume(reading: &Reading<'_>, column: &CursorColumn, saved: Option<State>) ->
         }
         _ => Bookmark::default(),
     };
-    Ok(Position { definition, bookmark, basis: None, last_read: None, unfinished: None })
+    Ok(Position {
+        definition,
+        bookmark,
+        basis: None,
+        last_read: None,
+        unfinished: None,
+    })
 }

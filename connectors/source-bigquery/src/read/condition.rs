@@ -16,14 +16,27 @@ pub(super) struct CursorColumn {
 
 impl CursorColumn {
     pub(super) fn new(table: &Table, column: &Column, fallback: Option<&Column>, kind: CursorKind) -> Self {
-        let places: Vec<_> =
-            [column].into_iter().chain(fallback).filter_map(|column| table.place(&column.name)).collect();
+        let places: Vec<_> = [column]
+            .into_iter()
+            .chain(fallback)
+            .filter_map(|column| table.place(&column.name))
+            .collect();
         let fields = places.iter().map(|place| &table.fields()[*place]);
-        Self { columns: fields.map(|field| (quote::name(&field.name), field.kind)).collect(), places, kind }
+        Self {
+            columns: fields
+                .map(|field| (quote::name(&field.name), field.kind))
+                .collect(),
+            places,
+            kind,
+        }
     }
 
     pub(super) fn name(&self) -> String {
-        self.columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" or ")
+        self.columns
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .collect::<Vec<_>>()
+            .join(" or ")
     }
 
     /// `None` stands for every row.
@@ -38,7 +51,9 @@ impl CursorColumn {
                     within(fallback, *fallback_kind, ranges)
                 ))
             }
-            columns => columns.first().map(|(column, kind)| within(column, *kind, ranges)),
+            columns => columns
+                .first()
+                .map(|(column, kind)| within(column, *kind, ranges)),
         }
     }
 }
@@ -51,17 +66,23 @@ pub(super) fn within(column: &str, kind: Kind, ranges: &Ranges) -> String {
             Cut::Start | Cut::AfterNull | Cut::End => return None,
         };
         let (literal, is_before) = literal(kind, value, is_before);
-        Some(format!("{column} {} {literal}", if is_before { before } else { after }))
+        Some(format!(
+            "{column} {} {literal}",
+            if is_before { before } else { after }
+        ))
     };
     let values = ranges.intersection(&Ranges::between(Cut::AfterNull, Cut::End));
     let conditions =
-        values.as_slice().iter().map(|(from, to)| match (bound(from, ">=", ">"), bound(to, "<", "<=")) {
-            (Some(lower), Some(upper)) => format!("({lower} AND {upper})"),
-            (Some(only), None) | (None, Some(only)) => only,
-            (None, None) => format!("{column} IS NOT NULL"),
-        });
-    let conditions: Vec<_> =
-        conditions.chain(ranges.contains(None).then(|| format!("{column} IS NULL"))).collect();
+        values.as_slice().iter().map(
+            |(from, to)| match (bound(from, ">=", ">"), bound(to, "<", "<=")) {
+                (Some(lower), Some(upper)) => format!("({lower} AND {upper})"),
+                (Some(only), None) | (None, Some(only)) => only,
+                (None, None) => format!("{column} IS NOT NULL"),
+            },
+        );
+    let conditions: Vec<_> = conditions
+        .chain(ranges.contains(None).then(|| format!("{column} IS NULL")))
+        .collect();
     if conditions.is_empty() {
         format!("({column} IS NULL AND {column} IS NOT NULL)")
     } else {
@@ -77,7 +98,14 @@ fn literal(kind: Kind, value: &Cursor, is_before: bool) -> (String, bool) {
         Cursor::Text(text) => return (quote::text(text), is_before),
         Cursor::Decimal(number) => {
             return (
-                cast(&number.to_plain_string(), if kind == Kind::Numeric { "NUMERIC" } else { "BIGNUMERIC" }),
+                cast(
+                    &number.to_plain_string(),
+                    if kind == Kind::Numeric {
+                        "NUMERIC"
+                    } else {
+                        "BIGNUMERIC"
+                    },
+                ),
                 is_before,
             );
         }
@@ -85,9 +113,12 @@ fn literal(kind: Kind, value: &Cursor, is_before: bool) -> (String, bool) {
     };
     let (step, format, name, last) = match kind {
         Kind::Date => (TimeDelta::days(1), "%Y-%m-%d", "DATE", "9999-12-31"),
-        Kind::DateTime => {
-            (TimeDelta::microseconds(1), "%Y-%m-%d %H:%M:%S%.6f", "DATETIME", "9999-12-31 23:59:59.999999")
-        }
+        Kind::DateTime => (
+            TimeDelta::microseconds(1),
+            "%Y-%m-%d %H:%M:%S%.6f",
+            "DATETIME",
+            "9999-12-31 23:59:59.999999",
+        ),
         _ => (
             TimeDelta::microseconds(1),
             "%Y-%m-%d %H:%M:%S%.6f+00",
@@ -99,7 +130,10 @@ fn literal(kind: Kind, value: &Cursor, is_before: bool) -> (String, bool) {
         ..1 => (cast("0001-01-01", name), true),
         10_000.. => (cast(last, name), false),
         // A cut between two values of the type lies just after the lower.
-        _ => (cast(&time.format(format).to_string(), name), is_before && is_whole(time, step)),
+        _ => (
+            cast(&time.format(format).to_string(), name),
+            is_before && is_whole(time, step),
+        ),
     }
 }
 
@@ -110,7 +144,10 @@ fn is_whole(time: DateTime<Utc>, step: TimeDelta) -> bool {
 
 /// The rows that meet every one of some conditions.
 pub(super) fn all(conditions: impl IntoIterator<Item = Option<String>>) -> Option<String> {
-    conditions.into_iter().flatten().reduce(|left, right| format!("{left} AND {right}"))
+    conditions
+        .into_iter()
+        .flatten()
+        .reduce(|left, right| format!("{left} AND {right}"))
 }
 
 #[cfg(test)]

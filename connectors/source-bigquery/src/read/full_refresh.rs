@@ -36,8 +36,17 @@ struct Request {
 }
 
 pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>) -> Result<(), Fault> {
-    let Reading { source, table, options, settings, .. } = reading;
-    let (layout, condition) = (Layout::new(reading, &reading.selected, None), window_condition(reading)?);
+    let Reading {
+        source,
+        table,
+        options,
+        settings,
+        ..
+    } = reading;
+    let (layout, condition) = (
+        Layout::new(reading, &reading.selected, None),
+        window_condition(reading)?,
+    );
     let request = Request {
         columns: layout.signature(),
         filter: options.filter.clone(),
@@ -59,7 +68,9 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
                 stream.estimate(rows, table::number(&table.num_bytes).unwrap_or_default());
             }
             // One pass needs no snapshot time, which a table with row access policies would refuse.
-            let remainder = Snapshot::new(reading, None, &layout, condition).open(&layout, None).await?;
+            let remainder = Snapshot::new(reading, None, &layout, condition)
+                .open(&layout, None)
+                .await?;
             (remainder, Some(version(table)))
         }
     };

@@ -75,7 +75,13 @@ impl Layout {
             })
         };
         Self {
-            columns: reading.table.fields().iter().enumerate().filter_map(fetched).collect(),
+            columns: reading
+                .table
+                .fields()
+                .iter()
+                .enumerate()
+                .filter_map(fetched)
+                .collect(),
             tracking: tracking.map(|(column, ranges)| (column.kind, ranges)),
             batches: reading.batches.clone(),
         }
@@ -101,12 +107,22 @@ impl Layout {
 
     /// Changes whenever a read that was begun under this layout could not go on.
     pub(super) fn signature(&self) -> String {
-        let columns: Vec<_> = self.columns.iter().map(|column| (&column.field, column.is_sent)).collect();
-        format!("{:016x}", xxh3_64(serde_json::json!(columns).to_string().as_bytes()))
+        let columns: Vec<_> = self
+            .columns
+            .iter()
+            .map(|column| (&column.field, column.is_sent))
+            .collect();
+        format!(
+            "{:016x}",
+            xxh3_64(serde_json::json!(columns).to_string().as_bytes())
+        )
     }
 
     pub(super) fn empty(&self) -> Rows {
-        Rows { batch: self.batches.empty(), tracked: Vec::new() }
+        Rows {
+            batch: self.batches.empty(),
+            tracked: Vec::new(),
+        }
     }
 
     /// Adds a row. `cell` appends the JSON of the column with a given index.
@@ -148,17 +164,30 @@ impl Layout {
                         added_nulls.push(start - origin..record.data.len() - origin);
                     }
                 }
-                if column.is_sent { record.data.push(b',') } else { record.data.truncate(start) }
+                if column.is_sent {
+                    record.data.push(b',')
+                } else {
+                    record.data.truncate(start)
+                }
             }
             encode::close(record.data, b'}');
             Ok(())
         })?;
         let [cursor, fallback] = cursors;
         let cursor = cursor.or(fallback);
-        if self.tracking.as_ref().is_some_and(|(_, ranges)| ranges.contains(cursor.as_ref())) {
+        if self
+            .tracking
+            .as_ref()
+            .is_some_and(|(_, ranges)| ranges.contains(cursor.as_ref()))
+        {
             let content = &*without_fields(rows.batch.data(&span), &added_nulls);
             let fingerprint = Fingerprint::new(if key.is_empty() { content } else { &key }, content);
-            rows.tracked.push(Tracked { span, cursor, fingerprint, partition });
+            rows.tracked.push(Tracked {
+                span,
+                cursor,
+                fingerprint,
+                partition,
+            });
         }
         Ok(())
     }
@@ -188,12 +217,14 @@ fn cursor(kind: CursorKind, json: &[u8]) -> Result<Option<Cursor>, Malformed> {
     let bare = json.trim_matches(['"', 'Z']);
     let cursor = match kind {
         _ if json == "null" => return Ok(None),
-        CursorKind::Date => {
-            bare.parse().ok().map(|date: NaiveDate| Cursor::Time(date.and_time(NaiveTime::MIN).and_utc()))
-        }
-        CursorKind::LocalTime | CursorKind::Instant => {
-            bare.parse().ok().map(|time: NaiveDateTime| Cursor::Time(time.and_utc()))
-        }
+        CursorKind::Date => bare
+            .parse()
+            .ok()
+            .map(|date: NaiveDate| Cursor::Time(date.and_time(NaiveTime::MIN).and_utc())),
+        CursorKind::LocalTime | CursorKind::Instant => bare
+            .parse()
+            .ok()
+            .map(|time: NaiveDateTime| Cursor::Time(time.and_utc())),
         CursorKind::Integer => json.parse().ok().map(Cursor::Integer),
         CursorKind::Decimal => json.parse().ok().map(Cursor::Decimal),
         CursorKind::Text => serde_json::from_str(json).ok().map(Cursor::Text),

@@ -34,11 +34,18 @@ pub(super) async fn probe(
 ) -> Result<Probe, Fault> {
     let zone = zone(reading, column)?;
     let now = column.kind.is_time().then(|| present(time, zone));
-    let kept = if column.kind.is_time() { 1 } else { DOUBTED_ROWS as usize + 1 };
+    let kept = if column.kind.is_time() {
+        1
+    } else {
+        DOUBTED_ROWS as usize + 1
+    };
     let layout = Layout::new(reading, &[], Some((column, Ranges::all())));
     let remainder = snapshot.open(&layout, None).await?;
-    let (mut scan, mut highest, mut has_rows) =
-        (Scan::start(reading.source, layout, remainder)?, BinaryHeap::new(), false);
+    let (mut scan, mut highest, mut has_rows) = (
+        Scan::start(reading.source, layout, remainder)?,
+        BinaryHeap::new(),
+        false,
+    );
     while let Some(rows) = scan.next().await? {
         has_rows |= !rows.tracked.is_empty();
         for cursor in rows
@@ -55,13 +62,20 @@ pub(super) async fn probe(
         reading.batches.discard(rows.batch);
     }
     let has_cursors = !highest.is_empty();
-    let mark = (highest.len() == kept).then(|| highest.pop()).flatten().map(|Reverse(mark)| match &mark {
-        Cursor::Time(time) if column.kind == CursorKind::LocalTime => {
-            mark.minus(clock_shift(time.naive_utc(), zone))
-        }
-        _ => mark,
-    });
-    Ok(Probe { mark, has_rows, has_cursors })
+    let mark = (highest.len() == kept)
+        .then(|| highest.pop())
+        .flatten()
+        .map(|Reverse(mark)| match &mark {
+            Cursor::Time(time) if column.kind == CursorKind::LocalTime => {
+                mark.minus(clock_shift(time.naive_utc(), zone))
+            }
+            _ => mark,
+        });
+    Ok(Probe {
+        mark,
+        has_rows,
+        has_cursors,
+    })
 }
 
 /// The mark among the rows from a window's end on. Only with it does the window settle, and stop being read.
@@ -90,7 +104,11 @@ pub(super) fn present(time: DateTime<Utc>, zone: Tz) -> Cursor {
 }
 
 pub(super) fn zone(reading: &Reading<'_>, column: &CursorColumn) -> Result<Tz> {
-    let Some(name) = reading.options.cursor_timezone.as_ref().filter(|_| column.kind != CursorKind::Instant)
+    let Some(name) = reading
+        .options
+        .cursor_timezone
+        .as_ref()
+        .filter(|_| column.kind != CursorKind::Instant)
     else {
         return Ok(Tz::UTC);
     };
@@ -110,14 +128,19 @@ fn clock_shift(local: NaiveDateTime, zone: Tz) -> TimeDelta {
         )
     };
     TimeDelta::seconds(
-        offset(-3).zip(offset(3)).map_or(3600, |(before, after)| (before - after).abs().into()),
+        offset(-3)
+            .zip(offset(3))
+            .map_or(3600, |(before, after)| (before - after).abs().into()),
     )
 }
 
 /// Looking for such rows would be billed, so the warning comes whenever there could be some.
 pub(super) fn warn_of_nulls(reading: &Reading<'_>, column: &CursorColumn) {
     if reading.settings.window.start().is_some()
-        && column.places.iter().all(|place| reading.shape.columns[*place].is_nullable)
+        && column
+            .places
+            .iter()
+            .all(|place| reading.shape.columns[*place].is_nullable)
     {
         log::warn!(
             "Stream {}: any rows whose {} is NULL are left out, because NULL sorts before `start_date`. If there are \
@@ -135,6 +158,9 @@ mod tests {
     #[test]
     fn the_mark_steps_back_from_an_hour_that_repeats() {
         let shift = |local: &str| clock_shift(local.parse().unwrap(), Tz::America__Denver).num_minutes();
-        assert_eq!([shift("2024-11-03T01:30:00"), shift("2024-11-03T12:00:00")], [60, 0]);
+        assert_eq!(
+            [shift("2024-11-03T01:30:00"), shift("2024-11-03T12:00:00")],
+            [60, 0]
+        );
     }
 }

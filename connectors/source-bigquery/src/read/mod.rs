@@ -91,7 +91,10 @@ pub(crate) async fn stream(source: &BigQuery, stream: &mut StreamWriter<State>) 
         Some(State::Cursor(position)) => position.is_unfinished(),
         _ => false,
     };
-    let mut means = Means { saved_read, sessions: true };
+    let mut means = Means {
+        saved_read,
+        sessions: true,
+    };
     loop {
         let cause = match attempt(source, stream, means).await {
             Err(Fault::Refused(cause)) => cause,
@@ -120,7 +123,11 @@ async fn attempt(source: &BigQuery, stream: &mut StreamWriter<State>, means: Mea
     let dataset = dataset.ok_or_else(|| {
         Error::config("the catalog gives it no `namespace` (in Singer, `schema-name`). Set that to the table's dataset.")
     })?;
-    let table: Table = match source.rest.find(&["datasets", dataset, "tables", &id.name]).await? {
+    let table: Table = match source
+        .rest
+        .find(&["datasets", dataset, "tables", &id.name])
+        .await?
+    {
         Found::Present(table) => table,
         Found::Denied(error) => return Err(error.into()),
         Found::Missing => {
@@ -134,8 +141,16 @@ async fn attempt(source: &BigQuery, stream: &mut StreamWriter<State>, means: Mea
     let (selected, options) = (shape.select(stream.configured())?, source.options(&shape.id));
     try_filter(source, &table, &options).await?;
     let settings = source.settings.stream(&shape.id);
-    let reading =
-        Reading { source, table, shape, selected, settings, options, batches: stream.batches(), means };
+    let reading = Reading {
+        source,
+        table,
+        shape,
+        selected,
+        settings,
+        options,
+        batches: stream.batches(),
+        means,
+    };
     match stream.configured().sync_mode {
         SyncMode::FullRefresh => full_refresh::read(&reading, stream).await,
         SyncMode::Incremental => by_cursor::read(&reading, stream).await,
@@ -144,11 +159,23 @@ async fn attempt(source: &BigQuery, stream: &mut StreamWriter<State>, means: Mea
 
 /// Fails unless a stream's filter is one whole condition.
 pub(crate) async fn try_filter(source: &BigQuery, table: &Table, options: &StreamOptions) -> Result<()> {
-    let Some(filter) = &options.filter else { return Ok(()) };
-    let bound = required_bound(table).map(|bound| format!(" AND {bound}")).unwrap_or_default();
+    let Some(filter) = &options.filter else {
+        return Ok(());
+    };
+    let bound = required_bound(table)
+        .map(|bound| format!(" AND {bound}"))
+        .unwrap_or_default();
     // A view may need its partition filter from this very condition, which CASE would hide.
-    let own = if table.is_stored() { String::new() } else { format!(" AND ({filter}\n)") };
+    let own = if table.is_stored() {
+        String::new()
+    } else {
+        format!(" AND ({filter}\n)")
+    };
     let trial = filter_trial(&table.id.quoted(), filter);
     let trial = format!("{}{bound}{own}", trial.trim_end_matches(" LIMIT 0"));
-    source.rest.try_select(&trial, table.location.as_deref()).await.map_err(|error| error.context("`filter`"))
+    source
+        .rest
+        .try_select(&trial, table.location.as_deref())
+        .await
+        .map_err(|error| error.context("`filter`"))
 }

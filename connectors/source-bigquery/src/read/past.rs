@@ -23,7 +23,11 @@ pub(super) fn present_basis(reading: &Reading<'_>, configured: &ConfiguredStream
     for place in &reading.selected {
         add_columns(&reading.table.fields()[*place], "", &mut columns);
     }
-    let mut basis = Basis::new(&reading.shape, reading.shape.destination_key(configured)?, columns);
+    let mut basis = Basis::new(
+        &reading.shape,
+        reading.shape.destination_key(configured)?,
+        columns,
+    );
     basis.table = identity(&reading.table);
     Ok(basis)
 }
@@ -53,7 +57,9 @@ pub(super) async fn cause_to_resend(
     if new_columns.is_empty() || delivered.is_empty() {
         return Ok(None);
     }
-    Ok(any_value(reading, cursor, &new_columns, delivered).await?.then_some(verdict.cause))
+    Ok(any_value(reading, cursor, &new_columns, delivered)
+        .await?
+        .then_some(verdict.cause))
 }
 
 /// Tools such as dbt create a view again in each run, so only its definition tells one view from another.
@@ -79,7 +85,12 @@ fn add_columns(field: &Field, prefix: &str, columns: &mut Vec<Column>) {
         serde_json::json!(kind).as_str().unwrap_or_default(),
         if field.is_repeated() { "[]" } else { "" }
     );
-    columns.push(Column { name: name.clone(), kind, width, ..Column::default() });
+    columns.push(Column {
+        name: name.clone(),
+        kind,
+        width,
+        ..Column::default()
+    });
     for inner in &field.fields {
         add_columns(inner, &format!("{name}."), columns);
     }
@@ -93,14 +104,21 @@ async fn any_value(
     delivered: &Ranges,
 ) -> Result<bool, Fault> {
     let paths: Vec<Vec<&str>> = paths.iter().map(|path| path.split('.').collect()).collect();
-    let mut places: Vec<_> = paths.iter().filter_map(|path| reading.table.place(path[0])).collect();
+    let mut places: Vec<_> = paths
+        .iter()
+        .filter_map(|path| reading.table.place(path[0]))
+        .collect();
     places.dedup();
     let filter = not_null(&reading.table, &places);
     let is_filtered = filter.is_some();
 
     let layout = Layout::new(reading, &places, Some((cursor, Ranges::all())));
-    let mut snapshot =
-        Snapshot::new(reading, None, &layout, condition::all([cursor.within(delivered), filter]));
+    let mut snapshot = Snapshot::new(
+        reading,
+        None,
+        &layout,
+        condition::all([cursor.within(delivered), filter]),
+    );
     let remainder = snapshot.open(&layout, None).await?;
     let mut scan = Scan::start(reading.source, layout, remainder)?;
     let mut is_found = false;
@@ -121,7 +139,10 @@ fn not_null(table: &Table, places: &[usize]) -> Option<String> {
     let mut conditions = Vec::new();
     for field in places.iter().map(|place| &table.fields()[*place]) {
         if field.is_repeated()
-            || matches!(field.kind, Kind::Record | Kind::Json | Kind::Geography | Kind::Range)
+            || matches!(
+                field.kind,
+                Kind::Record | Kind::Json | Kind::Geography | Kind::Range
+            )
         {
             return None;
         }

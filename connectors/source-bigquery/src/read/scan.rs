@@ -58,7 +58,14 @@ impl Remainder {
     pub(super) fn session(session: Session, result: Option<TableId>, total: Option<u64>) -> Self {
         let count = total.map(|total| RowCount { taken: 0, total });
         let lanes = session.streams.into_iter().map(|name| (name, 0)).collect();
-        Self { result, route: Route::Session { schema: session.schema }, lanes, count }
+        Self {
+            result,
+            route: Route::Session {
+                schema: session.schema,
+            },
+            lanes,
+            count,
+        }
     }
 
     pub(super) fn pages(result: TableId, has_other_columns: bool) -> Self {
@@ -88,7 +95,11 @@ impl Scan {
     pub(super) fn start(source: &BigQuery, layout: Layout, remainder: Remainder) -> Result<Self, Fault> {
         let (layout, (sender, pieces), mut lanes) = (Arc::new(layout), mpsc::channel(1), JoinSet::new());
         for (name, offset) in remainder.lanes.iter().cloned() {
-            let lane = Lane { name: name.clone(), layout: layout.clone(), sender: sender.clone() };
+            let lane = Lane {
+                name: name.clone(),
+                layout: layout.clone(),
+                sender: sender.clone(),
+            };
             match (&remainder.route, &source.storage, remainder.result.clone()) {
                 (Route::Session { schema }, Some(storage), _) => {
                     let columns =
@@ -101,14 +112,22 @@ impl Scan {
                 (&Route::Pages { has_other_columns }, _, Some(result)) => {
                     let rest = source.rest.clone();
                     lanes.spawn(async move {
-                        lane.end(lane.read_pages(&rest, &result, has_other_columns, offset).await).await
+                        lane.end(lane.read_pages(&rest, &result, has_other_columns, offset).await)
+                            .await
                     });
                 }
                 _ => return Err(Fault::Refused("the Storage Read API is now off".to_owned())),
             }
         }
         let is_resumed = remainder.count.is_some_and(|count| count.taken > 0);
-        Ok(Self { remainder, pieces, is_resumed, unsaved: 0, saved_at: Instant::now(), _lanes: lanes })
+        Ok(Self {
+            remainder,
+            pieces,
+            is_resumed,
+            unsaved: 0,
+            saved_at: Instant::now(),
+            _lanes: lanes,
+        })
     }
 
     /// The next rows of any lane, or `None` once all have ended.
@@ -159,7 +178,8 @@ impl Lane {
         while let Some((bytes, count)) = stream.next().await? {
             let (mut input, mut rows) = (bytes.as_slice(), self.layout.empty());
             for _ in 0..count {
-                self.layout.push(&mut rows, |index, out| columns[index].encode(&mut input, out))?;
+                self.layout
+                    .push(&mut rows, |index, out| columns[index].encode(&mut input, out))?;
                 if rows.batch.size() >= PIECE_BYTES {
                     self.send(std::mem::replace(&mut rows, self.layout.empty())).await;
                 }
@@ -187,7 +207,12 @@ impl Lane {
             rows: Vec<Box<RawValue>>,
             total_rows: Option<String>,
         }
-        let columns = self.layout.fields().map(|field| field.name.as_str()).collect::<Vec<_>>().join(",");
+        let columns = self
+            .layout
+            .fields()
+            .map(|field| field.name.as_str())
+            .collect::<Vec<_>>()
+            .join(",");
         loop {
             let start = offset.to_string();
             let mut query = vec![
@@ -197,7 +222,11 @@ impl Lane {
             ];
             query.extend(has_other_columns.then_some(("selectedFields", columns.as_str())));
             let page: Page = match rest
-                .find_at(rest.url(&table.project_id, &[&table.path()[..], &["data"]].concat(), &query))
+                .find_at(rest.url(
+                    &table.project_id,
+                    &[&table.path()[..], &["data"]].concat(),
+                    &query,
+                ))
                 .await?
             {
                 Found::Present(page) => page,
@@ -228,6 +257,9 @@ impl Lane {
     }
 
     async fn end(&self, outcome: Result<(), Fault>) {
-        let _ = self.sender.send((self.name.clone(), outcome.map(|()| None))).await;
+        let _ = self
+            .sender
+            .send((self.name.clone(), outcome.map(|()| None)))
+            .await;
     }
 }

@@ -83,7 +83,10 @@ impl<'a> Snapshot<'a> {
                         shape.id
                     );
                 }
-                Ok(Remainder::pages(result, layout.fields().len() < self.fields.len()))
+                Ok(Remainder::pages(
+                    result,
+                    layout.fields().len() < self.fields.len(),
+                ))
             }
         }
     }
@@ -108,9 +111,17 @@ impl<'a> Snapshot<'a> {
             return Ok(None);
         };
         let session = storage
-            .open(table, layout.fields().map(|field| field.name.clone()).collect(), condition, time)
+            .open(
+                table,
+                layout.fields().map(|field| field.name.clone()).collect(),
+                condition,
+                time,
+            )
             .await?;
-        match avro::columns(&serde_json::from_str(&session.schema).unwrap_or_default(), layout.fields()) {
+        match avro::columns(
+            &serde_json::from_str(&session.schema).unwrap_or_default(),
+            layout.fields(),
+        ) {
             Some(_) => Ok(Some(session)),
             None => Err(Fault::Refused("its schema is not the table's".to_owned())),
         }
@@ -120,8 +131,12 @@ impl<'a> Snapshot<'a> {
     fn within_budget(&mut self, session: Session) -> Result<Remainder, Error> {
         self.estimated_bytes = self.estimated_bytes.saturating_add(session.estimated_bytes);
         let bytes = self.estimated_bytes;
-        if let Some(most) =
-            self.reading.source.config.maximum_bytes_billed.filter(|most| bytes > *most as u64)
+        if let Some(most) = self
+            .reading
+            .source
+            .config
+            .maximum_bytes_billed
+            .filter(|most| bytes > *most as u64)
         {
             return Err(Error::config(format!(
                 "the read would scan about {bytes} bytes, and `maximum_bytes_billed` is {most}. Raise it, or select fewer columns or dates."
@@ -136,16 +151,33 @@ impl<'a> Snapshot<'a> {
     }
 
     async fn query(&mut self) -> Result<TableId, Error> {
-        let Reading { source, table, shape, .. } = self.reading;
+        let Reading {
+            source, table, shape, ..
+        } = self.reading;
         let columns: Vec<_> = self.fields.iter().map(|field| quote::name(&field.name)).collect();
-        let condition =
-            self.condition.as_ref().map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
-        let sql = format!("SELECT {} FROM {}{condition}", columns.join(", "), table.id.quoted());
+        let condition = self
+            .condition
+            .as_ref()
+            .map(|condition| format!(" WHERE {condition}"))
+            .unwrap_or_default();
+        let sql = format!(
+            "SELECT {} FROM {}{condition}",
+            columns.join(", "),
+            table.id.quoted()
+        );
         let result = source.rest.materialize(&sql, table.location.as_deref()).await?;
-        log::info!("Stream {}: a query had {} bytes billed.", shape.id, result.bytes_billed);
+        log::info!(
+            "Stream {}: a query had {} bytes billed.",
+            shape.id,
+            result.bytes_billed
+        );
         // Pages hold values by position alone.
-        let is_yielded =
-            |place: usize| result.fields.get(place).is_some_and(|field| field.is_like(&self.fields[place]));
+        let is_yielded = |place: usize| {
+            result
+                .fields
+                .get(place)
+                .is_some_and(|field| field.is_like(&self.fields[place]))
+        };
         if let Some(place) = (0..self.fields.len()).find(|place| !is_yielded(*place)) {
             source.rest.discard(&result.table).await;
             return Err(Error::config(format!(

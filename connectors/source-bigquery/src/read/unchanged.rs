@@ -57,8 +57,9 @@ impl LastRead {
             }
             _ => return,
         };
-        self.partitions =
-            self.partitions.union(&id.and_then(|id| extent(table, &id)).unwrap_or_else(Ranges::all));
+        self.partitions = self
+            .partitions
+            .union(&id.and_then(|id| extent(table, &id)).unwrap_or_else(Ranges::all));
     }
 
     /// The time since which a write must show in the metadata, if nothing else can have added to `pending`.
@@ -73,7 +74,9 @@ impl LastRead {
     pub(super) fn still_holds(&self, reading: &Reading<'_>, pending: &Ranges) -> bool {
         let modified = table::number(&reading.table.last_modified_time)
             .and_then(|millis| DateTime::from_timestamp_millis(millis as i64));
-        modified.zip(self.trusted_since(reading, pending)).is_some_and(|(modified, since)| modified < since)
+        modified
+            .zip(self.trusted_since(reading, pending))
+            .is_some_and(|(modified, since)| modified < since)
             && reading.table.num_rows == self.rows
     }
 
@@ -84,7 +87,9 @@ impl LastRead {
         cursor: &CursorColumn,
         pending: &Ranges,
     ) -> Option<String> {
-        let Reading { source, table, shape, .. } = reading;
+        let Reading {
+            source, table, shape, ..
+        } = reading;
         let (column, kind) = column_worth_pruning(table, cursor)?;
         let Some(since) = self.trusted_since(reading, pending) else {
             log::info!(
@@ -113,7 +118,11 @@ impl LastRead {
             return None;
         }
         let mut written = Ranges::between(Cut::Start, Cut::AfterNull).union(&self.partitions);
-        for id in rows.iter().map(|row| row.first()?.as_deref()).filter(|id| *id != Some("__NULL__")) {
+        for id in rows
+            .iter()
+            .map(|row| row.first()?.as_deref())
+            .filter(|id| *id != Some("__NULL__"))
+        {
             written = written.union(&extent(table, id?)?);
         }
         Some(condition::within(&column, kind, &written))
@@ -123,7 +132,10 @@ impl LastRead {
 /// The place of the column by whose partitions a later read may be narrowed.
 pub(super) fn pruned_column(table: &Table, cursor: &CursorColumn) -> Option<usize> {
     let (column, _) = column_worth_pruning(table, cursor)?;
-    table.fields().iter().position(|field| quote::name(&field.name) == column)
+    table
+        .fields()
+        .iter()
+        .position(|field| quote::name(&field.name) == column)
 }
 
 /// The partition column of a large table, unless the cursor's own bounds already prune by it.
@@ -134,8 +146,10 @@ fn column_worth_pruning(table: &Table, cursor: &CursorColumn) -> Option<(String,
 
 /// A bound that every row meets, for a table that refuses a query without one on its partition column.
 pub(crate) fn required_bound(table: &Table) -> Option<String> {
-    let by_time =
-        table.time_partitioning.as_ref().is_some_and(|partitioning| partitioning.require_partition_filter);
+    let by_time = table
+        .time_partitioning
+        .as_ref()
+        .is_some_and(|partitioning| partitioning.require_partition_filter);
     let (column, kind) = partition_column(table).filter(|_| table.require_partition_filter || by_time)?;
     let lowest = if kind == Kind::Integer {
         Cursor::Integer(i64::MIN.into())
@@ -152,7 +166,9 @@ fn partition_column(table: &Table) -> Option<(String, Kind)> {
         (Some(by_time), _) => by_time.field.as_ref(),
         (None, by_range) => Some(&by_range.as_ref()?.field),
     };
-    let Some(name) = name else { return Some(("_PARTITIONTIME".to_owned(), Kind::Timestamp)) };
+    let Some(name) = name else {
+        return Some(("_PARTITIONTIME".to_owned(), Kind::Timestamp));
+    };
     let field = &table.fields()[table.place(name)?];
     Some((quote::name(&field.name), field.kind))
 }
@@ -163,12 +179,17 @@ fn extent(table: &Table, id: &str) -> Option<Ranges> {
         Some(partitioning) => {
             let from: i128 = id.parse().ok()?;
             let to = from + partitioning.range.interval.parse::<i128>().ok()?;
-            (Cursor::Integer(from), Cursor::Integer(Some(to).filter(|to| *to <= i64::MAX.into())?))
+            (
+                Cursor::Integer(from),
+                Cursor::Integer(Some(to).filter(|to| *to <= i64::MAX.into())?),
+            )
         }
         None => {
             // A year, a month, a day or an hour.
             let padded = format!("{id}{}", "000001010000".get(id.len()..)?);
-            let from = NaiveDateTime::parse_from_str(&padded, "%Y%m%d%H%M").ok()?.and_utc();
+            let from = NaiveDateTime::parse_from_str(&padded, "%Y%m%d%H%M")
+                .ok()?
+                .and_utc();
             let to = match id.len() {
                 4 => from + Months::new(12),
                 6 => from + Months::new(1),

@@ -29,16 +29,22 @@ pub(super) fn assign(consumer: &Client, topic: &str, starts: impl Iterator<Item 
     let mut assignment = TopicPartitionList::new();
     for (id, start) in starts {
         let start = Offset::Offset(start as i64);
-        assignment.add_partition_offset(topic, id, start).map_err(|error| classify(&error))?;
+        assignment
+            .add_partition_offset(topic, id, start)
+            .map_err(|error| classify(&error))?;
     }
-    consumer.incremental_assign(&assignment).map_err(|error| classify(&error))
+    consumer
+        .incremental_assign(&assignment)
+        .map_err(|error| classify(&error))
 }
 
 /// Stops fetching one partition, whose producers could otherwise starve the rest.
 pub(super) fn release(consumer: &Client, topic: &str, id: i32) -> Result<()> {
     let mut released = TopicPartitionList::new();
     released.add_partition(topic, id);
-    consumer.incremental_unassign(&released).map_err(|error| classify(&error))
+    consumer
+        .incremental_unassign(&released)
+        .map_err(|error| classify(&error))
 }
 
 /// Stops all fetching, and forgets its errors.
@@ -72,5 +78,7 @@ pub(super) fn silence(cluster: &Cluster, consumer: &Client, id: i32) -> Error {
         )
     });
     let seconds = cluster.patience.as_secs_f32();
-    error.context(format!("Partition {id} is not read to its end, but no message came for {seconds} s"))
+    error.context(format!(
+        "Partition {id} is not read to its end, but no message came for {seconds} s"
+    ))
 }

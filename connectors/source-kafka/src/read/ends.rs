@@ -34,7 +34,11 @@ pub(super) fn find(cluster: &Cluster, topic: &str, partitions: &[i32]) -> Result
     }
 
     let moved = Vec::from_iter(later_messages.keys().copied());
-    let uncovered = |ends: &Offsets| later_messages.iter().find(|(id, offset)| ends.get(id) <= Some(offset));
+    let uncovered = |ends: &Offsets| {
+        later_messages
+            .iter()
+            .find(|(id, offset)| ends.get(id) <= Some(offset))
+    };
     ends.extend(cluster.offsets(topic, &moved, Offset::End)?);
     if uncovered(&ends).is_some() {
         std::thread::sleep(SETTLING);
@@ -59,7 +63,9 @@ fn first_messages(cluster: &Cluster, topic: &str, ends: Offsets) -> Result<Offse
     while let Some(&waiting) = unanswered.first() {
         let answered = match consumer.poll(POLL) {
             Some(Ok(message)) => {
-                found.entry(message.partition()).or_insert(message.offset() as u64);
+                found
+                    .entry(message.partition())
+                    .or_insert(message.offset() as u64);
                 vec![message.partition()]
             }
             Some(Err(KafkaError::PartitionEOF(id))) => vec![id],

@@ -42,9 +42,15 @@ type Spans = BTreeMap<i32, Range<u64>>;
 impl Reader<'_> {
     pub(super) fn fetch(&mut self, partitions: &[i32]) -> Result<Ending, Stop> {
         let consumer = Fetcher::new(&self.session.cluster, self.fetch_wait)?;
-        let spans: Spans =
-            partitions.iter().filter_map(|id| Some((*id, self.scans.get(id)?.span()?))).collect();
-        assignment::assign(&consumer, self.topic, spans.iter().map(|(id, span)| (*id, span.start)))?;
+        let spans: Spans = partitions
+            .iter()
+            .filter_map(|id| Some((*id, self.scans.get(id)?.span()?)))
+            .collect();
+        assignment::assign(
+            &consumer,
+            self.topic,
+            spans.iter().map(|(id, span)| (*id, span.start)),
+        )?;
         let ending = self.drain(&consumer, spans);
         assignment::release_all(&consumer)?;
         ending
@@ -57,7 +63,9 @@ impl Reader<'_> {
             let early_ending = match consumer.poll(POLL) {
                 Some(Ok(message)) => self.take(consumer, &message, &mut spans)?,
                 Some(Err(KafkaError::PartitionEOF(id))) => {
-                    let Some(span) = spans.get(&id).cloned() else { continue };
+                    let Some(span) = spans.get(&id).cloned() else {
+                        continue;
+                    };
                     let position = positions(consumer)?.remove(&id).unwrap_or(span.start);
                     // Offsets are given up as empty only when two fetches found them so, and the leader said
                     // between the two that its log reaches past them.
@@ -85,7 +93,10 @@ impl Reader<'_> {
             if early_ending.is_none() && now - idle_since.max(refreshed_at) > LEADER_DOUBT {
                 // A leader that is down, or busy sending a large reply, would gain nothing from a longer wait.
                 if let Some(longer) = self.fetch_wait.after_stall(now - idle_since.max(assigned_at))
-                    && spans.keys().next().is_some_and(|id| cluster.leader_answers(self.topic, *id))
+                    && spans
+                        .keys()
+                        .next()
+                        .is_some_and(|id| cluster.leader_answers(self.topic, *id))
                 {
                     return Ok(Ending::Stalled(longer));
                 }
@@ -112,7 +123,9 @@ impl Reader<'_> {
         spans: &mut Spans,
     ) -> Result<Option<Ending>, Stop> {
         let (id, offset) = (message.partition(), message.offset() as u64);
-        let Some(end) = spans.get(&id).map(|span| span.end) else { return Ok(None) };
+        let Some(end) = spans.get(&id).map(|span| span.end) else {
+            return Ok(None);
+        };
         if let Some(ending) = self.advance(id, offset, spans) {
             return Ok(Some(ending));
         }
@@ -162,7 +175,10 @@ impl Reader<'_> {
             }
             scan.seek_landmark(false);
         }
-        if self.tombstones.as_ref().is_some_and(|tombstones| tombstones.suspects(id))
+        if self
+            .tombstones
+            .as_ref()
+            .is_some_and(|tombstones| tombstones.suspects(id))
             && let Some(empty) = scan.lost_below(offset)
         {
             return Some(Ending::TombstonesInDoubt(id, empty));
@@ -194,10 +210,13 @@ impl Reader<'_> {
 
 fn positions(consumer: &Client) -> Result<BTreeMap<i32, u64>> {
     let positions = consumer.position().map_err(|error| classify(&error))?;
-    let known = positions.elements().into_iter().filter_map(|entry| match entry.offset() {
-        Offset::Offset(offset) => Some((entry.partition(), offset as u64)),
-        _ => None,
-    });
+    let known = positions
+        .elements()
+        .into_iter()
+        .filter_map(|entry| match entry.offset() {
+            Offset::Offset(offset) => Some((entry.partition(), offset as u64)),
+            _ => None,
+        });
     Ok(known.collect())
 }
 
@@ -208,5 +227,8 @@ fn landmark(message: &BorrowedMessage<'_>) -> Landmark {
         .into_iter()
         .flatten()
         .fold(time, |seed, bytes| xxh3_64_with_seed(bytes, seed));
-    Landmark { offset: message.offset() as u64, hash: hash as u32 }
+    Landmark {
+        offset: message.offset() as u64,
+        hash: hash as u32,
+    }
 }

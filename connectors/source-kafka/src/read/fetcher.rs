@@ -13,7 +13,11 @@ use tidemark_protocol::Result;
 use crate::cluster::{Client, Cluster};
 
 /// The waits to try in turn. All are below the client's `socket.timeout.ms`.
-const LONG_WAITS: [Duration; 3] = [Duration::from_secs(2), Duration::from_secs(8), Duration::from_secs(32)];
+const LONG_WAITS: [Duration; 3] = [
+    Duration::from_secs(2),
+    Duration::from_secs(8),
+    Duration::from_secs(32),
+];
 /// A read has stalled when no message has come for its wait and this much more.
 const STALL_MARGIN: Duration = Duration::from_secs(2);
 
@@ -28,7 +32,10 @@ impl FetchWait {
         if idle <= current + STALL_MARGIN {
             return None;
         }
-        LONG_WAITS.into_iter().find(|wait| *wait > current).map(|wait| Self(Some(wait)))
+        LONG_WAITS
+            .into_iter()
+            .find(|wait| *wait > current)
+            .map(|wait| Self(Some(wait)))
     }
 }
 
@@ -42,7 +49,10 @@ pub(super) struct Fetcher<'a> {
 impl<'a> Fetcher<'a> {
     pub(super) fn new(cluster: &'a Cluster, wait: FetchWait) -> Result<Self> {
         let own = wait.0.map(|wait| cluster.consumer_with_wait(wait)).transpose()?;
-        Ok(Self { shared: &cluster.consumer, own })
+        Ok(Self {
+            shared: &cluster.consumer,
+            own,
+        })
     }
 }
 

@@ -14,7 +14,11 @@ const SAMPLED_KEYS: usize = 100_000;
 
 pub(super) fn is_keyed(configured: &ConfiguredStream) -> bool {
     let chosen = &configured.primary_key;
-    let key = if chosen.is_empty() { &configured.stream.source_defined_primary_key } else { chosen };
+    let key = if chosen.is_empty() {
+        &configured.stream.source_defined_primary_key
+    } else {
+        chosen
+    };
     *key == [["key_id"]]
 }
 
@@ -58,7 +62,10 @@ impl TombstoneWatch {
     /// `None` if the last sync was recent enough that no unread tombstone can have expired. All are in milliseconds.
     pub(super) fn new(synced_at: i64, now: i64, retention: i64) -> Option<Self> {
         let horizon = now.saturating_sub(retention);
-        (synced_at < horizon).then(|| Self { retained: horizon..now, caught_up: HashSet::new() })
+        (synced_at < horizon).then(|| Self {
+            retained: horizon..now,
+            caught_up: HashSet::new(),
+        })
     }
 
     pub(super) fn note_message(&mut self, partition: i32, timestamp: i64) {

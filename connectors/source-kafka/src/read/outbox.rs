@@ -27,14 +27,25 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn new(encoder: Encoder, batches: Batches, sender: Sender<Parcel>) -> Self {
-        Self { encoder, batch: batches.empty(), batches, sender, unsaved: 0, saved_at: Instant::now() }
+        Self {
+            encoder,
+            batch: batches.empty(),
+            batches,
+            sender,
+            unsaved: 0,
+            saved_at: Instant::now(),
+        }
     }
 
     #[inline]
     pub(super) fn push(&mut self, message: &BorrowedMessage<'_>) -> Result<()> {
         self.encoder.push(message, &mut self.batch)?;
         self.unsaved += 1;
-        if self.batch.size() >= BATCH_BYTES { self.send(None) } else { Ok(()) }
+        if self.batch.size() >= BATCH_BYTES {
+            self.send(None)
+        } else {
+            Ok(())
+        }
     }
 
     #[inline]
@@ -50,6 +61,8 @@ impl Outbox {
 
     fn send(&mut self, state: Option<State>) -> Result<()> {
         let batch = std::mem::replace(&mut self.batch, self.batches.empty());
-        self.sender.blocking_send((batch, state)).map_err(|_| Error::transient("The read was abandoned."))
+        self.sender
+            .blocking_send((batch, state))
+            .map_err(|_| Error::transient("The read was abandoned."))
     }
 }

@@ -24,7 +24,11 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn summary(&self) -> String {
-        let shown = self.partitions.iter().take(6).map(|(id, position)| format!("{id}:{}", position.next));
+        let shown = self
+            .partitions
+            .iter()
+            .take(6)
+            .map(|(id, position)| format!("{id}:{}", position.next));
         let more = if self.partitions.len() > 6 { ", …" } else { "" };
         format!("next offsets {}{more}", shown.collect::<Vec<_>>().join(", "))
     }
@@ -46,7 +50,10 @@ pub(super) struct Position {
 
 impl Position {
     pub(super) fn at(next: u64) -> Self {
-        Self { next, ..Self::default() }
+        Self {
+            next,
+            ..Self::default()
+        }
     }
 
     pub(super) fn bounded(mut self) -> Self {
@@ -81,7 +88,12 @@ pub(super) struct Block {
 
 impl Block {
     pub(super) fn of(offset: u64, time: i64) -> Self {
-        Self { from: offset, to: offset + 1, earliest: time, latest: time }
+        Self {
+            from: offset,
+            to: offset + 1,
+            earliest: time,
+            latest: time,
+        }
     }
 
     pub(super) fn holds(&self, offset: u64, time: i64) -> bool {

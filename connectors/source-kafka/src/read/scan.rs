@@ -61,36 +61,80 @@ impl Scan {
     /// A scan up to the offset `end`.
     pub(super) fn new(saved: Option<Position>, end: u64, window: Range<i64>) -> Self {
         let (is_fresh, mut rest) = (saved.is_none(), saved.unwrap_or_default());
-        let part = |origin| move |block| Part { block, origin, early: None, late: None };
+        let part = |origin| {
+            move |block| Part {
+                block,
+                origin,
+                early: None,
+                late: None,
+            }
+        };
         let is_touched = |block: &mut Block| block.earliest < window.end && block.latest >= window.start;
-        let unread = Block { from: rest.next, to: end, earliest: NO_TIME, latest: LAST_TIME };
+        let unread = Block {
+            from: rest.next,
+            to: end,
+            earliest: NO_TIME,
+            latest: LAST_TIME,
+        };
         let mut parts = Vec::from_iter(unread.unless_empty().map(part(Origin::Unread)));
-        parts.extend(rest.before_start.extract_if(.., is_touched).map(part(Origin::BeforeStart)));
-        parts.extend(rest.after_end.extract_if(.., is_touched).map(part(Origin::AfterEnd)));
+        parts.extend(
+            rest.before_start
+                .extract_if(.., is_touched)
+                .map(part(Origin::BeforeStart)),
+        );
+        parts.extend(
+            rest.after_end
+                .extract_if(.., is_touched)
+                .map(part(Origin::AfterEnd)),
+        );
         parts.sort_by_key(|part| part.block.from);
-        Self { window, at: 0, seeks_landmark: !parts.is_empty(), rest, parts, is_fresh }
+        Self {
+            window,
+            at: 0,
+            seeks_landmark: !parts.is_empty(),
+            rest,
+            parts,
+            is_fresh,
+        }
     }
 
     fn ahead(&self) -> impl Iterator<Item = (Block, Origin)> {
-        let ahead = |part: &Part| Block { from: part.block.from.max(self.at), ..part.block }.unless_empty();
-        self.parts.iter().filter_map(move |part| Some((ahead(part)?, part.origin)))
+        let ahead = |part: &Part| {
+            Block {
+                from: part.block.from.max(self.at),
+                ..part.block
+            }
+            .unless_empty()
+        };
+        self.parts
+            .iter()
+            .filter_map(move |part| Some((ahead(part)?, part.origin)))
     }
 
     /// The offsets to fetch next, or `None` at the end.
     pub(super) fn span(&self) -> Option<Range<u64>> {
         let landmark = self.sought().map(|landmark| landmark.offset..landmark.offset + 1);
-        let mut spans: Vec<_> = self.ahead().map(|(block, _)| block.from..block.to).chain(landmark).collect();
+        let mut spans: Vec<_> = self
+            .ahead()
+            .map(|(block, _)| block.from..block.to)
+            .chain(landmark)
+            .collect();
         spans.sort_by_key(|span| span.start);
-        spans.into_iter().reduce(|span, other| match other.start <= span.end + SMALL_GAP {
-            true => span.start..span.end.max(other.end),
-            false => span,
-        })
+        spans
+            .into_iter()
+            .reduce(|span, other| match other.start <= span.end + SMALL_GAP {
+                true => span.start..span.end.max(other.end),
+                false => span,
+            })
     }
 
     /// The offsets below `oldest` that were still owed.
     pub(super) fn lost_below(&self, oldest: u64) -> Option<Range<u64>> {
-        let mut owed = self.ahead().filter(|(_, origin)| *origin != Origin::BeforeStart && !self.is_fresh);
-        owed.find(|(block, _)| block.from < oldest).map(|(block, _)| block.from..oldest)
+        let mut owed = self
+            .ahead()
+            .filter(|(_, origin)| *origin != Origin::BeforeStart && !self.is_fresh);
+        owed.find(|(block, _)| block.from < oldest)
+            .map(|(block, _)| block.from..oldest)
     }
 
     /// Gives up what the broker no longer has.
@@ -103,8 +147,12 @@ impl Scan {
     /// Passes, unread, the messages below `offset`, all of which are known to lie before the window.
     pub(super) fn skip_to(&mut self, offset: u64) {
         let skipped = self.ahead().filter_map(|(block, _)| {
-            Block { to: block.to.min(offset), latest: block.latest.min(self.window.start - 1), ..block }
-                .unless_empty()
+            Block {
+                to: block.to.min(offset),
+                latest: block.latest.min(self.window.start - 1),
+                ..block
+            }
+            .unless_empty()
         });
         let skipped: Vec<_> = skipped.collect();
         self.rest.before_start.extend(skipped);
@@ -136,7 +184,11 @@ impl Scan {
             && let Some(part) = self.parts.iter_mut().find(|part| part.block.holds(offset, time))
         {
             let (side, block) = (
-                if time < self.window.start { &mut part.early } else { &mut part.late },
+                if time < self.window.start {
+                    &mut part.early
+                } else {
+                    &mut part.late
+                },
                 Block::of(offset, time),
             );
             *side = Some(side.map_or(block, |side| side.hull(block)));
@@ -193,12 +245,20 @@ mod tests {
         sent: &mut [u32],
     ) -> bool {
         let mut scan = Scan::new(saved.clone(), log.len() as u64, window.clone());
-        if let Some(first) = log.iter().position(|time| time.is_some_and(|time| time >= window.start)) {
+        if let Some(first) = log
+            .iter()
+            .position(|time| time.is_some_and(|time| time >= window.start))
+        {
             scan.skip_to(first as u64);
         }
         'scan: while let Some(span) = scan.span() {
-            for (offset, time) in span.clone().filter_map(|offset| Some((offset, log[offset as usize]?))) {
-                let Some(left) = budget.checked_sub(1) else { break 'scan };
+            for (offset, time) in span
+                .clone()
+                .filter_map(|offset| Some((offset, log[offset as usize]?)))
+            {
+                let Some(left) = budget.checked_sub(1) else {
+                    break 'scan;
+                };
                 budget = left;
                 if scan.sought().is_some_and(|landmark| landmark.offset == offset) {
                     scan.seek_landmark(false);
@@ -228,14 +288,21 @@ mod tests {
                 sent.resize(log.len(), 0);
                 let start = random.i64(-1..100);
                 let window = start..random.i64(start + 1..=100);
-                let budget = if random.bool() { usize::MAX } else { random.usize(..log.len() + 1) };
+                let budget = if random.bool() {
+                    usize::MAX
+                } else {
+                    random.usize(..log.len() + 1)
+                };
                 let has_ended = run(&log, &mut saved, window.clone(), budget, &mut sent);
                 was_merged |= saved
                     .as_ref()
                     .is_some_and(|saved| saved.before_start.len().max(saved.after_end.len()) == 8);
                 for (time, count) in log.iter().zip(&sent) {
                     let is_due = has_ended && time.is_some_and(|time| window.contains(&time));
-                    assert!(*count >= u32::from(is_due) && (*count <= 1 || was_merged), "seed {seed}");
+                    assert!(
+                        *count >= u32::from(is_due) && (*count <= 1 || was_merged),
+                        "seed {seed}"
+                    );
                 }
             }
         }
@@ -256,11 +323,28 @@ mod tests {
 
     #[test]
     fn only_what_was_owed_can_be_lost() {
-        let block = Block { from: 2, to: 5, earliest: 7, latest: 7 };
+        let block = Block {
+            from: 2,
+            to: 5,
+            earliest: 7,
+            latest: 7,
+        };
         let lost = |saved| Scan::new(saved, 50, 0..10).lost_below(8);
         assert_eq!(lost(None), None);
         assert_eq!(lost(Some(Position::at(3))), Some(3..8));
-        assert_eq!(lost(Some(Position { before_start: vec![block], ..Position::at(9) })), None);
-        assert_eq!(lost(Some(Position { after_end: vec![block], ..Position::at(9) })), Some(2..8));
+        assert_eq!(
+            lost(Some(Position {
+                before_start: vec![block],
+                ..Position::at(9)
+            })),
+            None
+        );
+        assert_eq!(
+            lost(Some(Position {
+                after_end: vec![block],
+                ..Position::at(9)
+            })),
+            Some(2..8)
+        );
     }
 }

@@ -93,7 +93,10 @@ pub(super) fn read(
             "The topic {topic} was recreated or truncated ({evidence}), so it is read again from its start."
         );
         let count = session.cluster.partition_count(topic)?;
-        reader.saved = State { partition_count: count, ..State::default() };
+        reader.saved = State {
+            partition_count: count,
+            ..State::default()
+        };
         reader.keys = reader.keys.map(|_| KeyPartitions::default());
         outcome = reader.read(count);
     }
@@ -109,7 +112,10 @@ pub(super) fn read(
 }
 
 fn first_state(session: &Session, topic: &str, count: i32, group: Option<&str>) -> Result<State> {
-    let mut state = State { partition_count: count, ..State::default() };
+    let mut state = State {
+        partition_count: count,
+        ..State::default()
+    };
     let Some(group) = group else { return Ok(state) };
     let mut committed = session.cluster.group_offsets(group)?;
     committed.retain(|committed| committed.topic == topic && committed.partition < count);
@@ -118,8 +124,9 @@ fn first_state(session: &Session, topic: &str, count: i32, group: Option<&str>) 
     }
     let partitions: Vec<_> = committed.iter().map(|committed| committed.partition).collect();
     let ends = session.cluster.offsets(topic, &partitions, Offset::End)?;
-    if let Some(ahead) =
-        committed.iter().find(|committed| ends.get(&committed.partition) < Some(&(committed.offset as u64)))
+    if let Some(ahead) = committed
+        .iter()
+        .find(|committed| ends.get(&committed.partition) < Some(&(committed.offset as u64)))
     {
         return Err(Error::config(format!(
             "The group {group} is at offset {} of partition {}, past its committed messages. If a transaction is open \
@@ -128,7 +135,9 @@ fn first_state(session: &Session, topic: &str, count: i32, group: Option<&str>) 
         )));
     }
     state.partitions.extend(
-        committed.iter().map(|committed| (committed.partition, Position::at(committed.offset as u64))),
+        committed
+            .iter()
+            .map(|committed| (committed.partition, Position::at(committed.offset as u64))),
     );
     Ok(state)
 }
@@ -185,7 +194,10 @@ impl Reader<'_> {
 
     /// Whether `end_date` has left messages for a later run.
     fn holds_back(&self) -> bool {
-        self.scans.values().filter_map(Scan::position).any(|position| !position.after_end.is_empty())
+        self.scans
+            .values()
+            .filter_map(Scan::position)
+            .any(|position| !position.after_end.is_empty())
     }
 
     fn plan(&mut self, count: i32) -> Result<(), Stop> {
@@ -202,13 +214,22 @@ impl Reader<'_> {
 
         let partitions = self.session.subscription.partitions(self.topic, count)?;
         let scan = |(id, end): (i32, u64)| {
-            (id, Scan::new(self.saved.partitions.get(&id).cloned(), end, self.window.clone()))
+            (
+                id,
+                Scan::new(self.saved.partitions.get(&id).cloned(), end, self.window.clone()),
+            )
         };
         self.scans = self.ends(&partitions)?.into_iter().map(scan).collect();
         if self.pending().next().is_none() {
             // A recreated topic may end just where the old one did. One landmark is enough to tell.
-            let newest = self.saved.partitions.iter().filter(|(id, _)| self.scans.contains_key(id));
-            let newest = newest.filter_map(|(id, position)| Some((position.last?.offset, *id))).max();
+            let newest = self
+                .saved
+                .partitions
+                .iter()
+                .filter(|(id, _)| self.scans.contains_key(id));
+            let newest = newest
+                .filter_map(|(id, position)| Some((position.last?.offset, *id)))
+                .max();
             if let Some(scan) = newest.and_then(|(_, id)| self.scans.get_mut(&id)) {
                 scan.seek_landmark(true);
             }
@@ -244,7 +265,11 @@ impl Reader<'_> {
         let oldest = self.offsets(partitions, Offset::Beginning)?;
         let lost = oldest.iter().filter_map(|(id, oldest)| {
             let lost = self.scans.get(id)?.lost_below(*oldest)?;
-            Some(format!("offsets {} to {} of partition {id}", lost.start, lost.end - 1))
+            Some(format!(
+                "offsets {} to {} of partition {id}",
+                lost.start,
+                lost.end - 1
+            ))
         });
         let lost: Vec<_> = lost.collect();
         if !lost.is_empty() {
@@ -339,10 +364,12 @@ impl Reader<'_> {
     /// Makes sure that the log still reaches as far as the next fetch is to go.
     fn require_ends(&self, partitions: &[i32]) -> Result<()> {
         let ends = self.offsets(partitions, Offset::End)?;
-        match ends
-            .iter()
-            .find(|(id, end)| self.scans.get(id).and_then(Scan::span).is_some_and(|span| span.end > **end))
-        {
+        match ends.iter().find(|(id, end)| {
+            self.scans
+                .get(id)
+                .and_then(Scan::span)
+                .is_some_and(|span| span.end > **end)
+        }) {
             None => Ok(()),
             Some((id, end)) => Err(Error::transient(format!(
                 "Partition {id} fell back to offset {end} during the read. Run again."
@@ -351,7 +378,10 @@ impl Reader<'_> {
     }
 
     fn pending(&self) -> impl Iterator<Item = i32> {
-        self.scans.iter().filter(|(_, scan)| scan.span().is_some()).map(|(id, _)| *id)
+        self.scans
+            .iter()
+            .filter(|(_, scan)| scan.span().is_some())
+            .map(|(id, _)| *id)
     }
 
     fn offsets(&self, partitions: &[i32], point: Offset) -> Result<BTreeMap<i32, u64>> {
@@ -360,7 +390,14 @@ impl Reader<'_> {
 
     pub(super) fn checkpoint(&mut self) -> Result<()> {
         let mut partitions = self.saved.partitions.clone();
-        partitions.extend(self.scans.iter().filter_map(|(id, scan)| Some((*id, scan.position()?))));
-        self.outbox.checkpoint(State { partitions, ..self.saved })
+        partitions.extend(
+            self.scans
+                .iter()
+                .filter_map(|(id, scan)| Some((*id, scan.position()?))),
+        );
+        self.outbox.checkpoint(State {
+            partitions,
+            ..self.saved
+        })
     }
 }

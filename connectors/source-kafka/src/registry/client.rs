@@ -63,10 +63,17 @@ impl RegistryClient {
             endpoint = endpoint.trusting("schema_registry_ca_certificate", pem)?;
         }
         let username = config.schema_registry_username.as_deref().unwrap_or_default();
-        let password = config.schema_registry_password.as_ref().map_or("", Secret::expose);
+        let password = config
+            .schema_registry_password
+            .as_ref()
+            .map_or("", Secret::expose);
         let authorization = (!username.is_empty()).then(|| tidemark_http::basic(username, password));
         let http = Client::new(endpoint, Confluent { authorization })?;
-        Ok(Self { http, runtime: Handle::current(), subjects: OnceLock::new() })
+        Ok(Self {
+            http,
+            runtime: Handle::current(),
+            subjects: OnceLock::new(),
+        })
     }
 
     pub(super) fn subjects(&self) -> Result<&[String]> {
@@ -79,7 +86,9 @@ impl RegistryClient {
 
     /// Empty if there is no such subject.
     pub(super) fn versions(&self, subject: &str) -> Result<Vec<i32>> {
-        Ok(self.find(self.subjects_url(&[subject, "versions"]), &[NO_SUBJECT])?.unwrap_or_default())
+        Ok(self
+            .find(self.subjects_url(&[subject, "versions"]), &[NO_SUBJECT])?
+            .unwrap_or_default())
     }
 
     pub(super) fn version(&self, subject: &str, version: i32) -> Result<Option<Registered>> {
@@ -110,9 +119,18 @@ impl RegistryClient {
         documents: &mut Vec<Document>,
     ) -> Result<()> {
         let parent = schema.subject.as_deref().unwrap_or_default();
-        for Reference { name, subject, version } in schema.references.iter().flatten() {
+        for Reference {
+            name,
+            subject,
+            version,
+        } in schema.references.iter().flatten()
+        {
             let subject = &subjects::referenced(parent, subject);
-            if seen.insert(Reference { name: name.clone(), subject: subject.clone(), version: *version }) {
+            if seen.insert(Reference {
+                name: name.clone(),
+                subject: subject.clone(),
+                version: *version,
+            }) {
                 let found = self.version(subject, *version)?.ok_or_else(|| {
                     Error::config(format!(
                         "A schema refers to version {version} of the subject {subject}, which the schema \
@@ -120,7 +138,10 @@ impl RegistryClient {
                     ))
                 })?;
                 self.gather(&found, seen, documents)?;
-                documents.push(Document { name: name.clone(), text: found.schema });
+                documents.push(Document {
+                    name: name.clone(),
+                    text: found.schema,
+                });
             }
         }
         Ok(())
@@ -175,6 +196,9 @@ impl Api for Confluent {
             408 | 429 | 500.. => "Check that the registry is well, and run again.",
             _ => "Check that `schema_registry_url` is the root of a Confluent-compatible registry.",
         };
-        code(reply).map_or_else(|| remedy.into(), |code| format!("Its error code is {code}. {remedy}"))
+        code(reply).map_or_else(
+            || remedy.into(),
+            |code| format!("Its error code is {code}. {remedy}"),
+        )
     }
 }

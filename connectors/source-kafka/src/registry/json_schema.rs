@@ -21,18 +21,30 @@ pub(super) fn shape(text: &str, references: &[Document]) -> Result<Shape, String
 impl Documents<'_> {
     fn follow(&self, reference: &str, document: &Value, expansion: &mut Expansion) -> Shape {
         let (name, pointer) = reference.split_once('#').unwrap_or((reference, ""));
-        let document = if name.is_empty() { Some(document) } else { self.find(name) };
+        let document = if name.is_empty() {
+            Some(document)
+        } else {
+            self.find(name)
+        };
         match document.and_then(|document| Some((document, document.pointer(pointer)?))) {
-            Some((document, schema)) => expansion
-                .named(std::ptr::from_ref(schema).addr(), |inner| self.shape(schema, document, inner)),
+            Some((document, schema)) => expansion.named(std::ptr::from_ref(schema).addr(), |inner| {
+                self.shape(schema, document, inner)
+            }),
             None => Shape::Any,
         }
     }
 
     fn find(&self, name: &str) -> Option<&Value> {
         let name = name.trim_start_matches("./");
-        let exact = self.0.iter().find(|(known, schema)| *known == name || schema["$id"] == name);
-        let relative = || self.0.iter().find(|(known, _)| known.ends_with(&format!("/{name}")));
+        let exact = self
+            .0
+            .iter()
+            .find(|(known, schema)| *known == name || schema["$id"] == name);
+        let relative = || {
+            self.0
+                .iter()
+                .find(|(known, _)| known.ends_with(&format!("/{name}")))
+        };
         exact.or_else(relative).map(|(_, schema)| schema)
     }
 
@@ -48,16 +60,23 @@ impl Documents<'_> {
         for choices in ["oneOf", "anyOf"].iter().filter_map(|key| schema[key].as_array()) {
             demands.push(Shape::union(choices.iter().map(&mut inner)));
         }
-        demands.into_iter().filter(|shape| *shape != Shape::Any).reduce(Shape::or).unwrap_or(Shape::Any)
+        demands
+            .into_iter()
+            .filter(|shape| *shape != Shape::Any)
+            .reduce(Shape::or)
+            .unwrap_or(Shape::Any)
     }
 }
 
 fn own_shape(schema: &Value, inner: &mut dyn FnMut(&Value) -> Shape) -> Shape {
     match (&schema["type"], schema["enum"].as_array()) {
         (Value::String(kind), _) => typed(kind, schema, inner),
-        (Value::Array(kinds), _) => {
-            Shape::union(kinds.iter().filter_map(Value::as_str).map(|kind| typed(kind, schema, inner)))
-        }
+        (Value::Array(kinds), _) => Shape::union(
+            kinds
+                .iter()
+                .filter_map(Value::as_str)
+                .map(|kind| typed(kind, schema, inner)),
+        ),
         (_, Some(values)) if values.iter().all(Value::is_string) => Shape::Scalar(FieldType::String),
         _ if schema["properties"].is_object() => typed("object", schema, inner),
         _ => Shape::Any,
@@ -77,7 +96,9 @@ fn typed(kind: &str, schema: &Value, inner: &mut dyn FnMut(&Value) -> Shape) -> 
         ("array", _) => Shape::Array(Box::new(inner(&schema["items"]))),
         ("object", _) => {
             let properties = schema["properties"].as_object().into_iter().flatten();
-            let fields: Vec<_> = properties.map(|(name, field)| (name.clone(), inner(field))).collect();
+            let fields: Vec<_> = properties
+                .map(|(name, field)| (name.clone(), inner(field)))
+                .collect();
             if fields.is_empty() && schema["patternProperties"].is_null() {
                 Shape::map(inner(&schema["additionalProperties"]))
             } else {

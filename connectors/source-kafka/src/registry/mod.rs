@@ -57,7 +57,10 @@ enum Schema {
 impl Registry {
     pub(crate) fn new(config: &RegistryConfig) -> Result<Self> {
         let client = RegistryClient::new(config)?;
-        Ok(Self { client, strategy: config.deserialization_strategy })
+        Ok(Self {
+            client,
+            strategy: config.deserialization_strategy,
+        })
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -92,7 +95,11 @@ impl Registry {
 impl RegistryDecoder {
     /// `part` is `key` or `value`.
     pub(crate) fn new(registry: Arc<Registry>, topic: &str, part: &str) -> Result<Self> {
-        Ok(Self { subjects: registry.subjects(topic, part)?, registry, by_id: RefCell::default() })
+        Ok(Self {
+            subjects: registry.subjects(topic, part)?,
+            registry,
+            by_id: RefCell::default(),
+        })
     }
 
     /// Describes the keys or values in every version, if the registry ties a subject to them.
@@ -100,7 +107,9 @@ impl RegistryDecoder {
         let (client, mut shapes) = (&self.registry.client, Vec::new());
         for subject in &self.subjects.names {
             for version in client.versions(subject)? {
-                let Some(registered) = client.version(subject, version)? else { continue };
+                let Some(registered) = client.version(subject, version)? else {
+                    continue;
+                };
                 shapes.push(match self.registry.compile(&registered)? {
                     Ok(Schema::Avro(avro)) => avro.shape(),
                     Ok(Schema::Protobuf(protobuf)) => protobuf.shape(),
@@ -171,7 +180,9 @@ impl RegistryDecoder {
         }
         match found {
             Some(registered) => self.registry.compile(&registered)?.map(Some).map_err(|fault| {
-                Error::system(format!("Schema {id} of the schema registry cannot be parsed: {fault}"))
+                Error::system(format!(
+                    "Schema {id} of the schema registry cannot be parsed: {fault}"
+                ))
             }),
             None if client.subjects()?.is_empty() => Err(Error::config(format!(
                 "The schema registry has neither schema {id} nor any other. Set `schema_registry_url` to the \

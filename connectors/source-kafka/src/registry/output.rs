@@ -25,12 +25,20 @@ pub(super) fn quoted(text: &str) -> Vec<u8> {
 impl<'a> Output<'a> {
     pub(super) fn new(data: &'a mut Vec<u8>, payload: &[u8]) -> Self {
         let limit = data.len() + (16 << 20) + 64 * payload.len();
-        Self { data, limit, nulled: None }
+        Self {
+            data,
+            limit,
+            nulled: None,
+        }
     }
 
     /// Some values take no bytes of a payload, so a damaged count could otherwise fill the memory.
     pub(super) fn check_size(&self) -> Result<(), Damage> {
-        if self.data.len() <= self.limit { Ok(()) } else { Err("it expands beyond any plausible size") }
+        if self.data.len() <= self.limit {
+            Ok(())
+        } else {
+            Err("it expands beyond any plausible size")
+        }
     }
 
     pub(super) fn raw(&mut self, json: &[u8]) {
@@ -57,7 +65,10 @@ impl<'a> Output<'a> {
         if number.into().is_finite() {
             self.raw(zmij::Buffer::new().format_finite(number).as_bytes());
         } else {
-            Nulled::collect(&mut self.nulled, Some(Nulled::non_finite(number.into(), self.data)));
+            Nulled::collect(
+                &mut self.nulled,
+                Some(Nulled::non_finite(number.into(), self.data)),
+            );
         }
     }
 
@@ -68,7 +79,9 @@ impl<'a> Output<'a> {
         if unscaled.len().max(places) <= json::LONGEST_NUMBER {
             if unscaled.len() <= 8 {
                 let sign = unscaled.first().map_or(0, |first| i64::from(*first as i8 >> 7));
-                let number = unscaled.iter().fold(sign, |high, byte| high << 8 | i64::from(*byte));
+                let number = unscaled
+                    .iter()
+                    .fold(sign, |high, byte| high << 8 | i64::from(*byte));
                 json::integer(self.data, number);
             } else {
                 self.raw(BigInt::from_signed_bytes_be(unscaled).to_string().as_bytes());
@@ -76,7 +89,8 @@ impl<'a> Output<'a> {
             let digits = start + usize::from(self.data[start] == b'-');
             if scale > 0 {
                 let missing = (places + 1).saturating_sub(self.data.len() - digits);
-                self.data.splice(digits..digits, std::iter::repeat_n(b'0', missing));
+                self.data
+                    .splice(digits..digits, std::iter::repeat_n(b'0', missing));
                 self.data.insert(self.data.len() - places, b'.');
             } else if self.data[digits] != b'0' {
                 self.data.resize(self.data.len() + places, b'0');
@@ -94,7 +108,12 @@ impl<'a> Output<'a> {
     pub(super) fn timestamp(&mut self, nanos_since_epoch: i128, utc: bool) {
         let start = self.data.len();
         let nanos = nanos_since_epoch.rem_euclid(NANOS_PER_DAY) as u64;
-        json::timestamp(self.data, nanos_since_epoch.div_euclid(NANOS_PER_DAY) as i64, nanos / 1000, utc);
+        json::timestamp(
+            self.data,
+            nanos_since_epoch.div_euclid(NANOS_PER_DAY) as i64,
+            nanos / 1000,
+            utc,
+        );
         if !nanos.is_multiple_of(1000)
             && let Some(point) = self.data[start..].iter().position(|byte| *byte == b'.')
         {
@@ -132,7 +151,16 @@ mod tests {
 
     #[test]
     fn decimals_keep_their_value_at_any_scale() {
-        for bytes in [&[][..], &[0], &[5], &[0xff], &[0x80, 0], &[0x80; 8], &[0x7f; 9], &[0x91; 40]] {
+        for bytes in [
+            &[][..],
+            &[0],
+            &[5],
+            &[0xff],
+            &[0x80, 0],
+            &[0x80; 8],
+            &[0x7f; 9],
+            &[0x91; 40],
+        ] {
             for scale in -30..120 {
                 let mut data = Vec::new();
                 Output::new(&mut data, &[]).decimal(bytes, scale);

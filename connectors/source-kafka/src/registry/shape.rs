@@ -52,7 +52,10 @@ impl Shape {
                 let rest = rest.or(*other_rest);
                 // A map's keys may have the names of fields. An object that is merely open widens none.
                 if rest != Self::Any {
-                    fields = fields.into_iter().map(|(name, shape)| (name, shape.or(rest.clone()))).collect();
+                    fields = fields
+                        .into_iter()
+                        .map(|(name, shape)| (name, shape.or(rest.clone())))
+                        .collect();
                 }
                 Self::Object(fields, Box::new(rest))
             }

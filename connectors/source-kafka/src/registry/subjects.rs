@@ -29,7 +29,10 @@ impl Subjects {
         };
         let contexts_with = |is_wanted: &dyn Fn(&str) -> bool| -> BTreeSet<&str> {
             let subjects = listed.iter().map(|subject| split(subject));
-            subjects.filter(|(_, name)| is_wanted(name)).map(|(context, _)| context).collect()
+            subjects
+                .filter(|(_, name)| is_wanted(name))
+                .map(|(context, _)| context)
+                .collect()
         };
         let mut contexts = contexts_with(&is_of_values);
         if contexts.is_empty() && part == "key" {
@@ -52,7 +55,10 @@ impl Subjects {
             let is_own = |subject: &&String| split(subject).0 == context && is_of_values(split(subject).1);
             listed.iter().filter(is_own).cloned().collect()
         };
-        Ok(Self { context: context.to_owned(), names })
+        Ok(Self {
+            context: context.to_owned(),
+            names,
+        })
     }
 }
 
@@ -82,12 +88,27 @@ mod tests {
 
     #[test]
     fn a_topics_context_is_the_default_one_or_the_only_one_with_its_values() {
-        assert_eq!(names("value", Strategy::Topic, &[":.a:t-value", "t-value"]).unwrap(), ["t-value"]);
-        assert_eq!(names("key", Strategy::Topic, &[":.a:t-key", "t-value"]).unwrap(), ["t-key"]);
-        assert_eq!(names("key", Strategy::Topic, &[":.a:t-value", "t-key"]).unwrap(), [":.a:t-key"]);
-        assert_eq!(names("key", Strategy::Record, &[":.a:t-key"]).unwrap(), [":.a:t-key"]);
+        assert_eq!(
+            names("value", Strategy::Topic, &[":.a:t-value", "t-value"]).unwrap(),
+            ["t-value"]
+        );
+        assert_eq!(
+            names("key", Strategy::Topic, &[":.a:t-key", "t-value"]).unwrap(),
+            ["t-key"]
+        );
+        assert_eq!(
+            names("key", Strategy::Topic, &[":.a:t-value", "t-key"]).unwrap(),
+            [":.a:t-key"]
+        );
+        assert_eq!(
+            names("key", Strategy::Record, &[":.a:t-key"]).unwrap(),
+            [":.a:t-key"]
+        );
         let listed = [":.a:t-Paid", ":.a:t-key", ":.a:t-eu-Paid", ":.b:u-Paid"];
-        assert_eq!(names("value", Strategy::TopicRecord, &listed).unwrap(), [":.a:t-Paid"]);
+        assert_eq!(
+            names("value", Strategy::TopicRecord, &listed).unwrap(),
+            [":.a:t-Paid"]
+        );
         let error = names("value", Strategy::Topic, &[":.a:t-value", ":.b:t-value"]).unwrap_err();
         assert!(error.to_string().contains("/contexts/.a"), "{error}");
     }

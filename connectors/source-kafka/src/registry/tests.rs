@@ -41,13 +41,20 @@ fn avro_that_never_ends_is_refused() {
     let endless = json!({"type": "record", "name": "R", "fields": [{"name": "next", "type": "R"}]});
     assert!(avro(endless, &[]).unwrap_err().contains("nested"));
     let huge = [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f];
-    assert!(avro(json!({"type": "array", "items": "null"}), &huge).unwrap_err().contains("expands"));
+    assert!(
+        avro(json!({"type": "array", "items": "null"}), &huge)
+            .unwrap_err()
+            .contains("expands")
+    );
     assert!(avro(json!("string"), &huge).unwrap_err().contains("too soon"));
 }
 
 #[test]
 fn avro_blocks_may_carry_their_size_and_bare_bytes_have_no_length() {
-    assert_eq!(avro(json!({"type": "array", "items": "int"}), &[3, 4, 2, 4, 2, 6, 0]).unwrap(), "[1,2,3]");
+    assert_eq!(
+        avro(json!({"type": "array", "items": "int"}), &[3, 4, 2, 4, 2, 6, 0]).unwrap(),
+        "[1,2,3]"
+    );
     assert_eq!(avro(json!("bytes"), b"abc").unwrap(), r#""YWJj""#);
 }
 
@@ -65,9 +72,23 @@ fn protobuf_fields_may_come_in_any_order_and_more_than_once() {
         &[0x0a, 2, 0x20, 0], // child.flag
     ];
     let tree = protobuf(TREE, &fields.concat()).unwrap();
-    let found = ["/numbers", "/text", "/flag", "/child/numbers", "/child/flag", "/part/size"];
-    assert_eq!(json!(found.map(|path| tree.pointer(path))), json!([[1, 2, 3], "x", null, [-1], false, 7]));
-    assert!(protobuf(TREE, &[&[0][..], &[0x2b; 100_000]].concat()).unwrap_err().contains("nested"));
+    let found = [
+        "/numbers",
+        "/text",
+        "/flag",
+        "/child/numbers",
+        "/child/flag",
+        "/part/size",
+    ];
+    assert_eq!(
+        json!(found.map(|path| tree.pointer(path))),
+        json!([[1, 2, 3], "x", null, [-1], false, 7])
+    );
+    assert!(
+        protobuf(TREE, &[&[0][..], &[0x2b; 100_000]].concat())
+            .unwrap_err()
+            .contains("nested")
+    );
 }
 
 #[test]
@@ -78,14 +99,22 @@ fn protobuf_indexes_count_a_map_entry_only_if_it_is_spelled_out() {
     let entry = "message AEntry { option map_entry = true; string key = 1; int32 value = 2; }";
     let long = format!(r#"syntax = "proto3"; message M {{ repeated AEntry a = 1; {entry} {inner} }}"#);
     assert_eq!(protobuf(&long, &[4, 0, 2]), Ok(json!({"n": 0})));
-    assert_eq!(protobuf(&long, &[0, 0x0a, 3, 0x0a, 1, b'k']), Ok(json!({"a": {"k": 0}})));
+    assert_eq!(
+        protobuf(&long, &[0, 0x0a, 3, 0x0a, 1, b'k']),
+        Ok(json!({"a": {"k": 0}}))
+    );
 }
 
 #[test]
 fn every_built_in_import_compiles() {
-    let names = include_str!("protobuf/built_in.txt").lines().filter_map(|line| line.strip_prefix("# "));
+    let names = include_str!("protobuf/built_in.txt")
+        .lines()
+        .filter_map(|line| line.strip_prefix("# "));
     let imports: String = names.map(|name| format!("import {name:?};")).collect();
-    assert_eq!(protobuf(&format!("{imports} message Empty {{}}"), &[0]), Ok(json!({})));
+    assert_eq!(
+        protobuf(&format!("{imports} message Empty {{}}"), &[0]),
+        Ok(json!({}))
+    );
 }
 
 #[test]
@@ -96,8 +125,10 @@ fn any_bytes_give_json_or_a_refusal() {
         logical("bytes", "decimal"), logical("bytes", "big-decimal"), logical("int", "date"),
         logical("long", "timestamp-millis"), logical("long", "time-micros"),
     ]}]});
-    let (avro, protobuf) =
-        (Avro::parse(&schema.to_string(), &[]).unwrap(), Protobuf::parse(TREE, &[]).unwrap());
+    let (avro, protobuf) = (
+        Avro::parse(&schema.to_string(), &[]).unwrap(),
+        Protobuf::parse(TREE, &[]).unwrap(),
+    );
     let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), [0, 0]);
     for _ in 0..300_000 {
         let length = random.usize(..14);

@@ -48,5 +48,9 @@ pub(super) fn unzigzag(number: u64) -> i64 {
 
 /// The depth one level further in. The limit guards our stack, and that of whatever parses the record.
 pub(super) fn deeper(depth: usize) -> Result<usize, Damage> {
-    if depth < DEEPEST { Ok(depth + 1) } else { Err("it is nested more than 100 levels deep") }
+    if depth < DEEPEST {
+        Ok(depth + 1)
+    } else {
+        Err("it is nested more than 100 levels deep")
+    }
 }

@@ -62,7 +62,10 @@ impl<'a> Applier<'a> {
         match std::mem::take(&mut group.ending) {
             Ending::Commit => {}
             Ending::CommitPrepared(xid) => {
-                group = self.prepared.take(&xid, &group.start, database, self.names).await?
+                group = self
+                    .prepared
+                    .take(&xid, &group.start, database, self.names)
+                    .await?
             }
             Ending::Prepare(xid) => {
                 self.prepared.add(xid, group);
@@ -77,15 +80,23 @@ impl<'a> Applier<'a> {
             Box::pin(self.take_statements(&group, after, changes)).await?;
         }
         let cursor = changes.reserve(lowest, group.size)?;
-        let first = Stamp { change: Change::Created, cursor, micros, place: (&group.start.file, 0) };
+        let first = Stamp {
+            change: Change::Created,
+            cursor,
+            micros,
+            place: (&group.start.file, 0),
+        };
         if let Some(held) = &group.held {
             for rows in held {
                 self.send(rows, (&group, after), first, changes).await?;
             }
             return Ok(());
         }
-        let mut again =
-            Groups::new(Dump::open(database, Start::At(&group.start)).await?, database, self.names);
+        let mut again = Groups::new(
+            Dump::open(database, Start::At(&group.start)).await?,
+            database,
+            self.names,
+        );
         loop {
             match again.step().await? {
                 Step::Rows(rows) => self.send(&rows, (&group, after), first, changes).await?,
@@ -132,7 +143,9 @@ impl<'a> Applier<'a> {
                 let cause = format!(
                     "at {file}:{offset} a writer logged, in place of rows, a statement that {doubt}. {REMEDY}"
                 );
-                reachable.iter().try_for_each(|index| changes.gap(self.tables[*index], &cause))?;
+                reachable
+                    .iter()
+                    .try_for_each(|index| changes.gap(self.tables[*index], &cause))?;
             }
         }
         Ok(())
@@ -140,7 +153,10 @@ impl<'a> Applier<'a> {
 
     /// How a write that was logged as a statement may have reached tables that it does not name.
     async fn doubt(&mut self, write: &Write, after: &Place) -> Result<Option<String>, Fault> {
-        let doubt = self.logged_writes.doubt(&self.binlog.source.database, write).await?;
+        let doubt = self
+            .logged_writes
+            .doubt(&self.binlog.source.database, write)
+            .await?;
         let may_have_triggers = write.targets.iter().any(|target| target.schema != "mysql");
         if doubt.is_none() && may_have_triggers && self.history.is_trigger_dropped_after(after).await? {
             return Ok(Some("may have fired a trigger that was dropped since".to_owned()));
@@ -159,10 +175,16 @@ impl<'a> Applier<'a> {
         if group.undone.iter().any(|undone| undone.contains(&rows.rank)) {
             return Ok(());
         }
-        if self.bindings[rows.table].as_ref().is_none_or(|binding| binding.layout != rows.layout) {
+        if self.bindings[rows.table]
+            .as_ref()
+            .is_none_or(|binding| binding.layout != rows.layout)
+        {
             self.bindings[rows.table] = Box::pin(self.bind(rows, after, changes)).await?;
         }
-        if self.bindings[rows.table].as_ref().is_some_and(Binding::has_unsure_labels) {
+        if self.bindings[rows.table]
+            .as_ref()
+            .is_some_and(Binding::has_unsure_labels)
+        {
             Box::pin(self.look_up_labels(rows, after, changes)).await?;
         }
         if let Some(binding) = &self.bindings[rows.table] {
@@ -227,7 +249,10 @@ impl<'a> Applier<'a> {
         let (Some(binding), table) = (&mut self.bindings[rows.table], self.tables[rows.table]) else {
             return Ok(());
         };
-        match binding.look_up_labels(&self.binlog.source.database, table, &rows.rows).await? {
+        match binding
+            .look_up_labels(&self.binlog.source.database, table, &rows.rows)
+            .await?
+        {
             Some(UnfoundLabel::InKey) => changes.gap(table, &format!("{CAUSE}. {}", self.advice()))?,
             // The row has changed again. Unless that was past the run's end, a later record replaces this one.
             Some(UnfoundLabel::InValue) if self.history.is_written_later(rows.table, after).await? => {

@@ -23,10 +23,14 @@ impl Charsets {
         for view in ["COLLATIONS", "COLLATION_CHARACTER_SET_APPLICABILITY"] {
             if !self.by_collation.contains_key(&id) {
                 let rows = database
-                    .query(&format!("SELECT ID, CHARACTER_SET_NAME FROM information_schema.{view}"))
+                    .query(&format!(
+                        "SELECT ID, CHARACTER_SET_NAME FROM information_schema.{view}"
+                    ))
                     .await?;
-                self.by_collation
-                    .extend(rows.iter().filter_map(|row| Some((row.number(0)?, row.get(1)?.into_owned()))));
+                self.by_collation.extend(
+                    rows.iter()
+                        .filter_map(|row| Some((row.number(0)?, row.get(1)?.into_owned()))),
+                );
             }
         }
         self.by_collation
@@ -72,8 +76,9 @@ impl Charsets {
             digits.join(" UNION ALL ")
         );
         let rows = database.query(&sql).await?;
-        let characters =
-            rows.iter().filter_map(|row| Some((row.bytes(0)?.to_vec(), row.get(1)?.into_owned())));
+        let characters = rows
+            .iter()
+            .filter_map(|row| Some((row.bytes(0)?.to_vec(), row.get(1)?.into_owned())));
         Ok(self
             .loaded
             .entry(name.to_owned())

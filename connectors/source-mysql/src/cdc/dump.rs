@@ -67,7 +67,11 @@ impl Dump {
             Start::After(gtids) => {
                 let command =
                     ComBinlogDumpGtid::new(SERVER_ID).with_flags(BinlogDumpFlags::BINLOG_DUMP_NON_BLOCK);
-                serialized(&command.with_pos(4).with_sids(gtids.sids().map_err(Error::system)?))
+                serialized(
+                    &command
+                        .with_pos(4)
+                        .with_sids(gtids.sids().map_err(Error::system)?),
+                )
             }
         };
         connection.execute(&settings).await?;
@@ -83,9 +87,12 @@ impl Dump {
         while dump.created.is_none() {
             match dump.connection.next().await? {
                 Ok(packet) => drop(dump.take(packet)?.ok_or_else(ended_early)?),
-                Err(Refusal { number: NEEDS_GLOBAL_PRIVILEGE | ACCESS_DENIED, .. }) => {
+                Err(Refusal {
+                    number: NEEDS_GLOBAL_PRIVILEGE | ACCESS_DENIED,
+                    ..
+                }) => {
                     return Err(
-                        Error::config(server::grant_remedy(database, "REPLICATION SLAVE").await?).into()
+                        Error::config(server::grant_remedy(database, "REPLICATION SLAVE").await?).into(),
                     );
                 }
                 Err(refusal) => return Err(dump.fault(refusal)),
@@ -104,7 +111,11 @@ impl Dump {
                     event => return Ok(event),
                 }
             }
-            let packet = self.connection.next().await?.map_err(|refusal| self.fault(refusal))?;
+            let packet = self
+                .connection
+                .next()
+                .await?
+                .map_err(|refusal| self.fault(refusal))?;
             let event = self.take(packet)?;
             if self.payload.is_none() {
                 return Ok(event);
@@ -133,15 +144,19 @@ impl Dump {
             self.has_checksums = event.body.iter().rev().nth(4) == Some(&1);
             self.created = Some(event.seconds);
         } else if self.has_checksums {
-            event.body.truncate(event.body.len().checked_sub(4).ok_or(Malformed)?);
+            event
+                .body
+                .truncate(event.body.len().checked_sub(4).ok_or(Malformed)?);
             verify(&packet, &self.place)?;
         }
         let length = packet.len() as u64;
         match event.kind {
             event::ROTATE => {
                 let mut body = Input(&event.body);
-                self.place =
-                    Place { offset: body.little(8)?, file: String::from_utf8_lossy(body.0).into_owned() };
+                self.place = Place {
+                    offset: body.little(8)?,
+                    file: String::from_utf8_lossy(body.0).into_owned(),
+                };
                 self.created = None;
             }
             event::HEARTBEAT | event::HEARTBEAT_2 => {}
@@ -166,12 +181,23 @@ impl Dump {
 
 fn inflate(inflated: &mut impl Read, at: u64) -> Result<Option<Event>, Malformed> {
     let mut bytes = Vec::new();
-    if inflated.take(HEADER as u64).read_to_end(&mut bytes).map_err(|_| Malformed)? == 0 {
+    if inflated
+        .take(HEADER as u64)
+        .read_to_end(&mut bytes)
+        .map_err(|_| Malformed)?
+        == 0
+    {
         return Ok(None);
     }
     let length = Input(bytes.get(9..).ok_or(Malformed)?).little(4)?;
-    inflated.take(length.saturating_sub(HEADER as u64)).read_to_end(&mut bytes).map_err(|_| Malformed)?;
-    Ok(Some(Event { at, ..Event::parse(bytes.into())? }))
+    inflated
+        .take(length.saturating_sub(HEADER as u64))
+        .read_to_end(&mut bytes)
+        .map_err(|_| Malformed)?;
+    Ok(Some(Event {
+        at,
+        ..Event::parse(bytes.into())?
+    }))
 }
 
 fn verify(event: &[u8], place: &Place) -> Result<(), Fault> {
@@ -181,7 +207,10 @@ fn verify(event: &[u8], place: &Place) -> Result<(), Fault> {
     if crc.sum() == u32::from_le_bytes(*checksum) {
         return Ok(());
     }
-    Err(Fault::Lost(format!("the event at {}:{} is damaged", place.file, place.offset)))
+    Err(Fault::Lost(format!(
+        "the event at {}:{} is damaged",
+        place.file, place.offset
+    )))
 }
 
 pub(super) fn ended_early() -> Error {

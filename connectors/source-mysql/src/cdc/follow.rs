@@ -42,12 +42,19 @@ pub(super) async fn read(
     let mut applier = Applier::new(binlog, &names, tables, changes);
     let mut seen = position.gtids.clone().unwrap_or_default();
     let is_at_end = loop {
-        if position.place.as_ref().is_some_and(|place| place.order(&status.end).is_ge()) {
+        if position
+            .place
+            .as_ref()
+            .is_some_and(|place| place.order(&status.end).is_ge())
+        {
             break true;
         }
         // No dump can start that far into a file. The next file follows at once.
         if changes.is_checkpoint_due(0)
-            && position.place.as_ref().is_none_or(|place| place.offset <= u32::MAX.into())
+            && position
+                .place
+                .as_ref()
+                .is_none_or(|place| place.offset <= u32::MAX.into())
         {
             changes.checkpoint(with_gtids(&position, &seen)).await?;
         }
@@ -95,19 +102,30 @@ pub(super) async fn read(
 
 /// A set that lacks the transactions before the run would have the server send them all.
 fn with_gtids(position: &Position, seen: &Gtids) -> Position {
-    Position { gtids: position.gtids.as_ref().map(|_| seen.clone()), ..position.clone() }
+    Position {
+        gtids: position.gtids.as_ref().map(|_| seen.clone()),
+        ..position.clone()
+    }
 }
 
 /// Starts the dump. If that goes by GTID, the position loses its place.
 async fn resume(binlog: &Binlog<'_>, position: &mut Position) -> Result<Dump, Fault> {
     let (database, status) = (&binlog.source.database, &binlog.status);
     let reset = || Fault::Lost("the server's binlog was reset, or the server was restored".to_owned());
-    if let Some(place) = position.place.as_ref().filter(|_| position.server == status.server) {
+    if let Some(place) = position
+        .place
+        .as_ref()
+        .filter(|_| position.server == status.server)
+    {
         if place.order(&status.end).is_gt() {
             return Err(reset());
         }
         match Dump::open(database, Start::At(place)).await {
-            Ok(dump) if position.created.is_some_and(|created| dump.created != Some(created)) => {
+            Ok(dump)
+                if position
+                    .created
+                    .is_some_and(|created| dump.created != Some(created)) =>
+            {
                 return Err(reset());
             }
             Ok(dump) => {
@@ -117,7 +135,10 @@ async fn resume(binlog: &Binlog<'_>, position: &mut Position) -> Result<Dump, Fa
             // The rest of a purged file may have held nothing.
             Err(Fault::Lost(_))
                 if position.gtids.is_some()
-                    && server::files(database).await?.iter().all(|file| file.order(place).is_gt()) => {}
+                    && server::files(database)
+                        .await?
+                        .iter()
+                        .all(|file| file.order(place).is_gt()) => {}
             Err(fault) => return Err(fault),
         }
     }

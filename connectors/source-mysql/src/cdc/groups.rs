@@ -93,7 +93,13 @@ pub(super) struct Groups<'a> {
 
 impl<'a> Groups<'a> {
     pub(super) fn new(dump: Dump, database: &'a Database, names: &'a Names) -> Self {
-        Self { dump, database, names, charsets: Charsets::default(), open: None }
+        Self {
+            dump,
+            database,
+            names,
+            charsets: Charsets::default(),
+            open: None,
+        }
     }
 
     /// Goes on to the end of a group, which then holds its rows, or to the next event between groups.
@@ -125,7 +131,9 @@ impl<'a> Groups<'a> {
             if let Content::Statement { text, session, .. } = &mut content
                 && let Some(collation) = session.client_collation.filter(|_| !text.is_ascii())
             {
-                *text = Box::pin(self.charsets.statement(self.database, collation, text)).await?.into();
+                *text = Box::pin(self.charsets.statement(self.database, collation, text))
+                    .await?
+                    .into();
             }
             if let Some(step) = self.take(&event, content)? {
                 return Ok(step);
@@ -140,7 +148,9 @@ impl<'a> Groups<'a> {
         self.open.take_if(|_| self.dump.created.is_none());
         let ending = match (content, &mut self.open) {
             (Content::Incident, _) => {
-                return Err(Fault::Lost("the server noted that its binlog lacks some changes".to_owned()));
+                return Err(Fault::Lost(
+                    "the server noted that its binlog lacks some changes".to_owned(),
+                ));
             }
             (Content::Unknown, _) => {
                 let unknown = format!(
@@ -150,26 +160,62 @@ impl<'a> Groups<'a> {
                 return Err(Error::system(unknown).into());
             }
             (Content::Nothing, open) => return Ok(open.is_none().then_some(Step::Between)),
-            (Content::Begin { gtid, micros, is_transaction }, open @ None) => {
-                let start = Place { file: self.dump.place.file.clone(), offset: event.at };
-                let group = Group { start, gtid, micros: micros.unwrap_or_default(), ..Group::default() };
-                *open = Some(Open { group, is_transaction, ..Open::default() });
+            (
+                Content::Begin {
+                    gtid,
+                    micros,
+                    is_transaction,
+                },
+                open @ None,
+            ) => {
+                let start = Place {
+                    file: self.dump.place.file.clone(),
+                    offset: event.at,
+                };
+                let group = Group {
+                    start,
+                    gtid,
+                    micros: micros.unwrap_or_default(),
+                    ..Group::default()
+                };
+                *open = Some(Open {
+                    group,
+                    is_transaction,
+                    ..Open::default()
+                });
                 None
             }
             (Content::Begin { .. }, Some(_)) => return Err(Malformed.into()),
             // Airbyte's connector saves the offset after a transaction's GTID.
             (Content::Statement { text, .. }, open @ None) if *text == *b"BEGIN" => {
                 let group = Group {
-                    start: Place { file: self.dump.place.file.clone(), offset: event.at },
+                    start: Place {
+                        file: self.dump.place.file.clone(),
+                        offset: event.at,
+                    },
                     ..Group::default()
                 };
-                *open = Some(Open { group, is_transaction: true, ..Open::default() });
+                *open = Some(Open {
+                    group,
+                    is_transaction: true,
+                    ..Open::default()
+                });
                 None
             }
             (_, None) => {
-                return Err(Fault::Lost("that position is not the start of a transaction".to_owned()));
+                return Err(Fault::Lost(
+                    "that position is not the start of a transaction".to_owned(),
+                ));
             }
-            (Content::TableMap { id, schema, table, layout }, Some(open)) => {
+            (
+                Content::TableMap {
+                    id,
+                    schema,
+                    table,
+                    layout,
+                },
+                Some(open),
+            ) => {
                 match self.names.find_logged(schema, table) {
                     Some(table) => open.tables.insert(id, (table, layout.into())),
                     None => open.tables.remove(&id),
@@ -181,11 +227,27 @@ impl<'a> Groups<'a> {
                 open.group.size += rows.images.len() as u64;
                 let wanted = open.tables.get(&id).cloned();
                 return Ok(wanted.map(|(table, layout)| {
-                    Step::Rows(TableRows { table, layout, rows, at: event.at, rank })
+                    Step::Rows(TableRows {
+                        table,
+                        layout,
+                        rows,
+                        at: event.at,
+                        rank,
+                    })
                 }));
             }
-            (Content::Statement { schema, text, session }, Some(open)) => {
-                let dialect = Dialect { sql_mode: session.sql_mode, is_mariadb: self.database.is_mariadb };
+            (
+                Content::Statement {
+                    schema,
+                    text,
+                    session,
+                },
+                Some(open),
+            ) => {
+                let dialect = Dialect {
+                    sql_mode: session.sql_mode,
+                    is_mariadb: self.database.is_mariadb,
+                };
                 let sql = String::from_utf8_lossy(&text);
                 open.run(&sql, |group| {
                     let statement = Statement::parse(&sql, &String::from_utf8_lossy(schema), dialect);
@@ -197,8 +259,16 @@ impl<'a> Groups<'a> {
         };
         Ok(ending.and_then(|ending| {
             let group = self.open.take()?.group;
-            let micros = if group.micros > 0 { group.micros } else { i64::from(event.seconds) * 1_000_000 };
-            Some(Step::Group(Box::new(Group { ending, micros, ..group })))
+            let micros = if group.micros > 0 {
+                group.micros
+            } else {
+                i64::from(event.seconds) * 1_000_000
+            };
+            Some(Step::Group(Box::new(Group {
+                ending,
+                micros,
+                ..group
+            })))
         }))
     }
 }
@@ -211,7 +281,9 @@ impl Open {
         if sql == "BEGIN" || sql.starts_with("XA START ") {
             self.is_transaction = true;
         } else if sql == "COMMIT" || sql == "ROLLBACK" {
-            self.group.undone.extend((sql == "ROLLBACK").then_some(0..self.group.size));
+            self.group
+                .undone
+                .extend((sql == "ROLLBACK").then_some(0..self.group.size));
             return Some(Ending::Commit);
         } else if let Some(xid) = sql.strip_prefix("XA END ") {
             xid.clone_into(&mut self.xid);
@@ -224,8 +296,15 @@ impl Open {
         } else if let Some(name) = sql.strip_prefix("ROLLBACK TO ") {
             let since = self.savepoints.get(&savepoint(name)).copied();
             // The server also ignores accents. But one that was set before the first write is not logged at all.
-            if since.is_none() && self.savepoints.keys().any(|other| !other.is_ascii() || !name.is_ascii()) {
-                self.group.unclear.extend(self.tables.values().map(|(table, _)| *table));
+            if since.is_none()
+                && self
+                    .savepoints
+                    .keys()
+                    .any(|other| !other.is_ascii() || !name.is_ascii())
+            {
+                self.group
+                    .unclear
+                    .extend(self.tables.values().map(|(table, _)| *table));
             }
             self.group.undone.push(since.unwrap_or_default()..self.group.size);
         } else {
@@ -251,12 +330,17 @@ impl Group {
             }
         }
         if let Some(schema) = statement.dropped_schema {
-            let dropped = names.in_schema(schema.as_bytes()).map(|index| names.of(index).clone());
+            let dropped = names
+                .in_schema(schema.as_bytes())
+                .map(|index| names.of(index).clone());
             self.effects.extend(dropped.map(|name| (name, Effect::Dropped)));
         }
         if let Some(write) = statement.write {
             let reachable = match session.schemas.as_ref().filter(|schemas| !schemas.is_empty()) {
-                Some(schemas) => schemas.iter().flat_map(|schema| names.in_schema(schema)).collect(),
+                Some(schemas) => schemas
+                    .iter()
+                    .flat_map(|schema| names.in_schema(schema))
+                    .collect(),
                 None => (0..names.len()).collect(),
             };
             let entry = (write, reachable);

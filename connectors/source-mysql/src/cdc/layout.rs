@@ -25,7 +25,11 @@ type Saved = (String, String, Option<String>);
 
 impl From<Saved> for Declared {
     fn from((name, full_type, charset): Saved) -> Self {
-        Self { name, full_type, charset }
+        Self {
+            name,
+            full_type,
+            charset,
+        }
     }
 }
 
@@ -55,7 +59,9 @@ impl Declared {
 
     /// A layout that 0.1.0 saved does not say.
     pub(super) fn is_nullable(&self) -> Option<bool> {
-        self.attributes().ends_with(" null").then(|| !self.attributes().ends_with(" not null"))
+        self.attributes()
+            .ends_with(" null")
+            .then(|| !self.attributes().ends_with(" not null"))
     }
 
     pub(super) fn with_nullability(mut self, is_nullable: bool) -> Self {
@@ -109,13 +115,17 @@ impl Declared {
         let labels_now: Vec<_> = now.labels().iter().map(|label| as_in_catalog(label)).collect();
         let is_same_type = is_same_kind
             && self.is_unsigned() == now.is_unsigned()
-            && self.own_charset().is_none_or(|charset| Some(charset) == now.own_charset())
+            && self
+                .own_charset()
+                .is_none_or(|charset| Some(charset) == now.own_charset())
             && labels_now.starts_with(&labels);
         self.is_named(&now.name) && (is_same_type || !self.is_known())
     }
 
     pub(super) fn is_string(&self) -> bool {
-        ["char", "binary", "text", "blob"].iter().any(|end| self.kind().ends_with(end))
+        ["char", "binary", "text", "blob"]
+            .iter()
+            .any(|end| self.kind().ends_with(end))
     }
 
     /// Whether a column of this type is stored that way.
@@ -123,10 +133,14 @@ impl Declared {
         let kind = self.kind();
         match stored {
             _ if !self.is_known() => true,
-            Stored::Integer { bytes } => {
-                [("tinyint", 1), ("smallint", 2), ("mediumint", 3), ("int", 4), ("bigint", 8)]
-                    .contains(&(kind, bytes))
-            }
+            Stored::Integer { bytes } => [
+                ("tinyint", 1),
+                ("smallint", 2),
+                ("mediumint", 3),
+                ("int", 4),
+                ("bigint", 8),
+            ]
+            .contains(&(kind, bytes)),
             Stored::Year => kind == "year",
             Stored::Float => kind == "float",
             Stored::Double => kind == "double",
@@ -140,12 +154,12 @@ impl Declared {
             Stored::Set { .. } => kind == "set",
             Stored::Json { .. } => kind == "json",
             Stored::Padded { .. } => ["char", "binary", "uuid", "inet4", "inet6"].contains(&kind),
-            Stored::Varying { .. } => {
-                ["varchar", "varbinary", "text", "blob", "vector"].iter().any(|end| kind.ends_with(end))
-            }
-            Stored::Geometry { .. } => {
-                ["geom", "point", "linestring", "polygon"].iter().any(|part| kind.contains(part))
-            }
+            Stored::Varying { .. } => ["varchar", "varbinary", "text", "blob", "vector"]
+                .iter()
+                .any(|end| kind.ends_with(end)),
+            Stored::Geometry { .. } => ["geom", "point", "linestring", "polygon"]
+                .iter()
+                .any(|part| kind.contains(part)),
             Stored::Opaque { .. } => kind == "vector",
         }
     }
@@ -154,12 +168,20 @@ impl Declared {
 /// The catalog's layout of a table, unless the catalog hides some of its columns.
 pub(super) fn of(table: &Table) -> Option<Vec<Declared>> {
     let columns = table.layout()?.into_iter().zip(&table.shape.columns);
-    Some(columns.map(|(declared, column)| declared.with_nullability(column.is_nullable)).collect())
+    Some(
+        columns
+            .map(|(declared, column)| declared.with_nullability(column.is_nullable))
+            .collect(),
+    )
 }
 
 /// Whether a layout is that of the catalog, or its start.
 pub(super) fn starts(layout: &[Declared], catalog: &[Declared]) -> bool {
-    layout.len() <= catalog.len() && layout.iter().zip(catalog).all(|(column, now)| column.matches(now))
+    layout.len() <= catalog.len()
+        && layout
+            .iter()
+            .zip(catalog)
+            .all(|(column, now)| column.matches(now))
 }
 
 /// Whether the catalog's layout decodes every column of another.

@@ -26,7 +26,9 @@ impl LoggedWrites {
     /// How the write may have reached other tables than it names, to end the sentence "a statement that …".
     pub(super) async fn doubt(&mut self, database: &Database, write: &Write) -> Result<Option<String>> {
         if write.is_joined {
-            return Ok(Some("joins tables, which may be views or have triggers".to_owned()));
+            return Ok(Some(
+                "joins tables, which may be views or have triggers".to_owned(),
+            ));
         }
         for call in &write.calls {
             if !self.built_ins.contains(call) && !is_built_in(database, call).await? {
@@ -51,8 +53,10 @@ async fn is_built_in(database: &Database, name: &str) -> Result<bool> {
     if name.contains('.') {
         return Ok(false);
     }
-    let sql =
-        format!("PREPARE probe FROM {}; DEALLOCATE PREPARE probe", quote::text(&format!("SELECT {name}()")));
+    let sql = format!(
+        "PREPARE probe FROM {}; DEALLOCATE PREPARE probe",
+        quote::text(&format!("SELECT {name}()"))
+    );
     Ok(match database.try_query(&sql).await? {
         Err(error) => failure::number(&error).is_some_and(|number| BUILT_IN.contains(&number)),
         // It takes no arguments. If it is a stored function, the user may run it, and so sees it in the catalog.
@@ -69,8 +73,11 @@ async fn table_doubt(database: &Database, target: &Name) -> Result<Option<String
     if target.schema == "mysql" {
         return Ok(None);
     }
-    let (schema, table, user) =
-        (quote::text(&target.schema), quote::text(&target.table), database.user().await?);
+    let (schema, table, user) = (
+        quote::text(&target.schema),
+        quote::text(&target.table),
+        database.user().await?,
+    );
     let is_granted = format!("GRANTEE = {} AND PRIVILEGE_TYPE = 'TRIGGER'", quote::text(&user));
     let sql = format!(
         "SELECT EXISTS (SELECT 1 FROM information_schema.USER_PRIVILEGES WHERE {is_granted})

@@ -39,11 +39,20 @@ impl ChangeLog<State> for MySql {
     type Position = Shared<Position, Memo>;
 
     async fn follow(&self, writer: &mut LogWriter<State, Self::Position>) -> Result<()> {
-        let cdc = self.config.cdc().ok_or_else(|| Error::system("There is no log to follow"))?;
-        let status = Status::ask(&self.database, &self.config.database).await?.map_err(Error::all)?;
+        let cdc = self
+            .config
+            .cdc()
+            .ok_or_else(|| Error::system("There is no log to follow"))?;
+        let status = Status::ask(&self.database, &self.config.database)
+            .await?
+            .map_err(Error::all)?;
         let clock = Clock::new(server::now(&self.database).await?);
         cdc::follow(
-            Binlog { source: self, status, clock },
+            Binlog {
+                source: self,
+                status,
+                clock,
+            },
             &cdc.options,
             (&self.settings, &self.config.streams),
             writer,
@@ -56,12 +65,17 @@ impl ChangeLog<State> for MySql {
     }
 
     fn migration(saved: &Value) -> String {
-        let offset =
-            saved["mysql_cdc_offset"].as_object().and_then(|offsets| offsets.values().next()?.as_str());
-        let offset: Value = offset.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let offset = saved["mysql_cdc_offset"]
+            .as_object()
+            .and_then(|offsets| offsets.values().next()?.as_str());
+        let offset: Value = offset
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
         let position = offset["file"]
             .as_str()
-            .map_or("where it stopped".to_owned(), |file| format!("{file}:{}", offset["pos"]));
+            .map_or("where it stopped".to_owned(), |file| {
+                format!("{file}:{}", offset["pos"])
+            });
         format!(
             "To go on without a reload, set `snapshot` to never and `start_position` to {position} under `replication_method`."
         )
@@ -90,7 +104,10 @@ impl Log for Binlog<'_> {
             let table = table?;
             offer::verify(&table)?;
             let followed = Followed::new(configured, Self::MARKS, table.shape.clone(), table)?;
-            let mut selected = followed.selected.iter().map(|place| &followed.own.declared[*place]);
+            let mut selected = followed
+                .selected
+                .iter()
+                .map(|place| &followed.own.declared[*place]);
             match selected.find(|column| column.charset.as_deref() == Some(charsets::UNSUPPORTED)) {
                 Some(Declared { name, .. }) => Err(Error::config(format!(
                     "column `{name}` is in {}, which cannot be read from the binlog. Deselect it, or convert it to utf8mb4.",
@@ -99,8 +116,12 @@ impl Log for Binlog<'_> {
                 None => Ok(followed),
             }
         };
-        let tables: Vec<_> =
-            read::find_tables(self.source, streams).await?.into_iter().zip(streams).map(follow).collect();
+        let tables: Vec<_> = read::find_tables(self.source, streams)
+            .await?
+            .into_iter()
+            .zip(streams)
+            .map(follow)
+            .collect();
         let followed: Vec<_> = tables.iter().flatten().map(|table| &table.own).collect();
         offer::warn_of_cascades(&self.source.database, &followed).await?;
         Ok(tables)
@@ -112,11 +133,17 @@ impl Log for Binlog<'_> {
 
     /// It says nothing of the table's storage, since the binlog shows when a table is replaced.
     async fn basis(&self, table: &Followed<Table>, _: Option<&Basis>) -> Result<Basis> {
-        Ok(basis::of_columns(&table.own, &table.selected, table.catalog_key.clone()))
+        Ok(basis::of_columns(
+            &table.own,
+            &table.selected,
+            table.catalog_key.clone(),
+        ))
     }
 
     async fn end(&self) -> Result<Position> {
-        let Status { server, end, gtids, .. } = &self.status;
+        let Status {
+            server, end, gtids, ..
+        } = &self.status;
         let created = match Dump::open(&self.source.database, Start::At(end)).await {
             Ok(dump) => dump.created,
             Err(Fault::Failed(error)) => return Err(error),
@@ -126,19 +153,33 @@ impl Log for Binlog<'_> {
                 )));
             }
         };
-        Ok(Position { server: server.clone(), place: Some(end.clone()), created, gtids: gtids.clone() })
+        Ok(Position {
+            server: server.clone(),
+            place: Some(end.clone()),
+            created,
+            gtids: gtids.clone(),
+        })
     }
 
     async fn start(&self, given: Option<&str>) -> Result<Position> {
-        let Some(given) = given else { return self.end().await };
-        let (place, gtids) =
-            (Place::parse(given), given.parse().ok().filter(|_| self.status.gtids.is_some()));
+        let Some(given) = given else {
+            return self.end().await;
+        };
+        let (place, gtids) = (
+            Place::parse(given),
+            given.parse().ok().filter(|_| self.status.gtids.is_some()),
+        );
         if place.is_none() && gtids.is_none() {
             return Err(Error::config(
                 "`start_position` is not a position on this server. Write it like binlog.000007:154, or as a GTID set if the server has those.",
             ));
         }
-        Ok(Position { server: self.status.server.clone(), place, created: None, gtids })
+        Ok(Position {
+            server: self.status.server.clone(),
+            place,
+            created: None,
+            gtids,
+        })
     }
 
     fn cursor(position: &Position) -> i64 {
@@ -146,7 +187,10 @@ impl Log for Binlog<'_> {
     }
 
     fn place(position: &Position) -> (&str, u64) {
-        position.place.as_ref().map_or(("", 0), |place| (&place.file, place.offset))
+        position
+            .place
+            .as_ref()
+            .map_or(("", 0), |place| (&place.file, place.offset))
     }
 
     async fn read(

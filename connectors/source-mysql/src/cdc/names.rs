@@ -14,11 +14,21 @@ pub(super) struct Names {
 
 impl Names {
     pub(super) fn new<'a>(ids: impl Iterator<Item = &'a StreamId>, folds_case: bool) -> Self {
-        let mut names = Self { tables: Vec::new(), schemas: HashMap::new(), folds_case };
+        let mut names = Self {
+            tables: Vec::new(),
+            schemas: HashMap::new(),
+            folds_case,
+        };
         for (index, id) in ids.enumerate() {
-            let name = names
-                .fold_name(Name { schema: id.namespace.clone().unwrap_or_default(), table: id.name.clone() });
-            names.schemas.entry(name.schema.clone()).or_default().insert(name.table.clone(), index);
+            let name = names.fold_name(Name {
+                schema: id.namespace.clone().unwrap_or_default(),
+                table: id.name.clone(),
+            });
+            names
+                .schemas
+                .entry(name.schema.clone())
+                .or_default()
+                .insert(name.table.clone(), index);
             names.tables.push(name);
         }
         names
@@ -37,21 +47,34 @@ impl Names {
     }
 
     pub(super) fn find_logged(&self, schema: &[u8], table: &[u8]) -> Option<usize> {
-        self.schemas.get(&self.fold(schema))?.get(&self.fold(table)).copied()
+        self.schemas
+            .get(&self.fold(schema))?
+            .get(&self.fold(table))
+            .copied()
     }
 
     /// The followed tables of a schema.
     pub(super) fn in_schema(&self, schema: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
-        self.schemas.get(&self.fold(schema)).into_iter().flat_map(|tables| tables.values().copied())
+        self.schemas
+            .get(&self.fold(schema))
+            .into_iter()
+            .flat_map(|tables| tables.values().copied())
     }
 
     /// The spelling under which the server knows a table.
     pub(super) fn fold_name(&self, name: Name) -> Name {
-        Name { schema: self.fold(name.schema.as_bytes()), table: self.fold(name.table.as_bytes()) }
+        Name {
+            schema: self.fold(name.schema.as_bytes()),
+            table: self.fold(name.table.as_bytes()),
+        }
     }
 
     fn fold(&self, name: &[u8]) -> String {
         let name = String::from_utf8_lossy(name);
-        if self.folds_case { name.to_lowercase() } else { name.into_owned() }
+        if self.folds_case {
+            name.to_lowercase()
+        } else {
+            name.into_owned()
+        }
     }
 }

@@ -13,9 +13,9 @@ use crate::table::Table;
 
 pub(super) fn verify(table: &Table) -> Result<()> {
     match () {
-        () if table.shape.is_derived => {
-            Err(Error::config("it is a view, so the binlog holds none of its changes. Use full refresh."))
-        }
+        () if table.shape.is_derived => Err(Error::config(
+            "it is a view, so the binlog holds none of its changes. Use full refresh.",
+        )),
         () if table.is_versioned => Err(Error::config(
             "it is system-versioned, so the binlog shows its history and not its changes. Use full refresh.",
         )),
@@ -56,8 +56,14 @@ pub(crate) async fn problems(source: &MySql, tables: &[Table]) -> Result<Vec<Err
     if let Err(Fault::Failed(error)) = Dump::open(database, Start::At(&place)).await {
         problems.push(error);
     }
-    warn_of_cascades(database, &tables.iter().filter(|table| verify(table).is_ok()).collect::<Vec<_>>())
-        .await?;
+    warn_of_cascades(
+        database,
+        &tables
+            .iter()
+            .filter(|table| verify(table).is_ok())
+            .collect::<Vec<_>>(),
+    )
+    .await?;
     Ok(problems)
 }
 

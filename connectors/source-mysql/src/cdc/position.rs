@@ -40,18 +40,27 @@ pub(super) struct Place {
 impl Place {
     /// A file's first event follows its signature.
     pub(super) fn start_of(file: &str) -> Self {
-        Self { file: file.to_owned(), offset: 4 }
+        Self {
+            file: file.to_owned(),
+            offset: 4,
+        }
     }
 
     /// Takes `binlog.000007:154`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (file, offset) = text.rsplit_once(':')?;
-        let place = Self { file: file.trim().to_owned(), offset: offset.trim().parse::<u32>().ok()?.into() };
+        let place = Self {
+            file: file.trim().to_owned(),
+            offset: offset.trim().parse::<u32>().ok()?.into(),
+        };
         (place.file_number() > 0).then_some(place)
     }
 
     pub(super) fn file_number(&self) -> u32 {
-        self.file.rsplit_once('.').and_then(|(_, number)| number.parse().ok()).unwrap_or_default()
+        self.file
+            .rsplit_once('.')
+            .and_then(|(_, number)| number.parse().ok())
+            .unwrap_or_default()
     }
 
     pub(super) fn order(&self, other: &Self) -> Ordering {
@@ -64,7 +73,9 @@ impl Place {
 
     /// The file's number above 32 bits of offset.
     pub(super) fn cursor(&self) -> i64 {
-        i64::from(self.file_number()).saturating_mul(1 << 32).saturating_add_unsigned(self.offset)
+        i64::from(self.file_number())
+            .saturating_mul(1 << 32)
+            .saturating_add_unsigned(self.offset)
     }
 }
 
@@ -96,16 +107,19 @@ impl Gtids {
                 is_new
             }
             // Outside strict mode, a domain's numbers can fall.
-            Gtid::MariaDb { domain, server, number } => {
-                self.domains.insert(domain, (server, number)) != Some((server, number))
-            }
+            Gtid::MariaDb {
+                domain,
+                server,
+                number,
+            } => self.domains.insert(domain, (server, number)) != Some((server, number)),
         }
     }
 
     /// Adds those of an earlier moment.
     pub(super) fn fill_in(&mut self, earlier: &Self) {
         for (source, runs) in &earlier.runs {
-            runs.iter().for_each(|run| add_run(self.runs.entry(source.clone()).or_default(), *run));
+            runs.iter()
+                .for_each(|run| add_run(self.runs.entry(source.clone()).or_default(), *run));
         }
         for (domain, last) in &earlier.domains {
             self.domains.entry(*domain).or_insert(*last);
@@ -114,7 +128,8 @@ impl Gtids {
 
     pub(super) fn covers(&self, other: &Self) -> bool {
         let has_runs = |(source, runs): (_, &Vec<_>)| {
-            runs.iter().all(|run| self.runs.get(source).is_some_and(|own| has_run(own, *run)))
+            runs.iter()
+                .all(|run| self.runs.get(source).is_some_and(|own| has_run(own, *run)))
         };
         let has_domain = |(domain, (_, number)): (_, &(u32, u64))| {
             self.domains.get(domain).is_some_and(|own| own.1 >= *number)
@@ -129,8 +144,15 @@ impl Gtids {
 
     fn sources(&self) -> impl Iterator<Item = String> {
         self.runs.iter().map(|((source, tag), runs)| {
-            let runs: String = runs.iter().map(|(first, last)| format!(":{first}-{last}")).collect();
-            if tag.is_empty() { format!("{source}{runs}") } else { format!("{source}:{tag}{runs}") }
+            let runs: String = runs
+                .iter()
+                .map(|(first, last)| format!(":{first}-{last}"))
+                .collect();
+            if tag.is_empty() {
+                format!("{source}{runs}")
+            } else {
+                format!("{source}:{tag}{runs}")
+            }
         })
     }
 
@@ -138,7 +160,8 @@ impl Gtids {
         let Some((source, parts)) = text.split_once(':') else {
             let (domain, last) = text.split_once('-')?;
             let (server, number) = last.split_once('-')?;
-            self.domains.insert(domain.parse().ok()?, (server.parse().ok()?, number.parse().ok()?));
+            self.domains
+                .insert(domain.parse().ok()?, (server.parse().ok()?, number.parse().ok()?));
             return Some(());
         };
         let mut key = (source.parse().ok()?, String::new());
@@ -163,8 +186,9 @@ fn has_run(runs: &[(u64, u64)], (first, last): (u64, u64)) -> bool {
 fn add_run(runs: &mut Vec<(u64, u64)>, (first, last): (u64, u64)) {
     let from = runs.partition_point(|run| run.1.saturating_add(1) < first);
     let to = runs.partition_point(|run| run.0 <= last.saturating_add(1));
-    let joined =
-        runs[from..to].iter().fold((first, last), |(first, last), run| (first.min(run.0), last.max(run.1)));
+    let joined = runs[from..to].iter().fold((first, last), |(first, last), run| {
+        (first.min(run.0), last.max(run.1))
+    });
     runs.splice(from..to, [joined]);
 }
 
@@ -174,7 +198,12 @@ impl FromStr for Gtids {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut gtids = Self::default();
         // The server's client prints the line breaks in a set as `\n`.
-        for part in text.replace(r"\n", "").split(',').map(str::trim).filter(|part| !part.is_empty()) {
+        for part in text
+            .replace(r"\n", "")
+            .split(',')
+            .map(str::trim)
+            .filter(|part| !part.is_empty())
+        {
             gtids.add_text(part).ok_or("not a set of GTIDs")?;
         }
         Ok(gtids)
@@ -191,8 +220,10 @@ impl TryFrom<String> for Gtids {
 
 impl fmt::Display for Gtids {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let domains =
-            self.domains.iter().map(|(domain, (server, number))| format!("{domain}-{server}-{number}"));
+        let domains = self
+            .domains
+            .iter()
+            .map(|(domain, (server, number))| format!("{domain}-{server}-{number}"));
         formatter.write_str(&self.sources().chain(domains).collect::<Vec<_>>().join(","))
     }
 }
@@ -214,7 +245,10 @@ mod tests {
         assert!(
             gtids.add(Gtid::MySql { source, number: 4 }) && !gtids.add(Gtid::MySql { source, number: 2 })
         );
-        assert_eq!(gtids.to_string(), format!("{source}:1-5,{source}:nightly:2-2,0-1-9"));
+        assert_eq!(
+            gtids.to_string(),
+            format!("{source}:1-5,{source}:nightly:2-2,0-1-9")
+        );
         let covers = |text: String| gtids.covers(&text.parse().unwrap());
         assert!(
             covers(format!("{source}:2-5,0-2-8"))

@@ -22,7 +22,9 @@ pub(super) struct Prepared(HashMap<String, Group>);
 
 impl Prepared {
     pub(super) fn add(&mut self, xid: String, mut group: Group) {
-        group.held.take_if(|held| !held.is_empty() && group.size > LARGEST_HELD);
+        group
+            .held
+            .take_if(|held| !held.is_empty() && group.size > LARGEST_HELD);
         self.0.insert(xid, group);
     }
 
@@ -41,7 +43,12 @@ impl Prepared {
         if let Some(group) = self.0.remove(xid) {
             return Ok(group);
         }
-        for file in server::files(database).await?.iter().rev().filter(|file| file.order(commit).is_lt()) {
+        for file in server::files(database)
+            .await?
+            .iter()
+            .rev()
+            .filter(|file| file.order(commit).is_lt())
+        {
             for (xid, group) in Self::left_open(file, commit, database, names).await?.0 {
                 self.0.entry(xid).or_insert(group);
             }
@@ -62,8 +69,10 @@ impl Prepared {
         database: &Database,
         names: &Names,
     ) -> Result<Self, Fault> {
-        let (mut groups, mut open) =
-            (Groups::new(Dump::open(database, Start::At(file)).await?, database, names), Self::default());
+        let (mut groups, mut open) = (
+            Groups::new(Dump::open(database, Start::At(file)).await?, database, names),
+            Self::default(),
+        );
         while groups.dump.place.file == file.file && groups.dump.place.order(until).is_lt() {
             match groups.next().await? {
                 Step::Group(mut group) => match std::mem::take(&mut group.ending) {

@@ -38,7 +38,9 @@ impl Server {
     pub(super) async fn log_in_for_driver(&self) -> Result<sqlx::Result<MySqlConnection>> {
         let login = self.log_in(DRIVER_CAN).await?;
         let no_port = |error| Error::system(format!("Cannot listen on a loopback port: {error}"));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_port)?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .map_err(no_port)?;
         let password = socket::one_time_password()?;
         let local = self
             .options
@@ -51,8 +53,12 @@ impl Server {
             let (mut client, _) = listener.accept().await?;
             match login {
                 Ok(login) => {
-                    admit(&mut client, &greeting(&login.server_version, login.capabilities), &password)
-                        .await?;
+                    admit(
+                        &mut client,
+                        &greeting(&login.server_version, login.capabilities),
+                        &password,
+                    )
+                    .await?;
                     tokio::spawn(socket::relay(client, login.socket));
                 }
                 Err(refusal) => client.write_all(&packet(0, &error_packet(&refusal))).await?,
@@ -88,14 +94,27 @@ async fn admit(client: &mut TcpStream, greeting: &[u8], password: &str) -> io::R
     client.read_exact(&mut response).await?;
     let proof = AuthPlugin::MysqlNativePassword.gen_data(Some(password), NONCE);
     if !proof.is_some_and(|proof| response.windows(proof.len()).any(|window| window == &*proof)) {
-        return Err(io::Error::other("another program connected to the connector's loopback port"));
+        return Err(io::Error::other(
+            "another program connected to the connector's loopback port",
+        ));
     }
     client.write_all(&packet(2, &OK_PACKET)).await
 }
 
 fn error_packet(refusal: &Refusal) -> Vec<u8> {
-    let state = if refusal.state.is_empty() { "HY000" } else { &refusal.state };
-    [&[0xff], &refusal.number.to_le_bytes()[..], b"#", state.as_bytes(), refusal.message.as_bytes()].concat()
+    let state = if refusal.state.is_empty() {
+        "HY000"
+    } else {
+        &refusal.state
+    };
+    [
+        &[0xff],
+        &refusal.number.to_le_bytes()[..],
+        b"#",
+        state.as_bytes(),
+        refusal.message.as_bytes(),
+    ]
+    .concat()
 }
 
 fn packet(sequence: u8, body: &[u8]) -> Vec<u8> {

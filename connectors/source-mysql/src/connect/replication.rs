@@ -64,11 +64,22 @@ impl Replication {
             last = chunk.len();
             packet.extend_from_slice(&chunk);
         }
-        let Some(mut error) = packet.strip_prefix(&[0xff]).map(Input) else { return Ok(Ok(packet.freeze())) };
-        let (number, text) =
-            (error.little(2)? as u16, |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
-        let state = if error.0.starts_with(b"#") { text(&error.take(6)?[1..]) } else { String::new() };
-        Ok(Err(Refusal { number, message: text(error.0), state }))
+        let Some(mut error) = packet.strip_prefix(&[0xff]).map(Input) else {
+            return Ok(Ok(packet.freeze()));
+        };
+        let (number, text) = (error.little(2)? as u16, |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes).into_owned()
+        });
+        let state = if error.0.starts_with(b"#") {
+            text(&error.take(6)?[1..])
+        } else {
+            String::new()
+        };
+        Ok(Err(Refusal {
+            number,
+            message: text(error.0),
+            state,
+        }))
     }
 
     /// Sends a command.
@@ -144,8 +155,12 @@ impl Replication {
                 [1, 4] if is_encrypted => self.send(&plain).await?,
                 [1, 4] => self.send(&[2]).await?,
                 [1, public_key @ ..] if public_key.starts_with(b"-----BEGIN") => {
-                    plain.iter_mut().zip(nonce.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
-                    self.send(&mysql_common::crypto::encrypt(&plain, public_key)).await?;
+                    plain
+                        .iter_mut()
+                        .zip(nonce.iter().cycle())
+                        .for_each(|(byte, mask)| *byte ^= mask);
+                    self.send(&mysql_common::crypto::encrypt(&plain, public_key))
+                        .await?;
                 }
                 _ => return Err(Malformed.into()),
             }
@@ -162,17 +177,37 @@ impl Server {
     }
 
     async fn log_in_to_replicate(self: &Arc<Self>) -> Result<Replication> {
-        let Login { socket, buffer, session_id, .. } = self.log_in(Can::empty()).await??;
+        let Login {
+            socket,
+            buffer,
+            session_id,
+            ..
+        } = self.log_in(Can::empty()).await??;
         let watchdog = Some(Watchdog::new(self, format!("ID = {session_id}")));
-        Ok(Replication { socket, buffer, sequence: 0, watchdog })
+        Ok(Replication {
+            socket,
+            buffer,
+            sequence: 0,
+            watchdog,
+        })
     }
 
     /// Logs in without sqlx, and asks for those of the `wanted` capabilities that the server has.
     pub(super) async fn log_in(&self, wanted: Can) -> Result<Result<Login, Refusal>> {
         let (host, password) = (self.options.get_host(), self.password.expose());
-        let socket =
-            socket::open(host, self.options.get_port(), self.tunnel.as_ref(), self.connect_timeout).await?;
-        let mut connection = Replication { socket, buffer: BytesMut::new(), sequence: 0, watchdog: None };
+        let socket = socket::open(
+            host,
+            self.options.get_port(),
+            self.tunnel.as_ref(),
+            self.connect_timeout,
+        )
+        .await?;
+        let mut connection = Replication {
+            socket,
+            buffer: BytesMut::new(),
+            sequence: 0,
+            watchdog: None,
+        };
         let greeting = match connection.next().await? {
             Ok(greeting) => greeting,
             Err(refusal) => return Ok(Err(refusal)),
@@ -190,14 +225,27 @@ impl Server {
         };
         if is_encrypted {
             can |= Can::CLIENT_SSL;
-            connection.send(&serialized(&SslRequest::new(can, LARGEST_PACKET, UTF8MB4))).await?;
+            connection
+                .send(&serialized(&SslRequest::new(can, LARGEST_PACKET, UTF8MB4)))
+                .await?;
             connection.socket = self.trust.encrypt(connection.socket, host).await?;
         }
         // If the user has another plugin, the server asks for that.
-        let offered = greeting.auth_plugin().filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
-        let (plugin, nonce) = (offered.unwrap_or(AuthPlugin::MysqlNativePassword), greeting.nonce());
-        let (answer, user) = (scramble(&plugin, password, &nonce)?, self.options.get_username().as_bytes());
-        let database = self.options.get_database().filter(|_| can.contains(Can::CLIENT_CONNECT_WITH_DB));
+        let offered = greeting
+            .auth_plugin()
+            .filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
+        let (plugin, nonce) = (
+            offered.unwrap_or(AuthPlugin::MysqlNativePassword),
+            greeting.nonce(),
+        );
+        let (answer, user) = (
+            scramble(&plugin, password, &nonce)?,
+            self.options.get_username().as_bytes(),
+        );
+        let database = self
+            .options
+            .get_database()
+            .filter(|_| can.contains(Can::CLIENT_CONNECT_WITH_DB));
         let response = HandshakeResponse::new(
             Some(answer),
             (8, 0, 0),
@@ -222,9 +270,10 @@ impl Server {
 
 fn scramble(plugin: &AuthPlugin<'_>, password: &str, nonce: &[u8]) -> Result<Vec<u8>> {
     match plugin {
-        AuthPlugin::CachingSha2Password | AuthPlugin::MysqlNativePassword => {
-            Ok(plugin.gen_data(Some(password), nonce).map(|answer| answer.to_vec()).unwrap_or_default())
-        }
+        AuthPlugin::CachingSha2Password | AuthPlugin::MysqlNativePassword => Ok(plugin
+            .gen_data(Some(password), nonce)
+            .map(|answer| answer.to_vec())
+            .unwrap_or_default()),
         _ => Err(Error::config(
             "the user's login method is not supported. Give it caching_sha2_password or mysql_native_password.",
         )),

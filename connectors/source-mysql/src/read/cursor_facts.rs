@@ -30,12 +30,20 @@ impl Writers for OpenTable {
             Some(_) => Some(
                 "Add an indexed generated column that holds the fallback, and make it the cursor.".to_owned(),
             ),
-            None => Some(format!("Run: ALTER TABLE {} ADD INDEX ({name});", quote::relation(id))),
+            None => Some(format!(
+                "Run: ALTER TABLE {} ADD INDEX ({name});",
+                quote::relation(id)
+            )),
         };
         // Asked for each stream, since a failover or a REVOKE can come in the middle of a run.
         let unseen_writers = match transactions::can_see_transactions(&self.database).await? {
             false => Some(WITHOUT_PROCESS),
-            true => self.database.query_one(IS_REPLICA).await?.flag(0).then_some("on a replica"),
+            true => self
+                .database
+                .query_one(IS_REPLICA)
+                .await?
+                .flag(0)
+                .then_some("on a replica"),
         };
         let (mut now, mut mark) = ("NOW(6)".to_owned(), "highest".to_owned());
         if matches!(cursor.kind, CursorKind::Date | CursorKind::LocalTime) {
@@ -62,18 +70,31 @@ impl Writers for OpenTable {
     }
 
     async fn open_transactions(&self, facts: &CursorFacts, awaited: &[&Transactions]) -> Result<Listing> {
-        transactions::list(&self.database, facts.unseen_writers != Some(WITHOUT_PROCESS), awaited).await
+        transactions::list(
+            &self.database,
+            facts.unseen_writers != Some(WITHOUT_PROCESS),
+            awaited,
+        )
+        .await
     }
 }
 
 impl OpenTable {
     /// The zone of a cursor that has none, as a literal.
     async fn zone(&self, options: &StreamOptions) -> Result<String> {
-        let Some(zone) = &options.cursor_timezone else { return Ok(quote::text(&self.database.zone)) };
-        let literal = quote::text(if zone.eq_ignore_ascii_case("UTC") { "+00:00" } else { zone });
+        let Some(zone) = &options.cursor_timezone else {
+            return Ok(quote::text(&self.database.zone));
+        };
+        let literal = quote::text(if zone.eq_ignore_ascii_case("UTC") {
+            "+00:00"
+        } else {
+            zone
+        });
         let known = self
             .database
-            .query_one(&format!("SELECT CONVERT_TZ(NOW(), '+00:00', {literal}) IS NOT NULL"))
+            .query_one(&format!(
+                "SELECT CONVERT_TZ(NOW(), '+00:00', {literal}) IS NOT NULL"
+            ))
             .await?;
         known.flag(0).then_some(literal).ok_or_else(|| {
             Error::config(format!(

@@ -35,10 +35,18 @@ impl Dialect for OpenTable {
 
     fn time(kind: CursorKind, time: DateTime<Utc>) -> String {
         let at = |second, nanos| DateTime::from_timestamp(second, nanos).unwrap_or_default();
-        let earliest = at(if kind == CursorKind::Instant { 1 } else { EARLIEST_SECOND }, 0);
+        let earliest = at(
+            if kind == CursorKind::Instant {
+                1
+            } else {
+                EARLIEST_SECOND
+            },
+            0,
+        );
         format!(
             "TIMESTAMP'{}'",
-            time.clamp(earliest, at(LATEST_SECOND, 999_999_000)).format("%Y-%m-%d %H:%M:%S%.6f")
+            time.clamp(earliest, at(LATEST_SECOND, 999_999_000))
+                .format("%Y-%m-%d %H:%M:%S%.6f")
         )
     }
 
@@ -55,7 +63,10 @@ impl Dialect for OpenTable {
         match KeySpelling::of(column) {
             Some(KeySpelling::Number) => quote::number(printed),
             Some(KeySpelling::Hex(character_set)) => {
-                format!("_{character_set} X{}", quote::text(&printed.replace(['\'', '\\'], "?")))
+                format!(
+                    "_{character_set} X{}",
+                    quote::text(&printed.replace(['\'', '\\'], "?"))
+                )
             }
             _ => quote::text(printed),
         }
@@ -82,7 +93,10 @@ impl Dialect for OpenTable {
         // The bookmark orders text by its bytes, so the server must too.
         let value = |column: &Column| match kind {
             CursorKind::Text => {
-                format!("CAST(CONVERT({} USING utf8mb4) AS BINARY)", quote::name(&column.name))
+                format!(
+                    "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
+                    quote::name(&column.name)
+                )
             }
             _ => quote::name(&column.name),
         };
@@ -111,10 +125,16 @@ impl Dialect for OpenTable {
     #[inline]
     fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed> {
         Ok(match kind {
-            CursorKind::Integer => Some(Cursor::Integer(encode::text(raw)?.parse().map_err(|_| Malformed)?)),
-            CursorKind::Decimal => Some(Cursor::Decimal(encode::text(raw)?.parse().map_err(|_| Malformed)?)),
+            CursorKind::Integer => Some(Cursor::Integer(
+                encode::text(raw)?.parse().map_err(|_| Malformed)?,
+            )),
+            CursorKind::Decimal => Some(Cursor::Decimal(
+                encode::text(raw)?.parse().map_err(|_| Malformed)?,
+            )),
             CursorKind::Text => Some(Cursor::Text(sortable_text(raw))),
-            _ => Moment::parse(raw)?.nearest().map(|time| Cursor::Time(time.and_utc())),
+            _ => Moment::parse(raw)?
+                .nearest()
+                .map(|time| Cursor::Time(time.and_utc())),
         })
     }
 }

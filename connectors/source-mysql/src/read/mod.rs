@@ -42,7 +42,11 @@ pub(crate) async fn options(source: &MySql, id: &StreamId) -> Result<StreamOptio
     let options = StreamOptions::of(id, &source.config.streams, &source.settings);
     if let Some(filter) = &options.filter {
         let trial = read::filter_trial(&quote::relation(id), filter);
-        source.database.prepare(trial).await.map_err(|error| error.context("`filter`"))?;
+        source
+            .database
+            .prepare(trial)
+            .await
+            .map_err(|error| error.context("`filter`"))?;
     }
     Ok(options)
 }

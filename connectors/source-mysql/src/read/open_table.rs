@@ -29,10 +29,18 @@ pub(super) struct OpenTable {
 
 /// Describes each stream's table, or says why it cannot be read.
 pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -> Result<Vec<Result<Table>>> {
-    let schema = |stream: &Stream| stream.namespace.clone().unwrap_or_else(|| source.config.database.clone());
+    let schema = |stream: &Stream| {
+        stream
+            .namespace
+            .clone()
+            .unwrap_or_else(|| source.config.database.clone())
+    };
     let mut names: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for ConfiguredStream { stream, .. } in streams {
-        names.entry(schema(stream)).or_default().push(quote::text(&stream.name));
+        names
+            .entry(schema(stream))
+            .or_default()
+            .push(quote::text(&stream.name));
     }
     let mut tables = Vec::new();
     for (schema, names) in names {
@@ -43,15 +51,25 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
     let mut found = Vec::new();
     for configured in streams {
         let stream = &configured.stream;
-        let id = StreamId { name: stream.name.clone(), namespace: Some(schema(stream)) };
+        let id = StreamId {
+            name: stream.name.clone(),
+            namespace: Some(schema(stream)),
+        };
         found.push(match tables.iter().find(|table| table.shape.id == id) {
-            Some(table) => refuse_hidden_columns(source, table, configured).await.map(|()| table.clone()),
+            Some(table) => refuse_hidden_columns(source, table, configured)
+                .await
+                .map(|()| table.clone()),
             // The catalogs hide a table from a user who may not read it, but the server's refusal tells which it is.
             None => {
                 let name = quote::relation(&id);
-                let misnamed =
-                    Error::config(format!("no table or view is named exactly {name}. Refresh the catalog."));
-                source.database.query(&format!("SELECT * FROM {name} LIMIT 0")).await.and(Err(misnamed))
+                let misnamed = Error::config(format!(
+                    "no table or view is named exactly {name}. Refresh the catalog."
+                ));
+                source
+                    .database
+                    .query(&format!("SELECT * FROM {name} LIMIT 0"))
+                    .await
+                    .and(Err(misnamed))
             }
         });
     }
@@ -60,7 +78,9 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
 
 /// The catalogs hide a column that the user may no longer read, as if it were dropped. A query of all columns tells which.
 async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &ConfiguredStream) -> Result<()> {
-    let Some(name) = table.shape.missing_column(configured) else { return Ok(()) };
+    let Some(name) = table.shape.missing_column(configured) else {
+        return Ok(());
+    };
     let sql = format!("SELECT * FROM {} LIMIT 0", quote::relation(&table.shape.id));
     if source.database.try_query(&sql).await?.is_ok() {
         return Ok(());
@@ -76,8 +96,10 @@ impl OpenTable {
         source: &MySql,
         configured: &ConfiguredStream,
     ) -> Result<(Self, tidemark_sql::Table, Size)> {
-        let (table, database) =
-            (find_tables(source, &[configured]).await?.remove(0)?, Arc::clone(&source.database));
+        let (table, database) = (
+            find_tables(source, &[configured]).await?.remove(0)?,
+            Arc::clone(&source.database),
+        );
         let selected = table.shape.select(configured)?;
         let sql = format!(
             "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
@@ -85,9 +107,23 @@ impl OpenTable {
             quote::text(&table.shape.id.name)
         );
         let row = database.query_one(&sql).await?;
-        let (rows, bytes) = (row.number(0).unwrap_or_default(), row.number(1).unwrap_or_default());
-        let (shape, size) = (table.shape.clone(), Size { rows, bytes, has_wide_rows: table.has_wide_rows() });
-        Ok((Self::new(database, table, source.has_booleans, configured, selected), shape, size))
+        let (rows, bytes) = (
+            row.number(0).unwrap_or_default(),
+            row.number(1).unwrap_or_default(),
+        );
+        let (shape, size) = (
+            table.shape.clone(),
+            Size {
+                rows,
+                bytes,
+                has_wide_rows: table.has_wide_rows(),
+            },
+        );
+        Ok((
+            Self::new(database, table, source.has_booleans, configured, selected),
+            shape,
+            size,
+        ))
     }
 
     fn new(
@@ -99,7 +135,13 @@ impl OpenTable {
     ) -> Self {
         let key = table.shape.folding_key(configured);
         let encoder = RowEncoder::new(&table.shape, &selected, &key, |place| table.codecs[place]);
-        Self { database, table, has_booleans, selected, encoder }
+        Self {
+            database,
+            table,
+            has_booleans,
+            selected,
+            encoder,
+        }
     }
 }
 
@@ -113,18 +155,29 @@ impl Rows for OpenTable {
     fn select_list(&self) -> Vec<String> {
         let select = |place: &usize| {
             let name = quote::name(&self.table.shape.columns[*place].name);
-            if self.table.codecs[*place] == Codec::Single { format!("CAST({name} AS DOUBLE)") } else { name }
+            if self.table.codecs[*place] == Codec::Single {
+                format!("CAST({name} AS DOUBLE)")
+            } else {
+                name
+            }
         };
         self.selected.iter().map(select).collect()
     }
 
     async fn begin(&self, _: &Selection, probe: &str) -> Result<(Connection, Option<TextRow>)> {
         let mut connection = self.database.connection().await?;
-        let row =
-            if probe.is_empty() { None } else { connection.try_query(probe).await?.map_err(classify)?.pop() };
+        let row = if probe.is_empty() {
+            None
+        } else {
+            connection.try_query(probe).await?.map_err(classify)?.pop()
+        };
         Ok((
             connection,
-            row.map(|row| (0..row.len()).map(|index| row.get(index).map(String::from)).collect()),
+            row.map(|row| {
+                (0..row.len())
+                    .map(|index| row.get(index).map(String::from))
+                    .collect()
+            }),
         ))
     }
 
@@ -135,7 +188,10 @@ impl Rows for OpenTable {
     async fn fetch(&self, mut connection: Connection, query: &str, sink: &mut impl RowSink) -> Result<()> {
         let mut rows = connection.select(query);
         while let Some(row) = rows.next().await? {
-            if sink.add(&SelectedRow { row, encoder: &self.encoder })? {
+            if sink.add(&SelectedRow {
+                row,
+                encoder: &self.encoder,
+            })? {
                 sink.make_room().await;
             }
         }
@@ -165,14 +221,22 @@ impl Describe for OpenTable {
 
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Self> {
         let id = &self.table.shape.id;
-        let (schema, condition) =
-            (id.namespace.as_deref().unwrap_or_default(), format!("TABLE_NAME = {}", quote::text(&id.name)));
+        let (schema, condition) = (
+            id.namespace.as_deref().unwrap_or_default(),
+            format!("TABLE_NAME = {}", quote::text(&id.name)),
+        );
         let tables = Table::list(&self.database, schema, &condition, self.has_booleans).await?;
         let table = tables.into_iter().find(|table| table.shape.id == *id);
         let table = table
             .ok_or_else(|| Error::transient("the table was dropped during the read. Run the sync again."))?;
         let selected = table.shape.selected(configured);
-        Ok(Self::new(Arc::clone(&self.database), table, self.has_booleans, configured, selected))
+        Ok(Self::new(
+            Arc::clone(&self.database),
+            table,
+            self.has_booleans,
+            configured,
+            selected,
+        ))
     }
 }
 
@@ -185,7 +249,8 @@ impl RawRow for SelectedRow<'_> {
     #[inline]
     fn encode(&self, record: &mut Record<'_>) -> Result<()> {
         let mut fields = (0..).map(|index| self.field(index));
-        self.encoder.encode(|| fields.next().unwrap_or(Err(Malformed)), record)
+        self.encoder
+            .encode(|| fields.next().unwrap_or(Err(Malformed)), record)
     }
 
     #[inline]

@@ -25,7 +25,10 @@ const UNLISTED: &str = "unlisted";
 
 pub(crate) async fn can_see_transactions(database: &Database) -> Result<bool> {
     // This table needs the same privilege as the list of transactions, but has no cache to disturb.
-    match database.try_query("SELECT count(*) FROM information_schema.INNODB_CMP").await? {
+    match database
+        .try_query("SELECT count(*) FROM information_schema.INNODB_CMP")
+        .await?
+    {
         Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => Ok(false),
         outcome => outcome.map(|_| true).map_err(classify),
     }
@@ -44,8 +47,14 @@ pub(super) async fn list(
     }
     let transactions = fresh_transactions(database).await?;
     // An XA transaction that has left its connection has thread 0, and after a restart another start time.
-    if transactions.as_ref().is_none_or(|rows| rows.iter().any(|row| row.number(0) == Some(0))) {
-        listing.transactions.prepared.extend(awaited.iter().flat_map(|awaited| awaited.prepared.clone()));
+    if transactions
+        .as_ref()
+        .is_none_or(|rows| rows.iter().any(|row| row.number(0) == Some(0)))
+    {
+        listing
+            .transactions
+            .prepared
+            .extend(awaited.iter().flat_map(|awaited| awaited.prepared.clone()));
     }
     let Some(transactions) = transactions else {
         listing.transactions.running.insert(UNLISTED.to_owned());
@@ -57,7 +66,10 @@ pub(super) async fn list(
     };
     for row in transactions {
         let id = format!("{}@{}", row.text(0), row.text(1));
-        listing.names.push((id.clone(), format!("thread {}, since {}", row.text(0), row.text(1))));
+        listing.names.push((
+            id.clone(),
+            format!("thread {}, since {}", row.text(0), row.text(1)),
+        ));
         listing.transactions.prepared.insert(id);
     }
     Ok(listing)
@@ -73,16 +85,29 @@ async fn add_statements(database: &Database, awaited: &[&Transactions], listing:
     for row in database.query(&sql).await? {
         let (thread, start) = (row.text(0), row.number(1).unwrap_or_default());
         let is_same = |id: &&String| {
-            let began =
-                id.strip_prefix(&*thread).and_then(|rest| rest.strip_prefix('@')?.parse::<u64>().ok());
+            let began = id
+                .strip_prefix(&*thread)
+                .and_then(|rest| rest.strip_prefix('@')?.parse::<u64>().ok());
             began.is_some_and(|began| start <= began + 2)
         };
-        let known: Vec<_> =
-            awaited.iter().flat_map(|awaited| &awaited.running).filter(is_same).cloned().collect();
-        for id in if known.is_empty() { vec![format!("{thread}@{start}")] } else { known } {
+        let known: Vec<_> = awaited
+            .iter()
+            .flat_map(|awaited| &awaited.running)
+            .filter(is_same)
+            .cloned()
+            .collect();
+        for id in if known.is_empty() {
+            vec![format!("{thread}@{start}")]
+        } else {
+            known
+        } {
             listing.names.push((
                 id.clone(),
-                format!("thread {thread}, user {}, running for {} s", row.text(2), row.text(3)),
+                format!(
+                    "thread {thread}, user {}, running for {} s",
+                    row.text(2),
+                    row.text(3)
+                ),
             ));
             listing.transactions.running.insert(id);
         }

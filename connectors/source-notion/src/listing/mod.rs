@@ -42,7 +42,11 @@ struct Position {
 
 impl<'a> Listing<'a> {
     pub(crate) fn new(source: &'a Notion, object: Object) -> Self {
-        Self { source, object, latest: Mutex::default() }
+        Self {
+            source,
+            object,
+            latest: Mutex::default(),
+        }
     }
 
     /// Some of the items that are shared and not in the trash. The last edited come first, as far as Notion's cap.
@@ -67,7 +71,9 @@ impl<'a> Listing<'a> {
         let mut token = None;
         loop {
             let page = self.page(Span::default(), token.as_deref()).await?;
-            page.items.iter().for_each(|item| visit(item, page.now.unwrap_or_else(Utc::now)));
+            page.items
+                .iter()
+                .for_each(|item| visit(item, page.now.unwrap_or_else(Utc::now)));
             token = page.next;
             if token.is_none() {
                 return Ok(());
@@ -76,17 +82,24 @@ impl<'a> Listing<'a> {
     }
 
     fn position(&self, token: Option<&str>) -> Position {
-        let Some(token) = token else { return Position::default() };
+        let Some(token) = token else {
+            return Position::default();
+        };
         match self.latest.lock().unwrap_or_else(PoisonError::into_inner).take() {
             Some((latest, position)) if latest == token => position,
             // State from 0.1.0 has Notion's own cursor.
-            _ => serde_json::from_str(token)
-                .unwrap_or_else(|_| Position { search: Search::at(token), ..Position::default() }),
+            _ => serde_json::from_str(token).unwrap_or_else(|_| Position {
+                search: Search::at(token),
+                ..Position::default()
+            }),
         }
     }
 
     async fn search(&self, position: &mut Position, span: Span) -> Result<(Page, bool)> {
-        let (page, progress) = position.search.step(&self.source.client, self.object, span).await?;
+        let (page, progress) = position
+            .search
+            .step(&self.source.client, self.object, span)
+            .await?;
         position.has_gap = progress == Progress::Gap;
         position.searched_at = page.now;
         Ok((page, progress == Progress::Complete))
@@ -109,7 +122,8 @@ impl<'a> Listing<'a> {
         let mut page = Page::new(tree.step(&self.source.client).await?, None);
         // Too early a time only has recent pages looked at again in the next run.
         page.now = position.searched_at;
-        page.items.retain(|item| position.search.may_lack(item) && edited(item) >= span.start);
+        page.items
+            .retain(|item| position.search.may_lack(item) && edited(item) >= span.start);
         Ok((page, tree.is_complete()))
     }
 }

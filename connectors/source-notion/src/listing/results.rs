@@ -54,7 +54,13 @@ impl Results {
         body: Value,
         cursor: Option<&str>,
     ) -> Result<Option<Self>> {
-        let reply = post(client, &["v1", "data_sources", data_source, "query"], body, cursor).await?;
+        let reply = post(
+            client,
+            &["v1", "data_sources", data_source, "query"],
+            body,
+            cursor,
+        )
+        .await?;
         // Notion's reference has that parameter, and its SDK does not.
         let has_no_archive = reply.status == 400 && reply.text_at("/message").contains("is_archived");
         if has_no_archive || client.api().is_missing(&reply) {
@@ -71,7 +77,12 @@ impl Results {
         if body.has_more && next.is_none() && !is_capped {
             return Err(api::no_cursor());
         }
-        Ok(Self { items: body.results, next, is_capped, now: reply.date() })
+        Ok(Self {
+            items: body.results,
+            next,
+            is_capped,
+            now: reply.date(),
+        })
     }
 }
 

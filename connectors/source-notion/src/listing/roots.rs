@@ -27,7 +27,9 @@ pub(super) async fn verify(client: &Client<Integration>, roots: &[String]) -> Re
     }
     let mut unnamed = Vec::new();
     for link in links {
-        let Some(top) = ancestry.topmost(client, link).await? else { continue };
+        let Some(top) = ancestry.topmost(client, link).await? else {
+            continue;
+        };
         // The search may still give a page that has gone.
         if !roots.contains(&top)
             && !unnamed.contains(&top)
@@ -99,12 +101,21 @@ impl Ancestry {
         let id = text(&item["id"]).to_owned();
         self.known.insert(id.clone());
         match object {
-            Object::Page => Link { page: Some(id), parent: Parent::of(&item["parent"]) },
+            Object::Page => Link {
+                page: Some(id),
+                parent: Parent::of(&item["parent"]),
+            },
             Object::DataSource => {
                 self.data_sources.insert(id);
-                Link { page: None, parent: Parent::of(&item["database_parent"]) }
+                Link {
+                    page: None,
+                    parent: Parent::of(&item["database_parent"]),
+                }
             }
-            Object::Block | Object::Database => Link { page: below, parent: Parent::of(&item["parent"]) },
+            Object::Block | Object::Database => Link {
+                page: below,
+                parent: Parent::of(&item["parent"]),
+            },
         }
     }
 

@@ -57,7 +57,13 @@ struct Sweep {
 impl Search {
     /// A falling sweep that has reached a cursor.
     pub(super) fn at(cursor: &str) -> Self {
-        Self { sweep: Sweep { cursor: Some(cursor.to_owned()), ..Sweep::default() }, ..Self::default() }
+        Self {
+            sweep: Sweep {
+                cursor: Some(cursor.to_owned()),
+                ..Sweep::default()
+            },
+            ..Self::default()
+        }
     }
 
     /// Makes one search request.
@@ -70,7 +76,11 @@ impl Search {
         let is_rising = self.is_rising;
         let direction = if is_rising { "ascending" } else { "descending" };
         let mut results = Results::of_search(client, object, direction, self.sweep.cursor.as_deref()).await?;
-        let progress = if is_rising { self.rise(&mut results, span)? } else { self.fall(&results)? };
+        let progress = if is_rising {
+            self.rise(&mut results, span)?
+        } else {
+            self.fall(&results)?
+        };
         self.note_ties(&results.items);
         let mut page = Page::new(results::complete(client, object, results.items).await?, None);
         page.now = results.now;
@@ -113,7 +123,11 @@ impl Search {
             results.items.clear();
             self.sweep = Sweep::default();
             self.restarts += 1;
-            return Ok(if self.restarts > MOST_RESTARTS { Progress::Gap } else { Progress::More });
+            return Ok(if self.restarts > MOST_RESTARTS {
+                Progress::Gap
+            } else {
+                Progress::More
+            });
         }
         let progress = self.sweep.advance(results)?;
         let reached = results.items.iter().filter_map(edited).next_back();
@@ -124,7 +138,11 @@ impl Search {
         self.ceiling = self.ceiling.max(reached);
         let is_past_floor = self.floor.is_some() && reached > self.floor;
         let is_past_span = span.end.is_some() && reached >= span.end;
-        Ok(if is_past_floor || is_past_span { Progress::Complete } else { progress })
+        Ok(if is_past_floor || is_past_span {
+            Progress::Complete
+        } else {
+            progress
+        })
     }
 
     /// A cursor may be only the id of the next result. If that result is edited, the cursor moves with it to the
@@ -140,7 +158,11 @@ impl Search {
     }
 
     fn note_ties(&mut self, items: &[Value]) {
-        self.ties.extend(items.iter().filter_map(|item| Some((id_hash(item), edited(item)?))));
+        self.ties.extend(
+            items
+                .iter()
+                .filter_map(|item| Some((id_hash(item), edited(item)?))),
+        );
         let edges = [self.floor, self.ceiling];
         self.ties.retain(|_, time| edges.contains(&Some(*time)));
     }

@@ -76,7 +76,12 @@ impl Tree {
             }
         }
         tasks.extend(roots.iter().cloned().map(Task::Root));
-        Self { roots: roots.to_vec(), tasks, visited: HashSet::new(), followed: Tokens::default() }
+        Self {
+            roots: roots.to_vec(),
+            tasks,
+            visited: HashSet::new(),
+            followed: Tokens::default(),
+        }
     }
 
     pub(super) fn starts_at(&self, roots: &[String]) -> bool {
@@ -122,9 +127,12 @@ impl Task {
     async fn run(self, client: &Client<Integration>) -> Result<Vec<Found>> {
         match self {
             Self::Root(id) => Ok(root(client, &id).await?.into_iter().map(Found::Page).collect()),
-            Self::Page(id) => {
-                Ok(Object::Page.fetch(client, &id).await?.into_iter().map(Found::Page).collect())
-            }
+            Self::Page(id) => Ok(Object::Page
+                .fetch(client, &id)
+                .await?
+                .into_iter()
+                .map(Found::Page)
+                .collect()),
             Self::Content(id) => Ok(tasks_in(&content(client, Object::Page, &id).await?)),
             Self::Block(id) => Ok(tasks_in(&content(client, Object::Block, &id).await?)),
             Self::Opaque(id) => {
@@ -143,7 +151,11 @@ async fn root(client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
     if !matches!(reply.status.as_u16(), 400 | 404) {
         return Object::Page.fetch(client, id).await;
     }
-    if client.find::<Value>(&client.request(["v1", "databases", id])).await?.is_some() {
+    if client
+        .find::<Value>(&client.request(["v1", "databases", id]))
+        .await?
+        .is_some()
+    {
         return Ok(None);
     }
     Err(Error::config(format!(
@@ -153,7 +165,9 @@ async fn root(client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
 
 /// The blocks right inside a page or a block. If Notion withholds them, it may hide any number of pages.
 async fn content(client: &Client<Integration>, owner: Object, id: &str) -> Result<Vec<Value>> {
-    let listing = client.all(api::listing(client, &["blocks", id, "children"])).await;
+    let listing = client
+        .all(api::listing(client, &["blocks", id, "children"]))
+        .await;
     if listing.is_err() && owner.fetch(client, id).await?.is_none() {
         return Ok(Vec::new());
     }
@@ -196,11 +210,16 @@ impl Query {
         };
         self.count += results.items.len();
         let rows = results::complete(client, Object::Page, results.items).await?;
-        self.reached = self.reached.max(rows.last().and_then(|row| api::time(&row["created_time"])));
+        self.reached = self
+            .reached
+            .max(rows.last().and_then(|row| api::time(&row["created_time"])));
         self.is_capped |= results.is_capped;
         self.cursor = results.next;
         let rest = self.rest()?.map(|query| Found::Task(Task::Rows(query)));
-        Ok(rest.into_iter().chain(rows.into_iter().map(Found::Page)).collect())
+        Ok(rest
+            .into_iter()
+            .chain(rows.into_iter().map(Found::Page))
+            .collect())
     }
 
     /// The query for the rows that are left, if any are.
@@ -218,7 +237,12 @@ impl Query {
                 self.data_source
             )));
         }
-        Ok(Some(Self { from: self.reached, count: 0, is_capped: false, ..self }))
+        Ok(Some(Self {
+            from: self.reached,
+            count: 0,
+            is_capped: false,
+            ..self
+        }))
     }
 }
 
@@ -229,8 +253,19 @@ mod tests {
     #[test]
     fn a_query_that_ends_at_the_cap_without_a_word_is_made_again() {
         let reached = Some(DateTime::UNIX_EPOCH);
-        let rest = |count| Query { reached, count, ..Query::default() }.rest().unwrap();
-        assert_eq!(rest(CAP).map(|query| (query.from, query.count)), Some((reached, 0)));
+        let rest = |count| {
+            Query {
+                reached,
+                count,
+                ..Query::default()
+            }
+            .rest()
+            .unwrap()
+        };
+        assert_eq!(
+            rest(CAP).map(|query| (query.from, query.count)),
+            Some((reached, 0))
+        );
         assert!(rest(CAP - 1).is_none() && rest(CAP + 1).is_none());
     }
 }

@@ -39,9 +39,22 @@ struct Link {
 impl Postgres {
     fn asset_id(&self, schema: &str, name: &str) -> AssetId {
         // Without quotes, "a.b".c and a."b.c" would share a URN.
-        let part = |part: &str| if part.contains(['.', '"']) { quote::name(part) } else { part.to_owned() };
+        let part = |part: &str| {
+            if part.contains(['.', '"']) {
+                quote::name(part)
+            } else {
+                part.to_owned()
+            }
+        };
         let path = [self.config.database.as_str(), schema, name].map(part).join(".");
-        AssetId::new("table", path, StreamId { name: name.to_owned(), namespace: Some(schema.to_owned()) })
+        AssetId::new(
+            "table",
+            path,
+            StreamId {
+                name: name.to_owned(),
+                namespace: Some(schema.to_owned()),
+            },
+        )
     }
 }
 
@@ -57,10 +70,19 @@ impl Assets for Postgres {
         let wanted = format!("c.relkind IN {READABLE_KINDS} AND {in_schemas}");
         let rows = self
             .database
-            .query(&format!("{PLAIN_NAMES}; {} WHERE {wanted}", include_str!("list.sql")))
+            .query(&format!(
+                "{PLAIN_NAMES}; {} WHERE {wanted}",
+                include_str!("list.sql")
+            ))
             .await?;
         rows.iter()
-            .map(|row| Ok(Listed::new(self.asset_id(row.text(1), row.text(2)), row.parse(0)?, row.text(3))))
+            .map(|row| {
+                Ok(Listed::new(
+                    self.asset_id(row.text(1), row.text(2)),
+                    row.parse(0)?,
+                    row.text(3),
+                ))
+            })
             .collect()
     }
 

@@ -64,19 +64,29 @@ impl Binding {
         relation: &Relation<'_>,
     ) -> Result<Self> {
         let present = &followed.own.table.columns;
-        let find =
-            |place: usize| relation.columns.iter().position(|logged| logged.name == present[place].name);
+        let find = |place: usize| {
+            relation
+                .columns
+                .iter()
+                .position(|logged| logged.name == present[place].name)
+        };
         let retyped = |place: usize| {
             find(place)
                 .map(|index| &relation.columns[index])
                 .filter(|logged| logged.type_oid != present[place].type_oid)
         };
-        let former: Vec<_> =
-            followed.selected.iter().filter_map(|place| Some(retyped(*place)?.type_oid)).collect();
+        let former: Vec<_> = followed
+            .selected
+            .iter()
+            .filter_map(|place| Some(retyped(*place)?.type_oid))
+            .collect();
         let types = Types::load(database, former.into_iter()).await?;
         let codec = |place: usize| {
             let former = retyped(place).map(|logged| types.resolve(logged.type_oid, logged.modifier));
-            former.as_ref().unwrap_or(&present[place].kind).text_codec(money_decimals)
+            former
+                .as_ref()
+                .unwrap_or(&present[place].kind)
+                .text_codec(money_decimals)
         };
         let bound = |place: &usize| {
             let name = present[*place].name.clone();
@@ -90,7 +100,14 @@ impl Binding {
             let labels =
                 (column.kind.family == "enum").then(|| followed.own.definition.labels(column.number));
             let is_in_primary_key = followed.shape.primary_key.contains(place);
-            Bound { name, place: find(*place), may_look_up, is_in_primary_key, is_respelled, labels }
+            Bound {
+                name,
+                place: find(*place),
+                may_look_up,
+                is_in_primary_key,
+                is_respelled,
+                labels,
+            }
         };
         let key: Option<Vec<_>> = followed.key.iter().map(|place| find(*place)).collect();
         Ok(Self {
@@ -99,7 +116,10 @@ impl Binding {
             can_look_up: key.as_ref().is_some_and(|key| !key.is_empty())
                 && followed.key.iter().all(|place| retyped(*place).is_none()),
             hides_old_key: !followed.own.is_partitioned(relation.oid)
-                && key.iter().flatten().any(|place| !relation.columns[*place].is_identity),
+                && key
+                    .iter()
+                    .flatten()
+                    .any(|place| !relation.columns[*place].is_identity),
             key,
             encoder: RowEncoder::new(&followed.shape, &followed.selected, &followed.key, codec),
         })
@@ -108,11 +128,13 @@ impl Binding {
     /// The selected columns of a logged row.
     #[inline]
     pub(super) fn values<'a>(&'a self, row: &'a [Cell<'a>]) -> impl Iterator<Item = Value<&'a [u8]>> + Clone {
-        self.columns.iter().map(|column| match column.place.and_then(|place| row.get(place)) {
-            Some(Cell::Text(text)) => Value::Known(Some(*text)),
-            Some(Cell::Null) => Value::Known(None),
-            Some(Cell::Unchanged | Cell::Unreadable) | None => Value::Lacking,
-        })
+        self.columns
+            .iter()
+            .map(|column| match column.place.and_then(|place| row.get(place)) {
+                Some(Cell::Text(text)) => Value::Known(Some(*text)),
+                Some(Cell::Null) => Value::Known(None),
+                Some(Cell::Unchanged | Cell::Unreadable) | None => Value::Lacking,
+            })
     }
 
     /// The same with only the key and the primary key known, which a record's schema requires. It gives `None` if a
@@ -138,8 +160,13 @@ impl Binding {
 
     /// The key's values in a logged row, unless one is missing.
     pub(super) fn key_of<'a>(&self, row: &[Cell<'a>]) -> Option<Vec<&'a [u8]>> {
-        let text =
-            |place: &usize| if let Some(Cell::Text(text)) = row.get(*place) { Some(*text) } else { None };
+        let text = |place: &usize| {
+            if let Some(Cell::Text(text)) = row.get(*place) {
+                Some(*text)
+            } else {
+                None
+            }
+        };
         self.key.as_ref()?.iter().map(text).collect()
     }
 
@@ -161,8 +188,11 @@ impl Binding {
         };
         self.encoder.encode(next, record)?;
         if lacks_any && !is_deleted {
-            let lacking =
-                self.columns.iter().zip(values).filter(|(_, value)| matches!(value, Value::Lacking));
+            let lacking = self
+                .columns
+                .iter()
+                .zip(values)
+                .filter(|(_, value)| matches!(value, Value::Lacking));
             lacking.for_each(|(column, _)| record.note_unavailable(&column.name));
         }
         Ok(())

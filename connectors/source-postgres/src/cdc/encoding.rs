@@ -24,7 +24,11 @@ pub(super) struct Encoding<'a> {
 
 impl<'a> Encoding<'a> {
     pub(super) fn new(database: &'a Database, name: &str) -> Self {
-        Self { database, name: name.to_owned(), characters: HashMap::new() }
+        Self {
+            database,
+            name: name.to_owned(),
+            characters: HashMap::new(),
+        }
     }
 
     #[inline]
@@ -42,7 +46,12 @@ impl<'a> Encoding<'a> {
              generate_series(0, length(bytes) - 1) place ORDER BY place",
             bytea(command.as_bytes())
         );
-        self.database.query(&sql).await?.iter().map(|row| row.parse(0)).collect()
+        self.database
+            .query(&sql)
+            .await?
+            .iter()
+            .map(|row| row.parse(0))
+            .collect()
     }
 
     /// The text of each of a row's values, unless it is unreadable.
@@ -63,13 +72,16 @@ impl<'a> Encoding<'a> {
 
     async fn decode_all(&mut self, texts: Vec<&[u8]>) -> Result<Vec<Option<String>>> {
         if !self.is_unconverted() {
-            let characters =
-                texts.iter().filter(|text| !text.is_ascii()).flat_map(|text| split(&self.name, text));
+            let characters = texts
+                .iter()
+                .filter(|text| !text.is_ascii())
+                .flat_map(|text| split(&self.name, text));
             let is_new =
                 |character: &&[u8]| !character.is_ascii() && !self.characters.contains_key(*character);
             let new: BTreeSet<_> = characters.filter(is_new).collect();
             for character in new {
-                self.characters.insert(character.to_vec(), self.ask_server(character).await?);
+                self.characters
+                    .insert(character.to_vec(), self.ask_server(character).await?);
             }
         }
         Ok(texts.into_iter().map(|text| self.decode(text)).collect())

@@ -28,8 +28,19 @@ pub(super) struct Waiting {
 
 impl Waiting {
     pub(super) fn size(&self) -> usize {
-        let text = |value: &Value<Vec<u8>>| if let Value::Known(Some(text)) = value { text.len() } else { 0 };
-        size_of::<Self>() + self.values.iter().map(|value| size_of_val(value) + text(value)).sum::<usize>()
+        let text = |value: &Value<Vec<u8>>| {
+            if let Value::Known(Some(text)) = value {
+                text.len()
+            } else {
+                0
+            }
+        };
+        size_of::<Self>()
+            + self
+                .values
+                .iter()
+                .map(|value| size_of_val(value) + text(value))
+                .sum::<usize>()
     }
 
     fn wants(&self, column: usize) -> bool {
@@ -48,13 +59,18 @@ impl Waiting {
         if self.is_conditional && found.is_none() {
             return Ok(());
         }
-        let values = self.values.iter().enumerate().map(|(column, value)| match (value, found) {
-            (Value::Known(text), _) => Value::Known(text.as_deref()),
-            (Value::Lacking, Some(found)) if self.wants(column) => Value::Known(found[column]),
-            (Value::Lacking, _) => Value::Lacking,
-        });
+        let values = self
+            .values
+            .iter()
+            .enumerate()
+            .map(|(column, value)| match (value, found) {
+                (Value::Known(text), _) => Value::Known(text.as_deref()),
+                (Value::Lacking, Some(found)) if self.wants(column) => Value::Known(found[column]),
+                (Value::Lacking, _) => Value::Lacking,
+            });
         changes.push(table, &self.stamp, |record| {
-            self.binding.encode(values, self.stamp.change == Change::Deleted, record)
+            self.binding
+                .encode(values, self.stamp.change == Change::Deleted, record)
         })
     }
 }
@@ -68,26 +84,39 @@ pub(super) async fn send(
 ) -> Result<()> {
     let mut transaction = database.begin().await?;
     // COPY takes its snapshot before its lock, and a snapshot from before a rewrite sees no rows.
-    transaction.queue(&format!("SELECT FROM {} LIMIT 0", quote::relation(&table.shape.id)));
+    transaction.queue(&format!(
+        "SELECT FROM {} LIMIT 0",
+        quote::relation(&table.shape.id)
+    ));
     let operators = transaction.query(&operators_query(table)).await?;
     let mut copy = transaction.copy(&query(table, waiting, &operators)).await?;
     let mut next = 0;
     while let Some(message) = copy.next().await? {
-        let Some(mut fields) = Fields::of_message(&message)? else { continue };
+        let Some(mut fields) = Fields::of_message(&message)? else {
+            continue;
+        };
         let index = wire::integer(fields.next()?.unwrap_or_default())? as usize;
-        let found = table.selected.iter().map(|_| fields.next()).collect::<Result<Vec<_>, _>>()?;
+        let found = table
+            .selected
+            .iter()
+            .map(|_| fields.next())
+            .collect::<Result<Vec<_>, _>>()?;
         let (change, earlier) = waiting
             .get(next..=index)
             .and_then(<[_]>::split_last)
             .ok_or_else(|| Error::system("The server sent looked-up rows out of order"))?;
-        earlier.iter().try_for_each(|change| change.send(None, table, changes))?;
+        earlier
+            .iter()
+            .try_for_each(|change| change.send(None, table, changes))?;
         change.send(Some(&found), table, changes)?;
         changes.make_room().await?;
         next = index + 1;
     }
     drop(copy);
     transaction.finish().await;
-    waiting[next..].iter().try_for_each(|change| change.send(None, table, changes))
+    waiting[next..]
+        .iter()
+        .try_for_each(|change| change.send(None, table, changes))
 }
 
 /// Lists the columns of the table's B-tree indexes, each with the equality operator that its index serves.
@@ -118,7 +147,10 @@ fn query(table: &Followed<Published>, waiting: &[Waiting], operators: &[Row]) ->
     };
     let columns: Vec<_> = table.names(&table.selected).enumerate().map(column).collect();
     // The first row gives the literals below it the types of the key's columns.
-    let types: String = key.iter().map(|column| format!(", (SELECT {column} FROM {name} LIMIT 0)")).collect();
+    let types: String = key
+        .iter()
+        .map(|column| format!(", (SELECT {column} FROM {name} LIMIT 0)"))
+        .collect();
     let row = |(index, change): (usize, &Waiting)| {
         Some(format!(", ({index}, {})", quote::texts(change.key.as_ref()?)))
     };

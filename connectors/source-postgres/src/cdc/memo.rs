@@ -33,7 +33,10 @@ pub(crate) struct Memo {
 impl Memo {
     pub(super) fn of(table: &Published) -> Self {
         Self {
-            memberships: table.memberships().map(|(oid, membership)| (oid, membership.to_owned())).collect(),
+            memberships: table
+                .memberships()
+                .map(|(oid, membership)| (oid, membership.to_owned()))
+                .collect(),
             publication: Some(table.publication_version()),
             columns_ever: Some(table.definition.columns_ever),
             ..Self::default()
@@ -53,7 +56,11 @@ impl Memo {
         let is_same_table = saved_parts.contains(&table.oid);
         self.former = saved.former;
         let known = self.former.len();
-        self.former.extend(saved_parts.into_iter().filter(|oid| !self.memberships.contains_key(oid)));
+        self.former.extend(
+            saved_parts
+                .into_iter()
+                .filter(|oid| !self.memberships.contains_key(oid)),
+        );
         if is_same_table && self.former.len() > known {
             log::warn!(
                 "Stream {}: a partition was detached or dropped. Its rows stay in the destination.",
@@ -74,16 +81,23 @@ impl Memo {
             .zip(self.publication.clone())
             .is_some_and(|(before, now)| before.0 != now.0 && before.1 == now.1)
         {
-            return Some(Flaw::Gap("the publication's options were altered. Leave them as they are now"));
+            return Some(Flaw::Gap(
+                "the publication's options were altered. Leave them as they are now",
+            ));
         }
         // The log names a column only by its name, which a column that has come and gone since may have had too.
         let (columns_before, basis) = saved.columns_ever.zip(basis).filter(|_| is_same_table)?;
-        let added = table.columns.iter().filter(|column| column.number > columns_before).count();
+        let added = table
+            .columns
+            .iter()
+            .filter(|column| column.number > columns_before)
+            .count();
         let has_short_lived_column =
             i64::from(followed.own.definition.columns_ever - columns_before) > added as i64;
         let is_new = |name: &str| basis.columns.iter().all(|column| column.name != name);
         let has_new_column = followed.names(&followed.selected).any(is_new);
-        (has_short_lived_column && has_new_column)
-            .then_some(Flaw::Outdated("a new column may have replaced another of its name"))
+        (has_short_lived_column && has_new_column).then_some(Flaw::Outdated(
+            "a new column may have replaced another of its name",
+        ))
     }
 }

@@ -55,7 +55,10 @@ impl ChangeLog<State> for Postgres {
     type Position = Shared<Position, Memo>;
 
     async fn follow(&self, writer: &mut LogWriter<State, Self::Position>) -> Result<()> {
-        let cdc = self.config.cdc().ok_or_else(|| Error::system("There is no log to follow"))?;
+        let cdc = self
+            .config
+            .cdc()
+            .ok_or_else(|| Error::system("There is no log to follow"))?;
         let wal = Wal::open(self, cdc).await?;
         cdc::follow(wal, &cdc.options, (&self.settings, &self.config.streams), writer).await
     }
@@ -83,22 +86,35 @@ impl<'a> Wal<'a> {
     async fn open(source: &'a Postgres, cdc: &'a Cdc) -> Result<Self> {
         let database = &source.database;
         let provider = provider::detect(database).await?;
-        let (slot, connection) =
-            tokio::join!(Slot::find(database, cdc, provider), database.pool.server.replicate(provider));
+        let (slot, connection) = tokio::join!(
+            Slot::find(database, cdc, provider),
+            database.pool.server.replicate(provider)
+        );
         let slot = slot?.map_err(Error::all)?;
         let mut connection = connection?;
         let system = connection.identify().await?;
         let [Some(cluster), Some(timeline), Some(lsn), ..] = system.as_slice() else {
             return Err(Malformed.into());
         };
-        let (timeline, lsn) = timeline.parse().ok().zip(lsn.parse::<Lsn>().ok()).ok_or(Malformed)?;
+        let (timeline, lsn) = timeline
+            .parse()
+            .ok()
+            .zip(lsn.parse::<Lsn>().ok())
+            .ok_or(Malformed)?;
         // A standby's queries see only what it has replayed, and a new slot may begin in WAL that is not flushed yet.
         let end = Position {
             cluster: cluster.clone(),
             timeline,
             lsn: slot.replayed.unwrap_or(lsn).max(slot.confirmed),
         };
-        Ok(Self { source, cdc, provider, slot, end, connection: Some(connection) })
+        Ok(Self {
+            source,
+            cdc,
+            provider,
+            slot,
+            end,
+            connection: Some(connection),
+        })
     }
 
     async fn connect(&self) -> Result<Replication> {
@@ -110,11 +126,22 @@ impl<'a> Wal<'a> {
         let mut history_end = Some(self.end.lsn)
             .filter(|_| from.cluster == self.end.cluster && from.timeline <= self.end.timeline);
         if history_end.is_some() && from.timeline < self.end.timeline {
-            let history = connection.command(&format!("TIMELINE_HISTORY {}", self.end.timeline)).await?;
+            let history = connection
+                .command(&format!("TIMELINE_HISTORY {}", self.end.timeline))
+                .await?;
             let fork = |line: &str| {
-                line.strip_prefix(&format!("{}\t", from.timeline))?.split('\t').next()?.parse().ok()
+                line.strip_prefix(&format!("{}\t", from.timeline))?
+                    .split('\t')
+                    .next()?
+                    .parse()
+                    .ok()
             };
-            history_end = history.last().into_iter().flatten().flat_map(|file| file.lines()).find_map(fork);
+            history_end = history
+                .last()
+                .into_iter()
+                .flatten()
+                .flat_map(|file| file.lines())
+                .find_map(fork);
         }
         if history_end.is_none_or(|end| from.lsn > end) {
             return Err(Fault::Lost(
@@ -146,7 +173,9 @@ impl Log for Wal<'_> {
         let found = read::find_tables(self.source, streams).await?;
         let (database, tables) = (&self.source.database, found.iter().flatten().collect::<Vec<_>>());
         let copies = tables.iter().copied().cloned().collect();
-        let mut published = Published::list(database, &self.cdc.publication, copies).await?.into_iter();
+        let mut published = Published::list(database, &self.cdc.publication, copies)
+            .await?
+            .into_iter();
         let definitions = Definition::load(database, &tables).await?;
         let follow = |(found, configured): (Result<_>, &&ConfiguredStream)| {
             let mut table = found.map(|_| published.next())?.ok_or(Malformed)?;
@@ -175,7 +204,10 @@ impl Log for Wal<'_> {
     }
 
     fn oldest(&self) -> Option<Position> {
-        Some(Position { lsn: self.slot.confirmed, ..self.end.clone() })
+        Some(Position {
+            lsn: self.slot.confirmed,
+            ..self.end.clone()
+        })
     }
 
     async fn start(&self, given: Option<&str>) -> Result<Position> {
@@ -188,7 +220,10 @@ impl Log for Wal<'_> {
                 self.slot.confirmed, self.end.lsn
             )));
         }
-        Ok(Position { lsn, ..self.end.clone() })
+        Ok(Position {
+            lsn,
+            ..self.end.clone()
+        })
     }
 
     fn cursor(position: &Position) -> i64 {
@@ -209,16 +244,29 @@ impl Log for Wal<'_> {
         let mut lsn = from.lsn;
         if from.timeline != self.end.timeline {
             changes.leap();
-            changes.checkpoint(Position { lsn, ..self.end.clone() }).await?;
+            changes
+                .checkpoint(Position {
+                    lsn,
+                    ..self.end.clone()
+                })
+                .await?;
         }
         if self.slot.confirmed < self.end.lsn {
             let mut rows = Rows::new(&self.source.database, self.slot.money_decimals, tables);
             let mut may_repeat = true;
             lsn = loop {
-                let stream =
-                    Stream::start(connection, &self.source.database, self.cdc, lsn, changes.is_resumed())
-                        .await?;
-                if let Some(reached) = stream.drain((lsn, &self.end), may_repeat, &mut rows, changes).await? {
+                let stream = Stream::start(
+                    connection,
+                    &self.source.database,
+                    self.cdc,
+                    lsn,
+                    changes.is_resumed(),
+                )
+                .await?;
+                if let Some(reached) = stream
+                    .drain((lsn, &self.end), may_repeat, &mut rows, changes)
+                    .await?
+                {
                     break reached;
                 }
                 (connection, may_repeat) = (self.connect().await?, false);
@@ -226,9 +274,17 @@ impl Log for Wal<'_> {
             rows.flush(changes).await?;
         }
         for table in tables.iter().filter(|_| lsn >= self.end.lsn) {
-            changes.memo(table).into_iter().for_each(|memo| memo.former.clear());
+            changes
+                .memo(table)
+                .into_iter()
+                .for_each(|memo| memo.former.clear());
         }
-        Ok(changes.checkpoint(Position { lsn, ..self.end.clone() }).await?)
+        Ok(changes
+            .checkpoint(Position {
+                lsn,
+                ..self.end.clone()
+            })
+            .await?)
     }
 
     async fn settle(&mut self) -> Result<()> {

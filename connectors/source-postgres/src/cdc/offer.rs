@@ -16,8 +16,10 @@ const MOST_WARNINGS: usize = 20;
 pub(crate) async fn streams(source: &Postgres, cdc: &Cdc, tables: Vec<Table>) -> Result<Vec<Stream>> {
     let (mut streams, mut refused) = (Vec::new(), 0);
     for table in Published::list(&source.database, &cdc.publication, tables).await? {
-        let (outcome, is_table) =
-            (table.verify(), matches!(table.table.kind, Kind::Table | Kind::Partitioned));
+        let (outcome, is_table) = (
+            table.verify(),
+            matches!(table.table.kind, Kind::Table | Kind::Partitioned),
+        );
         let Some(stream) = Marks::Wal.stream(&table.shape(), source.config.check_privileges, outcome.is_ok())
         else {
             continue;
@@ -38,9 +40,21 @@ pub(crate) async fn streams(source: &Postgres, cdc: &Cdc, tables: Vec<Table>) ->
 
 pub(crate) async fn problems(source: &Postgres, cdc: &Cdc) -> Result<Vec<Error>> {
     let provider = provider::detect(&source.database).await?;
-    let mut problems = Slot::find(&source.database, cdc, provider).await?.err().unwrap_or_default();
+    let mut problems = Slot::find(&source.database, cdc, provider)
+        .await?
+        .err()
+        .unwrap_or_default();
     // A pooler may drop the request for replication, and then only a command shows it.
-    let identify = async { source.database.pool.server.replicate(provider).await?.identify().await };
+    let identify = async {
+        source
+            .database
+            .pool
+            .server
+            .replicate(provider)
+            .await?
+            .identify()
+            .await
+    };
     problems.extend(identify.await.err());
     let streams = crate::discover::streams(source).await?;
     if problems.is_empty() && !streams.iter().any(|stream| stream.source_defined_cursor) {

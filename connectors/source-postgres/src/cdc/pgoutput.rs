@@ -61,7 +61,9 @@ pub(super) enum Cell<'a> {
 impl<'a> Relation<'a, [u8]> {
     /// The names of the schema, the table and its columns.
     pub(super) fn names(&self) -> impl Iterator<Item = &'a [u8]> {
-        [self.schema, self.name].into_iter().chain(self.columns.iter().map(|column| column.name))
+        [self.schema, self.name]
+            .into_iter()
+            .chain(self.columns.iter().map(|column| column.name))
     }
 
     /// The same layout, given the text of each of its [`names`](Self::names).
@@ -73,14 +75,25 @@ impl<'a> Relation<'a, [u8]> {
             is_identity: column.is_identity,
         };
         let columns = self.columns.iter().zip(&names[2..]).map(column).collect();
-        Relation { oid: self.oid, schema: &names[0], name: &names[1], columns }
+        Relation {
+            oid: self.oid,
+            schema: &names[0],
+            name: &names[1],
+            columns,
+        }
     }
 }
 
 impl<'a> Row<'a> {
     /// The values that it has, the old ones first.
     pub(super) fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
-        let text = |cell: &Cell<'a>| if let Cell::Text(text) = cell { Some(*text) } else { None };
+        let text = |cell: &Cell<'a>| {
+            if let Cell::Text(text) = cell {
+                Some(*text)
+            } else {
+                None
+            }
+        };
         self.old.iter().chain(&self.new).flatten().filter_map(text)
     }
 
@@ -88,7 +101,9 @@ impl<'a> Row<'a> {
     pub(super) fn with_texts(mut self, texts: &'a [Option<String>]) -> Self {
         let cells = self.old.iter_mut().chain(&mut self.new).flatten();
         for (cell, text) in cells.filter(|cell| matches!(cell, Cell::Text(_))).zip(texts) {
-            *cell = text.as_ref().map_or(Cell::Unreadable, |text| Cell::Text(text.as_bytes()));
+            *cell = text
+                .as_ref()
+                .map_or(Cell::Unreadable, |text| Cell::Text(text.as_bytes()));
         }
         self
     }
@@ -106,7 +121,10 @@ impl<'a> Message<'a> {
         Ok(match (kind, input.byte()?) {
             (b'w', b'B') => Self::Begin {
                 commit: input.big(8)?,
-                micros: input.big(8)?.cast_signed().saturating_add(EPOCH_DAYS * MICROS_PER_DAY),
+                micros: input
+                    .big(8)?
+                    .cast_signed()
+                    .saturating_add(EPOCH_DAYS * MICROS_PER_DAY),
             },
             (b'w', b'C') => {
                 let _flags_and_start = input.take(9)?;
@@ -133,17 +151,37 @@ fn relation(mut input: Input<'_>) -> Result<Relation<'_, [u8]>, Malformed> {
     let (_identity, count) = (input.byte()?, input.big(2)?);
     let columns = (0..count).map(|_| {
         let (is_identity, name) = (input.byte()? & 1 == 1, input.terminated()?);
-        Ok(Column { name, type_oid: oid(&mut input)?, modifier: input.big(4)? as i32, is_identity })
+        Ok(Column {
+            name,
+            type_oid: oid(&mut input)?,
+            modifier: input.big(4)? as i32,
+            is_identity,
+        })
     });
     let columns = columns.collect::<Result<_, _>>()?;
-    Ok(Relation { oid: relation, schema, name, columns })
+    Ok(Relation {
+        oid: relation,
+        schema,
+        name,
+        columns,
+    })
 }
 
 #[inline]
 fn row(action: u8, lsn: u64, mut input: Input<'_>) -> Result<Row<'_>, Malformed> {
-    let mut row = Row { lsn, relation: oid(&mut input)?, is_insert: action == b'I', old: None, new: None };
+    let mut row = Row {
+        lsn,
+        relation: oid(&mut input)?,
+        is_insert: action == b'I',
+        old: None,
+        new: None,
+    };
     while !input.0.is_empty() {
-        let slot = if input.byte()? == b'N' { &mut row.new } else { &mut row.old };
+        let slot = if input.byte()? == b'N' {
+            &mut row.new
+        } else {
+            &mut row.old
+        };
         let count = input.big(2)? as usize;
         let cells = slot.insert(Vec::with_capacity(count.min(input.0.len())));
         for _ in 0..count {
@@ -155,7 +193,11 @@ fn row(action: u8, lsn: u64, mut input: Input<'_>) -> Result<Row<'_>, Malformed>
             });
         }
     }
-    let is_whole = if action == b'D' { row.old.is_some() && row.new.is_none() } else { row.new.is_some() };
+    let is_whole = if action == b'D' {
+        row.old.is_some() && row.new.is_none()
+    } else {
+        row.new.is_some()
+    };
     if is_whole { Ok(row) } else { Err(Malformed) }
 }
 

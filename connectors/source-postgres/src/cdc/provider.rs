@@ -55,5 +55,7 @@ pub(crate) fn grant_replication(provider: Provider, role: &str) -> String {
 
 /// How to keep a slot from losing its WAL again.
 pub(super) fn keep_more_wal(provider: Provider) -> String {
-    provider.set("max_slot_wal_keep_size", "more").unwrap_or_else(|| "Raise that".to_owned())
+    provider
+        .set("max_slot_wal_keep_size", "more")
+        .unwrap_or_else(|| "Raise that".to_owned())
 }

@@ -116,13 +116,22 @@ impl Published {
     /// The table, keyed by its replica identity if a deletion would not carry the primary key.
     pub(super) fn shape(&self) -> tidemark_sql::Table {
         let mut shape = self.table.shape();
-        let Some(identity) = self.stores().find_map(|part| part.identity.as_ref()) else { return shape };
+        let Some(identity) = self.stores().find_map(|part| part.identity.as_ref()) else {
+            return shape;
+        };
         let is_carried = |place: &usize| identity.contains(&shape.columns[*place].name);
         if shape.primary_key.is_empty() || !shape.primary_key.iter().all(is_carried) {
             let place = |name: &String| {
-                shape.columns.iter().position(|column| column.name == *name && column.is_readable)
+                shape
+                    .columns
+                    .iter()
+                    .position(|column| column.name == *name && column.is_readable)
             };
-            shape.primary_key = identity.iter().map(place).collect::<Option<_>>().unwrap_or_default();
+            shape.primary_key = identity
+                .iter()
+                .map(place)
+                .collect::<Option<_>>()
+                .unwrap_or_default();
         }
         shape
     }
@@ -162,11 +171,11 @@ impl Published {
             }
         }
         // A partitioned table with no partition yet is listed only under `publish_via_partition_root`.
-        match self
-            .parts
-            .iter()
-            .find(|part| part.listing.as_ref().is_some_and(|listing| listing.rowfilter.is_some()))
-        {
+        match self.parts.iter().find(|part| {
+            part.listing
+                .as_ref()
+                .is_some_and(|listing| listing.rowfilter.is_some())
+        }) {
             Some(Part { name, .. }) => refuse(format!(
                 "the publication has a row filter on {name}, which a snapshot would not follow. Publish it without WHERE."
             )),
@@ -204,7 +213,10 @@ impl Published {
     }
 
     pub(super) fn is_generated(&self, column: &str) -> bool {
-        self.parts.iter().flat_map(|part| part.generated.iter().flatten()).any(|name| name == column)
+        self.parts
+            .iter()
+            .flat_map(|part| part.generated.iter().flatten())
+            .any(|name| name == column)
     }
 
     /// Whether two rows can have one key for a moment.
@@ -218,7 +230,9 @@ impl Published {
 
     /// Whether changes under this id are those of partitions, which have replica identities of their own.
     pub(super) fn is_partitioned(&self, oid: Oid) -> bool {
-        self.parts.iter().any(|part| part.oid as Oid == oid && part.kind == 'p')
+        self.parts
+            .iter()
+            .any(|part| part.oid as Oid == oid && part.kind == 'p')
     }
 
     /// The table's basis, with what the log adds to it: a part must have been published, and logged, throughout.
@@ -227,7 +241,12 @@ impl Published {
         followed: &Followed<Self>,
         saved: Option<&Basis>,
     ) -> Result<Basis> {
-        let Self { table, definition, parts, .. } = &followed.own;
+        let Self {
+            table,
+            definition,
+            parts,
+            ..
+        } = &followed.own;
         let published: HashMap<_, _> = parts.iter().map(|part| (part.oid.to_string(), part)).collect();
         let mut basis = definition.basis(table, &followed.selected, followed.catalog_key.clone());
         basis.is_key_unique = followed.shape.is_unique(&followed.catalog_key);
@@ -236,7 +255,9 @@ impl Published {
         }
         for part in &mut basis.parts {
             // The definition was read later, so it can have a partition that the log has yet to show.
-            let Some(own) = published.get(&part.id) else { continue };
+            let Some(own) = published.get(&part.id) else {
+                continue;
+            };
             match saved.map(|saved| saved.part(&part.id)) {
                 Some(None) if own.is_published_late && has_rows(database, own).await? => {
                     part.contents = Contents::Unknown;
@@ -257,7 +278,9 @@ impl Published {
 
     /// For the table and each part of it, what changes when it is taken out of the publication and put back.
     pub(super) fn memberships(&self) -> impl Iterator<Item = (Oid, &str)> {
-        self.parts.iter().map(|part| (part.oid as Oid, part.membership.as_str()))
+        self.parts
+            .iter()
+            .map(|part| (part.oid as Oid, part.membership.as_str()))
     }
 
     /// The transaction that last altered the publication itself, and the publication's owner.
@@ -275,8 +298,11 @@ impl Published {
 
     /// The entry that a part's changes are published under.
     fn listing<'a>(&'a self, part: &'a Part) -> Option<&'a Listing> {
-        let parent =
-            || self.parts.iter().find(|parent| Some(parent.oid) == part.parent && parent.kind == 'p');
+        let parent = || {
+            self.parts
+                .iter()
+                .find(|parent| Some(parent.oid) == part.parent && parent.kind == 'p')
+        };
         part.listing.as_ref().or_else(|| self.listing(parent()?))
     }
 }

@@ -71,7 +71,9 @@ impl<'a> Rows<'a> {
             // A table that has since been replaced is known by its name alone.
             if table.own.oids().any(|oid| oid == relation.oid)
                 || (id.namespace.as_deref() == Some(relation.schema) && id.name == relation.name)
-                || changes.memo(table).is_some_and(|memo| memo.former.contains(&relation.oid))
+                || changes
+                    .memo(table)
+                    .is_some_and(|memo| memo.former.contains(&relation.oid))
             {
                 let binding =
                     Binding::new(self.database, self.money_decimals, (index, table), relation).await?;
@@ -83,7 +85,12 @@ impl<'a> Rows<'a> {
     }
 
     pub(super) fn truncate(&self, relations: &[Oid], changes: &Changes<'_, Wal<'_>>) {
-        let bindings = || relations.iter().filter_map(|oid| self.bindings.get(oid)).flatten();
+        let bindings = || {
+            relations
+                .iter()
+                .filter_map(|oid| self.bindings.get(oid))
+                .flatten()
+        };
         for (index, table) in self.tables.iter().enumerate() {
             if bindings().any(|binding| binding.table == index) {
                 changes.emptied(table, "its table was truncated");
@@ -110,12 +117,24 @@ impl<'a> Rows<'a> {
         for binding in self.bindings.get(&row.relation).into_iter().flatten() {
             let (table, stamp) = (
                 self.tables[binding.table],
-                Stamp { change: Change::Deleted, cursor, micros, place: ("", 0) },
+                Stamp {
+                    change: Change::Deleted,
+                    cursor,
+                    micros,
+                    place: ("", 0),
+                },
             );
-            let mut sender = Sender { binding, table, queues: &mut self.queues, changes };
+            let mut sender = Sender {
+                binding,
+                table,
+                queues: &mut self.queues,
+                changes,
+            };
             let key = binding.key.as_deref().unwrap_or_default();
             let is_left = |old: &&Vec<Cell<'_>>| {
-                row.new.as_ref().is_none_or(|new| key.iter().any(|place| old.get(*place) != new.get(*place)))
+                row.new
+                    .as_ref()
+                    .is_none_or(|new| key.iter().any(|place| old.get(*place) != new.get(*place)))
             };
             let left = row.old.as_ref().filter(is_left);
             if sender.changes.wants_only_deletions(table) {
@@ -133,8 +152,19 @@ impl<'a> Rows<'a> {
                 sender.delete(old, stamp)?;
             }
             if let Some(new) = &row.new {
-                let change = if row.is_insert || left.is_some() { Change::Created } else { Change::Updated };
-                sender.upsert(new, Stamp { change, cursor: cursor + old_cursors.cast_signed(), ..stamp })?;
+                let change = if row.is_insert || left.is_some() {
+                    Change::Created
+                } else {
+                    Change::Updated
+                };
+                sender.upsert(
+                    new,
+                    Stamp {
+                        change,
+                        cursor: cursor + old_cursors.cast_signed(),
+                        ..stamp
+                    },
+                )?;
             }
         }
         Ok(())
@@ -185,7 +215,11 @@ impl Sender<'_, '_, '_> {
         self.send(old, stamp, None)?;
         // Another row may hold the key by now, and may have been sent before this deletion.
         if let Some(key) = self.key(old).filter(|_| table.own.has_deferrable_key()) {
-            let stamp = Stamp { change: Change::Updated, cursor: stamp.cursor + 1, ..stamp };
+            let stamp = Stamp {
+                change: Change::Updated,
+                cursor: stamp.cursor + 1,
+                ..stamp
+            };
             let values = vec![Value::Lacking; binding.columns.len()];
             self.queue(Waiting {
                 binding: binding.clone(),
@@ -205,7 +239,10 @@ impl Sender<'_, '_, '_> {
         let Some(values) = binding.key_values(old) else {
             return self.changes.warn_of_unnamed_deletions(table);
         };
-        if let Err(error) = self.changes.push(table, &stamp, |record| binding.encode(values, true, record)) {
+        if let Err(error) = self
+            .changes
+            .push(table, &stamp, |record| binding.encode(values, true, record))
+        {
             log::debug!("A deletion is left out, as no row with its key was sent. {error}");
         }
     }
@@ -214,13 +251,17 @@ impl Sender<'_, '_, '_> {
     fn upsert(&mut self, new: &[Cell<'_>], stamp: Stamp<'static>) -> Result<()> {
         if self.has_unreadable_key(new) {
             // The snapshot fails for as long as the table holds that key.
-            return self.changes.reread(self.table, "a changed row's key cannot be converted to UTF-8");
+            return self
+                .changes
+                .reread(self.table, "a changed row's key cannot be converted to UTF-8");
         }
         let (binding, mut key) = (self.binding, None);
         for (column, value) in binding.columns.iter().zip(binding.values(new)) {
             if matches!(value, Value::Known(Some(text)) if column.is_outdated(text)) {
-                let cause =
-                    format!("column `{}` had another type or label when a change was made", column.name);
+                let cause = format!(
+                    "column `{}` had another type or label when a change was made",
+                    column.name
+                );
                 self.changes.reread_column(self.table, &column.name, &cause)?;
             } else if matches!(value, Value::Lacking) {
                 key = key.or_else(|| self.key(new));
@@ -238,9 +279,9 @@ impl Sender<'_, '_, '_> {
         let binding = self.binding;
         if key.is_none() && !self.queues.tables.contains_key(&binding.table) {
             let is_deleted = stamp.change == Change::Deleted;
-            return self
-                .changes
-                .push(self.table, &stamp, |record| binding.encode(binding.values(row), is_deleted, record));
+            return self.changes.push(self.table, &stamp, |record| {
+                binding.encode(binding.values(row), is_deleted, record)
+            });
         }
         let values = binding.values(row).map(|value| match value {
             Value::Known(text) => Value::Known(text.map(<[u8]>::to_vec)),
@@ -257,17 +298,29 @@ impl Sender<'_, '_, '_> {
     }
 
     fn has_unreadable_key(&self, row: &[Cell<'_>]) -> bool {
-        self.binding.key.iter().flatten().any(|place| matches!(row.get(*place), Some(Cell::Unreadable)))
+        self.binding
+            .key
+            .iter()
+            .flatten()
+            .any(|place| matches!(row.get(*place), Some(Cell::Unreadable)))
     }
 
     fn key(&self, row: &[Cell<'_>]) -> Option<Vec<String>> {
         let key = self.binding.key_of(row).filter(|_| self.binding.can_look_up)?;
-        Some(key.into_iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect())
+        Some(
+            key.into_iter()
+                .map(|text| String::from_utf8_lossy(text).into_owned())
+                .collect(),
+        )
     }
 
     fn queue(&mut self, waiting: Waiting) {
         self.queues.count += 1;
         self.queues.bytes += waiting.size();
-        self.queues.tables.entry(self.binding.table).or_default().push(waiting);
+        self.queues
+            .tables
+            .entry(self.binding.table)
+            .or_default()
+            .push(waiting);
     }
 }

@@ -27,7 +27,9 @@ impl FromStr for Lsn {
             Some((high, low)) => half(high).zip(half(low)).map(|(high, low)| high << 32 | low),
             None => text.parse().ok(),
         };
-        lsn.filter(|lsn| i64::try_from(*lsn).is_ok()).map(Self).ok_or("not an LSN")
+        lsn.filter(|lsn| i64::try_from(*lsn).is_ok())
+            .map(Self)
+            .ok_or("not an LSN")
     }
 }
 
@@ -98,7 +100,9 @@ impl Slot {
         let replace = format!("SELECT pg_drop_replication_slot('{slot}'); {create}");
         let publish =
             format!("ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete, truncate');");
-        let is_name = slot.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        let is_name = slot
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         let demands = [
             (is_logical, format!("`wal_level` is not logical. {}", enable_logical_decoding(provider))),
             (!allows_no_slot, format!("No slot is allowed. {}", set_and_restart(provider, "max_replication_slots", "10"))),

@@ -74,8 +74,14 @@ impl<'a> Stream<'a> {
             tokio::time::sleep(Duration::from_millis(10) * 2_u32.pow(attempt)).await;
             attempt += 1;
         }
-        let (Replication { incoming, mut outgoing, .. }, (is_open, mut closed)) =
-            (connection, oneshot::channel());
+        let (
+            Replication {
+                incoming,
+                mut outgoing,
+                ..
+            },
+            (is_open, mut closed),
+        ) = (connection, oneshot::channel());
         // A task of its own, since the reader waits for stdout. It is the reader that reports a lost connection.
         tokio::spawn(async move {
             while tokio::time::timeout(STATUS_INTERVAL, &mut closed).await.is_err() {
@@ -85,7 +91,11 @@ impl<'a> Stream<'a> {
             frontend::terminate(&mut goodbye);
             socket::send(&mut outgoing, &goodbye).await
         });
-        Ok(Self { incoming, encoding, _is_open: is_open })
+        Ok(Self {
+            incoming,
+            encoding,
+            _is_open: is_open,
+        })
     }
 
     /// Sends every transaction whose commit starts before `end`, unless `end_date` comes first. Gives where it stopped.
@@ -109,7 +119,9 @@ impl<'a> Stream<'a> {
                 }
                 (b'E', body) => return Err(fault(Refusal::parse(&body))),
                 (b'c' | b'C', _) => {
-                    return Err(crate::failure::from_walsender("57P01", "the server is shutting down").into());
+                    return Err(
+                        crate::failure::from_walsender("57P01", "the server is shutting down").into(),
+                    );
                 }
                 (b'N', body) => {
                     heed(Refusal::parse(&body))?;
@@ -153,7 +165,12 @@ impl<'a> Stream<'a> {
                     }
                     if changes.is_checkpoint_due(rows.waiting()) {
                         rows.flush(changes).await?;
-                        changes.checkpoint(Position { lsn: reached, ..end.clone() }).await?;
+                        changes
+                            .checkpoint(Position {
+                                lsn: reached,
+                                ..end.clone()
+                            })
+                            .await?;
                     }
                 }
                 (Message::Relation(relation), _) => {

@@ -15,7 +15,10 @@ const POOLER_WAIT: Duration = Duration::from_secs(10);
 
 /// Finds a session by its statement, since behind a pooler each transaction may run in another process.
 pub(super) fn running(marker: &str) -> String {
-    format!("backend_type = 'client backend' AND starts_with(query, {})", quote::text(marker))
+    format!(
+        "backend_type = 'client backend' AND starts_with(query, {})",
+        quote::text(marker)
+    )
 }
 
 impl Monitor for Server {

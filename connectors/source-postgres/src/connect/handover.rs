@@ -20,8 +20,11 @@ use super::Server;
 use super::login::{Session, message};
 
 /// What sqlx sets when it logs in.
-const SETTINGS: [(&str, &str); 3] =
-    [("DateStyle", "ISO, MDY"), ("client_encoding", "UTF8"), ("TimeZone", "UTC")];
+const SETTINGS: [(&str, &str); 3] = [
+    ("DateStyle", "ISO, MDY"),
+    ("client_encoding", "UTF8"),
+    ("TimeZone", "UTC"),
+];
 
 impl Server {
     /// The inner error is the database's refusal.
@@ -31,7 +34,9 @@ impl Server {
     ) -> Result<sqlx::Result<PgConnection>> {
         let session = self.start_session(options, &SETTINGS).await?;
         let no_port = |error| Error::system(format!("Cannot listen on a loopback port: {error}"));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_port)?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .map_err(no_port)?;
         let password = socket::one_time_password()?;
         let local = options
             .clone()
@@ -55,13 +60,19 @@ async fn admit(listener: TcpListener, password: &str) -> io::Result<TcpStream> {
     let (mut client, _) = listener.accept().await?;
     client.set_nodelay(true)?;
     let startup_length = client.read_u32().await?.saturating_sub(4);
-    tokio::io::copy(&mut (&mut client).take(startup_length.into()), &mut tokio::io::sink()).await?;
+    tokio::io::copy(
+        &mut (&mut client).take(startup_length.into()),
+        &mut tokio::io::sink(),
+    )
+    .await?;
     client.write_all(&message(b'R', &3_u32.to_be_bytes())).await?;
     let expected = message(b'p', format!("{password}\0").as_bytes());
     let mut given = vec![0; expected.len()];
     client.read_exact(&mut given).await?;
     if given != expected {
-        return Err(io::Error::other("another program connected to the connector's loopback port"));
+        return Err(io::Error::other(
+            "another program connected to the connector's loopback port",
+        ));
     }
     Ok(client)
 }
@@ -72,7 +83,12 @@ async fn relay(mut client: TcpStream, session: Result<Session, Bytes>) -> io::Re
         Ok(session) => session,
         Err(refusal) => return client.write_all(&message(b'E', &refusal)).await,
     };
-    let logged_in = [message(b'R', &[0; 4]), message(b'Z', b"I"), session.buffer.to_vec()].concat();
+    let logged_in = [
+        message(b'R', &[0; 4]),
+        message(b'Z', b"I"),
+        session.buffer.to_vec(),
+    ]
+    .concat();
     client.write_all(&logged_in).await?;
     socket::relay(client, session.socket).await
 }

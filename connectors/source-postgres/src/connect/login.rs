@@ -34,10 +34,18 @@ impl Server {
         let names = [
             ("user", user),
             ("database", options.get_database().unwrap_or(user)),
-            ("application_name", options.get_application_name().unwrap_or_default()),
+            (
+                "application_name",
+                options.get_application_name().unwrap_or_default(),
+            ),
         ];
         let socket = self.socket(options).await?;
-        let mut session = Session { socket, buffer: BytesMut::new(), process_id: 0, encoding: String::new() };
+        let mut session = Session {
+            socket,
+            buffer: BytesMut::new(),
+            process_id: 0,
+            encoding: String::new(),
+        };
         let mut reply = BytesMut::new();
         frontend::startup_message(names.iter().chain(settings).copied(), &mut reply)
             .map_err(Error::system)?;
@@ -69,7 +77,9 @@ impl Server {
         let (host, port, mode) = (options.get_host(), options.get_port(), options.get_ssl_mode());
         if host.starts_with('/') {
             let stream = UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
-            return Ok(Box::new(stream.map_err(|error| network::unreachable(&error, "host and port"))?));
+            return Ok(Box::new(
+                stream.map_err(|error| network::unreachable(&error, "host and port"))?,
+            ));
         }
         let mut socket = socket::open(host, port, self.tunnel.as_ref(), self.connect_timeout).await?;
         if matches!(mode, PgSslMode::Disable | PgSslMode::Allow) {
@@ -81,9 +91,9 @@ impl Server {
         match socket.read_u8().await.map_err(|error| network::lost(&error))? {
             b'S' => self.trust.encrypt(socket, host).await,
             _ if matches!(mode, PgSslMode::Prefer) => Ok(socket),
-            _ => {
-                Err(Error::config("the server refuses TLS. Turn on ssl in its settings, or change ssl_mode."))
-            }
+            _ => Err(Error::config(
+                "the server refuses TLS. Turn on ssl in its settings, or change ssl_mode.",
+            )),
         }
     }
 }
@@ -91,7 +101,9 @@ impl Server {
 /// Takes a message's tag and body off the front of a buffer, if all of it has arrived.
 #[inline]
 pub(super) fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Malformed> {
-    let Some(&[tag, ref length @ ..]) = buffer.first_chunk::<5>() else { return Ok(None) };
+    let Some(&[tag, ref length @ ..]) = buffer.first_chunk::<5>() else {
+        return Ok(None);
+    };
     let length = u32::from_be_bytes(*length).checked_sub(4).ok_or(Malformed)? as usize;
     if buffer.len() < 5 + length {
         return Ok(None);
@@ -112,8 +124,11 @@ fn authenticate(
     scram: &mut ScramSha256,
     reply: &mut BytesMut,
 ) -> Result<()> {
-    let refused =
-        |error| Error::config(format!("the server's SCRAM reply is wrong ({error}). Check host and port."));
+    let refused = |error| {
+        Error::config(format!(
+            "the server's SCRAM reply is wrong ({error}). Check host and port."
+        ))
+    };
     let written = match request.big(4)? {
         0 => Ok(()),
         3 => frontend::password_message(password, reply),

@@ -50,10 +50,16 @@ pub(crate) struct Refusal {
 impl Refusal {
     pub(crate) fn parse(body: &[u8]) -> Self {
         let field = |kind: u8| {
-            let text = body.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(&[kind]));
+            let text = body
+                .split(|byte| *byte == 0)
+                .find_map(|field| field.strip_prefix(&[kind]));
             String::from_utf8_lossy(text.unwrap_or_default()).into_owned()
         };
-        Self { code: field(b'C'), message: field(b'M'), routine: field(b'R') }
+        Self {
+            code: field(b'C'),
+            message: field(b'M'),
+            routine: field(b'R'),
+        }
     }
 }
 
@@ -71,7 +77,9 @@ impl Incoming {
             if let Some(message) = take_message(&mut self.buffer)? {
                 return Ok(message);
             }
-            self.watchdog.wait(socket::read_more(&mut self.socket, &mut self.buffer)).await??;
+            self.watchdog
+                .wait(socket::read_more(&mut self.socket, &mut self.buffer))
+                .await??;
         }
     }
 }
@@ -115,7 +123,10 @@ impl Replication {
     /// The connection is opened early, and the server may close it while the tables are described.
     async fn reconnect_if_closed(&mut self) -> Result<()> {
         if self.last_used.elapsed() < IDLE_BEFORE_PING
-            || matches!(tokio::time::timeout(PING_TIMEOUT, self.exchange(IDENTIFY)).await, Ok(Ok(_)))
+            || matches!(
+                tokio::time::timeout(PING_TIMEOUT, self.exchange(IDENTIFY)).await,
+                Ok(Ok(_))
+            )
         {
             return Ok(());
         }
@@ -125,7 +136,10 @@ impl Replication {
                 "a new connection reached another server or timeline, as after a failover. Run the sync again.",
             ));
         }
-        *self = Self { system: std::mem::take(&mut self.system), ..fresh };
+        *self = Self {
+            system: std::mem::take(&mut self.system),
+            ..fresh
+        };
         Ok(())
     }
 }
@@ -135,16 +149,30 @@ impl Server {
     pub(crate) async fn replicate(self: &Arc<Self>, provider: Provider) -> Result<Replication> {
         // SQL_ASCII turns conversion off. The server would convert every published table, and fail on any bad byte.
         let mut settings = vec![("replication", "database"), ("client_encoding", "SQL_ASCII")];
-        settings.extend(self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        settings.extend(
+            self.settings
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.as_str())),
+        );
         settings.extend(SPELLING);
-        let session =
-            self.in_time(self.start_session(self.working_options(), &settings)).await?.map_err(|body| {
-                self.locate(explain_login(Refusal::parse(&body), self.options.get_username(), provider))
+        let session = self
+            .in_time(self.start_session(self.working_options(), &settings))
+            .await?
+            .map_err(|body| {
+                self.locate(explain_login(
+                    Refusal::parse(&body),
+                    self.options.get_username(),
+                    provider,
+                ))
             })?;
         let (socket, outgoing) = tokio::io::split(session.socket);
         let watchdog = Watchdog::new(self, format!("pid = {}", session.process_id));
         Ok(Replication {
-            incoming: Incoming { socket, buffer: session.buffer, watchdog },
+            incoming: Incoming {
+                socket,
+                buffer: session.buffer,
+                watchdog,
+            },
             outgoing,
             encoding: session.encoding,
             server: Arc::clone(self),
@@ -167,9 +195,10 @@ fn explain_login(refusal: Refusal, user: &str, provider: Provider) -> Error {
         "53300" if cause.contains("max_wal_senders (currently 0)") => {
             Error::config(format!("{cause}. {}", allow_senders("10")))
         }
-        "53300" if cause.contains("max_wal_senders") => {
-            Error::transient(format!("{cause}. Wait for one to end, or allow more. {}", allow_senders("20")))
-        }
+        "53300" if cause.contains("max_wal_senders") => Error::transient(format!(
+            "{cause}. Wait for one to end, or allow more. {}",
+            allow_senders("20")
+        )),
         _ => refusal.into(),
     }
 }
@@ -177,7 +206,9 @@ fn explain_login(refusal: Refusal, user: &str, provider: Provider) -> Error {
 fn text_row(mut body: Input<'_>) -> Result<TextRow, Malformed> {
     let value = |body: &mut Input<'_>| match body.big(4)? {
         0xffff_ffff => Ok(None),
-        length => Ok(Some(String::from_utf8_lossy(body.take(length as usize)?).into_owned())),
+        length => Ok(Some(
+            String::from_utf8_lossy(body.take(length as usize)?).into_owned(),
+        )),
     };
     (0..body.big(2)?).map(|_| value(&mut body)).collect()
 }

@@ -11,10 +11,18 @@ pub(super) fn take(params: &mut Params) -> Result<Vec<(String, String)>> {
             r"settings like `-c name=value -c name=value`, with `\ ` for a space in a value",
         )
     })?;
-    if settings.extract_if(.., |(name, _)| name == "client_encoding").count() > 0 {
+    if settings
+        .extract_if(.., |(name, _)| name == "client_encoding")
+        .count()
+        > 0
+    {
         log::warn!("jdbc_url_params: client_encoding has no effect, since records are always UTF-8.");
     }
-    settings.extend(params.take("currentSchema").map(|path| ("search_path".into(), path)));
+    settings.extend(
+        params
+            .take("currentSchema")
+            .map(|path| ("search_path".into(), path)),
+    );
     Ok(settings)
 }
 
@@ -58,7 +66,10 @@ mod tests {
     fn reads_each_spelling_of_an_option() {
         let settings = parse(r" -c work_mem=1GB  -cApp.x=a\ b\\=c --lock-timeout=").unwrap();
         let expected = [("work_mem", "1GB"), ("app.x", r"a b\=c"), ("lock_timeout", "")];
-        assert_eq!(settings, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        assert_eq!(
+            settings,
+            expected.map(|(name, value)| (name.to_owned(), value.to_owned()))
+        );
     }
 
     #[test]

@@ -49,7 +49,11 @@ impl Tls {
         refuse_unmet_demands(params)?;
         let mode = mode(configured, params)?;
         if mode == Mode::Disable {
-            return Ok(Self { mode, authorities: None, identity: None });
+            return Ok(Self {
+                mode,
+                authorities: None,
+                identity: None,
+            });
         }
         let authorities = match mode >= Mode::Require {
             true => inline.authority(params)?,
@@ -67,7 +71,11 @@ impl Tls {
             _ => mode,
         };
         let authorities = authorities.as_ref().map(Material::authorities).transpose()?;
-        Ok(Self { mode, authorities, identity: inline.identity(params)? })
+        Ok(Self {
+            mode,
+            authorities,
+            identity: inline.identity(params)?,
+        })
     }
 
     pub(super) fn trust(&self) -> Trust {
@@ -85,7 +93,9 @@ impl Tls {
             tidemark_sql::tls::distrust_system_authorities();
         }
         if let Some(Identity { certificates, key }) = self.identity {
-            options = options.ssl_client_cert_from_pem(certificates).ssl_client_key_from_pem(key.expose());
+            options = options
+                .ssl_client_cert_from_pem(certificates)
+                .ssl_client_key_from_pem(key.expose());
         }
         options.ssl_mode(MODES[self.mode as usize].2)
     }
@@ -95,7 +105,9 @@ fn mode(configured: Option<Mode>, params: &mut Params) -> Result<Mode> {
     let ssl = params.take_flag("ssl")? == Some(true);
     let asked = match params.take("sslmode") {
         Some(text) => {
-            let known = MODES.iter().find(|(_, name, _)| name.eq_ignore_ascii_case(&text.replace('_', "-")));
+            let known = MODES
+                .iter()
+                .find(|(_, name, _)| name.eq_ignore_ascii_case(&text.replace('_', "-")));
             let expected = "disable, allow, prefer, require, verify-ca or verify-full";
             Some(known.ok_or_else(|| jdbc::invalid("sslmode", expected))?.0)
         }
@@ -104,7 +116,10 @@ fn mode(configured: Option<Mode>, params: &mut Params) -> Result<Mode> {
         None => None,
     };
     let mode = configured.max(asked).unwrap_or(Mode::Prefer);
-    if configured.zip(asked).is_some_and(|(configured, asked)| configured != asked) {
+    if configured
+        .zip(asked)
+        .is_some_and(|(configured, asked)| configured != asked)
+    {
         let name = MODES[mode as usize].1;
         log::warn!("ssl_mode and jdbc_url_params ask for different TLS modes. Using the stricter, {name}.");
     }
@@ -114,7 +129,10 @@ fn mode(configured: Option<Mode>, params: &mut Params) -> Result<Mode> {
 /// Ignoring one of these would give less protection than was asked for.
 fn refuse_unmet_demands(params: &mut Params) -> Result<()> {
     for key in ["channelBinding", "gssEncMode"] {
-        if params.take(key).is_some_and(|value| value.eq_ignore_ascii_case("require")) {
+        if params
+            .take(key)
+            .is_some_and(|value| value.eq_ignore_ascii_case("require"))
+        {
             return Err(Error::config(format!(
                 "jdbc_url_params: {key}=require is not supported. Remove it, and use the ssl_mode verify-full."
             )));

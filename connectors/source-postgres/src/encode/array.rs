@@ -12,7 +12,9 @@ pub(super) fn binary(item: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     let _flags_and_item_type: [u8; 8] = fields.take()?;
     let mut lengths = [0; MOST_DIMENSIONS];
     for length in lengths.get_mut(..dimensions).ok_or(Malformed)? {
-        *length = Some(fields.int32()?).filter(|length| *length > 0).ok_or(Malformed)?;
+        *length = Some(fields.int32()?)
+            .filter(|length| *length > 0)
+            .ok_or(Malformed)?;
         let _lower_bound = fields.int32()?;
     }
     nested(item, &lengths[..dimensions.max(1)], &mut fields, out)
@@ -57,8 +59,10 @@ pub(super) fn printed(item: &Codec, delimiter: u8, raw: &[u8], out: &mut Vec<u8>
                 continue;
             }
             _ => {
-                let length =
-                    rest.iter().position(|byte| *byte == delimiter || *byte == b'}').ok_or(Malformed)?;
+                let length = rest
+                    .iter()
+                    .position(|byte| *byte == delimiter || *byte == b'}')
+                    .ok_or(Malformed)?;
                 item.encode_optional(rest.split_off(..length).filter(|word| *word != b"NULL"), out)
             }
         };

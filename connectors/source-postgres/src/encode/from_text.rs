@@ -20,7 +20,11 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
         Codec::Float { .. } => return codec.encode(&parse::<f64>(text)?.to_be_bytes(), out),
         Codec::Numeric => return numeric(text, out),
         Codec::Base64 => {
-            let (pairs, _) = text.strip_prefix(r"\x").ok_or(Malformed)?.as_bytes().as_chunks::<2>();
+            let (pairs, _) = text
+                .strip_prefix(r"\x")
+                .ok_or(Malformed)?
+                .as_bytes()
+                .as_chunks::<2>();
             let byte = |pair: &[u8; 2]| u8::from_str_radix(wire::text(pair)?, 16).map_err(|_| Malformed);
             json::base64(out, &pairs.iter().map(byte).collect::<Result<Vec<_>, _>>()?);
         }
@@ -34,7 +38,11 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
         }
         Codec::Time => {
             let (time, zone) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
-            let east = zone.get(1..).map(clock).transpose()?.map(|micros| (micros / 1_000_000) as i32);
+            let east = zone
+                .get(1..)
+                .map(clock)
+                .transpose()?
+                .map(|micros| (micros / 1_000_000) as i32);
             let east = east.map(|east| if zone.starts_with('-') { -east } else { east });
             return Ok(super::time_of_day(clock(time)?, east, out));
         }
@@ -46,7 +54,11 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
 /// Takes an amount in any locale's spelling, in a currency with so many decimals.
 pub(super) fn money(raw: &[u8], decimals: u8, out: &mut Vec<u8>) -> Encoded {
     let digits: String = wire::text(raw)?.chars().filter(char::is_ascii_digit).collect();
-    let digits = format!("{:0width$}", parse::<u64>(&digits)?, width = usize::from(decimals) + 1);
+    let digits = format!(
+        "{:0width$}",
+        parse::<u64>(&digits)?,
+        width = usize::from(decimals) + 1
+    );
     let (whole, fraction) = digits.split_at(digits.len() - usize::from(decimals));
     out.extend(raw.iter().any(|byte| matches!(byte, b'-' | b'(')).then_some(b'-'));
     out.extend_from_slice(whole.as_bytes());
@@ -76,14 +88,19 @@ fn numeric(text: &str, out: &mut Vec<u8>) -> Encoded {
 /// The days since 1970 in `0044-03-15 10:00:00 BC`, and the time if there is one.
 #[inline]
 fn date(text: &str) -> Result<(i64, &str), Malformed> {
-    let (text, is_bc) = text.strip_suffix(" BC").map_or((text, false), |text| (text, true));
+    let (text, is_bc) = text
+        .strip_suffix(" BC")
+        .map_or((text, false), |text| (text, true));
     let (year, rest) = text.split_once('-').ok_or(Malformed)?;
     let year = i64::from(parse::<u32>(year)?);
     let year = if is_bc { 1 - year } else { year };
     let part = |start: usize| parse(rest.get(start..start + 2).ok_or(Malformed)?);
     // The server reaches further than chrono does, but the calendar repeats every 400 years.
     let date = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, part(0)?, part(3)?).ok_or(Malformed)?;
-    Ok((i64::from(date.to_epoch_days()) + year.div_euclid(400) * 146_097, rest.get(6..).unwrap_or_default()))
+    Ok((
+        i64::from(date.to_epoch_days()) + year.div_euclid(400) * 146_097,
+        rest.get(6..).unwrap_or_default(),
+    ))
 }
 
 /// The microseconds in `10`, `10:20`, `10:20:30` or `10:20:30.5`.

@@ -32,28 +32,43 @@ fn scalars() -> Vec<Codec> {
 #[test]
 fn copied_rows() {
     let row = [&[0, 3][..], &words(&[4, 7, -1, 0])].concat();
-    run(&[[b"PGCOPY\n\xff\r\n\0", &words(&[0, 0])[..], &row].concat(), row], |message, _| {
-        Fields::of_message(message).is_ok_and(|fields| fields.is_some_and(|fields| fields.nth(2).is_ok()))
-    });
+    run(
+        &[[b"PGCOPY\n\xff\r\n\0", &words(&[0, 0])[..], &row].concat(), row],
+        |message, _| {
+            Fields::of_message(message).is_ok_and(|fields| fields.is_some_and(|fields| fields.nth(2).is_ok()))
+        },
+    );
 }
 
 #[test]
 fn binary_values() {
     let codecs = scalars();
     run(
-        &[words(&[7]), words(&[1, 2]), words(&[0x2_0000, 2, 0x1_1388]), words(&[1, 2, 3, 4])],
+        &[
+            words(&[7]),
+            words(&[1, 2]),
+            words(&[0x2_0000, 2, 0x1_1388]),
+            words(&[1, 2, 3, 4]),
+        ],
         |raw, random| writes_json(|out| random.choice(&codecs).unwrap().encode(raw, out)),
     );
-    run(&[words(&[2, 1, 23, 2, 1, 2, 1, 4, 7, -1, 4, 8, 4, 9]), words(&[0, 0, 23])], |raw, random| {
-        writes_json(|out| Array(Box::new(random.choice(&codecs).unwrap().clone())).encode(raw, out))
-    });
+    run(
+        &[
+            words(&[2, 1, 23, 2, 1, 2, 1, 4, 7, -1, 4, 8, 4, 9]),
+            words(&[0, 0, 23]),
+        ],
+        |raw, random| {
+            writes_json(|out| Array(Box::new(random.choice(&codecs).unwrap().clone())).encode(raw, out))
+        },
+    );
 }
 
 #[test]
 fn printed_values() {
     let from_text = scalars().into_iter().map(|codec| FromText(Box::new(codec)));
-    let codecs: Vec<_> =
-        from_text.chain([Geometry, Hstore, PrintedBit, PrintedMoney(0), PrintedMoney(3)]).collect();
+    let codecs: Vec<_> = from_text
+        .chain([Geometry, Hstore, PrintedBit, PrintedMoney(0), PrintedMoney(3)])
+        .collect();
     let samples = [
         "-12.50",
         "0044-03-15 10:20:30.5+00 BC",
@@ -63,10 +78,15 @@ fn printed_values() {
         "(1,2e+24)",
         r#""a"=>"b", "c"=>NULL"#,
     ];
-    run(&samples, |raw, random| writes_json(|out| random.choice(&codecs).unwrap().encode(raw, out)));
-    run(&[r#"[0:1]={{1,"2"},{NULL,"a \"b\""}}"#, "{}", "{1,2}"], |raw, random| {
-        writes_json(|out| {
-            PrintedArray(Box::new(random.choice(&codecs).unwrap().clone()), b',').encode(raw, out)
-        })
+    run(&samples, |raw, random| {
+        writes_json(|out| random.choice(&codecs).unwrap().encode(raw, out))
     });
+    run(
+        &[r#"[0:1]={{1,"2"},{NULL,"a \"b\""}}"#, "{}", "{1,2}"],
+        |raw, random| {
+            writes_json(|out| {
+                PrintedArray(Box::new(random.choice(&codecs).unwrap().clone()), b',').encode(raw, out)
+            })
+        },
+    );
 }

@@ -56,7 +56,10 @@ type Encoded = Result<Option<Nulled>, Malformed>;
 impl Codec {
     /// Whether a value that is not NULL can still come out as null.
     pub(crate) fn may_be_nulled(&self) -> bool {
-        matches!(self, Self::Float { .. } | Self::Numeric | Self::Date | Self::Timestamp { .. })
+        matches!(
+            self,
+            Self::Float { .. } | Self::Numeric | Self::Date | Self::Timestamp { .. }
+        )
     }
 }
 
@@ -118,21 +121,29 @@ fn float(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
 }
 
 fn infinite_date(is_negative: bool, out: &mut Vec<u8>) -> Encoded {
-    Ok(Some(Nulled::unrepresentable(if is_negative { "-infinity" } else { "infinity" }, out)))
+    Ok(Some(Nulled::unrepresentable(
+        if is_negative { "-infinity" } else { "infinity" },
+        out,
+    )))
 }
 
 #[inline]
 fn uuid(bytes: [u8; 16], out: &mut Vec<u8>) {
     let mut text = [b'"'; 38];
-    uuid::Uuid::from_bytes(bytes).hyphenated().encode_lower(&mut text[1..37]);
+    uuid::Uuid::from_bytes(bytes)
+        .hyphenated()
+        .encode_lower(&mut text[1..37]);
     out.extend_from_slice(&text);
 }
 
 /// A `time`, or a `timetz`, which adds its offset in seconds west of UTC.
 fn time(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     let (micros, west) = raw.split_first_chunk().ok_or(Malformed)?;
-    let east =
-        if west.is_empty() { None } else { Some(i32::from_be_bytes(wire::exactly(west)?).saturating_neg()) };
+    let east = if west.is_empty() {
+        None
+    } else {
+        Some(i32::from_be_bytes(wire::exactly(west)?).saturating_neg())
+    };
     Ok(time_of_day(u64::from_be_bytes(*micros), east, out))
 }
 

@@ -22,7 +22,11 @@ fn java_float(value: f64) -> String {
         return format!("{value:?}");
     }
     let scientific = format!("{value:E}");
-    if scientific.contains('.') { scientific } else { scientific.replace('E', ".0E") }
+    if scientific.contains('.') {
+        scientific
+    } else {
+        scientific.replace('E', ".0E")
+    }
 }
 
 /// Turns `"a"=>"1", "b"=>NULL` into the text of a JSON object.

@@ -25,7 +25,9 @@ impl<'a> Fields<'a> {
     /// The next value, or `None` if it is NULL.
     #[inline]
     pub(crate) fn next(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
-        let Ok(length) = usize::try_from(self.int32()?) else { return Ok(None) };
+        let Ok(length) = usize::try_from(self.int32()?) else {
+            return Ok(None);
+        };
         self.0.split_off(..length).map(Some).ok_or(Malformed)
     }
 

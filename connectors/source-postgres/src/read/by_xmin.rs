@@ -53,8 +53,11 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
         .require_unbounded("Xmin has no dates. Use the `Standard` method with a date cursor")?;
     refuse_moving_conditions(&relation).await?;
     let saved = stream.state()?;
-    let definition =
-        Definition { cursor: "xmin".to_owned(), kind: CursorKind::Integer, filter: filter.clone() };
+    let definition = Definition {
+        cursor: "xmin".to_owned(),
+        kind: CursorKind::Integer,
+        filter: filter.clone(),
+    };
     let mut position = Position::resume(saved.as_ref(), definition, &table.id);
     let present = Present::load(&relation).await?;
     if let Some(State::Inherited(inherited)) = &saved {
@@ -66,7 +69,12 @@ pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<Stat
     }
 
     let column = present.column();
-    let mut reader = Reader { relation: &relation, column: &column, sees_rewrites: true, stream };
+    let mut reader = Reader {
+        relation: &relation,
+        column: &column,
+        sees_rewrites: true,
+        stream,
+    };
     reader.catch_up(&mut position).await?;
     if position.is_outdated {
         return Ok(());
@@ -142,7 +150,11 @@ impl Present {
             _parts_in_0_1_0: IgnoredAny,
             _covered_in_0_1_0: IgnoredAny,
         };
-        Ok(Self { lineage, oldest_open: now.parse(0)?, next_xid: now.parse(1)? })
+        Ok(Self {
+            lineage,
+            oldest_open: now.parse(0)?,
+            next_xid: now.parse(1)?,
+        })
     }
 
     /// Moves the bookmark back as far as its ids can no longer be trusted.
@@ -152,7 +164,10 @@ impl Present {
         };
         let (delivered, next_xid) = (delivered_below(position), i128::from(self.next_xid));
         let (bookmark, cause) = if saved.history != self.lineage.history {
-            (Bookmark::default(), "everything again, because the server has failed over or was restored")
+            (
+                Bookmark::default(),
+                "everything again, because the server has failed over or was restored",
+            )
         } else if next_xid - delivered.unwrap_or(*settled) >= LONGEST_XID_DISTANCE.into() {
             (
                 Bookmark::default(),

@@ -60,8 +60,11 @@ pub(super) async fn require_known_coordinator(database: &Database) -> Result<()>
 
 /// Fails if a column that a sequence fills has a value from a worker, above all that other nodes will hand out.
 pub(super) async fn refuse_numbers_from_workers(open: &OpenTable, column: &str) -> Result<()> {
-    let sql =
-        format!("SELECT 1 FROM {} WHERE {} >= {FIRST_WORKER_VALUE} LIMIT 1", open.name, quote::name(column));
+    let sql = format!(
+        "SELECT 1 FROM {} WHERE {} >= {FIRST_WORKER_VALUE} LIMIT 1",
+        open.name,
+        quote::name(column)
+    );
     if open.database.query(&sql).await?.is_empty() {
         return Ok(());
     }

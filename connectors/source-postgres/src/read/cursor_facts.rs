@@ -40,7 +40,11 @@ impl Writers for OpenTable {
             _ => "NULL".to_owned(),
         };
         // With a filter, a partial index is taken to have been made for it.
-        let is_usable = if options.filter.is_some() { "true" } else { "indpred IS NULL" };
+        let is_usable = if options.filter.is_some() {
+            "true"
+        } else {
+            "indpred IS NULL"
+        };
         let is_plain = self.table.kind == Kind::Table && !self.table.has_children;
         let is_copied = match is_plain {
             true => format!("SELECT FROM pg_subscription_rel WHERE srrelid = {oid}"),
@@ -54,7 +58,11 @@ impl Writers for OpenTable {
         let row = self.database.query_one(&sql).await?;
         let can_be_indexed = self.table.kind != Kind::Derived && !encodes_text;
         let index_remedy = (!row.flag(0) && can_be_indexed).then(|| {
-            format!("Run: CREATE INDEX ON {} ({});", self.name, cursor.expression.replace("::text", ""))
+            format!(
+                "Run: CREATE INDEX ON {} ({});",
+                self.name,
+                cursor.expression.replace("::text", "")
+            )
         });
         let defies_collation = cursor.kind == CursorKind::Text && source.collation != BYTE_ORDER;
         if row.flag(2) {

@@ -29,8 +29,15 @@ impl Dialect for OpenTable {
         let (is_common_era, year) = time.year_ce();
         let era = if is_common_era { "" } else { " BC" };
         // A date compares with a timestamp as its midnight, and no zone shifts either.
-        let kind = if kind == CursorKind::Instant { "timestamptz" } else { "timestamp" };
-        format!("'{year:04}-{}+00{era}'::{kind}", time.format("%m-%d %H:%M:%S%.6f"))
+        let kind = if kind == CursorKind::Instant {
+            "timestamptz"
+        } else {
+            "timestamp"
+        };
+        format!(
+            "'{year:04}-{}+00{era}'::{kind}",
+            time.format("%m-%d %H:%M:%S%.6f")
+        )
     }
 
     fn key_value(_: &Column, printed: &str) -> String {
@@ -72,7 +79,10 @@ impl Dialect for OpenTable {
             _ => format!("{cursor} > '-infinity'"),
         };
         let is_nullable = column.is_nullable && fallback.is_none_or(|fallback| fallback.is_nullable);
-        CursorColumn { is_present, ..CursorColumn::plain(cursor, kind, is_nullable) }
+        CursorColumn {
+            is_present,
+            ..CursorColumn::plain(cursor, kind, is_nullable)
+        }
     }
 
     /// Infinities become the nearest value that a cursor can hold.
@@ -86,7 +96,11 @@ impl Dialect for OpenTable {
             CursorKind::Decimal => {
                 let mut digits = Vec::new();
                 let nulled = Codec::Numeric.encode(raw, &mut digits)?;
-                let digits = if nulled.is_some() { DECIMAL_HORIZON } else { wire::text(&digits)? };
+                let digits = if nulled.is_some() {
+                    DECIMAL_HORIZON
+                } else {
+                    wire::text(&digits)?
+                };
                 Cursor::Decimal(digits.parse().map_err(|_| Malformed)?)
             }
         }))
@@ -96,7 +110,8 @@ impl Dialect for OpenTable {
 #[inline]
 fn since_2000(micros: i64) -> Cursor {
     let latest = DateTime::<Utc>::MAX_UTC.timestamp() * 1_000_000;
-    let micros =
-        micros.saturating_add(EPOCH_DAYS * MICROS_PER_DAY).clamp(EARLIEST_SECOND * 1_000_000, latest);
+    let micros = micros
+        .saturating_add(EPOCH_DAYS * MICROS_PER_DAY)
+        .clamp(EARLIEST_SECOND * 1_000_000, latest);
     Cursor::Time(DateTime::from_timestamp_micros(micros).unwrap_or_default())
 }

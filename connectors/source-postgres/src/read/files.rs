@@ -40,7 +40,11 @@ pub(super) async fn size(database: &Database, table: &Table) -> Result<Size> {
             query.await?
         }
     };
-    Ok(Size { rows: row.parse(0)?, bytes: row.parse(1)?, has_wide_rows: row.flag(2) || !table.is_plain() })
+    Ok(Size {
+        rows: row.parse(0)?,
+        bytes: row.parse(1)?,
+        has_wide_rows: row.flag(2) || !table.is_plain(),
+    })
 }
 
 /// Where a table's rows lie at one moment.

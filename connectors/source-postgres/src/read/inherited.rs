@@ -8,7 +8,11 @@ use tidemark_sql::read::Inherited;
 pub(crate) fn from_airbyte(saved: &Value) -> Option<Inherited> {
     let xmin = || {
         let xid = |key: &str| saved[key].as_u64().or_else(|| saved[key].as_str()?.parse().ok());
-        let low_half = || xid("xmin").or_else(|| xid("xmin_xid_value")).map(|xid| (xid, xid >> 32 > 0));
+        let low_half = || {
+            xid("xmin")
+                .or_else(|| xid("xmin_xid_value"))
+                .map(|xid| (xid, xid >> 32 > 0))
+        };
         let (xid, has_epoch) = xid("xmin_raw_value").map(|xid| (xid, true)).or_else(low_half)?;
         Some(Inherited::Other(json!({"xmin": xid, "has_epoch": has_epoch})))
     };
@@ -34,5 +38,8 @@ pub(super) fn xmin_bookmark(inherited: &Inherited, stream: &StreamId, next_xid: 
         _ => None,
     };
     let xid = xid.filter(|xid| *xid <= next_xid);
-    xid.map_or_else(|| Inherited::start_again(stream), |xid| Bookmark::below(Cursor::Integer(xid.into())))
+    xid.map_or_else(
+        || Inherited::start_again(stream),
+        |xid| Bookmark::below(Cursor::Integer(xid.into())),
+    )
 }

@@ -50,7 +50,9 @@ impl Attempt for Postgres {
 }
 
 pub(crate) async fn check_filter(database: &Database, id: &StreamId, options: &StreamOptions) -> Result<()> {
-    let Some(filter) = &options.filter else { return Ok(()) };
+    let Some(filter) = &options.filter else {
+        return Ok(());
+    };
     let mut transaction = database.begin().await?;
     transaction
         .execute_one(read::filter_trial(&quote::relation(id), filter))

@@ -30,10 +30,17 @@ pub(crate) async fn find_tables(
     source: &Postgres,
     streams: &[&ConfiguredStream],
 ) -> Result<Vec<Result<Table>>> {
-    let only_schema = source.config.schemas.first().filter(|_| source.config.schemas.len() == 1);
+    let only_schema = source
+        .config
+        .schemas
+        .first()
+        .filter(|_| source.config.schemas.len() == 1);
     let id = |configured: &&ConfiguredStream| {
         let id = configured.stream.id();
-        StreamId { namespace: id.namespace.or_else(|| only_schema.cloned()), ..id }
+        StreamId {
+            namespace: id.namespace.or_else(|| only_schema.cloned()),
+            ..id
+        }
     };
     let ids: Vec<_> = streams.iter().map(id).collect();
     let names: Vec<_> = ids.iter().map(|id| id.name.clone()).collect();
@@ -91,7 +98,11 @@ impl OpenTable {
         let shape = table.shape();
         let selected = shape.select(configured)?;
         let size = files::size(&source.database, &table).await?;
-        Ok((Self::new(&source.database, table, configured, selected), shape, size))
+        Ok((
+            Self::new(&source.database, table, configured, selected),
+            shape,
+            size,
+        ))
     }
 
     fn new(
@@ -103,7 +114,13 @@ impl OpenTable {
         let shape = table.shape();
         let codec = |place: usize| table.columns[place].kind.codec.clone();
         let encoder = RowEncoder::new(&shape, &selected, &shape.folding_key(configured), codec);
-        Self { database: Arc::clone(database), name: quote::relation(&table.id), table, selected, encoder }
+        Self {
+            database: Arc::clone(database),
+            name: quote::relation(&table.id),
+            table,
+            selected,
+            encoder,
+        }
     }
 
     /// Begins a transaction in which the table can be neither altered nor rewritten, and runs `probe` in it.
@@ -120,7 +137,11 @@ impl OpenTable {
             // Statistics lag most at the newest values, and can make a scan of the whole table look cheap.
             transaction.queue("SET LOCAL enable_seqscan = off");
         }
-        transaction.queue(&format!("SELECT FROM {} WHERE {} LIMIT 0", self.name, selection.condition()));
+        transaction.queue(&format!(
+            "SELECT FROM {} WHERE {} LIMIT 0",
+            self.name,
+            selection.condition()
+        ));
         let oid = format!("{}::regclass::oid", quote::text(&self.name));
         let layout = format!(
             "SELECT string_agg(concat_ws(':', attnum, atttypid, attcollation), ',' ORDER BY attnum), {oid} FROM pg_attribute \
@@ -132,11 +153,17 @@ impl OpenTable {
             .columns
             .iter()
             .map(|column| format!("{}:{}:{}", column.number, column.type_oid, column.collation));
-        let expected = [described.collect::<Vec<_>>().join(","), self.table.oid.to_string()].map(Some);
+        let expected = [
+            described.collect::<Vec<_>>().join(","),
+            self.table.oid.to_string(),
+        ]
+        .map(Some);
         // Binary values carry no type, so a retyped column would decode to wrong values. The next attempt
         // compares the table with its basis, which says what the change means for the rows that were sent.
         if rows.pop().is_none_or(|layout| layout.texts() != expected) {
-            return Err(Error::transient("the table's columns changed during the read. Run the sync again."));
+            return Err(Error::transient(
+                "the table's columns changed during the read. Run the sync again.",
+            ));
         }
         Ok((transaction, rows.pop()))
     }
@@ -151,7 +178,9 @@ impl Rows for OpenTable {
 
     fn select_list(&self) -> Vec<String> {
         let columns = self.selected.iter().map(|place| &self.table.columns[*place]);
-        columns.map(|column| column.kind.select(&quote::name(&column.name))).collect()
+        columns
+            .map(|column| column.kind.select(&quote::name(&column.name)))
+            .collect()
     }
 
     async fn begin(&self, selection: &Selection, probe: &str) -> Result<(Transaction, Option<TextRow>)> {
@@ -167,7 +196,10 @@ impl Rows for OpenTable {
         let mut copy = transaction.copy(&format!("SELECT {query}")).await?;
         while let Some(message) = copy.next().await? {
             if let Some(fields) = Fields::of_message(&message)?
-                && sink.add(&CopiedRow { fields, encoder: &self.encoder })?
+                && sink.add(&CopiedRow {
+                    fields,
+                    encoder: &self.encoder,
+                })?
             {
                 sink.make_room().await;
             }
@@ -185,7 +217,10 @@ impl Describe for OpenTable {
 
     async fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> Result<Basis> {
         let Self { database, table, .. } = self;
-        let definition = Definition::load(database, &[table]).await?.remove(&table.oid).unwrap_or_default();
+        let definition = Definition::load(database, &[table])
+            .await?
+            .remove(&table.oid)
+            .unwrap_or_default();
         let mut basis = definition.basis(table, &self.selected, key);
         if let Some(saved) = saved {
             definition.examine(database, table, &mut basis, saved).await?;
@@ -196,7 +231,9 @@ impl Describe for OpenTable {
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Self> {
         let id = &self.table.id;
         let condition = format!("c.relname = {}", quote::text(&id.name));
-        let table = Table::list(&self.database, &condition, |found| found == id).await?.pop();
+        let table = Table::list(&self.database, &condition, |found| found == id)
+            .await?
+            .pop();
         let table = table
             .ok_or_else(|| Error::transient("the table was dropped during the read. Run the sync again."))?;
         let selected = table.shape().selected(configured);
@@ -205,7 +242,9 @@ impl Describe for OpenTable {
 
     fn in_parts(&self, ids: &[&str]) -> Option<String> {
         let oids = quote::text(&format!("{{{}}}", ids.join(",")));
-        self.table.has_tableoid().then(|| format!("tableoid = ANY ({oids}::oid[])"))
+        self.table
+            .has_tableoid()
+            .then(|| format!("tableoid = ANY ({oids}::oid[])"))
     }
 }
 

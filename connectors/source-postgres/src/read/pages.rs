@@ -58,7 +58,10 @@ impl Storage for OpenTable {
     ) -> Result<(Transaction, String, Option<Value>)> {
         let span: PageSpan = super::saved(left)?;
         let (transaction, row) = self.lock(selection, &Files::query(self)).await?;
-        let files = row.map(|row| Files::from_row(self, &row)).transpose()?.filter(|files| span.fits(files));
+        let files = row
+            .map(|row| Files::from_row(self, &row))
+            .transpose()?
+            .filter(|files| span.fits(files));
         let files = files.ok_or_else(|| {
             Error::transient("the table was rewritten during the read. Run the sync again.")
         })?;
@@ -77,7 +80,13 @@ impl PageSpan {
         // The size comes second, so that it counts the pages of every transaction that is taken as ended.
         let (horizon, open) = open_transactions(source).await?;
         let storage = Files::load(source).await?;
-        let span = Self { storage: storage.name, horizon, open, next: 0, end: storage.pages };
+        let span = Self {
+            storage: storage.name,
+            horizon,
+            open,
+            next: 0,
+            end: storage.pages,
+        };
         Ok((storage.is_plain && storage.pages > 0).then_some(span))
     }
 
@@ -92,19 +101,27 @@ impl PageSpan {
     /// The condition for the next range of at most `rows` rows, and what is left after it.
     fn cut(self, storage: &Files, rows: u64) -> (String, Option<Self>) {
         let open = self.open.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-        let is_newer =
-            format!("({} OR xmin = ANY ('{{{open}}}'::xid[]))", files::written_since(self.horizon));
+        let is_newer = format!(
+            "({} OR xmin = ANY ('{{{open}}}'::xid[]))",
+            files::written_since(self.horizon)
+        );
         if self.next >= self.end {
             let nothing_was_written = storage.next_xid == self.horizon && self.open.is_empty();
             let is_beyond = format!("ctid >= '({},0)'::tid", self.next);
             return (
-                if nothing_was_written { is_beyond } else { format!("({is_beyond} OR {is_newer})") },
+                if nothing_was_written {
+                    is_beyond
+                } else {
+                    format!("({is_beyond} OR {is_newer})")
+                },
                 None,
             );
         }
         let next = self.next + (rows / ROWS_PER_PAGE / storage.files.max(1)).max(1);
-        let condition =
-            format!("ctid >= '({},0)'::tid AND ctid < '({next},0)'::tid AND NOT {is_newer}", self.next);
+        let condition = format!(
+            "ctid >= '({},0)'::tid AND ctid < '({next},0)'::tid AND NOT {is_newer}",
+            self.next
+        );
         (condition, Some(Self { next, ..self }))
     }
 }
@@ -112,7 +129,10 @@ impl PageSpan {
 /// An id, and those below it that are still open. A snapshot's own list would leave out savepoints.
 async fn open_transactions(source: &OpenTable) -> Result<(u64, Vec<u32>)> {
     let database = &source.database;
-    let Range { start: oldest, end: next } = transactions::id_span(database).await?;
+    let Range {
+        start: oldest,
+        end: next,
+    } = transactions::id_span(database).await?;
     if oldest < next && next - oldest <= MOST_XIDS_ASKED {
         let sql = format!(
             "SELECT id % 4294967296 FROM generate_series({oldest}::int8, {next} - 1) AS id \

@@ -69,13 +69,24 @@ pub(super) async fn list(
     }
     for row in rows {
         let transactions = &mut listing.transactions;
-        let ids = if row.flag(0) { &mut transactions.prepared } else { &mut transactions.running };
+        let ids = if row.flag(0) {
+            &mut transactions.prepared
+        } else {
+            &mut transactions.running
+        };
         ids.insert(row.text(1).to_owned());
-        let began = row.parse(3).ok().and_then(|second| DateTime::from_timestamp(second, 0));
+        let began = row
+            .parse(3)
+            .ok()
+            .and_then(|second| DateTime::from_timestamp(second, 0));
         listing.earliest = listing.earliest.into_iter().chain(began).min();
-        listing.names.push((row.text(1).to_owned(), row.text(2).to_owned()));
+        listing
+            .names
+            .push((row.text(1).to_owned(), row.text(2).to_owned()));
     }
-    awaited.iter().for_each(|awaited| follow_scripts(&mut listing.transactions, awaited));
+    awaited
+        .iter()
+        .for_each(|awaited| follow_scripts(&mut listing.transactions, awaited));
     // An earlier run on a standby knew the transactions that it waited for only by their bounds.
     if awaited.iter().any(|awaited| awaited.span.is_some()) {
         listing.transactions.span = running_ids(database).await?;
@@ -87,8 +98,9 @@ pub(super) async fn list(
 /// transactions of a script that is sent as one message share its `now()`.
 fn follow_scripts(listed: &mut Transactions, awaited: &Transactions) {
     let goes_on = |id: &&String| {
-        let parts =
-            id.split_once('/').and_then(|(backend, number)| Some((backend, number.parse::<u64>().ok()?)));
+        let parts = id
+            .split_once('/')
+            .and_then(|(backend, number)| Some((backend, number.parse::<u64>().ok()?)));
         parts.is_some_and(|(backend, number)| {
             (1..=SCRIPT_TRANSACTIONS)
                 .any(|step| listed.running.contains(&format!("{backend}/{}", number + step)))

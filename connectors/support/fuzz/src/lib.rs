@@ -41,9 +41,16 @@ pub fn run(samples: &[impl AsRef<[u8]>], mut decode: impl FnMut(&[u8], &mut Rng)
         }
         LARGEST.set(0);
         taken += u32::from(decode(&input, &mut random));
-        assert!(LARGEST.get() <= LARGEST_ALLOCATION, "{} bytes were allocated for {input:?}", LARGEST.get());
+        assert!(
+            LARGEST.get() <= LARGEST_ALLOCATION,
+            "{} bytes were allocated for {input:?}",
+            LARGEST.get()
+        );
     }
-    assert!((ROUNDS / 50..ROUNDS).contains(&taken), "{taken} of {ROUNDS} inputs were taken");
+    assert!(
+        (ROUNDS / 50..ROUNDS).contains(&taken),
+        "{taken} of {ROUNDS} inputs were taken"
+    );
 }
 
 /// Whether `encode` succeeds, in which case it must have written one JSON value.
@@ -52,7 +59,11 @@ pub fn writes_json<T, E>(encode: impl FnOnce(&mut Vec<u8>) -> Result<T, E>) -> b
     let mut out = Vec::new();
     let is_taken = encode(&mut out).is_ok();
     let is_json = || serde_json::from_slice::<serde::de::IgnoredAny>(&out).is_ok();
-    assert!(!is_taken || is_json(), "not JSON: {}", String::from_utf8_lossy(&out));
+    assert!(
+        !is_taken || is_json(),
+        "not JSON: {}",
+        String::from_utf8_lossy(&out)
+    );
     is_taken
 }
 
@@ -65,6 +76,9 @@ fn damage(input: &mut Vec<u8>, random: &mut Rng) {
         2 => drop(input.splice(other..other, input[at..end].to_vec())),
         // These make the lengths that matter: zero, the largest, and the largest that is positive.
         3 => input[at..end].fill([0, 0x7f, 0x80, 0xfe, 0xff][random.usize(..5)]),
-        _ => input.get_mut(at).into_iter().for_each(|byte| *byte = random.u8(..)),
+        _ => input
+            .get_mut(at)
+            .into_iter()
+            .for_each(|byte| *byte = random.u8(..)),
     }
 }

@@ -19,15 +19,24 @@ impl Endpoint {
         } else {
             format!("https://{address}")
         });
-        let root = root.ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-            Error::config(format!("`{key}` is not a web address. Write it like https://example.com:8443."))
-        })?;
+        let root = root
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| {
+                Error::config(format!(
+                    "`{key}` is not a web address. Write it like https://example.com:8443."
+                ))
+            })?;
         if root.password().is_some() {
             return Err(Error::config(format!(
                 "`{key}` holds a password, which would show in forms and logs. Move it to its own key."
             )));
         }
-        Ok(Self { key, root, authorities: None })
+        Ok(Self {
+            key,
+            root,
+            authorities: None,
+        })
     }
 
     /// Trusts only the authorities in some PEM text, which the config holds under `key`.
@@ -39,7 +48,10 @@ impl Endpoint {
                 "`{key}` holds no certificate. Paste the PEM text, with its BEGIN and END lines."
             ))
         })?;
-        Ok(Self { authorities: Some(authorities), ..self })
+        Ok(Self {
+            authorities: Some(authorities),
+            ..self
+        })
     }
 
     /// The address itself.
@@ -55,7 +67,10 @@ impl Endpoint {
     /// The address of a resource below this one. Each segment is escaped, so any name stays one segment.
     pub fn url<S: AsRef<str>>(&self, segments: impl IntoIterator<Item = S>) -> Url {
         let mut url = self.root.clone();
-        url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(segments);
+        url.path_segments_mut()
+            .expect("a web address has a path")
+            .pop_if_empty()
+            .extend(segments);
         url
     }
 }

@@ -25,7 +25,11 @@ use tidemark_protocol::Secret;
 
 /// The value of an `Authorization` header for a user and a password.
 pub fn basic(username: &str, password: &str) -> Secret {
-    format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}"))).into()
+    format!(
+        "Basic {}",
+        BASE64_STANDARD.encode(format!("{username}:{password}"))
+    )
+    .into()
 }
 
 /// The value of an `Authorization` header for a token.

@@ -61,8 +61,12 @@ impl<A: Paged> Client<A> {
     /// Fails if a page ends its listing before the last page that the one before it announced. The listing may have
     /// shrunk meanwhile, so its first page is asked again.
     pub async fn verify_end(&self, page: &Page, first: &Request, token: Option<&str>) -> Result<()> {
-        let Some((link, last)) = token.and_then(|token| token.split_once(LAST_PAGE)) else { return Ok(()) };
-        let Some(number) = page_number(link) else { return Ok(()) };
+        let Some((link, last)) = token.and_then(|token| token.split_once(LAST_PAGE)) else {
+            return Ok(());
+        };
+        let Some(number) = page_number(link) else {
+            return Ok(());
+        };
         if page.next.is_some() || last.parse().ok() <= Some(number) {
             return Ok(());
         }
@@ -107,17 +111,31 @@ impl<A: Paged> Client<A> {
             return Ok(page);
         }
         let mut document: Value = self.parse(reply)?;
-        let text = |pointer: &str| document.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
+        let text = |pointer: &str| {
+            document
+                .pointer(pointer)?
+                .as_str()
+                .filter(|text| !text.is_empty())
+        };
         page.next = match A::PAGING {
             Paging::LinkHeader => self.next_in_header(reply, token)?,
             Paging::Cursor { next, .. } => text(next).map(str::to_owned),
             Paging::CursorInLink { next, parameter } => text(next).or(reply.link("next")).map(|link| {
                 // A cursor in base64 may come with its plus signs unescaped.
-                parameter_in(link, parameter).unwrap_or_default().replace(' ', "+")
+                parameter_in(link, parameter)
+                    .unwrap_or_default()
+                    .replace(' ', "+")
             }),
         };
-        if page.next.as_deref().is_some_and(|next| next.is_empty() || Some(next) == token) {
-            return Err(self.error(Failure::Transient, "a page does not lead on to the next. Run again."));
+        if page
+            .next
+            .as_deref()
+            .is_some_and(|next| next.is_empty() || Some(next) == token)
+        {
+            return Err(self.error(
+                Failure::Transient,
+                "a page does not lead on to the next. Run again.",
+            ));
         }
         A::verify(&document)?;
         let pointer = request.items.unwrap_or(A::ITEMS);
@@ -130,7 +148,8 @@ impl<A: Paged> Client<A> {
 
     /// Fetches a whole listing, and keeps what `keep` makes of each item.
     pub async fn list<T>(&self, first: Request, keep: impl FnMut(Value) -> Option<T>) -> Result<Vec<T>> {
-        self.gather(self.page(first.clone(), None).await?, first, keep).await
+        self.gather(self.page(first.clone(), None).await?, first, keep)
+            .await
     }
 
     /// Fetches a whole listing.
@@ -152,7 +171,9 @@ impl<A: Paged> Client<A> {
         let (mut kept, mut tokens) = (Vec::new(), Tokens::default());
         loop {
             kept.extend(page.items.into_iter().filter_map(&mut keep));
-            let Some(token) = tokens.follow(page.next)? else { return Ok(kept) };
+            let Some(token) = tokens.follow(page.next)? else {
+                return Ok(kept);
+            };
             page = self.page(first.clone(), Some(&token)).await?;
         }
     }
@@ -164,7 +185,10 @@ impl<A: Paged> Client<A> {
         Ok(match (A::PAGING, &mut request.body) {
             (Paging::LinkHeader, _) => {
                 let link = token.split_once(LAST_PAGE).map_or(token, |(link, _)| link);
-                Request { url: self.own(&request.url, link, "link to its next page")?, ..request }
+                Request {
+                    url: self.own(&request.url, link, "link to its next page")?,
+                    ..request
+                }
             }
             (Paging::Cursor { parameter, .. } | Paging::CursorInLink { parameter, .. }, None) => {
                 request.query(parameter, token)
@@ -180,7 +204,9 @@ impl<A: Paged> Client<A> {
 fn parameter_in(link: &str, name: &str) -> Option<String> {
     let query = link.split_once('?')?.1.split('#').next()?;
     let mut pairs = url::form_urlencoded::parse(query.as_bytes());
-    pairs.find(|(found, _)| found == name).map(|(_, value)| value.into_owned())
+    pairs
+        .find(|(found, _)| found == name)
+        .map(|(_, value)| value.into_owned())
 }
 
 fn page_number(link: &str) -> Option<u64> {

@@ -48,7 +48,9 @@ impl Reply {
 
     /// How long it is until a time on the service's clock.
     pub fn until(&self, time: DateTime<Utc>) -> Duration {
-        (time - self.date().unwrap_or_else(Utc::now)).to_std().unwrap_or_default()
+        (time - self.date().unwrap_or_else(Utc::now))
+            .to_std()
+            .unwrap_or_default()
     }
 
     /// The address in `Link: <address>; rel="relation"`.
@@ -60,8 +62,11 @@ impl Reply {
             .filter_map(|value| value.to_str().ok())
             .flat_map(|text| text.split('<'));
         let wanted = format!("rel={relation}");
-        let is_wanted =
-            |relations: &str| relations.split([';', ',']).any(|part| part.trim().replace('"', "") == wanted);
+        let is_wanted = |relations: &str| {
+            relations
+                .split([';', ','])
+                .any(|part| part.trim().replace('"', "") == wanted)
+        };
         links
             .filter_map(|link| link.split_once('>'))
             .find(|(_, relations)| is_wanted(relations))

@@ -18,14 +18,29 @@ pub struct Request {
 impl Request {
     /// A request with any method.
     pub fn new(method: Method, url: Url, body: Option<Value>) -> Self {
-        Self { method, url, body, headers: Vec::new(), items: None }
+        Self {
+            method,
+            url,
+            body,
+            headers: Vec::new(),
+            items: None,
+        }
     }
 
     /// Adds a parameter to the query, in the place of any with that name.
     #[must_use]
     pub fn query(mut self, name: &str, value: &str) -> Self {
-        let others: Vec<_> = self.url.query_pairs().into_owned().filter(|(other, _)| other != name).collect();
-        self.url.query_pairs_mut().clear().extend_pairs(others).append_pair(name, value);
+        let others: Vec<_> = self
+            .url
+            .query_pairs()
+            .into_owned()
+            .filter(|(other, _)| other != name)
+            .collect();
+        self.url
+            .query_pairs_mut()
+            .clear()
+            .extend_pairs(others)
+            .append_pair(name, value);
         self
     }
 
@@ -39,12 +54,16 @@ impl Request {
     /// Has the service answer "304 Not Modified" if the resource still has this ETag.
     #[must_use]
     pub fn unless(self, tag: Option<&str>) -> Self {
-        tag.into_iter().fold(self, |request, tag| request.header("if-none-match", tag))
+        tag.into_iter()
+            .fold(self, |request, tag| request.header("if-none-match", tag))
     }
 
     /// Says, as a JSON pointer, where a page of the reply has its items.
     #[must_use]
     pub fn items_at(self, pointer: &'static str) -> Self {
-        Self { items: Some(pointer), ..self }
+        Self {
+            items: Some(pointer),
+            ..self
+        }
     }
 }

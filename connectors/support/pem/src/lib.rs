@@ -24,21 +24,30 @@ pub enum Unreadable {
 impl Block {
     /// The block in the strict form that every parser takes.
     pub fn encode(&self) -> String {
-        let lines: String = self.der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+        let lines: String = self
+            .der
+            .chunks(48)
+            .map(|line| BASE64_STANDARD.encode(line) + "\n")
+            .collect();
         format!("-----BEGIN {0}-----\n{lines}-----END {0}-----\n", self.label)
     }
 }
 
 /// Finds every block in PEM text, in binary DER, or in the base64 of either.
 pub fn parse(input: &[u8]) -> Result<Vec<Block>, Unreadable> {
-    let text = String::from_utf8_lossy(input).replace("\\r", "").replace("\\n", "\n");
+    let text = String::from_utf8_lossy(input)
+        .replace("\\r", "")
+        .replace("\\n", "\n");
     if text.contains("-----BEGIN ") {
         return text.split("-----BEGIN ").skip(1).map(block).collect();
     }
     match input {
         // A DER sequence with a long length, or one that spans the input.
         [0x30, length, rest @ ..] if *length > 0x80 || usize::from(*length) == rest.len() => {
-            Ok(vec![Block { label: String::new(), der: input.to_vec() }])
+            Ok(vec![Block {
+                label: String::new(),
+                der: input.to_vec(),
+            }])
         }
         _ => parse(&decode(&text)?),
     }
@@ -47,10 +56,20 @@ pub fn parse(input: &[u8]) -> Result<Vec<Block>, Unreadable> {
 /// The blocks of some PEM text whose label ends in `kind`, in strict form. `None` if there are none.
 pub fn tidy(text: &str, kind: &str) -> Option<String> {
     let blocks = parse(text.as_bytes()).ok()?.into_iter();
-    let blocks = blocks
-        .map(|block| if block.label.is_empty() { Block { label: kind.to_owned(), ..block } } else { block });
-    let tidied: String =
-        blocks.filter(|block| block.label.ends_with(kind)).map(|block| block.encode()).collect();
+    let blocks = blocks.map(|block| {
+        if block.label.is_empty() {
+            Block {
+                label: kind.to_owned(),
+                ..block
+            }
+        } else {
+            block
+        }
+    });
+    let tidied: String = blocks
+        .filter(|block| block.label.ends_with(kind))
+        .map(|block| block.encode())
+        .collect();
     Some(tidied).filter(|tidied| !tidied.is_empty())
 }
 
@@ -60,12 +79,18 @@ fn block(text: &str) -> Result<Block, Unreadable> {
     if body.contains("Proc-Type:") {
         return Err(Unreadable::LegacyEncryption);
     }
-    Ok(Block { label: label.to_owned(), der: decode(body)? })
+    Ok(Block {
+        label: label.to_owned(),
+        der: decode(body)?,
+    })
 }
 
 fn decode(text: &str) -> Result<Vec<u8>, Unreadable> {
     let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
-    bytes.ok().filter(|bytes| !bytes.is_empty()).ok_or(Unreadable::Damaged)
+    bytes
+        .ok()
+        .filter(|bytes| !bytes.is_empty())
+        .ok_or(Unreadable::Damaged)
 }
 
 #[cfg(test)]
@@ -74,7 +99,10 @@ mod tests {
 
     #[test]
     fn reads_every_way_of_pasting() {
-        let block = Block { label: "CERTIFICATE".into(), der: (0..200).collect() };
+        let block = Block {
+            label: "CERTIFICATE".into(),
+            der: (0..200).collect(),
+        };
         let pem = block.encode();
         for pasted in [
             pem.replace('\n', " "),
@@ -84,7 +112,11 @@ mod tests {
             format!("subject=CN = db\n\"{pem}\""),
             BASE64_STANDARD.encode(&pem),
         ] {
-            assert_eq!(parse(pasted.as_bytes()).unwrap(), std::slice::from_ref(&block), "{pasted}");
+            assert_eq!(
+                parse(pasted.as_bytes()).unwrap(),
+                std::slice::from_ref(&block),
+                "{pasted}"
+            );
         }
     }
 

@@ -38,7 +38,9 @@ impl Table {
 
     /// The column that stands in where a cursor of this kind is NULL, if one is set.
     pub fn fallback_column(&self, options: &StreamOptions, kind: CursorKind) -> Result<Option<&Column>> {
-        let Some(name) = &options.cursor_fallback else { return Ok(None) };
+        let Some(name) = &options.cursor_fallback else {
+            return Ok(None);
+        };
         let column = self.require(name, "`cursor_fallback`")?;
         if column.cursor != Some(kind) {
             return Err(Error::config(format!(

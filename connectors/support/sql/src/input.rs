@@ -22,13 +22,20 @@ impl<'a> Input<'a> {
     /// A number of up to eight bytes, the highest first.
     #[inline]
     pub fn big(&mut self, length: usize) -> Result<u64, Malformed> {
-        Ok(self.take(length)?.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+        Ok(self
+            .take(length)?
+            .iter()
+            .fold(0, |number, byte| number << 8 | u64::from(*byte)))
     }
 
     /// A number of up to eight bytes, the lowest first.
     #[inline]
     pub fn little(&mut self, length: usize) -> Result<u64, Malformed> {
-        Ok(self.take(length)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+        Ok(self
+            .take(length)?
+            .iter()
+            .rev()
+            .fold(0, |number, byte| number << 8 | u64::from(*byte)))
     }
 
     /// The bytes up to a NUL, which is dropped.

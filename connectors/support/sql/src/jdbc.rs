@@ -11,7 +11,11 @@ impl Params {
     /// Reads URL-encoded `key=value` pairs joined by `&`.
     pub fn parse(text: &str) -> Result<Self> {
         let mut pairs = Vec::new();
-        let pieces = text.trim_start_matches('?').split('&').map(str::trim).filter(|piece| !piece.is_empty());
+        let pieces = text
+            .trim_start_matches('?')
+            .split('&')
+            .map(str::trim)
+            .filter(|piece| !piece.is_empty());
         for (index, piece) in pieces.enumerate() {
             match form_urlencoded::parse(piece.as_bytes()).next() {
                 // JDBC drivers take a bare `ssl` as true.
@@ -32,7 +36,10 @@ impl Params {
 
     /// Removes a key, whatever its case, and returns the last value given for it.
     pub fn take(&mut self, key: &str) -> Option<String> {
-        self.0.extract_if(.., |(name, _)| name.eq_ignore_ascii_case(key)).last().map(|(_, value)| value)
+        self.0
+            .extract_if(.., |(name, _)| name.eq_ignore_ascii_case(key))
+            .last()
+            .map(|(_, value)| value)
     }
 
     /// Takes `true` or `false`. An empty value is true.
@@ -64,7 +71,11 @@ impl Params {
                 .parse::<u32>()
                 .map_err(|_| invalid(key, "a number of milliseconds, or 0 for no limit"))
         };
-        Ok(self.take(key).map(parse).transpose()?.map(|millis| Duration::from_millis(millis.into())))
+        Ok(self
+            .take(key)
+            .map(parse)
+            .transpose()?
+            .map(|millis| Duration::from_millis(millis.into())))
     }
 
     /// Logs the keys that nothing took.
@@ -78,12 +89,16 @@ impl Params {
 /// Keys are logged, so anything else, such as a pasted URL with its password, must not pass for one.
 fn is_key(text: &str) -> bool {
     !text.is_empty()
-        && text.chars().all(|character| character.is_ascii_alphanumeric() || "_.-".contains(character))
+        && text
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || "_.-".contains(character))
 }
 
 /// The error for a parameter whose value is not what `expected` describes.
 pub fn invalid(key: &str, expected: &str) -> Error {
-    Error::config(format!("jdbc_url_params: the value of {key} is not valid. Set it to {expected}."))
+    Error::config(format!(
+        "jdbc_url_params: the value of {key} is not valid. Set it to {expected}."
+    ))
 }
 
 #[cfg(test)]
@@ -104,7 +119,13 @@ mod tests {
         let error = Params::parse("sslpassword=top&secret").err().unwrap().to_string();
         assert!(error.contains("entry 2") && !error.contains("secret"), "{error}");
         for value in ["-1", "soon", "NaN", "inf", ""] {
-            assert!(Params::parse(&format!("t={value}")).unwrap().take_seconds("t").is_err(), "{value}");
+            assert!(
+                Params::parse(&format!("t={value}"))
+                    .unwrap()
+                    .take_seconds("t")
+                    .is_err(),
+                "{value}"
+            );
         }
     }
 }

@@ -46,7 +46,10 @@ pub fn lost(cause: &io::Error) -> Error {
 ///
 /// The message leaves the value out, because a pasted URL may hold a password.
 pub fn bare_host<'a>(host: &'a str, key: &str) -> Result<&'a str, Error> {
-    let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
+    let bare = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(host);
     let stray = |c: char| c.is_whitespace() || c.is_control() || "/@,[]=".contains(c);
     if bare.is_empty() || bare.contains(stray) || bare.matches(':').count() == 1 {
         return Err(Error::config(format!(

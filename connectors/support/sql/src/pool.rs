@@ -94,7 +94,10 @@ impl<S: Connect> Pool<S> {
     /// Waits for a connection.
     pub async fn acquire(self: &Arc<Self>) -> Result<(S::Connection, Lease<S>)> {
         loop {
-            let permit = Arc::clone(&self.permits).acquire_owned().await.map_err(Error::system)?;
+            let permit = Arc::clone(&self.permits)
+                .acquire_owned()
+                .await
+                .map_err(Error::system)?;
             if let Some(error) = lock(&self.outage).clone() {
                 return Err(error);
             }
@@ -127,7 +130,10 @@ impl<S: Connect> Pool<S> {
 
     /// Takes out the idle connections: to log out, or because they have probably failed along with the last one.
     pub fn take_idle(&self) -> Vec<S::Connection> {
-        lock(&self.idle).drain(..).map(|(connection, _)| connection).collect()
+        lock(&self.idle)
+            .drain(..)
+            .map(|(connection, _)| connection)
+            .collect()
     }
 
     /// Waits until no connection is in use, and runs `cancel` if one was dropped with a query running.
@@ -175,13 +181,25 @@ impl<S: Connect> Pool<S> {
             let others_in_use = self.permits.available_permits() + 1 < size;
             (size > 1 && (others_in_use || has_idle)).then(|| size - 1)
         };
-        self.size.fetch_update(Ordering::Relaxed, Ordering::Relaxed, smaller).is_ok()
+        self.size
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, smaller)
+            .is_ok()
     }
 
     fn lease(self: &Arc<Self>, connection: &S::Connection, permit: OwnedSemaphorePermit) -> Lease<S> {
-        let marker = format!("{}/* {} */", self.marker, self.leases.fetch_add(1, Ordering::Relaxed));
+        let marker = format!(
+            "{}/* {} */",
+            self.marker,
+            self.leases.fetch_add(1, Ordering::Relaxed)
+        );
         let watchdog = Watchdog::new(&self.server, S::session(connection, &marker));
-        Lease { pool: Arc::clone(self), marker, watchdog, is_returned: false, _permit: permit }
+        Lease {
+            pool: Arc::clone(self),
+            marker,
+            watchdog,
+            is_returned: false,
+            _permit: permit,
+        }
     }
 }
 

@@ -128,8 +128,11 @@ impl Table {
         if configured.primary_key.is_empty() {
             return self.primary_key.clone();
         }
-        let place =
-            |path: &Vec<String>| self.columns.iter().position(|column| path.first() == Some(&column.name));
+        let place = |path: &Vec<String>| {
+            self.columns
+                .iter()
+                .position(|column| path.first() == Some(&column.name))
+        };
         configured.primary_key.iter().filter_map(place).collect()
     }
 }

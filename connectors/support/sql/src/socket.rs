@@ -43,7 +43,9 @@ pub async fn open(host: &str, port: u16, tunnel: Option<&Tunnel>, limit: Duratio
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         stream.set_nodelay(true).map(|()| stream)
     });
-    Ok(Box::new(stream.map_err(|error| network::unreachable(&error, "host and port"))?))
+    Ok(Box::new(stream.map_err(|error| {
+        network::unreachable(&error, "host and port")
+    })?))
 }
 
 /// Writes all of a message.
@@ -105,7 +107,9 @@ impl Trust {
     /// Starts TLS.
     pub async fn encrypt(&self, socket: Socket, host: &str) -> Result<Socket> {
         let unusable = |error: &dyn std::fmt::Display| {
-            Error::config(format!("TLS could not be set up ({error}). Check host and ssl_mode."))
+            Error::config(format!(
+                "TLS could not be set up ({error}). Check host and ssl_mode."
+            ))
         };
         let config = self.config().map_err(|error| unusable(&error))?;
         let name = ServerName::try_from(host.to_owned()).map_err(|error| unusable(&error))?;
@@ -130,10 +134,15 @@ impl Trust {
         };
         let builder =
             ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let builder = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match &self.identity {
             None => builder.with_no_client_auth(),
-            Some(Identity { certificates: chain, key }) => builder.with_client_auth_cert(
+            Some(Identity {
+                certificates: chain,
+                key,
+            }) => builder.with_client_auth_cert(
                 certificates(chain)?,
                 PrivateKeyDer::from_pem_slice(key.expose().as_bytes())?,
             )?,

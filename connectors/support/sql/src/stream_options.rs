@@ -25,7 +25,12 @@ pub struct StreamOptions {
 impl StreamOptions {
     /// The options for a stream, out of all the entries in a config.
     pub fn of(stream: &StreamId, entries: &[Self], settings: &Settings) -> Self {
-        settings.stream(stream).entry.and_then(|entry| entries.get(entry)).cloned().unwrap_or_default()
+        settings
+            .stream(stream)
+            .entry
+            .and_then(|entry| entries.get(entry))
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// The filter as one operand of a longer condition. The line break ends a comment in it.

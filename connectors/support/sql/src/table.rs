@@ -81,29 +81,43 @@ pub struct Table {
 impl Table {
     /// The stream of its readable columns, or of all, unless that leaves none.
     pub fn stream(&self, only_readable: bool) -> Option<Stream> {
-        let offered =
-            || self.columns.iter().enumerate().filter(|(_, column)| column.is_readable || !only_readable);
+        let offered = || {
+            self.columns
+                .iter()
+                .enumerate()
+                .filter(|(_, column)| column.is_readable || !only_readable)
+        };
         offered().next()?;
         let fields = offered().map(|(place, column)| {
             let nullable = column.is_nullable || (column.may_be_nulled && !self.primary_key.contains(&place));
             (column.name.clone(), column.field.schema(nullable))
         });
         let mut stream = Stream::new(self.id.clone(), fields);
-        stream.source_defined_primary_key =
-            self.primary_key.iter().map(|place| vec![self.columns[*place].name.clone()]).collect();
-        stream.wide_fields =
-            offered().filter(|(_, column)| column.is_wide).map(|(_, column)| column.name.clone()).collect();
+        stream.source_defined_primary_key = self
+            .primary_key
+            .iter()
+            .map(|place| vec![self.columns[*place].name.clone()])
+            .collect();
+        stream.wide_fields = offered()
+            .filter(|(_, column)| column.is_wide)
+            .map(|(_, column)| column.name.clone())
+            .collect();
         stream.is_resumable = !self.paging_key.is_empty();
         if offered().any(|(_, column)| column.cursor.is_some()) {
             let times = offered().filter(|(_, column)| column.cursor.is_some_and(CursorKind::is_time));
             let ranked = times.filter_map(|(_, column)| {
                 let plain = column.name.replace('_', "").to_lowercase();
-                Some((CHANGE_TIME_NAMES.iter().position(|name| *name == plain)?, column.name.clone()))
+                Some((
+                    CHANGE_TIME_NAMES.iter().position(|name| *name == plain)?,
+                    column.name.clone(),
+                ))
             });
             stream.supported_sync_modes.push(SyncMode::Incremental);
             // A view's stamp may come from only one of the tables that it joins.
             if !self.is_derived {
-                stream.default_cursor_field.extend(ranked.min().map(|(_, name)| name));
+                stream
+                    .default_cursor_field
+                    .extend(ranked.min().map(|(_, name)| name));
             }
         }
         Some(stream)
@@ -136,11 +150,16 @@ impl Table {
                 }
                 Some(_) => continue,
             };
-            log::warn!("Stream {}: column `{name}` {change}. Refresh the catalog.", self.id);
+            log::warn!(
+                "Stream {}: column `{name}` {change}. Refresh the catalog.",
+                self.id
+            );
         }
         let places = self.selected(configured);
         if places.is_empty() {
-            return Err(Error::config("none of its selected columns can be read. Refresh the catalog."));
+            return Err(Error::config(
+                "none of its selected columns can be read. Refresh the catalog.",
+            ));
         }
         Ok(places)
     }
@@ -151,12 +170,17 @@ impl Table {
         let is_selected = |column: &Column| {
             column.is_readable && selection.is_none_or(|fields| fields.contains_key(&column.name))
         };
-        (0..self.columns.len()).filter(|place| is_selected(&self.columns[*place])).collect()
+        (0..self.columns.len())
+            .filter(|place| is_selected(&self.columns[*place]))
+            .collect()
     }
 
     /// A column that the catalog selects and the table lacks.
     pub fn missing_column<'a>(&self, configured: &'a ConfiguredStream) -> Option<&'a String> {
-        configured.selection()?.keys().find(|name| self.column(name).is_none() && !crate::cdc::is_mark(name))
+        configured
+            .selection()?
+            .keys()
+            .find(|name| self.column(name).is_none() && !crate::cdc::is_mark(name))
     }
 
     /// A column that a read cannot do without, such as the cursor.

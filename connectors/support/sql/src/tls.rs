@@ -46,8 +46,10 @@ impl Certificates {
     pub fn identity(&self, params: &mut Params) -> Result<Option<Identity>> {
         let certificate = material(params, "sslcert", "client_certificate", &self.client_certificate)?;
         let key = material(params, "sslkey", "client_key", &self.client_key)?;
-        let password =
-            self.client_key_password.clone().or_else(|| params.take("sslpassword").map(Secret::from));
+        let password = self
+            .client_key_password
+            .clone()
+            .or_else(|| params.take("sslpassword").map(Secret::from));
         match (certificate, key) {
             (Some(certificate), Some(key)) => certificate.identity(&key, password.as_ref()).map(Some),
             (None, None) => Ok(None),
@@ -102,7 +104,10 @@ pub struct Identity {
 impl Material {
     /// Material written in the config.
     fn inline(setting: &'static str, text: &Secret) -> Self {
-        Self { setting, bytes: text.expose().into() }
+        Self {
+            setting,
+            bytes: text.expose().into(),
+        }
     }
 
     /// Material in a file. The path stays out of errors, in case it is the material itself.
@@ -120,7 +125,9 @@ impl Material {
     pub fn authorities(&self) -> Result<String> {
         let blocks = self.certificates()?;
         for block in &blocks {
-            RootCertStore::empty().add(block.der.as_slice().into()).map_err(|_| self.damaged())?;
+            RootCertStore::empty()
+                .add(block.der.as_slice().into())
+                .map_err(|_| self.damaged())?;
         }
         Ok(blocks.iter().map(Block::encode).collect())
     }
@@ -134,22 +141,29 @@ impl Material {
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
             _ => "PRIVATE KEY",
         };
-        let pem = Block { label: label.into(), der: der.secret_der().to_vec() }.encode();
-        let chain = blocks.iter().map(|block| CertificateDer::from(block.der.clone())).collect();
+        let pem = Block {
+            label: label.into(),
+            der: der.secret_der().to_vec(),
+        }
+        .encode();
+        let chain = blocks
+            .iter()
+            .map(|block| CertificateDer::from(block.der.clone()))
+            .collect();
         #[allow(deprecated, reason = "sqlx will load the key with this same provider")]
         let provider = rustls::crypto::ring::default_provider();
         match CertifiedKey::from_der(chain, der, &provider) {
-            Ok(_) => {
-                Ok(Identity { certificates: blocks.iter().map(Block::encode).collect(), key: pem.into() })
-            }
+            Ok(_) => Ok(Identity {
+                certificates: blocks.iter().map(Block::encode).collect(),
+                key: pem.into(),
+            }),
             Err(rustls::Error::InconsistentKeys(_)) => Err(key.error(&format!(
                 "is not the key of {}. Give the key that the certificate was issued for.",
                 self.setting
             ))),
-            Err(error) if is_version_1(&error) => {
-                Err(self
-                    .error(&format!("is an X.509 version 1 certificate, which is not supported. {REISSUE}")))
-            }
+            Err(error) if is_version_1(&error) => Err(self.error(&format!(
+                "is an X.509 version 1 certificate, which is not supported. {REISSUE}"
+            ))),
             Err(rustls::Error::InvalidCertificate(_)) => Err(self.damaged()),
             Err(_) => Err(key.error(
                 "is not a supported key. Use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519.",
@@ -159,11 +173,21 @@ impl Material {
 
     fn certificates(&self) -> Result<Vec<Block>> {
         let blocks = self.blocks("CERTIFICATE")?;
-        Ok(blocks.into_iter().map(|block| Block { label: "CERTIFICATE".into(), ..block }).collect())
+        Ok(blocks
+            .into_iter()
+            .map(|block| Block {
+                label: "CERTIFICATE".into(),
+                ..block
+            })
+            .collect())
     }
 
     fn private_key(&self, password: Option<&Secret>) -> Result<PrivateKeyDer<'static>> {
-        let block = self.blocks("PRIVATE KEY")?.into_iter().next().ok_or_else(|| self.damaged())?;
+        let block = self
+            .blocks("PRIVATE KEY")?
+            .into_iter()
+            .next()
+            .ok_or_else(|| self.damaged())?;
         let unsupported = || {
             self.error(
                 "is in a form that cannot be read. Convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc \
@@ -256,7 +280,10 @@ pub fn explain(error: &io::Error) -> Option<Error> {
 
 /// Whether TLS failed because the server's certificate is X.509 version 1.
 pub fn is_old_certificate(error: &io::Error) -> bool {
-    error.get_ref().and_then(|cause| cause.downcast_ref()).is_some_and(is_version_1)
+    error
+        .get_ref()
+        .and_then(|cause| cause.downcast_ref())
+        .is_some_and(is_version_1)
 }
 
 /// rustls passes this reason on only inside an opaque error.

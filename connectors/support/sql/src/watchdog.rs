@@ -164,7 +164,9 @@ async fn ask(server: &impl Monitor, session: &str, limits: &Limits) -> Activity 
             }
         }
     };
-    timeout(limits.answer, until_not_stalled).await.unwrap_or(Activity::Stalled)
+    timeout(limits.answer, until_not_stalled)
+        .await
+        .unwrap_or(Activity::Stalled)
 }
 
 #[cfg(test)]
@@ -203,14 +205,21 @@ mod tests {
     #[tokio::test]
     async fn silence_ends_unless_the_session_is_at_work() {
         let usual = SHORT.quiet + SHORT.answer;
-        for (answer, least) in
-            [(None, usual), (Some(Activity::Stalled), usual), (Some(Activity::Unknown), SHORT.doubt)]
-        {
+        for (answer, least) in [
+            (None, usual),
+            (Some(Activity::Stalled), usual),
+            (Some(Activity::Unknown), SHORT.doubt),
+        ] {
             let began = Instant::now();
             assert!(watchdog(answer).wait(pending::<()>()).await.is_err());
             assert!(began.elapsed() >= least, "{answer:?}");
         }
-        assert!(watchdog(Some(Activity::Working)).wait(sleep(2 * SHORT.doubt)).await.is_ok());
+        assert!(
+            watchdog(Some(Activity::Working))
+                .wait(sleep(2 * SHORT.doubt))
+                .await
+                .is_ok()
+        );
     }
 
     #[tokio::test]

@@ -14,7 +14,10 @@ use crate::report::{Baseline, Row, Target, count};
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/judges/bigquery");
 
 pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
-    let (rows, files) = (settings.scaled(rows), tempfile::tempdir().expect("create a folder"));
+    let (rows, files) = (
+        settings.scaled(rows),
+        tempfile::tempdir().expect("create a folder"),
+    );
     let server = Replay::start(rows);
     let config = json!({
         "project_id": "bench",
@@ -22,7 +25,9 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
         "api_endpoint": format!("http://127.0.0.1:{}", server.rest_port),
         "storage_endpoint": format!("http://127.0.0.1:{}", server.storage_port),
     });
-    let orders = Connector::new("source-bigquery", config.clone()).discover().full_refresh("shop.orders");
+    let orders = Connector::new("source-bigquery", config.clone())
+        .discover()
+        .full_refresh("shop.orders");
     let inputs = [("config", config), ("catalog", Stream::catalog(&[orders]))];
     let inputs = inputs.map(|(flag, content)| file_argument(&files, flag, &content));
     let ours = Job::new(binary("source-bigquery")).args(["read"]).args(inputs);
@@ -34,9 +39,17 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
         "bench.baseline",
         &server.storage_port,
     ]);
-    let baseline = Baseline { name: "Google's Python client", job };
-    let (work, target) =
-        (format!("BigQuery, {} rows", count(rows)), Target { ratio: 0.5, mebibytes: Some(96.0) });
+    let baseline = Baseline {
+        name: "Google's Python client",
+        job,
+    };
+    let (work, target) = (
+        format!("BigQuery, {} rows", count(rows)),
+        Target {
+            ratio: 0.5,
+            mebibytes: Some(96.0),
+        },
+    );
     vec![Row::measure(work, &ours, &baseline, target, settings.rounds)]
 }
 
@@ -53,13 +66,23 @@ struct Replay {
 impl Replay {
     fn start(rows: u64) -> Self {
         let mut command = Command::new(python());
-        command.args(["-B", "-m", "bench.replay", &rows.to_string()]).current_dir(SCRIPTS);
+        command
+            .args(["-B", "-m", "bench.replay", &rows.to_string()])
+            .current_dir(SCRIPTS);
         let process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let (mut process, mut line) =
-            (process.expect("start the replay server: run `make setup`"), String::new());
-        BufReader::new(process.stdout.take().expect("piped")).read_line(&mut line).expect("read its ports");
+        let (mut process, mut line) = (
+            process.expect("start the replay server: run `make setup`"),
+            String::new(),
+        );
+        BufReader::new(process.stdout.take().expect("piped"))
+            .read_line(&mut line)
+            .expect("read its ports");
         let (rest, storage) = line.trim().split_once(' ').expect("two ports");
-        Self { process, rest_port: rest.to_owned(), storage_port: storage.to_owned() }
+        Self {
+            process,
+            rest_port: rest.to_owned(),
+            storage_port: storage.to_owned(),
+        }
     }
 }
 

@@ -9,7 +9,10 @@ use crate::job::{Job, file_argument};
 use crate::report::{Target, count};
 
 pub(crate) const MEBIBYTES: Option<f64> = Some(64.0);
-pub(crate) const NOTHING_NEW_TARGET: Target = Target { ratio: 5.0, mebibytes: None };
+pub(crate) const NOTHING_NEW_TARGET: Target = Target {
+    ratio: 5.0,
+    mebibytes: None,
+};
 pub(crate) const NOTHING_NEW_QUERY: &str = "SELECT * FROM orders WHERE updated_at > '2037-01-01'";
 
 /// No stream reads `others`. A write to it moves the log on, as on any server that is in use.
@@ -46,7 +49,13 @@ impl Backlog {
             )
         };
         let transactions = (0..orders).step_by(70).map(transaction).collect();
-        Self { work: format!("{} changes", count(changes)), orders, table: "orders", changes, transactions }
+        Self {
+            work: format!("{} changes", count(changes)),
+            orders,
+            table: "orders",
+            changes,
+            transactions,
+        }
     }
 
     /// One insert of rows of three integers.
@@ -60,7 +69,13 @@ impl Backlog {
         );
         let changes = height * WIDTH;
         let work = format!("one transaction of {} narrow rows", count(changes));
-        Self { work, orders: height.max(WIDTH), table: "readings", changes, transactions: vec![insert] }
+        Self {
+            work,
+            orders: height.max(WIDTH),
+            table: "readings",
+            changes,
+            transactions: vec![insert],
+        }
     }
 }
 

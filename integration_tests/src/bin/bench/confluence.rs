@@ -12,18 +12,27 @@ const CHANGES: u64 = 10;
 
 pub(crate) fn changes(settings: &Settings) -> Vec<Row> {
     let pages = settings.scaled(100_000).max(CHANGES);
-    let (confluence, files) = (Confluence::with_pages(pages), tempfile::tempdir().expect("create a folder"));
+    let (confluence, files) = (
+        Confluence::with_pages(pages),
+        tempfile::tempdir().expect("create a folder"),
+    );
     // Titles are held in memory, so they get a likely length.
     for id in 1..=pages {
-        confluence.site().alter(id, |page| page.title = format!("Notes of the weekly platform review, {id}"));
+        confluence.site().alter(id, |page| {
+            page.title = format!("Notes of the weekly platform review, {id}")
+        });
     }
     let catalog = confluence.connector().discover();
     let measure = |(stream, ratio)| {
-        let inputs =
-            [("config", confluence.config()), ("catalog", Stream::catalog(&[catalog.by_own_cursor(stream)]))];
+        let inputs = [
+            ("config", confluence.config()),
+            ("catalog", Stream::catalog(&[catalog.by_own_cursor(stream)])),
+        ];
         let inputs = inputs.map(|(flag, content)| file_argument(&files, flag, &content));
         let first = Job::new(binary("source-confluence")).args(["read"]).args(inputs);
-        let later = first.clone().args([file_argument(&files, "state", &json!([first.sent().last_state]))]);
+        let later = first
+            .clone()
+            .args([file_argument(&files, "state", &json!([first.sent().last_state]))]);
         (1..=CHANGES).for_each(|change| confluence.site().edit(pages / CHANGES * change, |_| ()));
         confluence.site().take_requests();
         assert_eq!(later.sent().records, CHANGES);
@@ -35,8 +44,16 @@ pub(crate) fn changes(settings: &Settings) -> Vec<Row> {
             count(pages),
             requests.listings + requests.bodies
         );
-        let (baseline, target) =
-            (Baseline { name: "The first read", job: first }, Target { ratio, mebibytes: Some(96.0) });
+        let (baseline, target) = (
+            Baseline {
+                name: "The first read",
+                job: first,
+            },
+            Target {
+                ratio,
+                mebibytes: Some(96.0),
+            },
+        );
         Row::measure(work, &later, &baseline, target, settings.rounds)
     };
     [("pages", 0.01), ("_assets", 0.25)].map(measure).into()

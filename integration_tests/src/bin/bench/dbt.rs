@@ -13,21 +13,40 @@ const LOAD: &str = "import json, os, sys; manifest = json.load(open(sys.argv[1])
 
 pub(crate) fn manifest(settings: &Settings) -> Vec<Row> {
     let bytes_per_copy = (grown(&[("parsed", 2_000)]).len() - grown(&[("parsed", 1_000)]).len()) / 1_000;
-    let copies = (settings.scaled(200_000_000) as usize).div_ceil(bytes_per_copy).max(2);
-    let (text, files) = (grown(&[("parsed", copies)]), tempfile::tempdir().expect("create a folder"));
+    let copies = (settings.scaled(200_000_000) as usize)
+        .div_ceil(bytes_per_copy)
+        .max(2);
+    let (text, files) = (
+        grown(&[("parsed", copies)]),
+        tempfile::tempdir().expect("create a folder"),
+    );
     let (megabytes, target) = (text.len() / 1_000_000, dbt::Target::new(text));
 
     let job = Job::new(dbt::python()).args(["-c", LOAD, &target.path("manifest")]);
-    let limits = Target { ratio: 1.0, mebibytes: Some((job.peak_memory() / 4.0).floor()) };
-    let baseline = Baseline { name: "Python's `json.load`", job };
+    let limits = Target {
+        ratio: 1.0,
+        mebibytes: Some((job.peak_memory() / 4.0).floor()),
+    };
+    let baseline = Baseline {
+        name: "Python's `json.load`",
+        job,
+    };
     let measure = |work: &str, ours: &Job| {
-        Row::measure(format!("dbt, {megabytes} MB, {work}"), ours, &baseline, limits, settings.rounds)
+        Row::measure(
+            format!("dbt, {megabytes} MB, {work}"),
+            ours,
+            &baseline,
+            limits,
+            settings.rounds,
+        )
     };
 
     let connector = target.connector();
     let catalog = Stream::catalog(&[connector.discover().by_own_cursor("_assets")]);
-    let inputs =
-        [file_argument(&files, "config", connector.config()), file_argument(&files, "catalog", &catalog)];
+    let inputs = [
+        file_argument(&files, "config", connector.config()),
+        file_argument(&files, "catalog", &catalog),
+    ];
     let first = Job::new(binary("source-dbt")).args(["read"]).args(inputs);
     let sent = first.sent();
     assert_eq!(sent.records as usize, copies * ASSETS);

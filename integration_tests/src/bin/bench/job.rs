@@ -70,15 +70,24 @@ impl Job {
     }
 
     pub(crate) fn read_slowly(self, lines_per_second: u32) -> Self {
-        Self { lines_per_second: Some(lines_per_second), ..self }
+        Self {
+            lines_per_second: Some(lines_per_second),
+            ..self
+        }
     }
 
     pub(crate) fn writing_in(self, folder: &Path) -> Self {
-        Self { folder: Some(folder.into()), ..self }
+        Self {
+            folder: Some(folder.into()),
+            ..self
+        }
     }
 
     pub(crate) fn after(self, preparation: &Self) -> Self {
-        Self { preparation: Some(preparation.clone().into()), ..self }
+        Self {
+            preparation: Some(preparation.clone().into()),
+            ..self
+        }
     }
 
     /// Runs once, and returns the wall time in seconds.
@@ -115,7 +124,13 @@ impl Job {
         let count = |folder: &Path| {
             let entries = fs::read_dir(folder.join(subfolder)).expect("list the output");
             let files = entries.map(|entry| fs::File::open(entry?.path()));
-            files.map(|file| BufReader::new(file.expect("open the output")).split(b'\n').count() as u64).sum()
+            files
+                .map(|file| {
+                    BufReader::new(file.expect("open the output"))
+                        .split(b'\n')
+                        .count() as u64
+                })
+                .sum()
         };
         self.run_in_folder(count).1
     }
@@ -142,7 +157,10 @@ impl Job {
         let stdout = fs::File::create(stdout).expect("create a file");
         let ((output, seconds), mebibytes) = self.watching_memory(|job| {
             let start = Instant::now();
-            let output = job.start(stdout.into()).wait_with_output().expect("wait for the command");
+            let output = job
+                .start(stdout.into())
+                .wait_with_output()
+                .expect("wait for the command");
             (output, start.elapsed().as_secs_f64())
         });
         if !output.status.success() {
@@ -154,9 +172,13 @@ impl Job {
     /// Hands `run` this job under GNU time, and adds its peak resident set in MiB.
     fn watching_memory<T>(&self, run: impl FnOnce(&Self) -> T) -> (T, f64) {
         let report = tempfile::NamedTempFile::new().expect("create a file");
-        let time =
-            Self::new("/usr/bin/time").args(["--quiet", "--format=%M", "--output"]).args([report.path()]);
-        let outcome = run(&Self { words: time.args(&self.words).words, ..self.clone() });
+        let time = Self::new("/usr/bin/time")
+            .args(["--quiet", "--format=%M", "--output"])
+            .args([report.path()]);
+        let outcome = run(&Self {
+            words: time.args(&self.words).words,
+            ..self.clone()
+        });
         let kibibytes = fs::read_to_string(report.path()).expect("GNU time's report");
         (outcome, kibibytes.trim().parse::<f64>().expect("a size") / 1024.0)
     }
@@ -164,7 +186,10 @@ impl Job {
     /// Runs a connector once. Records are only counted, since parsing millions would take minutes.
     pub(crate) fn sent(&self) -> Sent {
         self.prepare();
-        let mut sent = Sent { records: 0, last_state: Value::Null };
+        let mut sent = Sent {
+            records: 0,
+            last_state: Value::Null,
+        };
         self.for_each_line(|line| {
             if line.starts_with(br#"{"type":"RECORD""#) {
                 sent.records += 1;
@@ -199,10 +224,15 @@ impl Job {
 
     fn start(&self, stdout: Stdio) -> Child {
         let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]).env_clear().envs(self.env.iter().cloned());
+        command
+            .args(&self.words[1..])
+            .env_clear()
+            .envs(self.env.iter().cloned());
         // With a terminal as stderr, a connector would draw progress bars.
         command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped());
-        command.spawn().unwrap_or_else(|error| panic!("{:?}: {error}", self.words))
+        command
+            .spawn()
+            .unwrap_or_else(|error| panic!("{:?}: {error}", self.words))
     }
 
     fn finish(&self, child: Child) {

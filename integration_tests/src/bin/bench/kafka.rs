@@ -13,33 +13,70 @@ use crate::job::{Job, file_argument};
 use crate::report::{Baseline, Row, Target, count};
 
 const MESSAGE_BYTES: usize = 400;
-const WORDS: [&str; 8] = ["fragile", "leave", "at", "the", "door", "gift", "wrapped", "express"];
+const WORDS: [&str; 8] = [
+    "fragile", "leave", "at", "the", "door", "gift", "wrapped", "express",
+];
 
 // Docker's port proxy would distort the ratios.
 static BROKER: LazyLock<Broker> = LazyLock::new(|| Broker::builder().local().start());
 
 pub(crate) fn read(settings: &Settings, messages: u64, partitions: i32, codec: &str) -> Vec<Row> {
     let messages = settings.scaled(messages);
-    let Some(source) = Source::filled(messages, partitions, codec) else { return Vec::new() };
+    let Some(source) = Source::filled(messages, partitions, codec) else {
+        return Vec::new();
+    };
     let ours = source.read();
     assert_eq!(ours.sent().records, messages);
 
-    let baseline = Baseline { name: "kcat -C -e -J", job: source.kcat().args(["-C", "-e", "-J", "-q"]) };
-    let compression = if codec == "none" { String::new() } else { format!(", {codec}") };
-    let work = format!("Kafka, {} messages, {partitions} partitions{compression}", count(messages));
-    vec![Row::measure(work, &ours, &baseline, Target { ratio: 1.0, mebibytes: Some(96.0) }, settings.rounds)]
+    let baseline = Baseline {
+        name: "kcat -C -e -J",
+        job: source.kcat().args(["-C", "-e", "-J", "-q"]),
+    };
+    let compression = if codec == "none" {
+        String::new()
+    } else {
+        format!(", {codec}")
+    };
+    let work = format!(
+        "Kafka, {} messages, {partitions} partitions{compression}",
+        count(messages)
+    );
+    vec![Row::measure(
+        work,
+        &ours,
+        &baseline,
+        Target {
+            ratio: 1.0,
+            mebibytes: Some(96.0),
+        },
+        settings.rounds,
+    )]
 }
 
 pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
-    let Some(source) = Source::filled(settings.scaled(1_000_000), 6, "none") else { return Vec::new() };
+    let Some(source) = Source::filled(settings.scaled(1_000_000), 6, "none") else {
+        return Vec::new();
+    };
     let first = source.read();
     let state = json!([first.sent().last_state]);
     let ours = first.args([file_argument(&source.files, "state", &state)]);
     assert_eq!(ours.sent().records, 0);
 
-    let baseline = Baseline { name: "kcat -L", job: source.kcat().args(["-L"]) };
-    let target = Target { ratio: 2.0, mebibytes: None };
-    vec![Row::measure("Kafka, nothing new".into(), &ours, &baseline, target, settings.rounds * 5)]
+    let baseline = Baseline {
+        name: "kcat -L",
+        job: source.kcat().args(["-L"]),
+    };
+    let target = Target {
+        ratio: 2.0,
+        mebibytes: None,
+    };
+    vec![Row::measure(
+        "Kafka, nothing new".into(),
+        &ours,
+        &baseline,
+        target,
+        settings.rounds * 5,
+    )]
 }
 
 /// A topic, and the commands that read it.
@@ -54,15 +91,24 @@ impl Source {
         let topic = kafka::is_available().then(|| BROKER.topic(partitions, &[]))?;
         let mut rng = Rng::with_seed(1);
         let events = (0..messages).map(|id| {
-            Event::new(order(id, &mut rng)).key(id.to_string()).partition((id % partitions as u64) as i32)
+            Event::new(order(id, &mut rng))
+                .key(id.to_string())
+                .partition((id % partitions as u64) as i32)
         });
         topic.produce_with(
-            &[("compression.type", codec), ("linger.ms", "50"), ("max.in.flight", "5")],
+            &[
+                ("compression.type", codec),
+                ("linger.ms", "50"),
+                ("max.in.flight", "5"),
+            ],
             events,
         );
         // Leaves the kernel no pages to write during the timed runs.
         BROKER.sandbox().sh("sync -f .");
-        Some(Self { topic, files: tempfile::tempdir().expect("create a folder") })
+        Some(Self {
+            topic,
+            files: tempfile::tempdir().expect("create a folder"),
+        })
     }
 
     fn read(&self) -> Job {
@@ -74,12 +120,14 @@ impl Source {
 
     fn kcat(&self) -> Job {
         let root = &Broker::image().root;
-        Job::new(root.join("usr/bin/kcat")).env("LD_LIBRARY_PATH", root.join("opt/local-lib")).args([
-            "-b",
-            &BROKER.address(Listener::Plaintext),
-            "-t",
-            self.topic.name(),
-        ])
+        Job::new(root.join("usr/bin/kcat"))
+            .env("LD_LIBRARY_PATH", root.join("opt/local-lib"))
+            .args([
+                "-b",
+                &BROKER.address(Listener::Plaintext),
+                "-t",
+                self.topic.name(),
+            ])
     }
 }
 
@@ -92,8 +140,12 @@ impl Drop for Source {
 
 /// A JSON object of exactly [`MESSAGE_BYTES`].
 fn order(id: u64, rng: &mut Rng) -> String {
-    let (customer, cents, reference, item) =
-        (rng.u32(..100_000), rng.u32(..1_000_000), rng.u128(..), rng.u16(..));
+    let (customer, cents, reference, item) = (
+        rng.u32(..100_000),
+        rng.u32(..1_000_000),
+        rng.u128(..),
+        rng.u16(..),
+    );
     let mut text = format!(
         r#"{{"id":{id},"customer_id":{customer},"status":"shipped","amount":{}.{:02},"paid":true,"coupon":null,"reference":"{reference:032x}","created_at":"2024-03-05T10:{:02}:{:02}Z","address":{{"city":"Rotterdam","country":"NL"}},"items":[{{"sku":"A-{item}","quantity":2}},{{"sku":"B-{customer}","quantity":1}}],"note":""#,
         cents / 100,

@@ -29,22 +29,46 @@ const CASES: &[(&str, Case)] = &[
     ("assets", postgres::assets),
     ("runner", postgres::runner),
     ("read-large", postgres::read_large),
-    ("cdc-drain", |settings, _| postgres::cdc::drain(&Backlog::mixed(settings), settings)),
-    ("cdc-transaction", |settings, _| postgres::cdc::drain(&Backlog::one_transaction(settings), settings)),
-    ("cdc-nothing-new", |settings, _| postgres::cdc::nothing_new(settings)),
+    ("cdc-drain", |settings, _| {
+        postgres::cdc::drain(&Backlog::mixed(settings), settings)
+    }),
+    ("cdc-transaction", |settings, _| {
+        postgres::cdc::drain(&Backlog::one_transaction(settings), settings)
+    }),
+    ("cdc-nothing-new", |settings, _| {
+        postgres::cdc::nothing_new(settings)
+    }),
     ("mysql-read", |settings, _| mysql::read(settings, 1_000_000)),
     ("mysql-discover", |settings, _| mysql::discover(settings)),
-    ("mysql-read-large", |settings, _| mysql::read(settings, 10_000_000)),
-    ("mysql-cdc-drain", |settings, _| mysql::cdc::drain(&Backlog::mixed(settings), settings)),
-    ("mysql-cdc-transaction", |settings, _| mysql::cdc::drain(&Backlog::one_transaction(settings), settings)),
-    ("mysql-cdc-nothing-new", |settings, _| mysql::cdc::nothing_new(settings)),
-    ("kafka-read", |settings, _| kafka::read(settings, 1_000_000, 6, "none")),
-    ("kafka-read-zstd", |settings, _| kafka::read(settings, 1_000_000, 6, "zstd")),
+    ("mysql-read-large", |settings, _| {
+        mysql::read(settings, 10_000_000)
+    }),
+    ("mysql-cdc-drain", |settings, _| {
+        mysql::cdc::drain(&Backlog::mixed(settings), settings)
+    }),
+    ("mysql-cdc-transaction", |settings, _| {
+        mysql::cdc::drain(&Backlog::one_transaction(settings), settings)
+    }),
+    ("mysql-cdc-nothing-new", |settings, _| {
+        mysql::cdc::nothing_new(settings)
+    }),
+    ("kafka-read", |settings, _| {
+        kafka::read(settings, 1_000_000, 6, "none")
+    }),
+    ("kafka-read-zstd", |settings, _| {
+        kafka::read(settings, 1_000_000, 6, "zstd")
+    }),
     ("kafka-nothing-new", |settings, _| kafka::nothing_new(settings)),
-    ("kafka-read-large", |settings, _| kafka::read(settings, 10_000_000, 6, "none")),
-    ("kafka-partitions", |settings, _| kafka::read(settings, 1_000_000, 1_000, "none")),
+    ("kafka-read-large", |settings, _| {
+        kafka::read(settings, 10_000_000, 6, "none")
+    }),
+    ("kafka-partitions", |settings, _| {
+        kafka::read(settings, 1_000_000, 1_000, "none")
+    }),
     ("bigquery-read", |settings, _| bigquery::read(settings, 1_000_000)),
-    ("bigquery-read-large", |settings, _| bigquery::read(settings, 10_000_000)),
+    ("bigquery-read-large", |settings, _| {
+        bigquery::read(settings, 10_000_000)
+    }),
     ("dbt-manifest", |settings, _| dbt::manifest(settings)),
     ("confluence-changes", |settings, _| confluence::changes(settings)),
     // Last, since it changes the tables that the others share.
@@ -65,8 +89,14 @@ impl Settings {
 }
 
 fn main() -> Result<()> {
-    let settings = Settings { rounds: number_from_env("ROUNDS", 5)?, scale: number_from_env("SCALE", 1.0)? };
-    ensure!(settings.rounds > 0 && settings.scale > 0.0, "ROUNDS and SCALE must be above zero");
+    let settings = Settings {
+        rounds: number_from_env("ROUNDS", 5)?,
+        scale: number_from_env("SCALE", 1.0)?,
+    };
+    ensure!(
+        settings.rounds > 0 && settings.scale > 0.0,
+        "ROUNDS and SCALE must be above zero"
+    );
     let chosen: Vec<String> = env::args().skip(1).collect();
     if chosen == ["--peers"] {
         postgres::peers::compare(&settings);
@@ -74,7 +104,11 @@ fn main() -> Result<()> {
     }
     let known: Vec<_> = CASES.iter().map(|(name, _)| *name).collect();
     for name in &chosen {
-        ensure!(known.contains(&name.as_str()), "there is no case {name}; choose from: {}", known.join(" "));
+        ensure!(
+            known.contains(&name.as_str()),
+            "there is no case {name}; choose from: {}",
+            known.join(" ")
+        );
     }
 
     let (mut rows, mut orders) = (Vec::new(), Orders::default());
@@ -85,6 +119,10 @@ fn main() -> Result<()> {
         }
     }
     println!("\n{}", report::table(&rows));
-    println!("{} cores; medians of at least {} pairs.", thread::available_parallelism()?, settings.rounds);
+    println!(
+        "{} cores; medians of at least {} pairs.",
+        thread::available_parallelism()?,
+        settings.rounds
+    );
     Ok(())
 }

@@ -34,7 +34,11 @@ fn flavour() -> Flavour {
 fn start(server: ServerBuilder) -> Server {
     // Docker's port proxy would distort the ratios.
     let server = server.setting("innodb_buffer_pool_size", "1G").local().start();
-    eprintln!("{:?} {}", server.flavour(), server.session("mysql").value::<String>("SELECT version()"));
+    eprintln!(
+        "{:?} {}",
+        server.flavour(),
+        server.session("mysql").value::<String>("SELECT version()")
+    );
     server
 }
 
@@ -42,9 +46,14 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
     let (rows, source) = (settings.scaled(rows), Source::on(&SERVER));
     source.load_orders(rows);
     source.settle("orders");
-    let (catalog, orders) =
-        (source.database.connector().discover(), format!("{}.orders", source.database.name()));
-    let baseline = Baseline { name: "mysql --quick --batch", job: source.query("SELECT * FROM orders") };
+    let (catalog, orders) = (
+        source.database.connector().discover(),
+        format!("{}.orders", source.database.name()),
+    );
+    let baseline = Baseline {
+        name: "mysql --quick --batch",
+        job: source.query("SELECT * FROM orders"),
+    };
     let measure = |(mode, stream)| {
         let ours = source.connector("read").args([file_argument(
             &source.files,
@@ -53,10 +62,24 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
         )]);
         assert_eq!(ours.sent().records, rows);
         let work = format!("MySQL, {} rows, {mode}", count(rows));
-        Row::measure(work, &ours, &baseline, Target { ratio: 1.0, mebibytes: Some(48.0) }, settings.rounds)
+        Row::measure(
+            work,
+            &ours,
+            &baseline,
+            Target {
+                ratio: 1.0,
+                mebibytes: Some(48.0),
+            },
+            settings.rounds,
+        )
     };
     let full = ("full refresh", catalog.full_refresh(&orders));
-    [full, ("first cursor read", catalog.incremental(&orders, "updated_at"))].map(measure).into()
+    [
+        full,
+        ("first cursor read", catalog.incremental(&orders, "updated_at")),
+    ]
+    .map(measure)
+    .into()
 }
 
 pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
@@ -67,12 +90,27 @@ pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
                                 active boolean, day date, updated_at timestamp NULL, attrs json)"
         ));
     }
-    assert_eq!(source.database.connector().discover().tables().len() as u64, tables);
+    assert_eq!(
+        source.database.connector().discover().tables().len() as u64,
+        tables
+    );
 
-    let baseline = Baseline { name: "mysql catalog query", job: source.query(CATALOG_QUERY) };
+    let baseline = Baseline {
+        name: "mysql catalog query",
+        job: source.query(CATALOG_QUERY),
+    };
     let work = format!("MySQL, discover {} tables", count(tables));
-    let target = Target { ratio: 3.0, mebibytes: None };
-    vec![Row::measure(work, &source.connector("discover"), &baseline, target, settings.rounds)]
+    let target = Target {
+        ratio: 3.0,
+        mebibytes: None,
+    };
+    vec![Row::measure(
+        work,
+        &source.connector("discover"),
+        &baseline,
+        target,
+        settings.rounds,
+    )]
 }
 
 /// A database, and the commands that read it.
@@ -83,16 +121,21 @@ struct Source {
 
 impl Source {
     fn on(server: &Server) -> Self {
-        Self { database: server.database(), files: tempfile::tempdir().expect("create a folder") }
+        Self {
+            database: server.database(),
+            files: tempfile::tempdir().expect("create a folder"),
+        }
     }
 
     fn load_orders(&self, rows: u64) {
-        self.database.execute(&format!("SET @rows = {rows};\n{ORDERS_SQL}"));
+        self.database
+            .execute(&format!("SET @rows = {rows};\n{ORDERS_SQL}"));
     }
 
     /// Leaves the server no pages to write during the timed runs.
     fn settle(&self, table: &str) {
-        self.database.execute(&format!("FLUSH TABLES {table} FOR EXPORT; UNLOCK TABLES"));
+        self.database
+            .execute(&format!("FLUSH TABLES {table} FOR EXPORT; UNLOCK TABLES"));
     }
 
     fn connector(&self, command: &str) -> Job {
@@ -102,11 +145,9 @@ impl Source {
     }
 
     fn query(&self, sql: &str) -> Job {
-        self.client("mysql", READER).args(["--quick", "--batch", "--default-character-set=utf8mb4"]).args([
-            "--execute",
-            sql,
-            self.database.name(),
-        ])
+        self.client("mysql", READER)
+            .args(["--quick", "--batch", "--default-character-set=utf8mb4"])
+            .args(["--execute", sql, self.database.name()])
     }
 
     /// One of the server's own programs.
@@ -122,6 +163,11 @@ impl Source {
             .env("MYSQL_PWD", PASSWORD)
             .args(["--no-defaults"])
             .args(no_tls)
-            .args(["--host=127.0.0.1", &format!("--port={}", server.port().host), "--user", user])
+            .args([
+                "--host=127.0.0.1",
+                &format!("--port={}", server.port().host),
+                "--user",
+                user,
+            ])
     }
 }

@@ -20,8 +20,14 @@ use crate::report::{Baseline, Row, Target, count};
 const ORDERS_SQL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/orders.sql");
 const ORDERS: &str = "public.orders";
 const DEBIAN_WRAPPER: &str = "/usr/bin/psql";
-const AS_FAST_AS_COPY: Target = Target { ratio: 1.0, mebibytes: Some(48.0) };
-const CATALOG_TARGET: Target = Target { ratio: 3.0, mebibytes: None };
+const AS_FAST_AS_COPY: Target = Target {
+    ratio: 1.0,
+    mebibytes: Some(48.0),
+};
+const CATALOG_TARGET: Target = Target {
+    ratio: 3.0,
+    mebibytes: None,
+};
 
 /// The facts that a catalog is made of.
 const CATALOG_QUERY: &str = "
@@ -38,10 +44,15 @@ static PROGRAMS: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("po
 
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
     // Autovacuum would start at a moment of its own choosing, in the middle of a timed run.
-    let server = Server::builder().setting("shared_buffers", "1GB").setting("autovacuum", "off");
+    let server = Server::builder()
+        .setting("shared_buffers", "1GB")
+        .setting("autovacuum", "off");
     // Docker's port proxy would distort the ratios.
     let server = server.local().start();
-    eprintln!("Postgres {}", server.session("postgres").value::<String>("SHOW server_version"));
+    eprintln!(
+        "Postgres {}",
+        server.session("postgres").value::<String>("SHOW server_version")
+    );
     server
 });
 
@@ -59,19 +70,35 @@ fn first_reads(orders: &mut Orders, rows: u64, rounds: usize) -> Vec<Row> {
     let measure = |(mode, stream)| {
         let ours = source.read(stream);
         assert_eq!(ours.sent().records, rows);
-        Row::measure(format!("{} rows, {mode}", count(rows)), &ours, &source.copy(), AS_FAST_AS_COPY, rounds)
+        Row::measure(
+            format!("{} rows, {mode}", count(rows)),
+            &ours,
+            &source.copy(),
+            AS_FAST_AS_COPY,
+            rounds,
+        )
     };
     let full = ("full refresh", catalog.full_refresh(ORDERS));
-    [full, ("first cursor read", catalog.incremental(ORDERS, "updated_at"))].map(measure).into()
+    [
+        full,
+        ("first cursor read", catalog.incremental(ORDERS, "updated_at")),
+    ]
+    .map(measure)
+    .into()
 }
 
 pub(crate) fn slow_reader(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
     const PACE: u32 = 200_000;
     let rows = settings.scaled(1_000_000);
     let source = orders.of(rows);
-    let ours = source.read(source.database.connector().discover().full_refresh(ORDERS)).read_slowly(PACE);
+    let ours = source
+        .read(source.database.connector().discover().full_refresh(ORDERS))
+        .read_slowly(PACE);
     assert_eq!(ours.sent().records, rows);
-    let copy = Baseline { name: "psql COPY, same reader", job: source.copy().job.read_slowly(PACE) };
+    let copy = Baseline {
+        name: "psql COPY, same reader",
+        job: source.copy().job.read_slowly(PACE),
+    };
     let work = format!("{} rows, slow reader", count(rows));
     vec![Row::measure(work, &ours, &copy, AS_FAST_AS_COPY, settings.rounds)]
 }
@@ -83,12 +110,23 @@ pub(crate) fn nothing_new(settings: &Settings, orders: &mut Orders) -> Vec<Row> 
 
     let newest: String = source.database.value("SELECT max(updated_at) FROM orders");
     let query = format!("SELECT * FROM orders WHERE updated_at > '{newest}'");
-    let mut baselines = vec![Baseline { name: "psql query", job: source.query(&query) }];
+    let mut baselines = vec![Baseline {
+        name: "psql query",
+        job: source.query(&query),
+    }];
     if fs::read(DEBIAN_WRAPPER).is_ok_and(|program| program.starts_with(b"#!")) {
-        let job = source.log_in(Job::new(DEBIAN_WRAPPER), READER).args(["--command", &query]);
-        baselines.push(Baseline { name: "the same, Perl wrapper", job });
+        let job = source
+            .log_in(Job::new(DEBIAN_WRAPPER), READER)
+            .args(["--command", &query]);
+        baselines.push(Baseline {
+            name: "the same, Perl wrapper",
+            job,
+        });
     }
-    let target = Target { ratio: 2.0, mebibytes: None };
+    let target = Target {
+        ratio: 2.0,
+        mebibytes: None,
+    };
     let measure = |baseline| Row::measure("Nothing new".into(), &ours, baseline, target, settings.rounds * 5);
     baselines.iter().map(measure).collect()
 }
@@ -108,15 +146,30 @@ pub(crate) fn changes(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
         assert_eq!(sync.sent().records, changed);
         sync
     });
-    let baseline = Baseline { name: "the same in a tenth of the rows", job };
+    let baseline = Baseline {
+        name: "the same in a tenth of the rows",
+        job,
+    };
     let work = format!("{changed} changes in {} rows", count(large));
-    vec![Row::measure(work, &ours, &baseline, Target { ratio: 1.2, mebibytes: None }, settings.rounds * 5)]
+    vec![Row::measure(
+        work,
+        &ours,
+        &baseline,
+        Target {
+            ratio: 1.2,
+            mebibytes: None,
+        },
+        settings.rounds * 5,
+    )]
 }
 
 pub(crate) fn discover(settings: &Settings, _: &mut Orders) -> Vec<Row> {
     let tables = settings.scaled(10_000);
     let source = Source::with_tables(tables);
-    assert_eq!(source.database.connector().discover().tables().len() as u64, tables);
+    assert_eq!(
+        source.database.connector().discover().tables().len() as u64,
+        tables
+    );
 
     let work = format!("Discover {} tables", count(tables));
     vec![Row::measure(
@@ -145,14 +198,23 @@ pub(crate) fn assets(settings: &Settings, _: &mut Orders) -> Vec<Row> {
     assert_eq!(ours.sent().records, 0);
 
     let work = format!("Assets of {} tables, nothing new", count(tables));
-    vec![Row::measure(work, &ours, &source.catalog_query(), CATALOG_TARGET, settings.rounds)]
+    vec![Row::measure(
+        work,
+        &ours,
+        &source.catalog_query(),
+        CATALOG_TARGET,
+        settings.rounds,
+    )]
 }
 
 pub(crate) fn runner(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
     let measure = |size| {
         let rows = settings.scaled(size);
         let source = orders.of(rows);
-        let (path, folder) = (source.files.path().join("orders.yaml"), source.files.path().join("run"));
+        let (path, folder) = (
+            source.files.path().join("orders.yaml"),
+            source.files.path().join("run"),
+        );
         let recipe = json!({
             "source": {"name": "postgres", "config": source.database.config()},
             "streams": [{"name": ORDERS, "cursor": "updated_at"}],
@@ -160,13 +222,34 @@ pub(crate) fn runner(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
             "sinks": [{"name": "jsonl", "config": {"path": folder}}],
         });
         fs::write(&path, recipe.to_string()).expect("write the recipe");
-        let ours = Job::new(binary("tidemark")).args(["run"]).args([path]).writing_in(&folder);
+        let ours = Job::new(binary("tidemark"))
+            .args(["run"])
+            .args([path])
+            .writing_in(&folder);
         assert_eq!(ours.lines_written(ORDERS), rows);
 
-        let alone = source.read(source.database.connector().discover().incremental(ORDERS, "updated_at"));
-        let baseline = Baseline { name: "the connector into a file", job: alone.writing_in(&folder) };
+        let alone = source.read(
+            source
+                .database
+                .connector()
+                .discover()
+                .incremental(ORDERS, "updated_at"),
+        );
+        let baseline = Baseline {
+            name: "the connector into a file",
+            job: alone.writing_in(&folder),
+        };
         let work = format!("{} rows, runner into jsonl", count(rows));
-        Row::measure(work, &ours, &baseline, Target { ratio: 1.5, mebibytes: None }, settings.rounds)
+        Row::measure(
+            work,
+            &ours,
+            &baseline,
+            Target {
+                ratio: 1.5,
+                mebibytes: None,
+            },
+            settings.rounds,
+        )
     };
     [1_000_000, 3_000_000].map(measure).into()
 }
@@ -189,12 +272,18 @@ struct Source {
 
 impl Source {
     fn empty() -> Self {
-        Self { database: SERVER.database(), files: tempfile::tempdir().expect("create a folder") }
+        Self {
+            database: SERVER.database(),
+            files: tempfile::tempdir().expect("create a folder"),
+        }
     }
 
     fn with_orders(rows: u64) -> Self {
         let source = Self::empty();
-        source.psql(SUPERUSER).args([&format!("--set=rows={rows}"), "--file", ORDERS_SQL]).time();
+        source
+            .psql(SUPERUSER)
+            .args([&format!("--set=rows={rows}"), "--file", ORDERS_SQL])
+            .time();
         source.settle();
         source
     }
@@ -220,27 +309,41 @@ impl Source {
     }
 
     fn connector(&self, command: &str) -> Job {
-        Job::new(binary("source-postgres"))
-            .args([command, &file_argument(&self.files, "config", &self.database.config())])
+        Job::new(binary("source-postgres")).args([
+            command,
+            &file_argument(&self.files, "config", &self.database.config()),
+        ])
     }
 
     fn read(&self, stream: Stream) -> Job {
-        self.connector("read").args([file_argument(&self.files, "catalog", &Stream::catalog(&[stream]))])
+        self.connector("read")
+            .args([file_argument(&self.files, "catalog", &Stream::catalog(&[stream]))])
     }
 
     /// Syncs `orders` by its cursor, and returns the sync that goes on from there.
     fn next_sync(&self) -> Job {
-        let first = self.read(self.database.connector().discover().incremental(ORDERS, "updated_at"));
+        let first = self.read(
+            self.database
+                .connector()
+                .discover()
+                .incremental(ORDERS, "updated_at"),
+        );
         let state = json!([first.sent().last_state]);
         first.args([file_argument(&self.files, "state", &state)])
     }
 
     fn copy(&self) -> Baseline {
-        Baseline { name: "psql COPY", job: self.query("COPY orders TO STDOUT") }
+        Baseline {
+            name: "psql COPY",
+            job: self.query("COPY orders TO STDOUT"),
+        }
     }
 
     fn catalog_query(&self) -> Baseline {
-        Baseline { name: "psql catalog query", job: self.query(CATALOG_QUERY) }
+        Baseline {
+            name: "psql catalog query",
+            job: self.query(CATALOG_QUERY),
+        }
     }
 
     fn query(&self, sql: &str) -> Job {
@@ -258,7 +361,11 @@ impl Source {
     }
 
     fn connect(&self, client: Job, user: &str) -> Job {
-        let url = format!("postgres://{user}@127.0.0.1:{}/{}", SERVER.port().host, self.database.name());
+        let url = format!(
+            "postgres://{user}@127.0.0.1:{}/{}",
+            SERVER.port().host,
+            self.database.name()
+        );
         client.env("PGPASSWORD", PASSWORD).args(["--dbname", &url])
     }
 }

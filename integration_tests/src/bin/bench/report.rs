@@ -41,17 +41,31 @@ impl Row {
                 (ours.time(), theirs)
             }
         };
-        Self { work, baseline: baseline.name, target, mebibytes, pairs: (0..rounds).map(pair).collect() }
+        Self {
+            work,
+            baseline: baseline.name,
+            target,
+            mebibytes,
+            pairs: (0..rounds).map(pair).collect(),
+        }
     }
 
     fn cells(&self) -> [String; 7] {
         let ratios = self.pairs.iter().map(|(ours, theirs)| ours / theirs);
-        let (lowest, highest) = (ratios.clone().fold(f64::MAX, f64::min), ratios.clone().fold(0.0, f64::max));
+        let (lowest, highest) = (
+            ratios.clone().fold(f64::MAX, f64::min),
+            ratios.clone().fold(0.0, f64::max),
+        );
         // Judged as printed.
         let ratio = (median(ratios) * 100.0).round() / 100.0;
-        let Target { ratio: most, mebibytes } = self.target;
+        let Target {
+            ratio: most,
+            mebibytes,
+        } = self.target;
         let met = ratio <= most && mebibytes.is_none_or(|limit| self.mebibytes <= limit);
-        let memory_target = mebibytes.map(|limit| format!(", {limit} MiB")).unwrap_or_default();
+        let memory_target = mebibytes
+            .map(|limit| format!(", {limit} MiB"))
+            .unwrap_or_default();
         [
             self.work.clone(),
             duration(median(self.pairs.iter().map(|pair| pair.0))),
@@ -65,19 +79,40 @@ impl Row {
 }
 
 pub(crate) fn table(rows: &[Row]) -> String {
-    let header = ["Work", "Time", "Baseline", "Its time", "Ratio (range)", "Peak memory", "Target"];
+    let header = [
+        "Work",
+        "Time",
+        "Baseline",
+        "Its time",
+        "Ratio (range)",
+        "Peak memory",
+        "Target",
+    ];
     markdown(
-        [header.map(String::from)].into_iter().chain(rows.iter().map(Row::cells)).map(Vec::from).collect(),
+        [header.map(String::from)]
+            .into_iter()
+            .chain(rows.iter().map(Row::cells))
+            .map(Vec::from)
+            .collect(),
     )
 }
 
 /// The first line is the header.
 pub(crate) fn markdown(mut lines: Vec<Vec<String>>) -> String {
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).fold(0, usize::max);
+    let width = |column: usize| {
+        lines
+            .iter()
+            .map(|line| line[column].chars().count())
+            .fold(0, usize::max)
+    };
     let widths: Vec<_> = (0..lines[0].len()).map(width).collect();
     lines.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
     let padded = |line: &Vec<String>| {
-        let cells: Vec<_> = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> = line
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         format!("| {} |\n", cells.join(" | "))
     };
     lines.iter().map(padded).collect()
@@ -85,11 +120,19 @@ pub(crate) fn markdown(mut lines: Vec<Vec<String>>) -> String {
 
 /// A count as people say it: `10M`, `2500`.
 pub(crate) fn count(number: u64) -> String {
-    if number.is_multiple_of(1_000_000) { format!("{}M", number / 1_000_000) } else { number.to_string() }
+    if number.is_multiple_of(1_000_000) {
+        format!("{}M", number / 1_000_000)
+    } else {
+        number.to_string()
+    }
 }
 
 pub(crate) fn duration(seconds: f64) -> String {
-    if seconds < 1.0 { format!("{:.1} ms", seconds * 1000.0) } else { format!("{seconds:.2} s") }
+    if seconds < 1.0 {
+        format!("{:.1} ms", seconds * 1000.0)
+    } else {
+        format!("{seconds:.2} s")
+    }
 }
 
 pub(crate) fn median(figures: impl IntoIterator<Item = f64>) -> f64 {

@@ -21,7 +21,13 @@ impl Direct {
     pub(super) fn new(database: &Database, method: Method) -> Self {
         let connector = database.connector(method);
         let stream = discover(&connector, &database.stream(), method);
-        Self { connector, method, stream, state: None, records: Vec::new() }
+        Self {
+            connector,
+            method,
+            stream,
+            state: None,
+            records: Vec::new(),
+        }
     }
 
     fn start(&mut self) -> Running {
@@ -29,15 +35,29 @@ impl Direct {
         if self.method.is_full_refresh() && self.state.is_none() {
             self.records.clear();
         }
-        self.connector.spawn_read(std::slice::from_ref(&self.stream), self.state.as_ref())
+        self.connector
+            .spawn_read(std::slice::from_ref(&self.stream), self.state.as_ref())
     }
 
     /// Keeps a run's last state and the records before it, and the later records too if asked.
     fn load(&mut self, output: &Output, keeps_unconfirmed: bool) {
-        let last_state = output.messages.iter().rposition(|message| message.payload("state").is_some());
-        let kept = if keeps_unconfirmed { output.messages.len() } else { last_state.unwrap_or(0) };
+        let last_state = output
+            .messages
+            .iter()
+            .rposition(|message| message.payload("state").is_some());
+        let kept = if keeps_unconfirmed {
+            output.messages.len()
+        } else {
+            last_state.unwrap_or(0)
+        };
         for record in output.messages[..kept].iter().filter_map(Message::record) {
-            self.records.push(record.data.keys().map(|name| (name.clone(), record.get(name))).collect());
+            self.records.push(
+                record
+                    .data
+                    .keys()
+                    .map(|name| (name.clone(), record.get(name)))
+                    .collect(),
+            );
         }
         if last_state.is_some() {
             self.state = Some(output.state());
@@ -51,7 +71,9 @@ impl Direct {
             if self.method.is_full_refresh() {
                 self.state = None;
             }
-            return Outcome::Succeeded { records: output.records().count() };
+            return Outcome::Succeeded {
+                records: output.records().count(),
+            };
         }
         let has = |class: &str| output.errors().iter().any(|error| error["failure_type"] == class);
         let class = if has("system_error") {
@@ -61,8 +83,15 @@ impl Direct {
         } else {
             ErrorClass::Transient
         };
-        let messages: Vec<_> = output.errors().iter().map(|error| error["message"].to_string()).collect();
-        Outcome::Failed { class, message: messages.join(" ") }
+        let messages: Vec<_> = output
+            .errors()
+            .iter()
+            .map(|error| error["message"].to_string())
+            .collect();
+        Outcome::Failed {
+            class,
+            message: messages.join(" "),
+        }
     }
 }
 
@@ -103,7 +132,11 @@ impl Pipeline for Direct {
     fn clear(&mut self) {
         self.records.clear();
         // The log's position is shared by all streams, and outlives the reset of one.
-        match self.state.as_mut().and_then(|state| state.pointer_mut("/0/global/stream_states")) {
+        match self
+            .state
+            .as_mut()
+            .and_then(|state| state.pointer_mut("/0/global/stream_states"))
+        {
             Some(stream_states) => *stream_states = json!([]),
             None => self.state = None,
         }
@@ -116,9 +149,13 @@ impl Pipeline for Direct {
     fn selection(&self) -> Option<Selection> {
         let key: Vec<Vec<String>> =
             serde_json::from_value(self.stream.0["primary_key"].clone()).expect("a key");
-        let properties =
-            self.stream.0["stream"]["json_schema"]["properties"].as_object().expect("properties");
-        Some(Selection { key: key.concat(), columns: properties.keys().cloned().collect() })
+        let properties = self.stream.0["stream"]["json_schema"]["properties"]
+            .as_object()
+            .expect("properties");
+        Some(Selection {
+            key: key.concat(),
+            columns: properties.keys().cloned().collect(),
+        })
     }
 }
 
@@ -131,5 +168,7 @@ fn discover(connector: &Connector, name: &str, method: Method) -> Stream {
         (_, None) => (catalog.by_own_cursor(name), "append_dedup"),
     };
     let key = catalog.stream(name)["source_defined_primary_key"].clone();
-    stream.with("destination_sync_mode", write).with("primary_key", key)
+    stream
+        .with("destination_sync_mode", write)
+        .with("primary_key", key)
 }

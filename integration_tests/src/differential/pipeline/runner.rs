@@ -33,7 +33,11 @@ pub(super) struct Runner {
 
 impl Runner {
     pub(super) fn new(database: &Database, method: Method) -> Self {
-        let command = json!(["sh", "wrapper.sh", binary(&format!("source-{}", database.source_name()))]);
+        let command = json!([
+            "sh",
+            "wrapper.sh",
+            binary(&format!("source-{}", database.source_name()))
+        ]);
         let project =
             Project::new(json!({"command": command, "config": database.connector(method).config()}));
         project.write("wrapper.sh", WRAPPER);
@@ -44,7 +48,11 @@ impl Runner {
             None => json!({"name": stream}),
         };
         project.set("streams", json!([entry]));
-        Self { project, stream, records: Vec::new() }
+        Self {
+            project,
+            stream,
+            records: Vec::new(),
+        }
     }
 
     fn lines(&self) -> usize {
@@ -57,18 +65,26 @@ impl Pipeline for Runner {
         let lines_before = self.lines();
         let ended = self.project.run(if is_full { &["--full"] } else { &[] });
         let class = match ended.code {
-            Some(0) => return Outcome::Succeeded { records: self.lines().saturating_sub(lines_before) },
+            Some(0) => {
+                return Outcome::Succeeded {
+                    records: self.lines().saturating_sub(lines_before),
+                };
+            }
             Some(2) => ErrorClass::Config,
             Some(75) => ErrorClass::Transient,
             _ => ErrorClass::System,
         };
-        Outcome::Failed { class, message: ended.stderr }
+        Outcome::Failed {
+            class,
+            message: ended.stderr,
+        }
     }
 
     fn kill(&mut self, kill: Kill) -> bool {
         let last_type = if kill.at_checkpoint { "STATE" } else { "RECORD" };
         let victim = if kill.is_abrupt { "runner" } else { "source" };
-        self.project.write("kill", &format!("{} {last_type} {victim}\n", kill.records));
+        self.project
+            .write("kill", &format!("{} {last_type} {victim}\n", kill.records));
         self.project.run(&[]);
         // The wrapper removes the file when it kills.
         fs::remove_file(self.project.path("kill")).is_err()
@@ -89,7 +105,10 @@ impl Pipeline for Runner {
 
     fn records(&mut self) -> &[Row] {
         let text = self.project.text(&self.stream);
-        self.records = text.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+        self.records = text
+            .lines()
+            .map(|line| serde_json::from_str(line).expect(line))
+            .collect();
         &self.records
     }
 

@@ -17,37 +17,59 @@ pub(super) const EVENTS: &[Event] = &[
     ("change the collation", change_collation),
     ("write between two ALTERs", write_between_alters),
     ("move a column", move_column),
-    ("ALTER under NO_BACKSLASH_ESCAPES", alter_without_backslash_escapes),
+    (
+        "ALTER under NO_BACKSLASH_ESCAPES",
+        alter_without_backslash_escapes,
+    ),
     ("add AUTO_INCREMENT", add_auto_increment),
 ];
 
-pub(super) const HARMLESS: &[Event] =
-    &[("add an empty column", add_empty), ("widen a varchar", widen_varchar), ("add a label", add_label)];
+pub(super) const HARMLESS: &[Event] = &[
+    ("add an empty column", add_empty),
+    ("widen a varchar", widen_varchar),
+    ("add a label", add_label),
+];
 
 fn add_with_default(generator: &mut Generator) -> Option<Vec<Step>> {
     let (name, position) = (new_column(generator, Type::Int), position(generator));
-    statement(Effect::Ddl, format!("ALTER TABLE t ADD {name} int NOT NULL DEFAULT 7{position}"))
+    statement(
+        Effect::Ddl,
+        format!("ALTER TABLE t ADD {name} int NOT NULL DEFAULT 7{position}"),
+    )
 }
 
 fn add_generated(generator: &mut Generator) -> Option<Vec<Step>> {
     generator.table.has_altered_columns = true;
     let name = format!("c{}", generator.fresh_number());
-    statement(Effect::Ddl, format!("ALTER TABLE t ADD {name} bigint GENERATED ALWAYS AS (id * 2) STORED"))
+    statement(
+        Effect::Ddl,
+        format!("ALTER TABLE t ADD {name} bigint GENERATED ALWAYS AS (id * 2) STORED"),
+    )
 }
 
 fn add_empty(generator: &mut Generator) -> Option<Vec<Step>> {
-    statement(Effect::Harmless, format!("ALTER TABLE t ADD {} int", new_column(generator, Type::Int)))
+    statement(
+        Effect::Harmless,
+        format!("ALTER TABLE t ADD {} int", new_column(generator, Type::Int)),
+    )
 }
 
 fn drop_column(generator: &mut Generator) -> Option<Vec<Step>> {
-    statement(Effect::Ddl, format!("ALTER TABLE t DROP {}", remove_column(generator)?.name))
+    statement(
+        Effect::Ddl,
+        format!("ALTER TABLE t DROP {}", remove_column(generator)?.name),
+    )
 }
 
 fn drop_and_add_again(generator: &mut Generator) -> Option<Vec<Step>> {
     let column = remove_column(generator)?;
     let default = if generator.chance(50) { " DEFAULT '5'" } else { "" };
     let drop = format!("DROP {}", column.name);
-    let add = format!("ADD {} {}{default}", column.name, generator.table.type_name(column.r#type));
+    let add = format!(
+        "ADD {} {}{default}",
+        column.name,
+        generator.table.type_name(column.r#type)
+    );
     generator.table.columns.push(column);
     if generator.chance(30) {
         return statement(Effect::Ddl, format!("ALTER TABLE t {drop}, {add}"));
@@ -64,7 +86,9 @@ fn drop_and_add_again(generator: &mut Generator) -> Option<Vec<Step>> {
 fn swap_names(generator: &mut Generator) -> Option<Vec<Step>> {
     let index = generator.rng.usize(1..generator.table.columns.len());
     let columns = &mut generator.table.columns;
-    let other_index = columns[..index].iter().position(|other| other.r#type == columns[index].r#type);
+    let other_index = columns[..index]
+        .iter()
+        .position(|other| other.r#type == columns[index].r#type);
     let other_index = other_index.unwrap_or(0);
     let (one, other) = (columns[index].name.clone(), columns[other_index].name.clone());
     (columns[index].name, columns[other_index].name) = (other.clone(), one.clone());
@@ -80,13 +104,19 @@ fn rename_label(generator: &mut Generator) -> Option<Vec<Step>> {
     if generator.table.is_postgres() {
         let new = format!("label{}", generator.fresh_number());
         generator.table.labels[index] = new.clone();
-        return statement(Effect::Ddl, format!("ALTER TYPE mood RENAME VALUE '{old}' TO '{new}'"));
+        return statement(
+            Effect::Ddl,
+            format!("ALTER TYPE mood RENAME VALUE '{old}' TO '{new}'"),
+        );
     }
     if old == old.to_uppercase() {
         return None;
     }
     generator.table.labels[index] = old.to_uppercase();
-    statement(Effect::Ddl, format!("ALTER TABLE t MODIFY mood enum({})", generator.table.label_list()))
+    statement(
+        Effect::Ddl,
+        format!("ALTER TABLE t MODIFY mood enum({})", generator.table.label_list()),
+    )
 }
 
 fn add_label(generator: &mut Generator) -> Option<Vec<Step>> {
@@ -95,7 +125,10 @@ fn add_label(generator: &mut Generator) -> Option<Vec<Step>> {
     if generator.table.is_postgres() {
         return statement(Effect::Harmless, format!("ALTER TYPE mood ADD VALUE '{label}'"));
     }
-    statement(Effect::Harmless, format!("ALTER TABLE t MODIFY mood enum({})", generator.table.label_list()))
+    statement(
+        Effect::Harmless,
+        format!("ALTER TABLE t MODIFY mood enum({})", generator.table.label_list()),
+    )
 }
 
 /// Widens a number, rounds it, or turns it into text.
@@ -108,7 +141,9 @@ fn change_type(generator: &mut Generator) -> Option<Vec<Step>> {
         Type::Varchar { length: 30 },
     ];
     let new = types[generator.rng.usize(..types.len())];
-    let index = find_column(generator, |old| old != new && !matches!(old, Type::Varchar { .. }))?;
+    let index = find_column(generator, |old| {
+        old != new && !matches!(old, Type::Varchar { .. })
+    })?;
     statement(Effect::Ddl, retype(generator, index, new))
 }
 
@@ -127,15 +162,24 @@ fn change_type_with_using(generator: &mut Generator) -> Option<Vec<Step>> {
     let mut sql = format!("{} USING {using}", retype(generator, index, new));
     if new != r#type {
         // USING does not convert the default.
-        sql = sql.replacen("ALTER TABLE t", &format!("ALTER TABLE t ALTER {name} DROP DEFAULT,"), 1);
+        sql = sql.replacen(
+            "ALTER TABLE t",
+            &format!("ALTER TABLE t ALTER {name} DROP DEFAULT,"),
+            1,
+        );
     }
     statement(Effect::Ddl, sql)
 }
 
 fn widen_varchar(generator: &mut Generator) -> Option<Vec<Step>> {
     let index = find_column(generator, |r#type| matches!(r#type, Type::Varchar { .. }))?;
-    let Type::Varchar { length } = generator.table.columns[index].r#type else { return None };
-    statement(Effect::Harmless, retype(generator, index, Type::Varchar { length: length + 20 }))
+    let Type::Varchar { length } = generator.table.columns[index].r#type else {
+        return None;
+    };
+    statement(
+        Effect::Harmless,
+        retype(generator, index, Type::Varchar { length: length + 20 }),
+    )
 }
 
 fn change_key(generator: &mut Generator) -> Option<Vec<Step>> {
@@ -147,9 +191,16 @@ fn change_key(generator: &mut Generator) -> Option<Vec<Step>> {
     generator.table.key = key;
     let mut steps = Vec::new();
     if key == Key::Code {
-        steps = statement(Effect::Write, format!("DELETE FROM t WHERE code <> {}", code_of("id")))?;
+        steps = statement(
+            Effect::Write,
+            format!("DELETE FROM t WHERE code <> {}", code_of("id")),
+        )?;
     }
-    let drop = if generator.table.is_postgres() { "CONSTRAINT t_pkey" } else { "PRIMARY KEY" };
+    let drop = if generator.table.is_postgres() {
+        "CONSTRAINT t_pkey"
+    } else {
+        "PRIMARY KEY"
+    };
     let sql = format!("ALTER TABLE t DROP {drop}, ADD PRIMARY KEY ({})", key.columns());
     steps.extend(statement(Effect::Ddl, sql)?);
     steps.extend(writes::insert_taken_code(generator).unwrap_or_default());
@@ -160,9 +211,15 @@ fn change_collation(generator: &mut Generator) -> Option<Vec<Step>> {
     let table = &mut generator.table;
     table.sorts_by_bytes = !table.sorts_by_bytes;
     if table.is_postgres() {
-        return statement(Effect::Ddl, format!("ALTER TABLE t ALTER code TYPE {}", table.code_type()));
+        return statement(
+            Effect::Ddl,
+            format!("ALTER TABLE t ALTER code TYPE {}", table.code_type()),
+        );
     }
-    statement(Effect::Ddl, format!("ALTER TABLE t MODIFY code {} NOT NULL", table.code_type()))
+    statement(
+        Effect::Ddl,
+        format!("ALTER TABLE t MODIFY code {} NOT NULL", table.code_type()),
+    )
 }
 
 /// Under MINIMAL row metadata, the write has a layout that neither the state nor the catalog shows.
@@ -172,9 +229,17 @@ fn write_between_alters(generator: &mut Generator) -> Option<Vec<Step>> {
         statement(Effect::Ddl, format!("ALTER TABLE t ADD {name} int{position}"))
     };
     let mut steps = add(generator)?;
-    let update = if generator.chance(50) { writes::update(generator) } else { None };
+    let update = if generator.chance(50) {
+        writes::update(generator)
+    } else {
+        None
+    };
     steps.extend(update.or_else(|| writes::delete(generator))?);
-    let drop = if generator.chance(30) { drop_column(generator) } else { None };
+    let drop = if generator.chance(30) {
+        drop_column(generator)
+    } else {
+        None
+    };
     steps.extend(drop.or_else(|| add(generator))?);
     Some(steps)
 }
@@ -209,13 +274,19 @@ fn add_auto_increment(generator: &mut Generator) -> Option<Vec<Step>> {
         return None;
     }
     generator.table.has_auto_increment = true;
-    statement(Effect::Ddl, "ALTER TABLE t MODIFY unset int NOT NULL AUTO_INCREMENT, ADD INDEX (unset)")
+    statement(
+        Effect::Ddl,
+        "ALTER TABLE t MODIFY unset int NOT NULL AUTO_INCREMENT, ADD INDEX (unset)",
+    )
 }
 
 fn new_column(generator: &mut Generator, r#type: Type) -> String {
     let name = format!("c{}", generator.fresh_number());
     generator.table.has_altered_columns = true;
-    generator.table.columns.push(Column { name: name.clone(), r#type });
+    generator.table.columns.push(Column {
+        name: name.clone(),
+        r#type,
+    });
     name
 }
 
@@ -231,13 +302,19 @@ fn remove_column(generator: &mut Generator) -> Option<Column> {
 
 fn find_column(generator: &mut Generator, is_wanted: impl Fn(Type) -> bool) -> Option<usize> {
     let columns = &generator.table.columns;
-    let indexes: Vec<_> = (0..columns.len()).filter(|index| is_wanted(columns[*index].r#type)).collect();
+    let indexes: Vec<_> = (0..columns.len())
+        .filter(|index| is_wanted(columns[*index].r#type))
+        .collect();
     generator.rng.choice(indexes)
 }
 
 /// Where MySQL puts a new column.
 fn position(generator: &mut Generator) -> &'static str {
-    if generator.table.is_postgres() { "" } else { ["", " FIRST", " AFTER id"][generator.rng.usize(..3)] }
+    if generator.table.is_postgres() {
+        ""
+    } else {
+        ["", " FIRST", " AFTER id"][generator.rng.usize(..3)]
+    }
 }
 
 /// Gives a column a type in the model, and returns the statement that does the same.

@@ -44,7 +44,10 @@ impl Generator {
     pub(super) fn generate(mut self) -> Vec<Action> {
         let mut steps = tables::create(&mut self);
         steps.push(Step::RefreshCatalog);
-        self.actions.push(Action { name: "create", steps });
+        self.actions.push(Action {
+            name: "create",
+            steps,
+        });
         if self.chance(40) {
             self.kill_and_change();
         }
@@ -97,8 +100,16 @@ impl Generator {
     }
 
     fn kill_and_change(&mut self) {
-        let records = if self.chance(60) { 1 } else { self.rng.usize(2..150) };
-        let kill = Kill { records, at_checkpoint: self.chance(70), is_abrupt: self.chance(30) };
+        let records = if self.chance(60) {
+            1
+        } else {
+            self.rng.usize(2..150)
+        };
+        let kill = Kill {
+            records,
+            at_checkpoint: self.chance(70),
+            is_abrupt: self.chance(30),
+        };
         self.push("kill", Step::Kill(kill));
         if self.chance(85) {
             self.change();
@@ -113,7 +124,10 @@ impl Generator {
 
     fn sync(&mut self) {
         let is_full = self.mode.uses_runner && self.chance(20);
-        self.push(if is_full { "run --full" } else { "sync" }, Step::Sync { is_full });
+        self.push(
+            if is_full { "run --full" } else { "sync" },
+            Step::Sync { is_full },
+        );
     }
 
     /// Adds one of the events. Each list has some that can always happen.
@@ -127,7 +141,10 @@ impl Generator {
     }
 
     fn push(&mut self, name: &'static str, step: Step) {
-        self.actions.push(Action { name, steps: vec![step] });
+        self.actions.push(Action {
+            name,
+            steps: vec![step],
+        });
     }
 
     pub(super) fn chance(&mut self, percent: u8) -> bool {

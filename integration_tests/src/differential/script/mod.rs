@@ -57,12 +57,18 @@ pub(super) struct Kill {
 
 impl Script {
     pub(super) fn generate(product: Product, mode: Mode, seed: u64) -> Self {
-        Self { actions: generator::Generator::new(product, mode, seed).generate() }
+        Self {
+            actions: generator::Generator::new(product, mode, seed).generate(),
+        }
     }
 
     /// The names of the actions after the table's creation.
     pub(super) fn outline(&self) -> String {
-        self.actions[1..].iter().map(|action| action.name).collect::<Vec<_>>().join(", ")
+        self.actions[1..]
+            .iter()
+            .map(|action| action.name)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -73,8 +79,16 @@ impl fmt::Display for Script {
                 Step::Sql(_, statements) => statements.iter().try_for_each(|sql| writeln!(f, "  {sql};"))?,
                 Step::Sync { is_full: false } => writeln!(f, "  -- sync")?,
                 Step::Sync { is_full: true } => writeln!(f, "  -- run --full")?,
-                Step::Kill(Kill { records, at_checkpoint, is_abrupt }) => {
-                    let place = if *at_checkpoint { "at the STATE after" } else { "after" };
+                Step::Kill(Kill {
+                    records,
+                    at_checkpoint,
+                    is_abrupt,
+                }) => {
+                    let place = if *at_checkpoint {
+                        "at the STATE after"
+                    } else {
+                        "after"
+                    };
                     let reader = if *is_abrupt { ", and its reader" } else { "" };
                     writeln!(f, "  -- kill a sync {place} {records} records{reader}")?;
                 }

@@ -68,11 +68,21 @@ pub(super) struct Model {
 
 impl Model {
     pub(super) fn new(product: Product, key: Key, is_partitioned: bool) -> Self {
-        let types = [Type::Int, Type::Varchar { length: 30 }, Type::Decimal { scale: 2 }, Type::Double];
+        let types = [
+            Type::Int,
+            Type::Varchar { length: 30 },
+            Type::Decimal { scale: 2 },
+            Type::Double,
+        ];
         let columns = ["n", "note", "price", "weight"].into_iter().zip(types);
         Self {
             product,
-            columns: columns.map(|(name, r#type)| Column { name: name.into(), r#type }).collect(),
+            columns: columns
+                .map(|(name, r#type)| Column {
+                    name: name.into(),
+                    r#type,
+                })
+                .collect(),
             labels: ["sad", "calm", "glad"].map(String::from).into(),
             key,
             sorts_by_bytes: true,
@@ -118,7 +128,10 @@ impl Model {
         if self.is_postgres() {
             format!("generate_series({first}, {last}) k")
         } else {
-            format!("(SELECT {first} + n k FROM numbers WHERE n < {}) series", ids.len())
+            format!(
+                "(SELECT {first} + n k FROM numbers WHERE n < {}) series",
+                ids.len()
+            )
         }
     }
 
@@ -137,13 +150,25 @@ impl Model {
 
     /// Inserts a row for each id. Another `salt` gives other values.
     pub(super) fn insert(&self, table: &str, ids: &Range<u32>, code: &str, stamp: &str, salt: u32) -> String {
-        let names: String = self.columns.iter().map(|column| format!(", {}", column.name)).collect();
-        let values: String =
-            self.columns.iter().map(|column| format!(", {}", value(column.r#type, "k", salt))).collect();
-        let [first, second, ..] = &self.labels[..] else { unreachable!("labels are never removed") };
+        let names: String = self
+            .columns
+            .iter()
+            .map(|column| format!(", {}", column.name))
+            .collect();
+        let values: String = self
+            .columns
+            .iter()
+            .map(|column| format!(", {}", value(column.r#type, "k", salt)))
+            .collect();
+        let [first, second, ..] = &self.labels[..] else {
+            unreachable!("labels are never removed")
+        };
         let cast = if self.is_postgres() { "::mood" } else { "" };
         let mood = format!("CASE WHEN k % 3 = 0 THEN '{first}' ELSE '{second}' END{cast}");
-        let body = format!("repeat('{}', CASE WHEN k % 40 = 0 THEN 3000 ELSE 1 END)", salt % 10);
+        let body = format!(
+            "repeat('{}', CASE WHEN k % 40 = 0 THEN 3000 ELSE 1 END)",
+            salt % 10
+        );
         format!(
             "INSERT INTO {table} (id, code, at, mood, body{names}) SELECT k, {code}, {stamp}, {mood}, {body}{values} FROM {}",
             self.series(ids)

@@ -25,8 +25,11 @@ pub(super) const EVENTS: &[Event] = &[
     ("write while unlogged", write_while_unlogged),
 ];
 
-pub(super) const HARMLESS: &[Event] =
-    &[("add an index", add_index), ("rewrite", rewrite), ("add an empty partition", add_empty_partition)];
+pub(super) const HARMLESS: &[Event] = &[
+    ("add an index", add_index),
+    ("rewrite", rewrite),
+    ("add an empty partition", add_empty_partition),
+];
 
 /// Creates the table `t` and fills it.
 pub(super) fn create(generator: &mut Generator) -> Vec<Step> {
@@ -60,7 +63,9 @@ pub(super) fn create(generator: &mut Generator) -> Vec<Step> {
         statements.push("ALTER TABLE t ALTER body SET STORAGE EXTERNAL".into());
     } else {
         let numbers = mysql::series(MOST_LOADED_ROWS.into());
-        statements.push(format!("CREATE TABLE numbers (n int PRIMARY KEY) SELECT n - 1 n FROM {numbers}"));
+        statements.push(format!(
+            "CREATE TABLE numbers (n int PRIMARY KEY) SELECT n - 1 n FROM {numbers}"
+        ));
         let mut create = definition("datetime(6)", &format!("enum({})", table.label_list()));
         if table.is_partitioned {
             create += &format!(
@@ -79,7 +84,11 @@ pub(super) fn create(generator: &mut Generator) -> Vec<Step> {
 
 /// Fills an empty table. Its ids start again, as after `RESTART IDENTITY`, or go on from the last.
 fn load(generator: &mut Generator, name: &str) -> String {
-    let first = if generator.chance(70) { FIRST_ID } else { generator.table.ids.end };
+    let first = if generator.chance(70) {
+        FIRST_ID
+    } else {
+        generator.table.ids.end
+    };
     let (count, salt) = (generator.rng.u32(200..MOST_LOADED_ROWS), generator.fresh_number());
     let table = &mut generator.table;
     table.ids = first..first + count;
@@ -87,12 +96,22 @@ fn load(generator: &mut Generator, name: &str) -> String {
 }
 
 fn truncate_and_refill(generator: &mut Generator) -> Option<Vec<Step>> {
-    let sql = if generator.table.is_postgres() { "TRUNCATE t RESTART IDENTITY" } else { "TRUNCATE t" };
-    Some(refill_after(generator, Step::Sql(Effect::UnloggedRemoval, vec![sql.into()])))
+    let sql = if generator.table.is_postgres() {
+        "TRUNCATE t RESTART IDENTITY"
+    } else {
+        "TRUNCATE t"
+    };
+    Some(refill_after(
+        generator,
+        Step::Sql(Effect::UnloggedRemoval, vec![sql.into()]),
+    ))
 }
 
 fn delete_and_refill(generator: &mut Generator) -> Option<Vec<Step>> {
-    Some(refill_after(generator, Step::Sql(Effect::Write, vec!["DELETE FROM t".into()])))
+    Some(refill_after(
+        generator,
+        Step::Sql(Effect::Write, vec!["DELETE FROM t".into()]),
+    ))
 }
 
 fn drop_and_recreate(generator: &mut Generator) -> Option<Vec<Step>> {
@@ -147,18 +166,29 @@ fn note_new_table(generator: &mut Generator) {
 /// Adds rows whose ids and stamps lie below every bookmark.
 fn attach_archive(generator: &mut Generator) -> Option<Vec<Step>> {
     let table = &generator.table;
-    let is_blocked = if table.is_postgres() { table.has_archive } else { table.has_altered_columns };
+    let is_blocked = if table.is_postgres() {
+        table.has_archive
+    } else {
+        table.has_altered_columns
+    };
     if !table.is_partitioned || is_blocked {
         return None;
     }
     let (first, salt) = (generator.rng.u32(1..500), generator.fresh_number());
     let table = &generator.table;
-    let fill = table.insert("archive", &(first..first + 60), &code_of("k"), table.old_stamp(), salt);
+    let fill = table.insert(
+        "archive",
+        &(first..first + 60),
+        &code_of("k"),
+        table.old_stamp(),
+        salt,
+    );
     let mut statements = vec![create_like(generator, "archive", "t")];
     if table.is_postgres() {
         statements.push(fill);
-        statements
-            .push(format!("ALTER TABLE t ATTACH PARTITION archive FOR VALUES FROM (1) TO ({FIRST_ID})"));
+        statements.push(format!(
+            "ALTER TABLE t ATTACH PARTITION archive FOR VALUES FROM (1) TO ({FIRST_ID})"
+        ));
     } else {
         statements.push("ALTER TABLE archive REMOVE PARTITIONING".into());
         statements.push(fill);
@@ -174,7 +204,10 @@ fn remove_archive(generator: &mut Generator) -> Option<Vec<Step>> {
         return None;
     }
     if !generator.table.is_postgres() {
-        return statement(Effect::UnloggedRemoval, "ALTER TABLE t TRUNCATE PARTITION archive");
+        return statement(
+            Effect::UnloggedRemoval,
+            "ALTER TABLE t TRUNCATE PARTITION archive",
+        );
     }
     let mut statements = vec!["DROP TABLE archive".into()];
     if generator.chance(50) {
@@ -187,21 +220,39 @@ fn write_while_unlogged(generator: &mut Generator) -> Option<Vec<Step>> {
     if !generator.table.is_postgres() {
         return None;
     }
-    let name = if generator.table.is_partitioned { "live" } else { "t" };
+    let name = if generator.table.is_partitioned {
+        "live"
+    } else {
+        "t"
+    };
     let update = writes::update(generator)?;
     let [before, after] = ["UNLOGGED", "LOGGED"].map(|word| format!("ALTER TABLE {name} SET {word}"));
-    Some([statement(Effect::Ddl, before)?, update, statement(Effect::Ddl, after)?].concat())
+    Some(
+        [
+            statement(Effect::Ddl, before)?,
+            update,
+            statement(Effect::Ddl, after)?,
+        ]
+        .concat(),
+    )
 }
 
 fn add_index(generator: &mut Generator) -> Option<Vec<Step>> {
     let column = ["at", "id", "mood"][generator.rng.usize(..3)];
-    statement(Effect::Harmless, format!("CREATE INDEX index{} ON t ({column})", generator.fresh_number()))
+    statement(
+        Effect::Harmless,
+        format!("CREATE INDEX index{} ON t ({column})", generator.fresh_number()),
+    )
 }
 
 fn rewrite(generator: &mut Generator) -> Option<Vec<Step>> {
     statement(
         Effect::Harmless,
-        if generator.table.is_postgres() { "VACUUM FULL t" } else { "OPTIMIZE TABLE t" },
+        if generator.table.is_postgres() {
+            "VACUUM FULL t"
+        } else {
+            "OPTIMIZE TABLE t"
+        },
     )
 }
 

@@ -21,10 +21,17 @@ pub(super) const EVENTS: &[Event] = &[
 
 fn insert(generator: &mut Generator) -> Option<Vec<Step>> {
     // More than the 100 rows below the top that a serial cursor reads again.
-    let count = if generator.chance(25) { 130 } else { generator.rng.u32(1..6) };
+    let count = if generator.chance(25) {
+        130
+    } else {
+        generator.rng.u32(1..6)
+    };
     let (ids, salt) = (new_ids(generator, count), generator.fresh_number());
     let table = &generator.table;
-    statement(Effect::Write, table.insert("t", &ids, &code_of("k"), table.now(), salt))
+    statement(
+        Effect::Write,
+        table.insert("t", &ids, &code_of("k"), table.now(), salt),
+    )
 }
 
 /// An application stamps a row by its own clock, some time before the transaction begins.
@@ -33,8 +40,15 @@ fn insert_with_late_stamp(generator: &mut Generator) -> Option<Vec<Step>> {
     if generator.chance(50) {
         steps.push(Step::Sync { is_full: false });
     }
-    let (ids, salt, stamp) = (new_ids(generator, 2), generator.fresh_number(), late_stamp(generator));
-    steps.extend(statement(Effect::Write, generator.table.insert("t", &ids, &code_of("k"), &stamp, salt))?);
+    let (ids, salt, stamp) = (
+        new_ids(generator, 2),
+        generator.fresh_number(),
+        late_stamp(generator),
+    );
+    steps.extend(statement(
+        Effect::Write,
+        generator.table.insert("t", &ids, &code_of("k"), &stamp, salt),
+    )?);
     Some(steps)
 }
 
@@ -45,7 +59,12 @@ pub(super) fn insert_taken_code(generator: &mut Generator) -> Option<Vec<Step>> 
     }
     let code = code_of(&old_id(generator).to_string());
     let (ids, salt) = (new_ids(generator, 2), generator.fresh_number());
-    statement(Effect::Write, generator.table.insert("t", &ids, &code, generator.table.now(), salt))
+    statement(
+        Effect::Write,
+        generator
+            .table
+            .insert("t", &ids, &code, generator.table.now(), salt),
+    )
 }
 
 pub(super) fn update(generator: &mut Generator) -> Option<Vec<Step>> {
@@ -61,17 +80,29 @@ pub(super) fn update(generator: &mut Generator) -> Option<Vec<Step>> {
         _ => generator.table.now().into(),
     };
     let rows = some_rows(generator);
-    statement(Effect::Write, format!("UPDATE t SET {} = {value}, at = {stamp} WHERE {rows}", column.name))
+    statement(
+        Effect::Write,
+        format!(
+            "UPDATE t SET {} = {value}, at = {stamp} WHERE {rows}",
+            column.name
+        ),
+    )
 }
 
 fn change_row_key(generator: &mut Generator) -> Option<Vec<Step>> {
     let (old, new) = (old_id(generator), new_ids(generator, 1).start);
     let (code, now) = (code_of(&new.to_string()), generator.table.now());
-    statement(Effect::Write, format!("UPDATE t SET id = {new}, code = {code}, at = {now} WHERE id = {old}"))
+    statement(
+        Effect::Write,
+        format!("UPDATE t SET id = {new}, code = {code}, at = {now} WHERE id = {old}"),
+    )
 }
 
 pub(super) fn delete(generator: &mut Generator) -> Option<Vec<Step>> {
-    statement(Effect::Write, format!("DELETE FROM t WHERE {}", some_rows(generator)))
+    statement(
+        Effect::Write,
+        format!("DELETE FROM t WHERE {}", some_rows(generator)),
+    )
 }
 
 fn delete_and_insert_again(generator: &mut Generator) -> Option<Vec<Step>> {
@@ -79,8 +110,13 @@ fn delete_and_insert_again(generator: &mut Generator) -> Option<Vec<Step>> {
         return None;
     }
     let (id, salt) = (old_id(generator), generator.fresh_number());
-    let insert = generator.table.insert("t", &(id..id + 1), &code_of("k"), generator.table.now(), salt);
-    Some(vec![generator.migration(Effect::Write, vec![format!("DELETE FROM t WHERE id = {id}"), insert])])
+    let insert = generator
+        .table
+        .insert("t", &(id..id + 1), &code_of("k"), generator.table.now(), salt);
+    Some(vec![generator.migration(
+        Effect::Write,
+        vec![format!("DELETE FROM t WHERE id = {id}"), insert],
+    )])
 }
 
 /// Well inside the default lookback of five minutes, also when the machine is slow.

@@ -12,7 +12,10 @@ struct Watch {
 
 impl Watch {
     fn new(connector: &Connector) -> Self {
-        Self { stream: [connector.discover().by_own_cursor("_assets")], state: None }
+        Self {
+            stream: [connector.discover().by_own_cursor("_assets")],
+            state: None,
+        }
     }
 
     /// Keeps the state of a first run.
@@ -32,8 +35,9 @@ impl Watch {
     #[track_caller]
     fn expect(&mut self, connector: &Connector, expected: &[&str]) -> Output {
         let output = self.run(connector);
-        let spelled =
-            output.records().map(|asset| format!("{} {}", asset.raw("name"), asset.raw("_change_type")));
+        let spelled = output
+            .records()
+            .map(|asset| format!("{} {}", asset.raw("name"), asset.raw("_change_type")));
         let mut changes: Vec<_> = spelled.map(|change| change.replace('"', "")).collect();
         changes.sort();
         assert_eq!(changes, expected, "{output}");
@@ -42,7 +46,11 @@ impl Watch {
 }
 
 fn named(output: &Output, name: &str) -> Value {
-    output.rows("_assets").into_iter().find(|asset| asset["name"] == name).expect("an asset of that name")
+    output
+        .rows("_assets")
+        .into_iter()
+        .find(|asset| asset["name"] == name)
+        .expect("an asset of that name")
 }
 
 fn plain() -> Value {
@@ -68,14 +76,24 @@ fn d5_tables_and_views_come_and_go_on_the_emulator() {
     require_bigquery!();
     let dataset = Dataset::new("CREATE TABLE orders (id INT64 NOT NULL, lines ARRAY<STRUCT<sku STRING>>)");
     let (name, connector) = (dataset.name(), dataset.connector());
-    dataset.execute(&format!("CREATE VIEW skus AS SELECT l.sku FROM {name}.orders o, UNNEST(o.lines) l"));
+    dataset.execute(&format!(
+        "CREATE VIEW skus AS SELECT l.sku FROM {name}.orders o, UNNEST(o.lines) l"
+    ));
     let mut watch = Watch::new(&connector);
-    let output = watch.expect(&connector, &[&format!("{name} created"), "orders created", "skus created"]);
-    let (orders, urn) =
-        (named(&output, "orders"), format!("urn:bigquery:{PROJECT}:table:{PROJECT}:{name}.orders"));
+    let output = watch.expect(
+        &connector,
+        &[&format!("{name} created"), "orders created", "skus created"],
+    );
+    let (orders, urn) = (
+        named(&output, "orders"),
+        format!("urn:bigquery:{PROJECT}:table:{PROJECT}:{name}.orders"),
+    );
     assert_eq!(orders["urn"], urn);
     assert_eq!(orders["properties"]["columns"][1]["columns"][0]["name"], "sku");
-    assert_eq!(named(&output, "skus")["edges"][1], json!({"type": "derived_from", "target_urn": urn}));
+    assert_eq!(
+        named(&output, "skus")["edges"][1],
+        json!({"type": "derived_from", "target_urn": urn})
+    );
 
     dataset.execute("INSERT INTO orders (id) VALUES (1)");
     watch.expect(&connector, &[]);
@@ -86,7 +104,10 @@ fn d5_tables_and_views_come_and_go_on_the_emulator() {
 #[test]
 fn an_asset_has_its_columns_partitioning_labels_and_edges() {
     let fake = Fake::start();
-    fake.dataset("shop", json!({"description": "Sales", "labels": {"team": "retail"}, "location": "EU"}));
+    fake.dataset(
+        "shop",
+        json!({"description": "Sales", "labels": {"team": "retail"}, "location": "EU"}),
+    );
     let tag = "projects/acme/locations/eu/taxonomies/1/policyTags/2";
     let email =
         json!({"name": "email", "type": "STRING", "description": "Private", "policyTags": {"names": [tag]}});
@@ -102,14 +123,23 @@ fn an_asset_has_its_columns_partitioning_labels_and_edges() {
     fake.table("shop.orders", orders, []);
     let sql = "WITH recent AS (SELECT * FROM shop.orders) -- FROM shop.old\n\
                SELECT 1 FROM recent r, r.buyers JOIN `other-project.crm.people` USING (email)";
-    fake.table("shop.report", json!({"type": "VIEW", "view": {"query": sql, "useLegacySql": false}}), []);
+    fake.table(
+        "shop.report",
+        json!({"type": "VIEW", "view": {"query": sql, "useLegacySql": false}}),
+        [],
+    );
 
     let connector = fake.connector().with("scope", "prod");
     let output =
         Watch::new(&connector).expect(&connector, &["orders created", "report created", "shop created"]);
     let [shop, orders, report] = ["shop", "orders", "report"].map(|name| named(&output, name));
     assert_eq!(
-        json!([shop["urn"], shop["description"], shop["properties"]["labels"], orders["description"]]),
+        json!([
+            shop["urn"],
+            shop["description"],
+            shop["properties"]["labels"],
+            orders["description"]
+        ]),
         json!(["urn:bigquery:prod:dataset:acme:shop", "Sales", {"team": "retail"}, "What was sold"])
     );
     let expected = json!({
@@ -133,7 +163,10 @@ fn an_asset_has_its_columns_partitioning_labels_and_edges() {
         {"type": "derived_from", "target_urn": "urn:bigquery:prod:table:acme:shop.orders"},
         {"type": "derived_from", "target_urn": "urn:bigquery:prod:table:other-project:crm.people"},
     ]);
-    assert_eq!((&report["edges"], &report["properties"]["sql"]), (&edges, &json!(sql)));
+    assert_eq!(
+        (&report["edges"], &report["properties"]["sql"]),
+        (&edges, &json!(sql))
+    );
 }
 
 #[test]
@@ -167,7 +200,10 @@ fn ten_changes_among_ten_thousand_tables_take_under_a_hundred_requests() {
     (0..10).for_each(|n| fake.insert(&name(n), json!({"description": "New"}), []));
     fake.forget_requests();
     let expected: Vec<_> = (0..10).map(|n| format!("t{n} updated")).collect();
-    watch.expect(&fake.connector(), &expected.iter().map(String::as_str).collect::<Vec<_>>());
+    watch.expect(
+        &fake.connector(),
+        &expected.iter().map(String::as_str).collect::<Vec<_>>(),
+    );
     // One listing of datasets, one query of their times, two of the tables' times, and ten tables.
     assert_eq!(fake.requests("").len(), 14);
 }
@@ -180,7 +216,10 @@ fn each_location_has_its_own_query() {
     let mut watch = Watch::after_first_run(&fake.connector());
     fake.forget_requests();
     watch.expect(&fake.connector(), &[]);
-    assert_eq!((fake.requests("jobs.query").len(), fake.requests("tables").len()), (2, 0));
+    assert_eq!(
+        (fake.requests("jobs.query").len(), fake.requests("tables").len()),
+        (2, 0)
+    );
 }
 
 #[test]
@@ -193,19 +232,37 @@ fn d3_a_listing_that_fails_deletes_nothing() {
         let output = fake.connector().read(&watch.stream, watch.state.as_ref());
         output.assert_error("transient_error", &["quota"]);
         assert_eq!(output.records().count(), 0);
-        assert_eq!(output.only("state")["stream"], watch.state.as_ref().unwrap()[0]["stream"]);
+        assert_eq!(
+            output.only("state")["stream"],
+            watch.state.as_ref().unwrap()[0]["stream"]
+        );
     }
-    watch.expect(&fake_with(&["shop.a", "shop.b"]).connector(), &["dropped deleted"]);
+    watch.expect(
+        &fake_with(&["shop.a", "shop.b"]).connector(),
+        &["dropped deleted"],
+    );
 }
 
 #[test]
 fn d4_d5_what_is_dropped_is_deleted_once_no_filter_hides_it() {
-    let before = fake_with(&["shop.kept", "shop.dropped", "staging.one", "staging.two", "tax.rates"]);
+    let before = fake_with(&[
+        "shop.kept",
+        "shop.dropped",
+        "staging.one",
+        "staging.two",
+        "tax.rates",
+    ]);
     let mut watch = Watch::after_first_run(&before.connector());
     let after = fake_with(&["shop.kept", "tax.rates"]);
     watch.expect(&after.connector().with("dataset_id", "tax"), &[]);
-    watch.expect(&after.connector().with("exclude", json!(["staging", "staging.*"])), &["dropped deleted"]);
-    watch.expect(&after.connector(), &["one deleted", "staging deleted", "two deleted"]);
+    watch.expect(
+        &after.connector().with("exclude", json!(["staging", "staging.*"])),
+        &["dropped deleted"],
+    );
+    watch.expect(
+        &after.connector(),
+        &["one deleted", "staging deleted", "two deleted"],
+    );
     watch.expect(&after.connector(), &[]);
 }
 
@@ -216,10 +273,18 @@ fn what_is_denied_fails_the_stream_and_is_not_deleted() {
     // Listings lack `hidden` and `salaries`. They show `locked`, which cannot be opened.
     let after = fake_with(&["shop.orders", "shop.new", "locked.two"]);
     for name in ["hidden", "salaries", "locked"] {
-        deny(&after, name, &["jobs.query", "datasets.get", "tables.list", "tables.get"]);
+        deny(
+            &after,
+            name,
+            &["jobs.query", "datasets.get", "tables.list", "tables.get"],
+        );
     }
     let mut excluded = Vec::new();
-    for names in [&["locked", "locked.*"][..], &["hidden", "hidden.*"], &["shop.salaries"]] {
+    for names in [
+        &["locked", "locked.*"][..],
+        &["hidden", "hidden.*"],
+        &["shop.salaries"],
+    ] {
         let connector = after.connector().with("exclude", excluded.clone());
         let output = connector.read(&watch.stream, watch.state.as_ref());
         output.assert_error("config_error", &[names[0], "denied", "`exclude`"]);

@@ -17,7 +17,9 @@ fn fixture(use_storage_read_api: bool) -> Fixture {
          INSERT INTO t SELECT n, ['a'], TIMESTAMP_SECONDS(1700000000 - 60 * NULLIF(DIV(n, 10), 50))
          FROM UNNEST(GENERATE_ARRAY(1, {ROWS})) n"
     ));
-    let connector = dataset.connector().with("use_storage_read_api", use_storage_read_api);
+    let connector = dataset
+        .connector()
+        .with("use_storage_read_api", use_storage_read_api);
     Fixture {
         refused: connector.clone().with("dataset_id", "no_such_dataset"),
         connector,

@@ -26,8 +26,10 @@ fn microseconds_count_in_a_cursor_whose_name_has_a_space() {
     require_bigquery!();
     for kind in ["TIMESTAMP", "DATETIME"] {
         let row = |id| format!("INSERT INTO t VALUES ({id}, {kind} '2024-03-05 10:00:00.60000{id}')");
-        let dataset =
-            Dataset::new(&format!("CREATE TABLE t (id INT64, `Event Timestamp` {kind}); {}", row(1)));
+        let dataset = Dataset::new(&format!(
+            "CREATE TABLE t (id INT64, `Event Timestamp` {kind}); {}",
+            row(1)
+        ));
         let mut syncs = Syncs::by(&dataset, "Event Timestamp").with_options(json!({"lookback": "0 seconds"}));
         syncs.sends([1]);
         dataset.execute(&row(2));
@@ -40,8 +42,18 @@ fn microseconds_count_in_a_cursor_whose_name_has_a_space() {
 fn integers_and_text_are_cursors() {
     require_bigquery!();
     for (kind, falling, top, above) in [
-        ("INT64", "9223372036854775806 - n", "9223372036854775806", "9223372036854775807"),
-        ("STRING", r"CONCAT('it\'s \\ ', CAST(999 - n AS STRING))", r"it\'s \\ 999", "é"),
+        (
+            "INT64",
+            "9223372036854775806 - n",
+            "9223372036854775806",
+            "9223372036854775807",
+        ),
+        (
+            "STRING",
+            r"CONCAT('it\'s \\ ', CAST(999 - n AS STRING))",
+            r"it\'s \\ 999",
+            "é",
+        ),
     ] {
         let dataset = stamped(kind, &[top, "NULL"]);
         dataset.execute(&format!(
@@ -78,7 +90,16 @@ fn neither_an_empty_table_nor_a_lookback_drags_the_state_back() {
     let dataset = Dataset::new("CREATE TABLE t (id INT64, stamp TIMESTAMP)");
     let mut syncs = Syncs::by(&dataset, "stamp").with_options(json!({"lookback": "1 hour"}));
     syncs.sends([]);
-    insert(&dataset, "TIMESTAMP", 1, &["2024-03-05 08:45:00", "2024-03-05 09:30:00", "2024-03-05 10:00:00"]);
+    insert(
+        &dataset,
+        "TIMESTAMP",
+        1,
+        &[
+            "2024-03-05 08:45:00",
+            "2024-03-05 09:30:00",
+            "2024-03-05 10:00:00",
+        ],
+    );
     syncs.sends(1..=3);
     dataset.execute("DELETE FROM t WHERE id = 3");
     syncs.sends_once([]);
@@ -95,7 +116,9 @@ fn a_window_takes_its_start_but_not_its_end_and_can_be_widened() {
         let between = |start: &str, end: &str| json!({"start_date": start, "end_date": end});
         let mut february = Syncs::by(&dataset, "stamp").with_options(between("2024-02-01", "2024-03-01"));
         february.sends([2]);
-        february.with_options(between("2023-01-01", "2025-01-01")).sends([1, 3]);
+        february
+            .with_options(between("2023-01-01", "2025-01-01"))
+            .sends([1, 3]);
     }
 }
 
@@ -107,7 +130,10 @@ fn a_full_refresh_takes_a_window_on_a_named_column() {
         json!({"name": "t", "window_column": "stamp", "start_date": "2024-03-02", "end_date": "2024-03-03"});
     for connector in both_paths(&dataset) {
         assert_eq!(
-            connector.with("streams", json!([entry])).read_all(&dataset.stream("t")).integers("id"),
+            connector
+                .with("streams", json!([entry]))
+                .read_all(&dataset.stream("t"))
+                .integers("id"),
             [2]
         );
     }
@@ -128,7 +154,11 @@ fn a_filter_applies_to_every_run() {
 fn a_filter_that_is_no_condition_is_refused() {
     require_bigquery!();
     let mut syncs = Syncs::by(&three_days("TIMESTAMP"), "stamp");
-    for filter in ["no_such_column = 1", "false) OR (true", "true); DELETE FROM t WHERE (true"] {
+    for filter in [
+        "no_such_column = 1",
+        "false) OR (true",
+        "true); DELETE FROM t WHERE (true",
+    ] {
         syncs = syncs.with_options(json!({"filter": filter}));
         for output in syncs.attempt() {
             output.assert_error("config_error", &["filter"]);
@@ -157,10 +187,16 @@ fn a_fallback_stands_in_for_null() {
 fn a_view_follows_the_table_under_it() {
     require_bigquery!();
     let dataset = Dataset::new("CREATE TABLE base AS SELECT 1 id, TIMESTAMP '2024-03-01' stamp");
-    dataset.execute(&format!("CREATE VIEW t AS SELECT * FROM {}", dataset.stream("base")));
+    dataset.execute(&format!(
+        "CREATE VIEW t AS SELECT * FROM {}",
+        dataset.stream("base")
+    ));
     let mut syncs = Syncs::by(&dataset, "stamp");
     syncs.sends([1]);
     dataset.execute("INSERT INTO base VALUES (2, TIMESTAMP '2024-03-02')");
     syncs.sends_once([2]);
-    assert_eq!(dataset.connector().read_all(&dataset.stream("t")).integers("id"), [1, 2]);
+    assert_eq!(
+        dataset.connector().read_all(&dataset.stream("t")).integers("id"),
+        [1, 2]
+    );
 }

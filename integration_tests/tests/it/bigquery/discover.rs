@@ -8,7 +8,9 @@ use super::syncs::{both_paths, three_days};
 /// A schema's type, with or without `null` beside it.
 fn kind(schema: &Value) -> &Value {
     let types = schema["type"].as_array();
-    types.and_then(|types| types.iter().find(|kind| *kind != "null")).unwrap_or(&schema["type"])
+    types
+        .and_then(|types| types.iter().find(|kind| *kind != "null"))
+        .unwrap_or(&schema["type"])
 }
 
 /// B4, B6
@@ -50,13 +52,18 @@ fn dataset_id_include_and_exclude_limit_the_streams() {
 
     let everywhere = shop.connector().with("dataset_id", "");
     assert_eq!(everywhere.discover().tables().len(), 4);
-    let chosen =
-        everywhere.with("include", json!(["orders*"])).with("exclude", json!([shop.stream("*_old")]));
+    let chosen = everywhere
+        .with("include", json!(["orders*"]))
+        .with("exclude", json!([shop.stream("*_old")]));
     let mut expected = [shop.stream("orders"), other.stream("orders")];
     expected.sort();
     assert_eq!(chosen.discover().tables(), expected);
 
-    let refusal = shop.connector().with("dataset_id", "no_such_dataset").check().unwrap_err();
+    let refusal = shop
+        .connector()
+        .with("dataset_id", "no_such_dataset")
+        .check()
+        .unwrap_err();
     assert!(refusal.contains("no_such_dataset"), "{refusal}");
 }
 
@@ -72,7 +79,11 @@ fn only_the_selected_columns_are_sent() {
         ] {
             let output = connector.read(&[stream.select(&fields)], None).success();
             assert_eq!(output.integers("id"), [1, 2, 3]);
-            assert!(output.records().all(|record| record.data.keys().eq(fields)), "{}", output.stdout);
+            assert!(
+                output.records().all(|record| record.data.keys().eq(fields)),
+                "{}",
+                output.stdout
+            );
         }
     }
 }

@@ -30,7 +30,12 @@ fn messages_match_the_protocol_models() {
     let counts = Judges::new().validate_commands(&dataset.connector(), &streams);
     // The orders and the assets come once, and the kinds in both reads.
     assert_eq!(counts["RECORD"], 100 + 3 + 2 * 2, "{counts}");
-    assert!(["CATALOG", "STATE", "TRACE"].iter().all(|kind| counts.get(kind).is_some()), "{counts}");
+    assert!(
+        ["CATALOG", "STATE", "TRACE"]
+            .iter()
+            .all(|kind| counts.get(kind).is_some()),
+        "{counts}"
+    );
 }
 
 #[test]
@@ -45,13 +50,21 @@ fn pyairbyte_gets_only_the_changes_in_a_second_sync() {
          INSERT INTO orders VALUES (101, 'paid', TIMESTAMP '2024-06-02')",
     );
     let second = sync();
-    assert_eq!((second["received"].as_u64(), second["rows"].as_array().unwrap().len()), (Some(2), 101));
+    assert_eq!(
+        (
+            second["received"].as_u64(),
+            second["rows"].as_array().unwrap().len()
+        ),
+        (Some(2), 101)
+    );
 }
 
 #[test]
 fn the_image_passes_the_cdk_tests() {
     require_bigquery!();
-    let Some(image) = image::build("source-bigquery") else { return };
+    let Some(image) = image::build("source-bigquery") else {
+        return;
+    };
     let network = unique_name("tidemark-test");
     let emulator = Emulator::start(Some(&network));
     emulator.dataset().execute(ORDERS);

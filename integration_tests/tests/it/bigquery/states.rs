@@ -41,7 +41,10 @@ fn the_state_of_airbyte_goes_on_from_the_rows_at_its_value() {
 fn an_unfinished_first_read_of_airbyte_starts_again() {
     require_bigquery!();
     let saved = json!({"primary_key": {"id": 2}, "cursors": {"stamp": "2024-03-03"}});
-    for output in Syncs::by(&three_days("DATE"), "stamp").inheriting(saved).sends(1..=3) {
+    for output in Syncs::by(&three_days("DATE"), "stamp")
+        .inheriting(saved)
+        .sends(1..=3)
+    {
         output.assert_warning(&["starts again", "inherited state"]);
     }
 }
@@ -58,6 +61,9 @@ fn the_state_of_another_project_is_refused() {
         "CREATE SCHEMA {copy}`; CREATE TABLE {copy}.t` (id INT64, stamp DATE, note STRING)"
     ));
     for output in syncs.with("project_id", json!("tidemark-other")).attempt() {
-        output.assert_error("config_error", &["another source", "tidemark-other", "allow_source_change"]);
+        output.assert_error(
+            "config_error",
+            &["another source", "tidemark-other", "allow_source_change"],
+        );
     }
 }

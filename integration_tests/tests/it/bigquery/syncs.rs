@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 
 /// A connector that uses the Storage Read API, and one that uses only REST.
 pub(super) fn both_paths(dataset: &Dataset) -> [Connector; 2] {
-    [dataset.connector(), dataset.connector().with("use_storage_read_api", false)]
+    [
+        dataset.connector(),
+        dataset.connector().with("use_storage_read_api", false),
+    ]
 }
 
 /// A table `t` with a row for each of these values of `stamp`, and ids from 1.
@@ -37,13 +40,21 @@ pub(super) struct Syncs {
 
 impl Syncs {
     pub(super) fn by(dataset: &Dataset, cursor: &str) -> Self {
-        let stream = dataset.connector().discover().incremental(&dataset.stream("t"), cursor);
-        Self { stream, paths: both_paths(dataset).map(|connector| (connector, None)) }
+        let stream = dataset
+            .connector()
+            .discover()
+            .incremental(&dataset.stream("t"), cursor);
+        Self {
+            stream,
+            paths: both_paths(dataset).map(|connector| (connector, None)),
+        }
     }
 
     /// Sets a top-level config key.
     pub(super) fn with(self, key: &str, value: Value) -> Self {
-        let paths = self.paths.map(|(connector, state)| (connector.with(key, value.clone()), state));
+        let paths = self
+            .paths
+            .map(|(connector, state)| (connector.with(key, value.clone()), state));
         Self { paths, ..self }
     }
 
@@ -58,12 +69,17 @@ impl Syncs {
         let descriptor = json!({"name": "t", "namespace": self.stream.0["stream"]["namespace"]});
         let stream = json!({"stream_descriptor": descriptor, "stream_state": saved});
         let state = json!([{"type": "STREAM", "stream": stream}]);
-        Self { paths: self.paths.map(|(connector, _)| (connector, Some(state.clone()))), ..self }
+        Self {
+            paths: self.paths.map(|(connector, _)| (connector, Some(state.clone()))),
+            ..self
+        }
     }
 
     /// Runs that may fail. Their states are not kept.
     pub(super) fn attempt(&self) -> [Output; 2] {
-        self.paths.each_ref().map(|(connector, state)| connector.read(from_ref(&self.stream), state.as_ref()))
+        self.paths
+            .each_ref()
+            .map(|(connector, state)| connector.read(from_ref(&self.stream), state.as_ref()))
     }
 
     /// Runs that must succeed.

@@ -36,10 +36,26 @@ const SCALARS: &[Case] = &[
     ("DATE", "DATE '9999-12-31'", r#""9999-12-31""#),
     ("TIME", "TIME '00:00:00'", r#""00:00:00.000000""#),
     ("TIME", "TIME '23:59:59.999999'", r#""23:59:59.999999""#),
-    ("DATETIME", "DATETIME '2024-03-05 10:20:30'", r#""2024-03-05T10:20:30.000000""#),
-    ("DATETIME", "DATETIME '9999-12-31 23:59:59.999999'", r#""9999-12-31T23:59:59.999999""#),
-    ("TIMESTAMP", "TIMESTAMP '1400-01-01 00:00:00.000001'", r#""1400-01-01T00:00:00.000001Z""#),
-    ("TIMESTAMP", "TIMESTAMP '2024-03-05 09:00:00.5+09'", r#""2024-03-05T00:00:00.500000Z""#),
+    (
+        "DATETIME",
+        "DATETIME '2024-03-05 10:20:30'",
+        r#""2024-03-05T10:20:30.000000""#,
+    ),
+    (
+        "DATETIME",
+        "DATETIME '9999-12-31 23:59:59.999999'",
+        r#""9999-12-31T23:59:59.999999""#,
+    ),
+    (
+        "TIMESTAMP",
+        "TIMESTAMP '1400-01-01 00:00:00.000001'",
+        r#""1400-01-01T00:00:00.000001Z""#,
+    ),
+    (
+        "TIMESTAMP",
+        "TIMESTAMP '2024-03-05 09:00:00.5+09'",
+        r#""2024-03-05T00:00:00.500000Z""#,
+    ),
     ("JSON", r#"JSON '{"a": [1, null, "x"]}'"#, r#"{"a":[1,null,"x"]}"#),
     ("JSON", r#"JSON '"text"'"#, r#""text""#),
     ("GEOGRAPHY", "ST_GEOGFROMTEXT('POINT(1 2)')", r#""POINT(1 2)""#),
@@ -48,13 +64,21 @@ const SCALARS: &[Case] = &[
 const NESTED: &[Case] = &[
     ("ARRAY<INT64>", "[]", "[]"),
     ("ARRAY<STRING>", "['one']", r#"["one"]"#),
-    ("ARRAY<TIMESTAMP>", "[TIMESTAMP '1969-12-31 23:59:59.999999']", r#"["1969-12-31T23:59:59.999999Z"]"#),
+    (
+        "ARRAY<TIMESTAMP>",
+        "[TIMESTAMP '1969-12-31 23:59:59.999999']",
+        r#"["1969-12-31T23:59:59.999999Z"]"#,
+    ),
     (
         "STRUCT<a ARRAY<STRUCT<b INT64>>>",
         "STRUCT([STRUCT(1 AS b), STRUCT(NULL AS b)] AS a)",
         r#"{"a":[{"b":1},{"b":null}]}"#,
     ),
-    ("STRUCT<c ARRAY<STRUCT<d INT64>>>", "STRUCT(ARRAY<STRUCT<d INT64>>[] AS c)", r#"{"c":[]}"#),
+    (
+        "STRUCT<c ARRAY<STRUCT<d INT64>>>",
+        "STRUCT(ARRAY<STRUCT<d INT64>>[] AS c)",
+        r#"{"c":[]}"#,
+    ),
     (
         "ARRAY<STRUCT<n NUMERIC, d DATE, y BYTES>>",
         "[STRUCT(NUMERIC '1.50' AS n, DATE '2024-03-05' AS d, b'a' AS y)]",
@@ -64,7 +88,11 @@ const NESTED: &[Case] = &[
 
 /// Requires each connector to read a row of these values, and a row of NULLs.
 fn assert_read(cases: &[Case], connectors: impl Fn(&Dataset) -> Vec<Connector>) {
-    let columns: String = cases.iter().enumerate().map(|(n, case)| format!(", c{n} {}", case.0)).collect();
+    let columns: String = cases
+        .iter()
+        .enumerate()
+        .map(|(n, case)| format!(", c{n} {}", case.0))
+        .collect();
     let values: String = cases.iter().map(|case| format!(", {}", case.1)).collect();
     let dataset = Dataset::new(&format!(
         "CREATE TABLE t (id INT64{columns}); INSERT INTO t VALUES (1{values}); INSERT INTO t (id) VALUES (2)"
@@ -72,17 +100,29 @@ fn assert_read(cases: &[Case], connectors: impl Fn(&Dataset) -> Vec<Connector>) 
     for connector in connectors(&dataset) {
         let output = connector.read_all(&dataset.stream("t"));
         assert_eq!(output.integers("id"), [1, 2]);
-        assert_survives(&connector.discover().full_refresh(&dataset.stream("t")), output.records());
+        assert_survives(
+            &connector.discover().full_refresh(&dataset.stream("t")),
+            output.records(),
+        );
         for (n, (kind, value, expected)) in cases.iter().enumerate() {
             let null = if kind.starts_with("ARRAY") { "[]" } else { "null" };
             let found = ["1", "2"].map(|id| cell(&output, id, &format!("c{n}")));
-            assert_eq!(found, [*expected, null], "{value} with {}\n{output}", connector.config());
+            assert_eq!(
+                found,
+                [*expected, null],
+                "{value} with {}\n{output}",
+                connector.config()
+            );
         }
     }
 }
 
 fn cell<'a>(output: &'a Output, id: &str, field: &str) -> &'a str {
-    output.records().find(|record| record.raw("id") == id).unwrap().raw(field)
+    output
+        .records()
+        .find(|record| record.raw("id") == id)
+        .unwrap()
+        .raw(field)
 }
 
 /// B5, B6
@@ -111,16 +151,26 @@ fn an_interval_is_canonical_text() {
 fn ranges_and_nested_text_types_are_spelled_like_columns() {
     require_bigquery!();
     let cases = [
-        ("RANGE<DATE>", "RANGE(DATE '2020-01-01', NULL)", r#""[2020-01-01, UNBOUNDED)""#),
+        (
+            "RANGE<DATE>",
+            "RANGE(DATE '2020-01-01', NULL)",
+            r#""[2020-01-01, UNBOUNDED)""#,
+        ),
         (
             "RANGE<TIMESTAMP>",
             "RANGE(TIMESTAMP '2020-01-01', TIMESTAMP '2021-01-01')",
             r#""[2020-01-01T00:00:00.000000Z, 2021-01-01T00:00:00.000000Z)""#,
         ),
-        ("ARRAY<DATETIME>", "[DATETIME '2024-03-05 10:20:30']", r#"["2024-03-05T10:20:30.000000"]"#),
+        (
+            "ARRAY<DATETIME>",
+            "[DATETIME '2024-03-05 10:20:30']",
+            r#"["2024-03-05T10:20:30.000000"]"#,
+        ),
         ("STRUCT<j JSON>", "STRUCT(JSON '[1]' AS j)", r#"{"j":[1]}"#),
     ];
-    assert_read(&cases, |dataset| vec![dataset.connector().with("use_storage_read_api", false)]);
+    assert_read(&cases, |dataset| {
+        vec![dataset.connector().with("use_storage_read_api", false)]
+    });
 }
 
 #[test]
@@ -131,9 +181,15 @@ fn floats_that_json_lacks_are_nulled_and_reported() {
     );
     for connector in both_paths(&dataset) {
         let output = connector.read_all(&dataset.stream("t"));
-        let found: Vec<_> = output.records().map(|record| (record.raw("f"), record.nulled())).collect();
+        let found: Vec<_> = output
+            .records()
+            .map(|record| (record.raw("f"), record.nulled()))
+            .collect();
         assert_eq!(found, vec![("null", vec!["f"]); 3]);
-        let mut texts: Vec<_> = output.records().filter_map(|record| record.kept_text("f")).collect();
+        let mut texts: Vec<_> = output
+            .records()
+            .filter_map(|record| record.kept_text("f"))
+            .collect();
         texts.sort_unstable();
         assert_eq!(texts, ["-Infinity", "Infinity", "NaN"]);
     }

@@ -34,7 +34,10 @@ fn postgres_cursor() {
 #[test]
 fn postgres_cursor_behind_an_open_transaction() {
     let db = postgres_table();
-    let (stream, writer) = (db.connector().discover().incremental("public.t", "id"), db.session());
+    let (stream, writer) = (
+        db.connector().discover().incremental("public.t", "id"),
+        db.session(),
+    );
     writer.execute(&format!("BEGIN; {ADD_ROW}"));
     let case = Case::new(db.connector(), stream, "id").at_checkpoint(None);
     case.test("postgres-cursor-held", || writer.execute("COMMIT"));
@@ -60,9 +63,12 @@ fn postgres_full_refresh() {
 #[test]
 fn postgres_xmin() {
     let db = postgres_table();
-    let connector = db.connector().with("replication_method", json!({"method": "Xmin"}));
+    let connector = db
+        .connector()
+        .with("replication_method", json!({"method": "Xmin"}));
     let case = Case::by_own_cursor(connector, "public.t", "id");
-    case.bound_to_its_server().test("postgres-xmin", || db.execute(ADD_ROW));
+    case.bound_to_its_server()
+        .test("postgres-xmin", || db.execute(ADD_ROW));
 }
 
 #[test]
@@ -91,7 +97,10 @@ fn mysql_table() -> mysql::Database {
 #[test]
 fn mysql_cursor() {
     let db = mysql_table();
-    let stream = db.connector().discover().incremental(&db.stream("t"), "updated_at");
+    let stream = db
+        .connector()
+        .discover()
+        .incremental(&db.stream("t"), "updated_at");
     Case::new(db.connector(), stream, "id").test("mysql-cursor", || db.execute(ADD_ROW));
 }
 
@@ -113,7 +122,8 @@ fn mysql_assets() {
 fn mysql_cdc() {
     let db = mysql_table();
     let case = Case::by_own_cursor(db.cdc_connector(), &db.stream("t"), "id");
-    case.bound_to_its_server().test("mysql-cdc", || db.execute(ADD_ROW));
+    case.bound_to_its_server()
+        .test("mysql-cdc", || db.execute(ADD_ROW));
 }
 
 #[test]
@@ -124,7 +134,11 @@ fn kafka_offsets() {
     let topic = Broker::shared().topic_named("compatibility", 1, &[("retention.ms", "-1")]);
     let event = |n: i64| Event::new(n.to_string()).timestamp(1_700_000_000_000 + n);
     topic.produce((0..53_000).map(event));
-    let case = Case::new(topic.connector(), topic.incremental().select(&["offset"]), "offset");
+    let case = Case::new(
+        topic.connector(),
+        topic.incremental().select(&["offset"]),
+        "offset",
+    );
     case.test("kafka", || drop(topic.produce([event(53_000)])));
 }
 
@@ -137,7 +151,9 @@ fn kafka_assets() {
     let _first = broker.topic_named(names[0], 1, &[]);
     let mut second = None;
     let case = Case::of_assets(broker.connector().with("include", names).with("scope", "prod"));
-    case.test("kafka-assets", || second = Some(broker.topic_named(names[1], 1, &[])));
+    case.test("kafka-assets", || {
+        second = Some(broker.topic_named(names[1], 1, &[]))
+    });
 }
 
 #[test]
@@ -156,12 +172,18 @@ fn bigquery_cursor() {
     fake.configure(json!({"page_size": 10_000}));
     let fields = json!([{"name": "id", "type": "INTEGER", "mode": "REQUIRED"}]);
     let metadata = json!({"schema": {"fields": fields}});
-    fake.table("shop.events", metadata.clone(), (0..52_000).map(|id| json!({"id": id})));
+    fake.table(
+        "shop.events",
+        metadata.clone(),
+        (0..52_000).map(|id| json!({"id": id})),
+    );
     let connector = fake.connector().with("use_storage_read_api", false);
     let stream = connector.discover().incremental("shop.events", "id");
     // The checkpoint's query job is unknown to a new fake.
     let case = Case::new(connector, stream, "id").at_checkpoint(Some(Then::StartsAgain));
-    case.test("bigquery", || fake.insert("shop.events", metadata, [json!({"id": 52_000})]));
+    case.test("bigquery", || {
+        fake.insert("shop.events", metadata, [json!({"id": 52_000})])
+    });
 }
 
 fn github_times() -> impl Iterator<Item = i64> {
@@ -173,7 +195,9 @@ fn github_comments() {
     let github = GitHub::start();
     github.world().shop().add(Kind::Comment, github_times());
     let case = Case::by_own_cursor(github.connector(), "comments", "id");
-    case.test("github-comments", || github.world().shop().add(Kind::Comment, [day(100)]));
+    case.test("github-comments", || {
+        github.world().shop().add(Kind::Comment, [day(100)])
+    });
 }
 
 #[test]
@@ -181,7 +205,9 @@ fn github_commits() {
     let github = GitHub::start();
     github.world().shop().commit("main", github_times());
     let case = Case::by_own_cursor(github.connector(), "commits", "sha");
-    case.test("github-commits", || github.world().shop().commit("main", [day(100)]));
+    case.test("github-commits", || {
+        github.world().shop().commit("main", [day(100)])
+    });
 }
 
 #[test]
@@ -245,5 +271,7 @@ fn manifest(models: &[&str]) -> String {
 fn dbt_assets() {
     let target = Target::new(manifest(&["customers", "orders"]));
     let case = Case::of_assets(target.connector());
-    case.test("dbt-assets", || drop(target.write("manifest", manifest(&["customers", "orders", "refunds"]))));
+    case.test("dbt-assets", || {
+        drop(target.write("manifest", manifest(&["customers", "orders", "refunds"])))
+    });
 }

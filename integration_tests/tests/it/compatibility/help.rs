@@ -11,17 +11,28 @@ const PROGRAMS: &str = "tidemark source-bigquery source-confluence source-dbt so
 
 /// The help of a command, and then of every command below it.
 fn help(program: &str, words: &[&str]) -> String {
-    let output = Command::new(binary(program)).args(words).arg("--help").env_clear().output().unwrap();
+    let output = Command::new(binary(program))
+        .args(words)
+        .arg("--help")
+        .env_clear()
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{program} {words:?}: {output:?}");
     let own = String::from_utf8(output.stdout).unwrap();
-    let listed =
-        own.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let listed = own
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
     let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let below: String = names
         .filter(|name| !matches!(*name, "" | "help"))
         .map(|name| help(program, &[words, &[name]].concat()))
         .collect();
-    format!("$ {} --help\n{own}\n{below}", [&[program], words].concat().join(" "))
+    format!(
+        "$ {} --help\n{own}\n{below}",
+        [&[program], words].concat().join(" ")
+    )
 }
 
 #[test]
@@ -33,6 +44,10 @@ fn each_help_equals_its_checked_in_copy() {
             fs::write(&path, &printed).unwrap();
         }
         let is_equal = fs::read_to_string(&path).is_ok_and(|copy| copy == printed);
-        assert!(is_equal, "the help differs from {}: run `make specs` and review the diff", path.display());
+        assert!(
+            is_equal,
+            "the help differs from {}: run `make specs` and review the diff",
+            path.display()
+        );
     }
 }

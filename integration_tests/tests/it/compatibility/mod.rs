@@ -22,8 +22,13 @@ fn fixtures(name: &str, make: impl FnOnce() -> Value) -> Vec<Value> {
         fs::write(own, format!("{:#}\n", make())).unwrap();
         return Vec::new();
     }
-    assert!(own.exists(), "this version has no {file}: see docs/compatibility.md");
-    let paths = fs::read_dir(root).unwrap().map(|version| version.unwrap().path().join(&file));
+    assert!(
+        own.exists(),
+        "this version has no {file}: see docs/compatibility.md"
+    );
+    let paths = fs::read_dir(root)
+        .unwrap()
+        .map(|version| version.unwrap().path().join(&file));
     let load = |path| serde_json::from_str(&fs::read_to_string(path).unwrap()).unwrap();
     paths.filter(|path| path.exists()).map(load).collect()
 }

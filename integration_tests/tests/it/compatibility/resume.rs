@@ -31,8 +31,18 @@ pub(super) struct Case {
 
 impl Case {
     pub(super) fn new(connector: Connector, stream: Stream, key: &'static str) -> Self {
-        let finished = if stream.0["sync_mode"] == "incremental" { Then::GoesOn } else { Then::StartsAgain };
-        Self { connector, stream, key, checkpoint: Some(Then::GoesOn), finished }
+        let finished = if stream.0["sync_mode"] == "incremental" {
+            Then::GoesOn
+        } else {
+            Then::StartsAgain
+        };
+        Self {
+            connector,
+            stream,
+            key,
+            checkpoint: Some(Then::GoesOn),
+            finished,
+        }
     }
 
     pub(super) fn by_own_cursor(connector: Connector, stream: &str, key: &'static str) -> Self {
@@ -54,7 +64,11 @@ impl Case {
     }
 
     pub(super) fn bound_to_its_server(self) -> Self {
-        Self { checkpoint: Some(Then::KnowsItsServer), finished: Then::KnowsItsServer, ..self }
+        Self {
+            checkpoint: Some(Then::KnowsItsServer),
+            finished: Then::KnowsItsServer,
+            ..self
+        }
     }
 
     /// Tests every version's checkpoint, adds one record, and tests every version's finished state.
@@ -63,22 +77,38 @@ impl Case {
         let keys = self.keys(&whole);
         let namespace = &self.stream.0["stream"]["namespace"];
         if let Some(then) = self.checkpoint {
-            for fixture in fixtures(&format!("{name}.checkpoint"), || self.first_checkpoint(&whole, &keys)) {
+            for fixture in fixtures(&format!("{name}.checkpoint"), || {
+                self.first_checkpoint(&whole, &keys)
+            }) {
                 let sent: Vec<(usize, usize)> = serde_json::from_value(fixture["sent"].clone()).unwrap();
                 let is_owed =
                     |place: &usize| !sent.iter().any(|(first, last)| (first..=last).contains(&place));
-                let owed: Vec<_> = (0..keys.len()).filter(is_owed).map(|place| keys[place].clone()).collect();
-                assert!(!owed.is_empty() && owed.len() < keys.len(), "the checkpoint is not in mid-read");
+                let owed: Vec<_> = (0..keys.len())
+                    .filter(is_owed)
+                    .map(|place| keys[place].clone())
+                    .collect();
+                assert!(
+                    !owed.is_empty() && owed.len() < keys.len(),
+                    "the checkpoint is not in mid-read"
+                );
                 self.assert_follows(&fixture, then, &owed, &keys);
             }
         }
-        let finished =
-            fixtures(&format!("{name}.finished"), || json!({"namespace": namespace, "state": whole.state()}));
+        let finished = fixtures(
+            &format!("{name}.finished"),
+            || json!({"namespace": namespace, "state": whole.state()}),
+        );
         add_record();
         let all = self.keys(&self.read(&self.connector, None).success());
-        let added: Vec<_> = all.iter().filter(|key| keys.binary_search(key).is_err()).cloned().collect();
+        let added: Vec<_> = all
+            .iter()
+            .filter(|key| keys.binary_search(key).is_err())
+            .cloned()
+            .collect();
         assert_eq!(added.len(), 1);
-        finished.iter().for_each(|fixture| self.assert_follows(fixture, self.finished, &added, &all));
+        finished
+            .iter()
+            .for_each(|fixture| self.assert_follows(fixture, self.finished, &added, &all));
     }
 
     fn read(&self, connector: &Connector, state: Option<&Value>) -> Output {
@@ -97,14 +127,18 @@ impl Case {
         let mut places = Vec::new();
         let state = whole.messages.iter().find_map(|message| {
             places.extend(
-                message.record().map(|record| keys.binary_search(&key(record.raw(self.key))).unwrap()),
+                message
+                    .record()
+                    .map(|record| keys.binary_search(&key(record.raw(self.key))).unwrap()),
             );
             message.payload("state").filter(|_| !places.is_empty())
         });
         assert!(places.len() < keys.len(), "no checkpoint came before the end");
         places.sort_unstable();
-        let sent: Vec<_> =
-            places.chunk_by(|a, b| a + 1 == *b).map(|run| [run[0], run[run.len() - 1]]).collect();
+        let sent: Vec<_> = places
+            .chunk_by(|a, b| a + 1 == *b)
+            .map(|run| [run[0], run[run.len() - 1]])
+            .collect();
         json!({"namespace": self.stream.0["stream"]["namespace"], "sent": sent, "state": [state]})
     }
 
@@ -126,7 +160,10 @@ impl Case {
             Then::GoesOn => owed,
             Then::MayRepeat => {
                 let sent = self.keys(&output.success());
-                return assert!(owed.iter().all(|key| sent.binary_search(key).is_ok()), "lost after {state}");
+                return assert!(
+                    owed.iter().all(|key| sent.binary_search(key).is_ok()),
+                    "lost after {state}"
+                );
             }
             Then::StartsAgain => all,
             Then::KnowsItsServer => {
@@ -138,7 +175,11 @@ impl Case {
             }
         };
         let is_expected = self.keys(&output) == expected && output.status.success() == may_move;
-        assert!(is_expected, "expected {} records after {state:.2000}\n{output}", expected.len());
+        assert!(
+            is_expected,
+            "expected {} records after {state:.2000}\n{output}",
+            expected.len()
+        );
     }
 }
 

@@ -18,12 +18,21 @@ fn tap(connector: &Connector, flags: &[&str], files: &[(&str, &Value)]) -> Vec<V
         command.arg(format!("--{flag}")).arg(path);
     }
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect()
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn ids(messages: &[Value]) -> Vec<u64> {
-    let ids = messages.iter().filter_map(|message| message["record"]["id"].as_str());
+    let ids = messages
+        .iter()
+        .filter_map(|message| message["record"]["id"].as_str());
     let mut ids: Vec<_> = ids.map(|id| id.parse().unwrap()).collect();
     ids.sort_unstable();
     ids
@@ -42,16 +51,27 @@ fn a_tap_goes_on_from_its_bookmarks() {
 
     let first_checkpoint = || {
         let whole = sync(&json!({}));
-        let place = whole.iter().position(|message| message["type"] == "STATE").unwrap();
+        let place = whole
+            .iter()
+            .position(|message| message["type"] == "STATE")
+            .unwrap();
         json!({"owed": ids(&whole[place..]), "state": whole[place]["value"]})
     };
     for fixture in fixtures("singer.checkpoint", first_checkpoint) {
         let sent = ids(&sync(&fixture["state"]));
-        assert!((1..PAGES).contains(&(sent.len() as u64)), "the checkpoint is not in mid-read");
+        assert!(
+            (1..PAGES).contains(&(sent.len() as u64)),
+            "the checkpoint is not in mid-read"
+        );
         assert_eq!(json!(sent), fixture["owed"]);
     }
 
-    let finished = fixtures("singer.finished", || json!({"state": sync(&json!({})).pop().unwrap()["value"]}));
+    let finished = fixtures(
+        "singer.finished",
+        || json!({"state": sync(&json!({})).pop().unwrap()["value"]}),
+    );
     confluence.site().add(PAGES + 1, |_| ());
-    finished.iter().for_each(|fixture| assert_eq!(ids(&sync(&fixture["state"])), [PAGES + 1]));
+    finished
+        .iter()
+        .for_each(|fixture| assert_eq!(ids(&sync(&fixture["state"])), [PAGES + 1]));
 }

@@ -39,10 +39,16 @@ fn test(name: &str, new_store: impl Fn() -> Store) {
             (store.load)(&fixture);
             let (project, source) = project_with(&store, Script::default().batch("orders", 4..=5));
             let shown = project.checkpoint();
-            assert!(shown["records"] == 3 && shown["last_success"].is_string() == (code == 0), "{shown}");
+            assert!(
+                shown["records"] == 3 && shown["last_success"].is_string() == (code == 0),
+                "{shown}"
+            );
             project.run(&[]).success();
             assert_eq!(source.last_read().position("orders"), json!({"id": 3}));
-            assert_eq!(project.checkpoint()["state"][0]["stream"]["stream_state"], json!({"id": 5}));
+            assert_eq!(
+                project.checkpoint()["state"][0]["stream"]["stream_state"],
+                json!({"id": 5})
+            );
         }
     }
 }
@@ -89,7 +95,10 @@ fn in_postgres() {
 fn in_redis() {
     test("redis", || {
         let (server, prefix) = (redis::Server::shared(), unique_name("compatibility"));
-        let (key, password) = (format!("{prefix}:recipe.shop"), redis::PASSWORD.replace('/', "%2F"));
+        let (key, password) = (
+            format!("{prefix}:recipe.shop"),
+            redis::PASSWORD.replace('/', "%2F"),
+        );
         let get = format!("--json HGETALL {key}");
         Store {
             location: format!("redis://:{password}@127.0.0.1:{}?prefix={prefix}", server.port()),
@@ -105,10 +114,14 @@ fn in_redis() {
 
 #[test]
 fn in_s3() {
-    let Some(server) = s3::Server::shared() else { return };
+    let Some(server) = s3::Server::shared() else {
+        return;
+    };
     test("s3", || {
-        let (prefix, endpoint) =
-            (unique_name("compatibility"), format!("http://127.0.0.1:{}", server.port()));
+        let (prefix, endpoint) = (
+            unique_name("compatibility"),
+            format!("http://127.0.0.1:{}", server.port()),
+        );
         let (bucket, user, secret) = (s3::BUCKET, s3::ACCESS_KEY, s3::SECRET_KEY);
         let object = format!("{prefix}/recipe.shop.jsonl");
         let get = format!(

@@ -12,8 +12,15 @@ fn a_bad_token_is_refused_also_by_a_public_site() {
     for is_public in [false, true] {
         let confluence = Confluence::with_pages(1);
         confluence.site().is_public = is_public;
-        let message = confluence.connector().with("api_token", "mistaken").check().unwrap_err();
-        assert!(message.contains("`api_token`") && !message.contains("mistaken"), "{message}");
+        let message = confluence
+            .connector()
+            .with("api_token", "mistaken")
+            .check()
+            .unwrap_err();
+        assert!(
+            message.contains("`api_token`") && !message.contains("mistaken"),
+            "{message}"
+        );
     }
 }
 
@@ -28,7 +35,9 @@ fn a_token_that_a_public_site_stops_taking_fails_the_run_and_loses_no_page() {
         let confluence = Confluence::with_pages(60);
         let mut syncs = Syncs::new(&confluence, stream);
         confluence.site().page_size = Some(30);
-        confluence.site().before(request, |site| (site.is_token_revoked, site.is_public) = (true, true));
+        confluence.site().before(request, |site| {
+            (site.is_token_revoked, site.is_public) = (true, true)
+        });
         let failed = syncs.spawn().finish();
         failed.assert_error("config_error", &["anonymous", "`api_token`"]);
 
@@ -36,8 +45,11 @@ fn a_token_that_a_public_site_stops_taking_fails_the_run_and_loses_no_page() {
         syncs.state = (!failed.payloads("state").is_empty()).then(|| failed.state());
         let retried = syncs.run();
         let key = if stream == "pages" { "id" } else { "urn" };
-        let keys: BTreeSet<_> =
-            failed.records().chain(retried.records()).map(|record| record.raw(key)).collect();
+        let keys: BTreeSet<_> = failed
+            .records()
+            .chain(retried.records())
+            .map(|record| record.raw(key))
+            .collect();
         assert_eq!(keys.len(), records, "{stream} at {request}");
     }
 }
@@ -49,15 +61,19 @@ fn paging_keeps_the_gateways_prefix() {
     confluence.site().page_size = Some(2);
     for ending in ["", "/wiki/"] {
         let address = format!("{}/ex/confluence/cloud-id{ending}", confluence.url());
-        assert_eq!(ids(&confluence.connector().with("api_url", address).read_all("pages")), [1, 2, 3]);
+        assert_eq!(
+            ids(&confluence.connector().with("api_url", address).read_all("pages")),
+            [1, 2, 3]
+        );
     }
 }
 
 #[test]
 fn the_domain_name_may_be_an_address_from_the_browser() {
     let confluence = Confluence::with_pages(1);
-    let connector =
-        confluence.connector().with("domain_name", format!("{}/wiki/spaces/ENG", confluence.url()));
+    let connector = confluence
+        .connector()
+        .with("domain_name", format!("{}/wiki/spaces/ENG", confluence.url()));
     assert_eq!(connector.with("api_url", None::<String>).check(), Ok(()));
 }
 
@@ -76,11 +92,21 @@ fn retry_after_is_waited_out_and_reported() {
         assert_eq!(output.records().count(), records);
 
         let statuses = output.traces("stream_status");
-        let status =
-            statuses.iter().find(|status| status["reasons"][0]["type"] == "RATE_LIMITED").expect("a report");
-        assert_eq!([&status["stream_descriptor"]["name"], &status["status"]], [stream, "RUNNING"]);
-        let reset = status["reasons"][0]["rate_limited"]["quota_reset"].as_i64().unwrap();
-        assert!((start + 1000..=Utc::now().timestamp_millis()).contains(&reset), "{status}");
+        let status = statuses
+            .iter()
+            .find(|status| status["reasons"][0]["type"] == "RATE_LIMITED")
+            .expect("a report");
+        assert_eq!(
+            [&status["stream_descriptor"]["name"], &status["status"]],
+            [stream, "RUNNING"]
+        );
+        let reset = status["reasons"][0]["rate_limited"]["quota_reset"]
+            .as_i64()
+            .unwrap();
+        assert!(
+            (start + 1000..=Utc::now().timestamp_millis()).contains(&reset),
+            "{status}"
+        );
     }
 }
 
@@ -88,14 +114,19 @@ fn retry_after_is_waited_out_and_reported() {
 fn a_limit_that_outlasts_the_quotas_is_left_to_the_next_run() {
     let confluence = Confluence::with_pages(1);
     confluence.site().refuse("/pages?", 429, "Retry-After: 86400");
-    Syncs::new(&confluence, "pages").spawn().finish().assert_error("transient_error", &["429"]);
+    Syncs::new(&confluence, "pages")
+        .spawn()
+        .finish()
+        .assert_error("transient_error", &["429"]);
 }
 
 #[test]
 fn a_passing_fault_is_retried() {
     let confluence = Confluence::with_pages(2);
     confluence.site().refuse("/pages?", 503, "Retry-After: 0");
-    confluence.site().refuse("/pages/1?", 500, "Content-Type: text/html");
+    confluence
+        .site()
+        .refuse("/pages/1?", 500, "Content-Type: text/html");
     assert_eq!(Syncs::new(&confluence, "pages").ids(), [1, 2]);
 }
 
@@ -104,7 +135,11 @@ fn a_redirect_takes_no_token_to_another_host() {
     let (confluence, other) = (Confluence::with_pages(1), Confluence::with_pages(1));
     let syncs = Syncs::new(&confluence, "pages");
     for request in ["/user/current", "/pages?", "/pages/1?"] {
-        confluence.site().refuse(request, 307, &format!("Location: {}/wiki/api/v2/pages", other.url()));
+        confluence.site().refuse(
+            request,
+            307,
+            &format!("Location: {}/wiki/api/v2/pages", other.url()),
+        );
         let output = syncs.spawn().finish();
         output.assert_error("config_error", &["redirect", "`api_url`"]);
         assert!(!output.stdout.contains(TOKEN));

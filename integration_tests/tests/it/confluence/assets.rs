@@ -16,17 +16,31 @@ fn assets_have_meteors_entities_and_edges() {
     confluence.site().add(3, |page| page.parent = Some(("folder", 9)));
     confluence.site().add(4, |post| post.is_blog_post = true);
     let rows = confluence.connector().read_all("_assets").rows("_assets");
-    let asset = |name: &str| rows.iter().find(|row| row["urn"] == format!("{URN}{name}")).expect(name);
+    let asset = |name: &str| {
+        rows.iter()
+            .find(|row| row["urn"] == format!("{URN}{name}"))
+            .expect(name)
+    };
     let edges = |name: &str| -> Vec<_> {
         let spell = |edge: &Value| {
-            format!("{} {}", edge["type"], edge["target_urn"]).replace(URN, "").replace('"', "")
+            format!("{} {}", edge["type"], edge["target_urn"])
+                .replace(URN, "")
+                .replace('"', "")
         };
-        asset(name)["edges"].as_array().unwrap().iter().map(spell).collect()
+        asset(name)["edges"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(spell)
+            .collect()
     };
     assert_eq!(rows.len(), 6);
 
     let space = asset("space:ENG");
-    assert_eq!([&space["type"], &space["name"], &space["description"]], ["space", "Team ENG", "About ENG"]);
+    assert_eq!(
+        [&space["type"], &space["name"], &space["description"]],
+        ["space", "Team ENG", "About ENG"]
+    );
     let web_url = "https://acme.example/wiki/spaces/ENG";
     assert_eq!(
         space["properties"],
@@ -47,7 +61,12 @@ fn assets_have_meteors_entities_and_edges() {
     let documented = "documented_by urn:postgres:prod:table:shop.orders";
     assert_eq!(
         edges("document:2"),
-        ["belongs_to space:ENG", "child_of document:1", "owned_by user:ada", documented]
+        [
+            "belongs_to space:ENG",
+            "child_of document:1",
+            "owned_by user:ada",
+            documented
+        ]
     );
     assert_eq!(edges("document:3")[1], "child_of folder:9");
     assert_eq!(edges("document:4"), ["belongs_to space:ENG", "owned_by user:ada"]);
@@ -87,7 +106,10 @@ fn a_label_arrives_only_with_the_next_version() {
     confluence.site().alter(1, |page| page.labels.push("new".into()));
     assert_eq!(syncs.changes(), NOTHING);
     confluence.site().edit(1, |_| ());
-    assert_eq!(syncs.run().rows("_assets")[0]["properties"]["labels"], json!(["new"]));
+    assert_eq!(
+        syncs.run().rows("_assets")[0]["properties"]["labels"],
+        json!(["new"])
+    );
 }
 
 #[test]
@@ -101,7 +123,12 @@ fn what_is_trashed_or_purged_is_deleted_once_and_can_be_restored() {
     confluence.site().spaces[1].status = "trashed";
     assert_eq!(
         syncs.changes(),
-        ["deleted document:1", "deleted document:2", "deleted document:4", "deleted space:OPS"]
+        [
+            "deleted document:1",
+            "deleted document:2",
+            "deleted document:4",
+            "deleted space:OPS"
+        ]
     );
     assert_eq!(syncs.changes(), NOTHING);
 
@@ -118,7 +145,9 @@ fn what_a_listing_lacks_is_looked_up_before_it_is_deleted() {
         confluence.site().alter(id, |document| document.is_listed = false);
     }
     let space = confluence.site().spaces.remove(1);
-    confluence.site().before("keys=OPS", |site| site.spaces.push(space));
+    confluence
+        .site()
+        .before("keys=OPS", |site| site.spaces.push(space));
     assert_eq!(syncs.changes(), NOTHING);
 
     confluence.site().remove(1);
@@ -130,7 +159,14 @@ fn more_can_be_deleted_than_one_lookup_takes() {
     let confluence = Confluence::with_pages(260);
     let mut syncs = Syncs::caught_up(&confluence, "_assets");
     (1..=260).for_each(|id| drop(confluence.site().remove(id)));
-    assert_eq!(syncs.changes().iter().filter(|change| change.starts_with("deleted")).count(), 260);
+    assert_eq!(
+        syncs
+            .changes()
+            .iter()
+            .filter(|change| change.starts_with("deleted"))
+            .count(),
+        260
+    );
 }
 
 #[test]
@@ -151,9 +187,9 @@ fn a_token_that_is_revoked_during_a_run_deletes_nothing() {
     for is_public in [false, true] {
         let confluence = Confluence::with_pages(3);
         let syncs = Syncs::caught_up(&confluence, "_assets");
-        confluence
-            .site()
-            .before("/pages?", move |site| (site.is_token_revoked, site.is_public) = (true, is_public));
+        confluence.site().before("/pages?", move |site| {
+            (site.is_token_revoked, site.is_public) = (true, is_public)
+        });
         let output = syncs.spawn().finish();
         output.assert_error("config_error", &["`api_token`"]);
         assert_eq!(output.records().count(), 0);
@@ -182,7 +218,12 @@ fn a_window_holds_back_edits_but_not_spaces_or_deletions() {
     syncs.set("end_date", minute(302));
     assert_eq!(
         syncs.changes(),
-        ["created document:300", "created document:301", "created space:ENG", "created space:OPS"]
+        [
+            "created document:300",
+            "created document:301",
+            "created space:ENG",
+            "created space:OPS"
+        ]
     );
     // Three of pages, and one of blog posts.
     syncs.assert_requests(4, 2);

@@ -16,7 +16,9 @@ fn only_new_versions_are_fetched_and_sent() {
         assert_eq!(syncs.run().records().count(), 0);
         syncs.assert_requests(1, 0);
 
-        confluence.site().edit(id, |document| document.title = "Renamed".into());
+        confluence
+            .site()
+            .edit(id, |document| document.title = "Renamed".into());
         let rows = syncs.run().rows(stream);
         assert_eq!((rows.len(), rows[0]["title"].as_str()), (1, Some("Renamed")));
         syncs.assert_requests(1, 1);
@@ -54,7 +56,9 @@ fn a_page_that_is_edited_during_paging_arrives_in_the_next_run() {
     let confluence = Confluence::with_pages(60);
     confluence.site().page_size = Some(20);
     // One has been sent, and the other leaps from the unread part of the listing to its head.
-    confluence.site().before("cursor=", |site| [55, 5].into_iter().for_each(|id| site.edit(id, |_| ())));
+    confluence.site().before("cursor=", |site| {
+        [55, 5].into_iter().for_each(|id| site.edit(id, |_| ()))
+    });
     let mut syncs = Syncs::new(&confluence, "pages");
     assert_eq!(syncs.ids(), Vec::from_iter((1..=60).filter(|id| *id != 5)));
     assert_eq!(syncs.ids(), [5, 55]);
@@ -86,7 +90,9 @@ fn a_version_that_is_listed_late_arrives_within_the_lookback() {
 fn a_page_that_goes_after_it_is_listed_is_left_out() {
     let confluence = Confluence::with_pages(3);
     confluence.site().before("/pages/1?", |site| drop(site.remove(1)));
-    confluence.site().before("/pages/2?", |site| site.alter(2, |page| page.status = "trashed"));
+    confluence
+        .site()
+        .before("/pages/2?", |site| site.alter(2, |page| page.status = "trashed"));
     assert_eq!(Syncs::new(&confluence, "pages").ids(), [3]);
 }
 
@@ -97,7 +103,9 @@ fn a_page_whose_body_is_refused_is_not_passed_over() {
     confluence.site().edit(1, |_| ());
     confluence.site().add(41, |page| page.edited = 1000);
     // This 404 does not say that the page is gone.
-    confluence.site().refuse("/pages/1?", 404, "X-Cache: Error from cloudfront");
+    confluence
+        .site()
+        .refuse("/pages/1?", 404, "X-Cache: Error from cloudfront");
     let failed = syncs.spawn().finish();
     failed.assert_error("config_error", &["404"]);
     syncs.state = Some(failed.state());
@@ -109,7 +117,10 @@ fn a_full_refresh_has_a_page_that_is_edited_during_paging() {
     let confluence = Confluence::with_pages(60);
     confluence.site().page_size = Some(20);
     confluence.site().before("cursor=", |site| site.edit(5, |_| ()));
-    assert_eq!(super::ids(&confluence.connector().read_all("pages")), Vec::from_iter(1..=60));
+    assert_eq!(
+        super::ids(&confluence.connector().read_all("pages")),
+        Vec::from_iter(1..=60)
+    );
 }
 
 #[test]

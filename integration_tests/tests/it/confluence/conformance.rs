@@ -14,9 +14,9 @@ const PAGES: u64 = 1100;
 fn fixture(spaces: &[&str]) -> Fixture {
     let confluence = Confluence::with_pages(0);
     for id in 1..=PAGES {
-        confluence
-            .site()
-            .add(id, |page| (page.edited, page.space) = ((PAGES - id) / 7, 1 + u64::from(id % 50 == 0)));
+        confluence.site().add(id, |page| {
+            (page.edited, page.space) = ((PAGES - id) / 7, 1 + u64::from(id % 50 == 0))
+        });
     }
     confluence.site().add(PAGES + 1, |post| post.is_blog_post = true);
     let connector = confluence.connector().with("spaces", spaces);

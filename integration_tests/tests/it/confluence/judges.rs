@@ -8,9 +8,9 @@ use crate::judges::Judges;
 /// Has two spaces, twenty pages and a blog post.
 fn confluence() -> Confluence {
     let confluence = Confluence::with_pages(20);
-    confluence
-        .site()
-        .alter(2, |page| (page.parent, page.labels) = (Some(("page", 1)), vec!["runbook".into()]));
+    confluence.site().alter(2, |page| {
+        (page.parent, page.labels) = (Some(("page", 1)), vec!["runbook".into()])
+    });
     confluence.site().add(21, |post| post.is_blog_post = true);
     confluence
 }
@@ -37,12 +37,20 @@ fn pyairbyte_gets_only_the_changes_in_a_second_sync() {
     confluence.site().edit(7, |page| page.title = "Renamed".into());
     confluence.site().add(22, |_| ());
     let second = sync();
-    assert_eq!((second["received"].as_u64(), second["rows"].as_array().unwrap().len()), (Some(2), 21));
+    assert_eq!(
+        (
+            second["received"].as_u64(),
+            second["rows"].as_array().unwrap().len()
+        ),
+        (Some(2), 21)
+    );
 }
 
 #[test]
 fn the_image_passes_the_cdk_tests() {
-    let Some(image) = image::build("source-confluence") else { return };
+    let Some(image) = image::build("source-confluence") else {
+        return;
+    };
     let confluence = confluence();
     let refused = confluence.connector().with("api_token", "mistaken");
     Judges::new().cdk_image_tests(&image, "host", &confluence.config(), refused.config());

@@ -24,7 +24,12 @@ struct Syncs<'a> {
 impl<'a> Syncs<'a> {
     fn new(confluence: &'a Confluence, stream: &str) -> Self {
         let connector = confluence.connector();
-        Self { confluence, streams: [connector.discover().by_own_cursor(stream)], connector, state: None }
+        Self {
+            confluence,
+            streams: [connector.discover().by_own_cursor(stream)],
+            connector,
+            state: None,
+        }
     }
 
     /// The same, after a first read.
@@ -62,7 +67,9 @@ impl<'a> Syncs<'a> {
     #[track_caller]
     fn changes(&mut self) -> Vec<String> {
         let changes = self.run().changes("_assets", "urn").into_iter();
-        let mut changes: Vec<_> = changes.map(|change| change.replace(URN, "").replace('"', "")).collect();
+        let mut changes: Vec<_> = changes
+            .map(|change| change.replace(URN, "").replace('"', ""))
+            .collect();
         changes.sort();
         changes
     }
@@ -70,7 +77,10 @@ impl<'a> Syncs<'a> {
     /// Counts what the last run asked for.
     #[track_caller]
     fn assert_requests(&self, listings: usize, bodies: usize) {
-        assert_eq!(self.confluence.site().take_requests(), Requests { listings, bodies });
+        assert_eq!(
+            self.confluence.site().take_requests(),
+            Requests { listings, bodies }
+        );
     }
 }
 
@@ -79,8 +89,10 @@ const NOTHING: [&str; 0] = [];
 
 /// Sorted, with repeats kept.
 fn ids(output: &Output) -> Vec<u64> {
-    let mut ids: Vec<_> =
-        output.records().map(|record| record.raw("id").trim_matches('"').parse().unwrap()).collect();
+    let mut ids: Vec<_> = output
+        .records()
+        .map(|record| record.raw("id").trim_matches('"').parse().unwrap())
+        .collect();
     ids.sort_unstable();
     ids
 }

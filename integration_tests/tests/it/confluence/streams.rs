@@ -13,15 +13,24 @@ fn streams_have_the_names_keys_and_fields_of_airbytes() {
     let catalog = connector.discover();
     assert_eq!(catalog.names(), ["space", "pages", "blog_posts", "_assets"]);
     for (name, fields) in [
-        ("space", "id key name type status authorId createdAt homepageId description icon _links"),
+        (
+            "space",
+            "id key name type status authorId createdAt homepageId description icon _links",
+        ),
         (
             "pages",
             "id status title spaceId parentId parentType authorId ownerId lastOwnerId createdAt \
              position version body _links",
         ),
-        ("blog_posts", "id status title spaceId authorId createdAt version body _links"),
+        (
+            "blog_posts",
+            "id status title spaceId authorId createdAt version body _links",
+        ),
     ] {
-        assert_eq!(catalog.stream(name)["source_defined_primary_key"], json!([["id"]]));
+        assert_eq!(
+            catalog.stream(name)["source_defined_primary_key"],
+            json!([["id"]])
+        );
         let rows = connector.read_all(name).rows(name);
         for field in fields.split(' ') {
             assert!(
@@ -31,7 +40,10 @@ fn streams_have_the_names_keys_and_fields_of_airbytes() {
         }
     }
     // Airbyte's have no cursor, so its catalogs ask for the full refreshes above.
-    assert_eq!(catalog.stream("space")["supported_sync_modes"], json!(["full_refresh"]));
+    assert_eq!(
+        catalog.stream("space")["supported_sync_modes"],
+        json!(["full_refresh"])
+    );
     for name in ["pages", "blog_posts"] {
         assert_eq!(catalog.stream(name)["default_cursor_field"], json!(["updatedAt"]));
     }
@@ -52,7 +64,10 @@ fn pages_and_blog_posts_have_their_bodies_and_all_their_labels() {
             document.labels = labels.iter().rev().cloned().collect();
         });
         let newest = &confluence.connector().read_all(stream).rows(stream)[0];
-        assert_eq!([&newest["id"], &newest["updatedAt"]], [&id.to_string(), &minute(id)]);
+        assert_eq!(
+            [&newest["id"], &newest["updatedAt"]],
+            [&id.to_string(), &minute(id)]
+        );
         assert_eq!(newest["body"]["storage"]["value"], "<p class=\"a\">Größe</p>");
         assert_eq!(newest["labels"], json!(labels));
     }
@@ -68,7 +83,10 @@ fn archived_content_is_read_and_the_trash_is_not() {
     confluence.site().spaces[0].status = "archived";
     confluence.site().spaces[1].status = "trashed";
     let spaces = confluence.connector().read_all("space").rows("space");
-    assert_eq!((spaces.len(), &spaces[0]["description"]["plain"]["value"]), (1, &json!("About ENG")));
+    assert_eq!(
+        (spaces.len(), &spaces[0]["description"]["plain"]["value"]),
+        (1, &json!("About ENG"))
+    );
 }
 
 #[test]
@@ -82,7 +100,11 @@ fn a_short_page_is_not_the_last_and_an_empty_site_is_no_error() {
     empty.site().spaces.clear();
     assert_eq!(empty.connector().check(), Ok(()));
     for stream in ["space", "pages", "blog_posts", "_assets"] {
-        assert_eq!(empty.connector().read_all(stream).records().count(), 0, "{stream}");
+        assert_eq!(
+            empty.connector().read_all(stream).records().count(),
+            0,
+            "{stream}"
+        );
     }
 }
 
@@ -114,8 +136,10 @@ fn an_unknown_space_fails_the_check_and_the_streams_and_never_widens_a_read() {
         ("pages", json!(["EGN"]), vec![]),
         ("pages", json!(["EGN", "ENG"]), vec![1, 2]),
     ] {
-        let output =
-            connector.clone().with("spaces", keys).read(&[connector.discover().full_refresh(stream)], None);
+        let output = connector
+            .clone()
+            .with("spaces", keys)
+            .read(&[connector.discover().full_refresh(stream)], None);
         output.assert_error("config_error", &["`EGN`", "`spaces`"]);
         assert_eq!(ids(&output), sent);
     }

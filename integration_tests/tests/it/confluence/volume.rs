@@ -35,7 +35,14 @@ fn ten_changes_in_100_000_assets_cost_full_listing_pages_and_ten_bodies() {
     let mut syncs = Syncs::new(&confluence, "_assets");
     syncs.set("start_date", minute(PAGES + 1));
     edit_ten(&confluence, PAGES);
-    assert_eq!(syncs.changes().iter().filter(|change| change.contains("document")).count(), 10);
+    assert_eq!(
+        syncs
+            .changes()
+            .iter()
+            .filter(|change| change.contains("document"))
+            .count(),
+        10
+    );
     // One more is for blog posts.
     syncs.assert_requests(400 + 1, 10);
 }
@@ -53,8 +60,11 @@ fn a_first_read_resumes_after_a_kill() {
         syncs.state = Some(killed.state());
         let resumed = syncs.run();
 
-        let keys: BTreeSet<_> =
-            killed.records().chain(resumed.records()).map(|record| record.raw(key)).collect();
+        let keys: BTreeSet<_> = killed
+            .records()
+            .chain(resumed.records())
+            .map(|record| record.raw(key))
+            .collect();
         let (before, after) = (killed.records().count(), resumed.records().count());
         assert!(after > 0, "{stream} has no checkpoint before its end");
         assert_eq!((keys.len(), before + after), (records, records), "{stream}");

@@ -10,9 +10,22 @@ use serde_json::{Value, json};
 fn assets(connector: &Connector) -> BTreeMap<String, Value> {
     let entry = |mut row: Value| {
         row["properties"].as_object_mut().unwrap().remove("checksum");
-        (row["urn"].as_str().unwrap().strip_prefix("urn:dbt:shop:").unwrap().to_owned(), row)
+        (
+            row["urn"]
+                .as_str()
+                .unwrap()
+                .strip_prefix("urn:dbt:shop:")
+                .unwrap()
+                .to_owned(),
+            row,
+        )
     };
-    connector.read_all("_assets").rows("_assets").into_iter().map(entry).collect()
+    connector
+        .read_all("_assets")
+        .rows("_assets")
+        .into_iter()
+        .map(entry)
+        .collect()
 }
 
 fn parsed() -> BTreeMap<String, Value> {
@@ -20,8 +33,13 @@ fn parsed() -> BTreeMap<String, Value> {
 }
 
 fn edges(asset: &Value) -> Vec<String> {
-    let edge =
-        |edge: &Value| format!("{} {}", edge["type"].as_str().unwrap(), edge["target_urn"].as_str().unwrap());
+    let edge = |edge: &Value| {
+        format!(
+            "{} {}",
+            edge["type"].as_str().unwrap(),
+            edge["target_urn"].as_str().unwrap()
+        )
+    };
     asset["edges"].as_array().unwrap().iter().map(edge).collect()
 }
 
@@ -42,10 +60,16 @@ fn every_enabled_node_of_the_five_kinds_is_an_asset() {
     let assets = parsed();
     assert_eq!(assets.keys().collect::<Vec<_>>(), expected);
     for (key, asset) in &assets {
-        assert_eq!((asset["source"].as_str(), asset["type"].as_str()), (Some("dbt"), key.split(':').next()));
+        assert_eq!(
+            (asset["source"].as_str(), asset["type"].as_str()),
+            (Some("dbt"), key.split(':').next())
+        );
     }
     let version = &assets["model:model.shop.customers.v2"]["properties"];
-    assert_eq!((&version["version"], &version["alias"]), (&json!(2), &json!("customers_v2")));
+    assert_eq!(
+        (&version["version"], &version["alias"]),
+        (&json!(2), &json!("customers_v2"))
+    );
 }
 
 #[test]
@@ -99,9 +123,15 @@ fn a_source_has_its_loader_and_its_own_tests() {
     assert_eq!(source["properties"], expected);
     assert_eq!(edges(source), ["owned_by urn:dbt:shop:user:ingest@example.com"]);
     let staged = edges(&assets["model:model.shop.stg_orders"]);
-    assert_eq!(staged, ["derived_from urn:dbt:shop:source:source.shop.raw.orders"]);
+    assert_eq!(
+        staged,
+        ["derived_from urn:dbt:shop:source:source.shop.raw.orders"]
+    );
     // The test only refers to the seed.
-    assert_eq!(assets["seed:seed.shop.countries"]["properties"].get("tests"), None);
+    assert_eq!(
+        assets["seed:seed.shop.countries"]["properties"].get("tests"),
+        None
+    );
 }
 
 #[test]
@@ -113,7 +143,10 @@ fn seeds_snapshots_and_exposures_are_described() {
 
     let snapshot = &assets["snapshot:snapshot.shop.orders_history"];
     assert_eq!(snapshot["properties"]["materialization"], "snapshot");
-    assert_eq!(edges(snapshot), ["derived_from urn:dbt:shop:model:model.shop.orders"]);
+    assert_eq!(
+        edges(snapshot),
+        ["derived_from urn:dbt:shop:model:model.shop.orders"]
+    );
 
     let exposure = &assets["exposure:exposure.shop.sales"];
     let expected = json!({
@@ -132,7 +165,11 @@ fn seeds_snapshots_and_exposures_are_described() {
 #[test]
 fn the_catalog_adds_the_columns_of_the_warehouse() {
     let target = Target::new(artifact("compiled"));
-    let assets = assets(&target.connector().with("catalog", target.write("catalog", artifact("catalog"))));
+    let assets = assets(
+        &target
+            .connector()
+            .with("catalog", target.write("catalog", artifact("catalog"))),
+    );
     let orders = &assets["model:model.shop.orders"]["properties"];
     let expected = json!([
         {"name": "ID", "data_type": "INTEGER"},
@@ -141,21 +178,34 @@ fn the_catalog_adds_the_columns_of_the_warehouse() {
          "meta": {"unit": "cent"}},
         {"name": "discount", "description": "Not built yet"},
     ]);
-    assert_eq!((&orders["columns"], &orders["relation_type"]), (&expected, &json!("BASE TABLE")));
+    assert_eq!(
+        (&orders["columns"], &orders["relation_type"]),
+        (&expected, &json!("BASE TABLE"))
+    );
     let commented = &assets["source:source.shop.raw.orders"]["properties"]["columns"][3];
-    assert_eq!(*commented, json!({"name": "is_gift", "description": "Wrapped", "data_type": "BOOLEAN"}));
+    assert_eq!(
+        *commented,
+        json!({"name": "is_gift", "description": "Wrapped", "data_type": "BOOLEAN"})
+    );
 }
 
 #[test]
 fn a_catalog_that_dbt_could_not_finish_fails_the_stream() {
     let target = Target::new(artifact("compiled"));
-    let catalog =
-        altered("catalog", |catalog| catalog["errors"] = json!(["permission denied for schema raw"]));
-    let connector = target.connector().with("catalog", target.write("catalog", catalog));
+    let catalog = altered("catalog", |catalog| {
+        catalog["errors"] = json!(["permission denied for schema raw"])
+    });
+    let connector = target
+        .connector()
+        .with("catalog", target.write("catalog", catalog));
     let output = connector.read(&[connector.discover().by_own_cursor("_assets")], None);
     output.assert_error(
         "config_error",
-        &["`catalog`", "permission denied for schema raw", "dbt docs generate"],
+        &[
+            "`catalog`",
+            "permission denied for schema raw",
+            "dbt docs generate",
+        ],
     );
     assert_eq!(output.records().count(), 0);
 }
@@ -167,5 +217,8 @@ fn a_column_may_have_keys_of_the_users_own() {
         (column["type"], column["index"], column["comment"]) = (json!("measure"), json!(true), json!([]));
     });
     let key = "model:model.shop.orders";
-    assert_eq!(assets(&Target::new(manifest).connector())[key]["properties"], parsed()[key]["properties"]);
+    assert_eq!(
+        assets(&Target::new(manifest).connector())[key]["properties"],
+        parsed()[key]["properties"]
+    );
 }

@@ -32,7 +32,10 @@ fn edits_arrive_once_as_created_updated_and_deleted() {
     let output = follower.sync();
     assert_eq!(changes(&output), EDITS);
     let deleted = output.rows("_assets").pop().unwrap();
-    assert!(deleted["name"] == "legacy" && deleted["_ab_cdc_deleted_at"].is_string(), "{deleted}");
+    assert!(
+        deleted["name"] == "legacy" && deleted["_ab_cdc_deleted_at"].is_string(),
+        "{deleted}"
+    );
     assert_idle(&mut follower);
 }
 
@@ -42,14 +45,20 @@ fn a_move_is_an_update() {
     target.write("manifest", artifact("moved"));
     let output = follower.sync();
     assert_eq!(changes(&output), ["updated model.shop.revenue"]);
-    assert_eq!(output.rows("_assets")[0]["properties"]["sql_path"], "models/marts/revenue.sql");
+    assert_eq!(
+        output.rows("_assets")[0]["properties"]["sql_path"],
+        "models/marts/revenue.sql"
+    );
 }
 
 #[test]
 fn a_change_to_the_catalog_alone_arrives_unless_it_is_in_the_statistics() {
     let target = Target::new(artifact("compiled"));
-    let mut follower =
-        synced(target.connector().with("catalog", target.write("catalog", artifact("catalog"))));
+    let mut follower = synced(
+        target
+            .connector()
+            .with("catalog", target.write("catalog", artifact("catalog"))),
+    );
     let catalog = altered("catalog", |catalog| {
         catalog["nodes"]["model.shop.revenue"]["columns"]["total"]["type"] = json!("BIGINT");
         catalog["nodes"]["model.shop.orders"]["stats"]["row_count"] = json!({"value": 7});
@@ -64,7 +73,10 @@ fn no_window_hides_a_node_as_none_has_a_time() {
         let target = Target::new(artifact("parsed"));
         let connector = target.connector().with(key, date);
         let rows = connector.read_all("_assets").rows("_assets");
-        assert_eq!(rows.iter().filter(|row| row["update_time"].is_null()).count(), ASSETS);
+        assert_eq!(
+            rows.iter().filter(|row| row["update_time"].is_null()).count(),
+            ASSETS
+        );
         let mut follower = synced(connector);
         target.write("manifest", artifact("edited"));
         assert_eq!(changes(&follower.sync()), EDITS);
@@ -74,7 +86,10 @@ fn no_window_hides_a_node_as_none_has_a_time() {
 #[test]
 fn a_filter_deletes_nothing_and_a_wider_one_catches_up_on_the_same_file() {
     let (target, mut follower) = parsed();
-    let first = target.connector().with("include", json!(["raw.*"])).read_all("_assets");
+    let first = target
+        .connector()
+        .with("include", json!(["raw.*"]))
+        .read_all("_assets");
     assert_eq!(changes(&first), ["created source.shop.raw.orders"]);
 
     target.write("manifest", artifact("edited"));
@@ -90,14 +105,21 @@ fn a_new_scope_renames_every_asset_of_the_same_file() {
     follower.connector = target.connector().with("scope", "prod");
     let sent = follower.sync().changes("_assets", "urn");
     let count = |start: &str| sent.iter().filter(|change| change.starts_with(start)).count();
-    assert_eq!([count("created \"urn:dbt:prod:"), count("deleted \"urn:dbt:shop:")], [ASSETS; 2]);
+    assert_eq!(
+        [count("created \"urn:dbt:prod:"), count("deleted \"urn:dbt:shop:")],
+        [ASSETS; 2]
+    );
 }
 
 #[test]
 fn the_manifest_of_another_project_is_refused() {
     let (target, follower) = parsed();
-    target
-        .write("manifest", altered("edited", |manifest| manifest["metadata"]["project_name"] = json!("hr")));
+    target.write(
+        "manifest",
+        altered("edited", |manifest| {
+            manifest["metadata"]["project_name"] = json!("hr")
+        }),
+    );
     let output = follower.read();
     output.assert_error("config_error", &["another source", "allow_source_change"]);
     assert_eq!(output.records().count(), 0);
@@ -114,17 +136,32 @@ fn a_first_read_resumes_after_a_kill() {
     let killed = running.kill();
     let resumed = connector.read(&streams, Some(&killed.state())).success();
 
-    let urns: Vec<_> = killed.records().chain(resumed.records()).map(|record| record.raw("urn")).collect();
+    let urns: Vec<_> = killed
+        .records()
+        .chain(resumed.records())
+        .map(|record| record.raw("urn"))
+        .collect();
     assert_ne!(resumed.records().count(), 0, "the only checkpoint came last");
-    assert_eq!([urns.len(), BTreeSet::from_iter(urns).len()], [COPIES * ASSETS; 2]);
-    assert_eq!(connector.read(&streams, Some(&resumed.state())).success().rows("_assets"), [Value::Null; 0]);
+    assert_eq!(
+        [urns.len(), BTreeSet::from_iter(urns).len()],
+        [COPIES * ASSETS; 2]
+    );
+    assert_eq!(
+        connector
+            .read(&streams, Some(&resumed.state()))
+            .success()
+            .rows("_assets"),
+        [Value::Null; 0]
+    );
 }
 
 #[test]
 fn a_seed_keeps_its_materialization_when_dbt_2_leaves_it_out() {
     let (target, mut follower) = parsed();
     let manifest = altered("parsed", |manifest| {
-        let config = manifest["nodes"]["seed.shop.countries"]["config"].as_object_mut().unwrap();
+        let config = manifest["nodes"]["seed.shop.countries"]["config"]
+            .as_object_mut()
+            .unwrap();
         assert_eq!(config.remove("materialized"), Some(json!("seed")));
     });
     target.write("manifest", manifest);

@@ -11,7 +11,9 @@ source_suite!(url, on_the_web());
 
 fn on_disk() -> Fixture {
     let target = Target::new(artifact("parsed"));
-    fixture(target.connector(), move |manifest| drop(target.write("manifest", manifest)))
+    fixture(target.connector(), move |manifest| {
+        drop(target.write("manifest", manifest))
+    })
 }
 
 fn on_the_web() -> Fixture {

@@ -15,7 +15,13 @@ fn assert_refused(follower: &Follower, words: &[&str]) {
     output.assert_error("config_error", words);
     assert_eq!(output.records().count(), 0, "{output}");
     let saved = &follower.state.as_ref().unwrap()[0]["stream"];
-    assert!(output.payloads("state").iter().all(|state| state["stream"] == *saved), "{output}");
+    assert!(
+        output
+            .payloads("state")
+            .iter()
+            .all(|state| state["stream"] == *saved),
+        "{output}"
+    );
     let message = follower.connector.check().unwrap_err();
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
@@ -24,13 +30,19 @@ fn assert_refused(follower: &Follower, words: &[&str]) {
 fn a_damaged_or_wrong_manifest_deletes_nothing() {
     let (whole, target) = (artifact("edited"), Target::new(artifact("parsed")));
     let mut follower = synced(target.connector());
-    let without =
-        |section| altered("edited", |manifest| drop(manifest.as_object_mut().unwrap().remove(section)));
+    let without = |section| {
+        altered("edited", |manifest| {
+            drop(manifest.as_object_mut().unwrap().remove(section))
+        })
+    };
     let cases = [
         ("", "is empty"),
         (&whole[..40], "ends too soon"),
         (&whole[..5_000], "ends too soon"),
-        (&whole[..whole.find(r#", "sources": {"#).unwrap()], "ends too soon"),
+        (
+            &whole[..whole.find(r#", "sources": {"#).unwrap()],
+            "ends too soon",
+        ),
         (&whole[..whole.len() - 1], "ends too soon"),
         (&whole.repeat(2), "more text follows"),
         ("{}", "no `metadata`"),
@@ -39,9 +51,14 @@ fn a_damaged_or_wrong_manifest_deletes_nothing() {
         (artifact("run_results"), "dbt/run-results/"),
         (&without("nodes"), "no `nodes`"),
         (&without("sources"), "no `sources`"),
-        (&altered("edited", |manifest| manifest["nodes"] = Value::Null), "`nodes`: expected `{`"),
         (
-            &altered("edited", |manifest| manifest["nodes"]["model.shop.orders"] = json!({})),
+            &altered("edited", |manifest| manifest["nodes"] = Value::Null),
+            "`nodes`: expected `{`",
+        ),
+        (
+            &altered("edited", |manifest| {
+                manifest["nodes"]["model.shop.orders"] = json!({})
+            }),
             "model.shop.orders",
         ),
     ];
@@ -74,9 +91,12 @@ fn the_encoding_the_line_ends_and_the_order_of_sections_change_nothing() {
     let windows = format!("\u{feff}{manifest:#}\n").replace('\n', "\r\n");
     let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     let reversed: Value = manifest.as_object().unwrap().clone().into_iter().rev().collect();
-    for bytes in
-        [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), windows.into(), reversed.to_string().into()]
-    {
+    for bytes in [
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        windows.into(),
+        reversed.to_string().into(),
+    ] {
         target.write("manifest", bytes);
         assert_idle(&mut follower);
     }
@@ -96,6 +116,16 @@ fn a_number_may_lie_across_two_reads() {
 #[test]
 fn a_file_address_is_a_path_and_empty_settings_are_unset() {
     let target = Target::new(artifact("parsed"));
-    let connector = target.connector().with("manifest", format!("file://{}", target.path("manifest")));
-    assert_eq!(connector.with("catalog", "").with("token", "").read_all("_assets").records().count(), ASSETS);
+    let connector = target
+        .connector()
+        .with("manifest", format!("file://{}", target.path("manifest")));
+    assert_eq!(
+        connector
+            .with("catalog", "")
+            .with("token", "")
+            .read_all("_assets")
+            .records()
+            .count(),
+        ASSETS
+    );
 }

@@ -9,7 +9,9 @@ use crate::judges::Judges;
 #[test]
 fn messages_match_the_protocol_models() {
     let target = Target::new(artifact("compiled"));
-    let connector = target.connector().with("catalog", target.write("catalog", artifact("catalog")));
+    let connector = target
+        .connector()
+        .with("catalog", target.write("catalog", artifact("catalog")));
     let streams = [connector.discover().by_own_cursor("_assets")];
     let counts = Judges::new().validate_commands(&connector, &streams);
     assert_eq!(counts["RECORD"], ASSETS, "{counts}");
@@ -26,8 +28,12 @@ fn pyairbyte_gets_only_the_changes_in_a_second_sync() {
 
 #[test]
 fn the_image_passes_the_cdk_tests() {
-    let Some(image) = image::build("source-dbt") else { return };
+    let Some(image) = image::build("source-dbt") else {
+        return;
+    };
     let (site, connector) = Site::start();
-    let invalid = connector.clone().with("manifest", format!("{}/missing.json", site.url()));
+    let invalid = connector
+        .clone()
+        .with("manifest", format!("{}/missing.json", site.url()));
     Judges::new().cdk_image_tests(&image, "host", connector.config(), invalid.config());
 }

@@ -13,7 +13,10 @@ fn parents(output: &Output) -> Vec<String> {
     let rows = output.rows("_assets");
     let margins = rows.iter().find(|row| row["name"] == "margins").unwrap();
     let edges = margins["edges"].as_array().unwrap();
-    edges.iter().map(|edge| edge["target_urn"].as_str().unwrap().to_owned()).collect()
+    edges
+        .iter()
+        .map(|edge| edge["target_urn"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// A destination that was sent the model as an asset, as 0.1.0 did. With a file it is a package's model, which is one.
@@ -33,8 +36,10 @@ fn the_other_projects_model_gets_an_edge_and_no_record() {
         let target = Target::new(artifact("meshed"));
         let connector = target.connector().with("scope", scope);
         let output = connector.read_all("_assets");
-        let expected =
-            [format!("urn:dbt:{own}:model:model.shop.orders"), format!("urn:dbt:{other}:model:{STUB}")];
+        let expected = [
+            format!("urn:dbt:{own}:model:model.shop.orders"),
+            format!("urn:dbt:{other}:model:{STUB}"),
+        ];
         assert_eq!(parents(&output), expected);
         assert_eq!(output.records().count(), ASSETS + 1);
 
@@ -49,8 +54,14 @@ fn the_other_projects_model_gets_an_edge_and_no_record() {
 fn a_stub_that_was_delivered_in_this_projects_scope_is_deleted() {
     let (_target, mut follower) = with_stub_delivered(None);
     let output = follower.sync();
-    assert_eq!(changes(&output), ["deleted model.core.costs", "updated model.shop.margins"]);
-    assert_eq!(output.rows("_assets")[1]["urn"], format!("urn:dbt:shop:model:{STUB}"));
+    assert_eq!(
+        changes(&output),
+        ["deleted model.core.costs", "updated model.shop.margins"]
+    );
+    assert_eq!(
+        output.rows("_assets")[1]["urn"],
+        format!("urn:dbt:shop:model:{STUB}")
+    );
     assert_eq!(parents(&output)[1], format!("urn:dbt:core:model:{STUB}"));
 }
 

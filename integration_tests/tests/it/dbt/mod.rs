@@ -33,7 +33,11 @@ fn changes(output: &Output) -> Vec<String> {
     let rows = output.rows("_assets");
     let id = |urn: &str| urn.rsplit(':').next().unwrap().to_owned();
     let change = |row: &serde_json::Value| {
-        format!("{} {}", row["_change_type"].as_str().unwrap(), id(row["urn"].as_str().unwrap()))
+        format!(
+            "{} {}",
+            row["_change_type"].as_str().unwrap(),
+            id(row["urn"].as_str().unwrap())
+        )
     };
     let mut changes: Vec<_> = rows.iter().map(change).collect();
     changes.sort();

@@ -15,9 +15,14 @@ const TOKEN: &str = "s3cr3t-t0ken";
 fn both_files_are_fetched_with_the_token_and_the_query() {
     let (site, connector) = Site::start();
     let address = |name| format!("{}/{name}.json?signature=a%2Fb", site.url());
-    let connector = connector.with("manifest", address("manifest")).with("catalog", address("catalog"));
+    let connector = connector
+        .with("manifest", address("manifest"))
+        .with("catalog", address("catalog"));
     let output = connector.with("token", TOKEN).read_all("_assets");
-    assert!(output.stdout.contains("is_gift") && !output.stdout.contains(TOKEN), "{output}");
+    assert!(
+        output.stdout.contains("is_gift") && !output.stdout.contains(TOKEN),
+        "{output}"
+    );
     for request in &site.state().requests {
         assert_eq!(request.header("authorization"), Some(&*format!("Bearer {TOKEN}")));
         assert!(request.target.ends_with(".json?signature=a%2Fb"), "{request:?}");
@@ -60,16 +65,27 @@ fn a_rate_limit_is_waited_out_and_reported() {
     refuse(1, 1);
     let output = connector.read(&streams, None).success();
     let statuses = output.traces("stream_status");
-    let reason = statuses.iter().find_map(|status| status.pointer("/reasons/0")).expect("a reason");
-    assert_eq!((&reason["type"], output.records().count()), (&json!("RATE_LIMITED"), ASSETS));
+    let reason = statuses
+        .iter()
+        .find_map(|status| status.pointer("/reasons/0"))
+        .expect("a reason");
+    assert_eq!(
+        (&reason["type"], output.records().count()),
+        (&json!("RATE_LIMITED"), ASSETS)
+    );
     let reset = reason["rate_limited"]["quota_reset"].as_i64().unwrap();
-    assert!(output.records().all(|record| record.emitted_at >= reset), "it did not wait");
+    assert!(
+        output.records().all(|record| record.emitted_at >= reset),
+        "it did not wait"
+    );
 
     // The stream has not started yet, so it has no status.
     refuse(0, 1);
     connector.read(&streams, None).success().assert_warning(&["429"]);
     refuse(1, 3_600);
-    connector.read(&streams, None).assert_error("transient_error", &["429"]);
+    connector
+        .read(&streams, None)
+        .assert_error("transient_error", &["429"]);
 }
 
 #[test]
@@ -95,7 +111,10 @@ fn a_refusal_deletes_nothing_and_shows_no_secret() {
         follower.connector = connector.clone().with("manifest", address).with("token", TOKEN);
         let output = follower.read();
         output.assert_error("config_error", &["`manifest`", cause]);
-        assert!(output.records().count() == 0 && !output.stdout.contains(TOKEN), "{output}");
+        assert!(
+            output.records().count() == 0 && !output.stdout.contains(TOKEN),
+            "{output}"
+        );
     }
 }
 
@@ -107,9 +126,17 @@ fn a_download_that_breaks_off_is_transient_and_deletes_nothing() {
     follower.connector = connector.with("manifest", format!("http://{}/", listener.local_addr().unwrap()));
     thread::spawn(move || {
         let (mut connection, text) = (listener.accept().unwrap().0, artifact("edited"));
-        BufReader::new(&connection).lines().map_while(Result::ok).find(String::is_empty);
-        write!(connection, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{}", text.len(), &text[..5_000])
-            .unwrap();
+        BufReader::new(&connection)
+            .lines()
+            .map_while(Result::ok)
+            .find(String::is_empty);
+        write!(
+            connection,
+            "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{}",
+            text.len(),
+            &text[..5_000]
+        )
+        .unwrap();
     });
     let output = follower.read();
     output.assert_error("transient_error", &["`manifest`", "broke off"]);

@@ -86,14 +86,33 @@ fn entities_have_meteors_properties_and_edges() {
             "repository:R_1",
             "shop",
             repository,
-            json!([to("owned_by", "org:acme"), access("user:U_2", "maintain"), access("user:U_3", "pull")]),
+            json!([
+                to("owned_by", "org:acme"),
+                access("user:U_2", "maintain"),
+                access("user:U_3", "pull")
+            ]),
         ),
-        ("team:T_4", "core", team, json!([from("member_of", "user:U_2", "team:T_4")])),
-        (GUIDE, "guide", document, json!([to("belongs_to", "repository:R_1")])),
+        (
+            "team:T_4",
+            "core",
+            team,
+            json!([from("member_of", "user:U_2", "team:T_4")]),
+        ),
+        (
+            GUIDE,
+            "guide",
+            document,
+            json!([to("belongs_to", "repository:R_1")]),
+        ),
     ] {
         let asset = asset(&output, rest);
         assert_eq!(
-            [&asset["name"], &asset["properties"], &asset["edges"], &asset["_change_type"]],
+            [
+                &asset["name"],
+                &asset["properties"],
+                &asset["edges"],
+                &asset["_change_type"]
+            ],
             [&json!(name), &properties, &edges, &json!("created")]
         );
     }
@@ -104,8 +123,10 @@ fn a_quiet_run_fetches_only_listings_in_full() {
     let (github, mut syncs) = synced();
     github.world().shop().stars += 1;
     syncs.assert_idle();
-    let (unchanged, full): (Vec<_>, Vec<_>) =
-        github.requests("").into_iter().partition(|exchange| exchange.status == 304);
+    let (unchanged, full): (Vec<_>, Vec<_>) = github
+        .requests("")
+        .into_iter()
+        .partition(|exchange| exchange.status == 304);
     // Repositories, teams, members and a tree. Two profiles, and the people of a team and of a repository.
     assert_eq!((full.len(), unchanged.len()), (4, 4), "{full:?}");
 }
@@ -117,14 +138,19 @@ fn a_change_that_no_listing_shows_is_updated() {
         world.teams[0].members.push(3);
         world.shop().collaborators[1].1 = "admin";
     };
-    let output = assert_changes(change, &["updated repository:R_1", "updated team:T_4", "updated user:U_2"]);
+    let output = assert_changes(
+        change,
+        &["updated repository:R_1", "updated team:T_4", "updated user:U_2"],
+    );
     assert_eq!(asset(&output, "user:U_2")["properties"]["bio"], "New");
 }
 
 #[test]
 fn a_change_on_a_later_page_of_people_is_updated() {
     let (github, mut syncs) = synced();
-    let people: Vec<_> = (0..99).map(|number| (github.world().join(&format!("n{number}")), "push")).collect();
+    let people: Vec<_> = (0..99)
+        .map(|number| (github.world().join(&format!("n{number}")), "push"))
+        .collect();
     github.world().shop().collaborators.extend(people);
     syncs.run();
     github.world().shop().collaborators[100].1 = "admin";
@@ -139,7 +165,12 @@ fn a_rename_or_a_move_is_updated() {
     };
     assert_changes(
         rename,
-        &[&format!("updated {GUIDE}"), "updated repository:R_1", "updated team:T_4", "updated user:U_3"],
+        &[
+            &format!("updated {GUIDE}"),
+            "updated repository:R_1",
+            "updated team:T_4",
+            "updated user:U_3",
+        ],
     );
     let nest = |world: &mut World| world.teams[0].parent = Some(world.team_up("all", &[]));
     let output = assert_changes(nest, &["created team:T_5", "updated team:T_4"]);
@@ -155,13 +186,26 @@ fn a_named_repository_is_updated_by_a_transfer_and_can_then_be_deleted() {
     syncs.set("repositories", vec!["acme/shop"]);
     github.world().shop().rename("labs", "shop");
     let output = syncs.run();
-    assert_eq!(changes(&output), ["created org:labs", &format!("updated {GUIDE}"), "updated repository:R_1"]);
-    assert_eq!(asset(&output, "repository:R_1")["edges"][0]["target_urn"], urn("org:labs"));
+    assert_eq!(
+        changes(&output),
+        [
+            "created org:labs",
+            &format!("updated {GUIDE}"),
+            "updated repository:R_1"
+        ]
+    );
+    assert_eq!(
+        asset(&output, "repository:R_1")["edges"][0]["target_urn"],
+        urn("org:labs")
+    );
     output.assert_warning(&["acme/shop is now labs/shop", "`repositories`"]);
 
     github.world().repositories.clear();
     syncs.set("repositories", vec!["labs/shop"]);
-    assert_eq!(changes(&syncs.run()), [&format!("deleted {GUIDE}"), "deleted repository:R_1"]);
+    assert_eq!(
+        changes(&syncs.run()),
+        [&format!("deleted {GUIDE}"), "deleted repository:R_1"]
+    );
 }
 
 #[test]
@@ -173,7 +217,12 @@ fn what_is_gone_is_deleted() {
     };
     let output = assert_changes(
         remove,
-        &[&format!("deleted {GUIDE}"), "deleted repository:R_1", "deleted team:T_4", "deleted user:U_3"],
+        &[
+            &format!("deleted {GUIDE}"),
+            "deleted repository:R_1",
+            "deleted team:T_4",
+            "deleted user:U_3",
+        ],
     );
     assert!(output.records().all(|record| record.is_deletion()));
 }
@@ -186,7 +235,11 @@ fn a_new_repository_under_an_old_name_is_another_asset() {
     };
     assert_changes(
         replace,
-        &["created repository:R_5", &format!("deleted {GUIDE}"), "deleted repository:R_1"],
+        &[
+            "created repository:R_5",
+            &format!("deleted {GUIDE}"),
+            "deleted repository:R_1",
+        ],
     );
 }
 
@@ -196,8 +249,15 @@ fn what_a_listing_skips_is_looked_up_and_not_deleted() {
     github.world().unlisted = vec![1, 3, 4];
     syncs.assert_idle();
     let requests = github.requests("");
-    for target in ["/repos/acme/shop", "/orgs/acme/memberships/bob", "/orgs/acme/teams/core"] {
-        assert!(requests.iter().any(|exchange| exchange.target == target), "{target} in {requests:?}");
+    for target in [
+        "/repos/acme/shop",
+        "/orgs/acme/memberships/bob",
+        "/orgs/acme/teams/core",
+    ] {
+        assert!(
+            requests.iter().any(|exchange| exchange.target == target),
+            "{target} in {requests:?}"
+        );
     }
 }
 
@@ -226,34 +286,57 @@ fn a_lost_privilege_fails_the_stream_and_changes_nothing() {
 #[test]
 fn a_repository_whose_collaborators_were_never_shown_says_so() {
     let github = populated();
-    github.world().gate.refusals.push(("/collaborators", 403, "Must have push access"));
+    github
+        .world()
+        .gate
+        .refusals
+        .push(("/collaborators", 403, "Must have push access"));
     let mut syncs = Syncs::new(github.connector(), "_assets");
-    assert_eq!(asset(&syncs.run(), "repository:R_1")["properties"]["people_withheld"], true);
+    assert_eq!(
+        asset(&syncs.run(), "repository:R_1")["properties"]["people_withheld"],
+        true
+    );
     syncs.assert_idle();
 
     github.world().gate.refusals.clear();
     let shown = asset(&syncs.run(), "repository:R_1");
     assert_eq!(
-        (shown["properties"].get("people_withheld"), shown["edges"].as_array().unwrap().len()),
+        (
+            shown["properties"].get("people_withheld"),
+            shown["edges"].as_array().unwrap().len()
+        ),
         (None, 3)
     );
 }
 
 #[test]
 fn a_narrower_selection_or_a_failed_listing_deletes_nothing() {
-    for (key, value) in
-        [("repositories", json!(["labs/*"])), ("docs", json!({"paths": []})), ("exclude", json!(["acme.*"]))]
-    {
+    for (key, value) in [
+        ("repositories", json!(["labs/*"])),
+        ("docs", json!({"paths": []})),
+        ("exclude", json!(["acme.*"])),
+    ] {
         let (github, mut syncs) = synced();
         github.world().create("labs", "rocket");
         syncs.set(key, value);
         let output = syncs.run();
-        assert!(output.records().all(|record| !record.is_deletion()), "{key}: {:?}", changes(&output));
+        assert!(
+            output.records().all(|record| !record.is_deletion()),
+            "{key}: {:?}",
+            changes(&output)
+        );
     }
     let (github, mut syncs) = synced();
-    github.world().gate.refusals.push(("/orgs/acme/repos", 404, "Not Found"));
+    github
+        .world()
+        .gate
+        .refusals
+        .push(("/orgs/acme/repos", 404, "Not Found"));
     let output = syncs.attempt();
-    assert!(!output.status.success() && output.records().count() == 0, "{output}");
+    assert!(
+        !output.status.success() && output.records().count() == 0,
+        "{output}"
+    );
 }
 
 #[test]
@@ -270,7 +353,10 @@ fn only_the_documents_that_changed_are_fetched() {
 
     write("docs/guide.md", "# New");
     github.world().shop().files.remove("docs/a b/#1.md");
-    assert_eq!(changes(&syncs.run()), ["deleted document:R_1/docs/a b/#1.md", &format!("updated {GUIDE}")]);
+    assert_eq!(
+        changes(&syncs.run()),
+        ["deleted document:R_1/docs/a b/#1.md", &format!("updated {GUIDE}")]
+    );
     assert_eq!(github.requests("/git/blobs/").len(), 1);
 }
 
@@ -278,7 +364,10 @@ fn only_the_documents_that_changed_are_fetched() {
 fn a_truncated_tree_is_walked() {
     let grow = |world: &mut World| {
         world.shop().most_tree_entries = Some(2);
-        world.shop().files.extend(["app/a.md", "docs/x/y/z.md"].map(|path| (path.into(), path.into())));
+        world
+            .shop()
+            .files
+            .extend(["app/a.md", "docs/x/y/z.md"].map(|path| (path.into(), path.into())));
     };
     assert_changes(grow, &["created document:R_1/docs/x/y/z.md"]);
 }
@@ -288,9 +377,14 @@ fn docs_chooses_folders_and_names() {
     let github = populated();
     let output = github
         .connector()
-        .with("docs", json!({"repos": ["shop"], "paths": ["/"], "pattern": "READ*"}))
+        .with(
+            "docs",
+            json!({"repos": ["shop"], "paths": ["/"], "pattern": "READ*"}),
+        )
         .read_all("_assets");
-    let documents: Vec<_> =
-        changes(&output).into_iter().filter(|change| change.contains("document")).collect();
+    let documents: Vec<_> = changes(&output)
+        .into_iter()
+        .filter(|change| change.contains("document"))
+        .collect();
     assert_eq!(documents, ["created document:R_1/README.md"]);
 }

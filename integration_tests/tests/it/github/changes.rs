@@ -36,7 +36,11 @@ fn a_quiet_listing_costs_one_request_that_its_etag_answers() {
         syncs.assert_idle();
         github.requests("");
         syncs.assert_idle();
-        let statuses: Vec<_> = github.requests("/shop/").iter().map(|exchange| exchange.status).collect();
+        let statuses: Vec<_> = github
+            .requests("/shop/")
+            .iter()
+            .map(|exchange| exchange.status)
+            .collect();
         assert_eq!(statuses, [304], "{stream}");
     }
 }
@@ -45,7 +49,10 @@ fn a_quiet_listing_costs_one_request_that_its_etag_answers() {
 fn an_item_that_follows_a_full_page_is_not_hidden_by_its_etag() {
     for (stream, kind) in LISTINGS {
         let github = GitHub::start();
-        github.world().shop().add(kind, (-1..99).map(|second| day(1) + second));
+        github
+            .world()
+            .shop()
+            .add(kind, (-1..99).map(|second| day(1) + second));
         let mut syncs = Syncs::new(github.connector().with("start_date", "2024-01-02"), stream);
         assert_eq!(syncs.numbers(), range(2, 100), "{stream}");
         github.world().shop().add(kind, [day(2)]);
@@ -71,7 +78,9 @@ fn a_full_refresh_has_the_items_that_are_edited_while_it_pages() {
     for (stream, kind, path) in SORTED {
         let github = with_items(kind, 250);
         github.world().gate.after(1, path, move |world| {
-            [1, 2, 120, 249].into_iter().for_each(|number| world.edit(kind, number))
+            [1, 2, 120, 249]
+                .into_iter()
+                .for_each(|number| world.edit(kind, number))
         });
         let mut found = numbers(&github.connector().read_all(stream));
         found.dedup();
@@ -83,8 +92,15 @@ fn a_full_refresh_has_the_items_that_are_edited_while_it_pages() {
 fn a_deletion_while_paging_hides_no_other_item() {
     for (stream, kind, path) in &SORTED[..2] {
         let (github, kind) = (with_items(*kind, 250), *kind);
-        github.world().gate.after(1, path, move |world| drop(world.shop().items(kind).drain(..10)));
-        assert_eq!(Syncs::new(github.connector(), stream).numbers(), range(1, 250), "{stream}");
+        github
+            .world()
+            .gate
+            .after(1, path, move |world| drop(world.shop().items(kind).drain(..10)));
+        assert_eq!(
+            Syncs::new(github.connector(), stream).numbers(),
+            range(1, 250),
+            "{stream}"
+        );
     }
 }
 
@@ -115,7 +131,10 @@ fn edits_between_any_two_pages_lose_nothing_even_within_long_ties() {
         let mut keep = |output: Output| {
             let number = |row: &serde_json::Value| row.get("number").unwrap_or(&row["id"]).as_u64().unwrap();
             bodies.extend(
-                output.rows(stream).iter().map(|row| (number(row), row["body"].as_str().unwrap().to_owned())),
+                output
+                    .rows(stream)
+                    .iter()
+                    .map(|row| (number(row), row["body"].as_str().unwrap().to_owned())),
             );
             output.records().count()
         };
@@ -124,8 +143,11 @@ fn edits_between_any_two_pages_lose_nothing_even_within_long_ties() {
         github.world().gate = Default::default();
         keep(syncs.run());
         let mut world = github.world();
-        let expected =
-            world.shop().items(kind).iter().map(|item| (item.number, format!("version {}", item.version)));
+        let expected = world
+            .shop()
+            .items(kind)
+            .iter()
+            .map(|item| (item.number, format!("version {}", item.version)));
         assert_eq!(bodies, expected.collect(), "{stream}, seed {seed}");
     }
 }
@@ -147,7 +169,9 @@ fn a_repository_is_sent_when_it_changes() {
     let github = GitHub::start();
     github.world().create("acme", "wiki");
     let mut syncs = Syncs::new(
-        github.connector().with("repositories", ["acme/shop", "acme/wiki"].as_slice()),
+        github
+            .connector()
+            .with("repositories", ["acme/shop", "acme/wiki"].as_slice()),
         "repositories",
     );
     assert_eq!(syncs.numbers(), [1, 2]);
@@ -160,7 +184,10 @@ fn a_repository_is_sent_when_it_changes() {
 fn a_renamed_repository_keeps_its_place_also_under_its_old_name() {
     for repositories in ["acme/*", "acme/shop"] {
         let github = with_items(Kind::Issue, 5);
-        let mut syncs = Syncs::new(github.connector().with("repositories", vec![repositories]), "issues");
+        let mut syncs = Syncs::new(
+            github.connector().with("repositories", vec![repositories]),
+            "issues",
+        );
         syncs.run();
         github.world().edit(Kind::Issue, 2);
         github.world().shop().rename("acme", "store");
@@ -174,10 +201,17 @@ fn a_renamed_repository_keeps_its_place_also_under_its_old_name() {
 #[test]
 fn a_repository_that_is_renamed_while_paging_is_followed() {
     let github = with_items(Kind::Issue, 150);
-    github.world().gate.after(1, "/issues?", |world| world.shop().rename("labs", "store"));
+    github
+        .world()
+        .gate
+        .after(1, "/issues?", |world| world.shop().rename("labs", "store"));
     assert_eq!(numbers(&github.connector().read_all("issues")), range(1, 150));
     assert_eq!(
-        github.requests("/issues?").iter().map(|exchange| exchange.status).collect::<Vec<_>>(),
+        github
+            .requests("/issues?")
+            .iter()
+            .map(|exchange| exchange.status)
+            .collect::<Vec<_>>(),
         [200, 301, 200]
     );
 }

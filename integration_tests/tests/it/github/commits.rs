@@ -16,7 +16,10 @@ fn history(count: i64) -> (GitHub, Syncs) {
 #[test]
 fn old_commits_that_are_merged_late_arrive() {
     let (github, mut syncs) = history(5);
-    github.world().shop().commit("topic/a", (0..150).map(|second| day(-30) + second));
+    github
+        .world()
+        .shop()
+        .commit("topic/a", (0..150).map(|second| day(-30) + second));
     assert_eq!(syncs.numbers(), range(1, 5));
     github.requests("");
     syncs.assert_idle();
@@ -51,7 +54,10 @@ fn a_forced_push_sends_the_new_commits_or_all_if_the_old_head_is_gone() {
 #[test]
 fn a_push_while_paging_repeats_and_loses_nothing() {
     let (github, mut syncs) = history(150);
-    github.world().gate.after(1, "/commits?", |world| world.shop().commit("main", [day(100)]));
+    github
+        .world()
+        .gate
+        .after(1, "/commits?", |world| world.shop().commit("main", [day(100)]));
     assert_eq!(syncs.numbers(), range(1, 150));
     assert_eq!(syncs.numbers(), [151]);
 }
@@ -59,7 +65,11 @@ fn a_push_while_paging_repeats_and_loses_nothing() {
 #[test]
 fn an_unfinished_read_keeps_its_place_through_failed_runs() {
     let (github, mut syncs) = history(250);
-    github.world().gate.refusals.push(("&page=3", 501, "Not Implemented"));
+    github
+        .world()
+        .gate
+        .refusals
+        .push(("&page=3", 501, "Not Implemented"));
     assert_eq!(numbers(&syncs.attempt()), range(51, 250));
     let again = syncs.attempt();
     assert!(!again.status.success() && again.records().count() == 0, "{again}");

@@ -26,7 +26,12 @@ fn airbytes_configs_are_accepted() {
     ] {
         let connector = connector(&github, config);
         assert_eq!(connector.check(), Ok(()), "{}", connector.config());
-        assert_eq!(numbers(&connector.read_all("issues")), [2, 3], "{}", connector.config());
+        assert_eq!(
+            numbers(&connector.read_all("issues")),
+            [2, 3],
+            "{}",
+            connector.config()
+        );
         assert_eq!(connector.read_all("users").records().count(), 0);
     }
 }
@@ -34,7 +39,12 @@ fn airbytes_configs_are_accepted() {
 #[test]
 fn repositories_are_chosen_by_name_prefix_or_organization() {
     let github = GitHub::start();
-    for (owner, name) in [("acme", "shelf"), ("acme", "wiki"), ("labs", "rocket"), ("ann", "notes")] {
+    for (owner, name) in [
+        ("acme", "shelf"),
+        ("acme", "wiki"),
+        ("labs", "rocket"),
+        ("ann", "notes"),
+    ] {
         github.world().create(owner, name);
     }
     for (repositories, ids) in [
@@ -43,7 +53,11 @@ fn repositories_are_chosen_by_name_prefix_or_organization() {
         (vec!["labs/*", "ann/notes"], vec![4, 5]),
     ] {
         assert_eq!(
-            github.connector().with("repositories", repositories).read_all("repositories").integers("id"),
+            github
+                .connector()
+                .with("repositories", repositories)
+                .read_all("repositories")
+                .integers("id"),
             ids
         );
     }
@@ -61,19 +75,34 @@ fn check_names_the_cause_and_the_remedy() {
         ("credentials", json!({}), ["no token", "personal_access_token"]),
         ("org", json!("nobody"), ["nobody", "`org`"]),
         ("org", Value::Null, ["`org`", "`repositories`"]),
-        ("repositories", json!(["acme/none", "acme/x*"]), ["acme/none", "acme/x*"]),
-        ("repositories", json!(["acme/../user"]), ["acme/../user", "owner/name"]),
+        (
+            "repositories",
+            json!(["acme/none", "acme/x*"]),
+            ["acme/none", "acme/x*"],
+        ),
+        (
+            "repositories",
+            json!(["acme/../user"]),
+            ["acme/../user", "owner/name"],
+        ),
         ("docs", json!({"pattern": "["}), ["`docs.pattern`", "*.md"]),
     ] {
         let message = github.connector().with(key, value).check().unwrap_err();
-        assert!(words.iter().all(|word| message.contains(word)) && !message.contains("ghp_"), "{message}");
+        assert!(
+            words.iter().all(|word| message.contains(word)) && !message.contains("ghp_"),
+            "{message}"
+        );
     }
 }
 
 #[test]
 fn a_named_repository_that_is_missing_or_blocked_fails_the_stream_and_holds_up_no_other() {
     let github = with_items(Kind::Issue, 2);
-    github.world().gate.refusals.push(("acme/blocked", 451, "Repository access blocked"));
+    github
+        .world()
+        .gate
+        .refusals
+        .push(("acme/blocked", 451, "Repository access blocked"));
     let mut syncs = super::Syncs::new(github.connector(), "issues");
     syncs.set("repositories", vec!["acme/none", "acme/blocked", "acme/shop"]);
     let output = syncs.attempt();
@@ -91,15 +120,26 @@ fn a_named_repository_that_is_missing_or_blocked_fails_the_stream_and_holds_up_n
 fn an_enterprise_server_is_asked_for_the_version_that_it_has() {
     let github = populated();
     github.world().gate.is_enterprise = true;
-    let connector = github.connector().with("api_url", format!("{}/api/v3", github.url()));
-    assert_eq!(connector.read_all("repositories").rows("repositories")[0]["has_downloads"], false);
+    let connector = github
+        .connector()
+        .with("api_url", format!("{}/api/v3", github.url()));
+    assert_eq!(
+        connector.read_all("repositories").rows("repositories")[0]["has_downloads"],
+        false
+    );
     assert_eq!(connector.read_all("_assets").records().count(), 6);
 }
 
 #[test]
 fn org_may_be_an_address_and_a_branch_needs_its_repository() {
     let github = with_items(Kind::Issue, 1);
-    let urns = |org: &str| github.connector().with("org", org).read_all("_assets").changes("_assets", "urn");
+    let urns = |org: &str| {
+        github
+            .connector()
+            .with("org", org)
+            .read_all("_assets")
+            .changes("_assets", "urn")
+    };
     assert_eq!(urns("https://github.com/acme/"), urns("acme"));
     assert!(
         github

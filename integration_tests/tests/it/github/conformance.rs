@@ -23,7 +23,9 @@ fn fixture(stream: &'static str) -> Fixture {
     };
     add((0..MORE).map(|number| day(1) + 600 * (number / 7)).collect());
     Fixture {
-        refused: connector.clone().with("credentials", json!({"personal_access_token": "mistaken"})),
+        refused: connector
+            .clone()
+            .with("credentials", json!({"personal_access_token": "mistaken"})),
         connector,
         stream,
         cursor: None,

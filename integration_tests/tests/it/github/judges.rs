@@ -16,12 +16,22 @@ fn messages_match_the_protocol_models() {
         false => catalog.full_refresh(name),
     };
     let streams: Vec<_> = catalog.names().iter().map(best).collect();
-    github.world().gate.after(1, "/pulls", |world| world.gate.exhaust(TOKENS[0], 0));
+    github
+        .world()
+        .gate
+        .after(1, "/pulls", |world| world.gate.exhaust(TOKENS[0], 0));
 
     let counts = Judges::new().validate_commands(&github.connector(), &streams);
     // A repository, 6 issues, 3 of four other kinds and 6 assets come once, and the team and its users in both reads.
     assert_eq!(counts["RECORD"], 1 + 6 + 3 * 4 + 6 + 2 * 3, "{counts}");
-    assert_eq!(github.requests("").iter().filter(|exchange| exchange.status == 403).count(), 1);
+    assert_eq!(
+        github
+            .requests("")
+            .iter()
+            .filter(|exchange| exchange.status == 403)
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -40,8 +50,12 @@ fn pyairbyte_gets_only_the_changes_in_a_second_sync() {
 
 #[test]
 fn the_image_passes_the_cdk_tests() {
-    let Some(image) = image::build("source-github") else { return };
+    let Some(image) = image::build("source-github") else {
+        return;
+    };
     let github = populated();
-    let invalid = github.connector().with("credentials", json!({"personal_access_token": "mistaken-secret"}));
+    let invalid = github
+        .connector()
+        .with("credentials", json!({"personal_access_token": "mistaken-secret"}));
     Judges::new().cdk_image_tests(&image, "host", github.connector().config(), invalid.config());
 }

@@ -51,15 +51,24 @@ fn keys_cursors_and_fields_are_airbytes() {
         let stream = catalog.stream(name);
         assert_eq!(stream["source_defined_primary_key"], json!([[key]]), "{name}");
         assert_eq!(stream["default_cursor_field"][0], json!(cursor), "{name}");
-        let mut fields: BTreeSet<_> =
-            fields.split_whitespace().map(|field| field.replace('*', "_url")).collect();
-        assert_eq!(catalog.properties(name).keys().cloned().collect::<BTreeSet<_>>(), fields, "{name}");
+        let mut fields: BTreeSet<_> = fields
+            .split_whitespace()
+            .map(|field| field.replace('*', "_url"))
+            .collect();
+        assert_eq!(
+            catalog.properties(name).keys().cloned().collect::<BTreeSet<_>>(),
+            fields,
+            "{name}"
+        );
 
         // GitHub has dropped it.
         fields.remove("has_downloads");
         let output = github.connector().read_all(name);
         assert_eq!(
-            output.records().flat_map(|record| record.data.keys().cloned()).collect::<BTreeSet<_>>(),
+            output
+                .records()
+                .flat_map(|record| record.data.keys().cloned())
+                .collect::<BTreeSet<_>>(),
             fields,
             "{name}"
         );
@@ -75,14 +84,33 @@ fn records_are_reshaped_as_airbyte_does() {
         ("/reactions/+1", None),
     ];
     let is = |pointer: &'static str, value: Value| (pointer, Some(value));
-    let (in_shop, in_acme) = (is("/repository", json!("acme/shop")), is("/organization", json!("acme")));
+    let (in_shop, in_acme) = (
+        is("/repository", json!("acme/shop")),
+        is("/organization", json!("acme")),
+    );
     for (stream, expected) in [
-        ("issues", [&votes[..], &[in_shop.clone(), is("/assignee/login", json!("octocat"))]].concat()),
-        ("comments", [&votes[..], &[in_shop.clone(), is("/user_id", json!(583_231))]].concat()),
+        (
+            "issues",
+            [
+                &votes[..],
+                &[in_shop.clone(), is("/assignee/login", json!("octocat"))],
+            ]
+            .concat(),
+        ),
+        (
+            "comments",
+            [&votes[..], &[in_shop.clone(), is("/user_id", json!(583_231))]].concat(),
+        ),
         (
             "releases",
-            [&votes[..], &[is("/assets/0/uploader_id", json!(583_231)), ("/assets/0/uploader", None)]]
-                .concat(),
+            [
+                &votes[..],
+                &[
+                    is("/assets/0/uploader_id", json!(583_231)),
+                    ("/assets/0/uploader", None),
+                ],
+            ]
+            .concat(),
         ),
         (
             "pull_requests",
@@ -95,7 +123,11 @@ fn records_are_reshaped_as_airbyte_does() {
         ),
         (
             "commits",
-            vec![in_shop, is("/branch", json!("main")), is("/created_at", json!("2024-01-01T01:00:00Z"))],
+            vec![
+                in_shop,
+                is("/branch", json!("main")),
+                is("/created_at", json!("2024-01-01T01:00:00Z")),
+            ],
         ),
         ("repositories", vec![in_acme.clone()]),
         ("teams", vec![in_acme.clone(), is("/slug", json!("core"))]),
@@ -113,7 +145,11 @@ fn listings_are_read_whole_at_every_size_around_a_page() {
     for (stream, kind) in LISTINGS {
         for count in [0, 100, 101, 200] {
             let github = with_items(kind, count);
-            assert_eq!(numbers(&github.connector().read_all(stream)), range(1, count), "{count} {stream}");
+            assert_eq!(
+                numbers(&github.connector().read_all(stream)),
+                range(1, count),
+                "{count} {stream}"
+            );
         }
     }
 }
@@ -140,7 +176,11 @@ fn an_empty_repository_is_no_fault() {
     let github = GitHub::start();
     for (stream, count) in [("commits", 0), ("_assets", 2)] {
         let output = github.connector().read_all(stream);
-        assert_eq!((output.records().count(), output.logs("WARN").len()), (count, 0), "{output}");
+        assert_eq!(
+            (output.records().count(), output.logs("WARN").len()),
+            (count, 0),
+            "{output}"
+        );
     }
     assert_eq!(github.requests("/git/trees")[0].status, 409);
 }
@@ -149,7 +189,11 @@ fn an_empty_repository_is_no_fault() {
 fn a_repository_with_issues_turned_off_is_passed_over() {
     let github = with_items(Kind::Issue, 2);
     github.world().create("acme", "wiki");
-    github.world().gate.refusals.push(("wiki/issues", 410, "Issues are disabled for this repo"));
+    github
+        .world()
+        .gate
+        .refusals
+        .push(("wiki/issues", 410, "Issues are disabled for this repo"));
     assert_eq!(numbers(&github.connector().read_all("issues")), [1, 2]);
 }
 
@@ -171,7 +215,10 @@ fn a_feature_that_is_turned_off_is_passed_over_and_loses_nothing_when_it_returns
         } else {
             vec!["has_issues", "has_pull_requests"]
         };
-        github.world().gate.after(2, path, |world| world.shop().turned_off = flags);
+        github
+            .world()
+            .gate
+            .after(2, path, |world| world.shop().turned_off = flags);
         copy.extend(syncs.numbers());
         syncs.assert_idle();
         github.world().shop().turned_off.clear();
@@ -187,7 +234,9 @@ fn a_404_for_a_feature_that_is_on_fails_the_stream() {
     let github = with_items(Kind::Pull, 2);
     github.world().gate.refusals.push(("/pulls?", 404, "Not Found"));
     let mut syncs = super::Syncs::new(github.connector(), "pull_requests");
-    syncs.attempt().assert_error("config_error", &["acme/shop", "404"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["acme/shop", "404"]);
 }
 
 #[test]
@@ -201,7 +250,10 @@ fn a_repository_that_refuses_fails_the_stream_after_the_others_are_read() {
     ));
     let mut syncs = Syncs::new(github.connector(), "issues");
     let output = syncs.attempt();
-    output.assert_error("config_error", &["acme/shop", "not accessible", "Let the token read"]);
+    output.assert_error(
+        "config_error",
+        &["acme/shop", "not accessible", "Let the token read"],
+    );
     assert_eq!(numbers(&output), [1, 2, 3]);
 
     github.world().gate.refusals.clear();
@@ -214,7 +266,10 @@ fn releases_past_githubs_cap_fail_the_stream_in_every_run() {
     let mut syncs = Syncs::new(github.connector(), "releases");
     for sent in [1_000, 0] {
         let output = syncs.attempt();
-        output.assert_error("config_error", &["acme/shop", "Only the first 1000", "`repositories`"]);
+        output.assert_error(
+            "config_error",
+            &["acme/shop", "Only the first 1000", "`repositories`"],
+        );
         assert_eq!(output.records().count(), sent);
     }
 }

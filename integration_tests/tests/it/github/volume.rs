@@ -10,7 +10,10 @@ const ISSUES: i64 = 100_000;
 fn a_first_read_resumes_after_a_kill_and_ten_edits_then_cost_one_page() {
     let github = GitHub::start();
     github.world().is_terse = true;
-    github.world().shop().add(Kind::Issue, (0..ISSUES).map(|minute| day(0) + 60 * minute));
+    github
+        .world()
+        .shop()
+        .add(Kind::Issue, (0..ISSUES).map(|minute| day(0) + 60 * minute));
     let mut syncs = Syncs::new(github.connector(), "issues");
 
     let mut running = syncs.0.spawn();
@@ -28,7 +31,9 @@ fn a_first_read_resumes_after_a_kill_and_ten_edits_then_cost_one_page() {
     assert!(size < 2_000, "{size} bytes of state");
 
     let edited: Vec<_> = (1..=10).map(|number| number * 9_001).collect();
-    edited.iter().for_each(|number| github.world().edit(Kind::Issue, *number as u64));
+    edited
+        .iter()
+        .for_each(|number| github.world().edit(Kind::Issue, *number as u64));
     github.requests("");
     assert_eq!(syncs.numbers(), edited);
     // One lists the repositories.

@@ -6,7 +6,10 @@ use serde_json::Value;
 use super::{LISTINGS, Syncs, hourly, numbers, range, with_items};
 
 fn windowed(github: &GitHub, stream: &str, start: &str, end: &str) -> Syncs {
-    Syncs::new(github.connector().with("start_date", start).with("end_date", end), stream)
+    Syncs::new(
+        github.connector().with("start_date", start).with("end_date", end),
+        stream,
+    )
 }
 
 #[test]
@@ -20,7 +23,9 @@ fn commits_are_filtered_on_both_ends_so_only_the_window_is_asked_for() {
         let requests = github.requests("/commits?");
         assert!(
             requests.len() == 1
-                && requests[0].target.ends_with("since=2024-01-10T23:59:59Z&until=2024-01-13T00:00:00Z"),
+                && requests[0]
+                    .target
+                    .ends_with("since=2024-01-10T23:59:59Z&until=2024-01-13T00:00:00Z"),
             "{requests:?}"
         );
 
@@ -36,7 +41,10 @@ fn commits_are_filtered_on_both_ends_so_only_the_window_is_asked_for() {
 fn dates_that_git_cannot_take_are_not_sent_to_it() {
     let github = GitHub::start();
     github.world().shop().commit("main", hourly(3));
-    assert_eq!(windowed(&github, "commits", "1970-01-01", "2999-01-01").numbers(), [1, 2, 3]);
+    assert_eq!(
+        windowed(&github, "commits", "1970-01-01", "2999-01-01").numbers(),
+        [1, 2, 3]
+    );
 }
 
 #[test]
@@ -67,7 +75,10 @@ fn a_commit_that_is_pushed_outside_the_window_arrives_when_that_widens() {
 fn a_rising_listing_starts_at_the_window_and_is_left_once_past_it() {
     for (stream, kind) in [("issues", Kind::Issue), ("comments", Kind::Comment)] {
         let github = with_items(kind, 1_000);
-        assert_eq!(windowed(&github, stream, "2024-01-11", "2024-01-17").numbers(), range(241, 384));
+        assert_eq!(
+            windowed(&github, stream, "2024-01-11", "2024-01-17").numbers(),
+            range(241, 384)
+        );
         assert_eq!(github.requests("/issues").len(), 2, "{stream}");
     }
 }
@@ -75,14 +86,20 @@ fn a_rising_listing_starts_at_the_window_and_is_left_once_past_it() {
 #[test]
 fn a_falling_listing_is_left_once_past_the_window() {
     let github = with_items(Kind::Pull, 1_000);
-    assert_eq!(windowed(&github, "pull_requests", "2024-02-05", "2024-02-07").numbers(), range(841, 888));
+    assert_eq!(
+        windowed(&github, "pull_requests", "2024-02-05", "2024-02-07").numbers(),
+        range(841, 888)
+    );
     assert_eq!(github.requests("/pulls").len(), 2);
 }
 
 #[test]
 fn a_listing_with_no_order_is_paged_to_its_end_and_filtered() {
     let github = with_items(Kind::Release, 450);
-    assert_eq!(windowed(&github, "releases", "2024-01-11", "2024-01-13").numbers(), range(241, 288));
+    assert_eq!(
+        windowed(&github, "releases", "2024-01-11", "2024-01-13").numbers(),
+        range(241, 288)
+    );
     assert_eq!(github.requests("/releases").len(), 5);
 }
 
@@ -90,10 +107,17 @@ fn a_listing_with_no_order_is_paged_to_its_end_and_filtered() {
 fn a_listing_that_fails_midway_moves_no_bookmark_past_what_it_has_not_sent() {
     for (stream, kind) in [("releases", Kind::Release), ("pull_requests", Kind::Pull)] {
         let github = with_items(kind, 350);
-        github.world().gate.refusals.push(("&page=3", 501, "Not Implemented"));
+        github
+            .world()
+            .gate
+            .refusals
+            .push(("&page=3", 501, "Not Implemented"));
         let mut syncs = windowed(&github, stream, "2024-01-02", "2024-03-01");
         let failed = syncs.attempt();
-        assert!(!failed.status.success() && failed.records().count() > 100, "{failed}");
+        assert!(
+            !failed.status.success() && failed.records().count() > 100,
+            "{failed}"
+        );
         github.world().gate.refusals.clear();
         let mut both = [numbers(&failed), syncs.numbers()].concat();
         both.sort_unstable();
@@ -109,7 +133,11 @@ fn a_wider_window_sends_only_what_is_missing() {
         assert_eq!(syncs.numbers(), range(241, 288), "{stream}");
         syncs.set("start_date", Value::Null);
         syncs.set("end_date", Value::Null);
-        assert_eq!(syncs.numbers(), [range(1, 240), range(289, 300)].concat(), "{stream}");
+        assert_eq!(
+            syncs.numbers(),
+            [range(1, 240), range(289, 300)].concat(),
+            "{stream}"
+        );
     }
 }
 
@@ -117,7 +145,15 @@ fn a_wider_window_sends_only_what_is_missing() {
 fn repositories_are_windowed_by_their_last_update() {
     let github = GitHub::start();
     github.world().create("acme", "old").updated = day(3);
-    assert_eq!(windowed(&github, "repositories", "2024-01-01", "2024-02-01").numbers(), [2]);
-    let assets = windowed(&github, "_assets", "2024-01-01", "2024-02-01").run().rows("_assets");
-    assert_eq!(assets.iter().map(|asset| &asset["name"]).collect::<Vec<_>>(), ["acme", "old"]);
+    assert_eq!(
+        windowed(&github, "repositories", "2024-01-01", "2024-02-01").numbers(),
+        [2]
+    );
+    let assets = windowed(&github, "_assets", "2024-01-01", "2024-02-01")
+        .run()
+        .rows("_assets");
+    assert_eq!(
+        assets.iter().map(|asset| &asset["name"]).collect::<Vec<_>>(),
+        ["acme", "old"]
+    );
 }

@@ -9,27 +9,39 @@ use super::security::{login, through};
 
 /// Sees only these topics and groups of the shared broker.
 fn watching(names: &[&str]) -> Connector {
-    Broker::shared().connector().with("include", names).with("scope", "prod")
+    Broker::shared()
+        .connector()
+        .with("include", names)
+        .with("scope", "prod")
 }
 
 /// Requires that a run reports exactly these changes, each a name and a type, and keeps its state.
 /// Returns the assets in the same order.
 #[track_caller]
 fn assert_changes(connector: &Connector, state: &mut Option<Value>, expected: &[(&str, &str)]) -> Vec<Value> {
-    let output = connector.read(&[connector.discover().by_own_cursor("_assets")], state.as_ref()).success();
+    let output = connector
+        .read(&[connector.discover().by_own_cursor("_assets")], state.as_ref())
+        .success();
     let mut assets: Vec<_> = output.records().map(Record::json).collect();
     assets.sort_by_key(|asset| expected.iter().position(|(name, _)| asset["name"] == *name));
-    let changes: Value = assets.iter().map(|asset| json!([asset["name"], asset["_change_type"]])).collect();
+    let changes: Value = assets
+        .iter()
+        .map(|asset| json!([asset["name"], asset["_change_type"]]))
+        .collect();
     assert_eq!(changes, json!(expected), "{output}");
     *state = Some(output.state());
     assets
 }
 
 fn edges_to(topics: &[&Topic]) -> Value {
-    let mut urns: Vec<_> =
-        topics.iter().map(|topic| format!("urn:kafka:prod:topic:{}", topic.name())).collect();
+    let mut urns: Vec<_> = topics
+        .iter()
+        .map(|topic| format!("urn:kafka:prod:topic:{}", topic.name()))
+        .collect();
     urns.sort();
-    urns.iter().map(|urn| json!({"type": "consumed_by", "target_urn": urn})).collect()
+    urns.iter()
+        .map(|urn| json!({"type": "consumed_by", "target_urn": urn}))
+        .collect()
 }
 
 fn group_at_start_of(topic: &Topic) -> Group {
@@ -45,7 +57,10 @@ fn a_topic_has_its_partitions_replication_and_settings() {
     let name = topic.name();
     let asset = &assert_changes(&watching(&[name]), &mut None, &[(name, "created")])[0];
     let identity = json!([asset["urn"], asset["type"], asset["source"]]);
-    assert_eq!(identity, json!([format!("urn:kafka:prod:topic:{name}"), "topic", "kafka"]));
+    assert_eq!(
+        identity,
+        json!([format!("urn:kafka:prod:topic:{name}"), "topic", "kafka"])
+    );
     let properties = &asset["properties"];
     let keys = [
         "number_of_partitions",
@@ -54,7 +69,10 @@ fn a_topic_has_its_partitions_replication_and_settings() {
         "cleanup_policy",
         "min_insync_replicas",
     ];
-    assert_eq!(json!(keys.map(|key| &properties[key])), json!([3, 1, "86400000", "compact", "1"]));
+    assert_eq!(
+        json!(keys.map(|key| &properties[key])),
+        json!([3, 1, "86400000", "compact", "1"])
+    );
     assert_eq!(properties["config"]["retention.ms"], "86400000");
     assert_eq!(properties["config"].get("max.message.bytes"), None, "a default");
 }
@@ -69,7 +87,11 @@ fn settings_and_partitions_are_changes_and_messages_are_not() {
     topic.delete_before(0, 2);
     assert_changes(&connector, &mut state, &[]);
 
-    for setting in [("retention.ms", "3600000"), ("retention.ms", "7200000"), ("max.message.bytes", "2000")] {
+    for setting in [
+        ("retention.ms", "3600000"),
+        ("retention.ms", "7200000"),
+        ("max.message.bytes", "2000"),
+    ] {
         topic.configure(&[setting]);
         let assets = assert_changes(&connector, &mut state, &[(name, "updated")]);
         assert_eq!(assets[0]["properties"]["config"][setting.0], setting.1);
@@ -92,7 +114,10 @@ fn a_groups_topics_are_changes_and_its_members_and_progress_are_not() {
     let (id, connector) = (group.id(), watching(&[group.id()]));
     let asset = &assert_changes(&connector, &mut state, &[(id, "created")])[0];
     assert_eq!(asset["urn"], format!("urn:kafka:prod:consumer_group:{id}"));
-    assert_eq!((&asset["edges"], &asset["properties"]["num_members"]), (&edges_to(&[&first]), &json!(0)));
+    assert_eq!(
+        (&asset["edges"], &asset["properties"]["num_members"]),
+        (&edges_to(&[&first]), &json!(0))
+    );
 
     let member = group.join(&first);
     assert_changes(&connector, &mut state, &[]);
@@ -128,10 +153,19 @@ fn a_narrower_filter_or_subscription_is_no_deletion() {
     require_kafka!();
     let (kept, other, mut state) = (Topic::new(1), Topic::new(1), None);
     let both = watching(&[kept.name(), other.name()]);
-    assert_changes(&both, &mut state, &[(kept.name(), "created"), (other.name(), "created")]);
-    let subscribed = both.clone().with("subscription", kept.config()["subscription"].clone());
-    let narrower =
-        [watching(&[kept.name()]), both.clone().with("exclude", [other.name()].as_slice()), subscribed];
+    assert_changes(
+        &both,
+        &mut state,
+        &[(kept.name(), "created"), (other.name(), "created")],
+    );
+    let subscribed = both
+        .clone()
+        .with("subscription", kept.config()["subscription"].clone());
+    let narrower = [
+        watching(&[kept.name()]),
+        both.clone().with("exclude", [other.name()].as_slice()),
+        subscribed,
+    ];
     for connector in &narrower {
         assert_changes(connector, &mut state, &[]);
     }
@@ -154,8 +188,10 @@ fn a_lost_privilege_fails_without_a_deletion_and_reading_needs_no_group() {
     let acls =
         |change: &str, rule: &str| broker.acls(&format!("--{change} --allow-principal User:{READER} {rule}"));
     let sees_topic = || reader.discover().names().iter().any(|stream| stream == name);
-    let (reading, settings) =
-        (format!("--operation Read --topic {name}"), format!("--operation DescribeConfigs --topic {name}"));
+    let (reading, settings) = (
+        format!("--operation Read --topic {name}"),
+        format!("--operation DescribeConfigs --topic {name}"),
+    );
     let describing = format!("--operation Describe --group {} --cluster", group.id());
 
     acls("add", &reading);
@@ -166,17 +202,29 @@ fn a_lost_privilege_fails_without_a_deletion_and_reading_needs_no_group() {
     // The topic is listed without the settings that may not be read, and a warning says so.
     let limited = reader.read_all("_assets");
     limited.assert_warning(&[name, "DescribeConfigs"]);
-    assert_eq!(limited.rows("_assets")[0]["properties"]["number_of_partitions"], 1);
-    assert_eq!(limited.rows("_assets")[0]["properties"]["settings_withheld"], true);
+    assert_eq!(
+        limited.rows("_assets")[0]["properties"]["number_of_partitions"],
+        1
+    );
+    assert_eq!(
+        limited.rows("_assets")[0]["properties"]["settings_withheld"],
+        true
+    );
 
     acls("add", &settings);
     acls("add", &describing);
-    wait_until("the group is allowed", || reader.read_all("_assets").records().count() == 2);
+    wait_until("the group is allowed", || {
+        reader.read_all("_assets").records().count() == 2
+    });
     assert_changes(&reader, &mut state, &[(name, "created"), (group.id(), "created")]);
 
     acls("remove", &describing);
     wait_until("the group is denied", || {
-        reader.read_all("_assets").rows("_assets").iter().all(|a| a["type"] == "topic")
+        reader
+            .read_all("_assets")
+            .rows("_assets")
+            .iter()
+            .all(|a| a["type"] == "topic")
     });
     let assets = [reader.discover().by_own_cursor("_assets")];
     let assert_fails = |reader: &Connector, hidden: &str| {
@@ -188,8 +236,14 @@ fn a_lost_privilege_fails_without_a_deletion_and_reading_needs_no_group() {
     acls("remove", &reading);
     wait_until("the topic is denied", || !sees_topic());
     assert_fails(&reader.clone().with("exclude", [group.id()].as_slice()), name);
-    assert_changes(&reader.clone().with("exclude", [group.id(), name].as_slice()), &mut state, &[]);
-    reader.read(&[topic.incremental()], None).assert_error("config_error", &[name, "Allow"]);
+    assert_changes(
+        &reader.clone().with("exclude", [group.id(), name].as_slice()),
+        &mut state,
+        &[],
+    );
+    reader
+        .read(&[topic.incremental()], None)
+        .assert_error("config_error", &[name, "Allow"]);
 
     assert_changes(&topic.connector(), &mut state, &[]);
 }

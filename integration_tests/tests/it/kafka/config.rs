@@ -37,13 +37,29 @@ fn airbytes_config_works_as_it_is_and_its_limits_cut_nothing_short() {
         "retry_backoff_ms": 100,
     });
     let form = &topic.connector().spec()["connectionSpecification"]["properties"];
-    assert!(config.as_object().unwrap().keys().all(|key| form[key].is_object()), "{form}");
+    assert!(
+        config
+            .as_object()
+            .unwrap()
+            .keys()
+            .all(|key| form[key].is_object()),
+        "{form}"
+    );
 
     let connector = Connector::new("source-kafka", config);
     assert_eq!(connector.check(), Ok(()));
     let output = connector.read_all(topic.name());
-    assert_eq!((numbers(&output), output.logs("WARN")), (Vec::from_iter(0..50), vec![]));
-    assert!(output.logs("INFO").iter().any(|log| log.contains("max_records_process")), "{output}");
+    assert_eq!(
+        (numbers(&output), output.logs("WARN")),
+        (Vec::from_iter(0..50), vec![])
+    );
+    assert!(
+        output
+            .logs("INFO")
+            .iter()
+            .any(|log| log.contains("max_records_process")),
+        "{output}"
+    );
 }
 
 #[test]
@@ -82,10 +98,14 @@ fn assigned_partitions_alone_are_read_and_keep_their_offsets_while_left_out() {
     require_kafka!();
     let topic = filled(3, 6);
     let (name, mut syncs) = (topic.name(), Syncs::new(&topic));
-    syncs.set("subscription", assign(&format!("{name}:0, {name}:2"))).expect([0, 2, 3, 5]);
+    syncs
+        .set("subscription", assign(&format!("{name}:0, {name}:2")))
+        .expect([0, 2, 3, 5]);
     assert_eq!(topics(&syncs.connector), [name]);
     topic.produce(numbered(6..9, 3));
-    syncs.set("subscription", assign(&format!("{name}:1"))).expect([1, 4, 7]);
+    syncs
+        .set("subscription", assign(&format!("{name}:1")))
+        .expect([1, 4, 7]);
     syncs.set("subscription", pattern(name)).expect([6, 8]);
 }
 
@@ -106,6 +126,9 @@ fn check_names_what_is_wrong_with_a_config() {
         ("bootstrap_servers", json!(" , "), "bootstrap_servers"),
     ] {
         let outcome = topic.connector().with(key, value.clone()).check();
-        assert!(outcome.as_ref().is_err_and(|message| message.contains(word)), "{key} {value}: {outcome:?}");
+        assert!(
+            outcome.as_ref().is_err_and(|message| message.contains(word)),
+            "{key} {value}: {outcome:?}"
+        );
     }
 }

@@ -22,10 +22,14 @@ checks! { read(fixture("delete", CHECKPOINT + 3_000), if is_available()):
 fn fixture(policy: &str, records: usize) -> Fixture {
     let topic = Topic::with_settings(3, &[("cleanup.policy", policy)]);
     let values = ["{\"a\": [1]}", "[null]", "\"text\"", "1.5", "7", "true"].map(Event::new);
-    let events =
-        [Event::null().header("h", [255]).null_header("n")].into_iter().chain(values.into_iter().cycle());
+    let events = [Event::null().header("h", [255]).null_header("n")]
+        .into_iter()
+        .chain(values.into_iter().cycle());
     let stamp = |(n, event): (usize, Event)| {
-        event.key(n.to_string()).partition(n as i32 % 3).timestamp(1_700_000_000_000 - n as i64)
+        event
+            .key(n.to_string())
+            .partition(n as i32 % 3)
+            .timestamp(1_700_000_000_000 - n as i64)
     };
     topic.produce(events.take(records).enumerate().map(stamp));
     Fixture {

@@ -29,8 +29,12 @@ pub(super) fn numbers(output: &Output) -> Vec<i64> {
 
 /// Where every record came from, sorted, with repeats kept.
 pub(super) fn positions(output: &Output) -> Vec<Position> {
-    let position =
-        |record: &Record| (record.raw("partition").parse().unwrap(), record.raw("offset").parse().unwrap());
+    let position = |record: &Record| {
+        (
+            record.raw("partition").parse().unwrap(),
+            record.raw("offset").parse().unwrap(),
+        )
+    };
     let mut positions: Vec<_> = output.records().map(position).collect();
     positions.sort_unstable();
     positions
@@ -59,7 +63,11 @@ pub(super) struct Syncs {
 
 impl Syncs {
     pub(super) fn new(topic: &Topic) -> Self {
-        Self { connector: topic.connector(), state: None, stream: topic.incremental() }
+        Self {
+            connector: topic.connector(),
+            state: None,
+            stream: topic.incremental(),
+        }
     }
 
     /// Changes the config of the reads to come.
@@ -71,7 +79,9 @@ impl Syncs {
     /// The read may fail.
     #[track_caller]
     pub(super) fn run(&mut self) -> Output {
-        let output = self.connector.read(std::slice::from_ref(&self.stream), self.state.as_ref());
+        let output = self
+            .connector
+            .read(std::slice::from_ref(&self.stream), self.state.as_ref());
         if !output.payloads("state").is_empty() {
             self.state = Some(output.state());
         }

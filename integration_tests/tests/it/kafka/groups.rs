@@ -6,7 +6,9 @@ use super::fixtures::{Syncs, filled, numbered};
 
 fn from_group(topic: &Topic, group: &Group) -> Syncs {
     let mut syncs = Syncs::new(topic);
-    syncs.set("start_from", "consumer_group").set("group_id", group.id());
+    syncs
+        .set("start_from", "consumer_group")
+        .set("group_id", group.id());
     syncs
 }
 
@@ -32,7 +34,10 @@ fn a_full_refresh_reads_everything_wherever_the_group_is() {
     require_kafka!();
     let (topic, group) = (filled(1, 5), Broker::shared().group());
     group.commit(&topic, &[(0, 3)]);
-    let connector = topic.connector().with("start_from", "consumer_group").with("group_id", group.id());
+    let connector = topic
+        .connector()
+        .with("start_from", "consumer_group")
+        .with("group_id", group.id());
     assert_eq!(connector.read_all(topic.name()).records().count(), 5);
 }
 
@@ -50,9 +55,20 @@ fn a_group_with_a_live_member_is_read_beside_it() {
 fn a_group_that_does_not_exist_is_not_created() {
     require_kafka!();
     let (topic, group) = (filled(1, 3), Broker::shared().group());
-    from_group(&topic, &group).set("enable_auto_commit", true).expect(0..3);
-    let assets = topic.connector().with("include", [group.id(), topic.name()].as_slice()).read_all("_assets");
-    assert_eq!(assets.records().map(|record| record.get("name")).collect::<Vec<_>>(), [topic.name()]);
+    from_group(&topic, &group)
+        .set("enable_auto_commit", true)
+        .expect(0..3);
+    let assets = topic
+        .connector()
+        .with("include", [group.id(), topic.name()].as_slice())
+        .read_all("_assets");
+    assert_eq!(
+        assets
+            .records()
+            .map(|record| record.get("name"))
+            .collect::<Vec<_>>(),
+        [topic.name()]
+    );
 }
 
 #[test]

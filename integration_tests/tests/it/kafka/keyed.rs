@@ -22,16 +22,22 @@ fn added_partitions_fail_a_keyed_stream_until_it_is_keyed_by_offset() {
     topic.grow_to(2);
     // The newer value gets the lower offset.
     topic.produce([keyed(2, "a").partition(1)]);
-    syncs.run().assert_error("config_error", &["from 1 to 2 partitions", "`record_key`"]);
+    syncs
+        .run()
+        .assert_error("config_error", &["from 1 to 2 partitions", "`record_key`"]);
 
     // A first read finds the key twice, and its state does not hide that from a retry.
     let mut fresh = Syncs::new(&topic);
     for _ in 0..2 {
-        fresh.run().assert_error("config_error", &["partition", "`record_key`"]);
+        fresh
+            .run()
+            .assert_error("config_error", &["partition", "`record_key`"]);
     }
 
     let by_offset = topic.connector().with("record_key", "offset");
-    let output = by_offset.read(&[by_offset.discover().by_own_cursor(topic.name())], None).success();
+    let output = by_offset
+        .read(&[by_offset.discover().by_own_cursor(topic.name())], None)
+        .success();
     assert_eq!(output.records().count(), 3);
 }
 
@@ -42,7 +48,11 @@ fn partitions_that_are_added_before_any_message_are_harmless() {
     let mut syncs = Syncs::new(&topic);
     syncs.expect([]);
     topic.grow_to(2);
-    topic.produce([keyed(0, "a").partition(0), keyed(1, "b").partition(1), keyed(2, "b").partition(1)]);
+    topic.produce([
+        keyed(0, "a").partition(0),
+        keyed(1, "b").partition(1),
+        keyed(2, "b").partition(1),
+    ]);
     syncs.expect(0..3);
 }
 
@@ -63,7 +73,9 @@ fn a_tombstone_that_compaction_removed_unread_fails_the_sync() {
         !topic.retained().contains(&tombstone)
     });
     for _ in 0..2 {
-        syncs.run().assert_error("config_error", &["offsets 2 to", "`delete.retention.ms`"]);
+        syncs
+            .run()
+            .assert_error("config_error", &["offsets 2 to", "`delete.retention.ms`"]);
     }
     let keys = |syncs: &mut Syncs| super::fixtures::column(&syncs.run().success(), "key_id");
     assert_eq!(keys(&mut Syncs::new(&topic))[0], "b");
@@ -85,5 +97,8 @@ fn messages_without_a_key_are_not_merged_into_one_row() {
         let failed = syncs.set("on_bad_message", policy).run();
         failed.assert_error("config_error", &["offset 1 has no key", "`record_key`"]);
     }
-    syncs.set("on_bad_message", "skip").expect([2]).assert_warning(&["1 bad messages", "no key"]);
+    syncs
+        .set("on_bad_message", "skip")
+        .expect([2])
+        .assert_warning(&["1 bad messages", "no key"]);
 }

@@ -24,7 +24,10 @@ fn k6_messages_that_expired_unread_fail_the_sync_unless_it_may_continue() {
         failed.assert_error("config_error", &[topic.name(), "10", "39", "on_expired_messages"]);
         assert_eq!(failed.records().count(), 0);
     }
-    syncs.set("on_expired_messages", "continue").expect(40..50).assert_warning(&["10", "39"]);
+    syncs
+        .set("on_expired_messages", "continue")
+        .expect(40..50)
+        .assert_warning(&["10", "39"]);
     syncs.set("on_expired_messages", "fail").expect([]);
 }
 
@@ -73,7 +76,10 @@ fn k7_a_recreated_topic_is_noticed_whatever_its_length() {
             failed.assert_error("config_error", &[topic.name(), "on_recreated_topic"]);
             assert_eq!(failed.records().count(), 0, "with {count} messages");
         }
-        syncs.set("on_recreated_topic", "restart").expect(1000..1000 + count).assert_warning(&[topic.name()]);
+        syncs
+            .set("on_recreated_topic", "restart")
+            .expect(1000..1000 + count)
+            .assert_warning(&[topic.name()]);
         syncs.set("on_recreated_topic", "fail").expect([]);
     }
 }
@@ -109,5 +115,8 @@ fn a_deleted_topic_fails_its_own_stream_only() {
     gone.delete();
     let output = kept.broker().connector().read(&streams, None);
     output.assert_error("config_error", &[gone.name()]);
-    assert_eq!((output.records().count(), output.statuses(kept.name()).pop()), (3, Some("COMPLETE")));
+    assert_eq!(
+        (output.records().count(), output.statuses(kept.name()).pop()),
+        (3, Some("COMPLETE"))
+    );
 }

@@ -13,7 +13,10 @@ fn k1_a_sync_whose_output_was_lost_is_repeated_from_the_old_state() {
     require_kafka!();
     let topic = filled(2, 10);
     let mut syncs = Syncs::new(&topic);
-    syncs.set("group_id", topic.broker().group().id()).set("enable_auto_commit", true).expect(0..10);
+    syncs
+        .set("group_id", topic.broker().group().id())
+        .set("enable_auto_commit", true)
+        .expect(0..10);
     let old = syncs.state.clone();
 
     topic.produce(numbered(10..110, 2));
@@ -66,7 +69,11 @@ fn a_producer_that_never_stops_neither_holds_up_a_read_nor_fails_it() {
         sent.extend(numbers(&output.success()));
     }
     sent.sort_unstable();
-    assert!(sent == Vec::from_iter(0..2 + produced as i64), "{} of {produced}", sent.len());
+    assert!(
+        sent == Vec::from_iter(0..2 + produced as i64),
+        "{} of {produced}",
+        sent.len()
+    );
 }
 
 #[test]
@@ -109,7 +116,10 @@ fn k8_the_gaps_that_compaction_leaves_are_normal() {
     topic.produce([keyed(10, "d")]);
     topic.wait_for_compaction(4);
 
-    assert_eq!(Syncs::new(&topic).expect([0, 7, 8, 10]).integers("offset"), [0, 7, 8, 10]);
+    assert_eq!(
+        Syncs::new(&topic).expect([0, 7, 8, 10]).integers("offset"),
+        [0, 7, 8, 10]
+    );
     // Compaction took both the last message that this state saw, and the one at its offset.
     assert_eq!(behind.expect([7, 8, 10]).logs("WARN"), [""; 0]);
     behind.expect([]);
@@ -132,7 +142,13 @@ fn aborted_messages_are_never_sent_and_markers_do_not_hold_up_the_end() {
     require_kafka!();
     let topic = Topic::new(2);
     let mut syncs = Syncs::new(&topic);
-    for (batch, commits) in [(0..4, false), (4..8, true), (8..12, false), (12..16, false), (16..20, true)] {
+    for (batch, commits) in [
+        (0..4, false),
+        (4..8, true),
+        (8..12, false),
+        (12..16, false),
+        (16..20, true),
+    ] {
         let mut transaction = topic.begin();
         transaction.produce(numbered(batch.clone(), 2));
         if commits {
@@ -175,7 +191,9 @@ fn every_compression_codec_is_read_also_from_the_middle_of_a_batch() {
     }
     Syncs::new(&topic).expect((0..20).flat_map(|n| [n; 5]));
     let mut halfway = Syncs::new(&topic);
-    halfway.set("start_from", "consumer_group").set("group_id", group.id());
+    halfway
+        .set("start_from", "consumer_group")
+        .set("group_id", group.id());
     halfway.expect((7..20).flat_map(|n| [n; 5]));
 }
 
@@ -186,11 +204,23 @@ fn several_topics_keep_their_own_offsets_in_one_read() {
     let streams = topics.each_ref().map(Topic::incremental);
     let connector = Broker::shared().connector();
     let first = connector.read(&streams, None).success();
-    assert_eq!(topics.each_ref().map(|topic| first.records_of(topic.name()).count()), [9, 0, 4]);
-    assert!(first.records().all(|record| record.get("topic") == record.stream()));
+    assert_eq!(
+        topics
+            .each_ref()
+            .map(|topic| first.records_of(topic.name()).count()),
+        [9, 0, 4]
+    );
+    assert!(
+        first
+            .records()
+            .all(|record| record.get("topic") == record.stream())
+    );
 
     topics[1].produce(numbered(20..21, 1));
     topics[2].produce(numbered(21..22, 2));
     let second = connector.read(&streams, Some(&first.state())).success();
-    assert_eq!((numbers(&second), positions(&second)), (vec![20, 21], vec![(0, 0), (1, 2)]));
+    assert_eq!(
+        (numbers(&second), positions(&second)),
+        (vec![20, 21], vec![(0, 0), (1, 2)])
+    );
 }

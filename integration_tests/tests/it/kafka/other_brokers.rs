@@ -9,7 +9,9 @@ use super::fixtures::{Syncs, filled, numbered};
 
 fn syncs_through(quirk: Quirk, topic: &Topic) -> Syncs {
     let mut syncs = Syncs::new(topic);
-    syncs.set("bootstrap_servers", quirk.relay(topic.broker())).set("request_timeout_ms", 15_000);
+    syncs
+        .set("bootstrap_servers", quirk.relay(topic.broker()))
+        .set("request_timeout_ms", 15_000);
     syncs
 }
 
@@ -29,7 +31,10 @@ fn a_broker_without_describe_configs_is_discovered_and_read() {
     require_kafka!();
     let topic = filled(1, 3);
     let connector = syncs_through(Quirk::NoDescribeConfigs, &topic).connector;
-    connector.run_with_config(&["discover"]).success().assert_warning(&["DescribeConfigs", "`record_key`"]);
+    connector
+        .run_with_config(&["discover"])
+        .success()
+        .assert_warning(&["DescribeConfigs", "`record_key`"]);
     let key = connector.discover().stream(topic.name())["source_defined_primary_key"].clone();
     assert_eq!(key, json!([["partition"], ["offset"]]));
     assert_eq!(connector.read_all(topic.name()).integers("offset"), [0, 1, 2]);
@@ -50,8 +55,13 @@ fn an_end_offset_that_is_too_low_fails_the_sync() {
     syncs.expect(0..20);
     topic.produce(numbered(20..24, 2));
     for offset in [10, 3] {
-        syncs.set("bootstrap_servers", Quirk::LowEnd { partition: 0, offset }.relay(topic.broker()));
-        syncs.run().assert_error("transient_error", &["partition 0", "ListOffsets"]);
+        syncs.set(
+            "bootstrap_servers",
+            Quirk::LowEnd { partition: 0, offset }.relay(topic.broker()),
+        );
+        syncs
+            .run()
+            .assert_error("transient_error", &["partition 0", "ListOffsets"]);
     }
     syncs.connector = topic.connector();
     syncs.expect(20..24);

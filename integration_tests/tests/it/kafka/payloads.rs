@@ -34,12 +34,17 @@ fn a_number_that_airbyte_cannot_print_in_full_is_null_and_keeps_its_text() {
     let topic = Topic::new(1);
     topic.produce([r#"{"huge":1e10000,"text":"1e10000","fine":1e99}"#, "-1E-10000"]);
     let output = topic.connector().read_all(topic.name());
-    let sent: Vec<_> =
-        output.records().map(|record| (record.raw("value"), record.kept_text("value"))).collect();
+    let sent: Vec<_> = output
+        .records()
+        .map(|record| (record.raw("value"), record.kept_text("value")))
+        .collect();
     let kept = r#"{"huge":"1e10000","text":"1e10000","fine":1e99}"#;
     assert_eq!(
         sent,
-        [(r#"{"huge":null,"text":"1e10000","fine":1e99}"#, Some(kept)), ("null", Some("-1E-10000"))]
+        [
+            (r#"{"huge":null,"text":"1e10000","fine":1e99}"#, Some(kept)),
+            ("null", Some("-1E-10000"))
+        ]
     );
 }
 
@@ -49,15 +54,30 @@ fn text_and_bytes_arrive_whole_and_a_stream_can_have_its_own_formats() {
     let topic = Topic::new(1);
     topic.produce([Event::new("é\n\"\0").key("[1]"), Event::new("").key("2")]);
     let (text, base64) = (json!(["é\n\"\0", ""]), json!(["w6kKIgA=", ""]));
-    let format = |name| topic.connector().with("MessageFormat", json!({"deserialization_type": name}));
+    let format = |name| {
+        topic
+            .connector()
+            .with("MessageFormat", json!({"deserialization_type": name}))
+    };
     let own = json!([{"name": topic.name(), "value_format": "bytes", "key_format": "json"}]);
     for (connector, keys, values) in [
         (format("TEXT"), json!(["[1]", "2"]), &text),
-        (format("BYTES").with("key_format", "bytes"), json!(["WzFd", "Mg=="]), &base64),
-        (format("TEXT").with("key_format", "bytes").with("streams", own), json!([[1], 2]), &base64),
+        (
+            format("BYTES").with("key_format", "bytes"),
+            json!(["WzFd", "Mg=="]),
+            &base64,
+        ),
+        (
+            format("TEXT").with("key_format", "bytes").with("streams", own),
+            json!([[1], 2]),
+            &base64,
+        ),
     ] {
         let output = connector.read_all(topic.name());
-        assert_eq!((column(&output, "key"), &column(&output, "value")), (keys, values));
+        assert_eq!(
+            (column(&output, "key"), &column(&output, "value")),
+            (keys, values)
+        );
         assert_eq!(column(&output, "key_id"), json!(["[1]", "2"]));
     }
 }
@@ -65,8 +85,10 @@ fn text_and_bytes_arrive_whole_and_a_stream_can_have_its_own_formats() {
 #[test]
 fn a_message_larger_than_a_fetch_arrives() {
     require_kafka!();
-    let (topic, large) =
-        (Topic::with_settings(1, &[("max.message.bytes", "20000000")]), "x".repeat(12_000_000));
+    let (topic, large) = (
+        Topic::with_settings(1, &[("max.message.bytes", "20000000")]),
+        "x".repeat(12_000_000),
+    );
     topic.produce(["1".to_owned(), format!("\"{large}\""), "2".to_owned()]);
     let output = topic.connector().read_all(topic.name());
     assert_eq!(
@@ -90,22 +112,43 @@ fn k12_a_bad_message_fails_the_sync_at_its_offset_and_keeps_what_came_before() {
 #[test]
 fn k12_a_bad_message_can_be_kept_as_bytes() {
     require_kafka!();
-    let output = Syncs::new(&with_a_bad_message()).set("on_bad_message", "keep").run().success();
+    let output = Syncs::new(&with_a_bad_message())
+        .set("on_bad_message", "keep")
+        .run()
+        .success();
     assert_eq!(column(&output, "value"), json!([{"n": 0}, null, {"n": 2}]));
     let kept = output.records().nth(1).unwrap();
-    assert_eq!((kept.get("raw_value"), kept.nulled()), (json!("bm90IGpzb24="), vec!["value"]));
-    assert_eq!(output.records().filter(|record| record.data.contains_key("raw_value")).count(), 1);
+    assert_eq!(
+        (kept.get("raw_value"), kept.nulled()),
+        (json!("bm90IGpzb24="), vec!["value"])
+    );
+    assert_eq!(
+        output
+            .records()
+            .filter(|record| record.data.contains_key("raw_value"))
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn k12_bad_messages_of_every_kind_can_be_skipped_and_are_counted() {
     require_kafka!();
     let topic = with_a_bad_message();
-    let bad: [&[u8]; 6] =
-        [b"", b"\"\xff\"", b"{\"n\": 1", b"{} {}", b"\"a\nb\"", br#"1},"emitted_at":{"a":1"#];
+    let bad: [&[u8]; 6] = [
+        b"",
+        b"\"\xff\"",
+        b"{\"n\": 1",
+        b"{} {}",
+        b"\"a\nb\"",
+        br#"1},"emitted_at":{"a":1"#,
+    ];
     topic.produce(bad.map(Event::new));
     let mut syncs = Syncs::new(&topic);
-    syncs.set("on_bad_message", "skip").expect([0, 2]).assert_warning(&["7 bad messages", "skipped"]);
+    syncs
+        .set("on_bad_message", "skip")
+        .expect([0, 2])
+        .assert_warning(&["7 bad messages", "skipped"]);
     assert_eq!(syncs.expect([]).logs("WARN"), [""; 0]);
 }
 
@@ -116,7 +159,13 @@ fn k12_text_that_is_not_utf8_and_a_key_that_is_not_json_are_bad_too() {
     topic.produce([Event::new(b"\xff").key("{")]);
     let mut syncs = Syncs::new(&topic);
     syncs.set("MessageFormat", json!({"deserialization_type": "TEXT"}));
-    syncs.run().assert_error("config_error", &["value", "offset 0", "UTF-8"]);
-    syncs.set("MessageFormat", json!({"deserialization_type": "BYTES"})).set("key_format", "json");
-    syncs.run().assert_error("config_error", &["key", "offset 0", "JSON"]);
+    syncs
+        .run()
+        .assert_error("config_error", &["value", "offset 0", "UTF-8"]);
+    syncs
+        .set("MessageFormat", json!({"deserialization_type": "BYTES"}))
+        .set("key_format", "json");
+    syncs
+        .run()
+        .assert_error("config_error", &["key", "offset 0", "JSON"]);
 }

@@ -31,7 +31,10 @@ fn k10_a_null_value_without_a_key_deletes_nothing() {
     topic.produce([Event::null().at(TIME)]);
     let expected = json!({"topic": topic.name(), "partition": 0, "offset": 0, "timestamp": TIME, "key": null,
         "key_id": null, "headers": [], "value": null, "_ab_cdc_deleted_at": null});
-    assert_eq!(topic.connector().read_all(topic.name()).rows(topic.name()), [expected]);
+    assert_eq!(
+        topic.connector().read_all(topic.name()).rows(topic.name()),
+        [expected]
+    );
 }
 
 #[test]
@@ -39,12 +42,19 @@ fn k11_the_key_headers_and_position_come_with_the_value() {
     require_kafka!();
     let topic = Topic::new(2);
     let event = Event::new(r#"{"a":1}"#).partition(1).key([0, 255, 1]).at(TIME);
-    topic.produce([event.header("trace", "é\"").header("trace", [255]).header("", "").null_header("none")]);
+    topic.produce([event
+        .header("trace", "é\"")
+        .header("trace", [255])
+        .header("", "")
+        .null_header("none")]);
     let headers = json!([{"key": "trace", "value": "é\""}, {"key": "trace", "value": "base64:/w=="},
         {"key": "", "value": ""}, {"key": "none", "value": null}]);
     let expected = json!({"topic": topic.name(), "partition": 1, "offset": 0, "timestamp": TIME,
         "key": "base64:AP8B", "key_id": "base64:AP8B", "headers": headers, "value": {"a": 1}, "_ab_cdc_deleted_at": null});
-    assert_eq!(topic.connector().read_all(topic.name()).rows(topic.name()), [expected]);
+    assert_eq!(
+        topic.connector().read_all(topic.name()).rows(topic.name()),
+        [expected]
+    );
 }
 
 #[test]
@@ -53,8 +63,17 @@ fn k11_different_keys_never_share_a_key_id() {
     let topic = Topic::new(1);
     let keys: [&[u8]; 5] = [b"", "ключ".as_bytes(), b"\xff", b"base64:/w==", b"a\0"];
     topic.produce(keys.map(|key| Event::new("1").key(key)));
-    let expected = json!(["", "ключ", "base64:/w==", "base64:YmFzZTY0Oi93PT0=", "base64:YQA="]);
-    assert_eq!(column(&topic.connector().read_all(topic.name()), "key_id"), expected);
+    let expected = json!([
+        "",
+        "ключ",
+        "base64:/w==",
+        "base64:YmFzZTY0Oi93PT0=",
+        "base64:YQA="
+    ]);
+    assert_eq!(
+        column(&topic.connector().read_all(topic.name()), "key_id"),
+        expected
+    );
 }
 
 #[test]
@@ -66,7 +85,10 @@ fn k13_every_field_sent_is_discovered_and_deselected_ones_are_left_out() {
     let (catalog, output) = (connector.discover(), connector.read_all(topic.name()));
     let mut discovered: Vec<_> = catalog.properties(topic.name()).keys().collect();
     discovered.sort();
-    assert_eq!(Vec::from_iter(output.records().next().unwrap().data.keys()), discovered);
+    assert_eq!(
+        Vec::from_iter(output.records().next().unwrap().data.keys()),
+        discovered
+    );
 
     // A value that is not selected is not decoded either.
     let narrow = topic.incremental().select(&["offset", "key"]);
@@ -79,7 +101,12 @@ fn a_topic_is_a_stream_whose_cursor_is_the_offset() {
     require_kafka!();
     let topic = filled(1, 0);
     let stream = &topic.incremental().0["stream"];
-    let facts = ["namespace", "supported_sync_modes", "source_defined_cursor", "default_cursor_field"];
+    let facts = [
+        "namespace",
+        "supported_sync_modes",
+        "source_defined_cursor",
+        "default_cursor_field",
+    ];
     assert_eq!(
         json!(facts.map(|key| &stream[key])),
         json!([null, ["full_refresh", "incremental"], true, ["offset"]])
@@ -90,7 +117,11 @@ fn a_topic_is_a_stream_whose_cursor_is_the_offset() {
 fn compacted_topics_are_keyed_by_key_id_unless_the_config_says_otherwise() {
     require_kafka!();
     let (by_offset, by_key) = (json!([["partition"], ["offset"]]), json!([["key_id"]]));
-    for (policy, default) in [("delete", &by_offset), ("compact", &by_key), ("compact,delete", &by_key)] {
+    for (policy, default) in [
+        ("delete", &by_offset),
+        ("compact", &by_key),
+        ("compact,delete", &by_key),
+    ] {
         let topic = Topic::with_settings(1, &[("cleanup.policy", policy)]);
         assert_eq!(&primary_key(&topic.connector(), &topic), default, "{policy}");
         let forced = topic.connector().with("record_key", "key_id");

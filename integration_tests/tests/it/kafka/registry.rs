@@ -15,7 +15,10 @@ pub(super) struct Fixture {
 
 impl Fixture {
     pub(super) fn new() -> Self {
-        Self { topic: Topic::new(1), registry: Registry::start() }
+        Self {
+            topic: Topic::new(1),
+            registry: Registry::start(),
+        }
     }
 
     /// Adds a version of the topic's values.
@@ -25,7 +28,12 @@ impl Fixture {
         schema: impl ToString,
         references: &[(&str, &Registered)],
     ) -> Registered {
-        self.registry.register(&format!("{}-value", self.topic.name()), format, schema, references)
+        self.registry.register(
+            &format!("{}-value", self.topic.name()),
+            format,
+            schema,
+            references,
+        )
     }
 
     pub(super) fn produce(&self, values: impl IntoIterator<Item = Vec<u8>>) {
@@ -35,7 +43,9 @@ impl Fixture {
     /// With more keys in `MessageFormat`.
     fn connector(&self, settings: &[(&str, &str)]) -> Connector {
         let mut format = self.registry.message_format();
-        settings.iter().for_each(|(key, value)| format[*key] = json!(value));
+        settings
+            .iter()
+            .for_each(|(key, value)| format[*key] = json!(value));
         self.topic.connector().with("MessageFormat", format)
     }
 
@@ -49,7 +59,11 @@ impl Fixture {
 }
 
 pub(super) fn record(name: &str, fields: Value) -> Value {
-    let fields = fields.as_object().unwrap().iter().map(|(name, kind)| json!({"name": name, "type": kind}));
+    let fields = fields
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, kind)| json!({"name": name, "type": kind}));
     json!({"type": "record", "name": name, "fields": fields.collect::<Value>()})
 }
 
@@ -57,7 +71,11 @@ pub(super) fn record(name: &str, fields: Value) -> Value {
 pub(super) fn avro(schema: &Value, value: Value) -> Vec<u8> {
     let schema = Schema::parse_str(&schema.to_string().replace("logicalType", "note")).unwrap();
     let datum = Datum::try_from(value).unwrap().resolve(&schema).unwrap();
-    GenericDatumWriter::builder(&schema).build().unwrap().write_value_to_vec(datum).unwrap()
+    GenericDatumWriter::builder(&schema)
+        .build()
+        .unwrap()
+        .write_value_to_vec(datum)
+        .unwrap()
 }
 
 pub(super) fn values(output: &Output) -> Value {
@@ -65,7 +83,12 @@ pub(super) fn values(output: &Output) -> Value {
 }
 
 pub(super) fn field_names(schema: &Value) -> Vec<&str> {
-    schema["properties"].as_object().expect("properties").keys().map(String::as_str).collect()
+    schema["properties"]
+        .as_object()
+        .expect("properties")
+        .keys()
+        .map(String::as_str)
+        .collect()
 }
 
 #[test]
@@ -73,12 +96,23 @@ fn k13_each_message_has_its_writers_schema_and_discover_covers_them_all() {
     require_kafka!();
     let fixture = Fixture::new();
     let old = record("Order", json!({"id": "int", "dropped": "string", "size": "int"}));
-    let new = record("Order", json!({"added": "boolean", "id": "long", "size": "double"}));
-    let (first, second) = (fixture.register("AVRO", &old, &[]), fixture.register("AVRO", &new, &[]));
+    let new = record(
+        "Order",
+        json!({"added": "boolean", "id": "long", "size": "double"}),
+    );
+    let (first, second) = (
+        fixture.register("AVRO", &old, &[]),
+        fixture.register("AVRO", &new, &[]),
+    );
     fixture.registry.delete_softly(&first);
-    let (one, two) =
-        (json!({"id": 1, "dropped": "x", "size": 2}), json!({"added": true, "id": 2, "size": 0.5}));
-    let payloads = [first.frame(&avro(&old, one.clone())), second.frame(&avro(&new, two.clone()))];
+    let (one, two) = (
+        json!({"id": 1, "dropped": "x", "size": 2}),
+        json!({"added": true, "id": 2, "size": 0.5}),
+    );
+    let payloads = [
+        first.frame(&avro(&old, one.clone())),
+        second.frame(&avro(&new, two.clone())),
+    ];
     fixture.produce([payloads.clone(), payloads].concat());
 
     assert_eq!(values(&fixture.read()), json!([one, two, one, two]));
@@ -94,15 +128,23 @@ fn k10_an_avro_key_is_decoded_and_a_tombstone_marks_its_deletion() {
     require_kafka!();
     let fixture = Fixture::new();
     let schema = record("Key", json!({"id": "long"}));
-    let key = fixture.registry.register(&format!("{}-key", fixture.topic.name()), "AVRO", &schema, &[]);
+    let key = fixture
+        .registry
+        .register(&format!("{}-key", fixture.topic.name()), "AVRO", &schema, &[]);
     let key = key.frame(&avro(&schema, json!({"id": 7})));
     let value = fixture.register("AVRO", json!("int"), &[]).frame(&[2]);
-    fixture.topic.produce([Event::new(value).key(&key), Event::null().key(&key)]);
+    fixture
+        .topic
+        .produce([Event::new(value).key(&key), Event::null().key(&key)]);
 
     let rows = fixture.read().rows(fixture.topic.name());
-    let seen =
-        rows.iter().map(|row| json!([row["key"], row["value"], row["_ab_cdc_deleted_at"].is_string()]));
-    assert_eq!(seen.collect::<Value>(), json!([[{"id": 7}, 1, false], [{"id": 7}, null, true]]));
+    let seen = rows
+        .iter()
+        .map(|row| json!([row["key"], row["value"], row["_ab_cdc_deleted_at"].is_string()]));
+    assert_eq!(
+        seen.collect::<Value>(),
+        json!([[{"id": 7}, 1, false], [{"id": 7}, null, true]])
+    );
     assert!(rows[0]["key_id"].is_string() && rows[0]["key_id"] == rows[1]["key_id"]);
     assert_eq!(field_names(&fixture.schema("key")), ["id"]);
 }
@@ -111,16 +153,28 @@ fn k10_an_avro_key_is_decoded_and_a_tombstone_marks_its_deletion() {
 fn avro_references_are_followed_to_any_depth() {
     require_kafka!();
     let fixture = Fixture::new();
-    let city =
-        fixture.registry.register("geo/city", "AVRO", record("geo.City", json!({"name": "string"})), &[]);
+    let city = fixture.registry.register(
+        "geo/city",
+        "AVRO",
+        record("geo.City", json!({"name": "string"})),
+        &[],
+    );
     let address = record("geo.Address", json!({"city": "City"}));
-    let address = fixture.registry.register("address", "AVRO", address, &[("geo.City", &city)]);
+    let address = fixture
+        .registry
+        .register("address", "AVRO", address, &[("geo.City", &city)]);
     let user = record("shop.User", json!({"home": "geo.Address", "born": "geo.City"}));
     let user = fixture.register("AVRO", user, &[("geo.Address", &address), ("geo.City", &city)]);
     fixture.produce([user.frame(b"\x02A\x02B")]);
 
-    assert_eq!(values(&fixture.read()), json!([{"home": {"city": {"name": "A"}}, "born": {"name": "B"}}]));
-    assert_eq!(field_names(&fixture.schema("value")["properties"]["home"]["properties"]["city"]), ["name"]);
+    assert_eq!(
+        values(&fixture.read()),
+        json!([{"home": {"city": {"name": "A"}}, "born": {"name": "B"}}])
+    );
+    assert_eq!(
+        field_names(&fixture.schema("value")["properties"]["home"]["properties"]["city"]),
+        ["name"]
+    );
 }
 
 #[test]
@@ -135,18 +189,30 @@ fn an_id_means_the_schema_of_its_topics_context_and_so_do_its_references() {
         let price = register("price", record("Price", json!({field: "int"})), &[]);
         let order = record("Order", json!({field: "Price"}));
         let value = register(&format!("{}-value", topic.name()), order, &[("Price", &price)]);
-        let key = register(&format!("{}-key", topic.name()), record("Key", json!({field: "int"})), &[]);
+        let key = register(
+            &format!("{}-key", topic.name()),
+            record("Key", json!({field: "int"})),
+            &[],
+        );
         topic.produce([Event::new(value.frame(&[2])).key(key.frame(&[4]))]);
     }
     let pattern = format!("{}|{}", topics[0].name(), topics[1].name());
-    let connector = (topics[0].connector().with("MessageFormat", registry.message_format()))
-        .with("subscription", json!({"subscription_type": "subscribe", "topic_pattern": pattern}));
+    let connector = (topics[0]
+        .connector()
+        .with("MessageFormat", registry.message_format()))
+    .with(
+        "subscription",
+        json!({"subscription_type": "subscribe", "topic_pattern": pattern}),
+    );
     let catalog = connector.discover();
     let streams = topics.each_ref().map(|topic| catalog.by_own_cursor(topic.name()));
     let output = connector.read(&streams, None).success();
     for (topic, field) in topics.iter().zip(["net", "gross"]) {
         let row = &output.rows(topic.name())[0];
-        assert_eq!((&row["value"], &row["key"]), (&json!({field: {field: 1}}), &json!({field: 2})));
+        assert_eq!(
+            (&row["value"], &row["key"]),
+            (&json!({field: {field: 1}}), &json!({field: 2}))
+        );
         assert_eq!(field_names(&catalog.properties(topic.name())["value"]), [field]);
     }
 }
@@ -156,7 +222,9 @@ fn a_message_of_another_subject_is_decoded_in_its_topics_context() {
     require_kafka!();
     let fixture = Fixture::new();
     let register = |subject: &str, field: &str| {
-        fixture.registry.register(subject, "AVRO", record("R", json!({field: "int"})), &[])
+        fixture
+            .registry
+            .register(subject, "AVRO", record("R", json!({field: "int"})), &[])
     };
     register("original-value", "wrong");
     let original = register(":.eu:original-value", "right");
@@ -170,15 +238,27 @@ fn the_strategy_chooses_the_subjects_that_describe_a_topic() {
     require_kafka!();
     let fixture = Fixture::new();
     let topic = fixture.topic.name();
-    for (suffix, field) in [("shop.Paid", "amount"), ("shop.Sent", "carrier"), ("eu-shop.Paid", "foreign")] {
+    for (suffix, field) in [
+        ("shop.Paid", "amount"),
+        ("shop.Sent", "carrier"),
+        ("eu-shop.Paid", "foreign"),
+    ] {
         let schema = record("R", json!({field: "int"}));
-        fixture.registry.register(&format!("{topic}-{suffix}"), "AVRO", schema, &[]);
+        fixture
+            .registry
+            .register(&format!("{topic}-{suffix}"), "AVRO", schema, &[]);
     }
     let schema = |strategy| {
-        fixture.connector(&[("deserialization_strategy", strategy)]).discover().properties(topic)["value"]
+        fixture
+            .connector(&[("deserialization_strategy", strategy)])
+            .discover()
+            .properties(topic)["value"]
             .clone()
     };
-    assert_eq!(field_names(&schema("TopicRecordNameStrategy")), ["amount", "carrier"]);
+    assert_eq!(
+        field_names(&schema("TopicRecordNameStrategy")),
+        ["amount", "carrier"]
+    );
     assert_eq!(schema("RecordNameStrategy").get("properties"), None);
 }
 
@@ -189,12 +269,21 @@ fn basic_credentials_are_sent_and_wrong_ones_are_named() {
     fixture.registry.require("Basic cmVhZGVyOnMzY3JldA==");
     fixture.produce([fixture.register("AVRO", json!("int"), &[]).frame(&[2])]);
     let login = |password| {
-        fixture.connector(&[("schema_registry_username", "reader"), ("schema_registry_password", password)])
+        fixture.connector(&[
+            ("schema_registry_username", "reader"),
+            ("schema_registry_password", password),
+        ])
     };
     assert_eq!(login("s3cret").check(), Ok(()));
-    assert_eq!(values(&login("s3cret").read_all(fixture.topic.name())), json!([1]));
+    assert_eq!(
+        values(&login("s3cret").read_all(fixture.topic.name())),
+        json!([1])
+    );
     let refusal = login("mistyped").check().unwrap_err();
-    assert!(refusal.contains("schema_registry_password") && !refusal.contains("mistyped"), "{refusal}");
+    assert!(
+        refusal.contains("schema_registry_password") && !refusal.contains("mistyped"),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -203,11 +292,20 @@ fn damaged_payloads_are_bad_messages() {
     let fixture = Fixture::new();
     let text = fixture.register("AVRO", json!("string"), &[]);
     let unknown = vec![0, 0, 0, 0, 99, 0];
-    let damaged =
-        [unknown.clone(), unknown, text.frame(b"\x04a"), text.frame(b"\x02ab"), b"plain".into(), vec![0]];
+    let damaged = [
+        unknown.clone(),
+        unknown,
+        text.frame(b"\x04a"),
+        text.frame(b"\x02ab"),
+        b"plain".into(),
+        vec![0],
+    ];
     fixture.produce(damaged.into_iter().chain([text.frame(b"\x02a")]));
 
-    let skipped = fixture.connector(&[]).with("on_bad_message", "skip").read_all(fixture.topic.name());
+    let skipped = fixture
+        .connector(&[])
+        .with("on_bad_message", "skip")
+        .read_all(fixture.topic.name());
     assert_eq!(skipped.integers("offset"), [6]);
     assert_eq!(fixture.registry.requests("/schemas/ids/99?subject="), 1);
     let failed = fixture.connector(&[]).read(&[fixture.topic.incremental()], None);
@@ -222,14 +320,20 @@ fn a_fault_of_the_registry_is_never_skipped_as_a_bad_message() {
     let streams = [fixture.topic.incremental()];
     let read = |url: &str| {
         let connector = fixture.connector(&[("schema_registry_url", url)]);
-        connector.with("on_bad_message", "skip").with("key_format", "text").read(&streams, None)
+        connector
+            .with("on_bad_message", "skip")
+            .with("key_format", "text")
+            .read(&streams, None)
     };
     let (url, empty) = (fixture.registry.url(), Registry::start());
     read(&format!("{url}/wrong")).assert_error("config_error", &["404", "schema_registry_url"]);
     read(&empty.url()).assert_error("config_error", &["nor any other", "schema_registry_url"]);
-    for (status, class) in
-        [(401, "config_error"), (403, "config_error"), (500, "transient_error"), (503, "transient_error")]
-    {
+    for (status, class) in [
+        (401, "config_error"),
+        (403, "config_error"),
+        (500, "transient_error"),
+        (503, "transient_error"),
+    ] {
         fixture.registry.fail_lookups(Some(status));
         read(&url).assert_error(class, &["schema registry", &status.to_string()]);
     }

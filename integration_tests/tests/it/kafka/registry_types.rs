@@ -21,29 +21,79 @@ fn k14_avro_values_are_plain_and_exact() {
         (json!("double"), json!("NaN"), "null"),
         (json!("string"), json!("a\n東"), r#""a\n東""#),
         (json!("bytes"), json!([0, 255]), r#""AP8=""#),
-        (json!({"type": "enum", "name": "E", "symbols": ["A", "B"]}), json!("B"), r#""B""#),
-        (json!({"type": "array", "items": ["null", "boolean"]}), json!([true, null]), "[true,null]"),
-        (json!({"type": "map", "values": "int"}), json!({"k": -1}), r#"{"k":-1}"#),
+        (
+            json!({"type": "enum", "name": "E", "symbols": ["A", "B"]}),
+            json!("B"),
+            r#""B""#,
+        ),
+        (
+            json!({"type": "array", "items": ["null", "boolean"]}),
+            json!([true, null]),
+            "[true,null]",
+        ),
+        (
+            json!({"type": "map", "values": "int"}),
+            json!({"k": -1}),
+            r#"{"k":-1}"#,
+        ),
         (logical("bytes", "decimal"), json!([255]), "-0.0001"),
-        (logical("bytes", "decimal"), json!([1, 0, 0, 0, 0, 0, 0, 0, 0, 1]), "472236648286964521.3697"),
+        (
+            logical("bytes", "decimal"),
+            json!([1, 0, 0, 0, 0, 0, 0, 0, 0, 1]),
+            "472236648286964521.3697",
+        ),
         (logical("bytes", "big-decimal"), json!([2, 120, 4]), "1.20"),
         (logical("int", "date"), json!(19_787), r#""2024-03-05""#),
         (logical("int", "time-millis"), json!(1001), r#""00:00:01.001000""#),
         (logical("long", "time-micros"), json!(1), r#""00:00:00.000001""#),
-        (logical("long", "timestamp-millis"), json!(millis), r#""2024-03-05T10:20:30.123000Z""#),
-        (logical("long", "timestamp-micros"), json!(-1), r#""1969-12-31T23:59:59.999999Z""#),
-        (logical("long", "timestamp-nanos"), json!(1), r#""1970-01-01T00:00:00.000000001Z""#),
-        (logical("long", "local-timestamp-millis"), json!(millis), r#""2024-03-05T10:20:30.123000""#),
-        (logical("long", "local-timestamp-micros"), json!(1), r#""1970-01-01T00:00:00.000001""#),
-        (logical("long", "local-timestamp-nanos"), json!(1000), r#""1970-01-01T00:00:00.000001""#),
+        (
+            logical("long", "timestamp-millis"),
+            json!(millis),
+            r#""2024-03-05T10:20:30.123000Z""#,
+        ),
+        (
+            logical("long", "timestamp-micros"),
+            json!(-1),
+            r#""1969-12-31T23:59:59.999999Z""#,
+        ),
+        (
+            logical("long", "timestamp-nanos"),
+            json!(1),
+            r#""1970-01-01T00:00:00.000000001Z""#,
+        ),
+        (
+            logical("long", "local-timestamp-millis"),
+            json!(millis),
+            r#""2024-03-05T10:20:30.123000""#,
+        ),
+        (
+            logical("long", "local-timestamp-micros"),
+            json!(1),
+            r#""1970-01-01T00:00:00.000001""#,
+        ),
+        (
+            logical("long", "local-timestamp-nanos"),
+            json!(1000),
+            r#""1970-01-01T00:00:00.000001""#,
+        ),
         (logical("long", "unheard-of"), json!(5), "5"),
-        (fixed("uuid", 16), json!("0123456789abcdef"), r#""30313233-3435-3637-3839-616263646566""#),
-        (fixed("duration", 12), json!("\x01\0\0\0\x02\0\0\0\x03\0\0\0"), r#""P1M2DT0.003S""#),
+        (
+            fixed("uuid", 16),
+            json!("0123456789abcdef"),
+            r#""30313233-3435-3637-3839-616263646566""#,
+        ),
+        (
+            fixed("duration", 12),
+            json!("\x01\0\0\0\x02\0\0\0\x03\0\0\0"),
+            r#""P1M2DT0.003S""#,
+        ),
     ];
     let fixture = Fixture::new();
     fixture.produce(cases.iter().map(|(kind, value, _)| {
         let schema = record("Case", json!({"v": kind}));
-        fixture.register("AVRO", &schema, &[]).frame(&avro(&schema, json!({"v": value})))
+        fixture
+            .register("AVRO", &schema, &[])
+            .frame(&avro(&schema, json!({"v": value})))
     }));
 
     let output = fixture.read();
@@ -51,7 +101,11 @@ fn k14_avro_values_are_plain_and_exact() {
     for (found, (kind, value, expected)) in output.records().zip(&cases) {
         assert_eq!(found.raw("value"), format!(r#"{{"v":{expected}}}"#), "{kind}");
         assert_eq!(found.nulled() == ["value"], value == "NaN", "{kind}");
-        assert_eq!(found.kept_text("value"), (value == "NaN").then_some(r#"{"v":"NaN"}"#), "{kind}");
+        assert_eq!(
+            found.kept_text("value"),
+            (value == "NaN").then_some(r#"{"v":"NaN"}"#),
+            "{kind}"
+        );
     }
 }
 
@@ -61,7 +115,9 @@ fn a_recursive_avro_schema_is_read_whole_and_described_once() {
     let fixture = Fixture::new();
     let schema = record("Node", json!({"n": "int", "next": ["null", "Node"]}));
     let list = json!({"n": 1, "next": {"n": 2, "next": {"n": 3, "next": null}}});
-    fixture.produce([fixture.register("AVRO", &schema, &[]).frame(&avro(&schema, list.clone()))]);
+    fixture.produce([fixture
+        .register("AVRO", &schema, &[])
+        .frame(&avro(&schema, list.clone()))]);
 
     assert_eq!(values(&fixture.read()), json!([list]));
     assert_eq!(field_names(&fixture.schema("value")), ["n", "next"]);
@@ -87,14 +143,20 @@ fn shop() -> DescriptorPool {
     std::fs::create_dir(folder.path().join("crm")).unwrap();
     std::fs::write(folder.path().join("crm/customer.proto"), CUSTOMER).unwrap();
     std::fs::write(folder.path().join("order.proto"), ORDER).unwrap();
-    protox::Compiler::new([folder.path()]).unwrap().open_file("order.proto").unwrap().descriptor_pool()
+    protox::Compiler::new([folder.path()])
+        .unwrap()
+        .open_file("order.proto")
+        .unwrap()
+        .descriptor_pool()
 }
 
 #[test]
 fn k14_protobuf_values_are_plain_and_indexes_choose_the_message() {
     require_kafka!();
     let (fixture, pool) = (Fixture::new(), shop());
-    let customer = fixture.registry.register("crm/customer.proto", "PROTOBUF", CUSTOMER, &[]);
+    let customer = fixture
+        .registry
+        .register("crm/customer.proto", "PROTOBUF", CUSTOMER, &[]);
     let schema = fixture.register("PROTOBUF", ORDER, &[("crm/customer.proto", &customer)]);
     let payload = |indexes: &[u8], name: &str, value: Value| {
         let message = DynamicMessage::deserialize(pool.get_message_by_name(name).unwrap(), value).unwrap();
@@ -118,11 +180,20 @@ fn k14_protobuf_values_are_plain_and_indexes_choose_the_message() {
         "labels": {}, "blob": "", "customer": null, "placed_at": null, "took": null, "rank": null, "extra": null,
     });
     let output = fixture.read();
-    assert_eq!(values(&output), json!([order, {"order": defaults}, {"quantity": 3}]));
+    assert_eq!(
+        values(&output),
+        json!([order, {"order": defaults}, {"quantity": 3}])
+    );
     assert_eq!(output.records().next().unwrap().nulled(), ["value"]);
     let schema = fixture.schema("value");
-    assert!(field_names(&schema).ends_with(&["extra", "quantity", "order"]), "{schema}");
-    assert_eq!(schema["properties"]["placed_at"]["airbyte_type"], "timestamp_with_timezone");
+    assert!(
+        field_names(&schema).ends_with(&["extra", "quantity", "order"]),
+        "{schema}"
+    );
+    assert_eq!(
+        schema["properties"]["placed_at"]["airbyte_type"],
+        "timestamp_with_timezone"
+    );
     assert_eq!(field_names(&schema["properties"]["lines"]["items"]), ["quantity"]);
 }
 
@@ -163,7 +234,10 @@ fn json_keeps_its_digits_and_its_schema_loses_its_references() {
         r#"{"total":{"amount":0.10000000000000000001}}"#
     );
     let schema = fixture.schema("value");
-    assert_eq!(schema["properties"]["total"]["properties"]["amount"]["type"], json!(["number", "null"]));
+    assert_eq!(
+        schema["properties"]["total"]["properties"]["amount"]["type"],
+        json!(["number", "null"])
+    );
     assert_eq!(schema["properties"]["count"]["airbyte_type"], "integer");
     assert!(!schema.to_string().contains("$ref"), "{schema}");
 }

@@ -16,7 +16,10 @@ pub(super) fn through(topic: &Topic, listener: Listener, mut protocol: Value) ->
     if matches!(listener, Listener::Ssl | Listener::SaslSsl) && protocol.get("ca_certificate").is_none() {
         protocol["ca_certificate"] = pem("ca.crt").into();
     }
-    topic.connector().with("bootstrap_servers", topic.broker().address(listener)).with("protocol", protocol)
+    topic
+        .connector()
+        .with("bootstrap_servers", topic.broker().address(listener))
+        .with("protocol", protocol)
 }
 
 pub(super) fn login(mechanism: &str, password: &str) -> Value {
@@ -24,7 +27,11 @@ pub(super) fn login(mechanism: &str, password: &str) -> Value {
 }
 
 fn jaas(mechanism: &str, password: &str) -> Value {
-    let module = if mechanism == "PLAIN" { "plain.PlainLoginModule" } else { "scram.ScramLoginModule" };
+    let module = if mechanism == "PLAIN" {
+        "plain.PlainLoginModule"
+    } else {
+        "scram.ScramLoginModule"
+    };
     let text = format!(
         r#"org.apache.kafka.common.security.{module} required username="{READER}" password="{password}";"#
     );
@@ -63,9 +70,18 @@ fn plain_and_scram_log_in_with_a_password_or_a_jaas_string() {
     require_kafka!();
     let topic = filled(1, 3);
     for mechanism in MECHANISMS {
-        assert_reads(&topic, &through(&topic, Listener::SaslSsl, login(mechanism, PASSWORD)));
-        assert_reads(&topic, &through(&topic, Listener::SaslSsl, jaas(mechanism, PASSWORD)));
-        assert_reads(&topic, &through(&topic, Listener::SaslPlaintext, jaas(mechanism, PASSWORD)));
+        assert_reads(
+            &topic,
+            &through(&topic, Listener::SaslSsl, login(mechanism, PASSWORD)),
+        );
+        assert_reads(
+            &topic,
+            &through(&topic, Listener::SaslSsl, jaas(mechanism, PASSWORD)),
+        );
+        assert_reads(
+            &topic,
+            &through(&topic, Listener::SaslPlaintext, jaas(mechanism, PASSWORD)),
+        );
     }
 }
 
@@ -74,12 +90,21 @@ fn a_wrong_password_is_a_config_error() {
     require_kafka!();
     let topic = Topic::new(1);
     for mechanism in MECHANISMS {
-        assert_refused(&through(&topic, Listener::SaslSsl, login(mechanism, WRONG_PASSWORD)), &["password"]);
+        assert_refused(
+            &through(&topic, Listener::SaslSsl, login(mechanism, WRONG_PASSWORD)),
+            &["password"],
+        );
     }
-    assert_refused(&through(&topic, Listener::SaslPlaintext, jaas("PLAIN", WRONG_PASSWORD)), &["password"]);
+    assert_refused(
+        &through(&topic, Listener::SaslPlaintext, jaas("PLAIN", WRONG_PASSWORD)),
+        &["password"],
+    );
     let unclosed =
         json!({"sasl_jaas_config": format!(r#"Module required username="a" password="{PASSWORD}"#)});
-    assert_refused(&through(&topic, Listener::SaslSsl, unclosed), &["sasl_jaas_config"]);
+    assert_refused(
+        &through(&topic, Listener::SaslSsl, unclosed),
+        &["sasl_jaas_config"],
+    );
 }
 
 #[test]
@@ -87,7 +112,10 @@ fn a_mechanism_that_is_not_built_in_is_refused_by_name() {
     require_kafka!();
     let topic = Topic::new(1);
     for mechanism in ["GSSAPI", "OAUTHBEARER", "AWS_MSK_IAM"] {
-        assert_refused(&through(&topic, Listener::SaslSsl, jaas(mechanism, PASSWORD)), &[mechanism, "SCRAM"]);
+        assert_refused(
+            &through(&topic, Listener::SaslSsl, jaas(mechanism, PASSWORD)),
+            &[mechanism, "SCRAM"],
+        );
     }
 }
 
@@ -101,7 +129,10 @@ fn a_broker_is_trusted_only_by_its_authority_and_its_name() {
         protocol["ca_certificate"] = authority;
         assert_refused(&through(&topic, Listener::SaslSsl, protocol), &["ca_certificate"]);
     }
-    let unnamed = topic.broker().address(Listener::SaslSsl).replace("localhost", "127.0.0.1");
+    let unnamed = topic
+        .broker()
+        .address(Listener::SaslSsl)
+        .replace("localhost", "127.0.0.1");
     let connector = through(&topic, Listener::SaslSsl, login("PLAIN", PASSWORD));
     assert_refused(&connector.with("bootstrap_servers", unnamed), &["certificate"]);
 }
@@ -126,11 +157,17 @@ fn a_client_certificate_that_cannot_be_used_is_a_config_error() {
     let topic = Topic::new(1);
     for (protocol, word) in [
         (json!({"client_certificate": pem("client.crt")}), "client_key"),
-        (client("client.crt", "encrypted.key", Some(WRONG_PASSWORD)), "password"),
+        (
+            client("client.crt", "encrypted.key", Some(WRONG_PASSWORD)),
+            "password",
+        ),
         (client("client.crt", "encrypted.key", None), "password"),
         (client("client.crt", "ec-client.key", None), "key"),
         (json!({}), "certificate"),
-        (client("stray-client.crt", "stray-client.key", None), "certificate"),
+        (
+            client("stray-client.crt", "stray-client.key", None),
+            "certificate",
+        ),
     ] {
         assert_refused(&through(&topic, Listener::Ssl, protocol), &[word]);
     }

@@ -18,7 +18,10 @@ fn date(day: i64) -> String {
 fn shuffled() -> Topic {
     let topic = Topic::new(2);
     topic.produce(
-        [9, 1, 5, 3, 7].map(on_day).into_iter().chain([4, 8, 2, 6].map(|day| on_day(day).partition(1))),
+        [9, 1, 5, 3, 7]
+            .map(on_day)
+            .into_iter()
+            .chain([4, 8, 2, 6].map(|day| on_day(day).partition(1))),
     );
     topic
 }
@@ -27,17 +30,31 @@ fn shuffled() -> Topic {
 fn a_window_holds_its_start_and_not_its_end() {
     require_kafka!();
     let topic = Topic::new(1);
-    let times = ["03T00:00:00", "02T23:59:59.999", "01T23:59:59.999", "02T00:00:00", "02T00:00:00.001"];
+    let times = [
+        "03T00:00:00",
+        "02T23:59:59.999",
+        "01T23:59:59.999",
+        "02T00:00:00",
+        "02T00:00:00.001",
+    ];
     topic.produce(times.map(|time| Event::new("1").at(&format!("2024-01-{time}Z"))));
     for (start, end, offsets) in [
         ("2024-01-02", "2024-01-03", &[1, 3, 4][..]),
-        ("2024-01-02T00:00:00.0005Z", "2024-01-03T00:00:00.0005Z", &[0, 1, 4]),
+        (
+            "2024-01-02T00:00:00.0005Z",
+            "2024-01-03T00:00:00.0005Z",
+            &[0, 1, 4],
+        ),
         ("2024-01-02T02:00:00+02:00", "", &[0, 1, 3, 4]),
         ("1960-01-01", "2024-01-02", &[2]),
         ("2024-02-01", "", &[]),
     ] {
         let connector = topic.connector().with("start_date", start).with("end_date", end);
-        assert_eq!(connector.read_all(topic.name()).integers("offset"), offsets, "{start} to {end}");
+        assert_eq!(
+            connector.read_all(topic.name()).integers("offset"),
+            offsets,
+            "{start} to {end}"
+        );
         let incremental = connector.read(&[topic.incremental()], None).success();
         assert_eq!(incremental.integers("offset"), offsets, "{start} to {end}");
     }
@@ -77,10 +94,16 @@ fn a_streams_own_window_wins() {
     let topic = shuffled();
     let connector = topic.connector().with("start_date", date(8));
     for (own, days) in [
-        (json!({"name": topic.name(), "start_date": date(2), "end_date": date(4)}), 2..4),
+        (
+            json!({"name": topic.name(), "start_date": date(2), "end_date": date(4)}),
+            2..4,
+        ),
         (json!({"name": topic.name(), "ignore_dates": true}), 1..10),
     ] {
-        let output = connector.clone().with("streams", json!([own])).read_all(topic.name());
+        let output = connector
+            .clone()
+            .with("streams", json!([own]))
+            .read_all(topic.name());
         assert_eq!(numbers(&output), Vec::from_iter(days));
     }
 }
@@ -89,7 +112,11 @@ fn a_streams_own_window_wins() {
 fn a_bad_message_outside_the_window_is_not_looked_at() {
     require_kafka!();
     let topic = Topic::new(1);
-    topic.produce([on_day(1), Event::new("not json").at("2024-01-20T00:00:00Z"), on_day(2)]);
+    topic.produce([
+        on_day(1),
+        Event::new("not json").at("2024-01-20T00:00:00Z"),
+        on_day(2),
+    ]);
     Syncs::new(&topic).set("end_date", date(10)).expect([1, 2]);
 }
 
@@ -101,7 +128,10 @@ fn k6_what_end_date_held_back_and_then_expired_is_a_gap() {
     let mut syncs = Syncs::new(&topic);
     syncs.set("end_date", date(5)).expect([1]);
     topic.delete_before(0, 2);
-    syncs.set("end_date", Value::Null).run().assert_error("config_error", &["on_expired_messages"]);
+    syncs
+        .set("end_date", Value::Null)
+        .run()
+        .assert_error("config_error", &["on_expired_messages"]);
     syncs.set("on_expired_messages", "continue").expect([8]);
 }
 
@@ -116,8 +146,14 @@ fn any_series_of_windows_sends_each_message_once_when_a_window_first_holds_it() 
         unsent.extend(days);
         unsent.sort_unstable();
         let start = random.i64(1..22);
-        let window = if round == 0 { 1..28 } else { start..start + random.i64(1..9) };
-        syncs.set("start_date", date(window.start)).set("end_date", date(window.end));
+        let window = if round == 0 {
+            1..28
+        } else {
+            start..start + random.i64(1..9)
+        };
+        syncs
+            .set("start_date", date(window.start))
+            .set("end_date", date(window.end));
         syncs.expect(unsent.extract_if(.., |day| window.contains(day)));
     }
     syncs.expect([]);

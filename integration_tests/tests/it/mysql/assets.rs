@@ -13,11 +13,15 @@ const SHOP: &str = "CREATE TABLE customers (id int AUTO_INCREMENT PRIMARY KEY);
 /// Requires that a run reports exactly these changes, each as `name change`, and keeps its state.
 #[track_caller]
 fn assert_changes(connector: &Connector, state: &mut Option<Value>, expected: &[&str]) -> Output {
-    let output = connector.read(&[connector.discover().by_own_cursor("_assets")], state.as_ref()).success();
+    let output = connector
+        .read(&[connector.discover().by_own_cursor("_assets")], state.as_ref())
+        .success();
     let spell =
         |record: &integration_tests::Record| [record.raw("name"), record.raw("_change_type")].join(" ");
-    let mut changes: Vec<_> =
-        output.records().map(|record| spell(record).replace('"', "").to_lowercase()).collect();
+    let mut changes: Vec<_> = output
+        .records()
+        .map(|record| spell(record).replace('"', "").to_lowercase())
+        .collect();
     changes.sort();
     assert_eq!(changes, expected, "{output}");
     *state = Some(output.state());
@@ -30,10 +34,18 @@ fn a_table_has_its_columns_comments_keys_and_edges(flavour: Flavour) {
     let db = Database::new(flavour, SHOP);
     let assets =
         assert_changes(&db.connector().with("scope", "prod"), &mut None, &ALL_CREATED).rows("_assets");
-    let named = |name: &str| assets.iter().find(|asset| asset["name"] == name).expect("an asset");
+    let named = |name: &str| {
+        assets
+            .iter()
+            .find(|asset| asset["name"] == name)
+            .expect("an asset")
+    };
     let urn = |name: &str| format!("urn:mysql:prod:table:{}.{name}", db.name());
     let (orders, details) = (named("orders"), &named("orders")["properties"]);
-    assert_eq!((&orders["urn"], &orders["description"]), (&json!(urn("orders")), &json!("One a line")));
+    assert_eq!(
+        (&orders["urn"], &orders["description"]),
+        (&json!(urn("orders")), &json!("One a line"))
+    );
     assert_eq!(details["primary_key"], json!(["line", "id"]));
     let code = ["name", "declared_type", "length", "is_nullable", "description"]
         .map(|key| &details["columns"][3][key]);
@@ -48,7 +60,10 @@ fn a_table_has_its_columns_comments_keys_and_edges(flavour: Flavour) {
         json!([{"type": "references", "target_urn": urn("customers"), "properties": keys}])
     );
     assert_eq!(
-        (&named("codes")["properties"]["kind"], &named("codes")["description"]),
+        (
+            &named("codes")["properties"]["kind"],
+            &named("codes")["description"]
+        ),
         (&json!("view"), &Value::Null)
     );
 }
@@ -57,13 +72,31 @@ fn definitions_are_changes_and_writes_are_not(flavour: Flavour) {
     let (db, mut state) = (Database::new(flavour, SHOP), None);
     assert_changes(&db.connector(), &mut state, &ALL_CREATED);
     for (sql, expected) in [
-        ("INSERT INTO customers VALUES (7); ANALYZE TABLE customers", &[][..]),
-        ("ALTER TABLE customers ADD note text, ALGORITHM = INSTANT", &["customers updated"]),
+        (
+            "INSERT INTO customers VALUES (7); ANALYZE TABLE customers",
+            &[][..],
+        ),
+        (
+            "ALTER TABLE customers ADD note text, ALGORITHM = INSTANT",
+            &["customers updated"],
+        ),
         ("ALTER TABLE customers COMMENT 'Who buys'", &["customers updated"]),
-        ("ALTER TABLE orders ADD INDEX by_line (line, code)", &["orders updated"]),
-        ("ALTER TABLE orders DROP INDEX by_line, ADD INDEX by_line (line, code DESC)", &["orders updated"]),
-        ("ALTER TABLE orders DROP FOREIGN KEY placed_by", &["orders updated"]),
-        ("RENAME TABLE customers TO buyers", &["buyers created", "customers deleted"]),
+        (
+            "ALTER TABLE orders ADD INDEX by_line (line, code)",
+            &["orders updated"],
+        ),
+        (
+            "ALTER TABLE orders DROP INDEX by_line, ADD INDEX by_line (line, code DESC)",
+            &["orders updated"],
+        ),
+        (
+            "ALTER TABLE orders DROP FOREIGN KEY placed_by",
+            &["orders updated"],
+        ),
+        (
+            "RENAME TABLE customers TO buyers",
+            &["buyers created", "customers deleted"],
+        ),
         ("DROP VIEW codes", &["codes deleted"]),
     ] {
         db.execute(sql);

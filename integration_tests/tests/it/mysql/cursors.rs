@@ -18,7 +18,11 @@ fn a_tie_within_one_second_sends_nothing_twice(flavour: Flavour) {
 
 /// C5, C7
 fn microseconds_count_and_a_future_row_hides_nothing(flavour: Flavour) {
-    let db = dated(flavour, "datetime(6)", &["2024-03-05 10:00:00.600001", "2099-01-01"]);
+    let db = dated(
+        flavour,
+        "datetime(6)",
+        &["2024-03-05 10:00:00.600001", "2099-01-01"],
+    );
     let mut syncs = Syncs::by(&db, "at");
     syncs.sends([1, 2]);
     db.execute("INSERT INTO t (at) VALUES ('2024-03-05 10:00:00.600002')");
@@ -41,7 +45,11 @@ fn a_zero_date_counts_as_null(flavour: Flavour) {
 fn numbers_and_text_are_cursors(flavour: Flavour) {
     for (kind, old, new) in [
         ("bigint unsigned", "18446744073709551614", "18446744073709551615"),
-        ("decimal(30,20) zerofill", "1.00000000000000000001", "1.00000000000000000002"),
+        (
+            "decimal(30,20) zerofill",
+            "1.00000000000000000001",
+            "1.00000000000000000002",
+        ),
         ("varchar(9) CHARSET latin1", "é", "€"),
     ] {
         let db = dated(flavour, kind, &[old; 150]);
@@ -54,8 +62,14 @@ fn numbers_and_text_are_cursors(flavour: Flavour) {
 
 /// C9
 fn a_later_run_reads_many_changes_through_the_index(flavour: Flavour) {
-    let rows = format!("SELECT TIMESTAMP'2020-01-01 00:00:00' + INTERVAL n MINUTE FROM {}", series(40_000));
-    let (_server, db) = alone(flavour, &format!("{STAMPED} INSERT INTO t (at) {rows}; ANALYZE TABLE t"));
+    let rows = format!(
+        "SELECT TIMESTAMP'2020-01-01 00:00:00' + INTERVAL n MINUTE FROM {}",
+        series(40_000)
+    );
+    let (_server, db) = alone(
+        flavour,
+        &format!("{STAMPED} INSERT INTO t (at) {rows}; ANALYZE TABLE t"),
+    );
     let mut syncs = Syncs::by(&db, "at");
     assert_eq!(syncs.sends(1..=40_000).logs("WARN"), [""; 0]);
     db.execute(
@@ -67,17 +81,25 @@ fn a_later_run_reads_many_changes_through_the_index(flavour: Flavour) {
 fn a_cursor_without_an_index_draws_the_statement_to_run(flavour: Flavour) {
     let db = three_days(flavour);
     db.execute("ALTER TABLE t DROP KEY at");
-    Syncs::by(&db, "at").sends_once(1..=3).assert_warning(&["no index", "ADD INDEX (`at`)"]);
+    Syncs::by(&db, "at")
+        .sends_once(1..=3)
+        .assert_warning(&["no index", "ADD INDEX (`at`)"]);
 }
 
 /// C14, C15
 fn a_window_takes_its_start_and_can_be_widened_past_2038(flavour: Flavour) {
     for kind in TIMES {
-        let db = dated(flavour, kind, &["2024-01-31 23:59:59", "2024-02-01", "2024-03-01"]);
+        let db = dated(
+            flavour,
+            kind,
+            &["2024-01-31 23:59:59", "2024-02-01", "2024-03-01"],
+        );
         let between = |start: &str, end: &str| json!({"start_date": start, "end_date": end});
         let mut february = Syncs::by(&db, "at").with_options(between("2024-02-01", "2024-03-01"));
         february.sends([2]);
-        february.with_options(between("1950-01-01", "2200-01-01")).sends_once([1, 3]);
+        february
+            .with_options(between("1950-01-01", "2200-01-01"))
+            .sends_once([1, 3]);
     }
 }
 
@@ -108,7 +130,10 @@ fn a_filter_that_is_more_than_a_condition_is_refused(flavour: Flavour) {
     ] {
         let output = syncs.with_options(json!({"filter": filter})).attempt();
         output.assert_error("config_error", &["filter"]);
-        assert!(output.records().next().is_none() && db.holds("SELECT count(*) = 3 FROM t"), "{filter}");
+        assert!(
+            output.records().next().is_none() && db.holds("SELECT count(*) = 3 FROM t"),
+            "{filter}"
+        );
     }
 }
 
@@ -131,14 +156,18 @@ fn the_zone_of_a_cursor_says_what_is_in_the_future(flavour: Flavour) {
     syncs.sends([1]);
     db.execute("INSERT INTO t VALUES (2, UTC_TIMESTAMP() - INTERVAL 7 HOUR)");
     syncs.sends_once([2]);
-    let unknown = syncs.with_options(json!({"cursor_timezone": "Mars/Olympus"})).attempt();
+    let unknown = syncs
+        .with_options(json!({"cursor_timezone": "Mars/Olympus"}))
+        .attempt();
     unknown.assert_error("config_error", &["cursor_timezone", "Mars/Olympus"]);
 }
 
 fn a_view_and_a_table_without_a_key_are_read(flavour: Flavour) {
     for kind in ["VIEW", "TABLE"] {
         let db = three_days(flavour);
-        db.execute(&format!("RENAME TABLE t TO base; CREATE {kind} t AS SELECT * FROM base"));
+        db.execute(&format!(
+            "RENAME TABLE t TO base; CREATE {kind} t AS SELECT * FROM base"
+        ));
         assert_eq!(db.connector().read_all(&stream_t(&db)).integers("id"), [1, 2, 3]);
         Syncs::by(&db, "at").sends_once(1..=3);
     }
@@ -153,14 +182,19 @@ fn inheriting(db: &Database, cursor: &str, saved: Value) -> Syncs {
 
 fn the_state_of_airbyte_is_taken_over(flavour: Flavour) {
     let db = three_days(flavour);
-    for (column, value) in [("at", "2024-03-02T00:00:00.000000Z"), ("at", "2024-03-02T00:00:00"), ("id", "2")]
-    {
+    for (column, value) in [
+        ("at", "2024-03-02T00:00:00.000000Z"),
+        ("at", "2024-03-02T00:00:00"),
+        ("id", "2"),
+    ] {
         let saved = json!({"version": 2, "state_type": "cursor_based", "cursor_field": [column], "cursor": value,
                            "stream_name": "t", "stream_namespace": db.name(), "cursor_record_count": 1});
         inheriting(&db, column, saved).sends_once([2, 3]);
     }
     let unfinished = json!({"version": 2, "state_type": "primary_key", "pk_name": "id", "pk_val": "2"});
-    inheriting(&db, "at", unfinished).sends(1..=3).assert_warning(&["starts again", "inherited state"]);
+    inheriting(&db, "at", unfinished)
+        .sends(1..=3)
+        .assert_warning(&["starts again", "inherited state"]);
 }
 
 on_both!(

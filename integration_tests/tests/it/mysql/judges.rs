@@ -31,7 +31,11 @@ fn messages_match_the_protocol_models(flavour: Flavour) {
     // A stream whose table is gone adds the messages of a failure.
     let mut gone = catalog.full_refresh(&kinds);
     gone.0["stream"]["name"] = "gone".into();
-    let streams = [catalog.incremental(&orders, "updated_at"), catalog.full_refresh(&kinds), gone];
+    let streams = [
+        catalog.incremental(&orders, "updated_at"),
+        catalog.full_refresh(&kinds),
+        gone,
+    ];
 
     let counts = Judges::new().validate_commands(&connector, &streams);
     assert_eq!(counts["RECORD"], 100 + 2 + 2, "{counts}");
@@ -55,7 +59,9 @@ fn pyairbyte_gets_only_the_changes_in_a_second_sync() {
 
 #[test]
 fn the_image_passes_the_cdk_tests() {
-    let Some(image) = image::build("source-mysql") else { return };
+    let Some(image) = image::build("source-mysql") else {
+        return;
+    };
     let network = unique_name("tidemark-test");
     let server = Server::builder(Flavour::preferred()).network(&network).start();
     let db = server.database();

@@ -12,7 +12,10 @@ const INSERT_LATE: &str = "INSERT INTO t (id) VALUES (NULL)";
 
 /// Adds more rows than a serial's mark stays behind, so that only the wait can save a late one.
 fn add_newer_rows(db: &Database) {
-    db.execute(&format!("INSERT INTO t (note) SELECT 'prompt' FROM {}", series(150)));
+    db.execute(&format!(
+        "INSERT INTO t (note) SELECT 'prompt' FROM {}",
+        series(150)
+    ));
 }
 
 /// Syncs by time and by id past row 1, which `commit` then commits. Returns the first run.
@@ -46,7 +49,9 @@ fn from_an_open_transaction(flavour: Flavour) {
 /// C1
 fn from_a_prepared_transaction_that_has_left_its_connection(flavour: Flavour) {
     let (_server, db) = alone(flavour, STAMPED);
-    db.session().execute(&format!("XA START 'late'; {INSERT_LATE}; XA END 'late'; XA PREPARE 'late'"));
+    db.session().execute(&format!(
+        "XA START 'late'; {INSERT_LATE}; XA END 'late'; XA PREPARE 'late'"
+    ));
     assert_arrives(&db, || db.execute("XA COMMIT 'late'"));
 }
 
@@ -66,7 +71,10 @@ fn from_a_transaction_that_is_prepared_and_detached_between_runs(flavour: Flavou
 
 /// C1. Its `NOW()` is fixed, but InnoDB has not heard of it.
 fn from_a_statement_that_waits_for_a_metadata_lock(flavour: Flavour) {
-    let (_server, db) = alone(flavour, &format!("{STAMPED} CREATE TABLE u (id int) ENGINE = MyISAM"));
+    let (_server, db) = alone(
+        flavour,
+        &format!("{STAMPED} CREATE TABLE u (id int) ENGINE = MyISAM"),
+    );
     db.execute("INSERT INTO u VALUES (1); ALTER TABLE t AUTO_INCREMENT = 2");
     let (mut syncs, holder, late) = (Syncs::by(&db, "at"), db.session(), db.session());
     syncs.connector = db.connector().with("lookback", "0s");
@@ -75,7 +83,9 @@ fn from_a_statement_that_waits_for_a_metadata_lock(flavour: Flavour) {
     let waits = "SELECT count(*) = 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE '%metadata lock'";
     wait_until("the statement waits", || db.holds(waits));
     add_newer_rows(&db);
-    syncs.sends_once(2..=151).assert_warning(&["long-lived", "running for"]);
+    syncs
+        .sends_once(2..=151)
+        .assert_warning(&["long-lived", "running for"]);
     holder.execute("UNLOCK TABLES");
     late.join().unwrap();
     assert!(db.holds("SELECT (SELECT at FROM t WHERE id = 1) < (SELECT at FROM t WHERE id = 2)"));
@@ -90,13 +100,19 @@ fn within_the_lookback_of_a_user_without_process(flavour: Flavour) {
     let [mut by_time, mut by_id] = ["at", "id"].map(|cursor| Syncs::by(&db, cursor));
     by_time.connector = db.connector().with("username", user.as_str());
     by_id.connector = by_time.connector.clone();
-    by_time.connector.run_with_config(&["check"]).assert_warning(&["GRANT PROCESS ON *.* TO", &user]);
+    by_time
+        .connector
+        .run_with_config(&["check"])
+        .assert_warning(&["GRANT PROCESS ON *.* TO", &user]);
 
     let late = db.session();
     late.execute("BEGIN; INSERT INTO t (at) VALUES (now() - INTERVAL 14 MINUTE)");
     add_newer_rows(&db);
     let first = by_time.sends_once(2..=151);
-    assert!(first.logs("INFO").iter().any(|log| log.contains("PROCESS")), "{first}");
+    assert!(
+        first.logs("INFO").iter().any(|log| log.contains("PROCESS")),
+        "{first}"
+    );
     by_id.sends_once(2..=151);
     late.execute("COMMIT");
     by_id.sends_once([1]);

@@ -13,24 +13,39 @@ fn rows() -> String {
 }
 
 fn assert_slow_view_is_read(flavour: Flavour, most_connections: u32) {
-    let db = Database::new(flavour, &format!("CREATE VIEW slow AS SELECT SLEEP({SLOW_SECONDS}) AS id"));
+    let db = Database::new(
+        flavour,
+        &format!("CREATE VIEW slow AS SELECT SLEEP({SLOW_SECONDS}) AS id"),
+    );
     let user = db.user();
     db.execute(&format!(
         "GRANT SELECT ON slow TO {user}; ALTER USER {user} WITH MAX_USER_CONNECTIONS {most_connections}"
     ));
     let stream = db.connector().discover().full_refresh(&db.stream("slow"));
-    assert_eq!(db.connector().with("username", user).read(&[stream], None).success().integers("id"), [0]);
+    assert_eq!(
+        db.connector()
+            .with("username", user)
+            .read(&[stream], None)
+            .success()
+            .integers("id"),
+        [0]
+    );
 }
 
 #[test]
 fn a_silent_network_ends_a_run_and_a_slow_query_does_not() {
     let mut cases = Vec::new();
-    for flavour in [Flavour::MySql, Flavour::MariaDb].into_iter().filter(|flavour| flavour.is_available()) {
+    for flavour in [Flavour::MySql, Flavour::MariaDb]
+        .into_iter()
+        .filter(|flavour| flavour.is_available())
+    {
         for outage in [AllSilent, ExistingSilent] {
             cases.push(case(format!("{flavour:?} read, {outage:?}"), move || {
                 // A view is read in one query, which the server is still sending when the relay stops.
-                let db =
-                    Database::new(flavour, &format!("{TABLE}; {}; CREATE VIEW v AS SELECT * FROM t", rows()));
+                let db = Database::new(
+                    flavour,
+                    &format!("{TABLE}; {}; CREATE VIEW v AS SELECT * FROM t", rows()),
+                );
                 let streams = [db.connector().discover().full_refresh(&db.stream("v"))];
                 assert_gives_up(&db.connector(), &streams, None, outage);
             }));
@@ -40,12 +55,20 @@ fn a_silent_network_ends_a_run_and_a_slow_query_does_not() {
             let mut follower = db.follower(&["t"]);
             follower.sync();
             db.execute(&rows());
-            assert_gives_up(&follower.connector, &follower.streams, follower.state.as_ref(), ExistingSilent);
+            assert_gives_up(
+                &follower.connector,
+                &follower.streams,
+                follower.state.as_ref(),
+                ExistingSilent,
+            );
         }));
         for limit in [1, 10] {
-            cases.push(case(format!("{flavour:?} sleep, {limit} connections"), move || {
-                assert_slow_view_is_read(flavour, limit);
-            }));
+            cases.push(case(
+                format!("{flavour:?} sleep, {limit} connections"),
+                move || {
+                    assert_slow_view_is_read(flavour, limit);
+                },
+            ));
         }
     }
     side_by_side(cases);
@@ -53,7 +76,9 @@ fn a_silent_network_ends_a_run_and_a_slow_query_does_not() {
 
 fn a_connection_that_was_closed_while_idle_is_replaced(flavour: Flavour) {
     let db = Database::new(flavour, &format!("{TABLE}; {}; CREATE TABLE u (id int)", rows()));
-    let connector = db.connector().with("jdbc_url_params", "sessionVariables=wait_timeout=1");
+    let connector = db
+        .connector()
+        .with("jdbc_url_params", "sessionVariables=wait_timeout=1");
     let streams = ["t", "u"].map(|name| connector.discover().full_refresh(&db.stream(name)));
     let mut running = connector.spawn_read(&streams, None);
     running.read_records(1);

@@ -20,7 +20,10 @@ fn assert_stream_resumes(db: &Database, stream: Stream) {
     let streams = [stream.select(&["id"])];
     let killed = killed_at_checkpoint(&db.connector(), &streams);
     let resumed = db.connector().read(&streams, Some(&killed.state())).success();
-    assert!(resumed.records().next().is_some(), "no checkpoint came before the end");
+    assert!(
+        resumed.records().next().is_some(),
+        "no checkpoint came before the end"
+    );
     assert_each_once([killed.integers("id"), resumed.integers("id")].concat(), ROWS);
 }
 
@@ -36,19 +39,31 @@ fn by_an_integer(flavour: Flavour) {
 
 /// M3
 fn by_integers_that_a_float_cannot_tell_apart(flavour: Flavour) {
-    assert_resumes(flavour, "k bigint unsigned PRIMARY KEY", "18446744073709551615 - n + 1");
+    assert_resumes(
+        flavour,
+        "k bigint unsigned PRIMARY KEY",
+        "18446744073709551615 - n + 1",
+    );
 }
 
 /// M16
 fn by_text_in_the_order_of_its_collation(flavour: Flavour) {
     let text = r"CONCAT(ELT(n % 5 + 1, 'a', 'B', 'Å', 'ü', 'z'), '''\\€', n)";
     for collation in ["latin1_swedish_ci", "latin1_german2_ci", "utf16_unicode_ci"] {
-        assert_resumes(flavour, &format!("k varchar(20) COLLATE {collation} PRIMARY KEY"), text);
+        assert_resumes(
+            flavour,
+            &format!("k varchar(20) COLLATE {collation} PRIMARY KEY"),
+            text,
+        );
     }
 }
 
 fn by_bytes(flavour: Flavour) {
-    assert_resumes(flavour, "k binary(16) PRIMARY KEY", "UNHEX(LEFT(SHA2(n, 256), 32))");
+    assert_resumes(
+        flavour,
+        "k binary(16) PRIMARY KEY",
+        "UNHEX(LEFT(SHA2(n, 256), 32))",
+    );
 }
 
 /// C16
@@ -75,12 +90,20 @@ fn by_a_key_with_zero_dates(flavour: Flavour) {
 /// M17
 #[test]
 fn by_a_uuid_of_mariadb() {
-    assert_resumes(Flavour::MariaDb, "k uuid PRIMARY KEY", "INSERT(INSERT(MD5(n), 13, 1, '1'), 17, 1, '8')");
+    assert_resumes(
+        Flavour::MariaDb,
+        "k uuid PRIMARY KEY",
+        "INSERT(INSERT(MD5(n), 13, 1, '1'), 17, 1, '8')",
+    );
 }
 
 /// C4
 fn inside_a_tie_of_the_cursor(flavour: Flavour) {
-    let db = keyed(flavour, "at timestamp NULL, PRIMARY KEY (id), KEY (at)", "'2024-03-05'");
+    let db = keyed(
+        flavour,
+        "at timestamp NULL, PRIMARY KEY (id), KEY (at)",
+        "'2024-03-05'",
+    );
     assert_stream_resumes(&db, db.connector().discover().incremental(&stream_t(&db), "at"));
 }
 

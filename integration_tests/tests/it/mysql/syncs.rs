@@ -13,10 +13,16 @@ pub(super) const STAMPED: &str = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY 
 
 /// A table `t` with a row for each of these values of `at`, and ids from 1.
 pub(super) fn dated(flavour: Flavour, kind: &str, values: &[&str]) -> Database {
-    let rows: Vec<_> = values.iter().map(|at| format!("('{at}')").replace("'NULL'", "NULL")).collect();
+    let rows: Vec<_> = values
+        .iter()
+        .map(|at| format!("('{at}')").replace("'NULL'", "NULL"))
+        .collect();
     let table = STAMPED.replace("timestamp(6) NULL DEFAULT now(6)", &format!("{kind} NULL"));
     let insert = format!("INSERT INTO t (at) VALUES {}", rows.join(", "));
-    Database::new(flavour, &format!("SET sql_mode = '', time_zone = '+00:00'; {table} {insert}"))
+    Database::new(
+        flavour,
+        &format!("SET sql_mode = '', time_zone = '+00:00'; {table} {insert}"),
+    )
 }
 
 /// Rows 1 to 3, on the first days of March 2024.
@@ -50,13 +56,20 @@ pub(super) struct Syncs {
 impl Syncs {
     pub(super) fn by(db: &Database, cursor: &str) -> Self {
         let stream = db.connector().discover().incremental(&stream_t(db), cursor);
-        Self { connector: db.connector(), stream, state: None }
+        Self {
+            connector: db.connector(),
+            stream,
+            state: None,
+        }
     }
 
     /// A copy, with the same state, whose entry under `streams` has these keys.
     pub(super) fn with_options(&self, mut entry: Value) -> Self {
         entry["name"] = json!("t");
-        Self { connector: self.connector.clone().with("streams", json!([entry])), ..self.clone() }
+        Self {
+            connector: self.connector.clone().with("streams", json!([entry])),
+            ..self.clone()
+        }
     }
 
     /// A run that may fail. Its state is not kept.

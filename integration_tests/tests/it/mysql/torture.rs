@@ -12,7 +12,10 @@ fn nothing_is_lost_under_writers_kills_and_server_faults(flavour: Flavour) {
     let report = torture::run(&Torture::start(flavour), 40, 1);
     println!("{report}");
     assert!(report.passed(), "{report}");
-    assert!(report.transactions > 0 && report.kills_after_records > 0, "the round was idle\n{report}");
+    assert!(
+        report.transactions > 0 && report.kills_after_records > 0,
+        "the round was idle\n{report}"
+    );
 }
 
 fn folded_changes_equal_the_tables_under_kills_and_server_faults(flavour: Flavour) {
@@ -27,5 +30,8 @@ fn only_a_lookback_saves_late_rows_without_the_process_privilege() {
     let report = torture::run(&Torture::start(Flavour::MariaDb).hide_open_transactions(), 80, 1);
     println!("{report}");
     assert!(report.rows_lost() > 0, "{report}");
-    assert!(!report.lost.keys().any(|stream| stream.starts_with("all cursors")), "{report}");
+    assert!(
+        !report.lost.keys().any(|stream| stream.starts_with("all cursors")),
+        "{report}"
+    );
 }

@@ -27,26 +27,44 @@ fn file(server: &Server, name: &str) -> String {
 
 #[track_caller]
 fn assert_reads_table_and_binlog(db: &Database, connector: Connector) {
-    let mut follower =
-        Follower::new(connector.with("replication_method", json!({"method": "CDC"})), &[&stream_t(db)]);
+    let mut follower = Follower::new(
+        connector.with("replication_method", json!({"method": "CDC"})),
+        &[&stream_t(db)],
+    );
     assert_eq!(follower.sync().integers("id"), [1]);
     db.execute("INSERT INTO t VALUES (2); DELETE FROM t WHERE id = 2");
-    assert_eq!(follower.sync().changes(&stream_t(db), "id"), ["created 2", "deleted 2"]);
+    assert_eq!(
+        follower.sync().changes(&stream_t(db), "id"),
+        ["created 2", "deleted 2"]
+    );
 }
 
 fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
     let maker = Server::shared(flavour);
     maker.sandbox().sh(KEYS);
-    let files = [("ssl_ca", "ca.crt"), ("ssl_cert", "server.crt"), ("ssl_key", "server.key")];
-    let builder = files.iter().fold(Server::binlog_builder(flavour), |builder, (setting, name)| {
-        builder.setting(setting, name).file(name, file(maker, name))
-    });
+    let files = [
+        ("ssl_ca", "ca.crt"),
+        ("ssl_cert", "server.crt"),
+        ("ssl_key", "server.key"),
+    ];
+    let builder = files
+        .iter()
+        .fold(Server::binlog_builder(flavour), |builder, (setting, name)| {
+            builder.setting(setting, name).file(name, file(maker, name))
+        });
     let db = builder.start().database();
     let user = db.user();
-    db.execute(&format!("{ONE_ROW}; GRANT SELECT ON t TO {user}; ALTER USER {user} REQUIRE SSL"));
-    db.execute(&format!("GRANT PROCESS, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"));
+    db.execute(&format!(
+        "{ONE_ROW}; GRANT SELECT ON t TO {user}; ALTER USER {user} REQUIRE SSL"
+    ));
+    db.execute(&format!(
+        "GRANT PROCESS, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
+    ));
     let connector = |host: &str, mode: &Value| {
-        db.connector().with("username", user.as_str()).with("host", host).with("ssl_mode", mode.clone())
+        db.connector()
+            .with("username", user.as_str())
+            .with("host", host)
+            .with("ssl_mode", mode.clone())
     };
     let trusting =
         |mode: &str, authority: &str| json!({"mode": mode, "ca_certificate": file(maker, authority)});
@@ -56,20 +74,39 @@ fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
         ("127.0.0.1", trusting("verify_ca", "ca.crt"), None),
         ("localhost", trusting("verify_identity", "ca.crt"), None),
         ("127.0.0.1", json!({"mode": "disabled"}), Some("Access denied")),
-        ("127.0.0.1", trusting("required", "stranger.crt"), Some("certificate")),
-        ("127.0.0.1", trusting("verify_ca", "stranger.crt"), Some("certificate")),
-        ("127.0.0.1", trusting("verify_identity", "ca.crt"), Some("certificate")),
+        (
+            "127.0.0.1",
+            trusting("required", "stranger.crt"),
+            Some("certificate"),
+        ),
+        (
+            "127.0.0.1",
+            trusting("verify_ca", "stranger.crt"),
+            Some("certificate"),
+        ),
+        (
+            "127.0.0.1",
+            trusting("verify_identity", "ca.crt"),
+            Some("certificate"),
+        ),
     ] {
         let connector = connector(host, &mode);
         match refusal {
             None => assert_reads_table_and_binlog(&db, connector),
-            Some(word) => connector.run_with_config(&["discover"]).assert_error("config_error", &[word]),
+            Some(word) => connector
+                .run_with_config(&["discover"])
+                .assert_error("config_error", &[word]),
         }
     }
 
     db.execute(&format!("ALTER USER {user} REQUIRE X509"));
     let mut mode = trusting("verify_identity", "ca.crt");
-    assert!(connector("localhost", &mode).check().unwrap_err().contains("client certificate"));
+    assert!(
+        connector("localhost", &mode)
+            .check()
+            .unwrap_err()
+            .contains("client certificate")
+    );
     mode["client_certificate"] = file(maker, "client.crt").into();
     mode["client_key"] = file(maker, "client.key").into();
     assert_reads_table_and_binlog(&db, connector("localhost", &mode));
@@ -77,28 +114,51 @@ fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
 
 fn a_version_1_certificate_encrypts_where_its_signer_is_not_checked(flavour: Flavour) {
     let files = [("ssl_cert", "v1.crt"), ("ssl_key", "v1.key")];
-    let builder = files.iter().fold(Server::binlog_builder(flavour), |builder, (setting, name)| {
-        builder.setting(setting, name).file(name, pem(name))
-    });
+    let builder = files
+        .iter()
+        .fold(Server::binlog_builder(flavour), |builder, (setting, name)| {
+            builder.setting(setting, name).file(name, pem(name))
+        });
     let db = builder.start().database();
     let user = db.user();
-    db.execute(&format!("{ONE_ROW}; GRANT SELECT ON t TO {user}; ALTER USER {user} REQUIRE SSL"));
-    db.execute(&format!("GRANT PROCESS, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"));
-    let connector = |mode: Value| db.connector().with("username", user.as_str()).with("ssl_mode", mode);
+    db.execute(&format!(
+        "{ONE_ROW}; GRANT SELECT ON t TO {user}; ALTER USER {user} REQUIRE SSL"
+    ));
+    db.execute(&format!(
+        "GRANT PROCESS, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
+    ));
+    let connector = |mode: Value| {
+        db.connector()
+            .with("username", user.as_str())
+            .with("ssl_mode", mode)
+    };
     assert_reads_table_and_binlog(&db, connector(json!({"mode": "preferred"})));
     assert_reads_table_and_binlog(&db, connector(json!({"mode": "required"})));
 
     let wrong_password = connector(json!({"mode": "required"})).with("password", "wrong");
-    wrong_password.run_with_config(&["discover"]).assert_error("config_error", &["Access denied"]);
+    wrong_password
+        .run_with_config(&["discover"])
+        .assert_error("config_error", &["Access denied"]);
     let checking = connector(json!({"mode": "verify_ca", "ca_certificate": pem("ca.crt")}));
-    checking.run_with_config(&["discover"]).assert_error("config_error", &["version 1", "Reissue"]);
+    checking
+        .run_with_config(&["discover"])
+        .assert_error("config_error", &["version 1", "Reissue"]);
 }
 
 #[test]
 fn tls_is_required_unless_the_config_says_otherwise() {
-    let db = Server::builder(Flavour::MariaDb).setting("ssl", "0").start().database();
+    let db = Server::builder(Flavour::MariaDb)
+        .setting("ssl", "0")
+        .start()
+        .database();
     assert_eq!(db.connector().check(), Ok(()));
-    assert!(db.connector().with("ssl_mode", Value::Null).check().unwrap_err().contains("ssl_mode"));
+    assert!(
+        db.connector()
+            .with("ssl_mode", Value::Null)
+            .check()
+            .unwrap_err()
+            .contains("ssl_mode")
+    );
 }
 
 #[test]
@@ -108,7 +168,9 @@ fn a_table_and_the_binlog_are_read_through_an_ssh_tunnel() {
         report_not_run("Docker");
         return;
     }
-    let server = Server::binlog_builder(Flavour::preferred()).port(SSH_PORT).start();
+    let server = Server::binlog_builder(Flavour::preferred())
+        .port(SSH_PORT)
+        .start();
     let (db, sandbox) = (server.database(), server.sandbox());
     db.execute(ONE_ROW);
     let (address, port) = (sandbox.listen_address(), sandbox.port(SSH_PORT));
@@ -121,7 +183,10 @@ fn a_table_and_the_binlog_are_read_through_an_ssh_tunnel() {
     ));
     let tunnel = json!({"tunnel_method": "SSH_KEY_AUTH", "tunnel_host": "127.0.0.1", "tunnel_port": port.host,
         "tunnel_user": "server", "ssh_key": file(&server, "user"), "tunnel_host_key": file(&server, "host.pub")});
-    let connector = db.connector().with("port", server.port().inside).with("tunnel_method", tunnel);
+    let connector = db
+        .connector()
+        .with("port", server.port().inside)
+        .with("tunnel_method", tunnel);
     assert_reads_table_and_binlog(&db, connector);
 }
 

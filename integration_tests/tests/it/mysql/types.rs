@@ -27,7 +27,11 @@ const INSTANT: &str = "timestamp_with_timezone";
 /// Stores each case in a column of its own, above a row of NULLs.
 #[track_caller]
 fn assert_cases(flavour: Flavour, cases: &[Case]) {
-    let columns: Vec<_> = cases.iter().enumerate().map(|(n, case)| format!("c{n} {} NULL", case.0)).collect();
+    let columns: Vec<_> = cases
+        .iter()
+        .enumerate()
+        .map(|(n, case)| format!("c{n} {} NULL", case.0))
+        .collect();
     let values: Vec<_> = cases.iter().map(|case| case.2).collect();
     let setup = format!(
         "SET NAMES utf8mb4, sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+02:00';
@@ -42,8 +46,11 @@ fn assert_cases(flavour: Flavour, cases: &[Case]) {
     let mut wrong = Vec::new();
     for (n, (declared, kind, _, expected)) in cases.iter().enumerate() {
         let name = format!("c{n}");
-        let found =
-            (&catalog.properties(&stream_t(&db))[&name], records[0].raw(&name), records[1].raw(&name));
+        let found = (
+            &catalog.properties(&stream_t(&db))[&name],
+            records[0].raw(&name),
+            records[1].raw(&name),
+        );
         let is_reported = records[0].nulled().contains(&name.as_str());
         if found != (&schema(kind), *expected, "null") || is_reported != (*expected == "null") {
             wrong.push(format!("{declared}: {found:?}, not {kind} {expected}"));
@@ -61,13 +68,28 @@ pub(crate) const NUMBERS: &[Case] = &[
     ("smallint unsigned", "integer", "65535", "65535"),
     ("mediumint unsigned", "integer", "16777215", "16777215"),
     ("int unsigned", "integer", "4294967295", "4294967295"),
-    ("bigint", "integer", "-9223372036854775808", "-9223372036854775808"),
-    ("bigint unsigned", "integer", "18446744073709551615", "18446744073709551615"),
+    (
+        "bigint",
+        "integer",
+        "-9223372036854775808",
+        "-9223372036854775808",
+    ),
+    (
+        "bigint unsigned",
+        "integer",
+        "18446744073709551615",
+        "18446744073709551615",
+    ),
     ("int(6) zerofill", "integer", "42", "42"),
     ("int(6) zerofill", "integer", "0", "0"),
     ("year", "integer", "2155", "2155"),
     ("year", "integer", "0", "0"),
-    ("decimal(30,0)", "integer", "123456789012345678901234567890", "123456789012345678901234567890"),
+    (
+        "decimal(30,0)",
+        "integer",
+        "123456789012345678901234567890",
+        "123456789012345678901234567890",
+    ),
     ("decimal(65,30)", "number", WIDEST, WIDEST),
     ("decimal(8,2) zerofill", "number", "0.5", "0.50"),
     ("float", "number", "0.1", "0.1"),
@@ -76,7 +98,12 @@ pub(crate) const NUMBERS: &[Case] = &[
     ("float(7,2)", "number", "12.34", "12.34"),
     ("float zerofill", "number", "1.5", "1.5"),
     ("double", "number", "0.30000000000000004", "0.30000000000000004"),
-    ("double", "number", "-1.7976931348623157e308", "-1.7976931348623157e+308"),
+    (
+        "double",
+        "number",
+        "-1.7976931348623157e308",
+        "-1.7976931348623157e+308",
+    ),
     ("double", "number", "1", "1.0"),
     ("double", "number", "1e20", "1e+20"),
     ("double zerofill", "number", "0.25", "0.25"),
@@ -94,11 +121,31 @@ pub(crate) const TIMES: &[Case] = &[
     ("date", "date", "'0000-00-00'", "null"),
     ("date", "date", "'2024-00-15'", "null"),
     ("date", "date", "'2023-02-31'", "null"),
-    ("datetime", LOCAL, "'2024-03-05 10:20:30'", r#""2024-03-05T10:20:30.000000""#),
-    ("datetime(6)", LOCAL, "'9999-12-31 23:59:59.999999'", r#""9999-12-31T23:59:59.999999""#),
+    (
+        "datetime",
+        LOCAL,
+        "'2024-03-05 10:20:30'",
+        r#""2024-03-05T10:20:30.000000""#,
+    ),
+    (
+        "datetime(6)",
+        LOCAL,
+        "'9999-12-31 23:59:59.999999'",
+        r#""9999-12-31T23:59:59.999999""#,
+    ),
     ("datetime(3)", LOCAL, "'0000-00-00 00:00:00'", "null"),
-    ("timestamp(2)", INSTANT, "'2024-03-05 01:20:30.05'", r#""2024-03-04T23:20:30.050000Z""#),
-    ("timestamp", INSTANT, "'1970-01-01 02:00:01'", r#""1970-01-01T00:00:01.000000Z""#),
+    (
+        "timestamp(2)",
+        INSTANT,
+        "'2024-03-05 01:20:30.05'",
+        r#""2024-03-04T23:20:30.050000Z""#,
+    ),
+    (
+        "timestamp",
+        INSTANT,
+        "'1970-01-01 02:00:01'",
+        r#""1970-01-01T00:00:01.000000Z""#,
+    ),
     ("timestamp", INSTANT, "0", "null"),
     ("time", "string", "'01:02:03'", r#""01:02:03.000000""#),
     ("time(1)", "string", "'-00:00:00.5'", r#""-00:00:00.500000""#),
@@ -125,8 +172,18 @@ pub(crate) const TEXTS: &[Case] = &[
     ("varbinary(3)", "binary", "''", r#""""#),
     ("blob", "binary", "X'00fffe'", r#""AP/+""#),
     ("bit(10)", "binary", "b'1000000001'", r#""AgE=""#),
-    ("point", "binary", "POINT(1, 2)", r#""AAAAAAEBAAAAAAAAAAAA8D8AAAAAAAAAQA==""#),
-    ("geometry", "binary", "POINT(1, 2)", r#""AAAAAAEBAAAAAAAAAAAA8D8AAAAAAAAAQA==""#),
+    (
+        "point",
+        "binary",
+        "POINT(1, 2)",
+        r#""AAAAAAEBAAAAAAAAAAAA8D8AAAAAAAAAQA==""#,
+    ),
+    (
+        "geometry",
+        "binary",
+        "POINT(1, 2)",
+        r#""AAAAAAEBAAAAAAAAAAAA8D8AAAAAAAAAQA==""#,
+    ),
 ];
 
 /// M4, M5
@@ -147,7 +204,12 @@ fn json_is_its_text(flavour: Flavour) {
 }
 
 pub(crate) const MARIADB_ONLY: &[Case] = &[
-    ("uuid", "string", "'123e4567-e89b-12d3-a456-426614174000'", r#""123e4567-e89b-12d3-a456-426614174000""#),
+    (
+        "uuid",
+        "string",
+        "'123e4567-e89b-12d3-a456-426614174000'",
+        r#""123e4567-e89b-12d3-a456-426614174000""#,
+    ),
     ("inet6", "string", "'2001:db8::1'", r#""2001:db8::1""#),
     ("inet4", "string", "'192.0.2.1'", r#""192.0.2.1""#),
     ("text COMPRESSED", "string", "'packed'", r#""packed""#),
@@ -165,15 +227,23 @@ fn the_schema_of_a_required_date_allows_null(flavour: Flavour) {
     let db = Database::new(flavour, "CREATE TABLE t (id int NOT NULL, day date NOT NULL)");
     let catalog = db.connector().discover();
     let fields = catalog.properties(&stream_t(&db));
-    assert_eq!((&fields["id"]["type"], &fields["day"]), (&json!("number"), &schema("date")));
+    assert_eq!(
+        (&fields["id"]["type"], &fields["day"]),
+        (&json!("number"), &schema("date"))
+    );
 }
 
 /// M2
 fn tinyint_1_is_a_boolean_on_request(flavour: Flavour) {
-    let db =
-        Database::new(flavour, "CREATE TABLE t (flag boolean); INSERT INTO t VALUES (0), (1), (5), (-3)");
+    let db = Database::new(
+        flavour,
+        "CREATE TABLE t (flag boolean); INSERT INTO t VALUES (0), (1), (5), (-3)",
+    );
     let connector = db.connector().with("treat_tinyint1_as_integer", false);
-    assert_eq!(connector.discover().properties(&stream_t(&db))["flag"], schema("boolean"));
+    assert_eq!(
+        connector.discover().properties(&stream_t(&db))["flag"],
+        schema("boolean")
+    );
     let rows = connector.read_all(&stream_t(&db)).rows(&stream_t(&db));
     assert_eq!(rows, [false, true, true, true].map(|flag| json!({"flag": flag})));
 }
@@ -184,7 +254,10 @@ fn invisible_generated_and_oddly_named_columns_are_read(flavour: Flavour) {
                  INSERT INTO t (`a``b c`, `select`) VALUES (1, 2)";
     let db = Database::new(flavour, setup);
     let rows = db.connector().read_all(&stream_t(&db)).rows(&stream_t(&db));
-    assert_eq!(rows, [json!({"a`b c": 1, "hidden": 7, "select": 2, "twice": 4, "thrice": 6})]);
+    assert_eq!(
+        rows,
+        [json!({"a`b c": 1, "hidden": 7, "select": 2, "twice": 4, "thrice": 6})]
+    );
 }
 
 on_both!(
@@ -209,7 +282,12 @@ fn surrogates_are_joined_and_what_becomes_null_keeps_its_text(flavour: Flavour) 
     assert_eq!(record.get("pair"), "a😀");
     assert_eq!(
         ["half", "day", "at", "odd"].map(|field| record.kept_text(field).unwrap()),
-        [r"a\uD83D", "0000-00-00", "0000-00-00 00:00:00", "2024-02-30 10:20:30.500000"]
+        [
+            r"a\uD83D",
+            "0000-00-00",
+            "0000-00-00 00:00:00",
+            "2024-02-30 10:20:30.500000"
+        ]
     );
 }
 

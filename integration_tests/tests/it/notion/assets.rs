@@ -15,8 +15,17 @@ impl Syncs {
     fn assert_reports(&mut self, change: &str, expected: &[Id]) -> Vec<Value> {
         let mut rows = self.rows();
         rows.sort_by_key(|row| row["urn"].to_string());
-        let found: Vec<_> = rows.iter().map(|row| json!([row["urn"], row["_change_type"]])).collect();
-        assert_eq!(found, expected.iter().map(|id| json!([urn(*id), change])).collect::<Vec<_>>());
+        let found: Vec<_> = rows
+            .iter()
+            .map(|row| json!([row["urn"], row["_change_type"]]))
+            .collect();
+        assert_eq!(
+            found,
+            expected
+                .iter()
+                .map(|id| json!([urn(*id), change]))
+                .collect::<Vec<_>>()
+        );
         rows
     }
 }
@@ -47,7 +56,12 @@ fn pages_and_databases_have_meteors_fields_and_edges() {
             workspace.edit(source, |source| source.columns.push(column));
             source
         });
-        [top, child, database, workspace.add(Kind::Page, Some(sources[1]), "Tidy up")]
+        [
+            top,
+            child,
+            database,
+            workspace.add(Kind::Page, Some(sources[1]), "Tidy up"),
+        ]
     });
     let rows = syncs.assert_reports("created", &ids);
     let names: Vec<_> = rows.iter().map(|row| &row["name"]).collect();
@@ -58,7 +72,10 @@ fn pages_and_databases_have_meteors_fields_and_edges() {
             [&row["type"], &row["source"], &row["update_time"]],
             ["document", "notion", "2025-01-01T00:00:00.000000Z"]
         );
-        assert_eq!(properties[if id == ids[2] { "database_id" } else { "page_id" }], id.to_string());
+        assert_eq!(
+            properties[if id == ids[2] { "database_id" } else { "page_id" }],
+            id.to_string()
+        );
         assert_eq!(
             ["created_at", "updated_at", "created_by"].map(|key| &properties[key]),
             [time, time, AUTHOR]
@@ -71,9 +88,15 @@ fn pages_and_databases_have_meteors_fields_and_edges() {
 
     let edge = |kind: &str, target: String| json!({"type": kind, "target_urn": target});
     let owner = edge("owned_by", format!("urn:notion:{WORKSPACE}:user:{AUTHOR}"));
-    let (inside, table) = (edge("child_of", urn(ids[0])), "urn:postgres:prod:table:shop.orders".to_owned());
+    let (inside, table) = (
+        edge("child_of", urn(ids[0])),
+        "urn:postgres:prod:table:shop.orders".to_owned(),
+    );
     assert_eq!(rows[0]["edges"], json!([owner]));
-    assert_eq!(rows[1]["edges"], json!([inside, owner, edge("documented_by", table)]));
+    assert_eq!(
+        rows[1]["edges"],
+        json!([inside, owner, edge("documented_by", table)])
+    );
     assert_eq!(rows[2]["edges"], json!([inside, owner]));
     assert_eq!(rows[3]["edges"], json!([edge("belongs_to", urn(ids[2])), owner]));
 }
@@ -85,10 +108,16 @@ fn a_rename_or_a_move_is_an_update_even_if_the_time_stays() {
         syncs.change(|workspace| workspace.alter(id, |item| item.text = "Renamed".into()));
         assert_eq!(syncs.assert_reports("updated", &[id])[0]["name"], "Renamed");
         syncs.change(|workspace| workspace.alter(id, |item| item.parent = Some(pages[1])));
-        assert_eq!(syncs.assert_reports("updated", &[id])[0]["edges"][0]["target_urn"], urn(pages[1]));
+        assert_eq!(
+            syncs.assert_reports("updated", &[id])[0]["edges"][0]["target_urn"],
+            urn(pages[1])
+        );
     }
     syncs.assert_reports("updated", &[]);
-    assert_eq!([Route::Page, Route::Children, Route::DataSource].map(|route| syncs.count(route)), [0; 3]);
+    assert_eq!(
+        [Route::Page, Route::Children, Route::DataSource].map(|route| syncs.count(route)),
+        [0; 3]
+    );
 }
 
 #[test]
@@ -120,7 +149,10 @@ fn what_search_lacks_is_looked_up_before_it_is_deleted() {
     let (mut syncs, pages, [database, source]) = settled();
     syncs.change(|workspace| [pages[0], source].map(|id| workspace.drop_from_index(id)));
     syncs.assert_reports("deleted", &[]);
-    assert_eq!([Route::Page, Route::Database].map(|route| syncs.count(route)), [1, 1]);
+    assert_eq!(
+        [Route::Page, Route::Database].map(|route| syncs.count(route)),
+        [1, 1]
+    );
 
     syncs.change(|workspace| {
         workspace.edit(pages[1], |page| page.in_trash = true);
@@ -128,7 +160,10 @@ fn what_search_lacks_is_looked_up_before_it_is_deleted() {
         workspace.edit(database, |database| database.in_trash = true);
     });
     let deleted = syncs.assert_reports("deleted", &[database, pages[1], pages[2]]);
-    assert!(deleted[1]["name"] == "Page 1" && deleted[1]["_ab_cdc_deleted_at"].is_string(), "{deleted:?}");
+    assert!(
+        deleted[1]["name"] == "Page 1" && deleted[1]["_ab_cdc_deleted_at"].is_string(),
+        "{deleted:?}"
+    );
     syncs.change(|workspace| workspace.edit(pages[1], |page| page.in_trash = false));
     syncs.assert_reports("created", &pages[1..2]);
 }
@@ -139,7 +174,9 @@ fn a_page_that_is_edited_during_paging_is_updated_and_not_deleted() {
     let page = pages[0];
     syncs.change(|workspace| {
         workspace.longest_page = 1;
-        workspace.traffic.before(Route::Search, 2, move |now| now.retype(page, "Edited"));
+        workspace
+            .traffic
+            .before(Route::Search, 2, move |now| now.retype(page, "Edited"));
     });
     syncs.assert_reports("deleted", &[]);
     syncs.assert_reports("updated", &[page]);
@@ -169,14 +206,23 @@ fn nothing_is_deleted_after_a_failed_look_up_or_a_listing_that_was_cut_short() {
     };
     let lose = |workspace: &mut Workspace| {
         workspace.alter(pages[0], |page| page.is_shared = false);
-        workspace.traffic.fail(Route::Page, 1, Fault::Error(404, "not_notions_own"));
+        workspace
+            .traffic
+            .fail(Route::Page, 1, Fault::Error(404, "not_notions_own"));
     };
     assert_fails(&lose, "config_error", "404");
     let no_cursor = json!({"object": "list", "results": [], "has_more": true, "next_cursor": null});
-    let strand =
-        |workspace: &mut Workspace| workspace.traffic.fail(Route::Search, 1, Fault::Body(no_cursor.clone()));
+    let strand = |workspace: &mut Workspace| {
+        workspace
+            .traffic
+            .fail(Route::Search, 1, Fault::Body(no_cursor.clone()))
+    };
     assert_fails(&strand, "transient_error", "no cursor");
-    assert_fails(&|workspace| workspace.result_limit = 1, "config_error", "cut a listing short");
+    assert_fails(
+        &|workspace| workspace.result_limit = 1,
+        "config_error",
+        "cut a listing short",
+    );
 }
 
 #[test]

@@ -32,7 +32,8 @@ impl Contents {
 
     fn fill(&mut self, workspace: &mut Workspace, page: Id) {
         self.blocks.push(workspace.write(page, "Text"));
-        self.comments.push(workspace.add(Kind::Comment, Some(page), "Thanks"));
+        self.comments
+            .push(workspace.add(Kind::Comment, Some(page), "Thanks"));
     }
 
     fn add_data_source(&mut self, workspace: &mut Workspace, parent: Option<Id>) -> Id {
@@ -83,7 +84,9 @@ fn nested(workspace: &mut Workspace) -> (Contents, Vec<Id>) {
     let hidden = contents.add_page(workspace, Some(toggle));
     for parent in [Some(hidden), None] {
         let source = contents.add_data_source(workspace, parent);
-        let rows: Vec<_> = (0..2 * CAP + 5).map(|_| contents.add_page(workspace, Some(source))).collect();
+        let rows: Vec<_> = (0..2 * CAP + 5)
+            .map(|_| contents.add_page(workspace, Some(source)))
+            .collect();
         workspace.alter(rows[3], |row| row.is_archived = true);
         workspace.alter(rows[4], |row| row.is_partial = true);
         contents.add_page(workspace, Some(rows[CAP + 5]));
@@ -96,7 +99,14 @@ fn nested(workspace: &mut Workspace) -> (Contents, Vec<Id>) {
 /// The ids of the records or assets, sorted, with repeats kept.
 fn sent(output: &Output) -> Vec<String> {
     let id = |row: serde_json::Value| {
-        row.get("urn").unwrap_or(&row["id"]).as_str().unwrap().rsplit(':').next().unwrap().to_owned()
+        row.get("urn")
+            .unwrap_or(&row["id"])
+            .as_str()
+            .unwrap()
+            .rsplit(':')
+            .next()
+            .unwrap()
+            .to_owned()
     };
     let mut ids: Vec<_> = output.records().map(|record| id(record.json())).collect();
     ids.sort();
@@ -106,14 +116,21 @@ fn sent(output: &Output) -> Vec<String> {
 #[track_caller]
 fn assert_copies(syncs: &mut Syncs, contents: &Contents) {
     let stream = syncs.stream.name();
-    assert_eq!(sent(&syncs.attempt().success()), contents.expected(&stream), "{stream}");
+    assert_eq!(
+        sent(&syncs.attempt().success()),
+        contents.expected(&stream),
+        "{stream}"
+    );
     assert_eq!(sent(&syncs.attempt().success()), [""; 0], "{stream}");
 }
 
 /// Edits every page, and requires the next run to send the changes.
 #[track_caller]
 fn assert_follows(syncs: &mut Syncs, contents: &Contents) {
-    let mut changes = Contents { pages: contents.pages.clone(), ..Contents::default() };
+    let mut changes = Contents {
+        pages: contents.pages.clone(),
+        ..Contents::default()
+    };
     // All of a changed page's blocks are sent.
     changes.blocks.clone_from(&contents.blocks);
     syncs.change(|workspace| {
@@ -149,7 +166,9 @@ fn data_sources_are_listed_from_both_ends_too() {
     });
     syncs.assert_sends(&sources);
     syncs.change(|workspace| (0..2 * CAP).for_each(|_| _ = add(workspace)));
-    syncs.attempt().assert_error("config_error", &["cut a listing short", "fewer databases"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["cut a listing short", "fewer databases"]);
 }
 
 #[test]
@@ -169,8 +188,14 @@ fn pages_between_the_two_ends_are_found_from_the_roots() {
     for stream in STREAMS {
         let (mut syncs, (contents, roots)) = Syncs::of(stream, nested);
         syncs.change(|workspace| workspace.sets_archive_apart = stream != "comments");
-        let link = format!("https://www.notion.so/acme/Café-{}?pvs=4", roots[0].to_string().replace('-', ""));
-        syncs.set("root_pages", json!([link, roots[1].to_string(), roots[2].to_string()]));
+        let link = format!(
+            "https://www.notion.so/acme/Café-{}?pvs=4",
+            roots[0].to_string().replace('-', "")
+        );
+        syncs.set(
+            "root_pages",
+            json!([link, roots[1].to_string(), roots[2].to_string()]),
+        );
         assert_copies(&mut syncs, &contents);
         assert_follows(&mut syncs, &contents);
     }
@@ -225,7 +250,11 @@ fn a_missing_root_is_found_from_whatever_the_search_gives_below_it() {
             workspace.alter(private, |page| page.is_shared = false);
             let team = workspace.add(Kind::Page, Some(private), "Team");
             let plans = workspace.add(Kind::Page, Some(team), "Plans");
-            (team, plans, workspace.add(Kind::Block("toggle"), Some(plans), "More"))
+            (
+                team,
+                plans,
+                workspace.add(Kind::Block("toggle"), Some(plans), "More"),
+            )
         };
         let add_recent = |workspace: &mut Workspace, (_, _, toggle): &(Id, Id, Id)| {
             let recent = workspace.add(kind, Some(*toggle), "Recent");
@@ -236,7 +265,9 @@ fn a_missing_root_is_found_from_whatever_the_search_gives_below_it() {
         let (mut syncs, (home, (team, plans, _))) =
             Syncs::of("pages", |workspace| around(workspace, add_team, add_recent));
         syncs.set("root_pages", spelled(&[home]));
-        syncs.attempt().assert_error("config_error", &["`root_pages`", &team.to_string()]);
+        syncs
+            .attempt()
+            .assert_error("config_error", &["`root_pages`", &team.to_string()]);
         syncs.set("root_pages", spelled(&[home, team]));
         let sent = sent(&syncs.attempt().success());
         assert!(sent.contains(&team.to_string()) && sent.contains(&plans.to_string()));
@@ -253,7 +284,9 @@ fn naming_only_the_roots_in_the_error_is_not_enough_if_the_search_gave_more() {
     syncs.attempt().assert_error("config_error", &["`root_pages`"]);
     assert!(syncs.state.is_some());
     syncs.set("root_pages", spelled(&pages[2090..]));
-    syncs.attempt().assert_error("config_error", &["`root_pages`", &pages[2089].to_string()]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["`root_pages`", &pages[2089].to_string()]);
 }
 
 #[test]
@@ -267,7 +300,10 @@ fn a_page_that_the_walk_does_not_reach_is_deleted_only_once_notion_says_so() {
     assert_eq!(sent(&syncs.attempt().success()), [""; 0]);
     syncs.change(|workspace| workspace.alter(island, |page| page.in_trash = true));
     let rows = syncs.rows();
-    assert!(matches!(&rows[..], [row] if row["_change_type"] == "deleted"), "{rows:?}");
+    assert!(
+        matches!(&rows[..], [row] if row["_change_type"] == "deleted"),
+        "{rows:?}"
+    );
 }
 
 #[test]
@@ -295,7 +331,9 @@ fn a_walk_passes_an_unsupported_block_but_not_a_column_that_is_withheld() {
     let (mut syncs, (home, (withheld, page))) =
         Syncs::of("pages", |workspace| around(workspace, add_column, |_, _| ()));
     syncs.set("root_pages", spelled(&[home]));
-    syncs.attempt().assert_error("config_error", &["Cannot look for pages inside block"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["Cannot look for pages inside block"]);
     syncs.change(|workspace| workspace.alter(withheld, |block| block.in_trash = true));
     assert!(sent(&syncs.attempt().success()).contains(&page.to_string()));
 }
@@ -315,7 +353,10 @@ fn a_walk_that_cannot_be_completed_deletes_nothing() {
         failed.assert_error("config_error", words);
         assert_eq!(failed.records().count(), 0);
     };
-    assert_fails(&mut syncs, &["Cannot look for pages inside", &roots[0].to_string()]);
+    assert_fails(
+        &mut syncs,
+        &["Cannot look for pages inside", &roots[0].to_string()],
+    );
 
     syncs.change(|workspace| {
         workspace.alter(withheld, |block| block.in_trash = true);
@@ -326,7 +367,9 @@ fn a_walk_that_cannot_be_completed_deletes_nothing() {
     let rows = syncs.change(|workspace| {
         workspace.alter(roots[2], |database| database.is_shared = true);
         let source = workspace.add(Kind::DataSource, Some(roots[2]), "Import");
-        (0..=CAP).map(|_| workspace.add(Kind::Page, Some(source), "Row")).collect::<Vec<_>>()
+        (0..=CAP)
+            .map(|_| workspace.add(Kind::Page, Some(source), "Row"))
+            .collect::<Vec<_>>()
     });
     assert_fails(&mut syncs, &["created in one minute"]);
 
@@ -353,7 +396,11 @@ fn a_walk_resumes_where_it_failed() {
     failed.assert_error("transient_error", &["429"]);
     syncs.change(|workspace| workspace.traffic = Traffic::default());
     assert_covered(&[failed, syncs.attempt().success()], &pages);
-    assert!(syncs.count(Route::Page) < 1000, "{} pages were fetched", syncs.count(Route::Page));
+    assert!(
+        syncs.count(Route::Page) < 1000,
+        "{} pages were fetched",
+        syncs.count(Route::Page)
+    );
     syncs.assert_sends(&[]);
 }
 
@@ -367,13 +414,15 @@ fn an_edit_of_the_page_that_the_rising_cursor_names_hides_no_other() {
         let next = pages[page_size];
         let second_rising = CAP.div_ceil(page_size) + 2;
         syncs.change(|workspace| {
-            workspace.traffic.before(Route::Search, second_rising, move |workspace| {
-                workspace.retype(next, "Edited");
-                // As if the cap counted the results that were given, and not their places.
-                if has_room {
-                    workspace.result_limit = usize::MAX;
-                }
-            });
+            workspace
+                .traffic
+                .before(Route::Search, second_rising, move |workspace| {
+                    workspace.retype(next, "Edited");
+                    // As if the cap counted the results that were given, and not their places.
+                    if has_room {
+                        workspace.result_limit = usize::MAX;
+                    }
+                });
         });
         assert_covered(&[syncs.attempt().success(), syncs.attempt().success()], &pages);
     }
@@ -396,5 +445,11 @@ fn a_window_at_either_end_needs_no_walk() {
 fn a_root_that_holds_no_id_is_refused() {
     let (mut syncs, ()) = Syncs::of("pages", |_| ());
     syncs.set("root_pages", json!(["Handbook"]));
-    assert!(syncs.connector.check().unwrap_err().contains("`root_pages` has `Handbook`"));
+    assert!(
+        syncs
+            .connector
+            .check()
+            .unwrap_err()
+            .contains("`root_pages` has `Handbook`")
+    );
 }

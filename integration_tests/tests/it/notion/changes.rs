@@ -28,7 +28,10 @@ fn a_second_edit_of_a_block_in_one_minute_arrives_though_its_page_looks_the_same
         workspace.retype(block, "Second");
         workspace.pass_minutes(600);
     });
-    assert_eq!(syncs.rows()[0]["paragraph"]["rich_text"][0]["plain_text"], "Second");
+    assert_eq!(
+        syncs.rows()[0]["paragraph"]["rich_text"][0]["plain_text"],
+        "Second"
+    );
     syncs.assert_sends(&[]);
     assert_eq!(syncs.count(Route::Children), 0, "the minute is over");
 }
@@ -51,13 +54,18 @@ fn pages_that_are_edited_during_paging_arrive_by_the_next_read() {
         let (mut syncs, pages) = Syncs::of("pages", |workspace| workspace.add_pages(250, 10));
         let page = pages[edited];
         syncs.change(|workspace| {
-            workspace.traffic.before(Route::Search, 2, move |now| now.retype(page, "Edited"))
+            workspace
+                .traffic
+                .before(Route::Search, 2, move |now| now.retype(page, "Edited"))
         });
         let outputs = [syncs.attempt().success(), syncs.attempt().success()];
         assert_covered(&outputs, &pages);
         let rows = outputs.iter().flat_map(|output| output.rows("pages"));
         let latest = rows.rev().find(|row| row["id"] == page.to_string()).unwrap();
-        assert_eq!(latest["properties"][1]["value"]["title"][0]["plain_text"], "Edited", "page {edited}");
+        assert_eq!(
+            latest["properties"][1]["value"]["title"][0]["plain_text"], "Edited",
+            "page {edited}"
+        );
         syncs.assert_sends(&[]);
     }
 }

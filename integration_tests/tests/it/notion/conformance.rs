@@ -17,7 +17,9 @@ fn fixture() -> Fixture {
     notion.workspace().add_one_of_each();
     Fixture {
         connector: notion.connector(),
-        refused: notion.connector().with("credentials", json!({"auth_type": "token", "token": "mistaken"})),
+        refused: notion
+            .connector()
+            .with("credentials", json!({"auth_type": "token", "token": "mistaken"})),
         stream: "pages",
         cursor: None,
         records: PAGES,

@@ -15,16 +15,25 @@ fn retry_after_is_honoured_and_reported() {
     assert_eq!(ids_in(&output), spelled(&pages));
     assert_eq!(syncs.change(|workspace| workspace.traffic.too_early), 0);
     let statuses = output.traces("stream_status");
-    let reasons: Vec<_> = statuses.iter().filter_map(|status| status.pointer("/reasons/0")).collect();
-    assert!(matches!(reasons[..], [reason] if reason["type"] == "RATE_LIMITED"), "{statuses:?}");
+    let reasons: Vec<_> = statuses
+        .iter()
+        .filter_map(|status| status.pointer("/reasons/0"))
+        .collect();
+    assert!(
+        matches!(reasons[..], [reason] if reason["type"] == "RATE_LIMITED"),
+        "{statuses:?}"
+    );
     assert!(reasons[0]["rate_limited"]["quota_reset"].is_i64());
 }
 
 #[test]
 fn a_wait_of_over_an_hour_is_left_to_the_next_run() {
-    let (mut syncs, ()) =
-        Syncs::of("pages", |workspace| workspace.traffic.fail(Route::Search, 1, Fault::RateLimit(7200)));
-    syncs.attempt().assert_error("transient_error", &["429", "Run again later"]);
+    let (mut syncs, ()) = Syncs::of("pages", |workspace| {
+        workspace.traffic.fail(Route::Search, 1, Fault::RateLimit(7200))
+    });
+    syncs
+        .attempt()
+        .assert_error("transient_error", &["429", "Run again later"]);
 }
 
 #[test]
@@ -32,9 +41,15 @@ fn faults_that_pass_are_retried() {
     let (mut syncs, pages) = Syncs::of("pages", |workspace| workspace.add_pages(2, 1));
     syncs.change(|workspace| {
         workspace.longest_page = 1;
-        workspace.traffic.fail(Route::Me, 1, Fault::Error(503, "service_unavailable"));
-        workspace.traffic.fail(Route::Search, 1, Fault::Error(409, "conflict_error"));
-        workspace.traffic.fail(Route::Search, 3, Fault::Error(529, "service_overload"));
+        workspace
+            .traffic
+            .fail(Route::Me, 1, Fault::Error(503, "service_unavailable"));
+        workspace
+            .traffic
+            .fail(Route::Search, 1, Fault::Error(409, "conflict_error"));
+        workspace
+            .traffic
+            .fail(Route::Search, 3, Fault::Error(529, "service_overload"));
     });
     syncs.assert_sends(&pages);
     assert_eq!(syncs.count(Route::Search), 4);
@@ -57,8 +72,9 @@ fn a_redirect_does_not_take_the_token_to_another_host() {
 fn a_cursor_that_is_an_address_is_not_followed() {
     let other = Notion::start();
     let reply = json!({"object": "list", "results": [], "has_more": true, "next_cursor": other.url()});
-    let (mut syncs, ()) =
-        Syncs::of("pages", |workspace| workspace.traffic.fail(Route::Search, 1, Fault::Body(reply)));
+    let (mut syncs, ()) = Syncs::of("pages", |workspace| {
+        workspace.traffic.fail(Route::Search, 1, Fault::Body(reply))
+    });
     syncs.attempt().assert_error("config_error", &["start_cursor"]);
     assert_eq!(other.workspace().traffic.total, 0);
 }
@@ -66,8 +82,10 @@ fn a_cursor_that_is_an_address_is_not_followed() {
 #[test]
 fn a_wrong_token_is_named_and_not_shown() {
     let notion = Notion::start();
-    let connector =
-        notion.connector().with("credentials", json!({"auth_type": "token", "token": "ntn_mistaken"}));
+    let connector = notion.connector().with(
+        "credentials",
+        json!({"auth_type": "token", "token": "ntn_mistaken"}),
+    );
     let message = connector.check().unwrap_err();
     assert!(
         message.contains("401") && message.contains("`credentials`") && !message.contains("mistaken"),
@@ -85,14 +103,18 @@ fn a_missing_capability_is_a_warning_in_check_and_an_error_of_its_stream() {
     assert_eq!(check.only("connectionStatus")["status"], "SUCCEEDED");
     check.assert_warning(&["comments", "403"]);
     check.assert_warning(&["users", "403"]);
-    syncs.attempt().assert_error("config_error", &["403", "deselect the stream"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["403", "deselect the stream"]);
 }
 
 #[test]
 fn a_reply_without_results_is_not_an_empty_listing() {
     let (mut syncs, page) = Syncs::of("pages", |workspace| workspace.add_page("There"));
     syncs.change(|workspace| workspace.traffic.fail(Route::Search, 1, Fault::Body(json!({}))));
-    syncs.attempt().assert_error("config_error", &["not as documented"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["not as documented"]);
     syncs.assert_sends(&[page]);
 }
 
@@ -102,12 +124,16 @@ fn the_state_of_another_workspace_is_refused() {
     syncs.assert_sends(&[page]);
     let bot = json!({"object": "user", "id": "x", "type": "bot", "bot": {"workspace_id": "another"}});
     syncs.change(|workspace| workspace.traffic.fail(Route::Me, 1, Fault::Body(bot)));
-    syncs.attempt().assert_error("config_error", &["allow_source_change"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["allow_source_change"]);
 }
 
 /// Kills a first read at its first checkpoint, and keeps that state.
 fn kill(syncs: &mut Syncs) -> integration_tests::Output {
-    let mut running = syncs.connector.spawn_read(std::slice::from_ref(&syncs.stream), None);
+    let mut running = syncs
+        .connector
+        .spawn_read(std::slice::from_ref(&syncs.stream), None);
     running.read_to_checkpoint(1);
     let killed = running.kill();
     syncs.state = Some(killed.state());

@@ -14,7 +14,10 @@ fn filled() -> Notion {
 #[test]
 fn messages_match_the_protocol_models() {
     let notion = filled();
-    notion.workspace().traffic.fail(Route::Comments, 1, Fault::RateLimit(0));
+    notion
+        .workspace()
+        .traffic
+        .fail(Route::Comments, 1, Fault::RateLimit(0));
     let catalog = notion.connector().discover();
     let mut streams = ["pages", "databases", "blocks", "comments", "_assets"]
         .map(|name| catalog.by_own_cursor(name))
@@ -36,12 +39,20 @@ fn pyairbyte_gets_only_the_changes_in_a_second_sync() {
     notion.workspace().retype(pages[7], "Edited");
     notion.workspace().add_page("New");
     let second = sync();
-    assert_eq!((second["received"].as_u64(), second["rows"].as_array().unwrap().len()), (Some(2), 21));
+    assert_eq!(
+        (
+            second["received"].as_u64(),
+            second["rows"].as_array().unwrap().len()
+        ),
+        (Some(2), 21)
+    );
 }
 
 #[test]
 fn the_image_passes_the_cdk_tests() {
-    let Some(image) = image::build("source-notion") else { return };
+    let Some(image) = image::build("source-notion") else {
+        return;
+    };
     let notion = filled();
     let mut invalid = notion.config();
     invalid["credentials"]["token"] = "ntn_mistaken".into();

@@ -9,7 +9,10 @@ fn read(stream: &str, replies: &[Value]) -> Output {
     let notion = Notion::start();
     let streams = [notion.connector().discover().by_own_cursor(stream)];
     for (index, reply) in replies.iter().enumerate() {
-        notion.workspace().traffic.fail(Route::Search, index + 1, Fault::Body(reply.clone()));
+        notion
+            .workspace()
+            .traffic
+            .fail(Route::Search, index + 1, Fault::Body(reply.clone()));
     }
     notion.connector().read(&streams, None)
 }

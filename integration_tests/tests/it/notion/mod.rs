@@ -32,7 +32,15 @@ impl Syncs {
         let connector = notion.connector();
         let stream = connector.discover().by_own_cursor(stream);
         notion.workspace().traffic.reset_counts();
-        (Self { notion, connector, stream, state: None }, made)
+        (
+            Self {
+                notion,
+                connector,
+                stream,
+                state: None,
+            },
+            made,
+        )
     }
 
     fn set(&mut self, key: &str, value: impl Into<Value>) {
@@ -47,7 +55,9 @@ impl Syncs {
     #[track_caller]
     fn attempt(&mut self) -> Output {
         self.notion.workspace().traffic.reset_counts();
-        let output = self.connector.read(std::slice::from_ref(&self.stream), self.state.as_ref());
+        let output = self
+            .connector
+            .read(std::slice::from_ref(&self.stream), self.state.as_ref());
         if !output.payloads("state").is_empty() {
             self.state = Some(output.state());
         }
@@ -73,7 +83,10 @@ impl Syncs {
 
 /// Sorted, with repeats kept.
 fn ids_in(output: &Output) -> Vec<String> {
-    let mut ids: Vec<_> = output.records().map(|record| record.raw("id").replace('"', "")).collect();
+    let mut ids: Vec<_> = output
+        .records()
+        .map(|record| record.raw("id").replace('"', ""))
+        .collect();
     ids.sort();
     ids
 }

@@ -7,14 +7,21 @@ use super::Syncs;
 
 /// A page with so many references, which are given too.
 fn project(workspace: &mut Workspace, count: usize) -> (Id, Vec<Id>) {
-    let references: Vec<_> = (0..count).map(|_| workspace.add(Kind::Comment, None, "")).collect();
+    let references: Vec<_> = (0..count)
+        .map(|_| workspace.add(Kind::Comment, None, ""))
+        .collect();
     let page = workspace.add_page("Project");
     workspace.edit(page, |page| page.references.clone_from(&references));
     (page, references)
 }
 
 fn property<'a>(row: &'a Value, name: &str) -> &'a Value {
-    &row["properties"].as_array().unwrap().iter().find(|property| property["name"] == name).unwrap()["value"]
+    &row["properties"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|property| property["name"] == name)
+        .unwrap()["value"]
 }
 
 #[test]
@@ -22,11 +29,18 @@ fn relations_people_rollups_and_formulas_cover_every_reference() {
     for count in [24, 25, 26, 230] {
         let (mut syncs, (_, references)) = Syncs::of("pages", |workspace| project(workspace, count));
         let row = &syncs.rows()[0];
-        let each =
-            |entry: fn(String) -> Value| references.iter().map(|id| entry(id.to_string())).collect::<Value>();
+        let each = |entry: fn(String) -> Value| {
+            references
+                .iter()
+                .map(|id| entry(id.to_string()))
+                .collect::<Value>()
+        };
         assert_eq!(property(row, "Tasks")["relation"], each(|id| json!({"id": id})));
         assert_eq!(property(row, "Tasks")["has_more"], false);
-        assert_eq!(property(row, "Team")["people"], each(|id| json!({"object": "user", "id": id})));
+        assert_eq!(
+            property(row, "Team")["people"],
+            each(|id| json!({"object": "user", "id": id}))
+        );
         assert_eq!(
             property(row, "Titles")["rollup"]["array"],
             each(|id| json!({"type": "title", "title": [{"type": "text", "plain_text": id}]}))
@@ -55,14 +69,18 @@ fn a_change_past_the_25th_reference_arrives_though_the_page_looks_the_same() {
 fn a_property_that_is_refused_fails_the_stream_unless_its_page_has_gone() {
     let (mut syncs, (page, _)) = Syncs::of("pages", |workspace| project(workspace, 30));
     syncs.change(|workspace| {
-        workspace.traffic.fail(Route::Property, 1, Fault::Error(404, "object_not_found"))
-    });
-    syncs.attempt().assert_error("config_error", &["`Tasks`", "Share the databases"]);
-
-    syncs.change(|workspace| {
         workspace
             .traffic
-            .before(Route::Property, 1, move |now| now.alter(page, |page| page.is_shared = false))
+            .fail(Route::Property, 1, Fault::Error(404, "object_not_found"))
+    });
+    syncs
+        .attempt()
+        .assert_error("config_error", &["`Tasks`", "Share the databases"]);
+
+    syncs.change(|workspace| {
+        workspace.traffic.before(Route::Property, 1, move |now| {
+            now.alter(page, |page| page.is_shared = false)
+        })
     });
     syncs.assert_sends(&[]);
 }

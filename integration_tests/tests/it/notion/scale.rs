@@ -13,7 +13,10 @@ fn read(notion: &Notion, connector: &Connector, stream: &Stream, state: Option<&
     let streams = [stream.clone(), connector.discover().full_refresh("users")];
     let (release, held) = mpsc::channel::<()>();
     notion.workspace().traffic.reset_counts();
-    notion.workspace().traffic.before(Route::Users, 1, move |_| _ = held.recv());
+    notion
+        .workspace()
+        .traffic
+        .before(Route::Users, 1, move |_| _ = held.recv());
     let mut running = connector.spawn_read(&streams, state);
     running.read_until(|message| {
         message
@@ -41,16 +44,29 @@ fn requests_for_ten_changes(name: &str, key: &str, known: usize) -> [usize; 2] {
     pages.extend(notion.workspace().add_pages(known, 2));
     notion.workspace().pass_minutes(5);
     let connector = notion.connector().with("start_date", start);
-    let stream = connector.discover().by_own_cursor(name).select(&[key, "last_edited_time", "_detected_at"]);
+    let stream = connector
+        .discover()
+        .by_own_cursor(name)
+        .select(&[key, "last_edited_time", "_detected_at"]);
     let first = read(&notion, &connector, &stream, None);
-    assert_eq!(first.records_of(name).count(), if name == "blocks" { 0 } else { known });
+    assert_eq!(
+        first.records_of(name).count(),
+        if name == "blocks" { 0 } else { known }
+    );
 
     for page in pages.iter().step_by(PAGES / 10) {
         notion.workspace().write(*page, "News");
     }
     let states = first.payloads("state");
-    let state = states.iter().rfind(|state| state["stream"]["stream_descriptor"]["name"] == name);
-    assert_eq!(read(&notion, &connector, &stream, Some(&json!([state]))).records_of(name).count(), 10);
+    let state = states
+        .iter()
+        .rfind(|state| state["stream"]["stream_descriptor"]["name"] == name);
+    assert_eq!(
+        read(&notion, &connector, &stream, Some(&json!([state])))
+            .records_of(name)
+            .count(),
+        10
+    );
     [Route::Search, Route::Children].map(|route| notion.workspace().traffic.count(route))
 }
 
@@ -72,5 +88,8 @@ fn their_blocks_take_one_search_and_ten_bodies() {
 /// Only a whole listing shows what is gone. One more search is for databases.
 #[test]
 fn their_assets_take_one_listing_and_ten_bodies() {
-    assert_eq!(requests_for_ten_changes("_assets", "urn", known_bodies()), [PAGES / 100 + 1, 10]);
+    assert_eq!(
+        requests_for_ten_changes("_assets", "urn", known_bodies()),
+        [PAGES / 100 + 1, 10]
+    );
 }

@@ -42,7 +42,10 @@ fn streams_have_airbytes_keys_cursors_and_fields() {
             (name != "users").then_some("last_edited_time")
         );
         for field in fields.split_whitespace().chain(["object", "id"]) {
-            assert!(catalog.properties(name).contains_key(field), "{name} lacks {field}");
+            assert!(
+                catalog.properties(name).contains_key(field),
+                "{name} lacks {field}"
+            );
         }
     }
 }
@@ -57,7 +60,9 @@ fn each_of_airbytes_configs_is_accepted() {
         json!({"access_token": TOKEN}),
     ] {
         assert_eq!(
-            Connector::new("source-notion", config).with("api_url", notion.url() + "/v1/").check(),
+            Connector::new("source-notion", config)
+                .with("api_url", notion.url() + "/v1/")
+                .check(),
             Ok(())
         );
     }
@@ -70,18 +75,25 @@ fn pages_and_databases_have_all_their_properties_as_a_list() {
     let notion = Notion::start();
     notion.workspace().add_one_of_each();
     let [pages, databases] = ["pages", "databases"].map(|name| notion.connector().read_all(name).rows(name));
-    let [row, page] = &pages[..] else { panic!("{pages:?}") };
+    let [row, page] = &pages[..] else {
+        panic!("{pages:?}")
+    };
     assert_eq!(
         row["properties"][0],
         json!({"name": "Done", "value": {"id": "d", "type": "checkbox", "checkbox": false}})
     );
-    assert_eq!(page["properties"][1]["value"]["title"][0]["plain_text"], "Handbook");
+    assert_eq!(
+        page["properties"][1]["value"]["title"][0]["plain_text"],
+        "Handbook"
+    );
     assert_eq!(
         (&page["archived"], &page["last_edited_time"]),
         (&json!(false), &json!("2025-01-01T00:00:00.000Z"))
     );
 
-    let [database] = &databases[..] else { panic!("{databases:?}") };
+    let [database] = &databases[..] else {
+        panic!("{databases:?}")
+    };
     assert_eq!(database["id"], row["parent"]["data_source_id"]);
     assert_eq!(database["database_parent"]["page_id"], page["id"]);
     assert_eq!(database["properties"][0]["name"], "Name");
@@ -156,10 +168,20 @@ fn comments_are_paged_and_have_their_pages_time() {
 fn users_are_paged_ignore_windows_and_have_a_bots_owner_under_info() {
     let notion = Notion::start();
     notion.workspace().people = 120;
-    let users = notion.connector().with("start_date", "2025-06-01").read_all("users").rows("users");
+    let users = notion
+        .connector()
+        .with("start_date", "2025-06-01")
+        .read_all("users")
+        .rows("users");
     assert_eq!(users.len(), 121);
-    assert_eq!(users[0]["bot"]["owner"], json!({"type": "workspace", "info": true}));
-    assert_eq!((&users[1]["id"], &users[120]["name"]), (&json!(AUTHOR), &Value::Null));
+    assert_eq!(
+        users[0]["bot"]["owner"],
+        json!({"type": "workspace", "info": true})
+    );
+    assert_eq!(
+        (&users[1]["id"], &users[120]["name"]),
+        (&json!(AUTHOR), &Value::Null)
+    );
 }
 
 #[test]
@@ -184,8 +206,13 @@ fn a_partial_result_is_looked_up() {
 
 #[test]
 fn an_empty_workspace_has_no_records_until_it_is_filled() {
-    for (stream, records) in [("pages", 2), ("databases", 1), ("blocks", 1), ("comments", 1), ("_assets", 3)]
-    {
+    for (stream, records) in [
+        ("pages", 2),
+        ("databases", 1),
+        ("blocks", 1),
+        ("comments", 1),
+        ("_assets", 3),
+    ] {
         let (mut syncs, ()) = Syncs::of(stream, |_| {});
         assert_eq!(syncs.rows().len(), 0, "{stream}");
         syncs.change(Workspace::add_one_of_each);

@@ -41,7 +41,10 @@ fn blocks_are_windowed_by_their_own_time_and_older_pages_are_not_opened() {
     syncs.set("start_date", "2025-01-03");
     syncs.set("end_date", "2025-01-04");
     syncs.assert_sends(&blocks[1..2]);
-    assert_eq!([Route::Search, Route::Children].map(|route| syncs.count(route)), [1, 1]);
+    assert_eq!(
+        [Route::Search, Route::Children].map(|route| syncs.count(route)),
+        [1, 1]
+    );
     syncs.set("end_date", "");
     assert_covered(&[syncs.attempt().success()], &blocks[1..]);
 }
@@ -62,17 +65,25 @@ fn comments_are_paged_to_the_end_and_filtered() {
     syncs.set("start_date", "2025-01-03");
     syncs.set("end_date", "2025-01-05");
     syncs.assert_sends(&comments[1..3]);
-    assert_eq!([Route::Search, Route::Comments].map(|route| syncs.count(route)), [3, 250]);
+    assert_eq!(
+        [Route::Search, Route::Comments].map(|route| syncs.count(route)),
+        [3, 250]
+    );
 }
 
 #[test]
 fn a_read_of_comments_that_fails_passes_over_no_older_comment() {
     let (mut syncs, comments) = Syncs::of("comments", daily_comments);
     syncs.change(|workspace| {
-        workspace.traffic.fail(Route::Search, 3, Fault::Error(403, "restricted_resource"))
+        workspace
+            .traffic
+            .fail(Route::Search, 3, Fault::Error(403, "restricted_resource"))
     });
     let failed = syncs.attempt();
-    assert!(!failed.status.success() && failed.records().count() == 4, "{failed}");
+    assert!(
+        !failed.status.success() && failed.records().count() == 4,
+        "{failed}"
+    );
     assert_covered(&[failed, syncs.attempt().success()], &comments);
 }
 
@@ -82,5 +93,8 @@ fn only_the_assets_in_a_window_are_fetched() {
     syncs.set("start_date", "2025-02-01");
     syncs.set("end_date", "2025-02-02");
     assert_eq!(syncs.rows().len(), 24);
-    assert_eq!([Route::Page, Route::Children].map(|route| syncs.count(route)), [24, 24]);
+    assert_eq!(
+        [Route::Page, Route::Children].map(|route| syncs.count(route)),
+        [24, 24]
+    );
 }

@@ -7,7 +7,10 @@ use super::syncs::{STAMPED, Syncs, stamped_at, three_days};
 
 fn inheriting(syncs: &Syncs, saved: Value) -> Syncs {
     let stream = json!({"stream_descriptor": {"name": "t", "namespace": "public"}, "stream_state": saved});
-    Syncs { state: Some(json!([{"type": "STREAM", "stream": stream}])), ..syncs.clone() }
+    Syncs {
+        state: Some(json!([{"type": "STREAM", "stream": stream}])),
+        ..syncs.clone()
+    }
 }
 
 fn version_2(column: &str, cursor: &str) -> Value {
@@ -25,12 +28,22 @@ fn a_cursor_goes_on_from_the_rows_at_its_value() {
     let (by_time, by_id) = (Syncs::by(&db, "at"), Syncs::by(&db, "id"));
     for (syncs, saved) in [
         (&by_time, version_2("at", "2024-03-02T00:00:00.000000Z")),
-        (&by_time, version_3("cursor_based", json!({"at": "2024-03-02T09:00:00.000000+09:00"}), None)),
+        (
+            &by_time,
+            version_3(
+                "cursor_based",
+                json!({"at": "2024-03-02T09:00:00.000000+09:00"}),
+                None,
+            ),
+        ),
         (&by_id, version_2("id", "2")),
         (&by_id, version_3("cursor_based", json!({"id": 2}), None)),
         (&by_id, version_3("ctid_based", json!({"id": 2}), None)),
     ] {
-        assert_eq!(inheriting(syncs, saved).expect_once(&[2, 3]).logs("WARN"), [""; 0]);
+        assert_eq!(
+            inheriting(syncs, saved).expect_once(&[2, 3]).logs("WARN"),
+            [""; 0]
+        );
     }
 }
 
@@ -55,8 +68,13 @@ fn an_unfinished_first_read_or_another_cursor_starts_again() {
 #[test]
 fn a_bookmark_in_the_future_has_everything_read_again() {
     let db = Database::new(&stamped_at(&["2024-03-01", "2024-03-02", "2099-01-01"]));
-    let mut syncs = inheriting(&Syncs::by(&db, "at"), version_2("at", "2099-01-01T00:00:00.000000Z"));
-    syncs.expect(&[1, 2, 3]).assert_warning(&["2099-01-01", "future", "starts again"]);
+    let mut syncs = inheriting(
+        &Syncs::by(&db, "at"),
+        version_2("at", "2099-01-01T00:00:00.000000Z"),
+    );
+    syncs
+        .expect(&[1, 2, 3])
+        .assert_warning(&["2099-01-01", "future", "starts again"]);
     db.execute("INSERT INTO t DEFAULT VALUES");
     syncs.expect_once(&[4]);
 }
@@ -83,5 +101,7 @@ fn xmin_goes_on_from_the_saved_transaction() {
         inheriting(&syncs, saved).expect_once(&[2, 3]);
     }
     let from_elsewhere = version_3("xmin_based", json!({}), Some(xid + 1_000_000_000));
-    inheriting(&syncs, from_elsewhere).expect_once(&[1, 2, 3]).assert_warning(&["starts again"]);
+    inheriting(&syncs, from_elsewhere)
+        .expect_once(&[1, 2, 3])
+        .assert_warning(&["starts again"]);
 }

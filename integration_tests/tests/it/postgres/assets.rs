@@ -20,7 +20,11 @@ struct Watch {
 
 impl Watch {
     fn new(db: Database) -> Self {
-        Self { connector: db.connector(), db, state: None }
+        Self {
+            connector: db.connector(),
+            db,
+            state: None,
+        }
     }
 
     /// Has already reported what `setup` makes.
@@ -36,7 +40,10 @@ impl Watch {
 
     #[track_caller]
     fn attempt(&self) -> Output {
-        self.connector.read(&[self.connector.discover().by_own_cursor("_assets")], self.state.as_ref())
+        self.connector.read(
+            &[self.connector.discover().by_own_cursor("_assets")],
+            self.state.as_ref(),
+        )
     }
 
     #[track_caller]
@@ -77,12 +84,18 @@ fn changes(output: &Output) -> String {
 
 #[track_caller]
 fn asset(output: &Output, name: &str) -> Value {
-    output.rows("_assets").into_iter().find(|asset| asset["name"] == name).expect(name)
+    output
+        .rows("_assets")
+        .into_iter()
+        .find(|asset| asset["name"] == name)
+        .expect(name)
 }
 
 fn urns(output: &Output) -> Vec<String> {
-    let mut urns: Vec<_> =
-        output.records().map(|record| record.get("urn").as_str().unwrap().into()).collect();
+    let mut urns: Vec<_> = output
+        .records()
+        .map(|record| record.get("urn").as_str().unwrap().into())
+        .collect();
     urns.sort();
     urns
 }
@@ -169,20 +182,35 @@ fn views_and_partitions_point_to_where_they_come_from() {
     ] {
         let found = asset(&output, name);
         assert_eq!(found["properties"]["kind"], kind);
-        let edges =
-            found["edges"].as_array().unwrap().iter().map(|edge| json!([edge["type"], edge["target_urn"]]));
-        let expected = targets.iter().map(|target| json!([edge, watch.urn(&format!("public.{target}"))]));
+        let edges = found["edges"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|edge| json!([edge["type"], edge["target_urn"]]));
+        let expected = targets
+            .iter()
+            .map(|target| json!([edge, watch.urn(&format!("public.{target}"))]));
         assert_eq!(edges.collect::<Value>(), expected.collect::<Value>(), "{name}");
     }
-    let property = |name, key: &str| asset(&output, name)["properties"][key].as_str().unwrap().to_owned();
+    let property = |name, key: &str| {
+        asset(&output, name)["properties"][key]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
     assert!(property("totals", "sql").contains("JOIN public.customers"));
     assert_eq!(property("events", "partition_key"), "RANGE (id)");
-    assert_eq!(property("early", "partition_bound"), "FOR VALUES FROM (0) TO (10)");
+    assert_eq!(
+        property("early", "partition_bound"),
+        "FOR VALUES FROM (0) TO (10)"
+    );
 }
 
 #[test]
 fn writes_and_maintenance_are_no_change() {
-    let mut watch = Watch::after(&format!("{SHOP} CREATE MATERIALIZED VIEW kept AS SELECT * FROM totals"));
+    let mut watch = Watch::after(&format!(
+        "{SHOP} CREATE MATERIALIZED VIEW kept AS SELECT * FROM totals"
+    ));
     for sql in [
         "INSERT INTO customers VALUES (1, 'a'); INSERT INTO orders (customer) VALUES (1), (1)",
         "UPDATE orders SET total = 1; DELETE FROM orders WHERE id = 1",
@@ -200,7 +228,10 @@ fn writes_and_maintenance_are_no_change() {
     ] {
         watch.expect(sql, "");
     }
-    watch.set("jdbc_url_params", "options=-c search_path=nowhere -c quote_all_identifiers=on");
+    watch.set(
+        "jdbc_url_params",
+        "options=-c search_path=nowhere -c quote_all_identifiers=on",
+    );
     watch.expect("TRUNCATE customers, orders", "");
 }
 
@@ -271,8 +302,14 @@ fn a_rename_updates_every_asset_that_shows_the_name() {
          CREATE TABLE t (id int DEFAULT lib.one(), note text, two pair CHECK ((two).a > 0));
          CREATE INDEX ON t (note COLLATE plain); CREATE INDEX ON t USING gin (to_tsvector('words', note))"
     ));
-    watch.expect("ALTER TABLE customers RENAME id TO number", "~customers ~orders ~totals");
-    watch.expect("ALTER TABLE customers RENAME TO clients", "+clients -customers ~orders ~totals");
+    watch.expect(
+        "ALTER TABLE customers RENAME id TO number",
+        "~customers ~orders ~totals",
+    );
+    watch.expect(
+        "ALTER TABLE customers RENAME TO clients",
+        "+clients -customers ~orders ~totals",
+    );
     watch.expect("ALTER TYPE mood RENAME TO temper", "~clients");
     watch.expect("ALTER TYPE temper RENAME VALUE 'calm' TO 'serene'", "~clients");
     watch.expect("ALTER SEQUENCE orders_id_seq RENAME TO counter", "~orders");
@@ -291,8 +328,14 @@ fn a_rename_updates_every_asset_that_shows_the_name() {
         &format!("ALTER TABLE t OWNER TO {owner}; GRANT SELECT (id) ON orders TO {grantee}"),
         "~orders ~t",
     );
-    watch.expect(&format!("ALTER ROLE {owner} RENAME TO {}", unique_name("role")), "~t");
-    watch.expect(&format!("ALTER ROLE {grantee} RENAME TO {}", unique_name("role")), "~orders");
+    watch.expect(
+        &format!("ALTER ROLE {owner} RENAME TO {}", unique_name("role")),
+        "~t",
+    );
+    watch.expect(
+        &format!("ALTER ROLE {grantee} RENAME TO {}", unique_name("role")),
+        "~orders",
+    );
 }
 
 /// D3
@@ -300,7 +343,10 @@ fn a_rename_updates_every_asset_that_shows_the_name() {
 fn a_failed_listing_or_description_deletes_nothing_and_keeps_the_state() {
     let mut watch = Watch::after("CREATE TABLE kept (); CREATE TABLE gone ()");
     watch.set("jdbc_url_params", "options=-c lock_timeout=200ms");
-    watch.db.execute(&format!("DROP TABLE gone; {} CREATE VIEW v AS TABLE kept", many_tables(600)));
+    watch.db.execute(&format!(
+        "DROP TABLE gone; {} CREATE VIEW v AS TABLE kept",
+        many_tables(600)
+    ));
     let saved = watch.state.clone().unwrap();
     for locked in ["pg_description", "kept"] {
         let streams = [watch.connector.discover().by_own_cursor("_assets")];
@@ -310,18 +356,29 @@ fn a_failed_listing_or_description_deletes_nothing_and_keeps_the_state() {
         failed.assert_error("transient_error", &["_assets"]);
         assert!(!changes(&failed).contains('-'), "{failed}");
         assert!(
-            failed.payloads("state").iter().all(|state| state["stream"] == saved[0]["stream"]),
+            failed
+                .payloads("state")
+                .iter()
+                .all(|state| state["stream"] == saved[0]["stream"]),
             "{failed}"
         );
     }
     let recovered = changes(&watch.sync());
-    assert_eq!((recovered.matches('+').count(), recovered.ends_with("+v -gone")), (601, true), "{recovered}");
+    assert_eq!(
+        (recovered.matches('+').count(), recovered.ends_with("+v -gone")),
+        (601, true),
+        "{recovered}"
+    );
 }
 
 /// D4
 #[test]
 fn a_narrower_filter_is_no_deletion_and_a_wider_one_catches_up() {
-    for (key, narrow) in [("include", "public.*"), ("exclude", "side.*"), ("schemas", "public")] {
+    for (key, narrow) in [
+        ("include", "public.*"),
+        ("exclude", "side.*"),
+        ("schemas", "public"),
+    ] {
         let mut watch = Watch::new(Database::new(
             "CREATE TABLE t (); CREATE SCHEMA side;
              CREATE TABLE side.same (); CREATE TABLE side.altered (); CREATE TABLE side.gone ()",
@@ -386,12 +443,17 @@ fn a_changed_scope_moves_every_asset_and_a_new_host_name_moves_none() {
     watch.set("host", "localhost");
     watch.db.execute("COMMENT ON TABLE t IS 'moved'");
     let renamed = watch.sync();
-    assert_eq!((changes(&renamed), urns(&renamed)), ("~t".to_owned(), vec![old.clone()]));
+    assert_eq!(
+        (changes(&renamed), urns(&renamed)),
+        ("~t".to_owned(), vec![old.clone()])
+    );
 
     watch.set("scope", "prod");
     let moved = watch.sync();
     moved.assert_warning(&["scope"]);
-    let found = moved.records().map(|record| json!([record.get("_change_type"), record.get("urn")]));
+    let found = moved
+        .records()
+        .map(|record| json!([record.get("_change_type"), record.get("urn")]));
     assert_eq!(
         found.collect::<Value>(),
         json!([["created", old.replace("127.0.0.1", "prod")], ["deleted", old]])
@@ -408,7 +470,13 @@ fn odd_names_keep_their_spelling_and_get_urns_of_their_own() {
     ));
     watch.set("schemas", json!([]));
     let output = watch.sync();
-    let paths = [r#""a.b".c"#, r#"a."b.c""#, r#"a."Ünï 'x"" \""#, "a.c", "public._assets"];
+    let paths = [
+        r#""a.b".c"#,
+        r#"a."b.c""#,
+        r#"a."Ünï 'x"" \""#,
+        "a.c",
+        "public._assets",
+    ];
     assert_eq!(urns(&output), paths.map(|path| watch.urn(path)));
     let dotted = asset(&output, "b.c");
     assert_eq!(dotted["properties"]["columns"][0]["name"], r#"it's "é"\"#);
@@ -419,21 +487,37 @@ fn odd_names_keep_their_spelling_and_get_urns_of_their_own() {
 
 #[test]
 fn only_changed_tables_are_described_and_a_run_has_one_state() {
-    let mut watch = Watch::new(Server::builder().setting("log_statement", "all").start().database());
+    let mut watch = Watch::new(
+        Server::builder()
+            .setting("log_statement", "all")
+            .start()
+            .database(),
+    );
     watch.db.execute(&many_tables(1200));
     let first = watch.sync();
-    assert_eq!((first.records().count(), first.payloads("state").len()), (1200, 1));
+    assert_eq!(
+        (first.records().count(), first.payloads("state").len()),
+        (1200, 1)
+    );
 
     let mut described_after = |sql, expected| {
         let seen = watch.db.server().log().len();
         watch.expect(sql, expected);
         let log = watch.db.server().log();
         let lists = log[seen..].split("c.oid = ANY ('{").skip(1);
-        lists.map(|list| list.split_once('}').unwrap().0.split(',').count()).sum::<usize>()
+        lists
+            .map(|list| list.split_once('}').unwrap().0.split(',').count())
+            .sum::<usize>()
     };
-    assert_eq!(described_after("INSERT INTO t1 VALUES (1); ANALYZE; CREATE ROLE newcomer", ""), 0);
     assert_eq!(
-        described_after("COMMENT ON TABLE t7 IS 'x'; CREATE TABLE new (); TRUNCATE t8", "+new ~t7"),
+        described_after("INSERT INTO t1 VALUES (1); ANALYZE; CREATE ROLE newcomer", ""),
+        0
+    );
+    assert_eq!(
+        described_after(
+            "COMMENT ON TABLE t7 IS 'x'; CREATE TABLE new (); TRUNCATE t8",
+            "+new ~t7"
+        ),
         3
     );
     assert_eq!(described_after("SELECT", ""), 0);

@@ -15,12 +15,21 @@ fn a_role_that_may_only_select_passes() {
 #[test]
 fn a_refused_login_names_the_key_and_is_not_retried_by_the_platform() {
     let db = Database::new(THREE_ROWS);
-    for (key, value) in [("password", "wr0ng-guess"), ("username", "stranger"), ("database", "absent")] {
+    for (key, value) in [
+        ("password", "wr0ng-guess"),
+        ("username", "stranger"),
+        ("database", "absent"),
+    ] {
         let connector = db.connector().with(key, value);
         let message = connector.check().unwrap_err();
         assert!(message.contains(key), "{message}");
-        assert!(!message.contains(PASSWORD) && !message.contains("wr0ng-guess"), "{message}");
-        connector.run_with_config(&["discover"]).assert_error("config_error", &[key]);
+        assert!(
+            !message.contains(PASSWORD) && !message.contains("wr0ng-guess"),
+            "{message}"
+        );
+        connector
+            .run_with_config(&["discover"])
+            .assert_error("config_error", &[key]);
     }
 }
 
@@ -29,7 +38,10 @@ fn a_server_that_never_answers_is_given_up_on_after_the_configured_timeout() {
     let db = Database::new("");
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let connector = db.connector().with("port", silent.local_addr().unwrap().port());
-    let message = connector.with("jdbc_url_params", "connectTimeout=1&loginTimeout=1").check().unwrap_err();
+    let message = connector
+        .with("jdbc_url_params", "connectTimeout=1&loginTimeout=1")
+        .check()
+        .unwrap_err();
     assert!(message.contains("Timeout"), "{message}");
 }
 
@@ -37,7 +49,10 @@ fn a_server_that_never_answers_is_given_up_on_after_the_configured_timeout() {
 fn every_unmet_prerequisite_is_listed_at_once() {
     let db = Database::new("CREATE SCHEMA locked; CREATE TABLE locked.t (id int)");
     let connector = db.connector().with("username", db.role());
-    let message = connector.with("schemas", json!(["absent", "locked", "PUBLIC"])).check().unwrap_err();
+    let message = connector
+        .with("schemas", json!(["absent", "locked", "PUBLIC"]))
+        .check()
+        .unwrap_err();
     for word in ["absent", "locked", "USAGE", "PUBLIC"] {
         assert!(message.contains(word), "{message}");
     }

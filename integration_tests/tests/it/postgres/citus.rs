@@ -58,22 +58,32 @@ fn a_reload_is_noticed_though_the_files_stay_empty() {
         "TRUNCATE t; INSERT INTO t SELECT n, CASE WHEN n = 50 THEN 'new' ELSE 'old' END FROM generate_series(1, 300) n",
     );
     let output = syncs.run();
-    assert!(output.records().any(|record| record.get("note") == "new"), "{output}");
+    assert!(
+        output.records().any(|record| record.get("note") == "new"),
+        "{output}"
+    );
 }
 
 #[test]
 fn a_late_commit_through_a_worker_arrives() {
-    for steps in [["SELECT", "COMMIT"], ["PREPARE TRANSACTION '{gid}'", "COMMIT PREPARED '{gid}'"]] {
+    for steps in [
+        ["SELECT", "COMMIT"],
+        ["PREPARE TRANSACTION '{gid}'", "COMMIT PREPARED '{gid}'"],
+    ] {
         let Cluster { coordinator, worker } = &Cluster::new(STAMPED);
         let [hold, commit] = steps.map(|step| step.replace("{gid}", worker.name()));
         // The default lookback would find the late row with no wait.
-        let (mut syncs, late) =
-            (Syncs::by(coordinator, "at").with_option("lookback", "0s"), worker.session());
+        let (mut syncs, late) = (
+            Syncs::by(coordinator, "at").with_option("lookback", "0s"),
+            worker.session(),
+        );
         late.execute("BEGIN");
         let stamp: String = late.value("SELECT now()");
         late.execute(&hold);
         coordinator.execute("INSERT INTO t DEFAULT VALUES");
-        syncs.expect_once(&[1]).assert_warning(&["long-lived transaction", "Citus node 2"]);
+        syncs
+            .expect_once(&[1])
+            .assert_warning(&["long-lived transaction", "Citus node 2"]);
 
         coordinator.execute(&format!("INSERT INTO t (at) VALUES ('{stamp}')"));
         late.execute(&commit);
@@ -85,17 +95,28 @@ fn a_late_commit_through_a_worker_arrives() {
 fn a_cursor_fails_while_a_node_cannot_be_asked() {
     let Cluster { coordinator, worker } = &Cluster::new(&format!("{STAMPED} INSERT INTO t DEFAULT VALUES"));
     let syncs = Syncs::by(coordinator, "at");
-    coordinator.execute(&format!("ALTER DATABASE {} ALLOW_CONNECTIONS false", worker.name()));
-    syncs.attempt().assert_error("transient_error", &["node 2 did not answer"]);
+    coordinator.execute(&format!(
+        "ALTER DATABASE {} ALLOW_CONNECTIONS false",
+        worker.name()
+    ));
+    syncs
+        .attempt()
+        .assert_error("transient_error", &["node 2 did not answer"]);
 
     coordinator.execute("UPDATE pg_dist_local_group SET groupid = 1");
-    syncs.attempt().assert_error("config_error", &["citus_set_coordinator_host"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["citus_set_coordinator_host"]);
 }
 
 #[test]
 fn a_serial_cursor_fails_once_a_worker_has_numbered_a_row() {
     let cluster = Cluster::new("CREATE TABLE t (id bigserial PRIMARY KEY); INSERT INTO t DEFAULT VALUES");
     let syncs = assert_read_whole(&cluster.coordinator);
-    cluster.coordinator.execute("INSERT INTO t VALUES ((1::int8 << 48) + 1)");
-    syncs.attempt().assert_error("config_error", &["Citus worker", "`id`", "date"]);
+    cluster
+        .coordinator
+        .execute("INSERT INTO t VALUES ((1::int8 << 48) + 1)");
+    syncs
+        .attempt()
+        .assert_error("config_error", &["Citus worker", "`id`", "date"]);
 }

@@ -25,7 +25,9 @@ fn fixture(method: &str, is_keyed: bool) -> Fixture {
          CREATE INDEX ON t (updated_at);
          ANALYZE t"
     ));
-    let connector = db.connector().with("replication_method", json!({"method": method}));
+    let connector = db
+        .connector()
+        .with("replication_method", json!({"method": method}));
     Fixture {
         refused: connector.clone().with("password", "mistaken"),
         connector,

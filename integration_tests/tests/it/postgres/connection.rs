@@ -36,8 +36,12 @@ pub(super) fn assert_refused(connector: &Connector, class: &str, words: &[&str])
 #[track_caller]
 fn assert_no_secret(connector: &Connector, output: &Output) {
     let keys = ["/ssl_mode/client_key", "/tunnel_method/ssh_key"];
-    let keys = keys.iter().filter_map(|key| connector.config().pointer(key)?.as_str());
-    let lines = keys.flat_map(str::split_whitespace).filter(|word| word.len() > 40);
+    let keys = keys
+        .iter()
+        .filter_map(|key| connector.config().pointer(key)?.as_str());
+    let lines = keys
+        .flat_map(str::split_whitespace)
+        .filter(|word| word.len() > 40);
     for secret in lines.chain(["s3cret"]) {
         assert!(!output.stdout.contains(secret), "{secret} was printed\n{output}");
     }
@@ -56,7 +60,11 @@ fn a_closed_port_or_another_service_is_named() {
     let db = Database::new("");
     let (_socket, port) = closed_port();
     let address = format!("127.0.0.1:{port}");
-    assert_refused(&db.connector().with("port", port), "transient", &[&address, "refused", "host and port"]);
+    assert_refused(
+        &db.connector().with("port", port),
+        "transient",
+        &[&address, "refused", "host and port"],
+    );
 
     let web = TcpListener::bind("127.0.0.1:0").unwrap();
     let connector = db.connector().with("port", web.local_addr().unwrap().port());
@@ -76,11 +84,18 @@ fn either_timeout_bounds_the_wait_for_a_silent_server() {
     let connector = db.connector().with("port", silent.local_addr().unwrap().port());
     for params in ["connectTimeout=1", "connectTimeout=0&loginTimeout=0.5"] {
         let started = Instant::now();
-        assert_refused(&connector.clone().with("jdbc_url_params", params), "transient", &["timed out"]);
+        assert_refused(
+            &connector.clone().with("jdbc_url_params", params),
+            "transient",
+            &["timed out"],
+        );
         assert!(started.elapsed() < Duration::from_secs(20), "{params}");
     }
     assert_eq!(
-        Database::new(THREE_ROWS).connector().with("jdbc_url_params", "connectTimeout=0").check(),
+        Database::new(THREE_ROWS)
+            .connector()
+            .with("jdbc_url_params", "connectTimeout=0")
+            .check(),
         Ok(())
     );
 }
@@ -89,7 +104,10 @@ fn either_timeout_bounds_the_wait_for_a_silent_server() {
 fn socket_timeout_ends_a_silent_query() {
     let db = Database::new("CREATE VIEW slow AS SELECT 1 AS id FROM pg_sleep(600)");
     let stream = db.connector().discover().full_refresh("public.slow");
-    let output = db.connector().with("jdbc_url_params", "socketTimeout=1").read(&[stream], None);
+    let output = db
+        .connector()
+        .with("jdbc_url_params", "socketTimeout=1")
+        .read(&[stream], None);
     output.assert_error("transient_error", &["socketTimeout"]);
 }
 
@@ -103,11 +121,23 @@ fn bad_settings_are_named_and_their_values_are_not_repeated() {
         ("database", json!("db\0options"), "database"),
         ("entra_service_principal_auth", json!(true), "Entra"),
         ("jdbc_url_params", json!("sslpassword=a&s3cret"), "entry 2"),
-        ("jdbc_url_params", json!("connectTimeout=s3cret"), "connectTimeout"),
+        (
+            "jdbc_url_params",
+            json!("connectTimeout=s3cret"),
+            "connectTimeout",
+        ),
         ("jdbc_url_params", json!("sslmode=s3cret"), "sslmode"),
         ("jdbc_url_params", json!("options=s3cret"), "options"),
-        ("jdbc_url_params", json!("options=-c no_such_setting=1"), "jdbc_url_params"),
-        ("jdbc_url_params", json!("channelBinding=require"), "channelBinding"),
+        (
+            "jdbc_url_params",
+            json!("options=-c no_such_setting=1"),
+            "jdbc_url_params",
+        ),
+        (
+            "jdbc_url_params",
+            json!("channelBinding=require"),
+            "channelBinding",
+        ),
     ] {
         assert_refused(&db.connector().with(key, value), "config", &[word]);
     }
@@ -118,11 +148,15 @@ fn parameters_take_effect_or_are_logged() {
     let db = Database::new(SESSION);
     let params = "ApplicationName=night+sync&options=-c%20work_mem=9MB%20--client-encoding=LATIN1\
                   &currentSchema=a,b&password=s3cret";
-    let connector =
-        db.connector().with("jdbc_url_params", params).with("entra_service_principal_auth", false);
+    let connector = db
+        .connector()
+        .with("jdbc_url_params", params)
+        .with("entra_service_principal_auth", false);
     let expected = json!({"ssl": false, "work_mem": "9MB", "search_path": "a,b", "application": "night sync", "accent": "é"});
     assert_eq!(session(&connector), expected);
-    connector.run_with_config(&["check"]).assert_warning(&["password", "no effect"]);
+    connector
+        .run_with_config(&["check"])
+        .assert_warning(&["password", "no effect"]);
 }
 
 #[test]
@@ -140,8 +174,9 @@ fn libpq_variables_and_pgpass_change_nothing() {
         ("PGPASSWORD", PASSWORD),
         ("PGPASSFILE", passfile.path().to_str().unwrap()),
     ];
-    let connector =
-        variables.iter().fold(db.connector(), |connector, (name, value)| connector.with_env(name, value));
+    let connector = variables.iter().fold(db.connector(), |connector, (name, value)| {
+        connector.with_env(name, value)
+    });
     assert_eq!(session(&connector), session(&db.connector()));
     assert_refused(&connector.with("password", Value::Null), "config", &["password"]);
 }

@@ -15,11 +15,17 @@ fn a_stream_has_its_columns_in_order_and_its_key_in_key_order() {
     let catalog = db.connector().discover();
     let stream = catalog.stream("public.t");
     assert_eq!(stream["source_defined_primary_key"], json!([["a"], ["z"]]));
-    assert_eq!(stream["supported_sync_modes"], json!(["full_refresh", "incremental"]));
+    assert_eq!(
+        stream["supported_sync_modes"],
+        json!(["full_refresh", "incremental"])
+    );
     assert_eq!(stream["is_resumable"], true);
     assert_eq!(stream["json_schema"]["type"], "object");
 
-    let types = catalog.properties("public.t").iter().map(|(name, schema)| json!([name, schema["type"]]));
+    let types = catalog
+        .properties("public.t")
+        .iter()
+        .map(|(name, schema)| json!([name, schema["type"]]));
     let expected = json!([
         ["z", "number"],
         ["a", "string"],
@@ -46,7 +52,10 @@ fn schemas_default_to_public_and_never_include_the_systems() {
 /// D1, D2
 #[test]
 fn thousands_of_tables_take_no_more_queries_than_one_and_can_be_filtered() {
-    let db = Server::builder().setting("log_statement", "all").start().database();
+    let db = Server::builder()
+        .setting("log_statement", "all")
+        .start()
+        .database();
     db.execute(THREE_ROWS);
     let statements = || db.server().log().matches("LOG:  ").count();
     let cost = || {
@@ -60,7 +69,10 @@ fn thousands_of_tables_take_no_more_queries_than_one_and_can_be_filtered() {
          END $$",
     );
     let with_thousands = cost();
-    assert!(with_thousands < with_one + 20, "{with_one} statements grew to {with_thousands}");
+    assert!(
+        with_thousands < with_one + 20,
+        "{with_one} statements grew to {with_thousands}"
+    );
     assert_eq!(db.connector().discover().tables().len(), 2001);
 
     let filtered = db.connector().with("include", json!(["public.t199?"]));
@@ -72,7 +84,9 @@ fn thousands_of_tables_take_no_more_queries_than_one_and_can_be_filtered() {
 #[test]
 fn a_locked_table_holds_up_neither_discovery_nor_a_read_of_another() {
     let db = Database::new(&format!("{THREE_ROWS} CREATE TABLE busy (id int PRIMARY KEY)"));
-    let connector = db.connector().with("jdbc_url_params", "options=-c lock_timeout=1s");
+    let connector = db
+        .connector()
+        .with("jdbc_url_params", "options=-c lock_timeout=1s");
     db.execute("BEGIN; LOCK busy");
     assert_eq!(connector.discover().tables(), ["public.busy", "public.t"]);
     assert_eq!(connector.read_all("public.t").integers("id"), [1, 2, 3]);

@@ -23,7 +23,10 @@ fn by_cursor(catalog: &Catalog) -> Stream {
 fn a_dropped_column_draws_a_warning() {
     let output = read_after("ALTER TABLE t DROP amount", by_cursor).success();
     output.assert_warning(&["public.t", "amount"]);
-    assert_eq!(output.rows("public.t"), [json!({"id": 1, "at": "2024-03-05", "flag": true})]);
+    assert_eq!(
+        output.rows("public.t"),
+        [json!({"id": 1, "at": "2024-03-05", "flag": true})]
+    );
 }
 
 #[test]
@@ -36,8 +39,17 @@ fn a_retyped_column_draws_a_warning_and_keeps_its_value() {
 #[test]
 fn a_widened_or_added_column_changes_nothing() {
     let output = read_after("ALTER TABLE t ALTER amount TYPE bigint, ADD extra int", by_cursor).success();
-    assert_eq!(output.rows("public.t"), [json!({"id": 1, "at": "2024-03-05", "amount": 7, "flag": true})]);
-    assert!(output.logs("WARN").iter().all(|warning| !warning.contains("amount")), "{output}");
+    assert_eq!(
+        output.rows("public.t"),
+        [json!({"id": 1, "at": "2024-03-05", "amount": 7, "flag": true})]
+    );
+    assert!(
+        output
+            .logs("WARN")
+            .iter()
+            .all(|warning| !warning.contains("amount")),
+        "{output}"
+    );
 }
 
 #[test]
@@ -49,7 +61,9 @@ fn a_missing_cursor_fails_the_stream() {
 #[test]
 fn a_missing_key_fails_the_stream() {
     let deduplicated = |catalog: &Catalog| {
-        by_cursor(catalog).with("destination_sync_mode", "append_dedup").with("primary_key", json!([["id"]]))
+        by_cursor(catalog)
+            .with("destination_sync_mode", "append_dedup")
+            .with("primary_key", json!([["id"]]))
     };
     let output = read_after("ALTER TABLE t DROP id", deduplicated);
     output.assert_error("config_error", &["public.t", "key", "id"]);
@@ -62,7 +76,9 @@ fn a_dropped_table_fails_the_stream() {
 
 #[test]
 fn a_table_with_none_of_the_selected_columns_fails_the_stream() {
-    let output = read_after("ALTER TABLE t DROP flag", |c| c.full_refresh("public.t").select(&["flag"]));
+    let output = read_after("ALTER TABLE t DROP flag", |c| {
+        c.full_refresh("public.t").select(&["flag"])
+    });
     output.assert_error("config_error", &["public.t"]);
 }
 

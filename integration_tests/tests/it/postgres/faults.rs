@@ -43,7 +43,9 @@ fn a_cancelled_query_or_dropped_connection_is_retried() {
 /// P5
 #[test]
 fn a_read_that_a_standby_cancels_is_retried() {
-    let primary = Server::builder().setting("max_standby_streaming_delay", "0").start();
+    let primary = Server::builder()
+        .setting("max_standby_streaming_delay", "0")
+        .start();
     let db = primary.database();
     db.execute(&gated_table());
     let standby = primary.standby();
@@ -52,7 +54,9 @@ fn a_read_that_a_standby_cancels_is_retried() {
     let output = read_through(&connector, Gate::close(standby.session(db.name())), |_| {
         db.execute("UPDATE t SET note = 'changed' WHERE id <= 1000");
         db.execute("VACUUM t");
-        wait_until("the standby cancels the read", || standby.log().contains("conflict with recovery"));
+        wait_until("the standby cancels the read", || {
+            standby.log().contains("conflict with recovery")
+        });
     });
     assert_nothing_lost(&[output.success()]);
 }
@@ -66,7 +70,9 @@ fn a_read_that_began_on_a_primary_does_not_go_on_at_a_standby() {
     let streams = [connector.discover().full_refresh("public.t")];
     let mut running = connector.spawn_read(&streams, None);
     running.read_to_checkpoint(1);
-    server.sandbox().sh(&format!("touch {}/standby.signal", server.data_dir()));
+    server
+        .sandbox()
+        .sh(&format!("touch {}/standby.signal", server.data_dir()));
     server.restart();
 
     let failed = running.finish();
@@ -77,16 +83,25 @@ fn a_read_that_began_on_a_primary_does_not_go_on_at_a_standby() {
 
 #[test]
 fn a_column_retyped_between_chunks_is_never_decoded_as_its_old_type() {
-    let db = Database::new(&format!("{} ALTER TABLE t ADD amount int DEFAULT 7", gated_table()));
+    let db = Database::new(&format!(
+        "{} ALTER TABLE t ADD amount int DEFAULT 7",
+        gated_table()
+    ));
     let migration = db.session();
     let mut altering = None;
     let output = read_through(&db.connector(), Gate::close(db.session()), |_| {
-        altering = Some(thread::spawn(move || migration.execute("ALTER TABLE t ALTER amount TYPE float4")));
+        altering = Some(thread::spawn(move || {
+            migration.execute("ALTER TABLE t ALTER amount TYPE float4")
+        }));
         let queued = "SELECT count(*) > 0 FROM pg_locks WHERE relation = 't'::regclass AND NOT granted";
         wait_until("the migration waits for the read", || db.holds(queued));
     });
     altering.unwrap().join().unwrap();
-    assert!(output.records().all(|record| record.get("amount").as_f64() == Some(7.0)));
+    assert!(
+        output
+            .records()
+            .all(|record| record.get("amount").as_f64() == Some(7.0))
+    );
     match output.status.success() {
         true => assert_nothing_lost(&[output]),
         false => output.assert_error("transient_error", &["public.t"]),
@@ -98,7 +113,10 @@ fn a_column_retyped_between_chunks_is_never_decoded_as_its_old_type() {
 fn server_timeouts_and_a_stalled_reader_lose_nothing() {
     let db = Database::new(&(many_rows("PRIMARY KEY") + "UPDATE t SET note = repeat('x', 500)"));
     for timeout in ["statement_timeout", "idle_in_transaction_session_timeout"] {
-        db.execute(&format!("ALTER ROLE reader IN DATABASE {} SET {timeout} = '2s'", db.name()));
+        db.execute(&format!(
+            "ALTER ROLE reader IN DATABASE {} SET {timeout} = '2s'",
+            db.name()
+        ));
     }
     let connector = db.connector();
     let mut running = connector.spawn_read(&[connector.discover().full_refresh("public.t")], None);
@@ -114,13 +132,18 @@ fn a_timeout_that_persists_fails_as_transient_and_the_next_run_resumes() {
     let connector = db.connector();
     let streams = [connector.discover().full_refresh("public.t")];
     let gate = Gate::close(db.session());
-    let impatient = connector.clone().with("jdbc_url_params", "options=-c lock_timeout=50");
+    let impatient = connector
+        .clone()
+        .with("jdbc_url_params", "options=-c lock_timeout=50");
     let failed = impatient.read(&streams, None);
     failed.assert_error("transient_error", &["public.t", "lock_timeout"]);
 
     drop(gate);
     let resumed = connector.read(&streams, Some(&failed.state())).success();
-    assert!((resumed.records().count() as i64) < MANY, "the read started again");
+    assert!(
+        (resumed.records().count() as i64) < MANY,
+        "the read started again"
+    );
     assert_nothing_lost(&[failed, resumed]);
 }
 
@@ -133,7 +156,10 @@ fn assert_stops_cleanly(stop: fn(Running) -> Output) {
     gate.await_query();
 
     let output = stop(running);
-    assert!(output.status.code().is_some_and(|code| code != 0) && output.stderr.is_empty(), "{output}");
+    assert!(
+        output.status.code().is_some_and(|code| code != 0) && output.stderr.is_empty(),
+        "{output}"
+    );
     await_no_connector_session(&db);
 }
 

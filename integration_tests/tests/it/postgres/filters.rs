@@ -12,7 +12,9 @@ fn a_filter_applies_to_every_run_and_changing_it_starts_again() {
     db.execute("UPDATE t SET at = now() WHERE id > 1");
     syncs.expect_once(&[3]);
     let mut changed = syncs.with_option("filter", "id < 3");
-    changed.expect_once(&[1, 2]).assert_warning(&["starts again", "`filter`"]);
+    changed
+        .expect_once(&[1, 2])
+        .assert_warning(&["starts again", "`filter`"]);
 }
 
 #[test]
@@ -42,6 +44,9 @@ fn a_filter_that_is_more_than_a_condition_is_refused_and_changes_nothing() {
         let output = syncs.clone().with_option("filter", filter).attempt();
         output.assert_error("config_error", &["filter"]);
         assert_eq!(output.records().count(), 0, "{filter}");
-        assert!(db.holds("SELECT count(*) = 3 AND max(last_value) = 3 FROM t, t_id_seq"), "{filter}");
+        assert!(
+            db.holds("SELECT count(*) = 3 AND max(last_value) = 3 FROM t, t_id_seq"),
+            "{filter}"
+        );
     }
 }

@@ -31,7 +31,11 @@ pub(crate) fn many_rows(key: &str) -> String {
 pub(crate) fn assert_each_once(mut ids: Vec<i64>, last: i64) {
     ids.sort_unstable();
     let wrong = ids.iter().zip(1..).find(|(id, expected)| **id != *expected);
-    assert_eq!((ids.len() as i64, wrong), (last, None), "(count, first (found, expected) that differ)");
+    assert_eq!(
+        (ids.len() as i64, wrong),
+        (last, None),
+        "(count, first (found, expected) that differ)"
+    );
 }
 
 /// Reads up to the first checkpoint that follows a record, and kills the connector there.
@@ -40,7 +44,10 @@ pub(crate) fn killed_at_checkpoint(connector: &Connector, streams: &[Stream]) ->
     let mut running = connector.spawn_read(streams, None);
     running.read_to_checkpoint(1);
     let output = running.kill();
-    assert!((output.records().count() as i64) < MANY, "no checkpoint came before the end");
+    assert!(
+        (output.records().count() as i64) < MANY,
+        "no checkpoint came before the end"
+    );
     output
 }
 

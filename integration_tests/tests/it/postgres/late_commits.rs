@@ -51,7 +51,10 @@ fn by_a_serial_number() {
 /// C1
 #[test]
 fn from_a_savepoint() {
-    assert_arrives("at", &[&format!("BEGIN; SAVEPOINT s; {INSERT}; RELEASE s"), "COMMIT"]);
+    assert_arrives(
+        "at",
+        &[&format!("BEGIN; SAVEPOINT s; {INSERT}; RELEASE s"), "COMMIT"],
+    );
 }
 
 /// C1
@@ -64,7 +67,11 @@ fn from_a_prepared_transaction() {
 /// C1
 #[test]
 fn from_a_transaction_that_is_prepared_between_runs() {
-    let steps = [&format!("BEGIN; {INSERT}"), "PREPARE TRANSACTION '{gid}'", "COMMIT PREPARED '{gid}'"];
+    let steps = [
+        &format!("BEGIN; {INSERT}"),
+        "PREPARE TRANSACTION '{gid}'",
+        "COMMIT PREPARED '{gid}'",
+    ];
     assert_arrives("at", &steps);
 }
 
@@ -77,7 +84,13 @@ fn from_a_transaction_that_had_not_yet_written() {
 /// C1
 #[test]
 fn from_a_transaction_that_had_only_drawn_its_number() {
-    assert_arrives("id", &["BEGIN; SELECT nextval('t_id_seq')", "INSERT INTO t VALUES (lastval()); COMMIT"]);
+    assert_arrives(
+        "id",
+        &[
+            "BEGIN; SELECT nextval('t_id_seq')",
+            "INSERT INTO t VALUES (lastval()); COMMIT",
+        ],
+    );
 }
 
 /// C1, C4
@@ -145,14 +158,16 @@ fn a_transaction_open_during_a_large_first_read_costs_no_repeats_of_old_rows() {
 
 #[test]
 fn a_lookback_reaches_across_midnight_and_across_the_hour_that_spring_skips() {
-    for (kind, newer, late) in
-        [("date", "2025-03-09", "2025-03-08"), ("timestamp", "2025-03-09 03:00:01", "2025-03-09 01:59:58")]
-    {
+    for (kind, newer, late) in [
+        ("date", "2025-03-09", "2025-03-08"),
+        ("timestamp", "2025-03-09 03:00:01", "2025-03-09 01:59:58"),
+    ] {
         let db = Database::new(&format!(
             "CREATE TABLE t (id int PRIMARY KEY, at {kind}); INSERT INTO t VALUES (1, '{newer}')"
         ));
-        let mut syncs =
-            Syncs::by(&db, "at").with("lookback", "15m").with_option("cursor_timezone", "America/New_York");
+        let mut syncs = Syncs::by(&db, "at")
+            .with("lookback", "15m")
+            .with_option("cursor_timezone", "America/New_York");
         syncs.expect(&[1]);
         db.execute(&format!("INSERT INTO t VALUES (2, '{late}')"));
         syncs.expect_once(&[2]);

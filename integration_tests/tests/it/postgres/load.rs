@@ -10,21 +10,29 @@ const MIB: u64 = 1 << 20;
 /// The most connections that a server's log shows open at once for the connector's role.
 fn most_connections(log: &str) -> i32 {
     let mut open = 0;
-    let counts = log.lines().filter(|line| line.contains("user=reader")).map(|line| {
-        open += i32::from(line.contains("connection authorized")) - i32::from(line.contains("disconnection"));
-        open
-    });
+    let counts = log
+        .lines()
+        .filter(|line| line.contains("user=reader"))
+        .map(|line| {
+            open +=
+                i32::from(line.contains("connection authorized")) - i32::from(line.contains("disconnection"));
+            open
+        });
     counts.max().unwrap()
 }
 
 #[test]
 fn max_db_connections_is_honoured() {
-    let server = Server::builder().setting("log_connections", "on").setting("log_disconnections", "on");
+    let server = Server::builder()
+        .setting("log_connections", "on")
+        .setting("log_disconnections", "on");
     let db = server.start().database();
     db.execute(&many_rows("PRIMARY KEY"));
     let catalog = db.connector().with("username", "postgres").discover();
     let connector = db.connector().with("max_db_connections", 1);
-    let output = connector.read(&[catalog.incremental("public.t", "id")], None).success();
+    let output = connector
+        .read(&[catalog.incremental("public.t", "id")], None)
+        .success();
     assert_each_once(output.integers("id"), MANY);
     assert_eq!(most_connections(&db.server().log()), 1);
 }
@@ -34,9 +42,15 @@ fn a_role_that_is_limited_to_one_connection_needs_no_setting() {
     let db = Database::new(&many_rows("PRIMARY KEY"));
     let streams = [db.connector().discover().full_refresh("public.t")];
     let role = db.role();
-    db.execute(&format!("GRANT reader TO {role}; ALTER ROLE {role} CONNECTION LIMIT 1"));
+    db.execute(&format!(
+        "GRANT reader TO {role}; ALTER ROLE {role} CONNECTION LIMIT 1"
+    ));
     assert_each_once(
-        db.connector().with("username", role).read(&streams, None).success().integers("id"),
+        db.connector()
+            .with("username", role)
+            .read(&streams, None)
+            .success()
+            .integers("id"),
         MANY,
     );
 }
@@ -48,9 +62,19 @@ fn sessions_are_named_and_take_the_settings_in_jdbc_url_params() {
          SELECT current_setting('application_name') AS name, current_setting('statement_timeout') AS timeout",
     );
     let settings = |params: &str| {
-        db.connector().with("jdbc_url_params", params).read_all("public.v").rows("public.v").remove(0)
+        db.connector()
+            .with("jdbc_url_params", params)
+            .read_all("public.v")
+            .rows("public.v")
+            .remove(0)
     };
-    assert!(settings("")["name"].as_str().unwrap().to_lowercase().contains("tidemark"));
+    assert!(
+        settings("")["name"]
+            .as_str()
+            .unwrap()
+            .to_lowercase()
+            .contains("tidemark")
+    );
     let given = settings("ApplicationName=nightly%20sync&options=-c%20statement_timeout=77s");
     assert_eq!([&given["name"], &given["timeout"]], ["nightly sync", "77s"]);
 }

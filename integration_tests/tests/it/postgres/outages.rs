@@ -32,7 +32,12 @@ fn assert_log_gives_up(outage: Outage) {
     let mut follower = db.follower(&["public.t"]);
     follower.sync();
     db.execute(ROWS);
-    assert_gives_up(&follower.connector, &follower.streams, follower.state.as_ref(), outage);
+    assert_gives_up(
+        &follower.connector,
+        &follower.streams,
+        follower.state.as_ref(),
+        outage,
+    );
 }
 
 fn slow_view() -> String {
@@ -43,7 +48,13 @@ fn slow_view() -> String {
 fn assert_read_at_once(connector: &Connector, stream: &str, rows: usize) {
     let output = connector.read_all(stream);
     assert_eq!(output.records().count(), rows);
-    assert!(output.logs("WARN").iter().all(|warning| !warning.contains("after a failure")), "{output}");
+    assert!(
+        output
+            .logs("WARN")
+            .iter()
+            .all(|warning| !warning.contains("after a failure")),
+        "{output}"
+    );
 }
 
 #[test]
@@ -54,7 +65,9 @@ fn a_silent_network_ends_a_run_and_a_slow_query_does_not() {
         cases.push(case(format!("read, {outage:?}"), move || {
             assert_read_gives_up(&Database::new(filled).connector(), outage);
         }));
-        cases.push(case(format!("log, {outage:?}"), move || assert_log_gives_up(outage)));
+        cases.push(case(format!("log, {outage:?}"), move || {
+            assert_log_gives_up(outage)
+        }));
         cases.push(case(format!("pooler, {outage:?}"), move || {
             assert_read_gives_up(&pgbouncer::pooled(filled).1, outage);
         }));
@@ -62,19 +75,32 @@ fn a_silent_network_ends_a_run_and_a_slow_query_does_not() {
             cases.push(case(format!("tunnel, {outage:?}"), move || {
                 let db = tunnel::database(filled);
                 let connector = db.connector().with("port", db.server().port().inside);
-                assert_read_gives_up(&connector.with("tunnel_method", tunnel::by_key("id_ed25519")), outage);
+                assert_read_gives_up(
+                    &connector.with("tunnel_method", tunnel::by_key("id_ed25519")),
+                    outage,
+                );
             }));
         }
     }
     cases.extend([
-        case("sleep", || assert_read_at_once(&Database::new(&slow_view()).connector(), "public.slow", 1)),
-        case("sleep, pooler", || assert_read_at_once(&pgbouncer::pooled(&slow_view()).1, "public.slow", 1)),
+        case("sleep", || {
+            assert_read_at_once(&Database::new(&slow_view()).connector(), "public.slow", 1)
+        }),
+        case("sleep, pooler", || {
+            assert_read_at_once(&pgbouncer::pooled(&slow_view()).1, "public.slow", 1)
+        }),
         case("sleep, one connection", || {
             let db = Database::new(&slow_view());
             let role = db.role();
-            db.execute(&format!("GRANT SELECT ON slow TO {role}; ALTER ROLE {role} CONNECTION LIMIT 1"));
+            db.execute(&format!(
+                "GRANT SELECT ON slow TO {role}; ALTER ROLE {role} CONNECTION LIMIT 1"
+            ));
             let stream = db.connector().discover().full_refresh("public.slow");
-            let output = db.connector().with("username", role).read(&[stream], None).success();
+            let output = db
+                .connector()
+                .with("username", role)
+                .read(&[stream], None)
+                .success();
             assert_eq!(output.integers("id"), [1]);
         }),
         case("lock", || {
@@ -88,8 +114,9 @@ fn a_silent_network_ends_a_run_and_a_slow_query_does_not() {
         }),
         case("slow reader", || {
             let db = Database::new(&format!("{filled} CREATE VIEW v AS TABLE t"));
-            let mut running =
-                db.connector().spawn_read(&[db.connector().discover().full_refresh("public.v")], None);
+            let mut running = db
+                .connector()
+                .spawn_read(&[db.connector().discover().full_refresh("public.v")], None);
             running.read_records(1);
             thread::sleep(Duration::from_secs(SLOW_SECONDS));
             assert_eq!(running.finish().success().records().count(), 2000);
@@ -100,23 +127,37 @@ fn a_silent_network_ends_a_run_and_a_slow_query_does_not() {
 
 #[test]
 fn a_closed_port_is_waited_for_once_in_a_run() {
-    let others: String = (0..20).map(|n| format!("CREATE TABLE u{n} (id int PRIMARY KEY);")).collect();
+    let others: String = (0..20)
+        .map(|n| format!("CREATE TABLE u{n} (id int PRIMARY KEY);"))
+        .collect();
     let db = Database::new(&format!("{TABLES} {ROWS} {others}"));
     db.publish("FOR ALL TABLES");
-    let names: Vec<_> =
-        ["public.t".to_owned()].into_iter().chain((0..20).map(|n| format!("public.u{n}"))).collect();
+    let names: Vec<_> = ["public.t".to_owned()]
+        .into_iter()
+        .chain((0..20).map(|n| format!("public.u{n}")))
+        .collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     let catalog = db.connector().discover();
     let full_refreshes = names.iter().map(|name| catalog.full_refresh(name)).collect();
-    for (connector, streams) in
-        [(db.connector(), full_refreshes), (db.cdc_connector(), db.follower(&names).streams)]
-    {
+    for (connector, streams) in [
+        (db.connector(), full_refreshes),
+        (db.cdc_connector(), db.follower(&names).streams),
+    ] {
         let (_relay, connector) = relayed(&connector, Closed);
         let output = connector.read(&streams, None);
-        assert!(output.errors().iter().all(|error| error["failure_type"] == "transient_error"), "{output}");
+        assert!(
+            output
+                .errors()
+                .iter()
+                .all(|error| error["failure_type"] == "transient_error"),
+            "{output}"
+        );
         assert_eq!(output.errors().len(), names.len(), "{output}");
-        let pauses =
-            output.logs("WARN").into_iter().filter(|warning| warning.contains("after a failure")).count();
+        let pauses = output
+            .logs("WARN")
+            .into_iter()
+            .filter(|warning| warning.contains("after a failure"))
+            .count();
         assert!((1..=8).contains(&pauses), "{output}");
     }
 }

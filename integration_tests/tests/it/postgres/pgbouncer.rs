@@ -40,16 +40,23 @@ logfile = pgbouncer.log
         server.port().inside
     );
     sandbox.write("pgbouncer.ini", settings);
-    sandbox.write("users.txt", format!("\"reader\" \"{PASSWORD}\"\n\"replicator\" \"{PASSWORD}\"\n"));
+    sandbox.write(
+        "users.txt",
+        format!("\"reader\" \"{PASSWORD}\"\n\"replicator\" \"{PASSWORD}\"\n"),
+    );
     sandbox.sh("pgbouncer -d pgbouncer.ini");
-    wait_until("PgBouncer listens", || sandbox.sh("cat pgbouncer.log").contains("process up"));
+    wait_until("PgBouncer listens", || {
+        sandbox.sh("cat pgbouncer.log").contains("process up")
+    });
     server
 });
 
 pub(super) fn pooled(setup: &str) -> (Database, Connector) {
     let db = SERVER.database();
     db.execute(setup);
-    let connector = db.connector().with("port", SERVER.sandbox().port(POOLER_PORT).host);
+    let connector = db
+        .connector()
+        .with("port", SERVER.sandbox().port(POOLER_PORT).host);
     (db, connector)
 }
 
@@ -66,16 +73,28 @@ fn every_kind_of_read_works_with_more_clients_than_server_connections() {
     let first = connector.read(&streams, None).success();
     assert_each_once(first.integers("id"), MANY);
     db.execute(&format!("INSERT INTO t VALUES ({MANY} + 1)"));
-    assert_eq!(connector.read(&streams, Some(&first.state())).success().integers("id"), [MANY + 1]);
+    assert_eq!(
+        connector
+            .read(&streams, Some(&first.state()))
+            .success()
+            .integers("id"),
+        [MANY + 1]
+    );
 }
 
 #[test]
 fn options_apply_and_do_not_reach_the_next_client() {
     let (_db, connector) = pooled(SESSION);
     let before = session(&connector);
-    let tuned =
-        session(&connector.clone().with("jdbc_url_params", "options=-c work_mem=9MB&currentSchema=a"));
-    assert_eq!((&tuned["work_mem"], &tuned["search_path"]), (&json!("9MB"), &json!("a")));
+    let tuned = session(
+        &connector
+            .clone()
+            .with("jdbc_url_params", "options=-c work_mem=9MB&currentSchema=a"),
+    );
+    assert_eq!(
+        (&tuned["work_mem"], &tuned["search_path"]),
+        (&json!("9MB"), &json!("a"))
+    );
     assert_eq!(session(&connector), before);
 }
 
@@ -85,8 +104,16 @@ fn the_poolers_refusals_are_understood() {
     let with = |key, value| connector.clone().with(key, value);
     assert_eq!(with("ssl_mode", json!({"mode": "allow"})).check(), Ok(()));
     assert_eq!(with("ssl_mode", trusting("verify-ca")).check(), Ok(()));
-    assert_refused(&with("ssl_mode", json!({"mode": "disable"})), "config", &["ssl_mode"]);
+    assert_refused(
+        &with("ssl_mode", json!({"mode": "disable"})),
+        "config",
+        &["ssl_mode"],
+    );
     assert_refused(&with("password", json!("wrong-s3cret")), "config", &["password"]);
     assert_refused(&with("username", json!("stranger")), "config", &["username"]);
-    assert_refused(&with("database", json!("absent")), "config", &["absent", "Check database"]);
+    assert_refused(
+        &with("database", json!("absent")),
+        "config",
+        &["absent", "Check database"],
+    );
 }

@@ -9,13 +9,18 @@ use super::fixtures::{MANY, THREE_ROWS, assert_each_once, many_rows};
 #[test]
 fn an_unreadable_table_is_not_discovered_and_fails_if_already_selected() {
     for revoke in ["SELECT ON s.secret", "USAGE ON SCHEMA s"] {
-        let db = Database::new(&format!("{THREE_ROWS} CREATE SCHEMA s; CREATE TABLE s.secret AS TABLE t"));
+        let db = Database::new(&format!(
+            "{THREE_ROWS} CREATE SCHEMA s; CREATE TABLE s.secret AS TABLE t"
+        ));
         let connector = db.connector().with("schemas", json!(["public", "s"]));
         let catalog = connector.discover();
         db.execute(&format!("REVOKE {revoke} FROM reader"));
 
         assert_eq!(connector.discover().tables(), ["public.t"]);
-        let output = connector.read(&["s.secret", "public.t"].map(|name| catalog.full_refresh(name)), None);
+        let output = connector.read(
+            &["s.secret", "public.t"].map(|name| catalog.full_refresh(name)),
+            None,
+        );
         output.assert_error("config_error", &["s.secret", "SELECT"]);
         assert_eq!(output.rows("public.t").len(), 3);
     }
@@ -24,7 +29,10 @@ fn an_unreadable_table_is_not_discovered_and_fails_if_already_selected() {
 #[test]
 fn without_check_privileges_unreadable_tables_are_discovered() {
     let db = Database::new(&format!("{THREE_ROWS} REVOKE SELECT ON t FROM reader"));
-    assert_eq!(db.connector().with("check_privileges", false).discover().tables(), ["public.t"]);
+    assert_eq!(
+        db.connector().with("check_privileges", false).discover().tables(),
+        ["public.t"]
+    );
 }
 
 /// A column grant covers neither `ctid` nor, here, the key.
@@ -39,7 +47,10 @@ fn only_granted_columns_are_offered_and_read() {
         let connector = db.connector();
         let catalog = connector.discover();
         assert_eq!(catalog.properties("public.t").keys().collect::<Vec<_>>(), ["id"]);
-        assert_ne!(catalog.stream("public.t")["source_defined_primary_key"], json!([["note"]]));
+        assert_ne!(
+            catalog.stream("public.t")["source_defined_primary_key"],
+            json!([["note"]])
+        );
         assert_each_once(connector.read_all("public.t").integers("id"), MANY);
     }
 }
@@ -91,7 +102,9 @@ fn a_role_with_inherited_grants_no_temporary_tables_and_no_search_path_can_sync(
          ALTER ROLE {role} SET default_transaction_isolation = serializable"
     ));
     let connector = db.connector().with("username", role);
-    let output = connector.read(&[connector.discover().incremental("public.t", "id")], None).success();
+    let output = connector
+        .read(&[connector.discover().incremental("public.t", "id")], None)
+        .success();
     assert_eq!(output.integers("id"), [1, 2, 3]);
 }
 

@@ -9,18 +9,31 @@ use super::fixtures::{MANY, THREE_ROWS, assert_each_once, killed_at_checkpoint, 
 #[track_caller]
 fn assert_syncs(db: &Database, name: &str, ids: &[i64], insert: &str) {
     let connector = db.connector();
-    assert_eq!(connector.read_all(name).integers("id"), ids, "full refresh of {name}");
+    assert_eq!(
+        connector.read_all(name).integers("id"),
+        ids,
+        "full refresh of {name}"
+    );
     let streams = [connector.discover().incremental(name, "id")];
     let first = connector.read(&streams, None).success();
     assert_eq!(first.integers("id"), ids, "first cursor read of {name}");
     db.execute(insert);
-    assert_eq!(connector.read(&streams, Some(&first.state())).success().integers("id"), [100], "{name}");
+    assert_eq!(
+        connector
+            .read(&streams, Some(&first.state()))
+            .success()
+            .integers("id"),
+        [100],
+        "{name}"
+    );
 }
 
 /// P4
 #[test]
 fn a_view() {
-    let db = Database::new(&format!("{THREE_ROWS} CREATE VIEW v AS SELECT * FROM t WHERE id > 1"));
+    let db = Database::new(&format!(
+        "{THREE_ROWS} CREATE VIEW v AS SELECT * FROM t WHERE id > 1"
+    ));
     assert_syncs(&db, "public.v", &[2, 3], "INSERT INTO t VALUES (100)");
 }
 
@@ -28,7 +41,12 @@ fn a_view() {
 #[test]
 fn a_materialized_view() {
     let db = Database::new(&format!("{THREE_ROWS} CREATE MATERIALIZED VIEW m AS TABLE t"));
-    assert_syncs(&db, "public.m", &[1, 2, 3], "INSERT INTO t VALUES (100); REFRESH MATERIALIZED VIEW m");
+    assert_syncs(
+        &db,
+        "public.m",
+        &[1, 2, 3],
+        "INSERT INTO t VALUES (100); REFRESH MATERIALIZED VIEW m",
+    );
 }
 
 #[test]
@@ -42,7 +60,10 @@ fn a_materialized_view_with_no_data_fails_with_the_remedy() {
 /// P2
 #[test]
 fn a_large_view_has_no_ctid_and_is_read_whole() {
-    let db = Database::new(&format!("{} CREATE VIEW v AS SELECT DISTINCT id FROM t", many_rows("")));
+    let db = Database::new(&format!(
+        "{} CREATE VIEW v AS SELECT DISTINCT id FROM t",
+        many_rows("")
+    ));
     assert_each_once(db.connector().read_all("public.v").integers("id"), MANY);
 }
 
@@ -95,12 +116,17 @@ fn an_unlogged_table_with_identity_and_generated_columns() {
                                   twice int GENERATED ALWAYS AS (id * 2) STORED);
          INSERT INTO t DEFAULT VALUES",
     );
-    assert_eq!(db.connector().read_all("public.t").rows("public.t"), [json!({"id": 1, "twice": 2})]);
+    assert_eq!(
+        db.connector().read_all("public.t").rows("public.t"),
+        [json!({"id": 1, "twice": 2})]
+    );
 }
 
 #[test]
 fn a_table_with_no_columns_does_not_spoil_discovery() {
-    let db = Database::new(&format!("{THREE_ROWS} CREATE TABLE bare (); INSERT INTO bare DEFAULT VALUES"));
+    let db = Database::new(&format!(
+        "{THREE_ROWS} CREATE TABLE bare (); INSERT INTO bare DEFAULT VALUES"
+    ));
     assert_eq!(db.connector().discover().tables(), ["public.t"]);
 }
 
@@ -119,7 +145,10 @@ fn a_table_with_the_most_columns_allowed() {
 fn names_that_need_quoting() {
     let db = Database::new(r#"CREATE SCHEMA "a-b""#);
     let connector = db.connector().with("schemas", json!(["a-b"]));
-    for (table, key) in [("Order", r#", PRIMARY KEY ("x""y", "select")"#), (r#"it's.a "\ $1 表"#, "")] {
+    for (table, key) in [
+        ("Order", r#", PRIMARY KEY ("x""y", "select")"#),
+        (r#"it's.a "\ $1 表"#, ""),
+    ] {
         let quoted = format!(r#""a-b"."{}""#, table.replace('"', "\"\""));
         db.execute(&format!(
             r#"CREATE TABLE {quoted} ("userId" int, "x""y" int, "select" text, "é \ '?" int {key});
@@ -132,7 +161,14 @@ fn names_that_need_quoting() {
             let streams = [catalog.incremental(&name, cursor)];
             let first = connector.read(&streams, None).success();
             assert_eq!(first.rows(&name), row);
-            assert_eq!(connector.read(&streams, Some(&first.state())).success().records().count(), 0);
+            assert_eq!(
+                connector
+                    .read(&streams, Some(&first.state()))
+                    .success()
+                    .records()
+                    .count(),
+                0
+            );
         }
     }
 }
@@ -148,11 +184,17 @@ fn one_name_in_two_schemas_is_two_streams_with_their_own_state() {
     let catalog = connector.discover();
     let streams = [catalog.incremental("a.t", "x"), catalog.incremental("b.t", "x")];
     let first = connector.read(&streams, None).success();
-    assert_eq!([first.rows("a.t"), first.rows("b.t")], [[json!({"x": 50})], [json!({"x": "1"})]]);
+    assert_eq!(
+        [first.rows("a.t"), first.rows("b.t")],
+        [[json!({"x": 50})], [json!({"x": "1"})]]
+    );
 
     db.execute("INSERT INTO b.t VALUES ('2')");
     let second = connector.read(&streams, Some(&first.state())).success();
-    assert_eq!([second.rows("a.t"), second.rows("b.t")], [vec![], vec![json!({"x": "2"})]]);
+    assert_eq!(
+        [second.rows("a.t"), second.rows("b.t")],
+        [vec![], vec![json!({"x": "2"})]]
+    );
 }
 
 #[test]
@@ -183,7 +225,12 @@ fn keys_that_would_merge_as_null_fail_a_stream_that_is_folded_by_them() {
     );
     let connector = db.connector();
     let streams = [connector.discover().incremental("public.t", "id")];
-    assert_eq!(connector.read(&streams, None).success().rows("public.t"), [json!({"id": 1, "until": null})]);
+    assert_eq!(
+        connector.read(&streams, None).success().rows("public.t"),
+        [json!({"id": 1, "until": null})]
+    );
     db.execute("INSERT INTO t VALUES (1, '-infinity')");
-    connector.read(&streams, None).assert_error("config_error", &["`until`", "-infinity", "merge"]);
+    connector
+        .read(&streams, None)
+        .assert_error("config_error", &["`until`", "-infinity", "merge"]);
 }

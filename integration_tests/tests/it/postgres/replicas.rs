@@ -13,7 +13,10 @@ fn assert_looks_back(origin: &Database, syncs: &mut Syncs, await_copy: impl Fn()
     origin.execute("INSERT INTO t (id) VALUES (2)");
     await_copy();
     let output = syncs.expect_once(&[2]);
-    assert!(output.logs("INFO").iter().any(|log| log.contains("15 minutes")), "{output}");
+    assert!(
+        output.logs("INFO").iter().any(|log| log.contains("15 minutes")),
+        "{output}"
+    );
     late.execute("INSERT INTO t (id) VALUES (1); COMMIT");
     await_copy();
     syncs.expect_once(&[1]);
@@ -42,7 +45,9 @@ fn a_standby_looks_back_by_a_date_and_by_a_number() {
     });
 
     standby.promote();
-    standby.session(db.name()).execute("INSERT INTO t (id) VALUES (301)");
+    standby
+        .session(db.name())
+        .execute("INSERT INTO t (id) VALUES (301)");
     syncs.expect_once(&(3..=301).collect::<Vec<_>>());
 }
 
@@ -55,7 +60,9 @@ fn a_standby_waits_for_a_transaction_that_has_written_however_old_its_row() {
     late.execute("BEGIN; INSERT INTO t VALUES (1, now() - interval '1 hour')");
     db.execute("INSERT INTO t (id) VALUES (2)");
     standby.catch_up_with(db.server());
-    syncs.expect_once(&[2]).assert_warning(&["long-lived transaction", "on the primary"]);
+    syncs
+        .expect_once(&[2])
+        .assert_warning(&["long-lived transaction", "on the primary"]);
     late.execute("COMMIT");
     standby.catch_up_with(db.server());
     syncs.expect_once(&[1]);
@@ -105,7 +112,12 @@ fn a_move_from_a_standby_to_its_primary_loses_no_open_transaction() {
     // The standby cannot see the first of these, and its lookback does not reach the second.
     for (late_id, newer_id, begin, commit) in [
         (1, 2, "BEGIN", "INSERT INTO t (id) VALUES (1); COMMIT"),
-        (3, 4, "BEGIN; INSERT INTO t VALUES (3, now() - interval '1 hour')", "COMMIT"),
+        (
+            3,
+            4,
+            "BEGIN; INSERT INTO t VALUES (3, now() - interval '1 hour')",
+            "COMMIT",
+        ),
     ] {
         late.execute(begin);
         db.execute(&format!("INSERT INTO t (id) VALUES ({newer_id})"));

@@ -29,7 +29,10 @@ fn ids(outputs: &[Output]) -> Vec<i64> {
 }
 
 /// Stores the rows in the opposite order, in a new file.
-const REWRITE: [&str; 2] = ["CREATE INDEX backwards ON t (id DESC)", "CLUSTER t USING backwards"];
+const REWRITE: [&str; 2] = [
+    "CREATE INDEX backwards ON t (id DESC)",
+    "CLUSTER t USING backwards",
+];
 
 /// P1, D7
 #[test]
@@ -109,7 +112,9 @@ fn a_first_cursor_read_resumes_and_the_next_sends_only_what_is_new() {
     assert_each_once(ids(&outputs), MANY);
 
     db.execute(&format!("INSERT INTO t VALUES ({MANY} + 1)"));
-    let next = db.connector().read(&[by_id(&db.connector().discover())], Some(&outputs[1].state()));
+    let next = db
+        .connector()
+        .read(&[by_id(&db.connector().discover())], Some(&outputs[1].state()));
     assert_eq!(next.success().integers("id"), [MANY + 1]);
 }
 
@@ -131,12 +136,18 @@ fn assert_resumes_by_key(columns: &str, key: &str) {
          CREATE TABLE t AS SELECT id, {columns} FROM generate_series(1, {MANY}) id;
          ALTER TABLE t ADD PRIMARY KEY ({key}); ANALYZE t"
     ));
-    assert_each_once(ids(&kill_and_resume(&db, |c| full_refresh(c).select(&["id"]), &[])), MANY);
+    assert_each_once(
+        ids(&kill_and_resume(&db, |c| full_refresh(c).select(&["id"]), &[])),
+        MANY,
+    );
 }
 
 #[test]
 fn a_composite_key_whose_first_columns_tie() {
-    assert_resumes_by_key("1 AS a, (enum_range(NULL::size))[id % 2 + 1] AS b, -id AS c", "a, b, c");
+    assert_resumes_by_key(
+        "1 AS a, (enum_range(NULL::size))[id % 2 + 1] AS b, -id AS c",
+        "a, b, c",
+    );
 }
 
 #[test]

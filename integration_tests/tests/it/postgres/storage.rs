@@ -31,21 +31,40 @@ fn replace_function(db: &Database, signature: &str, returns: &str, value: &str) 
 
 /// Has every file report this size, as the empty files of a table whose rows are elsewhere do.
 pub(super) fn report_file_size(db: &Database, bytes: u64) {
-    replace_function(db, "pg_relation_size(regclass)", "int8", &format!("{bytes}::int8"));
+    replace_function(
+        db,
+        "pg_relation_size(regclass)",
+        "int8",
+        &format!("{bytes}::int8"),
+    );
 }
 
 /// A full refresh that may be read by pages, which an overwrite never is.
 pub(super) fn appended(connector: &Connector) -> Stream {
-    connector.discover().full_refresh(T).with("destination_sync_mode", "append")
+    connector
+        .discover()
+        .full_refresh(T)
+        .with("destination_sync_mode", "append")
 }
 
 /// Requires that a full refresh and a first cursor read each send the ids that `t` has.
 #[track_caller]
 pub(super) fn assert_read_whole(db: &Database) -> Syncs {
-    let (connector, ids) = (db.connector(), db.column::<i64>("SELECT id FROM public.t ORDER BY id"));
+    let (connector, ids) = (
+        db.connector(),
+        db.column::<i64>("SELECT id FROM public.t ORDER BY id"),
+    );
     assert!(!ids.is_empty());
-    let sent = connector.read(&[appended(&connector)], None).success().integers("id");
-    assert!(sent == ids, "a full refresh sent {} of {} rows", sent.len(), ids.len());
+    let sent = connector
+        .read(&[appended(&connector)], None)
+        .success()
+        .integers("id");
+    assert!(
+        sent == ids,
+        "a full refresh sent {} of {} rows",
+        sent.len(),
+        ids.len()
+    );
     let mut syncs = Syncs::by(db, "id");
     let sent = syncs.run().integers("id");
     assert!(sent == ids, "a cursor sent {} of {} rows", sent.len(), ids.len());
@@ -56,12 +75,18 @@ pub(super) fn assert_read_whole(db: &Database) -> Syncs {
 #[track_caller]
 pub(super) fn assert_only_queries_see_changes(db: &Database, words: &[&str]) {
     db.publish("FOR ALL TABLES");
-    let xmin = db.connector().with("replication_method", json!({"method": "Xmin"}));
+    let xmin = db
+        .connector()
+        .with("replication_method", json!({"method": "Xmin"}));
     for (connector, mode) in [(xmin, "Xmin"), (db.cdc_connector(), "change data capture")] {
         let connector = connector.with("include", json!(["t"]));
         let words = [words, &[mode]].concat();
         let catalog = connector.discover();
-        assert_eq!(catalog.stream(T)["supported_sync_modes"], json!(["full_refresh"]), "{mode}");
+        assert_eq!(
+            catalog.stream(T)["supported_sync_modes"],
+            json!(["full_refresh"]),
+            "{mode}"
+        );
         connector.run_with_config(&["discover"]).assert_warning(&words);
         connector.run_with_config(&["check"]).assert_warning(&words);
         let problem = connector.check().unwrap_err();
@@ -90,9 +115,14 @@ fn a_table_is_read_whole_whatever_size_its_files_report() {
 fn another_access_method_is_read_by_key_or_in_one_query() {
     for (key, is_resumable) in [("PRIMARY KEY", true), ("", false)] {
         let table = several_pages(key);
-        let db = Database::new(&format!("{OTHER_METHOD} SET default_table_access_method = other; {table}"));
+        let db = Database::new(&format!(
+            "{OTHER_METHOD} SET default_table_access_method = other; {table}"
+        ));
         report_file_size(&db, 0);
-        assert_eq!(db.connector().discover().stream(T)["is_resumable"] == true, is_resumable);
+        assert_eq!(
+            db.connector().discover().stream(T)["is_resumable"] == true,
+            is_resumable
+        );
         assert_read_whole(&db);
         assert_only_queries_see_changes(&db, &["public.t", "access method `other`"]);
     }
@@ -107,7 +137,9 @@ fn one_partition_or_child_with_another_access_method_is_enough() {
         "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE old () INHERITS (t) USING other;
          INSERT INTO old VALUES (0)",
     ] {
-        let db = Database::new(&format!("{OTHER_METHOD} {family}; INSERT INTO t VALUES (1), (2), (3)"));
+        let db = Database::new(&format!(
+            "{OTHER_METHOD} {family}; INSERT INTO t VALUES (1), (2), (3)"
+        ));
         assert_read_whole(&db);
         assert_only_queries_see_changes(&db, &["public.old", "access method `other`"]);
     }
@@ -133,32 +165,51 @@ fn a_foreign_partition_is_read_by_queries_alone() {
 #[test]
 fn a_fork_is_read_with_no_system_column() {
     let db = isolated(&several_pages(""));
-    replace_function(&db, "version()", "text", "'PostgreSQL 15.2-YB-2025.1.0.0-b0 on x86_64-pc-linux-gnu'");
+    replace_function(
+        &db,
+        "version()",
+        "text",
+        "'PostgreSQL 15.2-YB-2025.1.0.0-b0 on x86_64-pc-linux-gnu'",
+    );
     report_file_size(&db, 0);
     db.execute(&format!("ALTER ROLE {READER} SET log_statement = 'all'"));
     let mut syncs = assert_read_whole(&db);
     db.execute("INSERT INTO t VALUES (5001)");
     let output = syncs.run();
     assert!(output.integers("id").contains(&5001), "{output}");
-    assert!(output.logs("INFO").iter().any(|log| log.contains("looks back")), "{output}");
+    assert!(
+        output.logs("INFO").iter().any(|log| log.contains("looks back")),
+        "{output}"
+    );
     let log = db.server().log();
-    assert!(log.contains("COPY (") && !log.contains("xmin") && !log.contains("ctid"), "{log}");
+    assert!(
+        log.contains("COPY (") && !log.contains("xmin") && !log.contains("ctid"),
+        "{log}"
+    );
     assert_only_queries_see_changes(&db, &["public.t", "15.2-YB-2025"]);
 }
 
 #[test]
 fn check_passes_under_xmin_while_one_table_can_be_followed() {
-    let db = Database::new(&format!("{OTHER_METHOD} {THREE_ROWS} CREATE TABLE odd (id int) USING other"));
-    let connector = db.connector().with("replication_method", json!({"method": "Xmin"}));
+    let db = Database::new(&format!(
+        "{OTHER_METHOD} {THREE_ROWS} CREATE TABLE odd (id int) USING other"
+    ));
+    let connector = db
+        .connector()
+        .with("replication_method", json!({"method": "Xmin"}));
     assert_eq!(connector.check(), Ok(()));
-    connector.run_with_config(&["check"]).assert_warning(&["public.odd", "only full refresh"]);
+    connector
+        .run_with_config(&["check"])
+        .assert_warning(&["public.odd", "only full refresh"]);
 }
 
 /// A server in FIPS mode refuses `md5()`. Saved positions hold the digest that it used to give.
 #[test]
 fn a_read_by_pages_resumes_on_a_server_without_md5() {
-    let db =
-        isolated(&format!("{} REVOKE EXECUTE ON FUNCTION md5(text), md5(bytea) FROM PUBLIC", many_rows("")));
+    let db = isolated(&format!(
+        "{} REVOKE EXECUTE ON FUNCTION md5(text), md5(bytea) FROM PUBLIC",
+        many_rows("")
+    ));
     if db.server().major_version() < 14 {
         // It is read in one query.
         assert_read_whole(&db);
@@ -168,7 +219,11 @@ fn a_read_by_pages_resumes_on_a_server_without_md5() {
     let streams = [appended(&connector)];
     let killed = killed_at_checkpoint(&connector, &streams);
     let digest: String = db.value("SELECT md5('t'::regclass::oid || ':' || pg_relation_filenode('t'))");
-    assert!(killed.state().to_string().contains(&format!("/{digest}\"")), "{}", killed.state());
+    assert!(
+        killed.state().to_string().contains(&format!("/{digest}\"")),
+        "{}",
+        killed.state()
+    );
     let resumed = connector.read(&streams, Some(&killed.state())).success();
     assert_each_once([killed.integers("id"), resumed.integers("id")].concat(), MANY);
 }

@@ -9,7 +9,10 @@ pub(super) const STAMPED: &str = "CREATE TABLE t (id serial PRIMARY KEY, at time
 
 /// [`STAMPED`], with one row for each of these times and ids from 1.
 pub(super) fn stamped_at(times: &[&str]) -> String {
-    format!("{STAMPED} INSERT INTO t (at) SELECT unnest('{{{}}}'::timestamptz[]);", times.join(","))
+    format!(
+        "{STAMPED} INSERT INTO t (at) SELECT unnest('{{{}}}'::timestamptz[]);",
+        times.join(",")
+    )
 }
 
 /// Rows 1 to 3, on the first days of March 2024.
@@ -35,17 +38,33 @@ pub(super) struct Syncs {
 impl Syncs {
     pub(super) fn by(db: &Database, cursor: &str) -> Self {
         let connector = db.connector();
-        Self { stream: connector.discover().incremental("public.t", cursor), connector, state: None }
+        Self {
+            stream: connector.discover().incremental("public.t", cursor),
+            connector,
+            state: None,
+        }
     }
 
     pub(super) fn by_xmin(db: &Database) -> Self {
-        let connector = db.connector().with("replication_method", json!({"method": "Xmin"}));
-        let stream = connector.discover().incremental("public.t", "").with("cursor_field", json!([]));
-        Self { connector, stream, state: None }
+        let connector = db
+            .connector()
+            .with("replication_method", json!({"method": "Xmin"}));
+        let stream = connector
+            .discover()
+            .incremental("public.t", "")
+            .with("cursor_field", json!([]));
+        Self {
+            connector,
+            stream,
+            state: None,
+        }
     }
 
     pub(super) fn with(self, key: &str, value: impl Into<Value>) -> Self {
-        Self { connector: self.connector.with(key, value), ..self }
+        Self {
+            connector: self.connector.with(key, value),
+            ..self
+        }
     }
 
     /// Gives the stream an entry under `streams` with this one key.
@@ -61,7 +80,8 @@ impl Syncs {
     /// A run that may fail. Its state is not kept.
     #[track_caller]
     pub(super) fn attempt(&self) -> Output {
-        self.connector.read(std::slice::from_ref(&self.stream), self.state.as_ref())
+        self.connector
+            .read(std::slice::from_ref(&self.stream), self.state.as_ref())
     }
 
     #[track_caller]
@@ -90,7 +110,9 @@ impl Syncs {
     /// Kills a run at the first checkpoint after this many records, and returns the ids before it.
     #[track_caller]
     pub(super) fn kill_after(&mut self, records: usize) -> Vec<i64> {
-        let mut running = self.connector.spawn_read(std::slice::from_ref(&self.stream), self.state.as_ref());
+        let mut running = self
+            .connector
+            .spawn_read(std::slice::from_ref(&self.stream), self.state.as_ref());
         running.read_to_checkpoint(records);
         let output = running.kill();
         self.state = Some(output.state());

@@ -44,14 +44,26 @@ fn a_kill_inside_a_huge_tie_loses_nothing_and_a_change_in_it_repeats_little() {
     let after = resumed.integers("id");
     assert!(before.len() + after.len() < ROWS as usize + 3_000, "{resumed}");
     let delivered: BTreeSet<_> = before.into_iter().chain(after).collect();
-    assert_eq!((0..=ROWS).filter(|id| !delivered.contains(id)).collect::<Vec<_>>(), [ROWS - 1]);
+    assert_eq!(
+        (0..=ROWS)
+            .filter(|id| !delivered.contains(id))
+            .collect::<Vec<_>>(),
+        [ROWS - 1]
+    );
     let changed = resumed.records().filter(|record| record.raw("note") != "null");
-    assert_eq!(changed.map(|record| record.raw("id")).collect::<BTreeSet<_>>(), ["7", "350000"].into());
+    assert_eq!(
+        changed.map(|record| record.raw("id")).collect::<BTreeSet<_>>(),
+        ["7", "350000"].into()
+    );
     syncs.expect(&[]);
 
     db.execute("UPDATE t SET note = 'changed' WHERE id IN (11, 222222)");
     let ids = syncs.run().integers("id");
-    assert!(ids.contains(&11) && ids.contains(&222_222) && ids.len() < 3_000, "{} rows", ids.len());
+    assert!(
+        ids.contains(&11) && ids.contains(&222_222) && ids.len() < 3_000,
+        "{} rows",
+        ids.len()
+    );
     let state = syncs.expect(&[]).state().to_string();
     assert!(state.len() < 50_000, "{} bytes of state", state.len());
 }
@@ -120,8 +132,12 @@ fn a_later_run_passes_over_no_old_row_if_the_cursor_has_an_index() {
     assert_eq!(output.logs("WARN"), [""; 0]);
 
     let plans = db.server().log();
-    let passed_over = plans.lines().filter_map(|line| line.split_once("Rows Removed by Filter: "));
-    let most = passed_over.map(|(_, rows)| rows.parse::<u32>().expect("a count")).max();
+    let passed_over = plans
+        .lines()
+        .filter_map(|line| line.split_once("Rows Removed by Filter: "));
+    let most = passed_over
+        .map(|(_, rows)| rows.parse::<u32>().expect("a count"))
+        .max();
     assert!(plans.contains("t_at_idx") && most < Some(5_000), "{plans}");
 }
 
@@ -131,11 +147,16 @@ fn without_an_index_later_runs_warn_and_a_large_one_resumes() {
     let mut syncs = Syncs::by(&db, "at");
     syncs.expect(&[1, 2, 3]);
     db.execute("UPDATE t SET at = now() WHERE id = 2");
-    syncs.expect_once(&[2]).assert_warning(&["no index", r#"CREATE INDEX ON "public"."t" ("at")"#]);
+    syncs
+        .expect_once(&[2])
+        .assert_warning(&["no index", r#"CREATE INDEX ON "public"."t" ("at")"#]);
 
     db.execute("INSERT INTO t (at) SELECT clock_timestamp() FROM generate_series(1, 51000)");
     let before = syncs.kill_after(1);
     assert!(before.len() < 51_000, "no checkpoint came before the end");
-    assert_each_once([vec![1, 2, 3], before, syncs.run().integers("id")].concat(), 51_003);
+    assert_each_once(
+        [vec![1, 2, 3], before, syncs.run().integers("id")].concat(),
+        51_003,
+    );
     syncs.expect(&[]);
 }

@@ -120,7 +120,10 @@ fn a_chunk_that_is_created_during_an_overwrite_does_not_fail_it() {
 #[test]
 fn a_hypertable_that_is_reloaded_or_converted_is_sent_again() {
     let Some(server) = Server::timescale() else { return };
-    let reload = format!("TRUNCATE t; {}; UPDATE t SET note = 'new' WHERE id = 500", insert(1, 3_000));
+    let reload = format!(
+        "TRUNCATE t; {}; UPDATE t SET note = 'new' WHERE id = 500",
+        insert(1, 3_000)
+    );
     let convert = "ALTER TABLE t ALTER note TYPE text USING CASE WHEN id = 500 THEN 'new' ELSE note END";
     for change in [&reload, convert] {
         for has_compression in [false, true] {
@@ -132,7 +135,10 @@ fn a_hypertable_that_is_reloaded_or_converted_is_sent_again() {
                 db.execute(ENABLE_COMPRESSION);
             }
             let output = syncs.run();
-            assert!(output.records().any(|record| record.get("note") == "new"), "{change}: {output}");
+            assert!(
+                output.records().any(|record| record.get("note") == "new"),
+                "{change}: {output}"
+            );
         }
     }
 }
@@ -153,8 +159,13 @@ fn xmin_and_cdc_follow_a_hypertable_until_it_gets_compression() {
     follower.assert_matches_table(T);
 
     db.execute(ENABLE_COMPRESSION);
-    by_xmin.attempt().assert_error("config_error", &["public.t", "compression", "Xmin"]);
-    follower.read().assert_error("config_error", &["public.t", "compression", "change data capture"]);
+    by_xmin
+        .attempt()
+        .assert_error("config_error", &["public.t", "compression", "Xmin"]);
+    follower.read().assert_error(
+        "config_error",
+        &["public.t", "compression", "change data capture"],
+    );
 }
 
 #[test]

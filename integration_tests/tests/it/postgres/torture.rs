@@ -7,7 +7,10 @@ use integration_tests::torture;
 fn nothing_is_lost_under_writers_kills_and_server_faults() {
     let report = torture::run(&Torture::start(), 50, 1);
     assert!(report.passed(), "{report}");
-    assert!(report.transactions > 0 && report.kills_after_records > 0, "the round was idle\n{report}");
+    assert!(
+        report.transactions > 0 && report.kills_after_records > 0,
+        "the round was idle\n{report}"
+    );
 }
 
 #[test]

@@ -32,9 +32,16 @@ echo "restrict $(cat restricted.pub)" >> authorized_keys
 "#;
 
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
-    let server = tls_server("server").port(BY_KEY).port(BY_PASSWORD).port(BY_PROMPT).port(UNUSED).start();
+    let server = tls_server("server")
+        .port(BY_KEY)
+        .port(BY_PASSWORD)
+        .port(BY_PROMPT)
+        .port(UNUSED)
+        .start();
     server.sandbox().sh(KEYS);
-    server.sandbox().sh(&sshd(&server, BY_KEY, "AuthenticationMethods publickey"));
+    server
+        .sandbox()
+        .sh(&sshd(&server, BY_KEY, "AuthenticationMethods publickey"));
     server
 });
 
@@ -49,7 +56,11 @@ pub(super) fn lacks_docker() -> bool {
 /// A script that starts sshd and waits until it listens.
 fn sshd(server: &Server, declared: u16, settings: &str) -> String {
     let sandbox = server.sandbox();
-    let (dir, address, port) = (sandbox.dir(), sandbox.listen_address(), sandbox.port(declared).inside);
+    let (dir, address, port) = (
+        sandbox.dir(),
+        sandbox.listen_address(),
+        sandbox.port(declared).inside,
+    );
     format!(
         "cat > sshd{port}.conf <<END
 ListenAddress {address}:{port}
@@ -98,7 +109,9 @@ pub(super) fn database(setup: &str) -> Database {
 
 /// The database's port is the one that the SSH server sees.
 fn through(db: &Database, tunnel: Value) -> Connector {
-    db.connector().with("port", SERVER.port().inside).with("tunnel_method", tunnel)
+    db.connector()
+        .with("port", SERVER.port().inside)
+        .with("tunnel_method", tunnel)
 }
 
 #[test]
@@ -108,7 +121,11 @@ fn each_form_of_key_logs_in() {
     }
     let db = database(SESSION);
     for form in ["ed25519", "ecdsa", "rsa", "pkcs1", "pkcs8", "sec1", "ecdsa_pkcs8"] {
-        assert_eq!(through(&db, by_key(&format!("id_{form}"))).check(), Ok(()), "{form}");
+        assert_eq!(
+            through(&db, by_key(&format!("id_{form}"))).check(),
+            Ok(()),
+            "{form}"
+        );
     }
     let one_line = sh("cat id_rsa").replace('\n', " ");
     assert_eq!(through(&db, changed("ssh_key", one_line)).check(), Ok(()));
@@ -127,7 +144,10 @@ fn a_password_logs_in_directly_or_at_a_prompt() {
     let db = database(SESSION);
     for (port, settings) in [
         (BY_PASSWORD, "AuthenticationMethods password"),
-        (BY_PROMPT, "AuthenticationMethods keyboard-interactive\nUsePAM yes"),
+        (
+            BY_PROMPT,
+            "AuthenticationMethods keyboard-interactive\nUsePAM yes",
+        ),
     ] {
         sandbox.sh_as_root(&sshd(&SERVER, port, settings));
         let with = |password| {
@@ -141,7 +161,11 @@ fn a_password_logs_in_directly_or_at_a_prompt() {
             through(&db, tunnel)
         };
         assert_eq!(session(&with("ssh-s3cret"))["ssl"], true);
-        assert_refused(&with("wrong-s3cret"), "config", &["SSH server", "tunnel_user_password"]);
+        assert_refused(
+            &with("wrong-s3cret"),
+            "config",
+            &["SSH server", "tunnel_user_password"],
+        );
     }
 }
 
@@ -152,7 +176,13 @@ fn any_of_the_servers_host_keys_can_be_pinned() {
     }
     let db = database(SESSION);
     let pinning = |pin: &str| through(&db, changed("tunnel_host_key", pin));
-    let fingerprint = |key| sh(&format!("ssh-keygen -lf {key}.pub")).split(' ').nth(1).unwrap().to_owned();
+    let fingerprint = |key| {
+        sh(&format!("ssh-keygen -lf {key}.pub"))
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .to_owned()
+    };
     for key in ["host_ed25519", "host_ecdsa", "host_rsa"] {
         let line = sh(&format!("cat {key}.pub"));
         let known_hosts = format!("# comment\n{}[bastion]:22 {line}", sh("cat stranger.pub"));
@@ -162,12 +192,23 @@ fn any_of_the_servers_host_keys_can_be_pinned() {
     }
     let shown = fingerprint("host_ed25519");
     for pin in [sh("cat stranger.pub"), fingerprint("stranger")] {
-        assert_refused(&pinning(&pin), "config", &["does not match tunnel_host_key", &shown]);
+        assert_refused(
+            &pinning(&pin),
+            "config",
+            &["does not match tunnel_host_key", &shown],
+        );
     }
-    assert_refused(&pinning("ssh-ed25519 AAAA"), "config", &["tunnel_host_key holds no"]);
+    assert_refused(
+        &pinning("ssh-ed25519 AAAA"),
+        "config",
+        &["tunnel_host_key holds no"],
+    );
 
     let unpinned = through(&db, by_key("id_ed25519")).run_with_config(&["check"]);
-    assert!(unpinned.logs("INFO").iter().any(|log| log.contains(&shown)), "{unpinned}");
+    assert!(
+        unpinned.logs("INFO").iter().any(|log| log.contains(&shown)),
+        "{unpinned}"
+    );
 }
 
 #[test]
@@ -195,7 +236,11 @@ fn an_error_says_whether_the_ssh_server_or_the_database_failed() {
         (by_key("id_rsa.pub"), "config", "not the .pub file"),
         (by_key("restricted"), "config", "AllowTcpForwarding"),
         (changed("tunnel_user", "nobody_here"), "config", "tunnel_user"),
-        (changed("tunnel_port", closed), "transient", "refused. Check tunnel_host and tunnel_port"),
+        (
+            changed("tunnel_port", closed),
+            "transient",
+            "refused. Check tunnel_host and tunnel_port",
+        ),
     ] {
         assert_refused(&through(&db, tunnel), class, &[words]);
     }
@@ -207,9 +252,19 @@ fn an_error_says_whether_the_ssh_server_or_the_database_failed() {
     );
 
     let connector = through(&db, by_key("id_ed25519"));
-    let no_database = connector.clone().with("port", SERVER.sandbox().port(UNUSED).inside);
-    assert_refused(&no_database, "transient", &["the login worked", "cannot be reached"]);
-    assert_refused(&connector.with("password", "wrong-s3cret"), "config", &["Postgres at", "password"]);
+    let no_database = connector
+        .clone()
+        .with("port", SERVER.sandbox().port(UNUSED).inside);
+    assert_refused(
+        &no_database,
+        "transient",
+        &["the login worked", "cannot be reached"],
+    );
+    assert_refused(
+        &connector.with("password", "wrong-s3cret"),
+        "config",
+        &["Postgres at", "password"],
+    );
 }
 
 #[test]
@@ -265,7 +320,9 @@ struct Relay {
 impl Relay {
     fn to(target: u16) -> Self {
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let port = listener.local_addr().unwrap().port();
         let cuts = tokio::sync::watch::Sender::new(());
         let signal = cuts.clone();
@@ -273,7 +330,9 @@ impl Relay {
             while let Ok((mut client, _)) = listener.accept().await {
                 let mut cut = signal.subscribe();
                 tokio::spawn(async move {
-                    let mut server = tokio::net::TcpStream::connect(("127.0.0.1", target)).await.unwrap();
+                    let mut server = tokio::net::TcpStream::connect(("127.0.0.1", target))
+                        .await
+                        .unwrap();
                     tokio::select! {
                         _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
                         _ = cut.changed() => {}
@@ -281,7 +340,11 @@ impl Relay {
                 });
             }
         });
-        Self { port, cuts, _runtime: runtime }
+        Self {
+            port,
+            cuts,
+            _runtime: runtime,
+        }
     }
 
     /// Closes the connections that are open now.

@@ -15,7 +15,10 @@ fn same_json(found: &str, expected: &str) -> bool {
 /// Stores a row of all the cases and a row of NULLs, under the database's `settings`.
 #[track_caller]
 fn assert_cases(cases: &[Case], settings: &[&str]) {
-    let columns = cases.iter().enumerate().map(|(n, case)| format!(", c{n} {}", case.0));
+    let columns = cases
+        .iter()
+        .enumerate()
+        .map(|(n, case)| format!(", c{n} {}", case.0));
     let literals = cases.iter().map(|case| format!(", $v${}$v$", case.1));
     let db = Database::new(&format!(
         "{USER_TYPES} CREATE TABLE t (id int PRIMARY KEY {});
@@ -29,7 +32,10 @@ fn assert_cases(cases: &[Case], settings: &[&str]) {
     let connector = db.connector().with_env("TZ", "America/Denver");
     let catalog = connector.discover();
     let mut wrong = Vec::new();
-    for stream in [catalog.full_refresh("public.t"), catalog.incremental("public.t", "id")] {
+    for stream in [
+        catalog.full_refresh("public.t"),
+        catalog.incremental("public.t", "id"),
+    ] {
         let output = connector.read(std::slice::from_ref(&stream), None).success();
         assert_survives(&stream, output.records());
         assert_eq!(output.integers("id"), [1, 2]);
@@ -40,8 +46,9 @@ fn assert_cases(cases: &[Case], settings: &[&str]) {
             let (value, null) = (row("1").raw(&column), row("2").raw(&column));
             let found = &catalog.properties("public.t")[&column];
             if !same_json(value, json) || null != "null" || *found != schema(schema_name) {
-                wrong
-                    .push(format!("{kind} {literal:?} is not {schema_name} {json}: {found} {value}, {null}"));
+                wrong.push(format!(
+                    "{kind} {literal:?} is not {schema_name} {json}: {found} {value}, {null}"
+                ));
             }
         }
     }
@@ -92,7 +99,16 @@ fn arrays() {
 fn display_settings_change_nothing() {
     use type_cases::*;
     assert_cases(
-        &[NUMBERS, STRINGS, TIMES, GEOMETRY, SERVER_TEXT, USER_DEFINED, ARRAYS].concat(),
+        &[
+            NUMBERS,
+            STRINGS,
+            TIMES,
+            GEOMETRY,
+            SERVER_TEXT,
+            USER_DEFINED,
+            ARRAYS,
+        ]
+        .concat(),
         ODD_SETTINGS,
     );
 }
@@ -107,10 +123,19 @@ fn a_column_of_every_type_that_the_server_has_is_readable() {
            AND coalesce(item.typtype, 'b') NOT IN ('p', 'c')",
     );
     assert!(types.len() > 100);
-    let columns = types.iter().enumerate().map(|(n, kind)| format!("ADD c{n} {kind}"));
-    db.execute(&format!("ALTER TABLE t {}", columns.collect::<Vec<_>>().join(", ")));
+    let columns = types
+        .iter()
+        .enumerate()
+        .map(|(n, kind)| format!("ADD c{n} {kind}"));
+    db.execute(&format!(
+        "ALTER TABLE t {}",
+        columns.collect::<Vec<_>>().join(", ")
+    ));
 
     let output = db.connector().read_all("public.t");
-    let nulls = output.records().flat_map(|record| record.data.values()).filter(|v| v.get() == "null");
+    let nulls = output
+        .records()
+        .flat_map(|record| record.data.values())
+        .filter(|v| v.get() == "null");
     assert_eq!(nulls.count(), types.len());
 }

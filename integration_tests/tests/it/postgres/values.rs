@@ -17,14 +17,35 @@ fn what_json_cannot_hold_is_null_and_noted() {
     let output = db.connector().read_all("public.t");
     let records: Vec<_> = output.records().collect();
     assert_eq!(records[0].nulled(), ["a", "b", "c", "d", "e", "f", "g"]);
-    assert!(records[0].nulled().iter().all(|field| records[0].raw(field) == "null"));
-    let reasons = records[0].meta["changes"].as_array().unwrap().iter().map(|change| &change["reason"]);
-    assert!(reasons.into_iter().all(|reason| reason.as_str().unwrap().starts_with("SOURCE_")));
+    assert!(
+        records[0]
+            .nulled()
+            .iter()
+            .all(|field| records[0].raw(field) == "null")
+    );
+    let reasons = records[0].meta["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|change| &change["reason"]);
+    assert!(
+        reasons
+            .into_iter()
+            .all(|reason| reason.as_str().unwrap().starts_with("SOURCE_"))
+    );
     assert_eq!(records[1].nulled(), [""; 0]);
     let long = format!("1{}", "0".repeat(1001));
     assert_eq!(
         ["a", "b", "c", "d", "e", "f", "g"].map(|field| records[0].kept_text(field).unwrap()),
-        ["NaN", "NaN", "-Infinity", "infinity", "-infinity", "infinity", &long]
+        [
+            "NaN",
+            "NaN",
+            "-Infinity",
+            "infinity",
+            "-infinity",
+            "infinity",
+            &long
+        ]
     );
 }
 
@@ -35,7 +56,10 @@ fn an_array_with_such_an_item_is_noted_once() {
     let output = db.connector().read_all("public.t");
     let record = output.records().next().unwrap();
     assert_eq!(record.nulled(), ["a"]);
-    assert!([Value::Null, json!([1.5, null, null])].contains(&record.get("a")), "{record:?}");
+    assert!(
+        [Value::Null, json!([1.5, null, null])].contains(&record.get("a")),
+        "{record:?}"
+    );
     assert_eq!(record.kept_text("a"), Some(r#"[1.5,"NaN","Infinity"]"#));
 }
 
@@ -49,7 +73,9 @@ fn keys_that_would_both_be_null_fail_a_stream_that_is_folded_by_them() {
     assert_eq!(connector.read(&streams, None).success().records().count(), 2);
 
     db.execute("INSERT INTO t VALUES ('-infinity', 3)");
-    connector.read(&streams, None).assert_error("config_error", &["public.t", "`day`", "-infinity"]);
+    connector
+        .read(&streams, None)
+        .assert_error("config_error", &["public.t", "`day`", "-infinity"]);
     assert_eq!(connector.read_all("public.t").records().count(), 3);
 }
 
@@ -63,14 +89,26 @@ fn the_end_of_the_day_is_sent_as_the_last_microsecond_and_noted() {
     let output = connector.read_all("public.t");
     let record = output.records().next().unwrap();
     let items = ["12:00:00.000000", "23:59:59.999999"];
-    assert_eq!(record.json(), json!({"id": 1, "a": items[1], "b": "23:59:59.999999+02:00", "c": items}));
+    assert_eq!(
+        record.json(),
+        json!({"id": 1, "a": items[1], "b": "23:59:59.999999+02:00", "c": items})
+    );
     let note = |field: &str, value: &str| json!({"field": field, "change": "TRUNCATED", "reason": "SOURCE_SERIALIZATION_ERROR", "value": value});
     let array = r#"["12:00:00.000000","24:00:00.000000"]"#;
-    let notes = [note("a", "24:00:00.000000"), note("b", "24:00:00.000000+02:00"), note("c", array)];
+    let notes = [
+        note("a", "24:00:00.000000"),
+        note("b", "24:00:00.000000+02:00"),
+        note("c", array),
+    ];
     assert_eq!(record.meta["changes"], json!(notes));
 
-    let keyed = connector.discover().incremental("public.t", "id").with("primary_key", json!([["a"]]));
-    connector.read(&[keyed], None).assert_error("config_error", &["`a`", "24:00:00"]);
+    let keyed = connector
+        .discover()
+        .incremental("public.t", "id")
+        .with("primary_key", json!([["a"]]));
+    connector
+        .read(&[keyed], None)
+        .assert_error("config_error", &["`a`", "24:00:00"]);
 }
 
 /// V1
@@ -91,8 +129,14 @@ fn random_numbers_keep_the_servers_digits() {
     for record in output.records() {
         let text = |column| record.raw(column).trim_matches('"');
         assert_eq!(record.raw("exact"), text("exact_text"));
-        assert_eq!(record.raw("double").parse::<f64>().unwrap(), text("double_text").parse::<f64>().unwrap());
-        assert_eq!(record.raw("single").parse::<f32>().unwrap(), text("single_text").parse::<f32>().unwrap());
+        assert_eq!(
+            record.raw("double").parse::<f64>().unwrap(),
+            text("double_text").parse::<f64>().unwrap()
+        );
+        assert_eq!(
+            record.raw("single").parse::<f32>().unwrap(),
+            text("single_text").parse::<f32>().unwrap()
+        );
     }
 }
 
@@ -107,7 +151,9 @@ fn dates_across_the_calendar_match_the_servers() {
     );
     let output = db.connector().read_all("public.t");
     assert!(output.records().count() > 5000);
-    output.records().for_each(|record| assert_eq!(record.raw("at"), record.raw("text")));
+    output
+        .records()
+        .for_each(|record| assert_eq!(record.raw("at"), record.raw("text")));
 }
 
 /// V3
@@ -129,7 +175,14 @@ fn a_value_beyond_every_other_is_sent_but_never_becomes_the_bookmark() {
         let first = connector.read(&streams, None).success();
         assert_eq!(first.integers("id"), [1, 2, 3, 4, 5], "{kind}");
         db.execute(&format!("INSERT INTO t (at) VALUES ('{new}')"));
-        assert_eq!(connector.read(&streams, Some(&first.state())).success().integers("id"), [6], "{kind}");
+        assert_eq!(
+            connector
+                .read(&streams, Some(&first.state()))
+                .success()
+                .integers("id"),
+            [6],
+            "{kind}"
+        );
     }
 }
 
@@ -140,8 +193,16 @@ fn each_type_of_cursor_tells_apart_its_closest_values() {
         ("int8", "9007199254740992", "9007199254740993"),
         ("numeric", "1.00000000000000000001", "1.00000000000000000002"),
         ("date", "2020-02-28", "2020-02-29"),
-        ("timestamp", "2020-01-01 10:00:00.600001", "2020-01-01 10:00:00.600002"),
-        ("timestamptz", "2020-01-01 10:00:00.600001+09", "2020-01-01 01:00:00.600002+00"),
+        (
+            "timestamp",
+            "2020-01-01 10:00:00.600001",
+            "2020-01-01 10:00:00.600002",
+        ),
+        (
+            "timestamptz",
+            "2020-01-01 10:00:00.600001+09",
+            "2020-01-01 01:00:00.600002+00",
+        ),
         ("varchar(9)", r"o''\a", r"o''\b"),
         ("text COLLATE english", "B", "a"),
     ];
@@ -155,7 +216,11 @@ fn each_type_of_cursor_tells_apart_its_closest_values() {
         let first = connector.read(&streams, None).success();
         db.execute(&format!("INSERT INTO t VALUES (2, '{new}')"));
         let second = connector.read(&streams, Some(&first.state())).success();
-        assert_eq!([first.integers("id"), second.integers("id")], [[1], [2]], "{kind}");
+        assert_eq!(
+            [first.integers("id"), second.integers("id")],
+            [[1], [2]],
+            "{kind}"
+        );
     }
 }
 
@@ -170,7 +235,11 @@ fn money_has_the_decimals_of_the_databases_currency() {
             db.name()
         ));
         let output = db.connector().read_all("public.t");
-        assert_eq!(output.records().next().unwrap().raw("price"), expected, "{locale}");
+        assert_eq!(
+            output.records().next().unwrap().raw("price"),
+            expected,
+            "{locale}"
+        );
     }
 }
 
@@ -190,7 +259,10 @@ fn bad_bytes_in_a_sql_ascii_database_fail_only_their_table() {
     db.execute(r"CREATE TABLE bad AS SELECT E'caf\xe9' AS word; CREATE TABLE good AS SELECT 'café' AS word");
     let connector = db.connector();
     let catalog = connector.discover();
-    let output = connector.read(&["public.bad", "public.good"].map(|name| catalog.full_refresh(name)), None);
+    let output = connector.read(
+        &["public.bad", "public.good"].map(|name| catalog.full_refresh(name)),
+        None,
+    );
     output.assert_error("config_error", &["public.bad", "UTF-8"]);
     assert_eq!(output.rows("public.good"), [json!({"word": "café"})]);
 }

@@ -34,7 +34,12 @@ fn a_row_on_the_edge_belongs_to_the_later_window() {
 
 #[test]
 fn a_period_is_restated_without_disturbing_the_ongoing_sync() {
-    let db = Database::new(&stamped_at(&["2021-06-30", "2021-07-01", "2021-09-30", "2021-10-01"]));
+    let db = Database::new(&stamped_at(&[
+        "2021-06-30",
+        "2021-07-01",
+        "2021-09-30",
+        "2021-10-01",
+    ]));
     let mut ongoing = Syncs::by(&db, "at");
     let mut restatement = between(&ongoing, "2021-07-01", "2021-10-01");
     ongoing.expect(&[1, 2, 3, 4]);
@@ -54,17 +59,29 @@ fn windows_side_by_side_meet_and_a_row_that_moves_ends_up_right() {
         "2022-01-01",
     ]));
     let whole = Syncs::by(&db, "at");
-    let windows = [("", "2021-01-01"), ("2021-01-01", "2022-01-01"), ("2022-01-01", "")];
+    let windows = [
+        ("", "2021-01-01"),
+        ("2021-01-01", "2022-01-01"),
+        ("2022-01-01", ""),
+    ];
     let mut parts = windows.map(|(start, end)| between(&whole, start, end));
-    let running =
-        parts.each_ref().map(|part| part.connector.spawn_read(std::slice::from_ref(&part.stream), None));
+    let running = parts.each_ref().map(|part| {
+        part.connector
+            .spawn_read(std::slice::from_ref(&part.stream), None)
+    });
     let outputs = running.map(|running| running.finish().success());
-    assert_eq!(outputs.each_ref().map(|output| output.integers("id")), [vec![1, 2], vec![3, 4], vec![5]]);
+    assert_eq!(
+        outputs.each_ref().map(|output| output.integers("id")),
+        [vec![1, 2], vec![3, 4], vec![5]]
+    );
 
     db.execute("UPDATE t SET at = now(), note = 'moved' WHERE id = 3");
     parts[2].state = Some(outputs[2].state());
     let again = parts[2].expect_once(&[3]);
-    let rows = outputs.iter().chain([&again]).flat_map(|output| output.rows("public.t"));
+    let rows = outputs
+        .iter()
+        .chain([&again])
+        .flat_map(|output| output.rows("public.t"));
     let loaded: BTreeMap<_, _> = rows.map(|row| (row["id"].as_i64(), row)).collect();
     let mut table = whole.connector.read_all("public.t").rows("public.t");
     table.sort_by_key(|row| row["id"].as_i64());
@@ -74,8 +91,13 @@ fn windows_side_by_side_meet_and_a_row_that_moves_ends_up_right() {
 /// C15
 #[test]
 fn moving_the_start_back_reads_only_the_missing_years() {
-    let db =
-        Database::new(&stamped_at(&["2021-06-01", "2022-06-01", "2023-01-01", "2024-01-01", "2024-06-01"]));
+    let db = Database::new(&stamped_at(&[
+        "2021-06-01",
+        "2022-06-01",
+        "2023-01-01",
+        "2024-01-01",
+        "2024-06-01",
+    ]));
     let mut syncs = Syncs::by(&db, "at");
     for (start, ids) in [
         ("2024-01-01", &[4, 5][..]),
@@ -107,9 +129,11 @@ fn rows_on_a_replica_are_sent_once_when_their_day_has_ended() {
         "UPDATE t SET note = 'final' WHERE id = 2; UPDATE clock SET cutoff = now() - interval '24 hours'",
     );
     standby.catch_up_with(db.server());
-    for mut syncs in
-        [by_date.clone().with("end_date", "today"), by_date.with("end_date", "now-24h"), by_filter]
-    {
+    for mut syncs in [
+        by_date.clone().with("end_date", "today"),
+        by_date.with("end_date", "now-24h"),
+        by_filter,
+    ] {
         assert_eq!(syncs.expect_once(&[2]).rows("public.t")[0]["note"], "final");
     }
 }
@@ -144,7 +168,9 @@ fn window_column_windows_a_full_refresh() {
     let db = Database::new(&stamped_at(&["NULL", "2020-01-01", "2021-01-01", "2022-01-01"]));
     let mut syncs = between(&Syncs::by(&db, "at"), "2021-01-01", "2022-01-01");
     syncs.stream = syncs.connector.discover().full_refresh("public.t");
-    syncs.attempt().assert_error("config_error", &["start_date", "window_column"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["start_date", "window_column"]);
     for wrong in ["note", "missing"] {
         let refused = syncs.clone().with_option("window_column", wrong).attempt();
         refused.assert_error("config_error", &["window_column", wrong]);
@@ -158,8 +184,11 @@ fn window_column_windows_a_full_refresh() {
 fn a_streams_own_date_takes_the_place_of_the_global_one() {
     let db = Database::new(&stamped_at(&["2020-01-01", "2021-01-01", "2022-01-01"]));
     let syncs = between(&Syncs::by(&db, "at"), "2021-01-01", "2022-01-01");
-    let entry =
-        |name: &str| syncs.clone().with("streams", json!([{"name": name, "start_date": "2020-01-01"}]));
+    let entry = |name: &str| {
+        syncs
+            .clone()
+            .with("streams", json!([{"name": name, "start_date": "2020-01-01"}]))
+    };
     entry("t").expect(&[1, 2]);
     entry("public.t").expect(&[1, 2]);
     entry("T").expect(&[2]).assert_warning(&["`T`", "no stream"]);
@@ -173,7 +202,10 @@ fn a_global_window_fails_only_the_stream_that_has_no_date() {
     ));
     let connector = db.connector().with("start_date", "2021-01-01");
     let catalog = connector.discover();
-    let streams = [catalog.incremental("public.plain", "id"), catalog.incremental("public.t", "at")];
+    let streams = [
+        catalog.incremental("public.plain", "id"),
+        catalog.incremental("public.t", "at"),
+    ];
     let output = connector.read(&streams, None);
     output.assert_error("config_error", &["public.plain", "start_date", "ignore_dates"]);
     assert_eq!(output.integers("id"), [2]);
@@ -197,9 +229,16 @@ fn dates_are_taken_as_people_type_them_and_logged_once() {
         "2020-12-31 19:00 -05:00",
     ];
     let relative = [("3 days ago", &[3, 4][..]), ("now-24h", &[4]), ("now-1d/d", &[4])];
-    for (typed, ids) in new_year.map(|typed| (typed, &[2, 3, 4][..])).into_iter().chain(relative) {
+    for (typed, ids) in new_year
+        .map(|typed| (typed, &[2, 3, 4][..]))
+        .into_iter()
+        .chain(relative)
+    {
         let output = between(&syncs, typed, "").expect(ids);
-        let resolutions = output.logs("INFO").into_iter().filter(|log| log.contains("`start_date`"));
+        let resolutions = output
+            .logs("INFO")
+            .into_iter()
+            .filter(|log| log.contains("`start_date`"));
         assert_eq!(resolutions.count(), 1, "{output}");
     }
 }
@@ -209,9 +248,18 @@ fn a_wrong_date_names_its_key_and_the_remedy() {
     let db = Database::new(STAMPED);
     let syncs = Syncs::by(&db, "at");
     for (wrong, words) in [
-        (between(&syncs, "01/02/2021", ""), ["`start_date`", "ambiguous", "year first"]),
-        (between(&syncs, "", "now() - 1"), ["`end_date`", "not a date", "now-24h"]),
-        (between(&syncs, "2021-01-01", "2021/01/01"), ["`start_date`", "`end_date`", "start before the end"]),
+        (
+            between(&syncs, "01/02/2021", ""),
+            ["`start_date`", "ambiguous", "year first"],
+        ),
+        (
+            between(&syncs, "", "now() - 1"),
+            ["`end_date`", "not a date", "now-24h"],
+        ),
+        (
+            between(&syncs, "2021-01-01", "2021/01/01"),
+            ["`start_date`", "`end_date`", "start before the end"],
+        ),
         (
             between(&syncs, "2022-01-01", "").with_option("end_date", "2021-01-01"),
             ["`start_date`", "`streams[0].end_date`", "start before the end"],

@@ -12,7 +12,9 @@ const EPOCH: u64 = 1 << 32;
 fn jump_to(db: &mut Database, xid: u64) {
     let (server, narrow) = (db.server().clone(), xid % EPOCH);
     db.execute("VACUUM FREEZE");
-    server.session("postgres").execute("VACUUM FREEZE pg_database, pg_authid");
+    server
+        .session("postgres")
+        .execute("VACUUM FREEZE pg_database, pg_authid");
     server.stop();
     // The server expects the file of commit flags that holds the next id to be there.
     server.sandbox().sh(&format!(
@@ -75,10 +77,14 @@ fn changes_are_followed_across_wraparound() {
     jump_to(&mut db, EPOCH - 200_000);
     jump_to(&mut db, EPOCH - 20);
     db.execute("INSERT INTO t VALUES (4)");
-    syncs.expect_once(&[1, 2, 3, 4]).assert_warning(&["wrapped around"]);
+    syncs
+        .expect_once(&[1, 2, 3, 4])
+        .assert_warning(&["wrapped around"]);
 
     let inserted: Vec<_> = (5..45).collect();
-    inserted.iter().for_each(|id| db.execute(&format!("INSERT INTO t VALUES ({id})")));
+    inserted
+        .iter()
+        .for_each(|id| db.execute(&format!("INSERT INTO t VALUES ({id})")));
     assert!(db.value::<u64>("SELECT txid_current()") > EPOCH);
     syncs.expect_once(&inserted);
 
@@ -108,7 +114,9 @@ fn the_old_rows_of_an_attached_partition_are_sent() {
 
 #[test]
 fn the_old_rows_of_a_table_that_is_swapped_in_are_sent() {
-    let db = isolated(&format!("{THREE_ROWS} CREATE TABLE next (LIKE t); INSERT INTO next VALUES (7), (8)"));
+    let db = isolated(&format!(
+        "{THREE_ROWS} CREATE TABLE next (LIKE t); INSERT INTO next VALUES (7), (8)"
+    ));
     let mut syncs = Syncs::by_xmin(&db);
     syncs.expect(&[1, 2, 3]);
     db.execute("ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t");
@@ -128,7 +136,10 @@ fn a_failover_that_reuses_transaction_ids_reads_everything_again() {
     let promoted = standby.session(db.name());
     promoted.execute("INSERT INTO t VALUES (4)");
     (0..10).for_each(|_| promoted.execute("SELECT txid_current()"));
-    syncs.on(&standby).expect_once(&[1, 2, 3, 4]).assert_warning(&["failed over"]);
+    syncs
+        .on(&standby)
+        .expect_once(&[1, 2, 3, 4])
+        .assert_warning(&["failed over"]);
 }
 
 #[test]
@@ -150,11 +161,15 @@ fn a_crash_reads_recent_rows_again() {
 fn a_filter_or_a_row_policy_that_can_change_its_mind_is_refused() {
     let db = isolated(&format!("{THREE_ROWS} CREATE TABLE allowed (id int)"));
     for filter in ["id > 1", "lower(note) IN ('b', 'c', 'select')"] {
-        Syncs::by_xmin(&db).with_option("filter", filter).expect_once(&[2, 3]);
+        Syncs::by_xmin(&db)
+            .with_option("filter", filter)
+            .expect_once(&[2, 3]);
     }
-    for filter in
-        ["id < extract(day FROM now())", "current_date > '2020-01-01'", "id IN (SELECT id FROM allowed)"]
-    {
+    for filter in [
+        "id < extract(day FROM now())",
+        "current_date > '2020-01-01'",
+        "id IN (SELECT id FROM allowed)",
+    ] {
         Syncs::by_xmin(&db)
             .with_option("filter", filter)
             .attempt()
@@ -163,7 +178,9 @@ fn a_filter_or_a_row_policy_that_can_change_its_mind_is_refused() {
     db.execute("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON t USING (id < 3)");
     Syncs::by_xmin(&db).expect_once(&[1, 2]);
     db.execute("ALTER POLICY low ON t USING (id IN (SELECT id FROM allowed))");
-    Syncs::by_xmin(&db).attempt().assert_error("config_error", &["Xmin", "row policy low"]);
+    Syncs::by_xmin(&db)
+        .attempt()
+        .assert_error("config_error", &["Xmin", "row policy low"]);
 }
 
 /// P4
@@ -172,8 +189,14 @@ fn a_view_is_not_offered_and_is_refused() {
     let db = Database::new("CREATE TABLE base (id int); CREATE VIEW t AS TABLE base");
     let syncs = Syncs::by_xmin(&db);
     let catalog = syncs.connector.discover();
-    assert_eq!(catalog.stream("public.t")["supported_sync_modes"], json!(["full_refresh"]));
-    assert_eq!(catalog.stream("public.base")["supported_sync_modes"], json!(["full_refresh", "incremental"]));
+    assert_eq!(
+        catalog.stream("public.t")["supported_sync_modes"],
+        json!(["full_refresh"])
+    );
+    assert_eq!(
+        catalog.stream("public.base")["supported_sync_modes"],
+        json!(["full_refresh", "incremental"])
+    );
     assert_eq!(catalog.stream("public.base")["source_defined_cursor"], true);
     syncs.attempt().assert_error("config_error", &["Xmin", "view"]);
 }
@@ -182,6 +205,8 @@ fn a_view_is_not_offered_and_is_refused() {
 fn a_window_is_refused() {
     let db = Database::new(THREE_ROWS);
     let syncs = Syncs::by_xmin(&db).with("end_date", "today");
-    syncs.attempt().assert_error("config_error", &["end_date", "Xmin", "ignore_dates"]);
+    syncs
+        .attempt()
+        .assert_error("config_error", &["end_date", "Xmin", "ignore_dates"]);
     syncs.with_option("ignore_dates", true).expect(&[1, 2, 3]);
 }

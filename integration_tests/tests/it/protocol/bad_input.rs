@@ -23,8 +23,14 @@ fn a_bad_config_value_is_named_by_every_command() {
     for (key, value) in cases {
         let connector = db.connector().with(key, value);
         let message = connector.check().unwrap_err();
-        assert!(message.contains("config.json") && message.contains(key), "{message}");
-        for output in [connector.run_with_config(&["discover"]), connector.read(&streams, None)] {
+        assert!(
+            message.contains("config.json") && message.contains(key),
+            "{message}"
+        );
+        for output in [
+            connector.run_with_config(&["discover"]),
+            connector.read(&streams, None),
+        ] {
             output.assert_error("config_error", &["config.json", key]);
             assert_eq!(output.errors().len(), 1);
         }
@@ -48,9 +54,17 @@ fn a_config_that_is_missing_or_not_json_is_explained_without_its_secrets() {
 #[test]
 fn an_unknown_config_key_draws_a_warning_with_the_nearest_known_one() {
     let db = Database::new(THREE_ROWS);
-    let output = db.connector().with("shemas", json!(["public"])).run_with_config(&["discover"]).success();
+    let output = db
+        .connector()
+        .with("shemas", json!(["public"]))
+        .run_with_config(&["discover"])
+        .success();
     output.assert_warning(&["shemas", "schemas"]);
-    let output = db.connector().with("flavour", 1).run_with_config(&["discover"]).success();
+    let output = db
+        .connector()
+        .with("flavour", 1)
+        .run_with_config(&["discover"])
+        .success();
     output.assert_warning(&["flavour", "`spec` lists the keys"]);
 }
 
@@ -68,7 +82,10 @@ fn a_whole_config_of_airbytes_connector_works_unchanged() {
         .with("checkpoint_target_interval_seconds", 300)
         .with("check_privileges", true);
     let output = connector.read_all("public.t");
-    assert_eq!((output.integers("id"), output.logs("WARN")), (vec![1, 2, 3], vec![]));
+    assert_eq!(
+        (output.integers("id"), output.logs("WARN")),
+        (vec![1, 2, 3], vec![])
+    );
 }
 
 #[test]
@@ -79,7 +96,10 @@ fn a_bad_catalog_is_named() {
     let cases = [
         ("{".to_owned(), "JSON"),
         ("{}".to_owned(), "streams"),
-        (json!({"streams": [stream.0["stream"]]}).to_string(), "discover --configured"),
+        (
+            json!({"streams": [stream.0["stream"]]}).to_string(),
+            "discover --configured",
+        ),
         (Stream::catalog(&[stream.clone(), stream]).to_string(), "public.t"),
     ];
     let config = connector.config().to_string();
@@ -97,19 +117,29 @@ fn a_file_past_its_limit_of_size_or_nesting_is_refused() {
         connector.config().to_string(),
         Stream::catalog(&[connector.discover().full_refresh("public.t")]).to_string(),
     );
-    let deep = format!(r#"{{"streams": [{{"stream": {{"name": "t", "json_schema": {}"#, "[".repeat(100_000));
+    let deep = format!(
+        r#"{{"streams": [{{"stream": {{"name": "t", "json_schema": {}"#,
+        "[".repeat(100_000)
+    );
     for (flag, limit) in [("config", 16), ("catalog", 1024), ("state", 1024)] {
         let mut files = vec![("config", &*config), ("catalog", &catalog)];
         files.retain(|(other, _)| *other != flag);
         // All but its first line is a hole, which takes no disk.
         let large = folder.path().join(flag);
         std::fs::write(&large, "{\n").unwrap();
-        std::fs::File::options().write(true).open(&large).unwrap().set_len((limit << 20) + 1).unwrap();
+        std::fs::File::options()
+            .write(true)
+            .open(&large)
+            .unwrap()
+            .set_len((limit << 20) + 1)
+            .unwrap();
         let output = connector.run(&["read", &format!("--{flag}"), large.to_str().unwrap()], &files);
         output.assert_error("config_error", &[flag, &format!("limit of {limit} MiB")]);
 
         files.push((flag, &deep));
-        connector.run(&["read"], &files).assert_error("config_error", &[flag, "127 levels"]);
+        connector
+            .run(&["read"], &files)
+            .assert_error("config_error", &[flag, "127 levels"]);
     }
 }
 
@@ -117,6 +147,8 @@ fn a_file_past_its_limit_of_size_or_nesting_is_refused() {
 fn a_record_past_its_limit_is_refused() {
     // Each of these characters takes six bytes in JSON.
     let db = Database::new("CREATE TABLE t AS SELECT repeat(chr(1), 45 * 1000 * 1000) AS note");
-    let output = db.connector().read(&[db.connector().discover().full_refresh("public.t")], None);
+    let output = db
+        .connector()
+        .read(&[db.connector().discover().full_refresh("public.t")], None);
     output.assert_error("config_error", &["public.t", "limit is 256 MiB"]);
 }

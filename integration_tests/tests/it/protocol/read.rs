@@ -24,8 +24,14 @@ fn a_stream_gets_an_estimate() {
     let output = running.kill();
 
     let estimate = output.traces("estimate")[0];
-    assert_eq!([&estimate["type"], &estimate["namespace"], &estimate["name"]], ["STREAM", "public", "t"]);
-    assert!((MANY / 2..MANY * 2).contains(&estimate["row_estimate"].as_i64().unwrap()), "{estimate}");
+    assert_eq!(
+        [&estimate["type"], &estimate["namespace"], &estimate["name"]],
+        ["STREAM", "public", "t"]
+    );
+    assert!(
+        (MANY / 2..MANY * 2).contains(&estimate["row_estimate"].as_i64().unwrap()),
+        "{estimate}"
+    );
 }
 
 #[test]
@@ -33,7 +39,10 @@ fn an_empty_table_completes_with_a_state_in_both_modes() {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY)");
     let connector = db.connector();
     let catalog = connector.discover();
-    for stream in [catalog.full_refresh("public.t"), catalog.incremental("public.t", "id")] {
+    for stream in [
+        catalog.full_refresh("public.t"),
+        catalog.incremental("public.t", "id"),
+    ] {
         let output = connector.read(&[stream], None).success();
         assert_eq!(output.records().count(), 0);
         assert!(output.state()[0]["stream"]["stream_state"]["format"].is_number());
@@ -46,7 +55,10 @@ fn only_selected_columns_are_sent_even_without_the_key() {
     let connector = db.connector();
     let stream = connector.discover().full_refresh("public.t").select(&["note"]);
     let rows = connector.read(&[stream], None).success().rows("public.t");
-    assert_eq!(rows, [json!({"note": "a"}), json!({"note": "b"}), json!({"note": "c"})]);
+    assert_eq!(
+        rows,
+        [json!({"note": "a"}), json!({"note": "b"}), json!({"note": "c"})]
+    );
 }
 
 #[test]
@@ -60,10 +72,16 @@ fn a_failing_stream_stops_no_other_and_fails_the_run() {
     let output = connector.read(&streams, None);
 
     output.assert_error("config_error", &["public.broken", "division by zero"]);
-    assert_eq!(output.errors()[0]["stream_descriptor"], json!({"name": "broken", "namespace": "public"}));
+    assert_eq!(
+        output.errors()[0]["stream_descriptor"],
+        json!({"name": "broken", "namespace": "public"})
+    );
     assert_eq!(output.statuses("public.broken").last(), Some(&"INCOMPLETE"));
     for name in ["public.t", "public.u"] {
-        assert_eq!((output.rows(name).len(), output.statuses(name).last()), (3, Some(&"COMPLETE")));
+        assert_eq!(
+            (output.rows(name).len(), output.statuses(name).last()),
+            (3, Some(&"COMPLETE"))
+        );
     }
 }
 
@@ -71,15 +89,26 @@ fn a_failing_stream_stops_no_other_and_fails_the_run() {
 fn a_catalog_may_hold_explicit_nulls_and_unknown_keys() {
     let db = Database::new(THREE_ROWS);
     let connector = db.connector();
-    let mut stream = connector.discover().full_refresh("public.t").with("sync_id", 7).with("future", true);
+    let mut stream = connector
+        .discover()
+        .full_refresh("public.t")
+        .with("sync_id", 7)
+        .with("future", true);
     for key in ["cursor_field", "primary_key", "generation_id", "include_files"] {
         stream.0[key] = Value::Null;
     }
-    for key in ["source_defined_cursor", "default_cursor_field", "source_defined_primary_key", "is_resumable"]
-    {
+    for key in [
+        "source_defined_cursor",
+        "default_cursor_field",
+        "source_defined_primary_key",
+        "is_resumable",
+    ] {
         stream.0["stream"][key] = Value::Null;
     }
-    assert_eq!(connector.read(&[stream], None).success().integers("id"), [1, 2, 3]);
+    assert_eq!(
+        connector.read(&[stream], None).success().integers("id"),
+        [1, 2, 3]
+    );
 }
 
 #[test]
@@ -88,13 +117,25 @@ fn discover_configured_prints_a_catalog_that_read_takes() {
     let connector = db.connector();
     let config = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&config, connector.config().to_string()).unwrap();
-    let printed = connector.command(&["discover", "--configured", "--config"]).arg(config.path()).output();
+    let printed = connector
+        .command(&["discover", "--configured", "--config"])
+        .arg(config.path())
+        .output();
     let printed = printed.unwrap();
     assert!(printed.status.success());
 
     let catalog: Value = serde_json::from_slice(&printed.stdout).unwrap();
-    let streams: Vec<_> = catalog["streams"].as_array().unwrap().iter().cloned().map(Stream).collect();
+    let streams: Vec<_> = catalog["streams"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .cloned()
+        .map(Stream)
+        .collect();
     assert_eq!(Stream::catalog(&streams), catalog);
     let output = connector.read(&streams, None).success();
-    assert_eq!((output.rows("public.t").len(), output.rows("public.v").len()), (3, 3));
+    assert_eq!(
+        (output.rows("public.t").len(), output.rows("public.v").len()),
+        (3, 3)
+    );
 }

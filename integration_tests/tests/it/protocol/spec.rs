@@ -16,7 +16,10 @@ fn offers_the_keys_of_airbytes_connector() {
     assert_eq!(form["properties"]["port"]["default"], 5432);
     assert_eq!(form["properties"]["schemas"]["default"], json!(["public"]));
     for key in ["host", "database", "username"] {
-        assert!(form["required"].as_array().unwrap().contains(&json!(key)), "{key}");
+        assert!(
+            form["required"].as_array().unwrap().contains(&json!(key)),
+            "{key}"
+        );
     }
     for key in ["ssl_mode", "tunnel_method", "replication_method"] {
         assert!(form["properties"][key]["oneOf"].is_array(), "{key}");

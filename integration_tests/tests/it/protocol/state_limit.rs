@@ -21,11 +21,16 @@ fn tables(names: &[&str]) -> Database {
 
 fn streams(connector: &Connector, names: &[&str]) -> Vec<Stream> {
     let catalog = connector.discover();
-    names.iter().map(|name| catalog.incremental(&format!("public.{name}"), "updated_at")).collect()
+    names
+        .iter()
+        .map(|name| catalog.incremental(&format!("public.{name}"), "updated_at"))
+        .collect()
 }
 
 fn under_airbyte(connector: Connector) -> Connector {
-    connector.with_env("WORKER_JOB_ID", "1").with_env("WORKER_JOB_ATTEMPT", "0")
+    connector
+        .with_env("WORKER_JOB_ID", "1")
+        .with_env("WORKER_JOB_ATTEMPT", "0")
 }
 
 /// Pads the last stream's state. That stream is read last, so the others find the room taken.
@@ -46,9 +51,16 @@ fn size_of_first_state(output: &Output) -> usize {
 #[test]
 fn a_stream_that_lacks_room_keeps_fewer_fingerprints_and_still_sends_only_after_a_change() {
     let db = tables(&["a", "z"]);
-    let (connector, streams) = (under_airbyte(db.connector()), streams(&db.connector(), &["a", "z"]));
+    let (connector, streams) = (
+        under_airbyte(db.connector()),
+        streams(&db.connector(), &["a", "z"]),
+    );
     let roomy = connector.read(&streams, None).success();
-    let read = |last: &Output| connector.read(&streams, Some(&padded(last.state(), 8 * MIB))).success();
+    let read = |last: &Output| {
+        connector
+            .read(&streams, Some(&padded(last.state(), 8 * MIB)))
+            .success()
+    };
 
     let tight = read(&roomy);
     tight.assert_warning(&["10 MiB", "fewer fingerprints"]);
@@ -58,7 +70,13 @@ fn a_stream_that_lacks_room_keeps_fewer_fingerprints_and_still_sends_only_after_
 
     db.execute("UPDATE a SET note = 'changed' WHERE id = 250");
     let changed = read(&idle);
-    assert!(changed.rows("public.a").iter().any(|row| row["note"] == "changed"), "{changed}");
+    assert!(
+        changed
+            .rows("public.a")
+            .iter()
+            .any(|row| row["note"] == "changed"),
+        "{changed}"
+    );
     assert_eq!(read(&changed).records().count(), 0);
 }
 
@@ -66,7 +84,10 @@ fn a_stream_that_lacks_room_keeps_fewer_fingerprints_and_still_sends_only_after_
 fn new_streams_that_cannot_fit_fail_under_airbyte_alone() {
     let db = tables(&["a", "b", "z"]);
     let streams = streams(&db.connector(), &["a", "b", "z"]);
-    let state = padded(db.connector().read(&streams[2..], None).success().state(), 9 * MIB);
+    let state = padded(
+        db.connector().read(&streams[2..], None).success().state(),
+        9 * MIB,
+    );
 
     let refused = under_airbyte(db.connector()).read(&streams, Some(&state));
     refused.assert_error("config_error", &["public.a", "10 MiB", "several connections"]);
@@ -75,7 +96,14 @@ fn new_streams_that_cannot_fit_fail_under_airbyte_alone() {
     assert_eq!(refused.statuses("public.z"), ["STARTED", "COMPLETE"]);
 
     let as_the_runner_starts_it = db.connector().with_env("WORKER_JOB_ID", "0");
-    assert_eq!(as_the_runner_starts_it.read(&streams, Some(&state)).success().records().count(), 1000);
+    assert_eq!(
+        as_the_runner_starts_it
+            .read(&streams, Some(&state))
+            .success()
+            .records()
+            .count(),
+        1000
+    );
 }
 
 #[test]

@@ -15,8 +15,11 @@ const SHOP: &str = "
     CREATE VIEW report AS SELECT id FROM orders;
     INSERT INTO customers VALUES (1)";
 const TABLES: [&str; 3] = ["customers", "orders", "report"];
-const LINKS: [&str; 3] =
-    ["orders references customers", "orders references orders", "report derived_from orders"];
+const LINKS: [&str; 3] = [
+    "orders references customers",
+    "orders references orders",
+    "report derived_from orders",
+];
 const TOKEN: &str = "s3cr3t+t0ken";
 
 fn shop() -> (Database, Project, Compass) {
@@ -35,8 +38,9 @@ fn scripted(records: impl IntoIterator<Item = Value>) -> (FakeSource, Project, C
 }
 
 fn script(records: impl IntoIterator<Item = Value>) -> Script {
-    let script =
-        records.into_iter().fold(Script::default(), |script, record| script.record("_assets", record));
+    let script = records.into_iter().fold(Script::default(), |script, record| {
+        script.record("_assets", record)
+    });
     script.state("_assets", json!({"id": 1}))
 }
 
@@ -49,12 +53,20 @@ fn deletion(name: &str) -> Value {
 }
 
 fn names(compass: &Compass) -> Vec<Value> {
-    compass.entities().iter().map(|entity| entity["name"].clone()).collect()
+    compass
+        .entities()
+        .iter()
+        .map(|entity| entity["name"].clone())
+        .collect()
 }
 
 fn links(compass: &Compass) -> Vec<String> {
     let short = |text: &Value| text.as_str().unwrap().rsplit('.').next().unwrap().to_owned();
-    let spell = |edge: &Value| ["sourceUrn", "type", "targetUrn"].map(|field| short(&edge[field])).join(" ");
+    let spell = |edge: &Value| {
+        ["sourceUrn", "type", "targetUrn"]
+            .map(|field| short(&edge[field]))
+            .join(" ")
+    };
     let mut links: Vec<_> = compass.edges().iter().map(spell).collect();
     links.sort();
     links
@@ -83,9 +95,16 @@ fn follows_creations_updates_and_deletions() {
     assert_eq!(names(&compass), TABLES[..2]);
     assert_eq!(links(&compass), LINKS[..2]);
     let orders = &compass.entities()[1];
-    assert_eq!([&orders["description"], &orders["source"], &orders["type"]], ["Sales", "postgres", "table"]);
+    assert_eq!(
+        [&orders["description"], &orders["source"], &orders["type"]],
+        ["Sales", "postgres", "table"]
+    );
     assert_eq!(orders["properties"]["columns"][3]["name"], "total");
-    assert_eq!(compass.requests("UpsertEdge").len(), 3, "unchanged edges are left alone");
+    assert_eq!(
+        compass.requests("UpsertEdge").len(),
+        3,
+        "unchanged edges are left alone"
+    );
 }
 
 #[test]
@@ -95,7 +114,10 @@ fn replaces_a_changed_edge_and_removes_a_dropped_one() {
     database.execute("ALTER TABLE orders RENAME CONSTRAINT buyer TO payer");
     project.run(&[]).success();
     assert_holds_shop(&compass);
-    assert_eq!(compass.edges()[2]["properties"]["foreign_keys"][0]["name"], "payer");
+    assert_eq!(
+        compass.edges()[2]["properties"]["foreign_keys"][0]["name"],
+        "payer"
+    );
 
     database.execute("ALTER TABLE orders DROP CONSTRAINT payer");
     project.run(&[]).success();
@@ -124,8 +146,10 @@ fn an_asset_removes_only_the_edges_that_it_declared() {
 fn keeps_an_edge_whose_removal_would_take_another_writers_along() {
     let (source, project, compass) = scripted([asset("a", json!([{"type": "uses", "target_urn": "b"}]))]);
     project.run(&[]).success();
-    compass
-        .call("UpsertEdge", json!({"source_urn": "a", "type": "uses", "target_urn": "b", "source": "dbt"}));
+    compass.call(
+        "UpsertEdge",
+        json!({"source_urn": "a", "type": "uses", "target_urn": "b", "source": "dbt"}),
+    );
     source.on_read(script([asset("a", json!([]))]));
     project.run(&[]).exits(0, "edge from a to b is out of date");
     assert_eq!(compass.edges()[1]["source"], "dbt");
@@ -233,21 +257,33 @@ fn a_deletion_that_fails_is_not_taken_for_one_that_was_done() {
 #[test]
 fn a_deletion_is_judged_rightly_among_many_similar_urns() {
     let (source, project, compass) = scripted([deletion(r"t\_")]);
-    for suffix in [String::new()].into_iter().chain((0..150).map(|number| number.to_string())) {
-        compass.call("UpsertEntity", json!({"urn": format!(r"t\_{suffix}"), "type": "team", "name": "t"}));
+    for suffix in [String::new()]
+        .into_iter()
+        .chain((0..150).map(|number| number.to_string()))
+    {
+        compass.call(
+            "UpsertEntity",
+            json!({"urn": format!(r"t\_{suffix}"), "type": "team", "name": "t"}),
+        );
     }
     compass.inject("DeleteEntity", .., Fault::Status(500));
     project.run(&[]).exits(75, "DeleteEntity");
     compass.heal();
-    source.on_read(script([deletion(r"t\_"), deletion(r"t\_"), deletion("never sent")]));
+    source.on_read(script([
+        deletion(r"t\_"),
+        deletion(r"t\_"),
+        deletion("never sent"),
+    ]));
     project.run(&[]).success();
     assert_eq!(compass.entities().len(), 150);
 }
 
 #[test]
 fn a_search_that_is_short_or_too_large_does_not_pass_for_a_deletion() {
-    let limits: [fn(&Compass); 2] =
-        [|compass| compass.limit_searches(2), |compass| compass.limit_replies(200)];
+    let limits: [fn(&Compass); 2] = [
+        |compass| compass.limit_searches(2),
+        |compass| compass.limit_replies(200),
+    ];
     for limit in limits {
         let (_source, project, compass) = scripted([deletion("t")]);
         for urn in ["t", "t1", "t2", "t3", "t4", "t5"] {
@@ -298,8 +334,10 @@ fn works_in_parallel_but_keeps_the_order_that_matters() {
         asset("c", json!([])),
     ];
     let (_source, project, compass) = scripted(others.chain(ordered));
-    project
-        .set("sinks", json!([{"name": "compass", "config": {"host": compass.url(), "max_concurrency": 3}}]));
+    project.set(
+        "sinks",
+        json!([{"name": "compass", "config": {"host": compass.url(), "max_concurrency": 3}}]),
+    );
     compass.set_latency(Duration::from_millis(30));
     // The pauses let later records overtake these, if they can.
     compass.inject("DeleteEntity", 0..1, Fault::Throttle(1));
@@ -313,7 +351,10 @@ fn works_in_parallel_but_keeps_the_order_that_matters() {
 #[test]
 fn beside_another_sink_it_takes_only_assets_and_holds_back_the_state() {
     let (_database, project, compass) = shop();
-    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "out"}}, compass.sink()]));
+    project.set(
+        "sinks",
+        json!([{"name": "jsonl", "config": {"path": "out"}}, compass.sink()]),
+    );
     compass.inject("UpsertEdge", .., Fault::Status(403));
     project.run(&[]).exits(2, "403");
     compass.heal();
@@ -326,20 +367,34 @@ fn beside_another_sink_it_takes_only_assets_and_holds_back_the_state() {
 #[test]
 fn headers_reach_compass_and_nothing_else() {
     let (_source, project, compass) = scripted([asset("a", json!([]))]);
-    let (project, elsewhere) =
-        (project.with_env("TOKEN", TOKEN).with_env("HOST", &compass.url()), Compass::start());
+    let (project, elsewhere) = (
+        project.with_env("TOKEN", TOKEN).with_env("HOST", &compass.url()),
+        Compass::start(),
+    );
     let headers = json!({"Authorization": "Bearer ${TOKEN}"});
-    project.set("sinks", json!([{"name": "compass", "config": {"host": "${HOST}/", "headers": headers}}]));
-    project.set("state", format!("{}?Authorization=Bearer%20{TOKEN}", compass.store()));
+    project.set(
+        "sinks",
+        json!([{"name": "compass", "config": {"host": "${HOST}/", "headers": headers}}]),
+    );
+    project.set(
+        "state",
+        format!("{}?Authorization=Bearer%20{TOKEN}", compass.store()),
+    );
     project.tidemark(&["check", RECIPE]).success();
     project.run(&[]).success();
     let bearer = format!("Bearer {TOKEN}");
-    assert!(compass.requests("").iter().all(|request| request.header("authorization") == Some(&bearer)));
+    assert!(
+        compass
+            .requests("")
+            .iter()
+            .all(|request| request.header("authorization") == Some(&bearer))
+    );
 
     for action in ["GET /v1", "UpsertEntity"] {
-        for (fault, words) in
-            [(Fault::Status(403), "not now"), (Fault::Redirect(elsewhere.url()), "Redirects")]
-        {
+        for (fault, words) in [
+            (Fault::Status(403), "not now"),
+            (Fault::Redirect(elsewhere.url()), "Redirects"),
+        ] {
             compass.inject(action, .., fault);
             let ended = project.run(&[]).exits(2, words);
             assert!(!ended.to_string().contains(TOKEN), "{ended}");
@@ -355,10 +410,19 @@ fn check_finds_bad_settings_and_writes_nothing() {
     project.tidemark(&["check", RECIPE]).success();
     assert_eq!(compass.requests("").len(), compass.requests("Get").len());
     for (config, words) in [
-        (json!({"host": compass.url().replace("http", "ftp")}), "not a web address"),
-        (json!({"host": compass.url().replace("http", "https"), "headers": {"a b": "c"}}), "header"),
+        (
+            json!({"host": compass.url().replace("http", "ftp")}),
+            "not a web address",
+        ),
+        (
+            json!({"host": compass.url().replace("http", "https"), "headers": {"a b": "c"}}),
+            "header",
+        ),
         (json!({"host": format!("{}/wrong", compass.url())}), "404"),
-        (json!({"host": compass.url(), "max_concurency": 2}), "Did you mean `max_concurrency`?"),
+        (
+            json!({"host": compass.url(), "max_concurency": 2}),
+            "Did you mean `max_concurrency`?",
+        ),
     ] {
         project.set("sinks", json!([{"name": "compass", "config": config}]));
         project.tidemark(&["check", RECIPE]).exits(2, words);
@@ -404,12 +468,21 @@ fn the_store_lists_more_than_a_page_and_keeps_namespaces_apart() {
     project.run(&[]).success();
     compass.documents(|all| {
         let original = all[0].to_string();
-        all.extend(
-            (0..60).map(|copy| original.replace("shop", &format!("shop{copy}")).parse::<Value>().unwrap()),
-        );
+        all.extend((0..60).map(|copy| {
+            original
+                .replace("shop", &format!("shop{copy}"))
+                .parse::<Value>()
+                .unwrap()
+        }));
     });
     assert_eq!(
-        project.tidemark(&["state", "list", RECIPE, "--json"]).success().json().as_array().unwrap().len(),
+        project
+            .tidemark(&["state", "list", RECIPE, "--json"])
+            .success()
+            .json()
+            .as_array()
+            .unwrap()
+            .len(),
         61
     );
     project.run(&[]).success();

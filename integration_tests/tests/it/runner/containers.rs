@@ -16,15 +16,19 @@ const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernet
 
 /// The objects of every manifest, once Kubernetes' schema has accepted them.
 static OBJECTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
-    let files =
-        fs::read_dir(MANIFESTS).unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    let files = fs::read_dir(MANIFESTS)
+        .unwrap()
+        .map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
     let all = files.collect::<Vec<_>>().join("---\n");
     serde_json::from_str(&stdout_of(&mut Judges::new().manifest_validator(&all))).unwrap()
 });
 
 #[track_caller]
 fn object(kind: &str, name: &str) -> &'static Value {
-    OBJECTS.iter().find(|found| found["kind"] == kind && found["metadata"]["name"] == name).expect(name)
+    OBJECTS
+        .iter()
+        .find(|found| found["kind"] == kind && found["metadata"]["name"] == name)
+        .expect(name)
 }
 
 /// The specs of the scheduled Job, the backfill and its last step.
@@ -64,7 +68,13 @@ impl Cluster {
         });
         fs::create_dir(volumes.path("out")).unwrap();
         fs::set_permissions(volumes.path("out"), Permissions::from_mode(0o777)).unwrap();
-        Some(Self { image, secret, volumes, _store: store, shop })
+        Some(Self {
+            image,
+            secret,
+            volumes,
+            _store: store,
+            shop,
+        })
     }
 
     fn docker_run(&self) -> Command {
@@ -82,7 +92,10 @@ impl Cluster {
             }
             folder
         } else {
-            object("PersistentVolumeClaim", text(&volume["persistentVolumeClaim"]["claimName"]));
+            object(
+                "PersistentVolumeClaim",
+                text(&volume["persistentVolumeClaim"]["claimName"]),
+            );
             "out".to_owned()
         };
         self.volumes.path(&folder).display().to_string()
@@ -93,18 +106,32 @@ impl Cluster {
         let pod = &job["template"]["spec"];
         let (container, user) = (&pod["containers"][0], &pod["securityContext"]);
         let mut command = self.docker_run();
-        command.args(["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]);
+        command.args([
+            "--read-only",
+            "--cap-drop=ALL",
+            "--security-opt=no-new-privileges",
+        ]);
         command.arg(format!("--user={}:{}", user["runAsUser"], user["runAsGroup"]));
         for (name, value) in self.secret.as_object().unwrap() {
             command.args(["--env", name]).env(name, text(value));
         }
         for mount in items(&container["volumeMounts"]) {
-            let volume = items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap();
+            let volume = items(&pod["volumes"])
+                .find(|volume| volume["name"] == mount["name"])
+                .unwrap();
             let mode = if mount["readOnly"] == true { "ro" } else { "rw" };
-            command.arg(format!("--volume={}:{}:{mode}", self.mount(volume), text(&mount["mountPath"])));
+            command.arg(format!(
+                "--volume={}:{}:{mode}",
+                self.mount(volume),
+                text(&mount["mountPath"])
+            ));
         }
         let expand = |word| text(word).replace("$(JOB_COMPLETION_INDEX)", &index.to_string());
-        Spawned::start(command.arg(text(&container["image"])).args(items(&container["args"]).map(expand)))
+        Spawned::start(
+            command
+                .arg(text(&container["image"]))
+                .args(items(&container["args"]).map(expand)),
+        )
     }
 
     fn run(&self, job: &Value) -> Ended {
@@ -125,8 +152,14 @@ fn the_manifests_match_the_schema_and_do_not_retry_a_config_error() {
         // The API server demands this beside a failure policy, though the schema does not.
         assert_eq!(pod["restartPolicy"], "Never");
         assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
-        assert_eq!(pod["containers"][0]["image"], concat!("tidemark:", env!("CARGO_PKG_VERSION")));
-        assert_eq!(pod["containers"][0]["envFrom"], json!([{"secretRef": {"name": "tidemark"}}]));
+        assert_eq!(
+            pod["containers"][0]["image"],
+            concat!("tidemark:", env!("CARGO_PKG_VERSION"))
+        );
+        assert_eq!(
+            pod["containers"][0]["envFrom"],
+            json!([{"secretRef": {"name": "tidemark"}}])
+        );
     }
     assert_eq!(jobs()[1]["completionMode"], "Indexed");
 }
@@ -144,7 +177,11 @@ fn the_schema_check_refuses_a_misspelt_field() {
 fn the_image_holds_every_connector_and_keeps_state_only_outside_itself() {
     let Some(cluster) = Cluster::start() else { return };
     for connector in image::connectors() {
-        let spec = stdout_of(cluster.docker_run().args(["--entrypoint", &connector, &cluster.image, "spec"]));
+        let spec = stdout_of(
+            cluster
+                .docker_run()
+                .args(["--entrypoint", &connector, &cluster.image, "spec"]),
+        );
         assert!(spec.contains("connectionSpecification"), "{spec}");
     }
     let run = |state: Value| {
@@ -153,7 +190,9 @@ fn the_image_holds_every_connector_and_keeps_state_only_outside_itself() {
             "streams": [{"name": "public.orders", "cursor": "updated_at"}],
             "state": state,
         });
-        cluster.volumes.write(&format!("out/{RECIPE}"), &recipe.to_string());
+        cluster
+            .volumes
+            .write(&format!("out/{RECIPE}"), &recipe.to_string());
         let volume = format!("--volume={}:/work", cluster.volumes.path("out").display());
         Spawned::start(cluster.docker_run().args([
             &volume,
@@ -163,15 +202,25 @@ fn the_image_holds_every_connector_and_keeps_state_only_outside_itself() {
         ]))
         .wait()
     };
-    for inside in [json!(null), json!("/tmp/state"), json!("~/state"), json!("../airbyte/state")] {
+    for inside in [
+        json!(null),
+        json!("/tmp/state"),
+        json!("~/state"),
+        json!("../airbyte/state"),
+    ] {
         assert_eq!(run(inside).exits(2, "would vanish").stdout, "");
     }
-    assert_eq!([(); 2].map(|()| run(json!(".")).success().stdout.lines().count()), [3, 0]);
+    assert_eq!(
+        [(); 2].map(|()| run(json!(".")).success().stdout.lines().count()),
+        [3, 0]
+    );
 }
 
 #[test]
 fn each_pod_of_the_cronjob_goes_on_from_the_one_before() {
-    let Some(mut cluster) = Cluster::start() else { return };
+    let Some(mut cluster) = Cluster::start() else {
+        return;
+    };
     let [scheduled, ..] = jobs();
     cluster.run(scheduled).success();
     cluster
@@ -180,7 +229,11 @@ fn each_pod_of_the_cronjob_goes_on_from_the_one_before() {
         .execute("INSERT INTO orders VALUES (4, '2024-01-04'); COMMENT ON TABLE orders IS 'Sold'");
     cluster.run(scheduled).success();
     assert_eq!(cluster.ids(), [1, 2, 3, 4]);
-    let changes = cluster.volumes.rows("_assets").into_iter().map(|asset| asset["_change_type"].clone());
+    let changes = cluster
+        .volumes
+        .rows("_assets")
+        .into_iter()
+        .map(|asset| asset["_change_type"].clone());
     assert_eq!(changes.collect::<Vec<_>>(), ["created", "updated"]);
 
     cluster.secret["PGPASSWORD"] = "mistaken".into();

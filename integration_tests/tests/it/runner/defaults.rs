@@ -39,7 +39,11 @@ fn downgrade_checkpoint(project: &Project) {
 
 fn tables_written(project: &Project) -> Vec<String> {
     let folder = |file: &std::path::PathBuf| {
-        file.parent()?.file_name()?.to_str()?.strip_prefix("public.").map(str::to_owned)
+        file.parent()?
+            .file_name()?
+            .to_str()?
+            .strip_prefix("public.")
+            .map(str::to_owned)
     };
     let mut tables: Vec<_> = project.files("out").iter().filter_map(folder).collect();
     tables.dedup();
@@ -56,8 +60,13 @@ fn a_stream_whose_cursor_is_renamed_fails_and_keeps_its_files() {
         database.execute(&format!(
             "DELETE FROM orders WHERE id < 3; ALTER TABLE orders RENAME updated_at TO {new_name}; UPDATE colors SET id = 2"
         ));
-        project.tidemark(&["check", RECIPE]).exits(2, "`updated_at` is gone");
-        project.run(&[]).exits(2, "public.orders").exits(2, "`updated_at` is gone");
+        project
+            .tidemark(&["check", RECIPE])
+            .exits(2, "`updated_at` is gone");
+        project
+            .run(&[])
+            .exits(2, "public.orders")
+            .exits(2, "`updated_at` is gone");
         project.set("streams", json!([{"name": "orders"}]));
         project.run(&[]).exits(2, "`updated_at` is gone");
         assert_eq!(
@@ -74,8 +83,9 @@ fn a_stream_whose_cursor_is_renamed_fails_and_keeps_its_files() {
 #[test]
 fn a_view_keeps_the_cursor_of_its_saved_state() {
     for is_old_checkpoint in [false, true] {
-        let database =
-            Database::new(&format!("{ORDERS} CREATE VIEW recent AS SELECT id, updated_at AS at FROM orders"));
+        let database = Database::new(&format!(
+            "{ORDERS} CREATE VIEW recent AS SELECT id, updated_at AS at FROM orders"
+        ));
         let project = project_of(&database);
         project.set("streams", json!([{"name": "recent", "cursor": "at"}]));
         project.run(&[]).success();
@@ -134,7 +144,9 @@ fn a_first_run_succeeds_and_reads_each_row_once_with_or_without_init() {
     ));
     let initialized = Project::default().with_env("SOURCE_PASSWORD", PASSWORD);
     initialized.write("config.json", &database.config().to_string());
-    initialized.tidemark(&["init", RECIPE, "--source", "postgres", "--config", "config.json"]).success();
+    initialized
+        .tidemark(&["init", RECIPE, "--source", "postgres", "--config", "config.json"])
+        .success();
     assert!(initialized.read(RECIPE).contains("REFRESH MATERIALIZED VIEW"));
     for project in [initialized, project_of(&database)] {
         project.run(&[]).success();
@@ -151,9 +163,16 @@ fn a_first_run_succeeds_and_reads_each_row_once_with_or_without_init() {
     let mut discover = project.command(binary("source-postgres"));
     discover.args(["discover", "--config", "config.json", "--configured"]);
     let catalog = Spawned::start(&mut discover).wait().success().json();
-    let names: Vec<_> =
-        catalog["streams"].as_array().unwrap().iter().map(|entry| &entry["stream"]["name"]).collect();
-    assert!(names.contains(&&json!("events")) && !names.contains(&&json!("rest0")), "{names:?}");
+    let names: Vec<_> = catalog["streams"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| &entry["stream"]["name"])
+        .collect();
+    assert!(
+        names.contains(&&json!("events")) && !names.contains(&&json!("rest0")),
+        "{names:?}"
+    );
 }
 
 #[test]
@@ -184,8 +203,9 @@ fn init_sets_nested_keys() {
     let project = Project::default().with_env("SOURCE_PASSWORD", PASSWORD);
     project.write("config.json", &database.config().to_string());
     let init = ["init", RECIPE, "--source", "postgres", "--config", "config.json"];
-    let ended =
-        project.tidemark(&[&init[..], &["--set", "replication_method.method=Xmin"]].concat()).success();
+    let ended = project
+        .tidemark(&[&init[..], &["--set", "replication_method.method=Xmin"]].concat())
+        .success();
     assert!(!ended.stderr.contains("WARN"), "{ended}");
     project.run(&[]).success();
     database.execute("UPDATE orders SET id = 4 WHERE id = 1");

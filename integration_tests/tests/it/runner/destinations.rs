@@ -11,8 +11,16 @@ fn with_destination(code: &str) -> (Project, FakeSource) {
     let (project, source) = Project::fake(&["a", "b"]);
     project.write("destination.sh", code);
     let destination = json!({"name": "airbyte", "config": {"command": ["sh", "destination.sh"]}});
-    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "out"}}, destination]));
-    source.on_read(Script::default().batch("a", 1..=2).batch("b", 1..=1).batch("a", 3..=4));
+    project.set(
+        "sinks",
+        json!([{"name": "jsonl", "config": {"path": "out"}}, destination]),
+    );
+    source.on_read(
+        Script::default()
+            .batch("a", 1..=2)
+            .batch("b", 1..=1)
+            .batch("a", 3..=4),
+    );
     (project, source)
 }
 
@@ -40,17 +48,31 @@ fn state_waits_for_a_late_echo() {
          grep '\"STATE\"' received",
     );
     let run = project.spawn(&["run", RECIPE]);
-    wait_until("the destination has everything", || project.path("drained").exists());
+    wait_until("the destination has everything", || {
+        project.path("drained").exists()
+    });
     assert_eq!(saved(&project), (0, 0));
     project.write("commit", "");
     run.wait().success();
     assert_eq!(saved(&project), (4, 1));
 
-    let messages: Vec<Value> = project.read("received").lines().map(|line| line.parse().unwrap()).collect();
-    let all =
-        |pointer| Value::from_iter(messages.iter().filter_map(|message| message.pointer(pointer).cloned()));
+    let messages: Vec<Value> = project
+        .read("received")
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    let all = |pointer| {
+        Value::from_iter(
+            messages
+                .iter()
+                .filter_map(|message| message.pointer(pointer).cloned()),
+        )
+    };
     assert_eq!(all("/state/sourceStats/recordCount"), json!([2.0, 1.0, 2.0]));
-    assert_eq!(all("/trace/stream_status/status"), json!(["COMPLETE", "COMPLETE"]));
+    assert_eq!(
+        all("/trace/stream_status/status"),
+        json!(["COMPLETE", "COMPLETE"])
+    );
 }
 
 #[test]
@@ -58,7 +80,12 @@ fn only_what_was_echoed_is_saved() {
     let refusal = r#"{"type":"TRACE","trace":{"type":"ERROR","emitted_at":1,"error":{"message":"No such bucket.","failure_type":"config_error"}}}"#;
     for (code, exit, words, expected) in [
         ("cat >/dev/null", 1, "without confirming", (0, 0)),
-        ("grep '\"STATE\"' | sed -n 1p; echo Crashed >&2; exit 3", 1, "code 3: Crashed", (2, 0)),
+        (
+            "grep '\"STATE\"' | sed -n 1p; echo Crashed >&2; exit 3",
+            1,
+            "code 3: Crashed",
+            (2, 0),
+        ),
         // An echo for one stream says nothing of the records of another.
         ("grep '\"STATE\"' | sed -n 2p", 1, "without confirming", (0, 0)),
         ("grep '\"STATE\"' | sed 1d", 0, "", (4, 1)),
@@ -74,9 +101,17 @@ fn only_what_was_echoed_is_saved() {
 #[test]
 fn a_destination_that_dies_in_mid_stream_is_reported_once() {
     let (project, source) = with_destination("echo Crashed >&2; exit 3");
-    source.on_read(Script::default().record("a", json!({"text": "x".repeat(500_000)})).batch("a", 1..=1));
+    source.on_read(
+        Script::default()
+            .record("a", json!({"text": "x".repeat(500_000)}))
+            .batch("a", 1..=1),
+    );
     let log = project.run(&[]).exits(1, "code 3: Crashed").stderr;
-    assert_eq!((log.matches("ERROR").count(), saved(&project)), (1, (0, 0)), "{log}");
+    assert_eq!(
+        (log.matches("ERROR").count(), saved(&project)),
+        (1, (0, 0)),
+        "{log}"
+    );
 }
 
 #[test]
@@ -85,7 +120,12 @@ fn an_echo_without_its_number_confirms_no_state_that_differs_in_a_far_digit() {
     let state = |data: &str| format!(r#"{{"type":"STATE","state":{{"type":"LEGACY","data":{data}}}}}"#);
     let [first, second] =
         ["100000000000000000000001", "100000000000000000000002"].map(|lsn| format!(r#"{{"lsn":{lsn}}}"#));
-    source.on_read(Script::default().line(state(&first)).line(state(&second)).line(state(EXOTIC)));
+    source.on_read(
+        Script::default()
+            .line(state(&first))
+            .line(state(&second))
+            .line(state(EXOTIC)),
+    );
     project.run(&[]).exits(1, "without confirming");
     let shown = project.tidemark(&["state", "show", RECIPE]).success().stdout;
     assert!(shown.contains(&first), "{shown}");
@@ -95,10 +135,18 @@ fn an_echo_without_its_number_confirms_no_state_that_differs_in_a_far_digit() {
 fn a_destination_hears_that_the_source_failed_and_its_overwrite_starts_again() {
     let (project, source) = with_destination("tee received | grep '\"STATE\"'");
     project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
-    source.on_read_number(0, Script::default().batch("a", 1..=2).fail("transient_error", "Gone."));
+    source.on_read_number(
+        0,
+        Script::default()
+            .batch("a", 1..=2)
+            .fail("transient_error", "Gone."),
+    );
     project.run(&[]).exits(75, "Gone.");
     assert!(project.read("received").contains("INCOMPLETE"));
     source.on_read(Script::default().batch("a", 1..=3));
     project.run(&[]).success();
-    assert_eq!((source.last_read().state, project.ids("a")), (None, vec![1, 2, 3]));
+    assert_eq!(
+        (source.last_read().state, project.ids("a")),
+        (None, vec![1, 2, 3])
+    );
 }

@@ -26,7 +26,9 @@ fn a_full_output_disk_leaves_the_state_and_no_broken_file() {
     for size in [100_000, 1_000_000] {
         let (project, source) = after_one_run();
         source.on_read(
-            Script::default().record("a", json!({"id": 3, "text": "x".repeat(size)})).batch("a", 4..=4),
+            Script::default()
+                .record("a", json!({"id": 3, "text": "x".repeat(size)}))
+                .batch("a", 4..=4),
         );
         run_on_a_small_disk(&project).exits(75, "free space");
         assert_eq!((saved_id(&project, "a"), project.files("out/a").len()), (2, 1));
@@ -39,7 +41,9 @@ fn a_full_output_disk_leaves_the_state_and_no_broken_file() {
 fn a_full_state_disk_leaves_the_earlier_state_whole() {
     let (project, source) = after_one_run();
     source.on_read(
-        Script::default().records("a", 3..=3).state("a", json!({"id": 3, "text": "x".repeat(100_000)})),
+        Script::default()
+            .records("a", 3..=3)
+            .state("a", json!({"id": 3, "text": "x".repeat(100_000)})),
     );
     run_on_a_small_disk(&project).exits(75, "the state folder");
     assert_eq!(saved_id(&project, "a"), 2);
@@ -50,11 +54,19 @@ fn a_full_state_disk_leaves_the_earlier_state_whole() {
 #[test]
 fn an_unwritable_stdout_holds_back_the_state_of_every_sink() {
     let (project, source) = after_one_run();
-    project.set("sinks", json!([{"name": "jsonl", "config": {"path": "out"}}, {"name": "stdout"}]));
+    project.set(
+        "sinks",
+        json!([{"name": "jsonl", "config": {"path": "out"}}, {"name": "stdout"}]),
+    );
     source.on_read(Script::default().batch("a", 3..=3));
     let mut shell = project.command("sh");
-    shell.args(["-c", "exec \"$0\" run \"$1\" >/dev/full"]).arg(binary("tidemark")).arg(RECIPE);
-    Spawned::start(&mut shell).wait().exits(75, "Cannot write to stdout");
+    shell
+        .args(["-c", "exec \"$0\" run \"$1\" >/dev/full"])
+        .arg(binary("tidemark"))
+        .arg(RECIPE);
+    Spawned::start(&mut shell)
+        .wait()
+        .exits(75, "Cannot write to stdout");
     assert_eq!(saved_id(&project, "a"), 2);
 }
 
@@ -62,7 +74,12 @@ fn an_unwritable_stdout_holds_back_the_state_of_every_sink() {
 fn a_failed_overwrite_keeps_the_old_files_and_starts_again() {
     let (project, source) = after_one_run();
     project.set("streams", json!([{"name": "a", "write": "overwrite"}]));
-    source.on_read(Script::default().batch("a", 7..=7).records("a", 8..=8).fail("transient_error", "Gone."));
+    source.on_read(
+        Script::default()
+            .batch("a", 7..=7)
+            .records("a", 8..=8)
+            .fail("transient_error", "Gone."),
+    );
     project.run(&[]).exits(75, "Gone.");
     assert_eq!((source.last_read().state, project.ids("a")), (None, vec![1, 2]));
 
@@ -76,9 +93,17 @@ fn a_failed_overwrite_keeps_the_old_files_and_starts_again() {
 fn sigterm_stops_the_source_and_saves_what_was_delivered() {
     let (project, source) = Project::fake(&["a"]);
     let script = Script::default().shell("trap 'touch stopped; exit 0' TERM");
-    source.on_read(script.batch("a", 1..=2).records("a", 3..=3).line("Waiting").pause("here"));
+    source.on_read(
+        script
+            .batch("a", 1..=2)
+            .records("a", 3..=3)
+            .line("Waiting")
+            .pause("here"),
+    );
     let run = project.spawn(&["run", RECIPE]);
-    wait_until("the runner has read every line", || run.stderr().contains("Waiting"));
+    wait_until("the runner has read every line", || {
+        run.stderr().contains("Waiting")
+    });
     project.run(&[]).exits(75, "Another run holds the lock");
     run.signal("TERM");
     run.wait().exits(143, "interrupted");
@@ -101,8 +126,16 @@ fn kills_at_random_points_lose_nothing() {
     let seed = number_from_env("SEED", 1).unwrap();
     let mut random = fastrand::Rng::with_seed(seed);
     let (project, source) = Project::fake(&["a", "whole"]);
-    project.set("streams", json!([{"name": "a"}, {"name": "whole", "write": "overwrite"}]));
-    source.on_read(Script::default().records("whole", 1..=2).shell(NEXT_TEN).records("whole", 3..=3));
+    project.set(
+        "streams",
+        json!([{"name": "a"}, {"name": "whole", "write": "overwrite"}]),
+    );
+    source.on_read(
+        Script::default()
+            .records("whole", 1..=2)
+            .shell(NEXT_TEN)
+            .records("whole", 3..=3),
+    );
     let began = Instant::now();
     project.run(&[]).success();
     let (mut span, mut kills) = (began.elapsed(), 0);
@@ -118,14 +151,25 @@ fn kills_at_random_points_lose_nothing() {
             span = span.mul_f64(0.85);
         }
         let delivered = BTreeSet::from_iter(project.ids("a"));
-        assert!((1..=saved_id(&project, "a")).all(|id| delivered.contains(&id)), "SEED={seed}");
+        assert!(
+            (1..=saved_id(&project, "a")).all(|id| delivered.contains(&id)),
+            "SEED={seed}"
+        );
         assert!(project.ids("whole").ends_with(&[1, 2, 3]), "SEED={seed}");
     }
     project.run(&[]).success();
-    assert!(BTreeSet::from_iter(project.ids("a")).into_iter().eq(1..=saved_id(&project, "a")), "SEED={seed}");
+    assert!(
+        BTreeSet::from_iter(project.ids("a"))
+            .into_iter()
+            .eq(1..=saved_id(&project, "a")),
+        "SEED={seed}"
+    );
     assert_eq!(project.ids("whole"), [1, 2, 3]);
     let files = project.files("out");
-    assert!(files.iter().all(|path| path.extension().unwrap() == "jsonl"), "{files:?}");
+    assert!(
+        files.iter().all(|path| path.extension().unwrap() == "jsonl"),
+        "{files:?}"
+    );
 }
 
 #[test]
@@ -142,7 +186,10 @@ fn a_stream_that_starts_and_never_completes_replaces_nothing() {
 #[test]
 fn a_mistyped_store_is_not_taken_for_a_folder() {
     let (project, _source) = Project::fake(&["a"]);
-    for typed in ["postgres:/u:hunter22@127.0.0.1/a", "host=127.0.0.1 password=hunter22"] {
+    for typed in [
+        "postgres:/u:hunter22@127.0.0.1/a",
+        "host=127.0.0.1 password=hunter22",
+    ] {
         let ended = project.run(&["--state", typed]).exits(2, "no URL");
         assert!(!ended.stderr.contains("hunter22"));
     }
@@ -153,7 +200,10 @@ fn a_sink_that_lacks_earlier_records_is_refused_until_full_has_filled_it() {
     let (project, source) = after_one_run();
     let folder = |path| json!({"name": "jsonl", "config": {"path": path}});
     project.set("sinks", json!([folder("./out/"), folder("second")]));
-    project.run(&[]).exits(2, "saved with other sinks").exits(2, "--full");
+    project
+        .run(&[])
+        .exits(2, "saved with other sinks")
+        .exits(2, "--full");
     source.on_read_number(1, Script::default().fail("transient_error", "Gone."));
     project.run(&["--full"]).exits(75, "Gone.");
     project.run(&[]).exits(2, "saved with other sinks");
@@ -186,7 +236,9 @@ fn a_recipe_does_not_go_on_from_the_state_of_its_namesake_in_another_folder() {
     project.set("state", json!(null));
     project.run(&[]).success();
     project.write("other/shop.yaml", &project.read("shop.yaml"));
-    project.tidemark(&["run", "other/shop.yaml"]).exits(2, "a `name` of its own");
+    project
+        .tidemark(&["run", "other/shop.yaml"])
+        .exits(2, "a `name` of its own");
     project.run(&[]).success();
     project.tidemark(&["run", "other/shop.yaml", "--full"]).success();
     project.run(&[]).exits(2, "a `name` of its own");
@@ -206,7 +258,12 @@ fn sigterm_ends_a_run_whose_sink_reads_nothing() {
                 let (project, source) = Project::fake(&["a"]);
                 project.set("sinks", json!([sink]));
                 let large = json!({"text": "x".repeat(600_000)});
-                source.on_read(Script::default().record("a", large).batch("a", 1..=1).pause("sent"));
+                source.on_read(
+                    Script::default()
+                        .record("a", large)
+                        .batch("a", 1..=1)
+                        .pause("sent"),
+                );
                 let mut command = project.command(binary("tidemark"));
                 let mut run = command
                     .args(["run", RECIPE])
@@ -216,12 +273,21 @@ fn sigterm_ends_a_run_whose_sink_reads_nothing() {
                     .unwrap();
                 source.await_pause("sent");
                 sleep(Duration::from_secs(1));
-                let kill = Command::new("sh").args(["-c", &format!("kill {}", run.id())]).status();
+                let kill = Command::new("sh")
+                    .args(["-c", &format!("kill {}", run.id())])
+                    .status();
                 assert!(kill.unwrap().success());
                 let signalled = Instant::now();
                 wait_until("the run ends", || run.try_wait().unwrap().is_some());
-                assert!(signalled.elapsed() < Duration::from_secs(20), "{:?}", signalled.elapsed());
-                assert_eq!((run.wait().unwrap().code(), saved_id(&project, "a")), (Some(143), 0));
+                assert!(
+                    signalled.elapsed() < Duration::from_secs(20),
+                    "{:?}",
+                    signalled.elapsed()
+                );
+                assert_eq!(
+                    (run.wait().unwrap().code(), saved_id(&project, "a")),
+                    (Some(143), 0)
+                );
                 assert!(!project.path("outlived").exists());
             });
         }

@@ -38,7 +38,9 @@ fn saved_states(project: &Project) -> Vec<Value> {
 /// The id that a fake source's stream has saved, or 0.
 fn saved_id(project: &Project, stream: &str) -> i64 {
     let states = saved_states(project);
-    let own = states.iter().find(|state| state["stream"]["stream_descriptor"]["name"] == stream);
+    let own = states
+        .iter()
+        .find(|state| state["stream"]["stream_descriptor"]["name"] == stream);
     own.map_or(0, |state| state["stream"]["stream_state"]["id"].as_i64().unwrap())
 }
 
@@ -48,7 +50,9 @@ fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
 }
 
 fn python_tool(relative: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target").join(relative);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../target")
+        .join(relative);
     assert!(path.exists(), "{relative} is not installed: run `make setup`");
     path
 }

@@ -17,14 +17,20 @@ fn shop() -> (Database, Project) {
     let database = Database::new(SHOP);
     let project = Project::new(json!({"name": "postgres", "config": database.config()}));
     let orders = json!({"name": "public.orders", "cursor": "updated_at"});
-    project.set("streams", json!([orders, {"name": "colors", "write": "overwrite"}, {"name": "_assets"}]));
+    project.set(
+        "streams",
+        json!([orders, {"name": "colors", "write": "overwrite"}, {"name": "_assets"}]),
+    );
     (database, project)
 }
 
 fn changes(project: &Project) -> Vec<String> {
     let text = |asset: &Value, key: &str| asset[key].as_str().unwrap().to_owned();
     let assets = project.rows("_assets");
-    assets.iter().map(|asset| format!("{} {}", text(asset, "_change_type"), text(asset, "name"))).collect()
+    assets
+        .iter()
+        .map(|asset| format!("{} {}", text(asset, "_change_type"), text(asset, "name")))
+        .collect()
 }
 
 #[test]
@@ -61,7 +67,11 @@ fn by_default_every_stream_is_read_with_new_tables_and_columns() {
     );
     project.run(&[]).success();
     assert_eq!(project.ids("public.sizes"), [7]);
-    assert!(project.rows("public.colors").contains(&json!({"id": 3, "name": "red"})));
+    assert!(
+        project
+            .rows("public.colors")
+            .contains(&json!({"id": 3, "name": "red"}))
+    );
 }
 
 #[test]
@@ -75,7 +85,10 @@ fn full_sends_the_deleted_assets_and_then_everything() {
 
     let changes = changes(&project);
     assert_eq!(changes[3], "deleted old");
-    assert_eq!(sorted(changes[4..].to_vec()), ["created colors", "created orders"]);
+    assert_eq!(
+        sorted(changes[4..].to_vec()),
+        ["created colors", "created orders"]
+    );
     assert_eq!(project.ids("public.orders"), [1, 2, 3, 1, 2, 3]);
 }
 
@@ -84,7 +97,10 @@ fn full_keeps_the_scope_of_the_assets_and_those_outside_the_filters() {
     let (database, project) = shop();
     project.set("streams", json!([{"name": "_assets"}]));
     let mut config = database.config();
-    project.set("source", json!({"name": "postgres", "scope": "first", "config": config}));
+    project.set(
+        "source",
+        json!({"name": "postgres", "scope": "first", "config": config}),
+    );
     project.run(&[]).success();
     config["exclude"] = json!(["colors"]);
     project.set("source", json!({"name": "postgres", "config": config}));
@@ -93,7 +109,12 @@ fn full_keeps_the_scope_of_the_assets_and_those_outside_the_filters() {
     project.set("source", json!({"name": "postgres", "config": database.config()}));
     project.run(&[]).success();
     assert_eq!(changes(&project)[2..], ["created orders", "deleted colors"]);
-    assert!(project.rows("_assets").iter().all(|asset| asset["urn"].as_str().unwrap().contains(":first:")));
+    assert!(
+        project
+            .rows("_assets")
+            .iter()
+            .all(|asset| asset["urn"].as_str().unwrap().contains(":first:"))
+    );
 }
 
 #[test]
@@ -102,7 +123,9 @@ fn a_restatement_sends_its_period_and_leaves_state_and_other_streams_alone() {
     project.run(&[]).success();
     let before = project.checkpoint();
     let ended = project.run(&["--start-date", "2024-02-01", "--end-date", "2024-03-01"]);
-    ended.exits(0, "Skipping public.colors").exits(0, "Skipping _assets");
+    ended
+        .exits(0, "Skipping public.colors")
+        .exits(0, "Skipping _assets");
     assert_eq!(project.ids("public.orders"), [1, 2, 3, 2]);
     assert_eq!(project.ids("public.colors"), [1, 2]);
     assert_eq!(project.checkpoint(), before);
@@ -125,7 +148,13 @@ fn a_row_that_moves_during_a_backfill_is_loaded_last() {
     let (database, project) = shop();
     database.execute("INSERT INTO orders VALUES (4, 'outside the period', now())");
     let backfill = |flags: &[&str]| {
-        project.tidemark(&[&["backfill", RECIPE, "--from=2024-01-01", "--to=2024-04-01"], flags].concat())
+        project.tidemark(
+            &[
+                &["backfill", RECIPE, "--from=2024-01-01", "--to=2024-04-01"],
+                flags,
+            ]
+            .concat(),
+        )
     };
     backfill(&["--index", "0"]).success();
     backfill(&["--finish"]).exits(75, "not done yet: 1, 2");
@@ -166,7 +195,10 @@ fn a_killed_overwrite_keeps_the_old_files_and_publishes_no_row_that_is_gone() {
     std::fs::remove_file(project.path("stall")).unwrap();
     database.execute("DELETE FROM items; INSERT INTO items SELECT generate_series(200001, 201000)");
     project.run(&[]).success();
-    assert_eq!(sorted(project.ids("public.items")), Vec::from_iter(200_001..=201_000));
+    assert_eq!(
+        sorted(project.ids("public.items")),
+        Vec::from_iter(200_001..=201_000)
+    );
     assert!(!project.path("out/public.items/.overwrite").exists());
 }
 
@@ -178,13 +210,21 @@ fn init_writes_a_recipe_without_secrets_that_check_and_run_take() {
     let init = ["init", RECIPE, "--source", "postgres", "--config", "config.json"];
     project.tidemark(&init).exits(0, "export SOURCE_PASSWORD");
     let recipe = project.read(RECIPE);
-    assert!(!recipe.contains(PASSWORD) && recipe.contains("public.orders"), "{recipe}");
+    assert!(
+        !recipe.contains(PASSWORD) && recipe.contains("public.orders"),
+        "{recipe}"
+    );
     project.tidemark(&init).exits(2, "Name a new file");
-    project.tidemark(&["check", RECIPE]).exits(2, "SOURCE_PASSWORD is not set");
+    project
+        .tidemark(&["check", RECIPE])
+        .exits(2, "SOURCE_PASSWORD is not set");
 
     let project = project.with_env("SOURCE_PASSWORD", PASSWORD);
     let report = project.tidemark(&["check", RECIPE]).success().stdout;
-    assert_eq!(report, "shop: source: ok\nshop: streams: ok\nshop: sink jsonl: ok\nshop: state store: ok\n");
+    assert_eq!(
+        report,
+        "shop: source: ok\nshop: streams: ok\nshop: sink jsonl: ok\nshop: state store: ok\n"
+    );
     project.run(&[]).success();
     assert_eq!(sorted(project.ids("public.orders")), [1, 2, 3]);
 }

@@ -24,7 +24,12 @@ sinks:
 fn edited(old: &str, new: &str) -> (Project, FakeSource) {
     assert!(TEXT.contains(old), "{old}");
     let (project, source) = Project::fake(&["orders", "items"]);
-    project.write(RECIPE, &TEXT.replace(old, new).replace("COMMAND", &source.entry()["command"].to_string()));
+    project.write(
+        RECIPE,
+        &TEXT
+            .replace(old, new)
+            .replace("COMMAND", &source.entry()["command"].to_string()),
+    );
     (project, source)
 }
 
@@ -35,22 +40,45 @@ fn a_mistake_names_its_line_and_the_nearest_valid_word() {
         ("  command:", "  comand:", 3, "Did you mean `command`?"),
         ("write:", "wirte:", 9, "Did you mean `write`?"),
         ("write: append", "write: apend", 9, "Did you mean `append`?"),
-        ("write: append", "mode: incremantal", 9, "Did you mean `incremental`?"),
+        (
+            "write: append",
+            "mode: incremantal",
+            9,
+            "Did you mean `incremental`?",
+        ),
         ("name: jsonl", "name: json", 12, "Did you mean `jsonl`?"),
         ("path:", "paht:", 14, "Did you mean `path`?"),
         ("    config:", "    confg:", 13, "Did you mean `config`?"),
         ("- name: orders", "- name: ordrs", 7, "Did you mean `orders`?"),
-        ("    primary_key: id", "    primary_key: idd", 8, "Did you mean `id`?"),
+        (
+            "    primary_key: id",
+            "    primary_key: idd",
+            8,
+            "Did you mean `id`?",
+        ),
         ("write: append", "cursor: id", 7, "Remove `cursor`"),
         ("- name: orders", "- name: items", 7, "listed twice"),
         ("plain", "\"${UNSET}\"", 4, "UNSET is not set"),
         ("plain", "${UNSET}", 4, "put quotes around"),
         ("    write", "\twrite", 9, "indent with spaces"),
-        ("command: COMMAND", "name: postgress", 3, "source-postgress is neither"),
-        ("state: ./state", "state: ./state\nstate: ./other", 11, "duplicate"),
+        (
+            "command: COMMAND",
+            "name: postgress",
+            3,
+            "source-postgress is neither",
+        ),
+        (
+            "state: ./state",
+            "state: ./state\nstate: ./other",
+            11,
+            "duplicate",
+        ),
     ] {
         let (project, _source) = edited(old, new);
-        project.run(&[]).exits(2, &format!("{RECIPE}: line {line}: ")).exits(2, words);
+        project
+            .run(&[])
+            .exits(2, &format!("{RECIPE}: line {line}: "))
+            .exits(2, words);
     }
 }
 
@@ -93,7 +121,10 @@ fn a_recipe_past_its_limit_of_size_nesting_or_aliases_is_refused() {
         ("a".repeat(16 << 20), "limit of 16 MiB"),
         (aliases(40_000), "16 MiB of text"),
         (format!("[&short x, {}]", "*short,".repeat(1_001)), "1000 aliases"),
-        (format!("[&l0 x, {}]", (0..20).map(level).collect::<String>()), "500000 values"),
+        (
+            format!("[&l0 x, {}]", (0..20).map(level).collect::<String>()),
+            "500000 values",
+        ),
         (format!("[{}]", "1,".repeat(7_000_000)), "500000 values"),
     ] {
         let (project, _source) = edited("plain", &value);
@@ -144,16 +175,26 @@ fn no_part_of_a_mistyped_secret_is_shown() {
         "source: {{name: postgres, config: {{{}, password: wrong}}}}",
         keys.replace("\"reader\"", "reader password:hunter2")
     );
-    for recipe in in_config.iter().chain([&swallowed]).map(String::as_str).chain(elsewhere) {
+    for recipe in in_config
+        .iter()
+        .chain([&swallowed])
+        .map(String::as_str)
+        .chain(elsewhere)
+    {
         let project = Project::default();
         project.write(RECIPE, recipe);
         let ended = project.run(&[]).exits(2, "");
         assert!(!ended.stderr.contains("hunter"), "{recipe}: {ended}");
     }
-    for (key, value) in
-        [("password:hunter2", json!(null)), ("hunter2", json!(null)), ("password=hunter", json!(2))]
-    {
-        let output = database.connector().with(key, value).run_with_config(&["discover"]);
+    for (key, value) in [
+        ("password:hunter2", json!(null)),
+        ("hunter2", json!(null)),
+        ("password=hunter", json!(2)),
+    ] {
+        let output = database
+            .connector()
+            .with(key, value)
+            .run_with_config(&["discover"]);
         output.assert_warning(&["Unknown config key"]);
         assert!(!output.stdout.contains("hunter"), "{output}");
     }

@@ -11,14 +11,25 @@ fn a_checkpoint_holds_the_last_run_the_last_success_and_the_count() {
     let (project, source) = after_one_run();
     let first = project.checkpoint();
     assert_eq!(first["records"], 3);
-    assert!(first["last_run"].is_string() && first["last_success"].is_string(), "{first}");
+    assert!(
+        first["last_run"].is_string() && first["last_success"].is_string(),
+        "{first}"
+    );
     assert_eq!(source.last_read().state, None);
 
-    source.on_read(Script::default().batch("a", 3..=3).records("a", 4..=5).fail("system_error", "Broken."));
+    source.on_read(
+        Script::default()
+            .batch("a", 3..=3)
+            .records("a", 4..=5)
+            .fail("system_error", "Broken."),
+    );
     project.run(&[]).exits(1, "Broken.");
     let second = project.checkpoint();
     assert_eq!(source.last_read().position("a"), json!({"id": 2}));
-    assert_eq!((&second["records"], &second["last_success"]), (&json!(1), &first["last_success"]));
+    assert_eq!(
+        (&second["records"], &second["last_success"]),
+        (&json!(1), &first["last_success"])
+    );
     assert_ne!(second["last_run"], first["last_run"]);
     assert_eq!((project.ids("a"), saved_id(&project, "a")), (vec![1, 2, 3], 3));
 }
@@ -26,7 +37,11 @@ fn a_checkpoint_holds_the_last_run_the_last_success_and_the_count() {
 #[test]
 fn full_replaces_the_state_only_on_success() {
     let (project, source) = after_one_run();
-    source.on_read(Script::default().batch("a", 1..=1).fail("transient_error", "Gone."));
+    source.on_read(
+        Script::default()
+            .batch("a", 1..=1)
+            .fail("transient_error", "Gone."),
+    );
     project.run(&["--full"]).exits(75, "Gone.");
     assert_eq!((source.last_read().state, saved_id(&project, "a")), (None, 2));
 
@@ -40,7 +55,10 @@ fn reset_deletes_the_state_first_even_if_the_run_fails_or_the_state_is_damaged()
     let (project, source) = after_one_run();
     source.on_read(Script::default().fail("transient_error", "Gone."));
     project.run(&["--reset"]).exits(75, "Gone.");
-    assert_eq!((source.last_read().state, &project.checkpoint()["state"]), (None, &json!([])));
+    assert_eq!(
+        (source.last_read().state, &project.checkpoint()["state"]),
+        (None, &json!([]))
+    );
 
     project.write("state/recipe.shop.json", "{\"format\": 1, \"sta");
     source.on_read(Script::default().batch("a", 1..=1));
@@ -117,8 +135,13 @@ fn a_dry_run_counts_from_the_saved_state_and_changes_nothing() {
 fn a_source_without_dates_cannot_restate() {
     let (project, source) = Project::fake(&["a"]);
     project.run(&["--start-date", "soon"]).exits(2, "--start-date");
-    source.answer("spec", json!({"type": "SPEC", "spec": {"connectionSpecification": {}}}));
-    project.run(&["--start-date", "2024-01-01"]).exits(2, "cannot restate");
+    source.answer(
+        "spec",
+        json!({"type": "SPEC", "spec": {"connectionSpecification": {}}}),
+    );
+    project
+        .run(&["--start-date", "2024-01-01"])
+        .exits(2, "cannot restate");
     assert!(source.reads().is_empty());
 }
 
@@ -127,7 +150,10 @@ fn without_sinks_or_state_records_go_to_stdout_and_state_to_the_home_folder() {
     let (project, source) = Project::fake(&["a"]);
     project.write(RECIPE, &json!({"source": source.entry()}).to_string());
     source.on_read(Script::default().batch("a", 1..=1));
-    assert_eq!(project.run(&[]).success().json()["record"]["data"], json!({"id": 1}));
+    assert_eq!(
+        project.run(&[]).success().json()["record"]["data"],
+        json!({"id": 1})
+    );
     assert!(project.path(".tidemark/state/recipe.shop.json").exists());
 }
 
@@ -136,14 +162,30 @@ fn exit_codes_tell_the_kinds_of_failure_apart() {
     let (project, source) = Project::fake(&["a"]);
     let script = Script::default;
     for (script, code, words) in [
-        (script().fail("config_error", "Wrong password."), 2, "Wrong password."),
+        (
+            script().fail("config_error", "Wrong password."),
+            2,
+            "Wrong password.",
+        ),
         (script().fail("transient_error", "No answer."), 75, "No answer."),
         (script().fail("system_error", "A bug."), 1, "A bug."),
-        (script().fail("a_newer_kind", "Something new."), 1, "Something new."),
-        (script().shell("echo Traceback >&2; exit 3"), 1, "exited with code 3: Traceback"),
+        (
+            script().fail("a_newer_kind", "Something new."),
+            1,
+            "Something new.",
+        ),
+        (
+            script().shell("echo Traceback >&2; exit 3"),
+            1,
+            "exited with code 3: Traceback",
+        ),
         (script().shell("kill -KILL $$"), 75, "was killed"),
         (script().records("other", 1..=1), 1, "was not asked for"),
-        (script().line(r#"{"type":"RECORD","rec"#).batch("a", 1..=1), 1, "cannot be read"),
+        (
+            script().line(r#"{"type":"RECORD","rec"#).batch("a", 1..=1),
+            1,
+            "cannot be read",
+        ),
         (script().line("Plain words"), 0, "Plain words"),
     ] {
         source.on_read(script);
@@ -157,7 +199,9 @@ fn exit_codes_tell_the_kinds_of_failure_apart() {
 fn a_failing_recipe_or_a_missing_stream_does_not_stop_the_rest() {
     let (project, source) = Project::fake(&["a"]);
     source.on_read(Script::default().batch("a", 1..=1));
-    project.tidemark(&["run", "absent.yaml", RECIPE]).exits(2, "absent.yaml");
+    project
+        .tidemark(&["run", "absent.yaml", RECIPE])
+        .exits(2, "absent.yaml");
     project.set("streams", json!([{"name": "dropped"}, {"name": "a"}]));
     project.run(&[]).exits(2, "no stream `dropped`");
     assert_eq!(project.ids("a"), [1, 1]);
@@ -167,17 +211,26 @@ fn a_failing_recipe_or_a_missing_stream_does_not_stop_the_rest() {
 fn check_reports_every_part_that_fails() {
     let (project, source) = Project::fake(&["a"]);
     let status = json!({"status": "FAILED", "message": "Wrong password."});
-    source.answer("check", json!({"type": "CONNECTION_STATUS", "connectionStatus": status}));
+    source.answer(
+        "check",
+        json!({"type": "CONNECTION_STATUS", "connectionStatus": status}),
+    );
     project.write("out", "a file");
     project.write("state", "a file");
     let ended = project.tidemark(&["check", RECIPE]).exits(2, "Wrong password.");
-    assert_eq!(ended.stdout, "shop: source: failed\nshop: sink jsonl: failed\nshop: state store: failed\n");
+    assert_eq!(
+        ended.stdout,
+        "shop: source: failed\nshop: sink jsonl: failed\nshop: state store: failed\n"
+    );
 }
 
 #[test]
 fn bash_completes_commands_and_flags() {
     let project = Project::default();
-    project.write("completions", &project.tidemark(&["completions", "bash"]).success().stdout);
+    project.write(
+        "completions",
+        &project.tidemark(&["completions", "bash"]).success().stdout,
+    );
     let script = ". ./completions; COMP_WORDS=(tidemark run --fu); COMP_CWORD=2; _tidemark tidemark --fu run";
     let mut bash = project.command("bash");
     bash.args(["-c", &format!("{script}; echo \"${{COMPREPLY[@]}}\"")]);
@@ -187,14 +240,19 @@ fn bash_completes_commands_and_flags() {
 fn with_estimate() -> Script {
     let estimate = json!({"name": "orders", "type": "STREAM", "row_estimate": 2000});
     let trace = json!({"type": "ESTIMATE", "emitted_at": 1, "estimate": estimate});
-    Script::default().line(json!({"type": "TRACE", "trace": trace})).batch("orders", 1..=3)
+    Script::default()
+        .line(json!({"type": "TRACE", "trace": trace}))
+        .batch("orders", 1..=3)
 }
 
 #[test]
 fn a_terminal_gets_bars_and_a_closing_table() {
     let (project, source) = Project::fake(&["orders"]);
     source.on_read(with_estimate().pause("drawn"));
-    let line = format!("stty cols 120 rows 40; '{}' run {RECIPE}", binary("tidemark").display());
+    let line = format!(
+        "stty cols 120 rows 40; '{}' run {RECIPE}",
+        binary("tidemark").display()
+    );
     let mut script = project.command("script");
     let run = Spawned::start(script.env("TERM", "xterm").args(["-qefc", &line, "screen"]));
     let screen = || std::fs::read_to_string(project.path("screen")).unwrap_or_default();
@@ -202,7 +260,10 @@ fn a_terminal_gets_bars_and_a_closing_table() {
     source.resume("drawn");
     let shown = run.wait().success().stdout;
     let last: Vec<_> = shown.lines().last().unwrap().split_whitespace().collect();
-    assert!(shown.contains("Outcome") && matches!(last[..], ["orders", "3", _, "s", "complete"]), "{shown}");
+    assert!(
+        shown.contains("Outcome") && matches!(last[..], ["orders", "3", _, "s", "complete"]),
+        "{shown}"
+    );
 }
 
 #[test]

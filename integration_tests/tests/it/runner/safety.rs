@@ -19,15 +19,28 @@ fn a_secret_reaches_the_source_but_no_command_line_log_or_file_even_after_a_kill
     source.on_read(careless.fail("config_error", &format!("Refused {secret}")));
 
     let run = project.spawn(&["run", RECIPE]);
-    wait_until("the source has logged", || run.stderr().matches("${PASSWORD}").count() == 2);
+    wait_until("the source has logged", || {
+        run.stderr().matches("${PASSWORD}").count() == 2
+    });
     let read = source.last_read();
     assert_eq!(read.config["nested"][0]["password"], secret);
-    let logs = [read.arguments, run.kill().stderr, project.run(&[]).exits(2, "Refused ${PASSWORD}").stderr];
-    let files = project.files("").into_iter().map(|path| fs::read_to_string(path).unwrap());
+    let logs = [
+        read.arguments,
+        run.kill().stderr,
+        project.run(&[]).exits(2, "Refused ${PASSWORD}").stderr,
+    ];
+    let files = project
+        .files("")
+        .into_iter()
+        .map(|path| fs::read_to_string(path).unwrap());
     for text in files.chain(logs.clone()) {
         assert!(!text.contains("s3cret"), "{text}");
     }
-    let config = logs[0].split(' ').skip_while(|word| *word != "--config").nth(1).unwrap();
+    let config = logs[0]
+        .split(' ')
+        .skip_while(|word| *word != "--config")
+        .nth(1)
+        .unwrap();
     assert!(fs::metadata(config).is_err(), "{config} is left");
 }
 
@@ -53,16 +66,31 @@ fn each_hostile_stream_name_gets_its_own_folder_inside_the_output() {
     let absolute = project.path("absolute").display().to_string();
     let names = [&names[..], &[&absolute]].concat();
     source.offer(names.iter().map(|name| FakeSource::stream(name)).collect());
-    source.on_read(names.iter().fold(Script::default(), |script, name| script.batch(name, 1..=1)));
+    source.on_read(
+        names
+            .iter()
+            .fold(Script::default(), |script, name| script.batch(name, 1..=1)),
+    );
     let log = project.run(&[]).success().stderr;
     assert!(log.lines().count() == names.len() && !log.contains('\0'), "{log}");
 
-    let mut folders: Vec<_> =
-        project.files("out").iter().map(|file| file.parent().unwrap().to_owned()).collect();
+    let mut folders: Vec<_> = project
+        .files("out")
+        .iter()
+        .map(|file| file.parent().unwrap().to_owned())
+        .collect();
     folders.dedup();
     assert_eq!(folders.len(), names.len());
-    assert!(folders.iter().all(|folder| folder.parent().unwrap() == project.path("out")), "{folders:?}");
-    assert_eq!(project.files("").len(), names.len() + project.files("state").len() + 1);
+    assert!(
+        folders
+            .iter()
+            .all(|folder| folder.parent().unwrap() == project.path("out")),
+        "{folders:?}"
+    );
+    assert_eq!(
+        project.files("").len(),
+        names.len() + project.files("state").len() + 1
+    );
 }
 
 #[test]
@@ -75,7 +103,11 @@ fn streams_whose_names_read_alike_never_share_a_folder() {
     };
     let record = |namespace, name| json!({"type": "RECORD", "record": {"namespace": namespace, "stream": name, "data": {"id": 1}}});
     source.offer(vec![stream(Some("a.b"), "c"), stream(Some("a"), "b.c")]);
-    source.on_read(Script::default().line(record("a.b", "c")).line(record("a", "b.c")));
+    source.on_read(
+        Script::default()
+            .line(record("a.b", "c"))
+            .line(record("a", "b.c")),
+    );
     project.run(&[]).success();
     assert_eq!((project.ids("a%2Eb.c"), project.ids("a.b.c")), (vec![1], vec![1]));
 

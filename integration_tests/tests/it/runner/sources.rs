@@ -11,7 +11,11 @@ use crate::image::{self, Shop, stdout_of};
 
 #[test]
 fn airbytes_faker_is_found_by_name_and_resumes_from_its_state() {
-    let folder = python_tool("python-faker/bin/source-faker").parent().unwrap().display().to_string();
+    let folder = python_tool("python-faker/bin/source-faker")
+        .parent()
+        .unwrap()
+        .display()
+        .to_string();
     let config = json!({"count": 20, "seed": 1, "parallelism": 1, "always_updated": false});
     let project = Project::new(json!({"name": "faker", "config": config}));
     let project = project.with_env("PATH", &folder).with_env("DO_NOT_TRACK", "1");
@@ -26,7 +30,9 @@ fn airbytes_faker_is_found_by_name_and_resumes_from_its_state() {
 
 #[test]
 fn a_source_runs_from_its_image_and_leaves_no_container() {
-    let Some(image) = image::build("source-postgres") else { return };
+    let Some(image) = image::build("source-postgres") else {
+        return;
+    };
     let (shop, label) = (Shop::start(), unique_name("run"));
     let docker_args = ["--network", &shop.network, "--label", &label, "--pull=never"];
     let project = Project::new(json!({"image": image, "docker_args": docker_args, "config": shop.config}));

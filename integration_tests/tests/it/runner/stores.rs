@@ -38,18 +38,30 @@ fn in_files() -> Place {
     let folder = tempfile::tempdir().unwrap();
     let location = folder.path().display().to_string();
     let plant = move |text: &str| std::fs::write(folder.path().join("recipe.shop.json"), text).unwrap();
-    Place { location, secret: "", plant: Box::new(plant) }
+    Place {
+        location,
+        secret: "",
+        plant: Box::new(plant),
+    }
 }
 
 fn postgres_url(user: &str, port: u16, db: &Database) -> String {
-    format!("postgres://{user}:{}@127.0.0.1:{port}/{}", postgres::PASSWORD, db.name())
+    format!(
+        "postgres://{user}:{}@127.0.0.1:{port}/{}",
+        postgres::PASSWORD,
+        db.name()
+    )
 }
 
 fn in_postgres() -> Place {
     let db = postgres::Server::shared().database();
     let location = postgres_url(postgres::SUPERUSER, db.server().port().host, &db);
     let plant = move |text: &str| db.execute(&format!("UPDATE tidemark_state SET value = '{text}'"));
-    Place { location, secret: postgres::PASSWORD, plant: Box::new(plant) }
+    Place {
+        location,
+        secret: postgres::PASSWORD,
+        plant: Box::new(plant),
+    }
 }
 
 fn in_redis() -> Place {
@@ -57,12 +69,20 @@ fn in_redis() -> Place {
     let (server, prefix, secret) = (redis::Server::shared(), unique_name("[test]"), "tide%2Fs3cret");
     let location = format!("redis://:{secret}@127.0.0.1:{}?prefix={prefix}", server.port());
     let plant = move |text: &str| drop(server.cli(&format!("HSET '{prefix}:recipe.shop' value '{text}'")));
-    Place { location, secret, plant: Box::new(plant) }
+    Place {
+        location,
+        secret,
+        plant: Box::new(plant),
+    }
 }
 
 /// With explicit credentials, so that the client never looks for an instance's.
 fn s3_url(path: &str, port: u16) -> String {
-    let account = format!("access_key_id={}&secret_access_key={}", s3::ACCESS_KEY, s3::SECRET_KEY);
+    let account = format!(
+        "access_key_id={}&secret_access_key={}",
+        s3::ACCESS_KEY,
+        s3::SECRET_KEY
+    );
     format!("s3://{path}?endpoint=http://127.0.0.1:{port}&{account}")
 }
 
@@ -70,7 +90,11 @@ fn in_s3() -> Option<Place> {
     let (server, prefix) = (s3::Server::shared()?, unique_name("tests/run"));
     let location = s3_url(&format!("{}/{prefix}", s3::BUCKET), server.port());
     let plant = move |text: &str| server.put(&format!("{prefix}/recipe.shop.jsonl"), text);
-    Some(Place { location, secret: s3::SECRET_KEY, plant: Box::new(plant) })
+    Some(Place {
+        location,
+        secret: s3::SECRET_KEY,
+        plant: Box::new(plant),
+    })
 }
 
 fn in_compass() -> Place {
@@ -78,7 +102,11 @@ fn in_compass() -> Place {
     compass.require_token(secret);
     let location = format!("{}?Authorization=Bearer%20{secret}", compass.store());
     let plant = move |text: &str| compass.documents(|all| all[0]["body"] = text.into());
-    Place { location, secret, plant: Box::new(plant) }
+    Place {
+        location,
+        secret,
+        plant: Box::new(plant),
+    }
 }
 
 /// A module of tests, each with a new [`Place`]. Only a server that has said NOT RUN gives none.

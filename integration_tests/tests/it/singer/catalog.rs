@@ -29,7 +29,10 @@ fn a_table_is_offered_with_its_key_its_cursor_and_integers_by_name() {
         (&schema["key_properties"], &schema["bookmark_properties"]),
         (&json!(["id"]), &json!(["updated_at"]))
     );
-    assert_eq!(printed.rows(), db.connector().read_all("public.orders").rows("public.orders"));
+    assert_eq!(
+        printed.rows(),
+        db.connector().read_all("public.orders").rows("public.orders")
+    );
     assert!(!printed.stderr.contains("changed its type"), "{}", printed.stderr);
 }
 
@@ -53,28 +56,47 @@ fn a_deselected_field_is_left_out_unless_it_is_the_key_or_the_cursor() {
 fn without_a_catalog_every_stream_is_read() {
     let db = Database::new(ORDERS);
     let printed = run(&db.connector(), &[], &[]).success();
-    let mut streams: Vec<_> =
-        printed.of_type("RECORD").into_iter().map(|mut message| message["stream"].take()).collect();
+    let mut streams: Vec<_> = printed
+        .of_type("RECORD")
+        .into_iter()
+        .map(|mut message| message["stream"].take())
+        .collect();
     streams.dedup();
     assert_eq!(streams, ["public-orders", "_assets"]);
 }
 
 #[test]
 fn the_log_counts_the_rows_that_were_sent_and_not_the_estimate() {
-    let db = Database::new(&format!("{ORDERS}; ANALYZE orders; DELETE FROM orders WHERE id > 2"));
+    let db = Database::new(&format!(
+        "{ORDERS}; ANALYZE orders; DELETE FROM orders WHERE id > 2"
+    ));
     let mut tap = Tap::new(db.connector(), &["public-orders"]);
     tap.set("public-orders", "replication-method", "FULL_TABLE");
     let printed = tap.first_sync();
-    assert!(printed.stderr.contains("public.orders  2 rows"), "{}", printed.stderr);
+    assert!(
+        printed.stderr.contains("public.orders  2 rows"),
+        "{}",
+        printed.stderr
+    );
 }
 
 #[test]
 fn a_method_that_cannot_be_followed_is_refused() {
     let db = Database::new(ORDERS);
     for (stream, key, value, word) in [
-        ("public-orders", "replication-method", json!("SOMETIMES"), "FULL_TABLE"),
+        (
+            "public-orders",
+            "replication-method",
+            json!("SOMETIMES"),
+            "FULL_TABLE",
+        ),
         ("public-orders", "replication-method", json!("log-based"), "CDC"),
-        ("public-orders", "replication-key", Value::Null, "needs a `replication-key`"),
+        (
+            "public-orders",
+            "replication-key",
+            Value::Null,
+            "needs a `replication-key`",
+        ),
         ("public-orders", "selected", json!("yes"), "selected"),
         ("_assets", "replication-key", json!("name"), "picks its cursor"),
     ] {
@@ -86,11 +108,17 @@ fn a_method_that_cannot_be_followed_is_refused() {
 
 #[test]
 fn a_value_that_json_lacks_is_null_and_noted() {
-    let db =
-        Database::new(&format!("{ORDERS}; DELETE FROM orders WHERE id > 1; UPDATE orders SET total = 'NaN'"));
-    let message = &Tap::new(db.connector(), &["public-orders"]).first_sync().of_type("RECORD")[0];
+    let db = Database::new(&format!(
+        "{ORDERS}; DELETE FROM orders WHERE id > 1; UPDATE orders SET total = 'NaN'"
+    ));
+    let message = &Tap::new(db.connector(), &["public-orders"])
+        .first_sync()
+        .of_type("RECORD")[0];
     assert_eq!(
-        (&message["record"]["total"], &message["meta"]["changes"][0]["field"]),
+        (
+            &message["record"]["total"],
+            &message["meta"]["changes"][0]["field"]
+        ),
         (&Value::Null, &json!("total"))
     );
 }
@@ -109,7 +137,8 @@ fn a_date_that_targets_cannot_parse_is_sent_once_as_null_or_as_text() {
     );
 
     tap.set("public-orders", "key-properties", json!(["id", "born"]));
-    tap.sync(&json!({})).assert_error(&["key field `born` holds 0044-03-15 BC"]);
+    tap.sync(&json!({}))
+        .assert_error(&["key field `born` holds 0044-03-15 BC"]);
     tap.set("public-orders", "key-properties", json!(["id"]));
 
     tap.entry("public-orders")["schema"]["properties"]["born"] = json!({"type": ["string", "null"]});
@@ -122,7 +151,9 @@ fn a_date_that_targets_cannot_parse_is_sent_once_as_null_or_as_text() {
 
 #[test]
 fn a_view_takes_its_key_and_its_cursor_from_the_metadata() {
-    let db = Database::new(&format!("{ORDERS}; CREATE VIEW notes AS SELECT id, note FROM orders"));
+    let db = Database::new(&format!(
+        "{ORDERS}; CREATE VIEW notes AS SELECT id, note FROM orders"
+    ));
     let mut tap = Tap::new(db.connector(), &["public-notes"]);
     tap.set("public-notes", "key-properties", json!(["id"]));
     tap.set("public-notes", "replication-key", "id");
@@ -143,7 +174,8 @@ fn a_discovered_key_that_rows_have_come_to_share_is_refused_by_every_method() {
          INSERT INTO orders VALUES (1, 'other', 1, '2024-01-01')",
     );
     for tap in [&full_table, &by_cursor, &by_log] {
-        tap.sync(&json!({})).assert_error(&["key (id) is no longer the table's primary key"]);
+        tap.sync(&json!({}))
+            .assert_error(&["key (id) is no longer the table's primary key"]);
     }
 
     // A key that the user names is taken on trust.
@@ -159,7 +191,8 @@ fn a_mistyped_key_is_refused_since_it_may_have_withheld_a_field() {
     for key in ["Selected", "selcted", "selected "] {
         let mut tap = Tap::new(db.connector(), &["public-orders"]);
         tap.entry("public-orders")["metadata"][2]["metadata"][key] = false.into();
-        tap.sync(&json!({})).assert_error(&["catalog.json", key, "Did you mean `selected`?"]);
+        tap.sync(&json!({}))
+            .assert_error(&["catalog.json", key, "Did you mean `selected`?"]);
     }
 }
 
@@ -170,12 +203,14 @@ fn a_deselection_with_a_mistyped_breadcrumb_is_refused() {
     for breadcrumb in [json!(["note"]), json!(["propertes", "note"])] {
         tap.entry("public-orders")["metadata"][2] =
             json!({"breadcrumb": breadcrumb, "metadata": {"selected": false}});
-        tap.sync(&json!({})).assert_error(&["catalog.json", r#""note"] names no field"#]);
+        tap.sync(&json!({}))
+            .assert_error(&["catalog.json", r#""note"] names no field"#]);
     }
     for name in ["Note", "notes", "note "] {
         tap.entry("public-orders")["metadata"][2] =
             json!({"breadcrumb": ["properties", name], "metadata": {"selected": false}});
-        tap.sync(&json!({})).assert_error(&["catalog.json", "Did you mean `note`?"]);
+        tap.sync(&json!({}))
+            .assert_error(&["catalog.json", "Did you mean `note`?"]);
     }
     tap.entry("public-orders")["metadata"][2]["breadcrumb"][1] = "dropped_column".into();
     assert_eq!(tap.first_sync().ids(), [1, 2, 3, 4, 5]);
@@ -185,7 +220,12 @@ fn a_deselection_with_a_mistyped_breadcrumb_is_refused() {
 fn the_catalog_of_an_sdk_tap_is_read_without_a_warning() {
     let db = Database::new(ORDERS);
     let mut tap = Tap::new(db.connector(), &["public-orders"]);
-    for key in ["forced-replication-method", "database-name", "is-view", "row-count"] {
+    for key in [
+        "forced-replication-method",
+        "database-name",
+        "is-view",
+        "row-count",
+    ] {
         tap.set("public-orders", key, "");
     }
     let entry = tap.entry("public-orders");

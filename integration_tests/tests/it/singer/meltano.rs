@@ -34,20 +34,31 @@ fn a_second_run_brings_only_the_changes() {
 
     let run = |end_date: &str| {
         let mut meltano = Command::new(root.join("target/python-meltano/bin/meltano"));
-        meltano.args(["run", "tidemark-postgres", "target-jsonl"]).current_dir(&project).env_clear();
-        meltano.env("PATH", std::env::join_paths(&folders).unwrap()).env("HOME", project.path());
+        meltano
+            .args(["run", "tidemark-postgres", "target-jsonl"])
+            .current_dir(&project)
+            .env_clear();
+        meltano
+            .env("PATH", std::env::join_paths(&folders).unwrap())
+            .env("HOME", project.path());
         meltano.envs([
             ("MELTANO_SEND_ANONYMOUS_USAGE_STATS", "false"),
             ("MELTANO_CLI_DISABLE_VERSION_CHECK", "true"),
             ("TIDEMARK_POSTGRES_END_DATE", end_date),
-            ("TIDEMARK_POSTGRES_STREAMS", r#"[{"name": "sizes", "ignore_dates": true}]"#),
+            (
+                "TIDEMARK_POSTGRES_STREAMS",
+                r#"[{"name": "sizes", "ignore_dates": true}]"#,
+            ),
         ]);
         for (key, value) in db.config().as_object().unwrap() {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             meltano.env(format!("TIDEMARK_POSTGRES_{}", key.to_uppercase()), text);
         }
         stdout_of(&mut meltano);
-        select(&fs::read_to_string(project.path().join("output/public-orders.jsonl")).unwrap(), "/id")
+        select(
+            &fs::read_to_string(project.path().join("output/public-orders.jsonl")).unwrap(),
+            "/id",
+        )
     };
     assert_eq!(run("2024-01-04"), [1, 2, 3]);
     db.execute("UPDATE orders SET note = 'paid', updated_at = '2024-06-01' WHERE id = 1");
@@ -56,7 +67,10 @@ fn a_second_run_brings_only_the_changes() {
     assert_eq!(appended, [1, 4, 5]);
     // target-jsonl does not know ACTIVATE_VERSION, so it appends each read of a full table.
     assert_eq!(
-        select(&fs::read_to_string(project.path().join("output/all_sizes.jsonl")).unwrap(), "/id"),
+        select(
+            &fs::read_to_string(project.path().join("output/all_sizes.jsonl")).unwrap(),
+            "/id"
+        ),
         [7, 7]
     );
 }

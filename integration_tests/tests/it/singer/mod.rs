@@ -62,7 +62,11 @@ impl Tap {
     }
 
     fn sync_from(&self, state: &str) -> Printed {
-        run(&self.connector, &[], &[("catalog", &self.catalog.to_string()), ("state", state)])
+        run(
+            &self.connector,
+            &[],
+            &[("catalog", &self.catalog.to_string()), ("state", state)],
+        )
     }
 
     fn first_sync(&self) -> Printed {
@@ -72,7 +76,10 @@ impl Tap {
 
 fn run(connector: &Connector, flags: &[&str], files: &[(&str, &str)]) -> Printed {
     let (folder, mut command) = (tempfile::tempdir().unwrap(), connector.command(flags));
-    for (flag, text) in files.iter().chain([&("config", &*connector.config().to_string())]) {
+    for (flag, text) in files
+        .iter()
+        .chain([&("config", &*connector.config().to_string())])
+    {
         let path = folder.path().join(format!("{flag}.json"));
         fs::write(&path, text).unwrap();
         command.arg(format!("--{flag}")).arg(path);
@@ -84,7 +91,11 @@ impl Printed {
     fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { stdout, stderr, succeeded: output.status.success() }
+        Self {
+            stdout,
+            stderr,
+            succeeded: output.status.success(),
+        }
     }
 
     #[track_caller]
@@ -95,14 +106,21 @@ impl Printed {
 
     #[track_caller]
     fn assert_error(&self, words: &[&str]) {
-        assert!(!self.succeeded && words.iter().all(|word| self.stderr.contains(word)), "{}", self.stderr);
+        assert!(
+            !self.succeeded && words.iter().all(|word| self.stderr.contains(word)),
+            "{}",
+            self.stderr
+        );
         assert!(self.of_type("RECORD").is_empty());
     }
 
     /// Also checks that there are only Singer's messages, and that each record follows its schema.
     fn of_type(&self, kind: &str) -> Vec<Value> {
-        let messages: Vec<Value> =
-            self.stdout.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+        let messages: Vec<Value> = self
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).expect(line))
+            .collect();
         let mut described = Vec::new();
         for message in &messages {
             match message["type"].as_str().unwrap() {
@@ -113,17 +131,27 @@ impl Printed {
                 other => assert_eq!(other, "STATE"),
             }
         }
-        messages.into_iter().filter(|message| message["type"] == kind).collect()
+        messages
+            .into_iter()
+            .filter(|message| message["type"] == kind)
+            .collect()
     }
 
     fn rows(&self) -> Vec<Value> {
-        self.of_type("RECORD").into_iter().map(|mut message| message["record"].take()).collect()
+        self.of_type("RECORD")
+            .into_iter()
+            .map(|mut message| message["record"].take())
+            .collect()
     }
 
     #[track_caller]
     fn ids(&self) -> Vec<i64> {
         assert!(self.succeeded, "{}", self.stderr);
-        let mut ids: Vec<_> = self.rows().iter().map(|row| row["id"].as_i64().unwrap()).collect();
+        let mut ids: Vec<_> = self
+            .rows()
+            .iter()
+            .map(|row| row["id"].as_i64().unwrap())
+            .collect();
         ids.sort_unstable();
         ids
     }

@@ -12,9 +12,12 @@ fn streams_that_a_target_may_merge_are_refused_until_the_user_decides() {
            CREATE TABLE "a-b" (id int); CREATE TABLE a_b (id int)"#
     ));
     for other in ["sales-orders", "public-Orders"] {
-        let mut tap =
-            Tap::new(db.connector().with("schemas", json!(["public", "sales"])), &["public-orders", other]);
-        tap.sync(&json!({})).assert_error(&[other, "one table, `orders`", "`stream-name`", "`check-name`"]);
+        let mut tap = Tap::new(
+            db.connector().with("schemas", json!(["public", "sales"])),
+            &["public-orders", other],
+        );
+        tap.sync(&json!({}))
+            .assert_error(&[other, "one table, `orders`", "`stream-name`", "`check-name`"]);
         tap.set(other, "check-name", false);
         assert_eq!(tap.first_sync().of_type("SCHEMA").len(), 2);
     }
@@ -25,7 +28,9 @@ fn streams_that_a_target_may_merge_are_refused_until_the_user_decides() {
 
 #[test]
 fn a_renamed_stream_goes_on_from_its_bookmark() {
-    let db = Database::new(&format!(r#"{ORDERS}; ALTER TABLE orders RENAME TO "order-events""#));
+    let db = Database::new(&format!(
+        r#"{ORDERS}; ALTER TABLE orders RENAME TO "order-events""#
+    ));
     let mut old = Tap::new(db.connector(), &["public-order-events"]);
     old.entry("public-order-events")["stream"] = "public-order-events".into();
     let first = old.first_sync();

@@ -19,13 +19,18 @@ pub(super) fn try_load(db: &Database, settings: Value, runs: &[&Printed]) -> Pri
     config["password"] = PASSWORD.into();
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
-    fs::write(folder.path().join("messages"), runs.iter().map(|run| &*run.stdout).collect::<String>())
-        .unwrap();
+    fs::write(
+        folder.path().join("messages"),
+        runs.iter().map(|run| &*run.stdout).collect::<String>(),
+    )
+    .unwrap();
 
     let program =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/python-target-postgres/bin/target-postgres");
     let mut command = Command::new(program);
-    command.args(["--config", "config.json", "--input", "messages"]).current_dir(&folder);
+    command
+        .args(["--config", "config.json", "--input", "messages"])
+        .current_dir(&folder);
     Printed::of(command.env_clear().env("PGTZ", "UTC"))
 }
 

@@ -16,8 +16,15 @@ fn hard_delete_leaves_exact_copies_under_awkward_names() {
            CREATE SCHEMA sales; CREATE TABLE sales."a.b" (id int); INSERT INTO sales."a.b" VALUES (9)"#,
     );
     let connector = db.connector().with("schemas", json!(["public", "sales"]));
-    let mut tap =
-        Tap::new(connector, &["public-order-events", "public-user-events", "public-a.b", "sales-a.b"]);
+    let mut tap = Tap::new(
+        connector,
+        &[
+            "public-order-events",
+            "public-user-events",
+            "public-a.b",
+            "sales-a.b",
+        ],
+    );
     tap.set("sales-a.b", "stream-name", "sales_a_b");
     let first = tap.first_sync();
     db.execute(r#"DELETE FROM "order-events" WHERE id = 1; DELETE FROM "user-events" WHERE id = 8; TRUNCATE sales."a.b""#);
@@ -71,6 +78,9 @@ fn a_compacted_topic_keeps_the_latest_json_of_each_key_that_has_no_tombstone() {
         db.column::<String>(&format!(
             "SELECT key_id || ' ' || jsonb_typeof(value) || ' ' || value::text FROM {table} copy ORDER BY 1"
         )),
-        ["back array [1, [2.50]]", r#"kept object {"n": 0.10000000000000000001}"#]
+        [
+            "back array [1, [2.50]]",
+            r#"kept object {"n": 0.10000000000000000001}"#
+        ]
     );
 }

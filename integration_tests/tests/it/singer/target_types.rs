@@ -18,8 +18,11 @@ type Column = (&'static str, String);
 
 /// Row 1 and row 3 have every value, and row 2 has none.
 fn create_tables(columns: &[Column]) -> String {
-    let declared: String =
-        columns.iter().enumerate().map(|(n, (kind, _))| format!(", c{n} {kind} NULL")).collect();
+    let declared: String = columns
+        .iter()
+        .enumerate()
+        .map(|(n, (kind, _))| format!(", c{n} {kind} NULL"))
+        .collect();
     let values: String = columns.iter().map(|(_, value)| format!(", {value}")).collect();
     let create = |table| {
         format!(
@@ -34,8 +37,11 @@ fn create_tables(columns: &[Column]) -> String {
 /// Afterwards, the rows with even ids have every value, and row 1 has none.
 fn change_tables(columns: &[Column]) -> String {
     let values: String = columns.iter().map(|(_, value)| format!(", {value}")).collect();
-    let filled: String =
-        columns.iter().enumerate().map(|(n, (_, value))| format!(", c{n} = {value}")).collect();
+    let filled: String = columns
+        .iter()
+        .enumerate()
+        .map(|(n, (_, value))| format!(", c{n} = {value}"))
+        .collect();
     let emptied: String = (0..columns.len()).map(|n| format!(", c{n} = NULL")).collect();
     let change = |table| {
         format!(
@@ -57,7 +63,13 @@ fn sync_twice(target: &Database, namespace: &str, plain: Connector, cdc: Connect
     let first = [plain.first_sync(), cdc.first_sync()];
     load(target, &[&first[0], &first[1]]);
     change();
-    load(target, &[&plain.sync(&first[0].state()).success(), &cdc.sync(&first[1].state()).success()]);
+    load(
+        target,
+        &[
+            &plain.sync(&first[0].state()).success(),
+            &cdc.sync(&first[1].state()).success(),
+        ],
+    );
 }
 
 fn column_type(db: &Database, place: usize) -> String {
@@ -82,12 +94,30 @@ fn postgres_tables_equal_their_source() {
         ("timestamptz", "infinity", "", ""),
         ("date", "-infinity", "", ""),
     ];
-    let cases = [NUMBERS, STRINGS, TIMES, GEOMETRY, SERVER_TEXT, USER_DEFINED, ARRAYS, more].concat();
-    let columns: Vec<Column> = cases.iter().map(|case| (case.0, format!("$v${}$v$", case.1))).collect();
+    let cases = [
+        NUMBERS,
+        STRINGS,
+        TIMES,
+        GEOMETRY,
+        SERVER_TEXT,
+        USER_DEFINED,
+        ARRAYS,
+        more,
+    ]
+    .concat();
+    let columns: Vec<Column> = cases
+        .iter()
+        .map(|case| (case.0, format!("$v${}$v$", case.1)))
+        .collect();
     let db = Database::new(&format!("{USER_TYPES} {}", create_tables(&columns)));
-    db.execute(&format!("ALTER DATABASE {} SET TimeZone = 'Asia/Tokyo'", db.name()));
+    db.execute(&format!(
+        "ALTER DATABASE {} SET TimeZone = 'Asia/Tokyo'",
+        db.name()
+    ));
     db.publish("FOR TABLE log_based");
-    sync_twice(&db, "public", db.connector(), db.cdc_connector(), || db.execute(&change_tables(&columns)));
+    sync_twice(&db, "public", db.connector(), db.cdc_connector(), || {
+        db.execute(&change_tables(&columns))
+    });
 
     let (mut wrong, mut nulled) = (Vec::new(), Vec::new());
     for (n, (kind, literal, _, json)) in cases.iter().enumerate() {
@@ -102,11 +132,19 @@ fn postgres_tables_equal_their_source() {
             (format!("copy.c{n}::text[]::{kind}"), format!("source.c{n}"))
         } else {
             let kept = kept_text(&format!("c{n}"));
-            (format!("coalesce(ltrim({kept}, '+'), copy.c{n}::text)::{kind}"), format!("source.c{n}"))
+            (
+                format!("coalesce(ltrim({kept}, '+'), copy.c{n}::text)::{kind}"),
+                format!("source.c{n}"),
+            )
         };
         for table in TABLES {
-            let copy = db.rows(&format!("SELECT id, ({copied})::text FROM {} copy ORDER BY id", live(table)));
-            let source = db.rows(&format!("SELECT id, ({original})::text FROM {table} source ORDER BY id"));
+            let copy = db.rows(&format!(
+                "SELECT id, ({copied})::text FROM {} copy ORDER BY id",
+                live(table)
+            ));
+            let source = db.rows(&format!(
+                "SELECT id, ({original})::text FROM {table} source ORDER BY id"
+            ));
             if copy != source {
                 wrong.push(format!("{table}, {kind}: {copy:?} is not {source:?}"));
             }
@@ -117,7 +155,10 @@ fn postgres_tables_equal_their_source() {
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
     nulled.retain(|literal| !literal.ends_with(" BC") && !literal.ends_with("infinity") && *literal != "NaN");
-    assert_eq!(nulled, ["12000-01-01", "5874897-12-31", "294276-12-31 23:59:59.999999"]);
+    assert_eq!(
+        nulled,
+        ["12000-01-01", "5874897-12-31", "294276-12-31 23:59:59.999999"]
+    );
 
     for (kind, expected) in [
         ("int8", "bigint"),
@@ -157,16 +198,30 @@ fn mysql_tables_equal_their_source() {
     for (n, (kind, _, literal, json)) in cases.iter().enumerate() {
         // MySQL prints values in its own way, so each case's JSON stands for the value that the source holds.
         let (copied, original): (_, String) = if *json == "null" {
-            let date = if *literal == "0" { "0000-00-00" } else { &literal[1..11] };
-            (format!("left({}, 10)", kept_text(&format!("c{n}"))), date.to_owned())
+            let date = if *literal == "0" {
+                "0000-00-00"
+            } else {
+                &literal[1..11]
+            };
+            (
+                format!("left({}, 10)", kept_text(&format!("c{n}"))),
+                date.to_owned(),
+            )
         } else {
-            let cast = format!("SELECT ($v${json}$v$::jsonb #>> '{{}}')::{}::text", column_type(&target, n));
+            let cast = format!(
+                "SELECT ($v${json}$v$::jsonb #>> '{{}}')::{}::text",
+                column_type(&target, n)
+            );
             (format!("c{n}::text"), target.value(&cast))
         };
         for table in TABLES {
-            let copy = target.rows(&format!("SELECT id, {copied} FROM {} copy ORDER BY id", live(table)));
-            let mut source =
-                db.rows(&format!("SELECT id, IF(c{n} <=> NULL, NULL, 'set') FROM {table} ORDER BY id"));
+            let copy = target.rows(&format!(
+                "SELECT id, {copied} FROM {} copy ORDER BY id",
+                live(table)
+            ));
+            let mut source = db.rows(&format!(
+                "SELECT id, IF(c{n} <=> NULL, NULL, 'set') FROM {table} ORDER BY id"
+            ));
             for row in source.iter_mut().filter(|row| row[1].is_some()) {
                 row[1] = Some(original.clone());
             }
@@ -176,7 +231,11 @@ fn mysql_tables_equal_their_source() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
-    for (kind, expected) in [("bigint", "bigint"), ("bigint unsigned", "numeric"), ("time", "text")] {
+    for (kind, expected) in [
+        ("bigint", "bigint"),
+        ("bigint unsigned", "numeric"),
+        ("time", "text"),
+    ] {
         assert_eq!(
             column_type(&target, cases.iter().position(|case| case.0 == kind).unwrap()),
             expected,
@@ -194,6 +253,14 @@ fn text_with_a_nul_character_stops_the_target_unless_it_may_replace_it() {
     let printed = Tap::new(db.connector(), &[&format!("{}-t", db.name())]).first_sync();
     let target = Database::new("");
     try_load(&target, json!({}), &[&printed]).assert_error(&["cannot contain NUL"]);
-    try_load(&target, json!({"sanitize_null_text_characters": true}), &[&printed]).success();
-    assert_eq!(target.column::<String>("SELECT note FROM melty.t"), ["a\u{fffd}b"]);
+    try_load(
+        &target,
+        json!({"sanitize_null_text_characters": true}),
+        &[&printed],
+    )
+    .success();
+    assert_eq!(
+        target.column::<String>("SELECT note FROM melty.t"),
+        ["a\u{fffd}b"]
+    );
 }

@@ -39,7 +39,13 @@ struct Destination {
 
 impl Destination {
     fn new(connector: Connector, name: &str, mode: Mode) -> Self {
-        Self { connector, name: name.to_owned(), mode, state: None, rows: BTreeMap::new() }
+        Self {
+            connector,
+            name: name.to_owned(),
+            mode,
+            state: None,
+            rows: BTreeMap::new(),
+        }
     }
 
     /// Syncs until the bookmark has passed every row that it can.
@@ -103,7 +109,11 @@ impl Destination {
     fn assert_holds_table(&self, context: &str) {
         for row in self.connector.read_all(&self.name).records().map(Record::columns) {
             let copy = self.rows.get(&row["id"].to_string()).unwrap_or(&Value::Null);
-            let is_right = row.as_object().unwrap().iter().all(|(name, value)| copy[name] == *value);
+            let is_right = row
+                .as_object()
+                .unwrap()
+                .iter()
+                .all(|(name, value)| copy[name] == *value);
             assert!(is_right, "the table has {row} and the copy {copy}, {context}");
         }
     }

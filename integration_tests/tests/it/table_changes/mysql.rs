@@ -32,7 +32,11 @@ fn plain_table() -> String {
 }
 
 fn destination(db: &Database, mode: Mode) -> Destination {
-    let connector = if mode == Mode::Cdc { db.cdc_connector() } else { db.connector() };
+    let connector = if mode == Mode::Cdc {
+        db.cdc_connector()
+    } else {
+        db.connector()
+    };
     Destination::synced(connector, &format!("{}.t", db.name()), mode)
 }
 
@@ -58,14 +62,25 @@ fn harmless_changes_send_nothing(flavour: Flavour) {
         "ALTER TABLE t ADD INDEX (v), MODIFY mood enum('a', 'b', 'c')",
         "DO SLEEP(1); OPTIMIZE TABLE t",
     ];
-    assert_follows(flavour, &plain_table(), &MODES, &changes.map(|change| (change, Sends::Nothing)));
+    assert_follows(
+        flavour,
+        &plain_table(),
+        &MODES,
+        &changes.map(|change| (change, Sends::Nothing)),
+    );
 }
 
 fn values_that_change_with_no_write_arrive(flavour: Flavour) {
     let changes = [
         ("ALTER TABLE t ADD c int NOT NULL DEFAULT 7", Sends::AtMost(ROWS)),
-        ("ALTER TABLE t ADD few int; UPDATE t SET few = 1 WHERE id BETWEEN 501 AND 505", Sends::AtMost(10)),
-        ("ALTER TABLE t MODIFY few int NOT NULL AUTO_INCREMENT, ADD INDEX (few)", Sends::Any),
+        (
+            "ALTER TABLE t ADD few int; UPDATE t SET few = 1 WHERE id BETWEEN 501 AND 505",
+            Sends::AtMost(10),
+        ),
+        (
+            "ALTER TABLE t MODIFY few int NOT NULL AUTO_INCREMENT, ADD INDEX (few)",
+            Sends::Any,
+        ),
         ("ALTER TABLE t MODIFY n decimal(8,0)", Sends::Any),
         ("ALTER TABLE t ADD g int AS (v + 1)", Sends::Any),
         ("ALTER TABLE t MODIFY g int AS (v + 2)", Sends::Any),
@@ -85,7 +100,10 @@ fn a_reloaded_or_swapped_table_is_read_again(flavour: Flavour) {
         format!("DROP TABLE t; {}", plain_table()),
         format!("TRUNCATE t; {}", fill("t", 1, 50, 4)),
     ];
-    let changes: Vec<_> = changes.iter().map(|change| (change.as_str(), Sends::Any)).collect();
+    let changes: Vec<_> = changes
+        .iter()
+        .map(|change| (change.as_str(), Sends::Any))
+        .collect();
     assert_follows(flavour, &plain_table(), &MODES, &changes);
 }
 
@@ -100,7 +118,10 @@ fn an_exchanged_partition_is_read(flavour: Flavour) {
         fill("u", 301, 300, 9)
     );
     let changes = [
-        ("ALTER TABLE t ADD PARTITION (PARTITION later VALUES LESS THAN (3000))", Sends::Nothing),
+        (
+            "ALTER TABLE t ADD PARTITION (PARTITION later VALUES LESS THAN (3000))",
+            Sends::Nothing,
+        ),
         ("OPTIMIZE TABLE t", Sends::Nothing),
         (&exchange, Sends::AtMost(300)),
         ("ALTER TABLE t TRUNCATE PARTITION low", Sends::Nothing),
@@ -132,7 +153,9 @@ fn a_key_that_is_no_longer_unique_fails_the_stream(flavour: Flavour) {
             "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, v); {}",
             fill("t", 1, 2, 5)
         ));
-        destination.read(old_catalog).assert_error("config_error", &["key", "(id)"]);
+        destination
+            .read(old_catalog)
+            .assert_error("config_error", &["key", "(id)"]);
     }
 }
 
@@ -156,20 +179,30 @@ fn a_collation_that_changes_during_a_read_loses_no_row(flavour: Flavour) {
 fn an_overwrite_of_a_table_that_is_reloaded_during_the_read_fails(flavour: Flavour) {
     let db = Database::new(
         flavour,
-        &format!("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT n FROM {}", series(200_000)),
+        &format!(
+            "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT n FROM {}",
+            series(200_000)
+        ),
     );
     let connector = db.connector();
-    let mut running =
-        connector.spawn_read(&[connector.discover().full_refresh(&format!("{}.t", db.name()))], None);
+    let mut running = connector.spawn_read(
+        &[connector.discover().full_refresh(&format!("{}.t", db.name()))],
+        None,
+    );
     running.read_to_checkpoint(1);
     db.execute("TRUNCATE t; INSERT INTO t VALUES (1000000)");
-    running.finish().assert_error("transient_error", &["overwrite", "reloaded"]);
+    running
+        .finish()
+        .assert_error("transient_error", &["overwrite", "reloaded"]);
 }
 
 fn a_view_with_a_new_query_is_read_again(flavour: Flavour) {
     let db = Database::new(
         flavour,
-        &format!("{} RENAME TABLE t TO base; CREATE VIEW t AS SELECT id, at, v FROM base", plain_table()),
+        &format!(
+            "{} RENAME TABLE t TO base; CREATE VIEW t AS SELECT id, at, v FROM base",
+            plain_table()
+        ),
     );
     let mut destination = destination(&db, Mode::Cursor("at"));
     db.execute("CREATE OR REPLACE VIEW t AS SELECT id, at, v + 1 AS v FROM base");
@@ -187,5 +220,7 @@ fn a_column_that_may_no_longer_be_read_fails_the_stream(flavour: Flavour) {
     let connector = db.connector().with("username", user.as_str());
     let streams = [connector.discover().full_refresh(&format!("{}.t", db.name()))];
     db.execute(&format!("REVOKE SELECT (v) ON t FROM {user}"));
-    connector.read(&streams, None).assert_error("config_error", &["permission denied", "`v`"]);
+    connector
+        .read(&streams, None)
+        .assert_error("config_error", &["permission denied", "`v`"]);
 }

@@ -22,7 +22,10 @@ fn fill(table: &str, ids: &str, v: i32) -> String {
 }
 
 fn plain_table() -> String {
-    format!("{TYPES} CREATE TABLE t ({COLUMNS}); {}", fill("t", &format!("1, {ROWS}"), 0))
+    format!(
+        "{TYPES} CREATE TABLE t ({COLUMNS}); {}",
+        fill("t", &format!("1, {ROWS}"), 0)
+    )
 }
 
 fn partitioned_table() -> String {
@@ -37,7 +40,9 @@ fn partitioned_table() -> String {
 fn destination(db: &Database, name: &str, mode: Mode) -> Destination {
     let connector = match mode {
         Mode::Cursor(_) => db.connector(),
-        Mode::Xmin => db.connector().with("replication_method", json!({"method": "Xmin"})),
+        Mode::Xmin => db
+            .connector()
+            .with("replication_method", json!({"method": "Xmin"})),
         Mode::Cdc => {
             db.publish("FOR ALL TABLES");
             db.cdc_connector()
@@ -71,7 +76,12 @@ fn harmless_changes_send_nothing() {
         "VACUUM FREEZE t && CLUSTER t USING t_pkey",
         "ALTER TYPE e ADD VALUE 'first' BEFORE 'a'",
     ];
-    assert_follows(&plain_table(), T, &MODES, &changes.map(|change| (change, Sends::Nothing)));
+    assert_follows(
+        &plain_table(),
+        T,
+        &MODES,
+        &changes.map(|change| (change, Sends::Nothing)),
+    );
 }
 
 #[test]
@@ -94,11 +104,17 @@ fn a_wider_integer_sends_nothing_to_a_cursor_unless_its_values_change() {
 fn values_that_change_with_no_write_arrive() {
     let changes = [
         ("ALTER TABLE t ADD c int NOT NULL DEFAULT 7", Sends::AtMost(ROWS)),
-        ("ALTER TABLE t ADD few int && UPDATE t SET few = 1 WHERE id <= 5", Sends::AtMost(10)),
+        (
+            "ALTER TABLE t ADD few int && UPDATE t SET few = 1 WHERE id <= 5",
+            Sends::AtMost(10),
+        ),
         ("ALTER TYPE e RENAME VALUE 'a' TO 'z'", Sends::Any),
         ("ALTER TYPE e RENAME VALUE 'b' TO 'y'", Sends::Any),
         ("ALTER TYPE pair ADD ATTRIBUTE z int", Sends::Any),
-        ("ALTER TABLE t ALTER v TYPE int USING CASE WHEN id = 500 THEN 0 ELSE v END", Sends::Any),
+        (
+            "ALTER TABLE t ALTER v TYPE int USING CASE WHEN id = 500 THEN 0 ELSE v END",
+            Sends::Any,
+        ),
         ("ALTER TABLE t ALTER v TYPE text", Sends::Any),
         ("ALTER TABLE t DROP c, ADD c int", Sends::Any),
         (
@@ -130,14 +146,20 @@ fn a_reloaded_or_swapped_table_is_read_again() {
         "TRUNCATE t".to_owned(),
         fill("t", "1, 500", 4),
     ];
-    let changes: Vec<_> = changes.iter().map(|change| (change.as_str(), Sends::Any)).collect();
+    let changes: Vec<_> = changes
+        .iter()
+        .map(|change| (change.as_str(), Sends::Any))
+        .collect();
     assert_follows(&plain_table(), T, &MODES, &changes);
 }
 
 #[test]
 fn numbers_that_are_used_again_arrive() {
     let refill = fill("t", "701, 1000", 1);
-    let changes = [("DELETE FROM t WHERE id > 700", Sends::AtMost(1)), (&refill, Sends::AtMost(300))];
+    let changes = [
+        ("DELETE FROM t WHERE id > 700", Sends::AtMost(1)),
+        (&refill, Sends::AtMost(300)),
+    ];
     assert_follows(&plain_table(), T, &[Mode::Cursor("id")], &changes);
 }
 
@@ -148,7 +170,10 @@ fn only_a_partition_that_brings_rows_is_read() {
         fill("old", "-49, 0", 0)
     );
     let changes = [
-        ("CREATE TABLE next PARTITION OF t FOR VALUES FROM (2000) TO (3000)", Sends::Nothing),
+        (
+            "CREATE TABLE next PARTITION OF t FOR VALUES FROM (2000) TO (3000)",
+            Sends::Nothing,
+        ),
         (
             "CREATE TABLE later (LIKE t) && ALTER TABLE t ATTACH PARTITION later FOR VALUES FROM (3000) TO (4000)",
             Sends::Nothing,
@@ -212,7 +237,12 @@ fn values_that_were_written_and_then_altered_between_two_runs_arrive() {
         "ALTER TABLE t ADD c int && UPDATE t SET c = 5 WHERE id = 500 && ALTER TABLE t DROP c, ADD c int",
         "ALTER TABLE t ADD d int && UPDATE t SET d = 5 WHERE id = 500 && ALTER TABLE t ALTER d TYPE int USING NULL",
     ];
-    assert_follows(&plain_table(), T, &[Mode::Cdc], &changes.map(|change| (change, Sends::Any)));
+    assert_follows(
+        &plain_table(),
+        T,
+        &[Mode::Cdc],
+        &changes.map(|change| (change, Sends::Any)),
+    );
 }
 
 #[test]
@@ -279,7 +309,9 @@ fn a_key_of_another_type_fails_the_stream() {
         let db = Database::new(&plain_table());
         let destination = destination(&db, T, mode);
         db.execute("ALTER TABLE t ALTER id TYPE text");
-        destination.read(destination.stream()).assert_error("config_error", &[T, "key (id)", "new type"]);
+        destination
+            .read(destination.stream())
+            .assert_error("config_error", &[T, "key (id)", "new type"]);
     }
 }
 
@@ -287,13 +319,18 @@ fn a_key_of_another_type_fails_the_stream() {
 fn a_bad_byte_in_a_key_that_the_filter_leaves_out_does_no_harm() {
     let db = Server::shared().database_with("ENCODING 'WIN1251' LOCALE 'C'");
     db.execute(r"CREATE TABLE t (id text PRIMARY KEY, n int); INSERT INTO t VALUES ('z', 1), (convert_from('\x6198', 'WIN1251'), -1)");
-    let connector = db.connector().with("streams", json!([{"name": "t", "filter": "n > 0"}]));
+    let connector = db
+        .connector()
+        .with("streams", json!([{"name": "t", "filter": "n > 0"}]));
     assert_eq!(Destination::synced(connector, T, Mode::Cursor("n")).rows.len(), 1);
 }
 
 #[test]
 fn row_security_that_hides_every_row_fails_the_stream() {
-    let db = Database::new(&format!("{} ALTER TABLE t ENABLE ROW LEVEL SECURITY", plain_table()));
+    let db = Database::new(&format!(
+        "{} ALTER TABLE t ENABLE ROW LEVEL SECURITY",
+        plain_table()
+    ));
     let connector = db.connector();
     connector
         .read(&[connector.discover().full_refresh(T)], None)
@@ -303,17 +340,33 @@ fn row_security_that_hides_every_row_fails_the_stream() {
 #[test]
 fn a_view_is_read_again_when_its_query_or_its_table_changes() {
     let view = "CREATE VIEW shown AS SELECT id, at, v FROM t;";
-    let (recreate, reload) =
-        (format!("DROP VIEW shown; {view}"), format!("TRUNCATE t; {}", fill("t", "1, 1200", 1)));
+    let (recreate, reload) = (
+        format!("DROP VIEW shown; {view}"),
+        format!("TRUNCATE t; {}", fill("t", "1, 1200", 1)),
+    );
     let changes = [
         (recreate.as_str(), Sends::Nothing),
         ("VACUUM FULL t", Sends::Nothing),
-        ("CREATE OR REPLACE VIEW shown AS SELECT id, at, v * 2 AS v FROM t", Sends::Any),
+        (
+            "CREATE OR REPLACE VIEW shown AS SELECT id, at, v * 2 AS v FROM t",
+            Sends::Any,
+        ),
         (&reload, Sends::Any),
-        (&format!("DROP VIEW shown; ALTER TABLE t DROP v, ADD v int DEFAULT 7; {view}"), Sends::Any),
-        (&format!("DROP VIEW shown; ALTER TABLE t DROP v, ADD v int DEFAULT 8; {view}"), Sends::Any),
+        (
+            &format!("DROP VIEW shown; ALTER TABLE t DROP v, ADD v int DEFAULT 7; {view}"),
+            Sends::Any,
+        ),
+        (
+            &format!("DROP VIEW shown; ALTER TABLE t DROP v, ADD v int DEFAULT 8; {view}"),
+            Sends::Any,
+        ),
     ];
-    assert_follows(&format!("{} {view}", plain_table()), "public.shown", &MODES[..1], &changes);
+    assert_follows(
+        &format!("{} {view}", plain_table()),
+        "public.shown",
+        &MODES[..1],
+        &changes,
+    );
 }
 
 #[test]
@@ -331,11 +384,15 @@ fn a_key_that_is_no_longer_unique_fails_the_stream() {
         let old_catalog = destination.stream();
         db.execute("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v)");
         db.execute(&fill("t", "1, 2", 5));
-        destination.read(old_catalog.clone()).assert_error("config_error", &[T, "key", "(id)"]);
+        destination
+            .read(old_catalog.clone())
+            .assert_error("config_error", &[T, "key", "(id)"]);
         // A Singer catalog names the key with no word of where it came from.
         let mut named = old_catalog.with("primary_key", json!([["id"]]));
         named.0["stream"]["source_defined_primary_key"] = json!([]);
-        destination.read(named).assert_error("config_error", &[T, "key", "(id)"]);
+        destination
+            .read(named)
+            .assert_error("config_error", &[T, "key", "(id)"]);
     }
 }
 
@@ -372,7 +429,9 @@ fn a_new_column_still_reaches_every_row_after_a_kill() {
     let db = Database::new(&many_rows("PRIMARY KEY"));
     let mut destination = Destination::synced(db.connector(), T, Mode::Cursor("id"));
     db.execute("ALTER TABLE t ADD c int DEFAULT 7");
-    let mut running = destination.connector.spawn_read(&[destination.stream()], destination.state.as_ref());
+    let mut running = destination
+        .connector
+        .spawn_read(&[destination.stream()], destination.state.as_ref());
     running.read_to_checkpoint(1);
     let killed = running.kill();
     destination.keep(&killed);
@@ -394,14 +453,21 @@ fn a_full_refresh_goes_on_only_if_the_rows_that_it_sent_are_unchanged() {
 
         db.execute("INSERT INTO t VALUES (1000000)");
         let resumed = connector.read(&overwrite, Some(&killed.state())).success();
-        assert_eq!(killed.records().count() + resumed.records().count(), MANY as usize + 1);
+        assert_eq!(
+            killed.records().count() + resumed.records().count(),
+            MANY as usize + 1
+        );
 
         db.execute(change);
         connector
             .read(&overwrite, Some(&killed.state()))
             .assert_error("config_error", &[T, "overwrite", "state"]);
         let restarted = connector.read(&append, Some(&killed.state())).success();
-        assert_eq!(restarted.integers("id"), db.column::<i64>("SELECT id FROM t ORDER BY id"), "{change}");
+        assert_eq!(
+            restarted.integers("id"),
+            db.column::<i64>("SELECT id FROM t ORDER BY id"),
+            "{change}"
+        );
     }
 }
 
@@ -409,13 +475,18 @@ fn a_full_refresh_goes_on_only_if_the_rows_that_it_sent_are_unchanged() {
 fn a_text_cursor_loses_no_row_whatever_its_encoding_or_collation() {
     let koi8 = Server::shared().database_with("ENCODING 'KOI8R' LOCALE 'C'");
     let english = Database::new(ENGLISH);
-    for (db, collation, series) in
-        [(koi8, "\"C\"", ["Б", "В", "Г", "Д"]), (english, "english", ["a", "B", "c", "D"])]
-    {
-        db.execute(&format!("CREATE TABLE t (id text COLLATE {collation} PRIMARY KEY)"));
+    for (db, collation, series) in [
+        (koi8, "\"C\"", ["Б", "В", "Г", "Д"]),
+        (english, "english", ["a", "B", "c", "D"]),
+    ] {
+        db.execute(&format!(
+            "CREATE TABLE t (id text COLLATE {collation} PRIMARY KEY)"
+        ));
         let mut destination = Destination::new(db.connector(), T, Mode::Cursor("id"));
         for letter in series {
-            db.execute(&format!("INSERT INTO t SELECT '{letter}' || n FROM generate_series(101, 400) n"));
+            db.execute(&format!(
+                "INSERT INTO t SELECT '{letter}' || n FROM generate_series(101, 400) n"
+            ));
             destination.assert_follows(letter, Sends::Any);
         }
         assert_eq!(destination.rows.len(), 1200);
@@ -452,5 +523,10 @@ fn an_old_bookmark_stops_reading_its_last_five_minutes() {
 #[test]
 fn a_new_empty_column_does_not_repeat_recent_rows() {
     let setup = format!("{} UPDATE t SET at = now()", plain_table());
-    assert_follows(&setup, T, &MODES[..1], &[("ALTER TABLE t ADD empty int", Sends::Nothing)]);
+    assert_follows(
+        &setup,
+        T,
+        &MODES[..1],
+        &[("ALTER TABLE t ADD empty int", Sends::Nothing)],
+    );
 }

@@ -13,7 +13,11 @@ use crate::{console, sinks};
 pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
     let mut errors = Vec::new();
     let mut report = |part: &str, outcome: Result<()>| {
-        let line = format!("{}: {part}: {}", recipe.name, if outcome.is_ok() { "ok" } else { "failed" });
+        let line = format!(
+            "{}: {part}: {}",
+            recipe.name,
+            if outcome.is_ok() { "ok" } else { "failed" }
+        );
         errors.extend(outcome.err().map(|error| error.context(part)));
         console::print(&line)
     };
@@ -23,17 +27,25 @@ pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
     if let Ok(source) = source {
         let history = checkpoint.as_ref().map(History::of).unwrap_or_default();
         let selection = Selection::new(recipe, &source, &[], &history);
-        report("streams", selection.and_then(|selection| combine(selection.missing)))?;
+        report(
+            "streams",
+            selection.and_then(|selection| combine(selection.missing)),
+        )?;
     }
     for entry in recipe.sinks() {
-        report(&format!("sink {}", sinks::name(entry)), sinks::check(recipe, entry))?;
+        report(
+            &format!("sink {}", sinks::name(entry)),
+            sinks::check(recipe, entry),
+        )?;
     }
     report("state store", checkpoint.and_then(|_| check_store(recipe)))?;
     combine(errors)
 }
 
 fn load(recipe: &Recipe) -> Result<Checkpoint> {
-    Ok(Document::new(&recipe.store()?, Checkpoint::key(&recipe.name)).load()?.unwrap_or_default())
+    Ok(Document::new(&recipe.store()?, Checkpoint::key(&recipe.name))
+        .load()?
+        .unwrap_or_default())
 }
 
 /// Writes and deletes a key other than the checkpoint's, so that a run may be under way.

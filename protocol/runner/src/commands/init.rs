@@ -38,16 +38,23 @@ pub(crate) struct Options {
 pub(crate) fn execute(options: Options) -> Result<()> {
     let here = std::env::current_dir().map_err(Error::system)?;
     // A recipe's paths start at its own folder, which need not be this one.
-    let command = options
-        .command
-        .map(|path| if path.contains('/') { here.join(path).display().to_string() } else { path });
+    let command = options.command.map(|path| {
+        if path.contains('/') {
+            here.join(path).display().to_string()
+        } else {
+            path
+        }
+    });
     let launch = Launch {
         name: options.source,
         command: command.map(|path| vec![path]),
         image: options.image,
         ..Launch::default()
     };
-    let mut source = Source::new(Program::find("source", &launch, &here).map_err(Error::config)?, Map::new());
+    let mut source = Source::new(
+        Program::find("source", &launch, &here).map_err(Error::config)?,
+        Map::new(),
+    );
     let spec = source.spec()?;
     let mut written = config(options.config.as_deref(), &options.settings, &spec)?;
     source.config = written.clone();
@@ -66,17 +73,22 @@ pub(crate) fn execute(options: Options) -> Result<()> {
     match &options.recipe {
         None => console::print(&text)?,
         Some(path) => {
-            File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
-                Error::config(format!(
-                    "Cannot write {} ({error}). Name a new file in a folder that exists.",
-                    path.display()
-                ))
-            })?;
+            File::create_new(path)
+                .and_then(|mut file| file.write_all(text.as_bytes()))
+                .map_err(|error| {
+                    Error::config(format!(
+                        "Cannot write {} ({error}). Name a new file in a folder that exists.",
+                        path.display()
+                    ))
+                })?;
             log::info!("Wrote {0}. Look it over, then: tidemark run {0}", path.display());
         }
     }
     if !needed.is_empty() {
-        log::info!("The recipe holds no secret. Before a run, export {}.", needed.join(", "));
+        log::info!(
+            "The recipe holds no secret. Before a run, export {}.",
+            needed.join(", ")
+        );
     }
     Ok(())
 }
@@ -88,7 +100,9 @@ fn config(file: Option<&Path>, settings: &[String], spec: &Value) -> Result<Valu
             Ok(_) => Err(Error::config("it must hold one JSON object, in braces.")),
             Err(cause) => Err(Error::config(format!("{cause}. Fix it."))),
         };
-        input::read(path).and_then(parse).map_err(|error| error.context(path.display()))
+        input::read(path)
+            .and_then(parse)
+            .map_err(|error| error.context(path.display()))
     };
     let mut config = Value::Object(file.map(load).transpose()?.unwrap_or_default());
     for setting in settings {
@@ -106,7 +120,9 @@ fn set(object: &mut Value, schemas: &[&Value], key: &str, text: &str) {
         let branches = schemas
             .iter()
             .flat_map(|schema| schema["oneOf"].as_array().into_iter().flatten().chain([*schema]));
-        branches.filter_map(|branch| branch["properties"].get(name)).collect()
+        branches
+            .filter_map(|branch| branch["properties"].get(name))
+            .collect()
     };
     if !object.is_object() {
         *object = json!({});
@@ -126,8 +142,9 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, needed: &mut V
         Value::Object(fields) => {
             for branch in branches {
                 for (key, field) in fields.iter_mut() {
-                    let word =
-                        key.to_uppercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+                    let word = key
+                        .to_uppercase()
+                        .replace(|character: char| !character.is_ascii_alphanumeric(), "_");
                     let mut properties = branch["properties"].as_object().into_iter().flatten();
                     if let Some((_, schema)) =
                         properties.find(|(known, _)| known.eq_ignore_ascii_case(key.trim()))
@@ -154,11 +171,16 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, needed: &mut V
 }
 
 fn recipe_text(mut source: Value, streams: Vec<Stream>) -> Result<String> {
-    source.as_object_mut().into_iter().for_each(|entry| entry.retain(|_, value| !value.is_null()));
+    source
+        .as_object_mut()
+        .into_iter()
+        .for_each(|entry| entry.retain(|_, value| !value.is_null()));
     let mut text = serde_saphyr::to_string(&json!({"source": source})).map_err(Error::system)?;
     text.push_str("\n# Without this list, every stream is read, new ones too.\nstreams:\n");
     let quoted = |word: &str| {
-        let is_plain = word.chars().all(|character| character.is_alphanumeric() || "_.".contains(character));
+        let is_plain = word
+            .chars()
+            .all(|character| character.is_alphanumeric() || "_.".contains(character));
         if is_plain && !word.is_empty() && !word.eq_ignore_ascii_case("null") {
             word.to_owned()
         } else {
@@ -173,9 +195,15 @@ fn recipe_text(mut source: Value, streams: Vec<Stream>) -> Result<String> {
             }
             _ => String::new(),
         };
-        let entry = format!("- {{name: {}{choice}}}", quoted(&configured.stream.id().to_string()));
+        let entry = format!(
+            "- {{name: {}{choice}}}",
+            quoted(&configured.stream.id().to_string())
+        );
         text.push_str(&match configured.stream.why_not_default() {
-            Some(reason) => format!("  # {entry}  # Left out: {}\n", reason.replace(char::is_control, " ")),
+            Some(reason) => format!(
+                "  # {entry}  # Left out: {}\n",
+                reason.replace(char::is_control, " ")
+            ),
             None => format!("  {entry}\n"),
         });
     }

@@ -32,20 +32,29 @@ impl Container {
             "--log-driver=none",
             "--label=tidemark",
         ]);
-        create.arg(format!("--env={}={}", JOB.0, JOB.1)).args(docker_args).args(["--", image, command]);
+        create
+            .arg(format!("--env={}={}", JOB.0, JOB.1))
+            .args(docker_args)
+            .args(["--", image, command]);
         for (name, _) in files {
-            create.arg(format!("--{name}")).arg(format!("/{FOLDER}/{name}.json"));
+            create
+                .arg(format!("--{name}"))
+                .arg(format!("/{FOLDER}/{name}.json"));
         }
         let failed = |cause: io::Error| {
             Error::config(format!(
                 "Cannot start image {image} ({cause}). Check that Docker runs, and `image` and `docker_args`."
             ))
         };
-        let container = Self { id: docker(create, &[]).map_err(failed)? };
+        let container = Self {
+            id: docker(create, &[]).map_err(failed)?,
+        };
         if !files.is_empty() {
             let mut copy = Command::new("docker");
             copy.args(["cp", "-", &format!("{}:/", container.id)]);
-            archive(files).and_then(|archive| docker(copy, &archive)).map_err(failed)?;
+            archive(files)
+                .and_then(|archive| docker(copy, &archive))
+                .map_err(failed)?;
         }
         Ok(container)
     }
@@ -67,7 +76,11 @@ impl Drop for Container {
 /// The command that kills and removes a container.
 pub(super) fn removal(id: &str) -> Command {
     let mut remove = Command::new("docker");
-    remove.args(["rm", "--force", id]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    remove
+        .args(["rm", "--force", id])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     remove
 }
 
@@ -84,11 +97,20 @@ fn archive(files: &[(&str, &[u8])]) -> io::Result<Vec<u8>> {
 }
 
 fn docker(mut command: Command, input: &[u8]) -> io::Result<String> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let written = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(input));
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let written = child
+        .stdin
+        .take()
+        .map_or(Ok(()), |mut stdin| stdin.write_all(input));
     let output = child.wait_with_output()?;
     if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().replace('\n', " ")));
+        return Err(io::Error::other(
+            String::from_utf8_lossy(&output.stderr).trim().replace('\n', " "),
+        ));
     }
     written.map(|()| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

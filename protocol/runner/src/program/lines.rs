@@ -6,7 +6,10 @@ use std::process::ChildStdout;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const BUFFER: usize = 256 << 10;
-const QUIET: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const QUIET: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 200_000_000,
+};
 
 pub(crate) enum Next<'a> {
     /// A line, without its ending. The last one may have been cut short.
@@ -45,7 +48,10 @@ impl Lines {
         }
         loop {
             if self.reader.buffer().is_empty() {
-                match poll(&mut [PollFd::new(self.reader.get_ref(), PollFlags::IN)], Some(&QUIET)) {
+                match poll(
+                    &mut [PollFd::new(self.reader.get_ref(), PollFlags::IN)],
+                    Some(&QUIET),
+                ) {
                     Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(Next::Quiet),
                     ready => ready?,
                 };
@@ -56,7 +62,8 @@ impl Lines {
                 self.lent = end + 1;
                 return Ok(Next::Line(self.reader.buffer()[..end].trim_ascii_end()));
             }
-            self.gathered.extend_from_slice(&self.reader.buffer()[..newline.unwrap_or(length)]);
+            self.gathered
+                .extend_from_slice(&self.reader.buffer()[..newline.unwrap_or(length)]);
             self.reader.consume(newline.map_or(length, |end| end + 1));
             if newline.is_some() || length == 0 {
                 self.is_gathered = true;

@@ -40,7 +40,10 @@ impl<'a> RecordLine<'a> {
             #[serde(borrow)]
             changes: &'a RawValue,
         }
-        let changes = serde_json::from_str::<Meta<'a>>(self.meta?.get()).ok()?.changes.get();
+        let changes = serde_json::from_str::<Meta<'a>>(self.meta?.get())
+            .ok()?
+            .changes
+            .get();
         let entries = changes.strip_prefix('[')?.strip_suffix(']')?;
         (!entries.trim().is_empty()).then_some(changes)
     }
@@ -58,19 +61,28 @@ pub(crate) struct Opening(Vec<u8>);
 impl Opening {
     /// Learns from a record that was parsed, if its data comes last and it has no changes to pass on.
     pub(crate) fn learn(&mut self, line: &[u8], record: &RecordLine<'_>) {
-        let opening =
-            line.strip_suffix(b"}}").and_then(|rest| rest.strip_suffix(record.data.get().as_bytes()));
+        let opening = line
+            .strip_suffix(b"}}")
+            .and_then(|rest| rest.strip_suffix(record.data.get().as_bytes()));
         let opening = opening.filter(|_| record.changes().is_none());
         self.0.clear();
-        self.0.extend(opening.filter(|opening| opening.ends_with(br#""data":"#)).unwrap_or_default());
+        self.0.extend(
+            opening
+                .filter(|opening| opening.ends_with(br#""data":"#))
+                .unwrap_or_default(),
+        );
     }
 
     /// The data of a record of the same stream, unless another key might follow it.
     #[inline]
     pub(crate) fn data_of<'a>(&self, line: &'a [u8]) -> Option<&'a str> {
-        let data =
-            line.strip_prefix(self.0.as_slice()).filter(|_| !self.0.is_empty())?.strip_suffix(b"}}")?;
-        let [b'{', inside @ .., b'}'] = data else { return None };
+        let data = line
+            .strip_prefix(self.0.as_slice())
+            .filter(|_| !self.0.is_empty())?
+            .strip_suffix(b"}}")?;
+        let [b'{', inside @ .., b'}'] = data else {
+            return None;
+        };
         let may_end_early =
             memchr::memchr_iter(b'}', inside).any(|brace| !matches!(data[brace + 2], b'"' | b']' | b'\\'));
         simdutf8::basic::from_utf8(data).ok().filter(|_| !may_end_early)
@@ -111,7 +123,12 @@ impl<'a> Line<'a> {
             return Ok(Self::Logged);
         };
         match &*envelope.kind {
-            "RECORD" => return envelope.record.map(Self::Record).ok_or_else(|| unreadable("RECORD")),
+            "RECORD" => {
+                return envelope
+                    .record
+                    .map(Self::Record)
+                    .ok_or_else(|| unreadable("RECORD"));
+            }
             "STATE" => return envelope.state.map(Self::State).ok_or_else(|| unreadable("STATE")),
             "CONTROL" => log::warn!(
                 "{label} asks to change its config, as after a token's renewal. A recipe is never rewritten, so update it by hand."
@@ -128,7 +145,13 @@ impl<'a> Line<'a> {
                 log::log!(level, "{}", log.message);
                 Self::Logged
             }
-            Ok(Message::Trace { trace: Trace { event: Event::Error { error }, .. } }) => {
+            Ok(Message::Trace {
+                trace:
+                    Trace {
+                        event: Event::Error { error },
+                        ..
+                    },
+            }) => {
                 let reported = Error::new(error.failure_type.unwrap_or(Failure::System), error.message);
                 Self::Failed(reported, error.stream_descriptor)
             }
@@ -142,8 +165,9 @@ impl<'a> Line<'a> {
 /// An error trace is a failure even if it lacks a field or is of a kind that is not known here.
 fn unusual_error(line: &[u8]) -> Option<Error> {
     let message: Value = serde_json::from_slice(line).ok()?;
-    let text =
-        message["trace"]["error"]["message"].as_str().unwrap_or("An error without a message. See the log.");
+    let text = message["trace"]["error"]["message"]
+        .as_str()
+        .unwrap_or("An error without a message. See the log.");
     (message["trace"]["type"] == "ERROR").then(|| Error::new(Failure::System, text))
 }
 
@@ -165,11 +189,17 @@ mod tests {
         for data in [r#"{"id":2}"#, "{}", r#"{"text":"{}","list":[{}]}"#] {
             assert_eq!(opening.data_of(line(data).as_bytes()), Some(data));
         }
-        for rest in
-            [r#"{"id":null},"meta":{"changes":[]}"#, r#"{} ,"meta":{}"#, r#"{}},"more":{"a":{}"#, r#"{"id":"#]
-        {
+        for rest in [
+            r#"{"id":null},"meta":{"changes":[]}"#,
+            r#"{} ,"meta":{}"#,
+            r#"{}},"more":{"a":{}"#,
+            r#"{"id":"#,
+        ] {
             assert_eq!(opening.data_of(line(rest).as_bytes()), None, "{rest}");
         }
-        assert_eq!(opening.data_of(first.replace(r#""t""#, r#""u""#).as_bytes()), None);
+        assert_eq!(
+            opening.data_of(first.replace(r#""t""#, r#""u""#).as_bytes()),
+            None
+        );
     }
 }

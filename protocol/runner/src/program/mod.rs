@@ -43,20 +43,43 @@ impl Program {
     /// `role` is `source` or `destination`. A `name` beside a command or an image is only a label.
     pub(crate) fn find(role: &str, launch: &Launch, folder: &Path) -> Result<Self, String> {
         let (label, kind) = match (&launch.name, launch.command.as_deref(), &launch.image) {
-            (_, None, Some(image)) => {
-                (image.clone(), Kind::Image { name: image.clone(), docker_args: launch.docker_args.clone() })
-            }
+            (_, None, Some(image)) => (
+                image.clone(),
+                Kind::Image {
+                    name: image.clone(),
+                    docker_args: launch.docker_args.clone(),
+                },
+            ),
             (_, Some([program, arguments @ ..]), None) => {
-                let path = if program.contains('/') { folder.join(program) } else { program.into() };
-                (program.clone(), Kind::Command { path, arguments: arguments.to_vec() })
+                let path = if program.contains('/') {
+                    folder.join(program)
+                } else {
+                    program.into()
+                };
+                (
+                    program.clone(),
+                    Kind::Command {
+                        path,
+                        arguments: arguments.to_vec(),
+                    },
+                )
             }
             (Some(name), None, None) => {
                 let name = name.trim().to_lowercase();
-                let label = format!("{role}-{}", name.strip_prefix(&format!("{role}-")).unwrap_or(&name));
+                let label = format!(
+                    "{role}-{}",
+                    name.strip_prefix(&format!("{role}-")).unwrap_or(&name)
+                );
                 let path = installed(&label).ok_or_else(|| {
                     format!("{label} is neither beside tidemark nor on PATH. Mend `name`, install it, or give a `command` or an `image`.")
                 })?;
-                (label, Kind::Command { path, arguments: Vec::new() })
+                (
+                    label,
+                    Kind::Command {
+                        path,
+                        arguments: Vec::new(),
+                    },
+                )
             }
             _ => {
                 return Err(format!(
@@ -64,7 +87,11 @@ impl Program {
                 ));
             }
         };
-        Ok(Self { label, kind, folder: folder.to_owned() })
+        Ok(Self {
+            label,
+            kind,
+            folder: folder.to_owned(),
+        })
     }
 
     /// Runs a command that answers with one message, and gives what `pick` finds in it.
@@ -102,7 +129,9 @@ impl Program {
     /// Has the connector test its config.
     pub(crate) fn check(&self, config: &[u8]) -> Result<()> {
         self.ask("check", &[("config", config)], |message| match message {
-            Message::ConnectionStatus { connection_status: ConnectionStatus::Failed { message } } => {
+            Message::ConnectionStatus {
+                connection_status: ConnectionStatus::Failed { message },
+            } => {
                 let message = message.unwrap_or_else(|| "The check failed. Go over the config.".to_owned());
                 Some(Err(self.without_path(&Error::config(message))))
             }
@@ -114,7 +143,10 @@ impl Program {
     /// A connector names the file that it was handed, which the user has never seen.
     fn without_path(&self, error: &Error) -> Error {
         let message = error.to_string();
-        match message.strip_prefix("Config file ").and_then(|rest| rest.split_once(": ")) {
+        match message
+            .strip_prefix("Config file ")
+            .and_then(|rest| rest.split_once(": "))
+        {
             Some((_, fault)) => Error::new(error.failure(), format!("The config of {}: {fault}", self.label)),
             None => error.clone(),
         }
@@ -125,7 +157,11 @@ impl Program {
         let started = match &self.kind {
             Kind::Command { path, arguments } => {
                 let mut process = Command::new(path);
-                process.args(arguments).arg(command).current_dir(&self.folder).env(JOB.0, JOB.1);
+                process
+                    .args(arguments)
+                    .arg(command)
+                    .current_dir(&self.folder)
+                    .env(JOB.0, JOB.1);
                 let held = files.iter().map(|(name, content)| {
                     let (path, file) = private_file(content)?;
                     process.arg(format!("--{name}")).arg(path);
@@ -158,10 +194,14 @@ impl Program {
 }
 
 fn installed(name: &str) -> Option<PathBuf> {
-    let beside = std::env::current_exe().ok().and_then(|own| own.parent().map(Path::to_owned));
+    let beside = std::env::current_exe()
+        .ok()
+        .and_then(|own| own.parent().map(Path::to_owned));
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates =
-        beside.into_iter().chain(std::env::split_paths(&search_path)).map(|folder| folder.join(name));
+    let mut candidates = beside
+        .into_iter()
+        .chain(std::env::split_paths(&search_path))
+        .map(|folder| folder.join(name));
     candidates
         .find(|path| path.is_file() && !name.contains('/'))
         .and_then(|path| std::path::absolute(path).ok())
@@ -171,10 +211,15 @@ fn installed(name: &str) -> Option<PathBuf> {
 #[cfg(target_os = "linux")]
 fn private_file(content: &[u8]) -> io::Result<(PathBuf, std::fs::File)> {
     use std::os::fd::AsRawFd;
-    let mut file =
-        std::fs::File::from(rustix::fs::memfd_create("tidemark", rustix::fs::MemfdFlags::CLOEXEC)?);
+    let mut file = std::fs::File::from(rustix::fs::memfd_create(
+        "tidemark",
+        rustix::fs::MemfdFlags::CLOEXEC,
+    )?);
     file.write_all(content)?;
-    Ok((format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into(), file))
+    Ok((
+        format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into(),
+        file,
+    ))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -49,8 +49,11 @@ impl Process {
         container: Option<String>,
         held: Box<dyn Send>,
     ) -> io::Result<Self> {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
         running().push((Pid::from_child(&child), container));
         let (label, own_label) = (label.to_owned(), label.to_owned());
         let stderr = child.stderr.take().map(|stderr| {
@@ -59,10 +62,19 @@ impl Process {
                 let lines = lines
                     .map(|line| String::from_utf8_lossy(&line).trim().to_owned())
                     .filter(|line| !line.is_empty());
-                lines.inspect(|line| log::info!("{own_label}: {line}")).last().unwrap_or_default()
+                lines
+                    .inspect(|line| log::info!("{own_label}: {line}"))
+                    .last()
+                    .unwrap_or_default()
             })
         });
-        Ok(Self { label, child, stderr, last_words: String::new(), _held: held })
+        Ok(Self {
+            label,
+            child,
+            stderr,
+            last_words: String::new(),
+            _held: held,
+        })
     }
 
     /// Its stdin and stdout. They can be taken once.

@@ -41,7 +41,13 @@ pub(crate) struct ConnectorEntry {
 
 impl ConnectorEntry {
     pub(crate) fn launch(&self) -> Launch {
-        let Self { name, command, image, docker_args, .. } = self;
+        let Self {
+            name,
+            command,
+            image,
+            docker_args,
+            ..
+        } = self;
         Launch {
             name: name.clone(),
             command: command.clone(),
@@ -80,7 +86,12 @@ impl Names {
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "name", content = "config", rename_all = "lowercase", deny_unknown_fields)]
+#[serde(
+    tag = "name",
+    content = "config",
+    rename_all = "lowercase",
+    deny_unknown_fields
+)]
 pub(crate) enum SinkEntry {
     Stdout(#[expect(dead_code, reason = "it is parsed only to refuse any setting")] Option<NoSettings>),
     Jsonl { path: String },
@@ -104,6 +115,13 @@ pub(crate) struct NoSettings {}
 /// Takes `Full-Refresh` for `full_refresh`.
 fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
     let word = Option::<String>::deserialize(deserializer)?;
-    word.map(|word| T::deserialize(word.trim().to_lowercase().replace(['-', ' '], "_").into_deserializer()))
-        .transpose()
+    word.map(|word| {
+        T::deserialize(
+            word.trim()
+                .to_lowercase()
+                .replace(['-', ' '], "_")
+                .into_deserializer(),
+        )
+    })
+    .transpose()
 }

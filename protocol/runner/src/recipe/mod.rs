@@ -35,7 +35,12 @@ impl Recipe {
         let in_file = |error: Error| error.context(path.display());
         let text = input::read(path).map_err(in_file)?;
         let file: RecipeFile = yaml::parse(&text).map_err(in_file)?;
-        let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let stem = || {
+            path.file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
         let absolute =
             std::path::absolute(path).map_err(|error| in_file(Error::config(error.to_string())))?;
         Ok(Self {
@@ -60,7 +65,11 @@ impl Recipe {
 
     /// A mistake in the entry of `streams` at this place, or in the field that it names.
     pub(crate) fn stream_mistake(&self, place: usize, field: Option<&str>, message: String) -> Error {
-        let list = self.text.lines().position(|line| line.starts_with("streams")).unwrap_or_default();
+        let list = self
+            .text
+            .lines()
+            .position(|line| line.starts_with("streams"))
+            .unwrap_or_default();
         let names = self.streams()[..=place].iter().map(|entry| entry.name.as_str());
         self.at_line(
             mistakes::line_of(&self.text, list + 1, &names.chain(field).collect::<Vec<_>>()),
@@ -82,7 +91,11 @@ impl Recipe {
     }
 
     pub(crate) fn sinks(&self) -> &[SinkEntry] {
-        self.file.sinks.as_deref().filter(|sinks| !sinks.is_empty()).unwrap_or(&[SinkEntry::Stdout(None)])
+        self.file
+            .sinks
+            .as_deref()
+            .filter(|sinks| !sinks.is_empty())
+            .unwrap_or(&[SinkEntry::Stdout(None)])
     }
 
     pub(crate) fn source(&self) -> Result<Source> {
@@ -96,7 +109,10 @@ impl Recipe {
 
     /// The connector that an entry names. `role` is `source` or `destination`.
     pub(crate) fn program(&self, role: &str, launch: &Launch) -> Result<Program> {
-        let word = launch.name.as_deref().unwrap_or(if role == "source" { role } else { "airbyte" });
+        let word = launch
+            .name
+            .as_deref()
+            .unwrap_or(if role == "source" { role } else { "airbyte" });
         Program::find(role, launch, &self.folder).map_err(|cause| self.mistake(word, cause))
     }
 

@@ -28,9 +28,14 @@ pub(super) fn hide_strays(config: &Map<String, Value>, text: &str) {
 
 /// After a missing comma or a stray indent, YAML reads `username: ann password:abcd` as one value, which a server repeats.
 fn hide_swallowed_entry(value: &str) {
-    let Some((_, rest)) = value.split_once(char::is_whitespace) else { return };
+    let Some((_, rest)) = value.split_once(char::is_whitespace) else {
+        return;
+    };
     let lowercase = rest.to_ascii_lowercase();
-    let openings = SECRET_WORDS.iter().map(|word| format!("{word}:")).chain(["password=".to_owned()]);
+    let openings = SECRET_WORDS
+        .iter()
+        .map(|word| format!("{word}:"))
+        .chain(["password=".to_owned()]);
     if let Some(start) = openings.filter_map(|opening| lowercase.find(&opening)).min() {
         console::hide(&rest[start..], "***");
     }

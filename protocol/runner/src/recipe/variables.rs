@@ -15,7 +15,10 @@ impl fmt::Display for Unset {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
         // Anything but a usual variable's name is more likely the middle of a password.
-        if !name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_') {
+        if !name
+            .bytes()
+            .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
+        {
             return formatter
                 .write_str("a variable is not set. Export it, or write $${ for ${ if this is plain text.");
         }
@@ -36,15 +39,22 @@ pub(crate) fn expand(text: &str) -> Result<String, Unset> {
             expanded.extend([before, "${", reference, "}"]);
             continue;
         }
-        let (name, default) =
-            reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
+        let (name, default) = reference
+            .split_once(":-")
+            .map_or((reference, None), |(name, default)| (name, Some(default)));
         let name = name.trim();
-        let value = std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
+        let value = std::env::var(name)
+            .ok()
+            .filter(|value| !value.is_empty() || default.is_none());
         if let Some(value) = &value {
             console::hide(value, &format!("${{{name}}}"));
         }
-        expanded
-            .extend([before, value.as_deref().or(default).ok_or_else(|| Unset { name: name.to_owned() })?]);
+        expanded.extend([
+            before,
+            value.as_deref().or(default).ok_or_else(|| Unset {
+                name: name.to_owned(),
+            })?,
+        ]);
     }
     Ok(expanded + rest)
 }

@@ -24,7 +24,9 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     }
     serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
         let message = Error::config(describe(error.original_error()));
-        let Some(location) = error.location() else { return message };
+        let Some(location) = error.location() else {
+            return message;
+        };
         // The parser blames a line that starts with a tab on the value before it.
         let is_next_line = syntax_error(&error) == Some(&ErrorKind::TabInPlainScalar);
         message.context(format!("line {}", location.line() + u64::from(is_next_line)))
@@ -75,12 +77,18 @@ fn describe(error: &YamlError) -> String {
             past_limit(&BudgetBreach::Depth { depth: MAX_DEPTH })
         }
         YamlError::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
-        YamlError::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
+        YamlError::SerdeUnknownVariant {
+            variant, expected, ..
+        } => unknown("value", variant, expected),
         YamlError::SerdeMissingField { field, .. } => format!("`{field}` is missing. {SEE_DOCS}"),
         // This is how serde reports an unknown key of a sink.
-        YamlError::SerdeInvalidValue { unexpected, expected, .. } if expected == r#""name" or "config""# => {
-            unknown("key", unexpected.split('"').nth(1).unwrap_or_default(), &["name", "config"])
-        }
+        YamlError::SerdeInvalidValue {
+            unexpected, expected, ..
+        } if expected == r#""name" or "config""# => unknown(
+            "key",
+            unexpected.split('"').nth(1).unwrap_or_default(),
+            &["name", "config"],
+        ),
         YamlError::SerdeInvalidType { expected, .. } | YamlError::SerdeInvalidValue { expected, .. } => {
             format!("expected {expected}. {SEE_DOCS}")
         }

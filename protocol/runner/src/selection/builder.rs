@@ -33,7 +33,10 @@ impl Selection {
             source,
             history,
             offered: catalog.streams.iter().map(Stream::id).collect(),
-            is_tidemark_source: catalog.streams.iter().any(|stream| stream.id() == assets::stream_id()),
+            is_tidemark_source: catalog
+                .streams
+                .iter()
+                .any(|stream| stream.id() == assets::stream_id()),
             generation: new_generation(),
             selection: Self::default(),
             failures: Vec::new(),
@@ -52,13 +55,19 @@ impl Selection {
 
 impl Builder<'_> {
     fn takes_only_assets(&self) -> bool {
-        self.recipe.sinks().iter().all(|sink| matches!(sink, SinkEntry::Compass { .. }))
+        self.recipe
+            .sinks()
+            .iter()
+            .all(|sink| matches!(sink, SinkEntry::Compass { .. }))
     }
 
     fn add_listed(&mut self, catalog: Catalog) -> Result<()> {
         let recipe = self.recipe;
-        let mut unused: HashMap<_, _> =
-            catalog.streams.into_iter().map(|stream| (stream.id(), stream)).collect();
+        let mut unused: HashMap<_, _> = catalog
+            .streams
+            .into_iter()
+            .map(|stream| (stream.id(), stream))
+            .collect();
         let mut absent = Vec::new();
         for (place, entry) in recipe.streams().iter().enumerate() {
             let mistake = |message| recipe.stream_mistake(place, None, message);
@@ -78,11 +87,14 @@ impl Builder<'_> {
             let Some(stream) = unused.remove(id) else {
                 return Err(mistake(format!("{id} is listed twice. Remove one of the two.")));
             };
-            self.add(stream, entry, |field, message| recipe.stream_mistake(place, field, message))?;
+            self.add(stream, entry, |field, message| {
+                recipe.stream_mistake(place, field, message)
+            })?;
         }
         let mut denied = self.denied(&absent.iter().filter_map(|(id, _)| *id).collect::<Vec<_>>())?;
         for (id, error) in absent {
-            self.failures.push((id.cloned(), id.and_then(|id| denied.remove(id)).unwrap_or(error)));
+            self.failures
+                .push((id.cloned(), id.and_then(|id| denied.remove(id)).unwrap_or(error)));
         }
         Ok(())
     }
@@ -90,27 +102,37 @@ impl Builder<'_> {
     fn add_defaults(&mut self, catalog: Catalog) -> Result<()> {
         let (recipe, history, only_assets) = (self.recipe, self.history, self.takes_only_assets());
         let mut left_out = BTreeMap::<String, Vec<StreamId>>::new();
-        for stream in
-            catalog.streams.into_iter().filter(|stream| !only_assets || stream.id() == assets::stream_id())
+        for stream in catalog
+            .streams
+            .into_iter()
+            .filter(|stream| !only_assets || stream.id() == assets::stream_id())
         {
             let was_read = history.streams.contains_key(&stream.id())
                 || (history.has_read_partitions && stream.unreadable.is_none());
             match stream.why_not_default().filter(|_| !was_read) {
                 Some(reason) => left_out.entry(reason).or_default().push(stream.id()),
-                None => {
-                    self.add(stream, &StreamEntry::default(), |_, message| recipe.mistake("source", message))?
-                }
+                None => self.add(stream, &StreamEntry::default(), |_, message| {
+                    recipe.mistake("source", message)
+                })?,
             }
         }
         for (reason, ids) in left_out {
-            let more = if ids.len() > 1 { format!(", like {} more", ids.len() - 1) } else { String::new() };
+            let more = if ids.len() > 1 {
+                format!(", like {} more", ids.len() - 1)
+            } else {
+                String::new()
+            };
             log::info!("Stream {} is left out{more}: {reason}", ids[0]);
         }
         if only_assets {
             return Ok(());
         }
         let offered: HashSet<_> = self.offered.iter().collect();
-        let synced = history.streams.values().filter(|synced| !synced.is_gone).map(|synced| &synced.stream);
+        let synced = history
+            .streams
+            .values()
+            .filter(|synced| !synced.is_gone)
+            .map(|synced| &synced.stream);
         let absent: Vec<_> = synced.filter(|id| !offered.contains(id)).collect();
         let mut denied = self.denied(&absent)?;
         for id in absent {
@@ -121,7 +143,9 @@ impl Builder<'_> {
         }
         // A source whose last table was dropped has nothing more to copy, which is no failure.
         let had_data = history.streams.keys().any(|id| *id != assets::stream_id());
-        let is_filtered = ["include", "exclude"].iter().any(|key| !self.source.config[key].is_null());
+        let is_filtered = ["include", "exclude"]
+            .iter()
+            .any(|key| !self.source.config[key].is_null());
         if catalog.found_no_data && self.failures.is_empty() && (is_filtered || !had_data) {
             return Err(recipe.mistake("source", NO_DATA));
         }
@@ -136,10 +160,19 @@ impl Builder<'_> {
     ) -> Result<()> {
         let id = stream.id();
         let synced = self.history.streams.get(&id);
-        let properties = stream.json_schema["properties"].as_object().filter(|_| self.is_tidemark_source);
-        let fields = properties.map(|fields| fields.keys().cloned().collect()).unwrap_or_default();
+        let properties = stream.json_schema["properties"]
+            .as_object()
+            .filter(|_| self.is_tidemark_source);
+        let fields = properties
+            .map(|fields| fields.keys().cloned().collect())
+            .unwrap_or_default();
         let is_lost = |name: &&String| properties.is_some_and(|fields| !fields.contains_key(*name));
-        let lost_fields = synced.iter().flat_map(|synced| &synced.fields).filter(is_lost).cloned().collect();
+        let lost_fields = synced
+            .iter()
+            .flat_map(|synced| &synced.fields)
+            .filter(is_lost)
+            .cloned()
+            .collect();
         match can_continue(&stream, entry, synced) {
             Err(error) => self.failures.push((Some(id), error)),
             Ok(()) => self.selection.streams.push(Selected {
@@ -171,10 +204,20 @@ impl Builder<'_> {
     }
 
     fn keep_only(&mut self, names: &[String]) -> Result<()> {
-        let Self { selection, failures, .. } = self;
+        let Self {
+            selection, failures, ..
+        } = self;
         let failed = failures.iter().filter_map(|(id, _)| id.clone());
-        let ids: Vec<_> = selection.streams.iter().map(|stream| stream.id.clone()).chain(failed).collect();
-        let wanted = names.iter().map(|name| find(&ids, name)).collect::<Result<Vec<_>, _>>();
+        let ids: Vec<_> = selection
+            .streams
+            .iter()
+            .map(|stream| stream.id.clone())
+            .chain(failed)
+            .collect();
+        let wanted = names
+            .iter()
+            .map(|name| find(&ids, name))
+            .collect::<Result<Vec<_>, _>>();
         let wanted = wanted.map_err(|cause| Error::config(format!("--stream: in this recipe, {cause}")))?;
         let before = selection.streams.len() + failures.len();
         selection.streams.retain(|stream| wanted.contains(&&stream.id));
@@ -185,8 +228,11 @@ impl Builder<'_> {
 
     fn finish(self) -> Result<Selection> {
         let (stalled, missing): (Vec<_>, _) = self.failures.into_iter().unzip();
-        let selection =
-            Selection { missing, stalled: stalled.into_iter().flatten().collect(), ..self.selection };
+        let selection = Selection {
+            missing,
+            stalled: stalled.into_iter().flatten().collect(),
+            ..self.selection
+        };
         if selection.streams.is_empty() {
             combine(selection.missing)?;
             return Err(self.recipe.mistake(

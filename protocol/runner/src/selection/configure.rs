@@ -24,7 +24,9 @@ pub(super) fn can_continue(stream: &Stream, entry: &StreamEntry, synced: Option<
         return Ok(());
     }
     let lacks = |name: &String| {
-        stream.json_schema["properties"].as_object().is_some_and(|fields| !fields.contains_key(name))
+        stream.json_schema["properties"]
+            .as_object()
+            .is_some_and(|fields| !fields.contains_key(name))
     };
     let problem = match &synced.cursor {
         Some(cursor) if !stream.source_defined_cursor && lacks(cursor) => format!(
@@ -57,7 +59,10 @@ pub(super) fn configure(
     let field = |name: &String| match stream.json_schema["properties"].as_object() {
         Some(fields) if !fields.contains_key(name) => {
             let known = nearest(name, fields.keys().map(String::as_str)).unwrap_or_default();
-            Err(mistake_at(Some(name), format!("{id} has no field `{name}`. Did you mean `{known}`?")))
+            Err(mistake_at(
+                Some(name),
+                format!("{id} has no field `{name}`. Did you mean `{known}`?"),
+            ))
         }
         _ => Ok(vec![name.clone()]),
     };
@@ -69,9 +74,12 @@ pub(super) fn configure(
         .transpose()?;
 
     let mut configured = stream.clone().configure();
-    let kept_mode =
-        synced.and_then(|synced| synced.mode).filter(|mode| stream.supported_sync_modes.contains(mode));
-    let mode = requested_mode(entry).or(kept_mode).unwrap_or(configured.sync_mode);
+    let kept_mode = synced
+        .and_then(|synced| synced.mode)
+        .filter(|mode| stream.supported_sync_modes.contains(mode));
+    let mode = requested_mode(entry)
+        .or(kept_mode)
+        .unwrap_or(configured.sync_mode);
     if requested_mode(entry).is_none() && mode == SyncMode::FullRefresh && configured.sync_mode != mode {
         log::info!(
             "Stream {id} stays a full refresh. To read only its changes, give it `mode: incremental` and empty its copy in the sinks."
@@ -81,15 +89,22 @@ pub(super) fn configure(
     configured.primary_key = key.unwrap_or(configured.primary_key);
     let is_incremental = configured.sync_mode == SyncMode::Incremental;
     if requested_mode(entry).is_some() && !stream.supported_sync_modes.contains(&mode) {
-        return Err(mistake(format!("{id} cannot be read in that mode. Remove its `mode` and `cursor`.")));
+        return Err(mistake(format!(
+            "{id} cannot be read in that mode. Remove its `mode` and `cursor`."
+        )));
     }
     if stream.source_defined_cursor
-        && cursor.as_ref().is_some_and(|cursor| *cursor != stream.default_cursor_field)
+        && cursor
+            .as_ref()
+            .is_some_and(|cursor| *cursor != stream.default_cursor_field)
     {
-        return Err(mistake(format!("the source picks the cursor of {id} itself. Remove `cursor`.")));
+        return Err(mistake(format!(
+            "the source picks the cursor of {id} itself. Remove `cursor`."
+        )));
     }
-    let kept_cursor =
-        synced.and_then(|synced| synced.cursor.clone()).filter(|_| !stream.source_defined_cursor);
+    let kept_cursor = synced
+        .and_then(|synced| synced.cursor.clone())
+        .filter(|_| !stream.source_defined_cursor);
     configured.cursor_field = match (cursor, kept_cursor) {
         (Some(cursor), _) => cursor,
         _ if !is_incremental => Vec::new(),
@@ -100,7 +115,9 @@ pub(super) fn configure(
         && configured.cursor_field.is_empty()
         && !stream.source_defined_cursor
     {
-        return Err(mistake(format!("{id} is incremental but has no cursor. Add `cursor`.")));
+        return Err(mistake(format!(
+            "{id} is incremental but has no cursor. Add `cursor`."
+        )));
     }
     let has_key = !configured.primary_key.is_empty();
     configured.destination_sync_mode = match entry.write {
@@ -120,7 +137,9 @@ pub(super) fn configure(
             )));
         }
         Some(_) => {
-            return Err(mistake("`write` must be `append`, `append_dedup` or `overwrite`.".to_owned()));
+            return Err(mistake(
+                "`write` must be `append`, `append_dedup` or `overwrite`.".to_owned(),
+            ));
         }
     };
     Ok(configured)

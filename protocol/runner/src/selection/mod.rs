@@ -55,22 +55,34 @@ pub(crate) fn is_named(id: &StreamId, name: &str) -> bool {
 }
 
 fn is_qualified_name(id: &StreamId, name: &str) -> bool {
-    let unqualified =
-        id.namespace.as_ref().map_or(Some(name), |namespace| name.strip_prefix(namespace)?.strip_prefix('.'));
+    let unqualified = id.namespace.as_ref().map_or(Some(name), |namespace| {
+        name.strip_prefix(namespace)?.strip_prefix('.')
+    });
     unqualified == Some(&id.name)
 }
 
 /// The one stream that a name means, or why there is none.
 pub(crate) fn find<'a>(ids: &'a [StreamId], name: &str) -> Result<&'a StreamId, String> {
     // A table's name may itself start or end with a space.
-    let name = if ids.iter().any(|id| is_named(id, name)) { name } else { name.trim() };
+    let name = if ids.iter().any(|id| is_named(id, name)) {
+        name
+    } else {
+        name.trim()
+    };
     if let Some(id) = ids.iter().find(|id| is_qualified_name(id, name)) {
         return Ok(id);
     }
     let qualified = || ids.iter().map(StreamId::to_string).collect::<Vec<_>>();
-    match ids.iter().filter(|id| id.name == name).collect::<Vec<_>>().as_slice() {
+    match ids
+        .iter()
+        .filter(|id| id.name == name)
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
         [only] => Ok(only),
-        [first, second, ..] => Err(format!("`{name}` could be {first} or {second}. Write the whole name.")),
+        [first, second, ..] => Err(format!(
+            "`{name}` could be {first} or {second}. Write the whole name."
+        )),
         [] => Err(match nearest(name, qualified().iter().map(String::as_str)) {
             Some(known) => format!("there is no stream `{name}`. Did you mean `{known}`?"),
             None => format!("there is no stream `{name}`, nor any other."),
@@ -84,7 +96,12 @@ impl Selection {
         let generation = new_generation();
         let kept = self.streams.iter().filter(|stream| is_kept(stream));
         Self {
-            streams: kept.map(|stream| Selected { generation, ..stream.clone() }).collect(),
+            streams: kept
+                .map(|stream| Selected {
+                    generation,
+                    ..stream.clone()
+                })
+                .collect(),
             ..Self::default()
         }
     }

@@ -28,7 +28,10 @@ pub(super) struct Destination {
 impl Destination {
     pub(super) fn new(recipe: &Recipe, entry: &ConnectorEntry) -> Result<Self> {
         let config = Value::Object(recipe.expand_all(&entry.config)?).to_string();
-        Ok(Self { program: recipe.program("destination", &entry.launch())?, config })
+        Ok(Self {
+            program: recipe.program("destination", &entry.launch())?,
+            config,
+        })
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -37,9 +40,13 @@ impl Destination {
 
     pub(super) fn start(self, selection: &Selection) -> Result<Writing> {
         let catalog = selection.catalog().to_string();
-        let mut process = self
-            .program
-            .start("write", &[("config", self.config.as_bytes()), ("catalog", catalog.as_bytes())])?;
+        let mut process = self.program.start(
+            "write",
+            &[
+                ("config", self.config.as_bytes()),
+                ("catalog", catalog.as_bytes()),
+            ],
+        )?;
         let (stdin, lines) = process.pipes()?;
         let (sender, replies) = mpsc::channel();
         let label = self.program.label.clone();
@@ -76,7 +83,12 @@ impl Sent {
             content.sort_all_objects();
             xxh3_128(content.to_string().as_bytes())
         });
-        Self { number, stream: state.stream().cloned(), content, text }
+        Self {
+            number,
+            stream: state.stream().cloned(),
+            content,
+            text,
+        }
     }
 }
 
@@ -89,8 +101,13 @@ fn listen(mut lines: Lines, label: &str, replies: &Sender<Result<Sent>>) {
         let Next::Line(line) = next else { continue };
         let reply = match Line::parse(line, label) {
             Ok(Line::State(echo)) => {
-                let Ok(state) = State::parse(echo.get()) else { continue };
-                Ok(Sent::of(&state, serde_json::from_str(echo.get()).ok().map(|Numbered { id }| id)))
+                let Ok(state) = State::parse(echo.get()) else {
+                    continue;
+                };
+                Ok(Sent::of(
+                    &state,
+                    serde_json::from_str(echo.get()).ok().map(|Numbered { id }| id),
+                ))
             }
             Ok(Line::Failed(error, _)) => Err(error),
             _ => continue,
@@ -136,7 +153,9 @@ impl Writing {
             self.take(reply);
         }
         let exit = self.process.wait();
-        self.reported.clone().map_or(exit, |error| Err(error.context(&self.label)))
+        self.reported
+            .clone()
+            .map_or(exit, |error| Err(error.context(&self.label)))
     }
 
     fn take(&mut self, reply: Result<Sent>) {
@@ -149,18 +168,27 @@ impl Writing {
         };
         // Without its number, an echo stands for the first state like it, and for repeats that follow at once.
         let mut own = self.unconfirmed.iter().filter(|sent| sent.stream == echo.stream);
-        let is_echoed =
-            |sent: &&Sent| echo.number.map_or(sent.content == echo.content, |_| sent.number == echo.number);
+        let is_echoed = |sent: &&Sent| {
+            echo.number
+                .map_or(sent.content == echo.content, |_| sent.number == echo.number)
+        };
         let Some(first) = own.find(is_echoed) else { return };
-        let confirmed =
-            own.take_while(|sent| is_echoed(sent) && sent.text == first.text).last().unwrap_or(first).number;
-        self.unconfirmed.retain(|sent| sent.stream != echo.stream || sent.number > confirmed);
+        let confirmed = own
+            .take_while(|sent| is_echoed(sent) && sent.text == first.text)
+            .last()
+            .unwrap_or(first)
+            .number;
+        self.unconfirmed
+            .retain(|sent| sent.stream != echo.stream || sent.number > confirmed);
     }
 
     fn fault(&self, what: &str) -> Error {
         Error::new(
             Failure::System,
-            format!("{} {what}, so its state was not saved. Its log may say why.", self.label),
+            format!(
+                "{} {what}, so its state was not saved. Its log may say why.",
+                self.label
+            ),
         )
     }
 }
@@ -187,11 +215,19 @@ impl Sink for Writing {
         }
         let is_covered =
             |stream: &usize, _: &mut u64| state.stream().is_none_or(|id| *id == self.streams[*stream]);
-        let records: u64 = self.uncounted.extract_if(is_covered).map(|(_, records)| records).sum();
+        let records: u64 = self
+            .uncounted
+            .extract_if(is_covered)
+            .map(|(_, records)| records)
+            .sum();
         self.unconfirmed.push_back(Sent::of(state, Some(number)));
         self.latest = number;
         self.send_message(&Message {
-            state: Counted { state, id: number, stats: json!({"recordCount": records as f64}) },
+            state: Counted {
+                state,
+                id: number,
+                stats: json!({"recordCount": records as f64}),
+            },
         })
     }
 
@@ -202,7 +238,11 @@ impl Sink for Writing {
         while let Ok(reply) = self.replies.try_recv() {
             self.take(reply);
         }
-        Ok(self.unconfirmed.front().and_then(|sent| sent.number).map_or(self.latest, |number| number - 1))
+        Ok(self
+            .unconfirmed
+            .front()
+            .and_then(|sent| sent.number)
+            .map_or(self.latest, |number| number - 1))
     }
 
     fn finish(&mut self, is_complete: &[bool]) -> Result<()> {

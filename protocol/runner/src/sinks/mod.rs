@@ -46,9 +46,11 @@ pub(crate) fn open(recipe: &Recipe, selection: &Selection) -> Result<Vec<Box<dyn
     let open = |entry: &SinkEntry| -> Result<Box<dyn Sink>> {
         Ok(match entry {
             SinkEntry::Stdout(_) => Box::new(stdout::Stdout::default()),
-            SinkEntry::Jsonl { path } => {
-                Box::new(jsonl::Jsonl::open(folder(recipe, path)?, &recipe.name, selection)?)
-            }
+            SinkEntry::Jsonl { path } => Box::new(jsonl::Jsonl::open(
+                folder(recipe, path)?,
+                &recipe.name,
+                selection,
+            )?),
             SinkEntry::Airbyte(entry) => {
                 Box::new(airbyte::Destination::new(recipe, entry)?.start(selection)?)
             }
@@ -79,8 +81,16 @@ pub(crate) fn name(entry: &SinkEntry) -> &'static str {
 
 /// What tells a sink from others: its kind, and for files their folder. It is hashed, since that may come from a secret.
 pub(crate) fn fingerprint(recipe: &Recipe, entry: &SinkEntry) -> String {
-    let place = if let SinkEntry::Jsonl { path } = entry { folder(recipe, path).ok() } else { None };
-    format!("{}-{:016x}", name(entry), xxh3_64(place.unwrap_or_default().as_os_str().as_encoded_bytes()))
+    let place = if let SinkEntry::Jsonl { path } = entry {
+        folder(recipe, path).ok()
+    } else {
+        None
+    };
+    format!(
+        "{}-{:016x}",
+        name(entry),
+        xxh3_64(place.unwrap_or_default().as_os_str().as_encoded_bytes())
+    )
 }
 
 /// The sinks that keep a copy of a stream. Each is known by what the recipe says, so that moving a project or
@@ -91,9 +101,14 @@ pub(crate) fn copies_of(recipe: &Recipe, stream: &StreamId) -> Vec<String> {
         SinkEntry::Compass(_) if *stream != assets::stream_id() => None,
         SinkEntry::Compass(_) | SinkEntry::Airbyte(_) => Some(name(entry).to_owned()),
         SinkEntry::Jsonl { path } => {
-            let path: PathBuf =
-                Path::new(path.trim()).components().filter(|part| *part != Component::CurDir).collect();
-            Some(format!("jsonl-{:08x}", xxh3_64(path.as_os_str().as_encoded_bytes()) as u32))
+            let path: PathBuf = Path::new(path.trim())
+                .components()
+                .filter(|part| *part != Component::CurDir)
+                .collect();
+            Some(format!(
+                "jsonl-{:08x}",
+                xxh3_64(path.as_os_str().as_encoded_bytes()) as u32
+            ))
         }
     };
     recipe.sinks().iter().filter_map(identify).collect()

@@ -30,7 +30,11 @@ impl Sink for Stdout {
     fn write(&mut self, record: &Record<'_>) -> Result<()> {
         self.lines.extend_from_slice(record.line);
         self.lines.push(b'\n');
-        if self.lines.len() >= BUFFER { self.flush() } else { Ok(()) }
+        if self.lines.len() >= BUFFER {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     fn checkpoint(&mut self, number: u64, _: &State) -> Result<()> {

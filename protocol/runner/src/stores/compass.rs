@@ -54,17 +54,27 @@ impl Compass {
         let address = location.strip_prefix("compass+").unwrap_or(location);
         let (host, query) = address.split_once('?').unwrap_or((address, ""));
         let pairs = query.split('&').filter(|pair| !pair.is_empty());
-        let headers =
-            pairs.map(|pair| pair.split_once('=').map(|(name, value)| (decode(name), decode(value))));
+        let headers = pairs.map(|pair| {
+            pair.split_once('=')
+                .map(|(name, value)| (decode(name), decode(value)))
+        });
         let headers: Vec<_> = headers.collect::<Option<_>>().ok_or_else(|| {
             Error::config(
                 "`state` has a header without a value. Write compass+https://HOST?NAME=VALUE&NAME=VALUE.",
             )
         })?;
         // Compass ignores this header for documents, so the URN keeps namespaces apart.
-        let namespace = headers.iter().find(|(name, _)| name.trim().eq_ignore_ascii_case("x-namespace"));
-        let urn = format!("urn:tidemark:{}:state", namespace.map_or("default", |(_, value)| value.trim()));
-        Ok(Self { client: Client::new(host, &headers)?, urn })
+        let namespace = headers
+            .iter()
+            .find(|(name, _)| name.trim().eq_ignore_ascii_case("x-namespace"));
+        let urn = format!(
+            "urn:tidemark:{}:state",
+            namespace.map_or("default", |(_, value)| value.trim())
+        );
+        Ok(Self {
+            client: Client::new(host, &headers)?,
+            urn,
+        })
     }
 
     fn list(&self, url: Url) -> Attempt<Vec<Saved>> {
@@ -72,12 +82,16 @@ impl Compass {
         struct Listing {
             data: Vec<Saved>,
         }
-        self.client.send("reading state", Method::GET, url, None).map(|Listing { data }| data)
+        self.client
+            .send("reading state", Method::GET, url, None)
+            .map(|Listing { data }| data)
     }
 
     fn search(&self, source: &str) -> Attempt<Vec<Saved>> {
         let mut url = self.client.url(&["v1", "documents"]);
-        url.query_pairs_mut().append_pair("entity_urn", &self.urn).append_pair("source", source);
+        url.query_pairs_mut()
+            .append_pair("entity_urn", &self.urn)
+            .append_pair("source", source);
         self.list(url)
     }
 
@@ -97,13 +111,18 @@ impl Compass {
             "properties": {"version": version},
         });
         let url = self.client.url(&["v1", "documents"]);
-        self.client.send("saving state", Method::POST, url, Some(&document)).map(|Written { id }| id)
+        self.client
+            .send("saving state", Method::POST, url, Some(&document))
+            .map(|Written { id }| id)
     }
 
     fn remove(&self, source: &str, id: &str) -> Result<()> {
         retry(|_| {
             let url = self.client.url(&["v1", "documents", id]);
-            match self.client.send::<Map<_, _>>("deleting state", Method::DELETE, url, None) {
+            match self
+                .client
+                .send::<Map<_, _>>("deleting state", Method::DELETE, url, None)
+            {
                 // Compass reports every failure of a deletion as this.
                 Err(fault) if fault.status == Some(StatusCode::NOT_FOUND) => {
                     if self.search(source)?.iter().all(|saved| saved.id != id) {
@@ -131,7 +150,12 @@ impl Compass {
             }
             self.remove(source, &own)?;
             for Saved { id, .. } in rivals {
-                if first_seen.entry(id.clone()).or_insert_with(Instant::now).elapsed() > CLAIM_EXPIRY {
+                if first_seen
+                    .entry(id.clone())
+                    .or_insert_with(Instant::now)
+                    .elapsed()
+                    > CLAIM_EXPIRY
+                {
                     self.remove(source, &id)?;
                 }
             }
@@ -147,7 +171,9 @@ fn source_of(prefix: &str, key: &str) -> String {
 
 impl Store for Compass {
     fn get(&self, key: &str) -> Result<Option<(String, Version)>> {
-        let Some(saved) = retry(|_| self.search(&source_of(STATE, key)))?.pop() else { return Ok(None) };
+        let Some(saved) = retry(|_| self.search(&source_of(STATE, key)))?.pop() else {
+            return Ok(None);
+        };
         let version = saved.version();
         Ok(Some((saved.body, version)))
     }
@@ -171,12 +197,18 @@ impl Store for Compass {
 
     fn delete(&self, key: &str) -> Result<()> {
         let source = source_of(STATE, key);
-        retry(|_| self.search(&source))?.iter().try_for_each(|saved| self.remove(&source, &saved.id))
+        retry(|_| self.search(&source))?
+            .iter()
+            .try_for_each(|saved| self.remove(&source, &saved.id))
     }
 
     fn keys(&self) -> Result<Vec<String>> {
         let all = retry(|_| self.list(self.client.url(&["v1", "entities", &self.urn, "documents"])))?;
-        Ok(all.iter().filter_map(|saved| saved.source.strip_prefix(STATE)).map(decode).collect())
+        Ok(all
+            .iter()
+            .filter_map(|saved| saved.source.strip_prefix(STATE))
+            .map(decode)
+            .collect())
     }
 
     fn lock(self: Arc<Self>, key: &str) -> Result<Option<Lock>> {

@@ -35,7 +35,12 @@ pub(crate) struct Document {
 
 impl Document {
     pub(crate) fn new(store: &Arc<dyn Store>, key: String) -> Self {
-        Self { store: Arc::clone(store), key, version: None, _lock: None }
+        Self {
+            store: Arc::clone(store),
+            key,
+            version: None,
+            _lock: None,
+        }
     }
 
     /// Also keeps other runs from the document for as long as this lives.
@@ -45,7 +50,10 @@ impl Document {
                 "Another run holds the lock on {key}. Wait for it to end, or give this recipe another `name`."
             ))
         })?;
-        Ok(Self { _lock: Some(lock), ..Self::new(store, key) })
+        Ok(Self {
+            _lock: Some(lock),
+            ..Self::new(store, key)
+        })
     }
 
     /// A document that is damaged or from a newer version is refused, never taken as absent.
@@ -74,7 +82,11 @@ impl Document {
 
     /// Saves, unless another process has written since this one last did or loaded.
     pub(crate) fn try_save(&mut self, content: &impl Serialize) -> Result<bool> {
-        let text = serde_json::to_string(&Formatted { format: FORMAT, content }).map_err(Error::system)?;
+        let text = serde_json::to_string(&Formatted {
+            format: FORMAT,
+            content,
+        })
+        .map_err(Error::system)?;
         let written = self.store.put(&self.key, &text, self.version.as_ref())?;
         Ok(written.map(|version| self.version = Some(version)).is_some())
     }

@@ -29,7 +29,11 @@ impl Folder {
             return Err(vanishing());
         }
         let folder = files::resolve(location.unwrap_or("~/.tidemark/state"), base)?;
-        if files::would_vanish(&folder) { Err(vanishing()) } else { Ok(Self(folder)) }
+        if files::would_vanish(&folder) {
+            Err(vanishing())
+        } else {
+            Ok(Self(folder))
+        }
     }
 
     fn path(&self, key: &str, ending: &str) -> PathBuf {

@@ -41,22 +41,34 @@ struct Held(Option<(Sender<()>, JoinHandle<()>)>);
 
 /// Takes the lock on a key, or gives `None` if a live process holds it.
 pub(super) fn acquire(store: Arc<dyn Store>, key: &str) -> Result<Option<Lock>> {
-    let mut lease = Lease { store, key: format!("lock.{key}"), owner: unique_token(), version: None };
+    let mut lease = Lease {
+        store,
+        key: format!("lock.{key}"),
+        owner: unique_token(),
+        version: None,
+    };
     if !lease.wait_until_free(key)? || !lease.write()? {
         return Ok(None);
     }
     let (stop, stopped) = mpsc::channel();
-    let heartbeat = thread::Builder::new().spawn(move || lease.keep(&stopped)).map_err(Error::system)?;
+    let heartbeat = thread::Builder::new()
+        .spawn(move || lease.keep(&stopped))
+        .map_err(Error::system)?;
     Ok(Some(Box::new(Held(Some((stop, heartbeat))))))
 }
 
 impl Lease {
     /// Notes the version to replace, or gives `false` if the owner shows a sign of life.
     fn wait_until_free(&mut self, name: &str) -> Result<bool> {
-        let Some((text, first)) = self.store.get(&self.key)? else { return Ok(true) };
+        let Some((text, first)) = self.store.get(&self.key)? else {
+            return Ok(true);
+        };
         let is_long_dead = parse(&text).is_some_and(|claim| Utc::now() - claim.renewed > LONG_DEAD);
         if !is_long_dead {
-            log::info!("{name} is locked. Waiting up to {} s to see if its run is alive.", EXPIRY.as_secs());
+            log::info!(
+                "{name} is locked. Waiting up to {} s to see if its run is alive.",
+                EXPIRY.as_secs()
+            );
             let start = Instant::now();
             while start.elapsed() < EXPIRY {
                 thread::sleep(POLL);
@@ -74,7 +86,10 @@ impl Lease {
     }
 
     fn write(&mut self) -> Result<bool> {
-        let claim = Claim { owner: self.owner.clone(), renewed: Utc::now() };
+        let claim = Claim {
+            owner: self.owner.clone(),
+            renewed: Utc::now(),
+        };
         let text = serde_json::to_string(&claim).map_err(Error::system)?;
         let written = self.store.put(&self.key, &text, self.version.as_ref())?;
         Ok(written.map(|version| self.version = Some(version)).is_some())
@@ -88,7 +103,9 @@ impl Lease {
         // A renewal that was reported as failed may have been written all the same.
         let found = self.store.get(&self.key)?;
         let ours = found.filter(|(text, _)| parse(text).is_some_and(|claim| claim.owner == self.owner));
-        let Some((_, version)) = ours else { return Ok(false) };
+        let Some((_, version)) = ours else {
+            return Ok(false);
+        };
         self.version = Some(version);
         self.write()
     }
@@ -102,7 +119,13 @@ impl Lease {
             }
         }
         // A delete has no condition, so the renewal first proves that the lease is not a successor's.
-        let released = self.renew().and_then(|ours| if ours { self.store.delete(&self.key) } else { Ok(()) });
+        let released = self.renew().and_then(|ours| {
+            if ours {
+                self.store.delete(&self.key)
+            } else {
+                Ok(())
+            }
+        });
         if let Err(error) = released {
             log::warn!("Cannot release {}, so it is left to expire: {error}", self.key);
         }

@@ -52,7 +52,10 @@ fn unique_token() -> String {
 }
 
 fn is_mistyped_address(location: &str) -> bool {
-    location.split('/').next().is_some_and(|first| first.contains([':', '=']))
+    location
+        .split('/')
+        .next()
+        .is_some_and(|first| first.contains([':', '=']))
 }
 
 /// Opens a folder or a URL. A relative path starts at `base`.

@@ -43,12 +43,20 @@ impl Table {
         let options = PgConnectOptions::from_url(&url).map_err(failed)?;
         let application = options.get_application_name().unwrap_or("tidemark").to_owned();
         // PgBouncer refuses `extra_float_digits`.
-        let options =
-            options.application_name(&application).extra_float_digits(None).disable_statement_logging();
+        let options = options
+            .application_name(&application)
+            .extra_float_digits(None)
+            .disable_statement_logging();
         let name = remote::option(&url, "table").unwrap_or_else(|| "tidemark_state".to_owned());
-        let parts: Vec<_> =
-            name.splitn(2, '.').map(|part| format!("\"{}\"", part.replace('"', "\"\""))).collect();
-        Ok(Self { options, connections: Pool::new(), name: parts.join(".") })
+        let parts: Vec<_> = name
+            .splitn(2, '.')
+            .map(|part| format!("\"{}\"", part.replace('"', "\"\"")))
+            .collect();
+        Ok(Self {
+            options,
+            connections: Pool::new(),
+            name: parts.join("."),
+        })
     }
 
     /// Gives `None` if the statement fails with one of the `expected` codes.
@@ -64,7 +72,8 @@ impl Table {
 
     /// Only a write creates the table, so that looking at state needs no right to.
     fn run(&self, sql: &str) -> Result<Vec<PgRow>> {
-        self.try_run(sql, &[UNDEFINED_TABLE]).map(Option::unwrap_or_default)
+        self.try_run(sql, &[UNDEFINED_TABLE])
+            .map(Option::unwrap_or_default)
     }
 
     fn write(&self, sql: &str) -> Result<Vec<PgRow>> {
@@ -72,7 +81,10 @@ impl Table {
             return Ok(rows);
         }
         let columns = "key text PRIMARY KEY, value text NOT NULL, version text NOT NULL";
-        self.try_run(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.name), CREATED_MEANWHILE)?;
+        self.try_run(
+            &format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.name),
+            CREATED_MEANWHILE,
+        )?;
         self.try_run(sql, &[]).map(Option::unwrap_or_default)
     }
 }
@@ -92,12 +104,17 @@ fn column(row: &PgRow, index: usize) -> Result<String> {
 }
 
 fn code(error: &sqlx::Error) -> String {
-    error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned()
+    error
+        .as_database_error()
+        .and_then(|error| error.code())
+        .unwrap_or_default()
+        .into_owned()
 }
 
 fn failed(error: sqlx::Error) -> Error {
-    let cause =
-        error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned());
+    let cause = error
+        .as_database_error()
+        .map_or_else(|| error.to_string(), |error| error.message().to_owned());
     let remedy = match (&error, code(&error).as_str()) {
         (sqlx::Error::Io(_) | sqlx::Error::Protocol(_), _) if !cause.contains("certificate") => {
             return remote::unreachable(&cause);
@@ -106,14 +123,22 @@ fn failed(error: sqlx::Error) -> Error {
         (sqlx::Error::Configuration(_), _) => "Correct its URL.",
         (_, "28000" | "28P01" | "3D000") => "Check the user, password and database in its URL.",
         // PgBouncer has one code for all that it refuses.
-        (_, "08P01") if ["authentication", "no such", "SSL"].iter().any(|words| cause.contains(words)) => {
+        (_, "08P01")
+            if ["authentication", "no such", "SSL"]
+                .iter()
+                .any(|words| cause.contains(words)) =>
+        {
             "Check the user, password, database and `sslmode` in its URL."
         }
         (_, "42501" | "3F000") => {
             "Grant its user CREATE on the schema, or SELECT, INSERT, UPDATE and DELETE on the table, or set `table` in its URL."
         }
         (_, "25006") => "Point its URL at the primary.",
-        (_, code) if ["08", "40", "53", "55", "57", "58"].iter().any(|class| code.starts_with(class)) => {
+        (_, code)
+            if ["08", "40", "53", "55", "57", "58"]
+                .iter()
+                .any(|class| code.starts_with(class)) =>
+        {
             return Error::transient(format!("{cause}. Run again when the server has recovered."));
         }
         _ => "Use a UTF8 database, and set `table` in its URL to a name that nothing else uses.",
@@ -123,9 +148,14 @@ fn failed(error: sqlx::Error) -> Error {
 
 impl Server for Table {
     fn get(&self, key: &str) -> Result<Option<(String, Version)>> {
-        let rows =
-            self.run(&format!("SELECT value, version FROM {} WHERE key = {}", self.name, key_literal(key)))?;
-        rows.first().map(|row| Ok((column(row, 0)?, Version(column(row, 1)?)))).transpose()
+        let rows = self.run(&format!(
+            "SELECT value, version FROM {} WHERE key = {}",
+            self.name,
+            key_literal(key)
+        ))?;
+        rows.first()
+            .map(|row| Ok((column(row, 0)?, Version(column(row, 1)?))))
+            .transpose()
     }
 
     fn put(&self, key: &str, text: &str, expected: Option<&Version>, token: &str) -> Result<Option<Version>> {
@@ -145,7 +175,12 @@ impl Server for Table {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        self.run(&format!("DELETE FROM {} WHERE key = {}", self.name, key_literal(key))).map(drop)
+        self.run(&format!(
+            "DELETE FROM {} WHERE key = {}",
+            self.name,
+            key_literal(key)
+        ))
+        .map(drop)
     }
 
     fn keys(&self) -> Result<Vec<String>> {

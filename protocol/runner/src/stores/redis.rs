@@ -29,7 +29,11 @@ impl Hashes {
     pub(super) fn new(url: Url) -> Result<Self> {
         remote::allow_options(&url, &["prefix"])?;
         let prefix = remote::option(&url, "prefix").unwrap_or_else(|| "tidemark".to_owned()) + ":";
-        Ok(Self { client: Client::open(url).map_err(failed)?, connections: Pool::new(), prefix })
+        Ok(Self {
+            client: Client::open(url).map_err(failed)?,
+            connections: Pool::new(),
+            prefix,
+        })
     }
 
     fn connect(&self) -> Result<Connection, RedisError> {
@@ -41,7 +45,8 @@ impl Hashes {
 
     fn run<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let connect = || self.connect().map_err(failed);
-        self.connections.with(connect, |connection| command.query(connection).map_err(failed))
+        self.connections
+            .with(connect, |connection| command.query(connection).map_err(failed))
     }
 
     fn name(&self, key: &str) -> String {
@@ -79,8 +84,15 @@ impl Server for Hashes {
 
     fn put(&self, key: &str, text: &str, expected: Option<&Version>, token: &str) -> Result<Option<Version>> {
         let expected = expected.map_or("", |Version(version)| version);
-        let is_written: bool =
-            self.run(cmd("EVAL").arg(SWAP).arg(1).arg(self.name(key)).arg(expected).arg(token).arg(text))?;
+        let is_written: bool = self.run(
+            cmd("EVAL")
+                .arg(SWAP)
+                .arg(1)
+                .arg(self.name(key))
+                .arg(expected)
+                .arg(token)
+                .arg(text),
+        )?;
         Ok(is_written.then(|| Version(token.to_owned())))
     }
 
@@ -89,15 +101,30 @@ impl Server for Hashes {
     }
 
     fn keys(&self) -> Result<Vec<String>> {
-        let pattern: String =
-            self.prefix.chars().flat_map(|character| ['\\', character]).chain(['*']).collect();
+        let pattern: String = self
+            .prefix
+            .chars()
+            .flat_map(|character| ['\\', character])
+            .chain(['*'])
+            .collect();
         // A scan may give a key twice.
         let (mut keys, mut cursor) = (BTreeSet::new(), 0_u64);
         loop {
             let names: Vec<String>;
-            (cursor, names) =
-                self.run(cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000))?;
-            keys.extend(names.iter().filter_map(|name| name.strip_prefix(&self.prefix)).map(str::to_owned));
+            (cursor, names) = self.run(
+                cmd("SCAN")
+                    .arg(cursor)
+                    .arg("MATCH")
+                    .arg(&pattern)
+                    .arg("COUNT")
+                    .arg(1000),
+            )?;
+            keys.extend(
+                names
+                    .iter()
+                    .filter_map(|name| name.strip_prefix(&self.prefix))
+                    .map(str::to_owned),
+            );
             if cursor == 0 {
                 return Ok(keys.into_iter().collect());
             }

@@ -18,7 +18,11 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(35);
 /// No attempt starts later than this after the first.
 const RETRY_PERIOD: Duration = Duration::from_secs(40);
 
-const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_secs(1), Duration::from_secs(3)];
+const PAUSES: [Duration; 3] = [
+    Duration::from_millis(100),
+    Duration::from_secs(1),
+    Duration::from_secs(3),
+];
 
 /// Single attempts at what [`Store`] does.
 pub(super) trait Server: Send + Sync + 'static {
@@ -43,9 +47,18 @@ struct Remote<S> {
 pub(super) fn open<S: Server>(location: &str, new: fn(Url) -> Result<S>) -> Result<Arc<dyn Store>> {
     let url = parse(location)?;
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    let name = format!("The state store {}://{}{port}{}", url.scheme(), host(&url), url.path());
+    let name = format!(
+        "The state store {}://{}{port}{}",
+        url.scheme(),
+        host(&url),
+        url.path()
+    );
     let server = new(url).map_err(|error| error.context(&name))?;
-    Ok(Arc::new(Remote { server, name, silence: OnceLock::new() }))
+    Ok(Arc::new(Remote {
+        server,
+        name,
+        silence: OnceLock::new(),
+    }))
 }
 
 fn parse(location: &str) -> Result<Url> {
@@ -60,11 +73,18 @@ fn parse(location: &str) -> Result<Url> {
     if rest.any(|name| name.contains('@')) || url.path().contains('@') || url.fragment().is_some() {
         return Err(invalid("a character is out of place"));
     }
-    for password in url.password().into_iter().flat_map(|password| [password.to_owned(), decode(password)]) {
+    for password in url
+        .password()
+        .into_iter()
+        .flat_map(|password| [password.to_owned(), decode(password)])
+    {
         console::hide(&password, "***");
     }
     for (name, value) in url.query_pairs() {
-        if ["password", "secret", "token", "customer_key"].iter().any(|word| name.contains(word)) {
+        if ["password", "secret", "token", "customer_key"]
+            .iter()
+            .any(|word| name.contains(word))
+        {
             console::hide(&value, "***");
         }
     }
@@ -76,19 +96,25 @@ pub(super) fn host(url: &Url) -> &str {
 }
 
 pub(super) fn option(url: &Url, name: &str) -> Option<String> {
-    url.query_pairs().find(|(found, _)| found == name).map(|(_, value)| value.into_owned())
+    url.query_pairs()
+        .find(|(found, _)| found == name)
+        .map(|(_, value)| value.into_owned())
 }
 
 /// The clients ignore what they do not know, so a misspelt `sslmode` would go unnoticed.
 pub(super) fn allow_options(url: &Url, known: &[&str]) -> Result<()> {
-    let unknown = url.query_pairs().find(|(name, _)| !known.contains(&name.as_ref()));
+    let unknown = url
+        .query_pairs()
+        .find(|(name, _)| !known.contains(&name.as_ref()));
     unknown.map_or(Ok(()), |(name, _)| Err(unknown_option(&name, known)))
 }
 
 pub(super) fn unknown_option(name: &str, known: &[&str]) -> Error {
     let choices = nearest(name, known.iter().copied()).map_or_else(|| known.join(", "), str::to_owned);
     // The name is not shown: it may be the rest of a password that holds a `&`.
-    Error::config(format!("its URL has an unknown option. Use {choices}. In a value, write & as %26."))
+    Error::config(format!(
+        "its URL has an unknown option. Use {choices}. In a value, write & as %26."
+    ))
 }
 
 /// For a failure below the server's own protocol.

@@ -21,8 +21,13 @@ use crate::{console, files};
 
 const ENDING: &str = ".jsonl";
 const TOKEN_START: &str = "\n{\"write\":\"";
-const COMMON_OPTIONS: &[&str] =
-    &["endpoint", "region", "access_key_id", "secret_access_key", "session_token"];
+const COMMON_OPTIONS: &[&str] = &[
+    "endpoint",
+    "region",
+    "access_key_id",
+    "secret_access_key",
+    "session_token",
+];
 
 pub(super) struct Bucket {
     client: AmazonS3,
@@ -38,14 +43,23 @@ impl Bucket {
         }
         let prefix = Path::from_url_path(url.path()).map_err(|_| malformed())?;
         let client = builder(&url)?.build().map_err(|error| {
-            Error::config(format!("{error}. Check the AWS_* variables and the options in its URL."))
+            Error::config(format!(
+                "{error}. Check the AWS_* variables and the options in its URL."
+            ))
         })?;
-        Ok(Self { client, prefix, honours_conditions: AtomicBool::new(false) })
+        Ok(Self {
+            client,
+            prefix,
+            honours_conditions: AtomicBool::new(false),
+        })
     }
 
     fn path(&self, key: &str) -> Result<Path> {
         let name = files::safe_name(key) + ENDING;
-        Ok(self.prefix.clone().join(PathPart::parse(&name).map_err(Error::system)?))
+        Ok(self
+            .prefix
+            .clone()
+            .join(PathPart::parse(&name).map_err(Error::system)?))
     }
 
     fn read(&self, key: &str) -> Result<Option<(String, Version)>> {
@@ -55,7 +69,10 @@ impl Bucket {
             Ok((object.meta.e_tag.clone(), object.bytes().await?))
         };
         match block_on(TIMEOUT, download)? {
-            Ok((tag, bytes)) => Ok(Some((String::from_utf8_lossy(&bytes).into_owned(), version(tag)?))),
+            Ok((tag, bytes)) => Ok(Some((
+                String::from_utf8_lossy(&bytes).into_owned(),
+                version(tag)?,
+            ))),
             Err(error) if is_absent(&error) => Ok(None),
             Err(error) => Err(failed(error)),
         }
@@ -64,9 +81,15 @@ impl Bucket {
     fn write(&self, key: &str, body: String, expected: Option<&Version>) -> Result<Option<Version>> {
         use object_store::Error::{AlreadyExists, Precondition};
         let mode = expected.map_or(PutMode::Create, |Version(tag)| {
-            PutMode::Update(UpdateVersion { e_tag: Some(tag.clone()), version: None })
+            PutMode::Update(UpdateVersion {
+                e_tag: Some(tag.clone()),
+                version: None,
+            })
         });
-        match block_on(TIMEOUT, self.client.put_opts(&self.path(key)?, body.into(), mode.into()))? {
+        match block_on(
+            TIMEOUT,
+            self.client.put_opts(&self.path(key)?, body.into(), mode.into()),
+        )? {
             Ok(written) => version(written.e_tag).map(Some),
             // A 409 only says that another write was under way, which may yet fail.
             Err(error @ (AlreadyExists { .. } | Precondition { .. })) if status(&error) != Some(409) => {
@@ -97,30 +120,48 @@ impl Bucket {
 fn builder(url: &Url) -> Result<AmazonS3Builder> {
     let mut builder = AmazonS3Builder::from_env()
         .with_bucket_name(remote::host(url))
-        .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+        .with_retry(RetryConfig {
+            max_retries: 0,
+            ..RetryConfig::default()
+        })
         .with_disable_bulk_delete(true)
         // MinIO hangs up unannounced after refusing a write, which would fail the next request.
         .with_config(Key::Client(ClientConfigKey::PoolMaxIdlePerHost), "0")
-        .with_config(Key::Client(ClientConfigKey::Timeout), format!("{}s", TIMEOUT.as_secs()))
-        .with_config(Key::Client(ClientConfigKey::ConnectTimeout), format!("{}s", CONNECT_TIMEOUT.as_secs()));
+        .with_config(
+            Key::Client(ClientConfigKey::Timeout),
+            format!("{}s", TIMEOUT.as_secs()),
+        )
+        .with_config(
+            Key::Client(ClientConfigKey::ConnectTimeout),
+            format!("{}s", CONNECT_TIMEOUT.as_secs()),
+        );
     for (name, value) in url.query_pairs() {
-        builder = match name.parse().map_err(|_| remote::unknown_option(&name, COMMON_OPTIONS))? {
+        builder = match name
+            .parse()
+            .map_err(|_| remote::unknown_option(&name, COMMON_OPTIONS))?
+        {
             // Or AWS_ENDPOINT_URL_S3 would outrank the URL.
             Key::Endpoint => builder.with_config(Key::S3Endpoint, value),
             key => builder.with_config(key, value),
         };
     }
-    for secret in [Key::SecretAccessKey, Key::Token].iter().filter_map(|key| builder.get_config_value(key)) {
+    for secret in [Key::SecretAccessKey, Key::Token]
+        .iter()
+        .filter_map(|key| builder.get_config_value(key))
+    {
         console::hide(&secret, "***");
     }
-    let Some(endpoint) =
-        [Key::S3Endpoint, Key::Endpoint].iter().find_map(|key| builder.get_config_value(key))
+    let Some(endpoint) = [Key::S3Endpoint, Key::Endpoint]
+        .iter()
+        .find_map(|key| builder.get_config_value(key))
     else {
         return Ok(builder);
     };
     match Url::parse(&endpoint).as_ref().map(Url::scheme) {
         Ok(scheme @ ("http" | "https")) => Ok(builder.with_allow_http(scheme == "http")),
-        _ => Err(Error::config("its endpoint is no URL. Write it as https://host:port.")),
+        _ => Err(Error::config(
+            "its endpoint is no URL. Write it as https://host:port.",
+        )),
     }
 }
 
@@ -159,8 +200,9 @@ fn failed(error: object_store::Error) -> Error {
     }
     // The rest of a reply may repeat the request's headers, with a session token among them.
     let reply = between(&text, "<Code>", "<").zip(between(&text, "<Message>", "<"));
-    let cause =
-        reply.map_or(text.clone(), |(code, message)| format!("{code}: {}", message.trim_end_matches('.')));
+    let cause = reply.map_or(text.clone(), |(code, message)| {
+        format!("{code}: {}", message.trim_end_matches('.'))
+    });
     let remedy = match status(&error) {
         Some(501) => return unconditional(),
         status if matches!(status, Some(408 | 409 | 429 | 500..)) || cause.starts_with("RequestTimeout") => {
@@ -189,7 +231,9 @@ impl Server for Bucket {
         let start = Instant::now();
         let outcome = self.write(key, format!("{text}{last_line}"), expected);
         // The refusal of a large write may show only as a broken connection. A timeout is left to the retry.
-        if outcome.as_ref().map_or_else(|error| error.failure() == Failure::Transient, Option::is_none)
+        if outcome
+            .as_ref()
+            .map_or_else(|error| error.failure() == Failure::Transient, Option::is_none)
             && start.elapsed() < TIMEOUT
             && let Some((body, version)) = self.read(key)?
             && body.ends_with(&last_line)
@@ -209,8 +253,10 @@ impl Server for Bucket {
     fn keys(&self) -> Result<Vec<String>> {
         let listing =
             block_on(TIMEOUT, self.client.list_with_delimiter(Some(&self.prefix)))?.map_err(failed)?;
-        let names =
-            listing.objects.iter().filter_map(|object| object.location.filename()?.strip_suffix(ENDING));
+        let names = listing
+            .objects
+            .iter()
+            .filter_map(|object| object.location.filename()?.strip_suffix(ENDING));
         Ok(names.map(decode).collect())
     }
 }

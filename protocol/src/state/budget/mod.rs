@@ -61,7 +61,13 @@ impl Budget {
             latest.extend(saved.map(|state| (Some(id.clone()), size(Some(id), state))));
         }
         let (total, streams) = (latest.values().sum(), streams.len().max(1));
-        Self(Arc::new(Mutex::new(Sizes { latest, total, streams, has_shrunk: false, has_refused: false })))
+        Self(Arc::new(Mutex::new(Sizes {
+            latest,
+            total,
+            streams,
+            has_shrunk: false,
+            has_refused: false,
+        })))
     }
 
     /// Once a state was refused, fails a stream that has none before it reads records for which none could be saved.
@@ -98,7 +104,11 @@ impl Budget {
             }
         }
 
-        let limit = if previous.is_some() { LIMIT } else { LIMIT_FOR_NEW_STREAMS };
+        let limit = if previous.is_some() {
+            LIMIT
+        } else {
+            LIMIT_FOR_NEW_STREAMS
+        };
         // A state that does not grow is always taken, so that a saved state above the limit can shrink.
         if others + candidate.size > limit && candidate.size > previous.unwrap_or(0) {
             sizes.has_refused = true;
@@ -124,7 +134,9 @@ impl Sizes {
     fn reserve_for_others(&self, owner: Option<&StreamId>) -> usize {
         let with_state = self.latest.len() - usize::from(self.latest.contains_key(&None));
         let is_new_stream = owner.is_some() && !self.latest.contains_key(&owner.cloned());
-        let waiting = self.streams.saturating_sub(with_state + usize::from(is_new_stream));
+        let waiting = self
+            .streams
+            .saturating_sub(with_state + usize::from(is_new_stream));
         waiting * LARGEST_RESERVE.min(TARGET / self.streams)
     }
 
@@ -146,13 +158,20 @@ struct Candidate {
 
 impl Candidate {
     fn new(owner: Option<&StreamId>, state: Value) -> Self {
-        Self { size: size(owner, &state), state }
+        Self {
+            size: size(owner, &state),
+            state,
+        }
     }
 
     /// The compressed form, if it saves at least a tenth.
     fn compressed(self, owner: Option<&StreamId>) -> Self {
         let packed = Self::new(owner, pack(self.state.clone()));
-        if packed.size <= self.size - self.size / 10 { packed } else { self }
+        if packed.size <= self.size - self.size / 10 {
+            packed
+        } else {
+            self
+        }
     }
 }
 
@@ -161,7 +180,9 @@ fn shrunk_to(room: usize, owner: Option<&StreamId>, shrink: Shrink<'_>) -> Resul
     let with_hashes = |hashes: usize| -> Result<Option<Candidate>> {
         Ok(shrink(hashes)?.map(|state| Candidate::new(owner, state).compressed(owner)))
     };
-    let Some(smallest) = with_hashes(0)? else { return Ok(None) };
+    let Some(smallest) = with_hashes(0)? else {
+        return Ok(None);
+    };
     if smallest.size >= room {
         return Ok(Some(smallest));
     }
@@ -176,6 +197,8 @@ fn shrunk_to(room: usize, owner: Option<&StreamId>, shrink: Shrink<'_>) -> Resul
 }
 
 fn size(owner: Option<&StreamId>, state: &Value) -> usize {
-    let name = owner.map_or(0, |id| id.name.len() + id.namespace.as_ref().map_or(0, String::len));
+    let name = owner.map_or(0, |id| {
+        id.name.len() + id.namespace.as_ref().map_or(0, String::len)
+    });
     DESCRIPTOR_BYTES + name + state.to_string().len()
 }

@@ -17,10 +17,16 @@ struct Needs {
 }
 
 /// About 3 kB, and 21 kB of fingerprints.
-const BUSY: Needs = Needs { required: 280, optional: 2000 };
+const BUSY: Needs = Needs {
+    required: 280,
+    optional: 2000,
+};
 
 fn id(number: usize) -> StreamId {
-    StreamId { name: format!("table_{number:05}"), namespace: Some("public".into()) }
+    StreamId {
+        name: format!("table_{number:05}"),
+        namespace: Some("public".into()),
+    }
 }
 
 fn state(needs: Needs, max_hashes: usize) -> Value {
@@ -36,7 +42,9 @@ struct Platform(BTreeMap<StreamId, Value>);
 impl Platform {
     /// Gives the number of streams that failed after reading, and before.
     fn run(&mut self, streams: &[Needs]) -> (usize, usize) {
-        let saved: Vec<_> = (0..streams.len()).map(|number| (id(number), self.0.get(&id(number)))).collect();
+        let saved: Vec<_> = (0..streams.len())
+            .map(|number| (id(number), self.0.get(&id(number))))
+            .collect();
         let budget = Budget::new(&saved, None);
         let (mut late, mut early) = (0, 0);
         for (number, needs) in streams.iter().enumerate() {
@@ -59,7 +67,9 @@ impl Platform {
 
     fn request_size(&self) -> usize {
         let entry = |(id, state)| json!({"streamDescriptor": id, "streamState": state});
-        json!({"streamState": self.0.iter().map(entry).collect::<Vec<_>>()}).to_string().len()
+        json!({"streamState": self.0.iter().map(entry).collect::<Vec<_>>()})
+            .to_string()
+            .len()
     }
 }
 
@@ -75,13 +85,23 @@ fn busy_streams_share_the_room_and_make_way_for_streams_that_are_added() {
     let mut platform = Platform::default();
     for streams in [600, 2500, 2500] {
         assert_eq!(platform.run(&vec![BUSY; streams]), (0, 0));
-        assert!((7 * MIB..=TARGET).contains(&platform.request_size()), "{}", platform.request_size());
+        assert!(
+            (7 * MIB..=TARGET).contains(&platform.request_size()),
+            "{}",
+            platform.request_size()
+        );
     }
 }
 
 #[test]
 fn one_stream_may_take_the_room_that_the_others_leave() {
-    let (quiet, large) = (Needs { optional: 0, ..BUSY }, Needs { optional: 500_000, ..BUSY });
+    let (quiet, large) = (
+        Needs { optional: 0, ..BUSY },
+        Needs {
+            optional: 500_000,
+            ..BUSY
+        },
+    );
     let mut platform = Platform::default();
     assert_eq!(platform.run(&[large, quiet, quiet]), (0, 0));
     assert_eq!(platform.0[&id(0)], state(large, usize::MAX));
@@ -100,7 +120,11 @@ fn streams_that_cannot_fit_fail_and_only_the_first_of_them_is_read() {
 
 #[test]
 fn a_saved_state_above_the_limit_shrinks() {
-    let mut platform = Platform((0..600).map(|number| (id(number), state(BUSY, usize::MAX))).collect());
+    let mut platform = Platform(
+        (0..600)
+            .map(|number| (id(number), state(BUSY, usize::MAX)))
+            .collect(),
+    );
     assert!(platform.request_size() > 10 * MIB);
     assert_eq!(platform.run(&[BUSY; 600]), (0, 0));
     assert!(platform.request_size() <= TARGET);
@@ -109,8 +133,9 @@ fn a_saved_state_above_the_limit_shrinks() {
 #[test]
 fn a_shared_state_is_compressed_and_refused_only_if_that_is_not_enough() {
     let streams: Vec<_> = (0..5000).map(|number| (id(number), None)).collect();
-    let columns: Vec<_> =
-        (0..80).map(|number| json!([format!("column_{number}"), "text", 0, "", ""])).collect();
+    let columns: Vec<_> = (0..80)
+        .map(|number| json!([format!("column_{number}"), "text", 0, "", ""]))
+        .collect();
     let shared = json!({"progress": {"incremental": vec![columns; 5000]}});
     assert!(shared.to_string().len() > 10 * MIB);
     let budget = Budget::new(&streams, None);
@@ -118,7 +143,13 @@ fn a_shared_state_is_compressed_and_refused_only_if_that_is_not_enough() {
     assert!(fitted.to_string().len() < MIB);
     assert_eq!(unpack_state(&fitted).unwrap(), Some(shared));
 
-    let dense = state(Needs { required: 1_000_000, optional: 0 }, 0);
+    let dense = state(
+        Needs {
+            required: 1_000_000,
+            optional: 0,
+        },
+        0,
+    );
     let error = budget.fit(None, dense, &|_| Ok(None)).unwrap_err();
     assert!(error.to_string().contains("several connections"), "{error}");
 }

@@ -19,7 +19,11 @@ impl Avro {
             Type::Bytes(Length::Prefixed) => json::base64(out.data, body),
             Type::Decimal(Length::Prefixed, scale) => out.decimal(body, scale),
             _ => {
-                let mut decoder = Decoder { named: &self.named, input: Input(body), out };
+                let mut decoder = Decoder {
+                    named: &self.named,
+                    input: Input(body),
+                    out,
+                };
                 decoder.value(&self.root, 0)?;
                 if !decoder.input.0.is_empty() {
                     return Err("it has bytes left over");
@@ -51,7 +55,8 @@ impl<'a> Decoder<'a, '_> {
             Type::Decimal(length, scale) => self.out.decimal(bytes(&mut self.input, *length)?, *scale),
             Type::BigDecimal => {
                 let mut parts = Input(bytes(&mut self.input, Length::Prefixed)?);
-                self.out.decimal(bytes(&mut parts, Length::Prefixed)?, parts.zigzag()?);
+                self.out
+                    .decimal(bytes(&mut parts, Length::Prefixed)?, parts.zigzag()?);
             }
             Type::Uuid => self.uuid()?,
             Type::Duration => self.duration()?,
@@ -88,7 +93,9 @@ impl<'a> Decoder<'a, '_> {
     }
 
     fn choose<T>(&mut self, choices: &'a [T]) -> Result<&'a T, Damage> {
-        let choice = usize::try_from(self.input.zigzag()?).ok().and_then(|index| choices.get(index));
+        let choice = usize::try_from(self.input.zigzag()?)
+            .ok()
+            .and_then(|index| choices.get(index));
         choice.ok_or("it names a branch or a symbol that does not exist")
     }
 
@@ -129,7 +136,8 @@ impl<'a> Decoder<'a, '_> {
     fn duration(&mut self) -> Result<(), Damage> {
         let mut part = || self.input.array().map(u32::from_le_bytes);
         let (months, days, millis) = (part()?, part()?, part()?);
-        self.out.text(format!("P{months}M{days}DT{}.{:03}S", millis / 1000, millis % 1000).as_bytes())
+        self.out
+            .text(format!("P{months}M{days}DT{}.{:03}S", millis / 1000, millis % 1000).as_bytes())
     }
 }
 

@@ -76,7 +76,11 @@ impl Avro {
             Type::Map(values) => return Shape::map(inner(values)),
             Type::Union(branches) => return Shape::union(branches.iter().map(inner)),
             Type::Record(fields) => {
-                return Shape::record(fields.iter().map(|field| (field.name.clone(), inner(&field.kind))));
+                return Shape::record(
+                    fields
+                        .iter()
+                        .map(|field| (field.name.clone(), inner(&field.kind))),
+                );
             }
             Type::Named(index) => {
                 return expansion.named(*index, |inner| self.shape_of(&self.named[*index], inner));

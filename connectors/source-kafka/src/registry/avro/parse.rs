@@ -21,12 +21,19 @@ impl Avro {
     /// Each of the references must come after those that it refers to.
     pub(in crate::registry) fn parse(text: &str, references: &[Document]) -> Result<Self, String> {
         let mut parser = Parser::default();
-        let mut parse =
-            |text: &str| parser.parse(&serde_json::from_str(text).map_err(|error| error.to_string())?, "");
+        let mut parse = |text: &str| {
+            parser.parse(
+                &serde_json::from_str(text).map_err(|error| error.to_string())?,
+                "",
+            )
+        };
         for reference in references {
             parse(&reference.text)?;
         }
-        Ok(Self { root: parse(text)?, named: parser.named })
+        Ok(Self {
+            root: parse(text)?,
+            named: parser.named,
+        })
     }
 }
 
@@ -45,45 +52,59 @@ impl Parser {
         };
         let timestamp = |nanos, utc| Type::Timestamp { nanos, utc };
         // A logical type that is unknown or misplaced counts for nothing, as the specification demands.
-        Ok(match (kind.as_str(), schema["logicalType"].as_str().unwrap_or_default()) {
-            ("null", _) => Type::Null,
-            ("boolean", _) => Type::Boolean,
-            ("int", "date") => Type::Date,
-            ("int", "time-millis") => Type::Time(1_000_000),
-            ("long", "time-micros") => Type::Time(1000),
-            ("long", "timestamp-millis") => timestamp(1_000_000, true),
-            ("long", "timestamp-micros") => timestamp(1000, true),
-            ("long", "timestamp-nanos") => timestamp(1, true),
-            ("long", "local-timestamp-millis") => timestamp(1_000_000, false),
-            ("long", "local-timestamp-micros") => timestamp(1000, false),
-            ("long", "local-timestamp-nanos") => timestamp(1, false),
-            ("int" | "long", _) => Type::Integer,
-            ("float", _) => Type::Float,
-            ("double", _) => Type::Double,
-            ("string", _) => Type::String,
-            ("bytes", _) => binary(schema, Length::Prefixed),
-            ("array", _) => Type::Array(Box::new(self.parse(&schema["items"], namespace)?)),
-            ("map", _) => Type::Map(Box::new(self.parse(&schema["values"], namespace)?)),
-            ("record" | "error" | "enum" | "fixed", _) if schema.is_object() => {
-                self.define(kind, schema, namespace)?
-            }
-            (name, _) => {
-                let position = self.positions.get(&full_name(name, namespace)).or(self.positions.get(name));
-                Type::Named(*position.ok_or_else(|| format!("the type {name} is not defined"))?)
-            }
-        })
+        Ok(
+            match (kind.as_str(), schema["logicalType"].as_str().unwrap_or_default()) {
+                ("null", _) => Type::Null,
+                ("boolean", _) => Type::Boolean,
+                ("int", "date") => Type::Date,
+                ("int", "time-millis") => Type::Time(1_000_000),
+                ("long", "time-micros") => Type::Time(1000),
+                ("long", "timestamp-millis") => timestamp(1_000_000, true),
+                ("long", "timestamp-micros") => timestamp(1000, true),
+                ("long", "timestamp-nanos") => timestamp(1, true),
+                ("long", "local-timestamp-millis") => timestamp(1_000_000, false),
+                ("long", "local-timestamp-micros") => timestamp(1000, false),
+                ("long", "local-timestamp-nanos") => timestamp(1, false),
+                ("int" | "long", _) => Type::Integer,
+                ("float", _) => Type::Float,
+                ("double", _) => Type::Double,
+                ("string", _) => Type::String,
+                ("bytes", _) => binary(schema, Length::Prefixed),
+                ("array", _) => Type::Array(Box::new(self.parse(&schema["items"], namespace)?)),
+                ("map", _) => Type::Map(Box::new(self.parse(&schema["values"], namespace)?)),
+                ("record" | "error" | "enum" | "fixed", _) if schema.is_object() => {
+                    self.define(kind, schema, namespace)?
+                }
+                (name, _) => {
+                    let position = self
+                        .positions
+                        .get(&full_name(name, namespace))
+                        .or(self.positions.get(name));
+                    Type::Named(*position.ok_or_else(|| format!("the type {name} is not defined"))?)
+                }
+            },
+        )
     }
 
     fn define(&mut self, kind: &str, schema: &Value, namespace: &str) -> Result<Type, String> {
-        let name = full_name(text(&schema["name"])?, schema["namespace"].as_str().unwrap_or(namespace));
+        let name = full_name(
+            text(&schema["name"])?,
+            schema["namespace"].as_str().unwrap_or(namespace),
+        );
         let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
-        let list = |key| schema[key].as_array().ok_or_else(|| format!("{name} has no {key}"));
+        let list = |key| {
+            schema[key]
+                .as_array()
+                .ok_or_else(|| format!("{name} has no {key}"))
+        };
         let position = self.named.len();
         self.positions.insert(name.clone(), position);
         self.named.push(Type::Null);
         self.named[position] = match kind {
             "fixed" => {
-                let size = schema["size"].as_u64().ok_or_else(|| format!("{name} has no size"))?;
+                let size = schema["size"]
+                    .as_u64()
+                    .ok_or_else(|| format!("{name} has no size"))?;
                 binary(schema, Length::Fixed(size))
             }
             "enum" => {
@@ -100,12 +121,20 @@ impl Parser {
 
     fn field(&mut self, field: &Value, namespace: &str) -> Result<Field, String> {
         let name = text(&field["name"])?;
-        Ok(Field { name: name.into(), key: quoted(name), kind: self.parse(&field["type"], namespace)? })
+        Ok(Field {
+            name: name.into(),
+            key: quoted(name),
+            kind: self.parse(&field["type"], namespace)?,
+        })
     }
 }
 
 fn binary(schema: &Value, length: Length) -> Type {
-    match (schema["logicalType"].as_str(), length, schema.get("scale").map_or(Some(0), Value::as_i64)) {
+    match (
+        schema["logicalType"].as_str(),
+        length,
+        schema.get("scale").map_or(Some(0), Value::as_i64),
+    ) {
         (Some("decimal"), _, Some(scale)) => Type::Decimal(length, scale),
         (Some("big-decimal"), Length::Prefixed, _) => Type::BigDecimal,
         (Some("uuid"), Length::Fixed(16), _) => Type::Uuid,

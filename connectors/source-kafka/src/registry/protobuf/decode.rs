@@ -36,8 +36,17 @@ impl Protobuf {
         let mut input = Input(body);
         let message = self.indexed(&mut input)?;
         let mut entries = Vec::with_capacity(32);
-        entries.push(Entry { number: 0, arrival: 0, raw: Raw::Bytes(input.0) });
-        Decoder { messages: &self.messages, entries, out }.message(message, 0..1, 0)
+        entries.push(Entry {
+            number: 0,
+            arrival: 0,
+            raw: Raw::Bytes(input.0),
+        });
+        Decoder {
+            messages: &self.messages,
+            entries,
+            out,
+        }
+        .message(message, 0..1, 0)
     }
 
     /// Follows the path to the payload's message type. An empty path means the first in the file.
@@ -45,11 +54,15 @@ impl Protobuf {
         const UNKNOWN: Damage = "it names a message type that does not exist";
         let (mut found, mut choices) = (self.declared.first(), &self.declared);
         for _ in 0..u64::try_from(input.zigzag()?).map_err(|_| UNKNOWN)? {
-            found = usize::try_from(input.zigzag()?).ok().and_then(|index| choices.get(index));
+            found = usize::try_from(input.zigzag()?)
+                .ok()
+                .and_then(|index| choices.get(index));
             choices = &found.ok_or(UNKNOWN)?.nested;
         }
         let message = found.map(|found| found.message);
-        message.filter(|index| self.messages[*index].form != Form::MapEntry).ok_or(UNKNOWN)
+        message
+            .filter(|index| self.messages[*index].form != Form::MapEntry)
+            .ok_or(UNKNOWN)
     }
 }
 
@@ -84,7 +97,8 @@ impl<'a> Decoder<'a, '_> {
                 let Raw::Bytes(unscaled) = self.last(value, &own).unwrap_or(Raw::Bytes(&[])) else {
                     return Err(WRONG_TYPE);
                 };
-                self.out.decimal(unscaled, (self.integer(scale, &own)? as i32).into());
+                self.out
+                    .decimal(unscaled, (self.integer(scale, &own)? as i32).into());
             }
             (_, fields) => {
                 self.out.raw(b"{");
@@ -104,11 +118,17 @@ impl<'a> Decoder<'a, '_> {
     fn split(&mut self, parts: Span, depth: usize) -> Result<Span, Damage> {
         let start = self.entries.len();
         for part in parts {
-            let Raw::Bytes(bytes) = self.entries[part].raw else { return Err(WRONG_TYPE) };
+            let Raw::Bytes(bytes) = self.entries[part].raw else {
+                return Err(WRONG_TYPE);
+            };
             let mut input = Input(bytes);
             while !input.0.is_empty() {
                 let (number, raw) = scan::field(&mut input, depth)?;
-                self.entries.push(Entry { number, arrival: self.entries.len(), raw });
+                self.entries.push(Entry {
+                    number,
+                    arrival: self.entries.len(),
+                    raw,
+                });
             }
         }
         self.entries[start..].sort_unstable_by_key(|entry| (entry.number, entry.arrival));
@@ -119,8 +139,18 @@ impl<'a> Decoder<'a, '_> {
     fn live(&self, field: &Field, own: &Span) -> Span {
         let entries = &self.entries[own.clone()];
         let end_of = |number| entries.partition_point(|entry| entry.number <= number);
-        let latest = |rival: &u32| entries[..end_of(*rival)].last().filter(|entry| entry.number == *rival);
-        let cleared = field.rivals.iter().filter_map(latest).map(|entry| entry.arrival).max().unwrap_or(0);
+        let latest = |rival: &u32| {
+            entries[..end_of(*rival)]
+                .last()
+                .filter(|entry| entry.number == *rival)
+        };
+        let cleared = field
+            .rivals
+            .iter()
+            .filter_map(latest)
+            .map(|entry| entry.arrival)
+            .max()
+            .unwrap_or(0);
         let start = entries.partition_point(|entry| (entry.number, entry.arrival) < (field.number, cleared));
         own.start + start..own.start + end_of(field.number)
     }

@@ -17,11 +17,16 @@ const BUILT_IN: &str = include_str!("built_in.txt");
 struct Files(HashMap<String, String>);
 
 pub(super) fn compile(text: &str, references: &[Document]) -> Result<FileDescriptor, String> {
-    let references = references.iter().map(|file| (file.name.clone(), file.text.clone()));
+    let references = references
+        .iter()
+        .map(|file| (file.name.clone(), file.text.clone()));
     let mut compiler =
         Compiler::with_file_resolver(Files(references.chain([(ROOT.into(), text.into())]).collect()));
     compiler.open_file(ROOT).map_err(|error| error.to_string())?;
-    compiler.descriptor_pool().get_file_by_name(ROOT).ok_or_else(|| "it is empty".into())
+    compiler
+        .descriptor_pool()
+        .get_file_by_name(ROOT)
+        .ok_or_else(|| "it is empty".into())
 }
 
 impl FileResolver for Files {
@@ -42,22 +47,32 @@ impl FileResolver for Files {
 }
 
 fn built_in(name: &str) -> Option<String> {
-    let (_, body) =
-        BUILT_IN.split("\n# ").find_map(|file| file.split_once('\n').filter(|(own, _)| *own == name))?;
+    let (_, body) = BUILT_IN
+        .split("\n# ")
+        .find_map(|file| file.split_once('\n').filter(|(own, _)| *own == name))?;
     let package = name.rsplit_once('/')?.0.replace('/', ".");
     Some(format!("syntax = \"proto3\"; package {package}; {body}"))
 }
 
 fn strip_message(message: &mut DescriptorProto) {
-    message.options.iter_mut().for_each(|options| options.uninterpreted_option.retain(is_standard));
+    message
+        .options
+        .iter_mut()
+        .for_each(|options| options.uninterpreted_option.retain(is_standard));
     message.field.iter_mut().for_each(|field| field.options = None);
-    message.oneof_decl.iter_mut().for_each(|oneof| oneof.options = None);
+    message
+        .oneof_decl
+        .iter_mut()
+        .for_each(|oneof| oneof.options = None);
     message.nested_type.iter_mut().for_each(strip_message);
     message.enum_type.iter_mut().for_each(strip_enum);
 }
 
 fn strip_enum(symbols: &mut EnumDescriptorProto) {
-    symbols.options.iter_mut().for_each(|options| options.uninterpreted_option.retain(is_standard));
+    symbols
+        .options
+        .iter_mut()
+        .for_each(|options| options.uninterpreted_option.retain(is_standard));
     symbols.value.iter_mut().for_each(|symbol| symbol.options = None);
 }
 

@@ -68,16 +68,21 @@ impl Protobuf {
     }
 
     fn shape_of_all(&self, declared: &[Declared]) -> Shape {
-        let whole = declared.iter().filter(|one| self.messages[one.message].form != Form::MapEntry);
+        let whole = declared
+            .iter()
+            .filter(|one| self.messages[one.message].form != Form::MapEntry);
         Shape::union(whole.map(|one| {
-            self.message_shape(one.message, &mut Expansion::default()).or(self.shape_of_all(&one.nested))
+            self.message_shape(one.message, &mut Expansion::default())
+                .or(self.shape_of_all(&one.nested))
         }))
     }
 
     fn message_shape(&self, index: usize, expansion: &mut Expansion) -> Shape {
         let Message { fields, form } = &self.messages[index];
         expansion.named(index, |expansion| {
-            let shapes = fields.iter().map(|field| (field.name.clone(), self.field_shape(field, expansion)));
+            let shapes = fields
+                .iter()
+                .map(|field| (field.name.clone(), self.field_shape(field, expansion)));
             match form {
                 Form::Object => Shape::record(shapes),
                 Form::MapEntry => Shape::map(Shape::union(shapes.skip(1).map(|(_, shape)| shape))),
@@ -97,6 +102,10 @@ impl Protobuf {
             (_, Kind::Bytes) => Shape::Scalar(FieldType::Binary),
             _ => Shape::Scalar(FieldType::Integer),
         };
-        if field.count == Count::List { Shape::Array(Box::new(one)) } else { one }
+        if field.count == Count::List {
+            Shape::Array(Box::new(one))
+        } else {
+            one
+        }
     }
 }

@@ -17,9 +17,17 @@ impl Protobuf {
     pub(in crate::registry) fn parse(text: &str, references: &[Document]) -> Result<Self, String> {
         let file = imports::compile(text, references)?;
         let all: Vec<_> = file.parent_pool().all_messages().collect();
-        let positions = Positions(all.iter().map(|message| message.full_name().into()).zip(0..).collect());
+        let positions = Positions(
+            all.iter()
+                .map(|message| message.full_name().into())
+                .zip(0..)
+                .collect(),
+        );
         // A file with no messages stands for the one that it imports publicly.
-        let imported = file.public_dependencies().next().filter(|_| file.messages().len() == 0);
+        let imported = file
+            .public_dependencies()
+            .next()
+            .filter(|_| file.messages().len() == 0);
         Ok(Self {
             messages: all.iter().map(|message| positions.message(message)).collect(),
             declared: positions.declared(imported.as_ref().unwrap_or(&file).messages().collect(), text),
@@ -58,7 +66,10 @@ impl Positions {
     fn field(&self, field: &FieldDescriptor) -> Field {
         let (number, kind) = (field.number(), field.kind());
         let oneof = field.containing_oneof();
-        let members = oneof.iter().flat_map(|oneof| oneof.fields()).map(|member| member.number());
+        let members = oneof
+            .iter()
+            .flat_map(|oneof| oneof.fields())
+            .map(|member| member.number());
         Field {
             number,
             name: field.name().into(),

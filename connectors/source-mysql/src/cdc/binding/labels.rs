@@ -25,8 +25,10 @@ pub(super) struct Unsure {
 
 impl Unsure {
     pub(super) fn list(declared: &Declared, column: usize, place: usize) -> Vec<Self> {
-        let is_wide =
-            matches!(declared.own_charset(), Some("utf8mb4" | "utf16" | "utf16le" | "utf32" | "binary"));
+        let is_wide = matches!(
+            declared.own_charset(),
+            Some("utf8mb4" | "utf16" | "utf16le" | "utf32" | "binary")
+        );
         let is_of_set = declared.kind() == "set";
         (declared.labels().iter().enumerate())
             .filter(|(_, label)| is_wide && label.contains(&b'?'))
@@ -41,15 +43,27 @@ impl Unsure {
     }
 
     pub(super) fn is_in(&self, row: &[Option<&[u8]>]) -> bool {
-        let stored = row[self.place].and_then(|raw| Input(raw).little(raw.len()).ok()).unwrap_or_default();
-        if self.is_of_set { stored & self.bit() != 0 } else { stored == self.index as u64 + 1 }
+        let stored = row[self.place]
+            .and_then(|raw| Input(raw).little(raw.len()).ok())
+            .unwrap_or_default();
+        if self.is_of_set {
+            stored & self.bit() != 0
+        } else {
+            stored == self.index as u64 + 1
+        }
     }
 
     /// The label's text, unless the server cannot give it.
     pub(super) async fn look_up(&self, database: &Database, table: &Table) -> Result<Option<Vec<u8>>> {
-        let (name, relation) =
-            (quote::name(&table.declared[self.column].name), quote::relation(&table.shape.id));
-        let number = if self.is_of_set { self.bit() } else { self.index as u64 + 1 };
+        let (name, relation) = (
+            quote::name(&table.declared[self.column].name),
+            quote::relation(&table.shape.id),
+        );
+        let number = if self.is_of_set {
+            self.bit()
+        } else {
+            self.index as u64 + 1
+        };
         // Each query gives a list of labels, and the place of this one in it.
         let sql = if database.is_mariadb {
             // The first part gives the result the column's type, in which the second stores the label's number.

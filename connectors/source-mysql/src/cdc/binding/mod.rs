@@ -53,27 +53,50 @@ impl Binding {
                 .get(index)
                 .filter(|column| column.is_known())
                 .map(|column| column.name.to_lowercase()),
-            None => logged[index].name.map(|name| String::from_utf8_lossy(name).to_lowercase()),
+            None => logged[index]
+                .name
+                .map(|name| String::from_utf8_lossy(name).to_lowercase()),
         };
         let names: Vec<_> = (0..logged.len()).map(name).collect();
-        let find = |name: &str| names.iter().position(|logged| *logged == Some(name.to_lowercase()));
-        let Some(key) = table.names(&table.key).map(find).collect() else { return Ok(None) };
+        let find = |name: &str| {
+            names
+                .iter()
+                .position(|logged| *logged == Some(name.to_lowercase()))
+        };
+        let Some(key) = table.names(&table.key).map(find).collect() else {
+            return Ok(None);
+        };
         let places: Vec<_> = table.names(&table.selected).map(find).collect();
-        let unused = Decoder { stored: Stored::Year, meaning: Meaning::Plain };
+        let unused = Decoder {
+            stored: Stored::Year,
+            meaning: Meaning::Plain,
+        };
         let (mut decoders, mut unsure) = (vec![unused; table.shape.columns.len()], Vec::new());
-        for (selected, index) in
-            table.selected.iter().zip(&places).filter_map(|(selected, place)| Some((*selected, (*place)?)))
+        for (selected, index) in table
+            .selected
+            .iter()
+            .zip(&places)
+            .filter_map(|(selected, place)| Some((*selected, (*place)?)))
         {
-            let column =
-                Column { logged: &logged[index], declared: declared.map(|declared| &declared[index]) };
+            let column = Column {
+                logged: &logged[index],
+                declared: declared.map(|declared| &declared[index]),
+            };
             let meaning = column.meaning((database, charsets), &table.own, selected).await?;
-            decoders[selected] = Decoder { stored: logged[index].stored, meaning };
+            decoders[selected] = Decoder {
+                stored: logged[index].stored,
+                meaning,
+            };
             unsure.extend(
-                column.declared.into_iter().flat_map(|declared| Unsure::list(declared, selected, index)),
+                column
+                    .declared
+                    .into_iter()
+                    .flat_map(|declared| Unsure::list(declared, selected, index)),
             );
         }
-        let encoder =
-            RowEncoder::new(&table.shape, &table.selected, &table.key, |place| decoders[place].clone());
+        let encoder = RowEncoder::new(&table.shape, &table.selected, &table.key, |place| {
+            decoders[place].clone()
+        });
         Ok(Some(Self {
             layout,
             storage: logged.iter().map(|column| column.stored).collect(),
@@ -95,7 +118,11 @@ impl Binding {
         &mut self,
         database: &Database,
         table: &Followed<Table>,
-        Rows { action, present, images }: &Rows,
+        Rows {
+            action,
+            present,
+            images,
+        }: &Rows,
     ) -> Result<Option<UnfoundLabel>, Fault> {
         let (mut input, mut row, mut outcome) = (Input(images), Vec::new(), None);
         // Whether each of a row's images is an old one, of which only the key matters.
@@ -114,8 +141,15 @@ impl Binding {
             }
             let is_needed =
                 |label: &Unsure| label.is_in(&row) && (!is_old || self.key.contains(&label.place));
-            for label in self.unsure.extract_if(.., |label| is_needed(label)).collect::<Vec<_>>() {
-                match (label.look_up(database, &table.own).await?, &mut self.decoders[label.column].meaning) {
+            for label in self
+                .unsure
+                .extract_if(.., |label| is_needed(label))
+                .collect::<Vec<_>>()
+            {
+                match (
+                    label.look_up(database, &table.own).await?,
+                    &mut self.decoders[label.column].meaning,
+                ) {
                     (Some(text), Meaning::Labels(labels, _)) => labels[label.index] = text,
                     _ => self.unfound.push(label),
                 }
@@ -137,13 +171,22 @@ impl Binding {
     pub(super) fn send(
         &self,
         table: &Followed<Table>,
-        Rows { action, present, images }: &Rows,
+        Rows {
+            action,
+            present,
+            images,
+        }: &Rows,
         first: Stamp<'_>,
         changes: &mut Changes<'_, Binlog<'_>>,
     ) -> Result<(), Fault> {
-        let has_key =
-            present.iter().all(|present| self.key.iter().all(|place| table_map::has_bit(present, *place)));
-        let has_row = self.places.iter().flatten().all(|place| table_map::has_bit(&present[1], *place));
+        let has_key = present
+            .iter()
+            .all(|present| self.key.iter().all(|place| table_map::has_bit(present, *place)));
+        let has_row = self
+            .places
+            .iter()
+            .flatten()
+            .all(|place| table_map::has_bit(&present[1], *place));
         if !has_key || *action == Action::PartialUpdate || (!has_row && *action != Action::Delete) {
             let cause = "a writer logged partial rows. Have every writer leave binlog_row_image FULL and binlog_row_value_options empty";
             return Ok(changes.gap(table, cause)?);
@@ -155,9 +198,16 @@ impl Binding {
         }
         let (mut input, mut old, mut new) = (Input(images), Vec::new(), Vec::new());
         while !input.0.is_empty() {
-            let (left, cursor) = (input.0.len(), first.cursor + (images.len() - input.0.len()) as i64);
+            let (left, cursor) = (
+                input.0.len(),
+                first.cursor + (images.len() - input.0.len()) as i64,
+            );
             let mut send = |values: &[Option<&[u8]>], change: Change, step: i64| {
-                let stamp = Stamp { change, cursor: cursor + step, ..first };
+                let stamp = Stamp {
+                    change,
+                    cursor: cursor + step,
+                    ..first
+                };
                 self.push(table, values, &stamp, changes)
                     .or_else(|error| self.skip(table, values, error, changes))
             };
@@ -193,7 +243,10 @@ impl Binding {
     ) -> Result<()> {
         for (selected, place) in table.selected.iter().zip(&self.places) {
             let raw = place.and_then(|place| values[place]);
-            if self.decoders[*selected].encode_optional(raw, &mut Vec::new()).is_err() {
+            if self.decoders[*selected]
+                .encode_optional(raw, &mut Vec::new())
+                .is_err()
+            {
                 let name = &table.shape.columns[*selected].name;
                 let cause = format!(
                     "column `{name}` had a value that is not valid for its type. Correct any such value"
@@ -214,11 +267,15 @@ impl Binding {
     ) -> Result<()> {
         changes.push(table, stamp, |record| {
             let mut places = self.places.iter();
-            self.encoder
-                .encode(|| Ok(places.next().ok_or(Malformed)?.and_then(|place| values[place])), record)?;
+            self.encoder.encode(
+                || Ok(places.next().ok_or(Malformed)?.and_then(|place| values[place])),
+                record,
+            )?;
             if stamp.change != Change::Deleted && self.places.contains(&None) {
-                let lacking =
-                    table.names(&table.selected).zip(&self.places).filter(|(_, place)| place.is_none());
+                let lacking = table
+                    .names(&table.selected)
+                    .zip(&self.places)
+                    .filter(|(_, place)| place.is_none());
                 lacking.for_each(|(name, _)| record.note_unavailable(name));
             }
             Ok(())
@@ -249,32 +306,45 @@ impl Column<'_> {
             Some(name) => Some(charsets.load(database, &name).await?),
             None => None,
         };
-        Ok(match (self.logged.stored, charset, table.declared[place].kind()) {
-            (Stored::Integer { bytes: 1 }, ..) if table.codecs[place] == Codec::NonZero => Meaning::Boolean,
-            (Stored::Integer { .. }, ..)
-                if self.declared.map_or(self.logged.is_unsigned, Declared::is_unsigned) =>
-            {
-                Meaning::Unsigned
-            }
-            (Stored::Enum { .. } | Stored::Set { .. }, charset, _) => {
-                let text = |label: &&[u8]| match &charset {
-                    Some(charset) => charset.decode(label).into_owned(),
-                    None => label.to_vec(),
-                };
-                let labels = match self.declared {
-                    Some(declared) => declared.labels(),
-                    None => self.logged.labels.iter().map(text).collect(),
-                };
-                Meaning::Labels(labels, if charset.is_some() { Codec::Text } else { Codec::Base64 })
-            }
-            (Stored::Double, ..) => match table.declared[place].sizes()[..] {
-                [_, decimals] => Meaning::Rounded(decimals as usize),
+        Ok(
+            match (self.logged.stored, charset, table.declared[place].kind()) {
+                (Stored::Integer { bytes: 1 }, ..) if table.codecs[place] == Codec::NonZero => {
+                    Meaning::Boolean
+                }
+                (Stored::Integer { .. }, ..)
+                    if self
+                        .declared
+                        .map_or(self.logged.is_unsigned, Declared::is_unsigned) =>
+                {
+                    Meaning::Unsigned
+                }
+                (Stored::Enum { .. } | Stored::Set { .. }, charset, _) => {
+                    let text = |label: &&[u8]| match &charset {
+                        Some(charset) => charset.decode(label).into_owned(),
+                        None => label.to_vec(),
+                    };
+                    let labels = match self.declared {
+                        Some(declared) => declared.labels(),
+                        None => self.logged.labels.iter().map(text).collect(),
+                    };
+                    Meaning::Labels(
+                        labels,
+                        if charset.is_some() {
+                            Codec::Text
+                        } else {
+                            Codec::Base64
+                        },
+                    )
+                }
+                (Stored::Double, ..) => match table.declared[place].sizes()[..] {
+                    [_, decimals] => Meaning::Rounded(decimals as usize),
+                    _ => Meaning::Plain,
+                },
+                (_, Some(charset), _) => Meaning::Text(charset),
+                (Stored::Padded { length: 16 }, None, "uuid") => Meaning::Uuid,
+                (Stored::Padded { length: 4 | 16 }, None, "inet4" | "inet6") => Meaning::Address,
                 _ => Meaning::Plain,
             },
-            (_, Some(charset), _) => Meaning::Text(charset),
-            (Stored::Padded { length: 16 }, None, "uuid") => Meaning::Uuid,
-            (Stored::Padded { length: 4 | 16 }, None, "inet4" | "inet6") => Meaning::Address,
-            _ => Meaning::Plain,
-        })
+        )
     }
 }

@@ -25,7 +25,9 @@ impl Charset {
     pub(crate) fn unicode(name: &str) -> Option<Self> {
         Some(match name {
             "utf8" | "utf8mb3" | "utf8mb4" => Self::Utf8,
-            "utf16" | "utf16le" => Self::Utf16 { is_little: name == "utf16le" },
+            "utf16" | "utf16le" => Self::Utf16 {
+                is_little: name == "utf16le",
+            },
             "ucs2" => Self::Fixed(2),
             "utf32" => Self::Fixed(4),
             _ => return None,
@@ -33,10 +35,17 @@ impl Charset {
     }
 
     pub(crate) fn mapped(characters: HashMap<Vec<u8>, String>) -> Self {
-        let keeps_ascii = (0..0x80)
-            .all(|byte| characters.get([byte].as_slice()).is_some_and(|text| text.as_bytes() == [byte]));
+        let keeps_ascii = (0..0x80).all(|byte| {
+            characters
+                .get([byte].as_slice())
+                .is_some_and(|text| text.as_bytes() == [byte])
+        });
         let longest = characters.keys().map(Vec::len).max().unwrap_or_default();
-        Self::Mapped(Arc::new(Mapping { characters, longest, keeps_ascii }))
+        Self::Mapped(Arc::new(Mapping {
+            characters,
+            longest,
+            keeps_ascii,
+        }))
     }
 
     /// Gives the bytes that the server sends for a stored text. They need not be valid UTF-8, since it lets some
@@ -47,18 +56,25 @@ impl Charset {
         match self {
             Self::Utf8 => return raw.into(),
             Self::Mapped(mapping) if mapping.keeps_ascii && raw.is_ascii() => return raw.into(),
-            Self::Mapped(mapping) => {
-                mapping.characters(raw).for_each(|(_, character)| text.extend(character.bytes()))
-            }
+            Self::Mapped(mapping) => mapping
+                .characters(raw)
+                .for_each(|(_, character)| text.extend(character.bytes())),
             Self::Utf16 { is_little } => {
-                let unit = if *is_little { u16::from_le_bytes } else { u16::from_be_bytes };
+                let unit = if *is_little {
+                    u16::from_le_bytes
+                } else {
+                    u16::from_be_bytes
+                };
                 for character in char::decode_utf16(raw.as_chunks().0.iter().copied().map(unit)) {
                     push_code(character.unwrap_or('?').into(), &mut text);
                 }
             }
             Self::Fixed(width) => {
                 for bytes in raw.chunks(*width) {
-                    push_code(bytes.iter().fold(0, |code, byte| code << 8 | u32::from(*byte)), &mut text);
+                    push_code(
+                        bytes.iter().fold(0, |code, byte| code << 8 | u32::from(*byte)),
+                        &mut text,
+                    );
                 }
             }
         }
@@ -67,7 +83,9 @@ impl Charset {
 
     /// The same for a statement, in which a character of several bytes is never a quote or a backslash.
     pub(crate) fn statement(&self, raw: &[u8]) -> Vec<u8> {
-        let Self::Mapped(mapping) = self else { return raw.to_vec() };
+        let Self::Mapped(mapping) = self else {
+            return raw.to_vec();
+        };
         let mut text = Vec::new();
         for (bytes, character) in mapping.characters(raw) {
             match bytes {

@@ -101,11 +101,23 @@ impl Event {
     pub(crate) fn parse(bytes: Bytes) -> Result<Self, Malformed> {
         let mut header = Input(&bytes);
         let (seconds, kind, server) = (header.little(4)? as u32, header.byte()?, header.little(4)? as u32);
-        let (length, end, flags) = (header.little(4)?, header.little(4)? as u32, header.little(2)? as u16);
+        let (length, end, flags) = (
+            header.little(4)?,
+            header.little(4)? as u32,
+            header.little(2)? as u16,
+        );
         if length != bytes.len() as u64 {
             return Err(Malformed);
         }
-        Ok(Self { kind, seconds, server, end, flags, at: 0, body: bytes.slice(HEADER..) })
+        Ok(Self {
+            kind,
+            seconds,
+            server,
+            end,
+            flags,
+            at: 0,
+            body: bytes.slice(HEADER..),
+        })
     }
 
     #[inline]
@@ -116,9 +128,18 @@ impl Event {
             XID => Content::Commit,
             TABLE_MAP => {
                 let (id, _flags) = (body.little(6)?, body.take(2)?);
-                let (schema, _, table, _) =
-                    (counted(&mut body)?, body.byte()?, counted(&mut body)?, body.byte()?);
-                Content::TableMap { id, schema, table, layout: body.0 }
+                let (schema, _, table, _) = (
+                    counted(&mut body)?,
+                    body.byte()?,
+                    counted(&mut body)?,
+                    body.byte()?,
+                );
+                Content::TableMap {
+                    id,
+                    schema,
+                    table,
+                    layout: body.0,
+                }
             }
             // Versions 1 and 2 of each, and then MariaDB's compressed forms of those.
             23 | 30 | 166 | 169 => self.rows(Action::Insert)?,
@@ -127,19 +148,42 @@ impl Event {
             PARTIAL_UPDATE => self.rows(Action::PartialUpdate)?,
             INCIDENT => Content::Incident,
             GTID | ANONYMOUS_GTID => {
-                let (_flags, source) =
-                    (body.byte()?, Uuid::from_slice(body.take(16)?).map_err(|_| Malformed)?);
-                let gtid = (self.kind == GTID).then_some(Gtid::MySql { source, number: body.little(8)? });
-                Content::Begin { gtid, micros: commit_time(body), is_transaction: false }
+                let (_flags, source) = (
+                    body.byte()?,
+                    Uuid::from_slice(body.take(16)?).map_err(|_| Malformed)?,
+                );
+                let gtid = (self.kind == GTID).then_some(Gtid::MySql {
+                    source,
+                    number: body.little(8)?,
+                });
+                Content::Begin {
+                    gtid,
+                    micros: commit_time(body),
+                    is_transaction: false,
+                }
             }
             // A tagged GTID is taken from the server's own set, at the end of the run.
-            TAGGED_GTID => Content::Begin { gtid: None, micros: None, is_transaction: false },
+            TAGGED_GTID => Content::Begin {
+                gtid: None,
+                micros: None,
+                is_transaction: false,
+            },
             MARIADB_GTID => {
                 let (number, domain, flags) = (body.little(8)?, body.little(4)? as u32, body.byte()?);
-                let gtid = Some(Gtid::MariaDb { domain, server: self.server, number });
-                Content::Begin { gtid, micros: None, is_transaction: flags & 1 == 0 }
+                let gtid = Some(Gtid::MariaDb {
+                    domain,
+                    server: self.server,
+                    number,
+                });
+                Content::Begin {
+                    gtid,
+                    micros: None,
+                    is_transaction: flags & 1 == 0,
+                }
             }
-            XA_PREPARE => Content::Prepare { is_commit: body.byte()? != 0 },
+            XA_PREPARE => Content::Prepare {
+                is_commit: body.byte()? != 0,
+            },
             // The files' own events, what goes with a logged statement, annotations, and group replication's.
             3..=5 | 9 | 11 | 13..=15 | 17 | 27..=29 | 35..=37 | 41 | 160 | 161 | 163 | 164 => {
                 Content::Nothing
@@ -155,11 +199,19 @@ impl Event {
         let length = body.little(2)? as usize;
         // LOAD DATA also says where its file's name is, before the settings.
         let skipped = length + if self.kind == LOAD_QUERY { 13 } else { 0 };
-        let (settings, schema, _) = (body.take(skipped)?, body.take(schema_length.into())?, body.byte()?);
+        let (settings, schema, _) = (
+            body.take(skipped)?,
+            body.take(schema_length.into())?,
+            body.byte()?,
+        );
         Ok(Content::Statement {
             session: Session::parse(&settings[skipped - length..])?,
             schema,
-            text: if self.kind == COMPRESSED_QUERY { inflate(body.0)?.into() } else { body.0.into() },
+            text: if self.kind == COMPRESSED_QUERY {
+                inflate(body.0)?.into()
+            } else {
+                body.0.into()
+            },
         })
     }
 
@@ -174,12 +226,23 @@ impl Event {
         }
         let bitmap = packed(&mut body)?.div_ceil(8) as usize;
         let first = body.take(bitmap)?;
-        let second =
-            if matches!(action, Action::Insert | Action::Delete) { first } else { body.take(bitmap)? };
-        let images = if self.kind >= 166 { inflate(body.0)?.into() } else { self.body.slice_ref(body.0) };
+        let second = if matches!(action, Action::Insert | Action::Delete) {
+            first
+        } else {
+            body.take(bitmap)?
+        };
+        let images = if self.kind >= 166 {
+            inflate(body.0)?.into()
+        } else {
+            self.body.slice_ref(body.0)
+        };
         Ok(Content::Rows {
             id,
-            rows: Rows { action, present: [first, second].map(|bits| self.body.slice_ref(bits)), images },
+            rows: Rows {
+                action,
+                present: [first, second].map(|bits| self.body.slice_ref(bits)),
+                images,
+            },
         })
     }
 }
@@ -188,7 +251,11 @@ impl Rows {
     /// A copy that does not keep the connection's buffer alive.
     pub(crate) fn detached(&self) -> Self {
         let copy = |bytes: &Bytes| Bytes::copy_from_slice(bytes);
-        Self { action: self.action, present: self.present.each_ref().map(copy), images: copy(&self.images) }
+        Self {
+            action: self.action,
+            present: self.present.each_ref().map(copy),
+            images: copy(&self.images),
+        }
     }
 }
 
@@ -196,7 +263,10 @@ impl Rows {
 fn commit_time(mut body: Input<'_>) -> Option<i64> {
     const HAS_ORIGINAL: u64 = 1 << 55;
     let (_order, here) = (body.take(17).ok()?, body.little(7).ok()?);
-    let original = body.little(7).ok().filter(|original| here & HAS_ORIGINAL != 0 && *original != 0);
+    let original = body
+        .little(7)
+        .ok()
+        .filter(|original| here & HAS_ORIGINAL != 0 && *original != 0);
     Some(original.unwrap_or(here & !HAS_ORIGINAL).cast_signed())
 }
 

@@ -14,9 +14,12 @@ use crate::encode::Codec;
 
 /// One column of each type, with names, signs, character sets and labels.
 fn layout() -> Vec<u8> {
-    let kinds =
-        [1, 2, 9, 3, 8, 13, 4, 5, 246, 16, 10, 19, 18, 17, 254, 254, 254, 15, 141, 252, 245, 255, 242, 20];
-    let details = [4, 8, 20, 5, 1, 1, 3, 6, 2, 247, 1, 248, 1, 254, 16, 0, 1, 9, 0, 2, 4, 1, 1, 246, 5, 2];
+    let kinds = [
+        1, 2, 9, 3, 8, 13, 4, 5, 246, 16, 10, 19, 18, 17, 254, 254, 254, 15, 141, 252, 245, 255, 242, 20,
+    ];
+    let details = [
+        4, 8, 20, 5, 1, 1, 3, 6, 2, 247, 1, 248, 1, 254, 16, 0, 1, 9, 0, 2, 4, 1, 1, 246, 5, 2,
+    ];
     let names: Vec<_> = (b'a'..).take(kinds.len()).flat_map(|name| [1, name]).collect();
     let described = [
         1,
@@ -44,14 +47,29 @@ fn layout() -> Vec<u8> {
         4,
         names.len() as u8,
     ];
-    [&[kinds.len() as u8][..], &kinds, &[details.len() as u8], &details, &[0; 3], &described, &names].concat()
+    [
+        &[kinds.len() as u8][..],
+        &kinds,
+        &[details.len() as u8],
+        &details,
+        &[0; 3],
+        &described,
+        &names,
+    ]
+    .concat()
 }
 
 /// `{"k": [true, 1.5, "s", 1.50]}`
 fn document() -> Vec<u8> {
     let array = [4, 0, 32, 0, 4, 1, 0, 11, 16, 0, 12, 24, 0, 15, 26, 0];
     let object = [0, 1, 0, 44, 0, 11, 0, 1, 0, 2, 12, 0, b'k'];
-    [&object[..], &array, &1.5_f64.to_le_bytes(), &[1, b's', 246, 4, 3, 2, 0x81, 50]].concat()
+    [
+        &object[..],
+        &array,
+        &1.5_f64.to_le_bytes(),
+        &[1, b's', 246, 4, 3, 2, 0x81, 50],
+    ]
+    .concat()
 }
 
 fn compressed(bytes: &[u8]) -> Vec<u8> {
@@ -65,15 +83,32 @@ fn meanings() -> Vec<Meaning> {
     let unicode = ["utf8", "utf16", "utf16le", "ucs2", "utf32"].map(|name| Charset::unicode(name).unwrap());
     let mapped = Charset::mapped([(vec![0x81, 0x40], "é".to_owned()), (vec![b'a'], "a".to_owned())].into());
     let labels = Meaning::Labels(vec![b"x".to_vec(); 3], Codec::Text);
-    let others =
-        [Meaning::Plain, Meaning::Unsigned, Meaning::Boolean, Meaning::Uuid, Meaning::Address, labels];
-    unicode.into_iter().chain([mapped]).map(Meaning::Text).chain(others).collect()
+    let others = [
+        Meaning::Plain,
+        Meaning::Unsigned,
+        Meaning::Boolean,
+        Meaning::Uuid,
+        Meaning::Address,
+        labels,
+    ];
+    unicode
+        .into_iter()
+        .chain([mapped])
+        .map(Meaning::Text)
+        .chain(others)
+        .collect()
 }
 
 #[test]
 fn the_samples_are_sound() {
-    assert_eq!(json::print(&document()).unwrap(), br#"{"k": [true, 1.5, "s", 1.50]}"#);
-    assert_eq!(table_map::columns(&layout(), false).unwrap().unwrap()[23].name, Some(b"x".as_slice()));
+    assert_eq!(
+        json::print(&document()).unwrap(),
+        br#"{"k": [true, 1.5, "s", 1.50]}"#
+    );
+    assert_eq!(
+        table_map::columns(&layout(), false).unwrap().unwrap()[23].name,
+        Some(b"x".as_slice())
+    );
     assert_eq!(super::inflate(&compressed(b"rows")).unwrap(), b"rows");
 }
 
@@ -89,16 +124,34 @@ fn events() {
             b"s\0ALTER TABLE t ADD (a enum('x') AFTER b), DROP c",
         ]
         .concat(),
-        [&[0; 8][..], &[1, 0, 0, 0, 0], b"s\0ALTER TABLE `t` RENAME TO /*!1 u */ -- 'x\n"].concat(),
+        [
+            &[0; 8][..],
+            &[1, 0, 0, 0, 0],
+            b"s\0ALTER TABLE `t` RENAME TO /*!1 u */ -- 'x\n",
+        ]
+        .concat(),
     ];
     run(&bodies, |body, random| {
-        let kind = if random.bool() { random.u8(..44) } else { random.u8(159..173) };
-        let header =
-            [&[0; 4][..], &[kind], &[0; 4], &(19 + body.len() as u32).to_le_bytes(), &[0; 6]].concat();
+        let kind = if random.bool() {
+            random.u8(..44)
+        } else {
+            random.u8(159..173)
+        };
+        let header = [
+            &[0; 4][..],
+            &[kind],
+            &[0; 4],
+            &(19 + body.len() as u32).to_le_bytes(),
+            &[0; 6],
+        ]
+        .concat();
         let _ = (Event::parse(body.to_vec().into()), event::payload(body));
         let event = Event::parse([&header, body].concat().into()).unwrap();
         if let Ok(Content::Statement { text, .. }) = event.content() {
-            let dialect = statement::Dialect { sql_mode: random.u64(..), is_mariadb: random.bool() };
+            let dialect = statement::Dialect {
+                sql_mode: random.u64(..),
+                is_mariadb: random.bool(),
+            };
             statement::Statement::parse(&String::from_utf8_lossy(&text), "s", dialect);
         }
         event.content().is_ok()
@@ -109,14 +162,35 @@ fn events() {
 fn table_maps_and_their_rows() {
     let meanings = meanings();
     run(&[layout()], |layout, random| {
-        let Ok(Some(columns)) = table_map::columns(layout, random.bool()) else { return false };
+        let Ok(Some(columns)) = table_map::columns(layout, random.bool()) else {
+            return false;
+        };
         let storage: Vec<_> = columns.iter().map(|column| column.stored).collect();
-        let row: Vec<_> =
-            (0..200).map(|_| if random.bool() { random.u8(..3) } else { random.u8(..) }).collect();
+        let row: Vec<_> = (0..200)
+            .map(|_| {
+                if random.bool() {
+                    random.u8(..3)
+                } else {
+                    random.u8(..)
+                }
+            })
+            .collect();
         let mut values = Vec::new();
-        let _ = table_map::image(&storage, &random.u32(..).to_le_bytes(), &mut Input(&row), &mut values);
-        for (stored, raw) in storage.iter().zip(values).filter_map(|(stored, raw)| Some((*stored, raw?))) {
-            let decoder = Decoder { stored, meaning: random.choice(&meanings).unwrap().clone() };
+        let _ = table_map::image(
+            &storage,
+            &random.u32(..).to_le_bytes(),
+            &mut Input(&row),
+            &mut values,
+        );
+        for (stored, raw) in storage
+            .iter()
+            .zip(values)
+            .filter_map(|(stored, raw)| Some((*stored, raw?)))
+        {
+            let decoder = Decoder {
+                stored,
+                meaning: random.choice(&meanings).unwrap().clone(),
+            };
             writes_json(|out| decoder.encode(raw, out));
         }
         true
@@ -125,12 +199,22 @@ fn table_maps_and_their_rows() {
 
 #[test]
 fn documents_and_compressed_values() {
-    let compressed_column = Stored::Varying { prefix: 1, is_compressed: true };
-    for (stored, sample) in
-        [(Stored::Json { prefix: 4 }, document()), (compressed_column, compressed(&[7; 99]))]
-    {
+    let compressed_column = Stored::Varying {
+        prefix: 1,
+        is_compressed: true,
+    };
+    for (stored, sample) in [
+        (Stored::Json { prefix: 4 }, document()),
+        (compressed_column, compressed(&[7; 99])),
+    ] {
         run(&[sample], |raw, _| {
-            writes_json(|out| Decoder { stored, meaning: Meaning::Plain }.encode(raw, out))
+            writes_json(|out| {
+                Decoder {
+                    stored,
+                    meaning: Meaning::Plain,
+                }
+                .encode(raw, out)
+            })
         });
     }
 }
@@ -139,9 +223,15 @@ fn documents_and_compressed_values() {
 fn text_and_addresses() {
     let meanings = meanings();
     run(&[&b"\0a\0b"[..], &[0; 16]], |raw, random| {
-        let stored = Stored::Padded { length: *random.choice(&[4, 16]).unwrap() };
+        let stored = Stored::Padded {
+            length: *random.choice(&[4, 16]).unwrap(),
+        };
         writes_json(|out| {
-            Decoder { stored, meaning: random.choice(&meanings).unwrap().clone() }.encode(raw, out)
+            Decoder {
+                stored,
+                meaning: random.choice(&meanings).unwrap().clone(),
+            }
+            .encode(raw, out)
         })
     });
 }
@@ -149,14 +239,33 @@ fn text_and_addresses() {
 #[test]
 fn the_values_of_a_query() {
     use Codec::*;
-    let codecs = [Bit, NonZero, Number, Single, Double, Text, Base64, Date, Timestamp { utc: true }, Time];
-    run(&["2024-03-05 10:20:30.5", "-838:59:59", "0012.50", "1e20"], |raw, random| {
-        writes_json(|out| random.choice(&codecs).unwrap().encode(raw, out))
-    });
+    let codecs = [
+        Bit,
+        NonZero,
+        Number,
+        Single,
+        Double,
+        Text,
+        Base64,
+        Date,
+        Timestamp { utc: true },
+        Time,
+    ];
+    run(
+        &["2024-03-05 10:20:30.5", "-838:59:59", "0012.50", "1e20"],
+        |raw, random| writes_json(|out| random.choice(&codecs).unwrap().encode(raw, out)),
+    );
 }
 
 #[test]
 fn a_document_that_holds_itself_is_refused() {
-    let endless = Decoder { stored: Stored::Json { prefix: 4 }, meaning: Meaning::Plain };
-    assert!(endless.encode(&[2, 2, 0, 10, 0, 2, 0, 0, 2, 0, 0], &mut Vec::new()).is_err());
+    let endless = Decoder {
+        stored: Stored::Json { prefix: 4 },
+        meaning: Meaning::Plain,
+    };
+    assert!(
+        endless
+            .encode(&[2, 2, 0, 10, 0, 2, 0, 0, 2, 0, 0], &mut Vec::new())
+            .is_err()
+    );
 }

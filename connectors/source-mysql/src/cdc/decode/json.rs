@@ -13,9 +13,14 @@ const DEEPEST: u8 = 110;
 
 pub(super) fn print(raw: &[u8]) -> Result<Vec<u8>, Malformed> {
     // A NOT NULL column that was given no value.
-    let Some((kind, value)) = raw.split_first() else { return Ok(b"null".to_vec()) };
+    let Some((kind, value)) = raw.split_first() else {
+        return Ok(b"null".to_vec());
+    };
     // Offsets that point at one value many times could make far more than any real document does.
-    let mut printer = Printer { out: Vec::new(), limit: 16 * raw.len() + 100 };
+    let mut printer = Printer {
+        out: Vec::new(),
+        limit: 16 * raw.len() + 100,
+    };
     printer.value(*kind, Input(value), 0)?;
     Ok(printer.out)
 }
@@ -32,7 +37,10 @@ impl Printer {
         }
         let printed = match kind {
             0..=3 => return self.container(kind < 2, if kind & 1 == 0 { 2 } else { 4 }, input.0, depth),
-            4 => (*["null", "true", "false"].get(usize::from(input.byte()?)).ok_or(Malformed)?).to_owned(),
+            4 => (*["null", "true", "false"]
+                .get(usize::from(input.byte()?))
+                .ok_or(Malformed)?)
+            .to_owned(),
             5 => (input.little(2)? as i16).to_string(),
             6 => input.little(2)?.to_string(),
             7 => (input.little(4)? as i32).to_string(),
@@ -63,7 +71,15 @@ impl Printer {
             }
             let (kind, mut entry) = (values.byte()?, Input(values.take(width)?));
             let is_inline = matches!(kind, 4..=6) || (width == 4 && matches!(kind, 7 | 8));
-            self.value(kind, if is_inline { entry } else { at(entry.little(width)?)? }, depth + 1)?;
+            self.value(
+                kind,
+                if is_inline {
+                    entry
+                } else {
+                    at(entry.little(width)?)?
+                },
+                depth + 1,
+            )?;
         }
         self.out.push(if is_object { b'}' } else { b']' });
         Ok(())
@@ -90,16 +106,30 @@ impl Printer {
             }
             (11, _) => write!(self.out, "\"{}\"", number::duration(packed()?)),
             (7 | 10 | 12, _) => {
-                let (moment, clock) =
-                    (number::moment(packed()?), number::duration(packed()? & ((1 << 41) - 1)));
-                let clock = if kind == 10 { String::new() } else { format!(" {clock}") };
-                write!(self.out, "\"{:04}-{:02}-{:02}{clock}\"", moment.year, moment.month, moment.day)
+                let (moment, clock) = (
+                    number::moment(packed()?),
+                    number::duration(packed()? & ((1 << 41) - 1)),
+                );
+                let clock = if kind == 10 {
+                    String::new()
+                } else {
+                    format!(" {clock}")
+                };
+                write!(
+                    self.out,
+                    "\"{:04}-{:02}-{:02}{clock}\"",
+                    moment.year, moment.month, moment.day
+                )
             }
             _ => {
                 let mut quoted = Vec::new();
                 json::base64(&mut quoted, bytes);
                 let lines: Vec<_> = quoted[1..quoted.len() - 1].chunks(76).collect();
-                write!(self.out, "\"base64:type{kind}:{}\"", text(&lines.join(br"\n".as_slice()))?)
+                write!(
+                    self.out,
+                    "\"base64:type{kind}:{}\"",
+                    text(&lines.join(br"\n".as_slice()))?
+                )
             }
         };
         written.map_err(|_| Malformed)
@@ -123,12 +153,16 @@ fn sized<'a>(input: &mut Input<'a>) -> Result<&'a [u8], Malformed> {
 fn double(value: f64) -> Option<String> {
     let scientific = format!("{value:e}");
     let (digits, exponent) = scientific.split_once('e')?;
-    let (digits, point) =
-        (digits.bytes().filter(u8::is_ascii_digit).count() as i32, exponent.parse::<i32>().ok()? + 1);
+    let (digits, point) = (
+        digits.bytes().filter(u8::is_ascii_digit).count() as i32,
+        exponent.parse::<i32>().ok()? + 1,
+    );
     let plain = value.to_string();
-    Some(match point >= -14 && (point <= 15 || digits > point) && plain.len() <= 34 {
-        true if plain.contains('.') => plain,
-        true => plain + ".0",
-        false => scientific,
-    })
+    Some(
+        match point >= -14 && (point <= 15 || digits > point) && plain.len() <= 34 {
+            true if plain.contains('.') => plain,
+            true => plain + ".0",
+            false => scientific,
+        },
+    )
 }

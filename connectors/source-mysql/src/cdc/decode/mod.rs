@@ -42,9 +42,17 @@ fn inflate(bytes: &[u8]) -> Result<Vec<u8>, Malformed> {
     let header = input.byte()?;
     let (length, mut inflated) = (input.big(usize::from(header & 7))?, Vec::new());
     let outcome = match header & 0xf8 {
-        0x80 => flate2::bufread::ZlibDecoder::new(input.0).take(length).read_to_end(&mut inflated),
-        0x88 => flate2::bufread::DeflateDecoder::new(input.0).take(length).read_to_end(&mut inflated),
+        0x80 => flate2::bufread::ZlibDecoder::new(input.0)
+            .take(length)
+            .read_to_end(&mut inflated),
+        0x88 => flate2::bufread::DeflateDecoder::new(input.0)
+            .take(length)
+            .read_to_end(&mut inflated),
         _ => return Err(Malformed),
     };
-    if outcome.is_ok_and(|read| read as u64 == length) { Ok(inflated) } else { Err(Malformed) }
+    if outcome.is_ok_and(|read| read as u64 == length) {
+        Ok(inflated)
+    } else {
+        Err(Malformed)
+    }
 }

@@ -69,8 +69,11 @@ pub(crate) struct Logged<'a> {
 impl Stored {
     /// `None` for a type of unknown size, such as a time in the format before MySQL 5.6.
     fn parse(kind: u8, details: &mut Input<'_>) -> Result<Option<Self>, Malformed> {
-        let digits =
-            |details: &mut Input<'_>| Some(details.byte()?).filter(|digits| *digits <= 6).ok_or(Malformed);
+        let digits = |details: &mut Input<'_>| {
+            Some(details.byte()?)
+                .filter(|digits| *digits <= 6)
+                .ok_or(Malformed)
+        };
         let prefix =
             |details: &mut Input<'_>| Some(details.byte()?).filter(|bytes| *bytes <= 4).ok_or(Malformed);
         Ok(Some(match kind {
@@ -82,25 +85,48 @@ impl Stored {
             13 => Self::Year,
             4 => details.byte().map(|_| Self::Float)?,
             5 => details.byte().map(|_| Self::Double)?,
-            246 => Self::Decimal { precision: details.byte()?, scale: details.byte()? },
-            16 => Self::Bit { bits: u16::from(details.byte()?) + 8 * u16::from(details.byte()?) },
+            246 => Self::Decimal {
+                precision: details.byte()?,
+                scale: details.byte()?,
+            },
+            16 => Self::Bit {
+                bits: u16::from(details.byte()?) + 8 * u16::from(details.byte()?),
+            },
             10 | 14 => Self::Date,
-            19 => Self::Time { digits: digits(details)? },
-            18 => Self::DateTime { digits: digits(details)? },
-            17 => Self::Timestamp { digits: digits(details)? },
+            19 => Self::Time {
+                digits: digits(details)?,
+            },
+            18 => Self::DateTime {
+                digits: digits(details)?,
+            },
+            17 => Self::Timestamp {
+                digits: digits(details)?,
+            },
             254 => match (details.byte()?, details.byte()?) {
                 (247, bytes @ 1..=2) => Self::Enum { bytes },
                 (248, bytes @ 1..=8) => Self::Set { bytes },
                 // The length's two high bits are hidden in the type, inverted.
-                (kind, low) => Self::Padded { length: u16::from(!kind & 0x30) << 4 | u16::from(low) },
+                (kind, low) => Self::Padded {
+                    length: u16::from(!kind & 0x30) << 4 | u16::from(low),
+                },
             },
-            15 | 141 => {
-                Self::Varying { prefix: 1 + u8::from(details.little(2)? > 255), is_compressed: kind == 141 }
-            }
-            252 | 140 => Self::Varying { prefix: prefix(details)?, is_compressed: kind == 140 },
-            245 => Self::Json { prefix: prefix(details)? },
-            255 => Self::Geometry { prefix: prefix(details)? },
-            242 => Self::Opaque { prefix: prefix(details)? },
+            15 | 141 => Self::Varying {
+                prefix: 1 + u8::from(details.little(2)? > 255),
+                is_compressed: kind == 141,
+            },
+            252 | 140 => Self::Varying {
+                prefix: prefix(details)?,
+                is_compressed: kind == 140,
+            },
+            245 => Self::Json {
+                prefix: prefix(details)?,
+            },
+            255 => Self::Geometry {
+                prefix: prefix(details)?,
+            },
+            242 => Self::Opaque {
+                prefix: prefix(details)?,
+            },
             20 => {
                 match details.byte()? {
                     15 => drop(details.take(3)?),
@@ -143,8 +169,16 @@ pub(crate) fn columns(layout: &[u8], is_mariadb: bool) -> Result<Option<Vec<Logg
     let (kinds, mut details) = (counted(&mut input)?, Input(counted(&mut input)?));
     let mut columns = Vec::new();
     for kind in kinds {
-        let Some(stored) = Stored::parse(*kind, &mut details)? else { return Ok(None) };
-        columns.push(Logged { stored, name: None, is_unsigned: false, collation: None, labels: Vec::new() });
+        let Some(stored) = Stored::parse(*kind, &mut details)? else {
+            return Ok(None);
+        };
+        columns.push(Logged {
+            stored,
+            name: None,
+            is_unsigned: false,
+            collation: None,
+            labels: Vec::new(),
+        });
     }
     let _nullable = input.take(kinds.len().div_ceil(8))?;
     while !input.0.is_empty() {
@@ -174,10 +208,15 @@ fn describe<'a>(
         10 | 11 => matches!(stored, Enum { .. } | Set { .. }),
         _ => false,
     };
-    let mut listed: Vec<_> = columns.iter_mut().filter(|column| is_listed(column.stored)).collect();
+    let mut listed: Vec<_> = columns
+        .iter_mut()
+        .filter(|column| is_listed(column.stored))
+        .collect();
     if matches!(field, 2 | 10) {
         let default = packed(&mut content)?;
-        listed.iter_mut().for_each(|column| column.collation = Some(default));
+        listed
+            .iter_mut()
+            .for_each(|column| column.collation = Some(default));
         while !content.0.is_empty() {
             let column = listed.get_mut(packed(&mut content)? as usize).ok_or(Malformed)?;
             column.collation = Some(packed(&mut content)?);
@@ -187,14 +226,17 @@ fn describe<'a>(
     for (index, column) in listed.into_iter().enumerate() {
         match field {
             1 => {
-                column.is_unsigned =
-                    content.0.get(index / 8).is_some_and(|bits| bits << (index % 8) & 0x80 != 0)
+                column.is_unsigned = content
+                    .0
+                    .get(index / 8)
+                    .is_some_and(|bits| bits << (index % 8) & 0x80 != 0)
             }
             3 | 11 => column.collation = Some(packed(&mut content)?),
             4 => column.name = Some(counted(&mut content)?),
             _ => {
-                column.labels =
-                    (0..packed(&mut content)?).map(|_| counted(&mut content)).collect::<Result<_, _>>()?
+                column.labels = (0..packed(&mut content)?)
+                    .map(|_| counted(&mut content))
+                    .collect::<Result<_, _>>()?
             }
         }
     }
@@ -203,7 +245,8 @@ fn describe<'a>(
 
 #[inline]
 pub(crate) fn has_bit(bits: &[u8], index: usize) -> bool {
-    bits.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
+    bits.get(index / 8)
+        .is_some_and(|byte| byte >> (index % 8) & 1 == 1)
 }
 
 /// Takes one image of a row, which has a value for each column that is `present`. The others count as NULL.
@@ -214,13 +257,19 @@ pub(crate) fn image<'a>(
     images: &mut Input<'a>,
     values: &mut Vec<Option<&'a [u8]>>,
 ) -> Result<(), Malformed> {
-    let count = (0..storage.len()).filter(|index| has_bit(present, *index)).count();
+    let count = (0..storage.len())
+        .filter(|index| has_bit(present, *index))
+        .count();
     let (nulls, mut seen) = (images.take(count.div_ceil(8))?, 0);
     values.clear();
     for (index, stored) in storage.iter().enumerate() {
         let has_value = has_bit(present, index) && !has_bit(nulls, seen);
         seen += usize::from(has_bit(present, index));
-        values.push(if has_value { Some(stored.take(images)?) } else { None });
+        values.push(if has_value {
+            Some(stored.take(images)?)
+        } else {
+            None
+        });
     }
     Ok(())
 }

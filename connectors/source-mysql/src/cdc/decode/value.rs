@@ -52,19 +52,29 @@ impl Encode for Decoder {
             }
             (Stored::Year, _) => json::integer(
                 out,
-                raw.iter().filter(|year| **year > 0).map(|year| 1900 + i64::from(*year)).sum(),
+                raw.iter()
+                    .filter(|year| **year > 0)
+                    .map(|year| 1900 + i64::from(*year))
+                    .sum(),
             ),
             (Stored::Float, _) => encode::float(f32::from_bits(little()? as u32).into(), true, out)?,
             (Stored::Double, Meaning::Rounded(decimals)) => {
-                return Codec::Double
-                    .encode(format!("{:.decimals$}", f64::from_bits(little()?)).as_bytes(), out);
+                return Codec::Double.encode(
+                    format!("{:.decimals$}", f64::from_bits(little()?)).as_bytes(),
+                    out,
+                );
             }
             (Stored::Double, _) => encode::float(f64::from_bits(little()?), false, out)?,
             (Stored::Decimal { precision, scale }, _) => number::decimal(raw, precision, scale, out)?,
             (Stored::Date, _) => {
                 let bits = little()? as u32;
-                return Moment { year: bits >> 9, month: bits >> 5 & 15, day: bits & 31, micros: 0 }
-                    .write(Codec::Date, out);
+                return Moment {
+                    year: bits >> 9,
+                    month: bits >> 5 & 15,
+                    day: bits & 31,
+                    micros: 0,
+                }
+                .write(Codec::Date, out);
             }
             (Stored::DateTime { .. }, _) => {
                 return number::moment(number::packed_time(raw, 5)?)
@@ -97,10 +107,18 @@ impl Encode for Decoder {
                 let chosen = (0..64)
                     .filter(|index| bits >> index & 1 == 1)
                     .map(|index| labels.get(index).map(Vec::as_slice));
-                return codec.encode(&chosen.collect::<Option<Vec<_>>>().ok_or(Malformed)?.join(&b','), out);
+                return codec.encode(
+                    &chosen.collect::<Option<Vec<_>>>().ok_or(Malformed)?.join(&b','),
+                    out,
+                );
             }
             (Stored::Json { .. }, _) => return Codec::Text.encode(&super::json::print(raw)?, out),
-            (Stored::Varying { is_compressed: true, .. }, _) => {
+            (
+                Stored::Varying {
+                    is_compressed: true, ..
+                },
+                _,
+            ) => {
                 return match raw {
                     [] => self.bytes(raw, out),
                     [0, plain @ ..] => self.bytes(plain, out),
@@ -135,10 +153,21 @@ impl Decoder {
 /// Unlike the standard library, MariaDB also shortens a single group of zeros, and has `::1.2.3.4`.
 fn address(raw: &[u8]) -> Option<String> {
     let (before, last) = raw.split_last_chunk()?;
-    let groups: Vec<_> = raw.as_chunks().0.iter().map(|pair| u16::from_be_bytes(*pair)).collect();
+    let groups: Vec<_> = raw
+        .as_chunks()
+        .0
+        .iter()
+        .map(|pair| u16::from_be_bytes(*pair))
+        .collect();
     let zeros = |start: usize| groups[start..].iter().take_while(|group| **group == 0).count();
     let start = (0..groups.len()).rev().max_by_key(|start| zeros(*start))?;
-    let hex = |groups: &[u16]| groups.iter().map(|group| format!("{group:x}")).collect::<Vec<_>>().join(":");
+    let hex = |groups: &[u16]| {
+        groups
+            .iter()
+            .map(|group| format!("{group:x}"))
+            .collect::<Vec<_>>()
+            .join(":")
+    };
     Some(match (start, zeros(start)) {
         _ if before.is_empty() => Ipv4Addr::from(*last).to_string(),
         (0, 6) => format!("::{}", Ipv4Addr::from(*last)),

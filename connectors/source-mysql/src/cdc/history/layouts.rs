@@ -45,7 +45,11 @@ fn altered(old: &[Declared], alter: &Alter) -> Result<Vec<Declared>, Mismatch> {
     let mut kept: Vec<_> = old.iter().cloned().map(Some).collect();
     if alter.charset.is_some() && !alter.converts {
         // The default that these columns got can no longer be looked up.
-        for column in kept.iter_mut().flatten().filter(|column| column.own_charset().is_none()) {
+        for column in kept
+            .iter_mut()
+            .flatten()
+            .filter(|column| column.own_charset().is_none())
+        {
             column.full_type = UNKNOWN_TYPE.to_owned();
         }
     }
@@ -89,7 +93,10 @@ fn altered(old: &[Declared], alter: &Alter) -> Result<Vec<Declared>, Mismatch> {
         columns.insert(index, definition.column.clone());
     }
     if alter.converts {
-        for column in columns.iter_mut().filter(|column| column.own_charset() != Some("binary")) {
+        for column in columns
+            .iter_mut()
+            .filter(|column| column.own_charset() != Some("binary"))
+        {
             column.charset = Some(TABLE_CHARSET.to_owned());
         }
     }
@@ -106,13 +113,16 @@ pub(super) fn before(after: &[Declared], alter: &Alter) -> Option<Vec<Declared>>
         match &change.edit {
             _ if change.is_conditional => return None,
             // The catalog lacks a column that was added after it was read.
-            Edit::Add(added) => {
-                find(after, &added.column.name).into_iter().for_each(|index| columns[index] = None)
-            }
+            Edit::Add(added) => find(after, &added.column.name)
+                .into_iter()
+                .for_each(|index| columns[index] = None),
             Edit::Rename { from, to } => columns[find(after, to).ok()?].as_mut()?.name.clone_from(from),
             Edit::Redefine { from, to } if to.position.is_none() => {
-                let unknown =
-                    Declared { name: from.clone(), full_type: UNKNOWN_TYPE.to_owned(), charset: None };
+                let unknown = Declared {
+                    name: from.clone(),
+                    full_type: UNKNOWN_TYPE.to_owned(),
+                    charset: None,
+                };
                 *columns[find(after, &to.column.name).ok()?].as_mut()? = unknown;
             }
             Edit::Redefine { .. } | Edit::Drop(_) => return None,
@@ -122,7 +132,10 @@ pub(super) fn before(after: &[Declared], alter: &Alter) -> Option<Vec<Declared>>
 }
 
 fn find(columns: &[Declared], name: &str) -> Result<usize, Mismatch> {
-    columns.iter().position(|column| column.is_named(name)).ok_or(Mismatch)
+    columns
+        .iter()
+        .position(|column| column.is_named(name))
+        .ok_or(Mismatch)
 }
 
 #[cfg(test)]
@@ -137,20 +150,44 @@ mod tests {
                 layouts.follow(&table, &effect).ok()?;
             }
         }
-        let layout = layouts.get(&Name { schema: "s".into(), table: "t".into() })?;
+        let layout = layouts.get(&Name {
+            schema: "s".into(),
+            table: "t".into(),
+        })?;
         Some(layout.iter().map(|column| column.name.as_str()).collect())
     }
 
     #[test]
     fn columns_end_up_where_the_server_puts_them() {
         for (statements, expected) in [
-            ("ALTER TABLE t ADD x int AFTER a, ADD y int AFTER a, ADD z int FIRST", Some("zayxbc")),
-            ("ALTER TABLE t CHANGE a b int, CHANGE b a int AFTER c, ADD d int AFTER b", Some("bdca")),
-            ("ALTER TABLE t DROP a, ADD a text, MODIFY c int AFTER a", Some("bac")),
-            ("ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a", Some("bac")),
-            ("ALTER TABLE t ADD (x int, INDEX (x), y decimal(9,2))", Some("abcxy")),
-            ("ALTER TABLE t ADD IF NOT EXISTS c int FIRST, DROP IF EXISTS x", Some("abc")),
-            ("CREATE TABLE g LIKE t; ALTER TABLE g DROP b; RENAME TABLE t TO o, g TO t", Some("ac")),
+            (
+                "ALTER TABLE t ADD x int AFTER a, ADD y int AFTER a, ADD z int FIRST",
+                Some("zayxbc"),
+            ),
+            (
+                "ALTER TABLE t CHANGE a b int, CHANGE b a int AFTER c, ADD d int AFTER b",
+                Some("bdca"),
+            ),
+            (
+                "ALTER TABLE t DROP a, ADD a text, MODIFY c int AFTER a",
+                Some("bac"),
+            ),
+            (
+                "ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a",
+                Some("bac"),
+            ),
+            (
+                "ALTER TABLE t ADD (x int, INDEX (x), y decimal(9,2))",
+                Some("abcxy"),
+            ),
+            (
+                "ALTER TABLE t ADD IF NOT EXISTS c int FIRST, DROP IF EXISTS x",
+                Some("abc"),
+            ),
+            (
+                "CREATE TABLE g LIKE t; ALTER TABLE g DROP b; RENAME TABLE t TO o, g TO t",
+                Some("ac"),
+            ),
             ("RENAME TABLE t TO o, unseen TO t", None),
             ("ALTER TABLE t DROP x", None),
             ("ALTER TABLE t ADD a int", None),

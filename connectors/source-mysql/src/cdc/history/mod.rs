@@ -52,7 +52,16 @@ impl<'a> History<'a> {
         let count = tables.len();
         let (is_unchecked, is_replaced, charsets) =
             (vec![false; count], vec![false; count], vec![None; count]);
-        Self { binlog, names, tables, layouts, is_unchecked, is_replaced, charsets, outlook: None }
+        Self {
+            binlog,
+            names,
+            tables,
+            layouts,
+            is_unchecked,
+            is_replaced,
+            charsets,
+            outlook: None,
+        }
     }
 
     /// Takes in what a statement did to any table.
@@ -99,21 +108,31 @@ impl<'a> History<'a> {
         place: &Place,
         changes: &mut Changes<'_, Binlog<'_>>,
     ) -> Result<Option<Vec<Declared>>, Fault> {
-        let Some(catalog) = layout::of(&self.tables[index].own) else { return Ok(None) };
+        let Some(catalog) = layout::of(&self.tables[index].own) else {
+            return Ok(None);
+        };
         // Rows may end with the hidden columns of indexes.
         let fits = |layout: &Vec<Declared>| {
             layout.len() <= logged.len()
-                && layout.iter().zip(logged).all(|(ours, theirs)| ours.fits(theirs.stored))
+                && layout
+                    .iter()
+                    .zip(logged)
+                    .all(|(ours, theirs)| ours.fits(theirs.stored))
         };
         let followed = self.layouts.get(self.names.of(index)).cloned().filter(fits);
-        if followed.as_ref().is_some_and(|followed| layout::is_same(followed, &catalog)) {
+        if followed
+            .as_ref()
+            .is_some_and(|followed| layout::is_same(followed, &catalog))
+        {
             self.is_unchecked[index] = true;
             return Ok(Some(catalog));
         }
         let outlook = self.outlook(place).await?.tables[index].clone();
         let worked_back = outlook.layout_at(place, catalog).filter(fits);
         // The catalog has the types that a statement leaves open.
-        let is_complete = worked_back.as_ref().is_some_and(|layout| layout.iter().all(Declared::is_known));
+        let is_complete = worked_back
+            .as_ref()
+            .is_some_and(|layout| layout.iter().all(Declared::is_known));
         let chosen = match (followed, worked_back) {
             (_, worked_back) if !outlook.is_contradicted && is_complete => worked_back,
             (followed, worked_back) if !outlook.is_contradicted => followed.or(worked_back),
@@ -128,14 +147,18 @@ impl<'a> History<'a> {
         };
         let Some(chosen) = chosen else { return Ok(None) };
         self.save(index, Some(chosen.clone()), changes);
-        Ok(Some(self.with_charsets(index, chosen, logged, &outlook, place).await?))
+        Ok(Some(
+            self.with_charsets(index, chosen, logged, &outlook, place).await?,
+        ))
     }
 
     /// Saves the catalog's layouts, once the binlog has been read to the run's end.
     pub(super) async fn catch_up(&mut self, changes: &mut Changes<'_, Binlog<'_>>) -> Result<(), Fault> {
         let end = &self.binlog.status.end;
         for (index, table) in self.tables.iter().enumerate() {
-            let Some(catalog) = layout::of(&table.own) else { continue };
+            let Some(catalog) = layout::of(&table.own) else {
+                continue;
+            };
             // After a statement that lies past the end, the catalog may be ahead of the position.
             if self.layouts.get(self.names.of(index)) != Some(&catalog)
                 && self.outlook(end).await?.tables[index].is_settled_at(end)
@@ -152,7 +175,10 @@ impl<'a> History<'a> {
 
     /// Whether a trigger that the catalog lacks may have existed at a place.
     pub(super) async fn is_trigger_dropped_after(&mut self, place: &Place) -> Result<bool, Fault> {
-        Ok(is_ahead(self.outlook(place).await?.last_dropped_trigger.as_ref(), place))
+        Ok(is_ahead(
+            self.outlook(place).await?.last_dropped_trigger.as_ref(),
+            place,
+        ))
     }
 
     /// Whether a table has changes past the run's end. `place` is the one that the run has reached.
@@ -201,7 +227,14 @@ impl<'a> History<'a> {
             quote::text(id.namespace.as_deref().unwrap_or_default()),
             quote::text(&id.name)
         );
-        let Some(charset) = self.binlog.source.database.query_one(&sql).await?.get(0).map(String::from)
+        let Some(charset) = self
+            .binlog
+            .source
+            .database
+            .query_one(&sql)
+            .await?
+            .get(0)
+            .map(String::from)
         else {
             return Err(Error::transient(format!(
                 "Stream {id}: its table was dropped during the run. Run the sync again."
@@ -215,7 +248,13 @@ impl<'a> History<'a> {
         let outlook = match self.outlook.take() {
             Some(outlook) => outlook,
             None => {
-                Outlook::read(self.binlog, (self.names, self.tables), place, self.layouts.clone()).await?
+                Outlook::read(
+                    self.binlog,
+                    (self.names, self.tables),
+                    place,
+                    self.layouts.clone(),
+                )
+                .await?
             }
         };
         Ok(self.outlook.insert(outlook))

@@ -47,14 +47,17 @@ impl Outlook {
     ) -> Result<Self, Fault> {
         let (database, end) = (&binlog.source.database, &binlog.status.end);
         let present = server::present(database).await?;
-        let mut outlook =
-            Self { tables: vec![TableOutlook::default(); tables.len()], last_dropped_trigger: None };
+        let mut outlook = Self {
+            tables: vec![TableOutlook::default(); tables.len()],
+            last_dropped_trigger: None,
+        };
         // The catalog was read at some time after the run's end was fixed, so any layout from there on may be its own.
         let mut is_confirmed = vec![false; tables.len()];
         let mut confirm = |layouts: &Layouts, index: usize| {
             let catalog = &tables[index].own.declared;
-            is_confirmed[index] |=
-                layouts.get(names.of(index)).is_none_or(|known| layout::starts(known, catalog));
+            is_confirmed[index] |= layouts
+                .get(names.of(index))
+                .is_none_or(|known| layout::starts(known, catalog));
         };
         let mut groups = Groups::new(Dump::open(database, Start::At(from)).await?, database, names);
         while groups.dump.place.order(&present).is_lt() {
@@ -94,7 +97,9 @@ impl Outlook {
         place: &Place,
     ) {
         let outcome = layouts.follow(name, effect);
-        let Some(table) = followed.map(|index| &mut self.tables[index]) else { return };
+        let Some(table) = followed.map(|index| &mut self.tables[index]) else {
+            return;
+        };
         table.is_contradicted |= outcome.is_err();
         match effect {
             Effect::Emptied | Effect::Refilled => {}
@@ -117,7 +122,9 @@ impl TableOutlook {
         if is_ahead(self.last_replaced.as_ref(), place) {
             return None;
         }
-        self.alters_after(place).rev().try_fold(catalog, |after, alter| layouts::before(&after, alter))
+        self.alters_after(place)
+            .rev()
+            .try_fold(catalog, |after, alter| layouts::before(&after, alter))
     }
 
     /// Whether the binlog has no statement on its columns after a place.
@@ -126,6 +133,9 @@ impl TableOutlook {
     }
 
     fn alters_after(&self, place: &Place) -> impl DoubleEndedIterator<Item = &Alter> {
-        self.alters.iter().filter(move |(at, _)| at.order(place).is_ge()).map(|(_, alter)| alter)
+        self.alters
+            .iter()
+            .filter(move |(at, _)| at.order(place).is_ge())
+            .map(|(_, alter)| alter)
     }
 }

@@ -22,7 +22,10 @@ pub(super) fn cause(
     let selected = || table.selected.iter().map(|place| &table.own.declared[*place]);
     let is_selected = |name: &str| selected().any(|column| column.is_named(name));
     // Any column may be an input of a generated one.
-    let mut computations = table.selected.iter().map(|place| table.own.computations[*place].as_str());
+    let mut computations = table
+        .selected
+        .iter()
+        .map(|place| table.own.computations[*place].as_str());
     let has_generated = computations.any(|computation| !["", AUTO_INCREMENT].contains(&computation));
     if alter.converts {
         let charset = alter.charset.as_deref();
@@ -94,7 +97,9 @@ impl Redefinition<'_> {
     ///
     /// If every statement agrees with the catalog, only the first can have added it, and the stream's basis shows that.
     fn may_number_rows(&self) -> bool {
-        let has_it_now = self.now.is_some_and(|(table, place)| table.computations[place] == AUTO_INCREMENT);
+        let has_it_now = self
+            .now
+            .is_some_and(|(table, place)| table.computations[place] == AUTO_INCREMENT);
         let was_nullable = self.old.and_then(Declared::is_nullable) == Some(true);
         self.new.is_auto_increment != has_it_now || (has_it_now && was_nullable)
     }
@@ -102,7 +107,9 @@ impl Redefinition<'_> {
     /// `NOT NULL` turns NULL into a default outside strict mode, and in a `TIMESTAMP` into the present time.
     fn may_fill_nulls(&self) -> bool {
         // A key, and on some servers a `TIMESTAMP`, is `NOT NULL` without saying so.
-        let is_required_now = self.now.is_some_and(|(table, place)| !table.shape.columns[place].is_nullable);
+        let is_required_now = self
+            .now
+            .is_some_and(|(table, place)| !table.shape.columns[place].is_nullable);
         let is_required = is_required_now || self.new.column.is_nullable() == Some(false);
         let was_required = self.old.and_then(Declared::is_nullable) == Some(false);
         is_required && !was_required && (!self.is_strict || self.new.column.kind() == "timestamp")
@@ -110,8 +117,10 @@ impl Redefinition<'_> {
 
     fn keeps_characters(&self, old: &Declared) -> bool {
         let table_charset = Some(self.table_charset);
-        let (before, after) =
-            (old.own_charset().or(table_charset), self.new.column.own_charset().or(table_charset));
+        let (before, after) = (
+            old.own_charset().or(table_charset),
+            self.new.column.own_charset().or(table_charset),
+        );
         let are_text = before != Some("binary") && after != Some("binary");
         before == after || (are_text && (self.is_strict || after == Some("utf8mb4")))
     }

@@ -41,7 +41,12 @@ async fn committing(database: &Database, has_process: bool, end: &Place) -> Resu
     if has_process {
         let sql = "SELECT ID FROM information_schema.PROCESSLIST WHERE ID <> CONNECTION_ID() AND COMMAND NOT LIKE 'Binlog%' \
                    AND (LOWER(STATE) LIKE '%commit%' OR LOWER(STATE) LIKE '%semi-sync ack from %' OR LOWER(STATE) = 'query end')";
-        return Ok(database.query(sql).await?.iter().map(|row| row.text(0).into_owned()).collect());
+        return Ok(database
+            .query(sql)
+            .await?
+            .iter()
+            .map(|row| row.text(0).into_owned())
+            .collect());
     }
     if database.is_mariadb {
         // MariaDB tells any user how far into the binlog a query sees.
@@ -50,10 +55,18 @@ async fn committing(database: &Database, has_process: bool, end: &Place) -> Resu
                 "(SELECT VARIABLE_VALUE FROM information_schema.SESSION_STATUS WHERE VARIABLE_NAME = '{name}')"
             )
         };
-        let sql =
-            format!("SELECT {}, {}", status("BINLOG_SNAPSHOT_FILE"), status("BINLOG_SNAPSHOT_POSITION"));
+        let sql = format!(
+            "SELECT {}, {}",
+            status("BINLOG_SNAPSHOT_FILE"),
+            status("BINLOG_SNAPSHOT_POSITION")
+        );
         let visible = place(&database.query_one(&sql).await?);
-        return Ok(visible.order(end).is_lt().then(|| "any".to_owned()).into_iter().collect());
+        return Ok(visible
+            .order(end)
+            .is_lt()
+            .then(|| "any".to_owned())
+            .into_iter()
+            .collect());
     }
     // In MySQL a transaction owns its GTID, or counts as an anonymous one, from when it is logged until it is visible.
     let sql = "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'; SELECT @@global.gtid_owned";
@@ -66,5 +79,9 @@ async fn committing(database: &Database, has_process: bool, end: &Place) -> Resu
 
 /// The value is like `source:7#12:8#15,source:3#9`, with each number followed by the thread that owns it.
 fn owned_gtids(row: &Row) -> Vec<String> {
-    row.text(0).split([':', ',']).filter(|part| part.contains('#')).map(str::to_owned).collect()
+    row.text(0)
+        .split([':', ','])
+        .filter(|part| part.contains('#'))
+        .map(str::to_owned)
+        .collect()
 }

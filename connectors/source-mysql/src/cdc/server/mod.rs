@@ -36,11 +36,16 @@ impl Status {
         let variable = |name: &str| variables.get(name).map_or("", |value| value);
         let mut problems = Vec::new();
         if variable("log_bin") != "ON" {
-            problems.push(format!("The binlog is off. {}", provider::enable_binlog(database.provider)));
+            problems.push(format!(
+                "The binlog is off. {}",
+                provider::enable_binlog(database.provider)
+            ));
         }
-        for (name, wanted) in
-            [("binlog_format", "ROW"), ("binlog_row_image", "FULL"), ("binlog_row_value_options", "")]
-        {
+        for (name, wanted) in [
+            ("binlog_format", "ROW"),
+            ("binlog_row_image", "FULL"),
+            ("binlog_row_value_options", ""),
+        ] {
             if variable(name) != wanted {
                 problems.push(format!(
                     "`{name}` is {}. {}",
@@ -59,8 +64,15 @@ impl Status {
         }
         let folds_names = variable("lower_case_table_names") != "0";
         // MariaDB's GTIDs come first, so that none lies past the end.
-        let before = if database.is_mariadb { "SELECT @@gtid_binlog_pos; " } else { "" };
-        let status = match database.try_query(&format!("{before}{}", end_statement(database))).await? {
+        let before = if database.is_mariadb {
+            "SELECT @@gtid_binlog_pos; "
+        } else {
+            ""
+        };
+        let status = match database
+            .try_query(&format!("{before}{}", end_statement(database)))
+            .await?
+        {
             Ok(rows) => rows,
             Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => {
                 problems.push(grant_remedy(database, "REPLICATION CLIENT").await?);
@@ -70,10 +82,15 @@ impl Status {
         };
         let row = status.last().filter(|row| row.len() > 1);
         let is_listed = |list: &str| {
-            list.split(',').any(|name| name == schema || (folds_names && name.eq_ignore_ascii_case(schema)))
+            list.split(',')
+                .any(|name| name == schema || (folds_names && name.eq_ignore_ascii_case(schema)))
         };
         if row.is_some_and(|row| {
-            if row.text(2).is_empty() { is_listed(&row.text(3)) } else { !is_listed(&row.text(2)) }
+            if row.text(2).is_empty() {
+                is_listed(&row.text(3))
+            } else {
+                !is_listed(&row.text(2))
+            }
         }) {
             problems.push(format!(
                 "The binlog leaves out the database {schema}. {}",
@@ -88,9 +105,17 @@ impl Status {
             false => (variable("gtid_mode") == "ON").then(|| row.text(4)),
         };
         Ok(Ok(Self {
-            server: variable(if database.is_mariadb { "server_id" } else { "server_uuid" }).to_owned(),
+            server: variable(if database.is_mariadb {
+                "server_id"
+            } else {
+                "server_uuid"
+            })
+            .to_owned(),
             end: place(row),
-            gtids: gtids.map(|text| text.parse()).transpose().map_err(Error::system)?,
+            gtids: gtids
+                .map(|text| text.parse())
+                .transpose()
+                .map_err(Error::system)?,
             folds_names,
         }))
     }
@@ -103,13 +128,20 @@ pub(super) async fn present(database: &Database) -> Result<Place> {
 
 /// The server's time, in microseconds since 1970.
 pub(super) async fn now(database: &Database) -> Result<i64> {
-    let row = database.query_one("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))").await?;
+    let row = database
+        .query_one("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")
+        .await?;
     row.text(0).parse().map_err(Error::system)
 }
 
 /// The start of each file that is kept, oldest first.
 pub(super) async fn files(database: &Database) -> Result<Vec<Place>> {
-    Ok(database.query("SHOW BINARY LOGS").await?.iter().map(|row| Place::start_of(&row.text(0))).collect())
+    Ok(database
+        .query("SHOW BINARY LOGS")
+        .await?
+        .iter()
+        .map(|row| Place::start_of(&row.text(0)))
+        .collect())
 }
 
 pub(super) fn set_remedy(database: &Database, name: &str, value: &str) -> String {
@@ -124,7 +156,10 @@ pub(super) fn set_remedy(database: &Database, name: &str, value: &str) -> String
 }
 
 pub(super) async fn grant_remedy(database: &Database, privilege: &str) -> Result<String> {
-    Ok(format!("The user lacks {privilege}. Run: GRANT {privilege} ON *.* TO {};", database.user().await?))
+    Ok(format!(
+        "The user lacks {privilege}. Run: GRANT {privilege} ON *.* TO {};",
+        database.user().await?
+    ))
 }
 
 fn end_statement(database: &Database) -> &'static str {
@@ -136,7 +171,10 @@ fn end_statement(database: &Database) -> &'static str {
 }
 
 fn place(row: &Row) -> Place {
-    Place { file: row.text(0).into_owned(), offset: row.number(1).unwrap_or_default() }
+    Place {
+        file: row.text(0).into_owned(),
+        offset: row.number(1).unwrap_or_default(),
+    }
 }
 
 async fn is_replica(database: &Database) -> Result<bool> {

@@ -65,8 +65,16 @@ mod tests {
     fn each_service_is_recognised_by_its_version_or_folder() {
         for (version, basedir, provider) in [
             ("8.4.3", "/rdsdbbin/mysql-8.4.3.R1/", Provider::Rds),
-            ("10.11.9-MariaDB-log", "/rdsdbbin/mariadb-10.11.9.R1/", Provider::Rds),
-            ("8.0.23", "/rdsdbbin/oscar-8.0.mysql_aurora.3.02.2.0.18301.0/", Provider::Aurora),
+            (
+                "10.11.9-MariaDB-log",
+                "/rdsdbbin/mariadb-10.11.9.R1/",
+                Provider::Rds,
+            ),
+            (
+                "8.0.23",
+                "/rdsdbbin/oscar-8.0.mysql_aurora.3.02.2.0.18301.0/",
+                Provider::Aurora,
+            ),
             ("8.0.45-google", "/usr/", Provider::CloudSql),
             ("8.0.40-azure", "/usr/", Provider::Azure),
             ("8.4.3", "/home/aurora/mysql/", Provider::SelfHosted),

@@ -16,10 +16,19 @@ pub(crate) async fn problem(database: &Database) -> Result<Option<Error>> {
     let seconds = if database.provider.is_amazon() {
         // Amazon ignores `binlog_expire_logs_seconds`.
         let sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'";
-        let Ok(rows) = database.try_query(sql).await? else { return hidden_problem(database).await };
-        rows.first().and_then(|row| row.number(0)).unwrap_or_default().saturating_mul(HOUR)
+        let Ok(rows) = database.try_query(sql).await? else {
+            return hidden_problem(database).await;
+        };
+        rows.first()
+            .and_then(|row| row.number(0))
+            .unwrap_or_default()
+            .saturating_mul(HOUR)
     } else {
-        match database.query_one("SELECT @@global.binlog_expire_logs_seconds").await?.number(0) {
+        match database
+            .query_one("SELECT @@global.binlog_expire_logs_seconds")
+            .await?
+            .number(0)
+        {
             // Zero means for ever, but on Azure it means until the service itself has read a file.
             Some(seconds) if seconds > 0 || database.provider == Provider::Azure => seconds,
             _ => return Ok(None),
@@ -58,8 +67,14 @@ async fn hidden_problem(database: &Database) -> Result<Option<Error>> {
 async fn is_purged_within_an_hour(database: &Database) -> Result<bool> {
     // A missing privilege, or a binlog that is off, is reported by the rest of the check.
     let files = files(database).await.unwrap_or_default();
-    let Some(oldest) = files.first().filter(|file| file.file_number() > 1) else { return Ok(false) };
-    let Ok(Dump { created: Some(created), .. }) = Dump::open(database, Start::At(oldest)).await else {
+    let Some(oldest) = files.first().filter(|file| file.file_number() > 1) else {
+        return Ok(false);
+    };
+    let Ok(Dump {
+        created: Some(created),
+        ..
+    }) = Dump::open(database, Start::At(oldest)).await
+    else {
         return Ok(false);
     };
     Ok(now(database).await? / 1_000_000 - i64::from(created) < HOUR.cast_signed())
@@ -71,6 +86,8 @@ pub(crate) fn remedy(database: &Database) -> String {
         return "As the master user, run CALL mysql.rds_set_configuration('binlog retention hours', 168)"
             .to_owned();
     }
-    let managed = database.provider.set("binlog_expire_logs_seconds", "604800 or more");
+    let managed = database
+        .provider
+        .set("binlog_expire_logs_seconds", "604800 or more");
     managed.unwrap_or_else(|| "Raise the retention, binlog_expire_logs_seconds".to_owned())
 }

@@ -22,13 +22,21 @@ impl<A: Api> Client<A> {
         let headers = self.headers(request, authorization.as_ref())?;
         let (mut url, mut redirects) = (request.url.clone(), 0);
         loop {
-            let mut builder = self.http.request(request.method.clone(), url.clone()).headers(headers.clone());
+            let mut builder = self
+                .http
+                .request(request.method.clone(), url.clone())
+                .headers(headers.clone());
             if let Some(body) = &request.body {
-                builder = builder.header(CONTENT_TYPE, "application/json").body(body.to_string());
+                builder = builder
+                    .header(CONTENT_TYPE, "application/json")
+                    .body(body.to_string());
             }
             let response = builder.send().await.map_err(|error| self.unanswered(error))?;
-            let mut reply =
-                Reply { status: response.status(), headers: response.headers().clone(), body: Bytes::new() };
+            let mut reply = Reply {
+                status: response.status(),
+                headers: response.headers().clone(),
+                body: Bytes::new(),
+            };
             let follows = A::FOLLOWS_REDIRECTS && reply.status.is_redirection() && redirects < MOST_REDIRECTS;
             match reply.header("location").filter(|_| follows) {
                 Some(location) => url = self.redirected(&url, location, authorization.is_some())?,
@@ -44,11 +52,17 @@ impl<A: Api> Client<A> {
 
     fn headers(&self, request: &Request, authorization: Option<&Secret>) -> Result<HeaderMap> {
         let mut headers = HeaderMap::new();
-        let own = request.headers.iter().map(|(name, value)| (*name, value.as_str()));
+        let own = request
+            .headers
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()));
         let secret = authorization.map(|secret| ("authorization", secret.expose()));
         for (name, value) in self.api.headers().into_iter().chain(own).chain(secret) {
             let mut value = HeaderValue::try_from(value).map_err(|_| {
-                self.error(Failure::Config, "the credentials hold a line break. Paste them again.")
+                self.error(
+                    Failure::Config,
+                    "the credentials hold a line break. Paste them again.",
+                )
             })?;
             value.set_sensitive(name == "authorization");
             headers.insert(name, value);
@@ -78,7 +92,10 @@ impl<A: Api> Client<A> {
     }
 
     async fn body(&self, mut response: Response, limit: usize) -> Result<Bytes> {
-        if response.content_length().is_some_and(|length| length > limit as u64) {
+        if response
+            .content_length()
+            .is_some_and(|length| length > limit as u64)
+        {
             return Err(self.too_large(limit));
         }
         // A reply need not state its length, so what arrives is counted too.
@@ -121,7 +138,10 @@ mod tests {
         let address = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             let (mut connection, _) = listener.accept()?;
-            BufReader::new(&connection).lines().map_while(Result::ok).find(String::is_empty);
+            BufReader::new(&connection)
+                .lines()
+                .map_while(Result::ok)
+                .find(String::is_empty);
             write!(connection, "HTTP/1.1 200 OK\r\n{rest}")?;
             io::copy(&mut connection, &mut io::sink())
         });
@@ -131,9 +151,18 @@ mod tests {
     #[tokio::test]
     async fn a_reply_that_states_too_great_a_length_is_refused_unread() {
         let client = answered_with(format!("Content-Length: {}\r\n\r\n", LARGEST_REPLY + 1));
-        let error = client.call(&client.request(["items"])).await.map(drop).unwrap_err();
+        let error = client
+            .call(&client.request(["items"]))
+            .await
+            .map(drop)
+            .unwrap_err();
         assert_eq!(error.failure(), Failure::Config);
-        assert!(["512 MiB", "`api_url`"].iter().all(|words| error.to_string().contains(words)), "{error}");
+        assert!(
+            ["512 MiB", "`api_url`"]
+                .iter()
+                .all(|words| error.to_string().contains(words)),
+            "{error}"
+        );
     }
 
     #[tokio::test]
@@ -142,7 +171,13 @@ mod tests {
             let chunks = "3\r\nabc\r\n3\r\ndef\r\n0\r\n\r\n";
             let client = answered_with(format!("Transfer-Encoding: chunked\r\n\r\n{chunks}"));
             let response = client.http.get(client.url(["items"])).send().await.unwrap();
-            assert_eq!(client.body(response, limit).await.map_err(|error| error.failure()), expected);
+            assert_eq!(
+                client
+                    .body(response, limit)
+                    .await
+                    .map_err(|error| error.failure()),
+                expected
+            );
         }
     }
 }

@@ -11,22 +11,44 @@ impl<A: Api> Client<A> {
     /// The error that a reply stands for.
     pub fn refusal(&self, reply: &Reply) -> Error {
         let is_users = reply.status.is_redirection() || reply.status.is_client_error();
-        self.described(if is_users { Failure::Config } else { Failure::System }, reply)
+        self.described(
+            if is_users {
+                Failure::Config
+            } else {
+                Failure::System
+            },
+            reply,
+        )
     }
 
     pub(crate) fn undocumented(&self, place: &str) -> Error {
-        let remedy = format!("Check `{}`, and that no login page stands in front of it.", self.endpoint.key);
-        self.error(Failure::Config, &format!("the reply is not as documented (at `{place}`). {remedy}"))
+        let remedy = format!(
+            "Check `{}`, and that no login page stands in front of it.",
+            self.endpoint.key
+        );
+        self.error(
+            Failure::Config,
+            &format!("the reply is not as documented (at `{place}`). {remedy}"),
+        )
     }
 
     pub(super) fn unanswered(&self, error: reqwest::Error) -> Error {
         let (cause, key) = (root_cause(&error.without_url()), self.endpoint.key);
         let (failure, remedy) = if cause.contains("certificate") {
-            (Failure::Config, format!("Check the host in `{key}`, and that its authority is trusted."))
+            (
+                Failure::Config,
+                format!("Check the host in `{key}`, and that its authority is trusted."),
+            )
         } else if cause.contains("corrupt message") {
-            (Failure::Config, format!("If it does not speak TLS, use http:// in `{key}`."))
+            (
+                Failure::Config,
+                format!("If it does not speak TLS, use http:// in `{key}`."),
+            )
         } else {
-            (Failure::Transient, format!("Check `{key}` and that the service is up, and run again."))
+            (
+                Failure::Transient,
+                format!("Check `{key}` and that the service is up, and run again."),
+            )
         };
         self.error(failure, &format!("no reply ({cause}). {remedy}"))
     }
@@ -44,7 +66,10 @@ impl<A: Api> Client<A> {
     pub(super) fn described(&self, failure: Failure, reply: &Reply) -> Error {
         let explanation = match reply.status.is_redirection() {
             true => {
-                format!("The redirect is not followed. Give the final address as `{}`.", self.endpoint.key)
+                format!(
+                    "The redirect is not followed. Give the final address as `{}`.",
+                    self.endpoint.key
+                )
             }
             false => self.api.explain(reply),
         };

@@ -52,9 +52,18 @@ impl<A: Api> Client<A> {
             builder = builder.tls_certs_only(authorities);
         }
         let http = builder.build().map_err(|error| {
-            Error::config(format!("Cannot set up HTTPS ({}). Install root certificates.", root_cause(&error)))
+            Error::config(format!(
+                "Cannot set up HTTPS ({}). Install root certificates.",
+                root_cause(&error)
+            ))
         })?;
-        Ok(Self { http, endpoint, api, resumes: Mutex::new(Instant::now()), outage: Mutex::default() })
+        Ok(Self {
+            http,
+            endpoint,
+            api,
+            resumes: Mutex::new(Instant::now()),
+            outage: Mutex::default(),
+        })
     }
 
     /// What is particular to the service.
@@ -80,7 +89,11 @@ impl<A: Api> Client<A> {
     /// Fetches a JSON document, unless the service says that there is none.
     pub async fn find<T: DeserializeOwned>(&self, request: &Request) -> Result<Option<T>> {
         let reply = self.call(request).await?;
-        if self.api.is_missing(&reply) { Ok(None) } else { self.parse(&reply).map(Some) }
+        if self.api.is_missing(&reply) {
+            Ok(None)
+        } else {
+            self.parse(&reply).map(Some)
+        }
     }
 
     /// The same as [`call`](Self::call), for a request with no headers of its own.
@@ -96,7 +109,11 @@ impl<A: Api> Client<A> {
     /// Starts to fetch a document of any size. Anything but a success is an error.
     pub async fn download(&self, request: &Request) -> Result<Download> {
         match self.repeat(request, false).await? {
-            (_, Some(response)) => Ok(Download { response, chunk: Bytes::new(), runtime: Handle::current() }),
+            (_, Some(response)) => Ok(Download {
+                response,
+                chunk: Bytes::new(),
+                runtime: Handle::current(),
+            }),
             (reply, None) => Err(self.refusal(&reply)),
         }
     }

@@ -47,14 +47,21 @@ impl<A: Api> Client<A> {
                         *self.outage() = None;
                         return Ok((reply, body));
                     }
-                    verdict => (self.described(Failure::Transient, &reply), verdict, Some(reply.status)),
+                    verdict => (
+                        self.described(Failure::Transient, &reply),
+                        verdict,
+                        Some(reply.status),
+                    ),
                 },
                 Err(error) if error.failure() == Failure::Transient => (error, Verdict::Retry(None), None),
                 Err(error) => return Err(error),
             };
             // A reply that broke off may have been arriving for longer than the service was silent.
-            silence =
-                if status.is_none() { silence + began.elapsed().min(READ_TIMEOUT) } else { Duration::ZERO };
+            silence = if status.is_none() {
+                silence + began.elapsed().min(READ_TIMEOUT)
+            } else {
+                Duration::ZERO
+            };
             if silence >= LONGEST_SILENCE {
                 *self.outage() = Some(Outage::Silent(error.clone()));
                 return Err(error);
@@ -98,7 +105,10 @@ impl<A: Api> Client<A> {
     async fn wait_out_limit(&self) -> Result<()> {
         let resumes = *self.resumes();
         if resumes > Instant::now() + self.api.patience() {
-            return Err(self.error(Failure::Transient, "its rate limit has not ended. Run again later."));
+            return Err(self.error(
+                Failure::Transient,
+                "its rate limit has not ended. Run again later.",
+            ));
         }
         if resumes > Instant::now() {
             tokio::time::sleep_until(resumes).await;
@@ -154,8 +164,15 @@ mod tests {
         });
         let client = Client::new(Endpoint::new("api_url", &address).unwrap(), Impatient).unwrap();
         for expected in [3, 4, 5] {
-            let error = client.call(&client.request(["items"])).await.map(drop).unwrap_err();
-            assert_eq!((error.failure(), connections.load(Ordering::SeqCst)), (Failure::Transient, expected));
+            let error = client
+                .call(&client.request(["items"]))
+                .await
+                .map(drop)
+                .unwrap_err();
+            assert_eq!(
+                (error.failure(), connections.load(Ordering::SeqCst)),
+                (Failure::Transient, expected)
+            );
         }
     }
 }

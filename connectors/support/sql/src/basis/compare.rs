@@ -94,10 +94,15 @@ impl Basis {
                 verdict.resend_all(format!("column `{name}` has a new type"));
             } else if !column.labels.starts_with(&before.labels) {
                 verdict.has_new_keys |= is_key;
-                verdict.resend(Stale::column(name), format!("a label of column `{name}` has changed"));
+                verdict.resend(
+                    Stale::column(name),
+                    format!("a label of column `{name}` has changed"),
+                );
             }
             if column.identity != before.identity {
-                verdict.resend_all(format!("column `{name}` was replaced by another, or is computed anew"));
+                verdict.resend_all(format!(
+                    "column `{name}` was replaced by another, or is computed anew"
+                ));
             }
         }
         self.remember_columns(saved, verdict.stale.is_everything());
@@ -144,10 +149,21 @@ impl Basis {
     }
 
     fn remember_columns(&mut self, saved: &Self, resends_all: bool) {
-        let names = |basis: &Self| basis.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
+        let names = |basis: &Self| {
+            basis
+                .columns
+                .iter()
+                .map(|column| column.name.clone())
+                .collect::<Vec<_>>()
+        };
         let (present, before) = (names(self), names(saved));
-        self.dropped =
-            saved.dropped.iter().chain(&before).filter(|name| !present.contains(name)).cloned().collect();
+        self.dropped = saved
+            .dropped
+            .iter()
+            .chain(&before)
+            .filter(|name| !present.contains(name))
+            .cloned()
+            .collect();
         if !resends_all {
             let is_added = |name: &String| saved.added.contains(name) || !before.contains(name);
             self.added = present.into_iter().filter(is_added).collect();

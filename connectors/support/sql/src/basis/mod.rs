@@ -75,13 +75,27 @@ type SavedColumn = (String, String, u64, String, String, String);
 
 impl From<SavedColumn> for Column {
     fn from((name, kind, width, identity, version, labels): SavedColumn) -> Self {
-        Self { name, kind, width, identity, version, labels }
+        Self {
+            name,
+            kind,
+            width,
+            identity,
+            version,
+            labels,
+        }
     }
 }
 
 impl From<Column> for SavedColumn {
     fn from(column: Column) -> Self {
-        (column.name, column.kind, column.width, column.identity, column.version, column.labels)
+        (
+            column.name,
+            column.kind,
+            column.width,
+            column.identity,
+            column.version,
+            column.labels,
+        )
     }
 }
 
@@ -103,7 +117,12 @@ type SavedPart = (String, String, String);
 
 impl From<SavedPart> for Part {
     fn from((id, files, membership): SavedPart) -> Self {
-        Self { id, files, membership, contents: Contents::Unknown }
+        Self {
+            id,
+            files,
+            membership,
+            contents: Contents::Unknown,
+        }
     }
 }
 
@@ -129,7 +148,9 @@ impl Basis {
     /// The basis of some columns of a table. The connector adds what it knows of the table's identity and parts.
     pub fn new(table: &Table, key: Vec<String>, columns: Vec<Column>) -> Self {
         let paging_key = table.paging_key.iter().map(|place| &table.columns[*place]);
-        let order: Vec<_> = paging_key.map(|column| (&column.name, &column.ordering)).collect();
+        let order: Vec<_> = paging_key
+            .map(|column| (&column.name, &column.ordering))
+            .collect();
         let is_key_unique = table.is_unique(&key);
         Self {
             key,

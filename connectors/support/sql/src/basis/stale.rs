@@ -21,16 +21,25 @@ pub struct Stale {
 impl Stale {
     /// Every row.
     pub fn everything() -> Self {
-        Self { everything: true, ..Self::default() }
+        Self {
+            everything: true,
+            ..Self::default()
+        }
     }
 
     /// The rows in which a column is not NULL.
     pub fn column(name: &str) -> Self {
-        Self { columns: [name.to_owned()].into(), ..Self::default() }
+        Self {
+            columns: [name.to_owned()].into(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn part(id: &str) -> Self {
-        Self { parts: [id.to_owned()].into(), ..Self::default() }
+        Self {
+            parts: [id.to_owned()].into(),
+            ..Self::default()
+        }
     }
 
     /// Whether it names no row.

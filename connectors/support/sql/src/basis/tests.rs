@@ -1,17 +1,34 @@
 use super::*;
 
 fn column(name: &str) -> Column {
-    Column { name: name.into(), kind: "int".into(), width: 4, ..Column::default() }
+    Column {
+        name: name.into(),
+        kind: "int".into(),
+        width: 4,
+        ..Column::default()
+    }
 }
 
 fn part(id: &str) -> Part {
-    Part { id: id.into(), files: "1".into(), ..Part::default() }
+    Part {
+        id: id.into(),
+        files: "1".into(),
+        ..Part::default()
+    }
 }
 
 fn table() -> Basis {
-    let mood = Column { labels: labels(["sad", "glad"]), ..column("mood") };
+    let mood = Column {
+        labels: labels(["sad", "glad"]),
+        ..column("mood")
+    };
     let columns = vec![column("id"), column("v"), mood];
-    Basis { key: vec!["id".into()], columns, parts: vec![part("a"), part("b")], ..Basis::default() }
+    Basis {
+        key: vec!["id".into()],
+        columns,
+        parts: vec![part("a"), part("b")],
+        ..Basis::default()
+    }
 }
 
 /// The saved basis passes through JSON, as it does between two runs.
@@ -23,7 +40,11 @@ fn after(change: impl FnOnce(&mut Basis)) -> Verdict {
 }
 
 fn rewrite(basis: &mut Basis, contents: Contents) {
-    basis.parts[0] = Part { files: "2".into(), contents, ..part("a") };
+    basis.parts[0] = Part {
+        files: "2".into(),
+        contents,
+        ..part("a")
+    };
 }
 
 #[test]
@@ -34,26 +55,46 @@ fn harmless_changes_make_no_row_stale() {
         |basis| basis.columns[2].labels = labels(["sad", "glad", "mad"]),
         |basis| drop(basis.columns.pop()),
         |basis| drop(basis.parts.pop()),
-        |basis| basis.parts.push(Part { contents: Contents::Unchanged, ..part("c") }),
+        |basis| {
+            basis.parts.push(Part {
+                contents: Contents::Unchanged,
+                ..part("c")
+            })
+        },
         |basis| rewrite(basis, Contents::Unchanged),
     ];
     for (index, change) in changes.into_iter().enumerate() {
         let verdict = after(change);
-        assert!(verdict.stale.is_empty() && verdict.doubt == Doubt::None, "{index}: {verdict:?}");
+        assert!(
+            verdict.stale.is_empty() && verdict.doubt == Doubt::None,
+            "{index}: {verdict:?}"
+        );
     }
 }
 
 #[test]
 fn a_new_column_or_a_renamed_label_makes_only_rows_with_a_value_stale() {
-    assert_eq!(after(|basis| basis.columns.push(column("c"))).stale, Stale::column("c"));
-    assert_eq!(after(|basis| basis.columns[2].labels = labels(["low", "glad"])).stale, Stale::column("mood"));
+    assert_eq!(
+        after(|basis| basis.columns.push(column("c"))).stale,
+        Stale::column("c")
+    );
+    assert_eq!(
+        after(|basis| basis.columns[2].labels = labels(["low", "glad"])).stale,
+        Stale::column("mood")
+    );
 }
 
 #[test]
 fn an_attached_or_reloaded_partition_makes_only_its_rows_stale() {
     assert_eq!(after(|basis| basis.parts.push(part("c"))).stale, Stale::part("c"));
-    assert_eq!(after(|basis| basis.parts[1].membership = "2".into()).stale, Stale::part("b"));
-    assert_eq!(after(|basis| rewrite(basis, Contents::Unknown)).stale, Stale::part("a"));
+    assert_eq!(
+        after(|basis| basis.parts[1].membership = "2".into()).stale,
+        Stale::part("b")
+    );
+    assert_eq!(
+        after(|basis| rewrite(basis, Contents::Unknown)).stale,
+        Stale::part("a")
+    );
 }
 
 #[test]
@@ -70,13 +111,19 @@ fn another_table_type_or_column_makes_every_row_stale() {
     ];
     for (index, change) in changes.into_iter().enumerate() {
         let verdict = after(change);
-        assert!(verdict.stale.is_everything() && !verdict.has_new_keys, "{index}: {verdict:?}");
+        assert!(
+            verdict.stale.is_everything() && !verdict.has_new_keys,
+            "{index}: {verdict:?}"
+        );
     }
 }
 
 #[test]
 fn a_copy_or_a_rewrite_for_a_wider_type_leaves_a_doubt() {
-    assert_eq!(after(|basis| rewrite(basis, Contents::Copied)).doubt, Doubt::Rebuilt);
+    assert_eq!(
+        after(|basis| rewrite(basis, Contents::Copied)).doubt,
+        Doubt::Rebuilt
+    );
     let widened = after(|basis| {
         rewrite(basis, Contents::Unknown);
         (basis.columns[1].width, basis.columns[1].version) = (8, "2".into());
@@ -101,7 +148,10 @@ fn a_column_that_comes_back_after_a_run_without_it_makes_every_row_stale() {
 
 #[test]
 fn an_added_column_is_remembered_from_run_to_run() {
-    let with = || Basis { columns: [table().columns, vec![column("c")]].concat(), ..table() };
+    let with = || Basis {
+        columns: [table().columns, vec![column("c")]].concat(),
+        ..table()
+    };
     let (mut second, mut third) = (with(), with());
     second.compare(Some(&table()));
     assert!(third.compare(Some(&second)).stale.is_empty());

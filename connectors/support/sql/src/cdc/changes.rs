@@ -75,13 +75,19 @@ impl<L: Log> Changes<'_, L> {
             table.trailer.write(stamp, record.data);
             Ok(())
         });
-        pushed.map(drop).map_err(|error| error.context(format!("Stream {}", table.shape.id)))
+        pushed
+            .map(drop)
+            .map_err(|error| error.context(format!("Stream {}", table.shape.id)))
     }
 
     /// Writes the records so far, if they are many.
     #[inline]
     pub async fn make_room(&mut self) -> Result<()> {
-        if self.batch.size() >= BATCH_BYTES { self.flush().await } else { Ok(()) }
+        if self.batch.size() >= BATCH_BYTES {
+            self.flush().await
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether to make a checkpoint, with so many records still to be pushed.
@@ -98,7 +104,11 @@ impl<L: Log> Changes<'_, L> {
 
     pub(super) fn shared(&self) -> Shared<L::Position, L::Memo> {
         let streams = self.members.iter().flatten().cloned().collect();
-        Shared { position: self.position.clone(), cursor: self.cursors.last(), streams }
+        Shared {
+            position: self.position.clone(),
+            cursor: self.cursors.last(),
+            streams,
+        }
     }
 
     /// Whether a table needs only its deletions, because a snapshot of all its rows follows.
@@ -199,7 +209,10 @@ impl<L: Log> Changes<'_, L> {
     /// Whether rows of a table may have been sent. If not, the stream is new, or the user has reset it.
     pub(super) fn has_delivered(&self, table: &Followed<L::Table>) -> Result<bool> {
         let state = self.writer.streams()[table.stream].state()?;
-        Ok(matches!(state, Some(State::Due(_) | State::Scan(_) | State::Captured {})))
+        Ok(matches!(
+            state,
+            Some(State::Due(_) | State::Scan(_) | State::Captured {})
+        ))
     }
 
     fn warn_once(&mut self, table: &Followed<L::Table>) -> bool {

@@ -28,7 +28,10 @@ pub struct Clock {
 impl Clock {
     /// Takes the microseconds since 1970 that the server has just reported.
     pub fn new(micros: i64) -> Self {
-        Self { micros, read_at: Instant::now() }
+        Self {
+            micros,
+            read_at: Instant::now(),
+        }
     }
 }
 
@@ -154,7 +157,10 @@ mod tests {
         assert_eq!(set_back.last(), saved);
         on_time.leap();
         set_back.leap();
-        assert_eq!((on_time.last(), set_back.last()), (saved + 1_000_000, saved + LEAP_MICROS));
+        assert_eq!(
+            (on_time.last(), set_back.last()),
+            (saved + 1_000_000, saved + LEAP_MICROS)
+        );
     }
 
     #[test]

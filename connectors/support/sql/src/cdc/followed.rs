@@ -30,11 +30,21 @@ impl<T> Followed<T> {
         let (selected, trailer) = (shape.select(configured)?, Trailer::new(marks, configured)?);
         let key = shape.folding_key(configured);
         let catalog_key = shape.destination_key(configured)?;
-        Ok(Self { shape, selected, key, catalog_key, own, stream: 0, trailer })
+        Ok(Self {
+            shape,
+            selected,
+            key,
+            catalog_key,
+            own,
+            stream: 0,
+            trailer,
+        })
     }
 
     /// The names of the columns at some places.
     pub fn names<'a>(&'a self, places: &'a [usize]) -> impl Iterator<Item = &'a str> {
-        places.iter().map(|place| self.shape.columns[*place].name.as_str())
+        places
+            .iter()
+            .map(|place| self.shape.columns[*place].name.as_str())
     }
 }

@@ -57,7 +57,11 @@ impl Marks {
         let own = match self {
             Self::Wal => vec![(LSN, FieldType::Number)],
             Self::Binlog => {
-                vec![(CURSOR, FieldType::Integer), (FILE, FieldType::String), (OFFSET, FieldType::Number)]
+                vec![
+                    (CURSOR, FieldType::Integer),
+                    (FILE, FieldType::String),
+                    (OFFSET, FieldType::Number),
+                ]
             }
         };
         own.into_iter()
@@ -113,7 +117,11 @@ pub(super) struct Trailer(Vec<(String, Mark)>);
 
 impl Trailer {
     pub(super) fn new(marks: Marks, configured: &ConfiguredStream) -> Result<Self> {
-        let is_selected = |name: &str| configured.selection().is_none_or(|fields| fields.contains_key(name));
+        let is_selected = |name: &str| {
+            configured
+                .selection()
+                .is_none_or(|fields| fields.contains_key(name))
+        };
         if !is_selected(DELETED_AT) && !is_selected(CHANGE_TYPE) {
             return Err(Error::config(format!(
                 "the catalog has neither `{DELETED_AT}` nor `{CHANGE_TYPE}`, so a deleted row would look like any \

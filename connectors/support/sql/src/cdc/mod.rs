@@ -137,7 +137,9 @@ impl From<Error> for Fault {
 
 impl From<Malformed> for Fault {
     fn from(_: Malformed) -> Self {
-        Self::Failed(Error::system("The server's log holds a message that cannot be decoded"))
+        Self::Failed(Error::system(
+            "The server's log holds a message that cannot be decoded",
+        ))
     }
 }
 

@@ -23,11 +23,20 @@ pub async fn follow<L: Log>(
     (settings, entries): (&Settings, &[StreamOptions]),
     writer: &mut Writer<L>,
 ) -> Result<()> {
-    let (saved, members) =
-        writer.take_position().map(|saved| ((saved.position, saved.cursor), saved.streams)).unzip();
-    let mut members: HashMap<_, _> =
-        members.into_iter().flatten().map(|member| (member.stream.clone(), member)).collect();
-    let members: Vec<_> = writer.streams().iter().map(|stream| members.remove(stream.id())).collect();
+    let (saved, members) = writer
+        .take_position()
+        .map(|saved| ((saved.position, saved.cursor), saved.streams))
+        .unzip();
+    let mut members: HashMap<_, _> = members
+        .into_iter()
+        .flatten()
+        .map(|member| (member.stream.clone(), member))
+        .collect();
+    let members: Vec<_> = writer
+        .streams()
+        .iter()
+        .map(|stream| members.remove(stream.id()))
+        .collect();
     let tables = open_tables(&log, options, (settings, entries), &members, writer).await?;
     if tables.is_empty() {
         return Ok(());
@@ -71,16 +80,22 @@ async fn open_tables<L: Log>(
     members: &[Option<Member<L::Memo>>],
     writer: &mut Writer<L>,
 ) -> Result<Vec<Followed<L::Table>>> {
-    let configured: Vec<_> = writer.streams().iter().map(|stream| stream.configured()).collect();
+    let configured: Vec<_> = writer
+        .streams()
+        .iter()
+        .map(|stream| stream.configured())
+        .collect();
     let (mut tables, mut is_blocked) = (Vec::new(), false);
     for (stream, table) in log.tables(&configured).await?.into_iter().enumerate() {
         let table =
-            table.and_then(|table| match StreamOptions::of(&table.shape.id, entries, settings).filter {
-                None => Ok(Followed { stream, ..table }),
-                Some(_) => Err(Error::config(
-                    "a `filter` cannot be applied to a log. Remove it, or use full refresh.",
-                )),
-            });
+            table.and_then(
+                |table| match StreamOptions::of(&table.shape.id, entries, settings).filter {
+                    None => Ok(Followed { stream, ..table }),
+                    Some(_) => Err(Error::config(
+                        "a `filter` cannot be applied to a log. Remove it, or use full refresh.",
+                    )),
+                },
+            );
         match table {
             Ok(table) => tables.push(table),
             Err(error) => {
@@ -125,13 +140,20 @@ async fn oldest_or_end<L: Log>(log: &L) -> Result<L::Position> {
 
 /// The streams share a position, so the earliest end stops them all.
 fn end_date<T>(tables: &[Followed<T>], settings: &Settings) -> Option<i64> {
-    let windows = || tables.iter().map(|table| &settings.stream(&table.shape.id).window);
+    let windows = || {
+        tables
+            .iter()
+            .map(|table| &settings.stream(&table.shape.id).window)
+    };
     if windows().any(|window| window.start().is_some()) {
         log::warn!(
             "`start_date` has no effect on change data capture, which sends every row and every change."
         );
     }
-    windows().filter_map(|window| window.end()).min().map(|end| end.timestamp_micros())
+    windows()
+        .filter_map(|window| window.end())
+        .min()
+        .map(|end| end.timestamp_micros())
 }
 
 impl<L: Log> Changes<'_, L> {
@@ -215,7 +237,10 @@ impl<L: Log> Changes<'_, L> {
                 self.join(log, table).await?;
             }
         }
-        let followed: Vec<_> = tables.iter().filter(|table| self.members[table.stream].is_some()).collect();
+        let followed: Vec<_> = tables
+            .iter()
+            .filter(|table| self.members[table.stream].is_some())
+            .collect();
         if has_members {
             return match log.read(self.position.clone(), &followed, self).await {
                 Ok(()) => Ok(None),
@@ -252,7 +277,10 @@ impl<L: Log> Changes<'_, L> {
     }
 
     async fn start_again(&mut self, log: &L, tables: &[Followed<L::Table>], cause: &str) -> Result<()> {
-        let lost = format!("The changes after {} cannot be read, because {cause}.", self.position);
+        let lost = format!(
+            "The changes after {} cannot be read, because {cause}.",
+            self.position
+        );
         if self.options.invalid_cdc_cursor_position_behavior == OnLoss::Fail
             || self.options.snapshot == Snapshot::Never
         {
@@ -269,7 +297,9 @@ impl<L: Log> Changes<'_, L> {
         self.position = oldest_or_end(log).await?;
         (self.is_resumed, self.opening) = (false, None);
         self.members.fill(None);
-        tables.iter().try_for_each(|table| self.writer.set_state(table.stream, None))
+        tables
+            .iter()
+            .try_for_each(|table| self.writer.set_state(table.stream, None))
     }
 
     async fn take_snapshots(&mut self, log: &mut L, tables: &[Followed<L::Table>]) -> Result<()> {
@@ -278,7 +308,9 @@ impl<L: Log> Changes<'_, L> {
             match self.writer.streams()[table.stream].state()? {
                 Some(State::Captured {}) => continue,
                 Some(State::Due(_) | State::Scan(_)) => {}
-                _ => self.writer.set_state(table.stream, Some(&State::Due(Stale::everything())))?,
+                _ => self
+                    .writer
+                    .set_state(table.stream, Some(&State::Due(Stale::everything())))?,
             }
             self.join(log, table).await?;
             due.push(table);
@@ -295,7 +327,12 @@ impl<L: Log> Changes<'_, L> {
         log.settle().await?;
         for table in due {
             let (micros, mut trailer) = (Utc::now().timestamp_micros(), Vec::new());
-            let stamp = Stamp { change: Change::Created, cursor, micros, place: L::place(&position) };
+            let stamp = Stamp {
+                change: Change::Created,
+                cursor,
+                micros,
+                place: L::place(&position),
+            };
             table.trailer.write(&stamp, &mut trailer);
             match log.snapshot(self.writer.stream(table.stream), &trailer).await {
                 Ok(()) => self.writer.set_state(table.stream, Some(&State::Captured {}))?,

@@ -55,13 +55,19 @@ impl<B: Backend> Relation<B> {
         settled: &Settled,
     ) -> Result<Verdict> {
         let backend = self.backend.reopen(configured).await?;
-        Ok(self.review_through(&backend, Some(baseline), settled).await?.verdict)
+        Ok(self
+            .review_through(&backend, Some(baseline), settled)
+            .await?
+            .verdict)
     }
 
     /// The condition for some stale rows. It may take in more, but never fewer.
     pub(super) fn stale_rows(&self, stale: &Stale) -> String {
         let is_selected = |name: &&str| {
-            self.backend.selected().iter().any(|place| self.table.columns[*place].name == *name)
+            self.backend
+                .selected()
+                .iter()
+                .any(|place| self.table.columns[*place].name == *name)
         };
         let mut alternatives: Vec<_> = stale.columns().filter(is_selected).map(B::has_value).collect();
         let parts: Vec<_> = stale.parts().collect();
@@ -102,7 +108,11 @@ impl<B: Backend> Relation<B> {
         let can_sample =
             (is_hidden_view || !self.table.is_derived) && backend.selected() == self.backend.selected();
         let Some(is_settled) = is_settled.filter(|_| can_sample) else {
-            return Ok(Review { baseline: Baseline { basis, sample: None }, verdict, is_confirmed: false });
+            return Ok(Review {
+                baseline: Baseline { basis, sample: None },
+                verdict,
+                is_confirmed: false,
+            });
         };
 
         let is_during_read = matches!(settled, Settled::DuringRead);
@@ -132,12 +142,20 @@ impl<B: Backend> Relation<B> {
         if is_reloaded {
             verdict.resend_all("its table was reloaded or rewritten");
         }
-        Ok(Review { baseline: Baseline { basis, sample }, verdict, is_confirmed })
+        Ok(Review {
+            baseline: Baseline { basis, sample },
+            verdict,
+            is_confirmed,
+        })
     }
 
     /// Fails if two rows have the same values in the catalog's key, which no constraint keeps apart any more.
     async fn refuse_shared_keys(&self, backend: &B) -> Result<()> {
-        if self.key.iter().any(|name| self.table.require(name, "key").is_err()) {
+        if self
+            .key
+            .iter()
+            .any(|name| self.table.require(name, "key").is_err())
+        {
             return Err(lost_key(&self.key));
         }
         let key: Vec<_> = self.key.iter().map(|name| B::name(name)).collect();
@@ -158,16 +176,29 @@ impl<B: Backend> Relation<B> {
 
     /// Whether saved values of the key may no longer be valid, as when a label of it was renamed.
     fn has_stale_key(&self, verdict: &Verdict) -> bool {
-        let mut key = self.table.paging_key.iter().map(|place| &self.table.columns[*place].name);
+        let mut key = self
+            .table
+            .paging_key
+            .iter()
+            .map(|place| &self.table.columns[*place].name);
         key.any(|name| verdict.stale.columns().any(|stale| stale == name))
     }
 }
 
 /// Whether a sample by key differs by more than ordinary work explains, which may purge old rows and update new ones.
 fn shows_reload(evidence: &Evidence, settled: &Settled, is_rebuilt: bool) -> bool {
-    let Evidence { same, different, has_unknown_key, is_top_replaced, has_spread_key } = *evidence;
-    let has_many_changes =
-        if is_rebuilt { has_unknown_key || different * 4 > same } else { different > same };
+    let Evidence {
+        same,
+        different,
+        has_unknown_key,
+        is_top_replaced,
+        has_spread_key,
+    } = *evidence;
+    let has_many_changes = if is_rebuilt {
+        has_unknown_key || different * 4 > same
+    } else {
+        different > same
+    };
     match settled {
         // During a full read, even an update of every row is ordinary.
         Settled::DuringRead => same == 0 && (is_rebuilt || !has_spread_key),

@@ -30,7 +30,10 @@ pub(super) async fn read<B: Backend>(
     stream: &mut StreamWriter<State>,
 ) -> Result<()> {
     let (source_column, mut column) = cursor_column(&relation, stream)?;
-    let facts = relation.backend.cursor_facts(source_column, &column, &relation.options).await?;
+    let facts = relation
+        .backend
+        .cursor_facts(source_column, &column, &relation.options)
+        .await?;
     if column.kind.is_time() {
         column.is_present = format!("{} <= {} AND {}", column.expression, facts.now, column.is_present);
     }
@@ -44,15 +47,25 @@ pub(super) async fn read<B: Backend>(
         filter: relation.options.filter.clone(),
     };
     let mut position = Position::resume(saved.as_ref(), definition, &relation.table.id);
-    let mut reader = Reader { relation: &relation, column: &column, sees_rewrites: false, stream };
+    let mut reader = Reader {
+        relation: &relation,
+        column: &column,
+        sees_rewrites: false,
+        stream,
+    };
     let is_confirmed = reader.catch_up(&mut position).await?;
     if position.is_outdated {
         return Ok(());
     }
 
     let window = relation.settings.window.ranges();
-    let mut probe =
-        mark::probe(&relation, &column, &facts, &window.minus(position.bookmark.delivered())).await?;
+    let mut probe = mark::probe(
+        &relation,
+        &column,
+        &facts,
+        &window.minus(position.bookmark.delivered()),
+    )
+    .await?;
     if let Some(State::Inherited(inherited)) = &saved {
         let is_comparable = relation.options.cursor_fallback.is_none() && !facts.encodes_text;
         let name = is_comparable.then_some(source_column.name.as_str());
@@ -128,7 +141,12 @@ async fn is_out_of_byte_order<B: Backend>(
 ) -> Result<bool> {
     let (name, cursor) = (B::name(&source_column.name), &column.expression);
     let rows = format!("FROM {} WHERE {}", relation.name, relation.filter);
-    let mut bounds: Vec<_> = position.bookmark.settled().into_iter().chain(&probe.mark).collect();
+    let mut bounds: Vec<_> = position
+        .bookmark
+        .settled()
+        .into_iter()
+        .chain(&probe.mark)
+        .collect();
     bounds.dedup();
     for bound in bounds {
         let bound = B::value(column.kind, &bound.to_string());
@@ -136,7 +154,11 @@ async fn is_out_of_byte_order<B: Backend>(
             "SELECT 1 {rows} AND {cursor} < {bound} AND {name} > \
              (SELECT {name} {rows} AND {cursor} >= {bound} ORDER BY {cursor} LIMIT 1) LIMIT 1"
         );
-        if relation.probe(&Selection::of(relation.filter.clone()), &sql).await?.is_some() {
+        if relation
+            .probe(&Selection::of(relation.filter.clone()), &sql)
+            .await?
+            .is_some()
+        {
             return Ok(true);
         }
     }

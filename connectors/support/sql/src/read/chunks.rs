@@ -29,7 +29,12 @@ pub struct Selection {
 impl Selection {
     /// The rows that meet a condition, whatever their cursor.
     pub(super) fn of(filter: String) -> Self {
-        Self { filter, ranges: vec!["true".to_owned()], nulls: None, index: None }
+        Self {
+            filter,
+            ranges: vec!["true".to_owned()],
+            nulls: None,
+            index: None,
+        }
     }
 
     /// The whole condition.
@@ -101,7 +106,11 @@ impl Remainder {
     pub(super) async fn table<B: Backend>(relation: &Relation<B>) -> Result<Self> {
         Ok(match relation.table.paging_key.is_empty() {
             false => KeySpan::start(relation).await?.map_or(Self::Whole, Self::Keys),
-            true => relation.backend.first_pages().await?.map_or(Self::Whole, Self::Pages),
+            true => relation
+                .backend
+                .first_pages()
+                .await?
+                .map_or(Self::Whole, Self::Pages),
         })
     }
 
@@ -157,14 +166,22 @@ impl Remainder {
         selection: &Selection,
         rows: u64,
     ) -> Result<Chunk<B>> {
-        let cutter = Cutter { relation, selection, rows };
+        let cutter = Cutter {
+            relation,
+            selection,
+            rows,
+        };
         match self {
             Self::Whole => cutter.whole("true".to_owned(), None).await,
             Self::Keys(keys) => cutter.keys(keys, "true", |left| left.map(Self::Keys)).await,
             Self::Pages(pages) => {
                 let (transaction, condition, left) =
                     relation.backend.next_pages(&pages, selection, rows).await?;
-                Ok(Chunk { transaction, condition, remainder: left.map(Self::Pages) })
+                Ok(Chunk {
+                    transaction,
+                    condition,
+                    remainder: left.map(Self::Pages),
+                })
             }
             Self::Values(values) => cutter.values(values).await,
             Self::Tie { value, keys, then } => cutter.tie(value, Some(keys), then).await,
@@ -181,7 +198,11 @@ struct Cutter<'a, B> {
 impl<B: Backend> Cutter<'_, B> {
     async fn whole(&self, condition: String, remainder: Option<Remainder>) -> Result<Chunk<B>> {
         let (transaction, _) = self.relation.backend.begin(self.selection, "").await?;
-        Ok(Chunk { transaction, condition, remainder })
+        Ok(Chunk {
+            transaction,
+            condition,
+            remainder,
+        })
     }
 
     async fn keys(
@@ -191,7 +212,11 @@ impl<B: Backend> Cutter<'_, B> {
         then: impl FnOnce(Option<KeySpan>) -> Option<Remainder>,
     ) -> Result<Chunk<B>> {
         let (transaction, range, left) = keys.cut(self.relation, self.selection, among, self.rows).await?;
-        Ok(Chunk { transaction, condition: format!("{among} AND {range}"), remainder: then(left) })
+        Ok(Chunk {
+            transaction,
+            condition: format!("{among} AND {range}"),
+            remainder: then(left),
+        })
     }
 
     async fn tie(
@@ -201,7 +226,9 @@ impl<B: Backend> Cutter<'_, B> {
         then: Option<ValueSpan>,
     ) -> Result<Chunk<B>> {
         let tied = self.selection.tie::<B>(value.as_deref());
-        let Some(keys) = keys else { return self.whole(tied, then.map(Remainder::Values)).await };
+        let Some(keys) = keys else {
+            return self.whole(tied, then.map(Remainder::Values)).await;
+        };
         let rest = |left: Option<KeySpan>| match left {
             Some(keys) => Some(Remainder::Tie { value, keys, then }),
             None => then.map(Remainder::Values),
@@ -210,14 +237,24 @@ impl<B: Backend> Cutter<'_, B> {
     }
 
     async fn values(&self, span: ValueSpan) -> Result<Chunk<B>> {
-        let Self { relation, selection, rows } = self;
+        let Self {
+            relation,
+            selection,
+            rows,
+        } = self;
         let (Some(in_range), Some(last)) = (selection.ranges.get(span.range), &span.last) else {
             return self.tie(None, KeySpan::start(relation).await?, None).await;
         };
-        let column =
-            selection.index.as_ref().ok_or_else(|| Error::system("A read in cursor order has no cursor"))?;
+        let column = selection
+            .index
+            .as_ref()
+            .ok_or_else(|| Error::system("A read in cursor order has no cursor"))?;
         let compare = |operator: &str, value: &str| {
-            format!("{} {operator} {}", column.expression, B::value(column.kind, value))
+            format!(
+                "{} {operator} {}",
+                column.expression,
+                B::value(column.kind, value)
+            )
         };
         let (lower, is_first) = match &span.from {
             Bound::Unbounded => ("true".to_owned(), "false".to_owned()),
@@ -236,21 +273,37 @@ impl<B: Backend> Cutter<'_, B> {
         let (condition, next) = match end.as_deref() {
             Some([Some(value), Some(_is_first)]) => {
                 B::finish(transaction).await;
-                let then = ValueSpan { from: Bound::Excluded(value.clone()), ..span };
-                return self.tie(Some(value.clone()), KeySpan::start(relation).await?, Some(then)).await;
+                let then = ValueSpan {
+                    from: Bound::Excluded(value.clone()),
+                    ..span
+                };
+                return self
+                    .tie(Some(value.clone()), KeySpan::start(relation).await?, Some(then))
+                    .await;
             }
             Some([Some(value), None]) => (
                 format!("{left} AND {}", compare("<", value)),
-                Some(ValueSpan { from: Bound::Included(value.clone()), ..span }),
+                Some(ValueSpan {
+                    from: Bound::Included(value.clone()),
+                    ..span
+                }),
             ),
             _ => {
                 let has_more = span.range + 1 < selection.ranges.len() || selection.nulls.is_some();
                 (
                     left,
-                    has_more.then_some(ValueSpan { range: span.range + 1, from: Bound::Unbounded, ..span }),
+                    has_more.then_some(ValueSpan {
+                        range: span.range + 1,
+                        from: Bound::Unbounded,
+                        ..span
+                    }),
                 )
             }
         };
-        Ok(Chunk { transaction, condition, remainder: next.map(Remainder::Values) })
+        Ok(Chunk {
+            transaction,
+            condition,
+            remainder: next.map(Remainder::Values),
+        })
     }
 }

@@ -29,7 +29,13 @@ impl CursorColumn {
     /// A cursor whose only special value is NULL.
     pub fn plain(expression: String, kind: CursorKind, is_nullable: bool) -> Self {
         let is_null = is_nullable.then(|| format!("{expression} IS NULL"));
-        Self { expression, kind, is_null, has_value: None, is_present: "true".to_owned() }
+        Self {
+            expression,
+            kind,
+            is_null,
+            has_value: None,
+            is_present: "true".to_owned(),
+        }
     }
 
     /// Where the values start that no row written today will have.
@@ -58,7 +64,10 @@ impl CursorColumn {
         let nulls = self.is_null.clone().filter(|_| ranges.contains(None));
         let values = ranges.intersection(&Ranges::between(Cut::AfterNull, Cut::End));
         let conditions = values.as_slice().iter().map(|(from, to)| {
-            match (bound(from, ">=", ">").or_else(|| self.has_value.clone()), bound(to, "<", "<=")) {
+            match (
+                bound(from, ">=", ">").or_else(|| self.has_value.clone()),
+                bound(to, "<", "<="),
+            ) {
                 (Some(lower), Some(upper)) => format!("{lower} AND {upper}"),
                 (Some(only), None) | (None, Some(only)) => only,
                 // Given a plain `IS NOT NULL` and a bound, some releases of Postgres wrongly prune a default partition.
@@ -69,6 +78,10 @@ impl CursorColumn {
                     .map_or_else(|| "true".to_owned(), |null| format!("({null}) IS FALSE")),
             }
         });
-        Selection { ranges: conditions.collect(), nulls, ..Selection::of(filter.to_owned()) }
+        Selection {
+            ranges: conditions.collect(),
+            nulls,
+            ..Selection::of(filter.to_owned())
+        }
     }
 }

@@ -66,10 +66,20 @@ pub(super) async fn read<B: Backend>(
     stream: &mut StreamWriter<State>,
 ) -> Result<()> {
     let (options, dates) = (relation.options.clone(), relation.settings.window.as_written());
-    let request = Request { filter: options.filter, window_column: options.window_column, dates };
+    let request = Request {
+        filter: options.filter,
+        window_column: options.window_column,
+        dates,
+    };
     let window_column = window_column(&relation).await?;
     let saved = stream.state()?;
-    let mut full_read = FullRead { relation: &relation, stream, request, window_column, is_in_chunks: false };
+    let mut full_read = FullRead {
+        relation: &relation,
+        stream,
+        request,
+        window_column,
+        is_in_chunks: false,
+    };
     let read = match saved {
         Some(State::Scan(saved)) => full_read.resume(*saved).await?,
         Some(State::Due(rows)) => {
@@ -82,7 +92,11 @@ pub(super) async fn read<B: Backend>(
     };
     let read = full_read.send(read).await?;
     // One query sees one moment of the table.
-    if full_read.is_in_chunks { full_read.confirm(read).await } else { Ok(()) }
+    if full_read.is_in_chunks {
+        full_read.confirm(read).await
+    } else {
+        Ok(())
+    }
 }
 
 impl<B: Backend> FullRead<'_, B> {
@@ -163,8 +177,13 @@ impl<B: Backend> FullRead<'_, B> {
 
     /// Has the table read again if it changed during the read.
     async fn confirm(&mut self, read: Unfinished) -> Result<()> {
-        let Some(baseline) = &read.baseline else { return Ok(()) };
-        let verdict = self.relation.review_again(self.stream.configured(), baseline, &self.settled()).await?;
+        let Some(baseline) = &read.baseline else {
+            return Ok(());
+        };
+        let verdict = self
+            .relation
+            .review_again(self.stream.configured(), baseline, &self.settled())
+            .await?;
         match self.rows_to_read_again(&read, verdict)? {
             Some(rows) => self.stream.checkpoint(&State::Due(rows)),
             None => Ok(()),
@@ -209,7 +228,9 @@ impl<B: Backend> FullRead<'_, B> {
     /// Reads the rows before a saved position again, and sends none.
     async fn checksum_of_sent_rows(&self, read: &Unfinished) -> Result<Checksum> {
         let mut checksum = Checksum::default();
-        let Some(sent) = read.remainder.keys_before() else { return Ok(checksum) };
+        let Some(sent) = read.remainder.keys_before() else {
+            return Ok(checksum);
+        };
         let mut scan = self.scan(read, sent);
         while let Some(piece) = scan.next().await? {
             checksum.add(piece.checksum);
@@ -224,7 +245,11 @@ impl<B: Backend> FullRead<'_, B> {
             Some(column) => column.select::<B>(&filter, &read.window),
             None => Selection::of(filter),
         };
-        let hashing = if read.checksum.is_some() { Hashing::Checksum } else { Hashing::None };
+        let hashing = if read.checksum.is_some() {
+            Hashing::Checksum
+        } else {
+            Hashing::None
+        };
         Scan::start(self.relation, selection, hashing, from)
     }
 
@@ -257,7 +282,11 @@ async fn window_column<B: Backend>(relation: &Relation<B>) -> Result<Option<Curs
         return Ok(None);
     };
     let (name, column) = (&column.name, relation.backend.cursor(column, None, kind));
-    if let Some(is_null) = column.is_null.as_ref().filter(|_| !window.ranges().contains(None)) {
+    if let Some(is_null) = column
+        .is_null
+        .as_ref()
+        .filter(|_| !window.ranges().contains(None))
+    {
         let nulls = Selection::of(format!("{} AND {is_null}", relation.filter));
         let sql = format!("SELECT 1 FROM {} WHERE {} LIMIT 1", relation.name, nulls.filter);
         if relation.probe(&nulls, &sql).await?.is_some() {

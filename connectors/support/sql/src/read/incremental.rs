@@ -53,7 +53,10 @@ impl<B: Backend> Reader<'_, B> {
             // A restore gives every table and file a new id.
             position.baseline = None;
         }
-        let review = self.relation.review(position.baseline.as_ref(), &self.settled(position)).await?;
+        let review = self
+            .relation
+            .review(position.baseline.as_ref(), &self.settled(position))
+            .await?;
         let (stale, cause) = (review.verdict.stale, review.verdict.cause);
         if review.verdict.has_new_keys {
             return Err(Error::config(format!(
@@ -74,7 +77,13 @@ impl<B: Backend> Reader<'_, B> {
             let mut rows = position.resend.take().unwrap_or_default().rows;
             rows.add(stale);
             // An unfinished read has sent stale rows that no delivered range covers, so it starts again.
-            (position.resend, position.unfinished) = (Some(Resend { rows, remainder: None }), None);
+            (position.resend, position.unfinished) = (
+                Some(Resend {
+                    rows,
+                    remainder: None,
+                }),
+                None,
+            );
         }
         self.resend(position).await?;
         self.finish_interrupted(position).await?;
@@ -82,9 +91,13 @@ impl<B: Backend> Reader<'_, B> {
     }
 
     async fn resend(&mut self, position: &mut Position) -> Result<()> {
-        let Some(Resend { rows, remainder }) = position.resend.take() else { return Ok(()) };
+        let Some(Resend { rows, remainder }) = position.resend.take() else {
+            return Ok(());
+        };
         // Stale rows outside the window may not be sent now. They count as undelivered until it takes them in.
-        position.bookmark.forget_outside(&self.relation.settings.window.ranges());
+        position
+            .bookmark
+            .forget_outside(&self.relation.settings.window.ranges());
         if position.bookmark.delivered().is_empty() {
             return Ok(());
         }
@@ -92,14 +105,22 @@ impl<B: Backend> Reader<'_, B> {
             Some(remainder) if remainder.can_resume(self.relation).await? => remainder,
             _ => Remainder::table(self.relation).await?,
         };
-        let selection =
-            self.column.select::<B>(&self.relation.stale_rows(&rows), position.bookmark.delivered());
+        let selection = self
+            .column
+            .select::<B>(&self.relation.stale_rows(&rows), position.bookmark.delivered());
         let mut scan = Scan::start(self.relation, selection, Hashing::None, from);
         while let Some(piece) = scan.next().await? {
             self.stream.send(piece.batch).await?;
             if piece.remainder.is_some() && scan.checkpoint_due(self.stream.is_ahead_of_checkpoint()) {
-                let resend = Resend { rows: rows.clone(), remainder: piece.remainder };
-                Position { resend: Some(resend), ..position.clone() }.save(self.stream)?;
+                let resend = Resend {
+                    rows: rows.clone(),
+                    remainder: piece.remainder,
+                };
+                Position {
+                    resend: Some(resend),
+                    ..position.clone()
+                }
+                .save(self.stream)?;
             }
         }
         self.confirm(position).await?;
@@ -108,7 +129,9 @@ impl<B: Backend> Reader<'_, B> {
 
     /// Finishes the read that an earlier run left, if there is one and it can go on.
     async fn finish_interrupted(&mut self, position: &mut Position) -> Result<()> {
-        let Some((delivery, remainder)) = position.unfinished.take() else { return Ok(()) };
+        let Some((delivery, remainder)) = position.unfinished.take() else {
+            return Ok(());
+        };
         let id = &self.relation.table.id;
         if !remainder.can_resume(self.relation).await? {
             log::warn!(
@@ -134,10 +157,17 @@ impl<B: Backend> Reader<'_, B> {
         if let Some(mut survey) = delivery.survey() {
             let ranges = survey.ranges();
             let (selection, remainder) = self.plan(&ranges, access).await?;
-            let mut scan =
-                Scan::start(self.relation, selection, self.fingerprints(position, ranges), remainder);
+            let mut scan = Scan::start(
+                self.relation,
+                selection,
+                self.fingerprints(position, ranges),
+                remainder,
+            );
             while let Some(piece) = scan.next().await? {
-                piece.tracked.iter().for_each(|row| survey.add(row.cursor.as_ref(), row.fingerprint));
+                piece
+                    .tracked
+                    .iter()
+                    .for_each(|row| survey.add(row.cursor.as_ref(), row.fingerprint));
                 self.relation.batches.discard(piece.batch);
             }
             survey.finish();
@@ -176,18 +206,29 @@ impl<B: Backend> Reader<'_, B> {
         from: Remainder,
     ) -> Result<()> {
         let is_one_query = matches!(from, Remainder::Whole);
-        let mut scan =
-            Scan::start(self.relation, selection, self.fingerprints(position, delivery.tracked()), from);
+        let mut scan = Scan::start(
+            self.relation,
+            selection,
+            self.fingerprints(position, delivery.tracked()),
+            from,
+        );
         while let Some(mut piece) = scan.next().await? {
-            let repeats =
-                piece.tracked.into_iter().filter(|row| !delivery.admit(row.cursor.as_ref(), row.fingerprint));
-            piece.batch.remove(&repeats.map(|row| row.span).collect::<Vec<_>>());
+            let repeats = piece
+                .tracked
+                .into_iter()
+                .filter(|row| !delivery.admit(row.cursor.as_ref(), row.fingerprint));
+            piece
+                .batch
+                .remove(&repeats.map(|row| row.span).collect::<Vec<_>>());
             self.stream.send(piece.batch).await?;
             if let Some(remainder) = piece.remainder
                 && scan.checkpoint_due(self.stream.is_ahead_of_checkpoint())
             {
-                Position { unfinished: Some((delivery.clone(), remainder)), ..position.clone() }
-                    .save(self.stream)?;
+                Position {
+                    unfinished: Some((delivery.clone(), remainder)),
+                    ..position.clone()
+                }
+                .save(self.stream)?;
             }
         }
         position.bookmark.finish(delivery);
@@ -202,9 +243,13 @@ impl<B: Backend> Reader<'_, B> {
     ///
     /// The baseline stays as it is, so the next pass, in this run or a later one, finds the same change.
     async fn confirm(&self, position: &mut Position) -> Result<()> {
-        let Some(baseline) = &position.baseline else { return Ok(()) };
-        let verdict =
-            self.relation.review_again(self.stream.configured(), baseline, &self.settled(position)).await?;
+        let Some(baseline) = &position.baseline else {
+            return Ok(());
+        };
+        let verdict = self
+            .relation
+            .review_again(self.stream.configured(), baseline, &self.settled(position))
+            .await?;
         if verdict.is_reordered {
             log::warn!(
                 "Stream {} starts again from the beginning, because its key was changed during the read.",
@@ -221,7 +266,10 @@ impl<B: Backend> Reader<'_, B> {
             return Settled::Nothing;
         }
         let ranges = position.settled_ranges();
-        let condition = self.column.select::<B>(&self.relation.filter, &ranges).condition();
+        let condition = self
+            .column
+            .select::<B>(&self.relation.filter, &ranges)
+            .condition();
         // With nothing settled, every row has a fingerprint, and the sample need not be strict.
         if self.column.kind.is_time() || ranges.is_empty() {
             Settled::Stamped(condition)
@@ -231,7 +279,10 @@ impl<B: Backend> Reader<'_, B> {
     }
 
     fn fingerprints(&self, position: &Position, ranges: Ranges) -> Hashing {
-        let added = position.baseline.iter().flat_map(|baseline| baseline.basis.added_columns());
+        let added = position
+            .baseline
+            .iter()
+            .flat_map(|baseline| baseline.basis.added_columns());
         Hashing::Fingerprints(Tracking::new(self.column.clone(), ranges, added))
     }
 }

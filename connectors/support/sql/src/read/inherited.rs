@@ -27,14 +27,18 @@ impl Inherited {
     /// The `state_type` of a state in Airbyte's versions 2 and 3, or in the shape before them.
     pub fn airbyte_type(saved: &Value) -> Option<&str> {
         let is_known_version = saved["version"].is_null() || matches!(saved["version"].as_u64(), Some(2 | 3));
-        let kind =
-            saved["state_type"].as_str().or(saved["cursor_field"].is_array().then_some("cursor_based"));
+        let kind = saved["state_type"]
+            .as_str()
+            .or(saved["cursor_field"].is_array().then_some("cursor_based"));
         kind.filter(|_| is_known_version)
     }
 
     /// The cursor in such a state, if it has one.
     pub fn cursor_in(saved: &Value) -> Option<Self> {
-        let (column, value) = match saved["cursors"].as_object().and_then(|cursors| cursors.iter().next()) {
+        let (column, value) = match saved["cursors"]
+            .as_object()
+            .and_then(|cursors| cursors.iter().next())
+        {
             Some((column, value)) => (column.as_str(), value),
             None => (saved["cursor_field"][0].as_str()?, &saved["cursor"]),
         };
@@ -45,7 +49,10 @@ impl Inherited {
             Value::Number(number) => number.to_string(),
             _ => return None,
         };
-        Some(Self::Cursor { column: column.to_owned(), value })
+        Some(Self::Cursor {
+            column: column.to_owned(),
+            value,
+        })
     }
 
     /// An empty bookmark, with a warning that says why.
@@ -82,7 +89,9 @@ impl Inherited {
         kind: CursorKind,
         probe: &Probe,
     ) -> Result<Bookmark> {
-        let Some(saved) = self.value(cursor, kind)? else { return Ok(Self::start_again(stream)) };
+        let Some(saved) = self.value(cursor, kind)? else {
+            return Ok(Self::start_again(stream));
+        };
         if kind.is_time() && Some(&saved) > probe.now.as_ref() {
             log::warn!(
                 "Stream {stream} starts again from the beginning, because the inherited bookmark, {saved}, is in the \
@@ -90,6 +99,9 @@ impl Inherited {
             );
             return Ok(Bookmark::default());
         }
-        Ok(Some(saved).min(probe.highest.clone()).map(Bookmark::below).unwrap_or_default())
+        Ok(Some(saved)
+            .min(probe.highest.clone())
+            .map(Bookmark::below)
+            .unwrap_or_default())
     }
 }

@@ -37,8 +37,10 @@ fn key(table: &Table) -> impl Iterator<Item = &Column> {
 fn key_query<B: Backend>(relation: &Relation<B>, condition: &str, direction: &str, skipped: u64) -> String {
     let list =
         |spell: &dyn Fn(&Column) -> String| key(&relation.table).map(spell).collect::<Vec<_>>().join(", ");
-    let (texts, order) =
-        (list(&B::key_text), list(&|column| format!("{} {direction}", B::name(&column.name))));
+    let (texts, order) = (
+        list(&B::key_text),
+        list(&|column| format!("{} {direction}", B::name(&column.name))),
+    );
     format!(
         "SELECT {texts} FROM {} WHERE {condition} ORDER BY {order} LIMIT 1 OFFSET {skipped}",
         relation.name
@@ -47,8 +49,13 @@ fn key_query<B: Backend>(relation: &Relation<B>, condition: &str, direction: &st
 
 /// The value of a key that is one integer.
 fn integer(table: &Table, values: &[String]) -> Option<i128> {
-    let (column, [value]) = (key(table).next()?, values) else { return None };
-    value.parse().ok().filter(|_| column.cursor == Some(CursorKind::Integer))
+    let (column, [value]) = (key(table).next()?, values) else {
+        return None;
+    };
+    value
+        .parse()
+        .ok()
+        .filter(|_| column.cursor == Some(CursorKind::Integer))
 }
 
 fn texts(row: TextRow) -> Vec<String> {
@@ -61,25 +68,45 @@ impl KeySpan {
         if relation.table.paging_key.is_empty() {
             return Ok(None);
         }
-        let columns =
-            key(&relation.table).map(|column| (column.name.clone(), column.ordering.clone())).collect();
+        let columns = key(&relation.table)
+            .map(|column| (column.name.clone(), column.ordering.clone()))
+            .collect();
         let last = relation
-            .probe(&Selection::of("true".to_owned()), &key_query(relation, "true", "DESC", 0))
+            .probe(
+                &Selection::of("true".to_owned()),
+                &key_query(relation, "true", "DESC", 0),
+            )
             .await?;
-        Ok(last.map(|last| Self { columns, after: None, last: texts(last), counted: 0 }))
+        Ok(last.map(|last| Self {
+            columns,
+            after: None,
+            last: texts(last),
+            counted: 0,
+        }))
     }
 
     /// Whether the table still has the key that this span was cut by.
     pub(super) fn fits(&self, table: &Table) -> bool {
         let saved = self.columns.iter().map(|(name, ordering)| (name, ordering));
         !self.columns.is_empty()
-            && key(table).map(|column| (&column.name, &column.ordering)).eq(saved)
-            && self.after.iter().chain([&self.last]).all(|key| key.len() == self.columns.len())
+            && key(table)
+                .map(|column| (&column.name, &column.ordering))
+                .eq(saved)
+            && self
+                .after
+                .iter()
+                .chain([&self.last])
+                .all(|key| key.len() == self.columns.len())
     }
 
     /// The keys that were read before this span, if any were.
     pub(super) fn before(&self) -> Option<Self> {
-        Some(Self { columns: self.columns.clone(), after: None, last: self.after.clone()?, counted: 0 })
+        Some(Self {
+            columns: self.columns.clone(),
+            after: None,
+            last: self.after.clone()?,
+            counted: 0,
+        })
     }
 
     /// Extends the span to the highest key that the table has now.
@@ -100,23 +127,40 @@ impl KeySpan {
         rows: u64,
     ) -> Result<(B::Transaction, String, Option<Self>)> {
         let number = |values: &[String]| integer(&relation.table, values);
-        let (after, rest) = (self.after.as_deref().and_then(number), self.up_to(relation, &self.last));
+        let (after, rest) = (
+            self.after.as_deref().and_then(number),
+            self.up_to(relation, &self.last),
+        );
         let (transaction, end) = if let (1.., Some(after)) = (self.counted, after) {
             self.counted -= 1;
             let end = Some(after + i128::from(rows)).filter(|end| Some(*end) < number(&self.last));
-            (relation.backend.begin(selection, "").await?.0, end.map(|end| vec![end.to_string()]))
+            (
+                relation.backend.begin(selection, "").await?.0,
+                end.map(|end| vec![end.to_string()]),
+            )
         } else {
             let probe = key_query(relation, &format!("{among} AND {rest}"), "ASC", rows - 1);
             let (transaction, end) = relation.backend.begin(selection, &probe).await?;
             let end = end.map(texts).filter(|end| *end != self.last);
-            let width = end.as_deref().and_then(number).zip(after).map(|(end, after)| end - after);
+            let width = end
+                .as_deref()
+                .and_then(number)
+                .zip(after)
+                .map(|(end, after)| end - after);
             if width.is_some_and(|width| width <= i128::from(rows + rows / 4)) {
                 self.counted = COUNTED_RANGES;
             }
             (transaction, end)
         };
         Ok(match end {
-            Some(end) => (transaction, self.up_to(relation, &end), Some(Self { after: Some(end), ..self })),
+            Some(end) => (
+                transaction,
+                self.up_to(relation, &end),
+                Some(Self {
+                    after: Some(end),
+                    ..self
+                }),
+            ),
             None => (transaction, rest, None),
         })
     }
@@ -124,12 +168,25 @@ impl KeySpan {
     fn up_to<B: Backend>(&self, relation: &Relation<B>, end: &[String]) -> String {
         let pairs = |values: &[String]| pairs::<B>(&relation.table, values);
         let end = pairs(end);
-        let Some(after) = self.after.as_deref().map(pairs) else { return compare::<B>(&end, "<=") };
+        let Some(after) = self.after.as_deref().map(pairs) else {
+            return compare::<B>(&end, "<=");
+        };
         // An index scan stops early, and a planner estimates well, only by a comparison's first column.
         // So columns that the bounds share are fixed, and the next is bounded by itself too.
-        let shared = after.iter().zip(&end).take(end.len() - 1).take_while(|(low, high)| low == high).count();
-        let mut terms: Vec<_> = end[..shared].chunks(1).map(|column| compare::<B>(column, "=")).collect();
-        terms.extend([compare::<B>(&after[shared..], ">"), compare::<B>(&end[shared..], "<=")]);
+        let shared = after
+            .iter()
+            .zip(&end)
+            .take(end.len() - 1)
+            .take_while(|(low, high)| low == high)
+            .count();
+        let mut terms: Vec<_> = end[..shared]
+            .chunks(1)
+            .map(|column| compare::<B>(column, "="))
+            .collect();
+        terms.extend([
+            compare::<B>(&after[shared..], ">"),
+            compare::<B>(&end[shared..], "<="),
+        ]);
         if shared + 1 < end.len() {
             terms.extend([
                 compare::<B>(&after[shared..=shared], ">="),
@@ -157,8 +214,10 @@ pub(super) fn compare_key<B: Backend>(table: &Table, operator: &str, values: &[S
 pub(super) fn is_among<B: Backend>(table: &Table, keys: &[Vec<String>]) -> String {
     let mut alternatives = vec!["false".to_owned()];
     for values in keys {
-        let equalities: Vec<_> =
-            pairs::<B>(table, values).iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        let equalities: Vec<_> = pairs::<B>(table, values)
+            .iter()
+            .map(|(name, value)| format!("{name} = {value}"))
+            .collect();
         alternatives.push(equalities.join(" AND "));
     }
     format!("({})", alternatives.join(" OR "))

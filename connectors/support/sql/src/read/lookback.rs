@@ -19,7 +19,9 @@ const UNSEEN_UNTIL: &str = "unseen until ";
 
 /// How far behind the bookmark to read again in every run: as configured, or a default where writers cannot be seen.
 pub fn lookback_for(configured: Option<TimeDelta>, is_blind: bool, kind: CursorKind) -> TimeDelta {
-    let lookback = configured.or(is_blind.then_some(BLIND_LOOKBACK)).unwrap_or_default();
+    let lookback = configured
+        .or(is_blind.then_some(BLIND_LOOKBACK))
+        .unwrap_or_default();
     match kind {
         // Yesterday's rows all count as its midnight, so only a whole day reaches one that commits a moment late.
         CursorKind::Date if !lookback.is_zero() => {
@@ -51,7 +53,9 @@ pub(super) fn list_unseen_writers(
     now: DateTime<Utc>,
 ) {
     for id in awaited.into_iter().flat_map(|awaited| &awaited.running) {
-        let end = id.strip_prefix(UNSEEN_UNTIL).and_then(|end| end.parse::<i64>().ok());
+        let end = id
+            .strip_prefix(UNSEEN_UNTIL)
+            .and_then(|end| end.parse::<i64>().ok());
         if end.is_some_and(|end| now.timestamp() <= end) {
             seen.listing.running.insert(id.clone());
         }

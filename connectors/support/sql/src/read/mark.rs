@@ -30,8 +30,12 @@ pub(super) async fn probe<B: Backend>(
     facts: &CursorFacts,
     pending: &Ranges,
 ) -> Result<Probe> {
-    let (table, filter, cursor, present) =
-        (&relation.name, &relation.filter, &column.expression, &column.is_present);
+    let (table, filter, cursor, present) = (
+        &relation.name,
+        &relation.filter,
+        &column.expression,
+        &column.is_present,
+    );
     let is_left_out = column
         .is_null
         .as_deref()
@@ -55,7 +59,10 @@ pub(super) async fn probe<B: Backend>(
         true => facts.mark.clone(),
         false => relation.highest(cursor, present, DOUBTED_ROWS),
     };
-    let query = format!("highest, {mark}, {}, pending, nulls FROM ({found}) AS probed", facts.now);
+    let query = format!(
+        "highest, {mark}, {}, pending, nulls FROM ({found}) AS probed",
+        facts.now
+    );
     let [highest, mark, now, pending_rows, nulls] = relation.fetch_raw(&query).await?;
     let decode = |kind, raw: Option<Vec<u8>>| raw.map_or(Ok(None), |raw| B::decode(kind, &raw));
     Ok(Probe {

@@ -61,7 +61,9 @@ impl State {
     /// Keeps fewer fingerprints, as [`Source::shrink_state`](tidemark_protocol::Source::shrink_state) asks.
     pub fn shrink(&mut self, max_hashes: usize) {
         if let Self::Cursor(position) = self {
-            let Position { bookmark, unfinished, .. } = &mut **position;
+            let Position {
+                bookmark, unfinished, ..
+            } = &mut **position;
             bookmark.shrink(unfinished.as_mut().map(|(delivery, _)| delivery), max_hashes);
         }
     }

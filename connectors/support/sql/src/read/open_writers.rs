@@ -63,8 +63,10 @@ impl OpenWriters {
         waits.spent += began.elapsed();
         if !open.is_empty() && !is_reported && (is_hopeless || patience == STREAM_PATIENCE) {
             waits.long_lived = open.clone();
-            let named =
-                listing.names.iter().find(|(id, _)| open.running.contains(id) || open.prepared.contains(id));
+            let named = listing
+                .names
+                .iter()
+                .find(|(id, _)| open.running.contains(id) || open.prepared.contains(id));
             log::warn!(
                 "A long-lived transaction ({}) is open. Committed rows are sent and none is lost, but until it \
                  ends, rows that were sent are read again in each run, and some may repeat. End it if it is forgotten.",
@@ -72,6 +74,10 @@ impl OpenWriters {
             );
         }
         let open_since = earliest.filter(|_| open.prepared.is_empty());
-        Ok(Waited { open, latest: listing.transactions, open_since })
+        Ok(Waited {
+            open,
+            latest: listing.transactions,
+            open_since,
+        })
     }
 }

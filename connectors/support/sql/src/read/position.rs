@@ -61,7 +61,11 @@ impl Definition {
     /// Whether a bookmark that was saved under another definition still applies. If not, it warns.
     pub fn continues(&self, saved: &Self, stream: &StreamId) -> bool {
         if self != saved {
-            let changed = if saved.filter == self.filter { "cursor" } else { "`filter`" };
+            let changed = if saved.filter == self.filter {
+                "cursor"
+            } else {
+                "`filter`"
+            };
             log::warn!("Stream {stream} starts again from the beginning, because its {changed} has changed.");
         }
         self == saved
@@ -89,8 +93,15 @@ impl Position {
     }
 
     pub(super) fn summary(&self) -> String {
-        let (cursor, delivered) = (self.definition.cursor.replace(['"', '`'], ""), self.bookmark.delivered());
-        let unfinished = if self.unfinished.is_some() { ", in the middle of a read" } else { "" };
+        let (cursor, delivered) = (
+            self.definition.cursor.replace(['"', '`'], ""),
+            self.bookmark.delivered(),
+        );
+        let unfinished = if self.unfinished.is_some() {
+            ", in the middle of a read"
+        } else {
+            ""
+        };
         format!("{cursor}: {delivered}{unfinished}")
     }
 

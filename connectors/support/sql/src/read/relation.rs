@@ -68,7 +68,10 @@ impl<B: Backend> Relation<B> {
     ) -> Arc<Self> {
         let (key, has_lost_key) = match trailer {
             Some(_) => (Vec::new(), false),
-            None => (catalog_key(stream.configured()), table.destination_key(stream.configured()).is_err()),
+            None => (
+                catalog_key(stream.configured()),
+                table.destination_key(stream.configured()).is_err(),
+            ),
         };
         let parts = table.id.namespace.iter().chain([&table.id.name]);
         Arc::new(Self {
@@ -76,8 +79,10 @@ impl<B: Backend> Relation<B> {
             has_lost_key,
             name: parts.map(|part| B::name(part)).collect::<Vec<_>>().join("."),
             filter: options.condition().unwrap_or_else(|| "true".to_owned()),
-            settings: trailer
-                .map_or_else(|| settings.stream(&table.id).clone(), |_| StreamSettings::default()),
+            settings: trailer.map_or_else(
+                || settings.stream(&table.id).clone(),
+                |_| StreamSettings::default(),
+            ),
             trailer: trailer.map(<[u8]>::to_vec),
             batches: stream.batches(),
             failures,
@@ -90,7 +95,11 @@ impl<B: Backend> Relation<B> {
 
     /// How many rows are sure to fit in a chunk.
     pub(super) fn first_chunk_rows(&self) -> u64 {
-        if self.size.has_wide_rows { FIRST_WIDE_ROWS } else { FIRST_NARROW_ROWS }
+        if self.size.has_wide_rows {
+            FIRST_WIDE_ROWS
+        } else {
+            FIRST_NARROW_ROWS
+        }
     }
 
     /// A subquery for the cursor of the row that has `skipped` higher ones, of those that meet a condition.
@@ -120,7 +129,10 @@ impl<B: Backend> Relation<B> {
                 Ok(false)
             }
         }
-        let (transaction, _) = self.backend.begin(&Selection::of(self.filter.clone()), "").await?;
+        let (transaction, _) = self
+            .backend
+            .begin(&Selection::of(self.filter.clone()), "")
+            .await?;
         let mut values = Values([const { None }; N]);
         self.backend.fetch(transaction, query, &mut values).await?;
         Ok(values.0)

@@ -74,7 +74,10 @@ impl Retries {
             }
             return Err(error);
         }
-        log::warn!("Stream {} goes on from its last checkpoint after a failure: {error}", stream.id());
+        log::warn!(
+            "Stream {} goes on from its last checkpoint after a failure: {error}",
+            stream.id()
+        );
         tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(self.failures)).await;
         self.failures += 1;
         Ok(())

@@ -111,28 +111,50 @@ impl Sample {
             None => key.is_empty(),
         });
         let (transaction, _) = backend.begin(&Selection::of("true".to_owned()), "").await?;
-        let mut found =
-            Found { key_length: key.len(), cells: relation.backend.selected().len(), rows: Vec::new() };
-        backend.fetch(transaction, &query(relation, &key, earlier.as_ref()), &mut found).await?;
+        let mut found = Found {
+            key_length: key.len(),
+            cells: relation.backend.selected().len(),
+            rows: Vec::new(),
+        };
+        backend
+            .fetch(transaction, &query(relation, &key, earlier.as_ref()), &mut found)
+            .await?;
 
         let (selected, paging_key) = (relation.backend.selected(), &relation.table.paging_key);
-        let key_cells: Vec<_> =
-            (0..selected.len()).filter(|cell| paging_key.contains(&selected[*cell])).collect();
-        let evidence = earlier.map(|earlier| earlier.compare(&found.rows, &key_cells)).unwrap_or_default();
-        let keys_at =
-            |place: Place| found.rows.iter().filter(move |row| row.place == place).map(|row| row.key.clone());
+        let key_cells: Vec<_> = (0..selected.len())
+            .filter(|cell| paging_key.contains(&selected[*cell]))
+            .collect();
+        let evidence = earlier
+            .map(|earlier| earlier.compare(&found.rows, &key_cells))
+            .unwrap_or_default();
+        let keys_at = |place: Place| {
+            found
+                .rows
+                .iter()
+                .filter(move |row| row.place == place)
+                .map(|row| row.key.clone())
+        };
         let bounds = match (
             keys_at(Place::Low).next_back(),
             keys_at(Place::High).next(),
             keys_at(Place::High).next_back(),
         ) {
-            (Some(low), Some(high), Some(top)) => {
-                Some(Bounds { key: key_names, low, high, top, spread: keys_at(Place::Spread).collect() })
-            }
+            (Some(low), Some(high), Some(top)) => Some(Bounds {
+                key: key_names,
+                low,
+                high,
+                top,
+                spread: keys_at(Place::Spread).collect(),
+            }),
             _ => None,
         };
         let is_present = |row: &SampledRow| matches!(row.place, Place::Low | Place::High | Place::Spread);
-        let rows: BTreeSet<_> = found.rows.into_iter().filter(is_present).map(|row| row.cells).collect();
+        let rows: BTreeSet<_> = found
+            .rows
+            .into_iter()
+            .filter(is_present)
+            .map(|row| row.cells)
+            .collect();
         Ok(((!rows.is_empty()).then_some(Self { rows, bounds }), evidence))
     }
 }
@@ -154,7 +176,9 @@ impl Earlier<'_> {
         // In a small table one row can be at several places.
         for row in present.iter().filter(|row| seen.insert((&row.key, &row.cells))) {
             let is_same = |earlier: &String| {
-                self.columns.iter().all(|(before, now)| cell(earlier, *before) == cell(&row.cells, *now))
+                self.columns
+                    .iter()
+                    .all(|(before, now)| cell(earlier, *before) == cell(&row.cells, *now))
             };
             if self.sample.rows.iter().any(is_same) {
                 evidence.same += 1;
@@ -178,8 +202,16 @@ impl Earlier<'_> {
 /// The key that orders the sample. It must be selected, since only then is a change of its type noticed.
 fn sampled_key<B: Backend>(relation: &Relation<B>) -> Vec<&Column> {
     let table = &relation.table;
-    if table.paging_key.iter().all(|place| relation.backend.selected().contains(place)) {
-        table.paging_key.iter().map(|place| &table.columns[*place]).collect()
+    if table
+        .paging_key
+        .iter()
+        .all(|place| relation.backend.selected().contains(place))
+    {
+        table
+            .paging_key
+            .iter()
+            .map(|place| &table.columns[*place])
+            .collect()
     } else {
         Vec::new()
     }
@@ -194,22 +226,38 @@ fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&E
     let is_spread = bounds.map(|bounds| keys::is_among::<B>(&relation.table, &bounds.spread));
     let mut is_within_bounds = "true".to_owned();
     if let Some((bounds, is_spread)) = bounds.zip(is_spread.as_ref()) {
-        is_within_bounds =
-            format!("({} OR {} OR {is_spread})", compare("<=", &bounds.low), compare(">=", &bounds.high));
+        is_within_bounds = format!(
+            "({} OR {} OR {is_spread})",
+            compare("<=", &bounds.low),
+            compare(">=", &bounds.high)
+        );
         if earlier.is_some_and(|earlier| earlier.allows_higher_keys) {
             is_within_bounds += &format!(" AND {}", compare("<=", &bounds.top));
         }
     }
     let is_settled = earlier.map_or("false", |earlier| earlier.is_settled);
-    let mut fields =
-        [is_settled, &is_within_bounds].map(|flag| format!("CASE WHEN {flag} THEN 1 END")).to_vec();
-    fields.extend(key.iter().map(|column| format!("concat({})", B::key_text(column))));
-    fields.extend(relation.backend.selected().iter().map(|place| B::hash(&relation.table.columns[*place])));
+    let mut fields = [is_settled, &is_within_bounds]
+        .map(|flag| format!("CASE WHEN {flag} THEN 1 END"))
+        .to_vec();
+    fields.extend(
+        key.iter()
+            .map(|column| format!("concat({})", B::key_text(column))),
+    );
+    fields.extend(
+        relation
+            .backend
+            .selected()
+            .iter()
+            .map(|place| B::hash(&relation.table.columns[*place])),
+    );
     let first_sort_field = fields.len();
     let key_names: Vec<_> = key.iter().map(|column| B::name(&column.name)).collect();
     fields.extend(key_names.clone());
-    let named: Vec<_> =
-        fields.iter().enumerate().map(|(index, field)| format!("{field} AS f{index}")).collect();
+    let named: Vec<_> = fields
+        .iter()
+        .enumerate()
+        .map(|(index, field)| format!("{field} AS f{index}"))
+        .collect();
     let (named, key_list) = (named.join(", "), key_names.join(", "));
 
     let select = |place: Place, condition: &str, order: &str| {
@@ -219,7 +267,10 @@ fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&E
         )
     };
     let order_by = |direction: &str| {
-        let columns: Vec<_> = key_names.iter().map(|name| format!("{table}.{name} {direction}")).collect();
+        let columns: Vec<_> = key_names
+            .iter()
+            .map(|name| format!("{table}.{name} {direction}"))
+            .collect();
         format!("ORDER BY {}", columns.join(", "))
     };
     let keys_in_reach = |condition: &str, direction: &str| {
@@ -233,7 +284,10 @@ fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&E
             return select(place, condition, &order_by(direction));
         }
         // A filter that few rows pass must not make the search a scan of the table.
-        let condition = format!("{filter} AND ({key_list}) IN ({})", keys_in_reach(condition, direction));
+        let condition = format!(
+            "{filter} AND ({key_list}) IN ({})",
+            keys_in_reach(condition, direction)
+        );
         select(place, &condition, &order_by(direction))
     };
     let mut selects = Vec::new();
@@ -244,17 +298,29 @@ fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&E
             B::hash(last_column)
         );
         let is_spread = format!("{filter} AND ({key_list}) IN (SELECT {key_list} FROM ({spread}) AS spread)");
-        selects.extend([at_end(Place::Low, "true", "ASC"), at_end(Place::High, "true", "DESC")]);
+        selects.extend([
+            at_end(Place::Low, "true", "ASC"),
+            at_end(Place::High, "true", "DESC"),
+        ]);
         selects.push(select(Place::Spread, &is_spread, ""));
     } else {
         selects.push(select(Place::Low, "true", ""));
     }
     if let Some((bounds, is_spread)) = bounds.zip(is_spread) {
         selects.push(at_end(Place::EarlierHigh, &compare("<=", &bounds.top), "DESC"));
-        selects.push(select(Place::EarlierSpread, &format!("{filter} AND {is_spread}"), ""));
+        selects.push(select(
+            Place::EarlierSpread,
+            &format!("{filter} AND {is_spread}"),
+            "",
+        ));
     }
-    let order: String = (first_sort_field..fields.len()).map(|index| format!(", f{index}")).collect();
-    format!("sampled.* FROM ({}) AS sampled ORDER BY place{order}", selects.join(" UNION ALL "))
+    let order: String = (first_sort_field..fields.len())
+        .map(|index| format!(", f{index}"))
+        .collect();
+    format!(
+        "sampled.* FROM ({}) AS sampled ORDER BY place{order}",
+        selects.join(" UNION ALL ")
+    )
 }
 
 struct Found {
@@ -281,7 +347,9 @@ impl RowSink for Found {
             cells: String::new(),
         };
         for index in 3..first_cell {
-            sampled.key.push(String::from_utf8_lossy(row.field(index)?.unwrap_or_default()).into_owned());
+            sampled
+                .key
+                .push(String::from_utf8_lossy(row.field(index)?.unwrap_or_default()).into_owned());
         }
         for index in first_cell..first_cell + self.cells {
             sampled.cells += &format!("{:04x}", xxh3_64(row.field(index)?.unwrap_or_default()) as u16);

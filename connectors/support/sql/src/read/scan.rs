@@ -90,7 +90,12 @@ impl<B: Backend> Scan<B> {
         from: Remainder,
     ) -> Self {
         let connections = relation.backend.connections();
-        let plan = Arc::new(Plan::new(relation, selection, hashing, MEMORY / (connections + 1)));
+        let plan = Arc::new(Plan::new(
+            relation,
+            selection,
+            hashing,
+            MEMORY / (connections + 1),
+        ));
         let (sender, chunks) = mpsc::channel(connections);
         let mut planner = JoinSet::new();
         planner.spawn(Arc::clone(&plan).start_chunks(from, sender));
@@ -138,14 +143,17 @@ impl<B: Backend> Scan<B> {
     }
 
     fn resize_chunks(&mut self, planned_rows: u64) {
-        let (bytes, began) =
-            (std::mem::take(&mut self.chunk_bytes), std::mem::replace(&mut self.chunk_began, Instant::now()));
+        let (bytes, began) = (
+            std::mem::take(&mut self.chunk_bytes),
+            std::mem::replace(&mut self.chunk_began, Instant::now()),
+        );
         let scaled = |ratio: f64| (planned_rows as f64 * ratio.min(10.0)) as u64;
         let by_size = scaled(0.75 * self.plan.piece_bytes as f64 / bytes as f64);
         let by_time = scaled(CHUNK_TIME.div_duration_f64(began.elapsed())).max(FEWEST_SLOW_ROWS);
-        self.plan
-            .chunk_rows
-            .store(by_size.min(by_time).clamp(FEWEST_ROWS, self.plan.most_rows), Ordering::Relaxed);
+        self.plan.chunk_rows.store(
+            by_size.min(by_time).clamp(FEWEST_ROWS, self.plan.most_rows),
+            Ordering::Relaxed,
+        );
     }
 }
 
@@ -153,19 +161,28 @@ impl<B: Backend> Plan<B> {
     fn new(relation: &Arc<Relation<B>>, selection: Selection, hashing: Hashing, piece_bytes: usize) -> Self {
         let (table, mut select_list) = (&relation.table, relation.backend.select_list());
         let mut place = |expression: String| {
-            select_list.iter().position(|selected| *selected == expression).unwrap_or_else(|| {
-                select_list.push(expression);
-                select_list.len() - 1
-            })
+            select_list
+                .iter()
+                .position(|selected| *selected == expression)
+                .unwrap_or_else(|| {
+                    select_list.push(expression);
+                    select_list.len() - 1
+                })
         };
         let cursor_field = match &hashing {
             Hashing::Fingerprints(tracking) => place(tracking.column.expression.clone()),
             _ => 0,
         };
         let uses_paging_key = table.primary_key.is_empty() && !table.has_unstable_paging_key;
-        let key = if uses_paging_key { &table.paging_key } else { &table.primary_key };
+        let key = if uses_paging_key {
+            &table.paging_key
+        } else {
+            &table.primary_key
+        };
         let key_fields = key.iter().map(|key| {
-            select_list.iter().position(|selected| *selected == B::name(&table.columns[*key].name))
+            select_list
+                .iter()
+                .position(|selected| *selected == B::name(&table.columns[*key].name))
         });
         let key_fields = key_fields.collect::<Option<_>>();
         let shrunk = |rows: u64| (rows >> (2 * relation.failures)).max(FEWEST_ROWS);
@@ -191,14 +208,18 @@ impl<B: Backend> Plan<B> {
             && let Ok(room) = chunks.reserve().await
         {
             let rows = self.chunk_rows.load(Ordering::Relaxed);
-            room.send(left.next_chunk(&self.relation, &self.selection, rows).await.map(|chunk| {
-                remainder.clone_from(&chunk.remainder);
-                let (plan, (sender, pieces)) = (Arc::clone(&self), mpsc::channel(1));
-                readers.spawn(
-                    async move { drop(sender.send(plan.read_chunk(chunk, rows, &sender).await).await) },
-                );
-                pieces
-            }));
+            room.send(
+                left.next_chunk(&self.relation, &self.selection, rows)
+                    .await
+                    .map(|chunk| {
+                        remainder.clone_from(&chunk.remainder);
+                        let (plan, (sender, pieces)) = (Arc::clone(&self), mpsc::channel(1));
+                        readers.spawn(async move {
+                            drop(sender.send(plan.read_chunk(chunk, rows, &sender).await).await)
+                        });
+                        pieces
+                    }),
+            );
             while readers.try_join_next().is_some() {}
         }
         while readers.join_next().await.is_some() {}
@@ -212,11 +233,25 @@ impl<B: Backend> Plan<B> {
         sender: &mpsc::Sender<Result<Piece>>,
     ) -> Result<Piece> {
         let (relation, selected) = (&self.relation, self.selection.condition());
-        let query =
-            format!("{} FROM {} WHERE {selected} AND {}", self.select_list, relation.name, chunk.condition);
-        let mut filling = Filling { plan: self, piece: self.empty_piece(), sender };
-        relation.backend.fetch(chunk.transaction, &query, &mut filling).await?;
-        Ok(Piece { remainder: chunk.remainder, ends_chunk: true, planned_rows, ..filling.piece })
+        let query = format!(
+            "{} FROM {} WHERE {selected} AND {}",
+            self.select_list, relation.name, chunk.condition
+        );
+        let mut filling = Filling {
+            plan: self,
+            piece: self.empty_piece(),
+            sender,
+        };
+        relation
+            .backend
+            .fetch(chunk.transaction, &query, &mut filling)
+            .await?;
+        Ok(Piece {
+            remainder: chunk.remainder,
+            ends_chunk: true,
+            planned_rows,
+            ..filling.piece
+        })
     }
 
     fn empty_piece(&self) -> Piece {
@@ -253,8 +288,9 @@ impl<B: Backend> RowSink for Filling<'_, B> {
         if let Hashing::Checksum = plan.hashing {
             piece.checksum.add(Checksum::of(piece.batch.data(&span)));
         } else if let Hashing::Fingerprints(tracking) = &plan.hashing {
-            let cursor =
-                row.field(plan.cursor_field)?.map_or(Ok(None), |raw| B::decode(tracking.column.kind, raw))?;
+            let cursor = row
+                .field(plan.cursor_field)?
+                .map_or(Ok(None), |raw| B::decode(tracking.column.kind, raw))?;
             if tracking.ranges.contains(cursor.as_ref()) {
                 let mut key = Vec::new();
                 for field in &plan.key_fields {
@@ -263,7 +299,11 @@ impl<B: Backend> RowSink for Filling<'_, B> {
                 let content = &*tracking.without_added_nulls(piece.batch.data(&span));
                 let fingerprint =
                     Fingerprint::new(if plan.key_fields.is_empty() { content } else { &key }, content);
-                piece.tracked.push(TrackedRow { span, cursor, fingerprint });
+                piece.tracked.push(TrackedRow {
+                    span,
+                    cursor,
+                    fingerprint,
+                });
             }
         }
         Ok(piece.batch.size() + piece.tracked.len() * size_of::<TrackedRow>() >= plan.piece_bytes)

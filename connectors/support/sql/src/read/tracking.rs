@@ -34,7 +34,11 @@ impl Tracking {
             field.extend_from_slice(b":null");
             field
         };
-        Self { column, ranges, added_nulls: added.map(null_field).collect() }
+        Self {
+            column,
+            ranges,
+            added_nulls: added.map(null_field).collect(),
+        }
     }
 
     /// A record as it was before the added columns, as far as those are NULL. It keeps the fingerprint that it had.
@@ -43,9 +47,15 @@ impl Tracking {
         for field in &self.added_nulls {
             // Inside a string a quote follows a backslash, so only a field's name can follow a comma or a brace.
             let is_field = |start: &usize| matches!(record[..*start].last(), Some(b',' | b'{'));
-            let Some(start) = memmem::find_iter(&record, field).find(is_field) else { continue };
+            let Some(start) = memmem::find_iter(&record, field).find(is_field) else {
+                continue;
+            };
             let end = start + field.len();
-            let with_comma = if record[start - 1] == b',' { start - 1..end } else { start..end + 1 };
+            let with_comma = if record[start - 1] == b',' {
+                start - 1..end
+            } else {
+                start..end + 1
+            };
             record.to_mut().drain(with_comma);
         }
         record
@@ -64,9 +74,15 @@ mod tests {
         for (record, expected) in [
             (r#"{"id":1,"c":null,"a":null,"b":null}"#, r#"{"id":1,"c":null}"#),
             (r#"{"a":null,"b":null,"id":1}"#, r#"{"id":1}"#),
-            (r#"{"id":1,"x\"a":null,"a":7,"b":null}"#, r#"{"id":1,"x\"a":null,"a":7}"#),
+            (
+                r#"{"id":1,"x\"a":null,"a":7,"b":null}"#,
+                r#"{"id":1,"x\"a":null,"a":7}"#,
+            ),
         ] {
-            assert_eq!(&*tracking.without_added_nulls(record.as_bytes()), expected.as_bytes());
+            assert_eq!(
+                &*tracking.without_added_nulls(record.as_bytes()),
+                expected.as_bytes()
+            );
         }
     }
 }

@@ -11,7 +11,10 @@ use webpki::RawPublicKeyEntity;
 
 /// The key of a version 1 certificate, and `None` for any other.
 pub(crate) fn public_key(certificate: &CertificateDer<'_>) -> Option<SubjectPublicKeyInfoDer<'static>> {
-    if !matches!(webpki::EndEntityCert::try_from(certificate), Err(webpki::Error::UnsupportedCertVersion)) {
+    if !matches!(
+        webpki::EndEntityCert::try_from(certificate),
+        Err(webpki::Error::UnsupportedCertVersion)
+    ) {
         return None;
     }
     // webpki parses version 1 only for authorities. Nothing is made to trust the result.
@@ -27,11 +30,18 @@ pub(crate) fn verify_tls12_signature(
     algorithms: &WebPkiSupportedAlgorithms,
 ) -> Result<HandshakeSignatureValid, Error> {
     let key = RawPublicKeyEntity::try_from(key).map_err(|_| CertificateError::BadEncoding)?;
-    let Some((_, candidates)) = algorithms.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme) else {
+    let Some((_, candidates)) = algorithms
+        .mapping
+        .iter()
+        .find(|(scheme, _)| *scheme == signed.scheme)
+    else {
         return Err(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme.into());
     };
     for algorithm in *candidates {
-        if key.verify_signature(*algorithm, message, signed.signature()).is_ok() {
+        if key
+            .verify_signature(*algorithm, message, signed.signature())
+            .is_ok()
+        {
             return Ok(HandshakeSignatureValid::assertion());
         }
     }

@@ -19,13 +19,16 @@ impl Pins {
     /// Picks out keys and fingerprints word by word, so host names, comments and lost newlines do no harm.
     pub(super) fn parse(text: &str) -> Result<Self> {
         let mut pins = Self::default();
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', '@']));
+        let lines = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with(['#', '@']));
         for word in lines.flat_map(str::split_whitespace) {
             if let Ok(key) = parse_public_key_base64(word) {
                 pins.fingerprints.push(key.fingerprint(HashAlg::Sha256));
                 pins.algorithms.push(key.algorithm());
             } else if word.starts_with("SHA256:") {
-                pins.fingerprints.extend(word.trim_end_matches(['=', '.']).parse::<Fingerprint>());
+                pins.fingerprints
+                    .extend(word.trim_end_matches(['=', '.']).parse::<Fingerprint>());
             }
         }
         if pins.fingerprints.is_empty() {
@@ -70,7 +73,9 @@ impl Handler for Verifier {
 
     async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, Refusal> {
         // Certificates are never asked for.
-        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else { return Ok(false) };
+        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else {
+            return Ok(false);
+        };
         let fingerprint = key.fingerprint(HashAlg::Sha256);
         if self.0.fingerprints.is_empty() {
             self.0.logged.get_or_init(|| {

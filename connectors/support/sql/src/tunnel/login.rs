@@ -24,9 +24,11 @@ impl Credential {
             )
         };
         let text = match pem::parse(text.expose().as_bytes()) {
-            Ok(blocks) => {
-                blocks.iter().filter(|b| b.label.ends_with("PRIVATE KEY")).map(|b| b.encode()).collect()
-            }
+            Ok(blocks) => blocks
+                .iter()
+                .filter(|b| b.label.ends_with("PRIVATE KEY"))
+                .map(|b| b.encode())
+                .collect(),
             Err(Unreadable::LegacyEncryption) => return Err(encrypted()),
             // PuTTY's format is not PEM.
             Err(Unreadable::Damaged) => text.expose().to_owned(),
@@ -59,7 +61,10 @@ impl Credential {
         match self {
             Self::Key(key) => {
                 let hash = match key.algorithm().is_rsa() {
-                    true => session.best_supported_rsa_hash().await?.unwrap_or(Some(HashAlg::Sha256)),
+                    true => session
+                        .best_supported_rsa_hash()
+                        .await?
+                        .unwrap_or(Some(HashAlg::Sha256)),
                     false => None,
                 };
                 let key = PrivateKeyWithHashAlg::new(key.clone(), hash);
@@ -68,7 +73,10 @@ impl Credential {
             // Asking first what the server takes keeps a failed attempt out of its log.
             Self::Password(password) => match session.authenticate_none(user).await? {
                 AuthResult::Success => Ok(true),
-                AuthResult::Failure { remaining_methods: methods, .. } => {
+                AuthResult::Failure {
+                    remaining_methods: methods,
+                    ..
+                } => {
                     let password = password.expose();
                     Ok(methods.contains(&MethodKind::Password)
                         && session.authenticate_password(user, password).await?.success()
@@ -83,9 +91,14 @@ impl Credential {
 /// Answers the first hidden prompt with the password. Any other asks for something that the config lacks.
 async fn answer_prompts(session: &mut Session, user: &str, password: &str) -> Result<bool, russh::Error> {
     let mut password = Some(password.to_owned());
-    let mut reply = session.authenticate_keyboard_interactive_start(user, None).await?;
+    let mut reply = session
+        .authenticate_keyboard_interactive_start(user, None)
+        .await?;
     while let Reply::InfoRequest { prompts, .. } = &reply {
-        let answers = prompts.iter().map(|prompt| password.take().filter(|_| !prompt.echo)).collect();
+        let answers = prompts
+            .iter()
+            .map(|prompt| password.take().filter(|_| !prompt.echo))
+            .collect();
         let Some(answers) = answers else { return Ok(false) };
         reply = session.authenticate_keyboard_interactive_respond(answers).await?;
     }

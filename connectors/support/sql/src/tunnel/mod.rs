@@ -47,9 +47,10 @@ impl Tunnel {
         let (bastion, credential) = match method {
             TunnelMethod::None => return Ok(None),
             TunnelMethod::Key { bastion, ssh_key } => (bastion, Credential::key(ssh_key)?),
-            TunnelMethod::Password { bastion, tunnel_user_password } => {
-                (bastion, Credential::Password(tunnel_user_password.clone()))
-            }
+            TunnelMethod::Password {
+                bastion,
+                tunnel_user_password,
+            } => (bastion, Credential::Password(tunnel_user_password.clone())),
         };
         Ok(Some(Self {
             host: network::bare_host(&bastion.tunnel_host, "tunnel_host")?.to_owned(),
@@ -57,7 +58,12 @@ impl Tunnel {
             user: bastion.tunnel_user.clone(),
             credential,
             pins: Arc::new(
-                bastion.tunnel_host_key.as_deref().map(Pins::parse).transpose()?.unwrap_or_default(),
+                bastion
+                    .tunnel_host_key
+                    .as_deref()
+                    .map(Pins::parse)
+                    .transpose()?
+                    .unwrap_or_default(),
             ),
             database: (database_host.to_owned(), database_port),
             // By default sshd starts to drop clients when ten are logging in at once.
@@ -70,11 +76,22 @@ impl Tunnel {
     /// `limit` bounds the login, and then the SSH server's connection to the database.
     pub async fn open(&self, limit: Duration) -> Result<SocketAddr> {
         let subject = format!("SSH server {}:{}", self.host, self.port);
-        let session = self.log_in(limit).await.map_err(|error| error.context(&subject))?;
-        let channel = self.reach_database(&session, limit).await.map_err(|error| error.context(&subject))?;
-        let no_port =
-            |error| Error::system(format!("The SSH tunnel cannot listen on a loopback port: {error}"));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_port)?;
+        let session = self
+            .log_in(limit)
+            .await
+            .map_err(|error| error.context(&subject))?;
+        let channel = self
+            .reach_database(&session, limit)
+            .await
+            .map_err(|error| error.context(&subject))?;
+        let no_port = |error| {
+            Error::system(format!(
+                "The SSH tunnel cannot listen on a loopback port: {error}"
+            ))
+        };
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .map_err(no_port)?;
         let address = listener.local_addr().map_err(no_port)?;
         tokio::spawn(async move {
             // The driver sees a failed relay as a lost connection, and reports that.
@@ -88,7 +105,12 @@ impl Tunnel {
         let _turn = self.logins.acquire().await;
         let attempt = async {
             let mut session = self.handshake().await?;
-            if self.credential.log_in(&mut session, &self.user).await.map_err(explain)? {
+            if self
+                .credential
+                .log_in(&mut session, &self.user)
+                .await
+                .map_err(explain)?
+            {
                 return Ok(session);
             }
             Err(Error::config(format!(
@@ -154,7 +176,11 @@ fn settings(host_keys: &[Algorithm]) -> Arc<client::Config> {
     let mut ciphers = Preferred::DEFAULT.cipher.to_vec();
     ciphers.sort_by_key(|name| ![cipher::AES_256_GCM, cipher::AES_128_GCM].contains(name));
     Arc::new(client::Config {
-        preferred: Preferred { key: host_keys.to_vec().into(), cipher: ciphers.into(), ..Preferred::DEFAULT },
+        preferred: Preferred {
+            key: host_keys.to_vec().into(),
+            cipher: ciphers.into(),
+            ..Preferred::DEFAULT
+        },
         // A wide window fills a long link. It costs no memory: the short queue pushes back through TCP.
         window_size: 16 << 20,
         channel_buffer_size: 16,

@@ -16,7 +16,10 @@ pub(crate) fn drain(backlog: &Backlog, settings: &Settings) -> Vec<Row> {
     }
     let (source, ours) = follow(backlog.table, backlog.orders);
     let (file, offset) = source.database.binlog_end();
-    backlog.transactions.iter().for_each(|sql| source.database.execute(sql));
+    backlog
+        .transactions
+        .iter()
+        .for_each(|sql| source.database.execute(sql));
     source.settle(backlog.table);
     assert_eq!(ours.sent().records, backlog.changes);
 
@@ -25,23 +28,49 @@ pub(crate) fn drain(backlog: &Backlog, settings: &Settings) -> Vec<Row> {
         .args(["--read-from-remote-server", "-v", "--to-last-log"])
         .args([format!("--start-position={offset}"), file]);
     let changes: [&[u8]; 3] = [b"### INSERT", b"### UPDATE", b"### DELETE"];
-    assert_eq!(job.lines_sent(|line| changes.iter().any(|start| line.starts_with(start))), backlog.changes);
+    assert_eq!(
+        job.lines_sent(|line| changes.iter().any(|start| line.starts_with(start))),
+        backlog.changes
+    );
 
-    let baseline = Baseline { name: "mysqlbinlog -v", job };
-    let target = Target { ratio: 1.0, mebibytes: cdc::MEBIBYTES };
-    vec![Row::measure(format!("MySQL CDC, {}", backlog.work), &ours, &baseline, target, settings.rounds)]
+    let baseline = Baseline {
+        name: "mysqlbinlog -v",
+        job,
+    };
+    let target = Target {
+        ratio: 1.0,
+        mebibytes: cdc::MEBIBYTES,
+    };
+    vec![Row::measure(
+        format!("MySQL CDC, {}", backlog.work),
+        &ours,
+        &baseline,
+        target,
+        settings.rounds,
+    )]
 }
 
 pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
     let (source, sync) = follow("orders", settings.scaled(100_000));
     let write =
-        source.client("mysql", SUPERUSER).args(["--execute", cdc::OTHER_WRITE, source.database.name()]);
+        source
+            .client("mysql", SUPERUSER)
+            .args(["--execute", cdc::OTHER_WRITE, source.database.name()]);
     let ours = sync.after(&write);
     assert_eq!(ours.sent().records, 0);
 
-    let baseline = Baseline { name: "mysql query", job: source.query(cdc::NOTHING_NEW_QUERY) };
+    let baseline = Baseline {
+        name: "mysql query",
+        job: source.query(cdc::NOTHING_NEW_QUERY),
+    };
     let work = "MySQL CDC, nothing new".into();
-    vec![Row::measure(work, &ours, &baseline, cdc::NOTHING_NEW_TARGET, settings.rounds * 5)]
+    vec![Row::measure(
+        work,
+        &ours,
+        &baseline,
+        cdc::NOTHING_NEW_TARGET,
+        settings.rounds * 5,
+    )]
 }
 
 /// A server of its own, since the shared one has no binlog.
@@ -50,7 +79,10 @@ fn follow(table: &str, orders: u64) -> (Source, Job) {
     source.load_orders(orders);
     source.database.execute(cdc::OTHER_TABLES);
     source.settle("orders");
-    let connector = source.database.cdc_connector().with("ssl_mode", json!({"mode": "disabled"}));
+    let connector = source
+        .database
+        .cdc_connector()
+        .with("ssl_mode", json!({"mode": "disabled"}));
     let sync = cdc::next_sync(&connector, &source.database.stream(table), &source.files);
     (source, sync)
 }

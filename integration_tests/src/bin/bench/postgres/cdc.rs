@@ -11,7 +11,9 @@ use crate::report::{Baseline, Row, Target};
 pub(crate) fn drain(backlog: &Backlog, settings: &Settings) -> Vec<Row> {
     let (source, sync) = follow(backlog.table, backlog.orders);
     let (database, slot) = (&source.database, source.database.slot());
-    database.execute(&format!("SELECT pg_copy_logical_replication_slot('{slot}', '{slot}_start')"));
+    database.execute(&format!(
+        "SELECT pg_copy_logical_replication_slot('{slot}', '{slot}_start')"
+    ));
     backlog.transactions.iter().for_each(|sql| database.execute(sql));
     // A vacuum would add WAL for both sides to skip.
     database.execute("CHECKPOINT");
@@ -31,15 +33,38 @@ pub(crate) fn drain(backlog: &Backlog, settings: &Settings) -> Vec<Row> {
     let end: String = database.value("SELECT pg_current_wal_flush_lsn()");
     let job = source
         .connect(program("pg_recvlogical"), REPLICATOR)
-        .args(["--start", "--no-loop", "--slot", slot, "--endpos", &end, "--file=-"])
-        .args(["--option=proto_version=1", &format!("--option=publication_names={PUBLICATION}")])
+        .args([
+            "--start",
+            "--no-loop",
+            "--slot",
+            slot,
+            "--endpos",
+            &end,
+            "--file=-",
+        ])
+        .args([
+            "--option=proto_version=1",
+            &format!("--option=publication_names={PUBLICATION}"),
+        ])
         .after(&rewind);
     // Its messages are binary, and each ends a line.
     assert!(job.lines_sent(|line| b"IUD".contains(&line[0])) >= backlog.changes);
 
-    let baseline = Baseline { name: "pg_recvlogical", job };
-    let target = Target { ratio: 1.25, mebibytes: cdc::MEBIBYTES };
-    vec![Row::measure(format!("CDC, {}", backlog.work), &ours, &baseline, target, settings.rounds)]
+    let baseline = Baseline {
+        name: "pg_recvlogical",
+        job,
+    };
+    let target = Target {
+        ratio: 1.25,
+        mebibytes: cdc::MEBIBYTES,
+    };
+    vec![Row::measure(
+        format!("CDC, {}", backlog.work),
+        &ours,
+        &baseline,
+        target,
+        settings.rounds,
+    )]
 }
 
 pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
@@ -47,9 +72,18 @@ pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
     let ours = sync.after(&source.psql(SUPERUSER).args(["--command", cdc::OTHER_WRITE]));
     assert_eq!(ours.sent().records, 0);
 
-    let baseline = Baseline { name: "psql query", job: source.query(cdc::NOTHING_NEW_QUERY) };
+    let baseline = Baseline {
+        name: "psql query",
+        job: source.query(cdc::NOTHING_NEW_QUERY),
+    };
     let work = "CDC, nothing new".into();
-    vec![Row::measure(work, &ours, &baseline, cdc::NOTHING_NEW_TARGET, settings.rounds * 5)]
+    vec![Row::measure(
+        work,
+        &ours,
+        &baseline,
+        cdc::NOTHING_NEW_TARGET,
+        settings.rounds * 5,
+    )]
 }
 
 /// A database of its own, since a slot would keep the WAL of later cases.
@@ -57,6 +91,10 @@ fn follow(table: &str, orders: u64) -> (Source, Job) {
     let source = Source::with_orders(orders);
     source.database.execute(cdc::OTHER_TABLES);
     source.database.publish(&format!("FOR TABLE {table}"));
-    let sync = cdc::next_sync(&source.database.cdc_connector(), &format!("public.{table}"), &source.files);
+    let sync = cdc::next_sync(
+        &source.database.cdc_connector(),
+        &format!("public.{table}"),
+        &source.files,
+    );
     (source, sync)
 }

@@ -11,7 +11,11 @@ fn b1_every_read_bounds_a_required_partition_column() {
         ("rangePartitioning", by_range),
     ] {
         let fake = shop(json!({key: partitioning, "requirePartitionFilter": true}), 5);
-        fake.insert(EVENTS, json!({}), [json!({"id": 5, "at": "2024-01-01 05:00:00", "day": null})]);
+        fake.insert(
+            EVENTS,
+            json!({}),
+            [json!({"id": 5, "at": "2024-01-01 05:00:00", "day": null})],
+        );
         for connector in both_paths(&fake) {
             assert_eq!(connector.check(), Ok(()));
             for streams in [in_full(&connector), by_time(&connector)] {
@@ -32,25 +36,37 @@ fn b2_a_later_sync_has_constant_bounds_and_only_the_selected_columns() {
     fake.insert(EVENTS, json!({}), events(10..12));
     fake.forget_requests();
     for connector in paths {
-        assert_eq!(connector.read(&streams, Some(&state)).success().integers("id"), [10, 11]);
+        assert_eq!(
+            connector.read(&streams, Some(&state)).success().integers("id"),
+            [10, 11]
+        );
     }
 
     let (queries, restrictions) = (queries(&fake), restrictions(&fake));
     assert!(queries.len() == 1 && !restrictions.is_empty(), "{queries:?}");
     for text in queries.iter().chain(&restrictions) {
         let is_bounded = text.contains("CAST('2024-01-01 08:45:00.000000+00' AS TIMESTAMP)");
-        assert!(is_bounded && !text.contains("MAX(") && !text.contains("day"), "{text}");
+        assert!(
+            is_bounded && !text.contains("MAX(") && !text.contains("day"),
+            "{text}"
+        );
     }
     let columns = |session: &Value| session["body"]["readSession"]["readOptions"]["selectedFields"].clone();
     let sessions = fake.requests("CreateReadSession");
-    assert_eq!(sessions.iter().map(columns).collect::<Value>(), json!([["id", "at"], ["at"]]));
+    assert_eq!(
+        sessions.iter().map(columns).collect::<Value>(),
+        json!([["id", "at"], ["at"]])
+    );
 }
 
 #[test]
 fn b2_nothing_is_read_past_the_cap_on_bytes_billed() {
     let fake = shop(json!({"numBytes": "5000000000000"}), 3);
     for connector in both_paths(&fake) {
-        let output = connector.clone().with("maximum_bytes_billed", 1 << 30).read(&in_full(&connector), None);
+        let output = connector
+            .clone()
+            .with("maximum_bytes_billed", 1 << 30)
+            .read(&in_full(&connector), None);
         output.assert_error("config_error", &["maximum_bytes_billed", "5000000000000"]);
     }
     assert!(fake.requests("ReadRows").is_empty() && fake.requests("tabledata").is_empty());
@@ -88,7 +104,9 @@ fn b3_a_view_past_the_response_limit_goes_through_a_table_that_is_then_dropped()
     fake.configure(json!({"response_limit": 10, "page_size": 7}));
     fake.dataset("scratch", json!({}));
     for connector in both_paths(&fake) {
-        connector.read(&in_full(&connector), None).assert_error("config_error", &["results_dataset"]);
+        connector
+            .read(&in_full(&connector), None)
+            .assert_error("config_error", &["results_dataset"]);
         let connector = connector.with("results_dataset", "scratch");
         assert_eq!(connector.read_all(EVENTS).integers("id"), ids(0..30));
         assert_eq!(connector.discover().tables(), [EVENTS]);

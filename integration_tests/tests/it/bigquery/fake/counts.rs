@@ -8,7 +8,9 @@ fn a_short_list_of_tables_is_made_again_and_then_fails() {
     fake.table("shop.other", described(json!({})), []);
     fake.configure(json!({"withheld": ["tables"]}));
     let connector = fake.connector();
-    connector.run_with_config(&["discover"]).assert_error("transient_error", &["1 of the 2 tables", "shop"]);
+    connector
+        .run_with_config(&["discover"])
+        .assert_error("transient_error", &["1 of the 2 tables", "shop"]);
     fake.trigger(json!({"method": "tables.list", "skip": 1, "run": ["configure", {"withheld": []}]}));
     assert_eq!(connector.discover().tables(), [EVENTS, "shop.other"]);
 }
@@ -20,7 +22,10 @@ fn a_table_that_is_created_between_two_pages_fails_nothing() {
     fake.configure(json!({"page_size": 1}));
     let table = json!({"name": "shop.third", "metadata": described(json!({})), "rows": []});
     fake.trigger(json!({"method": "tables.list", "skip": 1, "run": ["put_table", table]}));
-    assert_eq!(fake.connector().discover().tables(), [EVENTS, "shop.other", "shop.third"]);
+    assert_eq!(
+        fake.connector().discover().tables(),
+        [EVENTS, "shop.other", "shop.third"]
+    );
 }
 
 #[test]
@@ -29,7 +34,9 @@ fn a_querys_result_must_arrive_whole_by_either_path() {
     fake.configure(json!({"withheld": ["rows", "session rows"]}));
     for connector in both_paths(&fake) {
         for streams in [in_full(&connector), by_time(&connector)] {
-            connector.read(&streams, None).assert_error("transient_error", &["4 of the 5 rows"]);
+            connector
+                .read(&streams, None)
+                .assert_error("transient_error", &["4 of the 5 rows"]);
         }
     }
 }

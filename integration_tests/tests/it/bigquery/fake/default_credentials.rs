@@ -21,7 +21,10 @@ impl Machine {
     fn new() -> Self {
         let fake = Fake::start_tls();
         fake.table(EVENTS, described(json!({})), events(0..3));
-        Self { fake, folder: tempfile::tempdir().unwrap() }
+        Self {
+            fake,
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
     fn write(&self, name: &str, content: impl ToString) -> String {
@@ -33,11 +36,17 @@ impl Machine {
     fn without_file(&self) -> Connector {
         (self.fake.connector().with("use_default_credentials", true))
             .with_env("CLOUDSDK_CONFIG", self.folder.path().to_str().unwrap())
-            .with_env("GCE_METADATA_HOST", self.fake.metadata_url("").trim_start_matches("http://"))
+            .with_env(
+                "GCE_METADATA_HOST",
+                self.fake.metadata_url("").trim_start_matches("http://"),
+            )
     }
 
     fn with_file(&self, credentials: &Value) -> Connector {
-        self.without_file().with_env("GOOGLE_APPLICATION_CREDENTIALS", &self.write("named.json", credentials))
+        self.without_file().with_env(
+            "GOOGLE_APPLICATION_CREDENTIALS",
+            &self.write("named.json", credentials),
+        )
     }
 
     fn user(&self) -> Value {
@@ -51,7 +60,8 @@ impl Machine {
     }
 
     fn impersonation_url(&self) -> String {
-        self.fake.login_url(&format!("/serviceAccounts/{ACCOUNT}:generateAccessToken"))
+        self.fake
+            .login_url(&format!("/serviceAccounts/{ACCOUNT}:generateAccessToken"))
     }
 
     /// Requires a whole read while no other principal has a role.
@@ -86,21 +96,28 @@ fn a_user_of_a_workforce_pool_logs_in_and_a_revoked_one_is_told_what_to_run() {
         "client_secret": "client-s3cret", "refresh_token": "refresh-s3cret", "token_url": machine.fake.login_url("/sts")});
     machine.assert_reads_as(&machine.with_file(&user), "federated");
     user["refresh_token"] = json!("revoked-s3cret");
-    assert_refused(&machine.with_file(&user), &["invalid_grant", "application-default login"]);
+    assert_refused(
+        &machine.with_file(&user),
+        &["invalid_grant", "application-default login"],
+    );
 }
 
 #[test]
 fn a_user_or_a_service_account_impersonates_another_account() {
     let machine = Machine::new();
     for source in [machine.user(), machine.fake.service_account_key()] {
-        let connector = machine
-            .with_file(&json!({"type": "impersonated_service_account", "delegates": ["middle"],
-            "service_account_impersonation_url": machine.impersonation_url(), "source_credentials": source}));
+        let connector = machine.with_file(
+            &json!({"type": "impersonated_service_account", "delegates": ["middle"],
+            "service_account_impersonation_url": machine.impersonation_url(), "source_credentials": source}),
+        );
         machine.assert_reads_as(&connector, ACCOUNT);
         machine.fake.fail("generateAccessToken", 1, "accessDenied");
         assert_refused(&connector, &["Service Account Token Creator"]);
     }
-    assert_eq!(sent(&machine.fake, "generateAccessToken", "/delegates/0")[0], "middle");
+    assert_eq!(
+        sent(&machine.fake, "generateAccessToken", "/delegates/0")[0],
+        "middle"
+    );
 }
 
 #[test]
@@ -117,7 +134,10 @@ fn a_subject_token_comes_from_a_file_or_a_url_as_text_or_in_json() {
     }
     let mistaken =
         json!({"file": document, "format": {"type": "json", "subject_token_field_name": "id_token"}});
-    assert_refused(&machine.with_file(&machine.external(JWT, mistaken)), &["`id_token`", "`format`"]);
+    assert_refused(
+        &machine.with_file(&machine.external(JWT, mistaken)),
+        &["`id_token`", "`format`"],
+    );
 }
 
 #[test]
@@ -140,9 +160,11 @@ fn an_aws_role_signs_its_login_with_keys_from_the_metadata_service_or_the_enviro
     machine.assert_reads_as(&on_instance, ACCOUNT);
 
     let with_secret = |secret: &str| {
-        (aws(json!({})).with_env("AWS_REGION", "eu-west-1").with_env("AWS_ACCESS_KEY_ID", "ASIAROLE"))
-            .with_env("AWS_SECRET_ACCESS_KEY", secret)
-            .with_env("AWS_SESSION_TOKEN", "session/s3cret+=")
+        (aws(json!({}))
+            .with_env("AWS_REGION", "eu-west-1")
+            .with_env("AWS_ACCESS_KEY_ID", "ASIAROLE"))
+        .with_env("AWS_SECRET_ACCESS_KEY", secret)
+        .with_env("AWS_SESSION_TOKEN", "session/s3cret+=")
     };
     machine.assert_reads_as(&with_secret("aws-s3cret"), ACCOUNT);
     assert_refused(&with_secret("other-s3cret"), &["invalid_grant", "identity pool"]);
@@ -157,7 +179,10 @@ fn a_program_is_run_for_a_subject_token_only_where_that_is_allowed() {
         format!(r#"echo "$GOOGLE_EXTERNAL_ACCOUNT_AUDIENCE" >> {runs}; /bin/cat "$1""#),
     );
     let response = |end: i64| json!({"version": 1, "success": true, "token_type": JWT, "id_token": SUBJECT_TOKEN, "expiration_time": end});
-    let (future, printed) = (chrono::Utc::now().timestamp() + 3600, machine.write("printed.json", ""));
+    let (future, printed) = (
+        chrono::Utc::now().timestamp() + 3600,
+        machine.write("printed.json", ""),
+    );
     let executable = json!({"command": format!("/bin/sh '{script}' {printed}"), "output_file": saved});
     let connector = machine.with_file(&machine.external(JWT, json!({"executable": executable})));
     assert_refused(&connector, &["GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES"]);
@@ -170,7 +195,11 @@ fn a_program_is_run_for_a_subject_token_only_where_that_is_allowed() {
     machine.write("saved.json", response(1));
     machine.write("printed.json", response(future));
     machine.assert_reads_as(&connector, "federated");
-    assert!(fs::read_to_string(&runs).unwrap().starts_with("//iam.example/pools/p/providers/q\n"));
+    assert!(
+        fs::read_to_string(&runs)
+            .unwrap()
+            .starts_with("//iam.example/pools/p/providers/q\n")
+    );
 
     let failure = json!({"version": 1, "success": false, "code": "401", "message": "Log in first."});
     for (output, words) in [
@@ -187,7 +216,13 @@ fn a_program_is_run_for_a_subject_token_only_where_that_is_allowed() {
 fn a_config_can_hold_no_credentials_but_a_key() {
     let machine = Machine::new();
     let file = machine.external(JWT, json!({"file": machine.write("token", SUBJECT_TOKEN)}));
-    let connector = machine.fake.connector().with("credentials_json", file.to_string());
-    assert_refused(&connector, &["not a service account's key", "`use_default_credentials`"]);
+    let connector = machine
+        .fake
+        .connector()
+        .with("credentials_json", file.to_string());
+    assert_refused(
+        &connector,
+        &["not a service account's key", "`use_default_credentials`"],
+    );
     assert_eq!(machine.fake.requests(""), [Value::Null; 0]);
 }

@@ -18,14 +18,23 @@ fn b8_jobs_and_sessions_belong_to_the_billing_project_and_the_datas_location() {
     }
 
     let [_, connector] = both_paths(&fake).map(|connector| connector.with("job_project_id", "payer"));
-    let misplaced = connector.clone().with("location", "US").read(&in_full(&connector), None);
+    let misplaced = connector
+        .clone()
+        .with("location", "US")
+        .read(&in_full(&connector), None);
     misplaced.assert_error("config_error", &["`location`"]);
 }
 
 #[test]
 fn b11_rate_limits_and_outages_are_waited_out() {
     let fake = shop(json!({}), 3);
-    for method in ["datasets.list", "tables.list", "tables.get", "jobs.insert", "CreateReadSession"] {
+    for method in [
+        "datasets.list",
+        "tables.list",
+        "tables.get",
+        "jobs.insert",
+        "CreateReadSession",
+    ] {
         fake.fail(method, 1, "rateLimitExceeded");
     }
     fake.fail("tabledata.list", 1, "backendError");
@@ -41,10 +50,14 @@ fn b11_a_spent_quota_is_transient_and_hides_no_table() {
     let connector = fake.connector();
     for method in ["tables.list", "tables.get"] {
         fake.fail(method, 1, "quotaExceeded");
-        connector.run_with_config(&["discover"]).assert_error("transient_error", &["quota"]);
+        connector
+            .run_with_config(&["discover"])
+            .assert_error("transient_error", &["quota"]);
     }
     fake.fail("jobs.insert", 1, "quotaExceeded");
-    connector.read(&in_full(&connector), None).assert_error("transient_error", &["quota"]);
+    connector
+        .read(&in_full(&connector), None)
+        .assert_error("transient_error", &["quota"]);
 }
 
 #[test]
@@ -55,7 +68,13 @@ fn b12_a_slow_job_is_polled_and_its_rows_are_paged_to_the_end() {
     assert_eq!(connector.read_all(EVENTS).integers("id"), ids(0..25));
     assert_eq!(fake.requests("jobs.get").len(), 4);
     assert_eq!(fake.requests("tabledata.list").len(), 3);
-    assert_eq!(connector.read(&by_time(&connector), None).success().integers("id"), ids(0..25));
+    assert_eq!(
+        connector
+            .read(&by_time(&connector), None)
+            .success()
+            .integers("id"),
+        ids(0..25)
+    );
     assert_eq!(queries(&fake).len(), 2);
 }
 
@@ -86,7 +105,9 @@ fn a_job_that_ends_in_an_internal_error_is_run_again_but_not_for_ever() {
     assert_eq!(connector.read_all(EVENTS).integers("id"), ids(0..3));
     assert_eq!(queries(&fake).len(), 3);
     fake.fail("job", 100, "internalError");
-    connector.read(&in_full(&connector), None).assert_error("transient_error", &["internalError"]);
+    connector
+        .read(&in_full(&connector), None)
+        .assert_error("transient_error", &["internalError"]);
 }
 
 #[test]
@@ -96,8 +117,14 @@ fn a_query_of_metadata_that_fails_at_once_or_later_is_run_again() {
         fake.configure(json!({"slow_polls": slow_polls}));
         fake.fail("job", 1, "jobInternalError");
         let connector = fake.connector();
-        let output = connector.read(&[connector.discover().by_own_cursor("_assets")], None).success();
-        assert_eq!((output.records().count(), fake.requests("jobs.query").len()), (2, 2), "{output}");
+        let output = connector
+            .read(&[connector.discover().by_own_cursor("_assets")], None)
+            .success();
+        assert_eq!(
+            (output.records().count(), fake.requests("jobs.query").len()),
+            (2, 2),
+            "{output}"
+        );
     }
 }
 
@@ -105,13 +132,19 @@ fn a_query_of_metadata_that_fails_at_once_or_later_is_run_again() {
 fn hidden_datasets_are_read_but_not_those_that_bigquery_makes_for_results() {
     let fake = shop(json!({"type": "VIEW"}), 3);
     fake.table("_staging.events", described(json!({})), events(0..2));
-    fake.table(&format!("_script{}.temporary", "0a".repeat(20)), described(json!({})), []);
+    fake.table(
+        &format!("_script{}.temporary", "0a".repeat(20)),
+        described(json!({})),
+        [],
+    );
     let connector = fake.connector();
     // The view's query leaves a table in an anonymous dataset.
     connector.read_all(EVENTS);
     assert_eq!(connector.discover().tables(), ["_staging.events", EVENTS]);
     assert_eq!(connector.read_all("_staging.events").integers("id"), ids(0..2));
-    let assets = connector.read(&[connector.discover().by_own_cursor("_assets")], None).success();
+    let assets = connector
+        .read(&[connector.discover().by_own_cursor("_assets")], None)
+        .success();
     assert_eq!(assets.records().count(), 4, "{assets}");
 }
 
@@ -136,8 +169,15 @@ fn a_view_whose_schema_is_out_of_date_is_refused() {
 fn check_finds_what_would_keep_a_view_from_being_read() {
     let fake = shop(json!({"type": "VIEW"}), 3);
     fake.configure(json!({"deny_jobs": true}));
-    let message = fake.connector().with("results_dataset", "scratch").check().unwrap_err();
-    assert!(message.contains("jobs.create") && message.contains("`results_dataset`:"), "{message}");
+    let message = fake
+        .connector()
+        .with("results_dataset", "scratch")
+        .check()
+        .unwrap_err();
+    assert!(
+        message.contains("jobs.create") && message.contains("`results_dataset`:"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -156,7 +196,11 @@ fn datasets_and_tables_are_paged_to_the_end() {
     let fake = Fake::start();
     fake.configure(json!({"page_size": 2}));
     fake.dataset("empty", json!({}));
-    let names: Vec<_> = (0..25).map(|index| format!("d{}.t{}", index / 5, index % 5)).collect();
-    names.iter().for_each(|name| fake.table(name, described(json!({})), []));
+    let names: Vec<_> = (0..25)
+        .map(|index| format!("d{}.t{}", index / 5, index % 5))
+        .collect();
+    names
+        .iter()
+        .for_each(|name| fake.table(name, described(json!({})), []));
     assert_eq!(fake.connector().discover().tables(), names);
 }

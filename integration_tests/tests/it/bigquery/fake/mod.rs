@@ -40,7 +40,9 @@ fn described(mut metadata: Value) -> Value {
 /// One an hour, from the start of 2024.
 fn events(ids: Range<i64>) -> impl Iterator<Item = Value> {
     ids.map(|id| {
-        let at = chrono::DateTime::from_timestamp(1_704_067_200 + id * 3600, 0).unwrap().naive_utc();
+        let at = chrono::DateTime::from_timestamp(1_704_067_200 + id * 3600, 0)
+            .unwrap()
+            .naive_utc();
         json!({"id": id, "at": at.to_string(), "day": at.date().to_string()})
     })
 }
@@ -65,7 +67,10 @@ fn both_paths(fake: &Fake) -> [Connector; 2] {
 /// A text in the body of each call of a method.
 fn sent(fake: &Fake, method: &str, pointer: &str) -> Vec<String> {
     let text = |request: &Value| request["body"].pointer(pointer)?.as_str().map(str::to_owned);
-    fake.requests(method).iter().map(|request| text(request).unwrap_or_default()).collect()
+    fake.requests(method)
+        .iter()
+        .map(|request| text(request).unwrap_or_default())
+        .collect()
 }
 
 fn queries(fake: &Fake) -> Vec<String> {
@@ -73,10 +78,17 @@ fn queries(fake: &Fake) -> Vec<String> {
 }
 
 fn restrictions(fake: &Fake) -> Vec<String> {
-    sent(fake, "CreateReadSession", "/readSession/readOptions/rowRestriction")
+    sent(
+        fake,
+        "CreateReadSession",
+        "/readSession/readOptions/rowRestriction",
+    )
 }
 
 #[track_caller]
 fn assert_logged(output: &Output, text: &str) {
-    assert!(output.logs("INFO").iter().any(|log| log.contains(text)), "expected {text:?}\n{output}");
+    assert!(
+        output.logs("INFO").iter().any(|log| log.contains(text)),
+        "expected {text:?}\n{output}"
+    );
 }

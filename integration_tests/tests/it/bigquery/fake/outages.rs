@@ -12,7 +12,11 @@ fn read_through_outage(endpoint: &str, allowance: usize, outage: Outage) -> Outp
     }
     let connector = fake.connector();
     let catalog = connector.discover();
-    let (_, port) = connector.config()[endpoint].as_str().unwrap().rsplit_once(':').unwrap();
+    let (_, port) = connector.config()[endpoint]
+        .as_str()
+        .unwrap()
+        .rsplit_once(':')
+        .unwrap();
     let relay = Relay::start(port.parse().unwrap(), allowance, outage);
     let connector = connector.with(endpoint, format!("http://127.0.0.1:{}", relay.port));
     connector.read(&names.map(|name| catalog.full_refresh(name)), None)
@@ -21,8 +25,16 @@ fn read_through_outage(endpoint: &str, allowance: usize, outage: Outage) -> Outp
 /// Which of the errors, all transient, come from an outage that an earlier table had waited for.
 fn skipped(output: &Output) -> Vec<bool> {
     let errors = output.errors();
-    assert!(errors.iter().all(|error| error["failure_type"] == "transient_error"), "{errors:?}");
-    errors.iter().map(|error| error["message"].to_string().contains("earlier in this run")).collect()
+    assert!(
+        errors
+            .iter()
+            .all(|error| error["failure_type"] == "transient_error"),
+        "{errors:?}"
+    );
+    errors
+        .iter()
+        .map(|error| error["message"].to_string().contains("earlier in this run"))
+        .collect()
 }
 
 #[test]
@@ -41,7 +53,11 @@ fn a_silent_storage_connection_is_given_up_and_waited_for_once() {
 fn a_closed_rest_port_is_waited_for_once() {
     let output = read_through_outage("api_endpoint", 0, Outage::Closed);
     assert_eq!(skipped(&output).len(), 4);
-    let pauses = output.logs("WARN").into_iter().filter(|log| log.contains("Trying again")).count();
+    let pauses = output
+        .logs("WARN")
+        .into_iter()
+        .filter(|log| log.contains("Trying again"))
+        .count();
     assert_eq!(pauses, 6, "{output}");
 }
 

@@ -14,7 +14,11 @@ struct Synced {
 
 impl Synced {
     fn by(cursor: &'static str, metadata: Value) -> Self {
-        let mut synced = Self { fake: shop(json!({}), 0), cursor, state: None };
+        let mut synced = Self {
+            fake: shop(json!({}), 0),
+            cursor,
+            state: None,
+        };
         synced.put(metadata, &[], events(0..10));
         assert_eq!(synced.sync(), ids(0..10));
         synced
@@ -23,7 +27,11 @@ impl Synced {
     /// Gives the table these rows, and more columns or new types for its own.
     fn put(&self, metadata: Value, columns: &[Value], rows: impl IntoIterator<Item = Value>) {
         let mut metadata = described(metadata);
-        metadata.as_object_mut().unwrap().entry("creationTime").or_insert(CREATED.into());
+        metadata
+            .as_object_mut()
+            .unwrap()
+            .entry("creationTime")
+            .or_insert(CREATED.into());
         metadata["lastModifiedTime"] = chrono::Utc::now().timestamp_millis().to_string().into();
         let fields = metadata["schema"]["fields"].as_array_mut().unwrap();
         for column in columns {
@@ -63,19 +71,37 @@ fn a_new_column_resends_the_table_only_if_a_delivered_row_has_a_value_there() {
     let text = json!({"name": "city", "type": "STRING"});
     for (column, value) in [
         (json!({"name": "c", "type": "INTEGER"}), json!(7)),
-        (json!({"name": "c", "type": "STRING", "mode": "REPEATED"}), json!(["a"])),
-        (json!({"name": "c", "type": "RECORD", "fields": [text]}), json!({"city": "Oslo"})),
+        (
+            json!({"name": "c", "type": "STRING", "mode": "REPEATED"}),
+            json!(["a"]),
+        ),
+        (
+            json!({"name": "c", "type": "RECORD", "fields": [text]}),
+            json!({"city": "Oslo"}),
+        ),
     ] {
         let mut synced = Synced::by("at", json!({}));
-        synced.put(json!({}), std::slice::from_ref(&column), events_with(0..11, 10, "c", &value));
+        synced.put(
+            json!({}),
+            std::slice::from_ref(&column),
+            events_with(0..11, 10, "c", &value),
+        );
         assert_eq!(synced.sync(), [10], "{column}");
         let looked_at = &synced.fake.requests("CreateReadSession")[0]["body"]["readSession"]["readOptions"];
         assert_eq!(looked_at["selectedFields"], json!(["at", "c"]));
         assert_eq!(synced.sync(), ids(0..0), "{column}");
 
         let mut synced = Synced::by("at", json!({}));
-        synced.put(json!({}), std::slice::from_ref(&column), events_with(0..10, 2, "c", &value));
-        assert_eq!([synced.sync(), synced.sync()], [ids(0..10), ids(0..0)], "{column}");
+        synced.put(
+            json!({}),
+            std::slice::from_ref(&column),
+            events_with(0..10, 2, "c", &value),
+        );
+        assert_eq!(
+            [synced.sync(), synced.sync()],
+            [ids(0..10), ids(0..0)],
+            "{column}"
+        );
     }
 }
 
@@ -86,7 +112,11 @@ fn a_new_field_of_a_struct_counts_as_a_new_column() {
     for (zip, expected) in [(Value::Null, ids(0..0)), (json!("0150"), ids(0..10))] {
         let mut synced = Synced::by("at", json!({}));
         let rows = |address: Value| events_with(0..10, 2, "address", &address);
-        synced.put(json!({}), &address(json!([field("city")])), rows(json!({"city": "Oslo"})));
+        synced.put(
+            json!({}),
+            &address(json!([field("city")])),
+            rows(json!({"city": "Oslo"})),
+        );
         synced.sync();
         synced.put(
             json!({}),
@@ -141,6 +171,10 @@ fn a_new_primary_key_fails_the_stream() {
     let connector = synced.fake.connector();
     let old_catalog = by_time(&connector);
     synced.put(keyed(json!(["id", "day"])), &[], events(0..10));
-    connector.read(&old_catalog, synced.state.as_ref()).assert_error("config_error", &["key (id)"]);
-    synced.attempt().assert_error("config_error", &["(id, day)", "Clear the stream's state"]);
+    connector
+        .read(&old_catalog, synced.state.as_ref())
+        .assert_error("config_error", &["key (id)"]);
+    synced
+        .attempt()
+        .assert_error("config_error", &["(id, day)", "Clear the stream's state"]);
 }

@@ -12,8 +12,11 @@ fn a_broken_stream_among_many_goes_on_at_its_offset() {
     fake.trigger(json!({"method": "block", "containing": "streams/5", "skip": 3, "reason": "backendError"}));
     let output = fake.connector().with("max_db_connections", 8).read_all(EVENTS);
     assert_eq!(output.integers("id"), ids(0..800));
-    let offsets: Vec<_> =
-        fake.requests("ReadRows").iter().map(|call| call["body"]["offset"].clone()).collect();
+    let offsets: Vec<_> = fake
+        .requests("ReadRows")
+        .iter()
+        .map(|call| call["body"]["offset"].clone())
+        .collect();
     assert_eq!(offsets, [0, 0, 0, 0, 0, 0, 0, 0, 30]);
 }
 
@@ -24,12 +27,17 @@ fn a_stream_that_is_closed_for_fairness_waits_as_asked_and_as_often_as_asked() {
     let streams = in_full(&connector);
     fake.trigger(json!({"method": "block", "skip": 1, "times": 10, "reason": closed, "retry_ms": 300}));
     let start = std::time::Instant::now();
-    assert_eq!(connector.read(&streams, None).success().integers("id"), ids(0..300));
+    assert_eq!(
+        connector.read(&streams, None).success().integers("id"),
+        ids(0..300)
+    );
     assert!(start.elapsed().as_millis() >= 3000);
     assert_eq!(fake.requests("ReadRows").len(), 11);
 
     fake.trigger(json!({"method": "block", "reason": closed, "retry_ms": 3_600_000}));
-    connector.read(&streams, None).assert_error("transient_error", &["10 minutes"]);
+    connector
+        .read(&streams, None)
+        .assert_error("transient_error", &["10 minutes"]);
 }
 
 #[test]
@@ -44,7 +52,10 @@ fn a_killed_read_resumes_without_repeats_unless_its_session_has_expired() {
         let second = connector.read(streams, Some(&first.state())).success();
         let mut all = [first.integers("id"), second.integers("id")].concat();
         all.sort_unstable();
-        assert!(second.records().count() > 0 && all == ids(0..MANY), "{first}\n{second}");
+        assert!(
+            second.records().count() > 0 && all == ids(0..MANY),
+            "{first}\n{second}"
+        );
         first.state()
     };
     let streams = in_full(&by_session).map(|stream| stream.select(&["id"]));
@@ -77,9 +88,18 @@ fn an_interrupted_full_refresh_of_a_table_that_has_changed_goes_on_only_in_its_o
     connector
         .read(&writing("overwrite"), Some(&state))
         .assert_error("config_error", &["Discard the records"]);
-    assert_eq!(connector.read(&writing("append"), Some(&state)).success().integers("id"), ids(0..3));
-    let retry =
-        connector.clone().with_env("WORKER_JOB_ID", "7").read(&writing("overwrite"), Some(&state)).success();
+    assert_eq!(
+        connector
+            .read(&writing("append"), Some(&state))
+            .success()
+            .integers("id"),
+        ids(0..3)
+    );
+    let retry = connector
+        .clone()
+        .with_env("WORKER_JOB_ID", "7")
+        .read(&writing("overwrite"), Some(&state))
+        .success();
     assert_eq!(killed.records().count() + retry.records().count(), MANY as usize);
 }
 
@@ -88,7 +108,9 @@ fn a_session_that_expires_in_mid_run_is_not_paid_for_twice() {
     let fake = shop(json!({}), 5);
     fake.trigger(json!({"method": "ReadRows", "run": ["expire_sessions", {}]}));
     let connector = fake.connector();
-    connector.read(&in_full(&connector), None).assert_error("config_error", &["expired", "fewer dates"]);
+    connector
+        .read(&in_full(&connector), None)
+        .assert_error("config_error", &["expired", "fewer dates"]);
     assert_eq!(fake.requests("CreateReadSession").len(), 1);
 }
 
@@ -110,9 +132,22 @@ fn the_probe_and_the_rows_share_one_snapshot() {
     let streams = by_time(&connector);
     let first = connector.read(&streams, None).success();
     assert_eq!(first.integers("id"), ids(0..5));
-    let times = sent(&fake, "CreateReadSession", "/readSession/tableModifiers/snapshotTime");
-    assert!(times.len() > 1 && times.iter().all(|time| !time.is_empty() && *time == times[0]), "{times:?}");
-    assert_eq!(connector.read(&streams, Some(&first.state())).success().integers("id"), [5, 6]);
+    let times = sent(
+        &fake,
+        "CreateReadSession",
+        "/readSession/tableModifiers/snapshotTime",
+    );
+    assert!(
+        times.len() > 1 && times.iter().all(|time| !time.is_empty() && *time == times[0]),
+        "{times:?}"
+    );
+    assert_eq!(
+        connector
+            .read(&streams, Some(&first.state()))
+            .success()
+            .integers("id"),
+        [5, 6]
+    );
 }
 
 #[test]
@@ -120,7 +155,13 @@ fn a_fast_local_clock_asks_for_no_snapshot_in_the_future() {
     let fake = shop(json!({}), 3);
     fake.command("advance", json!({"seconds": -3600}));
     let connector = fake.connector();
-    assert_eq!(connector.read(&by_time(&connector), None).success().integers("id"), ids(0..3));
+    assert_eq!(
+        connector
+            .read(&by_time(&connector), None)
+            .success()
+            .integers("id"),
+        ids(0..3)
+    );
     assert!(queries(&fake).is_empty());
 }
 
@@ -136,5 +177,8 @@ fn without_the_permission_for_sessions_one_query_serves_the_run() {
 
     fake.configure(json!({"deny_jobs": true}));
     let message = connector.check().unwrap_err();
-    assert!(message.contains("readsessions.create") && message.contains("jobs.create"), "{message}");
+    assert!(
+        message.contains("readsessions.create") && message.contains("jobs.create"),
+        "{message}"
+    );
 }

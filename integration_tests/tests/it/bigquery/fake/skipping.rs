@@ -36,7 +36,10 @@ fn each_sign_of_a_write_has_the_table_read() {
     let minutes_ago = (chrono::Utc::now().timestamp_millis() - 600_000).to_string();
     for (before, after) in [
         (json!({}), json!({"numRows": "6"})),
-        (json!({"lastModifiedTime": minutes_ago}), json!({"lastModifiedTime": minutes_ago})),
+        (
+            json!({"lastModifiedTime": minutes_ago}),
+            json!({"lastModifiedTime": minutes_ago}),
+        ),
         (json!({"maxStaleness": "0-0 0 0:15:0"}), json!({})),
         (json!({"type": "VIEW"}), json!({})),
         (json!({"type": "MATERIALIZED_VIEW"}), json!({})),
@@ -53,9 +56,14 @@ fn each_sign_of_a_write_has_the_table_read() {
 fn a_filter_or_a_wider_window_has_the_table_read() {
     let fake = shop(unchanged_but(json!({})), 5);
     let narrow = fake.connector().with("start_date", "2024-01-01T03:00:00Z");
-    assert_eq!(resync(&fake, &narrow, || {}, &fake.connector()).integers("id"), ids(0..3));
+    assert_eq!(
+        resync(&fake, &narrow, || {}, &fake.connector()).integers("id"),
+        ids(0..3)
+    );
 
-    let filtered = fake.connector().with("streams", json!([{"name": EVENTS, "filter": "id <> 2"}]));
+    let filtered = fake
+        .connector()
+        .with("streams", json!([{"name": EVENTS, "filter": "id <> 2"}]));
     let write = || fake.insert(EVENTS, unchanged_but(json!({})), events(5..6));
     assert_eq!(resync(&fake, &filtered, write, &filtered).integers("id"), [5]);
 }
@@ -68,7 +76,12 @@ fn b9_a_streamed_row_is_read_though_it_has_no_partition_and_leaves_no_modified_t
         let fake = shop(unchanged_but(partitioned.clone()), 5);
         let connector = &both_paths(&fake)[path];
         let buffer = unchanged_but(json!({"streamingBuffer": {"estimatedRows": "1"}}));
-        let output = resync(&fake, connector, || fake.insert(EVENTS, buffer, events(5..6)), connector);
+        let output = resync(
+            &fake,
+            connector,
+            || fake.insert(EVENTS, buffer, events(5..6)),
+            connector,
+        );
         assert_eq!(output.integers("id"), [5]);
     }
 }
@@ -76,22 +89,38 @@ fn b9_a_streamed_row_is_read_though_it_has_no_partition_and_leaves_no_modified_t
 /// Adds a late row to the partition of 2 January, and gives what the next sync asked of the table.
 fn restrictions_after_a_write(fake: &Fake, also_written: &[&str]) -> Vec<String> {
     let write = || {
-        fake.insert(EVENTS, json!({}), [json!({"id": 99, "at": "2024-02-01 00:00:00", "day": "2024-01-02"})]);
+        fake.insert(
+            EVENTS,
+            json!({}),
+            [json!({"id": 99, "at": "2024-02-01 00:00:00", "day": "2024-01-02"})],
+        );
         let now = chrono::Utc::now().naive_utc().trunc_subsecs(3).to_string();
         let old = [("20240101", "2024-01-02"), ("20240103", "2024-01-04")];
-        let written = ["20240102"].iter().chain(also_written).map(|id| (*id, now.as_str()));
+        let written = ["20240102"]
+            .iter()
+            .chain(also_written)
+            .map(|id| (*id, now.as_str()));
         let partition = |(id, time)| json!({"partition_id": id, "last_modified_time": time});
         let partitions: Vec<_> = old.into_iter().chain(written).map(partition).collect();
-        fake.command("put_partitions", json!({"name": EVENTS, "partitions": partitions}));
+        fake.command(
+            "put_partitions",
+            json!({"name": EVENTS, "partitions": partitions}),
+        );
     };
-    assert_eq!(resync(fake, &fake.connector(), write, &fake.connector()).integers("id"), [99]);
+    assert_eq!(
+        resync(fake, &fake.connector(), write, &fake.connector()).integers("id"),
+        [99]
+    );
     let restrictions = restrictions(fake);
     assert!(!restrictions.is_empty());
     restrictions
 }
 
 fn large_shop() -> Fake {
-    shop(json!({"timePartitioning": {"type": "DAY", "field": "day"}, "numBytes": "900000000"}), 72)
+    shop(
+        json!({"timePartitioning": {"type": "DAY", "field": "day"}, "numBytes": "900000000"}),
+        72,
+    )
 }
 
 #[test]
@@ -114,7 +143,11 @@ fn recent_rows_in_a_partition_that_was_not_written_stay_remembered() {
     let streams = by_time(&connector);
     let mut state = connector.read(&streams, None).success().state();
     for (id, day) in [(101, "2024-01-01"), (102, "2024-01-03"), (103, "2024-01-01")] {
-        fake.insert(EVENTS, json!({}), [json!({"id": id, "at": "2024-01-03 23:00:00", "day": day})]);
+        fake.insert(
+            EVENTS,
+            json!({}),
+            [json!({"id": id, "at": "2024-01-03 23:00:00", "day": day})],
+        );
         let written = json!({"partition_id": day.replace('-', ""), "last_modified_time": "2999-01-01"});
         fake.command("put_partitions", json!({"name": EVENTS, "partitions": [written]}));
         let output = connector.read(&streams, Some(&state)).success();
@@ -127,7 +160,10 @@ fn recent_rows_in_a_partition_that_was_not_written_stay_remembered() {
 fn a_list_of_partitions_that_lags_its_table_is_not_trusted() {
     let fake = large_shop();
     let write = || fake.insert(EVENTS, json!({}), events(100..101));
-    assert_eq!(resync(&fake, &fake.connector(), write, &fake.connector()).integers("id"), [100]);
+    assert_eq!(
+        resync(&fake, &fake.connector(), write, &fake.connector()).integers("id"),
+        [100]
+    );
 }
 
 #[test]
@@ -140,9 +176,15 @@ fn a_window_that_has_ended_is_soon_read_no_more() {
         // With no NULL cursors to look for, a settled window leaves nothing to read.
         fake.insert(EVENTS, json!({}), events(id..id + 1));
         fake.forget_requests();
-        let output =
-            connector.clone().with("start_date", "2024-01-01").read(&streams, Some(&state)).success();
-        assert_eq!((output.records().count(), fake.requests("ReadRows").is_empty()), (0, id == 101));
+        let output = connector
+            .clone()
+            .with("start_date", "2024-01-01")
+            .read(&streams, Some(&state))
+            .success();
+        assert_eq!(
+            (output.records().count(), fake.requests("ReadRows").is_empty()),
+            (0, id == 101)
+        );
         state = output.state();
     }
 }

@@ -59,7 +59,10 @@ fn two_ranges_of_one_type_need_no_query() {
 
 #[test]
 fn an_interval_comes_from_a_query_as_canonical_text() {
-    let cases = [(json!("-1-2 3 -4:5:6.789"), r#""-1-2 3 -4:5:6.789""#), (Value::Null, "null")];
+    let cases = [
+        (json!("-1-2 3 -4:5:6.789"), r#""-1-2 3 -4:5:6.789""#),
+        (Value::Null, "null"),
+    ];
     let fake = assert_spelled(json!({"type": "INTERVAL"}), &cases);
     assert!(fake.requests("CreateReadSession").is_empty());
 }
@@ -77,7 +80,13 @@ fn b7_a_cursor_may_have_a_space_in_its_name_and_a_fraction() {
         let first = connector.read(&streams, None).success();
         assert_eq!(first.rows(EVENTS), [row(1)]);
         fake.insert(EVENTS, json!({}), [row(2)]);
-        assert_eq!(connector.read(&streams, Some(&first.state())).success().rows(EVENTS), [row(2)]);
+        assert_eq!(
+            connector
+                .read(&streams, Some(&first.state()))
+                .success()
+                .rows(EVENTS),
+            [row(2)]
+        );
         assert_eq!(queries(&fake).is_empty(), path == 0);
     }
 }

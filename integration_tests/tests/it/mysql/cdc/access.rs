@@ -8,13 +8,18 @@ use super::fixtures::{Capture, TWO_ROWS, advised, alone, unusual};
 #[track_caller]
 fn assert_names(outcome: Result<(), String>, words: &[&str]) {
     let message = outcome.unwrap_err();
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
+    assert!(
+        words.iter().all(|word| message.contains(word)),
+        "{words:?} are not all in: {message}"
+    );
 }
 
 fn check_names_a_binlog_that_is_off(flavour: Flavour) {
     let db = Database::new(flavour, TWO_ROWS);
     assert_names(db.cdc_connector().check(), &["log_bin"]);
-    db.follower(&["t"]).read().assert_error("config_error", &["log_bin"]);
+    db.follower(&["t"])
+        .read()
+        .assert_error("config_error", &["log_bin"]);
 }
 
 fn m7_check_names_every_missing_setting_and_privilege_at_once(flavour: Flavour) {
@@ -24,21 +29,31 @@ fn m7_check_names_every_missing_setting_and_privilege_at_once(flavour: Flavour) 
     db.execute(&format!(
         "GRANT SELECT ON t TO {user}; SET GLOBAL binlog_format = MIXED, GLOBAL binlog_row_image = MINIMAL"
     ));
-    let mut words =
-        vec!["binlog_format", "binlog_row_image", "GRANT", "REPLICATION SLAVE", "REPLICATION CLIENT", &user];
+    let mut words = vec![
+        "binlog_format",
+        "binlog_row_image",
+        "GRANT",
+        "REPLICATION SLAVE",
+        "REPLICATION CLIENT",
+        &user,
+    ];
     if flavour == Flavour::MySql {
         db.execute("SET GLOBAL binlog_row_value_options = PARTIAL_JSON");
         words.push("binlog_row_value_options");
     }
     assert_names(db.cdc_connector().with("username", user.as_str()).check(), &words);
-    db.follower(&["t"]).read().assert_error("config_error", &["binlog_format"]);
+    db.follower(&["t"])
+        .read()
+        .assert_error("config_error", &["binlog_format"]);
 }
 
 fn each_privilege_is_named_and_process_is_optional(flavour: Flavour) {
     let mut t = Capture::unsynced(advised(flavour), TWO_ROWS);
     for [held, missing] in [["SLAVE", "CLIENT"], ["CLIENT", "SLAVE"]] {
         let (user, missing) = (t.db.user(), format!("REPLICATION {missing}"));
-        t.db.execute(&format!("GRANT SELECT ON t TO {user}; GRANT REPLICATION {held} ON *.* TO {user}"));
+        t.db.execute(&format!(
+            "GRANT SELECT ON t TO {user}; GRANT REPLICATION {held} ON *.* TO {user}"
+        ));
         t.configure("username", user.as_str());
         assert_names(t.follower.connector.check(), &["GRANT", &missing]);
         t.follower.read().assert_error("config_error", &[&missing]);
@@ -51,7 +66,10 @@ fn each_privilege_is_named_and_process_is_optional(flavour: Flavour) {
 
 /// Follows `t` as a user who may select only its first and last columns.
 fn with_column_grants(server: &Server) -> Capture {
-    let mut t = Capture::unsynced(server, "CREATE TABLE t (id int PRIMARY KEY, secret text, note text)");
+    let mut t = Capture::unsynced(
+        server,
+        "CREATE TABLE t (id int PRIMARY KEY, secret text, note text)",
+    );
     let user = t.db.user();
     t.db.execute(&format!(
         "GRANT SELECT (id, note) ON t TO {user}; GRANT PROCESS, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
@@ -82,8 +100,10 @@ fn caching_sha2_logs_in_fully_without_tls() {
     if Flavour::MySql.is_available() {
         let server = alone(Flavour::MySql);
         let mut t = Capture::new(&server, TWO_ROWS);
-        let (user, password) =
-            (t.db.user(), format!("{PASSWORD}, and longer than the twenty bytes of a nonce"));
+        let (user, password) = (
+            t.db.user(),
+            format!("{PASSWORD}, and longer than the twenty bytes of a nonce"),
+        );
         t.db.execute(&format!(
             "ALTER USER {user} IDENTIFIED WITH caching_sha2_password BY '{password}';
              GRANT SELECT, PROCESS, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
@@ -108,7 +128,10 @@ fn caching_sha2_logs_in_fully_without_tls() {
 
 fn check_names_a_replica_that_does_not_log_and_a_database_that_is_left_out(flavour: Flavour) {
     let builder = Server::binlog_builder(flavour).setting("log_slave_updates", "OFF");
-    let db = builder.setting("binlog_do_db", "another").start().database_with(TWO_ROWS);
+    let db = builder
+        .setting("binlog_do_db", "another")
+        .start()
+        .database_with(TWO_ROWS);
     // Only the thread that applies is started, so nothing connects.
     db.execute(match flavour {
         Flavour::MySql => "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1'; START REPLICA SQL_THREAD",

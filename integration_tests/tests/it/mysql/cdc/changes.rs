@@ -18,12 +18,23 @@ fn each_change_arrives_once_in_order_with_its_marks(flavour: Flavour) {
         );
         let times = before..t.db.value::<String>(now) + "Z";
         assert_eq!(output.logs("WARN"), [""; 0]);
-        let records: Vec<_> = snapshot.records().last().into_iter().chain(output.records()).collect();
+        let records: Vec<_> = snapshot
+            .records()
+            .last()
+            .into_iter()
+            .chain(output.records())
+            .collect();
         assert!(records.is_sorted_by(|earlier, later| earlier.cursor() < later.cursor()));
         for record in output.records() {
             let at = record.get("_ab_cdc_updated_at");
-            assert!(times.contains(&at.as_str().unwrap().to_owned()), "{at} is not in {times:?}");
-            assert_eq!(record.get("_ab_cdc_deleted_at") == at, record.get("_change_type") == "deleted");
+            assert!(
+                times.contains(&at.as_str().unwrap().to_owned()),
+                "{at} is not in {times:?}"
+            );
+            assert_eq!(
+                record.get("_ab_cdc_deleted_at") == at,
+                record.get("_change_type") == "deleted"
+            );
             assert_eq!(record.get("_ab_cdc_log_file"), file);
             assert!(record.get("_ab_cdc_log_pos").as_u64().unwrap() >= offset);
         }
@@ -64,14 +75,19 @@ fn a_table_without_a_key_has_its_changes_appended(flavour: Flavour) {
     let mut t = Capture::new(advised(flavour), "CREATE TABLE t (id int)");
     let output = t
         .sync_after("INSERT INTO t VALUES (1), (1); UPDATE t SET id = 2 LIMIT 1; DELETE FROM t WHERE id = 1");
-    assert_eq!(output.changes(&t.stream, "id"), ["created 1", "created 1", "updated 2", "deleted 1"]);
+    assert_eq!(
+        output.changes(&t.stream, "id"),
+        ["created 1", "created 1", "updated 2", "deleted 1"]
+    );
 }
 
 fn only_selected_tables_and_fields_are_sent(flavour: Flavour) {
     for server in both(flavour) {
         let (mut t, twin) = (Capture::new(server, TWO_ROWS), server.database_with(TWO_ROWS));
         t.follower.streams[0] =
-            t.follower.streams[0].clone().select(&["id", "_ab_cdc_cursor", "_change_type"]);
+            t.follower.streams[0]
+                .clone()
+                .select(&["id", "_ab_cdc_cursor", "_change_type"]);
         twin.execute("DELETE FROM t; ALTER TABLE t DROP note; TRUNCATE t; DROP TABLE t");
         t.db.execute(
             "CREATE TABLE T (id int); INSERT INTO T VALUES (7); DROP TABLE T; INSERT INTO t VALUES (3, 'c')",
@@ -94,14 +110,18 @@ fn odd_names_and_other_engines_are_followed(flavour: Flavour) {
         let records: Vec<_> = follower.sync().records().map(Record::columns).collect();
         assert_eq!(records, [json!({"id": 1, "a\"b é": 2}), json!({"id": 3})]);
         db.execute("TRUNCATE `é ``x.y`");
-        follower.sync().assert_warning(&["é `x.y", "stay in the destination"]);
+        follower
+            .sync()
+            .assert_warning(&["é `x.y", "stay in the destination"]);
     }
 }
 
 fn m14_a_cascade_draws_a_warning(flavour: Flavour) {
-    for (rule, is_unlogged) in
-        [("ON DELETE CASCADE", true), ("ON UPDATE SET NULL", true), ("ON DELETE RESTRICT", false)]
-    {
+    for (rule, is_unlogged) in [
+        ("ON DELETE CASCADE", true),
+        ("ON UPDATE SET NULL", true),
+        ("ON DELETE RESTRICT", false),
+    ] {
         let setup = format!(
             "CREATE TABLE parent (id int PRIMARY KEY);
              CREATE TABLE t (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES parent (id) {rule})"
@@ -121,7 +141,13 @@ fn end_date_stops_before_the_first_commit_at_it_and_start_date_skips_nothing(fla
         t.db.execute("INSERT INTO t VALUES (3, 'c'); SET @first = now()");
         wait_until("the next second has come", || t.db.holds("SELECT now() > @first"));
         t.db.execute("INSERT INTO t VALUES (4, 'd'); INSERT INTO t VALUES (5, 'e')");
-        let second = t.follower.read().records().nth(1).unwrap().get("_ab_cdc_updated_at");
+        let second = t
+            .follower
+            .read()
+            .records()
+            .nth(1)
+            .unwrap()
+            .get("_ab_cdc_updated_at");
         t.configure("end_date", second);
         assert_eq!(t.follower.sync().integers("id"), [3]);
         assert_eq!(t.follower.sync().records().count(), 0);

@@ -23,7 +23,9 @@ pub(super) fn unusual(flavour: Flavour) -> &'static Server {
             .setting("binlog_checksum", "NONE")
             .setting("default_time_zone", "+02:00");
         match flavour {
-            Flavour::MySql => builder.setting("gtid_mode", "OFF").setting("enforce_gtid_consistency", "OFF"),
+            Flavour::MySql => builder
+                .setting("gtid_mode", "OFF")
+                .setting("enforce_gtid_consistency", "OFF"),
             Flavour::MariaDb => builder,
         }
         .start()
@@ -64,7 +66,11 @@ impl Capture {
     #[track_caller]
     pub(super) fn unsynced(server: &Server, setup: &str) -> Self {
         let db = server.database_with(setup);
-        Self { follower: db.follower(&["t"]), stream: db.stream("t"), db }
+        Self {
+            follower: db.follower(&["t"]),
+            stream: db.stream("t"),
+            db,
+        }
     }
 
     /// Runs `setup` and a first sync.
@@ -123,7 +129,10 @@ impl Capture {
     pub(super) fn assert_lost(&mut self, words: &[&str]) {
         for _ in 0..2 {
             let failed = self.follower.read();
-            failed.assert_error("config_error", &[words, &["cannot be read", "Re-sync data"]].concat());
+            failed.assert_error(
+                "config_error",
+                &[words, &["cannot be read", "Re-sync data"]].concat(),
+            );
             self.follower.keep(&failed);
         }
         self.set("invalid_cdc_cursor_position_behavior", "Re-sync data");

@@ -23,7 +23,10 @@ fn changes_between_any_number_of_alters_keep_their_columns(flavour: Flavour) {
     ];
     let mut expected = Vec::new();
     for (alter, id) in alters.iter().zip(2..) {
-        t.db.execute(&format!("ALTER TABLE t {alter}; {}; DELETE FROM t WHERE id < {id}", insert(id)));
+        t.db.execute(&format!(
+            "ALTER TABLE t {alter}; {}; DELETE FROM t WHERE id < {id}",
+            insert(id)
+        ));
         expected.extend([format!("created {id}"), format!("deleted {}", id - 1)]);
     }
     let output = t.assert_sends(&expected.iter().map(String::as_str).collect::<Vec<_>>());
@@ -58,16 +61,24 @@ fn a_deletion_between_two_online_migrations_arrives(flavour: Flavour) {
 
 fn a_deletion_is_a_loss_only_if_its_layout_cannot_be_worked_out(flavour: Flavour) {
     for (change, alter, is_lost) in [
-        ("DELETE FROM t", "MODIFY a mediumtext, ADD y int FIRST, RENAME COLUMN x TO z", false),
+        (
+            "DELETE FROM t",
+            "MODIFY a mediumtext, ADD y int FIRST, RENAME COLUMN x TO z",
+            false,
+        ),
         (&*insert(2), "DROP x", false),
         ("DELETE FROM t", "DROP x", true),
     ] {
         let twin =
             "CREATE TABLE twin (x int, id int PRIMARY KEY, a text, b text); INSERT INTO twin (id) VALUES (1)";
         let mut t = Capture::new(advised(flavour), &format!("{TABLE}; {twin}"));
-        t.db.execute(&format!("RENAME TABLE t TO old, twin TO t; {change}; ALTER TABLE t {alter}"));
+        t.db.execute(&format!(
+            "RENAME TABLE t TO old, twin TO t; {change}; ALTER TABLE t {alter}"
+        ));
         if is_lost {
-            t.follower.read().assert_error("config_error", &["cannot be read", "binlog_row_metadata"]);
+            t.follower
+                .read()
+                .assert_error("config_error", &["cannot be read", "binlog_row_metadata"]);
         } else {
             t.follower.sync();
             t.assert_matches();
@@ -76,7 +87,10 @@ fn a_deletion_is_a_loss_only_if_its_layout_cannot_be_worked_out(flavour: Flavour
 }
 
 fn labels_that_are_swapped_and_restored_keep_their_text(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), "CREATE TABLE t (id int PRIMARY KEY, kind enum('x','y'))");
+    let mut t = Capture::new(
+        advised(flavour),
+        "CREATE TABLE t (id int PRIMARY KEY, kind enum('x','y'))",
+    );
     t.assert_after(
         "ALTER TABLE t MODIFY kind enum('y','x'); INSERT INTO t VALUES (1, 'x');
          ALTER TABLE t MODIFY kind enum('x','y')",
@@ -89,10 +103,16 @@ fn a_label_that_the_catalog_misspells_is_looked_up(flavour: Flavour) {
     let mut t = Capture::new(advised(flavour), setup);
     t.sync_after("INSERT INTO t VALUES (1, 1, 0), (2, 2, 7), (3, 2, 2)");
     t.assert_after("DELETE FROM t WHERE id = 3", &["deleted 3"]);
-    assert_eq!(t.follower.rows(&t.stream)[1], json!({"id": 2, "mood": "😁 b", "tags": "x,😀,why?"}));
+    assert_eq!(
+        t.follower.rows(&t.stream)[1],
+        json!({"id": 2, "mood": "😁 b", "tags": "x,😀,why?"})
+    );
     t.db.execute("DELETE FROM t WHERE id = 2");
     match flavour {
-        Flavour::MySql => t.follower.read().assert_error("config_error", &["label", "binlog_row_metadata"]),
+        Flavour::MySql => t
+            .follower
+            .read()
+            .assert_error("config_error", &["label", "binlog_row_metadata"]),
         Flavour::MariaDb => drop(t.assert_sends(&["deleted 2"])),
     }
 }
@@ -109,20 +129,29 @@ fn statements_are_read_as_their_session_wrote_them(flavour: Flavour) {
         "ALTER TABLE t /*!99999 DROP a, */ /*!40000 DROP légacy, */ ADD root text",
         &prepared("latin1", "ALTER TABLE t ADD root text, DROP légacy"),
         // The last byte of this character is that of a backslash.
-        &prepared("sjis", "ALTER TABLE t ADD root text COMMENT ''表'', MODIFY a text FIRST"),
+        &prepared(
+            "sjis",
+            "ALTER TABLE t ADD root text COMMENT ''表'', MODIFY a text FIRST",
+        ),
     ] {
         let mut t = Capture::unsynced(
             advised(flavour),
             "CREATE TABLE t (id int PRIMARY KEY, légacy text, a text, b text)",
         );
         t.follower.streams[0] =
-            t.follower.streams[0].clone().select(&["id", "a", "b", "_ab_cdc_cursor", "_ab_cdc_deleted_at"]);
+            t.follower.streams[0]
+                .clone()
+                .select(&["id", "a", "b", "_ab_cdc_cursor", "_ab_cdc_deleted_at"]);
         t.follower.sync();
         t.db.execute("INSERT INTO t VALUES (1, 'old', 'aé', 'bé')");
         t.db.session().execute(alter);
         let output = t.sync_after(&format!("{}; ALTER TABLE t MODIFY b text FIRST", insert(2)));
         let rows: Vec<_> = output.records().map(|record| record.columns()).collect();
-        assert_eq!(rows, [1, 2].map(|id| json!({"id": id, "a": "aé", "b": "bé"})), "{alter}");
+        assert_eq!(
+            rows,
+            [1, 2].map(|id| json!({"id": id, "a": "aé", "b": "bé"})),
+            "{alter}"
+        );
     }
 }
 
@@ -132,15 +161,19 @@ fn a_table_is_recognised_in_any_client_character_set(flavour: Flavour) {
     let mut follower = db.follower(&["é"]);
     follower.sync();
     for statements in [
-        ["ALTER TABLE é MODIFY n decimal(9,1)", "ALTER TABLE é MODIFY n decimal(9,2)"],
+        [
+            "ALTER TABLE é MODIFY n decimal(9,1)",
+            "ALTER TABLE é MODIFY n decimal(9,2)",
+        ],
         [
             "DROP TABLE é",
             "CREATE TABLE IF NOT EXISTS é (id int PRIMARY KEY, n decimal(9,2)) SELECT 1 id, 7 n",
         ],
     ] {
         for sql in statements {
-            db.session()
-                .execute(&format!("SET @sql = '{sql}'; SET NAMES latin1; PREPARE s FROM @sql; EXECUTE s"));
+            db.session().execute(&format!(
+                "SET @sql = '{sql}'; SET NAMES latin1; PREPARE s FROM @sql; EXECUTE s"
+            ));
         }
         follower.sync().assert_warning(&["snapshot"]);
         follower.assert_matches_table(&db.stream("é"));
@@ -150,10 +183,17 @@ fn a_table_is_recognised_in_any_client_character_set(flavour: Flavour) {
 fn an_alter_that_was_not_logged_shifts_no_value(flavour: Flavour) {
     let mut t = Capture::new(advised(flavour), TABLE);
     let unlogged = |alter| format!("SET sql_log_bin = 0; ALTER TABLE t {alter}; SET sql_log_bin = 1");
-    let output = t.sync_after(&format!("{}; {}; {}", insert(2), unlogged("ADD x text AFTER id"), insert(3)));
+    let output = t.sync_after(&format!(
+        "{}; {}; {}",
+        insert(2),
+        unlogged("ADD x text AFTER id"),
+        insert(3)
+    ));
     assert_eq!(output.changes(&t.stream, "a"), [r#"created "aé""#; 2]);
     t.db.execute(&format!("DELETE FROM t; {}", unlogged("MODIFY a text AFTER b")));
-    t.follower.read().assert_error("config_error", &["cannot be read"]);
+    t.follower
+        .read()
+        .assert_error("config_error", &["cannot be read"]);
 }
 
 fn a_start_position_before_an_alter_shifts_no_value(flavour: Flavour) {
@@ -161,7 +201,11 @@ fn a_start_position_before_an_alter_shifts_no_value(flavour: Flavour) {
     let (file, offset) = t.db.binlog_end();
     t.set("snapshot", "never");
     t.set("start_position", format!("{file}:{offset}"));
-    let output = t.sync_after(&format!("{}; ALTER TABLE t ADD x text AFTER id; {}", insert(2), insert(3)));
+    let output = t.sync_after(&format!(
+        "{}; ALTER TABLE t ADD x text AFTER id; {}",
+        insert(2),
+        insert(3)
+    ));
     assert_eq!(output.changes(&t.stream, "a"), [r#"created "aé""#; 2]);
 }
 
@@ -169,9 +213,15 @@ fn a_start_position_before_an_alter_shifts_no_value(flavour: Flavour) {
 fn an_alter_that_mariadb_logs_in_two_phases_counts_once() {
     let server = alone(Flavour::MariaDb);
     let mut t = Capture::new(&server, TABLE);
-    t.db.execute(&format!("SET binlog_alter_two_phase = ON; ALTER TABLE t ADD x int FIRST; {}", insert(2)));
+    t.db.execute(&format!(
+        "SET binlog_alter_two_phase = ON; ALTER TABLE t ADD x int FIRST; {}",
+        insert(2)
+    ));
     assert!(t.db.try_rows("ALTER TABLE t DROP a, MODIFY b int").is_err());
-    t.assert_after(&format!("{}; ALTER TABLE t DROP x", insert(3)), &["created 2", "created 3"]);
+    t.assert_after(
+        &format!("{}; ALTER TABLE t DROP x", insert(3)),
+        &["created 2", "created 3"],
+    );
 }
 
 on_both!(

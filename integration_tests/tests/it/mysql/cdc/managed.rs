@@ -30,8 +30,14 @@ fn dress_as_amazon(server: &Server, folder: &str) {
 #[track_caller]
 fn assert_remedies(connector: &Connector, words: &[&str]) {
     let message = connector.check().unwrap_err();
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
-    assert!(!message.contains("SET PERSIST") && !message.contains("SET GLOBAL"), "{message}");
+    assert!(
+        words.iter().all(|word| message.contains(word)),
+        "{words:?} are not all in: {message}"
+    );
+    assert!(
+        !message.contains("SET PERSIST") && !message.contains("SET GLOBAL"),
+        "{message}"
+    );
 }
 
 #[track_caller]
@@ -50,7 +56,10 @@ fn rds_has_its_retention_checked_and_its_heartbeat_passed_over(flavour: Flavour)
 
     t.db.execute("UPDATE t SET note = 'purged'; FLUSH BINARY LOGS");
     purge(&t.db);
-    assert_remedies(&connector, &["last hour", KEEP_A_WEEK, &grant, "for up to an hour after"]);
+    assert_remedies(
+        &connector,
+        &["last hour", KEEP_A_WEEK, &grant, "for up to an hour after"],
+    );
     t.assert_lost(&[KEEP_A_WEEK]);
     t.db.execute(&grant);
     assert_remedies(&connector, &["as soon as it can", KEEP_A_WEEK]);
@@ -72,7 +81,10 @@ fn rds_has_its_retention_checked_and_its_heartbeat_passed_over(flavour: Flavour)
     assert_eq!(t.assert_sends(&["deleted 1"]).logs("WARN"), [""; 0]);
     rdsadmin.execute(heartbeat);
     let idle = t.assert_sends(&[]);
-    assert!(idle.state().to_string().contains(&t.db.binlog_end().0), "the position stayed behind\n{idle}");
+    assert!(
+        idle.state().to_string().contains(&t.db.binlog_end().0),
+        "the position stayed behind\n{idle}"
+    );
 
     t.db.execute("SET GLOBAL binlog_format = MIXED");
     let words = ["`binlog_format` to ROW in the DB parameter group"];
@@ -82,12 +94,18 @@ fn rds_has_its_retention_checked_and_its_heartbeat_passed_over(flavour: Flavour)
 
 fn amazon_turns_the_binlog_on_in_its_own_ways(flavour: Flavour) {
     let (folder, remedy) = match flavour {
-        Flavour::MySql => ("oscar-8.0.mysql_aurora.3.08.0", "ROW in the DB cluster parameter group"),
+        Flavour::MySql => (
+            "oscar-8.0.mysql_aurora.3.08.0",
+            "ROW in the DB cluster parameter group",
+        ),
         Flavour::MariaDb => ("mariadb-10.11.9.R1", "automated backups"),
     };
     let server = Server::builder(flavour).start();
     dress_as_amazon(&server, folder);
-    assert_remedies(&server.database_with(TWO_ROWS).cdc_connector(), &["The binlog is off", remedy]);
+    assert_remedies(
+        &server.database_with(TWO_ROWS).cdc_connector(),
+        &["The binlog is off", remedy],
+    );
 }
 
 on_both!(
@@ -99,11 +117,15 @@ on_both!(
 
 #[test]
 fn azure_keeps_no_binlog_at_zero_seconds() {
-    let server = Server::binlog_builder(Flavour::MariaDb).setting("version", "10.11.9-MariaDB-azure").start();
+    let server = Server::binlog_builder(Flavour::MariaDb)
+        .setting("version", "10.11.9-MariaDB-azure")
+        .start();
     let db = server.database_with(TWO_ROWS);
     db.execute("SET GLOBAL binlog_expire_logs_seconds = 0, GLOBAL binlog_row_image = MINIMAL");
-    let words =
-        ["server parameter `binlog_expire_logs_seconds`", "server parameter `binlog_row_image` to FULL"];
+    let words = [
+        "server parameter `binlog_expire_logs_seconds`",
+        "server parameter `binlog_row_image` to FULL",
+    ];
     assert_remedies(&db.cdc_connector(), &words);
     db.execute("SET GLOBAL binlog_expire_logs_seconds = 604800, GLOBAL binlog_row_image = FULL");
     assert_eq!(db.cdc_connector().check(), Ok(()));
@@ -111,9 +133,16 @@ fn azure_keeps_no_binlog_at_zero_seconds() {
 
 #[test]
 fn cloud_sql_is_told_its_flags() {
-    let server = Server::builder(Flavour::MariaDb).setting("version", "10.11.9-MariaDB-google").start();
+    let server = Server::builder(Flavour::MariaDb)
+        .setting("version", "10.11.9-MariaDB-google")
+        .start();
     let db = server.database_with(TWO_ROWS);
     db.execute("SET GLOBAL binlog_expire_logs_seconds = 600, GLOBAL binlog_row_image = MINIMAL");
-    assert_remedies(&db.cdc_connector(), &["--enable-bin-log", "database flag `binlog_row_image` to FULL"]);
-    db.cdc_connector().run_with_config(&["check"]).assert_warning(&["flag `binlog_expire_logs_seconds`"]);
+    assert_remedies(
+        &db.cdc_connector(),
+        &["--enable-bin-log", "database flag `binlog_row_image` to FULL"],
+    );
+    db.cdc_connector()
+        .run_with_config(&["check"])
+        .assert_warning(&["flag `binlog_expire_logs_seconds`"]);
 }

@@ -29,7 +29,9 @@ fn a_first_run_starts_at_a_gtid_set(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::unsynced(&server, TWO_ROWS);
     t.set("start_position", gtids(&t.db));
-    t.follower.read().assert_error("config_error", &["only if `snapshot` is never"]);
+    t.follower
+        .read()
+        .assert_error("config_error", &["only if `snapshot` is never"]);
     t.set("snapshot", "never");
     assert_eq!(t.follower.read().success().records().count(), 0);
     t.db.execute("DELETE FROM t WHERE id = 1");
@@ -44,7 +46,13 @@ fn a_start_position_that_is_none_is_a_config_error(flavour: Flavour) {
     t.db.execute("DELETE FROM t");
     t.set("snapshot", "never");
     let inside = format!("{file}:{}", offset + 1);
-    for position in ["soon", "0/16B3748", "binlog.999999:4", &format!("{file}:4000000000"), &inside] {
+    for position in [
+        "soon",
+        "0/16B3748",
+        "binlog.999999:4",
+        &format!("{file}:4000000000"),
+        &inside,
+    ] {
         t.set("start_position", position);
         let output = t.follower.read();
         output.assert_error("config_error", &[]);
@@ -69,7 +77,9 @@ fn airbytes_config_is_taken_and_its_state_names_where_to_start(flavour: Flavour)
         }}]));
         t.db.execute("DELETE FROM t WHERE id = 1");
         let position = format!("{file}:{offset}");
-        t.follower.read().assert_error("config_error", &["start_position", &position]);
+        t.follower
+            .read()
+            .assert_error("config_error", &["start_position", &position]);
 
         t.follower.state = None;
         t.set("snapshot", "never");
@@ -79,7 +89,11 @@ fn airbytes_config_is_taken_and_its_state_names_where_to_start(flavour: Flavour)
         let airbytes = (file[7..].parse::<i64>().unwrap() << 32) + offset.cast_signed();
         // Its older releases counted from the clock.
         let older: i64 = t.db.value("SELECT (UNIX_TIMESTAMP() + 1) * 100000000");
-        assert!(output.records().all(|record| record.cursor() > airbytes.max(older)));
+        assert!(
+            output
+                .records()
+                .all(|record| record.cursor() > airbytes.max(older))
+        );
         t.set("snapshot", "initial");
         t.set("start_position", Value::Null);
         t.db.execute("DELETE FROM t");

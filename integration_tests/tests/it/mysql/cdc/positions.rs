@@ -25,12 +25,23 @@ fn changes_are_followed_across_files_checksums_and_a_crash(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::new(&server, TWO_ROWS);
     let update = |note| format!("UPDATE t SET note = '{note}' WHERE id = 1");
-    let sql = format!("{}; FLUSH BINARY LOGS; FLUSH BINARY LOGS; {}", update("x"), update("y"));
+    let sql = format!(
+        "{}; FLUSH BINARY LOGS; FLUSH BINARY LOGS; {}",
+        update("x"),
+        update("y")
+    );
     let output = t.assert_after(&sql, &["updated 1"; 2]);
-    assert_eq!(output.records().last().unwrap().get("_ab_cdc_log_file"), t.db.binlog_end().0);
+    assert_eq!(
+        output.records().last().unwrap().get("_ab_cdc_log_file"),
+        t.db.binlog_end().0
+    );
     t.assert_after("FLUSH BINARY LOGS", &[]);
     for checksum in ["NONE", "CRC32"] {
-        let sql = format!("{}; SET GLOBAL binlog_checksum = {checksum}; {}", update("z"), update(checksum));
+        let sql = format!(
+            "{}; SET GLOBAL binlog_checksum = {checksum}; {}",
+            update("z"),
+            update(checksum)
+        );
         t.assert_after(&sql, &["updated 1"; 2]);
     }
     t.db.execute(&update("before"));
@@ -88,7 +99,9 @@ fn m10_a_reset_counts_as_lost_even_once_the_log_has_grown_back(flavour: Flavour)
 #[test]
 fn m9_m10_without_gtids_a_purge_or_another_server_counts_as_lost() {
     if Flavour::MySql.is_available() {
-        let server = Server::binlog_builder(Flavour::MySql).setting("gtid_mode", "OFF").start();
+        let server = Server::binlog_builder(Flavour::MySql)
+            .setting("gtid_mode", "OFF")
+            .start();
         let mut t = Capture::new(&server, TWO_ROWS);
         t.assert_after("FLUSH BINARY LOGS; DELETE FROM t WHERE id = 1", &["deleted 1"]);
         t.db.execute("UPDATE t SET note = 'z'; FLUSH BINARY LOGS");
@@ -97,8 +110,14 @@ fn m9_m10_without_gtids_a_purge_or_another_server_counts_as_lost() {
 
         // Once GTIDs are on, the server sends no transaction that has none.
         let permit = "SET GLOBAL gtid_mode = OFF_PERMISSIVE; SET GLOBAL gtid_mode = ON_PERMISSIVE";
-        t.assert_after(&format!("UPDATE t SET note = 'y' WHERE id = 2; {permit}"), &["updated 2"]);
-        t.assert_after("SET GLOBAL gtid_mode = ON; DELETE FROM t WHERE id = 99", &["deleted 99"]);
+        t.assert_after(
+            &format!("UPDATE t SET note = 'y' WHERE id = 2; {permit}"),
+            &["updated 2"],
+        );
+        t.assert_after(
+            "SET GLOBAL gtid_mode = ON; DELETE FROM t WHERE id = 99",
+            &["deleted 99"],
+        );
         t.db.execute("FLUSH BINARY LOGS; UPDATE t SET note = 'by GTID'");
         purge(&t.db);
         t.assert_sends(&["updated 2"]);
@@ -112,7 +131,10 @@ fn m9_m10_without_gtids_a_purge_or_another_server_counts_as_lost() {
 
 fn m10_a_failover_goes_on_by_gtid_with_rising_cursors(flavour: Flavour) {
     let [primary, replica] = [(); 2].map(|()| Server::binlog_builder(flavour).local().start());
-    let mut t = Capture::new(&primary, &format!("{}{TWO_ROWS}", "FLUSH BINARY LOGS; ".repeat(5)));
+    let mut t = Capture::new(
+        &primary,
+        &format!("{}{TWO_ROWS}", "FLUSH BINARY LOGS; ".repeat(5)),
+    );
     let (port, standby) = (primary.port().host, replica.session("mysql"));
     standby.execute(&match flavour {
         Flavour::MySql => format!(
@@ -125,7 +147,11 @@ fn m10_a_failover_goes_on_by_gtid_with_rising_cursors(flavour: Flavour) {
         ),
     });
     let replicate = |db: &Database| {
-        let wait = if flavour == Flavour::MySql { "WAIT_FOR_EXECUTED_GTID_SET" } else { "MASTER_GTID_WAIT" };
+        let wait = if flavour == Flavour::MySql {
+            "WAIT_FOR_EXECUTED_GTID_SET"
+        } else {
+            "MASTER_GTID_WAIT"
+        };
         assert!(standby.holds(&format!("START REPLICA; SELECT {wait}('{}', 80) = 0", gtids(db))));
         standby.execute("STOP REPLICA");
     };
@@ -139,7 +165,10 @@ fn m10_a_failover_goes_on_by_gtid_with_rising_cursors(flavour: Flavour) {
     primary.crash();
     standby.execute(&format!("USE {}; UPDATE t SET note = 'promoted'", t.db.name()));
     let output = t.assert_sends(&["updated 2", "updated 1", "updated 2"]);
-    assert_eq!(output.records().next().unwrap().get("_ab_cdc_log_file"), "binlog.000001");
+    assert_eq!(
+        output.records().next().unwrap().get("_ab_cdc_log_file"),
+        "binlog.000001"
+    );
     standby.execute("DELETE FROM t WHERE id = 1");
     t.assert_sends(&["deleted 1"]);
 
@@ -198,7 +227,10 @@ fn m17_tagged_gtids_are_followed() {
             return;
         }
         let mut t = Capture::new(&server, TWO_ROWS);
-        t.assert_after("SET gtid_next = 'AUTOMATIC:nightly'; DELETE FROM t WHERE id = 1", &["deleted 1"]);
+        t.assert_after(
+            "SET gtid_next = 'AUTOMATIC:nightly'; DELETE FROM t WHERE id = 1",
+            &["deleted 1"],
+        );
         t.db.execute("FLUSH BINARY LOGS; INSERT INTO t VALUES (3, 'c')");
         purge(&t.db);
         t.assert_sends(&["created 3"]);
@@ -208,18 +240,26 @@ fn m17_tagged_gtids_are_followed() {
 
 fn m11_a_damaged_or_unknown_event_is_an_error(flavour: Flavour) {
     let server = alone(flavour);
-    for (checksum, failure, word) in
-        [("CRC32", "config_error", "damaged"), ("NONE", "system_error", "unknown type")]
-    {
-        let t = Capture::new(&server, &format!("SET GLOBAL binlog_checksum = {checksum}; {TWO_ROWS}"));
+    for (checksum, failure, word) in [
+        ("CRC32", "config_error", "damaged"),
+        ("NONE", "system_error", "unknown type"),
+    ] {
+        let t = Capture::new(
+            &server,
+            &format!("SET GLOBAL binlog_checksum = {checksum}; {TWO_ROWS}"),
+        );
         let (file, start) = t.db.binlog_end();
         t.db.execute("DELETE FROM t; FLUSH BINARY LOGS");
         let events = t.db.rows(&format!("SHOW BINLOG EVENTS IN '{file}' FROM {start}"));
-        let deletion =
-            events.iter().find(|event| event[2].as_ref().unwrap().starts_with("Delete_rows")).unwrap();
+        let deletion = events
+            .iter()
+            .find(|event| event[2].as_ref().unwrap().starts_with("Delete_rows"))
+            .unwrap();
         // An event's type follows the four bytes of its time.
         let at = deletion[1].as_ref().unwrap().parse::<u64>().unwrap() + 4;
-        server.sandbox().sh(&format!("printf d | dd of=data/{file} bs=1 seek={at} conv=notrunc"));
+        server.sandbox().sh(&format!(
+            "printf d | dd of=data/{file} bs=1 seek={at} conv=notrunc"
+        ));
         let output = t.follower.read();
         purge(&t.db);
         output.assert_error(failure, &[word]);

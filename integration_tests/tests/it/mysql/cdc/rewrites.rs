@@ -34,7 +34,8 @@ fn an_alter_that_gives_a_column_other_values_draws_a_snapshot(flavour: Flavour) 
         "ALTER TABLE t MODIFY v int NOT NULL",
         "ALTER TABLE t MODIFY at timestamp NOT NULL; ALTER TABLE t MODIFY at timestamp NULL",
     ] {
-        t.assert_after(sql, &["created 1"]).assert_warning(&["new snapshot"]);
+        t.assert_after(sql, &["created 1"])
+            .assert_warning(&["new snapshot"]);
     }
 }
 
@@ -88,7 +89,9 @@ fn a_merge_table_offers_only_full_refresh(flavour: Flavour) {
         "CREATE TABLE part (id int PRIMARY KEY) ENGINE = MyISAM;
          CREATE TABLE t (id int PRIMARY KEY) ENGINE = MERGE UNION = (part)",
     );
-    t.follower.read().assert_error("config_error", &["engine", "full refresh"]);
+    t.follower
+        .read()
+        .assert_error("config_error", &["engine", "full refresh"]);
 }
 
 fn a_snapshot_after_a_reset_outranks_records_that_no_state_followed(flavour: Flavour) {
@@ -103,8 +106,10 @@ fn a_snapshot_after_a_reset_outranks_records_that_no_state_followed(flavour: Fla
 }
 
 fn a_savepoint_that_is_spelled_in_two_ways_sends_no_undone_row(flavour: Flavour) {
-    let mut t =
-        Capture::new(unusual(flavour), &format!("{TWO_ROWS}; CREATE TABLE plain (id int) ENGINE MyISAM"));
+    let mut t = Capture::new(
+        unusual(flavour),
+        &format!("{TWO_ROWS}; CREATE TABLE plain (id int) ENGINE MyISAM"),
+    );
     // The write that cannot be undone makes the server log the undone row.
     t.db.execute(
         "BEGIN; INSERT INTO t (id) VALUES (3); SAVEPOINT é; INSERT INTO t (id) VALUES (4);
@@ -134,7 +139,10 @@ fn a_start_position_may_lie_after_a_transactions_gtid() {
         t.db.execute("FLUSH BINARY LOGS; INSERT INTO t (id) VALUES (3)");
         let (file, _) = t.db.binlog_end();
         let events = t.db.rows(&format!("SHOW BINLOG EVENTS IN '{file}'"));
-        let begin = events.iter().find(|event| event[5].as_deref() == Some("BEGIN")).unwrap();
+        let begin = events
+            .iter()
+            .find(|event| event[5].as_deref() == Some("BEGIN"))
+            .unwrap();
         t.set("snapshot", "never");
         t.set("start_position", format!("{file}:{}", begin[1].as_ref().unwrap()));
         assert_eq!(t.follower.sync().changes(&t.stream, "id"), ["created 3"]);

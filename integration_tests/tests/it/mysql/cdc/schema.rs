@@ -57,7 +57,11 @@ fn truncate_and_a_dropped_partition_draw_a_warning(flavour: Flavour) {
     let mut t = Capture::new(advised(flavour), PARTITIONED);
     t.assert_after("UPDATE t SET id = 11", &["deleted 1", "created 11"]);
     let from_afar = format!("USE mysql; truncate table `{}` . t; USE {0}", t.db.name());
-    for sql in ["ALTER TABLE t TRUNCATE PARTITION high", "ALTER TABLE t DROP PARTITION high", &from_afar] {
+    for sql in [
+        "ALTER TABLE t TRUNCATE PARTITION high",
+        "ALTER TABLE t DROP PARTITION high",
+        &from_afar,
+    ] {
         let output = t.sync_after(sql);
         output.assert_warning(&[&t.stream, "stay in the destination"]);
         assert_eq!(output.records().count(), 0);
@@ -73,28 +77,46 @@ fn with_full_metadata_every_alter_is_safe(flavour: Flavour) {
          INSERT INTO t (id, a, b, kind) VALUES (2, 'a', 'b', 2); ALTER TABLE t MODIFY b text AFTER a, DROP passing;
          INSERT INTO t VALUES (3, 'a', 'b', 2)",
     );
-    assert_eq!(rows, json!([1, 2, 3].map(|id| json!({"id": id, "a": "a", "b": "b", "kind": "😀"}))));
+    assert_eq!(
+        rows,
+        json!([1, 2, 3].map(|id| json!({"id": id, "a": "a", "b": "b", "kind": "😀"})))
+    );
 }
 
 fn without_metadata_columns_and_labels_may_be_added_at_the_end(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), "CREATE TABLE t (id int PRIMARY KEY, kind enum('x'))");
+    let mut t = Capture::new(
+        advised(flavour),
+        "CREATE TABLE t (id int PRIMARY KEY, kind enum('x'))",
+    );
     t.db.execute(
         "INSERT INTO t VALUES (1, 'x'); ALTER TABLE t ADD a int; INSERT INTO t VALUES (2, 'x', 5);
          ALTER TABLE t MODIFY kind enum('x','y'); INSERT INTO t VALUES (3, 'y', 6);
          ALTER TABLE t ADD b text, CHANGE kind kind enum('x','y','z'); INSERT INTO t VALUES (4, 'z', 7, 'b')",
     );
     let output = t.follower.sync();
-    let kinds: Vec<_> = output.records().take(4).map(|record| record.get("kind")).collect();
+    let kinds: Vec<_> = output
+        .records()
+        .take(4)
+        .map(|record| record.get("kind"))
+        .collect();
     assert_eq!(kinds, ["x", "x", "y", "z"]);
     t.refresh();
-    assert_eq!(t.follower.sync().changes(&t.stream, "id"), ["created 2", "created 3", "created 4"]);
-    assert_eq!(t.follower.rows(&t.stream)[3], json!({"id": 4, "kind": "z", "a": 7, "b": "b"}));
+    assert_eq!(
+        t.follower.sync().changes(&t.stream, "id"),
+        ["created 2", "created 3", "created 4"]
+    );
+    assert_eq!(
+        t.follower.rows(&t.stream)[3],
+        json!({"id": 4, "kind": "z", "a": 7, "b": "b"})
+    );
 }
 
 fn a_new_type_brings_a_snapshot(flavour: Flavour) {
     for server in both(flavour) {
-        let mut t =
-            Capture::new(server, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)");
+        let mut t = Capture::new(
+            server,
+            "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)",
+        );
         t.db.execute(
             "INSERT INTO t VALUES (2, 2), (3, 3); DELETE FROM t WHERE id = 1; ALTER TABLE t MODIFY n varchar(9);
              INSERT INTO t VALUES (4, 'four')",
@@ -107,7 +129,10 @@ fn a_new_type_brings_a_snapshot(flavour: Flavour) {
 
 fn a_dropped_column_is_no_obstacle(flavour: Flavour) {
     for server in both(flavour) {
-        let mut t = Capture::new(server, "CREATE TABLE t (gone text, id int PRIMARY KEY, note text)");
+        let mut t = Capture::new(
+            server,
+            "CREATE TABLE t (gone text, id int PRIMARY KEY, note text)",
+        );
         t.db.execute(
             "INSERT INTO t VALUES ('x', 1, 'a'); ALTER TABLE t DROP gone; INSERT INTO t VALUES (2, 'b')",
         );
@@ -117,7 +142,10 @@ fn a_dropped_column_is_no_obstacle(flavour: Flavour) {
 }
 
 fn a_dropped_table_holds_up_the_log_until_it_is_deselected(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), &format!("{TWO_ROWS}; CREATE TABLE other (id int)"));
+    let mut t = Capture::unsynced(
+        advised(flavour),
+        &format!("{TWO_ROWS}; CREATE TABLE other (id int)"),
+    );
     t.follower.select(&[&t.stream, &t.db.stream("other")]);
     t.follower.sync();
     t.db.execute("DELETE FROM t WHERE id = 1; DROP TABLE other");
@@ -137,12 +165,20 @@ fn m17_views_and_versioned_tables_are_refused(flavour: Flavour) {
     }
     let catalog = db.cdc_connector().discover();
     for (table, word) in kinds {
-        assert_eq!(catalog.stream(&db.stream(table))["supported_sync_modes"], json!(["full_refresh"]));
+        assert_eq!(
+            catalog.stream(&db.stream(table))["supported_sync_modes"],
+            json!(["full_refresh"])
+        );
         let mut stream = catalog.by_own_cursor(&db.stream("t"));
         stream.0["stream"]["name"] = table.into();
-        db.cdc_connector().read(&[stream], None).assert_error("config_error", &[word]);
+        db.cdc_connector()
+            .read(&[stream], None)
+            .assert_error("config_error", &[word]);
     }
-    assert_eq!(db.cdc_connector().read_all(&db.stream("v")).integers("id"), [1, 2]);
+    assert_eq!(
+        db.cdc_connector().read_all(&db.stream("v")).integers("id"),
+        [1, 2]
+    );
 }
 
 fn an_alter_brings_a_snapshot_only_if_it_can_change_values(flavour: Flavour) {
@@ -175,7 +211,9 @@ fn m17_times_in_mariadbs_old_format_are_refused() {
                  SET GLOBAL mysql56_temporal_format = ON";
     let t = Capture::new(&server, setup);
     t.db.execute("INSERT INTO t VALUES (1, now())");
-    t.follower.read().assert_error("config_error", &["storage format", "FORCE"]);
+    t.follower
+        .read()
+        .assert_error("config_error", &["storage format", "FORCE"]);
 }
 
 on_both!(

@@ -23,7 +23,10 @@ fn interrupt(t: &mut Capture) {
     let mut running = t.follower.spawn();
     running.read_to_checkpoint(1_000);
     let killed = running.kill();
-    assert!((killed.records().count() as u64) < ROWS, "no checkpoint came before the end");
+    assert!(
+        (killed.records().count() as u64) < ROWS,
+        "no checkpoint came before the end"
+    );
     t.follower.keep(&killed);
 }
 
@@ -74,16 +77,28 @@ fn a_stream_added_later_or_left_out_gets_a_snapshot_alone(flavour: Flavour) {
     t.refresh();
     t.assert_after("INSERT INTO other VALUES (8)", &[]);
     t.follower.select(&[&t.stream, &other]);
-    assert_eq!(t.assert_sends(&[]).changes(&other, "id"), ["created 7", "created 8"]);
+    assert_eq!(
+        t.assert_sends(&[]).changes(&other, "id"),
+        ["created 7", "created 8"]
+    );
 }
 
 fn full_refresh_and_assets_ride_in_the_global_state(flavour: Flavour) {
-    let mut t =
-        Capture::unsynced(advised(flavour), &format!("{TWO_ROWS}; CREATE VIEW v AS SELECT id FROM t"));
+    let mut t = Capture::unsynced(
+        advised(flavour),
+        &format!("{TWO_ROWS}; CREATE VIEW v AS SELECT id FROM t"),
+    );
     let (catalog, view) = (t.follower.connector.discover(), t.db.stream("v"));
-    t.follower.streams.extend([catalog.full_refresh(&view), catalog.by_own_cursor("_assets")]);
+    t.follower
+        .streams
+        .extend([catalog.full_refresh(&view), catalog.by_own_cursor("_assets")]);
     let first = t.follower.read().success();
-    assert!(first.payloads("state").iter().all(|state| state["type"] == "GLOBAL"));
+    assert!(
+        first
+            .payloads("state")
+            .iter()
+            .all(|state| state["type"] == "GLOBAL")
+    );
     t.follower.state = Some(first.state());
     t.db.execute("DELETE FROM t WHERE id = 1");
     let counts =
@@ -111,14 +126,20 @@ fn an_open_transaction_does_not_hold_up_a_snapshot(flavour: Flavour) {
 fn a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible(flavour: Flavour) {
     let server = Server::binlog_builder(flavour).start();
     if flavour == Flavour::MySql {
-        server.session("mysql").execute("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'");
+        server
+            .session("mysql")
+            .execute("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'");
     }
     assert_waits_for_a_commit(&server);
-    server.session("mysql").execute(&format!("REVOKE PROCESS ON *.* FROM {READER}"));
+    server
+        .session("mysql")
+        .execute(&format!("REVOKE PROCESS ON *.* FROM {READER}"));
     assert_waits_for_a_commit(&server);
     if flavour == Flavour::MySql {
         for mode in ["ON_PERMISSIVE", "OFF_PERMISSIVE", "OFF"] {
-            server.session("mysql").execute(&format!("SET GLOBAL gtid_mode = {mode}"));
+            server
+                .session("mysql")
+                .execute(&format!("SET GLOBAL gtid_mode = {mode}"));
         }
         assert_waits_for_a_commit(&server);
     }
@@ -126,11 +147,24 @@ fn a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible(flavour: Fla
 
 fn assert_waits_for_a_commit(server: &Server) {
     let (mut t, flavour) = (Capture::unsynced(server, TWO_ROWS), server.flavour());
-    let role = if flavour == Flavour::MySql { "source" } else { "master" };
-    let set = |setting: &str| t.db.execute(&format!("SET GLOBAL rpl_semi_sync_{role}_{setting}"));
-    ["timeout = 100000", "wait_point = AFTER_SYNC", "enabled = ON"].into_iter().for_each(set);
-    let selects =
-        || t.db.rows("SHOW GLOBAL STATUS LIKE 'Com_select'")[0][1].as_ref().unwrap().parse::<u64>().unwrap();
+    let role = if flavour == Flavour::MySql {
+        "source"
+    } else {
+        "master"
+    };
+    let set = |setting: &str| {
+        t.db.execute(&format!("SET GLOBAL rpl_semi_sync_{role}_{setting}"))
+    };
+    ["timeout = 100000", "wait_point = AFTER_SYNC", "enabled = ON"]
+        .into_iter()
+        .for_each(set);
+    let selects = || {
+        t.db.rows("SHOW GLOBAL STATUS LIKE 'Com_select'")[0][1]
+            .as_ref()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
     let (name, before) = (t.db.name(), t.db.binlog_end());
     let output = std::thread::scope(|scope| {
         scope.spawn(|| server.session(name).execute("INSERT INTO t VALUES (3, 'c')"));

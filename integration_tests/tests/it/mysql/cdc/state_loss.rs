@@ -15,7 +15,10 @@ fn the_cursor_rises_when_the_state_is_lost_and_the_position_has_fallen(flavour: 
         t.follower.state = None;
         let sql = format!("UPDATE t SET note = 'snapshot {turn}'");
         t.assert_after(&sql, &["created 1", "created 2", "created 99"]);
-        t.assert_after(&format!("UPDATE t SET note = 'log {turn}' WHERE id = 1"), &["updated 1"]);
+        t.assert_after(
+            &format!("UPDATE t SET note = 'log {turn}' WHERE id = 1"),
+            &["updated 1"],
+        );
     }
 }
 
@@ -41,7 +44,10 @@ fn a_start_position_brings_back_the_deletions_of_a_lost_state(flavour: Flavour) 
     t.follower.state = None;
     t.set("snapshot", "never");
     t.set("start_position", format!("{file}:{offset}"));
-    t.assert_after("DELETE FROM t WHERE id = 1; UPDATE t SET note = 'z'", &["deleted 1", "updated 2"]);
+    t.assert_after(
+        "DELETE FROM t WHERE id = 1; UPDATE t SET note = 'z'",
+        &["deleted 1", "updated 2"],
+    );
 }
 
 on_both!(

@@ -21,7 +21,10 @@ fn m15_rows_undone_by_a_savepoint_are_not_sent(flavour: Flavour) {
         (advised(flavour), "CREATE TEMPORARY TABLE scratch (id int)"),
         (unusual(flavour), "INSERT INTO plain VALUES (1)"),
     ] {
-        let mut t = Capture::new(server, &format!("{TWO_ROWS}; CREATE TABLE plain (id int) ENGINE MyISAM"));
+        let mut t = Capture::new(
+            server,
+            &format!("{TWO_ROWS}; CREATE TABLE plain (id int) ENGINE MyISAM"),
+        );
         let sql = format!(
             "BEGIN; INSERT INTO t VALUES (3, 'c'); SAVEPOINT `o``Uter`; INSERT INTO t VALUES (4, 'undone');
              SAVEPOINT s; DELETE FROM t; {lasting}; ROLLBACK TO s; ROLLBACK TO SAVEPOINT `O``uter`;
@@ -41,14 +44,22 @@ fn m15_xa_is_sent_when_it_commits(flavour: Flavour) {
         writer.execute(&format!("{}; XA COMMIT {xid} ONE PHASE", start(3)));
         writer.execute(&format!("{}; XA PREPARE {xid}; XA ROLLBACK {xid}", start(4)));
         writer.execute(&format!("{}; XA PREPARE {xid}; XA COMMIT {xid}", start(5)));
-        writer.execute(&format!("XA START {xid}; SELECT * FROM t; XA END {xid}; XA PREPARE {xid}"));
+        writer.execute(&format!(
+            "XA START {xid}; SELECT * FROM t; XA END {xid}; XA PREPARE {xid}"
+        ));
         // MariaDB has already rolled it back, as it wrote nothing.
         let _ = writer.try_rows(&format!("XA COMMIT {xid}"));
         writer.execute(&format!("{}; XA PREPARE {xid}", start(6)));
-        t.assert_after("INSERT INTO t VALUES (7, 'g')", &["created 3", "created 5", "created 7"]);
+        t.assert_after(
+            "INSERT INTO t VALUES (7, 'g')",
+            &["created 3", "created 5", "created 7"],
+        );
         t.assert_sends(&[]);
         writer.execute(&format!("XA COMMIT {xid}; {}; XA PREPARE {xid}", start(8)));
-        t.assert_after("UPDATE t SET note = 'later' WHERE id = 6", &["created 6", "updated 6"]);
+        t.assert_after(
+            "UPDATE t SET note = 'later' WHERE id = 6",
+            &["created 6", "updated 6"],
+        );
         writer.execute(&format!("XA ROLLBACK {xid}"));
         t.assert_sends(&[]);
     }
@@ -60,7 +71,10 @@ fn m15_xa_prepared_before_the_snapshot_is_found_in_an_older_file(flavour: Flavou
     let writer = t.db.session();
     let prepare = |id| format!("XA START 'x'; INSERT INTO t VALUES ({id}, 'x'); XA END 'x'; XA PREPARE 'x'");
     writer.execute(&format!("{}; XA COMMIT 'x'; {}", prepare(3), prepare(4)));
-    t.assert_after("FLUSH BINARY LOGS; FLUSH BINARY LOGS", &["created 1", "created 2", "created 3"]);
+    t.assert_after(
+        "FLUSH BINARY LOGS; FLUSH BINARY LOGS",
+        &["created 1", "created 2", "created 3"],
+    );
     writer.execute("XA COMMIT 'x'");
     t.assert_sends(&["created 4"]);
 
@@ -75,7 +89,10 @@ fn a_transaction_past_8_mb_is_sent_once_without_its_undone_rows(flavour: Flavour
     let setup = "CREATE TABLE t (id int PRIMARY KEY, note text); CREATE TABLE plain (id int) ENGINE MyISAM";
     let mut t = Capture::new(unusual(flavour), setup);
     let insert = |first| {
-        format!("INSERT INTO t SELECT {first} + n, repeat('x', 9000) FROM {} ORDER BY n", series(1_000))
+        format!(
+            "INSERT INTO t SELECT {first} + n, repeat('x', 9000) FROM {} ORDER BY n",
+            series(1_000)
+        )
     };
     let xid = unique_name("x");
     let output = t.sync_after(&format!(
@@ -89,17 +106,29 @@ fn a_transaction_past_8_mb_is_sent_once_without_its_undone_rows(flavour: Flavour
     ));
     let expected: Vec<_> = (0..=2_002).map(|id| format!("created {id}")).collect();
     assert!(output.changes(&t.stream, "id") == expected, "{output}");
-    assert!(output.records().map(|record| record.cursor()).is_sorted_by(|earlier, later| earlier < later));
+    assert!(
+        output
+            .records()
+            .map(|record| record.cursor())
+            .is_sorted_by(|earlier, later| earlier < later)
+    );
     t.assert_sends(&[]);
 }
 
 fn a_large_transaction_takes_little_memory_and_starts_again_if_its_dump_is_killed(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::new(&server, "CREATE TABLE t (id int PRIMARY KEY, note text)");
-    t.db.execute(&format!("INSERT INTO t SELECT n, repeat('x', 8000) FROM {}", series(10_000)));
+    t.db.execute(&format!(
+        "INSERT INTO t SELECT n, repeat('x', 8000) FROM {}",
+        series(10_000)
+    ));
     let mut running = t.follower.spawn();
     running.read_records(9_000);
-    assert!(running.peak_memory() < 64 << 20, "{} bytes", running.peak_memory());
+    assert!(
+        running.peak_memory() < 64 << 20,
+        "{} bytes",
+        running.peak_memory()
+    );
     assert_eq!(running.finish().success().records().count(), 10_000);
 
     let mut running = t.follower.spawn();
@@ -128,13 +157,21 @@ fn m11_compressed_events_are_read(flavour: Flavour) {
          COMMIT; XA START 'x'; DELETE FROM t WHERE id = 3; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'",
         &["created 3", "updated 2", "updated 3", "deleted 3"],
     );
-    let output =
-        t.sync_after(&format!("INSERT INTO t SELECT n + 2, repeat('z', 9000) FROM {}", series(1_000)));
+    let output = t.sync_after(&format!(
+        "INSERT INTO t SELECT n + 2, repeat('z', 9000) FROM {}",
+        series(1_000)
+    ));
     assert_eq!(output.integers("id"), (3..1_003).collect::<Vec<_>>());
-    let events = t.db.rows(&format!("SHOW BINLOG EVENTS IN '{}'", t.db.binlog_end().0));
+    let events =
+        t.db.rows(&format!("SHOW BINLOG EVENTS IN '{}'", t.db.binlog_end().0));
     let is_packed = |kind: &str| kind == "Transaction_payload" || kind.contains("compressed");
-    assert!(events.iter().any(|event| event[2].as_deref().is_some_and(is_packed)));
-    t.sync_after("TRUNCATE TABLE t").assert_warning(&["stay in the destination"]);
+    assert!(
+        events
+            .iter()
+            .any(|event| event[2].as_deref().is_some_and(is_packed))
+    );
+    t.sync_after("TRUNCATE TABLE t")
+        .assert_warning(&["stay in the destination"]);
 }
 
 on_both!(

@@ -44,8 +44,10 @@ fn a_logged_statement_counts_as_lost(flavour: Flavour) {
 
 fn what_such_a_writer_does_to_other_tables_is_no_loss_if_they_have_no_triggers(flavour: Flavour) {
     let server = alone(flavour);
-    let mut t =
-        Capture::new(&server, &format!("{TWO_ROWS}; CREATE TABLE other (id int PRIMARY KEY, note text)"));
+    let mut t = Capture::new(
+        &server,
+        &format!("{TWO_ROWS}; CREATE TABLE other (id int PRIMARY KEY, note text)"),
+    );
     t.db.session().execute(
         "SET binlog_format = STATEMENT; INSERT INTO other (id, note) VALUES (1, 't');
          REPLACE INTO other SELECT 1, COALESCE(LOWER(CONV(BIT_XOR(CAST(CRC32(note) AS UNSIGNED)), 10, 16)), pi())
@@ -53,7 +55,9 @@ fn what_such_a_writer_does_to_other_tables_is_no_loss_if_they_have_no_triggers(f
          UPDATE other SET note = now() WHERE id = 1;
          SET binlog_format = ROW, binlog_row_image = MINIMAL; UPDATE other SET id = 2",
     );
-    t.follower.read().assert_error("config_error", &["GRANT TRIGGER", "other"]);
+    t.follower
+        .read()
+        .assert_error("config_error", &["GRANT TRIGGER", "other"]);
     t.assert_after(
         &format!("GRANT TRIGGER ON other TO {READER}; DELETE FROM t WHERE id = 1"),
         &["deleted 1"],
@@ -70,7 +74,10 @@ fn a_logged_statement_that_may_reach_the_table_counts_as_lost(flavour: Flavour) 
     );
     for (statement, cause) in [
         ("INSERT INTO other VALUES (1)", "has a trigger"),
-        ("INSERT INTO other VALUES (1); DROP TRIGGER spread", "dropped since"),
+        (
+            "INSERT INTO other VALUES (1); DROP TRIGGER spread",
+            "dropped since",
+        ),
         ("UPDATE v SET note = 'z'", "is a view"),
         ("INSERT INTO plain VALUES (f())", "calls f"),
         ("DO f()", "calls"),
@@ -90,7 +97,9 @@ fn mysql_shows_that_a_logged_statement_stayed_in_another_database() {
         other.execute("INSERT INTO beat VALUES (1)");
         t.assert_sends(&[]);
         let spread = format!("UPDATE {} SET note = 'z'", t.stream);
-        other.execute(&format!("CREATE TRIGGER spread AFTER INSERT ON beat FOR EACH ROW {spread}"));
+        other.execute(&format!(
+            "CREATE TRIGGER spread AFTER INSERT ON beat FOR EACH ROW {spread}"
+        ));
         other.execute("INSERT INTO beat VALUES (2)");
         t.assert_lost(&["binlog_format", "beat"]);
     }

@@ -8,7 +8,10 @@ use super::{Capture, T, THREE_ROWS};
 fn l14_a_new_column_waits_for_the_catalog_and_then_reaches_old_rows() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.after("ALTER TABLE t ADD c int DEFAULT 7; INSERT INTO t VALUES (4, 'd', 8)");
-    assert_eq!(output.records().map(|r| r.columns()).collect::<Vec<_>>(), [json!({"id": 4, "note": "d"})]);
+    assert_eq!(
+        output.records().map(|r| r.columns()).collect::<Vec<_>>(),
+        [json!({"id": 4, "note": "d"})]
+    );
     capture.select(&[T]);
     capture.assert_new_snapshot("", "is new");
     assert_eq!(capture.rows(T)[0]["c"], 7);
@@ -27,8 +30,10 @@ fn l14_a_change_from_before_a_selected_column_is_made_whole_by_the_snapshot() {
 #[test]
 fn l14_a_column_that_is_dropped_and_added_again_reaches_old_rows() {
     let mut capture = Capture::new(THREE_ROWS);
-    capture
-        .assert_new_snapshot("ALTER TABLE t DROP note, ADD note text DEFAULT 'fresh'", "replaced by another");
+    capture.assert_new_snapshot(
+        "ALTER TABLE t DROP note, ADD note text DEFAULT 'fresh'",
+        "replaced by another",
+    );
 }
 
 #[test]
@@ -76,7 +81,9 @@ fn l15_a_retyped_column_is_decoded_as_it_was_and_read_again() {
 fn l15_a_column_whose_former_type_is_gone_is_still_decoded() {
     let mut capture =
         Capture::new("CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE t (id int PRIMARY KEY, m mood)");
-    capture.db.execute("INSERT INTO t VALUES (1, 'sad'); ALTER TABLE t ALTER m TYPE text; DROP TYPE mood");
+    capture
+        .db
+        .execute("INSERT INTO t VALUES (1, 'sad'); ALTER TABLE t ALTER m TYPE text; DROP TYPE mood");
     capture.assert_new_snapshot("", "new type");
 }
 
@@ -91,9 +98,15 @@ fn l15_a_new_scale_is_a_new_type() {
 fn l15_values_that_alter_type_computes_are_read_again_and_other_changes_draw_no_snapshot() {
     let mut capture =
         Capture::new("CREATE TABLE t (id int PRIMARY KEY, s varchar(5)); INSERT INTO t VALUES (1, 'a')");
-    for harmless in ["ALTER TABLE t ALTER s TYPE varchar(9), ALTER s SET NOT NULL", "VACUUM FULL t"] {
+    for harmless in [
+        "ALTER TABLE t ALTER s TYPE varchar(9), ALTER s SET NOT NULL",
+        "VACUUM FULL t",
+    ] {
         capture.db.execute(harmless);
         capture.assert_idle();
     }
-    capture.assert_new_snapshot("ALTER TABLE t ALTER s TYPE varchar(9) USING upper(s)", "rewritten");
+    capture.assert_new_snapshot(
+        "ALTER TABLE t ALTER s TYPE varchar(9) USING upper(s)",
+        "rewritten",
+    );
 }

@@ -30,8 +30,11 @@ fn fixture() -> Fixture {
 
 #[test]
 fn a_snapshot_and_each_kind_of_change_match_the_protocol_models() {
-    let mut capture =
-        Capture::unsynced(Database::new(&format!("{THREE_ROWS} {SECOND_TABLE}")), "FOR TABLE t", &[T]);
+    let mut capture = Capture::unsynced(
+        Database::new(&format!("{THREE_ROWS} {SECOND_TABLE}")),
+        "FOR TABLE t",
+        &[T],
+    );
     capture.db.execute(
         "ALTER TABLE t ALTER note SET NOT NULL, ADD one int GENERATED ALWAYS AS (1) STORED;
          INSERT INTO t VALUES (4, 'd'); UPDATE t SET note = 'e' WHERE id = 4; DELETE FROM t WHERE id = 4",

@@ -20,7 +20,10 @@ static SERVER: LazyLock<Server> = LazyLock::new(|| {
                hostssl all wave all scram-sha-256
                host all hashed all md5
                host all clear all password";
-    let server = tls_server("server").hba(hba).file("pg_ident.conf", "names reader certified\n").start();
+    let server = tls_server("server")
+        .hba(hba)
+        .file("pg_ident.conf", "names reader certified\n")
+        .start();
     for role in ["only_tls", "only_plain", "certified", "hashed", "clear", "wave"] {
         let encryption = if role == "hashed" { "md5" } else { "scram-sha-256" };
         server.session("postgres").execute(&format!(
@@ -123,7 +126,9 @@ fn a_pooler_is_named_unless_it_passes_the_log_on() {
 #[test]
 fn a_password_that_saslprep_forbids_logs_in_as_it_does_with_psql() {
     let mut capture = on(SERVER.database());
-    capture.db.execute("SET password_encryption = 'scram-sha-256'; ALTER ROLE wave PASSWORD 'tide🌊mark'");
+    capture
+        .db
+        .execute("SET password_encryption = 'scram-sha-256'; ALTER ROLE wave PASSWORD 'tide🌊mark'");
     capture.configure("username", "wave");
     capture.configure("password", "tide🌊mark");
     assert_follows(&mut capture);
@@ -141,9 +146,13 @@ fn a_replication_connection_that_was_closed_before_its_use_is_replaced() {
     let running = capture.spawn();
     let sender = "FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'walsender'";
     wait_until("it has identified the server", || {
-        capture.db.holds(&format!("SELECT count(*) > 0 {sender} AND state = 'idle' AND query <> ''"))
+        capture.db.holds(&format!(
+            "SELECT count(*) > 0 {sender} AND state = 'idle' AND query <> ''"
+        ))
     });
-    capture.db.execute(&format!("SELECT pg_terminate_backend(pid) {sender}"));
+    capture
+        .db
+        .execute(&format!("SELECT pg_terminate_backend(pid) {sender}"));
     std::thread::sleep(Duration::from_millis(500));
     blocker.execute("COMMIT");
     capture.keep(&running.finish().success());

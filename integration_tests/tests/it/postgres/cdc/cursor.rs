@@ -29,18 +29,27 @@ fn l10_keys_that_change_places_end_right() {
 fn l11_rows_that_share_an_lsn_all_arrive_after_a_kill() {
     let mut capture = Capture::new("CREATE TABLE t (id int PRIMARY KEY)");
     for (first, last) in [(1, 41_000), (41_001, 42_000)] {
-        capture.db.execute(&format!("COPY t FROM PROGRAM 'seq {first} {last}'"));
+        capture
+            .db
+            .execute(&format!("COPY t FROM PROGRAM 'seq {first} {last}'"));
     }
     let mut running = capture.spawn();
     running.read_to_checkpoint(1);
     running.read_records(500);
     let killed = running.kill();
-    assert_eq!(killed.records().count(), 41_500, "the checkpoint is not between the transactions");
+    assert_eq!(
+        killed.records().count(),
+        41_500,
+        "the checkpoint is not between the transactions"
+    );
     assert_rising(&killed);
     capture.keep(&killed);
 
     let resumed = capture.sync();
-    assert!(resumed.integers("id").into_iter().eq(41_001..=42_000), "{resumed}");
+    assert!(
+        resumed.integers("id").into_iter().eq(41_001..=42_000),
+        "{resumed}"
+    );
     assert_rising(&resumed);
     capture.assert_matches_table(T);
 }
@@ -83,11 +92,18 @@ fn a_raised_cursor_is_not_undercut_by_the_next_run() {
 #[test]
 fn the_cursor_starts_from_the_servers_clock_and_fits_a_double() {
     let mut capture = Capture::new(THREE_ROWS);
-    capture.db.execute("INSERT INTO t SELECT generate_series(4, 20000); DELETE FROM t");
+    capture
+        .db
+        .execute("INSERT INTO t SELECT generate_series(4, 20000); DELETE FROM t");
     let now = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8";
     let before: i64 = capture.db.value(now);
     let cursors = capture.sync().integers("_ab_cdc_lsn");
     let during = before..capture.db.value(now);
     assert!(cursors.iter().all(|cursor| during.contains(cursor)), "{during:?}");
-    assert!(cursors.iter().map(|cursor| *cursor as f64).is_sorted_by(|earlier, later| earlier < later));
+    assert!(
+        cursors
+            .iter()
+            .map(|cursor| *cursor as f64)
+            .is_sorted_by(|earlier, later| earlier < later)
+    );
 }

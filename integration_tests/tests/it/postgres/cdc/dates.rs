@@ -8,7 +8,9 @@ use super::{Capture, T, THREE_ROWS, U};
 /// Commits three rows one by one, and gives the commit time of the second.
 fn second_of_three_commits(capture: &Capture) -> Value {
     (4..=6).for_each(|id| {
-        capture.db.execute(&format!("INSERT INTO t VALUES ({id}); INSERT INTO u VALUES ({id})"))
+        capture.db.execute(&format!(
+            "INSERT INTO t VALUES ({id}); INSERT INTO u VALUES ({id})"
+        ))
     });
     capture.read().success().rows(T)[1]["_ab_cdc_updated_at"].clone()
 }
@@ -33,7 +35,10 @@ fn the_earliest_end_date_holds_for_all_streams() {
         json!([{"name": "t", "end_date": "2999-01-01"}, {"name": "u", "end_date": end}]),
     );
     let output = capture.sync();
-    assert_eq!([T, U].map(|stream| output.changes(stream, "id")), [["created 4"]; 2]);
+    assert_eq!(
+        [T, U].map(|stream| output.changes(stream, "id")),
+        [["created 4"]; 2]
+    );
 }
 
 #[test]

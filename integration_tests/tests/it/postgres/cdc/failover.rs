@@ -23,7 +23,9 @@ fn a_crash_and_a_new_timeline_that_continues_the_old_lose_nothing() {
 
     capture.db.execute("INSERT INTO t VALUES (7)");
     server.stop();
-    server.sandbox().write(&format!("{}/standby.signal", server.data_dir()), "");
+    server
+        .sandbox()
+        .write(&format!("{}/standby.signal", server.data_dir()), "");
     server.start();
     server.promote();
     capture.db.reconnect();
@@ -37,7 +39,12 @@ fn l5_a_failover_that_forks_before_the_state_is_found_and_the_cursor_still_rises
     let standby = primary.standby();
     standby.catch_up_with(&primary);
     if standby.major_version() < 16 {
-        let message = capture.connector.clone().with("port", standby.port().host).check().unwrap_err();
+        let message = capture
+            .connector
+            .clone()
+            .with("port", standby.port().host)
+            .check()
+            .unwrap_err();
         assert!(message.contains("Connect to the primary"), "{message}");
     }
     standby.promote();
@@ -53,8 +60,10 @@ fn l5_a_failover_that_forks_before_the_state_is_found_and_the_cursor_still_rises
     capture.configure("port", standby.port().host);
     capture.assert_refused(&["does not exist, as after a failover"]);
     let promoted = standby.session(capture.db.name());
-    promoted
-        .execute(&format!("SELECT pg_create_logical_replication_slot('{}', 'pgoutput')", capture.db.slot()));
+    promoted.execute(&format!(
+        "SELECT pg_create_logical_replication_slot('{}', 'pgoutput')",
+        capture.db.slot()
+    ));
     capture.assert_refused(&["history lacks that position"]);
 
     capture.set(ON_LOSS, "Re-sync data");

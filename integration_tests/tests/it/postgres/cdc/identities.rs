@@ -16,7 +16,11 @@ fn l17_a_table_with_no_usable_identity_is_explained() {
         "CREATE TABLE t (id int NOT NULL); CREATE UNIQUE INDEX i ON t (id);
          ALTER TABLE t REPLICA IDENTITY USING INDEX i; DROP INDEX i",
     ] {
-        assert_not_captured(setup, "FOR ALL TABLES", &["ALTER TABLE public.t REPLICA IDENTITY FULL;"]);
+        assert_not_captured(
+            setup,
+            "FOR ALL TABLES",
+            &["ALTER TABLE public.t REPLICA IDENTITY FULL;"],
+        );
     }
 }
 
@@ -27,7 +31,10 @@ fn l17_a_unique_index_is_the_key() {
             "{KEYLESS} {other_key} CREATE UNIQUE INDEX i ON t (id) INCLUDE (note);
              ALTER TABLE t REPLICA IDENTITY USING INDEX i"
         ));
-        assert_eq!(capture.streams[0].0["stream"]["source_defined_primary_key"], json!([["id"]]));
+        assert_eq!(
+            capture.streams[0].0["stream"]["source_defined_primary_key"],
+            json!([["id"]])
+        );
         capture.assert_changes(
             "UPDATE t SET note = 'c' WHERE id = 1; UPDATE t SET id = 3 WHERE id = 2; DELETE FROM t WHERE id = 1",
             &["updated 1", "deleted 2", "created 3", "deleted 1"],
@@ -101,9 +108,10 @@ fn a_key_change_that_was_logged_under_another_identity_is_not_passed_over() {
 #[test]
 fn a_generated_column_needs_a_key_and_cannot_be_one() {
     let generated = "CREATE TABLE t (n int, id int GENERATED ALWAYS AS (n + 1) STORED";
-    for (rest, words) in
-        [("PRIMARY KEY)", "key column `id`"), ("); ALTER TABLE t REPLICA IDENTITY FULL", "Deselect")]
-    {
+    for (rest, words) in [
+        ("PRIMARY KEY)", "key column `id`"),
+        ("); ALTER TABLE t REPLICA IDENTITY FULL", "Deselect"),
+    ] {
         let db = Database::new(&format!("{generated} {rest}"));
         Capture::unsynced(db, "FOR TABLE t", &[T]).assert_refused(&[T, words]);
     }

@@ -23,7 +23,10 @@ fn two_rows() -> String {
 #[test]
 fn l1_an_unchanged_toast_value_arrives_whole() {
     for identity in ["DEFAULT", "FULL"] {
-        let mut capture = Capture::new(&format!("{} ALTER TABLE t REPLICA IDENTITY {identity}", two_rows()));
+        let mut capture = Capture::new(&format!(
+            "{} ALTER TABLE t REPLICA IDENTITY {identity}",
+            two_rows()
+        ));
         let output = capture.assert_changes("UPDATE t SET n = 1", &["updated 1", "updated 2"]);
         assert_eq!(output.rows(T)[1]["big"], "2".repeat(4000));
         capture.assert_changes("UPDATE t SET id = 3 WHERE id = 1", &["deleted 1", "created 3"]);
@@ -32,10 +35,14 @@ fn l1_an_unchanged_toast_value_arrives_whole() {
 
 #[test]
 fn l1_a_value_whose_row_has_gone_is_noted_unless_the_identity_is_full() {
-    for (identity, big, nulled) in
-        [("DEFAULT", Value::Null, &["big", "list"][..]), ("FULL", "1".repeat(4000).into(), &[])]
-    {
-        let mut capture = Capture::new(&format!("{} ALTER TABLE t REPLICA IDENTITY {identity}", two_rows()));
+    for (identity, big, nulled) in [
+        ("DEFAULT", Value::Null, &["big", "list"][..]),
+        ("FULL", "1".repeat(4000).into(), &[]),
+    ] {
+        let mut capture = Capture::new(&format!(
+            "{} ALTER TABLE t REPLICA IDENTITY {identity}",
+            two_rows()
+        ));
         let output = capture.assert_changes(
             "UPDATE t SET n = 1; DELETE FROM t WHERE id = 1",
             &["updated 1", "updated 2", "deleted 1"],
@@ -53,7 +60,13 @@ fn l1_many_lookups_keep_their_order() {
            UPDATE t SET n = i; INSERT INTO t VALUES (-1); DELETE FROM t WHERE id < 0;
          END LOOP; END'",
     );
-    assert_eq!(output.records().filter(|record| record.nulled().is_empty()).count(), 5500);
+    assert_eq!(
+        output
+            .records()
+            .filter(|record| record.nulled().is_empty())
+            .count(),
+        5500
+    );
     assert_rising(&output);
     capture.assert_matches_table(T);
 }
@@ -74,7 +87,14 @@ fn l1_a_row_is_found_by_any_kind_of_key() {
         let setup = toasted(kind, &format!("(VALUES ({value}::{kind}))"));
         let mut capture = Capture::new(&format!("CREATE EXTENSION citext; {setup}"));
         let output = capture.after("UPDATE t SET n = 1");
-        assert_eq!(output.records().map(|record| record.nulled().len()).collect::<Vec<_>>(), [0], "{kind}");
+        assert_eq!(
+            output
+                .records()
+                .map(|record| record.nulled().len())
+                .collect::<Vec<_>>(),
+            [0],
+            "{kind}"
+        );
         capture.assert_matches_table(T);
     }
 }
@@ -108,14 +128,26 @@ fn a_generated_column_is_looked_up() {
         "INSERT INTO t (id, n) VALUES (3, 3); UPDATE t SET n = 5 WHERE id = 1; DELETE FROM t WHERE id = 2",
         &["created 3", "updated 1", "deleted 2"],
     );
-    assert_eq!(output.changes(T, "twice"), ["created 6", "updated 10", "deleted null"]);
+    assert_eq!(
+        output.changes(T, "twice"),
+        ["created 6", "updated 10", "deleted null"]
+    );
 }
 
 /// Under `citext`, the key in the log need not be spelled as that in the table is by now.
 #[test]
 fn a_row_is_found_by_its_keys_own_operator_off_the_search_path() {
-    for (kind, has_usage) in [("ltree", true), ("citext", true), ("ltree", false), ("citext", false)] {
-        let revoke = if has_usage { "" } else { "REVOKE USAGE ON SCHEMA ext FROM reader;" };
+    for (kind, has_usage) in [
+        ("ltree", true),
+        ("citext", true),
+        ("ltree", false),
+        ("citext", false),
+    ] {
+        let revoke = if has_usage {
+            ""
+        } else {
+            "REVOKE USAGE ON SCHEMA ext FROM reader;"
+        };
         let table = toasted(&format!("ext.{kind}"), &format!("(VALUES ('a.b'::ext.{kind}))"));
         let mut capture = Capture::new(&format!(
             "CREATE SCHEMA ext; CREATE EXTENSION {kind} SCHEMA ext; {revoke} {table}
@@ -126,7 +158,9 @@ fn a_row_is_found_by_its_keys_own_operator_off_the_search_path() {
         assert_eq!(found, kind == "citext", "{kind}");
         if has_usage {
             let scans = "SELECT idx_scan > 0 FROM pg_stat_user_tables WHERE relname = 't'";
-            wait_until("the lookup's use of the index is counted", || capture.db.holds(scans));
+            wait_until("the lookup's use of the index is counted", || {
+                capture.db.holds(scans)
+            });
         }
         capture.assert_matches_table(T);
     }

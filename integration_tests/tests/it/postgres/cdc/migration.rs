@@ -24,11 +24,24 @@ fn airbytes_config_and_catalog_work_unchanged() {
         "lsn_commit_behavior": "While reading Data",
         "debezium_shutdown_timeout_seconds": 60,
     });
-    keys.as_object().unwrap().iter().for_each(|(key, value)| capture.set(key, value.clone()));
-    let fields = ["id", "note", "_ab_cdc_lsn", "_ab_cdc_updated_at", "_ab_cdc_deleted_at"];
-    let stream = capture.streams[0].clone().select(&fields).with("destination_sync_mode", "append_dedup");
-    capture.streams[0] =
-        stream.with("cursor_field", json!(["_ab_cdc_lsn"])).with("primary_key", json!([["id"]]));
+    keys.as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| capture.set(key, value.clone()));
+    let fields = [
+        "id",
+        "note",
+        "_ab_cdc_lsn",
+        "_ab_cdc_updated_at",
+        "_ab_cdc_deleted_at",
+    ];
+    let stream = capture.streams[0]
+        .clone()
+        .select(&fields)
+        .with("destination_sync_mode", "append_dedup");
+    capture.streams[0] = stream
+        .with("cursor_field", json!(["_ab_cdc_lsn"]))
+        .with("primary_key", json!([["id"]]));
     assert_eq!(capture.connector.check(), Ok(()));
     capture.sync();
     assert_eq!(capture.after("DELETE FROM t WHERE id = 1").integers("id"), [1]);
@@ -50,28 +63,43 @@ fn airbytes_state_is_refused_and_its_slot_is_taken_over_with_no_reload() {
     let output = capture.after("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (4)");
     assert_eq!(output.changes(T, "id"), ["deleted 1", "created 4"]);
     capture.set("snapshot", "initial");
-    assert_eq!(capture.after("INSERT INTO t VALUES (5)").changes(T, "id"), ["created 5"]);
+    assert_eq!(
+        capture.after("INSERT INTO t VALUES (5)").changes(T, "id"),
+        ["created 5"]
+    );
 }
 
 #[test]
 fn start_position_holds_for_the_first_run_only() {
     let mut capture = unsynced();
     capture.db.execute("INSERT INTO t VALUES (4)");
-    capture.set("start_position", capture.db.value::<String>("SELECT pg_current_wal_flush_lsn()"));
+    capture.set(
+        "start_position",
+        capture.db.value::<String>("SELECT pg_current_wal_flush_lsn()"),
+    );
     capture.assert_refused(&["`start_position` applies only"]);
     capture.set("snapshot", "never");
     let created = capture.confirmed();
-    assert_eq!(capture.after("INSERT INTO t VALUES (5)").changes(T, "id"), ["created 5"]);
+    assert_eq!(
+        capture.after("INSERT INTO t VALUES (5)").changes(T, "id"),
+        ["created 5"]
+    );
     assert_eq!(capture.confirmed(), created);
-    assert_eq!(capture.after("INSERT INTO t VALUES (6)").changes(T, "id"), ["created 6"]);
+    assert_eq!(
+        capture.after("INSERT INTO t VALUES (6)").changes(T, "id"),
+        ["created 6"]
+    );
 }
 
 #[test]
 fn a_start_position_that_the_slot_cannot_serve_is_refused() {
     let mut capture = unsynced();
     capture.set("snapshot", "never");
-    for (position, words) in [("soon", "not an LSN"), ("0/1", "the slot holds"), ("FFFF/0", "the slot holds")]
-    {
+    for (position, words) in [
+        ("soon", "not an LSN"),
+        ("0/1", "the slot holds"),
+        ("FFFF/0", "the slot holds"),
+    ] {
         capture.set("start_position", position);
         capture.assert_refused(&["`start_position`", words]);
     }
@@ -81,7 +109,9 @@ fn a_start_position_that_the_slot_cannot_serve_is_refused() {
 fn with_no_snapshots_a_stream_that_needs_one_draws_a_warning() {
     let mut capture = Capture::new(THREE_ROWS);
     capture.set("snapshot", "never");
-    capture.db.execute("ALTER TABLE t ADD c int DEFAULT 7; INSERT INTO t VALUES (4)");
+    capture
+        .db
+        .execute("ALTER TABLE t ADD c int DEFAULT 7; INSERT INTO t VALUES (4)");
     capture.select(&[T]);
     let output = capture.sync();
     output.assert_warning(&[T, "out of date"]);
@@ -111,8 +141,11 @@ fn a_cursors_state_leads_to_a_snapshot_and_the_way_back_is_refused() {
 #[test]
 fn under_airbyte_a_state_of_the_other_type_is_refused_before_any_record() {
     let mut capture = unsynced();
-    let in_airbyte =
-        |connector: Connector| connector.with_env("WORKER_JOB_ID", "7").with_env("WORKER_JOB_ATTEMPT", "0");
+    let in_airbyte = |connector: Connector| {
+        connector
+            .with_env("WORKER_JOB_ID", "7")
+            .with_env("WORKER_JOB_ATTEMPT", "0")
+    };
     capture.follower.connector = in_airbyte(capture.connector.clone());
     let standard = in_airbyte(capture.db.connector());
     let by_cursor = [standard.discover().incremental(T, "id")];

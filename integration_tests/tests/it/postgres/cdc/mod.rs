@@ -54,7 +54,11 @@ impl Capture {
 
     /// Both `t` and `u`, synced once.
     fn two_tables() -> Self {
-        Self::of(Database::new(&format!("{THREE_ROWS} {SECOND_TABLE}")), "FOR ALL TABLES", &[T, U])
+        Self::of(
+            Database::new(&format!("{THREE_ROWS} {SECOND_TABLE}")),
+            "FOR ALL TABLES",
+            &[T, U],
+        )
     }
 
     #[track_caller]
@@ -67,7 +71,10 @@ impl Capture {
     #[track_caller]
     fn unsynced(db: Database, publication: &str, streams: &[&str]) -> Self {
         db.publish(publication);
-        Self { follower: db.follower(streams), db }
+        Self {
+            follower: db.follower(streams),
+            db,
+        }
     }
 
     /// Runs SQL as one transaction, and then a sync.
@@ -102,7 +109,11 @@ impl Capture {
     #[track_caller]
     fn assert_idle(&mut self) {
         let output = self.sync();
-        assert_eq!((output.records().count(), output.logs("WARN")), (0, vec![]), "{output}");
+        assert_eq!(
+            (output.records().count(), output.logs("WARN")),
+            (0, vec![]),
+            "{output}"
+        );
     }
 
     /// Requires a config error with these words, and no record.
@@ -133,7 +144,10 @@ impl Capture {
     }
 
     fn confirmed(&self) -> String {
-        self.db.value(&format!("SELECT confirmed_flush_lsn FROM {}", self.db.slot_clause()))
+        self.db.value(&format!(
+            "SELECT confirmed_flush_lsn FROM {}",
+            self.db.slot_clause()
+        ))
     }
 }
 
@@ -162,9 +176,15 @@ fn with_option(connector: &Connector, key: &str, value: impl Into<Value>) -> Con
 fn assert_not_captured(setup: &str, publication: &str, words: &[&str]) {
     let db = Database::new(&format!("{SECOND_TABLE} {setup}"));
     let mut capture = Capture::unsynced(db, publication, &[T]);
-    assert_eq!(capture.streams[0].0["stream"]["supported_sync_modes"], serde_json::json!(["full_refresh"]));
+    assert_eq!(
+        capture.streams[0].0["stream"]["supported_sync_modes"],
+        serde_json::json!(["full_refresh"])
+    );
     for command in ["discover", "check"] {
-        capture.connector.run_with_config(&[command]).assert_warning(&[&[T], words].concat());
+        capture
+            .connector
+            .run_with_config(&[command])
+            .assert_warning(&[&[T], words].concat());
     }
     // As in a catalog from before the table became what it is.
     capture.streams[0].0["stream"]["json_schema"]["properties"]["_change_type"] = serde_json::json!({});

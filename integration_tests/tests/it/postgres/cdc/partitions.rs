@@ -50,7 +50,11 @@ fn l6_a_partition_can_be_followed_beside_its_parent_unless_it_is_published_as_th
 fn l6_every_part_must_be_published_and_have_an_identity() {
     assert_not_captured(PARTITIONED, "FOR TABLE low", &["ADD TABLE public.high"]);
     let setup = format!("{PARTITIONED} ALTER TABLE high REPLICA IDENTITY NOTHING");
-    assert_not_captured(&setup, BY_ROOT, &["ALTER TABLE public.high REPLICA IDENTITY FULL"]);
+    assert_not_captured(
+        &setup,
+        BY_ROOT,
+        &["ALTER TABLE public.high REPLICA IDENTITY FULL"],
+    );
 }
 
 #[test]
@@ -77,7 +81,9 @@ fn l6_the_rows_of_a_child_table_reach_the_parents_stream() {
 #[test]
 fn a_partition_that_is_attached_with_rows_draws_a_snapshot() {
     for mut capture in each_way() {
-        capture.db.execute("CREATE TABLE filled (LIKE t INCLUDING ALL); INSERT INTO filled VALUES (20, 'z')");
+        capture
+            .db
+            .execute("CREATE TABLE filled (LIKE t INCLUDING ALL); INSERT INTO filled VALUES (20, 'z')");
         capture.assert_new_snapshot("ALTER TABLE t ATTACH PARTITION filled DEFAULT", "attached");
     }
 }
@@ -123,7 +129,9 @@ fn a_part_that_was_away_or_came_late_draws_a_snapshot() {
         );
     }
     let mut capture = Capture::of(Database::new(THREE_ROWS), "FOR TABLE t", &[T]);
-    capture.db.execute("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (t); INSERT INTO child VALUES (4)");
+    capture
+        .db
+        .execute("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (t); INSERT INTO child VALUES (4)");
     let publication = capture.connector.config()["replication_method"]["publication"].clone();
     let publish = format!("ALTER PUBLICATION {publication} ADD TABLE child");
     capture.assert_new_snapshot(&publish, "with rows");

@@ -17,7 +17,11 @@ fn has_partial_publications() -> bool {
 
 #[test]
 fn l16_a_table_that_is_not_published_is_named() {
-    assert_not_captured(THREE_ROWS, "FOR TABLE u", &["not in the publication", "ADD TABLE public.t;"]);
+    assert_not_captured(
+        THREE_ROWS,
+        "FOR TABLE u",
+        &["not in the publication", "ADD TABLE public.t;"],
+    );
 }
 
 #[test]
@@ -35,11 +39,18 @@ fn l16_a_table_that_leaves_the_publication_stops_the_log_and_has_a_gap_on_its_re
 #[test]
 fn a_publication_that_left_out_deletions_for_a_time_has_a_gap_and_a_new_owner_does_not() {
     let mut capture = Capture::of(Database::new(THREE_ROWS), "FOR TABLE t", &[T]);
-    capture.db.execute(&format!("ALTER PUBLICATION tidemark OWNER TO {}", capture.db.role()));
+    capture.db.execute(&format!(
+        "ALTER PUBLICATION tidemark OWNER TO {}",
+        capture.db.role()
+    ));
     capture.assert_idle();
-    capture.db.execute("ALTER PUBLICATION tidemark SET (publish = 'insert')");
+    capture
+        .db
+        .execute("ALTER PUBLICATION tidemark SET (publish = 'insert')");
     capture.db.execute("DELETE FROM t WHERE id = 1");
-    capture.db.execute("ALTER PUBLICATION tidemark SET (publish = 'insert, update, delete, truncate')");
+    capture
+        .db
+        .execute("ALTER PUBLICATION tidemark SET (publish = 'insert, update, delete, truncate')");
     capture.assert_refused(&[T, "publication", "reset the stream"]);
 }
 
@@ -50,7 +61,11 @@ fn an_unlogged_table_row_security_and_a_taken_name_are_refused() {
         ("ENABLE ROW LEVEL SECURITY", "BYPASSRLS"),
         ("ADD _change_type text", "Rename the column"),
     ] {
-        assert_not_captured(&format!("{THREE_ROWS} ALTER TABLE t {change}"), "FOR ALL TABLES", &[words]);
+        assert_not_captured(
+            &format!("{THREE_ROWS} ALTER TABLE t {change}"),
+            "FOR ALL TABLES",
+            &[words],
+        );
     }
 }
 
@@ -58,7 +73,9 @@ fn an_unlogged_table_row_security_and_a_taken_name_are_refused() {
 fn a_role_that_bypasses_row_security_is_accepted() {
     let db = Database::new(&format!("{THREE_ROWS} ALTER TABLE t ENABLE ROW LEVEL SECURITY"));
     let role = db.role();
-    db.execute(&format!("ALTER ROLE {role} REPLICATION BYPASSRLS; GRANT {REPLICATOR} TO {role}"));
+    db.execute(&format!(
+        "ALTER ROLE {role} REPLICATION BYPASSRLS; GRANT {REPLICATOR} TO {role}"
+    ));
     let mut capture = Capture::unsynced(db, "FOR TABLE t", &[]);
     capture.configure("username", role);
     capture.select(&[T]);
@@ -76,7 +93,10 @@ fn views_and_foreign_tables_offer_only_full_refresh() {
     let capture = Capture::unsynced(db, "FOR ALL TABLES", &names);
     let output = capture.read();
     for (name, stream) in names.into_iter().zip(&capture.streams) {
-        assert_eq!(stream.0["stream"]["supported_sync_modes"], serde_json::json!(["full_refresh"]));
+        assert_eq!(
+            stream.0["stream"]["supported_sync_modes"],
+            serde_json::json!(["full_refresh"])
+        );
         output.assert_error("config_error", &[name, "Use full refresh"]);
     }
 }
@@ -96,7 +116,12 @@ fn a_column_list_must_have_every_selected_column() {
         let selected = ["id", "_ab_cdc_lsn", "_ab_cdc_deleted_at", "_change_type"];
         capture.streams[0] = capture.streams[0].clone().select(&selected);
         capture.sync();
-        assert_eq!(capture.after("UPDATE t SET note = 'x' WHERE id = 1").changes(T, "id"), ["updated 1"]);
+        assert_eq!(
+            capture
+                .after("UPDATE t SET note = 'x' WHERE id = 1")
+                .changes(T, "id"),
+            ["updated 1"]
+        );
     }
 }
 
@@ -140,7 +165,9 @@ fn names_that_need_quotes_are_read() {
     capture.select(&[stream]);
     capture.sync();
     assert_eq!(
-        capture.after(&format!("INSERT INTO {table} VALUES (1)")).changes(stream, "a'\"b"),
+        capture
+            .after(&format!("INSERT INTO {table} VALUES (1)"))
+            .changes(stream, "a'\"b"),
         ["created 7"]
     );
 }
@@ -151,7 +178,10 @@ fn a_publication_that_is_younger_than_the_slot_is_read_after_a_snapshot() {
     db.create_slot();
     db.execute("INSERT INTO t VALUES (4)");
     db.execute("CREATE PUBLICATION tidemark FOR TABLE t");
-    let mut capture = Capture { follower: db.follower(&[T]), db };
+    let mut capture = Capture {
+        follower: db.follower(&[T]),
+        db,
+    };
     capture.sync();
     capture.assert_changes("INSERT INTO t VALUES (5)", &["created 5"]);
 }

@@ -35,13 +35,17 @@ fn a_snapshot_is_followed_by_each_kind_of_change() {
 #[test]
 fn the_times_are_those_of_the_commit() {
     let mut capture = Capture::new(THREE_ROWS);
-    capture.db.execute("BEGIN; UPDATE t SET note = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2");
+    capture
+        .db
+        .execute("BEGIN; UPDATE t SET note = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2");
     let before = Utc::now();
     capture.db.execute("COMMIT");
     let commit = before..Utc::now();
 
     let output = capture.sync();
-    let [updated, deleted] = output.records().collect::<Vec<_>>()[..] else { panic!("{output}") };
+    let [updated, deleted] = output.records().collect::<Vec<_>>()[..] else {
+        panic!("{output}")
+    };
     let committed = time(updated, "_ab_cdc_updated_at");
     assert!(commit.contains(&committed), "{committed} in {commit:?}");
     assert_eq!(updated.get("_ab_cdc_deleted_at"), Value::Null);
@@ -111,8 +115,12 @@ fn what_is_rolled_back_or_is_no_row_sends_nothing() {
 fn a_change_that_was_itself_replicated_is_sent() {
     let mut capture = Capture::new(THREE_ROWS);
     let origin = capture.db.name().to_owned();
-    capture.db.execute(&format!("SELECT pg_replication_origin_create('{origin}')"));
-    capture.db.execute(&format!("SELECT pg_replication_origin_session_setup('{origin}')"));
+    capture
+        .db
+        .execute(&format!("SELECT pg_replication_origin_create('{origin}')"));
+    capture
+        .db
+        .execute(&format!("SELECT pg_replication_origin_session_setup('{origin}')"));
     capture.assert_changes("INSERT INTO t VALUES (4)", &["created 4"]);
     capture.db.execute(&format!(
         "SELECT pg_replication_origin_session_reset(); SELECT pg_replication_origin_drop('{origin}')"
@@ -123,7 +131,9 @@ fn a_change_that_was_itself_replicated_is_sent() {
 fn a_prepared_transaction_is_sent_when_it_commits() {
     let mut capture = Capture::new(THREE_ROWS);
     let name = capture.db.name().to_owned();
-    let prepared = capture.after(&format!("BEGIN; INSERT INTO t VALUES (4); PREPARE TRANSACTION '{name}'"));
+    let prepared = capture.after(&format!(
+        "BEGIN; INSERT INTO t VALUES (4); PREPARE TRANSACTION '{name}'"
+    ));
     let later = capture.sync();
     capture.assert_changes(&format!("COMMIT PREPARED '{name}'"), &["created 4"]);
     assert_eq!(prepared.records().chain(later.records()).count(), 0);
@@ -133,9 +143,14 @@ fn a_prepared_transaction_is_sent_when_it_commits() {
 fn only_selected_fields_are_sent_and_one_must_show_a_deletion() {
     let mut capture = Capture::new(THREE_ROWS);
     let stream = capture.streams[0].clone();
-    capture.db.execute("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (4, 'd')");
+    capture
+        .db
+        .execute("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (4, 'd')");
     capture.streams = vec![stream.clone().select(&["id", "_change_type"])];
-    let expected = [json!({"id": 1, "_change_type": "deleted"}), json!({"id": 4, "_change_type": "created"})];
+    let expected = [
+        json!({"id": 1, "_change_type": "deleted"}),
+        json!({"id": 4, "_change_type": "created"}),
+    ];
     assert_eq!(capture.read().success().rows(T), expected);
 
     capture.streams = vec![stream.select(&["id", "note", "_ab_cdc_lsn"])];

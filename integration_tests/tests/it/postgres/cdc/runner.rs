@@ -36,9 +36,14 @@ fn a_second_run_sends_only_the_changes() {
 fn copy_of(project: &Project, stream: &str) -> Vec<i64> {
     let mut rows = project.rows(stream);
     rows.sort_by_key(|row| row["_ab_cdc_lsn"].as_i64().unwrap());
-    let latest: BTreeMap<_, _> =
-        rows.iter().map(|row| (row["id"].as_i64().unwrap(), row["_change_type"] != "deleted")).collect();
-    latest.into_iter().filter_map(|(id, exists)| exists.then_some(id)).collect()
+    let latest: BTreeMap<_, _> = rows
+        .iter()
+        .map(|row| (row["id"].as_i64().unwrap(), row["_change_type"] != "deleted"))
+        .collect();
+    latest
+        .into_iter()
+        .filter_map(|(id, exists)| exists.then_some(id))
+        .collect()
 }
 
 #[test]
@@ -49,8 +54,17 @@ fn full_sends_the_pending_deletions_and_everything_and_the_log_goes_on_from_ther
     project.run(&["--full"]).success();
     db.execute("INSERT INTO t VALUES (5)");
     project.run(&[]).success();
-    assert_eq!((project.ids(T), copy_of(&project, T)), (vec![1, 2, 3, 2, 1, 3, 5], vec![1, 3, 5]));
-    assert!(project.rows(T).iter().map(|row| row["_ab_cdc_lsn"].as_i64()).is_sorted());
+    assert_eq!(
+        (project.ids(T), copy_of(&project, T)),
+        (vec![1, 2, 3, 2, 1, 3, 5], vec![1, 3, 5])
+    );
+    assert!(
+        project
+            .rows(T)
+            .iter()
+            .map(|row| row["_ab_cdc_lsn"].as_i64())
+            .is_sorted()
+    );
     assert_eq!(project.rows("_assets").len(), 4);
 }
 
@@ -67,7 +81,16 @@ fn full_fails_on_a_gap_in_the_log() {
 fn deleting_the_state_of_the_last_stream_keeps_its_pending_deletions() {
     let (db, project) = synced();
     db.execute("DELETE FROM t WHERE id = 2");
-    project.tidemark(&["state", "delete", RECIPE, "--stream=t", "--stream=u", "--stream=_assets"]).success();
+    project
+        .tidemark(&[
+            "state",
+            "delete",
+            RECIPE,
+            "--stream=t",
+            "--stream=u",
+            "--stream=_assets",
+        ])
+        .success();
     project.run(&[]).success();
     assert_eq!(copy_of(&project, T), [1, 3]);
 }
@@ -79,11 +102,16 @@ fn a_first_run_of_one_stream_leaves_the_others_their_snapshots() {
     let mut config = db.cdc_connector().config().clone();
     let project = Project::new(json!({"name": "postgres", "config": config}));
     config["replication_method"]["snapshot"] = json!("never");
-    Project::new(json!({"name": "postgres", "config": config})).run(&["--stream", "t"]).exits(2, "--stream");
+    Project::new(json!({"name": "postgres", "config": config}))
+        .run(&["--stream", "t"])
+        .exits(2, "--stream");
     project.run(&["--stream", "t"]).success();
     db.execute("DELETE FROM t WHERE id = 2; DELETE FROM u WHERE id = 1");
     project.run(&[]).success();
-    assert_eq!((copy_of(&project, T), copy_of(&project, U)), (vec![1, 3], vec![2]));
+    assert_eq!(
+        (copy_of(&project, T), copy_of(&project, U)),
+        (vec![1, 3], vec![2])
+    );
 }
 
 #[test]
@@ -93,10 +121,15 @@ fn a_table_that_leaves_its_publication_fails_and_keeps_its_files() {
     let project = Project::new(json!({"name": "postgres", "config": db.cdc_connector().config()}));
     project.run(&[]).success();
     let publication = db.cdc_method()["publication"].as_str().unwrap().to_owned();
-    db.execute(&format!("ALTER PUBLICATION {publication} DROP TABLE t; DELETE FROM t"));
+    db.execute(&format!(
+        "ALTER PUBLICATION {publication} DROP TABLE t; DELETE FROM t"
+    ));
     let before = project.checkpoint()["state"].clone();
     project.run(&[]).exits(2, "public.t was read incrementally");
-    assert_eq!((project.ids(T), &project.checkpoint()["state"]), (vec![1, 2, 3], &before));
+    assert_eq!(
+        (project.ids(T), &project.checkpoint()["state"]),
+        (vec![1, 2, 3], &before)
+    );
 }
 
 #[test]
@@ -107,7 +140,12 @@ fn a_stream_that_is_left_out_keeps_its_state() {
     project.run(&[]).success();
     project.run(&["--full"]).success();
     let shown = project.tidemark(&["state", "show", RECIPE]).success().stdout;
-    assert!(shown.lines().any(|line| line.starts_with(U) && line.contains("following the log")), "{shown}");
+    assert!(
+        shown
+            .lines()
+            .any(|line| line.starts_with(U) && line.contains("following the log")),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -116,7 +154,9 @@ fn dates_on_the_command_line_restate_no_log_and_leave_its_state_alone() {
     let before = project.checkpoint();
     db.execute("INSERT INTO t VALUES (4)");
     let ended = project.run(&["--start-date", "2024-01-01", "--end-date", "2999-01-01"]);
-    ended.exits(2, "Skipping public.t").exits(2, "No stream can take the dates");
+    ended
+        .exits(2, "Skipping public.t")
+        .exits(2, "No stream can take the dates");
     assert_eq!(project.checkpoint(), before);
     project.run(&[]).success();
     assert_eq!(project.ids(T), [1, 2, 3, 4]);
@@ -129,7 +169,10 @@ fn a_recipe_that_followed_a_cursor_can_change_to_the_log() {
     let project = Project::new(json!({"name": "postgres", "config": db.connector().config()}));
     project.run(&[]).success();
     assert_eq!(project.checkpoint()["state"][0]["type"], "STREAM");
-    project.set("source", json!({"name": "postgres", "config": db.cdc_connector().config()}));
+    project.set(
+        "source",
+        json!({"name": "postgres", "config": db.cdc_connector().config()}),
+    );
     project.run(&[]).success();
     assert_eq!(project.checkpoint()["state"][0]["type"], "GLOBAL");
 }

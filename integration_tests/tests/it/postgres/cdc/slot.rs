@@ -26,7 +26,9 @@ fn l2_the_slot_advances_while_only_others_write() {
 fn l3_only_input_state_is_confirmed_so_lost_output_comes_again() {
     let mut capture = Capture::new(THREE_ROWS);
     let saved = capture.position();
-    capture.db.execute("INSERT INTO t VALUES (4); DELETE FROM t WHERE id = 1");
+    capture
+        .db
+        .execute("INSERT INTO t VALUES (4); DELETE FROM t WHERE id = 1");
     let lost = capture.read().success();
     assert_eq!(capture.confirmed(), saved);
     let again = capture.assert_changes("", &["created 4", "deleted 1"]);
@@ -73,16 +75,27 @@ fn l5_a_state_that_is_behind_the_slot_is_refused() {
 
 #[test]
 fn l5_a_slot_that_has_lost_its_wal_is_named() {
-    let db = Server::builder().setting("max_slot_wal_keep_size", "1MB").start().database();
+    let db = Server::builder()
+        .setting("max_slot_wal_keep_size", "1MB")
+        .start()
+        .database();
     db.execute(THREE_ROWS);
     let capture = Capture::of(db, "FOR TABLE t", &[T]);
     let is_lost = format!("SELECT wal_status = 'lost' FROM {}", capture.db.slot_clause());
     wait_until("the slot is invalid", || {
-        capture.db.execute("UPDATE t SET note = 'x'; SELECT pg_switch_wal(); CHECKPOINT");
+        capture
+            .db
+            .execute("UPDATE t SET note = 'x'; SELECT pg_switch_wal(); CHECKPOINT");
         capture.db.holds(&is_lost)
     });
     capture.assert_refused(&["lost its WAL", "max_slot_wal_keep_size"]);
-    assert!(capture.connector.check().unwrap_err().contains("pg_drop_replication_slot"));
+    assert!(
+        capture
+            .connector
+            .check()
+            .unwrap_err()
+            .contains("pg_drop_replication_slot")
+    );
 }
 
 /// Enough to fill every buffer between the server and a reader that has stalled.
@@ -98,7 +111,9 @@ fn a_run_stops_at_the_end_that_it_fixed_and_keeps_others_off_the_slot() {
     let mut running = capture.spawn();
     running.read_records(1);
     capture.db.execute("INSERT INTO t VALUES (0)");
-    capture.read().assert_error("transient_error", &["one run", "slot"]);
+    capture
+        .read()
+        .assert_error("transient_error", &["one run", "slot"]);
 
     let output = running.finish().success();
     assert_eq!(output.records().count() as i64, MANY);
@@ -111,7 +126,10 @@ fn a_connection_that_is_cut_is_a_transient_error_and_loses_nothing() {
     let mut capture = with_backlog();
     let mut running = capture.spawn();
     running.read_records(1);
-    capture.db.execute(&format!("SELECT pg_terminate_backend(active_pid) FROM {}", capture.db.slot_clause()));
+    capture.db.execute(&format!(
+        "SELECT pg_terminate_backend(active_pid) FROM {}",
+        capture.db.slot_clause()
+    ));
     let failed = running.finish();
     failed.assert_error("transient_error", &[]);
     capture.keep(&failed);

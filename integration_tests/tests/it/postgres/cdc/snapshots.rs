@@ -23,7 +23,10 @@ fn a_killed_snapshot_goes_on_after_the_changes_on_either_side_of_it() {
          UPDATE t SET id = 0 WHERE id = {MANY} - 2; UPDATE t SET id = {MANY} + 1 WHERE id = 3"
     ));
     assert_eq!(resumed.changes(T, "id")[0], "updated 1");
-    assert!(resumed.records().all(|record| record.raw("id") != "4"), "the snapshot began again");
+    assert!(
+        resumed.records().all(|record| record.raw("id") != "4"),
+        "the snapshot began again"
+    );
     capture.assert_matches_table(T);
     capture.assert_idle();
 }
@@ -67,7 +70,10 @@ fn a_snapshot_that_is_killed_again_and_again_under_writers_ends_right() {
         is_done.store(true, Ordering::Relaxed);
     });
     capture.sync();
-    assert!(capture.rows(T)[0]["id"].as_i64() < Some(0), "the writer did nothing");
+    assert!(
+        capture.rows(T)[0]["id"].as_i64() < Some(0),
+        "the writer did nothing"
+    );
     capture.assert_matches_table(T);
 }
 
@@ -79,15 +85,21 @@ fn a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible() {
     let mut capture = Capture::unsynced(db, "FOR TABLE t", &[T]);
     let (server, name) = (capture.db.server().clone(), capture.db.name().to_owned());
     let writer = thread::spawn(move || {
-        server.session(&name).execute("SET synchronous_commit = on; INSERT INTO t VALUES (4)");
+        server
+            .session(&name)
+            .execute("SET synchronous_commit = on; INSERT INTO t VALUES (4)");
     });
     let waiting = "pg_stat_activity WHERE wait_event = 'SyncRep'";
-    wait_until("the commit waits", || capture.db.holds(&format!("SELECT count(*) = 1 FROM {waiting}")));
+    wait_until("the commit waits", || {
+        capture.db.holds(&format!("SELECT count(*) = 1 FROM {waiting}"))
+    });
 
     let mut running = capture.spawn();
     running.read_until(|message| message.payload("state").is_some());
     // Longer than the connector gives a writer that waits for no standby.
-    capture.db.execute(&format!("SELECT pg_sleep(1.5); SELECT pg_cancel_backend(pid) FROM {waiting}"));
+    capture.db.execute(&format!(
+        "SELECT pg_sleep(1.5); SELECT pg_cancel_backend(pid) FROM {waiting}"
+    ));
     writer.join().unwrap();
     capture.keep(&running.finish().success());
     assert_eq!(capture.rows(T).len(), 4);

@@ -32,7 +32,10 @@ fn the_cursor_rises_when_the_state_is_lost_after_a_re_sync() {
         capture.state = None;
         capture.after(&format!("UPDATE t SET note = 'snapshot {turn}'"));
         capture.assert_matches_table(T);
-        capture.assert_changes(&format!("UPDATE t SET note = 'log {turn}' WHERE id = 1"), &["updated 1"]);
+        capture.assert_changes(
+            &format!("UPDATE t SET note = 'log {turn}' WHERE id = 1"),
+            &["updated 1"],
+        );
     }
 }
 
@@ -48,7 +51,9 @@ fn an_older_state_goes_on_above_the_rows_of_a_run_that_had_none() {
 #[test]
 fn a_replay_after_the_clock_was_set_back_gets_the_cursors_that_it_had() {
     let mut capture = Capture::new(THREE_ROWS);
-    capture.db.execute("UPDATE t SET note = 'first'; UPDATE t SET note = 'second'");
+    capture
+        .db
+        .execute("UPDATE t SET note = 'first'; UPDATE t SET note = 'second'");
     let failed = capture.read().success();
     capture.keep(&failed);
     // Only the checkpoint before the records is saved.
@@ -100,7 +105,10 @@ fn a_run_that_is_killed_among_the_slots_deletions_goes_on() {
     let killed = running.kill();
     assert_rising(&killed);
     capture.keep(&killed);
-    assert!(capture.sync().records().count() < 42_000, "the deletions began again");
+    assert!(
+        capture.sync().records().count() < 42_000,
+        "the deletions began again"
+    );
     capture.assert_matches_table(T);
 }
 
@@ -115,8 +123,10 @@ fn a_stream_whose_state_was_cleared_gets_its_deletions() {
             entries
                 .retain(|entry| entry["stream_descriptor"]["name"] != "u" && entry["stream"]["name"] != "u");
         }
-        let output =
-            capture.assert_changes("DELETE FROM u WHERE id = 1; INSERT INTO t VALUES (4)", &["created 4"]);
+        let output = capture.assert_changes(
+            "DELETE FROM u WHERE id = 1; INSERT INTO t VALUES (4)",
+            &["created 4"],
+        );
         assert_eq!(output.changes(U, "id"), ["deleted 1", "created 2"]);
         capture.assert_matches_table(U);
     }
@@ -127,7 +137,10 @@ fn a_re_sync_sends_the_deletions_in_the_new_slot() {
     let mut capture = Capture::new(THREE_ROWS);
     replace_the_slot(&mut capture);
     let created = capture.confirmed();
-    capture.assert_changes("DELETE FROM t WHERE id = 2", &["deleted 2", "created 1", "created 3"]);
+    capture.assert_changes(
+        "DELETE FROM t WHERE id = 2",
+        &["deleted 2", "created 1", "created 3"],
+    );
     assert_eq!(capture.confirmed(), created);
 }
 
@@ -142,7 +155,10 @@ fn what_the_slot_holds_from_before_the_stream_does_not_fail_a_first_run() {
     db.execute("DELETE FROM t WHERE id = 'word'; DELETE FROM u WHERE id = '-infinity'; DELETE FROM v");
     db.execute("ALTER TABLE t ALTER id TYPE int USING id::int");
     let output = db.follower(&[T, U, "public.v"]).sync();
-    let changes: Vec<_> = output.records().map(|record| record.get("_change_type")).collect();
+    let changes: Vec<_> = output
+        .records()
+        .map(|record| record.get("_change_type"))
+        .collect();
     assert_eq!(changes, ["created"; 2]);
 }
 
@@ -152,8 +168,13 @@ fn a_slot_that_is_older_than_its_publication_does_not_fail_a_first_run() {
     db.create_slot();
     db.execute("DELETE FROM t WHERE id = 1");
     db.execute("CREATE PUBLICATION tidemark FOR TABLE t");
-    let mut capture = Capture { follower: db.follower(&[T]), db };
-    capture.assert_changes("", &["created 2", "created 3"]).assert_warning(&["publication did not exist"]);
+    let mut capture = Capture {
+        follower: db.follower(&[T]),
+        db,
+    };
+    capture
+        .assert_changes("", &["created 2", "created 3"])
+        .assert_warning(&["publication did not exist"]);
     capture.assert_changes("DELETE FROM t WHERE id = 2", &["deleted 2"]);
 }
 
@@ -181,7 +202,9 @@ fn a_deletion_in_the_slot_that_names_no_key_draws_a_warning() {
         capture.db.execute(change);
         capture.state = None;
         capture.select(&[T]);
-        capture.sync().assert_warning(&[T, "deletions", "clear its table"]);
+        capture
+            .sync()
+            .assert_warning(&[T, "deletions", "clear its table"]);
     }
 }
 
@@ -189,10 +212,15 @@ fn a_deletion_in_the_slot_that_names_no_key_draws_a_warning() {
 fn a_stream_that_is_refused_in_a_run_with_no_state_keeps_its_deletions() {
     let mut capture = Capture::two_tables();
     capture.state = None;
-    capture.db.execute("DELETE FROM u WHERE id = 1; ALTER TABLE u RENAME TO away");
+    capture
+        .db
+        .execute("DELETE FROM u WHERE id = 1; ALTER TABLE u RENAME TO away");
     let refused = capture.read();
     refused.assert_error("config_error", &["No change is read"]);
     capture.keep(&refused);
-    assert_eq!(capture.after("ALTER TABLE away RENAME TO u").changes(U, "id"), ["deleted 1", "created 2"]);
+    assert_eq!(
+        capture.after("ALTER TABLE away RENAME TO u").changes(U, "id"),
+        ["deleted 1", "created 2"]
+    );
     capture.assert_matches_table(U);
 }

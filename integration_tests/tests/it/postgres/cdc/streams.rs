@@ -13,11 +13,16 @@ fn only_t() -> Capture {
 fn l18_a_stream_that_is_added_is_snapshotted_alone() {
     let mut capture = only_t();
     capture.select(&[T, U]);
-    let output = capture.assert_changes("INSERT INTO t VALUES (4); INSERT INTO u VALUES (3)", &["created 4"]);
+    let output = capture.assert_changes(
+        "INSERT INTO t VALUES (4); INSERT INTO u VALUES (3)",
+        &["created 4"],
+    );
     assert_eq!(output.changes(U, "id"), ["created 1", "created 2", "created 3"]);
     assert_eq!(output.logs("WARN"), [""; 0]);
-    let output =
-        capture.assert_changes("DELETE FROM u WHERE id = 1; DELETE FROM t WHERE id = 1", &["deleted 1"]);
+    let output = capture.assert_changes(
+        "DELETE FROM u WHERE id = 1; DELETE FROM t WHERE id = 1",
+        &["deleted 1"],
+    );
     assert_eq!(output.changes(U, "id"), ["deleted 1"]);
 }
 
@@ -39,7 +44,9 @@ fn l18_a_stream_that_was_left_out_of_a_run_fails_until_a_snapshot_is_chosen() {
 #[test]
 fn a_stream_whose_state_is_cleared_is_snapshotted_alone() {
     let mut capture = Capture::two_tables();
-    let states = capture.state.as_mut().unwrap()[0]["global"]["stream_states"].as_array_mut().unwrap();
+    let states = capture.state.as_mut().unwrap()[0]["global"]["stream_states"]
+        .as_array_mut()
+        .unwrap();
     states.retain(|state| state["stream_descriptor"]["name"] != "u");
     let output = capture.assert_changes("INSERT INTO t VALUES (4)", &["created 4"]);
     assert_eq!(output.changes(U, "id"), ["created 1", "created 2"]);
@@ -77,13 +84,28 @@ fn assets_and_a_full_refresh_ride_in_the_global_state() {
     let db = Database::new(&format!("{THREE_ROWS} {SECOND_TABLE}"));
     let mut capture = Capture::unsynced(db, "FOR TABLE t", &[]);
     let catalog = capture.connector.discover();
-    let streams = [catalog.full_refresh(U), catalog.by_own_cursor("_assets"), catalog.by_own_cursor(T)];
+    let streams = [
+        catalog.full_refresh(U),
+        catalog.by_own_cursor("_assets"),
+        catalog.by_own_cursor(T),
+    ];
     let first = capture.connector.read(&streams, None).success();
-    assert_eq!(first.changes("_assets", "name"), [r#"created "t""#, r#"created "u""#]);
-    assert_eq!(first.state()[0]["global"]["stream_states"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        first.changes("_assets", "name"),
+        [r#"created "t""#, r#"created "u""#]
+    );
+    assert_eq!(
+        first.state()[0]["global"]["stream_states"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
 
     (capture.follower.streams, capture.follower.state) = (streams.into(), Some(first.state()));
-    capture.db.execute("INSERT INTO t VALUES (4); CREATE TABLE v (id int)");
+    capture
+        .db
+        .execute("INSERT INTO t VALUES (4); CREATE TABLE v (id int)");
     let second = capture.read().success();
     assert_eq!(second.changes("_assets", "name"), [r#"created "v""#]);
     assert_eq!(second.changes(T, "id"), ["created 4"]);

@@ -44,7 +44,11 @@ fn spelling(record: &Record, columns: usize) -> Vec<(&str, Option<&str>)> {
 /// Compares a snapshot's row with an insert, a deletion and a lookup of the same values.
 #[track_caller]
 fn assert_same(db: Database, cases: &[(&str, &str)], settings: &[&str]) {
-    let columns: String = cases.iter().enumerate().map(|(n, case)| format!(", c{n} {}", case.0)).collect();
+    let columns: String = cases
+        .iter()
+        .enumerate()
+        .map(|(n, case)| format!(", c{n} {}", case.0))
+        .collect();
     let literals: String = cases.iter().map(|case| format!(", $v${}$v$", case.1)).collect();
     // With a deferrable key, a deleted key is looked up with all its columns.
     db.execute(&format!(
@@ -64,7 +68,10 @@ fn assert_same(db: Database, cases: &[(&str, &str)], settings: &[&str]) {
     for record in log.records() {
         for ((found, expected), case) in spelling(record, cases.len()).iter().zip(&expected).zip(cases) {
             if found != expected {
-                wrong.push(format!("{} {case:?}: {found:?}, not {expected:?}", record.raw("_change_type")));
+                wrong.push(format!(
+                    "{} {case:?}: {found:?}, not {expected:?}",
+                    record.raw("_change_type")
+                ));
             }
         }
     }
@@ -73,17 +80,37 @@ fn assert_same(db: Database, cases: &[(&str, &str)], settings: &[&str]) {
 
 #[test]
 fn every_type_is_spelled_the_same_whatever_the_display_settings() {
-    let listed = [NUMBERS, STRINGS, TIMES, GEOMETRY, SERVER_TEXT, USER_DEFINED, ARRAYS].concat();
-    let edges = EDGES.iter().flat_map(|(kind, literals)| literals.iter().map(|literal| (*kind, *literal)));
+    let listed = [
+        NUMBERS,
+        STRINGS,
+        TIMES,
+        GEOMETRY,
+        SERVER_TEXT,
+        USER_DEFINED,
+        ARRAYS,
+    ]
+    .concat();
+    let edges = EDGES
+        .iter()
+        .flat_map(|(kind, literals)| literals.iter().map(|literal| (*kind, *literal)));
     let cases: Vec<_> = listed.iter().map(|case| (case.0, case.1)).chain(edges).collect();
     for settings in [&[][..], ODD_SETTINGS] {
-        assert_same(Database::new(&format!("{USER_TYPES} CREATE TABLE mine.things ()")), &cases, settings);
+        assert_same(
+            Database::new(&format!("{USER_TYPES} CREATE TABLE mine.things ()")),
+            &cases,
+            settings,
+        );
     }
 }
 
 #[test]
 fn money_is_spelled_the_same_in_each_currency() {
-    let cases = [("money", "0"), ("money", "-5"), ("money", "1234567"), ("money[]", "{-1234567,NULL,1}")];
+    let cases = [
+        ("money", "0"),
+        ("money", "-5"),
+        ("money", "1234567"),
+        ("money[]", "{-1234567,NULL,1}"),
+    ];
     for locale in ["en_US", "de_DE", "ja_JP", "ar_KW"] {
         let setting = format!("lc_monetary = '{locale}.utf8'");
         assert_same(Database::new(&format!("SET {setting}")), &cases, &[&setting]);

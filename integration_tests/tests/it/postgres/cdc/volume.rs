@@ -12,7 +12,9 @@ fn l4_a_change_arrives_from_behind_a_long_backlog_which_is_then_freed_under_the_
     let mut capture = Capture::of(db, "FOR TABLE t", &[T]);
     // About 55 MB of WAL.
     for _ in 0..5 {
-        capture.db.execute("INSERT INTO noise SELECT repeat('x', 50) FROM generate_series(1, 100000)");
+        capture
+            .db
+            .execute("INSERT INTO noise SELECT repeat('x', 50) FROM generate_series(1, 100000)");
     }
     capture.assert_changes("INSERT INTO t VALUES (4)", &["created 4"]);
 
@@ -41,16 +43,28 @@ fn l13_a_huge_transaction_outlasts_the_servers_timeout_in_flat_memory() {
     ));
     let capture = Capture::of(db, "FOR TABLE t", &[T]);
     let saved = capture.position();
-    capture.db.execute(&format!("INSERT INTO t SELECT generate_series(1, {ROWS}), repeat('x', 200)"));
+    capture.db.execute(&format!(
+        "INSERT INTO t SELECT generate_series(1, {ROWS}), repeat('x', 200)"
+    ));
 
     let mut running = capture.spawn();
     running.read_records(1);
     let stalled: String = capture.db.value("SELECT now()");
-    wait_until("the timeout has passed", || capture.db.holds(&format!("SELECT now() - '{stalled}' > '5s'")));
-    assert!(capture.db.holds(&format!("SELECT active FROM {}", capture.db.slot_clause())));
+    wait_until("the timeout has passed", || {
+        capture.db.holds(&format!("SELECT now() - '{stalled}' > '5s'"))
+    });
+    assert!(
+        capture
+            .db
+            .holds(&format!("SELECT active FROM {}", capture.db.slot_clause()))
+    );
     running.read_records(ROWS - 20_000);
     // The records are twice this size.
-    assert!(running.peak_memory() < 64 << 20, "{} bytes", running.peak_memory());
+    assert!(
+        running.peak_memory() < 64 << 20,
+        "{} bytes",
+        running.peak_memory()
+    );
     assert_eq!(running.finish().success().records().count(), ROWS);
     assert_eq!(capture.confirmed(), saved);
 }

@@ -51,12 +51,19 @@ impl Fixture {
         let catalog = self.connector.discover();
         let others = catalog.names().into_iter().filter(|name| name != self.stream);
         let others = others.filter(|name| catalog.stream(name)["source_defined_cursor"] == true);
-        others.map(|name| catalog.by_own_cursor(&name)).chain([self.incremental()]).collect()
+        others
+            .map(|name| catalog.by_own_cursor(&name))
+            .chain([self.incremental()])
+            .collect()
     }
 
     fn all_full_refresh(&self) -> Vec<Stream> {
         let catalog = self.connector.discover();
-        catalog.names().iter().map(|name| catalog.full_refresh(name)).collect()
+        catalog
+            .names()
+            .iter()
+            .map(|name| catalog.full_refresh(name))
+            .collect()
     }
 }
 
@@ -144,7 +151,11 @@ fn schemas_in(root: &Value) -> Vec<(String, Value)> {
     while let Some((path, schema)) = found.get(next).cloned() {
         found.extend(properties(&schema).map(|(key, child)| (format!("{path}/{key}"), child.clone())));
         let branches = list(&schema["oneOf"]).iter().chain(list(&schema["anyOf"]));
-        found.extend(branches.chain(schema.get("items")).map(|child| (format!("{path}/*"), child.clone())));
+        found.extend(
+            branches
+                .chain(schema.get("items"))
+                .map(|child| (format!("{path}/*"), child.clone())),
+        );
         next += 1;
     }
     found
@@ -159,7 +170,10 @@ fn list(value: &Value) -> &[Value] {
 }
 
 fn type_of(schema: &Value) -> &str {
-    schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default()
+    schema["type"]
+        .as_str()
+        .or(schema["type"][0].as_str())
+        .unwrap_or_default()
 }
 
 fn all_differ(mut values: impl Iterator<Item = String>) -> bool {

@@ -15,7 +15,10 @@ pub(crate) fn every_stream_yields_valid_records_and_again_in_a_second_full_refre
         let start = now_in_ms();
         let output = fixture.connector.read(&streams, None).success();
         let span = start..=now_in_ms();
-        assert!(output.records().all(|record| span.contains(&record.emitted_at)), "emitted_at is not now");
+        assert!(
+            output.records().all(|record| span.contains(&record.emitted_at)),
+            "emitted_at is not now"
+        );
         output
     };
     let (first, second) = (read(), read());
@@ -25,7 +28,10 @@ pub(crate) fn every_stream_yields_valid_records_and_again_in_a_second_full_refre
     for stream in &streams {
         let (name, rows) = (stream.name(), first.rows(&stream.name()));
         assert!(!rows.is_empty(), "{name} has no records");
-        assert!(identities(stream, &second.rows(&name)).is_superset(&identities(stream, &rows)), "{name}");
+        assert!(
+            identities(stream, &second.rows(&name)).is_superset(&identities(stream, &rows)),
+            "{name}"
+        );
         assert_survives(stream, first.records_of(&name));
         cases.push((&stream.0["stream"]["json_schema"], rows));
     }
@@ -40,7 +46,10 @@ pub(crate) fn a_bad_catalog_yields_an_error(fixture: &Fixture) {
         .read(std::slice::from_ref(&unknown), None)
         .assert_error("config_error", &["no_such_stream"]);
     let invalid = unknown.with("sync_mode", "often");
-    fixture.connector.read(&[invalid], None).assert_error("config_error", &["catalog.json", "sync_mode"]);
+    fixture
+        .connector
+        .read(&[invalid], None)
+        .assert_error("config_error", &["catalog.json", "sync_mode"]);
 }
 
 pub(crate) fn an_unchanged_source_sends_nothing_and_a_change_arrives(fixture: &Fixture) {
@@ -70,7 +79,10 @@ pub(crate) fn an_unchanged_source_sends_nothing_and_a_change_arrives(fixture: &F
 }
 
 pub(crate) fn a_full_refresh_resumes_from_every_checkpoint(fixture: &Fixture) {
-    assert_resumes(fixture, fixture.full_refresh().with("destination_sync_mode", "append"));
+    assert_resumes(
+        fixture,
+        fixture.full_refresh().with("destination_sync_mode", "append"),
+    );
 }
 
 pub(crate) fn an_incremental_read_resumes_from_every_checkpoint(fixture: &Fixture) {
@@ -90,11 +102,17 @@ fn assert_resumes(fixture: &Fixture, stream: Stream) {
     for (before, state) in checkpoints(&whole) {
         let resumed = connector.read(&streams, Some(&json!([state]))).success();
         let records = || whole.records().take(before).chain(resumed.records());
-        assert!(table(records()) == expected, "another table after {before} records and {state}\n{resumed}");
+        assert!(
+            table(records()) == expected,
+            "another table after {before} records and {state}\n{resumed}"
+        );
         assert_eq!(records().count(), fixture.records, "repeats after {state}");
         has_inner_checkpoint |= (1..fixture.records).contains(&before);
     }
-    assert_eq!(has_inner_checkpoint, fixture.has_inner_checkpoint, "a checkpoint before the last record");
+    assert_eq!(
+        has_inner_checkpoint, fixture.has_inner_checkpoint,
+        "a checkpoint before the last record"
+    );
 }
 
 /// Each STATE, with the number of records before it.
@@ -109,8 +127,15 @@ fn checkpoints(output: &Output) -> Vec<(usize, &Value)> {
 
 /// The distinct records, as spelled, without the fields that say when a change was captured.
 fn table<'a>(records: impl Iterator<Item = &'a Record>) -> BTreeSet<Vec<&'a str>> {
-    let own = |record: &'a Record| record.data.iter().filter(|(field, _)| !field.starts_with("_ab_cdc_"));
-    records.map(|record| own(record).map(|(_, value)| value.get()).collect()).collect()
+    let own = |record: &'a Record| {
+        record
+            .data
+            .iter()
+            .filter(|(field, _)| !field.starts_with("_ab_cdc_"))
+    };
+    records
+        .map(|record| own(record).map(|(_, value)| value.get()).collect())
+        .collect()
 }
 
 /// The rows' keys, which must be scalars and not all null, or the rows themselves if there is no key.
@@ -120,9 +145,14 @@ fn identities(stream: &Stream, rows: &[Value]) -> BTreeSet<String> {
         if paths.is_empty() {
             return row.to_string();
         }
-        let key: Vec<_> =
-            paths.iter().map(|path| steps(path).fold(row, |value, step| &value[step])).collect();
-        assert!(key.iter().all(|part| !part.is_object() && !part.is_array()), "the key of {row}");
+        let key: Vec<_> = paths
+            .iter()
+            .map(|path| steps(path).fold(row, |value, step| &value[step]))
+            .collect();
+        assert!(
+            key.iter().all(|part| !part.is_object() && !part.is_array()),
+            "the key of {row}"
+        );
         assert!(key.iter().any(|part| !part.is_null()), "the key of {row}");
         json!(key).to_string()
     };

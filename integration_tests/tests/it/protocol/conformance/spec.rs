@@ -42,7 +42,11 @@ pub(crate) fn equals_its_checked_in_copy(binary: &str) {
         fs::write(&path, &printed).unwrap();
     }
     let is_equal = fs::read_to_string(&path).is_ok_and(|copy| copy == printed);
-    assert!(is_equal, "the spec differs from {}: run `make specs` and review the diff", path.display());
+    assert!(
+        is_equal,
+        "the spec differs from {}: run `make specs` and review the diff",
+        path.display()
+    );
 }
 
 pub(crate) fn uses_only_what_the_form_renders(binary: &str) {
@@ -50,16 +54,33 @@ pub(crate) fn uses_only_what_the_form_renders(binary: &str) {
         for keyword in FORBIDDEN {
             assert!(schema.get(keyword).is_none(), "{path} has {keyword}");
         }
-        assert!(schema.get("additionalProperties").is_none_or(|allowed| allowed == true), "{path}");
-        assert!(all_differ(list(&schema["enum"]).iter().map(Value::to_string)), "{path}");
+        assert!(
+            schema
+                .get("additionalProperties")
+                .is_none_or(|allowed| allowed == true),
+            "{path}"
+        );
+        assert!(
+            all_differ(list(&schema["enum"]).iter().map(Value::to_string)),
+            "{path}"
+        );
         if let Some(types) = schema["type"].as_array() {
-            assert!(types.len() == 2 && types[1] == "null" && types[0] != "object", "{path}: {types:?}");
+            assert!(
+                types.len() == 2 && types[1] == "null" && types[0] != "object",
+                "{path}: {types:?}"
+            );
         }
         match type_of(&schema) {
-            "object" => assert!(schema["properties"].is_object() || schema["oneOf"].is_array(), "{path}"),
+            "object" => assert!(
+                schema["properties"].is_object() || schema["oneOf"].is_array(),
+                "{path}"
+            ),
             "array" => {
                 let item = type_of(&schema["items"]);
-                assert!(matches!(item, "object" | "string" | "number" | "integer"), "{path}");
+                assert!(
+                    matches!(item, "object" | "string" | "number" | "integer"),
+                    "{path}"
+                );
             }
             _ => {}
         }
@@ -67,20 +88,35 @@ pub(crate) fn uses_only_what_the_form_renders(binary: &str) {
 }
 
 pub(crate) fn every_choice_has_one_constant_that_tells_its_branches_apart(binary: &str) {
-    for (path, schema) in schemas(binary).into_iter().filter(|(_, schema)| schema["oneOf"].is_array()) {
+    for (path, schema) in schemas(binary)
+        .into_iter()
+        .filter(|(_, schema)| schema["oneOf"].is_array())
+    {
         assert_eq!(schema["type"], "object", "{path}");
         let branches = list(&schema["oneOf"]);
         let is_constant = |key: &&String| branches.iter().all(|b| b["properties"][key]["const"].is_string());
-        let constants: Vec<_> = properties(&branches[0]).map(|(key, _)| key).filter(is_constant).collect();
+        let constants: Vec<_> = properties(&branches[0])
+            .map(|(key, _)| key)
+            .filter(is_constant)
+            .collect();
         assert_eq!(constants.len(), 1, "{path}");
         let tags = || branches.iter().map(|branch| &branch["properties"][constants[0]]);
         assert!(all_differ(tags().map(|tag| tag["const"].to_string())), "{path}");
         for tag in tags() {
-            assert!(tag.get("default").is_none_or(|default| *default == tag["const"]), "{path}");
-            assert!(tag.get("enum").is_none_or(|values| *values == json!([tag["const"]])), "{path}");
+            assert!(
+                tag.get("default").is_none_or(|default| *default == tag["const"]),
+                "{path}"
+            );
+            assert!(
+                tag.get("enum")
+                    .is_none_or(|values| *values == json!([tag["const"]])),
+                "{path}"
+            );
         }
         assert!(
-            branches.iter().all(|branch| branch["title"].is_string() && branch["properties"].is_object()),
+            branches
+                .iter()
+                .all(|branch| branch["title"].is_string() && branch["properties"].is_object()),
             "{path}"
         );
     }
@@ -103,13 +139,25 @@ pub(crate) fn secrets_are_masked_and_nothing_else_that_cannot_be(binary: &str) {
 
 pub(crate) fn fields_have_titles_a_unique_order_and_known_groups(binary: &str) {
     let schemas = schemas(binary);
-    let groups: Vec<_> = list(&schemas[0].1["groups"]).iter().map(|group| &group["id"]).collect();
+    let groups: Vec<_> = list(&schemas[0].1["groups"])
+        .iter()
+        .map(|group| &group["id"])
+        .collect();
     for (path, schema) in &schemas {
         let places = properties(schema).filter(|(_, field)| field.get("order").is_some());
-        assert!(all_differ(places.map(|(_, f)| format!("{} {}", f["group"], f["order"]))), "{path}");
-        assert!(schema.get("display_type").is_none() || schema["oneOf"].is_array(), "{path}");
+        assert!(
+            all_differ(places.map(|(_, f)| format!("{} {}", f["group"], f["order"]))),
+            "{path}"
+        );
+        assert!(
+            schema.get("display_type").is_none() || schema["oneOf"].is_array(),
+            "{path}"
+        );
         for (key, field) in properties(schema).filter(|(_, field)| field.get("const").is_none()) {
-            assert!(field["title"].is_string() && field["order"].is_number(), "{path}/{key}");
+            assert!(
+                field["title"].is_string() && field["order"].is_number(),
+                "{path}/{key}"
+            );
             match path.as_str() {
                 "" => assert!(groups.contains(&&field["group"]), "{key}"),
                 _ => assert!(field.get("group").is_none(), "{path}/{key}"),
@@ -126,8 +174,13 @@ pub(crate) fn date_formats_have_a_pattern_and_oauth_paths_exist(binary: &str) {
     }
     let spec = spec(binary);
     let auth = &spec["advanced_auth"];
-    let parts = auth["oauth_config_specification"].as_object().into_iter().flat_map(|parts| parts.values());
-    let paths = parts.flat_map(properties).filter_map(|(_, field)| field.get("path_in_connector_config"));
+    let parts = auth["oauth_config_specification"]
+        .as_object()
+        .into_iter()
+        .flat_map(|parts| parts.values());
+    let paths = parts
+        .flat_map(properties)
+        .filter_map(|(_, field)| field.get("path_in_connector_config"));
     for wanted in paths.chain(auth.get("predicate_key")) {
         let wanted: String = steps(wanted).map(|step| format!("/{step}")).collect();
         assert!(

@@ -24,10 +24,19 @@ fn mistakes_in_a_url_are_named_and_show_no_password() {
         ("postgres://ADDRESS/s3cret@ADDRESS/db", "%2F"),
         ("redis://ADDRESS#s3cret@ADDRESS", "%23"),
         ("postgres://user:s3cret@ADDRESS/db?sslmod=require", "Use sslmode."),
-        ("postgres://user:s3cret@ADDRESS/db?sslmode=always", "Correct its URL"),
+        (
+            "postgres://user:s3cret@ADDRESS/db?sslmode=always",
+            "Correct its URL",
+        ),
         ("redis://:s3cret@ADDRESS/first", "redis://user:password@host"),
-        ("s3://b?endpoint=http://ADDRESS&access_key_id=a&secret_access_key=s3cret&regoin=x", "Use region."),
-        ("s3://b?endpoint=ADDRESS&access_key_id=a&secret_access_key=s3cret", "endpoint is no URL"),
+        (
+            "s3://b?endpoint=http://ADDRESS&access_key_id=a&secret_access_key=s3cret&regoin=x",
+            "Use region.",
+        ),
+        (
+            "s3://b?endpoint=ADDRESS&access_key_id=a&secret_access_key=s3cret",
+            "endpoint is no URL",
+        ),
         ("mongodb://user:s3cret@ADDRESS", "no kind of store"),
     ] {
         let (project, _source) = project_at(&location.replace("ADDRESS", &address));
@@ -49,7 +58,10 @@ fn postgres_needs_only_a_table_and_grants_on_it() {
            GRANT SELECT, INSERT, UPDATE, DELETE ON "Ops".runs TO {role}"#
     ));
     assert_keeps_state(&project, &source);
-    assert_eq!(db.column::<String>(r#"SELECT key FROM "Ops".runs"#), ["recipe.shop"]);
+    assert_eq!(
+        db.column::<String>(r#"SELECT key FROM "Ops".runs"#),
+        ["recipe.shop"]
+    );
 }
 
 #[test]
@@ -96,7 +108,9 @@ fn a_lock_from_long_ago_is_taken_without_waiting() {
     let place = in_redis();
     let prefix = place.location.split_once("prefix=").unwrap().1;
     let claim = json!({"owner": "gone", "renewed": "2020-01-01T00:00:00Z"});
-    redis::Server::shared().cli(&format!("HSET '{prefix}:lock.recipe.shop' version 1 value '{claim}'"));
+    redis::Server::shared().cli(&format!(
+        "HSET '{prefix}:lock.recipe.shop' version 1 value '{claim}'"
+    ));
     let (project, _source) = place.project();
     let ended = project.run(&[]).exits(0, "has expired");
     assert!(!ended.stderr.contains("Waiting"), "{ended}");
@@ -104,7 +118,9 @@ fn a_lock_from_long_ago_is_taken_without_waiting() {
 
 #[test]
 fn s3_takes_the_usual_variables_and_names_a_missing_bucket() {
-    let Some(server) = s3::Server::shared() else { return };
+    let Some(server) = s3::Server::shared() else {
+        return;
+    };
     let (project, source) = project_at(&format!("s3://{}/{}/", s3::BUCKET, unique_name("run")));
     let project = project
         .with_env("AWS_ENDPOINT_URL", &format!("http://127.0.0.1:{}", server.port()))
@@ -112,20 +128,35 @@ fn s3_takes_the_usual_variables_and_names_a_missing_bucket() {
         .with_env("AWS_SECRET_ACCESS_KEY", s3::SECRET_KEY);
     assert_keeps_state(&project, &source);
     project.set("state", "s3://absent");
-    project.tidemark(&["state", "show", RECIPE]).exits(2, "Create the bucket");
+    project
+        .tidemark(&["state", "show", RECIPE])
+        .exits(2, "Create the bucket");
 }
 
 #[test]
 fn an_s3_server_that_ignores_conditions_is_refused() {
     let port = relay::serve(|mut client| {
         let mut request = BufReader::new(&client);
-        let head: Vec<_> =
-            request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let head: Vec<_> = request
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         request.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
-        let status = if head[0].starts_with("GET") { "404 Not Found" } else { "200 OK" };
-        write!(client, "HTTP/1.1 {status}\r\netag: \"1\"\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
-            .unwrap();
+        let status = if head[0].starts_with("GET") {
+            "404 Not Found"
+        } else {
+            "200 OK"
+        };
+        write!(
+            client,
+            "HTTP/1.1 {status}\r\netag: \"1\"\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+        )
+        .unwrap();
     });
     let (project, source) = project_at(&s3_url("states", port));
     project.run(&[]).exits(2, "does not honour conditional writes");

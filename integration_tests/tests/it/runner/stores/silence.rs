@@ -29,7 +29,10 @@ fn assert_gives_up(project: &Project) {
 /// One test, so that the waits overlap.
 #[test]
 fn every_store_and_the_compass_sink_are_given_up_within_two_minutes() {
-    let places: Vec<_> = [in_postgres(), in_redis(), in_compass()].into_iter().chain(in_s3()).collect();
+    let places: Vec<_> = [in_postgres(), in_redis(), in_compass()]
+        .into_iter()
+        .chain(in_s3())
+        .collect();
     std::thread::scope(|scope| {
         for place in &places {
             let location = relay::falling_silent(&place.location, "watermark");

@@ -10,8 +10,16 @@ use super::{Place, project_at, relay};
 const LOCKED: &str = "Another run holds the lock";
 
 pub(super) fn names(project: &Project) -> Vec<String> {
-    let listed = project.tidemark(&["state", "list", RECIPE, "--json"]).success().json();
-    listed.as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap().to_owned()).collect()
+    let listed = project
+        .tidemark(&["state", "list", RECIPE, "--json"])
+        .success()
+        .json();
+    listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| entry["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// Runs again, and gives the position that the source was handed.
@@ -22,10 +30,18 @@ pub(super) fn resumed_from(project: &Project, source: &FakeSource) -> Value {
 
 /// Starts the first run, and waits until it has saved the position 1. Once resumed it sends the id 2.
 pub(super) fn held_run(project: &Project, source: &FakeSource) -> Spawned {
-    source.on_read_number(0, Script::default().batch("orders", 1..=1).pause("held").batch("orders", 2..=2));
+    source.on_read_number(
+        0,
+        Script::default()
+            .batch("orders", 1..=1)
+            .pause("held")
+            .batch("orders", 2..=2),
+    );
     let run = project.spawn(&["run", RECIPE]);
     source.await_pause("held");
-    integration_tests::wait_until("the first position is saved", || project.checkpoint()["records"] == 1);
+    integration_tests::wait_until("the first position is saved", || {
+        project.checkpoint()["records"] == 1
+    });
     run
 }
 
@@ -33,11 +49,18 @@ pub(super) fn a_run_resumes_where_the_last_one_ended(place: &Place) {
     let (project, source) = place.project();
     project.tidemark(&["check", RECIPE]).success();
     assert_eq!(resumed_from(&project, &source), Value::Null);
-    source.on_read(Script::default().batch("orders", 4..=5).fail("transient_error", "The source went away."));
+    source.on_read(
+        Script::default()
+            .batch("orders", 4..=5)
+            .fail("transient_error", "The source went away."),
+    );
     project.run(&[]).exits(75, "went away");
     source.on_read(Script::default());
     let next = project.run(&[]).success();
-    assert!(!next.stderr.contains("lock"), "a run that failed left its lock: {next}");
+    assert!(
+        !next.stderr.contains("lock"),
+        "a run that failed left its lock: {next}"
+    );
     assert_eq!(source.last_read().position("orders"), json!({"id": 5}));
     assert_eq!(project.ids("orders"), [1, 2, 3, 4, 5]);
 }
@@ -48,21 +71,37 @@ pub(super) fn state_is_listed_shown_deleted_and_imported(place: &Place) {
     project.run(&[]).success();
     assert_eq!(names(&project), ["shop"]);
     let shown = project.checkpoint();
-    assert!(shown["records"] == 3 && shown["last_success"].is_string(), "{shown}");
+    assert!(
+        shown["records"] == 3 && shown["last_success"].is_string(),
+        "{shown}"
+    );
 
     project.tidemark(&["state", "delete", RECIPE]).success();
     assert_eq!(names(&project), [""; 0]);
-    project.tidemark(&["state", "show", RECIPE]).exits(2, "no state for `shop`");
+    project
+        .tidemark(&["state", "show", RECIPE])
+        .exits(2, "no state for `shop`");
 
     project.write("saved.json", &shown.to_string());
-    project.tidemark(&["state", "import", RECIPE, "saved.json"]).success();
+    project
+        .tidemark(&["state", "import", RECIPE, "saved.json"])
+        .success();
     assert_eq!(resumed_from(&project, &source), json!({"id": 3}));
 }
 
 pub(super) fn odd_names_are_kept_apart(place: &Place) {
     let (project, source) = place.project();
-    let mut odd =
-        ["../up", "a/b", "a%2Fb", "a b+c", "A B+C", "it's $$ \"x\" \\", "*?[a]#&=", "größe 潮 🌊", "a\nb\0"];
+    let mut odd = [
+        "../up",
+        "a/b",
+        "a%2Fb",
+        "a b+c",
+        "A B+C",
+        "it's $$ \"x\" \\",
+        "*?[a]#&=",
+        "größe 潮 🌊",
+        "a\nb\0",
+    ];
     for name in odd {
         project.set("name", name);
         source.on_read(Script::default().state("orders", json!({"of": name})));
@@ -89,7 +128,10 @@ pub(super) fn a_large_state_comes_back_whole(place: &Place) {
 pub(super) fn a_second_run_is_refused_while_the_first_lives(place: &Place) {
     let (project, source) = place.project();
     let first = held_run(&project, &source);
-    let (second, deletion) = (project.spawn(&["run", RECIPE]), project.spawn(&["state", "delete", RECIPE]));
+    let (second, deletion) = (
+        project.spawn(&["run", RECIPE]),
+        project.spawn(&["state", "delete", RECIPE]),
+    );
     second.wait().exits(75, LOCKED);
     deletion.wait().exits(75, LOCKED);
     assert_eq!(source.reads().len(), 1);
@@ -112,8 +154,11 @@ pub(super) fn parallel_windows_are_all_recorded(place: &Place) {
 pub(super) fn damaged_and_newer_checkpoints_are_refused(place: &Place) {
     let (project, source) = place.project();
     project.run(&[]).success();
-    for (text, words) in [(r#"{"format":1,"rec"#, "damaged"), ("", "damaged"), (r#"{"format":99}"#, "newer")]
-    {
+    for (text, words) in [
+        (r#"{"format":1,"rec"#, "damaged"),
+        ("", "damaged"),
+        (r#"{"format":99}"#, "newer"),
+    ] {
         (place.plant)(text);
         project.run(&[]).exits(2, words);
     }
@@ -174,7 +219,11 @@ pub(super) fn wrong_credentials_are_a_config_error_and_are_not_shown(place: &Pla
 
 pub(super) fn a_server_that_does_not_answer_is_a_transient_error(place: &Place) {
     let port = relay::serve(drop);
-    assert_fails(&relay::redirect(&place.location, port), 75, &format!("127.0.0.1:{port}"));
+    assert_fails(
+        &relay::redirect(&place.location, port),
+        75,
+        &format!("127.0.0.1:{port}"),
+    );
 }
 
 pub(super) fn a_write_whose_reply_is_lost_is_no_conflict(place: &Place) {

@@ -74,8 +74,10 @@ struct Backfill {
 pub(crate) fn execute(options: &Options) -> Result<()> {
     interrupt::catch_signals();
     let now = Utc::now();
-    let period =
-        (restatement::date("--from", &options.from, now)?, restatement::date("--to", &options.to, now)?);
+    let period = (
+        restatement::date("--from", &options.from, now)?,
+        restatement::date("--to", &options.to, now)?,
+    );
     plan::windows(period, options.step)?;
     let recipe = Recipe::load(&options.recipe, &options.store)?;
     let (source, store) = (recipe.source()?, recipe.store()?);
@@ -86,14 +88,19 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         options.step.step(Default::default(), 1),
         options.streams
     ]);
-    let key = format!("backfill.{}.{:016x}", recipe.name, xxh3_64(flags.to_string().as_bytes()));
+    let key = format!(
+        "backfill.{}.{:016x}",
+        recipe.name,
+        xxh3_64(flags.to_string().as_bytes())
+    );
     let mut document = Document::new(&store, key.clone());
     if options.reset {
         document.delete()?;
     }
     let is_part = options.finish || options.index.is_some();
-    let saved =
-        document.load::<Plan>()?.filter(|plan| !plan.is_finished || plan.period == period || options.finish);
+    let saved = document
+        .load::<Plan>()?
+        .filter(|plan| !plan.is_finished || plan.period == period || options.finish);
     let windows = plan::windows(saved.as_ref().map_or(period, |plan| plan.period), options.step)?;
     if options.dry_run {
         return list(&windows, saved.as_ref());
@@ -114,7 +121,13 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         &Selection::new(&recipe, &source, &options.streams, &History::default())?,
     )?;
     combine(selection.missing.clone())?;
-    let backfill = Backfill { recipe, source, selection, store, key };
+    let backfill = Backfill {
+        recipe,
+        source,
+        selection,
+        store,
+        key,
+    };
     let plan = match saved {
         Some(plan) => plan,
         None if options.finish => {
@@ -124,8 +137,11 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         }
         None => backfill.begin(&mut document, period)?,
     };
-    if let Some(new) =
-        backfill.selection.streams.iter().find(|stream| !plan.streams.contains(&stream.id.to_string()))
+    if let Some(new) = backfill
+        .selection
+        .streams
+        .iter()
+        .find(|stream| !plan.streams.contains(&stream.id.to_string()))
     {
         return Err(Error::config(format!(
             "{} was not part of this backfill when it began, and would miss the windows that are done. Leave it out \
@@ -145,13 +161,22 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
     }
     log::info!("{} of {} windows are done.", plan.done.len(), windows.len());
     backfill.run_windows(&windows, wanted, options.jobs)?;
-    if options.finish || !is_part { backfill.finish(&mut document, plan) } else { Ok(()) }
+    if options.finish || !is_part {
+        backfill.finish(&mut document, plan)
+    } else {
+        Ok(())
+    }
 }
 
 fn list(windows: &[Window], plan: Option<&Plan>) -> Result<()> {
     let rows = windows.iter().enumerate().map(|(index, (start, end))| {
         let is_done = plan.is_some_and(|plan| plan.done.contains(&index));
-        [index.to_string(), spell(*start), spell(*end), if is_done { "yes" } else { "no" }.to_owned()]
+        [
+            index.to_string(),
+            spell(*start),
+            spell(*end),
+            if is_done { "yes" } else { "no" }.to_owned(),
+        ]
     });
     console::print(&console::table(["Index", "From", "To", "Done"], rows))
 }
@@ -159,12 +184,20 @@ fn list(windows: &[Window], plan: Option<&Plan>) -> Result<()> {
 impl Backfill {
     fn begin(&self, document: &mut Document, period: Window) -> Result<Plan> {
         // A whole day back allows for date cursors, cursors in local time, and transactions that are open.
-        let recent = (Utc::now() - TimeDelta::days(1)).date_naive().and_time(NaiveTime::MIN).and_utc();
+        let recent = (Utc::now() - TimeDelta::days(1))
+            .date_naive()
+            .and_time(NaiveTime::MIN)
+            .and_utc();
         let mut plan = Plan {
             period,
             recent,
             baseline: States::default(),
-            streams: self.selection.streams.iter().map(|stream| stream.id.to_string()).collect(),
+            streams: self
+                .selection
+                .streams
+                .iter()
+                .map(|stream| stream.id.to_string())
+                .collect(),
             done: Default::default(),
             is_finished: false,
         };
@@ -197,7 +230,11 @@ impl Backfill {
             let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
             workers
                 .into_iter()
-                .flat_map(|worker| worker.join().unwrap_or_else(|_| vec![Error::system("A window panicked")]))
+                .flat_map(|worker| {
+                    worker
+                        .join()
+                        .unwrap_or_else(|_| vec![Error::system("A window panicked")])
+                })
                 .collect()
         });
         combine(errors).and_then(|()| interrupt::check())
@@ -206,20 +243,34 @@ impl Backfill {
     fn run_window(&self, index: usize, (start, end): Window) -> Result<()> {
         let _lock = Document::locked(&self.store, format!("{}.{index}", self.key))?;
         let mut document = Document::new(&self.store, self.key.clone());
-        if document.load::<Plan>()?.is_some_and(|plan| plan.done.contains(&index)) {
+        if document
+            .load::<Plan>()?
+            .is_some_and(|plan| plan.done.contains(&index))
+        {
             return Ok(());
         }
-        let source =
-            restatement::with_date(restatement::with_date(self.source.clone(), START, start), END, end);
+        let source = restatement::with_date(
+            restatement::with_date(self.source.clone(), START, start),
+            END,
+            end,
+        );
         let label = format!("window {index} (from {})", spell(start));
-        self.read(&label, &source, &self.selection.only(|_| true), States::default(), true)
-            .map_err(|error| error.context(&label))?;
+        self.read(
+            &label,
+            &source,
+            &self.selection.only(|_| true),
+            States::default(),
+            true,
+        )
+        .map_err(|error| error.context(&label))?;
         Plan::update(&mut document, |plan| plan.done.extend([index]))
     }
 
     fn finish(&self, document: &mut Document, plan: Plan) -> Result<()> {
         self.read_recent("changed since the backfill began", &plan, true)?;
-        Plan::update(document, |plan| (plan.is_finished, plan.baseline) = (true, States::default()))
+        Plan::update(document, |plan| {
+            (plan.is_finished, plan.baseline) = (true, States::default())
+        })
     }
 
     fn read_recent(&self, label: &str, plan: &Plan, is_sent: bool) -> Result<States> {
@@ -244,7 +295,11 @@ impl Backfill {
         states: States,
         is_sent: bool,
     ) -> Result<States> {
-        let sinks = if is_sent { sinks::open(&self.recipe, selection)? } else { Vec::new() };
+        let sinks = if is_sent {
+            sinks::open(&self.recipe, selection)?
+        } else {
+            Vec::new()
+        };
         let outcome = Transfer::new(label, selection, sinks, states).run_unsaved(source);
         combine(outcome.errors).map(|()| outcome.states)
     }

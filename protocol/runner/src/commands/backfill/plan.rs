@@ -56,7 +56,10 @@ pub(super) fn windows((from, to): Window, step: Span) -> Result<Vec<Window>> {
             "--step makes more than {MOST_WINDOWS} windows. Choose a longer one."
         )));
     }
-    Ok((0..).map(|index| (edge(index), edge(index + 1))).take_while(|(start, _)| *start < to).collect())
+    Ok((0..)
+        .map(|index| (edge(index), edge(index + 1)))
+        .take_while(|(start, _)| *start < to)
+        .collect())
 }
 
 #[cfg(test)]
@@ -69,7 +72,11 @@ mod tests {
         let found = windows((day("01-31"), day("04-15")), "1mo".parse().unwrap()).unwrap();
         assert_eq!(
             found,
-            [(day("01-31"), day("02-29")), (day("02-29"), day("03-31")), (day("03-31"), day("04-15"))]
+            [
+                (day("01-31"), day("02-29")),
+                (day("02-29"), day("03-31")),
+                (day("03-31"), day("04-15"))
+            ]
         );
         assert!(windows((day("01-31"), day("04-15")), "0d".parse().unwrap()).is_err());
     }

@@ -21,7 +21,10 @@ impl Run<'_> {
             ));
         }
         let follows_log = |id| {
-            self.history.streams.get(id).is_some_and(|synced| synced.mode == Some(SyncMode::Incremental))
+            self.history
+                .streams
+                .get(id)
+                .is_some_and(|synced| synced.mode == Some(SyncMode::Incremental))
         };
         if self.checkpoint.state.is_global() && selection.stalled.iter().any(follows_log) {
             let mut errors = selection.missing.clone();
@@ -36,14 +39,20 @@ impl Run<'_> {
     /// Refuses a sink that lacks the records that the state covers.
     pub(super) fn check_sinks(&mut self, selection: &Selection) -> Result<()> {
         let recipe = self.recipe;
-        let fingerprints: Vec<_> =
-            recipe.sinks().iter().map(|entry| sinks::fingerprint(recipe, entry)).collect();
+        let fingerprints: Vec<_> = recipe
+            .sinks()
+            .iter()
+            .map(|entry| sinks::fingerprint(recipe, entry))
+            .collect();
         let earlier = std::mem::replace(&mut self.checkpoint.sinks, fingerprints);
         let has_other_sinks =
             !earlier.is_empty() && self.checkpoint.sinks.iter().any(|sink| !earlier.contains(sink));
         if self.take_over_from_namesake() && has_other_sinks {
             // Its sinks may be written like these, as `./out`, and yet be other folders.
-            self.history.streams.values_mut().for_each(|synced| synced.sinks = Some(Vec::new()));
+            self.history
+                .streams
+                .values_mut()
+                .for_each(|synced| synced.sinks = Some(Vec::new()));
         }
         if self.options.full || self.options.reset {
             return Ok(());
@@ -51,9 +60,15 @@ impl Run<'_> {
         let state = &self.checkpoint.state;
         let goes_on = |stream: &&Selected| !stream.overwrites() && state.may_cover(&stream.id);
         for stream in selection.streams.iter().filter(goes_on) {
-            let filled = self.history.streams.get(&stream.id).and_then(|synced| synced.sinks.as_ref());
+            let filled = self
+                .history
+                .streams
+                .get(&stream.id)
+                .and_then(|synced| synced.sinks.as_ref());
             if filled.is_some_and(|filled| {
-                sinks::copies_of(recipe, &stream.id).iter().any(|sink| !filled.contains(sink))
+                sinks::copies_of(recipe, &stream.id)
+                    .iter()
+                    .any(|sink| !filled.contains(sink))
             }) {
                 return Err(Error::config(format!(
                     "The state of {} was saved with other sinks, so a new one would lack the earlier records of {}. \
@@ -77,6 +92,8 @@ impl Run<'_> {
     fn take_over_from_namesake(&mut self) -> bool {
         let own = self.recipe.file_if_store_is_shared();
         let earlier = std::mem::replace(&mut self.checkpoint.recipe_file, own.clone());
-        earlier.zip(own).is_some_and(|(earlier, own)| earlier != own && Path::new(&earlier).is_file())
+        earlier
+            .zip(own)
+            .is_some_and(|(earlier, own)| earlier != own && Path::new(&earlier).is_file())
     }
 }

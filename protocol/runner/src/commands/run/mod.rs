@@ -69,32 +69,58 @@ pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
     run.check_shared_position(&selection)?;
     run.check_sinks(&selection)?;
     run.remember(&selection);
-    let outcome = if options.full { run.read_all(&selection) } else { run.read_on(&selection) }?;
+    let outcome = if options.full {
+        run.read_all(&selection)
+    } else {
+        run.read_on(&selection)
+    }?;
     run.conclude(&selection, outcome)
 }
 
 impl<'a> Run<'a> {
     fn begin(recipe: &'a Recipe, options: &'a Options, source: Source) -> Result<Self> {
         let (store, key) = (recipe.store()?, Checkpoint::key(&recipe.name));
-        let mut document =
-            if options.dry_run { Document::new(&store, key) } else { Document::locked(&store, key)? };
+        let mut document = if options.dry_run {
+            Document::new(&store, key)
+        } else {
+            Document::locked(&store, key)?
+        };
         let resets_all = options.reset && options.streams.is_empty();
-        let saved = if resets_all { document.load_to_replace()? } else { document.load()? };
+        let saved = if resets_all {
+            document.load_to_replace()?
+        } else {
+            document.load()?
+        };
         let mut checkpoint: Checkpoint = saved.unwrap_or_default();
         (checkpoint.last_run, checkpoint.records) = (Some(Utc::now().trunc_subsecs(3)), 0);
         let history = History::of(&checkpoint);
-        let mut run = Self { recipe, options, source, document, checkpoint, history };
+        let mut run = Self {
+            recipe,
+            options,
+            source,
+            document,
+            checkpoint,
+            history,
+        };
         // Written at once, which also shuts out a run that wrongly believes it still holds the lock.
         run.save().map(|()| run)
     }
 
     fn save(&mut self) -> Result<()> {
-        if self.options.dry_run { Ok(()) } else { self.document.save(&self.checkpoint) }
+        if self.options.dry_run {
+            Ok(())
+        } else {
+            self.document.save(&self.checkpoint)
+        }
     }
 
     /// Picks the streams, after `--reset` has made the run forget what it knew of them.
     fn select(&mut self) -> Result<Selection> {
-        let Options { reset, streams: names, .. } = self.options;
+        let Options {
+            reset,
+            streams: names,
+            ..
+        } = self.options;
         if !names.is_empty() && !self.checkpoint.state.is_per_stream() {
             let advice = if *reset { RESET_ONE } else { "" };
             return Err(Error::config(format!("{SHARED_POSITION}{advice}")));
@@ -103,12 +129,17 @@ impl<'a> Run<'a> {
             return Selection::new(self.recipe, &self.source, names, &self.history);
         }
         // Partitions that were read before must still be found by `--stream`.
-        let blank = History { has_read_partitions: !names.is_empty(), ..History::default() };
+        let blank = History {
+            has_read_partitions: !names.is_empty(),
+            ..History::default()
+        };
         let selection = Selection::new(self.recipe, &self.source, names, &blank)?;
         if names.is_empty() {
             (self.checkpoint.state, self.history) = Default::default();
         }
-        self.checkpoint.state.forget(|id| selection.streams.iter().any(|stream| stream.id == *id));
+        self.checkpoint
+            .state
+            .forget(|id| selection.streams.iter().any(|stream| stream.id == *id));
         Ok(selection)
     }
 
@@ -152,7 +183,12 @@ impl<'a> Run<'a> {
     fn read_on(&mut self, selection: &Selection) -> Result<Outcome> {
         self.plan_refreshes(selection);
         self.save()?;
-        let transfer = start(self.recipe, self.options, selection, self.checkpoint.state.clone())?;
+        let transfer = start(
+            self.recipe,
+            self.options,
+            selection,
+            self.checkpoint.state.clone(),
+        )?;
         Ok(transfer.run(&self.source.clone(), &mut |states, records| {
             (self.checkpoint.state, self.checkpoint.records) = (states.clone(), records);
             self.save()
@@ -161,7 +197,9 @@ impl<'a> Run<'a> {
 
     /// Forgets the state of each stream that must start again. Only a full refresh that appends may go on.
     fn plan_refreshes(&mut self, selection: &Selection) {
-        let Checkpoint { state, overwrites, .. } = &mut self.checkpoint;
+        let Checkpoint {
+            state, overwrites, ..
+        } = &mut self.checkpoint;
         for stream in &selection.streams {
             let name = stream.id.to_string();
             // The state of an unfinished overwrite covers records that were never published.
@@ -200,9 +238,10 @@ impl<'a> Run<'a> {
 
 fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()> {
     let now = Utc::now();
-    for (flag, key, text) in
-        [("--start-date", START, &options.start_date), ("--end-date", END, &options.end_date)]
-    {
+    for (flag, key, text) in [
+        ("--start-date", START, &options.start_date),
+        ("--end-date", END, &options.end_date),
+    ] {
         if let Some(text) = text {
             source = restatement::with_date(source, key, restatement::date(flag, text, now)?);
         }
@@ -222,7 +261,12 @@ fn start<'a>(
     states: States,
 ) -> Result<Transfer<'a>> {
     Ok(match options.dry_run {
-        true => Transfer::new(&format!("{} (dry run)", recipe.name), selection, Vec::new(), states),
+        true => Transfer::new(
+            &format!("{} (dry run)", recipe.name),
+            selection,
+            Vec::new(),
+            states,
+        ),
         false => Transfer::new(&recipe.name, selection, sinks::open(recipe, selection)?, states),
     })
 }

@@ -13,7 +13,10 @@ impl Run<'_> {
             log::warn!(
                 "The source no longer offers {id}, so it is not synced any more. Its records stay in the sinks."
             );
-            self.history.streams.entry(id.clone()).and_modify(|synced| synced.is_gone = true);
+            self.history
+                .streams
+                .entry(id.clone())
+                .and_modify(|synced| synced.is_gone = true);
         }
         for stream in &selection.streams {
             let configured = &stream.configured;
@@ -21,7 +24,11 @@ impl Run<'_> {
             let mut sinks = sinks::copies_of(self.recipe, &stream.id);
             if self.options.full && self.checkpoint.state.may_cover(&stream.id) {
                 // A new sink counts only once `--full` has filled it.
-                let filled = self.history.streams.get(&stream.id).and_then(|synced| synced.sinks.as_ref());
+                let filled = self
+                    .history
+                    .streams
+                    .get(&stream.id)
+                    .and_then(|synced| synced.sinks.as_ref());
                 sinks.retain(|sink| filled.is_none_or(|filled| filled.contains(sink)));
             }
             let synced = Synced {
@@ -45,17 +52,27 @@ impl Run<'_> {
     pub(super) fn note_sinks_filled(&mut self, selection: &Selection) {
         for id in selection.streams.iter().map(|stream| &stream.id) {
             let sinks = sinks::copies_of(self.recipe, id);
-            self.history.streams.entry(id.clone()).and_modify(|synced| synced.sinks = Some(sinks));
+            self.history
+                .streams
+                .entry(id.clone())
+                .and_modify(|synced| synced.sinks = Some(sinks));
         }
         self.keep_history(selection);
     }
 
     /// Forgets the lost fields of each stream that was read to its end, since those columns were dropped.
     pub(super) fn settle_lost_fields(&mut self, selection: &Selection, outcome: &Outcome) {
-        for stream in selection.streams.iter().filter(|stream| !stream.lost_fields.is_empty()) {
+        for stream in selection
+            .streams
+            .iter()
+            .filter(|stream| !stream.lost_fields.is_empty())
+        {
             let id = &stream.id;
             let is_blamed = |name: &&String| {
-                outcome.errors.iter().any(|error| error.to_string().contains(&format!("`{name}`")))
+                outcome
+                    .errors
+                    .iter()
+                    .any(|error| error.to_string().contains(&format!("`{name}`")))
             };
             if outcome.complete.contains(id) {
                 self.history

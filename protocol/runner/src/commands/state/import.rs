@@ -13,8 +13,16 @@ pub(super) fn history(text: &str) -> Vec<Synced> {
     struct Shown {
         streams: Vec<Synced>,
     }
-    let streams = serde_json::from_str(text).map(|Shown { streams }| streams).unwrap_or_default();
-    streams.into_iter().map(|synced| Synced { sinks: None, ..synced }).collect()
+    let streams = serde_json::from_str(text)
+        .map(|Shown { streams }| streams)
+        .unwrap_or_default();
+    streams
+        .into_iter()
+        .map(|synced| Synced {
+            sinks: None,
+            ..synced
+        })
+        .collect()
 }
 
 /// Takes a list of states, a document that holds one, a run's output, or the reply of Airbyte's state API.
@@ -47,7 +55,9 @@ pub(super) fn parse(text: &str) -> Result<States> {
             (None, _, Some(streams)) => {
                 for stream in streams {
                     let stream = serde_json::to_string(&stream).map_err(|cause| cause.to_string())?;
-                    found.push(State::parse(&format!(r#"{{"type":"STREAM","stream":{stream}}}"#))?);
+                    found.push(State::parse(&format!(
+                        r#"{{"type":"STREAM","stream":{stream}}}"#
+                    ))?);
                 }
             }
             (None, Some(list), _) => found.extend(parse_list(list)?),
@@ -59,7 +69,11 @@ pub(super) fn parse(text: &str) -> Result<States> {
     let parsed =
         values.try_for_each(|value| add(value.map_err(|cause| format!("not valid JSON ({cause})"))?));
     let states = parsed.and_then(|()| {
-        if found.is_empty() { Err("it holds no state".to_owned()) } else { States::try_from(found) }
+        if found.is_empty() {
+            Err("it holds no state".to_owned())
+        } else {
+            States::try_from(found)
+        }
     });
     states.map_err(|cause| {
         Error::config(format!(

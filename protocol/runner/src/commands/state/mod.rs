@@ -77,12 +77,16 @@ struct Named<'a> {
 impl Command {
     pub(crate) fn execute(self) -> Result<()> {
         match self {
-            Self::List { recipe: Some(recipe), store, json } => {
-                list(&Recipe::load(&recipe, &store)?.store()?, json)
-            }
-            Self::List { recipe: None, store, json } => {
-                list(&stores::open(store.location.as_deref(), Path::new(""))?, json)
-            }
+            Self::List {
+                recipe: Some(recipe),
+                store,
+                json,
+            } => list(&Recipe::load(&recipe, &store)?.store()?, json),
+            Self::List {
+                recipe: None,
+                store,
+                json,
+            } => list(&stores::open(store.location.as_deref(), Path::new(""))?, json),
             Self::Show { target, json } => show(&target, json),
             Self::Delete { target, streams } => delete(&target, &streams),
             Self::Import { target, file } => import(&target, &file),
@@ -93,17 +97,28 @@ impl Command {
 impl Target {
     fn open(&self) -> Result<(Arc<dyn Store>, String)> {
         let path = Path::new(&self.recipe);
-        if path.is_file() || path.extension().is_some_and(|ending| ending == "yaml" || ending == "yml") {
+        if path.is_file()
+            || path
+                .extension()
+                .is_some_and(|ending| ending == "yaml" || ending == "yml")
+        {
             let recipe = Recipe::load(path, &self.store)?;
             return Ok((recipe.store()?, recipe.name));
         }
-        Ok((stores::open(self.store.location.as_deref(), Path::new(""))?, self.recipe.clone()))
+        Ok((
+            stores::open(self.store.location.as_deref(), Path::new(""))?,
+            self.recipe.clone(),
+        ))
     }
 }
 
 fn names(store: &Arc<dyn Store>) -> Result<Vec<String>> {
-    let mut names: Vec<_> =
-        store.keys()?.iter().filter_map(|key| Checkpoint::recipe_of(key)).map(str::to_owned).collect();
+    let mut names: Vec<_> = store
+        .keys()?
+        .iter()
+        .filter_map(|key| Checkpoint::recipe_of(key))
+        .map(str::to_owned)
+        .collect();
     names.sort();
     Ok(names)
 }
@@ -148,23 +163,41 @@ fn list(store: &Arc<dyn Store>, json: bool) -> Result<()> {
     if found.is_empty() && errors.is_empty() {
         log::warn!("This store holds no state. To list the store of a recipe, give the recipe's file.");
     }
-    let found: Vec<_> = found.iter().map(|(name, checkpoint)| Named { name, checkpoint }).collect();
-    if json { print_json(&found) } else { console::print(&runs_table(&found)) }?;
+    let found: Vec<_> = found
+        .iter()
+        .map(|(name, checkpoint)| Named { name, checkpoint })
+        .collect();
+    if json {
+        print_json(&found)
+    } else {
+        console::print(&runs_table(&found))
+    }?;
     combine(errors)
 }
 
 fn show(target: &Target, json: bool) -> Result<()> {
     let (store, name) = target.open()?;
-    let checkpoint: Checkpoint =
-        Document::new(&store, Checkpoint::key(&name)).load()?.ok_or_else(|| not_found(&store, &name))?;
-    let named = Named { name: &name, checkpoint: &checkpoint };
+    let checkpoint: Checkpoint = Document::new(&store, Checkpoint::key(&name))
+        .load()?
+        .ok_or_else(|| not_found(&store, &name))?;
+    let named = Named {
+        name: &name,
+        checkpoint: &checkpoint,
+    };
     if json {
         return print_json(&named);
     }
     let rows = checkpoint.state.positions().map(|(id, position)| {
-        [id.map_or_else(|| "(all)".to_owned(), ToString::to_string), summary(position)]
+        [
+            id.map_or_else(|| "(all)".to_owned(), ToString::to_string),
+            summary(position),
+        ]
     });
-    console::print(&format!("{}\n\n{}", runs_table([&named]), console::table(["Stream", "Position"], rows)))
+    console::print(&format!(
+        "{}\n\n{}",
+        runs_table([&named]),
+        console::table(["Stream", "Position"], rows)
+    ))
 }
 
 /// The source's own words for a position if it has any, and otherwise the start of its JSON.
@@ -183,7 +216,9 @@ fn summary(position: &RawValue) -> String {
 
 fn delete(target: &Target, streams: &[String]) -> Result<()> {
     let (store, name) = target.open()?;
-    store.get(&Checkpoint::key(&name))?.ok_or_else(|| not_found(&store, &name))?;
+    store
+        .get(&Checkpoint::key(&name))?
+        .ok_or_else(|| not_found(&store, &name))?;
     let mut document = Document::locked(&store, Checkpoint::key(&name))?;
     if streams.is_empty() {
         document.delete()?;
@@ -191,7 +226,10 @@ fn delete(target: &Target, streams: &[String]) -> Result<()> {
     }
     let mut checkpoint: Checkpoint = document.load()?.unwrap_or_default();
     let known: Vec<_> = History::of(&checkpoint).streams.into_keys().collect();
-    let chosen = streams.iter().map(|stream| selection::find(&known, stream)).collect::<Result<Vec<_>, _>>();
+    let chosen = streams
+        .iter()
+        .map(|stream| selection::find(&known, stream))
+        .collect::<Result<Vec<_>, _>>();
     let chosen = chosen.map_err(|cause| Error::config(format!("--stream: in the saved state, {cause}")))?;
     checkpoint.state.forget(|id| chosen.contains(&id));
     // A log's position stays, so that the next run still sends the deletions that are pending.

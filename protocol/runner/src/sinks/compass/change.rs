@@ -77,13 +77,21 @@ impl Change {
             client.call::<Upserted>("UpsertEntity", &self.entity())?;
             self.edges.as_deref().unwrap_or_default()
         };
-        edges::reconcile(client, &self.urn, self.source.as_deref().unwrap_or_default(), declared)
+        edges::reconcile(
+            client,
+            &self.urn,
+            self.source.as_deref().unwrap_or_default(),
+            declared,
+        )
     }
 
     fn entity(&self) -> Value {
         let mut properties = self.properties.clone().unwrap_or_default();
         // An entity's own times are Compass's to set.
-        for (key, time) in [("create_time", &self.create_time), ("update_time", &self.update_time)] {
+        for (key, time) in [
+            ("create_time", &self.create_time),
+            ("update_time", &self.update_time),
+        ] {
             if let Some(time) = time {
                 properties.entry(key).or_insert_with(|| json!(time));
             }
@@ -101,7 +109,11 @@ impl Change {
 
     /// Compass answers for an unknown URN just as for a broken database, so a search must tell them apart.
     fn delete(&self, client: &Client) -> Attempt<()> {
-        let delete = || client.call_once::<Map<_, _>>("DeleteEntity", &json!({"urn": self.urn})).map(drop);
+        let delete = || {
+            client
+                .call_once::<Map<_, _>>("DeleteEntity", &json!({"urn": self.urn}))
+                .map(drop)
+        };
         let fault = match delete() {
             Err(fault) if fault.status == Some(StatusCode::INTERNAL_SERVER_ERROR) => fault,
             outcome => return outcome,
@@ -121,7 +133,11 @@ impl Change {
     /// The entities whose URN or name contains this URN. No method gets one by its URN alone.
     fn search(&self, client: &Client) -> Attempt<Found> {
         // The text becomes part of a SQL LIKE pattern.
-        let text = self.urn.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
+        let text = self
+            .urn
+            .replace('\\', r"\\")
+            .replace('%', r"\%")
+            .replace('_', r"\_");
         client.call_once("GetAllEntities", &json!({"q": text, "size": SEARCH_SIZE}))
     }
 }
@@ -130,7 +146,9 @@ impl Change {
 fn make_storable(value: &mut Value) {
     match value {
         Value::Number(number)
-            if number.as_i128().is_some_and(|whole| whole.unsigned_abs() > LARGEST_EXACT) =>
+            if number
+                .as_i128()
+                .is_some_and(|whole| whole.unsigned_abs() > LARGEST_EXACT) =>
         {
             *value = number.to_string().into();
         }

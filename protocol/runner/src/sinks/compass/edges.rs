@@ -53,11 +53,28 @@ struct Comparison {
 }
 
 pub(super) fn reconcile(client: &Client, urn: &str, source: &str, declared: &[Declared]) -> Result<()> {
-    for (link, Comparison { wanted, mut own, has_others }) in compare(client, urn, declared)? {
+    for (
+        link,
+        Comparison {
+            wanted,
+            mut own,
+            has_others,
+        },
+    ) in compare(client, urn, declared)?
+    {
         // Anything more is outdated, or a duplicate.
-        if own.len() > wanted.iter().filter(|properties| own.contains(properties)).count() {
+        if own.len()
+            > wanted
+                .iter()
+                .filter(|properties| own.contains(properties))
+                .count()
+        {
             if has_others {
-                let Link { source_urn, target_urn, kind } = link;
+                let Link {
+                    source_urn,
+                    target_urn,
+                    kind,
+                } = link;
                 log::warn!(
                     "The `{kind}` edge from {source_urn} to {target_urn} is out of date, but Compass could remove it \
                      only along with another writer's. Delete both there, and run with --full."
@@ -107,8 +124,10 @@ fn stored(client: &Client, urn: &str, direction: &str) -> Attempt<Vec<Stored>> {
         #[serde(default)]
         data: Vec<Stored>,
     }
-    let Reply { mut data } =
-        client.call_once("GetEdges", &json!({"urn": urn, "direction": direction, "current_only": true}))?;
+    let Reply { mut data } = client.call_once(
+        "GetEdges",
+        &json!({"urn": urn, "direction": direction, "current_only": true}),
+    )?;
     // An edge from an asset to itself is listed once for each direction.
     let mut ids = HashSet::new();
     data.retain(|edge| ids.insert(edge.id.clone()));

@@ -39,9 +39,15 @@ pub(super) struct Compass {
 }
 
 fn connect(recipe: &Recipe, entry: &CompassEntry) -> Result<Client> {
-    let headers = entry.headers.iter().map(|(name, value)| Ok((name.clone(), recipe.expand(value)?)));
-    Client::new(&recipe.expand(&entry.host)?, &headers.collect::<Result<Vec<_>>>()?)
-        .map_err(|error| recipe.mistake("compass", error.to_string()))
+    let headers = entry
+        .headers
+        .iter()
+        .map(|(name, value)| Ok((name.clone(), recipe.expand(value)?)));
+    Client::new(
+        &recipe.expand(&entry.host)?,
+        &headers.collect::<Result<Vec<_>>>()?,
+    )
+    .map_err(|error| recipe.mistake("compass", error.to_string()))
 }
 
 pub(super) fn check(recipe: &Recipe, entry: &CompassEntry) -> Result<()> {
@@ -56,7 +62,10 @@ fn require_api(client: &Client) -> Result<()> {
 
 impl Compass {
     pub(super) fn open(recipe: &Recipe, entry: &CompassEntry, selection: &Selection) -> Result<Self> {
-        let stream = selection.streams.iter().position(|stream| stream.id == assets::stream_id());
+        let stream = selection
+            .streams
+            .iter()
+            .position(|stream| stream.id == assets::stream_id());
         let client = connect(recipe, entry)?;
         if stream.is_some() {
             require_api(&client)?;
@@ -66,7 +75,10 @@ impl Compass {
         Ok(Self {
             client,
             // Meteor's recipes say 0 for no limit.
-            concurrency: entry.max_concurrency.filter(|limit| *limit > 0).unwrap_or(DEFAULT_CONCURRENCY),
+            concurrency: entry
+                .max_concurrency
+                .filter(|limit| *limit > 0)
+                .unwrap_or(DEFAULT_CONCURRENCY),
             stream,
             batch: Vec::new(),
             urns: HashSet::new(),
@@ -107,7 +119,10 @@ impl Sink for Compass {
         let change = Change::parse(record.data)?;
         let is_full = self.batch.len() >= BATCH_RECORDS || self.bytes >= BATCH_BYTES;
         let must_wait = self.urns.contains(&change.urn)
-            || self.batch.last().is_some_and(|last| last.is_deletion() != change.is_deletion());
+            || self
+                .batch
+                .last()
+                .is_some_and(|last| last.is_deletion() != change.is_deletion());
         if is_full || must_wait {
             self.flush()?;
         }

@@ -50,12 +50,18 @@ impl StreamFolder {
     }
 
     pub(super) fn new_file(&mut self) -> io::Result<OpenFile> {
-        let folder = if self.overwrites { self.path.join(STAGING) } else { self.path.clone() };
+        let folder = if self.overwrites {
+            self.path.join(STAGING)
+        } else {
+            self.path.clone()
+        };
         files::create_folder(&folder)?;
         // Others must not see the file between its creation and its lock, and take it for abandoned.
         let _turn = files::lock_folder(&folder)?;
         let latest = self.latest.map_or_else(|| tidy(&folder), Ok)?;
-        let time = *self.latest.insert(Utc::now().max(latest + TimeDelta::microseconds(1)));
+        let time = *self
+            .latest
+            .insert(Utc::now().max(latest + TimeDelta::microseconds(1)));
         let name = format!("{}{}", time.format(TIME), self.ending);
         let temporary = folder.join(format!(".{name}{UNFINISHED}"));
         let file = File::create_new(&temporary)?;
@@ -76,13 +82,20 @@ impl StreamFolder {
         }
         let mut names = files::names_in(&self.path)?;
         names.extend(files::names_in(&self.path.join(STAGING))?);
-        Ok(names.iter().filter_map(|name| owner_of(name)).any(|owner| owner != self.owner))
+        Ok(names
+            .iter()
+            .filter_map(|name| owner_of(name))
+            .any(|owner| owner != self.owner))
     }
 
     /// Removes what an unfinished overwrite has gathered.
     pub(super) fn discard_staged(&self) -> io::Result<()> {
         let staging = self.path.join(STAGING);
-        if self.overwrites && staging.is_dir() { fs::remove_dir_all(staging) } else { Ok(()) }
+        if self.overwrites && staging.is_dir() {
+            fs::remove_dir_all(staging)
+        } else {
+            Ok(())
+        }
     }
 
     /// Puts a finished overwrite in place of all that was there.
@@ -91,12 +104,18 @@ impl StreamFolder {
             return Ok(());
         }
         let staging = self.path.join(STAGING);
-        for name in files::names_in(&staging)?.iter().filter(|name| name.ends_with(&self.ending)) {
+        for name in files::names_in(&staging)?
+            .iter()
+            .filter(|name| name.ends_with(&self.ending))
+        {
             fs::rename(staging.join(name), self.path.join(name))?;
         }
         files::sync_folder(&self.path)?;
         let names = files::names_in(&self.path)?;
-        for name in names.iter().filter(|name| time_of(name).is_some() && !name.ends_with(&self.ending)) {
+        for name in names
+            .iter()
+            .filter(|name| time_of(name).is_some() && !name.ends_with(&self.ending))
+        {
             fs::remove_file(self.path.join(name))?;
         }
         files::sync_folder(&self.path)
@@ -107,14 +126,20 @@ impl StreamFolder {
 fn tidy(folder: &Path) -> io::Result<DateTime<Utc>> {
     let names = files::names_in(folder)?;
     let is_unfinished = |name: &&String| {
-        name.strip_prefix('.').and_then(|name| time_of(name.strip_suffix(UNFINISHED)?)).is_some()
+        name.strip_prefix('.')
+            .and_then(|name| time_of(name.strip_suffix(UNFINISHED)?))
+            .is_some()
     };
     for path in names.iter().filter(is_unfinished).map(|name| folder.join(name)) {
         if File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
             let _ = fs::remove_file(path);
         }
     }
-    Ok(names.iter().filter_map(|name| time_of(name)).max().unwrap_or_default())
+    Ok(names
+        .iter()
+        .filter_map(|name| time_of(name))
+        .max()
+        .unwrap_or_default())
 }
 
 /// The time in a name, if the file is one of ours.

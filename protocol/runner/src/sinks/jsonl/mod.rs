@@ -49,7 +49,9 @@ pub(super) fn check(root: &Path) -> Result<()> {
         )));
     }
     let probe = files::create_folder(root).and_then(|()| tempfile::tempfile_in(root));
-    probe.map(drop).map_err(|error| files::failure("the output folder", root, &error))
+    probe
+        .map(drop)
+        .map_err(|error| files::failure("the output folder", root, &error))
 }
 
 /// A folder that two streams would write to, also on a file system that ignores case.
@@ -69,7 +71,9 @@ fn shared_folder(folders: &[StreamFolder]) -> io::Result<Option<&Path>> {
 
 /// A record's data, with its changes as one more key.
 fn with_changes(data: &str, changes: &str) -> String {
-    let Some(fields) = data.strip_suffix('}') else { return data.to_owned() };
+    let Some(fields) = data.strip_suffix('}') else {
+        return data.to_owned();
+    };
     let comma = if fields.trim_end() == "{" { "" } else { "," };
     format!(r#"{fields}{comma}"{META_KEY}":{{"changes":{changes}}}}}"#)
 }
@@ -77,8 +81,11 @@ fn with_changes(data: &str, changes: &str) -> String {
 impl Jsonl {
     pub(super) fn open(root: PathBuf, recipe: &str, selection: &Selection) -> Result<Self> {
         check(&root)?;
-        let folders: Vec<_> =
-            selection.streams.iter().map(|stream| StreamFolder::new(&root, recipe, stream)).collect();
+        let folders: Vec<_> = selection
+            .streams
+            .iter()
+            .map(|stream| StreamFolder::new(&root, recipe, stream))
+            .collect();
         let unusable = |error| files::failure("the output folder", &root, &error);
         if let Some(path) = shared_folder(&folders).map_err(unusable)? {
             return Err(Error::config(format!(
@@ -111,8 +118,9 @@ impl Jsonl {
     #[inline]
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<()> {
         if self.failure.is_none() {
-            self.failure =
-                work(self).err().map(|error| files::failure("the output folder", &self.root, &error));
+            self.failure = work(self)
+                .err()
+                .map(|error| files::failure("the output folder", &self.root, &error));
         }
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -120,15 +128,19 @@ impl Jsonl {
     fn start_sealing(&mut self) -> io::Result<()> {
         self.await_sealing()?;
         let files = std::mem::take(&mut self.open);
-        self.sealing =
-            Some((std::thread::spawn(move || files.into_values().try_for_each(OpenFile::seal)), self.latest));
+        self.sealing = Some((
+            std::thread::spawn(move || files.into_values().try_for_each(OpenFile::seal)),
+            self.latest,
+        ));
         self.opened = Instant::now();
         Ok(())
     }
 
     fn await_sealing(&mut self) -> io::Result<()> {
         if let Some((thread, checkpoint)) = self.sealing.take() {
-            thread.join().unwrap_or_else(|_| Err(io::Error::other("a writer panicked")))?;
+            thread
+                .join()
+                .unwrap_or_else(|_| Err(io::Error::other("a writer panicked")))?;
             self.durable = checkpoint;
         }
         Ok(())
@@ -159,7 +171,11 @@ impl Sink for Jsonl {
 
     fn durable(&mut self) -> Result<u64> {
         self.attempt(|sink| {
-            if sink.sealing.as_ref().is_some_and(|(thread, _)| thread.is_finished()) {
+            if sink
+                .sealing
+                .as_ref()
+                .is_some_and(|(thread, _)| thread.is_finished())
+            {
                 sink.await_sealing()?;
             }
             let is_due = sink.opened.elapsed() >= FILE_TIME

@@ -47,11 +47,16 @@ pub(super) fn effects(
     schema: &str,
     dialect: Dialect,
 ) -> Option<Vec<(Name, Effect)>> {
-    let mut alter = Alter { is_strict: dialect.has(Dialect::STRICT), ..Alter::default() };
+    let mut alter = Alter {
+        is_strict: dialect.has(Dialect::STRICT),
+        ..Alter::default()
+    };
     let mut effects = Vec::new();
     for mut clause in clauses.items() {
         let mut skip = |verbs: &[&str], objects: &[&str]| {
-            verbs.iter().any(|verb| objects.iter().any(|object| clause.skip(&[verb, object])))
+            verbs
+                .iter()
+                .any(|verb| objects.iter().any(|object| clause.skip(&[verb, object])))
         };
         if skip(&["DROP", "TRUNCATE", "DISCARD"], &["PARTITION", "TABLESPACE"]) {
             effects.push((table.clone(), Effect::Emptied));
@@ -61,21 +66,31 @@ pub(super) fn effects(
                 effects.push((Tokens(&clause.0[keyword + 1..]).table(schema)?, Effect::Refilled));
             }
         } else if skip(&["CONVERT"], &["TABLE"]) {
-            effects.extend([(table.clone(), Effect::Refilled), (clause.table(schema)?, Effect::Dropped)]);
+            effects.extend([
+                (table.clone(), Effect::Refilled),
+                (clause.table(schema)?, Effect::Dropped),
+            ]);
         } else if skip(&["RENAME"], &["INDEX", "KEY"]) {
             continue;
         } else if clause.skip(&["RENAME", "COLUMN"]) {
             let (is_conditional, from) = (clause.skip(&["IF", "EXISTS"]), clause.column()?);
             clause.skip(&["TO"]);
-            alter
-                .changes
-                .push(ColumnChange { edit: Edit::Rename { from, to: clause.column()? }, is_conditional });
+            alter.changes.push(ColumnChange {
+                edit: Edit::Rename {
+                    from,
+                    to: clause.column()?,
+                },
+                is_conditional,
+            });
         } else if clause.skip(&["RENAME"]) {
             clause.skip_any(&["TO", "AS"]);
             clause.skip_mark('=');
             let new_name = clause.table(schema)?;
             if new_name != *table {
-                effects.extend([(new_name, Effect::CopyOf(table.clone())), (table.clone(), Effect::Dropped)]);
+                effects.extend([
+                    (new_name, Effect::CopyOf(table.clone())),
+                    (table.clone(), Effect::Dropped),
+                ]);
             }
         } else if clause.starts_with_any(&["ADD", "DROP", "MODIFY", "CHANGE"]) {
             alter.changes.extend(column_changes(clause, dialect)?);
@@ -125,17 +140,33 @@ fn column_changes(mut clause: Tokens<'_>, dialect: Dialect) -> Option<Vec<Column
     if verb.is("DROP") {
         edits.push(Edit::Drop(clause.column()?));
     } else if verb.is("CHANGE") {
-        edits.push(Edit::Redefine { from: clause.column()?, to: Definition::parse(clause, dialect)? });
+        edits.push(Edit::Redefine {
+            from: clause.column()?,
+            to: Definition::parse(clause, dialect)?,
+        });
     } else {
-        for item in clause.parenthesized().unwrap_or(clause).items().filter(|item| !is_no_column(*item)) {
+        for item in clause
+            .parenthesized()
+            .unwrap_or(clause)
+            .items()
+            .filter(|item| !is_no_column(*item))
+        {
             let definition = Definition::parse(item, dialect)?;
             edits.push(match verb.is("ADD") {
                 true => Edit::Add(definition),
-                false => Edit::Redefine { from: definition.column.name.clone(), to: definition },
+                false => Edit::Redefine {
+                    from: definition.column.name.clone(),
+                    to: definition,
+                },
             });
         }
     }
-    Some(edits.into_iter().map(|edit| ColumnChange { edit, is_conditional }).collect())
+    Some(
+        edits
+            .into_iter()
+            .map(|edit| ColumnChange { edit, is_conditional })
+            .collect(),
+    )
 }
 
 /// The character set that a list of table options names.

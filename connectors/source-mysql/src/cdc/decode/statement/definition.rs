@@ -22,7 +22,14 @@ pub(crate) enum Position {
 /// Each type's other names, longest first, with the catalog's name for it.
 const SYNONYMS: [(&[&str], &str); 11] = [
     (
-        &["CHAR VARYING", "CHARACTER VARYING", "NCHAR VARCHAR", "NCHAR VARYING", "NVARCHAR", "VARCHARACTER"],
+        &[
+            "CHAR VARYING",
+            "CHARACTER VARYING",
+            "NCHAR VARCHAR",
+            "NCHAR VARYING",
+            "NVARCHAR",
+            "VARCHARACTER",
+        ],
         "varchar",
     ),
     (&["CHARACTER", "NCHAR"], "char"),
@@ -67,7 +74,12 @@ impl Definition {
         }
         // `FLOAT(p)` gives the precision in bits.
         if let ("float", Some([bits])) = (kind.as_str(), arguments.as_deref()) {
-            kind = if bits.parse::<u8>().ok()? > 24 { "double" } else { "float" }.to_owned();
+            kind = if bits.parse::<u8>().ok()? > 24 {
+                "double"
+            } else {
+                "float"
+            }
+            .to_owned();
             arguments = Some(Vec::new());
         }
         let charset = charset(&mut kind, attributes.charset);
@@ -79,16 +91,34 @@ impl Definition {
         if attributes.is_unsigned {
             full_type += " unsigned";
         }
-        let Attributes { position, is_required, is_auto_increment, is_generated, .. } = attributes;
-        let column =
-            Declared { name, full_type, charset }.with_nullability(!is_required && !is_auto_increment);
-        Some(Self { column, position, is_auto_increment, is_generated })
+        let Attributes {
+            position,
+            is_required,
+            is_auto_increment,
+            is_generated,
+            ..
+        } = attributes;
+        let column = Declared {
+            name,
+            full_type,
+            charset,
+        }
+        .with_nullability(!is_required && !is_auto_increment);
+        Some(Self {
+            column,
+            position,
+            is_auto_increment,
+            is_generated,
+        })
     }
 }
 
 fn kind(rest: &mut Tokens<'_>, dialect: Dialect) -> Option<String> {
     for (synonyms, kind) in SYNONYMS {
-        if synonyms.iter().any(|synonym| rest.skip(&synonym.split(' ').collect::<Vec<_>>())) {
+        if synonyms
+            .iter()
+            .any(|synonym| rest.skip(&synonym.split(' ').collect::<Vec<_>>()))
+        {
             return Some(kind.to_owned());
         }
     }
@@ -134,10 +164,17 @@ pub(super) fn named_charset(rest: &mut Tokens<'_>) -> Option<Option<String>> {
         return None;
     }
     rest.skip_mark('=');
-    let (Token::Word(name) | Token::QuotedName(name) | Token::Text(name)) = rest.take()? else { return None };
+    let (Token::Word(name) | Token::QuotedName(name) | Token::Text(name)) = rest.take()? else {
+        return None;
+    };
     // A collation's name starts with its set's, except MariaDB's `uca1400_…`, which fit several.
     let name = name.to_lowercase();
-    Some(name.split('_').next().filter(|set| !["default", "uca1400"].contains(set)).map(str::to_owned))
+    Some(
+        name.split('_')
+            .next()
+            .filter(|set| !["default", "uca1400"].contains(set))
+            .map(str::to_owned),
+    )
 }
 
 impl Attributes {

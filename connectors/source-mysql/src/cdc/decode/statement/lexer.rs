@@ -59,7 +59,11 @@ pub(crate) struct Lexer<'a> {
 
 impl<'a> Lexer<'a> {
     pub(crate) fn new(sql: &'a str, dialect: Dialect) -> Self {
-        Self { rest: sql.chars().peekable(), dialect, is_in_versioned_comment: false }
+        Self {
+            rest: sql.chars().peekable(),
+            dialect,
+            is_in_versioned_comment: false,
+        }
     }
 
     fn skip(&mut self, text: &str) -> bool {
@@ -84,7 +88,10 @@ impl<'a> Lexer<'a> {
     /// Whether the dash that was just taken starts a comment. In `1--1` it does not.
     fn is_at_dash_comment(&self) -> bool {
         let mut ahead = self.rest.clone();
-        ahead.next() == Some('-') && ahead.next().is_none_or(|next| next == ' ' || next.is_ascii_control())
+        ahead.next() == Some('-')
+            && ahead
+                .next()
+                .is_none_or(|next| next == ' ' || next.is_ascii_control())
     }
 
     fn quoted(&mut self, closing: char, has_escapes: bool) -> String {

@@ -60,14 +60,20 @@ impl Statement {
         let (mut rest, mut statement) = (Tokens(&tokens), Self::default());
         // MariaDB's `SET STATEMENT a = 1 FOR …`.
         if rest.skip(&["SET", "STATEMENT"]) {
-            rest.0 = rest.0.splitn(2, |token| token.is("FOR")).nth(1).unwrap_or_default();
+            rest.0 = rest
+                .0
+                .splitn(2, |token| token.is("FOR"))
+                .nth(1)
+                .unwrap_or_default();
         }
         let whole = rest;
         if rest.skip(&["CREATE"]) {
             let replaces = rest.skip(&["OR", "REPLACE"]);
             let is_temporary = rest.skip(&["TEMPORARY"]);
             if rest.skip(&["TABLE"]) {
-                statement.effects.extend(created(rest, schema, dialect).filter(|_| !is_temporary));
+                statement
+                    .effects
+                    .extend(created(rest, schema, dialect).filter(|_| !is_temporary));
                 statement.write = write::parse(whole, lexer, schema);
             } else if replaces && rest.skip_any(&["DATABASE", "SCHEMA"]) {
                 statement.dropped_schema = rest.name();
@@ -96,9 +102,15 @@ fn created(mut rest: Tokens<'_>, schema: &str, dialect: Dialect) -> Option<(Name
     if body.skip(&["LIKE"]) {
         return Some((table, Effect::CopyOf(body.table(schema)?)));
     }
-    let has_query = body.0.iter().chain(rest.0).any(|token| token.is_any(&["SELECT", "TABLE"]));
+    let has_query = body
+        .0
+        .iter()
+        .chain(rest.0)
+        .any(|token| token.is_any(&["SELECT", "TABLE"]));
     let columns = body.items().filter(|item| !alter::is_no_column(*item));
-    let columns: Option<_> = columns.map(|item| Some(Definition::parse(item, dialect)?.column)).collect();
+    let columns: Option<_> = columns
+        .map(|item| Some(Definition::parse(item, dialect)?.column))
+        .collect();
     Some((table, Effect::Created(columns.filter(|_| !has_query))))
 }
 
@@ -115,7 +127,10 @@ fn table_effects(mut rest: Tokens<'_>, schema: &str, mut dialect: Dialect) -> Op
     if verb.is("TRUNCATE") {
         effects.push((rest.table(schema)?, Effect::Emptied));
     } else if verb.is("DROP") {
-        effects.extend(rest.items().filter_map(|mut item| Some((item.table(schema)?, Effect::Dropped))));
+        effects.extend(
+            rest.items()
+                .filter_map(|mut item| Some((item.table(schema)?, Effect::Dropped))),
+        );
     } else if verb.is("RENAME") {
         for mut item in rest.items() {
             let old_name = item.table(schema)?;

@@ -53,8 +53,14 @@ impl<'a> Tokens<'a> {
     pub(super) fn table(&mut self, schema: &str) -> Option<Name> {
         let first = self.name()?;
         Some(match self.skip_mark('.') {
-            true => Name { schema: first, table: self.name()? },
-            false => Name { schema: schema.to_owned(), table: first },
+            true => Name {
+                schema: first,
+                table: self.name()?,
+            },
+            false => Name {
+                schema: schema.to_owned(),
+                table: first,
+            },
         })
     }
 

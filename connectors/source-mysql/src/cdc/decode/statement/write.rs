@@ -24,7 +24,15 @@ pub(super) fn parse(mut rest: Tokens<'_>, beyond: Lexer<'_>, schema: &str) -> Op
     }
     rest.skip(&["ANALYZE"]);
     let (verb, mut write) = (rest.take()?, Write::default());
-    while rest.skip_any(&["LOW_PRIORITY", "DELAYED", "HIGH_PRIORITY", "QUICK", "IGNORE", "INTO", "FROM"]) {}
+    while rest.skip_any(&[
+        "LOW_PRIORITY",
+        "DELAYED",
+        "HIGH_PRIORITY",
+        "QUICK",
+        "IGNORE",
+        "INTO",
+        "FROM",
+    ]) {}
     if verb.is_any(&["INSERT", "REPLACE"]) {
         write.targets.extend(rest.table(schema));
     } else if verb.is("LOAD") {
@@ -32,8 +40,13 @@ pub(super) fn parse(mut rest: Tokens<'_>, beyond: Lexer<'_>, schema: &str) -> Op
         write.targets.extend(rest.table(schema));
     } else if verb.is_any(&["UPDATE", "DELETE", "WITH"]) {
         // The tables that are written come before these words, unless a subquery comes first.
-        let end = rest.0.iter().position(|token| token.is_any(&["SET", "WHERE", "SELECT", "ORDER", "LIMIT"]));
-        let end = end.filter(|end| !rest.0[*end].is("SELECT")).unwrap_or(rest.0.len());
+        let end = rest
+            .0
+            .iter()
+            .position(|token| token.is_any(&["SET", "WHERE", "SELECT", "ORDER", "LIMIT"]));
+        let end = end
+            .filter(|end| !rest.0[*end].is("SELECT"))
+            .unwrap_or(rest.0.len());
         let mut tables = Tokens(&rest.0[..end]);
         write.targets.extend(tables.table(schema));
         tables.skip(&["AS"]);

@@ -17,7 +17,12 @@ pub(super) struct Case {
     after_first_sync: &'static str,
 }
 
-const PLAIN: Case = Case { name: "", uncommitted: "", before_first_sync: "", after_first_sync: "" };
+const PLAIN: Case = Case {
+    name: "",
+    uncommitted: "",
+    before_first_sync: "",
+    after_first_sync: "",
+};
 
 pub(super) const CASES: [Case; 4] = [
     Case {
@@ -65,8 +70,16 @@ impl Case {
         sync();
         sync();
 
-        assert!(sent.contains(&1), "{} did not even send the first row", tool.name());
-        let stored: BTreeSet<i64> = source.database.column("SELECT id FROM events").into_iter().collect();
+        assert!(
+            sent.contains(&1),
+            "{} did not even send the first row",
+            tool.name()
+        );
+        let stored: BTreeSet<i64> = source
+            .database
+            .column("SELECT id FROM events")
+            .into_iter()
+            .collect();
         match (stored.difference(&sent).count(), failures) {
             (_, 1..) => "sync fails".into(),
             (0, _) => "sent".into(),

@@ -42,10 +42,16 @@ pub(crate) fn compare(settings: &Settings) {
 
     let copy = Cost::median(&copies).seconds;
     let line = |title: String, cell: &dyn Fn(&Runs) -> String| {
-        [title].into_iter().chain(all_runs.iter().map(cell)).collect::<Vec<_>>()
+        [title]
+            .into_iter()
+            .chain(all_runs.iter().map(cell))
+            .collect::<Vec<_>>()
     };
     let mut lines = vec![
-        [""].into_iter().chain(TOOLS.map(Tool::name)).map(String::from).collect(),
+        [""].into_iter()
+            .chain(TOOLS.map(Tool::name))
+            .map(String::from)
+            .collect(),
         line(format!("First sync of {} rows", count(rows)), &|runs| {
             let seconds = Cost::median(&runs.first_read).seconds;
             format!("{}, {:.2}× `COPY`", duration(seconds), seconds / copy)
@@ -54,7 +60,11 @@ pub(crate) fn compare(settings: &Settings) {
             format!("{:.0} MiB", Cost::median(&runs.first_read).mebibytes)
         }),
         line("Sync with nothing new".into(), &|runs| {
-            format!("{}, {} sent", duration(Cost::median(&runs.nothing_new).seconds), runs.repeats)
+            format!(
+                "{}, {} sent",
+                duration(Cost::median(&runs.nothing_new).seconds),
+                runs.repeats
+            )
         }),
         line(format!("Discover {} tables", count(tables)), &|runs| {
             duration(Cost::median(&runs.discovery).seconds)
@@ -62,7 +72,12 @@ pub(crate) fn compare(settings: &Settings) {
     ];
     for case in lost_rows::CASES {
         eprintln!("{}", case.name);
-        lines.push([case.name.into()].into_iter().chain(TOOLS.map(|tool| case.outcome(tool))).collect());
+        lines.push(
+            [case.name.into()]
+                .into_iter()
+                .chain(TOOLS.map(|tool| case.outcome(tool)))
+                .collect(),
+        );
     }
 
     let times = all_runs.iter().map(|runs| Cost::median(&runs.first_read).seconds);
@@ -70,7 +85,11 @@ pub(crate) fn compare(settings: &Settings) {
     bars.insert(1, ("psql COPY (no JSON)", copy));
     let title = format!("Seconds to write {} Postgres rows to a file", count(rows));
     fs::write(CHART, chart::bars(&title, &bars)).expect("write the chart");
-    println!("\n{}\nMedians of {} rounds. The chart is target/peers.svg.", markdown(lines), settings.rounds);
+    println!(
+        "\n{}\nMedians of {} rounds. The chart is target/peers.svg.",
+        markdown(lines),
+        settings.rounds
+    );
 }
 
 impl Runs {

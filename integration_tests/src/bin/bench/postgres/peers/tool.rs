@@ -39,15 +39,25 @@ impl Tool {
     pub(super) fn discover(self, source: &Source, tables: u64) -> Cost {
         let (cost, catalog) = self.catalog(source);
         let streams = catalog["streams"].as_array().expect("streams");
-        let found = streams.iter().filter(|stream| stream["tap_stream_id"] != "_assets").count();
+        let found = streams
+            .iter()
+            .filter(|stream| stream["tap_stream_id"] != "_assets")
+            .count();
         assert_eq!(found as u64, tables, "{}", self.name());
         cost
     }
 
     fn catalog(self, source: &Source) -> (Cost, Value) {
         let path = source.files.path().join("discovered.json");
-        let cost = self.job(source).args(["--discover"]).cost(&path).expect("a discovery");
-        (cost, serde_json::from_slice(&fs::read(path).expect("read the catalog")).expect("a catalog"))
+        let cost = self
+            .job(source)
+            .args(["--discover"])
+            .cost(&path)
+            .expect("a discovery");
+        (
+            cost,
+            serde_json::from_slice(&fs::read(path).expect("read the catalog")).expect("a catalog"),
+        )
     }
 
     fn job(self, source: &Source) -> Job {
@@ -59,17 +69,29 @@ impl Tool {
         };
         let (job, config) = match self {
             Self::Tidemark => (Job::new(binary("source-postgres")), ours.clone()),
-            Self::Meltano => (peer("meltano", "tap-postgres"), theirs("database", json!(["public"]))),
-            Self::Pipelinewise => (peer("pipelinewise", "tap-postgres"), theirs("dbname", json!("public"))),
+            Self::Meltano => (
+                peer("meltano", "tap-postgres"),
+                theirs("database", json!(["public"])),
+            ),
+            Self::Pipelinewise => (
+                peer("pipelinewise", "tap-postgres"),
+                theirs("dbname", json!("public")),
+            ),
             Self::Dlt => (peer("dlt", "python").args([DLT_SCRIPT]), ours.clone()),
         };
-        job.env("HOME", source.files.path()).args([file_argument(&source.files, "config", &config)])
+        job.env("HOME", source.files.path())
+            .args([file_argument(&source.files, "config", &config)])
     }
 }
 
 fn peer(name: &str, program: &str) -> Job {
-    let path = format!("{}/../target/python-peer-{name}/bin/{program}", env!("CARGO_MANIFEST_DIR"));
-    Job::new(path).env("DO_NOT_TRACK", "1").env("RUNTIME__DLTHUB_TELEMETRY", "false")
+    let path = format!(
+        "{}/../target/python-peer-{name}/bin/{program}",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    Job::new(path)
+        .env("DO_NOT_TRACK", "1")
+        .env("RUNTIME__DLTHUB_TELEMETRY", "false")
 }
 
 /// Syncs one table by its cursor, each time from the state of the sync before.
@@ -85,7 +107,10 @@ impl Pipeline {
     pub(super) fn fastest(tool: Tool, source: &Source, table: &str) -> Self {
         let pipeline = Self::by_default(tool, source, table);
         let option = (tool == Tool::Dlt).then_some("--backend=connectorx");
-        Self { job: pipeline.job.args(option), ..pipeline }
+        Self {
+            job: pipeline.job.args(option),
+            ..pipeline
+        }
     }
 
     pub(super) fn by_default(tool: Tool, source: &Source, table: &str) -> Self {
@@ -95,9 +120,17 @@ impl Pipeline {
             vec![format!("--table={table}"), format!("--cursor={CURSOR}")]
         } else {
             fs::write(&state, "{}").expect("write the state");
-            vec![file_argument(&folder, "catalog", &selected(tool.catalog(source).1, table))]
+            vec![file_argument(
+                &folder,
+                "catalog",
+                &selected(tool.catalog(source).1, table),
+            )]
         };
-        Self { tool, job: tool.job(source).args(selection).args(["--state"]).args([state]), folder }
+        Self {
+            tool,
+            job: tool.job(source).args(selection).args(["--state"]).args([state]),
+            folder,
+        }
     }
 
     /// The error is what a failed sync printed.
@@ -105,23 +138,40 @@ impl Pipeline {
         let output = tempfile::tempdir().expect("create a folder");
         let stdout = output.path().join("stdout");
         if self.tool == Tool::Dlt {
-            let cost = self.job.clone().args(["--output"]).args([output.path()]).cost(&stdout)?;
+            let cost = self
+                .job
+                .clone()
+                .args(["--output"])
+                .args([output.path()])
+                .cost(&stdout)?;
             let files = lines(&stdout).map(PathBuf::from).collect();
-            return Ok(Synced { cost, files, is_singer: false, _output: output });
+            return Ok(Synced {
+                cost,
+                files,
+                is_singer: false,
+                _output: output,
+            });
         }
         let cost = self.job.cost(&stdout)?;
         if let Some(line) = lines(&stdout).filter(|line| is_of_type(line, "STATE")).last() {
             let state = parse(&line)["value"].to_string();
             fs::write(self.folder.path().join("state"), state).expect("write the state");
         }
-        Ok(Synced { cost, files: vec![stdout], is_singer: true, _output: output })
+        Ok(Synced {
+            cost,
+            files: vec![stdout],
+            is_singer: true,
+            _output: output,
+        })
     }
 }
 
 /// A Singer catalog of the one table.
 fn selected(catalog: Value, table: &str) -> Value {
     let streams = catalog["streams"].as_array().expect("streams");
-    let found = streams.iter().find(|stream| stream["tap_stream_id"] == format!("public-{table}"));
+    let found = streams
+        .iter()
+        .find(|stream| stream["tap_stream_id"] == format!("public-{table}"));
     let mut stream = found.expect("the table in the catalog").clone();
     for entry in stream["metadata"].as_array_mut().expect("metadata") {
         entry["metadata"]["selected"] = true.into();
@@ -154,12 +204,19 @@ impl Synced {
 
     pub(super) fn ids(&self) -> impl Iterator<Item = i64> {
         let pointer = if self.is_singer { "/record/id" } else { "/id" };
-        self.records().map(|line| parse(&line).pointer(pointer).and_then(Value::as_i64).expect("an id"))
+        self.records().map(|line| {
+            parse(&line)
+                .pointer(pointer)
+                .and_then(Value::as_i64)
+                .expect("an id")
+        })
     }
 }
 
 fn lines(path: &Path) -> impl Iterator<Item = String> + use<> {
-    BufReader::new(File::open(path).expect("open the output")).lines().map(|line| line.expect("a line"))
+    BufReader::new(File::open(path).expect("open the output"))
+        .lines()
+        .map(|line| line.expect("a line"))
 }
 
 /// Every tap here names the type first. Parsing a million lines would take minutes.
