@@ -4,9 +4,11 @@ HOST = $(shell rustc -vV | sed -n 's/^host: //p')
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 BIN = $(or $(CARGO_TARGET_DIR),target)/$(HOST)/release
 
-# Tests, benchmarks and images share this one static build, so dependencies are compiled once.
-# --target keeps RUSTFLAGS away from proc macros, which cannot be static.
-cargo = RUSTFLAGS="-C target-feature=+crt-static" cargo $(1) --release --workspace --target $(HOST)
+# Binaries are static. --target keeps RUSTFLAGS away from proc macros, which cannot be. Every command names the whole
+# workspace, so that dependencies get the same features and are compiled once for each profile.
+cargo_dev = RUSTFLAGS="-C target-feature=+crt-static" cargo $(1) --workspace --target $(HOST)
+# Integration tests, benchmarks and images share one release build.
+cargo = $(call cargo_dev,$(1)) --release
 
 PACKAGES := binutils build-essential busybox-static ca-certificates libssl-dev pkg-config python3-venv shellcheck time
 SERVERS := $(filter-out build rootfs,$(basename $(notdir $(wildcard docker/servers/*.sh))))
@@ -14,7 +16,7 @@ SERVERS := $(filter-out build rootfs,$(basename $(notdir $(wildcard docker/serve
 SERVERS := $(if $(shell command -v micromamba),$(SERVERS),$(filter-out bigquery kafka mysql,$(SERVERS)))
 # This one needs a Debian mirror among the host's apt sources.
 SERVERS := $(if $(shell grep -sx ID=debian /etc/os-release),$(SERVERS),$(filter-out timescale,$(SERVERS)))
-JUDGES := integration_tests/judges
+PYTHON_TOOLS := integration_tests/python
 VENV := target/python
 # These tools pin versions that clash, so each has an environment of its own.
 VENVS := bigquery dbt meltano target-jsonl target-postgres
@@ -27,7 +29,7 @@ IMAGES := $(CONNECTORS) tidemark
 tidemark_EXTRAS := $(CONNECTORS)
 binaries = $(addprefix $(BIN)/,$(1) $($(1)_EXTRAS))
 
-.PHONY: help setup packages python faker $(VENVS:%=python-%) $(PEERS:%=python-%) servers build install test lint format demo bench bench-peers torture differential specs dist images push-images push-manifests images-from-source lock-python
+.PHONY: help setup packages python faker $(VENVS:%=python-%) $(PEERS:%=python-%) servers build install unit test lint format demo bench bench-peers torture differential specs dist images push-images push-manifests images-from-source lock-python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s%s\n", $$1, $$2 }' Makefile
@@ -35,16 +37,16 @@ help: ## List the targets
 setup: packages python faker $(VENVS:%=python-%) servers ## Install system packages, Python tools and test servers
 
 packages:
-	@scripts/install-packages.sh $(PACKAGES)
+	@docker/install-packages.sh $(PACKAGES)
 
 python: packages
-	@scripts/install-python.sh $(VENV) $(JUDGES)/requirements.txt
+	@$(PYTHON_TOOLS)/install.sh $(VENV) $(PYTHON_TOOLS)/requirements.txt
 
 faker: packages
-	@scripts/install-python.sh $(VENV)-faker $(JUDGES)/faker/requirements.txt
+	@$(PYTHON_TOOLS)/install.sh $(VENV)-faker $(PYTHON_TOOLS)/faker/requirements.txt
 
 $(VENVS:%=python-%) $(PEERS:%=python-%): python-%: packages
-	@scripts/install-python.sh $(VENV)-$* $(JUDGES)/$*/requirements.txt
+	@$(PYTHON_TOOLS)/install.sh $(VENV)-$* $(PYTHON_TOOLS)/$*/requirements.txt
 
 servers: packages
 	@for server in $(SERVERS); do docker/servers/build.sh $$server >/dev/null || exit; done
@@ -55,20 +57,24 @@ build: packages ## Build static binaries
 install: build ## Copy the runner and the connectors to PREFIX/bin; the default is Cargo's ~/.cargo
 	install -D --strip --target-directory "$(PREFIX)/bin" $(call binaries,tidemark)
 
-test: setup lint build ## Run the linters and all tests; TESTS=word picks tests by name
-	$(call cargo,test) --no-fail-fast $(TESTS)
+unit: packages ## Run the in-memory tests and the fuzzers, with overflow checks; TESTS=word picks tests by name
+	$(call cargo_dev,test) --lib --bins --no-fail-fast $(TESTS)
+
+test: setup $(if $(TESTS),,lint) unit build ## Run the linters and all tests; TESTS=word picks tests by name, and skips the linters
+	$(call cargo,test) --test it $(TESTS)
+	$(if $(TESTS),,$(call cargo,test) --doc)
 
 lint: python ## Run rustfmt, ShellCheck, Ruff, mypy and Clippy
 	cargo fmt --all --check
-	shellcheck .ci/run scripts/*.sh docker/servers/*.sh
-	$(VENV)/bin/ruff format --check --no-cache $(JUDGES)
-	$(VENV)/bin/ruff check --no-cache $(JUDGES)
-	$(VENV)/bin/mypy --config-file $(JUDGES)/pyproject.toml --cache-dir target/mypy $(JUDGES)
+	shellcheck .ci/run deploy/*.sh docker/*.sh docker/servers/*.sh $(PYTHON_TOOLS)/*.sh integration_tests/src/harness/runner/*.sh
+	$(VENV)/bin/ruff format --check --no-cache $(PYTHON_TOOLS)
+	$(VENV)/bin/ruff check --no-cache $(PYTHON_TOOLS)
+	$(VENV)/bin/mypy --config-file $(PYTHON_TOOLS)/pyproject.toml --cache-dir target/mypy $(PYTHON_TOOLS)
 	$(call cargo,clippy) --all-targets -- --deny warnings
 
 format: python ## Format the Rust and Python code
 	cargo fmt --all
-	$(VENV)/bin/ruff format --no-cache $(JUDGES)
+	$(VENV)/bin/ruff format --no-cache $(PYTHON_TOOLS)
 
 demo: build ## Sync a throwaway Postgres, change rows and a table, and sync only the changes
 	@$(BIN)/demo
@@ -89,12 +95,12 @@ specs: ## Rewrite the checked-in copies of the specs and the help
 	REWRITE_SPECS=1 $(call cargo,test) --test it equals_its_checked_in_copy
 
 dist: build ## Pack the static binaries, completions and checksums into target/dist
-	@scripts/dist.sh $(VERSION) $(BIN) target/dist
+	@deploy/dist.sh $(VERSION) $(BIN) target/dist
 
 images: $(IMAGES:%=image-%) ## Build every image, tagged latest and with the version
 
 image-%: build
-	scripts/build-image.sh $(VERSION) $(call binaries,$*)
+	docker/build-image.sh $(VERSION) $(call binaries,$*)
 
 # For the release workflow: each architecture pushes its own tag to REGISTRY, and one last job joins them.
 push-images: images
@@ -117,10 +123,10 @@ from-source-%:
 
 # For the Dockerfile's builder stage.
 files-%: build
-	scripts/image-files.sh target/images/$* $(call binaries,$*)
+	docker/image-files.sh target/images/$* $(call binaries,$*)
 
 lock-python: python ## Pin the Python tools again after an edit of requirements.in
-	for folder in $(JUDGES) $(addprefix $(JUDGES)/,$(VENVS) $(PEERS)) $(JUDGES)/faker; do \
+	for folder in $(PYTHON_TOOLS) $(addprefix $(PYTHON_TOOLS)/,$(VENVS) $(PEERS)) $(PYTHON_TOOLS)/faker; do \
 		$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
 			$$folder/requirements.in --output-file $$folder/requirements.txt || exit; \
 	done

@@ -21,7 +21,7 @@ ENV TIDEMARK_IMAGE=1
 ENTRYPOINT ["/usr/local/bin/entrypoint"]
 USER 1000:1000
 
-# The context is a folder laid out by scripts/image-files.sh.
+# The context is a folder laid out by docker/image-files.sh.
 FROM base AS prebuilt
 COPY root/ /
 COPY --chown=1000:1000 home/ /airbyte/

@@ -1,6 +1,8 @@
 //! Errors, classed by the reaction that they call for.
 
-use std::fmt;
+use std::error::Error as StdError;
+use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,22 +25,31 @@ pub enum Failure {
 }
 
 /// A failure with a message for users, which names the cause and the remedy.
+///
+/// It may also keep the error that caused it. Code that reacts to one kind of error asks [`find_cause`](Self::find_cause),
+/// and never reads the message.
+// Boxed, so that a `Result<()>` in a row loop fits a register.
 #[derive(Clone, Debug)]
-pub struct Error {
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
     failure: Failure,
     message: String,
+    cause: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 impl Error {
     /// An error of the given class.
     pub fn new(failure: Failure, message: impl Into<String>) -> Self {
-        Self {
+        Self(Box::new(Details {
             failure,
             message: message.into(),
-        }
+            cause: None,
+        }))
     }
 
-    /// An error that the user must mend.
+    /// An error that the user must fix.
     pub fn config(message: impl Into<String>) -> Self {
         Self::new(Failure::Config, message)
     }
@@ -49,34 +60,93 @@ impl Error {
     }
 
     /// An error that no setting explains. The remedy is always a bug report, so it is added here.
-    pub fn system(cause: impl fmt::Display) -> Self {
+    pub fn system(problem: impl fmt::Display) -> Self {
         Self::new(
             Failure::System,
-            format!("{cause}. If this happens again, report it as a bug."),
+            format!("{problem}. If this happens again, report it as a bug."),
         )
     }
 
-    /// Several faults for the user to mend, as one error.
+    /// Several problems for the user to fix, as one error. It keeps the first cause among them.
     pub fn all(errors: Vec<Self>) -> Self {
-        Self::config(errors.iter().map(Self::to_string).collect::<Vec<_>>().join("\n"))
+        let messages: Vec<_> = errors.iter().map(Self::to_string).collect();
+        let mut all = Self::config(messages.join("\n"));
+        all.0.cause = errors.into_iter().find_map(|error| error.0.cause);
+        all
+    }
+
+    /// Keeps the error that led to this one. Its text, and that of its own causes, reaches Airbyte as
+    /// `internal_message`, so none of them may hold a secret.
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl StdError + Send + Sync + 'static) -> Self {
+        self.0.cause = Some(Arc::new(cause));
+        self
     }
 
     /// Puts the file, stream or step that failed before the message.
     #[must_use]
-    pub fn context(self, subject: impl fmt::Display) -> Self {
-        Self::new(self.failure, format!("{subject}: {}", self.message))
+    pub fn context(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
     }
 
     /// Who must act.
     pub fn failure(&self) -> Failure {
-        self.failure
+        self.0.failure
+    }
+
+    /// The nearest cause of type `T`.
+    pub fn find_cause<T: StdError + 'static>(&self) -> Option<&T> {
+        self.causes().find_map(|cause| cause.downcast_ref())
+    }
+
+    /// The message followed by each of its causes, for a bug report.
+    pub fn internal_message(&self) -> String {
+        let mut text = self.0.message.clone();
+        for cause in self.causes() {
+            let _ = write!(text, "\nCaused by: {cause}");
+        }
+        text
+    }
+
+    fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        std::iter::successors(self.source(), |cause| (*cause).source())
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
+        formatter.write_str(&self.0.message)
     }
 }
 
-impl std::error::Error for Error {}
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self.0.cause.as_deref()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn a_cause_is_found_through_context_and_other_errors() {
+        let inner = Error::transient("No reply.").with_cause(io::Error::from(io::ErrorKind::TimedOut));
+        let outer = Error::config("Check the host.")
+            .with_cause(inner)
+            .context("Stream orders");
+        assert_eq!(
+            outer.find_cause::<io::Error>().unwrap().kind(),
+            io::ErrorKind::TimedOut
+        );
+        assert!(outer.find_cause::<fmt::Error>().is_none());
+        assert_eq!(outer.to_string(), "Stream orders: Check the host.");
+        assert_eq!(
+            outer.internal_message(),
+            "Stream orders: Check the host.\nCaused by: No reply.\nCaused by: timed out"
+        );
+    }
+}

@@ -54,48 +54,42 @@
 //! }
 //! ```
 
-pub mod assets;
-mod catalog;
-mod change_log;
-mod cli;
+mod commands;
 mod config;
-pub mod cursor;
-pub mod dates;
 mod error;
-pub mod feed;
-mod field_type;
-pub mod input;
-pub mod json;
-mod ledger;
-mod lookups;
-pub mod message;
 mod output;
-mod patterns;
-mod rate_limit;
-mod read;
-mod secret;
-mod settings;
+mod rules;
 mod singer;
 mod source;
-mod spelling;
 mod state;
-mod stream_writer;
-mod window;
+pub mod testing;
+mod values;
+mod wire;
 
-pub use catalog::{
+pub use commands::cli::run;
+pub use commands::lookups::use_built_in_lookups;
+pub use config::secret::Secret;
+pub use config::settings::{Settings, StreamSettings};
+pub use config::typos::closest_match;
+pub use config::window::Window;
+pub use config::{StreamKeys, dates, input};
+pub use error::{Error, Failure, Result};
+pub use output::change_log::{ChangeLog, LogWriter};
+pub use output::rate_limit::report_rate_limit;
+pub use output::stream_writer::{Batches, StreamWriter};
+pub use output::{Batch, Record, RecordSpan};
+pub use rules::backoff::Backoff;
+pub use rules::checkpoint_timer::CheckpointTimer;
+pub use rules::{assets, cursor, feed};
+pub use source::Source;
+pub use state::unpack_state;
+pub use values::bytes::{ByteReader, Malformed, utf8};
+pub use values::json;
+pub use values::nulled::Nulled;
+pub use wire::catalog::{
     Catalog, ConfiguredCatalog, ConfiguredStream, DeniedStream, Stream, StreamId, SyncMode, WriteMode,
 };
-pub use change_log::{ChangeLog, LogWriter};
-pub use cli::run;
-pub use error::{Error, Failure, Result};
-pub use field_type::FieldType;
-pub use lookups::use_built_in_lookups;
-pub use output::{Batch, Nulled, Record, RecordSpan};
-pub use rate_limit::report_rate_limit;
-pub use secret::Secret;
-pub use settings::{Settings, StreamSettings};
-pub use source::Source;
-pub use spelling::nearest;
-pub use state::unpack_state;
-pub use stream_writer::{Batches, StreamWriter};
-pub use window::Window;
+pub use wire::change_fields::{self, ChangeType};
+pub use wire::column_type::{ColumnSize, ColumnType};
+pub use wire::field_type::FieldType;
+pub use wire::message;

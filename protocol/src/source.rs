@@ -5,8 +5,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::assets::{Assets, NoAssets};
-use crate::change_log::NoLog;
-use crate::{ChangeLog, Error, Result, Settings, Stream, StreamId, StreamWriter};
+use crate::output::change_log::NoLog;
+use crate::{ChangeLog, Error, Result, Settings, Stream, StreamId, StreamKeys, StreamWriter};
 
 /// A system that records are read from. Pass the type to [`run`](crate::run).
 pub trait Source: Sized + Send + Sync {
@@ -15,6 +15,12 @@ pub trait Source: Sized + Send + Sync {
 
     /// Whether it has streams beside `_assets`.
     const HAS_STREAMS: bool = true;
+
+    /// The keys that the source adds to each entry under `streams`, such as a filter. [`StreamSettings::options`]
+    /// gives a stream's values for them.
+    ///
+    /// [`StreamSettings::options`]: crate::StreamSettings::options
+    const STREAM_KEYS: Option<StreamKeys> = None;
 
     /// The connector's own settings. `spec` is derived from this type.
     type Config: DeserializeOwned + JsonSchema + Send;

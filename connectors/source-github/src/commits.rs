@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidemark_http::Client;
 use tidemark_protocol::cursor::{Cursor, Ranges};
-use tidemark_protocol::feed::{Reader, Span};
+use tidemark_protocol::feed::{Reader, TimeRange};
 use tidemark_protocol::{Error, Failure, Result};
 
 use crate::api::{self, FIRST_FILTER_YEAR, Hub, spelled, text};
@@ -31,7 +31,7 @@ pub(crate) struct Position {
     delivered: Ranges,
     /// A listing below the head that has yet to end, and the link to its next page.
     #[serde(skip_serializing_if = "Option::is_none")]
-    unfinished: Option<(Span, String)>,
+    unfinished: Option<(TimeRange, String)>,
 }
 
 /// The counts in a comparison. `total_commits` may stop at the most that it lists.
@@ -96,7 +96,7 @@ impl Branch<'_> {
                 unfinished: None,
             };
         }
-        for span in Span::all_in(&window.minus(&self.position(reader).delivered)) {
+        for span in TimeRange::all_in(&window.minus(&self.position(reader).delivered)) {
             self.list(span, None, reader).await?;
         }
         self.position(reader).unfinished = None;
@@ -140,7 +140,12 @@ impl Branch<'_> {
     }
 
     /// Sends the commits of a span below the saved head, whose pages never shift.
-    async fn list(&self, span: Span, mut link: Option<String>, reader: &mut Reader<'_, State>) -> Result<()> {
+    async fn list(
+        &self,
+        span: TimeRange,
+        mut link: Option<String>,
+        reader: &mut Reader<'_, State>,
+    ) -> Result<()> {
         let mut first = api::listing(self.client, &self.repository.path("commits"))
             .query("sha", &self.position(reader).head);
         let is_valid = |time: &DateTime<Utc>| YEARS.contains(&time.year());

@@ -158,7 +158,7 @@ impl Tls {
             ("client_key", &self.client_key, "PRIVATE KEY", "ssl.key.pem"),
         ] {
             let Some(text) = text else { continue };
-            let pem = tidemark_pem::tidy(text.expose(), kind).ok_or_else(|| {
+            let pem = tidemark_net::pem::tidy(text.expose(), kind).ok_or_else(|| {
                 Error::config(format!(
                     "`{key}` holds no {} that can be read. Paste the PEM text with its BEGIN and END lines; an \
                      encrypted key must be PKCS #8, and a Java keystore must be converted first.",

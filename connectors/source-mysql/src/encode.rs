@@ -4,8 +4,8 @@
 //! read gives an error and never a broken record. A date that is no day of the calendar becomes null.
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-use tidemark_protocol::json;
-use tidemark_sql::{Encode, Malformed, Nulled};
+use tidemark_protocol::{Malformed, Nulled, json};
+use tidemark_sql::Encode;
 
 /// How one type's values are spelled.
 #[derive(Clone, Copy, Debug, PartialEq)]

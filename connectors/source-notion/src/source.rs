@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tidemark_http::{Client, Endpoint};
 use tidemark_protocol::assets::Assets;
-use tidemark_protocol::feed::{Schema, Span, State};
+use tidemark_protocol::feed::{Schema, State, TimeRange};
 use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamId, StreamWriter};
 
 use crate::api::{self, Integration, Object, text};
@@ -115,7 +115,10 @@ impl Source for Notion {
 
     async fn check(&self) -> Vec<Error> {
         let client = &self.client;
-        let pages = match Listing::new(self, Object::Page).page(Span::default(), None).await {
+        let pages = match Listing::new(self, Object::Page)
+            .page(TimeRange::default(), None)
+            .await
+        {
             Ok(page) => page.items,
             Err(error) => return vec![error],
         };

@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 use serde_json::{Value, json};
 use tidemark_http::Client;
 use tidemark_protocol::feed::Kind::{Boolean, List, Object as Map, Text, Time};
-use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Schema, Span, State, Traits};
+use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Schema, State, TimeRange, Traits};
 use tidemark_protocol::{Result, StreamWriter};
 
 use crate::api::{self, CONCURRENCY, Integration, Object, text};
@@ -175,7 +175,7 @@ impl Feed for Comments<'_> {
     }
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
-        let mut page = self.pages.page(Span::default(), ask.token).await?;
+        let mut page = self.pages.page(TimeRange::default(), ask.token).await?;
         page.items = api::each(page.items.drain(..).map(|page| self.on(page)).collect()).await?;
         Ok(page)
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use integration_tests::binary;
-use integration_tests::postgres::{Database, PASSWORD, READER};
+use integration_tests::servers::postgres::{Database, PASSWORD, READER};
 use serde_json::Value;
 
 const SHOP: &str = "\

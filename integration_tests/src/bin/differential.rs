@@ -4,8 +4,8 @@ use std::env;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use integration_tests::differential::{self, Mode, Product, Server};
 use integration_tests::number_from_env;
+use integration_tests::suites::differential::{self, Mode, Product, Server};
 
 fn main() -> Result<()> {
     let (rounds, seed) = (

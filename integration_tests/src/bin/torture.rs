@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use integration_tests::mysql::{self, Flavour};
-use integration_tests::{kafka, number_from_env, postgres, torture};
+use integration_tests::servers::mysql::{self, Flavour};
+use integration_tests::{number_from_env, servers::kafka, servers::postgres, suites::torture};
 
 fn main() -> Result<()> {
     let (kills, seed) = (

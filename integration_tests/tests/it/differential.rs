@@ -1,7 +1,7 @@
 //! Short rounds of `make differential`.
 
-use integration_tests::differential::{self, Mode, Product, Server};
-use integration_tests::mysql::Flavour;
+use integration_tests::servers::mysql::Flavour;
+use integration_tests::suites::differential::{self, Mode, Product, Server};
 
 fn play_short_round(product: Product) {
     let report = differential::run(&Server::start(product), &Mode::all(product), 1..3, false);

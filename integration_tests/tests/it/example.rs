@@ -1,6 +1,6 @@
 //! The connector of docs/writing-a-connector.md does what that page says.
 
-use integration_tests::help_desk::HelpDesk;
+use integration_tests::fakes::help_desk::HelpDesk;
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use integration_tests::postgres::Server;
+use integration_tests::servers::postgres::Server;
 use integration_tests::wait_until;
 
 #[test]

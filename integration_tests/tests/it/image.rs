@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::{Stream, binary, docker_available, report_not_run, unique_name};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -33,7 +33,7 @@ pub(crate) fn build(connector: &str) -> Option<String> {
     }
     let mut built = BUILT.lock().expect("an earlier build failed");
     if built.insert(connector.into()) {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-image.sh");
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../docker/build-image.sh");
         let extras = if connector == "tidemark" {
             connectors()
         } else {

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use integration_tests::binary;
-use integration_tests::postgres::{Database, PASSWORD};
-use integration_tests::runner::{Ended, Project, RECIPE, Spawned};
+use integration_tests::harness::runner::{Ended, Project, RECIPE, Spawned};
+use integration_tests::servers::postgres::{Database, PASSWORD};
 
 use crate::image::{connectors, stdout_of};
 
@@ -19,7 +19,7 @@ const PRESS_TAB: &str = r#"
 
 /// Packs the binaries of a folder into the project's folder.
 fn dist(project: &Project, binaries: &Path) -> Command {
-    let mut command = project.command(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/dist.sh"));
+    let mut command = project.command(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/dist.sh"));
     command.arg(env!("CARGO_PKG_VERSION")).arg(binaries).arg(".");
     command
 }

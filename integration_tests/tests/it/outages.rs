@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use integration_tests::relay::{Outage, Relay};
+use integration_tests::harness::relay::{Outage, Relay};
 use integration_tests::{Connector, Stream};
 use serde_json::Value;
 

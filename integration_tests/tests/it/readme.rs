@@ -1,8 +1,8 @@
 //! The README's commands, taken from the page, with a test server in the place of the reader's.
 
 use integration_tests::binary;
-use integration_tests::postgres::Database;
-use integration_tests::runner::Project;
+use integration_tests::harness::runner::Project;
+use integration_tests::servers::postgres::Database;
 use serde_json::Value;
 
 use crate::image::{self, Shop, stdout_of};

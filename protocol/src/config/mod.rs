@@ -1,15 +1,23 @@
 //! Turns a config file into a connector's config struct, and that struct into its `spec`.
 
+pub mod dates;
+pub mod input;
 mod normalize;
+mod patterns;
 mod schema;
+pub(crate) mod secret;
+pub(crate) mod settings;
+pub(crate) mod typos;
+pub(crate) mod window;
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::settings::SettingsConfig;
-use crate::{Catalog, Error, Result, Settings, Source, StreamId, input};
+use crate::config::settings::SettingsConfig;
+use crate::{Catalog, Error, Result, Settings, Source, StreamId};
 
 const GROUPS: [(&str, &str); 4] = [
     ("db", "Connection"),
@@ -18,10 +26,23 @@ const GROUPS: [(&str, &str); 4] = [
     ("advanced", "Advanced"),
 ];
 
+/// The keys that a source adds to each entry under `streams`. See [`Source::STREAM_KEYS`].
+pub struct StreamKeys(fn() -> Value);
+
+impl StreamKeys {
+    /// The fields of the struct `T`.
+    pub const fn of<T: JsonSchema>() -> Self {
+        Self(schema::of::<T>)
+    }
+}
+
 /// The schema of a whole config file: the connector's keys, then the shared ones.
 fn file_schema<S: Source>() -> Value {
     let mut schema = schema::of::<S::Config>();
     schema::merge(&mut schema, schema::of::<SettingsConfig>());
+    if let Some(StreamKeys(own_keys)) = S::STREAM_KEYS {
+        schema::merge(&mut schema["properties"]["streams"]["items"], own_keys());
+    }
     schema
 }
 
@@ -44,20 +65,21 @@ pub(crate) fn load<S: Source>(path: &Path) -> Result<(S::Config, Settings)> {
 /// Also gives the streams that the runner has listed under [`Catalog::MISSING_KEY`].
 pub(crate) fn load_with_missing<S: Source>(path: &Path) -> Result<(S::Config, Settings, Vec<StreamId>)> {
     let load = || {
-        let mut config: Value = input::parse(&input::read(path)?)
+        let config: Value = input::parse(&input::read(path)?)
             .map_err(|cause| Error::config(format!("{cause}. Fix it; `spec` lists the keys.")))?;
         let missing: Option<_> = typed(&config[Catalog::MISSING_KEY])?;
-        normalize::apply(&mut config, &file_schema::<S>())?;
-        Ok((
-            typed(&config)?,
-            Settings::new(typed(&config)?)?,
-            missing.unwrap_or_default(),
-        ))
+        let (config, settings) = parse::<S>(config)?;
+        Ok((config, settings, missing.unwrap_or_default()))
     };
     load().map_err(|error: Error| error.context(format!("Config file {}", path.display())))
 }
 
-fn typed<T: DeserializeOwned>(config: &Value) -> Result<T> {
+pub(crate) fn parse<S: Source>(mut config: Value) -> Result<(S::Config, Settings)> {
+    normalize::apply(&mut config, &file_schema::<S>())?;
+    Ok((typed(&config)?, Settings::new(typed(&config)?)?))
+}
+
+pub(crate) fn typed<T: DeserializeOwned>(config: &Value) -> Result<T> {
     serde_path_to_error::deserialize(config).map_err(|error| {
         Error::config(format!(
             "`{}`: {}. Fix it; `spec` describes the key.",

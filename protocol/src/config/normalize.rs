@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::spelling::slip_for;
+use crate::config::typos::intended_key;
 use crate::{Error, Result};
 
 /// Mends what is unambiguous, and lists every fault that is left.
@@ -97,7 +97,7 @@ fn warn_of_unknown_key(key: &str, may_be_secret: bool, properties: &Map<String, 
         .find(|(_, list)| list["items"]["properties"].get(key).is_some());
     let meant = match list {
         Some((list, _)) => Some(format!("{list}[].{key}")),
-        None => slip_for(key, properties.keys().map(String::as_str)).map(str::to_owned),
+        None => intended_key(key, properties.keys().map(String::as_str)).map(str::to_owned),
     };
     let is_near_miss = list.is_some() || properties.keys().any(|name| strsim::osa_distance(name, key) == 1);
     let remedy = meant.map_or("`spec` lists the keys.".into(), |meant| {

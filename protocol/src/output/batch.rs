@@ -6,15 +6,14 @@ use std::sync::Arc;
 use chrono::Utc;
 use serde::Serialize;
 
-use super::Nulled;
 use crate::singer::{RecordFormat, RecordFormats};
-use crate::{Error, Result, StreamId, json};
+use crate::{Error, Nulled, Result, StreamId, json};
 
 /// The most that one record's JSON may take, in bytes.
 const LARGEST_RECORD: usize = 256 << 20;
 
-pub(super) const NULLED: &str = "NULLED";
-pub(super) const UNREPRESENTABLE: &str = "SOURCE_SERIALIZATION_ERROR";
+pub(crate) const NULLED: &str = "NULLED";
+pub(crate) const UNREPRESENTABLE: &str = "SOURCE_SERIALIZATION_ERROR";
 
 /// Records of one stream. Any task can fill one; [`StreamWriter::send`](crate::StreamWriter::send) writes it.
 pub struct Batch {

@@ -5,9 +5,12 @@
 //! memory however slowly stdout is read. The writer is a thread of its own, so a full pipe never
 //! keeps the runtime from seeing a signal.
 
-mod batch;
+pub(crate) mod batch;
+pub(crate) mod change_log;
+pub(crate) mod ledger;
 mod logger;
-mod nulled;
+pub(crate) mod rate_limit;
+pub(crate) mod stream_writer;
 mod terminal;
 
 use std::fs::File;
@@ -21,7 +24,6 @@ use tokio::sync::oneshot;
 
 pub(crate) use batch::Change;
 pub use batch::{Batch, Record, RecordSpan};
-pub use nulled::Nulled;
 use terminal::Terminal;
 
 use crate::message::Message;
@@ -65,16 +67,20 @@ impl Output {
     pub(crate) fn start(mode: Mode) -> io::Result<Self> {
         // `io::Stdout` would search every batch for its last line break.
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let output = Self::writing_to(stdout, mode)?;
+        logger::install(output.clone());
+        Ok(output)
+    }
+
+    pub(crate) fn writing_to(stdout: impl Write + Send + 'static, mode: Mode) -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel();
         std::thread::Builder::new()
             .name("output".into())
             .spawn(move || write_jobs(stdout, mode, &jobs))?;
-        let output = Self {
+        Ok(Self {
             jobs: sender,
             formats: None,
-        };
-        logger::install(output.clone());
-        Ok(output)
+        })
     }
 
     /// A handle whose records and checkpoints come out as Singer's.
@@ -135,7 +141,7 @@ pub(crate) async fn closed() {
     std::future::pending().await
 }
 
-fn write_jobs(mut stdout: File, mode: Mode, jobs: &mpsc::Receiver<Job>) {
+fn write_jobs(mut stdout: impl Write, mode: Mode, jobs: &mpsc::Receiver<Job>) {
     let mut terminal = Terminal::new(mode);
     // After one failed write nothing more is written: a later checkpoint would cover the gap.
     let mut outcome = Ok(());

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::record::CONNECTOR_DELETED_AT;
 use super::{names, schema};
-use crate::catalog::null_as_default;
-use crate::spelling::slip_for;
+use crate::config::typos::intended_key;
+use crate::wire::catalog::null_as_default;
 use crate::{Error, Result, Stream, SyncMode, assets};
 
 pub(super) const FULL_TABLE: &str = "FULL_TABLE";
@@ -113,9 +113,9 @@ impl Entry {
             "stream-name",
             "check-name",
         ];
-        let own = self.unknown.keys().map(|key| (key, slip_for(key, of_entry)));
+        let own = self.unknown.keys().map(|key| (key, intended_key(key, of_entry)));
         let inner = self.metadata.iter().flat_map(|item| item.metadata.unknown.keys());
-        let mut keys = own.chain(inner.map(|key| (key, slip_for(key, of_metadata))));
+        let mut keys = own.chain(inner.map(|key| (key, intended_key(key, of_metadata))));
         match keys.find_map(|(key, known)| Some((key, known?))) {
             Some((key, known)) => Err(Error::config(format!(
                 "`{key}` is no known key. Did you mean `{known}`?"
@@ -154,7 +154,7 @@ impl Entry {
         names
             .clone()
             .find(|field| field.eq_ignore_ascii_case(name))
-            .or_else(|| slip_for(name, names))
+            .or_else(|| intended_key(name, names))
     }
 
     fn offer(stream: Stream, has_log: bool) -> Self {
@@ -211,7 +211,11 @@ impl Entry {
             .into_iter()
             .flatten()
         {
-            if stream.wide_fields.contains(name) {
+            if stream
+                .column_types
+                .get(name)
+                .is_some_and(crate::ColumnType::may_exceed_i64)
+            {
                 schema::widen_integer(field);
             }
             schema::adapt_field(field);

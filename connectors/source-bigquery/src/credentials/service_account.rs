@@ -34,7 +34,7 @@ impl ServiceAccount {
     }
 
     pub(super) fn key(&self) -> Result<RsaKeyPair> {
-        let blocks = tidemark_pem::parse(self.private_key.expose().as_bytes()).unwrap_or_default();
+        let blocks = tidemark_net::pem::parse(self.private_key.expose().as_bytes()).unwrap_or_default();
         let key = blocks.iter().find_map(|block| {
             RsaKeyPair::from_pkcs8(&block.der)
                 .or_else(|_| RsaKeyPair::from_der(&block.der))

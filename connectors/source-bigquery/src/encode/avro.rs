@@ -4,8 +4,7 @@
 
 use bigdecimal::num_bigint::BigInt;
 use serde_json::Value;
-use tidemark_protocol::json;
-use tidemark_sql::{Malformed, Nulled};
+use tidemark_protocol::{Malformed, Nulled, json};
 
 use super::Encoded;
 use crate::table::{Field, Kind};

@@ -4,8 +4,7 @@ pub(crate) mod avro;
 pub(crate) mod printed;
 
 use chrono::{NaiveDateTime, NaiveTime, Timelike};
-use tidemark_protocol::json;
-use tidemark_sql::{Malformed, Nulled};
+use tidemark_protocol::{Malformed, Nulled, json};
 
 pub(crate) type Encoded = Result<Option<Nulled>, Malformed>;
 
@@ -76,7 +75,7 @@ fn micros_of_day(time: NaiveTime) -> u64 {
 fn document(text: &str, out: &mut Vec<u8>) -> Encoded {
     match json::verbatim(out, text) {
         Ok(()) => Ok(None),
-        Err(json::Unfit::PastLimits) => Ok(Some(Nulled::too_long(text, out))),
+        Err(json::RejectedJson::PastLimits) => Ok(Some(Nulled::too_long(text, out))),
         Err(_) => Err(Malformed),
     }
 }

@@ -3,8 +3,7 @@
 use bigdecimal::BigDecimal;
 use chrono::NaiveDate;
 use serde_json::Value;
-use tidemark_protocol::json;
-use tidemark_sql::{Malformed, Nulled};
+use tidemark_protocol::{Malformed, Nulled, json};
 
 use super::Encoded;
 use crate::table::{Field, Kind};

@@ -1,7 +1,7 @@
 //! Turns ranges of a column's values into conditions on constants, by which BigQuery can prune partitions.
 
 use chrono::{DateTime, Datelike, DurationRound, TimeDelta, Utc};
-use tidemark_protocol::cursor::{Cursor, Cut, Ranges};
+use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
 use tidemark_sql::{Column, CursorKind};
 
 use crate::quote;
@@ -44,7 +44,7 @@ impl CursorColumn {
         match self.columns.as_slice() {
             _ if *ranges == Ranges::all() => None,
             [(column, kind), (fallback, fallback_kind)] => {
-                let values = ranges.intersection(&Ranges::between(Cut::AfterNull, Cut::End));
+                let values = ranges.intersection(&Ranges::between(Bound::AfterNull, Bound::End));
                 Some(format!(
                     "({} OR ({column} IS NULL AND {}))",
                     within(column, *kind, &values),
@@ -59,11 +59,11 @@ impl CursorColumn {
 }
 
 pub(super) fn within(column: &str, kind: Kind, ranges: &Ranges) -> String {
-    let bound = |cut: &Cut, before: &str, after: &str| {
+    let bound = |cut: &Bound, before: &str, after: &str| {
         let (value, is_before) = match cut {
-            Cut::Before(value) => (value, true),
-            Cut::After(value) => (value, false),
-            Cut::Start | Cut::AfterNull | Cut::End => return None,
+            Bound::Before(value) => (value, true),
+            Bound::After(value) => (value, false),
+            Bound::Start | Bound::AfterNull | Bound::End => return None,
         };
         let (literal, is_before) = literal(kind, value, is_before);
         Some(format!(
@@ -71,7 +71,7 @@ pub(super) fn within(column: &str, kind: Kind, ranges: &Ranges) -> String {
             if is_before { before } else { after }
         ))
     };
-    let values = ranges.intersection(&Ranges::between(Cut::AfterNull, Cut::End));
+    let values = ranges.intersection(&Ranges::between(Bound::AfterNull, Bound::End));
     let conditions =
         values.as_slice().iter().map(
             |(from, to)| match (bound(from, ">=", ">"), bound(to, "<", "<=")) {
@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_cut_inside_a_day_leaves_that_day_before_it() {
-        let time = |text: &str| Cut::Before(Cursor::Time(text.parse().unwrap()));
+        let time = |text: &str| Bound::Before(Cursor::Time(text.parse().unwrap()));
         let ranges = Ranges::between(time("2024-01-01T10:00:00Z"), time("2024-02-01T00:00:00Z"));
         assert_eq!(
             within("d", Kind::Date, &ranges),

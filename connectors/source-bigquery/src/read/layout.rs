@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tidemark_protocol::cursor::{Cursor, Fingerprint, Ranges};
-use tidemark_protocol::{Batch, Batches, Error, RecordSpan, Result};
-use tidemark_sql::{CursorKind, Malformed};
+use tidemark_protocol::{Batch, Batches, Error, Malformed, RecordSpan, Result};
+use tidemark_sql::CursorKind;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::condition::CursorColumn;

@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 
 use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
 use chrono_tz::Tz;
-use tidemark_protocol::cursor::{Cursor, Cut, Ranges};
+use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::CursorKind;
 use tidemark_sql::read::DOUBTED_ROWS;
@@ -90,7 +90,7 @@ pub(super) async fn past(
     if Cursor::Time(end) > present(time, zone(reading, column)?) {
         return Ok(None);
     }
-    let later = column.within(&Ranges::between(Cut::Before(Cursor::Time(end)), Cut::End));
+    let later = column.within(&Ranges::between(Bound::Before(Cursor::Time(end)), Bound::End));
     let layout = Layout::new(reading, &[], Some((column, Ranges::all())));
     let mut snapshot = Snapshot::new(reading, Some(time), &layout, later);
     let probe = probe(reading, column, &mut snapshot, time).await?;

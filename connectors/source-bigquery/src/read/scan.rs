@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tidemark_protocol::{Error, Result};
-use tidemark_sql::Malformed;
+use tidemark_protocol::{Error, Malformed, Result};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 

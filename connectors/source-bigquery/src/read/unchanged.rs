@@ -5,7 +5,7 @@
 
 use chrono::{DateTime, Months, NaiveDateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::cursor::{Cursor, Cut, Ranges};
+use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
 
 use super::Reading;
 use super::condition::{self, CursorColumn};
@@ -117,7 +117,7 @@ impl LastRead {
             // The list lags the table.
             return None;
         }
-        let mut written = Ranges::between(Cut::Start, Cut::AfterNull).union(&self.partitions);
+        let mut written = Ranges::between(Bound::Start, Bound::AfterNull).union(&self.partitions);
         for id in rows
             .iter()
             .map(|row| row.first()?.as_deref())
@@ -156,8 +156,8 @@ pub(crate) fn required_bound(table: &Table) -> Option<String> {
     } else {
         Cursor::Time(DateTime::<Utc>::MIN_UTC)
     };
-    let every =
-        Ranges::between(Cut::Start, Cut::AfterNull).union(&Ranges::between(Cut::Before(lowest), Cut::End));
+    let every = Ranges::between(Bound::Start, Bound::AfterNull)
+        .union(&Ranges::between(Bound::Before(lowest), Bound::End));
     Some(condition::within(&column, kind, &every))
 }
 
@@ -199,5 +199,5 @@ fn extent(table: &Table, id: &str) -> Option<Ranges> {
             (Cursor::Time(from), Cursor::Time(to))
         }
     };
-    Some(Ranges::between(Cut::Before(from), Cut::Before(to)))
+    Some(Ranges::between(Bound::Before(from), Bound::Before(to)))
 }

@@ -3,7 +3,8 @@
 //! A group is applied only once its end is known, so rows that were rolled back are never sent. Rows that cannot be
 //! decoded, and a write to a followed table that was logged as a statement, are reported as gaps.
 
-use tidemark_sql::cdc::{Change, Changes, Fault, Followed, Stamp};
+use tidemark_protocol::ChangeType;
+use tidemark_sql::cdc::{Changes, Fault, Followed, Stamp};
 
 use super::binding::{Binding, UnfoundLabel};
 use super::charsets::Charsets;
@@ -81,7 +82,7 @@ impl<'a> Applier<'a> {
         }
         let cursor = changes.reserve(lowest, group.size)?;
         let first = Stamp {
-            change: Change::Created,
+            change: ChangeType::Created,
             cursor,
             micros,
             place: (&group.start.file, 0),

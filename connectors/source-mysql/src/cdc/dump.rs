@@ -5,9 +5,8 @@ use std::io::{BufReader, Read};
 use bytes::buf::Reader;
 use bytes::{Buf, Bytes};
 use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump, ComBinlogDumpGtid};
-use tidemark_protocol::Error;
+use tidemark_protocol::{ByteReader, Error, Malformed};
 use tidemark_sql::cdc::Fault;
-use tidemark_sql::{Input, Malformed};
 
 use super::decode::event::{self, Event, HEADER};
 use super::position::{Gtids, Place};
@@ -152,9 +151,9 @@ impl Dump {
         let length = packet.len() as u64;
         match event.kind {
             event::ROTATE => {
-                let mut body = Input(&event.body);
+                let mut body = ByteReader(&event.body);
                 self.place = Place {
-                    offset: body.little(8)?,
+                    offset: body.little_endian(8)?,
                     file: String::from_utf8_lossy(body.0).into_owned(),
                 };
                 self.created = None;
@@ -189,7 +188,7 @@ fn inflate(inflated: &mut impl Read, at: u64) -> Result<Option<Event>, Malformed
     {
         return Ok(None);
     }
-    let length = Input(bytes.get(9..).ok_or(Malformed)?).little(4)?;
+    let length = ByteReader(bytes.get(9..).ok_or(Malformed)?).little_endian(4)?;
     inflated
         .take(length.saturating_sub(HEADER as u64))
         .read_to_end(&mut bytes)

@@ -7,8 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidemark_protocol::Error;
-use tidemark_sql::Malformed;
+use tidemark_protocol::{Error, Malformed};
 use tidemark_sql::cdc::Fault;
 
 use super::charsets::Charsets;

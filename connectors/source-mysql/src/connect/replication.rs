@@ -9,10 +9,10 @@ use mysql_common::packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslR
 use mysql_common::proto::MySerialize;
 use mysql_common::proto::codec::packet_to_chunks;
 use sqlx::mysql::MySqlSslMode;
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{ByteReader, Error, Malformed, Result};
+use tidemark_sql::network;
 use tidemark_sql::socket::{self, Socket};
 use tidemark_sql::watchdog::Watchdog;
-use tidemark_sql::{Input, Malformed, network};
 
 use super::Server;
 use crate::failure;
@@ -64,10 +64,10 @@ impl Replication {
             last = chunk.len();
             packet.extend_from_slice(&chunk);
         }
-        let Some(mut error) = packet.strip_prefix(&[0xff]).map(Input) else {
+        let Some(mut error) = packet.strip_prefix(&[0xff]).map(ByteReader) else {
             return Ok(Ok(packet.freeze()));
         };
-        let (number, text) = (error.little(2)? as u16, |bytes: &[u8]| {
+        let (number, text) = (error.little_endian(2)? as u16, |bytes: &[u8]| {
             String::from_utf8_lossy(bytes).into_owned()
         });
         let state = if error.0.starts_with(b"#") {
@@ -97,8 +97,8 @@ impl Replication {
     #[inline]
     async fn chunk(&mut self) -> Result<BytesMut> {
         self.fill(4).await?;
-        let mut header = Input(&self.buffer);
-        let length = header.little(3)? as usize;
+        let mut header = ByteReader(&self.buffer);
+        let length = header.little_endian(3)? as usize;
         self.sequence = header.byte()?.wrapping_add(1);
         self.fill(4 + length).await?;
         self.buffer.advance(4);
@@ -140,8 +140,8 @@ impl Replication {
             match &*packet {
                 [0, ..] => return Ok(Ok(())),
                 [0xfe, switch @ ..] => {
-                    let mut switch = Input(switch);
-                    let plugin = switch.terminated()?;
+                    let mut switch = ByteReader(switch);
+                    let plugin = switch.until_nul()?;
                     nonce = switch.0.strip_suffix(&[0]).unwrap_or(switch.0).to_vec();
                     let answer = match plugin {
                         b"sha256_password" if is_encrypted || password.is_empty() => plain.clone(),

@@ -3,11 +3,11 @@
 //! A zero date stands for "not yet", as NULL does, and a row can get it at any time. So as a cursor it counts as NULL.
 
 use chrono::{DateTime, Utc};
-use tidemark_protocol::FieldType;
 use tidemark_protocol::cursor::Cursor;
+use tidemark_protocol::{FieldType, Malformed};
 use tidemark_sql::backend::Dialect;
 use tidemark_sql::read::CursorColumn;
-use tidemark_sql::{Column, CursorKind, Malformed};
+use tidemark_sql::{Column, CursorKind};
 
 use super::OpenTable;
 use crate::encode::{self, Moment};

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidemark_protocol::{ConfiguredStream, Error, Record, Result, Stream, StreamId};
+use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, Stream, StreamId};
+use tidemark_sql::RowEncoder;
 use tidemark_sql::backend::{Describe, RawRow, RowSink, Rows, Storage, TextRow};
 use tidemark_sql::basis::Basis;
 use tidemark_sql::read::{Selection, Size};
-use tidemark_sql::{Malformed, RowEncoder};
 
 use crate::database::{Connection, Database, Row};
 use crate::encode::Codec;

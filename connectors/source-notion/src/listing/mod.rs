@@ -15,7 +15,7 @@ use chrono::{DateTime, Utc};
 use search::{Progress, Search};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tidemark_protocol::feed::{Page, Span};
+use tidemark_protocol::feed::{Page, TimeRange};
 use tidemark_protocol::{Error, Result};
 use tree::Tree;
 
@@ -51,7 +51,7 @@ impl<'a> Listing<'a> {
 
     /// Some of the items that are shared and not in the trash. The last edited come first, as far as Notion's cap.
     /// After that they have no order, and none is older than `span`.
-    pub(crate) async fn page(&self, span: Span, token: Option<&str>) -> Result<Page> {
+    pub(crate) async fn page(&self, span: TimeRange, token: Option<&str>) -> Result<Page> {
         let mut position = self.position(token);
         let (mut page, is_complete) = if position.has_gap {
             self.walk(&mut position, span).await?
@@ -70,7 +70,7 @@ impl<'a> Listing<'a> {
     pub(crate) async fn visit(&self, mut visit: impl FnMut(&Value, DateTime<Utc>)) -> Result<()> {
         let mut token = None;
         loop {
-            let page = self.page(Span::default(), token.as_deref()).await?;
+            let page = self.page(TimeRange::default(), token.as_deref()).await?;
             page.items
                 .iter()
                 .for_each(|item| visit(item, page.now.unwrap_or_else(Utc::now)));
@@ -95,7 +95,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    async fn search(&self, position: &mut Position, span: Span) -> Result<(Page, bool)> {
+    async fn search(&self, position: &mut Position, span: TimeRange) -> Result<(Page, bool)> {
         let (page, progress) = position
             .search
             .step(&self.source.client, self.object, span)
@@ -105,7 +105,7 @@ impl<'a> Listing<'a> {
         Ok((page, progress == Progress::Complete))
     }
 
-    async fn walk(&self, position: &mut Position, span: Span) -> Result<(Page, bool)> {
+    async fn walk(&self, position: &mut Position, span: TimeRange) -> Result<(Page, bool)> {
         let roots = &self.source.root_pages;
         let tree = match position.tree.take() {
             Some(tree) if tree.starts_at(roots) => tree,

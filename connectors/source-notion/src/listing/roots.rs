@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 use tidemark_http::Client;
-use tidemark_protocol::feed::Span;
+use tidemark_protocol::feed::TimeRange;
 use tidemark_protocol::{Error, Result};
 
 use super::search::{Progress, Search};
@@ -88,7 +88,7 @@ impl Ancestry {
     ) -> Result<Progress> {
         let mut search = Search::default();
         loop {
-            let (page, progress) = search.step(client, object, Span::default()).await?;
+            let (page, progress) = search.step(client, object, TimeRange::default()).await?;
             links.extend(page.items.iter().map(|item| self.note(object, item, None)));
             if progress != Progress::More {
                 return Ok(progress);

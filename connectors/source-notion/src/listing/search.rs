@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidemark_http::Client;
 use tidemark_protocol::Result;
-use tidemark_protocol::feed::{Page, Span, Tokens};
+use tidemark_protocol::feed::{Page, TimeRange, Tokens};
 
 use super::results::{self, CAP, Results};
 use crate::api::{Integration, Object, edited, id_hash};
@@ -71,7 +71,7 @@ impl Search {
         &mut self,
         client: &Client<Integration>,
         object: Object,
-        span: Span,
+        span: TimeRange,
     ) -> Result<(Page, Progress)> {
         let is_rising = self.is_rising;
         let direction = if is_rising { "ascending" } else { "descending" };
@@ -118,7 +118,7 @@ impl Search {
     }
 
     /// Leaves in `results` only what has not been given yet.
-    fn rise(&mut self, results: &mut Results, span: Span) -> Result<Progress> {
+    fn rise(&mut self, results: &mut Results, span: TimeRange) -> Result<Progress> {
         if self.has_lost_its_place(results) {
             results.items.clear();
             self.sweep = Sweep::default();

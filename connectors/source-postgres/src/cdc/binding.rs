@@ -1,8 +1,8 @@
 //! Ties a stream's columns to the layout that its table had when a change was made.
 
-use tidemark_protocol::{Record, Result};
+use tidemark_protocol::{Malformed, Record, Result};
+use tidemark_sql::RowEncoder;
 use tidemark_sql::cdc::Followed;
-use tidemark_sql::{Malformed, RowEncoder};
 
 use super::pgoutput::{Cell, Relation};
 use super::published::Published;

@@ -8,8 +8,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tidemark_protocol::{Result, json};
-use tidemark_sql::Malformed;
+use tidemark_protocol::{Malformed, Result, json};
 
 use super::pgoutput::{Relation, Row};
 use crate::database::Database;

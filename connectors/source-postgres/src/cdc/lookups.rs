@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use tidemark_protocol::{Error, Result};
-use tidemark_sql::cdc::{Change, Changes, Followed, Stamp};
+use tidemark_protocol::{ChangeType, Error, Result};
+use tidemark_sql::cdc::{Changes, Followed, Stamp};
 
 use super::Wal;
 use super::binding::{Binding, Value};
@@ -70,7 +70,7 @@ impl Waiting {
             });
         changes.push(table, &self.stamp, |record| {
             self.binding
-                .encode(values, self.stamp.change == Change::Deleted, record)
+                .encode(values, self.stamp.change == ChangeType::Deleted, record)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Decodes the replication stream, and in it version 1 of `pgoutput`.
 
-use tidemark_sql::{Input, Malformed};
+use tidemark_protocol::{ByteReader, Malformed};
 
 use crate::encode::{EPOCH_DAYS, MICROS_PER_DAY};
 use crate::types::Oid;
@@ -112,28 +112,28 @@ impl<'a> Row<'a> {
 impl<'a> Message<'a> {
     #[inline]
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let mut input = Input(bytes);
-        let (kind, lsn) = (input.byte()?, input.big(8)?);
+        let mut input = ByteReader(bytes);
+        let (kind, lsn) = (input.byte()?, input.big_endian(8)?);
         if kind == b'k' {
             return Ok(Self::Progress(lsn));
         }
         let _end_and_clock = input.take(16)?;
         Ok(match (kind, input.byte()?) {
             (b'w', b'B') => Self::Begin {
-                commit: input.big(8)?,
+                commit: input.big_endian(8)?,
                 micros: input
-                    .big(8)?
+                    .big_endian(8)?
                     .cast_signed()
                     .saturating_add(EPOCH_DAYS * MICROS_PER_DAY),
             },
             (b'w', b'C') => {
                 let _flags_and_start = input.take(9)?;
-                Self::Commit(input.big(8)?)
+                Self::Commit(input.big_endian(8)?)
             }
             (b'w', b'R') => Self::Relation(relation(input)?),
             (b'w', action @ (b'I' | b'U' | b'D')) => Self::Row(row(action, lsn, input)?),
             (b'w', b'T') => {
-                let (count, _options) = (input.big(4)?, input.byte()?);
+                let (count, _options) = (input.big_endian(4)?, input.byte()?);
                 Self::Truncate((0..count).map(|_| oid(&mut input)).collect::<Result<_, _>>()?)
             }
             (b'w', b'O' | b'Y' | b'M') => Self::Other,
@@ -142,19 +142,19 @@ impl<'a> Message<'a> {
     }
 }
 
-fn oid(input: &mut Input<'_>) -> Result<Oid, Malformed> {
-    Ok(input.big(4)? as Oid)
+fn oid(input: &mut ByteReader<'_>) -> Result<Oid, Malformed> {
+    Ok(input.big_endian(4)? as Oid)
 }
 
-fn relation(mut input: Input<'_>) -> Result<Relation<'_, [u8]>, Malformed> {
-    let (relation, schema, name) = (oid(&mut input)?, input.terminated()?, input.terminated()?);
-    let (_identity, count) = (input.byte()?, input.big(2)?);
+fn relation(mut input: ByteReader<'_>) -> Result<Relation<'_, [u8]>, Malformed> {
+    let (relation, schema, name) = (oid(&mut input)?, input.until_nul()?, input.until_nul()?);
+    let (_identity, count) = (input.byte()?, input.big_endian(2)?);
     let columns = (0..count).map(|_| {
-        let (is_identity, name) = (input.byte()? & 1 == 1, input.terminated()?);
+        let (is_identity, name) = (input.byte()? & 1 == 1, input.until_nul()?);
         Ok(Column {
             name,
             type_oid: oid(&mut input)?,
-            modifier: input.big(4)? as i32,
+            modifier: input.big_endian(4)? as i32,
             is_identity,
         })
     });
@@ -168,7 +168,7 @@ fn relation(mut input: Input<'_>) -> Result<Relation<'_, [u8]>, Malformed> {
 }
 
 #[inline]
-fn row(action: u8, lsn: u64, mut input: Input<'_>) -> Result<Row<'_>, Malformed> {
+fn row(action: u8, lsn: u64, mut input: ByteReader<'_>) -> Result<Row<'_>, Malformed> {
     let mut row = Row {
         lsn,
         relation: oid(&mut input)?,
@@ -182,13 +182,17 @@ fn row(action: u8, lsn: u64, mut input: Input<'_>) -> Result<Row<'_>, Malformed>
         } else {
             &mut row.old
         };
-        let count = input.big(2)? as usize;
+        let count = input.big_endian(2)? as usize;
         let cells = slot.insert(Vec::with_capacity(count.min(input.0.len())));
         for _ in 0..count {
             cells.push(match input.byte()? {
                 b'n' => Cell::Null,
                 b'u' => Cell::Unchanged,
-                b't' => Cell::Text(input.big(4).and_then(|length| input.take(length as usize))?),
+                b't' => Cell::Text(
+                    input
+                        .big_endian(4)
+                        .and_then(|length| input.take(length as usize))?,
+                ),
                 _ => return Err(Malformed),
             });
         }

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidemark_protocol::Result;
-use tidemark_sql::cdc::{Change, Changes, Followed, Stamp};
+use tidemark_protocol::{ChangeType, Result};
+use tidemark_sql::cdc::{Changes, Followed, Stamp};
 
 use super::binding::{Binding, Value};
 use super::lookups::{self, Waiting};
@@ -118,7 +118,7 @@ impl<'a> Rows<'a> {
             let (table, stamp) = (
                 self.tables[binding.table],
                 Stamp {
-                    change: Change::Deleted,
+                    change: ChangeType::Deleted,
                     cursor,
                     micros,
                     place: ("", 0),
@@ -153,9 +153,9 @@ impl<'a> Rows<'a> {
             }
             if let Some(new) = &row.new {
                 let change = if row.is_insert || left.is_some() {
-                    Change::Created
+                    ChangeType::Created
                 } else {
-                    Change::Updated
+                    ChangeType::Updated
                 };
                 sender.upsert(
                     new,
@@ -216,7 +216,7 @@ impl Sender<'_, '_, '_> {
         // Another row may hold the key by now, and may have been sent before this deletion.
         if let Some(key) = self.key(old).filter(|_| table.own.has_deferrable_key()) {
             let stamp = Stamp {
-                change: Change::Updated,
+                change: ChangeType::Updated,
                 cursor: stamp.cursor + 1,
                 ..stamp
             };
@@ -278,7 +278,7 @@ impl Sender<'_, '_, '_> {
     fn send(&mut self, row: &[Cell<'_>], stamp: Stamp<'static>, key: Option<Vec<String>>) -> Result<()> {
         let binding = self.binding;
         if key.is_none() && !self.queues.tables.contains_key(&binding.table) {
-            let is_deleted = stamp.change == Change::Deleted;
+            let is_deleted = stamp.change == ChangeType::Deleted;
             return self.changes.push(self.table, &stamp, |record| {
                 binding.encode(binding.values(row), is_deleted, record)
             });

@@ -142,7 +142,7 @@ impl<'a> Stream<'a> {
                     }
                     changes.make_room().await?;
                 }
-                (Message::Row(_), None) => return Err(tidemark_sql::Malformed.into()),
+                (Message::Row(_), None) => return Err(tidemark_protocol::Malformed.into()),
                 (Message::Begin { commit, .. }, _) if commit >= end.lsn.0 => {
                     return Ok(Some(reached.max(end.lsn)));
                 }

@@ -5,9 +5,9 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{ByteReader, Error, Malformed, Result};
+use tidemark_sql::network;
 use tidemark_sql::socket::{self, Socket};
-use tidemark_sql::{Input, Malformed, network};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
@@ -59,11 +59,12 @@ impl Server {
                 }
             };
             match tag {
-                b'R' => authenticate(Input(&body), (user, password), &mut scram, &mut reply)?,
-                b'K' => session.process_id = Input(&body).big(4)?,
+                b'R' => authenticate(ByteReader(&body), (user, password), &mut scram, &mut reply)?,
+                b'K' => session.process_id = ByteReader(&body).big_endian(4)?,
                 b'S' => {
                     if let Some(name) = body.strip_prefix(b"server_encoding\0") {
-                        session.encoding = String::from_utf8_lossy(Input(name).terminated()?).into_owned();
+                        session.encoding =
+                            String::from_utf8_lossy(ByteReader(name).until_nul()?).into_owned();
                     }
                 }
                 b'E' => return Ok(Err(body)),
@@ -119,7 +120,7 @@ pub(super) fn message(tag: u8, body: &[u8]) -> Vec<u8> {
 
 /// Writes the reply to one step of the login, if it has one.
 fn authenticate(
-    mut request: Input<'_>,
+    mut request: ByteReader<'_>,
     (user, password): (&str, &[u8]),
     scram: &mut ScramSha256,
     reply: &mut BytesMut,
@@ -129,11 +130,15 @@ fn authenticate(
             "the server's SCRAM reply is wrong ({error}). Check host and port."
         ))
     };
-    let written = match request.big(4)? {
+    let written = match request.big_endian(4)? {
         0 => Ok(()),
         3 => frontend::password_message(password, reply),
         5 => {
-            let hash = md5_hash(user.as_bytes(), password, (request.big(4)? as u32).to_be_bytes());
+            let hash = md5_hash(
+                user.as_bytes(),
+                password,
+                (request.big_endian(4)? as u32).to_be_bytes(),
+            );
             frontend::password_message(hash.as_bytes(), reply)
         }
         10 => frontend::sasl_initial_response(SCRAM_SHA_256, scram.message(), reply),

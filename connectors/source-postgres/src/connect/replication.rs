@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{ByteReader, Error, Malformed, Result};
 use tidemark_sql::backend::TextRow;
 use tidemark_sql::cdc::Provider;
 use tidemark_sql::pool::{IDLE_BEFORE_PING, PING_TIMEOUT};
 use tidemark_sql::socket::{self, Socket};
 use tidemark_sql::watchdog::Watchdog;
-use tidemark_sql::{Input, Malformed};
 use tokio::io::{ReadHalf, WriteHalf};
 
 use super::Server;
@@ -110,7 +109,7 @@ impl Replication {
         let mut row = Vec::new();
         loop {
             match self.incoming.next().await? {
-                (b'D', body) => row = text_row(Input(&body))?,
+                (b'D', body) => row = text_row(ByteReader(&body))?,
                 (b'E', body) => return Err(Refusal::parse(&body).into()),
                 (b'Z', _) => break,
                 _ => {}
@@ -203,12 +202,12 @@ fn explain_login(refusal: Refusal, user: &str, provider: Provider) -> Error {
     }
 }
 
-fn text_row(mut body: Input<'_>) -> Result<TextRow, Malformed> {
-    let value = |body: &mut Input<'_>| match body.big(4)? {
+fn text_row(mut body: ByteReader<'_>) -> Result<TextRow, Malformed> {
+    let value = |body: &mut ByteReader<'_>| match body.big_endian(4)? {
         0xffff_ffff => Ok(None),
         length => Ok(Some(
             String::from_utf8_lossy(body.take(length as usize)?).into_owned(),
         )),
     };
-    (0..body.big(2)?).map(|_| value(&mut body)).collect()
+    (0..body.big_endian(2)?).map(|_| value(&mut body)).collect()
 }

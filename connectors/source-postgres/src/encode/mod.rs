@@ -11,8 +11,8 @@ mod numeric;
 mod printed;
 pub(crate) mod wire;
 
-use tidemark_protocol::json;
-use tidemark_sql::{Encode, Malformed, Nulled};
+use tidemark_protocol::{Malformed, Nulled, json};
+use tidemark_sql::Encode;
 pub(crate) use wire::Fields;
 
 /// Postgres counts from 2000-01-01.

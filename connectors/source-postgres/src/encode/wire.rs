@@ -1,6 +1,6 @@
 //! Takes apart the binary COPY format.
 
-use tidemark_sql::Malformed;
+use tidemark_protocol::Malformed;
 
 const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 

@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tidemark_protocol::cursor::{Bookmark, Cursor, Cut, Observation, Ranges};
+use tidemark_protocol::cursor::{Bookmark, Bound, Cursor, Observation, Ranges};
 use tidemark_protocol::{Error, Failure, Result, StreamWriter};
 use tidemark_sql::CursorKind;
 use tidemark_sql::read::{Access, CursorColumn, Definition, Position, Reader, State};
@@ -199,7 +199,7 @@ impl Present {
 
 fn delivered_below(position: &Position) -> Option<i128> {
     match position.bookmark.delivered().as_slice() {
-        [(_, Cut::Before(Cursor::Integer(end)))] => Some(*end),
+        [(_, Bound::Before(Cursor::Integer(end)))] => Some(*end),
         _ => None,
     }
 }

@@ -1,10 +1,11 @@
 //! Carries keys and cursor values between Postgres and the planner.
 
 use chrono::{DateTime, Datelike, Utc};
+use tidemark_protocol::Malformed;
 use tidemark_protocol::cursor::Cursor;
 use tidemark_sql::backend::Dialect;
 use tidemark_sql::read::{CursorColumn, DECIMAL_HORIZON};
-use tidemark_sql::{Column, CursorKind, Encode, Malformed};
+use tidemark_sql::{Column, CursorKind, Encode};
 
 use super::OpenTable;
 use crate::encode::{Codec, EPOCH_DAYS, MICROS_PER_DAY, wire};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tidemark_protocol::{ConfiguredStream, Error, Record, Result, StreamId};
+use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, StreamId};
+use tidemark_sql::RowEncoder;
 use tidemark_sql::backend::{Describe, RawRow, RowSink, Rows, TextRow};
 use tidemark_sql::basis::Basis;
 use tidemark_sql::read::{Selection, Size};
-use tidemark_sql::{Malformed, RowEncoder};
 
 use super::files;
 use crate::basis::Definition;

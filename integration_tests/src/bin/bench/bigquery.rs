@@ -11,7 +11,7 @@ use crate::Settings;
 use crate::job::{Job, file_argument};
 use crate::report::{Baseline, Row, Target, count};
 
-const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/judges/bigquery");
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/bigquery");
 
 pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
     let (rows, files) = (

@@ -1,6 +1,6 @@
 //! source-confluence after a few edits to a large site, against its own first read of that site.
 
-use integration_tests::confluence::Confluence;
+use integration_tests::fakes::confluence::Confluence;
 use integration_tests::{Stream, binary};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! source-dbt against Python's `json.load`, on a manifest grown from real dbt's nodes.
 
-use integration_tests::dbt::{self, ASSETS, grown};
+use integration_tests::servers::dbt::{self, ASSETS, grown};
 use integration_tests::{Stream, binary};
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use integration_tests::kafka::{self, Broker, Event, Listener, Topic};
+use integration_tests::servers::kafka::{self, Broker, Event, Listener, Topic};
 use integration_tests::{Stream, binary};
 use serde_json::json;
 use tempfile::TempDir;

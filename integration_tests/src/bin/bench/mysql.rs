@@ -5,7 +5,7 @@ pub(crate) mod cdc;
 use std::env;
 use std::sync::LazyLock;
 
-use integration_tests::mysql::{Database, Flavour, PASSWORD, READER, Server, ServerBuilder};
+use integration_tests::servers::mysql::{Database, Flavour, PASSWORD, READER, Server, ServerBuilder};
 use integration_tests::{Stream, binary};
 use serde_json::json;
 use tempfile::TempDir;

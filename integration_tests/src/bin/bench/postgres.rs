@@ -8,7 +8,7 @@ use std::fs;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use integration_tests::postgres::{Database, PASSWORD, READER, SUPERUSER, Server};
+use integration_tests::servers::postgres::{Database, PASSWORD, READER, SUPERUSER, Server};
 use integration_tests::{ServerImage, Stream, binary};
 use serde_json::json;
 use tempfile::TempDir;

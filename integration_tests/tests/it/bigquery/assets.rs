@@ -1,6 +1,6 @@
 //! Datasets, tables and views in the `_assets` stream.
 
-use integration_tests::bigquery::{Dataset, Fake, PROJECT, require_bigquery};
+use integration_tests::servers::bigquery::{Dataset, Fake, PROJECT, require_bigquery};
 use integration_tests::{Connector, Output, Stream};
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ fn deny(fake: &Fake, containing: &str, methods: &[&str]) {
 }
 
 #[test]
-fn d5_tables_and_views_come_and_go_on_the_emulator() {
+fn tables_and_views_come_and_go_on_the_emulator() {
     require_bigquery!();
     let dataset = Dataset::new("CREATE TABLE orders (id INT64 NOT NULL, lines ARRAY<STRUCT<sku STRING>>)");
     let (name, connector) = (dataset.name(), dataset.connector());
@@ -223,7 +223,7 @@ fn each_location_has_its_own_query() {
 }
 
 #[test]
-fn d3_a_listing_that_fails_deletes_nothing() {
+fn a_listing_that_fails_deletes_nothing() {
     let mut watch = Watch::after_first_run(&fake_with(&["shop.a", "shop.b", "shop.dropped"]).connector());
     for (method, deny_jobs) in [("jobs.getQueryResults", false), ("tables.list", true)] {
         let fake = fake_with(&["shop.a", "shop.b"]);
@@ -244,7 +244,7 @@ fn d3_a_listing_that_fails_deletes_nothing() {
 }
 
 #[test]
-fn d4_d5_what_is_dropped_is_deleted_once_no_filter_hides_it() {
+fn what_is_dropped_is_deleted_once_no_filter_hides_it() {
     let before = fake_with(&[
         "shop.kept",
         "shop.dropped",

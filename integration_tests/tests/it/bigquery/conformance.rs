@@ -1,6 +1,6 @@
 //! source-bigquery passes the suite that all connectors share.
 
-use integration_tests::bigquery::{Dataset, is_available};
+use integration_tests::servers::bigquery::{Dataset, is_available};
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 

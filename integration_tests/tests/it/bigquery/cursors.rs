@@ -1,6 +1,6 @@
 //! Cursors, and the windows and filters on them.
 
-use integration_tests::bigquery::{Dataset, require_bigquery};
+use integration_tests::servers::bigquery::{Dataset, require_bigquery};
 use serde_json::json;
 
 use super::syncs::{Syncs, both_paths, insert, stamped, three_days};

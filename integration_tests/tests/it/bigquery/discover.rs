@@ -1,6 +1,6 @@
 //! What `discover` offers, and the choice of columns from it.
 
-use integration_tests::bigquery::{Dataset, Emulator, require_bigquery};
+use integration_tests::servers::bigquery::{Dataset, Emulator, require_bigquery};
 use serde_json::{Value, json};
 
 use super::syncs::{both_paths, three_days};

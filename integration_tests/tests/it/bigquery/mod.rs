@@ -5,7 +5,7 @@ mod conformance;
 mod cursors;
 mod discover;
 mod fake;
-mod judges;
 mod states;
 mod syncs;
 mod types;
+mod validators;

@@ -1,6 +1,6 @@
 //! What Airbyte's own connector saved, and state from elsewhere.
 
-use integration_tests::bigquery::require_bigquery;
+use integration_tests::servers::bigquery::require_bigquery;
 use serde_json::json;
 
 use super::syncs::{Syncs, three_days};

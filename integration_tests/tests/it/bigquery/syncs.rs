@@ -2,7 +2,7 @@
 
 use std::slice::from_ref;
 
-use integration_tests::bigquery::Dataset;
+use integration_tests::servers::bigquery::Dataset;
 use integration_tests::{Connector, Output, Stream};
 use serde_json::{Value, json};
 

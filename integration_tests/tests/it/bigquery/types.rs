@@ -1,7 +1,7 @@
 //! Every type arrives exactly, and spelled alike on both paths.
 
-use integration_tests::bigquery::{Dataset, require_bigquery};
-use integration_tests::destination::assert_survives;
+use integration_tests::fakes::destination::assert_survives;
+use integration_tests::servers::bigquery::{Dataset, require_bigquery};
 use integration_tests::{Connector, Output};
 
 use super::syncs::both_paths;

@@ -1,13 +1,13 @@
 //! The cases of each connector and mode. The fixtures describe this data, so it must never change.
 
-use integration_tests::bigquery::Fake;
-use integration_tests::confluence::Confluence;
-use integration_tests::dbt::Target;
-use integration_tests::github::{GitHub, Kind, day};
-use integration_tests::kafka::{self, Broker, Event};
-use integration_tests::mysql::{self, Flavour, series};
-use integration_tests::notion::Notion;
-use integration_tests::postgres;
+use integration_tests::fakes::confluence::Confluence;
+use integration_tests::fakes::github::{GitHub, Kind, day};
+use integration_tests::fakes::notion::Notion;
+use integration_tests::servers::bigquery::Fake;
+use integration_tests::servers::dbt::Target;
+use integration_tests::servers::kafka::{self, Broker, Event};
+use integration_tests::servers::mysql::{self, Flavour, series};
+use integration_tests::servers::postgres;
 use serde_json::{Value, json};
 
 use super::resume::{Case, Then};

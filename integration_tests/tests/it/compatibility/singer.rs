@@ -3,7 +3,7 @@
 use std::fs;
 
 use integration_tests::Connector;
-use integration_tests::confluence::Confluence;
+use integration_tests::fakes::confluence::Confluence;
 use serde_json::{Value, json};
 
 use super::fixtures;

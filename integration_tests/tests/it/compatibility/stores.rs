@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use integration_tests::compass::Compass;
-use integration_tests::runner::{Project, Script};
-use integration_tests::{postgres, redis, s3, unique_name};
+use integration_tests::fakes::compass::Compass;
+use integration_tests::harness::runner::{Project, Script};
+use integration_tests::{servers::postgres, servers::redis, servers::s3, unique_name};
 use serde_json::{Value, json};
 
 use super::fixtures;

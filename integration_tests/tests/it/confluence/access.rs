@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chrono::Utc;
-use integration_tests::confluence::{Confluence, TOKEN};
+use integration_tests::fakes::confluence::{Confluence, TOKEN};
 
 use super::{Syncs, ids};
 

@@ -1,6 +1,6 @@
 //! Spaces, pages and blog posts in `_assets`.
 
-use integration_tests::confluence::{Confluence, minute};
+use integration_tests::fakes::confluence::{Confluence, minute};
 use serde_json::{Value, json};
 
 use super::{NOTHING, Syncs, URN};

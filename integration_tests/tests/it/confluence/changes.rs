@@ -1,6 +1,6 @@
 //! Incremental reads of pages and blog posts, and their windows.
 
-use integration_tests::confluence::{Confluence, minute};
+use integration_tests::fakes::confluence::{Confluence, minute};
 
 use super::Syncs;
 

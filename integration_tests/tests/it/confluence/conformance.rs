@@ -1,6 +1,6 @@
 //! source-confluence passes the suite that all connectors share.
 
-use integration_tests::confluence::Confluence;
+use integration_tests::fakes::confluence::Confluence;
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 

@@ -1,6 +1,6 @@
 //! A space whose key was changed.
 
-use integration_tests::confluence::Confluence;
+use integration_tests::fakes::confluence::Confluence;
 use serde_json::json;
 
 use super::{NOTHING, Syncs};

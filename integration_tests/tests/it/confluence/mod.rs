@@ -4,12 +4,12 @@ mod access;
 mod assets;
 mod changes;
 mod conformance;
-mod judges;
 mod keys;
 mod streams;
+mod validators;
 mod volume;
 
-use integration_tests::confluence::{Confluence, Requests};
+use integration_tests::fakes::confluence::{Confluence, Requests};
 use integration_tests::{Connector, Output, Running, Stream};
 use serde_json::Value;
 

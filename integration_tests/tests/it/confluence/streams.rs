@@ -1,6 +1,6 @@
 //! The streams beside `_assets`, and what their records hold.
 
-use integration_tests::confluence::{Confluence, Space, minute};
+use integration_tests::fakes::confluence::{Confluence, Space, minute};
 use serde_json::json;
 
 use super::{Syncs, ids};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use integration_tests::confluence::{Confluence, minute};
+use integration_tests::fakes::confluence::{Confluence, minute};
 
 use super::Syncs;
 

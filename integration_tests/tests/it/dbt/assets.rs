@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use integration_tests::Connector;
-use integration_tests::dbt::{Target, altered, artifact};
+use integration_tests::servers::dbt::{Target, altered, artifact};
 use serde_json::{Value, json};
 
 /// By URN less `urn:dbt:shop:`, and without the checksums.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use integration_tests::Follower;
-use integration_tests::dbt::{ASSETS, Target, altered, artifact, grown};
+use integration_tests::servers::dbt::{ASSETS, Target, altered, artifact, grown};
 use serde_json::{Value, json};
 
 use super::{EDITS, assert_idle, changes, synced};

@@ -1,7 +1,7 @@
 //! source-dbt passes the suite that all connectors share.
 
 use integration_tests::Connector;
-use integration_tests::dbt::{ASSETS, Site, Target, altered, artifact};
+use integration_tests::servers::dbt::{ASSETS, Site, Target, altered, artifact};
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 

@@ -1,6 +1,6 @@
 //! A project that refers to a model of another project.
 
-use integration_tests::dbt::{ASSETS, Target, altered, artifact};
+use integration_tests::servers::dbt::{ASSETS, Target, altered, artifact};
 use integration_tests::{Follower, Output};
 use serde_json::json;
 

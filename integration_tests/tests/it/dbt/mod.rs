@@ -4,8 +4,8 @@ mod assets;
 mod changes;
 mod conformance;
 mod files;
-mod judges;
 mod mesh;
+mod validators;
 mod web;
 
 use integration_tests::{Connector, Follower, Output};

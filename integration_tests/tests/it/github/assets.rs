@@ -1,7 +1,7 @@
 //! `_assets`: Meteor's entities and edges, and what counts as a change.
 
 use integration_tests::Output;
-use integration_tests::github::{GitHub, World};
+use integration_tests::fakes::github::{GitHub, World};
 use serde_json::{Value, json};
 
 use super::{Syncs, populated};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use integration_tests::Output;
-use integration_tests::github::{GitHub, Kind, day};
+use integration_tests::fakes::github::{GitHub, Kind, day};
 
 use super::{LISTINGS, Syncs, numbers, range, with_items};
 

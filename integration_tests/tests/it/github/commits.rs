@@ -1,6 +1,6 @@
 //! Commits are found by a branch's head, whatever their dates.
 
-use integration_tests::github::{GitHub, day};
+use integration_tests::fakes::github::{GitHub, day};
 
 use super::{Syncs, hourly, numbers, range};
 

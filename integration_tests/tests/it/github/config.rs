@@ -1,7 +1,7 @@
 //! Airbyte's configs, and what `check` says of faulty ones.
 
 use integration_tests::Connector;
-use integration_tests::github::{GitHub, Kind, TOKENS};
+use integration_tests::fakes::github::{GitHub, Kind, TOKENS};
 use serde_json::{Value, json};
 
 use super::{numbers, populated, with_items};

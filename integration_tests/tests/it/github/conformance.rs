@@ -1,6 +1,6 @@
 //! source-github passes the suite that all connectors share.
 
-use integration_tests::github::{Kind, day};
+use integration_tests::fakes::github::{Kind, day};
 use serde_json::json;
 
 use super::populated;

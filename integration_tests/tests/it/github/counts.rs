@@ -1,6 +1,6 @@
 //! GitHub's own counts are held against what it lists.
 
-use integration_tests::github::{GitHub, Kind, day};
+use integration_tests::fakes::github::{GitHub, Kind, day};
 
 use super::{Syncs, hourly, numbers, populated, range, with_items};
 

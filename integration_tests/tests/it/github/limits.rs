@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use integration_tests::Output;
-use integration_tests::github::{Gate, GitHub, Kind, TOKENS};
+use integration_tests::fakes::github::{Gate, GitHub, Kind, TOKENS};
 use serde_json::{Value, json};
 
 use super::{Syncs, numbers, range, with_items};

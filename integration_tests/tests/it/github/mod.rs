@@ -6,13 +6,13 @@ mod commits;
 mod config;
 mod conformance;
 mod counts;
-mod judges;
 mod limits;
 mod streams;
+mod validators;
 mod volume;
 mod windows;
 
-use integration_tests::github::{GitHub, Kind, day};
+use integration_tests::fakes::github::{GitHub, Kind, day};
 use integration_tests::{Connector, Follower, Output};
 
 /// The streams that list a repository's items, and what they list.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use integration_tests::github::{GitHub, Kind};
+use integration_tests::fakes::github::{GitHub, Kind};
 use serde_json::{Value, json};
 
 use super::{LISTINGS, Syncs, hourly, numbers, populated, range, with_items};

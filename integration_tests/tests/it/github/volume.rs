@@ -1,6 +1,6 @@
 //! A repository with 100,000 issues.
 
-use integration_tests::github::{GitHub, Kind, day};
+use integration_tests::fakes::github::{GitHub, Kind, day};
 
 use super::{Syncs, range};
 

@@ -1,6 +1,6 @@
 //! Windows over the three kinds of listing. Item 241 is the first of January 11th.
 
-use integration_tests::github::{GitHub, Kind, day};
+use integration_tests::fakes::github::{GitHub, Kind, day};
 use serde_json::Value;
 
 use super::{LISTINGS, Syncs, hourly, numbers, range, with_items};

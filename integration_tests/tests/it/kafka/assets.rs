@@ -1,6 +1,6 @@
 //! Topics and consumer groups in the `_assets` stream.
 
-use integration_tests::kafka::{Broker, Group, Listener, PASSWORD, READER, Topic, require_kafka};
+use integration_tests::servers::kafka::{Broker, Group, Listener, PASSWORD, READER, Topic, require_kafka};
 use integration_tests::{Connector, Record, unique_name, wait_until};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Airbyte's config, subscriptions and `check`.
 
-use integration_tests::kafka::{Broker, Listener, require_kafka};
+use integration_tests::servers::kafka::{Broker, Listener, require_kafka};
 use integration_tests::{Connector, unique_name};
 use serde_json::{Value, json};
 

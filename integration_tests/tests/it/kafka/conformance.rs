@@ -1,6 +1,6 @@
 //! source-kafka passes the suite that all connectors share.
 
-use integration_tests::kafka::{Event, Listener, Topic, is_available};
+use integration_tests::servers::kafka::{Event, Listener, Topic, is_available};
 use serde_json::json;
 
 use super::security::{login, through};

@@ -5,13 +5,13 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use integration_tests::Connector;
-use integration_tests::kafka::{Broker, Listener, require_kafka};
+use integration_tests::servers::kafka::{Broker, Listener, require_kafka};
 use serde_json::json;
 
 use super::fixtures::{BULK, Syncs, filled, numbered, positions, start_long_read};
 
 #[test]
-fn k3_a_slow_broker_is_waited_for_and_a_silent_one_fails_the_sync() {
+fn a_slow_broker_is_waited_for_and_a_silent_one_fails_the_sync() {
     require_kafka!();
     let broker = Broker::builder().start();
     let (slow, silent) = (broker.topic(1, &[]), broker.topic(1, &[]));

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use integration_tests::kafka::{Event, Position, Topic};
+use integration_tests::servers::kafka::{Event, Position, Topic};
 use integration_tests::{Connector, Output, Record, Running, Stream};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Taking over from a consumer group.
 
-use integration_tests::kafka::{Broker, Group, Topic, require_kafka};
+use integration_tests::servers::kafka::{Broker, Group, Topic, require_kafka};
 
 use super::fixtures::{Syncs, filled, numbered};
 
@@ -72,7 +72,7 @@ fn a_group_that_does_not_exist_is_not_created() {
 }
 
 #[test]
-fn k6_a_group_that_retention_overtook_is_a_gap() {
+fn a_group_that_retention_overtook_is_a_gap() {
     require_kafka!();
     let (topic, group) = (filled(1, 10), Broker::shared().group());
     group.commit(&topic, &[(0, 2)]);

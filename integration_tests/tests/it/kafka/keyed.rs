@@ -1,6 +1,6 @@
 //! Streams keyed by `key_id`, whose copy must hold the latest value of each key.
 
-use integration_tests::kafka::{Event, Topic, require_kafka};
+use integration_tests::servers::kafka::{Event, Topic, require_kafka};
 use integration_tests::wait_until;
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! State that points at messages which the topic no longer holds.
 
-use integration_tests::kafka::{Topic, require_kafka};
+use integration_tests::servers::kafka::{Topic, require_kafka};
 
 use super::fixtures::{BULK, Syncs, filled, numbered, start_long_read};
 
@@ -13,7 +13,7 @@ fn synced(count: i64) -> (Topic, Syncs) {
 }
 
 #[test]
-fn k6_messages_that_expired_unread_fail_the_sync_unless_it_may_continue() {
+fn messages_that_expired_unread_fail_the_sync_unless_it_may_continue() {
     require_kafka!();
     let (topic, mut syncs) = synced(10);
     topic.produce(numbered(10..50, 1));
@@ -32,7 +32,7 @@ fn k6_messages_that_expired_unread_fail_the_sync_unless_it_may_continue() {
 }
 
 #[test]
-fn k6_messages_that_expired_after_they_were_read_are_no_gap() {
+fn messages_that_expired_after_they_were_read_are_no_gap() {
     require_kafka!();
     let (topic, mut syncs) = synced(10);
     topic.delete_before(0, 10);
@@ -42,7 +42,7 @@ fn k6_messages_that_expired_after_they_were_read_are_no_gap() {
 }
 
 #[test]
-fn k6_a_gap_is_noticed_in_a_partition_that_was_empty_and_is_empty_again() {
+fn a_gap_is_noticed_in_a_partition_that_was_empty_and_is_empty_again() {
     require_kafka!();
     let (topic, mut syncs) = synced(0);
     topic.produce(numbered(0..5, 1));
@@ -51,7 +51,7 @@ fn k6_a_gap_is_noticed_in_a_partition_that_was_empty_and_is_empty_again() {
 }
 
 #[test]
-fn k6_a_gap_is_noticed_when_retention_overtakes_a_running_read() {
+fn a_gap_is_noticed_when_retention_overtakes_a_running_read() {
     require_kafka!();
     let topic = Topic::new(1);
     let running = start_long_read(&topic, &topic.connector());
@@ -65,7 +65,7 @@ fn k6_a_gap_is_noticed_when_retention_overtakes_a_running_read() {
 }
 
 #[test]
-fn k7_a_recreated_topic_is_noticed_whatever_its_length() {
+fn a_recreated_topic_is_noticed_whatever_its_length() {
     require_kafka!();
     for count in [0, 20, 500, 600] {
         let (topic, mut syncs) = synced(500);
@@ -85,7 +85,7 @@ fn k7_a_recreated_topic_is_noticed_whatever_its_length() {
 }
 
 #[test]
-fn k7_a_topic_recreated_with_fewer_partitions_is_read_from_its_start() {
+fn a_topic_recreated_with_fewer_partitions_is_read_from_its_start() {
     require_kafka!();
     let topic = Topic::new(2);
     topic.produce(numbered(1..2, 2));
@@ -98,7 +98,7 @@ fn k7_a_topic_recreated_with_fewer_partitions_is_read_from_its_start() {
 }
 
 #[test]
-fn k7_an_idle_sync_does_not_forget_which_topic_it_read() {
+fn an_idle_sync_does_not_forget_which_topic_it_read() {
     require_kafka!();
     let (topic, mut syncs) = synced(5);
     syncs.expect([]);

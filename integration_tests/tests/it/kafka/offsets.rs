@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use integration_tests::kafka::{Broker, Event, Topic, require_kafka};
+use integration_tests::servers::kafka::{Broker, Event, Topic, require_kafka};
 use serde_json::json;
 
 use super::fixtures::{BULK, Syncs, filled, numbered, numbers, positions, start_long_read};
 
 #[test]
-fn k1_a_sync_whose_output_was_lost_is_repeated_from_the_old_state() {
+fn a_sync_whose_output_was_lost_is_repeated_from_the_old_state() {
     require_kafka!();
     let topic = filled(2, 10);
     let mut syncs = Syncs::new(&topic);
@@ -27,7 +27,7 @@ fn k1_a_sync_whose_output_was_lost_is_repeated_from_the_old_state() {
 }
 
 #[test]
-fn k2_a_reset_reads_everything_again_under_the_same_group_id() {
+fn a_reset_reads_everything_again_under_the_same_group_id() {
     require_kafka!();
     let (topic, group) = (filled(2, 20), Broker::shared().group());
     group.commit(&topic, &[(0, 10), (1, 10)]);
@@ -38,7 +38,7 @@ fn k2_a_reset_reads_everything_again_under_the_same_group_id() {
 }
 
 #[test]
-fn k4_a_read_stops_at_the_end_offsets_of_its_start() {
+fn a_read_stops_at_the_end_offsets_of_its_start() {
     require_kafka!();
     let topic = Topic::new(2);
     let running = start_long_read(&topic, &topic.connector());
@@ -77,7 +77,7 @@ fn a_producer_that_never_stops_neither_holds_up_a_read_nor_fails_it() {
 }
 
 #[test]
-fn k5_a_first_sync_starts_at_the_oldest_offset() {
+fn a_first_sync_starts_at_the_oldest_offset() {
     require_kafka!();
     let topic = filled(1, 50_010);
     topic.delete_before(0, 50_000);
@@ -86,7 +86,7 @@ fn k5_a_first_sync_starts_at_the_oldest_offset() {
 }
 
 #[test]
-fn k5_an_empty_or_emptied_topic_ends_at_once_and_later_messages_arrive() {
+fn an_empty_or_emptied_topic_ends_at_once_and_later_messages_arrive() {
     require_kafka!();
     for count in [0, 10] {
         let topic = filled(2, count);
@@ -101,7 +101,7 @@ fn k5_an_empty_or_emptied_topic_ends_at_once_and_later_messages_arrive() {
 }
 
 #[test]
-fn k8_the_gaps_that_compaction_leaves_are_normal() {
+fn the_gaps_that_compaction_leaves_are_normal() {
     require_kafka!();
     let topic = Topic::with_settings(1, Topic::COMPACTED);
     let keyed = |n: i64, key: &str| Event::json(&json!({"n": n})).key(key);
@@ -126,7 +126,7 @@ fn k8_the_gaps_that_compaction_leaves_are_normal() {
 }
 
 #[test]
-fn k9_added_partitions_are_read_from_their_start() {
+fn added_partitions_are_read_from_their_start() {
     require_kafka!();
     let topic = filled(1, 5);
     let mut syncs = Syncs::new(&topic);

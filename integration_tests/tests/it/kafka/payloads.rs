@@ -1,6 +1,6 @@
 //! JSON, text and bytes, and messages that are none of what they should be.
 
-use integration_tests::kafka::{Event, Topic, require_kafka};
+use integration_tests::servers::kafka::{Event, Topic, require_kafka};
 use serde_json::json;
 
 use super::fixtures::{Syncs, column};
@@ -98,7 +98,7 @@ fn a_message_larger_than_a_fetch_arrives() {
 }
 
 #[test]
-fn k12_a_bad_message_fails_the_sync_at_its_offset_and_keeps_what_came_before() {
+fn a_bad_message_fails_the_sync_at_its_offset_and_keeps_what_came_before() {
     require_kafka!();
     let mut syncs = Syncs::new(&with_a_bad_message());
     for expected in [&[0][..], &[]] {
@@ -110,7 +110,7 @@ fn k12_a_bad_message_fails_the_sync_at_its_offset_and_keeps_what_came_before() {
 }
 
 #[test]
-fn k12_a_bad_message_can_be_kept_as_bytes() {
+fn a_bad_message_can_be_kept_as_bytes() {
     require_kafka!();
     let output = Syncs::new(&with_a_bad_message())
         .set("on_bad_message", "keep")
@@ -132,7 +132,7 @@ fn k12_a_bad_message_can_be_kept_as_bytes() {
 }
 
 #[test]
-fn k12_bad_messages_of_every_kind_can_be_skipped_and_are_counted() {
+fn bad_messages_of_every_kind_can_be_skipped_and_are_counted() {
     require_kafka!();
     let topic = with_a_bad_message();
     let bad: [&[u8]; 6] = [
@@ -153,7 +153,7 @@ fn k12_bad_messages_of_every_kind_can_be_skipped_and_are_counted() {
 }
 
 #[test]
-fn k12_text_that_is_not_utf8_and_a_key_that_is_not_json_are_bad_too() {
+fn text_that_is_not_utf8_and_a_key_that_is_not_json_are_bad_too() {
     require_kafka!();
     let topic = Topic::new(1);
     topic.produce([Event::new(b"\xff").key("{")]);

@@ -1,7 +1,7 @@
 //! What a record holds besides its value, and what identifies it.
 
 use integration_tests::Connector;
-use integration_tests::kafka::{Event, Topic, require_kafka};
+use integration_tests::servers::kafka::{Event, Topic, require_kafka};
 use serde_json::{Value, json};
 
 use super::fixtures::{column, filled};
@@ -13,7 +13,7 @@ fn primary_key(connector: &Connector, topic: &Topic) -> Value {
 }
 
 #[test]
-fn k10_a_tombstone_is_a_record_with_its_key_and_a_deletion_mark() {
+fn a_tombstone_is_a_record_with_its_key_and_a_deletion_mark() {
     require_kafka!();
     let topic = Topic::with_settings(1, &[("cleanup.policy", "compact")]);
     let events = [Event::new("1"), Event::null(), Event::new("null")];
@@ -25,7 +25,7 @@ fn k10_a_tombstone_is_a_record_with_its_key_and_a_deletion_mark() {
 }
 
 #[test]
-fn k10_a_null_value_without_a_key_deletes_nothing() {
+fn a_null_value_without_a_key_deletes_nothing() {
     require_kafka!();
     let topic = Topic::new(1);
     topic.produce([Event::null().at(TIME)]);
@@ -38,7 +38,7 @@ fn k10_a_null_value_without_a_key_deletes_nothing() {
 }
 
 #[test]
-fn k11_the_key_headers_and_position_come_with_the_value() {
+fn the_key_headers_and_position_come_with_the_value() {
     require_kafka!();
     let topic = Topic::new(2);
     let event = Event::new(r#"{"a":1}"#).partition(1).key([0, 255, 1]).at(TIME);
@@ -58,7 +58,7 @@ fn k11_the_key_headers_and_position_come_with_the_value() {
 }
 
 #[test]
-fn k11_different_keys_never_share_a_key_id() {
+fn different_keys_never_share_a_key_id() {
     require_kafka!();
     let topic = Topic::new(1);
     let keys: [&[u8]; 5] = [b"", "ключ".as_bytes(), b"\xff", b"base64:/w==", b"a\0"];
@@ -77,7 +77,7 @@ fn k11_different_keys_never_share_a_key_id() {
 }
 
 #[test]
-fn k13_every_field_sent_is_discovered_and_deselected_ones_are_left_out() {
+fn every_field_sent_is_discovered_and_deselected_ones_are_left_out() {
     require_kafka!();
     let topic = Topic::new(1);
     topic.produce([Event::new("not json").key("k").header("h", "v")]);

@@ -3,7 +3,7 @@
 use apache_avro::Schema;
 use apache_avro::types::Value as Datum;
 use apache_avro::writer::datum::GenericDatumWriter;
-use integration_tests::kafka::{Event, Registered, Registry, Topic, require_kafka};
+use integration_tests::servers::kafka::{Event, Registered, Registry, Topic, require_kafka};
 use integration_tests::{Connector, Output};
 use serde_json::{Value, json};
 
@@ -92,7 +92,7 @@ pub(super) fn field_names(schema: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn k13_each_message_has_its_writers_schema_and_discover_covers_them_all() {
+fn each_message_has_its_writers_schema_and_discover_covers_them_all() {
     require_kafka!();
     let fixture = Fixture::new();
     let old = record("Order", json!({"id": "int", "dropped": "string", "size": "int"}));
@@ -124,7 +124,7 @@ fn k13_each_message_has_its_writers_schema_and_discover_covers_them_all() {
 }
 
 #[test]
-fn k10_an_avro_key_is_decoded_and_a_tombstone_marks_its_deletion() {
+fn an_avro_key_is_decoded_and_a_tombstone_marks_its_deletion() {
     require_kafka!();
     let fixture = Fixture::new();
     let schema = record("Key", json!({"id": "long"}));

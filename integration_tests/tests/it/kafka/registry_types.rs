@@ -1,6 +1,6 @@
 //! The values of Avro, Protobuf and JSON Schema, as records and in `discover`.
 
-use integration_tests::kafka::require_kafka;
+use integration_tests::servers::kafka::require_kafka;
 use prost_reflect::prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::registry::{Fixture, avro, field_names, record, values};
 
 #[test]
-fn k14_avro_values_are_plain_and_exact() {
+fn avro_values_are_plain_and_exact() {
     require_kafka!();
     let logical = |kind: &str, name: &str| json!({"type": kind, "logicalType": name, "scale": 4});
     let fixed =
@@ -151,7 +151,7 @@ fn shop() -> DescriptorPool {
 }
 
 #[test]
-fn k14_protobuf_values_are_plain_and_indexes_choose_the_message() {
+fn protobuf_values_are_plain_and_indexes_choose_the_message() {
     require_kafka!();
     let (fixture, pool) = (Fixture::new(), shop());
     let customer = fixture

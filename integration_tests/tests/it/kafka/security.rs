@@ -1,8 +1,8 @@
 //! TLS and SASL, on the broker's listener for each.
 
 use integration_tests::Connector;
-use integration_tests::certificates::{KEY_PASSWORD, pem};
-use integration_tests::kafka::{Listener, PASSWORD, READER, Topic, require_kafka};
+use integration_tests::harness::certificates::{KEY_PASSWORD, pem};
+use integration_tests::servers::kafka::{Listener, PASSWORD, READER, Topic, require_kafka};
 use serde_json::{Value, json};
 
 use super::fixtures::{filled, numbers};

@@ -1,7 +1,7 @@
 //! A short round of `make torture`.
 
-use integration_tests::kafka::{Torture, require_kafka};
-use integration_tests::torture;
+use integration_tests::servers::kafka::{Torture, require_kafka};
+use integration_tests::suites::torture;
 
 #[test]
 fn nothing_is_lost_or_invented_under_producers_kills_and_broker_faults() {

@@ -1,6 +1,6 @@
 //! Date windows over timestamps that are out of order.
 
-use integration_tests::kafka::{Event, Topic, require_kafka};
+use integration_tests::servers::kafka::{Event, Topic, require_kafka};
 use serde_json::{Value, json};
 
 use super::fixtures::{Syncs, numbers};
@@ -121,7 +121,7 @@ fn a_bad_message_outside_the_window_is_not_looked_at() {
 }
 
 #[test]
-fn k6_what_end_date_held_back_and_then_expired_is_a_gap() {
+fn what_end_date_held_back_and_then_expired_is_a_gap() {
     require_kafka!();
     let topic = Topic::new(1);
     topic.produce([9, 1, 8].map(on_day));

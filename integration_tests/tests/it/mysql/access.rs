@@ -1,6 +1,6 @@
 //! Logging in, grants, and leaving nothing behind.
 
-use integration_tests::mysql::{Database, Flavour, on_both};
+use integration_tests::servers::mysql::{Database, Flavour, on_both};
 use integration_tests::wait_until;
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! Tables and views in the `_assets` stream.
 
-use integration_tests::mysql::{Database, Flavour, on_both};
+use integration_tests::servers::mysql::{Database, Flavour, on_both};
 use integration_tests::{Connector, Output};
 use serde_json::{Value, json};
 

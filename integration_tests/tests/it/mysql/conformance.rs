@@ -1,6 +1,6 @@
 //! source-mysql passes the suite that all connectors share.
 
-use integration_tests::mysql::{Flavour, Server, series};
+use integration_tests::servers::mysql::{Flavour, Server, series};
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 

@@ -1,6 +1,6 @@
 //! Cursors, the windows and filters on them, and Airbyte's saved state.
 
-use integration_tests::mysql::{Database, Flavour, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, on_both, series};
 use serde_json::{Value, json};
 
 use super::syncs::{STAMPED, Syncs, alone, dated, stream_t, three_days};

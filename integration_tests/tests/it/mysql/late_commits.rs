@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use integration_tests::mysql::{Database, Flavour, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, on_both, series};
 use integration_tests::{Output, wait_until};
 
 use super::syncs::{STAMPED, Syncs, alone};

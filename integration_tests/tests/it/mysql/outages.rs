@@ -1,7 +1,7 @@
 //! Every run ends, whatever the network does, and none ends only because it is slow.
 
-use integration_tests::mysql::{Database, Flavour, on_both, series};
-use integration_tests::relay::Outage::{AllSilent, ExistingSilent};
+use integration_tests::harness::relay::Outage::{AllSilent, ExistingSilent};
+use integration_tests::servers::mysql::{Database, Flavour, on_both, series};
 
 use crate::outages::{SLOW_SECONDS, assert_gives_up, case, side_by_side};
 

@@ -1,7 +1,7 @@
 //! A read that is killed goes on from its last checkpoint, whatever the key.
 
 use integration_tests::Stream;
-use integration_tests::mysql::{Database, Flavour, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, on_both, series};
 
 use super::syncs::stream_t;
 use crate::postgres::fixtures::{assert_each_once, killed_at_checkpoint};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use integration_tests::mysql::{Database, Flavour, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, on_both, series};
 use serde_json::json;
 
 use super::syncs::{STAMPED, Syncs, alone, stream_t};

@@ -3,7 +3,7 @@
 use std::slice::from_ref;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use integration_tests::mysql::{Database, Flavour, Server};
+use integration_tests::servers::mysql::{Database, Flavour, Server};
 use integration_tests::{Connector, Output, Stream};
 use serde_json::{Value, json};
 

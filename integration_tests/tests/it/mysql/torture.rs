@@ -1,7 +1,7 @@
 //! Short rounds of `make torture`.
 
-use integration_tests::mysql::{Flavour, Torture, on_both};
-use integration_tests::torture;
+use integration_tests::servers::mysql::{Flavour, Torture, on_both};
+use integration_tests::suites::torture;
 
 on_both!(
     nothing_is_lost_under_writers_kills_and_server_faults,

@@ -1,7 +1,7 @@
 //! TLS and the SSH tunnel. Their details are tested with Postgres, which shares the code.
 
-use integration_tests::certificates::pem;
-use integration_tests::mysql::{Database, Flavour, Server, on_both};
+use integration_tests::harness::certificates::pem;
+use integration_tests::servers::mysql::{Database, Flavour, Server, on_both};
 use integration_tests::{Connector, Follower, docker_available, report_not_run};
 use serde_json::{Value, json};
 

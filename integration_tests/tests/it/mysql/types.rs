@@ -1,7 +1,7 @@
 //! Every type's schema and values.
 
-use integration_tests::destination::assert_survives;
-use integration_tests::mysql::{Database, Flavour, on_both};
+use integration_tests::fakes::destination::assert_survives;
+use integration_tests::servers::mysql::{Database, Flavour, on_both};
 use serde_json::{Value, json};
 
 use super::syncs::stream_t;

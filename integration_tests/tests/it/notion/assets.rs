@@ -1,6 +1,6 @@
 //! `_assets`: Meteor's entities and edges, and their changes.
 
-use integration_tests::notion::{AUTHOR, Fault, Id, Kind, Route, WORKSPACE, Workspace};
+use integration_tests::fakes::notion::{AUTHOR, Fault, Id, Kind, Route, WORKSPACE, Workspace};
 use serde_json::{Value, json};
 
 use super::Syncs;

@@ -1,7 +1,7 @@
 //! Workspaces with more pages than a search gives.
 
 use integration_tests::Output;
-use integration_tests::notion::{CapNotice, Fault, Id, Kind, Route, Traffic, Workspace};
+use integration_tests::fakes::notion::{CapNotice, Fault, Id, Kind, Route, Traffic, Workspace};
 use serde_json::json;
 
 use super::{Syncs, assert_covered, spelled};

@@ -1,6 +1,6 @@
 //! Later reads send what has changed, lose nothing and repeat nothing.
 
-use integration_tests::notion::{Kind, Route};
+use integration_tests::fakes::notion::{Kind, Route};
 
 use super::{Syncs, assert_covered};
 

@@ -1,6 +1,6 @@
 //! source-notion passes the suite that all connectors share.
 
-use integration_tests::notion::Notion;
+use integration_tests::fakes::notion::Notion;
 use serde_json::json;
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};

@@ -1,6 +1,6 @@
 //! Limits, errors, redirects and kills.
 
-use integration_tests::notion::{Fault, Notion, Route, TOKEN};
+use integration_tests::fakes::notion::{Fault, Notion, Route, TOKEN};
 use serde_json::json;
 
 use super::{Syncs, assert_covered, ids_in, spelled};

@@ -1,7 +1,7 @@
 //! Listings that cannot be trusted to have ended.
 
 use integration_tests::Output;
-use integration_tests::notion::{Fault, Notion, Route};
+use integration_tests::fakes::notion::{Fault, Notion, Route};
 use serde_json::{Value, json};
 
 /// Reads a stream while the first searches give these replies.

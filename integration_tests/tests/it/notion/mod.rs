@@ -5,14 +5,14 @@ mod caps;
 mod changes;
 mod conformance;
 mod faults;
-mod judges;
 mod listings;
 mod properties;
 mod scale;
 mod streams;
+mod validators;
 mod windows;
 
-use integration_tests::notion::{Id, Notion, Route, Workspace};
+use integration_tests::fakes::notion::{Id, Notion, Route, Workspace};
 use integration_tests::{Connector, Output, Stream};
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Properties with more references than a page object holds.
 
-use integration_tests::notion::{Fault, Id, Kind, Route, Workspace};
+use integration_tests::fakes::notion::{Fault, Id, Kind, Route, Workspace};
 use serde_json::{Value, json};
 
 use super::Syncs;

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use integration_tests::notion::{Notion, Route};
+use integration_tests::fakes::notion::{Notion, Route};
 use integration_tests::{Connector, Output, Stream, number_from_env};
 use serde_json::{Value, json};
 

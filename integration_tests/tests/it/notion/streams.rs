@@ -1,7 +1,7 @@
 //! The streams, and how they keep to Airbyte's.
 
 use integration_tests::Connector;
-use integration_tests::notion::{AUTHOR, Kind, Notion, Route, TOKEN, Workspace};
+use integration_tests::fakes::notion::{AUTHOR, Kind, Notion, Route, TOKEN, Workspace};
 use serde_json::{Value, json};
 
 use super::{Syncs, ids_in, spelled};

@@ -1,6 +1,6 @@
 //! Search is sorted and has no filter on time. Comments have neither.
 
-use integration_tests::notion::{Fault, Id, Kind, Route, Workspace};
+use integration_tests::fakes::notion::{Fault, Id, Kind, Route, Workspace};
 
 use super::{Syncs, assert_covered};
 

@@ -1,6 +1,6 @@
 //! The state of Airbyte's own connector is taken over without a reload.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::syncs::{STAMPED, Syncs, stamped_at, three_days};

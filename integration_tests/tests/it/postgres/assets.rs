@@ -1,6 +1,6 @@
 //! The `_assets` stream: what it says of a table, and what counts as a change.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::{Connector, Output, unique_name};
 use serde_json::{Value, json};
 

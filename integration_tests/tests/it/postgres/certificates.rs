@@ -1,7 +1,7 @@
 //! Servers and configs for the tests of TLS.
 
-pub(super) use integration_tests::certificates::{KEY_PASSWORD, pem};
-use integration_tests::postgres::{Server, ServerBuilder};
+pub(super) use integration_tests::harness::certificates::{KEY_PASSWORD, pem};
+use integration_tests::servers::postgres::{Server, ServerBuilder};
 use serde_json::{Value, json};
 
 /// A server that shows this certificate, and trusts clients signed by `ca`.

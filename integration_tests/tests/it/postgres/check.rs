@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use integration_tests::postgres::{Database, PASSWORD};
+use integration_tests::servers::postgres::{Database, PASSWORD};
 use serde_json::json;
 
 use super::fixtures::THREE_ROWS;

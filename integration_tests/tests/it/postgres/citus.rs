@@ -1,6 +1,6 @@
 //! Citus, imitated on plain Postgres: its catalogs, the empty files of its tables, and a second database as a worker.
 
-use integration_tests::postgres::{Database, PASSWORD, SUPERUSER};
+use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER};
 
 use super::storage::{assert_only_queries_see_changes, assert_read_whole, report_file_size, several_pages};
 use super::syncs::{STAMPED, Syncs};

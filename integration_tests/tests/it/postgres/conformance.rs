@@ -1,6 +1,6 @@
 //! source-postgres passes the suite that all connectors share.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};

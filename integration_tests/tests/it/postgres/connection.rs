@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
-use integration_tests::postgres::{Database, PASSWORD};
+use integration_tests::servers::postgres::{Database, PASSWORD};
 use integration_tests::{Connector, Output};
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;

@@ -1,6 +1,6 @@
 //! What a cursor delivers from run to run, for each kind of value that it can hold.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::fixtures::{MANY, assert_each_once};

@@ -1,6 +1,6 @@
 //! Which streams `discover` offers, and how it describes them.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use serde_json::{Value, json};
 
 use super::fixtures::THREE_ROWS;

@@ -1,6 +1,6 @@
 //! The table has changed since the catalog was made.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use integration_tests::{Catalog, Output, Stream};
 use serde_json::json;
 

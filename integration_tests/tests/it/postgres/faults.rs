@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::{Connector, Output, Running, wait_until};
 
 use super::fixtures::{Gate, MANY, THREE_ROWS, assert_each_once, await_no_connector_session, many_rows};

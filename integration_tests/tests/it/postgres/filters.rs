@@ -1,6 +1,6 @@
 //! A stream's `filter`: a SQL condition that runs read-only.
 
-use integration_tests::postgres::SUPERUSER;
+use integration_tests::servers::postgres::SUPERUSER;
 
 use super::syncs::{Syncs, three_days};
 

@@ -1,6 +1,6 @@
 //! Tables and traps that several topics share.
 
-use integration_tests::postgres::{Database, Session};
+use integration_tests::servers::postgres::{Database, Session};
 use integration_tests::{Connector, Output, Stream, wait_until};
 
 /// More rows than the largest chunk holds, so that a read of them has a checkpoint inside.

@@ -1,7 +1,7 @@
 //! A row that commits after one with a higher cursor still arrives, and holds back no other.
 
 use integration_tests::Output;
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 
 use super::fixtures::assert_each_once;
 use super::syncs::{STAMPED, Syncs};

@@ -1,6 +1,6 @@
 //! What a read costs the server and the connector.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::wait_until;
 
 use super::fixtures::{CONNECTOR_SESSIONS, MANY, assert_each_once, many_rows};

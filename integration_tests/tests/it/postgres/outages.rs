@@ -4,8 +4,8 @@ use std::thread;
 use std::time::Duration;
 
 use integration_tests::Connector;
-use integration_tests::postgres::Database;
-use integration_tests::relay::Outage::{self, AllSilent, Closed, ExistingSilent};
+use integration_tests::harness::relay::Outage::{self, AllSilent, Closed, ExistingSilent};
+use integration_tests::servers::postgres::Database;
 
 use super::fixtures::{Gate, THREE_ROWS};
 use super::{pgbouncer, tunnel};

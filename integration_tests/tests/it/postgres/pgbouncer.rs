@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use integration_tests::postgres::{Database, PASSWORD, Server};
+use integration_tests::servers::postgres::{Database, PASSWORD, Server};
 use integration_tests::{Connector, wait_until};
 use serde_json::json;
 

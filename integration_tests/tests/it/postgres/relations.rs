@@ -1,6 +1,6 @@
 //! Every kind of relation, and awkward names.
 
-use integration_tests::postgres::{Database, PASSWORD, READER};
+use integration_tests::servers::postgres::{Database, PASSWORD, READER};
 use serde_json::json;
 
 use super::fixtures::{MANY, THREE_ROWS, assert_each_once, killed_at_checkpoint, many_rows};

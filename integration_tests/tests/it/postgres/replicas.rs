@@ -1,6 +1,6 @@
 //! Reads from where the transactions that write cannot be seen.
 
-use integration_tests::postgres::{Database, PASSWORD, READER, SUPERUSER};
+use integration_tests::servers::postgres::{Database, PASSWORD, READER, SUPERUSER};
 use integration_tests::wait_until;
 
 use super::syncs::{STAMPED, Syncs, isolated};

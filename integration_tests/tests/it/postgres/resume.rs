@@ -1,6 +1,6 @@
 //! A read that is killed goes on from its last checkpoint.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::{Catalog, Output, Stream};
 
 use super::fixtures::{ENGLISH, MANY, assert_each_once, killed_at_checkpoint, many_rows};

@@ -1,6 +1,6 @@
 //! Tables whose files do not tell the truth about their rows: other access methods, foreign partitions and forks.
 
-use integration_tests::postgres::{Database, PASSWORD, READER};
+use integration_tests::servers::postgres::{Database, PASSWORD, READER};
 use integration_tests::{Connector, Stream};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! Runs one incremental stream again and again, keeping its state as the platform does.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::{Connector, Output, Stream};
 use serde_json::{Value, json};
 

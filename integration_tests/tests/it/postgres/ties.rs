@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use integration_tests::postgres::{Database, READER};
+use integration_tests::servers::postgres::{Database, READER};
 
 use super::fixtures::assert_each_once;
 use super::syncs::{STAMPED, Syncs, isolated};

@@ -1,6 +1,6 @@
 //! A real TimescaleDB. Its Apache-licensed edition cannot compress, so compression is imitated in its catalog and files.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use serde_json::json;
 
 use super::fixtures::{MANY, assert_each_once, killed_at_checkpoint};

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use integration_tests::postgres::{Database, PASSWORD, Server};
+use integration_tests::servers::postgres::{Database, PASSWORD, Server};
 use integration_tests::{Connector, Follower};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};

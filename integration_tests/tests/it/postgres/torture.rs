@@ -1,7 +1,7 @@
 //! Short rounds of `make torture`.
 
-use integration_tests::postgres::Torture;
-use integration_tests::torture;
+use integration_tests::servers::postgres::Torture;
+use integration_tests::suites::torture;
 
 #[test]
 fn nothing_is_lost_under_writers_kills_and_server_faults() {

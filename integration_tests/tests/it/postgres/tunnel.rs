@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::sync::LazyLock;
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::{Connector, docker_available, report_not_run, wait_until};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! Each type's schema and spelling, in a full refresh and in a cursor read.
 
-use integration_tests::destination::assert_survives;
-use integration_tests::postgres::Database;
+use integration_tests::fakes::destination::assert_survives;
+use integration_tests::servers::postgres::Database;
 use serde_json::Value;
 
 use super::type_cases::{self, Case, USER_TYPES, schema};

@@ -1,6 +1,6 @@
 //! Values that JSON, a cursor or an encoding makes awkward.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use serde_json::{Value, json};
 
 use super::fixtures::ENGLISH;

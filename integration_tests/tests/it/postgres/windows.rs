@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::fixtures::assert_each_once;

@@ -1,6 +1,6 @@
 //! The `Xmin` method, for tables with no cursor column.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::fixtures::{MANY, THREE_ROWS, assert_each_once, many_rows};

@@ -1,6 +1,6 @@
 //! A bad config or catalog gets a message that names the file and the key.
 
-use integration_tests::postgres::{Database, PASSWORD};
+use integration_tests::servers::postgres::{Database, PASSWORD};
 use integration_tests::{Connector, Stream};
 use serde_json::{Value, json};
 

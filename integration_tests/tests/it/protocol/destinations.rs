@@ -2,11 +2,11 @@
 //!
 //! The conformance suite and each database's tests of types apply the same model to all their records.
 
-use integration_tests::destination::Stored::{Exact, Misread, OutOfRange, Rounded};
-use integration_tests::destination::{
+use integration_tests::fakes::destination::Stored::{Exact, Misread, OutOfRange, Rounded};
+use integration_tests::fakes::destination::{
     ColumnType, Destination, Stored, assert_survives, fields_hidden_from_schema_diff,
 };
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 const KEPT: [Stored; 3] = [Exact; 3];

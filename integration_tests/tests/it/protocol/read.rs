@@ -1,7 +1,7 @@
 //! What the platform expects of `read`.
 
 use integration_tests::Stream;
-use integration_tests::postgres::{Database, PASSWORD};
+use integration_tests::servers::postgres::{Database, PASSWORD};
 use serde_json::{Value, json};
 
 use crate::postgres::fixtures::{MANY, THREE_ROWS, many_rows};

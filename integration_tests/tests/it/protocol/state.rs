@@ -1,6 +1,6 @@
 //! The `--state` file.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use integration_tests::{Connector, Output, Stream};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 //!
 //! One stream's saved state is padded, and stands for the thousands of streams that the protocol crate's unit tests play.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use integration_tests::{Connector, Output, Stream};
 use serde_json::Value;
 

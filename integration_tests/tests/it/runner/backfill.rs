@@ -1,6 +1,6 @@
 //! How a backfill shares out its windows. Its first read is the baseline, and its last the changes since.
 
-use integration_tests::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
 use serde_json::json;
 
 fn arguments<'a>(flags: &[&'a str]) -> Vec<&'a str> {

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use integration_tests::compass::{Compass, Fault};
-use integration_tests::postgres::Database;
-use integration_tests::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::fakes::compass::{Compass, Fault};
+use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::servers::postgres::Database;
 use integration_tests::wait_until;
 use serde_json::{Value, json};
 

@@ -5,12 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use integration_tests::postgres::{Database, PASSWORD, SUPERUSER};
-use integration_tests::runner::{Ended, Project, RECIPE, Spawned};
+use integration_tests::harness::runner::{Ended, Project, RECIPE, Spawned};
+use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER};
 use serde_json::{Value, json};
 
 use crate::image::{self, Shop, stdout_of};
-use crate::judges::Judges;
+use crate::validators::Validators;
 
 const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes");
 
@@ -20,7 +20,7 @@ static OBJECTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
         .unwrap()
         .map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
     let all = files.collect::<Vec<_>>().join("---\n");
-    serde_json::from_str(&stdout_of(&mut Judges::new().manifest_validator(&all))).unwrap()
+    serde_json::from_str(&stdout_of(&mut Validators::new().manifest_validator(&all))).unwrap()
 });
 
 #[track_caller]
@@ -168,7 +168,7 @@ fn the_manifests_match_the_schema_and_do_not_retry_a_config_error() {
 fn the_schema_check_refuses_a_misspelt_field() {
     let manifest = fs::read_to_string(format!("{MANIFESTS}/backfill.yaml")).unwrap();
     let misspelt = manifest.replace("onExitCodes", "onExitCode");
-    Spawned::start(&mut Judges::new().manifest_validator(&misspelt))
+    Spawned::start(&mut Validators::new().manifest_validator(&misspelt))
         .wait()
         .exits(1, "'onExitCode' was unexpected");
 }

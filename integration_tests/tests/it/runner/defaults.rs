@@ -1,8 +1,8 @@
 //! What a recipe leaves unsaid deletes nothing, hides nothing, and reads each row once.
 
 use integration_tests::binary;
-use integration_tests::postgres::{Database, PASSWORD};
-use integration_tests::runner::{Project, RECIPE, Spawned};
+use integration_tests::harness::runner::{Project, RECIPE, Spawned};
+use integration_tests::servers::postgres::{Database, PASSWORD};
 use serde_json::{Value, json};
 
 use super::sorted;

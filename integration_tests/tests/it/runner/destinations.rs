@@ -1,6 +1,6 @@
 //! The `airbyte` sink: only a state that the destination has echoed is saved.
 
-use integration_tests::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
 use integration_tests::wait_until;
 use serde_json::{Value, json};
 
@@ -31,7 +31,10 @@ fn saved(project: &Project) -> (i64, i64) {
 #[test]
 fn a_destination_built_on_the_cdk_gets_the_records_and_confirms_them() {
     let (project, source) = with_destination("");
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/judges/cdk_destination.py");
+    let script = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/python/validators/cdk_destination.py"
+    );
     let entry = json!({"command": [python_tool("python/bin/python"), script], "config": {"path": "loaded"}});
     project.set("sinks", json!([{"name": "airbyte", "config": entry}]));
     let project = project.with_env("DO_NOT_TRACK", "1");

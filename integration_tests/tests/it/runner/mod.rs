@@ -17,7 +17,7 @@ mod stores;
 
 use std::path::{Path, PathBuf};
 
-use integration_tests::runner::{FakeSource, Project, Script};
+use integration_tests::harness::runner::{FakeSource, Project, Script};
 use serde_json::Value;
 
 /// JSON that no parser gives back as it was.

@@ -1,7 +1,7 @@
 //! Runs against a real database.
 
-use integration_tests::postgres::{Database, PASSWORD};
-use integration_tests::runner::{Project, RECIPE};
+use integration_tests::harness::runner::{Project, RECIPE};
+use integration_tests::servers::postgres::{Database, PASSWORD};
 use integration_tests::{binary, wait_until};
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! A lost privilege or a mistyped pattern hides no table.
 
-use integration_tests::mysql::{self, Flavour};
-use integration_tests::postgres::Database;
-use integration_tests::runner::{Project, RECIPE};
+use integration_tests::harness::runner::{Project, RECIPE};
+use integration_tests::servers::mysql::{self, Flavour};
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 const TABLES: &str = "CREATE TABLE a AS SELECT 1 AS id; CREATE TABLE b AS SELECT 2 AS id;";

@@ -1,7 +1,7 @@
 //! How recipes are read, and what is said of their mistakes.
 
-use integration_tests::postgres::Database;
-use integration_tests::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 const TEXT: &str = "\

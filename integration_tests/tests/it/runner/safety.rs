@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use integration_tests::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
 use integration_tests::wait_until;
 use serde_json::json;
 

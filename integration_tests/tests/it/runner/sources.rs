@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use integration_tests::runner::Project;
+use integration_tests::harness::runner::Project;
 use integration_tests::unique_name;
 use serde_json::json;
 

@@ -5,10 +5,10 @@ mod relay;
 mod silence;
 mod suite;
 
-use integration_tests::compass::Compass;
-use integration_tests::postgres::{self, Database};
-use integration_tests::runner::{FakeSource, Project, Script};
-use integration_tests::{redis, s3, unique_name};
+use integration_tests::fakes::compass::Compass;
+use integration_tests::harness::runner::{FakeSource, Project, Script};
+use integration_tests::servers::postgres::{self, Database};
+use integration_tests::{servers::redis, servers::s3, unique_name};
 
 /// An empty store of one test's own.
 struct Place {

@@ -1,6 +1,6 @@
 //! What a catalog's metadata selects.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::{ORDERS, Tap, run};

@@ -1,6 +1,6 @@
 //! Feeds that take over from another tap.
 
-use integration_tests::help_desk::HelpDesk;
+use integration_tests::fakes::help_desk::HelpDesk;
 use serde_json::json;
 
 use super::Tap;

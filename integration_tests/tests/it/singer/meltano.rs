@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use integration_tests::binary;
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 
 use super::ORDERS;
 use crate::image::{select, stdout_of};

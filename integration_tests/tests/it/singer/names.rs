@@ -1,6 +1,6 @@
 //! Two streams never share a table.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::{ORDERS, Tap};

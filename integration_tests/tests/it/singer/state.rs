@@ -1,7 +1,7 @@
 //! Bookmarks: our own, and those of other taps.
 
-use integration_tests::help_desk::HelpDesk;
-use integration_tests::postgres::Database;
+use integration_tests::fakes::help_desk::HelpDesk;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::{ORDERS, Tap, run};

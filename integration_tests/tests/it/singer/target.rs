@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use integration_tests::postgres::{Database, PASSWORD, SUPERUSER};
+use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER};
 use serde_json::{Value, json};
 
 use super::Printed;

@@ -1,7 +1,7 @@
 //! Each stream gets a table of its own in target-postgres, with the rows that its source has.
 
-use integration_tests::kafka::{Event, Topic, require_kafka};
-use integration_tests::postgres::Database;
+use integration_tests::servers::kafka::{Event, Topic, require_kafka};
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::Tap;

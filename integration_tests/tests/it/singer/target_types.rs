@@ -1,8 +1,8 @@
 //! Every type reaches target-postgres with its value, by every method, through inserts, updates and deletes.
 
 use integration_tests::Connector;
-use integration_tests::mysql::{self, Flavour};
-use integration_tests::postgres::Database;
+use integration_tests::servers::mysql::{self, Flavour};
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::Tap;

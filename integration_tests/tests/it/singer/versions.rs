@@ -1,7 +1,7 @@
 //! When a target is told to delete the rows that a read did not send.
 
-use integration_tests::confluence::Confluence;
-use integration_tests::postgres::Database;
+use integration_tests::fakes::confluence::Confluence;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::{ORDERS, Printed, Tap};

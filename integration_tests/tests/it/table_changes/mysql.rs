@@ -1,4 +1,4 @@
-use integration_tests::mysql::{Database, Flavour, READER, Server, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, READER, Server, on_both, series};
 
 use super::{Destination, Mode, ROWS, Sends};
 

@@ -1,5 +1,5 @@
-use integration_tests::postgres::{Database, PASSWORD, SUPERUSER, Server};
 use integration_tests::report_not_run;
+use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER, Server};
 use serde_json::json;
 
 use super::{Destination, Mode, ROWS, Sends};

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
-use crate::cursor::Words;
+use crate::cursor::PackedU64s;
 use crate::state::unpack_state;
 
 /// A stream whose state needs so many hashes, and would keep so many more as fingerprints.
@@ -31,7 +31,7 @@ fn id(number: usize) -> StreamId {
 
 fn state(needs: Needs, max_hashes: usize) -> Value {
     let mut random = Rng::with_seed(1);
-    let mut words = |count: usize| Words((0..count).map(|_| random.u64(..)).collect());
+    let mut words = |count: usize| PackedU64s((0..count).map(|_| random.u64(..)).collect());
     let (required, optional) = (words(needs.required), words(needs.optional.min(max_hashes)));
     json!({"format": 1, "progress": {"incremental": {"required": required, "optional": optional}}})
 }

@@ -3,8 +3,7 @@
 //! The catalog shows `?` for a character beyond U+FFFF. MariaDB can be made to spell out any label, but in MySQL only
 //! a row that holds the label gives its text. That lookup can scan the table, so it is made only when a change needs it.
 
-use tidemark_protocol::Result;
-use tidemark_sql::Input;
+use tidemark_protocol::{ByteReader, Result};
 
 use crate::cdc::layout::{self, Declared};
 use crate::database::Database;
@@ -44,7 +43,7 @@ impl Unsure {
 
     pub(super) fn is_in(&self, row: &[Option<&[u8]>]) -> bool {
         let stored = row[self.place]
-            .and_then(|raw| Input(raw).little(raw.len()).ok())
+            .and_then(|raw| ByteReader(raw).little_endian(raw.len()).ok())
             .unwrap_or_default();
         if self.is_of_set {
             stored & self.bit() != 0

@@ -5,9 +5,9 @@ mod labels;
 use std::sync::Arc;
 
 use labels::Unsure;
-use tidemark_protocol::{Error, Result};
-use tidemark_sql::cdc::{Change, Changes, Fault, Followed, Stamp};
-use tidemark_sql::{Encode, Input, Malformed, RowEncoder};
+use tidemark_protocol::{ByteReader, ChangeType, Error, Malformed, Result};
+use tidemark_sql::cdc::{Changes, Fault, Followed, Stamp};
+use tidemark_sql::{Encode, RowEncoder};
 
 use crate::cdc::Binlog;
 use crate::cdc::charsets::Charsets;
@@ -124,7 +124,7 @@ impl Binding {
             images,
         }: &Rows,
     ) -> Result<Option<UnfoundLabel>, Fault> {
-        let (mut input, mut row, mut outcome) = (Input(images), Vec::new(), None);
+        let (mut input, mut row, mut outcome) = (ByteReader(images), Vec::new(), None);
         // Whether each of a row's images is an old one, of which only the key matters.
         let are_old: &[bool] = match action {
             Action::Insert => &[false],
@@ -196,13 +196,13 @@ impl Binding {
                 changes.reread_column(table, name, &format!("a change lacks column `{name}`"))?;
             }
         }
-        let (mut input, mut old, mut new) = (Input(images), Vec::new(), Vec::new());
+        let (mut input, mut old, mut new) = (ByteReader(images), Vec::new(), Vec::new());
         while !input.0.is_empty() {
             let (left, cursor) = (
                 input.0.len(),
                 first.cursor + (images.len() - input.0.len()) as i64,
             );
-            let mut send = |values: &[Option<&[u8]>], change: Change, step: i64| {
+            let mut send = |values: &[Option<&[u8]>], change: ChangeType, step: i64| {
                 let stamp = Stamp {
                     change,
                     cursor: cursor + step,
@@ -213,15 +213,15 @@ impl Binding {
             };
             table_map::image(&self.storage, &present[0], &mut input, &mut old)?;
             match action {
-                Action::Insert => send(&old, Change::Created, 0)?,
-                Action::Delete => send(&old, Change::Deleted, 0)?,
+                Action::Insert => send(&old, ChangeType::Created, 0)?,
+                Action::Delete => send(&old, ChangeType::Deleted, 0)?,
                 _ => {
                     table_map::image(&self.storage, &present[1], &mut input, &mut new)?;
                     if self.key.iter().all(|place| old[*place] == new[*place]) {
-                        send(&new, Change::Updated, 0)?;
+                        send(&new, ChangeType::Updated, 0)?;
                     } else {
-                        send(&old, Change::Deleted, 0)?;
-                        send(&new, Change::Created, 1)?;
+                        send(&old, ChangeType::Deleted, 0)?;
+                        send(&new, ChangeType::Created, 1)?;
                     }
                 }
             }
@@ -271,7 +271,7 @@ impl Binding {
                 || Ok(places.next().ok_or(Malformed)?.and_then(|place| values[place])),
                 record,
             )?;
-            if stamp.change != Change::Deleted && self.places.contains(&None) {
+            if stamp.change != ChangeType::Deleted && self.places.contains(&None) {
                 let lacking = table
                     .names(&table.selected)
                     .zip(&self.places)

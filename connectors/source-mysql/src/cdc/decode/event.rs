@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use mysql_common::uuid::Uuid;
-use tidemark_sql::{Input, Malformed};
+use tidemark_protocol::{ByteReader, Malformed};
 
 use super::session::Session;
 use super::{counted, inflate, packed};
@@ -99,12 +99,16 @@ pub(crate) struct Rows {
 impl Event {
     #[inline]
     pub(crate) fn parse(bytes: Bytes) -> Result<Self, Malformed> {
-        let mut header = Input(&bytes);
-        let (seconds, kind, server) = (header.little(4)? as u32, header.byte()?, header.little(4)? as u32);
+        let mut header = ByteReader(&bytes);
+        let (seconds, kind, server) = (
+            header.little_endian(4)? as u32,
+            header.byte()?,
+            header.little_endian(4)? as u32,
+        );
         let (length, end, flags) = (
-            header.little(4)?,
-            header.little(4)? as u32,
-            header.little(2)? as u16,
+            header.little_endian(4)?,
+            header.little_endian(4)? as u32,
+            header.little_endian(2)? as u16,
         );
         if length != bytes.len() as u64 {
             return Err(Malformed);
@@ -122,12 +126,12 @@ impl Event {
 
     #[inline]
     pub(crate) fn content(&self) -> Result<Content<'_>, Malformed> {
-        let mut body = Input(&self.body);
+        let mut body = ByteReader(&self.body);
         Ok(match self.kind {
             QUERY | LOAD_QUERY | COMPRESSED_QUERY => self.statement()?,
             XID => Content::Commit,
             TABLE_MAP => {
-                let (id, _flags) = (body.little(6)?, body.take(2)?);
+                let (id, _flags) = (body.little_endian(6)?, body.take(2)?);
                 let (schema, _, table, _) = (
                     counted(&mut body)?,
                     body.byte()?,
@@ -154,7 +158,7 @@ impl Event {
                 );
                 let gtid = (self.kind == GTID).then_some(Gtid::MySql {
                     source,
-                    number: body.little(8)?,
+                    number: body.little_endian(8)?,
                 });
                 Content::Begin {
                     gtid,
@@ -169,7 +173,11 @@ impl Event {
                 is_transaction: false,
             },
             MARIADB_GTID => {
-                let (number, domain, flags) = (body.little(8)?, body.little(4)? as u32, body.byte()?);
+                let (number, domain, flags) = (
+                    body.little_endian(8)?,
+                    body.little_endian(4)? as u32,
+                    body.byte()?,
+                );
                 let gtid = Some(Gtid::MariaDb {
                     domain,
                     server: self.server,
@@ -194,9 +202,9 @@ impl Event {
     }
 
     fn statement(&self) -> Result<Content<'_>, Malformed> {
-        let mut body = Input(&self.body);
+        let mut body = ByteReader(&self.body);
         let (_thread_and_time, schema_length, _error) = (body.take(8)?, body.byte()?, body.take(2)?);
-        let length = body.little(2)? as usize;
+        let length = body.little_endian(2)? as usize;
         // LOAD DATA also says where its file's name is, before the settings.
         let skipped = length + if self.kind == LOAD_QUERY { 13 } else { 0 };
         let (settings, schema, _) = (
@@ -217,11 +225,11 @@ impl Event {
 
     #[inline]
     fn rows(&self, action: Action) -> Result<Content<'_>, Malformed> {
-        let mut body = Input(&self.body);
-        let (id, _flags) = (body.little(6)?, body.take(2)?);
+        let mut body = ByteReader(&self.body);
+        let (id, _flags) = (body.little_endian(6)?, body.take(2)?);
         // Version 2 adds a field whose length counts its own two bytes.
         if matches!(self.kind, 30..=39 | 169..) {
-            let extra = body.little(2)?.checked_sub(2).ok_or(Malformed)?;
+            let extra = body.little_endian(2)?.checked_sub(2).ok_or(Malformed)?;
             body.take(extra as usize)?;
         }
         let bitmap = packed(&mut body)?.div_ceil(8) as usize;
@@ -260,11 +268,11 @@ impl Rows {
 }
 
 /// When the transaction was first committed, on whichever server.
-fn commit_time(mut body: Input<'_>) -> Option<i64> {
+fn commit_time(mut body: ByteReader<'_>) -> Option<i64> {
     const HAS_ORIGINAL: u64 = 1 << 55;
-    let (_order, here) = (body.take(17).ok()?, body.little(7).ok()?);
+    let (_order, here) = (body.take(17).ok()?, body.little_endian(7).ok()?);
     let original = body
-        .little(7)
+        .little_endian(7)
         .ok()
         .filter(|original| here & HAS_ORIGINAL != 0 && *original != 0);
     Some(original.unwrap_or(here & !HAS_ORIGINAL).cast_signed())
@@ -272,7 +280,7 @@ fn commit_time(mut body: Input<'_>) -> Option<i64> {
 
 /// The zstd frames of a compressed transaction.
 pub(crate) fn payload(body: &[u8]) -> Result<&[u8], Malformed> {
-    let mut body = Input(body);
+    let mut body = ByteReader(body);
     loop {
         match packed(&mut body)? {
             0 => return Ok(body.0),

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use tidemark_fuzz::{run, writes_json};
-use tidemark_sql::{Encode, Input};
+use tidemark_protocol::ByteReader;
+use tidemark_sql::Encode;
 
 use super::charset::Charset;
 use super::event::{self, Content, Event};
@@ -179,7 +180,7 @@ fn table_maps_and_their_rows() {
         let _ = table_map::image(
             &storage,
             &random.u32(..).to_le_bytes(),
-            &mut Input(&row),
+            &mut ByteReader(&row),
             &mut values,
         );
         for (stored, raw) in storage

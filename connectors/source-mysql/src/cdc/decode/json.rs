@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use tidemark_protocol::json;
-use tidemark_sql::{Input, Malformed};
+use tidemark_protocol::{ByteReader, Malformed, json};
 
 use super::number;
 use crate::encode::text;
@@ -21,7 +20,7 @@ pub(super) fn print(raw: &[u8]) -> Result<Vec<u8>, Malformed> {
         out: Vec::new(),
         limit: 16 * raw.len() + 100,
     };
-    printer.value(*kind, Input(value), 0)?;
+    printer.value(*kind, ByteReader(value), 0)?;
     Ok(printer.out)
 }
 
@@ -31,7 +30,7 @@ struct Printer {
 }
 
 impl Printer {
-    fn value(&mut self, kind: u8, mut input: Input<'_>, depth: u8) -> Result<(), Malformed> {
+    fn value(&mut self, kind: u8, mut input: ByteReader<'_>, depth: u8) -> Result<(), Malformed> {
         if depth > DEEPEST || self.out.len() > self.limit {
             return Err(Malformed);
         }
@@ -41,13 +40,13 @@ impl Printer {
                 .get(usize::from(input.byte()?))
                 .ok_or(Malformed)?)
             .to_owned(),
-            5 => (input.little(2)? as i16).to_string(),
-            6 => input.little(2)?.to_string(),
-            7 => (input.little(4)? as i32).to_string(),
-            8 => input.little(4)?.to_string(),
-            9 => input.little(8)?.cast_signed().to_string(),
-            10 => input.little(8)?.to_string(),
-            11 => double(f64::from_bits(input.little(8)?)).ok_or(Malformed)?,
+            5 => (input.little_endian(2)? as i16).to_string(),
+            6 => input.little_endian(2)?.to_string(),
+            7 => (input.little_endian(4)? as i32).to_string(),
+            8 => input.little_endian(4)?.to_string(),
+            9 => input.little_endian(8)?.cast_signed().to_string(),
+            10 => input.little_endian(8)?.to_string(),
+            11 => double(f64::from_bits(input.little_endian(8)?)).ok_or(Malformed)?,
             12 => return self.string(sized(&mut input)?),
             15 => return self.opaque(input.byte()?, sized(&mut input)?),
             _ => return Err(Malformed),
@@ -58,25 +57,28 @@ impl Printer {
 
     /// After its count and size come its keys' entries, if any, and then its values'. Offsets have `width` bytes.
     fn container(&mut self, is_object: bool, width: usize, bytes: &[u8], depth: u8) -> Result<(), Malformed> {
-        let mut values = Input(bytes);
-        let (count, _size) = (values.little(width)? as usize, values.little(width)?);
-        let mut keys = Input(values.take(if is_object { count * (width + 2) } else { 0 })?);
-        let at = |offset: u64| bytes.get(offset as usize..).map(Input).ok_or(Malformed);
+        let mut values = ByteReader(bytes);
+        let (count, _size) = (
+            values.little_endian(width)? as usize,
+            values.little_endian(width)?,
+        );
+        let mut keys = ByteReader(values.take(if is_object { count * (width + 2) } else { 0 })?);
+        let at = |offset: u64| bytes.get(offset as usize..).map(ByteReader).ok_or(Malformed);
         self.out.push(if is_object { b'{' } else { b'[' });
         for index in 0..count {
             self.out.extend_from_slice(if index > 0 { b", " } else { b"" });
             if is_object {
-                self.string(at(keys.little(width)?)?.take(keys.little(2)? as usize)?)?;
+                self.string(at(keys.little_endian(width)?)?.take(keys.little_endian(2)? as usize)?)?;
                 self.out.extend_from_slice(b": ");
             }
-            let (kind, mut entry) = (values.byte()?, Input(values.take(width)?));
+            let (kind, mut entry) = (values.byte()?, ByteReader(values.take(width)?));
             let is_inline = matches!(kind, 4..=6) || (width == 4 && matches!(kind, 7 | 8));
             self.value(
                 kind,
                 if is_inline {
                     entry
                 } else {
-                    at(entry.little(width)?)?
+                    at(entry.little_endian(width)?)?
                 },
                 depth + 1,
             )?;
@@ -99,7 +101,7 @@ impl Printer {
 
     /// A value of one of SQL's own types.
     fn opaque(&mut self, kind: u8, bytes: &[u8]) -> Result<(), Malformed> {
-        let packed = || Input(bytes).little(8).map(u64::cast_signed);
+        let packed = || ByteReader(bytes).little_endian(8).map(u64::cast_signed);
         let written = match (kind, bytes) {
             (246, [precision, scale, digits @ ..]) => {
                 return number::decimal(digits, *precision, *scale, &mut self.out);
@@ -137,7 +139,7 @@ impl Printer {
 }
 
 /// Bytes after a length that has seven bits in each of its own.
-fn sized<'a>(input: &mut Input<'a>) -> Result<&'a [u8], Malformed> {
+fn sized<'a>(input: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
     let mut length = 0;
     for shift in (0..35).step_by(7) {
         let byte = input.byte()?;

@@ -16,31 +16,31 @@ pub(super) mod value;
 
 use std::io::Read;
 
-use tidemark_sql::{Input, Malformed};
+use tidemark_protocol::{ByteReader, Malformed};
 
 /// A number of one, three, four or nine bytes.
 #[inline]
-fn packed(input: &mut Input<'_>) -> Result<u64, Malformed> {
+fn packed(input: &mut ByteReader<'_>) -> Result<u64, Malformed> {
     match input.byte()? {
         small @ ..=250 => Ok(small.into()),
-        252 => input.little(2),
-        253 => input.little(3),
-        254 => input.little(8),
+        252 => input.little_endian(2),
+        253 => input.little_endian(3),
+        254 => input.little_endian(8),
         _ => Err(Malformed),
     }
 }
 
 /// Bytes after their [`packed`] length.
-fn counted<'a>(input: &mut Input<'a>) -> Result<&'a [u8], Malformed> {
+fn counted<'a>(input: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
     let length = packed(input)?;
     input.take(length as usize)
 }
 
 /// Undoes MariaDB's compression of an event or a column.
 fn inflate(bytes: &[u8]) -> Result<Vec<u8>, Malformed> {
-    let mut input = Input(bytes);
+    let mut input = ByteReader(bytes);
     let header = input.byte()?;
-    let (length, mut inflated) = (input.big(usize::from(header & 7))?, Vec::new());
+    let (length, mut inflated) = (input.big_endian(usize::from(header & 7))?, Vec::new());
     let outcome = match header & 0xf8 {
         0x80 => flate2::bufread::ZlibDecoder::new(input.0)
             .take(length)

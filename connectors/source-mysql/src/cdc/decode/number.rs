@@ -1,7 +1,6 @@
 //! Decimals and times, as rows and JSON values store them.
 
-use tidemark_protocol::json;
-use tidemark_sql::{Input, Malformed};
+use tidemark_protocol::{ByteReader, Malformed, json};
 
 use crate::encode::Moment;
 
@@ -35,11 +34,11 @@ pub(super) fn decimal(raw: &[u8], precision: u8, scale: u8, out: &mut Vec<u8>) -
     out.extend(is_negative.then_some(b'-'));
     let start = out.len();
     out.push(b'0');
-    let (mut input, mut is_first) = (Input(raw), true);
+    let (mut input, mut is_first) = (ByteReader(raw), true);
     for digits in groups(whole, scale).filter(|digits| *digits > 0) {
         let bits = 8 * GROUP_BYTES[digits];
         let sign = u64::from(std::mem::take(&mut is_first)) << (bits - 1);
-        let group = input.big(bits / 8)? ^ sign ^ if is_negative { (1 << bits) - 1 } else { 0 };
+        let group = input.big_endian(bits / 8)? ^ sign ^ if is_negative { (1 << bits) - 1 } else { 0 };
         out.extend_from_slice(&json::digits::<9>(group)[9 - digits..]);
     }
     let zeros = out[start..][..usize::from(whole)]
@@ -61,8 +60,8 @@ pub(super) fn packed_time(raw: &[u8], whole: usize) -> Result<i64, Malformed> {
         .checked_sub(whole)
         .filter(|bytes| *bytes <= 3)
         .ok_or(Malformed)?;
-    let value = Input(raw)
-        .big(raw.len())?
+    let value = ByteReader(raw)
+        .big_endian(raw.len())?
         .wrapping_sub(1 << (8 * raw.len() - 1))
         .cast_signed();
     let (count, low) = (

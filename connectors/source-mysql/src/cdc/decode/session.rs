@@ -1,6 +1,6 @@
 //! The settings that the server logs with a statement.
 
-use tidemark_sql::{Input, Malformed};
+use tidemark_protocol::{ByteReader, Malformed};
 
 /// The count of schemas when there were too many to list.
 const TOO_MANY_SCHEMAS: u8 = 254;
@@ -21,22 +21,22 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     /// Settings have no lengths, so the first unknown one ends the list. Those that are needed come before it.
     pub(super) fn parse(settings: &'a [u8]) -> Result<Self, Malformed> {
-        let (mut input, mut session) = (Input(settings), Self::default());
+        let (mut input, mut session) = (ByteReader(settings), Self::default());
         while let Ok(code) = input.byte() {
             let skipped = match code {
                 1 => {
-                    session.sql_mode = input.little(8)?;
+                    session.sql_mode = input.little_endian(8)?;
                     0
                 }
                 4 => {
-                    session.client_collation = Some(input.little(2)?);
+                    session.client_collation = Some(input.little_endian(2)?);
                     4
                 }
                 12 => {
                     let count = input.byte()?;
                     if count != TOO_MANY_SCHEMAS {
                         session.schemas =
-                            Some((0..count).map(|_| input.terminated()).collect::<Result<_, _>>()?);
+                            Some((0..count).map(|_| input.until_nul()).collect::<Result<_, _>>()?);
                     }
                     0
                 }

@@ -1,6 +1,6 @@
 //! A table's layout as the binlog gives it before its rows, and the images of those rows.
 
-use tidemark_sql::{Input, Malformed};
+use tidemark_protocol::{ByteReader, Malformed};
 
 use super::{counted, number, packed};
 
@@ -68,14 +68,14 @@ pub(crate) struct Logged<'a> {
 
 impl Stored {
     /// `None` for a type of unknown size, such as a time in the format before MySQL 5.6.
-    fn parse(kind: u8, details: &mut Input<'_>) -> Result<Option<Self>, Malformed> {
-        let digits = |details: &mut Input<'_>| {
+    fn parse(kind: u8, details: &mut ByteReader<'_>) -> Result<Option<Self>, Malformed> {
+        let digits = |details: &mut ByteReader<'_>| {
             Some(details.byte()?)
                 .filter(|digits| *digits <= 6)
                 .ok_or(Malformed)
         };
         let prefix =
-            |details: &mut Input<'_>| Some(details.byte()?).filter(|bytes| *bytes <= 4).ok_or(Malformed);
+            |details: &mut ByteReader<'_>| Some(details.byte()?).filter(|bytes| *bytes <= 4).ok_or(Malformed);
         Ok(Some(match kind {
             1 => Self::Integer { bytes: 1 },
             2 => Self::Integer { bytes: 2 },
@@ -111,7 +111,7 @@ impl Stored {
                 },
             },
             15 | 141 => Self::Varying {
-                prefix: 1 + u8::from(details.little(2)? > 255),
+                prefix: 1 + u8::from(details.little_endian(2)? > 255),
                 is_compressed: kind == 141,
             },
             252 | 140 => Self::Varying {
@@ -141,7 +141,7 @@ impl Stored {
 
     /// Takes one value off a row.
     #[inline]
-    fn take<'a>(self, row: &mut Input<'a>) -> Result<&'a [u8], Malformed> {
+    fn take<'a>(self, row: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
         let length = match self {
             Self::Integer { bytes } | Self::Enum { bytes } | Self::Set { bytes } => bytes.into(),
             Self::Year => 1,
@@ -153,11 +153,11 @@ impl Stored {
             Self::Time { digits } => (3 + digits.div_ceil(2)).into(),
             Self::Timestamp { digits } => (4 + digits.div_ceil(2)).into(),
             Self::DateTime { digits } => (5 + digits.div_ceil(2)).into(),
-            Self::Padded { length } => row.little(1 + usize::from(length > 255))? as usize,
+            Self::Padded { length } => row.little_endian(1 + usize::from(length > 255))? as usize,
             Self::Varying { prefix, .. }
             | Self::Json { prefix }
             | Self::Geometry { prefix }
-            | Self::Opaque { prefix } => row.little(prefix.into())? as usize,
+            | Self::Opaque { prefix } => row.little_endian(prefix.into())? as usize,
         };
         row.take(length)
     }
@@ -165,8 +165,8 @@ impl Stored {
 
 /// The columns in a table map, unless one has a type that is not known.
 pub(crate) fn columns(layout: &[u8], is_mariadb: bool) -> Result<Option<Vec<Logged<'_>>>, Malformed> {
-    let mut input = Input(layout);
-    let (kinds, mut details) = (counted(&mut input)?, Input(counted(&mut input)?));
+    let mut input = ByteReader(layout);
+    let (kinds, mut details) = (counted(&mut input)?, ByteReader(counted(&mut input)?));
     let mut columns = Vec::new();
     for kind in kinds {
         let Some(stored) = Stored::parse(*kind, &mut details)? else {
@@ -182,7 +182,7 @@ pub(crate) fn columns(layout: &[u8], is_mariadb: bool) -> Result<Option<Vec<Logg
     }
     let _nullable = input.take(kinds.len().div_ceil(8))?;
     while !input.0.is_empty() {
-        let (field, content) = (input.byte()?, Input(counted(&mut input)?));
+        let (field, content) = (input.byte()?, ByteReader(counted(&mut input)?));
         describe(&mut columns, field, content, is_mariadb)?;
     }
     Ok(Some(columns))
@@ -192,7 +192,7 @@ pub(crate) fn columns(layout: &[u8], is_mariadb: bool) -> Result<Option<Vec<Logg
 fn describe<'a>(
     columns: &mut [Logged<'a>],
     field: u8,
-    mut content: Input<'a>,
+    mut content: ByteReader<'a>,
     is_mariadb: bool,
 ) -> Result<(), Malformed> {
     use Stored::*;
@@ -254,7 +254,7 @@ pub(crate) fn has_bit(bits: &[u8], index: usize) -> bool {
 pub(crate) fn image<'a>(
     storage: &[Stored],
     present: &[u8],
-    images: &mut Input<'a>,
+    images: &mut ByteReader<'a>,
     values: &mut Vec<Option<&'a [u8]>>,
 ) -> Result<(), Malformed> {
     let count = (0..storage.len())

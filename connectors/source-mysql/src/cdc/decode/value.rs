@@ -4,8 +4,8 @@ use std::io::Write;
 use std::net::Ipv4Addr;
 
 use mysql_common::uuid::Uuid;
-use tidemark_protocol::json;
-use tidemark_sql::{Encode, Input, Malformed, Nulled};
+use tidemark_protocol::{ByteReader, Malformed, Nulled, json};
+use tidemark_sql::Encode;
 
 use super::charset::Charset;
 use super::table_map::Stored;
@@ -37,7 +37,7 @@ pub(crate) struct Decoder {
 impl Encode for Decoder {
     #[inline]
     fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
-        let little = || Input(raw).little(raw.len());
+        let little = || ByteReader(raw).little_endian(raw.len());
         match (self.stored, &self.meaning) {
             (Stored::Bit { bits: 1 }, _) | (Stored::Integer { .. }, Meaning::Boolean) => {
                 return Codec::Bit.encode(raw, out);
@@ -81,9 +81,9 @@ impl Encode for Decoder {
                     .write(Codec::Timestamp { utc: false }, out);
             }
             (Stored::Timestamp { .. }, _) => {
-                let mut input = Input(raw);
-                let (seconds, bytes) = (input.big(4)?, input.0.len());
-                match (seconds, number::micros(input.big(bytes)?, bytes)) {
+                let mut input = ByteReader(raw);
+                let (seconds, bytes) = (input.big_endian(4)?, input.0.len());
+                match (seconds, number::micros(input.big_endian(bytes)?, bytes)) {
                     (0, 0) => return Codec::Timestamp { utc: true }.encode(b"0000-00-00 00:00:00", out),
                     (_, micros) => json::timestamp(
                         out,

@@ -1,6 +1,6 @@
 //! Change data capture against `mysqlbinlog`.
 
-use integration_tests::mysql::{Flavour, READER, SUPERUSER, Server};
+use integration_tests::servers::mysql::{Flavour, READER, SUPERUSER, Server};
 use serde_json::json;
 
 use super::{Source, flavour, start};

@@ -1,6 +1,6 @@
 //! Change data capture against `pg_recvlogical`.
 
-use integration_tests::postgres::{PUBLICATION, REPLICATOR, SUPERUSER};
+use integration_tests::servers::postgres::{PUBLICATION, REPLICATOR, SUPERUSER};
 
 use super::{Source, program};
 use crate::Settings;

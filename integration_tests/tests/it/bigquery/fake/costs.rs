@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn b1_every_read_bounds_a_required_partition_column() {
+fn every_read_bounds_a_required_partition_column() {
     let by_range = json!({"field": "id", "range": {"start": "0", "end": "100", "interval": "10"}});
     for (key, partitioning) in [
         ("timePartitioning", json!({"type": "DAY", "field": "day"})),
@@ -28,7 +28,7 @@ fn b1_every_read_bounds_a_required_partition_column() {
 }
 
 #[test]
-fn b2_a_later_sync_has_constant_bounds_and_only_the_selected_columns() {
+fn a_later_sync_has_constant_bounds_and_only_the_selected_columns() {
     let fake = shop(json!({}), 10);
     let paths = both_paths(&fake);
     let streams = by_time(&paths[0]).map(|stream| stream.select(&["id", "at"]));
@@ -60,7 +60,7 @@ fn b2_a_later_sync_has_constant_bounds_and_only_the_selected_columns() {
 }
 
 #[test]
-fn b2_nothing_is_read_past_the_cap_on_bytes_billed() {
+fn nothing_is_read_past_the_cap_on_bytes_billed() {
     let fake = shop(json!({"numBytes": "5000000000000"}), 3);
     for connector in both_paths(&fake) {
         let output = connector
@@ -73,7 +73,7 @@ fn b2_nothing_is_read_past_the_cap_on_bytes_billed() {
 }
 
 #[test]
-fn b2_the_cap_covers_all_passes_of_a_cursor_read() {
+fn the_cap_covers_all_passes_of_a_cursor_read() {
     let fake = shop(json!({"numBytes": "3000"}), 3);
     let connector = fake.connector().with("maximum_bytes_billed", 3500);
     connector
@@ -91,7 +91,7 @@ fn bytes_billed_are_logged() {
 }
 
 #[test]
-fn b3_a_table_past_the_response_limit_is_read_without_a_query() {
+fn a_table_past_the_response_limit_is_read_without_a_query() {
     let fake = shop(json!({}), 30);
     fake.configure(json!({"response_limit": 10, "deny_jobs": true}));
     assert_eq!(fake.connector().read_all(EVENTS).integers("id"), ids(0..30));
@@ -99,7 +99,7 @@ fn b3_a_table_past_the_response_limit_is_read_without_a_query() {
 }
 
 #[test]
-fn b3_a_view_past_the_response_limit_goes_through_a_table_that_is_then_dropped() {
+fn a_view_past_the_response_limit_goes_through_a_table_that_is_then_dropped() {
     let fake = shop(json!({"type": "VIEW"}), 30);
     fake.configure(json!({"response_limit": 10, "page_size": 7}));
     fake.dataset("scratch", json!({}));

@@ -1,7 +1,7 @@
 //! Logins. Every key here names the fake as its token endpoint.
 
-use integration_tests::certificates::pem;
-use integration_tests::proxy::Proxy;
+use integration_tests::harness::certificates::pem;
+use integration_tests::harness::proxy::Proxy;
 
 use super::*;
 

@@ -5,7 +5,7 @@ use integration_tests::wait_until;
 use super::*;
 
 #[test]
-fn b8_jobs_and_sessions_belong_to_the_billing_project_and_the_datas_location() {
+fn jobs_and_sessions_belong_to_the_billing_project_and_the_datas_location() {
     let fake = shop(json!({}), 0);
     fake.dataset("shop", json!({"location": "europe-west3"}));
     fake.table(EVENTS, described(json!({})), events(0..3));
@@ -26,7 +26,7 @@ fn b8_jobs_and_sessions_belong_to_the_billing_project_and_the_datas_location() {
 }
 
 #[test]
-fn b11_rate_limits_and_outages_are_waited_out() {
+fn rate_limits_and_outages_are_waited_out() {
     let fake = shop(json!({}), 3);
     for method in [
         "datasets.list",
@@ -45,7 +45,7 @@ fn b11_rate_limits_and_outages_are_waited_out() {
 }
 
 #[test]
-fn b11_a_spent_quota_is_transient_and_hides_no_table() {
+fn a_spent_quota_is_transient_and_hides_no_table() {
     let fake = shop(json!({"type": "VIEW"}), 3);
     let connector = fake.connector();
     for method in ["tables.list", "tables.get"] {
@@ -61,7 +61,7 @@ fn b11_a_spent_quota_is_transient_and_hides_no_table() {
 }
 
 #[test]
-fn b12_a_slow_job_is_polled_and_its_rows_are_paged_to_the_end() {
+fn a_slow_job_is_polled_and_its_rows_are_paged_to_the_end() {
     let fake = shop(json!({}), 25);
     fake.configure(json!({"slow_polls": 3, "page_size": 10}));
     let [_, connector] = both_paths(&fake);
@@ -88,7 +88,7 @@ fn a_job_whose_reply_was_lost_runs_once() {
 }
 
 #[test]
-fn b11_a_job_that_ends_in_a_rate_limit_is_run_again() {
+fn a_job_that_ends_in_a_rate_limit_is_run_again() {
     let fake = shop(json!({"type": "VIEW"}), 3);
     fake.fail("job", 1, "rateLimitExceeded");
     assert_eq!(fake.connector().read_all(EVENTS).integers("id"), ids(0..3));

@@ -1,6 +1,6 @@
 //! Networks that close or go silent during a run, and streams that are only slow.
 
-use integration_tests::relay::{Outage, Relay};
+use integration_tests::harness::relay::{Outage, Relay};
 
 use super::*;
 

@@ -69,7 +69,7 @@ fn a_filter_or_a_wider_window_has_the_table_read() {
 }
 
 #[test]
-fn b9_a_streamed_row_is_read_though_it_has_no_partition_and_leaves_no_modified_time() {
+fn a_streamed_row_is_read_though_it_has_no_partition_and_leaves_no_modified_time() {
     let partitioned =
         json!({"timePartitioning": {"type": "DAY"}, "requirePartitionFilter": true, "numBytes": "900000000"});
     for path in 0..2 {

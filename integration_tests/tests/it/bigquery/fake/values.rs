@@ -27,7 +27,7 @@ fn range_of(element: &str) -> Value {
 }
 
 #[test]
-fn b5_bignumeric_keeps_its_full_width() {
+fn bignumeric_keeps_its_full_width() {
     let cases = [HIGHEST, LOWEST, SMALLEST, "0", "-1.5", "1000"].map(|text| (json!(text), text));
     assert_spelled(json!({"type": "BIGNUMERIC"}), &cases);
 }
@@ -68,7 +68,7 @@ fn an_interval_comes_from_a_query_as_canonical_text() {
 }
 
 #[test]
-fn b7_a_cursor_may_have_a_space_in_its_name_and_a_fraction() {
+fn a_cursor_may_have_a_space_in_its_name_and_a_fraction() {
     const CURSOR: &str = "Event Timestamp";
     let fields = json!([{"name": CURSOR, "type": "DATETIME"}, {"name": "id", "type": "INTEGER"}]);
     let row = |id: i64| json!({CURSOR: format!("2024-01-01T00:00:00.12345{id}"), "id": id});

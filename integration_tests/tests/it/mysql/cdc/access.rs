@@ -1,6 +1,6 @@
 //! Settings, privileges and logins. TLS and the tunnel are tested with those of other reads.
 
-use integration_tests::mysql::{Database, Flavour, PASSWORD, Server, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, PASSWORD, Server, on_both, series};
 use serde_json::json;
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone, unusual};
@@ -22,7 +22,7 @@ fn check_names_a_binlog_that_is_off(flavour: Flavour) {
         .assert_error("config_error", &["log_bin"]);
 }
 
-fn m7_check_names_every_missing_setting_and_privilege_at_once(flavour: Flavour) {
+fn check_names_every_missing_setting_and_privilege_at_once(flavour: Flavour) {
     let server = alone(flavour);
     let db = server.database_with(TWO_ROWS);
     let user = db.user();
@@ -142,7 +142,7 @@ fn check_names_a_replica_that_does_not_log_and_a_database_that_is_left_out(flavo
 
 on_both!(
     check_names_a_binlog_that_is_off,
-    m7_check_names_every_missing_setting_and_privilege_at_once,
+    check_names_every_missing_setting_and_privilege_at_once,
     each_privilege_is_named_and_process_is_optional,
     a_column_that_is_not_granted_is_never_sent,
     check_names_a_replica_that_does_not_log_and_a_database_that_is_left_out,

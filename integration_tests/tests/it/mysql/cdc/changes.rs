@@ -1,6 +1,6 @@
 //! What the records of inserts, updates and deletes hold.
 
-use integration_tests::mysql::{Flavour, on_both};
+use integration_tests::servers::mysql::{Flavour, on_both};
 use integration_tests::{Record, wait_until};
 use serde_json::json;
 
@@ -43,7 +43,7 @@ fn each_change_arrives_once_in_order_with_its_marks(flavour: Flavour) {
     }
 }
 
-fn m13_a_new_key_is_a_deletion_and_a_creation(flavour: Flavour) {
+fn a_new_key_is_a_deletion_and_a_creation(flavour: Flavour) {
     let mut t = Capture::new(advised(flavour), TWO_ROWS);
     t.assert_after("UPDATE t SET id = 3 WHERE id = 2", &["deleted 2", "created 3"]);
     t.assert_after("UPDATE t SET id = 2 WHERE id = 1", &["deleted 1", "created 2"]);
@@ -116,7 +116,7 @@ fn odd_names_and_other_engines_are_followed(flavour: Flavour) {
     }
 }
 
-fn m14_a_cascade_draws_a_warning(flavour: Flavour) {
+fn a_cascade_draws_a_warning(flavour: Flavour) {
     for (rule, is_unlogged) in [
         ("ON DELETE CASCADE", true),
         ("ON UPDATE SET NULL", true),
@@ -167,12 +167,12 @@ fn a_filter_is_refused(flavour: Flavour) {
 
 on_both!(
     each_change_arrives_once_in_order_with_its_marks,
-    m13_a_new_key_is_a_deletion_and_a_creation,
+    a_new_key_is_a_deletion_and_a_creation,
     replacing_upserting_and_joined_statements_end_right,
     a_table_without_a_key_has_its_changes_appended,
     only_selected_tables_and_fields_are_sent,
     odd_names_and_other_engines_are_followed,
-    m14_a_cascade_draws_a_warning,
+    a_cascade_draws_a_warning,
     end_date_stops_before_the_first_commit_at_it_and_start_date_skips_nothing,
     a_filter_is_refused,
 );

@@ -1,7 +1,7 @@
 //! Change data capture passes the suite that all connectors share.
 
 use integration_tests::Connector;
-use integration_tests::mysql::Flavour;
+use integration_tests::servers::mysql::Flavour;
 use serde_json::json;
 
 use super::fixtures::advised;

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use integration_tests::mysql::{Database, Flavour, Server};
+use integration_tests::servers::mysql::{Database, Flavour, Server};
 use integration_tests::{Follower, Output};
 use serde_json::Value;
 

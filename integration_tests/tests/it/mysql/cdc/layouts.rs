@@ -1,6 +1,6 @@
 //! Under the default `binlog_row_metadata` a change names no columns, so their layout comes from the statements.
 
-use integration_tests::mysql::{Flavour, on_both};
+use integration_tests::servers::mysql::{Flavour, on_both};
 use serde_json::json;
 
 use super::fixtures::{Capture, advised, alone};

@@ -1,7 +1,7 @@
 //! Local servers with the folder, version, table and procedure of each managed service.
 
 use integration_tests::Connector;
-use integration_tests::mysql::{Flavour, READER, Server, on_both};
+use integration_tests::servers::mysql::{Flavour, READER, Server, on_both};
 
 use super::fixtures::{Capture, TWO_ROWS};
 use super::positions::purge;

@@ -1,6 +1,6 @@
 //! Leaving Airbyte's connector, and starting without a snapshot.
 
-use integration_tests::mysql::{Flavour, on_both};
+use integration_tests::servers::mysql::{Flavour, on_both};
 use serde_json::{Value, json};
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone, both};

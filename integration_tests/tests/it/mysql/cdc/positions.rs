@@ -1,6 +1,6 @@
 //! Going on from a saved position: in new files, after purges and resets, and on another server.
 
-use integration_tests::mysql::{Database, Flavour, PASSWORD, SUPERUSER, Server, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, PASSWORD, SUPERUSER, Server, on_both, series};
 use integration_tests::{report_not_run, wait_until};
 
 use super::fixtures::{Capture, TWO_ROWS, alone};
@@ -51,7 +51,7 @@ fn changes_are_followed_across_files_checksums_and_a_crash(flavour: Flavour) {
     t.assert_after(&update("after"), &["updated 1"; 2]);
 }
 
-fn m9_purged_changes_count_as_lost(flavour: Flavour) {
+fn purged_changes_count_as_lost(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::new(&server, TWO_ROWS);
     t.db.execute("UPDATE t SET note = 'z'; FLUSH BINARY LOGS");
@@ -59,7 +59,7 @@ fn m9_purged_changes_count_as_lost(flavour: Flavour) {
     t.assert_lost(&["purged", "binlog_expire_logs_seconds"]);
 }
 
-fn m9_a_purged_file_that_was_read_to_its_end_is_no_loss(flavour: Flavour) {
+fn a_purged_file_that_was_read_to_its_end_is_no_loss(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::new(&server, TWO_ROWS);
     t.db.execute("FLUSH BINARY LOGS; DELETE FROM t WHERE id = 1");
@@ -78,7 +78,7 @@ pub(super) fn reset(db: &Database) {
     });
 }
 
-fn m10_a_reset_counts_as_lost_even_once_the_log_has_grown_back(flavour: Flavour) {
+fn a_reset_counts_as_lost_even_once_the_log_has_grown_back(flavour: Flavour) {
     let server = alone(flavour);
     for writes in [1, 40] {
         let mut t = Capture::unsynced(&server, TWO_ROWS);
@@ -97,7 +97,7 @@ fn m10_a_reset_counts_as_lost_even_once_the_log_has_grown_back(flavour: Flavour)
 }
 
 #[test]
-fn m9_m10_without_gtids_a_purge_or_another_server_counts_as_lost() {
+fn without_gtids_a_purge_or_another_server_counts_as_lost() {
     if Flavour::MySql.is_available() {
         let server = Server::binlog_builder(Flavour::MySql)
             .setting("gtid_mode", "OFF")
@@ -129,7 +129,7 @@ fn m9_m10_without_gtids_a_purge_or_another_server_counts_as_lost() {
     }
 }
 
-fn m10_a_failover_goes_on_by_gtid_with_rising_cursors(flavour: Flavour) {
+fn a_failover_goes_on_by_gtid_with_rising_cursors(flavour: Flavour) {
     let [primary, replica] = [(); 2].map(|()| Server::binlog_builder(flavour).local().start());
     let mut t = Capture::new(
         &primary,
@@ -178,7 +178,7 @@ fn m10_a_failover_goes_on_by_gtid_with_rising_cursors(flavour: Flavour) {
 }
 
 #[test]
-fn m17_each_of_mariadbs_domains_is_followed() {
+fn each_of_mariadbs_domains_is_followed() {
     let server = alone(Flavour::MariaDb);
     let mut t = Capture::new(&server, TWO_ROWS);
     let insert = |id| format!("SET gtid_domain_id = {id}; INSERT INTO t VALUES ({id}, 'x');");
@@ -219,7 +219,7 @@ fn a_run_killed_in_the_log_goes_on_from_its_checkpoint_and_ends_where_it_planned
 }
 
 #[test]
-fn m17_tagged_gtids_are_followed() {
+fn tagged_gtids_are_followed() {
     if Flavour::MySql.is_available() {
         let server = alone(Flavour::MySql);
         if server.version() < (8, 3) {
@@ -238,7 +238,7 @@ fn m17_tagged_gtids_are_followed() {
     }
 }
 
-fn m11_a_damaged_or_unknown_event_is_an_error(flavour: Flavour) {
+fn a_damaged_or_unknown_event_is_an_error(flavour: Flavour) {
     let server = alone(flavour);
     for (checksum, failure, word) in [
         ("CRC32", "config_error", "damaged"),
@@ -267,11 +267,11 @@ fn m11_a_damaged_or_unknown_event_is_an_error(flavour: Flavour) {
 }
 
 on_both!(
-    m11_a_damaged_or_unknown_event_is_an_error,
+    a_damaged_or_unknown_event_is_an_error,
     changes_are_followed_across_files_checksums_and_a_crash,
-    m9_purged_changes_count_as_lost,
-    m9_a_purged_file_that_was_read_to_its_end_is_no_loss,
-    m10_a_reset_counts_as_lost_even_once_the_log_has_grown_back,
-    m10_a_failover_goes_on_by_gtid_with_rising_cursors,
+    purged_changes_count_as_lost,
+    a_purged_file_that_was_read_to_its_end_is_no_loss,
+    a_reset_counts_as_lost_even_once_the_log_has_grown_back,
+    a_failover_goes_on_by_gtid_with_rising_cursors,
     a_run_killed_in_the_log_goes_on_from_its_checkpoint_and_ends_where_it_planned,
 );

@@ -1,7 +1,7 @@
 //! Values that change, and records that linger, with no row in the binlog to say so.
 
-use integration_tests::mysql::Flavour;
 use integration_tests::on_both;
+use integration_tests::servers::mysql::Flavour;
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
 

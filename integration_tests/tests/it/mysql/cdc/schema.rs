@@ -1,7 +1,7 @@
 //! Tables that are altered, replaced, emptied or of a kind that the binlog does not serve.
 
 use integration_tests::Record;
-use integration_tests::mysql::{Database, Flavour, on_both};
+use integration_tests::servers::mysql::{Database, Flavour, on_both};
 use serde_json::json;
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
@@ -16,7 +16,7 @@ fn rows_after(t: &mut Capture, sql: &str) -> serde_json::Value {
     t.sync_after(sql).records().map(Record::columns).collect()
 }
 
-fn m12_an_online_migration_shifts_no_value_and_brings_a_snapshot(flavour: Flavour) {
+fn an_online_migration_shifts_no_value_and_brings_a_snapshot(flavour: Flavour) {
     for server in both(flavour) {
         let mut t = Capture::new(server, TWO_ROWS);
         t.db.execute(
@@ -156,7 +156,7 @@ fn a_dropped_table_holds_up_the_log_until_it_is_deselected(flavour: Flavour) {
     t.assert_sends(&["deleted 1"]);
 }
 
-fn m17_views_and_versioned_tables_are_refused(flavour: Flavour) {
+fn views_and_versioned_tables_are_refused(flavour: Flavour) {
     let db = Database::with_binlog(flavour, &format!("{TWO_ROWS}; CREATE VIEW v AS SELECT * FROM t"));
     let mut kinds = vec![("v", "view")];
     if flavour == Flavour::MariaDb {
@@ -204,7 +204,7 @@ fn an_alter_brings_a_snapshot_only_if_it_can_change_values(flavour: Flavour) {
 }
 
 #[test]
-fn m17_times_in_mariadbs_old_format_are_refused() {
+fn times_in_mariadbs_old_format_are_refused() {
     let server = alone(Flavour::MariaDb);
     let setup =
         "SET GLOBAL mysql56_temporal_format = OFF; CREATE TABLE t (id int PRIMARY KEY, at datetime(3));
@@ -217,7 +217,7 @@ fn m17_times_in_mariadbs_old_format_are_refused() {
 }
 
 on_both!(
-    m12_an_online_migration_shifts_no_value_and_brings_a_snapshot,
+    an_online_migration_shifts_no_value_and_brings_a_snapshot,
     a_replaced_table_gets_a_new_snapshot,
     truncate_and_a_dropped_partition_draw_a_warning,
     with_full_metadata_every_alter_is_safe,
@@ -225,6 +225,6 @@ on_both!(
     a_new_type_brings_a_snapshot,
     a_dropped_column_is_no_obstacle,
     a_dropped_table_holds_up_the_log_until_it_is_deselected,
-    m17_views_and_versioned_tables_are_refused,
+    views_and_versioned_tables_are_refused,
     an_alter_brings_a_snapshot_only_if_it_can_change_values,
 );

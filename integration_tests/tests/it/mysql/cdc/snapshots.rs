@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use integration_tests::mysql::{Flavour, READER, Server, on_both, series};
+use integration_tests::servers::mysql::{Flavour, READER, Server, on_both, series};
 use integration_tests::{Output, wait_until};
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone};
@@ -30,7 +30,7 @@ fn interrupt(t: &mut Capture) {
     t.follower.keep(&killed);
 }
 
-fn m16_a_snapshot_is_killed_and_resumed_while_writers_run(flavour: Flavour) {
+fn a_snapshot_is_killed_and_resumed_while_writers_run(flavour: Flavour) {
     let server = advised(flavour);
     let mut t = Capture::unsynced(server, &many_rows());
     let (name, is_done) = (t.db.name().to_owned(), AtomicBool::new(false));
@@ -55,7 +55,7 @@ fn m16_a_snapshot_is_killed_and_resumed_while_writers_run(flavour: Flavour) {
     t.assert_matches();
 }
 
-fn m18_an_unfinished_snapshot_needs_the_log_only_from_run_to_run(flavour: Flavour) {
+fn an_unfinished_snapshot_needs_the_log_only_from_run_to_run(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::unsynced(&server, &many_rows());
     interrupt(&mut t);
@@ -182,8 +182,8 @@ fn assert_waits_for_a_commit(server: &Server) {
 }
 
 on_both!(
-    m16_a_snapshot_is_killed_and_resumed_while_writers_run,
-    m18_an_unfinished_snapshot_needs_the_log_only_from_run_to_run,
+    a_snapshot_is_killed_and_resumed_while_writers_run,
+    an_unfinished_snapshot_needs_the_log_only_from_run_to_run,
     a_stream_added_later_or_left_out_gets_a_snapshot_alone,
     full_refresh_and_assets_ride_in_the_global_state,
     a_snapshot_ignores_end_date_with_a_warning,

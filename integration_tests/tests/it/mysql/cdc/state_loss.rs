@@ -1,6 +1,6 @@
 //! The state is lost and the destination keeps its rows, as under Airbyte's "Refresh and retain records".
 
-use integration_tests::mysql::{Flavour, on_both};
+use integration_tests::servers::mysql::{Flavour, on_both};
 use serde_json::json;
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone};

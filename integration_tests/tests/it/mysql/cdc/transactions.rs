@@ -1,6 +1,6 @@
 //! Only what commits is sent, when it commits.
 
-use integration_tests::mysql::{Flavour, on_both, series};
+use integration_tests::servers::mysql::{Flavour, on_both, series};
 use integration_tests::unique_name;
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
@@ -15,7 +15,7 @@ fn a_transaction_that_wrote_early_and_committed_late_is_sent_last(flavour: Flavo
 }
 
 /// A write that cannot be undone makes the server log the undone rows, and `ROLLBACK TO` after them.
-fn m15_rows_undone_by_a_savepoint_are_not_sent(flavour: Flavour) {
+fn rows_undone_by_a_savepoint_are_not_sent(flavour: Flavour) {
     for (server, lasting) in [
         (advised(flavour), "DO 0"),
         (advised(flavour), "CREATE TEMPORARY TABLE scratch (id int)"),
@@ -36,7 +36,7 @@ fn m15_rows_undone_by_a_savepoint_are_not_sent(flavour: Flavour) {
     }
 }
 
-fn m15_xa_is_sent_when_it_commits(flavour: Flavour) {
+fn xa_is_sent_when_it_commits(flavour: Flavour) {
     for server in both(flavour) {
         let mut t = Capture::new(server, TWO_ROWS);
         let (writer, xid) = (t.db.session(), format!("'{}', X'00ff', 7", unique_name("x")));
@@ -65,7 +65,7 @@ fn m15_xa_is_sent_when_it_commits(flavour: Flavour) {
     }
 }
 
-fn m15_xa_prepared_before_the_snapshot_is_found_in_an_older_file(flavour: Flavour) {
+fn xa_prepared_before_the_snapshot_is_found_in_an_older_file(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::unsynced(&server, TWO_ROWS);
     let writer = t.db.session();
@@ -145,7 +145,7 @@ fn a_large_transaction_takes_little_memory_and_starts_again_if_its_dump_is_kille
     assert_eq!(t.follower.sync().records().count(), 10_000);
 }
 
-fn m11_compressed_events_are_read(flavour: Flavour) {
+fn compressed_events_are_read(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::new(&server, TWO_ROWS);
     t.db.execute(match flavour {
@@ -176,10 +176,10 @@ fn m11_compressed_events_are_read(flavour: Flavour) {
 
 on_both!(
     a_transaction_that_wrote_early_and_committed_late_is_sent_last,
-    m15_rows_undone_by_a_savepoint_are_not_sent,
-    m15_xa_is_sent_when_it_commits,
-    m15_xa_prepared_before_the_snapshot_is_found_in_an_older_file,
+    rows_undone_by_a_savepoint_are_not_sent,
+    xa_is_sent_when_it_commits,
+    xa_prepared_before_the_snapshot_is_found_in_an_older_file,
     a_transaction_past_8_mb_is_sent_once_without_its_undone_rows,
     a_large_transaction_takes_little_memory_and_starts_again_if_its_dump_is_killed,
-    m11_compressed_events_are_read,
+    compressed_events_are_read,
 );

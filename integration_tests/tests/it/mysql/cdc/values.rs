@@ -1,7 +1,7 @@
 //! A value is spelled the same from a snapshot and from the binlog.
 
 use integration_tests::Record;
-use integration_tests::mysql::{Database, Flavour, Server, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, Server, on_both, series};
 use serde_json::json;
 
 use super::fixtures::{Capture, advised, both};
@@ -332,7 +332,7 @@ fn only_mariadb() -> Vec<Case> {
     .concat()
 }
 
-fn m1_to_m6_and_m8_every_type_is_spelled_alike(flavour: Flavour) {
+fn every_type_is_spelled_alike(flavour: Flavour) {
     let mut known = [NUMBERS, TIMES, TEXTS, JSON].concat();
     let mut cases = [numbers(), times(), strings(), documents(flavour)].concat();
     if flavour == Flavour::MariaDb {
@@ -345,7 +345,7 @@ fn m1_to_m6_and_m8_every_type_is_spelled_alike(flavour: Flavour) {
     }
 }
 
-fn m4_every_character_of_every_character_set_is_spelled_alike(flavour: Flavour) {
+fn every_character_of_every_character_set_is_spelled_alike(flavour: Flavour) {
     let sets = advised(flavour).session("mysql").rows(
         "SELECT CHARACTER_SET_NAME, MAXLEN FROM information_schema.CHARACTER_SETS
          WHERE CHARACTER_SET_NAME NOT IN ('binary', 'gb18030')",
@@ -384,7 +384,7 @@ fn m4_every_character_of_every_character_set_is_spelled_alike(flavour: Flavour) 
 }
 
 #[test]
-fn m4_text_in_gb18030_is_refused() {
+fn text_in_gb18030_is_refused() {
     if Flavour::MySql.is_available() {
         let db = Database::with_binlog(
             Flavour::MySql,
@@ -396,7 +396,7 @@ fn m4_text_in_gb18030_is_refused() {
     }
 }
 
-fn m2_tinyint_1_is_a_boolean_on_request(flavour: Flavour) {
+fn tinyint_1_is_a_boolean_on_request(flavour: Flavour) {
     let mut t = Capture::unsynced(
         advised(flavour),
         "CREATE TABLE t (id int PRIMARY KEY, flag boolean)",
@@ -471,9 +471,9 @@ fn a_value_larger_than_a_packet_arrives_whole(flavour: Flavour) {
 }
 
 on_both!(
-    m1_to_m6_and_m8_every_type_is_spelled_alike,
-    m4_every_character_of_every_character_set_is_spelled_alike,
-    m2_tinyint_1_is_a_boolean_on_request,
+    every_type_is_spelled_alike,
+    every_character_of_every_character_set_is_spelled_alike,
+    tinyint_1_is_a_boolean_on_request,
     generated_invisible_and_hidden_index_columns_shift_nothing,
     a_value_larger_than_a_packet_arrives_whole,
 );

@@ -1,10 +1,10 @@
 //! Writers whose own settings keep rows out of the binlog.
 
-use integration_tests::mysql::{Flavour, READER, on_both};
+use integration_tests::servers::mysql::{Flavour, READER, on_both};
 
 use super::fixtures::{Capture, TWO_ROWS, advised, alone, both};
 
-fn m7_a_partial_row_counts_as_lost(flavour: Flavour) {
+fn a_partial_row_counts_as_lost(flavour: Flavour) {
     for (server, image) in both(flavour).into_iter().zip(["MINIMAL", "NOBLOB"]) {
         let mut t = Capture::new(server, "CREATE TABLE t (id int PRIMARY KEY, n int, note text)");
         t.assert_after("INSERT INTO t VALUES (1, 1, 'a')", &["created 1"]);
@@ -14,7 +14,7 @@ fn m7_a_partial_row_counts_as_lost(flavour: Flavour) {
 }
 
 #[test]
-fn m7_partial_json_counts_as_lost() {
+fn partial_json_counts_as_lost() {
     if Flavour::MySql.is_available() {
         let setup = "CREATE TABLE t (id int PRIMARY KEY, doc json);
                      INSERT INTO t VALUES (1, JSON_OBJECT('a', 1, 'b', repeat('x', 200)))";
@@ -121,7 +121,7 @@ fn statements_logged_beside_rows_are_passed_over(flavour: Flavour) {
 }
 
 on_both!(
-    m7_a_partial_row_counts_as_lost,
+    a_partial_row_counts_as_lost,
     a_logged_statement_counts_as_lost,
     what_such_a_writer_does_to_other_tables_is_no_loss_if_they_have_no_triggers,
     a_logged_statement_that_may_reach_the_table_counts_as_lost,

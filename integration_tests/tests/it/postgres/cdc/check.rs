@@ -1,7 +1,7 @@
 //! `check` names all that is missing, with SQL that mends it.
 
 use integration_tests::Connector;
-use integration_tests::postgres::{Database, READER, Server};
+use integration_tests::servers::postgres::{Database, READER, Server};
 
 use super::{Capture, T, THREE_ROWS, with_option};
 

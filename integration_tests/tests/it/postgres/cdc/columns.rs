@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Capture, T, THREE_ROWS};
 
 #[test]
-fn l14_a_new_column_waits_for_the_catalog_and_then_reaches_old_rows() {
+fn a_new_column_waits_for_the_catalog_and_then_reaches_old_rows() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.after("ALTER TABLE t ADD c int DEFAULT 7; INSERT INTO t VALUES (4, 'd', 8)");
     assert_eq!(
@@ -18,7 +18,7 @@ fn l14_a_new_column_waits_for_the_catalog_and_then_reaches_old_rows() {
 }
 
 #[test]
-fn l14_a_change_from_before_a_selected_column_is_made_whole_by_the_snapshot() {
+fn a_change_from_before_a_selected_column_is_made_whole_by_the_snapshot() {
     let mut capture = Capture::new(THREE_ROWS);
     capture
         .db
@@ -28,7 +28,7 @@ fn l14_a_change_from_before_a_selected_column_is_made_whole_by_the_snapshot() {
 }
 
 #[test]
-fn l14_a_column_that_is_dropped_and_added_again_reaches_old_rows() {
+fn a_column_that_is_dropped_and_added_again_reaches_old_rows() {
     let mut capture = Capture::new(THREE_ROWS);
     capture.assert_new_snapshot(
         "ALTER TABLE t DROP note, ADD note text DEFAULT 'fresh'",
@@ -37,7 +37,7 @@ fn l14_a_column_that_is_dropped_and_added_again_reaches_old_rows() {
 }
 
 #[test]
-fn l15_each_change_has_the_layout_of_its_time() {
+fn each_change_has_the_layout_of_its_time() {
     let mut capture = Capture::new("CREATE TABLE t (id int PRIMARY KEY, b text, c text)");
     capture
         .db
@@ -48,7 +48,7 @@ fn l15_each_change_has_the_layout_of_its_time() {
 }
 
 #[test]
-fn l15_a_dropped_column_that_is_still_selected_draws_a_warning() {
+fn a_dropped_column_that_is_still_selected_draws_a_warning() {
     let mut capture = Capture::new(THREE_ROWS);
     let output =
         capture.after("INSERT INTO t VALUES (4, 'd'); ALTER TABLE t DROP note; INSERT INTO t VALUES (5)");
@@ -57,7 +57,7 @@ fn l15_a_dropped_column_that_is_still_selected_draws_a_warning() {
 }
 
 #[test]
-fn l15_a_renamed_column_reaches_old_rows() {
+fn a_renamed_column_reaches_old_rows() {
     let mut capture = Capture::new(THREE_ROWS);
     capture.db.execute(
         "INSERT INTO t VALUES (4, 'd'); ALTER TABLE t RENAME note TO remark; DELETE FROM t WHERE id = 1",
@@ -67,7 +67,7 @@ fn l15_a_renamed_column_reaches_old_rows() {
 }
 
 #[test]
-fn l15_a_retyped_column_is_decoded_as_it_was_and_read_again() {
+fn a_retyped_column_is_decoded_as_it_was_and_read_again() {
     let mut capture = Capture::new(THREE_ROWS);
     capture.db.execute(
         "INSERT INTO t VALUES (4, 'four'); DELETE FROM t WHERE id = 1;
@@ -78,7 +78,7 @@ fn l15_a_retyped_column_is_decoded_as_it_was_and_read_again() {
 }
 
 #[test]
-fn l15_a_column_whose_former_type_is_gone_is_still_decoded() {
+fn a_column_whose_former_type_is_gone_is_still_decoded() {
     let mut capture =
         Capture::new("CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE t (id int PRIMARY KEY, m mood)");
     capture
@@ -88,14 +88,14 @@ fn l15_a_column_whose_former_type_is_gone_is_still_decoded() {
 }
 
 #[test]
-fn l15_a_new_scale_is_a_new_type() {
+fn a_new_scale_is_a_new_type() {
     let mut capture =
         Capture::new("CREATE TABLE t (id int PRIMARY KEY, n numeric(9, 3)); INSERT INTO t VALUES (1, 1.234)");
     capture.assert_new_snapshot("ALTER TABLE t ALTER n TYPE numeric(9, 1)", "column");
 }
 
 #[test]
-fn l15_values_that_alter_type_computes_are_read_again_and_other_changes_draw_no_snapshot() {
+fn values_that_alter_type_computes_are_read_again_and_other_changes_draw_no_snapshot() {
     let mut capture =
         Capture::new("CREATE TABLE t (id int PRIMARY KEY, s varchar(5)); INSERT INTO t VALUES (1, 'a')");
     for harmless in [

@@ -1,10 +1,10 @@
 //! The suite that all connectors share, and Airbyte's own models.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 
 use super::{Capture, SECOND_TABLE, T, THREE_ROWS, U};
-use crate::judges::Judges;
 use crate::protocol::conformance::{Fixture, source_suite};
+use crate::validators::Validators;
 
 /// Enough for several chunks.
 const ROWS: usize = 7_000;
@@ -43,7 +43,7 @@ fn a_snapshot_and_each_kind_of_change_match_the_protocol_models() {
     let streams = [catalog.by_own_cursor(T), catalog.full_refresh(U)];
     for snapshot in ["never", "initial"] {
         capture.set("snapshot", snapshot);
-        let counts = Judges::new().validate_commands(&capture.connector, &streams);
+        let counts = Validators::new().validate_commands(&capture.connector, &streams);
         assert_eq!(counts["RECORD"], 3 + 2 + 2, "{counts}");
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use integration_tests::postgres::{Database, PASSWORD, Server};
+use integration_tests::servers::postgres::{Database, PASSWORD, Server};
 use integration_tests::wait_until;
 use serde_json::{Value, json};
 

@@ -1,11 +1,11 @@
 //! A destination that keeps the highest cursor for each key ends with the right row.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 
 use super::{Capture, T, THREE_ROWS, assert_rising};
 
 #[test]
-fn l10_the_cursor_rises_within_a_transaction() {
+fn the_cursor_rises_within_a_transaction() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.assert_changes(
         "INSERT INTO t VALUES (4, 'd'); UPDATE t SET note = 'e' WHERE id = 4; DELETE FROM t WHERE id = 4;
@@ -16,7 +16,7 @@ fn l10_the_cursor_rises_within_a_transaction() {
 }
 
 #[test]
-fn l10_keys_that_change_places_end_right() {
+fn keys_that_change_places_end_right() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.assert_changes(
         "UPDATE t SET id = 0 WHERE id = 1; UPDATE t SET id = 1 WHERE id = 2; UPDATE t SET id = 2 WHERE id = 0",
@@ -26,7 +26,7 @@ fn l10_keys_that_change_places_end_right() {
 }
 
 #[test]
-fn l11_rows_that_share_an_lsn_all_arrive_after_a_kill() {
+fn rows_that_share_an_lsn_all_arrive_after_a_kill() {
     let mut capture = Capture::new("CREATE TABLE t (id int PRIMARY KEY)");
     for (first, last) in [(1, 41_000), (41_001, 42_000)] {
         capture
@@ -55,7 +55,7 @@ fn l11_rows_that_share_an_lsn_all_arrive_after_a_kill() {
 }
 
 #[test]
-fn l12_a_transaction_that_wrote_early_and_committed_late_arrives_with_a_higher_cursor() {
+fn a_transaction_that_wrote_early_and_committed_late_arrives_with_a_higher_cursor() {
     let mut capture = Capture::new(THREE_ROWS);
     let early = capture.db.session();
     early.execute("BEGIN; INSERT INTO t VALUES (4, 'early')");

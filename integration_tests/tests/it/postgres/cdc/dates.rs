@@ -1,6 +1,6 @@
 //! `end_date` bounds commit time, and `start_date` skips nothing.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::{Capture, T, THREE_ROWS, U};

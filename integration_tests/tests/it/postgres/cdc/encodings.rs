@@ -1,6 +1,6 @@
 //! Databases that are not in UTF-8, and bytes that have no UTF-8 spelling.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 
 use super::{Capture, T, THREE_ROWS};
 

@@ -1,6 +1,6 @@
 //! Restarts, and new timelines.
 
-use integration_tests::postgres::Server;
+use integration_tests::servers::postgres::Server;
 
 use super::{Capture, ON_LOSS, T, THREE_ROWS};
 
@@ -34,7 +34,7 @@ fn a_crash_and_a_new_timeline_that_continues_the_old_lose_nothing() {
 }
 
 #[test]
-fn l5_a_failover_that_forks_before_the_state_is_found_and_the_cursor_still_rises() {
+fn a_failover_that_forks_before_the_state_is_found_and_the_cursor_still_rises() {
     let (primary, mut capture) = on_its_own_server();
     let standby = primary.standby();
     standby.catch_up_with(&primary);

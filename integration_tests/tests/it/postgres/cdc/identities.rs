@@ -1,6 +1,6 @@
 //! Keys and replica identities.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::{Capture, ON_LOSS, T, THREE_ROWS, assert_not_captured};
@@ -8,7 +8,7 @@ use super::{Capture, ON_LOSS, T, THREE_ROWS, assert_not_captured};
 const KEYLESS: &str = "CREATE TABLE t (id int NOT NULL, note text); INSERT INTO t VALUES (1, 'a'), (2, 'b');";
 
 #[test]
-fn l17_a_table_with_no_usable_identity_is_explained() {
+fn a_table_with_no_usable_identity_is_explained() {
     for setup in [
         KEYLESS,
         "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE)",
@@ -25,7 +25,7 @@ fn l17_a_table_with_no_usable_identity_is_explained() {
 }
 
 #[test]
-fn l17_a_unique_index_is_the_key() {
+fn a_unique_index_is_the_key() {
     for other_key in ["", "ALTER TABLE t ADD PRIMARY KEY (note);"] {
         let mut capture = Capture::new(&format!(
             "{KEYLESS} {other_key} CREATE UNIQUE INDEX i ON t (id) INCLUDE (note);
@@ -43,7 +43,7 @@ fn l17_a_unique_index_is_the_key() {
 }
 
 #[test]
-fn l17_a_full_identity_with_no_key_has_its_changes_appended() {
+fn a_full_identity_with_no_key_has_its_changes_appended() {
     let mut capture = Capture::new(&format!("{KEYLESS} ALTER TABLE t REPLICA IDENTITY FULL"));
     let output = capture.after("UPDATE t SET id = 3 WHERE id = 1; DELETE FROM t WHERE id = 2");
     assert_eq!(output.changes(T, "id"), ["updated 3", "deleted 2"]);
@@ -51,7 +51,7 @@ fn l17_a_full_identity_with_no_key_has_its_changes_appended() {
 }
 
 #[test]
-fn l17_a_deferrable_key_that_two_rows_share_for_a_moment_ends_right() {
+fn a_deferrable_key_that_two_rows_share_for_a_moment_ends_right() {
     let mut capture = Capture::new(&format!(
         "{KEYLESS} ALTER TABLE t ADD PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED, REPLICA IDENTITY FULL"
     ));

@@ -21,7 +21,7 @@ fn two_rows() -> String {
 }
 
 #[test]
-fn l1_an_unchanged_toast_value_arrives_whole() {
+fn an_unchanged_toast_value_arrives_whole() {
     for identity in ["DEFAULT", "FULL"] {
         let mut capture = Capture::new(&format!(
             "{} ALTER TABLE t REPLICA IDENTITY {identity}",
@@ -34,7 +34,7 @@ fn l1_an_unchanged_toast_value_arrives_whole() {
 }
 
 #[test]
-fn l1_a_value_whose_row_has_gone_is_noted_unless_the_identity_is_full() {
+fn a_value_whose_row_has_gone_is_noted_unless_the_identity_is_full() {
     for (identity, big, nulled) in [
         ("DEFAULT", Value::Null, &["big", "list"][..]),
         ("FULL", "1".repeat(4000).into(), &[]),
@@ -53,7 +53,7 @@ fn l1_a_value_whose_row_has_gone_is_noted_unless_the_identity_is_full() {
 }
 
 #[test]
-fn l1_many_lookups_keep_their_order() {
+fn many_lookups_keep_their_order() {
     let mut capture = Capture::new(&toasted("int", "generate_series(1, 9)"));
     let output = capture.after(
         "DO 'BEGIN FOR i IN 1..500 LOOP
@@ -72,7 +72,7 @@ fn l1_many_lookups_keep_their_order() {
 }
 
 #[test]
-fn l1_a_row_is_found_by_any_kind_of_key() {
+fn a_row_is_found_by_any_kind_of_key() {
     for (kind, value) in [
         ("text", r"'it''s \ é'"),
         ("char(4)", "'ab'"),
@@ -100,7 +100,7 @@ fn l1_a_row_is_found_by_any_kind_of_key() {
 }
 
 #[test]
-fn l1_a_key_that_is_itself_toasted_arrives_whole() {
+fn a_key_that_is_itself_toasted_arrives_whole() {
     let mut capture = Capture::new(
         "CREATE TABLE t (id text PRIMARY KEY, n int); ALTER TABLE t ALTER id SET STORAGE EXTERNAL;
          INSERT INTO t VALUES (repeat('k', 2500), 0)",
@@ -110,7 +110,7 @@ fn l1_a_key_that_is_itself_toasted_arrives_whole() {
 }
 
 #[test]
-fn l1_a_value_is_found_in_a_child_table() {
+fn a_value_is_found_in_a_child_table() {
     let mut capture = Capture::new(&format!(
         "{} CREATE TABLE child (PRIMARY KEY (id)) INHERITS (t); INSERT INTO child VALUES (3, 0, repeat('c', 4000))",
         two_rows()

@@ -1,6 +1,6 @@
 //! A local server with the roles and functions by which each managed service is recognised.
 
-use integration_tests::postgres::{READER, Server};
+use integration_tests::servers::postgres::{READER, Server};
 
 use super::{T, THREE_ROWS};
 

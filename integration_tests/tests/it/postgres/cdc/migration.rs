@@ -1,7 +1,7 @@
 //! Coming from Airbyte's connector or from a cursor, and starting with no snapshot.
 
 use integration_tests::Connector;
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::{Capture, T, THREE_ROWS};

@@ -25,7 +25,7 @@ mod volume;
 
 use std::ops::{Deref, DerefMut};
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use integration_tests::{Connector, Follower, Output};
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Partitions and inheritance.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 
 use super::{Capture, T, THREE_ROWS, assert_not_captured};
 
@@ -23,7 +23,7 @@ fn each_way() -> impl Iterator<Item = Capture> {
 }
 
 #[test]
-fn l6_changes_reach_the_parents_stream() {
+fn changes_reach_the_parents_stream() {
     for mut capture in each_way() {
         capture.assert_changes(
             "INSERT INTO t VALUES (2, 'c'); INSERT INTO high VALUES ('d', 12); UPDATE t SET note = 'e' WHERE id = 11;
@@ -36,7 +36,7 @@ fn l6_changes_reach_the_parents_stream() {
 }
 
 #[test]
-fn l6_a_partition_can_be_followed_beside_its_parent_unless_it_is_published_as_that() {
+fn a_partition_can_be_followed_beside_its_parent_unless_it_is_published_as_that() {
     let streams = [T, "public.low"];
     let mut capture = Capture::of(Database::new(PARTITIONED), BY_LEAF, &streams);
     let output = capture.assert_changes("INSERT INTO t VALUES (2), (12)", &["created 2", "created 12"]);
@@ -47,7 +47,7 @@ fn l6_a_partition_can_be_followed_beside_its_parent_unless_it_is_published_as_th
 }
 
 #[test]
-fn l6_every_part_must_be_published_and_have_an_identity() {
+fn every_part_must_be_published_and_have_an_identity() {
     assert_not_captured(PARTITIONED, "FOR TABLE low", &["ADD TABLE public.high"]);
     let setup = format!("{PARTITIONED} ALTER TABLE high REPLICA IDENTITY NOTHING");
     assert_not_captured(
@@ -58,7 +58,7 @@ fn l6_every_part_must_be_published_and_have_an_identity() {
 }
 
 #[test]
-fn l6_a_partitioned_table_with_no_partition_yet_must_be_published_too() {
+fn a_partitioned_table_with_no_partition_yet_must_be_published_too() {
     let empty = "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id)";
     let mut capture = Capture::of(Database::new(empty), BY_LEAF, &[T]);
     let first_partition = "CREATE TABLE only_one PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)";
@@ -70,7 +70,7 @@ fn l6_a_partitioned_table_with_no_partition_yet_must_be_published_too() {
 }
 
 #[test]
-fn l6_the_rows_of_a_child_table_reach_the_parents_stream() {
+fn the_rows_of_a_child_table_reach_the_parents_stream() {
     let setup = format!("{THREE_ROWS} CREATE TABLE child (extra int, PRIMARY KEY (id)) INHERITS (t)");
     let mut capture = Capture::of(Database::new(&setup), "FOR TABLE t", &[T]);
     capture.assert_changes("INSERT INTO child VALUES (4, 'd', 0)", &["created 4"]);
@@ -102,13 +102,13 @@ fn a_partition_that_goes_draws_a_warning_and_its_last_changes_arrive() {
 }
 
 #[test]
-fn l7_truncating_a_partition_draws_a_warning() {
+fn truncating_a_partition_draws_a_warning() {
     let mut capture = each_way().next().unwrap();
     capture.after("TRUNCATE low").assert_warning(&[T, "truncated"]);
 }
 
 #[test]
-fn l6_partitions_can_have_keys_that_their_parent_lacks() {
+fn partitions_can_have_keys_that_their_parent_lacks() {
     let setup = "CREATE TABLE t (id int, note text) PARTITION BY RANGE (id);
                  CREATE TABLE low PARTITION OF t (PRIMARY KEY (id)) DEFAULT; INSERT INTO t VALUES (1), (2)";
     for publication in [BY_LEAF, BY_ROOT] {

@@ -1,7 +1,7 @@
 //! Tables whose changes the log does not hold, or does not hold whole.
 
-use integration_tests::postgres::{Database, REPLICATOR, Server};
 use integration_tests::report_not_run;
+use integration_tests::servers::postgres::{Database, REPLICATOR, Server};
 
 use super::{Capture, ON_LOSS, T, THREE_ROWS, assert_not_captured};
 
@@ -16,7 +16,7 @@ fn has_partial_publications() -> bool {
 }
 
 #[test]
-fn l16_a_table_that_is_not_published_is_named() {
+fn a_table_that_is_not_published_is_named() {
     assert_not_captured(
         THREE_ROWS,
         "FOR TABLE u",
@@ -25,7 +25,7 @@ fn l16_a_table_that_is_not_published_is_named() {
 }
 
 #[test]
-fn l16_a_table_that_leaves_the_publication_stops_the_log_and_has_a_gap_on_its_return() {
+fn a_table_that_leaves_the_publication_stops_the_log_and_has_a_gap_on_its_return() {
     let mut capture = Capture::of(Database::new(THREE_ROWS), "FOR TABLE t", &[T]);
     capture.db.execute("ALTER PUBLICATION tidemark DROP TABLE t");
     capture.db.execute("INSERT INTO t VALUES (4)");

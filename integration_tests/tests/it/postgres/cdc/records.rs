@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use integration_tests::Record;
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::{Capture, T, THREE_ROWS};
@@ -56,7 +56,7 @@ fn the_times_are_those_of_the_commit() {
 }
 
 #[test]
-fn l7_truncate_draws_a_warning_and_the_slot_moves_on() {
+fn truncate_draws_a_warning_and_the_slot_moves_on() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.after("TRUNCATE t; INSERT INTO t VALUES (9)");
     output.assert_warning(&[T, "truncated", "stay in the destination"]);
@@ -65,7 +65,7 @@ fn l7_truncate_draws_a_warning_and_the_slot_moves_on() {
 }
 
 #[test]
-fn l8_a_new_key_is_a_deletion_and_a_creation() {
+fn a_new_key_is_a_deletion_and_a_creation() {
     for identity in ["DEFAULT", "FULL"] {
         let mut capture = Capture::new(&format!("{THREE_ROWS} ALTER TABLE t REPLICA IDENTITY {identity}"));
         capture.assert_changes("UPDATE t SET id = 7 WHERE id = 1", &["deleted 1", "created 7"]);
@@ -74,7 +74,7 @@ fn l8_a_new_key_is_a_deletion_and_a_creation() {
 }
 
 #[test]
-fn l8_so_is_a_change_to_part_of_a_key() {
+fn so_is_a_change_to_part_of_a_key() {
     let mut capture = Capture::new(
         "CREATE TABLE t (id int, part text, PRIMARY KEY (part, id)); INSERT INTO t VALUES (1, 'a')",
     );
@@ -82,7 +82,7 @@ fn l8_so_is_a_change_to_part_of_a_key() {
 }
 
 #[test]
-fn l9_a_deletion_has_the_key_and_fits_the_schema() {
+fn a_deletion_has_the_key_and_fits_the_schema() {
     for (identity, note) in [("DEFAULT", Value::Null), ("FULL", json!("a"))] {
         let mut capture = Capture::new(&format!(
             "{THREE_ROWS} ALTER TABLE t ALTER note SET NOT NULL, REPLICA IDENTITY {identity}"

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use integration_tests::postgres::Database;
-use integration_tests::runner::{Project, RECIPE};
+use integration_tests::harness::runner::{Project, RECIPE};
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::{SECOND_TABLE, T, THREE_ROWS, U};

@@ -1,13 +1,13 @@
 //! What the slot is told, and what happens when it cannot serve the state.
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::wait_until;
 
 use super::{Capture, ON_LOSS, SECOND_TABLE, T, THREE_ROWS};
 use crate::postgres::fixtures::{MANY, many_rows};
 
 #[test]
-fn l2_the_slot_advances_while_only_others_write() {
+fn the_slot_advances_while_only_others_write() {
     let db = Database::new(&format!("{THREE_ROWS} {SECOND_TABLE}"));
     let mut capture = Capture::of(db, "FOR TABLE t", &[T]);
     let elsewhere = Database::new(SECOND_TABLE);
@@ -23,7 +23,7 @@ fn l2_the_slot_advances_while_only_others_write() {
 }
 
 #[test]
-fn l3_only_input_state_is_confirmed_so_lost_output_comes_again() {
+fn only_input_state_is_confirmed_so_lost_output_comes_again() {
     let mut capture = Capture::new(THREE_ROWS);
     let saved = capture.position();
     capture
@@ -38,7 +38,7 @@ fn l3_only_input_state_is_confirmed_so_lost_output_comes_again() {
 }
 
 #[test]
-fn l3_a_run_with_no_state_confirms_nothing() {
+fn a_run_with_no_state_confirms_nothing() {
     let mut capture = Capture::new(THREE_ROWS);
     let (created, saved) = (capture.confirmed(), capture.state.take());
     capture.db.execute("INSERT INTO t VALUES (4)");
@@ -49,7 +49,7 @@ fn l3_a_run_with_no_state_confirms_nothing() {
 }
 
 #[test]
-fn l5_a_slot_that_is_gone_or_made_again_is_not_jumped_over() {
+fn a_slot_that_is_gone_or_made_again_is_not_jumped_over() {
     let mut capture = Capture::new(THREE_ROWS);
     capture.db.drop_slot();
     capture.db.execute("UPDATE t SET note = 'missed' WHERE id = 1");
@@ -64,7 +64,7 @@ fn l5_a_slot_that_is_gone_or_made_again_is_not_jumped_over() {
 }
 
 #[test]
-fn l5_a_state_that_is_behind_the_slot_is_refused() {
+fn a_state_that_is_behind_the_slot_is_refused() {
     let mut capture = Capture::new(THREE_ROWS);
     let old = capture.state.clone();
     capture.after("INSERT INTO t VALUES (4)");
@@ -74,7 +74,7 @@ fn l5_a_state_that_is_behind_the_slot_is_refused() {
 }
 
 #[test]
-fn l5_a_slot_that_has_lost_its_wal_is_named() {
+fn a_slot_that_has_lost_its_wal_is_named() {
     let db = Server::builder()
         .setting("max_slot_wal_keep_size", "1MB")
         .start()

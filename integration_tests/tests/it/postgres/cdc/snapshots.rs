@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::wait_until;
 
 use super::{Capture, T, THREE_ROWS};

@@ -1,6 +1,6 @@
 //! The state is lost and the destination keeps its rows, as under Airbyte's "Refresh and retain records".
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::{Capture, ON_LOSS, SECOND_TABLE, T, THREE_ROWS, U, assert_rising};

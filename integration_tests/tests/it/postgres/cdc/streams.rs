@@ -1,6 +1,6 @@
 //! Streams that come, go and fail, and those that do not follow the log.
 
-use integration_tests::postgres::Database;
+use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
 use super::{Capture, SECOND_TABLE, T, THREE_ROWS, U};
@@ -10,7 +10,7 @@ fn only_t() -> Capture {
 }
 
 #[test]
-fn l18_a_stream_that_is_added_is_snapshotted_alone() {
+fn a_stream_that_is_added_is_snapshotted_alone() {
     let mut capture = only_t();
     capture.select(&[T, U]);
     let output = capture.assert_changes(
@@ -27,7 +27,7 @@ fn l18_a_stream_that_is_added_is_snapshotted_alone() {
 }
 
 #[test]
-fn l18_a_stream_that_was_left_out_of_a_run_fails_until_a_snapshot_is_chosen() {
+fn a_stream_that_was_left_out_of_a_run_fails_until_a_snapshot_is_chosen() {
     let mut capture = Capture::two_tables();
     let before = capture.state.clone().unwrap();
     capture.select(&[U]);

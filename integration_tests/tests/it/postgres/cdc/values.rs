@@ -1,7 +1,7 @@
 //! A value is spelled the same from a snapshot, from the log and from a lookup.
 
 use integration_tests::Record;
-use integration_tests::postgres::{Database, Server};
+use integration_tests::servers::postgres::{Database, Server};
 
 use super::{Capture, T};
 use crate::postgres::type_cases::{

@@ -1,12 +1,12 @@
 //! Much WAL, on servers whose log no other test has to read.
 
-use integration_tests::postgres::Server;
+use integration_tests::servers::postgres::Server;
 use integration_tests::wait_until;
 
 use super::{Capture, T, THREE_ROWS};
 
 #[test]
-fn l4_a_change_arrives_from_behind_a_long_backlog_which_is_then_freed_under_the_servers_reader() {
+fn a_change_arrives_from_behind_a_long_backlog_which_is_then_freed_under_the_servers_reader() {
     let db = Server::builder().start().database();
     db.execute(&format!("{THREE_ROWS} CREATE TABLE noise (note text)"));
     let mut capture = Capture::of(db, "FOR TABLE t", &[T]);
@@ -33,7 +33,7 @@ fn l4_a_change_arrives_from_behind_a_long_backlog_which_is_then_freed_under_the_
 }
 
 #[test]
-fn l13_a_huge_transaction_outlasts_the_servers_timeout_in_flat_memory() {
+fn a_huge_transaction_outlasts_the_servers_timeout_in_flat_memory() {
     const ROWS: usize = 300_000;
     let db = Server::builder().start().database();
     db.execute(&format!(

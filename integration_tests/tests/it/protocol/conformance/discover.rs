@@ -1,6 +1,6 @@
 //! What the platform expects of `check` and `discover`.
 
-use integration_tests::destination::{Destination, fields_hidden_from_schema_diff};
+use integration_tests::fakes::destination::{Destination, fields_hidden_from_schema_diff};
 
 use super::{Fixture, all_differ, assert_valid, list, schemas_in, steps, type_of};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use integration_tests::destination::assert_survives;
+use integration_tests::fakes::destination::assert_survives;
 use integration_tests::{Message, Output, Record, Stream};
 use serde_json::{Value, json};
 

@@ -2,9 +2,9 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 
-use integration_tests::postgres::{Database, PASSWORD, SUPERUSER, Server};
-use integration_tests::runner::{FakeSource, Project, RECIPE};
-use integration_tests::{redis, s3, unique_name};
+use integration_tests::harness::runner::{FakeSource, Project, RECIPE};
+use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER, Server};
+use integration_tests::{servers::redis, servers::s3, unique_name};
 use serde_json::json;
 
 use super::suite::{held_run, names, resumed_from};

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use integration_tests::runner::{FakeSource, Project, RECIPE, Script, Spawned};
+use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script, Spawned};
 use serde_json::{Value, json};
 
 use super::{Place, project_at, relay};

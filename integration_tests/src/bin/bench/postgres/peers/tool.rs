@@ -5,14 +5,14 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use integration_tests::binary;
-use integration_tests::postgres::{PASSWORD, READER};
+use integration_tests::servers::postgres::{PASSWORD, READER};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Source;
 use crate::job::{Cost, Job, file_argument};
 
-const DLT_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/judges/peer-dlt/extract.py");
+const DLT_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/peer-dlt/extract.py");
 const CURSOR: &str = "updated_at";
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,0 +1,174 @@
+//! Drives a connector as Airbyte does, with a catalog that stays until it is refreshed.
+
+use serde_json::{Value, json};
+
+use super::{ErrorClass, Outcome, Pipeline, Selection};
+use crate::suites::differential::copy::Row;
+use crate::suites::differential::database::Database;
+use crate::suites::differential::mode::Method;
+use crate::suites::differential::script::Kill;
+use crate::{Connector, Message, Output, Running, Stream};
+
+pub(super) struct Direct {
+    connector: Connector,
+    method: Method,
+    stream: Stream,
+    state: Option<Value>,
+    records: Vec<Row>,
+}
+
+impl Direct {
+    pub(super) fn new(database: &Database, method: Method) -> Self {
+        let connector = database.connector(method);
+        let stream = discover(&connector, &database.stream(), method);
+        Self {
+            connector,
+            method,
+            stream,
+            state: None,
+            records: Vec::new(),
+        }
+    }
+
+    fn start(&mut self) -> Running {
+        // Each full refresh is judged by its own records, so that an earlier one hides nothing.
+        if self.method.is_full_refresh() && self.state.is_none() {
+            self.records.clear();
+        }
+        self.connector
+            .spawn_read(std::slice::from_ref(&self.stream), self.state.as_ref())
+    }
+
+    /// Keeps a run's last state and the records before it, and the later records too if asked.
+    fn load(&mut self, output: &Output, keeps_unconfirmed: bool) {
+        let last_state = output
+            .messages
+            .iter()
+            .rposition(|message| message.payload("state").is_some());
+        let kept = if keeps_unconfirmed {
+            output.messages.len()
+        } else {
+            last_state.unwrap_or(0)
+        };
+        for record in output.messages[..kept].iter().filter_map(Message::record) {
+            self.records.push(
+                record
+                    .data
+                    .keys()
+                    .map(|name| (name.clone(), record.get(name)))
+                    .collect(),
+            );
+        }
+        if last_state.is_some() {
+            self.state = Some(output.state());
+        }
+    }
+
+    fn finish(&mut self, running: Running) -> Outcome {
+        let output = running.finish();
+        self.load(&output, false);
+        if output.status.success() {
+            if self.method.is_full_refresh() {
+                self.state = None;
+            }
+            return Outcome::Succeeded {
+                records: output.records().count(),
+            };
+        }
+        let has = |class: &str| output.errors().iter().any(|error| error["failure_type"] == class);
+        let class = if has("system_error") {
+            ErrorClass::System
+        } else if has("config_error") {
+            ErrorClass::Config
+        } else {
+            ErrorClass::Transient
+        };
+        let messages: Vec<_> = output
+            .errors()
+            .iter()
+            .map(|error| error["message"].to_string())
+            .collect();
+        Outcome::Failed {
+            class,
+            message: messages.join(" "),
+        }
+    }
+}
+
+impl Pipeline for Direct {
+    fn sync(&mut self, is_full: bool) -> Outcome {
+        assert!(!is_full, "only the runner has --full");
+        let running = self.start();
+        self.finish(running)
+    }
+
+    fn kill(&mut self, kill: Kill) -> bool {
+        let (mut running, mut records, mut has_checkpoint) = (self.start(), 0, false);
+        while let Some(message) = running.next_message() {
+            let is_record = message.record().is_some();
+            records += usize::from(is_record);
+            has_checkpoint |= records >= kill.records && message.payload("state").is_some();
+            let is_due = match kill.at_checkpoint {
+                // The last STATE of a full refresh ends it. Only a further record shows that a STATE is not the last.
+                true if self.method.is_full_refresh() => has_checkpoint && is_record,
+                true => has_checkpoint,
+                false => records >= kill.records,
+            };
+            if is_due {
+                self.load(&running.kill(), kill.is_abrupt && !self.method.is_full_refresh());
+                return true;
+            }
+        }
+        // The next sync meets any error again, and is judged for it.
+        self.finish(running);
+        false
+    }
+
+    fn refresh_catalog(&mut self) -> bool {
+        let stream = discover(&self.connector, &self.stream.name(), self.method);
+        std::mem::replace(&mut self.stream, stream).0 != self.stream.0
+    }
+
+    fn clear(&mut self) {
+        self.records.clear();
+        // The log's position is shared by all streams, and outlives the reset of one.
+        match self
+            .state
+            .as_mut()
+            .and_then(|state| state.pointer_mut("/0/global/stream_states"))
+        {
+            Some(stream_states) => *stream_states = json!([]),
+            None => self.state = None,
+        }
+    }
+
+    fn records(&mut self) -> &[Row] {
+        &self.records
+    }
+
+    fn selection(&self) -> Option<Selection> {
+        let key: Vec<Vec<String>> =
+            serde_json::from_value(self.stream.0["primary_key"].clone()).expect("a key");
+        let properties = self.stream.0["stream"]["json_schema"]["properties"]
+            .as_object()
+            .expect("properties");
+        Some(Selection {
+            key: key.concat(),
+            columns: properties.keys().cloned().collect(),
+        })
+    }
+}
+
+fn discover(connector: &Connector, name: &str, method: Method) -> Stream {
+    let catalog = connector.discover();
+    let (stream, write) = match (method, method.cursor()) {
+        (Method::Overwrite, _) => (catalog.full_refresh(name), "overwrite"),
+        (Method::Append, _) => (catalog.full_refresh(name), "append"),
+        (_, Some(cursor)) => (catalog.incremental(name, cursor), "append_dedup"),
+        (_, None) => (catalog.by_own_cursor(name), "append_dedup"),
+    };
+    let key = catalog.stream(name)["source_defined_primary_key"].clone();
+    stream
+        .with("destination_sync_mode", write)
+        .with("primary_key", key)
+}

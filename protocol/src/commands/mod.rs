@@ -1,0 +1,5 @@
+//! The command line of a connector: `spec`, `check`, `discover` and `read`.
+
+pub(crate) mod cli;
+pub(crate) mod lookups;
+pub(crate) mod read;

@@ -1,0 +1,205 @@
+//! The settings that every source has.
+
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::config::patterns::Patterns;
+use crate::config::window::Edge;
+use crate::dates::Span;
+use crate::{Error, Result, StreamId, Window};
+
+/// The shared keys of a config file, as users write them.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SettingsConfig {
+    #[serde(flatten)]
+    dates: DatesConfig,
+    /// Settings for single streams, which take the place of those above.
+    #[serde(default)]
+    #[schemars(title = "Streams", extend("group" = "sync"))]
+    streams: Vec<StreamConfig>,
+    /// Discover only streams whose qualified name, such as `public.orders`, matches one of these globs.
+    #[serde(default)]
+    #[schemars(title = "Include", extend("group" = "sync", "examples" = ["public.order*"]))]
+    include: Vec<String>,
+    /// Leave out streams whose qualified name matches one of these globs.
+    #[serde(default)]
+    #[schemars(title = "Exclude", extend("group" = "sync", "examples" = ["*.tmp_*"]))]
+    exclude: Vec<String>,
+    /// The part of each asset's URN that tells this source from others of its kind, such as `prod`.
+    #[schemars(title = "Scope", extend("group" = "advanced"))]
+    scope: Option<String>,
+    /// Accept state that was saved from another database or cluster, as after an upgrade or a restore.
+    #[serde(default)]
+    #[schemars(title = "Allow source change", extend("group" = "advanced"))]
+    allow_source_change: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct DatesConfig {
+    /// Read rows whose cursor is at or after this: a date, a date and time (UTC unless it has an
+    /// offset), or date math.
+    #[schemars(title = "Start date", extend("group" = "sync", "always_show" = true, "examples" = ["2021-01-01", "now-30d/d"]))]
+    start_date: Option<String>,
+    /// Read rows whose cursor is before this. Later rows arrive once it is moved or removed.
+    #[schemars(title = "End date", extend("group" = "sync", "always_show" = true, "examples" = ["2022-01-01", "today"]))]
+    end_date: Option<String>,
+    /// Look this far behind the newest cursor for rows that arrived late, as when an application's
+    /// clock stamps them. Rows that were already sent are skipped. SQL sources default to five minutes.
+    #[schemars(title = "Lookback", extend("group" = "sync", "examples" = ["15m"]))]
+    lookback: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct StreamConfig {
+    /// The stream, as `orders` or `public.orders`.
+    #[schemars(title = "Name")]
+    name: String,
+    #[serde(flatten)]
+    dates: DatesConfig,
+    /// Do not apply the start and end dates of the whole source to this stream.
+    #[serde(default)]
+    #[schemars(title = "Ignore the source's dates")]
+    ignore_dates: bool,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    options: Map<String, Value>,
+}
+
+/// The settings that every source has, checked and ready to use.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    defaults: StreamSettings,
+    streams: Vec<(String, StreamSettings)>,
+    include: Patterns,
+    exclude: Patterns,
+    /// Both lists, as they are written.
+    pub(crate) filters: String,
+    pub(crate) scope: Option<String>,
+    pub(crate) allow_source_change: bool,
+}
+
+/// The settings in force for one stream.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StreamSettings {
+    /// The dates between which it is read.
+    pub window: Window,
+    /// How far behind the bookmark it is read again, if the user said.
+    pub lookback: Option<TimeDelta>,
+    /// The place of its entry in the config's `streams`, where a connector may keep keys of its own.
+    pub entry: Option<usize>,
+    /// The keys of its entry that belong to the connector.
+    options: Map<String, Value>,
+}
+
+impl Settings {
+    pub(crate) fn new(config: SettingsConfig) -> Result<Self> {
+        let now = Utc::now().trunc_subsecs(0);
+        let defaults = StreamSettings::default().overridden(config.dates, "", now)?;
+        let mut streams: Vec<(String, StreamSettings)> = Vec::new();
+        for (index, stream) in config.streams.into_iter().enumerate() {
+            if streams.iter().any(|(name, _)| *name == stream.name) {
+                return Err(Error::config(format!(
+                    "`streams` has two entries for {}. Merge them.",
+                    stream.name
+                )));
+            }
+            let window = if stream.ignore_dates {
+                Window::default()
+            } else {
+                defaults.window.clone()
+            };
+            let inherited = StreamSettings {
+                window,
+                lookback: defaults.lookback,
+                entry: Some(index),
+                options: stream.options,
+            };
+            streams.push((
+                stream.name,
+                inherited.overridden(stream.dates, &format!("streams[{index}]."), now)?,
+            ));
+        }
+        Ok(Self {
+            defaults,
+            streams,
+            filters: serde_json::json!([config.include, config.exclude]).to_string(),
+            include: Patterns::new("include", &config.include)?,
+            exclude: Patterns::new("exclude", &config.exclude)?,
+            scope: config.scope,
+            allow_source_change: config.allow_source_change,
+        })
+    }
+
+    /// The settings for a stream. An entry with its qualified name wins over one with the name alone.
+    pub fn stream(&self, stream: &StreamId) -> &StreamSettings {
+        let named = |wanted: &str| self.streams.iter().find(|(name, _)| name == wanted);
+        named(&stream.to_string())
+            .or_else(|| named(&stream.name))
+            .map_or(&self.defaults, |(_, settings)| settings)
+    }
+
+    /// The settings of each entry under `streams`.
+    pub fn stream_entries(&self) -> impl Iterator<Item = &StreamSettings> {
+        self.streams.iter().map(|(_, settings)| settings)
+    }
+
+    /// Whether `include` and `exclude` let a stream or an asset be seen.
+    pub fn includes(&self, stream: &StreamId) -> bool {
+        let (is_included, is_excluded) = (self.include.matches(stream), self.exclude.matches(stream));
+        (is_included || self.include.is_empty()) && !is_excluded
+    }
+
+    /// Reports the patterns that matched none of the names that [`includes`](Self::includes) was asked about.
+    pub(crate) fn warn_of_unmatched_patterns(&self) {
+        self.include.warn_of_unmatched();
+        self.exclude.warn_of_unmatched();
+    }
+
+    /// A mistyped name would silently leave a stream without its window or filter.
+    pub(crate) fn warn_of_unused_entries(&self, selected: &[StreamId]) {
+        let used: Vec<_> = selected.iter().map(|stream| self.stream(stream).entry).collect();
+        for (name, _) in self
+            .streams
+            .iter()
+            .filter(|(_, settings)| !used.contains(&settings.entry))
+        {
+            log::warn!(
+                "The entry `{name}` under `streams` applies to no stream in the catalog. If it should, mend \
+                 its `name`, which is case-sensitive."
+            );
+        }
+    }
+}
+
+impl StreamSettings {
+    /// The stream's values for the source's [own keys](crate::Source::STREAM_KEYS). Every field of `T` must be
+    /// optional, since a stream needs no entry under `streams`.
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        super::typed(&Value::Object(self.options.clone()))
+    }
+
+    fn overridden(self, config: DatesConfig, path: &str, now: DateTime<Utc>) -> Result<Self> {
+        let start = Edge::resolve(format!("{path}start_date"), config.start_date, now)?;
+        let end = Edge::resolve(format!("{path}end_date"), config.end_date, now)?;
+        let lookback = config.lookback.map(|text| {
+            let exact = |span: Span| {
+                span.exact()
+                    .ok_or_else(|| "months differ in length. Write it in days".to_owned())
+            };
+            text.parse()
+                .and_then(exact)
+                .map_err(|cause| Error::config(format!("`{path}lookback`: {cause}.")))
+        });
+        let window = self.window.overridden(start, end)?;
+        Ok(Self {
+            window,
+            lookback: lookback.transpose()?.or(self.lookback),
+            entry: self.entry,
+            options: self.options,
+        })
+    }
+}

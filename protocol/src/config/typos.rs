@@ -1,0 +1,15 @@
+//! Finds the word that a mistyped one was meant to be.
+
+/// The known word that a mistyped one is most like.
+pub fn closest_match<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    known.max_by(|left, right| {
+        strsim::jaro_winkler(typed, left).total_cmp(&strsim::jaro_winkler(typed, right))
+    })
+}
+
+/// The known key that this one differs from by no more than a typo.
+pub(crate) fn intended_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let folded = key.trim().to_lowercase();
+    closest_match(&folded, known.into_iter())
+        .filter(|known| *known != key && strsim::jaro_winkler(&folded, known) > 0.89)
+}

@@ -1,0 +1,95 @@
+//! The dates between which a stream is read: `start_date <= cursor < end_date`.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+
+use crate::cursor::{Bound, Cursor, Ranges};
+use crate::{Error, Result, dates};
+
+/// One end of a window, resolved once for the whole run.
+#[derive(Clone, Debug)]
+pub(crate) struct Edge {
+    key: String,
+    written: String,
+    time: DateTime<Utc>,
+}
+
+impl Edge {
+    pub(crate) fn resolve(key: String, written: Option<String>, now: DateTime<Utc>) -> Result<Option<Self>> {
+        let Some(written) = written else { return Ok(None) };
+        let time =
+            dates::parse(&written, now).map_err(|cause| Error::config(format!("`{key}`: {cause}.")))?;
+        let edge = Self { key, written, time };
+        log::info!("{edge}");
+        Ok(Some(edge))
+    }
+}
+
+impl std::fmt::Display for Edge {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let time = self.time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+        write!(formatter, "`{}` ({}) is {time}", self.key, self.written)
+    }
+}
+
+/// The dates between which a stream is read. Either end may be open.
+#[derive(Clone, Debug, Default)]
+pub struct Window {
+    start: Option<Edge>,
+    end: Option<Edge>,
+}
+
+impl Window {
+    /// A window with the given ends, and this one's where none is given.
+    pub(crate) fn overridden(&self, start: Option<Edge>, end: Option<Edge>) -> Result<Self> {
+        match (
+            start.or_else(|| self.start.clone()),
+            end.or_else(|| self.end.clone()),
+        ) {
+            (Some(start), Some(end)) if start.time >= end.time => Err(Error::config(format!(
+                "{start} and {end}, so no row can match. Put the start before the end, which is itself left out."
+            ))),
+            (start, end) => Ok(Self { start, end }),
+        }
+    }
+
+    /// The first instant inside, unless the start is open.
+    pub fn start(&self) -> Option<DateTime<Utc>> {
+        self.start.as_ref().map(|edge| edge.time)
+    }
+
+    /// The first instant after it, unless the end is open.
+    pub fn end(&self) -> Option<DateTime<Utc>> {
+        self.end.as_ref().map(|edge| edge.time)
+    }
+
+    /// Whether both ends are open.
+    pub fn is_unbounded(&self) -> bool {
+        self.start.is_none() && self.end.is_none()
+    }
+
+    /// The cursor values inside. NULL is among them only if there is no start.
+    pub fn ranges(&self) -> Ranges {
+        let cut = |edge: &Edge| Bound::Before(Cursor::Time(edge.time));
+        Ranges::between(
+            self.start.as_ref().map_or(Bound::Start, cut),
+            self.end.as_ref().map_or(Bound::End, cut),
+        )
+    }
+
+    /// The two dates as the config has them. Unlike their values, these stay the same from run to run.
+    pub fn as_written(&self) -> [Option<String>; 2] {
+        [&self.start, &self.end].map(|edge| edge.as_ref().map(|edge| edge.written.clone()))
+    }
+
+    /// Fails a stream that has no date to apply the window to, rather than send rows from outside it.
+    pub fn require_unbounded(&self, cause_and_remedy: &str) -> Result<()> {
+        let Some(edge) = self.start.as_ref().or(self.end.as_ref()) else {
+            return Ok(());
+        };
+        Err(Error::config(format!(
+            "`{}` cannot be applied, because {cause_and_remedy}, or read the stream whatever its dates by \
+             setting `ignore_dates` in its entry under `streams`.",
+            edge.key
+        )))
+    }
+}

@@ -1,0 +1,114 @@
+//! Streams that are read together, from one log of changes.
+//!
+//! As with a single stream, a checkpoint is queued only after `send` has written the records before it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::output::Output;
+use crate::output::ledger::Ledger;
+use crate::state::{Envelope, Progress};
+use crate::{Batch, Error, Result, StreamWriter};
+
+/// A log that holds the changes of all incremental streams. `S` is the connector's [`State`](crate::Source::State).
+pub trait ChangeLog<S>: Sync {
+    /// How far the log has been read.
+    type Position: Serialize + DeserializeOwned + Send + Sync;
+
+    /// Sends the records and checkpoints of those streams, of which there is at least one.
+    fn follow(&self, log: &mut LogWriter<S, Self::Position>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Says in a few words how far the log has been read.
+    fn summarize(position: &Self::Position) -> String;
+
+    /// Says how to go on without a reload from a shared state that Airbyte's connector saved.
+    fn migration(saved: &Value) -> String;
+}
+
+/// Takes the records and checkpoints of a log's streams, which are known by their place in [`streams`](Self::streams).
+pub struct LogWriter<S, P> {
+    pub(crate) streams: Vec<StreamWriter<S>>,
+    pub(crate) failures: Vec<Option<Error>>,
+    pub(crate) saved: Option<P>,
+    pub(crate) source: String,
+    pub(crate) summarize: fn(&P) -> String,
+    pub(crate) ledger: Ledger,
+    pub(crate) output: Output,
+}
+
+impl<S: Serialize + DeserializeOwned, P: Serialize> LogWriter<S, P> {
+    /// Hands over the position that an earlier run saved.
+    pub fn take_position(&mut self) -> Option<P> {
+        self.saved.take()
+    }
+
+    /// The streams.
+    pub fn streams(&self) -> &[StreamWriter<S>] {
+        &self.streams
+    }
+
+    /// One stream, to be read by itself, as for a snapshot.
+    pub fn stream(&mut self, place: usize) -> &mut StreamWriter<S> {
+        &mut self.streams[place]
+    }
+
+    /// Replaces or clears a stream's own state. The next checkpoint saves it.
+    pub fn set_state(&mut self, place: usize, state: Option<&S>) -> Result<()> {
+        self.streams[place].stage(state)
+    }
+
+    /// Fails one stream. The others go on.
+    pub fn fail(&mut self, place: usize, error: Error) {
+        self.failures[place] = Some(error);
+    }
+
+    /// An empty batch, which must be told [whose records](Batch::switch_to) it takes.
+    pub fn batch(&self) -> Batch {
+        self.streams[0].batches().empty()
+    }
+
+    /// Writes a batch, waiting for as long as the reader of stdout takes.
+    pub async fn send(&mut self, batch: Batch) -> Result<()> {
+        self.ledger.count(batch.records);
+        let buffer = self.output.write(batch.bytes, batch.records).await?;
+        self.streams[0].batches().recycle(buffer);
+        Ok(())
+    }
+
+    /// Whether enough records or time have passed for a checkpoint, with so many records yet to be sent.
+    pub fn is_checkpoint_due(&self, unsent: u64) -> bool {
+        self.ledger.is_due(unsent)
+    }
+
+    /// Promises that a read from `position` needs none of the records sent so far.
+    pub fn checkpoint(&mut self, position: &P) -> Result<()> {
+        let envelope = Envelope::new(
+            &self.source,
+            Some((self.summarize)(position)),
+            Progress::Incremental(position),
+        );
+        self.ledger.set_shared(crate::state::to_json(&envelope)?)?;
+        self.ledger.emit();
+        Ok(())
+    }
+}
+
+/// Stands for the log of a source that has none.
+pub(crate) enum NoLog {}
+
+impl<S: Send + Sync> ChangeLog<S> for NoLog {
+    type Position = ();
+
+    async fn follow(&self, _: &mut LogWriter<S, ()>) -> Result<()> {
+        match *self {}
+    }
+
+    fn summarize((): &()) -> String {
+        String::new()
+    }
+
+    fn migration(_: &Value) -> String {
+        String::new()
+    }
+}

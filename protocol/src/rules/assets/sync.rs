@@ -1,0 +1,232 @@
+//! Reads the `_assets` stream.
+//!
+//! A checkpoint holds only assets whose records were sent, and none is made before the listing has completed.
+//! Deletions come only from a listing that completed, within the filters, once the connector
+//! has confirmed them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::{Value, json};
+
+use super::{Asset, AssetId, Assets, Edge, Inventory};
+use crate::{ChangeType, FieldType, Result, Settings, Stream, StreamWriter, SyncMode};
+
+/// How many assets are described, and held in memory, at once.
+const BATCH: usize = 500;
+
+/// The state is large, so it is saved only after so many assets or so long.
+const CHECKPOINT_ASSETS: usize = 20_000;
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) fn stream() -> Stream {
+    let (text, time) = (FieldType::String, FieldType::TimestampWithZone);
+    let details = json!({"type": ["object", "null"]});
+    let edge = json!({"type": "object", "properties": {
+        "type": text.schema(false), "source_urn": text.schema(true), "target_urn": text.schema(false), "properties": details,
+    }});
+    let fields = [
+        ("urn", text.schema(false)),
+        ("type", text.schema(false)),
+        ("name", text.schema(false)),
+        ("source", text.schema(false)),
+        ("description", text.schema(true)),
+        ("properties", details),
+        ("edges", json!({"type": ["array", "null"], "items": edge})),
+        ("create_time", time.schema(true)),
+        ("update_time", time.schema(true)),
+        ("_change_type", text.schema(false)),
+        ("_detected_at", time.schema(false)),
+        ("_ab_cdc_deleted_at", time.schema(true)),
+    ];
+    let mut stream = Stream::new(
+        super::stream_id(),
+        fields.map(|(name, schema)| (name.to_owned(), schema)),
+    );
+    stream.supported_sync_modes.push(SyncMode::Incremental);
+    stream.source_defined_cursor = true;
+    stream.default_cursor_field = vec!["_detected_at".to_owned()];
+    stream.source_defined_primary_key = vec![vec!["urn".to_owned()]];
+    stream
+}
+
+pub(crate) async fn read<A: Assets>(
+    assets: &A,
+    source: &'static str,
+    settings: &Settings,
+    writer: &mut StreamWriter<Inventory>,
+) -> Result<()> {
+    // A default scope is kept once it is in use: a new name for the same host must not rename every asset.
+    let saved = writer.state()?;
+    let scope = settings
+        .scope
+        .clone()
+        .or_else(|| saved.as_ref().map(|saved| saved.scope.clone()));
+    let scope = scope.unwrap_or_else(|| assets.default_scope());
+    assets.use_scope(&scope);
+    let (mut inventory, replaced) = match saved {
+        Some(saved) if saved.scope == scope => (saved, None),
+        replaced => (Inventory::new(scope.clone()), replaced),
+    };
+    let is_resend = inventory.begin_resend();
+    let records = Records {
+        source,
+        scope,
+        detected_at: Utc::now(),
+    };
+
+    let version = assets
+        .version()
+        .await?
+        .map(|version| format!("{version} {}", settings.filters));
+    // Taken out in any case, since a checkpoint halfway is of neither version.
+    if inventory.version.take() == version && version.is_some() {
+        return Ok(());
+    }
+    let mut listing = assets.list().await?;
+    let mut missing = inventory.missing_from(&listing);
+    for id in missing.extract_if(.., |id| assets.is_foreign(id)) {
+        inventory.remove(&id);
+    }
+    missing.retain(|id| settings.includes(&id.name));
+    if is_resend {
+        send_deletions(
+            assets,
+            std::mem::take(&mut missing),
+            &mut inventory,
+            &records,
+            writer,
+        )
+        .await?;
+    }
+    let window = settings.stream(writer.id()).window.ranges();
+    listing.retain(|listed| settings.includes(&listed.id.name) && inventory.is_stale(listed, &window));
+    // A checkpoint needs the room.
+    listing.shrink_to_fit();
+    let is_incremental = writer.configured().sync_mode == SyncMode::Incremental;
+    let (mut unsaved, mut saved_at) = (0, Instant::now());
+    while !listing.is_empty() {
+        // The old scope's assets are deleted only at the end, from the old state.
+        if is_incremental
+            && replaced.is_none()
+            && (unsaved >= CHECKPOINT_ASSETS || (unsaved > 0 && saved_at.elapsed() >= CHECKPOINT_INTERVAL))
+        {
+            writer.checkpoint(&inventory)?;
+            (unsaved, saved_at) = (0, Instant::now());
+        }
+        let mut batch: Vec<_> = listing.drain(..BATCH.min(listing.len())).collect();
+        listing.shrink_to_fit();
+        batch
+            .iter_mut()
+            .for_each(|listed| listed.tag = inventory.tag(&listed.id));
+        unsaved += batch.len();
+        let versions: HashMap<_, _> = batch
+            .iter()
+            .map(|listed| ((&listed.id.kind, &listed.id.path), listed.version))
+            .collect();
+        let changes = assets.describe(&batch).await?.into_iter().filter_map(|asset| {
+            let change = inventory.update(&asset, *versions.get(&(&asset.id.kind, &asset.id.path))?)?;
+            Some(records.of(asset, change))
+        });
+        writer.send_json(changes.collect()).await?;
+    }
+
+    send_deletions(assets, missing, &mut inventory, &records, writer).await?;
+    if let Some(replaced) = replaced {
+        log::warn!(
+            "`scope` has changed, so every asset is created under its new URN and deleted under its old one."
+        );
+        let records = Records {
+            scope: replaced.scope.clone(),
+            ..records
+        };
+        for batch in replaced.missing_from::<()>(&[]).chunks(BATCH) {
+            writer
+                .send_json(batch.iter().map(|id| records.deletion(id)).collect())
+                .await?;
+        }
+    }
+    inventory.version = version;
+    if is_incremental {
+        writer.checkpoint(&inventory)
+    } else {
+        Ok(())
+    }
+}
+
+async fn send_deletions<A: Assets>(
+    assets: &A,
+    missing: Vec<AssetId>,
+    inventory: &mut Inventory,
+    records: &Records,
+    writer: &mut StreamWriter<Inventory>,
+) -> Result<()> {
+    for batch in assets.confirm_gone(missing).await?.chunks(BATCH) {
+        let gone = batch.iter().filter(|id| inventory.remove(id).is_some());
+        writer
+            .send_json(gone.map(|id| records.deletion(id)).collect())
+            .await?;
+    }
+    Ok(())
+}
+
+/// Spells assets as records.
+struct Records {
+    source: &'static str,
+    scope: String,
+    detected_at: DateTime<Utc>,
+}
+
+impl Records {
+    fn of(&self, mut asset: Asset, change: ChangeType) -> Value {
+        let spelled = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
+        let urn = self.urn(&asset.id);
+        let edges: Vec<_> = asset
+            .edges
+            .into_iter()
+            .map(|edge| self.edge(edge, &urn))
+            .collect();
+        asset.properties.append(&mut asset.figures);
+        let mut record = json!({
+            "urn": urn,
+            "type": asset.id.kind,
+            "name": asset.id.name.name,
+            "source": self.source,
+            "description": asset.description,
+            "properties": null,
+            "edges": edges,
+            "create_time": asset.create_time.map(spelled),
+            "update_time": asset.update_time.map(spelled),
+            "_change_type": change,
+            "_detected_at": spelled(self.detected_at),
+            "_ab_cdc_deleted_at": (change == ChangeType::Deleted).then(|| spelled(self.detected_at)),
+        });
+        // The macro would copy them.
+        record["properties"] = Value::Object(asset.properties);
+        record
+    }
+
+    fn deletion(&self, id: &AssetId) -> Value {
+        self.of(Asset::new(id.clone()), ChangeType::Deleted)
+    }
+
+    fn edge(&self, edge: Edge, own_urn: &str) -> Value {
+        let mut spelled = match edge.is_inbound {
+            true => json!({"type": edge.kind, "source_urn": self.urn(&edge.other), "target_urn": own_urn}),
+            false => json!({"type": edge.kind, "target_urn": self.urn(&edge.other)}),
+        };
+        if !edge.properties.is_empty() {
+            spelled["properties"] = Value::Object(edge.properties);
+        }
+        spelled
+    }
+
+    fn urn(&self, id: &AssetId) -> String {
+        if id.kind.is_empty() {
+            id.path.clone()
+        } else {
+            format!("urn:{}:{}:{}:{}", self.source, self.scope, id.kind, id.path)
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Streams as `discover` offers them and as `read` is asked for them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::ColumnType;
+
+/// What names a stream in catalogs, records and state.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StreamId {
+    /// The table, topic or resource.
+    pub name: String,
+    /// The schema, database or dataset that holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+impl fmt::Display for StreamId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(formatter, "{namespace}.{}", self.name),
+            None => formatter.write_str(&self.name),
+        }
+    }
+}
+
+/// How a stream is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SyncMode {
+    /// Every record, in every run.
+    FullRefresh,
+    /// Only what the state does not cover.
+    Incremental,
+}
+
+/// What a destination does with a stream's records. A source ignores it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WriteMode {
+    /// Add them to what is there.
+    #[default]
+    Append,
+    /// Replace what is there.
+    Overwrite,
+    /// Keep the newest record of each key.
+    AppendDedup,
+    /// Change records that are there.
+    Update,
+    /// Mark records as deleted.
+    SoftDelete,
+}
+
+/// A stream that a source offers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stream {
+    /// The table, topic or resource.
+    pub name: String,
+    /// The schema, database or dataset that holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The records' JSON Schema. In a configured catalog it lists only the selected fields.
+    #[serde(default)]
+    pub json_schema: Value,
+    /// The ways in which it can be read.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub supported_sync_modes: Vec<SyncMode>,
+    /// Whether the source, not the user, picks the cursor.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub source_defined_cursor: bool,
+    /// The path of the cursor that is used unless the user picks another.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub default_cursor_field: Vec<String>,
+    /// The paths of the fields that identify a record.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub source_defined_primary_key: Vec<Vec<String>>,
+    /// Whether an interrupted read goes on from its last checkpoint.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub is_resumable: bool,
+    /// Offered streams that hold all of this one's rows too, as a partitioned table holds its partition's.
+    #[serde(
+        default,
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub part_of: Vec<StreamId>,
+    /// Why a read would fail at present, and the remedy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
+    /// The types of the fields that are columns, by name. Airbyte is never shown them.
+    #[serde(skip)]
+    pub column_types: BTreeMap<String, ColumnType>,
+}
+
+impl Stream {
+    /// A stream with the given fields that offers only full refresh.
+    pub fn new(id: StreamId, fields: impl IntoIterator<Item = (String, Value)>) -> Self {
+        let mut json_schema = json!({"type": "object"});
+        json_schema["properties"] = Value::Object(Map::from_iter(fields));
+        Self {
+            name: id.name,
+            namespace: id.namespace,
+            json_schema,
+            supported_sync_modes: vec![SyncMode::FullRefresh],
+            source_defined_cursor: false,
+            default_cursor_field: Vec::new(),
+            source_defined_primary_key: Vec::new(),
+            is_resumable: false,
+            part_of: Vec::new(),
+            unreadable: None,
+            column_types: BTreeMap::new(),
+        }
+    }
+
+    /// Its name and namespace.
+    pub fn id(&self) -> StreamId {
+        StreamId {
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+        }
+    }
+
+    /// Why it is read only if it is asked for by name.
+    pub fn why_not_default(&self) -> Option<String> {
+        let parent = self
+            .part_of
+            .first()
+            .map(|parent| format!("its rows are read with {parent}."));
+        parent.or_else(|| self.unreadable.clone())
+    }
+
+    /// Configures the stream in the best mode that needs no choice from the user.
+    pub fn configure(self) -> ConfiguredStream {
+        let has_cursor = self.source_defined_cursor || !self.default_cursor_field.is_empty();
+        let incremental = self.supported_sync_modes.contains(&SyncMode::Incremental)
+            && (has_cursor || !self.supported_sync_modes.contains(&SyncMode::FullRefresh));
+        let (sync_mode, destination_sync_mode) = match incremental {
+            false => (SyncMode::FullRefresh, WriteMode::Overwrite),
+            true if self.source_defined_primary_key.is_empty() => (SyncMode::Incremental, WriteMode::Append),
+            true => (SyncMode::Incremental, WriteMode::AppendDedup),
+        };
+        ConfiguredStream {
+            sync_mode,
+            destination_sync_mode,
+            cursor_field: if incremental {
+                self.default_cursor_field.clone()
+            } else {
+                Vec::new()
+            },
+            primary_key: self.source_defined_primary_key.clone(),
+            always_merges: false,
+            stream: self,
+        }
+    }
+}
+
+/// What `discover` prints.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Catalog {
+    /// The streams on offer.
+    pub streams: Vec<Stream>,
+    /// Whether the source is one that has streams of data, and found none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub found_no_data: bool,
+    /// Of the streams that the config lists under [`Catalog::MISSING_KEY`], those that the login may no longer read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<DeniedStream>,
+}
+
+impl Catalog {
+    /// The config key under which the runner lists streams that it has synced, and that `discover` no longer offers.
+    pub const MISSING_KEY: &str = "__missing_streams";
+}
+
+/// A stream that is not offered only because a privilege is lacking.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeniedStream {
+    /// The stream.
+    pub stream: StreamId,
+    /// The cause, and the grant that fixes it.
+    pub message: String,
+}
+
+/// A stream that a run is asked to read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ConfiguredStream {
+    /// The stream as it was discovered, less the fields that were not selected.
+    pub stream: Stream,
+    /// How it is read.
+    pub sync_mode: SyncMode,
+    /// What the destination does with it.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub destination_sync_mode: WriteMode,
+    /// The path of the cursor that the user picked.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub cursor_field: Vec<String>,
+    /// The paths of the key that the destination deduplicates by.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub primary_key: Vec<Vec<String>>,
+    /// Whether the destination merges rows by that key in every write mode, as a Singer target does.
+    #[serde(skip)]
+    pub always_merges: bool,
+}
+
+impl ConfiguredStream {
+    /// The path of the cursor in force; empty if there is none.
+    pub fn cursor(&self) -> &[String] {
+        if self.cursor_field.is_empty() {
+            &self.stream.default_cursor_field
+        } else {
+            &self.cursor_field
+        }
+    }
+
+    /// The selected fields and their schemas. A catalog that lists none selects all.
+    pub fn selection(&self) -> Option<&Map<String, Value>> {
+        self.stream.json_schema["properties"]
+            .as_object()
+            .filter(|fields| !fields.is_empty())
+    }
+}
+
+/// What `read` takes as `--catalog`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConfiguredCatalog {
+    /// The streams to read, in order.
+    pub streams: Vec<ConfiguredStream>,
+}
+
+/// Airbyte's tools write absent fields as explicit nulls.
+pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,224 @@
+//! The messages that a source prints, one per line. Records are written by [`Batch`](crate::Batch).
+
+use chrono::Utc;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Catalog, Error, Failure, StreamId};
+
+/// Any message but a record.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(
+    tag = "type",
+    rename_all = "SCREAMING_SNAKE_CASE",
+    rename_all_fields = "camelCase"
+)]
+#[non_exhaustive]
+pub enum Message {
+    /// The answer to `spec`.
+    Spec { spec: Value },
+    /// The answer to `check`.
+    ConnectionStatus { connection_status: ConnectionStatus },
+    /// The answer to `discover`.
+    Catalog { catalog: Catalog },
+    /// A checkpoint, which covers every record before it.
+    State { state: State },
+    /// An error, an estimate or a stream's status.
+    Trace { trace: Trace },
+    /// A line for the log.
+    Log { log: Log },
+}
+
+impl Message {
+    pub(crate) fn trace(event: Event) -> Self {
+        Self::Trace {
+            trace: Trace {
+                emitted_at: Utc::now().timestamp_millis() as f64,
+                event,
+            },
+        }
+    }
+
+    pub(crate) fn error(error: &Error, stream: Option<StreamId>) -> Self {
+        let error = ErrorTrace {
+            message: error.to_string(),
+            internal_message: Some(error.internal_message()),
+            failure_type: Some(error.failure()),
+            stream_descriptor: stream,
+        };
+        Self::trace(Event::Error { error })
+    }
+
+    pub(crate) fn status(stream: &StreamId, status: Status) -> Self {
+        let stream_status = StreamStatus {
+            stream_descriptor: stream.clone(),
+            status,
+            reasons: None,
+        };
+        Self::trace(Event::StreamStatus { stream_status })
+    }
+
+    /// The quota is renewed at so many milliseconds since 1970.
+    pub(crate) fn rate_limited(stream: &StreamId, quota_reset: i64) -> Self {
+        let reasons = Some(json!([{"type": "RATE_LIMITED", "rate_limited": {"quota_reset": quota_reset}}]));
+        let stream_status = StreamStatus {
+            stream_descriptor: stream.clone(),
+            status: Status::Running,
+            reasons,
+        };
+        Self::trace(Event::StreamStatus { stream_status })
+    }
+}
+
+/// Whether a source is ready to be read.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ConnectionStatus {
+    /// It is.
+    Succeeded,
+    /// It is not, for the reasons given.
+    Failed { message: Option<String> },
+}
+
+/// A checkpoint.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(
+    tag = "type",
+    rename_all = "SCREAMING_SNAKE_CASE",
+    rename_all_fields = "camelCase"
+)]
+#[non_exhaustive]
+pub enum State {
+    /// The position of one stream.
+    Stream {
+        stream: StreamState,
+        source_stats: Option<Stats>,
+    },
+    /// The position of a change log, and of every stream.
+    Global {
+        global: GlobalState,
+        source_stats: Option<Stats>,
+    },
+}
+
+/// The positions of all streams.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GlobalState {
+    /// The part that they share.
+    #[serde(default)]
+    pub shared_state: Value,
+    /// Their own parts.
+    #[serde(default, deserialize_with = "crate::wire::catalog::null_as_default")]
+    pub stream_states: Vec<StreamState>,
+}
+
+/// A stream and its position.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StreamState {
+    /// The stream.
+    pub stream_descriptor: StreamId,
+    /// The position, which only its source understands.
+    #[serde(default)]
+    pub stream_state: Value,
+}
+
+/// What a checkpoint covers.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Stats {
+    /// Records since the previous checkpoint. Destinations wait for exactly this many.
+    pub record_count: Option<f64>,
+}
+
+/// Something that happened during a run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Trace {
+    /// When, in milliseconds since 1970. Airbyte drops a trace without it.
+    pub emitted_at: f64,
+    /// What.
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// The kinds of trace.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Event {
+    /// The run, or one stream, failed.
+    Error { error: ErrorTrace },
+    /// How many records a stream expects to send.
+    Estimate { estimate: Estimate },
+    /// A stream started or ended.
+    StreamStatus { stream_status: StreamStatus },
+}
+
+/// A failure, as users see it.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ErrorTrace {
+    /// The cause and the remedy.
+    pub message: String,
+    /// The same with the errors behind it, for a bug report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub internal_message: Option<String>,
+    /// Who must act.
+    pub failure_type: Option<Failure>,
+    /// The stream that failed, unless the whole run did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream_descriptor: Option<StreamId>,
+}
+
+/// The expected size of a read.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// The stream.
+    #[serde(flatten)]
+    pub stream: StreamId,
+    /// `STREAM`, or `SYNC` for a whole run.
+    #[serde(rename = "type")]
+    pub scope: String,
+    /// The number of records.
+    pub row_estimate: Option<u64>,
+    /// Their size at the source.
+    pub byte_estimate: Option<u64>,
+}
+
+/// A stream and how far its read has come.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StreamStatus {
+    /// The stream.
+    pub stream_descriptor: StreamId,
+    /// How far.
+    pub status: Status,
+    /// Why it waits, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasons: Option<Value>,
+}
+
+/// The stages of a stream's read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Status {
+    /// The read began.
+    Started,
+    /// Records are flowing.
+    Running,
+    /// Every record was sent.
+    Complete,
+    /// The read failed or was interrupted.
+    Incomplete,
+}
+
+/// A line for the log.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Log {
+    /// `FATAL`, `ERROR`, `WARN`, `INFO`, `DEBUG` or `TRACE`.
+    pub level: String,
+    /// The text.
+    pub message: String,
+}

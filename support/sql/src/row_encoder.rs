@@ -1,0 +1,130 @@
+//! Turns one row into one record. What depends only on the columns is prepared once.
+
+use tidemark_protocol::{
+    ConfiguredStream, Error, Malformed, Nulled, Record, Result, SyncMode, WriteMode, json,
+};
+
+use crate::Table;
+
+/// The values that null may stand for in a key. No type has two of them, so different keys stay different.
+const NULL_KEYS: [&str; 4] = ["infinity", "NaN", "0000-00-00", "0000-00-00 00:00:00"];
+
+/// How one type's values are spelled.
+pub trait Encode {
+    /// Appends the JSON for a value as the server sent it, and says if any of it became null.
+    fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed>;
+
+    /// The same for a value that may be NULL.
+    #[inline]
+    fn encode_optional(&self, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
+        match raw {
+            Some(raw) => self.encode(raw, out),
+            None => {
+                out.extend_from_slice(b"null");
+                Ok(None)
+            }
+        }
+    }
+}
+
+/// Encodes the selected columns of a table.
+pub struct RowEncoder<C>(Vec<Field<C>>);
+
+struct Field<C> {
+    name: String,
+    /// The brace or comma, and the quoted name, that come before the value.
+    prefix: Vec<u8>,
+    codec: C,
+    /// Whether the destination tells rows apart by it.
+    is_key: bool,
+    is_nullable: bool,
+}
+
+impl<C: Encode> RowEncoder<C> {
+    /// `selected` and `key` are places in the table's columns, and `codec` gives the codec for such a place.
+    pub fn new(table: &Table, selected: &[usize], key: &[usize], codec: impl Fn(usize) -> C) -> Self {
+        let field = |(index, place): (usize, &usize)| {
+            let column = &table.columns[*place];
+            let mut prefix = vec![if index == 0 { b'{' } else { b',' }];
+            json::string(&mut prefix, &column.name);
+            prefix.push(b':');
+            Field {
+                name: column.name.clone(),
+                prefix,
+                codec: codec(*place),
+                is_key: key.contains(place),
+                is_nullable: column.is_nullable,
+            }
+        };
+        Self(selected.iter().enumerate().map(field).collect())
+    }
+
+    /// Encodes one value from `next` for each column.
+    #[inline]
+    pub fn encode<'a>(
+        &self,
+        mut next: impl FnMut() -> Result<Option<&'a [u8]>, Malformed>,
+        record: &mut Record<'_>,
+    ) -> Result<()> {
+        for field in &self.0 {
+            record.data.extend_from_slice(&field.prefix);
+            let start = record.data.len();
+            match next().and_then(|raw| field.codec.encode_optional(raw, record.data)) {
+                Ok(None) => {}
+                Ok(Some(nulled)) => field.note_nulled(start, &nulled, record)?,
+                Err(Malformed) => {
+                    return Err(Error::config(format!(
+                        "column `{}` holds a value that is not valid for its type, such as text that is not UTF-8. If its \
+                         type was just changed, run the sync again. Otherwise fix the value, or leave the column out of the catalog.",
+                        field.name
+                    )));
+                }
+            }
+        }
+        record.data.push(b'}');
+        Ok(())
+    }
+}
+
+impl<C> Field<C> {
+    #[cold]
+    fn note_nulled(&self, start: usize, nulled: &Nulled, record: &mut Record<'_>) -> Result<()> {
+        if self.is_key {
+            let text = nulled.text(record.data, start);
+            if self.is_nullable || !NULL_KEYS.contains(&text.as_str()) {
+                return Err(Error::config(format!(
+                    "key column `{}` holds {text:.40}, which cannot be sent as it is. The value sent in its place \
+                     could merge different rows. Pick another key, read a view that casts the column to text, or use \
+                     a full refresh that overwrites.",
+                    self.name
+                )));
+            }
+        }
+        record.note_nulled(&self.name, start, nulled);
+        Ok(())
+    }
+}
+
+impl Table {
+    /// The places of the columns by which a stream's records replace each other. A plain full refresh has none.
+    pub fn folding_key(&self, configured: &ConfiguredStream) -> Vec<usize> {
+        let is_folded = match (configured.sync_mode, configured.destination_sync_mode) {
+            (SyncMode::FullRefresh, WriteMode::Overwrite) => false,
+            // A Singer target upserts by the key that it is given.
+            (SyncMode::FullRefresh, WriteMode::Append) => !configured.primary_key.is_empty(),
+            _ => true,
+        };
+        if !is_folded {
+            return Vec::new();
+        }
+        if configured.primary_key.is_empty() {
+            return self.primary_key.clone();
+        }
+        let place = |path: &Vec<String>| {
+            self.columns
+                .iter()
+                .position(|column| path.first() == Some(&column.name))
+        };
+        configured.primary_key.iter().filter_map(place).collect()
+    }
+}

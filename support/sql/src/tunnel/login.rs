@@ -1,0 +1,106 @@
+//! Logs in to the SSH server.
+
+use std::sync::Arc;
+
+use russh::MethodKind;
+use russh::client::{AuthResult, KeyboardInteractiveAuthResponse as Reply};
+use russh::keys::{self, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
+use tidemark_net::pem::{self, Unreadable};
+use tidemark_protocol::{Error, Result, Secret};
+
+use super::Session;
+
+pub(super) enum Credential {
+    Key(Arc<PrivateKey>),
+    Password(Secret),
+}
+
+impl Credential {
+    pub(super) fn key(text: &Secret) -> Result<Self> {
+        let encrypted = || {
+            Error::config(
+                "ssh_key is protected by a passphrase. Remove it from a copy of the key with \
+                 `ssh-keygen -p -N '' -f COPY`, and give that copy.",
+            )
+        };
+        let text = match pem::parse(text.expose().as_bytes()) {
+            Ok(blocks) => blocks
+                .iter()
+                .filter(|b| b.label.ends_with("PRIVATE KEY"))
+                .map(|b| b.encode())
+                .collect(),
+            Err(Unreadable::LegacyEncryption) => return Err(encrypted()),
+            // PuTTY's format is not PEM.
+            Err(Unreadable::Damaged) => text.expose().to_owned(),
+        };
+        match keys::decode_secret_key(&text, None) {
+            Ok(key) => Ok(Self::Key(Arc::new(key))),
+            Err(keys::Error::KeyIsEncrypted) => Err(encrypted()),
+            Err(_) if text.contains("BEGIN ENCRYPTED") => Err(encrypted()),
+            Err(_) => Err(Error::config(
+                "ssh_key is not an RSA, ECDSA or Ed25519 private key. Give the whole text of the private \
+                 key's file, with its BEGIN and END lines, not the .pub file or a path.",
+            )),
+        }
+    }
+
+    /// What to check when the server refuses this credential.
+    pub(super) fn remedy(&self) -> &'static str {
+        match self {
+            Self::Key(_) => {
+                "Check tunnel_user, and that the public half of ssh_key is in its authorized_keys."
+            }
+            Self::Password(_) => {
+                "Check tunnel_user and tunnel_user_password, and that the server allows passwords."
+            }
+        }
+    }
+
+    /// Returns whether the server let the user in.
+    pub(super) async fn log_in(&self, session: &mut Session, user: &str) -> Result<bool, russh::Error> {
+        match self {
+            Self::Key(key) => {
+                let hash = match key.algorithm().is_rsa() {
+                    true => session
+                        .best_supported_rsa_hash()
+                        .await?
+                        .unwrap_or(Some(HashAlg::Sha256)),
+                    false => None,
+                };
+                let key = PrivateKeyWithHashAlg::new(key.clone(), hash);
+                Ok(session.authenticate_publickey(user, key).await?.success())
+            }
+            // Asking first what the server takes keeps a failed attempt out of its log.
+            Self::Password(password) => match session.authenticate_none(user).await? {
+                AuthResult::Success => Ok(true),
+                AuthResult::Failure {
+                    remaining_methods: methods,
+                    ..
+                } => {
+                    let password = password.expose();
+                    Ok(methods.contains(&MethodKind::Password)
+                        && session.authenticate_password(user, password).await?.success()
+                        || methods.contains(&MethodKind::KeyboardInteractive)
+                            && answer_prompts(session, user, password).await?)
+                }
+            },
+        }
+    }
+}
+
+/// Answers the first hidden prompt with the password. Any other asks for something that the config lacks.
+async fn answer_prompts(session: &mut Session, user: &str, password: &str) -> Result<bool, russh::Error> {
+    let mut password = Some(password.to_owned());
+    let mut reply = session
+        .authenticate_keyboard_interactive_start(user, None)
+        .await?;
+    while let Reply::InfoRequest { prompts, .. } = &reply {
+        let answers = prompts
+            .iter()
+            .map(|prompt| password.take().filter(|_| !prompt.echo))
+            .collect();
+        let Some(answers) = answers else { return Ok(false) };
+        reply = session.authenticate_keyboard_interactive_respond(answers).await?;
+    }
+    Ok(matches!(reply, Reply::Success))
+}
