@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Packs the runner and every connector, with completions, the manual, the licence and checksums, and prints the archive's path.
+# Packs the runner and every connector with completions, the manual, the licence and checksums.
+# Prints the archive's path.
 #
 # Usage: dist.sh VERSION BINARY_FOLDER OUTPUT_FOLDER
 # The binaries must be static and able to run on this host. Needs binutils.
@@ -16,6 +17,7 @@ umask 022
 mkdir -p "$root"/{bin,completions/{bash,fish,zsh}}
 install -m 644 "$repository"/{LICENSE,README.md} "$root/"
 cp --recursive --no-preserve=mode "$repository"/{deploy,docs} "$root/"
+rm "$root/deploy/dist.sh"
 
 for path in tidemark "$repository"/connectors/source-*; do
     name=$(basename "$path")
@@ -29,7 +31,8 @@ for path in tidemark "$repository"/connectors/source-*; do
     "$binary" completions fish >"$root/completions/fish/$name.fish"
     "$binary" completions zsh >"$root/completions/zsh/_$name"
 done
-(cd "$root" && find . -type f -printf '%P\0' | sort --zero-terminated | xargs --null sha256sum) >"$stage/SHA256SUMS"
+(cd "$root" && find . -type f -printf '%P\0' | sort --zero-terminated | xargs --null sha256sum) \
+    >"$stage/SHA256SUMS"
 mv "$stage/SHA256SUMS" "$root/"
 
 tar --create --gzip --sort=name --owner=0 --group=0 --numeric-owner \

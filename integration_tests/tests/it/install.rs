@@ -1,4 +1,4 @@
-//! The archive that `make dist` builds, used where neither the checkout nor Rust is at hand.
+//! The archive that `make dist` builds, used without the checkout and without Rust.
 
 use std::fs;
 use std::path::Path;
@@ -50,6 +50,7 @@ fn the_archive_is_complete_and_runs_a_sync() {
         is_verified("LICENSE") && is_verified("docs/runner.md"),
         "{verified}"
     );
+    assert!(!project.path("deploy/dist.sh").exists());
     for name in connectors().into_iter().chain(["tidemark".into()]) {
         assert!(is_verified(&format!("bin/{name}")), "{name}: {verified}");
         for script in [
