@@ -1,4 +1,4 @@
-# Sends the rows that changed while the windows were read. Its dates and step must be those of backfill.yaml.
+# Sends the rows that changed while the windows were read. The dates and step must match backfill.yaml.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -7,7 +7,7 @@ spec:
   backoffLimit: 4
   podFailurePolicy:
     rules:
-      # A mistake in the recipe or the Secret, which no retry mends.
+      # A mistake in the recipe or the Secret, which a retry cannot fix.
       - action: FailJob
         onExitCodes: {operator: In, values: [2]}
       # An eviction does not use up a retry.

@@ -11,7 +11,7 @@ spec:
       backoffLimit: 3
       podFailurePolicy:
         rules:
-          # A mistake in the recipe or the Secret, which no retry mends.
+          # A mistake in the recipe or the Secret, which a retry cannot fix.
           - action: FailJob
             onExitCodes: {operator: In, values: [2]}
           # An eviction does not use up a retry.

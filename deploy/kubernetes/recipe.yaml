@@ -1,4 +1,5 @@
-# What the CronJob and the backfill share. The variables come from the Secret `tidemark`: see docs/kubernetes.md.
+# The recipe and volume of the CronJob and the backfill.
+# The variables come from the Secret `tidemark`: see docs/kubernetes.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

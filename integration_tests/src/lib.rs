@@ -1,6 +1,11 @@
-//! Harness for the black-box tests: real servers, and a driver for a connector's binary.
+//! Support code for the black-box tests in `tests/it` and the programs in `src/bin`.
 //!
-//! Its functions panic instead of returning errors, since only tests and benchmarks call them.
+//! - [`harness`] runs the binaries under test.
+//! - [`servers`] runs real servers and tools.
+//! - [`fakes`] imitates the services that tests cannot run.
+//! - [`suites`] holds the torture and differential suites.
+//!
+//! Functions here panic instead of returning errors, since only tests and benchmarks call them.
 
 pub mod fakes;
 pub mod harness;

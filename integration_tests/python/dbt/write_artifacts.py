@@ -1,4 +1,4 @@
-"""Takes a dbt project through its life with real dbt, and keeps the files that dbt writes on the way.
+"""Runs real dbt on a project through a series of edits, and keeps the files that dbt writes at each step.
 
 Usage: write_artifacts.py PROJECT FOLDER
 

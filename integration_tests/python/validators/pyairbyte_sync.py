@@ -29,7 +29,7 @@ def sync(executable: Path, stream: str, cursor: str | None) -> dict[str, object]
     if cursor:
         source.set_cursor_key(stream, cursor)
     source.check()
-    result = source.read(airbyte.new_local_cache("judge", cache_dir=Path("cache").absolute()))
+    result = source.read(airbyte.new_local_cache("validator", cache_dir=Path("cache").absolute()))
     return {"received": result.processed_records, "rows": [dict(row) for row in result[stream]]}
 
 

@@ -29,7 +29,8 @@ fn main() {
     show(SHOP);
 
     heading("2. Write a recipe, shop.yaml");
-    let (port, name) = (database.server().port().host, database.name());
+    let port = database.server().port().host;
+    let name = database.name();
     let recipe = format!(
         r#"source:
   name: postgres
@@ -80,10 +81,11 @@ struct Shop<'a> {
 }
 
 impl Shop<'_> {
-    /// Runs the recipe and prints what it wrote, which must be so many orders and these changes of assets.
+    /// Runs the recipe, prints what the run wrote, and checks the number of orders and the asset changes.
     fn sync(&mut self, expected_orders: usize, expected_changes: &[&str]) {
         self.run("run shop.yaml");
-        let (orders, assets) = (self.new_records("public.orders"), self.new_records("_assets"));
+        let orders = self.new_records("public.orders");
+        let assets = self.new_records("_assets");
         for order in &orders {
             let [id, item, status, updated_at] =
                 ["id", "item", "status", "updated_at"].map(|key| text(&order[key]));

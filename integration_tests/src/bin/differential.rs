@@ -8,10 +8,8 @@ use integration_tests::number_from_env;
 use integration_tests::suites::differential::{self, Mode, Product, Server};
 
 fn main() -> Result<()> {
-    let (rounds, seed) = (
-        number_from_env("ROUNDS", 20)?,
-        number_from_env("SEED", fastrand::u64(..1 << 32))?,
-    );
+    let rounds = number_from_env("ROUNDS", 20)?;
+    let seed = number_from_env("SEED", fastrand::u64(..1 << 32))?;
     ensure!(rounds > 0, "ROUNDS must be above zero");
     let shrinks = number_from_env("SHRINK", 1)? != 0;
     let mut has_passed = true;
@@ -36,7 +34,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// The choices that a variable lists, with commas between them, or all if it is not set.
+/// The choices in a variable's comma-separated list, or all choices if the variable is not set.
 fn choose<T>(variable: &str, mut choices: Vec<T>, name_of: fn(&T) -> &'static str) -> Result<Vec<T>> {
     let Ok(list) = env::var(variable) else {
         return Ok(choices);

@@ -7,10 +7,8 @@ use integration_tests::servers::mysql::{self, Flavour};
 use integration_tests::{number_from_env, servers::kafka, servers::postgres, suites::torture};
 
 fn main() -> Result<()> {
-    let (kills, seed) = (
-        number_from_env("KILLS", 1_000)?,
-        number_from_env("SEED", fastrand::u64(..1 << 32))?,
-    );
+    let kills = number_from_env("KILLS", 1_000)?;
+    let seed = number_from_env("SEED", fastrand::u64(..1 << 32))?;
     ensure!(kills > 0, "KILLS must be above zero");
     let server = std::env::var("SERVER").unwrap_or_else(|_| "postgres".into());
     eprintln!("Torturing with SERVER={server} KILLS={kills} SEED={seed}");

@@ -1,8 +1,8 @@
-//! A model of what Airbyte's platform and its warehouse destinations make of a record.
+//! A model of how Airbyte's platform and its warehouse destinations store a record.
 //!
-//! The rules come from reading `airbytehq/airbyte`: the schema parser and the value coercer of its bulk load CDK, and
-//! the range checks of three destinations. Where releases differ, the model has the stricter rule. These destinations
-//! store an object or an array whole, as JSON, so only a record's top-level fields are converted.
+//! The rules come from reading `airbytehq/airbyte`: the schema parser and the value coercer of its bulk load
+//! CDK, and the range checks of three destinations. Where releases differ, the model has the stricter rule.
+//! These destinations store an object or an array whole, as JSON, so only top-level fields are converted.
 
 use chrono::NaiveDate;
 use serde_json::Value;
@@ -24,8 +24,8 @@ pub enum Stored {
     Rounded,
     /// NULL, because the value is outside the range of the column's type.
     OutOfRange,
-    /// NULL or another value, because the schema or the encoding is one that the destination misreads. This is
-    /// always the source's fault.
+    /// NULL or a wrong value, because the destination misreads the schema or the encoding. This is always the
+    /// source's fault.
     Misread,
 }
 
@@ -142,10 +142,11 @@ impl Destination {
     }
 }
 
-/// Requires that the platform passes a stream's records on, and that no destination misreads a value of theirs.
+/// Requires that the platform passes a stream's records on, and that no destination misreads a value.
 #[track_caller]
 pub fn assert_survives<'a>(stream: &Stream, records: impl IntoIterator<Item = &'a Record>) {
-    let (name, schemas) = (stream.name(), &stream.0["stream"]["json_schema"]["properties"]);
+    let name = stream.name();
+    let schemas = &stream.0["stream"]["json_schema"]["properties"];
     let key = stream
         .0
         .get("primary_key")
@@ -184,12 +185,13 @@ pub fn assert_survives<'a>(stream: &Stream, records: impl IntoIterator<Item = &'
     }
 }
 
-/// The top-level fields that the platform leaves out when it compares two catalogs, so that it takes them as removed.
+/// The top-level fields that the platform misses when it compares two catalogs, and so reports as removed.
 ///
-/// It takes a schema with no key named like "type" for a union, and every later field whose name starts with that
-/// field's name for a part of the union.
+/// The platform treats a schema with no key containing "type" as a union. It then treats every later field
+/// whose name starts with that field's name as part of the union.
 pub fn fields_hidden_from_schema_diff(stream_schema: &Value) -> Vec<&str> {
-    let (mut unions, mut hidden) = (Vec::new(), Vec::new());
+    let mut unions = Vec::new();
+    let mut hidden = Vec::new();
     for (name, schema) in stream_schema["properties"].as_object().into_iter().flatten() {
         if !schema
             .as_object()
@@ -236,7 +238,7 @@ fn digits_and_decimals(number: &str) -> (String, i64) {
     (digits.trim_start_matches('0').to_owned(), decimals)
 }
 
-/// The year of a day of the calendar. It has four digits, or more after a plus sign, and is never zero.
+/// The year of a valid date. A year has four digits, or more after a plus sign, and is never zero.
 fn year_of(date: &str, is_bc: bool) -> Option<i32> {
     let [day, month, year] = date.rsplitn(3, '-').collect::<Vec<_>>()[..] else {
         return None;
@@ -251,8 +253,8 @@ fn year_of(date: &str, is_bc: bool) -> Option<i32> {
     NaiveDate::from_ymd_opt(year_in_cycle, month.parse().ok()?, day.parse().ok()?).map(|_| year)
 }
 
-/// Whether the text is read as the time of day that it names. 24:00 is read as 00:00, and a fraction must have three
-/// to six digits. An offset may have seconds.
+/// Whether destinations read the text as the time of day that it names. They read 24:00 as 00:00, and need
+/// three to six digits in a fraction. An offset may have seconds.
 fn is_time(text: &str) -> bool {
     let clock = &text[..text.find(['Z', '+', '-']).unwrap_or(text.len())];
     let (clock, fraction) = clock.split_once('.').unwrap_or((clock, "000"));

@@ -12,16 +12,18 @@ pub struct HelpDesk(Service<Desk>);
 
 #[derive(Default)]
 struct Desk {
-    /// Each ticket's id is its place here.
+    /// Each ticket's update time. A ticket's id is its index.
     updated: Vec<DateTime<Utc>>,
     pages_served: usize,
 }
 
 impl HelpDesk {
-    /// With one ticket for each hour from the start of 2024.
+    /// Starts with one ticket for each hour from the start of 2024.
     pub fn start(tickets: usize) -> Self {
         let desk = Self(Service::answering(answer));
-        (0..tickets).for_each(|_| desk.add_ticket());
+        for _ in 0..tickets {
+            desk.add_ticket();
+        }
         desk
     }
 

@@ -9,23 +9,23 @@ use serde_json::Value;
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// The verb and path, such as `POST /v1/documents`, unless the fake has a better name for it.
+    /// The verb and path, such as `POST /v1/documents`. A fake may replace this with a method's name.
     pub action: String,
     pub verb: String,
     pub target: String,
-    /// With names in lower case.
+    /// Names are in lower case.
     pub headers: Vec<(String, String)>,
     pub body: Value,
 }
 
 pub(crate) struct Reply {
     pub(crate) status: u16,
-    /// Several are joined by CRLF.
+    /// Several headers are joined by CRLF.
     pub(crate) header: Option<String>,
     pub(crate) body: String,
 }
 
-/// A listener, and the state that its connections share. It stops when dropped.
+/// A listener, and the state that its connections share. Stops when dropped.
 pub(crate) struct Service<S> {
     address: SocketAddr,
     state: Option<Arc<Mutex<S>>>,
@@ -45,22 +45,21 @@ impl<S: Default + Send + 'static> Service<S> {
         })
     }
 
-    /// Runs `converse` on a thread for each connection.
+    /// Runs `serve` on a thread for each connection.
     pub(crate) fn start(
-        converse: impl Fn(&TcpStream, &Weak<Mutex<S>>) -> Option<()> + Copy + Send + 'static,
+        serve: impl Fn(&TcpStream, &Weak<Mutex<S>>) -> Option<()> + Copy + Send + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("listen on loopback");
-        let address = listener.local_addr().expect("its address");
+        let address = listener.local_addr().expect("an address");
         let state = Arc::default();
         let weak = Arc::downgrade(&state);
         thread::spawn(move || {
-            for connection in listener
-                .incoming()
-                .flatten()
-                .take_while(|_| weak.strong_count() > 0)
-            {
+            for connection in listener.incoming().flatten() {
+                if weak.strong_count() == 0 {
+                    break;
+                }
                 let weak = weak.clone();
-                thread::spawn(move || converse(&connection, &weak));
+                thread::spawn(move || serve(&connection, &weak));
             }
         });
         Self {

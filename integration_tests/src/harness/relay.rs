@@ -8,15 +8,15 @@ use std::thread;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
-    /// Every connection stays open and carries nothing more, new ones too.
+    /// All connections, new ones too, stay open and carry no more data.
     AllSilent,
-    /// The same for the connections that exist, while new ones work.
+    /// Existing connections stay open and carry no more data. New connections work.
     ExistingSilent,
     /// The connections and the port close.
     Closed,
 }
 
-/// Dropping it closes its connections and its port.
+/// Dropping the relay closes its connections and its port.
 pub struct Relay {
     pub port: u16,
     shared: Arc<Shared>,
@@ -36,26 +36,24 @@ impl Relay {
     /// Relays to a port on loopback until the server has sent `allowance` bytes.
     pub fn start(server_port: u16, allowance: usize, outage: Outage) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        let port = listener.local_addr().expect("its address").port();
-        let (sent, sockets, is_closed) = Default::default();
+        let port = listener.local_addr().expect("an address").port();
         let shared = Arc::new(Shared {
             port,
             outage,
             allowance,
-            sent,
-            sockets,
-            is_closed,
+            sent: AtomicUsize::new(0),
+            sockets: Mutex::default(),
+            is_closed: AtomicBool::new(false),
         });
         let relay = Self {
             port,
             shared: Arc::clone(&shared),
         };
         thread::spawn(move || {
-            for client in listener
-                .incoming()
-                .flatten()
-                .take_while(|_| !shared.is_closed.load(SeqCst))
-            {
+            for client in listener.incoming().flatten() {
+                if shared.is_closed.load(SeqCst) {
+                    break;
+                }
                 let server = TcpStream::connect(("127.0.0.1", server_port)).expect("reach the server");
                 let is_spared = outage == Outage::ExistingSilent && shared.has_failed();
                 for (from, to, is_counted) in [(&client, &server, false), (&server, &client, true)] {

@@ -1,4 +1,4 @@
-//! A throwaway place to run a server's programs: a container or, with no Docker engine, a folder.
+//! A throwaway environment for a server's programs: a container or, with no Docker engine, a folder.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
@@ -7,20 +7,22 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use testcontainers::bollard::models::PortBinding;
 use testcontainers::core::{IntoContainerPort, Mount};
 use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
 
-use crate::harness::reaper::Reaper;
+use crate::harness::cleanup::Cleanup;
 use crate::{ServerImage, docker_available, unique_name, wait_until};
 
 const CONTAINER_DIR: &str = "/data";
 const NOBODY: u32 = 65534;
 
-/// Ends the local daemons of a sandbox, known by the pid files they keep in its folder. A stale
-/// file may name a reused pid, so the process must also work in that folder or have it as `HOME`.
+/// Ends the local daemons of a sandbox, which keep pid files in the sandbox's folder. A stale file may name
+/// a reused pid, so the process must also have that folder as its working directory or its `HOME`.
 const STOP_LOCAL: &str = r#"
     for file in $(find "$1" -maxdepth 2 -name '*.pid'); do
         pid=$(head -n 1 "$file")
@@ -37,7 +39,7 @@ const STOP_LOCAL: &str = r#"
 pub struct SandboxOptions {
     /// The ports that programs listen on in a container. See [`Sandbox::port`].
     pub ports: Vec<u16>,
-    /// A Docker network to join, created if need be and then removed with the sandbox.
+    /// A Docker network to join. A network that does not exist is created, and removed with the sandbox.
     pub network: Option<String>,
     /// Runs local processes even where a Docker engine answers.
     pub local: bool,
@@ -45,9 +47,9 @@ pub struct SandboxOptions {
 
 #[derive(Clone, Copy)]
 pub struct Port {
-    /// Where a program in the sandbox listens, and where others in it connect.
+    /// The port on which a program listens, as other programs in the sandbox see it.
     pub inside: u16,
-    /// Where that is reached from the test, on 127.0.0.1.
+    /// The port on 127.0.0.1 through which the test reaches that program.
     pub host: u16,
 }
 
@@ -55,12 +57,12 @@ pub struct Port {
 /// on [`listen_address`](Self::listen_address), redirect its output, and keep a `*.pid` file in or
 /// just below that folder.
 pub struct Sandbox {
-    place: Place,
+    backend: Backend,
     ports: BTreeMap<u16, Port>,
-    _reaper: Reaper,
+    _cleanup: Cleanup,
 }
 
-enum Place {
+enum Backend {
     Container {
         name: String,
         _container: Box<Container<GenericImage>>,
@@ -83,7 +85,7 @@ impl Sandbox {
 
     fn in_container(image: &ServerImage, options: &SandboxOptions) -> Self {
         let name = unique_name("tidemark-test").replace('_', "-");
-        let reaper = Reaper::new(r#"docker rm --force --volumes "$1""#, &name);
+        let cleanup = Cleanup::new(r#"docker rm --force --volumes "$1""#, &name);
         let (repository, tag) = image.name.split_once(':').expect("a tag");
         let loopback = PortBinding {
             host_ip: Some("127.0.0.1".into()),
@@ -94,12 +96,10 @@ impl Sandbox {
             .iter()
             .map(|port| (format!("{port}/tcp"), Some(vec![loopback.clone()])))
             .collect();
-        let exposed = options
-            .ports
-            .iter()
-            .fold(GenericImage::new(repository, tag), |image, port| {
-                image.with_exposed_port(port.tcp())
-            });
+        let mut exposed = GenericImage::new(repository, tag);
+        for port in &options.ports {
+            exposed = exposed.with_exposed_port(port.tcp());
+        }
         // Servers are started by scripts, so they can restart while the container keeps its ports.
         let mut request = exposed
             .with_cmd(["sh", "-c", "trap exit TERM; while :; do sleep 3600 & wait; done"])
@@ -124,12 +124,12 @@ impl Sandbox {
             .map(|&inside| (inside, port(inside)))
             .collect();
         Self {
-            place: Place::Container {
+            backend: Backend::Container {
                 name,
                 _container: Box::new(container),
             },
             ports,
-            _reaper: reaper,
+            _cleanup: cleanup,
         }
     }
 
@@ -139,36 +139,34 @@ impl Sandbox {
             "this test needs a Docker engine, for a network of its own"
         );
         let dir = tempfile::tempdir().expect("create a folder").keep();
-        let reaper = Reaper::new(STOP_LOCAL, &dir);
+        let cleanup = Cleanup::new(STOP_LOCAL, &dir);
         // Database servers refuse to run as root.
         let user = (dir.metadata().expect("the folder").uid() == 0).then_some(NOBODY);
         chown(&dir, user, user).expect("hand over the folder");
-        // Held together, so that no port is drawn twice.
-        let listeners: Vec<_> = options
-            .ports
-            .iter()
-            .map(|_| TcpListener::bind("127.0.0.1:0").expect("a free port"))
-            .collect();
-        let free = listeners
-            .iter()
-            .map(|listener| listener.local_addr().expect("an address").port());
-        let ports = options.ports.iter().copied().zip(free.map(|port| Port {
-            inside: port,
-            host: port,
-        }));
-        let place = Place::Local {
+        let mut ports = BTreeMap::new();
+        for &declared in &options.ports {
+            let port = free_port();
+            ports.insert(
+                declared,
+                Port {
+                    inside: port,
+                    host: port,
+                },
+            );
+        }
+        let backend = Backend::Local {
             dir: dir.display().to_string(),
             root: image.root.clone(),
             user,
         };
         Self {
-            place,
-            ports: ports.collect(),
-            _reaper: reaper,
+            backend,
+            ports,
+            _cleanup: cleanup,
         }
     }
 
-    /// What became of one of [`SandboxOptions::ports`]. Local processes get a free port in its place.
+    /// The actual ports for one of [`SandboxOptions::ports`]. Local processes get a free port instead.
     pub fn port(&self, declared: u16) -> Port {
         *self
             .ports
@@ -178,36 +176,36 @@ impl Sandbox {
 
     /// The absolute path of the working folder, as programs in the sandbox see it.
     pub fn dir(&self) -> &str {
-        match &self.place {
-            Place::Container { .. } => CONTAINER_DIR,
-            Place::Local { dir, .. } => dir,
+        match &self.backend {
+            Backend::Container { .. } => CONTAINER_DIR,
+            Backend::Local { dir, .. } => dir,
         }
     }
 
-    /// A folder from which libraries can be loaded, which a container's working folder forbids.
+    /// A folder from which shared libraries can be loaded. A container's working folder is `noexec`.
     pub fn library_dir(&self) -> &str {
-        match &self.place {
-            Place::Container { .. } => "/tmp",
-            Place::Local { dir, .. } => dir,
+        match &self.backend {
+            Backend::Container { .. } => "/tmp",
+            Backend::Local { dir, .. } => dir,
         }
     }
 
     pub fn listen_address(&self) -> &'static str {
-        match self.place {
-            Place::Container { .. } => "0.0.0.0",
-            Place::Local { .. } => "127.0.0.1",
+        match self.backend {
+            Backend::Container { .. } => "0.0.0.0",
+            Backend::Local { .. } => "127.0.0.1",
         }
     }
 
     /// The container's name, which is its host name on [`SandboxOptions::network`].
     pub fn container_name(&self) -> &str {
-        match &self.place {
-            Place::Container { name, .. } => name,
-            Place::Local { .. } => panic!("this test needs a Docker engine"),
+        match &self.backend {
+            Backend::Container { name, .. } => name,
+            Backend::Local { .. } => panic!("this test needs a Docker engine"),
         }
     }
 
-    /// Runs a script under `sh -e` as the server's user and returns its output. It must succeed.
+    /// Runs a script under `sh -e` as the server's user and returns the output. The script must succeed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         run(self.shell("server"), script, b"")
@@ -251,8 +249,8 @@ impl Sandbox {
     }
 
     fn shell(&self, container_user: &str) -> Command {
-        match &self.place {
-            Place::Container { name, .. } => {
+        match &self.backend {
+            Backend::Container { name, .. } => {
                 let mut command = Command::new("docker");
                 command.args([
                     "exec",
@@ -266,7 +264,7 @@ impl Sandbox {
                 ]);
                 command
             }
-            Place::Local { dir, root, user } => {
+            Backend::Local { dir, root, user } => {
                 let mut command = Command::new("/bin/sh");
                 command
                     .current_dir(dir)
@@ -287,6 +285,20 @@ impl Sandbox {
     }
 }
 
+/// A port for a local server, which binds the port later, and again after each restart.
+///
+/// The kernel could give a port from `bind(0)` to another test in between. These ports are below the kernel's
+/// ephemeral range, and this process hands each out once. The random start keeps two processes apart.
+fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..30_000)));
+    loop {
+        let port = NEXT.fetch_add(1, Ordering::Relaxed);
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
 #[track_caller]
 fn run(mut shell: Command, script: &str, input: &[u8]) -> String {
     shell
@@ -297,10 +309,8 @@ fn run(mut shell: Command, script: &str, input: &[u8]) -> String {
     let mut child = shell.spawn().expect("start a shell");
     let written = child.stdin.take().expect("piped").write_all(input);
     let output = child.wait_with_output().expect("wait for the shell");
-    let (stdout, stderr) = (
-        String::from_utf8_lossy(&output.stdout),
-        String::from_utf8_lossy(&output.stderr),
-    );
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.success() && written.is_ok(),
         "{script}\n{}\n{stdout}{stderr}",

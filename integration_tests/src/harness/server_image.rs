@@ -1,3 +1,5 @@
+//! Builds the test servers' images, and reports the tests that cannot run for lack of a server.
+
 use std::io::{Write, stderr};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -56,7 +58,7 @@ pub fn docker_available() -> bool {
     *AVAILABLE
 }
 
-/// Says that the calling test did not run, for lack of `missing`.
+/// Reports that the calling test did not run, for lack of `missing`.
 pub fn report_not_run(missing: &str) {
     let thread = std::thread::current();
     // Unlike `eprintln!`, this is not hidden when the test passes.
@@ -67,8 +69,7 @@ pub fn report_not_run(missing: &str) {
     );
 }
 
-/// Whether a server that only conda-forge has can be installed. If not, it says that the calling
-/// test did not run.
+/// Whether a server that only conda-forge has can be installed. If not, reports the test as not run.
 pub(crate) fn conda_server_available(server: &str) -> bool {
     if !has_micromamba() {
         report_not_run(&format!("{server} (put micromamba on PATH to get it)"));
@@ -76,7 +77,7 @@ pub(crate) fn conda_server_available(server: &str) -> bool {
     has_micromamba()
 }
 
-/// Whether a server from a later release of Debian can run. If not, it says that the calling test did not run.
+/// Whether a server from a later release of Debian can run. If not, reports the test as not run.
 pub(crate) fn debian_server_available(server: &str) -> bool {
     let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
     let is_available = system.lines().any(|line| line == "ID=debian") && docker_available();

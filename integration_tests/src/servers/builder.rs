@@ -2,7 +2,7 @@
 
 use crate::SandboxOptions;
 
-/// A SQL server that has yet to start. `T` is what only one kind of server needs.
+/// The options of a SQL server that has not started. `T` holds those that only one kind of server has.
 #[must_use]
 pub struct Builder<T> {
     pub(crate) own: T,
@@ -38,13 +38,13 @@ impl<T> Builder<T> {
         self
     }
 
-    /// Joins a Docker network, on which the server is `sandbox().container_name()`, on its usual port.
+    /// Joins a Docker network. There the server's host is `sandbox().container_name()`, with the usual port.
     pub fn network(mut self, name: &str) -> Self {
         self.sandbox.network = Some(name.into());
         self
     }
 
-    /// Runs as a local process, with no Docker proxy before its port.
+    /// Runs as a local process, so that no Docker proxy sits in front of the port.
     pub fn local(mut self) -> Self {
         self.sandbox.local = true;
         self

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::{Sandbox, SandboxOptions, ServerImage};
 
-/// It needs escapes in a URL.
+/// Has a character that must be escaped in a URL.
 pub const PASSWORD: &str = "tide/s3cret";
 
 const PORT: u16 = 6379;
@@ -25,11 +25,9 @@ impl Server {
             ..Default::default()
         };
         let sandbox = Sandbox::start(&ServerImage::build("redis"), &options);
-        let (address, port, tls_port) = (
-            sandbox.listen_address(),
-            sandbox.port(PORT).inside,
-            sandbox.port(TLS_PORT).inside,
-        );
+        let address = sandbox.listen_address();
+        let port = sandbox.port(PORT).inside;
+        let tls_port = sandbox.port(TLS_PORT).inside;
         sandbox.sh(
             "new='req -config /dev/null -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256'
 openssl $new -keyout ca.key -out ca.crt -subj /CN=authority -addext basicConstraints=CA:TRUE

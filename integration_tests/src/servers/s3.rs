@@ -1,8 +1,8 @@
 //! An S3 server, MinIO, for the tests of state stores.
 
-use std::io::{Write, stderr};
 use std::sync::LazyLock;
 
+use crate::harness::server_image::conda_server_available;
 use crate::{Sandbox, SandboxOptions, ServerImage, wait_until};
 
 pub const ACCESS_KEY: &str = "tidemark";
@@ -17,36 +17,26 @@ const QUIET: &str = "MINIO_UPDATE=off MINIO_CALLHOME_ENABLE=off MINIO_BROWSER=of
 pub struct Server(Sandbox);
 
 impl Server {
-    /// The one server that the tests of this process share. Where it cannot be installed, this says
-    /// that the test did not run, and under CI fails it.
+    /// The server that the tests of this process share. Where it cannot be installed, reports the test as not
+    /// run, or fails the test under CI.
     pub fn shared() -> Option<&'static Self> {
-        static SHARED: LazyLock<Option<Server>> = LazyLock::new(Server::start);
-        if SHARED.is_none() {
-            let test = std::thread::current().name().unwrap_or_default().to_owned();
-            let message =
-                format!("NOT RUN: {test} needs an S3 server. Put micromamba on PATH to install one.");
-            assert!(std::env::var("CI").as_deref() != Ok("true"), "{message}");
-            // Unlike `eprintln!`, this is not hidden when the test passes.
-            let _ = writeln!(stderr(), "{message}");
-        }
-        SHARED.as_ref()
+        static SHARED: LazyLock<Server> = LazyLock::new(Server::start);
+        conda_server_available("an S3 server").then(|| &*SHARED)
     }
 
-    fn start() -> Option<Self> {
-        let image = Some(ServerImage::build("s3")).filter(|image| image.root.join("opt/server").exists())?;
-        let server = Self(Sandbox::start(
-            &image,
-            &SandboxOptions {
-                ports: vec![PORT],
-                ..Default::default()
-            },
-        ));
-        let (address, port) = (server.0.listen_address(), server.0.port(PORT).inside);
+    fn start() -> Self {
+        let options = SandboxOptions {
+            ports: vec![PORT],
+            ..Default::default()
+        };
+        let server = Self(Sandbox::start(&ServerImage::build("s3"), &options));
+        let address = server.0.listen_address();
+        let port = server.0.port(PORT).inside;
         let account = format!("MINIO_ROOT_USER={ACCESS_KEY} MINIO_ROOT_PASSWORD={SECRET_KEY}");
         let command = format!("{QUIET} {account} minio server --address {address}:{port} objects");
         server.0.daemon("minio", &command, "API:");
         wait_until("the bucket is created", || server.request("", "") == "200");
-        Some(server)
+        server
     }
 
     pub fn port(&self) -> u16 {

@@ -1,4 +1,4 @@
-//! A blocking SQL session, for any database that sqlx speaks to.
+//! A blocking SQL session, for any database that sqlx supports.
 
 use std::cell::RefCell;
 use std::fmt::Debug;
@@ -7,7 +7,7 @@ use std::str::FromStr;
 use sqlx::{AssertSqlSafe, ColumnIndex, ConnectOptions, Connection, Database, Decode, Executor, Row};
 use tokio::runtime::{Builder, Runtime};
 
-/// One connection with every privilege, so a transaction stays open between calls. Values come back as text.
+/// A superuser's session on one connection, so a transaction stays open between calls. Values are text.
 pub struct Session<D: Database> {
     connection: RefCell<D::Connection>,
     runtime: Runtime,
@@ -31,7 +31,7 @@ where
         })
     }
 
-    /// Runs one statement or several. Postgres makes one transaction of them, and MySQL does not.
+    /// Runs one or more statements. Postgres runs them in one transaction, and MySQL does not.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, sqlx::Error> {
         let mut connection = self.connection.borrow_mut();
         let rows = self

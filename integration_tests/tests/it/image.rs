@@ -23,8 +23,8 @@ const LAUNCH: &str = r#"
     echo $? > pending.txt
     mv pending.txt exitCode.txt"#;
 
-/// Builds a connector's or the runner's image from the binaries under test and returns its name. With no
-/// Docker engine, which CI does not allow, it says that the calling test did not run.
+/// Builds a connector's or the runner's image from the binaries under test, and returns the image's name.
+/// With no Docker engine, reports the test as not run, or fails it under CI.
 pub(crate) fn build(connector: &str) -> Option<String> {
     static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if !docker_available() {
@@ -65,10 +65,8 @@ pub(crate) fn stdout_of(command: &mut Command) -> String {
     let output = command
         .output()
         .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let (stdout, stderr) = (
-        String::from_utf8_lossy(&output.stdout),
-        String::from_utf8_lossy(&output.stderr),
-    );
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.success(),
         "{command:?}: {}\n{stdout}{stderr}",
@@ -125,7 +123,7 @@ impl Shop {
             // A pipe that the container never opens would block its reader for ever.
             let mut reader = Command::new("timeout");
             reader
-                .args(["90", "cat", pipe])
+                .args(["180", "cat", pipe])
                 .current_dir(folder)
                 .stdout(Stdio::piped())
                 .spawn()
@@ -164,7 +162,7 @@ impl Volume {
         volume
     }
 
-    /// What a read by an image prints, from one STATE or from none.
+    /// Runs `read` in an image, from one STATE or from none, and returns stdout.
     pub(crate) fn read(&self, image: &str, network: &str, state: Option<&Value>) -> String {
         self.write("state.json", &json!(state.as_slice()).to_string());
         let arguments = "read --config config.json --catalog catalog.json --state state.json";

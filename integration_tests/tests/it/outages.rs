@@ -1,4 +1,4 @@
-//! What the SQL sources' tests of outages share. Each case takes about a minute, so they run side by side.
+//! Helpers for the SQL sources' outage tests. Each case takes about a minute, so cases run in parallel.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -36,20 +36,16 @@ pub(crate) fn assert_gives_up(
     let (_relay, connector) = relayed(connector, outage);
     let began = Instant::now();
     let output = connector.read(streams, state);
-    assert!(
-        began.elapsed() < Duration::from_secs(120),
-        "{outage:?} took {:?}",
-        began.elapsed()
-    );
+    // The docs promise an error within two minutes.
+    let took = began.elapsed();
+    assert!(took < Duration::from_secs(120), "{outage:?} took {took:?}");
     // If new connections are silent too, a login may time out first.
-    output.assert_error(
-        "transient_error",
-        if outage == Outage::AllSilent {
-            &[]
-        } else {
-            &["silent"]
-        },
-    );
+    let words: &[&str] = if outage == Outage::AllSilent {
+        &[]
+    } else {
+        &["silent"]
+    };
+    output.assert_error("transient_error", words);
 }
 
 pub(crate) type Case<'a> = (String, Box<dyn FnOnce() + Send + 'a>);

@@ -1,4 +1,4 @@
-//! The README's commands, taken from the page, with a test server in the place of the reader's.
+//! Runs the commands in the README, against a test server.
 
 use integration_tests::binary;
 use integration_tests::harness::runner::Project;
@@ -12,7 +12,7 @@ const README: &str = include_str!("../../../README.md");
 /// The real Makefile, on the binaries under test, which are already built.
 const MAKE: &str = r#"make() { command make -C "$CHECKOUT" --old-file=build BIN="$BIN" "$@"; }"#;
 
-/// The code block that holds some words, without its fences.
+/// The README's code block that contains `words`, without the fences.
 fn block(words: &str) -> &'static str {
     let block = README
         .split("```")
@@ -59,11 +59,14 @@ fn the_quick_start_leads_to_a_scheduled_sync() {
             .map(|line| serde_json::from_str::<Value>(line).unwrap()["id"].clone())
             .collect::<Vec<_>>()
     };
-    let (mut config, role, password) = (database.config(), database.role(), r#"a$b "c" `d` \e"#);
+    let role = database.role();
+    let password = r#"a$b "c" `d` \e"#;
     database.execute(&format!(
         "ALTER ROLE {role} PASSWORD '{password}'; GRANT SELECT ON orders TO {role}"
     ));
-    (config["username"], config["password"]) = (role.into(), password.into());
+    let mut config = database.config();
+    config["username"] = role.into();
+    config["password"] = password.into();
     in_a_shell(&home, &filled_in(block("make install"), &config));
     assert_eq!(synced(), [1, 2]);
 
@@ -90,7 +93,8 @@ fn the_image_runs_by_itself() {
     if image::build("source-postgres").is_none() {
         return;
     }
-    let (home, shop) = (Project::default(), Shop::start());
+    let home = Project::default();
+    let shop = Shop::start();
     let commands = filled_in(block("docker run"), &shop.config);
     in_a_shell(
         &home,

@@ -1,4 +1,4 @@
-//! Airbyte's own Python packages judge the connectors, through the scripts in `python/validators`.
+//! Validates the connectors with Airbyte's own Python packages, through the scripts in `python/validators`.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::image::{self, Shop, stdout_of};
 
-/// A folder in which validators find their input and keep what they need between runs.
+/// A working folder for the validators' input files, and for what they keep between runs.
 pub(crate) struct Validators(TempDir);
 
 impl Validators {
@@ -26,7 +26,7 @@ impl Validators {
         let second = connector.read(streams, Some(&first.state()));
         let [check, discover] = ["check", "discover"].map(|command| connector.run_with_config(&[command]));
         let outputs = [connector.run(&["spec"], &[]), check, discover, first, second];
-        verdict(&mut self.validator(&outputs.map(|output| output.stdout).concat()))
+        json_output(&mut self.validator(&outputs.map(|output| output.stdout).concat()))
     }
 
     /// Syncs one stream with PyAirbyte, from the state of the previous call. Returns the number of
@@ -40,7 +40,7 @@ impl Validators {
     ) -> Value {
         self.write("config.json", &config.to_string());
         let cursor = cursor.map(|field| format!("--cursor={field}"));
-        verdict(
+        json_output(
             self.script("pyairbyte_sync.py")
                 .arg(binary(connector))
                 .arg(stream)
@@ -53,7 +53,7 @@ impl Validators {
     pub(crate) fn cdk_image_tests(&self, image: &str, network: &str, config: &Value, invalid: &Value) {
         self.write("config.json", &config.to_string());
         self.write("invalid_config.json", &invalid.to_string());
-        let passed = verdict(self.script("cdk_image_tests.py").args([image, network]));
+        let passed = json_output(self.script("cdk_image_tests.py").args([image, network]));
         let expected = [
             ("spec", 1),
             ("check", 2),
@@ -76,7 +76,7 @@ impl Validators {
         }
     }
 
-    /// Checks a manifest against Kubernetes' schema. The command prints its objects as a JSON list.
+    /// A command that checks a manifest against Kubernetes' schema, and prints the objects as a JSON list.
     pub(crate) fn manifest_validator(&self, manifest: &str) -> Command {
         self.write("manifest.yaml", manifest);
         let mut command = self.script("validate_manifests.py");
@@ -110,9 +110,10 @@ impl Validators {
     }
 }
 
+/// Runs a validator, which must succeed, and parses what it prints.
 #[track_caller]
-fn verdict(judge: &mut Command) -> Value {
-    let printed = stdout_of(judge);
+fn json_output(validator: &mut Command) -> Value {
+    let printed = stdout_of(validator);
     serde_json::from_str(&printed).expect(&printed)
 }
 
@@ -184,7 +185,7 @@ fn postgres_failures_match_the_protocol_models() {
     let database = Database::new(ORDERS);
     let refused = database.connector().with("password", "mistaken");
     let outputs = ["check", "discover"].map(|command| refused.run_with_config(&[command]).stdout);
-    let counts = verdict(&mut Validators::new().validator(&outputs.concat()));
+    let counts = json_output(&mut Validators::new().validator(&outputs.concat()));
     assert!(
         counts["CONNECTION_STATUS"] == 1 && counts.get("TRACE").is_some(),
         "{counts}"

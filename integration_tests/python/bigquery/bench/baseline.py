@@ -1,6 +1,6 @@
 """Writes the replayed table as JSON lines with Google's client. Usage: python -m bench.baseline PORT
 
-Arrow is quicker than Avro here, and quicker still when it spells times and decimals itself. More streams
+Arrow is quicker than Avro here, and quicker still when it formats times and decimals itself. More streams
 on threads gain nothing, since the time goes to Python objects.
 """
 
@@ -14,12 +14,12 @@ from google.cloud.bigquery_storage_v1.services.big_query_read.transports import 
 
 
 def for_json(field: pa.Field) -> pa.Field:
-    is_spelled = pa.types.is_temporal(field.type) or pa.types.is_decimal(field.type)
-    return field.with_type(pa.string()) if is_spelled else field
+    needs_text = pa.types.is_temporal(field.type) or pa.types.is_decimal(field.type)
+    return field.with_type(pa.string()) if needs_text else field
 
 
 def main(port: str) -> None:
-    # With a channel of its own, the client looks for no credentials and sends none.
+    # Given a channel, the client looks for no credentials and sends none.
     channel = grpc.insecure_channel(f"127.0.0.1:{port}")
     client = BigQueryReadClient(transport=BigQueryReadGrpcTransport(channel=channel))
     table = "projects/bench/datasets/shop/tables/orders"

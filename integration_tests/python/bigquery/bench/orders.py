@@ -30,7 +30,7 @@ COLUMNS = [
     Column("note", "STRING", "NULLABLE"),
 ]
 
-# How the Storage Read API spells each type, in Avro and in Arrow.
+# How the Storage Read API encodes each type, in Avro and in Arrow.
 TYPES: dict[str, tuple[Any, Any]] = {
     "INTEGER": ("long", pa.int64()),
     "STRING": ("string", pa.string()),
@@ -66,7 +66,8 @@ def row(n: int) -> dict[str, object]:
     def digest(salt: str) -> str:
         return md5(f"{salt}{n}".encode()).hexdigest()
 
-    key, remark = digest("u"), REMARKS.get(n % 10, "standard delivery to front desk")
+    key = digest("u")
+    remark = REMARKS.get(n % 10, "standard delivery to front desk")
     attrs = {
         "channel": ["web", "app", "store"][n % 3],
         "items": 1 + n % 9,

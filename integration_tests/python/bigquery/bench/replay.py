@@ -1,6 +1,6 @@
 """Serves one table from prepared Storage Read replies, so that its own CPU time hardly counts.
 
-Usage: python -m bench.replay ROWS. It prints its REST and gRPC ports, and ends when stdin does.
+Usage: python -m bench.replay ROWS. Prints the REST and gRPC ports, and exits when stdin closes.
 """
 
 import io
@@ -22,7 +22,7 @@ from . import orders
 
 ROWS_PER_REPLY = 4000  # About 1 MB.
 DISTINCT_REPLIES = 16
-MOST_STREAMS = 4
+MAX_STREAMS = 4
 DATASET = {"datasetReference": {"projectId": "bench", "datasetId": "shop"}, "location": "US"}
 
 
@@ -31,7 +31,8 @@ def reply(is_avro: bool, first: int, count: int) -> bytes:
     rows = [orders.row(n) for n in range(first, first + count)]
     response = types.ReadRowsResponse(row_count=count)
     if is_avro:
-        encoded, schema = io.BytesIO(), fastavro.parse_schema(orders.AVRO_SCHEMA)
+        encoded = io.BytesIO()
+        schema = fastavro.parse_schema(orders.AVRO_SCHEMA)
         for row in rows:
             fastavro.schemaless_writer(encoded, schema, row)
         response.avro_rows.serialized_binary_rows = encoded.getvalue()
@@ -42,17 +43,17 @@ def reply(is_avro: bool, first: int, count: int) -> bytes:
 
 
 def create_session(request: types.CreateReadSessionRequest, context: grpc.ServicerContext) -> bytes:
-    session, names = request.read_session, [column.name for column in orders.COLUMNS]
+    session = request.read_session
+    names = [column.name for column in orders.COLUMNS]
     if session.read_options.row_restriction or list(session.read_options.selected_fields) not in ([], names):
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, "Only the whole table is prepared")
     if session.data_format == types.DataFormat.AVRO:
-        encoding, session.avro_schema.schema = "avro", json.dumps(orders.AVRO_SCHEMA)
+        encoding = "avro"
+        session.avro_schema.schema = json.dumps(orders.AVRO_SCHEMA)
     else:
-        encoding, session.arrow_schema.serialized_schema = (
-            "arrow",
-            orders.ARROW_SCHEMA.serialize().to_pybytes(),
-        )
-    count = min(request.max_stream_count or MOST_STREAMS, MOST_STREAMS)
+        encoding = "arrow"
+        session.arrow_schema.serialized_schema = orders.ARROW_SCHEMA.serialize().to_pybytes()
+    count = min(request.max_stream_count or MAX_STREAMS, MAX_STREAMS)
     session.name = f"projects/bench/locations/us/sessions/{encoding}-{count}"
     session.streams = [types.ReadStream(name=f"{session.name}/streams/{n}") for n in range(count)]
     return bytes(types.ReadSession.serialize(session))
@@ -75,7 +76,7 @@ def serve_storage(rows: int) -> tuple[grpc.Server, int]:
         "ReadRows": grpc.unary_stream_rpc_method_handler(read_rows, types.ReadRowsRequest.deserialize),
     }
     service = grpc.method_handlers_generic_handler("google.cloud.bigquery.storage.v1.BigQueryRead", methods)
-    server = grpc.server(ThreadPoolExecutor(MOST_STREAMS), [service])
+    server = grpc.server(ThreadPoolExecutor(MAX_STREAMS), [service])
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     return server, port

@@ -1,4 +1,4 @@
-"""Runs any number of fakes, since starting Python is slow.
+"""Runs any number of fakes in one process, because starting Python is slow.
 
 Each line of stdin is `[fake, command, arguments]`, and is answered by a line of stdout.
 """
@@ -17,14 +17,17 @@ from .world import World
 FAKES: dict[str, tuple[World, list[rest.Server], storage.Server]] = {}
 
 
-def obey(name: str, command: str, arguments: Json) -> object:
+def run_command(name: str, command: str, arguments: Json) -> object:
     if command == "start":
         world = World()
         certificates = Path(arguments["certificates"]) if arguments["certificates"] else None
-        api, reader = rest.Server(world, certificates), storage.Server(world, certificates)
-        servers, addresses = [api], {"api_endpoint": api.url, "storage_endpoint": reader.url}
+        api = rest.Server(world, certificates)
+        reader = storage.Server(world, certificates)
+        servers = [api]
+        addresses = {"api_endpoint": api.url, "storage_endpoint": reader.url}
         if certificates:
-            login, metadata = rest.Server(world, certificates), rest.Server(world, None)
+            login = rest.Server(world, certificates)
+            metadata = rest.Server(world, None)
             servers += [login, metadata]
             addresses |= {"login": login.url, "metadata": metadata.url}
         FAKES[name] = (world, servers, reader)
@@ -40,8 +43,8 @@ def obey(name: str, command: str, arguments: Json) -> object:
 
 for line in sys.stdin:
     try:
-        print(json.dumps({"result": obey(*json.loads(line))}), flush=True)
+        print(json.dumps({"result": run_command(*json.loads(line))}), flush=True)
     except Exception:
         print(json.dumps({"error": traceback.format_exc()}), flush=True)
-# Without waiting for the servers' threads.
+# Exits without waiting for the servers' threads.
 os._exit(0)

@@ -30,7 +30,8 @@ TYPES: dict[str, Any] = {
 
 class Encoder:
     def __init__(self, fields: list[Json], display_names: bool) -> None:
-        self.fields, self.display_names = fields, display_names
+        self.fields = fields
+        self.display_names = display_names
         self.ranges: set[str] = set()
         self.records = 0
         self.schema = self.record("__root__", fields)

@@ -1,4 +1,4 @@
-"""Judges REST requests and replies by Google's discovery document."""
+"""Validates REST requests and replies against Google's discovery document."""
 
 import json
 import re

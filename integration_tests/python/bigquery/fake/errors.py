@@ -1,4 +1,4 @@
-"""The two ways in which a request goes wrong."""
+"""Errors that Google would send, and violations of Google's API."""
 
 from typing import Any
 

@@ -7,11 +7,12 @@ from .errors import Json, Refusal
 from .tables import addressed, rows_page
 from .world import ANONYMOUS_DATASET, World
 
-LEAST_BILLED = 10 * 1024 * 1024
+MIN_BYTES_BILLED = 10 * 1024 * 1024
 
 
 def insert(world: World, parameters: Json, body: Json) -> Json:
-    project, configuration = parameters["projectId"], body["configuration"]
+    project = parameters["projectId"]
+    configuration = body["configuration"]
     world.require("bigquery.jobs.create", project, world.settings.deny_jobs)
     reference = {"jobId": uuid.uuid4().hex, **body.get("jobReference", {}), "projectId": project}
     if reference["jobId"] in world.jobs:
@@ -39,7 +40,7 @@ def execute(world: World, reference: Json, query: Json, dry_run: bool) -> Json:
     if (reference.get("location") or result.location).upper() != result.location.upper():
         raise Refusal("notFound", f"Not found: Dataset was not found in location {reference['location']}")
     reference["location"] = result.location
-    billed = 0 if dry_run else max(result.bytes_scanned, LEAST_BILLED)
+    billed = 0 if dry_run else max(result.bytes_scanned, MIN_BYTES_BILLED)
     schema = {"schema": {"fields": result.fields}}
     processed = {"totalBytesProcessed": str(result.bytes_scanned)}
     details = {**processed, **schema, "statementType": "SELECT", "totalBytesBilled": str(billed)}

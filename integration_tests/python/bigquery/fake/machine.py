@@ -1,4 +1,4 @@
-"""What a cloud's machine can learn of its own identity, from AWS's metadata service or a URL with a token."""
+"""The identity of a cloud machine, served as by AWS's metadata service or by a URL with a token."""
 
 import json
 from datetime import datetime

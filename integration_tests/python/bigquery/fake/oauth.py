@@ -1,4 +1,4 @@
-"""Hands out access tokens for each kind of login, and asks for them back."""
+"""Issues access tokens for each kind of login, and checks the token of each request."""
 
 import base64
 import json

@@ -35,7 +35,8 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self, world: World, certificates: Path | None) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
-        self.world, self.certificates = world, certificates
+        self.world = world
+        self.certificates = certificates
         self.url = f"{'https://localhost' if certificates else 'http://127.0.0.1'}:{self.server_port}"
         if certificates:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -81,7 +82,8 @@ class Handler(BaseHTTPRequestHandler):
     do_DELETE = do_GET = do_PATCH = do_POST = do_PUT = serve
 
     def answer(self, world: World, text: str) -> tuple[int, Json | str]:
-        url, certificates = urlsplit(self.path), self.server.certificates
+        url = urlsplit(self.path)
+        certificates = self.server.certificates
         if url.path == "/token" and certificates:
             certificate = (certificates / "client.crt").read_text()
             return oauth.grant(world, text, certificate, f"{self.server.url}/token")

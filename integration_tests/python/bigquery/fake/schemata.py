@@ -12,7 +12,7 @@ def find(world: World, region: str, name: str) -> Table | None:
         return None
     location = region.removeprefix("region-").upper()
     rows = [
-        {"schema_name": key, **{column: spelled(dataset[field]) for column, field in TIMES.items()}}
+        {"schema_name": key, **{column: iso_time(dataset[field]) for column, field in TIMES.items()}}
         for key, dataset in world.datasets.items()
         if dataset["location"].upper() == location and not key.startswith("_")
     ]
@@ -21,5 +21,5 @@ def find(world: World, region: str, name: str) -> Table | None:
     return Table({"type": "VIEW", "location": location, "schema": {"fields": fields}}, [(0, rows)])
 
 
-def spelled(milliseconds: str) -> str:
+def iso_time(milliseconds: str) -> str:
     return datetime.fromtimestamp(int(milliseconds) / 1000, timezone.utc).isoformat()

@@ -21,7 +21,8 @@ from .world import World
 
 class Server:
     def __init__(self, world: World, certificates: Path | None) -> None:
-        self.world, self.tls = world, certificates is not None
+        self.world = world
+        self.tls = certificates is not None
         methods = {
             "CreateReadSession": grpc.unary_unary_rpc_method_handler(
                 self.create_session, types.CreateReadSessionRequest.deserialize, types.ReadSession.serialize
@@ -75,7 +76,8 @@ class Server:
     def read_rows(
         self, request: types.ReadRowsRequest, context: grpc.ServicerContext
     ) -> Iterator[types.ReadRowsResponse]:
-        name, world = request.read_stream, self.world
+        name = request.read_stream
+        world = self.world
         with self.answering(context):
             body = {"readStream": name, "offset": request.offset}
             self.admit("ReadRows", body, f"read_stream={name}", context)
@@ -116,7 +118,7 @@ def open_session(world: World, request: types.CreateReadSessionRequest) -> types
     selected = set(options.selected_fields)
     if unknown := selected - {field["name"] for field in table.fields}:
         raise Refusal("invalid", f"The following selected fields do not exist in the table schema: {unknown}")
-    # Fields come in the table's order, whatever that of the request.
+    # Fields come in the table's order, whatever the order in the request.
     fields = [field for field in table.fields if not selected or field["name"] in selected]
     encoder = Encoder(fields, options.avro_serialization_options.enable_display_name_attribute)
 

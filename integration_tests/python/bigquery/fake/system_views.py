@@ -23,7 +23,8 @@ def find(world: World, project: str, dataset: str, name: str) -> Table | None:
     location = world.dataset(project, dataset)["location"]
     tables = {key[2]: table for key, table in world.tables.items() if key[:2] == (project, dataset)}
     if name == "__TABLES__":
-        columns, rows = TABLES, [summary(table.resource()) for table in tables.values()]
+        columns = TABLES
+        rows = [summary(table.resource()) for table in tables.values()]
     else:
         columns = PARTITIONS
         rows = [{"table_name": key, **row} for key, table in tables.items() for row in table.partitions]

@@ -1,4 +1,4 @@
-"""All that one fake holds. The methods under "Commands" are what tests call."""
+"""The content of one fake. Tests call the methods under "Commands"."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ ANONYMOUS_DATASET = "_3f0c8e5b7a1d4c6e9b2a8d7f5e4c3b1a0d9e8f7c"
 @dataclass
 class Table:
     metadata: Json
-    # The rows from each moment on, in microseconds.
+    # Each version's start time in microseconds, and its rows.
     versions: list[tuple[int, list[Json]]]
     # Rows of INFORMATION_SCHEMA.PARTITIONS.
     partitions: list[Json] = field(default_factory=list)
@@ -66,11 +66,12 @@ class World:
         self.streams: dict[str, Any] = {}
         # The job that each `requestId` started.
         self.request_jobs: dict[str, Json] = {}
-        # The principal and the scope of each.
+        # The principal and the scope of each access token.
         self.tokens: dict[str, tuple[str, str]] = {}
         self.triggers: list[Json] = []
         self.log: list[Json] = []
         self.mismatches: list[str] = []
+        # How many seconds the server's clock is ahead of the real one.
         self.ahead = 0
 
     def now(self) -> int:
@@ -128,7 +129,7 @@ class World:
         self.store({"projectId": PROJECT, "datasetId": dataset, "tableId": table}, metadata, rows)
 
     def insert(self, name: str, rows: list[Json], metadata: Json) -> None:
-        """Takes some seconds, since clients know the clock only to the second."""
+        """Also advances the clock by some seconds, because clients know the clock only to the second."""
         table = self.table(PROJECT, *name.split("."))
         self.ahead += 2
         table.versions.append((self.now(), table.rows() + rows))
@@ -142,7 +143,7 @@ class World:
         self.ahead += seconds
 
     def stall(self, seconds: int) -> None:
-        """Holds up every call, while connections still answer pings."""
+        """Blocks every call, while connections still answer pings."""
         time.sleep(seconds)
 
     def expire_tokens(self) -> None:

@@ -14,10 +14,8 @@ use crate::report::{Baseline, Row, Target, count};
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/bigquery");
 
 pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
-    let (rows, files) = (
-        settings.scaled(rows),
-        tempfile::tempdir().expect("create a folder"),
-    );
+    let rows = settings.scaled(rows);
+    let files = tempfile::tempdir().expect("create a folder");
     let server = Replay::start(rows);
     let config = json!({
         "project_id": "bench",
@@ -43,13 +41,11 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
         name: "Google's Python client",
         job,
     };
-    let (work, target) = (
-        format!("BigQuery, {} rows", count(rows)),
-        Target {
-            ratio: 0.5,
-            mebibytes: Some(96.0),
-        },
-    );
+    let work = format!("BigQuery, {} rows", count(rows));
+    let target = Target {
+        ratio: 0.5,
+        mebibytes: Some(96.0),
+    };
     vec![Row::measure(work, &ours, &baseline, target, settings.rounds)]
 }
 
@@ -70,13 +66,11 @@ impl Replay {
             .args(["-B", "-m", "bench.replay", &rows.to_string()])
             .current_dir(SCRIPTS);
         let process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let (mut process, mut line) = (
-            process.expect("start the replay server: run `make setup`"),
-            String::new(),
-        );
+        let mut process = process.expect("start the replay server: run `make setup`");
+        let mut line = String::new();
         BufReader::new(process.stdout.take().expect("piped"))
             .read_line(&mut line)
-            .expect("read its ports");
+            .expect("read the ports");
         let (rest, storage) = line.trim().split_once(' ').expect("two ports");
         Self {
             process,
@@ -88,7 +82,7 @@ impl Replay {
 
 impl Drop for Replay {
     fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
+        // Waiting closes the server's input, which stops the server.
         let _ = self.process.wait();
     }
 }

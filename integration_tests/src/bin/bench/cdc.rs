@@ -1,4 +1,4 @@
-//! What the cases of change data capture share, in SQL that Postgres and MySQL both take.
+//! What the cases of change data capture share, in SQL that both Postgres and MySQL accept.
 
 use integration_tests::{Connector, Stream};
 use serde_json::json;
@@ -15,7 +15,7 @@ pub(crate) const NOTHING_NEW_TARGET: Target = Target {
 };
 pub(crate) const NOTHING_NEW_QUERY: &str = "SELECT * FROM orders WHERE updated_at > '2037-01-01'";
 
-/// No stream reads `others`. A write to it moves the log on, as on any server that is in use.
+/// No stream reads `others`. A write to that table advances the log, as on any server that is in use.
 pub(crate) const OTHER_TABLES: &str = "
     CREATE TABLE readings (id bigint PRIMARY KEY, sensor integer NOT NULL, reading integer NOT NULL);
     CREATE TABLE others (n integer)";
@@ -35,7 +35,8 @@ impl Backlog {
     /// Transactions of 30 inserts, 60 updates and 10 deletes.
     pub(crate) fn mixed(settings: &Settings) -> Self {
         let transactions = settings.scaled(10_000);
-        let (orders, changes) = (transactions * 70, transactions * 100);
+        let orders = transactions * 70;
+        let changes = transactions * 100;
         let transaction = |base| {
             format!(
                 "BEGIN;
@@ -79,7 +80,7 @@ impl Backlog {
     }
 }
 
-/// Starts to follow a stream with no snapshot, and returns the sync that goes on from there.
+/// Starts to follow a stream with no snapshot, and returns the sync that continues from there.
 pub(crate) fn next_sync(connector: &Connector, stream: &str, files: &TempDir) -> Job {
     let mut config = connector.config().clone();
     config["replication_method"]["snapshot"] = "never".into();

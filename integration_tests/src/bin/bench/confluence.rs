@@ -12,11 +12,9 @@ const CHANGES: u64 = 10;
 
 pub(crate) fn changes(settings: &Settings) -> Vec<Row> {
     let pages = settings.scaled(100_000).max(CHANGES);
-    let (confluence, files) = (
-        Confluence::with_pages(pages),
-        tempfile::tempdir().expect("create a folder"),
-    );
-    // Titles are held in memory, so they get a likely length.
+    let confluence = Confluence::with_pages(pages);
+    let files = tempfile::tempdir().expect("create a folder");
+    // The connector holds titles in memory, so they get a realistic length.
     for id in 1..=pages {
         confluence.site().alter(id, |page| {
             page.title = format!("Notes of the weekly platform review, {id}")
@@ -33,7 +31,9 @@ pub(crate) fn changes(settings: &Settings) -> Vec<Row> {
         let later = first
             .clone()
             .args([file_argument(&files, "state", &json!([first.sent().last_state]))]);
-        (1..=CHANGES).for_each(|change| confluence.site().edit(pages / CHANGES * change, |_| ()));
+        for change in 1..=CHANGES {
+            confluence.site().edit(pages / CHANGES * change, |_| ());
+        }
         confluence.site().take_requests();
         assert_eq!(later.sent().records, CHANGES);
         let requests = confluence.site().take_requests();
@@ -44,16 +44,14 @@ pub(crate) fn changes(settings: &Settings) -> Vec<Row> {
             count(pages),
             requests.listings + requests.bodies
         );
-        let (baseline, target) = (
-            Baseline {
-                name: "The first read",
-                job: first,
-            },
-            Target {
-                ratio,
-                mebibytes: Some(96.0),
-            },
-        );
+        let baseline = Baseline {
+            name: "The first read",
+            job: first,
+        };
+        let target = Target {
+            ratio,
+            mebibytes: Some(96.0),
+        };
         Row::measure(work, &later, &baseline, target, settings.rounds)
     };
     [("pages", 0.01), ("_assets", 0.25)].map(measure).into()

@@ -16,11 +16,10 @@ pub(crate) fn manifest(settings: &Settings) -> Vec<Row> {
     let copies = (settings.scaled(200_000_000) as usize)
         .div_ceil(bytes_per_copy)
         .max(2);
-    let (text, files) = (
-        grown(&[("parsed", copies)]),
-        tempfile::tempdir().expect("create a folder"),
-    );
-    let (megabytes, target) = (text.len() / 1_000_000, dbt::Target::new(text));
+    let text = grown(&[("parsed", copies)]);
+    let megabytes = text.len() / 1_000_000;
+    let target = dbt::Target::new(text);
+    let files = tempfile::tempdir().expect("create a folder");
 
     let job = Job::new(dbt::python()).args(["-c", LOAD, &target.path("manifest")]);
     let limits = Target {

@@ -19,16 +19,16 @@ pub(crate) fn file_argument(folder: impl AsRef<Path>, flag: &str, content: &Valu
     format!("--{flag}={}", path.display())
 }
 
-/// A command that can be run many times. It inherits no environment and must succeed.
+/// A command that can be run many times. The command inherits no environment and must succeed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
     words: Vec<OsString>,
     env: Vec<(&'static str, OsString)>,
-    /// The pace of the reader of stdout. With none, stdout is /dev/null.
+    /// How fast stdout is read. With `None`, stdout is /dev/null.
     lines_per_second: Option<u32>,
-    /// Where it writes, stdout too. The folder exists only during a run.
+    /// The folder for the command's files and stdout. It exists only during a run.
     folder: Option<PathBuf>,
-    /// What runs before each run, untimed.
+    /// A command that runs before each run, and is not timed.
     preparation: Option<Box<Self>>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Sent {
     pub(crate) last_state: Value,
 }
 
-/// What one run took.
+/// The time and peak memory of one run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cost {
     pub(crate) seconds: f64,
@@ -119,7 +119,7 @@ impl Job {
         lines
     }
 
-    /// Runs once, and counts the lines of the files that it leaves in a subfolder.
+    /// Runs once, and counts the lines of the files that the command leaves in a subfolder.
     pub(crate) fn lines_written(&self, subfolder: &str) -> u64 {
         let count = |folder: &Path| {
             let entries = fs::read_dir(folder.join(subfolder)).expect("list the output");
@@ -169,7 +169,7 @@ impl Job {
         Ok(Cost { seconds, mebibytes })
     }
 
-    /// Hands `run` this job under GNU time, and adds its peak resident set in MiB.
+    /// Calls `run` with this job wrapped in GNU time. Also returns the peak resident set in MiB.
     fn watching_memory<T>(&self, run: impl FnOnce(&Self) -> T) -> (T, f64) {
         let report = tempfile::NamedTempFile::new().expect("create a file");
         let time = Self::new("/usr/bin/time")

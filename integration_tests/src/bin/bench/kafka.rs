@@ -86,9 +86,12 @@ struct Source {
 }
 
 impl Source {
-    /// `None` where there is no broker to be had.
+    /// `None` if no broker can be installed.
     fn filled(messages: u64, partitions: i32, codec: &str) -> Option<Self> {
-        let topic = kafka::is_available().then(|| BROKER.topic(partitions, &[]))?;
+        if !kafka::is_available() {
+            return None;
+        }
+        let topic = BROKER.topic(partitions, &[]);
         let mut rng = Rng::with_seed(1);
         let events = (0..messages).map(|id| {
             Event::new(order(id, &mut rng))
@@ -132,7 +135,7 @@ impl Source {
 }
 
 impl Drop for Source {
-    /// Or this topic's partitions would weigh on the next case.
+    /// Otherwise this topic's partitions would slow the next case.
     fn drop(&mut self) {
         self.topic.delete();
     }
@@ -140,12 +143,10 @@ impl Drop for Source {
 
 /// A JSON object of exactly [`MESSAGE_BYTES`].
 fn order(id: u64, rng: &mut Rng) -> String {
-    let (customer, cents, reference, item) = (
-        rng.u32(..100_000),
-        rng.u32(..1_000_000),
-        rng.u128(..),
-        rng.u16(..),
-    );
+    let customer = rng.u32(..100_000);
+    let cents = rng.u32(..1_000_000);
+    let reference = rng.u128(..);
+    let item = rng.u16(..);
     let mut text = format!(
         r#"{{"id":{id},"customer_id":{customer},"status":"shipped","amount":{}.{:02},"paid":true,"coupon":null,"reference":"{reference:032x}","created_at":"2024-03-05T10:{:02}:{:02}Z","address":{{"city":"Rotterdam","country":"NL"}},"items":[{{"sku":"A-{item}","quantity":2}},{{"sku":"B-{customer}","quantity":1}}],"note":""#,
         cents / 100,

@@ -111,7 +111,8 @@ fn main() -> Result<()> {
         );
     }
 
-    let (mut rows, mut orders) = (Vec::new(), Orders::default());
+    let mut rows = Vec::new();
+    let mut orders = Orders::default();
     for (name, case) in CASES {
         if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {
             eprintln!("Running {name}");

@@ -16,7 +16,7 @@ use crate::report::{Baseline, Row, Target, count};
 
 const ORDERS_SQL: &str = include_str!("../../../data/orders-mysql.sql");
 
-/// The facts that a catalog is made of.
+/// Fetches the same facts as `discover`.
 const CATALOG_QUERY: &str = "
     SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, COLUMN_KEY FROM information_schema.COLUMNS
     WHERE TABLE_SCHEMA = database() ORDER BY TABLE_NAME, ORDINAL_POSITION";
@@ -43,13 +43,12 @@ fn start(server: ServerBuilder) -> Server {
 }
 
 pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
-    let (rows, source) = (settings.scaled(rows), Source::on(&SERVER));
+    let rows = settings.scaled(rows);
+    let source = Source::on(&SERVER);
     source.load_orders(rows);
     source.settle("orders");
-    let (catalog, orders) = (
-        source.database.connector().discover(),
-        format!("{}.orders", source.database.name()),
-    );
+    let catalog = source.database.connector().discover();
+    let orders = source.database.stream("orders");
     let baseline = Baseline {
         name: "mysql --quick --batch",
         job: source.query("SELECT * FROM orders"),
@@ -83,7 +82,8 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
 }
 
 pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
-    let (tables, source) = (settings.scaled(10_000), Source::on(&SERVER));
+    let tables = settings.scaled(10_000);
+    let source = Source::on(&SERVER);
     for n in 1..=tables {
         source.database.execute(&format!(
             "CREATE TABLE t{n} (id bigint PRIMARY KEY, parent int, name text NOT NULL, amount decimal(12,2),

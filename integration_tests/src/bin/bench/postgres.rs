@@ -29,7 +29,7 @@ const CATALOG_TARGET: Target = Target {
     mebibytes: None,
 };
 
-/// The facts that a catalog is made of.
+/// Fetches the same facts as `discover`.
 const CATALOG_QUERY: &str = "
     SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull,
            a.attnum = ANY (i.indkey)
@@ -43,7 +43,7 @@ const CATALOG_QUERY: &str = "
 static PROGRAMS: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("postgres"));
 
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
-    // Autovacuum would start at a moment of its own choosing, in the middle of a timed run.
+    // Autovacuum could start in the middle of a timed run.
     let server = Server::builder()
         .setting("shared_buffers", "1GB")
         .setting("autovacuum", "off");
@@ -132,7 +132,8 @@ pub(crate) fn nothing_new(settings: &Settings, orders: &mut Orders) -> Vec<Row> 
 }
 
 pub(crate) fn changes(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
-    let (large, small) = (settings.scaled(10_000_000), settings.scaled(1_000_000));
+    let large = settings.scaled(10_000_000);
+    let small = settings.scaled(1_000_000);
     let changed = small.min(1_000);
     let [ours, job] = [large, small].map(|rows| {
         let source = orders.of(rows);
@@ -211,10 +212,8 @@ pub(crate) fn runner(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
     let measure = |size| {
         let rows = settings.scaled(size);
         let source = orders.of(rows);
-        let (path, folder) = (
-            source.files.path().join("orders.yaml"),
-            source.files.path().join("run"),
-        );
+        let path = source.files.path().join("orders.yaml");
+        let folder = source.files.path().join("run");
         let recipe = json!({
             "source": {"name": "postgres", "config": source.database.config()},
             "streams": [{"name": ORDERS, "cursor": "updated_at"}],
@@ -302,7 +301,7 @@ impl Source {
         source
     }
 
-    /// Leaves the server no work of its own to do during the timed runs.
+    /// Leaves the server no background work to do during the timed runs.
     fn settle(&self) {
         self.database.execute("VACUUM ANALYZE");
         self.database.execute("CHECKPOINT");
@@ -320,7 +319,7 @@ impl Source {
             .args([file_argument(&self.files, "catalog", &Stream::catalog(&[stream]))])
     }
 
-    /// Syncs `orders` by its cursor, and returns the sync that goes on from there.
+    /// Syncs `orders` by its cursor, and returns the sync that continues from there.
     fn next_sync(&self) -> Job {
         let first = self.read(
             self.database
@@ -350,7 +349,7 @@ impl Source {
         self.psql(READER).args(["--command", sql])
     }
 
-    /// The server's own psql, with no wrapper before it.
+    /// The server's own psql, without Debian's wrapper.
     fn psql(&self, user: &str) -> Job {
         self.log_in(program("psql"), user)
     }

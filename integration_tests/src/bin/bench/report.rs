@@ -52,17 +52,15 @@ impl Row {
 
     fn cells(&self) -> [String; 7] {
         let ratios = self.pairs.iter().map(|(ours, theirs)| ours / theirs);
-        let (lowest, highest) = (
-            ratios.clone().fold(f64::MAX, f64::min),
-            ratios.clone().fold(0.0, f64::max),
-        );
-        // Judged as printed.
+        let lowest = ratios.clone().fold(f64::MAX, f64::min);
+        let highest = ratios.clone().fold(0.0, f64::max);
+        // The rounded ratio is compared with the target, so that the result agrees with the printed figure.
         let ratio = (median(ratios) * 100.0).round() / 100.0;
         let Target {
-            ratio: most,
+            ratio: max_ratio,
             mebibytes,
         } = self.target;
-        let met = ratio <= most && mebibytes.is_none_or(|limit| self.mebibytes <= limit);
+        let met = ratio <= max_ratio && mebibytes.is_none_or(|limit| self.mebibytes <= limit);
         let memory_target = mebibytes
             .map(|limit| format!(", {limit} MiB"))
             .unwrap_or_default();
@@ -73,7 +71,10 @@ impl Row {
             duration(median(self.pairs.iter().map(|pair| pair.1))),
             format!("{ratio:.2}× ({lowest:.2}–{highest:.2})"),
             format!("{:.0} MiB", self.mebibytes),
-            format!("{most}×{memory_target}: {}", if met { "met" } else { "MISSED" }),
+            format!(
+                "{max_ratio}×{memory_target}: {}",
+                if met { "met" } else { "MISSED" }
+            ),
         ]
     }
 }

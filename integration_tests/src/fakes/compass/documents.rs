@@ -77,12 +77,12 @@ impl Documents {
                     .iter()
                     .all(|field| old[field] == document[field])
         };
-        let place = self.0.iter().position(is_same).unwrap_or(self.0.len());
-        if place == self.0.len() {
+        let index = self.0.iter().position(is_same).unwrap_or(self.0.len());
+        if index == self.0.len() {
             self.0.push(json!({"id": unique_name("document")}));
         }
-        document["id"] = self.0[place]["id"].clone();
-        self.0[place] = document;
-        Reply::json(200, json!({"id": self.0[place]["id"]}))
+        document["id"] = self.0[index]["id"].clone();
+        self.0[index] = document;
+        Reply::json(200, json!({"id": self.0[index]["id"]}))
     }
 }

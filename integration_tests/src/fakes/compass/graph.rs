@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::fakes::http::Reply;
 
-/// Only what is live, spelled as in replies. Compass also keeps what was deleted.
+/// The live entities and edges, in the format of replies. The real Compass also keeps deleted entities.
 #[derive(Default)]
 pub(super) struct Graph {
     pub(super) entities: BTreeMap<String, Value>,
@@ -20,7 +20,7 @@ pub(super) fn error(status: u16, code: &str, message: &str) -> Reply {
     Reply::json(status, json!({"code": code, "message": message}))
 }
 
-/// Says nothing of its cause, like Compass's.
+/// Like Compass's own internal error, this does not name the cause.
 pub(super) fn internal_error() -> Reply {
     error(500, "internal", "Internal Server Error - ref (1)")
 }
@@ -46,7 +46,8 @@ impl Graph {
             return internal_error();
         }
         self.ids += 1;
-        let (urn, id) = (text("urn"), self.ids.to_string());
+        let urn = text("urn");
+        let id = self.ids.to_string();
         let link = [
             ("sourceUrn", text("source_urn")),
             ("targetUrn", text("target_urn")),
@@ -91,9 +92,9 @@ impl Graph {
         Reply::json(200, without_empty(reply))
     }
 
-    fn close(&mut self, is_meant: impl Fn(&Value) -> bool) -> Value {
+    fn close(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
         self.closed_edges
-            .extend(self.edges.extract_if(.., |edge| is_meant(edge)));
+            .extend(self.edges.extract_if(.., |edge| matches(edge)));
         json!({})
     }
 
@@ -108,7 +109,7 @@ impl Graph {
             .collect()
     }
 
-    /// Newest first. The text is part of a LIKE pattern, of which this knows only the escapes.
+    /// Newest first. The text is part of a LIKE pattern. The fake handles escapes, but not wildcards.
     fn search(&self, pattern: &str) -> Vec<&Value> {
         let text = pattern
             .split(r"\\")

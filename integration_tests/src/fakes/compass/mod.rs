@@ -20,9 +20,9 @@ use crate::fakes::http::{Reply, Service, lock};
 
 #[derive(Clone)]
 pub enum Fault {
-    /// Fails with this status, quoting the `Authorization` header. It invites a retry at once, to keep tests short.
+    /// Fails with this status, quoting the `Authorization` header. `Retry-After` is 0, to keep tests short.
     Status(u16),
-    /// Fails with 429, and asks for a pause of so many seconds.
+    /// Fails with 429, and a `Retry-After` of this many seconds.
     Throttle(u64),
     Redirect(String),
     /// Answers 200 with a web page, like a proxy that wants a login.
@@ -59,7 +59,7 @@ pub struct Compass(Service<Server>);
 
 impl Compass {
     pub fn start() -> Self {
-        Self(Service::start(converse))
+        Self(Service::start(serve))
     }
 
     pub fn url(&self) -> String {
@@ -76,7 +76,8 @@ impl Compass {
         format!("compass+{}", self.url())
     }
 
-    /// Disturbs some of the coming requests whose [`Request::action`] starts with `action`, counted from 0.
+    /// Applies a fault to future requests whose [`Request::action`] starts with `action`. `numbers` counts
+    /// from 0.
     pub fn inject(&self, action: &str, numbers: impl RangeBounds<usize>, fault: Fault) {
         let numbers = (numbers.start_bound().cloned(), numbers.end_bound().cloned());
         self.server().faults.push(Injected {
@@ -102,7 +103,7 @@ impl Compass {
         self.server().largest_reply = Some(bytes);
     }
 
-    /// Has searches give at most so many entities, whatever their `size`.
+    /// Limits the number of entities in a search's reply, whatever the search's `size`.
     pub fn limit_searches(&self, entities: usize) {
         self.server().graph(None).longest_page = Some(entities);
     }
@@ -146,7 +147,7 @@ impl Compass {
         self.server().graph(None).edges.clone()
     }
 
-    /// Reads or changes the documents, behind the back of any client.
+    /// Reads or changes the documents directly, with no request.
     pub fn documents<T>(&self, visit: impl FnOnce(&mut Vec<Value>) -> T) -> T {
         visit(&mut self.server().documents.0)
     }
@@ -156,11 +157,11 @@ impl Compass {
     }
 }
 
-fn converse(connection: &TcpStream, server: &Weak<Mutex<Server>>) -> Option<()> {
+fn serve(connection: &TcpStream, server: &Weak<Mutex<Server>>) -> Option<()> {
     let mut reader = BufReader::new(connection);
     loop {
         let mut request = Request::read(&mut reader)?;
-        // A method goes by its name, such as `UpsertEdge`.
+        // A Connect method's action is its name, such as `UpsertEdge`.
         if let Some((_, method)) = request
             .action
             .split_once(" /raystack.compass.v1beta1.CompassService/")
@@ -172,7 +173,11 @@ fn converse(connection: &TcpStream, server: &Weak<Mutex<Server>>) -> Option<()> 
         let (reply, fault) = lock(&*server.upgrade()?).answer(request);
         match fault {
             Some(Fault::LostReply) => return None,
-            Some(Fault::Hang) => return io::copy(&mut reader, &mut io::sink()).ok().map(drop),
+            Some(Fault::Hang) => {
+                // Blocks until the client disconnects.
+                io::copy(&mut reader, &mut io::sink()).ok()?;
+                return None;
+            }
             _ => reply.write(connection).ok()?,
         }
     }
@@ -197,7 +202,8 @@ impl Server {
         let reply = self
             .graph(request.header("x-namespace"))
             .call(&request.action, &request.body);
-        let (size, limit) = (reply.body.len(), self.largest_reply.unwrap_or(32 << 20));
+        let size = reply.body.len();
+        let limit = self.largest_reply.unwrap_or(32 << 20);
         if size > limit {
             return graph::error(
                 429,
@@ -221,10 +227,9 @@ impl Server {
             .iter_mut()
             .filter(|injected| request.action.starts_with(&injected.action))
         {
-            fault = fault.or(injected
-                .numbers
-                .contains(&injected.seen)
-                .then(|| injected.fault.clone()));
+            if fault.is_none() && injected.numbers.contains(&injected.seen) {
+                fault = Some(injected.fault.clone());
+            }
             injected.seen += 1;
         }
         let refusal = |status, header| {

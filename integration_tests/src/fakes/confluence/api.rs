@@ -1,6 +1,6 @@
-//! The fake's replies. It refuses the parameters that it does not model, which the service might ignore.
+//! The fake's replies. The fake refuses parameters that it does not model, which the service might ignore.
 //!
-//! Documents are spelled as text, as building values would make a large site slow.
+//! Documents are formatted as text, because building JSON values would make a large site slow.
 
 use std::fmt::Write;
 
@@ -10,13 +10,13 @@ use super::{AUTHORIZATION, Document, Site, minute};
 use crate::fakes::http::{Reply, Request};
 
 const BASE: &str = "https://acme.example/wiki";
-const MOST_ITEMS: usize = 250;
-const MOST_SPACE_IDS: usize = 100;
-const MOST_INLINE_LABELS: usize = 50;
+const MAX_ITEMS: usize = 250;
+const MAX_SPACE_IDS: usize = 100;
+const MAX_INLINE_LABELS: usize = 50;
 
 type Outcome<T = Reply> = Result<T, Reply>;
-/// An item's place in a listing's order. A cursor is the place of the last item before it.
-type Place = (u64, u64);
+/// An item's edit time and id. A cursor is the sort key of the last item of the previous page.
+type SortKey = (u64, u64);
 
 pub(super) fn answer(site: &mut Site, request: &Request) -> Reply {
     site.targets.push(request.target.clone());
@@ -46,17 +46,15 @@ pub(super) fn answer(site: &mut Site, request: &Request) -> Reply {
             ),
         };
     }
-    match path.strip_prefix("/wiki/api/v2/") {
+    let outcome = match path.strip_prefix("/wiki/api/v2/") {
         Some(route) if is_known => Call { site, request, route }.answer(),
-        Some(route) if site.is_public => Call {
-            site: &Site::default(),
-            request,
-            route,
+        Some(route) if site.is_public => {
+            let site = &Site::default();
+            Call { site, request, route }.answer()
         }
-        .answer(),
         _ => Err(not_found("Not Found")),
-    }
-    .unwrap_or_else(|refusal| refusal)
+    };
+    outcome.unwrap_or_else(|refusal| refusal)
 }
 
 struct Call<'a> {
@@ -73,7 +71,7 @@ impl Call<'_> {
             [kind @ ("pages" | "blogposts"), id] => self.document(self.find(kind, id)?),
             [kind @ ("pages" | "blogposts"), id, "labels"] => {
                 self.allow(&["limit", "cursor"])?;
-                self.rising(labels(self.find(kind, id)?.1))
+                self.page_by_id(labels(self.find(kind, id)?.1))
             }
             _ => Err(not_found("Not Found")),
         }
@@ -81,13 +79,13 @@ impl Call<'_> {
 
     fn spaces(&self) -> Outcome {
         self.allow(&["limit", "cursor", "keys", "description-format", "include-icon"])?;
-        let keys = self.list::<String>("keys", MOST_ITEMS)?;
+        let keys = self.list::<String>("keys", MAX_ITEMS)?;
         let spaces = self.site.spaces.iter().filter(|space| {
             let alias = space.alias.as_ref().filter(|_| self.site.filters_by_alias);
             keys.as_ref()
                 .is_none_or(|keys| keys.iter().any(|key| *key == space.key || Some(key) == alias))
         });
-        self.rising(spaces.map(|space| {
+        self.page_by_id(spaces.map(|space| {
             let plain =
                 json!({"plain": {"representation": "plain", "value": format!("About {}", space.key)}});
             let icon = json!({"path": "/images/logo/default-space-logo.svg", "apiDownloadLink": ""});
@@ -106,12 +104,11 @@ impl Call<'_> {
 
     fn documents(&self, are_blog_posts: bool) -> Outcome {
         self.allow(&["limit", "cursor", "id", "space-id", "sort", "body-format"])?;
-        let (ids, spaces) = (
-            self.list("id", MOST_ITEMS)?,
-            self.list("space-id", MOST_SPACE_IDS)?,
-        );
-        let (site, cursor) = (self.site, self.cursor()?);
-        let places: Box<dyn Iterator<Item = Place>> = match self.request.query("sort").as_deref() {
+        let ids = self.list("id", MAX_ITEMS)?;
+        let spaces = self.list("space-id", MAX_SPACE_IDS)?;
+        let site = self.site;
+        let cursor = self.cursor()?;
+        let keys: Box<dyn Iterator<Item = SortKey>> = match self.request.query("sort").as_deref() {
             None | Some("id") => Box::new(
                 site.documents
                     .range(cursor.map_or(0, |(_, id)| id + 1)..)
@@ -127,27 +124,28 @@ impl Call<'_> {
         };
         let admits = |filter: &Option<Vec<u64>>, id: u64| filter.as_ref().is_none_or(|ids| ids.contains(&id));
         let has_body = self.has("body-format", "storage");
-        self.page(places.filter_map(|place @ (_, id)| {
+        self.page(keys.filter_map(|key @ (_, id)| {
             let document = &site.documents[&id];
             let is_shown = document.is_blog_post == are_blog_posts
                 && document.is_listed
                 && matches!(document.status, "current" | "archived")
                 && admits(&ids, id)
                 && admits(&spaces, document.space);
-            is_shown.then(|| (place, format!("{{{}}}", fields(id, document, has_body))))
+            is_shown.then(|| (key, format!("{{{}}}", fields(id, document, has_body))))
         }))
     }
 
-    /// One in the trash is found too.
+    /// Also finds a document that is in the trash.
     fn document(&self, (id, document): (u64, &Document)) -> Outcome {
         self.allow(&["body-format", "include-labels"])?;
         let mut fields = fields(id, document, self.has("body-format", "storage"));
         if self.has("include-labels", "true") {
             let first: Vec<_> = labels(document)
-                .take(MOST_INLINE_LABELS)
+                .take(MAX_INLINE_LABELS)
                 .map(|(_, label)| label.to_string())
                 .collect();
-            let (first, has_more) = (first.join(","), document.labels.len() > MOST_INLINE_LABELS);
+            let first = first.join(",");
+            let has_more = document.labels.len() > MAX_INLINE_LABELS;
             let _ = write!(
                 fields,
                 r#","labels":{{"results":[{first}],"meta":{{"hasMore":{has_more}}},"_links":{{}}}}"#
@@ -177,36 +175,39 @@ impl Call<'_> {
     }
 
     /// A page of items in the order of their ids.
-    fn rising(&self, items: impl Iterator<Item = (u64, Value)>) -> Outcome {
+    fn page_by_id(&self, items: impl Iterator<Item = (u64, Value)>) -> Outcome {
         let cursor = self.cursor()?;
         self.page(
             items
                 .map(|(id, item)| ((0, id), item.to_string()))
-                .filter(|(place, _)| Some(*place) > cursor),
+                .filter(|(key, _)| Some(*key) > cursor),
         )
     }
 
     /// The first page of the items after the cursor.
-    fn page(&self, mut items: impl Iterator<Item = (Place, String)>) -> Outcome {
+    fn page(&self, mut items: impl Iterator<Item = (SortKey, String)>) -> Outcome {
         let limit = self
             .request
             .query("limit")
             .map_or(Some(25), |limit| limit.parse().ok());
         let limit = limit
-            .filter(|limit| (1..=MOST_ITEMS).contains(limit))
+            .filter(|limit| (1..=MAX_ITEMS).contains(limit))
             .ok_or_else(|| invalid("limit"))?;
-        let (places, results): (Vec<_>, Vec<_>) = items
+        let (keys, results): (Vec<_>, Vec<_>) = items
             .by_ref()
             .take(self.site.page_size.unwrap_or(limit).min(limit))
             .unzip();
-        let (mut links, mut header) = (json!({"base": BASE}), format!(r#"Link: <{BASE}>; rel="base""#));
-        if let Some(((time, id), _)) = places.last().zip(items.next()) {
+        let mut links = json!({"base": BASE});
+        let mut header = format!(r#"Link: <{BASE}>; rel="base""#);
+        if let Some((time, id)) = keys.last()
+            && items.next().is_some()
+        {
             let kept: String = self
                 .parameters()
                 .filter(|pair| !pair.starts_with("cursor="))
                 .map(|pair| format!("{pair}&"))
                 .collect();
-            // The real one is base64, whose signs come unescaped.
+            // A real cursor is base64, and its `+` and `=` are not escaped.
             let next = format!(
                 "{}/wiki/api/v2/{}?{kept}cursor={time}+{id}=",
                 self.site.link_origin, self.route
@@ -224,24 +225,24 @@ impl Call<'_> {
         })
     }
 
-    fn cursor(&self) -> Outcome<Option<Place>> {
-        let place = |cursor: &str| {
+    fn cursor(&self) -> Outcome<Option<SortKey>> {
+        let parse = |cursor: &str| {
             let (time, id) = cursor.strip_suffix('=')?.split_once('+')?;
             time.parse().ok().zip(id.parse().ok())
         };
         self.request
             .query("cursor")
-            .map(|cursor| place(&cursor).ok_or_else(|| invalid("cursor")))
+            .map(|cursor| parse(&cursor).ok_or_else(|| invalid("cursor")))
             .transpose()
     }
 
-    fn list<T: std::str::FromStr>(&self, name: &str, most: usize) -> Outcome<Option<Vec<T>>> {
+    fn list<T: std::str::FromStr>(&self, name: &str, max: usize) -> Outcome<Option<Vec<T>>> {
         let Some(text) = self.request.query(name) else {
             return Ok(None);
         };
         let items: Option<Vec<_>> = text.split(',').map(|item| item.parse().ok()).collect();
         items
-            .filter(|items| items.len() <= most)
+            .filter(|items| items.len() <= max)
             .map(Some)
             .ok_or_else(|| invalid(name))
     }
@@ -252,9 +253,10 @@ impl Call<'_> {
 
     fn allow(&self, known: &[&str]) -> Outcome<()> {
         let mut names = self.parameters().filter_map(|pair| pair.split('=').next());
-        names
-            .find(|name| !known.contains(name))
-            .map_or(Ok(()), |name| Err(invalid(name)))
+        match names.find(|name| !known.contains(name)) {
+            Some(unknown) => Err(invalid(unknown)),
+            None => Ok(()),
+        }
     }
 
     fn parameters(&self) -> impl Iterator<Item = &str> {
@@ -262,7 +264,7 @@ impl Call<'_> {
     }
 }
 
-/// A document as JSON, less the outer braces. Rust and JSON quote the tests' plain texts alike.
+/// A document as JSON, without the outer braces. Rust and JSON quote the tests' plain texts the same way.
 fn fields(id: u64, document: &Document, has_body: bool) -> String {
     let Document {
         space,
@@ -273,7 +275,8 @@ fn fields(id: u64, document: &Document, has_body: bool) -> String {
         body,
         ..
     } = document;
-    let (created, edited) = (minute(0), minute(document.edited));
+    let created = minute(0);
+    let edited = minute(document.edited);
     let body = if has_body {
         format!(r#""storage":{{"representation":"storage","value":{body:?}}}"#)
     } else {
@@ -284,9 +287,10 @@ fn fields(id: u64, document: &Document, has_body: bool) -> String {
         .map_or(r#""parentType":null,"parentId":null"#.into(), |(kind, id)| {
             format!(r#""parentType":"{kind}","parentId":"{id}""#)
         });
-    let of_page = match document.is_blog_post {
-        true => String::new(),
-        false => format!(r#"{parent},"position":{position},"ownerId":"grace","lastOwnerId":null,"#),
+    let of_page = if document.is_blog_post {
+        String::new()
+    } else {
+        format!(r#"{parent},"position":{position},"ownerId":"grace","lastOwnerId":null,"#)
     };
     format!(
         r#""id":"{id}","status":"{status}","title":{title:?},"spaceId":"{space}",{of_page}"authorId":"ada",

@@ -1,6 +1,7 @@
-//! A fake of Confluence Cloud, after Atlassian's OpenAPI description of version 2 of its REST API.
+//! A fake of Confluence Cloud, based on Atlassian's OpenAPI description of version 2 of the REST API.
 //!
-//! That has no error bodies, and gives a bad token a 401. Those follow replies that other projects have recorded.
+//! The description has no error bodies, and gives a bad token a 401. For errors the fake follows replies that
+//! other projects have recorded.
 
 mod api;
 mod site;
@@ -14,19 +15,21 @@ use crate::Connector;
 use crate::fakes::http::Service;
 
 pub const TOKEN: &str = "ATATT-secret";
-/// The email address and the token, as HTTP spells them.
+/// The email address and the token, encoded for basic authentication.
 const AUTHORIZATION: &str = "Basic YWRhQGV4YW1wbGUuY29tOkFUQVRULXNlY3JldA==";
 
-/// A site on loopback. It stops when dropped.
+/// A site on loopback. Stops when dropped.
 pub struct Confluence(Service<Site>);
 
 impl Confluence {
-    /// Has the spaces ENG and OPS, and in ENG the pages from 1 to `pages`, each last edited at that [`minute`].
+    /// A site with the spaces ENG and OPS. ENG has the pages 1 to `pages`, each edited at that [`minute`].
     pub fn with_pages(pages: u64) -> Self {
         let confluence = Self(Service::answering(api::answer));
         let mut site = confluence.site();
         site.spaces = vec![Space::new(1, "ENG"), Space::new(2, "OPS")];
-        (1..=pages).for_each(|id| site.add(id, |_| ()));
+        for id in 1..=pages {
+            site.add(id, |_| ());
+        }
         drop(site);
         confluence
     }

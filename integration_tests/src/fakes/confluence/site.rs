@@ -1,10 +1,10 @@
-//! What the fake holds, and what a test can do to it.
+//! The fake's content, and the changes that a test can make.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, SecondsFormat};
 
-/// The time so many minutes into 2024, as Confluence spells it.
+/// The time `minutes` into 2024, in Confluence's format.
 pub fn minute(minutes: u64) -> String {
     let time = DateTime::from_timestamp(1_704_067_200 + 60 * minutes.cast_signed(), 0).expect("a time");
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
@@ -13,7 +13,7 @@ pub fn minute(minutes: u64) -> String {
 pub struct Space {
     pub id: u64,
     pub key: String,
-    /// What its key was changed to.
+    /// The space's new key, if the key was changed.
     pub alias: Option<String>,
     pub name: String,
     pub status: &'static str,
@@ -41,11 +41,11 @@ pub struct Document {
     pub parent: Option<(&'static str, u64)>,
     pub position: u64,
     pub version: u64,
-    /// The [`minute`] of that version.
+    /// The [`minute`] of the latest version.
     pub edited: u64,
     pub body: &'static str,
     pub labels: Vec<String>,
-    /// If not, it can only be fetched by its id.
+    /// An unlisted document can only be fetched by id.
     pub is_listed: bool,
 }
 
@@ -67,20 +67,20 @@ pub struct Site {
     /// The path and query of each request so far.
     pub targets: Vec<String>,
     pub(super) planned: Vec<(String, Action)>,
-    /// The status and headers with which the next request is turned away.
+    /// The status and headers with which the next request is refused.
     pub(super) refusal: Option<(u16, String)>,
-    /// Makes pages shorter than was asked for.
+    /// Makes pages shorter than the request's limit.
     pub page_size: Option<usize>,
-    /// What the links to next pages start with. The service's own start at the root.
+    /// The prefix of links to next pages. The real service's links start at the root.
     pub link_origin: String,
-    /// The path under which Atlassian's gateway has the site, which links lack.
+    /// The site's path prefix behind Atlassian's gateway. Links do not have this prefix.
     pub gateway: &'static str,
     /// Whether the filter `keys` knows a changed key, which Atlassian does not say.
     pub filters_by_alias: bool,
     /// Whether the link to the next page is only in the header.
     pub omits_next_in_body: bool,
     pub is_token_revoked: bool,
-    /// Whether a caller without a good token is shown an empty site, not turned away.
+    /// Whether a caller without a valid token sees an empty site instead of an error.
     pub is_public: bool,
 }
 
@@ -109,7 +109,8 @@ impl Site {
     pub fn edit(&mut self, id: u64, change: impl FnOnce(&mut Document)) {
         let now = self.next_minute();
         self.alter(id, |document| {
-            (document.version, document.edited) = (document.version + 1, now);
+            document.version += 1;
+            document.edited = now;
             change(document);
         });
     }
@@ -133,7 +134,7 @@ impl Site {
         self.planned.push((text.into(), Box::new(action)));
     }
 
-    /// Turns away the next request that has `text` in its path or query.
+    /// Refuses the next request that has `text` in its path or query.
     pub fn refuse(&mut self, text: &str, status: u16, header: &str) {
         let refusal = Some((status, header.into()));
         self.before(text, |site| site.refusal = refusal);

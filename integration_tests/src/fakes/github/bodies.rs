@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::routes::Call;
-use super::world::{Item, Kind, ORGANIZATIONS, Repository, Team, User, day, spelled};
+use super::world::{Item, Kind, ORGANIZATIONS, Repository, Team, User, day, timestamp};
 
 pub(super) fn api_url(repository: &Repository, rest: &str) -> String {
     format!(
@@ -12,7 +12,7 @@ pub(super) fn api_url(repository: &Repository, rest: &str) -> String {
     )
 }
 
-/// Adds `url`, and an address for each name.
+/// Adds `url`, and a field `NAME_url` for each name.
 pub(super) fn linked(mut body: Value, url: &str, names: &str) -> Value {
     body["url"] = url.into();
     for name in names.split_whitespace() {
@@ -44,7 +44,7 @@ pub(super) fn profile(of: &User) -> Value {
         json!({
             "name": of.login.to_uppercase(), "company": "Acme", "blog": "", "location": "Lisbon", "email": format!("{}@example.com", of.login),
             "hireable": null, "bio": of.bio, "public_repos": 0, "public_gists": 0, "followers": 0, "following": 0,
-            "created_at": spelled(day(0)), "updated_at": spelled(day(0)),
+            "created_at": timestamp(day(0)), "updated_at": timestamp(day(0)),
         }),
     )
 }
@@ -54,11 +54,11 @@ fn reactions(url: &str) -> Value {
 }
 
 fn dated(repository: &Repository, item: &Item, prefix: &str) -> Value {
-    // An id is unique in the installation, and a pull request's is not that of its issue.
+    // An id is unique in the installation, and a pull request's id differs from its issue's.
     let id = (repository.id - 1) * 1_000_000 + item.number + if prefix == "PR" { 500_000 } else { 0 };
     json!({
         "id": id, "node_id": format!("{prefix}_{id}"), "body": format!("version {}", item.version),
-        "created_at": spelled(item.created), "updated_at": spelled(item.updated),
+        "created_at": timestamp(item.created), "updated_at": timestamp(item.updated),
     })
 }
 
@@ -89,7 +89,7 @@ impl Call<'_> {
             "owner": merged(user(900, owner), json!({"type": kind})), "html_url": format!("https://github.example/{owner}/{name}"),
             "private": true, "visibility": "private", "default_branch": "main", "language": "Rust", "topics": ["retail"],
             "homepage": null, "license": null, "security_and_analysis": null, "permissions": {"admin": false, "push": true, "pull": true},
-            "stargazers_count": stars, "created_at": spelled(day(0)), "updated_at": spelled(*updated), "pushed_at": spelled(*updated),
+            "stargazers_count": stars, "created_at": timestamp(day(0)), "updated_at": timestamp(*updated), "pushed_at": timestamp(*updated),
         });
         let counts = "forks forks_count open_issues open_issues_count size watchers watchers_count"
             .split(' ')
@@ -99,7 +99,9 @@ impl Call<'_> {
             .split(' ')
             .chain(self.is_older.then_some("has_downloads"))
             .map(|name| (name, json!(false)));
-        counts.chain(flags).for_each(|(name, value)| body[name] = value);
+        for (name, value) in counts.chain(flags) {
+            body[name] = value;
+        }
         for flag in ["has_issues", "has_pull_requests"] {
             body[flag] = (!repository.turned_off.contains(&flag)).into();
         }
@@ -116,7 +118,7 @@ impl Call<'_> {
             dated(repository, item, prefix),
             json!({
                 "number": item.number, "title": format!("Topic {}", item.number), "state": if is_closed { "closed" } else { "open" },
-                "closed_at": is_closed.then(|| spelled(item.created)), "user": author(), "assignees": [author()], "labels": [], "milestone": null,
+                "closed_at": is_closed.then(|| timestamp(item.created)), "user": author(), "assignees": [author()], "labels": [], "milestone": null,
                 "locked": false, "active_lock_reason": null, "author_association": "MEMBER", "draft": false,
             }),
         );
@@ -161,16 +163,14 @@ impl Call<'_> {
     }
 
     pub(super) fn release(&self, repository: &Repository, item: &Item) -> Value {
-        let (url, tag) = (
-            api_url(repository, &format!("releases/{}", item.number)),
-            format!("v{}", item.number),
-        );
+        let url = api_url(repository, &format!("releases/{}", item.number));
+        let tag = format!("v{}", item.number);
         let asset = json!({
             "id": item.number, "node_id": "RA_1", "name": "shop.zip", "label": null, "state": "uploaded", "content_type": "application/zip", "size": 1,
-            "digest": null, "download_count": item.downloads, "created_at": spelled(item.created), "updated_at": spelled(item.created), "uploader": author(),
+            "digest": null, "download_count": item.downloads, "created_at": timestamp(item.created), "updated_at": timestamp(item.created), "uploader": author(),
         });
         let mut own = json!({
-            "tag_name": tag, "name": tag, "target_commitish": "main", "draft": false, "prerelease": false, "published_at": spelled(item.created),
+            "tag_name": tag, "name": tag, "target_commitish": "main", "draft": false, "prerelease": false, "published_at": timestamp(item.created),
             "author": author(), "assets": [linked(asset, &url, "browser_download")], "mentions_count": 1, "reactions": reactions(&url),
         });
         if self

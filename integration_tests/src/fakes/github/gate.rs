@@ -1,4 +1,4 @@
-//! What every request passes: credentials, versions, rate limits, ETags and the faults that a test sets up.
+//! The checks on every request: credentials, versions, rate limits, ETags and the faults that a test sets up.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,29 +20,29 @@ type Change = Box<dyn FnOnce(&mut World) + Send>;
 pub struct Gate {
     /// Acts as an Enterprise Server that has only the older version, below `/api/v3`.
     pub is_enterprise: bool,
-    /// Requests whose targets hold the text get this status and message.
+    /// `(text, status, message)`: refuses requests whose targets contain the text.
     pub refusals: Vec<(&'static str, u16, &'static str)>,
-    /// The origin in links and redirects, in the place of its own.
+    /// Replaces the fake's own origin in links and redirects.
     pub origin: Option<String>,
     pub(super) log: Vec<Exchange>,
     changes: Vec<(&'static str, usize, Change)>,
     /// When each token's quota is renewed.
     exhausted: BTreeMap<String, Instant>,
-    /// A secondary limit's status, its end, and whether `Retry-After` tells that.
+    /// A secondary limit's status, its end, and whether replies have `Retry-After`.
     throttled: Option<(u16, Instant, bool)>,
 }
 
 /// A request and how it was answered.
 #[derive(Debug)]
 pub struct Exchange {
-    /// Without escapes.
+    /// The path and query, percent-decoded.
     pub target: String,
     pub token: Option<String>,
     pub status: u16,
 }
 
 impl Gate {
-    /// Makes a change once so many more requests whose targets hold a text have been answered.
+    /// Makes a change after `count` more requests whose targets contain `text` have been answered.
     pub fn after(
         &mut self,
         count: usize,
@@ -67,15 +67,16 @@ impl Gate {
         ));
     }
 
-    /// A limit refuses at least one request, however late that comes.
+    /// A limit refuses at least one request, however late that request comes.
     fn limit(&mut self, token: &str, now: i64) -> Option<Reply> {
         let left = |end: Instant| end.saturating_duration_since(Instant::now()).as_secs_f64().ceil() as i64;
-        let is_told = self
+        let has_refused = self
             .log
             .last()
             .is_some_and(|last| matches!(last.status, 403 | 429));
-        self.exhausted.retain(|_, end| !is_told || left(*end) > 0);
-        self.throttled.take_if(|(_, end, _)| is_told && left(*end) == 0);
+        self.exhausted.retain(|_, end| !has_refused || left(*end) > 0);
+        self.throttled
+            .take_if(|(_, end, _)| has_refused && left(*end) == 0);
         let quota = |remaining: u32, wait: i64| {
             format!(
                 "x-ratelimit-limit: 5000\r\nx-ratelimit-remaining: {remaining}\r\nx-ratelimit-reset: {}",
@@ -175,7 +176,7 @@ fn admit(world: &mut World, request: &Request, target: &str, token: Option<&str>
     if reply.status != 200 {
         return reply;
     }
-    // It covers one page's body, and not its links.
+    // The ETag covers one page's body, but not the links.
     let etag = format!("W/\"{}\"", sha((token, request.header("accept"), &reply.body)));
     let is_unchanged = request.header("if-none-match") == Some(&etag);
     let reply = if is_unchanged {
@@ -199,11 +200,10 @@ pub(super) fn refusal(status: u16, message: &str) -> Reply {
 }
 
 pub(super) fn with(mut reply: Reply, header: String) -> Reply {
-    reply.header = Some(
-        reply
-            .header
-            .map_or(header.clone(), |earlier| format!("{earlier}\r\n{header}")),
-    );
+    reply.header = Some(match reply.header {
+        Some(earlier) => format!("{earlier}\r\n{header}"),
+        None => header,
+    });
     reply
 }
 

@@ -10,14 +10,14 @@ use super::bodies::{api_url, author, linked};
 use super::gate::{refusal, sha};
 use super::paging::NO_CAP;
 use super::routes::Call;
-use super::world::{Repository, spelled};
+use super::world::{Repository, timestamp};
 use crate::fakes::http::Reply;
 
-/// 2100-01-01. Git takes no later time, nor any before 1970.
+/// 2100-01-01. Git accepts no later time, and none before 1970.
 const END_OF_TIME: i64 = 4_102_444_800;
 
-/// A comparison lists and counts no more, but for `ahead_by`.
-const MOST_COMPARED: usize = 10_000;
+/// The most commits that a comparison lists and counts. Only `ahead_by` counts beyond this.
+const MAX_COMPARED: usize = 10_000;
 
 pub(super) struct Commit {
     parents: Vec<usize>,
@@ -26,7 +26,7 @@ pub(super) struct Commit {
 }
 
 impl Repository {
-    /// Adds a commit for each time, written an hour before it. Their messages are numbers that count from 1.
+    /// Adds a commit at each time, authored an hour earlier. The messages are numbers that count from 1.
     pub fn commit(&mut self, branch: &str, times: impl IntoIterator<Item = i64>) {
         for time in times {
             let parents = self
@@ -59,17 +59,17 @@ impl Repository {
             .values()
             .flat_map(|head| self.history(*head))
             .collect();
-        self.commits
-            .iter_mut()
-            .enumerate()
-            .for_each(|(place, commit)| commit.is_pruned = !kept.contains(&place));
+        for (index, commit) in self.commits.iter_mut().enumerate() {
+            commit.is_pruned = !kept.contains(&index);
+        }
     }
 
     fn history(&self, head: usize) -> BTreeSet<usize> {
-        let (mut found, mut next) = (BTreeSet::new(), vec![head]);
-        while let Some(place) = next.pop() {
-            if found.insert(place) {
-                next.extend(&self.commits[place].parents);
+        let mut found = BTreeSet::new();
+        let mut next = vec![head];
+        while let Some(index) = next.pop() {
+            if found.insert(index) {
+                next.extend(&self.commits[index].parents);
             }
         }
         found
@@ -78,29 +78,30 @@ impl Repository {
     fn resolve(&self, name: &str) -> Option<usize> {
         let by_sha = || {
             (0..self.commits.len())
-                .find(|place| !self.commits[*place].is_pruned && sha((self.id, place)) == name)
+                .find(|index| !self.commits[*index].is_pruned && sha((self.id, index)) == name)
         };
         self.branches.get(name).copied().or_else(by_sha)
     }
 
-    fn commit_body(&self, place: usize) -> Value {
-        let (Commit { parents, time, .. }, id) = (&self.commits[place], sha((self.id, place)));
+    fn commit_body(&self, index: usize) -> Value {
+        let Commit { parents, time, .. } = &self.commits[index];
+        let id = sha((self.id, index));
         let url = api_url(self, &format!("commits/{id}"));
         let signed =
-            |time: i64| json!({"name": "Octo Cat", "email": "octocat@example.com", "date": spelled(time)});
+            |time: i64| json!({"name": "Octo Cat", "email": "octocat@example.com", "date": timestamp(time)});
         let parents: Vec<_> = parents
             .iter()
             .map(|parent| json!({"sha": sha((self.id, parent)), "url": url}))
             .collect();
         let commit = json!({
-            "url": url, "author": signed(time - 3600), "committer": signed(*time), "message": (place + 1).to_string(),
+            "url": url, "author": signed(time - 3600), "committer": signed(*time), "message": (index + 1).to_string(),
             "comment_count": 0, "tree": {"sha": sha(""), "url": url},
         });
         let body = json!({"sha": id, "node_id": format!("C_{id}"), "commit": commit, "author": author(), "committer": null, "parents": parents});
         linked(body, &url, "html comments")
     }
 
-    /// The paths of all files and folders. A folder's ends with a slash.
+    /// The paths of all files and folders. A folder's path ends with a slash.
     fn paths(&self) -> BTreeSet<&str> {
         let folders = self
             .files
@@ -124,20 +125,20 @@ impl Repository {
             })
         };
         let entries: Vec<_> = paths.iter().copied().filter_map(entry).collect();
-        let most = self
+        let limit = self
             .most_tree_entries
             .filter(|_| is_recursive)
             .or(self.most_folder_entries)
             .unwrap_or(100_000)
             .min(entries.len());
-        Some(json!({"sha": sha(folder), "tree": entries[..most], "truncated": most < entries.len()}))
+        Some(json!({"sha": sha(folder), "tree": entries[..limit], "truncated": limit < entries.len()}))
     }
 }
 
 impl Call<'_> {
     pub(super) fn git(&self, repository: &Repository, path: &str, rest: &[&str]) -> Option<Reply> {
         let commits =
-            |places: Vec<usize>| self.page(path, &places, NO_CAP, |place| repository.commit_body(*place));
+            |indexes: Vec<usize>| self.page(path, &indexes, NO_CAP, |index| repository.commit_body(*index));
         let body = match rest {
             ["commits"] | ["git", ..] if repository.branches.is_empty() => {
                 return Some(refusal(409, "Git Repository is empty."));
@@ -149,7 +150,7 @@ impl Call<'_> {
                     .filter_map(|name| self.time(name))
                     .all(|time| (0..END_OF_TIME).contains(&time));
                 let times = self.earliest()..=self.time("until").unwrap_or(i64::MAX);
-                let is_wanted = |place: &usize| is_valid && times.contains(&repository.commits[*place].time);
+                let is_wanted = |index: &usize| is_valid && times.contains(&repository.commits[*index].time);
                 return Some(commits(
                     repository
                         .history(head)
@@ -161,16 +162,17 @@ impl Call<'_> {
             }
             ["compare", heads] => {
                 let (base, head) = heads.split_once("...")?;
-                let (base, head) = (
-                    repository.history(repository.resolve(base)?),
-                    repository.history(repository.resolve(head)?),
-                );
-                base.intersection(&head).next()?;
-                let (ahead, behind) = (head.difference(&base).count(), base.difference(&head).count());
+                let base = repository.history(repository.resolve(base)?);
+                let head = repository.history(repository.resolve(head)?);
+                if base.is_disjoint(&head) {
+                    return None;
+                }
+                let ahead = head.difference(&base).count();
+                let behind = base.difference(&head).count();
                 let status = [["identical", "behind"], ["ahead", "diverged"]][ahead.min(1)][behind.min(1)];
-                let page = commits(head.difference(&base).copied().take(MOST_COMPARED).collect());
+                let page = commits(head.difference(&base).copied().take(MAX_COMPARED).collect());
                 let commits: Value = serde_json::from_str(&page.body).ok()?;
-                let body = json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead.min(MOST_COMPARED), "commits": commits});
+                let body = json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead.min(MAX_COMPARED), "commits": commits});
                 return Some(Reply {
                     body: body.to_string(),
                     ..page

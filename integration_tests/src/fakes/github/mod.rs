@@ -1,6 +1,6 @@
-//! A fake of GitHub's REST API, after its published description and docs, at versions 2026-03-10 and 2022-11-28.
+//! A fake of GitHub's REST API, based on its published description and docs for 2026-03-10 and 2022-11-28.
 //!
-//! Its clock moves only when a test moves it. Rate limits alone end in real time.
+//! The fake's clock moves only when a test moves it. Only rate limits end in real time.
 
 mod bodies;
 mod gate;
@@ -13,19 +13,19 @@ use std::sync::MutexGuard;
 
 pub use gate::{Exchange, Gate};
 use serde_json::json;
-pub use world::{Item, Kind, Repository, Team, User, World, day, spelled};
+pub use world::{Item, Kind, Repository, Team, User, World, day, timestamp};
 
 use crate::Connector;
 use crate::fakes::http::Service;
 
-/// The tokens that it accepts.
+/// The tokens that the fake accepts.
 pub const TOKENS: [&str; 2] = ["ghp_first0secret", "ghp_second0secret"];
 
-/// An installation on loopback. It stops when dropped.
+/// An installation on loopback. Stops when dropped.
 pub struct GitHub(Service<World>);
 
 impl GitHub {
-    /// It has the organizations `acme` and `labs`, and the empty repository `acme/shop`.
+    /// Starts with the organizations `acme` and `labs`, and the empty repository `acme/shop`.
     pub fn start() -> Self {
         let github = Self(Service::answering(gate::answer));
         github.world().now = day(150);
@@ -51,7 +51,7 @@ impl GitHub {
         )
     }
 
-    /// The requests since the last call whose targets hold a text.
+    /// The requests since the last call whose targets contain `text`.
     pub fn requests(&self, text: &str) -> Vec<Exchange> {
         let mut requests = std::mem::take(&mut self.world().gate.log);
         requests.retain(|exchange| exchange.target.contains(text));

@@ -7,7 +7,7 @@ use super::routes::Call;
 use super::world::Item;
 use crate::fakes::http::Reply;
 
-/// How many items a listing's page numbers reach, and what it says beyond them.
+/// How many items a listing's page numbers reach, and the error message for a page beyond them.
 pub(super) type Cap = (usize, &'static str);
 
 pub(super) const NO_CAP: Cap = (usize::MAX, "");
@@ -22,9 +22,11 @@ const ISSUES_CAP: Cap = (
 );
 
 impl Call<'_> {
-    /// A page by its number, so items shift when an earlier one moves or goes. Links lead to `path`, which has ids for names.
+    /// A page by number, so items shift when an earlier item moves or is deleted. Links lead to `path`, which
+    /// has ids instead of names.
     pub(super) fn page<T>(&self, path: &str, items: &[T], cap: Cap, body: impl Fn(&T) -> Value) -> Reply {
-        let (size, number) = (self.page_size(), self.number("page").unwrap_or(1).max(1));
+        let size = self.page_size();
+        let number = self.number("page").unwrap_or(1).max(1);
         if (number - 1) * size >= cap.0 {
             return refusal(422, cap.1);
         }
@@ -63,7 +65,7 @@ impl Call<'_> {
         }
     }
 
-    /// A page of issues, whose link has a cursor and no `last`. `rank` rises along them.
+    /// A page of issues, whose link has a cursor and no `last`. `items` must be sorted by `rank`.
     pub(super) fn page_by_cursor(
         &self,
         path: &str,
@@ -71,7 +73,8 @@ impl Call<'_> {
         rank: impl Fn(&Item) -> (i64, i64),
         body: impl Fn(&Item) -> Value,
     ) -> Reply {
-        let (size, number) = (self.page_size(), self.number("page").unwrap_or(1).max(1));
+        let size = self.page_size();
+        let number = self.number("page").unwrap_or(1).max(1);
         let after = self.request.query("after").and_then(|text| {
             let (time, number) = text.split_once('_')?;
             time.parse().ok().zip(number.parse().ok())

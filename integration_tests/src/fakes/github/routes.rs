@@ -10,13 +10,13 @@ use super::paging::{COMMENTS_CAP, NO_CAP, RELEASES_CAP};
 use super::world::{Item, Kind, ORGANIZATIONS, Repository, User, World};
 use crate::fakes::http::{Reply, Request};
 
-/// A request that was let in.
+/// A request that passed the gate.
 pub(super) struct Call<'a> {
     pub(super) world: &'a World,
     pub(super) request: &'a Request,
     /// What links start with.
     pub(super) root: String,
-    /// Whether it asks for version 2022-11-28.
+    /// Whether the request asks for version 2022-11-28.
     pub(super) is_older: bool,
 }
 
@@ -69,10 +69,8 @@ impl Call<'_> {
     }
 
     fn below_organization(&self, id: usize, rest: &[&str]) -> Option<Reply> {
-        let (login, path) = (
-            *ORGANIZATIONS.get(id)?,
-            format!("organizations/{id}/{}", rest.join("/")),
-        );
+        let login = *ORGANIZATIONS.get(id)?;
+        let path = format!("organizations/{id}/{}", rest.join("/"));
         let is_listed = |id: u64| !self.world.unlisted.contains(&id);
         let mut teams = self.world.teams.iter().filter(|_| id == 0);
         let mut members = self.world.users.iter().filter(|user| id == 0 && user.is_member);
@@ -121,15 +119,15 @@ impl Call<'_> {
         let path = format!("repositories/{}/{}", repository.id, rest.join("/"));
         let [issues, comments, releases] = &repository.items;
         let is_off = |flag| repository.turned_off.contains(&flag);
-        // Every third is closed.
+        // Every third item is closed.
         let has_state = |item: &&Item| {
             self.is("state", "all") || self.is("state", "closed") == item.number.is_multiple_of(3)
         };
         Some(match rest {
             [] => {
                 let mut body = self.repository(repository);
-                (body["subscribers_count"], body["temp_clone_token"]) =
-                    (1.into(), format!("CLONE{}", self.world.gate.log.len()).into());
+                body["subscribers_count"] = 1.into();
+                body["temp_clone_token"] = format!("CLONE{}", self.world.gate.log.len()).into();
                 Reply::json(200, body)
             }
             ["pulls"] if is_off("has_pull_requests") => return None,
@@ -137,7 +135,7 @@ impl Call<'_> {
             ["issues"] => {
                 let rank = self.rank(self.is("direction", "asc"));
                 let mut issues = self.since(issues);
-                // They are kept in this order, so a first page needs no look at the rest.
+                // Issues are stored in this order, so a first page does not need the rest.
                 let is_as_kept =
                     self.is("sort", "updated") && self.is("direction", "asc") && self.is("state", "all");
                 if is_as_kept && self.request.query("page").is_none() && self.request.query("after").is_none()
@@ -203,7 +201,8 @@ impl Call<'_> {
     }
 
     fn rank(&self, is_rising: bool) -> impl Fn(&Item) -> (i64, i64) + use<> {
-        let (is_by_update, sign) = (self.is("sort", "updated"), if is_rising { 1 } else { -1 });
+        let is_by_update = self.is("sort", "updated");
+        let sign = if is_rising { 1 } else { -1 };
         move |item| {
             (
                 sign * if is_by_update { item.updated } else { item.created },
@@ -232,7 +231,7 @@ impl Call<'_> {
         body["permissions"] = levels
             .iter()
             .enumerate()
-            .map(|(place, level)| (*level, place <= held))
+            .map(|(index, level)| (*level, index <= held))
             .collect();
         body["role_name"] = ["read", "triage", "write", "maintain", "admin"][held].into();
         body

@@ -1,4 +1,4 @@
-//! What the fake holds, and how tests change it.
+//! The fake's content, and the changes that a test can make.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +9,13 @@ use super::git::Commit;
 
 pub(super) const ORGANIZATIONS: [&str; 2] = ["acme", "labs"];
 
-/// So many days after 2024-01-01. Times are in seconds since 1970.
+/// The time `number` days after 2024-01-01. Times are in seconds since 1970.
 pub fn day(number: i64) -> i64 {
     1_704_067_200 + 86_400 * number
 }
 
-pub fn spelled(time: i64) -> String {
+/// A time in GitHub's format.
+pub fn timestamp(time: i64) -> String {
     DateTime::from_timestamp(time, 0)
         .expect("a time")
         .to_rfc3339_opts(SecondsFormat::Secs, true)
@@ -24,7 +25,7 @@ pub fn spelled(time: i64) -> String {
 pub struct World {
     pub now: i64,
     pub repositories: Vec<Repository>,
-    /// Those of `acme`.
+    /// The teams of `acme`.
     pub teams: Vec<Team>,
     pub users: Vec<User>,
     /// The ids of repositories, teams and users that listings skip, as when their pages shift.
@@ -51,15 +52,15 @@ pub struct Repository {
     pub turned_off: Vec<&'static str>,
     /// Each user's id and highest permission.
     pub collaborators: Vec<(u64, &'static str)>,
-    /// The default branch's, by path.
+    /// The default branch's files, by path.
     pub files: BTreeMap<String, String>,
     /// A recursive listing of more entries is truncated.
     pub most_tree_entries: Option<usize>,
-    /// Any listing of more entries is.
+    /// Any listing of more entries is truncated.
     pub most_folder_entries: Option<usize>,
-    /// Blobs are cut after so many bytes.
+    /// Blobs are cut after this many bytes.
     pub most_blob_bytes: Option<usize>,
-    /// Each head's place in `commits`. The default is `main`.
+    /// Each head's index in `commits`. The default branch is `main`.
     pub branches: BTreeMap<String, usize>,
     pub(super) commits: Vec<Commit>,
     pub(super) former_names: Vec<String>,
@@ -77,11 +78,11 @@ pub enum Kind {
 
 pub struct Item {
     pub kind: Kind,
-    /// It counts from 1 in each list of a repository.
+    /// Counts from 1 in each list of a repository.
     pub number: u64,
     pub created: i64,
     pub updated: i64,
-    /// Its body is `version N`.
+    /// The item's body is `version N`.
     pub version: u32,
     pub downloads: u64,
 }
@@ -99,17 +100,17 @@ pub struct User {
     pub id: u64,
     pub login: String,
     pub bio: Option<String>,
-    /// Of `acme`.
+    /// Whether the user is a member of `acme`.
     pub is_member: bool,
 }
 
 impl World {
     pub fn create(&mut self, owner: &str, name: &str) -> &mut Repository {
-        let (id, owner, name) = (self.new_id(), owner.into(), name.into());
+        let id = self.new_id();
         self.repositories.push(Repository {
             id,
-            owner,
-            name,
+            owner: owner.into(),
+            name: name.into(),
             updated: self.now,
             ..Repository::default()
         });
@@ -152,7 +153,7 @@ impl World {
         id
     }
 
-    /// Edits an item of `shop`, a second after whatever came before.
+    /// Advances the clock by a second, and edits an item of `shop`.
     pub fn edit(&mut self, kind: Kind, number: u64) {
         self.now += 1;
         let now = self.now;
@@ -170,10 +171,11 @@ impl Repository {
         format!("{}/{}", self.owner, self.name)
     }
 
-    /// Renames or transfers it. The old name redirects until another repository takes it.
+    /// Renames or transfers the repository. The old name redirects until another repository takes it.
     pub fn rename(&mut self, owner: &str, name: &str) {
         self.former_names.push(self.full_name());
-        (self.owner, self.name) = (owner.into(), name.into());
+        self.owner = owner.into();
+        self.name = name.into();
     }
 
     /// Adds an item for each time.
@@ -198,7 +200,8 @@ impl Repository {
             .iter_mut()
             .find(|item| item.number == number)
             .expect("an item of that number");
-        (item.updated, item.version) = (time, item.version + 1);
+        item.updated = time;
+        item.version += 1;
         items.sort_by_key(|item| (item.updated, item.number));
     }
 

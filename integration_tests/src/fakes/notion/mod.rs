@@ -1,7 +1,7 @@
-//! A fake of Notion's API, after the reference at developers.notion.com and the types of its JavaScript SDK.
+//! A fake of Notion's API, based on the reference at developers.notion.com and the JavaScript SDK's types.
 //!
-//! Where those are silent it takes the harder case: a comment or a move leaves a page's time as it is, and a
-//! cursor is only the id of the next result.
+//! Where those are silent, the fake assumes the harder case: a comment or a move does not change a page's
+//! edit time, and a cursor is only the id of the next result.
 
 mod objects;
 mod references;

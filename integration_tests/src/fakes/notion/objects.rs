@@ -1,6 +1,6 @@
-//! Items as the API spells them since version 2026-03-11.
+//! Items as the API encodes them since version 2026-03-11.
 //!
-//! Pages are written as text, because this crate is not optimised and a test lists 100,000 of them.
+//! Pages are formatted as text, because this crate is not optimised and a test lists 100,000 pages.
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
@@ -15,11 +15,11 @@ impl Workspace {
         let author = format!(r#"{{"object":"user","id":"{AUTHOR}"}}"#);
         let authors = format!(r#""created_by":{author},"last_edited_by":{author}"#);
         let cover = if item.has_cover { self.file() } else { Value::Null };
-        let looks = format!(
+        let common = format!(
             r#""in_trash":{},"icon":null,"cover":{cover},"url":"https://www.notion.so/{id}","public_url":null"#,
             item.in_trash
         );
-        let titled = || {
+        let title_fields = || {
             format!(
                 r#""title":{text},"description":{},"is_inline":false"#,
                 rich_text("To do")
@@ -38,7 +38,7 @@ impl Workspace {
                 let flags = format!(r#""is_archived":{},"is_locked":false"#, item.is_archived);
                 (
                     "page",
-                    format!(r#"{authors},{looks},{flags},"properties":{properties}"#),
+                    format!(r#"{authors},{common},{flags},"properties":{properties}"#),
                 )
             }
             Kind::Database => {
@@ -48,8 +48,8 @@ impl Workspace {
                 (
                     "database",
                     format!(
-                        r#"{},{looks},"is_locked":false,"data_sources":{sources}"#,
-                        titled()
+                        r#"{},{common},"is_locked":false,"data_sources":{sources}"#,
+                        title_fields()
                     ),
                 )
             }
@@ -68,7 +68,10 @@ impl Workspace {
                 let columns: Value = columns.map(column).collect();
                 let outer = self.parent(item.parent.and_then(|database| self.items[database.0].parent));
                 let own = format!(r#""database_parent":{outer},"properties":{columns}"#);
-                ("data_source", format!("{authors},{},{looks},{own}", titled()))
+                (
+                    "data_source",
+                    format!("{authors},{},{common},{own}", title_fields()),
+                )
             }
             Kind::Block(kind) => {
                 let content = match kind {
@@ -96,13 +99,13 @@ impl Workspace {
         };
         format!(
             r#"{{"object":"{object}","id":"{id}","created_time":"{}","last_edited_time":"{}","parent":{},{fields}}}"#,
-            spelled(item.created),
-            spelled(item.edited),
+            timestamp(item.created),
+            timestamp(item.edited),
             self.parent(item.parent),
         )
     }
 
-    /// An item among the children of a page or a block. A page or a database is a block there, with its own id.
+    /// An item as a child of a page or a block. A child page or database is a block with the same id.
     pub(super) fn block(&self, id: Id) -> String {
         let item = &self.items[id.0];
         let kind = match item.kind {
@@ -123,20 +126,20 @@ impl Workspace {
             Kind::Database => ("database_id", String::new()),
             Kind::DataSource => (
                 "data_source_id",
-                format!(r#","database_id":"{}""#, item.parent.expect("its database")),
+                format!(r#","database_id":"{}""#, item.parent.expect("a database")),
             ),
             Kind::Block(_) | Kind::Comment => ("block_id", String::new()),
         };
         format!(r#"{{"type":"{key}","{key}":"{id}"{more}}}"#)
     }
 
-    /// Its address is signed anew for each reply.
+    /// A file whose URL has a new signature in each reply.
     fn file(&self) -> Value {
         let url = format!(
             "https://files.example/a.png?X-Amz-Signature={}",
             self.traffic.total
         );
-        json!({"type": "file", "file": {"url": url, "expiry_time": spelled(self.now)}})
+        json!({"type": "file", "file": {"url": url, "expiry_time": timestamp(self.now)}})
     }
 }
 
@@ -162,7 +165,7 @@ pub(super) fn user(number: usize) -> String {
         .to_string()
 }
 
-/// A text comes in pieces, which are cut here at its first space.
+/// Notion sends a text in pieces. The fake splits a text at the first space.
 fn rich_text(text: &str) -> String {
     let piece = |text: &str| {
         let text = Value::from(text);
@@ -177,6 +180,6 @@ fn rich_text(text: &str) -> String {
     }
 }
 
-fn spelled(time: DateTime<Utc>) -> String {
+fn timestamp(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }

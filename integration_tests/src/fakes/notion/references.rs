@@ -1,10 +1,10 @@
-//! The properties of a page that refers to other pages and to people. A page object cuts them at 25 references.
+//! The properties of a page that refers to pages and people. A page object holds at most 25 references.
 
 use serde_json::{Value, json};
 
 use super::Id;
 
-const MOST_INLINE: usize = 25;
+const MAX_INLINE: usize = 25;
 
 /// Each property's name, its id as Notion escapes it, and its type.
 const PROPERTIES: [(&str, &str, &str); 5] = [
@@ -20,7 +20,7 @@ pub(super) fn inline(references: &[Id]) -> String {
     if references.is_empty() {
         return String::new();
     }
-    let shown = &references[..references.len().min(MOST_INLINE)];
+    let shown = &references[..references.len().min(MAX_INLINE)];
     let member = |(name, id, kind): (&str, &str, &str)| {
         let entries = shown.iter().map(|reference| entry(name, *reference));
         let value = match name {
@@ -35,14 +35,14 @@ pub(super) fn inline(references: &[Id]) -> String {
         };
         let mut property = json!({"id": id, "type": kind, kind: value});
         if kind == "relation" {
-            property["has_more"] = (references.len() > MOST_INLINE).into();
+            property["has_more"] = (references.len() > MAX_INLINE).into();
         }
         format!(r#""{name}":{property},"#)
     };
     PROPERTIES.map(member).concat()
 }
 
-/// The property endpoint's reply for the references from `start` on. `None` if there is no such property.
+/// The property endpoint's reply for the references from `start` on. `None` for an unknown property.
 pub(super) fn page(references: &[Id], escaped_id: &str, start: usize, size: usize) -> Option<Value> {
     let (name, id, kind) = PROPERTIES.into_iter().find(|(_, id, _)| *id == escaped_id)?;
     if kind == "formula" {
@@ -55,7 +55,10 @@ pub(super) fn page(references: &[Id], escaped_id: &str, start: usize, size: usiz
         "Team" => "people",
         _ => "relation",
     };
-    let item = |reference: &Id| json!({"object": "property_item", "id": id, "type": item_kind, item_kind: entry(name, *reference)});
+    let item = |reference: &Id| {
+        let value = entry(name, *reference);
+        json!({"object": "property_item", "id": id, "type": item_kind, item_kind: value})
+    };
     let results: Value = references.iter().skip(start).take(size).map(item).collect();
     let next = (start + size < references.len()).then(|| (start + size).to_string());
     let summary = match name {

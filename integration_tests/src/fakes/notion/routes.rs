@@ -9,7 +9,7 @@ use super::objects::user;
 use super::{Id, Kind, TOKEN, Workspace, references};
 use crate::fakes::http::{Reply, Request};
 
-/// The versions whose objects the fake can spell. In the last, a search gives only a page's title.
+/// The API versions that the fake serves. In the later one, a search gives only a page's title.
 pub(super) const VERSIONS: [&str; 2] = ["2026-03-11", "2026-12-01"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,13 +27,13 @@ pub enum Route {
     Me,
 }
 
-/// What takes the place of a reply.
+/// What the fake sends instead of the normal reply.
 pub enum Fault {
     /// A status and a `code`.
     Error(u16, &'static str),
-    /// Every request is refused for so many seconds.
+    /// Refuses every request for this many seconds.
     RateLimit(u64),
-    /// To this origin.
+    /// Redirects to this origin.
     Redirect(String),
     /// A success with this body.
     Body(Value),
@@ -41,12 +41,12 @@ pub enum Fault {
 
 type Hook = Box<dyn FnOnce(&mut Workspace) -> Option<Fault> + Send>;
 
-/// The requests so far, and what awaits later ones.
+/// Counts of the requests so far, and the hooks and faults set for later requests.
 #[derive(Default)]
 pub struct Traffic {
     /// The number of all requests, with or without a token.
     pub total: usize,
-    /// The number of those that came while a rate limit was in force.
+    /// The number of requests that came while a rate limit was in force.
     pub too_early: usize,
     counts: BTreeMap<Route, usize>,
     hooks: BTreeMap<(Route, usize), Hook>,
@@ -87,11 +87,10 @@ pub(super) fn answer(workspace: &mut Workspace, request: &Request) -> Reply {
         Err(refusal) => refusal,
     };
     let date = format!("Date: {}", workspace.now.format("%a, %d %b %Y %T GMT"));
-    reply.header = Some(
-        reply
-            .header
-            .map_or(date.clone(), |header| format!("{header}\r\n{date}")),
-    );
+    reply.header = Some(match reply.header {
+        Some(header) => format!("{header}\r\n{date}"),
+        None => date,
+    });
     reply
 }
 
@@ -201,11 +200,13 @@ impl Workspace {
         }
         *self.traffic.counts.entry(route).or_default() += 1;
         let hook = self.traffic.hooks.remove(&(route, self.traffic.count(route)));
-        Err(match hook.and_then(|hook| hook(self)) {
-            None => return Ok(()),
-            Some(Fault::Error(status, code)) => error(status, code, code),
-            Some(Fault::Body(body)) => Reply::json(200, body),
-            Some(Fault::Redirect(origin)) => {
+        let Some(fault) = hook.and_then(|hook| hook(self)) else {
+            return Ok(());
+        };
+        Err(match fault {
+            Fault::Error(status, code) => error(status, code, code),
+            Fault::Body(body) => Reply::json(200, body),
+            Fault::Redirect(origin) => {
                 let header = Some(format!("Location: {origin}{}", request.target));
                 Reply {
                     status: 307,
@@ -213,14 +214,14 @@ impl Workspace {
                     body: String::new(),
                 }
             }
-            Some(Fault::RateLimit(seconds)) => {
+            Fault::RateLimit(seconds) => {
                 self.traffic.limited_until = Some(Instant::now() + Duration::from_secs(seconds));
                 limited(seconds)
             }
         })
     }
 
-    /// What is not shared looks the same as what does not exist.
+    /// Finds an item. One that is not shared gets the same 404 as one that does not exist.
     fn shared(&self, id: &str, wanted: impl Fn(Kind) -> bool) -> Result<Id, Reply> {
         let is_there = |id: &Id| {
             self.items
@@ -238,7 +239,7 @@ impl Workspace {
         request: &Request,
         kind: &str,
         ids: Vec<Id>,
-        spell: impl Fn(Id) -> String,
+        encode: impl Fn(Id) -> String,
     ) -> Result<String, Reply> {
         let start = match request.query("start_cursor") {
             Some(cursor) => ids
@@ -248,7 +249,7 @@ impl Workspace {
             None => 0,
         };
         let size = self.page_size(request.query("page_size").map(|size| size.parse().unwrap_or(0)))?;
-        Ok(list(kind, &ids[start..], size, spell, ""))
+        Ok(list(kind, &ids[start..], size, encode, ""))
     }
 
     pub(super) fn page_size(&self, asked: Option<u64>) -> Result<usize, Reply> {
@@ -259,12 +260,12 @@ impl Workspace {
     }
 }
 
-pub(super) fn list(kind: &str, ids: &[Id], size: usize, spell: impl Fn(Id) -> String, more: &str) -> String {
+pub(super) fn list(kind: &str, ids: &[Id], size: usize, encode: impl Fn(Id) -> String, more: &str) -> String {
     let results = ids
         .iter()
         .copied()
         .take(size)
-        .map(spell)
+        .map(encode)
         .collect::<Vec<_>>()
         .join(",");
     let next = Value::from(ids.get(size).map(Id::to_string));

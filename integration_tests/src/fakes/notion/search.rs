@@ -10,7 +10,7 @@ use crate::fakes::http::{Reply, Request};
 const INCOMPLETE: &str =
     r#","request_status":{"type":"incomplete","incomplete_reason":"query_result_limit_reached"}"#;
 
-/// Which replies of a capped listing have `query_result_limit_reached`. Notion's own SDK looks at all of them.
+/// Which replies of a capped listing have `query_result_limit_reached`. Notion's SDK checks every reply.
 #[derive(Clone, Copy, Debug)]
 pub enum CapNotice {
     First,
@@ -19,7 +19,7 @@ pub enum CapNotice {
 }
 
 impl Workspace {
-    /// Only the searches for one kind of object, by the time of the last edit.
+    /// Supports only a search for one kind of object, sorted by the time of the last edit.
     pub(super) fn search(&self, request: &Request) -> Result<String, Reply> {
         let body = &request.body;
         let kind = match (
@@ -38,15 +38,13 @@ impl Workspace {
             |direction| body["sort"] == json!({"timestamp": "last_edited_time", "direction": direction});
         require(sorted("descending") || sorted("ascending"))?;
         require_keys(body, &["sort", "filter"])?;
-        let place = |cursor: &str| {
+        let sort_key = |cursor: &str| {
             let known = Id::parse(cursor).and_then(|id| Some((kind, self.indexed.get(&id)?.edited, id)));
             known.ok_or_else(|| bad_cursor(cursor))
         };
-        let cursor = body["start_cursor"].as_str().map(place).transpose()?;
-        let (lowest, highest) = (
-            (kind, DateTime::UNIX_EPOCH, Id(0)),
-            (kind, self.now, Id(usize::MAX)),
-        );
+        let cursor = body["start_cursor"].as_str().map(sort_key).transpose()?;
+        let lowest = (kind, DateTime::UNIX_EPOCH, Id(0));
+        let highest = (kind, self.now, Id(usize::MAX));
         let (passed, rest): (_, Box<dyn Iterator<Item = _>>) = if sorted("ascending") {
             let first = cursor.unwrap_or(lowest);
             (
@@ -69,7 +67,7 @@ impl Workspace {
         })
     }
 
-    /// Only the queries for pages by the time of their creation, perhaps from some time on.
+    /// Supports only a query for pages sorted by creation time, with an optional lower bound.
     pub(super) fn query(&self, data_source: Id, request: &Request) -> Result<String, Reply> {
         let body = &request.body;
         require(body["sorts"] == json!([{"timestamp": "created_time", "direction": "ascending"}]))?;
@@ -103,7 +101,7 @@ impl Workspace {
         })
     }
 
-    /// A page of the results from a cursor on. If they are capped, `skipped` is the number before the cursor.
+    /// A page of results from a cursor on. In a capped listing, `skipped` counts the earlier results.
     fn results<'a>(
         &self,
         request: &Request,

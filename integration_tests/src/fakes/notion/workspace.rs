@@ -1,4 +1,4 @@
-//! What the fake holds, and what people do to it. Its clock moves only when a test moves it.
+//! The fake's content, and the edits that users make. The clock moves only when a test moves it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,7 +8,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use super::routes::Traffic;
 use super::search::CapNotice;
 
-/// It displays as a UUID.
+/// An index into the workspace's items, displayed as a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(pub(super) usize);
 
@@ -17,7 +17,7 @@ pub enum Kind {
     Page,
     Database,
     DataSource,
-    /// With its type, such as `paragraph`.
+    /// Holds the block's type, such as `paragraph`.
     Block(&'static str),
     Comment,
 }
@@ -25,20 +25,20 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct Item {
     pub(super) kind: Kind,
-    /// With none, it is at the top of the workspace.
+    /// `None` at the top of the workspace.
     pub parent: Option<Id>,
-    /// Its title or its text.
+    /// A title, or the text of a block or a comment.
     pub text: String,
     /// A data source's properties beside its title.
     pub columns: Vec<&'static str>,
-    /// The pages that a page's relation holds. With any, it also has people, rollups and a formula.
+    /// The pages in a page's relation. A page with any also has people, rollups and a formula.
     pub references: Vec<Id>,
     pub has_cover: bool,
     pub in_trash: bool,
     /// A query gives either the archived rows or the others.
     pub is_archived: bool,
     pub is_shared: bool,
-    /// Search gives only its id.
+    /// Search gives only the item's id.
     pub is_partial: bool,
     pub(super) created: DateTime<Utc>,
     pub(super) edited: DateTime<Utc>,
@@ -52,9 +52,8 @@ pub struct Workspace {
     pub longest_page: usize,
     /// The number of results after which a search or a query is cut short.
     pub result_limit: usize,
-    /// Which replies say so.
     pub cap_notice: CapNotice,
-    /// Whether a query takes `is_archived`. If not, it gives archived rows among the others.
+    /// Whether a query takes `is_archived`. If not, a query gives archived rows among the others.
     pub sets_archive_apart: bool,
     /// The number of users beside the bot.
     pub people: usize,
@@ -62,7 +61,7 @@ pub struct Workspace {
     pub has_capabilities: bool,
     pub traffic: Traffic,
     pub(super) items: Vec<Item>,
-    /// Items as search knows them, and their order.
+    /// The search index's copy of each item, which may be stale.
     pub(super) indexed: BTreeMap<Id, Item>,
     pub(super) order: BTreeSet<(Kind, DateTime<Utc>, Id)>,
     pub(super) children: BTreeMap<Id, Vec<Id>>,
@@ -93,7 +92,7 @@ impl Workspace {
         self.now += TimeDelta::minutes(minutes);
     }
 
-    /// Makes an item. A block moves the time of the page that it is in.
+    /// Adds an item. Adding a block also updates the edit time of its page.
     pub fn add(&mut self, kind: Kind, parent: Option<Id>, text: &str) -> Id {
         let id = Id(self.items.len());
         self.items.push(Item {
@@ -125,7 +124,7 @@ impl Workspace {
         self.add(Kind::Block("paragraph"), Some(parent), text)
     }
 
-    /// Makes empty pages, and lets so many minutes pass after each.
+    /// Adds empty pages, and lets `minutes` pass after each.
     pub fn add_pages(&mut self, count: usize, minutes: i64) -> Vec<Id> {
         let add = |number| {
             let page = self.add_page(&format!("Page {number}"));
@@ -145,7 +144,7 @@ impl Workspace {
         self.add(Kind::Page, Some(source), "Tidy up");
     }
 
-    /// Changes an item and its time.
+    /// Changes an item and updates its edit time.
     pub fn edit(&mut self, id: Id, change: impl FnOnce(&mut Item)) {
         self.items[id.0].edited = self.minute();
         self.alter(id, change);
@@ -168,7 +167,7 @@ impl Workspace {
         self.edit(id, |item| item.text = text.to_owned());
     }
 
-    /// Changes an item, and leaves its time as it is.
+    /// Changes an item without updating its edit time.
     pub fn alter(&mut self, id: Id, change: impl FnOnce(&mut Item)) {
         change(&mut self.items[id.0]);
         if !self.index_lags {
@@ -176,7 +175,7 @@ impl Workspace {
         }
     }
 
-    /// Has search overlook an item until it next changes or the index catches up.
+    /// Hides an item from search until the item changes or the index catches up.
     pub fn drop_from_index(&mut self, id: Id) {
         if let Some(known) = self.indexed.remove(&id) {
             self.order.remove(&(known.kind, known.edited, id));
@@ -185,7 +184,9 @@ impl Workspace {
 
     pub fn catch_up(&mut self) {
         self.index_lags = false;
-        (0..self.items.len()).for_each(|number| self.index(Id(number)));
+        for number in 0..self.items.len() {
+            self.index(Id(number));
+        }
     }
 
     fn index(&mut self, id: Id) {
@@ -197,7 +198,7 @@ impl Workspace {
         }
     }
 
-    /// The items in one that are not in the trash.
+    /// The children of `parent` that are not in the trash.
     pub(super) fn inside(&self, parent: Id, wanted: impl Fn(Kind) -> bool) -> Vec<Id> {
         let is_listed = |item: &Item| item.parent == Some(parent) && !item.in_trash && wanted(item.kind);
         let all = self.children.get(&parent).into_iter().flatten().copied();

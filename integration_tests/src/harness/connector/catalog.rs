@@ -1,3 +1,5 @@
+//! The discovered catalog, and the configured streams that tests make from it.
+
 use serde_json::{Value, json};
 
 use super::name_of;

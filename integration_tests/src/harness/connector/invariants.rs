@@ -1,4 +1,4 @@
-//! What must hold for every run that ends by itself, whether it succeeds or fails.
+//! The protocol's rules for every run that is not killed, whether the run succeeds or fails.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Message, Output, Stream, name_of};
 
-/// Holds for every command.
+/// The rules for every command.
 #[track_caller]
 pub(super) fn check_run(output: &Output) {
     assert!(
@@ -34,6 +34,7 @@ pub(super) fn check_run(output: &Output) {
     }
 }
 
+/// The rules for `read`: statuses, record counts and selected fields.
 #[track_caller]
 pub(super) fn check_read(output: &Output, streams: &[Stream]) {
     let mut progress: HashMap<_, _> = streams.iter().map(|s| (s.name(), Progress::new(s))).collect();

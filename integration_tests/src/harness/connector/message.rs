@@ -1,3 +1,5 @@
+//! The messages that a connector prints.
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -48,7 +50,7 @@ impl Message {
         }
     }
 
-    /// What the envelope holds under `key`, such as `state` or `trace`.
+    /// The envelope's member `key`, such as `state` or `trace`.
     pub fn payload(&self, key: &str) -> Option<&Value> {
         match self {
             Self::Record(_) => None,
@@ -63,7 +65,7 @@ impl Record {
         qualified(self.namespace.as_deref(), &self.stream)
     }
 
-    /// A field as the connector spelled it.
+    /// A field's JSON text, exactly as the connector printed it.
     #[track_caller]
     pub fn raw(&self, field: &str) -> &str {
         match self.data.get(field) {

@@ -1,7 +1,7 @@
-//! Drives a connector's binary the way the platform does. Knows no particular connector.
+//! Runs any connector's binary the way the Airbyte platform does.
 
 mod catalog;
-mod fold;
+mod follower;
 mod invariants;
 mod message;
 mod output;
@@ -13,13 +13,13 @@ use std::process::Command;
 use serde_json::Value;
 
 pub use catalog::{Catalog, Stream};
-pub use fold::Follower;
+pub use follower::Follower;
 pub use message::{Message, Record};
 pub use output::Output;
 pub use running::Running;
 
 /// The path of a workspace binary, built in the same profile as the running test or benchmark.
-/// `BINARIES` names another folder to take it from, such as that of an earlier release.
+/// `BINARIES` names another folder of binaries, such as that of an earlier release.
 pub fn binary(name: &str) -> PathBuf {
     if let Some(folder) = std::env::var_os("BINARIES") {
         let path = PathBuf::from(folder).join(name);
@@ -42,7 +42,7 @@ pub fn binary(name: &str) -> PathBuf {
     })
 }
 
-/// A connector with a config. Streams are named `namespace.name`, or `name` if they have none.
+/// A connector with a config. Streams are named `namespace.name`, or `name` without a namespace.
 #[derive(Clone)]
 pub struct Connector {
     binary: PathBuf,
@@ -81,7 +81,7 @@ impl Connector {
         self.run(&["spec"], &[]).success().only("spec").clone()
     }
 
-    /// Runs `check`, which must exit 0 either way. The error is the message of a FAILED status.
+    /// Runs `check`, which must exit 0 even if the check fails. The error is the FAILED status's message.
     #[track_caller]
     pub fn check(&self) -> Result<(), String> {
         let output = self.run_with_config(&["check"]);
@@ -100,7 +100,7 @@ impl Connector {
         Catalog::new(self.run_with_config(&["discover"]).success().only("catalog"))
     }
 
-    /// Discovers one stream and reads all of it, which must succeed.
+    /// Discovers one stream and reads it as a full refresh, which must succeed.
     #[track_caller]
     pub fn read_all(&self, stream: &str) -> Output {
         self.read(&[self.discover().full_refresh(stream)], None).success()
@@ -114,7 +114,8 @@ impl Connector {
 
     /// Starts `read`. The connector stalls whenever the test is not reading its output.
     pub fn spawn_read(&self, streams: &[Stream], state: Option<&Value>) -> Running {
-        let (config, catalog) = (self.config.to_string(), Stream::catalog(streams).to_string());
+        let config = self.config.to_string();
+        let catalog = Stream::catalog(streams).to_string();
         let state = state.map(Value::to_string);
         let mut files = vec![("config", config.as_str()), ("catalog", catalog.as_str())];
         files.extend(state.as_deref().map(|state| ("state", state)));

@@ -1,3 +1,5 @@
+//! The result of a connector's run, and assertions on it.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::process::ExitStatus;
@@ -6,7 +8,7 @@ use serde_json::Value;
 
 use super::{Message, Record, name_of};
 
-/// All that a run printed, and how it ended. It displays as a summary for failed assertions.
+/// Everything that a run printed, and its exit status. Displays as a summary for failed assertions.
 pub struct Output {
     pub messages: Vec<Message>,
     /// The text of `messages`.
@@ -67,7 +69,7 @@ impl Output {
         values
     }
 
-    /// What the messages of one type hold: `state`, `trace`, `log` and so on.
+    /// The payloads of the messages of one type: `state`, `trace`, `log` and so on.
     pub fn payloads(&self, key: &str) -> Vec<&Value> {
         self.messages
             .iter()
@@ -126,7 +128,8 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (records, states) = (self.records().count(), self.payloads("state").len());
+        let records = self.records().count();
+        let states = self.payloads("state").len();
         writeln!(f, "{}, {records} records, {states} states", self.status)?;
         for payload in self.payloads("log").into_iter().chain(self.errors()) {
             writeln!(f, "  {payload}")?;

@@ -1,3 +1,5 @@
+//! A connector's process while it runs.
+
 use std::fs;
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -8,10 +10,11 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::{Message, Output, Stream, invariants};
-use crate::harness::wait::{PATIENCE, wait_until};
+use crate::harness::send_signal;
+use crate::harness::wait::{WAIT_LIMIT, wait_until};
 
-/// A connector in mid-run. Its output is read only on demand, so a test that reads no further
-/// holds it up as a slow destination would. Dropping it kills the process.
+/// A running connector. Output is read only on demand, so a test that stops reading blocks the connector,
+/// as a slow destination would. Dropping this kills the process.
 pub struct Running {
     child: Child,
     /// A socket rather than a pipe, for its read timeout: a hung connector fails its test.
@@ -53,7 +56,7 @@ impl Running {
     /// Reads one message, or `None` at the end of the output.
     #[track_caller]
     pub fn next_message(&mut self) -> Option<&Message> {
-        let Ok(message) = self.next_message_within(PATIENCE) else {
+        let Ok(message) = self.next_message_within(WAIT_LIMIT) else {
             panic!("the connector hangs")
         };
         message
@@ -84,8 +87,8 @@ impl Running {
         Ok(self.messages.last())
     }
 
-    /// Reads until the time is up, a message is the `last` wanted, or the output ends, and says
-    /// whether it has ended. If not, all that is left to do is [`kill`](Self::kill).
+    /// Reads until the time is up, `last` accepts a message, or the output ends. Returns whether the output
+    /// ended. If it did not, the caller must [`kill`](Self::kill) the connector.
     #[track_caller]
     pub fn read_for(&mut self, time: Duration, mut last: impl FnMut(&Message) -> bool) -> bool {
         let start = Instant::now();
@@ -99,7 +102,7 @@ impl Running {
         false
     }
 
-    /// Reads up to and including the first message that is `wanted`, which must come.
+    /// Reads up to and including the first message that is `wanted`. Fails the test if none is.
     #[track_caller]
     pub fn read_until(&mut self, mut wanted: impl FnMut(&Message) -> bool) {
         while let Some(message) = self.next_message() {
@@ -126,7 +129,7 @@ impl Running {
 
     /// The most memory that the process has held so far, in bytes.
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("its status");
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("read /proc");
         let line = status
             .lines()
             .find_map(|line| line.strip_prefix("VmHWM:"))
@@ -146,7 +149,7 @@ impl Running {
         output
     }
 
-    /// Sends SIGKILL. Like the next two, returns only the messages that the test has read.
+    /// Sends SIGKILL. Like the next two methods, returns only the messages that the test has read.
     pub fn kill(mut self) -> Output {
         self.child.kill().expect("kill the connector");
         self.wait()
@@ -154,14 +157,7 @@ impl Running {
 
     /// Sends SIGTERM and waits for the exit, with the output still open and unread.
     pub fn terminate(mut self) -> Output {
-        let script = format!("kill -TERM {}", self.child.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &script])
-                .status()
-                .expect("run sh")
-                .success()
-        );
+        send_signal(self.child.id(), "TERM");
         self.wait()
     }
 
@@ -173,13 +169,13 @@ impl Running {
 
     fn wait(&mut self) -> Output {
         wait_until("the connector exits", || {
-            self.child.try_wait().expect("its status").is_some()
+            self.child.try_wait().expect("poll the connector").is_some()
         });
         Output {
             messages: std::mem::take(&mut self.messages),
             stdout: std::mem::take(&mut self.stdout),
-            stderr: fs::read_to_string(self.dir.path().join("stderr")).expect("its stderr"),
-            status: self.child.wait().expect("its status"),
+            stderr: fs::read_to_string(self.dir.path().join("stderr")).expect("read stderr"),
+            status: self.child.wait().expect("wait for the connector"),
         }
     }
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{Emulator, PROJECT};
-use crate::harness::wait::PATIENCE;
+use crate::harness::wait::WAIT_LIMIT;
 use crate::{Connector, unique_name};
 
 /// A dataset of one test's own.
@@ -48,14 +48,14 @@ impl Dataset {
         format!("{}.{table}", self.name)
     }
 
-    /// Runs GoogleSQL statements, in which a bare table name is one of this dataset. They must succeed.
+    /// Runs GoogleSQL statements, which must succeed. Bare table names refer to this dataset.
     #[track_caller]
     pub fn execute(&self, sql: &str) {
         let query = json!({
             "query": sql,
             "useLegacySql": false,
             "defaultDataset": {"projectId": PROJECT, "datasetId": self.name},
-            "timeoutMs": PATIENCE.as_secs() * 1000,
+            "timeoutMs": WAIT_LIMIT.as_secs() * 1000,
         });
         let reply = self.emulator.call("POST", "queries", &query);
         assert!(

@@ -4,7 +4,7 @@ use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use super::Dataset;
-use crate::harness::wait::PATIENCE;
+use crate::harness::wait::WAIT_LIMIT;
 use crate::{Sandbox, SandboxOptions, ServerImage, wait_until};
 
 pub const PROJECT: &str = "tidemark-test";
@@ -12,12 +12,11 @@ pub const PROJECT: &str = "tidemark-test";
 const REST_PORT: u16 = 9050;
 const STORAGE_PORT: u16 = 9060;
 
-/// The emulator's `Date` header lags, and every read would wait up to two seconds for it to reach the snapshot.
+/// The emulator's `Date` header lags. Each read would wait up to two seconds for it to catch up.
 const NO_DATE_HEADER: &str = "import functools, uvicorn
 uvicorn.run = functools.partial(uvicorn.run, date_header=False)";
 
-/// A running `local-bigquery`, which asks for no credentials. It ends when its last clone and dataset
-/// are dropped.
+/// A running `local-bigquery`, which needs no credentials. Stops when its last clone and dataset are dropped.
 #[derive(Clone)]
 pub struct Emulator {
     sandbox: Arc<Sandbox>,
@@ -31,7 +30,7 @@ impl Emulator {
         &SHARED
     }
 
-    /// Starts one of a test's own, on a Docker network if one is named.
+    /// Starts an emulator for one test, on a Docker network if one is named.
     pub fn start(network: Option<&str>) -> Self {
         static IMAGE: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("bigquery"));
         let ports = vec![REST_PORT, STORAGE_PORT];
@@ -55,7 +54,7 @@ impl Emulator {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Client::builder()
             .no_proxy()
-            .timeout(PATIENCE)
+            .timeout(WAIT_LIMIT)
             .pool_max_idle_per_host(0);
         let emulator = Self {
             sandbox,
@@ -77,12 +76,12 @@ impl Emulator {
         config_for(|port| self.endpoint(port))
     }
 
-    /// The same for containers on the emulator's network.
+    /// Like [`config`](Self::config), for containers on the emulator's network.
     pub fn network_config(&self) -> Value {
         config_for(|port| format!("http://{}:{port}", self.sandbox.container_name()))
     }
 
-    /// Calls the REST API at a path below the project, such as `datasets/shop/tables`. It must succeed.
+    /// Calls the REST API at a path below the project, such as `datasets/shop/tables`. The call must succeed.
     #[track_caller]
     pub fn call(&self, verb: &str, path: &str, body: &Value) -> Value {
         let request = self
@@ -92,7 +91,8 @@ impl Emulator {
             .header("content-type", "application/json")
             .body(body.to_string());
         let reply = request.send().expect("reach the emulator");
-        let (status, text) = (reply.status(), reply.text().expect("a reply"));
+        let status = reply.status();
+        let text = reply.text().expect("a reply");
         assert!(status.is_success(), "{verb} {path} {body}\n{status} {text}");
         serde_json::from_str(&text).unwrap_or_default()
     }

@@ -4,16 +4,14 @@
 
 mod dataset;
 mod emulator;
-mod fake;
 
 pub use dataset::Dataset;
 pub use emulator::{Emulator, PROJECT};
-pub use fake::Fake;
 
+pub use crate::fakes::bigquery::Fake;
 pub use crate::require_bigquery;
 
-/// Whether the emulator can be installed. If not, which CI does not allow, it says that the calling
-/// test did not run.
+/// Whether the emulator can be installed. If not, reports the test as not run, or fails it under CI.
 pub fn is_available() -> bool {
     crate::harness::server_image::conda_server_available("the BigQuery emulator")
 }

@@ -6,7 +6,7 @@ use rdkafka::client::DefaultClientContext;
 use serde_json::{Value, json};
 
 use super::{Group, Listener, PASSWORD, READER, Topic, listener};
-use crate::harness::wait::PATIENCE;
+use crate::harness::wait::WAIT_LIMIT;
 use crate::{Connector, Sandbox, SandboxOptions, ServerImage, unique_name, wait_until};
 
 const ZOOKEEPER_PORT: u16 = 2181;
@@ -44,7 +44,7 @@ impl BrokerBuilder {
         self
     }
 
-    /// Denies [`READER`] all that [`Broker::acls`] has not allowed. [`Listener::Plaintext`] may do anything.
+    /// Denies [`READER`] whatever [`Broker::acls`] has not allowed. [`Listener::Plaintext`] has no limits.
     pub fn authorizer(self) -> Self {
         self.setting("authorizer.class.name", "kafka.security.auth.SimpleAclAuthorizer")
             .setting("super.users", "User:ANONYMOUS")
@@ -56,7 +56,7 @@ impl BrokerBuilder {
         self
     }
 
-    /// Runs as a local process, with no Docker proxy before its ports.
+    /// Runs as a local process, so that no Docker proxy sits in front of the ports.
     pub fn local(mut self) -> Self {
         self.sandbox.local = true;
         self
@@ -69,7 +69,8 @@ impl BrokerBuilder {
         let broker = Broker {
             sandbox: Arc::new(Sandbox::start(Broker::image(), &self.sandbox)),
         };
-        let (sandbox, zookeeper) = (broker.sandbox(), broker.zookeeper());
+        let sandbox = broker.sandbox();
+        let zookeeper = broker.zookeeper();
         let port = sandbox.port(ZOOKEEPER_PORT).inside;
         sandbox.write(
             "zookeeper.properties",
@@ -97,14 +98,14 @@ impl BrokerBuilder {
     }
 }
 
-/// A running cluster of one broker. It ends when its last clone, topic and group are dropped.
+/// A running cluster of one broker. Stops when its last clone, topic and group are dropped.
 #[derive(Clone)]
 pub struct Broker {
     sandbox: Arc<Sandbox>,
 }
 
 impl Broker {
-    /// The one broker that the tests of this process share. It takes SCRAM. Leave its settings alone.
+    /// The broker that the tests of this process share. It accepts SCRAM. Do not change its settings.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Broker> = LazyLock::new(|| {
             let broker = Broker::builder().start();
@@ -118,7 +119,7 @@ impl Broker {
         BrokerBuilder::default()
     }
 
-    /// The programs `kafka-run` and `kcat`.
+    /// The image, which has the programs `kafka-run` and `kcat`.
     pub fn image() -> &'static ServerImage {
         static IMAGE: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("kafka"));
         &IMAGE
@@ -156,7 +157,7 @@ impl Broker {
         Topic::create(self, name, partitions, settings)
     }
 
-    /// A consumer group with a unique id. The broker knows it once it commits or is joined.
+    /// A consumer group with a unique id. The broker learns of the group at its first commit or member.
     pub fn group(&self) -> Group {
         Group::new(self)
     }
@@ -188,10 +189,13 @@ impl Broker {
         self.sandbox.daemon("kafka", &command, "id=1] started");
         let admin = self.admin_client();
         wait_until("the broker leads its partitions", || {
-            admin.inner().fetch_metadata(None, PATIENCE).is_ok_and(|cluster| {
-                let mut partitions = cluster.topics().iter().flat_map(|topic| topic.partitions());
-                !cluster.brokers().is_empty() && partitions.all(|partition| partition.leader() >= 0)
-            })
+            admin
+                .inner()
+                .fetch_metadata(None, WAIT_LIMIT)
+                .is_ok_and(|cluster| {
+                    let mut partitions = cluster.topics().iter().flat_map(|topic| topic.partitions());
+                    !cluster.brokers().is_empty() && partitions.all(|partition| partition.leader() >= 0)
+                })
         });
     }
 
@@ -249,8 +253,8 @@ impl Broker {
         request: impl AsyncFnOnce(&AdminClient<DefaultClientContext>, &AdminOptions) -> T,
     ) -> T {
         let options = AdminOptions::new()
-            .request_timeout(Some(PATIENCE))
-            .operation_timeout(Some(PATIENCE));
+            .request_timeout(Some(WAIT_LIMIT))
+            .operation_timeout(Some(WAIT_LIMIT));
         let runtime = tokio::runtime::Builder::new_current_thread()
             .build()
             .expect("a runtime");

@@ -25,7 +25,7 @@ impl Event {
         Self::new(value.to_string())
     }
 
-    /// One with no value. With a key it is a tombstone.
+    /// A message with no value. With a key it is a tombstone.
     pub fn null() -> Self {
         Self::default()
     }
@@ -51,7 +51,7 @@ impl Event {
         self
     }
 
-    /// Milliseconds since 1970. librdkafka takes 0 for the present.
+    /// Milliseconds since 1970. librdkafka replaces 0 with the current time.
     pub fn timestamp(self, milliseconds: i64) -> Self {
         Self {
             timestamp: Some(milliseconds),

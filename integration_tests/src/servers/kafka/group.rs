@@ -4,16 +4,15 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
 use super::{Broker, Position, Topic};
-use crate::harness::wait::PATIENCE;
+use crate::harness::wait::WAIT_LIMIT;
 use crate::{unique_name, wait_until};
 
-/// A consumer group.
 pub struct Group {
     broker: Broker,
     id: String,
 }
 
-/// A live member of a group, which commits nothing. It leaves when dropped.
+/// A live member of a group. Commits nothing, and leaves the group when dropped.
 #[must_use]
 pub struct Member {
     _consumer: BaseConsumer,
@@ -31,7 +30,7 @@ impl Group {
         &self.id
     }
 
-    /// Each position is the next to read. The group must have no live member.
+    /// Commits each position as the next offset to read. The group must have no live member.
     pub fn commit(&self, topic: &Topic, positions: &[Position]) {
         let offsets = topic.list(
             positions
@@ -49,7 +48,7 @@ impl Group {
         let partitions = topic.list((0..topic.end_offsets().len() as i32).map(|id| (id, Offset::Invalid)));
         let offsets = self
             .consumer()
-            .committed_offsets(partitions, PATIENCE)
+            .committed_offsets(partitions, WAIT_LIMIT)
             .expect("the group's offsets");
         let offsets = offsets.elements();
         let positions = offsets

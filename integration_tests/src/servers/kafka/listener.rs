@@ -1,4 +1,4 @@
-//! The ways into a broker, and the settings that open them.
+//! A broker's listeners, one for each security protocol, and their settings.
 
 use super::PASSWORD;
 use crate::Sandbox;
@@ -7,12 +7,12 @@ use crate::harness::certificates::pem;
 /// The SASL user, whose password is [`PASSWORD`].
 pub const READER: &str = "reader";
 
-/// Where the broker reaches itself. A container cannot use the ports that are advertised to tests.
+/// The port for the broker's own connections. A container cannot use the ports advertised to tests.
 const INTERNAL_PORT: u16 = 9091;
-/// Where other containers reach it.
+/// The port for other containers.
 pub(super) const NETWORK_PORT: u16 = 9096;
 
-/// Those with TLS show a certificate for `localhost` that [`pem`]'s `ca.crt` signed.
+/// The TLS listeners present a certificate for `localhost`, signed by [`pem`]'s `ca.crt`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listener {
     Plaintext,
@@ -25,7 +25,7 @@ pub enum Listener {
 impl Listener {
     const ALL: [Self; 4] = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
 
-    /// Its `security_protocol`.
+    /// The value of `security_protocol`.
     pub fn protocol(self) -> &'static str {
         match self {
             Self::Plaintext => "PLAINTEXT",
@@ -68,7 +68,8 @@ pub(super) fn set_up(sandbox: &Sandbox, is_on_network: bool) -> String {
         ));
     }
     let internal = format!("INTERNAL://127.0.0.1:{}", sandbox.port(INTERNAL_PORT).inside);
-    let (mut bound, mut advertised) = (internal.clone(), internal);
+    let mut bound = internal.clone();
+    let mut advertised = internal;
     let mut protocols = "INTERNAL:PLAINTEXT,NETWORK:PLAINTEXT".to_owned();
     for listener in Listener::ALL {
         let name = listener.protocol();

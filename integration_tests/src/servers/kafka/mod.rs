@@ -9,8 +9,6 @@ mod event;
 mod group;
 mod listener;
 mod producer;
-mod quirks;
-mod registry;
 mod topic;
 mod torture;
 
@@ -19,16 +17,15 @@ pub use event::Event;
 pub use group::{Group, Member};
 pub use listener::{Listener, READER};
 pub use producer::{Position, Transaction};
-pub use quirks::Quirk;
-pub use registry::{Registered, Registry};
 pub use topic::Topic;
 pub use torture::Torture;
 
+pub use crate::fakes::kafka_relay::Quirk;
+pub use crate::fakes::schema_registry::{Registered, Registry};
 pub use crate::require_kafka;
 pub use crate::servers::postgres::PASSWORD;
 
-/// Whether a broker can be installed. If not, which CI does not allow, it says that the calling test
-/// did not run.
+/// Whether a broker can be installed. If not, reports the test as not run, or fails it under CI.
 pub fn is_available() -> bool {
     crate::harness::server_image::conda_server_available("Kafka")
 }

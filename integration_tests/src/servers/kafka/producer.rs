@@ -1,3 +1,5 @@
+//! Producers that wait for acknowledgements, with and without transactions.
+
 use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
@@ -7,14 +9,14 @@ use rdkafka::producer::{BaseProducer, DeliveryResult, Producer as _, ProducerCon
 use rdkafka::{ClientContext, Message as _};
 
 use super::{Broker, Event, Topic};
-use crate::harness::wait::PATIENCE;
+use crate::harness::wait::WAIT_LIMIT;
 use crate::{unique_name, wait_until};
 
 /// A partition, and an offset in it.
 pub type Position = (i32, i64);
 
 /// How many messages may await their acknowledgement. Well within librdkafka's queue.
-const MOST_IN_FLIGHT: usize = 20_000;
+const MAX_IN_FLIGHT: usize = 20_000;
 
 type Delivery = (usize, KafkaResult<Position>);
 
@@ -45,7 +47,7 @@ impl Producer {
         config
             .set("max.in.flight", "1")
             .set("message.max.bytes", "100000000");
-        config.set("message.timeout.ms", PATIENCE.as_millis().to_string());
+        config.set("message.timeout.ms", WAIT_LIMIT.as_millis().to_string());
         // A broker that is starting denies knowing any topic, which would fail the messages in flight.
         config.set("topic.metadata.propagation.max.ms", "2000000");
         for (name, value) in settings {
@@ -66,7 +68,7 @@ impl Producer {
         );
         producer
             .client
-            .init_transactions(PATIENCE)
+            .init_transactions(WAIT_LIMIT)
             .expect("set up transactions");
         producer
     }
@@ -75,21 +77,22 @@ impl Producer {
         self.client.begin_transaction().expect("begin a transaction");
     }
 
-    /// Returns once the broker has decided. It writes the markers a moment later.
+    /// Returns once the broker has decided. The broker writes the markers a moment later.
     pub(super) fn end(&self, commits: bool) {
         let ended = if commits {
-            self.client.commit_transaction(PATIENCE)
+            self.client.commit_transaction(WAIT_LIMIT)
         } else {
-            self.client.abort_transaction(PATIENCE)
+            self.client.abort_transaction(WAIT_LIMIT)
         };
         ended.expect("end a transaction");
     }
 
-    /// Returns where each message landed, once all are acknowledged.
+    /// Returns each message's position, once all are acknowledged.
     pub(super) fn send(&self, topic: &str, events: impl IntoIterator<Item: Into<Event>>) -> Vec<Position> {
-        let (mut positions, mut acknowledged) = (Vec::new(), 0);
-        let mut await_deliveries = |positions: &mut Vec<Position>, most_left: usize| {
-            while positions.len() - acknowledged > most_left {
+        let mut positions = Vec::new();
+        let mut acknowledged = 0;
+        let mut await_deliveries = |positions: &mut Vec<Position>, max_pending: usize| {
+            while positions.len() - acknowledged > max_pending {
                 self.client.poll(Duration::from_millis(2));
                 for (index, result) in self.deliveries.try_iter() {
                     positions[index] = result.expect("deliver a message");
@@ -102,14 +105,14 @@ impl Producer {
             let queued = self.client.send(event.record(topic, positions.len()));
             queued.map_err(|(error, _)| error).expect("queue a message");
             positions.push(Position::default());
-            await_deliveries(&mut positions, MOST_IN_FLIGHT);
+            await_deliveries(&mut positions, MAX_IN_FLIGHT);
         }
         await_deliveries(&mut positions, 0);
         positions
     }
 }
 
-/// An open transaction on one topic. Dropped, it stays open for ten minutes.
+/// An open transaction on one topic. If dropped, it stays open for ten minutes.
 pub struct Transaction {
     topic: Topic,
     producer: Producer,
@@ -140,7 +143,7 @@ impl Transaction {
         self.end(true);
     }
 
-    /// Waits for the markers too.
+    /// Waits for the markers, as [`commit`](Self::commit) does.
     pub fn abort(self) {
         self.end(false);
     }

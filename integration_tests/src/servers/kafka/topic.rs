@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::producer::Producer;
 use super::{Broker, Event, Position, Transaction};
-use crate::harness::wait::PATIENCE;
+use crate::harness::wait::WAIT_LIMIT;
 use crate::{Connector, Stream, wait_until};
 
 /// A topic. Every change is in effect when its method returns.
@@ -19,7 +19,7 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// Settings that have a topic compacted at once, but for the last batch of each partition.
+    /// Settings under which a topic is compacted at once, except for the last batch of each partition.
     pub const COMPACTED: &[(&str, &str)] = &[
         ("cleanup.policy", "compact"),
         ("segment.ms", "1"),
@@ -44,7 +44,7 @@ impl Topic {
             let results =
                 broker.administer(async |admin, options| admin.create_topics([&new], options).await);
             match results.expect("create a topic").remove(0) {
-                // One of this name is still being deleted.
+                // A topic of this name is still being deleted.
                 Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => false,
                 result => result.map(|_| true).expect("create a topic"),
             }
@@ -82,12 +82,12 @@ impl Topic {
         self.connector().discover().by_own_cursor(&self.name)
     }
 
-    /// Takes [`Event`]s, JSON values or strings, and returns where each landed.
+    /// Takes [`Event`]s, JSON values or strings, and returns each message's position.
     pub fn produce(&self, events: impl IntoIterator<Item: Into<Event>>) -> Vec<Position> {
         self.produce_with(&[], events)
     }
 
-    /// With librdkafka settings such as `("compression.type", "zstd")`.
+    /// Like [`produce`](Self::produce), with librdkafka settings such as `("compression.type", "zstd")`.
     pub fn produce_with(
         &self,
         settings: &[(&str, &str)],
@@ -166,7 +166,7 @@ impl Topic {
         self.ends("read_committed") != self.end_offsets()
     }
 
-    /// Where the committed messages that the topic still holds are, in order.
+    /// The sorted positions of the committed messages that the topic still holds.
     pub fn retained(&self) -> Vec<Position> {
         let consumer = self.consumer("read_committed");
         let mut unfinished = self.partitions(&consumer);
@@ -175,7 +175,7 @@ impl Topic {
             .expect("assign");
         let mut positions = Vec::new();
         while unfinished > 0 {
-            match consumer.poll(PATIENCE).expect("a message or a partition's end") {
+            match consumer.poll(WAIT_LIMIT).expect("a message or a partition's end") {
                 Ok(message) => positions.push((message.partition(), message.offset())),
                 Err(KafkaError::PartitionEOF(_)) => unfinished -= 1,
                 Err(error) => panic!("{error}"),
@@ -201,7 +201,8 @@ impl Topic {
     }
 
     fn ends(&self, isolation: &str) -> Vec<i64> {
-        let (consumer, mut ends) = (self.consumer(isolation), None);
+        let consumer = self.consumer(isolation);
+        let mut ends = None;
         wait_until("every partition has a leader", || {
             ends = self.try_ends(&consumer);
             ends.is_some()
@@ -227,19 +228,19 @@ impl Topic {
     }
 
     fn await_partitions(&self, count: i32) {
-        wait_until("the partitions are as asked", || {
+        wait_until("the topic has the expected partitions", || {
             self.end_offsets().len() == count as usize
         });
     }
 
     fn partitions(&self, consumer: &BaseConsumer) -> i32 {
         let metadata = consumer
-            .fetch_metadata(Some(&self.name), PATIENCE)
+            .fetch_metadata(Some(&self.name), WAIT_LIMIT)
             .expect("the topic's metadata");
         metadata.topics()[0].partitions().len() as i32
     }
 
-    /// Its group is never joined or committed to, so the broker does not list it.
+    /// The consumer never joins or commits to its group, so the broker does not list the group.
     fn consumer(&self, isolation: &str) -> BaseConsumer {
         let mut config = self.broker.client_config();
         config

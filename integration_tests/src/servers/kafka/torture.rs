@@ -1,6 +1,6 @@
-//! The Kafka side of the torture: its topics, producers and faults.
+//! Kafka as a target of the torture suite: topics, producers and faults.
 //!
-//! What a topic should hold is taken from the broker's acknowledgements, never from reading it.
+//! A topic's expected content comes from the broker's acknowledgements, never from reading the topic.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -17,14 +17,14 @@ use crate::{Record, wait_until};
 
 /// Takes messages outside transactions.
 const PLAIN: &str = "plain";
-/// Takes them both inside and outside.
+/// Takes messages both inside and outside transactions.
 const MIXED: &str = "mixed";
 /// Has one partition, and is compacted while it is read.
 const KEYED: &str = "keyed";
 
 const FIRST_MESSAGES: usize = 5_000;
 const FIRST_PARTITIONS: i32 = 2;
-const MOST_PARTITIONS: i32 = 40;
+const MAX_PARTITIONS: i32 = 40;
 const KEYS: i64 = 2_000;
 
 /// How far a timestamp may lie in the future, and how far the moving `end_date` trails the present.
@@ -33,7 +33,7 @@ const SKEW_MS: i64 = 1_000;
 /// A topic, and a row's id in it.
 type Key = (&'static str, i64);
 
-/// A broker of its own, with topics to torture.
+/// A dedicated broker, with the suite's topics.
 pub struct Torture {
     broker: Broker,
     /// [`PLAIN`] and [`MIXED`], which gain partitions together.
@@ -57,15 +57,15 @@ impl Torture {
         let broker = Broker::builder().start();
         let growing = [PLAIN, MIXED].map(|name| broker.topic_named(name, FIRST_PARTITIONS, &[]));
         broker.topic_named(KEYED, 1, &[Topic::COMPACTED, &[("segment.ms", "2000")]].concat());
-        let (partitions, last_version) = (FIRST_PARTITIONS.into(), 0.into());
         let torture = Self {
             broker,
             growing,
-            partitions,
-            last_version,
+            partitions: AtomicI32::new(FIRST_PARTITIONS),
+            last_version: AtomicI64::new(0),
             committed: Mutex::default(),
         };
-        let (producer, mut rng) = (Producer::new(&torture.broker, &[]), Rng::with_seed(0));
+        let producer = Producer::new(&torture.broker, &[]);
+        let mut rng = Rng::with_seed(0);
         for topic in [PLAIN, MIXED, KEYED] {
             torture.record(torture.send(&producer, topic, FIRST_PARTITIONS, FIRST_MESSAGES, &mut rng));
         }
@@ -114,7 +114,7 @@ impl Torture {
         }
     }
 
-    /// Runs one random transaction, and says whether it committed.
+    /// Runs one random transaction, and returns whether it committed.
     fn transact(&self, producer: &Producer, partitions: i32, rng: &mut Rng) -> bool {
         producer.begin();
         let mut batches = Vec::new();
@@ -126,7 +126,9 @@ impl Torture {
         let commits = rng.u8(..4) > 0;
         producer.end(commits);
         if commits {
-            batches.into_iter().for_each(|batch| self.record(batch));
+            for batch in batches {
+                self.record(batch);
+            }
         }
         commits
     }
@@ -157,10 +159,11 @@ impl Target for Torture {
         ]
     }
 
-    fn write(&self, writer: usize, rng: &mut Rng, go_on: &dyn Fn() -> bool) -> usize {
-        let (is_transactional, mut committed) = (writer.is_multiple_of(2), 0);
-        while go_on() {
-            // A producer does not notice new partitions for minutes, so they call for a new one.
+    fn write(&self, writer: usize, rng: &mut Rng, is_running: &dyn Fn() -> bool) -> usize {
+        let is_transactional = writer.is_multiple_of(2);
+        let mut committed = 0;
+        while is_running() {
+            // A producer does not notice new partitions for minutes, so new partitions need a new producer.
             let partitions = self.partitions.load(Relaxed);
             let producer = if is_transactional {
                 Producer::transactional(&self.broker)
@@ -170,7 +173,7 @@ impl Target for Torture {
                     .expect("a codec");
                 Producer::new(&self.broker, &[("compression.type", codec)])
             };
-            while go_on() && partitions == self.partitions.load(Relaxed) {
+            while is_running() && partitions == self.partitions.load(Relaxed) {
                 if is_transactional {
                     committed += usize::from(self.transact(&producer, partitions, rng));
                 } else {
@@ -187,8 +190,10 @@ impl Target for Torture {
     /// Kafka has no command that cuts a connection. Instead the broker freezes, or partitions are added.
     fn drop_connections(&self, rng: &mut Rng) -> usize {
         let partitions = self.partitions.load(Relaxed) + 1;
-        if partitions <= MOST_PARTITIONS && rng.bool() {
-            self.growing.iter().for_each(|topic| topic.grow_to(partitions));
+        if partitions <= MAX_PARTITIONS && rng.bool() {
+            for topic in &self.growing {
+                topic.grow_to(partitions);
+            }
             self.partitions.store(partitions, Relaxed);
         } else {
             self.broker.pause();

@@ -8,7 +8,7 @@ use super::{Database, Flavour, Server, ServerBuilder};
 use crate::{Connector, Follower};
 
 impl Server {
-    /// A builder with the settings that `docs/mysql-cdc.md` advises. A later setting overrides one.
+    /// A builder with the settings that `docs/mysql-cdc.md` advises. Later settings override these.
     ///
     /// `binlog_row_metadata` has the server's default, under which the binlog names no columns.
     pub fn binlog_builder(flavour: Flavour) -> ServerBuilder {
@@ -27,7 +27,7 @@ impl Server {
         }
     }
 
-    /// The one such server that the tests of this process share. Leave its settings and files alone.
+    /// The server with a binlog that the tests of this process share. Do not change its settings or files.
     pub fn shared_with_binlog(flavour: Flavour) -> &'static Self {
         static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::binlog_builder(Flavour::MySql).start());
         static MARIADB: LazyLock<Server> = LazyLock::new(|| Server::binlog_builder(Flavour::MariaDb).start());

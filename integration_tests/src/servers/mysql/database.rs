@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Flavour, PASSWORD, READER, Server, Session};
 use crate::{Connector, unique_name};
 
-/// A database of one test's own. It derefs to a superuser [`Session`], whose time zone is UTC.
+/// A database for one test. Derefs to a superuser [`Session`], whose time zone is UTC.
 pub struct Database {
     session: Session,
     name: String,
@@ -24,7 +24,8 @@ impl Database {
     }
 
     pub(super) fn create(server: &Server) -> Self {
-        let (name, session) = (unique_name("db"), server.session("mysql"));
+        let name = unique_name("db");
+        let session = server.session("mysql");
         session.execute(&format!(
             "CREATE DATABASE {name}; GRANT SELECT ON {name}.* TO {READER}; USE {name}"
         ));
@@ -87,24 +88,24 @@ impl Deref for Database {
 }
 
 impl Drop for Database {
-    /// Frees the memory that holds the data. Where the server is down or a transaction is in the
-    /// way, the end of the server does that.
+    /// Frees the memory that holds the data. If the server is down or a transaction holds a lock, the data
+    /// stays until the server stops.
     fn drop(&mut self) {
-        let patience = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1";
-        let _ = self.try_rows(&format!("{patience}; UNLOCK TABLES; DROP DATABASE {}", self.name));
+        let timeouts = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1";
+        let _ = self.try_rows(&format!("{timeouts}; UNLOCK TABLES; DROP DATABASE {}", self.name));
     }
 }
 
 /// A table of the integers `n` from 1 to `count`, for a FROM clause.
 pub fn series(count: u64) -> String {
     let digits: Vec<_> = (0..10).map(|digit| format!("SELECT {digit} d")).collect();
-    let places = 0..=count.saturating_sub(1).max(1).ilog10();
-    let tables: Vec<_> = places
+    let powers = 0..=count.saturating_sub(1).max(1).ilog10();
+    let tables: Vec<_> = powers
         .clone()
-        .map(|place| format!("({}) p{place}", digits.join(" UNION ALL ")))
+        .map(|power| format!("({}) p{power}", digits.join(" UNION ALL ")))
         .collect();
-    let sum: String = places
-        .map(|place| format!(" + p{place}.d * {}", 10_u64.pow(place)))
+    let sum: String = powers
+        .map(|power| format!(" + p{power}.d * {}", 10_u64.pow(power)))
         .collect();
     format!(
         "(SELECT 1{sum} n FROM {} WHERE 1{sum} <= {count}) series",

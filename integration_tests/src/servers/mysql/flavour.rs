@@ -19,13 +19,12 @@ impl Flavour {
         }
     }
 
-    /// Whether this server can be installed. If not, which CI does not allow, it says that the
-    /// calling test did not run.
+    /// Whether this server can be installed. If not, reports the test as not run, or fails it under CI.
     pub fn is_available(self) -> bool {
         self == Self::MariaDb || conda_server_available("MySQL")
     }
 
-    /// The programs `mysqld` and `mysql`, and a data directory to copy.
+    /// The image, which has the programs `mysqld` and `mysql`, and a data directory to copy.
     pub fn image(self) -> &'static ServerImage {
         static MYSQL: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("mysql"));
         static MARIADB: LazyLock<ServerImage> = LazyLock::new(|| ServerImage::build("mariadb"));

@@ -1,8 +1,8 @@
 //! MySQL and MariaDB servers, databases and SQL sessions for tests.
 //!
-//! Most tests call [`Database::new`], which is cheap. One that changes the server itself starts its
-//! own with [`Server::builder`]. So does one that holds a transaction open or counts on there being
-//! none, since the connector waits for those of the whole server.
+//! Most tests call [`Database::new`], which is cheap. A test that changes the server itself starts its own
+//! with [`Server::builder`]. So does a test that holds a transaction open or needs none to be open, because
+//! the connector waits for the transactions of the whole server.
 
 mod cdc;
 mod database;

@@ -7,7 +7,7 @@ use crate::servers::builder::Builder;
 use crate::{Port, Sandbox, wait_until};
 
 pub const SUPERUSER: &str = "admin";
-/// A user with PROCESS, the REPLICATION privileges, and SELECT on every [`Database`]. Connectors log in as it.
+/// The connectors' user. It has PROCESS, the REPLICATION privileges, and SELECT on every [`Database`].
 pub const READER: &str = "reader";
 
 const PORT: u16 = 3306;
@@ -35,7 +35,9 @@ impl ServerBuilder {
     pub fn start(mut self) -> Server {
         self.sandbox.ports.push(PORT);
         let sandbox = Arc::new(Sandbox::start(self.own.image(), &self.sandbox));
-        let (address, dir, port) = (sandbox.listen_address(), sandbox.dir(), sandbox.port(PORT));
+        let address = sandbox.listen_address();
+        let dir = sandbox.dir();
+        let port = sandbox.port(PORT);
         let own = match self.own {
             Flavour::MySql => "mysqlx = OFF\ninnodb_redo_log_capacity = 32M",
             Flavour::MariaDb => "debug_no_sync\ninnodb_log_file_size = 32M",
@@ -72,13 +74,13 @@ port = {}
             port,
         };
         server.start();
-        // Or a restart would undo a test's changes to these users.
+        // Otherwise a restart would undo a test's changes to these users.
         server.sandbox.write("users.sql", "");
         server
     }
 }
 
-/// A running server. It ends when its last clone and database are dropped.
+/// A running server. Stops when its last clone and database are dropped.
 #[derive(Clone)]
 pub struct Server {
     flavour: Flavour,
@@ -87,7 +89,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// The one server of this flavour that the tests of this process share. Leave its settings alone.
+    /// The server of this flavour that the tests of this process share. Do not change its settings.
     pub fn shared(flavour: Flavour) -> &'static Self {
         static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::builder(Flavour::MySql).start());
         static MARIADB: LazyLock<Server> = LazyLock::new(|| Server::builder(Flavour::MariaDb).start());
@@ -135,7 +137,7 @@ impl Server {
         self.try_session(database).expect("connect to MySQL")
     }
 
-    /// Uses TLS only if the server refuses to do without.
+    /// Uses TLS only if the server requires it.
     pub(super) fn try_session(&self, database: &str) -> Result<Session, sqlx::Error> {
         let options = MySqlConnectOptions::new()
             .host("127.0.0.1")
@@ -153,7 +155,7 @@ impl Server {
     pub fn start(&self) {
         self.sandbox.sh(r#": > mysqld.log
             mysqld --defaults-file="$PWD/my.cnf" < /dev/null >> mysqld.log 2>&1 &
-            # Has it killed at the end: asked to shut down, it spins for ever once its folder is gone.
+# The clean-up kills jobs. A mysqld that is asked to shut down spins for ever once its folder is gone.
             echo $! > mysqld.job
             until grep -q 'ready for connections' mysqld.log; do
                 kill -0 $! || { cat mysqld.log; exit 1; }

@@ -1,4 +1,4 @@
-//! The MySQL side of the torture: its tables, writers and faults.
+//! MySQL as a target of the torture suite: tables, writers and faults.
 
 use std::sync::Mutex;
 
@@ -24,17 +24,17 @@ const CDC_TABLES: &str = "
     CREATE TABLE parts (id bigint PRIMARY KEY, version bigint, body char(32)) PARTITION BY KEY () PARTITIONS 2;
     CREATE TABLE numbers (n bigint PRIMARY KEY)";
 
-/// A shutdown, a taken key, a lock timeout, a deadlock, an interrupted query and a killed connection; then
-/// an XA transaction that was rolled back for one of those, or that a lost connection still holds.
+/// A shutdown, a duplicate key, a lock timeout, a deadlock, an interrupted query and a killed connection.
+/// Then the errors of an XA transaction that one of those rolled back, or that a lost connection still holds.
 const EXPECTED_ERRORS: [u16; 11] = [1053, 1062, 1205, 1213, 1317, 1927, 1397, 1402, 1440, 1613, 1614];
 
-/// A server of its own, with tables to torture.
+/// A dedicated server, with the suite's tables.
 pub struct Torture {
     server: Server,
     name: String,
     feeds: Vec<Feed>,
     is_cdc: bool,
-    /// Dropping it would drop the tables. The lock only makes it `Sync`.
+    /// Dropping the database would drop the tables. The mutex only makes the field `Sync`.
     _database: Mutex<Database>,
 }
 
@@ -66,10 +66,9 @@ impl Torture {
     }
 
     fn new(feeds: Vec<Feed>, database: Database, is_cdc: bool) -> Self {
-        let (server, name) = (database.server().clone(), database.name().to_owned());
         Self {
-            server,
-            name,
+            server: database.server().clone(),
+            name: database.name().to_owned(),
             feeds,
             is_cdc,
             _database: database.into(),
@@ -120,7 +119,8 @@ impl Torture {
             "SET GLOBAL binlog_row_metadata = {metadata}, {compression} = {}",
             rng.u8(..2)
         );
-        session.try_rows(&sql).map(drop)
+        session.try_rows(&sql)?;
+        Ok(())
     }
 }
 
@@ -129,12 +129,12 @@ impl Target for Torture {
         self.feeds.clone()
     }
 
-    fn write(&self, writer: usize, rng: &mut Rng, go_on: &dyn Fn() -> bool) -> usize {
+    fn write(&self, writer: usize, rng: &mut Rng, is_running: &dyn Fn() -> bool) -> usize {
         let mut committed = 0;
         loop {
             let session = self.connect_writer(writer);
             let error = loop {
-                if !go_on() {
+                if !is_running() {
                     return committed;
                 }
                 if self.is_cdc
@@ -160,15 +160,17 @@ impl Target for Torture {
     }
 
     fn drop_connections(&self, rng: &mut Rng) -> usize {
-        // Now and then the writers go too, which rolls their transactions back.
-        let whose = if rng.u8(..4) == 0 {
+        // Sometimes the writers' connections are dropped too, which rolls their transactions back.
+        let victims = if rng.u8(..4) == 0 {
             "DB = database()".into()
         } else {
             format!("USER = '{READER}'")
         };
-        let sql =
-            format!("SELECT ID FROM information_schema.PROCESSLIST WHERE ID <> connection_id() AND {whose}");
-        let (session, mut dropped) = (self.session(), 0);
+        let sql = format!(
+            "SELECT ID FROM information_schema.PROCESSLIST WHERE ID <> connection_id() AND {victims}"
+        );
+        let session = self.session();
+        let mut dropped = 0;
         wait_until("there is a connection to drop", || {
             let ids = session.column::<u64>(&sql);
             dropped = ids
@@ -200,7 +202,7 @@ impl Target for Torture {
 }
 
 fn start_database(server: ServerBuilder, tables: &str) -> Database {
-    // Gap locks would make the writers take turns, and so would MariaDB's lock on the counter.
+    // Gap locks would serialise the writers, and so would MariaDB's AUTO_INCREMENT lock.
     server
         .setting("transaction_isolation", "READ-COMMITTED")
         .setting("innodb_autoinc_lock_mode", "2")
@@ -223,14 +225,15 @@ fn cursor_feeds(database: &Database) -> Vec<Feed> {
     ]
 }
 
-/// Runs one random transaction, and says whether it committed.
+/// Runs one random transaction, and returns whether it committed.
 fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Result<bool, sqlx::Error> {
-    let run = |sql: &str| session.try_rows(sql).map(drop);
+    let run = |sql: &str| session.try_rows(sql);
     if !is_cdc && rng.u8(..100) == 0 {
-        // Others' statements wait for this lock with `now()` fixed, before InnoDB knows of them.
+        // Other writers wait for this lock with `now()` fixed, before InnoDB lists their transactions.
         run("LOCK TABLES orders READ")?;
         pause(rng, 100, 800);
-        return run("UNLOCK TABLES").map(|()| false);
+        run("UNLOCK TABLES")?;
+        return Ok(false);
     }
     let is_prepared = rng.u8(..6) == 0;
     run(&if is_prepared {

@@ -1,4 +1,4 @@
-//! A database's publication and replication slot. The slot goes when the database is dropped.
+//! A database's publication and replication slot. Dropping the database drops the slot.
 
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ impl Database {
         ));
     }
 
-    /// Drops the slot if there is one, once the server has let go of its last reader.
+    /// Drops the slot if there is one, once its last reader has disconnected.
     pub fn drop_slot(&self) {
         let slot = self.slot_clause();
         wait_until("the slot is dropped", || {

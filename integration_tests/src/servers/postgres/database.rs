@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{PASSWORD, READER, Server, Session};
 use crate::{Connector, unique_name};
 
-/// A database of one test's own. It derefs to a superuser [`Session`].
+/// A database for one test. Derefs to a superuser [`Session`].
 pub struct Database {
     server: Server,
     name: String,
@@ -63,7 +63,7 @@ impl Database {
         role
     }
 
-    /// The least config that reaches this database, as [`READER`].
+    /// The smallest config that reaches this database, as [`READER`].
     pub fn config(&self) -> Value {
         json!({
             "host": "127.0.0.1",
@@ -89,7 +89,7 @@ impl Deref for Database {
 }
 
 impl Drop for Database {
-    /// Frees the memory that holds the data and its WAL. Where the server is down, its end does that.
+    /// Frees the memory that holds the data and its WAL. Does nothing if the server is down.
     fn drop(&mut self) {
         if self.session.try_rows("SELECT").is_ok() {
             self.drop_slot();

@@ -1,7 +1,7 @@
 //! Postgres servers, databases and SQL sessions for tests.
 //!
-//! Most tests call [`Database::new`], which is cheap. One that changes the server itself starts its
-//! own with [`Server::builder`].
+//! Most tests call [`Database::new`], which is cheap. A test that changes the server itself starts its own
+//! with [`Server::builder`].
 
 mod cdc;
 mod database;

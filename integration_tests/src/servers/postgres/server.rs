@@ -6,7 +6,7 @@ use crate::servers::builder::Builder;
 use crate::{Port, Sandbox, ServerImage};
 
 pub const SUPERUSER: &str = "postgres";
-/// A role that may only SELECT, from whatever the superuser creates. Connectors log in as it.
+/// The connectors' role. It may only SELECT, from whatever the superuser creates.
 pub const READER: &str = "reader";
 /// A member of [`READER`] that may also read a replication slot.
 pub const REPLICATOR: &str = "replicator";
@@ -57,7 +57,9 @@ impl ServerBuilder {
             sandbox,
         };
         let sandbox = server.sandbox();
-        let (address, dir, settings) = (sandbox.listen_address(), sandbox.dir(), &self.settings);
+        let address = sandbox.listen_address();
+        let dir = sandbox.dir();
+        let settings = &self.settings;
         let Hba(hba) = &self.own;
         sandbox.sh(&format!(
             "echo {PASSWORD} > password
@@ -84,7 +86,7 @@ END"
     }
 }
 
-/// A running server. It ends when its last clone, database and standby are dropped.
+/// A running server. Stops when its last clone, database and standby are dropped.
 #[derive(Clone)]
 pub struct Server {
     sandbox: Arc<Sandbox>,
@@ -93,13 +95,13 @@ pub struct Server {
 }
 
 impl Server {
-    /// The one server that the tests of this process share. Leave its settings alone.
+    /// The server that the tests of this process share. Do not change its settings.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Server> = LazyLock::new(|| Server::builder().start());
         &SHARED
     }
 
-    /// The shared server that has TimescaleDB. Where that cannot run, it says that the calling test did not.
+    /// The shared server with TimescaleDB. Where that server cannot run, reports the test as not run.
     pub fn timescale() -> Option<&'static Self> {
         static SHARED: LazyLock<Server> = LazyLock::new(|| {
             Server::builder()
@@ -149,7 +151,8 @@ impl Server {
 
     /// Starts a stopped server on the port it had, and waits until it takes connections.
     pub fn start(&self) {
-        let (dir, port) = (self.data_dir, self.port.inside);
+        let dir = self.data_dir;
+        let port = self.port.inside;
         self.sandbox.sh(&format!(
             "pg_ctl start -D {dir} -o '-p {port}' -l {dir}.log || {{ cat {dir}.log; exit 1; }}"
         ));
@@ -170,9 +173,10 @@ impl Server {
         self.start();
     }
 
-    /// Starts a streaming standby with the same settings. A server can have one.
+    /// Starts a streaming standby with the same settings. A server can have only one standby.
     pub fn standby(&self) -> Self {
-        let (dir, port) = (self.sandbox.dir(), self.port.inside);
+        let dir = self.sandbox.dir();
+        let port = self.port.inside;
         self.sandbox.sh(&format!(
             "pg_basebackup -h '{dir}' -p {port} -U {SUPERUSER} -D standby -R -c fast --no-sync"
         ));

@@ -1,4 +1,4 @@
-//! The Postgres side of the torture: its tables, writers and faults.
+//! Postgres as a target of the torture suite: tables, writers and faults.
 
 use fastrand::Rng;
 use serde_json::json;
@@ -18,8 +18,8 @@ const TABLES: &str = "
     CREATE INDEX ON notes (id);
     CREATE TABLE events (id bigserial PRIMARY KEY, version bigint DEFAULT nextval('versions'), at timestamptz);";
 
-/// The log lacks a `body` in `documents` that an update left alone. A new key in `parts` may move
-/// the row to another partition, and one of those logs whole old rows.
+/// The log omits a `body` in `documents` that an update did not change. A new key in `parts` may move the
+/// row to another partition, and one partition logs whole old rows.
 const CDC_TABLES: &str = "
     CREATE TABLE orders (id bigint PRIMARY KEY, version bigint, body text);
     CREATE TABLE documents (LIKE orders INCLUDING ALL);
@@ -30,13 +30,13 @@ const CDC_TABLES: &str = "
     ALTER TABLE parts_1 REPLICA IDENTITY FULL;
     CREATE TABLE numbers (n bigint PRIMARY KEY)";
 
-/// A server of its own, with tables to torture.
+/// A dedicated server, with the suite's tables.
 pub struct Torture {
     server: Server,
     name: String,
     feeds: Vec<Feed>,
     is_cdc: bool,
-    /// Dropping it would drop the tables. The lock only makes it `Sync`.
+    /// Dropping the database would drop the tables. The mutex only makes the field `Sync`.
     _database: std::sync::Mutex<Database>,
 }
 
@@ -61,7 +61,8 @@ impl Torture {
             changes::first_rows()
         ));
         let with_own_slot = || {
-            let (slot, mut method) = (unique_name("slot"), database.cdc_method());
+            let slot = unique_name("slot");
+            let mut method = database.cdc_method();
             database.execute(&format!(
                 "SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"
             ));
@@ -72,24 +73,23 @@ impl Torture {
     }
 
     fn new(feeds: Vec<Feed>, database: Database, is_cdc: bool) -> Self {
-        let (server, name) = (database.server().clone(), database.name().to_owned());
         Self {
-            server,
-            name,
+            server: database.server().clone(),
+            name: database.name().to_owned(),
             feeds,
             is_cdc,
             _database: database.into(),
         }
     }
 
-    /// Takes the wait for open transactions out of the connector, with no switch in it: its role
-    /// finds empty views in the place of those that list them.
+    /// Disables the connector's wait for open transactions, which has no switch. Empty views shadow the views
+    /// that list transactions.
     pub fn hide_open_transactions(self) -> Self {
         self.session().execute(&format!(
-            "CREATE SCHEMA blind;
-             CREATE VIEW blind.pg_locks AS SELECT * FROM pg_catalog.pg_locks WHERE false;
-             CREATE VIEW blind.pg_prepared_xacts AS SELECT * FROM pg_catalog.pg_prepared_xacts WHERE false;
-             ALTER ROLE {READER} SET search_path = blind, pg_catalog, public"
+            "CREATE SCHEMA shadow;
+             CREATE VIEW shadow.pg_locks AS SELECT * FROM pg_catalog.pg_locks WHERE false;
+             CREATE VIEW shadow.pg_prepared_xacts AS SELECT * FROM pg_catalog.pg_prepared_xacts WHERE false;
+             ALTER ROLE {READER} SET search_path = shadow, pg_catalog, public"
         ));
         self
     }
@@ -125,13 +125,14 @@ impl Target for Torture {
         self.feeds.clone()
     }
 
-    fn write(&self, writer: usize, rng: &mut Rng, go_on: &dyn Fn() -> bool) -> usize {
-        let (mut session, mut committed) = (self.connect_writer(writer), 0);
-        while go_on() {
+    fn write(&self, writer: usize, rng: &mut Rng, is_running: &dyn Fn() -> bool) -> usize {
+        let mut session = self.connect_writer(writer);
+        let mut committed = 0;
+        while is_running() {
             match transact(&session, writer, rng, self.is_cdc) {
                 Ok(has_committed) => committed += usize::from(has_committed),
                 Err(error) => {
-                    // A key that was taken meanwhile, a deadlock, a lock timeout, a shutdown.
+                    // A duplicate key, a deadlock, a lock timeout, a shutdown.
                     let is_expected = |code: &str| {
                         ["23505", "40", "55", "57"]
                             .iter()
@@ -149,7 +150,7 @@ impl Target for Torture {
     }
 
     fn drop_connections(&self, rng: &mut Rng) -> usize {
-        // Now and then the writers go too, which rolls their transactions back.
+        // Sometimes the writers' connections are dropped too, which rolls their transactions back.
         let others = if rng.u8(..4) == 0 {
             "datname = current_database()"
         } else {
@@ -160,7 +161,8 @@ impl Target for Torture {
              WHERE backend_type IN ('client backend', 'walsender') AND pid <> pg_backend_pid()
                AND (usename IN ('{READER}', '{REPLICATOR}') OR {others})"
         );
-        let (session, mut dropped) = (self.session(), 0);
+        let session = self.session();
+        let mut dropped = 0;
         wait_until("there is a connection to drop", || {
             dropped = session.value(&sql);
             dropped > 0
@@ -200,7 +202,8 @@ fn cursor_feeds(standard: &Connector) -> Vec<Feed> {
     let xmin = standard
         .clone()
         .with("replication_method", json!({"method": "Xmin"}));
-    let (by_cursor, by_xmin) = (standard.discover(), xmin.discover());
+    let by_cursor = standard.discover();
+    let by_xmin = xmin.discover();
     let stamped = ["public.orders", "public.notes"];
     let [orders, notes] = stamped.map(|name| by_cursor.incremental(name, "at"));
     let events = by_cursor.incremental("public.events", "id");
@@ -218,9 +221,9 @@ fn cursor_feeds(standard: &Connector) -> Vec<Feed> {
     ]
 }
 
-/// Runs one random transaction, and says whether it committed.
+/// Runs one random transaction, and returns whether it committed.
 fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Result<bool, sqlx::Error> {
-    let run = |sql: &str| session.try_rows(sql).map(drop);
+    let run = |sql: &str| session.try_rows(sql);
     run("BEGIN")?;
     for _ in 0..rng.u8(1..=4) {
         // Also before the first write, when `now()` is fixed but the transaction has no id.

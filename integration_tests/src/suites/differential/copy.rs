@@ -4,22 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-pub(super) type Row = serde_json::Map<String, Value>;
+pub type Row = serde_json::Map<String, Value>;
 
 /// What the server holds.
-pub(super) struct Table {
-    pub(super) key: Vec<String>,
-    pub(super) rows: Vec<Row>,
+pub struct Table {
+    pub key: Vec<String>,
+    pub rows: Vec<Row>,
 }
 
 /// The rows that may stay in the copy after they have left the table.
-pub(super) enum Leftovers<'a> {
+pub enum Leftovers<'a> {
     Any,
     Only(&'a [Row]),
 }
 
 /// What a destination holds.
-pub(super) struct FoldedCopy<'a> {
+pub struct FoldedCopy<'a> {
     key: &'a [String],
     /// The columns that the catalog selects, or `None` for all.
     selected: Option<&'a [String]>,
@@ -29,7 +29,7 @@ pub(super) struct FoldedCopy<'a> {
 impl<'a> FoldedCopy<'a> {
     /// The last record of a key wins. Under change data capture the highest cursor does, and the
     /// first record wins a tie, so a cursor that fails to rise shows as a wrong row.
-    pub(super) fn fold(records: &'a [Row], key: &'a [String], selected: Option<&'a [String]>) -> Self {
+    pub fn fold(records: &'a [Row], key: &'a [String], selected: Option<&'a [String]>) -> Self {
         let mut rows = BTreeMap::new();
         for record in records {
             let kept = rows.entry(key_of(record, key)).or_insert(record);
@@ -42,7 +42,7 @@ impl<'a> FoldedCopy<'a> {
     }
 
     /// One line for each row that is missing, differs, or should be gone.
-    pub(super) fn differences(&self, table: &Table, leftovers: &Leftovers) -> Vec<String> {
+    pub fn differences(&self, table: &Table, leftovers: &Leftovers) -> Vec<String> {
         let mut differences: Vec<_> = table.rows.iter().filter_map(|row| self.difference(row)).collect();
         if let Leftovers::Only(leftovers) = leftovers {
             let allowed: BTreeSet<_> = table
@@ -96,49 +96,4 @@ fn cdc_cursor(record: &Row) -> Option<i64> {
 /// 5 and 5.00 are the same, but "5" is not. The scripts' numbers are short enough for an `f64`.
 fn is_same(one: &Value, other: &Value) -> bool {
     one == other || (one.is_number() && one.as_f64() == other.as_f64())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn differences(records: Value, table: Value, leftovers: &Leftovers) -> Vec<String> {
-        let rows = |rows| serde_json::from_value::<Vec<Row>>(rows).unwrap();
-        let table = Table {
-            key: vec!["id".into()],
-            rows: rows(table),
-        };
-        FoldedCopy::fold(&rows(records), &table.key, None).differences(&table, leftovers)
-    }
-
-    #[test]
-    fn missing_stale_and_extra_rows_are_found() {
-        let records = json!([{"id": 1, "v": 0}, {"id": 1, "v": 5}, {"id": 2, "v": 5}, {"id": 4}]);
-        let table = json!([{"id": 1, "v": 5.0}, {"id": 2, "v": "5"}, {"id": 3}]);
-        let expected = [
-            r#"id=2 has v = "5" in the table and 5 in the copy"#,
-            "id=3 is not in the copy",
-            "id=4 is in the copy and not in the table",
-        ];
-        assert_eq!(
-            differences(records.clone(), table.clone(), &Leftovers::Only(&[])),
-            expected
-        );
-        assert_eq!(differences(records, table, &Leftovers::Any), expected[..2]);
-    }
-
-    #[test]
-    fn a_deletion_counts_only_if_its_cursor_rises() {
-        let after_deletion_at = |lsn: i64| {
-            let deletion = json!({"id": 1, "_ab_cdc_lsn": lsn, "_ab_cdc_deleted_at": "2024-01-01"});
-            differences(
-                json!([{"id": 1, "_ab_cdc_lsn": 7}, deletion]),
-                json!([]),
-                &Leftovers::Only(&[]),
-            )
-        };
-        assert_eq!((after_deletion_at(7).len(), after_deletion_at(8).len()), (1, 0));
-    }
 }

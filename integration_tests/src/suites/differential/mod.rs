@@ -9,16 +9,16 @@ mod player;
 mod report;
 mod script;
 
+pub use copy::{FoldedCopy, Leftovers, Row, Table};
 pub use database::{Product, Server};
 pub use mode::Mode;
 pub use report::Report;
+pub use script::Script;
 
 use player::{Fault, play};
 use report::{Counts, Failure};
-use script::Script;
 
-/// Plays one script for each seed and mode. With `shrinks`, a script that fails is also played again
-/// with ever fewer steps.
+/// Plays one script for each seed and mode. With `shrinks`, a failing script is reduced to fewer steps.
 pub fn run(server: &Server, modes: &[Mode], seeds: std::ops::Range<u64>, shrinks: bool) -> Report {
     let mut report = Report::default();
     for seed in seeds {
@@ -56,7 +56,8 @@ fn shrink(server: &Server, mode: Mode, script: &mut Script, fault: &mut Fault) {
             match play(server, mode, &shorter, &mut Counts::default()) {
                 Err(found) if found.kind == fault.kind => {
                     shorter.actions.truncate(found.action + 1);
-                    (*script, *fault) = (shorter, found);
+                    *script = shorter;
+                    *fault = found;
                 }
                 _ => start += length,
             }

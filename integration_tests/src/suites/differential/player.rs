@@ -1,4 +1,4 @@
-//! Plays a script, and judges each sync.
+//! Plays a script, and checks each sync.
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -29,13 +29,13 @@ pub(super) enum FaultKind {
 }
 
 pub(super) struct Fault {
-    /// The index of the action that showed it.
+    /// The index of the action that showed the fault.
     pub(super) action: usize,
     pub(super) kind: FaultKind,
     pub(super) detail: String,
 }
 
-type Verdict = Result<(), (FaultKind, String)>;
+type StepResult = Result<(), (FaultKind, String)>;
 
 /// Plays a script in a new database, up to its first fault.
 pub(super) fn play(server: &Server, mode: Mode, script: &Script, counts: &mut Counts) -> Result<(), Fault> {
@@ -53,18 +53,20 @@ pub(super) fn play(server: &Server, mode: Mode, script: &Script, counts: &mut Co
         let played = catch_unwind(AssertUnwindSafe(|| {
             action.steps.iter().try_for_each(|step| player.step(step))
         }));
-        let verdict =
+        let result =
             played.unwrap_or_else(|_| Err((FaultKind::Panic, "see the panic's message above".into())));
-        verdict.map_err(|(kind, detail)| Fault {
-            action: index,
-            kind,
-            detail,
-        })?;
+        if let Err((kind, detail)) = result {
+            return Err(Fault {
+                action: index,
+                kind,
+                detail,
+            });
+        }
     }
     Ok(())
 }
 
-/// What has happened since some moment.
+/// What has happened since the last sync, or since the last refresh of the catalog.
 #[derive(Clone, Copy, Default)]
 struct History {
     has_writes: bool,
@@ -116,7 +118,7 @@ impl Player<'_> {
             .as_mut()
     }
 
-    fn step(&mut self, step: &Step) -> Verdict {
+    fn step(&mut self, step: &Step) -> StepResult {
         match step {
             Step::Sql(effect, statements) => return self.execute(*effect, statements),
             Step::Sync { is_full } => return self.sync(*is_full),
@@ -124,13 +126,15 @@ impl Player<'_> {
                 self.counts.kills += usize::from(self.pipeline().kill(*kill));
                 self.since_sync.has_kills = true;
             }
-            Step::RefreshCatalog => _ = self.refresh_catalog(),
+            Step::RefreshCatalog => {
+                self.refresh_catalog();
+            }
             Step::Clear => self.clear(),
         }
         Ok(())
     }
 
-    fn execute(&mut self, effect: Effect, statements: &[String]) -> Verdict {
+    fn execute(&mut self, effect: Effect, statements: &[String]) -> StepResult {
         let before = (effect == Effect::UnloggedRemoval).then(|| self.database.table());
         for sql in statements {
             self.database
@@ -149,8 +153,8 @@ impl Player<'_> {
         Ok(())
     }
 
-    /// A row that is in the table can only leave it anew. One that shares just its key is another
-    /// row, which a later change of key tells apart.
+    /// A row that is back in the table no longer counts as removed. Rows are matched by `id` as well as by
+    /// key, because a row with only the same key is a different row, as a later change of key shows.
     fn forget_removals_of(&mut self, rows: &[Row], key: &[String]) {
         let identity = [key, &["id".into()]].concat();
         let present: BTreeSet<_> = rows.iter().map(|row| key_of(row, &identity)).collect();
@@ -174,12 +178,13 @@ impl Player<'_> {
         self.since_sync.has_writes = true;
     }
 
-    /// Syncs, and after a failure follows the remedies from the cheapest on, until a sync succeeds.
-    fn sync(&mut self, is_full: bool) -> Verdict {
-        let (mut has_retried, mut has_cleared) = (false, false);
+    /// Syncs. After a failure, tries the remedies in order of cost until a sync succeeds.
+    fn sync(&mut self, is_full: bool) -> StepResult {
+        let mut has_retried = false;
+        let mut has_cleared = false;
         loop {
             let (class, message) = match self.pipeline().sync(is_full) {
-                Outcome::Succeeded { records } => return self.judge(records, is_full),
+                Outcome::Succeeded { records } => return self.check_copy(records, is_full),
                 Outcome::Failed { class, message } => (class, message),
             };
             if class == ErrorClass::System {
@@ -204,14 +209,14 @@ impl Player<'_> {
         }
     }
 
-    fn judge(&mut self, records_sent: usize, is_full: bool) -> Verdict {
+    fn check_copy(&mut self, records_sent: usize, is_full: bool) -> StepResult {
         let table = self.database.table();
         let leftovers = match self.mode.method {
             Method::Overwrite => Leftovers::Only(&[]),
             Method::Cdc => Leftovers::Only(&self.unlogged_removals),
             Method::Append | Method::Timestamp | Method::Serial | Method::Xmin => Leftovers::Any,
         };
-        let pipeline = self.pipeline.as_mut().expect("it has synced");
+        let pipeline = self.pipeline.as_mut().expect("a sync has run");
         let selection = pipeline.selection();
         // A destination folds by the key in its catalog, but does not fold a full refresh at all.
         let key = match &selection {
@@ -223,7 +228,8 @@ impl Player<'_> {
         self.counts.syncs += 1;
         self.counts.rows += table.rows.len();
         if let Some(first) = differences.first() {
-            let (wrong, rows) = (differences.len(), table.rows.len());
+            let wrong = differences.len();
+            let rows = table.rows.len();
             return Err((
                 FaultKind::WrongCopy,
                 format!("{wrong} rows are wrong, in a table of {rows}: {first:.300}"),

@@ -15,7 +15,7 @@ pub(super) struct Counts {
     pub(super) kills: usize,
     /// Syncs that succeeded, after each of which the copy was compared.
     pub(super) syncs: usize,
-    /// Those of them that had to send nothing.
+    /// Successful syncs that had to send nothing.
     pub(super) quiet_syncs: usize,
     pub(super) rows: usize,
     /// Syncs that failed, by the remedy that followed.
@@ -101,8 +101,8 @@ impl Report {
         !self.failures.is_empty()
     }
 
-    /// Clearing a stream hides any fault, so a connector that asks for it too often proves nothing.
-    /// `overwrite` is left out: it has no other remedy for a change between a kill and its resume.
+    /// Clearing a stream hides any fault, so a round with too many clears proves nothing. `overwrite` is not
+    /// counted: it has no other remedy for a change between a kill and the resumed sync.
     pub fn cleared_too_often(&self) -> bool {
         let modes = || {
             self.counts

@@ -13,8 +13,8 @@ const TABLES: [(&str, u32, u32); 3] = [
     ("documents", 400, 2_560),
 ];
 
-/// The rows of `numbers`, a table of the integers `n` from 1 on. Inserting and deleting so many
-/// calls for a checkpoint in the middle of the log, and is more than source-mysql holds in memory.
+/// The row count of `numbers`, a table of the integers `n` from 1 on. Inserting and deleting this many rows
+/// causes a checkpoint in the middle of the log, and is more than source-mysql holds in memory.
 pub(crate) const NUMBERS: u32 = 21_000;
 
 /// Fills the tables, which the server has created in its own way.
@@ -28,7 +28,7 @@ pub(crate) fn first_rows() -> String {
     TABLES.map(fill).concat()
 }
 
-/// A reset hides what was lost before it, so one feed has none. `connector` is called once for each.
+/// A reset hides earlier losses, so one feed has no resets. `connector` is called once for each feed.
 pub(crate) fn feeds(namespace: &str, mut connector: impl FnMut() -> Connector) -> Vec<Feed> {
     let feed = |(name, mode, tables): (_, _, &[(&str, _, _)])| {
         let connector = connector();
@@ -80,7 +80,8 @@ pub(crate) fn statement(rng: &mut Rng, on_conflict: &str) -> String {
         "UPDATE {table} SET body = {} WHERE {one_key}",
         body("id", version, length)
     );
-    let (one, other, spare) = (one.into(), other.into(), -version - i64::from(NUMBERS));
+    let (one, other) = (one.into(), other.into());
+    let spare = -version - i64::from(NUMBERS);
     let statements = match rng.u8(..100) {
         0 if rng.u8(..30) == 0 => vec![
             format!("INSERT INTO orders {}", rows("-n", version, 256)),

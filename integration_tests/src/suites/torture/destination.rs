@@ -12,7 +12,7 @@ pub(super) struct Destination {
     mode: Mode,
     row: fn(&Record) -> (i64, i64),
     tables: HashMap<String, Table>,
-    /// By stream and id, the highest cursor of a log. It outlives a deleted row.
+    /// By stream and id, the highest cursor seen under change data capture. Deleted rows keep their entry.
     cursors: HashMap<String, HashMap<i64, i64>>,
     /// The last STATE of each stream, or the global one under `None`.
     states: BTreeMap<Option<String>, Value>,
@@ -45,16 +45,17 @@ impl Destination {
             }
         }
         if keeps_unconfirmed {
-            unconfirmed
-                .into_iter()
-                .for_each(|(stream, records)| self.commit(stream, &records));
+            for (stream, records) in unconfirmed {
+                self.commit(stream, &records);
+            }
         }
     }
 
     fn commit(&mut self, stream: String, records: &[&Record]) {
         let table = self.tables.entry(stream.clone()).or_default();
         if self.mode == Mode::Cursor {
-            return table.extend(records.iter().copied().map(self.row));
+            table.extend(records.iter().copied().map(self.row));
+            return;
         }
         let cursors = self.cursors.entry(stream).or_default();
         for record in records {

@@ -1,5 +1,5 @@
-//! Syncs a source while it is written to, and while the connector and the server are struck down.
-//! Knows no particular connector. docs/testing.md has the method.
+//! Syncs a source under concurrent writes, while connectors are killed and the server fails.
+//! Works with any connector. docs/testing.md has the method.
 
 pub(crate) mod changes;
 mod destination;
@@ -23,14 +23,17 @@ const WRITERS: usize = 8;
 /// A later write to a row hides that an earlier one was lost, so a long round is audited on the way.
 const KILLS_PER_AUDIT: usize = 100;
 const KILLS_PER_DROP: usize = 8;
+/// A round that has not killed a run in every phase continues, at most this many times.
+const MAX_EXTENSIONS: usize = 5;
+const KILLS_PER_EXTENSION: usize = 15;
 const SYNCS_PER_RESET: u8 = 4;
 const SIGKILL: i32 = 9;
 
-/// Each row's `version`, mixed with its `body` if it has one, by its `id`. Every write gives a row
-/// a value that it never had.
+/// By `id`, each row's `version` combined with the hash of its `body`, if any. Every write gives a row a
+/// value that the row never had.
 pub type Table = BTreeMap<i64, i64>;
 
-/// A config and a catalog, synced over and over into a destination of their own.
+/// A config and a catalog that are synced repeatedly into their own destination.
 #[derive(Clone)]
 pub struct Feed {
     name: &'static str,
@@ -56,17 +59,17 @@ enum Mode {
     Cursor,
     /// Change data capture: the record with the highest cursor wins, and may be a deletion.
     Log,
-    /// The same, and streams are reset now and then, so that snapshots keep being taken.
+    /// Like `Log`, with occasional stream resets, so that snapshots keep being taken.
     LogWithResets,
 }
 
-/// A server under torture.
+/// A server that the suite runs against.
 pub trait Target: Sync {
     fn feeds(&self) -> Vec<Feed>;
 
-    /// Writes at random for as long as `go_on` says, through any fault, and leaves no transaction
-    /// open. Returns the number committed.
-    fn write(&self, writer: usize, rng: &mut Rng, go_on: &dyn Fn() -> bool) -> usize;
+    /// Writes at random, through any fault, while `is_running` returns true. Leaves no transaction open, and
+    /// returns the number of committed transactions.
+    fn write(&self, writer: usize, rng: &mut Rng, is_running: &dyn Fn() -> bool) -> usize;
 
     /// Cuts some connections, and returns how many.
     fn drop_connections(&self, rng: &mut Rng) -> usize;
@@ -88,22 +91,32 @@ pub trait Target: Sync {
     }
 }
 
-/// Runs until `kills` connectors have been killed. The seed fixes the choices, though not the timing.
+/// Runs until at least `kills` connectors have been killed. The seed fixes the choices, but not the timing.
 pub fn run<T: Target>(target: &T, kills: usize, seed: u64) -> Report {
     let pipeline = |feed: Feed| Pipeline {
         destination: Destination::new(feed.mode, T::row),
         feed,
     };
     let mut pipelines: Vec<_> = target.feeds().into_iter().map(pipeline).collect();
-    let (round, mut rng) = (
-        Round {
-            target,
-            report: Mutex::default(),
-        },
-        Rng::with_seed(seed),
-    );
+    let round = Round {
+        target,
+        report: Mutex::default(),
+    };
+    let mut rng = Rng::with_seed(seed);
     for done in (0..kills).step_by(KILLS_PER_AUDIT) {
-        round.strike(&mut pipelines, done..kills.min(done + KILLS_PER_AUDIT), &mut rng);
+        round.stress(&mut pipelines, done..kills.min(done + KILLS_PER_AUDIT), &mut rng);
+        round.audit(&mut pipelines);
+    }
+    // Timing decides where a kill lands, so a short round can miss a phase.
+    let is_cdc = pipelines
+        .iter()
+        .any(|pipeline| pipeline.feed.mode != Mode::Cursor);
+    for _ in 0..MAX_EXTENSIONS {
+        if round.report().hit_every_phase(is_cdc) {
+            break;
+        }
+        let done = round.report().kills;
+        round.stress(&mut pipelines, done..done + KILLS_PER_EXTENSION, &mut rng);
         round.audit(&mut pipelines);
     }
     round.report.into_inner().expect("no thread has failed")
@@ -140,29 +153,29 @@ impl<T: Target> Round<'_, T> {
         self.report.lock().expect("no thread has failed")
     }
 
-    /// Writes, syncs and kills until the count of kills has crossed `kills`, with faults among them.
-    fn strike(&self, pipelines: &mut [Pipeline], kills: std::ops::Range<usize>, rng: &mut Rng) {
+    /// Writes, syncs and kills until there have been `kills.end` kills. Server faults come at random counts.
+    fn stress(&self, pipelines: &mut [Pipeline], kills: std::ops::Range<usize>, rng: &mut Rng) {
         let drops = std::iter::repeat_n(Fault::DropConnections, kills.len().div_ceil(KILLS_PER_DROP));
         let faults = drops.chain([Fault::Restart, Fault::Crash]);
         let mut faults: Vec<_> = faults.map(|fault| (rng.usize(kills.clone()), fault)).collect();
         faults.sort_by_key(|(due, _)| *due);
 
         let stopped = AtomicBool::new(false);
-        let go_on = &|| !stopped.load(Relaxed);
+        let is_running = &|| !stopped.load(Relaxed);
         thread::scope(|scope| {
             let _stopper = Stopper(&stopped);
             let mut threads = Vec::new();
             for writer in 0..WRITERS {
                 let mut rng = rng.fork();
                 threads.push(scope.spawn(move || {
-                    let committed = self.target.write(writer, &mut rng, go_on);
+                    let committed = self.target.write(writer, &mut rng, is_running);
                     self.report().transactions += committed;
                 }));
             }
             for pipeline in pipelines {
                 let mut rng = rng.fork();
                 threads.push(scope.spawn(move || {
-                    while go_on() {
+                    while is_running() {
                         self.sync_and_kill(pipeline, &mut rng);
                     }
                 }));
@@ -178,13 +191,13 @@ impl<T: Target> Round<'_, T> {
             };
             for (due, fault) in faults {
                 await_kills(due);
-                self.inflict(fault, rng);
+                self.inject(fault, rng);
             }
             await_kills(kills.end);
         });
     }
 
-    fn inflict(&self, fault: Fault, rng: &mut Rng) {
+    fn inject(&self, fault: Fault, rng: &mut Rng) {
         match fault {
             Fault::DropConnections => {
                 let dropped = self.target.drop_connections(rng);
@@ -202,19 +215,19 @@ impl<T: Target> Round<'_, T> {
     }
 
     fn sync_and_kill(&self, pipeline: &mut Pipeline, rng: &mut Rng) {
-        // Or the last stream would seldom be reached.
+        // Otherwise the last stream would seldom be reached.
         rng.shuffle(&mut pipeline.feed.streams);
         let Pipeline { feed, destination } = pipeline;
         let mut streams = &feed.streams[..];
         if feed.mode == Mode::LogWithResets && rng.u8(..SYNCS_PER_RESET) == 0 {
             destination.reset(&streams[0].name());
             self.report().resets += 1;
-            // A stream that sits out this sync is added late in the next.
+            // A stream that is left out of this sync counts as newly added in the next.
             streams = &streams[rng.usize(..2)..];
         }
         let running = feed.connector.spawn_read(streams, Some(&destination.state()));
         let output = kill_at_random(running, feed.mode, rng);
-        // A real destination may have committed them, and the cursors of a later run must allow for that.
+        // A real destination may have committed unconfirmed records. Later cursors must allow for that.
         let keeps_unconfirmed = feed.mode != Mode::Cursor && rng.bool();
         self.load(pipeline, &output, keeps_unconfirmed);
         if !output.errors().is_empty() {
@@ -251,8 +264,8 @@ impl<T: Target> Round<'_, T> {
         }
     }
 
-    /// With the writers at rest, one sync must make the destination equal the source, and the next
-    /// must send nothing.
+    /// With the writers stopped, one sync must make the destination equal the source, and the next sync must
+    /// send nothing.
     fn audit(&self, pipelines: &mut [Pipeline]) {
         let mut rows = 0;
         for pipeline in pipelines {
@@ -270,7 +283,8 @@ impl<T: Target> Round<'_, T> {
             self.report().repeats += repeats;
         }
         let mut report = self.report();
-        (report.audits, report.rows) = (report.audits + 1, rows);
+        report.audits += 1;
+        report.rows = rows;
     }
 
     /// Runs a sync that must succeed, and returns the number of its records.
@@ -287,8 +301,11 @@ impl<T: Target> Round<'_, T> {
 
 /// Kills a sync at a time, after a message, at a checkpoint or in a snapshot, unless it ends first.
 fn kill_at_random(mut running: Running, mode: Mode, rng: &mut Rng) -> Output {
-    let (mut time, mut messages, mut states) = (Duration::from_secs(30), usize::MAX, usize::MAX);
-    let (mut snapshot_rows, mut cursor) = (usize::MAX, None);
+    let mut time = Duration::from_secs(30);
+    let mut messages = usize::MAX;
+    let mut states = usize::MAX;
+    let mut snapshot_rows = usize::MAX;
+    let mut last_cursor = None;
     match rng.u8(..3) {
         // The log comes first, and would take nearly every kill.
         _ if mode == Mode::LogWithResets && rng.bool() => snapshot_rows = any_magnitude(rng, 10, 5_000),
@@ -299,12 +316,13 @@ fn kill_at_random(mut running: Running, mode: Mode, rng: &mut Rng) -> Output {
     let has_ended = running.read_for(time, |message: &Message| {
         messages -= 1;
         states -= usize::from(message.payload("state").is_some());
-        if let Some(next) = message
-            .record()
-            .filter(|_| mode != Mode::Cursor)
-            .map(Record::cursor)
+        if let Some(record) = message.record()
+            && mode != Mode::Cursor
         {
-            snapshot_rows -= usize::from(cursor.replace(next) == Some(next));
+            // Only a snapshot's rows share a cursor.
+            let cursor = Some(record.cursor());
+            snapshot_rows -= usize::from(cursor == last_cursor);
+            last_cursor = cursor;
         }
         messages == 0 || states == 0 || snapshot_rows == 0
     });
@@ -315,8 +333,8 @@ fn kill_at_random(mut running: Running, mode: Mode, rng: &mut Rng) -> Output {
     }
 }
 
-/// A snapshot's rows share one cursor, and changes never do. A snapshot also follows a STATE,
-/// but the first one may come before the changes.
+/// A snapshot's rows share one cursor, and changes never do. With fewer than two records, a second STATE
+/// marks a snapshot: the first STATE may come before the changes.
 fn ends_in_snapshot(output: &Output) -> bool {
     let mut records = output.messages.iter().rev().filter_map(Message::record);
     match (records.next(), records.next()) {
@@ -326,12 +344,12 @@ fn ends_in_snapshot(output: &Output) -> bool {
 }
 
 /// A number that is as likely to lie between 10 and 100 as between 100 and 1,000.
-pub(crate) fn any_magnitude(rng: &mut Rng, least: u32, most: u32) -> usize {
-    (f64::from(least) * (f64::from(most) / f64::from(least)).powf(rng.f64())) as usize
+pub(crate) fn any_magnitude(rng: &mut Rng, min: u32, max: u32) -> usize {
+    (f64::from(min) * (f64::from(max) / f64::from(min)).powf(rng.f64())) as usize
 }
 
-pub(crate) fn pause(rng: &mut Rng, least_ms: u32, most_ms: u32) {
-    thread::sleep(Duration::from_millis(any_magnitude(rng, least_ms, most_ms) as u64));
+pub(crate) fn pause(rng: &mut Rng, min_ms: u32, max_ms: u32) {
+    thread::sleep(Duration::from_millis(any_magnitude(rng, min_ms, max_ms) as u64));
 }
 
 /// Many transactions outlast a read that does not wait for them. A few outlast the wait, or several runs.
@@ -351,10 +369,11 @@ pub(crate) fn table_of(rows: &[Vec<Option<String>>]) -> Table {
 }
 
 fn mix(version: i64, body: Option<&str>) -> i64 {
+    let Some(body) = body else {
+        return version;
+    };
     version
-        ^ body.map_or(0, |body| {
-            BuildHasherDefault::<DefaultHasher>::new()
-                .hash_one(body)
-                .cast_signed()
-        })
+        ^ BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one(body)
+            .cast_signed()
 }

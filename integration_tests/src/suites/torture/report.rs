@@ -1,22 +1,23 @@
+//! The result of a round of the torture suite.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-/// The figures of a round.
 #[derive(Debug, Default)]
 pub struct Report {
     /// Runs that died of SIGKILL. A signal that came after the exit is not counted.
     pub kills: usize,
-    /// Those of them whose output so far held a record.
+    /// Killed runs that had sent a record.
     pub kills_after_records: usize,
-    /// Of those, under change data capture, the runs whose last record was a snapshot's row.
+    /// Under change data capture, killed runs whose last record was a snapshot's row.
     pub kills_in_snapshot: usize,
-    /// And those whose last record was a change.
+    /// Under change data capture, killed runs whose last record was a change.
     pub kills_in_log: usize,
     /// Streams that were cleared, in the state and in the destination.
     pub resets: usize,
-    /// Runs that ended by themselves with exit code 0.
+    /// Runs that exited with code 0.
     pub syncs: usize,
-    /// Runs that ended by themselves with an error.
+    /// Runs that exited with an error.
     pub failed_syncs: usize,
     pub dropped_connections: usize,
     pub restarts: usize,
@@ -43,9 +44,17 @@ impl Report {
         self.rows_lost() == 0 && self.repeats == 0 && self.wrong_errors.is_empty()
     }
 
-    /// Whether a round of change data capture struck both of its phases.
+    /// Whether a round of change data capture killed runs in both phases.
     pub fn hit_snapshot_and_log(&self) -> bool {
         self.kills_in_snapshot > 0 && self.kills_in_log > 0
+    }
+
+    pub(super) fn hit_every_phase(&self, is_cdc: bool) -> bool {
+        if is_cdc {
+            self.hit_snapshot_and_log()
+        } else {
+            self.kills_after_records > 0
+        }
     }
 }
 
@@ -82,8 +91,9 @@ impl fmt::Display for Report {
             let some: Vec<_> = ids.iter().take(5).collect();
             writeln!(f, "{:>9} in {stream}, such as ids {some:?}", ids.len())?;
         }
-        self.wrong_errors
-            .iter()
-            .try_for_each(|error| writeln!(f, "Not classed as transient: {error}"))
+        for error in &self.wrong_errors {
+            writeln!(f, "Not classed as transient: {error}")?;
+        }
+        Ok(())
     }
 }

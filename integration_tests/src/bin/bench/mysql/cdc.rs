@@ -16,10 +16,9 @@ pub(crate) fn drain(backlog: &Backlog, settings: &Settings) -> Vec<Row> {
     }
     let (source, ours) = follow(backlog.table, backlog.orders);
     let (file, offset) = source.database.binlog_end();
-    backlog
-        .transactions
-        .iter()
-        .for_each(|sql| source.database.execute(sql));
+    for sql in &backlog.transactions {
+        source.database.execute(sql);
+    }
     source.settle(backlog.table);
     assert_eq!(ours.sent().records, backlog.changes);
 
@@ -73,7 +72,7 @@ pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
     )]
 }
 
-/// A server of its own, since the shared one has no binlog.
+/// Starts another server, because the shared one has no binlog.
 fn follow(table: &str, orders: u64) -> (Source, Job) {
     let source = Source::on(&start(Server::binlog_builder(flavour())));
     source.load_orders(orders);

@@ -10,11 +10,14 @@ use crate::report::{Baseline, Row, Target};
 
 pub(crate) fn drain(backlog: &Backlog, settings: &Settings) -> Vec<Row> {
     let (source, sync) = follow(backlog.table, backlog.orders);
-    let (database, slot) = (&source.database, source.database.slot());
+    let database = &source.database;
+    let slot = database.slot();
     database.execute(&format!(
         "SELECT pg_copy_logical_replication_slot('{slot}', '{slot}_start')"
     ));
-    backlog.transactions.iter().for_each(|sql| database.execute(sql));
+    for sql in &backlog.transactions {
+        database.execute(sql);
+    }
     // A vacuum would add WAL for both sides to skip.
     database.execute("CHECKPOINT");
 
@@ -47,7 +50,7 @@ pub(crate) fn drain(backlog: &Backlog, settings: &Settings) -> Vec<Row> {
             &format!("--option=publication_names={PUBLICATION}"),
         ])
         .after(&rewind);
-    // Its messages are binary, and each ends a line.
+    // pg_recvlogical prints binary messages, each followed by a newline.
     assert!(job.lines_sent(|line| b"IUD".contains(&line[0])) >= backlog.changes);
 
     let baseline = Baseline {
@@ -86,7 +89,7 @@ pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
     )]
 }
 
-/// A database of its own, since a slot would keep the WAL of later cases.
+/// Creates another database, because a slot in a shared one would keep the WAL of later cases.
 fn follow(table: &str, orders: u64) -> (Source, Job) {
     let source = Source::with_orders(orders);
     source.database.execute(cdc::OTHER_TABLES);

@@ -31,7 +31,7 @@ impl Direct {
     }
 
     fn start(&mut self) -> Running {
-        // Each full refresh is judged by its own records, so that an earlier one hides nothing.
+        // Each full refresh is checked on its own records, so that an earlier one cannot hide a loss.
         if self.method.is_full_refresh() && self.state.is_none() {
             self.records.clear();
         }
@@ -51,13 +51,8 @@ impl Direct {
             last_state.unwrap_or(0)
         };
         for record in output.messages[..kept].iter().filter_map(Message::record) {
-            self.records.push(
-                record
-                    .data
-                    .keys()
-                    .map(|name| (name.clone(), record.get(name)))
-                    .collect(),
-            );
+            let row = record.data.keys().map(|name| (name.clone(), record.get(name)));
+            self.records.push(row.collect());
         }
         if last_state.is_some() {
             self.state = Some(output.state());
@@ -103,23 +98,27 @@ impl Pipeline for Direct {
     }
 
     fn kill(&mut self, kill: Kill) -> bool {
-        let (mut running, mut records, mut has_checkpoint) = (self.start(), 0, false);
+        let mut running = self.start();
+        let mut records = 0;
+        let mut has_checkpoint = false;
         while let Some(message) = running.next_message() {
             let is_record = message.record().is_some();
             records += usize::from(is_record);
             has_checkpoint |= records >= kill.records && message.payload("state").is_some();
-            let is_due = match kill.at_checkpoint {
-                // The last STATE of a full refresh ends it. Only a further record shows that a STATE is not the last.
-                true if self.method.is_full_refresh() => has_checkpoint && is_record,
-                true => has_checkpoint,
-                false => records >= kill.records,
+            let is_due = if !kill.at_checkpoint {
+                records >= kill.records
+            } else if self.method.is_full_refresh() {
+                // The last STATE ends a full refresh. Only a further record shows that a STATE is not last.
+                has_checkpoint && is_record
+            } else {
+                has_checkpoint
             };
             if is_due {
                 self.load(&running.kill(), kill.is_abrupt && !self.method.is_full_refresh());
                 return true;
             }
         }
-        // The next sync meets any error again, and is judged for it.
+        // Any error recurs in the next sync, which is checked.
         self.finish(running);
         false
     }

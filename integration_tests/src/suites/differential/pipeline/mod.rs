@@ -1,4 +1,4 @@
-//! A connector with a destination and a place for its state.
+//! A connector with a destination and a store for its state.
 
 mod direct;
 mod runner;
@@ -8,7 +8,7 @@ use super::database::Database;
 use super::mode::Mode;
 use super::script::Kill;
 
-/// How a sync ended by itself.
+/// How a sync ended that was not killed.
 pub(super) enum Outcome {
     Succeeded { records: usize },
     Failed { class: ErrorClass, message: String },
@@ -31,10 +31,10 @@ pub(super) trait Pipeline {
     /// Runs a sync to its end. `is_full` asks for `run --full`.
     fn sync(&mut self, is_full: bool) -> Outcome;
 
-    /// Runs a sync, and says whether it was killed before it ended.
+    /// Runs a sync, and returns whether it was killed before it ended.
     fn kill(&mut self, kill: Kill) -> bool;
 
-    /// Discovers again, and says whether the catalog changed.
+    /// Discovers again, and returns whether the catalog changed.
     fn refresh_catalog(&mut self) -> bool;
 
     /// Clears the stream's state and its copy.

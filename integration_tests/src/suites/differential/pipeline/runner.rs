@@ -12,8 +12,8 @@ use crate::suites::differential::database::Database;
 use crate::suites::differential::mode::Method;
 use crate::suites::differential::script::Kill;
 
-/// Wraps the source. While the file `kill` exists, it cuts a read's output at the point that the file
-/// names, and then kills itself or the runner. So a kill lands at the same place in every replay.
+/// Wraps the source. While the file `kill` exists, the wrapper cuts a read's output at the point that the
+/// file names, and then kills itself or the runner. So a kill lands at the same message in every replay.
 const WRAPPER: &str = r#"
     if [ "$2" != read ] || [ ! -e kill ]; then exec "$@"; fi
     read -r records last_type victim < kill

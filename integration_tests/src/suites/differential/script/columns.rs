@@ -31,7 +31,8 @@ pub(super) const HARMLESS: &[Event] = &[
 ];
 
 fn add_with_default(generator: &mut Generator) -> Option<Vec<Step>> {
-    let (name, position) = (new_column(generator, Type::Int), position(generator));
+    let name = new_column(generator, Type::Int);
+    let position = position(generator);
     statement(
         Effect::Ddl,
         format!("ALTER TABLE t ADD {name} int NOT NULL DEFAULT 7{position}"),
@@ -90,8 +91,10 @@ fn swap_names(generator: &mut Generator) -> Option<Vec<Step>> {
         .iter()
         .position(|other| other.r#type == columns[index].r#type);
     let other_index = other_index.unwrap_or(0);
-    let (one, other) = (columns[index].name.clone(), columns[other_index].name.clone());
-    (columns[index].name, columns[other_index].name) = (other.clone(), one.clone());
+    let one = columns[index].name.clone();
+    let other = columns[other_index].name.clone();
+    columns[index].name.clone_from(&other);
+    columns[other_index].name.clone_from(&one);
     let renames = [(&*one, "spare"), (&*other, &*one), ("spare", &*other)];
     let renames = renames.map(|(from, to)| format!("ALTER TABLE t RENAME COLUMN {from} TO {to}"));
     Some(vec![generator.migration(Effect::Ddl, renames.into())])
@@ -225,7 +228,8 @@ fn change_collation(generator: &mut Generator) -> Option<Vec<Step>> {
 /// Under MINIMAL row metadata, the write has a layout that neither the state nor the catalog shows.
 fn write_between_alters(generator: &mut Generator) -> Option<Vec<Step>> {
     let add = |generator: &mut Generator| {
-        let (name, position) = (new_column(generator, Type::Int), position(generator));
+        let name = new_column(generator, Type::Int);
+        let position = position(generator);
         statement(Effect::Ddl, format!("ALTER TABLE t ADD {name} int{position}"))
     };
     let mut steps = add(generator)?;
@@ -322,7 +326,8 @@ fn retype(generator: &mut Generator, index: usize, new: Type) -> String {
     let table = &mut generator.table;
     table.has_altered_columns = true;
     table.columns[index].r#type = new;
-    let (name, new) = (&table.columns[index].name, table.type_name(new));
+    let name = &table.columns[index].name;
+    let new = table.type_name(new);
     if table.is_postgres() {
         format!("ALTER TABLE t ALTER {name} TYPE {new}")
     } else {

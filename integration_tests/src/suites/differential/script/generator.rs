@@ -130,12 +130,13 @@ impl Generator {
         );
     }
 
-    /// Adds one of the events. Each list has some that can always happen.
+    /// Adds a random event. Each list has an event that is always possible, so the loop ends.
     fn event(&mut self, events: &[Event]) {
         loop {
             let (name, generate) = events[self.rng.usize(..events.len())];
             if let Some(steps) = generate(self) {
-                return self.actions.push(Action { name, steps });
+                self.actions.push(Action { name, steps });
+                return;
             }
         }
     }
@@ -162,7 +163,7 @@ impl Generator {
         self.mode.method != Method::Serial
     }
 
-    /// Several statements as one step, which Postgres now and then runs in one transaction.
+    /// Several statements as one step. On Postgres they sometimes run in one transaction.
     pub(super) fn migration(&mut self, effect: Effect, mut statements: Vec<String>) -> Step {
         if self.table.is_postgres() && self.chance(30) {
             statements.insert(0, "BEGIN".into());

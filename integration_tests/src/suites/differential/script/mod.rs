@@ -1,4 +1,4 @@
-//! A script is made from its seed before anything runs, so a seed always gives the same one.
+//! Random scripts. A script is generated before anything runs, so a seed always gives the same script.
 
 mod columns;
 mod generator;
@@ -11,7 +11,7 @@ use std::fmt;
 use super::{Mode, Product};
 
 #[derive(Clone)]
-pub(super) struct Script {
+pub struct Script {
     pub(super) actions: Vec<Action>,
 }
 
@@ -40,7 +40,7 @@ pub(super) enum Effect {
     /// DDL that changes no value, after which nothing may be sent again.
     Harmless,
     Ddl,
-    /// Removes rows that no log names, so change data capture may keep them.
+    /// Removes rows without an entry in the log, so a copy made by change data capture may keep them.
     UnloggedRemoval,
 }
 
@@ -50,13 +50,13 @@ pub(super) struct Kill {
     pub(super) records: usize,
     /// Whether the kill waits for the STATE after those records.
     pub(super) at_checkpoint: bool,
-    /// Whether the reader dies too: it keeps the records that no STATE followed, or is the runner
-    /// and gets SIGKILL.
+    /// Whether the reader is killed too. The runner then gets SIGKILL, and a direct reader keeps the records
+    /// that no STATE followed.
     pub(super) is_abrupt: bool,
 }
 
 impl Script {
-    pub(super) fn generate(product: Product, mode: Mode, seed: u64) -> Self {
+    pub fn generate(product: Product, mode: Mode, seed: u64) -> Self {
         Self {
             actions: generator::Generator::new(product, mode, seed).generate(),
         }
@@ -84,34 +84,18 @@ impl fmt::Display for Script {
                     at_checkpoint,
                     is_abrupt,
                 }) => {
-                    let place = if *at_checkpoint {
+                    let moment = if *at_checkpoint {
                         "at the STATE after"
                     } else {
                         "after"
                     };
                     let reader = if *is_abrupt { ", and its reader" } else { "" };
-                    writeln!(f, "  -- kill a sync {place} {records} records{reader}")?;
+                    writeln!(f, "  -- kill a sync {moment} {records} records{reader}")?;
                 }
                 Step::RefreshCatalog => writeln!(f, "  -- refresh the catalog")?,
                 Step::Clear => writeln!(f, "  -- clear the state and the copy")?,
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_seed_always_gives_the_same_script() {
-        for product in Product::ALL {
-            for mode in Mode::all(product) {
-                let text = |seed| Script::generate(product, mode, seed).to_string();
-                assert_eq!(text(7), text(7));
-                assert_ne!(text(7), text(8));
-            }
-        }
     }
 }

@@ -1,21 +1,21 @@
 //! What a script knows of its table, which is just enough to write valid SQL.
 //!
-//! Every version of the table has these columns, beside those that come and go:
+//! Every version of the table has these columns, besides those that events add and drop:
 //!
 //! | Column | Holds |
 //! |---|---|
 //! | `id` | A unique number. New rows get higher ones |
 //! | `code` | `a` or `B` and a number, which collations sort in different orders |
-//! | `at` | The stamp |
+//! | `at` | The timestamp cursor |
 //! | `mood` | An enum |
-//! | `body` | Text, a few values of it long. Wide rows get a first chunk of 50, so a small table has checkpoints |
+//! | `body` | Text, long in a few rows. Wide rows make the first chunk 50, so a small table has checkpoints |
 //! | `unset` | NULL, since no statement writes it |
 
 use std::ops::Range;
 
 use crate::suites::differential::Product;
 
-/// Lower ids belong to the archive, a partition that comes and goes.
+/// Lower ids belong to the archive, a partition that events attach and remove.
 pub(super) const FIRST_ID: u32 = 1_001;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +52,7 @@ impl Key {
 
 pub(super) struct Model {
     pub(super) product: Product,
-    /// The columns that come and go.
+    /// The columns that events add, drop and alter.
     pub(super) columns: Vec<Column>,
     pub(super) labels: Vec<String>,
     pub(super) key: Key,

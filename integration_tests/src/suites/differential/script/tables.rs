@@ -7,7 +7,7 @@ use super::model::{FIRST_ID, code_of};
 use super::{Effect, Step, writes};
 use crate::servers::mysql;
 
-const MOST_LOADED_ROWS: u32 = 400;
+const MAX_LOADED_ROWS: u32 = 400;
 
 /// Rows stay below this id, and empty partitions are added above it.
 const ID_LIMIT: u32 = 1_000_000;
@@ -62,7 +62,7 @@ pub(super) fn create(generator: &mut Generator) -> Vec<Step> {
         }
         statements.push("ALTER TABLE t ALTER body SET STORAGE EXTERNAL".into());
     } else {
-        let numbers = mysql::series(MOST_LOADED_ROWS.into());
+        let numbers = mysql::series(MAX_LOADED_ROWS.into());
         statements.push(format!(
             "CREATE TABLE numbers (n int PRIMARY KEY) SELECT n - 1 n FROM {numbers}"
         ));
@@ -82,14 +82,15 @@ pub(super) fn create(generator: &mut Generator) -> Vec<Step> {
     vec![Step::Sql(Effect::Write, statements)]
 }
 
-/// Fills an empty table. Its ids start again, as after `RESTART IDENTITY`, or go on from the last.
+/// Fills an empty table. The ids start again, as after `RESTART IDENTITY`, or continue from the last.
 fn load(generator: &mut Generator, name: &str) -> String {
     let first = if generator.chance(70) {
         FIRST_ID
     } else {
         generator.table.ids.end
     };
-    let (count, salt) = (generator.rng.u32(200..MOST_LOADED_ROWS), generator.fresh_number());
+    let count = generator.rng.u32(200..MAX_LOADED_ROWS);
+    let salt = generator.fresh_number();
     let table = &mut generator.table;
     table.ids = first..first + count;
     table.insert(name, &table.ids, &code_of("k"), table.old_stamp(), salt)
@@ -122,7 +123,7 @@ fn drop_and_recreate(generator: &mut Generator) -> Option<Vec<Step>> {
     Some(refill_after(generator, recreate))
 }
 
-/// Now and then a sync finds the table empty.
+/// Sometimes a sync runs while the table is empty.
 fn refill_after(generator: &mut Generator, emptying: Step) -> Vec<Step> {
     let mut steps = vec![emptying];
     if generator.chance(25) {
@@ -174,7 +175,8 @@ fn attach_archive(generator: &mut Generator) -> Option<Vec<Step>> {
     if !table.is_partitioned || is_blocked {
         return None;
     }
-    let (first, salt) = (generator.rng.u32(1..500), generator.fresh_number());
+    let first = generator.rng.u32(1..500);
+    let salt = generator.fresh_number();
     let table = &generator.table;
     let fill = table.insert(
         "archive",

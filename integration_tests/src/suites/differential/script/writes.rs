@@ -1,4 +1,4 @@
-//! Inserts, updates and deletes. A script has only those that its mode is documented to see, and deletes.
+//! Inserts, updates and deletes. Apart from deletes, a script has only writes that its mode should detect.
 
 use std::ops::Range;
 
@@ -26,7 +26,8 @@ fn insert(generator: &mut Generator) -> Option<Vec<Step>> {
     } else {
         generator.rng.u32(1..6)
     };
-    let (ids, salt) = (new_ids(generator, count), generator.fresh_number());
+    let ids = new_ids(generator, count);
+    let salt = generator.fresh_number();
     let table = &generator.table;
     statement(
         Effect::Write,
@@ -40,11 +41,9 @@ fn insert_with_late_stamp(generator: &mut Generator) -> Option<Vec<Step>> {
     if generator.chance(50) {
         steps.push(Step::Sync { is_full: false });
     }
-    let (ids, salt, stamp) = (
-        new_ids(generator, 2),
-        generator.fresh_number(),
-        late_stamp(generator),
-    );
+    let ids = new_ids(generator, 2);
+    let salt = generator.fresh_number();
+    let stamp = late_stamp(generator);
     steps.extend(statement(
         Effect::Write,
         generator.table.insert("t", &ids, &code_of("k"), &stamp, salt),
@@ -58,7 +57,8 @@ pub(super) fn insert_taken_code(generator: &mut Generator) -> Option<Vec<Step>> 
         return None;
     }
     let code = code_of(&old_id(generator).to_string());
-    let (ids, salt) = (new_ids(generator, 2), generator.fresh_number());
+    let ids = new_ids(generator, 2);
+    let salt = generator.fresh_number();
     statement(
         Effect::Write,
         generator
@@ -90,8 +90,10 @@ pub(super) fn update(generator: &mut Generator) -> Option<Vec<Step>> {
 }
 
 fn change_row_key(generator: &mut Generator) -> Option<Vec<Step>> {
-    let (old, new) = (old_id(generator), new_ids(generator, 1).start);
-    let (code, now) = (code_of(&new.to_string()), generator.table.now());
+    let old = old_id(generator);
+    let new = new_ids(generator, 1).start;
+    let code = code_of(&new.to_string());
+    let now = generator.table.now();
     statement(
         Effect::Write,
         format!("UPDATE t SET id = {new}, code = {code}, at = {now} WHERE id = {old}"),
@@ -109,7 +111,8 @@ fn delete_and_insert_again(generator: &mut Generator) -> Option<Vec<Step>> {
     if !generator.sees_updates() {
         return None;
     }
-    let (id, salt) = (old_id(generator), generator.fresh_number());
+    let id = old_id(generator);
+    let salt = generator.fresh_number();
     let insert = generator
         .table
         .insert("t", &(id..id + 1), &code_of("k"), generator.table.now(), salt);

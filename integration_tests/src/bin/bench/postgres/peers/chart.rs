@@ -5,7 +5,7 @@ const LINE: usize = 30;
 const LABELS: f64 = 170.0;
 const LONGEST_BAR: f64 = 480.0;
 
-/// An SVG of horizontal bars from zero, with the first one stressed. Its background suits a dark page too.
+/// An SVG of horizontal bars from zero, with the first highlighted. The background suits dark pages too.
 pub(super) fn bars(title: &str, bars: &[(&str, f64)]) -> String {
     let height = (bars.len() + 2) * LINE;
     let longest = bars.iter().map(|(_, value)| *value).fold(0.0, f64::max);
@@ -16,8 +16,10 @@ pub(super) fn bars(title: &str, bars: &[(&str, f64)]) -> String {
 "##
     );
     for (index, (name, value)) in bars.iter().enumerate() {
-        let (top, length) = (45 + index * LINE, value / longest * LONGEST_BAR);
-        let (baseline, colour) = (top + 15, if index == 0 { "#0b6fa4" } else { "#9aa5ad" });
+        let top = 45 + index * LINE;
+        let length = value / longest * LONGEST_BAR;
+        let baseline = top + 15;
+        let colour = if index == 0 { "#0b6fa4" } else { "#9aa5ad" };
         svg += &format!(
             r#"<text x="{}" y="{baseline}" text-anchor="end">{name}</text>
 <rect x="{LABELS}" y="{top}" width="{length:.1}" height="20" fill="{colour}"/>

@@ -55,7 +55,8 @@ impl Case {
         let source = Source::empty();
         source.database.execute(TABLE);
         let pipeline = Pipeline::by_default(tool, &source, "events");
-        let (mut sent, mut failures) = (BTreeSet::new(), 0);
+        let mut sent = BTreeSet::new();
+        let mut failures = 0;
         let mut sync = || match pipeline.sync() {
             Ok(synced) => sent.extend(synced.ids()),
             Err(_) => failures += 1,

@@ -27,10 +27,13 @@ struct Runs {
 
 /// Prints the table and writes the chart.
 pub(crate) fn compare(settings: &Settings) {
-    let (rows, tables) = (settings.scaled(1_000_000), settings.scaled(1_000));
-    let (orders, many_tables) = (Source::with_orders(rows), Source::with_tables(tables));
-    let (mut copies, mut all_runs) = (Vec::new(), TOOLS.map(|_| Runs::default()));
-    // Tools take turns, so that a slow minute of the machine does not fall on one of them alone.
+    let rows = settings.scaled(1_000_000);
+    let tables = settings.scaled(1_000);
+    let orders = Source::with_orders(rows);
+    let many_tables = Source::with_tables(tables);
+    let mut copies = Vec::new();
+    let mut all_runs = TOOLS.map(|_| Runs::default());
+    // The tools alternate, so that a slow minute of the machine does not affect only one of them.
     for round in 1..=settings.rounds {
         copies.push(copy_to_file(&orders));
         for (tool, runs) in TOOLS.into_iter().zip(&mut all_runs) {

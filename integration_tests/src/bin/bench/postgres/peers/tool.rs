@@ -35,7 +35,7 @@ impl Tool {
         }
     }
 
-    /// Times a discovery, which must find so many tables.
+    /// Times a discovery, which must find `tables` tables.
     pub(super) fn discover(self, source: &Source, tables: u64) -> Cost {
         let (cost, catalog) = self.catalog(source);
         let streams = catalog["streams"].as_array().expect("streams");
@@ -62,7 +62,8 @@ impl Tool {
 
     fn job(self, source: &Source) -> Job {
         let ours = source.database.config();
-        let (database, port) = (&ours["database"], &ours["port"]);
+        let database = &ours["database"];
+        let port = &ours["port"];
         let theirs = |database_key: &str, schemas: Value| {
             json!({"host": ours["host"], "port": port, "user": READER, "password": PASSWORD,
                    database_key: database, "filter_schemas": schemas})
@@ -103,7 +104,7 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    /// With the tool's quickest reader.
+    /// Uses the tool's fastest reader.
     pub(super) fn fastest(tool: Tool, source: &Source, table: &str) -> Self {
         let pipeline = Self::by_default(tool, source, table);
         let option = (tool == Tool::Dlt).then_some("--backend=connectorx");
@@ -186,7 +187,7 @@ fn selected(catalog: Value, table: &str) -> Value {
     json!({"streams": [stream]})
 }
 
-/// What one sync wrote. Dropping it removes the files.
+/// What one sync wrote. Dropping this removes the files.
 pub(super) struct Synced {
     pub(super) cost: Cost,
     files: Vec<PathBuf>,

@@ -1,7 +1,5 @@
 //! The files that real dbt writes for the project in `data/dbt`, and a folder to read them from.
 
-mod site;
-
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,19 +9,16 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use site::Site;
-
 use crate::Connector;
+pub use crate::fakes::dbt_site::Site;
 
 /// How many assets the project has, before and after its edits.
 pub const ASSETS: usize = 10;
 
 /// dbt is slow, so it runs once for all tests.
 static ARTIFACTS: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
-    let (tests, folder) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")),
-        tempfile::tempdir().expect("create a folder"),
-    );
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folder = tempfile::tempdir().expect("create a folder");
     let mut command = Command::new(python());
     command
         .args([
@@ -60,7 +55,7 @@ pub fn artifact(step: &str) -> &'static str {
     &ARTIFACTS[&format!("{step}.json")]
 }
 
-/// The same, with a change.
+/// An [`artifact`] after a change.
 pub fn altered(step: &str, change: impl FnOnce(&mut Value)) -> String {
     let mut document = document(step);
     change(&mut document);
@@ -71,7 +66,7 @@ fn document(step: &str) -> Value {
     serde_json::from_str(artifact(step)).expect("JSON")
 }
 
-/// A manifest with so many copies of the project as it is after each step, each in a package of its own.
+/// A large manifest. Each `(step, copies)` adds copies of the project at that step, one package for each.
 pub fn grown(steps: &[(&str, usize)]) -> String {
     const COPIED: [&str; 6] = [
         "nodes",
@@ -108,19 +103,19 @@ pub fn grown(steps: &[(&str, usize)]) -> String {
     format!("{{{}}}", sections.join(","))
 }
 
-/// Escapes text as dbt does. One bare emoji would make Python hold the file in four bytes a character.
+/// Escapes non-ASCII text as dbt does. One bare emoji would make Python use four bytes for every character.
 fn ascii(value: &Value) -> String {
-    let spelled = |unit: u16| {
+    let escape = |unit: u16| {
         if unit < 128 {
             char::from(unit as u8).into()
         } else {
             format!("\\u{unit:04x}")
         }
     };
-    value.to_string().encode_utf16().map(spelled).collect()
+    value.to_string().encode_utf16().map(escape).collect()
 }
 
-/// Stands for dbt's target folder.
+/// A folder like dbt's `target`.
 pub struct Target(TempDir);
 
 impl Target {
@@ -130,7 +125,7 @@ impl Target {
         target
     }
 
-    /// Writes `manifest` or `catalog`, and gives its path.
+    /// Writes `manifest` or `catalog`, and returns the file's path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         fs::write(self.path(name), content).expect("write a file");
         self.path(name)

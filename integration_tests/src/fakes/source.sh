@@ -1,4 +1,5 @@
-# An Airbyte source that prints what the files beside it say, and keeps what each read was given.
+# shellcheck shell=sh
+# An Airbyte source that prints the files in its folder, and saves the inputs of each read there.
 here=$(dirname "$0")
 if [ "$1" != read ]; then exec cat "$here/$1.jsonl"; fi
 
@@ -12,7 +13,8 @@ while [ $# -gt 0 ]; do
     shift 2
 done
 
-# Waits for a file, but never outlives the runner.
+# Waits for a file, but never outlives the runner. The scripts of reads call this.
+# shellcheck disable=SC2317,SC2329
 await() {
     until [ -e "$here/$1" ]; do
         kill -0 $PPID 2>/dev/null || exit 1
@@ -20,4 +22,7 @@ await() {
     done
 }
 
-if [ -e "$here/script-$number" ]; then . "$here/script-$number"; else . "$here/script"; fi
+script=$here/script-$number
+[ -e "$script" ] || script=$here/script
+# shellcheck source=/dev/null
+. "$script"

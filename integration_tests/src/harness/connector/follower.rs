@@ -1,4 +1,4 @@
-//! A destination for change data capture, as `docs/cdc.md` describes it.
+//! A model destination for change data capture, which applies changes as `docs/cdc.md` describes.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Connector, Output, Record, Running, Stream};
 
-/// Runs one sync after another, and keeps the state and the record with the highest cursor for each key.
+/// Runs syncs in sequence. Keeps the state and, for each key, the record with the highest cursor.
 #[derive(Clone)]
 pub struct Follower {
     pub connector: Connector,
@@ -67,8 +67,8 @@ impl Follower {
     #[track_caller]
     pub fn keep(&mut self, output: &Output) {
         for stream in &self.streams {
-            let (name, key) = (stream.name(), &stream.0["stream"]["source_defined_primary_key"]);
-            let key: Vec<_> = key
+            let name = stream.name();
+            let key: Vec<_> = stream.0["stream"]["source_defined_primary_key"]
                 .as_array()
                 .into_iter()
                 .flatten()
@@ -155,7 +155,7 @@ impl Record {
         self.raw("_ab_cdc_deleted_at") != "null"
     }
 
-    /// The fields that are the table's own.
+    /// The record without its CDC fields.
     pub fn columns(&self) -> Value {
         let own = self
             .data

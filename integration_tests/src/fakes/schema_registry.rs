@@ -1,6 +1,6 @@
-//! A fake schema registry on loopback. It follows the reading half of Confluent's documented API.
+//! A fake schema registry on loopback, with the read endpoints of Confluent's documented API.
 //!
-//! A subject such as `:.staging:orders-value` lies in a context, and each context numbers its schemas from 1.
+//! A subject such as `:.staging:orders-value` is in a context. Each context numbers its schemas from 1.
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ pub struct Registered {
     pub id: usize,
     subject: String,
     version: usize,
-    /// What the registry says of the schema itself.
+    /// The registry's reply for the schema itself.
     body: Value,
     deleted: bool,
 }
@@ -67,12 +67,12 @@ impl Registry {
             body["schemaType"] = format.into();
         }
         if !references.is_empty() {
-            // A reference within a context need not name it.
-            let spelled = references.iter().map(|(name, to)| {
+            // A reference within a context need not name the context.
+            let encoded = references.iter().map(|(name, to)| {
                 let relative = to.subject.strip_prefix(context(subject)).unwrap_or(&to.subject);
                 json!({"name": name, "subject": relative, "version": to.version})
             });
-            body["references"] = spelled.collect();
+            body["references"] = encoded.collect();
         }
         let versions = &mut self.0.state().versions;
         let version = 1 + versions.iter().filter(|known| known.subject == subject).count();
@@ -103,12 +103,12 @@ impl Registry {
         self.0.state().authorization = Some(authorization.into());
     }
 
-    /// Answers every request for a schema by its id with this status, or heals.
+    /// Answers every lookup of a schema by id with this status. `None` ends the failure.
     pub fn fail_lookups(&self, status: Option<u16>) {
         self.0.state().failure = status;
     }
 
-    /// How many requests so far had a path that starts so.
+    /// The number of requests so far whose path starts with `path`.
     pub fn requests(&self, path: &str) -> usize {
         self.0
             .state()
@@ -119,7 +119,7 @@ impl Registry {
     }
 }
 
-/// An error code is a status, or a status and two more digits. A retry is invited at once, to keep tests short.
+/// An error code is a status, or a status and two more digits. `Retry-After` is 0, to keep tests short.
 fn refusal(code: u16) -> Reply {
     let status = if code > 999 { code / 100 } else { code };
     let body = json!({"error_code": code, "message": "Refused"});
@@ -129,7 +129,7 @@ fn refusal(code: u16) -> Reply {
     }
 }
 
-/// A subject's prefix, such as `:.staging:`. That of the default context is empty.
+/// A subject's context prefix, such as `:.staging:`. The default context has an empty prefix.
 fn context(subject: &str) -> &str {
     match subject.rfind(':') {
         Some(colon) if subject.starts_with(":.") => &subject[..=colon],
@@ -138,8 +138,8 @@ fn context(subject: &str) -> &str {
 }
 
 impl Server {
-    /// A bare prefix stands for any subject of its context. A subject without one is sought in every context, and
-    /// if it has no such id, any schema of the default context will do.
+    /// A bare prefix matches any subject of its context. A subject without a prefix is looked up in every
+    /// context. If that finds nothing, any schema of the default context with this id matches.
     fn by_id(&self, id: &str, subject: &str) -> Option<&Registered> {
         let find = |is_wanted: &dyn Fn(&str) -> bool| {
             self.versions
@@ -186,7 +186,9 @@ impl Server {
         };
         match path.split('/').collect::<Vec<_>>()[1..] {
             ["schemas", "ids", id] => {
-                self.failure.map_or(Ok(()), Err)?;
+                if let Some(status) = self.failure {
+                    return Err(status);
+                }
                 let found = self.by_id(id, &request.query("subject").unwrap_or_default());
                 found.map(|found| found.body.clone()).ok_or(40403)
             }
@@ -208,7 +210,9 @@ impl Server {
                     mut body,
                     ..
                 } = found.ok_or(40402_u16)?.clone();
-                (body["id"], body["subject"], body["version"]) = (id.into(), subject.into(), version.into());
+                body["id"] = id.into();
+                body["subject"] = subject.into();
+                body["version"] = version.into();
                 Ok(body)
             }
             _ => Err(404),

@@ -1,4 +1,4 @@
-//! Drives the fake BigQuery of `python/bigquery/fake`, which has what the emulator lacks.
+//! Drives the fake BigQuery in `python/bigquery/fake`, which has the features that the emulator lacks.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -13,7 +13,7 @@ use crate::fakes::http::lock;
 use crate::harness::certificates::pem;
 use crate::{Connector, unique_name};
 
-/// One process serves all fakes. It ends when its input closes.
+/// The pipes of the one Python process that serves all fakes. The process ends when its input closes.
 static CONTROL: LazyLock<Mutex<(ChildStdin, BufReader<ChildStdout>)>> = LazyLock::new(|| {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut python = Command::new(tests.join("../target/python-bigquery/bin/python"));
@@ -32,9 +32,9 @@ static CONTROL: LazyLock<Mutex<(ChildStdin, BufReader<ChildStdout>)>> = LazyLock
     ))
 });
 
-/// A project of its own. Tables are named `dataset.table`, and metadata is as REST spells it.
+/// A fake project for one test. Tables are named `dataset.table`, and metadata has the REST API's format.
 ///
-/// Dropping it fails the test if a request or a reply broke Google's description of the API.
+/// Dropping the fake fails the test if a request or a reply broke Google's description of the API.
 pub struct Fake {
     name: String,
     endpoints: Value,
@@ -44,12 +44,12 @@ pub struct Fake {
 impl Fake {
     pub const PROJECT: &str = "acme";
 
-    /// Serves plain HTTP, and takes credentials for a fault.
+    /// Serves plain HTTP. A request with credentials fails the test.
     pub fn start() -> Self {
         Self::serve(None)
     }
 
-    /// Serves TLS, and wants tokens from its own [`token_uri`](Self::token_uri).
+    /// Serves TLS, and requires tokens from [`token_uri`](Self::token_uri).
     pub fn start_tls() -> Self {
         let folder = tempfile::tempdir().expect("create a folder");
         for file in ["ca.crt", "client.crt", "server.crt", "server.key"] {
@@ -87,12 +87,12 @@ impl Fake {
         self.login_url("/token")
     }
 
-    /// An address among the token services of a fake with TLS. They have a port of their own.
+    /// A URL of the token services, which a fake with TLS serves on a separate port.
     pub fn login_url(&self, path: &str) -> String {
         format!("{}{path}", self.endpoints["login"].as_str().expect("a URL"))
     }
 
-    /// An address on the plain server that plays a machine's metadata service, beside a fake with TLS.
+    /// A URL of the fake metadata service, which a fake with TLS serves over plain HTTP.
     pub fn metadata_url(&self, path: &str) -> String {
         format!("{}{path}", self.endpoints["metadata"].as_str().expect("a URL"))
     }
@@ -140,10 +140,12 @@ impl Fake {
         self.trigger(json!({"method": method, "times": times, "reason": reason}));
     }
 
-    /// On requests of a `method` and `containing` a text, after `skip` of them and so many `times`,
-    /// refuses for a `reason`, in gRPC also with a wait of `retry_ms`, or does
-    /// `run: [command, arguments]`. More events count as methods: each
-    /// `block` of a read stream, a `job` as it runs, and `METHOD reply`, when the work is already done.
+    /// Adds a trigger. It matches requests by `method` and by `containing` a text, ignores the first `skip`,
+    /// and fires `times` times. It then refuses the request for a `reason` (in gRPC with an optional
+    /// `retry_ms`), or calls `run: [command, arguments]`.
+    ///
+    /// Three other events count as methods: each `block` of a read stream, a `job` as it runs, and
+    /// `METHOD reply`, which comes after the method's work is done.
     pub fn trigger(&self, trigger: Value) {
         self.command("add_trigger", trigger);
     }
@@ -167,10 +169,8 @@ impl Fake {
 
     /// Calls a method of `World` in `world.py`.
     pub fn command(&self, command: &str, arguments: Value) -> Value {
-        let (request, mut line) = (
-            format!("{}\n", json!([self.name, command, arguments])),
-            String::new(),
-        );
+        let request = format!("{}\n", json!([self.name, command, arguments]));
+        let mut line = String::new();
         let (input, output) = &mut *lock(&CONTROL);
         input.write_all(request.as_bytes()).expect("write to the fake");
         output.read_line(&mut line).expect("read from the fake");
@@ -193,7 +193,7 @@ impl Drop for Fake {
             eprintln!("{mismatch}");
             assert!(
                 std::thread::panicking(),
-                "the fake BigQuery met what Google does not allow"
+                "a request or a reply broke Google's description of the API"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! A source that needs no database: each read follows a script.
+//! A source for the runner's tests that needs no database: each read follows a script.
 
 use std::fmt::Display;
 use std::fs;
@@ -9,10 +9,10 @@ use tempfile::TempDir;
 
 use crate::wait_until;
 
-/// It lives outside any project, since it keeps copies of its config.
+/// The source's folder is outside any project, because the folder holds copies of the config and its secrets.
 pub struct FakeSource(TempDir);
 
-/// What one read was given.
+/// The inputs of one read.
 pub struct Read {
     pub arguments: String,
     pub config: Value,
@@ -22,10 +22,10 @@ pub struct Read {
 }
 
 impl FakeSource {
-    /// Offers streams with the key `id` and the cursor `updated_at`. A read prints nothing until told to.
+    /// Offers streams with the key `id` and the cursor `updated_at`. By default a read prints nothing.
     pub fn new(streams: &[&str]) -> Self {
         let source = Self(tempfile::tempdir().expect("create a folder"));
-        source.write("source.sh", include_str!("fake.sh"));
+        source.write("source.sh", include_str!("source.sh"));
         let keys = json!({"start_date": {"type": "string"}, "end_date": {"type": "string"}});
         source.answer(
             "spec",
@@ -77,7 +77,7 @@ impl FakeSource {
         self.write("script", &script.0);
     }
 
-    /// Sets what the read with this number does instead. Reads count from 0.
+    /// Overrides [`on_read`](Self::on_read) for one read. Reads count from 0.
     pub fn on_read_number(&self, number: usize, script: Script) {
         self.write(&format!("script-{number}"), &script.0);
     }
@@ -98,11 +98,10 @@ impl FakeSource {
         let read = |number| {
             let text = |name| fs::read_to_string(self.0.path().join(format!("read-{number}/{name}"))).ok();
             let json = |name| serde_json::from_str(&text(name)?).ok();
-            let (config, catalog) = (json("config")?, json("catalog")?);
             Some(Read {
                 arguments: text("arguments")?,
-                config,
-                catalog,
+                config: json("config")?,
+                catalog: json("catalog")?,
                 state: text("state"),
             })
         };

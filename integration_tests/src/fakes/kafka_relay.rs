@@ -1,13 +1,13 @@
-//! A relay on loopback that makes the real broker answer as some other brokers do.
+//! A relay on loopback that makes the real broker answer as some other Kafka services do.
 //!
-//! It edits replies in the versions that the test broker speaks: Metadata 8, ListOffsets 5 and Fetch 11.
+//! The relay edits replies in the test broker's versions: Metadata 8, ListOffsets 5 and Fetch 11.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use super::{Broker, Listener};
+use crate::servers::kafka::{Broker, Listener};
 
 const FETCH: i64 = 1;
 const LIST_OFFSETS: i64 = 2;
@@ -18,12 +18,12 @@ const DESCRIBE_CONFIGS: i64 = 32;
 
 #[derive(Clone, Copy)]
 pub enum Quirk {
-    /// Every message takes this long to read. A fetch that allows less comes back empty, as it does from tiered
-    /// storage before Kafka 3.8.
+    /// Every message takes this long to read. A fetch that allows less comes back empty, as it does from
+    /// tiered storage before Kafka 3.8.
     TieredStorage(Duration),
     /// The broker does not offer DescribeConfigs, like Azure's Event Hubs.
     NoDescribeConfigs,
-    /// ListOffsets gives no more than `offset` for this partition, while fetches tell the truth.
+    /// ListOffsets gives at most `offset` for this partition, while fetches give the true end.
     LowEnd { partition: i32, offset: i64 },
     /// Metadata leaves out partition 0 of each topic that has several.
     MissingPartition,
@@ -37,17 +37,17 @@ impl Quirk {
             .parse()
             .expect("the broker's address");
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        let own = listener.local_addr().expect("its address");
+        let own = listener.local_addr().expect("an address");
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                thread::spawn(move || self.converse(client, real, own));
+                thread::spawn(move || self.serve(client, real, own));
             }
         });
         own.to_string()
     }
 
-    /// Like a broker, it serves one request of a connection at a time.
-    fn converse(self, mut client: TcpStream, real: SocketAddr, own: SocketAddr) -> io::Result<()> {
+    /// Serves a connection's requests one at a time, as a broker does.
+    fn serve(self, mut client: TcpStream, real: SocketAddr, own: SocketAddr) -> io::Result<()> {
         let mut server = TcpStream::connect(real)?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
@@ -55,7 +55,8 @@ impl Quirk {
             let mut request = Frame::read(&mut client)?;
             request.write(&mut server)?;
             let mut reply = Frame::read(&mut server)?;
-            let (api, version) = (request.number(2), request.number(2));
+            let api = request.number(2);
+            let version = request.number(2);
             if matches!(api, METADATA | FIND_COORDINATOR) {
                 reply.replace(&advertised(real), &advertised(own));
             }
@@ -180,7 +181,7 @@ impl Frame {
         socket.write_all(&[&(self.bytes.len() as u32).to_be_bytes()[..], &self.bytes].concat())
     }
 
-    /// A signed number of so many bytes.
+    /// Parses a signed big-endian integer of `width` bytes.
     fn number(&mut self, width: usize) -> i64 {
         let bytes = &self.bytes[self.at..self.at + width];
         self.at += width;

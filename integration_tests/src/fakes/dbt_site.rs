@@ -4,9 +4,9 @@ use std::sync::MutexGuard;
 
 use serde_json::json;
 
-use super::artifact;
 use crate::Connector;
 use crate::fakes::http::{Reply, Request, Service};
+use crate::servers::dbt::artifact;
 
 /// Serves `/manifest.json`, `/catalog.json` and `/moved`.
 pub struct Site(Service<Published>);
@@ -15,15 +15,15 @@ pub struct Site(Service<Published>);
 pub struct Published {
     pub manifest: String,
     pub etag: Option<&'static str>,
-    /// Where `/moved` leads.
+    /// The URL to which `/moved` redirects.
     pub location: String,
-    /// After so many requests in all, one is refused with a `Retry-After` of so many seconds.
+    /// `(requests, seconds)`: after this many requests, one is refused with this `Retry-After`.
     pub limit: Option<(usize, u32)>,
     pub requests: Vec<Request>,
 }
 
 impl Site {
-    /// Also gives a connector that reads its manifest.
+    /// Returns the site and a connector that reads its manifest.
     pub fn start() -> (Self, Connector) {
         let site = Self(Service::answering(answer));
         site.state().manifest = artifact("parsed").to_owned();

@@ -1,16 +1,15 @@
-//! Drives `tidemark` as a user does: a folder with a recipe, a command line, and what comes out.
-
-mod fake;
+//! Runs `tidemark` as a user does, in a folder with a recipe, and reads what it wrote.
 
 use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-pub use fake::{FakeSource, Read, Script};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::send_signal;
+pub use crate::fakes::source::{FakeSource, Read, Script};
 use crate::{binary, wait_until};
 
 /// The recipe's file. Its stem, `shop`, names its state.
@@ -32,7 +31,7 @@ impl Default for Project {
 }
 
 impl Project {
-    /// With a recipe that reads `source`, keeps state in `state/` and writes to `out/`.
+    /// A project whose recipe reads `source`, keeps state in `state/` and writes to `out/`.
     pub fn new(source: Value) -> Self {
         let project = Self::default();
         let sinks = json!([{"name": "jsonl", "config": {"path": "out"}}]);
@@ -43,7 +42,7 @@ impl Project {
         project
     }
 
-    /// The same for a fake source that offers these incremental streams.
+    /// Like [`new`](Self::new), with a fake source that offers these incremental streams.
     pub fn fake(streams: &[&str]) -> (Self, FakeSource) {
         let source = FakeSource::new(streams);
         (Self::new(source.entry()), source)
@@ -94,7 +93,7 @@ impl Project {
         Spawned::start(self.command(binary("tidemark")).args(arguments))
     }
 
-    /// Runs `tidemark` with any arguments to its end.
+    /// Runs `tidemark` with any arguments, and waits for the exit.
     #[track_caller]
     pub fn tidemark(&self, arguments: &[&str]) -> Ended {
         self.spawn(arguments).wait()
@@ -118,12 +117,10 @@ impl Project {
     pub fn files(&self, relative: &str) -> Vec<PathBuf> {
         let (mut files, mut folders) = (Vec::new(), vec![self.path(relative)]);
         while let Some(folder) = folders.pop() {
-            for path in fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-            {
+            let Ok(entries) = fs::read_dir(folder) else {
+                continue;
+            };
+            for path in entries.flatten().map(|entry| entry.path()) {
                 if path.is_dir() {
                     folders.push(path)
                 } else {
@@ -165,7 +162,7 @@ impl Project {
     }
 }
 
-/// A command in mid-run. Dropping it kills the process.
+/// A running command. Dropping this kills the process.
 pub struct Spawned {
     child: Child,
     logs: TempDir,
@@ -192,14 +189,7 @@ impl Spawned {
 
     /// Sends a signal by its name, such as `TERM` or `STOP`.
     pub fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &script])
-                .status()
-                .expect("run sh")
-                .success()
-        );
+        send_signal(self.id(), name);
     }
 
     pub fn kill(mut self) -> Ended {
@@ -207,7 +197,7 @@ impl Spawned {
         self.wait()
     }
 
-    /// What it has logged so far.
+    /// What the command has logged so far.
     pub fn stderr(&self) -> String {
         self.log("stderr")
     }
@@ -215,9 +205,9 @@ impl Spawned {
     #[track_caller]
     pub fn wait(mut self) -> Ended {
         wait_until("the command exits", || {
-            self.child.try_wait().expect("its status").is_some()
+            self.child.try_wait().expect("poll the command").is_some()
         });
-        let code = self.child.wait().expect("its status").code();
+        let code = self.child.wait().expect("wait for the command").code();
         Ended {
             code,
             stdout: self.log("stdout"),
@@ -238,7 +228,7 @@ impl Drop for Spawned {
 }
 
 pub struct Ended {
-    /// `None` if a signal killed it.
+    /// `None` if a signal killed the command.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
