@@ -4,11 +4,13 @@ HOST = $(shell rustc -vV | sed -n 's/^host: //p')
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 BIN = $(or $(CARGO_TARGET_DIR),target)/$(HOST)/release
 
-# Binaries are static. --target keeps RUSTFLAGS away from proc macros, which cannot be. Every command names the whole
-# workspace, so that dependencies get the same features and are compiled once for each profile.
+# Binaries are static. --target keeps RUSTFLAGS away from proc macros, which cannot be static. Every command
+# names the whole workspace, so that dependencies get the same features and are compiled once for each profile.
 cargo_dev = RUSTFLAGS="-C target-feature=+crt-static" cargo $(1) --workspace --target $(HOST)
 # Integration tests, benchmarks and images share one release build.
 cargo = $(call cargo_dev,$(1)) --release
+# Most integration tests wait for a server or a timeout, so one thread for each core would leave cores idle.
+TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 
 PACKAGES := binutils build-essential busybox-static ca-certificates libssl-dev pkg-config python3-venv shellcheck time
 SERVERS := $(filter-out build rootfs,$(basename $(notdir $(wildcard docker/servers/*.sh))))
@@ -19,7 +21,7 @@ SERVERS := $(if $(shell grep -sx ID=debian /etc/os-release),$(SERVERS),$(filter-
 PYTHON_TOOLS := integration_tests/python
 VENV := target/python
 # These tools pin versions that clash, so each has an environment of its own.
-VENVS := bigquery dbt meltano target-jsonl target-postgres
+VENVS := bigquery dbt faker meltano target-jsonl target-postgres
 PEERS := peer-dlt peer-meltano peer-pipelinewise
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
 
@@ -29,21 +31,20 @@ IMAGES := $(CONNECTORS) tidemark
 tidemark_EXTRAS := $(CONNECTORS)
 binaries = $(addprefix $(BIN)/,$(1) $($(1)_EXTRAS))
 
-.PHONY: help setup packages python faker $(VENVS:%=python-%) $(PEERS:%=python-%) servers build install unit test lint format demo bench bench-peers torture differential specs dist images push-images push-manifests images-from-source lock-python
+.PHONY: help setup packages python $(VENVS:%=python-%) $(PEERS:%=python-%) servers build install unit test \
+	lint format demo bench bench-peers torture differential specs dist images push-images push-manifests \
+	images-from-source lock-python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s%s\n", $$1, $$2 }' Makefile
 
-setup: packages python faker $(VENVS:%=python-%) servers ## Install system packages, Python tools and test servers
+setup: packages python $(VENVS:%=python-%) servers ## Install system packages, Python tools and test servers
 
 packages:
 	@docker/install-packages.sh $(PACKAGES)
 
 python: packages
 	@$(PYTHON_TOOLS)/install.sh $(VENV) $(PYTHON_TOOLS)/requirements.txt
-
-faker: packages
-	@$(PYTHON_TOOLS)/install.sh $(VENV)-faker $(PYTHON_TOOLS)/faker/requirements.txt
 
 $(VENVS:%=python-%) $(PEERS:%=python-%): python-%: packages
 	@$(PYTHON_TOOLS)/install.sh $(VENV)-$* $(PYTHON_TOOLS)/$*/requirements.txt
@@ -57,16 +58,21 @@ build: packages ## Build static binaries
 install: build ## Copy the runner and the connectors to PREFIX/bin; the default is Cargo's ~/.cargo
 	install -D --strip --target-directory "$(PREFIX)/bin" $(call binaries,tidemark)
 
+# --lib and --bins ignore `test = false`, so the crate of the integration tests must be excluded by name.
 unit: packages ## Run the in-memory tests and the fuzzers, with overflow checks; TESTS=word picks tests by name
-	$(call cargo_dev,test) --lib --bins --no-fail-fast $(TESTS)
+	$(call cargo_dev,test) --exclude integration-tests --lib --bins --no-fail-fast $(TESTS)
 
-test: setup $(if $(TESTS),,lint) unit build ## Run the linters and all tests; TESTS=word picks tests by name, and skips the linters
-	$(call cargo,test) --test it $(TESTS)
+# Setup mostly waits for downloads, so it runs in the background while the code compiles.
+test: python ## Run the linters and all tests; TESTS=word picks tests by name, and skips the linters
+	@$(MAKE) --no-print-directory setup & setup=$$!; \
+		$(MAKE) --no-print-directory $(if $(TESTS),,lint) unit build; status=$$?; \
+		wait $$setup && exit $$status
+	RUST_TEST_THREADS=$(TEST_THREADS) $(call cargo,test) --test it $(TESTS)
 	$(if $(TESTS),,$(call cargo,test) --doc)
 
 lint: python ## Run rustfmt, ShellCheck, Ruff, mypy and Clippy
 	cargo fmt --all --check
-	shellcheck .ci/run deploy/*.sh docker/*.sh docker/servers/*.sh $(PYTHON_TOOLS)/*.sh integration_tests/src/harness/runner/*.sh
+	shellcheck .ci/run deploy/*.sh docker/*.sh docker/servers/*.sh $(PYTHON_TOOLS)/*.sh integration_tests/src/fakes/*.sh
 	$(VENV)/bin/ruff format --check --no-cache $(PYTHON_TOOLS)
 	$(VENV)/bin/ruff check --no-cache $(PYTHON_TOOLS)
 	$(VENV)/bin/mypy --config-file $(PYTHON_TOOLS)/pyproject.toml --cache-dir target/mypy $(PYTHON_TOOLS)
@@ -91,7 +97,7 @@ torture: build ## Sync under writes, kills and server faults; takes SERVER=postg
 differential: build ## Compare copies with tables after random DML, DDL and kills; takes SERVER, MODE, SEED and ROUNDS=20
 	@$(BIN)/differential
 
-specs: ## Rewrite the checked-in copies of the specs and the help
+specs: build ## Rewrite the checked-in copies of the specs and the help
 	REWRITE_SPECS=1 $(call cargo,test) --test it equals_its_checked_in_copy
 
 dist: build ## Pack the static binaries, completions and checksums into target/dist
@@ -126,7 +132,7 @@ files-%: build
 	docker/image-files.sh target/images/$* $(call binaries,$*)
 
 lock-python: python ## Pin the Python tools again after an edit of requirements.in
-	for folder in $(PYTHON_TOOLS) $(addprefix $(PYTHON_TOOLS)/,$(VENVS) $(PEERS)) $(PYTHON_TOOLS)/faker; do \
+	for folder in $(PYTHON_TOOLS) $(addprefix $(PYTHON_TOOLS)/,$(VENVS) $(PEERS)); do \
 		$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
 			$$folder/requirements.in --output-file $$folder/requirements.txt || exit; \
 	done
