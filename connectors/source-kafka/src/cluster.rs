@@ -1,4 +1,4 @@
-//! The connection to the brokers, and what they tell of topics, offsets and groups. Every call blocks.
+//! Asks the brokers about topics, offsets and consumer groups. Calls block, and retry transient errors.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::ManuallyDrop;
@@ -7,50 +7,37 @@ use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::groups::GroupList;
 use rdkafka::metadata::{Metadata, MetadataTopic};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tidemark_protocol::{Error, Failure, Result};
 
+use crate::client::{self, Client};
 use crate::config::Config;
-use crate::failure::{self, Complaints};
-use crate::native::{self, Committed};
+use crate::failure::classify;
+use crate::native::{self, CommittedOffset};
 use crate::outage::{self, Outage};
-
-const CONSUMER: [(&str, &str); 11] = [
-    // The client insists on a group's name, but never joins it or commits to it.
-    ("enable.auto.commit", "false"),
-    ("enable.auto.offset.store", "false"),
-    ("auto.offset.reset", "error"),
-    ("isolation.level", "read_committed"),
-    ("enable.partition.eof", "true"),
-    ("allow.auto.create.topics", "false"),
-    // These bound memory. A broker still sends a single batch that is larger.
-    ("fetch.max.bytes", "2097152"),
-    ("queued.max.messages.kbytes", "8192"),
-    ("queued.min.messages", "20000"),
-    ("receive.message.max.bytes", "1000000000"),
-    // The default suits a consumer that never ends: it idles for a second.
-    ("fetch.queue.backoff.ms", "1"),
-];
 
 /// How long a broker may hold a fetch that finds no message. Every topic's read includes such fetches.
 const FETCH_WAIT: Duration = Duration::from_millis(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// The timeout of a metadata request that the run can do without.
+const OPTIONAL_METADATA_TIMEOUT: Duration = Duration::from_secs(1);
+/// A broker that has just started lists no topics for up to this long.
+const BROKER_STARTUP_TIME: Duration = Duration::from_secs(10);
+const MAX_TOPICS_PER_REQUEST: usize = 500;
 
-const PAUSE: Duration = Duration::from_millis(100);
-/// A broker that has just started lists no topics, for up to this long.
-const STARTING: Duration = Duration::from_secs(10);
+/// An offset for each partition id.
+pub(crate) type Offsets = BTreeMap<i32, u64>;
 
-pub(crate) type Client = BaseConsumer<Complaints>;
-
-/// Neither client is ever dropped: that would wait for the brokers, and there is nothing to tell them.
+/// The clients are never dropped: closing one waits for the brokers, and there is nothing to tell them.
 pub(crate) struct Cluster {
     pub(crate) consumer: ManuallyDrop<Client>,
     pub(crate) id: String,
     /// How long a broker may be down or silent.
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
     admin: OnceLock<ManuallyDrop<AdminClient<DefaultClientContext>>>,
     properties: ClientConfig,
     group: String,
@@ -59,59 +46,27 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn connect(config: &Config) -> Result<Self> {
-        let servers = config
-            .bootstrap_servers
-            .replace(',', " ")
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(",");
-        if servers.is_empty() {
-            return Err(Error::config(
-                "`bootstrap_servers` names no broker. Write it like kafka-1:9092,kafka-2:9092.",
-            ));
-        }
-        // Without this, OpenSSL frees its state when the process exits, under the client's running threads.
-        openssl_sys::init();
-        let mut properties = ClientConfig::new();
-        properties
-            .set("bootstrap.servers", servers)
-            .set("client.id", config.client_id.as_deref().unwrap_or("tidemark"))
-            .set("enable.metrics.push", "false")
-            // Connecting on demand, the client idles for a second in about half of all runs.
-            .set("enable.sparse.connections", "false")
-            .set("socket.keepalive.enable", "true")
-            // The client would otherwise drop a slow fetch after a minute, however long the config says to wait.
-            .set(
-                "socket.timeout.ms",
-                config.request_timeout_ms.clamp(60_000, 300_000).to_string(),
-            )
-            .set("reconnect.backoff.ms", "20")
-            .set("reconnect.backoff.max.ms", "1000");
-        config.protocol.apply(&mut properties)?;
+        let properties = client::properties(config)?;
         let group = config.group_id.as_deref().unwrap_or("tidemark").to_owned();
         let mut cluster = Self {
-            consumer: ManuallyDrop::new(consumer(&properties, &group, FETCH_WAIT)?),
+            consumer: ManuallyDrop::new(client::consumer(&properties, &group, FETCH_WAIT)?),
             id: String::new(),
-            patience: Duration::from_millis(config.request_timeout_ms.into()),
+            timeout: Duration::from_millis(config.request_timeout_ms.into()),
             admin: OnceLock::new(),
             properties,
             group,
             outage: Outage::default(),
         };
-        let unanswered = || KafkaError::MetadataFetch(Code::OperationTimedOut);
-        cluster.id = cluster.persist(|_| {
-            cluster
-                .consumer
-                .client()
-                .fetch_cluster_id(PAUSE)
-                .ok_or_else(unanswered)
+        cluster.id = cluster.retry(|_| {
+            let id = cluster.consumer.client().fetch_cluster_id(RETRY_PAUSE);
+            id.ok_or(KafkaError::MetadataFetch(Code::OperationTimedOut))
         })?;
         Ok(cluster)
     }
 
-    /// A further consumer, whose fetches a broker may hold for so long.
+    /// Creates another consumer, with its own `fetch.wait.max.ms`.
     pub(crate) fn consumer_with_wait(&self, fetch_wait: Duration) -> Result<Client> {
-        consumer(&self.properties, &self.group, fetch_wait)
+        client::consumer(&self.properties, &self.group, fetch_wait)
     }
 
     /// Whether a partition's leader answers a request promptly.
@@ -126,181 +81,168 @@ impl Cluster {
         }
     }
 
-    /// Repeats a request, which is given the time that is left, while brokers restart and leaders move.
-    /// No partition may be assigned, as the messages would be thrown away.
-    fn persist<T>(&self, request: impl Fn(Duration) -> KafkaResult<T>) -> Result<T> {
+    /// Repeats a request while brokers restart and leaders move. `request` is given the time that is left.
+    ///
+    /// No partition may be assigned, since this polls the consumer and discards its messages.
+    fn retry<T>(&self, request: impl Fn(Duration) -> KafkaResult<T>) -> Result<T> {
         self.outage.require_cluster()?;
-        let (deadline, mut cause) = (Instant::now() + self.patience, None);
+        let deadline = Instant::now() + self.timeout;
+        let mut connection_error = None;
         loop {
-            let error = match request(deadline.saturating_duration_since(Instant::now()).max(PAUSE)) {
-                Ok(answer) => return Ok(answer),
-                Err(error) => failure::classify(&error),
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            let error = match request(time_left.max(RETRY_PAUSE)) {
+                Ok(reply) => return Ok(reply),
+                Err(error) => classify(&error),
             };
             if error.failure() != Failure::Transient {
                 return Err(error);
             }
-            let pause = Instant::now() + PAUSE;
-            while Instant::now() < pause {
-                self.consumer.poll(PAUSE / 4);
+            // Polling delivers librdkafka's connection errors, which say why the request failed.
+            let resume_at = Instant::now() + RETRY_PAUSE;
+            while Instant::now() < resume_at {
+                self.consumer.poll(RETRY_PAUSE / 4);
             }
-            cause = self.consumer.context().take().or(cause);
-            if Instant::now() >= deadline
-                || cause
-                    .as_ref()
-                    .is_some_and(|cause| cause.failure() != Failure::Transient)
-            {
-                return Err(cause.unwrap_or(error));
+            connection_error = self.consumer.context().take().or(connection_error);
+            let error = connection_error.clone().unwrap_or(error);
+            if error.failure() != Failure::Transient || Instant::now() >= deadline {
+                return Err(error);
             }
         }
     }
 
-    /// Every topic that the user may see.
+    /// Lists every topic that the user may see.
     pub(crate) fn metadata(&self) -> Result<Metadata> {
-        let deadline = Instant::now() + STARTING.min(self.patience);
+        let deadline = Instant::now() + BROKER_STARTUP_TIME.min(self.timeout);
         loop {
-            let metadata = self.persist(|timeout| {
+            let metadata = self.retry(|timeout| {
                 let metadata = self.consumer.fetch_metadata(None, timeout)?;
-                // A topic that is deleted while the broker makes its list is named in it as unknown.
-                metadata
-                    .topics()
-                    .iter()
-                    .try_for_each(topic_error)
-                    .map_err(leaderless)
-                    .map(|()| metadata)
+                for topic in metadata.topics() {
+                    // A topic that is deleted while the broker makes its list is listed as unknown.
+                    check_topic(topic).map_err(unknown_as_transient)?;
+                }
+                Ok(metadata)
             })?;
             if !metadata.topics().is_empty() || Instant::now() >= deadline {
                 return Ok(metadata);
             }
-            std::thread::sleep(PAUSE);
+            std::thread::sleep(RETRY_PAUSE);
         }
     }
 
     /// How many partitions a topic has, or `None` if the broker that was asked knows no such topic.
-    pub(crate) fn find_topic(&self, topic: &str) -> Result<Option<i32>> {
-        self.persist(|timeout| {
-            let metadata = self.consumer.fetch_metadata(Some(topic), timeout)?;
-            let found = metadata
-                .topics()
-                .first()
-                .ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))?;
-            match topic_error(found) {
+    pub(crate) fn find_topic(&self, name: &str) -> Result<Option<i32>> {
+        self.retry(|timeout| {
+            let metadata = self.consumer.fetch_metadata(Some(name), timeout)?;
+            let Some(topic) = metadata.topics().first() else {
+                return Err(KafkaError::MetadataFetch(Code::BrokerNotAvailable));
+            };
+            match check_topic(topic) {
+                Ok(()) => count_partitions(topic).map(Some),
                 Err(KafkaError::MetadataFetch(Code::UnknownTopicOrPartition)) => Ok(None),
-                outcome => outcome.and_then(|()| count_partitions(found)).map(Some),
+                Err(error) => Err(error),
             }
         })
     }
 
-    pub(crate) fn partition_count(&self, topic: &str) -> Result<i32> {
-        if let Some(count) = self.find_topic(topic)? {
+    pub(crate) fn partition_count(&self, name: &str) -> Result<i32> {
+        if let Some(count) = self.find_topic(name)? {
             return Ok(count);
         }
+        // The broker may be starting. The full list tells that from a topic that does not exist.
         let metadata = self.metadata()?;
         if metadata.topics().is_empty() {
             return Err(Error::transient(format!(
-                "The topic {topic} does not exist, nor any other. If the brokers are starting, run again. Otherwise \
-                 check `bootstrap_servers`."
+                "The topic {name} does not exist, nor any other. If the brokers are starting, run again. \
+                 Otherwise check `bootstrap_servers`."
             )));
         }
-        let found = metadata.topics().iter().find(|found| found.name() == topic);
-        let found = found.ok_or_else(|| {
-            Error::config(format!(
-                "The topic {topic} does not exist. Create it, or take it out of the config and the catalog."
-            ))
-        })?;
-        count_partitions(found).map_err(|error| failure::classify(&error))
+        let Some(topic) = metadata.topics().iter().find(|topic| topic.name() == name) else {
+            return Err(Error::config(format!(
+                "The topic {name} does not exist. Create it, or take it out of the config and the catalog."
+            )));
+        };
+        count_partitions(topic).map_err(|error| classify(&error))
     }
 
-    /// Looks up one point in each partition: `Beginning`, `End`, or as `Offset` the first message at or after a
-    /// timestamp. The end is that of the committed messages. A partition without such a message is left out.
-    pub(crate) fn offsets(
-        &self,
-        topic: &str,
-        partitions: &[i32],
-        point: Offset,
-    ) -> Result<BTreeMap<i32, u64>> {
+    /// Looks up one offset in each partition, with ListOffsets. `target` is one of:
+    ///
+    /// - `Beginning`: the oldest offset that is retained.
+    /// - `End`: the offset after the committed messages.
+    /// - `Offset(timestamp)`: the first message at or after the timestamp. A partition with none is left out.
+    pub(crate) fn offsets(&self, topic: &str, partitions: &[i32], target: Offset) -> Result<Offsets> {
         if partitions.is_empty() {
-            return Ok(BTreeMap::new());
+            return Ok(Offsets::new());
         }
         self.outage.require_leaders(&self.consumer, topic, partitions)?;
-        let offsets = self.persist(|timeout| {
-            let mut asked = TopicPartitionList::with_capacity(partitions.len());
-            partitions
-                .iter()
-                .try_for_each(|id| asked.add_partition_offset(topic, *id, point))?;
-            let mut offsets = BTreeMap::new();
-            for entry in self
-                .consumer
-                .offsets_for_times(asked, timeout)
-                .map_err(leaderless)?
-                .elements()
-            {
-                entry.error().map_err(leaderless)?;
-                match (entry.offset(), point) {
-                    // The client leaves the timestamp in place for a partition that the reply lacks.
-                    (Offset::Offset(offset), Offset::Offset(timestamp)) if offset == timestamp => {}
-                    (Offset::Offset(offset), _) => drop(offsets.insert(entry.partition(), offset as u64)),
-                    (_, Offset::Offset(_)) => {}
-                    _ => return Err(KafkaError::MetadataFetch(Code::OffsetNotAvailable)),
-                }
+        let offsets = self.retry(|timeout| {
+            let mut request = TopicPartitionList::with_capacity(partitions.len());
+            for &partition in partitions {
+                request.add_partition_offset(topic, partition, target)?;
             }
-            Ok(offsets)
+            let reply = self.consumer.offsets_for_times(request, timeout);
+            parse_offsets(&reply.map_err(unknown_as_transient)?, target)
         });
-        offsets.map_err(|error| self.leaderless_partition(topic, partitions).unwrap_or(error))
+        offsets.map_err(|error| self.missing_leader_error(topic, partitions).unwrap_or(error))
     }
 
-    fn leaderless_partition(&self, topic: &str, partitions: &[i32]) -> Option<Error> {
-        let metadata = self.consumer.fetch_metadata(Some(topic), PAUSE * 10).ok()?;
-        let mut found = metadata.topics().first()?.partitions().iter();
-        let partition =
-            found.find(|partition| partition.leader() < 0 && partitions.contains(&partition.id()))?;
+    /// A more exact error than a timeout, if one of the partitions has no leader.
+    fn missing_leader_error(&self, topic: &str, partitions: &[i32]) -> Option<Error> {
+        let metadata = self
+            .consumer
+            .fetch_metadata(Some(topic), OPTIONAL_METADATA_TIMEOUT)
+            .ok()?;
+        let listed = metadata.topics().first()?.partitions();
+        let leaderless = listed
+            .iter()
+            .find(|partition| partition.leader() < 0 && partitions.contains(&partition.id()))?;
         Some(Error::transient(format!(
             "Partition {} has no leader. Start one of the brokers that hold it, {:?}, and run again.",
-            partition.id(),
-            partition.replicas()
+            leaderless.id(),
+            leaderless.replicas()
         )))
     }
 
-    /// The settings of those topics for which the user may see them.
-    pub(crate) fn settings(&self, topics: &[&str]) -> Result<HashMap<String, ConfigResource>> {
-        let mut settings = HashMap::new();
-        for topics in topics.chunks(500) {
-            let resources: Vec<_> = topics
-                .iter()
-                .map(|topic| ResourceSpecifier::Topic(topic))
-                .collect();
-            let described = self.persist(|timeout| {
-                let reply = self
-                    .admin()?
-                    .describe_configs(&resources, &AdminOptions::new().request_timeout(Some(timeout)));
-                match tokio::runtime::Handle::current().block_on(reply) {
-                    Err(KafkaError::AdminOp(
-                        Code::UnsupportedFeature
-                        | Code::UnsupportedVersion
-                        | Code::ClusterAuthorizationFailed,
-                    )) => Ok(Vec::new()),
-                    outcome => outcome,
-                }
-            })?;
-            // A refusal for one topic comes back as a topic without settings.
-            for resource in described
-                .into_iter()
-                .flatten()
-                .filter(|resource| !resource.entries.is_empty())
-            {
-                if let OwnedResourceSpecifier::Topic(topic) = &resource.specifier {
-                    settings.insert(topic.clone(), resource);
+    /// The config of each topic, by name. A topic that the user may not describe is left out with a warning.
+    pub(crate) fn topic_configs(&self, topics: &[&str]) -> Result<HashMap<String, ConfigResource>> {
+        let mut configs = HashMap::new();
+        for chunk in topics.chunks(MAX_TOPICS_PER_REQUEST) {
+            for config in self.retry(|timeout| self.describe_configs(chunk, timeout))? {
+                // A refusal for one topic comes back as a config with no entries.
+                if let OwnedResourceSpecifier::Topic(topic) = &config.specifier
+                    && !config.entries.is_empty()
+                {
+                    configs.insert(topic.clone(), config);
                 }
             }
         }
-        if let Some(hidden) = topics.iter().find(|topic| !settings.contains_key(**topic)) {
+        if let Some(example) = topics.iter().find(|topic| !configs.contains_key(**topic)) {
+            let which = match topics.len() - configs.len() {
+                1 => format!("the topic {example}"),
+                count => format!("{count} topics, such as {example},"),
+            };
             log::warn!(
-                "The settings of {} topics, such as {hidden}, cannot be read, so their retention and compaction are \
-                 unknown. Allow the user to DescribeConfigs them. If the brokers lack that request, set \
-                 `record_key` to key_id for compacted topics.",
-                topics.len() - settings.len()
+                "The settings of {which} cannot be read, so retention and compaction are unknown. Allow the \
+                 user to DescribeConfigs. If the brokers lack that request, set `record_key` to key_id for \
+                 compacted topics."
             );
         }
-        Ok(settings)
+        Ok(configs)
+    }
+
+    fn describe_configs(&self, topics: &[&str], timeout: Duration) -> KafkaResult<Vec<ConfigResource>> {
+        let resources: Vec<_> = topics
+            .iter()
+            .map(|topic| ResourceSpecifier::Topic(topic))
+            .collect();
+        let options = AdminOptions::new().request_timeout(Some(timeout));
+        let reply = self.admin()?.describe_configs(&resources, &options);
+        match tokio::runtime::Handle::current().block_on(reply) {
+            Ok(configs) => Ok(configs.into_iter().flatten().collect()),
+            Err(KafkaError::AdminOp(
+                Code::UnsupportedFeature | Code::UnsupportedVersion | Code::ClusterAuthorizationFailed,
+            )) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
     }
 
     fn admin(&self) -> KafkaResult<&AdminClient<DefaultClientContext>> {
@@ -312,50 +254,36 @@ impl Cluster {
     }
 
     pub(crate) fn groups(&self) -> Result<GroupList> {
-        self.persist(|timeout| self.consumer.fetch_group_list(None, timeout))
+        self.retry(|timeout| self.consumer.fetch_group_list(None, timeout))
     }
 
-    pub(crate) fn group_offsets(&self, group: &str) -> Result<Vec<Committed>> {
-        let offsets = self.persist(|timeout| native::group_offsets(self.consumer.client(), group, timeout));
-        offsets.map_err(|error| error.context(format!("Consumer group {group}")))
+    pub(crate) fn group_offsets(&self, group: &str) -> Result<Vec<CommittedOffset>> {
+        self.retry(|timeout| native::group_offsets(&self.consumer, group, timeout))
+            .map_err(|error| error.context(format!("Consumer group {group}")))
     }
 }
 
-fn consumer(properties: &ClientConfig, group: &str, fetch_wait: Duration) -> Result<Client> {
-    let mut properties = properties.clone();
-    properties
-        .set("group.id", group)
-        .set("fetch.wait.max.ms", fetch_wait.as_millis().to_string());
-    properties.extend(CONSUMER.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    properties
-        .create_with_context(Complaints::default())
-        .map_err(|error| failure::classify(&error))
-}
-
-/// Asks, without waiting long, who leads a topic's partitions now. The client never asks while a leader is merely
-/// silent.
+/// Makes a consumer look up a topic's leaders again. librdkafka never does while a leader is merely silent.
 pub(crate) fn refresh_leaders(consumer: &Client, topic: &str) {
-    let _ = consumer.fetch_metadata(Some(topic), PAUSE * 10);
+    let _ = consumer.fetch_metadata(Some(topic), OPTIONAL_METADATA_TIMEOUT);
 }
 
-pub(crate) fn is_compacted(settings: &ConfigResource) -> bool {
-    settings
-        .get("cleanup.policy")
-        .and_then(|policy| policy.value.as_ref())
-        .is_some_and(|policy| policy.contains("compact"))
-}
-
-/// For how many milliseconds compaction keeps a tombstone, or `None` if the topic is not compacted.
-/// Settings that cannot be read are taken to be Kafka's default for a compacted topic.
-pub(crate) fn tombstone_retention(settings: Option<&ConfigResource>) -> Option<i64> {
-    const ONE_DAY: i64 = 86_400_000;
-    let Some(settings) = settings else {
-        return Some(ONE_DAY);
-    };
-    let retention = settings
-        .get("delete.retention.ms")
-        .and_then(|entry| entry.value.as_ref()?.parse().ok());
-    is_compacted(settings).then(|| retention.unwrap_or(ONE_DAY))
+fn parse_offsets(reply: &TopicPartitionList, target: Offset) -> KafkaResult<Offsets> {
+    let mut offsets = Offsets::new();
+    for entry in reply.elements() {
+        entry.error().map_err(unknown_as_transient)?;
+        match (entry.offset(), target) {
+            // librdkafka leaves the timestamp in place for a partition that the broker's reply lacks.
+            (Offset::Offset(offset), Offset::Offset(timestamp)) if offset == timestamp => {}
+            (Offset::Offset(offset), _) => {
+                offsets.insert(entry.partition(), offset as u64);
+            }
+            // No message is as late as the timestamp.
+            (_, Offset::Offset(_)) => {}
+            _ => return Err(KafkaError::MetadataFetch(Code::OffsetNotAvailable)),
+        }
+    }
+    Ok(offsets)
 }
 
 /// Partitions are numbered from 0, so a list that is empty or has a gap lacks some of them.
@@ -367,16 +295,43 @@ fn count_partitions(topic: &MetadataTopic) -> KafkaResult<i32> {
     Ok(count)
 }
 
-fn topic_error(topic: &MetadataTopic) -> KafkaResult<()> {
-    topic
-        .error()
-        .map_or(Ok(()), |code| Err(KafkaError::MetadataFetch(code.into())))
+fn check_topic(topic: &MetadataTopic) -> KafkaResult<()> {
+    match topic.error() {
+        Some(code) => Err(KafkaError::MetadataFetch(code.into())),
+        None => Ok(()),
+    }
 }
 
-/// A broker that is taking over a partition may deny knowing it.
-fn leaderless(error: KafkaError) -> KafkaError {
+/// Makes "unknown topic or partition" an error to retry. A broker says it while it takes over a partition.
+fn unknown_as_transient(error: KafkaError) -> KafkaError {
     match error.rdkafka_error_code() {
         Some(Code::UnknownTopicOrPartition) => KafkaError::MetadataFetch(Code::LeaderNotAvailable),
         _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(offsets: &[Offset], target: Offset) -> KafkaResult<Offsets> {
+        let mut reply = TopicPartitionList::new();
+        for (partition, offset) in (0..).zip(offsets) {
+            reply.add_partition_offset("orders", partition, *offset).unwrap();
+        }
+        parse_offsets(&reply, target)
+    }
+
+    #[test]
+    fn a_partition_with_no_message_after_a_timestamp_is_left_out() {
+        let timestamp = Offset::Offset(1_700_000_000_000);
+        let offsets = parse(&[Offset::End, Offset::Offset(7), timestamp], timestamp);
+        assert_eq!(offsets, Ok(Offsets::from([(1, 7)])));
+    }
+
+    #[test]
+    fn a_reply_that_lacks_an_end_offset_is_retried() {
+        let error = parse(&[Offset::Offset(7), Offset::End], Offset::End).unwrap_err();
+        assert_eq!(classify(&error).failure(), Failure::Transient);
     }
 }

@@ -36,7 +36,8 @@ pub(crate) struct Config {
     #[serde(default)]
     #[schemars(title = "On a bad message", extend("group" = "advanced", "default" = "fail"))]
     pub(crate) on_bad_message: OnBadMessage,
-    /// What to do when retention has removed messages that were not yet read: fail, or continue with a warning.
+    /// What to do when retention has removed messages that were not yet read: fail, or continue with a
+    /// warning.
     #[serde(default)]
     #[schemars(title = "On expired messages", extend("group" = "advanced", "default" = "fail"))]
     pub(crate) on_expired_messages: OnExpiredMessages,
@@ -51,15 +52,14 @@ pub(crate) struct Config {
     #[schemars(title = "Client ID", extend("group" = "advanced"))]
     pub(crate) client_id: Option<String>,
     /// How long to wait for a broker that is down or silent, in milliseconds.
-    #[serde(default = "thirty_seconds")]
+    #[serde(default = "default_request_timeout_ms")]
     #[schemars(title = "Request timeout", range(min = 1, max = 3_600_000), extend("group" = "advanced"))]
     pub(crate) request_timeout_ms: u32,
-    #[serde(default)]
-    pub(crate) streams: Vec<StreamOptions>,
     #[serde(flatten)]
     _unused: Unused,
 }
 
+// The connector's keys in an entry under `streams`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct StreamOptions {
     /// How this topic's values are encoded, if not as the message format says.
@@ -69,6 +69,7 @@ pub(crate) struct StreamOptions {
     pub(crate) topic: TopicOptions,
 }
 
+// The keys that can be set for all topics, and again for one.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct TopicOptions {
     /// How keys are encoded. With auto, the default, they are text unless the registry has a schema for them.
@@ -181,6 +182,6 @@ unused_keys! {
     retry_backoff_ms: i64,
 }
 
-fn thirty_seconds() -> u32 {
+fn default_request_timeout_ms() -> u32 {
     30_000
 }

@@ -1,13 +1,13 @@
 //! Finds JSON numbers that are short as written, but too long once their exponent is written out.
 //!
-//! Airbyte's platform prints every number in full. It fails the sync past 9,999 places, and a destination's parser
-//! takes no more than 1,000 characters. Such a number becomes null, and its text is kept for `meta.changes`.
+//! Airbyte's platform prints every number in full. It fails the sync past 9,999 digits, and a destination's
+//! parser takes at most 1,000 characters. Such a number becomes null, and its text goes to `meta.changes`.
 
 use std::ops::Range;
 
-use tidemark_protocol::{Nulled, json};
+use tidemark_protocol::{Nulled, json, utf8};
 
-/// Replaces those numbers in `out[start..]`, which must be valid JSON.
+/// Replaces the oversized numbers in `out[start..]`, which must be valid JSON.
 #[inline]
 pub(crate) fn null_oversized(out: &mut Vec<u8>, start: usize) -> Option<Nulled> {
     if !may_have_exponent(&out[start..]) {
@@ -18,7 +18,8 @@ pub(crate) fn null_oversized(out: &mut Vec<u8>, start: usize) -> Option<Nulled> 
         return None;
     }
     let document = out.split_off(start);
-    let (mut nulled, mut copied) = (None, 0);
+    let mut nulled = None;
+    let mut copied = 0;
     for number in oversized {
         out.extend_from_slice(&document[copied..number.start]);
         copied = number.end;
@@ -29,7 +30,7 @@ pub(crate) fn null_oversized(out: &mut Vec<u8>, start: usize) -> Option<Nulled> 
     nulled
 }
 
-/// Whether an `e` follows a digit anywhere. The loop has no early exit, so that the compiler can vectorize it.
+/// Whether `e` or `E` follows a digit anywhere. The loop has no early exit, so that it can be vectorized.
 #[inline]
 fn may_have_exponent(document: &[u8]) -> bool {
     let pairs = document.iter().zip(document.get(1..).unwrap_or_default());
@@ -40,7 +41,8 @@ fn may_have_exponent(document: &[u8]) -> bool {
 
 fn find_oversized(document: &[u8]) -> Vec<Range<usize>> {
     let is_in_number = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
-    let (mut found, mut index) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut index = 0;
     while let Some(byte) = document.get(index) {
         match byte {
             b'"' => index = end_of_string(document, index + 1),
@@ -70,10 +72,7 @@ fn end_of_string(document: &[u8], mut index: usize) -> usize {
 }
 
 fn is_oversized(number: &[u8]) -> bool {
-    let Some((mantissa, exponent)) = str::from_utf8(number)
-        .ok()
-        .and_then(|text| text.split_once(['e', 'E']))
-    else {
+    let Some((mantissa, exponent)) = utf8(number).unwrap_or_default().split_once(['e', 'E']) else {
         return false;
     };
     let Ok(exponent) = exponent.parse::<i32>().map(i64::from) else {

@@ -1,6 +1,7 @@
 //! An Airbyte source for Apache Kafka.
 
 mod assets;
+mod client;
 mod cluster;
 mod config;
 mod exponents;
@@ -15,6 +16,7 @@ mod security;
 mod session;
 mod source;
 mod subscription;
+mod topic_config;
 
 fn main() -> std::process::ExitCode {
     tidemark_protocol::run::<source::Kafka>()

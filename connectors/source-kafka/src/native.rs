@@ -1,53 +1,57 @@
-//! The calls into librdkafka that the `rdkafka` crate lacks a safe form of.
+//! Safe wrappers for the librdkafka calls that the `rdkafka` crate does not offer.
 #![expect(unsafe_code)]
 
 use std::ffi::{CStr, CString};
 use std::time::Duration;
 use std::{ptr, slice};
 
-use rdkafka::ClientContext;
+use rdkafka::Message;
 use rdkafka::bindings as c;
-use rdkafka::client::Client;
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 
+use crate::client::Client;
+
 const NO_ERROR: c::rd_kafka_resp_err_t = c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 
-/// A message's headers, in order. The crate's own iterator panics on a name that is not UTF-8.
-pub(crate) fn headers<'a>(
-    message: &'a BorrowedMessage<'_>,
-) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
-    let mut headers = ptr::null_mut();
-    // SAFETY: the message is alive, and owns the list that this points to.
-    let has_headers = unsafe { c::rd_kafka_message_headers(message.ptr(), &mut headers) } == NO_ERROR;
-    (0..if has_headers { usize::MAX } else { 0 }).map_while(move |index| {
-        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
-        // SAFETY: on success `name` is a C string, and `value` is null or `size` bytes. The message owns both.
-        unsafe {
-            (c::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size) == NO_ERROR).then(
-                || {
-                    (
-                        CStr::from_ptr(name).to_bytes(),
-                        (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), size)),
-                    )
-                },
-            )
-        }
-    })
+/// A message whose headers can be read as bytes. The `rdkafka` crate panics on a name that is not UTF-8.
+pub(crate) trait MessageWithHeaders: Message {
+    /// The name and the value of each header, in order.
+    fn raw_headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)>;
+}
+
+impl MessageWithHeaders for BorrowedMessage<'_> {
+    fn raw_headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        let mut headers = ptr::null_mut();
+        // SAFETY: the message is alive, and owns the list that `headers` then points to.
+        let has_headers = unsafe { c::rd_kafka_message_headers(self.ptr(), &mut headers) } == NO_ERROR;
+        (0..).map_while(move |index| {
+            if !has_headers {
+                return None;
+            }
+            let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+            // SAFETY: on success `name` is a C string, and `value` is null or points to `size` bytes. The
+            // message owns both.
+            unsafe {
+                if c::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size) != NO_ERROR {
+                    return None;
+                }
+                let value = (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), size));
+                Some((CStr::from_ptr(name).to_bytes(), value))
+            }
+        })
+    }
 }
 
 /// A partition's high watermark in the latest reply to a fetch, if there was one. It makes no request.
-pub(crate) fn high_watermark(
-    client: &Client<impl ClientContext>,
-    topic: &str,
-    partition: i32,
-) -> Option<u64> {
+pub(crate) fn high_watermark(consumer: &Client, topic: &str, partition: i32) -> Option<u64> {
     let topic = CString::new(topic).ok()?;
     let (mut low, mut high) = (-1, -1);
     // SAFETY: the client and the name outlive the call, which only writes the two numbers.
     unsafe {
         c::rd_kafka_get_watermark_offsets(
-            client.native_ptr(),
+            consumer.client().native_ptr(),
             topic.as_ptr(),
             partition,
             &mut low,
@@ -58,19 +62,21 @@ pub(crate) fn high_watermark(
 }
 
 /// An offset that a consumer group has committed.
-pub(crate) struct Committed {
+pub(crate) struct CommittedOffset {
     pub(crate) topic: String,
     pub(crate) partition: i32,
-    pub(crate) offset: i64,
+    pub(crate) offset: u64,
 }
 
-/// Every offset of a group. The crate can ask only as a member of the group, and only for listed partitions.
+/// Every committed offset of a group. The `rdkafka` crate can ask only as a member of the group, and only
+/// for listed partitions.
 pub(crate) fn group_offsets(
-    client: &Client<impl ClientContext>,
+    consumer: &Client,
     group: &str,
     timeout: Duration,
-) -> KafkaResult<Vec<Committed>> {
+) -> KafkaResult<Vec<CommittedOffset>> {
     let group = CString::new(group)?;
+    let client = consumer.client();
     // SAFETY: each object is made here and destroyed once, after its last use. The call copies its request.
     unsafe {
         let queue = c::rd_kafka_queue_new(client.native_ptr());
@@ -78,12 +84,9 @@ pub(crate) fn group_offsets(
         c::rd_kafka_ListConsumerGroupOffsets(client.native_ptr(), &mut request, 1, ptr::null(), queue);
         c::rd_kafka_ListConsumerGroupOffsets_destroy(request);
         let event = c::rd_kafka_queue_poll(queue, timeout.as_millis().try_into().unwrap_or(i32::MAX));
-        let offsets = if event.is_null() {
-            Err(RDKafkaErrorCode::OperationTimedOut)
-        } else {
-            offsets_in(event)
-        };
+        let mut offsets = Err(RDKafkaErrorCode::OperationTimedOut);
         if !event.is_null() {
+            offsets = parse_group_offsets(event);
             c::rd_kafka_event_destroy(event);
         }
         c::rd_kafka_queue_destroy(queue);
@@ -93,7 +96,9 @@ pub(crate) fn group_offsets(
 
 /// # Safety
 /// `event` must be a live reply to `ListConsumerGroupOffsets`. It owns all that is read here.
-unsafe fn offsets_in(event: *mut c::rd_kafka_event_t) -> Result<Vec<Committed>, RDKafkaErrorCode> {
+unsafe fn parse_group_offsets(
+    event: *mut c::rd_kafka_event_t,
+) -> Result<Vec<CommittedOffset>, RDKafkaErrorCode> {
     let check = |code: c::rd_kafka_resp_err_t| {
         if code == NO_ERROR {
             Ok(())
@@ -101,7 +106,8 @@ unsafe fn offsets_in(event: *mut c::rd_kafka_event_t) -> Result<Vec<Committed>, 
             Err(RDKafkaErrorCode::from(code))
         }
     };
-    let (mut offsets, mut count) = (Vec::new(), 0);
+    let mut offsets = Vec::new();
+    let mut count = 0;
     unsafe {
         check(c::rd_kafka_event_error(event))?;
         let result = c::rd_kafka_event_ListConsumerGroupOffsets_result(event);
@@ -113,12 +119,13 @@ unsafe fn offsets_in(event: *mut c::rd_kafka_event_t) -> Result<Vec<Committed>, 
             };
             for entry in (0..list.cnt as usize).map(|index| &*list.elems.add(index)) {
                 check(entry.err)?;
-                if entry.offset >= 0 {
+                // A negative offset means that none is committed.
+                if let Ok(offset) = u64::try_from(entry.offset) {
                     let topic = CStr::from_ptr(entry.topic).to_string_lossy().into_owned();
-                    offsets.push(Committed {
+                    offsets.push(CommittedOffset {
                         topic,
                         partition: entry.partition,
-                        offset: entry.offset,
+                        offset,
                     });
                 }
             }

@@ -1,4 +1,4 @@
-//! Remembers which brokers a run has already waited for in vain, so that each later topic does not wait again.
+//! Remembers which brokers have timed out in this run, so that later topics do not wait for them again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -9,17 +9,17 @@ use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 use tidemark_protocol::{Error, Result};
 
-use crate::cluster::Client;
+use crate::client::Client;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// The client picks the broker that it asks for metadata, and may pick a silent one among healthy ones.
+/// librdkafka picks the broker that it asks for metadata, and may pick a silent one among healthy ones.
 const METADATA_PROBES: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct Outage {
     /// Set once no broker at all has answered.
     cluster_error: OnceLock<Error>,
-    /// The leaders that did not answer while other brokers did. Kafka's id for "no leader", -1, is one like any other.
+    /// The ids of the leaders that did not answer while other brokers did. It may hold -1, for "no leader".
     dead_leaders: Mutex<BTreeSet<i32>>,
 }
 
@@ -34,9 +34,11 @@ impl Outage {
             return;
         };
         let Some(topic) = topic else { return };
-        let one_partition_each: BTreeMap<_, _> =
-            leaders.into_iter().map(|(id, leader)| (leader, id)).collect();
-        for (leader, partition) in one_partition_each {
+        let mut partition_by_leader = BTreeMap::new();
+        for (partition, leader) in leaders {
+            partition_by_leader.insert(leader, partition);
+        }
+        for (leader, partition) in partition_by_leader {
             let is_known = self.dead_leaders().contains(&leader);
             if !is_known && probe_leader(client, topic, partition).is_err() {
                 self.dead_leaders().insert(leader);
@@ -59,8 +61,8 @@ impl Outage {
         for (partition, leader) in leaders(client, Some(topic)).unwrap_or_default() {
             if partitions.contains(&partition) && self.dead_leaders().contains(&leader) {
                 return Err(Error::transient(format!(
-                    "Partition {partition} has no leader that answers, and this run has already waited for one. \
-                     Check that all brokers are up and can be reached, and run again."
+                    "Partition {partition} has no leader that answers, and this run has already waited for \
+                     one. Check that all brokers are up and can be reached, and run again."
                 )));
             }
         }
@@ -72,7 +74,7 @@ impl Outage {
     }
 }
 
-/// Each partition of a topic with its leader.
+/// Pairs of a partition's id and its leader's id.
 fn leaders(client: &Client, topic: Option<&str>) -> KafkaResult<Vec<(i32, i32)>> {
     let metadata = client.fetch_metadata(topic, PROBE_TIMEOUT)?;
     let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
@@ -85,9 +87,8 @@ fn leaders(client: &Client, topic: Option<&str>) -> KafkaResult<Vec<(i32, i32)>>
 pub(crate) fn probe_leader(client: &Client, topic: &str, partition: i32) -> KafkaResult<()> {
     let mut request = TopicPartitionList::new();
     request.add_partition_offset(topic, partition, Offset::End)?;
-    client
-        .offsets_for_times(request, PROBE_TIMEOUT)?
-        .elements()
-        .iter()
-        .try_for_each(|entry| entry.error())
+    for entry in client.offsets_for_times(request, PROBE_TIMEOUT)?.elements() {
+        entry.error()?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Turns the config's `protocol` into the client's TLS and SASL properties.
+//! Turns the config's `protocol` into librdkafka's TLS and SASL properties.
 
 use rdkafka::ClientConfig;
 use regex_lite::Regex;
@@ -32,7 +32,7 @@ pub(crate) enum Protocol {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Sasl {
     /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
-    #[serde(default = "plain")]
+    #[serde(default = "default_mechanism")]
     #[schemars(title = "SASL mechanism", extend("always_show" = true))]
     sasl_mechanism: String,
     /// The user to log in as.
@@ -66,7 +66,7 @@ pub(crate) struct Tls {
     client_key_password: Option<Secret>,
 }
 
-fn plain() -> String {
+fn default_mechanism() -> String {
     "PLAIN".to_owned()
 }
 
@@ -79,19 +79,24 @@ impl Protocol {
             Self::SaslSsl { sasl, tls } => ("sasl_ssl", Some(sasl), Some(tls)),
         };
         client.set("security.protocol", name);
-        sasl.map_or(Ok(()), |sasl| sasl.apply(client))?;
-        tls.map_or(Ok(()), |tls| tls.apply(client))
+        if let Some(sasl) = sasl {
+            sasl.apply(client)?;
+        }
+        if let Some(tls) = tls {
+            tls.apply(client)?;
+        }
+        Ok(())
     }
 }
 
 impl Sasl {
     fn apply(&self, client: &mut ClientConfig) -> Result<()> {
         let mechanism = self.sasl_mechanism.to_uppercase();
-        let dashed = mechanism.replace('_', "-");
-        if !["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].contains(&dashed.as_str()) {
+        let librdkafka_name = mechanism.replace('_', "-");
+        if !["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].contains(&librdkafka_name.as_str()) {
             return Err(Error::config(format!(
-                "The SASL mechanism {mechanism} is not built in. Set `sasl_mechanism` to PLAIN, SCRAM-SHA-256 or \
-                 SCRAM-SHA-512, or use SSL with a client certificate."
+                "The SASL mechanism {mechanism} is not built in. Set `sasl_mechanism` to PLAIN, \
+                 SCRAM-SHA-256 or SCRAM-SHA-512, or use SSL with a client certificate."
             )));
         }
         let (username, password) = match (&self.sasl_jaas_config, &self.sasl_username, &self.sasl_password) {
@@ -99,12 +104,13 @@ impl Sasl {
             (None, Some(username), Some(password)) => (username.clone(), password.expose().to_owned()),
             _ => {
                 return Err(Error::config(
-                    "SASL needs one login. Set both `sasl_username` and `sasl_password`, or else `sasl_jaas_config`.",
+                    "SASL needs one login. Set both `sasl_username` and `sasl_password`, or else \
+                     `sasl_jaas_config`.",
                 ));
             }
         };
         client
-            .set("sasl.mechanism", dashed)
+            .set("sasl.mechanism", librdkafka_name)
             .set("sasl.username", username)
             .set("sasl.password", password);
         Ok(())
@@ -113,24 +119,24 @@ impl Sasl {
 
 /// The username and password in `some.LoginModule required username="…" password="…";`.
 fn jaas_login(jaas: &str) -> Result<(String, String)> {
+    // `name=value`, with the value in double quotes, in single quotes or bare.
     let option =
-        Regex::new(r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;"'=]+)(?:[\s;]|$))"#);
-    let (option, escape) = (
-        option.map_err(Error::system)?,
-        Regex::new(r"\\(.)").map_err(Error::system)?,
-    );
+        Regex::new(r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;"'=]+)(?:[\s;]|$))"#)
+            .expect("a valid pattern");
+    let escape = Regex::new(r"\\(.)").expect("a valid pattern");
     let jaas = jaas.trim().trim_start_matches("sasl.jaas.config=");
-    let value = |wanted: &str| {
-        let found = option
+    let value = |name: &str| {
+        let groups = option
             .captures_iter(jaas)
-            .find(|found| found[1].eq_ignore_ascii_case(wanted))?;
-        let quoted = found.iter().skip(2).flatten().next()?;
-        Some(escape.replace_all(quoted.as_str(), "$1").into_owned())
+            .find(|groups| groups[1].eq_ignore_ascii_case(name))?;
+        let escaped = groups.get(2).or(groups.get(3)).or(groups.get(4))?;
+        Some(escape.replace_all(escaped.as_str(), "$1").into_owned())
     };
     value("username").zip(value("password")).ok_or_else(|| {
         Error::config(
             "`sasl_jaas_config` lacks a username or a password. Write it like \
-             `org.apache.kafka.common.security.plain.PlainLoginModule required username=\"…\" password=\"…\";`.",
+             `org.apache.kafka.common.security.plain.PlainLoginModule required username=\"…\" \
+             password=\"…\";`.",
         )
     })
 }
@@ -160,8 +166,8 @@ impl Tls {
             let Some(text) = text else { continue };
             let pem = tidemark_net::pem::tidy(text.expose(), kind).ok_or_else(|| {
                 Error::config(format!(
-                    "`{key}` holds no {} that can be read. Paste the PEM text with its BEGIN and END lines; an \
-                     encrypted key must be PKCS #8, and a Java keystore must be converted first.",
+                    "`{key}` holds no {} that can be read. Paste the PEM text with its BEGIN and END \
+                     lines; an encrypted key must be PKCS #8, and a Java keystore must be converted first.",
                     kind.to_lowercase()
                 ))
             })?;
@@ -180,7 +186,48 @@ impl Tls {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+
+    fn properties(protocol: Value) -> Result<ClientConfig> {
+        let mut client = ClientConfig::new();
+        Protocol::deserialize(protocol).unwrap().apply(&mut client)?;
+        Ok(client)
+    }
+
+    #[test]
+    fn a_login_becomes_librdkafkas_properties() {
+        let client = properties(
+            json!({"security_protocol": "SASL_SSL", "sasl_mechanism": "scram_sha_512",
+            "sasl_username": "ann", "sasl_password": "secret"}),
+        )
+        .unwrap();
+        for (name, value) in [
+            ("security.protocol", "sasl_ssl"),
+            ("sasl.mechanism", "SCRAM-SHA-512"),
+            ("sasl.username", "ann"),
+            ("sasl.password", "secret"),
+            ("ssl.ca.location", "probe"),
+        ] {
+            assert_eq!(client.get(name), Some(value));
+        }
+    }
+
+    #[test]
+    fn a_mechanism_that_is_not_built_in_is_refused_by_name() {
+        for mechanism in ["GSSAPI", "OAUTHBEARER", "AWS_MSK_IAM"] {
+            let protocol = json!({"security_protocol": "SASL_SSL", "sasl_mechanism": mechanism});
+            let error = properties(protocol).unwrap_err();
+            assert_eq!(error.failure(), tidemark_protocol::Failure::Config);
+            assert!(
+                error
+                    .to_string()
+                    .contains(&format!("{mechanism} is not built in")),
+                "{error}"
+            );
+        }
+    }
 
     #[test]
     fn jaas_strings_give_their_login_however_they_are_quoted() {

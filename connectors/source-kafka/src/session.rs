@@ -1,15 +1,17 @@
-//! The cluster and the registry, as one run's config sees them. Every call blocks.
+//! One run's config with its connections to the cluster and the schema registry. Every call blocks.
 
 use std::sync::Arc;
 
+use rdkafka::admin::ConfigResource;
 use tidemark_protocol::{Error, Result, Settings, Stream, StreamId, assets};
 
-use crate::cluster::{self, Cluster};
+use crate::cluster::Cluster;
 use crate::config::{Config, Format, MessageFormat, RecordKey, StartFrom, StreamOptions};
-use crate::payload::Decoder;
+use crate::payload::{Decoder, MessagePart};
 use crate::record::{self, Decoders};
 use crate::registry::{Registry, RegistryDecoder};
 use crate::subscription::Subscription;
+use crate::topic_config;
 
 pub(crate) struct Session {
     pub(crate) config: Config,
@@ -28,8 +30,8 @@ impl Session {
                 ));
             }
             (StartFrom::Earliest, Some(_)) => log::info!(
-                "Offsets are kept in the state, not in the group. To start a stream that has no state at the offsets \
-                 of `group_id`, set `start_from` to consumer_group."
+                "Offsets are kept in the state, not in the group. To start a stream that has no state at the \
+                 offsets of `group_id`, set `start_from` to consumer_group."
             ),
             _ => {}
         }
@@ -49,136 +51,149 @@ impl Session {
         })
     }
 
-    /// The topics that become streams, by name.
-    fn topics(&self) -> Result<Vec<String>> {
-        let metadata = self.cluster.metadata()?;
-        let mut topics: Vec<_> = metadata
-            .topics()
-            .iter()
-            .map(|topic| topic.name().to_owned())
-            .collect();
-        topics.retain(|topic| self.subscription.includes(topic) && self.settings.includes(&stream_id(topic)));
-        if topics
-            .extract_if(.., |topic| stream_id(topic) == assets::stream_id())
-            .count()
-            > 0
-        {
-            log::warn!(
-                "The topic _assets is left out, because the stream of that name lists the cluster's topics."
-            );
+    /// Whether `subscription`, `include` and `exclude` all let a topic through.
+    pub(crate) fn includes_topic(&self, topic: &str) -> bool {
+        self.subscription.includes(topic) && self.settings.includes(&stream_id(topic))
+    }
+
+    /// The consumer group at whose offsets a stream without state starts, if the config asks for that.
+    pub(crate) fn start_group(&self) -> Option<&str> {
+        match self.config.start_from {
+            StartFrom::Earliest => None,
+            StartFrom::ConsumerGroup => self.config.group_id.as_deref(),
         }
-        topics.sort();
-        Ok(topics)
+    }
+
+    /// The sorted names of the topics that become streams.
+    fn topics(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for topic in self.cluster.metadata()?.topics() {
+            if !self.includes_topic(topic.name()) {
+                continue;
+            }
+            if stream_id(topic.name()) == assets::stream_id() {
+                log::warn!(
+                    "The topic _assets is left out, because the stream of that name lists the cluster's \
+                     topics."
+                );
+                continue;
+            }
+            names.push(topic.name().to_owned());
+        }
+        names.sort();
+        Ok(names)
     }
 
     pub(crate) fn discover(&self) -> Result<Vec<Stream>> {
         let topics = self.topics()?;
-        let settings = self
-            .cluster
-            .settings(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
-        let stream = |topic: &String| {
-            let chosen = self
-                .options(topic)
-                .and_then(|options| options.topic.record_key)
-                .or(self.config.topics.record_key);
-            let is_keyed_by_key = match chosen {
-                None | Some(RecordKey::Auto) => settings.get(topic).is_some_and(cluster::is_compacted),
-                Some(chosen) => chosen == RecordKey::KeyId,
-            };
-            record::stream(topic, &self.decoders(topic)?, is_keyed_by_key)
-        };
-        topics
-            .iter()
-            .map(|topic| stream(topic).map_err(|error| error.context(format!("Topic {topic}"))))
-            .collect()
+        let names: Vec<_> = topics.iter().map(String::as_str).collect();
+        let configs = self.cluster.topic_configs(&names)?;
+        let mut streams = Vec::new();
+        for topic in names {
+            let stream = self.stream(topic, configs.get(topic));
+            streams.push(stream.map_err(|error| error.context(format!("Topic {topic}")))?);
+        }
+        Ok(streams)
     }
 
-    pub(crate) fn problems(&self) -> Result<Vec<Error>> {
+    fn stream(&self, topic: &str, config: Option<&ConfigResource>) -> Result<Stream> {
+        let record_key = self
+            .options(topic)?
+            .topic
+            .record_key
+            .or(self.config.topics.record_key);
+        let is_keyed = match record_key {
+            None | Some(RecordKey::Auto) => config.is_some_and(topic_config::is_compacted),
+            Some(RecordKey::KeyId) => true,
+            Some(RecordKey::Offset) => false,
+        };
+        record::stream(topic, &self.decoders(topic)?, is_keyed)
+    }
+
+    /// Lists every unmet prerequisite.
+    pub(crate) fn check(&self) -> Result<Vec<Error>> {
         if self.topics()?.is_empty() {
             log::warn!(
-                "No topic would be discovered. Check `subscription`, `include`, `exclude` and the user's ACLs."
+                "No topic would be discovered. Check `subscription`, `include`, `exclude` and the user's \
+                 ACLs."
             );
         }
-        let mut outcomes = Vec::from_iter(self.registry.as_ref().map(|registry| registry.check()));
-        outcomes.extend(
-            self.config
-                .test_topic
-                .iter()
-                .map(|topic| self.cluster.partition_count(topic).map(drop)),
-        );
-        for topic in self.subscription.named() {
-            outcomes.push(
-                self.cluster
-                    .partition_count(topic)
-                    .and_then(|count| self.subscription.partitions(topic, count))
-                    .map(drop),
-            );
+        let mut problems = Vec::new();
+        if let Some(registry) = &self.registry {
+            problems.extend(registry.check().err());
         }
-        if let (StartFrom::ConsumerGroup, Some(group)) = (self.config.start_from, &self.config.group_id) {
-            outcomes.push(self.cluster.group_offsets(group).map(|offsets| {
-                if offsets.is_empty() {
-                    log::warn!("The group {group} has no offsets, so all that is retained would be read. Check `group_id`.");
-                }
-            }));
+        if let Some(topic) = &self.config.test_topic {
+            problems.extend(self.cluster.partition_count(topic).err());
         }
-        let formats = self
-            .config
-            .streams
-            .iter()
-            .flat_map(|options| [options.value_format, options.topic.key_format]);
-        if formats
-            .chain([self.config.topics.key_format])
-            .any(|format| format == Some(Format::Registry))
-        {
-            outcomes.push(self.registry().map(drop));
+        for topic in self.subscription.listed_topics() {
+            match self.cluster.partition_count(topic) {
+                Ok(count) => problems.extend(self.subscription.partitions(topic, count).err()),
+                Err(error) => problems.push(error),
+            }
         }
-        Ok(outcomes.into_iter().filter_map(Result::err).collect())
+        if let Some(group) = self.start_group() {
+            match self.cluster.group_offsets(group) {
+                Ok(offsets) if offsets.is_empty() => log::warn!(
+                    "The group {group} has no offsets, so every retained message would be read. Check \
+                     `group_id`."
+                ),
+                Ok(_) => {}
+                Err(error) => problems.push(error),
+            }
+        }
+        let mut formats = vec![self.config.topics.key_format];
+        for entry in self.settings.stream_entries() {
+            let options: StreamOptions = entry.options()?;
+            formats.extend([options.value_format, options.topic.key_format]);
+        }
+        if formats.contains(&Some(Format::Registry)) {
+            problems.extend(self.registry().err());
+        }
+        Ok(problems)
     }
 
     pub(crate) fn decoders(&self, topic: &str) -> Result<Decoders> {
-        let options = self.options(topic);
-        let key = match options
-            .and_then(|options| options.topic.key_format)
-            .or(self.config.topics.key_format)
-        {
-            Some(Format::Text) => Decoder::Readable,
-            Some(Format::Json) => Decoder::Json,
-            Some(Format::Bytes) => Decoder::Bytes,
-            Some(Format::Registry) => self.registry_decoder(topic, "key")?,
-            None | Some(Format::Auto) => match &self.registry {
-                Some(registry) if registry.has_key_schema(topic)? => self.registry_decoder(topic, "key")?,
-                _ => Decoder::Readable,
+        let options = self.options(topic)?;
+        let key_format = options.topic.key_format.or(self.config.topics.key_format);
+        let key = match key_format.unwrap_or(Format::Auto) {
+            Format::Text => Decoder::TextOrBase64,
+            Format::Json => Decoder::Json,
+            Format::Bytes => Decoder::Bytes,
+            Format::Registry => self.registry_decoder(topic, MessagePart::Key)?,
+            Format::Auto => match &self.registry {
+                Some(registry) if registry.has_key_schema(topic)? => {
+                    self.registry_decoder(topic, MessagePart::Key)?
+                }
+                _ => Decoder::TextOrBase64,
             },
         };
         let value = match (
-            options.and_then(|options| options.value_format),
+            options.value_format.unwrap_or(Format::Auto),
             &self.config.message_format,
         ) {
-            (Some(Format::Text), _) | (None | Some(Format::Auto), MessageFormat::Text) => Decoder::Text,
-            (Some(Format::Json), _) | (None | Some(Format::Auto), MessageFormat::Json) => Decoder::Json,
-            (Some(Format::Bytes), _) | (None | Some(Format::Auto), MessageFormat::Bytes) => Decoder::Bytes,
-            _ => self.registry_decoder(topic, "value")?,
+            (Format::Text, _) | (Format::Auto, MessageFormat::Text) => Decoder::Text,
+            (Format::Json, _) | (Format::Auto, MessageFormat::Json) => Decoder::Json,
+            (Format::Bytes, _) | (Format::Auto, MessageFormat::Bytes) => Decoder::Bytes,
+            (Format::Registry | Format::Auto, _) => self.registry_decoder(topic, MessagePart::Value)?,
         };
         Ok(Decoders { key, value })
     }
 
-    fn registry_decoder(&self, topic: &str, part: &str) -> Result<Decoder> {
+    fn registry_decoder(&self, topic: &str, part: MessagePart) -> Result<Decoder> {
         RegistryDecoder::new(self.registry()?, topic, part).map(Decoder::Registry)
     }
 
     fn registry(&self) -> Result<Arc<Registry>> {
         self.registry.clone().ok_or_else(|| {
             Error::config(
-                "A `key_format` or `value_format` is registry, but no registry is set. Pick AVRO, PROTOBUF or \
-                 JSON_SCHEMA under `MessageFormat`, with its `schema_registry_url`.",
+                "A `key_format` or `value_format` is registry, but no registry is set. Pick AVRO, PROTOBUF \
+                 or JSON_SCHEMA under `MessageFormat`, with its `schema_registry_url`.",
             )
         })
     }
 
-    fn options(&self, topic: &str) -> Option<&StreamOptions> {
-        self.config
-            .streams
-            .get(self.settings.stream(&stream_id(topic)).entry?)
+    fn options(&self, topic: &str) -> Result<StreamOptions> {
+        self.settings.stream(&stream_id(topic)).options()
     }
 }
 

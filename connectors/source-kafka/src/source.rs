@@ -1,52 +1,59 @@
-//! The connector, as the protocol crate sees it.
+//! The [`Source`] implementation, which runs the blocking [`Session`] on threads of its own.
 
 use std::sync::Arc;
 
 use tidemark_protocol::assets::Assets;
-use tidemark_protocol::{Error, Result, Settings, Source, Stream, StreamWriter};
+use tidemark_protocol::{Error, Result, Settings, Source, Stream, StreamKeys, StreamWriter};
 
-use crate::config::Config;
-use crate::read::{self, State};
+use crate::config::{Config, StreamOptions};
+use crate::read::{self, TopicState};
 use crate::session::Session;
 
-pub(crate) struct Kafka(pub(crate) Arc<Session>);
+pub(crate) struct Kafka {
+    session: Arc<Session>,
+}
 
 impl Kafka {
-    /// Starts work on a thread of its own, so that a signal is still answered while the client blocks.
+    /// Starts `work` at once on another thread, so that a signal is still handled while librdkafka blocks.
     pub(crate) fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Session) -> Result<T> + Send + 'static,
     ) -> impl Future<Output = Result<T>> {
-        let session = self.0.clone();
-        on_thread(move || work(&session))
+        let session = self.session.clone();
+        spawn_blocking(move || work(&session))
     }
 }
 
-fn on_thread<T: Send + 'static>(
+fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    let thread = tokio::task::spawn_blocking(work);
-    async { thread.await.map_err(Error::system)? }
+    let task = tokio::task::spawn_blocking(work);
+    async {
+        task.await
+            .map_err(|cause| Error::system(&cause).with_cause(cause))?
+    }
 }
 
 impl Source for Kafka {
     const NAME: &'static str = "kafka";
+    const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<StreamOptions>());
     type Config = Config;
-    type State = State;
+    type State = TopicState;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         let settings = settings.clone();
-        on_thread(|| Session::open(config, settings))
-            .await
-            .map(|session| Self(Arc::new(session)))
+        let session = spawn_blocking(|| Session::open(config, settings)).await?;
+        Ok(Self {
+            session: Arc::new(session),
+        })
     }
 
     fn identity(&self) -> &str {
-        &self.0.cluster.id
+        &self.session.cluster.id
     }
 
     async fn check(&self) -> Vec<Error> {
-        self.blocking(Session::problems)
+        self.blocking(Session::check)
             .await
             .unwrap_or_else(|error| vec![error])
     }
@@ -55,7 +62,7 @@ impl Source for Kafka {
         self.blocking(Session::discover).await
     }
 
-    async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
+    async fn read(&self, stream: &mut StreamWriter<TopicState>) -> Result<()> {
         read::stream(self, stream).await
     }
 
@@ -63,7 +70,7 @@ impl Source for Kafka {
         Some(self)
     }
 
-    fn summarize(state: &State) -> Option<String> {
+    fn summarize(state: &TopicState) -> Option<String> {
         Some(state.summary())
     }
 }

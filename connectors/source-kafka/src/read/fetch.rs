@@ -1,234 +1,244 @@
-//! Fetches one span of offsets from each of some partitions.
+//! Fetches one range of offsets from each of some partitions.
 //!
-//! A span ends when its last offset has been passed, never on a quiet spell. Transaction markers, aborted messages
-//! and compaction leave offsets that no message carries, so the client's own position counts too.
+//! A range is finished when its last offset has been passed, never because no message came for a while.
+//! Transaction markers, aborted messages and compaction leave offsets without a message, so the consumer's
+//! own position counts as progress too.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Instant;
 
+use rdkafka::Message;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
 use tidemark_protocol::Result;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::assignment::{self, LEADER_DOUBT, POLL, Setback};
-use super::fetcher::{FetchWait, Fetcher};
-use super::position::Landmark;
-use super::topic::{Reader, Stop};
+use super::assignment::{self, LEADER_REFRESH_INTERVAL, POLL_TIMEOUT, Recoverable};
+use super::fetch_wait::{FetchConsumer, FetchWait};
+use super::state::Fingerprint;
+use super::topic::{ReadError, TopicReader};
 use super::{keyed, scan};
-use crate::cluster::{self, Client};
-use crate::failure::classify;
+use crate::client::Client;
+use crate::cluster::{self, Offsets};
 
-pub(super) enum Ending {
+pub(super) enum FetchOutcome {
     Complete,
-    /// A log ended before its span did. Its leader may be lagging, or its last messages were compacted away.
-    Short,
-    /// An offset or the topic has gone.
-    Interrupted,
+    /// A log ended before its range did. Its leader may lag, or compaction removed its last messages.
+    EndedEarly,
+    /// An offset or the topic no longer exists.
+    LogChanged,
     /// The leader answers but sends no messages, so this longer wait is worth trying.
     Stalled(FetchWait),
-    /// No message is where a landmark was.
-    LandmarkMissing(String),
-    /// These offsets of a partition are empty, and may have held a tombstone.
-    TombstonesInDoubt(i32, Range<u64>),
+    /// There is no message at a saved fingerprint's offset. The text says where.
+    FingerprintMissing(String),
+    /// These offsets of this partition are empty, and may have held a tombstone.
+    PossibleTombstones(i32, Range<u64>),
 }
 
-/// The spans that are not yet finished.
-type Spans = BTreeMap<i32, Range<u64>>;
+/// The unfinished range of each assigned partition.
+type Ranges = BTreeMap<i32, Range<u64>>;
 
-impl Reader<'_> {
-    pub(super) fn fetch(&mut self, partitions: &[i32]) -> Result<Ending, Stop> {
-        let consumer = Fetcher::new(&self.session.cluster, self.fetch_wait)?;
-        let spans: Spans = partitions
-            .iter()
-            .filter_map(|id| Some((*id, self.scans.get(id)?.span()?)))
-            .collect();
-        assignment::assign(
-            &consumer,
-            self.topic,
-            spans.iter().map(|(id, span)| (*id, span.start)),
-        )?;
-        let ending = self.drain(&consumer, spans);
-        assignment::release_all(&consumer)?;
-        ending
+// A method that returns `Option<FetchOutcome>` gives `Some` to stop the fetch before its ranges are finished.
+impl TopicReader<'_> {
+    pub(super) fn fetch(&mut self, partitions: &[i32]) -> Result<FetchOutcome, ReadError> {
+        let consumer = FetchConsumer::new(&self.session.cluster, self.fetch_wait)?;
+        let mut ranges = Ranges::new();
+        let mut starts = Offsets::new();
+        for &partition in partitions {
+            if let Some(range) = self.scan(partition).next_range() {
+                starts.insert(partition, range.start);
+                ranges.insert(partition, range);
+            }
+        }
+        assignment::assign(&consumer, self.topic, &starts)?;
+        let outcome = self.poll_ranges(&consumer, ranges);
+        assignment::unassign_all(&consumer)?;
+        outcome
     }
 
-    fn drain(&mut self, consumer: &Client, mut spans: Spans) -> Result<Ending, Stop> {
-        let (cluster, mut ending) = (&self.session.cluster, Ending::Complete);
-        let (assigned_at, mut refreshed_at) = (Instant::now(), Instant::now());
-        while !spans.is_empty() {
-            let early_ending = match consumer.poll(POLL) {
-                Some(Ok(message)) => self.take(consumer, &message, &mut spans)?,
-                Some(Err(KafkaError::PartitionEOF(id))) => {
-                    let Some(span) = spans.get(&id).cloned() else {
+    fn poll_ranges(&mut self, consumer: &Client, mut ranges: Ranges) -> Result<FetchOutcome, ReadError> {
+        let cluster = &self.session.cluster;
+        let assigned_at = Instant::now();
+        let mut refreshed_at = assigned_at;
+        let mut outcome = FetchOutcome::Complete;
+        while !ranges.is_empty() {
+            let stop = match consumer.poll(POLL_TIMEOUT) {
+                Some(Ok(message)) => self.handle_message(consumer, &message, &mut ranges)?,
+                Some(Err(KafkaError::PartitionEOF(partition))) => {
+                    let Some(range) = ranges.get(&partition).cloned() else {
                         continue;
                     };
-                    let position = positions(consumer)?.remove(&id).unwrap_or(span.start);
-                    // Offsets are given up as empty only when two fetches found them so, and the leader said
-                    // between the two that its log reaches past them.
-                    let is_confirmed = self.dry_at.insert(id, position) == Some(position);
-                    let reached = if is_confirmed { span.end } else { position };
-                    let early_ending = self.advance(id, reached, &spans);
-                    self.release(consumer, id, &mut spans)?;
-                    if reached < span.end {
-                        ending = Ending::Short;
+                    let reached = self.offset_reached_at_eof(consumer, partition, &range)?;
+                    if reached < range.end {
+                        outcome = FetchOutcome::EndedEarly;
                     }
-                    early_ending
+                    self.finish_range(consumer, partition, &mut ranges)?;
+                    self.advance(partition, reached.min(range.end))
                 }
-                Some(Err(error)) => match assignment::setback(consumer, &error)? {
-                    Setback::Transient => None,
-                    Setback::LogChanged => Some(Ending::Interrupted),
+                Some(Err(error)) => match assignment::classify_poll_error(&error, consumer.context())? {
+                    Recoverable::Transient => None,
+                    Recoverable::LogChanged => Some(FetchOutcome::LogChanged),
                 },
-                None => self.catch_up(consumer, &mut spans)?,
+                None => self.follow_consumer(consumer, &mut ranges)?,
             };
+
             let now = Instant::now();
             let idle_since = *self.idle_since.get_or_insert(now);
-            if now - idle_since > cluster.patience {
-                let id = spans.keys().next().copied().unwrap_or_default();
-                return Err(assignment::silence(cluster, consumer, id).into());
+            if now - idle_since > cluster.timeout {
+                let partition = ranges.keys().next().copied().unwrap_or_default();
+                return Err(assignment::timeout_error(cluster, consumer, partition).into());
             }
-            if early_ending.is_none() && now - idle_since.max(refreshed_at) > LEADER_DOUBT {
-                // A leader that is down, or busy sending a large reply, would gain nothing from a longer wait.
-                if let Some(longer) = self.fetch_wait.after_stall(now - idle_since.max(assigned_at))
-                    && spans
-                        .keys()
-                        .next()
-                        .is_some_and(|id| cluster.leader_answers(self.topic, *id))
+            if stop.is_none() && now - idle_since.max(refreshed_at) > LEADER_REFRESH_INTERVAL {
+                // A leader that is down, or busy sending a large reply, gains nothing from a longer wait.
+                if let Some(longer_wait) = self.fetch_wait.after_stall(now - idle_since.max(assigned_at))
+                    && let Some(&partition) = ranges.keys().next()
+                    && cluster.leader_answers(self.topic, partition)
                 {
-                    return Ok(Ending::Stalled(longer));
+                    return Ok(FetchOutcome::Stalled(longer_wait));
                 }
                 cluster::refresh_leaders(consumer, self.topic);
                 refreshed_at = Instant::now();
             }
-            if self.outbox.is_checkpoint_due(now) {
+            if self.sender.is_checkpoint_due(now) {
                 self.checkpoint()?;
-                // Time spent waiting for stdout is not the broker's.
-                self.idle_since = self.idle_since.map(|since| since + now.elapsed());
+                // Time spent waiting for stdout does not count against the broker.
+                self.idle_since = Some(idle_since + now.elapsed());
             }
-            if let Some(ending) = early_ending {
-                return Ok(ending);
+            if let Some(outcome) = stop {
+                return Ok(outcome);
             }
         }
-        Ok(ending)
+        Ok(outcome)
+    }
+
+    /// Offsets between the end of the log and the end of the range count as empty only when two fetches have
+    /// ended at the same offset. Between the two, the leader confirms that its log covers the range.
+    fn offset_reached_at_eof(
+        &mut self,
+        consumer: &Client,
+        partition: i32,
+        range: &Range<u64>,
+    ) -> Result<u64> {
+        let positions = assignment::positions(consumer)?;
+        let position = positions.get(&partition).copied().unwrap_or(range.start);
+        let previous = self.eof_offsets.insert(partition, position);
+        Ok(if previous == Some(position) {
+            range.end
+        } else {
+            position
+        })
     }
 
     #[inline]
-    fn take(
+    fn handle_message(
         &mut self,
         consumer: &Client,
         message: &BorrowedMessage<'_>,
-        spans: &mut Spans,
-    ) -> Result<Option<Ending>, Stop> {
-        let (id, offset) = (message.partition(), message.offset() as u64);
-        let Some(end) = spans.get(&id).map(|span| span.end) else {
+        ranges: &mut Ranges,
+    ) -> Result<Option<FetchOutcome>, ReadError> {
+        let partition = message.partition();
+        let offset = message.offset() as u64;
+        let Some(&Range { end, .. }) = ranges.get(&partition) else {
             return Ok(None);
         };
-        if let Some(ending) = self.advance(id, offset, spans) {
-            return Ok(Some(ending));
+        if let Some(stop) = self.advance(partition, offset.min(end)) {
+            return Ok(Some(stop));
         }
-        if let Some(scan) = self.scans.get_mut(&id).filter(|_| offset < end) {
-            let (time, landmark) = (scan::time(message.timestamp().to_millis()), landmark(message));
-            if let Some(sought) = scan.sought().filter(|sought| sought.offset == offset) {
-                if sought.hash != landmark.hash {
-                    return Err(Stop::Recreated(format!(
-                        "partition {id} has another message at offset {offset}"
-                    )));
-                }
-                scan.seek_landmark(false);
-            }
-            if scan.wants(offset, time) {
-                if let (Some(keys), Some(key)) = (&mut self.keys, message.key())
-                    && let Some(other) = keys.conflict(key, id)
-                {
-                    self.saved.has_moved_keys = true;
-                    let evidence =
-                        format!("the key at offset {offset} of partition {id} is also in partition {other}");
-                    return Err(keyed::keys_moved(&evidence).into());
-                }
-                self.outbox.push(message)?;
-            }
-            if let Some(tombstones) = &mut self.tombstones {
-                tombstones.note_message(id, time);
-            }
-            scan.pass(landmark, time);
-            self.idle_since = None;
+        if offset < end {
+            self.scan_message(message)?;
         }
         if offset + 1 >= end {
-            self.release(consumer, id, spans)?;
+            self.finish_range(consumer, partition, ranges)?;
         }
         Ok(None)
     }
 
-    /// Notes that a partition has no more messages below `offset`.
+    /// Sends a message if its partition's scan wants it, and only then moves the scan past it.
     #[inline]
-    fn advance(&mut self, id: i32, offset: u64, spans: &Spans) -> Option<Ending> {
-        let (offset, scan) = (offset.min(spans.get(&id)?.end), self.scans.get_mut(&id)?);
-        if let Some(missed) = scan.sought().filter(|sought| sought.offset < offset) {
-            if !self.may_lack_landmarks {
-                return Some(Ending::LandmarkMissing(format!(
-                    "partition {id} has lost its message at offset {}",
-                    missed.offset
+    fn scan_message(&mut self, message: &BorrowedMessage<'_>) -> Result<(), ReadError> {
+        let partition = message.partition();
+        let Some(scan) = self.scans.get_mut(&partition) else {
+            return Ok(());
+        };
+        let fingerprint = Fingerprint::of(message);
+        let offset = fingerprint.offset;
+        let timestamp = scan::clamp_timestamp(message.timestamp().to_millis());
+        if let Some(expected) = scan.unverified_fingerprint()
+            && expected.offset == offset
+        {
+            if expected != fingerprint {
+                let evidence = format!("partition {partition} has another message at offset {offset}");
+                return Err(ReadError::Recreated(evidence));
+            }
+            scan.end_verification();
+        }
+        if scan.wants(offset, timestamp) {
+            if let Some(keys) = &mut self.keys
+                && let Some(key) = message.key()
+                && let Some(other) = keys.find_other_partition(key, partition)
+            {
+                self.saved.has_moved_keys = true;
+                let evidence = format!(
+                    "the key at offset {offset} of partition {partition} is also in partition {other}"
+                );
+                return Err(keyed::moved_keys_error(&evidence).into());
+            }
+            self.sender.push(message)?;
+        }
+        if let Some(tombstones) = &mut self.tombstones {
+            tombstones.note_message(partition, timestamp);
+        }
+        scan.advance_past(fingerprint, timestamp);
+        self.idle_since = None;
+        Ok(())
+    }
+
+    /// Moves a scan over the empty offsets below `offset`, unless one of them should have held a message.
+    #[inline]
+    fn advance(&mut self, partition: i32, offset: u64) -> Option<FetchOutcome> {
+        let scan = self.scans.get_mut(&partition)?;
+        if let Some(expected) = scan.unverified_fingerprint()
+            && expected.offset < offset
+        {
+            if !self.may_be_compacted {
+                return Some(FetchOutcome::FingerprintMissing(format!(
+                    "partition {partition} has lost its message at offset {}",
+                    expected.offset
                 )));
             }
-            scan.seek_landmark(false);
+            scan.end_verification();
         }
-        if self
-            .tombstones
-            .as_ref()
-            .is_some_and(|tombstones| tombstones.suspects(id))
+        if let Some(tombstones) = &self.tombstones
+            && tombstones.may_have_expired(partition)
             && let Some(empty) = scan.lost_below(offset)
         {
-            return Some(Ending::TombstonesInDoubt(id, empty));
+            return Some(FetchOutcome::PossibleTombstones(partition, empty));
         }
-        if scan.reach(offset) {
+        if scan.advance_to(offset) {
             self.idle_since = None;
         }
         None
     }
 
-    /// Follows the client past offsets that it has dropped without a message.
-    fn catch_up(&mut self, consumer: &Client, spans: &mut Spans) -> Result<Option<Ending>> {
-        for (id, position) in positions(consumer)? {
-            if let Some(ending) = self.advance(id, position, spans) {
-                return Ok(Some(ending));
+    /// Moves the scans past the offsets that the consumer has passed without delivering a message.
+    fn follow_consumer(&mut self, consumer: &Client, ranges: &mut Ranges) -> Result<Option<FetchOutcome>> {
+        for (partition, position) in assignment::positions(consumer)? {
+            let Some(&Range { end, .. }) = ranges.get(&partition) else {
+                continue;
+            };
+            if let Some(stop) = self.advance(partition, position.min(end)) {
+                return Ok(Some(stop));
             }
-            if spans.get(&id).is_some_and(|span| position >= span.end) {
-                self.release(consumer, id, spans)?;
+            if position >= end {
+                self.finish_range(consumer, partition, ranges)?;
             }
         }
         Ok(None)
     }
 
-    fn release(&self, consumer: &Client, id: i32, spans: &mut Spans) -> Result<()> {
-        spans.remove(&id);
-        assignment::release(consumer, self.topic, id)
-    }
-}
-
-fn positions(consumer: &Client) -> Result<BTreeMap<i32, u64>> {
-    let positions = consumer.position().map_err(|error| classify(&error))?;
-    let known = positions
-        .elements()
-        .into_iter()
-        .filter_map(|entry| match entry.offset() {
-            Offset::Offset(offset) => Some((entry.partition(), offset as u64)),
-            _ => None,
-        });
-    Ok(known.collect())
-}
-
-#[inline]
-fn landmark(message: &BorrowedMessage<'_>) -> Landmark {
-    let time = message.timestamp().to_millis().unwrap_or_default() as u64;
-    let hash = [message.key(), message.payload()]
-        .into_iter()
-        .flatten()
-        .fold(time, |seed, bytes| xxh3_64_with_seed(bytes, seed));
-    Landmark {
-        offset: message.offset() as u64,
-        hash: hash as u32,
+    fn finish_range(&self, consumer: &Client, partition: i32, ranges: &mut Ranges) -> Result<()> {
+        ranges.remove(&partition);
+        assignment::unassign(consumer, self.topic, partition)
     }
 }

@@ -1,45 +1,55 @@
-//! Reads a topic on a thread of its own, and hands its batches and checkpoints to stdout in order.
+//! Reads a topic on a thread of its own, and writes its batches and checkpoints in order.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`topic`] | Runs the read of one topic, and reacts to the outcome of each fetch |
+//! | [`plan`], [`ends`] | Find where each partition starts and ends, and check the state against the log |
+//! | [`fetch`], [`assignment`], [`fetch_wait`] | Consume ranges of offsets |
+//! | [`scan`], [`state`] | Decide which messages are sent, and what is saved |
+//! | [`keyed`] | Guards streams that are keyed by `key_id` |
+//! | [`sender`] | Passes batches and checkpoints from the reading thread to the writer |
 
 mod assignment;
 mod ends;
 mod fetch;
-mod fetcher;
+mod fetch_wait;
 mod keyed;
-mod outbox;
-mod position;
+mod plan;
 mod scan;
+mod sender;
+mod state;
 mod topic;
 
-pub(crate) use position::State;
-use tidemark_protocol::{Result, StreamWriter, SyncMode};
+pub(crate) use state::TopicState;
+use tidemark_protocol::{Result, StreamWriter};
 
-use self::outbox::Outbox;
-use crate::config::StartFrom;
+use self::sender::RecordSender;
 use crate::record::Encoder;
 use crate::source::Kafka;
 
-pub(crate) async fn stream(kafka: &Kafka, writer: &mut StreamWriter<State>) -> Result<()> {
-    let (saved, configured, batches) = (writer.state()?, writer.configured().clone(), writer.batches());
-    let (sender, mut parcels) = tokio::sync::mpsc::channel(2);
+pub(crate) async fn stream(kafka: &Kafka, writer: &mut StreamWriter<TopicState>) -> Result<()> {
+    let saved = writer.state()?;
+    let configured = writer.configured().clone();
+    let batches = writer.batches();
+    let (channel, mut received) = tokio::sync::mpsc::channel(2);
     let reading = kafka.blocking(move |session| {
         let name = &configured.stream.name;
-        let settings = session.settings.stream(&configured.stream.id());
-        if settings.lookback.is_some() {
-            log::info!("`lookback` has no effect on the topic {name}: offsets find a late message whatever its timestamp.");
-        }
-        let needs_keys = keyed::is_keyed(&configured);
-        let encoder = Encoder::new(&configured, session.decoders(name)?, session.config.on_bad_message, needs_keys)?;
-        let window = scan::times(settings.window.start(), settings.window.end());
-        // A full refresh that began at the group's offsets would overwrite the older messages with nothing.
-        let starts_at_group = session.config.start_from == StartFrom::ConsumerGroup && configured.sync_mode == SyncMode::Incremental;
-        let group = session.config.group_id.as_deref().filter(|_| starts_at_group);
-        let outbox = Outbox::new(encoder, batches, sender);
-        topic::read(session, &configured, window, (saved, group), outbox)
+        let policy = session.config.on_bad_message;
+        let encoder = Encoder::new(
+            &configured,
+            session.decoders(name)?,
+            policy,
+            keyed::is_keyed(&configured),
+        )?;
+        let sender = RecordSender::new(encoder, batches, channel);
+        topic::read(session, &configured, saved, sender)
             .inspect_err(|error| session.cluster.note_failure(Some(name), error))
     });
-    while let Some((batch, state)) = parcels.recv().await {
+    while let Some((batch, state)) = received.recv().await {
         writer.send(batch).await?;
-        state.map_or(Ok(()), |state| writer.checkpoint(&state))?;
+        if let Some(state) = state {
+            writer.checkpoint(&state)?;
+        }
     }
     reading.await
 }

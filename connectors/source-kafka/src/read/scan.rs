@@ -1,55 +1,58 @@
-//! Decides which of a partition's messages a run sends. It touches no broker.
+//! Decides which of a partition's messages a run sends. It makes no requests.
 //!
-//! What is undelivered is a set of blocks: ranges of offsets crossed with ranges of timestamps. A scan walks, in
-//! offset order, every block that its window touches. A message leaves that set only by being sent; any other is
-//! put in a new block. So no order of timestamps and no change of window can lose one.
+//! The undelivered messages are a set of blocks: ranges of offsets crossed with ranges of timestamps. A scan
+//! walks, in offset order, every block that its date window overlaps. A message leaves the set only by being
+//! sent, and any other is put in a new block. So no order of timestamps and no change of window can lose one.
 
 use std::ops::Range;
 
 use chrono::{DateTime, Utc};
 
-use super::position::{Block, Landmark, Position};
+use super::state::{Block, Fingerprint, PartitionPosition};
 
-/// Timestamps are held between these. The first is Kafka's "none"; past the last, a JSON reader may round.
-const NO_TIME: i64 = -1;
-const LAST_TIME: i64 = (1 << 53) - 1;
+/// Kafka's value for a message without a timestamp.
+const NO_TIMESTAMP: i64 = -1;
+/// A JSON parser may round a larger number in the state.
+const MAX_TIMESTAMP: i64 = (1 << 53) - 1;
+/// Reading through this many unwanted messages is cheaper than a new fetch.
+const MAX_GAP: u64 = 2000;
 
-/// Reading this many unwanted messages is cheaper than a new fetch.
-const SMALL_GAP: u64 = 2000;
-
-/// A window in milliseconds. As a timestamp has no finer part, both ends round up.
-pub(super) fn times(start: Option<DateTime<Utc>>, end: Option<DateTime<Utc>>) -> Range<i64> {
-    let millis = |time: DateTime<Utc>| {
-        (time.timestamp_millis() + i64::from(!time.timestamp_subsec_nanos().is_multiple_of(1_000_000))).max(0)
+/// A date window in milliseconds. Message timestamps have no finer part, so both ends round up.
+pub(super) fn window_millis(start: Option<DateTime<Utc>>, end: Option<DateTime<Utc>>) -> Range<i64> {
+    let round_up = |time: DateTime<Utc>| {
+        let has_finer_part = !time.timestamp_subsec_nanos().is_multiple_of(1_000_000);
+        (time.timestamp_millis() + i64::from(has_finer_part)).max(0)
     };
-    start.map_or(NO_TIME, millis)..end.map_or(LAST_TIME + 1, millis)
+    start.map_or(NO_TIMESTAMP, round_up)..end.map_or(MAX_TIMESTAMP + 1, round_up)
 }
 
-pub(super) fn time(timestamp: Option<i64>) -> i64 {
-    timestamp.unwrap_or(NO_TIME).clamp(NO_TIME, LAST_TIME)
+/// A message's timestamp, within the range that a block can hold.
+pub(super) fn clamp_timestamp(millis: Option<i64>) -> i64 {
+    millis.unwrap_or(NO_TIMESTAMP).clamp(NO_TIMESTAMP, MAX_TIMESTAMP)
 }
 
 pub(super) struct Scan {
     window: Range<i64>,
-    /// Every wanted message below this has been seen.
-    at: u64,
-    /// The saved position, less the blocks in `parts`.
-    rest: Position,
-    parts: Vec<Part>,
-    /// Whether there is no position yet, so that nothing which expires was owed.
-    is_fresh: bool,
-    /// Whether the landmark is yet to be found again.
-    seeks_landmark: bool,
+    /// Every wanted message below this offset has been seen.
+    next_offset: u64,
+    /// The saved position, without the blocks that are in `open_blocks`.
+    base: PartitionPosition,
+    open_blocks: Vec<OpenBlock>,
+    /// Whether the partition has no position yet. Messages that expired before the first read are no loss.
+    is_unstarted: bool,
+    /// Whether the message in `base.last` must still be fetched and compared.
+    must_verify: bool,
 }
 
-/// A block that is being walked, and the messages in it that the window leaves out again.
-struct Part {
+/// A block that this scan walks, with the messages in it that the window leaves out again.
+struct OpenBlock {
     block: Block,
     origin: Origin,
-    early: Option<Block>,
-    late: Option<Block>,
+    before_start: Option<Block>,
+    after_end: Option<Block>,
 }
 
+/// The part of the saved position that a block comes from.
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     Unread,
@@ -57,178 +60,192 @@ enum Origin {
     AfterEnd,
 }
 
+impl OpenBlock {
+    fn new(block: Block, origin: Origin) -> Self {
+        Self {
+            block,
+            origin,
+            before_start: None,
+            after_end: None,
+        }
+    }
+}
+
 impl Scan {
-    /// A scan up to the offset `end`.
-    pub(super) fn new(saved: Option<Position>, end: u64, window: Range<i64>) -> Self {
-        let (is_fresh, mut rest) = (saved.is_none(), saved.unwrap_or_default());
-        let part = |origin| {
-            move |block| Part {
-                block,
-                origin,
-                early: None,
-                late: None,
-            }
-        };
-        let is_touched = |block: &mut Block| block.earliest < window.end && block.latest >= window.start;
-        let unread = Block {
-            from: rest.next,
-            to: end,
-            earliest: NO_TIME,
-            latest: LAST_TIME,
-        };
-        let mut parts = Vec::from_iter(unread.unless_empty().map(part(Origin::Unread)));
-        parts.extend(
-            rest.before_start
-                .extract_if(.., is_touched)
-                .map(part(Origin::BeforeStart)),
-        );
-        parts.extend(
-            rest.after_end
-                .extract_if(.., is_touched)
-                .map(part(Origin::AfterEnd)),
-        );
-        parts.sort_by_key(|part| part.block.from);
+    /// A scan that stops before the offset `end`.
+    pub(super) fn new(saved: Option<PartitionPosition>, end: u64, window: Range<i64>) -> Self {
+        let is_unstarted = saved.is_none();
+        let mut base = saved.unwrap_or_default();
+        let mut open_blocks = Vec::new();
+        if base.next < end {
+            let unread = Block {
+                from: base.next,
+                to: end,
+                earliest: NO_TIMESTAMP,
+                latest: MAX_TIMESTAMP,
+            };
+            open_blocks.push(OpenBlock::new(unread, Origin::Unread));
+        }
+        let overlaps_window = |block: &mut Block| block.earliest < window.end && block.latest >= window.start;
+        for block in base.before_start.extract_if(.., overlaps_window) {
+            open_blocks.push(OpenBlock::new(block, Origin::BeforeStart));
+        }
+        for block in base.after_end.extract_if(.., overlaps_window) {
+            open_blocks.push(OpenBlock::new(block, Origin::AfterEnd));
+        }
+        open_blocks.sort_by_key(|open| open.block.from);
         Self {
             window,
-            at: 0,
-            seeks_landmark: !parts.is_empty(),
-            rest,
-            parts,
-            is_fresh,
+            next_offset: 0,
+            must_verify: !open_blocks.is_empty(),
+            base,
+            open_blocks,
+            is_unstarted,
         }
     }
 
-    fn ahead(&self) -> impl Iterator<Item = (Block, Origin)> {
-        let ahead = |part: &Part| {
-            Block {
-                from: part.block.from.max(self.at),
-                ..part.block
-            }
-            .unless_empty()
-        };
-        self.parts
+    /// The parts of the open blocks that the scan has not reached.
+    fn remaining(&self) -> impl Iterator<Item = (Block, Origin)> {
+        self.open_blocks
             .iter()
-            .filter_map(move |part| Some((ahead(part)?, part.origin)))
-    }
-
-    /// The offsets to fetch next, or `None` at the end.
-    pub(super) fn span(&self) -> Option<Range<u64>> {
-        let landmark = self.sought().map(|landmark| landmark.offset..landmark.offset + 1);
-        let mut spans: Vec<_> = self
-            .ahead()
-            .map(|(block, _)| block.from..block.to)
-            .chain(landmark)
-            .collect();
-        spans.sort_by_key(|span| span.start);
-        spans
-            .into_iter()
-            .reduce(|span, other| match other.start <= span.end + SMALL_GAP {
-                true => span.start..span.end.max(other.end),
-                false => span,
+            .map(|open| {
+                let from = open.block.from.max(self.next_offset);
+                (Block { from, ..open.block }, open.origin)
             })
+            .filter(|(block, _)| !block.is_empty())
     }
 
-    /// The offsets below `oldest` that were still owed.
-    pub(super) fn lost_below(&self, oldest: u64) -> Option<Range<u64>> {
-        let mut owed = self
-            .ahead()
-            .filter(|(_, origin)| *origin != Origin::BeforeStart && !self.is_fresh);
-        owed.find(|(block, _)| block.from < oldest)
-            .map(|(block, _)| block.from..oldest)
-    }
-
-    /// Gives up what the broker no longer has.
-    pub(super) fn forget_below(&mut self, oldest: u64) {
-        self.at = self.at.max(oldest);
-        self.rest.before_start.retain(|block| block.to > oldest);
-        self.seeks_landmark &= self.rest.last.is_some_and(|landmark| landmark.offset >= oldest);
-    }
-
-    /// Passes, unread, the messages below `offset`, all of which are known to lie before the window.
-    pub(super) fn skip_to(&mut self, offset: u64) {
-        let skipped = self.ahead().filter_map(|(block, _)| {
-            Block {
-                to: block.to.min(offset),
-                latest: block.latest.min(self.window.start - 1),
-                ..block
+    /// The offsets to fetch next, or `None` if the scan is finished.
+    pub(super) fn next_range(&self) -> Option<Range<u64>> {
+        let mut ranges: Vec<_> = self.remaining().map(|(block, _)| block.from..block.to).collect();
+        if let Some(fingerprint) = self.unverified_fingerprint() {
+            ranges.push(fingerprint.offset..fingerprint.offset + 1);
+        }
+        ranges.sort_by_key(|range| range.start);
+        let mut joined = ranges.first()?.clone();
+        for range in ranges {
+            if range.start <= joined.end + MAX_GAP {
+                joined.end = joined.end.max(range.end);
             }
-            .unless_empty()
-        });
-        let skipped: Vec<_> = skipped.collect();
-        self.rest.before_start.extend(skipped);
-        self.at = self.at.max(offset);
-    }
-
-    /// The landmark that must be found again before any message after it is trusted.
-    pub(super) fn sought(&self) -> Option<Landmark> {
-        self.rest.last.filter(|_| self.seeks_landmark)
-    }
-
-    pub(super) fn seek_landmark(&mut self, seeks: bool) {
-        self.seeks_landmark = seeks;
-    }
-
-    #[inline]
-    pub(super) fn wants(&self, offset: u64, time: i64) -> bool {
-        offset >= self.at
-            && self.window.contains(&time)
-            && self.parts.iter().any(|part| part.block.holds(offset, time))
-    }
-
-    /// Moves past a message, which must have been sent if it was wanted.
-    #[inline]
-    pub(super) fn pass(&mut self, landmark: Landmark, time: i64) {
-        let offset = landmark.offset;
-        if offset >= self.at
-            && !self.window.contains(&time)
-            && let Some(part) = self.parts.iter_mut().find(|part| part.block.holds(offset, time))
-        {
-            let (side, block) = (
-                if time < self.window.start {
-                    &mut part.early
-                } else {
-                    &mut part.late
-                },
-                Block::of(offset, time),
-            );
-            *side = Some(side.map_or(block, |side| side.hull(block)));
         }
-        if self.rest.last.is_none_or(|last| last.offset < offset) {
-            self.rest.last = Some(landmark);
-        }
-        self.reach(offset + 1);
+        Some(joined)
     }
 
-    /// Notes that no message is left below `offset`, and says whether that is news.
-    #[inline]
-    pub(super) fn reach(&mut self, offset: u64) -> bool {
-        self.is_fresh = false;
-        let before = self.at;
-        self.at = self.at.max(offset);
-        self.at > before
-    }
-
-    /// What to save. A partition that is yet to be started has nothing.
-    pub(super) fn position(&self) -> Option<Position> {
-        if self.is_fresh && self.span().is_some() {
+    /// The offsets that are lost if the partition holds no more messages below `offset`.
+    pub(super) fn lost_below(&self, offset: u64) -> Option<Range<u64>> {
+        if self.is_unstarted {
             return None;
         }
-        let mut position = self.rest.clone();
-        for part in &self.parts {
-            position.before_start.extend(part.early);
-            position.after_end.extend(part.late);
-            if part.origin == Origin::Unread {
-                position.next = self.at.clamp(part.block.from, part.block.to);
+        for (block, origin) in self.remaining() {
+            if origin != Origin::BeforeStart && block.from < offset {
+                return Some(block.from..offset);
             }
         }
-        for (block, origin) in self.ahead() {
+        None
+    }
+
+    /// Gives up the offsets that the broker no longer has.
+    pub(super) fn forget_below(&mut self, oldest: u64) {
+        self.next_offset = self.next_offset.max(oldest);
+        self.base.before_start.retain(|block| block.to > oldest);
+        if self.base.last.is_none_or(|last| last.offset < oldest) {
+            self.must_verify = false;
+        }
+    }
+
+    /// Skips the messages below `offset` unread. All of them must be known to lie before the window.
+    pub(super) fn skip_to(&mut self, offset: u64) {
+        let mut skipped = Vec::new();
+        for (mut block, _) in self.remaining() {
+            block.to = block.to.min(offset);
+            block.latest = block.latest.min(self.window.start - 1);
+            if !block.is_empty() {
+                skipped.push(block);
+            }
+        }
+        self.base.before_start.extend(skipped);
+        self.next_offset = self.next_offset.max(offset);
+    }
+
+    /// The fingerprint whose message must be found again before any later message is trusted.
+    pub(super) fn unverified_fingerprint(&self) -> Option<Fingerprint> {
+        if self.must_verify { self.base.last } else { None }
+    }
+
+    pub(super) fn require_verification(&mut self) {
+        self.must_verify = true;
+    }
+
+    pub(super) fn end_verification(&mut self) {
+        self.must_verify = false;
+    }
+
+    #[inline]
+    pub(super) fn wants(&self, offset: u64, timestamp: i64) -> bool {
+        offset >= self.next_offset
+            && self.window.contains(&timestamp)
+            && self
+                .open_blocks
+                .iter()
+                .any(|open| open.block.contains(offset, timestamp))
+    }
+
+    /// Moves past a message. If the scan [wants](Self::wants) it, it must have been sent.
+    #[inline]
+    pub(super) fn advance_past(&mut self, fingerprint: Fingerprint, timestamp: i64) {
+        let offset = fingerprint.offset;
+        if offset >= self.next_offset
+            && !self.window.contains(&timestamp)
+            && let Some(open) = self
+                .open_blocks
+                .iter_mut()
+                .find(|open| open.block.contains(offset, timestamp))
+        {
+            let left_out = if timestamp < self.window.start {
+                &mut open.before_start
+            } else {
+                &mut open.after_end
+            };
+            let message = Block::of_message(offset, timestamp);
+            *left_out = Some(left_out.unwrap_or(message).merge(message));
+        }
+        if self.base.last.is_none_or(|last| last.offset < offset) {
+            self.base.last = Some(fingerprint);
+        }
+        self.advance_to(offset + 1);
+    }
+
+    /// Notes that no unseen message is left below `offset`. Returns whether the scan moved.
+    #[inline]
+    pub(super) fn advance_to(&mut self, offset: u64) -> bool {
+        self.is_unstarted = false;
+        let has_moved = offset > self.next_offset;
+        self.next_offset = self.next_offset.max(offset);
+        has_moved
+    }
+
+    /// The position to save, or `None` if the first read of the partition has not begun.
+    pub(super) fn position(&self) -> Option<PartitionPosition> {
+        if self.is_unstarted && self.next_range().is_some() {
+            return None;
+        }
+        let mut position = self.base.clone();
+        for open in &self.open_blocks {
+            position.before_start.extend(open.before_start);
+            position.after_end.extend(open.after_end);
+            if open.origin == Origin::Unread {
+                position.next = self.next_offset.clamp(open.block.from, open.block.to);
+            }
+        }
+        for (block, origin) in self.remaining() {
             match origin {
                 Origin::Unread => {}
                 Origin::BeforeStart => position.before_start.push(block),
                 Origin::AfterEnd => position.after_end.push(block),
             }
         }
-        Some(position.bounded())
+        position.merge_oldest_blocks();
+        Some(position)
     }
 }
 
@@ -236,73 +253,77 @@ impl Scan {
 mod tests {
     use super::*;
 
-    /// Runs a scan for at most `budget` messages, and counts what it sends. Says whether it ended.
-    fn run(
-        log: &[Option<i64>],
-        saved: &mut Option<Position>,
-        window: Range<i64>,
-        mut budget: usize,
-        sent: &mut [u32],
-    ) -> bool {
-        let mut scan = Scan::new(saved.clone(), log.len() as u64, window.clone());
-        if let Some(first) = log
-            .iter()
-            .position(|time| time.is_some_and(|time| time >= window.start))
-        {
-            scan.skip_to(first as u64);
-        }
-        'scan: while let Some(span) = scan.span() {
-            for (offset, time) in span
-                .clone()
-                .filter_map(|offset| Some((offset, log[offset as usize]?)))
-            {
-                let Some(left) = budget.checked_sub(1) else {
-                    break 'scan;
-                };
-                budget = left;
-                if scan.sought().is_some_and(|landmark| landmark.offset == offset) {
-                    scan.seek_landmark(false);
-                }
-                if scan.wants(offset, time) {
-                    assert!(window.contains(&time));
-                    sent[offset as usize] += 1;
-                }
-                scan.pass(Landmark { offset, hash: 0 }, time);
+    /// One partition, with the position that its runs have saved.
+    #[derive(Default)]
+    struct Simulation {
+        /// The timestamp at each offset. `None` is an offset without a message.
+        log: Vec<Option<i64>>,
+        /// How often each offset was sent.
+        times_sent: Vec<u32>,
+        saved: Option<PartitionPosition>,
+    }
+
+    impl Simulation {
+        /// Runs a scan that is killed after `max_messages`. Returns whether it finished.
+        fn run(&mut self, window: Range<i64>, mut max_messages: usize) -> bool {
+            self.times_sent.resize(self.log.len(), 0);
+            let mut scan = Scan::new(self.saved.clone(), self.log.len() as u64, window.clone());
+            if let Some(first) = self.log.iter().position(|time| *time >= Some(window.start)) {
+                scan.skip_to(first as u64);
             }
-            scan.reach(span.end);
+            'scan: while let Some(range) = scan.next_range() {
+                for offset in range.clone() {
+                    let Some(time) = self.log[offset as usize] else {
+                        continue;
+                    };
+                    if max_messages == 0 {
+                        break 'scan;
+                    }
+                    max_messages -= 1;
+                    let fingerprint = Fingerprint { offset, hash: 0 };
+                    if scan.unverified_fingerprint() == Some(fingerprint) {
+                        scan.end_verification();
+                    }
+                    if scan.wants(offset, time) {
+                        assert!(window.contains(&time));
+                        self.times_sent[offset as usize] += 1;
+                    }
+                    scan.advance_past(fingerprint, time);
+                }
+                scan.advance_to(range.end);
+            }
+            self.saved = scan.position();
+            scan.next_range().is_none()
         }
-        *saved = scan.position();
-        scan.span().is_none()
     }
 
     #[test]
     fn no_window_order_or_kill_loses_a_message() {
         for seed in 0..600 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut log, mut sent, mut saved, mut was_merged) =
-                (Vec::new(), Vec::new(), None::<Position>, false);
+            let mut partition = Simulation::default();
+            let mut may_have_merged = false;
             for _ in 0..random.usize(1..25) {
-                log.extend(
-                    (0..random.usize(..20)).map(|_| (random.u8(..5) > 0).then(|| random.i64(-1..100))),
-                );
-                sent.resize(log.len(), 0);
+                for _ in 0..random.usize(..20) {
+                    partition
+                        .log
+                        .push((random.u8(..5) > 0).then(|| random.i64(-1..100)));
+                }
                 let start = random.i64(-1..100);
                 let window = start..random.i64(start + 1..=100);
-                let budget = if random.bool() {
+                let max_messages = if random.bool() {
                     usize::MAX
                 } else {
-                    random.usize(..log.len() + 1)
+                    random.usize(..=partition.log.len())
                 };
-                let has_ended = run(&log, &mut saved, window.clone(), budget, &mut sent);
-                was_merged |= saved
-                    .as_ref()
-                    .is_some_and(|saved| saved.before_start.len().max(saved.after_end.len()) == 8);
-                for (time, count) in log.iter().zip(&sent) {
-                    let is_due = has_ended && time.is_some_and(|time| window.contains(&time));
-                    assert!(
-                        *count >= u32::from(is_due) && (*count <= 1 || was_merged),
-                        "seed {seed}"
-                    );
+                let has_finished = partition.run(window.clone(), max_messages);
+                if let Some(saved) = &partition.saved {
+                    may_have_merged |= saved.before_start.len().max(saved.after_end.len()) == 8;
+                }
+                for (time, &count) in partition.log.iter().zip(&partition.times_sent) {
+                    let is_due = has_finished && time.is_some_and(|time| window.contains(&time));
+                    assert!(count >= 1 || !is_due, "seed {seed} loses a message");
+                    assert!(count <= 1 || may_have_merged, "seed {seed} repeats a message");
                 }
             }
         }
@@ -311,40 +332,69 @@ mod tests {
     #[test]
     fn a_rolling_window_repeats_nothing_and_keeps_its_state_small() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut log, mut sent, mut saved) = (Vec::new(), Vec::new(), None);
+        let mut partition = Simulation::default();
         for now in (100..3000).step_by(10) {
-            log.extend((0..20).map(|_| Some(now + random.i64(-90..400))));
-            sent.resize(log.len(), 0);
-            assert!(run(&log, &mut saved, now - 50..now, usize::MAX, &mut sent));
-            assert!(serde_json::to_string(&saved).unwrap().len() < 1100);
+            partition
+                .log
+                .extend((0..20).map(|_| Some(now + random.i64(-90..400))));
+            assert!(partition.run(now - 50..now, usize::MAX));
+            assert!(serde_json::to_string(&partition.saved).unwrap().len() < 1100);
         }
-        assert_eq!(sent.iter().max(), Some(&1));
+        assert_eq!(partition.times_sent.iter().max(), Some(&1));
     }
 
     #[test]
-    fn only_what_was_owed_can_be_lost() {
-        let block = Block {
+    fn only_unread_and_held_back_messages_count_as_lost() {
+        let blocks = vec![Block {
             from: 2,
             to: 5,
             earliest: 7,
             latest: 7,
+        }];
+        let before_start = PartitionPosition {
+            before_start: blocks.clone(),
+            ..PartitionPosition::at(9)
+        };
+        let after_end = PartitionPosition {
+            after_end: blocks,
+            ..PartitionPosition::at(9)
         };
         let lost = |saved| Scan::new(saved, 50, 0..10).lost_below(8);
         assert_eq!(lost(None), None);
-        assert_eq!(lost(Some(Position::at(3))), Some(3..8));
-        assert_eq!(
-            lost(Some(Position {
-                before_start: vec![block],
-                ..Position::at(9)
-            })),
-            None
-        );
-        assert_eq!(
-            lost(Some(Position {
-                after_end: vec![block],
-                ..Position::at(9)
-            })),
-            Some(2..8)
-        );
+        assert_eq!(lost(Some(PartitionPosition::at(3))), Some(3..8));
+        assert_eq!(lost(Some(before_start)), None);
+        assert_eq!(lost(Some(after_end)), Some(2..8));
+    }
+
+    #[test]
+    fn a_resumed_scan_starts_at_the_last_message_unless_it_has_expired() {
+        let saved = PartitionPosition {
+            last: Some(Fingerprint { offset: 8, hash: 0 }),
+            ..PartitionPosition::at(10)
+        };
+        let mut scan = Scan::new(Some(saved), 20, 0..100);
+        assert_eq!(scan.next_range(), Some(8..20));
+        assert!(!scan.wants(8, 50) && scan.wants(10, 50));
+        scan.forget_below(9);
+        assert_eq!(scan.next_range(), Some(10..20));
+    }
+
+    #[test]
+    fn a_first_scan_saves_nothing_until_it_has_begun() {
+        let mut scan = Scan::new(None, 20, 0..100);
+        scan.forget_below(5);
+        assert!(scan.position().is_none());
+        scan.advance_past(Fingerprint { offset: 5, hash: 0 }, 50);
+        assert_eq!(scan.position().unwrap().next, 6);
+    }
+
+    #[test]
+    fn a_window_rounds_up_and_only_an_open_start_includes_messages_without_a_timestamp() {
+        let micros = DateTime::from_timestamp_micros;
+        assert_eq!(window_millis(micros(1000), micros(2001)), 1..3);
+        assert!(!window_millis(micros(-5000), None).contains(&clamp_timestamp(None)));
+        for timestamp in [None, Some(i64::MIN), Some(i64::MAX)] {
+            assert!(window_millis(None, None).contains(&clamp_timestamp(timestamp)));
+        }
     }
 }

@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 
 use super::{RegistryConfig, subjects};
 
+// The registry's own error codes, in the body of a 404.
 const NO_SUBJECT: u64 = 40401;
 const NO_VERSION: u64 = 40402;
 const NO_SCHEMA: u64 = 40403;
@@ -24,25 +25,25 @@ pub(super) struct RegistryClient {
 
 /// A schema as the registry holds it.
 #[derive(Deserialize)]
-pub(super) struct Registered {
+pub(super) struct RegisteredSchema {
     pub(super) schema: String,
     /// Left out for Avro.
     #[serde(rename = "schemaType")]
     pub(super) format: Option<String>,
     references: Option<Vec<Reference>>,
-    /// It tells the context of the references.
+    /// The subject's prefix gives the context in which the references are looked up.
     subject: Option<String>,
 }
 
-#[derive(Deserialize, PartialEq, Eq, Hash)]
+#[derive(Clone, Deserialize, PartialEq, Eq, Hash)]
 struct Reference {
     name: String,
     subject: String,
     version: i32,
 }
 
-/// A schema, under the name by which another refers to it.
-pub(super) struct Document {
+/// A referenced schema, with the name by which other schemas refer to it.
+pub(super) struct NamedSchema {
     pub(super) name: String,
     pub(super) text: String,
 }
@@ -58,8 +59,9 @@ impl RegistryClient {
         if addresses.next().is_some() {
             log::warn!("`schema_registry_url` lists several addresses. Only the first is used.");
         }
-        let authority = config.schema_registry_ca_certificate.as_ref();
-        if let Some(pem) = authority.filter(|pem| !pem.expose().trim().is_empty()) {
+        if let Some(pem) = &config.schema_registry_ca_certificate
+            && !pem.expose().trim().is_empty()
+        {
             endpoint = endpoint.trusting("schema_registry_ca_certificate", pem)?;
         }
         let username = config.schema_registry_username.as_deref().unwrap_or_default();
@@ -91,13 +93,13 @@ impl RegistryClient {
             .unwrap_or_default())
     }
 
-    pub(super) fn version(&self, subject: &str, version: i32) -> Result<Option<Registered>> {
+    pub(super) fn version(&self, subject: &str, version: i32) -> Result<Option<RegisteredSchema>> {
         let url = self.subjects_url(&[subject, "versions", &version.to_string()]);
         self.find_schema(url, subject, &[NO_SUBJECT, NO_VERSION])
     }
 
     /// `subject` tells the registry in which context to look. It may be a context's prefix alone, or empty.
-    pub(super) fn by_id(&self, id: i32, subject: &str) -> Result<Option<Registered>> {
+    pub(super) fn by_id(&self, id: i32, subject: &str) -> Result<Option<RegisteredSchema>> {
         let mut url = self.http.url(["schemas", "ids", &id.to_string()]);
         if !subject.is_empty() {
             url.query_pairs_mut().append_pair("subject", subject);
@@ -105,61 +107,64 @@ impl RegistryClient {
         self.find_schema(url, subject, &[NO_SCHEMA, NO_SUBJECT])
     }
 
-    /// All that a schema refers to, directly or not. Each comes once, after those that it refers to.
-    pub(super) fn references(&self, schema: &Registered) -> Result<Vec<Document>> {
-        let mut documents = Vec::new();
-        self.gather(schema, &mut HashSet::new(), &mut documents)?;
-        Ok(documents)
+    /// Every schema that `schema` refers to, directly or not. Each comes once, after its own references.
+    pub(super) fn references(&self, schema: &RegisteredSchema) -> Result<Vec<NamedSchema>> {
+        let mut collected = Vec::new();
+        self.collect_references(schema, &mut HashSet::new(), &mut collected)?;
+        Ok(collected)
     }
 
-    fn gather(
+    fn collect_references(
         &self,
-        schema: &Registered,
+        schema: &RegisteredSchema,
         seen: &mut HashSet<Reference>,
-        documents: &mut Vec<Document>,
+        collected: &mut Vec<NamedSchema>,
     ) -> Result<()> {
         let parent = schema.subject.as_deref().unwrap_or_default();
-        for Reference {
-            name,
-            subject,
-            version,
-        } in schema.references.iter().flatten()
-        {
-            let subject = &subjects::referenced(parent, subject);
-            if seen.insert(Reference {
-                name: name.clone(),
+        for reference in schema.references.iter().flatten() {
+            let subject = subjects::resolve_reference(parent, &reference.subject);
+            let version = reference.version;
+            if !seen.insert(Reference {
                 subject: subject.clone(),
-                version: *version,
+                ..reference.clone()
             }) {
-                let found = self.version(subject, *version)?.ok_or_else(|| {
-                    Error::config(format!(
-                        "A schema refers to version {version} of the subject {subject}, which the schema \
-                         registry does not have. Register it again."
-                    ))
-                })?;
-                self.gather(&found, seen, documents)?;
-                documents.push(Document {
-                    name: name.clone(),
-                    text: found.schema,
-                });
+                continue;
             }
+            let Some(found) = self.version(&subject, version)? else {
+                return Err(Error::config(format!(
+                    "A schema refers to version {version} of the subject {subject}, which the schema \
+                     registry does not have. Register it again."
+                )));
+            };
+            self.collect_references(&found, seen, collected)?;
+            collected.push(NamedSchema {
+                name: reference.name.clone(),
+                text: found.schema,
+            });
         }
         Ok(())
     }
 
-    /// Older registries do not say which subject a schema was found in, so the one that was asked for stands in.
-    fn find_schema(&self, url: Url, subject: &str, missing: &[u64]) -> Result<Option<Registered>> {
-        let mut found: Option<Registered> = self.find(url, missing)?;
+    /// Older registries do not say in which subject they found a schema, so `subject` is the default.
+    fn find_schema(
+        &self,
+        url: Url,
+        subject: &str,
+        not_found_codes: &[u64],
+    ) -> Result<Option<RegisteredSchema>> {
+        let mut found: Option<RegisteredSchema> = self.find(url, not_found_codes)?;
         if let Some(found) = &mut found {
             found.subject.get_or_insert_with(|| subject.to_owned());
         }
         Ok(found)
     }
 
-    /// Only the registry's own codes mean that a thing is missing. Any other 404 comes of a wrong address.
-    fn find<T: DeserializeOwned>(&self, url: Url, missing: &[u64]) -> Result<Option<T>> {
+    /// Gives `None` only for one of the registry's own error codes. Any other 404 means a wrong address.
+    fn find<T: DeserializeOwned>(&self, url: Url, not_found_codes: &[u64]) -> Result<Option<T>> {
         let reply = self.get(url)?;
-        if reply.status == StatusCode::NOT_FOUND && code(&reply).is_some_and(|code| missing.contains(&code)) {
+        if reply.status == StatusCode::NOT_FOUND
+            && error_code(&reply).is_some_and(|code| not_found_codes.contains(&code))
+        {
             return Ok(None);
         }
         self.http.parse(&reply).map(Some)
@@ -167,7 +172,7 @@ impl RegistryClient {
 
     fn subjects_url(&self, path: &[&str]) -> Url {
         let mut url = self.http.url(["subjects"].iter().chain(path));
-        // A topic may still hold messages of a version that was deleted softly.
+        // A topic may still hold messages of a version that was soft-deleted.
         url.set_query(Some("deleted=true"));
         url
     }
@@ -177,7 +182,7 @@ impl RegistryClient {
     }
 }
 
-fn code(reply: &Reply) -> Option<u64> {
+fn error_code(reply: &Reply) -> Option<u64> {
     serde_json::from_slice::<Value>(&reply.body).ok()?["error_code"].as_u64()
 }
 
@@ -193,12 +198,12 @@ impl Api for Confluent {
         let remedy = match reply.status.as_u16() {
             401 => "Check `schema_registry_username` and `schema_registry_password`.",
             403 => "Let `schema_registry_username` read the topics' subjects, and those that they refer to.",
-            408 | 429 | 500.. => "Check that the registry is well, and run again.",
+            408 | 429 | 500.. => "Check that the registry is up, and run again.",
             _ => "Check that `schema_registry_url` is the root of a Confluent-compatible registry.",
         };
-        code(reply).map_or_else(
-            || remedy.into(),
-            |code| format!("Its error code is {code}. {remedy}"),
-        )
+        match error_code(reply) {
+            Some(code) => format!("Its error code is {code}. {remedy}"),
+            None => remedy.to_owned(),
+        }
     }
 }

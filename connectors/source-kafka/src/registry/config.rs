@@ -20,7 +20,8 @@ pub(crate) struct RegistryConfig {
     /// The only authorities to trust, as PEM text. Without it, the public ones are trusted.
     #[schemars(title = "Schema registry CA certificate", extend("multiline" = true))]
     pub(super) schema_registry_ca_certificate: Option<Secret>,
-    /// How producers name the subjects of values. It decides which schemas describe a stream, and in which context their ids are looked up.
+    /// How producers name the subjects of values. It decides which schemas describe a stream, and in which
+    /// context their ids are looked up.
     #[serde(default)]
     #[schemars(title = "Subject name strategy", extend("default" = "TopicNameStrategy"))]
     pub(super) deserialization_strategy: Strategy,

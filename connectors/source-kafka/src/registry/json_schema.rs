@@ -1,39 +1,42 @@
-//! Finds the shape of a JSON Schema, with its references written out.
+//! Finds the [`JsonType`] of a JSON Schema, with its references inlined.
 
 use serde_json::Value;
 use tidemark_protocol::FieldType;
 
-use super::client::Document;
-use super::shape::{Expansion, Shape};
+use super::client::NamedSchema;
+use super::json_type::{Inliner, JsonType};
 
-/// The schemas that can be referred to, by name.
+/// The schemas that a `$ref` can name. The first is the root, whose name is empty.
 struct Documents<'a>(Vec<(&'a str, Value)>);
 
-pub(super) fn shape(text: &str, references: &[Document]) -> Result<Shape, String> {
+pub(super) fn json_type(text: &str, references: &[NamedSchema]) -> Result<JsonType, String> {
     let parse = |text| serde_json::from_str::<Value>(text).map_err(|error| error.to_string());
     let mut documents = Documents(vec![("", parse(text)?)]);
     for reference in references {
         documents.0.push((&reference.name, parse(&reference.text)?));
     }
-    Ok(documents.follow("#", &documents.0[0].1, &mut Expansion::default()))
+    Ok(documents.resolve("#", &documents.0[0].1, &mut Inliner::default()))
 }
 
 impl Documents<'_> {
-    fn follow(&self, reference: &str, document: &Value, expansion: &mut Expansion) -> Shape {
+    fn resolve(&self, reference: &str, document: &Value, inliner: &mut Inliner) -> JsonType {
         let (name, pointer) = reference.split_once('#').unwrap_or((reference, ""));
         let document = if name.is_empty() {
             Some(document)
         } else {
             self.find(name)
         };
-        match document.and_then(|document| Some((document, document.pointer(pointer)?))) {
-            Some((document, schema)) => expansion.named(std::ptr::from_ref(schema).addr(), |inner| {
-                self.shape(schema, document, inner)
-            }),
-            None => Shape::Any,
-        }
+        let Some(document) = document else {
+            return JsonType::Any;
+        };
+        let Some(schema) = document.pointer(pointer) else {
+            return JsonType::Any;
+        };
+        let type_id = std::ptr::from_ref(schema).addr();
+        inliner.inline(type_id, |inliner| self.json_type(schema, document, inliner))
     }
 
+    /// Finds a schema by its name or `$id`, or else by the end of its name.
     fn find(&self, name: &str) -> Option<&Value> {
         let name = name.trim_start_matches("./");
         let exact = self
@@ -48,63 +51,64 @@ impl Documents<'_> {
         exact.or_else(relative).map(|(_, schema)| schema)
     }
 
-    fn shape(&self, schema: &Value, document: &Value, expansion: &mut Expansion) -> Shape {
-        // A value must meet all of these, so any that says something describes it.
-        let mut demands = Vec::new();
+    fn json_type(&self, schema: &Value, document: &Value, inliner: &mut Inliner) -> JsonType {
+        // A value must meet all of these constraints, so those that allow anything can be ignored.
+        let mut constraints = Vec::new();
         if let Some(reference) = schema["$ref"].as_str() {
-            demands.push(self.follow(reference, document, expansion));
+            constraints.push(self.resolve(reference, document, inliner));
         }
-        let mut inner = |schema: &Value| self.shape(schema, document, expansion);
-        demands.push(own_shape(schema, &mut inner));
-        demands.extend(schema["allOf"].as_array().into_iter().flatten().map(&mut inner));
+        let mut type_of = |schema: &Value| self.json_type(schema, document, inliner);
+        constraints.push(own_type(schema, &mut type_of));
+        constraints.extend(schema["allOf"].as_array().into_iter().flatten().map(&mut type_of));
         for choices in ["oneOf", "anyOf"].iter().filter_map(|key| schema[key].as_array()) {
-            demands.push(Shape::union(choices.iter().map(&mut inner)));
+            constraints.push(JsonType::union(choices.iter().map(&mut type_of)));
         }
-        demands
+        constraints
             .into_iter()
-            .filter(|shape| *shape != Shape::Any)
-            .reduce(Shape::or)
-            .unwrap_or(Shape::Any)
+            .filter(|json_type| *json_type != JsonType::Any)
+            .reduce(JsonType::merge)
+            .unwrap_or(JsonType::Any)
     }
 }
 
-fn own_shape(schema: &Value, inner: &mut dyn FnMut(&Value) -> Shape) -> Shape {
+/// The type that a schema gives by itself, without `$ref`, `allOf`, `oneOf` and `anyOf`.
+fn own_type(schema: &Value, type_of: &mut dyn FnMut(&Value) -> JsonType) -> JsonType {
     match (&schema["type"], schema["enum"].as_array()) {
-        (Value::String(kind), _) => typed(kind, schema, inner),
-        (Value::Array(kinds), _) => Shape::union(
+        (Value::String(kind), _) => type_by_name(kind, schema, type_of),
+        (Value::Array(kinds), _) => JsonType::union(
             kinds
                 .iter()
                 .filter_map(Value::as_str)
-                .map(|kind| typed(kind, schema, inner)),
+                .map(|kind| type_by_name(kind, schema, type_of)),
         ),
-        (_, Some(values)) if values.iter().all(Value::is_string) => Shape::Scalar(FieldType::String),
-        _ if schema["properties"].is_object() => typed("object", schema, inner),
-        _ => Shape::Any,
+        (_, Some(values)) if values.iter().all(Value::is_string) => JsonType::Scalar(FieldType::String),
+        _ if schema["properties"].is_object() => type_by_name("object", schema, type_of),
+        _ => JsonType::Any,
     }
 }
 
-fn typed(kind: &str, schema: &Value, inner: &mut dyn FnMut(&Value) -> Shape) -> Shape {
+fn type_by_name(kind: &str, schema: &Value, type_of: &mut dyn FnMut(&Value) -> JsonType) -> JsonType {
     match (kind, schema["format"].as_str()) {
-        ("null", _) => Shape::Null,
-        ("boolean", _) => Shape::Scalar(FieldType::Boolean),
-        ("integer", _) => Shape::Scalar(FieldType::Integer),
-        ("number", _) => Shape::Scalar(FieldType::Number),
-        ("string", Some("date")) => Shape::Scalar(FieldType::Date),
-        ("string", Some("date-time")) => Shape::Scalar(FieldType::TimestampWithZone),
-        ("string", _) => Shape::Scalar(FieldType::String),
-        ("array", _) if schema["prefixItems"].is_array() => Shape::Array(Box::new(Shape::Any)),
-        ("array", _) => Shape::Array(Box::new(inner(&schema["items"]))),
+        ("null", _) => JsonType::Null,
+        ("boolean", _) => JsonType::Scalar(FieldType::Boolean),
+        ("integer", _) => JsonType::Scalar(FieldType::Integer),
+        ("number", _) => JsonType::Scalar(FieldType::Number),
+        ("string", Some("date")) => JsonType::Scalar(FieldType::Date),
+        ("string", Some("date-time")) => JsonType::Scalar(FieldType::TimestampWithZone),
+        ("string", _) => JsonType::Scalar(FieldType::String),
+        ("array", _) if schema["prefixItems"].is_array() => JsonType::Array(Box::new(JsonType::Any)),
+        ("array", _) => JsonType::Array(Box::new(type_of(&schema["items"]))),
         ("object", _) => {
             let properties = schema["properties"].as_object().into_iter().flatten();
             let fields: Vec<_> = properties
-                .map(|(name, field)| (name.clone(), inner(field)))
+                .map(|(name, field)| (name.clone(), type_of(field)))
                 .collect();
             if fields.is_empty() && schema["patternProperties"].is_null() {
-                Shape::map(inner(&schema["additionalProperties"]))
+                JsonType::map(type_of(&schema["additionalProperties"]))
             } else {
-                Shape::Object(fields, Box::new(Shape::Any))
+                JsonType::Object(fields, Box::new(JsonType::Any))
             }
         }
-        _ => Shape::Any,
+        _ => JsonType::Any,
     }
 }

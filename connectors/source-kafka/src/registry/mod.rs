@@ -1,17 +1,18 @@
 //! Decodes keys and values through a Confluent-compatible schema registry.
 //!
 //! A payload is a zero byte, the id of its writer's schema in four bytes, and a body in that schema's format.
-//! `on_bad_message` can drop a payload, so one is blamed only once the registry has answered soundly for it.
+//! `on_bad_message` can drop a payload, so one counts as bad only after the registry has given a valid answer
+//! about its schema. Any failure of the registry fails the stream.
 
 mod avro;
 mod client;
 mod config;
+mod decode_error;
 mod json_schema;
-mod output;
+mod json_type;
 mod protobuf;
-mod shape;
 mod subjects;
-mod wire;
+mod value_writer;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -19,20 +20,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use avro::Avro;
-use client::{Registered, RegistryClient};
+use client::{RegisteredSchema, RegistryClient};
 pub(crate) use config::RegistryConfig;
 use config::Strategy;
-use output::Output;
+use json_type::JsonType;
 use protobuf::Protobuf;
 use serde_json::Value;
-use shape::Shape;
 use subjects::Subjects;
 use tidemark_protocol::{Error, Record, Result};
+use value_writer::ValueWriter;
 
-use crate::payload::{self, Undecodable};
+use crate::payload::{self, MessagePart, PayloadError};
 
-/// Damaged payloads can name any number of ids, so unknown ones are remembered only up to this many.
-const MOST_REMEMBERED: usize = 100_000;
+/// Corrupt payloads can name any number of ids, so unknown ids are no longer cached past this many entries.
+const MAX_CACHED_IDS: usize = 100_000;
 
 /// Every method but `new` may block on a request, and so must be called outside async code.
 pub(crate) struct Registry {
@@ -44,14 +45,15 @@ pub(crate) struct Registry {
 pub(crate) struct RegistryDecoder {
     registry: Arc<Registry>,
     subjects: Subjects,
-    /// Not shared between topics, since in another topic's context the same id is another schema.
+    /// A cache, with `None` for an id that the registry lacks. Topics do not share it, because the same id is
+    /// another schema in another context.
     by_id: RefCell<HashMap<i32, Option<Rc<Schema>>>>,
 }
 
 enum Schema {
     Avro(Avro),
     Protobuf(Protobuf),
-    Json(Shape),
+    Json(JsonType),
 }
 
 impl Registry {
@@ -64,11 +66,12 @@ impl Registry {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        self.client.subjects().map(drop)
+        self.client.subjects()?;
+        Ok(())
     }
 
     pub(crate) fn has_key_schema(&self, topic: &str) -> Result<bool> {
-        for subject in self.subjects(topic, "key")?.names {
+        for subject in self.subjects(topic, MessagePart::Key)?.names {
             if !self.client.versions(&subject)?.is_empty() {
                 return Ok(true);
             }
@@ -76,25 +79,25 @@ impl Registry {
         Ok(false)
     }
 
-    fn subjects(&self, topic: &str, part: &str) -> Result<Subjects> {
+    fn subjects(&self, topic: &str, part: MessagePart) -> Result<Subjects> {
         Subjects::of(topic, part, self.strategy, self.client.subjects()?)
     }
 
-    /// The inner error is a fault of the schema itself.
-    fn compile(&self, registered: &Registered) -> Result<Result<Schema, String>> {
-        let (text, references) = (&registered.schema, self.client.references(registered)?);
+    /// The outer error is a failure of the registry. The inner one says why the schema cannot be parsed.
+    fn compile(&self, registered: &RegisteredSchema) -> Result<Result<Schema, String>> {
+        let text = &registered.schema;
+        let references = self.client.references(registered)?;
         Ok(match registered.format.as_deref().unwrap_or("AVRO") {
             "AVRO" => Avro::parse(text, &references).map(Schema::Avro),
             "PROTOBUF" => Protobuf::parse(text, &references).map(Schema::Protobuf),
-            "JSON" => json_schema::shape(text, &references).map(Schema::Json),
+            "JSON" => json_schema::json_type(text, &references).map(Schema::Json),
             other => Err(format!("its format, {other}, is unknown")),
         })
     }
 }
 
 impl RegistryDecoder {
-    /// `part` is `key` or `value`.
-    pub(crate) fn new(registry: Arc<Registry>, topic: &str, part: &str) -> Result<Self> {
+    pub(crate) fn new(registry: Arc<Registry>, topic: &str, part: MessagePart) -> Result<Self> {
         Ok(Self {
             subjects: registry.subjects(topic, part)?,
             registry,
@@ -102,54 +105,60 @@ impl RegistryDecoder {
         })
     }
 
-    /// Describes the keys or values in every version, if the registry ties a subject to them.
+    /// A JSON Schema that fits every version of the topic's subjects, or `None` if there is no version.
     pub(crate) fn json_schema(&self) -> Result<Option<Value>> {
-        let (client, mut shapes) = (&self.registry.client, Vec::new());
+        let client = &self.registry.client;
+        let mut types = Vec::new();
         for subject in &self.subjects.names {
             for version in client.versions(subject)? {
                 let Some(registered) = client.version(subject, version)? else {
                     continue;
                 };
-                shapes.push(match self.registry.compile(&registered)? {
-                    Ok(Schema::Avro(avro)) => avro.shape(),
-                    Ok(Schema::Protobuf(protobuf)) => protobuf.shape(),
-                    Ok(Schema::Json(shape)) => shape,
-                    // It must not hide the other topics, and perhaps no message uses it.
-                    Err(fault) => {
+                types.push(match self.registry.compile(&registered)? {
+                    Ok(Schema::Avro(avro)) => avro.json_type(),
+                    Ok(Schema::Protobuf(protobuf)) => protobuf.json_type(),
+                    Ok(Schema::Json(json_type)) => json_type,
+                    // An error would fail `discover` for every topic, though the version may be unused.
+                    Err(reason) => {
                         log::warn!(
-                            "Version {version} of the subject {subject} cannot be parsed ({fault}). The \
+                            "Version {version} of the subject {subject} cannot be parsed ({reason}). The \
                              field that it describes is left untyped."
                         );
-                        Shape::Any
+                        JsonType::Any
                     }
                 });
             }
         }
-        Ok(shapes.into_iter().reduce(Shape::or).map(|shape| shape.schema()))
+        Ok(types
+            .into_iter()
+            .reduce(JsonType::merge)
+            .map(|json_type| json_type.schema()))
     }
 
-    /// Appends one JSON value to the record. After an error, the caller must take back what was appended.
+    /// Appends one JSON value to the record. After an error, the caller must remove what was appended.
     pub(crate) fn decode(
         &self,
         payload: &[u8],
         field: &str,
         record: &mut Record<'_>,
-    ) -> Result<(), Undecodable> {
+    ) -> Result<(), PayloadError> {
         let Some((&[0, id @ ..], body)) = payload.split_first_chunk::<5>() else {
-            return Err(Undecodable::Message("it lacks the registry's header".into()));
+            return Err(PayloadError::BadMessage("it lacks the registry's header".into()));
         };
         let id = i32::from_be_bytes(id);
-        let schema = self.schema(id).map_err(Undecodable::Registry)?.ok_or_else(|| {
-            Undecodable::Message(format!("it names schema {id}, which the registry does not have"))
-        })?;
+        let Some(schema) = self.schema(id).map_err(PayloadError::Registry)? else {
+            return Err(PayloadError::BadMessage(format!(
+                "it names schema {id}, which the registry does not have"
+            )));
+        };
         let start = record.data.len();
-        let mut out = Output::new(record.data, body);
+        let mut out = ValueWriter::new(record.data, body);
         let outcome = match &*schema {
             Schema::Avro(avro) => avro.decode(body, &mut out),
             Schema::Protobuf(protobuf) => protobuf.decode(body, &mut out),
-            Schema::Json(_) => return payload::json(body, field, record),
+            Schema::Json(_) => return payload::copy_json(body, field, record),
         };
-        outcome.map_err(|damage| Undecodable::Message(format!("it does not fit schema {id}: {damage}")))?;
+        outcome.map_err(|error| PayloadError::BadMessage(format!("it does not fit schema {id}: {error}")))?;
         if let Some(nulled) = out.nulled {
             record.note_nulled(field, start, &nulled);
         }
@@ -162,7 +171,7 @@ impl RegistryDecoder {
         }
         let schema = self.fetch(id)?.map(Rc::new);
         let mut by_id = self.by_id.borrow_mut();
-        if schema.is_some() || by_id.len() < MOST_REMEMBERED {
+        if schema.is_some() || by_id.len() < MAX_CACHED_IDS {
             by_id.insert(id, schema.clone());
         }
         Ok(schema)
@@ -179,11 +188,12 @@ impl RegistryDecoder {
             found = client.by_id(id, &self.subjects.context)?;
         }
         match found {
-            Some(registered) => self.registry.compile(&registered)?.map(Some).map_err(|fault| {
-                Error::system(format!(
-                    "Schema {id} of the schema registry cannot be parsed: {fault}"
-                ))
-            }),
+            Some(registered) => match self.registry.compile(&registered)? {
+                Ok(schema) => Ok(Some(schema)),
+                Err(reason) => Err(Error::system(format!(
+                    "Schema {id} of the schema registry cannot be parsed: {reason}"
+                ))),
+            },
             None if client.subjects()?.is_empty() => Err(Error::config(format!(
                 "The schema registry has neither schema {id} nor any other. Set `schema_registry_url` to the \
                  registry that the producers use."

@@ -1,11 +1,11 @@
-//! The decoders against payloads that no well-behaved producer writes.
+//! Tests the decoders with unusual and corrupt payloads.
 
 use serde_json::{Value, json};
 
 use super::avro::Avro;
-use super::output::Output;
+use super::decode_error::DecodeError;
 use super::protobuf::Protobuf;
-use super::wire::Damage;
+use super::value_writer::ValueWriter;
 
 const TREE: &str = r#"syntax = "proto2";
     import "google/protobuf/struct.proto"; import "google/protobuf/timestamp.proto";
@@ -21,32 +21,33 @@ const TREE: &str = r#"syntax = "proto2";
       optional confluent.type.Decimal price = 9;
     }"#;
 
-fn decoded(decode: impl FnOnce(&mut Output<'_>) -> Result<(), Damage>) -> Result<String, Damage> {
+fn decoded(
+    decode: impl FnOnce(&mut ValueWriter<'_>) -> Result<(), DecodeError>,
+) -> Result<String, DecodeError> {
     let mut data = Vec::new();
-    decode(&mut Output::new(&mut data, &[]))?;
+    decode(&mut ValueWriter::new(&mut data, &[]))?;
     serde_json::from_slice::<serde::de::IgnoredAny>(&data).expect("JSON");
     Ok(String::from_utf8(data).unwrap())
 }
 
-fn avro(schema: Value, body: &[u8]) -> Result<String, Damage> {
+fn avro(schema: Value, body: &[u8]) -> Result<String, DecodeError> {
     decoded(|out| Avro::parse(&schema.to_string(), &[]).unwrap().decode(body, out))
 }
 
-fn protobuf(schema: &str, body: &[u8]) -> Result<Value, Damage> {
+fn protobuf(schema: &str, body: &[u8]) -> Result<Value, DecodeError> {
     decoded(|out| Protobuf::parse(schema, &[]).unwrap().decode(body, out)).map(|text| text.parse().unwrap())
 }
 
 #[test]
 fn avro_that_never_ends_is_refused() {
     let endless = json!({"type": "record", "name": "R", "fields": [{"name": "next", "type": "R"}]});
-    assert!(avro(endless, &[]).unwrap_err().contains("nested"));
+    assert_eq!(avro(endless, &[]), Err(DecodeError::TooDeep));
     let huge = [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f];
-    assert!(
-        avro(json!({"type": "array", "items": "null"}), &huge)
-            .unwrap_err()
-            .contains("expands")
+    assert_eq!(
+        avro(json!({"type": "array", "items": "null"}), &huge),
+        Err(DecodeError::TooLarge)
     );
-    assert!(avro(json!("string"), &huge).unwrap_err().contains("too soon"));
+    assert_eq!(avro(json!("string"), &huge), Err(DecodeError::Malformed));
 }
 
 #[test]
@@ -84,15 +85,12 @@ fn protobuf_fields_may_come_in_any_order_and_more_than_once() {
         json!(found.map(|path| tree.pointer(path))),
         json!([[1, 2, 3], "x", null, [-1], false, 7])
     );
-    assert!(
-        protobuf(TREE, &[&[0][..], &[0x2b; 100_000]].concat())
-            .unwrap_err()
-            .contains("nested")
-    );
+    let nested_groups = [&[0][..], &[0x2b; 100_000]].concat();
+    assert_eq!(protobuf(TREE, &nested_groups), Err(DecodeError::TooDeep));
 }
 
 #[test]
-fn protobuf_indexes_count_a_map_entry_only_if_it_is_spelled_out() {
+fn protobuf_indexes_count_a_map_entry_only_if_the_schema_declares_it() {
     let inner = "message Inner { int32 n = 1; }";
     let short = format!(r#"syntax = "proto3"; message M {{ map<string, int32> a = 1; {inner} }}"#);
     assert_eq!(protobuf(&short, &[4, 0, 0]), Ok(json!({"n": 0})));
@@ -118,18 +116,17 @@ fn every_built_in_import_compiles() {
 }
 
 #[test]
-fn any_bytes_give_json_or_a_refusal() {
+fn any_bytes_give_valid_json_or_an_error() {
     let logical = |kind: &str, name: &str| json!({"type": kind, "logicalType": name, "scale": 3});
     let schema = json!({"type": "record", "name": "R", "fields": [{"name": "a", "type": [
         "null", "R", "string", "float", "boolean", {"type": "array", "items": "R"}, {"type": "map", "values": "R"},
         logical("bytes", "decimal"), logical("bytes", "big-decimal"), logical("int", "date"),
         logical("long", "timestamp-millis"), logical("long", "time-micros"),
     ]}]});
-    let (avro, protobuf) = (
-        Avro::parse(&schema.to_string(), &[]).unwrap(),
-        Protobuf::parse(TREE, &[]).unwrap(),
-    );
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), [0, 0]);
+    let avro = Avro::parse(&schema.to_string(), &[]).unwrap();
+    let protobuf = Protobuf::parse(TREE, &[]).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = [0, 0];
     for _ in 0..300_000 {
         let length = random.usize(..14);
         let byte = |_| random.u8(..) >> random.u8(..8);

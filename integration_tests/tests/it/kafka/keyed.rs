@@ -100,5 +100,5 @@ fn messages_without_a_key_are_not_merged_into_one_row() {
     syncs
         .set("on_bad_message", "skip")
         .expect([2])
-        .assert_warning(&["1 bad messages", "no key"]);
+        .assert_warning(&["1 bad message was", "no key"]);
 }

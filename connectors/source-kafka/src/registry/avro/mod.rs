@@ -5,11 +5,11 @@ mod parse;
 
 use tidemark_protocol::FieldType;
 
-use super::shape::{Expansion, Shape};
+use super::json_type::{Inliner, JsonType};
 
 pub(super) struct Avro {
     root: Type,
-    /// Records, enums and fixed types. They are referred to by position, so that a record can hold itself.
+    /// Records, enums and fixed types. Types refer to them by index, so that a record can contain itself.
     named: Vec<Type>,
 }
 
@@ -21,15 +21,19 @@ enum Type {
     Double,
     String,
     Bytes(Length),
-    Decimal(Length, i64),
+    Decimal {
+        length: Length,
+        scale: i64,
+    },
     BigDecimal,
     Uuid,
     Duration,
     Date,
-    /// With the nanoseconds in its unit.
-    Time(i128),
+    Time {
+        unit_nanos: i128,
+    },
     Timestamp {
-        nanos: i128,
+        unit_nanos: i128,
         utc: bool,
     },
     /// The symbols as JSON strings.
@@ -38,53 +42,55 @@ enum Type {
     Map(Box<Type>),
     Union(Vec<Type>),
     Record(Vec<Field>),
+    /// An index into [`Avro::named`].
     Named(usize),
 }
 
 #[derive(Clone, Copy)]
 enum Length {
     Prefixed,
-    Fixed(u64),
+    Fixed(usize),
 }
 
 struct Field {
     name: String,
     /// The name as a JSON string.
-    key: Vec<u8>,
+    quoted_name: Vec<u8>,
     kind: Type,
 }
 
 impl Avro {
-    pub(super) fn shape(&self) -> Shape {
-        self.shape_of(&self.root, &mut Expansion::default())
+    pub(super) fn json_type(&self) -> JsonType {
+        self.json_type_of(&self.root, &mut Inliner::default())
     }
 
-    fn shape_of(&self, kind: &Type, expansion: &mut Expansion) -> Shape {
-        let mut inner = |kind| self.shape_of(kind, expansion);
-        Shape::Scalar(match kind {
-            Type::Boolean => FieldType::Boolean,
-            Type::Integer => FieldType::Integer,
-            Type::Float | Type::Double | Type::Decimal(..) | Type::BigDecimal => FieldType::Number,
-            Type::String | Type::Uuid | Type::Duration | Type::Enum(_) => FieldType::String,
-            Type::Bytes(_) => FieldType::Binary,
-            Type::Date => FieldType::Date,
-            Type::Time(_) => FieldType::Time,
-            Type::Timestamp { utc: true, .. } => FieldType::TimestampWithZone,
-            Type::Timestamp { utc: false, .. } => FieldType::Timestamp,
-            Type::Null => return Shape::Null,
-            Type::Array(items) => return Shape::Array(Box::new(inner(items))),
-            Type::Map(values) => return Shape::map(inner(values)),
-            Type::Union(branches) => return Shape::union(branches.iter().map(inner)),
-            Type::Record(fields) => {
-                return Shape::record(
-                    fields
-                        .iter()
-                        .map(|field| (field.name.clone(), inner(&field.kind))),
-                );
+    fn json_type_of(&self, kind: &Type, inliner: &mut Inliner) -> JsonType {
+        match kind {
+            Type::Null => JsonType::Null,
+            Type::Boolean => JsonType::Scalar(FieldType::Boolean),
+            Type::Integer => JsonType::Scalar(FieldType::Integer),
+            Type::Float | Type::Double | Type::Decimal { .. } | Type::BigDecimal => {
+                JsonType::Scalar(FieldType::Number)
             }
+            Type::String | Type::Uuid | Type::Duration | Type::Enum(_) => JsonType::Scalar(FieldType::String),
+            Type::Bytes(_) => JsonType::Scalar(FieldType::Binary),
+            Type::Date => JsonType::Scalar(FieldType::Date),
+            Type::Time { .. } => JsonType::Scalar(FieldType::Time),
+            Type::Timestamp { utc: true, .. } => JsonType::Scalar(FieldType::TimestampWithZone),
+            Type::Timestamp { utc: false, .. } => JsonType::Scalar(FieldType::Timestamp),
+            Type::Array(items) => JsonType::Array(Box::new(self.json_type_of(items, inliner))),
+            Type::Map(values) => JsonType::map(self.json_type_of(values, inliner)),
+            Type::Union(branches) => {
+                JsonType::union(branches.iter().map(|branch| self.json_type_of(branch, inliner)))
+            }
+            Type::Record(fields) => JsonType::record(
+                fields
+                    .iter()
+                    .map(|field| (field.name.clone(), self.json_type_of(&field.kind, inliner))),
+            ),
             Type::Named(index) => {
-                return expansion.named(*index, |inner| self.shape_of(&self.named[*index], inner));
+                inliner.inline(*index, |inliner| self.json_type_of(&self.named[*index], inliner))
             }
-        })
+        }
     }
 }

@@ -7,21 +7,23 @@ use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, Uninterpr
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use protox::{Compiler, Error};
 
-use crate::registry::client::Document;
+use crate::registry::client::NamedSchema;
 
 const ROOT: &str = "registered-schema.proto";
 
 /// The files that a registry lets a schema import without a reference, besides Protobuf's own.
 const BUILT_IN: &str = include_str!("built_in.txt");
 
+/// The text of each file, by name.
 struct Files(HashMap<String, String>);
 
-pub(super) fn compile(text: &str, references: &[Document]) -> Result<FileDescriptor, String> {
-    let references = references
-        .iter()
-        .map(|file| (file.name.clone(), file.text.clone()));
-    let mut compiler =
-        Compiler::with_file_resolver(Files(references.chain([(ROOT.into(), text.into())]).collect()));
+pub(super) fn compile(text: &str, references: &[NamedSchema]) -> Result<FileDescriptor, String> {
+    let mut files = HashMap::new();
+    for reference in references {
+        files.insert(reference.name.clone(), reference.text.clone());
+    }
+    files.insert(ROOT.to_owned(), text.to_owned());
+    let mut compiler = Compiler::with_file_resolver(Files(files));
     compiler.open_file(ROOT).map_err(|error| error.to_string())?;
     compiler
         .descriptor_pool()
@@ -37,43 +39,44 @@ impl FileResolver for Files {
         let text = self.0.get(name).cloned().or_else(|| built_in(name));
         let file = File::from_source(name, &text.ok_or_else(|| Error::file_not_found(name))?)?;
         let mut file = file.file_descriptor_proto().clone();
-        // Custom options say nothing of the encoding, and Confluent's own differ between its releases.
+        // Custom options are removed: they do not affect the encoding, and Confluent's differ by release.
         file.service.clear();
         file.options = None;
-        file.message_type.iter_mut().for_each(strip_message);
-        file.enum_type.iter_mut().for_each(strip_enum);
+        file.message_type.iter_mut().for_each(strip_message_options);
+        file.enum_type.iter_mut().for_each(strip_enum_options);
         Ok(file.into())
     }
 }
 
+/// Each file in [`BUILT_IN`] follows a line with `# ` and its name.
 fn built_in(name: &str) -> Option<String> {
-    let (_, body) = BUILT_IN
-        .split("\n# ")
-        .find_map(|file| file.split_once('\n').filter(|(own, _)| *own == name))?;
+    let mut files = BUILT_IN.split("\n# ").filter_map(|file| file.split_once('\n'));
+    let (_, body) = files.find(|(file_name, _)| *file_name == name)?;
     let package = name.rsplit_once('/')?.0.replace('/', ".");
     Some(format!("syntax = \"proto3\"; package {package}; {body}"))
 }
 
-fn strip_message(message: &mut DescriptorProto) {
-    message
-        .options
-        .iter_mut()
-        .for_each(|options| options.uninterpreted_option.retain(is_standard));
-    message.field.iter_mut().for_each(|field| field.options = None);
-    message
-        .oneof_decl
-        .iter_mut()
-        .for_each(|oneof| oneof.options = None);
-    message.nested_type.iter_mut().for_each(strip_message);
-    message.enum_type.iter_mut().for_each(strip_enum);
+fn strip_message_options(message: &mut DescriptorProto) {
+    if let Some(options) = &mut message.options {
+        options.uninterpreted_option.retain(is_standard);
+    }
+    for field in &mut message.field {
+        field.options = None;
+    }
+    for oneof in &mut message.oneof_decl {
+        oneof.options = None;
+    }
+    message.nested_type.iter_mut().for_each(strip_message_options);
+    message.enum_type.iter_mut().for_each(strip_enum_options);
 }
 
-fn strip_enum(symbols: &mut EnumDescriptorProto) {
-    symbols
-        .options
-        .iter_mut()
-        .for_each(|options| options.uninterpreted_option.retain(is_standard));
-    symbols.value.iter_mut().for_each(|symbol| symbol.options = None);
+fn strip_enum_options(symbols: &mut EnumDescriptorProto) {
+    if let Some(options) = &mut symbols.options {
+        options.uninterpreted_option.retain(is_standard);
+    }
+    for symbol in &mut symbols.value {
+        symbol.options = None;
+    }
 }
 
 fn is_standard(option: &UninterpretedOption) -> bool {

@@ -2,37 +2,38 @@
 
 mod decode;
 mod imports;
-mod plan;
-mod scan;
+mod parse;
+mod wire;
 
 use prost_reflect::Kind;
 use tidemark_protocol::FieldType;
 
-use super::shape::{Expansion, Shape};
+use super::json_type::{Inliner, JsonType};
 
 pub(super) struct Protobuf {
-    /// They are referred to by position, so that a message can hold itself.
+    /// Every message type, also the imported ones. Fields refer to them by index, so that types can recurse.
     messages: Vec<Message>,
-    declared: Vec<Declared>,
+    declarations: Vec<Declaration>,
 }
 
-/// A message of the schema's own file, which a payload's indexes can name.
-struct Declared {
+/// A message type in the schema's own file, which a payload's message indexes can name.
+struct Declaration {
     message: usize,
-    nested: Vec<Declared>,
+    nested: Vec<Declaration>,
 }
 
 struct Message {
     /// In the order of their numbers.
     fields: Vec<Field>,
-    form: Form,
+    form: JsonForm,
 }
 
+/// How a message is written as JSON.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum JsonForm {
     Object,
     MapEntry,
-    /// Stands for the one field that is set.
+    /// The value of the one field that is set, as for `Int32Value` and `Struct`.
     Wrapper,
     Timestamp,
     Duration,
@@ -43,69 +44,72 @@ struct Field {
     number: u32,
     name: String,
     /// The name as a JSON string.
-    key: Vec<u8>,
+    quoted_name: Vec<u8>,
     kind: Kind,
-    /// The position of its type, if that is a message.
+    /// The index of the field's type, if that is a message.
     message: Option<usize>,
-    count: Count,
-    /// The numbers of the other fields of its `oneof`.
-    rivals: Vec<u32>,
+    cardinality: Cardinality,
+    /// The numbers of the other fields in the same `oneof`.
+    oneof_siblings: Vec<u32>,
     /// The JSON for a payload that lacks the field.
-    absent: Vec<u8>,
+    default_json: Vec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Count {
-    One,
-    List,
+enum Cardinality {
+    Single,
+    Repeated,
     Map,
 }
 
 impl Protobuf {
     /// Covers every declared message, since the registry does not record which of them a topic holds.
-    pub(super) fn shape(&self) -> Shape {
-        self.shape_of_all(&self.declared)
+    pub(super) fn json_type(&self) -> JsonType {
+        self.type_of_all(&self.declarations)
     }
 
-    fn shape_of_all(&self, declared: &[Declared]) -> Shape {
-        let whole = declared
-            .iter()
-            .filter(|one| self.messages[one.message].form != Form::MapEntry);
-        Shape::union(whole.map(|one| {
-            self.message_shape(one.message, &mut Expansion::default())
-                .or(self.shape_of_all(&one.nested))
-        }))
+    fn type_of_all(&self, declarations: &[Declaration]) -> JsonType {
+        let mut merged = JsonType::Null;
+        for Declaration { message, nested } in declarations {
+            if self.messages[*message].form != JsonForm::MapEntry {
+                let own = self.message_type(*message, &mut Inliner::default());
+                merged = merged.merge(own.merge(self.type_of_all(nested)));
+            }
+        }
+        merged
     }
 
-    fn message_shape(&self, index: usize, expansion: &mut Expansion) -> Shape {
+    fn message_type(&self, index: usize, inliner: &mut Inliner) -> JsonType {
         let Message { fields, form } = &self.messages[index];
-        expansion.named(index, |expansion| {
-            let shapes = fields
+        inliner.inline(index, |inliner| {
+            let types = fields
                 .iter()
-                .map(|field| (field.name.clone(), self.field_shape(field, expansion)));
+                .map(|field| (field.name.clone(), self.field_type(field, inliner)));
             match form {
-                Form::Object => Shape::record(shapes),
-                Form::MapEntry => Shape::map(Shape::union(shapes.skip(1).map(|(_, shape)| shape))),
-                Form::Wrapper => Shape::union(shapes.map(|(_, shape)| shape)),
-                Form::Timestamp => Shape::Scalar(FieldType::TimestampWithZone),
-                Form::Duration | Form::Decimal => Shape::Scalar(FieldType::Number),
+                JsonForm::Object => JsonType::record(types),
+                JsonForm::MapEntry => {
+                    JsonType::map(JsonType::union(types.skip(1).map(|(_, json_type)| json_type)))
+                }
+                JsonForm::Wrapper => JsonType::union(types.map(|(_, json_type)| json_type)),
+                JsonForm::Timestamp => JsonType::Scalar(FieldType::TimestampWithZone),
+                JsonForm::Duration | JsonForm::Decimal => JsonType::Scalar(FieldType::Number),
             }
         })
     }
 
-    fn field_shape(&self, field: &Field, expansion: &mut Expansion) -> Shape {
-        let one = match (field.message, &field.kind) {
-            (Some(index), _) => self.message_shape(index, expansion),
-            (_, Kind::Bool) => Shape::Scalar(FieldType::Boolean),
-            (_, Kind::Float | Kind::Double) => Shape::Scalar(FieldType::Number),
-            (_, Kind::String | Kind::Enum(_)) => Shape::Scalar(FieldType::String),
-            (_, Kind::Bytes) => Shape::Scalar(FieldType::Binary),
-            _ => Shape::Scalar(FieldType::Integer),
+    fn field_type(&self, field: &Field, inliner: &mut Inliner) -> JsonType {
+        let item = match (field.message, &field.kind) {
+            (Some(index), _) => self.message_type(index, inliner),
+            (_, Kind::Bool) => JsonType::Scalar(FieldType::Boolean),
+            (_, Kind::Float | Kind::Double) => JsonType::Scalar(FieldType::Number),
+            (_, Kind::String | Kind::Enum(_)) => JsonType::Scalar(FieldType::String),
+            (_, Kind::Bytes) => JsonType::Scalar(FieldType::Binary),
+            _ => JsonType::Scalar(FieldType::Integer),
         };
-        if field.count == Count::List {
-            Shape::Array(Box::new(one))
+        if field.cardinality == Cardinality::Repeated {
+            JsonType::Array(Box::new(item))
         } else {
-            one
+            item
         }
     }
 }
