@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::fixtures::{filled, numbered};
 use super::security::{login, through};
 
-/// Sees only these topics and groups of the shared broker.
+/// A connector that sees only these topics and groups of the shared broker.
 fn watching(names: &[&str]) -> Connector {
     Broker::shared()
         .connector()
@@ -80,8 +80,10 @@ fn a_topic_has_its_partitions_replication_and_settings() {
 #[test]
 fn settings_and_partitions_are_changes_and_messages_are_not() {
     require_kafka!();
-    let (topic, mut state) = (filled(1, 3), None);
-    let (name, connector) = (topic.name(), watching(&[topic.name()]));
+    let topic = filled(1, 3);
+    let name = topic.name();
+    let connector = watching(&[name]);
+    let mut state = None;
     assert_changes(&connector, &mut state, &[(name, "created")]);
     topic.produce(numbered(3..6, 1));
     topic.delete_before(0, 2);
@@ -109,9 +111,12 @@ fn settings_and_partitions_are_changes_and_messages_are_not() {
 #[test]
 fn a_groups_topics_are_changes_and_its_members_and_progress_are_not() {
     require_kafka!();
-    let (first, second, mut state) = (filled(1, 3), filled(1, 3), None);
+    let first = filled(1, 3);
+    let second = filled(1, 3);
+    let mut state = None;
     let group = group_at_start_of(&first);
-    let (id, connector) = (group.id(), watching(&[group.id()]));
+    let id = group.id();
+    let connector = watching(&[group.id()]);
     let asset = &assert_changes(&connector, &mut state, &[(id, "created")])[0];
     assert_eq!(asset["urn"], format!("urn:kafka:prod:consumer_group:{id}"));
     assert_eq!(
@@ -142,7 +147,8 @@ fn a_groups_topics_are_changes_and_its_members_and_progress_are_not() {
 #[test]
 fn a_group_that_commits_nothing_has_the_edges_of_its_members() {
     require_kafka!();
-    let (topic, group) = (Topic::new(1), Broker::shared().group());
+    let topic = Topic::new(1);
+    let group = Broker::shared().group();
     let _member = group.join(&topic);
     let assets = assert_changes(&watching(&[group.id()]), &mut None, &[(group.id(), "created")]);
     assert_eq!(assets[0]["edges"], edges_to(&[&topic]));
@@ -151,7 +157,9 @@ fn a_group_that_commits_nothing_has_the_edges_of_its_members() {
 #[test]
 fn a_narrower_filter_or_subscription_is_no_deletion() {
     require_kafka!();
-    let (kept, other, mut state) = (Topic::new(1), Topic::new(1), None);
+    let kept = Topic::new(1);
+    let other = Topic::new(1);
+    let mut state = None;
     let both = watching(&[kept.name(), other.name()]);
     assert_changes(
         &both,
@@ -183,15 +191,15 @@ fn a_lost_privilege_fails_without_a_deletion_and_reading_needs_no_group() {
     let broker = Broker::builder().authorizer().start();
     let topic = broker.topic_named(&unique_name("orders"), 1, &[]);
     topic.produce(numbered(0..3, 1));
-    let (name, group, mut state) = (topic.name(), group_at_start_of(&topic), None);
+    let name = topic.name();
+    let group = group_at_start_of(&topic);
+    let mut state = None;
     let reader = through(&topic, Listener::SaslSsl, login("PLAIN", PASSWORD));
     let acls =
         |change: &str, rule: &str| broker.acls(&format!("--{change} --allow-principal User:{READER} {rule}"));
     let sees_topic = || reader.discover().names().iter().any(|stream| stream == name);
-    let (reading, settings) = (
-        format!("--operation Read --topic {name}"),
-        format!("--operation DescribeConfigs --topic {name}"),
-    );
+    let reading = format!("--operation Read --topic {name}");
+    let settings = format!("--operation DescribeConfigs --topic {name}");
     let describing = format!("--operation Describe --group {} --cluster", group.id());
 
     acls("add", &reading);

@@ -22,7 +22,7 @@ fn topics(connector: &Connector) -> Vec<String> {
 }
 
 #[test]
-fn airbytes_config_works_as_it_is_and_its_limits_cut_nothing_short() {
+fn airbytes_config_is_accepted_and_its_record_limits_are_ignored() {
     require_kafka!();
     let topic = filled(2, 50);
     let config = json!({
@@ -65,7 +65,8 @@ fn airbytes_config_works_as_it_is_and_its_limits_cut_nothing_short() {
 #[test]
 fn a_pattern_matches_whole_names_and_filters_narrow_it() {
     require_kafka!();
-    let (broker, stem) = (Broker::shared(), unique_name("shop"));
+    let broker = Broker::shared();
+    let stem = unique_name("shop");
     let names = ["orders", "orders.dlq", "users"].map(|end| format!("{stem}-{end}"));
     for name in &names {
         broker.topic_named(name, 1, &[]);
@@ -97,7 +98,8 @@ fn kafkas_own_topics_are_not_offered() {
 fn assigned_partitions_alone_are_read_and_keep_their_offsets_while_left_out() {
     require_kafka!();
     let topic = filled(3, 6);
-    let (name, mut syncs) = (topic.name(), Syncs::new(&topic));
+    let name = topic.name();
+    let mut syncs = Syncs::new(&topic);
     syncs
         .set("subscription", assign(&format!("{name}:0, {name}:2")))
         .expect([0, 2, 3, 5]);
@@ -122,6 +124,16 @@ fn check_names_what_is_wrong_with_a_config() {
         ("subscription", pattern("orders("), "topic_pattern"),
         ("start_from", json!("consumer_group"), "group_id"),
         ("key_format", json!("registry"), "registry"),
+        (
+            "streams",
+            json!([{"name": name, "value_format": "registry"}]),
+            "registry",
+        ),
+        (
+            "streams",
+            json!([{"name": name, "value_format": "yaml"}]),
+            "value_format",
+        ),
         ("on_bad_message", json!("ignore"), "on_bad_message"),
         ("bootstrap_servers", json!(" , "), "bootstrap_servers"),
     ] {

@@ -40,6 +40,8 @@ fn fixture(policy: &str, records: usize) -> Fixture {
         cursor: None,
         records,
         has_inner_checkpoint: records > CHECKPOINT,
-        add_record: Box::new(move || drop(topic.produce([Event::new("{}").key("new")]))),
+        add_record: Box::new(move || {
+            topic.produce([Event::new("{}").key("new")]);
+        }),
     }
 }

@@ -1,4 +1,4 @@
-//! Brokers that are slow, silent, absent or not the same.
+//! Brokers that are slow, silent or down, and state from another cluster.
 
 use std::net::TcpListener;
 use std::thread::sleep;
@@ -14,7 +14,8 @@ use super::fixtures::{BULK, Syncs, filled, numbered, positions, start_long_read}
 fn a_slow_broker_is_waited_for_and_a_silent_one_fails_the_sync() {
     require_kafka!();
     let broker = Broker::builder().start();
-    let (slow, silent) = (broker.topic(1, &[]), broker.topic(1, &[]));
+    let slow = broker.topic(1, &[]);
+    let silent = broker.topic(1, &[]);
     let everything = Vec::from_iter(0..BULK as i64);
 
     let running = start_long_read(&slow, &slow.connector());
@@ -24,10 +25,8 @@ fn a_slow_broker_is_waited_for_and_a_silent_one_fails_the_sync() {
     broker.resume();
     assert_eq!(finishing.join().unwrap().success().integers("offset"), everything);
 
-    let (impatient, streams) = (
-        silent.connector().with("request_timeout_ms", 2000),
-        [silent.incremental()],
-    );
+    let impatient = silent.connector().with("request_timeout_ms", 2000);
+    let streams = [silent.incremental()];
     let running = start_long_read(&silent, &impatient);
     broker.pause();
     let cut_short = running.finish();

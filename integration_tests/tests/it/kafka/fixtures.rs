@@ -1,3 +1,5 @@
+//! Topics, messages and repeated syncs for the Kafka tests.
+
 use std::ops::Range;
 
 use integration_tests::servers::kafka::{Event, Position, Topic};
@@ -7,7 +9,7 @@ use serde_json::{Value, json};
 /// The number of messages that [`start_long_read`] produces.
 pub(super) const BULK: usize = 4_000;
 
-/// Messages `{"n": n}`, dealt out over the partitions in turn.
+/// Messages `{"n": n}`, spread over the partitions round-robin.
 pub(super) fn numbered(numbers: Range<i64>, partitions: i64) -> impl Iterator<Item = Event> {
     numbers.map(move |n| Event::json(&json!({"n": n})).partition((n % partitions) as i32))
 }
@@ -27,7 +29,7 @@ pub(super) fn numbers(output: &Output) -> Vec<i64> {
     numbers
 }
 
-/// Where every record came from, sorted, with repeats kept.
+/// The partition and offset of every record, sorted, with repeats kept.
 pub(super) fn positions(output: &Output) -> Vec<Position> {
     let position = |record: &Record| {
         (
@@ -70,13 +72,13 @@ impl Syncs {
         }
     }
 
-    /// Changes the config of the reads to come.
+    /// Changes the config of later reads.
     pub(super) fn set(&mut self, key: &str, value: impl Into<Value>) -> &mut Self {
         self.connector = self.connector.clone().with(key, value);
         self
     }
 
-    /// The read may fail.
+    /// Runs one read, which may fail, and keeps its last state.
     #[track_caller]
     pub(super) fn run(&mut self) -> Output {
         let output = self

@@ -15,14 +15,15 @@ fn from_group(topic: &Topic, group: &Group) -> Syncs {
 #[test]
 fn a_first_sync_can_start_at_a_groups_offsets_and_never_moves_them() {
     require_kafka!();
-    let (topic, group) = (filled(3, 12), Broker::shared().group());
+    let topic = filled(3, 12);
+    let group = Broker::shared().group();
     // Partition 1 is finished, and partition 2 was never read.
     group.commit(&topic, &[(0, 2), (1, 4)]);
     let mut syncs = from_group(&topic, &group);
     syncs.expect([2, 5, 6, 8, 9, 11]);
     assert_eq!(group.committed(&topic), [(0, 2), (1, 4)]);
 
-    // From here on the state counts, wherever the group goes.
+    // From here on, the state decides where a read starts, whatever the group commits.
     topic.produce(numbered(12..15, 3));
     group.commit(&topic, &[(0, 5), (1, 0), (2, 5)]);
     syncs.expect(12..15);
@@ -32,7 +33,8 @@ fn a_first_sync_can_start_at_a_groups_offsets_and_never_moves_them() {
 #[test]
 fn a_full_refresh_reads_everything_wherever_the_group_is() {
     require_kafka!();
-    let (topic, group) = (filled(1, 5), Broker::shared().group());
+    let topic = filled(1, 5);
+    let group = Broker::shared().group();
     group.commit(&topic, &[(0, 3)]);
     let connector = topic
         .connector()
@@ -42,9 +44,10 @@ fn a_full_refresh_reads_everything_wherever_the_group_is() {
 }
 
 #[test]
-fn a_group_with_a_live_member_is_read_beside_it() {
+fn a_groups_offsets_can_be_used_while_it_has_a_member() {
     require_kafka!();
-    let (topic, group) = (filled(2, 6), Broker::shared().group());
+    let topic = filled(2, 6);
+    let group = Broker::shared().group();
     group.commit(&topic, &[(0, 1), (1, 1)]);
     let _member = group.join(&topic);
     from_group(&topic, &group).expect(2..6);
@@ -54,7 +57,8 @@ fn a_group_with_a_live_member_is_read_beside_it() {
 #[test]
 fn a_group_that_does_not_exist_is_not_created() {
     require_kafka!();
-    let (topic, group) = (filled(1, 3), Broker::shared().group());
+    let topic = filled(1, 3);
+    let group = Broker::shared().group();
     from_group(&topic, &group)
         .set("enable_auto_commit", true)
         .expect(0..3);
@@ -72,9 +76,10 @@ fn a_group_that_does_not_exist_is_not_created() {
 }
 
 #[test]
-fn a_group_that_retention_overtook_is_a_gap() {
+fn expired_messages_after_a_groups_offset_fail_the_sync() {
     require_kafka!();
-    let (topic, group) = (filled(1, 10), Broker::shared().group());
+    let topic = filled(1, 10);
+    let group = Broker::shared().group();
     group.commit(&topic, &[(0, 2)]);
     topic.delete_before(0, 7);
     let mut syncs = from_group(&topic, &group);

@@ -18,7 +18,7 @@ fn messages_that_expired_unread_fail_the_sync_unless_it_may_continue() {
     let (topic, mut syncs) = synced(10);
     topic.produce(numbered(10..50, 1));
     topic.delete_before(0, 40);
-    // The failure leaves no state that would hide the gap from a retry.
+    // The failure leaves no state that would hide the loss from a retry.
     for _ in 0..2 {
         let failed = syncs.run();
         failed.assert_error("config_error", &[topic.name(), "10", "39", "on_expired_messages"]);
@@ -32,7 +32,7 @@ fn messages_that_expired_unread_fail_the_sync_unless_it_may_continue() {
 }
 
 #[test]
-fn messages_that_expired_after_they_were_read_are_no_gap() {
+fn messages_that_expired_after_they_were_read_are_no_loss() {
     require_kafka!();
     let (topic, mut syncs) = synced(10);
     topic.delete_before(0, 10);
@@ -42,7 +42,7 @@ fn messages_that_expired_after_they_were_read_are_no_gap() {
 }
 
 #[test]
-fn a_gap_is_noticed_in_a_partition_that_was_empty_and_is_empty_again() {
+fn a_loss_is_noticed_in_a_partition_that_was_empty_and_is_empty_again() {
     require_kafka!();
     let (topic, mut syncs) = synced(0);
     topic.produce(numbered(0..5, 1));
@@ -51,7 +51,7 @@ fn a_gap_is_noticed_in_a_partition_that_was_empty_and_is_empty_again() {
 }
 
 #[test]
-fn a_gap_is_noticed_when_retention_overtakes_a_running_read() {
+fn a_loss_is_noticed_when_retention_overtakes_a_running_read() {
     require_kafka!();
     let topic = Topic::new(1);
     let running = start_long_read(&topic, &topic.connector());
@@ -110,7 +110,8 @@ fn an_idle_sync_does_not_forget_which_topic_it_read() {
 #[test]
 fn a_deleted_topic_fails_its_own_stream_only() {
     require_kafka!();
-    let (gone, kept) = (filled(1, 3), filled(1, 3));
+    let gone = filled(1, 3);
+    let kept = filled(1, 3);
     let streams = [gone.incremental(), kept.incremental()];
     gone.delete();
     let output = kept.broker().connector().read(&streams, None);

@@ -1,4 +1,4 @@
-//! source-kafka against a real broker. Ids such as K1 name the failure mode that a test covers.
+//! source-kafka against a real broker.
 
 mod assets;
 mod config;

@@ -29,7 +29,8 @@ fn a_sync_whose_output_was_lost_is_repeated_from_the_old_state() {
 #[test]
 fn a_reset_reads_everything_again_under_the_same_group_id() {
     require_kafka!();
-    let (topic, group) = (filled(2, 20), Broker::shared().group());
+    let topic = filled(2, 20);
+    let group = Broker::shared().group();
     group.commit(&topic, &[(0, 10), (1, 10)]);
     let mut syncs = Syncs::new(&topic);
     syncs.set("group_id", group.id()).expect(0..20);
@@ -55,8 +56,10 @@ fn a_read_stops_at_the_end_offsets_of_its_start() {
 #[test]
 fn a_producer_that_never_stops_neither_holds_up_a_read_nor_fails_it() {
     require_kafka!();
-    let (topic, is_done) = (filled(2, 2), AtomicBool::new(false));
-    let (mut syncs, mut sent) = (Syncs::new(&topic), Vec::new());
+    let topic = filled(2, 2);
+    let is_done = AtomicBool::new(false);
+    let mut syncs = Syncs::new(&topic);
+    let mut sent = Vec::new();
     let (outputs, produced) = std::thread::scope(|scope| {
         let endless = numbered(2..i64::MAX, 2).take_while(|_| !is_done.load(Ordering::SeqCst));
         let paced = endless.inspect(|_| std::thread::sleep(Duration::from_micros(300)));
@@ -86,7 +89,7 @@ fn a_first_sync_starts_at_the_oldest_offset() {
 }
 
 #[test]
-fn an_empty_or_emptied_topic_ends_at_once_and_later_messages_arrive() {
+fn an_empty_or_emptied_topic_gives_no_records_and_later_messages_arrive() {
     require_kafka!();
     for count in [0, 10] {
         let topic = filled(2, count);
@@ -101,7 +104,7 @@ fn an_empty_or_emptied_topic_ends_at_once_and_later_messages_arrive() {
 }
 
 #[test]
-fn the_gaps_that_compaction_leaves_are_normal() {
+fn gaps_that_compaction_leaves_cause_no_error_or_warning() {
     require_kafka!();
     let topic = Topic::with_settings(1, Topic::COMPACTED);
     let keyed = |n: i64, key: &str| Event::json(&json!({"n": n})).key(key);
@@ -120,7 +123,7 @@ fn the_gaps_that_compaction_leaves_are_normal() {
         Syncs::new(&topic).expect([0, 7, 8, 10]).integers("offset"),
         [0, 7, 8, 10]
     );
-    // Compaction took both the last message that this state saw, and the one at its offset.
+    // Compaction removed both the last message that this state saw and the next one to read.
     assert_eq!(behind.expect([7, 8, 10]).logs("WARN"), [""; 0]);
     behind.expect([]);
 }
@@ -179,9 +182,10 @@ fn an_open_transaction_holds_back_its_partition_until_it_ends() {
 #[test]
 fn every_compression_codec_is_read_also_from_the_middle_of_a_batch() {
     require_kafka!();
-    // The broker unpacks its native codecs into its folder, where a container may run nothing.
+    // The broker unpacks native codecs into its folder, and a container may not execute files from there.
     let broker = Broker::builder().local().start();
-    let (topic, group) = (broker.topic(5, &[]), broker.group());
+    let topic = broker.topic(5, &[]);
+    let group = broker.group();
     for (partition, codec) in (0..).zip(["none", "gzip", "snappy", "lz4", "zstd"]) {
         // A batch that compression would not shrink is sent as it is.
         let events =

@@ -1,4 +1,4 @@
-//! Brokers that answer unlike the test broker, played by a relay in front of it.
+//! The behaviour of other brokers, simulated by a relay that edits the test broker's replies.
 
 use std::time::Duration;
 
@@ -18,11 +18,15 @@ fn syncs_through(quirk: Quirk, topic: &Topic) -> Syncs {
 #[test]
 fn messages_in_tiered_storage_arrive() {
     require_kafka!();
-    // The second takes longer than the first of the longer waits.
+    // 2500 ms is more than the first long fetch wait, so the connector must raise the wait twice.
     for millis in [300, 2500] {
         let topic = filled(2, 10);
         let mut syncs = syncs_through(Quirk::TieredStorage(Duration::from_millis(millis)), &topic);
         syncs.expect(0..10);
+        // A run with nothing new fetches the last message again, also from tiered storage.
+        if millis == 300 {
+            syncs.expect([]);
+        }
     }
 }
 
@@ -50,7 +54,7 @@ fn an_end_offset_that_is_too_low_fails_the_sync() {
         failed.assert_error("transient_error", &["partition 1", "ListOffsets"]);
     }
 
-    // Nor is it taken for a topic with nothing new, or for one that was recreated.
+    // An end at the saved offset must not pass for nothing new, nor a lower one for a recreated topic.
     let mut syncs = Syncs::new(&topic);
     syncs.expect(0..20);
     topic.produce(numbered(20..24, 2));
@@ -65,6 +69,29 @@ fn an_end_offset_that_is_too_low_fails_the_sync() {
     }
     syncs.connector = topic.connector();
     syncs.expect(20..24);
+}
+
+#[test]
+fn an_end_offset_that_hides_the_only_new_message_fails_the_sync() {
+    require_kafka!();
+    // A run that seems to have nothing new fetches one partition's last message and the other's end.
+    for partition in [0, 1] {
+        let topic = filled(2, 20);
+        let mut syncs = Syncs::new(&topic);
+        syncs.expect(0..20);
+        let number = 20 + i64::from(partition);
+        topic.produce(numbered(number..number + 1, 2));
+        let relay = Quirk::LowEnd {
+            partition,
+            offset: 10,
+        }
+        .relay(topic.broker());
+        let failed = syncs.set("bootstrap_servers", relay).run();
+        failed.assert_error(
+            "transient_error",
+            &[&format!("partition {partition}"), "ListOffsets"],
+        );
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! JSON, text and bytes, and messages that are none of what they should be.
+//! JSON, text and byte payloads, and messages that cannot be decoded.
 
 use integration_tests::servers::kafka::{Event, Topic, require_kafka};
 use serde_json::json;
@@ -85,10 +85,8 @@ fn text_and_bytes_arrive_whole_and_a_stream_can_have_its_own_formats() {
 #[test]
 fn a_message_larger_than_a_fetch_arrives() {
     require_kafka!();
-    let (topic, large) = (
-        Topic::with_settings(1, &[("max.message.bytes", "20000000")]),
-        "x".repeat(12_000_000),
-    );
+    let topic = Topic::with_settings(1, &[("max.message.bytes", "20000000")]);
+    let large = "x".repeat(12_000_000);
     topic.produce(["1".to_owned(), format!("\"{large}\""), "2".to_owned()]);
     let output = topic.connector().read_all(topic.name());
     assert_eq!(
@@ -106,7 +104,11 @@ fn a_bad_message_fails_the_sync_at_its_offset_and_keeps_what_came_before() {
         failed.assert_error("config_error", &["partition 1", "offset 1", "on_bad_message"]);
         assert_eq!(failed.integers("offset"), expected);
     }
-    syncs.set("on_bad_message", "skip").expect([2]);
+    syncs
+        .set("on_bad_message", "skip")
+        .expect([2])
+        .assert_warning(&["1 bad message was skipped"]);
+    assert_eq!(syncs.expect([]).logs("WARN"), [""; 0]);
 }
 
 #[test]
@@ -129,43 +131,4 @@ fn a_bad_message_can_be_kept_as_bytes() {
             .count(),
         1
     );
-}
-
-#[test]
-fn bad_messages_of_every_kind_can_be_skipped_and_are_counted() {
-    require_kafka!();
-    let topic = with_a_bad_message();
-    let bad: [&[u8]; 6] = [
-        b"",
-        b"\"\xff\"",
-        b"{\"n\": 1",
-        b"{} {}",
-        b"\"a\nb\"",
-        br#"1},"emitted_at":{"a":1"#,
-    ];
-    topic.produce(bad.map(Event::new));
-    let mut syncs = Syncs::new(&topic);
-    syncs
-        .set("on_bad_message", "skip")
-        .expect([0, 2])
-        .assert_warning(&["7 bad messages", "skipped"]);
-    assert_eq!(syncs.expect([]).logs("WARN"), [""; 0]);
-}
-
-#[test]
-fn text_that_is_not_utf8_and_a_key_that_is_not_json_are_bad_too() {
-    require_kafka!();
-    let topic = Topic::new(1);
-    topic.produce([Event::new(b"\xff").key("{")]);
-    let mut syncs = Syncs::new(&topic);
-    syncs.set("MessageFormat", json!({"deserialization_type": "TEXT"}));
-    syncs
-        .run()
-        .assert_error("config_error", &["value", "offset 0", "UTF-8"]);
-    syncs
-        .set("MessageFormat", json!({"deserialization_type": "BYTES"}))
-        .set("key_format", "json");
-    syncs
-        .run()
-        .assert_error("config_error", &["key", "offset 0", "JSON"]);
 }

@@ -21,7 +21,7 @@ impl Fixture {
         }
     }
 
-    /// Adds a version of the topic's values.
+    /// Registers a new version of the schema of the topic's values.
     pub(super) fn register(
         &self,
         format: &str,
@@ -40,12 +40,12 @@ impl Fixture {
         self.topic.produce(values.into_iter().map(Event::new));
     }
 
-    /// With more keys in `MessageFormat`.
+    /// A connector for the topic and the registry, with these further keys in `MessageFormat`.
     fn connector(&self, settings: &[(&str, &str)]) -> Connector {
         let mut format = self.registry.message_format();
-        settings
-            .iter()
-            .for_each(|(key, value)| format[*key] = json!(value));
+        for (key, value) in settings {
+            format[*key] = json!(value);
+        }
         self.topic.connector().with("MessageFormat", format)
     }
 
@@ -100,15 +100,11 @@ fn each_message_has_its_writers_schema_and_discover_covers_them_all() {
         "Order",
         json!({"added": "boolean", "id": "long", "size": "double"}),
     );
-    let (first, second) = (
-        fixture.register("AVRO", &old, &[]),
-        fixture.register("AVRO", &new, &[]),
-    );
+    let first = fixture.register("AVRO", &old, &[]);
+    let second = fixture.register("AVRO", &new, &[]);
     fixture.registry.delete_softly(&first);
-    let (one, two) = (
-        json!({"id": 1, "dropped": "x", "size": 2}),
-        json!({"added": true, "id": 2, "size": 0.5}),
-    );
+    let one = json!({"id": 1, "dropped": "x", "size": 2});
+    let two = json!({"added": true, "id": 2, "size": 0.5});
     let payloads = [
         first.frame(&avro(&old, one.clone())),
         second.frame(&avro(&new, two.clone())),
@@ -180,7 +176,8 @@ fn avro_references_are_followed_to_any_depth() {
 #[test]
 fn an_id_means_the_schema_of_its_topics_context_and_so_do_its_references() {
     require_kafka!();
-    let (registry, topics) = (Registry::start(), [Topic::new(1), Topic::new(1)]);
+    let registry = Registry::start();
+    let topics = [Topic::new(1), Topic::new(1)];
     // Both contexts have the same ids, and each schema can decode the other's bytes.
     for (topic, (context, field)) in topics.iter().zip([("", "net"), (":.eu:", "gross")]) {
         let register = |subject: &str, schema: Value, references: &[(&str, &Registered)]| {
@@ -287,12 +284,12 @@ fn basic_credentials_are_sent_and_wrong_ones_are_named() {
 }
 
 #[test]
-fn damaged_payloads_are_bad_messages() {
+fn corrupt_payloads_are_bad_messages() {
     require_kafka!();
     let fixture = Fixture::new();
     let text = fixture.register("AVRO", json!("string"), &[]);
     let unknown = vec![0, 0, 0, 0, 99, 0];
-    let damaged = [
+    let corrupt = [
         unknown.clone(),
         unknown,
         text.frame(b"\x04a"),
@@ -300,7 +297,7 @@ fn damaged_payloads_are_bad_messages() {
         b"plain".into(),
         vec![0],
     ];
-    fixture.produce(damaged.into_iter().chain([text.frame(b"\x02a")]));
+    fixture.produce(corrupt.into_iter().chain([text.frame(b"\x02a")]));
 
     let skipped = fixture
         .connector(&[])
@@ -313,7 +310,7 @@ fn damaged_payloads_are_bad_messages() {
 }
 
 #[test]
-fn a_fault_of_the_registry_is_never_skipped_as_a_bad_message() {
+fn a_failure_of_the_registry_is_never_skipped_as_a_bad_message() {
     require_kafka!();
     let fixture = Fixture::new();
     fixture.produce([fixture.register("AVRO", json!("int"), &[]).frame(&[2])]);
@@ -325,7 +322,8 @@ fn a_fault_of_the_registry_is_never_skipped_as_a_bad_message() {
             .with("key_format", "text")
             .read(&streams, None)
     };
-    let (url, empty) = (fixture.registry.url(), Registry::start());
+    let url = fixture.registry.url();
+    let empty = Registry::start();
     read(&format!("{url}/wrong")).assert_error("config_error", &["404", "schema_registry_url"]);
     read(&empty.url()).assert_error("config_error", &["nor any other", "schema_registry_url"]);
     for (status, class) in [

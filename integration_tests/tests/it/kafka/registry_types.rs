@@ -153,7 +153,8 @@ fn shop() -> DescriptorPool {
 #[test]
 fn protobuf_values_are_plain_and_indexes_choose_the_message() {
     require_kafka!();
-    let (fixture, pool) = (Fixture::new(), shop());
+    let fixture = Fixture::new();
+    let pool = shop();
     let customer = fixture
         .registry
         .register("crm/customer.proto", "PROTOBUF", CUSTOMER, &[]);
@@ -174,7 +175,8 @@ fn protobuf_values_are_plain_and_indexes_choose_the_message() {
         payload(&[4, 0, 0], "shop.Order.Line", json!({"quantity": 3})),
     ]);
 
-    (order["ratio"], order["took"]) = (Value::Null, json!(-1.5));
+    order["ratio"] = Value::Null;
+    order["took"] = json!(-1.5);
     let defaults = json!({
         "order_id": 0, "big": 0, "status": "NEW", "remark": null, "ratio": 0.0, "lines": [], "codes": [],
         "labels": {}, "blob": "", "customer": null, "placed_at": null, "took": null, "rank": null, "extra": null,
@@ -216,7 +218,7 @@ fn protobuf_from_kafka_connect_needs_no_references() {
 }
 
 #[test]
-fn json_keeps_its_digits_and_its_schema_loses_its_references() {
+fn json_keeps_its_digits_and_its_schemas_references_are_inlined() {
     require_kafka!();
     let fixture = Fixture::new();
     let money = json!({"$defs": {"amount": {"type": "number"}}, "properties": {"amount": {"$ref": "#/$defs/amount"}}});

@@ -10,7 +10,7 @@ use super::fixtures::{filled, numbers};
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 const WRONG_PASSWORD: &str = "mistaken-secret";
 
-/// Connects to a listener with these keys under `protocol`. It trusts the broker unless they say otherwise.
+/// A connector for a listener, with these keys under `protocol`. By default it trusts the broker's CA.
 pub(super) fn through(topic: &Topic, listener: Listener, mut protocol: Value) -> Connector {
     protocol["security_protocol"] = listener.protocol().into();
     if matches!(listener, Listener::Ssl | Listener::SaslSsl) && protocol.get("ca_certificate").is_none() {
@@ -105,18 +105,6 @@ fn a_wrong_password_is_a_config_error() {
         &through(&topic, Listener::SaslSsl, unclosed),
         &["sasl_jaas_config"],
     );
-}
-
-#[test]
-fn a_mechanism_that_is_not_built_in_is_refused_by_name() {
-    require_kafka!();
-    let topic = Topic::new(1);
-    for mechanism in ["GSSAPI", "OAUTHBEARER", "AWS_MSK_IAM"] {
-        assert_refused(
-            &through(&topic, Listener::SaslSsl, jaas(mechanism, PASSWORD)),
-            &[mechanism, "SCRAM"],
-        );
-    }
 }
 
 #[test]

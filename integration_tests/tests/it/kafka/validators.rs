@@ -1,4 +1,4 @@
-//! Airbyte's own Python packages judge source-kafka, and its image reads a broker.
+//! Airbyte's own Python packages validate source-kafka's output, and its image reads from a broker.
 
 use integration_tests::servers::kafka::{Broker, Event, Topic, require_kafka};
 use integration_tests::{Stream, unique_name};
@@ -11,7 +11,8 @@ use crate::validators::Validators;
 #[test]
 fn messages_match_the_protocol_models_and_the_discovered_schemas() {
     require_kafka!();
-    let (topic, group) = (filled(2, 10), Broker::shared().group());
+    let topic = filled(2, 10);
+    let group = Broker::shared().group();
     topic.produce(["[1]", "\"text\"", "1.5", "true", "null", "not json"]);
     topic.produce([Event::null().key([255]).header("h", [255]).null_header("n")]);
     group.commit(&topic, &[(0, 1)]);
@@ -39,7 +40,8 @@ fn messages_match_the_protocol_models_and_the_discovered_schemas() {
 #[test]
 fn pyairbyte_gets_only_the_new_messages_in_a_second_sync() {
     require_kafka!();
-    let (topic, validators) = (filled(2, 100), Validators::new());
+    let topic = filled(2, 100);
+    let validators = Validators::new();
     let sync = || validators.pyairbyte("source-kafka", &topic.config(), topic.name(), None);
     assert_eq!(sync()["received"], 100);
     topic.produce(numbered(100..102, 2));
@@ -56,10 +58,8 @@ fn pyairbyte_gets_only_the_new_messages_in_a_second_sync() {
 #[test]
 fn pyairbyte_keeps_the_latest_message_of_each_key_of_a_compacted_topic() {
     require_kafka!();
-    let (topic, validators) = (
-        Topic::with_settings(1, &[("cleanup.policy", "compact")]),
-        Validators::new(),
-    );
+    let topic = Topic::with_settings(1, &[("cleanup.policy", "compact")]);
+    let validators = Validators::new();
     let sync = || validators.pyairbyte("source-kafka", &topic.config(), topic.name(), None);
     topic.produce(["a", "b"].map(|key| Event::new("{}").key(key)));
     assert_eq!(sync()["received"], 2);

@@ -27,7 +27,7 @@ fn shuffled() -> Topic {
 }
 
 #[test]
-fn a_window_holds_its_start_and_not_its_end() {
+fn a_window_includes_its_start_and_excludes_its_end() {
     require_kafka!();
     let topic = Topic::new(1);
     let times = [
@@ -61,13 +61,13 @@ fn a_window_holds_its_start_and_not_its_end() {
 }
 
 #[test]
-fn what_end_date_held_back_arrives_once_when_it_moves() {
+fn messages_that_end_date_held_back_arrive_once_when_it_moves() {
     require_kafka!();
     let topic = shuffled();
     let mut syncs = Syncs::new(&topic);
     syncs.set("end_date", date(4)).expect(1..4);
     syncs.expect([]);
-    // One is late for the window that was read, and one is early for all but the last.
+    // Day 2 arrives late for the window that was read. Day 20 is after every `end_date` below.
     topic.produce([2, 20].map(on_day));
     syncs.set("end_date", date(7)).expect([2, 4, 5, 6]);
     syncs.set("end_date", date(5)).expect([]);
@@ -89,7 +89,7 @@ fn moving_start_date_back_sends_only_what_was_left_out() {
 }
 
 #[test]
-fn a_streams_own_window_wins() {
+fn a_streams_own_window_overrides_the_sources() {
     require_kafka!();
     let topic = shuffled();
     let connector = topic.connector().with("start_date", date(8));
@@ -109,7 +109,7 @@ fn a_streams_own_window_wins() {
 }
 
 #[test]
-fn a_bad_message_outside_the_window_is_not_looked_at() {
+fn a_bad_message_outside_the_window_is_not_decoded() {
     require_kafka!();
     let topic = Topic::new(1);
     topic.produce([
@@ -121,7 +121,7 @@ fn a_bad_message_outside_the_window_is_not_looked_at() {
 }
 
 #[test]
-fn what_end_date_held_back_and_then_expired_is_a_gap() {
+fn messages_that_end_date_held_back_and_that_then_expired_fail_the_sync() {
     require_kafka!();
     let topic = Topic::new(1);
     topic.produce([9, 1, 8].map(on_day));
@@ -138,8 +138,10 @@ fn what_end_date_held_back_and_then_expired_is_a_gap() {
 #[test]
 fn any_series_of_windows_sends_each_message_once_when_a_window_first_holds_it() {
     require_kafka!();
-    let (topic, mut random) = (Topic::new(3), fastrand::Rng::with_seed(6));
-    let (mut syncs, mut unsent) = (Syncs::new(&topic), Vec::new());
+    let topic = Topic::new(3);
+    let mut random = fastrand::Rng::with_seed(6);
+    let mut syncs = Syncs::new(&topic);
+    let mut unsent = Vec::new();
     for round in (0..12).rev() {
         let days: Vec<_> = (0..8).map(|_| random.i64(1..28)).collect();
         topic.produce(days.iter().map(|&day| on_day(day).partition(random.i32(0..3))));
