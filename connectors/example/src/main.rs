@@ -85,12 +85,10 @@ impl Source for HelpDesk {
     }
 
     async fn check(&self) -> Vec<Error> {
-        self.client
-            .page(self.client.request(["tickets"]), None)
-            .await
-            .err()
-            .into_iter()
-            .collect()
+        match self.client.page(self.client.request(["tickets"]), None).await {
+            Ok(_) => Vec::new(),
+            Err(error) => vec![error],
+        }
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {

@@ -21,7 +21,7 @@ fn fixture() -> Fixture {
 }
 
 #[test]
-fn it_honours_windows_and_leaves_the_listing_once_past_them() {
+fn it_honours_a_window_and_stops_paging_after_it() {
     let desk = HelpDesk::start(96);
     let streams = [desk.connector().discover().by_own_cursor("tickets")];
     let from_third_day = desk.connector().with("start_date", "2024-01-03");
@@ -49,7 +49,7 @@ fn it_honours_windows_and_leaves_the_listing_once_past_them() {
 }
 
 #[test]
-fn the_page_quotes_it_faithfully() {
+fn the_guide_quotes_the_example_exactly() {
     let (page, source) = (
         include_str!("../../../docs/writing-a-connector.md"),
         include_str!("../../../connectors/example/src/main.rs"),

@@ -7,23 +7,27 @@ use tidemark_protocol::{Result, Secret};
 
 use crate::{Reply, Verdict};
 
-/// What is particular to one service.
+/// One service's authentication, headers, retry rules and error messages.
 pub trait Api: Send + Sync {
-    /// What messages call it, such as `The schema registry`.
+    /// The service's name in messages, such as `The schema registry`.
     const NAME: &'static str;
 
-    /// How often a request is made before its fault is reported.
+    /// How many times a request is sent before its transient failure is reported.
     const ATTEMPTS: u32 = 6;
 
     /// Whether a redirect is followed. Credentials never leave the endpoint's origin.
     const FOLLOWS_REDIRECTS: bool = false;
 
-    /// How long one request may wait in all. A service that asks for more is left to the next run.
+    /// How long the service may stay silent in the middle of a request.
+    const READ_TIMEOUT: Duration = Duration::from_secs(50);
+
+    /// The total time that one request may wait between attempts. If the service asks for a longer wait,
+    /// the request fails with a transient error.
     fn patience(&self) -> Duration {
         Duration::from_secs(120)
     }
 
-    /// The headers of every request, with their names in lower case.
+    /// The headers to send with every request.
     fn headers(&self) -> Vec<(&'static str, &str)> {
         Vec::new()
     }
@@ -33,14 +37,14 @@ pub trait Api: Send + Sync {
         reply.status == StatusCode::NOT_FOUND
     }
 
-    /// The value of the `Authorization` header. It is asked for before every attempt.
+    /// The value of the `Authorization` header. Called before every attempt, so a token can be renewed.
     fn authorization(&self) -> impl Future<Output = Result<Option<Secret>>> + Send;
 
-    /// Whether to make a request again.
+    /// Decides whether a reply is final or the request should be retried.
     fn judge(&self, reply: &Reply) -> Verdict {
         reply.verdict()
     }
 
-    /// What the service said of a refusal, and what the user can do about it.
+    /// The service's reason for an error reply, and what the user can do about it.
     fn explain(&self, reply: &Reply) -> String;
 }

@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-/// The body of a successful reply. Reading it blocks, so do that in `spawn_blocking`.
+/// The body of a successful reply. Reading blocks, so read it inside `spawn_blocking`. A broken connection
+/// is reported as [`io::ErrorKind::ConnectionAborted`].
 pub struct Download {
     pub(crate) response: reqwest::Response,
     pub(crate) chunk: Bytes,
@@ -13,8 +14,8 @@ pub struct Download {
 }
 
 impl Download {
-    /// Its ETag.
-    pub fn tag(&self) -> Option<&str> {
+    /// The reply's `ETag` header.
+    pub fn etag(&self) -> Option<&str> {
         self.response.headers().get("etag")?.to_str().ok()
     }
 }
@@ -22,12 +23,15 @@ impl Download {
 impl Read for Download {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() {
-            let chunk = self.runtime.block_on(self.response.chunk());
-            match chunk
-                .map_err(|error| io::Error::new(io::ErrorKind::ConnectionAborted, error.without_url()))?
-            {
-                Some(chunk) => self.chunk = chunk,
-                None => break,
+            match self.runtime.block_on(self.response.chunk()) {
+                Ok(Some(chunk)) => self.chunk = chunk,
+                Ok(None) => break,
+                Err(error) => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::ConnectionAborted,
+                        error.without_url(),
+                    ));
+                }
             }
         }
         (&mut self.chunk).reader().read(buffer)

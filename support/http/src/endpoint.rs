@@ -3,43 +3,53 @@
 use tidemark_protocol::{Error, Result, Secret};
 use url::Url;
 
-/// Where a service is, and whom to trust that it is.
+/// A service's base URL, and how to connect to it.
 pub struct Endpoint {
     /// The config key that holds the address, for messages.
     pub(crate) key: &'static str,
     pub(crate) root: Url,
     pub(crate) authorities: Option<Vec<reqwest::Certificate>>,
+    pub(crate) uses_proxy: bool,
 }
 
 impl Endpoint {
-    /// An address without a scheme is taken as HTTPS. No error quotes it, as it may hold a password.
+    /// Parses an address. One without a scheme is taken as HTTPS, and one with a password is refused. Errors
+    /// never quote the address, because it may hold a secret.
     pub fn new(key: &'static str, address: &str) -> Result<Self> {
-        let root = Url::parse(&if address.contains("://") {
-            address.to_owned()
-        } else {
-            format!("https://{address}")
-        });
-        let root = root
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| {
-                Error::config(format!(
-                    "`{key}` is not a web address. Write it like https://example.com:8443."
-                ))
-            })?;
-        if root.password().is_some() {
+        let endpoint = Self::allowing_password(key, address)?;
+        if endpoint.root.password().is_some() {
             return Err(Error::config(format!(
                 "`{key}` holds a password, which would show in forms and logs. Move it to its own key."
             )));
         }
-        Ok(Self {
-            key,
-            root,
-            authorities: None,
-        })
+        Ok(endpoint)
     }
 
-    /// Trusts only the authorities in some PEM text, which the config holds under `key`.
+    /// Like [`new`](Self::new), for an address that is itself kept secret. A user and password in the address
+    /// are sent as basic authentication.
+    pub fn allowing_password(key: &'static str, address: &str) -> Result<Self> {
+        let scheme = if address.contains("://") { "" } else { "https://" };
+        match Url::parse(&format!("{scheme}{address}")) {
+            Ok(root) if matches!(root.scheme(), "http" | "https") => Ok(Self {
+                key,
+                root,
+                authorities: None,
+                uses_proxy: true,
+            }),
+            _ => Err(Error::config(format!(
+                "`{key}` is not a web address. Write it like https://example.com:8443."
+            ))),
+        }
+    }
+
+    /// Connects directly even if the environment names a proxy, as a machine's own metadata server requires.
+    #[must_use]
+    pub fn without_proxy(mut self) -> Self {
+        self.uses_proxy = false;
+        self
+    }
+
+    /// Trusts only the certificate authorities in `pem`. `key` is the config key that holds the PEM text.
     pub fn trusting(self, key: &str, pem: &Secret) -> Result<Self> {
         let pem = tidemark_net::pem::tidy(pem.expose(), "CERTIFICATE");
         let authorities = pem.and_then(|pem| reqwest::Certificate::from_pem_bundle(pem.as_bytes()).ok());
@@ -54,7 +64,7 @@ impl Endpoint {
         })
     }
 
-    /// The address itself.
+    /// The base URL.
     pub fn root(&self) -> &Url {
         &self.root
     }
@@ -64,7 +74,7 @@ impl Endpoint {
         self.root.scheme() == "http"
     }
 
-    /// The address of a resource below this one. Each segment is escaped, so any name stays one segment.
+    /// The URL of a resource below the base. Each segment is escaped, so a `/` in a name cannot split it.
     pub fn url<S: AsRef<str>>(&self, segments: impl IntoIterator<Item = S>) -> Url {
         let mut url = self.root.clone();
         url.path_segments_mut()

@@ -1,5 +1,8 @@
-//! The HTTP client of Tidemark's sources. It pages, retries what may pass, waits out rate limits, and
-//! sends credentials to one origin only.
+//! Tidemark's HTTP client. It follows pages, retries transient failures, waits out rate limits, and sends
+//! credentials to one origin only.
+//!
+//! Describe a service by implementing [`Api`], and [`Paged`] if it has listings. Then call it through a
+//! [`Client`]. In tests, [`Client::with_canned_replies`] replaces the network.
 
 mod api;
 mod client;

@@ -1,65 +1,67 @@
-//! Listings that come in pages.
+//! Paged listings.
 //!
-//! A page that lacks its items, or leads back to itself, is an error. So is an end before the last page that the
-//! service announced. So a listing that ends has ended.
+//! A listing never ends early in silence. It is an error if a page has no array of items, if a page links
+//! back to itself, or if the listing ends before the last page that the service announced.
 
 use reqwest::StatusCode;
 use serde_json::Value;
 use tidemark_protocol::feed::{Page, Tokens};
 use tidemark_protocol::{Failure, Result};
 
+use crate::request::Body;
 use crate::{Api, Client, Reply, Request};
 
-/// Follows the link in a token, with the number of the last page that was announced along with that link.
+/// In a page token, separates the next page's link from the last page number that was announced with it.
 const LAST_PAGE: &str = "#last=";
 
-/// How a service pages. Places in a reply are JSON pointers.
+/// How a service links its pages. Locations in a reply are JSON pointers.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub enum Paging {
     /// The `Link` header has the next page's address.
     LinkHeader,
-    /// The reply has a cursor, to be sent as a parameter: in the body if the request has one.
+    /// The reply has a cursor, which is sent back in the JSON body if the request has one, or else in the
+    /// query.
     Cursor {
-        /// Where it is.
+        /// The cursor's location in the reply.
         next: &'static str,
-        /// The parameter.
+        /// The name of the parameter that takes the cursor.
         parameter: &'static str,
     },
-    /// The same, but the cursor is that parameter in a link, which is not followed.
+    /// Like `Cursor`, but the cursor is a parameter of a link in the reply. The link itself is not followed.
     CursorInLink {
-        /// Where the link is. The `Link` header stands in for it.
+        /// The link's location in the reply. The `Link` header is the fallback.
         next: &'static str,
-        /// The parameter.
+        /// The name of the parameter that takes the cursor.
         parameter: &'static str,
     },
 }
 
 /// A service with listings.
 pub trait Paged: Api {
-    /// How it pages.
+    /// How the service links its pages.
     const PAGING: Paging;
 
-    /// Where a page has its items.
+    /// The JSON pointer to a page's array of items.
     const ITEMS: &'static str;
 
-    /// Fails for a page that says that the listing is cut short.
+    /// Fails if a page says that the listing was truncated.
     fn verify(_page: &Value) -> Result<()> {
         Ok(())
     }
 }
 
 impl<A: Paged> Client<A> {
-    /// Fetches a listing's first page, or the one that a token leads to.
+    /// Fetches the page that `token` names, or the first page if there is no token.
     pub async fn page(&self, first: Request, token: Option<&str>) -> Result<Page> {
-        let reply = self.call(&self.continued(first.clone(), token)?).await?;
-        let page = self.page_in(&reply, &first, token)?;
+        let reply = self.call(&self.page_request(first.clone(), token)?).await?;
+        let page = self.parse_page(&reply, &first, token)?;
         self.verify_end(&page, &first, token).await?;
         Ok(page)
     }
 
-    /// Fails if a page ends its listing before the last page that the one before it announced. The listing may have
-    /// shrunk meanwhile, so its first page is asked again.
+    /// Fails if `page` ends the listing before the last page that the previous page announced. The listing
+    /// may have shrunk meanwhile, so the first page is fetched again for the current count.
     pub async fn verify_end(&self, page: &Page, first: &Request, token: Option<&str>) -> Result<()> {
         let Some((link, last)) = token.and_then(|token| token.split_once(LAST_PAGE)) else {
             return Ok(());
@@ -70,16 +72,14 @@ impl<A: Paged> Client<A> {
         if page.next.is_some() || last.parse().ok() <= Some(number) {
             return Ok(());
         }
-        let mut first = first.clone();
-        first.headers.retain(|(name, _)| *name != "if-none-match");
-        let reply = self.call(&first).await?;
+        let reply = self.call(&first.clone().without_etag()).await?;
         if !reply.status.is_success() {
             return Err(self.refusal(&reply));
         }
         self.require_last(&reply, number)
     }
 
-    /// Fails if a reply announces pages after the one with this number.
+    /// Fails if `reply` announces pages after page `number`.
     fn require_last(&self, reply: &Reply, number: u64) -> Result<()> {
         match reply.link("last").and_then(page_number) {
             Some(last) if last > number => {
@@ -103,10 +103,11 @@ impl<A: Paged> Client<A> {
         }))
     }
 
-    /// The page in the reply to a request.
-    pub fn page_in(&self, reply: &Reply, request: &Request, token: Option<&str>) -> Result<Page> {
+    /// Parses the reply to a page request. `token` is the one that the request was made with.
+    pub fn parse_page(&self, reply: &Reply, request: &Request, token: Option<&str>) -> Result<Page> {
         let mut page = Page::default();
-        (page.now, page.is_unchanged) = (reply.date(), reply.status == StatusCode::NOT_MODIFIED);
+        page.now = reply.date();
+        page.is_unchanged = reply.status == StatusCode::NOT_MODIFIED;
         if page.is_unchanged {
             return Ok(page);
         }
@@ -138,17 +139,18 @@ impl<A: Paged> Client<A> {
             ));
         }
         A::verify(&document)?;
-        let pointer = request.items.unwrap_or(A::ITEMS);
+        let pointer = request.items_pointer.unwrap_or(A::ITEMS);
         let Some(Value::Array(items)) = document.pointer_mut(pointer).map(Value::take) else {
-            return Err(self.undocumented(pointer));
+            return Err(self.malformed_reply(pointer));
         };
-        (page.items, page.tag) = (items, reply.header("etag").map(str::to_owned));
+        page.items = items;
+        page.tag = reply.header("etag").map(str::to_owned);
         Ok(page)
     }
 
-    /// Fetches a whole listing, and keeps what `keep` makes of each item.
+    /// Fetches a whole listing, passing each item through `keep` as in `filter_map`.
     pub async fn list<T>(&self, first: Request, keep: impl FnMut(Value) -> Option<T>) -> Result<Vec<T>> {
-        self.gather(self.page(first.clone(), None).await?, first, keep)
+        self.collect_with(self.page(first.clone(), None).await?, first, keep)
             .await
     }
 
@@ -157,18 +159,19 @@ impl<A: Paged> Client<A> {
         self.list(first, Some).await
     }
 
-    /// Fetches the rest of a listing, and gives it with the items of its first page.
-    pub async fn rest_of(&self, page: Page, first: Request) -> Result<Vec<Value>> {
-        self.gather(page, first, Some).await
+    /// Returns the items of `page` and of all the pages after it.
+    pub async fn collect_pages(&self, page: Page, first: Request) -> Result<Vec<Value>> {
+        self.collect_with(page, first, Some).await
     }
 
-    async fn gather<T>(
+    async fn collect_with<T>(
         &self,
         mut page: Page,
         first: Request,
         mut keep: impl FnMut(Value) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let (mut kept, mut tokens) = (Vec::new(), Tokens::default());
+        let mut kept = Vec::new();
+        let mut tokens = Tokens::default();
         loop {
             kept.extend(page.items.into_iter().filter_map(&mut keep));
             let Some(token) = tokens.follow(page.next)? else {
@@ -178,26 +181,24 @@ impl<A: Paged> Client<A> {
         }
     }
 
-    /// The request for the page that a token leads to.
-    pub fn continued(&self, mut request: Request, token: Option<&str>) -> Result<Request> {
-        let Some(token) = token else { return Ok(request) };
-        request.headers.retain(|(name, _)| *name != "if-none-match");
-        Ok(match (A::PAGING, &mut request.body) {
-            (Paging::LinkHeader, _) => {
+    /// Turns the request for a listing's first page into the request for the page that `token` names.
+    pub fn page_request(&self, first: Request, token: Option<&str>) -> Result<Request> {
+        let Some(token) = token else { return Ok(first) };
+        // The ETag belongs to the first page.
+        let mut request = first.without_etag();
+        match A::PAGING {
+            Paging::LinkHeader => {
                 let link = token.split_once(LAST_PAGE).map_or(token, |(link, _)| link);
-                Request {
-                    url: self.own(&request.url, link, "link to its next page")?,
-                    ..request
+                request.url = self.same_origin_url(&request.url, link, "link to its next page")?;
+            }
+            Paging::Cursor { parameter, .. } | Paging::CursorInLink { parameter, .. } => {
+                match &mut request.body {
+                    Some(Body::Json(body)) => body[parameter] = token.into(),
+                    _ => request = request.query(parameter, token),
                 }
             }
-            (Paging::Cursor { parameter, .. } | Paging::CursorInLink { parameter, .. }, None) => {
-                request.query(parameter, token)
-            }
-            (Paging::Cursor { parameter, .. } | Paging::CursorInLink { parameter, .. }, Some(body)) => {
-                body[parameter] = token.into();
-                request
-            }
-        })
+        }
+        Ok(request)
     }
 }
 
