@@ -1,4 +1,4 @@
-//! GitHub's REST API. Requests are made one at a time, as it asks.
+//! GitHub's REST API and its rate limits. Requests are sent one at a time, as GitHub asks.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -6,38 +6,41 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, Datelike, SecondsFormat, TimeDelta, Utc};
 use serde_json::Value;
 use tidemark_http::{Api, Client, Endpoint, Paged, Paging, Reply, Request, Verdict};
+use tidemark_protocol::feed::Page;
 use tidemark_protocol::{Result, Secret};
 
 use crate::config::Config;
 
 const VERSION: &str = "2026-03-10";
 
-/// The last version whose pull requests have `merge_commit_sha`, and the one that every Enterprise Server has.
+/// The last version whose pull requests have `merge_commit_sha`, and the one that every Enterprise Server
+/// has.
 pub(crate) const OLDER_VERSION: &str = "2022-11-28";
 pub(crate) const VERSION_HEADER: &str = "x-github-api-version";
 
 pub(crate) const PER_PAGE: usize = 100;
 
-/// A filter at the epoch gives an empty listing. GitHub does not say where that ends, so this keeps well clear.
+/// A `since` at the epoch returns an empty listing. GitHub does not document the earliest date that works, so
+/// this year leaves a wide margin.
 pub(crate) const FIRST_FILTER_YEAR: i32 = 1980;
 
-/// What GitHub asks for after a secondary limit with no `Retry-After`. It doubles each time.
+/// The wait that GitHub asks for after a secondary rate limit with no `Retry-After`. It doubles each time.
 const SECONDARY_WAIT: Duration = Duration::from_secs(60);
 
-pub(crate) struct Hub {
-    limits: Mutex<Limits>,
+pub(crate) struct GitHubApi {
+    limits: Mutex<RateLimits>,
     version: &'static str,
     patience: Duration,
 }
 
-struct Limits {
-    /// Each token, and when its quota is renewed. The first is in use.
+struct RateLimits {
+    /// Each token, and when its quota is renewed. The first token is the one in use.
     tokens: Vec<(Secret, Instant)>,
-    /// Secondary limits in a row.
-    strikes: u32,
+    /// How many replies in a row were secondary rate limits.
+    secondary_limits: u32,
 }
 
-impl Hub {
+impl GitHubApi {
     pub(crate) fn client(config: &Config) -> Result<Client<Self>> {
         let endpoint = Endpoint::new("api_url", config.api_url())?;
         let tokens = config
@@ -45,9 +48,13 @@ impl Hub {
             .into_iter()
             .map(|token| (token, Instant::now()))
             .collect();
+        let is_enterprise_server = endpoint.root().path().contains("/api/v3");
         let api = Self {
-            limits: Mutex::new(Limits { tokens, strikes: 0 }),
-            version: if endpoint.root().path().contains("/api/v3") {
+            limits: Mutex::new(RateLimits {
+                tokens,
+                secondary_limits: 0,
+            }),
+            version: if is_enterprise_server {
                 OLDER_VERSION
             } else {
                 VERSION
@@ -57,14 +64,14 @@ impl Hub {
         Client::new(endpoint, api)
     }
 
-    fn limits(&self) -> MutexGuard<'_, Limits> {
+    fn limits(&self) -> MutexGuard<'_, RateLimits> {
         self.limits.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Api for Hub {
+impl Api for GitHubApi {
     const NAME: &'static str = "GitHub";
-    /// A repository that was renamed or transferred answers with one.
+    /// A repository that was renamed or transferred answers with a redirect.
     const FOLLOWS_REDIRECTS: bool = true;
 
     fn patience(&self) -> Duration {
@@ -82,10 +89,11 @@ impl Api for Hub {
         Ok(Some(self.limits().tokens[0].0.clone()))
     }
 
+    // GitHub has no error codes for these cases, so some are recognized by their message.
     fn judge(&self, reply: &Reply) -> Verdict {
         let mut limits = self.limits();
-        let strikes = std::mem::take(&mut limits.strikes);
-        // A diff that is too large stays so.
+        let earlier_limits = std::mem::take(&mut limits.secondary_limits);
+        // A diff that is too large to generate fails the same way on every attempt.
         if reply.status == 500 && reply.text_at("/message").contains("taking too long") {
             return Verdict::Final;
         }
@@ -95,23 +103,18 @@ impl Api for Hub {
         if let Some(wait) = reply.retry_after() {
             return Verdict::Limited(wait);
         }
-        let reset = reply
-            .header("x-ratelimit-reset")
-            .and_then(|second| DateTime::from_timestamp(second.parse().ok()?, 0));
-        if let Some(reset) = reset.filter(|_| reply.header("x-ratelimit-remaining") == Some("0")) {
+        if let Some(reset) = exhausted_quota_reset(reply) {
+            // Switch to the token whose quota is renewed first. That may be one with quota left.
             limits.tokens[0].1 = Instant::now() + reply.until(reset) + Duration::from_secs(1);
             limits.tokens.sort_by_key(|(_, renewed)| *renewed);
             return Verdict::Limited(limits.tokens[0].1.saturating_duration_since(Instant::now()));
         }
-        if reply.status == 403
-            && !["rate limit", "abuse"]
-                .iter()
-                .any(|words| reply.text_at("/message").contains(words))
-        {
+        let message = reply.text_at("/message");
+        if reply.status == 403 && !message.contains("rate limit") && !message.contains("abuse") {
             return Verdict::Final;
         }
-        limits.strikes = strikes + 1;
-        Verdict::Limited(SECONDARY_WAIT * (1 << strikes.min(10)))
+        limits.secondary_limits = earlier_limits + 1;
+        Verdict::Limited(SECONDARY_WAIT * (1 << earlier_limits.min(10)))
     }
 
     fn explain(&self, reply: &Reply) -> String {
@@ -120,7 +123,8 @@ impl Api for Hub {
             401 => "Check the token in `credentials`.",
             403 | 429 if message.contains("rate limit") => "Run again later, or raise `max_waiting_time`.",
             403 => {
-                "Let the token read this, and authorize it for the organization's single sign-on, or deselect the stream."
+                "Let the token read this, and authorize it for the organization's single sign-on, or \
+                 deselect the stream."
             }
             404 => "Check `org`, `repositories` and `api_url`, and that the token may see them.",
             429 | 500.. => "Run again later.",
@@ -130,36 +134,51 @@ impl Api for Hub {
     }
 }
 
-impl Paged for Hub {
+/// When the token's quota is renewed, if the reply says that it is used up.
+fn exhausted_quota_reset(reply: &Reply) -> Option<DateTime<Utc>> {
+    if reply.header("x-ratelimit-remaining")? != "0" {
+        return None;
+    }
+    DateTime::from_timestamp(reply.header("x-ratelimit-reset")?.parse().ok()?, 0)
+}
+
+impl Paged for GitHubApi {
     const PAGING: Paging = Paging::LinkHeader;
     const ITEMS: &'static str = "";
 }
 
-/// The first page of a listing. `path` is made of names that GitHub gave, or that were checked.
-pub(crate) fn listing(client: &Client<Hub>, path: &str) -> Request {
+/// The request for a listing's first page. `path` is split at slashes, so the names in it must come from
+/// GitHub or have been validated.
+pub(crate) fn listing(client: &Client<GitHubApi>, path: &str) -> Request {
     resource(client, path).query("per_page", &PER_PAGE.to_string())
 }
 
-pub(crate) fn resource(client: &Client<Hub>, path: &str) -> Request {
+pub(crate) fn resource(client: &Client<GitHubApi>, path: &str) -> Request {
     client.request(path.split('/'))
 }
 
-/// Whether the token may not see something, or it is blocked. It may well exist.
+/// Whether the resource is hidden from the token, or blocked. It may still exist.
 pub(crate) fn is_denied(reply: &Reply) -> bool {
     matches!(reply.status.as_u16(), 403 | 404 | 451)
+}
+
+/// An ETag covers one page. If that page is full, an item can be added on the next without changing the ETag.
+pub(crate) fn etag_covers_listing(page: &Page) -> bool {
+    page.next.is_none() && page.items.len() < PER_PAGE
 }
 
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) fn spelled(time: DateTime<Utc>) -> String {
+pub(crate) fn format_time(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
-/// The value of `since` that lets a time through, unless the parameter is better left out. Callers filter too.
+/// The `since` parameter that includes `time`, or `None` if the time is too early to filter by. It may let
+/// earlier items through, so callers filter too.
 pub(crate) fn since(time: DateTime<Utc>) -> Option<String> {
     // GitHub's docs have said both that `since` includes its own second and that it does not.
     let time = time - TimeDelta::seconds(1);
-    (time.year() >= FIRST_FILTER_YEAR).then(|| spelled(time))
+    (time.year() >= FIRST_FILTER_YEAR).then(|| format_time(time))
 }

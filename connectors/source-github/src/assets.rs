@@ -1,35 +1,37 @@
 //! Organizations, repositories, teams, users and documents as assets.
 //!
-//! Nothing in a listing shows that a collaborator, a member or a profile has changed. Those are asked for in each run
-//! with their ETag, which costs no quota while they are unchanged.
+//! No listing shows that a repository's collaborators, a team's members or a user's profile have changed. So
+//! each run requests them with their saved ETag, which costs no quota while they are unchanged.
 
 use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
 use tidemark_protocol::{Error, Result, StreamId};
 
-use crate::api::{self, PER_PAGE, text};
+use crate::api::{self, text};
 use crate::documents::File;
 use crate::source::GitHub;
 
-/// From the highest.
+/// Highest first.
 const PERMISSIONS: [&str; 5] = ["admin", "maintain", "push", "triage", "pull"];
 
-/// Kept in place of an ETag for people who were listed on several pages, to remember that they could be listed.
+/// Saved instead of an ETag when a listing of users fills a page, since an ETag covers only one page. It
+/// records that the listing was readable.
 const NO_ETAG: &str = "none";
 
 pub(crate) enum Handle {
     Organization,
-    /// Its place in the selection.
+    /// The repository's index in the selection.
     Repository(usize),
     Team(Box<Value>),
-    /// The organizations that it belongs to.
+    /// The organizations that the user belongs to.
     User(Vec<String>),
+    /// The repository's index in the selection, and the file.
     Document(usize, File),
 }
 
-fn id(kind: &str, item: &Value, namespace: &str, name: &str) -> AssetId {
+fn asset_id(kind: &str, item: &Value, namespace: &str, name_field: &str) -> AssetId {
     let name = StreamId {
-        name: text(&item[name]).to_owned(),
+        name: text(&item[name_field]).to_owned(),
         namespace: Some(namespace.to_owned()),
     };
     AssetId::new(kind, text(&item["node_id"]).to_owned(), name)
@@ -43,89 +45,68 @@ impl Assets for GitHub {
     }
 
     async fn list(&self) -> Result<Vec<Listed<Handle>>> {
-        let (selection, mut listing) = (self.selection().await?, Vec::<Listed<Handle>>::new());
+        let selection = self.selection().await?;
+        let mut listing = Vec::new();
         for org in &selection.organizations {
-            let name = StreamId {
-                name: org.clone(),
-                namespace: None,
-            };
-            listing.push(Listed::new(
-                AssetId::new("org", org.clone(), name),
-                Handle::Organization,
-                org,
-            ));
-            for team in self.visible(&format!("orgs/{org}/teams")).await? {
-                listing.push(Listed::unversioned(
-                    id("team", &team, org, "slug"),
-                    Handle::Team(Box::new(team)),
-                ));
-            }
-            let earlier = listing.len();
-            for member in self.visible(&format!("orgs/{org}/members")).await? {
-                let id = id("user", &member, org, "login");
-                match listing[..earlier]
-                    .iter_mut()
-                    .find(|listed| listed.id.path == id.path)
-                    .map(|listed| &mut listed.handle)
-                {
-                    Some(Handle::User(orgs)) => orgs.push(org.clone()),
-                    _ => listing.push(Listed::unversioned(id, Handle::User(vec![org.clone()]))),
-                }
-            }
+            self.list_organization(org, &mut listing).await?;
         }
         let mut unreadable = Vec::new();
-        for (place, repository) in selection.repositories.iter().enumerate() {
+        for (index, repository) in selection.repositories.iter().enumerate() {
             let item = repository.item();
-            let mut listed = Listed::unversioned(
-                id("repository", &item, &repository.owner, "name"),
-                Handle::Repository(place),
-            );
+            let id = asset_id("repository", &item, &repository.owner, "name");
+            let mut listed = Listed::unversioned(id, Handle::Repository(index));
             listed.update_time = text(&item["updated_at"]).parse().ok();
             listing.push(listed);
-            let files = self.documents.list(&self.client, repository).await?;
-            unreadable.extend(files.is_none().then(|| repository.full_name()));
-            for file in files.into_iter().flatten() {
-                let version = format!(
-                    "{} {} {}",
-                    file.sha,
-                    repository.full_name(),
-                    repository.default_branch
-                );
+
+            let full_name = repository.full_name();
+            let Some(files) = self.documents.list(&self.client, repository).await? else {
+                unreadable.push(full_name);
+                continue;
+            };
+            for file in files {
+                let version = format!("{} {full_name} {}", file.sha, repository.default_branch);
                 listing.push(Listed::new(
                     file.id(repository),
-                    Handle::Document(place, file),
+                    Handle::Document(index, file),
                     version,
                 ));
             }
         }
         if let Some(first) = unreadable.first() {
+            let repositories = match unreadable.len() {
+                1 => first.clone(),
+                count => format!("{count} repositories, such as {first},"),
+            };
             log::warn!(
-                "The documents of {} repositories, such as {first}, are left out. Let the token read their contents.",
-                unreadable.len()
+                "The documents of {repositories} are left out. Let the token read repository contents."
             );
         }
-        // A run lists once.
+        // A run lists its assets only once, so the cell is empty.
         let _ = self.unreadable.set(unreadable);
         Ok(listing)
     }
 
     async fn describe(&self, listed: &[Listed<Handle>]) -> Result<Vec<Asset>> {
-        let (repositories, mut assets) = (&self.selection().await?.repositories, Vec::new());
+        let repositories = &self.selection().await?.repositories;
+        let mut assets = Vec::new();
         for listed in listed {
             assets.extend(match &listed.handle {
                 Handle::Organization => Some(Asset::new(listed.id.clone())),
-                Handle::Repository(place) => self.repository(listed, &repositories[*place].item()).await?,
-                Handle::Team(team) => self.team(listed, team).await?,
-                Handle::User(orgs) => self.user(listed, orgs).await?,
-                Handle::Document(place, file) => {
-                    Some(file.describe(&self.client, &repositories[*place]).await?)
+                Handle::Repository(index) => {
+                    self.describe_repository(listed, &repositories[*index].item())
+                        .await?
+                }
+                Handle::Team(team) => self.describe_team(listed, team).await?,
+                Handle::User(orgs) => self.describe_user(listed, orgs).await?,
+                Handle::Document(index, file) => {
+                    Some(file.describe(&self.client, &repositories[*index]).await?)
                 }
             });
         }
         Ok(assets)
     }
 
-    /// A private repository or a secret team that the token may no longer see looks the same as a deleted one.
+    /// A private repository or secret team that the token can no longer see looks like a deleted one.
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         let mut gone = Vec::new();
         for id in missing {
@@ -138,11 +119,41 @@ impl Assets for GitHub {
 }
 
 impl GitHub {
-    async fn repository(&self, listed: &Listed<Handle>, item: &Value) -> Result<Option<Asset>> {
+    /// Adds an organization, its teams and its members. A member of several organizations is listed once.
+    async fn list_organization(&self, org: &str, listing: &mut Vec<Listed<Handle>>) -> Result<()> {
+        let name = StreamId {
+            name: org.to_owned(),
+            namespace: None,
+        };
+        listing.push(Listed::new(
+            AssetId::new("org", org.to_owned(), name),
+            Handle::Organization,
+            org,
+        ));
+        for team in self.list_if_permitted(&format!("orgs/{org}/teams")).await? {
+            let id = asset_id("team", &team, org, "slug");
+            listing.push(Listed::unversioned(id, Handle::Team(Box::new(team))));
+        }
+        let listed_before = listing.len();
+        for member in self.list_if_permitted(&format!("orgs/{org}/members")).await? {
+            let id = asset_id("user", &member, org, "login");
+            let known = listing[..listed_before]
+                .iter_mut()
+                .find(|listed| listed.id.path == id.path);
+            match known.map(|listed| &mut listed.handle) {
+                Some(Handle::User(orgs)) => orgs.push(org.to_owned()),
+                _ => listing.push(Listed::unversioned(id, Handle::User(vec![org.to_owned()]))),
+            }
+        }
+        Ok(())
+    }
+
+    async fn describe_repository(&self, listed: &Listed<Handle>, item: &Value) -> Result<Option<Asset>> {
         let mut asset = Asset::new(listed.id.clone());
         asset.description = item["description"].as_str().map(str::to_owned);
-        (asset.create_time, asset.update_time) = (text(&item["created_at"]).parse().ok(), listed.update_time);
-        copy(
+        asset.create_time = text(&item["created_at"]).parse().ok();
+        asset.update_time = listed.update_time;
+        copy_fields(
             &mut asset,
             item,
             "full_name description html_url language visibility default_branch archived fork topics",
@@ -154,14 +165,14 @@ impl GitHub {
         ] {
             asset.figures.insert(name.to_owned(), item[field].clone());
         }
-        let (kind, path) = if item["owner"]["type"] == "Organization" {
+        let (kind, id_field) = if item["owner"]["type"] == "Organization" {
             ("org", "login")
         } else {
             ("user", "node_id")
         };
         asset.edges.push(Edge::to(
             "owned_by",
-            AssetId::unnamed(kind, text(&item["owner"][path])),
+            AssetId::unnamed(kind, text(&item["owner"][id_field])),
         ));
         let access = |user: &Value| {
             let mut edge = Edge::from("has_access_to", AssetId::unnamed("user", text(&user["node_id"])));
@@ -172,47 +183,43 @@ impl GitHub {
                 .insert("permission".to_owned(), permission.unwrap_or("pull").into());
             edge
         };
-        self.with_people(
-            asset,
-            listed,
-            &format!("repos/{}/collaborators", text(&item["full_name"])),
-            access,
-        )
-        .await
+        let path = format!("repos/{}/collaborators", text(&item["full_name"]));
+        self.with_user_edges(asset, listed, &path, access).await
     }
 
-    async fn team(&self, listed: &Listed<Handle>, team: &Value) -> Result<Option<Asset>> {
+    async fn describe_team(&self, listed: &Listed<Handle>, team: &Value) -> Result<Option<Asset>> {
         let mut asset = Asset::new(listed.id.clone());
         asset.description = team["description"].as_str().map(str::to_owned);
-        copy(
+        copy_fields(
             &mut asset,
             team,
             "name slug description privacy permission html_url",
         );
-        asset.edges.extend(
-            team["parent"]["node_id"]
-                .as_str()
-                .map(|parent| Edge::to("child_of", AssetId::unnamed("team", parent))),
-        );
+        if let Some(parent) = team["parent"]["node_id"].as_str() {
+            asset
+                .edges
+                .push(Edge::to("child_of", AssetId::unnamed("team", parent)));
+        }
         let path = format!(
             "orgs/{}/teams/{}/members",
             listed.id.name.namespace.as_deref().unwrap_or_default(),
             listed.id.name.name
         );
-        self.with_people(asset, listed, &path, |user| {
+        self.with_user_edges(asset, listed, &path, |user| {
             Edge::from("member_of", AssetId::unnamed("user", text(&user["node_id"])))
         })
         .await
     }
 
-    async fn user(&self, listed: &Listed<Handle>, orgs: &[String]) -> Result<Option<Asset>> {
+    async fn describe_user(&self, listed: &Listed<Handle>, orgs: &[String]) -> Result<Option<Asset>> {
         let mut asset = Asset::new(listed.id.clone());
-        asset.edges.extend(
-            orgs.iter()
-                .map(|org| Edge::to("member_of", AssetId::unnamed("org", org))),
-        );
+        for org in orgs {
+            asset
+                .edges
+                .push(Edge::to("member_of", AssetId::unnamed("org", org)));
+        }
         let request = api::resource(&self.client, &format!("users/{}", listed.id.name.name))
-            .unless(asset.etag_in(listed));
+            .if_none_match(asset.etag_in(listed));
         let reply = self.client.call(&request).await?;
         if reply.status == 304 || reply.status == 404 {
             return Ok(None);
@@ -220,7 +227,7 @@ impl GitHub {
         let profile: Value = self.client.parse(&reply)?;
         asset.keep_etag(reply.header("etag"));
         asset.create_time = text(&profile["created_at"]).parse().ok();
-        copy(
+        copy_fields(
             &mut asset,
             &profile,
             "email company location bio avatar_url html_url",
@@ -229,8 +236,9 @@ impl GitHub {
         Ok(Some(asset))
     }
 
-    /// Adds an edge for each user in a listing. There is no asset if neither it nor the listing has changed.
-    async fn with_people(
+    /// Adds an edge for each user listed at `path`. Returns `None` if neither the asset nor that listing
+    /// changed.
+    async fn with_user_edges(
         &self,
         mut asset: Asset,
         listed: &Listed<Handle>,
@@ -238,15 +246,15 @@ impl GitHub {
         edge: impl Fn(&Value) -> Edge,
     ) -> Result<Option<Asset>> {
         let request = api::listing(&self.client, path);
-        let earlier = asset.etag_in(listed);
-        let reply = self
-            .client
-            .call(&request.clone().unless(earlier.filter(|tag| *tag != NO_ETAG)))
-            .await?;
-        if api::is_denied(&reply) && earlier.is_some() {
+        let saved_etag = asset.etag_in(listed);
+        let conditional = request
+            .clone()
+            .if_none_match(saved_etag.filter(|etag| *etag != NO_ETAG));
+        let reply = self.client.call(&conditional).await?;
+        if api::is_denied(&reply) && saved_etag.is_some() {
             return Err(Error::config(format!(
-                "The people of {} were reported earlier and can no longer be listed. {} To go on without them, \
-                 clear the state of `_assets`.",
+                "The people of {} were reported earlier and can no longer be listed. {} To go on without \
+                 them, clear the state of `_assets`.",
                 listed.id.name,
                 self.client.refusal(&reply)
             )));
@@ -260,36 +268,35 @@ impl GitHub {
             );
             return Ok(Some(asset));
         }
-        let page = self.client.page_in(&reply, &request, None)?;
+        let page = self.client.parse_page(&reply, &request, None)?;
         if page.is_unchanged {
             return Ok(None);
         }
-        let tag = page
-            .tag
-            .as_deref()
-            .filter(|_| page.next.is_none() && page.items.len() < PER_PAGE);
-        asset.keep_etag(Some(tag.unwrap_or(NO_ETAG)));
-        asset
-            .edges
-            .extend(self.client.rest_of(page, request).await?.iter().map(edge));
+        let etag = match &page.tag {
+            Some(etag) if api::etag_covers_listing(&page) => etag,
+            _ => NO_ETAG,
+        };
+        asset.keep_etag(Some(etag));
+        let users = self.client.collect_pages(page, request).await?;
+        asset.edges.extend(users.iter().map(edge));
         Ok(Some(asset))
     }
 
-    /// An organization's listing, which is empty if the token may not see it.
-    async fn visible(&self, path: &str) -> Result<Vec<Value>> {
+    /// Fetches a whole listing. A listing that the token may not see is empty, with a warning.
+    async fn list_if_permitted(&self, path: &str) -> Result<Vec<Value>> {
         let request = api::listing(&self.client, path);
         let reply = self.client.call(&request).await?;
         if api::is_denied(&reply) {
             log::warn!("{path} is left out: {}", self.client.refusal(&reply));
             return Ok(Vec::new());
         }
-        self.client
-            .rest_of(self.client.page_in(&reply, &request, None)?, request)
-            .await
+        let page = self.client.parse_page(&reply, &request, None)?;
+        self.client.collect_pages(page, request).await
     }
 }
 
-fn copy(asset: &mut Asset, item: &Value, fields: &str) {
+/// Copies the space-separated `fields` of `item` into the asset's properties.
+fn copy_fields(asset: &mut Asset, item: &Value, fields: &str) {
     asset.set(
         fields
             .split(' ')

@@ -1,7 +1,9 @@
 //! The commits of one branch.
 //!
-//! A commit's dates say nothing of when it was pushed or merged, so no date can be a bookmark. The state holds a head
-//! and the times whose commits below it were sent. What a new head adds is found by comparing the two.
+//! A commit's dates do not say when it was pushed or merged, so a date cannot serve as the cursor. Instead
+//! the state holds a head commit, and the time ranges in which that head's ancestors have been sent. When the
+//! head moves, GitHub's comparison of the two heads gives the new commits. If it cannot, all commits are sent
+//! again.
 
 use std::ops::Range;
 
@@ -13,28 +15,28 @@ use tidemark_protocol::cursor::{Cursor, Ranges};
 use tidemark_protocol::feed::{Reader, TimeRange};
 use tidemark_protocol::{Error, Failure, Result};
 
-use crate::api::{self, FIRST_FILTER_YEAR, Hub, spelled, text};
+use crate::api::{self, FIRST_FILTER_YEAR, GitHubApi, format_time, text};
 use crate::repositories::Repository;
-use crate::source::State;
+use crate::source::GitHubState;
 
-/// Those that Git can filter by. GitHub warns of "unexpected results" for others.
-const YEARS: Range<i32> = FIRST_FILTER_YEAR..2100;
+/// GitHub warns of "unexpected results" when filtering by other years.
+const FILTERABLE_YEARS: Range<i32> = FIRST_FILTER_YEAR..2100;
 
-/// The most commits that a comparison lists.
-const MOST_COMPARED: u64 = 10_000;
+/// GitHub's limit for the commits in one comparison.
+const MAX_COMPARED_COMMITS: u64 = 10_000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Position {
+pub(crate) struct BranchPosition {
     head: String,
-    /// By committer's date, which is what GitHub filters on.
+    /// Ranges of committer dates, which is what GitHub filters on.
     delivered: Ranges,
-    /// A listing below the head that has yet to end, and the link to its next page.
+    /// An interrupted listing of the head's ancestors: its time range, and the link to its next page.
     #[serde(skip_serializing_if = "Option::is_none")]
     unfinished: Option<(TimeRange, String)>,
 }
 
-/// The counts in a comparison. `total_commits` may stop at the most that it lists.
+/// The commit counts of a comparison. `total_commits` may be capped at the number that GitHub lists.
 #[derive(Deserialize)]
 struct Counts {
     ahead_by: u64,
@@ -42,13 +44,13 @@ struct Counts {
 }
 
 pub(crate) struct Branch<'a> {
-    pub(crate) client: &'a Client<Hub>,
+    pub(crate) client: &'a Client<GitHubApi>,
     pub(crate) repository: &'a Repository,
     pub(crate) name: &'a str,
 }
 
 impl Branch<'_> {
-    pub(crate) async fn read(&self, reader: &mut Reader<'_, State>) -> Result<()> {
+    pub(crate) async fn read(&self, reader: &mut Reader<'_, GitHubState>) -> Result<()> {
         let request = api::resource(
             self.client,
             &self.repository.path(&format!("branches/{}", self.name)),
@@ -56,19 +58,20 @@ impl Branch<'_> {
         let Some(branch) = self.client.find::<Value>(&request).await? else {
             if self.name != self.repository.default_branch {
                 return Err(Error::config(format!(
-                    "there is no branch {}. Correct it in `branches`, or take it out.",
+                    "there is no branch {}. Fix it in `branches`, or take it out.",
                     self.name
                 )));
             }
             log::info!("{} has no commit yet.", self.repository.full_name());
             return Ok(());
         };
-        let (head, window) = (text(&branch["commit"]["sha"]), reader.window().ranges());
+        let head = text(&branch["commit"]["sha"]);
+        let window = reader.window().ranges();
         if let Some((span, link)) = self.position(reader).unfinished.clone()
             && span.ranges().minus(&window).is_empty()
             && let Err(error) = self.list(span, Some(link), reader).await
         {
-            // Only a refusal says that the link or its head is gone.
+            // Only a 4xx reply means that the link or its head is gone. Other errors keep the position.
             if error.failure() != Failure::Config {
                 return Err(error);
             }
@@ -77,20 +80,14 @@ impl Branch<'_> {
                 self.repository.full_name()
             );
         }
-        let Position {
-            head: earlier,
-            delivered,
-            ..
-        } = self.position(reader).clone();
-        if earlier != head {
-            // The new commits outside the window are not sent, so those times no longer count as delivered.
-            let kept = delivered.intersection(&window);
-            let is_compared = !kept.is_empty()
-                && self
-                    .compare(&format!("{earlier}...{head}"), &kept, reader)
-                    .await?;
+        let saved = self.position(reader).clone();
+        if saved.head != head {
+            // New commits outside the window are not sent, so those times no longer count as delivered.
+            let kept = saved.delivered.intersection(&window);
+            let heads = format!("{}...{head}", saved.head);
+            let is_compared = !kept.is_empty() && self.compare(&heads, &kept, reader).await?;
             let delivered = if is_compared { kept } else { Ranges::default() };
-            *self.position(reader) = Position {
+            *self.position(reader) = BranchPosition {
                 head: head.to_owned(),
                 delivered,
                 unfinished: None,
@@ -103,8 +100,14 @@ impl Branch<'_> {
         Ok(())
     }
 
-    /// Sends the commits that only the second of two heads has, and says whether GitHub could name them all.
-    async fn compare(&self, heads: &str, wanted: &Ranges, reader: &mut Reader<'_, State>) -> Result<bool> {
+    /// Sends the commits in the comparison `heads`, written `OLD...NEW`. Returns whether GitHub listed them
+    /// all.
+    async fn compare(
+        &self,
+        heads: &str,
+        wanted: &Ranges,
+        reader: &mut Reader<'_, GitHubState>,
+    ) -> Result<bool> {
         let first = api::listing(self.client, &self.repository.path(&format!("compare/{heads}")))
             .items_at("/commits");
         let reply = self.client.call(&first).await?;
@@ -116,17 +119,15 @@ impl Branch<'_> {
         if matches!(reply.status.as_u16(), 404 | 422 | 500) {
             return resend("as after its history was rewritten");
         }
-        let Counts {
-            ahead_by,
-            total_commits,
-        } = self.client.parse(&reply)?;
-        let expected = ahead_by.max(total_commits);
-        if expected > MOST_COMPARED {
+        let counts: Counts = self.client.parse(&reply)?;
+        let expected = counts.ahead_by.max(counts.total_commits);
+        if expected > MAX_COMPARED_COMMITS {
             return resend(&format!(
                 "since {expected} commits are more than a comparison lists"
             ));
         }
-        let (mut page, mut listed) = (self.client.page_in(&reply, &first, None)?, 0);
+        let mut page = self.client.parse_page(&reply, &first, None)?;
+        let mut listed = 0;
         loop {
             listed += page.items.len() as u64;
             reader.send(self.records(page.items, wanted)).await?;
@@ -139,21 +140,21 @@ impl Branch<'_> {
         Ok(true)
     }
 
-    /// Sends the commits of a span below the saved head, whose pages never shift.
+    /// Sends the saved head's ancestors within `span`. The head is a fixed commit, so the pages cannot shift.
     async fn list(
         &self,
         span: TimeRange,
         mut link: Option<String>,
-        reader: &mut Reader<'_, State>,
+        reader: &mut Reader<'_, GitHubState>,
     ) -> Result<()> {
         let mut first = api::listing(self.client, &self.repository.path("commits"))
             .query("sha", &self.position(reader).head);
-        let is_valid = |time: &DateTime<Utc>| YEARS.contains(&time.year());
-        if let Some(since) = span.start.filter(is_valid).and_then(api::since) {
+        let is_filterable = |time: &DateTime<Utc>| FILTERABLE_YEARS.contains(&time.year());
+        if let Some(since) = span.start.filter(is_filterable).and_then(api::since) {
             first = first.query("since", &since);
         }
-        if let Some(until) = span.end.filter(is_valid) {
-            first = first.query("until", &spelled(until));
+        if let Some(until) = span.end.filter(is_filterable) {
+            first = first.query("until", &format_time(until));
         }
         loop {
             let page = self.client.page(first.clone(), link.as_deref()).await?;
@@ -171,22 +172,23 @@ impl Branch<'_> {
     }
 
     fn records(&self, mut commits: Vec<Value>, wanted: &Ranges) -> Vec<Value> {
-        let time = |commit: &Value| {
+        let committed_at = |commit: &Value| {
             Cursor::Time(
                 text(&commit["commit"]["committer"]["date"])
                     .parse()
                     .unwrap_or_default(),
             )
         };
-        commits.retain(|commit| commit.is_object() && wanted.contains(Some(&time(commit))));
+        commits.retain(|commit| commit.is_object() && wanted.contains(Some(&committed_at(commit))));
         for commit in &mut commits {
             commit["created_at"] = commit["commit"]["author"]["date"].clone();
-            (commit["repository"], commit["branch"]) = (self.repository.full_name().into(), self.name.into());
+            commit["repository"] = self.repository.full_name().into();
+            commit["branch"] = self.name.into();
         }
         commits
     }
 
-    fn position<'a>(&self, reader: &'a mut Reader<'_, State>) -> &'a mut Position {
+    fn position<'a>(&self, reader: &'a mut Reader<'_, GitHubState>) -> &'a mut BranchPosition {
         reader
             .state
             .branches

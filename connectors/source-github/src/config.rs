@@ -1,4 +1,4 @@
-//! The connector's settings. Doc comments here are the descriptions in Airbyte's form.
+//! The config. Doc comments on its fields appear in Airbyte's form.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,13 +31,15 @@ pub(crate) struct Config {
     /// How many minutes a request may wait for rate limits. The default is 120.
     #[schemars(title = "Longest wait", range(min = 1), extend("group" = "advanced"))]
     pub(crate) max_waiting_time: Option<u16>,
-    /// The token, as older configs have it.
+    // The next three keys are declared only to be refused. As unknown keys they would be ignored, and the
+    // sync would use another token or read other repositories or branches.
+    /// Not supported. Use credentials.
     #[schemars(title = "Access token", extend("group" = "advanced", "airbyte_hidden" = true))]
     access_token: Option<Secret>,
-    /// The repositories, as older configs have them.
+    /// Not supported. Use repositories.
     #[schemars(title = "Repository", extend("group" = "advanced", "airbyte_hidden" = true))]
     repository: Option<String>,
-    /// The branches, as older configs have them.
+    /// Not supported. Use branches.
     #[schemars(title = "Branch", extend("group" = "advanced", "airbyte_hidden" = true))]
     branch: Option<String>,
     /// Has no effect.
@@ -46,7 +48,7 @@ pub(crate) struct Config {
     _workers: Option<i64>,
 }
 
-// Not a choice between two forms, since Airbyte's configs need not say which they have.
+// A struct rather than a tagged enum, because Airbyte's configs may omit the tag.
 #[derive(Default, Deserialize, JsonSchema)]
 struct Credentials {
     /// Several can be joined by commas. The next is used when one has reached its limit.
@@ -83,14 +85,14 @@ pub(crate) struct Docs {
     pub(crate) pattern: Option<String>,
 }
 
-/// One repository, or those of an organization whose names start alike.
-pub(crate) struct Pattern {
+/// Matches one repository, or all of an organization's repositories whose names start with a prefix.
+pub(crate) struct RepositoryPattern {
     pub(crate) owner: String,
     pub(crate) name: String,
     pub(crate) is_prefix: bool,
 }
 
-impl Pattern {
+impl RepositoryPattern {
     pub(crate) fn matches(&self, owner: &str, name: &str) -> bool {
         let name = if self.is_prefix {
             name.get(..self.name.len())
@@ -102,55 +104,95 @@ impl Pattern {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let bare = text
+        let full_name = text
             .trim_start_matches("https://github.com/")
             .trim_end_matches('/')
             .trim_end_matches(".git");
-        let (owner, name) = bare.split_once('/').unwrap_or_default();
-        let (name, is_prefix) = name
-            .strip_suffix('*')
-            .map_or((name, false), |prefix| (prefix, true));
-        let is_word = |word: &str| {
+        let (owner, name) = full_name.split_once('/').unwrap_or_default();
+        let is_prefix = name.ends_with('*');
+        let name = name.strip_suffix('*').unwrap_or(name);
+        let has_valid_characters = |word: &str| {
             word.bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
         };
-        let is_name = |word: &str| is_word(word) && !word.trim_matches('.').is_empty();
-        if is_name(owner) && if is_prefix { is_word(name) } else { is_name(name) } {
-            return Ok(Self {
-                owner: owner.to_owned(),
-                name: name.to_owned(),
-                is_prefix,
-            });
+        // Names become URL segments, so `.` and `..` are refused.
+        let is_name = |word: &str| has_valid_characters(word) && !word.trim_matches('.').is_empty();
+        let is_valid = if is_prefix {
+            has_valid_characters(name)
+        } else {
+            is_name(name)
+        };
+        if !is_name(owner) || !is_valid {
+            return Err(Error::config(format!(
+                "`{text}` in `repositories` or `org` names no repositories. Write owner/name, organization/* \
+                 or organization/prefix*."
+            )));
         }
-        Err(Error::config(format!(
-            "`{text}` in `repositories` or `org` names no repositories. Write owner/name, organization/* or organization/prefix*."
-        )))
+        Ok(Self {
+            owner: owner.to_owned(),
+            name: name.to_owned(),
+            is_prefix,
+        })
     }
 }
 
 impl Config {
     pub(crate) fn org(&self) -> Option<&str> {
-        filled(self.org.as_deref()).map(|org| {
+        non_empty(self.org.as_deref()).map(|org| {
             org.trim_start_matches("https://github.com/")
                 .trim_end_matches('/')
         })
     }
 
     pub(crate) fn api_url(&self) -> &str {
-        filled(self.api_url.as_deref()).unwrap_or("https://api.github.com")
+        non_empty(self.api_url.as_deref()).unwrap_or("https://api.github.com")
     }
 
+    pub(crate) fn validate(&self) -> Result<()> {
+        let mut problems = Vec::new();
+        if self.access_token.is_some() {
+            problems.push(Error::config(
+                "`access_token` is not supported at the top level. Move it into `credentials`.",
+            ));
+        }
+        // Airbyte leaves these two beside the lists when it migrates a config.
+        if self.repository.is_some() && self.repositories.is_empty() {
+            problems.push(Error::config(
+                "`repository` is not supported. List its entries in `repositories`.",
+            ));
+        }
+        if self.branch.is_some() && self.branches.is_empty() {
+            problems.push(Error::config(
+                "`branch` is not supported. List its entries in `branches`.",
+            ));
+        }
+        for entry in &self.branches {
+            if entry.matches('/').count() < 2 {
+                problems.push(Error::config(format!(
+                    "`{entry}` in `branches` names no branch. Write owner/name/branch."
+                )));
+            }
+        }
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::all(problems))
+        }
+    }
+
+    /// The `Authorization` header for each token.
     pub(crate) fn tokens(&self) -> Result<Vec<Secret>> {
-        let given = [
-            &self.access_token,
-            &self.credentials.access_token,
-            &self.credentials.personal_access_token,
-        ];
-        let tokens = given
+        let Credentials {
+            access_token,
+            personal_access_token,
+            ..
+        } = &self.credentials;
+        let joined = [access_token, personal_access_token]
             .into_iter()
-            .find_map(|tokens| filled(tokens.as_ref().map(Secret::expose)));
-        let tokens = tokens.into_iter().flat_map(|tokens| tokens.split(','));
-        let tokens: Vec<_> = tokens
+            .find_map(|token| non_empty(token.as_ref().map(Secret::expose)))
+            .unwrap_or_default();
+        let tokens: Vec<_> = joined
+            .split(',')
             .filter(|token| !token.trim().is_empty())
             .map(tidemark_http::bearer)
             .collect();
@@ -162,51 +204,44 @@ impl Config {
         Ok(tokens)
     }
 
-    pub(crate) fn patterns(&self) -> Result<Vec<Pattern>> {
-        if let Some(text) = listed(&self.branches, &self.branch)
-            .into_iter()
-            .find(|text| text.matches('/').count() < 2)
-        {
-            return Err(Error::config(format!(
-                "`{text}` in `branches` names no branch. Write owner/name/branch."
-            )));
-        }
-        let whole = self
+    pub(crate) fn patterns(&self) -> Result<Vec<RepositoryPattern>> {
+        // `org` is validated even if `repositories` is set, because its teams and users are still read.
+        let whole_org = self
             .org()
-            .map(|org| Pattern::parse(&format!("{org}/*")))
+            .map(|org| RepositoryPattern::parse(&format!("{org}/*")))
             .transpose()?;
-        match (listed(&self.repositories, &self.repository).as_slice(), whole) {
-            ([], Some(whole)) => Ok(vec![whole]),
-            ([], None) => Err(Error::config(
-                "Nothing is named to read. Set `org`, or list `repositories`.",
+        if !self.repositories.is_empty() {
+            return self
+                .repositories
+                .iter()
+                .map(|text| RepositoryPattern::parse(text))
+                .collect();
+        }
+        match whole_org {
+            Some(pattern) => Ok(vec![pattern]),
+            None => Err(Error::config(
+                "There is nothing to read. Set `org`, or list `repositories`.",
             )),
-            (texts, _) => texts.iter().map(|text| Pattern::parse(text)).collect(),
         }
     }
 
-    /// The branches that are named for a repository, under any of its full names.
-    pub(crate) fn branches_of(&self, names: &[&str]) -> Vec<&str> {
-        let named = listed(&self.branches, &self.branch)
-            .into_iter()
-            .filter_map(|text| {
-                let (end, _) = text.match_indices('/').nth(1)?;
-                names
+    /// The configured branches of a repository, which may be listed under any of `full_names`.
+    pub(crate) fn branches_of(&self, full_names: &[&str]) -> Vec<&str> {
+        let mut branches = Vec::new();
+        for entry in &self.branches {
+            if let Some((slash, _)) = entry.match_indices('/').nth(1)
+                && full_names
                     .iter()
-                    .any(|name| name.eq_ignore_ascii_case(&text[..end]))
-                    .then(|| &text[end + 1..])
-            });
-        named.collect()
+                    .any(|name| name.eq_ignore_ascii_case(&entry[..slash]))
+            {
+                branches.push(&entry[slash + 1..]);
+            }
+        }
+        branches
     }
 }
 
-/// A form gives a field that was left alone as empty text.
-fn filled(text: Option<&str>) -> Option<&str> {
+/// Airbyte's form sends an unset field as an empty string.
+fn non_empty(text: Option<&str>) -> Option<&str> {
     text.map(str::trim).filter(|text| !text.is_empty())
-}
-
-fn listed<'a>(list: &'a [String], older: &'a Option<String>) -> Vec<&'a str> {
-    match list {
-        [] => older.iter().flat_map(|text| text.split_whitespace()).collect(),
-        list => list.iter().map(String::as_str).collect(),
-    }
 }

@@ -4,21 +4,21 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use globset::{Glob, GlobMatcher};
 use serde_json::{Value, json};
-use tidemark_http::Client;
+use tidemark_http::{Client, Endpoint};
 use tidemark_protocol::assets::{Asset, AssetId, Edge};
 use tidemark_protocol::{Error, Result, StreamId};
 
-use crate::api::{self, Hub, text};
+use crate::api::{self, GitHubApi, text};
 use crate::config::Docs;
 use crate::repositories::Repository;
 
 /// A larger file is described without its content.
-const LARGEST_CONTENT: u64 = 1 << 20;
+const MAX_CONTENT_BYTES: u64 = 1 << 20;
 
-/// Which files are documents.
+/// The filter that decides which files are documents.
 pub(crate) struct Documents {
     repositories: Vec<String>,
-    /// Each ends with a slash, unless it is the root.
+    /// Each folder ends with a slash, except the root, which is empty.
     folders: Vec<String>,
     names: GlobMatcher,
 }
@@ -31,17 +31,13 @@ pub(crate) struct File {
 
 impl Documents {
     pub(crate) fn new(docs: &Docs) -> Result<Self> {
-        let names = Glob::new(docs.pattern.as_deref().unwrap_or("*.md"))
-            .map_err(|error| Error::config(format!("`docs.pattern`: {error}. Write it like *.md.")))?;
-        let folder = |path: &String| {
-            path.split('/')
-                .filter(|part| !["", "."].contains(part))
-                .map(|part| format!("{part}/"))
-                .collect()
+        let names = Glob::new(docs.pattern.as_deref().unwrap_or("*.md")).map_err(|error| {
+            Error::config(format!("`docs.pattern`: {error}. Write it like *.md.")).with_cause(error)
+        })?;
+        let folders = match &docs.paths {
+            Some(paths) => paths.iter().map(|path| folder_prefix(path)).collect(),
+            None => vec!["docs/".to_owned()],
         };
-        let folders = docs.paths.as_ref().map_or(vec!["docs/".to_owned()], |paths| {
-            paths.iter().map(folder).collect()
-        });
         Ok(Self {
             repositories: docs.repos.clone(),
             folders,
@@ -49,75 +45,76 @@ impl Documents {
         })
     }
 
-    /// Whether a file of a repository with this name is one.
-    pub(crate) fn has(&self, repository: &str, path: &str) -> bool {
-        self.looks_in(repository)
+    /// `repository` is the name without its owner.
+    pub(crate) fn is_document(&self, repository: &str, path: &str) -> bool {
+        self.covers_repository(repository)
             && self.folders.iter().any(|folder| path.starts_with(folder))
             && self.names.is_match(file_name(path))
     }
 
-    /// A repository's documents, unless the token may not read its files.
+    /// A repository's documents, or `None` if the token may not read its files.
+    ///
+    /// GitHub truncates a large recursive tree. Such a tree is listed again without recursion, and then each
+    /// subfolder that may hold documents is listed recursively.
     pub(crate) async fn list(
         &self,
-        client: &Client<Hub>,
+        client: &Client<GitHubApi>,
         repository: &Repository,
     ) -> Result<Option<Vec<File>>> {
-        let (mut files, mut trees) = (Vec::new(), Vec::new());
-        trees.extend(
-            self.looks_in(&repository.name)
-                .then(|| (String::new(), repository.default_branch.clone(), true)),
-        );
-        while let Some((folder, tree, is_recursive)) = trees.pop() {
-            let request = api::resource(client, &repository.path(&format!("git/trees/{tree}")));
-            let reply = client
-                .call(&if is_recursive {
-                    request.query("recursive", "1")
-                } else {
-                    request
-                })
-                .await?;
-            let listing: Value = match reply.status.as_u16() {
-                // It is empty.
-                409 => break,
-                _ if api::is_denied(&reply) => return Ok(None),
-                _ => client.parse(&reply)?,
-            };
+        let mut files = Vec::new();
+        if !self.covers_repository(&repository.name) {
+            return Ok(Some(files));
+        }
+        let mut pending = vec![(String::new(), repository.default_branch.clone(), true)];
+        while let Some((folder, tree, is_recursive)) = pending.pop() {
+            let mut request = api::resource(client, &repository.path(&format!("git/trees/{tree}")));
+            if is_recursive {
+                request = request.query("recursive", "1");
+            }
+            let reply = client.call(&request).await?;
+            if reply.status == 409 {
+                // The repository is empty.
+                break;
+            }
+            if api::is_denied(&reply) {
+                return Ok(None);
+            }
+            let listing: Value = client.parse(&reply)?;
             if listing["truncated"] == true {
                 if !is_recursive {
                     return Err(Error::config(format!(
-                        "GitHub lists only a part of the folder /{folder} in {}, as it has too many entries. Leave \
-                         the repository out of `docs.repos`.",
+                        "GitHub lists only a part of the folder /{folder} in {}, as it has too many entries. \
+                         Leave the repository out of `docs.repos`.",
                         repository.full_name()
                     )));
                 }
-                trees.push((folder, text(&listing["sha"]).to_owned(), false));
+                pending.push((folder, text(&listing["sha"]).to_owned(), false));
                 continue;
             }
             for entry in listing["tree"].as_array().into_iter().flatten() {
-                let (path, sha) = (
-                    format!("{folder}{}", text(&entry["path"])),
-                    text(&entry["sha"]).to_owned(),
-                );
-                if entry["type"] == "blob" && self.has(&repository.name, &path) {
-                    files.push(File {
-                        path,
-                        sha,
-                        size: entry["size"].as_u64().unwrap_or_default(),
-                    });
+                let path = format!("{folder}{}", text(&entry["path"]));
+                let sha = text(&entry["sha"]).to_owned();
+                if entry["type"] == "blob" && self.is_document(&repository.name, &path) {
+                    let size = entry["size"].as_u64().unwrap_or_default();
+                    files.push(File { path, sha, size });
                 } else if entry["type"] == "tree" && !is_recursive {
-                    let below = format!("{path}/");
-                    let may_hold_any = self
-                        .folders
-                        .iter()
-                        .any(|wanted| wanted.starts_with(&below) || below.starts_with(wanted));
-                    trees.extend(may_hold_any.then_some((below, sha, true)));
+                    let subfolder = format!("{path}/");
+                    if self.may_hold_documents(&subfolder) {
+                        pending.push((subfolder, sha, true));
+                    }
                 }
             }
         }
         Ok(Some(files))
     }
 
-    fn looks_in(&self, repository: &str) -> bool {
+    fn may_hold_documents(&self, folder: &str) -> bool {
+        self.folders
+            .iter()
+            .any(|wanted| wanted.starts_with(folder) || folder.starts_with(wanted))
+    }
+
+    fn covers_repository(&self, repository: &str) -> bool {
         !self.folders.is_empty()
             && (self.repositories.is_empty()
                 || self
@@ -128,7 +125,7 @@ impl Documents {
 }
 
 impl File {
-    /// By its place, so that an edit keeps its URN.
+    /// The id is based on the file's path, so an edit keeps the URN.
     pub(crate) fn id(&self, repository: &Repository) -> AssetId {
         let name = file_name(&self.path);
         let name = StreamId {
@@ -138,52 +135,65 @@ impl File {
         AssetId::new("document", format!("{}/{}", repository.node_id, self.path), name)
     }
 
-    pub(crate) async fn describe(&self, client: &Client<Hub>, repository: &Repository) -> Result<Asset> {
-        let mut content = None;
-        if self.size <= LARGEST_CONTENT {
-            let request = api::resource(client, &repository.path(&format!("git/blobs/{}", self.sha)));
-            let blob: Value = client.parse(&client.call(&request).await?)?;
-            let bytes = BASE64_STANDARD
-                .decode(text(&blob["content"]).replace('\n', ""))
-                .map_err(Error::system)?;
-            if (bytes.len() as u64) < self.size {
-                return Err(Error::transient(format!(
-                    "GitHub gave {} of the {} bytes of {} in {}. Run again.",
-                    bytes.len(),
-                    self.size,
-                    self.path,
-                    repository.full_name()
-                )));
-            }
-            content = Some(String::from_utf8_lossy(&bytes).into_owned());
-        }
-        let home = tidemark_http::Endpoint::new("api_url", text(&repository.item()["html_url"])).ok();
-        let address = home.map(|home| {
-            home.url(
-                ["blob"]
-                    .into_iter()
-                    .chain(repository.default_branch.split('/'))
-                    .chain(self.path.split('/')),
-            )
-        });
+    pub(crate) async fn describe(
+        &self,
+        client: &Client<GitHubApi>,
+        repository: &Repository,
+    ) -> Result<Asset> {
         let mut asset = Asset::new(self.id(repository));
         asset.edges.push(Edge::to(
             "belongs_to",
             AssetId::unnamed("repository", &repository.node_id),
         ));
+        let content = self.content(client, repository).await?;
         asset.set(json!({
             "path": self.path,
             "file_name": file_name(&self.path),
             "content": content,
-            "html_url": address.map(String::from),
+            "html_url": self.html_url(repository),
             "repo": repository.full_name(),
             "size": self.size,
             "sha": self.sha,
         }));
         Ok(asset)
     }
+
+    async fn content(&self, client: &Client<GitHubApi>, repository: &Repository) -> Result<Option<String>> {
+        if self.size > MAX_CONTENT_BYTES {
+            return Ok(None);
+        }
+        let request = api::resource(client, &repository.path(&format!("git/blobs/{}", self.sha)));
+        let blob: Value = client.parse(&client.call(&request).await?)?;
+        let bytes = BASE64_STANDARD
+            .decode(text(&blob["content"]).replace('\n', ""))
+            .map_err(|error| Error::system(&error).with_cause(error))?;
+        if (bytes.len() as u64) < self.size {
+            return Err(Error::transient(format!(
+                "GitHub gave {} of the {} bytes of {} in {}. Run again.",
+                bytes.len(),
+                self.size,
+                self.path,
+                repository.full_name()
+            )));
+        }
+        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    fn html_url(&self, repository: &Repository) -> Option<String> {
+        let home = Endpoint::new("api_url", text(&repository.item()["html_url"])).ok()?;
+        let path = format!("blob/{}/{}", repository.default_branch, self.path);
+        Some(home.url(path.split('/')).into())
+    }
 }
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Turns a configured folder such as `./a//b` into the prefix `a/b/`.
+fn folder_prefix(path: &str) -> String {
+    path.split('/')
+        .filter(|part| !["", "."].contains(part))
+        .map(|part| format!("{part}/"))
+        .collect()
 }

@@ -1,8 +1,11 @@
 //! The listings of issues, comments, pull requests, releases, teams and users.
 //!
-//! Page numbers shift when an item moves or goes. So a rising listing is asked anew from its last time on. In a
-//! falling one an edit moves an item to the top, which is read again at the end. One without an order is compared
-//! whole in each run.
+//! GitHub numbers its pages, so an edit or a deletion can shift an unread item onto a page that was already
+//! read. Each order of listing guards against that in its own way:
+//!
+//! - Oldest first: each page is requested by the last time seen, not by number.
+//! - Newest first: an edit moves an item to the top, so the top is read again at the end.
+//! - Unordered: every run reads the whole listing and compares it with what was sent.
 
 use chrono::{DateTime, Utc};
 use serde_json::Value;
@@ -10,52 +13,46 @@ use tidemark_http::{Client, Request};
 use tidemark_protocol::feed::{Ask, Feed, Order, Page, Traits};
 use tidemark_protocol::{Error, Result};
 
-use crate::api::{self, Hub, OLDER_VERSION, PER_PAGE, VERSION_HEADER, spelled, text};
-use crate::records::as_airbyte;
+use crate::api::{self, GitHubApi, OLDER_VERSION, VERSION_HEADER, format_time, text};
+use crate::records::to_airbyte_record;
 
 pub(crate) struct Listing<'a> {
-    client: &'a Client<Hub>,
+    client: &'a Client<GitHubApi>,
     first: Request,
     order: Order,
-    /// The repository's flags of which one must be set for the listing to exist.
+    /// Repository flags. The listing exists only if at least one of them is set.
     features: &'static [&'static str],
-    /// The field that each record gets, and its value.
-    owner: (&'static str, String),
+    /// The field that is added to each record to hold `owner`.
+    owner_field: &'static str,
+    owner: String,
 }
 
 impl<'a> Listing<'a> {
-    /// `owner` is a repository's full name, or for teams and users an organization's.
-    pub(crate) fn new(client: &'a Client<Hub>, stream: &str, owner: String) -> Self {
-        let below = |rest: &str| api::listing(client, &format!("repos/{owner}/{rest}"));
-        let sorted =
-            |rest: &str, direction: &str| below(rest).query("sort", "updated").query("direction", direction);
-        let of_organization = |rest: &str| {
-            (
-                api::listing(client, &format!("orgs/{owner}/{rest}")),
-                Order::Any,
-                "organization",
-            )
+    /// `owner` is a repository's full name, or an organization's login for teams and users.
+    pub(crate) fn new(client: &'a Client<GitHubApi>, stream: &str, owner: String) -> Self {
+        let (root, owner_field) = match stream {
+            "teams" | "users" => ("orgs", "organization"),
+            _ => ("repos", "repository"),
         };
-        let (first, order, field) = match stream {
-            "issues" => (
-                sorted("issues", "asc").query("state", "all"),
-                Order::OldestFirst,
-                "repository",
-            ),
-            "comments" => (sorted("issues/comments", "asc"), Order::OldestFirst, "repository"),
+        let listing = |path: &str| api::listing(client, &format!("{root}/{owner}/{path}"));
+        let sorted = |path: &str, direction: &str| {
+            listing(path)
+                .query("sort", "updated")
+                .query("direction", direction)
+        };
+        let (first, order) = match stream {
+            "issues" => (sorted("issues", "asc").query("state", "all"), Order::OldestFirst),
+            "comments" => (sorted("issues/comments", "asc"), Order::OldestFirst),
             "pull_requests" => {
-                let request = sorted("pulls", "desc")
-                    .query("state", "all")
-                    .header(VERSION_HEADER, OLDER_VERSION);
-                (request, Order::NewestFirst, "repository")
+                let request = sorted("pulls", "desc").query("state", "all");
+                (request.header(VERSION_HEADER, OLDER_VERSION), Order::NewestFirst)
             }
             "releases" => (
-                below("releases").header("accept", "application/vnd.github.full+json"),
+                listing("releases").header("accept", "application/vnd.github.full+json"),
                 Order::Any,
-                "repository",
             ),
-            "teams" => of_organization("teams"),
-            _ => of_organization("members"),
+            "teams" => (listing("teams"), Order::Any),
+            _ => (listing("members"), Order::Any),
         };
         let features: &[_] = match stream {
             "pull_requests" => &["has_pull_requests"],
@@ -67,25 +64,25 @@ impl<'a> Listing<'a> {
             first,
             order,
             features,
-            owner: (field, owner),
+            owner_field,
+            owner,
         }
     }
 
     async fn fetch(&self, first: Request, link: Option<&str>) -> Result<Page> {
-        let reply = self
-            .client
-            .call(&self.client.continued(first.clone(), link)?)
-            .await?;
-        // An API version that was retired is a 410 too.
+        let request = self.client.page_request(first.clone(), link)?;
+        let reply = self.client.call(&request).await?;
+        // A retired API version also gets a 410, and only the message tells the two apart.
         let is_disabled =
             reply.status == 410 && reply.text_at("/message").to_lowercase().contains("disabled");
         if is_disabled || (reply.status == 404 && self.is_turned_off().await?) {
-            log::info!("{} is left out, as it has this feature turned off.", self.owner.1);
-            // An empty listing would count as delivered, and the items return when the feature does.
+            log::info!("{} is left out, as it has this feature turned off.", self.owner);
+            // The items come back with the feature. An empty page would mark their times as delivered.
             let mut page = Page::default();
             page.is_unchanged = true;
             return Ok(page);
         }
+        // GitHub has no error code for a listing that it caps.
         if reply.status == 422 && reply.text_at("/message").starts_with("Only the first") {
             return Err(Error::config(format!(
                 "GitHub lists no more ({}), so the stream cannot be complete. Take this repository out of \
@@ -93,83 +90,99 @@ impl<'a> Listing<'a> {
                 reply.text_at("/message")
             )));
         }
-        let mut page = self.client.page_in(&reply, &first, link)?;
+        let mut page = self.client.parse_page(&reply, &first, link)?;
         self.client.verify_end(&page, &first, link).await?;
-        // An ETag covers one page. Only in a falling listing does every change show on the first.
-        page.tag.take_if(|_| {
-            self.order != Order::NewestFirst && (page.items.len() >= PER_PAGE || page.next.is_some())
-        });
+        // In a newest-first listing every change shows on the first page, so its ETag is always enough.
+        if self.order != Order::NewestFirst && !api::etag_covers_listing(&page) {
+            page.tag = None;
+        }
         Ok(page)
     }
 
-    /// A 404 alone is also the answer for a repository that the token may not see, so the repository must confirm it.
+    /// A repository that the token may not see also answers 404, so its feature flags must confirm the cause.
     async fn is_turned_off(&self) -> Result<bool> {
         if self.features.is_empty() {
             return Ok(false);
         }
-        let request = api::resource(self.client, &format!("repos/{}", self.owner.1));
+        let request = api::resource(self.client, &format!("repos/{}", self.owner));
         let repository: Option<Value> = self.client.find(&request).await?;
         Ok(repository.is_some_and(|repository| self.features.iter().all(|flag| repository[flag] == false)))
     }
 
-    /// The token is the time to go on from, so a page leaves its last second to the next. Within a tie of over a
-    /// page, the token also has the links to the previous page and to this one.
-    async fn rising(&self, ask: &Ask<'_>) -> Result<Page> {
+    /// The token is normally the time to continue from. A page holds back the items of its last second, and
+    /// the next page starts with them. If that makes no progress, because one second fills a whole page, page
+    /// links are followed instead, and the token is `TIME PREVIOUS_LINK LINK`.
+    async fn ascending_page(&self, ask: &Ask<'_>) -> Result<Page> {
         let mut token = ask.token.into_iter().flat_map(|token| token.split(' '));
-        let from = token.next().map_or(ask.span.start, |time| time.parse().ok());
-        let first = match from.and_then(api::since) {
-            Some(since) => self.first.clone().query("since", &since),
-            None => self.first.clone(),
+        let from = match token.next() {
+            Some(time) => time.parse().ok(),
+            None => ask.span.start,
         };
-        let (previous, link) = (token.next().filter(|link| !link.is_empty()), token.next());
-        let mut page = self.fetch(first.clone().unless(ask.tag), link).await?;
-        let reached = page.items.last().and_then(updated);
-        if link.is_some() {
-            // An edit since the previous page has moved an item from this page to that.
-            let before = self.fetch(first, previous).await?;
-            page.is_unchanged |= before.is_unchanged;
-            page.items.splice(..0, before.items);
+        let previous_link = token.next().filter(|link| !link.is_empty());
+        let link = token.next();
+
+        let mut first = self.first.clone();
+        if let Some(since) = from.and_then(api::since) {
+            first = first.query("since", &since);
         }
-        let next = page
-            .next
-            .take()
-            .filter(|_| ask.span.end.is_none_or(|end| reached < Some(end)));
-        let rest = reached.filter(|_| next.is_some() && reached > from);
-        page.items
-            .retain(|item| updated(item) >= from && rest.is_none_or(|rest| updated(item) < Some(rest)));
-        page.next = next.map(|next| match rest {
-            Some(rest) => spelled(rest),
-            None => format!(
-                "{} {} {next}",
-                from.map(spelled).unwrap_or_default(),
-                link.unwrap_or_default()
-            ),
-        });
+        let mut page = self.fetch(first.clone().if_none_match(ask.tag), link).await?;
+        let reached = page.items.last().and_then(updated_at);
+        if link.is_some() {
+            // An edit since the last request may have shifted an item from this page onto the previous one.
+            let previous = self.fetch(first, previous_link).await?;
+            page.is_unchanged |= previous.is_unchanged;
+            page.items.splice(..0, previous.items);
+        }
+        page.items.retain(|item| updated_at(item) >= from);
+
+        let is_past_span = ask.span.end.is_some() && reached >= ask.span.end;
+        page.next = match page.next.take() {
+            Some(_) if is_past_span => None,
+            Some(_) if reached > from => {
+                page.items.retain(|item| updated_at(item) < reached);
+                reached.map(format_time)
+            }
+            Some(next_link) => {
+                let time = from.map(format_time).unwrap_or_default();
+                Some(format!("{time} {} {next_link}", link.unwrap_or_default()))
+            }
+            None => None,
+        };
         Ok(page)
     }
 
-    /// The token has the round, the newest time on the first page, and a link. The second round ends at that time.
-    async fn falling(&self, ask: &Ask<'_>) -> Result<Page> {
+    /// The token is `PASS NEWEST LINK`, where `NEWEST` is the newest time on the very first page. The first
+    /// pass reads down to the span's start. If that took several pages, a second pass reads from the top down
+    /// to `NEWEST`, to catch the items that were edited meanwhile.
+    async fn descending_page(&self, ask: &Ask<'_>) -> Result<Page> {
         let mut token = ask.token.into_iter().flat_map(|token| token.split(' '));
-        let (round, newest, link) = (token.next().unwrap_or("first"), token.next(), token.next());
-        let mut page = self.fetch(self.first.clone().unless(ask.tag), link).await?;
-        let newest = newest.map_or_else(|| page.items.first().and_then(updated), |time| time.parse().ok());
-        let (is_first, reached) = (round == "first", page.items.last().and_then(updated));
-        let (floor, goes_on) = if is_first {
+        let pass = token.next().unwrap_or("first");
+        let (saved_newest, link) = (token.next(), token.next());
+        let is_first_pass = pass == "first";
+
+        let mut page = self
+            .fetch(self.first.clone().if_none_match(ask.tag), link)
+            .await?;
+        let newest = match saved_newest {
+            Some(time) => time.parse().ok(),
+            None => page.items.first().and_then(updated_at),
+        };
+        let reached = page.items.last().and_then(updated_at);
+        let (floor, continues) = if is_first_pass {
             (ask.span.start, reached >= ask.span.start)
         } else {
             (newest, reached > newest)
         };
         if ask.token.is_some() {
-            // An older item would end the pass before its second round.
-            page.items.retain(|item| updated(item) >= floor);
+            // The feed reader stops at the first item that is too old, which would skip the second pass.
+            page.items.retain(|item| updated_at(item) >= floor);
         }
-        let time = newest.map(spelled).unwrap_or_default();
-        page.next = match page.next.filter(|_| goes_on) {
-            Some(next) => Some(format!("{round} {time} {next}")),
-            None => {
-                (is_first && link.is_some() && ask.span.contains(newest)).then(|| format!("second {time}"))
-            }
+        let time = newest.map(format_time).unwrap_or_default();
+        let needs_second_pass = is_first_pass && link.is_some() && ask.span.contains(newest);
+        page.next = match page.next {
+            Some(next_link) if continues => Some(format!("{pass} {time} {next_link}")),
+            _ if needs_second_pass => Some(format!("second {time}")),
+            _ => None,
         };
         Ok(page)
     }
@@ -186,32 +199,38 @@ impl Feed for Listing<'_> {
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
         match self.order {
-            Order::OldestFirst => self.rising(ask).await,
-            Order::NewestFirst => self.falling(ask).await,
-            Order::Any => self.fetch(self.first.clone().unless(ask.tag), ask.token).await,
+            Order::OldestFirst => self.ascending_page(ask).await,
+            Order::NewestFirst => self.descending_page(ask).await,
+            Order::Any => {
+                self.fetch(self.first.clone().if_none_match(ask.tag), ask.token)
+                    .await
+            }
         }
     }
 
     async fn records(&self, item: Value) -> Result<Vec<Value>> {
-        Ok(vec![as_airbyte(item, &self.owner)])
+        Ok(vec![to_airbyte_record(item, self.owner_field, &self.owner)])
     }
 
-    /// A pull request holds a copy of its repository, and a release counts its downloads.
+    /// Blanks the parts that change without an edit: a pull request's copies of its repositories, and a
+    /// release's download counts.
     fn steady(item: &mut Value) {
         for pointer in ["/base/repo", "/head/repo"] {
-            item.pointer_mut(pointer).map(Value::take);
+            if let Some(repository) = item.pointer_mut(pointer) {
+                *repository = Value::Null;
+            }
         }
-        for asset in item
-            .get_mut("assets")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
-            asset.get_mut("download_count").map(Value::take);
+        if let Some(Value::Array(assets)) = item.get_mut("assets") {
+            for count in assets
+                .iter_mut()
+                .filter_map(|asset| asset.get_mut("download_count"))
+            {
+                *count = Value::Null;
+            }
         }
     }
 }
 
-fn updated(item: &Value) -> Option<DateTime<Utc>> {
+fn updated_at(item: &Value) -> Option<DateTime<Utc>> {
     text(&item["updated_at"]).parse().ok()
 }

@@ -11,6 +11,8 @@ mod records;
 mod repositories;
 mod schemas;
 mod source;
+#[cfg(test)]
+mod tests;
 
 fn main() -> std::process::ExitCode {
     tidemark_protocol::run::<source::GitHub>()

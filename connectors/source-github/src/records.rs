@@ -1,48 +1,48 @@
-//! Items in the shape that Airbyte's connector gives them.
+//! Converts GitHub's objects into the records that Airbyte's own connector sends.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-/// Adds the field that names the item's repository or organization, and those that Airbyte derives.
-pub(crate) fn as_airbyte(mut item: Value, (field, owner): &(&str, String)) -> Value {
+/// Adds `owner_field`, which names the item's repository or organization, and the fields that Airbyte
+/// derives.
+pub(crate) fn to_airbyte_record(mut item: Value, owner_field: &str, owner: &str) -> Value {
+    let user_id = item["user"]["id"].clone();
+    let first_assignee = item["assignees"][0].clone();
     let Value::Object(fields) = &mut item else {
         return item;
     };
-    fields.insert((*field).to_owned(), owner.as_str().into());
-    for (name, value) in [
-        ("user_id", fields.get("user").map(|user| &user["id"])),
-        ("assignee", fields.get("assignees").map(|all| &all[0])),
-    ]
-    .map(|(name, value)| (name, value.cloned()))
-    {
-        fields.entry(name).or_insert(value.unwrap_or_default());
-    }
+    fields.insert(owner_field.to_owned(), owner.into());
+    fields.entry("user_id").or_insert(user_id);
+    fields.entry("assignee").or_insert(first_assignee);
     if let Some(Value::Object(reactions)) = fields.get_mut("reactions") {
         for (sign, name) in [("+1", "plus_one"), ("-1", "minus_one")] {
-            let count = reactions.shift_remove(sign);
-            reactions.extend(count.map(|count| (name.to_owned(), count)));
+            if let Some(count) = reactions.shift_remove(sign) {
+                reactions.insert(name.to_owned(), count);
+            }
         }
     }
-    for (end, keeps_repository) in [("head", false), ("base", true)] {
-        fields
-            .get_mut(end)
-            .into_iter()
-            .for_each(|end| refer_by_id(end, "repo", keeps_repository));
+    if let Some(Value::Object(head)) = fields.get_mut("head") {
+        replace_with_id(head, "repo");
     }
-    for asset in fields
-        .get_mut("assets")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
-        refer_by_id(asset, "uploader", false);
+    if let Some(Value::Object(base)) = fields.get_mut("base") {
+        add_id_of(base, "repo");
+    }
+    if let Some(Value::Array(assets)) = fields.get_mut("assets") {
+        for asset in assets.iter_mut().filter_map(Value::as_object_mut) {
+            replace_with_id(asset, "uploader");
+        }
     }
     item
 }
 
-fn refer_by_id(object: &mut Value, field: &str, keeps_field: bool) {
-    let id = object[field]["id"].clone();
-    if let Value::Object(fields) = object {
-        fields.insert(format!("{field}_id"), id);
-        fields.retain(|name, _| keeps_field || name != field);
-    }
+/// Adds `FIELD_id`, the id of the object in `field`.
+fn add_id_of(object: &mut Map<String, Value>, field: &str) {
+    let id = object
+        .get(field)
+        .map_or(Value::Null, |nested| nested["id"].clone());
+    object.insert(format!("{field}_id"), id);
+}
+
+fn replace_with_id(object: &mut Map<String, Value>, field: &str) {
+    add_id_of(object, field);
+    object.shift_remove(field);
 }

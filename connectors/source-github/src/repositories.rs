@@ -9,27 +9,29 @@ use crate::api::{self, text};
 use crate::source::GitHub;
 
 pub(crate) struct Repository {
-    /// It survives a rename, and so names the repository in the state.
+    /// Unchanged by a rename, so it identifies the repository in the state.
     pub(crate) id: String,
     pub(crate) node_id: String,
     pub(crate) owner: String,
     pub(crate) name: String,
     pub(crate) default_branch: String,
-    /// The full name that the config gives it, if that is one from before a rename.
+    is_in_organization: bool,
+    /// The full name in the config, if the repository has since been renamed.
     pub(crate) former_name: Option<String>,
-    /// As text, which takes a fraction of the memory.
+    /// GitHub's object, as text because a `Value` takes several times the memory.
     json: String,
 }
 
 impl Repository {
     fn new(item: &Value) -> Self {
-        let own = |value: &Value| text(value).to_owned();
+        let string = |value: &Value| text(value).to_owned();
         Self {
             id: item["id"].to_string(),
-            node_id: own(&item["node_id"]),
-            owner: own(&item["owner"]["login"]),
-            name: own(&item["name"]),
-            default_branch: own(&item["default_branch"]),
+            node_id: string(&item["node_id"]),
+            owner: string(&item["owner"]["login"]),
+            name: string(&item["name"]),
+            default_branch: string(&item["default_branch"]),
+            is_in_organization: item["owner"]["type"] == "Organization",
             former_name: None,
             json: item.to_string(),
         }
@@ -39,7 +41,7 @@ impl Repository {
         format!("{}/{}", self.owner, self.name)
     }
 
-    /// The path of a resource below it.
+    /// The API path of a resource in this repository.
     pub(crate) fn path(&self, rest: &str) -> String {
         format!("repos/{}/{rest}", self.full_name())
     }
@@ -53,9 +55,9 @@ pub(crate) struct Selection {
     pub(crate) repositories: Vec<Repository>,
     /// The logins of `org` and of the repositories' organizations.
     pub(crate) organizations: Vec<String>,
-    /// One for each prefix in the config that matches nothing.
+    /// An error for each configured prefix that matches no repository.
     pub(crate) unmatched: Vec<Error>,
-    /// One for each repository that the config names and GitHub refuses.
+    /// An error for each configured repository that GitHub refuses to show.
     pub(crate) refused: Vec<Error>,
 }
 
@@ -65,29 +67,19 @@ impl GitHub {
     }
 
     async fn select(&self) -> Result<Selection> {
-        let (mut repositories, mut logins, mut listed) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
-        let mut keep = |item: &Value| {
-            if item["owner"]["type"] == "Organization" {
-                logins.insert(
-                    text(&item["owner"]["login"]).to_lowercase(),
-                    text(&item["owner"]["login"]).to_owned(),
+        // Each organization with a prefix pattern is listed once.
+        let mut repositories = Vec::new();
+        let mut listed_orgs = BTreeSet::new();
+        for pattern in &self.patterns {
+            if pattern.is_prefix && listed_orgs.insert(pattern.owner.to_lowercase()) {
+                let selected = self.selected_repositories_of(&pattern.owner).await;
+                repositories.extend(
+                    selected.map_err(|error| error.context(format!("Organization {}", pattern.owner)))?,
                 );
             }
-            Repository::new(item)
-        };
-        for pattern in self
-            .patterns
-            .iter()
-            .filter(|pattern| pattern.is_prefix && listed.insert(pattern.owner.to_lowercase()))
-        {
-            let wanted = |item: Value| {
-                self.is_selected(text(&item["owner"]["login"]), text(&item["name"]))
-                    .then(|| keep(&item))
-            };
-            let found = self.repositories_of(&pattern.owner, wanted).await;
-            repositories
-                .extend(found.map_err(|error| error.context(format!("Organization {}", pattern.owner)))?);
         }
+
+        // A repository that no listing had is looked up by name.
         let (mut unmatched, mut refused) = (Vec::new(), Vec::new());
         for pattern in &self.patterns {
             if repositories
@@ -99,19 +91,18 @@ impl GitHub {
             let name = format!("{}/{}", pattern.owner, pattern.name);
             if pattern.is_prefix {
                 unmatched.push(Error::config(format!(
-                    "No repository matches {name}*, or the token may see none. Mend `repositories`, or the token's access."
+                    "No repository matches {name}*, or the token may see none. Fix `repositories`, or the \
+                     token's access."
                 )));
                 continue;
             }
-            let reply = self
-                .client
-                .call(&api::resource(&self.client, &format!("repos/{name}")))
-                .await?;
+            let request = api::resource(&self.client, &format!("repos/{name}"));
+            let reply = self.client.call(&request).await?;
             if api::is_denied(&reply) {
                 refused.push(self.client.refusal(&reply).context(format!("Repository {name}")));
                 continue;
             }
-            let mut repository = keep(&self.client.parse(&reply)?);
+            let mut repository = Repository::new(&self.client.parse(&reply)?);
             if !pattern.matches(&repository.owner, &repository.name) {
                 log::warn!(
                     "{name} is now {}. Write that in `repositories`, as the old name may be taken again.",
@@ -124,51 +115,57 @@ impl GitHub {
                 None => repositories.push(repository),
             }
         }
-        unmatched
-            .iter()
-            .chain(&refused)
-            .for_each(|problem| log::warn!("{problem}"));
+        for problem in unmatched.iter().chain(&refused) {
+            log::warn!("{problem}");
+        }
+
+        let organizations = self.organizations(&repositories, &listed_orgs);
         let mut ids = BTreeSet::new();
         repositories.retain(|repository| ids.insert(repository.id.clone()));
-        for org in self
-            .config
-            .org()
-            .into_iter()
-            .chain(listed.iter().map(String::as_str))
-        {
-            logins.entry(org.to_lowercase()).or_insert_with(|| org.to_owned());
-        }
         Ok(Selection {
             repositories,
-            organizations: logins.into_values().collect(),
+            organizations,
             unmatched,
             refused,
         })
     }
 
-    /// What `keep` makes of each of an organization's repositories.
-    async fn repositories_of(
-        &self,
-        org: &str,
-        mut keep: impl FnMut(Value) -> Option<Repository>,
-    ) -> Result<Vec<Repository>> {
-        // In this order a new repository moves no other to another page.
+    /// Logins ignore case. GitHub's own capitalization is preferred to the config's.
+    fn organizations(&self, repositories: &[Repository], listed_orgs: &BTreeSet<String>) -> Vec<String> {
+        let owners = repositories
+            .iter()
+            .filter(|repository| repository.is_in_organization)
+            .map(|repository| repository.owner.as_str());
+        let mut logins = BTreeMap::new();
+        for login in owners
+            .chain(self.config.org())
+            .chain(listed_orgs.iter().map(String::as_str))
+        {
+            logins
+                .entry(login.to_lowercase())
+                .or_insert_with(|| login.to_owned());
+        }
+        logins.into_values().collect()
+    }
+
+    async fn selected_repositories_of(&self, org: &str) -> Result<Vec<Repository>> {
+        // Oldest first, so a new repository cannot push another onto a different page.
         let listing = api::listing(&self.client, &format!("orgs/{org}/repos"))
             .query("sort", "created")
             .query("direction", "asc");
-        let (mut repositories, mut ids) = (Vec::new(), BTreeSet::new());
-        // One that goes meanwhile moves another to a page that was read. The organization's own counts cannot show
-        // that, as they include what the token may not see. So a listing of several pages is read twice.
+        let mut repositories = Vec::new();
+        let mut seen = BTreeSet::new();
+        // A deletion during paging shifts a repository onto a page that was already read. The organization's
+        // counts cannot reveal that, because they include repositories that the token may not see. So a
+        // listing of several pages is read twice.
         for _ in 0..2 {
-            let keep_new = |item: Value| {
-                if ids.insert(item["id"].to_string()) {
-                    keep(item)
-                } else {
-                    None
-                }
+            let keep = |item: Value| {
+                let is_new = seen.insert(item["id"].to_string());
+                let is_selected = self.is_selected(text(&item["owner"]["login"]), text(&item["name"]));
+                (is_new && is_selected).then(|| Repository::new(&item))
             };
-            repositories.extend(self.client.list(listing.clone(), keep_new).await?);
-            if ids.len() < api::PER_PAGE {
+            repositories.extend(self.client.list(listing.clone(), keep).await?);
+            if seen.len() < api::PER_PAGE {
                 break;
             }
         }

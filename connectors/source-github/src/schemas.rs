@@ -1,4 +1,4 @@
-//! The streams, with the keys, cursors and fields of Airbyte's.
+//! The streams. Their keys, cursors and fields are those of Airbyte's own connector.
 
 use tidemark_protocol::feed::Kind::{Boolean, Integer, List, Object, Text, Time};
 use tidemark_protocol::feed::Schema;

@@ -1,4 +1,4 @@
-//! The connector, as the protocol crate sees it.
+//! The `Source` implementation.
 
 use std::collections::BTreeMap;
 
@@ -9,36 +9,36 @@ use tidemark_protocol::feed::{self, Page, Reader, Schema};
 use tidemark_protocol::{Error, Failure, Result, Settings, Source, Stream, StreamId, StreamWriter};
 use tokio::sync::OnceCell;
 
-use crate::api::{self, Hub};
+use crate::api::{self, GitHubApi};
 use crate::commits::{self, Branch};
-use crate::config::{Config, Pattern};
+use crate::config::{Config, RepositoryPattern};
 use crate::documents::Documents;
 use crate::listing::Listing;
-use crate::records::as_airbyte;
+use crate::records::to_airbyte_record;
 use crate::repositories::{Repository, Selection};
 use crate::schemas;
 
 pub(crate) struct GitHub {
-    pub(crate) client: Client<Hub>,
+    pub(crate) client: Client<GitHubApi>,
     pub(crate) config: Config,
-    pub(crate) patterns: Vec<Pattern>,
+    pub(crate) patterns: Vec<RepositoryPattern>,
     pub(crate) documents: Documents,
     pub(crate) selection: OnceCell<Selection>,
     /// The full names of the repositories whose documents could not be listed.
     pub(crate) unreadable: OnceCell<Vec<String>>,
-    /// Repositories' ids mean the same only within one installation.
+    /// The API's host. Repository ids are unique only within one installation of GitHub.
     installation: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct State {
+pub(crate) struct GitHubState {
     listings: feed::State,
-    /// By repository and branch.
-    pub(crate) branches: BTreeMap<String, commits::Position>,
+    /// Keyed by `REPOSITORY_ID/BRANCH`.
+    pub(crate) branches: BTreeMap<String, commits::BranchPosition>,
 }
 
-impl AsMut<feed::State> for State {
+impl AsMut<feed::State> for GitHubState {
     fn as_mut(&mut self) -> &mut feed::State {
         &mut self.listings
     }
@@ -49,26 +49,20 @@ impl GitHub {
         &self,
         repository: &Repository,
         stream: &str,
-        reader: &mut Reader<'_, State>,
+        reader: &mut Reader<'_, GitHubState>,
     ) -> Result<()> {
+        let full_name = repository.full_name();
         if stream != "commits" {
-            return reader
-                .read(
-                    &repository.id,
-                    &Listing::new(&self.client, stream, repository.full_name()),
-                )
-                .await;
+            let listing = Listing::new(&self.client, stream, full_name);
+            return reader.read(&repository.id, &listing).await;
         }
-        let name = repository.full_name();
-        let named = self
-            .config
-            .branches_of(&[&name, repository.former_name.as_deref().unwrap_or(&name)]);
+        let former_name = repository.former_name.as_deref().unwrap_or(&full_name);
+        let mut branches = self.config.branches_of(&[&full_name, former_name]);
+        if branches.is_empty() {
+            branches.push(&repository.default_branch);
+        }
         let mut refusals = Vec::new();
-        for name in if named.is_empty() {
-            vec![repository.default_branch.as_str()]
-        } else {
-            named
-        } {
+        for name in branches {
             let branch = Branch {
                 client: &self.client,
                 repository,
@@ -85,19 +79,65 @@ impl GitHub {
             Err(Error::all(refusals))
         }
     }
+
+    /// Reads a stream from each repository or organization, and returns the errors. A config error, such as
+    /// denied access, does not hold up the others. Any other error ends the read, because it would only
+    /// repeat.
+    async fn read_each_owner(
+        &self,
+        selection: &Selection,
+        stream: &str,
+        reader: &mut Reader<'_, GitHubState>,
+    ) -> Vec<Error> {
+        let mut errors = Vec::new();
+        match stream {
+            "repositories" => {
+                let to_record = |repository: &Repository| {
+                    to_airbyte_record(repository.item(), "organization", &repository.owner)
+                };
+                let page = Page::new(selection.repositories.iter().map(to_record).collect(), None);
+                if let Err(error) = reader.read("", &page).await {
+                    errors.push(error.context("Repositories"));
+                }
+            }
+            "teams" | "users" => {
+                for org in &selection.organizations {
+                    let listing = Listing::new(&self.client, stream, org.clone());
+                    if let Err(error) = reader.read(org, &listing).await {
+                        let failure = error.failure();
+                        errors.push(error.context(org));
+                        if failure != Failure::Config {
+                            break;
+                        }
+                    }
+                }
+            }
+            _ => {
+                for repository in &selection.repositories {
+                    if let Err(error) = self.read_repository(repository, stream, reader).await {
+                        let failure = error.failure();
+                        errors.push(error.context(repository.full_name()));
+                        if failure != Failure::Config {
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+        errors
+    }
 }
 
 impl Source for GitHub {
     const NAME: &'static str = "github";
     type Config = Config;
-    type State = State;
+    type State = GitHubState;
 
     async fn connect(config: Config, _: &Settings) -> Result<Self> {
-        let (client, patterns, documents) = (
-            Hub::client(&config)?,
-            config.patterns()?,
-            Documents::new(&config.docs)?,
-        );
+        config.validate()?;
+        let client = GitHubApi::client(&config)?;
+        let patterns = config.patterns()?;
+        let documents = Documents::new(&config.docs)?;
         let installation = client.url([""; 0]).host_str().unwrap_or_default().to_owned();
         Ok(Self {
             client,
@@ -120,11 +160,8 @@ impl Source for GitHub {
             Err(error) => return vec![error],
         };
         for org in &selection.organizations {
-            if let Err(error) = self
-                .client
-                .page(api::listing(&self.client, &format!("orgs/{org}/teams")), None)
-                .await
-            {
+            let teams = api::listing(&self.client, &format!("orgs/{org}/teams"));
+            if let Err(error) = self.client.page(teams, None).await {
                 log::warn!("The teams of {org} cannot be read: {error}");
             }
         }
@@ -132,74 +169,37 @@ impl Source for GitHub {
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {
-        // The streams are always the same, but a config that reaches none of them is better refused now.
+        // The streams never vary. This call only makes a bad token or organization fail early.
         self.selection().await?;
         Ok(schemas::ALL.map(Schema::stream).into())
     }
 
-    async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
+    async fn read(&self, stream: &mut StreamWriter<GitHubState>) -> Result<()> {
         let schema = Schema::find(&schemas::ALL, stream.id())?;
-        let Selection {
-            repositories,
-            organizations,
-            unmatched,
-            refused,
-        } = self.selection().await?;
-        let (mut reader, mut failures) = (Reader::new(stream, schema)?, Vec::new());
-        // What one repository refuses must not hold up the others. An outage would only repeat itself.
-        let mut goes_on = |owner: &str, outcome: Result<()>| {
-            failures.extend(outcome.err().map(|error| error.context(owner)));
-            failures
-                .last()
-                .is_none_or(|error| error.failure() == Failure::Config)
-        };
-        match schema.name {
-            "repositories" => {
-                let record = |repository: &Repository| {
-                    as_airbyte(repository.item(), &("organization", repository.owner.clone()))
-                };
-                goes_on(
-                    "Repositories",
-                    reader
-                        .read("", &Page::new(repositories.iter().map(record).collect(), None))
-                        .await,
-                );
-            }
-            "teams" | "users" => {
-                for org in organizations {
-                    if !goes_on(
-                        org,
-                        reader
-                            .read(org, &Listing::new(&self.client, schema.name, org.clone()))
-                            .await,
-                    ) {
-                        break;
-                    }
-                }
-            }
-            name => {
-                for repository in repositories {
-                    if !goes_on(
-                        &repository.full_name(),
-                        self.read_repository(repository, name, &mut reader).await,
-                    ) {
-                        break;
-                    }
-                }
-            }
-        }
+        let selection = self.selection().await?;
+        let mut reader = Reader::new(stream, schema)?;
+        let mut errors = self.read_each_owner(selection, schema.name, &mut reader).await;
         reader.finish()?;
-        if failures.is_empty() && !matches!(schema.name, "teams" | "users") {
-            // A prefix may match nothing yet, but a stream with no repository at all would only seem complete.
-            let unmatched = unmatched.iter().filter(|_| repositories.is_empty());
-            let unread: Vec<_> = refused.iter().chain(unmatched).cloned().collect();
-            if !unread.is_empty() {
-                return Err(Error::all(unread));
+        // Only the last error can be other than a config error, so it decides the class of the failure.
+        if let Some(last) = errors.pop() {
+            for error in errors {
+                log::warn!("{error}");
             }
+            return Err(last);
         }
-        let last = failures.pop();
-        failures.iter().for_each(|error| log::warn!("{error}"));
-        last.map_or(Ok(()), Err)
+        if matches!(schema.name, "teams" | "users") {
+            return Ok(());
+        }
+        let mut unread = selection.refused.clone();
+        // A prefix may match nothing yet. But with no repository at all, the stream would only seem complete.
+        if selection.repositories.is_empty() {
+            unread.extend_from_slice(&selection.unmatched);
+        }
+        if unread.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::all(unread))
+        }
     }
 
     fn assets(&self) -> Option<&impl Assets> {
@@ -210,15 +210,15 @@ impl Source for GitHub {
         Schema::ignores_window(&schemas::ALL, stream)
     }
 
-    fn shrink_state(state: &mut State, max_hashes: usize) {
+    fn shrink_state(state: &mut GitHubState, max_hashes: usize) {
         state.listings.shrink(max_hashes);
     }
 
-    fn summarize(state: &State) -> Option<String> {
-        Some(if state.branches.is_empty() {
-            state.listings.summary()
-        } else {
-            format!("{} branches", state.branches.len())
+    fn summarize(state: &GitHubState) -> Option<String> {
+        Some(match state.branches.len() {
+            0 => state.listings.summary(),
+            1 => "1 branch".to_owned(),
+            count => format!("{count} branches"),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Notion's API.
+//! Notion's API: its errors and paging, and lookups by id.
 
 use std::time::Duration;
 
@@ -15,9 +15,10 @@ const VERSION: &str = "2026-12-01";
 /// Notion allows about three requests a second.
 pub(crate) const CONCURRENCY: usize = 3;
 
-pub(crate) struct Integration(pub(crate) Secret);
+/// Holds the value of the `Authorization` header.
+pub(crate) struct NotionApi(pub(crate) Secret);
 
-impl Api for Integration {
+impl Api for NotionApi {
     const NAME: &'static str = "Notion";
 
     fn patience(&self) -> Duration {
@@ -47,7 +48,7 @@ impl Api for Integration {
     fn explain(&self, reply: &Reply) -> String {
         let remedy = match reply.status.as_u16() {
             400 if reply.text_at("/message").contains("start_cursor") => {
-                "Run again, which starts the listing anew."
+                "Run again, which restarts the listing."
             }
             401 => "Check the token in `credentials`.",
             403 => "Let the integration read content, comments and user information, or deselect the stream.",
@@ -58,7 +59,7 @@ impl Api for Integration {
     }
 }
 
-impl Paged for Integration {
+impl Paged for NotionApi {
     const PAGING: Paging = Paging::Cursor {
         next: "/next_cursor",
         parameter: "start_cursor",
@@ -67,7 +68,7 @@ impl Paged for Integration {
 
     fn verify(page: &Value) -> Result<()> {
         if page["has_more"] == true && text(&page["next_cursor"]).is_empty() {
-            return Err(no_cursor());
+            return Err(missing_cursor_error());
         }
         if page["request_status"]["type"] != "incomplete" {
             return Ok(());
@@ -79,11 +80,12 @@ impl Paged for Integration {
     }
 }
 
-pub(crate) fn no_cursor() -> Error {
+pub(crate) fn missing_cursor_error() -> Error {
     Error::transient("Notion has more results, and gave no cursor for them. Run again.")
 }
 
-/// A database holds data sources, which hold its schemas and its rows. A search finds no databases.
+/// The types of object. A database contains data sources, and each data source has a schema and rows. Search
+/// finds data sources but not databases.
 #[derive(Clone, Copy)]
 pub(crate) enum Object {
     Page,
@@ -102,60 +104,66 @@ impl Object {
         }
     }
 
-    /// One by its id, unless it is purged or not shared.
-    pub(crate) async fn find(self, client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
+    /// Looks up an object, which may be in the trash. `None` if it is purged or not shared.
+    pub(crate) async fn find(self, client: &Client<NotionApi>, id: &str) -> Result<Option<Value>> {
         client
             .find(&client.request(["v1", &format!("{}s", self.name()), id]))
             .await
     }
 
-    /// One by its id, unless it is in the trash, purged or no longer shared.
-    pub(crate) async fn fetch(self, client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
-        let found = self.find(client, id).await?;
-        if found
-            .as_ref()
-            .is_some_and(|found| !found["last_edited_time"].is_string())
-        {
+    /// Like `find`, but also `None` for an object in the trash, and an error if its details are withheld.
+    pub(crate) async fn fetch(self, client: &Client<NotionApi>, id: &str) -> Result<Option<Value>> {
+        let Some(object) = self.find(client, id).await? else {
+            return Ok(None);
+        };
+        if !object["last_edited_time"].is_string() {
             return Err(Error::config(format!(
                 "Notion withholds the details of {id}. Let the integration read content."
             )));
         }
-        Ok(found.filter(|found| found["in_trash"] != true))
+        Ok((object["in_trash"] != true).then_some(object))
     }
 }
 
-/// Runs some fetches, a few at once, and gives all that they found in their order.
-pub(crate) async fn each<T: IntoIterator>(
+/// Runs up to `CONCURRENCY` fetches at a time, and concatenates their results in order.
+pub(crate) async fn fetch_all<T: IntoIterator>(
     fetches: Vec<impl Future<Output = Result<T>>>,
 ) -> Result<Vec<T::Item>> {
     let found: Vec<T> = stream::iter(fetches).buffered(CONCURRENCY).try_collect().await?;
     Ok(found.into_iter().flatten().collect())
 }
 
-pub(crate) fn listing(client: &Client<Integration>, path: &[&str]) -> Request {
+pub(crate) fn listing(client: &Client<NotionApi>, path: &[&str]) -> Request {
     client
         .request(["v1"].iter().chain(path))
         .query("page_size", "100")
 }
 
-/// The items of a page's or a block's own listing. They end where Notion will not show them.
-pub(crate) async fn parts(client: &Client<Integration>, request: Request, owner: &str) -> Result<Vec<Value>> {
-    let (mut items, mut token, mut tokens) = (Vec::new(), None::<String>, Tokens::default());
+/// Lists the children or comments of the page or block `owner`. If Notion will not show them, this warns and
+/// returns the items read so far.
+pub(crate) async fn visible_items(
+    client: &Client<NotionApi>,
+    request: Request,
+    owner: &str,
+) -> Result<Vec<Value>> {
+    let mut items = Vec::new();
+    let mut token = None::<String>;
+    let mut tokens = Tokens::default();
     loop {
         let reply = client
-            .call(&client.continued(request.clone(), token.as_deref())?)
+            .call(&client.page_request(request.clone(), token.as_deref())?)
             .await?;
-        // A synced block whose original is not shared, or a kind of block that the API lacks.
-        if client.api().is_missing(&reply)
-            || (reply.status == 400 && reply.text_at("/message").contains("not supported"))
-        {
+        // A synced block whose original is not shared is reported as missing. A type of block that the API
+        // does not support has no error code of its own.
+        let is_unsupported = reply.status == 400 && reply.text_at("/message").contains("not supported");
+        if is_unsupported || client.api().is_missing(&reply) {
             log::warn!(
                 "The content of {owner} is left out: {}.",
                 reply.text_at("/message")
             );
             return Ok(items);
         }
-        let page = client.page_in(&reply, &request, token.as_deref())?;
+        let page = client.parse_page(&reply, &request, token.as_deref())?;
         items.extend(page.items);
         token = tokens.follow(page.next)?;
         if token.is_none() {
@@ -172,11 +180,11 @@ pub(crate) fn time(value: &Value) -> Option<DateTime<Utc>> {
     value.as_str()?.parse().ok()
 }
 
-pub(crate) fn edited(item: &Value) -> Option<DateTime<Utc>> {
+pub(crate) fn last_edited(item: &Value) -> Option<DateTime<Utc>> {
     time(&item["last_edited_time"])
 }
 
-/// Stands for an item in a large set.
+/// Identifies an item in a large set, in less memory than its id.
 pub(crate) fn id_hash(item: &Value) -> u64 {
     xxh3_64(text(&item["id"]).as_bytes())
 }

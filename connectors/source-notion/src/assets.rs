@@ -1,7 +1,8 @@
 //! Pages and databases as assets.
 //!
-//! Search lags, and skips what is edited while it is paged. So each asset that it lacks is looked up by its id.
-//! It finds no databases, only the data sources in them.
+//! Search lags behind edits, and can skip an item that is edited during paging. So an asset that search lacks
+//! is looked up by id before it is reported as deleted. Databases are found through their data sources,
+//! because search does not return databases.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,12 +12,12 @@ use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
 use tidemark_protocol::{Result, StreamId};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::api::{Object, each, text, time};
-use crate::blocks::{self, plain};
+use crate::api::{Object, fetch_all, text, time};
+use crate::blocks::{self, plain_text};
 use crate::listing::Listing;
 use crate::properties;
 use crate::source::Notion;
-use crate::streams::{BLUR, unsign};
+use crate::streams::{SETTLE_TIME, remove_url_signatures};
 
 const DATABASE: &str = "database";
 
@@ -38,27 +39,29 @@ impl Assets for Notion {
     }
 
     async fn describe(&self, listed: &[Listed<()>]) -> Result<Vec<Asset>> {
-        each(listed.iter().map(|listed| self.asset(&listed.id)).collect()).await
+        fetch_all(listed.iter().map(|listed| self.asset(&listed.id)).collect()).await
     }
 
-    /// What is no longer shared looks the same as what was purged.
+    /// An object that is no longer shared is indistinguishable from a purged one.
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         let look_up = |id: AssetId| async move { Ok(self.fetch(&id).await?.is_none().then_some(id)) };
-        each(missing.into_iter().map(look_up).collect()).await
+        fetch_all(missing.into_iter().map(look_up).collect()).await
     }
 }
 
 impl Notion {
-    /// Each is fetched, because its title and its place are not those of its data sources.
+    /// Each database is fetched, because its title and parent differ from those of its data sources.
     async fn databases(&self) -> Result<Vec<Listed<()>>> {
         let mut found = BTreeMap::new();
-        let note = |source: &Value, now| {
+        let record_database = |source: &Value, now| {
             if let Some(database) = source["parent"]["database_id"].as_str() {
                 let (_, edits) = found.entry(database.to_owned()).or_insert((now, BTreeSet::new()));
                 edits.extend(time(&source["last_edited_time"]));
             }
         };
-        Listing::new(self, Object::DataSource).visit(note).await?;
+        Listing::new(self, Object::DataSource)
+            .visit(record_database)
+            .await?;
         let look_up = |(id, (now, edits)): (String, _)| async move {
             let database = Object::Database.fetch(&self.client, &id).await?;
             if database.is_none() {
@@ -66,7 +69,7 @@ impl Notion {
             }
             Ok(database.map(|database| listed(&database, &edits, now)))
         };
-        each(found.into_iter().map(look_up).collect()).await
+        fetch_all(found.into_iter().map(look_up).collect()).await
     }
 
     async fn fetch(&self, id: &AssetId) -> Result<Option<Value>> {
@@ -86,9 +89,10 @@ impl Notion {
         let Some(item) = properties::complete(&self.client, item).await? else {
             return Ok(None);
         };
-        let (mut asset, parent) = (Asset::new(asset_id(&item)), &item["parent"]);
-        (asset.create_time, asset.update_time) =
-            (time(&item["created_time"]), time(&item["last_edited_time"]));
+        let parent = &item["parent"];
+        let mut asset = Asset::new(asset_id(&item));
+        asset.create_time = time(&item["created_time"]);
+        asset.update_time = time(&item["last_edited_time"]);
         asset
             .figures
             .insert("updated_at".to_owned(), item["last_edited_time"].clone());
@@ -104,21 +108,22 @@ impl Notion {
         asset
             .edges
             .extend(link("belongs_to", "document", &parent["database_id"]));
-        let content = match item["object"] == DATABASE {
-            true => self.add_schema(&mut asset, &item).await?,
-            false => self.add_body(&mut asset, &item).await?,
+        let content = if item["object"] == DATABASE {
+            self.add_schema(&mut asset, &item).await?
+        } else {
+            self.add_body(&mut asset, &item).await?
         };
-        asset.set(json!({"content_hash": hash(json!([content, item["icon"], item["cover"]]))}));
+        asset.set(json!({"content_hash": content_hash(json!([content, item["icon"], item["cover"]]))}));
         Ok(Some(asset))
     }
 
-    /// Returns the page's properties and its outermost blocks.
+    /// Adds what comes from the page's body. Returns the content to hash: properties and top-level blocks.
     async fn add_body(&self, asset: &mut Asset, page: &Value) -> Result<Value> {
         let blocks = blocks::children(&self.client, text(&page["id"])).await?;
         let contents: Vec<_> = blocks.iter().map(|block| &block[text(&block["type"])]).collect();
         let body: String = contents
             .iter()
-            .map(|content| plain(&content["rich_text"]) + "\n")
+            .map(|content| plain_text(&content["rich_text"]) + "\n")
             .collect();
         add_authors(asset, page);
         asset.edges.extend(Edge::to_urns_in("documented_by", &body));
@@ -126,7 +131,7 @@ impl Notion {
         Ok(json!([page["properties"], contents]))
     }
 
-    /// Returns the properties of the database's data sources.
+    /// Adds what comes from the database's data sources. Returns the content to hash: their properties.
     async fn add_schema(&self, asset: &mut Asset, database: &Value) -> Result<Value> {
         let mut sources = Vec::new();
         for reference in database["data_sources"].as_array().into_iter().flatten() {
@@ -136,55 +141,54 @@ impl Notion {
                     .await?,
             );
         }
-        // A database has no authors, and its time does not cover its schemas.
+        // A database has no authors of its own, and a schema change does not move its edit time.
         add_authors(asset, sources.first().unwrap_or(&Value::Null));
-        asset.update_time = sources
-            .iter()
-            .map(|source| time(&source["last_edited_time"]))
-            .fold(asset.update_time, Ord::max);
+        for source in &sources {
+            asset.update_time = asset.update_time.max(time(&source["last_edited_time"]));
+        }
         let schemas = sources
             .iter()
             .filter_map(|source| source["properties"].as_object());
         let columns: BTreeSet<_> = schemas.clone().flat_map(|schema| schema.keys()).collect();
         let ids: Vec<_> = sources.iter().map(|source| &source["id"]).collect();
-        asset.description = Some(plain(&database["description"])).filter(|text| !text.is_empty());
+        asset.description = Some(plain_text(&database["description"])).filter(|text| !text.is_empty());
         asset.set(json!({"database_id": database["id"], "data_source_ids": ids, "columns": columns}));
         Ok(json!(schemas.collect::<Vec<_>>()))
     }
 }
 
-/// `edits` are the times of a database's data sources.
-fn listed(item: &Value, edits: &BTreeSet<DateTime<Utc>>, now: DateTime<Utc>) -> Listed<()> {
-    let (id, own) = (asset_id(item), time(&item["last_edited_time"]));
-    let edited = own.max(edits.last().copied());
-    // A move need not change the time.
-    let version = json!([
-        own,
-        edits,
-        id.name.name,
-        item["parent"],
-        item["data_sources"],
-        item["is_archived"]
-    ]);
-    let mut listed = match edited < Some(now - BLUR) {
-        true => Listed::new(id, (), version.to_string()),
-        false => Listed::unversioned(id, ()),
+/// `data_source_edits` holds the edit times of a database's data sources, and is empty for a page.
+fn listed(item: &Value, data_source_edits: &BTreeSet<DateTime<Utc>>, now: DateTime<Utc>) -> Listed<()> {
+    let id = asset_id(item);
+    let own_edit = time(&item["last_edited_time"]);
+    let latest_edit = own_edit.max(data_source_edits.last().copied());
+    let mut listed = if latest_edit < Some(now - SETTLE_TIME) {
+        // A move may leave the edit time as it is, so the parent is part of the version.
+        let version = json!([
+            own_edit,
+            data_source_edits,
+            id.name.name,
+            item["parent"],
+            item["data_sources"],
+            item["is_archived"]
+        ]);
+        Listed::new(id, (), version.to_string())
+    } else {
+        Listed::unversioned(id, ())
     };
-    listed.update_time = edited;
+    listed.update_time = latest_edit;
     listed
 }
 
 fn asset_id(item: &Value) -> AssetId {
-    let mut properties = item["properties"]
+    // A page's title is one of its properties. A database has it at the top level.
+    let title_property = item["properties"]
         .as_object()
-        .into_iter()
-        .flat_map(|properties| properties.values());
-    let title = &properties
-        .find(|property| property["type"] == "title")
-        .unwrap_or(item)["title"];
-    let name = Some(plain(title))
-        .filter(|title| !title.is_empty())
-        .unwrap_or_else(|| "Untitled".to_owned());
+        .and_then(|properties| properties.values().find(|property| property["type"] == "title"));
+    let mut name = plain_text(&title_property.unwrap_or(item)["title"]);
+    if name.is_empty() {
+        name = "Untitled".to_owned();
+    }
     let namespace = Some(text(&item["object"]).to_owned());
     AssetId::new(
         "document",
@@ -194,8 +198,8 @@ fn asset_id(item: &Value) -> AssetId {
 }
 
 fn add_authors(asset: &mut Asset, item: &Value) {
-    let who = |key: &str| item[key]["name"].as_str().or(item[key]["id"].as_str());
-    asset.set(json!({"created_by": who("created_by"), "last_edited_by": who("last_edited_by")}));
+    let user = |key: &str| item[key]["name"].as_str().or(item[key]["id"].as_str());
+    asset.set(json!({"created_by": user("created_by"), "last_edited_by": user("last_edited_by")}));
     asset
         .edges
         .extend(link("owned_by", "user", &item["created_by"]["id"]));
@@ -205,9 +209,10 @@ fn link(relation: &str, kind: &str, id: &Value) -> Option<Edge> {
     Some(Edge::to(relation, AssetId::unnamed(kind, id.as_str()?)))
 }
 
-/// It makes an edit an update, which a new time alone is not.
-fn hash(mut content: Value) -> String {
-    unsign(&mut content);
+/// An asset counts as updated when its properties change, not when only its time does. This hash makes
+/// every edit change a property.
+fn content_hash(mut content: Value) -> String {
+    remove_url_signatures(&mut content);
     content.sort_all_objects();
     format!("{:016x}", xxh3_64(content.to_string().as_bytes()))
 }

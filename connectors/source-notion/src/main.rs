@@ -7,6 +7,8 @@ mod listing;
 mod properties;
 mod source;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 fn main() -> std::process::ExitCode {
     tidemark_protocol::run::<source::Notion>()

@@ -1,7 +1,8 @@
 //! Completes the properties of a page.
 //!
-//! A page object holds at most 25 references in each property, and computes rollups and formulas from those alone.
-//! Each property that may be affected is fetched through its own endpoint, which pages through all of them.
+//! A page object holds at most 25 references in each property, and computes rollups and formulas from those
+//! alone. Each property that may be affected is fetched through its own endpoint, which pages through all of
+//! them.
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -9,23 +10,24 @@ use tidemark_http::{Api, Client};
 use tidemark_protocol::feed::Tokens;
 use tidemark_protocol::{Error, Result};
 
-use crate::api::{self, Integration, Object, text};
+use crate::api::{self, NotionApi, Object, text};
 
-const MOST_REFERENCES: usize = 25;
+const MAX_REFERENCES: usize = 25;
 
-/// The types whose value is a list, which the property endpoint gives as one item for each entry.
-const LISTS: [&str; 4] = ["relation", "people", "title", "rich_text"];
+/// The property types whose value is a list. The property endpoint returns one item for each entry.
+const LIST_TYPES: [&str; 4] = ["relation", "people", "title", "rich_text"];
 
-/// The page with every property in full, or `None` if the page has gone meanwhile.
-pub(crate) async fn complete(client: &Client<Integration>, mut page: Value) -> Result<Option<Value>> {
+/// The page with every property in full, or `None` if the page was deleted meanwhile.
+pub(crate) async fn complete(client: &Client<NotionApi>, mut page: Value) -> Result<Option<Value>> {
     let page_id = text(&page["id"]).to_owned();
     let Some(Value::Object(properties)) = page.get_mut("properties") else {
         return Ok(Some(page));
     };
-    let has_cut_input = properties.values().any(may_be_cut);
+    let has_truncated_input = properties.values().any(may_be_truncated);
     for (name, property) in properties {
         let is_computed = matches!(text(&property["type"]), "rollup" | "formula");
-        if !(may_be_cut(property) || (is_computed && has_cut_input)) {
+        let needs_fetch = may_be_truncated(property) || (is_computed && has_truncated_input);
+        if !needs_fetch {
             continue;
         }
         let Some(value) = fetch(client, &page_id, property).await? else {
@@ -33,8 +35,8 @@ pub(crate) async fn complete(client: &Client<Integration>, mut page: Value) -> R
                 return Ok(None);
             }
             return Err(Error::config(format!(
-                "Notion does not give the whole property `{name}` of page {page_id}. Share the databases that the \
-                 property refers to with the integration, and run again."
+                "Notion does not give the whole property `{name}` of page {page_id}. Share the databases \
+                 that the property refers to with the integration, and run again."
             )));
         };
         let kind = text(&property["type"]).to_owned();
@@ -46,9 +48,9 @@ pub(crate) async fn complete(client: &Client<Integration>, mut page: Value) -> R
     Ok(Some(page))
 }
 
-/// Only a relation says whether it was cut. Any other list is suspect once it reaches the limit.
-fn may_be_cut(property: &Value) -> bool {
-    let reaches_limit = |list: &Value| list.as_array().is_some_and(|list| list.len() >= MOST_REFERENCES);
+/// Only a relation says whether it was truncated. Any other list may be, once it reaches the limit.
+fn may_be_truncated(property: &Value) -> bool {
+    let reaches_limit = |list: &Value| list.as_array().is_some_and(|list| list.len() >= MAX_REFERENCES);
     match text(&property["type"]) {
         "relation" if property["has_more"].is_boolean() => property["has_more"] == true,
         "rollup" => {
@@ -57,22 +59,24 @@ fn may_be_cut(property: &Value) -> bool {
                 || reaches_limit(&rollup["array"])
                 || rollup["array"]
                     .as_array()
-                    .is_some_and(|values| values.iter().any(may_be_cut))
+                    .is_some_and(|values| values.iter().any(may_be_truncated))
         }
-        kind => LISTS.contains(&kind) && reaches_limit(&property[kind]),
+        kind => LIST_TYPES.contains(&kind) && reaches_limit(&property[kind]),
     }
 }
 
-/// A property's whole value, in the form that a page object has. `None` if Notion does not find the property.
-async fn fetch(client: &Client<Integration>, page_id: &str, property: &Value) -> Result<Option<Value>> {
-    // Notion gives the id escaped, and the client escapes it again.
+/// A property's whole value, in the form used by page objects. `None` if Notion does not find the property.
+async fn fetch(client: &Client<NotionApi>, page_id: &str, property: &Value) -> Result<Option<Value>> {
+    // Notion returns the id percent-encoded, and the client would encode it a second time.
     let id = percent_decode_str(text(&property["id"])).decode_utf8_lossy();
     let first = api::listing(client, &["pages", page_id, "properties", &id]);
     let kind = text(&property["type"]);
-    let (mut items, mut token, mut tokens) = (Vec::new(), None::<String>, Tokens::default());
+    let mut items = Vec::new();
+    let mut token = None::<String>;
+    let mut tokens = Tokens::default();
     loop {
         let reply = client
-            .call(&client.continued(first.clone(), token.as_deref())?)
+            .call(&client.page_request(first.clone(), token.as_deref())?)
             .await?;
         if client.api().is_missing(&reply) {
             return Ok(None);
@@ -81,7 +85,7 @@ async fn fetch(client: &Client<Integration>, page_id: &str, property: &Value) ->
         if kind == "formula" && body["formula"].is_object() {
             return Ok(Some(body["formula"].clone()));
         }
-        let page = client.page_in(&reply, &first, token.as_deref())?;
+        let page = client.parse_page(&reply, &first, token.as_deref())?;
         items.extend(page.items);
         token = tokens.follow(page.next)?;
         if token.is_some() {
@@ -110,7 +114,7 @@ fn rollup(mut result: Value, items: &[Value]) -> Result<Value> {
 
 fn rollup_entry(item: &Value) -> Value {
     let kind = text(&item["type"]);
-    let value = if LISTS.contains(&kind) {
+    let value = if LIST_TYPES.contains(&kind) {
         json!([item[kind]])
     } else {
         item[kind].clone()

@@ -1,4 +1,4 @@
-//! The connector, as the protocol crate sees it. Doc comments on the config are the descriptions in Airbyte's form.
+//! The `Source` implementation and its config. Doc comments on the config appear in Airbyte's form.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use tidemark_protocol::assets::Assets;
 use tidemark_protocol::feed::{Schema, State, TimeRange};
 use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamId, StreamWriter};
 
-use crate::api::{self, Integration, Object, text};
+use crate::api::{self, NotionApi, Object, text};
 use crate::listing::Listing;
 use crate::streams;
 
@@ -17,9 +17,6 @@ pub(crate) struct Config {
     /// The token of an integration that the pages are shared with.
     #[schemars(title = "Authentication", extend("group" = "db", "always_show" = true))]
     credentials: Option<Credentials>,
-    /// The token, as older configs have it.
-    #[schemars(title = "Access token", extend("group" = "advanced", "airbyte_hidden" = true))]
-    access_token: Option<Secret>,
     /// The ids or links of all topmost pages and databases that are shared with the integration. They are needed
     /// only with 20,000 pages or more, if Notion caps its search.
     #[serde(default)]
@@ -64,10 +61,10 @@ enum Credentials {
 }
 
 pub(crate) struct Notion {
-    pub(crate) client: Client<Integration>,
+    pub(crate) client: Client<NotionApi>,
     /// The workspace's id.
     pub(crate) workspace: String,
-    /// As the API spells ids.
+    /// Ids in the API's form: lower case, with hyphens.
     pub(crate) root_pages: Vec<String>,
 }
 
@@ -77,15 +74,15 @@ impl Source for Notion {
     type State = State;
 
     async fn connect(config: Config, _: &Settings) -> Result<Self> {
-        let token = config.credentials.map(
-            |(Credentials::Token { token }
-             | Credentials::OAuth {
-                 access_token: token, ..
-             })| token,
-        );
-        let token = token.or(config.access_token).ok_or_else(|| {
-            Error::config(r#"`credentials` is missing. Set it to {"auth_type": "token", "token": "…"}."#)
-        })?;
+        let token = match config.credentials {
+            Some(Credentials::Token { token }) => token,
+            Some(Credentials::OAuth { access_token, .. }) => access_token,
+            None => {
+                return Err(Error::config(
+                    r#"`credentials` is missing. Set it to {"auth_type": "token", "token": "…"}."#,
+                ));
+            }
+        };
         let address = config
             .api_url
             .as_deref()
@@ -94,7 +91,7 @@ impl Source for Notion {
             .trim_end_matches("/v1");
         let client = Client::new(
             Endpoint::new("api_url", address)?,
-            Integration(tidemark_http::bearer(token.expose())),
+            NotionApi(tidemark_http::bearer(token.expose())),
         )?;
         let root_pages = config
             .root_pages
@@ -114,28 +111,22 @@ impl Source for Notion {
     }
 
     async fn check(&self) -> Vec<Error> {
-        let client = &self.client;
-        let pages = match Listing::new(self, Object::Page)
-            .page(TimeRange::default(), None)
-            .await
-        {
+        let listing = Listing::new(self, Object::Page);
+        let pages = match listing.page(TimeRange::default(), None).await {
             Ok(page) => page.items,
             Err(error) => return vec![error],
         };
-        let comments = pages.first().map(|page| {
-            (
-                "comments",
-                api::listing(client, &["comments"]).query("block_id", text(&page["id"])),
-            )
-        });
-        if comments.is_none() {
+        // Comments and users each need a capability of their own. The other streams work without those.
+        let mut probes = Vec::new();
+        if let Some(page) = pages.first() {
+            let request = api::listing(&self.client, &["comments"]).query("block_id", text(&page["id"]));
+            probes.push(("comments", request));
+        } else {
             log::warn!("No page is shared with the integration. Add it under Connections in a page's menu.");
         }
-        for (stream, request) in comments
-            .into_iter()
-            .chain([("users", api::listing(client, &["users"]))])
-        {
-            if let Err(error) = client.page(request, None).await {
+        probes.push(("users", api::listing(&self.client, &["users"])));
+        for (stream, request) in probes {
+            if let Err(error) = self.client.page(request, None).await {
                 log::warn!("Stream {stream} cannot be read: {error}");
             }
         }
@@ -167,7 +158,7 @@ impl Source for Notion {
     }
 }
 
-/// The id in an entry of `root_pages`. A link has it at the end of its path, without the hyphens.
+/// Extracts the id from an entry of `root_pages`. In a link, the id ends the path and has no hyphens.
 fn page_id(entry: &str) -> Result<String> {
     let path = entry.trim().split(['?', '#']).next().unwrap_or_default();
     let digits = path.trim_end_matches('/').replace('-', "").to_ascii_lowercase();
@@ -178,5 +169,23 @@ fn page_id(entry: &str) -> Result<String> {
         _ => Err(Error::config(format!(
             "`root_pages` has `{entry}`, which holds no id. Use Copy link in the page's menu, and paste that."
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_root_page_may_be_an_id_or_a_link() {
+        let id = "01234567-89ab-cdef-0123-456789abcdef";
+        for entry in [
+            id,
+            "https://www.notion.so/acme/My-Page-0123456789ABCDEF0123456789abcdef/?pvs=4#top",
+        ] {
+            assert_eq!(page_id(entry).unwrap(), id);
+        }
+        let error = page_id("Handbook").unwrap_err();
+        assert!(error.to_string().contains("`root_pages` has `Handbook`"));
     }
 }

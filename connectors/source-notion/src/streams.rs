@@ -1,8 +1,8 @@
-//! Pages, databases, blocks, comments and users.
+//! The streams of pages, databases, blocks, comments and users.
 //!
-//! Search shows an edit late, and times are cut to the minute. So the last `INDEX_LAG` is listed again in each run,
-//! and a page's blocks and long properties are fetched again until its time is `BLUR` old. Comments are compared by
-//! their content.
+//! Search shows an edit late, so each run lists the last `INDEX_LAG` again. Edit times are truncated to the
+//! minute, so a page's blocks and long properties are fetched again until its edit time is `SETTLE_TIME` old.
+//! Comments are compared by content.
 
 use chrono::TimeDelta;
 use serde_json::{Value, json};
@@ -11,15 +11,15 @@ use tidemark_protocol::feed::Kind::{Boolean, List, Object as Map, Text, Time};
 use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Schema, State, TimeRange, Traits};
 use tidemark_protocol::{Result, StreamWriter};
 
-use crate::api::{self, CONCURRENCY, Integration, Object, text};
+use crate::api::{self, CONCURRENCY, NotionApi, Object, text};
 use crate::listing::Listing;
 use crate::source::Notion;
 use crate::{blocks, properties};
 
 pub(crate) const ALL: [&Schema; 5] = [&PAGES, &DATABASES, &BLOCKS, &COMMENTS, &USERS];
 
-/// `last_edited_time` is cut to the minute, so for this long after it another edit may leave it as it is.
-pub(crate) const BLUR: TimeDelta = TimeDelta::minutes(2);
+/// `last_edited_time` is truncated to the minute, so for this long another edit may not change it.
+pub(crate) const SETTLE_TIME: TimeDelta = TimeDelta::minutes(2);
 
 /// How far the search index is expected to lag.
 const INDEX_LAG: TimeDelta = TimeDelta::hours(1);
@@ -89,7 +89,7 @@ const USERS: Schema = Schema {
 pub(crate) async fn read(source: &Notion, stream: &mut StreamWriter<State>) -> Result<()> {
     let schema = Schema::find(&ALL, stream.id())?;
     let client = &source.client;
-    let search = |object, wants_blocks| Search {
+    let search = |object, wants_blocks| SearchFeed {
         client,
         listing: Listing::new(source, object),
         object,
@@ -98,33 +98,28 @@ pub(crate) async fn read(source: &Notion, stream: &mut StreamWriter<State>) -> R
     match schema.name {
         "users" => feed::read(stream, schema, &Users(client)).await,
         "comments" => {
-            feed::read(
-                stream,
-                schema,
-                &Comments {
-                    client,
-                    pages: Listing::new(source, Object::Page),
-                },
-            )
-            .await
+            let pages = Listing::new(source, Object::Page);
+            feed::read(stream, schema, &Comments { client, pages }).await
         }
         "databases" => feed::read(stream, schema, &search(Object::DataSource, false)).await,
         name => feed::read(stream, schema, &search(Object::Page, name == BLOCKS.name)).await,
     }
 }
 
-struct Search<'a> {
-    client: &'a Client<Integration>,
+struct SearchFeed<'a> {
+    client: &'a Client<NotionApi>,
     listing: Listing<'a>,
     object: Object,
     wants_blocks: bool,
 }
 
-impl Feed for Search<'_> {
+impl Feed for SearchFeed<'_> {
     fn traits(&self) -> Traits {
         let mut traits = Traits::sorted(Order::NewestFirst);
-        (traits.lag, traits.concurrency) = (Some(INDEX_LAG), CONCURRENCY);
-        (traits.has_children, traits.blur) = (self.wants_blocks, BLUR);
+        traits.lag = Some(INDEX_LAG);
+        traits.concurrency = CONCURRENCY;
+        traits.has_children = self.wants_blocks;
+        traits.blur = SETTLE_TIME;
         traits
     }
 
@@ -138,33 +133,29 @@ impl Feed for Search<'_> {
             Object::Page => Vec::from_iter(properties::complete(self.client, item).await?),
             Object::Database | Object::DataSource | Object::Block => vec![item],
         };
-        Ok(records.into_iter().map(as_airbyte).collect())
+        Ok(records.into_iter().map(to_airbyte_record).collect())
     }
 
     fn steady(item: &mut Value) {
-        unsign(item);
+        remove_url_signatures(item);
     }
 }
 
-/// A comment leaves its page's time as it is, so every page is asked for its comments.
+/// Adding a comment does not change the page's edit time, so every page is asked for its comments.
 struct Comments<'a> {
-    client: &'a Client<Integration>,
+    client: &'a Client<NotionApi>,
     pages: Listing<'a>,
 }
 
 impl Comments<'_> {
-    async fn on(&self, page: Value) -> Result<Vec<Value>> {
+    async fn of_page(&self, page: Value) -> Result<Vec<Value>> {
         let id = text(&page["id"]);
-        let mut comments = api::parts(
-            self.client,
-            api::listing(self.client, &["comments"]).query("block_id", id),
-            id,
-        )
-        .await?;
+        let request = api::listing(self.client, &["comments"]).query("block_id", id);
+        let mut comments = api::visible_items(self.client, request, id).await?;
         comments.retain(Value::is_object);
-        comments
-            .iter_mut()
-            .for_each(|comment| comment["page_last_edited_time"] = page["last_edited_time"].clone());
+        for comment in &mut comments {
+            comment["page_last_edited_time"] = page["last_edited_time"].clone();
+        }
         Ok(comments)
     }
 }
@@ -176,17 +167,17 @@ impl Feed for Comments<'_> {
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
         let mut page = self.pages.page(TimeRange::default(), ask.token).await?;
-        page.items = api::each(page.items.drain(..).map(|page| self.on(page)).collect()).await?;
+        page.items = api::fetch_all(page.items.drain(..).map(|page| self.of_page(page)).collect()).await?;
         Ok(page)
     }
 
     fn steady(comment: &mut Value) {
         comment["page_last_edited_time"].take();
-        unsign(comment);
+        remove_url_signatures(comment);
     }
 }
 
-struct Users<'a>(&'a Client<Integration>);
+struct Users<'a>(&'a Client<NotionApi>);
 
 impl Feed for Users<'_> {
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
@@ -194,12 +185,10 @@ impl Feed for Users<'_> {
     }
 
     async fn records(&self, mut user: Value) -> Result<Vec<Value>> {
-        // Airbyte gives a bot's owner one field, whatever its type.
+        // Notion puts the details of a bot's owner in a field named after its type. Airbyte names it `info`.
+        let owner_type = text(&user["bot"]["owner"]["type"]).to_owned();
         if let Some(Value::Object(owner)) = user.pointer_mut("/bot/owner")
-            && let Some(details) = owner
-                .get("type")
-                .map(|kind| text(kind).to_owned())
-                .and_then(|kind| owner.shift_remove(&kind))
+            && let Some(details) = owner.shift_remove(&owner_type)
         {
             owner.insert("info".to_owned(), details);
         }
@@ -207,8 +196,8 @@ impl Feed for Users<'_> {
     }
 }
 
-/// Airbyte has properties as a list, and the trash under its old name.
-fn as_airbyte(mut record: Value) -> Value {
+/// Airbyte's connector sends properties as a list, and `in_trash` under its former name, `archived`.
+fn to_airbyte_record(mut record: Value) -> Value {
     if let Some(fields) = record.as_object_mut() {
         fields.insert(
             "archived".to_owned(),
@@ -226,17 +215,17 @@ fn as_airbyte(mut record: Value) -> Value {
     record
 }
 
-/// A file's address is signed anew for each reply.
-pub(crate) fn unsign(value: &mut Value) {
+/// Notion signs file URLs afresh in each reply, which must not count as a change.
+pub(crate) fn remove_url_signatures(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(unsign),
+        Value::Array(items) => items.iter_mut().for_each(remove_url_signatures),
         Value::Object(fields) => {
             if fields.shift_remove("expiry_time").is_some()
                 && let Some(Value::String(address)) = fields.get_mut("url")
             {
                 address.truncate(address.find('?').unwrap_or(address.len()));
             }
-            fields.values_mut().for_each(unsign);
+            fields.values_mut().for_each(remove_url_signatures);
         }
         _ => {}
     }

@@ -1,8 +1,12 @@
-//! Lists all pages or data sources, also where Notion caps a search.
+//! Lists all pages or data sources, even in a workspace that is larger than Notion's cap on search results.
 //!
-//! A listing ends only when nothing can be missing. Either the search ended by itself, or its two ends met
-//! ([`search`]), or every page below the topmost shared ones was visited ([`tree`]). No request lists the topmost
-//! pages, so the user names them, and the listing fails if the search leads to any other ([`roots`]).
+//! A listing ends only when nothing can be missing, which is in one of three cases:
+//!
+//! 1. The search ended below the cap.
+//! 2. The search was read from both ends, and the two ends met ([`search`]).
+//! 3. Every page below the topmost shared pages was visited ([`tree`]). The API cannot list the topmost
+//!    pages, so the user names them in `root_pages`. The listing fails if the search reveals one that is not
+//!    named ([`roots`]).
 
 mod results;
 mod roots;
@@ -19,23 +23,23 @@ use tidemark_protocol::feed::{Page, TimeRange};
 use tidemark_protocol::{Error, Result};
 use tree::Tree;
 
-use crate::api::{Object, edited};
+use crate::api::{Object, last_edited};
 use crate::source::Notion;
 
 pub(crate) struct Listing<'a> {
     source: &'a Notion,
     object: Object,
-    /// The position that the latest token stands for, with the parts that a token leaves out.
-    latest: Mutex<Option<(String, Position)>>,
+    /// The latest token and its position, which includes in-memory fields that the token omits.
+    latest: Mutex<Option<(String, ListingPosition)>>,
 }
 
-/// A token is this as JSON.
+/// A page token is this struct as JSON, so its field names are part of the saved state.
 #[derive(Default, Serialize, Deserialize)]
-struct Position {
+struct ListingPosition {
     search: Search,
     /// Whether the search has ended with a gap between its two ends.
     has_gap: bool,
-    /// The service's time in the latest reply to the search.
+    /// Notion's clock in the latest search reply.
     searched_at: Option<DateTime<Utc>>,
     tree: Option<Tree>,
 }
@@ -49,8 +53,8 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Some of the items that are shared and not in the trash. The last edited come first, as far as Notion's cap.
-    /// After that they have no order, and none is older than `span`.
+    /// One page of the items that are shared and not in the trash. Up to Notion's cap, the most recently
+    /// edited come first. Later items are unordered, and none of them is older than `span`.
     pub(crate) async fn page(&self, span: TimeRange, token: Option<&str>) -> Result<Page> {
         let mut position = self.position(token);
         let (mut page, is_complete) = if position.has_gap {
@@ -66,14 +70,15 @@ impl<'a> Listing<'a> {
         Ok(page)
     }
 
-    /// Visits all items, each with the service's time.
+    /// Calls `visit` with every item, and with Notion's clock at the time it was listed.
     pub(crate) async fn visit(&self, mut visit: impl FnMut(&Value, DateTime<Utc>)) -> Result<()> {
         let mut token = None;
         loop {
             let page = self.page(TimeRange::default(), token.as_deref()).await?;
-            page.items
-                .iter()
-                .for_each(|item| visit(item, page.now.unwrap_or_else(Utc::now)));
+            let now = page.now.unwrap_or_else(Utc::now);
+            for item in &page.items {
+                visit(item, now);
+            }
             token = page.next;
             if token.is_none() {
                 return Ok(());
@@ -81,21 +86,22 @@ impl<'a> Listing<'a> {
         }
     }
 
-    fn position(&self, token: Option<&str>) -> Position {
+    fn position(&self, token: Option<&str>) -> ListingPosition {
         let Some(token) = token else {
-            return Position::default();
+            return ListingPosition::default();
         };
         match self.latest.lock().unwrap_or_else(PoisonError::into_inner).take() {
             Some((latest, position)) if latest == token => position,
-            // State from 0.1.0 has Notion's own cursor.
-            _ => serde_json::from_str(token).unwrap_or_else(|_| Position {
+            // A token that version 0.1.0 saved may be a bare Notion cursor.
+            _ => serde_json::from_str(token).unwrap_or_else(|_| ListingPosition {
                 search: Search::at(token),
-                ..Position::default()
+                ..ListingPosition::default()
             }),
         }
     }
 
-    async fn search(&self, position: &mut Position, span: TimeRange) -> Result<(Page, bool)> {
+    /// Returns the next search results, and whether the listing is complete.
+    async fn search(&self, position: &mut ListingPosition, span: TimeRange) -> Result<(Page, bool)> {
         let (page, progress) = position
             .search
             .step(&self.source.client, self.object, span)
@@ -105,7 +111,8 @@ impl<'a> Listing<'a> {
         Ok((page, progress == Progress::Complete))
     }
 
-    async fn walk(&self, position: &mut Position, span: TimeRange) -> Result<(Page, bool)> {
+    /// Returns the next pages that the search missed, and whether the listing is complete.
+    async fn walk(&self, position: &mut ListingPosition, span: TimeRange) -> Result<(Page, bool)> {
         let roots = &self.source.root_pages;
         let tree = match position.tree.take() {
             Some(tree) if tree.starts_at(roots) => tree,
@@ -120,17 +127,17 @@ impl<'a> Listing<'a> {
         };
         let tree = position.tree.insert(tree);
         let mut page = Page::new(tree.step(&self.source.client).await?, None);
-        // Too early a time only has recent pages looked at again in the next run.
+        // A time that is too early is safe: the next run only checks recent pages again.
         page.now = position.searched_at;
         page.items
-            .retain(|item| position.search.may_lack(item) && edited(item) >= span.start);
+            .retain(|item| position.search.may_have_missed(item) && last_edited(item) >= span.start);
         Ok((page, tree.is_complete()))
     }
 }
 
 fn too_many_data_sources() -> Error {
     Error::config(
-        "Notion cut a listing short: its search gives only the newest and the oldest data sources. Share fewer \
-         databases with each integration.",
+        "Notion cut a listing short: its search gives only the newest and the oldest data sources. Share \
+         fewer databases with each integration.",
     )
 }

@@ -1,4 +1,4 @@
-//! One reply to a search or to a query of a data source. Notion may cap either, and then says so.
+//! One reply to a search or a data source query. Notion may cap the results of either.
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
@@ -6,20 +6,20 @@ use serde_json::{Value, json};
 use tidemark_http::{Api, Client, Method, Reply, Request};
 use tidemark_protocol::Result;
 
-use crate::api::{self, Integration, Object, text};
+use crate::api::{self, NotionApi, Object, text};
 
-/// Later versions leave a page's properties out of a search, which would cost a request for each.
+/// Later API versions omit page properties from search results, which would cost one request for each page.
 const VERSION: &str = "2026-03-11";
 
-/// Notion's cap. A listing that ends at exactly this many results is taken as capped, even if no reply said so.
-pub(super) const CAP: usize = 10_000;
+/// A listing that ends at exactly this many results is treated as capped, even if no reply said so.
+pub(super) const RESULT_CAP: usize = 10_000;
 
 pub(super) struct Results {
     pub(super) items: Vec<Value>,
     pub(super) next: Option<String>,
-    /// Whether the cursors will end before the results do. Any reply on the way may say so.
+    /// Whether the listing will end before all results are returned. Any one of its replies may say so.
     pub(super) is_capped: bool,
-    /// The service's time.
+    /// Notion's clock.
     pub(super) now: Option<DateTime<Utc>>,
 }
 
@@ -33,9 +33,9 @@ struct Body {
 }
 
 impl Results {
-    /// `direction` is that of the time of the last edit.
+    /// Results are sorted by last edit, in `direction`.
     pub(super) async fn of_search(
-        client: &Client<Integration>,
+        client: &Client<NotionApi>,
         object: Object,
         direction: &str,
         cursor: Option<&str>,
@@ -47,21 +47,18 @@ impl Results {
         Self::parse(client, &post(client, &["v1", "search"], body, cursor).await?)
     }
 
-    /// `None` if the data source has gone, or archived rows were asked for and Notion does not set them apart.
+    /// `None` if the data source is gone, or if the query asks for archived rows and Notion has no such
+    /// filter.
     pub(super) async fn of_query(
-        client: &Client<Integration>,
+        client: &Client<NotionApi>,
         data_source: &str,
         body: Value,
         cursor: Option<&str>,
     ) -> Result<Option<Self>> {
-        let reply = post(
-            client,
-            &["v1", "data_sources", data_source, "query"],
-            body,
-            cursor,
-        )
-        .await?;
-        // Notion's reference has that parameter, and its SDK does not.
+        let path = ["v1", "data_sources", data_source, "query"];
+        let reply = post(client, &path, body, cursor).await?;
+        // `is_archived` is in Notion's API reference but not in its SDK, so it may be refused. Only the
+        // message names the refused parameter.
         let has_no_archive = reply.status == 400 && reply.text_at("/message").contains("is_archived");
         if has_no_archive || client.api().is_missing(&reply) {
             Ok(None)
@@ -70,12 +67,12 @@ impl Results {
         }
     }
 
-    fn parse(client: &Client<Integration>, reply: &Reply) -> Result<Self> {
+    fn parse(client: &Client<NotionApi>, reply: &Reply) -> Result<Self> {
         let body: Body = client.parse(reply)?;
         let next = body.next_cursor.filter(|cursor| !cursor.is_empty());
         let is_capped = body.request_status["type"] == "incomplete";
         if body.has_more && next.is_none() && !is_capped {
-            return Err(api::no_cursor());
+            return Err(api::missing_cursor_error());
         }
         Ok(Self {
             items: body.results,
@@ -87,19 +84,20 @@ impl Results {
 }
 
 async fn post(
-    client: &Client<Integration>,
+    client: &Client<NotionApi>,
     path: &[&str],
     mut body: Value,
     cursor: Option<&str>,
 ) -> Result<Reply> {
     body["page_size"] = 100.into();
     let request = Request::new(Method::POST, client.url(path), Some(body)).header("notion-version", VERSION);
-    client.call(&client.continued(request, cursor)?).await
+    client.call(&client.page_request(request, cursor)?).await
 }
 
-/// Fetches the results that are little more than an id, since no window could place them.
+/// Fetches the full object for each partial result. A partial result has no edit time to compare with a
+/// window.
 pub(super) async fn complete(
-    client: &Client<Integration>,
+    client: &Client<NotionApi>,
     object: Object,
     results: Vec<Value>,
 ) -> Result<Vec<Value>> {

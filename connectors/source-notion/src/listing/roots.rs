@@ -1,7 +1,8 @@
-//! Tests `root_pages` before a walk relies on it.
+//! Checks `root_pages` before a walk relies on it.
 //!
-//! A topmost page is seldom edited, so it often lies between the two ends of the search while something below it does
-//! not. So every page and data source that the search gives is followed up to its topmost shared page.
+//! A topmost page is seldom edited, so it often falls in the gap between the two ends of the search while one
+//! of its descendants does not. So every search result is followed up to its topmost shared ancestor, which
+//! must be in `root_pages`.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -12,67 +13,69 @@ use tidemark_protocol::{Error, Result};
 
 use super::search::{Progress, Search};
 use super::too_many_data_sources;
-use crate::api::{Integration, Object, text};
+use crate::api::{NotionApi, Object, text};
 
-/// How many topmost pages that `root_pages` lacks are named in the error.
-const MOST_NAMED: usize = 10;
+/// How many missing roots the error names.
+const MAX_REPORTED_ROOTS: usize = 10;
 
-/// Fails if `roots` lacks a topmost page that can be found. Otherwise gives the ids of all data sources.
-pub(super) async fn verify(client: &Client<Integration>, roots: &[String]) -> Result<BTreeSet<String>> {
+/// Fails if `roots` lacks a topmost page that the search reveals. Otherwise returns the ids of all data
+/// sources.
+pub(super) async fn verify(client: &Client<NotionApi>, roots: &[String]) -> Result<BTreeSet<String>> {
     let mut ancestry = Ancestry::default();
     let mut links = Vec::new();
     ancestry.search(client, Object::Page, &mut links).await?;
     if ancestry.search(client, Object::DataSource, &mut links).await? == Progress::Gap {
         return Err(too_many_data_sources());
     }
-    let mut unnamed = Vec::new();
+    let mut missing_roots = Vec::new();
     for link in links {
         let Some(top) = ancestry.topmost(client, link).await? else {
             continue;
         };
-        // The search may still give a page that has gone.
+        // The search may still return a deleted page.
         if !roots.contains(&top)
-            && !unnamed.contains(&top)
+            && !missing_roots.contains(&top)
             && Object::Page.fetch(client, &top).await?.is_some()
         {
-            unnamed.push(top);
+            missing_roots.push(top);
         }
-        if unnamed.len() == MOST_NAMED {
+        if missing_roots.len() == MAX_REPORTED_ROOTS {
             break;
         }
     }
-    if !roots.is_empty() && unnamed.is_empty() {
+    if !roots.is_empty() && missing_roots.is_empty() {
         return Ok(ancestry.data_sources);
     }
-    let examples = if unnamed.is_empty() {
+    let examples = if missing_roots.is_empty() {
         String::new()
     } else {
-        format!(" It lacks at least {}.", unnamed.join(", "))
+        format!(" It lacks at least {}.", missing_roots.join(", "))
     };
     Err(Error::config(format!(
-        "Notion cut a listing short: its search gives only the newest and the oldest pages. To have the rest found, \
-         list in `root_pages` every topmost page and database that is shared with the integration.{examples}"
+        "Notion cut a listing short: its search gives only the newest and the oldest pages. To find the \
+         rest, list in `root_pages` every topmost page and database that is shared with the \
+         integration.{examples}"
     )))
 }
 
-/// A step on the way up.
+/// One step from an item up to its parent.
 struct Link {
-    /// The highest page so far that only a walk from above can reach.
+    /// The highest page seen so far that can be reached only by walking down from a root.
     page: Option<String>,
     parent: Parent,
 }
 
 enum Parent {
     Item(Object, String),
-    /// A database, all of whose rows are queried.
+    /// A database. Its rows are found by a query, so they need no root.
     Database,
-    /// The workspace, or something else that no walk enters.
+    /// The workspace, or another parent that the walk cannot enter.
     Outside,
 }
 
 #[derive(Default)]
 struct Ancestry {
-    /// The ids of the items that have a link of their own, or have been followed up already.
+    /// The ids of the items that have their own link, or that have already been followed up.
     known: HashSet<String>,
     unshared: HashSet<String>,
     data_sources: BTreeSet<String>,
@@ -82,22 +85,22 @@ impl Ancestry {
     /// Adds a link for each result of a whole search.
     async fn search(
         &mut self,
-        client: &Client<Integration>,
+        client: &Client<NotionApi>,
         object: Object,
         links: &mut Vec<Link>,
     ) -> Result<Progress> {
         let mut search = Search::default();
         loop {
             let (page, progress) = search.step(client, object, TimeRange::default()).await?;
-            links.extend(page.items.iter().map(|item| self.note(object, item, None)));
+            links.extend(page.items.iter().map(|item| self.link_from(object, item, None)));
             if progress != Progress::More {
                 return Ok(progress);
             }
         }
     }
 
-    /// Gives the link from an item to its parent. `below` is the page from which the item was reached.
-    fn note(&mut self, object: Object, item: &Value, below: Option<String>) -> Link {
+    /// Marks an item as known and returns the link to its parent. `below` is the page that led to the item.
+    fn link_from(&mut self, object: Object, item: &Value, below: Option<String>) -> Link {
         let id = text(&item["id"]).to_owned();
         self.known.insert(id.clone());
         match object {
@@ -119,8 +122,9 @@ impl Ancestry {
         }
     }
 
-    /// The topmost shared page above a link, unless another link leads there too, or the way is through the trash.
-    async fn topmost(&mut self, client: &Client<Integration>, mut link: Link) -> Result<Option<String>> {
+    /// The topmost shared page above a link. `None` if another link covers it, or an ancestor is in the
+    /// trash.
+    async fn topmost(&mut self, client: &Client<NotionApi>, mut link: Link) -> Result<Option<String>> {
         loop {
             let (object, id) = match link.parent {
                 Parent::Item(object, id) => (object, id),
@@ -141,7 +145,7 @@ impl Ancestry {
             if parent["in_trash"] == true {
                 return Ok(None);
             }
-            link = self.note(object, &parent, link.page);
+            link = self.link_from(object, &parent, link.page);
         }
     }
 }

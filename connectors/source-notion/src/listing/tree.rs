@@ -1,7 +1,8 @@
-//! Finds pages without a search for them.
+//! Finds pages by walking down from the roots, without search.
 //!
-//! Every shared page is a root, a row of a data source, or a block somewhere inside another shared page. Rows are
-//! queried by their time of creation, which no edit moves. The tasks that are left are all that a resumed walk needs.
+//! Every shared page is a root, a row of a data source, or a block somewhere inside another shared page, so
+//! the walk reaches them all. Rows are queried in order of creation, which no edit changes. The stack of
+//! pending tasks is all that a resumed walk needs.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -12,10 +13,10 @@ use tidemark_http::Client;
 use tidemark_protocol::feed::Tokens;
 use tidemark_protocol::{Error, Result};
 
-use super::results::{self, CAP, Results};
-use crate::api::{self, CONCURRENCY, Integration, Object, id_hash, text};
+use super::results::{self, RESULT_CAP, Results};
+use crate::api::{self, CONCURRENCY, NotionApi, Object, id_hash, text};
 
-/// A step ends after so many pages or rounds of requests, so that its position can be saved.
+/// A step ends after this many pages, or `STEP_ROUNDS` rounds of requests, so that the position can be saved.
 const STEP_PAGES: usize = 100;
 const STEP_ROUNDS: usize = 20;
 
@@ -24,7 +25,7 @@ pub(super) struct Tree {
     roots: Vec<String>,
     /// A stack, so that a large data source is not queried far ahead of the visits to its rows.
     tasks: Vec<Task>,
-    /// The hashes of the pages' ids. A root may lie below another, and a wiki's rows lie below each other.
+    /// Id hashes. A page can be reached twice: a root may be inside another, and a wiki's rows are nested.
     #[serde(skip)]
     visited: HashSet<u64>,
     #[serde(skip)]
@@ -33,14 +34,14 @@ pub(super) struct Tree {
 
 #[derive(Serialize, Deserialize)]
 enum Task {
-    /// Fetches a page that the user named, who may have named a database.
+    /// Fetches an entry of `root_pages`, which may be a page or a database.
     Root(String),
     Page(String),
-    /// Lists a page's outermost blocks.
+    /// Lists a page's top-level blocks.
     Content(String),
     /// Lists the blocks inside a block.
     Block(String),
-    /// The same, for a kind of block whose content the API may not show.
+    /// Like `Block`, for a type of block whose children the API may refuse to show.
     Opaque(String),
     Rows(Query),
 }
@@ -49,7 +50,7 @@ enum Task {
 struct Query {
     data_source: String,
     is_archived: bool,
-    /// The earliest time of creation. A capped query is made again from the last time that it reached.
+    /// The earliest creation time to return. A capped query is repeated from the last time that it reached.
     from: Option<DateTime<Utc>>,
     reached: Option<DateTime<Utc>>,
     cursor: Option<String>,
@@ -92,12 +93,12 @@ impl Tree {
         self.tasks.is_empty()
     }
 
-    /// Does some tasks, and gives the pages that they found.
-    pub(super) async fn step(&mut self, client: &Client<Integration>) -> Result<Vec<Value>> {
+    /// Runs some tasks, and returns the pages that they found.
+    pub(super) async fn step(&mut self, client: &Client<NotionApi>) -> Result<Vec<Value>> {
         let mut pages = Vec::new();
         for _ in 0..STEP_ROUNDS {
             let round = self.tasks.split_off(self.tasks.len().saturating_sub(CONCURRENCY));
-            for found in api::each(round.into_iter().map(|task| task.run(client)).collect()).await? {
+            for found in api::fetch_all(round.into_iter().map(|task| task.run(client)).collect()).await? {
                 match found {
                     Found::Task(task) => self.push(task)?,
                     Found::Page(page) if self.visited.insert(id_hash(&page)) => {
@@ -116,6 +117,7 @@ impl Tree {
 
     fn push(&mut self, task: Task) -> Result<()> {
         if let Task::Rows(query) = &task {
+            // Fails if the same query comes up twice, which would never end.
             self.followed.follow(Some(json!(query).to_string()))?;
         }
         self.tasks.push(task);
@@ -124,20 +126,21 @@ impl Tree {
 }
 
 impl Task {
-    async fn run(self, client: &Client<Integration>) -> Result<Vec<Found>> {
+    async fn run(self, client: &Client<NotionApi>) -> Result<Vec<Found>> {
         match self {
-            Self::Root(id) => Ok(root(client, &id).await?.into_iter().map(Found::Page).collect()),
-            Self::Page(id) => Ok(Object::Page
-                .fetch(client, &id)
-                .await?
-                .into_iter()
-                .map(Found::Page)
-                .collect()),
+            Self::Root(id) => {
+                let page = root(client, &id).await?;
+                Ok(page.into_iter().map(Found::Page).collect())
+            }
+            Self::Page(id) => {
+                let page = Object::Page.fetch(client, &id).await?;
+                Ok(page.into_iter().map(Found::Page).collect())
+            }
             Self::Content(id) => Ok(tasks_in(&content(client, Object::Page, &id).await?)),
             Self::Block(id) => Ok(tasks_in(&content(client, Object::Block, &id).await?)),
             Self::Opaque(id) => {
                 let request = api::listing(client, &["blocks", &id, "children"]);
-                Ok(tasks_in(&api::parts(client, request, &id).await?))
+                Ok(tasks_in(&api::visible_items(client, request, &id).await?))
             }
             Self::Rows(query) => query.run(client).await,
         }
@@ -145,17 +148,13 @@ impl Task {
 }
 
 /// The page with this id, or `None` for a database, whose rows are found through its data sources.
-async fn root(client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
+async fn root(client: &Client<NotionApi>, id: &str) -> Result<Option<Value>> {
     // Notion refuses a database's id as a page's, with a 400 or a 404.
     let reply = client.call(&client.request(["v1", "pages", id])).await?;
     if !matches!(reply.status.as_u16(), 400 | 404) {
         return Object::Page.fetch(client, id).await;
     }
-    if client
-        .find::<Value>(&client.request(["v1", "databases", id]))
-        .await?
-        .is_some()
-    {
+    if Object::Database.find(client, id).await?.is_some() {
         return Ok(None);
     }
     Err(Error::config(format!(
@@ -163,8 +162,9 @@ async fn root(client: &Client<Integration>, id: &str) -> Result<Option<Value>> {
     )))
 }
 
-/// The blocks right inside a page or a block. If Notion withholds them, it may hide any number of pages.
-async fn content(client: &Client<Integration>, owner: Object, id: &str) -> Result<Vec<Value>> {
+/// The direct children of a page or block. If the owner still exists and they cannot be listed, this fails,
+/// because they may contain any number of pages.
+async fn content(client: &Client<NotionApi>, owner: Object, id: &str) -> Result<Vec<Value>> {
     let listing = client
         .all(api::listing(client, &["blocks", id, "children"]))
         .await;
@@ -179,9 +179,9 @@ fn tasks_in(blocks: &[Value]) -> Vec<Found> {
         let id = text(&block["id"]).to_owned();
         match text(&block["type"]) {
             "child_page" => Some(Task::Page(id)),
-            // Neither holds a page as a block.
+            // Neither has pages among its child blocks.
             "child_database" | "table" => None,
-            // The original is visited in its own page, and copies could lead in a circle.
+            // The original is visited in its own page, and copies can form a cycle.
             "synced_block" if block["synced_block"]["synced_from"].is_object() => None,
             _ if block["has_children"] != true => None,
             "unsupported" | "ai_block" | "meeting_notes" | "transcription" => Some(Task::Opaque(id)),
@@ -192,7 +192,7 @@ fn tasks_in(blocks: &[Value]) -> Vec<Found> {
 }
 
 impl Query {
-    async fn run(mut self, client: &Client<Integration>) -> Result<Vec<Found>> {
+    async fn run(mut self, client: &Client<NotionApi>) -> Result<Vec<Found>> {
         let mut body = json!({
             "result_type": "page",
             "sorts": [{"timestamp": "created_time", "direction": "ascending"}],
@@ -215,25 +215,26 @@ impl Query {
             .max(rows.last().and_then(|row| api::time(&row["created_time"])));
         self.is_capped |= results.is_capped;
         self.cursor = results.next;
-        let rest = self.rest()?.map(|query| Found::Task(Task::Rows(query)));
-        Ok(rest
-            .into_iter()
-            .chain(rows.into_iter().map(Found::Page))
-            .collect())
+        let mut found = Vec::new();
+        if let Some(query) = self.remaining()? {
+            found.push(Found::Task(Task::Rows(query)));
+        }
+        found.extend(rows.into_iter().map(Found::Page));
+        Ok(found)
     }
 
-    /// The query for the rows that are left, if any are.
-    fn rest(self) -> Result<Option<Self>> {
+    /// The query for the remaining rows, or `None` if there are none.
+    fn remaining(self) -> Result<Option<Self>> {
         if self.cursor.is_some() {
             return Ok(Some(self));
         }
-        if !self.is_capped && self.count != CAP {
+        if !self.is_capped && self.count != RESULT_CAP {
             return Ok(None);
         }
         if self.reached == self.from {
             return Err(Error::config(format!(
-                "Notion cut a listing short: data source {} has more rows that were created in one minute than a \
-                 query gives. Split its database, or stop sharing it with the integration.",
+                "Notion cut a listing short: data source {} has more rows that were created in one minute \
+                 than a query gives. Split its database, or stop sharing it with the integration.",
                 self.data_source
             )));
         }
@@ -251,7 +252,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_query_that_ends_at_the_cap_without_a_word_is_made_again() {
+    fn a_query_that_ends_at_exactly_the_cap_is_continued() {
         let reached = Some(DateTime::UNIX_EPOCH);
         let rest = |count| {
             Query {
@@ -259,13 +260,13 @@ mod tests {
                 count,
                 ..Query::default()
             }
-            .rest()
+            .remaining()
             .unwrap()
         };
         assert_eq!(
-            rest(CAP).map(|query| (query.from, query.count)),
+            rest(RESULT_CAP).map(|query| (query.from, query.count)),
             Some((reached, 0))
         );
-        assert!(rest(CAP - 1).is_none() && rest(CAP + 1).is_none());
+        assert!(rest(RESULT_CAP - 1).is_none() && rest(RESULT_CAP + 1).is_none());
     }
 }

@@ -119,7 +119,7 @@ fn entities_have_meteors_properties_and_edges() {
 }
 
 #[test]
-fn a_quiet_run_fetches_only_listings_in_full() {
+fn a_run_without_changes_fetches_only_listings_in_full() {
     let (github, mut syncs) = synced();
     github.world().shop().stars += 1;
     syncs.assert_idle();

@@ -28,7 +28,7 @@ fn a_run_sends_what_was_added_or_edited() {
 }
 
 #[test]
-fn a_quiet_listing_costs_one_request_that_its_etag_answers() {
+fn an_unchanged_listing_costs_one_conditional_request() {
     for (stream, kind) in LISTINGS {
         let github = with_items(kind, if kind == Kind::Release { 99 } else { 130 });
         let mut syncs = Syncs::new(github.connector(), stream);
@@ -181,7 +181,7 @@ fn a_repository_is_sent_when_it_changes() {
 }
 
 #[test]
-fn a_renamed_repository_keeps_its_place_also_under_its_old_name() {
+fn a_renamed_repository_keeps_its_position_even_under_its_old_name() {
     for repositories in ["acme/*", "acme/shop"] {
         let github = with_items(Kind::Issue, 5);
         let mut syncs = Syncs::new(
@@ -192,7 +192,7 @@ fn a_renamed_repository_keeps_its_place_also_under_its_old_name() {
         github.world().edit(Kind::Issue, 2);
         github.world().shop().rename("acme", "store");
         let output = syncs.run();
-        // The newest is within the lookback, and its addresses have changed.
+        // The newest item is within the lookback, and its URLs have changed.
         assert_eq!(numbers(&output), [2, 5], "{repositories}");
         assert_eq!(output.rows("issues")[0]["repository"], "acme/store");
     }

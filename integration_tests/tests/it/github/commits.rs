@@ -4,7 +4,7 @@ use integration_tests::fakes::github::{GitHub, day};
 
 use super::{Syncs, hourly, numbers, range};
 
-/// Some commits on `main`, and the branch `topic/a` at the second.
+/// `count` commits on `main`, and the branch `topic/a` at the second commit.
 fn history(count: i64) -> (GitHub, Syncs) {
     let github = GitHub::start();
     github.world().shop().commit("main", hourly(count));
@@ -63,7 +63,7 @@ fn a_push_while_paging_repeats_and_loses_nothing() {
 }
 
 #[test]
-fn an_unfinished_read_keeps_its_place_through_failed_runs() {
+fn an_unfinished_read_keeps_its_position_through_failed_runs() {
     let (github, mut syncs) = history(250);
     github
         .world()

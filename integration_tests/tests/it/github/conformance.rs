@@ -6,7 +6,7 @@ use serde_json::json;
 use super::populated;
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 
-/// With the three that it has already, just over what makes a checkpoint.
+/// Added to the three existing items, just enough to cause a checkpoint.
 const MORE: i64 = 1_150;
 
 spec_suite!("source-github");

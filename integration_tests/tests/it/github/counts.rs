@@ -1,4 +1,4 @@
-//! GitHub's own counts are held against what it lists.
+//! Listings are checked against GitHub's own counts.
 
 use integration_tests::fakes::github::{GitHub, Kind, day};
 
@@ -65,7 +65,7 @@ fn a_listing_that_shrinks_by_a_page_is_no_error() {
 }
 
 #[test]
-fn a_repository_that_goes_during_the_listing_hides_no_other() {
+fn a_repository_deleted_during_the_listing_hides_no_other() {
     for request in 1..=4 {
         let github = GitHub::start();
         (2..=150).for_each(|number| _ = github.world().create("acme", &format!("r{number}")));
@@ -79,7 +79,7 @@ fn a_repository_that_goes_during_the_listing_hides_no_other() {
 }
 
 #[test]
-fn a_folder_or_a_file_that_is_cut_short_is_an_error() {
+fn a_truncated_folder_or_file_is_an_error() {
     let github = populated();
     let mut syncs = Syncs::new(github.connector(), "_assets");
     github.world().shop().most_folder_entries = Some(1);

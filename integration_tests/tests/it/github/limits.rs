@@ -98,7 +98,7 @@ fn a_wait_past_max_waiting_time_is_left_to_the_next_run() {
 }
 
 #[test]
-fn a_passing_outage_is_retried() {
+fn a_transient_outage_is_retried() {
     let (github, mut syncs) = limited(|gate| gate.refusals.push(("/issues?", 502, "Server Error")));
     github
         .world()
@@ -199,20 +199,7 @@ fn a_resumed_read_keeps_to_a_window_that_has_narrowed() {
 }
 
 #[test]
-fn a_retired_api_version_is_no_empty_listing() {
-    let github = with_items(Kind::Pull, 3);
-    github
-        .world()
-        .gate
-        .refusals
-        .push(("/pulls?", 410, "This API version is no longer supported"));
-    Syncs::new(github.connector(), "pull_requests")
-        .attempt()
-        .assert_error("config_error", &["no longer supported"]);
-}
-
-#[test]
-fn a_diff_that_is_too_large_makes_the_commits_come_again() {
+fn a_diff_that_is_too_large_resends_the_commits() {
     let github = GitHub::start();
     github.world().shop().commit("main", super::hourly(2));
     let mut syncs = Syncs::new(github.connector(), "commits");

@@ -23,7 +23,7 @@ const LISTINGS: [(&str, Kind); 4] = [
     ("releases", Kind::Release),
 ];
 
-/// So many times, an hour apart from the start of 2024.
+/// `count` timestamps, one hour apart, from the start of 2024.
 fn hourly(count: i64) -> impl Iterator<Item = i64> {
     (0..count).map(|hour| day(0) + 3600 * hour)
 }
@@ -64,7 +64,7 @@ impl Syncs {
         self.0.connector = self.0.connector.clone().with(key, value);
     }
 
-    /// The run may fail.
+    /// Runs a read that is allowed to fail, and keeps its state.
     #[track_caller]
     fn attempt(&mut self) -> Output {
         let output = self.0.read();

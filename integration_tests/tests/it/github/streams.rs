@@ -61,7 +61,7 @@ fn keys_cursors_and_fields_are_airbytes() {
             "{name}"
         );
 
-        // GitHub has dropped it.
+        // GitHub no longer returns this field.
         fields.remove("has_downloads");
         let output = github.connector().read_all(name);
         assert_eq!(
@@ -172,7 +172,7 @@ fn an_organizations_listings_are_paged() {
 }
 
 #[test]
-fn an_empty_repository_is_no_fault() {
+fn an_empty_repository_is_not_an_error() {
     let github = GitHub::start();
     for (stream, count) in [("commits", 0), ("_assets", 2)] {
         let output = github.connector().read_all(stream);
@@ -186,7 +186,7 @@ fn an_empty_repository_is_no_fault() {
 }
 
 #[test]
-fn a_repository_with_issues_turned_off_is_passed_over() {
+fn a_repository_with_issues_turned_off_is_skipped() {
     let github = with_items(Kind::Issue, 2);
     github.world().create("acme", "wiki");
     github
@@ -198,7 +198,7 @@ fn a_repository_with_issues_turned_off_is_passed_over() {
 }
 
 #[test]
-fn a_feature_that_is_turned_off_is_passed_over_and_loses_nothing_when_it_returns() {
+fn a_disabled_feature_is_skipped_and_loses_nothing_when_enabled_again() {
     for (stream, kind, path) in [
         ("pull_requests", Kind::Pull, "/pulls?"),
         ("issues", Kind::Issue, "/issues?"),
@@ -208,7 +208,7 @@ fn a_feature_that_is_turned_off_is_passed_over_and_loses_nothing_when_it_returns
         let mut syncs = super::Syncs::new(github.connector(), stream);
         syncs.set("start_date", "2024-01-10");
         let mut copy = syncs.numbers();
-        // In the middle of the older items, and then for a whole run.
+        // The feature is off first while the older items are read, and then for a whole run.
         syncs.set("start_date", "2024-01-01");
         let flags = if kind == Kind::Pull {
             vec!["has_pull_requests"]

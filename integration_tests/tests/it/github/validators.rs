@@ -1,4 +1,4 @@
-//! Airbyte's own Python packages judge source-github and its image.
+//! Airbyte's own Python packages validate source-github and its image.
 
 use integration_tests::fakes::github::{Kind, TOKENS, day};
 use serde_json::json;
@@ -22,7 +22,8 @@ fn messages_match_the_protocol_models() {
         .after(1, "/pulls", |world| world.gate.exhaust(TOKENS[0], 0));
 
     let counts = Validators::new().validate_commands(&github.connector(), &streams);
-    // A repository, 6 issues, 3 of four other kinds and 6 assets come once, and the team and its users in both reads.
+    // A repository, 6 issues, 3 of four other kinds and 6 assets come once, and the team and its users in
+    // both reads.
     assert_eq!(counts["RECORD"], 1 + 6 + 3 * 4 + 6 + 2 * 3, "{counts}");
     assert_eq!(
         github

@@ -36,7 +36,7 @@ fn a_first_read_resumes_after_a_kill_and_ten_edits_then_cost_one_page() {
         .for_each(|number| github.world().edit(Kind::Issue, *number as u64));
     github.requests("");
     assert_eq!(syncs.numbers(), edited);
-    // One lists the repositories.
+    // One request lists the repositories.
     let requests = github.requests("");
     assert_eq!(requests.len(), 2, "{requests:?}");
 }

@@ -38,7 +38,7 @@ fn commits_are_filtered_on_both_ends_so_only_the_window_is_asked_for() {
 }
 
 #[test]
-fn dates_that_git_cannot_take_are_not_sent_to_it() {
+fn dates_outside_gits_range_are_not_used_as_filters() {
     let github = GitHub::start();
     github.world().shop().commit("main", hourly(3));
     assert_eq!(
@@ -72,7 +72,7 @@ fn a_commit_that_is_pushed_outside_the_window_arrives_when_that_widens() {
 }
 
 #[test]
-fn a_rising_listing_starts_at_the_window_and_is_left_once_past_it() {
+fn an_ascending_listing_starts_at_the_window_and_stops_after_it() {
     for (stream, kind) in [("issues", Kind::Issue), ("comments", Kind::Comment)] {
         let github = with_items(kind, 1_000);
         assert_eq!(
@@ -84,7 +84,7 @@ fn a_rising_listing_starts_at_the_window_and_is_left_once_past_it() {
 }
 
 #[test]
-fn a_falling_listing_is_left_once_past_the_window() {
+fn a_descending_listing_stops_after_the_window() {
     let github = with_items(Kind::Pull, 1_000);
     assert_eq!(
         windowed(&github, "pull_requests", "2024-02-05", "2024-02-07").numbers(),

@@ -183,7 +183,7 @@ fn a_page_that_is_edited_during_paging_is_updated_and_not_deleted() {
 }
 
 #[test]
-fn changes_that_search_learns_of_late_are_reported_then() {
+fn changes_that_search_indexes_late_are_still_reported() {
     let (mut syncs, pages, _) = settled();
     syncs.change(|workspace| {
         workspace.index_lags = true;

@@ -4,7 +4,7 @@ use integration_tests::Output;
 use integration_tests::fakes::notion::{CapNotice, Fault, Id, Kind, Route, Traffic, Workspace};
 use serde_json::json;
 
-use super::{Syncs, assert_covered, spelled};
+use super::{Syncs, assert_covered, sorted_ids};
 
 const STREAMS: [&str; 4] = ["pages", "blocks", "comments", "_assets"];
 const CAP: usize = 10;
@@ -44,10 +44,10 @@ impl Contents {
 
     fn expected(&self, stream: &str) -> Vec<String> {
         match stream {
-            "pages" => spelled(&self.pages),
-            "blocks" => spelled(&self.blocks),
-            "comments" => spelled(&self.comments),
-            _ => spelled(&[self.pages.as_slice(), &self.databases].concat()),
+            "pages" => sorted_ids(&self.pages),
+            "blocks" => sorted_ids(&self.blocks),
+            "comments" => sorted_ids(&self.comments),
+            _ => sorted_ids(&[self.pages.as_slice(), &self.databases].concat()),
         }
     }
 }
@@ -65,7 +65,7 @@ fn flat(workspace: &mut Workspace, count: usize) -> Contents {
     contents
 }
 
-/// Pages in every kind of place, most of them out of the search's reach. Also gives the roots.
+/// Pages under every kind of parent, most of them beyond the search cap. Also returns the roots.
 fn nested(workspace: &mut Workspace) -> (Contents, Vec<Id>) {
     cap(workspace);
     let mut contents = Contents::default();
@@ -77,7 +77,7 @@ fn nested(workspace: &mut Workspace) -> (Contents, Vec<Id>) {
     };
     add_filler(&mut contents, workspace);
 
-    // Nothing that the search gives leads to this one.
+    // No search result leads to this page.
     let island = contents.add_page(workspace, None);
     let toggle = workspace.add(Kind::Block("toggle"), Some(island), "More");
     contents.blocks.push(toggle);
@@ -172,7 +172,7 @@ fn data_sources_are_listed_from_both_ends_too() {
 }
 
 #[test]
-fn a_search_that_ends_at_ten_thousand_without_a_word_is_taken_as_capped() {
+fn a_search_that_ends_at_exactly_ten_thousand_is_treated_as_capped() {
     let (mut syncs, pages) = Syncs::of("pages", |workspace| {
         (workspace.result_limit, workspace.cap_notice) = (10_000, CapNotice::Never);
         workspace.add_pages(10_150, 1)
@@ -207,12 +207,12 @@ fn without_the_roots_a_gap_is_an_error_and_with_them_the_next_run_closes_it() {
         let (mut syncs, (contents, roots)) = Syncs::of(stream, nested);
         let mut copy = Vec::new();
         for named in [&[], &roots[1..]] {
-            syncs.set("root_pages", spelled(named));
+            syncs.set("root_pages", sorted_ids(named));
             let failed = syncs.attempt();
             failed.assert_error("config_error", &["`root_pages`", &roots[0].to_string()]);
             copy.extend(sent(&failed));
         }
-        syncs.set("root_pages", spelled(&roots));
+        syncs.set("root_pages", sorted_ids(&roots));
         copy.extend(sent(&syncs.attempt().success()));
         copy.sort();
         copy.dedup();
@@ -264,11 +264,11 @@ fn a_missing_root_is_found_from_whatever_the_search_gives_below_it() {
         };
         let (mut syncs, (home, (team, plans, _))) =
             Syncs::of("pages", |workspace| around(workspace, add_team, add_recent));
-        syncs.set("root_pages", spelled(&[home]));
+        syncs.set("root_pages", sorted_ids(&[home]));
         syncs
             .attempt()
             .assert_error("config_error", &["`root_pages`", &team.to_string()]);
-        syncs.set("root_pages", spelled(&[home, team]));
+        syncs.set("root_pages", sorted_ids(&[home, team]));
         let sent = sent(&syncs.attempt().success());
         assert!(sent.contains(&team.to_string()) && sent.contains(&plans.to_string()));
     }
@@ -276,14 +276,14 @@ fn a_missing_root_is_found_from_whatever_the_search_gives_below_it() {
 
 #[test]
 fn naming_only_the_roots_in_the_error_is_not_enough_if_the_search_gave_more() {
-    // Enough for a checkpoint, from which the second run goes on.
+    // Enough for a checkpoint, from which the second run resumes.
     let (mut syncs, pages) = Syncs::of("pages", |workspace| {
         workspace.result_limit = 1000;
         workspace.add_pages(2100, 90)
     });
     syncs.attempt().assert_error("config_error", &["`root_pages`"]);
     assert!(syncs.state.is_some());
-    syncs.set("root_pages", spelled(&pages[2090..]));
+    syncs.set("root_pages", sorted_ids(&pages[2090..]));
     syncs
         .attempt()
         .assert_error("config_error", &["`root_pages`", &pages[2089].to_string()]);
@@ -294,9 +294,9 @@ fn a_page_that_the_walk_does_not_reach_is_deleted_only_once_notion_says_so() {
     let add_island = |workspace: &mut Workspace, _| workspace.add_page("Island");
     let (mut syncs, (home, island)) =
         Syncs::of("_assets", |workspace| around(workspace, add_island, |_, _| ()));
-    syncs.set("root_pages", spelled(&[home, island]));
+    syncs.set("root_pages", sorted_ids(&[home, island]));
     assert!(sent(&syncs.attempt().success()).contains(&island.to_string()));
-    syncs.set("root_pages", spelled(&[home]));
+    syncs.set("root_pages", sorted_ids(&[home]));
     assert_eq!(sent(&syncs.attempt().success()), [""; 0]);
     syncs.change(|workspace| workspace.alter(island, |page| page.in_trash = true));
     let rows = syncs.rows();
@@ -307,7 +307,7 @@ fn a_page_that_the_walk_does_not_reach_is_deleted_only_once_notion_says_so() {
 }
 
 #[test]
-fn a_page_below_one_in_the_trash_is_no_missing_root() {
+fn a_page_below_a_trashed_page_is_not_a_missing_root() {
     let add_trashed = |workspace: &mut Workspace, _| {
         let page = workspace.add_page("Old");
         workspace.alter(page, |page| page.in_trash = true);
@@ -315,7 +315,7 @@ fn a_page_below_one_in_the_trash_is_no_missing_root() {
     };
     let add_child = |workspace: &mut Workspace, page: &Id| _ = workspace.add(Kind::Page, Some(*page), "Note");
     let (mut syncs, (home, _)) = Syncs::of("pages", |workspace| around(workspace, add_trashed, add_child));
-    syncs.set("root_pages", spelled(&[home]));
+    syncs.set("root_pages", sorted_ids(&[home]));
     assert_eq!(syncs.rows().len(), 1 + 2 * (CAP + 1) + 1);
 }
 
@@ -330,7 +330,7 @@ fn a_walk_passes_an_unsupported_block_but_not_a_column_that_is_withheld() {
     };
     let (mut syncs, (home, (withheld, page))) =
         Syncs::of("pages", |workspace| around(workspace, add_column, |_, _| ()));
-    syncs.set("root_pages", spelled(&[home]));
+    syncs.set("root_pages", sorted_ids(&[home]));
     syncs
         .attempt()
         .assert_error("config_error", &["Cannot look for pages inside block"]);
@@ -341,7 +341,7 @@ fn a_walk_passes_an_unsupported_block_but_not_a_column_that_is_withheld() {
 #[test]
 fn a_walk_that_cannot_be_completed_deletes_nothing() {
     let (mut syncs, (contents, roots)) = Syncs::of("_assets", nested);
-    syncs.set("root_pages", spelled(&roots));
+    syncs.set("root_pages", sorted_ids(&roots));
     syncs.rows();
     let trashed = contents.pages[CAP + 5];
     let withheld = syncs.change(|workspace| {
@@ -390,7 +390,7 @@ fn a_walk_resumes_where_it_failed() {
         };
         (home, (0..1500).map(add).chain([home]).collect::<Vec<_>>())
     });
-    syncs.set("root_pages", spelled(&[home]));
+    syncs.set("root_pages", sorted_ids(&[home]));
     syncs.change(|workspace| workspace.traffic.fail(Route::Page, 1300, Fault::RateLimit(7200)));
     let failed = syncs.attempt();
     failed.assert_error("transient_error", &["429"]);
@@ -405,7 +405,7 @@ fn a_walk_resumes_where_it_failed() {
 }
 
 #[test]
-fn an_edit_of_the_page_that_the_rising_cursor_names_hides_no_other() {
+fn editing_the_page_at_the_ascending_cursor_hides_no_other_page() {
     for (has_room, page_size) in [(false, 4), (true, 5)] {
         let (mut syncs, pages) = Syncs::of("pages", |workspace| {
             (workspace.result_limit, workspace.longest_page) = (CAP, page_size);
@@ -418,7 +418,7 @@ fn an_edit_of_the_page_that_the_rising_cursor_names_hides_no_other() {
                 .traffic
                 .before(Route::Search, second_rising, move |workspace| {
                     workspace.retype(next, "Edited");
-                    // As if the cap counted the results that were given, and not their places.
+                    // Acts as if the cap counted the results returned, not their offsets.
                     if has_room {
                         workspace.result_limit = usize::MAX;
                     }
@@ -439,17 +439,4 @@ fn a_window_at_either_end_needs_no_walk() {
     syncs.set("start_date", "2025-01-06");
     syncs.set("end_date", "2025-01-09");
     syncs.assert_sends(&pages[5..8]);
-}
-
-#[test]
-fn a_root_that_holds_no_id_is_refused() {
-    let (mut syncs, ()) = Syncs::of("pages", |_| ());
-    syncs.set("root_pages", json!(["Handbook"]));
-    assert!(
-        syncs
-            .connector
-            .check()
-            .unwrap_err()
-            .contains("`root_pages` has `Handbook`")
-    );
 }

@@ -49,7 +49,7 @@ fn a_changed_schema_of_a_database_arrives() {
 
 #[test]
 fn pages_that_are_edited_during_paging_arrive_by_the_next_read() {
-    // One that was sent, the one that the cursor names, and one that is still to come.
+    // Edits a page that was sent, the page at the cursor, and a page that is still unread.
     for edited in [200, 149, 20] {
         let (mut syncs, pages) = Syncs::of("pages", |workspace| workspace.add_pages(250, 10));
         let page = pages[edited];
@@ -71,7 +71,7 @@ fn pages_that_are_edited_during_paging_arrive_by_the_next_read() {
 }
 
 #[test]
-fn a_page_that_search_learns_of_late_arrives() {
+fn a_page_that_search_indexes_late_arrives() {
     let (mut syncs, pages) = Syncs::of("pages", |workspace| workspace.add_pages(3, 600));
     syncs.assert_sends(&pages);
     let (late, prompt) = syncs.change(|workspace| {

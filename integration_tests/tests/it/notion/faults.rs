@@ -3,7 +3,7 @@
 use integration_tests::fakes::notion::{Fault, Notion, Route, TOKEN};
 use serde_json::json;
 
-use super::{Syncs, assert_covered, ids_in, spelled};
+use super::{Syncs, assert_covered, ids_in, sorted_ids};
 
 #[test]
 fn retry_after_is_honoured_and_reported() {
@@ -12,7 +12,7 @@ fn retry_after_is_honoured_and_reported() {
         workspace.add_pages(150, 1)
     });
     let output = syncs.attempt().success();
-    assert_eq!(ids_in(&output), spelled(&pages));
+    assert_eq!(ids_in(&output), sorted_ids(&pages));
     assert_eq!(syncs.change(|workspace| workspace.traffic.too_early), 0);
     let statuses = output.traces("stream_status");
     let reasons: Vec<_> = statuses
@@ -37,7 +37,7 @@ fn a_wait_of_over_an_hour_is_left_to_the_next_run() {
 }
 
 #[test]
-fn faults_that_pass_are_retried() {
+fn transient_errors_are_retried() {
     let (mut syncs, pages) = Syncs::of("pages", |workspace| workspace.add_pages(2, 1));
     syncs.change(|workspace| {
         workspace.longest_page = 1;
@@ -106,16 +106,6 @@ fn a_missing_capability_is_a_warning_in_check_and_an_error_of_its_stream() {
     syncs
         .attempt()
         .assert_error("config_error", &["403", "deselect the stream"]);
-}
-
-#[test]
-fn a_reply_without_results_is_not_an_empty_listing() {
-    let (mut syncs, page) = Syncs::of("pages", |workspace| workspace.add_page("There"));
-    syncs.change(|workspace| workspace.traffic.fail(Route::Search, 1, Fault::Body(json!({}))));
-    syncs
-        .attempt()
-        .assert_error("config_error", &["not as documented"]);
-    syncs.assert_sends(&[page]);
 }
 
 #[test]

@@ -5,7 +5,6 @@ mod caps;
 mod changes;
 mod conformance;
 mod faults;
-mod listings;
 mod properties;
 mod scale;
 mod streams;
@@ -25,7 +24,7 @@ struct Syncs {
 }
 
 impl Syncs {
-    /// Also gives what `fill` made.
+    /// Also returns the result of `fill`.
     fn of<T>(stream: &str, fill: impl FnOnce(&mut Workspace) -> T) -> (Self, T) {
         let notion = Notion::start();
         let made = fill(&mut notion.workspace());
@@ -72,10 +71,10 @@ impl Syncs {
     /// Requires a read to send these items, each once.
     #[track_caller]
     fn assert_sends(&mut self, expected: &[Id]) {
-        assert_eq!(ids_in(&self.attempt().success()), spelled(expected));
+        assert_eq!(ids_in(&self.attempt().success()), sorted_ids(expected));
     }
 
-    /// The number of the last read's requests.
+    /// How many requests the last read sent to `route`.
     fn count(&self, route: Route) -> usize {
         self.notion.workspace().traffic.count(route)
     }
@@ -91,7 +90,7 @@ fn ids_in(output: &Output) -> Vec<String> {
     ids
 }
 
-fn spelled(ids: &[Id]) -> Vec<String> {
+fn sorted_ids(ids: &[Id]) -> Vec<String> {
     let mut ids: Vec<_> = ids.iter().map(Id::to_string).collect();
     ids.sort();
     ids
@@ -101,5 +100,5 @@ fn spelled(ids: &[Id]) -> Vec<String> {
 #[track_caller]
 fn assert_covered(outputs: &[Output], expected: &[Id]) {
     let sent: std::collections::BTreeSet<_> = outputs.iter().flat_map(ids_in).collect();
-    assert_eq!(Vec::from_iter(sent), spelled(expected));
+    assert_eq!(Vec::from_iter(sent), sorted_ids(expected));
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Syncs;
 
-/// A page with so many references, which are given too.
+/// Adds a page with `count` references. Returns the page and the references.
 fn project(workspace: &mut Workspace, count: usize) -> (Id, Vec<Id>) {
     let references: Vec<_> = (0..count)
         .map(|_| workspace.add(Kind::Comment, None, ""))

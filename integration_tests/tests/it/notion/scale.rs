@@ -36,7 +36,7 @@ fn read(notion: &Notion, connector: &Connector, stream: &Stream, state: Option<&
     output
 }
 
-/// Has a first read cover the newest `known` pages, and gives the second's searches and its fetches of bodies.
+/// Reads the newest `known` pages first. Returns the second read's numbers of searches and body fetches.
 fn requests_for_ten_changes(name: &str, key: &str, known: usize) -> [usize; 2] {
     let notion = Notion::start();
     let mut pages = notion.workspace().add_pages(PAGES - known, 2);

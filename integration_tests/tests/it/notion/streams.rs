@@ -1,10 +1,10 @@
-//! The streams, and how they keep to Airbyte's.
+//! The streams, and their compatibility with Airbyte's.
 
 use integration_tests::Connector;
 use integration_tests::fakes::notion::{AUTHOR, Kind, Notion, Route, TOKEN, Workspace};
 use serde_json::{Value, json};
 
-use super::{Syncs, ids_in, spelled};
+use super::{Syncs, ids_in, sorted_ids};
 
 /// The fields of Airbyte's source-notion 3.2.0, beside `object` and `id`.
 const AIRBYTE: [(&str, &str); 5] = [
@@ -57,7 +57,6 @@ fn each_of_airbytes_configs_is_accepted() {
     for config in [
         json!({"credentials": oauth, "start_date": "2020-11-16T00:00:00.000Z"}),
         json!({"credentials": {"auth_type": "token", "token": TOKEN}}),
-        json!({"access_token": TOKEN}),
     ] {
         assert_eq!(
             Connector::new("source-notion", config)
@@ -131,7 +130,7 @@ fn blocks_that_nest_fifty_deep_all_arrive() {
 }
 
 #[test]
-fn blocks_that_notion_withholds_draw_a_warning() {
+fn blocks_that_notion_withholds_cause_a_warning() {
     let (mut syncs, shown) = Syncs::of("blocks", |workspace| {
         let page = workspace.add_page("Mixed");
         let shown = ["synced_block", "toggle", "unsupported"]
@@ -143,7 +142,7 @@ fn blocks_that_notion_withholds_draw_a_warning() {
         shown
     });
     let output = syncs.attempt().success();
-    assert_eq!(ids_in(&output), spelled(&shown));
+    assert_eq!(ids_in(&output), sorted_ids(&shown));
     for block in shown {
         output.assert_warning(&[&block.to_string(), "left out"]);
     }

@@ -1,4 +1,4 @@
-//! Airbyte's own Python packages judge source-notion and its image.
+//! Airbyte's own Python packages validate source-notion and its image.
 
 use integration_tests::fakes::notion::{Fault, Notion, Route};
 

@@ -10,7 +10,7 @@ fn hourly(workspace: &mut Workspace) -> Vec<Id> {
 }
 
 #[test]
-fn search_is_left_once_it_is_past_the_window() {
+fn search_stops_after_the_window() {
     let (mut syncs, pages) = Syncs::of("pages", hourly);
     syncs.set("start_date", "2025-02-01");
     syncs.set("end_date", "2025-02-02");
@@ -72,7 +72,7 @@ fn comments_are_paged_to_the_end_and_filtered() {
 }
 
 #[test]
-fn a_read_of_comments_that_fails_passes_over_no_older_comment() {
+fn a_failed_read_of_comments_skips_no_older_comment() {
     let (mut syncs, comments) = Syncs::of("comments", daily_comments);
     syncs.change(|workspace| {
         workspace
