@@ -6,15 +6,16 @@ use serde_json::Value;
 use tidemark_http::{Api, Client, Paged, Paging, Reply, Request, StatusCode};
 use tidemark_protocol::{Error, Result, Secret};
 
-/// The most items in a page, and the most ids in a filter.
-pub(crate) const LIMIT: usize = 250;
+/// Also the limit for the number of ids or keys in a filter.
+pub(crate) const MAX_PAGE_SIZE: usize = 250;
 
-pub(crate) struct Atlassian(pub(crate) Secret);
+/// Holds the value of the `Authorization` header.
+pub(crate) struct ConfluenceApi(pub(crate) Secret);
 
-impl Api for Atlassian {
+impl Api for ConfluenceApi {
     const NAME: &'static str = "Confluence";
 
-    /// Its quotas are renewed each hour.
+    /// Confluence renews its quotas each hour.
     fn patience(&self) -> Duration {
         Duration::from_secs(2 * 3600)
     }
@@ -23,7 +24,7 @@ impl Api for Atlassian {
         vec![("accept", "application/json")]
     }
 
-    /// A bare "Not Found" is what a bad token gets.
+    /// A bad token also gets a 404, but with no title or only "Not Found".
     fn is_missing(&self, reply: &Reply) -> bool {
         reply.status == StatusCode::NOT_FOUND
             && !matches!(reply.text_at("/errors/0/title").as_str(), "" | "Not Found")
@@ -36,8 +37,8 @@ impl Api for Atlassian {
     fn explain(&self, reply: &Reply) -> String {
         let remedy = match reply.status.as_u16() {
             401 | 403 | 404 => {
-                "Check `domain_name`, `email` and `api_token`. A token with scopes needs read:space:confluence and \
-                 read:page:confluence, and https://api.atlassian.com/ex/confluence/<cloud id> as `api_url`."
+                "Check `domain_name`, `email` and `api_token`. A token with scopes needs \
+                 read:space:confluence and read:page:confluence, and https://api.atlassian.com/ex/confluence/<cloud id> as `api_url`."
             }
             429 | 500.. => "Run again later.",
             _ => "Check the config.",
@@ -50,8 +51,8 @@ impl Api for Atlassian {
     }
 }
 
-impl Paged for Atlassian {
-    /// The link lacks the gateway's prefix.
+impl Paged for ConfluenceApi {
+    /// The link cannot be followed, because it lacks the path prefix of Atlassian's API gateway.
     const PAGING: Paging = Paging::CursorInLink {
         next: "/_links/next",
         parameter: "cursor",
@@ -59,23 +60,23 @@ impl Paged for Atlassian {
     const ITEMS: &'static str = "/results";
 }
 
-/// The two kinds of document, whose ids never clash.
+/// The two kinds of document. They share one range of ids.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Content {
+pub(crate) enum ContentType {
     Page,
     BlogPost,
 }
 
-impl Content {
+impl ContentType {
     pub(crate) const ALL: [Self; 2] = [Self::Page, Self::BlogPost];
 
-    /// Lists those that are not in the trash, without their bodies.
-    pub(crate) fn listing(self, client: &Client<Atlassian>) -> Request {
+    /// The request that lists the documents outside the trash, without their bodies.
+    pub(crate) fn listing(self, client: &Client<ConfluenceApi>) -> Request {
         listing(client, &[self.path()])
     }
 
-    /// Fetches one with its body, and with `labels` as a list of names.
-    pub(crate) async fn fetch(self, client: &Client<Atlassian>, id: &str) -> Result<Option<Value>> {
+    /// Fetches a document with its body, and with `labels` as a sorted list of names. `None` if it is gone.
+    pub(crate) async fn fetch(self, client: &Client<ConfluenceApi>, id: &str) -> Result<Option<Value>> {
         let request = client.request(["wiki", "api", "v2", self.path(), id]);
         let request = request
             .query("body-format", "storage")
@@ -85,12 +86,13 @@ impl Content {
             verify_login(client).await?;
             return Ok(None);
         };
-        let labels = match document["labels"]["meta"]["hasMore"] == true {
-            true => client.all(listing(client, &[self.path(), id, "labels"])).await?,
-            false => document["labels"]["results"]
+        let labels = if document["labels"]["meta"]["hasMore"] == true {
+            client.all(listing(client, &[self.path(), id, "labels"])).await?
+        } else {
+            document["labels"]["results"]
                 .as_array()
                 .cloned()
-                .unwrap_or_default(),
+                .unwrap_or_default()
         };
         let mut names: Vec<_> = labels.iter().filter_map(|label| label["name"].as_str()).collect();
         names.sort_unstable();
@@ -99,33 +101,36 @@ impl Content {
     }
 
     fn path(self) -> &'static str {
-        if self == Self::Page { "pages" } else { "blogposts" }
+        match self {
+            Self::Page => "pages",
+            Self::BlogPost => "blogposts",
+        }
     }
 }
 
-pub(crate) fn listing(client: &Client<Atlassian>, path: &[&str]) -> Request {
+pub(crate) fn listing(client: &Client<ConfluenceApi>, path: &[&str]) -> Request {
     client
         .request(["wiki", "api", "v2"].iter().chain(path))
-        .query("limit", &LIMIT.to_string())
+        .query("limit", &MAX_PAGE_SIZE.to_string())
 }
 
 pub(crate) fn is_live(item: &Value) -> bool {
     !matches!(item["status"].as_str(), Some("trashed" | "deleted"))
 }
 
-/// A space whose key was changed keeps the first as `key`. People see the new one, which is its alias.
+/// A space whose key was changed keeps its original key in `key`. The key that users see is its alias.
 pub(crate) fn has_key(space: &Value, key: &str) -> bool {
     let is_same = |field: &str| {
         space[field]
             .as_str()
-            .is_some_and(|own| own.eq_ignore_ascii_case(key))
+            .is_some_and(|found| found.eq_ignore_ascii_case(key))
     };
     is_same("key") || is_same("currentActiveAlias")
 }
 
-/// Whether a page or a blog post has this id. Any 404 is taken as a no, so the login must be checked afterwards.
-pub(crate) async fn has_document(client: &Client<Atlassian>, id: &str) -> Result<bool> {
-    for content in Content::ALL {
+/// Whether a page or a blog post has this id. Any 404 counts as no, so verify the login afterwards.
+pub(crate) async fn has_document(client: &Client<ConfluenceApi>, id: &str) -> Result<bool> {
+    for content in ContentType::ALL {
         let reply = client
             .call(&client.request(["wiki", "api", "v2", content.path(), id]))
             .await?;
@@ -136,19 +141,20 @@ pub(crate) async fn has_document(client: &Client<Atlassian>, id: &str) -> Result
     Ok(false)
 }
 
-/// Fails unless the token is taken. Otherwise a public site would show its public pages, and the rest would seem gone.
-pub(crate) async fn verify_login(client: &Client<Atlassian>) -> Result<()> {
+/// Fails unless the token is accepted. A public site treats a bad token as an anonymous caller and shows only
+/// its public pages, so the other pages would seem deleted.
+pub(crate) async fn verify_login(client: &Client<ConfluenceApi>) -> Result<()> {
     let reply = client
         .call(&client.request(["wiki", "rest", "api", "user", "current"]))
         .await?;
-    // Only a good token is told that it lacks a scope.
+    // Only a valid token is told that it lacks a scope. The status is 401 either way, so the text decides.
     if reply.text_at("/message").contains("scope does not match")
         || client.parse::<Value>(&reply)?["type"] != "anonymous"
     {
         return Ok(());
     }
     Err(Error::config(
-        "Confluence took the login for an anonymous one. Check `email` and `api_token`.",
+        "Confluence treats this login as anonymous. Check `email` and `api_token`.",
     ))
 }
 

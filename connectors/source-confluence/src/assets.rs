@@ -1,7 +1,7 @@
 //! Spaces, pages and blog posts as assets.
 //!
-//! Documents are listed by id, an order that no edit changes, and without their bodies. A move makes no new version,
-//! so a document's place counts as part of its version here.
+//! Documents are listed without their bodies and by id, so an edit during paging cannot reorder them. Moving
+//! a document does not raise its version number, so its parent and space are part of the version used here.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
 use tidemark_protocol::{Result, StreamId};
 
-use crate::api::{self, Content, text};
+use crate::api::{self, ContentType, text};
 use crate::source::Confluence;
 
 const CONCURRENCY: usize = 4;
@@ -18,7 +18,7 @@ const SPACES_PER_LISTING: usize = 100;
 
 pub(crate) enum Handle {
     Space(Box<Value>),
-    Document(Content),
+    Document(ContentType),
 }
 
 impl Assets for Confluence {
@@ -30,34 +30,34 @@ impl Assets for Confluence {
 
     async fn list(&self) -> Result<Vec<Listed<Handle>>> {
         let spaces = self.spaces().await?;
-        // Not an error here: what was known of such a space is reported as deleted.
-        self.unknown_keys(&spaces)
-            .for_each(|problem| log::warn!("{problem}"));
-        let keys: HashMap<_, _> = spaces
+        // Only a warning, so that the assets of a deleted space can be reported as deleted.
+        for problem in self.unknown_key_errors(&spaces) {
+            log::warn!("{problem}");
+        }
+        let keys_by_id: HashMap<_, _> = spaces
             .iter()
             .map(|space| (text(&space["id"]), text(&space["key"])))
             .collect();
-        let ids: Vec<_> = spaces.iter().map(|space| text(&space["id"])).collect();
-        let filters = match self.keys.is_empty() {
-            true => vec![None],
-            false => ids
-                .chunks(SPACES_PER_LISTING)
-                .map(|ids| Some(ids.join(",")))
-                .collect(),
-        };
+        let space_ids: Vec<_> = spaces.iter().map(|space| text(&space["id"])).collect();
         let mut listing: Vec<_> = spaces.iter().map(listed_space).collect();
-        for content in Content::ALL {
-            for filter in &filters {
-                let request = content.listing(&self.client).query("sort", "id");
-                let request = filter
-                    .iter()
-                    .fold(request, |request, ids| request.query("space-id", ids));
-                // A space that was made since the spaces were listed waits for the next run.
-                let keep = |item: Value| {
-                    listing.push(listed_document(&item, content, keys.get(text(&item["spaceId"]))?));
-                    Some(())
+        for content in ContentType::ALL {
+            let unfiltered = content.listing(&self.client).query("sort", "id");
+            let requests = if self.space_keys.is_empty() {
+                vec![unfiltered]
+            } else {
+                space_ids
+                    .chunks(SPACES_PER_LISTING)
+                    .map(|ids| unfiltered.clone().query("space-id", &ids.join(",")))
+                    .collect()
+            };
+            for request in requests {
+                let to_listed = |item: Value| {
+                    // Documents in a space that was created after the spaces were listed wait for the next
+                    // run.
+                    let space_key = keys_by_id.get(text(&item["spaceId"]))?;
+                    Some(listed_document(&item, content, space_key))
                 };
-                self.client.list(request, keep).await?;
+                listing.extend(self.client.list(request, to_listed).await?);
             }
         }
         api::verify_login(&self.client).await?;
@@ -70,9 +70,9 @@ impl Assets for Confluence {
         Ok(assets.into_iter().flatten().collect())
     }
 
-    /// What the account can no longer see looks the same as what was purged.
+    /// An asset that the account can no longer see is indistinguishable from a purged one.
     async fn confirm_gone(&self, mut missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
-        self.retain_selected(&mut missing).await?;
+        self.retain_in_selected_spaces(&mut missing).await?;
         let paths = |kind: &str| -> Vec<_> {
             missing
                 .iter()
@@ -80,13 +80,11 @@ impl Assets for Confluence {
                 .map(|id| id.path.clone())
                 .collect()
         };
-        let (spaces, documents) = (
-            self.spaces_among(&paths("space")).await?,
-            self.absent_documents(paths("document")).await?,
-        );
+        let live_spaces = self.spaces_with_keys(&paths("space")).await?;
+        let absent_documents = self.absent_documents(paths("document")).await?;
         missing.retain(|id| match id.kind.as_str() {
-            "space" => spaces.iter().all(|space| space["key"] != id.path),
-            _ => documents.contains(&id.path),
+            "space" => live_spaces.iter().all(|space| space["key"] != id.path),
+            _ => absent_documents.contains(&id.path),
         });
         if !missing.is_empty() {
             // The token may have been revoked since the run began.
@@ -97,20 +95,25 @@ impl Assets for Confluence {
 }
 
 impl Confluence {
-    /// Keeps the assets of the spaces that the config names. Assets have a space's first key, and the config may not.
-    async fn retain_selected(&self, assets: &mut Vec<AssetId>) -> Result<()> {
+    /// Keeps the assets of the configured spaces. An asset has its space's original key, while the config may
+    /// have the alias.
+    async fn retain_in_selected_spaces(&self, assets: &mut Vec<AssetId>) -> Result<()> {
         let key_of = |id: &AssetId| id.name.namespace.clone().unwrap_or_else(|| id.path.clone());
-        let is_named = |key: &str| self.keys.iter().any(|own| own.eq_ignore_ascii_case(key));
-        if self.keys.is_empty() || assets.iter().all(|id| is_named(&key_of(id))) {
+        let is_named = |key: &str| {
+            self.space_keys
+                .iter()
+                .any(|named| named.eq_ignore_ascii_case(key))
+        };
+        if self.space_keys.is_empty() || assets.iter().all(|id| is_named(&key_of(id))) {
             return Ok(());
         }
         let selected = self.spaces().await?;
         let mut unselected: HashSet<_> = assets.iter().map(key_of).collect();
         unselected.retain(|key| !is_named(key) && !selected.iter().any(|space| api::has_key(space, key)));
-        if self.unknown_keys(&selected).next().is_some() {
-            // An alias goes with its space, so any space that has gone may be the one that the config names.
+        if !self.unknown_key_errors(&selected).is_empty() {
+            // A deleted space's alias cannot be looked up, so any deleted space may be the configured one.
             let live = self
-                .spaces_among(&Vec::from_iter(unselected.iter().cloned()))
+                .spaces_with_keys(&Vec::from_iter(unselected.iter().cloned()))
                 .await?;
             unselected.retain(|key| live.iter().any(|space| api::has_key(space, key)));
         }
@@ -118,16 +121,14 @@ impl Confluence {
         Ok(())
     }
 
-    /// A filtered listing cheaply finds those that have only left `spaces`. The rest are asked for one by one.
+    /// The ids that no document has. A listing filtered by id cheaply finds the documents that only moved out
+    /// of the configured spaces. The rest are looked up one by one.
     async fn absent_documents(&self, ids: Vec<String>) -> Result<HashSet<String>> {
         let mut absent: HashSet<_> = ids.iter().cloned().collect();
-        for content in Content::ALL {
-            for ids in ids.chunks(api::LIMIT) {
-                for found in self
-                    .client
-                    .all(content.listing(&self.client).query("id", &ids.join(",")))
-                    .await?
-                {
+        for content in ContentType::ALL {
+            for ids in ids.chunks(api::MAX_PAGE_SIZE) {
+                let request = content.listing(&self.client).query("id", &ids.join(","));
+                for found in self.client.all(request).await? {
                     absent.remove(text(&found["id"]));
                 }
             }
@@ -152,7 +153,7 @@ impl Confluence {
                     "space_key": space["key"],
                     "space_type": space["type"],
                     "status": space["status"],
-                    "web_url": self.address(space),
+                    "web_url": self.web_url(space),
                 }));
             }
             Handle::Document(content) => match content.fetch(&self.client, &id.path).await? {
@@ -163,38 +164,34 @@ impl Confluence {
         Ok(Some(asset))
     }
 
-    fn describe_document(&self, asset: &mut Asset, content: Content, document: &Value) {
-        let (space, version) = (
-            asset.id.name.namespace.clone().unwrap_or_default(),
-            &document["version"],
-        );
-        (asset.create_time, asset.update_time) = (
-            text(&document["createdAt"]).parse().ok(),
-            text(&version["createdAt"]).parse().ok(),
-        );
+    fn describe_document(&self, asset: &mut Asset, content: ContentType, document: &Value) {
+        let space = asset.id.name.namespace.clone().unwrap_or_default();
+        let version = &document["version"];
+        asset.create_time = text(&document["createdAt"]).parse().ok();
+        asset.update_time = text(&version["createdAt"]).parse().ok();
         asset.set(json!({
             "page_id": document["id"],
-            "content_type": if content == Content::Page { "page" } else { "blog_post" },
+            "content_type": if content == ContentType::Page { "page" } else { "blog_post" },
             "space_key": space,
             "status": document["status"],
             "version": version["number"],
             "created_at": document["createdAt"],
             "updated_at": version["createdAt"],
             "labels": document["labels"],
-            "web_url": self.address(document),
+            "web_url": self.web_url(document),
         }));
         let link = |relation: &str, kind: &str, path: &Value| {
             Some(Edge::to(relation, AssetId::unnamed(kind, path.as_str()?)))
         };
         // A folder or a whiteboard can be a parent too.
-        let parent = document["parentType"]
+        let parent_kind = document["parentType"]
             .as_str()
             .filter(|kind| *kind != "page")
             .unwrap_or("document");
         asset.edges.extend(link("belongs_to", "space", &space.into()));
         asset
             .edges
-            .extend(link("child_of", parent, &document["parentId"]));
+            .extend(link("child_of", parent_kind, &document["parentId"]));
         asset
             .edges
             .extend(link("owned_by", "user", &document["authorId"]));
@@ -204,7 +201,7 @@ impl Confluence {
         ));
     }
 
-    fn address(&self, item: &Value) -> Option<String> {
+    fn web_url(&self, item: &Value) -> Option<String> {
         Some(format!(
             "https://{}/wiki{}",
             self.site,
@@ -222,7 +219,7 @@ fn listed_space(space: &Value) -> Listed<Handle> {
     Listed::new(id, Handle::Space(Box::new(space.clone())), space.to_string())
 }
 
-fn listed_document(item: &Value, content: Content, space: &str) -> Listed<Handle> {
+fn listed_document(item: &Value, content: ContentType, space: &str) -> Listed<Handle> {
     let name = StreamId {
         name: text(&item["title"]).to_owned(),
         namespace: Some(space.to_owned()),

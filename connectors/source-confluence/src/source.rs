@@ -1,4 +1,4 @@
-//! The connector, as the protocol crate sees it. Doc comments on the config are the descriptions in Airbyte's form.
+//! The `Source` implementation and its config. Doc comments on the config appear in Airbyte's form.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,7 @@ use tidemark_protocol::assets::Assets;
 use tidemark_protocol::feed::{Schema, State};
 use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamId, StreamWriter};
 
-use crate::api::{self, Atlassian, Content};
+use crate::api::{self, ConfluenceApi, ContentType};
 use crate::streams;
 
 #[derive(Deserialize, JsonSchema)]
@@ -39,28 +39,28 @@ pub(crate) struct Config {
 }
 
 pub(crate) struct Confluence {
-    pub(crate) client: Client<Atlassian>,
+    pub(crate) client: Client<ConfluenceApi>,
     /// The site's host name.
     pub(crate) site: String,
-    /// The keys in the config.
-    pub(crate) keys: Vec<String>,
+    /// The config's `spaces`, without repeats. Empty means all spaces.
+    pub(crate) space_keys: Vec<String>,
 }
 
 impl Confluence {
-    /// The spaces that the config lets through.
+    /// The spaces that the config selects.
     pub(crate) async fn spaces(&self) -> Result<Vec<Value>> {
-        let spaces = if self.keys.is_empty() {
+        let spaces = if self.space_keys.is_empty() {
             self.live_spaces(None).await?
         } else {
-            self.spaces_among(&self.keys).await?
+            self.spaces_with_keys(&self.space_keys).await?
         };
         api::verify_login(&self.client).await?;
         Ok(spaces)
     }
 
-    /// Fails if a key in the config is not among these spaces.
+    /// Fails if a configured key matches none of `spaces`.
     pub(crate) fn require_keys(&self, spaces: &[Value]) -> Result<()> {
-        let problems: Vec<_> = self.unknown_keys(spaces).collect();
+        let problems = self.unknown_key_errors(spaces);
         if problems.is_empty() {
             Ok(())
         } else {
@@ -68,13 +68,12 @@ impl Confluence {
         }
     }
 
-    /// The spaces that have one of these keys.
-    pub(crate) async fn spaces_among(&self, keys: &[String]) -> Result<Vec<Value>> {
+    pub(crate) async fn spaces_with_keys(&self, keys: &[String]) -> Result<Vec<Value>> {
         let mut spaces = Vec::new();
-        for keys in keys.chunks(api::LIMIT) {
+        for keys in keys.chunks(api::MAX_PAGE_SIZE) {
             spaces.extend(self.live_spaces(Some(&keys.join(","))).await?);
         }
-        // Atlassian does not say which of a space's two keys the filter knows.
+        // Atlassian does not document whether the filter matches the original key or the alias.
         if !keys
             .iter()
             .all(|key| spaces.iter().any(|space| api::has_key(space, key)))
@@ -86,25 +85,28 @@ impl Confluence {
     }
 
     async fn live_spaces(&self, keys: Option<&str>) -> Result<Vec<Value>> {
-        let listing = api::listing(&self.client, &["spaces"])
+        let mut listing = api::listing(&self.client, &["spaces"])
             .query("description-format", "plain")
             .query("include-icon", "true");
-        let listing = keys
-            .iter()
-            .fold(listing, |listing, keys| listing.query("keys", keys));
+        if let Some(keys) = keys {
+            listing = listing.query("keys", keys);
+        }
         self.client
             .list(listing, |space| api::is_live(&space).then_some(space))
             .await
     }
 
-    pub(crate) fn unknown_keys<'a>(&'a self, spaces: &'a [Value]) -> impl Iterator<Item = Error> {
-        let is_found = |key: &str| spaces.iter().any(|space| api::has_key(space, key));
-        let problem = |key| {
-            Error::config(format!(
-                "No space has the key `{key}`, or the account cannot see it. Correct `spaces`, or restore the access."
-            ))
-        };
-        self.keys.iter().filter(move |key| !is_found(key)).map(problem)
+    pub(crate) fn unknown_key_errors(&self, spaces: &[Value]) -> Vec<Error> {
+        let mut errors = Vec::new();
+        for key in &self.space_keys {
+            if !spaces.iter().any(|space| api::has_key(space, key)) {
+                errors.push(Error::config(format!(
+                    "No space has the key `{key}`, or the account cannot see it. Fix `spaces`, or restore \
+                     the access."
+                )));
+            }
+        }
+        errors
     }
 }
 
@@ -114,7 +116,7 @@ impl Source for Confluence {
     type State = State;
 
     async fn connect(config: Config, _: &Settings) -> Result<Self> {
-        // An address from the browser goes on with /wiki and a page.
+        // An address copied from the browser has a path, which is dropped.
         let site = Endpoint::new("domain_name", &config.domain_name)?.root().clone();
         let endpoint = match &config.api_url {
             Some(address) => {
@@ -122,23 +124,16 @@ impl Source for Confluence {
             }
             None => Endpoint::new("domain_name", &site.origin().ascii_serialization())?,
         };
-        let client = Client::new(
-            endpoint,
-            Atlassian(tidemark_http::basic(
-                &config.email,
-                config.api_token.expose().trim(),
-            )),
-        )?;
+        let authorization = tidemark_http::basic(&config.email, config.api_token.expose().trim());
+        let client = Client::new(endpoint, ConfluenceApi(authorization))?;
         api::verify_login(&client).await?;
         let mut seen = HashSet::new();
+        let mut space_keys = config.spaces;
+        space_keys.retain(|key| seen.insert(key.clone()));
         Ok(Self {
             client,
             site: site.host_str().unwrap_or_default().to_owned(),
-            keys: config
-                .spaces
-                .into_iter()
-                .filter(|key| seen.insert(key.clone()))
-                .collect(),
+            space_keys,
         })
     }
 
@@ -147,16 +142,14 @@ impl Source for Confluence {
     }
 
     async fn check(&self) -> Vec<Error> {
-        let mut problems = self
-            .spaces()
-            .await
-            .map_or_else(|error| vec![error], |spaces| self.unknown_keys(&spaces).collect());
-        problems.extend(
-            self.client
-                .page(Content::Page.listing(&self.client).query("limit", "1"), None)
-                .await
-                .err(),
-        );
+        let mut problems = match self.spaces().await {
+            Ok(spaces) => self.unknown_key_errors(&spaces),
+            Err(error) => vec![error],
+        };
+        let one_page = ContentType::Page.listing(&self.client).query("limit", "1");
+        if let Err(error) = self.client.page(one_page, None).await {
+            problems.push(error);
+        }
         problems
     }
 

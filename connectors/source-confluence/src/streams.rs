@@ -1,7 +1,8 @@
-//! Spaces, pages and blog posts.
+//! The streams of spaces, pages and blog posts.
 //!
-//! A public site answers a revoked token as it would an anonymous caller, with shorter listings and no error. So the
-//! login is checked after each page of a listing, before the position can move past what that page lacks.
+//! A public site treats a revoked token as an anonymous caller: listings get shorter, with no error. So the
+//! login is verified after each page of a listing, before the saved position can move past documents that
+//! were hidden.
 
 use serde_json::Value;
 use tidemark_http::Request;
@@ -9,7 +10,7 @@ use tidemark_protocol::feed::Kind::{Integer, List, Object, Text, Time};
 use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Reader, Schema, State, Traits};
 use tidemark_protocol::{Result, StreamWriter};
 
-use crate::api::{self, Content, text};
+use crate::api::{self, ContentType, text};
 use crate::source::Confluence;
 
 pub(crate) const ALL: [&Schema; 3] = [&SPACE, &PAGES, &BLOG_POSTS];
@@ -60,38 +61,30 @@ pub(crate) async fn read(source: &Confluence, stream: &mut StreamWriter<State>) 
         return feed::read(stream, schema, &Page::new(spaces, None)).await;
     }
     let content = if schema.name == PAGES.name {
-        Content::Page
+        ContentType::Page
     } else {
-        Content::BlogPost
+        ContentType::BlogPost
     };
     let listing = content.listing(&source.client).query("sort", "-modified-date");
-    if source.keys.is_empty() {
-        return feed::read(
-            stream,
-            schema,
-            &Documents {
-                source,
-                content,
-                listing,
-            },
-        )
-        .await;
+    if source.space_keys.is_empty() {
+        let documents = Documents {
+            source,
+            content,
+            listing,
+        };
+        return feed::read(stream, schema, &documents).await;
     }
-    // Each space has its own position, so one that is added to the config is read from its start.
+    // Each space has its own position, so a space that is added to the config is read from the start.
     let mut reader = Reader::new(stream, schema)?;
     let spaces = source.spaces().await?;
     for space in &spaces {
         let id = text(&space["id"]);
-        reader
-            .read(
-                id,
-                &Documents {
-                    source,
-                    content,
-                    listing: listing.clone().query("space-id", id),
-                },
-            )
-            .await?;
+        let documents = Documents {
+            source,
+            content,
+            listing: listing.clone().query("space-id", id),
+        };
+        reader.read(id, &documents).await?;
     }
     reader.finish()?;
     source.require_keys(&spaces)
@@ -99,7 +92,7 @@ pub(crate) async fn read(source: &Confluence, stream: &mut StreamWriter<State>) 
 
 struct Documents<'a> {
     source: &'a Confluence,
-    content: Content,
+    content: ContentType,
     listing: Request,
 }
 
@@ -111,23 +104,23 @@ impl Feed for Documents<'_> {
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
         let mut page = self.source.client.page(self.listing.clone(), ask.token).await?;
         api::verify_login(&self.source.client).await?;
-        page.items = page.items.into_iter().map(dated).collect();
+        page.items = page.items.into_iter().map(with_updated_at).collect();
         Ok(page)
     }
 
     async fn records(&self, item: Value) -> Result<Vec<Value>> {
         let document = self.content.fetch(&self.source.client, text(&item["id"])).await?;
-        Ok(document.into_iter().map(dated).collect())
+        Ok(document.into_iter().map(with_updated_at).collect())
     }
 
-    /// A page's rank among its siblings moves when they do.
+    /// A page's `position` changes when its siblings move, which is not an edit of the page.
     fn steady(item: &mut Value) {
         item["position"].take();
     }
 }
 
 /// Destinations take only a top-level field as the cursor.
-fn dated(mut document: Value) -> Value {
+fn with_updated_at(mut document: Value) -> Value {
     document["updatedAt"] = document["version"]["createdAt"].clone();
     document
 }

@@ -7,29 +7,30 @@ use tidemark_http::{Api, Client, Download, Endpoint, Method, Reply, Request};
 use tidemark_protocol::{Error, Result, Secret, input};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::scanner::{Fault, Scanner};
+use crate::scanner::{ScanError, Scanner};
 
-pub(crate) type Text = Box<dyn Read + Send>;
+pub(crate) type Input = Box<dyn Read + Send>;
 
 pub(crate) struct Artifact {
-    /// The config key, which is also what dbt calls the file.
+    /// The config key, which is also the file's name without `.json`.
     pub(crate) key: &'static str,
-    place: Place,
+    location: Location,
 }
 
-enum Place {
+enum Location {
     Path(String),
-    Web(Box<Web>),
+    Web(Box<WebFile>),
 }
 
-struct Web {
-    client: Client<Host>,
+struct WebFile {
+    client: Client<FileServer>,
     request: Request,
 }
 
-struct Host(Option<Secret>);
+/// Holds the value of the `Authorization` header, if there is a token.
+struct FileServer(Option<Secret>);
 
-impl Api for Host {
+impl Api for FileServer {
     const NAME: &'static str = "The server";
     const FOLLOWS_REDIRECTS: bool = true;
 
@@ -39,53 +40,52 @@ impl Api for Host {
 
     fn explain(&self, reply: &Reply) -> String {
         if reply.status.is_client_error() {
-            "Check the address, and `token`."
+            "Check the address, and `token`.".to_owned()
         } else {
-            "Run again later."
+            "Run again later.".to_owned()
         }
-        .to_owned()
     }
 }
 
 impl Artifact {
-    pub(crate) fn new(key: &'static str, place: &Secret, token: Option<&Secret>) -> Result<Self> {
-        let place = place.expose().trim();
-        if !place.contains("://") || place.starts_with("file://") {
+    pub(crate) fn new(key: &'static str, location: &Secret, token: Option<&Secret>) -> Result<Self> {
+        let location = location.expose().trim();
+        if !location.contains("://") || location.starts_with("file://") {
             return Ok(Self {
                 key,
-                place: Place::Path(place.trim_start_matches("file://").to_owned()),
+                location: Location::Path(location.trim_start_matches("file://").to_owned()),
             });
         }
-        let endpoint = Endpoint::new(key, place)?;
+        let endpoint = Endpoint::new(key, location)?;
         let request = Request::new(Method::GET, endpoint.root().clone(), None);
         let client = Client::new(
             endpoint,
-            Host(token.map(|token| tidemark_http::bearer(token.expose()))),
+            FileServer(token.map(|token| tidemark_http::bearer(token.expose()))),
         )?;
         Ok(Self {
             key,
-            place: Place::Web(Box::new(Web { client, request })),
+            location: Location::Web(Box::new(WebFile { client, request })),
         })
     }
 
-    /// The file's hash, or the server's ETag if it gives one.
+    /// A hash of a local file, or the ETag of a web file. `None` if the server sends no ETag.
     pub(crate) async fn version(&self) -> Result<Option<String>> {
-        if let Place::Web(web) = &self.place {
-            return Ok(self.download(web).await?.tag().map(str::to_owned));
+        if let Location::Web(web) = &self.location {
+            return Ok(self.download(web).await?.etag().map(str::to_owned));
         }
         self.with_bytes(|mut bytes| {
             let mut hash = Xxh3::new();
             io::copy(&mut io::BufReader::with_capacity(1 << 18, &mut bytes), &mut hash)
-                .map_err(Fault::Unreadable)?;
+                .map_err(ScanError::Unreadable)?;
             Ok(Some(format!("{:032x}", hash.digest128())))
         })
         .await
     }
 
-    /// Runs `scan` on the file's text.
+    /// Runs `scan` on the file's text, on a thread that may block.
     pub(crate) async fn scan<T: Send + 'static>(
         &self,
-        scan: impl FnOnce(&mut Scanner<Text>) -> Result<T, Fault> + Send + 'static,
+        scan: impl FnOnce(&mut Scanner<Input>) -> Result<T, ScanError> + Send + 'static,
     ) -> Result<T> {
         self.with_bytes(|bytes| scan(&mut Scanner::new(Box::new(input::decode(bytes)))))
             .await
@@ -93,51 +93,54 @@ impl Artifact {
 
     async fn with_bytes<T: Send + 'static>(
         &self,
-        work: impl FnOnce(Text) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(Input) -> Result<T, ScanError> + Send + 'static,
     ) -> Result<T> {
-        let bytes: Text = match &self.place {
-            Place::Path(path) => {
-                Box::new(File::open(path).map_err(|error| self.named(input::unreadable(error)))?)
+        let bytes: Input = match &self.location {
+            Location::Path(path) => {
+                Box::new(File::open(path).map_err(|error| self.with_name(input::unreadable(error)))?)
             }
-            Place::Web(web) => Box::new(self.download(web).await?),
+            Location::Web(web) => Box::new(self.download(web).await?),
         };
         let outcome = tokio::task::spawn_blocking(|| work(bytes))
             .await
-            .map_err(Error::system)?;
-        outcome.map_err(|fault| {
-            self.named(match fault {
-                Fault::Unreadable(error) if error.kind() == ErrorKind::ConnectionAborted => {
-                    Error::transient(format!("the download broke off ({error}). Run again."))
-                }
-                Fault::Unreadable(error) => input::unreadable(error),
-                Fault::Incomplete(cause) => Error::config(format!(
-                    "it may lack columns, as dbt met an error while writing it ({cause}). Fix that and run `dbt docs \
-                     generate` again, or take `catalog` out of the config."
-                )),
-                Fault::Invalid(cause) => Error::config(format!(
-                    "it is not a whole {0}.json ({cause}). Give the one that dbt writes into its target folder.",
-                    self.key
-                )),
-            })
-        })
+            .map_err(|error| Error::system(&error).with_cause(error))?;
+        outcome.map_err(|error| self.with_name(self.explain(error)))
     }
 
-    async fn download(&self, web: &Web) -> Result<Download> {
+    fn explain(&self, error: ScanError) -> Error {
+        match error {
+            ScanError::Unreadable(error) if error.kind() == ErrorKind::ConnectionAborted => {
+                Error::transient(format!("the download broke off ({error}). Run again.")).with_cause(error)
+            }
+            ScanError::Unreadable(error) => input::unreadable(error),
+            ScanError::Incomplete(cause) => Error::config(format!(
+                "it may lack columns, as dbt met an error while writing it ({cause}). Fix that and run `dbt \
+                 docs generate` again, or take `catalog` out of the config."
+            )),
+            ScanError::Invalid(cause) => Error::config(format!(
+                "it is not a whole {}.json ({cause}). Give the one that dbt writes into its target folder.",
+                self.key
+            )),
+        }
+    }
+
+    async fn download(&self, web: &WebFile) -> Result<Download> {
         web.client
             .download(&web.request)
             .await
-            .map_err(|error| self.named(error))
+            .map_err(|error| self.with_name(error))
     }
 
-    /// An address may hold a signature, so only a path is shown, less what looks like a query.
-    fn named(&self, error: Error) -> Error {
-        match &self.place {
-            Place::Path(path) => error.context(format!(
+    /// Adds the file's name to an error. A URL may hold a signature, so only a local path is shown, and
+    /// without anything that looks like a query.
+    fn with_name(&self, error: Error) -> Error {
+        match &self.location {
+            Location::Path(path) => error.context(format!(
                 "`{}` ({})",
                 self.key,
                 path.split('?').next().unwrap_or_default()
             )),
-            Place::Web(_) => error.context(format!("`{}`", self.key)),
+            Location::Web(_) => error.context(format!("`{}`", self.key)),
         }
     }
 }

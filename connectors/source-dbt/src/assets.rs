@@ -1,7 +1,7 @@
-//! Nodes as assets.
+//! dbt's nodes as assets.
 //!
-//! A model of another project is that project's asset, so only the edges to it are sent. By default each project is
-//! its own scope. A scope that the user chose is taken to be shared by the projects, and so are the URNs in it.
+//! A model of another project is that project's asset, so only the edges to it are sent. By default each
+//! project has its own URN scope. If the user sets a scope, all projects are assumed to share it.
 
 use std::hash::{Hash, Hasher};
 
@@ -14,7 +14,8 @@ use crate::manifest;
 use crate::node::{Checksum, Column, Node, Test};
 use crate::source::Dbt;
 
-/// Raise it when the same files give other assets, or a run that finds the files unchanged would not send those.
+/// Increase this when the same files start to produce different assets. Otherwise a run that finds the files
+/// unchanged would not send them.
 const REVISION: u32 = 2;
 
 impl Assets for Dbt {
@@ -28,7 +29,8 @@ impl Assets for Dbt {
         self.scope.get_or_init(|| scope.to_owned());
     }
 
-    /// 0.1.0 sent the stubs. In a shared scope, deleting one would delete the other project's model.
+    /// Version 0.1.0 sent stubs as assets. In a shared scope, deleting one would delete the other project's
+    /// model.
     fn is_foreign(&self, id: &AssetId) -> bool {
         self.has_shared_scope() && self.stubs.get().is_some_and(|stubs| stubs.contains(&id.path))
     }
@@ -38,19 +40,17 @@ impl Assets for Dbt {
             Some(catalog) => catalog.version().await?,
             None => Some(String::new()),
         };
-        Ok(self
-            .manifest
-            .version()
-            .await?
-            .zip(catalog)
-            .map(|(manifest, catalog)| format!("{REVISION} {manifest} {catalog}")))
+        match (self.manifest.version().await?, catalog) {
+            (Some(manifest), Some(catalog)) => Ok(Some(format!("{REVISION} {manifest} {catalog}"))),
+            _ => Ok(None),
+        }
     }
 
     async fn list(&self) -> Result<Vec<Listed<Box<Node>>>> {
         let project = self.project.clone();
         let mut nodes = self
             .manifest
-            .scan(move |scanner| manifest::nodes(scanner, &project))
+            .scan(move |scanner| manifest::read_nodes(scanner, &project))
             .await?;
         let stubs = manifest::remove_stubs(&mut nodes);
         self.stubs.get_or_init(|| stubs);
@@ -80,15 +80,19 @@ impl Assets for Dbt {
     }
 
     async fn describe(&self, listed: &[Listed<Box<Node>>]) -> Result<Vec<Asset>> {
-        let describe = |Listed { id, handle: node, .. }: &Listed<Box<Node>>| {
-            let mut asset = asset(id.clone(), node);
-            let foreign = node.depends_on.iter().flat_map(|depends_on| &depends_on.foreign);
-            asset
-                .edges
-                .extend(foreign.map(|id| Edge::to("derived_from", self.foreign_model(id))));
-            asset
-        };
-        Ok(listed.iter().map(describe).collect())
+        let mut assets = Vec::with_capacity(listed.len());
+        for Listed { id, handle: node, .. } in listed {
+            let mut asset = to_asset(id.clone(), node);
+            if let Some(depends_on) = &node.depends_on {
+                for model in &depends_on.foreign {
+                    asset
+                        .edges
+                        .push(Edge::to("derived_from", self.foreign_model(model)));
+                }
+            }
+            assets.push(asset);
+        }
+        Ok(assets)
     }
 
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
@@ -111,17 +115,18 @@ impl Dbt {
     }
 }
 
-fn asset(id: AssetId, node: &Node) -> Asset {
-    let (mut asset, config, relation) = (Asset::new(id), node.config.as_ref(), node.relation.as_ref());
-    let meta = Some(node.meta.get())
-        .filter(|meta| !meta.is_null())
-        .or(config.map(|config| config.meta.get()))
-        .unwrap_or(&Value::Null);
-    let described = [
+fn to_asset(id: AssetId, node: &Node) -> Asset {
+    let mut asset = Asset::new(id);
+    let relation = node.relation.as_ref();
+    let meta = match &node.config {
+        Some(config) if node.meta.get().is_null() => config.meta.get(),
+        _ => node.meta.get(),
+    };
+    let descriptions = [
         node.description.as_deref(),
         relation.and_then(|relation| relation.comment.as_deref()),
     ];
-    asset.description = described
+    asset.description = descriptions
         .into_iter()
         .flatten()
         .find(|text| !text.is_empty())
@@ -151,75 +156,77 @@ fn asset(id: AssetId, node: &Node) -> Asset {
         "meta": meta,
         "owners": owners,
     }));
-    let lists = [
-        ("columns", node.columns.0.iter().map(column).collect::<Vec<_>>()),
-        ("tests", node.tests.iter().map(test).collect()),
-    ];
-    asset.properties.extend(
-        lists
-            .into_iter()
-            .filter(|(_, items)| !items.is_empty())
-            .map(|(name, items)| (name.to_owned(), items.into())),
-    );
-    let parent = |id: &str| AssetId::unnamed(id.split('.').next().unwrap_or_default(), id);
-    let parents = node.depends_on.iter().flat_map(|depends_on| &depends_on.nodes);
-    asset
-        .edges
-        .extend(parents.map(|id| Edge::to("derived_from", parent(id))));
-    asset.edges.extend(
-        owners
-            .into_iter()
-            .map(|owner| Edge::to("owned_by", AssetId::unnamed("user", owner))),
-    );
+    if !node.columns.0.is_empty() {
+        asset.properties.insert(
+            "columns".to_owned(),
+            node.columns.0.iter().map(column_json).collect(),
+        );
+    }
+    if !node.tests.is_empty() {
+        asset
+            .properties
+            .insert("tests".to_owned(), node.tests.iter().map(test_json).collect());
+    }
+    if let Some(depends_on) = &node.depends_on {
+        for parent in &depends_on.nodes {
+            // A `unique_id` starts with the node's type.
+            let kind = parent.split('.').next().unwrap_or_default();
+            asset
+                .edges
+                .push(Edge::to("derived_from", AssetId::unnamed(kind, parent)));
+        }
+    }
+    for owner in owners {
+        asset
+            .edges
+            .push(Edge::to("owned_by", AssetId::unnamed("user", owner)));
+    }
     asset
 }
 
-/// Those in `meta.owner`, and the exposure's or the group's, by address or else by name.
+/// The exposure's or group's owner, by email address or else by name, plus everyone in `meta.owner`.
 fn owners<'a>(node: &'a Node, meta: &'a Value) -> Vec<&'a str> {
-    let texts = |value: &'a Value| {
-        value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-            .iter()
-            .filter_map(Value::as_str)
-    };
-    let mut owners: Vec<_> = node
-        .owner
-        .iter()
-        .flat_map(|owner| texts(owner.email.get()))
-        .collect();
-    if owners.is_empty() {
-        owners.extend(node.owner.as_ref().and_then(|owner| owner.name.as_deref()));
+    let mut owners = Vec::new();
+    if let Some(owner) = &node.owner {
+        owners = strings(owner.email.get());
+        if owners.is_empty() {
+            owners.extend(owner.name.as_deref());
+        }
     }
-    owners.extend(texts(&meta["owner"]));
+    owners.extend(strings(&meta["owner"]));
     owners.sort_unstable();
     owners.dedup();
     owners
 }
 
-fn column(column: &Column) -> Value {
-    let mut fields = texts([
+/// The strings in a value that is either one string or a list.
+fn strings(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn column_json(column: &Column) -> Value {
+    let mut fields = non_empty_fields([
         ("name", Some(&*column.name)),
         ("description", column.description.as_deref()),
         ("data_type", column.data_type.as_deref()),
     ]);
-    fields.extend(
-        column
-            .tags
-            .as_ref()
-            .filter(|tags| !tags.is_empty())
-            .map(|tags| ("tags".to_owned(), json!(tags))),
-    );
-    fields.extend(
-        Some(column.meta.get())
-            .filter(|meta| !meta.is_null())
-            .map(|meta| ("meta".to_owned(), meta.clone())),
-    );
+    if let Some(tags) = &column.tags
+        && !tags.is_empty()
+    {
+        fields.insert("tags".to_owned(), json!(tags));
+    }
+    if !column.meta.get().is_null() {
+        fields.insert("meta".to_owned(), column.meta.get().clone());
+    }
     fields.into()
 }
 
-fn test(test: &Test) -> Value {
-    texts([
+fn test_json(test: &Test) -> Value {
+    non_empty_fields([
         ("name", Some(&*test.name)),
         ("type", Some(&*test.kind)),
         ("column", test.column.as_deref()),
@@ -228,7 +235,8 @@ fn test(test: &Test) -> Value {
     .into()
 }
 
-fn texts<const N: usize>(fields: [(&str, Option<&str>); N]) -> Map<String, Value> {
+/// An object of the fields that are not empty.
+fn non_empty_fields<const N: usize>(fields: [(&str, Option<&str>); N]) -> Map<String, Value> {
     fields
         .into_iter()
         .filter_map(|(name, text)| Some((name.to_owned(), text.filter(|text| !text.is_empty())?.into())))

@@ -6,6 +6,8 @@ mod manifest;
 mod node;
 mod scanner;
 mod source;
+#[cfg(test)]
+mod tests;
 
 fn main() -> std::process::ExitCode {
     tidemark_protocol::run::<source::Dbt>()

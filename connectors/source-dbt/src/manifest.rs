@@ -1,19 +1,21 @@
 //! Reads the manifest and the catalog into nodes, each with its tests, owner and columns.
 //!
-//! A file that is cut short or is of another kind is an error, so a node that it lacks is really gone.
+//! A truncated file, or a file of another kind, is an error. So a node that is missing from a file that was
+//! read successfully really has been deleted.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::ControlFlow;
 
 use serde::Deserialize;
 use tidemark_protocol::Result;
 
-use crate::artifact::{Artifact, Text};
-use crate::node::{BuiltColumn, Column, Described, Node, Test};
-use crate::scanner::{Fault, Scanner};
+use crate::artifact::{Artifact, Input};
+use crate::node::{CatalogColumn, CatalogEntry, Column, Node, Test};
+use crate::scanner::{ScanError, Scanner};
 
 const ASSET_TYPES: [&str; 5] = ["model", "source", "seed", "snapshot", "exposure"];
 
-/// By `unique_id`.
+/// Keyed by dbt's `unique_id`.
 pub(crate) type Nodes = BTreeMap<String, Box<Node>>;
 
 #[derive(Deserialize)]
@@ -23,12 +25,12 @@ struct Metadata {
 }
 
 impl Metadata {
-    fn read(scanner: &mut Scanner<Text>, kind: &str) -> Result<Self, Fault> {
+    fn read(scanner: &mut Scanner<Input>, kind: &str) -> Result<Self, ScanError> {
         let metadata: Self = scanner.value()?;
         if metadata.dbt_schema_version.contains(&format!("/{kind}/")) {
             Ok(metadata)
         } else {
-            Err(Fault::Invalid(format!(
+            Err(ScanError::Invalid(format!(
                 "its schema is {}",
                 metadata.dbt_schema_version
             )))
@@ -36,70 +38,81 @@ impl Metadata {
     }
 }
 
-/// Checks that a file is of its kind, and gives the project's name. dbt writes that first.
-pub(crate) async fn project(artifact: &Artifact) -> Result<Option<String>> {
+/// Checks that a file is of the expected kind, and returns its project's name. dbt writes the metadata first,
+/// so normally only the start of the file is read.
+pub(crate) async fn project_name(artifact: &Artifact) -> Result<Option<String>> {
     let kind = artifact.key;
-    let scan = move |scanner: &mut Scanner<Text>| {
-        let mut metadata = None::<Metadata>;
+    let scan = move |scanner: &mut Scanner<Input>| {
+        let mut metadata = None;
         scanner.members(|scanner, key| {
-            match key.as_str() {
-                "metadata" => metadata = Some(Metadata::read(scanner, kind)?),
-                _ => scanner.skip()?,
+            if key == "metadata" {
+                metadata = Some(Metadata::read(scanner, kind)?);
+                return Ok(ControlFlow::Break(()));
             }
-            Ok(metadata.is_none())
+            scanner.skip()?;
+            Ok(ControlFlow::Continue(()))
         })?;
-        Ok(metadata.ok_or_else(|| lacks("metadata"))?.project_name)
+        Ok(metadata.ok_or_else(|| missing_section("metadata"))?.project_name)
     };
     artifact.scan(scan).await
 }
 
-/// Walks a whole file, which must have the `required` sections. `section` takes or skips each one.
-fn sections(
-    scanner: &mut Scanner<Text>,
+/// Reads a whole file, which must have the `required` sections. `section` must consume or skip each section.
+fn read_sections(
+    scanner: &mut Scanner<Input>,
     kind: &str,
     project: Option<&str>,
     required: &[&str],
-    mut section: impl FnMut(&mut Scanner<Text>, &str) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    mut section: impl FnMut(&mut Scanner<Input>, &str) -> Result<(), ScanError>,
+) -> Result<(), ScanError> {
     let mut missing = [&["metadata"], required].concat();
     scanner.members(|scanner, name| {
         missing.retain(|required| *required != name);
-        match name.as_str() {
-            // The file may have been replaced since the run began.
-            "metadata" => match Metadata::read(scanner, kind)?.project_name.zip(project) {
-                Some((found, own)) if found != own => {
-                    return Err(Fault::Invalid(format!("it is now that of the project {found}")));
-                }
-                _ => {}
-            },
-            name => section(scanner, name)?,
+        if name != "metadata" {
+            section(scanner, name)?;
+        } else if let Some(found) = Metadata::read(scanner, kind)?.project_name
+            && project.is_some_and(|expected| expected != found)
+        {
+            // The file was replaced after the run began.
+            return Err(ScanError::Invalid(format!(
+                "it now belongs to the project {found}"
+            )));
         }
-        Ok(true)
+        Ok(ControlFlow::Continue(()))
     })?;
-    missing
-        .first()
-        .map_or_else(|| scanner.end(), |name| Err(lacks(name)))
+    match missing.first() {
+        Some(name) => Err(missing_section(name)),
+        None => scanner.end(),
+    }
 }
 
-fn lacks(section: &str) -> Fault {
-    Fault::Invalid(format!("it has no `{section}`"))
+fn missing_section(section: &str) -> ScanError {
+    ScanError::Invalid(format!("it has no `{section}`"))
 }
 
-pub(crate) fn nodes(scanner: &mut Scanner<Text>, project: &str) -> Result<Nodes, Fault> {
-    let (mut nodes, mut tests, mut owners) = (Nodes::new(), Vec::new(), HashMap::new());
-    let mut add = |id, node: Box<Node>| match &*node.resource_type {
-        "test" | "unit_test" => tests.extend(tested(*node)),
-        "group" => drop(owners.insert(node.name, node.owner)),
-        kind if ASSET_TYPES.contains(&kind) => drop(nodes.insert(id, node)),
+/// Reads the manifest's nodes that are assets. Tests and group owners are attached to the nodes they apply
+/// to.
+pub(crate) fn read_nodes(scanner: &mut Scanner<Input>, project: &str) -> Result<Nodes, ScanError> {
+    let mut nodes = Nodes::new();
+    let mut tests = Vec::new();
+    let mut group_owners = HashMap::new();
+    let mut add = |id: &str, node: Box<Node>| match &*node.resource_type {
+        "test" | "unit_test" => tests.extend(test_by_node(*node)),
+        "group" => {
+            group_owners.insert(node.name, node.owner);
+        }
+        kind if ASSET_TYPES.contains(&kind) => {
+            nodes.insert(id.to_owned(), node);
+        }
         _ => {}
     };
-    sections(
+    read_sections(
         scanner,
         "manifest",
         Some(project),
         &["nodes", "sources", "exposures"],
         |scanner, name| match name {
-            "nodes" | "sources" | "exposures" | "groups" | "unit_tests" => scanner.each(&mut add),
+            "nodes" | "sources" | "exposures" | "groups" | "unit_tests" => scanner.entries(&mut add),
             _ => scanner.skip(),
         },
     )?;
@@ -109,13 +122,16 @@ pub(crate) fn nodes(scanner: &mut Scanner<Text>, project: &str) -> Result<Nodes,
         }
     }
     for node in nodes.values_mut() {
-        node.owner = node
-            .owner
-            .take()
-            .or_else(|| owners.get(node.group.as_ref()?)?.clone());
-        // A partial parse gives these in another order than a full one.
+        if node.owner.is_none()
+            && let Some(group) = &node.group
+        {
+            node.owner = group_owners.get(group).cloned().flatten();
+        }
+        // dbt's partial parse and full parse order these differently, which must not count as a change.
         node.tests.sort();
-        node.tags.iter_mut().for_each(|tags| tags.sort());
+        if let Some(tags) = &mut node.tags {
+            tags.sort();
+        }
         if let Some(depends_on) = &mut node.depends_on {
             depends_on.nodes.sort();
             depends_on.nodes.dedup();
@@ -124,7 +140,8 @@ pub(crate) fn nodes(scanner: &mut Scanner<Text>, project: &str) -> Result<Nodes,
     Ok(nodes)
 }
 
-/// Takes out the stubs of other projects' models, marks the dependencies on them, and gives their ids.
+/// Removes the stubs that stand for other projects' models, and returns their ids. Dependencies on them move
+/// to `Dependencies::foreign`.
 pub(crate) fn remove_stubs(nodes: &mut Nodes) -> BTreeSet<String> {
     let stubs: BTreeSet<_> = nodes
         .extract_if(.., |_, node| node.is_stub())
@@ -139,37 +156,31 @@ pub(crate) fn remove_stubs(nodes: &mut Nodes) -> BTreeSet<String> {
     stubs
 }
 
-/// A test, once for each node that it is a test of.
-fn tested(node: Node) -> Vec<(Box<str>, Test)> {
+/// Pairs a test with the id of each node that it tests.
+fn test_by_node(node: Node) -> Vec<(Box<str>, Test)> {
     let mut ids = node
         .depends_on
         .map(|depends_on| depends_on.nodes)
         .unwrap_or_default();
     ids.sort();
     ids.dedup();
-    let kind = match (&node.test_metadata, node.attached_node) {
+    let kind = match (node.test_metadata, node.attached_node) {
         (Some(generic), Some(id)) => {
             ids = vec![id];
-            generic.name.clone()
+            generic.name
         }
-        // A source's test names it only in an argument, as `source('raw', 'orders')`.
+        // A test of a source names that source only in an argument, as `source('raw', 'orders')`.
         (Some(generic), None) => {
-            let names: Vec<_> = generic.kwargs.get()["model"]
-                .as_str()
-                .unwrap_or_default()
-                .split('\'')
-                .skip(1)
-                .step_by(2)
-                .collect();
-            ids.retain(|id| id.ends_with(&format!(".{}", names.join("."))) || names.is_empty());
-            generic.name.clone()
+            let argument = generic.kwargs.get()["model"].as_str().unwrap_or_default();
+            let quoted: Vec<_> = argument.split('\'').skip(1).step_by(2).collect();
+            if !quoted.is_empty() {
+                let suffix = format!(".{}", quoted.join("."));
+                ids.retain(|id| id.ends_with(&suffix));
+            }
+            generic.name
         }
-        (None, _) => if &*node.resource_type == "test" {
-            "singular"
-        } else {
-            "unit"
-        }
-        .into(),
+        (None, _) if &*node.resource_type == "test" => "singular".into(),
+        (None, _) => "unit".into(),
     };
     let severity = node
         .config
@@ -184,40 +195,34 @@ fn tested(node: Node) -> Vec<(Box<str>, Test)> {
     ids.into_iter().map(|id| (id, test.clone())).collect()
 }
 
-/// Gives each node the warehouse's columns, in their order, and then those that are only documented.
-pub(crate) fn add_catalog(scanner: &mut Scanner<Text>, mut nodes: Nodes) -> Result<Nodes, Fault> {
-    let mut add = |id: String,
-                   Described {
-                       metadata,
-                       columns: mut built,
-                   }: Described| {
-        let Some(node) = nodes.get_mut(&id) else { return };
+/// Merges the catalog into the nodes. A node gets the warehouse's columns in their order, followed by the
+/// columns that are only documented.
+pub(crate) fn add_catalog(scanner: &mut Scanner<Input>, mut nodes: Nodes) -> Result<Nodes, ScanError> {
+    let mut add = |id: &str, entry: CatalogEntry| {
+        let Some(node) = nodes.get_mut(id) else { return };
         let mut documented = std::mem::take(&mut node.columns.0);
-        built.0.sort_by_key(|column| column.index);
-        let mut columns: Vec<_> = built
-            .0
+        let mut built = entry.columns.0;
+        built.sort_by_key(|column| column.index);
+        node.columns.0 = built
             .into_iter()
-            .map(|built| merged(built, &mut documented))
+            .map(|built| merge_column(built, &mut documented))
             .collect();
-        columns.append(&mut documented);
-        (node.columns.0, node.relation) = (columns, Some(metadata));
+        node.columns.0.append(&mut documented);
+        node.relation = Some(entry.metadata);
     };
-    sections(
+    read_sections(
         scanner,
         "catalog",
         None,
         &["nodes", "sources"],
         |scanner, name| match name {
-            "nodes" | "sources" => scanner.each(&mut add),
+            "nodes" | "sources" => scanner.entries(&mut add),
             "errors" => {
-                if let Some(error) = scanner
-                    .value::<Option<Vec<String>>>()?
-                    .unwrap_or_default()
-                    .first()
-                {
-                    return Err(Fault::Incomplete(error.clone()));
+                let errors: Option<Vec<String>> = scanner.value()?;
+                match errors.unwrap_or_default().first() {
+                    Some(error) => Err(ScanError::Incomplete(error.clone())),
+                    None => Ok(()),
                 }
-                Ok(())
             }
             _ => scanner.skip(),
         },
@@ -225,26 +230,26 @@ pub(crate) fn add_catalog(scanner: &mut Scanner<Text>, mut nodes: Nodes) -> Resu
     Ok(nodes)
 }
 
-/// A column of the warehouse, with its documentation, which is taken out of `documented`.
-fn merged(built: BuiltColumn, documented: &mut Vec<Column>) -> Column {
+/// Combines a warehouse column with its documentation, which is removed from `documented`.
+fn merge_column(built: CatalogColumn, documented: &mut Vec<Column>) -> Column {
     // Some warehouses fold names to upper case.
-    let is_same = |own: &Column| {
-        own.name
+    let is_same = |column: &Column| {
+        column
+            .name
             .trim_matches(['"', '`'])
             .eq_ignore_ascii_case(&built.name)
     };
-    let own = documented
-        .iter()
-        .position(is_same)
-        .map(|place| documented.remove(place));
-    let own = own.unwrap_or_else(|| Column {
-        name: built.name,
-        ..Column::default()
-    });
-    let description = own.description.filter(|text| !text.is_empty()).or(built.comment);
-    Column {
-        description,
-        data_type: built.data_type.or(own.data_type),
-        ..own
-    }
+    let mut column = match documented.iter().position(is_same) {
+        Some(index) => documented.remove(index),
+        None => Column {
+            name: built.name,
+            ..Column::default()
+        },
+    };
+    column.description = column
+        .description
+        .filter(|text| !text.is_empty())
+        .or(built.comment);
+    column.data_type = built.data_type.or(column.data_type);
+    column
 }

@@ -1,4 +1,6 @@
-//! What is kept of an entry in dbt's files. It has none of the fields that each `dbt parse` rewrites.
+//! The parts of a manifest or catalog entry that are kept.
+//!
+//! A node's hash is its version, so fields that every `dbt parse` rewrites must stay out of these structs.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -28,14 +30,14 @@ pub(crate) struct Node {
     pub(crate) config: Option<Config>,
     pub(crate) tags: Option<Vec<Box<str>>>,
     #[serde(default)]
-    pub(crate) meta: Free,
+    pub(crate) meta: AnyJson,
     #[serde(default)]
-    pub(crate) columns: Values<Column>,
+    pub(crate) columns: ObjectValues<Column>,
     pub(crate) depends_on: Option<Dependencies>,
     pub(crate) group: Text,
     pub(crate) access: Text,
     #[serde(default)]
-    pub(crate) version: Free,
+    pub(crate) version: AnyJson,
     pub(crate) source_name: Text,
     pub(crate) loader: Text,
     pub(crate) owner: Option<Owner>,
@@ -47,20 +49,21 @@ pub(crate) struct Node {
     pub(crate) attached_node: Text,
     pub(crate) column_name: Text,
     pub(crate) test_metadata: Option<Box<GenericTest>>,
-    /// These are filled in from other entries.
+    /// Filled in from the manifest's test nodes.
     #[serde(skip)]
     pub(crate) tests: Vec<Test>,
+    /// Filled in from the catalog.
     #[serde(skip)]
     pub(crate) relation: Option<Relation>,
 }
 
 impl Node {
-    /// Whether it only stands for a model of another project. dbt too tells that by the lack of a file.
+    /// Whether this node only stands for a model of another project. dbt also detects that by the empty path.
     pub(crate) fn is_stub(&self) -> bool {
         &*self.resource_type == "model" && self.original_file_path.as_deref() == Some("")
     }
 
-    /// dbt 2.0 leaves out a seed's.
+    /// dbt 2.0 omits the materialization of a seed, so it is filled in.
     pub(crate) fn materialization(&self) -> Option<&str> {
         let configured = self
             .config
@@ -89,14 +92,14 @@ pub(crate) struct Config {
     pub(crate) materialized: Text,
     pub(crate) severity: Text,
     #[serde(default)]
-    pub(crate) meta: Free,
+    pub(crate) meta: AnyJson,
 }
 
 #[derive(Deserialize, Hash)]
 pub(crate) struct Dependencies {
     #[serde(default)]
     pub(crate) nodes: Vec<Box<str>>,
-    /// Those that are models of other projects, once they are taken out of `nodes`.
+    /// The dependencies that are models of other projects. They are not in `nodes`.
     #[serde(skip)]
     pub(crate) foreign: Box<[Box<str>]>,
 }
@@ -106,14 +109,14 @@ pub(crate) struct Owner {
     pub(crate) name: Text,
     /// One address, or a list.
     #[serde(default)]
-    pub(crate) email: Free,
+    pub(crate) email: AnyJson,
 }
 
 #[derive(Deserialize, Hash)]
 pub(crate) struct GenericTest {
     pub(crate) name: Box<str>,
     #[serde(default)]
-    pub(crate) kwargs: Free,
+    pub(crate) kwargs: AnyJson,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -131,12 +134,12 @@ pub(crate) struct Column {
     pub(crate) description: Text,
     pub(crate) data_type: Text,
     pub(crate) tags: Option<Box<[Box<str>]>>,
-    pub(crate) meta: Free,
+    pub(crate) meta: AnyJson,
 }
 
-/// A column in the catalog. One in the manifest may have these keys too, as the user's own.
+/// Separate from `Column`, because a manifest column may have user-defined keys with these names.
 #[derive(Deserialize)]
-pub(crate) struct BuiltColumn {
+pub(crate) struct CatalogColumn {
     pub(crate) name: Box<str>,
     pub(crate) comment: Text,
     #[serde(rename = "type")]
@@ -144,11 +147,10 @@ pub(crate) struct BuiltColumn {
     pub(crate) index: u32,
 }
 
-/// An entry of the catalog.
 #[derive(Deserialize)]
-pub(crate) struct Described {
+pub(crate) struct CatalogEntry {
     pub(crate) metadata: Relation,
-    pub(crate) columns: Values<BuiltColumn>,
+    pub(crate) columns: ObjectValues<CatalogColumn>,
 }
 
 #[derive(Deserialize, Hash)]
@@ -159,25 +161,25 @@ pub(crate) struct Relation {
     pub(crate) comment: Text,
 }
 
-/// Any JSON. Most is empty, and then takes no room.
+/// Any JSON value. Most are null or `{}`, and those need no allocation.
 #[derive(Clone, Default, Deserialize)]
 #[serde(from = "Value")]
-pub(crate) struct Free(Option<Box<Value>>);
+pub(crate) struct AnyJson(Option<Box<Value>>);
 
-impl Free {
+impl AnyJson {
     pub(crate) fn get(&self) -> &Value {
         self.0.as_deref().unwrap_or(&Value::Null)
     }
 }
 
-impl From<Value> for Free {
+impl From<Value> for AnyJson {
     fn from(value: Value) -> Self {
         let is_empty = value.is_null() || value.as_object().is_some_and(|fields| fields.is_empty());
         Self((!is_empty).then(|| Box::new(value)))
     }
 }
 
-impl Hash for Free {
+impl Hash for AnyJson {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.get().hash(state);
     }
@@ -185,25 +187,25 @@ impl Hash for Free {
 
 /// The values of an object, in order.
 #[derive(Default, Hash)]
-pub(crate) struct Values<T>(pub(crate) Vec<T>);
+pub(crate) struct ObjectValues<T>(pub(crate) Vec<T>);
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Values<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectValues<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Collector<T>(PhantomData<T>);
         impl<'de, T: Deserialize<'de>> Visitor<'de> for Collector<T> {
-            type Value = Values<T>;
+            type Value = ObjectValues<T>;
 
             fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
                 formatter.write_str("an object")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Values<T>, A::Error> {
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ObjectValues<T>, A::Error> {
                 let mut values = Vec::new();
                 while let Some((IgnoredAny, value)) = map.next_entry()? {
                     values.push(value);
                 }
                 values.shrink_to_fit();
-                Ok(Values(values))
+                Ok(ObjectValues(values))
             }
         }
         deserializer.deserialize_map(Collector(PhantomData))

@@ -1,4 +1,4 @@
-//! The connector, as the protocol crate sees it. Doc comments on the config are the descriptions in Airbyte's form.
+//! The `Source` implementation and its config. Doc comments on the config appear in Airbyte's form.
 
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamW
 use crate::artifact::Artifact;
 use crate::manifest;
 
-// The two places are secrets, as a signed address is one.
+// The two locations are secrets because either may be a signed URL.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Config {
     /// The path or the web address of manifest.json, which dbt parse writes.
@@ -31,7 +31,7 @@ pub(crate) struct Dbt {
     pub(crate) project: String,
     /// The scope part of URNs.
     pub(crate) scope: OnceLock<String>,
-    /// The ids of the other projects' models that the manifest has stubs for, once it is listed.
+    /// The ids of the manifest's stubs for other projects' models. Set when the assets are listed.
     pub(crate) stubs: OnceLock<BTreeSet<String>>,
 }
 
@@ -47,14 +47,14 @@ impl Source for Dbt {
             [config.catalog, config.token].map(|text| text.filter(|text| !text.expose().trim().is_empty()));
         let manifest = Artifact::new("manifest", &config.manifest, token.as_ref())?;
         let catalog = catalog
-            .map(|place| Artifact::new("catalog", &place, token.as_ref()))
+            .map(|location| Artifact::new("catalog", &location, token.as_ref()))
             .transpose()?;
-        // Before 1.6 a manifest does not name its project.
-        let project = manifest::project(&manifest)
+        // Before dbt 1.6, a manifest does not name its project.
+        let project = manifest::project_name(&manifest)
             .await?
             .unwrap_or_else(|| Self::NAME.to_owned());
         if let Some(catalog) = &catalog {
-            manifest::project(catalog).await?;
+            manifest::project_name(catalog).await?;
         }
         Ok(Self {
             manifest,
@@ -70,7 +70,10 @@ impl Source for Dbt {
     }
 
     async fn check(&self) -> Vec<Error> {
-        self.list().await.err().into_iter().collect()
+        match self.list().await {
+            Ok(_) => Vec::new(),
+            Err(error) => vec![error],
+        }
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {

@@ -25,7 +25,7 @@ fn a_bad_token_is_refused_also_by_a_public_site() {
 }
 
 #[test]
-fn a_token_that_a_public_site_stops_taking_fails_the_run_and_loses_no_page() {
+fn a_token_revoked_on_a_public_site_fails_the_run_and_loses_no_page() {
     for (stream, request, records) in [
         ("pages", "cursor=", 60),
         ("pages", "/pages/5?", 60),
@@ -121,7 +121,7 @@ fn a_limit_that_outlasts_the_quotas_is_left_to_the_next_run() {
 }
 
 #[test]
-fn a_passing_fault_is_retried() {
+fn a_transient_error_is_retried() {
     let confluence = Confluence::with_pages(2);
     confluence.site().refuse("/pages?", 503, "Retry-After: 0");
     confluence

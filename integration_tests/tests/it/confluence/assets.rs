@@ -155,7 +155,7 @@ fn what_a_listing_lacks_is_looked_up_before_it_is_deleted() {
 }
 
 #[test]
-fn more_can_be_deleted_than_one_lookup_takes() {
+fn deletions_may_span_several_lookups() {
     let confluence = Confluence::with_pages(260);
     let mut syncs = Syncs::caught_up(&confluence, "_assets");
     (1..=260).for_each(|id| drop(confluence.site().remove(id)));
@@ -225,7 +225,7 @@ fn a_window_holds_back_edits_but_not_spaces_or_deletions() {
             "created space:OPS"
         ]
     );
-    // Three of pages, and one of blog posts.
+    // Three requests for pages, and one for blog posts.
     syncs.assert_requests(4, 2);
 
     confluence.site().edit(300, |_| ());

@@ -26,7 +26,7 @@ fn only_new_versions_are_fetched_and_sent() {
 }
 
 #[test]
-fn a_listing_is_left_once_it_is_past_the_window() {
+fn paging_stops_after_the_window() {
     let confluence = Confluence::with_pages(2000);
     let mut syncs = Syncs::new(&confluence, "pages");
     syncs.set("start_date", minute(1600));
@@ -55,7 +55,7 @@ fn a_wider_window_fetches_only_what_was_not_delivered() {
 fn a_page_that_is_edited_during_paging_arrives_in_the_next_run() {
     let confluence = Confluence::with_pages(60);
     confluence.site().page_size = Some(20);
-    // One has been sent, and the other leaps from the unread part of the listing to its head.
+    // One page has been sent. The other moves from the unread part of the listing to the top.
     confluence.site().before("cursor=", |site| {
         [55, 5].into_iter().for_each(|id| site.edit(id, |_| ()))
     });
@@ -87,7 +87,7 @@ fn a_version_that_is_listed_late_arrives_within_the_lookback() {
 }
 
 #[test]
-fn a_page_that_goes_after_it_is_listed_is_left_out() {
+fn a_page_deleted_after_it_is_listed_is_left_out() {
     let confluence = Confluence::with_pages(3);
     confluence.site().before("/pages/1?", |site| drop(site.remove(1)));
     confluence
@@ -97,7 +97,7 @@ fn a_page_that_goes_after_it_is_listed_is_left_out() {
 }
 
 #[test]
-fn a_page_whose_body_is_refused_is_not_passed_over() {
+fn a_page_whose_body_is_refused_is_not_skipped() {
     let confluence = Confluence::with_pages(40);
     let mut syncs = Syncs::caught_up(&confluence, "pages");
     confluence.site().edit(1, |_| ());
@@ -124,7 +124,7 @@ fn a_full_refresh_has_a_page_that_is_edited_during_paging() {
 }
 
 #[test]
-fn a_listing_goes_on_while_its_header_has_a_next_page() {
+fn paging_continues_while_the_link_header_has_a_next_page() {
     let confluence = Confluence::with_pages(5);
     confluence.site().page_size = Some(2);
     confluence.site().omits_next_in_body = true;

@@ -10,7 +10,7 @@ source_suite!(by_space, fixture(&["ENG", "OPS"]));
 
 const PAGES: u64 = 1100;
 
-/// The times run against the ids and have ties.
+/// The times fall as the ids rise, and have ties.
 fn fixture(spaces: &[&str]) -> Fixture {
     let confluence = Confluence::with_pages(0);
     for id in 1..=PAGES {

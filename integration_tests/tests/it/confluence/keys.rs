@@ -15,7 +15,7 @@ fn renamed(filters_by_alias: bool) -> Confluence {
 }
 
 #[test]
-fn either_key_selects_it_and_a_change_of_the_config_repeats_nothing() {
+fn either_key_selects_the_space_and_switching_keys_repeats_nothing() {
     for filters_by_alias in [false, true] {
         let confluence = renamed(filters_by_alias);
         let mut syncs = Syncs::new(&confluence, "pages");

@@ -32,7 +32,7 @@ impl<'a> Syncs<'a> {
         }
     }
 
-    /// The same, after a first read.
+    /// Like `new`, after a first read.
     #[track_caller]
     fn caught_up(confluence: &'a Confluence, stream: &str) -> Self {
         let mut syncs = Self::new(confluence, stream);
@@ -74,7 +74,7 @@ impl<'a> Syncs<'a> {
         changes
     }
 
-    /// Counts what the last run asked for.
+    /// Counts the last run's requests.
     #[track_caller]
     fn assert_requests(&self, listings: usize, bodies: usize) {
         assert_eq!(

@@ -1,4 +1,4 @@
-//! The streams beside `_assets`, and what their records hold.
+//! The streams other than `_assets`, and what their records hold.
 
 use integration_tests::fakes::confluence::{Confluence, Space, minute};
 use serde_json::json;
@@ -39,7 +39,7 @@ fn streams_have_the_names_keys_and_fields_of_airbytes() {
             );
         }
     }
-    // Airbyte's have no cursor, so its catalogs ask for the full refreshes above.
+    // Airbyte's streams have no cursor, so its catalogs ask for the full refreshes above.
     assert_eq!(
         catalog.stream("space")["supported_sync_modes"],
         json!(["full_refresh"])

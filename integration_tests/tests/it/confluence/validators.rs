@@ -1,11 +1,11 @@
-//! Airbyte's own Python packages judge source-confluence and its image.
+//! Airbyte's own Python packages validate source-confluence and its image.
 
 use integration_tests::fakes::confluence::Confluence;
 
 use crate::image;
 use crate::validators::Validators;
 
-/// Has two spaces, twenty pages and a blog post.
+/// A site with two spaces, twenty pages and a blog post.
 fn confluence() -> Confluence {
     let confluence = Confluence::with_pages(20);
     confluence.site().alter(2, |page| {

@@ -43,13 +43,13 @@ fn ten_changes_in_100_000_assets_cost_full_listing_pages_and_ten_bodies() {
             .count(),
         10
     );
-    // One more is for blog posts.
+    // One more request lists the blog posts.
     syncs.assert_requests(400 + 1, 10);
 }
 
 #[test]
 fn a_first_read_resumes_after_a_kill() {
-    // Each has more than it sends before its first checkpoint.
+    // Each stream has more records than it sends before its first checkpoint.
     for (stream, key, pages, records) in [("pages", "id", 3000, 3000), ("_assets", "urn", 21_000, 21_002)] {
         let confluence = Confluence::with_pages(pages);
         let mut syncs = Syncs::new(&confluence, stream);

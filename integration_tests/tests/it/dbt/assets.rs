@@ -6,7 +6,7 @@ use integration_tests::Connector;
 use integration_tests::servers::dbt::{Target, altered, artifact};
 use serde_json::{Value, json};
 
-/// By URN less `urn:dbt:shop:`, and without the checksums.
+/// The assets without their checksums, keyed by URN without the prefix `urn:dbt:shop:`.
 fn assets(connector: &Connector) -> BTreeMap<String, Value> {
     let entry = |mut row: Value| {
         row["properties"].as_object_mut().unwrap().remove("checksum");

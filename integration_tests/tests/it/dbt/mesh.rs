@@ -19,7 +19,8 @@ fn parents(output: &Output) -> Vec<String> {
         .collect()
 }
 
-/// A destination that was sent the model as an asset, as 0.1.0 did. With a file it is a package's model, which is one.
+/// A destination that has the stub as an asset, as version 0.1.0 sent it. To get there, the stub is first
+/// given a file path, which makes it an ordinary model of a package.
 fn with_stub_delivered(scope: Option<&str>) -> (Target, Follower) {
     let installed = |manifest: &mut serde_json::Value| {
         manifest["nodes"][STUB]["original_file_path"] = json!("models/costs.sql");

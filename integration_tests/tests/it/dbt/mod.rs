@@ -22,7 +22,7 @@ const EDITS: [&str; 5] = [
 /// A destination that has had its first sync.
 fn synced(connector: Connector) -> Follower {
     let mut follower = Follower::new(connector, &["_assets"]);
-    // With a key it would fold the records as rows of a change log.
+    // With a primary key, the follower would merge the records as rows of a change log.
     follower.streams[0].0["stream"]["source_defined_primary_key"].take();
     assert_ne!(follower.sync().records().count(), 0);
     follower

@@ -1,4 +1,4 @@
-//! Airbyte's own Python packages judge source-dbt and its image.
+//! Airbyte's own Python packages validate source-dbt and its image.
 
 use integration_tests::servers::dbt::{ASSETS, Site, Target, artifact};
 

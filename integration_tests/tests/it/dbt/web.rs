@@ -44,7 +44,7 @@ fn while_the_etag_stays_only_the_start_of_the_file_is_read() {
     let (site, connector) = Site::start();
     site.state().etag = Some("1");
     let mut follower = synced(connector);
-    // Reading this to its end would be an error.
+    // Reading the truncated file to its end would be an error.
     site.state().manifest.truncate(5_000);
     assert_idle(&mut follower);
 
