@@ -87,12 +87,13 @@ pub(crate) async fn problems(source: &BigQuery) -> Result<Vec<Error>> {
         }
         (Ok(()), _) => {}
     }
-    for id in ids
-        .iter()
-        .filter(|id| source.options(&id.stream()).filter.is_some())
-    {
+    for id in &ids {
+        let options = source.options(&id.stream())?;
+        if options.filter.is_none() {
+            continue;
+        }
         if let Some(table) = source.describe(id).await? {
-            let outcome = read::try_filter(source, &table, &source.options(&id.stream())).await;
+            let outcome = read::try_filter(source, &table, &options).await;
             problems.extend(
                 outcome
                     .err()

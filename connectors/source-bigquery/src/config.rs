@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemark_protocol::Secret;
-use tidemark_sql::StreamOptions;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Config {
@@ -46,8 +45,6 @@ pub(crate) struct Config {
     /// The root URL of the Storage Read API. It is needed for that API whenever the API endpoint is set.
     #[schemars(title = "Storage endpoint", extend("group" = "advanced", "examples" = ["https://bigquerystorage.googleapis.com"]))]
     pub(crate) storage_endpoint: Option<String>,
-    #[serde(default)]
-    pub(crate) streams: Vec<StreamOptions>,
 }
 
 impl Config {

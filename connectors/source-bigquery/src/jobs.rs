@@ -7,7 +7,7 @@ use gcp_bigquery_client::model::query_request::QueryRequest;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidemark_http::{Method, StatusCode, Url};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Backoff, Error, Result};
 
 use crate::config::Config;
 use crate::rest::{self, Rest};
@@ -72,15 +72,14 @@ pub(crate) struct Materialized {
 impl Rest {
     /// Runs a query to its end. One that BigQuery gives up for a transient reason is run again.
     pub(crate) async fn materialize(&self, sql: &str, location: Option<&str>) -> Result<Materialized> {
-        let mut attempt = 1;
+        let mut attempts = Attempts::default();
         let (job, done) = loop {
             let job = self.insert(sql, location).await?;
             let done = self.wait_for(&job).await?;
             self.set_running(None);
-            if !must_run_again(&done, attempt).await? {
+            if !must_run_again(&done, &mut attempts).await? {
                 break (job, done);
             }
-            attempt += 1;
         };
         let table = TableId::deserialize(&done["configuration"]["query"]["destinationTable"])
             .map_err(|_| Error::system(format!("The query {} left no table of results", job.job_id)))?;
@@ -128,14 +127,13 @@ impl Rest {
 
     /// Only this method tells a job that has failed from a request that has.
     async fn wait_for(&self, job: &JobId) -> Result<Value> {
-        let mut pause = PAUSE / 4;
+        let mut backoff = Backoff::new(PAUSE / 4).up_to(PAUSE * 10);
         loop {
             let seen: Value = self.get(self.job_url(job, &["jobs", &job.job_id], &[])).await?;
             if seen["status"]["state"] == "DONE" {
                 return Ok(seen);
             }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(PAUSE * 10);
+            backoff.wait().await;
         }
     }
 
@@ -203,17 +201,16 @@ impl Rest {
             timeout_ms: Some(WAIT_MS),
             ..QueryRequest::new(sql)
         });
-        let (mut attempt, mut rows) = (1, Vec::new());
+        let (mut attempts, mut rows) = (Attempts::default(), Vec::new());
         let mut page = loop {
             let url = self.url(&self.billing.project, &["queries"], &[]);
             let page: Results = self.parse(&self.send(Method::POST, url, Some(&request)).await?)?;
             let Some(job) = page.job_reference.as_ref().filter(|_| !page.job_complete) else {
                 break page;
             };
-            if !must_run_again(&self.wait_for(job).await?, attempt).await? {
+            if !must_run_again(&self.wait_for(job).await?, &mut attempts).await? {
                 break page;
             }
-            attempt += 1;
         };
         if let Some(bytes) = page.total_bytes_billed.as_deref().filter(|bytes| *bytes != "0") {
             log::info!("A query of metadata had {bytes} bytes billed.");
@@ -297,20 +294,36 @@ impl JobId {
 }
 
 /// Whether a job that is done has failed in a way that another may not. If so, this waits before it returns.
-async fn must_run_again(done: &Value, attempt: u32) -> Result<bool> {
+async fn must_run_again(done: &Value, attempts: &mut Attempts) -> Result<bool> {
     let failure = &done["status"]["errorResult"];
     let Some(reason) = failure["reason"].as_str() else {
         return Ok(false);
     };
-    if !rest::is_retryable(reason) || attempt == JOB_ATTEMPTS {
+    if !rest::is_retryable(reason) || attempts.count == JOB_ATTEMPTS {
         return Err(rest::job_failure(
             reason,
             failure["message"].as_str().unwrap_or(reason),
         ));
     }
     log::warn!("A query is run again, after it failed with {reason}.");
-    tokio::time::sleep(PAUSE * 2_u32.pow(attempt)).await;
+    attempts.count += 1;
+    attempts.backoff.wait().await;
     Ok(true)
+}
+
+/// The runs of one query so far.
+struct Attempts {
+    count: u32,
+    backoff: Backoff,
+}
+
+impl Default for Attempts {
+    fn default() -> Self {
+        Self {
+            count: 1,
+            backoff: Backoff::new(PAUSE * 2),
+        }
+    }
 }
 
 pub(crate) fn short_result(sent: u64, total: u64) -> Error {

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use tidemark_http::Endpoint;
 use tidemark_protocol::assets::Assets;
-use tidemark_protocol::{Error, Failure, Result, Settings, Source, Stream, StreamId, StreamWriter};
-use tidemark_sql::StreamOptions;
+use tidemark_protocol::{
+    Error, Failure, Result, Settings, Source, Stream, StreamId, StreamKeys, StreamWriter,
+};
+use tidemark_table::StreamOptions;
 
 use crate::check;
 use crate::config::Config;
@@ -27,6 +29,7 @@ pub(crate) struct BigQuery {
 
 impl Source for BigQuery {
     const NAME: &'static str = "bigquery";
+    const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<StreamOptions>());
     type Config = Config;
     type State = State;
 
@@ -79,7 +82,7 @@ impl Source for BigQuery {
             .map(async |id| self.describe(&id).await)
             .buffered(CONCURRENCY);
         let streams = described.try_filter_map(async |table| {
-            let stream = table.and_then(|table| table.shape().stream(false));
+            let stream = table.and_then(|table| table.to_common().stream(false));
             Ok(stream.map(|mut stream| {
                 stream.is_resumable = true;
                 stream
@@ -114,8 +117,8 @@ impl Source for BigQuery {
 }
 
 impl BigQuery {
-    pub(crate) fn options(&self, id: &StreamId) -> StreamOptions {
-        StreamOptions::of(id, &self.config.streams, &self.settings)
+    pub(crate) fn options(&self, id: &StreamId) -> Result<StreamOptions> {
+        StreamOptions::of(id, &self.settings)
     }
 
     /// The tables and views that the config lets through, in order.

@@ -17,7 +17,7 @@ use gcp_bigquery_client::google::cloud::bigquery::storage::v1::{
     ReadSession, read_rows_response,
 };
 use tidemark_http::Endpoint;
-use tidemark_protocol::{Error, Failure, Result, report_rate_limit};
+use tidemark_protocol::{Backoff, Error, Failure, Result, report_rate_limit};
 use tokio::time::timeout;
 use tonic::transport::{Channel, ClientTlsConfig};
 use tonic::{Code, Request, Status, Streaming};
@@ -57,12 +57,23 @@ pub(crate) struct Storage {
 }
 
 /// The attempts that have failed since the last reply.
-#[derive(Default)]
 struct Failures {
     count: u32,
+    backoff: Backoff,
     unreachable_since: Option<Instant>,
     /// The sum of the waits that BigQuery asked for.
     throttled: Duration,
+}
+
+impl Default for Failures {
+    fn default() -> Self {
+        Self {
+            count: 0,
+            backoff: Backoff::new(FIRST_PAUSE),
+            unreachable_since: None,
+            throttled: Duration::ZERO,
+        }
+    }
 }
 
 /// Why a call failed for good.
@@ -277,7 +288,7 @@ impl Storage {
             return Err(Fault::Failed(error));
         }
         log::warn!("Trying the Storage Read API again after: {cause}.");
-        tokio::time::sleep(FIRST_PAUSE * (1 << (failures.count - 1))).await;
+        failures.backoff.wait().await;
         Ok(())
     }
 }

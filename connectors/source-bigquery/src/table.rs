@@ -2,8 +2,8 @@
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::{FieldType, StreamId};
-use tidemark_sql::{Column, CursorKind};
+use tidemark_protocol::{ColumnSize, ColumnType, FieldType, StreamId};
+use tidemark_table::{Column, CursorKind};
 
 use crate::quote;
 
@@ -90,17 +90,58 @@ pub(crate) struct Buckets {
     pub(crate) interval: String,
 }
 
+/// A column, or a member of a STRUCT. State holds a hash of what is serialized here.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", from = "ApiField")]
 pub(crate) struct Field {
     pub(crate) name: String,
     #[serde(rename = "type")]
     pub(crate) kind: Kind,
     mode: Option<String>,
-    #[serde(default)]
     pub(crate) fields: Vec<Field>,
     range_element_type: Option<RangeElement>,
     collation: Option<String>,
+    #[serde(skip)]
+    declared: Declared,
+}
+
+/// A field as the API sends it.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ApiField {
+    name: String,
+    mode: Option<String>,
+    #[serde(default)]
+    fields: Vec<Field>,
+    range_element_type: Option<RangeElement>,
+    collation: Option<String>,
+    #[serde(flatten)]
+    declared: Declared,
+}
+
+/// A type's name and parameters.
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Declared {
+    #[serde(rename = "type")]
+    name: String,
+    max_length: Option<String>,
+    precision: Option<String>,
+    scale: Option<String>,
+}
+
+impl From<ApiField> for Field {
+    fn from(field: ApiField) -> Self {
+        Self {
+            name: field.name,
+            kind: serde_json::from_value(field.declared.name.as_str().into()).unwrap_or(Kind::Printed),
+            mode: field.mode,
+            fields: field.fields,
+            range_element_type: field.range_element_type,
+            collation: field.collation,
+            declared: field.declared,
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -185,6 +226,82 @@ impl Field {
         })
     }
 
+    fn column_type(&self) -> ColumnType {
+        ColumnType {
+            field: self.field_type(),
+            size: self.size(),
+            source_type: Some(self.sql_type()),
+        }
+    }
+
+    fn size(&self) -> Option<ColumnSize> {
+        let Declared {
+            max_length,
+            precision,
+            scale,
+            ..
+        } = &self.declared;
+        // With a precision and no scale, the scale is 0.
+        let decimal = |default_precision, default_scale| match number(precision) {
+            Some(precision) => ColumnSize::Decimal {
+                precision: precision.try_into().ok(),
+                scale: number(scale).unwrap_or(0).try_into().ok(),
+            },
+            None => ColumnSize::Decimal {
+                precision: Some(default_precision),
+                scale: Some(default_scale),
+            },
+        };
+        Some(match self.kind {
+            Kind::Integer => ColumnSize::Integer {
+                bits: 64,
+                is_unsigned: false,
+            },
+            Kind::Float => ColumnSize::Float { bits: 64 },
+            Kind::Numeric => decimal(38, 9),
+            // It holds every number of 76 digits, and some of 77.
+            Kind::BigNumeric => decimal(77, 38),
+            Kind::String | Kind::Bytes => ColumnSize::Length(number(max_length)?),
+            Kind::Time | Kind::DateTime | Kind::Timestamp => ColumnSize::SecondDigits(6),
+            _ => return None,
+        })
+    }
+
+    /// The type as GoogleSQL writes it. The API has older names for some types.
+    fn sql_type(&self) -> String {
+        let Declared {
+            name,
+            max_length,
+            precision,
+            scale,
+        } = &self.declared;
+        let parameters: Vec<_> = [max_length, precision, scale]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
+        let single = match self.kind {
+            Kind::Boolean => "BOOL".to_owned(),
+            Kind::Integer => "INT64".to_owned(),
+            Kind::Float => "FLOAT64".to_owned(),
+            Kind::Range => format!("RANGE<{:?}>", self.range_element()).to_uppercase(),
+            Kind::Record => {
+                let member = |field: &Self| format!("{} {}", field.name, field.sql_type());
+                format!(
+                    "STRUCT<{}>",
+                    self.fields.iter().map(member).collect::<Vec<_>>().join(", ")
+                )
+            }
+            _ if parameters.is_empty() => name.clone(),
+            _ => format!("{name}({})", parameters.join(", ")),
+        };
+        if self.is_repeated() {
+            format!("ARRAY<{single}>")
+        } else {
+            single
+        }
+    }
+
     fn field_type(&self) -> FieldType {
         let single = match self.kind {
             Kind::Boolean => FieldType::Boolean,
@@ -237,23 +354,22 @@ impl Table {
             && self.biglake_configuration.is_none()
     }
 
-    /// The table as any SQL source describes it.
-    pub(crate) fn shape(&self) -> tidemark_sql::Table {
+    /// The table in the form that all sources share.
+    pub(crate) fn to_common(&self) -> tidemark_table::Table {
         let column = |field: &Field| Column {
             name: field.name.clone(),
             ordering: format!("{:?}", field.kind),
-            field: field.field_type(),
+            column_type: field.column_type(),
             cursor: field.cursor(),
             is_nullable: field.mode.as_deref() != Some("REQUIRED"),
             may_be_nulled: field.kind == Kind::Float,
-            is_wide: false,
             is_readable: true,
         };
         let key = self.table_constraints["primaryKey"]["columns"]
             .as_array()
             .into_iter()
             .flatten();
-        tidemark_sql::Table {
+        tidemark_table::Table {
             id: self.id.stream(),
             is_derived: !self.is_stored(),
             columns: self.fields().iter().map(column).collect(),
@@ -269,4 +385,77 @@ impl Table {
 
 pub(crate) fn number(text: &Option<String>) -> Option<u64> {
     text.as_ref()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_column_keeps_its_size_and_its_sql_type() {
+        let decimal = |precision, scale| {
+            Some(ColumnSize::Decimal {
+                precision: Some(precision),
+                scale: Some(scale),
+            })
+        };
+        let int64 = Some(ColumnSize::Integer {
+            bits: 64,
+            is_unsigned: false,
+        });
+        for (mut field, size, sql) in [
+            (
+                json!({"type": "INTEGER", "mode": "REPEATED"}),
+                int64,
+                "ARRAY<INT64>",
+            ),
+            (json!({"type": "NUMERIC"}), decimal(38, 9), "NUMERIC"),
+            (
+                json!({"type": "NUMERIC", "precision": "10"}),
+                decimal(10, 0),
+                "NUMERIC(10)",
+            ),
+            (
+                json!({"type": "BIGNUMERIC", "precision": "50", "scale": "20"}),
+                decimal(50, 20),
+                "BIGNUMERIC(50, 20)",
+            ),
+            (
+                json!({"type": "STRING", "maxLength": "8"}),
+                Some(ColumnSize::Length(8)),
+                "STRING(8)",
+            ),
+            (
+                json!({"type": "TIMESTAMP"}),
+                Some(ColumnSize::SecondDigits(6)),
+                "TIMESTAMP",
+            ),
+            (json!({"type": "INTERVAL"}), None, "INTERVAL"),
+            (
+                json!({"type": "RANGE", "rangeElementType": {"type": "DATETIME"}}),
+                None,
+                "RANGE<DATETIME>",
+            ),
+            (
+                json!({"type": "RECORD", "fields": [{"name": "a", "type": "FLOAT"}]}),
+                None,
+                "STRUCT<a FLOAT64>",
+            ),
+        ] {
+            field["name"] = json!("c");
+            let column = Field::deserialize(field).unwrap().column_type();
+            assert_eq!((column.size, column.source_type.as_deref()), (size, Some(sql)));
+        }
+    }
+
+    #[test]
+    fn the_serialized_form_that_state_hashes_has_no_parameters() {
+        let field = Field::deserialize(json!({"name": "c", "type": "STRING", "maxLength": "8"})).unwrap();
+        assert_eq!(
+            json!(field).to_string(),
+            r#"{"name":"c","type":"STRING","mode":null,"fields":[],"rangeElementType":null,"collation":null}"#
+        );
+    }
 }

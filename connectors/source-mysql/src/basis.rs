@@ -4,7 +4,7 @@
 //! So a new time only raises a doubt, which a sample of rows settles.
 
 use tidemark_protocol::{Result, StreamId};
-use tidemark_sql::basis::{self, Basis, Column, Contents, Part};
+use tidemark_table::basis::{self, Basis, ColumnBasis, Part, PartContents};
 
 use crate::database::Database;
 use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
@@ -24,9 +24,10 @@ pub(crate) fn of_columns(table: &Table, selected: &[usize], key: Vec<String>) ->
     let column = |place: &usize| {
         let declared = &table.declared[*place];
         let (kind, width) = kind_and_width(&declared.full_type, declared.charset.as_deref());
-        let is_boolean = table.shape.columns[*place].field == tidemark_protocol::FieldType::Boolean;
+        let is_boolean =
+            table.common.columns[*place].column_type.field == tidemark_protocol::FieldType::Boolean;
         let computation = &table.computations[*place];
-        Column {
+        ColumnBasis {
             name: declared.name.clone(),
             kind: if is_boolean {
                 format!("boolean {kind}")
@@ -43,7 +44,7 @@ pub(crate) fn of_columns(table: &Table, selected: &[usize], key: Vec<String>) ->
             labels: basis::labels(declared.labels()),
         }
     };
-    Basis::new(&table.shape, key, selected.iter().map(column).collect())
+    Basis::new(&table.common, key, selected.iter().map(column).collect())
 }
 
 /// Adds what tells this table, or this view's query, from another of its name.
@@ -53,9 +54,9 @@ pub(crate) async fn add_storage(
     basis: &mut Basis,
     saved: Option<&Basis>,
 ) -> Result<()> {
-    let id = &table.shape.id;
+    let id = &table.common.id;
     let schema = id.namespace.as_deref().unwrap_or_default();
-    if table.shape.is_derived {
+    if table.common.is_derived {
         let sql = format!(
             "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
             quote::text(schema),
@@ -76,7 +77,7 @@ pub(crate) async fn add_storage(
     let whole = Part {
         id: WHOLE_TABLE.into(),
         files: table.created.clone(),
-        contents: Contents::Copied,
+        contents: PartContents::Copied,
         ..Part::default()
     };
     basis.parts.push(whole);
@@ -87,7 +88,7 @@ pub(crate) async fn add_storage(
     let Some(saved) = saved else { return Ok(()) };
     if is_reordered(saved, basis) {
         // A column that is dropped and added again has nothing but its place to tell it from the old one.
-        basis.parts[0].contents = Contents::Unknown;
+        basis.parts[0].contents = PartContents::Unknown;
     }
     judge_partitions(saved.parts.get(1..).unwrap_or_default(), &mut basis.parts[1..]);
     Ok(())
@@ -106,7 +107,7 @@ fn judge_partitions(saved: &[Part], present: &mut [Part]) {
     for part in present {
         let had_rows = before(part).is_some_and(|before| !is_empty(before));
         if saved.is_empty() || is_kept(part) || is_empty(part) || (is_rebuilt && had_rows) {
-            part.contents = Contents::Unchanged;
+            part.contents = PartContents::Unchanged;
         }
     }
 }
@@ -144,14 +145,14 @@ async fn mark_empty(database: &Database, table: &StreamId, partitions: &mut [Par
 
 /// The condition for the rows in some partitions, if the table has a key and InnoDB's names for those are the plain ones.
 pub(crate) fn in_partitions(table: &Table, ids: &[&str]) -> Option<String> {
-    let (shape, name) = (&table.shape, quote::relation(&table.shape.id));
-    if shape.primary_key.is_empty() || ids.iter().any(|id| *id == WHOLE_TABLE || id.contains('@')) {
+    let (common, name) = (&table.common, quote::relation(&table.common.id));
+    if common.primary_key.is_empty() || ids.iter().any(|id| *id == WHOLE_TABLE || id.contains('@')) {
         return None;
     }
-    let key = shape
+    let key = common
         .primary_key
         .iter()
-        .map(|place| quote::name(&shape.columns[*place].name));
+        .map(|place| quote::name(&common.columns[*place].name));
     let same_key: Vec<_> = key
         .map(|column| format!("partitioned.{column} = {name}.{column}"))
         .collect();
@@ -165,7 +166,8 @@ pub(crate) fn in_partitions(table: &Table, ids: &[&str]) -> Option<String> {
 
 /// Whether the columns that both have stand in another order.
 fn is_reordered(saved: &Basis, present: &Basis) -> bool {
-    let place_before = |column: &Column| saved.columns.iter().position(|before| before.name == column.name);
+    let place_before =
+        |column: &ColumnBasis| saved.columns.iter().position(|before| before.name == column.name);
     !present.columns.iter().filter_map(place_before).is_sorted()
 }
 

@@ -1,13 +1,13 @@
 //! Lists what keeps the user from reading the configured tables.
 
 use tidemark_protocol::{Error, Result};
+use tidemark_sql::CatalogTable;
 
 use crate::source::MySql;
-use crate::table::Table;
 use crate::{cdc, quote, read};
 
-pub(crate) async fn problems(source: &MySql) -> Result<Vec<Error>> {
-    let (tables, mut problems) = (source.tables().await?, Vec::new());
+pub(crate) async fn problems(source: &MySql, tables: &[CatalogTable]) -> Result<Vec<Error>> {
+    let mut problems = Vec::new();
     let user = source.database.user().await?;
     if tables.is_empty() {
         log::warn!(
@@ -16,7 +16,7 @@ pub(crate) async fn problems(source: &MySql) -> Result<Vec<Error>> {
     } else if source.config.check_privileges
         && !tables
             .iter()
-            .flat_map(|table| &table.shape.columns)
+            .flat_map(|found| &found.table.columns)
             .any(|column| column.is_readable)
     {
         let database = quote::name(&source.config.database);
@@ -29,16 +29,8 @@ pub(crate) async fn problems(source: &MySql) -> Result<Vec<Error>> {
             "The user cannot see open transactions, so cursor reads rely on a lookback. Run: GRANT PROCESS ON *.* TO {user};"
         );
     }
-    for Table { shape, .. } in &tables {
-        problems.extend(
-            read::options(source, &shape.id)
-                .await
-                .err()
-                .map(|error| error.context(format!("Stream {}", shape.id))),
-        );
-    }
     if source.config.cdc().is_some() {
-        problems.extend(cdc::problems(source, &tables).await?);
+        problems.extend(cdc::problems(source, tables).await?);
     }
     Ok(problems)
 }

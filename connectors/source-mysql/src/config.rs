@@ -2,10 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tidemark_net::tunnel::TunnelMethod;
 use tidemark_protocol::Secret;
-use tidemark_sql::tls::Certificates;
-use tidemark_sql::tunnel::TunnelMethod;
-use tidemark_sql::{StreamOptions, cdc};
+use tidemark_sql::Certificates;
+use tidemark_sql::cdc;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Config {
@@ -55,8 +55,6 @@ pub(crate) struct Config {
     #[serde(default = "enabled")]
     #[schemars(title = "Check privileges", extend("group" = "advanced"))]
     pub(crate) check_privileges: bool,
-    #[serde(default)]
-    pub(crate) streams: Vec<StreamOptions>,
     /// Has no effect.
     #[serde(rename = "concurrency")]
     #[schemars(title = "Concurrency", extend("group" = "advanced", "airbyte_hidden" = true, "no_effect" = true))]
@@ -103,7 +101,7 @@ pub(crate) enum ReplicationMethod {
 #[schemars(inline)]
 pub(crate) struct Cdc {
     #[serde(flatten)]
-    pub(crate) options: cdc::Options,
+    pub(crate) options: cdc::CdcOptions,
     /// Has no effect.
     #[serde(rename = "server_timezone")]
     #[schemars(title = "Server time zone", extend("airbyte_hidden" = true, "no_effect" = true))]

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, MySqlConnection, Row};
+use tidemark_net::network;
+use tidemark_net::socket::TlsOptions;
+use tidemark_net::tls::{self, Identity};
+use tidemark_net::tunnel::Tunnel;
 use tidemark_protocol::{Error, Result, Secret};
+use tidemark_sql::Certificates;
 use tidemark_sql::jdbc::{self, Params};
-use tidemark_sql::network;
 use tidemark_sql::pool::Connect;
-use tidemark_sql::socket::Trust;
-use tidemark_sql::tls::{self, Certificates, Identity};
-use tidemark_sql::tunnel::Tunnel;
 
 pub(crate) use self::replication::{Refusal, Replication, serialized};
 use crate::config::{Config, SslMode};
@@ -50,7 +51,7 @@ pub(crate) struct Server {
     options: MySqlConnectOptions,
     /// What the options hold, and do not give back.
     password: Secret,
-    trust: Trust,
+    trust: TlsOptions,
     /// Set once sqlx has refused the server's certificate, so that later logins are made without it.
     driver_refused: OnceLock<()>,
     tunnel: Option<Tunnel>,
@@ -184,7 +185,7 @@ fn with_tls(
     mut options: MySqlConnectOptions,
     ssl_mode: Option<&SslMode>,
     params: &mut Params,
-) -> Result<(MySqlConnectOptions, Trust)> {
+) -> Result<(MySqlConnectOptions, TlsOptions)> {
     let none = Certificates::default();
     let (configured, certificates) = match ssl_mode {
         None => (None, &none),
@@ -238,7 +239,7 @@ fn with_tls(
     let checks_authority = checks_name || matches!(mode, MySqlSslMode::VerifyCa);
     Ok((
         options.ssl_mode(mode),
-        Trust {
+        TlsOptions {
             checks_authority,
             checks_name,
             authorities,

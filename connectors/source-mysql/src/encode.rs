@@ -4,8 +4,8 @@
 //! read gives an error and never a broken record. A date that is no day of the calendar becomes null.
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-use tidemark_protocol::{Malformed, Nulled, json};
-use tidemark_sql::Encode;
+use tidemark_protocol::{Malformed, Nulled, json, utf8};
+use tidemark_table::Encode;
 
 /// How one type's values are spelled.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,15 +35,15 @@ impl Encode for Codec {
                 let is_zero = raw
                     .iter()
                     .all(|byte| *byte == if *self == Self::Bit { 0 } else { b'0' });
-                out.extend_from_slice(if is_zero { b"false" } else { b"true" });
+                json::boolean(out, !is_zero);
             }
             Self::Number => out.extend_from_slice(number(raw)?),
             Self::Single | Self::Double => float(
-                text(raw)?.parse().map_err(|_| Malformed)?,
+                utf8(raw)?.parse().map_err(|_| Malformed)?,
                 *self == Self::Single,
                 out,
             )?,
-            Self::Text => match text(raw) {
+            Self::Text => match utf8(raw) {
                 Ok(text) => json::string(out, text),
                 Err(Malformed) => return with_surrogates(raw, out),
             },
@@ -51,17 +51,12 @@ impl Encode for Codec {
             Self::Date | Self::Timestamp { .. } => return Moment::parse(raw)?.write(*self, out),
             // A TIME is also a duration, of up to 838 hours either way, and is passed on as one.
             Self::Time => {
-                let (whole, fraction) = text(raw)?.split_once('.').unwrap_or((text(raw)?, ""));
+                let (whole, fraction) = utf8(raw)?.split_once('.').unwrap_or((utf8(raw)?, ""));
                 json::string(out, &format!("{whole}.{fraction:0<6}"));
             }
         }
         Ok(None)
     }
-}
-
-#[inline]
-pub(crate) fn text(raw: &[u8]) -> Result<&str, Malformed> {
-    simdutf8::basic::from_utf8(raw).map_err(|_| Malformed)
 }
 
 /// Spells text that holds UTF-16 surrogates, as `ucs2` and some other character sets allow. The server sends each as
@@ -95,14 +90,13 @@ fn with_surrogates(mut raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, 
 /// Spells a float with its shortest digits, whichever the server would print.
 #[inline]
 pub(crate) fn float(value: f64, is_single: bool, out: &mut Vec<u8>) -> Result<(), Malformed> {
-    let mut buffer = zmij::Buffer::new();
-    let shortest = match is_single {
-        true if (value as f32).is_finite() => buffer.format_finite(value as f32),
-        false if value.is_finite() => buffer.format_finite(value),
-        _ => return Err(Malformed),
+    let nulled = if is_single {
+        json::float(out, value as f32)
+    } else {
+        json::float(out, value)
     };
-    out.extend_from_slice(shortest.as_bytes());
-    Ok(())
+    // MySQL stores neither NaN nor an infinity.
+    if nulled.is_some() { Err(Malformed) } else { Ok(()) }
 }
 
 /// A number as JSON takes it: without the padding of `ZEROFILL`.

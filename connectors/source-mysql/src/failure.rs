@@ -1,9 +1,9 @@
 //! Classes what the driver reports, and adds the remedy.
 
 use sqlx::mysql::MySqlDatabaseError;
+use tidemark_net::{network, tls};
 use tidemark_protocol::Error;
 use tidemark_protocol::Failure::{self, Config, Transient};
-use tidemark_sql::{network, tls};
 
 pub(crate) const NO_SUCH_DATABASE: u16 = 1049;
 pub(crate) const NO_SUCH_TABLE: u16 = 1146;

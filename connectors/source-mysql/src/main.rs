@@ -14,7 +14,8 @@ mod quote;
 mod read;
 mod source;
 mod table;
+mod types;
 
 fn main() -> std::process::ExitCode {
-    tidemark_protocol::run::<source::MySql>()
+    tidemark_protocol::run::<tidemark_sql::SqlSource<source::MySql>>()
 }

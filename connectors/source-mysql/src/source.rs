@@ -1,16 +1,20 @@
-//! The connector, as the protocol crate sees it.
+//! The connector, as the generic SQL source sees it.
 
 use std::sync::Arc;
 
 use serde_json::Value;
-use tidemark_protocol::assets::Assets;
-use tidemark_protocol::{ChangeLog, Error, Result, Settings, Source, Stream, StreamId, StreamWriter};
+use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, StreamId};
+use tidemark_sql::backend::OpenedTable;
 use tidemark_sql::jdbc::Params;
-use tidemark_sql::read::{Inherited, OpenWriters, State, until_current};
+use tidemark_sql::pool::Pool;
+use tidemark_sql::{CatalogTable, ChangeTracking, Connector, SyncMethod};
+use tidemark_table::cursor::Inherited;
 
+use crate::cdc::Binlog;
 use crate::config::Config;
 use crate::connect::Server;
 use crate::database::Database;
+use crate::read::OpenTable;
 use crate::table::Table;
 use crate::{cdc, check, quote};
 
@@ -18,7 +22,6 @@ pub(crate) struct MySql {
     pub(crate) config: Config,
     pub(crate) settings: Settings,
     pub(crate) database: Arc<Database>,
-    pub(crate) writers: OpenWriters,
     /// Whether `TINYINT(1)` is a boolean.
     pub(crate) has_booleans: bool,
 }
@@ -41,25 +44,14 @@ impl MySql {
             format!("({})", patterns.join(" OR "))
         }
     }
-
-    /// The tables and views that the config lets through.
-    pub(crate) async fn tables(&self) -> Result<Vec<Table>> {
-        let mut tables = Table::list(
-            &self.database,
-            &self.config.database,
-            &self.passes_filters("TABLE_NAME"),
-            self.has_booleans,
-        )
-        .await?;
-        tables.retain(|table| self.settings.includes(&table.shape.id));
-        Ok(tables)
-    }
 }
 
-impl Source for MySql {
+impl Connector for MySql {
     const NAME: &'static str = "mysql";
     type Config = Config;
-    type State = State;
+    type Server = Server;
+    type Backend = OpenTable;
+    type Log = Binlog;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         for filter in config
@@ -83,7 +75,6 @@ impl Source for MySql {
             config,
             settings: settings.clone(),
             database,
-            writers: OpenWriters::default(),
             has_booleans,
         })
     }
@@ -93,49 +84,70 @@ impl Source for MySql {
         &self.config.database
     }
 
-    async fn check(&self) -> Vec<Error> {
-        check::problems(self).await.unwrap_or_else(|error| vec![error])
+    fn pool(&self) -> &Pool<Server> {
+        &self.database.pool
     }
 
-    async fn discover(&self) -> Result<Vec<Stream>> {
-        let stream = |table: &Table| match self.config.cdc() {
-            Some(_) => cdc::stream(table, self.config.check_privileges),
-            None => table.shape.stream(self.config.check_privileges),
-        };
-        Ok(self.tables().await?.iter().filter_map(stream).collect())
+    fn sync_method(&self) -> SyncMethod<'_> {
+        match self.config.cdc() {
+            Some(cdc) => SyncMethod::Log(&cdc.options),
+            None => SyncMethod::Cursor,
+        }
+    }
+
+    fn offers_only_readable(&self) -> bool {
+        self.config.check_privileges
+    }
+
+    async fn catalog(&self) -> Result<Vec<CatalogTable>> {
+        let condition = self.passes_filters("TABLE_NAME");
+        let mut found = Vec::new();
+        for table in Table::list(
+            &self.database,
+            &self.config.database,
+            &condition,
+            self.has_booleans,
+        )
+        .await?
+        {
+            if self.settings.includes(&table.common.id) {
+                let tracking = match self.config.cdc() {
+                    Some(_) => cdc::tracking(&table),
+                    None => ChangeTracking::NotApplicable,
+                };
+                found.push(CatalogTable::new(table.common, tracking));
+            }
+        }
+        Ok(found)
+    }
+
+    async fn problems(&self, tables: &[CatalogTable]) -> Result<Vec<Error>> {
+        check::problems(self, tables).await
     }
 
     async fn denial(&self, stream: &StreamId) -> Result<Option<String>> {
         crate::denial::of(self, stream).await
     }
 
-    async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
-        until_current(self, stream, None).await
+    async fn check_statement(&self, query: String) -> Result<()> {
+        self.database.prepare(query).await
     }
 
-    fn assets(&self) -> Option<&impl Assets> {
-        Some(self)
+    async fn open(&self, configured: &ConfiguredStream) -> Result<OpenedTable<OpenTable>> {
+        OpenTable::open(self, configured).await
     }
 
-    fn change_log(&self) -> Option<&impl ChangeLog<State>> {
-        self.config.cdc().map(|_| self)
+    async fn open_log(self: Arc<Self>) -> Result<Binlog> {
+        Binlog::open(self).await
     }
 
-    fn shrink_state(state: &mut State, max_hashes: usize) {
-        state.shrink(max_hashes);
-    }
-
-    fn summarize(state: &State) -> Option<String> {
-        Some(state.summary())
-    }
-
-    fn adopt_state(saved: &Value) -> Option<State> {
+    fn inherited_state(saved: &Value) -> Option<Inherited> {
         let position = match Inherited::airbyte_type(saved)? {
             "cursor_based" => Inherited::cursor_in(saved),
             "primary_key" => None,
             _ => return None,
         };
-        Some(State::Inherited(position.unwrap_or(Inherited::Nothing {})))
+        Some(position.unwrap_or(Inherited::Nothing {}))
     }
 
     async fn close(&self) {

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use tidemark_protocol::{FieldType, Result, StreamId};
-use tidemark_sql::{Column, CursorKind};
+use tidemark_protocol::{Result, StreamId};
+use tidemark_table::Column;
 
 use crate::cdc::Declared;
 use crate::database::{Database, Row};
 use crate::encode::Codec;
 use crate::quote;
+use crate::types::CatalogType;
 
 /// The condition on `information_schema.TABLES` for what can be read as a stream.
 pub(crate) const READABLE_TYPES: &str = "TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED', 'VIEW')";
@@ -18,7 +19,7 @@ const WIDE_ROW: u64 = 4_000;
 
 #[derive(Clone)]
 pub(crate) struct Table {
-    pub(crate) shape: tidemark_sql::Table,
+    pub(crate) common: tidemark_table::Table,
     /// One for each column.
     pub(crate) codecs: Vec<Codec>,
     /// The columns that lead an index.
@@ -71,7 +72,7 @@ impl Table {
         let wanted = format!("TABLE_SCHEMA = {} AND {condition}", quote::text(schema));
         let columns = format!(
             "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IS_NULLABLE = 'YES', CHARACTER_SET_NAME,
-                    COLLATION_NAME, NUMERIC_SCALE, CHARACTER_OCTET_LENGTH, PRIVILEGES LIKE '%select%',
+                    COLLATION_NAME, CHARACTER_OCTET_LENGTH, PRIVILEGES LIKE '%select%',
                     IF(EXTRA LIKE '%auto_increment%', 'auto_increment', GENERATION_EXPRESSION)
              FROM information_schema.COLUMNS WHERE {wanted}"
         );
@@ -133,7 +134,7 @@ impl Table {
             name: row.text(0).into_owned(),
             namespace: Some(schema.to_owned()),
         };
-        let shape = tidemark_sql::Table {
+        let common = tidemark_table::Table {
             id,
             is_derived: row.flag(1),
             columns: Vec::new(),
@@ -142,7 +143,7 @@ impl Table {
             has_unstable_paging_key: false,
         };
         Self {
-            shape,
+            common,
             codecs: Vec::new(),
             indexed: Vec::new(),
             declared_bytes: 0,
@@ -158,68 +159,42 @@ impl Table {
 
     fn add_column(&mut self, row: &Row, has_booleans: bool) {
         let (kind, declared) = (row.text(3).to_lowercase(), row.text(4));
-        let (codec, field, cursor) = match kind.as_str() {
-            "tinyint" if has_booleans && declared == "tinyint(1)" => {
-                (Codec::NonZero, FieldType::Boolean, None)
-            }
-            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => {
-                (Codec::Number, FieldType::Integer, Some(CursorKind::Integer))
-            }
-            "decimal" if row.number(8) == Some(0) => {
-                (Codec::Number, FieldType::Integer, Some(CursorKind::Decimal))
-            }
-            "decimal" => (Codec::Number, FieldType::Number, Some(CursorKind::Decimal)),
-            "double" => (Codec::Double, FieldType::Number, None),
-            "float" => (Codec::Single, FieldType::Number, None),
-            "bit" if declared == "bit(1)" => (Codec::Bit, FieldType::Boolean, None),
-            "date" => (Codec::Date, FieldType::Date, Some(CursorKind::Date)),
-            "datetime" => (
-                Codec::Timestamp { utc: false },
-                FieldType::Timestamp,
-                Some(CursorKind::LocalTime),
-            ),
-            "timestamp" => (
-                Codec::Timestamp { utc: true },
-                FieldType::TimestampWithZone,
-                Some(CursorKind::Instant),
-            ),
-            "time" => (Codec::Time, FieldType::Duration, None),
-            "char" | "varchar" => (Codec::Text, FieldType::String, Some(CursorKind::Text)),
-            "json" | "uuid" | "inet4" | "inet6" => (Codec::Text, FieldType::String, None),
-            // The rest are text if they have a character set, and otherwise bytes: bits, blobs, shapes and vectors.
-            _ if row.get(6).is_some_and(|set| set != "binary") => (Codec::Text, FieldType::String, None),
-            _ => (Codec::Base64, FieldType::Binary, None),
+        let charset = row.get(6);
+        let catalog_type = CatalogType {
+            kind: &kind,
+            declared: &declared,
+            charset: charset.as_deref(),
+            most_bytes: row.number(8),
         };
+        let (codec, column_type, cursor) = catalog_type.resolve(has_booleans);
         let is_unbounded = matches!(codec, Codec::Text | Codec::Base64) && kind != "bit";
         self.declared_bytes = self
             .declared_bytes
-            .saturating_add(row.number(9).unwrap_or(if is_unbounded { WIDE_ROW } else { 0 }));
-        let is_wide = kind == "decimal" || (kind == "bigint" && declared.contains("unsigned"));
+            .saturating_add(row.number(8).unwrap_or(if is_unbounded { WIDE_ROW } else { 0 }));
         self.codecs.push(codec);
         self.declared.push(Declared {
             name: row.text(2).into_owned(),
             full_type: declared.into_owned(),
-            charset: row.get(6).map(String::from),
+            charset: charset.map(String::from),
         });
-        self.computations.push(row.text(11).into_owned());
+        self.computations.push(row.text(10).into_owned());
         self.is_whole &= row.number(1) == Some(self.codecs.len() as u64);
-        self.shape.columns.push(Column {
+        self.common.columns.push(Column {
             name: row.text(2).into_owned(),
             ordering: format!("{kind} {} {}", row.text(6), row.text(7)),
-            field,
+            column_type,
             cursor,
             is_nullable: row.flag(5),
             may_be_nulled: matches!(codec, Codec::Date | Codec::Timestamp { .. }),
-            is_wide,
-            is_readable: row.flag(10),
+            is_readable: row.flag(9),
         });
     }
 
     /// Takes the rows of one index, in the order of its columns.
     fn add_index(&mut self, index: &[Row]) {
-        let shape = &mut self.shape;
+        let common = &mut self.common;
         let place = |row: &Row| {
-            shape
+            common
                 .columns
                 .iter()
                 .position(|column| column.name == row.text(3) && column.is_readable)
@@ -230,14 +205,14 @@ impl Table {
         let Some(places) = places.filter(|_| index[0].flag(4)) else {
             return;
         };
-        if shape.paging_key.is_empty() {
+        if common.paging_key.is_empty() {
             // Ranges of a key's first columns cover the table as well as ranges of the whole key do.
             let is_pageable = |(row, place): &(&Row, &usize)| {
                 row.flag(5)
-                    && !shape.columns[**place].is_nullable
-                    && KeySpelling::of(&shape.columns[**place]).is_some()
+                    && !common.columns[**place].is_nullable
+                    && KeySpelling::of(&common.columns[**place]).is_some()
             };
-            shape.paging_key = index
+            common.paging_key = index
                 .iter()
                 .zip(&places)
                 .take_while(is_pageable)
@@ -245,7 +220,7 @@ impl Table {
                 .collect();
         }
         if index[0].text(1) == "PRIMARY" {
-            shape.primary_key = places;
+            common.primary_key = places;
         }
     }
 }

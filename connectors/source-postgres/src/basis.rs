@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::basis::{self, Basis, Column, Contents, Part};
+use tidemark_table::basis::{self, Basis, ColumnBasis, Part, PartContents};
 
 use crate::database::Database;
 use crate::platform::Platform;
 use crate::quote;
 use crate::storage::Storage;
-use crate::table::{Kind, Table};
+use crate::table::{Kind, POLICY_APPLIES_TO_ROLE, Table};
 use crate::types::Oid;
 
 /// Transaction ids compare correctly only within half of their 32-bit circle.
@@ -94,11 +94,11 @@ impl Definition {
     pub(crate) fn basis(&self, table: &Table, selected: &[usize], key: Vec<String>) -> Basis {
         let column = |place: &usize| {
             let column = &table.columns[*place];
-            let mut described = Column {
+            let mut described = ColumnBasis {
                 name: column.name.clone(),
                 kind: column.kind.family.clone(),
                 width: column.kind.width,
-                ..Column::default()
+                ..ColumnBasis::default()
             };
             if let Some(definition) = self.columns.get(&column.number) {
                 described.labels = basis::labels(&definition.labels);
@@ -112,7 +112,7 @@ impl Definition {
             }
             described
         };
-        let mut basis = Basis::new(&table.shape(), key, selected.iter().map(column).collect());
+        let mut basis = Basis::new(&table.to_common(), key, selected.iter().map(column).collect());
         // A view that is dropped and created again alike shows the same rows.
         let oid = if table.kind == Kind::Derived { 0 } else { table.oid };
         basis.table = if self.text.is_empty() {
@@ -124,10 +124,10 @@ impl Definition {
             id: part.oid.to_string(),
             files: format!("{}/{}", part.file, part.toast),
             membership: part.attached.clone(),
-            contents: Contents::Unknown,
+            contents: PartContents::Unknown,
         };
         basis.parts = self.parts.iter().map(part).collect();
-        basis.moment.clone_from(&self.snapshot);
+        basis.server_position.clone_from(&self.snapshot);
         basis
     }
 
@@ -142,7 +142,7 @@ impl Definition {
         // A numeric that loses its scale keeps its values as they are.
         for column in basis.columns.iter_mut().filter(|column| column.kind == "numeric") {
             let is_scaled =
-                |before: &&Column| before.name == column.name && before.kind.starts_with("numeric(");
+                |before: &&ColumnBasis| before.name == column.name && before.kind.starts_with("numeric(");
             if let Some(before) = saved.columns.iter().find(is_scaled) {
                 column.kind.clone_from(&before.kind);
             }
@@ -151,7 +151,7 @@ impl Definition {
             return Ok(());
         }
         let saved_files: HashMap<_, _> = saved.parts.iter().map(|part| (&part.id, &part.files)).collect();
-        let is_old = was_written_before(&saved.moment, &self.snapshot, database.facts.is_standby);
+        let is_old = was_written_before(&saved.server_position, &self.snapshot, database.facts.is_standby);
         let has_new_files = |part: &Part| {
             saved_files
                 .get(&part.id)
@@ -174,11 +174,11 @@ impl Definition {
             let was_never_reloaded = stored.file == stored.oid || is_compressible_chunk;
             part.contents = match saved_files.get(&part.id) {
                 Some(files) if **files == part.files => continue,
-                Some(_) if is_compressible_chunk && is_in_rewritten_hypertable => Contents::Copied,
-                Some(_) if is_compressible_chunk => Contents::Unchanged,
+                Some(_) if is_compressible_chunk && is_in_rewritten_hypertable => PartContents::Copied,
+                Some(_) if is_compressible_chunk => PartContents::Unchanged,
                 Some(_) => contents(database, table, stored, is_old.as_deref()).await?,
                 None if stored.is_born_attached && was_never_reloaded && !is_in_rewritten_hypertable => {
-                    Contents::Unchanged
+                    PartContents::Unchanged
                 }
                 None => contents(database, table, stored, None).await?,
             };
@@ -241,14 +241,15 @@ fn definitions_query(tables: &[&Table], platform: &Platform) -> String {
         );
         texts.push("(SELECT concat(ftserver, ftoptions) FROM pg_foreign_table WHERE ftrelid = root)");
     }
-    if any(|table| table.has_row_security || table.kind == Kind::Derived) {
-        texts.push(
+    let policies = format!(
             "(SELECT string_agg(concat_ws(' ', polpermissive, polroles, pg_get_expr(polqual, polrelid),
-                                          EXISTS (SELECT FROM unnest(polroles) AS role WHERE role = 0 OR pg_has_role(role, 'USAGE'))),
+                                          {POLICY_APPLIES_TO_ROLE}),
                                 ';' ORDER BY polrelid, polname)
               FROM pg_policy WHERE polrelid = ANY (ARRAY(SELECT oid FROM tree)) AND polcmd IN ('r', '*')
-                AND (row_security_active(root) AND polrelid = root OR (SELECT relkind = 'v' FROM pg_class WHERE oid = root)))",
-        );
+                AND (row_security_active(root) AND polrelid = root OR (SELECT relkind = 'v' FROM pg_class WHERE oid = root)))"
+    );
+    if any(|table| table.has_row_security || table.kind == Kind::Derived) {
+        texts.push(&policies);
     }
     let tree = if below.is_empty() {
         String::new()
@@ -339,19 +340,19 @@ async fn contents(
     table: &Table,
     stored: &StoredPart,
     is_old: Option<&str>,
-) -> Result<Contents> {
+) -> Result<PartContents> {
     let part = stored.oid;
     // A view's rows can change when a table under it is emptied.
     let if_empty = if table.kind == Kind::Derived && is_old.is_some() {
-        Contents::Unknown
+        PartContents::Unknown
     } else {
-        Contents::Unchanged
+        PartContents::Unchanged
     };
     if !stored.storage.has_heap_rows() {
         return Ok(if is_shown_empty(database, stored).await? {
             if_empty
         } else {
-            Contents::Unknown
+            PartContents::Unknown
         });
     }
     // pg_repack and pg_squeeze fill new files first, and then put those of the table and its indexes in place at once.
@@ -363,14 +364,14 @@ async fn contents(
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {part}"
     );
     let Some(found) = database.query(&sql).await?.pop() else {
-        return Ok(Contents::Unknown);
+        return Ok(PartContents::Unknown);
     };
     let (may_have_rows, is_readable, may_be_repacked) = (found.flag(1), found.flag(2), found.flag(5));
     let rows = if !may_have_rows {
         return Ok(if_empty);
     } else if found.text(6) == "m" && is_old.is_some() {
         // A refresh is how a materialized view is written, and it computes most rows as they were.
-        return Ok(Contents::Copied);
+        return Ok(PartContents::Copied);
     } else if is_readable {
         format!("SELECT FROM ONLY {} WHERE true", found.text(0))
     } else if table.has_xmin() {
@@ -379,7 +380,7 @@ async fn contents(
             quote::relation(&table.id)
         )
     } else {
-        return Ok(Contents::Unknown);
+        return Ok(PartContents::Unknown);
     };
     let (installed, frozen) = (
         format!("'{}'::xid", found.text(3)),
@@ -398,9 +399,9 @@ async fn contents(
     let proofs = database.query_one(&proofs).await?;
     Ok(match (proofs.flag(0), proofs.flag(1), proofs.flag(2)) {
         (false, ..) => if_empty,
-        (_, true, _) => Contents::Unchanged,
-        (_, _, true) => Contents::Copied,
-        _ => Contents::Unknown,
+        (_, true, _) => PartContents::Unchanged,
+        (_, _, true) => PartContents::Copied,
+        _ => PartContents::Unknown,
     })
 }
 

@@ -1,12 +1,13 @@
 //! Lists what keeps the role from reading the configured schemas.
 
 use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_sql::CatalogTable;
 
 use crate::source::Postgres;
 use crate::table::{self, READABLE_KINDS};
-use crate::{cdc, discover, quote, read};
+use crate::{cdc, discover, quote};
 
-pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
+pub(crate) async fn problems(source: &Postgres, tables: &[CatalogTable]) -> Result<Vec<Error>> {
     let (config, database) = (&source.config, &source.database);
     let role = quote::name(database.query_one("SELECT current_user").await?.text(0));
     let sql = format!(
@@ -60,17 +61,9 @@ pub(crate) async fn problems(source: &Postgres) -> Result<Vec<Error>> {
         log::warn!("No table would be discovered. Check `database`, `schemas`, `include` and `exclude`.");
     }
     let mut problems: Vec<_> = problems.into_iter().map(Error::config).collect();
-    for row in rows.iter().filter(|row| row.flag(1) && row.flag(3)) {
-        let id = StreamId {
-            name: row.text(2).to_owned(),
-            namespace: Some(row.text(0).to_owned()),
-        };
-        let outcome = read::check_filter(database, &id, &source.stream_options(&id)).await;
-        problems.extend(outcome.err().map(|error| error.context(format!("Stream {id}"))));
-    }
     problems.extend(discover::storage_problem(source).await?);
     if let Some(cdc) = config.cdc() {
-        problems.extend(cdc::problems(source, cdc).await?);
+        problems.extend(cdc::problems(source, cdc, tables).await?);
     }
     Ok(problems)
 }

@@ -2,10 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tidemark_net::tunnel::TunnelMethod;
 use tidemark_protocol::Secret;
-use tidemark_sql::tls::Certificates;
-use tidemark_sql::tunnel::TunnelMethod;
-use tidemark_sql::{StreamOptions, cdc};
+use tidemark_sql::Certificates;
+use tidemark_sql::cdc;
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(title = "Postgres source")]
@@ -62,8 +62,6 @@ pub(crate) struct Config {
     #[serde(default)]
     #[schemars(title = "Entra login", extend("group" = "advanced", "airbyte_hidden" = true))]
     pub(crate) entra_service_principal_auth: bool,
-    #[serde(default)]
-    pub(crate) streams: Vec<StreamOptions>,
     #[serde(flatten)]
     #[expect(dead_code)]
     ignored: Ignored,
@@ -113,7 +111,7 @@ pub(crate) enum ReplicationMethod {
     Cdc(Box<Cdc>),
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[schemars(inline)]
 pub(crate) struct Cdc {
     /// A logical slot with the plugin pgoutput, which nothing else reads.
@@ -123,7 +121,7 @@ pub(crate) struct Cdc {
     #[schemars(title = "Publication")]
     pub(crate) publication: String,
     #[serde(flatten)]
-    pub(crate) options: cdc::Options,
+    pub(crate) options: cdc::CdcOptions,
     /// Has no effect.
     #[serde(rename = "plugin")]
     #[schemars(title = "Plugin", extend("airbyte_hidden" = true, "no_effect" = true))]

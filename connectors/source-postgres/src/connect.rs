@@ -13,13 +13,13 @@ use std::{env, io};
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
+use tidemark_net::network;
+use tidemark_net::socket::TlsOptions;
+use tidemark_net::tls::is_old_certificate;
+use tidemark_net::tunnel::Tunnel;
 use tidemark_protocol::{Error, Failure, Result, Secret};
 use tidemark_sql::jdbc::Params;
-use tidemark_sql::network;
 use tidemark_sql::pool::{Connect, MARKER};
-use tidemark_sql::socket::Trust;
-use tidemark_sql::tls::is_old_certificate;
-use tidemark_sql::tunnel::Tunnel;
 use tidemark_sql::watchdog::Watchdog;
 
 pub(crate) use self::replication::{Incoming, Refusal, Replication};
@@ -43,7 +43,7 @@ pub(crate) struct Server {
     driver_refused: OnceLock<()>,
     /// What the options hold, and do not give back.
     password: Secret,
-    trust: Trust,
+    trust: TlsOptions,
     tunnel: Option<Tunnel>,
     connect_timeout: Duration,
     socket_timeout: Option<Duration>,

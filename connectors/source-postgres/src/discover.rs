@@ -1,39 +1,37 @@
-//! Turns tables into the streams that `discover` offers.
+//! Lists the tables for `discover`, and what only Postgres knows of their streams.
 
 use std::collections::HashMap;
 
-use tidemark_protocol::{Error, Result, Stream, StreamId, SyncMode};
+use tidemark_protocol::{Error, Result, Stream, StreamId};
+use tidemark_sql::{CatalogTable, ChangeTracking};
 
 use crate::config::ReplicationMethod;
 use crate::source::Postgres;
 use crate::table::{self, Table};
 use crate::{cdc, quote};
 
-/// More would bury the rest of the log.
-const MOST_WARNINGS: usize = 20;
-
-pub(crate) async fn streams(source: &Postgres) -> Result<Vec<Stream>> {
+pub(crate) async fn catalog(source: &Postgres) -> Result<Vec<CatalogTable>> {
     let tables = tables(source).await?;
-    if is_xmin(source) {
-        warn_of_xmin_refusals(&tables);
+    if let Some(cdc) = source.config.cdc() {
+        return cdc::catalog(source, cdc, tables).await;
     }
-    let mut streams = match source.config.cdc() {
-        Some(cdc) => cdc::streams(source, cdc, tables).await?,
-        None => tables.iter().filter_map(|table| stream(table, source)).collect(),
-    };
-    for schema in &source.config.schemas {
-        if !streams.is_empty()
-            && !streams
-                .iter()
-                .any(|stream| stream.namespace.as_ref() == Some(schema))
-        {
-            log::warn!(
-                "No stream was found in schema `{schema}`. Run `check` to see if it exists and may be read."
-            );
-        }
+    let mut found = Vec::new();
+    for table in tables {
+        let tracking = if !is_xmin(source) || !table.has_system_columns() {
+            ChangeTracking::NotApplicable
+        } else if let Err(reason) = table.require_heap_rows("Xmin") {
+            ChangeTracking::Refused(reason)
+        } else {
+            ChangeTracking::Tracked
+        };
+        found.push(CatalogTable {
+            table: table.to_common(),
+            tracking,
+            has_pages: table.has_pages() && source.database.facts.version >= 14_00_00,
+            is_materialized: table.kind == table::Kind::MaterializedView,
+        });
     }
-    annotate(source, &mut streams).await?;
-    Ok(streams)
+    Ok(found)
 }
 
 async fn tables(source: &Postgres) -> Result<Vec<Table>> {
@@ -50,23 +48,6 @@ fn is_xmin(source: &Postgres) -> bool {
     matches!(source.config.replication_method, ReplicationMethod::Xmin)
 }
 
-/// Names the tables whose storage hides their changes from Xmin.
-fn warn_of_xmin_refusals(tables: &[Table]) {
-    let mut refused = 0;
-    for table in tables.iter().filter(|table| table.has_system_columns()) {
-        let Err(refusal) = table.require_heap_rows("Xmin") else {
-            continue;
-        };
-        refused += 1;
-        if refused <= MOST_WARNINGS {
-            log::warn!("Stream {} offers only full refresh: {refusal}", table.id);
-        }
-    }
-    if refused > MOST_WARNINGS {
-        log::warn!("{} more tables offer only full refresh.", refused - MOST_WARNINGS);
-    }
-}
-
 /// What `check` reports if the storage of every table hides its changes from the configured method.
 pub(crate) async fn storage_problem(source: &Postgres) -> Result<Option<Error>> {
     let mode = match source.config.cdc() {
@@ -75,9 +56,6 @@ pub(crate) async fn storage_problem(source: &Postgres) -> Result<Option<Error>> 
         None => return Ok(None),
     };
     let tables = tables(source).await?;
-    if is_xmin(source) {
-        warn_of_xmin_refusals(&tables);
-    }
     let mut first_refusal = None;
     for table in tables
         .iter()
@@ -149,8 +127,19 @@ const UNREADABLE: &str = "
          ) AS found
     JOIN pg_class c ON c.oid = relation JOIN pg_namespace n ON n.oid = c.relnamespace";
 
-/// Marks the streams that are not to be read by default.
-async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Result<()> {
+/// Marks the streams that are not to be read by default, and warns of a schema that has none.
+pub(crate) async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Result<()> {
+    for schema in &source.config.schemas {
+        if !streams.is_empty()
+            && !streams
+                .iter()
+                .any(|stream| stream.namespace.as_ref() == Some(schema))
+        {
+            log::warn!(
+                "No stream was found in schema `{schema}`. Run `check` to see if it exists and may be read."
+            );
+        }
+    }
     let id = |schema: &str, name: &str| StreamId {
         namespace: Some(schema.to_owned()),
         name: name.to_owned(),
@@ -170,22 +159,4 @@ async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn stream(table: &Table, source: &Postgres) -> Option<Stream> {
-    let mut stream = table.shape().stream(source.config.check_privileges)?;
-    if table.kind == table::Kind::MaterializedView {
-        // As in a view, its stamp may come from only one of the tables that it joins.
-        stream.default_cursor_field.clear();
-    }
-    stream.is_resumable |= table.has_pages() && source.database.facts.version >= 14_00_00;
-    if is_xmin(source) {
-        stream.source_defined_cursor = table.has_xmin();
-        stream.default_cursor_field.clear();
-        stream.supported_sync_modes = vec![SyncMode::FullRefresh];
-        stream
-            .supported_sync_modes
-            .extend(stream.source_defined_cursor.then_some(SyncMode::Incremental));
-    }
-    Some(stream)
 }

@@ -1,9 +1,9 @@
 //! Classes what the driver reports, and adds the remedy.
 
 use sqlx::postgres::PgDatabaseError;
+use tidemark_net::{network, tls};
 use tidemark_protocol::Error;
 use tidemark_protocol::Failure::{self, Config, Transient};
-use tidemark_sql::{network, tls};
 
 const LOGIN: &str = "Check username and password.";
 const ADMIT: &str =

@@ -19,5 +19,5 @@ mod table;
 mod types;
 
 fn main() -> std::process::ExitCode {
-    tidemark_protocol::run::<source::Postgres>()
+    tidemark_protocol::run::<tidemark_sql::SqlSource<source::Postgres>>()
 }

@@ -1,33 +1,34 @@
-//! The connector, as the protocol crate sees it.
+//! The connector, as the generic SQL source sees it.
 
 use std::sync::Arc;
 
-use tidemark_protocol::assets::Assets;
-use tidemark_protocol::{ChangeLog, Error, Result, Settings, Source, Stream, StreamId, StreamWriter};
-use tidemark_sql::StreamOptions;
-use tidemark_sql::read::{OpenWriters, State, until_current};
+use serde_json::Value;
+use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, Stream, StreamId};
+use tidemark_sql::backend::OpenedTable;
+use tidemark_sql::pool::Pool;
+use tidemark_sql::{CatalogTable, Connector, SyncMethod};
+use tidemark_table::cursor::Inherited;
 
-use crate::config::Config;
+use crate::cdc::Wal;
+use crate::config::{Config, ReplicationMethod};
+use crate::connect::Server;
 use crate::database::Database;
-use crate::{check, discover, read};
+use crate::read::OpenTable;
+use crate::read::inherited::{self, InheritedXmin};
+use crate::{check, discover};
 
 pub(crate) struct Postgres {
     pub(crate) config: Config,
     pub(crate) settings: Settings,
     pub(crate) database: Arc<Database>,
-    pub(crate) writers: OpenWriters,
 }
 
-impl Postgres {
-    pub(crate) fn stream_options(&self, id: &StreamId) -> StreamOptions {
-        StreamOptions::of(id, &self.config.streams, &self.settings)
-    }
-}
-
-impl Source for Postgres {
+impl Connector for Postgres {
     const NAME: &'static str = "postgres";
     type Config = Config;
-    type State = State;
+    type Server = Server;
+    type Backend = OpenTable;
+    type Log = Wal;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         let database = Arc::new(Database::open(&config).await?);
@@ -35,7 +36,6 @@ impl Source for Postgres {
             config,
             settings: settings.clone(),
             database,
-            writers: OpenWriters::default(),
         })
     }
 
@@ -43,40 +43,55 @@ impl Source for Postgres {
         &self.database.facts.identity
     }
 
-    async fn check(&self) -> Vec<Error> {
-        check::problems(self).await.unwrap_or_else(|error| vec![error])
+    fn pool(&self) -> &Pool<Server> {
+        &self.database.pool
     }
 
-    async fn discover(&self) -> Result<Vec<Stream>> {
-        discover::streams(self).await
+    fn sync_method(&self) -> SyncMethod<'_> {
+        match &self.config.replication_method {
+            ReplicationMethod::Standard => SyncMethod::Cursor,
+            ReplicationMethod::Xmin => SyncMethod::SystemCursor,
+            ReplicationMethod::Cdc(cdc) => SyncMethod::Log(&cdc.options),
+        }
+    }
+
+    fn offers_only_readable(&self) -> bool {
+        self.config.check_privileges
+    }
+
+    async fn catalog(&self) -> Result<Vec<CatalogTable>> {
+        discover::catalog(self).await
+    }
+
+    async fn annotate(&self, streams: &mut [Stream]) -> Result<()> {
+        discover::annotate(self, streams).await
+    }
+
+    async fn problems(&self, tables: &[CatalogTable]) -> Result<Vec<Error>> {
+        check::problems(self, tables).await
     }
 
     async fn denial(&self, stream: &StreamId) -> Result<Option<String>> {
         discover::denial(self, stream).await
     }
 
-    async fn read(&self, stream: &mut StreamWriter<Self::State>) -> Result<()> {
-        until_current(self, stream, None).await
+    async fn check_statement(&self, query: String) -> Result<()> {
+        let mut transaction = self.database.begin().await?;
+        transaction.execute_one(query).await?;
+        transaction.finish().await;
+        Ok(())
     }
 
-    fn assets(&self) -> Option<&impl Assets> {
-        Some(self)
+    async fn open(&self, configured: &ConfiguredStream) -> Result<OpenedTable<OpenTable>> {
+        OpenTable::open(self, configured).await
     }
 
-    fn change_log(&self) -> Option<&impl ChangeLog<State>> {
-        self.config.cdc().map(|_| self)
+    async fn open_log(self: Arc<Self>) -> Result<Wal> {
+        Wal::open(self).await
     }
 
-    fn shrink_state(state: &mut Self::State, max_hashes: usize) {
-        state.shrink(max_hashes);
-    }
-
-    fn summarize(state: &Self::State) -> Option<String> {
-        Some(state.summary())
-    }
-
-    fn adopt_state(saved: &serde_json::Value) -> Option<Self::State> {
-        read::inherited::from_airbyte(saved).map(State::Inherited)
+    fn inherited_state(saved: &Value) -> Option<Inherited<InheritedXmin>> {
+        inherited::from_airbyte(saved)
     }
 
     async fn close(&self) {

@@ -2,17 +2,20 @@
 
 use std::collections::HashMap;
 
-use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_protocol::{ColumnType, Error, Result, StreamId};
 
 use crate::database::Database;
-use crate::encode::Codec;
 use crate::platform::Platform;
 use crate::quote;
 use crate::storage::Storage;
-use crate::types::{ColumnType, Oid, Types};
+use crate::types::{Oid, ResolvedType, Types};
 
 /// Tables, partitioned tables, views, materialized views and foreign tables.
 pub(crate) const READABLE_KINDS: &str = "('r', 'p', 'v', 'm', 'f')";
+
+/// The condition on a `pg_policy` row for a policy that names this role, one that it inherits from, or PUBLIC.
+pub(crate) const POLICY_APPLIES_TO_ROLE: &str =
+    "EXISTS (SELECT FROM unnest(polroles) AS role WHERE role = 0 OR pg_has_role(role, 'USAGE'))";
 
 #[derive(Clone)]
 pub(crate) struct Table {
@@ -56,8 +59,10 @@ pub(crate) struct Column {
     pub(crate) name: String,
     pub(crate) number: i16,
     pub(crate) type_oid: Oid,
+    /// The type as `CREATE TABLE` takes it.
+    type_name: String,
     pub(crate) collation: Oid,
-    pub(crate) kind: ColumnType,
+    pub(crate) kind: ResolvedType,
     pub(crate) is_nullable: bool,
     pub(crate) is_readable: bool,
 }
@@ -211,8 +216,8 @@ impl Table {
         self.has_children && self.kind != Kind::Partitioned && !self.is_hypertable
     }
 
-    /// The table as any SQL source describes it.
-    pub(crate) fn shape(&self) -> tidemark_sql::Table {
+    /// The table in the form that all sources share.
+    pub(crate) fn to_common(&self) -> tidemark_table::Table {
         let places = |key: &UniqueKey| -> Option<Vec<usize>> {
             let place = |number: &i16| {
                 self.columns
@@ -231,17 +236,20 @@ impl Table {
         };
         let mut keys = self.unique_keys.iter().filter_map(places);
         let paging_key = keys.find(|key| key.iter().all(is_pageable) && finds_chunks(key));
-        let columns = self.columns.iter().map(|column| tidemark_sql::Column {
+        let columns = self.columns.iter().map(|column| tidemark_table::Column {
             name: column.name.clone(),
             ordering: format!("{}:{}", column.type_oid, column.collation),
-            field: column.kind.field.clone(),
+            column_type: ColumnType {
+                field: column.kind.field.clone(),
+                size: column.kind.size,
+                source_type: Some(column.type_name.clone()),
+            },
             cursor: column.kind.cursor(column.collation != 0),
             is_nullable: column.is_nullable || self.kind == Kind::Derived || self.has_plain_children(),
             may_be_nulled: column.kind.codec.may_be_nulled(),
-            is_wide: matches!(column.kind.codec, Codec::Numeric),
             is_readable: self.is_readable && column.is_readable,
         });
-        tidemark_sql::Table {
+        tidemark_table::Table {
             id: self.id.clone(),
             is_derived: self.kind == Kind::Derived,
             columns: columns.collect(),
@@ -316,7 +324,8 @@ async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Resu
     };
     let sql = format!(
         "SELECT attrelid, 'column', attname, attnum, atttypid, atttypmod, attcollation, {not_null},
-                attrelid = ANY ({partly_readable}) AND has_column_privilege(attrelid, attnum, 'SELECT')
+                attrelid = ANY ({partly_readable}) AND has_column_privilege(attrelid, attnum, 'SELECT'),
+                format_type(atttypid, atttypmod)
          FROM unnest({all}) AS wanted(attrelid) JOIN pg_attribute USING (attrelid)
          WHERE attnum > 0 AND NOT attisdropped;
          SELECT indrelid, 'key', indisprimary, indnkeyatts, indkey
@@ -341,6 +350,7 @@ async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Resu
                 name: row.text(2).to_owned(),
                 number: row.parse(3)?,
                 type_oid,
+                type_name: row.text(9).to_owned(),
                 collation: row.parse(6)?,
                 kind: types.resolve(type_oid, row.parse(5)?),
                 is_nullable: !row.flag(7),

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tidemark_protocol::{FieldType, Result};
-use tidemark_sql::CursorKind;
+use tidemark_protocol::{ColumnSize, FieldType, Result};
+use tidemark_table::CursorKind;
 
 use crate::database::Database;
 use crate::encode::Codec;
@@ -22,9 +22,11 @@ enum Fetch {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct ColumnType {
+pub(crate) struct ResolvedType {
     pub(crate) codec: Codec,
     pub(crate) field: FieldType,
+    /// The declared size of a value, or of an array's item.
+    pub(crate) size: Option<ColumnSize>,
     /// Whether a value's text, written as a literal, compares in the order that the type sorts in. Keys
     /// are paged that way. An extension's operators depend on the search path, so its types never are.
     pub(crate) is_pageable: bool,
@@ -35,7 +37,7 @@ pub(crate) struct ColumnType {
     fetch: Fetch,
 }
 
-impl ColumnType {
+impl ResolvedType {
     /// The expression that yields what the codec takes.
     pub(crate) fn select(&self, column: &str) -> String {
         match (self.fetch, &self.codec) {
@@ -80,6 +82,7 @@ impl ColumnType {
             codec,
             field,
             fetch,
+            size: None,
             is_pageable: true,
             family: String::new(),
             width: 0,
@@ -123,8 +126,8 @@ pub(crate) fn printed(column: &str) -> String {
 const BIT: Oid = 1560;
 
 /// Built-in types have the same ids in every database.
-fn built_in(oid: Oid, modifier: i32) -> Option<ColumnType> {
-    let binary = |codec, field| Some(ColumnType::new(Fetch::Binary, codec, field));
+fn built_in(oid: Oid, modifier: i32) -> Option<ResolvedType> {
+    let binary = |codec, field| Some(ResolvedType::new(Fetch::Binary, codec, field));
     match oid {
         16 => binary(Codec::Bool, FieldType::Boolean),
         17 => binary(Codec::Bytea, FieldType::String),
@@ -138,7 +141,7 @@ fn built_in(oid: Oid, modifier: i32) -> Option<ColumnType> {
             },
             FieldType::Number,
         ),
-        790 => Some(ColumnType::new(Fetch::Money, Codec::Numeric, FieldType::Number)),
+        790 => Some(ResolvedType::new(Fetch::Money, Codec::Numeric, FieldType::Number)),
         1082 => binary(Codec::Date, FieldType::Date),
         1083 => binary(Codec::Time, FieldType::Time),
         1114 => binary(Codec::Timestamp { utc: false }, FieldType::Timestamp),
@@ -155,10 +158,10 @@ fn built_in(oid: Oid, modifier: i32) -> Option<ColumnType> {
         2950 => binary(Codec::Uuid, FieldType::String),
         3802 => binary(Codec::Jsonb, FieldType::String),
         // point, lseg, path, box, polygon, line, circle
-        600..=604 | 628 | 718 => Some(ColumnType::printed(Codec::Geometry)),
+        600..=604 | 628 | 718 => Some(ResolvedType::printed(Codec::Geometry)),
         // "char", cidr, macaddr8, macaddr, inet, interval, bit, varbit, pg_lsn
         18 | 650 | 774 | 829 | 869 | 1186 | BIT | 1562 | 3220 => {
-            Some(ColumnType::new(Fetch::Printed, Codec::Text, FieldType::String))
+            Some(ResolvedType::new(Fetch::Printed, Codec::Text, FieldType::String))
         }
         _ => None,
     }
@@ -189,9 +192,44 @@ fn family_and_width(oid: Oid, modifier: i32) -> (String, u64) {
     }
 }
 
-/// A numeric's modifier holds its scale as 11 signed bits, offset by 4.
+/// The size that a built-in type was declared with. A modifier of -1 means that none was given.
+fn built_in_size(oid: Oid, modifier: i32) -> Option<ColumnSize> {
+    let integer = |bits, is_unsigned| Some(ColumnSize::Integer { bits, is_unsigned });
+    match oid {
+        21 => integer(16, false),
+        23 => integer(32, false),
+        20 => integer(64, false),
+        26 => integer(32, true),
+        700 => Some(ColumnSize::Float { bits: 32 }),
+        701 => Some(ColumnSize::Float { bits: 64 }),
+        // numeric, and money, whose scale depends on the locale
+        1700 | 790 => {
+            let (precision, scale) = precision_and_scale(modifier).unzip();
+            Some(ColumnSize::Decimal { precision, scale })
+        }
+        // char(n), varchar
+        1042 | 1043 => u64::try_from(modifier - MODIFIER_OFFSET)
+            .ok()
+            .map(ColumnSize::Length),
+        // bit, varbit
+        BIT | 1562 => u64::try_from(modifier).ok().map(ColumnSize::Length),
+        // time, timestamp, timestamptz, timetz
+        1083 | 1114 | 1184 | 1266 => Some(ColumnSize::SecondDigits(u8::try_from(modifier).unwrap_or(6))),
+        _ => None,
+    }
+}
+
+/// The modifiers of text and numeric types count the four bytes of a value's header.
+const MODIFIER_OFFSET: i32 = 4;
+
+/// A numeric's modifier holds its precision in the high 16 bits, and its scale as the low 11 bits, signed.
+fn precision_and_scale(modifier: i32) -> Option<(u32, i32)> {
+    let packed = u32::try_from(modifier - MODIFIER_OFFSET).ok()?;
+    Some((packed >> 16, ((packed & 0x7ff) ^ 0x400).cast_signed() - 0x400))
+}
+
 fn has_no_decimals(modifier: i32) -> bool {
-    modifier >= 4 && ((modifier - 4) & 0x7ff ^ 0x400) - 0x400 <= 0
+    precision_and_scale(modifier).is_some_and(|(_, scale)| scale <= 0)
 }
 
 enum Definition {
@@ -243,11 +281,12 @@ impl Types {
     }
 
     /// Any type that has no spelling of its own is sent as the server prints it.
-    pub(crate) fn resolve(&self, oid: Oid, modifier: i32) -> ColumnType {
+    pub(crate) fn resolve(&self, oid: Oid, modifier: i32) -> ResolvedType {
         let (family, width) = self.family_and_width(oid, modifier);
-        ColumnType {
+        ResolvedType {
             family,
             width,
+            size: self.size(oid, modifier),
             ..self.encoding(oid, modifier)
         }
     }
@@ -265,7 +304,17 @@ impl Types {
         }
     }
 
-    fn encoding(&self, oid: Oid, modifier: i32) -> ColumnType {
+    fn size(&self, oid: Oid, modifier: i32) -> Option<ColumnSize> {
+        match self.0.get(&oid) {
+            Some(Definition::Domain { base, modifier }) => self.size(*base, *modifier),
+            // Its items are booleans.
+            Some(Definition::Array { item: BIT, .. }) if modifier == 1 => None,
+            Some(Definition::Array { item, .. }) => self.size(*item, modifier),
+            _ => built_in_size(oid, modifier),
+        }
+    }
+
+    fn encoding(&self, oid: Oid, modifier: i32) -> ResolvedType {
         built_in(oid, modifier).unwrap_or_else(|| match self.0.get(&oid) {
             Some(Definition::Domain { base, modifier }) => {
                 let mut resolved = self.resolve(*base, *modifier);
@@ -274,11 +323,107 @@ impl Types {
                 resolved
             }
             Some(Definition::Array { item, delimiter }) => {
-                ColumnType::array_of(self.resolve(*item, modifier), *item, modifier, *delimiter)
+                ResolvedType::array_of(self.resolve(*item, modifier), *item, modifier, *delimiter)
             }
-            Some(Definition::Enum) => ColumnType::new(Fetch::Printed, Codec::Text, FieldType::String),
-            Some(Definition::Hstore) => ColumnType::printed(Codec::Hstore),
-            None => ColumnType::printed(Codec::Text),
+            Some(Definition::Enum) => ResolvedType::new(Fetch::Printed, Codec::Text, FieldType::String),
+            Some(Definition::Hstore) => ResolvedType::printed(Codec::Hstore),
+            None => ResolvedType::printed(Codec::Text),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ColumnSize::{Float, Integer, Length, SecondDigits};
+
+    use super::*;
+
+    const NUMERIC: Oid = 1700;
+    const VARCHAR: Oid = 1043;
+
+    fn numeric(precision: i32, scale: i32) -> i32 {
+        (precision << 16 | scale & 0x7ff) + 4
+    }
+
+    fn decimal(precision: u32, scale: i32) -> Option<ColumnSize> {
+        Some(ColumnSize::Decimal {
+            precision: Some(precision),
+            scale: Some(scale),
+        })
+    }
+
+    #[test]
+    fn a_built_in_type_keeps_its_declared_size() {
+        let unlimited = Some(ColumnSize::Decimal {
+            precision: None,
+            scale: None,
+        });
+        for (oid, modifier, field, size) in [
+            (
+                21,
+                -1,
+                FieldType::Integer,
+                Some(Integer {
+                    bits: 16,
+                    is_unsigned: false,
+                }),
+            ),
+            (
+                26,
+                -1,
+                FieldType::Integer,
+                Some(Integer {
+                    bits: 32,
+                    is_unsigned: true,
+                }),
+            ),
+            (700, -1, FieldType::Number, Some(Float { bits: 32 })),
+            (NUMERIC, numeric(38, 9), FieldType::Number, decimal(38, 9)),
+            (NUMERIC, numeric(5, -2), FieldType::Integer, decimal(5, -2)),
+            (NUMERIC, -1, FieldType::Number, unlimited),
+            (790, -1, FieldType::Number, unlimited),
+            (VARCHAR, 24, FieldType::String, Some(Length(20))),
+            (VARCHAR, -1, FieldType::String, None),
+            (1114, 0, FieldType::Timestamp, Some(SecondDigits(0))),
+            (1184, -1, FieldType::TimestampWithZone, Some(SecondDigits(6))),
+        ] {
+            let resolved = Types::default().resolve(oid, modifier);
+            assert_eq!(
+                (resolved.field, resolved.size),
+                (field, size),
+                "{oid}({modifier})"
+            );
+        }
+    }
+
+    #[test]
+    fn a_domain_or_an_array_has_the_size_of_what_it_holds() {
+        let (price, prices, texts) = (20_000, 20_001, 1015);
+        let types = Types(HashMap::from([
+            (
+                price,
+                Definition::Domain {
+                    base: NUMERIC,
+                    modifier: numeric(10, 2),
+                },
+            ),
+            (
+                prices,
+                Definition::Array {
+                    item: price,
+                    delimiter: b',',
+                },
+            ),
+            (
+                texts,
+                Definition::Array {
+                    item: VARCHAR,
+                    delimiter: b',',
+                },
+            ),
+        ]));
+        assert_eq!(types.resolve(price, -1).size, decimal(10, 2));
+        assert_eq!(types.resolve(prices, -1).size, decimal(10, 2));
+        assert_eq!(types.resolve(texts, 9).size, Some(Length(5)));
     }
 }

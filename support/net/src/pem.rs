@@ -1,96 +1,61 @@
-//! PEM as it arrives from forms and shells: indented, on one line, with `\n` spelled out, or in base64.
+//! Repairs PEM that was pasted into a form or a shell. Decoding it is left to `rustls::pki_types::pem`, or to the
+//! library that takes the result.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-/// One certificate or key.
-#[derive(Debug, PartialEq)]
-pub struct Block {
-    /// Empty for data that came without PEM's markers.
-    pub label: String,
-    /// Its content.
-    pub der: Vec<u8>,
-}
+const BEGIN: &str = "-----BEGIN ";
 
-/// Why text is not usable PEM.
-#[derive(Debug, PartialEq)]
-pub enum Unreadable {
-    /// OpenSSL's `Proc-Type: 4,ENCRYPTED` form.
-    LegacyEncryption,
-    /// Anything else.
-    Damaged,
-}
+/// RFC 7468's line length, which strict parsers insist on.
+const LINE_LENGTH: usize = 64;
 
-impl Block {
-    /// The block in the strict form that every parser takes.
-    pub fn encode(&self) -> String {
-        let lines: String = self
-            .der
-            .chunks(48)
-            .map(|line| BASE64_STANDARD.encode(line) + "\n")
-            .collect();
-        format!("-----BEGIN {0}-----\n{lines}-----END {0}-----\n", self.label)
-    }
-}
-
-/// Finds every block in PEM text, in binary DER, or in the base64 of either.
-pub fn parse(input: &[u8]) -> Result<Vec<Block>, Unreadable> {
-    let text = String::from_utf8_lossy(input)
-        .replace("\\r", "")
-        .replace("\\n", "\n");
-    if text.contains("-----BEGIN ") {
-        return text.split("-----BEGIN ").skip(1).map(block).collect();
-    }
-    match input {
-        // A DER sequence with a long length, or one that spans the input.
-        [0x30, length, rest @ ..] if *length > 0x80 || usize::from(*length) == rest.len() => {
-            Ok(vec![Block {
-                label: String::new(),
-                der: input.to_vec(),
-            }])
-        }
-        _ => parse(&decode(&text)?),
-    }
-}
-
-/// The blocks of some PEM text whose label ends in `kind`, in strict form. `None` if there are none.
+/// The sections whose label ends in `kind`, with their line breaks restored. `None` if there are none, or if a
+/// section is cut short or has headers.
+///
+/// The text may be indented, be on one line, have `\n` written out, or be the base64 of a whole PEM file.
 pub fn tidy(text: &str, kind: &str) -> Option<String> {
-    let blocks = parse(text.as_bytes()).ok()?.into_iter();
-    let blocks = blocks.map(|block| {
-        if block.label.is_empty() {
-            Block {
-                label: kind.to_owned(),
-                ..block
-            }
-        } else {
-            block
-        }
-    });
-    let tidied: String = blocks
-        .filter(|block| block.label.ends_with(kind))
-        .map(|block| block.encode())
-        .collect();
-    Some(tidied).filter(|tidied| !tidied.is_empty())
-}
-
-fn block(text: &str) -> Result<Block, Unreadable> {
-    let (label, rest) = text.split_once("-----").ok_or(Unreadable::Damaged)?;
-    let (body, _) = rest.split_once("-----END ").ok_or(Unreadable::Damaged)?;
-    if body.contains("Proc-Type:") {
-        return Err(Unreadable::LegacyEncryption);
+    let mut text = text.replace("\\r", "").replace("\\n", "\n");
+    if !text.contains(BEGIN) {
+        let file = BASE64_STANDARD.decode(without_whitespace(&text)).ok()?;
+        text = String::from_utf8(file).ok()?;
     }
-    Ok(Block {
-        label: label.to_owned(),
-        der: decode(body)?,
-    })
+    let mut tidied = String::new();
+    for section in text.split(BEGIN).skip(1) {
+        let (label, rest) = section.split_once("-----")?;
+        let (body, _) = rest.split_once("-----END ")?;
+        if body.contains(':') {
+            return None;
+        }
+        if label.ends_with(kind) {
+            tidied += &wrap(label, &without_whitespace(body));
+        }
+    }
+    if tidied.is_empty() { None } else { Some(tidied) }
 }
 
-fn decode(text: &str) -> Result<Vec<u8>, Unreadable> {
-    let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
-    bytes
-        .ok()
-        .filter(|bytes| !bytes.is_empty())
-        .ok_or(Unreadable::Damaged)
+/// One section that holds `der`.
+pub fn encode(label: &str, der: &[u8]) -> String {
+    wrap(label, &BASE64_STANDARD.encode(der))
+}
+
+/// Whether `text` holds a key in OpenSSL's legacy encryption, which no parser here reads.
+pub fn has_legacy_encryption(text: &str) -> bool {
+    text.contains("Proc-Type:")
+}
+
+fn wrap(label: &str, base64: &str) -> String {
+    let mut section = format!("{BEGIN}{label}-----");
+    for (index, character) in base64.chars().enumerate() {
+        if index % LINE_LENGTH == 0 {
+            section.push('\n');
+        }
+        section.push(character);
+    }
+    section + &format!("\n-----END {label}-----\n")
+}
+
+fn without_whitespace(text: &str) -> String {
+    text.split_whitespace().collect()
 }
 
 #[cfg(test)]
@@ -98,12 +63,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_every_way_of_pasting() {
-        let block = Block {
-            label: "CERTIFICATE".into(),
-            der: (0..200).collect(),
-        };
-        let pem = block.encode();
+    fn every_way_of_pasting_gives_the_original() {
+        let pem = encode("CERTIFICATE", &Vec::from_iter(0..200));
+        assert_eq!(pem.lines().nth(1).unwrap().len(), 64);
         for pasted in [
             pem.replace('\n', " "),
             pem.replace('\n', ""),
@@ -112,18 +74,23 @@ mod tests {
             format!("subject=CN = db\n\"{pem}\""),
             BASE64_STANDARD.encode(&pem),
         ] {
-            assert_eq!(
-                parse(pasted.as_bytes()).unwrap(),
-                std::slice::from_ref(&block),
-                "{pasted}"
-            );
+            assert_eq!(tidy(&pasted, "CERTIFICATE").as_ref(), Some(&pem), "{pasted}");
         }
     }
 
     #[test]
-    fn refuses_what_is_not_pem() {
+    fn a_certificate_and_its_key_may_be_pasted_together() {
+        let certificate = encode("CERTIFICATE", b"public");
+        let key = encode("EC PRIVATE KEY", b"secret");
+        let both = format!("{certificate}{key}");
+        assert_eq!(tidy(&both, "CERTIFICATE"), Some(certificate));
+        assert_eq!(tidy(&both, "PRIVATE KEY"), Some(key));
+    }
+
+    #[test]
+    fn text_that_is_not_whole_pem_is_refused() {
         for text in ["", "/etc/ssl/ca.pem", "AAAA", "-----BEGIN CERTIFICATE-----\nAAAA"] {
-            assert_eq!(parse(text.as_bytes()), Err(Unreadable::Damaged), "{text}");
+            assert_eq!(tidy(text, "CERTIFICATE"), None, "{text}");
         }
     }
 }

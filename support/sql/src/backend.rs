@@ -1,81 +1,70 @@
-//! What a SQL source supplies for one table to be read: its dialect, its rows, and what its server can tell.
+//! What a connector supplies for one table to be read: its rows, and what the server can tell about it.
+
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use serde_json::Value;
-use tidemark_protocol::cursor::{Cursor, Transactions};
-use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result};
+use tidemark_protocol::cursor::Transactions;
+use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, StreamWriter};
+use tidemark_table::basis::Basis;
+use tidemark_table::{Column, Saveable, StreamOptions, Table};
 
-use crate::basis::Basis;
-use crate::read::{CursorColumn, Selection};
-use crate::{Column, CursorKind, StreamOptions};
+use crate::read::{CursorColumn, Relation, Selection, StreamState};
+use crate::{Dialect, FromItem};
 
 /// Values as the server prints them.
 pub type TextRow = Vec<Option<String>>;
 
-/// How a server spells names and values. Whatever the text, each result is one name or one value.
-pub trait Dialect {
-    /// Whether an index serves `(a, b) > (1, 2)`.
-    const COMPARES_ROWS: bool;
+/// A stream's table, checked against the catalog and ready to be read.
+pub struct OpenedTable<B> {
+    /// Runs the queries.
+    pub backend: B,
+    /// The columns and keys.
+    pub table: Table,
+    /// What the queries read from.
+    pub from: FromItem,
+    /// Decides the size of the first chunk, and feeds progress bars.
+    pub size: TableSize,
+}
 
-    /// A quoted identifier.
-    fn name(name: &str) -> String;
-
-    /// A literal for a cursor's value as the server printed it.
-    fn value(kind: CursorKind, printed: &str) -> String;
-
-    /// A literal for a time, to compare with a cursor of this kind.
-    fn time(kind: CursorKind, time: DateTime<Utc>) -> String;
-
-    /// The expression that prints a key column so that [`key_value`](Self::key_value) can spell it again.
-    fn key_text(column: &Column) -> String {
-        Self::name(&column.name)
-    }
-
-    /// A literal that compares, in the column's own order, as the value that was printed.
-    fn key_value(column: &Column, printed: &str) -> String;
-
-    /// An expression that hashes a column's value, or a part of a long one, and is the same after the type was widened.
-    fn hash(column: &Column) -> String;
-
-    /// The condition for a row that is not sent with a plain null in this column.
-    fn has_value(name: &str) -> String;
-
-    /// A column as a cursor, with the column that stands in where it is NULL.
-    fn cursor(&self, column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn;
-
-    /// A cursor's value from a [`RawRow`], unless it counts as NULL.
-    fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed>;
+/// A table's size, as far as the server's statistics know it.
+pub struct TableSize {
+    /// The number of rows, or 0 if it is not known.
+    pub rows: u64,
+    /// The bytes that the rows take.
+    pub bytes: u64,
+    /// Whether a row may be more than a few kilobytes.
+    pub has_wide_rows: bool,
 }
 
 /// A row as the server sent it.
 pub trait RawRow {
-    /// Writes the selected columns, which come first.
+    /// Writes the selected columns, which come first in the row.
     fn encode(&self, record: &mut Record<'_>) -> Result<()>;
 
-    /// The bytes of one field, unless it is NULL.
+    /// The bytes of one field, or `None` for NULL.
     fn field(&self, index: usize) -> Result<Option<&[u8]>, Malformed>;
 }
 
 /// Takes the rows of a query.
 pub trait RowSink: Send {
-    /// Takes one, and says whether [`make_room`](Self::make_room) must be awaited before the next.
+    /// Takes a row, and says whether [`flush`](Self::flush) must be awaited before the next.
     fn add(&mut self, row: &impl RawRow) -> Result<bool>;
 
-    /// Hands on the rows so far.
-    fn make_room(&mut self) -> impl Future<Output = ()> + Send {
+    /// Hands on the rows so far. It may wait long, so drop the last row first.
+    fn flush(&mut self) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
 
 /// Runs the queries of one table.
-pub trait Rows: Dialect + Send + Sync + 'static {
+pub trait Queries: Dialect + Sized + Send + Sync + 'static {
     /// A connection that is set aside for one chunk.
     type Transaction: Send + 'static;
 
     /// How many transactions can be open at once.
     fn connections(&self) -> usize;
 
-    /// The expression that fetches each selected column, as [`RawRow::encode`] takes it.
+    /// The expression that fetches each selected column, in the form that [`RawRow::encode`] takes.
     fn select_list(&self) -> Vec<String>;
 
     /// Begins a transaction for reading some of `selection`, and gives the last row of `probe`, which may be empty.
@@ -88,7 +77,7 @@ pub trait Rows: Dialect + Send + Sync + 'static {
     /// Ends a transaction that has no more to do.
     fn finish(transaction: Self::Transaction) -> impl Future<Output = ()> + Send;
 
-    /// Runs `SELECT {query}`, which sees all that was committed before it, and ends the transaction.
+    /// Runs `SELECT {query}`, which must see all that was committed before it, and ends the transaction.
     fn fetch(
         &self,
         transaction: Self::Transaction,
@@ -97,39 +86,52 @@ pub trait Rows: Dialect + Send + Sync + 'static {
     ) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// What a server tells of where a table's rows lie. Its answers are saved in state as they are.
-pub trait Storage: Rows {
-    /// The start of a walk over a table that has no key, if there is a way to make one.
-    fn first_pages(&self) -> impl Future<Output = Result<Option<Value>>> + Send {
+/// Cuts a table that has no key into ranges of its storage. The defaults read such a table in one query.
+pub trait Pages: Queries {
+    /// The pages that are left to read, as state saves them. [`NotUsed`](tidemark_table::cursor::NotUsed) will do.
+    type PageSpan: Saveable;
+
+    /// All of the table's pages, if it can be read that way.
+    fn first_pages(&self) -> impl Future<Output = Result<Option<Self::PageSpan>>> + Send {
         async { Ok(None) }
     }
 
-    /// Whether the rest of such a walk still means the same rows.
-    fn pages_fit(&self, _left: &Value) -> impl Future<Output = Result<bool>> + Send {
+    /// Whether a saved span still stands for the same rows.
+    fn pages_fit(&self, _span: &Self::PageSpan) -> impl Future<Output = Result<bool>> + Send {
         async { Ok(false) }
     }
 
-    /// The transaction and condition for the next pages, of at most `rows` rows, and what is left after them.
+    /// Takes pages of at most `rows` rows off the front of a span.
     fn next_pages(
         &self,
-        _left: &Value,
+        _span: Self::PageSpan,
         _selection: &Selection,
         _rows: u64,
-    ) -> impl Future<Output = Result<(Self::Transaction, String, Option<Value>)>> + Send {
+    ) -> impl Future<Output = Result<Chunk<Self::Transaction, Self::PageSpan>>> + Send {
         async { Err(Error::system("This source cannot read by pages")) }
     }
 }
 
+/// One query's worth of rows.
+pub struct Chunk<T, R> {
+    /// The transaction to read the rows in.
+    pub transaction: T,
+    /// What narrows the selection down to these rows.
+    pub condition: String,
+    /// What is left of the read after this chunk.
+    pub rest: Option<R>,
+}
+
 /// What a server tells of a table's identity and definition.
-pub trait Describe: Rows + Sized {
-    /// The places of the selected columns.
+pub trait Describe: Queries {
+    /// The indexes of the selected columns.
     fn selected(&self) -> &[usize];
 
     /// The basis of the table as it was opened. Parts that differ from those in `saved` are examined.
     fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> impl Future<Output = Result<Basis>> + Send;
 
-    /// Opens the table that now has this one's name.
-    fn reopen(&self, configured: &ConfiguredStream) -> impl Future<Output = Result<Self>> + Send;
+    /// Opens the table that now has this table's name. `None` if there is none.
+    fn reopen(&self, configured: &ConfiguredStream) -> impl Future<Output = Result<Option<Self>>> + Send;
 
     /// The condition for the rows in some of the basis's parts, if they can be told from the others.
     fn in_parts(&self, _ids: &[&str]) -> Option<String> {
@@ -137,8 +139,8 @@ pub trait Describe: Rows + Sized {
     }
 }
 
-/// What a server tells of a cursor and of those who write it.
-pub trait Writers: Rows {
+/// What a server tells of a cursor column, and of the transactions that write it.
+pub trait CursorSupport: Queries {
     /// Looks the cursor up in the catalogs, and warns of any danger that [`CursorFacts`] has no field for.
     fn cursor_facts(
         &self,
@@ -147,46 +149,58 @@ pub trait Writers: Rows {
         options: &StreamOptions,
     ) -> impl Future<Output = Result<CursorFacts>> + Send;
 
-    /// Lists the open transactions. One of `awaited` that may go on under another id is listed under its old one too.
+    /// Lists the open transactions. One of `awaited` that may go on under another id is listed under its old id too.
     ///
     /// It must fail rather than see less than `facts` promised, since a transaction that is not listed counts as ended.
     fn open_transactions(
         &self,
         facts: &CursorFacts,
         awaited: &[&Transactions],
-    ) -> impl Future<Output = Result<Listing>> + Send;
+    ) -> impl Future<Output = Result<OpenTransactions>> + Send;
 }
 
 /// What the catalogs say about a cursor.
 pub struct CursorFacts {
-    /// Whether an index finds its ranges.
+    /// Whether an index finds ranges of the cursor.
     pub is_indexed: bool,
-    /// How to give it an index, if it lacks one and could have one.
+    /// How to add an index, if there is none and there could be one.
     pub index_remedy: Option<String>,
-    /// Whether it is text that the column's collation orders otherwise than its bytes do.
-    pub defies_collation: bool,
-    /// Whether its values are an encoding of the column's text, which another tool's bookmark cannot be compared with.
+    /// Whether the cursor is text whose collation may differ from the order of its bytes.
+    pub has_other_collation: bool,
+    /// Whether the cursor is an encoding of the column's text, which another tool's bookmark cannot be compared with.
     pub encodes_text: bool,
-    /// Why its writers cannot all be seen, to end the sentence "Not all open transactions can be seen …".
-    pub unseen_writers: Option<&'static str>,
-    /// The server's present, in the cursor's terms.
+    /// Where some writers are hidden, to end the sentence "Not all open transactions can be seen …".
+    pub hidden_writers: Option<&'static str>,
+    /// An expression for the server's present, in the cursor's zone.
     pub now: String,
     /// The mark, as an expression of a time named `highest`. It is lower while daylight saving moves the clocks.
     pub mark: String,
 }
 
-/// Open transactions.
+/// One listing of a server's open transactions.
 #[derive(Default)]
-pub struct Listing {
-    /// Their ids.
+pub struct OpenTransactions {
+    /// The transactions' ids.
     pub transactions: Transactions,
-    /// A description of each by its id.
+    /// Pairs of an id and a description for users.
     pub names: Vec<(String, String)>,
-    /// No running transaction began before this.
+    /// No running transaction began before this time.
     pub earliest: Option<DateTime<Utc>>,
 }
 
-/// All that a table is read through.
-pub trait Backend: Storage + Writers + Describe {}
+/// All that a table is read through. Only a server with a system cursor needs more than
+/// [`NotUsed`](tidemark_table::cursor::NotUsed) for the two types.
+pub trait Backend: Pages + CursorSupport + Describe {
+    /// The server's history, within which the values of a system cursor can be compared.
+    type Lineage: Saveable;
+    /// Another tool's position in a system cursor.
+    type InheritedPosition: Saveable;
 
-impl<T: Storage + Writers + Describe> Backend for T {}
+    /// Checks the lineage, finds the mark, and calls [`by_system_cursor`](crate::read::by_system_cursor).
+    fn read_by_system_cursor(
+        _relation: Arc<Relation<Self>>,
+        _stream: &mut StreamWriter<StreamState<Self>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        async { Err(Error::system("This source has no system cursor")) }
+    }
+}

@@ -1,24 +1,23 @@
-//! What the SQL sources share: how a table is cut into chunks and read by a cursor or from a log, the pool of
-//! connections, the SSH tunnel, TLS material and `jdbc_url_params`.
+//! A generic source for SQL databases. It names no database.
 //!
-//! A connector describes its tables as [`Table`]s, and implements the traits in [`backend`].
+//! A connector implements [`Connector`] for its database, and [`Dialect`] and the traits in [`backend`] for one opened
+//! table. Its `main` runs [`SqlSource`], which does the rest: `check`, `discover`, retries, reads in resumable chunks
+//! ([`read`]), and change data capture ([`cdc`]).
 
 pub mod backend;
-pub mod basis;
+mod catalog;
 pub mod cdc;
-mod columns;
+mod certificates;
+mod connector;
+mod dialect;
 pub mod jdbc;
-pub mod network;
 pub mod pool;
 pub mod read;
-mod row_encoder;
-pub mod socket;
-mod stream_options;
-mod table;
-pub mod tls;
-pub mod tunnel;
+mod source;
 pub mod watchdog;
 
-pub use row_encoder::{Encode, RowEncoder};
-pub use stream_options::StreamOptions;
-pub use table::{Column, CursorKind, Table};
+pub use catalog::{CatalogTable, ChangeTracking};
+pub use certificates::Certificates;
+pub use connector::{Connector, SyncMethod};
+pub use dialect::{Dialect, FromItem};
+pub use source::SqlSource;

@@ -29,7 +29,7 @@ pub trait Connect: Monitor {
     /// An open connection.
     type Connection: Send;
 
-    /// Opens one.
+    /// Opens a connection.
     fn connect(self: &Arc<Self>) -> impl Future<Output = Result<Self::Connection>> + Send;
 
     /// Makes one round trip, and says whether that worked.
@@ -41,11 +41,11 @@ pub trait Connect: Monitor {
 
 /// The connections of one run.
 pub struct Pool<S: Connect> {
-    /// Where they lead.
+    /// The server that the connections lead to.
     pub server: Arc<S>,
     /// A comment for the start of each statement: [`MARKER`], and what tells this run from others.
     pub marker: String,
-    /// Each with the time when it was given back.
+    /// Each connection with the time when it was given back.
     idle: Mutex<Vec<(S::Connection, Instant)>>,
     permits: Arc<Semaphore>,
     size: AtomicUsize,
@@ -58,7 +58,7 @@ pub struct Pool<S: Connect> {
     outage: Mutex<Option<Error>>,
 }
 
-/// The right to one connection. Unless that is given back, it counts as abandoned in the middle of a query.
+/// The right to one connection. Unless the connection is given back, it counts as abandoned in the middle of a query.
 pub struct Lease<S: Connect> {
     pool: Arc<Pool<S>>,
     /// The start of each statement: the pool's marker, and what tells this lease from others.
@@ -69,7 +69,7 @@ pub struct Lease<S: Connect> {
 }
 
 impl<S: Connect> Pool<S> {
-    /// Without a limit, it has as many connections as there are cores, from 2 to 4.
+    /// Without a limit, the pool has as many connections as there are cores, from 2 to 4.
     pub fn new(server: S, limit: Option<u16>) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let size = limit.map_or(cores.clamp(2, 4), usize::from);
@@ -138,7 +138,7 @@ impl<S: Connect> Pool<S> {
 
     /// Waits until no connection is in use, and runs `cancel` if one was dropped with a query running.
     pub async fn cancel_abandoned<T>(&self, cancel: impl Future<Output = Result<T>>) {
-        drop(self.permits.acquire_many(self.size() as u32).await);
+        let _ = self.permits.acquire_many(self.size() as u32).await;
         // A new connection may work where the old ones went silent, and the caller bounds the wait.
         lock(&self.outage).take();
         if self.abandoned.load(Ordering::Relaxed)
@@ -170,7 +170,7 @@ impl<S: Connect> Pool<S> {
             return Some(connection);
         }
         // The others have been idle for longer.
-        drop(self.take_idle());
+        self.take_idle();
         None
     }
 
@@ -204,7 +204,7 @@ impl<S: Connect> Pool<S> {
 }
 
 impl<S: Connect> Lease<S> {
-    /// Waits for a request on the connection, unless that goes silent.
+    /// Waits for a request on the connection, unless the connection goes silent.
     #[inline]
     pub async fn wait<T>(&mut self, request: impl Future<Output = T>) -> Result<T> {
         self.watchdog.wait(request).await.inspect_err(|error| {

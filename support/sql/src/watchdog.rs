@@ -21,22 +21,22 @@ struct Limits {
     /// How often it is asked meanwhile.
     pause: Duration,
     /// How long a connection may be silent while the server is up but cannot be asked.
-    doubt: Duration,
+    unconfirmed: Duration,
 }
 
 const LIMITS: Limits = Limits {
     quiet: Duration::from_secs(15),
     answer: Duration::from_secs(30),
     pause: Duration::from_secs(5),
-    doubt: Duration::from_secs(3600),
+    unconfirmed: Duration::from_secs(3600),
 };
 
 /// What a server says of a session.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
-    /// It is running a statement, or waiting for a lock.
+    /// The session is running a statement, or waiting for a lock.
     Working,
-    /// It is idle, blocked on writing to the client, or gone. Or the server cannot be reached.
+    /// The session is idle, blocked on writing to the client, or gone. Or the server cannot be reached.
     Stalled,
     /// The server is up but would not say, as when the role may have no more connections.
     Unknown,
@@ -107,7 +107,7 @@ impl<S: Monitor> Watchdog<S> {
     /// Boxed, to keep the future of each row small.
     fn await_traffic(&mut self) -> Pin<Box<impl Future<Output = Result<()>> + Send>> {
         Box::pin(async {
-            // A request that has used up the task's turn wakes at once, and would be polled for ever.
+            // A request that has used up the task's budget wakes at once, and would be polled for ever.
             tokio::task::coop::consume_budget().await;
             tokio::select! {
                 biased;
@@ -133,13 +133,13 @@ async fn silence(server: &impl Monitor, session: &str, limits: &Limits, ticks: &
     loop {
         match Box::pin(ask(server, session, limits)).await {
             Activity::Working => last_sign_of_life = Instant::now(),
-            Activity::Unknown if last_sign_of_life.elapsed() < limits.doubt => {}
+            Activity::Unknown if last_sign_of_life.elapsed() < limits.unconfirmed => {}
             Activity::Unknown => {
                 return Error::transient(format!(
                     "the connection was silent for {} minutes, and the server could not be asked whether the query \
                      still runs. Allow the role one more connection, or set `socketTimeout` in `jdbc_url_params` to \
                      wait longer.",
-                    limits.doubt.as_secs() / 60
+                    limits.unconfirmed.as_secs() / 60
                 ));
             }
             Activity::Stalled => {
@@ -195,7 +195,7 @@ mod tests {
         quiet: Duration::from_millis(20),
         answer: Duration::from_millis(40),
         pause: Duration::from_millis(5),
-        doubt: Duration::from_millis(200),
+        unconfirmed: Duration::from_millis(200),
     };
 
     fn watchdog(answer: Option<Activity>) -> Watchdog<Server> {
@@ -208,7 +208,7 @@ mod tests {
         for (answer, least) in [
             (None, usual),
             (Some(Activity::Stalled), usual),
-            (Some(Activity::Unknown), SHORT.doubt),
+            (Some(Activity::Unknown), SHORT.unconfirmed),
         ] {
             let began = Instant::now();
             assert!(watchdog(answer).wait(pending::<()>()).await.is_err());
@@ -216,7 +216,7 @@ mod tests {
         }
         assert!(
             watchdog(Some(Activity::Working))
-                .wait(sleep(2 * SHORT.doubt))
+                .wait(sleep(2 * SHORT.unconfirmed))
                 .await
                 .is_ok()
         );
@@ -237,12 +237,12 @@ mod tests {
         let mut watchdog = watchdog(Some(Activity::Stalled));
         for _ in 0..2 {
             assert!(watchdog.wait(sleep(SHORT.quiet)).await.is_ok());
-            sleep(SHORT.doubt).await;
+            sleep(SHORT.unconfirmed).await;
         }
     }
 
     #[tokio::test]
-    async fn a_request_that_uses_up_its_turn_goes_on() {
+    async fn a_request_that_uses_up_its_budget_goes_on() {
         let busy = async {
             for _ in 0..1000 {
                 tokio::task::coop::consume_budget().await;

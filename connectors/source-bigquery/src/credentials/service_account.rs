@@ -5,6 +5,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use chrono::Utc;
 use ring::rand::SystemRandom;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::json;
 use tidemark_protocol::{Error, Result, Secret};
@@ -34,12 +36,12 @@ impl ServiceAccount {
     }
 
     pub(super) fn key(&self) -> Result<RsaKeyPair> {
-        let blocks = tidemark_net::pem::parse(self.private_key.expose().as_bytes()).unwrap_or_default();
-        let key = blocks.iter().find_map(|block| {
-            RsaKeyPair::from_pkcs8(&block.der)
-                .or_else(|_| RsaKeyPair::from_der(&block.der))
-                .ok()
-        });
+        let pem = tidemark_net::pem::tidy(self.private_key.expose(), "PRIVATE KEY").unwrap_or_default();
+        let key = match PrivateKeyDer::from_pem_slice(pem.as_bytes()) {
+            Ok(PrivateKeyDer::Pkcs8(key)) => RsaKeyPair::from_pkcs8(key.secret_pkcs8_der()).ok(),
+            Ok(PrivateKeyDer::Pkcs1(key)) => RsaKeyPair::from_der(key.secret_pkcs1_der()).ok(),
+            _ => None,
+        };
         key.ok_or_else(|| {
             Error::config(
                 "its private key is not a whole RSA key of 2,048 bits or more. Paste the key file again.",

@@ -4,7 +4,7 @@
 
 use bigdecimal::num_bigint::BigInt;
 use serde_json::Value;
-use tidemark_protocol::{Malformed, Nulled, json};
+use tidemark_protocol::{ByteReader, Malformed, Nulled, json, utf8};
 
 use super::Encoded;
 use crate::table::{Field, Kind};
@@ -115,10 +115,10 @@ impl Node {
     }
 
     /// Takes one value off the front of `input`.
-    pub(crate) fn encode(&self, input: &mut &[u8], out: &mut Vec<u8>) -> Encoded {
+    pub(crate) fn encode(&self, input: &mut ByteReader<'_>, out: &mut Vec<u8>) -> Encoded {
         let mut nulled = None;
         match self {
-            Self::Nullable { null, is_list, value } => match long(input)? {
+            Self::Nullable { null, is_list, value } => match input.zigzag()? {
                 index if index == *null => out.extend_from_slice(if *is_list { b"[]" } else { b"null" }),
                 0 | 1 => return value.encode(input, out),
                 _ => return Err(Malformed),
@@ -126,13 +126,16 @@ impl Node {
             Self::Scalar(kind) => return scalar(*kind, input, out),
             Self::Array(item) => {
                 out.push(b'[');
-                while let Some(count) = block(input)? {
+                while let Some(count) = input.avro_block()? {
+                    if count > LARGEST_ROW {
+                        return Err(Malformed);
+                    }
                     for _ in 0..count {
                         Nulled::collect(&mut nulled, item.encode(input, out)?);
                         out.push(b',');
                     }
                 }
-                super::close(out, b']');
+                json::close(out, b']');
             }
             Self::Record(members) => {
                 out.push(b'{');
@@ -141,10 +144,10 @@ impl Node {
                     Nulled::collect(&mut nulled, member.encode(input, out)?);
                     out.push(b',');
                 }
-                super::close(out, b'}');
+                json::close(out, b'}');
             }
             Self::Range(bounds) => return super::range(out, |index, out| bounds[index].encode(input, out)),
-            Self::Decimal { scale } => match bytes(input)? {
+            Self::Decimal { scale } => match input.avro_bytes()? {
                 short @ [first, ..] if short.len() <= 16 => {
                     let number = short.iter().fold(i128::from(*first as i8 >> 7), |high, byte| {
                         high << 8 | i128::from(*byte)
@@ -156,74 +159,27 @@ impl Node {
                 }
                 _ => return Err(Malformed),
             },
-            Self::LocalMicros => super::timestamp(long(input)?, false, out),
+            Self::LocalMicros => super::timestamp(input.zigzag()?, false, out),
         }
         Ok(nulled)
     }
 }
 
 #[inline]
-fn scalar(kind: Kind, input: &mut &[u8], out: &mut Vec<u8>) -> Encoded {
+fn scalar(kind: Kind, input: &mut ByteReader<'_>, out: &mut Vec<u8>) -> Encoded {
     match kind {
-        Kind::Boolean => out.extend_from_slice(if *input.split_off_first().ok_or(Malformed)? == 0 {
-            b"false"
-        } else {
-            b"true"
-        }),
-        Kind::Integer => json::integer(out, long(input)?),
-        Kind::Float => {
-            let bits = input
-                .split_off(..8)
-                .and_then(|bits| bits.try_into().ok())
-                .ok_or(Malformed)?;
-            return super::float(f64::from_le_bytes(bits), out);
-        }
-        Kind::Bytes => json::base64(out, bytes(input)?),
-        Kind::Date => json::date(out, i32::try_from(long(input)?).map_err(|_| Malformed)?.into()),
-        Kind::Time => json::time(out, long(input)?.try_into().map_err(|_| Malformed)?, None),
-        Kind::Timestamp => super::timestamp(long(input)?, true, out),
-        Kind::DateTime => super::datetime(text(input)?, out)?,
-        Kind::Json => return super::document(text(input)?, out),
-        _ => json::string(out, text(input)?),
+        Kind::Boolean => json::boolean(out, input.byte()? != 0),
+        Kind::Integer => json::integer(out, input.zigzag()?),
+        Kind::Float => return Ok(json::float(out, f64::from_le_bytes(input.array()?))),
+        Kind::Bytes => json::base64(out, input.avro_bytes()?),
+        Kind::Date => json::date(out, i32::try_from(input.zigzag()?).map_err(|_| Malformed)?.into()),
+        Kind::Time => json::time(out, input.zigzag()?.try_into().map_err(|_| Malformed)?, None),
+        Kind::Timestamp => super::timestamp(input.zigzag()?, true, out),
+        Kind::DateTime => super::datetime(utf8(input.avro_bytes()?)?, out)?,
+        Kind::Json => return super::document(utf8(input.avro_bytes()?)?, out),
+        _ => json::string(out, utf8(input.avro_bytes()?)?),
     }
     Ok(None)
-}
-
-#[inline]
-fn long(input: &mut &[u8]) -> Result<i64, Malformed> {
-    let mut zigzag = 0_u64;
-    for shift in (0..64).step_by(7) {
-        let byte = *input.split_off_first().ok_or(Malformed)?;
-        zigzag |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-        }
-    }
-    Err(Malformed)
-}
-
-/// The number of items in an array's next block. A negative count is followed by the block's size.
-fn block(input: &mut &[u8]) -> Result<Option<u64>, Malformed> {
-    let count = long(input)?;
-    if count < 0 {
-        long(input)?;
-    }
-    if count.unsigned_abs() > LARGEST_ROW {
-        Err(Malformed)
-    } else {
-        Ok((count != 0).then_some(count.unsigned_abs()))
-    }
-}
-
-#[inline]
-fn bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
-    let length = usize::try_from(long(input)?).map_err(|_| Malformed)?;
-    input.split_off(..length).ok_or(Malformed)
-}
-
-#[inline]
-fn text<'a>(input: &mut &'a [u8]) -> Result<&'a str, Malformed> {
-    simdutf8::basic::from_utf8(bytes(input)?).map_err(|_| Malformed)
 }
 
 #[cfg(test)]
@@ -255,8 +211,8 @@ mod tests {
             b"\x02\x03\x04\x02\x04\0",
             b"\x02\x02\x0e[1,\"a\"]\0\0",
         ];
-        run(&samples, |mut row, random| {
-            writes_json(|out| random.choice(&nodes).unwrap().encode(&mut row, out))
+        run(&samples, |row, random| {
+            writes_json(|out| random.choice(&nodes).unwrap().encode(&mut ByteReader(row), out))
         });
     }
 }

@@ -18,22 +18,6 @@ pub(crate) fn label(name: &str) -> Vec<u8> {
     label
 }
 
-/// Ends an object or an array in which a comma follows every member.
-#[inline]
-pub(crate) fn close(out: &mut Vec<u8>, bracket: u8) {
-    out.pop_if(|last| *last == b',');
-    out.push(bracket);
-}
-
-#[inline]
-fn float(number: f64, out: &mut Vec<u8>) -> Encoded {
-    if !number.is_finite() {
-        return Ok(Some(Nulled::non_finite(number, out)));
-    }
-    out.extend_from_slice(zmij::Buffer::new().format_finite(number).as_bytes());
-    Ok(None)
-}
-
 /// `unscaled` is an integer's text, whose last `scale` digits are the fraction. Trailing zeros are dropped.
 #[inline]
 fn decimal(unscaled: &str, scale: usize, out: &mut Vec<u8>) {

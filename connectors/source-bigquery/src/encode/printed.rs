@@ -18,7 +18,7 @@ pub(crate) fn cell(field: &Field, cell: &Value, out: &mut Vec<u8>) -> Encoded {
         Nulled::collect(&mut nulled, single(field, &item["v"], out)?);
         out.push(b',');
     }
-    super::close(out, b']');
+    json::close(out, b']');
     Ok(nulled)
 }
 
@@ -42,7 +42,7 @@ fn single(field: &Field, value: &Value, out: &mut Vec<u8>) -> Encoded {
                 Nulled::collect(&mut nulled, cell(member, value, out)?);
                 out.push(b',');
             }
-            super::close(out, b'}');
+            json::close(out, b'}');
             Ok(nulled)
         }
         (Kind::Range, Value::String(text)) => {
@@ -64,9 +64,9 @@ fn scalar(kind: Kind, text: Option<&str>, out: &mut Vec<u8>) -> Encoded {
         return Ok(None);
     };
     match kind {
-        Kind::Boolean => out.extend_from_slice(if parse(text)? { b"true" } else { b"false" }),
+        Kind::Boolean => json::boolean(out, parse(text)?),
         Kind::Integer => json::integer(out, parse(text)?),
-        Kind::Float => return super::float(parse(text)?, out),
+        Kind::Float => return Ok(json::float(out, parse::<f64>(text)?)),
         Kind::Numeric | Kind::BigNumeric => {
             let number =
                 Some(parse::<BigDecimal>(text)?).filter(|number| number.fractional_digit_count().abs() < 100);

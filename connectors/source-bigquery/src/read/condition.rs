@@ -2,7 +2,8 @@
 
 use chrono::{DateTime, Datelike, DurationRound, TimeDelta, Utc};
 use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
-use tidemark_sql::{Column, CursorKind};
+use tidemark_table::cursor::{RangeSql, Side};
+use tidemark_table::{Column, CursorKind};
 
 use crate::quote;
 use crate::table::{Kind, Table};
@@ -59,30 +60,16 @@ impl CursorColumn {
 }
 
 pub(super) fn within(column: &str, kind: Kind, ranges: &Ranges) -> String {
-    let bound = |cut: &Bound, before: &str, after: &str| {
-        let (value, is_before) = match cut {
-            Bound::Before(value) => (value, true),
-            Bound::After(value) => (value, false),
-            Bound::Start | Bound::AfterNull | Bound::End => return None,
-        };
-        let (literal, is_before) = literal(kind, value, is_before);
-        Some(format!(
-            "{column} {} {literal}",
-            if is_before { before } else { after }
-        ))
+    let any_value = format!("{column} IS NOT NULL");
+    let sql = RangeSql {
+        expression: column,
+        lowest: None,
+        any_value: &any_value,
     };
-    let values = ranges.intersection(&Ranges::between(Bound::AfterNull, Bound::End));
-    let conditions =
-        values.as_slice().iter().map(
-            |(from, to)| match (bound(from, ">=", ">"), bound(to, "<", "<=")) {
-                (Some(lower), Some(upper)) => format!("({lower} AND {upper})"),
-                (Some(only), None) | (None, Some(only)) => only,
-                (None, None) => format!("{column} IS NOT NULL"),
-            },
-        );
-    let conditions: Vec<_> = conditions
-        .chain(ranges.contains(None).then(|| format!("{column} IS NULL")))
-        .collect();
+    let mut conditions = sql.conditions(ranges, |value, side| literal(kind, value, side));
+    if ranges.contains(None) {
+        conditions.push(format!("{column} IS NULL"));
+    }
     if conditions.is_empty() {
         format!("({column} IS NULL AND {column} IS NOT NULL)")
     } else {
@@ -90,12 +77,12 @@ pub(super) fn within(column: &str, kind: Kind, ranges: &Ranges) -> String {
     }
 }
 
-/// A constant of the column's own type, and whether the cut lies just before it or just after.
-fn literal(kind: Kind, value: &Cursor, is_before: bool) -> (String, bool) {
+/// A constant of the column's own type, and the side of it on which the bound lies.
+fn literal(kind: Kind, value: &Cursor, side: Side) -> (String, Side) {
     let cast = |text: &str, kind: &str| format!("CAST({} AS {kind})", quote::text(text));
     let time = match value {
-        Cursor::Integer(number) => return (number.to_string(), is_before),
-        Cursor::Text(text) => return (quote::text(text), is_before),
+        Cursor::Integer(number) => return (number.to_string(), side),
+        Cursor::Text(text) => return (quote::text(text), side),
         Cursor::Decimal(number) => {
             return (
                 cast(
@@ -106,7 +93,7 @@ fn literal(kind: Kind, value: &Cursor, is_before: bool) -> (String, bool) {
                         "BIGNUMERIC"
                     },
                 ),
-                is_before,
+                side,
             );
         }
         Cursor::Time(time) => *time,
@@ -127,12 +114,12 @@ fn literal(kind: Kind, value: &Cursor, is_before: bool) -> (String, bool) {
         ),
     };
     match time.year() {
-        ..1 => (cast("0001-01-01", name), true),
-        10_000.. => (cast(last, name), false),
+        ..1 => (cast("0001-01-01", name), Side::Before),
+        10_000.. => (cast(last, name), Side::After),
         // A cut between two values of the type lies just after the lower.
         _ => (
             cast(&time.format(format).to_string(), name),
-            is_before && is_whole(time, step),
+            if is_whole(time, step) { side } else { Side::After },
         ),
     }
 }

@@ -9,7 +9,7 @@ use tidemark_protocol::{Error, Result, StreamWriter, WriteMode};
 
 use super::condition::CursorColumn;
 use super::layout::Layout;
-use super::scan::{Remainder, Scan};
+use super::scan::{ResumePoint, Scan};
 use super::snapshot::Snapshot;
 use super::{Reading, State};
 use crate::storage::Fault;
@@ -19,7 +19,7 @@ use crate::table::{self, Table};
 #[serde(deny_unknown_fields)]
 pub(crate) struct Unfinished {
     request: Request,
-    remainder: Remainder,
+    remainder: ResumePoint,
     /// The table's [`version`] when the read began.
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<String>,
@@ -76,7 +76,7 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
     };
     let mut scan = Scan::start(source, layout, remainder)?;
     while let Some(rows) = scan.next().await? {
-        stream.send(rows.batch).await?;
+        stream.send(rows.records.batch).await?;
         if scan.is_checkpoint_due() {
             stream.checkpoint(&State::Scan(Box::new(Unfinished {
                 request: request.clone(),
@@ -119,7 +119,7 @@ fn is_current(saved: &Unfinished, table: &Table, stream: &StreamWriter<State>) -
 
 fn window_condition(reading: &Reading<'_>) -> Result<Option<String>> {
     let window = &reading.settings.window;
-    let Some((column, kind)) = reading.shape.window_column(&reading.options, window)? else {
+    let Some((column, kind)) = reading.common.window_column(&reading.options, window)? else {
         return Ok(None);
     };
     let column = CursorColumn::new(&reading.table, column, None, kind);

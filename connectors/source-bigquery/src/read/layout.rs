@@ -1,12 +1,10 @@
 //! Which columns one pass fetches, and how a row of them becomes a record and a fingerprint.
 
-use std::borrow::Cow;
-use std::ops::Range;
-
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-use tidemark_protocol::cursor::{Cursor, Fingerprint, Ranges};
-use tidemark_protocol::{Batch, Batches, Error, Malformed, RecordSpan, Result};
-use tidemark_sql::CursorKind;
+use tidemark_protocol::cursor::{Cursor, Ranges};
+use tidemark_protocol::{Batches, Error, Malformed, Result, json, utf8};
+use tidemark_table::CursorKind;
+use tidemark_table::cursor::TrackedBatch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::condition::CursorColumn;
@@ -34,17 +32,11 @@ struct Fetched {
     partition: Option<CursorKind>,
 }
 
-/// Records, and those of their rows that are tracked.
+/// Some records of a pass.
 pub(super) struct Rows {
-    pub(super) batch: Batch,
-    pub(super) tracked: Vec<Tracked>,
-}
-
-pub(super) struct Tracked {
-    pub(super) span: RecordSpan,
-    pub(super) cursor: Option<Cursor>,
-    pub(super) fingerprint: Fingerprint,
-    pub(super) partition: Option<Cursor>,
+    pub(super) records: TrackedBatch,
+    /// The partition column's values in the tracked rows.
+    pub(super) partitions: Vec<Cursor>,
 }
 
 impl Layout {
@@ -62,7 +54,7 @@ impl Layout {
             let cursor_rank = tracking
                 .as_ref()
                 .and_then(|(column, _)| column.places.iter().position(|cursor| *cursor == place));
-            let (is_sent, is_key) = (sent.contains(&place), reading.shape.primary_key.contains(&place));
+            let (is_sent, is_key) = (sent.contains(&place), reading.common.primary_key.contains(&place));
             let partition = field.cursor().filter(|_| partition == Some(place));
             (is_sent || cursor_rank.is_some() || partition.is_some()).then(|| Fetched {
                 field: field.clone(),
@@ -120,8 +112,8 @@ impl Layout {
 
     pub(super) fn empty(&self) -> Rows {
         Rows {
-            batch: self.batches.empty(),
-            tracked: Vec::new(),
+            records: TrackedBatch::new(self.batches.empty()),
+            partitions: Vec::new(),
         }
     }
 
@@ -134,7 +126,7 @@ impl Layout {
     ) -> Result<()> {
         let (mut cursors, mut key, mut partition) = ([None, None], Vec::new(), None);
         let mut added_nulls = Vec::new();
-        let span = rows.batch.push(|record| {
+        let span = rows.records.batch.push(|record| {
             let origin = record.data.len();
             record.data.push(b'{');
             for (index, column) in self.columns.iter().enumerate() {
@@ -170,7 +162,7 @@ impl Layout {
                     record.data.truncate(start)
                 }
             }
-            encode::close(record.data, b'}');
+            json::close(record.data, b'}');
             Ok(())
         })?;
         let [cursor, fallback] = cursors;
@@ -180,40 +172,21 @@ impl Layout {
             .as_ref()
             .is_some_and(|(_, ranges)| ranges.contains(cursor.as_ref()))
         {
-            let content = &*without_fields(rows.batch.data(&span), &added_nulls);
-            let fingerprint = Fingerprint::new(if key.is_empty() { content } else { &key }, content);
-            rows.tracked.push(Tracked {
-                span,
-                cursor,
-                fingerprint,
-                partition,
-            });
+            let key = if key.is_empty() {
+                None
+            } else {
+                Some(key.as_slice())
+            };
+            rows.records.track(span, cursor, key, &added_nulls);
+            rows.partitions.extend(partition);
         }
         Ok(())
     }
 }
 
-/// A record without some of its fields. Each range covers one field's name and value, and they are in order.
-fn without_fields<'a>(record: &'a [u8], fields: &[Range<usize>]) -> Cow<'a, [u8]> {
-    if fields.is_empty() {
-        return Cow::Borrowed(record);
-    }
-    let (mut kept, mut from) = (Vec::with_capacity(record.len()), 0);
-    for field in fields {
-        kept.extend_from_slice(&record[from..field.start]);
-        // Past the comma or the closing brace.
-        from = field.end + 1;
-    }
-    kept.extend_from_slice(&record[from..]);
-    if from == record.len() {
-        encode::close(&mut kept, b'}');
-    }
-    Cow::Owned(kept)
-}
-
 /// A cursor's value, from its JSON.
 fn cursor(kind: CursorKind, json: &[u8]) -> Result<Option<Cursor>, Malformed> {
-    let json = str::from_utf8(json).map_err(|_| Malformed)?;
+    let json = utf8(json)?;
     let bare = json.trim_matches(['"', 'Z']);
     let cursor = match kind {
         _ if json == "null" => return Ok(None),

@@ -9,8 +9,8 @@ use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
 use chrono_tz::Tz;
 use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::CursorKind;
-use tidemark_sql::read::DOUBTED_ROWS;
+use tidemark_table::CursorKind;
+use tidemark_table::cursor::ROWS_ABOVE_MARK;
 
 use super::Reading;
 use super::condition::CursorColumn;
@@ -37,7 +37,7 @@ pub(super) async fn probe(
     let kept = if column.kind.is_time() {
         1
     } else {
-        DOUBTED_ROWS as usize + 1
+        ROWS_ABOVE_MARK as usize + 1
     };
     let layout = Layout::new(reading, &[], Some((column, Ranges::all())));
     let remainder = snapshot.open(&layout, None).await?;
@@ -47,8 +47,9 @@ pub(super) async fn probe(
         false,
     );
     while let Some(rows) = scan.next().await? {
-        has_rows |= !rows.tracked.is_empty();
+        has_rows |= !rows.records.tracked.is_empty();
         for cursor in rows
+            .records
             .tracked
             .into_iter()
             .filter_map(|row| row.cursor)
@@ -59,7 +60,7 @@ pub(super) async fn probe(
                 highest.pop();
             }
         }
-        reading.batches.discard(rows.batch);
+        reading.batches.discard(rows.records.batch);
     }
     let has_cursors = !highest.is_empty();
     let mark = (highest.len() == kept)
@@ -140,12 +141,12 @@ pub(super) fn warn_of_nulls(reading: &Reading<'_>, column: &CursorColumn) {
         && column
             .places
             .iter()
-            .all(|place| reading.shape.columns[*place].is_nullable)
+            .all(|place| reading.common.columns[*place].is_nullable)
     {
         log::warn!(
             "Stream {}: any rows whose {} is NULL are left out, because NULL sorts before `start_date`. If there are \
              some, read them with a window that has no `start_date`.",
-            reading.shape.id,
+            reading.common.id,
             column.name()
         );
     }

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(crate) use snapshot::fallback_warning;
 use tidemark_protocol::{Batches, Error, Result, StreamSettings, StreamWriter, SyncMode};
-use tidemark_sql::StreamOptions;
-use tidemark_sql::read::{Inherited, filter_trial};
+use tidemark_table::StreamOptions;
+use tidemark_table::cursor::Inherited;
 pub(crate) use unchanged::required_bound;
 
 use crate::rest::Found;
@@ -28,9 +28,15 @@ use crate::table::Table;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum State {
     Scan(Box<full_refresh::Unfinished>),
-    Cursor(Box<by_cursor::Position>),
+    Cursor(Box<by_cursor::BigQueryCursorState>),
     /// What Airbyte's connector had read.
     Inherited(Inherited),
+}
+
+impl From<by_cursor::BigQueryCursorState> for State {
+    fn from(state: by_cursor::BigQueryCursorState) -> Self {
+        Self::Cursor(Box::new(state))
+    }
 }
 
 impl State {
@@ -66,7 +72,7 @@ impl State {
 struct Reading<'a> {
     source: &'a BigQuery,
     table: Table,
-    shape: tidemark_sql::Table,
+    common: tidemark_table::Table,
     /// The places of the columns to send.
     selected: Vec<usize>,
     settings: &'a StreamSettings,
@@ -137,14 +143,14 @@ async fn attempt(source: &BigQuery, stream: &mut StreamWriter<State>, means: Mea
             .into());
         }
     };
-    let shape = table.shape();
-    let (selected, options) = (shape.select(stream.configured())?, source.options(&shape.id));
+    let common = table.to_common();
+    let (selected, options) = (common.select(stream.configured())?, source.options(&common.id)?);
     try_filter(source, &table, &options).await?;
-    let settings = source.settings.stream(&shape.id);
+    let settings = source.settings.stream(&common.id);
     let reading = Reading {
         source,
         table,
-        shape,
+        common,
         selected,
         settings,
         options,
@@ -159,7 +165,7 @@ async fn attempt(source: &BigQuery, stream: &mut StreamWriter<State>, means: Mea
 
 /// Fails unless a stream's filter is one whole condition.
 pub(crate) async fn try_filter(source: &BigQuery, table: &Table, options: &StreamOptions) -> Result<()> {
-    let Some(filter) = &options.filter else {
+    let (Some(trial), Some(filter)) = (options.filter_trial(&table.id.quoted()), options.condition()) else {
         return Ok(());
     };
     let bound = required_bound(table)
@@ -169,10 +175,9 @@ pub(crate) async fn try_filter(source: &BigQuery, table: &Table, options: &Strea
     let own = if table.is_stored() {
         String::new()
     } else {
-        format!(" AND ({filter}\n)")
+        format!(" AND {filter}")
     };
-    let trial = filter_trial(&table.id.quoted(), filter);
-    let trial = format!("{}{bound}{own}", trial.trim_end_matches(" LIMIT 0"));
+    let trial = format!("{trial}{bound}{own}");
     source
         .rest
         .try_select(&trial, table.location.as_deref())

@@ -7,7 +7,7 @@
 use serde_json::Value;
 use tidemark_protocol::cursor::Ranges;
 use tidemark_protocol::{ConfiguredStream, Error, Result};
-use tidemark_sql::basis::{self, Basis, Column};
+use tidemark_table::basis::{self, Basis, ColumnBasis, Comparison, StaleRows};
 
 use super::Reading;
 use super::condition::{self, CursorColumn};
@@ -24,42 +24,34 @@ pub(super) fn present_basis(reading: &Reading<'_>, configured: &ConfiguredStream
         add_columns(&reading.table.fields()[*place], "", &mut columns);
     }
     let mut basis = Basis::new(
-        &reading.shape,
-        reading.shape.destination_key(configured)?,
+        &reading.common,
+        reading.common.destination_key(configured)?,
         columns,
     );
     basis.table = identity(&reading.table);
     Ok(basis)
 }
 
-/// Compares the present basis with the saved one. Returns why every row must be sent again, if it must.
-pub(super) async fn cause_to_resend(
+/// Compares the present basis with the saved one. Either every row is stale, or none is.
+pub(super) async fn compare(
     reading: &Reading<'_>,
     cursor: &CursorColumn,
     present: &mut Basis,
     saved: Option<&Basis>,
     delivered: &Ranges,
-) -> Result<Option<String>, Fault> {
+) -> Result<Comparison, Fault> {
     present.verify_key(saved)?;
-    let verdict = present.compare(saved);
-    if verdict.has_new_keys {
-        return Err(Error::config(format!(
-            "rows were delivered under keys that they may no longer have, because {}. Clear the stream's state and \
-             its table in the destination.",
-            verdict.cause
-        ))
-        .into());
+    let mut comparison = present.compare(saved);
+    let new_columns: Vec<_> = comparison.stale.columns().collect();
+    if !new_columns.is_empty() {
+        let has_values = !delivered.is_empty() && any_value(reading, cursor, &new_columns, delivered).await?;
+        comparison.stale = if has_values {
+            StaleRows::everything()
+        } else {
+            StaleRows::default()
+        };
     }
-    if verdict.stale.is_everything() {
-        return Ok(Some(verdict.cause));
-    }
-    let new_columns: Vec<_> = verdict.stale.columns().collect();
-    if new_columns.is_empty() || delivered.is_empty() {
-        return Ok(None);
-    }
-    Ok(any_value(reading, cursor, &new_columns, delivered)
-        .await?
-        .then_some(verdict.cause))
+    Ok(comparison)
 }
 
 /// Tools such as dbt create a view again in each run, so only its definition tells one view from another.
@@ -71,7 +63,7 @@ fn identity(table: &Table) -> String {
 }
 
 /// A STRUCT can gain fields, so each of its fields is a column too, named by its path.
-fn add_columns(field: &Field, prefix: &str, columns: &mut Vec<Column>) {
+fn add_columns(field: &Field, prefix: &str, columns: &mut Vec<ColumnBasis>) {
     // The exact types give a value the same JSON.
     let (kind, width) = match field.kind {
         Kind::Integer => (Kind::Numeric, 1),
@@ -85,11 +77,11 @@ fn add_columns(field: &Field, prefix: &str, columns: &mut Vec<Column>) {
         serde_json::json!(kind).as_str().unwrap_or_default(),
         if field.is_repeated() { "[]" } else { "" }
     );
-    columns.push(Column {
+    columns.push(ColumnBasis {
         name: name.clone(),
         kind,
         width,
-        ..Column::default()
+        ..ColumnBasis::default()
     });
     for inner in &field.fields {
         add_columns(inner, &format!("{name}."), columns);
@@ -123,12 +115,13 @@ async fn any_value(
     let mut scan = Scan::start(reading.source, layout, remainder)?;
     let mut is_found = false;
     while !is_found && let Some(rows) = scan.next().await? {
-        for row in &rows.tracked {
-            let record: Value = serde_json::from_slice(rows.batch.data(&row.span)).map_err(Error::system)?;
+        for row in &rows.records.tracked {
+            let record: Value =
+                serde_json::from_slice(rows.records.batch.data(&row.span)).map_err(Error::system)?;
             // A NaN passes the filter, and is null in the record.
             is_found |= is_filtered || paths.iter().any(|path| has_value(&record, path));
         }
-        reading.batches.discard(rows.batch);
+        reading.batches.discard(rows.records.batch);
     }
     snapshot.discard().await;
     Ok(is_found)

@@ -4,11 +4,10 @@
 //! It moves only as rows are handed over, and so covers exactly the records before it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tidemark_protocol::{Error, Malformed, Result};
+use tidemark_protocol::{ByteReader, CheckpointTimer, Error, Malformed, Result};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -21,13 +20,11 @@ use crate::storage::{self, Fault, Session};
 use crate::table::{self, TableId};
 
 const PIECE_BYTES: usize = 1 << 20;
-const CHECKPOINT_ROWS: u64 = 50_000;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What is left of a pass.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Remainder {
+pub(crate) struct ResumePoint {
     /// The query's result that is being read, if any.
     pub(super) result: Option<TableId>,
     route: Route,
@@ -52,7 +49,7 @@ enum Route {
     Pages { has_other_columns: bool },
 }
 
-impl Remainder {
+impl ResumePoint {
     /// `total` is the exact number of the session's rows, if that is known.
     pub(super) fn session(session: Session, result: Option<TableId>, total: Option<u64>) -> Self {
         let count = total.map(|total| RowCount { taken: 0, total });
@@ -82,16 +79,15 @@ type Piece = (String, Result<Option<Rows>, Fault>);
 
 /// A running pass. Dropping it stops its tasks.
 pub(super) struct Scan {
-    pub(super) remainder: Remainder,
+    pub(super) remainder: ResumePoint,
     pieces: mpsc::Receiver<Piece>,
     is_resumed: bool,
-    unsaved: u64,
-    saved_at: Instant,
+    timer: CheckpointTimer,
     _lanes: JoinSet<()>,
 }
 
 impl Scan {
-    pub(super) fn start(source: &BigQuery, layout: Layout, remainder: Remainder) -> Result<Self, Fault> {
+    pub(super) fn start(source: &BigQuery, layout: Layout, remainder: ResumePoint) -> Result<Self, Fault> {
         let (layout, (sender, pieces), mut lanes) = (Arc::new(layout), mpsc::channel(1), JoinSet::new());
         for (name, offset) in remainder.lanes.iter().cloned() {
             let lane = Lane {
@@ -123,8 +119,7 @@ impl Scan {
             remainder,
             pieces,
             is_resumed,
-            unsaved: 0,
-            saved_at: Instant::now(),
+            timer: CheckpointTimer::default(),
             _lanes: lanes,
         })
     }
@@ -142,10 +137,10 @@ impl Scan {
                 continue;
             };
             let lane = self.remainder.lanes.iter_mut().filter(|(lane, _)| *lane == name);
-            lane.for_each(|(_, offset)| *offset += rows.batch.records());
-            self.unsaved += rows.batch.records();
+            lane.for_each(|(_, offset)| *offset += rows.records.batch.records());
+            self.timer.count(rows.records.batch.records());
             if let Some(count) = &mut self.remainder.count {
-                count.taken += rows.batch.records();
+                count.taken += rows.records.batch.records();
             }
             return Ok(Some(rows));
         }
@@ -158,9 +153,9 @@ impl Scan {
     }
 
     pub(super) fn is_checkpoint_due(&mut self) -> bool {
-        let is_due = self.unsaved >= CHECKPOINT_ROWS || self.saved_at.elapsed() >= CHECKPOINT_INTERVAL;
+        let is_due = self.timer.is_due();
         if is_due {
-            (self.unsaved, self.saved_at) = (0, Instant::now());
+            self.timer.reset();
         }
         is_due
     }
@@ -175,15 +170,15 @@ struct Lane {
 impl Lane {
     async fn read_stream(&self, mut stream: storage::Rows, columns: &[avro::Node]) -> Result<(), Fault> {
         while let Some((bytes, count)) = stream.next().await? {
-            let (mut input, mut rows) = (bytes.as_slice(), self.layout.empty());
+            let (mut input, mut rows) = (ByteReader(&bytes), self.layout.empty());
             for _ in 0..count {
                 self.layout
                     .push(&mut rows, |index, out| columns[index].encode(&mut input, out))?;
-                if rows.batch.size() >= PIECE_BYTES {
+                if rows.records.batch.size() >= PIECE_BYTES {
                     self.send(std::mem::replace(&mut rows, self.layout.empty())).await;
                 }
             }
-            if !input.is_empty() {
+            if !input.0.is_empty() {
                 return Err(Error::from(Malformed).into());
             }
             self.send(rows).await;

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use tidemark_protocol::Error;
 
 use super::layout::Layout;
-use super::scan::Remainder;
+use super::scan::ResumePoint;
 use super::{Reading, condition, unchanged};
 use crate::encode::avro;
 use crate::quote;
@@ -58,14 +58,16 @@ impl<'a> Snapshot<'a> {
         &mut self,
         layout: &Layout,
         narrower: Option<String>,
-    ) -> Result<Remainder, Error> {
-        let Reading { table, shape, .. } = self.reading;
+    ) -> Result<ResumePoint, Error> {
+        let Reading { table, common, .. } = self.reading;
         if self.result.is_none() && table.is_stored() {
             let condition = condition::all([self.condition.clone(), narrower]);
             match self.session(&table.id, layout, condition, self.time).await {
                 Ok(None) => {}
                 Ok(Some(session)) => return self.within_budget(session),
-                Err(Fault::Refused(cause)) => log::warn!("Stream {}: {}", shape.id, fallback_warning(&cause)),
+                Err(Fault::Refused(cause)) => {
+                    log::warn!("Stream {}: {}", common.id, fallback_warning(&cause))
+                }
                 Err(Fault::Failed(error)) => return Err(error),
             }
         }
@@ -74,16 +76,16 @@ impl<'a> Snapshot<'a> {
             None => self.query().await?,
         };
         match self.session(&result, layout, None, None).await {
-            Ok(Some(session)) => Ok(Remainder::session(session, Some(result), self.result_rows)),
+            Ok(Some(session)) => Ok(ResumePoint::session(session, Some(result), self.result_rows)),
             Err(Fault::Failed(error)) => Err(error),
             other => {
                 if let Err(Fault::Refused(cause)) = other {
                     log::info!(
                         "Stream {}: the result is read in pages, as a session was refused ({cause}).",
-                        shape.id
+                        common.id
                     );
                 }
-                Ok(Remainder::pages(
+                Ok(ResumePoint::pages(
                     result,
                     layout.fields().len() < self.fields.len(),
                 ))
@@ -128,7 +130,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// A session is billed as it is read, so it can still be given up.
-    fn within_budget(&mut self, session: Session) -> Result<Remainder, Error> {
+    fn within_budget(&mut self, session: Session) -> Result<ResumePoint, Error> {
         self.estimated_bytes = self.estimated_bytes.saturating_add(session.estimated_bytes);
         let bytes = self.estimated_bytes;
         if let Some(most) = self
@@ -144,15 +146,18 @@ impl<'a> Snapshot<'a> {
         }
         log::info!(
             "Stream {}: a read session is estimated at {} bytes billed.",
-            self.reading.shape.id,
+            self.reading.common.id,
             session.estimated_bytes
         );
-        Ok(Remainder::session(session, None, None))
+        Ok(ResumePoint::session(session, None, None))
     }
 
     async fn query(&mut self) -> Result<TableId, Error> {
         let Reading {
-            source, table, shape, ..
+            source,
+            table,
+            common,
+            ..
         } = self.reading;
         let columns: Vec<_> = self.fields.iter().map(|field| quote::name(&field.name)).collect();
         let condition = self
@@ -168,7 +173,7 @@ impl<'a> Snapshot<'a> {
         let result = source.rest.materialize(&sql, table.location.as_deref()).await?;
         log::info!(
             "Stream {}: a query had {} bytes billed.",
-            shape.id,
+            common.id,
             result.bytes_billed
         );
         // Pages hold values by position alone.

@@ -21,7 +21,7 @@ const WORTH_PRUNING: u64 = 100_000_000;
 /// A read that delivered every row of some ranges, as the table was at one time.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct LastRead {
+pub(crate) struct LastRead {
     time: DateTime<Utc>,
     ranges: Ranges,
     created: Option<String>,
@@ -46,11 +46,11 @@ impl LastRead {
     }
 
     /// Notes the partition column's value in a row that is remembered.
-    pub(super) fn remember(&mut self, table: &Table, value: Option<Cursor>) {
-        let id = match (&value, &table.range_partitioning) {
-            _ if self.partitions.contains(value.as_ref()) => return,
-            (Some(Cursor::Time(time)), _) => Some(time.format("%Y%m%d").to_string()),
-            (Some(Cursor::Integer(number)), Some(partitioning)) => {
+    pub(super) fn remember(&mut self, table: &Table, value: &Cursor) {
+        let id = match (value, &table.range_partitioning) {
+            _ if self.partitions.contains(Some(value)) => return,
+            (Cursor::Time(time), _) => Some(time.format("%Y%m%d").to_string()),
+            (Cursor::Integer(number), Some(partitioning)) => {
                 let interval = partitioning.range.interval.parse().ok();
                 interval
                     .and_then(|interval| Some((number - number.checked_rem_euclid(interval)?).to_string()))
@@ -88,13 +88,16 @@ impl LastRead {
         pending: &Ranges,
     ) -> Option<String> {
         let Reading {
-            source, table, shape, ..
+            source,
+            table,
+            common,
+            ..
         } = reading;
         let (column, kind) = column_worth_pruning(table, cursor)?;
         let Some(since) = self.trusted_since(reading, pending) else {
             log::info!(
                 "Stream {}: the cursor is not the partition column, and this run must scan every partition.",
-                shape.id
+                common.id
             );
             return None;
         };
@@ -109,7 +112,7 @@ impl LastRead {
             .inspect_err(|error| {
                 log::warn!(
                     "Stream {}: every partition is scanned, as their times cannot be listed. {error}",
-                    shape.id
+                    common.id
                 )
             })
             .ok()?;

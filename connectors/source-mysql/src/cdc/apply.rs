@@ -4,7 +4,7 @@
 //! decoded, and a write to a followed table that was logged as a statement, are reported as gaps.
 
 use tidemark_protocol::ChangeType;
-use tidemark_sql::cdc::{Changes, Fault, Followed, Stamp};
+use tidemark_sql::cdc::{ChangeInfo, ChangeWriter, FollowedTable, LogError};
 
 use super::binding::{Binding, UnfoundLabel};
 use super::charsets::Charsets;
@@ -18,13 +18,13 @@ use super::logged_write::LoggedWrites;
 use super::names::Names;
 use super::position::Place;
 use super::prepared::Prepared;
-use super::{Binlog, server};
+use super::{Binlog, Location, server};
 use crate::table::Table;
 
 pub(super) struct Applier<'a> {
-    binlog: &'a Binlog<'a>,
+    binlog: &'a Binlog,
     names: &'a Names,
-    tables: &'a [&'a Followed<Table>],
+    tables: &'a [&'a FollowedTable<Table>],
     /// Each table's latest.
     bindings: Vec<Option<Binding>>,
     charsets: Charsets,
@@ -35,10 +35,10 @@ pub(super) struct Applier<'a> {
 
 impl<'a> Applier<'a> {
     pub(super) fn new(
-        binlog: &'a Binlog<'a>,
+        binlog: &'a Binlog,
         names: &'a Names,
-        tables: &'a [&'a Followed<Table>],
-        changes: &mut Changes<'_, Binlog<'_>>,
+        tables: &'a [&'a FollowedTable<Table>],
+        changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Self {
         Self {
             binlog,
@@ -57,8 +57,8 @@ impl<'a> Applier<'a> {
         &mut self,
         mut group: Group,
         after: &Place,
-        changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<(), Fault> {
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) -> Result<(), LogError> {
         let (database, micros, lowest) = (&self.binlog.source.database, group.micros, group.start.cursor());
         match std::mem::take(&mut group.ending) {
             Ending::Commit => {}
@@ -81,11 +81,14 @@ impl<'a> Applier<'a> {
             Box::pin(self.take_statements(&group, after, changes)).await?;
         }
         let cursor = changes.reserve(lowest, group.size)?;
-        let first = Stamp {
+        let first = ChangeInfo {
             change: ChangeType::Created,
             cursor,
             micros,
-            place: (&group.start.file, 0),
+            location: Location {
+                file: &group.start.file,
+                offset: 0,
+            },
         };
         if let Some(held) = &group.held {
             for rows in held {
@@ -109,7 +112,7 @@ impl<'a> Applier<'a> {
     }
 
     /// Saves the catalog's layouts, once the binlog has been read to its end.
-    pub(super) async fn catch_up(&mut self, changes: &mut Changes<'_, Binlog<'_>>) -> Result<(), Fault> {
+    pub(super) async fn catch_up(&mut self, changes: &mut ChangeWriter<'_, Binlog>) -> Result<(), LogError> {
         self.history.catch_up(changes).await
     }
 
@@ -117,8 +120,8 @@ impl<'a> Applier<'a> {
         &mut self,
         group: &Group,
         after: &Place,
-        changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<(), Fault> {
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) -> Result<(), LogError> {
         for (name, effect) in &group.effects {
             self.history.follow(name, effect, changes).await?;
             if let Some(index) = self.names.find(name) {
@@ -126,7 +129,7 @@ impl<'a> Applier<'a> {
             }
         }
         for index in &group.unclear {
-            changes.gap(
+            changes.report_gap(
                 self.tables[*index],
                 "a savepoint was spelled in two ways. Name savepoints without accents",
             )?;
@@ -134,7 +137,7 @@ impl<'a> Applier<'a> {
         for (write, reachable) in group.writes.iter().filter(|(_, reachable)| !reachable.is_empty()) {
             const REMEDY: &str = "Have every writer leave binlog_format ROW";
             for index in write.targets.iter().filter_map(|name| self.names.find(name)) {
-                changes.gap(
+                changes.report_gap(
                     self.tables[index],
                     &format!("a writer logged a statement, not its rows. {REMEDY}"),
                 )?;
@@ -146,14 +149,14 @@ impl<'a> Applier<'a> {
                 );
                 reachable
                     .iter()
-                    .try_for_each(|index| changes.gap(self.tables[*index], &cause))?;
+                    .try_for_each(|index| changes.report_gap(self.tables[*index], &cause))?;
             }
         }
         Ok(())
     }
 
     /// How a write that was logged as a statement may have reached tables that it does not name.
-    async fn doubt(&mut self, write: &Write, after: &Place) -> Result<Option<String>, Fault> {
+    async fn doubt(&mut self, write: &Write, after: &Place) -> Result<Option<String>, LogError> {
         let doubt = self
             .logged_writes
             .doubt(&self.binlog.source.database, write)
@@ -170,9 +173,9 @@ impl<'a> Applier<'a> {
         &mut self,
         rows: &TableRows,
         (group, after): (&Group, &Place),
-        first: Stamp<'_>,
-        changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<(), Fault> {
+        first: ChangeInfo<Location<'_>>,
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) -> Result<(), LogError> {
         if group.undone.iter().any(|undone| undone.contains(&rows.rank)) {
             return Ok(());
         }
@@ -189,14 +192,17 @@ impl<'a> Applier<'a> {
             Box::pin(self.look_up_labels(rows, after, changes)).await?;
         }
         if let Some(binding) = &self.bindings[rows.table] {
-            let first = Stamp {
+            let first = ChangeInfo {
                 cursor: first.cursor + rows.rank.cast_signed(),
-                place: (first.place.0, rows.at),
+                location: Location {
+                    offset: rows.at,
+                    ..first.location
+                },
                 ..first
             };
             binding.send(self.tables[rows.table], &rows.rows, first, changes)?;
         }
-        Ok(changes.make_room().await?)
+        Ok(changes.flush_if_full().await?)
     }
 
     /// Reports rows that cannot be read, and gives no binding for them.
@@ -204,11 +210,11 @@ impl<'a> Applier<'a> {
         &mut self,
         rows: &TableRows,
         after: &Place,
-        changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<Option<Binding>, Fault> {
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) -> Result<Option<Binding>, LogError> {
         let (database, table) = (&*self.binlog.source.database, self.tables[rows.table]);
         let Some(logged) = table_map::columns(&rows.layout, database.is_mariadb)? else {
-            changes.gap(table, "a column has a storage format that is not supported. Rebuild the table with ALTER TABLE … FORCE")?;
+            changes.report_gap(table, "a column has a storage format that is not supported. Rebuild the table with ALTER TABLE … FORCE")?;
             return Ok(None);
         };
         let is_named = logged.iter().all(|column| column.name.is_some());
@@ -222,7 +228,7 @@ impl<'a> Applier<'a> {
                 Some(binding) => return Ok(Some(binding)),
                 None => "a change lacks the key's columns. Leave the key as it is now".to_owned(),
             }
-        } else if table.own.is_whole {
+        } else if table.native.is_whole {
             format!(
                 "the binlog does not name its columns, and its statements do not show what they were. {}",
                 self.advice()
@@ -235,7 +241,7 @@ impl<'a> Applier<'a> {
         };
         // The snapshot of a replaced table makes up for new rows, but not for a key that was deleted or changed.
         if rows.rows.action != Action::Insert || !self.history.is_replaced(rows.table) {
-            changes.gap(table, &cause)?;
+            changes.report_gap(table, &cause)?;
         }
         Ok(None)
     }
@@ -244,8 +250,8 @@ impl<'a> Applier<'a> {
         &mut self,
         rows: &TableRows,
         after: &Place,
-        changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<(), Fault> {
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) -> Result<(), LogError> {
         const CAUSE: &str = "a change has a label that neither the catalog nor any row spells out";
         let (Some(binding), table) = (&mut self.bindings[rows.table], self.tables[rows.table]) else {
             return Ok(());
@@ -254,7 +260,7 @@ impl<'a> Applier<'a> {
             .look_up_labels(&self.binlog.source.database, table, &rows.rows)
             .await?
         {
-            Some(UnfoundLabel::InKey) => changes.gap(table, &format!("{CAUSE}. {}", self.advice()))?,
+            Some(UnfoundLabel::InKey) => changes.report_gap(table, &format!("{CAUSE}. {}", self.advice()))?,
             // The row has changed again. Unless that was past the run's end, a later record replaces this one.
             Some(UnfoundLabel::InValue) if self.history.is_written_later(rows.table, after).await? => {
                 changes.reread(table, CAUSE)?

@@ -6,7 +6,7 @@ use bytes::buf::Reader;
 use bytes::{Buf, Bytes};
 use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump, ComBinlogDumpGtid};
 use tidemark_protocol::{ByteReader, Error, Malformed};
-use tidemark_sql::cdc::Fault;
+use tidemark_sql::cdc::LogError;
 
 use super::decode::event::{self, Event, HEADER};
 use super::position::{Gtids, Place};
@@ -47,7 +47,7 @@ pub(super) struct Dump {
 type Inflated = BufReader<zstd::Decoder<'static, Reader<Bytes>>>;
 
 impl Dump {
-    pub(super) async fn open(database: &Database, start: Start<'_>) -> Result<Self, Fault> {
+    pub(super) async fn open(database: &Database, start: Start<'_>) -> Result<Self, LogError> {
         let mut connection = database.pool.server.replicate().await?;
         let mut settings = "SET net_write_timeout = 86400, @master_binlog_checksum = 'NONE', \
                             @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4"
@@ -56,7 +56,7 @@ impl Dump {
         let command = match start {
             Start::At(Place { file, offset }) => {
                 let offset = u32::try_from(*offset)
-                    .map_err(|_| Fault::Lost("it lies over 4 GB into its file".to_owned()))?;
+                    .map_err(|_| LogError::Lost("it lies over 4 GB into its file".to_owned()))?;
                 serialized(&by_offset.with_filename(file.as_bytes()).with_pos(offset))
             }
             Start::After(gtids) if database.is_mariadb => {
@@ -102,7 +102,7 @@ impl Dump {
 
     /// The next event, or `None` at the binlog's end.
     #[inline]
-    pub(super) async fn next(&mut self) -> Result<Option<Event>, Fault> {
+    pub(super) async fn next(&mut self) -> Result<Option<Event>, LogError> {
         loop {
             if let Some((inflated, at)) = &mut self.payload {
                 match inflate(inflated, *at)? {
@@ -122,11 +122,11 @@ impl Dump {
         }
     }
 
-    fn fault(&self, refusal: Refusal) -> Fault {
+    fn fault(&self, refusal: Refusal) -> LogError {
         if refusal.number != BAD_POSITION {
-            return Fault::Failed(refusal.into());
+            return LogError::Failed(refusal.into());
         }
-        Fault::Lost(format!(
+        LogError::Lost(format!(
             "the server cannot send them ({}). Its binlog may have been purged. {}",
             refusal.message.trim_end_matches('.'),
             self.retention_remedy
@@ -134,7 +134,7 @@ impl Dump {
     }
 
     #[inline]
-    fn take(&mut self, mut packet: Bytes) -> Result<Option<Event>, Fault> {
+    fn take(&mut self, mut packet: Bytes) -> Result<Option<Event>, LogError> {
         if packet.try_get_u8() != Ok(0) {
             return Ok(None);
         }
@@ -199,14 +199,14 @@ fn inflate(inflated: &mut impl Read, at: u64) -> Result<Option<Event>, Malformed
     }))
 }
 
-fn verify(event: &[u8], place: &Place) -> Result<(), Fault> {
+fn verify(event: &[u8], place: &Place) -> Result<(), LogError> {
     let (content, checksum) = event.split_last_chunk().ok_or(Malformed)?;
     let mut crc = flate2::Crc::new();
     crc.update(content);
     if crc.sum() == u32::from_le_bytes(*checksum) {
         return Ok(());
     }
-    Err(Fault::Lost(format!(
+    Err(LogError::Lost(format!(
         "the event at {}:{} is damaged",
         place.file, place.offset
     )))

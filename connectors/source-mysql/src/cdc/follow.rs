@@ -4,7 +4,7 @@
 //! goes by GTID, and only on a server that has all that was sent. Checkpoints lie between groups.
 
 use chrono::{TimeDelta, Utc};
-use tidemark_sql::cdc::{Changes, Fault, Followed};
+use tidemark_sql::cdc::{ChangeWriter, FollowedTable, LogError};
 
 use super::apply::Applier;
 use super::dump::{Dump, Start, ended_early};
@@ -15,20 +15,23 @@ use super::{Binlog, server};
 use crate::table::Table;
 
 pub(super) async fn read(
-    binlog: &Binlog<'_>,
+    binlog: &Binlog,
     mut position: Position,
-    tables: &[&Followed<Table>],
-    changes: &mut Changes<'_, Binlog<'_>>,
-) -> Result<(), Fault> {
+    tables: &[&FollowedTable<Table>],
+    changes: &mut ChangeWriter<'_, Binlog>,
+) -> Result<(), LogError> {
     let status = &binlog.status;
     // A table that starts at a given position has joined with today's layout, which it need not have had there.
     if !changes.is_resumed() && position.created.is_none() {
         for table in tables {
-            changes.memo(table).into_iter().for_each(|memo| *memo = None);
+            changes
+                .saved_table(table)
+                .into_iter()
+                .for_each(|saved| *saved = None);
         }
     }
     if position.server != status.server {
-        changes.leap();
+        changes.skip_cursors_ahead();
     } else if position.place.as_ref() == Some(&status.end) && position.created.is_some() {
         return Ok(changes.checkpoint(position).await?);
     }
@@ -37,7 +40,7 @@ pub(super) async fn read(
         position.server.clone_from(&status.server);
         changes.checkpoint(position.clone()).await?;
     }
-    let names = Names::new(tables.iter().map(|table| &table.shape.id), status.folds_names);
+    let names = Names::new(tables.iter().map(|table| &table.common.id), status.folds_names);
     let mut groups = Groups::new(dump, &binlog.source.database, &names);
     let mut applier = Applier::new(binlog, &names, tables, changes);
     let mut seen = position.gtids.clone().unwrap_or_default();
@@ -109,9 +112,9 @@ fn with_gtids(position: &Position, seen: &Gtids) -> Position {
 }
 
 /// Starts the dump. If that goes by GTID, the position loses its place.
-async fn resume(binlog: &Binlog<'_>, position: &mut Position) -> Result<Dump, Fault> {
+async fn resume(binlog: &Binlog, position: &mut Position) -> Result<Dump, LogError> {
     let (database, status) = (&binlog.source.database, &binlog.status);
-    let reset = || Fault::Lost("the server's binlog was reset, or the server was restored".to_owned());
+    let reset = || LogError::Lost("the server's binlog was reset, or the server was restored".to_owned());
     if let Some(place) = position
         .place
         .as_ref()
@@ -133,7 +136,7 @@ async fn resume(binlog: &Binlog<'_>, position: &mut Position) -> Result<Dump, Fa
                 return Ok(dump);
             }
             // The rest of a purged file may have held nothing.
-            Err(Fault::Lost(_))
+            Err(LogError::Lost(_))
                 if position.gtids.is_some()
                     && server::files(database)
                         .await?
@@ -145,9 +148,9 @@ async fn resume(binlog: &Binlog<'_>, position: &mut Position) -> Result<Dump, Fa
     (position.place, position.created) = (None, None);
     match (&position.gtids, &status.gtids) {
         (Some(sent), Some(all)) if all.covers(sent) => Dump::open(database, Start::After(sent)).await,
-        (Some(_), Some(_)) => Err(Fault::Lost(
+        (Some(_), Some(_)) => Err(LogError::Lost(
             "the server lacks transactions that were sent. If it is a replica that lags, run the sync again later".to_owned(),
         )),
-        _ => Err(Fault::Lost("this is another server, and its files cannot be matched without GTIDs".to_owned())),
+        _ => Err(LogError::Lost("this is another server, and its files cannot be matched without GTIDs".to_owned())),
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidemark_protocol::{Error, Malformed};
-use tidemark_sql::cdc::Fault;
+use tidemark_sql::cdc::LogError;
 
 use super::charsets::Charsets;
 use super::decode::event::{Content, Event, Rows};
@@ -102,7 +102,7 @@ impl<'a> Groups<'a> {
     }
 
     /// Goes on to the end of a group, which then holds its rows, or to the next event between groups.
-    pub(super) async fn next(&mut self) -> Result<Step, Fault> {
+    pub(super) async fn next(&mut self) -> Result<Step, LogError> {
         let (mut held, mut bytes) = (Some(Vec::new()), 0);
         loop {
             match self.step().await? {
@@ -124,7 +124,7 @@ impl<'a> Groups<'a> {
     }
 
     /// The same, but it stops at each event of wanted rows, and holds none.
-    pub(super) async fn step(&mut self) -> Result<Step, Fault> {
+    pub(super) async fn step(&mut self) -> Result<Step, LogError> {
         while let Some(event) = self.dump.next().await? {
             let mut content = event.content()?;
             if let Content::Statement { text, session, .. } = &mut content
@@ -142,12 +142,12 @@ impl<'a> Groups<'a> {
     }
 
     #[inline]
-    fn take(&mut self, event: &Event, content: Content<'_>) -> Result<Option<Step>, Fault> {
+    fn take(&mut self, event: &Event, content: Content<'_>) -> Result<Option<Step>, LogError> {
         // A crash can leave half a group at the end of a file.
         self.open.take_if(|_| self.dump.created.is_none());
         let ending = match (content, &mut self.open) {
             (Content::Incident, _) => {
-                return Err(Fault::Lost(
+                return Err(LogError::Lost(
                     "the server noted that its binlog lacks some changes".to_owned(),
                 ));
             }
@@ -202,7 +202,7 @@ impl<'a> Groups<'a> {
                 None
             }
             (_, None) => {
-                return Err(Fault::Lost(
+                return Err(LogError::Lost(
                     "that position is not the start of a transaction".to_owned(),
                 ));
             }

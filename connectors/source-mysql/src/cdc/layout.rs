@@ -167,7 +167,7 @@ impl Declared {
 
 /// The catalog's layout of a table, unless the catalog hides some of its columns.
 pub(super) fn of(table: &Table) -> Option<Vec<Declared>> {
-    let columns = table.layout()?.into_iter().zip(&table.shape.columns);
+    let columns = table.layout()?.into_iter().zip(&table.common.columns);
     Some(
         columns
             .map(|(declared, column)| declared.with_nullability(column.is_nullable))

@@ -1,8 +1,10 @@
 //! Which tables' changes can be read, and what `discover` and `check` say of that.
 
-use tidemark_protocol::{Error, Result, Stream};
-use tidemark_sql::cdc::{Fault, Marks};
+use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_sql::cdc::{Log, LogError};
+use tidemark_sql::{CatalogTable, ChangeTracking};
 
+use super::Binlog;
 use super::dump::{Dump, Start};
 use super::position::Place;
 use super::server::{Status, provider, retention};
@@ -13,7 +15,7 @@ use crate::table::Table;
 
 pub(super) fn verify(table: &Table) -> Result<()> {
     match () {
-        () if table.shape.is_derived => Err(Error::config(
+        () if table.common.is_derived => Err(Error::config(
             "it is a view, so the binlog holds none of its changes. Use full refresh.",
         )),
         () if table.is_versioned => Err(Error::config(
@@ -22,19 +24,19 @@ pub(super) fn verify(table: &Table) -> Result<()> {
         () if table.is_facade => Err(Error::config(
             "its engine keeps its rows elsewhere, so the binlog lacks their changes. Use full refresh.",
         )),
-        () => Marks::Binlog.fit(&table.shape),
+        () => Binlog::FIELDS.require_free_names(&table.common),
     }
 }
 
-pub(crate) fn stream(table: &Table, only_readable: bool) -> Option<Stream> {
-    let outcome = verify(table);
-    if let Some(error) = outcome.as_ref().err().filter(|_| !table.shape.is_derived) {
-        log::warn!("Stream {} offers only full refresh: {error}", table.shape.id);
+pub(crate) fn tracking(table: &Table) -> ChangeTracking {
+    match verify(table) {
+        Ok(()) => ChangeTracking::Tracked,
+        Err(_) if table.common.is_derived => ChangeTracking::NotApplicable,
+        Err(reason) => ChangeTracking::Refused(reason),
     }
-    Marks::Binlog.stream(&table.shape, only_readable, outcome.is_ok())
 }
 
-pub(crate) async fn problems(source: &MySql, tables: &[Table]) -> Result<Vec<Error>> {
+pub(crate) async fn problems(source: &MySql, tables: &[CatalogTable]) -> Result<Vec<Error>> {
     let database = &source.database;
     let mut problems = Vec::from_iter(retention::problem(database).await?);
     let place = match Status::ask(database, &source.config.database).await? {
@@ -53,23 +55,21 @@ pub(crate) async fn problems(source: &MySql, tables: &[Table]) -> Result<Vec<Err
         }
     };
     // The server checks the privilege before the position.
-    if let Err(Fault::Failed(error)) = Dump::open(database, Start::At(&place)).await {
+    if let Err(LogError::Failed(error)) = Dump::open(database, Start::At(&place)).await {
         problems.push(error);
     }
-    warn_of_cascades(
-        database,
-        &tables
-            .iter()
-            .filter(|table| verify(table).is_ok())
-            .collect::<Vec<_>>(),
-    )
-    .await?;
+    let tracked: Vec<_> = tables
+        .iter()
+        .filter(|found| found.is_tracked())
+        .map(|found| &found.table.id)
+        .collect();
+    warn_of_cascades(database, &tracked).await?;
     Ok(problems)
 }
 
 /// MariaDB's catalog hides a foreign key's rules from a user who may only read.
-pub(super) async fn warn_of_cascades(database: &Database, tables: &[&Table]) -> Result<()> {
-    for id in tables.iter().map(|table| &table.shape.id) {
+pub(super) async fn warn_of_cascades(database: &Database, tables: &[&StreamId]) -> Result<()> {
+    for id in tables {
         let rows = database
             .try_query(&format!("SHOW CREATE TABLE {}", quote::relation(id)))
             .await?

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use tidemark_sql::cdc::Fault;
+use tidemark_sql::cdc::LogError;
 
 use super::dump::{Dump, Start, ended_early};
 use super::groups::{Ending, Group, Groups, Step};
@@ -39,7 +39,7 @@ impl Prepared {
         commit: &Place,
         database: &Database,
         names: &Names,
-    ) -> Result<Group, Fault> {
+    ) -> Result<Group, LogError> {
         if let Some(group) = self.0.remove(xid) {
             return Ok(group);
         }
@@ -56,7 +56,7 @@ impl Prepared {
                 return Ok(group);
             }
         }
-        Err(Fault::Lost(format!(
+        Err(LogError::Lost(format!(
             "the XA transaction {xid} was prepared in a binlog that has been purged. {}",
             server::retention::remedy(database)
         )))
@@ -68,7 +68,7 @@ impl Prepared {
         until: &Place,
         database: &Database,
         names: &Names,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, LogError> {
         let (mut groups, mut open) = (
             Groups::new(Dump::open(database, Start::At(file)).await?, database, names),
             Self::default(),

@@ -10,8 +10,8 @@ use mysql_common::constants::{CapabilityFlags as Can, StatusFlags};
 use mysql_common::packets::{AuthPlugin, HandshakePacket};
 use sqlx::mysql::MySqlSslMode;
 use sqlx::{ConnectOptions, MySqlConnection};
+use tidemark_net::socket;
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::socket;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 

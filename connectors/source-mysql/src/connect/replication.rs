@@ -9,9 +9,9 @@ use mysql_common::packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslR
 use mysql_common::proto::MySerialize;
 use mysql_common::proto::codec::packet_to_chunks;
 use sqlx::mysql::MySqlSslMode;
+use tidemark_net::network;
+use tidemark_net::socket::{self, Socket};
 use tidemark_protocol::{ByteReader, Error, Malformed, Result};
-use tidemark_sql::network;
-use tidemark_sql::socket::{self, Socket};
 use tidemark_sql::watchdog::Watchdog;
 
 use super::Server;

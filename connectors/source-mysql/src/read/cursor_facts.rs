@@ -2,9 +2,9 @@
 
 use tidemark_protocol::cursor::Transactions;
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::backend::{CursorFacts, Listing, Writers};
+use tidemark_sql::backend::{CursorFacts, CursorSupport, OpenTransactions};
 use tidemark_sql::read::CursorColumn;
-use tidemark_sql::{Column, CursorKind, StreamOptions};
+use tidemark_table::{Column, CursorKind, StreamOptions};
 
 use super::{OpenTable, transactions};
 use crate::quote;
@@ -15,18 +15,18 @@ const IS_REPLICA: &str = "SELECT CONCAT(@@global.read_only) NOT IN ('0', 'OFF') 
 
 const WITHOUT_PROCESS: &str = "without the PROCESS privilege";
 
-impl Writers for OpenTable {
+impl CursorSupport for OpenTable {
     async fn cursor_facts(
         &self,
         column: &Column,
         cursor: &CursorColumn,
         options: &StreamOptions,
     ) -> Result<CursorFacts> {
-        let (id, name) = (&self.table.shape.id, quote::name(&column.name));
+        let (id, name) = (&self.table.common.id, quote::name(&column.name));
         let is_indexed = cursor.expression == name && self.table.indexed.contains(&column.name);
-        let defies_collation = cursor.kind == CursorKind::Text;
+        let has_other_collation = cursor.kind == CursorKind::Text;
         let index_remedy = match options.cursor_fallback {
-            _ if is_indexed || defies_collation || self.table.shape.is_derived => None,
+            _ if is_indexed || has_other_collation || self.table.common.is_derived => None,
             Some(_) => Some(
                 "Add an indexed generated column that holds the fallback, and make it the cursor.".to_owned(),
             ),
@@ -36,7 +36,7 @@ impl Writers for OpenTable {
             )),
         };
         // Asked for each stream, since a failover or a REVOKE can come in the middle of a run.
-        let unseen_writers = match transactions::can_see_transactions(&self.database).await? {
+        let hidden_writers = match transactions::can_see_transactions(&self.database).await? {
             false => Some(WITHOUT_PROCESS),
             true => self
                 .database
@@ -61,18 +61,22 @@ impl Writers for OpenTable {
         Ok(CursorFacts {
             is_indexed,
             index_remedy,
-            defies_collation,
+            has_other_collation,
             encodes_text: false,
-            unseen_writers,
+            hidden_writers,
             now,
             mark,
         })
     }
 
-    async fn open_transactions(&self, facts: &CursorFacts, awaited: &[&Transactions]) -> Result<Listing> {
+    async fn open_transactions(
+        &self,
+        facts: &CursorFacts,
+        awaited: &[&Transactions],
+    ) -> Result<OpenTransactions> {
         transactions::list(
             &self.database,
-            facts.unseen_writers != Some(WITHOUT_PROCESS),
+            facts.hidden_writers != Some(WITHOUT_PROCESS),
             awaited,
         )
         .await

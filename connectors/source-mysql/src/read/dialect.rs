@@ -4,13 +4,13 @@
 
 use chrono::{DateTime, Utc};
 use tidemark_protocol::cursor::Cursor;
-use tidemark_protocol::{FieldType, Malformed};
-use tidemark_sql::backend::Dialect;
+use tidemark_protocol::{FieldType, Malformed, utf8};
+use tidemark_sql::Dialect;
 use tidemark_sql::read::CursorColumn;
-use tidemark_sql::{Column, CursorKind};
+use tidemark_table::{Column, CursorKind};
 
 use super::OpenTable;
-use crate::encode::{self, Moment};
+use crate::encode::Moment;
 use crate::quote;
 use crate::table::KeySpelling;
 
@@ -75,7 +75,7 @@ impl Dialect for OpenTable {
     fn hash(column: &Column) -> String {
         let name = quote::name(&column.name);
         // A time is printed with as many decimals as its type has.
-        match column.field {
+        match column.column_type.field {
             FieldType::Timestamp | FieldType::TimestampWithZone => {
                 format!("CRC32(CAST({name} AS DATETIME(6)))")
             }
@@ -125,12 +125,8 @@ impl Dialect for OpenTable {
     #[inline]
     fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed> {
         Ok(match kind {
-            CursorKind::Integer => Some(Cursor::Integer(
-                encode::text(raw)?.parse().map_err(|_| Malformed)?,
-            )),
-            CursorKind::Decimal => Some(Cursor::Decimal(
-                encode::text(raw)?.parse().map_err(|_| Malformed)?,
-            )),
+            CursorKind::Integer => Some(Cursor::Integer(utf8(raw)?.parse().map_err(|_| Malformed)?)),
+            CursorKind::Decimal => Some(Cursor::Decimal(utf8(raw)?.parse().map_err(|_| Malformed)?)),
             CursorKind::Text => Some(Cursor::Text(sortable_text(raw))),
             _ => Moment::parse(raw)?
                 .nearest()

@@ -7,10 +7,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, Stream, StreamId};
-use tidemark_sql::RowEncoder;
-use tidemark_sql::backend::{Describe, RawRow, RowSink, Rows, Storage, TextRow};
-use tidemark_sql::basis::Basis;
-use tidemark_sql::read::{Selection, Size};
+use tidemark_sql::FromItem;
+use tidemark_sql::backend::{
+    Backend, Describe, OpenedTable, Pages, Queries, RawRow, RowSink, TableSize, TextRow,
+};
+use tidemark_sql::read::Selection;
+use tidemark_table::RowEncoder;
+use tidemark_table::basis::Basis;
+use tidemark_table::cursor::NotUsed;
 
 use crate::database::{Connection, Database, Row};
 use crate::encode::Codec;
@@ -19,7 +23,7 @@ use crate::source::MySql;
 use crate::table::Table;
 use crate::{basis, quote};
 
-pub(super) struct OpenTable {
+pub(crate) struct OpenTable {
     pub(super) database: Arc<Database>,
     pub(super) table: Table,
     has_booleans: bool,
@@ -47,7 +51,7 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
         let condition = format!("TABLE_NAME IN ({})", names.join(", "));
         tables.extend(Table::list(&source.database, &schema, &condition, source.has_booleans).await?);
     }
-    tables.retain(|table| table.shape.columns.iter().any(|column| column.is_readable));
+    tables.retain(|table| table.common.columns.iter().any(|column| column.is_readable));
     let mut found = Vec::new();
     for configured in streams {
         let stream = &configured.stream;
@@ -55,7 +59,7 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
             name: stream.name.clone(),
             namespace: Some(schema(stream)),
         };
-        found.push(match tables.iter().find(|table| table.shape.id == id) {
+        found.push(match tables.iter().find(|table| table.common.id == id) {
             Some(table) => refuse_hidden_columns(source, table, configured)
                 .await
                 .map(|()| table.clone()),
@@ -78,10 +82,10 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
 
 /// The catalogs hide a column that the user may no longer read, as if it were dropped. A query of all columns tells which.
 async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &ConfiguredStream) -> Result<()> {
-    let Some(name) = table.shape.missing_column(configured) else {
+    let Some(name) = table.common.missing_column(configured) else {
         return Ok(());
     };
-    let sql = format!("SELECT * FROM {} LIMIT 0", quote::relation(&table.shape.id));
+    let sql = format!("SELECT * FROM {} LIMIT 0", quote::relation(&table.common.id));
     if source.database.try_query(&sql).await?.is_ok() {
         return Ok(());
     }
@@ -92,38 +96,28 @@ async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &Confi
 }
 
 impl OpenTable {
-    pub(super) async fn open(
-        source: &MySql,
-        configured: &ConfiguredStream,
-    ) -> Result<(Self, tidemark_sql::Table, Size)> {
+    pub(crate) async fn open(source: &MySql, configured: &ConfiguredStream) -> Result<OpenedTable<Self>> {
         let (table, database) = (
             find_tables(source, &[configured]).await?.remove(0)?,
             Arc::clone(&source.database),
         );
-        let selected = table.shape.select(configured)?;
+        let selected = table.common.select(configured)?;
         let sql = format!(
             "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
-            quote::text(table.shape.id.namespace.as_deref().unwrap_or_default()),
-            quote::text(&table.shape.id.name)
+            quote::text(table.common.id.namespace.as_deref().unwrap_or_default()),
+            quote::text(&table.common.id.name)
         );
         let row = database.query_one(&sql).await?;
-        let (rows, bytes) = (
-            row.number(0).unwrap_or_default(),
-            row.number(1).unwrap_or_default(),
-        );
-        let (shape, size) = (
-            table.shape.clone(),
-            Size {
-                rows,
-                bytes,
+        Ok(OpenedTable {
+            table: table.common.clone(),
+            from: FromItem::table::<Self>(&table.common.id),
+            size: TableSize {
+                rows: row.number(0).unwrap_or_default(),
+                bytes: row.number(1).unwrap_or_default(),
                 has_wide_rows: table.has_wide_rows(),
             },
-        );
-        Ok((
-            Self::new(database, table, source.has_booleans, configured, selected),
-            shape,
-            size,
-        ))
+            backend: Self::new(database, table, source.has_booleans, configured, selected),
+        })
     }
 
     fn new(
@@ -133,8 +127,8 @@ impl OpenTable {
         configured: &ConfiguredStream,
         selected: Vec<usize>,
     ) -> Self {
-        let key = table.shape.folding_key(configured);
-        let encoder = RowEncoder::new(&table.shape, &selected, &key, |place| table.codecs[place]);
+        let key = table.common.merge_key(configured);
+        let encoder = RowEncoder::new(&table.common, &selected, &key, |place| table.codecs[place]);
         Self {
             database,
             table,
@@ -145,7 +139,7 @@ impl OpenTable {
     }
 }
 
-impl Rows for OpenTable {
+impl Queries for OpenTable {
     type Transaction = Connection;
 
     fn connections(&self) -> usize {
@@ -154,7 +148,7 @@ impl Rows for OpenTable {
 
     fn select_list(&self) -> Vec<String> {
         let select = |place: &usize| {
-            let name = quote::name(&self.table.shape.columns[*place].name);
+            let name = quote::name(&self.table.common.columns[*place].name);
             if self.table.codecs[*place] == Codec::Single {
                 format!("CAST({name} AS DOUBLE)")
             } else {
@@ -192,7 +186,7 @@ impl Rows for OpenTable {
                 row,
                 encoder: &self.encoder,
             })? {
-                sink.make_room().await;
+                sink.flush().await;
             }
         }
         drop(rows);
@@ -202,7 +196,15 @@ impl Rows for OpenTable {
 }
 
 /// MySQL does not show where a row lies.
-impl Storage for OpenTable {}
+impl Pages for OpenTable {
+    type PageSpan = NotUsed;
+}
+
+/// MySQL has no system cursor.
+impl Backend for OpenTable {
+    type Lineage = NotUsed;
+    type InheritedPosition = NotUsed;
+}
 
 impl Describe for OpenTable {
     fn selected(&self) -> &[usize] {
@@ -219,24 +221,23 @@ impl Describe for OpenTable {
         basis::in_partitions(&self.table, ids)
     }
 
-    async fn reopen(&self, configured: &ConfiguredStream) -> Result<Self> {
-        let id = &self.table.shape.id;
+    async fn reopen(&self, configured: &ConfiguredStream) -> Result<Option<Self>> {
+        let id = &self.table.common.id;
         let (schema, condition) = (
             id.namespace.as_deref().unwrap_or_default(),
             format!("TABLE_NAME = {}", quote::text(&id.name)),
         );
         let tables = Table::list(&self.database, schema, &condition, self.has_booleans).await?;
-        let table = tables.into_iter().find(|table| table.shape.id == *id);
-        let table = table
-            .ok_or_else(|| Error::transient("the table was dropped during the read. Run the sync again."))?;
-        let selected = table.shape.selected(configured);
-        Ok(Self::new(
+        let table = tables.into_iter().find(|table| table.common.id == *id);
+        let Some(table) = table else { return Ok(None) };
+        let selected = table.common.selected(configured);
+        Ok(Some(Self::new(
             Arc::clone(&self.database),
             table,
             self.has_booleans,
             configured,
             selected,
-        ))
+        )))
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tidemark_protocol::cursor::Transactions;
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::backend::Listing;
+use tidemark_sql::backend::OpenTransactions;
 use tidemark_sql::pool::MARKER;
 
 use crate::database::{Database, Row};
@@ -39,8 +39,8 @@ pub(super) async fn list(
     database: &Database,
     has_process: bool,
     awaited: &[&Transactions],
-) -> Result<Listing> {
-    let mut listing = Listing::default();
+) -> Result<OpenTransactions> {
+    let mut listing = OpenTransactions::default();
     add_statements(database, awaited, &mut listing).await?;
     if !has_process {
         return Ok(listing);
@@ -76,7 +76,11 @@ pub(super) async fn list(
 }
 
 /// A statement has no id but its thread and its start, which the server tells only to about a second.
-async fn add_statements(database: &Database, awaited: &[&Transactions], listing: &mut Listing) -> Result<()> {
+async fn add_statements(
+    database: &Database,
+    awaited: &[&Transactions],
+    listing: &mut OpenTransactions,
+) -> Result<()> {
     let sql = format!(
         "SELECT ID, UNIX_TIMESTAMP() - TIME, USER, TIME FROM information_schema.PROCESSLIST
          WHERE INFO IS NOT NULL AND ID <> CONNECTION_ID() AND COMMAND <> 'Sleep' AND LOCATE({}, INFO) <> 1",

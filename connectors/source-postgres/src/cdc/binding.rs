@@ -1,8 +1,8 @@
 //! Ties a stream's columns to the layout that its table had when a change was made.
 
 use tidemark_protocol::{Malformed, Record, Result};
-use tidemark_sql::RowEncoder;
-use tidemark_sql::cdc::Followed;
+use tidemark_sql::cdc::FollowedTable;
+use tidemark_table::RowEncoder;
 
 use super::pgoutput::{Cell, Relation};
 use super::published::Published;
@@ -60,10 +60,10 @@ impl Binding {
     pub(super) async fn new(
         database: &Database,
         money_decimals: u8,
-        (table, followed): (usize, &Followed<Published>),
+        (table, followed): (usize, &FollowedTable<Published>),
         relation: &Relation<'_>,
     ) -> Result<Self> {
-        let present = &followed.own.table.columns;
+        let present = &followed.native.table.columns;
         let find = |place: usize| {
             relation
                 .columns
@@ -91,15 +91,15 @@ impl Binding {
         let bound = |place: &usize| {
             let name = present[*place].name.clone();
             let may_look_up =
-                retyped(*place).is_none() && (find(*place).is_some() || followed.own.is_generated(&name));
+                retyped(*place).is_none() && (find(*place).is_some() || followed.native.is_generated(&name));
             let (column, former) = (
                 &present[*place],
                 retyped(*place).map(|logged| types.resolve(logged.type_oid, logged.modifier)),
             );
             let is_respelled = former.is_some_and(|former| former.family != column.kind.family);
             let labels =
-                (column.kind.family == "enum").then(|| followed.own.definition.labels(column.number));
-            let is_in_primary_key = followed.shape.primary_key.contains(place);
+                (column.kind.family == "enum").then(|| followed.native.definition.labels(column.number));
+            let is_in_primary_key = followed.common.primary_key.contains(place);
             Bound {
                 name,
                 place: find(*place),
@@ -115,13 +115,13 @@ impl Binding {
             columns: followed.selected.iter().map(bound).collect(),
             can_look_up: key.as_ref().is_some_and(|key| !key.is_empty())
                 && followed.key.iter().all(|place| retyped(*place).is_none()),
-            hides_old_key: !followed.own.is_partitioned(relation.oid)
+            hides_old_key: !followed.native.is_partitioned(relation.oid)
                 && key
                     .iter()
                     .flatten()
                     .any(|place| !relation.columns[*place].is_identity),
             key,
-            encoder: RowEncoder::new(&followed.shape, &followed.selected, &followed.key, codec),
+            encoder: RowEncoder::new(&followed.common, &followed.selected, &followed.key, codec),
         })
     }
 

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Backoff, Error, Result};
 
 use crate::database::Database;
 
@@ -19,7 +19,8 @@ pub(super) async fn wait_until_visible(database: &Database) -> Result<()> {
                FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
                WHERE l.locktype = 'transactionid' AND l.mode = 'ExclusiveLock' AND l.granted
                  AND coalesce(a.datname = current_database(), true) AND a.state IS DISTINCT FROM 'idle in transaction'";
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
+    let began = Instant::now();
+    let mut backoff = Backoff::new(Duration::from_millis(2)).up_to(Duration::from_millis(200));
     let mut open = database.query(sql).await?;
     while !open.is_empty() && (began.elapsed() < INSTANT || open.iter().any(|writer| writer.flag(1))) {
         if began.elapsed() > PATIENCE {
@@ -28,8 +29,7 @@ pub(super) async fn wait_until_visible(database: &Database) -> Result<()> {
                  read yet. Check the standby. If it is well, grant the role pg_read_all_stats, so that it can tell.",
             ));
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_millis(200));
+        backoff.wait().await;
         let mut still = database.query(sql).await?;
         still.retain(|writer| open.iter().any(|earlier| earlier.text(0) == writer.text(0)));
         open = still;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tidemark_protocol::{ChangeType, Error, Result};
-use tidemark_sql::cdc::{Changes, Followed, Stamp};
+use tidemark_sql::cdc::{ChangeInfo, ChangeWriter, FollowedTable};
 
 use super::Wal;
 use super::binding::{Binding, Value};
@@ -18,7 +18,7 @@ use crate::{quote, types};
 /// A change that has yet to be sent.
 pub(super) struct Waiting {
     pub(super) binding: Arc<Binding>,
-    pub(super) stamp: Stamp<'static>,
+    pub(super) info: ChangeInfo,
     pub(super) values: Vec<Value<Vec<u8>>>,
     /// The row to take lacking values from.
     pub(super) key: Option<Vec<String>>,
@@ -53,8 +53,8 @@ impl Waiting {
     fn send(
         &self,
         found: Option<&[Option<&[u8]>]>,
-        table: &Followed<Published>,
-        changes: &mut Changes<'_, Wal<'_>>,
+        table: &FollowedTable<Published>,
+        changes: &mut ChangeWriter<'_, Wal>,
     ) -> Result<()> {
         if self.is_conditional && found.is_none() {
             return Ok(());
@@ -68,9 +68,9 @@ impl Waiting {
                 (Value::Lacking, Some(found)) if self.wants(column) => Value::Known(found[column]),
                 (Value::Lacking, _) => Value::Lacking,
             });
-        changes.push(table, &self.stamp, |record| {
+        changes.push(table, &self.info, |record| {
             self.binding
-                .encode(values, self.stamp.change == ChangeType::Deleted, record)
+                .encode(values, self.info.change == ChangeType::Deleted, record)
         })
     }
 }
@@ -78,15 +78,15 @@ impl Waiting {
 /// Sends one table's waiting changes, after one query for all of them.
 pub(super) async fn send(
     database: &Database,
-    table: &Followed<Published>,
+    table: &FollowedTable<Published>,
     waiting: &[Waiting],
-    changes: &mut Changes<'_, Wal<'_>>,
+    changes: &mut ChangeWriter<'_, Wal>,
 ) -> Result<()> {
     let mut transaction = database.begin().await?;
     // COPY takes its snapshot before its lock, and a snapshot from before a rewrite sees no rows.
     transaction.queue(&format!(
         "SELECT FROM {} LIMIT 0",
-        quote::relation(&table.shape.id)
+        quote::relation(&table.common.id)
     ));
     let operators = transaction.query(&operators_query(table)).await?;
     let mut copy = transaction.copy(&query(table, waiting, &operators)).await?;
@@ -109,7 +109,7 @@ pub(super) async fn send(
             .iter()
             .try_for_each(|change| change.send(None, table, changes))?;
         change.send(Some(&found), table, changes)?;
-        changes.make_room().await?;
+        changes.flush_if_full().await?;
         next = index + 1;
     }
     drop(copy);
@@ -123,7 +123,7 @@ pub(super) async fn send(
 ///
 /// A plain `=` is looked up on the search path, where an extension's operator may be missing or stand behind that of
 /// `text`. An operator can be named only with USAGE on its schema, and that of enums does not take a domain.
-fn operators_query(table: &Followed<Published>) -> String {
+fn operators_query(table: &FollowedTable<Published>) -> String {
     format!(
         "SELECT attname, format('OPERATOR(%I.%s)', nspname, oprname)
          FROM pg_index CROSS JOIN unnest(indkey::int2[], indclass::oid[]) k(attnum, class)
@@ -134,12 +134,12 @@ fn operators_query(table: &Followed<Published>) -> String {
          WHERE indrelid = {}::regclass AND indisvalid AND has_schema_privilege(n.oid, 'USAGE')
            AND NOT (typtype = 'd' AND opcintype = 'anyenum'::regtype)
          ORDER BY indisprimary DESC, indisreplident DESC, indisunique DESC",
-        quote::text(&quote::relation(&table.shape.id))
+        quote::text(&quote::relation(&table.common.id))
     )
 }
 
-fn query(table: &Followed<Published>, waiting: &[Waiting], operators: &[Row]) -> String {
-    let name = quote::relation(&table.shape.id);
+fn query(table: &FollowedTable<Published>, waiting: &[Waiting], operators: &[Row]) -> String {
+    let name = quote::relation(&table.common.id);
     let key: Vec<_> = table.names(&table.key).map(quote::name).collect();
     let column = |(index, column): (usize, &str)| match waiting.iter().any(|change| change.wants(index)) {
         true => types::printed(&format!("t.{}", quote::name(column))),

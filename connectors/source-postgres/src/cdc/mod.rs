@@ -6,87 +6,73 @@ mod binding;
 mod commits;
 mod encoding;
 mod lookups;
-mod memo;
 mod offer;
 mod pgoutput;
 pub(crate) mod provider;
 mod published;
 mod rows;
+mod saved_table;
 mod slot;
 mod stream;
 
 use std::fmt;
+use std::sync::Arc;
 
-use memo::Memo;
-pub(crate) use offer::{problems, streams};
+pub(crate) use offer::{catalog, problems};
 use published::Published;
 use rows::Rows;
+use saved_table::SavedTable;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slot::{Lsn, Slot};
 use stream::Stream;
-use tidemark_protocol::{ChangeLog, ConfiguredStream, Error, LogWriter, Malformed, Result, StreamWriter};
-use tidemark_sql::basis::Basis;
-use tidemark_sql::cdc::{self, Changes, Clock, Fault, Flaw, Followed, Log, Marks, Provider, Shared};
-use tidemark_sql::read::{State, until_current};
+use tidemark_protocol::{ConfiguredStream, Error, Malformed, Result, change_fields};
+use tidemark_sql::cdc::{
+    ChangeFields, ChangeWriter, CursorUnit, FollowedTable, LocationFields, Log, LogError, LogProblem,
+    Provider, ServerClock,
+};
+use tidemark_table::basis::Basis;
 
 use crate::basis::Definition;
 use crate::config::Cdc;
 use crate::connect::Replication;
-use crate::read;
+use crate::read::{self, OpenTable};
 use crate::source::Postgres;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Position {
+pub(crate) struct WalPosition {
     cluster: String,
     timeline: u32,
     lsn: Lsn,
 }
 
-impl fmt::Display for Position {
+impl fmt::Display for WalPosition {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "LSN {}", self.lsn)
     }
 }
 
-impl ChangeLog<State> for Postgres {
-    type Position = Shared<Position, Memo>;
+impl LocationFields for WalPosition {}
 
-    async fn follow(&self, writer: &mut LogWriter<State, Self::Position>) -> Result<()> {
-        let cdc = self
-            .config
-            .cdc()
-            .ok_or_else(|| Error::system("There is no log to follow"))?;
-        let wal = Wal::open(self, cdc).await?;
-        cdc::follow(wal, &cdc.options, (&self.settings, &self.config.streams), writer).await
-    }
-
-    fn summarize(position: &Self::Position) -> String {
-        position.summary()
-    }
-
-    fn migration(_: &Value) -> String {
-        "To go on without a reload, keep the slot, and set `snapshot` to never under `replication_method`."
-            .to_owned()
-    }
-}
-
-struct Wal<'a> {
-    source: &'a Postgres,
-    cdc: &'a Cdc,
+pub(crate) struct Wal {
+    source: Arc<Postgres>,
+    cdc: Cdc,
     provider: Provider,
     slot: Slot,
-    end: Position,
+    end: WalPosition,
     connection: Option<Replication>,
 }
 
-impl<'a> Wal<'a> {
-    async fn open(source: &'a Postgres, cdc: &'a Cdc) -> Result<Self> {
+impl Wal {
+    pub(crate) async fn open(source: Arc<Postgres>) -> Result<Self> {
+        let Some(cdc) = source.config.cdc().cloned() else {
+            return Err(Error::system("There is no log to follow"));
+        };
         let database = &source.database;
         let provider = provider::detect(database).await?;
         let (slot, connection) = tokio::join!(
-            Slot::find(database, cdc, provider),
+            Slot::find(database, &cdc, provider),
             database.pool.server.replicate(provider)
         );
         let slot = slot?.map_err(Error::all)?;
@@ -101,7 +87,7 @@ impl<'a> Wal<'a> {
             .zip(lsn.parse::<Lsn>().ok())
             .ok_or(Malformed)?;
         // A standby's queries see only what it has replayed, and a new slot may begin in WAL that is not flushed yet.
-        let end = Position {
+        let end = WalPosition {
             cluster: cluster.clone(),
             timeline,
             lsn: slot.replayed.unwrap_or(lsn).max(slot.confirmed),
@@ -121,7 +107,7 @@ impl<'a> Wal<'a> {
     }
 
     /// Fails unless the slot will send all that follows a position.
-    async fn verify(&self, from: &Position, connection: &mut Replication) -> Result<(), Fault> {
+    async fn verify(&self, from: &WalPosition, connection: &mut Replication) -> Result<(), LogError> {
         let mut history_end = Some(self.end.lsn)
             .filter(|_| from.cluster == self.end.cluster && from.timeline <= self.end.timeline);
         if history_end.is_some() && from.timeline < self.end.timeline {
@@ -143,12 +129,12 @@ impl<'a> Wal<'a> {
                 .find_map(fork);
         }
         if history_end.is_none_or(|end| from.lsn > end) {
-            return Err(Fault::Lost(
+            return Err(LogError::Lost(
                 "the server's history lacks that position, as after a restore or a failover".to_owned(),
             ));
         }
         if self.slot.confirmed > from.lsn {
-            return Err(Fault::Lost(format!(
+            return Err(LogError::Lost(format!(
                 "the slot is already at {}: it was created again, another reader uses it, or this state is not the latest",
                 self.slot.confirmed
             )));
@@ -157,19 +143,24 @@ impl<'a> Wal<'a> {
     }
 }
 
-impl Log for Wal<'_> {
-    type Position = Position;
+impl Log for Wal {
+    type Backend = OpenTable;
+    type Position = WalPosition;
     type Table = Published;
-    type Memo = Memo;
+    type SavedTable = SavedTable;
 
-    const MARKS: Marks = Marks::Wal;
+    const FIELDS: ChangeFields = ChangeFields {
+        cursor: change_fields::LSN,
+        cursor_unit: CursorUnit::Microseconds,
+        location: &[],
+    };
 
-    fn clock(&self) -> Clock {
+    fn clock(&self) -> ServerClock {
         self.slot.clock
     }
 
-    async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<Followed<Published>>>> {
-        let found = read::find_tables(self.source, streams).await?;
+    async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<FollowedTable<Published>>>> {
+        let found = read::find_tables(&self.source, streams).await?;
         let (database, tables) = (&self.source.database, found.iter().flatten().collect::<Vec<_>>());
         let copies = tables.iter().copied().cloned().collect();
         let mut published = Published::list(database, &self.cdc.publication, copies)
@@ -180,36 +171,40 @@ impl Log for Wal<'_> {
             let mut table = found.map(|_| published.next())?.ok_or(Malformed)?;
             table.definition = definitions.get(&table.table.oid).cloned().unwrap_or_default();
             table.verify()?;
-            let followed = Followed::new(configured, Self::MARKS, table.shape(), table)?;
+            let followed = FollowedTable::new(configured, Self::FIELDS, table.to_common(), table)?;
             Published::verify_selection(&followed).map(|()| followed)
         };
         Ok(found.into_iter().zip(streams).map(follow).collect())
     }
 
-    fn memo(table: &Published) -> Memo {
-        Memo::of(table)
+    fn saved_table(table: &Published) -> SavedTable {
+        SavedTable::of(table)
     }
 
-    async fn basis(&self, table: &Followed<Published>, saved: Option<&Basis>) -> Result<Basis> {
+    async fn basis(&self, table: &FollowedTable<Published>, saved: Option<&Basis>) -> Result<Basis> {
         Published::basis(&self.source.database, table, saved).await
     }
 
-    fn update_memo(table: &Followed<Published>, saved: Option<&Basis>, memo: &mut Memo) -> Option<Flaw> {
-        memo.update(table, saved)
+    fn update_saved_table(
+        table: &FollowedTable<Published>,
+        basis: Option<&Basis>,
+        saved: &mut SavedTable,
+    ) -> Option<LogProblem> {
+        saved.update(table, basis)
     }
 
-    async fn end(&self) -> Result<Position> {
+    async fn end(&self) -> Result<WalPosition> {
         Ok(self.end.clone())
     }
 
-    fn oldest(&self) -> Option<Position> {
-        Some(Position {
+    fn oldest(&self) -> Option<WalPosition> {
+        Some(WalPosition {
             lsn: self.slot.confirmed,
             ..self.end.clone()
         })
     }
 
-    async fn start(&self, given: Option<&str>) -> Result<Position> {
+    async fn start(&self, given: Option<&str>) -> Result<WalPosition> {
         let lsn = given.map_or(Ok(self.slot.confirmed), str::parse).map_err(|_| {
             Error::config("`start_position` is not an LSN. Write it like 0/16B3748, or remove it to start at the slot's.")
         })?;
@@ -219,22 +214,22 @@ impl Log for Wal<'_> {
                 self.slot.confirmed, self.end.lsn
             )));
         }
-        Ok(Position {
+        Ok(WalPosition {
             lsn,
             ..self.end.clone()
         })
     }
 
-    fn cursor(position: &Position) -> i64 {
+    fn cursor(position: &WalPosition) -> i64 {
         position.lsn.0.cast_signed()
     }
 
     async fn read(
         &mut self,
-        from: Position,
-        tables: &[&Followed<Published>],
-        changes: &mut Changes<'_, Self>,
-    ) -> Result<(), Fault> {
+        from: WalPosition,
+        tables: &[&FollowedTable<Published>],
+        changes: &mut ChangeWriter<'_, Self>,
+    ) -> Result<(), LogError> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => self.connect().await?,
@@ -242,9 +237,9 @@ impl Log for Wal<'_> {
         self.verify(&from, &mut connection).await?;
         let mut lsn = from.lsn;
         if from.timeline != self.end.timeline {
-            changes.leap();
+            changes.skip_cursors_ahead();
             changes
-                .checkpoint(Position {
+                .checkpoint(WalPosition {
                     lsn,
                     ..self.end.clone()
                 })
@@ -257,7 +252,7 @@ impl Log for Wal<'_> {
                 let stream = Stream::start(
                     connection,
                     &self.source.database,
-                    self.cdc,
+                    &self.cdc,
                     lsn,
                     changes.is_resumed(),
                 )
@@ -274,24 +269,25 @@ impl Log for Wal<'_> {
         }
         for table in tables.iter().filter(|_| lsn >= self.end.lsn) {
             changes
-                .memo(table)
+                .saved_table(table)
                 .into_iter()
-                .for_each(|memo| memo.former.clear());
+                .for_each(|saved| saved.former.clear());
         }
         Ok(changes
-            .checkpoint(Position {
+            .checkpoint(WalPosition {
                 lsn,
                 ..self.end.clone()
             })
             .await?)
     }
 
-    async fn settle(&mut self) -> Result<()> {
+    async fn wait_until_visible(&mut self) -> Result<()> {
         self.connection = None;
         commits::wait_until_visible(&self.source.database).await
     }
 
-    async fn snapshot(&self, stream: &mut StreamWriter<State>, trailer: &[u8]) -> Result<()> {
-        until_current(self.source, stream, Some(trailer)).await
+    fn migration(_: &Value) -> String {
+        "To go on without a reload, keep the slot, and set `snapshot` to never under `replication_method`."
+            .to_owned()
     }
 }

@@ -1,7 +1,7 @@
 //! What `discover` and `check` say under change data capture.
 
-use tidemark_protocol::{Error, Result, Stream};
-use tidemark_sql::cdc::Marks;
+use tidemark_protocol::{Error, Result};
+use tidemark_sql::{CatalogTable, ChangeTracking};
 
 use super::provider;
 use super::published::Published;
@@ -10,35 +10,20 @@ use crate::config::Cdc;
 use crate::source::Postgres;
 use crate::table::{Kind, Table};
 
-/// More would bury the rest of the log.
-const MOST_WARNINGS: usize = 20;
-
-pub(crate) async fn streams(source: &Postgres, cdc: &Cdc, tables: Vec<Table>) -> Result<Vec<Stream>> {
-    let (mut streams, mut refused) = (Vec::new(), 0);
-    for table in Published::list(&source.database, &cdc.publication, tables).await? {
-        let (outcome, is_table) = (
-            table.verify(),
-            matches!(table.table.kind, Kind::Table | Kind::Partitioned),
-        );
-        let Some(stream) = Marks::Wal.stream(&table.shape(), source.config.check_privileges, outcome.is_ok())
-        else {
-            continue;
+pub(crate) async fn catalog(source: &Postgres, cdc: &Cdc, tables: Vec<Table>) -> Result<Vec<CatalogTable>> {
+    let mut found = Vec::new();
+    for published in Published::list(&source.database, &cdc.publication, tables).await? {
+        let tracking = match (published.verify(), published.table.kind) {
+            (Ok(()), _) => ChangeTracking::Tracked,
+            (Err(reason), Kind::Table | Kind::Partitioned) => ChangeTracking::Refused(reason),
+            (Err(_), Kind::MaterializedView | Kind::Derived) => ChangeTracking::NotApplicable,
         };
-        if let Some(error) = outcome.err().filter(|_| is_table) {
-            refused += 1;
-            if refused <= MOST_WARNINGS {
-                log::warn!("Stream {} offers only full refresh: {error}", stream.id());
-            }
-        }
-        streams.push(stream);
+        found.push(CatalogTable::new(published.to_common(), tracking));
     }
-    if refused > MOST_WARNINGS {
-        log::warn!("{} more tables offer only full refresh.", refused - MOST_WARNINGS);
-    }
-    Ok(streams)
+    Ok(found)
 }
 
-pub(crate) async fn problems(source: &Postgres, cdc: &Cdc) -> Result<Vec<Error>> {
+pub(crate) async fn problems(source: &Postgres, cdc: &Cdc, tables: &[CatalogTable]) -> Result<Vec<Error>> {
     let provider = provider::detect(&source.database).await?;
     let mut problems = Slot::find(&source.database, cdc, provider)
         .await?
@@ -56,8 +41,10 @@ pub(crate) async fn problems(source: &Postgres, cdc: &Cdc) -> Result<Vec<Error>>
             .await
     };
     problems.extend(identify.await.err());
-    let streams = crate::discover::streams(source).await?;
-    if problems.is_empty() && !streams.iter().any(|stream| stream.source_defined_cursor) {
+    let is_offered = |found: &CatalogTable| {
+        !source.config.check_privileges || found.table.columns.iter().any(|column| column.is_readable)
+    };
+    if problems.is_empty() && !tables.iter().any(|found| found.is_tracked() && is_offered(found)) {
         problems.push(Error::config(
             "The changes of no table can be captured. Add the tables to the publication, and give each a primary key or \
              REPLICA IDENTITY FULL. The log of this check has the SQL.",

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::basis::{Basis, Contents};
-use tidemark_sql::cdc::{Followed, Marks};
+use tidemark_sql::cdc::{FollowedTable, Log};
+use tidemark_table::basis::{Basis, PartContents};
 
+use super::Wal;
 use crate::basis::{Definition, has_same_toast_table};
 use crate::database::{Database, Row};
 use crate::quote;
@@ -114,26 +115,26 @@ impl Published {
     }
 
     /// The table, keyed by its replica identity if a deletion would not carry the primary key.
-    pub(super) fn shape(&self) -> tidemark_sql::Table {
-        let mut shape = self.table.shape();
+    pub(super) fn to_common(&self) -> tidemark_table::Table {
+        let mut common = self.table.to_common();
         let Some(identity) = self.stores().find_map(|part| part.identity.as_ref()) else {
-            return shape;
+            return common;
         };
-        let is_carried = |place: &usize| identity.contains(&shape.columns[*place].name);
-        if shape.primary_key.is_empty() || !shape.primary_key.iter().all(is_carried) {
+        let is_carried = |place: &usize| identity.contains(&common.columns[*place].name);
+        if common.primary_key.is_empty() || !common.primary_key.iter().all(is_carried) {
             let place = |name: &String| {
-                shape
+                common
                     .columns
                     .iter()
                     .position(|column| column.name == *name && column.is_readable)
             };
-            shape.primary_key = identity
+            common.primary_key = identity
                 .iter()
                 .map(place)
                 .collect::<Option<_>>()
                 .unwrap_or_default();
         }
-        shape
+        common
     }
 
     /// Fails unless the log holds all of its changes.
@@ -151,7 +152,7 @@ impl Published {
                 "{name} has row-level security, which the log ignores and a snapshot does not. Give the role BYPASSRLS."
             ));
         }
-        Marks::Wal.fit(&self.table.shape())?;
+        Wal::FIELDS.require_free_names(&self.table.to_common())?;
         for part in self.stores() {
             let own = &part.name;
             if !part.is_logged {
@@ -184,8 +185,8 @@ impl Published {
     }
 
     /// Fails unless each change also has what a stream selects.
-    pub(super) fn verify_selection(followed: &Followed<Self>) -> Result<()> {
-        let own = &followed.own;
+    pub(super) fn verify_selection(followed: &FollowedTable<Self>) -> Result<()> {
+        let own = &followed.native;
         for part in own.stores() {
             let has = |names: &Option<Vec<String>>, name: &str| names.iter().flatten().any(|own| own == name);
             let is_carried =
@@ -238,7 +239,7 @@ impl Published {
     /// The table's basis, with what the log adds to it: a part must have been published, and logged, throughout.
     pub(super) async fn basis(
         database: &Database,
-        followed: &Followed<Self>,
+        followed: &FollowedTable<Self>,
         saved: Option<&Basis>,
     ) -> Result<Basis> {
         let Self {
@@ -246,10 +247,10 @@ impl Published {
             definition,
             parts,
             ..
-        } = &followed.own;
+        } = &followed.native;
         let published: HashMap<_, _> = parts.iter().map(|part| (part.oid.to_string(), part)).collect();
         let mut basis = definition.basis(table, &followed.selected, followed.catalog_key.clone());
-        basis.is_key_unique = followed.shape.is_unique(&followed.catalog_key);
+        basis.is_key_unique = followed.common.is_unique(&followed.catalog_key);
         if let Some(saved) = saved {
             definition.examine(database, table, &mut basis, saved).await?;
         }
@@ -260,14 +261,14 @@ impl Published {
             };
             match saved.map(|saved| saved.part(&part.id)) {
                 Some(None) if own.is_published_late && has_rows(database, own).await? => {
-                    part.contents = Contents::Unknown;
+                    part.contents = PartContents::Unknown;
                 }
                 // A part that was logged throughout has any TRUNCATE in the log, and the rows that came after.
                 Some(Some(before))
-                    if part.contents == Contents::Unknown
+                    if part.contents == PartContents::Unknown
                         && (own.is_named || has_same_toast_table(before, part)) =>
                 {
-                    part.contents = Contents::Copied;
+                    part.contents = PartContents::Copied;
                 }
                 _ => {}
             }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidemark_protocol::{ChangeType, Result};
-use tidemark_sql::cdc::{Changes, Followed, Stamp};
+use tidemark_sql::cdc::{ChangeInfo, ChangeWriter, FollowedTable};
 
 use super::binding::{Binding, Value};
 use super::lookups::{self, Waiting};
@@ -29,7 +29,7 @@ const MOST_WAITING_BYTES: usize = 4 << 20;
 pub(super) struct Rows<'a> {
     database: &'a Database,
     money_decimals: u8,
-    tables: &'a [&'a Followed<Published>],
+    tables: &'a [&'a FollowedTable<Published>],
     /// A partition may be followed both by itself and through its parent.
     bindings: HashMap<Oid, Vec<Arc<Binding>>>,
     queues: Queues,
@@ -48,7 +48,7 @@ impl<'a> Rows<'a> {
     pub(super) fn new(
         database: &'a Database,
         money_decimals: u8,
-        tables: &'a [&'a Followed<Published>],
+        tables: &'a [&'a FollowedTable<Published>],
     ) -> Self {
         Self {
             database,
@@ -63,17 +63,17 @@ impl<'a> Rows<'a> {
     pub(super) async fn describe(
         &mut self,
         relation: &Relation<'_>,
-        changes: &mut Changes<'_, Wal<'_>>,
+        changes: &mut ChangeWriter<'_, Wal>,
     ) -> Result<()> {
         let mut bindings = Vec::new();
         for (index, table) in self.tables.iter().enumerate() {
-            let id = &table.shape.id;
+            let id = &table.common.id;
             // A table that has since been replaced is known by its name alone.
-            if table.own.oids().any(|oid| oid == relation.oid)
+            if table.native.oids().any(|oid| oid == relation.oid)
                 || (id.namespace.as_deref() == Some(relation.schema) && id.name == relation.name)
                 || changes
-                    .memo(table)
-                    .is_some_and(|memo| memo.former.contains(&relation.oid))
+                    .saved_table(table)
+                    .is_some_and(|saved| saved.former.contains(&relation.oid))
             {
                 let binding =
                     Binding::new(self.database, self.money_decimals, (index, table), relation).await?;
@@ -84,7 +84,7 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    pub(super) fn truncate(&self, relations: &[Oid], changes: &Changes<'_, Wal<'_>>) {
+    pub(super) fn truncate(&self, relations: &[Oid], changes: &ChangeWriter<'_, Wal>) {
         let bindings = || {
             relations
                 .iter()
@@ -93,7 +93,7 @@ impl<'a> Rows<'a> {
         };
         for (index, table) in self.tables.iter().enumerate() {
             if bindings().any(|binding| binding.table == index) {
-                changes.emptied(table, "its table was truncated");
+                changes.warn_of_unlogged_deletions(table, "its table was truncated");
             }
         }
     }
@@ -103,7 +103,7 @@ impl<'a> Rows<'a> {
         &mut self,
         mut row: Row<'_>,
         micros: i64,
-        changes: &mut Changes<'_, Wal<'_>>,
+        changes: &mut ChangeWriter<'_, Wal>,
     ) -> Result<()> {
         let old_cursors = if row.old.is_some() { CURSORS_PER_OLD_ROW } else { 0 };
         let cursor = changes.reserve(row.lsn.cast_signed(), old_cursors + u64::from(row.new.is_some()))?;
@@ -115,13 +115,13 @@ impl<'a> Rows<'a> {
             }
         }
         for binding in self.bindings.get(&row.relation).into_iter().flatten() {
-            let (table, stamp) = (
+            let (table, info) = (
                 self.tables[binding.table],
-                Stamp {
+                ChangeInfo {
                     change: ChangeType::Deleted,
                     cursor,
                     micros,
-                    place: ("", 0),
+                    location: (),
                 },
             );
             let mut sender = Sender {
@@ -142,14 +142,14 @@ impl<'a> Rows<'a> {
                     sender.changes.warn_of_unnamed_deletions(table);
                 }
                 if let Some(old) = left {
-                    sender.delete_before_snapshot(old, stamp);
+                    sender.delete_before_snapshot(old, info);
                 }
                 continue;
             }
             if binding.hides_old_key && !row.is_insert {
-                sender.changes.gap(table, WITHOUT_KEY)?;
+                sender.changes.report_gap(table, WITHOUT_KEY)?;
             } else if let Some(old) = left {
-                sender.delete(old, stamp)?;
+                sender.delete(old, info)?;
             }
             if let Some(new) = &row.new {
                 let change = if row.is_insert || left.is_some() {
@@ -159,10 +159,10 @@ impl<'a> Rows<'a> {
                 };
                 sender.upsert(
                     new,
-                    Stamp {
+                    ChangeInfo {
                         change,
                         cursor: cursor + old_cursors.cast_signed(),
-                        ..stamp
+                        ..info
                     },
                 )?;
             }
@@ -180,50 +180,50 @@ impl<'a> Rows<'a> {
     }
 
     /// Sends the changes that wait.
-    pub(super) async fn flush(&mut self, changes: &mut Changes<'_, Wal<'_>>) -> Result<()> {
+    pub(super) async fn flush(&mut self, changes: &mut ChangeWriter<'_, Wal>) -> Result<()> {
         for (table, waiting) in std::mem::take(&mut self.queues).tables {
             if !std::mem::replace(&mut self.is_settled, true) {
                 commits::wait_until_visible(self.database).await?;
             }
             let table = self.tables[table];
             let sent = lookups::send(self.database, table, &waiting, changes).await;
-            sent.map_err(|error| error.context(format!("Stream {}", table.shape.id)))?;
+            sent.map_err(|error| error.context(format!("Stream {}", table.common.id)))?;
         }
         Ok(())
     }
 }
 
 /// Sends one stream's records for one logged row.
-struct Sender<'a, 'b, 'c> {
+struct Sender<'a, 'b> {
     binding: &'a Arc<Binding>,
-    table: &'a Followed<Published>,
+    table: &'a FollowedTable<Published>,
     queues: &'a mut Queues,
-    changes: &'a mut Changes<'b, Wal<'c>>,
+    changes: &'a mut ChangeWriter<'b, Wal>,
 }
 
-impl Sender<'_, '_, '_> {
-    fn delete(&mut self, old: &[Cell<'_>], stamp: Stamp<'static>) -> Result<()> {
+impl Sender<'_, '_> {
+    fn delete(&mut self, old: &[Cell<'_>], info: ChangeInfo) -> Result<()> {
         let Self { binding, table, .. } = *self;
         // A row with such a key was never sent.
         if self.has_unreadable_key(old) {
             return Ok(());
         }
-        let is_required = |place: &usize| !table.own.table.columns[*place].is_nullable;
+        let is_required = |place: &usize| !table.native.table.columns[*place].is_nullable;
         if binding.key_of(old).is_none() && (binding.key.is_none() || table.key.iter().all(is_required)) {
-            return self.changes.gap(table, WITHOUT_KEY);
+            return self.changes.report_gap(table, WITHOUT_KEY);
         }
-        self.send(old, stamp, None)?;
+        self.send(old, info, None)?;
         // Another row may hold the key by now, and may have been sent before this deletion.
-        if let Some(key) = self.key(old).filter(|_| table.own.has_deferrable_key()) {
-            let stamp = Stamp {
+        if let Some(key) = self.key(old).filter(|_| table.native.has_deferrable_key()) {
+            let info = ChangeInfo {
                 change: ChangeType::Updated,
-                cursor: stamp.cursor + 1,
-                ..stamp
+                cursor: info.cursor + 1,
+                ..info
             };
             let values = vec![Value::Lacking; binding.columns.len()];
             self.queue(Waiting {
                 binding: binding.clone(),
-                stamp,
+                info,
                 values,
                 key: Some(key),
                 is_conditional: true,
@@ -234,21 +234,21 @@ impl Sender<'_, '_, '_> {
 
     /// The row may be older than the stream, so it must not fail the run. Only its keys are sent, and only if the
     /// stream could have delivered such a key.
-    fn delete_before_snapshot(&mut self, old: &[Cell<'_>], stamp: Stamp<'static>) {
+    fn delete_before_snapshot(&mut self, old: &[Cell<'_>], info: ChangeInfo) {
         let (binding, table) = (self.binding, self.table);
         let Some(values) = binding.key_values(old) else {
             return self.changes.warn_of_unnamed_deletions(table);
         };
         if let Err(error) = self
             .changes
-            .push(table, &stamp, |record| binding.encode(values, true, record))
+            .push(table, &info, |record| binding.encode(values, true, record))
         {
             log::debug!("A deletion is left out, as no row with its key was sent. {error}");
         }
     }
 
     #[inline]
-    fn upsert(&mut self, new: &[Cell<'_>], stamp: Stamp<'static>) -> Result<()> {
+    fn upsert(&mut self, new: &[Cell<'_>], info: ChangeInfo) -> Result<()> {
         if self.has_unreadable_key(new) {
             // The snapshot fails for as long as the table holds that key.
             return self
@@ -271,15 +271,15 @@ impl Sender<'_, '_, '_> {
                 }
             }
         }
-        self.send(new, stamp, key)
+        self.send(new, info, key)
     }
 
     #[inline]
-    fn send(&mut self, row: &[Cell<'_>], stamp: Stamp<'static>, key: Option<Vec<String>>) -> Result<()> {
+    fn send(&mut self, row: &[Cell<'_>], info: ChangeInfo, key: Option<Vec<String>>) -> Result<()> {
         let binding = self.binding;
         if key.is_none() && !self.queues.tables.contains_key(&binding.table) {
-            let is_deleted = stamp.change == ChangeType::Deleted;
-            return self.changes.push(self.table, &stamp, |record| {
+            let is_deleted = info.change == ChangeType::Deleted;
+            return self.changes.push(self.table, &info, |record| {
                 binding.encode(binding.values(row), is_deleted, record)
             });
         }
@@ -289,7 +289,7 @@ impl Sender<'_, '_, '_> {
         });
         self.queue(Waiting {
             binding: binding.clone(),
-            stamp,
+            info,
             values: values.collect(),
             key,
             is_conditional: false,

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::cdc::{Clock, Provider};
+use tidemark_sql::cdc::{Provider, ServerClock};
 
 use super::provider::{enable_logical_decoding, grant_replication, keep_more_wal, set_and_restart};
 use crate::config::Cdc;
@@ -60,7 +60,7 @@ pub(super) struct Slot {
     pub(super) money_decimals: u8,
     /// How far a standby has come.
     pub(super) replayed: Option<Lsn>,
-    pub(super) clock: Clock,
+    pub(super) clock: ServerClock,
 }
 
 impl Slot {
@@ -144,7 +144,7 @@ impl Slot {
             confirmed: row.parse(5)?,
             money_decimals: row.parse(9)?,
             replayed: row.get(11).map(|_| row.parse(11)).transpose()?,
-            clock: Clock::new(row.parse(13)?),
+            clock: ServerClock::new(row.parse(13)?),
         }))
     }
 }

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
-use tidemark_protocol::{Error, Result};
-use tidemark_sql::cdc::{Changes, Fault};
-use tidemark_sql::socket;
+use tidemark_net::socket;
+use tidemark_protocol::{Backoff, Error, Result};
+use tidemark_sql::cdc::{ChangeWriter, LogError};
 use tokio::sync::oneshot;
 
 use super::encoding::Encoding;
 use super::pgoutput::Message;
 use super::rows::Rows;
 use super::slot::Lsn;
-use super::{Position, Wal};
+use super::{Wal, WalPosition};
 use crate::config::Cdc;
 use crate::connect::{Incoming, Refusal, Replication};
 use crate::database::Database;
@@ -62,6 +62,7 @@ impl<'a> Stream<'a> {
         let command = encoding.encode(&command).await?;
         let status = status(if is_delivered { from } else { Lsn::default() });
         let mut attempt = 1;
+        let mut backoff = Backoff::new(Duration::from_millis(20));
         loop {
             // The status goes with the command, so the server has taken it in by the time that it sends anything.
             connection.start(&command, &status).await?;
@@ -71,7 +72,7 @@ impl<'a> Stream<'a> {
                 Some(refusal) => return Err(refusal.into()),
             }
             while connection.incoming.next().await?.0 != b'Z' {}
-            tokio::time::sleep(Duration::from_millis(10) * 2_u32.pow(attempt)).await;
+            backoff.wait().await;
             attempt += 1;
         }
         let (
@@ -104,11 +105,11 @@ impl<'a> Stream<'a> {
     /// fail before the first change. That gives `None` if `may_repeat`: a new stream starts beyond that WAL.
     pub(super) async fn drain(
         mut self,
-        (mut reached, end): (Lsn, &Position),
+        (mut reached, end): (Lsn, &WalPosition),
         mut may_repeat: bool,
         rows: &mut Rows<'_>,
-        changes: &mut Changes<'_, Wal<'_>>,
-    ) -> Result<Option<Lsn>, Fault> {
+        changes: &mut ChangeWriter<'_, Wal>,
+    ) -> Result<Option<Lsn>, LogError> {
         // The commit time of the transaction that is being sent.
         let (mut open, mut reported) = (None, (0, Instant::now()));
         loop {
@@ -140,7 +141,7 @@ impl<'a> Stream<'a> {
                     if rows.is_full() {
                         rows.flush(changes).await?;
                     }
-                    changes.make_room().await?;
+                    changes.flush_if_full().await?;
                 }
                 (Message::Row(_), None) => return Err(tidemark_protocol::Malformed.into()),
                 (Message::Begin { commit, .. }, _) if commit >= end.lsn.0 => {
@@ -166,7 +167,7 @@ impl<'a> Stream<'a> {
                     if changes.is_checkpoint_due(rows.waiting()) {
                         rows.flush(changes).await?;
                         changes
-                            .checkpoint(Position {
+                            .checkpoint(WalPosition {
                                 lsn: reached,
                                 ..end.clone()
                             })
@@ -185,18 +186,18 @@ impl<'a> Stream<'a> {
 }
 
 /// From version 18 on, the server skips the changes of a missing publication, and only says so.
-fn heed(notice: Refusal) -> Result<(), Fault> {
+fn heed(notice: Refusal) -> Result<(), LogError> {
     if notice.routine == "LoadPublications" {
-        return Err(Fault::Lost(NO_PUBLICATION.to_owned()));
+        return Err(LogError::Lost(NO_PUBLICATION.to_owned()));
     }
     log::warn!("The server says: {}", notice.message);
     Ok(())
 }
 
-fn fault(refusal: Refusal) -> Fault {
+fn fault(refusal: Refusal) -> LogError {
     match refusal.code.as_str() {
-        "42704" => Fault::Lost(NO_PUBLICATION.to_owned()),
-        _ => Fault::Failed(refusal.into()),
+        "42704" => LogError::Lost(NO_PUBLICATION.to_owned()),
+        _ => LogError::Failed(refusal.into()),
     }
 }
 

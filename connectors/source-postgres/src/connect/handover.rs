@@ -11,8 +11,8 @@ use std::net::Ipv4Addr;
 use bytes::Bytes;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection};
+use tidemark_net::{network, socket};
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::{network, socket};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 

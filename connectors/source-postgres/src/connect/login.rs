@@ -5,9 +5,9 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use tidemark_net::network;
+use tidemark_net::socket::{self, Socket};
 use tidemark_protocol::{ByteReader, Error, Malformed, Result};
-use tidemark_sql::network;
-use tidemark_sql::socket::{self, Socket};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 

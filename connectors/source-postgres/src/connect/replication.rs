@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
+use tidemark_net::socket::{self, Socket};
 use tidemark_protocol::{ByteReader, Error, Malformed, Result};
 use tidemark_sql::backend::TextRow;
 use tidemark_sql::cdc::Provider;
 use tidemark_sql::pool::{IDLE_BEFORE_PING, PING_TIMEOUT};
-use tidemark_sql::socket::{self, Socket};
 use tidemark_sql::watchdog::Watchdog;
 use tokio::io::{ReadHalf, WriteHalf};
 

@@ -1,10 +1,11 @@
 //! Settles the TLS mode and certificates from `ssl_mode` and `jdbc_url_params`. The stricter of the two wins.
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use tidemark_net::socket::TlsOptions;
+use tidemark_net::tls::{Identity, Material};
 use tidemark_protocol::{Error, Result};
+use tidemark_sql::Certificates;
 use tidemark_sql::jdbc::{self, Params};
-use tidemark_sql::socket::Trust;
-use tidemark_sql::tls::{Certificates, Identity, Material};
 
 use crate::config::SslMode;
 
@@ -78,8 +79,8 @@ impl Tls {
         })
     }
 
-    pub(super) fn trust(&self) -> Trust {
-        Trust {
+    pub(super) fn trust(&self) -> TlsOptions {
+        TlsOptions {
             checks_authority: self.mode >= Mode::VerifyCa,
             checks_name: self.mode == Mode::VerifyFull,
             authorities: self.authorities.clone(),
@@ -90,7 +91,7 @@ impl Tls {
     pub(super) fn apply(self, mut options: PgConnectOptions) -> PgConnectOptions {
         if let Some(authorities) = self.authorities {
             options = options.ssl_root_cert_from_pem(authorities.into_bytes());
-            tidemark_sql::tls::distrust_system_authorities();
+            tidemark_net::tls::distrust_system_authorities();
         }
         if let Some(Identity { certificates, key }) = self.identity {
             options = options

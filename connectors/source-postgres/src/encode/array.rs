@@ -1,5 +1,7 @@
 //! Spells arrays as JSON arrays, with their nesting and their nulls.
 
+use tidemark_protocol::ByteReader;
+
 use super::printed::unquote;
 use super::{Codec, Encode, Encoded, Fields, Malformed, Nulled};
 
@@ -7,9 +9,9 @@ use super::{Codec, Encode, Encoded, Fields, Malformed, Nulled};
 const MOST_DIMENSIONS: usize = 6;
 
 pub(super) fn binary(item: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
-    let mut fields = Fields(raw);
+    let mut fields = Fields(ByteReader(raw));
     let dimensions = usize::try_from(fields.int32()?).map_err(|_| Malformed)?;
-    let _flags_and_item_type: [u8; 8] = fields.take()?;
+    let _flags_and_item_type: [u8; 8] = fields.0.array()?;
     let mut lengths = [0; MOST_DIMENSIONS];
     for length in lengths.get_mut(..dimensions).ok_or(Malformed)? {
         *length = Some(fields.int32()?)

@@ -5,19 +5,19 @@
 use std::str::FromStr;
 
 use chrono::NaiveDate;
-use tidemark_protocol::json;
+use tidemark_protocol::{json, utf8};
 
-use super::{Codec, Encode, Encoded, Malformed, Nulled, wire};
+use super::{Codec, Encoded, Malformed, Nulled};
 
 /// Appends what `codec` would make of the same value's binary form.
 #[inline]
 pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
-    let text = wire::text(raw)?;
+    let text = utf8(raw)?;
     match codec {
-        Codec::Bool => out.extend_from_slice(if raw == b"t" { b"true" } else { b"false" }),
+        Codec::Bool => json::boolean(out, raw == b"t"),
         Codec::Integer | Codec::Oid => json::integer(out, parse(text)?),
-        Codec::Float { is_single: true } => return codec.encode(&parse::<f32>(text)?.to_be_bytes(), out),
-        Codec::Float { .. } => return codec.encode(&parse::<f64>(text)?.to_be_bytes(), out),
+        Codec::Float { is_single: true } => return Ok(json::float(out, parse::<f32>(text)?)),
+        Codec::Float { .. } => return Ok(json::float(out, parse::<f64>(text)?)),
         Codec::Numeric => return numeric(text, out),
         Codec::Base64 => {
             let (pairs, _) = text
@@ -25,7 +25,7 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
                 .ok_or(Malformed)?
                 .as_bytes()
                 .as_chunks::<2>();
-            let byte = |pair: &[u8; 2]| u8::from_str_radix(wire::text(pair)?, 16).map_err(|_| Malformed);
+            let byte = |pair: &[u8; 2]| u8::from_str_radix(utf8(pair)?, 16).map_err(|_| Malformed);
             json::base64(out, &pairs.iter().map(byte).collect::<Result<Vec<_>, _>>()?);
         }
         Codec::Date | Codec::Timestamp { .. } if text.ends_with("infinity") => {
@@ -53,7 +53,7 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
 
 /// Takes an amount in any locale's spelling, in a currency with so many decimals.
 pub(super) fn money(raw: &[u8], decimals: u8, out: &mut Vec<u8>) -> Encoded {
-    let digits: String = wire::text(raw)?.chars().filter(char::is_ascii_digit).collect();
+    let digits: String = utf8(raw)?.chars().filter(char::is_ascii_digit).collect();
     let digits = format!(
         "{:0width$}",
         parse::<u64>(&digits)?,

@@ -11,8 +11,8 @@ mod numeric;
 mod printed;
 pub(crate) mod wire;
 
-use tidemark_protocol::{Malformed, Nulled, json};
-use tidemark_sql::Encode;
+use tidemark_protocol::{Malformed, Nulled, json, utf8};
+use tidemark_table::Encode;
 pub(crate) use wire::Fields;
 
 /// Postgres counts from 2000-01-01.
@@ -67,21 +67,21 @@ impl Encode for Codec {
     #[inline]
     fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
         match self {
-            Self::Bool => out.extend_from_slice(if raw == [0] { b"false" } else { b"true" }),
-            Self::PrintedBit => out.extend_from_slice(if raw == b"0" { b"false" } else { b"true" }),
+            Self::Bool => json::boolean(out, raw != [0]),
+            Self::PrintedBit => json::boolean(out, raw != b"0"),
             Self::Integer => json::integer(out, wire::integer(raw)?),
             Self::Oid => json::integer(out, u32::from_be_bytes(wire::exactly(raw)?).into()),
             Self::Float { .. } => return float(raw, out),
             Self::Numeric => return numeric::encode(raw, out),
-            Self::Text => json::string(out, wire::text(raw)?),
-            Self::Jsonb => json::string(out, wire::text(raw.strip_prefix(&[1]).ok_or(Malformed)?)?),
+            Self::Text => json::string(out, utf8(raw)?),
+            Self::Jsonb => json::string(out, utf8(raw.strip_prefix(&[1]).ok_or(Malformed)?)?),
             Self::Bytea => {
                 out.extend_from_slice(br#""\\x"#);
                 json::hex(out, raw);
                 out.push(b'"');
             }
             Self::Base64 => json::base64(out, raw),
-            Self::Uuid => uuid(wire::exactly(raw)?, out),
+            Self::Uuid => json::uuid(out, wire::exactly(raw)?),
             Self::Date => match i32::from_be_bytes(wire::exactly(raw)?) {
                 days @ (i32::MIN | i32::MAX) => return infinite_date(days < 0, out),
                 days => json::date(out, i64::from(days) + EPOCH_DAYS),
@@ -95,7 +95,7 @@ impl Encode for Codec {
                 }
             },
             Self::Array(item) => return array::binary(item, raw, out),
-            Self::Geometry => json::string(out, &printed::geometry(wire::text(raw)?)),
+            Self::Geometry => json::string(out, &printed::geometry(utf8(raw)?)),
             Self::Hstore => json::string(out, &printed::hstore(raw)?),
             Self::PrintedArray(item, delimiter) => return array::printed(item, *delimiter, raw, out),
             Self::PrintedMoney(decimals) => return from_text::money(raw, *decimals, out),
@@ -107,17 +107,10 @@ impl Encode for Codec {
 
 #[inline]
 fn float(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
-    let mut buffer = zmij::Buffer::new();
-    let shortest = match raw.try_into().map(f32::from_be_bytes) {
-        Ok(single) if single.is_finite() => buffer.format_finite(single),
-        Ok(single) => return Ok(Some(Nulled::non_finite(single.into(), out))),
-        Err(_) => match f64::from_be_bytes(wire::exactly(raw)?) {
-            double if double.is_finite() => buffer.format_finite(double),
-            double => return Ok(Some(Nulled::non_finite(double, out))),
-        },
-    };
-    out.extend_from_slice(shortest.as_bytes());
-    Ok(None)
+    Ok(match raw.try_into() {
+        Ok(single) => json::float(out, f32::from_be_bytes(single)),
+        Err(_) => json::float(out, f64::from_be_bytes(wire::exactly(raw)?)),
+    })
 }
 
 fn infinite_date(is_negative: bool, out: &mut Vec<u8>) -> Encoded {
@@ -125,15 +118,6 @@ fn infinite_date(is_negative: bool, out: &mut Vec<u8>) -> Encoded {
         if is_negative { "-infinity" } else { "infinity" },
         out,
     )))
-}
-
-#[inline]
-fn uuid(bytes: [u8; 16], out: &mut Vec<u8>) {
-    let mut text = [b'"'; 38];
-    uuid::Uuid::from_bytes(bytes)
-        .hyphenated()
-        .encode_lower(&mut text[1..37]);
-    out.extend_from_slice(&text);
 }
 
 /// A `time`, or a `timetz`, which adds its offset in seconds west of UTC.

@@ -1,8 +1,8 @@
 //! Spells a `numeric` with every digit and no exponent.
 
-use tidemark_protocol::json;
+use tidemark_protocol::{ByteReader, json, utf8};
 
-use super::{Encoded, Fields, Malformed, Nulled, wire};
+use super::{Encoded, Malformed, Nulled};
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
@@ -13,11 +13,11 @@ const NEGATIVE_INFINITY: u16 = 0xf000;
 /// The value is a list of base-10,000 digits, the first of them worth 10,000 to the power of `weight`.
 #[inline]
 pub(super) fn encode(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
-    let mut header = Fields(raw);
-    let _count: [u8; 2] = header.take()?;
-    let weight = isize::from(i16::from_be_bytes(header.take()?));
-    let sign = u16::from_be_bytes(header.take()?);
-    let scale = usize::from(u16::from_be_bytes(header.take()?));
+    let mut header = ByteReader(raw);
+    let _count: [u8; 2] = header.array()?;
+    let weight = isize::from(i16::from_be_bytes(header.array()?));
+    let sign = u16::from_be_bytes(header.array()?);
+    let scale = usize::from(u16::from_be_bytes(header.array()?));
     let (digits, _) = header.0.as_chunks();
     let digit = |index: isize| {
         let digit = usize::try_from(index).ok().and_then(|index| digits.get(index));
@@ -50,7 +50,7 @@ pub(super) fn encode(raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     }
     if out.len() - start > json::LONGEST_NUMBER {
         let digits = out.split_off(start);
-        return Ok(Some(Nulled::too_long(wire::text(&digits)?, out)));
+        return Ok(Some(Nulled::too_long(utf8(&digits)?, out)));
     }
     Ok(None)
 }

@@ -1,25 +1,26 @@
 //! Takes apart the binary COPY format.
 
-use tidemark_protocol::Malformed;
+use tidemark_protocol::{ByteReader, Malformed};
 
 const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 
 /// A run of length-prefixed values: the fields of a row, or the items of an array.
 #[derive(Clone)]
-pub(crate) struct Fields<'a>(pub(super) &'a [u8]);
+pub(crate) struct Fields<'a>(pub(super) ByteReader<'a>);
 
 impl<'a> Fields<'a> {
     /// The row in one COPY message. The first message starts with a header, and the last holds no row.
     #[inline]
     pub(crate) fn of_message(message: &'a [u8]) -> Result<Option<Self>, Malformed> {
         // No row starts like the signature: it would have 20,551 fields.
-        let mut fields = Self(message);
+        let mut fields = Self(ByteReader(message));
         if let Some(header) = message.strip_prefix(SIGNATURE) {
-            fields = Self(header);
+            fields = Self(ByteReader(header));
             let _flags = fields.int32()?;
             let _extension = fields.next()?;
         }
-        Ok((!fields.0.is_empty() && fields.take()? != [0xff, 0xff]).then_some(fields))
+        let is_end = fields.0.0.is_empty() || fields.0.array()? == [0xff, 0xff];
+        Ok(if is_end { None } else { Some(fields) })
     }
 
     /// The next value, or `None` if it is NULL.
@@ -28,7 +29,7 @@ impl<'a> Fields<'a> {
         let Ok(length) = usize::try_from(self.int32()?) else {
             return Ok(None);
         };
-        self.0.split_off(..length).map(Some).ok_or(Malformed)
+        self.0.take(length).map(Some)
     }
 
     /// The value `index` places on.
@@ -39,14 +40,7 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub(super) fn int32(&mut self) -> Result<i32, Malformed> {
-        self.take().map(i32::from_be_bytes)
-    }
-
-    #[inline]
-    pub(super) fn take<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
-        let (taken, rest) = self.0.split_first_chunk().ok_or(Malformed)?;
-        self.0 = rest;
-        Ok(*taken)
+        self.0.array().map(i32::from_be_bytes)
     }
 }
 
@@ -62,9 +56,4 @@ pub(crate) fn integer(raw: &[u8]) -> Result<i64, Malformed> {
         4 => i32::from_be_bytes(exactly(raw)?).into(),
         _ => i64::from_be_bytes(exactly(raw)?),
     })
-}
-
-#[inline]
-pub(crate) fn text(raw: &[u8]) -> Result<&str, Malformed> {
-    simdutf8::basic::from_utf8(raw).map_err(|_| Malformed)
 }

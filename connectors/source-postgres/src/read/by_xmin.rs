@@ -6,18 +6,20 @@
 
 use std::sync::Arc;
 
-use chrono::TimeDelta;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use tidemark_protocol::cursor::{Bookmark, Bound, Cursor, Observation, Ranges};
+use tidemark_protocol::cursor::{Bookmark, Bound, Cursor};
 use tidemark_protocol::{Error, Failure, Result, StreamWriter};
-use tidemark_sql::CursorKind;
-use tidemark_sql::read::{Access, CursorColumn, Definition, Position, Reader, State};
+use tidemark_sql::backend::Backend;
+use tidemark_sql::read::{CursorColumn, SqlCursorState, StreamState, by_system_cursor};
+use tidemark_table::CursorKind;
+use tidemark_table::cursor::{CursorDefinition, CursorState, Inherited};
 
-use super::{OpenTable, inherited};
+use super::OpenTable;
+use super::inherited::InheritedXmin;
 use crate::basis::LONGEST_XID_DISTANCE;
 use crate::quote;
+use crate::table::POLICY_APPLIES_TO_ROLE;
 
 type Relation = tidemark_sql::read::Relation<OpenTable>;
 
@@ -27,7 +29,7 @@ const UNFLUSHED_XIDS: i128 = 1_000_000;
 /// What a bookmark of transaction ids depends on.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Lineage {
+pub(crate) struct Lineage {
     /// The cluster and its timeline. A failover or a restore starts a new one, which reuses ids.
     history: String,
     /// When the server's statistics were last reset, as every crash does.
@@ -45,45 +47,51 @@ struct Present {
     next_xid: u64,
 }
 
-pub(super) async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<State>) -> Result<()> {
+impl Backend for OpenTable {
+    type Lineage = Lineage;
+    type InheritedPosition = InheritedXmin;
+
+    async fn read_by_system_cursor(
+        relation: Arc<Relation>,
+        stream: &mut StreamWriter<StreamState<Self>>,
+    ) -> Result<()> {
+        read(relation, stream).await
+    }
+}
+
+async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<StreamState<OpenTable>>) -> Result<()> {
     let (table, filter) = (&relation.backend.table, &relation.options.filter);
     relation
         .settings
         .window
         .require_unbounded("Xmin has no dates. Use the `Standard` method with a date cursor")?;
     refuse_moving_conditions(&relation).await?;
-    let saved = stream.state()?;
-    let definition = Definition {
+    let definition = CursorDefinition {
         cursor: "xmin".to_owned(),
         kind: CursorKind::Integer,
         filter: filter.clone(),
     };
-    let mut position = Position::resume(saved.as_ref(), definition, &table.id);
     let present = Present::load(&relation).await?;
-    if let Some(State::Inherited(inherited)) = &saved {
-        position.bookmark = inherited::xmin_bookmark(inherited, &table.id, present.next_xid);
-        position.lineage = Some(json!(present.lineage));
-    }
-    if let Some(lineage) = position.lineage.replace(json!(present.lineage)) {
-        present.distrust_broken_history(&super::saved(&lineage)?, &mut position, &relation);
-    }
-
-    let column = present.column();
-    let mut reader = Reader {
-        relation: &relation,
-        column: &column,
-        sees_rewrites: true,
-        stream,
+    let mut state: SqlCursorState<OpenTable> = match stream.state()? {
+        Some(StreamState::Cursor(saved)) => saved.resume(definition, &table.id),
+        Some(StreamState::Inherited(inherited)) => {
+            let xid = match inherited {
+                Inherited::Other(xmin) => xmin.full_id(present.next_xid),
+                _ => None,
+            };
+            let mut state: SqlCursorState<OpenTable> = CursorState::new(definition);
+            state.inherit_value(xid.map(|xid| Cursor::Integer(xid.into())), &table.id);
+            // This has the id checked for wraparound below.
+            state.extra.lineage = Some(present.lineage.clone());
+            state
+        }
+        _ => CursorState::new(definition),
     };
-    reader.catch_up(&mut position).await?;
-    if position.is_outdated {
-        return Ok(());
+    if let Some(saved) = state.extra.lineage.replace(present.lineage.clone()) {
+        present.distrust_broken_history(&saved, &mut state, &relation);
     }
-    let mut seen = Observation::default();
-    seen.mark = Some(Cursor::Integer(present.oldest_open.into()));
-    let delivery = position.bookmark.begin(&Ranges::all(), TimeDelta::zero(), seen);
-    reader.deliver(&mut position, delivery, Access::Table).await?;
-    position.save(stream)
+    let mark = Cursor::Integer(present.oldest_open.into());
+    by_system_cursor(&relation, present.column(), mark, state, stream).await
 }
 
 /// Fails if a row can begin to pass the filter or a row policy with no write to it, since Xmin would miss that row.
@@ -99,7 +107,7 @@ async fn refuse_moving_conditions(relation: &Relation) -> Result<()> {
             SELECT 'its `filter`' AS place, lower({}) AS condition
             UNION ALL SELECT format('the row policy %I', polname), lower(pg_get_expr(polqual, polrelid)) FROM pg_policy
             WHERE polrelid = {} AND polcmd IN ('r', '*') AND row_security_active(polrelid)
-              AND EXISTS (SELECT FROM unnest(polroles) AS role WHERE role = 0 OR pg_has_role(role, 'USAGE'))) AS conditions
+              AND {POLICY_APPLIES_TO_ROLE}) AS conditions
           WHERE condition ~ '''(now|today|yesterday|tomorrow)'''
              OR regexp_replace(condition, '''[^'']*''', '', 'g') ~ '\m(select|table|current_date|current_time|current_timestamp|localtime|localtimestamp)\M'
              OR EXISTS (SELECT FROM regexp_matches(condition, '(\w+)\s*\(', 'g') AS called(name)
@@ -158,11 +166,16 @@ impl Present {
     }
 
     /// Moves the bookmark back as far as its ids can no longer be trusted.
-    fn distrust_broken_history(&self, saved: &Lineage, position: &mut Position, relation: &Relation) {
-        let Some(Cursor::Integer(settled)) = position.bookmark.settled() else {
+    fn distrust_broken_history(
+        &self,
+        saved: &Lineage,
+        state: &mut SqlCursorState<OpenTable>,
+        relation: &Relation,
+    ) {
+        let Some(Cursor::Integer(settled)) = state.bookmark.settled() else {
             return;
         };
-        let (delivered, next_xid) = (delivered_below(position), i128::from(self.next_xid));
+        let (delivered, next_xid) = (delivered_below(state), i128::from(self.next_xid));
         let (bookmark, cause) = if saved.history != self.lineage.history {
             (
                 Bookmark::default(),
@@ -184,7 +197,7 @@ impl Present {
             return;
         };
         log::warn!("Stream {} reads {cause}.", relation.table.id);
-        position.rewind(bookmark);
+        state.rewind(bookmark);
     }
 
     /// A row's 64-bit `xmin`. Ids are on a circle, so one that seems to lie ahead is very old.
@@ -197,8 +210,8 @@ impl Present {
     }
 }
 
-fn delivered_below(position: &Position) -> Option<i128> {
-    match position.bookmark.delivered().as_slice() {
+fn delivered_below(state: &SqlCursorState<OpenTable>) -> Option<i128> {
+    match state.bookmark.delivered().as_slice() {
         [(_, Bound::Before(Cursor::Integer(end)))] => Some(*end),
         _ => None,
     }

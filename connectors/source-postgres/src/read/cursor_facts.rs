@@ -2,9 +2,9 @@
 
 use tidemark_protocol::cursor::Transactions;
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::backend::{CursorFacts, Listing, Writers};
+use tidemark_sql::backend::{CursorFacts, CursorSupport, OpenTransactions};
 use tidemark_sql::read::CursorColumn;
-use tidemark_sql::{Column, CursorKind, StreamOptions};
+use tidemark_table::{Column, CursorKind, StreamOptions};
 
 use super::{OpenTable, citus, transactions};
 use crate::quote;
@@ -14,7 +14,7 @@ use crate::table::Kind;
 /// The id of the collation "C".
 const BYTE_ORDER: u32 = 950;
 
-impl Writers for OpenTable {
+impl CursorSupport for OpenTable {
     async fn cursor_facts(
         &self,
         column: &Column,
@@ -64,7 +64,7 @@ impl Writers for OpenTable {
                 cursor.expression.replace("::text", "")
             )
         });
-        let defies_collation = cursor.kind == CursorKind::Text && source.collation != BYTE_ORDER;
+        let has_other_collation = cursor.kind == CursorKind::Text && source.collation != BYTE_ORDER;
         if row.flag(2) {
             return Err(Error::config(
                 "the sequence behind the cursor has a CACHE above 1, cycles or counts down, so it hands out old numbers, \
@@ -78,7 +78,7 @@ impl Writers for OpenTable {
                 citus::refuse_numbers_from_workers(self, &column.name).await?;
             }
         }
-        let unseen_writers = match (self.database.facts.is_standby, row.flag(1)) {
+        let hidden_writers = match (self.database.facts.is_standby, row.flag(1)) {
             _ if self.table.has_storage(Storage::Fork) => {
                 Some("on a server that is not known to be PostgreSQL")
             }
@@ -101,15 +101,19 @@ impl Writers for OpenTable {
         Ok(CursorFacts {
             is_indexed: row.flag(0),
             index_remedy,
-            defies_collation,
+            has_other_collation,
             encodes_text,
-            unseen_writers,
+            hidden_writers,
             now,
             mark,
         })
     }
 
-    async fn open_transactions(&self, _: &CursorFacts, awaited: &[&Transactions]) -> Result<Listing> {
+    async fn open_transactions(
+        &self,
+        _: &CursorFacts,
+        awaited: &[&Transactions],
+    ) -> Result<OpenTransactions> {
         transactions::list(&self.database, self.may_be_distributed(), awaited).await
     }
 }

@@ -1,11 +1,12 @@
 //! Carries keys and cursor values between Postgres and the planner.
 
 use chrono::{DateTime, Datelike, Utc};
-use tidemark_protocol::Malformed;
 use tidemark_protocol::cursor::Cursor;
-use tidemark_sql::backend::Dialect;
-use tidemark_sql::read::{CursorColumn, DECIMAL_HORIZON};
-use tidemark_sql::{Column, CursorKind, Encode};
+use tidemark_protocol::{Malformed, utf8};
+use tidemark_sql::Dialect;
+use tidemark_sql::read::CursorColumn;
+use tidemark_table::cursor::DECIMAL_HORIZON;
+use tidemark_table::{Column, CursorKind, Encode};
 
 use super::OpenTable;
 use crate::encode::{Codec, EPOCH_DAYS, MICROS_PER_DAY, wire};
@@ -93,14 +94,14 @@ impl Dialect for OpenTable {
             CursorKind::Date => since_2000(wire::integer(raw)?.saturating_mul(MICROS_PER_DAY)),
             CursorKind::LocalTime | CursorKind::Instant => since_2000(wire::integer(raw)?),
             CursorKind::Integer => Cursor::Integer(wire::integer(raw)?.into()),
-            CursorKind::Text => Cursor::Text(wire::text(raw)?.to_owned()),
+            CursorKind::Text => Cursor::Text(utf8(raw)?.to_owned()),
             CursorKind::Decimal => {
                 let mut digits = Vec::new();
                 let nulled = Codec::Numeric.encode(raw, &mut digits)?;
                 let digits = if nulled.is_some() {
                     DECIMAL_HORIZON
                 } else {
-                    wire::text(&digits)?
+                    utf8(&digits)?
                 };
                 Cursor::Decimal(digits.parse().map_err(|_| Malformed)?)
             }

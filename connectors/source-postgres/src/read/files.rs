@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use md5::{Digest, Md5};
 use tidemark_protocol::Result;
-use tidemark_sql::read::Size;
+use tidemark_sql::backend::TableSize;
 
 use super::OpenTable;
 use crate::database::{Database, Row};
@@ -24,7 +24,7 @@ fn parts_query(table: &Table, select_list: &str) -> String {
 }
 
 /// Rows that lie whole in their pages are narrow. Of rows outside plain heap files, nothing is known.
-pub(super) async fn size(database: &Database, table: &Table) -> Result<Size> {
+pub(super) async fn size(database: &Database, table: &Table) -> Result<TableSize> {
     let totals = "coalesce(sum(greatest(reltuples, 0)::int8), 0), coalesce(sum(pg_relation_size(c.oid)), 0), \
                       bool_or(pg_relation_size(reltoastrelid) > 0)";
     let sql = parts_query(table, totals);
@@ -40,7 +40,7 @@ pub(super) async fn size(database: &Database, table: &Table) -> Result<Size> {
             query.await?
         }
     };
-    Ok(Size {
+    Ok(TableSize {
         rows: row.parse(0)?,
         bytes: row.parse(1)?,
         has_wide_rows: row.flag(2) || !table.is_plain(),

@@ -1,21 +1,19 @@
 //! The states that Airbyte's Postgres source saves.
 
-use serde_json::{Value, json};
-use tidemark_protocol::StreamId;
-use tidemark_protocol::cursor::{Bookmark, Cursor};
-use tidemark_sql::read::Inherited;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tidemark_table::cursor::Inherited;
 
-pub(crate) fn from_airbyte(saved: &Value) -> Option<Inherited> {
-    let xmin = || {
-        let xid = |key: &str| saved[key].as_u64().or_else(|| saved[key].as_str()?.parse().ok());
-        let low_half = || {
-            xid("xmin")
-                .or_else(|| xid("xmin_xid_value"))
-                .map(|xid| (xid, xid >> 32 > 0))
-        };
-        let (xid, has_epoch) = xid("xmin_raw_value").map(|xid| (xid, true)).or_else(low_half)?;
-        Some(Inherited::Other(json!({"xmin": xid, "has_epoch": has_epoch})))
-    };
+/// The transaction id that Airbyte's connector had read up to.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct InheritedXmin {
+    xmin: u64,
+    /// Whether the id has all 64 bits.
+    has_epoch: bool,
+}
+
+pub(crate) fn from_airbyte(saved: &Value) -> Option<Inherited<InheritedXmin>> {
+    let xmin = || InheritedXmin::find(saved).map(Inherited::Other);
     let position = match Inherited::airbyte_type(saved)? {
         "cursor_based" => Inherited::cursor_in(saved),
         "xmin" | "xmin_based" => xmin(),
@@ -28,18 +26,29 @@ pub(crate) fn from_airbyte(saved: &Value) -> Option<Inherited> {
     Some(position.unwrap_or(Inherited::Nothing {}))
 }
 
-/// An id without its epoch is taken as the latest that ends in those 32 bits.
-pub(super) fn xmin_bookmark(inherited: &Inherited, stream: &StreamId, next_xid: u64) -> Bookmark {
-    let xid = match inherited {
-        Inherited::Other(saved) if saved["has_epoch"] == true => saved["xmin"].as_u64(),
-        Inherited::Other(saved) => saved["xmin"]
-            .as_u64()
-            .and_then(|xid| next_xid.checked_sub((next_xid as u32).wrapping_sub(xid as u32).into())),
-        _ => None,
-    };
-    let xid = xid.filter(|xid| *xid <= next_xid);
-    xid.map_or_else(
-        || Inherited::start_again(stream),
-        |xid| Bookmark::below(Cursor::Integer(xid.into())),
-    )
+impl InheritedXmin {
+    fn find(saved: &Value) -> Option<Self> {
+        let xid = |key: &str| saved[key].as_u64().or_else(|| saved[key].as_str()?.parse().ok());
+        if let Some(xmin) = xid("xmin_raw_value") {
+            return Some(Self {
+                xmin,
+                has_epoch: true,
+            });
+        }
+        let xmin = xid("xmin").or_else(|| xid("xmin_xid_value"))?;
+        Some(Self {
+            xmin,
+            has_epoch: xmin >> 32 > 0,
+        })
+    }
+
+    /// The 64-bit id, unless the server has yet to reach it. An id without its epoch is taken as the latest that ends
+    /// in those 32 bits.
+    pub(super) fn full_id(&self, next_xid: u64) -> Option<u64> {
+        if self.has_epoch {
+            return (self.xmin <= next_xid).then_some(self.xmin);
+        }
+        let age = (next_xid as u32).wrapping_sub(self.xmin as u32);
+        next_xid.checked_sub(age.into())
+    }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, StreamId};
-use tidemark_sql::RowEncoder;
-use tidemark_sql::backend::{Describe, RawRow, RowSink, Rows, TextRow};
-use tidemark_sql::basis::Basis;
-use tidemark_sql::read::{Selection, Size};
+use tidemark_sql::FromItem;
+use tidemark_sql::backend::{Describe, OpenedTable, Queries, RawRow, RowSink, TextRow};
+use tidemark_sql::read::Selection;
+use tidemark_table::RowEncoder;
+use tidemark_table::basis::Basis;
 
 use super::files;
 use crate::basis::Definition;
@@ -14,9 +15,9 @@ use crate::database::{Database, Row, Transaction};
 use crate::encode::{Codec, Fields};
 use crate::quote;
 use crate::source::Postgres;
-use crate::table::Table;
+use crate::table::{POLICY_APPLIES_TO_ROLE, Table};
 
-pub(super) struct OpenTable {
+pub(crate) struct OpenTable {
     pub(super) database: Arc<Database>,
     pub(super) table: Table,
     /// The quoted, qualified name.
@@ -69,8 +70,8 @@ pub(crate) async fn find_tables(
 /// Fails if row-level security hides every row, which would look like an empty table.
 async fn require_policy(database: &Database, table: &Table) -> Result<()> {
     let sql = format!(
-        "SELECT FROM pg_policy, unnest(polroles) AS role
-         WHERE polrelid = {} AND polpermissive AND polcmd IN ('r', '*') AND (role = 0 OR pg_has_role(role, 'USAGE'))",
+        "SELECT FROM pg_policy
+         WHERE polrelid = {} AND polpermissive AND polcmd IN ('r', '*') AND {POLICY_APPLIES_TO_ROLE}",
         table.oid
     );
     if database.query(&sql).await?.is_empty() {
@@ -82,10 +83,7 @@ async fn require_policy(database: &Database, table: &Table) -> Result<()> {
 }
 
 impl OpenTable {
-    pub(super) async fn open(
-        source: &Postgres,
-        configured: &ConfiguredStream,
-    ) -> Result<(Self, tidemark_sql::Table, Size)> {
+    pub(crate) async fn open(source: &Postgres, configured: &ConfiguredStream) -> Result<OpenedTable<Self>> {
         let table = find_tables(source, &[configured]).await?.remove(0)?;
         if table.has_row_security {
             require_policy(&source.database, &table).await?;
@@ -95,14 +93,15 @@ impl OpenTable {
                 table.id
             );
         }
-        let shape = table.shape();
-        let selected = shape.select(configured)?;
+        let common = table.to_common();
+        let selected = common.select(configured)?;
         let size = files::size(&source.database, &table).await?;
-        Ok((
-            Self::new(&source.database, table, configured, selected),
-            shape,
+        Ok(OpenedTable {
+            from: FromItem::table::<Self>(&table.id),
+            backend: Self::new(&source.database, table, configured, selected),
+            table: common,
             size,
-        ))
+        })
     }
 
     fn new(
@@ -111,9 +110,9 @@ impl OpenTable {
         configured: &ConfiguredStream,
         selected: Vec<usize>,
     ) -> Self {
-        let shape = table.shape();
+        let common = table.to_common();
         let codec = |place: usize| table.columns[place].kind.codec.clone();
-        let encoder = RowEncoder::new(&shape, &selected, &shape.folding_key(configured), codec);
+        let encoder = RowEncoder::new(&common, &selected, &common.merge_key(configured), codec);
         Self {
             database: Arc::clone(database),
             name: quote::relation(&table.id),
@@ -169,7 +168,7 @@ impl OpenTable {
     }
 }
 
-impl Rows for OpenTable {
+impl Queries for OpenTable {
     type Transaction = Transaction;
 
     fn connections(&self) -> usize {
@@ -195,13 +194,15 @@ impl Rows for OpenTable {
     async fn fetch(&self, mut transaction: Transaction, query: &str, sink: &mut impl RowSink) -> Result<()> {
         let mut copy = transaction.copy(&format!("SELECT {query}")).await?;
         while let Some(message) = copy.next().await? {
-            if let Some(fields) = Fields::of_message(&message)?
-                && sink.add(&CopiedRow {
-                    fields,
-                    encoder: &self.encoder,
-                })?
-            {
-                sink.make_room().await;
+            let Some(fields) = Fields::of_message(&message)? else {
+                continue;
+            };
+            if sink.add(&CopiedRow {
+                fields,
+                encoder: &self.encoder,
+            })? {
+                drop(message);
+                sink.flush().await;
             }
         }
         drop(copy);
@@ -228,16 +229,15 @@ impl Describe for OpenTable {
         Ok(basis)
     }
 
-    async fn reopen(&self, configured: &ConfiguredStream) -> Result<Self> {
+    async fn reopen(&self, configured: &ConfiguredStream) -> Result<Option<Self>> {
         let id = &self.table.id;
         let condition = format!("c.relname = {}", quote::text(&id.name));
         let table = Table::list(&self.database, &condition, |found| found == id)
             .await?
             .pop();
-        let table = table
-            .ok_or_else(|| Error::transient("the table was dropped during the read. Run the sync again."))?;
-        let selected = table.shape().selected(configured);
-        Ok(Self::new(&self.database, table, configured, selected))
+        let Some(table) = table else { return Ok(None) };
+        let selected = table.to_common().selected(configured);
+        Ok(Some(Self::new(&self.database, table, configured, selected)))
     }
 
     fn in_parts(&self, ids: &[&str]) -> Option<String> {

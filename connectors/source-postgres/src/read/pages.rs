@@ -10,9 +10,8 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::backend::Storage;
+use tidemark_sql::backend::{Chunk, Pages};
 use tidemark_sql::read::Selection;
 
 use super::files::{self, Files};
@@ -30,7 +29,7 @@ const MOST_XIDS_LISTED: usize = 1_000;
 /// The pages that are left to read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct PageSpan {
+pub(crate) struct PageSpan {
     /// Names the cluster and the files that the page numbers refer to.
     storage: String,
     /// When the read began, every transaction below this id had ended, but for those in `open`.
@@ -40,23 +39,23 @@ struct PageSpan {
     end: u64,
 }
 
-impl Storage for OpenTable {
-    async fn first_pages(&self) -> Result<Option<Value>> {
-        Ok(PageSpan::start(self).await?.map(|span| json!(span)))
+impl Pages for OpenTable {
+    type PageSpan = PageSpan;
+
+    async fn first_pages(&self) -> Result<Option<PageSpan>> {
+        PageSpan::start(self).await
     }
 
-    async fn pages_fit(&self, left: &Value) -> Result<bool> {
-        let span: PageSpan = super::saved(left)?;
+    async fn pages_fit(&self, span: &PageSpan) -> Result<bool> {
         Ok(self.table.has_pages() && span.fits(&Files::load(self).await?))
     }
 
     async fn next_pages(
         &self,
-        left: &Value,
+        span: PageSpan,
         selection: &Selection,
         rows: u64,
-    ) -> Result<(Transaction, String, Option<Value>)> {
-        let span: PageSpan = super::saved(left)?;
+    ) -> Result<Chunk<Transaction, PageSpan>> {
         let (transaction, row) = self.lock(selection, &Files::query(self)).await?;
         let files = row
             .map(|row| Files::from_row(self, &row))
@@ -65,8 +64,12 @@ impl Storage for OpenTable {
         let files = files.ok_or_else(|| {
             Error::transient("the table was rewritten during the read. Run the sync again.")
         })?;
-        let (condition, left) = span.cut(&files, rows);
-        Ok((transaction, condition, left.map(|span| json!(span))))
+        let (condition, rest) = span.cut(&files, rows);
+        Ok(Chunk {
+            transaction,
+            condition,
+            rest,
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use chrono::DateTime;
 use tidemark_protocol::Result;
 use tidemark_protocol::cursor::Transactions;
-use tidemark_sql::backend::Listing;
+use tidemark_sql::backend::OpenTransactions;
 use tidemark_sql::pool::MARKER;
 
 use super::citus;
@@ -34,8 +34,8 @@ pub(super) async fn list(
     database: &Database,
     is_distributed: bool,
     awaited: &[&Transactions],
-) -> Result<Listing> {
-    let mut listing = Listing::default();
+) -> Result<OpenTransactions> {
+    let mut listing = OpenTransactions::default();
     if database.facts.platform.fork.is_some() {
         // Its writers count as unseen, so the lookback covers them.
         return Ok(listing);

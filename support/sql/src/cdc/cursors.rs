@@ -4,28 +4,44 @@
 //! the clock, so a later run starts above all its records even with no state, an older state or another server.
 //!
 //! The units put the clock above what other programs delivered. Airbyte's connectors and Tidemark 0.1.0 sent the
-//! log's position, which 0.1.0 raised by 2^40 (Postgres) or 2^48 (MySQL) at each failover or re-sync. Airbyte's older
-//! MySQL connector sent the time in units of 10 ns.
+//! log's position, which 0.1.0 raised by 2^40 (where the unit is microseconds) or 2^48 at each failover or re-sync. An
+//! older connector of Airbyte's sent the time in units of 10 ns.
 
 use std::time::{Duration, Instant};
 
-use tidemark_protocol::{Error, Result};
-
-use super::Marks;
+use tidemark_protocol::{Error, FieldType, Result};
 
 const MICROS_PER_MINUTE: i64 = 60_000_000;
 
 /// Longer than a run counts without a checkpoint.
-const LEAP_MICROS: i64 = 60 * MICROS_PER_MINUTE;
+const SKIPPED_MICROS: i64 = 60 * MICROS_PER_MINUTE;
+
+/// What a log's cursor counts. The type that Airbyte gives the cursor field decides it.
+#[derive(Clone, Copy)]
+pub enum CursorUnit {
+    /// For a `number`, which several destinations store as a double. That holds microseconds exactly until 2255.
+    Microseconds,
+    /// For an integer, which holds nanoseconds until 2262.
+    Nanoseconds,
+}
+
+impl CursorUnit {
+    pub(super) fn field_type(self) -> FieldType {
+        match self {
+            Self::Microseconds => FieldType::Number,
+            Self::Nanoseconds => FieldType::Integer,
+        }
+    }
+}
 
 /// A reading of the server's clock. Runs may be on any machine, but they all ask the same server.
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub struct ServerClock {
     micros: i64,
     read_at: Instant,
 }
 
-impl Clock {
+impl ServerClock {
     /// Takes the microseconds since 1970 that the server has just reported.
     pub fn new(micros: i64) -> Self {
         Self {
@@ -36,9 +52,9 @@ impl Clock {
 }
 
 pub(super) struct Cursors {
-    /// The highest that was handed out.
+    /// The highest cursor that was handed out.
     last: i64,
-    /// How many were handed out since the clock was read.
+    /// How many cursors were handed out since the clock was read.
     counted: u64,
     clock_read_at: Instant,
     is_clock_behind: bool,
@@ -47,12 +63,10 @@ pub(super) struct Cursors {
 }
 
 impl Cursors {
-    pub(super) fn new(marks: Marks, clock: Clock, saved: i64) -> Self {
-        let (per_micro, limit) = match marks {
-            // The field is a `number`, which several destinations store as a double. Microseconds fit until 2255.
-            Marks::Wal => (1, 1 << 53),
-            // The field is an integer. Nanoseconds fit until 2262.
-            Marks::Binlog => (1000, i64::MAX),
+    pub(super) fn new(unit: CursorUnit, clock: ServerClock, saved: i64) -> Self {
+        let (per_micro, limit) = match unit {
+            CursorUnit::Microseconds => (1, 1 << 53),
+            CursorUnit::Nanoseconds => (1000, i64::MAX),
         };
         let now = clock.micros.saturating_mul(per_micro);
         let minutes_ahead = saved.saturating_sub(now) / per_micro / MICROS_PER_MINUTE;
@@ -94,11 +108,11 @@ impl Cursors {
         }
     }
 
-    /// Clears the records of an abandoned log that arrived with no checkpoint after them. A clock that runs on is
-    /// above those already, and a leap would only put the cursor ahead of it.
-    pub(super) fn leap(&mut self) {
+    /// Gets above the records of an abandoned log that arrived with no checkpoint after them. A clock that runs on
+    /// is above those already, and skipping would only put the cursor ahead of it.
+    pub(super) fn skip_ahead(&mut self) {
         if self.is_clock_behind {
-            self.last = self.last.saturating_add(LEAP_MICROS * self.per_micro);
+            self.last = self.last.saturating_add(SKIPPED_MICROS * self.per_micro);
         }
     }
 
@@ -117,23 +131,25 @@ mod tests {
     const NOW: i64 = 1_767_225_600;
     const YEAR: i64 = 31_556_952;
 
-    fn at(marks: Marks, seconds: i64, saved: i64) -> Cursors {
-        Cursors::new(marks, Clock::new(seconds * 1_000_000), saved)
+    fn at(unit: CursorUnit, seconds: i64, saved: i64) -> Cursors {
+        Cursors::new(unit, ServerClock::new(seconds * 1_000_000), saved)
     }
 
     #[test]
     fn with_no_state_the_cursor_is_above_what_other_programs_delivered() {
-        let (petabyte_of_wal, failovers) = (1 << 50, 500);
-        assert!(at(Marks::Wal, NOW, 0).reserve(0, 1).unwrap() > petabyte_of_wal + (failovers << 40));
+        let (petabyte_of_log, failovers) = (1 << 50, 500);
+        assert!(
+            at(CursorUnit::Microseconds, NOW, 0).reserve(0, 1).unwrap() > petabyte_of_log + (failovers << 40)
+        );
         let airbytes_clock = NOW * 100_000_000 + 1_000_000_000_000;
         let (files, failovers) = (100_000_000 << 32, 4000);
-        let first = at(Marks::Binlog, NOW, 0).reserve(0, 1).unwrap();
+        let first = at(CursorUnit::Nanoseconds, NOW, 0).reserve(0, 1).unwrap();
         assert!(first > airbytes_clock && first > files + (failovers << 48));
     }
 
     #[test]
     fn a_position_beyond_the_clock_lifts_the_cursor_and_costs_no_wait() {
-        let mut cursors = at(Marks::Wal, NOW, 0);
+        let mut cursors = at(CursorUnit::Microseconds, NOW, 0);
         assert_eq!(cursors.reserve(1 << 52, 2).unwrap(), 1 << 52);
         assert_eq!(cursors.reserve(7, 1).unwrap(), (1 << 52) + 2);
         assert!(cursors.lead() <= Duration::from_micros(3));
@@ -141,38 +157,50 @@ mod tests {
 
     #[test]
     fn counting_faster_than_the_clock_costs_a_wait() {
-        for (marks, per_hour) in [(Marks::Wal, 3_600_000_000), (Marks::Binlog, 3_600_000_000_000)] {
-            let mut cursors = at(marks, NOW, 0);
+        for (unit, per_hour) in [
+            (CursorUnit::Microseconds, 3_600_000_000),
+            (CursorUnit::Nanoseconds, 3_600_000_000_000),
+        ] {
+            let mut cursors = at(unit, NOW, 0);
             assert_eq!(cursors.lead(), Duration::ZERO);
             cursors.reserve(0, per_hour).unwrap();
             assert!((3500..=3600).contains(&cursors.lead().as_secs()));
-            assert!(at(marks, NOW + 3600, 0).reserve(0, 1).unwrap() > cursors.last());
+            assert!(at(unit, NOW + 3600, 0).reserve(0, 1).unwrap() > cursors.last());
         }
     }
 
     #[test]
-    fn a_failover_leaps_only_if_the_clock_is_behind_the_state() {
-        let saved = at(Marks::Wal, NOW, 0).last();
-        let (mut on_time, mut set_back) = (at(Marks::Wal, NOW + 1, saved), at(Marks::Wal, NOW - 1, saved));
+    fn a_failover_skips_ahead_only_if_the_clock_is_behind_the_state() {
+        let saved = at(CursorUnit::Microseconds, NOW, 0).last();
+        let (mut on_time, mut set_back) = (
+            at(CursorUnit::Microseconds, NOW + 1, saved),
+            at(CursorUnit::Microseconds, NOW - 1, saved),
+        );
         assert_eq!(set_back.last(), saved);
-        on_time.leap();
-        set_back.leap();
+        on_time.skip_ahead();
+        set_back.skip_ahead();
         assert_eq!(
             (on_time.last(), set_back.last()),
-            (saved + 1_000_000, saved + LEAP_MICROS)
+            (saved + 1_000_000, saved + SKIPPED_MICROS)
         );
     }
 
     #[test]
     fn a_cursor_is_exact_for_two_centuries_and_never_wraps() {
-        let late = at(Marks::Wal, NOW + 200 * YEAR, 0).reserve(0, 1).unwrap();
+        let late = at(CursorUnit::Microseconds, NOW + 200 * YEAR, 0)
+            .reserve(0, 1)
+            .unwrap();
         assert_eq!(late as f64 as i64, late);
-        assert!(at(Marks::Binlog, NOW + 200 * YEAR, 0).reserve(0, 1).is_ok());
-        for marks in [Marks::Wal, Marks::Binlog] {
-            assert!(at(marks, NOW + 300 * YEAR, 0).reserve(0, 1).is_err());
-            assert!(at(marks, NOW, 0).reserve(0, u64::MAX).is_err());
-            let mut cursors = at(marks, NOW, i64::MAX - 1);
-            cursors.leap();
+        assert!(
+            at(CursorUnit::Nanoseconds, NOW + 200 * YEAR, 0)
+                .reserve(0, 1)
+                .is_ok()
+        );
+        for unit in [CursorUnit::Microseconds, CursorUnit::Nanoseconds] {
+            assert!(at(unit, NOW + 300 * YEAR, 0).reserve(0, 1).is_err());
+            assert!(at(unit, NOW, 0).reserve(0, u64::MAX).is_err());
+            let mut cursors = at(unit, NOW, i64::MAX - 1);
+            cursors.skip_ahead();
             assert!(cursors.reserve(0, 0).is_err());
         }
     }

@@ -1,50 +1,50 @@
 //! A table whose changes a stream wants.
 
 use tidemark_protocol::{ConfiguredStream, Result};
+use tidemark_table::Table;
 
-use super::Marks;
-use super::marks::Trailer;
-use crate::Table;
+use super::ChangeFields;
+use super::fields::FieldEncoder;
 
 /// A table, and what its stream selects of it.
-pub struct Followed<T> {
-    /// The table, as any SQL source describes it.
-    pub shape: Table,
-    /// The places of the columns to send.
+pub struct FollowedTable<T> {
+    /// The table in the form that all sources share.
+    pub common: Table,
+    /// The connector's own description of the table.
+    pub native: T,
+    /// The indexes of the columns to send.
     pub selected: Vec<usize>,
-    /// The places of the columns that the destination knows a row by. There may be none.
+    /// The indexes of the columns that the destination knows a row by. There may be none.
     pub key: Vec<usize>,
-    /// The names of the key's columns, as far as the catalog has a key.
+    /// The names of the key's columns, if the catalog has a key.
     pub catalog_key: Vec<String>,
-    /// The connector's own description.
-    pub own: T,
-    /// Its place among the log's streams.
+    /// The stream's index among the log's streams.
     pub(super) stream: usize,
-    pub(super) trailer: Trailer,
+    pub(super) fields: FieldEncoder,
 }
 
-impl<T> Followed<T> {
+impl<T> FollowedTable<T> {
     /// Checks a stream against its table.
-    pub fn new(configured: &ConfiguredStream, marks: Marks, shape: Table, own: T) -> Result<Self> {
-        marks.fit(&shape)?;
-        let (selected, trailer) = (shape.select(configured)?, Trailer::new(marks, configured)?);
-        let key = shape.folding_key(configured);
-        let catalog_key = shape.destination_key(configured)?;
+    pub fn new(
+        configured: &ConfiguredStream,
+        fields: ChangeFields,
+        common: Table,
+        native: T,
+    ) -> Result<Self> {
+        fields.require_free_names(&common)?;
         Ok(Self {
-            shape,
-            selected,
-            key,
-            catalog_key,
-            own,
+            selected: common.select(configured)?,
+            fields: FieldEncoder::new(fields, configured)?,
+            key: common.merge_key(configured),
+            catalog_key: common.destination_key(configured)?,
             stream: 0,
-            trailer,
+            common,
+            native,
         })
     }
 
-    /// The names of the columns at some places.
-    pub fn names<'a>(&'a self, places: &'a [usize]) -> impl Iterator<Item = &'a str> {
-        places
-            .iter()
-            .map(|place| self.shape.columns[*place].name.as_str())
+    /// The names of the columns at some indexes.
+    pub fn names<'a>(&'a self, indexes: &'a [usize]) -> impl Iterator<Item = &'a str> {
+        self.common.columns_at(indexes).map(|column| column.name.as_str())
     }
 }

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 // A doc comment here would replace the description of the method.
-#[derive(Deserialize, JsonSchema)]
-pub struct Options {
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct CdcOptions {
     /// With never, no table is read, and only changes are sent. Use it to leave another connector without a reload.
     #[serde(default)]
     #[schemars(title = "Snapshot", extend("default" = "initial"))]

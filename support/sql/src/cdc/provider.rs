@@ -3,7 +3,7 @@
 /// The service that runs a server, as far as a query can tell.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Provider {
-    /// Its owner, or a service that is not recognised.
+    /// The server's owner, or a service that is not recognised.
     SelfHosted,
     /// Amazon RDS.
     Rds,
@@ -11,12 +11,12 @@ pub enum Provider {
     Aurora,
     /// Google Cloud SQL.
     CloudSql,
-    /// Azure Database for MySQL or PostgreSQL.
+    /// Azure Database.
     Azure,
 }
 
 impl Provider {
-    /// Whether it is RDS or Aurora, which have the same roles and procedures.
+    /// Whether this is RDS or Aurora, which have the same roles and procedures.
     pub fn is_amazon(self) -> bool {
         matches!(self, Self::Rds | Self::Aurora)
     }

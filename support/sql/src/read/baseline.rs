@@ -1,15 +1,15 @@
 //! Checks a table against what it was when its rows were sent: before a read, and again after one.
 //!
-//! The [`Basis`] decides all that the catalogs show. A [`Sample`] of rows settles what they leave open.
+//! The [`Basis`] decides all that the server's catalogs show. A [`Sample`] of rows decides the rest.
 
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::{ConfiguredStream, Result};
+use tidemark_protocol::{ConfiguredStream, Error, Result};
+use tidemark_table::basis::{Basis, Comparison, Doubt, StaleRows};
+use tidemark_table::lost_key_error;
 
-use super::sample::{Earlier, Evidence, Sample};
+use super::sample::{EarlierSample, Evidence, Sample};
 use super::{Relation, Selection};
 use crate::backend::Backend;
-use crate::basis::{Basis, Doubt, Stale, Verdict};
-use crate::columns::lost_key;
 
 /// What the state records of a table.
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,12 +22,12 @@ pub(super) struct Baseline {
 
 /// Which rows a stream takes to be unchanged.
 pub(super) enum Settled {
-    /// None: its mode sees rewritten rows by itself, so no sample is needed.
+    /// No row: the mode sees rewritten rows by itself, so no sample is needed.
     Nothing,
-    /// Those that meet this condition on a date cursor, which an update moves on.
-    Stamped(String),
-    /// Those that meet this condition on another cursor, whose rows are taken to be written once.
-    Numbered(String),
+    /// The rows that meet this condition on a date cursor, which every update raises.
+    ByTime(String),
+    /// The rows that meet this condition on another cursor. They are taken to be written once.
+    ByNumber(String),
     /// Most of the table, for as long as one full read takes.
     DuringRead,
 }
@@ -36,7 +36,7 @@ pub(super) enum Settled {
 pub(super) struct Review {
     /// The table as it is now.
     pub(super) baseline: Baseline,
-    pub(super) verdict: Verdict,
+    pub(super) comparison: Comparison,
     /// Whether some sampled rows were found again, and none had changed.
     pub(super) is_confirmed: bool,
 }
@@ -53,21 +53,24 @@ impl<B: Backend> Relation<B> {
         configured: &ConfiguredStream,
         baseline: &Baseline,
         settled: &Settled,
-    ) -> Result<Verdict> {
-        let backend = self.backend.reopen(configured).await?;
+    ) -> Result<Comparison> {
+        let Some(backend) = self.backend.reopen(configured).await? else {
+            return Err(Error::transient(
+                "the table was dropped during the read. Run the sync again.",
+            ));
+        };
         Ok(self
             .review_through(&backend, Some(baseline), settled)
             .await?
-            .verdict)
+            .comparison)
     }
 
-    /// The condition for some stale rows. It may take in more, but never fewer.
-    pub(super) fn stale_rows(&self, stale: &Stale) -> String {
+    /// The condition for some stale rows. It may match more rows, but never fewer.
+    pub(super) fn stale_rows(&self, stale: &StaleRows) -> String {
         let is_selected = |name: &&str| {
-            self.backend
-                .selected()
-                .iter()
-                .any(|place| self.table.columns[*place].name == *name)
+            self.table
+                .columns_at(self.backend.selected())
+                .any(|column| column.name == *name)
         };
         let mut alternatives: Vec<_> = stale.columns().filter(is_selected).map(B::has_value).collect();
         let parts: Vec<_> = stale.parts().collect();
@@ -90,19 +93,19 @@ impl<B: Backend> Relation<B> {
         let mut basis = backend.basis(self.key.clone(), saved_basis).await?;
         if self.has_lost_key || basis.verify_key(saved_basis).is_err() {
             self.refuse_shared_keys(backend).await?;
-            // So that the next run looks again.
+            // This makes the next run check the key again.
             basis.is_key_unique = true;
         }
-        let mut verdict = basis.compare(saved_basis);
+        let mut comparison = basis.compare(saved_basis);
         let is_settled = match settled {
             Settled::Nothing => None,
-            Settled::Stamped(condition) | Settled::Numbered(condition) => Some(condition.as_str()),
+            Settled::ByTime(condition) | Settled::ByNumber(condition) => Some(condition.as_str()),
             Settled::DuringRead => Some("true"),
         };
         // A view may be costly to compute, so it is sampled only if its query is hidden.
         let is_hidden_view = self.table.is_derived && basis.table.is_empty();
         if is_hidden_view {
-            verdict.doubt = Doubt::Rebuilt;
+            comparison.doubt = Doubt::Rebuilt;
         }
         // After a read, a column may be gone.
         let can_sample =
@@ -110,17 +113,17 @@ impl<B: Backend> Relation<B> {
         let Some(is_settled) = is_settled.filter(|_| can_sample) else {
             return Ok(Review {
                 baseline: Baseline { basis, sample: None },
-                verdict,
+                comparison,
                 is_confirmed: false,
             });
         };
 
         let is_during_read = matches!(settled, Settled::DuringRead);
         let earlier = saved
-            .filter(|_| !verdict.stale.is_everything() && !self.has_stale_key(&verdict))
+            .filter(|_| !comparison.stale.is_everything() && !self.has_stale_key(&comparison))
             .and_then(|saved| {
-                let columns = comparable_columns(&saved.basis, &basis, &verdict.stale);
-                Some(Earlier {
+                let columns = comparable_columns(&saved.basis, &basis, &comparison.stale);
+                Some(EarlierSample {
                     sample: saved.sample.as_ref()?,
                     columns,
                     is_settled,
@@ -130,41 +133,42 @@ impl<B: Backend> Relation<B> {
         let is_keyed = earlier.as_ref().is_some_and(|earlier| earlier.sample.is_keyed());
         let (sample, evidence) = Sample::take(self, backend, earlier).await?;
         let is_confirmed = evidence.same > 0 && (evidence.different == 0 || !is_keyed);
-        let is_reloaded = match verdict.doubt {
+        let is_reloaded = match comparison.doubt {
             Doubt::Widened => !is_confirmed,
             Doubt::Rebuilt if !is_keyed => evidence.different > 0 && !is_confirmed,
             doubt => {
                 // A partition that is sent again explains a few rows that differ.
-                let is_explained = verdict.stale.parts().next().is_some();
+                let is_explained = comparison.stale.parts().next().is_some();
                 is_keyed && shows_reload(&evidence, settled, doubt == Doubt::Rebuilt && !is_explained)
             }
         };
         if is_reloaded {
-            verdict.resend_all("its table was reloaded or rewritten");
+            comparison.resend_all("its table was reloaded or rewritten");
         }
         Ok(Review {
             baseline: Baseline { basis, sample },
-            verdict,
+            comparison,
             is_confirmed,
         })
     }
 
     /// Fails if two rows have the same values in the catalog's key, which no constraint keeps apart any more.
     async fn refuse_shared_keys(&self, backend: &B) -> Result<()> {
-        if self
-            .key
-            .iter()
-            .any(|name| self.table.require(name, "key").is_err())
-        {
-            return Err(lost_key(&self.key));
+        let is_readable = |name: &String| self.table.column(name).is_some_and(|column| column.is_readable);
+        if !self.key.iter().all(is_readable) {
+            return Err(lost_key_error(&self.key));
         }
         let key: Vec<_> = self.key.iter().map(|name| B::name(name)).collect();
-        let (key, Self { name, filter, .. }) = (key.join(", "), self);
-        let sql = format!("SELECT 1 FROM {name} WHERE {filter} GROUP BY {key} HAVING count(*) > 1 LIMIT 1");
-        let (transaction, shared) = backend.begin(&Selection::of(filter.clone()), &sql).await?;
+        let key = key.join(", ");
+        let sql = B::limit(
+            &format!("{} GROUP BY {key} HAVING count(*) > 1", self.select("1", "true")),
+            1,
+            0,
+        );
+        let (transaction, shared) = backend.begin(&Selection::of(self.filter.clone()), &sql).await?;
         B::finish(transaction).await;
         if shared.is_some() {
-            return Err(lost_key(&self.key));
+            return Err(lost_key_error(&self.key));
         }
         log::warn!(
             "Stream {}: the catalog's key ({key}) is no longer the table's primary key, so each run checks that no two \
@@ -174,14 +178,10 @@ impl<B: Backend> Relation<B> {
         Ok(())
     }
 
-    /// Whether saved values of the key may no longer be valid, as when a label of it was renamed.
-    fn has_stale_key(&self, verdict: &Verdict) -> bool {
-        let mut key = self
-            .table
-            .paging_key
-            .iter()
-            .map(|place| &self.table.columns[*place].name);
-        key.any(|name| verdict.stale.columns().any(|stale| stale == name))
+    /// Whether saved values of the key may no longer be valid, as when one of its enum labels was renamed.
+    fn has_stale_key(&self, comparison: &Comparison) -> bool {
+        let mut key = self.table.columns_at(&self.table.paging_key);
+        key.any(|column| comparison.stale.columns().any(|stale| stale == column.name))
     }
 }
 
@@ -202,20 +202,20 @@ fn shows_reload(evidence: &Evidence, settled: &Settled, is_rebuilt: bool) -> boo
     match settled {
         // During a full read, even an update of every row is ordinary.
         Settled::DuringRead => same == 0 && (is_rebuilt || !has_spread_key),
-        Settled::Stamped(_) => has_many_changes || (same == 0 && is_top_replaced),
-        Settled::Numbered(_) => has_many_changes || same == 0,
+        Settled::ByTime(_) => has_many_changes || (same == 0 && is_top_replaced),
+        Settled::ByNumber(_) => has_many_changes || same == 0,
         Settled::Nothing => false,
     }
 }
 
-/// The places, before and now, of the columns whose values should be as they were.
-fn comparable_columns(saved: &Basis, present: &Basis, stale: &Stale) -> Vec<(usize, usize)> {
-    let mut places = Vec::new();
+/// The indexes, before and now, of the columns whose values should be as they were.
+fn comparable_columns(saved: &Basis, present: &Basis, stale: &StaleRows) -> Vec<(usize, usize)> {
+    let mut indexes = Vec::new();
     for (now, column) in present.columns.iter().enumerate() {
         let before = saved.columns.iter().position(|before| before.name == column.name);
         if let Some(before) = before.filter(|_| stale.columns().all(|name| name != column.name)) {
-            places.push((before, now));
+            indexes.push((before, now));
         }
     }
-    places
+    indexes
 }

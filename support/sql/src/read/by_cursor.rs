@@ -1,256 +1,348 @@
-//! Syncs a stream by a cursor column.
+//! A SQL table as the cursor driver reads it.
 //!
-//! The steps keep the order that `tidemark_protocol::cursor` requires: the mark, then the open
-//! transactions, then the rows.
+//! Chunks are separate transactions, so the table can be altered or reloaded between two of them. It is therefore
+//! compared with its baseline after a pass too, before the pass is saved as done.
 
 use std::sync::Arc;
 
-use chrono::{TimeDelta, Utc};
-use tidemark_protocol::cursor::{Cursor, Observation};
+use tidemark_protocol::cursor::{Cursor, Delivery, Observation, Ranges};
 use tidemark_protocol::{Error, Result, StreamWriter};
-
-use super::lookback::{self, DEFAULT_LOOKBACK, lookback_for};
-use super::mark::Probe;
-use super::{
-    Access, CursorColumn, Definition, OpenWriters, Position, Reader, Relation, Selection, State, mark,
+use tidemark_table::cursor::{
+    self, CursorDefinition, CursorScan, CursorSource, CursorState, Highest, Mark, Pass, TableReview,
+    TrackedBatch, Writers,
 };
-use crate::backend::{Backend, CursorFacts};
-use crate::{Column, CursorKind};
 
-/// Allows for a date, and for a time without a zone, lying before the instant at which it was written.
-const FLOOR_MARGIN: TimeDelta = TimeDelta::days(2);
-const LARGE_TABLE_ROWS: u64 = 50_000;
+use super::baseline::Settled;
+use super::chunks::{ResumePoint, Selection};
+use super::column_cursor::ColumnCursor;
+use super::scan::{Hashing, Scan};
+use super::state::{CursorExtra, Resend};
+use super::tracking::Tracking;
+use super::{CursorColumn, OpenWriters, Relation, SqlCursorState, StreamState};
+use crate::backend::Backend;
 
-/// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
-const MOST_UNORDERED_ROWS: i128 = 50_000;
-
-pub(super) async fn read<B: Backend>(
+/// Syncs a stream by the cursor column that its catalog names.
+pub(super) async fn by_column<B: Backend>(
     relation: Arc<Relation<B>>,
     writers: &OpenWriters,
-    stream: &mut StreamWriter<State>,
+    stream: &mut StreamWriter<StreamState<B>>,
 ) -> Result<()> {
-    let (source_column, mut column) = cursor_column(&relation, stream)?;
-    let facts = relation
-        .backend
-        .cursor_facts(source_column, &column, &relation.options)
-        .await?;
-    if column.kind.is_time() {
-        column.is_present = format!("{} <= {} AND {}", column.expression, facts.now, column.is_present);
-    }
-    warn_of_missing_index(&relation, &facts);
-    explain_lookback(&relation, &column, &facts);
-
-    let saved = stream.state()?;
-    let definition = Definition {
+    let cursor = ColumnCursor::open(&relation, writers, stream.configured()).await?;
+    let column = cursor.column.clone();
+    let id = &relation.table.id;
+    let definition = CursorDefinition {
         cursor: column.expression.clone(),
         kind: column.kind,
         filter: relation.options.filter.clone(),
     };
-    let mut position = Position::resume(saved.as_ref(), definition, &relation.table.id);
-    let mut reader = Reader {
-        relation: &relation,
-        column: &column,
-        sees_rewrites: false,
-        stream,
+    let state = match stream.state()? {
+        Some(StreamState::Cursor(saved)) => saved.resume(definition, id),
+        Some(StreamState::Inherited(inherited)) => {
+            let now = cursor.now().await?;
+            CursorState::inherit(definition, &inherited, cursor.plain_name(), now, id)?
+        }
+        _ => CursorState::new(definition),
     };
-    let is_confirmed = reader.catch_up(&mut position).await?;
-    if position.is_outdated {
-        return Ok(());
-    }
-
-    let window = relation.settings.window.ranges();
-    let mut probe = mark::probe(
-        &relation,
-        &column,
-        &facts,
-        &window.minus(position.bookmark.delivered()),
-    )
-    .await?;
-    if let Some(State::Inherited(inherited)) = &saved {
-        let is_comparable = relation.options.cursor_fallback.is_none() && !facts.encodes_text;
-        let name = is_comparable.then_some(source_column.name.as_str());
-        position.bookmark = inherited.bookmark(&relation.table.id, name, column.kind, &probe)?;
-    }
-    if probe.leaves_out_nulls {
-        log::warn!(
-            "Stream {}: rows whose cursor `{}` is NULL are left out, because NULL sorts before `start_date`. Set \
-             `cursor_fallback`, or read them with a window that has no `start_date`.",
-            relation.table.id,
-            source_column.name
-        );
-    }
-    follow_falling_cursor(&relation, &mut position, &probe, column.kind, is_confirmed);
-    if facts.defies_collation
-        && is_out_of_byte_order(&relation, source_column, &column, &position, &probe).await?
-    {
-        log::warn!(
-            "Stream {}: the values of `{}` do not rise in the order of their bytes, so every run compares the whole \
-             table with what was sent. Use a date or a number as the cursor, or give the column a binary collation.",
-            relation.table.id,
-            source_column.name
-        );
-        probe.mark = None;
-        position.bookmark.fall_back_to(None);
-    }
-    let access = match probe.pending_rows {
-        Some(Cursor::Integer(rows)) if rows > MOST_UNORDERED_ROWS => Access::Table,
-        _ if facts.is_indexed => Access::Index,
-        _ => Access::OneQuery,
-    };
-    let seen = observe(&relation, writers, &position, &facts, &column, &probe).await?;
-    // A bookmark that was set on a standby keeps its lookback on the primary, until all that was open has ended.
-    position.is_blind = facts.unseen_writers.is_some() || (position.is_blind && !seen.open.is_empty());
-    let lookback = lookback_for(relation.settings.lookback, position.is_blind, column.kind);
-    let delivery = position.bookmark.begin(&window, lookback, seen);
-    reader.deliver(&mut position, delivery, access).await?;
-    position.save(stream)
+    read(&relation, column, Origin::Column(Box::new(cursor)), state, stream).await
 }
 
-/// Takes the bookmark back if the table now ends below it, since new rows can then get delivered values.
-fn follow_falling_cursor<B>(
-    relation: &Relation<B>,
-    position: &mut Position,
-    probe: &Probe,
-    kind: CursorKind,
-    is_confirmed: bool,
-) {
-    if probe.highest.is_none() {
-        position.bookmark.fall_back_to(None);
-    } else if !kind.is_time() && probe.highest.as_ref() < position.bookmark.settled() {
-        if is_confirmed {
-            // Only the newest rows were deleted.
-            position.bookmark.fall_back_to(probe.highest.clone());
-        } else {
+/// Syncs a stream by a value that the server gives a row whenever it stores the row anew.
+///
+/// No transaction may still commit a row below `mark`.
+pub async fn by_system_cursor<B: Backend>(
+    relation: &Arc<Relation<B>>,
+    column: CursorColumn,
+    mark: Cursor,
+    state: SqlCursorState<B>,
+    stream: &mut StreamWriter<StreamState<B>>,
+) -> Result<()> {
+    read(relation, column, Origin::System { mark }, state, stream).await
+}
+
+async fn read<B: Backend>(
+    relation: &Arc<Relation<B>>,
+    column: CursorColumn,
+    origin: Origin<'_, B>,
+    mut state: SqlCursorState<B>,
+    stream: &mut StreamWriter<StreamState<B>>,
+) -> Result<()> {
+    if stream.has_state_of_another_source() {
+        // A restore gives every table and file a new id.
+        state.extra.baseline = None;
+    }
+    let mut table = CursorTable {
+        relation,
+        column,
+        origin,
+    };
+    cursor::read(&mut table, state, &relation.settings, stream).await
+}
+
+/// How the rows in some ranges of the cursor are found.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// Through the cursor's index.
+    Index,
+    /// By walking the table in chunks.
+    Table,
+    /// By one scan of the table, since the rows are few.
+    OneQuery,
+}
+
+/// Where a cursor's values come from.
+enum Origin<'a, B> {
+    Column(Box<ColumnCursor<'a, B>>),
+    System { mark: Cursor },
+}
+
+struct CursorTable<'a, B> {
+    relation: &'a Arc<Relation<B>>,
+    column: CursorColumn,
+    origin: Origin<'a, B>,
+}
+
+impl<B: Backend> CursorSource for CursorTable<'_, B> {
+    type Extra = CursorExtra<B::PageSpan, B::Lineage>;
+    type StreamState = StreamState<B>;
+    type Error = Error;
+    type Scan = CursorPass<B>;
+
+    async fn review(&mut self, state: &mut SqlCursorState<B>) -> Result<TableReview> {
+        let settled = self.settled(state);
+        let review = self
+            .relation
+            .review(state.extra.baseline.as_ref(), &settled)
+            .await?;
+        if let Some(resend) = &mut state.extra.resend {
+            resend.rows.keep_parts_of(&review.baseline.basis);
+        }
+        state.extra.baseline = Some(review.baseline);
+        let comparison = review.comparison;
+        if !comparison.stale.is_empty() && !comparison.stale.is_everything() {
+            let (id, cause) = (&self.relation.table.id, &comparison.cause);
+            log::info!("Stream {id} sends the rows again that are affected, because {cause}.");
+            let mut rows = comparison.stale.clone();
+            if let Some(earlier) = state.extra.resend.take() {
+                rows.add(earlier.rows);
+            }
+            state.extra.resend = Some(Resend {
+                rows,
+                resume_point: None,
+            });
+            // An interrupted read has sent stale rows that no delivered range covers, so it starts again.
+            state.take_unfinished();
+        }
+        Ok(TableReview {
+            comparison,
+            key: self.relation.key.clone(),
+            is_confirmed: review.is_confirmed,
+        })
+    }
+
+    async fn resend(
+        &mut self,
+        state: &mut SqlCursorState<B>,
+        stream: &mut StreamWriter<StreamState<B>>,
+    ) -> Result<()> {
+        let Some(Resend { rows, resume_point }) = state.extra.resend.take() else {
+            return Ok(());
+        };
+        // Stale rows outside the window may not be sent now. They count as undelivered until the window reaches them.
+        state
+            .bookmark
+            .forget_outside(&self.relation.settings.window.ranges());
+        if state.bookmark.delivered().is_empty() {
+            return Ok(());
+        }
+        let from = match resume_point {
+            Some(saved) if saved.can_resume(self.relation).await? => saved,
+            _ => ResumePoint::whole_table(self.relation).await?,
+        };
+        let selection = self
+            .column
+            .select::<B>(&self.relation.stale_rows(&rows), state.bookmark.delivered());
+        let mut scan = Scan::start(self.relation, selection, Hashing::None, from);
+        while let Some(piece) = scan.next().await? {
+            stream.send(piece.records.batch).await?;
+            if let Some(resume_point) = scan.checkpoint(stream.is_ahead_of_checkpoint()) {
+                let mut checkpoint = state.clone();
+                checkpoint.extra.resend = Some(Resend {
+                    rows: rows.clone(),
+                    resume_point: Some(resume_point),
+                });
+                checkpoint.save(stream)?;
+            }
+        }
+        self.confirm(state, stream).await?;
+        state.save(stream)
+    }
+
+    async fn find_mark(&mut self, state: &mut SqlCursorState<B>) -> Result<Option<Mark>> {
+        let mark = match &mut self.origin {
+            Origin::Column(cursor) => cursor.find_mark(&state.bookmark).await?,
+            Origin::System { mark } => Mark {
+                value: Some(mark.clone()),
+                highest: Highest::Unknown,
+            },
+        };
+        Ok(Some(mark))
+    }
+
+    async fn observe(&mut self, state: &mut SqlCursorState<B>, mark: Option<Cursor>) -> Result<Writers> {
+        if let Origin::Column(cursor) = &self.origin {
+            return cursor.observe(state, mark).await;
+        }
+        let mut seen = Observation::default();
+        seen.mark = mark;
+        Ok(Writers {
+            seen,
+            are_hidden: false,
+        })
+    }
+
+    async fn scan(
+        &mut self,
+        state: &SqlCursorState<B>,
+        pass: Pass<'_>,
+        stream: &StreamWriter<StreamState<B>>,
+    ) -> Result<CursorPass<B>> {
+        let (ranges, tracked) = match pass {
+            Pass::Survey(ranges) => (ranges, ranges.clone()),
+            Pass::Deliver(delivery) => (delivery.pending(), delivery.tracked()),
+        };
+        let is_everything = *ranges == Ranges::all();
+        if is_everything && matches!(pass, Pass::Deliver(_)) {
+            self.relation.estimate(stream);
+        }
+        let access = match &self.origin {
+            // Key order is the faster way through a whole table, and a row that changes keeps its position in it.
+            Origin::Column(cursor) if !is_everything => cursor.access(),
+            _ => Access::Table,
+        };
+        let selection = self.select(ranges, access == Access::Index);
+        let from = match access {
+            Access::Index => ResumePoint::through_index(self.relation, &selection, &self.column).await?,
+            Access::Table => ResumePoint::whole_table(self.relation).await?,
+            Access::OneQuery => ResumePoint::Whole,
+        };
+        Ok(self.start(state, selection, tracked, from))
+    }
+
+    async fn resume(
+        &mut self,
+        state: &SqlCursorState<B>,
+        delivery: &Delivery,
+        from: ResumePoint<B::PageSpan>,
+    ) -> Result<Option<CursorPass<B>>> {
+        if !from.can_resume(self.relation).await? {
             log::warn!(
-                "Stream {} starts again from the beginning, because its highest cursor is below the bookmark, as \
-                 after a restart of the numbering.",
-                relation.table.id
+                "Stream {} starts its unfinished read again, because its key has changed, or it has none and was \
+                 rewritten. Rows may repeat.",
+                self.relation.table.id
             );
-            position.start_again();
+            return Ok(None);
+        }
+        let through_index = matches!(from, ResumePoint::Values(_) | ResumePoint::Tie { .. });
+        let selection = self.select(delivery.pending(), through_index);
+        Ok(Some(self.start(state, selection, delivery.tracked(), from)))
+    }
+
+    async fn finish(
+        &mut self,
+        state: &mut SqlCursorState<B>,
+        pass: &CursorPass<B>,
+        stream: &StreamWriter<StreamState<B>>,
+    ) -> Result<()> {
+        if pass.is_one_query && !stream.is_ahead_of_checkpoint() {
+            // Nothing was sent, so the next run's review comes soon enough.
+            return Ok(());
+        }
+        self.confirm(state, stream).await
+    }
+}
+
+impl<B: Backend> CursorTable<'_, B> {
+    fn select(&self, ranges: &Ranges, through_index: bool) -> Selection {
+        Selection {
+            index: through_index.then(|| self.column.clone()),
+            ..self.column.select::<B>(&self.relation.filter, ranges)
+        }
+    }
+
+    fn start(
+        &self,
+        state: &SqlCursorState<B>,
+        selection: Selection,
+        tracked: Ranges,
+        from: ResumePoint<B::PageSpan>,
+    ) -> CursorPass<B> {
+        let added = state
+            .extra
+            .baseline
+            .iter()
+            .flat_map(|baseline| baseline.basis.added_columns());
+        let hashing = Hashing::Fingerprints(Tracking::new(self.column.clone(), tracked, added));
+        CursorPass {
+            is_one_query: matches!(from, ResumePoint::Whole),
+            scan: Scan::start(self.relation, selection, hashing, from),
+        }
+    }
+
+    /// Calls for another pass if the table changed during a read.
+    ///
+    /// The baseline stays as it is, so the next pass, in this run or a later one, finds the same change.
+    async fn confirm(
+        &self,
+        state: &mut SqlCursorState<B>,
+        stream: &StreamWriter<StreamState<B>>,
+    ) -> Result<()> {
+        let Some(baseline) = &state.extra.baseline else {
+            return Ok(());
+        };
+        let settled = self.settled(state);
+        let comparison = self
+            .relation
+            .review_again(stream.configured(), baseline, &settled)
+            .await?;
+        if comparison.is_reordered {
+            state.start_again(&self.relation.table.id, "its key was changed during the read");
+        }
+        state.is_outdated |= comparison.is_reordered || !comparison.stale.is_empty();
+        Ok(())
+    }
+
+    fn settled(&self, state: &SqlCursorState<B>) -> Settled {
+        if let Origin::System { .. } = self.origin {
+            return Settled::Nothing;
+        }
+        let ranges = state.settled_ranges();
+        let condition = self
+            .column
+            .select::<B>(&self.relation.filter, &ranges)
+            .condition();
+        // With nothing settled, every row has a fingerprint, and the sample need not be strict.
+        if self.column.kind.is_time() || ranges.is_empty() {
+            Settled::ByTime(condition)
+        } else {
+            Settled::ByNumber(condition)
         }
     }
 }
 
-/// Whether a row lies below the bookmark or the mark by its bytes, and above by the column's collation.
-async fn is_out_of_byte_order<B: Backend>(
-    relation: &Relation<B>,
-    source_column: &Column,
-    column: &CursorColumn,
-    position: &Position,
-    probe: &Probe,
-) -> Result<bool> {
-    let (name, cursor) = (B::name(&source_column.name), &column.expression);
-    let rows = format!("FROM {} WHERE {}", relation.name, relation.filter);
-    let mut bounds: Vec<_> = position
-        .bookmark
-        .settled()
-        .into_iter()
-        .chain(&probe.mark)
-        .collect();
-    bounds.dedup();
-    for bound in bounds {
-        let bound = B::value(column.kind, &bound.to_string());
-        let sql = format!(
-            "SELECT 1 {rows} AND {cursor} < {bound} AND {name} > \
-             (SELECT {name} {rows} AND {cursor} >= {bound} ORDER BY {cursor} LIMIT 1) LIMIT 1"
-        );
-        if relation
-            .probe(&Selection::of(relation.filter.clone()), &sql)
-            .await?
-            .is_some()
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+struct CursorPass<B: Backend> {
+    scan: Scan<B>,
+    is_one_query: bool,
 }
 
-fn cursor_column<'a, B: Backend>(
-    relation: &'a Relation<B>,
-    stream: &StreamWriter<State>,
-) -> Result<(&'a Column, CursorColumn)> {
-    let source_column = relation.table.cursor_column(stream.configured())?;
-    let kind = source_column.cursor.ok_or_else(|| {
-        Error::config(format!(
-            "column `{}` cannot be a cursor, because values of its type do not rise as rows change. \
-             Pick a date, timestamp, integer, numeric or text column.",
-            source_column.name
-        ))
-    })?;
-    let column = relation.backend.cursor(
-        source_column,
-        relation.table.fallback_column(&relation.options, kind)?,
-        kind,
-    );
-    if relation.options.window_column.is_some() {
-        log::info!(
-            "Stream {}: `window_column` has no effect, because dates apply to the cursor.",
-            relation.table.id
-        );
-    }
-    source_column.require_dates_for(&relation.settings.window)?;
-    Ok((source_column, column))
-}
+impl<B: Backend> CursorScan for CursorPass<B> {
+    type ResumePoint = ResumePoint<B::PageSpan>;
+    type Error = Error;
 
-fn warn_of_missing_index<B>(relation: &Relation<B>, facts: &CursorFacts) {
-    let id = &relation.table.id;
-    if let Some(remedy) = &facts.index_remedy {
-        log::warn!(
-            "Stream {id}: the cursor has no index, so every run scans the whole table twice. {remedy}"
-        );
+    async fn next(&mut self) -> Result<Option<TrackedBatch>> {
+        Ok(self.scan.next().await?.map(|piece| piece.records))
     }
-}
 
-/// Says where the lookback is not what the user may think.
-fn explain_lookback<B: Backend>(relation: &Relation<B>, column: &CursorColumn, facts: &CursorFacts) {
-    let (id, configured) = (&relation.table.id, relation.settings.lookback);
-    match (facts.unseen_writers, configured) {
-        (Some(place), None) => log::info!(
-            "Stream {id}: not all open transactions can be seen {place}, so each run looks back 15 minutes. Set \
-             `lookback` if a transaction that writes can last longer."
-        ),
-        (None, Some(_)) if !column.kind.is_time() => {
-            log::warn!("Stream {id}: `lookback` has no effect, because the cursor is not a date.");
-        }
-        _ => {}
+    fn checkpoint(&mut self, has_unsaved_records: bool) -> Option<Self::ResumePoint> {
+        self.scan.checkpoint(has_unsaved_records)
     }
-}
-
-async fn observe<B: Backend>(
-    relation: &Relation<B>,
-    writers: &OpenWriters,
-    position: &Position,
-    facts: &CursorFacts,
-    column: &CursorColumn,
-    probe: &Probe,
-) -> Result<Observation> {
-    let (mut seen, mark, bookmark) = (Observation::default(), probe.mark.clone(), &position.bookmark);
-    let has_default_lookback = column.kind.is_time() && relation.settings.lookback.is_none();
-    // An earlier run saw this mark, and it is older than the lookback. So no application can still write below it.
-    let is_quiet = has_default_lookback
-        && facts.unseen_writers.is_none()
-        && !bookmark.can_advance(mark.as_ref())
-        && mark < probe.now.as_ref().map(|now| now.minus(DEFAULT_LOOKBACK));
-    let ends_lookback =
-        is_quiet && bookmark.has_gap_below_mark(&relation.settings.window.ranges(), mark.as_ref());
-    let has_come_into_view = position.is_blind && facts.unseen_writers.is_none();
-    if has_come_into_view || ends_lookback || bookmark.can_advance(mark.as_ref()) {
-        let waited = writers.wait(&relation.backend, facts, bookmark.awaited()).await?;
-        // Otherwise a large first read would be remembered only in buckets, and each change would resend one.
-        if bookmark.settled().is_none() && column.kind.is_time() && relation.size.rows > LARGE_TABLE_ROWS {
-            let bound = waited.open_since.map(Cursor::Time).min(mark.clone());
-            seen.floor = bound.map(|bound| bound.minus(FLOOR_MARGIN));
-        }
-        (seen.open, seen.listing) = (waited.open, waited.latest);
-    }
-    if has_default_lookback && !(is_quiet && seen.open.is_empty()) {
-        seen.grace = lookback_for(Some(DEFAULT_LOOKBACK), false, column.kind);
-    }
-    let now = Utc::now();
-    lookback::list_unseen_writers(&mut seen, bookmark.awaited(), now);
-    if facts.unseen_writers.is_some() && !column.kind.is_time() {
-        lookback::wait_for_unseen_writers(&mut seen, relation.settings.lookback, now);
-    }
-    (seen.mark, seen.horizon) = (mark, column.horizon(now));
-    Ok(seen)
 }

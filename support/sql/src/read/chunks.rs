@@ -1,22 +1,22 @@
 //! Cuts a read into chunks, each read in a short transaction of its own.
 //!
-//! The conditions of the chunks, from any saved position on, together cover all that the position
-//! has left, so a read can stop and resume between any two.
+//! The chunks that follow a resume point together cover all the rows that it has left. So a read can stop and resume
+//! between any two chunks.
 
 use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tidemark_protocol::{Error, Result};
+use tidemark_table::Saveable;
 
 use super::keys::KeySpan;
 use super::{CursorColumn, Relation};
-use crate::backend::Backend;
+use crate::backend::{Backend, Chunk, Pages, Queries};
 
 /// The rows that a read is after.
 #[derive(Clone)]
 pub struct Selection {
-    /// A condition that all of them meet.
+    /// A condition that every row meets.
     pub(super) filter: String,
     /// Conditions for ranges of the cursor's values, in order.
     pub(super) ranges: Vec<String>,
@@ -64,16 +64,18 @@ impl Selection {
 }
 
 /// What is left of a read, and the order in which it is taken.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum Remainder {
+pub enum ResumePoint<P> {
     /// Everything, in one unordered query.
     Whole,
+    /// In key order.
     Keys(KeySpan),
-    /// In the order of the table's files, as the backend sees fit.
-    Pages(Value),
+    /// In the order of the table's files.
+    Pages(P),
+    /// In cursor order.
     Values(ValueSpan),
-    /// The rows that share one cursor value, or NULL, in key order, since they are too many for a chunk.
+    /// In key order, the rows that share one cursor value, or NULL, since they are too many for a chunk.
     Tie {
         value: Option<String>,
         keys: KeySpan,
@@ -81,52 +83,48 @@ pub(super) enum Remainder {
     },
 }
 
-/// In cursor order, from a value in one of the selection's ranges, up to the highest at the start.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The cursor's values from a point in one of the selection's ranges on.
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ValueSpan {
+pub struct ValueSpan {
+    /// An index into the selection's ranges. The one after the last stands for NULL.
     range: usize,
     from: Bound<String>,
-    /// Past this lie future rows and those that writers keep adding, so one chunk takes them all.
+    /// The highest value that was not in the future when the read began. Writers keep adding rows after it, so one
+    /// chunk takes all of those.
     present: Option<String>,
+    /// The highest value when the read began. It makes the read end.
     last: Option<String>,
 }
 
-/// One query's worth of rows.
-pub(super) struct Chunk<B: Backend> {
-    pub(super) transaction: B::Transaction,
-    /// What narrows the selection down to them.
-    pub(super) condition: String,
-    /// What is left once this chunk is sent.
-    pub(super) remainder: Option<Remainder>,
-}
+pub(super) type PlannedChunk<B> = Chunk<<B as Queries>::Transaction, ResumePoint<<B as Pages>::PageSpan>>;
 
-impl Remainder {
-    /// Walks the whole table in the best order that it offers.
-    pub(super) async fn table<B: Backend>(relation: &Relation<B>) -> Result<Self> {
-        Ok(match relation.table.paging_key.is_empty() {
-            false => KeySpan::start(relation).await?.map_or(Self::Whole, Self::Keys),
-            true => relation
-                .backend
-                .first_pages()
-                .await?
-                .map_or(Self::Whole, Self::Pages),
-        })
+impl<P: Saveable> ResumePoint<P> {
+    /// Starts a walk over the whole table, in the best order that the table offers.
+    pub(super) async fn whole_table<B: Backend<PageSpan = P>>(relation: &Relation<B>) -> Result<Self> {
+        let start = if relation.table.paging_key.is_empty() {
+            relation.backend.first_pages().await?.map(Self::Pages)
+        } else {
+            KeySpan::start(relation).await?.map(Self::Keys)
+        };
+        Ok(start.unwrap_or(Self::Whole))
     }
 
-    /// Walks only the selection, through the cursor's index, or takes it at once if it is small.
-    pub(super) async fn indexed<B: Backend>(
+    /// Starts a walk over the selection alone, through the cursor's index. A small selection is taken at once.
+    pub(super) async fn through_index<B: Backend>(
         relation: &Relation<B>,
         selection: &Selection,
         cursor: &CursorColumn,
     ) -> Result<Self> {
-        let (table, few) = (&relation.name, relation.first_chunk_rows());
-        let [present, last] =
-            [&cursor.is_present, "true"].map(|condition| relation.highest(&cursor.expression, condition, 0));
-        let sql = format!(
-            "SELECT {present}, {last} FROM (SELECT 1 FROM {table} WHERE {} LIMIT 1 OFFSET {few}) AS many",
+        let present = relation.highest(&cursor.expression, &cursor.is_present, 0);
+        let last = relation.highest(&cursor.expression, "true", 0);
+        let rows = format!(
+            "SELECT 1 FROM {} WHERE {}",
+            relation.from.expression,
             selection.condition()
         );
+        let row_past_first_chunk = B::limit(&rows, 1, relation.first_chunk_rows());
+        let sql = format!("SELECT {present}, {last} FROM ({row_past_first_chunk}) AS many");
         Ok(match relation.probe(selection, &sql).await?.as_deref() {
             Some([present, last]) => Self::Values(ValueSpan {
                 range: 0,
@@ -138,8 +136,8 @@ impl Remainder {
         })
     }
 
-    /// Whether a saved position still means the same rows.
-    pub(super) async fn can_resume<B: Backend>(&self, relation: &Relation<B>) -> Result<bool> {
+    /// Whether a saved point still stands for the same rows.
+    pub(super) async fn can_resume<B: Backend<PageSpan = P>>(&self, relation: &Relation<B>) -> Result<bool> {
         match self {
             Self::Whole | Self::Values(_) => Ok(true),
             Self::Keys(keys) | Self::Tie { keys, .. } => Ok(keys.fits(&relation.table)),
@@ -153,157 +151,138 @@ impl Remainder {
         keys.before().map(Self::Keys)
     }
 
-    /// Has a walk in key order take the rows that were added at its end. A walk by pages always does.
+    /// Extends a walk in key order to the rows that were added at its end. A walk by pages always takes those.
     pub(super) async fn reach_present_end<B: Backend>(&mut self, relation: &Relation<B>) -> Result<()> {
         let Self::Keys(keys) = self else { return Ok(()) };
         keys.reach_present_end(relation).await
     }
+}
 
-    /// Takes a chunk of about `rows` rows off the front.
-    pub(super) async fn next_chunk<B: Backend>(
-        self,
-        relation: &Relation<B>,
-        selection: &Selection,
-        rows: u64,
-    ) -> Result<Chunk<B>> {
-        let cutter = Cutter {
-            relation,
-            selection,
-            rows,
-        };
-        match self {
-            Self::Whole => cutter.whole("true".to_owned(), None).await,
-            Self::Keys(keys) => cutter.keys(keys, "true", |left| left.map(Self::Keys)).await,
-            Self::Pages(pages) => {
-                let (transaction, condition, left) =
-                    relation.backend.next_pages(&pages, selection, rows).await?;
-                Ok(Chunk {
-                    transaction,
-                    condition,
-                    remainder: left.map(Self::Pages),
-                })
+/// Plans chunks of about `rows` rows.
+pub(super) struct Planner<'a, B> {
+    pub(super) relation: &'a Relation<B>,
+    pub(super) selection: &'a Selection,
+    pub(super) rows: u64,
+}
+
+impl<B: Backend> Planner<'_, B> {
+    /// Takes a chunk off the front of what is left.
+    pub(super) async fn next_chunk(&self, from: ResumePoint<B::PageSpan>) -> Result<PlannedChunk<B>> {
+        match from {
+            ResumePoint::Whole => self.in_one_query("true".to_owned(), None).await,
+            ResumePoint::Keys(keys) => {
+                let chunk = keys.cut(self.relation, self.selection, "true", self.rows).await?;
+                Ok(map_rest(chunk, |rest| rest.map(ResumePoint::Keys)))
             }
-            Self::Values(values) => cutter.values(values).await,
-            Self::Tie { value, keys, then } => cutter.tie(value, Some(keys), then).await,
+            ResumePoint::Pages(pages) => {
+                let chunk = self
+                    .relation
+                    .backend
+                    .next_pages(pages, self.selection, self.rows)
+                    .await?;
+                Ok(map_rest(chunk, |rest| rest.map(ResumePoint::Pages)))
+            }
+            ResumePoint::Values(values) => self.values(values).await,
+            ResumePoint::Tie { value, keys, then } => self.tie(value, Some(keys), then).await,
         }
     }
-}
 
-struct Cutter<'a, B> {
-    relation: &'a Relation<B>,
-    selection: &'a Selection,
-    rows: u64,
-}
-
-impl<B: Backend> Cutter<'_, B> {
-    async fn whole(&self, condition: String, remainder: Option<Remainder>) -> Result<Chunk<B>> {
+    async fn in_one_query(&self, condition: String, rest: Option<ValueSpan>) -> Result<PlannedChunk<B>> {
         let (transaction, _) = self.relation.backend.begin(self.selection, "").await?;
         Ok(Chunk {
             transaction,
             condition,
-            remainder,
+            rest: rest.map(ResumePoint::Values),
         })
     }
 
-    async fn keys(
-        &self,
-        keys: KeySpan,
-        among: &str,
-        then: impl FnOnce(Option<KeySpan>) -> Option<Remainder>,
-    ) -> Result<Chunk<B>> {
-        let (transaction, range, left) = keys.cut(self.relation, self.selection, among, self.rows).await?;
-        Ok(Chunk {
-            transaction,
-            condition: format!("{among} AND {range}"),
-            remainder: then(left),
-        })
-    }
-
+    /// A chunk of the rows that share one value. With no key to cut them by, it has them all.
     async fn tie(
         &self,
         value: Option<String>,
         keys: Option<KeySpan>,
         then: Option<ValueSpan>,
-    ) -> Result<Chunk<B>> {
-        let tied = self.selection.tie::<B>(value.as_deref());
+    ) -> Result<PlannedChunk<B>> {
+        let is_tied = self.selection.tie::<B>(value.as_deref());
         let Some(keys) = keys else {
-            return self.whole(tied, then.map(Remainder::Values)).await;
+            return self.in_one_query(is_tied, then).await;
         };
-        let rest = |left: Option<KeySpan>| match left {
-            Some(keys) => Some(Remainder::Tie { value, keys, then }),
-            None => then.map(Remainder::Values),
-        };
-        self.keys(keys, &tied, rest).await
+        let chunk = keys
+            .cut(self.relation, self.selection, &is_tied, self.rows)
+            .await?;
+        Ok(map_rest(chunk, |rest| match rest {
+            Some(keys) => Some(ResumePoint::Tie { value, keys, then }),
+            None => then.map(ResumePoint::Values),
+        }))
     }
 
-    async fn values(&self, span: ValueSpan) -> Result<Chunk<B>> {
+    /// A chunk in cursor order. It ends just before a value, so that no tie is split.
+    async fn values(&self, mut span: ValueSpan) -> Result<PlannedChunk<B>> {
         let Self {
             relation,
             selection,
             rows,
-        } = self;
+        } = *self;
         let (Some(in_range), Some(last)) = (selection.ranges.get(span.range), &span.last) else {
+            // Only the rows with a NULL cursor are left.
             return self.tie(None, KeySpan::start(relation).await?, None).await;
         };
-        let column = selection
-            .index
-            .as_ref()
-            .ok_or_else(|| Error::system("A read in cursor order has no cursor"))?;
-        let compare = |operator: &str, value: &str| {
-            format!(
-                "{} {operator} {}",
-                column.expression,
-                B::value(column.kind, value)
-            )
+        let Some(column) = &selection.index else {
+            return Err(Error::system("A read in cursor order has no cursor"));
         };
-        let (lower, is_first) = match &span.from {
+        let cursor = &column.expression;
+        let compare =
+            |operator: &str, value: &str| format!("{cursor} {operator} {}", B::value(column.kind, value));
+        let (lower, is_first_value) = match &span.from {
             Bound::Unbounded => ("true".to_owned(), "false".to_owned()),
             Bound::Included(value) => (compare(">=", value), compare("=", value)),
             Bound::Excluded(value) => (compare(">", value), "false".to_owned()),
         };
-        let left = format!("{in_range} AND {lower} AND {}", compare("<=", last));
-        let probe = format!(
-            "SELECT {}, CASE WHEN {is_first} THEN 1 END FROM {} WHERE {} AND {left} AND {} ORDER BY 1 LIMIT 1 OFFSET {rows}",
-            column.expression,
-            relation.name,
+        let mut condition = format!("{in_range} AND {lower} AND {}", compare("<=", last));
+        let in_order = format!(
+            "SELECT {cursor}, CASE WHEN {is_first_value} THEN 1 END FROM {} WHERE {} AND {condition} AND {} ORDER BY 1",
+            relation.from.expression,
             selection.filter,
             compare("<=", span.present.as_ref().unwrap_or(last))
         );
-        let (transaction, end) = relation.backend.begin(selection, &probe).await?;
-        let (condition, next) = match end.as_deref() {
-            Some([Some(value), Some(_is_first)]) => {
+        let (transaction, first_row_after) = relation
+            .backend
+            .begin(selection, &B::limit(&in_order, 1, rows))
+            .await?;
+        let rest = match first_row_after.as_deref() {
+            // The span's first value alone fills more than a chunk.
+            Some([Some(value), Some(_)]) => {
                 B::finish(transaction).await;
-                let then = ValueSpan {
-                    from: Bound::Excluded(value.clone()),
-                    ..span
-                };
+                span.from = Bound::Excluded(value.clone());
                 return self
-                    .tie(Some(value.clone()), KeySpan::start(relation).await?, Some(then))
+                    .tie(Some(value.clone()), KeySpan::start(relation).await?, Some(span))
                     .await;
             }
-            Some([Some(value), None]) => (
-                format!("{left} AND {}", compare("<", value)),
-                Some(ValueSpan {
-                    from: Bound::Included(value.clone()),
-                    ..span
-                }),
-            ),
+            Some([Some(value), None]) => {
+                condition = format!("{condition} AND {}", compare("<", value));
+                span.from = Bound::Included(value.clone());
+                Some(span)
+            }
+            // The rest of this range fits.
             _ => {
-                let has_more = span.range + 1 < selection.ranges.len() || selection.nulls.is_some();
-                (
-                    left,
-                    has_more.then_some(ValueSpan {
-                        range: span.range + 1,
-                        from: Bound::Unbounded,
-                        ..span
-                    }),
-                )
+                span.range += 1;
+                span.from = Bound::Unbounded;
+                let has_more = span.range < selection.ranges.len() || selection.nulls.is_some();
+                has_more.then_some(span)
             }
         };
         Ok(Chunk {
             transaction,
             condition,
-            remainder: next.map(Remainder::Values),
+            rest: rest.map(ResumePoint::Values),
         })
+    }
+}
+
+fn map_rest<T, A, B>(chunk: Chunk<T, A>, map: impl FnOnce(Option<A>) -> Option<B>) -> Chunk<T, B> {
+    Chunk {
+        transaction: chunk.transaction,
+        condition: chunk.condition,
+        rest: map(chunk.rest),
     }
 }

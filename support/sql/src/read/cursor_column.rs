@@ -1,21 +1,18 @@
-//! Turns ranges of a cursor's values into SQL.
+//! A cursor as a dialect writes it in SQL.
 
-use chrono::{DateTime, TimeDelta, Utc};
-use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
+use tidemark_protocol::cursor::{Cursor, Ranges};
+use tidemark_table::CursorKind;
+use tidemark_table::cursor::RangeSql;
 
 use super::Selection;
-use crate::CursorKind;
-use crate::backend::Dialect;
-
-/// Decimals from here on, NaN among them, count as the future.
-pub const DECIMAL_HORIZON: &str = "1e900";
+use crate::Dialect;
 
 /// What a stream's rows are ordered by.
 #[derive(Clone)]
 pub struct CursorColumn {
-    /// Its value.
+    /// The cursor's value.
     pub expression: String,
-    /// Its type.
+    /// The cursor's type.
     pub kind: CursorKind,
     /// The condition for a row that has no value, if there can be one.
     pub is_null: Option<String>,
@@ -38,50 +35,36 @@ impl CursorColumn {
         }
     }
 
-    /// Where the values start that no row written today will have.
-    pub(super) fn horizon(&self, now: DateTime<Utc>) -> Option<Cursor> {
-        match self.kind {
-            CursorKind::Integer | CursorKind::Text => None,
-            CursorKind::Decimal => DECIMAL_HORIZON.parse().ok().map(Cursor::Decimal),
-            _ => Some(Cursor::Time(now + TimeDelta::days(1))),
-        }
+    /// The condition for a NULL cursor, if there can be one and `ranges` leave it out.
+    pub(super) fn nulls_outside(&self, ranges: &Ranges) -> Option<&str> {
+        self.is_null.as_deref().filter(|_| !ranges.contains(None))
     }
 
     /// The rows that pass `filter` and have a cursor in `ranges`.
     pub(super) fn select<D: Dialect>(&self, filter: &str, ranges: &Ranges) -> Selection {
-        let cursor = &self.expression;
-        let literal = |value: &Cursor| match value {
+        let any_value = match self.nulls_outside(ranges) {
+            // Given a plain `IS NOT NULL` and a bound, some planners wrongly prune a default partition.
+            Some(is_null) => format!("({is_null}) IS FALSE"),
+            None => "true".to_owned(),
+        };
+        let sql = RangeSql {
+            expression: &self.expression,
+            lowest: self.has_value.as_deref(),
+            any_value: &any_value,
+        };
+        Selection {
+            ranges: sql.conditions(ranges, |value, side| (self.literal::<D>(value), side)),
+            nulls: self.is_null.clone().filter(|_| ranges.contains(None)),
+            ..Selection::of(filter.to_owned())
+        }
+    }
+
+    fn literal<D: Dialect>(&self, value: &Cursor) -> String {
+        match value {
             Cursor::Time(time) => D::time(self.kind, *time),
             Cursor::Integer(number) => number.to_string(),
             Cursor::Decimal(number) => number.to_plain_string(),
             Cursor::Text(text) => D::value(self.kind, text),
-        };
-        let bound = |cut: &Bound, before: &str, after: &str| match cut {
-            Bound::Before(value) => Some(format!("{cursor} {before} {}", literal(value))),
-            Bound::After(value) => Some(format!("{cursor} {after} {}", literal(value))),
-            Bound::Start | Bound::AfterNull | Bound::End => None,
-        };
-        let nulls = self.is_null.clone().filter(|_| ranges.contains(None));
-        let values = ranges.intersection(&Ranges::between(Bound::AfterNull, Bound::End));
-        let conditions = values.as_slice().iter().map(|(from, to)| {
-            match (
-                bound(from, ">=", ">").or_else(|| self.has_value.clone()),
-                bound(to, "<", "<="),
-            ) {
-                (Some(lower), Some(upper)) => format!("{lower} AND {upper}"),
-                (Some(only), None) | (None, Some(only)) => only,
-                // Given a plain `IS NOT NULL` and a bound, some releases of Postgres wrongly prune a default partition.
-                (None, None) => self
-                    .is_null
-                    .as_ref()
-                    .filter(|_| nulls.is_none())
-                    .map_or_else(|| "true".to_owned(), |null| format!("({null}) IS FALSE")),
-            }
-        });
-        Selection {
-            ranges: conditions.collect(),
-            nulls,
-            ..Selection::of(filter.to_owned())
         }
     }
 }

@@ -6,19 +6,19 @@
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::Result;
+use tidemark_table::{Column, CursorKind, Table};
 
 use super::{Relation, Selection};
-use crate::backend::{Backend, TextRow};
-use crate::{Column, CursorKind, Table};
+use crate::backend::{Backend, Chunk, TextRow};
 
 /// How many ranges of a dense integer key are cut by counting before the next is probed. A probe costs
 /// the server about a tenth of what the range does, and a gap in the keys only some empty queries.
 const COUNTED_RANGES: u8 = 7;
 
 /// The keys that are left to read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct KeySpan {
+pub struct KeySpan {
     /// Each column's name and ordering.
     columns: Vec<(String, String)>,
     after: Option<Vec<String>>,
@@ -30,20 +30,22 @@ pub(super) struct KeySpan {
 }
 
 fn key(table: &Table) -> impl Iterator<Item = &Column> {
-    table.paging_key.iter().map(|place| &table.columns[*place])
+    table.columns_at(&table.paging_key)
 }
 
 /// A query for the key of the first row after `skipped`, in rising or falling order.
 fn key_query<B: Backend>(relation: &Relation<B>, condition: &str, direction: &str, skipped: u64) -> String {
-    let list =
-        |spell: &dyn Fn(&Column) -> String| key(&relation.table).map(spell).collect::<Vec<_>>().join(", ");
-    let (texts, order) = (
-        list(&B::key_text),
-        list(&|column| format!("{} {direction}", B::name(&column.name))),
-    );
-    format!(
-        "SELECT {texts} FROM {} WHERE {condition} ORDER BY {order} LIMIT 1 OFFSET {skipped}",
-        relation.name
+    let (mut texts, mut order) = (Vec::new(), Vec::new());
+    for column in key(&relation.table) {
+        texts.push(B::key_text(column));
+        order.push(format!("{} {direction}", B::name(&column.name)));
+    }
+    let (texts, order) = (texts.join(", "), order.join(", "));
+    let from = &relation.from.expression;
+    B::limit(
+        &format!("SELECT {texts} FROM {from} WHERE {condition} ORDER BY {order}"),
+        1,
+        skipped,
     )
 }
 
@@ -117,54 +119,53 @@ impl KeySpan {
         Ok(())
     }
 
-    /// Begins the transaction of the next range, which has up to `rows` rows that meet `among`. Gives its
-    /// condition too, and what is left after it.
+    /// Takes a range off the front that has up to `rows` rows which meet `among`.
     pub(super) async fn cut<B: Backend>(
         mut self,
         relation: &Relation<B>,
         selection: &Selection,
         among: &str,
         rows: u64,
-    ) -> Result<(B::Transaction, String, Option<Self>)> {
+    ) -> Result<Chunk<B::Transaction, Self>> {
         let number = |values: &[String]| integer(&relation.table, values);
-        let (after, rest) = (
-            self.after.as_deref().and_then(number),
-            self.up_to(relation, &self.last),
-        );
-        let (transaction, end) = if let (1.., Some(after)) = (self.counted, after) {
+        let after = self.after.as_deref().and_then(number);
+        let all_that_is_left = format!("{among} AND {}", self.up_to(relation, &self.last));
+        let (transaction, end);
+        if let Some(after) = after
+            && self.counted > 0
+        {
             self.counted -= 1;
-            let end = Some(after + i128::from(rows)).filter(|end| Some(*end) < number(&self.last));
-            (
-                relation.backend.begin(selection, "").await?.0,
-                end.map(|end| vec![end.to_string()]),
-            )
+            (transaction, _) = relation.backend.begin(selection, "").await?;
+            let counted_end = after + i128::from(rows);
+            end = (Some(counted_end) < number(&self.last)).then(|| vec![counted_end.to_string()]);
         } else {
-            let probe = key_query(relation, &format!("{among} AND {rest}"), "ASC", rows - 1);
-            let (transaction, end) = relation.backend.begin(selection, &probe).await?;
-            let end = end.map(texts).filter(|end| *end != self.last);
-            let width = end
-                .as_deref()
-                .and_then(number)
-                .zip(after)
-                .map(|(end, after)| end - after);
-            if width.is_some_and(|width| width <= i128::from(rows + rows / 4)) {
+            let probe = key_query(relation, &all_that_is_left, "ASC", rows - 1);
+            let last_row;
+            (transaction, last_row) = relation.backend.begin(selection, &probe).await?;
+            end = last_row.map(texts).filter(|end| *end != self.last);
+            if let (Some(after), Some(end)) = (after, end.as_deref().and_then(number))
+                && end - after <= i128::from(rows + rows / 4)
+            {
                 self.counted = COUNTED_RANGES;
             }
-            (transaction, end)
-        };
-        Ok(match end {
-            Some(end) => (
+        }
+        let Some(end) = end else {
+            return Ok(Chunk {
                 transaction,
-                self.up_to(relation, &end),
-                Some(Self {
-                    after: Some(end),
-                    ..self
-                }),
-            ),
-            None => (transaction, rest, None),
+                condition: all_that_is_left,
+                rest: None,
+            });
+        };
+        let condition = format!("{among} AND {}", self.up_to(relation, &end));
+        self.after = Some(end);
+        Ok(Chunk {
+            transaction,
+            condition,
+            rest: Some(self),
         })
     }
 
+    /// The condition for the span's keys up to and including `end`.
     fn up_to<B: Backend>(&self, relation: &Relation<B>, end: &[String]) -> String {
         let pairs = |values: &[String]| pairs::<B>(&relation.table, values);
         let end = pairs(end);
@@ -223,7 +224,7 @@ pub(super) fn is_among<B: Backend>(table: &Table, keys: &[Vec<String>]) -> Strin
     format!("({})", alternatives.join(" OR "))
 }
 
-/// Compares columns with values as a whole, the first one first.
+/// Compares several columns with as many values, as `(a, b) > (1, 2)` does.
 fn compare<B: Backend>(pairs: &[(String, String)], operator: &str) -> String {
     match pairs {
         [(name, value)] => format!("{name} {operator} {value}"),

@@ -1,23 +1,23 @@
 //! Waits a moment for the transactions that may still commit rows below a mark.
 //!
-//! Missing one could lose its rows; waiting for too many only delays the bookmark.
+//! Missing a transaction could lose its rows; waiting for too many only delays the bookmark.
 
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use tidemark_protocol::Result;
 use tidemark_protocol::cursor::Transactions;
+use tidemark_protocol::{Backoff, Result};
 use tokio::sync::Mutex;
 
-use crate::backend::{CursorFacts, Writers};
+use crate::backend::{CursorFacts, CursorSupport};
 
 /// How long one stream waits, and how long all the streams of a run do.
-const STREAM_PATIENCE: Duration = Duration::from_secs(1);
-const RUN_PATIENCE: Duration = Duration::from_secs(2);
+const STREAM_WAIT: Duration = Duration::from_secs(1);
+const RUN_WAIT: Duration = Duration::from_secs(2);
 
 /// Shared by a run's streams, so that one long transaction is waited for only once.
 #[derive(Default)]
-pub struct OpenWriters(Mutex<Waits>);
+pub(crate) struct OpenWriters(Mutex<Waits>);
 
 #[derive(Default)]
 struct Waits {
@@ -27,10 +27,10 @@ struct Waits {
 
 /// The outcome of a wait.
 pub(super) struct Waited {
-    /// Those of the first listing that are still open.
+    /// The transactions of the first listing that are still open.
     pub(super) open: Transactions,
     pub(super) latest: Transactions,
-    /// A time before which none of those began, if one is known.
+    /// A time before which none of the open transactions began, if one is known.
     pub(super) open_since: Option<DateTime<Utc>>,
 }
 
@@ -38,30 +38,31 @@ impl OpenWriters {
     /// Lists the open transactions and waits for them, unless one is known to outlast the wait.
     pub(super) async fn wait(
         &self,
-        server: &impl Writers,
+        server: &impl CursorSupport,
         facts: &CursorFacts,
         awaited_before: Option<&Transactions>,
     ) -> Result<Waited> {
         let mut waits = self.0.lock().await;
         let mut listing = server.open_transactions(facts, awaited_before.as_slice()).await?;
-        let (mut open, earliest) = (listing.transactions.clone(), listing.earliest);
+        let mut open = listing.transactions.clone();
+        let earliest = listing.earliest;
         let is_reported = open.overlaps(&waits.long_lived);
-        let is_hopeless = is_reported || awaited_before.is_some_and(|earlier| open.overlaps(earlier));
-        let patience = if is_hopeless {
+        let is_long_lived = is_reported || awaited_before.is_some_and(|earlier| open.overlaps(earlier));
+        let longest_wait = if is_long_lived {
             Duration::ZERO
         } else {
-            STREAM_PATIENCE.min(RUN_PATIENCE.saturating_sub(waits.spent))
+            STREAM_WAIT.min(RUN_WAIT.saturating_sub(waits.spent))
         };
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
-        while !open.is_empty() && began.elapsed() < patience {
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(100));
+        let began = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(2)).up_to(Duration::from_millis(100));
+        while !open.is_empty() && began.elapsed() < longest_wait {
+            backoff.wait().await;
             let awaited: Vec<_> = awaited_before.into_iter().chain([&open]).collect();
             listing = server.open_transactions(facts, &awaited).await?;
             open.keep_open(&listing.transactions);
         }
         waits.spent += began.elapsed();
-        if !open.is_empty() && !is_reported && (is_hopeless || patience == STREAM_PATIENCE) {
+        if !open.is_empty() && !is_reported && (is_long_lived || longest_wait == STREAM_WAIT) {
             waits.long_lived = open.clone();
             let named = listing
                 .names

@@ -1,96 +1,82 @@
-//! A table as one stream reads it.
+//! A table, or another FROM expression, as one stream reads it.
 
 use std::sync::Arc;
 
 use tidemark_protocol::{Batches, Result, Settings, StreamSettings, StreamWriter};
+use tidemark_table::{StreamOptions, Table, catalog_key};
 
-use super::{Selection, State};
-use crate::backend::{Backend, RawRow, RowSink, TextRow};
-use crate::columns::catalog_key;
-use crate::{StreamOptions, Table};
+use super::{ReadMode, Selection, StreamState};
+use crate::FromItem;
+use crate::backend::{Backend, OpenedTable, RawRow, RowSink, TableSize, TextRow};
 
 /// The rows in a first chunk, before their width is known.
 const FIRST_NARROW_ROWS: u64 = 2_000;
 const FIRST_WIDE_ROWS: u64 = 50;
 
-/// A table's size, as far as the server's statistics know it.
-pub struct Size {
-    /// Its rows.
-    pub rows: u64,
-    /// Their bytes.
-    pub bytes: u64,
-    /// Whether a row may be more than a few kilobytes.
-    pub has_wide_rows: bool,
-}
-
-/// A table, the settings of its stream, and the way to its rows.
+/// The rows of one stream, with its settings and the way to query them.
 pub struct Relation<B> {
-    /// The connector's side.
+    /// Runs the queries.
     pub backend: B,
-    /// The table.
+    /// The columns and keys.
     pub table: Table,
-    /// The shared settings of its stream.
+    /// The stream's window and lookback.
     pub settings: StreamSettings,
-    /// The SQL ones.
+    /// The stream's filter and other SQL settings.
     pub options: StreamOptions,
-    /// The quoted, qualified name.
-    pub(super) name: String,
+    pub(super) mode: ReadMode,
+    pub(super) from: FromItem,
     /// The user's filter as a condition, or `true`.
     pub(super) filter: String,
-    /// The columns that the destination knows a row by. A snapshot leaves those to its log.
+    /// The columns that the destination knows a row by. Empty in a snapshot, whose log checks the key.
     pub(super) key: Vec<String>,
-    /// Whether those were the table's primary key when the catalog was made, and no longer are.
+    /// Whether `key` was the table's primary key when the catalog was made, and no longer is.
     pub(super) has_lost_key: bool,
-    pub(super) size: Size,
+    pub(super) size: TableSize,
     pub(super) batches: Batches,
-    /// How many attempts in a row have failed. Chunks shrink with each, in case they timed out.
+    /// How many attempts in a row have failed. Chunks shrink with each failure, in case it was a timeout.
     pub(super) failures: u32,
-    /// In a snapshot, what takes the place of each row's closing brace.
-    pub(super) trailer: Option<Vec<u8>>,
-}
-
-/// A query that the server takes, as one statement, only if a filter is one whole expression.
-///
-/// It has no parentheses, since those would let `a) OR (b` pass. The line break ends a comment.
-pub fn filter_trial(table: &str, filter: &str) -> String {
-    format!("SELECT 1 FROM {table} WHERE CASE WHEN {filter}\n THEN true END LIMIT 0")
 }
 
 impl<B: Backend> Relation<B> {
-    /// The filter in `options` must have passed its [`filter_trial`]. A snapshot has a `trailer`, and no window.
-    pub fn new(
-        (backend, table, size): (B, Table, Size),
+    /// The filter in `options` must have passed its trial.
+    pub(crate) fn new(
+        opened: OpenedTable<B>,
+        mode: ReadMode,
         settings: &Settings,
         options: StreamOptions,
-        stream: &StreamWriter<State>,
+        stream: &StreamWriter<StreamState<B>>,
         failures: u32,
-        trailer: Option<&[u8]>,
     ) -> Arc<Self> {
-        let (key, has_lost_key) = match trailer {
-            Some(_) => (Vec::new(), false),
-            None => (
-                catalog_key(stream.configured()),
-                table.destination_key(stream.configured()).is_err(),
-            ),
-        };
-        let parts = table.id.namespace.iter().chain([&table.id.name]);
-        Arc::new(Self {
-            key,
-            has_lost_key,
-            name: parts.map(|part| B::name(part)).collect::<Vec<_>>().join("."),
+        let OpenedTable {
+            backend,
+            table,
+            from,
+            size,
+        } = opened;
+        let mut relation = Self {
+            settings: StreamSettings::default(),
+            key: Vec::new(),
+            has_lost_key: false,
             filter: options.condition().unwrap_or_else(|| "true".to_owned()),
-            settings: trailer.map_or_else(
-                || settings.stream(&table.id).clone(),
-                |_| StreamSettings::default(),
-            ),
-            trailer: trailer.map(<[u8]>::to_vec),
             batches: stream.batches(),
-            failures,
             backend,
             table,
             options,
+            mode,
+            from,
             size,
-        })
+            failures,
+        };
+        if !relation.is_snapshot() {
+            relation.settings = settings.stream(&relation.table.id).clone();
+            relation.key = catalog_key(stream.configured());
+            relation.has_lost_key = relation.table.has_lost_key(stream.configured());
+        }
+        Arc::new(relation)
+    }
+
+    pub(super) fn is_snapshot(&self) -> bool {
+        matches!(self.mode, ReadMode::Snapshot { .. })
     }
 
     /// How many rows are sure to fit in a chunk.
@@ -102,13 +88,29 @@ impl<B: Backend> Relation<B> {
         }
     }
 
-    /// A subquery for the cursor of the row that has `skipped` higher ones, of those that meet a condition.
+    /// `SELECT {list}` of the rows that pass the filter and meet `condition`.
+    pub(super) fn select(&self, list: &str, condition: &str) -> String {
+        format!(
+            "SELECT {list} FROM {} WHERE {} AND {condition}",
+            self.from.expression, self.filter
+        )
+    }
+
+    /// A subquery for the cursor of the row that has `skipped` higher ones, among the rows that meet `condition`.
     /// Unlike `max`, this form reads an index from its end on every server.
     pub(super) fn highest(&self, cursor: &str, condition: &str, skipped: u32) -> String {
-        let Self { name, filter, .. } = self;
+        let rows = self.select(cursor, &format!("{condition} AND {cursor} IS NOT NULL"));
         format!(
-            "(SELECT {cursor} FROM {name} WHERE {filter} AND {condition} AND {cursor} IS NOT NULL ORDER BY 1 DESC LIMIT 1 OFFSET {skipped})"
+            "({})",
+            B::limit(&format!("{rows} ORDER BY 1 DESC"), 1, skipped.into())
         )
+    }
+
+    /// Whether a row passes the filter and meets `condition`.
+    pub(super) async fn has_row(&self, condition: &str) -> Result<bool> {
+        let sql = B::limit(&self.select("1", condition), 1, 0);
+        let row = self.probe(&Selection::of(self.filter.clone()), &sql).await?;
+        Ok(row.is_some())
     }
 
     /// Runs a query for at most one row.
@@ -118,30 +120,32 @@ impl<B: Backend> Relation<B> {
         Ok(row)
     }
 
-    /// Runs `SELECT {query}` for one row, and gives its values in the form that the table's rows have.
+    /// Runs `SELECT {query}` for one row, and gives its values in the encoding that the table's rows have.
     pub(super) async fn fetch_raw<const N: usize>(&self, query: &str) -> Result<[Option<Vec<u8>>; N]> {
-        struct Values<const N: usize>([Option<Vec<u8>>; N]);
-        impl<const N: usize> RowSink for Values<N> {
-            fn add(&mut self, row: &impl RawRow) -> Result<bool> {
-                for (index, value) in self.0.iter_mut().enumerate() {
-                    *value = row.field(index)?.map(<[u8]>::to_vec);
-                }
-                Ok(false)
-            }
-        }
         let (transaction, _) = self
             .backend
             .begin(&Selection::of(self.filter.clone()), "")
             .await?;
-        let mut values = Values([const { None }; N]);
+        let mut values = RawValues([const { None }; N]);
         self.backend.fetch(transaction, query, &mut values).await?;
         Ok(values.0)
     }
 
     /// Reports the table's size, if the server's statistics know it.
-    pub(super) fn estimate(&self, stream: &StreamWriter<State>) {
+    pub(super) fn estimate(&self, stream: &StreamWriter<StreamState<B>>) {
         if self.size.rows > 0 && self.options.filter.is_none() {
             stream.estimate(self.size.rows, self.size.bytes);
         }
+    }
+}
+
+struct RawValues<const N: usize>([Option<Vec<u8>>; N]);
+
+impl<const N: usize> RowSink for RawValues<N> {
+    fn add(&mut self, row: &impl RawRow) -> Result<bool> {
+        for (index, value) in self.0.iter_mut().enumerate() {
+            *value = row.field(index)?.map(<[u8]>::to_vec);
+        }
+        Ok(false)
     }
 }

@@ -1,24 +1,24 @@
 //! A few rows of a table, by which a reload is noticed where no catalog shows one.
 //!
-//! `DELETE` and `INSERT` leave no trace in any catalog, and MySQL's catalogs do not tell `OPTIMIZE TABLE` from a
+//! `DELETE` and `INSERT` leave no trace in any catalog, and some catalogs do not tell a rebuild from a
 //! swap. So each run has the server hash a few rows, and compares them with those of the run before. An ordinary
-//! write gives its row a newer cursor. A row that differs, yet has a cursor that was delivered, came another way.
+//! write gives its row a newer cursor. So a row that differs, yet has a cursor that was delivered, shows a reload.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::Result;
+use tidemark_table::Column;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Relation, Selection, keys};
-use crate::Column;
 use crate::backend::{Backend, RawRow, RowSink};
 
 /// A sample has this many rows from each end of the key, and as many that are spread over the highest keys.
-const ROWS_AT_EACH_PLACE: usize = 8;
+const ROWS_PER_REGION: u64 = 8;
 
 /// How many keys a sample may look at. Ordinary work often changes both ends, but seldom all of these.
-const KEYS_IN_REACH: usize = 1000;
+const KEYS_IN_REACH: u64 = 1000;
 
 /// The hex digits that stand for one value.
 const CELL_LENGTH: usize = 4;
@@ -46,9 +46,9 @@ struct Bounds {
 }
 
 /// What an earlier sample is compared by.
-pub(super) struct Earlier<'a> {
+pub(super) struct EarlierSample<'a> {
     pub(super) sample: &'a Sample,
-    /// For each column that can be compared, its place in the earlier rows and in the present ones.
+    /// For each column that can be compared, its index in the earlier rows and in the present ones.
     pub(super) columns: Vec<(usize, usize)>,
     /// The condition for a row that no ordinary write can have touched since.
     pub(super) is_settled: &'a str,
@@ -71,9 +71,9 @@ pub(super) struct Evidence {
     pub(super) has_spread_key: bool,
 }
 
-/// The queries that a sample is made of.
+/// The parts of the key that a sample takes rows from, with one query each.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Region {
     Low,
     High,
     /// The rows up to the earlier top, which new rows have since pushed out of the high end.
@@ -84,7 +84,7 @@ enum Place {
 }
 
 struct SampledRow {
-    place: Place,
+    region: Region,
     is_settled: bool,
     /// Whether its key lies where the earlier sample held every row.
     is_within_bounds: bool,
@@ -102,7 +102,7 @@ impl Sample {
     pub(super) async fn take<B: Backend>(
         relation: &Relation<B>,
         backend: &B,
-        earlier: Option<Earlier<'_>>,
+        earlier: Option<EarlierSample<'_>>,
     ) -> Result<(Option<Self>, Evidence)> {
         let key = sampled_key(relation);
         let key_names: Vec<_> = key.iter().map(|column| column.name.clone()).collect();
@@ -111,7 +111,7 @@ impl Sample {
             None => key.is_empty(),
         });
         let (transaction, _) = backend.begin(&Selection::of("true".to_owned()), "").await?;
-        let mut found = Found {
+        let mut found = SampledRows {
             key_length: key.len(),
             cells: relation.backend.selected().len(),
             rows: Vec::new(),
@@ -127,28 +127,28 @@ impl Sample {
         let evidence = earlier
             .map(|earlier| earlier.compare(&found.rows, &key_cells))
             .unwrap_or_default();
-        let keys_at = |place: Place| {
+        let keys_at = |region: Region| {
             found
                 .rows
                 .iter()
-                .filter(move |row| row.place == place)
+                .filter(move |row| row.region == region)
                 .map(|row| row.key.clone())
         };
         let bounds = match (
-            keys_at(Place::Low).next_back(),
-            keys_at(Place::High).next(),
-            keys_at(Place::High).next_back(),
+            keys_at(Region::Low).next_back(),
+            keys_at(Region::High).next(),
+            keys_at(Region::High).next_back(),
         ) {
             (Some(low), Some(high), Some(top)) => Some(Bounds {
                 key: key_names,
                 low,
                 high,
                 top,
-                spread: keys_at(Place::Spread).collect(),
+                spread: keys_at(Region::Spread).collect(),
             }),
             _ => None,
         };
-        let is_present = |row: &SampledRow| matches!(row.place, Place::Low | Place::High | Place::Spread);
+        let is_present = |row: &SampledRow| matches!(row.region, Region::Low | Region::High | Region::Spread);
         let rows: BTreeSet<_> = found
             .rows
             .into_iter()
@@ -166,14 +166,14 @@ impl Bounds {
     }
 }
 
-impl Earlier<'_> {
-    /// `key_cells` are the places of the key's columns in the present rows.
+impl EarlierSample<'_> {
+    /// `key_cells` are the indexes of the key's columns in the present rows.
     fn compare(&self, present: &[SampledRow], key_cells: &[usize]) -> Evidence {
-        fn cell(cells: &str, place: usize) -> Option<&str> {
-            cells.get(place * CELL_LENGTH..(place + 1) * CELL_LENGTH)
+        fn cell(cells: &str, index: usize) -> Option<&str> {
+            cells.get(index * CELL_LENGTH..(index + 1) * CELL_LENGTH)
         }
         let (mut evidence, mut seen) = (Evidence::default(), BTreeSet::new());
-        // In a small table one row can be at several places.
+        // In a small table one row can be in several regions.
         for row in present.iter().filter(|row| seen.insert((&row.key, &row.cells))) {
             let is_same = |earlier: &String| {
                 self.columns
@@ -193,8 +193,8 @@ impl Earlier<'_> {
         }
         evidence.is_top_replaced = present
             .iter()
-            .any(|row| row.place == Place::EarlierHigh && row.is_settled && !row.is_within_bounds);
-        evidence.has_spread_key = present.iter().any(|row| row.place == Place::EarlierSpread);
+            .any(|row| row.region == Region::EarlierHigh && row.is_settled && !row.is_within_bounds);
+        evidence.has_spread_key = present.iter().any(|row| row.region == Region::EarlierSpread);
         evidence
     }
 }
@@ -205,21 +205,17 @@ fn sampled_key<B: Backend>(relation: &Relation<B>) -> Vec<&Column> {
     if table
         .paging_key
         .iter()
-        .all(|place| relation.backend.selected().contains(place))
+        .all(|index| relation.backend.selected().contains(index))
     {
-        table
-            .paging_key
-            .iter()
-            .map(|place| &table.columns[*place])
-            .collect()
+        table.columns_at(&table.paging_key).collect()
     } else {
         Vec::new()
     }
 }
 
-/// Each row has its place, its two flags, its key as text, its hashes, and its key to sort by.
-fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&Earlier<'_>>) -> String {
-    let (table, filter) = (&relation.name, &relation.filter);
+/// Each row has its region, its two flags, its key as text, its hashes, and its key to sort by.
+fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&EarlierSample<'_>>) -> String {
+    let (from, filter) = (&relation.from.expression, &relation.filter);
     let compare =
         |operator: &str, values: &[String]| keys::compare_key::<B>(&relation.table, operator, values);
     let bounds = earlier.and_then(|earlier| earlier.sample.bounds.as_ref());
@@ -245,10 +241,9 @@ fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&E
     );
     fields.extend(
         relation
-            .backend
-            .selected()
-            .iter()
-            .map(|place| B::hash(&relation.table.columns[*place])),
+            .table
+            .columns_at(relation.backend.selected())
+            .map(B::hash),
     );
     let first_sort_field = fields.len();
     let key_names: Vec<_> = key.iter().map(|column| B::name(&column.name)).collect();
@@ -260,56 +255,61 @@ fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&E
         .collect();
     let (named, key_list) = (named.join(", "), key_names.join(", "));
 
-    let select = |place: Place, condition: &str, order: &str| {
-        let place = place as u8;
-        format!(
-            "(SELECT concat({place}) AS place, {named} FROM {table} WHERE {condition} {order} LIMIT {ROWS_AT_EACH_PLACE})"
-        )
+    let select = |region: Region, condition: &str, order: &str| {
+        let region = region as u8;
+        let rows =
+            format!("SELECT concat({region}) AS region, {named} FROM {from} WHERE {condition} {order}");
+        format!("({})", B::limit(&rows, ROWS_PER_REGION, 0))
     };
     let order_by = |direction: &str| {
         let columns: Vec<_> = key_names
             .iter()
-            .map(|name| format!("{table}.{name} {direction}"))
+            .map(|name| format!("{}.{name} {direction}", relation.from.qualifier))
             .collect();
         format!("ORDER BY {}", columns.join(", "))
     };
     let keys_in_reach = |condition: &str, direction: &str| {
-        let order = order_by(direction);
+        let keys = format!(
+            "SELECT {key_list} FROM {from} WHERE {condition} {}",
+            order_by(direction)
+        );
         format!(
-            "SELECT {key_list} FROM (SELECT {key_list} FROM {table} WHERE {condition} {order} LIMIT {KEYS_IN_REACH}) AS near"
+            "SELECT {key_list} FROM ({}) AS near",
+            B::limit(&keys, KEYS_IN_REACH, 0)
         )
     };
-    let at_end = |place: Place, condition: &str, direction: &str| {
+    let at_end = |region: Region, condition: &str, direction: &str| {
         if relation.options.filter.is_none() {
-            return select(place, condition, &order_by(direction));
+            return select(region, condition, &order_by(direction));
         }
         // A filter that few rows pass must not make the search a scan of the table.
         let condition = format!(
             "{filter} AND ({key_list}) IN ({})",
             keys_in_reach(condition, direction)
         );
-        select(place, &condition, &order_by(direction))
+        select(region, &condition, &order_by(direction))
     };
     let mut selects = Vec::new();
     if let Some(last_column) = key.last() {
-        let spread = format!(
-            "{} ORDER BY {} LIMIT {ROWS_AT_EACH_PLACE}",
+        let shuffled = format!(
+            "{} ORDER BY {}",
             keys_in_reach("true", "DESC"),
             B::hash(last_column)
         );
+        let spread = B::limit(&shuffled, ROWS_PER_REGION, 0);
         let is_spread = format!("{filter} AND ({key_list}) IN (SELECT {key_list} FROM ({spread}) AS spread)");
         selects.extend([
-            at_end(Place::Low, "true", "ASC"),
-            at_end(Place::High, "true", "DESC"),
+            at_end(Region::Low, "true", "ASC"),
+            at_end(Region::High, "true", "DESC"),
         ]);
-        selects.push(select(Place::Spread, &is_spread, ""));
+        selects.push(select(Region::Spread, &is_spread, ""));
     } else {
-        selects.push(select(Place::Low, "true", ""));
+        selects.push(select(Region::Low, "true", ""));
     }
     if let Some((bounds, is_spread)) = bounds.zip(is_spread) {
-        selects.push(at_end(Place::EarlierHigh, &compare("<=", &bounds.top), "DESC"));
+        selects.push(at_end(Region::EarlierHigh, &compare("<=", &bounds.top), "DESC"));
         selects.push(select(
-            Place::EarlierSpread,
+            Region::EarlierSpread,
             &format!("{filter} AND {is_spread}"),
             "",
         ));
@@ -318,29 +318,29 @@ fn query<B: Backend>(relation: &Relation<B>, key: &[&Column], earlier: Option<&E
         .map(|index| format!(", f{index}"))
         .collect();
     format!(
-        "sampled.* FROM ({}) AS sampled ORDER BY place{order}",
+        "sampled.* FROM ({}) AS sampled ORDER BY region{order}",
         selects.join(" UNION ALL ")
     )
 }
 
-struct Found {
+struct SampledRows {
     key_length: usize,
     cells: usize,
     rows: Vec<SampledRow>,
 }
 
-impl RowSink for Found {
+impl RowSink for SampledRows {
     fn add(&mut self, row: &impl RawRow) -> Result<bool> {
-        let place = match row.field(0)? {
-            Some(b"0") => Place::Low,
-            Some(b"1") => Place::High,
-            Some(b"2") => Place::EarlierHigh,
-            Some(b"3") => Place::Spread,
-            _ => Place::EarlierSpread,
+        let region = match row.field(0)? {
+            Some(b"0") => Region::Low,
+            Some(b"1") => Region::High,
+            Some(b"2") => Region::EarlierHigh,
+            Some(b"3") => Region::Spread,
+            _ => Region::EarlierSpread,
         };
         let first_cell = 3 + self.key_length;
         let mut sampled = SampledRow {
-            place,
+            region,
             is_settled: row.field(1)?.is_some(),
             is_within_bounds: row.field(2)?.is_some(),
             key: Vec::new(),

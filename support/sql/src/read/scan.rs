@@ -1,22 +1,22 @@
 //! Reads chunks on several connections at once, and hands them over in order.
 //!
 //! A chunk is sized to fit in memory, so its transaction does not wait for the reader of stdout, and
-//! a chunk that fails has sent nothing. Only one that turns out larger is handed over in pieces.
-//! Since the order is kept, the position after a chunk covers exactly the records before it.
+//! a chunk that fails has sent nothing. Only a chunk that turns out larger is handed over in pieces.
+//! Since the order is kept, the resume point after a chunk covers exactly the records before it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use tidemark_protocol::cursor::Fingerprint;
-use tidemark_protocol::{Batch, Error, Result};
+use tidemark_protocol::{CheckpointTimer, Error, Result};
+use tidemark_table::cursor::{TrackedBatch, TrackedRow};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::Relation;
 use super::checksum::Checksum;
-use super::chunks::{Chunk, Remainder, Selection};
-use super::tracking::{TrackedRow, Tracking};
+use super::chunks::{PlannedChunk, Planner, ResumePoint, Selection};
+use super::tracking::Tracking;
+use super::{ReadMode, Relation};
 use crate::backend::{Backend, RawRow, RowSink};
 
 /// The bytes of JSON that all chunks in flight may hold together.
@@ -31,30 +31,34 @@ const FEWEST_SLOW_ROWS: u64 = 500;
 /// Chunks shrink until one passes in about this time.
 const CHUNK_TIME: Duration = Duration::from_secs(1);
 
-/// How often a position is worth saving when no records come with it.
-const QUIET_CHECKPOINT: Duration = Duration::from_secs(5);
-
 /// Which hashes a scan takes of its records.
 pub(super) enum Hashing {
     None,
-    /// One for all the records of each piece.
+    /// One hash for all the records of each piece.
     Checksum,
-    /// One for each record in some ranges of the cursor.
+    /// One hash for each record in some ranges of the cursor.
     Fingerprints(Tracking),
 }
 
-/// Some records, in their turn.
+/// A chunk's records, or a part of them.
 pub(super) struct Piece {
-    pub(super) batch: Batch,
-    pub(super) tracked: Vec<TrackedRow>,
+    pub(super) records: TrackedBatch,
     pub(super) checksum: Checksum,
-    /// What is left of the read after these records, if they end a chunk and more follows.
-    pub(super) remainder: Option<Remainder>,
-    ends_chunk: bool,
+}
+
+/// What the reader of a chunk hands over. `end` comes with the chunk's last piece.
+struct Message<P> {
+    piece: Piece,
+    end: Option<ChunkEnd<P>>,
+}
+
+struct ChunkEnd<P> {
+    /// What is left of the read after the chunk.
+    rest: Option<ResumePoint<P>>,
     planned_rows: u64,
 }
 
-type Pieces = mpsc::Receiver<Result<Piece>>;
+type ChunkReceiver<P> = mpsc::Receiver<Result<Message<P>>>;
 
 /// What the tasks of one scan share.
 struct Plan<B> {
@@ -62,7 +66,7 @@ struct Plan<B> {
     selection: Selection,
     hashing: Hashing,
     select_list: String,
-    /// The places of the cursor and of the key's columns in the select list.
+    /// The indexes of the cursor and of the key's columns in the select list.
     cursor_field: usize,
     key_fields: Vec<usize>,
     piece_bytes: usize,
@@ -71,14 +75,17 @@ struct Plan<B> {
 }
 
 /// A running read. Dropping it stops its tasks and closes their connections.
-pub(super) struct Scan<B> {
+pub(super) struct Scan<B: Backend> {
     plan: Arc<Plan<B>>,
-    chunks: mpsc::Receiver<Result<Pieces>>,
-    current: Option<Pieces>,
+    chunks: mpsc::Receiver<Result<ChunkReceiver<B::PageSpan>>>,
+    current: Option<ChunkReceiver<B::PageSpan>>,
+    /// What is left after the latest piece, if that piece ended a chunk.
+    resume_point: Option<ResumePoint<B::PageSpan>>,
+    has_several_chunks: bool,
     is_complete: bool,
     chunk_bytes: usize,
     chunk_began: Instant,
-    saved: Instant,
+    timer: CheckpointTimer,
     _planner: JoinSet<()>,
 }
 
@@ -87,7 +94,7 @@ impl<B: Backend> Scan<B> {
         relation: &Arc<Relation<B>>,
         selection: Selection,
         hashing: Hashing,
-        from: Remainder,
+        from: ResumePoint<B::PageSpan>,
     ) -> Self {
         let connections = relation.backend.connections();
         let plan = Arc::new(Plan::new(
@@ -99,93 +106,103 @@ impl<B: Backend> Scan<B> {
         let (sender, chunks) = mpsc::channel(connections);
         let mut planner = JoinSet::new();
         planner.spawn(Arc::clone(&plan).start_chunks(from, sender));
-        let now = Instant::now();
         Self {
             plan,
             chunks,
             current: None,
+            resume_point: None,
+            has_several_chunks: false,
             is_complete: false,
             chunk_bytes: 0,
-            chunk_began: now,
-            saved: now,
+            chunk_began: Instant::now(),
+            // A retry needs a checkpoint after every chunk that sent a record.
+            timer: CheckpointTimer::new(1, CheckpointTimer::INTERVAL),
             _planner: planner,
         }
     }
 
     /// The next records, or `None` after the last.
     pub(super) async fn next(&mut self) -> Result<Option<Piece>> {
+        self.resume_point = None;
         if self.is_complete {
             return Ok(None);
         }
         let stopped = || Error::system("A reader of the table stopped early");
-        let mut pieces = match self.current.take() {
-            Some(pieces) => pieces,
+        let mut chunk = match self.current.take() {
+            Some(chunk) => chunk,
             None => self.chunks.recv().await.ok_or_else(stopped)??,
         };
-        let piece = pieces.recv().await.ok_or_else(stopped)??;
-        self.chunk_bytes += piece.batch.size();
-        if piece.ends_chunk {
-            self.is_complete = piece.remainder.is_none();
-            self.resize_chunks(piece.planned_rows);
-        } else {
-            self.current = Some(pieces);
+        let Message { piece, end } = chunk.recv().await.ok_or_else(stopped)??;
+        self.chunk_bytes += piece.records.batch.size();
+        match end {
+            Some(end) => {
+                self.is_complete = end.rest.is_none();
+                self.has_several_chunks |= end.rest.is_some();
+                self.resume_point = end.rest;
+                self.resize_chunks(end.planned_rows);
+            }
+            None => self.current = Some(chunk),
         }
         Ok(Some(piece))
     }
 
-    /// Whether to save the position after a chunk, given whether records were sent since the last save.
-    pub(super) fn checkpoint_due(&mut self, sent_records: bool) -> bool {
-        let due = sent_records || self.saved.elapsed() > QUIET_CHECKPOINT;
-        if due {
-            self.saved = Instant::now();
+    /// The point to save after the latest piece, if that piece ended a chunk and a checkpoint is due.
+    pub(super) fn checkpoint(&mut self, has_unsaved_records: bool) -> Option<ResumePoint<B::PageSpan>> {
+        if self.resume_point.is_none() || !self.timer.is_due_at(Instant::now(), has_unsaved_records.into()) {
+            return None;
         }
-        due
+        self.timer.reset();
+        self.resume_point.take()
     }
 
+    /// Whether the rows come from more than one query.
+    pub(super) fn has_several_chunks(&self) -> bool {
+        self.has_several_chunks
+    }
+
+    /// Sizes later chunks by the bytes and the time that the latest one took.
     fn resize_chunks(&mut self, planned_rows: u64) {
-        let (bytes, began) = (
-            std::mem::take(&mut self.chunk_bytes),
-            std::mem::replace(&mut self.chunk_began, Instant::now()),
-        );
         let scaled = |ratio: f64| (planned_rows as f64 * ratio.min(10.0)) as u64;
-        let by_size = scaled(0.75 * self.plan.piece_bytes as f64 / bytes as f64);
-        let by_time = scaled(CHUNK_TIME.div_duration_f64(began.elapsed())).max(FEWEST_SLOW_ROWS);
-        self.plan.chunk_rows.store(
-            by_size.min(by_time).clamp(FEWEST_ROWS, self.plan.most_rows),
-            Ordering::Relaxed,
-        );
+        let by_size = scaled(0.75 * self.plan.piece_bytes as f64 / self.chunk_bytes as f64);
+        let by_time = scaled(CHUNK_TIME.div_duration_f64(self.chunk_began.elapsed())).max(FEWEST_SLOW_ROWS);
+        let rows = by_size.min(by_time).clamp(FEWEST_ROWS, self.plan.most_rows);
+        self.plan.chunk_rows.store(rows, Ordering::Relaxed);
+        self.chunk_bytes = 0;
+        self.chunk_began = Instant::now();
     }
 }
 
 impl<B: Backend> Plan<B> {
     fn new(relation: &Arc<Relation<B>>, selection: Selection, hashing: Hashing, piece_bytes: usize) -> Self {
-        let (table, mut select_list) = (&relation.table, relation.backend.select_list());
-        let mut place = |expression: String| {
-            select_list
+        let table = &relation.table;
+        let mut select_list = relation.backend.select_list();
+        let mut cursor_field = 0;
+        if let Hashing::Fingerprints(tracking) = &hashing {
+            let cursor = &tracking.column.expression;
+            cursor_field = select_list
                 .iter()
-                .position(|selected| *selected == expression)
-                .unwrap_or_else(|| {
-                    select_list.push(expression);
-                    select_list.len() - 1
-                })
-        };
-        let cursor_field = match &hashing {
-            Hashing::Fingerprints(tracking) => place(tracking.column.expression.clone()),
-            _ => 0,
-        };
+                .position(|selected| selected == cursor)
+                .unwrap_or(select_list.len());
+            if cursor_field == select_list.len() {
+                select_list.push(cursor.clone());
+            }
+        }
         let uses_paging_key = table.primary_key.is_empty() && !table.has_unstable_paging_key;
         let key = if uses_paging_key {
             &table.paging_key
         } else {
             &table.primary_key
         };
-        let key_fields = key.iter().map(|key| {
-            select_list
-                .iter()
-                .position(|selected| *selected == B::name(&table.columns[*key].name))
-        });
-        let key_fields = key_fields.collect::<Option<_>>();
-        let shrunk = |rows: u64| (rows >> (2 * relation.failures)).max(FEWEST_ROWS);
+        // Unless the whole key is selected, the whole record identifies a row.
+        let key_fields: Option<Vec<_>> = table
+            .columns_at(key)
+            .map(|column| {
+                select_list
+                    .iter()
+                    .position(|selected| *selected == B::name(&column.name))
+            })
+            .collect();
+        let after_failures = |rows: u64| (rows >> (2 * relation.failures)).max(FEWEST_ROWS);
         Self {
             relation: Arc::clone(relation),
             selection,
@@ -194,125 +211,138 @@ impl<B: Backend> Plan<B> {
             cursor_field,
             key_fields: key_fields.unwrap_or_default(),
             piece_bytes,
-            chunk_rows: shrunk(relation.first_chunk_rows()).into(),
-            most_rows: shrunk(MOST_ROWS),
+            chunk_rows: after_failures(relation.first_chunk_rows()).into(),
+            most_rows: after_failures(MOST_ROWS),
         }
     }
 
-    /// Starts each chunk as soon as there is room for it. Earlier chunks get their connection first,
-    /// so the one whose turn it is never waits for a later one.
-    async fn start_chunks(self: Arc<Self>, from: Remainder, chunks: mpsc::Sender<Result<Pieces>>) {
+    /// Starts each chunk as soon as there is room for it. Earlier chunks get their connection first, so the chunk
+    /// that is to be handed over next never waits for a later one.
+    async fn start_chunks(
+        self: Arc<Self>,
+        from: ResumePoint<B::PageSpan>,
+        chunks: mpsc::Sender<Result<ChunkReceiver<B::PageSpan>>>,
+    ) {
         let mut readers = JoinSet::new();
-        let mut remainder = Some(from);
-        while let Some(left) = remainder.take()
-            && let Ok(room) = chunks.reserve().await
+        let mut rest = Some(from);
+        while let Some(from) = rest.take()
+            && let Ok(slot) = chunks.reserve().await
         {
             let rows = self.chunk_rows.load(Ordering::Relaxed);
-            room.send(
-                left.next_chunk(&self.relation, &self.selection, rows)
-                    .await
-                    .map(|chunk| {
-                        remainder.clone_from(&chunk.remainder);
-                        let (plan, (sender, pieces)) = (Arc::clone(&self), mpsc::channel(1));
-                        readers.spawn(async move {
-                            drop(sender.send(plan.read_chunk(chunk, rows, &sender).await).await)
-                        });
-                        pieces
-                    }),
-            );
+            let planner = Planner {
+                relation: &self.relation,
+                selection: &self.selection,
+                rows,
+            };
+            match planner.next_chunk(from).await {
+                Ok(chunk) => {
+                    rest.clone_from(&chunk.rest);
+                    let (sender, receiver) = mpsc::channel(1);
+                    readers.spawn(Arc::clone(&self).read_chunk(chunk, rows, sender));
+                    slot.send(Ok(receiver));
+                }
+                Err(error) => slot.send(Err(error)),
+            }
             while readers.try_join_next().is_some() {}
         }
         while readers.join_next().await.is_some() {}
     }
 
-    /// Returns the chunk's last piece, after sending any others.
     async fn read_chunk(
-        &self,
-        chunk: Chunk<B>,
+        self: Arc<Self>,
+        chunk: PlannedChunk<B>,
         planned_rows: u64,
-        sender: &mpsc::Sender<Result<Piece>>,
-    ) -> Result<Piece> {
-        let (relation, selected) = (&self.relation, self.selection.condition());
+        sender: mpsc::Sender<Result<Message<B::PageSpan>>>,
+    ) {
         let query = format!(
-            "{} FROM {} WHERE {selected} AND {}",
-            self.select_list, relation.name, chunk.condition
+            "{} FROM {} WHERE {} AND {}",
+            self.select_list,
+            self.relation.from.expression,
+            self.selection.condition(),
+            chunk.condition
         );
-        let mut filling = Filling {
-            plan: self,
+        let mut reader = ChunkReader {
+            plan: &self,
             piece: self.empty_piece(),
-            sender,
+            sender: &sender,
         };
-        relation
+        let outcome = self
+            .relation
             .backend
-            .fetch(chunk.transaction, &query, &mut filling)
-            .await?;
-        Ok(Piece {
-            remainder: chunk.remainder,
-            ends_chunk: true,
+            .fetch(chunk.transaction, &query, &mut reader)
+            .await;
+        let end = Some(ChunkEnd {
+            rest: chunk.rest,
             planned_rows,
-            ..filling.piece
-        })
+        });
+        // This fails only if the scan was dropped.
+        let _ = sender
+            .send(outcome.map(|()| Message {
+                piece: reader.piece,
+                end,
+            }))
+            .await;
     }
 
     fn empty_piece(&self) -> Piece {
         Piece {
-            batch: self.relation.batches.empty(),
-            tracked: Vec::new(),
+            records: TrackedBatch::new(self.relation.batches.empty()),
             checksum: Checksum::default(),
-            remainder: None,
-            ends_chunk: false,
-            planned_rows: 0,
         }
     }
 }
 
-/// A chunk that is being read.
-struct Filling<'a, B> {
+/// Turns the rows of one chunk into records.
+struct ChunkReader<'a, B: Backend> {
     plan: &'a Plan<B>,
     piece: Piece,
-    sender: &'a mpsc::Sender<Result<Piece>>,
+    sender: &'a mpsc::Sender<Result<Message<B::PageSpan>>>,
 }
 
-impl<B: Backend> RowSink for Filling<'_, B> {
+impl<B: Backend> RowSink for ChunkReader<'_, B> {
     #[inline]
     fn add(&mut self, row: &impl RawRow) -> Result<bool> {
-        let Self { plan, piece, .. } = self;
-        let span = piece.batch.push(|record| {
+        let plan = self.plan;
+        let Piece { records, checksum } = &mut self.piece;
+        let span = records.batch.push(|record| {
             row.encode(record)?;
-            if let Some(trailer) = &plan.relation.trailer {
+            if let ReadMode::Snapshot { change_fields } = &plan.relation.mode {
                 record.data.pop();
-                record.data.extend_from_slice(trailer);
+                record.data.extend_from_slice(change_fields);
             }
             Ok(())
         })?;
-        if let Hashing::Checksum = plan.hashing {
-            piece.checksum.add(Checksum::of(piece.batch.data(&span)));
-        } else if let Hashing::Fingerprints(tracking) = &plan.hashing {
-            let cursor = row
-                .field(plan.cursor_field)?
-                .map_or(Ok(None), |raw| B::decode(tracking.column.kind, raw))?;
-            if tracking.ranges.contains(cursor.as_ref()) {
-                let mut key = Vec::new();
-                for field in &plan.key_fields {
-                    key.extend_from_slice(row.field(*field)?.unwrap_or_default());
+        match &plan.hashing {
+            Hashing::None => {}
+            Hashing::Checksum => checksum.add(Checksum::of(records.batch.data(&span))),
+            Hashing::Fingerprints(tracking) => {
+                let cursor = match row.field(plan.cursor_field)? {
+                    Some(raw) => B::decode(tracking.column.kind, raw)?,
+                    None => None,
+                };
+                if tracking.ranges.contains(cursor.as_ref()) {
+                    let mut key = Vec::new();
+                    for field in &plan.key_fields {
+                        key.extend_from_slice(row.field(*field)?.unwrap_or_default());
+                    }
+                    let key = if plan.key_fields.is_empty() {
+                        None
+                    } else {
+                        Some(key.as_slice())
+                    };
+                    let added_nulls = tracking.added_nulls(records.batch.data(&span));
+                    records.track(span, cursor, key, &added_nulls);
                 }
-                let content = &*tracking.without_added_nulls(piece.batch.data(&span));
-                let fingerprint =
-                    Fingerprint::new(if plan.key_fields.is_empty() { content } else { &key }, content);
-                piece.tracked.push(TrackedRow {
-                    span,
-                    cursor,
-                    fingerprint,
-                });
             }
         }
-        Ok(piece.batch.size() + piece.tracked.len() * size_of::<TrackedRow>() >= plan.piece_bytes)
+        Ok(records.batch.size() + records.tracked.len() * size_of::<TrackedRow>() >= plan.piece_bytes)
     }
 
-    async fn make_room(&mut self) {
-        let full = std::mem::replace(&mut self.piece, self.plan.empty_piece());
-        let _ = self.sender.send(Ok(full)).await;
+    async fn flush(&mut self) {
+        let piece = std::mem::replace(&mut self.piece, self.plan.empty_piece());
+        // These fail only if the scan was dropped, which stops this task too.
+        let _ = self.sender.send(Ok(Message { piece, end: None })).await;
         // Room in the channel means that the piece was taken, so memory stays bounded.
-        drop(self.sender.reserve().await);
+        let _ = self.sender.reserve().await;
     }
 }

@@ -56,7 +56,7 @@ impl Unsure {
     pub(super) async fn look_up(&self, database: &Database, table: &Table) -> Result<Option<Vec<u8>>> {
         let (name, relation) = (
             quote::name(&table.declared[self.column].name),
-            quote::relation(&table.shape.id),
+            quote::relation(&table.common.id),
         );
         let number = if self.is_of_set {
             self.bit()

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use labels::Unsure;
 use tidemark_protocol::{ByteReader, ChangeType, Error, Malformed, Result};
-use tidemark_sql::cdc::{Changes, Fault, Followed, Stamp};
-use tidemark_sql::{Encode, RowEncoder};
+use tidemark_sql::cdc::{ChangeInfo, ChangeWriter, FollowedTable, LogError};
+use tidemark_table::{Encode, RowEncoder};
 
-use crate::cdc::Binlog;
 use crate::cdc::charsets::Charsets;
 use crate::cdc::decode::event::{Action, Rows};
 use crate::cdc::decode::table_map::{self, Logged, Stored};
 use crate::cdc::decode::value::{Decoder, Meaning};
 use crate::cdc::layout::Declared;
+use crate::cdc::{Binlog, Location};
 use crate::database::Database;
 use crate::encode::Codec;
 use crate::table::Table;
@@ -44,7 +44,7 @@ impl Binding {
     /// The columns are `declared` if the binlog does not name them. There is no binding if they lack the key.
     pub(super) async fn new(
         (database, charsets): (&Database, &mut Charsets),
-        table: &Followed<Table>,
+        table: &FollowedTable<Table>,
         (layout, logged): (Arc<[u8]>, &[Logged<'_>]),
         declared: Option<&[Declared]>,
     ) -> Result<Option<Self>> {
@@ -71,7 +71,7 @@ impl Binding {
             stored: Stored::Year,
             meaning: Meaning::Plain,
         };
-        let (mut decoders, mut unsure) = (vec![unused; table.shape.columns.len()], Vec::new());
+        let (mut decoders, mut unsure) = (vec![unused; table.common.columns.len()], Vec::new());
         for (selected, index) in table
             .selected
             .iter()
@@ -82,7 +82,9 @@ impl Binding {
                 logged: &logged[index],
                 declared: declared.map(|declared| &declared[index]),
             };
-            let meaning = column.meaning((database, charsets), &table.own, selected).await?;
+            let meaning = column
+                .meaning((database, charsets), &table.native, selected)
+                .await?;
             decoders[selected] = Decoder {
                 stored: logged[index].stored,
                 meaning,
@@ -94,7 +96,7 @@ impl Binding {
                     .flat_map(|declared| Unsure::list(declared, selected, index)),
             );
         }
-        let encoder = RowEncoder::new(&table.shape, &table.selected, &table.key, |place| {
+        let encoder = RowEncoder::new(&table.common, &table.selected, &table.key, |place| {
             decoders[place].clone()
         });
         Ok(Some(Self {
@@ -117,13 +119,13 @@ impl Binding {
     pub(super) async fn look_up_labels(
         &mut self,
         database: &Database,
-        table: &Followed<Table>,
+        table: &FollowedTable<Table>,
         Rows {
             action,
             present,
             images,
         }: &Rows,
-    ) -> Result<Option<UnfoundLabel>, Fault> {
+    ) -> Result<Option<UnfoundLabel>, LogError> {
         let (mut input, mut row, mut outcome) = (ByteReader(images), Vec::new(), None);
         // Whether each of a row's images is an old one, of which only the key matters.
         let are_old: &[bool] = match action {
@@ -147,13 +149,13 @@ impl Binding {
                 .collect::<Vec<_>>()
             {
                 match (
-                    label.look_up(database, &table.own).await?,
+                    label.look_up(database, &table.native).await?,
                     &mut self.decoders[label.column].meaning,
                 ) {
                     (Some(text), Meaning::Labels(labels, _)) => labels[label.index] = text,
                     _ => self.unfound.push(label),
                 }
-                self.encoder = RowEncoder::new(&table.shape, &table.selected, &table.key, |place| {
+                self.encoder = RowEncoder::new(&table.common, &table.selected, &table.key, |place| {
                     self.decoders[place].clone()
                 });
             }
@@ -170,15 +172,15 @@ impl Binding {
     /// Sends an event's rows. Each takes as many cursors as it has bytes, from `first`'s on.
     pub(super) fn send(
         &self,
-        table: &Followed<Table>,
+        table: &FollowedTable<Table>,
         Rows {
             action,
             present,
             images,
         }: &Rows,
-        first: Stamp<'_>,
-        changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<(), Fault> {
+        first: ChangeInfo<Location<'_>>,
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) -> Result<(), LogError> {
         let has_key = present
             .iter()
             .all(|present| self.key.iter().all(|place| table_map::has_bit(present, *place)));
@@ -189,7 +191,7 @@ impl Binding {
             .all(|place| table_map::has_bit(&present[1], *place));
         if !has_key || *action == Action::PartialUpdate || (!has_row && *action != Action::Delete) {
             let cause = "a writer logged partial rows. Have every writer leave binlog_row_image FULL and binlog_row_value_options empty";
-            return Ok(changes.gap(table, cause)?);
+            return Ok(changes.report_gap(table, cause)?);
         }
         for (name, place) in table.names(&table.selected).zip(&self.places) {
             if place.is_none() && *action != Action::Delete {
@@ -203,12 +205,12 @@ impl Binding {
                 first.cursor + (images.len() - input.0.len()) as i64,
             );
             let mut send = |values: &[Option<&[u8]>], change: ChangeType, step: i64| {
-                let stamp = Stamp {
+                let info = ChangeInfo {
                     change,
                     cursor: cursor + step,
                     ..first
                 };
-                self.push(table, values, &stamp, changes)
+                self.push(table, values, &info, changes)
                     .or_else(|error| self.skip(table, values, error, changes))
             };
             table_map::image(&self.storage, &present[0], &mut input, &mut old)?;
@@ -236,10 +238,10 @@ impl Binding {
     #[cold]
     fn skip(
         &self,
-        table: &Followed<Table>,
+        table: &FollowedTable<Table>,
         values: &[Option<&[u8]>],
         error: Error,
-        changes: &mut Changes<'_, Binlog<'_>>,
+        changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Result<()> {
         for (selected, place) in table.selected.iter().zip(&self.places) {
             let raw = place.and_then(|place| values[place]);
@@ -247,11 +249,11 @@ impl Binding {
                 .encode_optional(raw, &mut Vec::new())
                 .is_err()
             {
-                let name = &table.shape.columns[*selected].name;
+                let name = &table.common.columns[*selected].name;
                 let cause = format!(
                     "column `{name}` had a value that is not valid for its type. Correct any such value"
                 );
-                return changes.gap(table, &cause);
+                return changes.report_gap(table, &cause);
             }
         }
         Err(error)
@@ -260,18 +262,18 @@ impl Binding {
     #[inline]
     fn push(
         &self,
-        table: &Followed<Table>,
+        table: &FollowedTable<Table>,
         values: &[Option<&[u8]>],
-        stamp: &Stamp<'_>,
-        changes: &mut Changes<'_, Binlog<'_>>,
+        info: &ChangeInfo<Location<'_>>,
+        changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Result<()> {
-        changes.push(table, stamp, |record| {
+        changes.push(table, info, |record| {
             let mut places = self.places.iter();
             self.encoder.encode(
                 || Ok(places.next().ok_or(Malformed)?.and_then(|place| values[place])),
                 record,
             )?;
-            if stamp.change != ChangeType::Deleted && self.places.contains(&None) {
+            if info.change != ChangeType::Deleted && self.places.contains(&None) {
                 let lacking = table
                     .names(&table.selected)
                     .zip(&self.places)

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use tidemark_fuzz::{run, writes_json};
 use tidemark_protocol::ByteReader;
-use tidemark_sql::Encode;
+use tidemark_table::Encode;
 
 use super::charset::Charset;
 use super::event::{self, Content, Event};

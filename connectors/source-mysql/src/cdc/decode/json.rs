@@ -2,10 +2,9 @@
 
 use std::io::Write;
 
-use tidemark_protocol::{ByteReader, Malformed, json};
+use tidemark_protocol::{ByteReader, Malformed, json, utf8};
 
 use super::number;
-use crate::encode::text;
 
 /// The server allows 100.
 const DEEPEST: u8 = 110;
@@ -130,7 +129,7 @@ impl Printer {
                 write!(
                     self.out,
                     "\"base64:type{kind}:{}\"",
-                    text(&lines.join(br"\n".as_slice()))?
+                    utf8(&lines.join(br"\n".as_slice()))?
                 )
             }
         };

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use mysql_common::uuid::Uuid;
 use tidemark_protocol::{ByteReader, Malformed, Nulled, json};
-use tidemark_sql::Encode;
+use tidemark_table::Encode;
 
 use super::charset::Charset;
 use super::table_map::Stored;

@@ -13,7 +13,7 @@ use std::cmp::Ordering;
 use layouts::Layouts;
 use outlook::{Outlook, TableOutlook, is_ahead};
 use tidemark_protocol::{Error, Result};
-use tidemark_sql::cdc::{Changes, Fault, Followed};
+use tidemark_sql::cdc::{ChangeWriter, FollowedTable, LogError};
 
 use super::Binlog;
 use super::decode::statement::{Effect, Name};
@@ -25,9 +25,9 @@ use crate::quote;
 use crate::table::Table;
 
 pub(super) struct History<'a> {
-    binlog: &'a Binlog<'a>,
+    binlog: &'a Binlog,
     names: &'a Names,
-    tables: &'a [&'a Followed<Table>],
+    tables: &'a [&'a FollowedTable<Table>],
     layouts: Layouts,
     /// For each table, whether rows were decoded with a layout that only the catalog vouched for.
     is_unchecked: Vec<bool>,
@@ -40,14 +40,17 @@ pub(super) struct History<'a> {
 
 impl<'a> History<'a> {
     pub(super) fn new(
-        binlog: &'a Binlog<'a>,
+        binlog: &'a Binlog,
         names: &'a Names,
-        tables: &'a [&'a Followed<Table>],
-        changes: &mut Changes<'_, Binlog<'_>>,
+        tables: &'a [&'a FollowedTable<Table>],
+        changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Self {
         let mut layouts = Layouts::default();
         for (index, table) in tables.iter().enumerate() {
-            layouts.set(names.of(index), changes.memo(table).and_then(|memo| memo.clone()));
+            layouts.set(
+                names.of(index),
+                changes.saved_table(table).and_then(|saved| saved.clone()),
+            );
         }
         let count = tables.len();
         let (is_unchecked, is_replaced, charsets) =
@@ -69,7 +72,7 @@ impl<'a> History<'a> {
         &mut self,
         name: &Name,
         effect: &Effect,
-        changes: &mut Changes<'_, Binlog<'_>>,
+        changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Result<()> {
         let Some(index) = self.names.find(name) else {
             // A mismatch leaves the layout unknown, and no row was decoded with it.
@@ -78,7 +81,7 @@ impl<'a> History<'a> {
         };
         let table = self.tables[index];
         match effect {
-            Effect::Emptied => changes.emptied(
+            Effect::Emptied => changes.warn_of_unlogged_deletions(
                 table,
                 "its table or a partition was truncated or dropped, or ALTER IGNORE may have dropped rows",
             ),
@@ -106,9 +109,9 @@ impl<'a> History<'a> {
         index: usize,
         logged: &[Logged<'_>],
         place: &Place,
-        changes: &mut Changes<'_, Binlog<'_>>,
-    ) -> Result<Option<Vec<Declared>>, Fault> {
-        let Some(catalog) = layout::of(&self.tables[index].own) else {
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) -> Result<Option<Vec<Declared>>, LogError> {
+        let Some(catalog) = layout::of(&self.tables[index].native) else {
             return Ok(None);
         };
         // Rows may end with the hidden columns of indexes.
@@ -153,10 +156,10 @@ impl<'a> History<'a> {
     }
 
     /// Saves the catalog's layouts, once the binlog has been read to the run's end.
-    pub(super) async fn catch_up(&mut self, changes: &mut Changes<'_, Binlog<'_>>) -> Result<(), Fault> {
+    pub(super) async fn catch_up(&mut self, changes: &mut ChangeWriter<'_, Binlog>) -> Result<(), LogError> {
         let end = &self.binlog.status.end;
         for (index, table) in self.tables.iter().enumerate() {
-            let Some(catalog) = layout::of(&table.own) else {
+            let Some(catalog) = layout::of(&table.native) else {
                 continue;
             };
             // After a statement that lies past the end, the catalog may be ahead of the position.
@@ -174,7 +177,7 @@ impl<'a> History<'a> {
     }
 
     /// Whether a trigger that the catalog lacks may have existed at a place.
-    pub(super) async fn is_trigger_dropped_after(&mut self, place: &Place) -> Result<bool, Fault> {
+    pub(super) async fn is_trigger_dropped_after(&mut self, place: &Place) -> Result<bool, LogError> {
         Ok(is_ahead(
             self.outlook(place).await?.last_dropped_trigger.as_ref(),
             place,
@@ -182,13 +185,13 @@ impl<'a> History<'a> {
     }
 
     /// Whether a table has changes past the run's end. `place` is the one that the run has reached.
-    pub(super) async fn is_written_later(&mut self, index: usize, place: &Place) -> Result<bool, Fault> {
+    pub(super) async fn is_written_later(&mut self, index: usize, place: &Place) -> Result<bool, LogError> {
         Ok(self.outlook(place).await?.tables[index].is_written_later)
     }
 
-    fn save(&mut self, index: usize, layout: Option<Vec<Declared>>, changes: &mut Changes<'_, Binlog<'_>>) {
-        if let Some(memo) = changes.memo(self.tables[index]) {
-            memo.clone_from(&layout);
+    fn save(&mut self, index: usize, layout: Option<Vec<Declared>>, changes: &mut ChangeWriter<'_, Binlog>) {
+        if let Some(saved) = changes.saved_table(self.tables[index]) {
+            saved.clone_from(&layout);
         }
         self.layouts.set(self.names.of(index), layout);
     }
@@ -220,7 +223,7 @@ impl<'a> History<'a> {
         if let Some(charset) = &self.charsets[index] {
             return Ok(charset.clone());
         }
-        let id = &self.tables[index].shape.id;
+        let id = &self.tables[index].common.id;
         let sql = format!(
             "SELECT max(SUBSTRING_INDEX(TABLE_COLLATION, '_', 1)) FROM information_schema.TABLES
              WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
@@ -244,7 +247,7 @@ impl<'a> History<'a> {
     }
 
     /// It is read once, from the first place that needs it. Every statement before that place has been followed.
-    async fn outlook(&mut self, place: &Place) -> Result<&Outlook, Fault> {
+    async fn outlook(&mut self, place: &Place) -> Result<&Outlook, LogError> {
         let outlook = match self.outlook.take() {
             Some(outlook) => outlook,
             None => {

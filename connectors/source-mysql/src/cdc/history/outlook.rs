@@ -1,6 +1,6 @@
 //! Reads ahead to the binlog's present end, to learn how a place in it relates to the catalog.
 
-use tidemark_sql::cdc::{Fault, Followed};
+use tidemark_sql::cdc::{FollowedTable, LogError};
 
 use super::layouts::{self, Layouts};
 use crate::cdc::decode::statement::{Alter, Effect, Name};
@@ -40,11 +40,11 @@ pub(super) fn is_ahead(statement: Option<&Place>, place: &Place) -> bool {
 impl Outlook {
     /// `layouts` are those at `from`.
     pub(super) async fn read(
-        binlog: &Binlog<'_>,
-        (names, tables): (&Names, &[&Followed<Table>]),
+        binlog: &Binlog,
+        (names, tables): (&Names, &[&FollowedTable<Table>]),
         from: &Place,
         mut layouts: Layouts,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, LogError> {
         let (database, end) = (&binlog.source.database, &binlog.status.end);
         let present = server::present(database).await?;
         let mut outlook = Self {
@@ -54,7 +54,7 @@ impl Outlook {
         // The catalog was read at some time after the run's end was fixed, so any layout from there on may be its own.
         let mut is_confirmed = vec![false; tables.len()];
         let mut confirm = |layouts: &Layouts, index: usize| {
-            let catalog = &tables[index].own.declared;
+            let catalog = &tables[index].native.declared;
             is_confirmed[index] |= layouts
                 .get(names.of(index))
                 .is_none_or(|known| layout::starts(known, catalog));

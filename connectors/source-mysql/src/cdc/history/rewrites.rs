@@ -3,7 +3,7 @@
 //! Each statement is judged by itself, so a change that a later one undoes is still seen. Values count as kept only
 //! where a rule here says so: anything else costs a snapshot.
 
-use tidemark_sql::cdc::Followed;
+use tidemark_sql::cdc::FollowedTable;
 
 use crate::cdc::decode::statement::{Alter, Definition, Edit};
 use crate::cdc::layout::Declared;
@@ -16,16 +16,16 @@ const INTEGERS: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"
 pub(super) fn cause(
     alter: &Alter,
     before: Option<&Vec<Declared>>,
-    table: &Followed<Table>,
+    table: &FollowedTable<Table>,
     table_charset: &str,
 ) -> Option<String> {
-    let selected = || table.selected.iter().map(|place| &table.own.declared[*place]);
+    let selected = || table.selected.iter().map(|place| &table.native.declared[*place]);
     let is_selected = |name: &str| selected().any(|column| column.is_named(name));
     // Any column may be an input of a generated one.
     let mut computations = table
         .selected
         .iter()
-        .map(|place| table.own.computations[*place].as_str());
+        .map(|place| table.native.computations[*place].as_str());
     let has_generated = computations.any(|computation| !["", AUTO_INCREMENT].contains(&computation));
     if alter.converts {
         let charset = alter.charset.as_deref();
@@ -53,11 +53,11 @@ pub(super) fn cause(
             old: old.filter(|old| old.is_known()),
             new: to?,
             now: table
-                .own
+                .native
                 .declared
                 .iter()
                 .position(|column| column.is_named(from))
-                .map(|place| (&table.own, place)),
+                .map(|place| (&table.native, place)),
             table_charset,
             is_strict: alter.is_strict,
         };
@@ -109,7 +109,7 @@ impl Redefinition<'_> {
         // A key, and on some servers a `TIMESTAMP`, is `NOT NULL` without saying so.
         let is_required_now = self
             .now
-            .is_some_and(|(table, place)| !table.shape.columns[place].is_nullable);
+            .is_some_and(|(table, place)| !table.common.columns[place].is_nullable);
         let is_required = is_required_now || self.new.column.is_nullable() == Some(false);
         let was_required = self.old.and_then(Declared::is_nullable) == Some(false);
         is_required && !was_required && (!self.is_strict || self.new.column.kind() == "timestamp")

@@ -1,23 +1,23 @@
 //! The rules that say which delivered rows a change of the table has made stale.
 
-use tidemark_protocol::Result;
+use tidemark_protocol::{Error, Result};
 
-use super::{Basis, Contents, Stale};
-use crate::columns::lost_key;
+use super::{Basis, PartContents, StaleRows};
+use crate::lost_key_error;
 
 /// What a stream must do about the changes of its table.
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct Comparison {
     /// The rows to send again.
-    pub stale: Stale,
+    pub stale: StaleRows,
     /// Why, to end the sentence "… is sent again, because …". The reason for the most rows wins.
     pub cause: String,
-    /// What the catalogs leave open.
+    /// Whether the rows may have been replaced in a way that the server's catalogs cannot confirm.
     pub doubt: Doubt,
-    /// Whether reads are now cut by other columns or in another order, so that one under way cannot go on.
+    /// Whether reads are now cut by other columns or in another order, so that a read under way cannot go on.
     pub is_reordered: bool,
     /// Whether rows were delivered under keys that they no longer have.
-    pub has_new_keys: bool,
+    pub(super) has_new_keys: bool,
 }
 
 /// How far a table's rows may have been replaced, though nothing shows that they were.
@@ -26,22 +26,44 @@ pub enum Doubt {
     /// The table has the files that it had.
     #[default]
     None,
-    /// It was rebuilt, most likely with the same rows. The stream goes on unless a row shows otherwise.
+    /// The table was rebuilt, most likely with the same rows. The stream goes on unless a row shows otherwise.
     Rebuilt,
-    /// It was rewritten for a wider type, which can also compute new values. The stream goes on only if its
+    /// The table was rewritten for a wider type, which can also compute new values. The stream goes on only if its
     /// rows show that they are unchanged.
     Widened,
 }
 
-impl Verdict {
+impl Comparison {
     /// Makes every row stale.
     pub fn resend_all(&mut self, cause: impl Into<String>) {
         if !self.stale.is_everything() {
-            (self.stale, self.cause) = (Stale::everything(), cause.into());
+            self.stale = StaleRows::everything();
+            self.cause = cause.into();
         }
     }
 
-    fn resend(&mut self, rows: Stale, cause: impl Into<String>) {
+    /// Why the destination may hold rows that no later record will replace, if it may. A remedy must follow.
+    pub fn orphaned_rows(&self, key: &[String]) -> Option<String> {
+        self.has_new_keys.then(|| {
+            format!(
+                "rows were delivered under values of the key ({}) that they may no longer have, because {}",
+                key.join(", "),
+                self.cause
+            )
+        })
+    }
+
+    /// Fails if the destination may hold [orphaned rows](Self::orphaned_rows).
+    pub fn require_same_keys(&self, key: &[String]) -> Result<()> {
+        match self.orphaned_rows(key) {
+            Some(problem) => Err(Error::config(format!(
+                "{problem}. Clear the stream's state, and its table in the destination."
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn resend(&mut self, rows: StaleRows, cause: impl Into<String>) {
         if self.stale.is_empty() {
             self.cause = cause.into();
         }
@@ -53,63 +75,63 @@ impl Basis {
     /// Fails if the destination still knows rows by a key that was unique and no longer is.
     pub fn verify_key(&self, saved: Option<&Self>) -> Result<()> {
         if !self.is_key_unique && saved.is_some_and(|saved| saved.is_key_unique && saved.key == self.key) {
-            return Err(lost_key(&self.key));
+            return Err(lost_key_error(&self.key));
         }
         Ok(())
     }
 
-    /// Compares this basis, the present one, with the one that rows were delivered under, and takes over what
-    /// that one remembers. With none saved, the present is taken as it is.
-    pub fn compare(&mut self, saved: Option<&Self>) -> Verdict {
-        let mut verdict = Verdict::default();
-        let Some(saved) = saved else { return verdict };
-        verdict.is_reordered = self.order != saved.order;
+    /// Compares the present basis with the one that rows were delivered under, and takes over the saved lists of
+    /// added and dropped columns. With none saved, the present is taken as it is.
+    pub fn compare(&mut self, saved: Option<&Self>) -> Comparison {
+        let mut comparison = Comparison::default();
+        let Some(saved) = saved else { return comparison };
+        comparison.is_reordered = self.order != saved.order;
         if sorted(&self.key) != sorted(&saved.key) {
-            verdict.has_new_keys = !saved.key.is_empty();
+            comparison.has_new_keys = !saved.key.is_empty();
             let (before, now) = (saved.key.join(", "), self.key.join(", "));
-            verdict.resend_all(format!("its key has changed from ({before}) to ({now})"));
+            comparison.resend_all(format!("its key has changed from ({before}) to ({now})"));
         }
         let is_replaced = self.table != saved.table;
         if is_replaced {
-            verdict.resend_all("its table was replaced by another, or has a new definition or row policy");
+            comparison.resend_all("its table was replaced by another, or has a new definition or row policy");
         } else {
-            self.compare_parts(saved, &mut verdict);
+            self.compare_parts(saved, &mut comparison);
         }
         for column in &self.columns {
             let name = &column.name;
             let Some(before) = saved.column(name) else {
                 if saved.dropped.contains(name) {
-                    verdict.resend_all(format!(
+                    comparison.resend_all(format!(
                         "column `{name}` is back, and earlier records hold its old values"
                     ));
                 } else {
-                    verdict.resend(Stale::column(name), format!("column `{name}` is new"));
+                    comparison.resend(StaleRows::column(name), format!("column `{name}` is new"));
                 }
                 continue;
             };
             let is_key = self.key.contains(name);
             if column.kind != before.kind || column.width < before.width {
-                verdict.has_new_keys |=
+                comparison.has_new_keys |=
                     is_key && column.kind.split(' ').next() != before.kind.split(' ').next();
-                verdict.resend_all(format!("column `{name}` has a new type"));
+                comparison.resend_all(format!("column `{name}` has a new type"));
             } else if !column.labels.starts_with(&before.labels) {
-                verdict.has_new_keys |= is_key;
-                verdict.resend(
-                    Stale::column(name),
+                comparison.has_new_keys |= is_key;
+                comparison.resend(
+                    StaleRows::column(name),
                     format!("a label of column `{name}` has changed"),
                 );
             }
             if column.identity != before.identity {
-                verdict.resend_all(format!(
+                comparison.resend_all(format!(
                     "column `{name}` was replaced by another, or is computed anew"
                 ));
             }
         }
-        self.remember_columns(saved, verdict.stale.is_everything());
-        verdict
+        self.remember_columns(saved, comparison.stale.is_everything());
+        comparison
     }
 
-    fn compare_parts(&self, saved: &Self, verdict: &mut Verdict) {
+    fn compare_parts(&self, saved: &Self, comparison: &mut Comparison) {
         let (mut is_altered, mut is_widened) = (false, false);
         for column in &self.columns {
             // A new column may have been filled by ordinary writes, and rewritten since.
@@ -123,27 +145,27 @@ impl Basis {
         for part in &self.parts {
             let cause = match saved_parts.get(part.id.as_str()) {
                 Some(before) if before.membership != part.membership => "a partition was detached for a time",
-                _ if part.contents == Contents::Unchanged => continue,
+                _ if part.contents == PartContents::Unchanged => continue,
                 None => "a partition with rows was attached to it",
                 Some(before) if before.files == part.files => continue,
                 Some(_) if is_widened => {
-                    verdict.doubt = Doubt::Widened;
+                    comparison.doubt = Doubt::Widened;
                     continue;
                 }
                 Some(_) if is_altered => {
-                    verdict.resend_all("a selected column was altered, and its table rewritten");
+                    comparison.resend_all("a selected column was altered, and its table rewritten");
                     continue;
                 }
-                Some(_) if part.contents == Contents::Copied => {
-                    verdict.doubt = verdict.doubt.max(Doubt::Rebuilt);
+                Some(_) if part.contents == PartContents::Copied => {
+                    comparison.doubt = comparison.doubt.max(Doubt::Rebuilt);
                     continue;
                 }
                 Some(_) => "its table, or a part of it, was reloaded or rewritten",
             };
             if self.parts.len() == 1 {
-                verdict.resend_all(cause);
+                comparison.resend_all(cause);
             } else {
-                verdict.resend(Stale::part(&part.id), cause);
+                comparison.resend(StaleRows::part(&part.id), cause);
             }
         }
     }

@@ -4,7 +4,7 @@
 //! another table takes the name. So the state records a [`Basis`], and every mode compares it with the present one
 //! before it trusts its position, and again after a read. The answer is to go on, or to send some rows again.
 //!
-//! A caller saves the new basis only together with the [`Stale`] rows that the comparison named. A kill therefore
+//! A caller saves the new basis only together with the [`StaleRows`] rows that the comparison named. A kill therefore
 //! cannot forget a change.
 
 mod compare;
@@ -14,9 +14,9 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-pub use compare::{Doubt, Verdict};
+pub use compare::{Comparison, Doubt};
 use serde::{Deserialize, Serialize};
-pub use stale::Stale;
+pub use stale::StaleRows;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Table;
@@ -31,18 +31,18 @@ pub struct Basis {
     pub table: String,
     /// The columns that the destination knows a row by.
     pub key: Vec<String>,
-    /// Whether the table's primary key makes those unique.
+    /// Whether the table's primary key makes the key unique.
     pub is_key_unique: bool,
-    /// A hash of the columns that reads are cut by, and of how those sort.
+    /// A hash of the columns that reads are cut by, and of how those columns sort.
     order: String,
     /// The selected columns.
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnBasis>,
     /// Where the rows are stored: in the table itself, or in its partitions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
     /// The server's position in its writes, in the connector's own terms. It is not compared.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub moment: String,
+    #[serde(rename = "moment", skip_serializing_if = "String::is_empty")]
+    pub server_position: String,
     /// Columns that are no longer selected. Delivered rows still hold their values.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     dropped: BTreeSet<String>,
@@ -54,10 +54,10 @@ pub struct Basis {
 /// A selected column.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "SavedColumn", into = "SavedColumn")]
-pub struct Column {
-    /// Its name.
+pub struct ColumnBasis {
+    /// The column's name.
     pub name: String,
-    /// Its type without the width. Two types of one kind give a value the same JSON. If only the first
+    /// The type without the width. Two types of one kind give a value the same JSON. If only the first
     /// word is the same, a key that is converted from one to the other still names the same row.
     pub kind: String,
     /// Rises with the range of values that the type holds.
@@ -70,10 +70,10 @@ pub struct Column {
     pub labels: String,
 }
 
-/// The state holds every column of every stream, so it leaves out the names of the fields.
+/// The state holds every column of every stream, so each is saved as a list, without field names.
 type SavedColumn = (String, String, u64, String, String, String);
 
-impl From<SavedColumn> for Column {
+impl From<SavedColumn> for ColumnBasis {
     fn from((name, kind, width, identity, version, labels): SavedColumn) -> Self {
         Self {
             name,
@@ -86,8 +86,8 @@ impl From<SavedColumn> for Column {
     }
 }
 
-impl From<Column> for SavedColumn {
-    fn from(column: Column) -> Self {
+impl From<ColumnBasis> for SavedColumn {
+    fn from(column: ColumnBasis) -> Self {
         (
             column.name,
             column.kind,
@@ -103,14 +103,14 @@ impl From<Column> for SavedColumn {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "SavedPart", into = "SavedPart")]
 pub struct Part {
-    /// The server's name or number for it.
+    /// The server's name or number for the part.
     pub id: String,
-    /// Changes when it is rewritten or emptied.
+    /// Changes when the part is rewritten or emptied.
     pub files: String,
-    /// Changes when it leaves the table and comes back.
+    /// Changes when the part leaves the table and comes back.
     pub membership: String,
     /// What the connector found out, if the part is new or has new files. It is not saved.
-    pub contents: Contents,
+    pub contents: PartContents,
 }
 
 type SavedPart = (String, String, String);
@@ -121,7 +121,7 @@ impl From<SavedPart> for Part {
             id,
             files,
             membership,
-            contents: Contents::Unknown,
+            contents: PartContents::Unknown,
         }
     }
 }
@@ -134,21 +134,21 @@ impl From<Part> for SavedPart {
 
 /// What is known of the rows in a new part, or in new files.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Contents {
-    /// They may be any rows.
+pub enum PartContents {
+    /// The part may hold any rows.
     #[default]
     Unknown,
-    /// They were written anew, most likely by a tool that only copies them.
+    /// The rows were rewritten, most likely by a tool that only copies them.
     Copied,
-    /// Each is a row from before, or came by an ordinary write. This includes a part with no rows.
+    /// Each row was there before, or came by an ordinary write. This includes a part with no rows.
     Unchanged,
 }
 
 impl Basis {
     /// The basis of some columns of a table. The connector adds what it knows of the table's identity and parts.
-    pub fn new(table: &Table, key: Vec<String>, columns: Vec<Column>) -> Self {
-        let paging_key = table.paging_key.iter().map(|place| &table.columns[*place]);
-        let order: Vec<_> = paging_key
+    pub fn new(table: &Table, key: Vec<String>, columns: Vec<ColumnBasis>) -> Self {
+        let order: Vec<_> = table
+            .columns_at(&table.paging_key)
             .map(|column| (&column.name, &column.ordering))
             .collect();
         let is_key_unique = table.is_unique(&key);
@@ -168,7 +168,7 @@ impl Basis {
 
     /// The columns that the stream's first rows were delivered without.
     ///
-    /// A row is unchanged as long as it has NULL in those, so a fingerprint must leave such a NULL out.
+    /// A row is unchanged as long as it has NULL in those columns, so a fingerprint must leave such a NULL out.
     pub fn added_columns(&self) -> impl Iterator<Item = &str> {
         self.added.iter().map(String::as_str)
     }
@@ -177,7 +177,7 @@ impl Basis {
         self.parts.iter().map(|part| (part.id.as_str(), part)).collect()
     }
 
-    fn column(&self, name: &str) -> Option<&Column> {
+    fn column(&self, name: &str) -> Option<&ColumnBasis> {
         self.columns.iter().find(|column| column.name == name)
     }
 }

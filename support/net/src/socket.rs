@@ -91,8 +91,8 @@ fn broken(error: io::Error) -> Error {
     tls::explain(&error).unwrap_or_else(|| network::lost(&error))
 }
 
-/// What TLS checks, and what it offers.
-pub struct Trust {
+/// What TLS verifies of the server, and the certificate that the client offers.
+pub struct TlsOptions {
     /// Whether the server's certificate must be signed by an authority.
     pub checks_authority: bool,
     /// Whether it must also name the host.
@@ -103,7 +103,7 @@ pub struct Trust {
     pub identity: Option<Identity>,
 }
 
-impl Trust {
+impl TlsOptions {
     /// Starts TLS.
     pub async fn encrypt(&self, socket: Socket, host: &str) -> Result<Socket> {
         let unusable = |error: &dyn std::fmt::Display| {

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use tidemark_protocol::Error;
 
-/// Classes a failure to connect. `keys` names the settings that hold the address.
+/// Classifies a failure to connect. `keys` names the settings that hold the address.
 ///
 /// A closed port is transient: it looks the same whether the port is wrong or the server is restarting.
 pub fn unreachable(error: &io::Error, keys: &str) -> Error {

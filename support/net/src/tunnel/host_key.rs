@@ -55,12 +55,12 @@ pub(super) fn same_kind(a: &Algorithm, b: &Algorithm) -> bool {
 
 /// Why a handshake ended.
 #[derive(Debug)]
-pub(super) enum Refusal {
+pub(super) enum HandshakeError {
     NotPinned(Box<PublicKey>),
     Ssh(russh::Error),
 }
 
-impl From<russh::Error> for Refusal {
+impl From<russh::Error> for HandshakeError {
     fn from(error: russh::Error) -> Self {
         Self::Ssh(error)
     }
@@ -69,9 +69,9 @@ impl From<russh::Error> for Refusal {
 pub(super) struct Verifier(pub(super) Arc<Pins>);
 
 impl Handler for Verifier {
-    type Error = Refusal;
+    type Error = HandshakeError;
 
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, Refusal> {
+    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
         // Certificates are never asked for.
         let PublicKeyOrCertificate::PublicKey { key, .. } = offered else {
             return Ok(false);
@@ -84,7 +84,7 @@ impl Handler for Verifier {
                 );
             });
         } else if !self.0.fingerprints.contains(&fingerprint) {
-            return Err(Refusal::NotPinned(Box::new(key.clone())));
+            return Err(HandshakeError::NotPinned(Box::new(key.clone())));
         }
         Ok(true)
     }

@@ -1,20 +1,18 @@
 //! Turns one row into one record. What depends only on the columns is prepared once.
 
-use tidemark_protocol::{
-    ConfiguredStream, Error, Malformed, Nulled, Record, Result, SyncMode, WriteMode, json,
-};
+use tidemark_protocol::{Error, Malformed, Nulled, Record, Result, json};
 
 use crate::Table;
 
 /// The values that null may stand for in a key. No type has two of them, so different keys stay different.
 const NULL_KEYS: [&str; 4] = ["infinity", "NaN", "0000-00-00", "0000-00-00 00:00:00"];
 
-/// How one type's values are spelled.
+/// Turns the values of one type into JSON.
 pub trait Encode {
     /// Appends the JSON for a value as the server sent it, and says if any of it became null.
     fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed>;
 
-    /// The same for a value that may be NULL.
+    /// Like [`encode`](Self::encode), for a value that may be NULL.
     #[inline]
     fn encode_optional(&self, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
         match raw {
@@ -35,28 +33,29 @@ struct Field<C> {
     /// The brace or comma, and the quoted name, that come before the value.
     prefix: Vec<u8>,
     codec: C,
-    /// Whether the destination tells rows apart by it.
+    /// Whether the destination tells rows apart by this column.
     is_key: bool,
     is_nullable: bool,
 }
 
 impl<C: Encode> RowEncoder<C> {
-    /// `selected` and `key` are places in the table's columns, and `codec` gives the codec for such a place.
+    /// `selected` and `key` are indexes into the table's columns, and `codec` gives the codec for such an index.
     pub fn new(table: &Table, selected: &[usize], key: &[usize], codec: impl Fn(usize) -> C) -> Self {
-        let field = |(index, place): (usize, &usize)| {
-            let column = &table.columns[*place];
-            let mut prefix = vec![if index == 0 { b'{' } else { b',' }];
+        let mut fields = Vec::new();
+        for index in selected {
+            let column = &table.columns[*index];
+            let mut prefix = vec![if fields.is_empty() { b'{' } else { b',' }];
             json::string(&mut prefix, &column.name);
             prefix.push(b':');
-            Field {
+            fields.push(Field {
                 name: column.name.clone(),
                 prefix,
-                codec: codec(*place),
-                is_key: key.contains(place),
+                codec: codec(*index),
+                is_key: key.contains(index),
                 is_nullable: column.is_nullable,
-            }
-        };
-        Self(selected.iter().enumerate().map(field).collect())
+            });
+        }
+        Self(fields)
     }
 
     /// Encodes one value from `next` for each column.
@@ -95,36 +94,12 @@ impl<C> Field<C> {
                 return Err(Error::config(format!(
                     "key column `{}` holds {text:.40}, which cannot be sent as it is. The value sent in its place \
                      could merge different rows. Pick another key, read a view that casts the column to text, or use \
-                     a full refresh that overwrites.",
+                     a full refresh that does not merge rows by this key.",
                     self.name
                 )));
             }
         }
         record.note_nulled(&self.name, start, nulled);
         Ok(())
-    }
-}
-
-impl Table {
-    /// The places of the columns by which a stream's records replace each other. A plain full refresh has none.
-    pub fn folding_key(&self, configured: &ConfiguredStream) -> Vec<usize> {
-        let is_folded = match (configured.sync_mode, configured.destination_sync_mode) {
-            (SyncMode::FullRefresh, WriteMode::Overwrite) => false,
-            // A Singer target upserts by the key that it is given.
-            (SyncMode::FullRefresh, WriteMode::Append) => !configured.primary_key.is_empty(),
-            _ => true,
-        };
-        if !is_folded {
-            return Vec::new();
-        }
-        if configured.primary_key.is_empty() {
-            return self.primary_key.clone();
-        }
-        let place = |path: &Vec<String>| {
-            self.columns
-                .iter()
-                .position(|column| path.first() == Some(&column.name))
-        };
-        configured.primary_key.iter().filter_map(place).collect()
     }
 }

@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use tidemark_sql::basis::Basis;
-use tidemark_sql::cdc::{Flaw, Followed};
+use tidemark_sql::cdc::{FollowedTable, LogProblem};
+use tidemark_table::basis::Basis;
 
 use super::published::Published;
 use crate::types::Oid;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Memo {
+pub(crate) struct SavedTable {
     /// Partitions that have gone, and may still have changes in the log.
     pub(super) former: Vec<Oid>,
     /// For the table and each part of it, the catalog rows that publish it.
@@ -30,7 +30,7 @@ pub(crate) struct Memo {
     _columns_in_0_1_0: IgnoredAny,
 }
 
-impl Memo {
+impl SavedTable {
     pub(super) fn of(table: &Published) -> Self {
         Self {
             memberships: table
@@ -43,10 +43,14 @@ impl Memo {
         }
     }
 
-    /// Takes the table as it is now. `basis` is the one that this memo was saved with.
-    pub(super) fn update(&mut self, followed: &Followed<Published>, basis: Option<&Basis>) -> Option<Flaw> {
-        let table = &followed.own.table;
-        let saved = std::mem::replace(self, Self::of(&followed.own));
+    /// Takes the table as it is now. `basis` is the one that `self` was saved with.
+    pub(super) fn update(
+        &mut self,
+        followed: &FollowedTable<Published>,
+        basis: Option<&Basis>,
+    ) -> Option<LogProblem> {
+        let table = &followed.native.table;
+        let saved = std::mem::replace(self, Self::of(&followed.native));
         let saved_parts: BTreeSet<_> = saved
             .memberships
             .keys()
@@ -71,7 +75,7 @@ impl Memo {
         let was_away =
             |(oid, now): (&Oid, &String)| saved.memberships.get(oid).is_some_and(|before| before != now);
         if self.memberships.iter().any(was_away) {
-            return Some(Flaw::Gap(
+            return Some(LogProblem::Gap(
                 "it, or a part of it, was out of the publication for a time. Keep it published",
             ));
         }
@@ -81,7 +85,7 @@ impl Memo {
             .zip(self.publication.clone())
             .is_some_and(|(before, now)| before.0 != now.0 && before.1 == now.1)
         {
-            return Some(Flaw::Gap(
+            return Some(LogProblem::Gap(
                 "the publication's options were altered. Leave them as they are now",
             ));
         }
@@ -93,10 +97,10 @@ impl Memo {
             .filter(|column| column.number > columns_before)
             .count();
         let has_short_lived_column =
-            i64::from(followed.own.definition.columns_ever - columns_before) > added as i64;
+            i64::from(followed.native.definition.columns_ever - columns_before) > added as i64;
         let is_new = |name: &str| basis.columns.iter().all(|column| column.name != name);
         let has_new_column = followed.names(&followed.selected).any(is_new);
-        (has_short_lived_column && has_new_column).then_some(Flaw::Outdated(
+        (has_short_lived_column && has_new_column).then_some(LogProblem::Outdated(
             "a new column may have replaced another of its name",
         ))
     }

@@ -1,11 +1,11 @@
 use super::*;
 
-fn column(name: &str) -> Column {
-    Column {
+fn column(name: &str) -> ColumnBasis {
+    ColumnBasis {
         name: name.into(),
         kind: "int".into(),
         width: 4,
-        ..Column::default()
+        ..ColumnBasis::default()
     }
 }
 
@@ -18,7 +18,7 @@ fn part(id: &str) -> Part {
 }
 
 fn table() -> Basis {
-    let mood = Column {
+    let mood = ColumnBasis {
         labels: labels(["sad", "glad"]),
         ..column("mood")
     };
@@ -32,14 +32,14 @@ fn table() -> Basis {
 }
 
 /// The saved basis passes through JSON, as it does between two runs.
-fn after(change: impl FnOnce(&mut Basis)) -> Verdict {
+fn after(change: impl FnOnce(&mut Basis)) -> Comparison {
     let saved: Basis = serde_json::from_value(serde_json::json!(table())).unwrap();
     let mut present = table();
     change(&mut present);
     present.compare(Some(&saved))
 }
 
-fn rewrite(basis: &mut Basis, contents: Contents) {
+fn rewrite(basis: &mut Basis, contents: PartContents) {
     basis.parts[0] = Part {
         files: "2".into(),
         contents,
@@ -57,17 +57,17 @@ fn harmless_changes_make_no_row_stale() {
         |basis| drop(basis.parts.pop()),
         |basis| {
             basis.parts.push(Part {
-                contents: Contents::Unchanged,
+                contents: PartContents::Unchanged,
                 ..part("c")
             })
         },
-        |basis| rewrite(basis, Contents::Unchanged),
+        |basis| rewrite(basis, PartContents::Unchanged),
     ];
     for (index, change) in changes.into_iter().enumerate() {
-        let verdict = after(change);
+        let comparison = after(change);
         assert!(
-            verdict.stale.is_empty() && verdict.doubt == Doubt::None,
-            "{index}: {verdict:?}"
+            comparison.stale.is_empty() && comparison.doubt == Doubt::None,
+            "{index}: {comparison:?}"
         );
     }
 }
@@ -76,24 +76,27 @@ fn harmless_changes_make_no_row_stale() {
 fn a_new_column_or_a_renamed_label_makes_only_rows_with_a_value_stale() {
     assert_eq!(
         after(|basis| basis.columns.push(column("c"))).stale,
-        Stale::column("c")
+        StaleRows::column("c")
     );
     assert_eq!(
         after(|basis| basis.columns[2].labels = labels(["low", "glad"])).stale,
-        Stale::column("mood")
+        StaleRows::column("mood")
     );
 }
 
 #[test]
 fn an_attached_or_reloaded_partition_makes_only_its_rows_stale() {
-    assert_eq!(after(|basis| basis.parts.push(part("c"))).stale, Stale::part("c"));
     assert_eq!(
-        after(|basis| basis.parts[1].membership = "2".into()).stale,
-        Stale::part("b")
+        after(|basis| basis.parts.push(part("c"))).stale,
+        StaleRows::part("c")
     );
     assert_eq!(
-        after(|basis| rewrite(basis, Contents::Unknown)).stale,
-        Stale::part("a")
+        after(|basis| basis.parts[1].membership = "2".into()).stale,
+        StaleRows::part("b")
+    );
+    assert_eq!(
+        after(|basis| rewrite(basis, PartContents::Unknown)).stale,
+        StaleRows::part("a")
     );
 }
 
@@ -105,15 +108,15 @@ fn another_table_type_or_column_makes_every_row_stale() {
         |basis| basis.columns[1].width = 2,
         |basis| basis.columns[1].identity = "other".into(),
         |basis| {
-            rewrite(basis, Contents::Copied);
+            rewrite(basis, PartContents::Copied);
             basis.columns[1].version = "2".into();
         },
     ];
     for (index, change) in changes.into_iter().enumerate() {
-        let verdict = after(change);
+        let comparison = after(change);
         assert!(
-            verdict.stale.is_everything() && !verdict.has_new_keys,
-            "{index}: {verdict:?}"
+            comparison.stale.is_everything() && !comparison.has_new_keys,
+            "{index}: {comparison:?}"
         );
     }
 }
@@ -121,14 +124,17 @@ fn another_table_type_or_column_makes_every_row_stale() {
 #[test]
 fn a_copy_or_a_rewrite_for_a_wider_type_leaves_a_doubt() {
     assert_eq!(
-        after(|basis| rewrite(basis, Contents::Copied)).doubt,
+        after(|basis| rewrite(basis, PartContents::Copied)).doubt,
         Doubt::Rebuilt
     );
     let widened = after(|basis| {
-        rewrite(basis, Contents::Unknown);
+        rewrite(basis, PartContents::Unknown);
         (basis.columns[1].width, basis.columns[1].version) = (8, "2".into());
     });
-    assert_eq!((widened.doubt, widened.stale), (Doubt::Widened, Stale::default()));
+    assert_eq!(
+        (widened.doubt, widened.stale),
+        (Doubt::Widened, StaleRows::default())
+    );
 }
 
 #[test]

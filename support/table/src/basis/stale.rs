@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// A set of rows, named by what they have in common. The default is the empty set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Stale {
+pub struct StaleRows {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     everything: bool,
     /// The rows in which one of these columns is not NULL.
@@ -18,7 +18,7 @@ pub struct Stale {
     parts: BTreeSet<String>,
 }
 
-impl Stale {
+impl StaleRows {
     /// Every row.
     pub fn everything() -> Self {
         Self {
@@ -42,12 +42,12 @@ impl Stale {
         }
     }
 
-    /// Whether it names no row.
+    /// Whether the set has no row.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    /// Whether it names every row.
+    /// Whether the set has every row.
     pub fn is_everything(&self) -> bool {
         self.everything
     }

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use self::config::TunnelMethod;
-use self::host_key::{Pins, Refusal, Verifier};
+use self::host_key::{HandshakeError, Pins, Verifier};
 use self::login::Credential;
 use crate::network;
 
@@ -102,7 +102,7 @@ impl Tunnel {
     }
 
     async fn log_in(&self, limit: Duration) -> Result<Session> {
-        let _turn = self.logins.acquire().await;
+        let _permit = self.logins.acquire().await;
         let attempt = async {
             let mut session = self.handshake().await?;
             if self
@@ -136,12 +136,12 @@ impl Tunnel {
             let address = (self.host.as_str(), self.port);
             match client::connect(settings(&algorithms), address, Verifier(self.pins.clone())).await {
                 Ok(session) => return Ok(session),
-                Err(Refusal::NotPinned(key)) => {
+                Err(HandshakeError::NotPinned(key)) => {
                     algorithms.retain(|algorithm| !host_key::same_kind(algorithm, &key.algorithm()));
                     seen.push(key.fingerprint(HashAlg::Sha256).to_string());
                 }
-                Err(Refusal::Ssh(error)) if seen.is_empty() => return Err(explain(error)),
-                Err(Refusal::Ssh(_)) => break,
+                Err(HandshakeError::Ssh(error)) if seen.is_empty() => return Err(explain(error)),
+                Err(HandshakeError::Ssh(_)) => break,
             }
         }
         Err(Error::config(format!(

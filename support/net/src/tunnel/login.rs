@@ -5,10 +5,10 @@ use std::sync::Arc;
 use russh::MethodKind;
 use russh::client::{AuthResult, KeyboardInteractiveAuthResponse as Reply};
 use russh::keys::{self, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
-use tidemark_net::pem::{self, Unreadable};
 use tidemark_protocol::{Error, Result, Secret};
 
 use super::Session;
+use crate::pem;
 
 pub(super) enum Credential {
     Key(Arc<PrivateKey>),
@@ -23,16 +23,11 @@ impl Credential {
                  `ssh-keygen -p -N '' -f COPY`, and give that copy.",
             )
         };
-        let text = match pem::parse(text.expose().as_bytes()) {
-            Ok(blocks) => blocks
-                .iter()
-                .filter(|b| b.label.ends_with("PRIVATE KEY"))
-                .map(|b| b.encode())
-                .collect(),
-            Err(Unreadable::LegacyEncryption) => return Err(encrypted()),
-            // PuTTY's format is not PEM.
-            Err(Unreadable::Damaged) => text.expose().to_owned(),
-        };
+        if pem::has_legacy_encryption(text.expose()) {
+            return Err(encrypted());
+        }
+        // PuTTY's format is not PEM, and is passed on as it is.
+        let text = pem::tidy(text.expose(), "PRIVATE KEY").unwrap_or_else(|| text.expose().to_owned());
         match keys::decode_secret_key(&text, None) {
             Ok(key) => Ok(Self::Key(Arc::new(key))),
             Err(keys::Error::KeyIsEncrypted) => Err(encrypted()),
@@ -60,13 +55,13 @@ impl Credential {
     pub(super) async fn log_in(&self, session: &mut Session, user: &str) -> Result<bool, russh::Error> {
         match self {
             Self::Key(key) => {
-                let hash = match key.algorithm().is_rsa() {
-                    true => session
+                let mut hash = None;
+                if key.algorithm().is_rsa() {
+                    hash = session
                         .best_supported_rsa_hash()
                         .await?
-                        .unwrap_or(Some(HashAlg::Sha256)),
-                    false => None,
-                };
+                        .unwrap_or(Some(HashAlg::Sha256));
+                }
                 let key = PrivateKeyWithHashAlg::new(key.clone(), hash);
                 Ok(session.authenticate_publickey(user, key).await?.success())
             }
@@ -78,10 +73,13 @@ impl Credential {
                     ..
                 } => {
                     let password = password.expose();
-                    Ok(methods.contains(&MethodKind::Password)
+                    if methods.contains(&MethodKind::Password)
                         && session.authenticate_password(user, password).await?.success()
-                        || methods.contains(&MethodKind::KeyboardInteractive)
-                            && answer_prompts(session, user, password).await?)
+                    {
+                        return Ok(true);
+                    }
+                    Ok(methods.contains(&MethodKind::KeyboardInteractive)
+                        && answer_prompts(session, user, password).await?)
                 }
             },
         }

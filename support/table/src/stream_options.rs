@@ -1,8 +1,8 @@
-//! The keys that SQL sources add to an entry under `streams`.
+//! The keys that database sources add to an entry under `streams`.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidemark_protocol::{Settings, StreamId};
+use tidemark_protocol::{Result, Settings, StreamId};
 
 /// One stream's SQL settings. The protocol crate reads the entry's name and dates.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -23,17 +23,23 @@ pub struct StreamOptions {
 }
 
 impl StreamOptions {
-    /// The options for a stream, out of all the entries in a config.
-    pub fn of(stream: &StreamId, entries: &[Self], settings: &Settings) -> Self {
-        settings
-            .stream(stream)
-            .entry
-            .and_then(|entry| entries.get(entry))
-            .cloned()
-            .unwrap_or_default()
+    /// The options in force for a stream.
+    pub fn of(stream: &StreamId, settings: &Settings) -> Result<Self> {
+        settings.stream(stream).options()
     }
 
-    /// The filter as one operand of a longer condition. The line break ends a comment in it.
+    /// A query on `table` that a server accepts, as one statement, only if the filter is one whole expression.
+    ///
+    /// It has no parentheses, since those would let `a) OR (b` pass. The line break ends a comment in the filter.
+    pub fn filter_trial(&self, table: &str) -> Option<String> {
+        let filter = self.filter.as_ref()?;
+        Some(format!(
+            "SELECT 1 FROM {table} WHERE CASE WHEN {filter}
+ THEN true END"
+        ))
+    }
+
+    /// The filter as one operand of a longer condition. The line break ends a comment in the filter.
     pub fn condition(&self) -> Option<String> {
         self.filter.as_ref().map(|filter| format!("({filter}\n)"))
     }

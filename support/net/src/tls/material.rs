@@ -1,0 +1,190 @@
+//! Checks the certificates and keys of a config, and turns them into the PEM that sqlx takes.
+
+use pkcs8::{EncryptedPrivateKeyInfoRef, SecretDocument};
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use tidemark_protocol::{Error, Result, Secret};
+
+use super::{REISSUE, is_version_1};
+use crate::pem;
+
+/// The first byte of every certificate and key in DER.
+const DER_SEQUENCE: u8 = 0x30;
+
+/// A certificate or key, with the setting that it came from.
+pub struct Material {
+    setting: &'static str,
+    encoding: Encoding,
+}
+
+enum Encoding {
+    Pem(String),
+    /// Only a file can be binary.
+    Der(Vec<u8>),
+}
+
+/// A client's certificate chain and its decrypted key, as PEM.
+#[derive(Clone)]
+pub struct Identity {
+    /// The client's certificate, then any intermediates.
+    pub certificates: String,
+    /// The private key.
+    pub key: Secret,
+}
+
+impl Material {
+    /// PEM text from the config.
+    pub fn inline(setting: &'static str, text: &Secret) -> Self {
+        let encoding = Encoding::Pem(text.expose().to_owned());
+        Self { setting, encoding }
+    }
+
+    /// A PEM or DER file. The path stays out of errors, in case a key was pasted in its place.
+    pub fn file(setting: &'static str, path: &str) -> Result<Self> {
+        let bytes = std::fs::read(path).map_err(|error| {
+            Error::config(format!(
+                "{setting}: the file cannot be read ({error}). Give a path that the connector can see, or \
+                 put the file's text in ssl_mode."
+            ))
+            .with_cause(error)
+        })?;
+        let encoding = if bytes.first() == Some(&DER_SEQUENCE) && str::from_utf8(&bytes).is_err() {
+            Encoding::Der(bytes)
+        } else {
+            Encoding::Pem(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        Ok(Self { setting, encoding })
+    }
+
+    /// The certificate authorities in this material, as PEM.
+    pub fn authorities(&self) -> Result<String> {
+        let certificates = self.certificates()?;
+        let mut roots = RootCertStore::empty();
+        for certificate in &certificates {
+            roots.add(certificate.clone()).map_err(|_| self.damaged())?;
+        }
+        Ok(to_pem(&certificates))
+    }
+
+    /// Pairs this certificate with its key, and checks that they belong together.
+    pub fn identity(&self, key: &Material, password: Option<&Secret>) -> Result<Identity> {
+        let chain = self.certificates()?;
+        let private_key = key.private_key(password)?;
+        let label = match private_key {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        let identity = Identity {
+            certificates: to_pem(&chain),
+            key: pem::encode(label, private_key.secret_der()).into(),
+        };
+        #[allow(deprecated, reason = "sqlx will load the key with this same provider")]
+        let provider = rustls::crypto::ring::default_provider();
+        match CertifiedKey::from_der(chain, private_key, &provider) {
+            Ok(_) => Ok(identity),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(key.error(&format!(
+                "is not the key of {}. Give the key that the certificate was issued for.",
+                self.setting
+            ))),
+            Err(error) if is_version_1(&error) => Err(self.error(&format!(
+                "is an X.509 version 1 certificate, which is not supported. {REISSUE}"
+            ))),
+            Err(rustls::Error::InvalidCertificate(_)) => Err(self.damaged()),
+            Err(_) => Err(key.error(
+                "is not a supported key. Use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519.",
+            )),
+        }
+    }
+
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
+        match &self.encoding {
+            Encoding::Der(der) => Ok(vec![der.clone().into()]),
+            Encoding::Pem(text) => {
+                // Before 1.0, OpenSSL labelled a certificate in this way.
+                let sections = self
+                    .sections(text, "CERTIFICATE")?
+                    .replace("X509 CERTIFICATE", "CERTIFICATE");
+                let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(sections.as_bytes()).collect();
+                match parsed {
+                    Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+                    _ => Err(self.damaged()),
+                }
+            }
+        }
+    }
+
+    fn private_key(&self, password: Option<&Secret>) -> Result<PrivateKeyDer<'static>> {
+        let der = match &self.encoding {
+            Encoding::Der(der) => der.clone(),
+            Encoding::Pem(text) => {
+                let sections = self.sections(text, "PRIVATE KEY")?;
+                if let Ok(key) = PrivateKeyDer::from_pem_slice(sections.as_bytes()) {
+                    key.secret_der().to_vec()
+                } else {
+                    // rustls skips an encrypted key.
+                    let (_, document) =
+                        SecretDocument::from_pem(&sections).map_err(|_| self.unsupported_key())?;
+                    document.as_bytes().to_vec()
+                }
+            }
+        };
+        let Ok(encrypted) = EncryptedPrivateKeyInfoRef::try_from(der.as_slice()) else {
+            return PrivateKeyDer::try_from(der).map_err(|_| self.unsupported_key());
+        };
+        let Some(password) = password else {
+            return Err(self.error("is encrypted. Set client_key_password in ssl_mode."));
+        };
+        let plain = encrypted.decrypt(password.expose()).map_err(|_| {
+            self.error(
+                "cannot be decrypted. Check client_key_password. If that is right, the cipher is too old: \
+                 convert the key with `openssl pkcs8 -topk8 -v2 aes-256-cbc -in KEY`.",
+            )
+        })?;
+        PrivateKeyDer::try_from(plain.as_bytes().to_vec()).map_err(|_| self.unsupported_key())
+    }
+
+    /// The sections of one kind, so that a certificate and its key may be pasted together.
+    fn sections(&self, text: &str, kind: &str) -> Result<String> {
+        if let Some(sections) = pem::tidy(text, kind) {
+            return Ok(sections);
+        }
+        if pem::has_legacy_encryption(text) {
+            return Err(self.error(
+                "uses OpenSSL's legacy PEM encryption, which is not supported. Convert it with \
+                 `openssl pkcs8 -topk8 -v2 aes-256-cbc -in KEY`.",
+            ));
+        }
+        if pem::tidy(text, "").is_none() {
+            return Err(self.damaged());
+        }
+        let kind = kind.to_lowercase();
+        Err(self.error(&format!("holds no {kind}. Check that it is the right file.")))
+    }
+
+    fn unsupported_key(&self) -> Error {
+        self.error(
+            "is in a form that cannot be read. Convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc \
+             -v2prf hmacWithSHA256 -in KEY`.",
+        )
+    }
+
+    fn damaged(&self) -> Error {
+        self.error(
+            "is not valid PEM. Give the file's whole text, from -----BEGIN to the end of the END line.",
+        )
+    }
+
+    fn error(&self, predicate: &str) -> Error {
+        Error::config(format!("{} {predicate}", self.setting))
+    }
+}
+
+fn to_pem(certificates: &[CertificateDer<'_>]) -> String {
+    certificates
+        .iter()
+        .map(|der| pem::encode("CERTIFICATE", der))
+        .collect()
+}

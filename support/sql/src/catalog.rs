@@ -1,0 +1,104 @@
+//! Turns tables into the streams that `discover` offers under the configured method.
+
+use tidemark_protocol::{Error, Stream, SyncMode};
+use tidemark_table::Table;
+
+use crate::cdc::Log;
+use crate::{Connector, SyncMethod};
+
+/// More would bury the rest of the log.
+const MOST_WARNINGS: usize = 20;
+
+/// A table that a connector found.
+pub struct CatalogTable {
+    /// The columns and keys.
+    pub table: Table,
+    /// Whether a log or a system cursor sees the table's changes. [`SyncMethod::Cursor`] ignores this.
+    pub tracking: ChangeTracking,
+    /// Whether a read can resume by pages, should the table have no key.
+    pub has_pages: bool,
+    /// Whether the rows are a stored copy of a query's, so that no column is sure to show every change.
+    pub is_materialized: bool,
+}
+
+/// Whether the configured method sees a table's changes.
+pub enum ChangeTracking {
+    /// It does.
+    Tracked,
+    /// It does not, and no user would expect it to, as with a view.
+    NotApplicable,
+    /// It does not, for this reason, which the user is told.
+    Refused(Error),
+}
+
+impl CatalogTable {
+    /// An ordinary table.
+    pub fn new(table: Table, tracking: ChangeTracking) -> Self {
+        Self {
+            table,
+            tracking,
+            has_pages: false,
+            is_materialized: false,
+        }
+    }
+
+    /// Whether the configured method sees the table's changes.
+    pub fn is_tracked(&self) -> bool {
+        matches!(self.tracking, ChangeTracking::Tracked)
+    }
+}
+
+/// The streams on offer. Logs why some offer only full refresh.
+pub(crate) fn streams<C: Connector>(connector: &C, tables: Vec<CatalogTable>) -> Vec<Stream> {
+    let mut streams = Vec::new();
+    let mut refused = 0;
+    for mut found in tables {
+        let Some(stream) = stream(connector, &mut found) else {
+            continue;
+        };
+        if let ChangeTracking::Refused(reason) = &found.tracking {
+            refused += 1;
+            if refused <= MOST_WARNINGS {
+                log::warn!("Stream {} offers only full refresh: {reason}", stream.id());
+            }
+        }
+        streams.push(stream);
+    }
+    match refused.saturating_sub(MOST_WARNINGS) {
+        0 => {}
+        1 => log::warn!("1 more table offers only full refresh."),
+        more => log::warn!("{more} more tables offer only full refresh."),
+    }
+    streams
+}
+
+fn stream<C: Connector>(connector: &C, found: &mut CatalogTable) -> Option<Stream> {
+    let method = connector.sync_method();
+    let has_change_fields = matches!(method, SyncMethod::Log(_)) && found.is_tracked();
+    if has_change_fields {
+        // A deletion may carry only the key.
+        for (index, column) in found.table.columns.iter_mut().enumerate() {
+            column.is_nullable |= !found.table.primary_key.contains(&index);
+        }
+    }
+    let mut stream = found.table.stream(connector.offers_only_readable())?;
+    stream.is_resumable |= found.has_pages;
+    if found.is_materialized {
+        stream.default_cursor_field.clear();
+    }
+    match method {
+        SyncMethod::Cursor => {}
+        SyncMethod::SystemCursor | SyncMethod::Log(_) => {
+            stream.default_cursor_field.clear();
+            stream.source_defined_cursor = found.is_tracked();
+            stream.supported_sync_modes = vec![SyncMode::FullRefresh];
+            if found.is_tracked() {
+                stream.supported_sync_modes.push(SyncMode::Incremental);
+            }
+        }
+    }
+    if has_change_fields {
+        C::Log::FIELDS.add_to(&mut stream);
+    }
+    Some(stream)
+}

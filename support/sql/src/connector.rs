@@ -1,0 +1,94 @@
+//! What a connector says about its database as a whole. One table's side is in [`backend`](crate::backend).
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tidemark_protocol::assets::Assets;
+use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, Stream, StreamId};
+use tidemark_table::cursor::Inherited;
+
+use crate::CatalogTable;
+use crate::backend::{Backend, OpenedTable};
+use crate::cdc::{CdcOptions, Log};
+use crate::pool::{Connect, Pool};
+
+/// How incremental streams find the rows that changed. The config's `replication_method` picks it.
+#[derive(Clone, Copy)]
+pub enum SyncMethod<'a> {
+    /// By a column that the catalog names.
+    Cursor,
+    /// By a value that the server keeps in every row. See [`Backend::read_by_system_cursor`].
+    SystemCursor,
+    /// From the server's log of changes.
+    Log(&'a CdcOptions),
+}
+
+/// A SQL database. Pass `SqlSource<Self>` to [`tidemark_protocol::run`].
+pub trait Connector: Assets + Sized + Send + Sync + 'static {
+    /// The connector's name without `source-`.
+    const NAME: &'static str;
+
+    /// The connector's own settings.
+    type Config: DeserializeOwned + JsonSchema + Send;
+    /// What the pool logs in to.
+    type Server: Connect;
+    /// A table that is being read.
+    type Backend: Backend;
+    /// The server's log of changes, or [`NoLog`](crate::cdc::NoLog).
+    type Log: Log<Backend = Self::Backend>;
+
+    /// Logs in, and learns what does not change during a run.
+    fn connect(config: Self::Config, settings: &Settings) -> impl Future<Output = Result<Self>> + Send;
+
+    /// See [`Source::identity`](tidemark_protocol::Source::identity).
+    fn identity(&self) -> &str;
+
+    /// The run's connections.
+    fn pool(&self) -> &Pool<Self::Server>;
+
+    /// The method that the config asks for.
+    fn sync_method(&self) -> SyncMethod<'_>;
+
+    /// Whether `discover` leaves out the columns that the login may not read.
+    fn offers_only_readable(&self) -> bool;
+
+    /// The tables and views that the config lets through.
+    fn catalog(&self) -> impl Future<Output = Result<Vec<CatalogTable>>> + Send;
+
+    /// Adds to the discovered streams what only this database knows, such as which are partitions of others.
+    fn annotate(&self, _streams: &mut [Stream]) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Lists the privileges and server settings that are missing. `tables` is the [`catalog`](Self::catalog).
+    fn problems(&self, tables: &[CatalogTable]) -> impl Future<Output = Result<Vec<Error>>> + Send;
+
+    /// See [`Source::denial`](tidemark_protocol::Source::denial).
+    fn denial(&self, _stream: &StreamId) -> impl Future<Output = Result<Option<String>>> + Send {
+        async { Ok(None) }
+    }
+
+    /// Has the server check a query that returns no rows. It must fail if the text is more than one statement.
+    fn check_statement(&self, query: String) -> impl Future<Output = Result<()>> + Send;
+
+    /// Opens a stream's table, or says why it cannot be read.
+    fn open(
+        &self,
+        configured: &ConfiguredStream,
+    ) -> impl Future<Output = Result<OpenedTable<Self::Backend>>> + Send;
+
+    /// Opens the log, and fixes the end that this run reads to. Only [`SyncMethod::Log`] leads here.
+    fn open_log(self: Arc<Self>) -> impl Future<Output = Result<Self::Log>> + Send {
+        async { Err(Error::system("This source has no log to follow")) }
+    }
+
+    /// Reads a stream's state from Airbyte's connector of the same name. `None` means that it is no such state.
+    fn inherited_state(_saved: &Value) -> Option<Inherited<<Self::Backend as Backend>::InheritedPosition>> {
+        None
+    }
+
+    /// Ends the queries that an abandoned read left running, and logs out.
+    fn close(&self) -> impl Future<Output = ()> + Send;
+}

@@ -1,0 +1,181 @@
+//! The one [`Source`] of all SQL databases.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tidemark_protocol::assets::Assets;
+use tidemark_protocol::{
+    ChangeLog, Error, LogWriter, Result, Settings, Source, Stream, StreamId, StreamKeys, StreamWriter,
+    SyncMode,
+};
+use tidemark_table::StreamOptions;
+
+use crate::cdc::{self, Log, LogState};
+use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState};
+use crate::{Connector, Dialect, FromItem, SyncMethod, catalog};
+
+/// How often one run reads a table that keeps changing during the read.
+const MOST_PASSES: usize = 3;
+
+/// A source for the database that `C` describes.
+pub struct SqlSource<C> {
+    connector: Arc<C>,
+    pub(crate) settings: Settings,
+    writers: OpenWriters,
+}
+
+type Writer<C> = StreamWriter<StreamState<<C as Connector>::Backend>>;
+
+impl<C: Connector> Source for SqlSource<C> {
+    const NAME: &'static str = C::NAME;
+    const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<StreamOptions>());
+    type Config = C::Config;
+    type State = StreamState<C::Backend>;
+
+    async fn connect(config: C::Config, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            connector: Arc::new(C::connect(config, settings).await?),
+            settings: settings.clone(),
+            writers: OpenWriters::default(),
+        })
+    }
+
+    fn identity(&self) -> &str {
+        self.connector.identity()
+    }
+
+    async fn check(&self) -> Vec<Error> {
+        self.problems().await.unwrap_or_else(|error| vec![error])
+    }
+
+    async fn discover(&self) -> Result<Vec<Stream>> {
+        let mut streams = catalog::streams(&*self.connector, self.connector.catalog().await?);
+        self.connector.annotate(&mut streams).await?;
+        Ok(streams)
+    }
+
+    async fn denial(&self, stream: &StreamId) -> Result<Option<String>> {
+        self.connector.denial(stream).await
+    }
+
+    async fn read(&self, stream: &mut Writer<C>) -> Result<()> {
+        let mode = match (stream.configured().sync_mode, self.connector.sync_method()) {
+            (SyncMode::FullRefresh, _) => ReadMode::FullRefresh,
+            (SyncMode::Incremental, SyncMethod::SystemCursor) => ReadMode::SystemCursor,
+            // A log's incremental streams go to `follow`, and never come here.
+            (SyncMode::Incremental, SyncMethod::Cursor | SyncMethod::Log(_)) => ReadMode::Cursor,
+        };
+        self.read_until_current(stream, &mode).await
+    }
+
+    fn assets(&self) -> Option<&impl Assets> {
+        Some(&*self.connector)
+    }
+
+    fn change_log(&self) -> Option<&impl ChangeLog<Self::State>> {
+        matches!(self.connector.sync_method(), SyncMethod::Log(_)).then_some(self)
+    }
+
+    fn shrink_state(state: &mut Self::State, max_hashes: usize) {
+        if let StreamState::Cursor(state) = state {
+            state.shrink(max_hashes);
+        }
+    }
+
+    fn summarize(state: &Self::State) -> Option<String> {
+        Some(state.summary())
+    }
+
+    fn adopt_state(saved: &Value) -> Option<Self::State> {
+        C::inherited_state(saved).map(StreamState::Inherited)
+    }
+
+    async fn close(&self) {
+        self.connector.close().await;
+    }
+}
+
+impl<C: Connector> ChangeLog<StreamState<C::Backend>> for SqlSource<C> {
+    type Position = LogState<<C::Log as Log>::Position, <C::Log as Log>::SavedTable>;
+
+    async fn follow(&self, writer: &mut LogWriter<StreamState<C::Backend>, Self::Position>) -> Result<()> {
+        let SyncMethod::Log(options) = self.connector.sync_method() else {
+            return Err(Error::system("There is no log to follow"));
+        };
+        let log = Arc::clone(&self.connector).open_log().await?;
+        cdc::follow(self, log, options, writer).await
+    }
+
+    fn summarize(position: &Self::Position) -> String {
+        position.summary()
+    }
+
+    fn migration(saved: &Value) -> String {
+        C::Log::migration(saved)
+    }
+}
+
+impl<C: Connector> SqlSource<C> {
+    async fn problems(&self) -> Result<Vec<Error>> {
+        let tables = self.connector.catalog().await?;
+        let mut problems = self.connector.problems(&tables).await?;
+        for table in tables.iter().map(|found| &found.table) {
+            if !table.columns.iter().any(|column| column.is_readable) {
+                continue;
+            }
+            let from = FromItem::table::<C::Backend>(&table.id);
+            if let Err(error) = self.checked_options(&table.id, &from).await {
+                problems.push(error.context(format!("Stream {}", table.id)));
+            }
+        }
+        if !matches!(self.connector.sync_method(), SyncMethod::Cursor) {
+            // The warnings name the fix for each table whose changes cannot be followed.
+            catalog::streams(&*self.connector, tables);
+        }
+        Ok(problems)
+    }
+
+    /// A stream's options, once the server has shown that the filter is one whole condition.
+    async fn checked_options(&self, id: &StreamId, from: &FromItem) -> Result<StreamOptions> {
+        let options = StreamOptions::of(id, &self.settings)?;
+        if let Some(trial) = options.filter_trial(&from.expression) {
+            let outcome = self
+                .connector
+                .check_statement(C::Backend::limit(&trial, 0, 0))
+                .await;
+            outcome.map_err(|error| error.context("`filter`"))?;
+        }
+        Ok(options)
+    }
+
+    /// Reads a stream, and reads it again if its table changed meanwhile.
+    pub(crate) async fn read_until_current(&self, stream: &mut Writer<C>, mode: &ReadMode) -> Result<()> {
+        for _ in 0..MOST_PASSES {
+            let checkpoints = stream.checkpoints();
+            let mut retries = Retries::default();
+            while let Err(error) = self.attempt(stream, mode, retries.failures()).await {
+                retries.pause(error, stream, self.connector.pool()).await?;
+            }
+            let is_outdated = match stream.state()? {
+                // A small table is read with no checkpoint, which leaves the state as the read found it.
+                Some(StreamState::Due(_)) => stream.checkpoints() > checkpoints,
+                Some(StreamState::Cursor(state)) => state.is_outdated,
+                _ => false,
+            };
+            if !is_outdated {
+                return Ok(());
+            }
+        }
+        Err(Error::transient(
+            "the table is reloaded or altered faster than it can be read. Sync it between two of its reloads.",
+        ))
+    }
+
+    /// Opens the stream's table and reads it from the last checkpoint, after so many `failures` in a row.
+    async fn attempt(&self, stream: &mut Writer<C>, mode: &ReadMode, failures: u32) -> Result<()> {
+        let opened = self.connector.open(stream.configured()).await?;
+        let options = self.checked_options(&opened.table.id, &opened.from).await?;
+        let relation = Relation::new(opened, mode.clone(), &self.settings, options, stream, failures);
+        read::stream(relation, &self.writers, stream).await
+    }
+}

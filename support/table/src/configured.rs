@@ -1,0 +1,197 @@
+//! Checks a configured stream against its table: the selected columns, the key, the cursor and the window.
+
+use tidemark_protocol::{ConfiguredStream, Error, Result, SyncMode, Window, WriteMode, change_fields};
+
+use crate::{Column, CursorKind, StreamOptions, Table};
+
+impl Table {
+    /// Whether the destination merges rows by a primary key that the table no longer has. Different rows could then
+    /// replace each other.
+    pub fn has_lost_key(&self, configured: &ConfiguredStream) -> bool {
+        let key = catalog_key(configured);
+        let was_primary_key = !key.is_empty() && key == names(&configured.stream.source_defined_primary_key);
+        was_primary_key && merges_by_key(configured) && !self.is_derived && !self.is_unique(&key)
+    }
+
+    /// The [`catalog_key`], or an error if the table [has lost it](Self::has_lost_key).
+    pub fn destination_key(&self, configured: &ConfiguredStream) -> Result<Vec<String>> {
+        let key = catalog_key(configured);
+        if self.has_lost_key(configured) {
+            return Err(lost_key_error(&key));
+        }
+        Ok(key)
+    }
+
+    /// The indexes of the columns by which a stream's records replace each other. Empty if they are only appended.
+    pub fn merge_key(&self, configured: &ConfiguredStream) -> Vec<usize> {
+        if !merges_by_key(configured) {
+            return Vec::new();
+        }
+        if configured.primary_key.is_empty() {
+            return self.primary_key.clone();
+        }
+        let index = |name: &String| self.columns.iter().position(|column| column.name == *name);
+        catalog_key(configured).iter().filter_map(index).collect()
+    }
+
+    /// The column that the catalog names as an incremental stream's cursor.
+    pub fn cursor_column(&self, configured: &ConfiguredStream) -> Result<&Column> {
+        let [name] = configured.cursor() else {
+            return Err(Error::config(
+                "it is incremental but has no cursor. Set `cursor_field` to one column in the catalog.",
+            ));
+        };
+        self.require(name, "cursor")
+    }
+
+    /// The column that stands in where a cursor of this kind is NULL, if one is set.
+    pub fn fallback_column(&self, options: &StreamOptions, kind: CursorKind) -> Result<Option<&Column>> {
+        let Some(name) = &options.cursor_fallback else {
+            return Ok(None);
+        };
+        let column = self.require(name, "`cursor_fallback`")?;
+        if column.cursor != Some(kind) {
+            return Err(Error::config(format!(
+                "`cursor_fallback` names column `{name}`, whose type is not the cursor's. Pick one of the same type."
+            )));
+        }
+        Ok(Some(column))
+    }
+
+    /// The column that a full refresh's window applies to, and the kind of its values, if there is a window.
+    pub fn window_column(
+        &self,
+        options: &StreamOptions,
+        window: &Window,
+    ) -> Result<Option<(&Column, CursorKind)>> {
+        let Some(name) = options.window_column.as_ref().filter(|_| !window.is_unbounded()) else {
+            window.require_unbounded(
+                "a full refresh has no cursor. Name a date column as the stream's `window_column`",
+            )?;
+            return Ok(None);
+        };
+        let column = self.require(name, "`window_column`")?;
+        let kind = column.cursor.filter(|kind| kind.is_time()).ok_or_else(|| {
+            Error::config(format!(
+                "`window_column` names `{name}`, which holds no dates. Pick a date or timestamp column."
+            ))
+        })?;
+        Ok(Some((column, kind)))
+    }
+
+    /// The indexes of the columns to read. Columns that have changed since the catalog was made draw a warning.
+    pub fn select(&self, configured: &ConfiguredStream) -> Result<Vec<usize>> {
+        let key = match configured.primary_key.as_slice() {
+            [] if configured.destination_sync_mode == WriteMode::AppendDedup => {
+                &configured.stream.source_defined_primary_key
+            }
+            key => key,
+        };
+        for name in key.iter().filter_map(|path| path.first()) {
+            self.require(name, "key")?;
+        }
+        for (name, schema) in configured.selection().into_iter().flatten() {
+            let change = match self.column(name) {
+                None if change_fields::contains(name) => continue,
+                None => "no longer exists, and is left out",
+                // Each row that is sent without the column would erase its value in the destination.
+                Some(column) if !column.is_readable => {
+                    return Err(Error::config(format!(
+                        "permission denied for column `{name}`. Grant the role SELECT on it, or refresh the catalog \
+                         or deselect the column."
+                    )));
+                }
+                Some(column) if !column.column_type.field.matches(schema) => {
+                    "has changed its type, and is sent as it is now"
+                }
+                Some(_) => continue,
+            };
+            log::warn!(
+                "Stream {}: column `{name}` {change}. Refresh the catalog.",
+                self.id
+            );
+        }
+        let indexes = self.selected(configured);
+        if indexes.is_empty() {
+            return Err(Error::config(
+                "none of its selected columns can be read. Refresh the catalog.",
+            ));
+        }
+        Ok(indexes)
+    }
+
+    /// The indexes that [`select`](Self::select) gives, with no check of the catalog.
+    pub fn selected(&self, configured: &ConfiguredStream) -> Vec<usize> {
+        let selection = configured.selection();
+        let is_selected = |column: &Column| {
+            column.is_readable && selection.is_none_or(|fields| fields.contains_key(&column.name))
+        };
+        (0..self.columns.len())
+            .filter(|index| is_selected(&self.columns[*index]))
+            .collect()
+    }
+
+    /// A column that the catalog selects and the table lacks.
+    pub fn missing_column<'a>(&self, configured: &'a ConfiguredStream) -> Option<&'a String> {
+        configured
+            .selection()?
+            .keys()
+            .find(|name| self.column(name).is_none() && !change_fields::contains(name))
+    }
+
+    /// A column that a read cannot do without, such as the cursor.
+    fn require(&self, name: &str, purpose: &str) -> Result<&Column> {
+        match self.column(name) {
+            Some(column) if column.is_readable => Ok(column),
+            Some(_) => Err(Error::config(format!(
+                "permission denied for its {purpose} column `{name}`. Grant the role SELECT on it, or pick another {purpose}."
+            ))),
+            None => Err(Error::config(format!(
+                "its {purpose} column `{name}` does not exist. Refresh the catalog and pick another {purpose}."
+            ))),
+        }
+    }
+}
+
+impl Column {
+    /// Fails if there is a window and this cursor has no dates for it to apply to.
+    pub fn require_dates_for(&self, window: &Window) -> Result<()> {
+        if self.cursor.is_some_and(CursorKind::is_time) {
+            return Ok(());
+        }
+        window.require_unbounded(&format!(
+            "the cursor `{}` is not a date. Pick a date or timestamp as the cursor",
+            self.name
+        ))
+    }
+}
+
+/// The columns that the destination knows a row by: the key that the user picked, or else the one that was discovered.
+pub fn catalog_key(configured: &ConfiguredStream) -> Vec<String> {
+    match configured.primary_key.as_slice() {
+        [] => names(&configured.stream.source_defined_primary_key),
+        chosen => names(chosen),
+    }
+}
+
+/// The error for a key that the destination merges rows by, and that is no longer unique.
+pub fn lost_key_error(key: &[String]) -> Error {
+    Error::config(format!(
+        "the catalog's key ({}) is no longer the table's primary key, so different rows could merge. Refresh the \
+         catalog, and clear the stream's state and its table in the destination.",
+        key.join(", ")
+    ))
+}
+
+fn merges_by_key(configured: &ConfiguredStream) -> bool {
+    configured.sync_mode == SyncMode::Incremental
+        || configured.always_merges
+        || !matches!(
+            configured.destination_sync_mode,
+            WriteMode::Append | WriteMode::Overwrite
+        )
+}
+
+fn names(paths: &[Vec<String>]) -> Vec<String> {
+    paths.iter().filter_map(|path| path.first().cloned()).collect()
+}

@@ -1,0 +1,203 @@
+//! The saved state of a stream that is read by a cursor.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tidemark_protocol::cursor::{Bookmark, Cursor, Delivery, Ranges};
+use tidemark_protocol::{Result, StreamId, StreamWriter};
+
+use super::Inherited;
+use crate::{CursorKind, Saveable};
+
+/// What a connector saves beside the bookmark, such as the table's basis. Its fields are saved next to the shared ones.
+pub trait ExtraState: Saveable + Default {
+    /// Says which rows of a pass are left.
+    type ResumePoint: Send;
+    /// The format in which an interrupted read is saved. The pair itself will do.
+    type Unfinished: Saveable + From<(Delivery, Self::ResumePoint)> + Into<(Delivery, Self::ResumePoint)>;
+
+    /// Forgets whatever depends on the rows that were delivered.
+    fn forget_deliveries(&mut self);
+}
+
+/// How far an incremental stream has been read.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, bound = "")]
+pub struct CursorState<X: ExtraState> {
+    definition: CursorDefinition,
+    /// What was delivered.
+    pub bookmark: Bookmark,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unfinished: Option<X::Unfinished>,
+    /// Whether the table changed during the last read, so that the run must read it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outdated: bool,
+    /// Whether this run took the bookmark over from another tool.
+    #[serde(skip)]
+    pub(super) is_inherited: bool,
+    /// The connector's own fields.
+    #[serde(flatten)]
+    pub extra: X,
+}
+
+/// What a bookmark's values mean. If any of this changes, the bookmark is void.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CursorDefinition {
+    /// The cursor's expression.
+    pub cursor: String,
+    /// The cursor's type.
+    pub kind: CursorKind,
+    /// The stream's filter.
+    pub filter: Option<String>,
+}
+
+impl<X: ExtraState> CursorState<X> {
+    /// The state before a first read.
+    pub fn new(definition: CursorDefinition) -> Self {
+        Self {
+            definition,
+            bookmark: Bookmark::default(),
+            unfinished: None,
+            is_outdated: false,
+            is_inherited: false,
+            extra: X::default(),
+        }
+    }
+
+    /// This saved state if it was made under `definition`. Otherwise a new one, with a warning.
+    #[must_use]
+    pub fn resume(self, definition: CursorDefinition, stream: &StreamId) -> Self {
+        if self.definition == definition {
+            return self;
+        }
+        let changed = if self.definition.filter == definition.filter {
+            "cursor"
+        } else {
+            "`filter`"
+        };
+        warn_of_new_start(stream, &format!("its {changed} has changed"));
+        Self::new(definition)
+    }
+
+    /// Takes over from another tool. Only values strictly below its bookmark count as delivered, so the rows at the
+    /// bookmark are sent once more.
+    ///
+    /// `column` names the stream's cursor, if that is a plain column. `now` is the present, if the cursor is a time.
+    pub fn inherit<O>(
+        definition: CursorDefinition,
+        inherited: &Inherited<O>,
+        column: Option<&str>,
+        now: Option<Cursor>,
+        stream: &StreamId,
+    ) -> Result<Self> {
+        let value = inherited.value(column, definition.kind)?;
+        let mut state = Self::new(definition);
+        match (value, now) {
+            (Some(value), Some(now)) if value > now => {
+                let cause = format!(
+                    "the inherited bookmark, {value}, is in the future. The connector that saved it has skipped every \
+                     row since it first read one with that date"
+                );
+                warn_of_new_start(stream, &cause);
+            }
+            (value, _) => state.inherit_value(value, stream),
+        }
+        Ok(state)
+    }
+
+    /// Counts all below another tool's bookmark as delivered, or warns that it has none that can be used.
+    pub fn inherit_value(&mut self, value: Option<Cursor>, stream: &StreamId) {
+        let Some(value) = value else {
+            warn_of_new_start(
+                stream,
+                "the inherited state holds no finished read by this cursor",
+            );
+            return;
+        };
+        self.bookmark = Bookmark::below(value);
+        self.is_inherited = true;
+    }
+
+    /// The cursor's type.
+    pub fn kind(&self) -> CursorKind {
+        self.definition.kind
+    }
+
+    /// Whether a read was interrupted.
+    pub fn is_unfinished(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
+    /// Takes the interrupted read out. Unless it is finished, its rows are read again.
+    pub fn take_unfinished(&mut self) -> Option<(Delivery, X::ResumePoint)> {
+        self.unfinished.take().map(Into::into)
+    }
+
+    /// Goes back to an earlier bookmark, and gives up any interrupted read.
+    pub fn rewind(&mut self, bookmark: Bookmark) {
+        self.bookmark = bookmark;
+        self.unfinished = None;
+    }
+
+    /// Forgets all that was delivered, and tells the user why.
+    pub fn start_again(&mut self, stream: &StreamId, cause: &str) {
+        warn_of_new_start(stream, cause);
+        self.rewind(Bookmark::default());
+        self.extra.forget_deliveries();
+    }
+
+    /// The ranges that were delivered, or will be once the interrupted read ends. No ordinary write lands there.
+    pub fn settled_ranges(&self) -> Ranges {
+        let delivered = self.bookmark.delivered();
+        match self.unfinished.clone().map(Into::into) {
+            Some((delivery, _)) => delivered.union(delivery.settling()),
+            None => delivered.clone(),
+        }
+    }
+
+    /// Keeps fewer fingerprints, as [`Source::shrink_state`](tidemark_protocol::Source::shrink_state) asks.
+    pub fn shrink(&mut self, max_hashes: usize) {
+        let mut unfinished = self.take_unfinished();
+        self.bookmark
+            .shrink(unfinished.as_mut().map(|(delivery, _)| delivery), max_hashes);
+        self.unfinished = unfinished.map(Into::into);
+    }
+
+    /// A few words for people who look at the state.
+    pub fn summary(&self) -> String {
+        let cursor = self.definition.cursor.replace(['"', '`'], "");
+        let unfinished = if self.is_unfinished() {
+            ", in the middle of a read"
+        } else {
+            ""
+        };
+        format!("{cursor}: {}{unfinished}", self.bookmark.delivered())
+    }
+
+    /// Makes this state the stream's checkpoint.
+    pub fn save<S>(&self, stream: &mut StreamWriter<S>) -> Result<()>
+    where
+        S: From<Self> + Serialize + DeserializeOwned,
+    {
+        stream.checkpoint(&self.clone().into())
+    }
+
+    /// Makes a checkpoint in the middle of a delivery.
+    pub(super) fn save_unfinished<S>(
+        &self,
+        delivery: Delivery,
+        resume_point: X::ResumePoint,
+        stream: &mut StreamWriter<S>,
+    ) -> Result<()>
+    where
+        S: From<Self> + Serialize + DeserializeOwned,
+    {
+        let mut state = self.clone();
+        state.unfinished = Some((delivery, resume_point).into());
+        stream.checkpoint(&state.into())
+    }
+}
+
+fn warn_of_new_start(stream: &StreamId, cause: &str) {
+    log::warn!("Stream {stream} starts again from the beginning, because {cause}.");
+}
