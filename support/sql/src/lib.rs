@@ -4,6 +4,7 @@
 //! table. Its `main` runs [`SqlSource`], which does the rest: `check`, `discover`, retries, reads in resumable chunks
 //! ([`read`]), and change data capture ([`cdc`]).
 
+mod allocator;
 pub mod backend;
 mod catalog;
 pub mod cdc;

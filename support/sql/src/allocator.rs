@@ -1,0 +1,27 @@
+//! Keeps the allocator from holding on to the memory of very large rows.
+//!
+//! glibc maps a large block by itself, and unmaps it when it is freed. But each such free raises its idea of "large",
+//! up to 32 MiB. From then on the buffers of a 20 MB row come from the heap of whichever thread runs the reader, and
+//! stay there when they are freed. Peak memory would then depend on how often tasks move between threads.
+
+/// Fixes the size from which a block goes back to the system as soon as it is freed.
+pub(crate) fn release_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code)]
+    {
+        use std::ffi::c_int;
+        const M_TRIM_THRESHOLD: c_int = -1;
+        const M_MMAP_THRESHOLD: c_int = -3;
+        // Batches are larger, but they are reused, so ordinary rows cause no more mapping.
+        const LARGE_BLOCK: c_int = 4 << 20;
+        unsafe extern "C" {
+            fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        }
+        // SAFETY: <malloc.h> declares it so, and it takes the allocator's lock.
+        unsafe {
+            mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
+            // glibc keeps this ratio itself, until one of the two is set.
+            mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK);
+        }
+    }
+}
