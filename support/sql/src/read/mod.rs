@@ -15,6 +15,8 @@ mod retries;
 mod sample;
 mod scan;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tracking;
 
 use std::sync::Arc;
