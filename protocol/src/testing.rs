@@ -106,11 +106,11 @@ pub async fn read_stream<S: Serialize + DeserializeOwned>(
 
 fn saved(state: &[Value]) -> SavedStates {
     let mut states = SavedStates::default();
-    states.add(Value::from(state)).expect("valid state");
+    states.add(&Value::from(state).to_string()).expect("valid state");
     states
 }
 
-async fn record(work: impl AsyncFnOnce(&Output) -> Result<(), Error>) -> Recording {
+pub(crate) async fn record(work: impl AsyncFnOnce(&Output) -> Result<(), Error>) -> Recording {
     // Only the first test in the process can install the logger, and that is enough.
     let _ = log::set_logger(&WarningCollector);
     log::set_max_level(log::LevelFilter::Warn);

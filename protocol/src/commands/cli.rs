@@ -188,6 +188,9 @@ impl<S: Source> Run<S> {
                 if configured {
                     self.print(&default_catalog(catalog.streams)).await?;
                 } else {
+                    if std::env::var_os(Catalog::COLUMN_TYPES_VARIABLE).is_some() {
+                        catalog.export_column_types();
+                    }
                     self.output.send(Message::Catalog { catalog });
                 }
             }
@@ -278,6 +281,7 @@ async fn discover<S: Source>(source: &S, settings: &Settings) -> Result<Catalog>
         streams,
         found_no_data,
         denied: Vec::new(),
+        column_types: Vec::new(),
     })
 }
 

@@ -3,3 +3,5 @@
 pub(crate) mod cli;
 pub(crate) mod lookups;
 pub(crate) mod read;
+#[cfg(test)]
+mod tests;

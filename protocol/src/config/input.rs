@@ -1,13 +1,13 @@
 //! Reads the files that a command is given. Errors leave it to the caller to name the file.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
 use crate::config::typos::intended_key;
 use crate::{ConfiguredCatalog, Error, Result};
@@ -31,6 +31,12 @@ pub fn decode<R: Read>(bytes: R) -> impl Read + use<R> {
         .utf8_passthru(true)
         .strip_bom(true)
         .build(bytes)
+}
+
+/// Text that is already decoded, without the byte-order mark that it may start with. It makes no copy.
+#[inline]
+pub fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
 }
 
 /// The whole of a text file that people write, whichever byte-order mark it starts with.
@@ -60,12 +66,8 @@ pub(crate) fn within(size: u64, limit: u64) -> Result<()> {
     )))
 }
 
-/// Why some text is not JSON that can be read.
-pub(crate) fn invalid(error: &serde_json::Error) -> String {
-    match error.to_string().starts_with("recursion limit") {
-        true => format!("nested more than 127 levels deep (at line {})", error.line()),
-        false => format!("not valid JSON ({error})"),
-    }
+fn invalid(error: &serde_json::Error) -> String {
+    format!("not valid JSON ({error})")
 }
 
 /// The error for a file that cannot be opened or read.
@@ -101,10 +103,10 @@ pub(crate) fn catalog(path: &Path) -> Result<ConfiguredCatalog> {
                 cause
             };
             Error::config(format!(
-                "{cause}. Mend it, or make a new catalog with `discover --configured`."
+                "{cause}. Fix it, or make a new catalog with `discover --configured`."
             ))
         })?;
-        warn_of_mistyped_keys(&text);
+        warn_of_mistyped_keys(&catalog);
         let mut seen = HashSet::new();
         match catalog
             .streams
@@ -122,15 +124,8 @@ pub(crate) fn catalog(path: &Path) -> Result<ConfiguredCatalog> {
 }
 
 /// The protocol lets a catalog have unknown keys, so only those that look like a slip are reported.
-fn warn_of_mistyped_keys(catalog: &str) {
-    #[derive(serde::Deserialize)]
-    struct Entries {
-        streams: Vec<HashMap<String, IgnoredAny>>,
-    }
-    let entries = serde_json::from_str(catalog)
-        .map(|Entries { streams }| streams)
-        .unwrap_or_default();
-    for key in entries.iter().flat_map(HashMap::keys) {
+fn warn_of_mistyped_keys(catalog: &ConfiguredCatalog) {
+    for key in catalog.streams.iter().flat_map(|entry| entry.unknown_keys.keys()) {
         if let Some(known) = intended_key(key, ["cursor_field", "primary_key", "destination_sync_mode"])
             && key != "destination_object_name"
         {

@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::config::typos::intended_key;
+use crate::config::typos::{fold_word, intended_key};
 use crate::{Error, Result};
 
 /// Mends what is unambiguous, and lists every fault that is left.
@@ -175,7 +175,7 @@ fn scalar(value: &Value, schema: &Value) -> Option<Value> {
     }
     match schema["type"].as_str()? {
         "string" => Some(text.into()),
-        "boolean" => text.to_lowercase().parse::<bool>().ok().map(Value::from),
+        "boolean" => fold_word(&text).parse::<bool>().ok().map(Value::from),
         "integer" => {
             let number: i64 = text.strip_suffix(".0").unwrap_or(&text).parse().ok()?;
             let lowest = schema["minimum"].as_i64().unwrap_or(i64::MIN);
@@ -234,14 +234,7 @@ fn expectation(schema: &Value) -> String {
 }
 
 fn same_word(left: &str, right: &str) -> bool {
-    let fold = |byte: u8| {
-        if byte == b'-' {
-            b'_'
-        } else {
-            byte.to_ascii_lowercase()
-        }
-    };
-    left.trim().bytes().map(fold).eq(right.trim().bytes().map(fold))
+    fold_word(left) == fold_word(right)
 }
 
 fn join(path: &str, key: &str) -> String {

@@ -4,17 +4,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::message::{GlobalState, Message, State, Stats, StreamState};
+use crate::message::{GlobalState, Message, StateMessage, StreamState};
 use crate::output::Output;
 use crate::state::Budget;
-use crate::{Result, StreamId};
+use crate::{CheckpointTimer, Result, StreamId};
 
 const CHECKPOINT_RECORDS: u64 = 40_000;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Ledger {
@@ -26,9 +25,8 @@ pub(crate) struct Ledger {
 struct Entries {
     shared: Value,
     streams: BTreeMap<StreamId, Value>,
-    uncounted: u64,
+    timer: CheckpointTimer,
     has_changed: bool,
-    emitted_at: Instant,
 }
 
 impl Ledger {
@@ -41,9 +39,8 @@ impl Ledger {
         let entries = Entries {
             shared,
             streams,
-            uncounted: 0,
+            timer: CheckpointTimer::new(CHECKPOINT_RECORDS, CheckpointTimer::INTERVAL),
             has_changed: true,
-            emitted_at: Instant::now(),
         };
         Self {
             entries: Arc::new(Mutex::new(entries)),
@@ -69,40 +66,33 @@ impl Ledger {
     }
 
     pub(crate) fn count(&self, records: u64) {
-        self.entries().uncounted += records;
+        self.entries().timer.count(records);
     }
 
     /// Whether a checkpoint is called for, with so many records still to be written.
     pub(crate) fn is_due(&self, unsent: u64) -> bool {
-        let entries = self.entries();
-        entries.uncounted + unsent >= CHECKPOINT_RECORDS
-            || entries.emitted_at.elapsed() >= CHECKPOINT_INTERVAL
+        self.entries().timer.is_due_at(Instant::now(), unsent)
     }
 
     /// Emits the state, unless it would repeat the last one.
     pub(crate) fn emit(&self) {
         let mut entries = self.entries();
-        entries.emitted_at = Instant::now();
-        if !std::mem::take(&mut entries.has_changed) && entries.uncounted == 0 {
+        let records = entries.timer.unsaved_records();
+        entries.timer.reset();
+        if !entries.has_changed && records == 0 {
             return;
         }
-        let streams = entries.streams.clone().into_iter();
-        let stream_states = streams
-            .map(|(stream_descriptor, stream_state)| StreamState {
-                stream_descriptor,
-                stream_state,
-            })
-            .collect();
+        entries.has_changed = false;
+        let stream_states = entries.streams.iter().map(|(id, state)| StreamState {
+            stream_descriptor: id.clone(),
+            stream_state: Some(state.clone()),
+        });
         let global = GlobalState {
-            shared_state: entries.shared.clone(),
-            stream_states,
+            shared_state: Some(entries.shared.clone()),
+            stream_states: stream_states.collect(),
         };
-        let source_stats = Some(Stats {
-            record_count: Some(std::mem::take(&mut entries.uncounted) as f64),
-        });
-        self.output.send(Message::State {
-            state: State::Global { global, source_stats },
-        });
+        self.output
+            .send(Message::state(StateMessage::Global { global }, records));
     }
 
     fn entries(&self) -> MutexGuard<'_, Entries> {

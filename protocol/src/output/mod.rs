@@ -167,7 +167,9 @@ fn write_jobs(mut stdout: impl Write, mode: Mode, jobs: &mpsc::Receiver<Job>) {
                     line.push(b'\n');
                     let _ = write(&line, &terminal);
                 } else if let Message::State { state } = &*message
-                    && let Some(line) = bookmarks.as_mut().and_then(|bookmarks| bookmarks.note(state))
+                    && let Some(line) = bookmarks
+                        .as_mut()
+                        .and_then(|bookmarks| bookmarks.note(&state.state))
                 {
                     let _ = write(&line, &terminal);
                 } else if let Some(line) = activations.as_mut().and_then(|waiting| waiting.due(&message)) {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::message::{Estimate, Event, Message, State, Stats, Status, StreamState};
+use crate::message::{Estimate, Event, Message, StateMessage, Status, StreamState};
 use crate::output::Output;
 use crate::output::ledger::Ledger;
 use crate::singer::RecordFormats;
@@ -307,14 +307,10 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         } else {
             let stream = StreamState {
                 stream_descriptor: self.id.clone(),
-                stream_state,
+                stream_state: Some(stream_state),
             };
-            let source_stats = Some(Stats {
-                record_count: Some(records as f64),
-            });
-            self.output.send(Message::State {
-                state: State::Stream { stream, source_stats },
-            });
+            self.output
+                .send(Message::state(StateMessage::Stream { stream }, records));
         }
         Ok(())
     }

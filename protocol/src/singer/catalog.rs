@@ -6,8 +6,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::record::CONNECTOR_DELETED_AT;
 use super::{names, schema};
+use crate::change_fields::{CHANGE_TYPE, DELETED_AT};
 use crate::config::typos::intended_key;
 use crate::wire::catalog::null_as_default;
 use crate::{Error, Result, Stream, SyncMode, assets};
@@ -182,8 +182,7 @@ impl Entry {
         };
         let field = |name: &String| {
             // Without its mark, a deletion would look like a row.
-            let is_needed =
-                key.contains(name) || [CONNECTOR_DELETED_AT, "_change_type"].contains(&name.as_str());
+            let is_needed = key.contains(name) || [DELETED_AT, CHANGE_TYPE].contains(&name.as_str());
             let inclusion = Some(if is_needed { "automatic" } else { "available" }.to_owned());
             let metadata = Metadata {
                 inclusion,

@@ -15,12 +15,11 @@ use serde_json::{Value, json};
 
 use super::schema::{has_type, items};
 use super::selection::Selected;
+use crate::change_fields::DELETED_AT;
 use crate::output::Change;
 use crate::{Error, Result, StreamId, json};
 
-/// The field by which connectors mark a deletion.
-pub(super) const CONNECTOR_DELETED_AT: &str = "_ab_cdc_deleted_at";
-/// The field by which targets do.
+/// The field by which Singer targets mark a deletion.
 pub(super) const TARGET_DELETED_AT: &str = "_sdc_deleted_at";
 pub(super) const META: &str = "_tidemark_meta";
 
@@ -111,7 +110,7 @@ impl RecordFormat {
     pub(super) fn new(stream: &Selected, version: Option<i64>) -> Self {
         let mut checks = Vec::new();
         for (field, schema) in &stream.fields {
-            let rule = if stream.has_deletions && field == CONNECTOR_DELETED_AT {
+            let rule = if stream.has_deletions && field == DELETED_AT {
                 Some(Rule::Deletion)
             } else {
                 Rule::for_schema(schema)
@@ -232,6 +231,24 @@ mod tests {
         for date in [r#""0001-01-01""#, r#""9999-12-31T23:59:59.999999Z""#, "null"] {
             assert!(!applies(Rule::Date, date), "{date}");
         }
+    }
+
+    #[test]
+    fn a_table_with_its_own_meta_column_gets_the_field_once() {
+        let format = RecordFormat {
+            name: "t".into(),
+            version: None,
+            key: Vec::new(),
+            checks: Vec::new(),
+        };
+        let mut changes = vec![Change::unrepresentable("to", "infinity".into())];
+        let adapted = format.adapt(br#"{"_tidemark_meta":"own","to":null}"#, &mut changes);
+        let adapted = String::from_utf8(adapted.unwrap().unwrap()).unwrap();
+        assert_eq!(adapted.matches(META).count(), 1, "{adapted}");
+        assert!(
+            adapted.contains("own") && adapted.contains("infinity"),
+            "{adapted}"
+        );
     }
 
     #[test]

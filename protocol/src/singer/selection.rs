@@ -7,9 +7,10 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::catalog::{Catalog, Entry, FULL_TABLE, INCREMENTAL, LOG_BASED, Metadata};
-use super::record::{CONNECTOR_DELETED_AT, META, Rule, TARGET_DELETED_AT};
+use super::record::{META, Rule, TARGET_DELETED_AT};
 use super::versions::Versions;
 use super::{Activations, Bookmarks, RecordFormat, RecordFormats, names, schema};
+use crate::change_fields::DELETED_AT;
 use crate::{
     ConfiguredCatalog, ConfiguredStream, Error, Result, Stream, StreamId, SyncMode, WriteMode, assets, input,
 };
@@ -165,12 +166,11 @@ impl Selected {
         let follows_log = has_log && sync_mode == SyncMode::Incremental && id != assets::stream_id();
         if follows_log {
             fields
-                .entry(CONNECTOR_DELETED_AT)
+                .entry(DELETED_AT)
                 .or_insert_with(|| json!({"type": ["string", "null"]}));
         }
         // In a table that is not followed by its log, a column of this name is the user's data.
-        let has_deletions =
-            follows_log || (id.namespace.is_none() && fields.contains_key(CONNECTOR_DELETED_AT));
+        let has_deletions = follows_log || (id.namespace.is_none() && fields.contains_key(DELETED_AT));
         for (name, field) in &mut fields {
             schema::adapt_field(field);
             if Rule::for_schema(field) == Some(Rule::Date) && !key.contains(name) {
@@ -201,6 +201,7 @@ impl Selected {
             cursor_field: cursor.into_iter().collect(),
             primary_key,
             always_merges: true,
+            unknown_keys: Default::default(),
         };
         Ok(Some(Self {
             id: entry.tap_stream_id,

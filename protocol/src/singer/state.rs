@@ -5,7 +5,7 @@
 //! A STATE may be printed later than its checkpoint, never earlier.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{BufRead, Read};
+
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -15,8 +15,8 @@ use serde_json::{Map, Value, json};
 
 use super::versions::{self, Versions};
 use super::{Selection, foreign};
-use crate::message::State;
-use crate::state::{SavedStates, damaged, in_file};
+use crate::message::StateMessage;
+use crate::state::{SavedStates, damaged, for_each_document, in_file};
 use crate::{Result, StreamId, SyncMode, input};
 
 const POSITION: &str = "tidemark";
@@ -73,7 +73,8 @@ impl Bookmarks {
                 .map_err(|_| damaged(format!("`{}` is not an object of integers", versions::STATE_KEY)))?;
         }
         if let Some(log) = document.get(LOG_POSITION) {
-            states.add(json!({"type": "GLOBAL", "global": position_in(log)?}))?;
+            let global = serde_path_to_error::deserialize(position_in(log)?).map_err(damaged)?;
+            states.apply(StateMessage::Global { global });
             self.log = log.as_str().map(str::to_owned);
         }
         for stream in &selection.0 {
@@ -97,14 +98,15 @@ impl Bookmarks {
     }
 
     /// Takes in a checkpoint, and gives a STATE message if one is due.
-    pub(crate) fn note(&mut self, state: &State) -> Option<Vec<u8>> {
+    pub(crate) fn note(&mut self, state: &StateMessage) -> Option<Vec<u8>> {
         match state {
-            State::Stream { stream, .. } => {
-                let bookmark = json!({POSITION: stream.stream_state.to_string(), "summary": stream.stream_state["summary"]});
+            StateMessage::Stream { stream } => {
+                let position = stream.stream_state.as_ref()?;
+                let bookmark = json!({POSITION: position.to_string(), "summary": position["summary"]});
                 self.saved
                     .insert(self.ids.get(&stream.stream_descriptor)?.clone(), bookmark);
             }
-            State::Global { global, .. } => {
+            StateMessage::Global { global } => {
                 (self.saved, self.log) = (
                     Map::new(),
                     Some(self.with_unread_streams(json!(global)).to_string()),
@@ -160,42 +162,17 @@ impl Bookmarks {
 
 /// A file may hold a state, Meltano's wrapper of one, or all that a tap or a target printed.
 fn last_state(path: &Path) -> Result<Value> {
-    let (mut file, mut last) = (crate::state::open(path)?.take(input::LARGE), None);
-    // A tap's output may have any size, so there the limit holds for one message.
-    if !file
-        .fill_buf()
-        .map_err(input::unreadable)?
-        .starts_with(br#"{"type""#)
-    {
-        input::file_within(path, input::LARGE)?;
-    }
-    for number in 1.. {
-        file.set_limit(input::LARGE + 1);
-        let next = serde_json::Deserializer::from_reader(&mut file)
-            .into_iter::<Value>()
-            .next();
-        input::within(input::LARGE + 1 - file.limit(), input::LARGE)?;
-        let mut document = match next {
-            None => break,
-            Some(Ok(document)) => document,
-            // A run that was killed may have written half of its last line.
-            Some(Err(error)) if error.is_eof() && number > 1 => break,
-            Some(Err(error)) if error.is_io() => return Err(input::unreadable(error)),
-            Some(Err(error)) => return Err(damaged(format!("value {number} is {}", input::invalid(&error)))),
-        };
+    let mut last = None;
+    for_each_document(path, |json| {
+        let mut document: Value = input::parse(json).map_err(damaged)?;
         match document["type"].as_str().map(str::to_uppercase).as_deref() {
             Some("SCHEMA" | "RECORD" | "ACTIVATE_VERSION" | "BATCH") => {}
             Some("STATE") if document["value"].is_object() => last = Some(document["value"].take()),
-            _ => {
-                last = Some(
-                    document
-                        .get_mut("singer_state")
-                        .map(Value::take)
-                        .unwrap_or(document),
-                )
-            }
+            _ if document.get("singer_state").is_some() => last = Some(document["singer_state"].take()),
+            _ => last = Some(document),
         }
-    }
+        Ok(())
+    })?;
     if last.is_none() {
         log::warn!(
             "The file given as `--state` holds no state, so everything is read. `>` may have emptied it."

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -154,6 +155,7 @@ impl Stream {
             },
             primary_key: self.source_defined_primary_key.clone(),
             always_merges: false,
+            unknown_keys: BTreeMap::new(),
             stream: self,
         }
     }
@@ -167,14 +169,59 @@ pub struct Catalog {
     /// Whether the source is one that has streams of data, and found none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub found_no_data: bool,
-    /// Of the streams that the config lists under [`Catalog::MISSING_KEY`], those that the login may no longer read.
+    /// Of the streams that the config lists under [`Catalog::MISSING_KEY`], those that the login may no
+    /// longer read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub denied: Vec<DeniedStream>,
+    /// [`Stream::column_types`] in transit. They stay outside `streams`, which are passed on to other
+    /// programs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) column_types: Vec<StreamColumnTypes>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StreamColumnTypes {
+    stream: StreamId,
+    columns: BTreeMap<String, ColumnType>,
 }
 
 impl Catalog {
-    /// The config key under which the runner lists streams that it has synced, and that `discover` no longer offers.
+    /// The config key under which the runner lists streams that it has synced, and that `discover` no longer
+    /// offers.
     pub const MISSING_KEY: &str = "__missing_streams";
+
+    /// The environment variable by which the runner asks `discover` for column types. It is no config key,
+    /// because the runner cannot yet tell whose source it starts, and other authors' sources may refuse a key
+    /// that they do not know.
+    pub const COLUMN_TYPES_VARIABLE: &str = "TIDEMARK_COLUMN_TYPES";
+
+    /// Makes the streams' column types part of the printed catalog.
+    pub(crate) fn export_column_types(&mut self) {
+        for stream in self
+            .streams
+            .iter()
+            .filter(|stream| !stream.column_types.is_empty())
+        {
+            self.column_types.push(StreamColumnTypes {
+                stream: stream.id(),
+                columns: stream.column_types.clone(),
+            });
+        }
+    }
+
+    /// Gives each stream of a parsed catalog the column types that were printed for it.
+    pub fn import_column_types(&mut self) {
+        let mut printed: BTreeMap<_, _> = self
+            .column_types
+            .drain(..)
+            .map(|types| (types.stream, types.columns))
+            .collect();
+        for stream in &mut self.streams {
+            if let Some(columns) = printed.remove(&stream.id()) {
+                stream.column_types = columns;
+            }
+        }
+    }
 }
 
 /// A stream that is not offered only because a privilege is lacking.
@@ -206,6 +253,9 @@ pub struct ConfiguredStream {
     /// Whether the destination merges rows by that key in every write mode, as a Singer target does.
     #[serde(skip)]
     pub always_merges: bool,
+    /// The entry's other keys, which are searched for typos.
+    #[serde(flatten, skip_serializing)]
+    pub(crate) unknown_keys: BTreeMap<String, IgnoredAny>,
 }
 
 impl ConfiguredStream {
@@ -240,4 +290,38 @@ where
     T: Deserialize<'de> + Default,
 {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ColumnSize, FieldType};
+
+    #[test]
+    fn column_types_are_printed_only_when_exported_and_never_inside_a_stream() {
+        let id = StreamId {
+            name: "orders".into(),
+            namespace: Some("public".into()),
+        };
+        let mut stream = Stream::new(id, [("total".into(), FieldType::Number.schema(true))]);
+        let mut catalog: Catalog = serde_json::from_value(json!({"streams": [stream]})).unwrap();
+        let for_airbyte = json!(catalog);
+        let total = ColumnType {
+            field: FieldType::Number,
+            size: Some(ColumnSize::Decimal {
+                precision: Some(38),
+                scale: Some(9),
+            }),
+            source_type: Some("numeric(38,9)".into()),
+        };
+        stream.column_types.insert("total".into(), total.clone());
+        catalog.streams = vec![stream];
+        assert_eq!(json!(catalog), for_airbyte);
+
+        catalog.export_column_types();
+        let mut parsed: Catalog = serde_json::from_value(json!(catalog)).unwrap();
+        parsed.import_column_types();
+        assert_eq!(parsed.streams[0].column_types["total"], total);
+        assert_eq!(json!(parsed), for_airbyte);
+    }
 }

@@ -73,6 +73,52 @@ impl FieldType {
         schema
     }
 
+    /// The type that a JSON Schema describes: the inverse of [`schema`](Self::schema), except that a
+    /// `Duration` comes back as `String`. It also reads other authors' schemas. What no other type surely
+    /// holds is `Json`.
+    pub fn from_schema(schema: &Value) -> Self {
+        let airbyte_type = schema["airbyte_type"].as_str().unwrap_or_default();
+        if let Some(choices) = schema["oneOf"].as_array().or(schema["anyOf"].as_array()) {
+            let choices: Vec<_> = choices.iter().filter(|choice| choice["type"] != "null").collect();
+            return match choices[..] {
+                [only] => Self::from_schema(only),
+                _ => Self::Json,
+            };
+        }
+        let mut kinds: Vec<_> = match &schema["type"] {
+            Value::Array(kinds) => kinds.iter().filter_map(Value::as_str).collect(),
+            kind => kind.as_str().into_iter().collect(),
+        };
+        kinds.retain(|kind| *kind != "null");
+        match kinds[..] {
+            ["boolean"] => Self::Boolean,
+            ["integer"] => Self::Integer,
+            ["number"] if airbyte_type == "integer" => Self::Integer,
+            ["number"] | ["integer", "number"] | ["number", "integer"] => Self::Number,
+            // Airbyte takes a time as having a zone unless `airbyte_type` says otherwise.
+            ["string"] => match (schema["format"].as_str(), airbyte_type) {
+                (Some("date"), _) => Self::Date,
+                (Some("time"), "time_without_timezone") => Self::Time,
+                (Some("time"), _) => Self::TimeWithZone,
+                (Some("date-time"), "timestamp_without_timezone") => Self::Timestamp,
+                (Some("date-time"), _) => Self::TimestampWithZone,
+                _ if schema["contentEncoding"] == "base64" => Self::Binary,
+                _ => Self::String,
+            },
+            ["array"] => Self::Array(Box::new(Self::from_schema(&schema["items"]))),
+            ["object"] => match schema["properties"].as_object() {
+                Some(fields) if !fields.is_empty() && schema["additionalProperties"] != true => Self::Object(
+                    fields
+                        .iter()
+                        .map(|(name, field)| (name.clone(), Self::from_schema(field)))
+                        .collect(),
+                ),
+                _ => Self::Json,
+            },
+            _ => Self::Json,
+        }
+    }
+
     /// Whether a field's schema in a catalog, ours or Airbyte's, still describes this type.
     pub fn matches(&self, schema: &Value) -> bool {
         fn kind(schema: &Value) -> Option<&Value> {
@@ -98,9 +144,9 @@ impl FieldType {
 
 /// The schema of any JSON value.
 ///
-/// It has no `type`: from a list of types, Airbyte's BigQuery destination picks `array` and turns every other value
-/// into NULL. It needs `airbyte_type`: the platform takes a field with no key named like "type" as the parent of every
-/// field whose name starts the same, and would report `key_id` as removed next to `key`.
+/// It has no `type`: from a list of types, Airbyte's BigQuery destination picks `array` and turns every other
+/// value into NULL. It needs `airbyte_type`: the platform takes a field with no key named like "type" as the
+/// parent of every field whose name starts the same, and would report `key_id` as removed next to `key`.
 fn any_json() -> Value {
     let kinds = ["object", "array", "string", "number", "boolean", "null"];
     json!({"oneOf": kinds.map(|kind| json!({"type": kind})), "airbyte_type": ANY_JSON})
@@ -115,6 +161,52 @@ mod tests {
         let listed = json!({"type": ["object", "array", "string", "number", "boolean", "null"]});
         assert!(FieldType::Json.matches(&listed));
         assert!(FieldType::Json.matches(&FieldType::Json.schema(true)));
+    }
+
+    #[test]
+    fn a_type_is_read_back_from_its_schema() {
+        use FieldType::*;
+        let object = Object(vec![("b".into(), Array(Box::new(Date))), ("a".into(), Json)]);
+        for field in [
+            Boolean,
+            Integer,
+            Number,
+            String,
+            Binary,
+            Date,
+            Time,
+            TimeWithZone,
+            Timestamp,
+            TimestampWithZone,
+            Json,
+            object,
+        ] {
+            for nullable in [false, true] {
+                assert_eq!(FieldType::from_schema(&field.schema(nullable)), field);
+            }
+        }
+    }
+
+    #[test]
+    fn a_foreign_schema_gets_a_type_that_holds_its_values() {
+        use FieldType::*;
+        for (schema, field) in [
+            (json!({"type": ["null", "integer"]}), Integer),
+            (json!({"type": ["integer", "number"]}), Number),
+            (
+                json!({"type": "string", "format": "date-time"}),
+                TimestampWithZone,
+            ),
+            (json!({"type": "string", "format": "email"}), String),
+            (json!({"anyOf": [{"type": "null"}, {"type": "boolean"}]}), Boolean),
+            (json!({"type": "array"}), Array(Box::new(Json))),
+            (json!({"type": ["string", "integer"]}), Json),
+            (json!({"type": "object"}), Json),
+            (json!({"$ref": "#/definitions/user"}), Json),
+            (json!(true), Json),
+        ] {
+            assert_eq!(FieldType::from_schema(&schema), field, "{schema}");
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use super::state::{CountedState, GlobalState, InvalidState, StateMessage, StreamState};
 use crate::{Catalog, Error, Failure, StreamId};
 
 /// Any message but a record.
@@ -22,7 +23,7 @@ pub enum Message {
     /// The answer to `discover`.
     Catalog { catalog: Catalog },
     /// A checkpoint, which covers every record before it.
-    State { state: State },
+    State { state: CountedState },
     /// An error, an estimate or a stream's status.
     Trace { trace: Trace },
     /// A line for the log.
@@ -30,6 +31,12 @@ pub enum Message {
 }
 
 impl Message {
+    pub(crate) fn state(state: StateMessage, records: u64) -> Self {
+        Self::State {
+            state: CountedState::new(state, records),
+        }
+    }
+
     pub(crate) fn trace(event: Event) -> Self {
         Self::Trace {
             trace: Trace {
@@ -78,57 +85,6 @@ pub enum ConnectionStatus {
     Succeeded,
     /// It is not, for the reasons given.
     Failed { message: Option<String> },
-}
-
-/// A checkpoint.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(
-    tag = "type",
-    rename_all = "SCREAMING_SNAKE_CASE",
-    rename_all_fields = "camelCase"
-)]
-#[non_exhaustive]
-pub enum State {
-    /// The position of one stream.
-    Stream {
-        stream: StreamState,
-        source_stats: Option<Stats>,
-    },
-    /// The position of a change log, and of every stream.
-    Global {
-        global: GlobalState,
-        source_stats: Option<Stats>,
-    },
-}
-
-/// The positions of all streams.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct GlobalState {
-    /// The part that they share.
-    #[serde(default)]
-    pub shared_state: Value,
-    /// Their own parts.
-    #[serde(default, deserialize_with = "crate::wire::catalog::null_as_default")]
-    pub stream_states: Vec<StreamState>,
-}
-
-/// A stream and its position.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct StreamState {
-    /// The stream.
-    pub stream_descriptor: StreamId,
-    /// The position, which only its source understands.
-    #[serde(default)]
-    pub stream_state: Value,
-}
-
-/// What a checkpoint covers.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Stats {
-    /// Records since the previous checkpoint. Destinations wait for exactly this many.
-    pub record_count: Option<f64>,
 }
 
 /// Something that happened during a run.

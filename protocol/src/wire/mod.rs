@@ -5,3 +5,4 @@ pub mod change_fields;
 pub(crate) mod column_type;
 pub(crate) mod field_type;
 pub mod message;
+mod state;

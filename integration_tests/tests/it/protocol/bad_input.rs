@@ -1,7 +1,7 @@
-//! A bad config or catalog gets a message that names the file and the key.
+//! A bad config gets a message that names the file and the key.
 
+use integration_tests::Connector;
 use integration_tests::servers::postgres::{Database, PASSWORD};
-use integration_tests::{Connector, Stream};
 use serde_json::{Value, json};
 
 use crate::postgres::fixtures::THREE_ROWS;
@@ -86,61 +86,6 @@ fn a_whole_config_of_airbytes_connector_works_unchanged() {
         (output.integers("id"), output.logs("WARN")),
         (vec![1, 2, 3], vec![])
     );
-}
-
-#[test]
-fn a_bad_catalog_is_named() {
-    let db = Database::new(THREE_ROWS);
-    let connector = db.connector();
-    let stream = connector.discover().full_refresh("public.t");
-    let cases = [
-        ("{".to_owned(), "JSON"),
-        ("{}".to_owned(), "streams"),
-        (
-            json!({"streams": [stream.0["stream"]]}).to_string(),
-            "discover --configured",
-        ),
-        (Stream::catalog(&[stream.clone(), stream]).to_string(), "public.t"),
-    ];
-    let config = connector.config().to_string();
-    for (catalog, word) in cases {
-        let output = connector.run(&["read"], &[("config", &config), ("catalog", &catalog)]);
-        output.assert_error("config_error", &["catalog.json", word]);
-    }
-}
-
-#[test]
-fn a_file_past_its_limit_of_size_or_nesting_is_refused() {
-    let db = Database::new(THREE_ROWS);
-    let (connector, folder) = (db.connector(), tempfile::tempdir().unwrap());
-    let (config, catalog) = (
-        connector.config().to_string(),
-        Stream::catalog(&[connector.discover().full_refresh("public.t")]).to_string(),
-    );
-    let deep = format!(
-        r#"{{"streams": [{{"stream": {{"name": "t", "json_schema": {}"#,
-        "[".repeat(100_000)
-    );
-    for (flag, limit) in [("config", 16), ("catalog", 1024), ("state", 1024)] {
-        let mut files = vec![("config", &*config), ("catalog", &catalog)];
-        files.retain(|(other, _)| *other != flag);
-        // All but its first line is a hole, which takes no disk.
-        let large = folder.path().join(flag);
-        std::fs::write(&large, "{\n").unwrap();
-        std::fs::File::options()
-            .write(true)
-            .open(&large)
-            .unwrap()
-            .set_len((limit << 20) + 1)
-            .unwrap();
-        let output = connector.run(&["read", &format!("--{flag}"), large.to_str().unwrap()], &files);
-        output.assert_error("config_error", &[flag, &format!("limit of {limit} MiB")]);
-
-        files.push((flag, &deep));
-        connector
-            .run(&["read"], &files)
-            .assert_error("config_error", &[flag, "127 levels"]);
-    }
 }
 
 #[test]

@@ -86,28 +86,14 @@ fn a_failing_stream_stops_no_other_and_fails_the_run() {
 }
 
 #[test]
-fn a_catalog_may_hold_explicit_nulls_and_unknown_keys() {
+fn discover_prints_column_types_only_for_the_runner() {
     let db = Database::new(THREE_ROWS);
-    let connector = db.connector();
-    let mut stream = connector
-        .discover()
-        .full_refresh("public.t")
-        .with("sync_id", 7)
-        .with("future", true);
-    for key in ["cursor_field", "primary_key", "generation_id", "include_files"] {
-        stream.0[key] = Value::Null;
-    }
-    for key in [
-        "source_defined_cursor",
-        "default_cursor_field",
-        "source_defined_primary_key",
-        "is_resumable",
-    ] {
-        stream.0["stream"][key] = Value::Null;
-    }
-    assert_eq!(
-        connector.read(&[stream], None).success().integers("id"),
-        [1, 2, 3]
+    let discover =
+        |connector: integration_tests::Connector| connector.run_with_config(&["discover"]).success().stdout;
+    assert!(!discover(db.connector()).contains("column_types"));
+    assert!(
+        discover(db.connector().with_env("TIDEMARK_COLUMN_TYPES", "1"))
+            .contains(r#""id":{"field":"integer""#)
     );
 }
 

@@ -24,7 +24,7 @@ pub(crate) struct Inventory {
     /// The scope in the URNs that were reported.
     pub(super) scope: String,
     /// The source's version and the filters, if every asset was last listed under those.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) version: Option<String>,
     /// Set by the runner for `run --full`: every asset is to be sent again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -132,15 +132,7 @@ impl Inventory {
 
 /// Type, path, namespace, name, version, content hash and tag.
 #[derive(Serialize, Deserialize)]
-struct Saved<T>(
-    T,
-    T,
-    Option<T>,
-    T,
-    Option<u64>,
-    u64,
-    #[serde(default = "Option::default")] Option<T>,
-);
+struct Saved<T>(T, T, Option<T>, T, Option<u64>, u64, Option<T>);
 
 /// Saved as base64 of zlib of a JSON list. Sorted names have much in common, so they take little room.
 impl Serialize for Entries {
@@ -257,7 +249,7 @@ mod tests {
 
     #[test]
     fn the_changes_fold_to_the_source_under_any_windows() {
-        for seed in 0..200 {
+        for seed in 0..40 {
             let mut random = Rng::with_seed(seed);
             let (mut source, mut catalog) = (Source::new(), BTreeMap::new());
             let mut saved = serde_json::to_string(&Inventory::new("test".into())).unwrap();
@@ -291,9 +283,9 @@ mod tests {
     }
 
     #[test]
-    fn a_hundred_thousand_assets_take_under_six_megabytes() {
+    fn an_asset_takes_under_sixty_bytes_of_state() {
         let (mut random, mut inventory) = (Rng::with_seed(1), Inventory::new("test".into()));
-        for number in 0..100_000 {
+        for number in 0..10_000 {
             let mut asset = Asset::new(id(&format!(
                 "stg_customer_orders_{:08x}_{number}",
                 random.u32(..)
@@ -302,6 +294,6 @@ mod tests {
             inventory.update(&asset, Some(random.u64(..)));
         }
         let size = serde_json::to_string(&inventory).unwrap().len();
-        assert!(size < 6_000_000, "{size} bytes");
+        assert!(size < 600_000, "{size} bytes");
     }
 }

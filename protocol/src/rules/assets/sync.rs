@@ -5,19 +5,20 @@
 //! has confirmed them.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
 
 use super::{Asset, AssetId, Assets, Edge, Inventory};
-use crate::{ChangeType, FieldType, Result, Settings, Stream, StreamWriter, SyncMode};
+use crate::change_fields::{CHANGE_TYPE, DELETED_AT};
+use crate::{ChangeType, CheckpointTimer, FieldType, Result, Settings, Stream, StreamWriter, SyncMode};
 
 /// How many assets are described, and held in memory, at once.
 const BATCH: usize = 500;
 
 /// The state is large, so it is saved only after so many assets or so long.
-const CHECKPOINT_ASSETS: usize = 20_000;
+const CHECKPOINT_ASSETS: u64 = 20_000;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) fn stream() -> Stream {
@@ -36,9 +37,9 @@ pub(crate) fn stream() -> Stream {
         ("edges", json!({"type": ["array", "null"], "items": edge})),
         ("create_time", time.schema(true)),
         ("update_time", time.schema(true)),
-        ("_change_type", text.schema(false)),
+        (CHANGE_TYPE, text.schema(false)),
         ("_detected_at", time.schema(false)),
-        ("_ab_cdc_deleted_at", time.schema(true)),
+        (DELETED_AT, time.schema(true)),
     ];
     let mut stream = Stream::new(
         super::stream_id(),
@@ -105,22 +106,19 @@ pub(crate) async fn read<A: Assets>(
     // A checkpoint needs the room.
     listing.shrink_to_fit();
     let is_incremental = writer.configured().sync_mode == SyncMode::Incremental;
-    let (mut unsaved, mut saved_at) = (0, Instant::now());
+    let mut timer = CheckpointTimer::new(CHECKPOINT_ASSETS, CHECKPOINT_INTERVAL);
     while !listing.is_empty() {
         // The old scope's assets are deleted only at the end, from the old state.
-        if is_incremental
-            && replaced.is_none()
-            && (unsaved >= CHECKPOINT_ASSETS || (unsaved > 0 && saved_at.elapsed() >= CHECKPOINT_INTERVAL))
-        {
+        if is_incremental && replaced.is_none() && timer.unsaved_records() > 0 && timer.is_due() {
             writer.checkpoint(&inventory)?;
-            (unsaved, saved_at) = (0, Instant::now());
+            timer.reset();
         }
         let mut batch: Vec<_> = listing.drain(..BATCH.min(listing.len())).collect();
         listing.shrink_to_fit();
         batch
             .iter_mut()
             .for_each(|listed| listed.tag = inventory.tag(&listed.id));
-        unsaved += batch.len();
+        timer.count(batch.len() as u64);
         let versions: HashMap<_, _> = batch
             .iter()
             .map(|listed| ((&listed.id.kind, &listed.id.path), listed.version))
@@ -198,9 +196,9 @@ impl Records {
             "edges": edges,
             "create_time": asset.create_time.map(spelled),
             "update_time": asset.update_time.map(spelled),
-            "_change_type": change,
+            CHANGE_TYPE: change,
             "_detected_at": spelled(self.detected_at),
-            "_ab_cdc_deleted_at": (change == ChangeType::Deleted).then(|| spelled(self.detected_at)),
+            DELETED_AT: (change == ChangeType::Deleted).then(|| spelled(self.detected_at)),
         });
         // The macro would copy them.
         record["properties"] = Value::Object(asset.properties);

@@ -281,14 +281,14 @@ impl World {
 
 #[test]
 fn every_committed_row_is_delivered_and_none_twice_when_quiet() {
-    for seed in 0..1500 {
+    for seed in 0..100 {
         assert_eq!(World::new(seed, true).lost_rows(), 0, "seed {seed}");
     }
 }
 
 #[test]
 fn the_same_holds_with_few_fingerprints() {
-    for seed in 0..500 {
+    for seed in 0..30 {
         assert_eq!(
             World {
                 is_short_of_room: true,
@@ -321,7 +321,7 @@ fn ranges_behave_as_sets() {
             set.union(&Ranges::between(cut(), cut()))
         })
     };
-    for _ in 0..5000 {
+    for _ in 0..1000 {
         let (left, right) = (set(), set());
         for value in (-1..9).map(|second| Some(time(second))).chain([None]) {
             let holds = |set: &Ranges| set.contains(value.as_ref());

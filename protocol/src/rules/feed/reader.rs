@@ -2,8 +2,6 @@
 //!
 //! A state is saved only after the records that it covers were sent. Putting that off can cost repeats, but no record.
 
-use std::time::{Duration, Instant};
-
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,11 +10,10 @@ use serde_json::Value;
 use super::position::Position;
 use super::walk::Walker;
 use super::{Feed, Order, Schema, State, TimeRange};
-use crate::{Result, StreamWriter, SyncMode};
+use crate::{CheckpointTimer, Result, StreamWriter, SyncMode};
 
-/// A large state is saved after more records, up to the second number.
-const CHECKPOINT_RECORDS: (usize, usize) = (1_000, 50_000);
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
+/// The records between two checkpoints of a small state. A large state is saved less often.
+const MIN_CHECKPOINT_RECORDS: u64 = 1_000;
 
 /// How far a service's clock may be ahead of this machine's.
 const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);
@@ -39,8 +36,7 @@ pub struct Reader<'a, S> {
 
 struct Output<'a, S> {
     stream: &'a mut StreamWriter<S>,
-    unsaved: usize,
-    saved_at: Instant,
+    timer: CheckpointTimer,
 }
 
 impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S> {
@@ -62,8 +58,7 @@ impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S>
             schema,
             output: Output {
                 stream,
-                unsaved: 0,
-                saved_at: Instant::now(),
+                timer: CheckpointTimer::default(),
             },
         })
     }
@@ -119,7 +114,7 @@ impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S>
 
 impl<S: AsMut<State> + Serialize + DeserializeOwned> Sink<S> for Output<'_, S> {
     async fn send(&mut self, records: Vec<Value>) -> Result<()> {
-        self.unsaved += records.len();
+        self.timer.count(records.len() as u64);
         self.stream.send_json(records).await
     }
 
@@ -130,11 +125,12 @@ impl<S: AsMut<State> + Serialize + DeserializeOwned> Sink<S> for Output<'_, S> {
             .values()
             .map(|position| position.size() + 10)
             .sum();
-        let (fewest, most) = CHECKPOINT_RECORDS;
-        if self.unsaved < (size / 10).clamp(fewest, most) && self.saved_at.elapsed() < CHECKPOINT_INTERVAL {
+        self.timer
+            .set_max_records((size as u64 / 10).clamp(MIN_CHECKPOINT_RECORDS, CheckpointTimer::RECORDS));
+        if !self.timer.is_due() {
             return Ok(());
         }
-        (self.unsaved, self.saved_at) = (0, Instant::now());
+        self.timer.reset();
         self.stream.checkpoint(state)
     }
 }

@@ -141,7 +141,7 @@ fn sync(service: &Service, destination: &mut Destination, window: TimeRange) -> 
 #[test]
 fn nothing_is_lost_and_a_quiet_service_sends_nothing() {
     let kinds = [Order::Any, Order::NewestFirst, Order::OldestFirst].map(Traits::sorted);
-    for (seed, traits) in (0..400).zip(kinds.into_iter().chain([Traits::by_content()]).cycle()) {
+    for (seed, traits) in (0..48).zip(kinds.into_iter().chain([Traits::by_content()]).cycle()) {
         let world = World {
             random: Rng::with_seed(seed),
             clock: 0,

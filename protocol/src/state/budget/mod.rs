@@ -16,7 +16,8 @@ use serde_json::Value;
 use super::packing::pack;
 use crate::{Error, Result, StreamId};
 
-const MIB: usize = 1 << 20;
+/// Unit tests scale every limit down by 16, so that they need not fill megabytes.
+const MIB: usize = if cfg!(test) { 1 << 16 } else { 1 << 20 };
 
 /// Fingerprints may fill the state up to here.
 const TARGET: usize = 8 * MIB;
@@ -25,7 +26,7 @@ const TARGET: usize = 8 * MIB;
 const LIMIT_FOR_NEW_STREAMS: usize = 9 * MIB;
 
 /// The platform's limit, less some room for the rest of its request.
-const LIMIT: usize = 10 * MIB - (64 << 10);
+const LIMIT: usize = 10 * MIB - MIB / 16;
 
 /// The most that is set aside for a stream that has no state yet.
 const LARGEST_RESERVE: usize = 32 << 10;

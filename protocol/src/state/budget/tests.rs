@@ -1,4 +1,5 @@
-//! Plays runs of thousands of streams against a platform that keeps the last state of each.
+//! Plays runs of many streams against a platform that keeps the last state of each. The limits are a 16th of
+//! the real ones.
 
 use std::collections::BTreeMap;
 
@@ -76,14 +77,14 @@ impl Platform {
 #[test]
 fn a_few_streams_keep_their_state_as_it_is() {
     let mut platform = Platform::default();
-    assert_eq!(platform.run(&[BUSY; 100]), (0, 0));
+    assert_eq!(platform.run(&[BUSY; 6]), (0, 0));
     assert!(platform.0.values().all(|saved| *saved == state(BUSY, usize::MAX)));
 }
 
 #[test]
 fn busy_streams_share_the_room_and_make_way_for_streams_that_are_added() {
     let mut platform = Platform::default();
-    for streams in [600, 2500, 2500] {
+    for streams in [38, 156, 156] {
         assert_eq!(platform.run(&vec![BUSY; streams]), (0, 0));
         assert!(
             (7 * MIB..=TARGET).contains(&platform.request_size()),
@@ -98,7 +99,7 @@ fn one_stream_may_take_the_room_that_the_others_leave() {
     let (quiet, large) = (
         Needs { optional: 0, ..BUSY },
         Needs {
-            optional: 500_000,
+            optional: 31_250,
             ..BUSY
         },
     );
@@ -110,10 +111,10 @@ fn one_stream_may_take_the_room_that_the_others_leave() {
 #[test]
 fn streams_that_cannot_fit_fail_and_only_the_first_of_them_is_read() {
     let mut platform = Platform::default();
-    let streams = [Needs { optional: 0, ..BUSY }; 4000];
+    let streams = [Needs { optional: 0, ..BUSY }; 250];
     for _ in 0..2 {
         let (late, early) = platform.run(&streams);
-        assert_eq!((late, late + early + platform.0.len()), (1, 4000));
+        assert_eq!((late, late + early + platform.0.len()), (1, 250));
         assert!((TARGET..=LIMIT_FOR_NEW_STREAMS).contains(&platform.request_size()));
     }
 }
@@ -121,22 +122,22 @@ fn streams_that_cannot_fit_fail_and_only_the_first_of_them_is_read() {
 #[test]
 fn a_saved_state_above_the_limit_shrinks() {
     let mut platform = Platform(
-        (0..600)
+        (0..38)
             .map(|number| (id(number), state(BUSY, usize::MAX)))
             .collect(),
     );
     assert!(platform.request_size() > 10 * MIB);
-    assert_eq!(platform.run(&[BUSY; 600]), (0, 0));
+    assert_eq!(platform.run(&[BUSY; 38]), (0, 0));
     assert!(platform.request_size() <= TARGET);
 }
 
 #[test]
 fn a_shared_state_is_compressed_and_refused_only_if_that_is_not_enough() {
-    let streams: Vec<_> = (0..5000).map(|number| (id(number), None)).collect();
+    let streams: Vec<_> = (0..312).map(|number| (id(number), None)).collect();
     let columns: Vec<_> = (0..80)
         .map(|number| json!([format!("column_{number}"), "text", 0, "", ""]))
         .collect();
-    let shared = json!({"progress": {"incremental": vec![columns; 5000]}});
+    let shared = json!({"progress": {"incremental": vec![columns; 312]}});
     assert!(shared.to_string().len() > 10 * MIB);
     let budget = Budget::new(&streams, None);
     let fitted = budget.fit(None, shared.clone(), &|_| Ok(None)).unwrap();
@@ -145,7 +146,7 @@ fn a_shared_state_is_compressed_and_refused_only_if_that_is_not_enough() {
 
     let dense = state(
         Needs {
-            required: 1_000_000,
+            required: 62_500,
             optional: 0,
         },
         0,

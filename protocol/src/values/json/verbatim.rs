@@ -33,7 +33,7 @@ impl fmt::Display for RejectedJson {
 
 /// Checks JSON text and appends it on one line. If it is unfit, nothing is appended.
 pub fn verbatim(out: &mut Vec<u8>, text: &str) -> Result<(), RejectedJson> {
-    let text = text.trim_start_matches('\u{feff}');
+    let text = crate::input::without_bom(text);
     serde_json::from_str::<IgnoredAny>(text).map_err(RejectedJson::Invalid)?;
     if text.len() > DEEPEST {
         check_limits(text.as_bytes())?;
