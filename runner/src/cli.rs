@@ -6,7 +6,7 @@ use clap::{Args, CommandFactory, Parser};
 use tidemark_protocol::{Failure, Result};
 
 use crate::commands::{backfill, check, init, run, state};
-use crate::console;
+use crate::common::{console, errors, interrupt};
 use crate::recipe::Recipe;
 
 /// Runs Airbyte sources without Airbyte, and keeps their state.
@@ -42,11 +42,11 @@ pub(crate) struct Recipes {
     #[arg(required = true, value_name = "RECIPE")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    store: StoreChoice,
+    store: StoreFlag,
 }
 
 #[derive(Args)]
-pub(crate) struct StoreChoice {
+pub(crate) struct StoreFlag {
     /// Where state is kept, in place of the recipe's `state`: a folder or a URL
     #[arg(
         long = "state",
@@ -79,10 +79,10 @@ impl Command {
 }
 
 impl Recipes {
-    /// One failing recipe does not stop the others.
+    /// Runs `action` on each recipe. One failing recipe does not stop the others.
     fn for_each(&self, action: impl Fn(&Recipe) -> Result<()>) -> Vec<Failure> {
         let attempt = |path: &PathBuf| {
-            crate::interrupt::check()?;
+            interrupt::check()?;
             action(&Recipe::load(path, &self.store)?)
         };
         self.paths
@@ -94,6 +94,8 @@ impl Recipes {
 
 fn report(outcome: Result<()>) -> Option<Failure> {
     let error = outcome.err()?;
-    error.to_string().lines().for_each(|line| log::error!("{line}"));
+    for line in errors::describe(&error).lines() {
+        log::error!("{line}");
+    }
     Some(error.failure())
 }

@@ -1,54 +1,47 @@
 //! `tidemark check`: tests every part of a recipe, and lists all that fail.
 
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::Result;
 
-use crate::checkpoint::Checkpoint;
-use crate::errors::combine;
-use crate::history::History;
+use crate::common::console;
+use crate::common::errors::combine;
 use crate::recipe::Recipe;
-use crate::selection::Selection;
-use crate::stores::Document;
-use crate::{console, sinks};
+use crate::source::selection::Selection;
+use crate::state::{Checkpoint, Document, History};
 
 pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
     let mut errors = Vec::new();
     let mut report = |part: &str, outcome: Result<()>| {
-        let line = format!(
-            "{}: {part}: {}",
-            recipe.name,
-            if outcome.is_ok() { "ok" } else { "failed" }
-        );
-        errors.extend(outcome.err().map(|error| error.context(part)));
-        console::print(&line)
+        let verdict = if outcome.is_ok() { "ok" } else { "failed" };
+        if let Err(error) = outcome {
+            errors.push(error.context(part));
+        }
+        console::print(&format!("{}: {part}: {verdict}", recipe.name))
     };
     let source = recipe.source().and_then(|source| source.check().map(|()| source));
-    report("source", source.as_ref().map(drop).map_err(Error::clone))?;
-    let checkpoint = load(recipe);
+    report("source", source.clone().map(|_| ()))?;
+    let checkpoint = load_checkpoint(recipe);
     if let Ok(source) = source {
         let history = checkpoint.as_ref().map(History::of).unwrap_or_default();
         let selection = Selection::new(recipe, &source, &[], &history);
         report(
             "streams",
-            selection.and_then(|selection| combine(selection.missing)),
+            selection.and_then(|selection| combine(selection.errors)),
         )?;
     }
     for entry in recipe.sinks() {
-        report(
-            &format!("sink {}", sinks::name(entry)),
-            sinks::check(recipe, entry),
-        )?;
+        report(&format!("sink {}", entry.name()), entry.config().check(recipe))?;
     }
     report("state store", checkpoint.and_then(|_| check_store(recipe)))?;
     combine(errors)
 }
 
-fn load(recipe: &Recipe) -> Result<Checkpoint> {
+fn load_checkpoint(recipe: &Recipe) -> Result<Checkpoint> {
     Ok(Document::new(&recipe.store()?, Checkpoint::key(&recipe.name))
         .load()?
         .unwrap_or_default())
 }
 
-/// Writes and deletes a key other than the checkpoint's, so that a run may be under way.
+/// Writes and deletes a key other than the checkpoint's, so that the check cannot disturb a run.
 fn check_store(recipe: &Recipe) -> Result<()> {
     let store = recipe.store()?;
     let mut probe = Document::new(&store, format!("check.{}", recipe.name));

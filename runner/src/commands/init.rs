@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
-use tidemark_protocol::{Error, Result, Stream, SyncMode, input};
+use tidemark_protocol::{Error, Result, Stream, SyncMode, fold_word, input};
 
-use crate::program::Program;
+use crate::common::console;
 use crate::recipe::{Launch, variables};
 use crate::source::Source;
-use crate::{console, selection};
+use crate::source::program::Program;
+use crate::source::selection;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("connector").required(true).args(["source", "command", "image"])))]
@@ -56,11 +57,11 @@ pub(crate) fn execute(options: Options) -> Result<()> {
         Map::new(),
     );
     let spec = source.spec()?;
-    let mut written = config(options.config.as_deref(), &options.settings, &spec)?;
+    let mut written = read_config(options.config.as_deref(), &options.settings, &spec)?;
     source.config = written.clone();
     variables::expand_all(&mut source.config).map_err(|unset| Error::config(unset.to_string()))?;
-    let mut needed = Vec::new();
-    replace_secrets(&mut written, &spec, "", &mut needed);
+    let mut secret_variables = Vec::new();
+    replace_secrets(&mut written, &spec, "", &mut secret_variables);
     source.check()?;
 
     let entry =
@@ -84,27 +85,21 @@ pub(crate) fn execute(options: Options) -> Result<()> {
             log::info!("Wrote {0}. Look it over, then: tidemark run {0}", path.display());
         }
     }
-    if !needed.is_empty() {
+    if !secret_variables.is_empty() {
         log::info!(
             "The recipe holds no secret. Before a run, export {}.",
-            needed.join(", ")
+            secret_variables.join(", ")
         );
     }
     Ok(())
 }
 
-fn config(file: Option<&Path>, settings: &[String], spec: &Value) -> Result<Value> {
-    let load = |path: &Path| {
-        let parse = |text: String| match input::parse(&text) {
-            Ok(Value::Object(config)) => Ok(config),
-            Ok(_) => Err(Error::config("it must hold one JSON object, in braces.")),
-            Err(cause) => Err(Error::config(format!("{cause}. Fix it."))),
-        };
-        input::read(path)
-            .and_then(parse)
-            .map_err(|error| error.context(path.display()))
+/// The config from `--config`, with each `--set` applied.
+fn read_config(file: Option<&Path>, settings: &[String], spec: &Value) -> Result<Value> {
+    let mut config = match file {
+        Some(path) => read_object(path).map_err(|error| error.context(path.display()))?,
+        None => json!({}),
     };
-    let mut config = Value::Object(file.map(load).transpose()?.unwrap_or_default());
     for setting in settings {
         let (key, text) = setting
             .split_once('=')
@@ -112,6 +107,14 @@ fn config(file: Option<&Path>, settings: &[String], spec: &Value) -> Result<Valu
         set(&mut config, &[spec], key.trim(), text);
     }
     Ok(config)
+}
+
+fn read_object(path: &Path) -> Result<Value> {
+    match input::parse(&input::read(path)?) {
+        Ok(config @ Value::Object(_)) => Ok(config),
+        Ok(_) => Err(Error::config("it must hold one JSON object, in braces.")),
+        Err(cause) => Err(Error::config(format!("{cause}. Fix it."))),
+    }
 }
 
 /// Sets a key such as `ssl_mode.mode`. `schemas` are those that `object` may have.
@@ -136,7 +139,7 @@ fn set(object: &mut Value, schemas: &[&Value], key: &str, text: &str) {
 }
 
 /// Puts a variable in place of each value that the spec calls secret, and lists those variables.
-fn replace_secrets(value: &mut Value, schema: &Value, name: &str, needed: &mut Vec<String>) {
+fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variables: &mut Vec<String>) {
     let branches = schema["oneOf"].as_array().into_iter().flatten().chain([schema]);
     match value {
         Value::Object(fields) => {
@@ -147,23 +150,28 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, needed: &mut V
                         .replace(|character: char| !character.is_ascii_alphanumeric(), "_");
                     let mut properties = branch["properties"].as_object().into_iter().flatten();
                     if let Some((_, schema)) =
-                        properties.find(|(known, _)| known.eq_ignore_ascii_case(key.trim()))
+                        properties.find(|(known, _)| fold_word(known) == fold_word(key))
                     {
-                        replace_secrets(field, schema, &format!("{name}_{word}"), needed);
+                        replace_secrets(field, schema, &format!("{name}_{word}"), secret_variables);
                     }
                 }
             }
         }
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                replace_secrets(item, &schema["items"], &format!("{name}_{index}"), needed);
+                replace_secrets(
+                    item,
+                    &schema["items"],
+                    &format!("{name}_{index}"),
+                    secret_variables,
+                );
             }
         }
         Value::String(text) if text.is_empty() || text.starts_with("${") => {}
         Value::String(_) | Value::Number(_) if schema["airbyte_secret"] == true => {
             let reference = format!("${{SOURCE{name}}}");
             console::hide(value.as_str().unwrap_or_default(), &reference);
-            needed.push(format!("SOURCE{name}"));
+            secret_variables.push(format!("SOURCE{name}"));
             *value = reference.into();
         }
         _ => {}
@@ -171,10 +179,9 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, needed: &mut V
 }
 
 fn recipe_text(mut source: Value, streams: Vec<Stream>) -> Result<String> {
-    source
-        .as_object_mut()
-        .into_iter()
-        .for_each(|entry| entry.retain(|_, value| !value.is_null()));
+    if let Some(entry) = source.as_object_mut() {
+        entry.retain(|_, value| !value.is_null());
+    }
     let mut text = serde_saphyr::to_string(&json!({"source": source})).map_err(Error::system)?;
     text.push_str("\n# Without this list, every stream is read, new ones too.\nstreams:\n");
     let quoted = |word: &str| {
@@ -208,4 +215,19 @@ fn recipe_text(mut source: Value, streams: Vec<Stream>) -> Result<String> {
         });
     }
     Ok(text + "\nstate: ./state\n\nsinks:\n  - {name: jsonl, config: {path: ./out}}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_replaced_under_any_form_of_its_key_that_a_source_accepts() {
+        let spec = json!({"properties": {"api_token": {"airbyte_secret": true}, "host": {}}});
+        let mut config = json!({"API-Token": "hunter2", "host": "db"});
+        let mut variables = Vec::new();
+        replace_secrets(&mut config, &spec, "", &mut variables);
+        assert_eq!(config, json!({"API-Token": "${SOURCE_API_TOKEN}", "host": "db"}));
+        assert_eq!(variables, ["SOURCE_API_TOKEN"]);
+    }
 }

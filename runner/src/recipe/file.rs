@@ -1,11 +1,11 @@
 //! A recipe as it is written.
 
-use std::collections::BTreeMap;
-
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use tidemark_protocol::{SyncMode, WriteMode};
+use tidemark_protocol::{SyncMode, WriteMode, fold_word};
+
+use crate::sinks::SinkEntry;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a recipe with at least a `source`")]
@@ -41,18 +41,11 @@ pub(crate) struct ConnectorEntry {
 
 impl ConnectorEntry {
     pub(crate) fn launch(&self) -> Launch {
-        let Self {
-            name,
-            command,
-            image,
-            docker_args,
-            ..
-        } = self;
         Launch {
-            name: name.clone(),
-            command: command.clone(),
-            image: image.clone(),
-            docker_args: docker_args.clone(),
+            name: self.name.clone(),
+            command: self.command.clone(),
+            image: self.image.clone(),
+            docker_args: self.docker_args.clone(),
         }
     }
 }
@@ -64,19 +57,19 @@ pub(crate) struct StreamEntry {
     #[serde(default, deserialize_with = "any_case")]
     pub(crate) mode: Option<SyncMode>,
     pub(crate) cursor: Option<String>,
-    pub(crate) primary_key: Option<Names>,
+    pub(crate) primary_key: Option<FieldNames>,
     #[serde(default, deserialize_with = "any_case")]
     pub(crate) write: Option<WriteMode>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a field's name, or a list of them")]
-pub(crate) enum Names {
+pub(crate) enum FieldNames {
     One(String),
     Many(Vec<String>),
 }
 
-impl Names {
+impl FieldNames {
     pub(crate) fn as_slice(&self) -> &[String] {
         match self {
             Self::One(name) => std::slice::from_ref(name),
@@ -85,43 +78,10 @@ impl Names {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(
-    tag = "name",
-    content = "config",
-    rename_all = "lowercase",
-    deny_unknown_fields
-)]
-pub(crate) enum SinkEntry {
-    Stdout(#[expect(dead_code, reason = "it is parsed only to refuse any setting")] Option<NoSettings>),
-    Jsonl { path: String },
-    Airbyte(ConnectorEntry),
-    Compass(CompassEntry),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "keys such as `host` and `headers`")]
-pub(crate) struct CompassEntry {
-    pub(crate) host: String,
-    #[serde(default)]
-    pub(crate) headers: BTreeMap<String, String>,
-    pub(crate) max_concurrency: Option<usize>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct NoSettings {}
-
 /// Takes `Full-Refresh` for `full_refresh`.
 fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
-    let word = Option::<String>::deserialize(deserializer)?;
-    word.map(|word| {
-        T::deserialize(
-            word.trim()
-                .to_lowercase()
-                .replace(['-', ' '], "_")
-                .into_deserializer(),
-        )
-    })
-    .transpose()
+    let Some(word) = Option::<String>::deserialize(deserializer)? else {
+        return Ok(None);
+    };
+    T::deserialize(fold_word(&word).into_deserializer()).map(Some)
 }

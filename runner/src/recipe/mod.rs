@@ -1,8 +1,10 @@
 //! A recipe: which source to read, which of its streams, where they go, and where state is kept.
 
 mod file;
-mod mistakes;
+mod lines;
 mod secrets;
+#[cfg(test)]
+mod tests;
 pub(crate) mod variables;
 mod yaml;
 
@@ -10,46 +12,47 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use file::RecipeFile;
-pub(crate) use file::{CompassEntry, ConnectorEntry, Launch, SinkEntry, StreamEntry};
+pub(crate) use file::{ConnectorEntry, Launch, StreamEntry};
 use serde_json::{Map, Value};
 use tidemark_protocol::{Error, Result, input};
 
-use crate::cli::StoreChoice;
-use crate::program::Program;
+use crate::cli::StoreFlag;
+use crate::sinks::{self, SinkEntry};
 use crate::source::Source;
-use crate::stores::{self, Store};
+use crate::source::program::Program;
+use crate::state::stores::{self, Store};
 
 pub(crate) struct Recipe {
-    /// The key of its state.
+    /// The name under which the state is saved.
     pub(crate) name: String,
-    /// Where its relative paths start.
+    /// The folder that relative paths start from.
     pub(crate) folder: PathBuf,
     path: PathBuf,
     text: String,
     file: RecipeFile,
+    /// The value of `--state`, which replaces the `state` key.
     chosen_store: Option<String>,
 }
 
 impl Recipe {
-    pub(crate) fn load(path: &Path, store: &StoreChoice) -> Result<Self> {
-        let in_file = |error: Error| error.context(path.display());
-        let text = input::read(path).map_err(in_file)?;
-        let file: RecipeFile = yaml::parse(&text).map_err(in_file)?;
-        let stem = || {
-            path.file_stem()
+    pub(crate) fn load(path: &Path, store: &StoreFlag) -> Result<Self> {
+        let recipe = input::read(path).and_then(|text| Self::parse(path, text, store));
+        recipe.map_err(|error| error.context(path.display()))
+    }
+
+    pub(crate) fn parse(path: &Path, text: String, store: &StoreFlag) -> Result<Self> {
+        let file: RecipeFile = yaml::parse(&text)?;
+        let name = match file.name.as_deref().map(str::trim) {
+            Some(name) if !name.is_empty() => name.to_owned(),
+            _ => path
+                .file_stem()
                 .unwrap_or_default()
                 .to_string_lossy()
-                .into_owned()
+                .into_owned(),
         };
-        let absolute =
-            std::path::absolute(path).map_err(|error| in_file(Error::config(error.to_string())))?;
+        let absolute = std::path::absolute(path).map_err(input::unreadable)?;
         Ok(Self {
-            name: file
-                .name
-                .as_deref()
-                .map(str::trim)
-                .filter(|name| !name.is_empty())
-                .map_or_else(stem, str::to_owned),
+            name,
             folder: absolute.parent().map(Path::to_owned).unwrap_or_default(),
             path: path.to_owned(),
             text,
@@ -58,21 +61,25 @@ impl Recipe {
         })
     }
 
-    /// A mistake, reported at the first line that holds the given word.
-    pub(crate) fn mistake(&self, word: &str, message: impl Into<String>) -> Error {
-        self.at_line(mistakes::line_of(&self.text, 1, &[word]), message)
+    /// An error in the recipe, reported at the first line that holds `word`.
+    pub(crate) fn error_at(&self, word: &str, message: impl Into<String>) -> Error {
+        self.at_line(lines::line_of(&self.text, 1, &[word]), message)
     }
 
-    /// A mistake in the entry of `streams` at this place, or in the field that it names.
-    pub(crate) fn stream_mistake(&self, place: usize, field: Option<&str>, message: String) -> Error {
-        let list = self
+    /// An error in the entry of `streams` at `index`, or in the field that the entry names.
+    pub(crate) fn stream_error(&self, index: usize, field: Option<&str>, message: String) -> Error {
+        let list_start = self
             .text
             .lines()
             .position(|line| line.starts_with("streams"))
             .unwrap_or_default();
-        let names = self.streams()[..=place].iter().map(|entry| entry.name.as_str());
+        let names = self.streams()[..=index].iter().map(|entry| entry.name.as_str());
         self.at_line(
-            mistakes::line_of(&self.text, list + 1, &names.chain(field).collect::<Vec<_>>()),
+            lines::line_of(
+                &self.text,
+                list_start + 1,
+                &names.chain(field).collect::<Vec<_>>(),
+            ),
             message,
         )
     }
@@ -85,17 +92,16 @@ impl Recipe {
         }
     }
 
-    /// The streams that it lists. With none, every stream is meant.
+    /// The listed streams. If there are none, every stream is meant.
     pub(crate) fn streams(&self) -> &[StreamEntry] {
         self.file.streams.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn sinks(&self) -> &[SinkEntry] {
-        self.file
-            .sinks
-            .as_deref()
-            .filter(|sinks| !sinks.is_empty())
-            .unwrap_or(&[SinkEntry::Stdout(None)])
+        match &self.file.sinks {
+            Some(sinks) if !sinks.is_empty() => sinks,
+            _ => sinks::DEFAULT,
+        }
     }
 
     pub(crate) fn source(&self) -> Result<Source> {
@@ -113,7 +119,7 @@ impl Recipe {
             .name
             .as_deref()
             .unwrap_or(if role == "source" { role } else { "airbyte" });
-        Program::find(role, launch, &self.folder).map_err(|cause| self.mistake(word, cause))
+        Program::find(role, launch, &self.folder).map_err(|cause| self.error_at(word, cause))
     }
 
     pub(crate) fn store(&self) -> Result<Arc<dyn Store>> {
@@ -123,7 +129,8 @@ impl Recipe {
         }
     }
 
-    /// The real path of its file, unless its store is a folder below it, which a copy of the project takes along.
+    /// The real path of the recipe's file, if recipes in other folders may use the same store. A store below
+    /// the recipe's folder is not shared, since a copy of the project takes it along.
     pub(crate) fn file_if_store_is_shared(&self) -> Option<String> {
         let location = match &self.chosen_store {
             Some(chosen) => chosen.clone(),
@@ -144,16 +151,17 @@ impl Recipe {
 
     /// Fills in `${VAR}`. This happens after parsing, so a value is always text and never YAML.
     pub(crate) fn expand(&self, text: &str) -> Result<String> {
-        variables::expand(text).map_err(|unset| self.mistake(&unset.name, unset.to_string()))
+        variables::expand(text).map_err(|unset| self.error_at(&unset.name, unset.to_string()))
     }
 
+    /// A connector's config with its variables filled in.
     pub(crate) fn expand_all(&self, config: &Option<Map<String, Value>>) -> Result<Map<String, Value>> {
         let mut config = config.clone().unwrap_or_default();
-        secrets::hide_strays(&config, &self.text);
+        secrets::hide_stray_keys(&config, &self.text);
         config
             .values_mut()
             .try_for_each(variables::expand_all)
-            .map_err(|unset| self.mistake(&unset.name, unset.to_string()))?;
+            .map_err(|unset| self.error_at(&unset.name, unset.to_string()))?;
         Ok(config)
     }
 }

@@ -4,17 +4,18 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::console;
+use crate::common::console;
 
 /// A variable that is needed and has no value.
-pub(crate) struct Unset {
+pub(crate) struct UnsetVariable {
     pub(crate) name: String,
 }
 
-impl fmt::Display for Unset {
+impl fmt::Display for UnsetVariable {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
-        // Anything but a usual variable's name is more likely the middle of a password.
+        // A name that does not look like a variable is more likely the middle of a password, so it is not
+        // shown.
         if !name
             .bytes()
             .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
@@ -29,8 +30,9 @@ impl fmt::Display for Unset {
     }
 }
 
-pub(crate) fn expand(text: &str) -> Result<String, Unset> {
-    let (mut expanded, mut rest) = (String::new(), text);
+pub(crate) fn expand(text: &str) -> Result<String, UnsetVariable> {
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${")
         && let Some((reference, after)) = after.split_once('}')
     {
@@ -39,29 +41,36 @@ pub(crate) fn expand(text: &str) -> Result<String, Unset> {
             expanded.extend([before, "${", reference, "}"]);
             continue;
         }
-        let (name, default) = reference
-            .split_once(":-")
-            .map_or((reference, None), |(name, default)| (name, Some(default)));
-        let name = name.trim();
-        let value = std::env::var(name)
-            .ok()
-            .filter(|value| !value.is_empty() || default.is_none());
-        if let Some(value) = &value {
-            console::hide(value, &format!("${{{name}}}"));
-        }
-        expanded.extend([
-            before,
-            value.as_deref().or(default).ok_or_else(|| Unset {
-                name: name.to_owned(),
-            })?,
-        ]);
+        expanded.push_str(before);
+        expanded.push_str(&look_up(reference)?);
     }
     Ok(expanded + rest)
 }
 
-pub(crate) fn expand_all(value: &mut Value) -> Result<(), Unset> {
+/// The value of `VAR` or `VAR:-default`. A value from the environment is kept out of the log.
+fn look_up(reference: &str) -> Result<String, UnsetVariable> {
+    let (name, default) = match reference.split_once(":-") {
+        Some((name, default)) => (name.trim(), Some(default)),
+        None => (reference.trim(), None),
+    };
+    match (std::env::var(name), default) {
+        (Ok(value), _) if !value.is_empty() || default.is_none() => {
+            console::hide(&value, &format!("${{{name}}}"));
+            Ok(value)
+        }
+        (_, Some(default)) => Ok(default.to_owned()),
+        (_, None) => Err(UnsetVariable {
+            name: name.to_owned(),
+        }),
+    }
+}
+
+pub(crate) fn expand_all(value: &mut Value) -> Result<(), UnsetVariable> {
     match value {
-        Value::String(text) => expand(text).map(|expanded| *text = expanded),
+        Value::String(text) => {
+            *text = expand(text)?;
+            Ok(())
+        }
         Value::Array(items) => items.iter_mut().try_for_each(expand_all),
         Value::Object(fields) => fields.values_mut().try_for_each(expand_all),
         _ => Ok(()),

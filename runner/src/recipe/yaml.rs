@@ -1,17 +1,17 @@
-//! Parses YAML within fixed limits, and words the parser's errors.
+//! Parses YAML within fixed limits, and rewrites the parser's errors for users.
 //!
-//! No error repeats text from the file. A missing space or an unquoted comma turns part of a password into a key,
-//! so keys are as unsafe to show as values.
+//! No error repeats text from the file. A missing space or an unquoted comma turns part of a password into a
+//! key, so keys are as unsafe to show as values.
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::granit_parser::ErrorKind;
 use serde_saphyr::{Budget, Error as YamlError, ExternalMessageSource, NonFiniteFloatPolicy, Options};
-use tidemark_protocol::{Error, Result, closest_match};
+use tidemark_protocol::{Error, Result, closest_match, fold_word};
 
 const MAX_DEPTH: usize = 127;
 const MAX_ALIASES: usize = 1_000;
-/// These two count what aliases repeat too.
+/// These two limits also count what aliases repeat.
 const MAX_VALUES: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 
@@ -66,7 +66,7 @@ fn options() -> Options {
 
 fn describe(error: &YamlError) -> String {
     let unknown = |what: &str, typed: &str, known: &[&str]| match closest_match(
-        &typed.to_lowercase(),
+        &fold_word(typed),
         known.iter().copied(),
     ) {
         Some(meant) => format!("unknown {what}. Did you mean `{meant}`?"),
@@ -82,7 +82,7 @@ fn describe(error: &YamlError) -> String {
             variant, expected, ..
         } => unknown("value", variant, expected),
         YamlError::SerdeMissingField { field, .. } => format!("`{field}` is missing. {SEE_DOCS}"),
-        // This is how serde reports an unknown key of a sink.
+        // serde reports an unknown key of a sink's entry only through this text.
         YamlError::SerdeInvalidValue {
             unexpected, expected, ..
         } if expected == r#""name" or "config""# => unknown(

@@ -11,103 +11,110 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tidemark_protocol::message::CountedState;
 use tidemark_protocol::{Error, Failure, Result, StreamId};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Record, Sink};
-use crate::program::{Line, Lines, Next, Process, Program};
+use super::{Record, Sink, SinkConfig};
 use crate::recipe::{ConnectorEntry, Recipe};
-use crate::selection::Selection;
-use crate::states::State;
+use crate::source::program::{Line, Lines, Next, Process, Program};
+use crate::source::selection::Selection;
+use crate::state::RawState;
 
-pub(super) struct Destination {
-    program: Program,
-    config: String,
+/// The destination's program and its own config.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Config(ConnectorEntry);
+
+impl Config {
+    fn resolve(&self, recipe: &Recipe) -> Result<(Program, String)> {
+        let config = Value::Object(recipe.expand_all(&self.0.config)?).to_string();
+        Ok((recipe.program("destination", &self.0.launch())?, config))
+    }
 }
 
-impl Destination {
-    pub(super) fn new(recipe: &Recipe, entry: &ConnectorEntry) -> Result<Self> {
-        let config = Value::Object(recipe.expand_all(&entry.config)?).to_string();
-        Ok(Self {
-            program: recipe.program("destination", &entry.launch())?,
-            config,
-        })
+impl SinkConfig for Config {
+    fn check(&self, recipe: &Recipe) -> Result<()> {
+        let (program, config) = self.resolve(recipe)?;
+        program.check(config.as_bytes())
     }
 
-    pub(super) fn check(&self) -> Result<()> {
-        self.program.check(self.config.as_bytes())
-    }
-
-    pub(super) fn start(self, selection: &Selection) -> Result<Writing> {
+    fn open(&self, recipe: &Recipe, selection: &Selection) -> Result<Box<dyn Sink>> {
+        let (program, config) = self.resolve(recipe)?;
         let catalog = selection.catalog().to_string();
-        let mut process = self.program.start(
+        let mut process = program.start(
             "write",
-            &[
-                ("config", self.config.as_bytes()),
-                ("catalog", catalog.as_bytes()),
-            ],
+            &[("config", config.as_bytes()), ("catalog", catalog.as_bytes())],
         )?;
         let (stdin, lines) = process.pipes()?;
         let (sender, replies) = mpsc::channel();
-        let label = self.program.label.clone();
+        let label = program.label.clone();
         std::thread::spawn(move || listen(lines, &label, &sender));
-        Ok(Writing {
+        Ok(Box::new(AirbyteSink {
             process,
-            label: self.program.label,
+            label: program.label,
             stdin: Some(BufWriter::with_capacity(64 << 10, stdin)),
             replies,
-            streams: selection.streams.iter().map(|stream| stream.id.clone()).collect(),
+            streams: selection.ids().cloned().collect(),
             uncounted: HashMap::new(),
             unconfirmed: VecDeque::new(),
-            latest: 0,
+            latest_checkpoint: 0,
             reported: None,
-        })
+        }))
     }
 }
 
-/// What tells one state from another when it comes back.
-struct Sent {
+/// Identifies a state, so that its echo is recognised.
+struct StateIdentity {
+    /// The checkpoint's number. A destination may leave it out of the echo.
     number: Option<u64>,
     stream: Option<StreamId>,
-    /// A hash of its parsed value, in which a long number has lost digits.
+    /// A hash of the parsed state, in which a long number has lost digits.
     content: u128,
-    /// A hash of its text.
+    /// A hash of the state's exact text.
     text: u128,
 }
 
-impl Sent {
-    fn of(state: &State, number: Option<u64>) -> Self {
+impl StateIdentity {
+    fn of(state: &RawState, number: Option<u64>) -> Self {
         // Destinations parse a state and print it again, with its keys in any order.
         let text = xxh3_128(&serde_json::to_vec(state).unwrap_or_default());
-        let content = serde_json::to_value(state).map_or(text, |mut content| {
-            content.sort_all_objects();
-            xxh3_128(content.to_string().as_bytes())
-        });
+        let content = match serde_json::to_value(state) {
+            Ok(mut content) => {
+                content.sort_all_objects();
+                xxh3_128(content.to_string().as_bytes())
+            }
+            // A number is beyond the range of a float.
+            Err(_) => text,
+        };
         Self {
             number,
-            stream: state.stream().cloned(),
+            stream: state.stream_id().cloned(),
             content,
             text,
         }
     }
 }
 
-fn listen(mut lines: Lines, label: &str, replies: &Sender<Result<Sent>>) {
+/// Passes on each state that the destination echoes and each error that it reports, until its stdout ends.
+fn listen(mut lines: Lines, label: &str, replies: &Sender<Result<StateIdentity>>) {
     #[derive(Deserialize)]
     struct Numbered {
         id: u64,
     }
-    while let Ok(next @ (Next::Line(_) | Next::Quiet)) = lines.next() {
-        let Next::Line(line) = next else { continue };
+    loop {
+        let line = match lines.next() {
+            Ok(Next::Line(line) | Next::Unterminated(line)) => line,
+            Ok(Next::Quiet) => continue,
+            Ok(Next::End) | Err(_) => return,
+        };
         let reply = match Line::parse(line, label) {
             Ok(Line::State(echo)) => {
-                let Ok(state) = State::parse(echo.get()) else {
+                let Ok(state) = RawState::parse(echo.get()) else {
                     continue;
                 };
-                Ok(Sent::of(
-                    &state,
-                    serde_json::from_str(echo.get()).ok().map(|Numbered { id }| id),
-                ))
+                let number = serde_json::from_str(echo.get()).ok().map(|Numbered { id }| id);
+                Ok(StateIdentity::of(&state, number))
             }
             Ok(Line::Failed(error, _)) => Err(error),
             _ => continue,
@@ -116,119 +123,110 @@ fn listen(mut lines: Lines, label: &str, replies: &Sender<Result<Sent>>) {
     }
 }
 
-pub(super) struct Writing {
+struct AirbyteSink {
     // Dropped before stdin, so that the destination never takes an abandoned run for one that ended.
     process: Process,
     label: String,
     stdin: Option<BufWriter<ChildStdin>>,
-    replies: Receiver<Result<Sent>>,
+    replies: Receiver<Result<StateIdentity>>,
     streams: Vec<StreamId>,
     /// Records since the last state, by stream. Destinations wait for exactly this many.
     uncounted: HashMap<usize, u64>,
-    unconfirmed: VecDeque<Sent>,
-    latest: u64,
+    unconfirmed: VecDeque<StateIdentity>,
+    latest_checkpoint: u64,
+    /// The first error that the destination reported.
     reported: Option<Error>,
 }
 
-impl Writing {
+impl AirbyteSink {
     fn send(&mut self, write: impl FnOnce(&mut BufWriter<ChildStdin>) -> io::Result<()>) -> Result<()> {
         if self.stdin.as_mut().is_some_and(|stdin| write(stdin).is_ok()) {
             return Ok(());
         }
         self.await_exit()?;
-        Err(self.fault("stopped reading before the last record"))
+        Err(self.error("stopped reading before the last record"))
     }
 
     fn send_message(&mut self, message: &impl Serialize) -> Result<()> {
         self.send(|stdin| {
-            serde_json::to_writer(&mut *stdin, message)
-                .map_err(io::Error::from)
-                .and_then(|()| stdin.write_all(b"\n"))
+            serde_json::to_writer(&mut *stdin, message)?;
+            stdin.write_all(b"\n")
         })
     }
 
     fn await_exit(&mut self) -> Result<()> {
         self.stdin = None;
         while let Ok(reply) = self.replies.recv() {
-            self.take(reply);
+            self.handle_reply(reply);
         }
         let exit = self.process.wait();
-        self.reported
-            .clone()
-            .map_or(exit, |error| Err(error.context(&self.label)))
+        match &self.reported {
+            Some(error) => Err(error.clone().context(&self.label)),
+            None => exit,
+        }
     }
 
-    fn take(&mut self, reply: Result<Sent>) {
-        let echo = match reply {
-            Ok(echo) => echo,
-            Err(error) => {
-                self.reported.get_or_insert(error);
-                return;
-            }
+    fn handle_reply(&mut self, reply: Result<StateIdentity>) {
+        match reply {
+            Ok(echo) => self.confirm(&echo),
+            Err(error) if self.reported.is_none() => self.reported = Some(error),
+            Err(_) => {}
+        }
+    }
+
+    /// Marks the echoed state as durable, and with it the earlier states of its stream.
+    fn confirm(&mut self, echo: &StateIdentity) {
+        let is_echoed = |sent: &StateIdentity| match echo.number {
+            Some(_) => sent.number == echo.number,
+            None => sent.content == echo.content,
         };
-        // Without its number, an echo stands for the first state like it, and for repeats that follow at once.
-        let mut own = self.unconfirmed.iter().filter(|sent| sent.stream == echo.stream);
-        let is_echoed = |sent: &&Sent| {
-            echo.number
-                .map_or(sent.content == echo.content, |_| sent.number == echo.number)
+        let mut of_stream = self.unconfirmed.iter().filter(|sent| sent.stream == echo.stream);
+        let Some(first) = of_stream.find(|sent| is_echoed(sent)) else {
+            return;
         };
-        let Some(first) = own.find(is_echoed) else { return };
-        let confirmed = own
-            .take_while(|sent| is_echoed(sent) && sent.text == first.text)
-            .last()
-            .unwrap_or(first)
-            .number;
+        // An echo without a number stands for the first state like it, and for exact repeats that directly
+        // follow.
+        let repeats = of_stream.take_while(|sent| is_echoed(sent) && sent.text == first.text);
+        let confirmed = repeats.last().unwrap_or(first).number;
         self.unconfirmed
             .retain(|sent| sent.stream != echo.stream || sent.number > confirmed);
     }
 
-    fn fault(&self, what: &str) -> Error {
+    fn error(&self, problem: &str) -> Error {
         Error::new(
             Failure::System,
             format!(
-                "{} {what}, so its state was not saved. Its log may say why.",
+                "{} {problem}, so its state was not saved. Its log may say why.",
                 self.label
             ),
         )
     }
 }
 
-impl Sink for Writing {
+impl Sink for AirbyteSink {
     fn write(&mut self, record: &Record<'_>) -> Result<()> {
-        *self.uncounted.entry(record.stream).or_default() += 1;
+        *self.uncounted.entry(record.stream_index).or_default() += 1;
         self.send(|stdin| stdin.write_all(record.line).and_then(|()| stdin.write_all(b"\n")))
     }
 
-    fn checkpoint(&mut self, number: u64, state: &State) -> Result<()> {
-        #[derive(Serialize)]
-        struct Counted<'a> {
-            #[serde(flatten)]
-            state: &'a State,
-            id: u64,
-            #[serde(rename = "sourceStats")]
-            stats: Value,
-        }
+    fn checkpoint(&mut self, number: u64, state: &RawState) -> Result<()> {
         #[derive(Serialize)]
         #[serde(tag = "type", rename = "STATE")]
         struct Message<'a> {
-            state: Counted<'a>,
+            state: CountedState<&'a RawState>,
         }
         let is_covered =
-            |stream: &usize, _: &mut u64| state.stream().is_none_or(|id| *id == self.streams[*stream]);
+            |stream: &usize, _: &mut u64| state.stream_id().is_none_or(|id| *id == self.streams[*stream]);
         let records: u64 = self
             .uncounted
             .extract_if(is_covered)
             .map(|(_, records)| records)
             .sum();
-        self.unconfirmed.push_back(Sent::of(state, Some(number)));
-        self.latest = number;
-        self.send_message(&Message {
-            state: Counted {
-                state,
-                id: number,
-                stats: json!({"recordCount": records as f64}),
-            },
-        })
+        self.unconfirmed.push_back(StateIdentity::of(state, Some(number)));
+        self.latest_checkpoint = number;
+        let mut state = CountedState::new(state, records);
+        state.id = Some(number);
+        self.send_message(&Message { state })
     }
 
     fn durable(&mut self) -> Result<u64> {
@@ -236,18 +234,18 @@ impl Sink for Writing {
             self.send(Write::flush)?;
         }
         while let Ok(reply) = self.replies.try_recv() {
-            self.take(reply);
+            self.handle_reply(reply);
         }
-        Ok(self
-            .unconfirmed
-            .front()
-            .and_then(|sent| sent.number)
-            .map_or(self.latest, |number| number - 1))
+        match self.unconfirmed.front().and_then(|sent| sent.number) {
+            Some(first_unconfirmed) => Ok(first_unconfirmed - 1),
+            None => Ok(self.latest_checkpoint),
+        }
     }
 
     fn finish(&mut self, is_complete: &[bool]) -> Result<()> {
         for (stream, is_complete) in self.streams.clone().iter().zip(is_complete) {
-            let status = json!({"stream_descriptor": stream, "status": if *is_complete { "COMPLETE" } else { "INCOMPLETE" }});
+            let status = if *is_complete { "COMPLETE" } else { "INCOMPLETE" };
+            let status = json!({"stream_descriptor": stream, "status": status});
             let trace = json!({"type": "STREAM_STATUS", "emitted_at": Utc::now().timestamp_millis(), "stream_status": status});
             self.send_message(&json!({"type": "TRACE", "trace": trace}))?;
         }
@@ -256,7 +254,7 @@ impl Sink for Writing {
         if self.unconfirmed.is_empty() {
             Ok(())
         } else {
-            Err(self.fault("ended without confirming its last checkpoint"))
+            Err(self.error("ended without confirming its last checkpoint"))
         }
     }
 }

@@ -1,119 +1,144 @@
 //! Where records go.
+//!
+//! A sink is one module with two types. Its config implements [`SinkConfig`], and has a line in the list
+//! below. Opening the config gives a [`Sink`], which takes the records of one run.
 
 mod airbyte;
 mod compass;
 mod jsonl;
+mod record;
 mod stdout;
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
+pub(crate) use record::{Operation, Record};
+use serde::Deserialize;
 use tidemark_protocol::{Result, StreamId, assets};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::files;
-use crate::recipe::{Recipe, SinkEntry};
-use crate::selection::Selection;
-use crate::states::State;
+use crate::recipe::Recipe;
+use crate::source::selection::Selection;
+use crate::state::RawState;
 
-pub(crate) struct Record<'a> {
-    /// The place of its stream in the selection.
-    pub(crate) stream: usize,
-    /// Its data, as JSON.
-    pub(crate) data: &'a str,
-    /// Its `meta.changes`, as JSON, if it has any.
-    pub(crate) changes: Option<&'a str>,
-    /// The whole RECORD message.
-    pub(crate) line: &'a [u8],
+/// Defines [`SinkEntry`] from each sink's name in a recipe and the type of its `config`.
+macro_rules! sinks {
+    ($($name:ident: $config:ty,)*) => {
+        /// One entry under a recipe's `sinks`.
+        #[derive(Deserialize)]
+        #[serde(tag = "name", content = "config", deny_unknown_fields)]
+        #[expect(non_camel_case_types, reason = "a variant has the name that recipes use")]
+        pub(crate) enum SinkEntry {
+            $($name($config),)*
+        }
+
+        impl SinkEntry {
+            pub(crate) fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => stringify!($name),)*
+                }
+            }
+
+            pub(crate) fn config(&self) -> &dyn SinkConfig {
+                match self {
+                    $(Self::$name(config) => config,)*
+                }
+            }
+        }
+    };
+}
+
+sinks! {
+    stdout: stdout::Config,
+    jsonl: jsonl::Config,
+    airbyte: airbyte::Config,
+    compass: compass::Config,
+}
+
+/// The sinks of a recipe that lists none.
+pub(crate) const DEFAULT: &[SinkEntry] = &[SinkEntry::stdout(None)];
+
+/// A sink's `config`, as the recipe has it. [`Recipe::expand`] fills in its variables.
+pub(crate) trait SinkConfig {
+    /// Tests the sink without sending it a record.
+    fn check(&self, recipe: &Recipe) -> Result<()>;
+
+    /// Prepares for one run of the selected streams. Each has its columns, key and write mode.
+    fn open(&self, recipe: &Recipe, selection: &Selection) -> Result<Box<dyn Sink>>;
+
+    /// Whether the sink ignores every stream but `_assets`.
+    fn takes_only_assets(&self) -> bool {
+        false
+    }
+
+    /// Whether the sink holds on to records. A new one then lacks the earlier records, and is refused until
+    /// `--full` has filled it.
+    fn keeps_copy(&self) -> bool {
+        true
+    }
+
+    /// Tells this sink's copy from that of another sink of its kind. It is taken from the config as written,
+    /// so that moving a project or changing a variable makes no new sink.
+    fn written_location(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// Where the copy really is, with variables and relative paths resolved. A change only draws a warning.
+    fn resolved_location(&self, _recipe: &Recipe) -> Option<PathBuf> {
+        None
+    }
 }
 
 /// Takes records, and says when they are safe. State is saved only as far as every sink has said so.
 pub(crate) trait Sink {
     fn write(&mut self, record: &Record<'_>) -> Result<()>;
 
-    /// Notes a checkpoint, which covers all records so far. Their numbers count up from 1.
-    fn checkpoint(&mut self, number: u64, state: &State) -> Result<()>;
+    /// Notes a checkpoint, which covers all records so far. Checkpoints are numbered from 1.
+    fn checkpoint(&mut self, number: u64, state: &RawState) -> Result<()>;
 
-    /// The number of the latest checkpoint whose records would survive a crash. It is asked a few times
-    /// a second, at a checkpoint or when the source is quiet, and may start or do the work that this takes.
+    /// The number of the latest checkpoint whose records would survive a crash. It is called a few times a
+    /// second, at a checkpoint or when the source is quiet, and may start or do the work that makes records
+    /// durable.
     fn durable(&mut self) -> Result<u64>;
 
-    /// Ends the run, given which streams were read to their end. After success all their records,
-    /// and all that a checkpoint covers, are durable.
+    /// Ends the run. `is_complete` says for each selected stream whether it was read to its end. After a
+    /// success, the records of those streams are durable, and so are all records that a checkpoint covers.
     fn finish(&mut self, is_complete: &[bool]) -> Result<()>;
 }
 
 pub(crate) fn open(recipe: &Recipe, selection: &Selection) -> Result<Vec<Box<dyn Sink>>> {
-    let open = |entry: &SinkEntry| -> Result<Box<dyn Sink>> {
-        Ok(match entry {
-            SinkEntry::Stdout(_) => Box::new(stdout::Stdout::default()),
-            SinkEntry::Jsonl { path } => Box::new(jsonl::Jsonl::open(
-                folder(recipe, path)?,
-                &recipe.name,
-                selection,
-            )?),
-            SinkEntry::Airbyte(entry) => {
-                Box::new(airbyte::Destination::new(recipe, entry)?.start(selection)?)
-            }
-            SinkEntry::Compass(entry) => Box::new(compass::Compass::open(recipe, entry, selection)?),
-        })
+    recipe
+        .sinks()
+        .iter()
+        .map(|entry| entry.config().open(recipe, selection))
+        .collect()
+}
+
+/// Identifies each of a recipe's sinks by its kind and its resolved location.
+pub(crate) fn fingerprints(recipe: &Recipe) -> Vec<String> {
+    let fingerprint = |entry: &SinkEntry| {
+        let location = entry.config().resolved_location(recipe).unwrap_or_default();
+        format!("{}-{:016x}", entry.name(), hash(location))
     };
-    recipe.sinks().iter().map(open).collect()
+    recipe.sinks().iter().map(fingerprint).collect()
 }
 
-/// Tests a sink without sending it anything.
-pub(crate) fn check(recipe: &Recipe, entry: &SinkEntry) -> Result<()> {
-    match entry {
-        SinkEntry::Stdout(_) => Ok(()),
-        SinkEntry::Jsonl { path } => jsonl::check(&folder(recipe, path)?),
-        SinkEntry::Airbyte(entry) => airbyte::Destination::new(recipe, entry)?.check(),
-        SinkEntry::Compass(entry) => compass::check(recipe, entry),
-    }
-}
-
-pub(crate) fn name(entry: &SinkEntry) -> &'static str {
-    match entry {
-        SinkEntry::Stdout(_) => "stdout",
-        SinkEntry::Jsonl { .. } => "jsonl",
-        SinkEntry::Airbyte(_) => "airbyte",
-        SinkEntry::Compass(_) => "compass",
-    }
-}
-
-/// What tells a sink from others: its kind, and for files their folder. It is hashed, since that may come from a secret.
-pub(crate) fn fingerprint(recipe: &Recipe, entry: &SinkEntry) -> String {
-    let place = if let SinkEntry::Jsonl { path } = entry {
-        folder(recipe, path).ok()
-    } else {
-        None
-    };
-    format!(
-        "{}-{:016x}",
-        name(entry),
-        xxh3_64(place.unwrap_or_default().as_os_str().as_encoded_bytes())
-    )
-}
-
-/// The sinks that keep a copy of a stream. Each is known by what the recipe says, so that moving a project or
-/// changing a variable makes no new sink.
+/// Identifies each sink that keeps a copy of a stream by its kind and its written location.
 pub(crate) fn copies_of(recipe: &Recipe, stream: &StreamId) -> Vec<String> {
-    let identify = |entry: &SinkEntry| match entry {
-        SinkEntry::Stdout(_) => None,
-        SinkEntry::Compass(_) if *stream != assets::stream_id() => None,
-        SinkEntry::Compass(_) | SinkEntry::Airbyte(_) => Some(name(entry).to_owned()),
-        SinkEntry::Jsonl { path } => {
-            let path: PathBuf = Path::new(path.trim())
-                .components()
-                .filter(|part| *part != Component::CurDir)
-                .collect();
-            Some(format!(
-                "jsonl-{:08x}",
-                xxh3_64(path.as_os_str().as_encoded_bytes()) as u32
-            ))
+    let mut copies = Vec::new();
+    for entry in recipe.sinks() {
+        let config = entry.config();
+        if !config.keeps_copy() || (config.takes_only_assets() && *stream != assets::stream_id()) {
+            continue;
         }
-    };
-    recipe.sinks().iter().filter_map(identify).collect()
+        copies.push(match config.written_location() {
+            Some(location) => format!("{}-{:08x}", entry.name(), hash(location) as u32),
+            None => entry.name().to_owned(),
+        });
+    }
+    copies
 }
 
-fn folder(recipe: &Recipe, path: &str) -> Result<PathBuf> {
-    files::resolve(&recipe.expand(path)?, &recipe.folder)
+/// A location is saved only as a hash, since it may hold a secret.
+fn hash(location: PathBuf) -> u64 {
+    xxh3_64(location.as_os_str().as_encoded_bytes())
 }

@@ -2,22 +2,46 @@
 
 use std::io::{self, Write};
 
+use serde::Deserialize;
 use tidemark_protocol::Result;
 
-use super::{Record, Sink};
-use crate::console;
-use crate::states::State;
+use super::{Record, Sink, SinkConfig};
+use crate::common::console;
+use crate::recipe::Recipe;
+use crate::source::selection::Selection;
+use crate::state::RawState;
 
-const BUFFER: usize = 256 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 
-#[derive(Default)]
-pub(super) struct Stdout {
-    /// Whole lines only, so that the windows of a backfill do not mix theirs.
-    lines: Vec<u8>,
-    latest: u64,
+pub(super) type Config = Option<NoSettings>;
+
+/// Parsed only to refuse any key.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoSettings {}
+
+impl SinkConfig for Config {
+    fn check(&self, _: &Recipe) -> Result<()> {
+        Ok(())
+    }
+
+    fn open(&self, _: &Recipe, _: &Selection) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(StdoutSink::default()))
+    }
+
+    fn keeps_copy(&self) -> bool {
+        false
+    }
 }
 
-impl Stdout {
+#[derive(Default)]
+struct StdoutSink {
+    /// Whole lines only, so that the windows of a backfill do not mix theirs.
+    lines: Vec<u8>,
+    latest_checkpoint: u64,
+}
+
+impl StdoutSink {
     fn flush(&mut self) -> Result<()> {
         // The lines stay if this fails, so that no later call can take them for written.
         console::without_bars(|| io::stdout().write_all(&self.lines)).map_err(console::unwritable_stdout)?;
@@ -26,19 +50,18 @@ impl Stdout {
     }
 }
 
-impl Sink for Stdout {
+impl Sink for StdoutSink {
     fn write(&mut self, record: &Record<'_>) -> Result<()> {
         self.lines.extend_from_slice(record.line);
         self.lines.push(b'\n');
-        if self.lines.len() >= BUFFER {
-            self.flush()
-        } else {
-            Ok(())
+        if self.lines.len() >= BUFFER_BYTES {
+            self.flush()?;
         }
+        Ok(())
     }
 
-    fn checkpoint(&mut self, number: u64, _: &State) -> Result<()> {
-        self.latest = number;
+    fn checkpoint(&mut self, number: u64, _: &RawState) -> Result<()> {
+        self.latest_checkpoint = number;
         Ok(())
     }
 
@@ -49,10 +72,11 @@ impl Sink for Stdout {
         if is_file {
             rustix::fs::fsync(io::stdout()).map_err(|error| console::unwritable_stdout(error.into()))?;
         }
-        Ok(self.latest)
+        Ok(self.latest_checkpoint)
     }
 
     fn finish(&mut self, _: &[bool]) -> Result<()> {
-        self.durable().map(drop)
+        self.durable()?;
+        Ok(())
     }
 }

@@ -62,12 +62,12 @@ fn names(compass: &Compass) -> Vec<Value> {
 
 fn links(compass: &Compass) -> Vec<String> {
     let short = |text: &Value| text.as_str().unwrap().rsplit('.').next().unwrap().to_owned();
-    let spell = |edge: &Value| {
+    let describe = |edge: &Value| {
         ["sourceUrn", "type", "targetUrn"]
             .map(|field| short(&edge[field]))
             .join(" ")
     };
-    let mut links: Vec<_> = compass.edges().iter().map(spell).collect();
+    let mut links: Vec<_> = compass.edges().iter().map(describe).collect();
     links.sort();
     links
 }
@@ -255,7 +255,7 @@ fn a_deletion_that_fails_is_not_taken_for_one_that_was_done() {
 }
 
 #[test]
-fn a_deletion_is_judged_rightly_among_many_similar_urns() {
+fn a_deletion_is_confirmed_among_many_similar_urns() {
     let (source, project, compass) = scripted([deletion(r"t\_")]);
     for suffix in [String::new()]
         .into_iter()
@@ -402,6 +402,18 @@ fn headers_reach_compass_and_nothing_else() {
         }
     }
     assert!(elsewhere.requests("").is_empty());
+}
+
+#[test]
+fn a_login_in_the_host_is_sent_as_basic_authorization() {
+    let (_source, project, compass) = scripted([]);
+    let host = compass.url().replace("://", "://ann:p%40ss@");
+    project.set("sinks", json!([{"name": "compass", "config": {"host": host}}]));
+    project.run(&[]).success();
+    assert_eq!(
+        compass.requests("")[0].header("authorization"),
+        Some("Basic YW5uOnBAc3M=")
+    );
 }
 
 #[test]

@@ -120,7 +120,9 @@ fn a_destination_that_dies_in_mid_stream_is_reported_once() {
 #[test]
 fn an_echo_without_its_number_confirms_no_state_that_differs_in_a_far_digit() {
     let (project, source) = with_destination(r#"sed -n '1s/,"id":1,/,/p'"#);
-    let state = |data: &str| format!(r#"{{"type":"STATE","state":{{"type":"LEGACY","data":{data}}}}}"#);
+    let state = |data: &str| {
+        format!(r#"{{"type":"STATE","state":{{"type":"GLOBAL","global":{{"shared_state":{data}}}}}}}"#)
+    };
     let [first, second] =
         ["100000000000000000000001", "100000000000000000000002"].map(|lsn| format!(r#"{{"lsn":{lsn}}}"#));
     source.on_read(

@@ -218,11 +218,11 @@ fn a_sink_that_lacks_earlier_records_is_refused_until_full_has_filled_it() {
 }
 
 #[test]
-fn a_failed_full_run_fills_no_sink_under_a_legacy_state() {
-    let (project, source) = Project::fake(&["a"]);
-    let state = json!({"type": "STATE", "state": {"type": "LEGACY", "data": {"at": 2}}});
-    source.on_read(Script::default().records("a", 1..=2).line(state));
-    project.run(&[]).success();
+fn a_failed_full_run_fills_no_sink_under_a_saved_legacy_state() {
+    let (project, source) = after_one_run();
+    let mut checkpoint: serde_json::Value = project.read("state/recipe.shop.json").parse().unwrap();
+    checkpoint["state"] = json!([{"type": "LEGACY", "data": {"at": 2}}]);
+    project.write("state/recipe.shop.json", &checkpoint.to_string());
     project.set("sinks", json!([{"name": "jsonl", "config": {"path": "second"}}]));
     source.on_read(Script::default().fail("transient_error", "Gone."));
     project.run(&["--full"]).exits(75, "Gone.");

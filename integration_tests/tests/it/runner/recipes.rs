@@ -1,4 +1,4 @@
-//! How recipes are read, and what is said of their mistakes.
+//! How recipe files are read. The runner tests their keys and values in memory.
 
 use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
 use integration_tests::servers::postgres::Database;
@@ -34,52 +34,11 @@ fn edited(old: &str, new: &str) -> (Project, FakeSource) {
 }
 
 #[test]
-fn a_mistake_names_its_line_and_the_nearest_valid_word() {
-    for (old, new, line, words) in [
-        ("sinks:", "sink:", 11, "Did you mean `sinks`?"),
-        ("  command:", "  comand:", 3, "Did you mean `command`?"),
-        ("write:", "wirte:", 9, "Did you mean `write`?"),
-        ("write: append", "write: apend", 9, "Did you mean `append`?"),
-        (
-            "write: append",
-            "mode: incremantal",
-            9,
-            "Did you mean `incremental`?",
-        ),
-        ("name: jsonl", "name: json", 12, "Did you mean `jsonl`?"),
-        ("path:", "paht:", 14, "Did you mean `path`?"),
-        ("    config:", "    confg:", 13, "Did you mean `config`?"),
-        ("- name: orders", "- name: ordrs", 7, "Did you mean `orders`?"),
-        (
-            "    primary_key: id",
-            "    primary_key: idd",
-            8,
-            "Did you mean `id`?",
-        ),
-        ("write: append", "cursor: id", 7, "Remove `cursor`"),
-        ("- name: orders", "- name: items", 7, "listed twice"),
-        ("plain", "\"${UNSET}\"", 4, "UNSET is not set"),
-        ("plain", "${UNSET}", 4, "put quotes around"),
-        ("    write", "\twrite", 9, "indent with spaces"),
-        (
-            "command: COMMAND",
-            "name: postgress",
-            3,
-            "source-postgress is neither",
-        ),
-        (
-            "state: ./state",
-            "state: ./state\nstate: ./other",
-            11,
-            "duplicate",
-        ),
-    ] {
-        let (project, _source) = edited(old, new);
-        project
-            .run(&[])
-            .exits(2, &format!("{RECIPE}: line {line}: "))
-            .exits(2, words);
-    }
+fn an_error_names_the_file_and_the_line() {
+    let (project, _source) = edited("sinks:", "sink:");
+    project
+        .run(&[])
+        .exits(2, &format!("{RECIPE}: line 11: unknown key"));
 }
 
 #[test]
@@ -87,16 +46,6 @@ fn variables_have_defaults_and_can_be_escaped() {
     let (project, source) = edited("plain", r#""${SET}/${UNSET:-usual}/$${SET}/$5""#);
     project.with_env("SET", "a: b").run(&[]).success();
     assert_eq!(source.last_read().config["password"], "a: b/usual/${SET}/$5");
-}
-
-#[test]
-fn stream_settings_and_scope_reach_the_source() {
-    let (project, source) = edited("  config: {s", "  scope: prod\n  config: {s");
-    project.run(&[]).success();
-    let read = source.last_read();
-    assert_eq!(read.config["scope"], "prod");
-    let modes = [0, 1].map(|index| read.catalog["streams"][index]["destination_sync_mode"].clone());
-    assert_eq!(modes, [json!("append_dedup"), json!("append")]);
 }
 
 #[test]
@@ -132,15 +81,6 @@ fn a_recipe_past_its_limit_of_size_nesting_or_aliases_is_refused() {
     }
     let (project, _source) = edited("plain", &aliases(10));
     project.run(&[]).success();
-}
-
-#[test]
-fn unquoted_words_and_digits_keep_their_text() {
-    for text in ["no", "on", "0123", "1_000", ".inf", "2024-01-01", "12:30"] {
-        let (project, source) = edited("plain", text);
-        project.run(&[]).success();
-        assert_eq!(source.last_read().config["password"], text);
-    }
 }
 
 #[test]

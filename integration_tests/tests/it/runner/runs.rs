@@ -267,6 +267,29 @@ fn a_terminal_gets_bars_and_a_closing_table() {
 }
 
 #[test]
+fn column_types_are_asked_for_in_the_environment_and_are_not_passed_back() {
+    let (project, source) = Project::fake(&["a"]);
+    let types = json!([{"stream": {"name": "a"}, "columns": {"id": {"field": "integer", "source_type": "smallint"}}}]);
+    let stream = integration_tests::harness::runner::FakeSource::stream("a");
+    source.answer(
+        "discover",
+        json!({"type": "CATALOG", "catalog": {"streams": [stream], "column_types": types}}),
+    );
+    source.on_read(Script::default().shell("echo \"Asked: $TIDEMARK_COLUMN_TYPES\""));
+    project
+        .with_env("LOG_LEVEL", "debug")
+        .run(&[])
+        .exits(0, "Asked: 1")
+        .exits(
+            0,
+            "the key (id) and the columns id smallint, updated_at TimestampWithZone",
+        );
+    let read = source.last_read();
+    assert_eq!(read.config, json!({}));
+    assert!(!read.catalog.to_string().contains("smallint"));
+}
+
+#[test]
 fn a_log_gets_plain_lines() {
     let (project, source) = Project::fake(&["orders"]);
     source.on_read(with_estimate());

@@ -11,12 +11,8 @@ fn records_and_every_kind_of_state_keep_their_exact_text() {
     let stream = format!(r#"{{"type":"STREAM","stream":{own}}}"#);
     let global =
         format!(r#"{{"type":"GLOBAL","global":{{"shared_state":{EXOTIC},"stream_states":[{own}]}}}}"#);
-    let legacy = format!(r#"{{"data":{EXOTIC}}}"#);
-    for (state, given) in [
-        (&stream, format!("[{stream}]")),
-        (&global, format!("[{global}]")),
-        (&legacy, EXOTIC.into()),
-    ] {
+
+    for (state, given) in [(&stream, format!("[{stream}]")), (&global, format!("[{global}]"))] {
         let (project, source) = Project::fake(&["a"]);
         let record =
             format!(r#"{{"type":"RECORD","record":{{"stream":"a","data":{EXOTIC},"emitted_at":1}}}}"#);
@@ -118,29 +114,43 @@ fn delete_takes_one_stream_or_all() {
 }
 
 #[test]
-fn import_takes_the_forms_in_which_airbyte_gives_state() {
+fn import_replaces_the_state_unless_the_file_holds_none() {
     let (project, _source) = after_one_run();
-    let state = |id| json!({"type": "STREAM", "stream": {"stream_descriptor": {"name": "a"}, "stream_state": {"id": id}}});
-    let api = json!({"stateType": "stream", "streamState": [{"streamDescriptor": {"name": "a"}, "streamState": {"id": 9}}]});
-    let output = format!(
-        "{}\n{}\n",
-        json!({"type": "LOG"}),
-        json!({"type": "STATE", "state": state(8)})
+    let stream = json!({"stream_descriptor": {"name": "a"}, "stream_state": {"id": 9}});
+    project.write(
+        "import.json",
+        &json!([{"type": "STREAM", "stream": stream}]).to_string(),
     );
-    for (text, id) in [
-        (format!("{:#}", json!([state(7)])), 7),
-        (output, 8),
-        (api.to_string(), 9),
-    ] {
-        project.write("import.json", &text);
-        project
-            .tidemark(&["state", "import", RECIPE, "import.json"])
-            .success();
-        assert_eq!((saved_id(&project, "a"), saved_id(&project, "b")), (id, 0));
-    }
+    let import = || project.tidemark(&["state", "import", RECIPE, "import.json"]);
+    assert_eq!(import().success().stdout, "Imported 1 position into shop.\n");
     project.write("import.json", "{}");
-    project
-        .tidemark(&["state", "import", RECIPE, "import.json"])
-        .exits(2, "holds no state");
-    assert_eq!(saved_id(&project, "a"), 9);
+    import().exits(2, "holds no state");
+    assert_eq!((saved_id(&project, "a"), saved_id(&project, "b")), (9, 0));
+}
+
+#[test]
+fn a_saved_legacy_state_is_shown_and_handed_to_the_source_and_can_be_reset() {
+    let (project, source) = Project::fake(&["a"]);
+    let saved = format!(
+        r#"{{"format":1,"last_run":null,"last_success":null,"records":2,"state":[{{"type":"LEGACY","data":{EXOTIC}}}]}}"#
+    );
+    project.write("state/recipe.shop.json", &saved);
+    let shown = project.tidemark(&["state", "show", RECIPE]).success().stdout;
+    assert!(shown.contains(EXOTIC), "{shown}");
+
+    source.on_read(Script::default().line(json!({"type": "STATE", "state": {"data": {"at": 3}}})));
+    project.run(&[]).exits(2, "Upgrade the source");
+    source.on_read(Script::default().batch("a", 3..=3));
+    project.run(&[]).success();
+    assert!(
+        source
+            .reads()
+            .iter()
+            .all(|read| read.state.as_deref() == Some(EXOTIC))
+    );
+    assert_eq!(saved_id(&project, "a"), 3);
+
+    project.write("state/recipe.shop.json", &saved);
+    project.run(&["--reset"]).success();
+    assert_eq!(source.last_read().state, None);
 }

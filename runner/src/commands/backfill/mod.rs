@@ -1,8 +1,9 @@
 //! `tidemark backfill`: restates a period as adjacent windows, on one machine or many.
 //!
-//! A row that changes meanwhile moves to a later window, perhaps one that was already read or lies
-//! past the period. So before any window is read, a read of the last days saves the source's state, and the
-//! last step sends what has changed since that state. A window counts as done only once it is durable.
+//! A row that changes meanwhile moves to a later window, which may have been read already or lie past the
+//! period. So before any window is read, a read of the last day or two saves the source's state as a
+//! baseline, and the last step sends what has changed since. A window counts as done only once its records
+//! are durable.
 
 mod plan;
 
@@ -16,17 +17,17 @@ use tidemark_protocol::dates::Span;
 use tidemark_protocol::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::cli::StoreChoice;
-use crate::errors::combine;
-use crate::history::History;
+use crate::cli::StoreFlag;
+use crate::common::errors::combine;
+use crate::common::{console, interrupt};
 use crate::recipe::Recipe;
-use crate::restatement::{self, END, START, spell};
-use crate::selection::{Selected, Selection};
+use crate::sinks;
 use crate::source::Source;
-use crate::states::States;
-use crate::stores::{Document, Store};
+use crate::source::restatement::{self, END, START, format_time};
+use crate::source::selection::{SelectedStream, Selection};
+use crate::state::stores::Store;
+use crate::state::{Document, History, SourceState};
 use crate::transfer::Transfer;
-use crate::{console, interrupt, sinks};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -60,7 +61,7 @@ pub(crate) struct Options {
     #[arg(long, conflicts_with = "reset")]
     dry_run: bool,
     #[command(flatten)]
-    store: StoreChoice,
+    store: StoreFlag,
 }
 
 struct Backfill {
@@ -75,29 +76,20 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
     interrupt::catch_signals();
     let now = Utc::now();
     let period = (
-        restatement::date("--from", &options.from, now)?,
-        restatement::date("--to", &options.to, now)?,
+        restatement::parse_date("--from", &options.from, now)?,
+        restatement::parse_date("--to", &options.to, now)?,
     );
+    // Bad flags are refused before anything is opened.
     plan::windows(period, options.step)?;
     let recipe = Recipe::load(&options.recipe, &options.store)?;
-    let (source, store) = (recipe.source()?, recipe.store()?);
-    // Named by the flags as they are written, so that processes agree even where `now` does not.
-    let flags = serde_json::json!([
-        options.from,
-        options.to,
-        options.step.step(Default::default(), 1),
-        options.streams
-    ]);
-    let key = format!(
-        "backfill.{}.{:016x}",
-        recipe.name,
-        xxh3_64(flags.to_string().as_bytes())
-    );
+    let source = recipe.source()?;
+    let store = recipe.store()?;
+    let key = plan_key(&recipe, options);
     let mut document = Document::new(&store, key.clone());
     if options.reset {
         document.delete()?;
     }
-    let is_part = options.finish || options.index.is_some();
+    // A finished plan does not count if the same flags now mean another period, as with `now`.
     let saved = document
         .load::<Plan>()?
         .filter(|plan| !plan.is_finished || plan.period == period || options.finish);
@@ -107,8 +99,9 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
     }
     if options.index.is_some_and(|index| index >= windows.len()) {
         return Err(Error::config(format!(
-            "--index must be below {0}, since the period has {0} windows.",
-            windows.len()
+            "--index must be below {}, since the period has {}.",
+            windows.len(),
+            console::counted(windows.len() as u64, "window")
         )));
     }
     if saved.as_ref().is_some_and(|plan| plan.is_finished) {
@@ -120,7 +113,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         &source,
         &Selection::new(&recipe, &source, &options.streams, &History::default())?,
     )?;
-    combine(selection.missing.clone())?;
+    combine(selection.errors.clone())?;
     let backfill = Backfill {
         recipe,
         source,
@@ -139,14 +132,12 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
     };
     if let Some(new) = backfill
         .selection
-        .streams
-        .iter()
-        .find(|stream| !plan.streams.contains(&stream.id.to_string()))
+        .ids()
+        .find(|id| !plan.streams.contains(&id.to_string()))
     {
         return Err(Error::config(format!(
-            "{} was not part of this backfill when it began, and would miss the windows that are done. Leave it out \
-             until this one is finished and then backfill it with --stream, or start again with --reset.",
-            new.id
+            "{new} was not part of this backfill when it began, and would miss the windows that are done. Leave it out \
+             until this one is finished and then backfill it with --stream, or start again with --reset."
         )));
     }
     let windows = plan::windows(plan.period, options.step)?;
@@ -161,11 +152,21 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
     }
     log::info!("{} of {} windows are done.", plan.done.len(), windows.len());
     backfill.run_windows(&windows, wanted, options.jobs)?;
-    if options.finish || !is_part {
-        backfill.finish(&mut document, plan)
-    } else {
-        Ok(())
+    if options.index.is_none() {
+        backfill.finish(&mut document, &plan)?;
     }
+    Ok(())
+}
+
+/// The plan is named by the flags as they are written, so that processes agree on it even if a date is `now`.
+fn plan_key(recipe: &Recipe, options: &Options) -> String {
+    let step = options.step.step(Default::default(), 1);
+    let flags = serde_json::json!([options.from, options.to, step, options.streams]);
+    format!(
+        "backfill.{}.{:016x}",
+        recipe.name,
+        xxh3_64(flags.to_string().as_bytes())
+    )
 }
 
 fn list(windows: &[Window], plan: Option<&Plan>) -> Result<()> {
@@ -173,8 +174,8 @@ fn list(windows: &[Window], plan: Option<&Plan>) -> Result<()> {
         let is_done = plan.is_some_and(|plan| plan.done.contains(&index));
         [
             index.to_string(),
-            spell(*start),
-            spell(*end),
+            format_time(*start),
+            format_time(*end),
             if is_done { "yes" } else { "no" }.to_owned(),
         ]
     });
@@ -182,6 +183,7 @@ fn list(windows: &[Window], plan: Option<&Plan>) -> Result<()> {
 }
 
 impl Backfill {
+    /// Reads the baseline and saves a new plan.
     fn begin(&self, document: &mut Document, period: Window) -> Result<Plan> {
         // A whole day back allows for date cursors, cursors in local time, and transactions that are open.
         let recent = (Utc::now() - TimeDelta::days(1))
@@ -191,13 +193,8 @@ impl Backfill {
         let mut plan = Plan {
             period,
             recent,
-            baseline: States::default(),
-            streams: self
-                .selection
-                .streams
-                .iter()
-                .map(|stream| stream.id.to_string())
-                .collect(),
+            baseline: SourceState::default(),
+            streams: self.selection.ids().map(ToString::to_string).collect(),
             done: Default::default(),
             is_finished: false,
         };
@@ -205,7 +202,8 @@ impl Backfill {
         if document.try_save(&plan)? {
             return Ok(plan);
         }
-        // Another process began at the same time. No window was read before its baseline was saved.
+        // Another process began at the same time. Its baseline is as good, since it too was read before any
+        // window.
         document
             .load()?
             .ok_or_else(|| Error::transient("The backfill was reset while it began. Run it again."))
@@ -226,18 +224,19 @@ impl Backfill {
                 .filter_map(|index| self.run_window(index, windows[index]).err())
                 .collect::<Vec<_>>()
         };
-        let errors = std::thread::scope(|scope| {
+        let mut errors = Vec::new();
+        std::thread::scope(|scope| {
             let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
-            workers
-                .into_iter()
-                .flat_map(|worker| {
+            for worker in workers {
+                errors.extend(
                     worker
                         .join()
-                        .unwrap_or_else(|_| vec![Error::system("A window panicked")])
-                })
-                .collect()
+                        .unwrap_or_else(|_| vec![Error::system("A window panicked")]),
+                );
+            }
         });
-        combine(errors).and_then(|()| interrupt::check())
+        combine(errors)?;
+        interrupt::check()
     }
 
     fn run_window(&self, index: usize, (start, end): Window) -> Result<()> {
@@ -249,41 +248,40 @@ impl Backfill {
         {
             return Ok(());
         }
-        let source = restatement::with_date(
-            restatement::with_date(self.source.clone(), START, start),
-            END,
-            end,
-        );
-        let label = format!("window {index} (from {})", spell(start));
+        let source = restatement::with_date(self.source.clone(), START, start);
+        let source = restatement::with_date(source, END, end);
+        let label = format!("window {index} (from {})", format_time(start));
         self.read(
             &label,
             &source,
             &self.selection.only(|_| true),
-            States::default(),
+            SourceState::default(),
             true,
         )
         .map_err(|error| error.context(&label))?;
         Plan::update(&mut document, |plan| plan.done.extend([index]))
     }
 
-    fn finish(&self, document: &mut Document, plan: Plan) -> Result<()> {
-        self.read_recent("changed since the backfill began", &plan, true)?;
+    fn finish(&self, document: &mut Document, plan: &Plan) -> Result<()> {
+        self.read_recent("changed since the backfill began", plan, true)?;
         Plan::update(document, |plan| {
-            (plan.is_finished, plan.baseline) = (true, States::default())
+            plan.is_finished = true;
+            plan.baseline = SourceState::default();
         })
     }
 
-    fn read_recent(&self, label: &str, plan: &Plan, is_sent: bool) -> Result<States> {
-        let selection = self.selection.only(Selected::is_incremental);
+    /// Reads the incremental streams from `plan.recent` on, starting at the plan's baseline.
+    fn read_recent(&self, label: &str, plan: &Plan, delivers: bool) -> Result<SourceState> {
+        let selection = self.selection.only(SelectedStream::is_incremental);
         if selection.streams.is_empty() {
-            return Ok(States::default());
+            return Ok(SourceState::default());
         }
         self.read(
             label,
             &restatement::from_date(self.source.clone(), plan.recent),
             &selection,
             plan.baseline.clone(),
-            is_sent,
+            delivers,
         )
     }
 
@@ -292,15 +290,16 @@ impl Backfill {
         label: &str,
         source: &Source,
         selection: &Selection,
-        states: States,
-        is_sent: bool,
-    ) -> Result<States> {
-        let sinks = if is_sent {
+        state: SourceState,
+        delivers: bool,
+    ) -> Result<SourceState> {
+        let sinks = if delivers {
             sinks::open(&self.recipe, selection)?
         } else {
             Vec::new()
         };
-        let outcome = Transfer::new(label, selection, sinks, states).run_unsaved(source);
-        combine(outcome.errors).map(|()| outcome.states)
+        let outcome = Transfer::new(label, selection, sinks, state).run_unsaved(source);
+        combine(outcome.errors)?;
+        Ok(outcome.state)
     }
 }

@@ -1,4 +1,4 @@
-//! A backfill's windows and how far it has come, as every process that works on it shares them.
+//! A backfill's windows and its progress, which all processes that work on it share through the store.
 
 use std::collections::BTreeSet;
 
@@ -7,23 +7,23 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::dates::Span;
 use tidemark_protocol::{Error, Result};
 
-use crate::states::States;
-use crate::stores::Document;
+use crate::state::{Document, SourceState};
 
-const MOST_WINDOWS: i32 = 100_000;
+const MAX_WINDOWS: i32 = 100_000;
 
 pub(super) type Window = (DateTime<Utc>, DateTime<Utc>);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Plan {
-    /// What `--from` and `--to` came to when the backfill began.
+    /// The dates that `--from` and `--to` resolved to when the backfill began.
     pub(super) period: Window,
-    /// A date before any stamp that a row can get once the backfill has begun.
+    /// A date before any cursor value that a row can get once the backfill has begun.
     pub(super) recent: DateTime<Utc>,
     /// The source's state after a read from `recent` on, made before the first window was read.
-    pub(super) baseline: States,
+    pub(super) baseline: SourceState,
     /// The streams that the windows cover.
     pub(super) streams: BTreeSet<String>,
+    /// The indexes of the windows whose records are durable.
     pub(super) done: BTreeSet<usize>,
     pub(super) is_finished: bool,
 }
@@ -43,21 +43,21 @@ impl Plan {
     }
 }
 
-/// Adjacent windows that cover the period. Each is counted from its start, so months do not drift.
+/// Adjacent windows that cover the period. Each is counted from the period's start, so months do not drift.
 pub(super) fn windows((from, to): Window, step: Span) -> Result<Vec<Window>> {
     if from >= to {
         return Err(Error::config(
             "--from is not before --to, so there is nothing to restate. --to itself is left out.",
         ));
     }
-    let edge = |index| step.step(from, index).map_or(to, |edge| edge.min(to));
-    if edge(MOST_WINDOWS) < to {
+    let boundary = |index| step.step(from, index).map_or(to, |boundary| boundary.min(to));
+    if boundary(MAX_WINDOWS) < to {
         return Err(Error::config(format!(
-            "--step makes more than {MOST_WINDOWS} windows. Choose a longer one."
+            "--step makes more than {MAX_WINDOWS} windows. Choose a longer one."
         )));
     }
     Ok((0..)
-        .map(|index| (edge(index), edge(index + 1)))
+        .map(|index| (boundary(index), boundary(index + 1)))
         .take_while(|(start, _)| *start < to)
         .collect())
 }

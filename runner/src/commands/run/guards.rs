@@ -5,9 +5,9 @@ use std::path::Path;
 use tidemark_protocol::{Error, Result, SyncMode};
 
 use super::{Run, SHARED_POSITION};
-use crate::errors::combine;
-use crate::selection::{Selected, Selection};
+use crate::common::errors::combine;
 use crate::sinks;
+use crate::source::selection::Selection;
 
 impl Run<'_> {
     /// Refuses a run that would move a log's position past changes that a stream still needs.
@@ -24,10 +24,10 @@ impl Run<'_> {
             self.history
                 .streams
                 .get(id)
-                .is_some_and(|synced| synced.mode == Some(SyncMode::Incremental))
+                .is_some_and(|history| history.mode == Some(SyncMode::Incremental))
         };
         if self.checkpoint.state.is_global() && selection.stalled.iter().any(follows_log) {
-            let mut errors = selection.missing.clone();
+            let mut errors = selection.errors.clone();
             errors.push(Error::config(
                 "No stream is read until that is fixed or the stream is left out, as it would miss its changes.",
             ));
@@ -39,37 +39,30 @@ impl Run<'_> {
     /// Refuses a sink that lacks the records that the state covers.
     pub(super) fn check_sinks(&mut self, selection: &Selection) -> Result<()> {
         let recipe = self.recipe;
-        let fingerprints: Vec<_> = recipe
-            .sinks()
-            .iter()
-            .map(|entry| sinks::fingerprint(recipe, entry))
-            .collect();
+        let fingerprints = sinks::fingerprints(recipe);
         let earlier = std::mem::replace(&mut self.checkpoint.sinks, fingerprints);
         let has_other_sinks =
             !earlier.is_empty() && self.checkpoint.sinks.iter().any(|sink| !earlier.contains(sink));
-        if self.take_over_from_namesake() && has_other_sinks {
-            // Its sinks may be written like these, as `./out`, and yet be other folders.
-            self.history
-                .streams
-                .values_mut()
-                .for_each(|synced| synced.sinks = Some(Vec::new()));
+        if self.replace_recipe_file() && has_other_sinks {
+            // Another recipe of this name made the last run. Its sinks may be written like these, as `./out`,
+            // and still be other folders, so none of these counts as filled.
+            for history in self.history.streams.values_mut() {
+                history.sinks = Some(Vec::new());
+            }
         }
         if self.options.full || self.options.reset {
             return Ok(());
         }
-        let state = &self.checkpoint.state;
-        let goes_on = |stream: &&Selected| !stream.overwrites() && state.may_cover(&stream.id);
-        for stream in selection.streams.iter().filter(goes_on) {
-            let filled = self
-                .history
-                .streams
-                .get(&stream.id)
-                .and_then(|synced| synced.sinks.as_ref());
-            if filled.is_some_and(|filled| {
-                sinks::copies_of(recipe, &stream.id)
+        for stream in &selection.streams {
+            let resumes = !stream.overwrites() && self.checkpoint.state.may_cover(&stream.id);
+            let Some(filled) = self.history.filled_sinks(&stream.id) else {
+                continue;
+            };
+            if resumes
+                && sinks::copies_of(recipe, &stream.id)
                     .iter()
                     .any(|sink| !filled.contains(sink))
-            }) {
+            {
                 return Err(Error::config(format!(
                     "The state of {} was saved with other sinks, so a new one would lack the earlier records of {}. \
                      Empty the new sink, and run with --full to fill it. If two recipes share this name by accident, \
@@ -88,12 +81,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Notes this recipe's file as the state's user. Says whether another file, which still exists, was the last one.
-    fn take_over_from_namesake(&mut self) -> bool {
+    /// Saves this recipe's file in the checkpoint. Returns whether the last run came from another file that
+    /// still exists.
+    fn replace_recipe_file(&mut self) -> bool {
         let own = self.recipe.file_if_store_is_shared();
         let earlier = std::mem::replace(&mut self.checkpoint.recipe_file, own.clone());
-        earlier
-            .zip(own)
-            .is_some_and(|(earlier, own)| earlier != own && Path::new(&earlier).is_file())
+        match (earlier, own) {
+            (Some(earlier), Some(own)) => earlier != own && Path::new(&earlier).is_file(),
+            _ => false,
+        }
     }
 }

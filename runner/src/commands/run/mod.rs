@@ -1,30 +1,28 @@
 //! `tidemark run`: load the state, read, deliver, save.
 //!
-//! Only states that the transfer has found durable are ever saved. An overwrite is never resumed: the rows that an
-//! earlier run read may have been deleted since, and nothing would remove them from the result.
+//! Only a state that the transfer has found durable is ever saved. An overwrite is never resumed: the rows
+//! that an earlier run read may have been deleted since, and nothing would remove them from the result.
 
 mod guards;
-mod remember;
+mod history;
 
 use chrono::{SubsecRound, Utc};
 use clap::Args;
 use tidemark_protocol::{Error, Result};
 
-use crate::checkpoint::Checkpoint;
-use crate::errors::combine;
-use crate::history::History;
-use crate::interrupt;
+use crate::common::errors::combine;
+use crate::common::interrupt;
 use crate::recipe::Recipe;
-use crate::restatement::{self, END, START};
-use crate::selection::{Selected, Selection};
 use crate::sinks;
 use crate::source::Source;
-use crate::states::States;
-use crate::stores::Document;
+use crate::source::restatement::{self, END, START};
+use crate::source::selection::{SelectedStream, Selection};
+use crate::state::{Checkpoint, Document, History, SourceState};
 use crate::transfer::{Outcome, Transfer};
 
 const SHARED_POSITION: &str = "--stream: this source keeps one position for all streams, which would move past the others. Run them all.";
-const RESET_ONE: &str = " To reset one stream, first run `tidemark state delete RECIPE --stream NAME`.";
+const RESET_ONE_STREAM: &str =
+    " To reset one stream, first run `tidemark state delete RECIPE --stream NAME`.";
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -48,7 +46,7 @@ pub(crate) struct Options {
     end_date: Option<String>,
 }
 
-/// A run that has loaded its checkpoint and, unless it is dry, holds the lock on it.
+/// A run that has loaded its checkpoint. Unless it is a dry run, it holds the lock on it.
 struct Run<'a> {
     recipe: &'a Recipe,
     options: &'a Options,
@@ -68,18 +66,19 @@ pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
     let selection = run.select()?;
     run.check_shared_position(&selection)?;
     run.check_sinks(&selection)?;
-    run.remember(&selection);
+    run.record_selection(&selection);
     let outcome = if options.full {
-        run.read_all(&selection)
+        run.read_from_start(&selection)?
     } else {
-        run.read_on(&selection)
-    }?;
-    run.conclude(&selection, outcome)
+        run.read_from_state(&selection)?
+    };
+    run.finish(&selection, outcome)
 }
 
 impl<'a> Run<'a> {
     fn begin(recipe: &'a Recipe, options: &'a Options, source: Source) -> Result<Self> {
-        let (store, key) = (recipe.store()?, Checkpoint::key(&recipe.name));
+        let store = recipe.store()?;
+        let key = Checkpoint::key(&recipe.name);
         let mut document = if options.dry_run {
             Document::new(&store, key)
         } else {
@@ -92,7 +91,8 @@ impl<'a> Run<'a> {
             document.load()?
         };
         let mut checkpoint: Checkpoint = saved.unwrap_or_default();
-        (checkpoint.last_run, checkpoint.records) = (Some(Utc::now().trunc_subsecs(3)), 0);
+        checkpoint.last_run = Some(Utc::now().trunc_subsecs(3));
+        checkpoint.records = 0;
         let history = History::of(&checkpoint);
         let mut run = Self {
             recipe,
@@ -102,8 +102,9 @@ impl<'a> Run<'a> {
             checkpoint,
             history,
         };
-        // Written at once, which also shuts out a run that wrongly believes it still holds the lock.
-        run.save().map(|()| run)
+        // Saving at once also shuts out an older run that wrongly believes it still holds the lock.
+        run.save()?;
+        Ok(run)
     }
 
     fn save(&mut self) -> Result<()> {
@@ -114,7 +115,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Picks the streams, after `--reset` has made the run forget what it knew of them.
+    /// Picks the streams. With `--reset`, it also forgets their state.
     fn select(&mut self) -> Result<Selection> {
         let Options {
             reset,
@@ -122,7 +123,7 @@ impl<'a> Run<'a> {
             ..
         } = self.options;
         if !names.is_empty() && !self.checkpoint.state.is_per_stream() {
-            let advice = if *reset { RESET_ONE } else { "" };
+            let advice = if *reset { RESET_ONE_STREAM } else { "" };
             return Err(Error::config(format!("{SHARED_POSITION}{advice}")));
         }
         if !reset {
@@ -135,67 +136,73 @@ impl<'a> Run<'a> {
         };
         let selection = Selection::new(self.recipe, &self.source, names, &blank)?;
         if names.is_empty() {
-            (self.checkpoint.state, self.history) = Default::default();
+            self.checkpoint.state = SourceState::default();
+            self.history = History::default();
         }
-        self.checkpoint
-            .state
-            .forget(|id| selection.streams.iter().any(|stream| stream.id == *id));
+        for id in selection.ids() {
+            self.checkpoint.state.forget(id);
+        }
         Ok(selection)
     }
 
     /// `--full`: reads from the start, and keeps the earlier state unless all goes well.
-    fn read_all(&mut self, selection: &Selection) -> Result<Outcome> {
+    fn read_from_start(&mut self, selection: &Selection) -> Result<Outcome> {
         if self.checkpoint.state.is_global() {
             return self.take_new_snapshots(selection);
         }
         self.plan_refreshes(selection);
         self.save()?;
-        let mut states = self.checkpoint.state.clone();
-        states.restart(selection);
-        let mut outcome = start(self.recipe, self.options, selection, states)?.run_unsaved(&self.source);
+        let mut state = self.checkpoint.state.clone();
+        state.restart(selection.ids());
+        let mut outcome =
+            new_transfer(self.recipe, self.options, selection, state)?.run_unsaved(&self.source);
         if outcome.errors.is_empty() {
             self.note_sinks_filled(selection);
         } else {
-            outcome.states = self.checkpoint.state.clone();
+            outcome.state = self.checkpoint.state.clone();
         }
         Ok(outcome)
     }
 
-    /// `--full` with a log. A snapshot cannot show what was deleted, so the log's position is kept throughout.
+    /// `--full` with a change log. A snapshot cannot show what was deleted, so the log's position is kept
+    /// throughout.
     fn take_new_snapshots(&mut self, selection: &Selection) -> Result<Outcome> {
-        // An ordinary read comes first, which fails if a stream has missed changes. A dry run must skip it: a source
-        // lets its server discard the log before any position that it is handed, and this one would not be saved.
-        let followed = selection.only(Selected::is_incremental);
+        // An ordinary read comes first, which fails if a stream has missed changes. A dry run must skip it: a
+        // source lets its server discard the log before any position that it is handed, and this one would
+        // not be saved.
+        let followed = selection.only(SelectedStream::is_incremental);
         if !self.options.dry_run && !followed.streams.is_empty() {
-            let outcome = self.read_on(&followed)?;
+            let outcome = self.read_from_state(&followed)?;
             if !outcome.errors.is_empty() {
                 return Ok(outcome);
             }
-            self.checkpoint.state = outcome.states;
+            self.checkpoint.state = outcome.state;
         }
-        // Saved as it goes, so the cursor never falls and the next run finishes an interrupted snapshot.
-        self.checkpoint.state.restart(selection);
+        // The snapshots save their state as they go, so the log's cursor never falls and the next run
+        // finishes them.
+        self.checkpoint.state.restart(selection.ids());
         self.note_sinks_filled(selection);
-        self.read_on(selection)
+        self.read_from_state(selection)
     }
 
     /// Reads from the saved state, and saves as it goes.
-    fn read_on(&mut self, selection: &Selection) -> Result<Outcome> {
+    fn read_from_state(&mut self, selection: &Selection) -> Result<Outcome> {
         self.plan_refreshes(selection);
         self.save()?;
-        let transfer = start(
+        let transfer = new_transfer(
             self.recipe,
             self.options,
             selection,
             self.checkpoint.state.clone(),
         )?;
-        Ok(transfer.run(&self.source.clone(), &mut |states, records| {
-            (self.checkpoint.state, self.checkpoint.records) = (states.clone(), records);
+        Ok(transfer.run(&self.source.clone(), &mut |state, records| {
+            self.checkpoint.state = state.clone();
+            self.checkpoint.records = records;
             self.save()
         }))
     }
 
-    /// Forgets the state of each stream that must start again. Only a full refresh that appends may go on.
+    /// Forgets the state of each stream that must start again. A full refresh resumes only if it appends.
     fn plan_refreshes(&mut self, selection: &Selection) {
         let Checkpoint {
             state, overwrites, ..
@@ -206,26 +213,28 @@ impl<'a> Run<'a> {
             let was_overwriting = overwrites.remove(&name).is_some();
             let can_resume = stream.is_incremental() || stream.configured.stream.is_resumable;
             if was_overwriting || stream.overwrites() || !can_resume {
-                state.forget(|id| *id == stream.id);
+                state.forget(&stream.id);
             }
             if stream.overwrites() {
                 overwrites.insert(name, stream.generation);
             }
         }
-        // With no incremental stream, a shared position can only be that of a refresh.
-        if !selection.streams.iter().any(Selected::is_incremental) {
-            state.forget_lone_shared();
+        // With no incremental stream, a shared position can only come from a full refresh.
+        if !selection.streams.iter().any(SelectedStream::is_incremental) {
+            state.forget_unused_shared();
         }
     }
 
-    fn conclude(mut self, selection: &Selection, mut outcome: Outcome) -> Result<()> {
+    /// Saves the final state. A full refresh that was delivered whole starts again in the next run.
+    fn finish(mut self, selection: &Selection, mut outcome: Outcome) -> Result<()> {
         self.settle_lost_fields(selection, &outcome);
         let checkpoint = &mut self.checkpoint;
-        (checkpoint.state, checkpoint.records) = (outcome.states, outcome.records);
+        checkpoint.state = outcome.state;
+        checkpoint.records = outcome.records;
         let is_refreshed =
-            |stream: &&Selected| !stream.is_incremental() && outcome.complete.contains(&stream.id);
+            |stream: &&SelectedStream| !stream.is_incremental() && outcome.complete.contains(&stream.id);
         for stream in selection.streams.iter().filter(is_refreshed) {
-            checkpoint.state.forget(|id| *id == stream.id);
+            checkpoint.state.forget(&stream.id);
             checkpoint.overwrites.remove(&stream.id.to_string());
         }
         if outcome.errors.is_empty() && !selection.is_partial {
@@ -236,6 +245,7 @@ impl<'a> Run<'a> {
     }
 }
 
+/// `--start-date` and `--end-date`: reads a period again, and leaves the saved state alone.
 fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()> {
     let now = Utc::now();
     for (flag, key, text) in [
@@ -243,30 +253,31 @@ fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()>
         ("--end-date", END, &options.end_date),
     ] {
         if let Some(text) = text {
-            source = restatement::with_date(source, key, restatement::date(flag, text, now)?);
+            source = restatement::with_date(source, key, restatement::parse_date(flag, text, now)?);
         }
     }
     let selection = restatement::windowed(
         &source,
         &Selection::new(recipe, &source, &options.streams, &History::default())?,
     )?;
-    let transfer = start(recipe, options, &selection, States::default())?;
+    let transfer = new_transfer(recipe, options, &selection, SourceState::default())?;
     combine(transfer.run_unsaved(&source).errors)
 }
 
-fn start<'a>(
+fn new_transfer<'a>(
     recipe: &Recipe,
     options: &Options,
     selection: &'a Selection,
-    states: States,
+    state: SourceState,
 ) -> Result<Transfer<'a>> {
-    Ok(match options.dry_run {
-        true => Transfer::new(
-            &format!("{} (dry run)", recipe.name),
-            selection,
-            Vec::new(),
-            states,
-        ),
-        false => Transfer::new(&recipe.name, selection, sinks::open(recipe, selection)?, states),
-    })
+    if options.dry_run {
+        let label = format!("{} (dry run)", recipe.name);
+        return Ok(Transfer::new(&label, selection, Vec::new(), state));
+    }
+    Ok(Transfer::new(
+        &recipe.name,
+        selection,
+        sinks::open(recipe, selection)?,
+        state,
+    ))
 }

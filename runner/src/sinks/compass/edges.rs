@@ -9,13 +9,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tidemark_protocol::Result;
 
-use crate::compass::{Attempt, Client, retry};
+use crate::common::compass::{Attempt, Client, retry};
 
-const OWNER: &str = "_declared_by";
+const DECLARED_BY: &str = "_declared_by";
 
 /// An edge as a record has it.
 #[derive(Deserialize)]
-pub(super) struct Declared {
+pub(super) struct DeclaredEdge {
     #[serde(rename = "type")]
     kind: String,
     source_urn: Option<String>,
@@ -23,9 +23,9 @@ pub(super) struct Declared {
     properties: Option<Map<String, Value>>,
 }
 
-/// What Compass deletes edges by. Several edges may share one.
+/// Compass deletes edges by this key. Several edges may share one.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Link {
+struct EdgeKey {
     #[serde(alias = "sourceUrn")]
     source_urn: String,
     #[serde(alias = "targetUrn")]
@@ -36,93 +36,92 @@ struct Link {
 
 /// An edge as Compass has it.
 #[derive(Deserialize)]
-struct Stored {
+struct StoredEdge {
     id: String,
     #[serde(flatten)]
-    link: Link,
+    key: EdgeKey,
     #[serde(default)]
     properties: Value,
 }
 
-/// The properties of the edges on one link.
+/// The properties of the edges that share one key.
 #[derive(Default)]
 struct Comparison {
+    /// What the record declares.
     wanted: Vec<Value>,
+    /// What Compass holds from earlier records of this asset.
     own: Vec<Value>,
+    /// Whether another writer has an edge with this key.
     has_others: bool,
 }
 
-pub(super) fn reconcile(client: &Client, urn: &str, source: &str, declared: &[Declared]) -> Result<()> {
-    for (
-        link,
-        Comparison {
+pub(super) fn reconcile(client: &Client, urn: &str, source: &str, declared: &[DeclaredEdge]) -> Result<()> {
+    for (key, comparison) in compare(client, urn, declared)? {
+        let Comparison {
             wanted,
             mut own,
             has_others,
-        },
-    ) in compare(client, urn, declared)?
-    {
-        // Anything more is outdated, or a duplicate.
-        if own.len()
-            > wanted
-                .iter()
-                .filter(|properties| own.contains(properties))
-                .count()
-        {
+        } = comparison;
+        let up_to_date = wanted
+            .iter()
+            .filter(|properties| own.contains(properties))
+            .count();
+        // Any further edge is outdated, or a duplicate.
+        if own.len() > up_to_date {
             if has_others {
-                let Link {
+                let EdgeKey {
                     source_urn,
                     target_urn,
                     kind,
-                } = link;
+                } = key;
                 log::warn!(
                     "The `{kind}` edge from {source_urn} to {target_urn} is out of date, but Compass could remove it \
                      only along with another writer's. Delete both there, and run with --full."
                 );
                 continue;
             }
-            client.call::<Map<_, _>>("DeleteEdge", &link.request())?;
+            client.call::<Map<_, _>>("DeleteEdge", &key.request())?;
             own.clear();
         }
         for properties in wanted.iter().filter(|properties| !own.contains(properties)) {
-            link.add(client, source, properties)?;
+            key.add(client, source, properties)?;
         }
     }
     Ok(())
 }
 
-fn compare(client: &Client, urn: &str, declared: &[Declared]) -> Result<BTreeMap<Link, Comparison>> {
-    let mut links = BTreeMap::<Link, Comparison>::new();
+fn compare(client: &Client, urn: &str, declared: &[DeclaredEdge]) -> Result<BTreeMap<EdgeKey, Comparison>> {
+    let mut comparisons = BTreeMap::<EdgeKey, Comparison>::new();
     for edge in declared {
-        let link = Link {
+        let key = EdgeKey {
             source_urn: edge.source_urn.clone().unwrap_or_else(|| urn.to_owned()),
             target_urn: edge.target_urn.clone(),
             kind: edge.kind.clone(),
         };
         let mut properties = json!(edge.properties.clone().unwrap_or_default());
-        properties[OWNER] = json!(urn);
+        properties[DECLARED_BY] = json!(urn);
         to_doubles(&mut properties);
-        let wanted = &mut links.entry(link).or_default().wanted;
+        let wanted = &mut comparisons.entry(key).or_default().wanted;
         if !wanted.contains(&properties) {
             wanted.push(properties);
         }
     }
     for edge in retry(|_| stored(client, urn, "both"))? {
-        let comparison = links.entry(edge.link).or_default();
-        if edge.properties[OWNER] == urn {
+        let comparison = comparisons.entry(edge.key).or_default();
+        if edge.properties[DECLARED_BY] == urn {
             comparison.own.push(edge.properties);
         } else {
             comparison.has_others = true;
         }
     }
-    Ok(links)
+    Ok(comparisons)
 }
 
-fn stored(client: &Client, urn: &str, direction: &str) -> Attempt<Vec<Stored>> {
+fn stored(client: &Client, urn: &str, direction: &str) -> Attempt<Vec<StoredEdge>> {
     #[derive(Deserialize)]
     struct Reply {
         #[serde(default)]
-        data: Vec<Stored>,
+        data: Vec<StoredEdge>,
     }
     let Reply { mut data } = client.call_once(
         "GetEdges",
@@ -131,19 +130,22 @@ fn stored(client: &Client, urn: &str, direction: &str) -> Attempt<Vec<Stored>> {
     // An edge from an asset to itself is listed once for each direction.
     let mut ids = HashSet::new();
     data.retain(|edge| ids.insert(edge.id.clone()));
-    data.iter_mut().for_each(|edge| to_doubles(&mut edge.properties));
+    for edge in &mut data {
+        to_doubles(&mut edge.properties);
+    }
     Ok(data)
 }
 
-impl Link {
+impl EdgeKey {
     fn request(&self) -> Value {
         json!({"source_urn": self.source_urn, "target_urn": self.target_urn, "type": self.kind})
     }
 
     fn add(&self, client: &Client, source: &str, properties: &Value) -> Result<()> {
         let mut request = self.request();
-        (request["source"], request["properties"]) = (json!(source), properties.clone());
-        let is_this = |edge: &Stored| edge.link == *self && edge.properties == *properties;
+        request["source"] = json!(source);
+        request["properties"] = properties.clone();
+        let is_this = |edge: &StoredEdge| edge.key == *self && edge.properties == *properties;
         retry(|is_repeat| {
             if is_repeat && stored(client, &self.source_urn, "outgoing")?.iter().any(is_this) {
                 return Ok(());

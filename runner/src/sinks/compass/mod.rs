@@ -4,54 +4,95 @@
 //! twice, and either deletions or upserts, as a deletion also closes other assets' edges. A checkpoint
 //! is durable once every batch before it has succeeded; after a failure, none is.
 
-mod change;
+mod asset;
 mod edges;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use change::Change;
+use asset::AssetChange;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tidemark_protocol::{Error, Result, assets};
 
-use super::{Record, Sink};
-use crate::compass::Client;
-use crate::recipe::{CompassEntry, Recipe};
-use crate::selection::Selection;
-use crate::states::State;
+use super::{Record, Sink, SinkConfig};
+use crate::common::compass::Client;
+use crate::recipe::Recipe;
+use crate::source::selection::Selection;
+use crate::state::RawState;
 
 const DEFAULT_CONCURRENCY: usize = 8;
 const BATCH_RECORDS: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
 
-pub(super) struct Compass {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys such as `host` and `headers`")]
+pub(crate) struct Config {
+    host: String,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    max_concurrency: Option<usize>,
+}
+
+impl Config {
+    fn connect(&self, recipe: &Recipe) -> Result<Client> {
+        let mut headers = Vec::new();
+        for (name, value) in &self.headers {
+            headers.push((name.clone(), recipe.expand(value)?));
+        }
+        Client::new(&recipe.expand(&self.host)?, &headers)
+            .map_err(|error| recipe.error_at("compass", error.to_string()))
+    }
+}
+
+impl SinkConfig for Config {
+    fn check(&self, recipe: &Recipe) -> Result<()> {
+        require_api(&self.connect(recipe)?)
+    }
+
+    fn open(&self, recipe: &Recipe, selection: &Selection) -> Result<Box<dyn Sink>> {
+        let assets_index = selection.ids().position(|id| *id == assets::stream_id());
+        let client = self.connect(recipe)?;
+        if assets_index.is_some() {
+            require_api(&client)?;
+        } else {
+            log::warn!("Compass gets nothing from this run, which does not read `_assets`.");
+        }
+        Ok(Box::new(CompassSink {
+            client,
+            // Meteor's recipes say 0 for no limit.
+            concurrency: self
+                .max_concurrency
+                .filter(|limit| *limit > 0)
+                .unwrap_or(DEFAULT_CONCURRENCY),
+            assets_index,
+            batch: Vec::new(),
+            urns: HashSet::new(),
+            batch_bytes: 0,
+            latest_checkpoint: 0,
+            failure: OnceLock::new(),
+        }))
+    }
+
+    fn takes_only_assets(&self) -> bool {
+        true
+    }
+}
+
+struct CompassSink {
     client: Client,
     concurrency: usize,
-    /// The place of `_assets` in the selection.
-    stream: Option<usize>,
-    batch: Vec<Change>,
+    /// The index of `_assets` in the selection.
+    assets_index: Option<usize>,
+    batch: Vec<AssetChange>,
+    /// The URNs in the batch.
     urns: HashSet<String>,
-    bytes: usize,
-    latest: u64,
+    batch_bytes: usize,
+    latest_checkpoint: u64,
+    /// The first error. It is returned from then on, so that no later checkpoint counts as durable.
     failure: OnceLock<Error>,
-}
-
-fn connect(recipe: &Recipe, entry: &CompassEntry) -> Result<Client> {
-    let headers = entry
-        .headers
-        .iter()
-        .map(|(name, value)| Ok((name.clone(), recipe.expand(value)?)));
-    Client::new(
-        &recipe.expand(&entry.host)?,
-        &headers.collect::<Result<Vec<_>>>()?,
-    )
-    .map_err(|error| recipe.mistake("compass", error.to_string()))
-}
-
-pub(super) fn check(recipe: &Recipe, entry: &CompassEntry) -> Result<()> {
-    require_api(&connect(recipe, entry)?)
 }
 
 /// Makes a read that finds nothing, which a Compass without entities and edges refuses.
@@ -60,34 +101,7 @@ fn require_api(client: &Client) -> Result<()> {
     client.call::<Map<String, Value>>("GetEdges", &nothing).map(drop)
 }
 
-impl Compass {
-    pub(super) fn open(recipe: &Recipe, entry: &CompassEntry, selection: &Selection) -> Result<Self> {
-        let stream = selection
-            .streams
-            .iter()
-            .position(|stream| stream.id == assets::stream_id());
-        let client = connect(recipe, entry)?;
-        if stream.is_some() {
-            require_api(&client)?;
-        } else {
-            log::warn!("Compass gets nothing from this run, which does not read `_assets`.");
-        }
-        Ok(Self {
-            client,
-            // Meteor's recipes say 0 for no limit.
-            concurrency: entry
-                .max_concurrency
-                .filter(|limit| *limit > 0)
-                .unwrap_or(DEFAULT_CONCURRENCY),
-            stream,
-            batch: Vec::new(),
-            urns: HashSet::new(),
-            bytes: 0,
-            latest: 0,
-            failure: OnceLock::new(),
-        })
-    }
-
+impl CompassSink {
     fn flush(&mut self) -> Result<()> {
         let next = AtomicUsize::new(0);
         let work = || {
@@ -106,39 +120,43 @@ impl Compass {
         });
         self.batch.clear();
         self.urns.clear();
-        self.bytes = 0;
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        self.batch_bytes = 0;
+        match self.failure.get() {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 }
 
-impl Sink for Compass {
+impl Sink for CompassSink {
     fn write(&mut self, record: &Record<'_>) -> Result<()> {
-        if Some(record.stream) != self.stream {
+        if Some(record.stream_index) != self.assets_index {
             return Ok(());
         }
-        let change = Change::parse(record.data)?;
-        let is_full = self.batch.len() >= BATCH_RECORDS || self.bytes >= BATCH_BYTES;
+        let change = AssetChange::parse(record)?;
+        let is_full = self.batch.len() >= BATCH_RECORDS || self.batch_bytes >= BATCH_BYTES;
         let must_wait = self.urns.contains(&change.urn)
             || self
                 .batch
                 .last()
-                .is_some_and(|last| last.is_deletion() != change.is_deletion());
+                .is_some_and(|last| last.is_deletion != change.is_deletion);
         if is_full || must_wait {
             self.flush()?;
         }
-        self.bytes += record.data.len();
+        self.batch_bytes += record.data.len();
         self.urns.insert(change.urn.clone());
         self.batch.push(change);
         Ok(())
     }
 
-    fn checkpoint(&mut self, number: u64, _: &State) -> Result<()> {
-        self.latest = number;
+    fn checkpoint(&mut self, number: u64, _: &RawState) -> Result<()> {
+        self.latest_checkpoint = number;
         Ok(())
     }
 
     fn durable(&mut self) -> Result<u64> {
-        self.flush().map(|()| self.latest)
+        self.flush()?;
+        Ok(self.latest_checkpoint)
     }
 
     fn finish(&mut self, _: &[bool]) -> Result<()> {

@@ -1,7 +1,9 @@
-//! One stream's folder of files, named `<time>-<generation>-<recipe>.jsonl` so that they sort in the order written.
+//! One stream's folder. Its files are named `<time>-<generation>-<recipe>.jsonl`, so they sort in the order
+//! written.
 //!
-//! An overwrite gathers its files in a hidden folder. They replace the old ones only when the stream is
-//! complete, and doing that twice, after a crash, removes nothing more. No run publishes what another one staged.
+//! An overwrite stages its files in a hidden folder. They replace the old files only when the stream is
+//! complete, and repeating that step after a crash removes nothing more. No run publishes what another run
+//! staged.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -10,26 +12,26 @@ use std::path::{Path, PathBuf};
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::files;
-use crate::selection::Selected;
+use crate::common::files;
+use crate::source::selection::SelectedStream;
 
-const TIME: &str = "%Y%m%dT%H%M%S%6fZ";
+const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%6fZ";
 const STAGING: &str = ".overwrite";
 const UNFINISHED: &str = ".tmp";
 
 pub(super) struct StreamFolder {
     path: PathBuf,
     /// How the names of this generation's files end.
-    ending: String,
+    suffix: String,
     /// A hash of the recipe's name.
     owner: String,
     overwrites: bool,
-    /// The time in the latest name, once the folder has been looked at.
-    latest: Option<DateTime<Utc>>,
+    /// The time in the newest file's name, once the folder has been listed.
+    latest_time: Option<DateTime<Utc>>,
 }
 
 impl StreamFolder {
-    pub(super) fn new(root: &Path, recipe: &str, stream: &Selected) -> Self {
+    pub(super) fn new(root: &Path, recipe: &str, stream: &SelectedStream) -> Self {
         let mut name = files::safe_name(&stream.id.to_string());
         // Otherwise "a.b".c and a."b.c" would share a folder.
         if let Some(namespace) = &stream.id.namespace {
@@ -38,10 +40,10 @@ impl StreamFolder {
         let owner = format!("{:08x}", xxh3_64(recipe.as_bytes()) as u32);
         Self {
             path: root.join(name),
-            ending: format!("-{:x}-{owner}.jsonl", stream.generation),
+            suffix: format!("-{:x}-{owner}.jsonl", stream.generation),
             owner,
             overwrites: stream.overwrites(),
-            latest: None,
+            latest_time: None,
         }
     }
 
@@ -56,13 +58,17 @@ impl StreamFolder {
             self.path.clone()
         };
         files::create_folder(&folder)?;
-        // Others must not see the file between its creation and its lock, and take it for abandoned.
-        let _turn = files::lock_folder(&folder)?;
-        let latest = self.latest.map_or_else(|| tidy(&folder), Ok)?;
-        let time = *self
-            .latest
-            .insert(Utc::now().max(latest + TimeDelta::microseconds(1)));
-        let name = format!("{}{}", time.format(TIME), self.ending);
+        // Another run must not see the file between its creation and its lock, or it would take it for
+        // abandoned.
+        let _folder_lock = files::lock_folder(&folder)?;
+        let latest_time = match self.latest_time {
+            Some(time) => time,
+            None => remove_abandoned(&folder)?,
+        };
+        // Names keep rising even if the clock is set back.
+        let time = Utc::now().max(latest_time + TimeDelta::microseconds(1));
+        self.latest_time = Some(time);
+        let name = format!("{}{}", time.format(TIME_FORMAT), self.suffix);
         let temporary = folder.join(format!(".{name}{UNFINISHED}"));
         let file = File::create_new(&temporary)?;
         file.lock()?;
@@ -71,7 +77,7 @@ impl StreamFolder {
             temporary,
             path: folder.join(name),
             len: 0,
-            covered: 0,
+            checkpointed_len: 0,
         })
     }
 
@@ -88,42 +94,39 @@ impl StreamFolder {
             .any(|owner| owner != self.owner))
     }
 
-    /// Removes what an unfinished overwrite has gathered.
+    /// Removes the files that an unfinished overwrite staged.
     pub(super) fn discard_staged(&self) -> io::Result<()> {
         let staging = self.path.join(STAGING);
         if self.overwrites && staging.is_dir() {
-            fs::remove_dir_all(staging)
-        } else {
-            Ok(())
+            fs::remove_dir_all(staging)?;
         }
+        Ok(())
     }
 
-    /// Puts a finished overwrite in place of all that was there.
-    pub(super) fn complete(&self) -> io::Result<()> {
+    /// Publishes a finished overwrite's files, and then removes the older ones.
+    pub(super) fn publish(&self) -> io::Result<()> {
         if !self.overwrites || !self.path.is_dir() {
             return Ok(());
         }
         let staging = self.path.join(STAGING);
-        for name in files::names_in(&staging)?
-            .iter()
-            .filter(|name| name.ends_with(&self.ending))
-        {
-            fs::rename(staging.join(name), self.path.join(name))?;
+        for name in files::names_in(&staging)? {
+            if name.ends_with(&self.suffix) {
+                fs::rename(staging.join(&name), self.path.join(&name))?;
+            }
         }
         files::sync_folder(&self.path)?;
-        let names = files::names_in(&self.path)?;
-        for name in names
-            .iter()
-            .filter(|name| time_of(name).is_some() && !name.ends_with(&self.ending))
-        {
-            fs::remove_file(self.path.join(name))?;
+        for name in files::names_in(&self.path)? {
+            if time_of(&name).is_some() && !name.ends_with(&self.suffix) {
+                fs::remove_file(self.path.join(name))?;
+            }
         }
         files::sync_folder(&self.path)
     }
 }
 
-/// Removes what killed runs left unfinished, and gives the time in the latest name.
-fn tidy(folder: &Path) -> io::Result<DateTime<Utc>> {
+/// Removes the unfinished files of killed runs, which hold no lock. Returns the time in the newest file's
+/// name.
+fn remove_abandoned(folder: &Path) -> io::Result<DateTime<Utc>> {
     let names = files::names_in(folder)?;
     let is_unfinished = |name: &&String| {
         name.strip_prefix('.')
@@ -145,10 +148,10 @@ fn tidy(folder: &Path) -> io::Result<DateTime<Utc>> {
 /// The time in a name, if the file is one of ours.
 fn time_of(name: &str) -> Option<DateTime<Utc>> {
     let (time, _generation) = name.strip_suffix(".jsonl")?.split_once('-')?;
-    Some(NaiveDateTime::parse_from_str(time, TIME).ok()?.and_utc())
+    Some(NaiveDateTime::parse_from_str(time, TIME_FORMAT).ok()?.and_utc())
 }
 
-/// The recipe's hash in a name. Files from 0.1.0 have none.
+/// The recipe's hash in a file's name. Files from version 0.1.0 have none.
 fn owner_of(name: &str) -> Option<&str> {
     time_of(name)?;
     name.strip_suffix(".jsonl")?.split('-').nth(2)
@@ -160,8 +163,8 @@ pub(super) struct OpenFile {
     temporary: PathBuf,
     path: PathBuf,
     len: u64,
-    /// Its length at the latest checkpoint.
-    covered: u64,
+    /// The file's length at the latest checkpoint.
+    checkpointed_len: u64,
 }
 
 impl OpenFile {
@@ -176,16 +179,17 @@ impl OpenFile {
         self.len
     }
 
-    pub(super) fn mark_covered(&mut self) {
-        self.covered = self.len;
+    pub(super) fn mark_checkpoint(&mut self) {
+        self.checkpointed_len = self.len;
     }
 
-    pub(super) fn drop_uncovered(&mut self) -> io::Result<()> {
-        self.len = self.covered;
+    pub(super) fn truncate_to_checkpoint(&mut self) -> io::Result<()> {
+        self.len = self.checkpointed_len;
         self.writer.flush()?;
         self.writer.get_ref().set_len(self.len)
     }
 
+    /// Syncs the file and gives it its visible name. An empty file is removed instead.
     pub(super) fn seal(mut self) -> io::Result<()> {
         if self.len == 0 {
             return Ok(());
@@ -193,7 +197,10 @@ impl OpenFile {
         self.writer.flush()?;
         self.writer.get_ref().sync_all()?;
         fs::rename(&self.temporary, &self.path)?;
-        self.path.parent().map_or(Ok(()), files::sync_folder)
+        if let Some(folder) = self.path.parent() {
+            files::sync_folder(folder)?;
+        }
+        Ok(())
     }
 }
 

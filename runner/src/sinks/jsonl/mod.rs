@@ -7,70 +7,128 @@ mod folder;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use folder::{OpenFile, StreamFolder};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tidemark_protocol::{Error, Result};
 
-use super::{Record, Sink};
-use crate::files;
-use crate::selection::Selection;
-use crate::states::State;
+use super::{Record, Sink, SinkConfig};
+use crate::common::files;
+use crate::recipe::Recipe;
+use crate::source::selection::Selection;
+use crate::state::RawState;
 
 /// Files are closed at the first checkpoint after this many bytes or this long.
 const FILE_BYTES: u64 = 32 << 20;
 const FILE_TIME: Duration = Duration::from_secs(3);
 
-const MOST_OPEN_FILES: usize = 32;
+const MAX_OPEN_FILES: usize = 32;
 
-/// The key that holds a record's `meta.changes`. A table that Airbyte loaded has a column `_airbyte_meta` of its own.
+/// The key that holds a record's `meta.changes`. A table that Airbyte loaded has a column `_airbyte_meta` of
+/// its own.
 const META_KEY: &str = "_tidemark_meta";
 
-pub(super) struct Jsonl {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the key `path`")]
+pub(crate) struct Config {
+    path: String,
+}
+
+impl Config {
+    fn root(&self, recipe: &Recipe) -> Result<PathBuf> {
+        files::resolve(&recipe.expand(&self.path)?, &recipe.folder)
+    }
+}
+
+impl SinkConfig for Config {
+    fn check(&self, recipe: &Recipe) -> Result<()> {
+        check_writable(&self.root(recipe)?)
+    }
+
+    fn open(&self, recipe: &Recipe, selection: &Selection) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(JsonlSink::open(
+            self.root(recipe)?,
+            &recipe.name,
+            selection,
+        )?))
+    }
+
+    fn written_location(&self) -> Option<PathBuf> {
+        let parts = Path::new(self.path.trim()).components();
+        Some(parts.filter(|part| *part != Component::CurDir).collect())
+    }
+
+    fn resolved_location(&self, recipe: &Recipe) -> Option<PathBuf> {
+        self.root(recipe).ok()
+    }
+}
+
+struct JsonlSink {
     root: PathBuf,
     folders: Vec<StreamFolder>,
+    /// The files being written, by stream index.
     open: BTreeMap<usize, OpenFile>,
-    opened: Instant,
-    latest: u64,
+    opened_at: Instant,
+    latest_checkpoint: u64,
     /// The files being made durable, and the checkpoint that they end with.
     sealing: Option<(JoinHandle<io::Result<()>>, u64)>,
     durable: u64,
-    /// After a failure nothing more is vouched for: a later sync can succeed although data was dropped.
+    /// After a failure no checkpoint counts as durable: a later sync can succeed although the kernel dropped
+    /// data.
     failure: Option<Error>,
 }
 
-pub(super) fn check(root: &Path) -> Result<()> {
+fn check_writable(root: &Path) -> Result<()> {
     if files::would_vanish(root) {
         return Err(Error::config(format!(
             "The output folder {} is inside the container, and would vanish with it. Mount a folder there.",
             root.display()
         )));
     }
-    let probe = files::create_folder(root).and_then(|()| tempfile::tempfile_in(root));
-    probe
-        .map(drop)
-        .map_err(|error| files::failure("the output folder", root, &error))
+    files::create_folder(root)
+        .and_then(|()| tempfile::tempfile_in(root))
+        .map_err(|error| folder_error(root, error))?;
+    Ok(())
+}
+
+fn folder_error(root: &Path, error: io::Error) -> Error {
+    files::folder_error("the output folder", root, error)
 }
 
 /// A folder that two streams would write to, also on a file system that ignores case.
 fn shared_folder(folders: &[StreamFolder]) -> io::Result<Option<&Path>> {
     let mut by_name: HashMap<String, Vec<&Path>> = HashMap::new();
     for path in folders.iter().map(StreamFolder::path) {
-        let namesakes = by_name.entry(path.to_string_lossy().to_lowercase()).or_default();
-        for other in namesakes.iter() {
+        let same_name = by_name.entry(path.to_string_lossy().to_lowercase()).or_default();
+        for other in same_name.iter() {
             if files::is_same_folder(path, other)? {
                 return Ok(Some(path));
             }
         }
-        namesakes.push(path);
+        same_name.push(path);
     }
     Ok(None)
 }
 
-/// A record's data, with its changes as one more key.
+/// A record's data with `changes` under [`META_KEY`]. A table that a Singer target loaded already has a
+/// column of that name, whose value then moves under `source`.
 fn with_changes(data: &str, changes: &str) -> String {
+    #[derive(Deserialize)]
+    struct OwnColumn<'a> {
+        #[serde(rename = "_tidemark_meta", borrow)]
+        value: &'a RawValue,
+    }
+    if let Ok(OwnColumn { value }) = serde_json::from_str(data) {
+        let own = value.get();
+        // The value is a slice of `data`.
+        let start = own.as_ptr().addr() - data.as_ptr().addr();
+        let (before, after) = (&data[..start], &data[start + own.len()..]);
+        return format!(r#"{before}{{"changes":{changes},"source":{own}}}{after}"#);
+    }
     let Some(fields) = data.strip_suffix('}') else {
         return data.to_owned();
     };
@@ -78,15 +136,15 @@ fn with_changes(data: &str, changes: &str) -> String {
     format!(r#"{fields}{comma}"{META_KEY}":{{"changes":{changes}}}}}"#)
 }
 
-impl Jsonl {
-    pub(super) fn open(root: PathBuf, recipe: &str, selection: &Selection) -> Result<Self> {
-        check(&root)?;
+impl JsonlSink {
+    fn open(root: PathBuf, recipe: &str, selection: &Selection) -> Result<Self> {
+        check_writable(&root)?;
         let folders: Vec<_> = selection
             .streams
             .iter()
             .map(|stream| StreamFolder::new(&root, recipe, stream))
             .collect();
-        let unusable = |error| files::failure("the output folder", &root, &error);
+        let unusable = |error| folder_error(&root, error);
         if let Some(path) = shared_folder(&folders).map_err(unusable)? {
             return Err(Error::config(format!(
                 "Two streams would share the folder {}. Rename one, or leave it out of the source's config.",
@@ -107,32 +165,37 @@ impl Jsonl {
             root,
             folders,
             open: BTreeMap::new(),
-            opened: Instant::now(),
-            latest: 0,
+            opened_at: Instant::now(),
+            latest_checkpoint: 0,
             sealing: None,
             durable: 0,
             failure: None,
         })
     }
 
+    /// Runs `work` unless the sink has failed before, and remembers a failure.
     #[inline]
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<()> {
-        if self.failure.is_none() {
-            self.failure = work(self)
-                .err()
-                .map(|error| files::failure("the output folder", &self.root, &error));
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
         }
-        self.failure.clone().map_or(Ok(()), Err)
+        if let Err(cause) = work(self) {
+            let error = folder_error(&self.root, cause);
+            self.failure = Some(error.clone());
+            return Err(error);
+        }
+        Ok(())
     }
 
+    /// Hands the open files to a thread that makes them durable.
     fn start_sealing(&mut self) -> io::Result<()> {
         self.await_sealing()?;
         let files = std::mem::take(&mut self.open);
         self.sealing = Some((
             std::thread::spawn(move || files.into_values().try_for_each(OpenFile::seal)),
-            self.latest,
+            self.latest_checkpoint,
         ));
-        self.opened = Instant::now();
+        self.opened_at = Instant::now();
         Ok(())
     }
 
@@ -147,25 +210,32 @@ impl Jsonl {
     }
 }
 
-impl Sink for Jsonl {
+impl Sink for JsonlSink {
     fn write(&mut self, record: &Record<'_>) -> Result<()> {
-        let annotated = record.changes.map(|changes| with_changes(record.data, changes));
+        let annotated = record
+            .altered_values
+            .map(|changes| with_changes(record.data, changes));
         let line = annotated.as_deref().unwrap_or(record.data);
         self.attempt(|sink| {
-            if let Some(file) = sink.open.get_mut(&record.stream) {
+            if let Some(file) = sink.open.get_mut(&record.stream_index) {
                 return file.write_line(line);
             }
-            if sink.open.len() >= MOST_OPEN_FILES {
+            if sink.open.len() >= MAX_OPEN_FILES {
                 sink.start_sealing()?;
             }
-            let file = sink.folders[record.stream].new_file()?;
-            sink.open.entry(record.stream).or_insert(file).write_line(line)
+            let file = sink.folders[record.stream_index].new_file()?;
+            sink.open
+                .entry(record.stream_index)
+                .or_insert(file)
+                .write_line(line)
         })
     }
 
-    fn checkpoint(&mut self, number: u64, _: &State) -> Result<()> {
-        self.latest = number;
-        self.open.values_mut().for_each(OpenFile::mark_covered);
+    fn checkpoint(&mut self, number: u64, _: &RawState) -> Result<()> {
+        self.latest_checkpoint = number;
+        for file in self.open.values_mut() {
+            file.mark_checkpoint();
+        }
         Ok(())
     }
 
@@ -178,13 +248,12 @@ impl Sink for Jsonl {
             {
                 sink.await_sealing()?;
             }
-            let is_due = sink.opened.elapsed() >= FILE_TIME
+            let is_due = sink.opened_at.elapsed() >= FILE_TIME
                 || sink.open.values().map(OpenFile::len).sum::<u64>() >= FILE_BYTES;
-            if is_due && sink.sealing.is_none() && sink.latest > sink.durable {
-                sink.start_sealing()
-            } else {
-                Ok(())
+            if is_due && sink.sealing.is_none() && sink.latest_checkpoint > sink.durable {
+                sink.start_sealing()?;
             }
+            Ok(())
         })?;
         Ok(self.durable)
     }
@@ -193,17 +262,40 @@ impl Sink for Jsonl {
         self.attempt(|sink| {
             for (_, file) in sink.open.iter_mut().filter(|(stream, _)| !is_complete[**stream]) {
                 // The next run sends these records again.
-                file.drop_uncovered()?;
+                file.truncate_to_checkpoint()?;
             }
             sink.start_sealing()?;
             sink.await_sealing()?;
             for (folder, is_complete) in sink.folders.iter().zip(is_complete) {
                 if *is_complete {
-                    folder.complete()?;
+                    folder.publish()?;
                 }
                 folder.discard_staged()?;
             }
             Ok(())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn altered_values_are_added_under_one_key() {
+        for (data, expected) in [
+            ("{}", r#"{"_tidemark_meta":{"changes":[1]}}"#),
+            (r#"{"a":1.10}"#, r#"{"a":1.10,"_tidemark_meta":{"changes":[1]}}"#),
+            (
+                r#"{"_tidemark_meta":"own","a":1}"#,
+                r#"{"_tidemark_meta":{"changes":[1],"source":"own"},"a":1}"#,
+            ),
+            (
+                r#"{"_tidemark_meta": null}"#,
+                r#"{"_tidemark_meta": {"changes":[1],"source":null}}"#,
+            ),
+        ] {
+            assert_eq!(with_changes(data, "[1]"), expected);
+        }
     }
 }

@@ -17,7 +17,7 @@ fn assert_keeps_state(project: &Project, source: &FakeSource) {
 }
 
 #[test]
-fn mistakes_in_a_url_are_named_and_show_no_password() {
+fn errors_in_a_url_are_named_and_show_no_password() {
     let address = format!("127.0.0.1:{}", relay::serve(drop));
     for (location, words) in [
         ("postgres://user:s3cret/x@ADDRESS/db", "%2F"),
@@ -43,6 +43,17 @@ fn mistakes_in_a_url_are_named_and_show_no_password() {
         let ended = project.run(&[]).exits(2, words);
         assert!(!ended.stderr.contains("s3cret"), "{ended}");
     }
+}
+
+#[test]
+fn a_postgres_password_that_the_client_cannot_send_is_explained_and_not_shown() {
+    let db = Database::new("");
+    let url = postgres_url(SUPERUSER, db.server().port().host, &db).replace(PASSWORD, "s3cret%F0%9F%98%80");
+    let ended = project_at(&url).0.run(&[]).exits(2, "such as an emoji");
+    assert!(
+        !ended.stderr.contains('😀') && !ended.stderr.contains("s3cret"),
+        "{ended}"
+    );
 }
 
 #[test]

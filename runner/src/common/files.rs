@@ -1,0 +1,122 @@
+//! File system helpers for the file store and the `jsonl` sink.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use percent_encoding::percent_encode_byte;
+use tidemark_protocol::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// File systems allow 255 bytes, and an extension may follow.
+const MAX_NAME_BYTES: usize = 200;
+
+/// A path from a recipe: absolute, under `~`, or relative to `base`.
+pub(crate) fn resolve(written: &str, base: &Path) -> Result<PathBuf> {
+    let path = match Path::new(written.trim()).strip_prefix("~") {
+        Ok(rest) => std::env::home_dir().map(|home| home.join(rest)),
+        Err(_) => Some(base.join(written.trim())),
+    };
+    let path = path.and_then(|path| std::path::absolute(path).ok());
+    path.ok_or_else(|| {
+        Error::config(format!(
+            "Cannot tell where `{written}` is. Give an absolute path."
+        ))
+    })
+}
+
+/// Whether this is Tidemark's container image, whose own files vanish with each container.
+pub(crate) fn is_in_image() -> bool {
+    std::env::var_os("TIDEMARK_IMAGE").is_some()
+}
+
+/// Whether a folder is, or would be, among the image's own files and not mounted.
+pub(crate) fn would_vanish(folder: &Path) -> bool {
+    let device = |path: &Path| {
+        path.ancestors()
+            .find_map(|folder| fs::metadata(folder).ok())
+            .map(|found| found.dev())
+    };
+    is_in_image() && device(folder) == device(Path::new("/"))
+}
+
+/// Escapes any text into one visible file name that cannot lead out of its folder. Different texts get
+/// different names.
+pub(crate) fn safe_name(text: &str) -> String {
+    let mut name = String::new();
+    for character in text.chars() {
+        let is_special = character.is_ascii_control() || r#"/\%:*?"<>|"#.contains(character);
+        if is_special || (character == '.' && name.is_empty()) {
+            name.push_str(percent_encode_byte(character as u8));
+        } else {
+            name.push(character);
+        }
+    }
+    if name.is_empty() || name.len() > MAX_NAME_BYTES {
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+        name = format!("{name}%-{:016x}", xxh3_64(text.as_bytes()));
+    }
+    name
+}
+
+/// Creates a folder and its parents so that they survive a crash.
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.is_dir()).collect();
+    fs::create_dir_all(folder)?;
+    missing
+        .iter()
+        .filter_map(|folder| folder.parent())
+        .try_for_each(sync_folder)
+}
+
+/// Whether two paths lead to one folder. Only the file system can tell, so both are created.
+pub(crate) fn is_same_folder(left: &Path, right: &Path) -> io::Result<bool> {
+    let identity = |folder: &Path| {
+        create_folder(folder)?;
+        fs::metadata(folder).map(|found| (found.dev(), found.ino()))
+    };
+    Ok(identity(left)? == identity(right)?)
+}
+
+/// Makes the renames and removals in a folder survive a crash.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Waits for a folder's lock, which lasts until the result is dropped.
+pub(crate) fn lock_folder(folder: &Path) -> io::Result<File> {
+    let file = File::open(folder)?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// The sorted names in a folder, which need not exist.
+pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut names = entries
+        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+        .collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+/// The error for a folder that cannot be used. `role` is what messages call it, such as `the state folder`.
+pub(crate) fn folder_error(role: &str, folder: &Path, cause: io::Error) -> Error {
+    let problem = format!("Cannot use {role} {} ({cause})", folder.display());
+    let error = match cause.kind() {
+        ErrorKind::PermissionDenied
+        | ErrorKind::ReadOnlyFilesystem
+        | ErrorKind::NotADirectory
+        | ErrorKind::AlreadyExists => Error::config(format!(
+            "{problem}. Make it a folder that this user may write to, or name another."
+        )),
+        _ => Error::transient(format!(
+            "{problem}. Check the disk and its free space, and run again."
+        )),
+    };
+    error.with_cause(cause)
+}

@@ -1,0 +1,115 @@
+//! Reads a period again. A restatement neither reads nor moves the saved state, and never overwrites.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::Value;
+use tidemark_protocol::{Error, Result, WriteMode, assets, dates};
+
+use super::Source;
+use super::selection::{self, SelectedStream, Selection};
+
+pub(crate) const START: &str = "start_date";
+pub(crate) const END: &str = "end_date";
+
+/// Parses the value of a flag such as `--from`.
+pub(crate) fn parse_date(flag: &str, text: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>> {
+    dates::parse(text, now).map_err(|cause| Error::config(format!("{flag}: {cause}.")))
+}
+
+pub(crate) fn format_time(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+}
+
+/// The selected streams that a date window applies to, set to append. Each of the others is skipped with a
+/// warning.
+pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selection> {
+    // A source that does not know the keys would send everything, once for every window.
+    let keys = &source.spec()?["properties"];
+    if keys[START].is_null() || keys[END].is_null() {
+        let label = &source.program.label;
+        return Err(Error::config(format!(
+            "{label} takes no `{START}` and `{END}`, so it cannot restate a period. Use `run --full`."
+        )));
+    }
+    for skipped in selection
+        .streams
+        .iter()
+        .filter(|stream| !can_be_windowed(stream, &source.config))
+    {
+        log::warn!(
+            "Skipping {}, which has no date cursor or `window_column` to apply the dates to.",
+            skipped.id
+        );
+    }
+    let mut windowed = selection.only(|stream| can_be_windowed(stream, &source.config));
+    windowed.errors.clone_from(&selection.errors);
+    for stream in windowed.streams.iter_mut().filter(|stream| stream.overwrites()) {
+        log::warn!(
+            "These rows of {} are appended, but the next `run` overwrites the stream. To keep them, give it `write: append`.",
+            stream.id
+        );
+        stream.configured.destination_sync_mode = WriteMode::Append;
+    }
+    if windowed.streams.is_empty() {
+        return Err(Error::config(
+            "No stream can take the dates. Give one a date `cursor`, or a `window_column` in the source's config.",
+        ));
+    }
+    Ok(windowed)
+}
+
+fn can_be_windowed(stream: &SelectedStream, config: &Value) -> bool {
+    if !stream.is_incremental() {
+        let is_this_stream = |entry: &Value| {
+            entry["name"]
+                .as_str()
+                .is_some_and(|name| selection::is_named(&stream.id, name.trim()))
+        };
+        return config["streams"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|entry| is_this_stream(entry) && entry["window_column"].is_string());
+    }
+    let [cursor] = stream.configured.cursor() else {
+        return false;
+    };
+    let format = &stream.configured.stream.json_schema["properties"][cursor]["format"];
+    stream.id != assets::stream_id() && (format == "date" || format == "date-time")
+}
+
+/// The source with one of its dates replaced, for every stream.
+pub(crate) fn with_date(mut source: Source, key: &str, time: DateTime<Utc>) -> Source {
+    source.config[key] = format_time(time).into();
+    for entry in stream_entries(&mut source).filter_map(Value::as_object_mut) {
+        entry.insert(key.to_owned(), format_time(time).into());
+    }
+    source
+}
+
+/// The source set to read from `start` on. An `end_date` in the config stays, unless it would leave nothing
+/// to read.
+pub(crate) fn from_date(source: Source, start: DateTime<Utc>) -> Source {
+    let mut source = with_date(source, START, start);
+    let drop_early_end = |settings: &mut Value| {
+        let end = settings[END]
+            .as_str()
+            .and_then(|end| dates::parse(end, Utc::now()).ok());
+        if end.is_some_and(|end| end <= start) {
+            settings[END] = Value::Null;
+        }
+    };
+    drop_early_end(&mut source.config);
+    for entry in stream_entries(&mut source) {
+        drop_early_end(entry);
+    }
+    source
+}
+
+fn stream_entries(source: &mut Source) -> impl Iterator<Item = &mut Value> {
+    source
+        .config
+        .get_mut("streams")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+}

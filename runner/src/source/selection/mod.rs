@@ -1,0 +1,157 @@
+//! The streams of a run: what the source offers today, configured as the recipe asks.
+
+mod builder;
+mod columns;
+mod configure;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use chrono::Utc;
+use serde_json::{Value, json};
+use tidemark_protocol::{ConfiguredStream, Error, StreamId, SyncMode, WriteMode, closest_match};
+
+pub(crate) const NO_DATA: &str = "The source offers no stream of data. Check its `include`, `exclude` and privileges. To \
+                                  read only what describes the source, list `_assets` under the recipe's `streams`.";
+
+#[derive(Clone)]
+pub(crate) struct SelectedStream {
+    pub(crate) id: StreamId,
+    pub(crate) configured: ConfiguredStream,
+    /// Tells the records of one overwrite from those that it replaces.
+    pub(crate) generation: i64,
+    /// Whether the recipe names or implies the stream's mode.
+    pub(crate) is_mode_requested: bool,
+    /// The fields that the source offers now, if it is one of Tidemark's.
+    pub(crate) fields: Vec<String>,
+    /// Fields that earlier runs read, and that are no longer offered.
+    pub(crate) lost_fields: Vec<String>,
+    /// Whether the records' change fields are the source's own, and so may mark a deletion.
+    pub(crate) has_change_fields: bool,
+}
+
+impl SelectedStream {
+    pub(crate) fn overwrites(&self) -> bool {
+        self.configured.destination_sync_mode == WriteMode::Overwrite
+    }
+
+    pub(crate) fn is_incremental(&self) -> bool {
+        self.configured.sync_mode == SyncMode::Incremental
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Selection {
+    pub(crate) streams: Vec<SelectedStream>,
+    /// One error for each stream that the run should read and cannot. They fail the run, but not the other
+    /// streams.
+    pub(crate) errors: Vec<Error>,
+    /// The streams behind those errors that earlier runs read.
+    pub(crate) stalled: Vec<StreamId>,
+    /// Streams that earlier runs read by default, and that the source has dropped since.
+    pub(crate) gone: Vec<StreamId>,
+    /// Whether `--stream` leaves some of the recipe's streams out.
+    pub(crate) is_partial: bool,
+    /// Whether the source is one of Tidemark's, which are known by their `_assets` stream.
+    pub(crate) is_tidemark_source: bool,
+}
+
+/// Whether a name, as people write it, means this stream.
+pub(crate) fn is_named(id: &StreamId, name: &str) -> bool {
+    id.name == name || is_qualified_name(id, name)
+}
+
+fn is_qualified_name(id: &StreamId, name: &str) -> bool {
+    match &id.namespace {
+        Some(namespace) => {
+            name.strip_prefix(namespace)
+                .and_then(|rest| rest.strip_prefix('.'))
+                == Some(&id.name)
+        }
+        None => name == id.name,
+    }
+}
+
+/// The one stream that a name means, or why there is none.
+pub(crate) fn find<'a>(ids: &'a [StreamId], name: &str) -> Result<&'a StreamId, String> {
+    // A table's name may itself start or end with a space.
+    let name = if ids.iter().any(|id| is_named(id, name)) {
+        name
+    } else {
+        name.trim()
+    };
+    if let Some(id) = ids.iter().find(|id| is_qualified_name(id, name)) {
+        return Ok(id);
+    }
+    let same_name: Vec<_> = ids.iter().filter(|id| id.name == name).collect();
+    match same_name[..] {
+        [only] => return Ok(only),
+        [first, second, ..] => {
+            return Err(format!(
+                "`{name}` could be {first} or {second}. Write the whole name."
+            ));
+        }
+        [] => {}
+    }
+    let qualified: Vec<_> = ids.iter().map(StreamId::to_string).collect();
+    match closest_match(name, qualified.iter().map(String::as_str)) {
+        Some(known) => Err(format!("there is no stream `{name}`. Did you mean `{known}`?")),
+        None => Err(format!("there is no stream `{name}`, nor any other.")),
+    }
+}
+
+impl Selection {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &StreamId> {
+        self.streams.iter().map(|stream| &stream.id)
+    }
+
+    /// The streams that pass a test, with a new generation.
+    pub(crate) fn only(&self, is_kept: impl Fn(&SelectedStream) -> bool) -> Self {
+        let generation = new_generation();
+        let kept = self.streams.iter().filter(|stream| is_kept(stream));
+        Self {
+            streams: kept
+                .map(|stream| SelectedStream {
+                    generation,
+                    ..stream.clone()
+                })
+                .collect(),
+            is_tidemark_source: self.is_tidemark_source,
+            ..Self::default()
+        }
+    }
+
+    /// The configured catalog for the source. It still asks for the lost fields, because only the source can
+    /// tell a dropped column from one that the login may no longer read. It leaves out the first, and fails
+    /// the stream for the second.
+    pub(crate) fn source_catalog(&self) -> Value {
+        let mut catalog = self.catalog();
+        for (index, stream) in self.streams.iter().enumerate() {
+            for name in &stream.lost_fields {
+                catalog["streams"][index]["stream"]["json_schema"]["properties"][name] = json!({});
+            }
+        }
+        catalog
+    }
+
+    /// The configured catalog, as a destination gets it.
+    pub(crate) fn catalog(&self) -> Value {
+        let entry = |stream: &SelectedStream| {
+            let mut entry = json!(stream.configured);
+            let generation = if stream.overwrites() { stream.generation } else { 0 };
+            entry["generation_id"] = json!(generation);
+            entry["minimum_generation_id"] = json!(generation);
+            entry["sync_id"] = json!(stream.generation);
+            entry
+        };
+        json!({"streams": self.streams.iter().map(entry).collect::<Vec<_>>()})
+    }
+}
+
+/// A number that rises from run to run. No two transfers of this process share one.
+fn new_generation() -> i64 {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    LAST.fetch_max(Utc::now().timestamp_micros(), Ordering::Relaxed);
+    LAST.fetch_add(1, Ordering::Relaxed)
+}

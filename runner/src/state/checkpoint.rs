@@ -1,0 +1,44 @@
+//! What the store keeps for a recipe between runs.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::{SourceState, StreamHistory};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// When the latest run began.
+    pub(crate) last_run: Option<DateTime<Utc>>,
+    /// When the latest successful run of all streams ended.
+    pub(crate) last_success: Option<DateTime<Utc>>,
+    /// How many records the latest run delivered.
+    pub(crate) records: u64,
+    pub(crate) state: SourceState,
+    /// The fingerprints of the sinks that the latest run delivered to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sinks: Vec<String>,
+    /// The recipe file of the latest run, if recipes in other folders may use this store too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) recipe_file: Option<String>,
+    /// The generation of each unfinished overwrite, by stream. The state of such a stream is never resumed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) overwrites: BTreeMap<String, i64>,
+    /// How each stream was last read. A checkpoint of version 0.1.0 lacks this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) streams: Option<Vec<StreamHistory>>,
+}
+
+impl Checkpoint {
+    const PREFIX: &str = "recipe.";
+
+    pub(crate) fn key(recipe: &str) -> String {
+        format!("{}{recipe}", Self::PREFIX)
+    }
+
+    /// The recipe that a key belongs to, if it is a checkpoint's.
+    pub(crate) fn recipe_of(key: &str) -> Option<&str> {
+        key.strip_prefix(Self::PREFIX)
+    }
+}

@@ -1,0 +1,81 @@
+//! Where checkpoints are kept.
+//!
+//! A write names the version that it replaces, and fails if another run wrote first. So two runs
+//! never overwrite each other's state, even where a lock was wrongly taken for dead.
+
+mod compass;
+mod escapes;
+mod file;
+mod lease;
+#[cfg(test)]
+pub(crate) mod memory;
+mod postgres;
+mod redis;
+mod remote;
+mod s3;
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+
+use tidemark_protocol::{Error, Result};
+
+/// Tells one write of a key from every other.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Version(String);
+
+/// A lock that is held until it is dropped, or until its process dies.
+pub(crate) type Lock = Box<dyn Send>;
+
+/// A key-value store with compare-and-swap. Keys are any short text.
+pub(crate) trait Store: Send + Sync {
+    /// The stored bytes, which the caller decodes, and their version.
+    fn get(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>>;
+
+    /// Writes durably if the key still has the expected version, or is absent if none is expected.
+    /// Returns the new version, or `None` if another writer came first.
+    fn put(&self, key: &str, text: &str, expected: Option<&Version>) -> Result<Option<Version>>;
+
+    fn delete(&self, key: &str) -> Result<()>;
+
+    /// Lists every key. The keys of locks may be among them.
+    fn keys(&self) -> Result<Vec<String>>;
+
+    /// Takes the lock on a key, or returns `None` if a live process holds it.
+    fn lock(self: Arc<Self>, key: &str) -> Result<Option<Lock>>;
+}
+
+/// A random token, which no other call returns in this process or another.
+fn unique_token() -> String {
+    // The standard library seeds these from the operating system.
+    let random = RandomState::new();
+    format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
+}
+
+/// Whether text with no `://` was still meant as an address, such as `host=db` or `postgres:/db`.
+fn is_mistyped_address(location: &str) -> bool {
+    location
+        .split('/')
+        .next()
+        .is_some_and(|first| first.contains([':', '=']))
+}
+
+/// Opens a folder or a URL. A relative path starts at `base`.
+pub(crate) fn open(location: Option<&str>, base: &Path) -> Result<Arc<dyn Store>> {
+    let location = location.map(str::trim).filter(|location| !location.is_empty());
+    let url = location.unwrap_or_default();
+    match location.and_then(|location| location.split_once("://")) {
+        // The text is not quoted, since it may hold a password.
+        None if is_mistyped_address(url) => Err(Error::config(
+            "`state` looks like an address but is no URL. Write it as postgres://user:password@host/database, or start a folder with ./",
+        )),
+        None => Ok(Arc::new(file::FileStore::open(location, base)?)),
+        Some(("postgres" | "postgresql", _)) => remote::open(url, postgres::PostgresBackend::new),
+        Some(("redis" | "rediss", _)) => remote::open(url, redis::RedisBackend::new),
+        Some(("s3", _)) => remote::open(url, s3::S3Backend::new),
+        Some(("compass+http" | "compass+https", _)) => Ok(Arc::new(compass::CompassStore::open(url)?)),
+        Some((scheme, _)) => Err(Error::config(format!(
+            "`state` starts with {scheme}://, which is no kind of store. Use a folder, postgres://, s3://, redis:// or compass+https://."
+        ))),
+    }
+}
