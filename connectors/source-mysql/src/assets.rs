@@ -1,23 +1,23 @@
 //! Tables and views as assets.
 //!
 //! The times in `information_schema` are cached and miss an instant `ALTER`, so a table's version is a hash
-//! of its rows there. Those leave out what the user may not see, so a missing table is tried before it
-//! is called deleted.
+//! of its catalog rows. The catalog hides what the user may not see, so a missing table is queried before it
+//! is reported as deleted.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::{Failure, Result, StreamId};
+use tidemark_protocol::{Result, StreamId};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::database::Row;
-use crate::failure::{self, NO_SUCH_DATABASE, NO_SUCH_TABLE};
+use crate::denial::{self, Access};
 use crate::quote;
 use crate::source::MySql;
 use crate::table::READABLE_TYPES;
 
-/// The catalogs' rows for some tables. Each starts with its table's name.
+/// The rows of `information_schema` for some tables. Each row starts with its table's name.
 struct Catalog {
     tables: Vec<Row>,
     columns: Vec<Row>,
@@ -31,23 +31,26 @@ impl MySql {
         let schema = quote::text(&self.config.database);
         let rows = async |source: &str, columns: &str, extra: &str| {
             let sql = format!(
-                "SELECT TABLE_NAME, {columns} FROM information_schema.{source} WHERE TABLE_SCHEMA = {schema} AND {condition} AND {extra}"
+                "SELECT TABLE_NAME, {columns} FROM information_schema.{source} \
+                 WHERE TABLE_SCHEMA = {schema} AND {condition} AND {extra}"
             );
             self.database.query(&sql).await
         };
-        let column_details = "ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_MAXIMUM_LENGTH, \
-            IS_NULLABLE = 'YES', COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION, COLLATION_NAME, COLUMN_COMMENT";
+        let column_details = "ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, \
+            CHARACTER_MAXIMUM_LENGTH, IS_NULLABLE = 'YES', COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION, \
+            COLLATION_NAME, COLUMN_COMMENT";
         let part = if self.database.is_mariadb {
             "COLUMN_NAME"
         } else {
             "COALESCE(COLUMN_NAME, EXPRESSION)"
         };
         let index_details = format!(
-            "SEQ_IN_INDEX, INDEX_NAME, {part}, NON_UNIQUE = 0, INDEX_TYPE, {}, \
-             CONCAT({part}, COALESCE(CONCAT('(', SUB_PART, ')'), ''), IF(`COLLATION` = 'D', ' DESC', ''))",
+            "SEQ_IN_INDEX, INDEX_NAME, {part}, NON_UNIQUE = 0, INDEX_TYPE, {}, CONCAT({part}, \
+             COALESCE(CONCAT('(', SUB_PART, ')'), ''), IF(`COLLATION` = 'D', ' DESC', ''))",
             self.database.is_visible_index()
         );
-        let key_details = "ORDINAL_POSITION, CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME";
+        let key_details = "ORDINAL_POSITION, CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, \
+            REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME";
         let (columns, tables, indexes, foreign_keys, views) = tokio::try_join!(
             rows("COLUMNS", column_details, "true"),
             rows(
@@ -100,7 +103,7 @@ impl Assets for MySql {
     }
 
     async fn list(&self) -> Result<Vec<Listed<()>>> {
-        let catalog = self.catalog(&self.passes_filters("TABLE_NAME")).await?;
+        let catalog = self.catalog(&self.filter_condition("TABLE_NAME")).await?;
         let mut versions: HashMap<_, u64> = HashMap::new();
         for row in [
             &catalog.tables,
@@ -149,28 +152,16 @@ impl Assets for MySql {
     async fn confirm_gone(&self, missing: Vec<AssetId>) -> Result<Vec<AssetId>> {
         let mut gone = Vec::new();
         for id in missing {
-            let passes = self.passes_filters(&quote::text(&id.name.name));
-            let sql = format!("SELECT 1 FROM {} LIMIT 0", quote::relation(&id.name));
-            if !self
-                .database
-                .query_one(&format!("SELECT {passes}"))
-                .await?
-                .flag(0)
-            {
+            if !self.filters_allow(&id.name.name).await? {
                 continue;
             }
-            match self.database.try_query(&sql).await? {
-                Err(error) if matches!(failure::number(&error), Some(NO_SUCH_TABLE | NO_SUCH_DATABASE)) => {
-                    gone.push(id)
-                }
-                Err(error) => match failure::classify(error) {
-                    error if error.failure() == Failure::Transient => return Err(error),
-                    error => log::warn!(
-                        "Table {} can no longer be seen, and is not reported as deleted: {error}",
-                        id.name
-                    ),
-                },
-                Ok(_) => {}
+            match denial::probe(&self.database, &id.name).await? {
+                Access::Gone => gone.push(id),
+                Access::Denied(error) => log::warn!(
+                    "Table {} can no longer be seen, and is not reported as deleted: {error}",
+                    id.name
+                ),
+                Access::Readable => {}
             }
         }
         Ok(gone)
@@ -186,21 +177,24 @@ impl Catalog {
             .filter(|comment| !is_view && !comment.is_empty())
             .map(String::from);
         let columns = rows_of(table, &self.columns).into_iter().map(|row| {
-            filled(json!({
-                "name": row.get(2), "data_type": row.get(3), "declared_type": row.get(4), "length": row.number(5),
-                "is_nullable": row.flag(6), "default": row.get(7).filter(|default| default != "NULL"), "extra": row.get(8),
+            without_empty_fields(json!({
+                "name": row.get(2), "data_type": row.get(3), "declared_type": row.get(4),
+                "length": row.number(5), "is_nullable": row.flag(6),
+                "default": row.get(7).filter(|default| default != "NULL"), "extra": row.get(8),
                 "generated": row.get(9), "collation": row.get(10), "description": row.get(11),
             }))
         });
         let indexes = by_name(rows_of(table, &self.indexes));
         let primary_key = indexes.get("PRIMARY").map(|rows| texts(rows, 3));
         let indexes = indexes.iter().map(|(name, rows)| {
-            json!({"name": name, "columns": texts(rows, 3), "is_unique": rows[0].flag(4), "is_primary": name == "PRIMARY", "type": rows[0].get(5),
+            json!({"name": name, "columns": texts(rows, 3), "is_unique": rows[0].flag(4),
+                "is_primary": name == "PRIMARY", "type": rows[0].get(5),
                 "is_visible": rows[0].flag(6), "parts": texts(rows, 7)})
         });
-        asset.properties = filled(json!({
+        asset.properties = without_empty_fields(json!({
             "database": schema, "kind": if is_view { "view" } else { "table" }, "engine": table.get(2),
-            "columns": columns.collect::<Vec<_>>(), "primary_key": primary_key, "indexes": indexes.collect::<Vec<_>>(),
+            "columns": columns.collect::<Vec<_>>(), "primary_key": primary_key,
+            "indexes": indexes.collect::<Vec<_>>(),
             "sql": rows_of(table, &self.views).first().and_then(|view| view.get(1)),
         }));
         let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -220,7 +214,7 @@ impl Catalog {
     }
 }
 
-/// A table's rows, in the order of the position that follows its name.
+/// The rows that belong to a table, sorted by their second field, which is an ordinal position.
 fn rows_of<'a>(table: &Row, rows: &'a [Row]) -> Vec<&'a Row> {
     let name = table.bytes(0);
     let mut own: Vec<_> = rows.iter().filter(|row| row.bytes(0) == name).collect();
@@ -228,11 +222,12 @@ fn rows_of<'a>(table: &Row, rows: &'a [Row]) -> Vec<&'a Row> {
     own
 }
 
-/// Groups the rows of indexes or keys by the name that follows their position.
+/// Groups the rows of indexes or keys by their third field, the name of the index or key.
 fn by_name(rows: Vec<&Row>) -> BTreeMap<String, Vec<&Row>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    rows.into_iter()
-        .for_each(|row| groups.entry(row.text(2).into_owned()).or_default().push(row));
+    for row in rows {
+        groups.entry(row.text(2).into_owned()).or_default().push(row);
+    }
     groups
 }
 
@@ -240,8 +235,8 @@ fn texts(rows: &[&Row], index: usize) -> Value {
     rows.iter().map(|row| json!(row.get(index))).collect()
 }
 
-/// An object less its fields that say nothing. An empty default is something.
-fn filled(object: Value) -> Map<String, Value> {
+/// An object without its null and empty fields. An empty `default` is kept, since it is a real default.
+fn without_empty_fields(object: Value) -> Map<String, Value> {
     let Value::Object(mut fields) = object else {
         return Map::new();
     };

@@ -1,12 +1,15 @@
 //! Describes what a stream's delivered rows depend on, from `information_schema`.
 //!
-//! MySQL gives a table no lasting id. Its `CREATE_TIME` moves when it is swapped, but also with any `ALTER TABLE`.
-//! So a new time only raises a doubt, which a sample of rows settles.
+//! MySQL gives a table no lasting id. Its `CREATE_TIME` changes when it is swapped, but also with any `ALTER
+//! TABLE`. So a new time only means that the table may have been replaced, and a sample of rows decides.
+
+mod columns;
 
 use tidemark_protocol::{Result, StreamId};
 use tidemark_table::basis::{self, Basis, ColumnBasis, Part, PartContents};
 
-use crate::database::Database;
+pub(crate) use self::columns::of_columns;
+use crate::database::{Database, Row};
 use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
 use crate::quote;
 use crate::table::Table;
@@ -14,40 +17,12 @@ use crate::table::Table;
 /// The id of the part that stands for the whole table.
 const WHOLE_TABLE: &str = "";
 
-/// Follows the id of the files of a partition that has no rows.
+/// The suffix on [`Part::files`] for a partition that has no rows.
 const EMPTY: &str = " empty";
 
 const PARTITIONS_PER_QUERY: usize = 50;
 
-/// The basis of some columns, with nothing about the table's storage.
-pub(crate) fn of_columns(table: &Table, selected: &[usize], key: Vec<String>) -> Basis {
-    let column = |place: &usize| {
-        let declared = &table.declared[*place];
-        let (kind, width) = kind_and_width(&declared.full_type, declared.charset.as_deref());
-        let is_boolean =
-            table.common.columns[*place].column_type.field == tidemark_protocol::FieldType::Boolean;
-        let computation = &table.computations[*place];
-        ColumnBasis {
-            name: declared.name.clone(),
-            kind: if is_boolean {
-                format!("boolean {kind}")
-            } else {
-                kind
-            },
-            width,
-            identity: if computation.is_empty() {
-                String::new()
-            } else {
-                basis::hash(computation)
-            },
-            version: String::new(),
-            labels: basis::labels(declared.labels()),
-        }
-    };
-    Basis::new(&table.common, key, selected.iter().map(column).collect())
-}
-
-/// Adds what tells this table, or this view's query, from another of its name.
+/// Adds what distinguishes this table, or this view's query, from another with the same name.
 pub(crate) async fn add_storage(
     database: &Database,
     table: &Table,
@@ -58,7 +33,8 @@ pub(crate) async fn add_storage(
     let schema = id.namespace.as_deref().unwrap_or_default();
     if table.common.is_derived {
         let sql = format!(
-            "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+            "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = {} \
+             AND TABLE_NAME = {}",
             quote::text(schema),
             quote::text(&id.name)
         );
@@ -87,16 +63,19 @@ pub(crate) async fn add_storage(
     }
     let Some(saved) = saved else { return Ok(()) };
     if is_reordered(saved, basis) {
-        // A column that is dropped and added again has nothing but its place to tell it from the old one.
+        // Only its position distinguishes a column that was dropped and added again from the old one.
         basis.parts[0].contents = PartContents::Unknown;
     }
-    judge_partitions(saved.parts.get(1..).unwrap_or_default(), &mut basis.parts[1..]);
+    mark_unchanged_partitions(saved.parts.get(1..).unwrap_or_default(), &mut basis.parts[1..]);
     Ok(())
 }
 
-/// An exchange gives one partition other files, where a rebuild gives them to all. After a rebuild, only a partition that
-/// had no rows is taken to have been exchanged. For the others, the part that stands for the whole table raises a doubt.
-fn judge_partitions(saved: &[Part], present: &mut [Part]) {
+/// Marks the partitions that need not be read again.
+///
+/// An exchange gives one partition new files, and a rebuild gives new files to all. After a rebuild, only a
+/// partition that had no rows counts as exchanged. The part for the whole table covers the others: its new
+/// creation time causes rows to be sampled.
+fn mark_unchanged_partitions(saved: &[Part], present: &mut [Part]) {
     let is_empty = |part: &Part| part.files.ends_with(EMPTY);
     let before = |part: &Part| saved.iter().find(|before| before.id == part.id);
     let is_kept = |part: &Part| {
@@ -143,16 +122,18 @@ async fn mark_empty(database: &Database, table: &StreamId, partitions: &mut [Par
     Ok(())
 }
 
-/// The condition for the rows in some partitions, if the table has a key and InnoDB's names for those are the plain ones.
+/// A condition for the rows in some partitions. Returns `None` if the table has no key, or if InnoDB has
+/// escaped a partition's name.
 pub(crate) fn in_partitions(table: &Table, ids: &[&str]) -> Option<String> {
-    let (common, name) = (&table.common, quote::relation(&table.common.id));
+    let common = &table.common;
+    let name = quote::relation(&common.id);
     if common.primary_key.is_empty() || ids.iter().any(|id| *id == WHOLE_TABLE || id.contains('@')) {
         return None;
     }
     let key = common
         .primary_key
         .iter()
-        .map(|place| quote::name(&common.columns[*place].name));
+        .map(|index| quote::name(&common.columns[*index].name));
     let same_key: Vec<_> = key
         .map(|column| format!("partitioned.{column} = {name}.{column}"))
         .collect();
@@ -164,23 +145,23 @@ pub(crate) fn in_partitions(table: &Table, ids: &[&str]) -> Option<String> {
     ))
 }
 
-/// Whether the columns that both have stand in another order.
+/// Whether the columns that both bases have are in a different order.
 fn is_reordered(saved: &Basis, present: &Basis) -> bool {
-    let place_before =
+    let saved_index =
         |column: &ColumnBasis| saved.columns.iter().position(|before| before.name == column.name);
-    !present.columns.iter().filter_map(place_before).is_sorted()
+    !present.columns.iter().filter_map(saved_index).is_sorted()
 }
 
 /// InnoDB's id for each partition. Only a user with PROCESS may see those.
 async fn partitions(database: &Database, schema: &str, table: &str) -> Result<Vec<Part>> {
-    // InnoDB spells any other character as `@` and a code.
+    // InnoDB writes any character but a letter, a digit or `_` as `@` and a code.
     let pattern = |name: &str| -> String {
-        let spell = |character: char| match character {
+        let escape = |character: char| match character {
             '_' => r"\_".to_owned(),
             _ if character.is_ascii_alphanumeric() => character.to_string(),
             _ => "@%".to_owned(),
         };
-        name.chars().map(spell).collect()
+        name.chars().map(escape).collect()
     };
     let sql = format!(
         "SELECT NAME, TABLE_ID FROM information_schema.{} WHERE LOWER(NAME) LIKE LOWER({})",
@@ -195,100 +176,10 @@ async fn partitions(database: &Database, schema: &str, table: &str) -> Result<Ve
         Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => Vec::new(),
         outcome => outcome.map_err(classify)?,
     };
-    let part = |row: &crate::database::Row| Part {
+    let part = |row: &Row| Part {
         id: row.text(0).rsplit('#').next().unwrap_or_default().to_owned(),
         files: row.text(1).into_owned(),
         ..Part::default()
     };
     Ok(rows.iter().map(part).collect())
-}
-
-/// Splits a type such as `decimal(9,2)` into what must stay for values to keep their JSON, and what may grow.
-fn kind_and_width(full_type: &str, charset: Option<&str>) -> (String, u64) {
-    let mut words = full_type.split(['(', ',', ')', ' ']);
-    let name = words.next().unwrap_or_default();
-    let (size, scale) = (
-        words.next().and_then(|size| size.parse().ok()).unwrap_or(0),
-        words.next().unwrap_or("0"),
-    );
-    let sign = if full_type.ends_with("unsigned") || full_type.ends_with("zerofill") {
-        "unsigned"
-    } else {
-        "signed"
-    };
-    // utf8mb4 holds all that utf8mb3 does, in the same bytes.
-    let charset = charset.map_or("", |charset| {
-        if charset.starts_with("utf8") {
-            "utf8"
-        } else {
-            charset
-        }
-    });
-    let bytes_of_length = |prefix: &str| {
-        ["tiny", "", "medium", "long"]
-            .iter()
-            .position(|size| *size == prefix)
-            .unwrap_or(0)
-            + 1
-    };
-    match name {
-        "tinyint" => (format!("int {sign}"), 1),
-        "smallint" => (format!("int {sign}"), 2),
-        "mediumint" => (format!("int {sign}"), 3),
-        "int" => (format!("int {sign}"), 4),
-        "bigint" => (format!("int {sign}"), 8),
-        "decimal" => (format!("decimal({scale}) {sign}"), size),
-        "varchar" => (format!("text {charset}"), size),
-        "varbinary" => ("blob".to_owned(), size),
-        "char" => (format!("text {charset} trimmed"), size),
-        "time" | "datetime" | "timestamp" => (name.to_owned(), size),
-        "enum" | "set" => (name.to_owned(), 0),
-        _ if name.ends_with("text") => (
-            format!("text {charset}"),
-            (1 << (8 * bytes_of_length(name.trim_end_matches("text")))) - 1,
-        ),
-        _ if name.ends_with("blob") => (
-            "blob".to_owned(),
-            (1 << (8 * bytes_of_length(name.trim_end_matches("blob")))) - 1,
-        ),
-        _ => (full_type.to_owned(), 0),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn keeps_values(before: &str, after: &str) -> bool {
-        let (before, after) = (kind_and_width(before, None), kind_and_width(after, None));
-        before.0 == after.0 && before.1 <= after.1
-    }
-
-    #[test]
-    fn only_a_wider_type_keeps_every_value() {
-        let widenings = [
-            ("int(11)", "bigint"),
-            ("smallint unsigned", "int(10) unsigned"),
-            ("decimal(9,2)", "decimal(12,2)"),
-            ("varchar(10)", "text"),
-            ("text", "longtext"),
-            ("varbinary(10)", "blob"),
-            ("datetime", "datetime(6)"),
-        ];
-        for (narrow, wide) in widenings {
-            assert!(
-                keeps_values(narrow, wide) && !keeps_values(wide, narrow),
-                "{narrow} {wide}"
-            );
-        }
-        let others = [
-            ("int", "bigint unsigned"),
-            ("decimal(9,2)", "decimal(12,3)"),
-            ("binary(2)", "binary(4)"),
-            ("float", "double"),
-        ];
-        for (before, after) in others {
-            assert!(!keeps_values(before, after), "{before} {after}");
-        }
-    }
 }

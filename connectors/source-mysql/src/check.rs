@@ -11,7 +11,8 @@ pub(crate) async fn problems(source: &MySql, tables: &[CatalogTable]) -> Result<
     let user = source.database.user().await?;
     if tables.is_empty() {
         log::warn!(
-            "No table would be discovered. Check `database`, `table_filters`, `include`, `exclude` and the user's grants."
+            "No table would be discovered. Check `database`, `table_filters`, `include`, \
+             `exclude` and the user's grants."
         );
     } else if source.config.check_privileges
         && !tables
@@ -26,7 +27,8 @@ pub(crate) async fn problems(source: &MySql, tables: &[CatalogTable]) -> Result<
     }
     if !read::can_see_transactions(&source.database).await? {
         log::warn!(
-            "The user cannot see open transactions, so cursor reads rely on a lookback. Run: GRANT PROCESS ON *.* TO {user};"
+            "The user cannot see open transactions, so cursor reads rely on a lookback. \
+             Run: GRANT PROCESS ON *.* TO {user};"
         );
     }
     if source.config.cdc().is_some() {

@@ -77,10 +77,9 @@ pub(crate) struct TableFilter {
 
 impl Config {
     pub(crate) fn cdc(&self) -> Option<&Cdc> {
-        if let ReplicationMethod::Cdc(cdc) = &self.replication_method {
-            Some(cdc)
-        } else {
-            None
+        match &self.replication_method {
+            ReplicationMethod::Cdc(cdc) => Some(cdc),
+            ReplicationMethod::Standard => None,
         }
     }
 }

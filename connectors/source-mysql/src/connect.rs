@@ -2,9 +2,11 @@
 
 mod activity;
 mod handover;
+mod login;
 mod replication;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
@@ -18,17 +20,19 @@ use tidemark_sql::Certificates;
 use tidemark_sql::jdbc::{self, Params};
 use tidemark_sql::pool::Connect;
 
-pub(crate) use self::replication::{Refusal, Replication, serialized};
+pub(crate) use self::replication::{Replication, ServerError, serialized};
 use crate::config::{Config, SslMode};
 use crate::{failure, quote};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Each statement is a read-only transaction of its own, which sees all that was committed before it.
-/// No setting may change a value's spelling, cut a result short, or hang up on a slow reader.
-const PINNED: &str = "SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; \
-    SET SESSION time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, sql_auto_is_null = 0, \
-    sql_select_limit = 18446744073709551615, sql_big_selects = 1, net_write_timeout = 86400";
+/// The settings of every session. Each statement is a read-only transaction of its own, which sees all that
+/// was committed before it. No server default may change how a value is printed, cut a result short, or
+/// disconnect a slow reader.
+const SESSION_SETTINGS: &str = "SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, \
+    READ ONLY; SET SESSION time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, \
+    sql_auto_is_null = 0, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
+    net_write_timeout = 86400";
 
 /// From the weakest to the strictest.
 const MODES: [(&str, MySqlSslMode); 5] = [
@@ -42,20 +46,21 @@ const MODES: [(&str, MySqlSslMode); 5] = [
 /// An open connection.
 pub(crate) struct Session {
     pub(crate) driver: MySqlConnection,
-    /// Its id in the server's process list.
+    /// The connection's id in the server's process list.
     id: u64,
 }
 
 /// Everything needed to connect, checked once.
 pub(crate) struct Server {
     options: MySqlConnectOptions,
-    /// What the options hold, and do not give back.
+    /// A copy of the password in `options`, which has no getter for it.
     password: Secret,
     trust: TlsOptions,
-    /// Set once sqlx has refused the server's certificate, so that later logins are made without it.
-    driver_refused: OnceLock<()>,
+    /// Set once sqlx has refused the server's certificate. Later logins then go through `handover`.
+    driver_refused: AtomicBool,
     tunnel: Option<Tunnel>,
     connect_timeout: Duration,
+    /// The statements that start each session. The last one returns the connection's id.
     set_up: String,
     /// How long the server may stay silent while a reply is awaited.
     socket_timeout: Option<Duration>,
@@ -65,7 +70,7 @@ impl Server {
     /// Checks the config, without connecting. Call it before anything that looks up a host name.
     pub(crate) fn new(config: &Config, params: &mut Params) -> Result<Self> {
         let host = network::bare_host(&config.host, "host")?;
-        let options = MySqlConnectOptions::new()
+        let mut options = MySqlConnectOptions::new()
             .host(host)
             .port(config.port)
             .database(&config.database)
@@ -76,11 +81,9 @@ impl Server {
             .set_names(false)
             .statement_cache_capacity(0)
             .disable_statement_logging();
-        let options = config
-            .password
-            .iter()
-            .map(Secret::expose)
-            .fold(options, MySqlConnectOptions::password);
+        if let Some(password) = &config.password {
+            options = options.password(password.expose());
+        }
         let unlimited_if_zero = |limit: Duration| Some(limit).filter(|limit| !limit.is_zero());
         let connect_timeout = params
             .take_millis("connectTimeout")?
@@ -90,14 +93,18 @@ impl Server {
             options,
             password: config.password.clone().unwrap_or_else(|| String::new().into()),
             trust,
-            driver_refused: OnceLock::new(),
+            driver_refused: AtomicBool::new(false),
             tunnel: Tunnel::new(&config.tunnel_method, host, config.port)?,
             connect_timeout: connect_timeout.unwrap_or(Duration::MAX),
-            set_up: format!("{}{PINNED}; SELECT CONNECTION_ID()", session_variables(params)?),
+            set_up: format!(
+                "{}{SESSION_SETTINGS}; SELECT CONNECTION_ID()",
+                session_variables(params)?
+            ),
             socket_timeout: params.take_millis("socketTimeout")?.and_then(unlimited_if_zero),
         })
     }
 
+    /// Adds the server's address to an error.
     fn locate(&self, error: Error) -> Error {
         let route = if self.tunnel.is_some() {
             ", through the SSH tunnel"
@@ -113,15 +120,15 @@ impl Server {
 
     /// The outer error is the tunnel's, or a timeout.
     async fn attempt(&self) -> Result<sqlx::Result<Session>> {
-        if self.driver_refused.get().is_none() {
+        if !self.driver_refused.load(Ordering::Relaxed) {
             match self.attempt_with_driver().await? {
                 Err(sqlx::Error::Io(error))
                     if tls::is_old_certificate(&error) && !self.trust.checks_authority =>
                 {
-                    self.driver_refused.get_or_init(|| ())
+                    self.driver_refused.store(true, Ordering::Relaxed);
                 }
                 outcome => return Ok(outcome),
-            };
+            }
         }
         let log_in = async {
             match self.log_in_for_driver().await? {
@@ -129,10 +136,14 @@ impl Server {
                 Err(error) => Ok(Err(error)),
             }
         };
-        let outcome = tokio::time::timeout(self.connect_timeout, log_in).await;
-        outcome
-            .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))
-            .map_err(|error| self.locate(error))
+        self.within_connect_timeout(log_in).await
+    }
+
+    async fn within_connect_timeout<T>(&self, log_in: impl Future<Output = Result<T>>) -> Result<T> {
+        match tokio::time::timeout(self.connect_timeout, log_in).await {
+            Ok(outcome) => outcome.map_err(|error| self.locate(error)),
+            Err(_) => Err(self.locate(network::timed_out(self.connect_timeout))),
+        }
     }
 
     async fn set_up(&self, mut driver: MySqlConnection) -> sqlx::Result<Session> {
@@ -147,7 +158,8 @@ impl Server {
     }
 
     async fn attempt_with_driver(&self) -> Result<sqlx::Result<Session>> {
-        let (mut options, host) = (self.options.clone(), self.options.get_host());
+        let mut options = self.options.clone();
+        let host = self.options.get_host();
         if let Some(tunnel) = &self.tunnel {
             let entrance = tunnel.open(self.connect_timeout).await?;
             options = options
@@ -174,7 +186,8 @@ impl Connect for Server {
         session.driver.ping().await.is_ok()
     }
 
-    /// Only the first of several statements has the marker, and a proxy may give out ids of its own.
+    /// Matches the session by id or by marker. Neither is enough: only the first of several statements has
+    /// the marker, and a proxy may give out ids of its own.
     fn session(session: &Session, marker: &str) -> String {
         format!("ID = {} OR LOCATE({}, INFO) = 1", session.id, quote::text(marker))
     }
@@ -213,21 +226,17 @@ fn with_tls(
         .authority(params)?
         .map(|authority| authority.authorities())
         .transpose()?;
-    match (&authorities, mode) {
-        (None, MySqlSslMode::VerifyCa) => {
-            return Err(Error::config(
-                "The ssl_mode verify_ca needs a ca_certificate, since anyone can get a certificate from a public \
-                 authority. Set it, or use verify_identity.",
-            ));
+    if let Some(authorities) = &authorities {
+        options = options.ssl_ca_from_pem(authorities.clone().into_bytes());
+        tls::distrust_system_authorities();
+        if matches!(mode, MySqlSslMode::Required) {
+            mode = MySqlSslMode::VerifyCa;
         }
-        (None, _) => {}
-        (Some(authorities), _) => {
-            options = options.ssl_ca_from_pem(authorities.clone().into_bytes());
-            tls::distrust_system_authorities();
-            if matches!(mode, MySqlSslMode::Required) {
-                mode = MySqlSslMode::VerifyCa;
-            }
-        }
+    } else if matches!(mode, MySqlSslMode::VerifyCa) {
+        return Err(Error::config(
+            "The ssl_mode verify_ca needs a ca_certificate, since anyone can get a certificate from a \
+             public authority. Set it, or use verify_identity.",
+        ));
     }
     let identity = certificates.identity(params)?;
     if let Some(Identity { certificates, key }) = &identity {
@@ -255,9 +264,10 @@ fn session_variables(params: &mut Params) -> Result<String> {
         let (name, value) = pair.split_once('=').ok_or_else(expected)?;
         let name = name.trim().trim_start_matches("@@").to_lowercase();
         let name = name.strip_prefix("session.").unwrap_or(&name);
-        if PINNED.contains(&format!(" {name} = ")) {
+        if SESSION_SETTINGS.contains(&format!(" {name} = ")) {
             log::warn!(
-                "jdbc_url_params: {name} in sessionVariables has no effect, because the connector sets it itself."
+                "jdbc_url_params: {name} in sessionVariables has no effect, \
+                 because the connector sets it itself."
             );
             return Ok(String::new());
         }

@@ -1,4 +1,4 @@
-//! Queries, each a read-only transaction of its own.
+//! Runs queries on pooled connections. Each query is a read-only transaction of its own.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -37,14 +37,16 @@ impl Database {
             .query_one("SELECT VERSION(), @@global.time_zone, @@global.basedir")
             .await?;
         let version = row.text(0);
-        (database.is_mariadb, database.zone) = (version.contains("MariaDB"), row.text(1).into_owned());
+        database.is_mariadb = version.contains("MariaDB");
+        database.zone = row.text(1).into_owned();
         database.provider = cdc::detect_provider(&version, &row.text(2));
         database.release = version
             .split(['.', '-'])
             .map_while(|part| part.parse().ok())
             .collect();
         let oldest: &[u32] = if database.is_mariadb { &[10, 6] } else { &[8] };
-        // These speak the protocol, but show neither the transactions nor the catalogs that are relied on.
+        // TiDB and Vitess speak the protocol, but lack the lists of transactions and the catalogs that reads
+        // rely on.
         if database.release.as_slice() < oldest
             || ["TiDB", "Vitess"].iter().any(|other| version.contains(other))
         {
@@ -118,10 +120,11 @@ impl Database {
         let cancel = async {
             let marker = quote::text(&self.pool.marker);
             let sql = format!(
-                "SELECT ID FROM information_schema.PROCESSLIST WHERE LOCATE({marker}, INFO) = 1 AND ID <> CONNECTION_ID()"
+                "SELECT ID FROM information_schema.PROCESSLIST WHERE LOCATE({marker}, INFO) = 1 \
+                 AND ID <> CONNECTION_ID()"
             );
             for row in self.query(&sql).await? {
-                // It may have ended by itself since.
+                // The query may have ended by itself since it was listed.
                 let _ = self
                     .try_query(&format!("KILL {}", quote::number(&row.text(0))))
                     .await?;
@@ -154,7 +157,8 @@ impl Connection {
 
     /// Starts `SELECT {query}`. Its fields are numbered from 1.
     ///
-    /// The driver takes a row whose first field has 16 MB or more for the end of the result, so a NULL goes first.
+    /// sqlx mistakes a row whose first field has 16 MB or more for the end of the result, so a NULL goes
+    /// first.
     pub(crate) fn select(&mut self, query: &str) -> RowStream<'_> {
         let rows = sqlx::raw_sql(AssertSqlSafe(format!(
             "{} SELECT NULL, {query}",
@@ -189,7 +193,7 @@ impl RowStream<'_> {
     }
 }
 
-/// A row of values in the server's own spelling.
+/// A row of values as the server prints them.
 pub(crate) struct Row(MySqlRow);
 
 impl Row {
@@ -206,7 +210,7 @@ impl Row {
         self.bytes(index).map(String::from_utf8_lossy)
     }
 
-    /// A value for which NULL means the same as empty.
+    /// A field as text, with NULL as the empty string.
     pub(crate) fn text(&self, index: usize) -> Cow<'_, str> {
         self.get(index).unwrap_or_default()
     }

@@ -2,37 +2,44 @@
 
 use tidemark_protocol::{Failure, Result, StreamId};
 
+use crate::database::Database;
 use crate::failure::{self, NO_SUCH_DATABASE, NO_SUCH_TABLE};
 use crate::quote;
 use crate::source::MySql;
 
-/// The server's refusal and the grant, unless the table is gone or no longer configured.
-pub(crate) async fn of(source: &MySql, id: &StreamId) -> Result<Option<String>> {
-    let (database, table) = (&source.database, quote::relation(id));
-    let passes_filters = source.passes_filters(&quote::text(&id.name));
-    if id.namespace.as_ref() != Some(&source.config.database)
-        || !database
-            .query_one(&format!("SELECT {passes_filters}"))
-            .await?
-            .flag(0)
-    {
-        return Ok(None);
-    }
-    let Err(error) = database
-        .try_query(&format!("SELECT 1 FROM {table} LIMIT 0"))
-        .await?
-    else {
-        return Ok(None);
+pub(crate) enum Access {
+    Readable,
+    Gone,
+    Denied(tidemark_protocol::Error),
+}
+
+/// Queries a table, since only the server's error shows why the catalog lacks it.
+pub(crate) async fn probe(database: &Database, id: &StreamId) -> Result<Access> {
+    let sql = format!("SELECT 1 FROM {} LIMIT 0", quote::relation(id));
+    let Err(error) = database.try_query(&sql).await? else {
+        return Ok(Access::Readable);
     };
     if matches!(failure::number(&error), Some(NO_SUCH_TABLE | NO_SUCH_DATABASE)) {
-        return Ok(None);
+        return Ok(Access::Gone);
     }
     let error = failure::classify(error);
     if error.failure() == Failure::Transient {
         return Err(error);
     }
+    Ok(Access::Denied(error))
+}
+
+/// The server's error and the grant to run, if the config covers a table that the user may not read.
+pub(crate) async fn of(source: &MySql, id: &StreamId) -> Result<Option<String>> {
+    if id.namespace.as_ref() != Some(&source.config.database) || !source.filters_allow(&id.name).await? {
+        return Ok(None);
+    }
+    let Access::Denied(error) = probe(&source.database, id).await? else {
+        return Ok(None);
+    };
     Ok(Some(format!(
-        "{error} If the privilege was lost, run: GRANT SELECT ON {table} TO {};",
-        database.user().await?
+        "{error} If the privilege was lost, run: GRANT SELECT ON {} TO {};",
+        quote::relation(id),
+        source.database.user().await?
     )))
 }

@@ -7,7 +7,7 @@ use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tidemark_protocol::{Malformed, Nulled, json, utf8};
 use tidemark_table::Encode;
 
-/// How one type's values are spelled.
+/// How one type's values are encoded as JSON.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Codec {
     /// `BIT(1)`.
@@ -48,7 +48,7 @@ impl Encode for Codec {
                 Err(Malformed) => return with_surrogates(raw, out),
             },
             Self::Base64 => json::base64(out, raw),
-            Self::Date | Self::Timestamp { .. } => return Moment::parse(raw)?.write(*self, out),
+            Self::Date | Self::Timestamp { .. } => return RawDateTime::parse(raw)?.write(*self, out),
             // A TIME is also a duration, of up to 838 hours either way, and is passed on as one.
             Self::Time => {
                 let (whole, fraction) = utf8(raw)?.split_once('.').unwrap_or((utf8(raw)?, ""));
@@ -59,9 +59,9 @@ impl Encode for Codec {
     }
 }
 
-/// Spells text that holds UTF-16 surrogates, as `ucs2` and some other character sets allow. The server sends each as
-/// three bytes. A pair is the character that it stands for. Text with half a pair becomes null, with `\uD83D` for that
-/// half in the text that is kept.
+/// Encodes text that holds UTF-16 surrogates, which `ucs2` and some other character sets allow. The server
+/// sends each surrogate as three bytes. A pair becomes the character that it stands for. Text with half a
+/// pair becomes null, and the record's `meta.changes` keeps the text with an escape such as `\uD83D`.
 #[cold]
 fn with_surrogates(mut raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
     let mut units = Vec::new();
@@ -87,7 +87,7 @@ fn with_surrogates(mut raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, 
     Ok(Some(Nulled::unrepresentable(escaped.collect::<String>(), out)))
 }
 
-/// Spells a float with its shortest digits, whichever the server would print.
+/// Writes a float with its shortest digits, however the server would print it.
 #[inline]
 pub(crate) fn float(value: f64, is_single: bool, out: &mut Vec<u8>) -> Result<(), Malformed> {
     let nulled = if is_single {
@@ -118,15 +118,15 @@ fn number(mut raw: &[u8]) -> Result<&[u8], Malformed> {
 }
 
 /// A date, perhaps with a time, whose parts need not make a day of the calendar.
-pub(crate) struct Moment {
+pub(crate) struct RawDateTime {
     pub(crate) year: u32,
     pub(crate) month: u32,
     pub(crate) day: u32,
     pub(crate) micros: u64,
 }
 
-impl Moment {
-    /// Takes `2024-03-05`, `2024-03-05 10:20:30` and `2024-03-05 10:20:30.5`.
+impl RawDateTime {
+    /// Parses `2024-03-05`, `2024-03-05 10:20:30` or `2024-03-05 10:20:30.5`.
     #[inline]
     pub(crate) fn parse(raw: &[u8]) -> Result<Self, Malformed> {
         let part = |start: usize, end: usize| {
@@ -157,7 +157,7 @@ impl Moment {
         })
     }
 
-    /// Spells it as a timestamp, or else as a date.
+    /// Writes a timestamp if `codec` is for one, and otherwise a date. An invalid date becomes null.
     #[inline]
     pub(crate) fn write(&self, codec: Codec, out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
         let Some(days) = self.date().map(|date| date.to_epoch_days().into()) else {
@@ -170,7 +170,7 @@ impl Moment {
         Ok(None)
     }
 
-    /// As the server prints it, but with six decimals or none, whatever the column's precision.
+    /// The text as the server prints it, but with six decimals or none, whatever the column's precision.
     #[cold]
     fn text(&self, codec: Codec) -> String {
         let mut text = format!("{:04}-{:02}-{:02}", self.year, self.month, self.day);
@@ -194,7 +194,7 @@ impl Moment {
         NaiveDate::from_ymd_opt(self.year as i32, self.month, self.day).filter(|_| self.year > 0)
     }
 
-    /// The time that sorts as nearly like it as any, unless it is in the year zero.
+    /// The valid time that sorts closest to this one, or `None` in the year zero.
     pub(crate) fn nearest(&self) -> Option<NaiveDateTime> {
         let date = (1..=self.day.max(1)).rev().find_map(|day| {
             Self {

@@ -1,4 +1,4 @@
-//! Classes what the driver reports, and adds the remedy.
+//! Classifies the errors of the driver and the server, and adds a remedy to each.
 
 use sqlx::mysql::MySqlDatabaseError;
 use tidemark_net::{network, tls};
@@ -21,7 +21,7 @@ pub(crate) fn number(error: &sqlx::Error) -> Option<u16> {
 
 /// Explains an error on an open connection.
 pub(crate) fn classify(error: sqlx::Error) -> Error {
-    match (&error, number(&error)) {
+    let explained = match (&error, number(&error)) {
         (sqlx::Error::Database(reported), Some(number)) => {
             from_server(number, &reported.code().unwrap_or_default(), reported.message())
         }
@@ -30,39 +30,45 @@ pub(crate) fn classify(error: sqlx::Error) -> Error {
             "TLS could not be set up ({cause}). Turn it on in the server, or set ssl_mode to preferred."
         )),
         _ => Error::system(format!("the MySQL driver failed: {error}")),
-    }
+    };
+    explained.with_cause(error)
 }
 
 /// Explains an error in connecting or logging in.
 pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
-    match &error {
+    let explained = match &error {
         sqlx::Error::Io(cause) => {
             tls::explain(cause).unwrap_or_else(|| network::unreachable(cause, "host and port"))
         }
+        // sqlx has no error code or type for an unknown authentication plugin, so its text is matched.
         sqlx::Error::Protocol(cause) if cause.contains("plugin") => Error::config(format!(
-            "the user's login method is not supported ({cause}). Give it caching_sha2_password or mysql_native_password."
+            "the user's login method is not supported ({cause}). Give it caching_sha2_password or \
+             mysql_native_password."
         )),
         sqlx::Error::Protocol(cause) => Error::config(format!(
             "the server does not answer as MySQL does ({cause}). Check host and port."
         )),
-        _ => classify(error),
-    }
+        _ => return classify(error),
+    };
+    explained.with_cause(error)
 }
 
 /// Explains an error that the server reported.
 pub(crate) fn from_server(number: u16, state: &str, message: &str) -> Error {
     let cause = format!("{} (error {number})", message.trim_end_matches('.'));
-    match reaction(number, state) {
+    match failure_and_remedy(number, state) {
         Some((failure, remedy)) => Error::new(failure, format!("{cause}. {remedy}")),
         None => Error::system(cause),
     }
 }
 
-fn reaction(number: u16, state: &str) -> Option<(Failure, &'static str)> {
+/// The kind of failure and the remedy for an error number, or else for the class of its SQLSTATE.
+fn failure_and_remedy(number: u16, state: &str) -> Option<(Failure, &'static str)> {
     Some(match (number, state.get(..2).unwrap_or_default()) {
         (1045 | 1130 | 1698, _) => (
             Config,
-            "Check username and password, that the user may log in from this host, and any client certificate.",
+            "Check username and password, that the user may log in from this host, \
+             and any client certificate.",
         ),
         (1820 | 1862 | 3118 | 4151, _) => (Config, "Unlock the user, or give it a new password."),
         (3159, _) => (Config, "Set ssl_mode to required."),
@@ -79,7 +85,7 @@ fn reaction(number: u16, state: &str) -> Option<(Failure, &'static str)> {
         ),
         (1356 | 1449, _) => (
             Config,
-            "Mend the view's definition or its definer, or deselect it.",
+            "Fix the view's definition or its definer, or deselect it.",
         ),
         (1040 | 1203 | 1226, _) => (
             Transient,

@@ -1,4 +1,4 @@
-//! Puts names and values into SQL. Every connection has the `sql_mode` that these spellings assume.
+//! Quotes names and values for SQL. Every connection sets the `sql_mode` that this quoting assumes.
 
 use tidemark_protocol::StreamId;
 
@@ -22,7 +22,7 @@ pub(crate) fn text(text: &str) -> String {
     )
 }
 
-/// A number in quotes would be compared as a float.
+/// Leaves a plain number unquoted, because in quotes it would be compared as a float. Other text is quoted.
 pub(crate) fn number(number: &str) -> String {
     let digits = number.strip_prefix('-').unwrap_or(number).replacen('.', "", 1);
     if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {

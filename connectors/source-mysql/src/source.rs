@@ -28,7 +28,7 @@ pub(crate) struct MySql {
 
 impl MySql {
     /// The condition for a table name that `table_filters` lets through.
-    pub(crate) fn passes_filters(&self, name: &str) -> String {
+    pub(crate) fn filter_condition(&self, name: &str) -> String {
         let filters = self
             .config
             .table_filters
@@ -43,6 +43,12 @@ impl MySql {
         } else {
             format!("({})", patterns.join(" OR "))
         }
+    }
+
+    /// Whether `table_filters` lets a table through. The server decides, so that its rules for `LIKE` apply.
+    pub(crate) async fn filters_allow(&self, table: &str) -> Result<bool> {
+        let sql = format!("SELECT {}", self.filter_condition(&quote::text(table)));
+        Ok(self.database.query_one(&sql).await?.flag(0))
     }
 }
 
@@ -79,7 +85,7 @@ impl Connector for MySql {
         })
     }
 
-    /// A server's own id would change at every failover.
+    /// The database's name, because the server's own id would change at every failover.
     fn identity(&self) -> &str {
         &self.config.database
     }
@@ -100,7 +106,7 @@ impl Connector for MySql {
     }
 
     async fn catalog(&self) -> Result<Vec<CatalogTable>> {
-        let condition = self.passes_filters("TABLE_NAME");
+        let condition = self.filter_condition("TABLE_NAME");
         let mut found = Vec::new();
         for table in Table::list(
             &self.database,

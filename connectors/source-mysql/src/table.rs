@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tidemark_protocol::{Result, StreamId};
 use tidemark_table::Column;
 
-use crate::cdc::Declared;
+use crate::cdc::DeclaredColumn;
 use crate::database::{Database, Row};
 use crate::encode::Codec;
 use crate::quote;
@@ -20,35 +20,36 @@ const WIDE_ROW: u64 = 4_000;
 #[derive(Clone)]
 pub(crate) struct Table {
     pub(crate) common: tidemark_table::Table,
-    /// One for each column.
+    /// Each column's codec.
     pub(crate) codecs: Vec<Codec>,
-    /// The columns that lead an index.
+    /// The names of the columns that come first in an index.
     pub(crate) indexed: Vec<String>,
     declared_bytes: u64,
-    /// One for each column.
-    pub(crate) declared: Vec<Declared>,
-    /// For each column, how the server computes its values by itself. Empty if it does not.
+    /// Each column's declaration.
+    pub(crate) declared: Vec<DeclaredColumn>,
+    /// For each column, `auto_increment`, the expression that generates it, or nothing.
     pub(crate) computations: Vec<String>,
-    /// When it was created or last altered.
+    /// When the table was created or last altered.
     pub(crate) created: String,
     pub(crate) is_partitioned: bool,
-    /// Whether the catalog hides none of the columns before its last from the user.
-    pub(crate) is_whole: bool,
+    /// Whether the columns that the user can see have no gaps. Hidden columns after the last cannot be
+    /// detected.
+    pub(crate) has_all_columns: bool,
     pub(crate) is_versioned: bool,
-    /// Whether its engine keeps its rows in other tables or servers, or nowhere.
-    pub(crate) is_facade: bool,
+    /// Whether the table's engine keeps its rows in other tables, on other servers, or nowhere.
+    pub(crate) has_external_rows: bool,
 }
 
 /// How a key column's values are carried from one chunk to the next, so that they compare exactly as stored.
-pub(crate) enum KeySpelling<'a> {
+pub(crate) enum KeyEncoding<'a> {
     Number,
     Quoted,
     /// As the hex of their bytes in this character set.
     Hex(&'a str),
 }
 
-impl<'a> KeySpelling<'a> {
-    /// There is none for a type that sorts in one order and compares in another, as `ENUM` does.
+impl<'a> KeyEncoding<'a> {
+    /// `None` for a type that sorts in one order and compares in another, as `ENUM` does.
     pub(crate) fn of(column: &'a Column) -> Option<Self> {
         let mut parts = column.ordering.split(' ');
         match parts.next()? {
@@ -71,7 +72,8 @@ impl Table {
     ) -> Result<Vec<Self>> {
         let wanted = format!("TABLE_SCHEMA = {} AND {condition}", quote::text(schema));
         let columns = format!(
-            "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IS_NULLABLE = 'YES', CHARACTER_SET_NAME,
+            "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IS_NULLABLE = 'YES', \
+             CHARACTER_SET_NAME,
                     COLLATION_NAME, CHARACTER_OCTET_LENGTH, PRIVILEGES LIKE '%select%',
                     IF(EXTRA LIKE '%auto_increment%', 'auto_increment', GENERATION_EXPRESSION)
              FROM information_schema.COLUMNS WHERE {wanted}"
@@ -83,7 +85,8 @@ impl Table {
              FROM information_schema.TABLES WHERE {wanted} AND {READABLE_TYPES}"
         );
         let indexes = format!(
-            "SELECT TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, NON_UNIQUE = 0, SUB_PART IS NULL AND INDEX_TYPE = 'BTREE' AND {}
+            "SELECT TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, NON_UNIQUE = 0, SUB_PART IS NULL \
+             AND INDEX_TYPE = 'BTREE' AND {}
              FROM information_schema.STATISTICS WHERE {wanted}",
             database.is_visible_index()
         );
@@ -120,9 +123,9 @@ impl Table {
         Ok(tables.into_values().collect())
     }
 
-    /// Its columns in their stored order, if that is known.
-    pub(crate) fn layout(&self) -> Option<Vec<Declared>> {
-        self.is_whole.then(|| self.declared.clone())
+    /// The columns in their stored order, or `None` if some are hidden from the user.
+    pub(crate) fn layout(&self) -> Option<Vec<DeclaredColumn>> {
+        self.has_all_columns.then(|| self.declared.clone())
     }
 
     pub(crate) fn has_wide_rows(&self) -> bool {
@@ -151,37 +154,44 @@ impl Table {
             computations: Vec::new(),
             created: row.text(4).into_owned(),
             is_partitioned: row.flag(5),
-            is_whole: true,
+            has_all_columns: true,
             is_versioned: row.flag(2),
-            is_facade: row.flag(3),
+            has_external_rows: row.flag(3),
         }
     }
 
     fn add_column(&mut self, row: &Row, has_booleans: bool) {
-        let (kind, declared) = (row.text(3).to_lowercase(), row.text(4));
+        let name = row.text(2);
+        let ordinal = row.number(1);
+        let collation = row.text(7);
+        let max_bytes = row.number(8);
+        let computation = row.text(10);
+        let kind = row.text(3).to_lowercase();
+        let declared = row.text(4);
         let charset = row.get(6);
         let catalog_type = CatalogType {
             kind: &kind,
             declared: &declared,
             charset: charset.as_deref(),
-            most_bytes: row.number(8),
+            max_bytes,
         };
         let (codec, column_type, cursor) = catalog_type.resolve(has_booleans);
         let is_unbounded = matches!(codec, Codec::Text | Codec::Base64) && kind != "bit";
         self.declared_bytes = self
             .declared_bytes
-            .saturating_add(row.number(8).unwrap_or(if is_unbounded { WIDE_ROW } else { 0 }));
+            .saturating_add(max_bytes.unwrap_or(if is_unbounded { WIDE_ROW } else { 0 }));
         self.codecs.push(codec);
-        self.declared.push(Declared {
-            name: row.text(2).into_owned(),
+        self.declared.push(DeclaredColumn {
+            name: name.to_string(),
             full_type: declared.into_owned(),
             charset: charset.map(String::from),
         });
-        self.computations.push(row.text(10).into_owned());
-        self.is_whole &= row.number(1) == Some(self.codecs.len() as u64);
+        self.computations.push(computation.into_owned());
+        self.has_all_columns &= ordinal == Some(self.codecs.len() as u64);
         self.common.columns.push(Column {
-            name: row.text(2).into_owned(),
-            ordering: format!("{kind} {} {}", row.text(6), row.text(7)),
+            name: name.to_string(),
+            // The type, the character set and the collation. This text is saved in the state.
+            ordering: format!("{kind} {} {collation}", row.text(6)),
             column_type,
             cursor,
             is_nullable: row.flag(5),
@@ -190,37 +200,41 @@ impl Table {
         });
     }
 
-    /// Takes the rows of one index, in the order of its columns.
+    /// Adds one index, given as a catalog row for each of its columns, in order.
     fn add_index(&mut self, index: &[Row]) {
         let common = &mut self.common;
-        let place = |row: &Row| {
+        let column_index = |row: &Row| {
             common
                 .columns
                 .iter()
                 .position(|column| column.name == row.text(3) && column.is_readable)
         };
-        let places: Option<Vec<_>> = index.iter().map(place).collect();
-        self.indexed
-            .extend(index[0].get(3).filter(|_| index[0].flag(5)).map(String::from));
-        let Some(places) = places.filter(|_| index[0].flag(4)) else {
+        let column_indexes: Option<Vec<_>> = index.iter().map(column_index).collect();
+        // Field 5 is set for a whole column in a visible B-tree, and field 4 for a unique index.
+        if index[0].flag(5)
+            && let Some(first_column) = index[0].get(3)
+        {
+            self.indexed.push(first_column.into_owned());
+        }
+        let Some(column_indexes) = column_indexes.filter(|_| index[0].flag(4)) else {
             return;
         };
         if common.paging_key.is_empty() {
             // Ranges of a key's first columns cover the table as well as ranges of the whole key do.
-            let is_pageable = |(row, place): &(&Row, &usize)| {
+            let is_pageable = |(row, column_index): &(&Row, &usize)| {
                 row.flag(5)
-                    && !common.columns[**place].is_nullable
-                    && KeySpelling::of(&common.columns[**place]).is_some()
+                    && !common.columns[**column_index].is_nullable
+                    && KeyEncoding::of(&common.columns[**column_index]).is_some()
             };
             common.paging_key = index
                 .iter()
-                .zip(&places)
+                .zip(&column_indexes)
                 .take_while(is_pageable)
-                .map(|(_, place)| *place)
+                .map(|(_, column_index)| *column_index)
                 .collect();
         }
         if index[0].text(1) == "PRIMARY" {
-            common.primary_key = places;
+            common.primary_key = column_indexes;
         }
     }
 }

@@ -13,7 +13,7 @@ pub(crate) struct CatalogType<'a> {
     pub(crate) declared: &'a str,
     pub(crate) charset: Option<&'a str>,
     /// `CHARACTER_OCTET_LENGTH`.
-    pub(crate) most_bytes: Option<u64>,
+    pub(crate) max_bytes: Option<u64>,
 }
 
 impl CatalogType<'_> {
@@ -54,7 +54,8 @@ impl CatalogType<'_> {
             "time" => (Codec::Time, FieldType::Duration, None),
             "char" | "varchar" => (Codec::Text, FieldType::String, Some(CursorKind::Text)),
             "json" | "uuid" | "inet4" | "inet6" => (Codec::Text, FieldType::String, None),
-            // The rest are text if they have a character set, and otherwise bytes: bits, blobs, shapes and vectors.
+            // The rest are text if they have a character set, and otherwise bytes: bits, blobs, geometry and
+            // vectors.
             _ if charset.is_some_and(|set| set != "binary") => (Codec::Text, FieldType::String, None),
             _ => (Codec::Base64, FieldType::Binary, None),
         };
@@ -108,7 +109,7 @@ impl CatalogType<'_> {
             "char" | "varchar" => ColumnSize::Length(first?.into()),
             "bit" => ColumnSize::Length(first?.div_ceil(8).into()),
             // The limit of the other text types is in bytes, and a character takes at least one.
-            _ => ColumnSize::Length(self.most_bytes?),
+            _ => ColumnSize::Length(self.max_bytes?),
         })
     }
 }
@@ -119,13 +120,13 @@ mod tests {
 
     use super::*;
 
-    fn column_type(declared: &str, charset: Option<&str>, most_bytes: Option<u64>) -> ColumnType {
+    fn column_type(declared: &str, charset: Option<&str>, max_bytes: Option<u64>) -> ColumnType {
         let kind = declared.split(['(', ' ']).next().unwrap();
         CatalogType {
             kind,
             declared,
             charset,
-            most_bytes,
+            max_bytes,
         }
         .resolve(true)
         .1

@@ -8,7 +8,7 @@ use super::decode::charset::Charset;
 use crate::database::Database;
 use crate::quote;
 
-/// It has over a million characters.
+/// This character set has over a million characters, too many to fetch as a table.
 pub(super) const UNSUPPORTED: &str = "gb18030";
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub(super) struct Charsets {
 
 impl Charsets {
     pub(super) async fn of_collation(&mut self, database: &Database, id: u64) -> Result<String> {
-        // MariaDB 10.10 lists its newer collations' ids only in the second.
+        // MariaDB 10.10 lists the ids of its newer collations only in the second view.
         for view in ["COLLATIONS", "COLLATION_CHARACTER_SET_APPLICABILITY"] {
             if !self.by_collation.contains_key(&id) {
                 let rows = database
@@ -47,7 +47,7 @@ impl Charsets {
         text: &[u8],
     ) -> Result<Vec<u8>> {
         let name = self.of_collation(database, collation).await?;
-        // The server writes some of these itself, in UTF-8, and still logs the client's character set.
+        // The server generates some statements itself, in UTF-8, and still logs the client's character set.
         let is_generated = (text.starts_with(b"DROP TABLE ") || text.starts_with(b"CREATE "))
             && str::from_utf8(text).is_ok();
         if is_generated || name == "binary" {
@@ -56,6 +56,7 @@ impl Charsets {
         Ok(self.load(database, &name).await?.statement(text))
     }
 
+    /// For a set other than Unicode, has the server convert every valid byte sequence, and keeps the table.
     pub(super) async fn load(&mut self, database: &Database, name: &str) -> Result<Charset> {
         if let Some(charset) = Charset::unicode(name).or_else(|| self.loaded.get(name).cloned()) {
             return Ok(charset);
@@ -71,19 +72,18 @@ impl Charsets {
              candidate AS (
                SELECT CHAR(n) bytes FROM byte
                UNION ALL SELECT CHAR(a.n, b.n) FROM byte a, byte b WHERE {longest} > 1 AND a.n > 127
-               UNION ALL SELECT CHAR(143, a.n, b.n) FROM byte a, byte b WHERE {longest} > 2 AND a.n > 160 AND b.n > 160)
-             SELECT bytes, CONVERT({text} USING utf8mb4) FROM candidate WHERE HEX({text}) = HEX(bytes) AND CHAR_LENGTH({text}) = 1",
+               UNION ALL SELECT CHAR(143, a.n, b.n) FROM byte a, byte b WHERE {longest} > 2 AND a.n > 160 \
+                 AND b.n > 160)
+             SELECT bytes, CONVERT({text} USING utf8mb4) FROM candidate WHERE HEX({text}) = HEX(bytes) \
+               AND CHAR_LENGTH({text}) = 1",
             digits.join(" UNION ALL ")
         );
         let rows = database.query(&sql).await?;
         let characters = rows
             .iter()
             .filter_map(|row| Some((row.bytes(0)?.to_vec(), row.get(1)?.into_owned())));
-        Ok(self
-            .loaded
-            .entry(name.to_owned())
-            .insert_entry(Charset::mapped(characters.collect()))
-            .get()
-            .clone())
+        let charset = Charset::mapped(characters.collect());
+        self.loaded.insert(name.to_owned(), charset.clone());
+        Ok(charset)
     }
 }

@@ -3,27 +3,27 @@
 use serde::{Deserialize, Serialize};
 
 use super::decode::statement::{Dialect, Lexer, Token};
-use super::decode::table_map::Stored;
+use super::decode::table_map::StorageType;
 use crate::table::Table;
 
-/// The type of a column whose place is known, and whose values cannot be decoded.
+/// The type of a column whose index is known, but whose values cannot be decoded.
 pub(super) const UNKNOWN_TYPE: &str = "unknown";
-/// The character set of a column that a statement gave none, and that so has its table's default.
+/// Stands for the table's default character set, in a column whose definition names none.
 pub(super) const TABLE_CHARSET: &str = "";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Saved", into = "Saved")]
-pub(crate) struct Declared {
+pub(crate) struct DeclaredColumn {
     pub(crate) name: String,
     /// The type with its size, labels and attributes.
     pub(crate) full_type: String,
     pub(crate) charset: Option<String>,
 }
 
-/// The state holds every column of every table, so it leaves the fields' names out.
+/// The saved form is a tuple with no field names, because the state holds every column of every table.
 type Saved = (String, String, Option<String>);
 
-impl From<Saved> for Declared {
+impl From<Saved> for DeclaredColumn {
     fn from((name, full_type, charset): Saved) -> Self {
         Self {
             name,
@@ -33,13 +33,13 @@ impl From<Saved> for Declared {
     }
 }
 
-impl From<Declared> for Saved {
-    fn from(column: Declared) -> Self {
+impl From<DeclaredColumn> for Saved {
+    fn from(column: DeclaredColumn) -> Self {
         (column.name, column.full_type, column.charset)
     }
 }
 
-impl Declared {
+impl DeclaredColumn {
     /// The type without its size or attributes.
     pub(super) fn kind(&self) -> &str {
         self.full_type.split(['(', ' ']).next().unwrap_or_default()
@@ -57,7 +57,7 @@ impl Declared {
         self.attributes().contains("unsigned")
     }
 
-    /// A layout that 0.1.0 saved does not say.
+    /// `None` for a layout that 0.1.0 saved, which does not record nullability.
     pub(super) fn is_nullable(&self) -> Option<bool> {
         self.attributes()
             .ends_with(" null")
@@ -96,7 +96,7 @@ impl Declared {
         labels
     }
 
-    /// The name of its character set, unless that is its table's.
+    /// The name of the column's character set, or `None` if it uses the table's default.
     pub(super) fn own_charset(&self) -> Option<&str> {
         match self.charset.as_deref() {
             Some(TABLE_CHARSET) => None,
@@ -105,9 +105,11 @@ impl Declared {
         }
     }
 
-    /// Whether its stored values can be decoded as those of a column in the catalog, as far as its type is known.
+    /// Whether this column's values can be decoded as those of the catalog's column `now`. A column of
+    /// unknown type matches by its name alone.
     fn matches(&self, now: &Self) -> bool {
-        // The server picks among the kinds of text by their length in bytes, and has two names for a collection.
+        // The server picks among the text types by their length in bytes, and has two names for a geometry
+        // collection.
         let is_same_kind = self.kind() == now.kind()
             || (self.is_string() && now.is_string())
             || (self.kind().ends_with("collection") && now.kind().ends_with("collection"));
@@ -128,12 +130,12 @@ impl Declared {
             .any(|end| self.kind().ends_with(end))
     }
 
-    /// Whether a column of this type is stored that way.
-    pub(super) fn fits(&self, stored: Stored) -> bool {
+    /// Whether a column of this type can have that storage type.
+    pub(super) fn fits(&self, stored: StorageType) -> bool {
         let kind = self.kind();
         match stored {
             _ if !self.is_known() => true,
-            Stored::Integer { bytes } => [
+            StorageType::Integer { bytes } => [
                 ("tinyint", 1),
                 ("smallint", 2),
                 ("mediumint", 3),
@@ -141,32 +143,32 @@ impl Declared {
                 ("bigint", 8),
             ]
             .contains(&(kind, bytes)),
-            Stored::Year => kind == "year",
-            Stored::Float => kind == "float",
-            Stored::Double => kind == "double",
-            Stored::Decimal { .. } => kind == "decimal",
-            Stored::Bit { .. } => kind == "bit",
-            Stored::Date => kind == "date",
-            Stored::Time { .. } => kind == "time",
-            Stored::DateTime { .. } => kind == "datetime",
-            Stored::Timestamp { .. } => kind == "timestamp",
-            Stored::Enum { .. } => kind == "enum",
-            Stored::Set { .. } => kind == "set",
-            Stored::Json { .. } => kind == "json",
-            Stored::Padded { .. } => ["char", "binary", "uuid", "inet4", "inet6"].contains(&kind),
-            Stored::Varying { .. } => ["varchar", "varbinary", "text", "blob", "vector"]
+            StorageType::Year => kind == "year",
+            StorageType::Float => kind == "float",
+            StorageType::Double => kind == "double",
+            StorageType::Decimal { .. } => kind == "decimal",
+            StorageType::Bit { .. } => kind == "bit",
+            StorageType::Date => kind == "date",
+            StorageType::Time { .. } => kind == "time",
+            StorageType::DateTime { .. } => kind == "datetime",
+            StorageType::Timestamp { .. } => kind == "timestamp",
+            StorageType::Enum { .. } => kind == "enum",
+            StorageType::Set { .. } => kind == "set",
+            StorageType::Json { .. } => kind == "json",
+            StorageType::Padded { .. } => ["char", "binary", "uuid", "inet4", "inet6"].contains(&kind),
+            StorageType::Varying { .. } => ["varchar", "varbinary", "text", "blob", "vector"]
                 .iter()
                 .any(|end| kind.ends_with(end)),
-            Stored::Geometry { .. } => ["geom", "point", "linestring", "polygon"]
+            StorageType::Geometry { .. } => ["geom", "point", "linestring", "polygon"]
                 .iter()
                 .any(|part| kind.contains(part)),
-            Stored::Opaque { .. } => kind == "vector",
+            StorageType::Opaque { .. } => kind == "vector",
         }
     }
 }
 
 /// The catalog's layout of a table, unless the catalog hides some of its columns.
-pub(super) fn of(table: &Table) -> Option<Vec<Declared>> {
+pub(super) fn of(table: &Table) -> Option<Vec<DeclaredColumn>> {
     let columns = table.layout()?.into_iter().zip(&table.common.columns);
     Some(
         columns
@@ -175,8 +177,8 @@ pub(super) fn of(table: &Table) -> Option<Vec<Declared>> {
     )
 }
 
-/// Whether a layout is that of the catalog, or its start.
-pub(super) fn starts(layout: &[Declared], catalog: &[Declared]) -> bool {
+/// Whether a layout matches the catalog's, or its first columns.
+pub(super) fn is_prefix_of(layout: &[DeclaredColumn], catalog: &[DeclaredColumn]) -> bool {
     layout.len() <= catalog.len()
         && layout
             .iter()
@@ -184,13 +186,14 @@ pub(super) fn starts(layout: &[Declared], catalog: &[Declared]) -> bool {
             .all(|(column, now)| column.matches(now))
 }
 
-/// Whether the catalog's layout decodes every column of another.
-pub(super) fn is_same(layout: &[Declared], catalog: &[Declared]) -> bool {
-    let is_exact = |column: &Declared| column.is_known() && column.own_charset().is_some();
-    layout.len() == catalog.len() && layout.iter().all(is_exact) && starts(layout, catalog)
+/// Whether a layout is fully known and matches all of the catalog's.
+pub(super) fn is_same(layout: &[DeclaredColumn], catalog: &[DeclaredColumn]) -> bool {
+    let is_exact = |column: &DeclaredColumn| column.is_known() && column.own_charset().is_some();
+    layout.len() == catalog.len() && layout.iter().all(is_exact) && is_prefix_of(layout, catalog)
 }
 
-/// The catalog has `?` for a character beyond U+FFFF, and MariaDB's for a byte that is not UTF-8.
+/// A label as the catalog shows it: with `?` for a character beyond U+FFFF and, in MariaDB, for a byte that
+/// is not UTF-8.
 pub(super) fn as_in_catalog(label: &[u8]) -> String {
     String::from_utf8_lossy(label).replace(|character| character >= char::REPLACEMENT_CHARACTER, "?")
 }

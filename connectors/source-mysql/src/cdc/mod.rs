@@ -1,29 +1,33 @@
 //! MySQL's side of change data capture: the binlog.
+//!
+//! `follow` drives a read. `dump` fetches events, `decode` parses them, `groups` gathers them into
+//! transactions, and `apply` sends the committed ones. `history` knows which columns a table had when a row
+//! was logged, and `binding` turns the row into a record.
 
 mod apply;
 mod binding;
 mod charsets;
 mod decode;
 mod dump;
+mod eligibility;
 mod follow;
 mod groups;
 mod history;
 mod layout;
 mod logged_write;
 mod names;
-mod offer;
 mod position;
 mod prepared;
 mod server;
 
 use std::sync::Arc;
 
-use dump::{Dump, Start};
-pub(crate) use layout::Declared;
-pub(crate) use offer::{problems, tracking};
-use position::{Place, Position};
+use dump::{Dump, DumpStart};
+pub(crate) use eligibility::{problems, tracking};
+pub(crate) use layout::DeclaredColumn;
+use position::{BinlogPosition, FilePosition};
 use serde_json::Value;
-use server::Status;
+use server::BinlogStatus;
 pub(crate) use server::provider::detect as detect_provider;
 use tidemark_protocol::{ConfiguredStream, Error, FieldType, Result, change_fields, json};
 use tidemark_sql::cdc::{
@@ -37,7 +41,7 @@ use crate::table::Table;
 use crate::{basis, read};
 
 /// A table's layout at the saved position, if it is known.
-type SavedTable = Option<Vec<Declared>>;
+type SavedTable = Option<Vec<DeclaredColumn>>;
 
 /// Where in the binlog a change lies.
 #[derive(Clone, Copy)]
@@ -56,12 +60,12 @@ impl LocationFields for Location<'_> {
     }
 }
 
-impl LocationFields for Position {
+impl LocationFields for BinlogPosition {
     fn write(&self, index: usize, out: &mut Vec<u8>) {
-        let location = match &self.place {
-            Some(place) => Location {
-                file: &place.file,
-                offset: place.offset,
+        let location = match &self.file_position {
+            Some(at) => Location {
+                file: &at.file,
+                offset: at.offset,
             },
             None => Location { file: "", offset: 0 },
         };
@@ -71,13 +75,13 @@ impl LocationFields for Position {
 
 pub(crate) struct Binlog {
     source: Arc<MySql>,
-    status: Status,
+    status: BinlogStatus,
     clock: ServerClock,
 }
 
 impl Binlog {
     pub(crate) async fn open(source: Arc<MySql>) -> Result<Self> {
-        let status = Status::ask(&source.database, &source.config.database)
+        let status = BinlogStatus::ask(&source.database, &source.config.database)
             .await?
             .map_err(Error::all)?;
         let clock = ServerClock::new(server::now(&source.database).await?);
@@ -91,7 +95,7 @@ impl Binlog {
 
 impl Log for Binlog {
     type Backend = OpenTable;
-    type Position = Position;
+    type Position = BinlogPosition;
     type Table = Table;
     type SavedTable = SavedTable;
 
@@ -109,30 +113,14 @@ impl Log for Binlog {
     }
 
     async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<FollowedTable<Table>>>> {
-        let follow = |(table, configured): (Result<Table>, &&ConfiguredStream)| {
-            let table = table?;
-            offer::verify(&table)?;
-            let followed = FollowedTable::new(configured, Self::FIELDS, table.common.clone(), table)?;
-            let mut selected = followed
-                .selected
-                .iter()
-                .map(|place| &followed.native.declared[*place]);
-            match selected.find(|column| column.charset.as_deref() == Some(charsets::UNSUPPORTED)) {
-                Some(Declared { name, .. }) => Err(Error::config(format!(
-                    "column `{name}` is in {}, which cannot be read from the binlog. Deselect it, or convert it to utf8mb4.",
-                    charsets::UNSUPPORTED
-                ))),
-                None => Ok(followed),
-            }
-        };
-        let tables: Vec<_> = read::find_tables(&self.source, streams)
-            .await?
+        let found = read::find_tables(&self.source, streams).await?;
+        let tables: Vec<_> = found
             .into_iter()
             .zip(streams)
-            .map(follow)
+            .map(|(table, configured)| eligibility::follow(table?, configured))
             .collect();
         let followed: Vec<_> = tables.iter().flatten().map(|table| &table.common.id).collect();
-        offer::warn_of_cascades(&self.source.database, &followed).await?;
+        eligibility::warn_of_cascades(&self.source.database, &followed).await?;
         Ok(tables)
     }
 
@@ -140,7 +128,7 @@ impl Log for Binlog {
         layout::of(table)
     }
 
-    /// It says nothing of the table's storage, since the binlog shows when a table is replaced.
+    /// The basis leaves out the table's storage, since the binlog itself shows when a table is replaced.
     async fn basis(&self, table: &FollowedTable<Table>, _: Option<&Basis>) -> Result<Basis> {
         Ok(basis::of_columns(
             &table.native,
@@ -149,11 +137,11 @@ impl Log for Binlog {
         ))
     }
 
-    async fn end(&self) -> Result<Position> {
-        let Status {
+    async fn end(&self) -> Result<BinlogPosition> {
+        let BinlogStatus {
             server, end, gtids, ..
         } = &self.status;
-        let created = match Dump::open(&self.source.database, Start::At(end)).await {
+        let created = match Dump::open(&self.source.database, DumpStart::At(end)).await {
             Ok(dump) => dump.created,
             Err(LogError::Failed(error)) => return Err(error),
             Err(LogError::Lost(cause)) => {
@@ -162,42 +150,41 @@ impl Log for Binlog {
                 )));
             }
         };
-        Ok(Position {
+        Ok(BinlogPosition {
             server: server.clone(),
-            place: Some(end.clone()),
+            file_position: Some(end.clone()),
             created,
             gtids: gtids.clone(),
         })
     }
 
-    async fn start(&self, given: Option<&str>) -> Result<Position> {
+    async fn start(&self, given: Option<&str>) -> Result<BinlogPosition> {
         let Some(given) = given else {
             return self.end().await;
         };
-        let (place, gtids) = (
-            Place::parse(given),
-            given.parse().ok().filter(|_| self.status.gtids.is_some()),
-        );
-        if place.is_none() && gtids.is_none() {
+        let file_position = FilePosition::parse(given);
+        let gtids = given.parse().ok().filter(|_| self.status.gtids.is_some());
+        if file_position.is_none() && gtids.is_none() {
             return Err(Error::config(
-                "`start_position` is not a position on this server. Write it like binlog.000007:154, or as a GTID set if the server has those.",
+                "`start_position` is not a position on this server. Write it like binlog.000007:154, \
+                 or as a GTID set if the server has those.",
             ));
         }
-        Ok(Position {
+        Ok(BinlogPosition {
             server: self.status.server.clone(),
-            place,
+            file_position,
             created: None,
             gtids,
         })
     }
 
-    fn cursor(position: &Position) -> i64 {
-        position.place.as_ref().map_or(1, Place::cursor)
+    fn cursor(position: &BinlogPosition) -> i64 {
+        position.file_position.as_ref().map_or(1, FilePosition::cursor)
     }
 
     async fn read(
         &mut self,
-        from: Position,
+        from: BinlogPosition,
         tables: &[&FollowedTable<Table>],
         changes: &mut ChangeWriter<'_, Self>,
     ) -> Result<(), LogError> {
@@ -221,7 +208,8 @@ impl Log for Binlog {
                 format!("{file}:{}", offset["pos"])
             });
         format!(
-            "To go on without a reload, set `snapshot` to never and `start_position` to {position} under `replication_method`."
+            "To go on without a reload, set `snapshot` to never and `start_position` to {position} under \
+             `replication_method`."
         )
     }
 }

@@ -4,23 +4,24 @@ use std::collections::HashMap;
 
 use tidemark_protocol::StreamId;
 
-use super::decode::statement::Name;
+use super::decode::statement::TableName;
 
-pub(super) struct Names {
-    tables: Vec<Name>,
+/// A table's index here is its index among the followed tables.
+pub(super) struct FollowedNames {
+    tables: Vec<TableName>,
     schemas: HashMap<String, HashMap<String, usize>>,
-    folds_case: bool,
+    ignores_case: bool,
 }
 
-impl Names {
-    pub(super) fn new<'a>(ids: impl Iterator<Item = &'a StreamId>, folds_case: bool) -> Self {
+impl FollowedNames {
+    pub(super) fn new<'a>(ids: impl Iterator<Item = &'a StreamId>, ignores_case: bool) -> Self {
         let mut names = Self {
             tables: Vec::new(),
             schemas: HashMap::new(),
-            folds_case,
+            ignores_case,
         };
         for (index, id) in ids.enumerate() {
-            let name = names.fold_name(Name {
+            let name = names.fold_name(TableName {
                 schema: id.namespace.clone().unwrap_or_default(),
                 table: id.name.clone(),
             });
@@ -38,11 +39,11 @@ impl Names {
         self.tables.len()
     }
 
-    pub(super) fn of(&self, index: usize) -> &Name {
+    pub(super) fn of(&self, index: usize) -> &TableName {
         &self.tables[index]
     }
 
-    pub(super) fn find(&self, name: &Name) -> Option<usize> {
+    pub(super) fn find(&self, name: &TableName) -> Option<usize> {
         self.find_logged(name.schema.as_bytes(), name.table.as_bytes())
     }
 
@@ -61,9 +62,9 @@ impl Names {
             .flat_map(|tables| tables.values().copied())
     }
 
-    /// The spelling under which the server knows a table.
-    pub(super) fn fold_name(&self, name: Name) -> Name {
-        Name {
+    /// A name in the form that the server compares: in lower case, if the server ignores case.
+    pub(super) fn fold_name(&self, name: TableName) -> TableName {
+        TableName {
             schema: self.fold(name.schema.as_bytes()),
             table: self.fold(name.table.as_bytes()),
         }
@@ -71,7 +72,7 @@ impl Names {
 
     fn fold(&self, name: &[u8]) -> String {
         let name = String::from_utf8_lossy(name);
-        if self.folds_case {
+        if self.ignores_case {
             name.to_lowercase()
         } else {
             name.into_owned()

@@ -1,30 +1,32 @@
-//! Keeps XA transactions from their PREPARE, which has their rows, to their COMMIT, which may come runs later.
+//! Keeps XA transactions from their PREPARE, which has their rows, until their COMMIT, which may come in a
+//! later run.
 //!
-//! None of this is in the state. One that was prepared before the run is searched for, so it is found on another
-//! server too, and when it was prepared before the first snapshot.
+//! Nothing here is saved in the state. A transaction that was prepared before this run is searched for in the
+//! binlog, which also works after a failover, and for one that was prepared before the first snapshot.
 
 use std::collections::HashMap;
 
 use tidemark_sql::cdc::LogError;
 
-use super::dump::{Dump, Start, ended_early};
-use super::groups::{Ending, Group, Groups, Step};
-use super::names::Names;
-use super::position::Place;
+use super::dump::ended_early;
+use super::groups::{Ending, Group, GroupReader, Step};
+use super::names::FollowedNames;
+use super::position::FilePosition;
 use super::server;
 use crate::database::Database;
 
-/// The rows of a larger one are fetched again when it commits.
-const LARGEST_HELD: u64 = 64 << 10;
+/// The rows of a larger transaction are not kept in memory, but fetched again when it commits.
+const MAX_BUFFERED_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
-pub(super) struct Prepared(HashMap<String, Group>);
+pub(super) struct PreparedTransactions(HashMap<String, Group>);
 
-impl Prepared {
+impl PreparedTransactions {
     pub(super) fn add(&mut self, xid: String, mut group: Group) {
-        group
-            .held
-            .take_if(|held| !held.is_empty() && group.size > LARGEST_HELD);
+        let has_rows = group.buffered.as_ref().is_some_and(|rows| !rows.is_empty());
+        if has_rows && group.size > MAX_BUFFERED_BYTES {
+            group.buffered = None;
+        }
         self.0.insert(xid, group);
     }
 
@@ -32,23 +34,20 @@ impl Prepared {
         self.0.remove(xid);
     }
 
-    /// Hands over the transaction that is committed at a place.
+    /// Removes and returns the transaction that commits at `commit`. If this run has not seen its PREPARE,
+    /// the earlier files are searched, newest first.
     pub(super) async fn take(
         &mut self,
         xid: &str,
-        commit: &Place,
+        commit: &FilePosition,
         database: &Database,
-        names: &Names,
+        names: &FollowedNames,
     ) -> Result<Group, LogError> {
         if let Some(group) = self.0.remove(xid) {
             return Ok(group);
         }
-        for file in server::files(database)
-            .await?
-            .iter()
-            .rev()
-            .filter(|file| file.order(commit).is_lt())
-        {
+        let files = server::files(database).await?;
+        for file in files.iter().rev().filter(|file| file.order(commit).is_lt()) {
             for (xid, group) in Self::left_open(file, commit, database, names).await?.0 {
                 self.0.entry(xid).or_insert(group);
             }
@@ -62,18 +61,16 @@ impl Prepared {
         )))
     }
 
-    /// Those that a file prepares and does not end, up to a place.
+    /// The transactions that a file prepares before `until`, and neither commits nor rolls back.
     async fn left_open(
-        file: &Place,
-        until: &Place,
+        file: &FilePosition,
+        until: &FilePosition,
         database: &Database,
-        names: &Names,
+        names: &FollowedNames,
     ) -> Result<Self, LogError> {
-        let (mut groups, mut open) = (
-            Groups::new(Dump::open(database, Start::At(file)).await?, database, names),
-            Self::default(),
-        );
-        while groups.dump.place.file == file.file && groups.dump.place.order(until).is_lt() {
+        let mut groups = GroupReader::open_at(file, database, names).await?;
+        let mut open = Self::default();
+        while groups.dump.position.file == file.file && groups.dump.position.order(until).is_lt() {
             match groups.next().await? {
                 Step::Group(mut group) => match std::mem::take(&mut group.ending) {
                     Ending::Prepare(xid) => open.add(xid, *group),

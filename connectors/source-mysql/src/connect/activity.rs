@@ -21,10 +21,13 @@ impl Monitor for Server {
             Err(error) if error.failure() == Failure::Config => return Activity::Unknown,
             _ => return Activity::Stalled,
         };
-        // A user sees its own sessions with no privilege. MySQL and MariaDB each have their words for the network.
+        // A user needs no privilege to see its own sessions. The states that are left out are MySQL's and
+        // MariaDB's names for waiting on the network.
         let sql = format!(
-            "{MARKER}activity */ SELECT 1 FROM information_schema.PROCESSLIST WHERE ({session}) AND COMMAND <> 'Sleep'
-             AND COALESCE(STATE, '') NOT IN ('Sending to client', 'Receiving from client', 'Writing to net', 'Reading from net')"
+            "{MARKER}activity */ SELECT 1 FROM information_schema.PROCESSLIST WHERE ({session}) \
+             AND COMMAND <> 'Sleep'
+             AND COALESCE(STATE, '') NOT IN ('Sending to client', 'Receiving from client', \
+               'Writing to net', 'Reading from net')"
         );
         let activity = match sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await {
             Ok(rows) if !rows.is_empty() => Activity::Working,

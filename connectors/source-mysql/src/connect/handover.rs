@@ -1,12 +1,13 @@
 //! Gives sqlx a connection that is already logged in.
 //!
-//! sqlx cannot start TLS with a server whose certificate is X.509 version 1, nor does it take a socket. So it connects
-//! to a loopback port, which takes one client and relays it to the session only if it knows a random password.
+//! sqlx cannot start TLS with a server whose certificate is X.509 version 1, and it cannot be given an open
+//! socket. So the connector logs in itself, and sqlx connects to a loopback port. That port accepts one
+//! client, and relays it to the server only if the client knows a random password.
 
 use std::io;
 use std::net::Ipv4Addr;
 
-use mysql_common::constants::{CapabilityFlags as Can, StatusFlags};
+use mysql_common::constants::{CapabilityFlags, StatusFlags};
 use mysql_common::packets::{AuthPlugin, HandshakePacket};
 use sqlx::mysql::MySqlSslMode;
 use sqlx::{ConnectOptions, MySqlConnection};
@@ -15,17 +16,17 @@ use tidemark_protocol::{Error, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Refusal, Server, serialized};
+use super::{Server, ServerError, serialized};
 
-/// What sqlx asks of a server, as far as that changes the replies to its queries.
-const DRIVER_CAN: Can = Can::CLIENT_FOUND_ROWS
-    .union(Can::CLIENT_CONNECT_WITH_DB)
-    .union(Can::CLIENT_IGNORE_SPACE)
-    .union(Can::CLIENT_TRANSACTIONS)
-    .union(Can::CLIENT_MULTI_STATEMENTS)
-    .union(Can::CLIENT_MULTI_RESULTS)
-    .union(Can::CLIENT_PS_MULTI_RESULTS)
-    .union(Can::CLIENT_DEPRECATE_EOF);
+/// The capabilities that sqlx asks for and that change the replies to its queries.
+const DRIVER_CAPABILITIES: CapabilityFlags = CapabilityFlags::CLIENT_FOUND_ROWS
+    .union(CapabilityFlags::CLIENT_CONNECT_WITH_DB)
+    .union(CapabilityFlags::CLIENT_IGNORE_SPACE)
+    .union(CapabilityFlags::CLIENT_TRANSACTIONS)
+    .union(CapabilityFlags::CLIENT_MULTI_STATEMENTS)
+    .union(CapabilityFlags::CLIENT_MULTI_RESULTS)
+    .union(CapabilityFlags::CLIENT_PS_MULTI_RESULTS)
+    .union(CapabilityFlags::CLIENT_DEPRECATE_EOF);
 
 /// The password is used once, so the nonce need not change.
 const NONCE: &[u8; 20] = b"tidemark-local-login";
@@ -36,8 +37,10 @@ const OK_PACKET: [u8; 7] = [0, 0, 0, 2, 0, 0, 0];
 impl Server {
     /// The inner error is the database's refusal.
     pub(super) async fn log_in_for_driver(&self) -> Result<sqlx::Result<MySqlConnection>> {
-        let login = self.log_in(DRIVER_CAN).await?;
-        let no_port = |error| Error::system(format!("Cannot listen on a loopback port: {error}"));
+        let login = self.log_in(DRIVER_CAPABILITIES).await?;
+        let no_port = |error: io::Error| {
+            Error::system(format!("Cannot listen on a loopback port: {error}")).with_cause(error)
+        };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await
             .map_err(no_port)?;
@@ -61,7 +64,7 @@ impl Server {
                     .await?;
                     tokio::spawn(socket::relay(client, login.socket));
                 }
-                Err(refusal) => client.write_all(&packet(0, &error_packet(&refusal))).await?,
+                Err(reported) => client.write_all(&packet(0, &error_packet(&reported))).await?,
             }
             Ok(())
         };
@@ -70,7 +73,7 @@ impl Server {
 }
 
 /// Offers the driver exactly what the server has agreed to.
-fn greeting(server_version: &[u8], capabilities: Can) -> Vec<u8> {
+fn greeting(server_version: &[u8], capabilities: CapabilityFlags) -> Vec<u8> {
     let mut nonce_start = [0; 8];
     nonce_start.copy_from_slice(&NONCE[..8]);
     serialized(&HandshakePacket::new(
@@ -79,7 +82,7 @@ fn greeting(server_version: &[u8], capabilities: Can) -> Vec<u8> {
         0,
         nonce_start,
         Some([&NONCE[8..], &[0]].concat()),
-        capabilities.difference(Can::CLIENT_SSL),
+        capabilities.difference(CapabilityFlags::CLIENT_SSL),
         0,
         StatusFlags::SERVER_STATUS_AUTOCOMMIT,
         Some(b"mysql_native_password".as_slice()),
@@ -101,18 +104,18 @@ async fn admit(client: &mut TcpStream, greeting: &[u8], password: &str) -> io::R
     client.write_all(&packet(2, &OK_PACKET)).await
 }
 
-fn error_packet(refusal: &Refusal) -> Vec<u8> {
-    let state = if refusal.state.is_empty() {
+fn error_packet(reported: &ServerError) -> Vec<u8> {
+    let state = if reported.state.is_empty() {
         "HY000"
     } else {
-        &refusal.state
+        &reported.state
     };
     [
         &[0xff],
-        &refusal.number.to_le_bytes()[..],
+        &reported.number.to_le_bytes()[..],
         b"#",
         state.as_bytes(),
-        refusal.message.as_bytes(),
+        reported.message.as_bytes(),
     ]
     .concat()
 }

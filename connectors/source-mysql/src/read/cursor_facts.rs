@@ -10,8 +10,9 @@ use super::{OpenTable, transactions};
 use crate::quote;
 
 /// A replica applies rows under the user `system user`, and is nearly always read-only.
-const IS_REPLICA: &str = "SELECT CONCAT(@@global.read_only) NOT IN ('0', 'OFF') OR @@global.innodb_read_only \
-    OR EXISTS (SELECT 1 FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND COMMAND <> 'Daemon')";
+const IS_REPLICA: &str = "SELECT CONCAT(@@global.read_only) NOT IN ('0', 'OFF') \
+    OR @@global.innodb_read_only OR EXISTS (SELECT 1 FROM information_schema.PROCESSLIST \
+    WHERE USER = 'system user' AND COMMAND <> 'Daemon')";
 
 const WITHOUT_PROCESS: &str = "without the PROCESS privilege";
 
@@ -22,7 +23,8 @@ impl CursorSupport for OpenTable {
         cursor: &CursorColumn,
         options: &StreamOptions,
     ) -> Result<CursorFacts> {
-        let (id, name) = (&self.table.common.id, quote::name(&column.name));
+        let id = &self.table.common.id;
+        let name = quote::name(&column.name);
         let is_indexed = cursor.expression == name && self.table.indexed.contains(&column.name);
         let has_other_collation = cursor.kind == CursorKind::Text;
         let index_remedy = match options.cursor_fallback {
@@ -36,25 +38,27 @@ impl CursorSupport for OpenTable {
             )),
         };
         // Asked for each stream, since a failover or a REVOKE can come in the middle of a run.
-        let hidden_writers = match transactions::can_see_transactions(&self.database).await? {
-            false => Some(WITHOUT_PROCESS),
-            true => self
-                .database
-                .query_one(IS_REPLICA)
-                .await?
-                .flag(0)
-                .then_some("on a replica"),
+        let hidden_writers = if !transactions::can_see_transactions(&self.database).await? {
+            Some(WITHOUT_PROCESS)
+        } else if self.database.query_one(IS_REPLICA).await?.flag(0) {
+            Some("on a replica")
+        } else {
+            None
         };
-        let (mut now, mut mark) = ("NOW(6)".to_owned(), "highest".to_owned());
+        let mut now = "NOW(6)".to_owned();
+        let mut mark = "highest".to_owned();
         if matches!(cursor.kind, CursorKind::Date | CursorKind::LocalTime) {
             let zone = self.zone(options).await?;
             now = format!("CONVERT_TZ(NOW(6), '+00:00', {zone})");
             if cursor.kind == CursorKind::LocalTime {
-                // Six hours on the clock take longer than that when one repeats, and less when one is skipped.
+                // Near a change of daylight saving time, the mark stays behind by the size of the change.
+                // That size is how much the six hours of local time around the highest value differ from six
+                // real hours.
                 let [from, to] = ["-", "+"]
                     .map(|sign| format!("CONVERT_TZ(highest {sign} INTERVAL 3 HOUR, {zone}, '+00:00')"));
                 mark = format!(
-                    "highest - INTERVAL COALESCE(ABS(TIMESTAMPDIFF(SECOND, {from}, {to}) - 6 * 3600), 0) SECOND"
+                    "highest - INTERVAL COALESCE(ABS(TIMESTAMPDIFF(SECOND, {from}, {to}) - 6 * 3600), \
+                     0) SECOND"
                 );
             }
         }
@@ -84,7 +88,7 @@ impl CursorSupport for OpenTable {
 }
 
 impl OpenTable {
-    /// The zone of a cursor that has none, as a literal.
+    /// The time zone of a `DATE` or `DATETIME` cursor, as a SQL literal.
     async fn zone(&self, options: &StreamOptions) -> Result<String> {
         let Some(zone) = &options.cursor_timezone else {
             return Ok(quote::text(&self.database.zone));
@@ -100,11 +104,12 @@ impl OpenTable {
                 "SELECT CONVERT_TZ(NOW(), '+00:00', {literal}) IS NOT NULL"
             ))
             .await?;
-        known.flag(0).then_some(literal).ok_or_else(|| {
-            Error::config(format!(
-                "`cursor_timezone` is `{zone}`, which the server does not know. Load its zone tables with \
-                 mysql_tzinfo_to_sql, or give an offset such as +05:30."
-            ))
-        })
+        if known.flag(0) {
+            return Ok(literal);
+        }
+        Err(Error::config(format!(
+            "`cursor_timezone` is `{zone}`, which the server does not know. \
+             Load its zone tables with mysql_tzinfo_to_sql, or give an offset such as +05:30."
+        )))
     }
 }

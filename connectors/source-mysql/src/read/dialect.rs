@@ -1,6 +1,7 @@
-//! Carries keys and cursor values between MySQL and the planner.
+//! Writes keys and cursor values as MySQL literals, and parses them from results.
 //!
-//! A zero date stands for "not yet", as NULL does, and a row can get it at any time. So as a cursor it counts as NULL.
+//! Applications use a zero date like NULL, and a row can get one at any time. So as a cursor it counts as
+//! NULL.
 
 use chrono::{DateTime, Utc};
 use tidemark_protocol::cursor::Cursor;
@@ -10,9 +11,9 @@ use tidemark_sql::read::CursorColumn;
 use tidemark_table::{Column, CursorKind};
 
 use super::OpenTable;
-use crate::encode::Moment;
+use crate::encode::RawDateTime;
 use crate::quote;
-use crate::table::KeySpelling;
+use crate::table::KeyEncoding;
 
 /// The first second of the year 1 and the last of 9999. A `TIMESTAMP` starts one second into 1970.
 const EARLIEST_SECOND: i64 = -62_135_596_800;
@@ -52,7 +53,7 @@ impl Dialect for OpenTable {
 
     fn key_text(column: &Column) -> String {
         let name = quote::name(&column.name);
-        if matches!(KeySpelling::of(column), Some(KeySpelling::Hex(_))) {
+        if matches!(KeyEncoding::of(column), Some(KeyEncoding::Hex(_))) {
             format!("HEX({name})")
         } else {
             name
@@ -60,9 +61,9 @@ impl Dialect for OpenTable {
     }
 
     fn key_value(column: &Column, printed: &str) -> String {
-        match KeySpelling::of(column) {
-            Some(KeySpelling::Number) => quote::number(printed),
-            Some(KeySpelling::Hex(character_set)) => {
+        match KeyEncoding::of(column) {
+            Some(KeyEncoding::Number) => quote::number(printed),
+            Some(KeyEncoding::Hex(character_set)) => {
                 format!(
                     "_{character_set} X{}",
                     quote::text(&printed.replace(['\'', '\\'], "?"))
@@ -100,7 +101,8 @@ impl Dialect for OpenTable {
             }
             _ => quote::name(&column.name),
         };
-        let (own, earliest) = (value(column), Self::time(kind, DateTime::<Utc>::MIN_UTC));
+        let own = value(column);
+        let earliest = Self::time(kind, DateTime::<Utc>::MIN_UTC);
         let cursor = match fallback.map(value) {
             Some(fallback) if kind.is_time() => {
                 format!("(CASE WHEN {own} >= {earliest} THEN {own} ELSE {fallback} END)")
@@ -128,7 +130,7 @@ impl Dialect for OpenTable {
             CursorKind::Integer => Some(Cursor::Integer(utf8(raw)?.parse().map_err(|_| Malformed)?)),
             CursorKind::Decimal => Some(Cursor::Decimal(utf8(raw)?.parse().map_err(|_| Malformed)?)),
             CursorKind::Text => Some(Cursor::Text(sortable_text(raw))),
-            _ => Moment::parse(raw)?
+            _ => RawDateTime::parse(raw)?
                 .nearest()
                 .map(|time| Cursor::Time(time.and_utc())),
         })

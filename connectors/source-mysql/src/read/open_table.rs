@@ -63,24 +63,29 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
             Some(table) => refuse_hidden_columns(source, table, configured)
                 .await
                 .map(|()| table.clone()),
-            // The catalogs hide a table from a user who may not read it, but the server's refusal tells which it is.
+            // The catalog also hides a table that the user may not read. A query gets the server's own
+            // reason.
             None => {
                 let name = quote::relation(&id);
                 let misnamed = Error::config(format!(
                     "no table or view is named exactly {name}. Refresh the catalog."
                 ));
-                source
+                match source
                     .database
                     .query(&format!("SELECT * FROM {name} LIMIT 0"))
                     .await
-                    .and(Err(misnamed))
+                {
+                    Ok(_) => Err(misnamed),
+                    Err(error) => Err(error),
+                }
             }
         });
     }
     Ok(found)
 }
 
-/// The catalogs hide a column that the user may no longer read, as if it were dropped. A query of all columns tells which.
+/// The catalog hides a column that the user may no longer read, as if it were dropped. `SELECT *` fails only
+/// in the first case.
 async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &ConfiguredStream) -> Result<()> {
     let Some(name) = table.common.missing_column(configured) else {
         return Ok(());
@@ -90,20 +95,19 @@ async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &Confi
         return Ok(());
     }
     Err(Error::config(format!(
-        "permission denied for column `{name}`, unless it was dropped. Grant the user SELECT on it, or refresh the catalog \
-         or deselect the column."
+        "permission denied for column `{name}`, unless it was dropped. Grant the user SELECT on it, \
+         or refresh the catalog or deselect the column."
     )))
 }
 
 impl OpenTable {
     pub(crate) async fn open(source: &MySql, configured: &ConfiguredStream) -> Result<OpenedTable<Self>> {
-        let (table, database) = (
-            find_tables(source, &[configured]).await?.remove(0)?,
-            Arc::clone(&source.database),
-        );
+        let table = find_tables(source, &[configured]).await?.remove(0)?;
+        let database = Arc::clone(&source.database);
         let selected = table.common.select(configured)?;
         let sql = format!(
-            "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+            "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES \
+             WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
             quote::text(table.common.id.namespace.as_deref().unwrap_or_default()),
             quote::text(&table.common.id.name)
         );
@@ -128,7 +132,7 @@ impl OpenTable {
         selected: Vec<usize>,
     ) -> Self {
         let key = table.common.merge_key(configured);
-        let encoder = RowEncoder::new(&table.common, &selected, &key, |place| table.codecs[place]);
+        let encoder = RowEncoder::new(&table.common, &selected, &key, |index| table.codecs[index]);
         Self {
             database,
             table,
@@ -147,9 +151,9 @@ impl Queries for OpenTable {
     }
 
     fn select_list(&self) -> Vec<String> {
-        let select = |place: &usize| {
-            let name = quote::name(&self.table.common.columns[*place].name);
-            if self.table.codecs[*place] == Codec::Single {
+        let select = |index: &usize| {
+            let name = quote::name(&self.table.common.columns[*index].name);
+            if self.table.codecs[*index] == Codec::Single {
                 format!("CAST({name} AS DOUBLE)")
             } else {
                 name
@@ -165,14 +169,12 @@ impl Queries for OpenTable {
         } else {
             connection.try_query(probe).await?.map_err(classify)?.pop()
         };
-        Ok((
-            connection,
-            row.map(|row| {
-                (0..row.len())
-                    .map(|index| row.get(index).map(String::from))
-                    .collect()
-            }),
-        ))
+        let fields = row.map(|row| {
+            (0..row.len())
+                .map(|index| row.get(index).map(String::from))
+                .collect()
+        });
+        Ok((connection, fields))
     }
 
     async fn finish(connection: Connection) {
@@ -182,10 +184,11 @@ impl Queries for OpenTable {
     async fn fetch(&self, mut connection: Connection, query: &str, sink: &mut impl RowSink) -> Result<()> {
         let mut rows = connection.select(query);
         while let Some(row) = rows.next().await? {
-            if sink.add(&SelectedRow {
+            let row = SelectedRow {
                 row,
                 encoder: &self.encoder,
-            })? {
+            };
+            if sink.add(&row)? {
                 sink.flush().await;
             }
         }
@@ -195,7 +198,7 @@ impl Queries for OpenTable {
     }
 }
 
-/// MySQL does not show where a row lies.
+/// MySQL has no physical row address, so a table cannot be read by pages.
 impl Pages for OpenTable {
     type PageSpan = NotUsed;
 }
@@ -223,10 +226,8 @@ impl Describe for OpenTable {
 
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Option<Self>> {
         let id = &self.table.common.id;
-        let (schema, condition) = (
-            id.namespace.as_deref().unwrap_or_default(),
-            format!("TABLE_NAME = {}", quote::text(&id.name)),
-        );
+        let schema = id.namespace.as_deref().unwrap_or_default();
+        let condition = format!("TABLE_NAME = {}", quote::text(&id.name));
         let tables = Table::list(&self.database, schema, &condition, self.has_booleans).await?;
         let table = tables.into_iter().find(|table| table.common.id == *id);
         let Some(table) = table else { return Ok(None) };

@@ -1,9 +1,12 @@
 //! Lists the statements and transactions that may still commit rows.
 //!
-//! `NOW()` is fixed when a statement starts, but InnoDB hears of the statement only once it has its
-//! table's lock. So running statements are listed first, from the process list, and InnoDB's transactions
-//! after them: a statement that ends may have left one open, just as a transaction may be prepared.
-//! InnoDB's list is cached, and counts only if it shows the very query that asked for it.
+//! A cursor must not pass a row that is still to commit. `NOW()` is fixed when a statement starts, but InnoDB
+//! lists the statement only once it has its table's lock. So running statements are listed first, from the
+//! process list, and InnoDB's transactions second: a statement that ends in between has either committed or
+//! left a transaction in the second list. InnoDB caches its list, so the list is trusted only if it shows the
+//! query that asked for it.
+//!
+//! In [`Transactions`], statements go under `running` and InnoDB's transactions under `prepared`.
 
 use std::time::Duration;
 
@@ -20,7 +23,8 @@ use crate::quote;
 const CACHE_MILLIS: u64 = 105;
 const TRIES: u32 = 6;
 
-/// Stands for whatever a stale list hid. It counts as a statement, so the next fresh list is waited for.
+/// The id that stands for whatever a stale list hid. It counts as a statement, so the cursor waits for a
+/// fresh list.
 const UNLISTED: &str = "unlisted";
 
 pub(crate) async fn can_see_transactions(database: &Database) -> Result<bool> {
@@ -46,7 +50,8 @@ pub(super) async fn list(
         return Ok(listing);
     }
     let transactions = fresh_transactions(database).await?;
-    // An XA transaction that has left its connection has thread 0, and after a restart another start time.
+    // A detached XA transaction has thread 0, and a new start time after a restart. It could be any awaited
+    // transaction, as could one that a stale list hides, so all of those still count as open.
     if transactions
         .as_ref()
         .is_none_or(|rows| rows.iter().any(|row| row.number(0) == Some(0)))
@@ -75,7 +80,8 @@ pub(super) async fn list(
     Ok(listing)
 }
 
-/// A statement has no id but its thread and its start, which the server tells only to about a second.
+/// Lists the running statements. A statement's only id is its thread and start time, which is exact to about
+/// a second. So a statement that matches an awaited one within two seconds keeps that one's id.
 async fn add_statements(
     database: &Database,
     awaited: &[&Transactions],
@@ -87,24 +93,24 @@ async fn add_statements(
         quote::text(MARKER)
     );
     for row in database.query(&sql).await? {
-        let (thread, start) = (row.text(0), row.number(1).unwrap_or_default());
+        let thread = row.text(0);
+        let start = row.number(1).unwrap_or_default();
         let is_same = |id: &&String| {
             let began = id
                 .strip_prefix(&*thread)
                 .and_then(|rest| rest.strip_prefix('@')?.parse::<u64>().ok());
             began.is_some_and(|began| start <= began + 2)
         };
-        let known: Vec<_> = awaited
+        let mut ids: Vec<_> = awaited
             .iter()
             .flat_map(|awaited| &awaited.running)
             .filter(is_same)
             .cloned()
             .collect();
-        for id in if known.is_empty() {
-            vec![format!("{thread}@{start}")]
-        } else {
-            known
-        } {
+        if ids.is_empty() {
+            ids.push(format!("{thread}@{start}"));
+        }
+        for id in ids {
             listing.names.push((
                 id.clone(),
                 format!(
@@ -119,7 +125,8 @@ async fn add_statements(
     Ok(())
 }
 
-/// The thread and start of each of others' transactions, unless every list was stale.
+/// The thread and start time of each transaction of other clients, or `None` if every attempt got a stale
+/// list.
 async fn fresh_transactions(database: &Database) -> Result<Option<Vec<Row>>> {
     for attempt in 0..TRIES {
         if attempt > 0 {
@@ -137,12 +144,14 @@ async fn fresh_transactions(database: &Database) -> Result<Option<Vec<Row>>> {
             quote::text(MARKER)
         );
         let mut connection = database.connection().await?;
-        let mut rows = connection.try_query(&sql).await?.map_err(|error| match failure::number(&error) {
+        let mut rows = connection.try_query(&sql).await?.map_err(|error| {
+            match failure::number(&error) {
             // The next attempt finds the privilege gone, and relies on a lookback.
             Some(NEEDS_GLOBAL_PRIVILEGE) => Error::transient(
                 "the user lost the PROCESS privilege during the read. Grant it again, or run the sync again.",
-            ),
+).with_cause(error),
             _ => classify(error),
+        }
         })?;
         connection.release();
         if rows.iter().any(|row| row.flag(2)) {

@@ -1,29 +1,30 @@
-//! Looks up the labels that the catalog may have misspelled.
+//! Looks up the `ENUM` and `SET` labels that the catalog may show wrongly.
 //!
-//! The catalog shows `?` for a character beyond U+FFFF. MariaDB can be made to spell out any label, but in MySQL only
-//! a row that holds the label gives its text. That lookup can scan the table, so it is made only when a change needs it.
+//! The catalog shows `?` for a character beyond U+FFFF. MariaDB can be made to print any label, but in
+//! MySQL only a row that holds the label gives its text. That lookup can scan the table, so it is made only
+//! when a change needs it.
 
 use tidemark_protocol::{ByteReader, Result};
 
-use crate::cdc::layout::{self, Declared};
+use crate::cdc::layout::{self, DeclaredColumn};
 use crate::database::Database;
 use crate::quote;
 use crate::table::Table;
 
-/// One label of an `ENUM` or a `SET` that has a `?`.
-pub(super) struct Unsure {
-    /// Its column's place in the table as it is now.
+/// A label that the catalog shows with a `?`, which may be a real question mark or another character.
+pub(super) struct AmbiguousLabel {
+    /// The column's index in the catalog.
     pub(super) column: usize,
-    /// Its column's place in a logged row.
-    pub(super) place: usize,
-    /// Its place among the labels.
+    /// The column's index in a logged row.
+    pub(super) logged_index: usize,
+    /// The label's index among the column's labels.
     pub(super) index: usize,
     is_of_set: bool,
-    shown: String,
+    catalog_text: String,
 }
 
-impl Unsure {
-    pub(super) fn list(declared: &Declared, column: usize, place: usize) -> Vec<Self> {
+impl AmbiguousLabel {
+    pub(super) fn list(declared: &DeclaredColumn, column: usize, logged_index: usize) -> Vec<Self> {
         let is_wide = matches!(
             declared.own_charset(),
             Some("utf8mb4" | "utf16" | "utf16le" | "utf32" | "binary")
@@ -33,16 +34,16 @@ impl Unsure {
             .filter(|(_, label)| is_wide && label.contains(&b'?'))
             .map(|(index, label)| Self {
                 column,
-                place,
+                logged_index,
                 index,
                 is_of_set,
-                shown: layout::as_in_catalog(label),
+                catalog_text: layout::as_in_catalog(label),
             })
             .collect()
     }
 
     pub(super) fn is_in(&self, row: &[Option<&[u8]>]) -> bool {
-        let stored = row[self.place]
+        let stored = row[self.logged_index]
             .and_then(|raw| ByteReader(raw).little_endian(raw.len()).ok())
             .unwrap_or_default();
         if self.is_of_set {
@@ -52,20 +53,19 @@ impl Unsure {
         }
     }
 
-    /// The label's text, unless the server cannot give it.
+    /// The label's exact text, or `None` if the server cannot give it.
     pub(super) async fn look_up(&self, database: &Database, table: &Table) -> Result<Option<Vec<u8>>> {
-        let (name, relation) = (
-            quote::name(&table.declared[self.column].name),
-            quote::relation(&table.common.id),
-        );
+        let name = quote::name(&table.declared[self.column].name);
+        let relation = quote::relation(&table.common.id);
         let number = if self.is_of_set {
             self.bit()
         } else {
             self.index as u64 + 1
         };
-        // Each query gives a list of labels, and the place of this one in it.
+        // Each query returns a list of labels, and the index of the wanted label in that list.
         let sql = if database.is_mariadb {
-            // The first part gives the result the column's type, in which the second stores the label's number.
+            // The first part gives the result the column's type, in which the second stores the label's
+            // number.
             format!(
                 "WITH RECURSIVE `typed labels` (label, step) AS (
                    SELECT source.{name}, 0 FROM (SELECT 1) one LEFT JOIN {relation} source ON FALSE
@@ -84,7 +84,7 @@ impl Unsure {
             let mut labels = row.bytes(0)?.split(|byte| self.is_of_set && *byte == b',');
             Some(labels.nth(row.number(1)? as usize)?.to_vec())
         });
-        Ok(label.filter(|label| layout::as_in_catalog(label) == self.shown))
+        Ok(label.filter(|label| layout::as_in_catalog(label) == self.catalog_text))
     }
 
     fn bit(&self) -> u64 {

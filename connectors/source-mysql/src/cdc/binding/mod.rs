@@ -1,52 +1,60 @@
-//! Ties a stream's columns to the layout that its table had when a change was made, and sends the change.
+//! Matches a stream's columns to the layout that its table had when a change was made, and sends the change.
+//!
+//! Columns are matched by name, so a column that has moved never gets another column's value. Rows that lack
+//! the key or a selected value are reported, and never sent as if they were complete.
 
 mod labels;
+mod logical_type;
 
 use std::sync::Arc;
 
-use labels::Unsure;
+use labels::AmbiguousLabel;
 use tidemark_protocol::{ByteReader, ChangeType, Error, Malformed, Result};
 use tidemark_sql::cdc::{ChangeInfo, ChangeWriter, FollowedTable, LogError};
 use tidemark_table::{Encode, RowEncoder};
 
 use crate::cdc::charsets::Charsets;
 use crate::cdc::decode::event::{Action, Rows};
-use crate::cdc::decode::table_map::{self, Logged, Stored};
-use crate::cdc::decode::value::{Decoder, Meaning};
-use crate::cdc::layout::Declared;
+use crate::cdc::decode::table_map::{self, LoggedColumn, StorageType};
+use crate::cdc::decode::value::{Decoder, LogicalType};
+use crate::cdc::layout::DeclaredColumn;
 use crate::cdc::{Binlog, Location};
 use crate::database::Database;
-use crate::encode::Codec;
 use crate::table::Table;
 
 pub(super) struct Binding {
-    /// The table map that it was made from.
+    /// The table map that this binding decodes.
     pub(super) layout: Arc<[u8]>,
-    storage: Vec<Stored>,
-    /// For each selected column, its place in a logged row.
-    places: Vec<Option<usize>>,
+    storage: Vec<StorageType>,
+    /// For each selected column, its index in a logged row, or `None` if the row lacks the column.
+    logged_indexes: Vec<Option<usize>>,
+    /// The indexes of the key's columns in a logged row.
     key: Vec<usize>,
-    /// One for each column of the table as it is now.
+    /// A decoder for each column in the catalog.
     decoders: Vec<Decoder>,
     encoder: RowEncoder<Decoder>,
-    /// The labels that have not been looked up.
-    unsure: Vec<Unsure>,
-    /// Those that were looked up in vain.
-    unfound: Vec<Unsure>,
+    /// The ambiguous labels that have not been looked up yet.
+    ambiguous: Vec<AmbiguousLabel>,
+    /// The ambiguous labels whose lookup found nothing.
+    unresolved: Vec<AmbiguousLabel>,
 }
 
-pub(super) enum UnfoundLabel {
+/// Where a change has a label whose exact text is unknown.
+pub(super) enum UnresolvedLabel {
     InKey,
     InValue,
 }
 
 impl Binding {
-    /// The columns are `declared` if the binlog does not name them. There is no binding if they lack the key.
+    /// `declared` describes the columns if the binlog does not name them. Returns `None` if the logged
+    /// columns lack part of the key.
     pub(super) async fn new(
-        (database, charsets): (&Database, &mut Charsets),
+        database: &Database,
+        charsets: &mut Charsets,
         table: &FollowedTable<Table>,
-        (layout, logged): (Arc<[u8]>, &[Logged<'_>]),
-        declared: Option<&[Declared]>,
+        layout: Arc<[u8]>,
+        logged: &[LoggedColumn<'_>],
+        declared: Option<&[DeclaredColumn]>,
     ) -> Result<Option<Self>> {
         let name = |index: usize| match declared {
             Some(declared) => declared
@@ -66,68 +74,63 @@ impl Binding {
         let Some(key) = table.names(&table.key).map(find).collect() else {
             return Ok(None);
         };
-        let places: Vec<_> = table.names(&table.selected).map(find).collect();
+        let logged_indexes: Vec<_> = table.names(&table.selected).map(find).collect();
         let unused = Decoder {
-            stored: Stored::Year,
-            meaning: Meaning::Plain,
+            stored: StorageType::Year,
+            logical_type: LogicalType::Plain,
         };
-        let (mut decoders, mut unsure) = (vec![unused; table.common.columns.len()], Vec::new());
-        for (selected, index) in table
-            .selected
-            .iter()
-            .zip(&places)
-            .filter_map(|(selected, place)| Some((*selected, (*place)?)))
-        {
-            let column = Column {
-                logged: &logged[index],
-                declared: declared.map(|declared| &declared[index]),
+        let mut decoders = vec![unused; table.common.columns.len()];
+        let mut ambiguous = Vec::new();
+        for (&column, &index) in table.selected.iter().zip(&logged_indexes) {
+            let Some(index) = index else { continue };
+            let logged = &logged[index];
+            let declared = declared.map(|declared| &declared[index]);
+            let logical_type =
+                logical_type::resolve(database, charsets, &table.native, column, logged, declared).await?;
+            decoders[column] = Decoder {
+                stored: logged.stored,
+                logical_type,
             };
-            let meaning = column
-                .meaning((database, charsets), &table.native, selected)
-                .await?;
-            decoders[selected] = Decoder {
-                stored: logged[index].stored,
-                meaning,
-            };
-            unsure.extend(
-                column
-                    .declared
-                    .into_iter()
-                    .flat_map(|declared| Unsure::list(declared, selected, index)),
-            );
+            if let Some(declared) = declared {
+                ambiguous.extend(AmbiguousLabel::list(declared, column, index));
+            }
         }
-        let encoder = RowEncoder::new(&table.common, &table.selected, &table.key, |place| {
-            decoders[place].clone()
+        let encoder = RowEncoder::new(&table.common, &table.selected, &table.key, |index| {
+            decoders[index].clone()
         });
         Ok(Some(Self {
             layout,
             storage: logged.iter().map(|column| column.stored).collect(),
-            places,
+            logged_indexes,
             key,
             decoders,
             encoder,
-            unsure,
-            unfound: Vec::new(),
+            ambiguous,
+            unresolved: Vec::new(),
         }))
     }
 
-    pub(super) fn has_unsure_labels(&self) -> bool {
-        !self.unsure.is_empty() || !self.unfound.is_empty()
+    pub(super) fn has_ambiguous_labels(&self) -> bool {
+        !self.ambiguous.is_empty() || !self.unresolved.is_empty()
     }
 
-    /// Looks up the labels that these rows need, and says where they have one that the table no longer holds.
+    /// Looks up the ambiguous labels that these rows use. Returns where the rows have one that was not found.
     pub(super) async fn look_up_labels(
         &mut self,
         database: &Database,
         table: &FollowedTable<Table>,
-        Rows {
+        rows: &Rows,
+    ) -> Result<Option<UnresolvedLabel>, LogError> {
+        let Rows {
             action,
             present,
             images,
-        }: &Rows,
-    ) -> Result<Option<UnfoundLabel>, LogError> {
-        let (mut input, mut row, mut outcome) = (ByteReader(images), Vec::new(), None);
-        // Whether each of a row's images is an old one, of which only the key matters.
+        } = rows;
+        let mut input = ByteReader(images);
+        let mut row = Vec::new();
+        let mut outcome = None;
+        // For each image of a row, whether it shows the row before the change. Only the key of such an image
+        // matters.
         let are_old: &[bool] = match action {
             Action::Insert => &[false],
             Action::Delete => &[true],
@@ -135,75 +138,76 @@ impl Binding {
         };
         for (present, is_old) in present.iter().zip(are_old).cycle() {
             let left = input.0.len();
-            // Sending the rows reports any damage.
+            // Damaged rows are reported later, by `send`.
             if table_map::image(&self.storage, present, &mut input, &mut row).is_err()
                 || input.0.len() == left
             {
                 break;
             }
-            let is_needed =
-                |label: &Unsure| label.is_in(&row) && (!is_old || self.key.contains(&label.place));
-            for label in self
-                .unsure
-                .extract_if(.., |label| is_needed(label))
-                .collect::<Vec<_>>()
-            {
+            let is_needed = |label: &AmbiguousLabel| {
+                label.is_in(&row) && (!is_old || self.key.contains(&label.logged_index))
+            };
+            let needed: Vec<_> = self.ambiguous.extract_if(.., |label| is_needed(label)).collect();
+            for label in needed {
                 match (
                     label.look_up(database, &table.native).await?,
-                    &mut self.decoders[label.column].meaning,
+                    &mut self.decoders[label.column].logical_type,
                 ) {
-                    (Some(text), Meaning::Labels(labels, _)) => labels[label.index] = text,
-                    _ => self.unfound.push(label),
+                    (Some(text), LogicalType::Labels(labels, _)) => labels[label.index] = text,
+                    _ => self.unresolved.push(label),
                 }
-                self.encoder = RowEncoder::new(&table.common, &table.selected, &table.key, |place| {
-                    self.decoders[place].clone()
+                self.encoder = RowEncoder::new(&table.common, &table.selected, &table.key, |index| {
+                    self.decoders[index].clone()
                 });
             }
-            for label in self.unfound.iter().filter(|label| is_needed(label)) {
-                if self.key.contains(&label.place) {
-                    return Ok(Some(UnfoundLabel::InKey));
+            for label in self.unresolved.iter().filter(|label| is_needed(label)) {
+                if self.key.contains(&label.logged_index) {
+                    return Ok(Some(UnresolvedLabel::InKey));
                 }
-                outcome = Some(UnfoundLabel::InValue);
+                outcome = Some(UnresolvedLabel::InValue);
             }
         }
         Ok(outcome)
     }
 
-    /// Sends an event's rows. Each takes as many cursors as it has bytes, from `first`'s on.
+    /// Sends an event's rows. A row's cursor is that of `first` plus the row's byte offset in the event, so a
+    /// replay gives each row the same cursor.
     pub(super) fn send(
         &self,
         table: &FollowedTable<Table>,
-        Rows {
-            action,
-            present,
-            images,
-        }: &Rows,
+        rows: &Rows,
         first: ChangeInfo<Location<'_>>,
         changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Result<(), LogError> {
+        let Rows {
+            action,
+            present,
+            images,
+        } = rows;
         let has_key = present
             .iter()
-            .all(|present| self.key.iter().all(|place| table_map::has_bit(present, *place)));
+            .all(|present| self.key.iter().all(|index| table_map::has_bit(present, *index)));
         let has_row = self
-            .places
+            .logged_indexes
             .iter()
             .flatten()
-            .all(|place| table_map::has_bit(&present[1], *place));
+            .all(|index| table_map::has_bit(&present[1], *index));
         if !has_key || *action == Action::PartialUpdate || (!has_row && *action != Action::Delete) {
-            let cause = "a writer logged partial rows. Have every writer leave binlog_row_image FULL and binlog_row_value_options empty";
+            let cause = "a writer logged partial rows. Have every writer leave binlog_row_image FULL and \
+                binlog_row_value_options empty";
             return Ok(changes.report_gap(table, cause)?);
         }
-        for (name, place) in table.names(&table.selected).zip(&self.places) {
-            if place.is_none() && *action != Action::Delete {
+        for (name, index) in table.names(&table.selected).zip(&self.logged_indexes) {
+            if index.is_none() && *action != Action::Delete {
                 changes.reread_column(table, name, &format!("a change lacks column `{name}`"))?;
             }
         }
-        let (mut input, mut old, mut new) = (ByteReader(images), Vec::new(), Vec::new());
+        let mut input = ByteReader(images);
+        // An insert or a delete has one image. An update has the old row, and then the new row.
+        let (mut image, mut new) = (Vec::new(), Vec::new());
         while !input.0.is_empty() {
-            let (left, cursor) = (
-                input.0.len(),
-                first.cursor + (images.len() - input.0.len()) as i64,
-            );
+            let left = input.0.len();
+            let cursor = first.cursor + (images.len() - left) as i64;
             let mut send = |values: &[Option<&[u8]>], change: ChangeType, step: i64| {
                 let info = ChangeInfo {
                     change,
@@ -211,18 +215,19 @@ impl Binding {
                     ..first
                 };
                 self.push(table, values, &info, changes)
-                    .or_else(|error| self.skip(table, values, error, changes))
+                    .or_else(|error| self.report_invalid_value(table, values, error, changes))
             };
-            table_map::image(&self.storage, &present[0], &mut input, &mut old)?;
+            table_map::image(&self.storage, &present[0], &mut input, &mut image)?;
             match action {
-                Action::Insert => send(&old, ChangeType::Created, 0)?,
-                Action::Delete => send(&old, ChangeType::Deleted, 0)?,
-                _ => {
+                Action::Insert => send(&image, ChangeType::Created, 0)?,
+                Action::Delete => send(&image, ChangeType::Deleted, 0)?,
+                Action::Update | Action::PartialUpdate => {
                     table_map::image(&self.storage, &present[1], &mut input, &mut new)?;
-                    if self.key.iter().all(|place| old[*place] == new[*place]) {
+                    if self.key.iter().all(|index| image[*index] == new[*index]) {
                         send(&new, ChangeType::Updated, 0)?;
                     } else {
-                        send(&old, ChangeType::Deleted, 0)?;
+                        // The destination must also drop the row under its old key.
+                        send(&image, ChangeType::Deleted, 0)?;
                         send(&new, ChangeType::Created, 1)?;
                     }
                 }
@@ -234,17 +239,18 @@ impl Binding {
         Ok(())
     }
 
-    /// A value in the binlog cannot be corrected, so one that is not valid counts as a gap, which a snapshot can pass.
+    /// Handles a row that could not be encoded. Nobody can correct a value in the binlog, so an invalid one
+    /// is reported as a gap, which a new snapshot gets past. Any other error is returned.
     #[cold]
-    fn skip(
+    fn report_invalid_value(
         &self,
         table: &FollowedTable<Table>,
         values: &[Option<&[u8]>],
         error: Error,
         changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Result<()> {
-        for (selected, place) in table.selected.iter().zip(&self.places) {
-            let raw = place.and_then(|place| values[place]);
+        for (selected, index) in table.selected.iter().zip(&self.logged_indexes) {
+            let raw = index.and_then(|index| values[index]);
             if self.decoders[*selected]
                 .encode_optional(raw, &mut Vec::new())
                 .is_err()
@@ -268,85 +274,24 @@ impl Binding {
         changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Result<()> {
         changes.push(table, info, |record| {
-            let mut places = self.places.iter();
+            let mut logged_indexes = self.logged_indexes.iter();
             self.encoder.encode(
-                || Ok(places.next().ok_or(Malformed)?.and_then(|place| values[place])),
+                || {
+                    Ok(logged_indexes
+                        .next()
+                        .ok_or(Malformed)?
+                        .and_then(|index| values[index]))
+                },
                 record,
             )?;
-            if info.change != ChangeType::Deleted && self.places.contains(&None) {
-                let lacking = table
-                    .names(&table.selected)
-                    .zip(&self.places)
-                    .filter(|(_, place)| place.is_none());
-                lacking.for_each(|(name, _)| record.note_unavailable(name));
+            if info.change != ChangeType::Deleted && self.logged_indexes.contains(&None) {
+                for (name, index) in table.names(&table.selected).zip(&self.logged_indexes) {
+                    if index.is_none() {
+                        record.note_unavailable(name);
+                    }
+                }
             }
             Ok(())
         })
-    }
-}
-
-/// What is known of a column at the time of a change.
-struct Column<'a> {
-    logged: &'a Logged<'a>,
-    declared: Option<&'a Declared>,
-}
-
-impl Column<'_> {
-    /// `place` is the column's in the table as it is now.
-    async fn meaning(
-        &self,
-        (database, charsets): (&Database, &mut Charsets),
-        table: &Table,
-        place: usize,
-    ) -> Result<Meaning> {
-        let charset = match (self.declared, self.logged.collation) {
-            (Some(declared), _) if declared.own_charset().is_some() => declared.charset.clone(),
-            (_, Some(id)) => Some(charsets.of_collation(database, id).await?),
-            (_, None) => None,
-        };
-        let charset = match charset.filter(|name| name != "binary") {
-            Some(name) => Some(charsets.load(database, &name).await?),
-            None => None,
-        };
-        Ok(
-            match (self.logged.stored, charset, table.declared[place].kind()) {
-                (Stored::Integer { bytes: 1 }, ..) if table.codecs[place] == Codec::NonZero => {
-                    Meaning::Boolean
-                }
-                (Stored::Integer { .. }, ..)
-                    if self
-                        .declared
-                        .map_or(self.logged.is_unsigned, Declared::is_unsigned) =>
-                {
-                    Meaning::Unsigned
-                }
-                (Stored::Enum { .. } | Stored::Set { .. }, charset, _) => {
-                    let text = |label: &&[u8]| match &charset {
-                        Some(charset) => charset.decode(label).into_owned(),
-                        None => label.to_vec(),
-                    };
-                    let labels = match self.declared {
-                        Some(declared) => declared.labels(),
-                        None => self.logged.labels.iter().map(text).collect(),
-                    };
-                    Meaning::Labels(
-                        labels,
-                        if charset.is_some() {
-                            Codec::Text
-                        } else {
-                            Codec::Base64
-                        },
-                    )
-                }
-                (Stored::Double, ..) => match table.declared[place].sizes()[..] {
-                    [_, decimals] => Meaning::Rounded(decimals as usize),
-                    _ => Meaning::Plain,
-                },
-                (_, Some(charset), _) => Meaning::Text(charset),
-                (Stored::Padded { length: 16 }, None, "uuid") => Meaning::Uuid,
-                (Stored::Padded { length: 4 | 16 }, None, "inet4" | "inet6") => Meaning::Address,
-                _ => Meaning::Plain,
-            },
-        )
     }
 }

@@ -1,4 +1,5 @@
-//! Turns stored text into UTF-8. Outside Unicode the server's own tables are used, so a query would give the same.
+//! Converts stored text to UTF-8. Character sets other than Unicode use tables fetched from the server, so
+//! the result is the same as a query's.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -10,14 +11,16 @@ pub(crate) enum Charset {
     Utf16 {
         is_little: bool,
     },
-    /// Code points of so many bytes.
+    /// Big-endian code points of this many bytes each.
     Fixed(usize),
     Mapped(Arc<Mapping>),
 }
 
 pub(crate) struct Mapping {
     characters: HashMap<Vec<u8>, String>,
+    /// The most bytes that one character takes.
     longest: usize,
+    /// Whether every ASCII byte stands for itself.
     keeps_ascii: bool,
 }
 
@@ -48,17 +51,19 @@ impl Charset {
         }))
     }
 
-    /// Gives the bytes that the server sends for a stored text. They need not be valid UTF-8, since it lets some
-    /// columns hold surrogates.
+    /// Returns the bytes that a query would return for a stored text. They may be invalid UTF-8, because the
+    /// server lets some columns hold surrogates.
     #[inline]
     pub(crate) fn decode<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
         let mut text = Vec::new();
         match self {
             Self::Utf8 => return raw.into(),
             Self::Mapped(mapping) if mapping.keeps_ascii && raw.is_ascii() => return raw.into(),
-            Self::Mapped(mapping) => mapping
-                .characters(raw)
-                .for_each(|(_, character)| text.extend(character.bytes())),
+            Self::Mapped(mapping) => {
+                for (_, character) in mapping.characters(raw) {
+                    text.extend(character.bytes());
+                }
+            }
             Self::Utf16 { is_little } => {
                 let unit = if *is_little {
                     u16::from_le_bytes
@@ -81,7 +86,8 @@ impl Charset {
         text.into()
     }
 
-    /// The same for a statement, in which a character of several bytes is never a quote or a backslash.
+    /// Converts a statement. A non-ASCII character never becomes an ASCII one, which the lexer could take for
+    /// a quote or a backslash.
     pub(crate) fn statement(&self, raw: &[u8]) -> Vec<u8> {
         let Self::Mapped(mapping) = self else {
             return raw.to_vec();
@@ -99,7 +105,7 @@ impl Charset {
 }
 
 impl Mapping {
-    /// Each character's bytes and text. The server too shows a byte that is no character as a question mark.
+    /// Each character's bytes and text. An invalid byte becomes a question mark, as it does in the server.
     fn characters<'a>(&'a self, mut raw: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a str)> {
         std::iter::from_fn(move || {
             let find = |length: usize| Some((length, self.characters.get(raw.get(..length)?)?.as_str()));
@@ -109,7 +115,8 @@ impl Mapping {
     }
 }
 
-/// Like the server, this gives a surrogate the three bytes that a character with its code would have.
+/// Appends a code point as UTF-8. Like the server, it encodes a surrogate as if it were a three-byte
+/// character.
 fn push_code(code: u32, text: &mut Vec<u8>) {
     match char::from_u32(code) {
         Some(character) => text.extend(character.encode_utf8(&mut [0; 4]).bytes()),

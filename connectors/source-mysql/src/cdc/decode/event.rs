@@ -1,4 +1,4 @@
-//! The kinds of event, and what each one says.
+//! Parses a binlog event's header, and the body of each type of event.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use mysql_common::uuid::Uuid;
 use tidemark_protocol::{ByteReader, Malformed};
 
 use super::session::Session;
-use super::{counted, inflate, packed};
+use super::{inflate, length_prefixed, packed};
 use crate::cdc::position::Gtid;
 
 pub(crate) const HEADER: usize = 19;
@@ -31,17 +31,17 @@ const MARIADB_GTID: u8 = 162;
 pub(crate) const START_ENCRYPTION: u8 = 164;
 const COMPRESSED_QUERY: u8 = 165;
 
-/// The server's mark on an event that a reader need not know.
+/// The header flag of an event that a reader may skip if it does not know the type.
 const IGNORABLE: u16 = 0x80;
 
 pub(crate) struct Event {
     pub(crate) kind: u8,
     pub(crate) seconds: u32,
     pub(crate) server: u32,
-    /// The low bits of the offset after it, or zero.
+    /// The low 32 bits of the offset at which the event ends, or zero if the server gives none.
     pub(crate) end: u32,
     pub(crate) flags: u16,
-    /// Its offset, or that of the compressed transaction that holds it.
+    /// The offset at which the event starts, or that of the compressed transaction that holds it.
     pub(crate) at: u64,
     pub(crate) body: Bytes,
 }
@@ -74,7 +74,7 @@ pub(crate) enum Content<'a> {
     },
     /// The server knows that its binlog lacks something.
     Incident,
-    /// It holds no change.
+    /// An event that holds no change.
     Nothing,
     Unknown,
 }
@@ -91,7 +91,7 @@ pub(crate) enum Action {
 #[derive(Clone)]
 pub(crate) struct Rows {
     pub(crate) action: Action,
-    /// Which columns each row's first and second images have.
+    /// Bitmaps of the columns that are in each row's first and second image.
     pub(crate) present: [Bytes; 2],
     pub(crate) images: Bytes,
 }
@@ -100,16 +100,12 @@ impl Event {
     #[inline]
     pub(crate) fn parse(bytes: Bytes) -> Result<Self, Malformed> {
         let mut header = ByteReader(&bytes);
-        let (seconds, kind, server) = (
-            header.little_endian(4)? as u32,
-            header.byte()?,
-            header.little_endian(4)? as u32,
-        );
-        let (length, end, flags) = (
-            header.little_endian(4)?,
-            header.little_endian(4)? as u32,
-            header.little_endian(2)? as u16,
-        );
+        let seconds = header.little_endian(4)? as u32;
+        let kind = header.byte()?;
+        let server = header.little_endian(4)? as u32;
+        let length = header.little_endian(4)?;
+        let end = header.little_endian(4)? as u32;
+        let flags = header.little_endian(2)? as u16;
         if length != bytes.len() as u64 {
             return Err(Malformed);
         }
@@ -131,13 +127,12 @@ impl Event {
             QUERY | LOAD_QUERY | COMPRESSED_QUERY => self.statement()?,
             XID => Content::Commit,
             TABLE_MAP => {
-                let (id, _flags) = (body.little_endian(6)?, body.take(2)?);
-                let (schema, _, table, _) = (
-                    counted(&mut body)?,
-                    body.byte()?,
-                    counted(&mut body)?,
-                    body.byte()?,
-                );
+                let id = body.little_endian(6)?;
+                let _flags = body.take(2)?;
+                let schema = length_prefixed(&mut body)?;
+                let _nul = body.byte()?;
+                let table = length_prefixed(&mut body)?;
+                let _nul = body.byte()?;
                 Content::TableMap {
                     id,
                     schema,
@@ -145,17 +140,15 @@ impl Event {
                     layout: body.0,
                 }
             }
-            // Versions 1 and 2 of each, and then MariaDB's compressed forms of those.
+            // Each line has versions 1 and 2 of the event, and then MariaDB's compressed forms of both.
             23 | 30 | 166 | 169 => self.rows(Action::Insert)?,
             24 | 31 | 167 | 170 => self.rows(Action::Update)?,
             25 | 32 | 168 | 171 => self.rows(Action::Delete)?,
             PARTIAL_UPDATE => self.rows(Action::PartialUpdate)?,
             INCIDENT => Content::Incident,
             GTID | ANONYMOUS_GTID => {
-                let (_flags, source) = (
-                    body.byte()?,
-                    Uuid::from_slice(body.take(16)?).map_err(|_| Malformed)?,
-                );
+                let _flags = body.byte()?;
+                let source = Uuid::from_slice(body.take(16)?).map_err(|_| Malformed)?;
                 let gtid = (self.kind == GTID).then_some(Gtid::MySql {
                     source,
                     number: body.little_endian(8)?,
@@ -166,18 +159,16 @@ impl Event {
                     is_transaction: false,
                 }
             }
-            // A tagged GTID is taken from the server's own set, at the end of the run.
+            // A tagged GTID is not parsed. The run copies it from the server's own GTID set when it ends.
             TAGGED_GTID => Content::Begin {
                 gtid: None,
                 micros: None,
                 is_transaction: false,
             },
             MARIADB_GTID => {
-                let (number, domain, flags) = (
-                    body.little_endian(8)?,
-                    body.little_endian(4)? as u32,
-                    body.byte()?,
-                );
+                let number = body.little_endian(8)?;
+                let domain = body.little_endian(4)? as u32;
+                let flags = body.byte()?;
                 let gtid = Some(Gtid::MariaDb {
                     domain,
                     server: self.server,
@@ -192,7 +183,8 @@ impl Event {
             XA_PREPARE => Content::Prepare {
                 is_commit: body.byte()? != 0,
             },
-            // The files' own events, what goes with a logged statement, annotations, and group replication's.
+            // File headers and rotations, the context of logged statements, annotations, and the events of
+            // group replication.
             3..=5 | 9 | 11 | 13..=15 | 17 | 27..=29 | 35..=37 | 41 | 160 | 161 | 163 | 164 => {
                 Content::Nothing
             }
@@ -203,17 +195,19 @@ impl Event {
 
     fn statement(&self) -> Result<Content<'_>, Malformed> {
         let mut body = ByteReader(&self.body);
-        let (_thread_and_time, schema_length, _error) = (body.take(8)?, body.byte()?, body.take(2)?);
-        let length = body.little_endian(2)? as usize;
-        // LOAD DATA also says where its file's name is, before the settings.
-        let skipped = length + if self.kind == LOAD_QUERY { 13 } else { 0 };
-        let (settings, schema, _) = (
-            body.take(skipped)?,
-            body.take(schema_length.into())?,
-            body.byte()?,
-        );
+        let _thread_and_time = body.take(8)?;
+        let schema_length = body.byte()?;
+        let _error_code = body.take(2)?;
+        let settings_length = body.little_endian(2)? as usize;
+        if self.kind == LOAD_QUERY {
+            // Where in the statement the file's name is.
+            body.take(13)?;
+        }
+        let settings = body.take(settings_length)?;
+        let schema = body.take(schema_length.into())?;
+        let _nul = body.byte()?;
         Ok(Content::Statement {
-            session: Session::parse(&settings[skipped - length..])?,
+            session: Session::parse(settings)?,
             schema,
             text: if self.kind == COMPRESSED_QUERY {
                 inflate(body.0)?.into()
@@ -226,7 +220,8 @@ impl Event {
     #[inline]
     fn rows(&self, action: Action) -> Result<Content<'_>, Malformed> {
         let mut body = ByteReader(&self.body);
-        let (id, _flags) = (body.little_endian(6)?, body.take(2)?);
+        let id = body.little_endian(6)?;
+        let _flags = body.take(2)?;
         // Version 2 adds a field whose length counts its own two bytes.
         if matches!(self.kind, 30..=39 | 169..) {
             let extra = body.little_endian(2)?.checked_sub(2).ok_or(Malformed)?;
@@ -267,25 +262,33 @@ impl Rows {
     }
 }
 
-/// When the transaction was first committed, on whichever server.
+/// When the transaction was committed on the server where it originated, in microseconds since 1970.
 fn commit_time(mut body: ByteReader<'_>) -> Option<i64> {
     const HAS_ORIGINAL: u64 = 1 << 55;
-    let (_order, here) = (body.take(17).ok()?, body.little_endian(7).ok()?);
-    let original = body
-        .little_endian(7)
-        .ok()
-        .filter(|original| here & HAS_ORIGINAL != 0 && *original != 0);
-    Some(original.unwrap_or(here & !HAS_ORIGINAL).cast_signed())
+    let _logical_clock = body.take(17).ok()?;
+    let local = body.little_endian(7).ok()?;
+    if local & HAS_ORIGINAL != 0
+        && let Ok(original @ 1..) = body.little_endian(7)
+    {
+        return Some(original.cast_signed());
+    }
+    Some((local & !HAS_ORIGINAL).cast_signed())
 }
 
-/// The zstd frames of a compressed transaction.
+/// The zstd frames of a compressed transaction, which follow a list of header fields.
 pub(crate) fn payload(body: &[u8]) -> Result<&[u8], Malformed> {
+    const END_OF_FIELDS: u64 = 0;
+    const COMPRESSION_TYPE: u64 = 2;
+    const ZSTD: [u8; 1] = [0];
     let mut body = ByteReader(body);
     loop {
-        match packed(&mut body)? {
-            0 => return Ok(body.0),
-            2 if counted(&mut body.clone())? != [0] => return Err(Malformed),
-            _ => drop(counted(&mut body)?),
+        let field = packed(&mut body)?;
+        if field == END_OF_FIELDS {
+            return Ok(body.0);
+        }
+        let value = length_prefixed(&mut body)?;
+        if field == COMPRESSION_TYPE && value != ZSTD {
+            return Err(Malformed);
         }
     }
 }

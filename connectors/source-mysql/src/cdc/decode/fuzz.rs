@@ -8,8 +8,8 @@ use tidemark_table::Encode;
 
 use super::charset::Charset;
 use super::event::{self, Content, Event};
-use super::table_map::{self, Stored};
-use super::value::{Decoder, Meaning};
+use super::table_map::{self, StorageType};
+use super::value::{Decoder, LogicalType};
 use super::{json, statement};
 use crate::encode::Codec;
 
@@ -22,32 +22,16 @@ fn layout() -> Vec<u8> {
         4, 8, 20, 5, 1, 1, 3, 6, 2, 247, 1, 248, 1, 254, 16, 0, 1, 9, 0, 2, 4, 1, 1, 246, 5, 2,
     ];
     let names: Vec<_> = (b'a'..).take(kinds.len()).flat_map(|name| [1, name]).collect();
+    // The optional fields, each a code, a length and a value. The bytes of the names follow.
     let described = [
-        1,
-        2,
-        0xaa,
-        0x80,
-        2,
-        3,
-        45,
-        1,
-        8,
-        5,
-        3,
-        1,
-        1,
-        b'x',
-        6,
-        3,
-        1,
-        1,
-        b'y',
-        10,
-        1,
-        45,
-        4,
-        names.len() as u8,
-    ];
+        &[1, 2, 0xaa, 0x80][..],
+        &[2, 3, 45, 1, 8],
+        &[5, 3, 1, 1, b'x'],
+        &[6, 3, 1, 1, b'y'],
+        &[10, 1, 45],
+        &[4, names.len() as u8],
+    ]
+    .concat();
     [
         &[kinds.len() as u8][..],
         &kinds,
@@ -80,28 +64,28 @@ fn compressed(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn meanings() -> Vec<Meaning> {
+fn logical_types() -> Vec<LogicalType> {
     let unicode = ["utf8", "utf16", "utf16le", "ucs2", "utf32"].map(|name| Charset::unicode(name).unwrap());
     let mapped = Charset::mapped([(vec![0x81, 0x40], "é".to_owned()), (vec![b'a'], "a".to_owned())].into());
-    let labels = Meaning::Labels(vec![b"x".to_vec(); 3], Codec::Text);
+    let labels = LogicalType::Labels(vec![b"x".to_vec(); 3], Codec::Text);
     let others = [
-        Meaning::Plain,
-        Meaning::Unsigned,
-        Meaning::Boolean,
-        Meaning::Uuid,
-        Meaning::Address,
+        LogicalType::Plain,
+        LogicalType::Unsigned,
+        LogicalType::Boolean,
+        LogicalType::Uuid,
+        LogicalType::Address,
         labels,
     ];
     unicode
         .into_iter()
         .chain([mapped])
-        .map(Meaning::Text)
+        .map(LogicalType::Text)
         .chain(others)
         .collect()
 }
 
 #[test]
-fn the_samples_are_sound() {
+fn the_unmutated_samples_decode() {
     assert_eq!(
         json::print(&document()).unwrap(),
         br#"{"k": [true, 1.5, "s", 1.50]}"#
@@ -114,7 +98,7 @@ fn the_samples_are_sound() {
 }
 
 #[test]
-fn events() {
+fn damaged_events_never_panic() {
     let bodies = [
         [&[7; 8][..], b"\x01s\0\x01t\0", &layout()].concat(),
         [&[7; 8][..], &[9, 255, 1], &compressed(&[0; 40])].concat(),
@@ -146,7 +130,8 @@ fn events() {
             &[0; 6],
         ]
         .concat();
-        let _ = (Event::parse(body.to_vec().into()), event::payload(body));
+        let _ = Event::parse(body.to_vec().into());
+        let _ = event::payload(body);
         let event = Event::parse([&header, body].concat().into()).unwrap();
         if let Ok(Content::Statement { text, .. }) = event.content() {
             let dialect = statement::Dialect {
@@ -160,8 +145,8 @@ fn events() {
 }
 
 #[test]
-fn table_maps_and_their_rows() {
-    let meanings = meanings();
+fn damaged_table_maps_and_rows_give_json_or_an_error() {
+    let logical_types = logical_types();
     run(&[layout()], |layout, random| {
         let Ok(Some(columns)) = table_map::columns(layout, random.bool()) else {
             return false;
@@ -190,7 +175,7 @@ fn table_maps_and_their_rows() {
         {
             let decoder = Decoder {
                 stored,
-                meaning: random.choice(&meanings).unwrap().clone(),
+                logical_type: random.choice(&logical_types).unwrap().clone(),
             };
             writes_json(|out| decoder.encode(raw, out));
         }
@@ -199,20 +184,20 @@ fn table_maps_and_their_rows() {
 }
 
 #[test]
-fn documents_and_compressed_values() {
-    let compressed_column = Stored::Varying {
+fn damaged_documents_and_compressed_values_give_json_or_an_error() {
+    let compressed_column = StorageType::Varying {
         prefix: 1,
         is_compressed: true,
     };
     for (stored, sample) in [
-        (Stored::Json { prefix: 4 }, document()),
+        (StorageType::Json { prefix: 4 }, document()),
         (compressed_column, compressed(&[7; 99])),
     ] {
         run(&[sample], |raw, _| {
             writes_json(|out| {
                 Decoder {
                     stored,
-                    meaning: Meaning::Plain,
+                    logical_type: LogicalType::Plain,
                 }
                 .encode(raw, out)
             })
@@ -221,16 +206,16 @@ fn documents_and_compressed_values() {
 }
 
 #[test]
-fn text_and_addresses() {
-    let meanings = meanings();
+fn damaged_text_and_addresses_give_json_or_an_error() {
+    let logical_types = logical_types();
     run(&[&b"\0a\0b"[..], &[0; 16]], |raw, random| {
-        let stored = Stored::Padded {
+        let stored = StorageType::Padded {
             length: *random.choice(&[4, 16]).unwrap(),
         };
         writes_json(|out| {
             Decoder {
                 stored,
-                meaning: random.choice(&meanings).unwrap().clone(),
+                logical_type: random.choice(&logical_types).unwrap().clone(),
             }
             .encode(raw, out)
         })
@@ -238,7 +223,7 @@ fn text_and_addresses() {
 }
 
 #[test]
-fn the_values_of_a_query() {
+fn damaged_query_values_give_json_or_an_error() {
     use Codec::*;
     let codecs = [
         Bit,
@@ -261,8 +246,8 @@ fn the_values_of_a_query() {
 #[test]
 fn a_document_that_holds_itself_is_refused() {
     let endless = Decoder {
-        stored: Stored::Json { prefix: 4 },
-        meaning: Meaning::Plain,
+        stored: StorageType::Json { prefix: 4 },
+        logical_type: LogicalType::Plain,
     };
     assert!(
         endless

@@ -6,15 +6,15 @@ use tidemark_protocol::{ByteReader, Malformed, json, utf8};
 
 use super::number;
 
-/// The server allows 100.
-const DEEPEST: u8 = 110;
+/// The server allows 100 levels of nesting.
+const MAX_DEPTH: u8 = 110;
 
 pub(super) fn print(raw: &[u8]) -> Result<Vec<u8>, Malformed> {
-    // A NOT NULL column that was given no value.
+    // A NOT NULL column that was given no value is stored as no bytes.
     let Some((kind, value)) = raw.split_first() else {
         return Ok(b"null".to_vec());
     };
-    // Offsets that point at one value many times could make far more than any real document does.
+    // In damaged input, many offsets could point at one value and make the output grow without limit.
     let mut printer = Printer {
         out: Vec::new(),
         limit: 16 * raw.len() + 100,
@@ -30,14 +30,18 @@ struct Printer {
 
 impl Printer {
     fn value(&mut self, kind: u8, mut input: ByteReader<'_>, depth: u8) -> Result<(), Malformed> {
-        if depth > DEEPEST || self.out.len() > self.limit {
+        if depth > MAX_DEPTH || self.out.len() > self.limit {
             return Err(Malformed);
         }
         let printed = match kind {
+            // A small object, a large object, a small array and a large array.
             0..=3 => return self.container(kind < 2, if kind & 1 == 0 { 2 } else { 4 }, input.0, depth),
-            4 => (*["null", "true", "false"]
-                .get(usize::from(input.byte()?))
-                .ok_or(Malformed)?)
+            4 => match input.byte()? {
+                0 => "null",
+                1 => "true",
+                2 => "false",
+                _ => return Err(Malformed),
+            }
             .to_owned(),
             5 => (input.little_endian(2)? as i16).to_string(),
             6 => input.little_endian(2)?.to_string(),
@@ -46,41 +50,41 @@ impl Printer {
             9 => input.little_endian(8)?.cast_signed().to_string(),
             10 => input.little_endian(8)?.to_string(),
             11 => double(f64::from_bits(input.little_endian(8)?)).ok_or(Malformed)?,
-            12 => return self.string(sized(&mut input)?),
-            15 => return self.opaque(input.byte()?, sized(&mut input)?),
+            12 => return self.string(varint_prefixed(&mut input)?),
+            15 => return self.opaque(input.byte()?, varint_prefixed(&mut input)?),
             _ => return Err(Malformed),
         };
         self.out.extend_from_slice(printed.as_bytes());
         Ok(())
     }
 
-    /// After its count and size come its keys' entries, if any, and then its values'. Offsets have `width` bytes.
+    /// Prints an object or an array. It is stored as a count, a size, an entry for each key and an entry for
+    /// each value. Counts, sizes and offsets have `width` bytes.
     fn container(&mut self, is_object: bool, width: usize, bytes: &[u8], depth: u8) -> Result<(), Malformed> {
         let mut values = ByteReader(bytes);
-        let (count, _size) = (
-            values.little_endian(width)? as usize,
-            values.little_endian(width)?,
-        );
+        let count = values.little_endian(width)? as usize;
+        let _size = values.little_endian(width)?;
         let mut keys = ByteReader(values.take(if is_object { count * (width + 2) } else { 0 })?);
         let at = |offset: u64| bytes.get(offset as usize..).map(ByteReader).ok_or(Malformed);
         self.out.push(if is_object { b'{' } else { b'[' });
         for index in 0..count {
             self.out.extend_from_slice(if index > 0 { b", " } else { b"" });
             if is_object {
-                self.string(at(keys.little_endian(width)?)?.take(keys.little_endian(2)? as usize)?)?;
+                let mut key = at(keys.little_endian(width)?)?;
+                let length = keys.little_endian(2)? as usize;
+                self.string(key.take(length)?)?;
                 self.out.extend_from_slice(b": ");
             }
-            let (kind, mut entry) = (values.byte()?, ByteReader(values.take(width)?));
+            let kind = values.byte()?;
+            let mut entry = ByteReader(values.take(width)?);
+            // A value that fits is stored in its entry. Otherwise the entry holds the value's offset.
             let is_inline = matches!(kind, 4..=6) || (width == 4 && matches!(kind, 7 | 8));
-            self.value(
-                kind,
-                if is_inline {
-                    entry
-                } else {
-                    at(entry.little_endian(width)?)?
-                },
-                depth + 1,
-            )?;
+            let value = if is_inline {
+                entry
+            } else {
+                at(entry.little_endian(width)?)?
+            };
+            self.value(kind, value, depth + 1)?;
         }
         self.out.push(if is_object { b'}' } else { b']' });
         Ok(())
@@ -98,7 +102,8 @@ impl Printer {
         Ok(())
     }
 
-    /// A value of one of SQL's own types.
+    /// Prints a value of a SQL type: a decimal (246), a time (11), a date (10), a timestamp (7 and 12), or
+    /// bytes.
     fn opaque(&mut self, kind: u8, bytes: &[u8]) -> Result<(), Malformed> {
         let packed = || ByteReader(bytes).little_endian(8).map(u64::cast_signed);
         let written = match (kind, bytes) {
@@ -107,10 +112,8 @@ impl Printer {
             }
             (11, _) => write!(self.out, "\"{}\"", number::duration(packed()?)),
             (7 | 10 | 12, _) => {
-                let (moment, clock) = (
-                    number::moment(packed()?),
-                    number::duration(packed()? & ((1 << 41) - 1)),
-                );
+                let date_time = number::date_time(packed()?);
+                let clock = number::duration(packed()? & ((1 << 41) - 1));
                 let clock = if kind == 10 {
                     String::new()
                 } else {
@@ -119,7 +122,7 @@ impl Printer {
                 write!(
                     self.out,
                     "\"{:04}-{:02}-{:02}{clock}\"",
-                    moment.year, moment.month, moment.day
+                    date_time.year, date_time.month, date_time.day
                 )
             }
             _ => {
@@ -137,33 +140,26 @@ impl Printer {
     }
 }
 
-/// Bytes after a length that has seven bits in each of its own.
-fn sized<'a>(input: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
-    let mut length = 0;
-    for shift in (0..35).step_by(7) {
-        let byte = input.byte()?;
-        length |= usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return input.take(length);
-        }
-    }
-    Err(Malformed)
+/// Reads a varint length, and then that many bytes.
+fn varint_prefixed<'a>(input: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
+    let length = input.varint()?;
+    input.take(length as usize)
 }
 
-/// The shortest digits, with an exponent unless the point is near them and they fit in 34 characters.
+/// Prints the shortest digits. Like the server, it uses an exponent unless the decimal point is near the
+/// digits and the plain form fits in 34 characters.
 fn double(value: f64) -> Option<String> {
     let scientific = format!("{value:e}");
-    let (digits, exponent) = scientific.split_once('e')?;
-    let (digits, point) = (
-        digits.bytes().filter(u8::is_ascii_digit).count() as i32,
-        exponent.parse::<i32>().ok()? + 1,
-    );
+    let (mantissa, exponent) = scientific.split_once('e')?;
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+    let point = exponent.parse::<i32>().ok()? + 1;
     let plain = value.to_string();
-    Some(
-        match point >= -14 && (point <= 15 || digits > point) && plain.len() <= 34 {
-            true if plain.contains('.') => plain,
-            true => plain + ".0",
-            false => scientific,
-        },
-    )
+    let is_plain = point >= -14 && (point <= 15 || digits > point) && plain.len() <= 34;
+    Some(if !is_plain {
+        scientific
+    } else if plain.contains('.') {
+        plain
+    } else {
+        plain + ".0"
+    })
 }

@@ -1,7 +1,7 @@
 //! Decodes what the binlog holds.
 //!
-//! Every length is checked against the bytes at hand, and nothing is allocated for a length before its bytes are
-//! there. So damaged input is an error, and never a panic or a wrong value.
+//! Every length is checked against the bytes at hand, and nothing is allocated for a length before its bytes
+//! are there. So damaged input is an error, and never a panic or a wrong value.
 
 pub(super) mod charset;
 pub(super) mod event;
@@ -18,7 +18,7 @@ use std::io::Read;
 
 use tidemark_protocol::{ByteReader, Malformed};
 
-/// A number of one, three, four or nine bytes.
+/// Reads MySQL's length-encoded integer, which takes one, three, four or nine bytes.
 #[inline]
 fn packed(input: &mut ByteReader<'_>) -> Result<u64, Malformed> {
     match input.byte()? {
@@ -30,8 +30,8 @@ fn packed(input: &mut ByteReader<'_>) -> Result<u64, Malformed> {
     }
 }
 
-/// Bytes after their [`packed`] length.
-fn counted<'a>(input: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
+/// Reads a [`packed`] length, and then that many bytes.
+fn length_prefixed<'a>(input: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
     let length = packed(input)?;
     input.take(length as usize)
 }
@@ -40,7 +40,8 @@ fn counted<'a>(input: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
 fn inflate(bytes: &[u8]) -> Result<Vec<u8>, Malformed> {
     let mut input = ByteReader(bytes);
     let header = input.byte()?;
-    let (length, mut inflated) = (input.big_endian(usize::from(header & 7))?, Vec::new());
+    let length = input.big_endian(usize::from(header & 7))?;
+    let mut inflated = Vec::new();
     let outcome = match header & 0xf8 {
         0x80 => flate2::bufread::ZlibDecoder::new(input.0)
             .take(length)

@@ -2,12 +2,12 @@
 
 use tidemark_protocol::{ByteReader, Malformed, json};
 
-use crate::encode::Moment;
+use crate::encode::RawDateTime;
 
-/// How many bytes hold so many digits. Nine make a group.
+/// The bytes that a group of digits takes, by the number of digits. A full group has nine.
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
 
-/// The digits in each group: the whole part's odd ones come first, and the fraction's last.
+/// The number of digits in each group of a decimal. Only the first and the last group can be partial.
 #[inline]
 fn groups(whole: u8, scale: u8) -> impl Iterator<Item = usize> {
     let full = std::iter::repeat_n(9, usize::from(whole / 9 + scale / 9));
@@ -24,17 +24,19 @@ pub(super) fn decimal_length(precision: u8, scale: u8) -> Result<usize, Malforme
         .sum())
 }
 
-/// The first bit is set unless the number is negative, and then all bits are inverted.
+/// Writes a stored decimal as a JSON number. Its first bit is set, and a negative number has all bits
+/// inverted.
 #[inline]
 pub(super) fn decimal(raw: &[u8], precision: u8, scale: u8, out: &mut Vec<u8>) -> Result<(), Malformed> {
-    let (whole, is_negative) = (
-        precision.checked_sub(scale).ok_or(Malformed)?,
-        raw.first().ok_or(Malformed)? & 0x80 == 0,
-    );
-    out.extend(is_negative.then_some(b'-'));
+    let whole = precision.checked_sub(scale).ok_or(Malformed)?;
+    let is_negative = raw.first().ok_or(Malformed)? & 0x80 == 0;
+    if is_negative {
+        out.push(b'-');
+    }
     let start = out.len();
     out.push(b'0');
-    let (mut input, mut is_first) = (ByteReader(raw), true);
+    let mut input = ByteReader(raw);
+    let mut is_first = true;
     for digits in groups(whole, scale).filter(|digits| *digits > 0) {
         let bits = 8 * GROUP_BYTES[digits];
         let sign = u64::from(std::mem::take(&mut is_first)) << (bits - 1);
@@ -52,7 +54,8 @@ pub(super) fn decimal(raw: &[u8], precision: u8, scale: u8, out: &mut Vec<u8>) -
     Ok(())
 }
 
-/// A signed count whose low 24 bits are microseconds, from a row's `whole` bytes and those of its fraction.
+/// Converts a row's `TIME` or `DATETIME` to MySQL's packed form, a signed number whose low 24 bits are
+/// microseconds. The row has `whole` bytes for the seconds and above, and then up to three for the fraction.
 #[inline]
 pub(super) fn packed_time(raw: &[u8], whole: usize) -> Result<i64, Malformed> {
     let fraction = raw
@@ -64,29 +67,25 @@ pub(super) fn packed_time(raw: &[u8], whole: usize) -> Result<i64, Malformed> {
         .big_endian(raw.len())?
         .wrapping_sub(1 << (8 * raw.len() - 1))
         .cast_signed();
-    let (count, low) = (
-        value.unsigned_abs() >> (8 * fraction),
-        value.unsigned_abs() & ((1 << (8 * fraction)) - 1),
-    );
+    let count = value.unsigned_abs() >> (8 * fraction);
+    let low = value.unsigned_abs() & ((1 << (8 * fraction)) - 1);
     Ok((count << 24 | micros(low, fraction))
         .cast_signed()
         .wrapping_mul(value.signum()))
 }
 
-/// Each byte of a fraction holds two digits.
+/// Converts a fraction of a second to microseconds. Each of its `bytes` holds two digits.
 #[inline]
 pub(super) fn micros(fraction: u64, bytes: usize) -> u64 {
     fraction * 100_u64.pow(3_u32.saturating_sub(bytes as u32))
 }
 
 #[inline]
-pub(super) fn moment(packed: i64) -> Moment {
+pub(super) fn date_time(packed: i64) -> RawDateTime {
     let (count, micros) = (packed.unsigned_abs() >> 24, packed.unsigned_abs() & 0xff_ffff);
-    let (months, seconds) = (
-        (count >> 22) as u32,
-        (count >> 12 & 31) * 3600 + (count >> 6 & 63) * 60 + (count & 63),
-    );
-    Moment {
+    let months = (count >> 22) as u32;
+    let seconds = (count >> 12 & 31) * 3600 + (count >> 6 & 63) * 60 + (count & 63);
+    RawDateTime {
         year: months / 13,
         month: months % 13,
         day: (count >> 17 & 31) as u32,
@@ -94,7 +93,7 @@ pub(super) fn moment(packed: i64) -> Moment {
     }
 }
 
-/// `-838:59:59.000000`.
+/// Prints a packed time, as in `-838:59:59.000000`.
 pub(super) fn duration(packed: i64) -> String {
     let (count, micros) = (packed.unsigned_abs() >> 24, packed.unsigned_abs() & 0xff_ffff);
     let sign = if packed < 0 { "-" } else { "" };

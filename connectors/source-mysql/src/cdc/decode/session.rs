@@ -2,7 +2,7 @@
 
 use tidemark_protocol::{ByteReader, Malformed};
 
-/// The count of schemas when there were too many to list.
+/// Stands in for the number of schemas when there were too many to list.
 const TOO_MANY_SCHEMAS: u8 = 254;
 /// MariaDB's flags for the start and the rollback of an `ALTER TABLE` that is logged in two phases.
 const UNFINISHED_ALTER: u8 = 2 | 8;
@@ -12,16 +12,19 @@ pub(crate) struct Session<'a> {
     pub(crate) sql_mode: u64,
     /// A collation of the character set that the statement's text is in.
     pub(crate) client_collation: Option<u64>,
-    /// Every schema with a table that it used, also through triggers, views and functions. Only MySQL lists them.
+    /// Every schema whose tables the statement used, also through triggers, views and functions. Only MySQL
+    /// lists them.
     pub(crate) schemas: Option<Vec<&'a [u8]>>,
-    /// Whether the statement has not taken effect. If it does, it is logged again.
+    /// Whether the statement has not taken effect yet. If it takes effect later, it is logged again.
     pub(crate) is_unfinished: bool,
 }
 
 impl<'a> Session<'a> {
-    /// Settings have no lengths, so the first unknown one ends the list. Those that are needed come before it.
+    /// A setting has a code but no length, so parsing stops at the first unknown code. The server writes the
+    /// settings that are needed here before any such code.
     pub(super) fn parse(settings: &'a [u8]) -> Result<Self, Malformed> {
-        let (mut input, mut session) = (ByteReader(settings), Self::default());
+        let mut input = ByteReader(settings);
+        let mut session = Self::default();
         while let Ok(code) = input.byte() {
             let skipped = match code {
                 1 => {

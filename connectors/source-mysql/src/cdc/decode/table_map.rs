@@ -1,12 +1,13 @@
-//! A table's layout as the binlog gives it before its rows, and the images of those rows.
+//! Decodes a table map, the event that describes a table's columns before its rows, and splits the rows into
+//! values.
 
 use tidemark_protocol::{ByteReader, Malformed};
 
-use super::{counted, number, packed};
+use super::{length_prefixed, number, packed};
 
 /// How a column is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stored {
+pub(crate) enum StorageType {
     Integer {
         bytes: u8,
     },
@@ -40,7 +41,7 @@ pub(crate) enum Stored {
     Padded {
         length: u16,
     },
-    /// The rest come after a length of so many bytes.
+    /// `VARCHAR`, `VARBINARY`, text and blobs. Here and below, a value follows a length of `prefix` bytes.
     Varying {
         prefix: u8,
         is_compressed: bool,
@@ -57,17 +58,18 @@ pub(crate) enum Stored {
     },
 }
 
-/// A column. All but its storage is there only under `binlog_row_metadata = FULL`.
-pub(crate) struct Logged<'a> {
-    pub(crate) stored: Stored,
+/// A column in a table map. Only `stored` is always logged; the rest needs `binlog_row_metadata = FULL`.
+pub(crate) struct LoggedColumn<'a> {
+    pub(crate) stored: StorageType,
     pub(crate) name: Option<&'a [u8]>,
     pub(crate) is_unsigned: bool,
     pub(crate) collation: Option<u64>,
     pub(crate) labels: Vec<&'a [u8]>,
 }
 
-impl Stored {
-    /// `None` for a type of unknown size, such as a time in the format before MySQL 5.6.
+impl StorageType {
+    /// Parses a type code and its metadata. Returns `None` for a type of unknown size, such as a time in the
+    /// format before MySQL 5.6.
     fn parse(kind: u8, details: &mut ByteReader<'_>) -> Result<Option<Self>, Malformed> {
         let digits = |details: &mut ByteReader<'_>| {
             Some(details.byte()?)
@@ -127,10 +129,15 @@ impl Stored {
             242 => Self::Opaque {
                 prefix: prefix(details)?,
             },
+            // The array of a multi-valued index. The metadata of its item type is skipped.
             20 => {
                 match details.byte()? {
-                    15 => drop(details.take(3)?),
-                    item @ (17..=19 | 246) => drop(Self::parse(item, details)?),
+                    15 => {
+                        details.take(3)?;
+                    }
+                    item @ (17..=19 | 246) => {
+                        Self::parse(item, details)?;
+                    }
                     _ => {}
                 }
                 Self::Opaque { prefix: 4 }
@@ -139,7 +146,7 @@ impl Stored {
         }))
     }
 
-    /// Takes one value off a row.
+    /// Reads one value from a row.
     #[inline]
     fn take<'a>(self, row: &mut ByteReader<'a>) -> Result<&'a [u8], Malformed> {
         let length = match self {
@@ -163,16 +170,17 @@ impl Stored {
     }
 }
 
-/// The columns in a table map, unless one has a type that is not known.
-pub(crate) fn columns(layout: &[u8], is_mariadb: bool) -> Result<Option<Vec<Logged<'_>>>, Malformed> {
+/// The columns in a table map, or `None` if one has an unknown type.
+pub(crate) fn columns(layout: &[u8], is_mariadb: bool) -> Result<Option<Vec<LoggedColumn<'_>>>, Malformed> {
     let mut input = ByteReader(layout);
-    let (kinds, mut details) = (counted(&mut input)?, ByteReader(counted(&mut input)?));
+    let kinds = length_prefixed(&mut input)?;
+    let mut details = ByteReader(length_prefixed(&mut input)?);
     let mut columns = Vec::new();
     for kind in kinds {
-        let Some(stored) = Stored::parse(*kind, &mut details)? else {
+        let Some(stored) = StorageType::parse(*kind, &mut details)? else {
             return Ok(None);
         };
-        columns.push(Logged {
+        columns.push(LoggedColumn {
             stored,
             name: None,
             is_unsigned: false,
@@ -182,41 +190,53 @@ pub(crate) fn columns(layout: &[u8], is_mariadb: bool) -> Result<Option<Vec<Logg
     }
     let _nullable = input.take(kinds.len().div_ceil(8))?;
     while !input.0.is_empty() {
-        let (field, content) = (input.byte()?, ByteReader(counted(&mut input)?));
+        let field = input.byte()?;
+        let content = ByteReader(length_prefixed(&mut input)?);
         describe(&mut columns, field, content, is_mariadb)?;
     }
     Ok(Some(columns))
 }
 
-/// Applies one optional field, which lists the columns of some types.
+// The codes of a table map's optional fields.
+const SIGNEDNESS: u8 = 1;
+const DEFAULT_CHARSET: u8 = 2;
+const COLUMN_CHARSET: u8 = 3;
+const COLUMN_NAME: u8 = 4;
+const SET_LABELS: u8 = 5;
+const ENUM_LABELS: u8 = 6;
+const LABEL_DEFAULT_CHARSET: u8 = 10;
+const LABEL_COLUMN_CHARSET: u8 = 11;
+
+/// Applies one optional field. A field has entries only for the columns of the types that it concerns.
 fn describe<'a>(
-    columns: &mut [Logged<'a>],
+    columns: &mut [LoggedColumn<'a>],
     field: u8,
     mut content: ByteReader<'a>,
     is_mariadb: bool,
 ) -> Result<(), Malformed> {
-    use Stored::*;
-    let is_listed = |stored: Stored| match field {
-        1 => matches!(stored, Integer { .. } | Year | Float | Double | Decimal { .. }),
-        2 | 3 => {
+    use StorageType::*;
+    let is_listed = |stored: StorageType| match field {
+        SIGNEDNESS => matches!(stored, Integer { .. } | Year | Float | Double | Decimal { .. }),
+        DEFAULT_CHARSET | COLUMN_CHARSET => {
             matches!(stored, Padded { .. } | Varying { .. })
                 || (is_mariadb && matches!(stored, Geometry { .. }))
         }
-        4 => true,
-        5 => matches!(stored, Set { .. }),
-        6 => matches!(stored, Enum { .. }),
-        10 | 11 => matches!(stored, Enum { .. } | Set { .. }),
+        COLUMN_NAME => true,
+        SET_LABELS => matches!(stored, Set { .. }),
+        ENUM_LABELS => matches!(stored, Enum { .. }),
+        LABEL_DEFAULT_CHARSET | LABEL_COLUMN_CHARSET => matches!(stored, Enum { .. } | Set { .. }),
         _ => false,
     };
     let mut listed: Vec<_> = columns
         .iter_mut()
         .filter(|column| is_listed(column.stored))
         .collect();
-    if matches!(field, 2 | 10) {
+    if matches!(field, DEFAULT_CHARSET | LABEL_DEFAULT_CHARSET) {
+        // A default collation, and then the index and collation of each column that differs from it.
         let default = packed(&mut content)?;
-        listed
-            .iter_mut()
-            .for_each(|column| column.collation = Some(default));
+        for column in &mut listed {
+            column.collation = Some(default);
+        }
         while !content.0.is_empty() {
             let column = listed.get_mut(packed(&mut content)? as usize).ok_or(Malformed)?;
             column.collation = Some(packed(&mut content)?);
@@ -225,17 +245,17 @@ fn describe<'a>(
     }
     for (index, column) in listed.into_iter().enumerate() {
         match field {
-            1 => {
+            SIGNEDNESS => {
                 column.is_unsigned = content
                     .0
                     .get(index / 8)
                     .is_some_and(|bits| bits << (index % 8) & 0x80 != 0)
             }
-            3 | 11 => column.collation = Some(packed(&mut content)?),
-            4 => column.name = Some(counted(&mut content)?),
+            COLUMN_CHARSET | LABEL_COLUMN_CHARSET => column.collation = Some(packed(&mut content)?),
+            COLUMN_NAME => column.name = Some(length_prefixed(&mut content)?),
             _ => {
                 column.labels = (0..packed(&mut content)?)
-                    .map(|_| counted(&mut content))
+                    .map(|_| length_prefixed(&mut content))
                     .collect::<Result<_, _>>()?
             }
         }
@@ -249,10 +269,10 @@ pub(crate) fn has_bit(bits: &[u8], index: usize) -> bool {
         .is_some_and(|byte| byte >> (index % 8) & 1 == 1)
 }
 
-/// Takes one image of a row, which has a value for each column that is `present`. The others count as NULL.
+/// Reads one image of a row into `values`. Columns that are not `present` count as NULL.
 #[inline]
 pub(crate) fn image<'a>(
-    storage: &[Stored],
+    storage: &[StorageType],
     present: &[u8],
     images: &mut ByteReader<'a>,
     values: &mut Vec<Option<&'a [u8]>>,
@@ -260,7 +280,9 @@ pub(crate) fn image<'a>(
     let count = (0..storage.len())
         .filter(|index| has_bit(present, *index))
         .count();
-    let (nulls, mut seen) = (images.take(count.div_ceil(8))?, 0);
+    // The bitmap of NULLs has a bit only for each column that is present.
+    let nulls = images.take(count.div_ceil(8))?;
+    let mut seen = 0;
     values.clear();
     for (index, stored) in storage.iter().enumerate() {
         let has_value = has_bit(present, index) && !has_bit(nulls, seen);

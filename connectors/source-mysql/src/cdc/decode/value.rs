@@ -1,28 +1,27 @@
-//! Spells a row's stored values exactly as [`Codec`] spells the same ones from a query.
+//! Encodes a row's stored values as JSON, exactly as [`Codec`] encodes the same values from a query.
 
 use std::io::Write;
 use std::net::Ipv4Addr;
 
-use mysql_common::uuid::Uuid;
 use tidemark_protocol::{ByteReader, Malformed, Nulled, json};
 use tidemark_table::Encode;
 
 use super::charset::Charset;
-use super::table_map::Stored;
+use super::table_map::StorageType;
 use super::{inflate, number};
-use crate::encode::{self, Codec, Moment};
+use crate::encode::{self, Codec, RawDateTime};
 
-/// What stored bytes mean, where their storage does not say.
+/// How to interpret stored bytes, where their storage type does not say.
 #[derive(Clone)]
-pub(crate) enum Meaning {
+pub(crate) enum LogicalType {
     /// A signed number, a time, or plain bytes.
     Plain,
     Unsigned,
     Boolean,
-    /// A `DOUBLE(m,d)`, which a query prints with so many decimals.
+    /// A `DOUBLE(m,d)`, which a query prints with this many decimals.
     Rounded(usize),
     Text(Charset),
-    /// The labels of an `ENUM` or a `SET`, and how they are spelled.
+    /// The labels of an `ENUM` or a `SET`, and the codec that writes them.
     Labels(Vec<Vec<u8>>, Codec),
     Uuid,
     Address,
@@ -30,45 +29,44 @@ pub(crate) enum Meaning {
 
 #[derive(Clone)]
 pub(crate) struct Decoder {
-    pub(crate) stored: Stored,
-    pub(crate) meaning: Meaning,
+    pub(crate) stored: StorageType,
+    pub(crate) logical_type: LogicalType,
 }
 
 impl Encode for Decoder {
     #[inline]
     fn encode(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
         let little = || ByteReader(raw).little_endian(raw.len());
-        match (self.stored, &self.meaning) {
-            (Stored::Bit { bits: 1 }, _) | (Stored::Integer { .. }, Meaning::Boolean) => {
+        match (self.stored, &self.logical_type) {
+            (StorageType::Bit { bits: 1 }, _) | (StorageType::Integer { .. }, LogicalType::Boolean) => {
                 return Codec::Bit.encode(raw, out);
             }
-            (Stored::Integer { bytes: 8 }, Meaning::Unsigned) => {
+            (StorageType::Integer { bytes: 8 }, LogicalType::Unsigned) => {
                 write!(out, "{}", little()?).map_err(|_| Malformed)?
             }
-            (Stored::Integer { .. }, Meaning::Unsigned) => json::integer(out, little()?.cast_signed()),
-            (Stored::Integer { bytes }, _) => {
+            (StorageType::Integer { .. }, LogicalType::Unsigned) => {
+                json::integer(out, little()?.cast_signed())
+            }
+            (StorageType::Integer { bytes }, _) => {
                 let spare = 64 - 8 * u32::from(bytes);
                 json::integer(out, little()?.cast_signed() << spare >> spare);
             }
-            (Stored::Year, _) => json::integer(
-                out,
-                raw.iter()
-                    .filter(|year| **year > 0)
-                    .map(|year| 1900 + i64::from(*year))
-                    .sum(),
-            ),
-            (Stored::Float, _) => encode::float(f32::from_bits(little()? as u32).into(), true, out)?,
-            (Stored::Double, Meaning::Rounded(decimals)) => {
+            (StorageType::Year, _) => match little()?.cast_signed() {
+                0 => json::integer(out, 0),
+                year => json::integer(out, year.wrapping_add(1900)),
+            },
+            (StorageType::Float, _) => encode::float(f32::from_bits(little()? as u32).into(), true, out)?,
+            (StorageType::Double, LogicalType::Rounded(decimals)) => {
                 return Codec::Double.encode(
                     format!("{:.decimals$}", f64::from_bits(little()?)).as_bytes(),
                     out,
                 );
             }
-            (Stored::Double, _) => encode::float(f64::from_bits(little()?), false, out)?,
-            (Stored::Decimal { precision, scale }, _) => number::decimal(raw, precision, scale, out)?,
-            (Stored::Date, _) => {
+            (StorageType::Double, _) => encode::float(f64::from_bits(little()?), false, out)?,
+            (StorageType::Decimal { precision, scale }, _) => number::decimal(raw, precision, scale, out)?,
+            (StorageType::Date, _) => {
                 let bits = little()? as u32;
-                return Moment {
+                return RawDateTime {
                     year: bits >> 9,
                     month: bits >> 5 & 15,
                     day: bits & 31,
@@ -76,13 +74,14 @@ impl Encode for Decoder {
                 }
                 .write(Codec::Date, out);
             }
-            (Stored::DateTime { .. }, _) => {
-                return number::moment(number::packed_time(raw, 5)?)
+            (StorageType::DateTime { .. }, _) => {
+                return number::date_time(number::packed_time(raw, 5)?)
                     .write(Codec::Timestamp { utc: false }, out);
             }
-            (Stored::Timestamp { .. }, _) => {
+            (StorageType::Timestamp { .. }, _) => {
                 let mut input = ByteReader(raw);
-                let (seconds, bytes) = (input.big_endian(4)?, input.0.len());
+                let seconds = input.big_endian(4)?;
+                let bytes = input.0.len();
                 match (seconds, number::micros(input.big_endian(bytes)?, bytes)) {
                     (0, 0) => return Codec::Timestamp { utc: true }.encode(b"0000-00-00 00:00:00", out),
                     (_, micros) => json::timestamp(
@@ -93,16 +92,18 @@ impl Encode for Decoder {
                     ),
                 }
             }
-            (Stored::Time { .. }, _) => json::string(out, &number::duration(number::packed_time(raw, 3)?)),
-            (Stored::Enum { .. }, Meaning::Labels(labels, codec)) => {
-                // Zero stands for a value that was not among the labels.
-                let label = (little()? as usize)
-                    .checked_sub(1)
-                    .map(|index| labels.get(index).ok_or(Malformed))
-                    .transpose()?;
-                return codec.encode(label.map_or(&[], Vec::as_slice), out);
+            (StorageType::Time { .. }, _) => {
+                json::string(out, &number::duration(number::packed_time(raw, 3)?))
             }
-            (Stored::Set { .. }, Meaning::Labels(labels, codec)) => {
+            (StorageType::Enum { .. }, LogicalType::Labels(labels, codec)) => {
+                // Zero stands for a value that was not among the labels.
+                let label: &[u8] = match little()? as usize {
+                    0 => &[],
+                    number => labels.get(number - 1).ok_or(Malformed)?,
+                };
+                return codec.encode(label, out);
+            }
+            (StorageType::Set { .. }, LogicalType::Labels(labels, codec)) => {
                 let bits = little()?;
                 let chosen = (0..64)
                     .filter(|index| bits >> index & 1 == 1)
@@ -112,9 +113,9 @@ impl Encode for Decoder {
                     out,
                 );
             }
-            (Stored::Json { .. }, _) => return Codec::Text.encode(&super::json::print(raw)?, out),
+            (StorageType::Json { .. }, _) => return Codec::Text.encode(&super::json::print(raw)?, out),
             (
-                Stored::Varying {
+                StorageType::Varying {
                     is_compressed: true, ..
                 },
                 _,
@@ -125,8 +126,8 @@ impl Encode for Decoder {
                     _ => self.bytes(&inflate(raw)?, out),
                 };
             }
-            (Stored::Padded { .. }, Meaning::Text(_)) => return self.bytes(raw, out),
-            (Stored::Padded { length }, _) => {
+            (StorageType::Padded { .. }, LogicalType::Text(_)) => return self.bytes(raw, out),
+            (StorageType::Padded { length }, _) => {
                 let mut padded = raw.to_vec();
                 padded.resize(length.into(), 0);
                 return self.bytes(&padded, out);
@@ -140,17 +141,18 @@ impl Encode for Decoder {
 impl Decoder {
     #[inline]
     fn bytes(&self, raw: &[u8], out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
-        match &self.meaning {
-            Meaning::Text(charset) => return Codec::Text.encode(&charset.decode(raw), out),
-            Meaning::Uuid => json::string(out, &Uuid::from_slice(raw).map_err(|_| Malformed)?.to_string()),
-            Meaning::Address => json::string(out, &address(raw).ok_or(Malformed)?),
+        match &self.logical_type {
+            LogicalType::Text(charset) => return Codec::Text.encode(&charset.decode(raw), out),
+            LogicalType::Uuid => json::uuid(out, raw.try_into().map_err(|_| Malformed)?),
+            LogicalType::Address => json::string(out, &address(raw).ok_or(Malformed)?),
             _ => json::base64(out, raw),
         }
         Ok(None)
     }
 }
 
-/// Unlike the standard library, MariaDB also shortens a single group of zeros, and has `::1.2.3.4`.
+/// Prints an `INET4` or `INET6` as MariaDB does. Unlike the standard library, it also shortens a single group
+/// of zeros, and prints `::1.2.3.4`.
 fn address(raw: &[u8]) -> Option<String> {
     let (before, last) = raw.split_last_chunk()?;
     let groups: Vec<_> = raw

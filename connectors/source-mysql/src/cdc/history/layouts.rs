@@ -1,33 +1,34 @@
-//! Carries tables' layouts through the statements that change them.
+//! Applies schema changes to tables' layouts, forwards and backwards.
 
 use std::collections::HashMap;
 
-use crate::cdc::decode::statement::{Alter, Edit, Effect, Name, Position};
-use crate::cdc::layout::{Declared, TABLE_CHARSET, UNKNOWN_TYPE};
+use crate::cdc::decode::statement::{Alter, ColumnPosition, Edit, Effect, TableName};
+use crate::cdc::layout::{DeclaredColumn, TABLE_CHARSET, UNKNOWN_TYPE};
 
-/// The layouts that are known at one place in the binlog.
+/// The layouts that are known at one position in the binlog.
 ///
-/// Tables that are created during a run are kept too, since an online migration renames one to a followed table.
+/// Tables that are created during a run are kept too, since an online migration renames one to a followed
+/// table.
 #[derive(Clone, Default)]
-pub(super) struct Layouts(HashMap<Name, Vec<Declared>>);
+pub(super) struct Layouts(HashMap<TableName, Vec<DeclaredColumn>>);
 
-/// A statement does not fit the layout, which so was not the table's.
+/// A statement does not fit a layout, which shows that the layout was wrong.
 pub(super) struct Mismatch;
 
 impl Layouts {
-    pub(super) fn get(&self, table: &Name) -> Option<&Vec<Declared>> {
+    pub(super) fn get(&self, table: &TableName) -> Option<&Vec<DeclaredColumn>> {
         self.0.get(table)
     }
 
-    pub(super) fn set(&mut self, table: &Name, layout: Option<Vec<Declared>>) {
+    pub(super) fn set(&mut self, table: &TableName, layout: Option<Vec<DeclaredColumn>>) {
         match layout {
             Some(layout) => self.0.insert(table.clone(), layout),
             None => self.0.remove(table),
         };
     }
 
-    /// After a mismatch the table's layout is unknown.
-    pub(super) fn follow(&mut self, table: &Name, effect: &Effect) -> Result<(), Mismatch> {
+    /// Applies a statement's effect. After a mismatch, the table's layout is unknown.
+    pub(super) fn follow(&mut self, table: &TableName, effect: &Effect) -> Result<(), Mismatch> {
         let layout = match effect {
             Effect::Emptied | Effect::Refilled => return Ok(()),
             Effect::Dropped => None,
@@ -40,11 +41,12 @@ impl Layouts {
     }
 }
 
-/// As in the server, all clauses first act on the old columns at once. Columns are then added and moved one by one.
-fn altered(old: &[Declared], alter: &Alter) -> Result<Vec<Declared>, Mismatch> {
+/// As in the server, all clauses first act on the old columns at once. Columns are then added and moved one
+/// by one.
+fn altered(old: &[DeclaredColumn], alter: &Alter) -> Result<Vec<DeclaredColumn>, Mismatch> {
     let mut kept: Vec<_> = old.iter().cloned().map(Some).collect();
     if alter.charset.is_some() && !alter.converts {
-        // The default that these columns got can no longer be looked up.
+        // These columns took the table's old default character set, which can no longer be looked up.
         for column in kept
             .iter_mut()
             .flatten()
@@ -53,6 +55,7 @@ fn altered(old: &[Declared], alter: &Alter) -> Result<Vec<Declared>, Mismatch> {
             column.full_type = UNKNOWN_TYPE.to_owned();
         }
     }
+    // The columns to insert or move, each with whether it is new.
     let mut placed = Vec::new();
     for change in &alter.changes {
         let name = match &change.edit {
@@ -86,8 +89,8 @@ fn altered(old: &[Declared], alter: &Alter) -> Result<Vec<Declared>, Mismatch> {
             columns.remove(index);
         }
         let index = match &definition.position {
-            Some(Position::First) => 0,
-            Some(Position::After(other)) => find(&columns, other)? + 1,
+            Some(ColumnPosition::First) => 0,
+            Some(ColumnPosition::After(other)) => find(&columns, other)? + 1,
             None => present.unwrap_or(columns.len()),
         };
         columns.insert(index, definition.column.clone());
@@ -103,8 +106,9 @@ fn altered(old: &[Declared], alter: &Alter) -> Result<Vec<Declared>, Mismatch> {
     Ok(columns)
 }
 
-/// The layout before a statement, unless that dropped or moved a column. What it redefined has an unknown type.
-pub(super) fn before(after: &[Declared], alter: &Alter) -> Option<Vec<Declared>> {
+/// Undoes a statement. Returns `None` if it dropped or moved a column, converted text, or had a conditional
+/// clause. A column that it redefined gets an unknown type.
+pub(super) fn before(after: &[DeclaredColumn], alter: &Alter) -> Option<Vec<DeclaredColumn>> {
     if alter.converts {
         return None;
     }
@@ -113,12 +117,14 @@ pub(super) fn before(after: &[Declared], alter: &Alter) -> Option<Vec<Declared>>
         match &change.edit {
             _ if change.is_conditional => return None,
             // The catalog lacks a column that was added after it was read.
-            Edit::Add(added) => find(after, &added.column.name)
-                .into_iter()
-                .for_each(|index| columns[index] = None),
+            Edit::Add(added) => {
+                if let Ok(index) = find(after, &added.column.name) {
+                    columns[index] = None;
+                }
+            }
             Edit::Rename { from, to } => columns[find(after, to).ok()?].as_mut()?.name.clone_from(from),
             Edit::Redefine { from, to } if to.position.is_none() => {
-                let unknown = Declared {
+                let unknown = DeclaredColumn {
                     name: from.clone(),
                     full_type: UNKNOWN_TYPE.to_owned(),
                     charset: None,
@@ -131,7 +137,7 @@ pub(super) fn before(after: &[Declared], alter: &Alter) -> Option<Vec<Declared>>
     Some(columns.into_iter().flatten().collect())
 }
 
-fn find(columns: &[Declared], name: &str) -> Result<usize, Mismatch> {
+fn find(columns: &[DeclaredColumn], name: &str) -> Result<usize, Mismatch> {
     columns
         .iter()
         .position(|column| column.is_named(name))
@@ -150,7 +156,7 @@ mod tests {
                 layouts.follow(&table, &effect).ok()?;
             }
         }
-        let layout = layouts.get(&Name {
+        let layout = layouts.get(&TableName {
             schema: "s".into(),
             table: "t".into(),
         })?;

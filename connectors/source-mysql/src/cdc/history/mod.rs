@@ -1,47 +1,50 @@
-//! Knows which layout a table had at a place in the binlog, and what its statements did to the table's rows.
+//! Tracks the layout that each table had at a position in the binlog, and what schema changes did to its
+//! rows.
 //!
-//! The state has each table's layout at the saved position, and every statement that changes one is applied to it.
-//! A layout that differs from the catalog's is used only after reading ahead has shown that the remaining statements
-//! do not lead it elsewhere. If it is unknown, it is worked back from the catalog. Rows are never guessed at.
+//! The state holds each table's layout at the saved position, and every later schema change is applied to it.
+//! A layout that differs from the catalog's is used only after reading ahead has shown that the remaining
+//! statements turn it into the catalog's. An unknown layout is worked back from the catalog. If neither
+//! works, the rows are reported as a gap: they are never decoded with a guess.
 
 mod layouts;
-mod outlook;
+mod lookahead;
 mod rewrites;
 
 use std::cmp::Ordering;
 
 use layouts::Layouts;
-use outlook::{Outlook, TableOutlook, is_ahead};
+use lookahead::{Lookahead, TableLookahead, is_ahead};
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::cdc::{ChangeWriter, FollowedTable, LogError};
 
 use super::Binlog;
-use super::decode::statement::{Effect, Name};
-use super::decode::table_map::Logged;
-use super::layout::{self, Declared, UNKNOWN_TYPE};
-use super::names::Names;
-use super::position::Place;
+use super::decode::statement::{Effect, TableName};
+use super::decode::table_map::LoggedColumn;
+use super::layout::{self, DeclaredColumn, UNKNOWN_TYPE};
+use super::names::FollowedNames;
+use super::position::FilePosition;
 use crate::quote;
 use crate::table::Table;
 
 pub(super) struct History<'a> {
     binlog: &'a Binlog,
-    names: &'a Names,
+    names: &'a FollowedNames,
     tables: &'a [&'a FollowedTable<Table>],
     layouts: Layouts,
-    /// For each table, whether rows were decoded with a layout that only the catalog vouched for.
+    /// For each table, whether rows were decoded without reading ahead, because its layout equalled the
+    /// catalog's.
     is_unchecked: Vec<bool>,
-    /// For each table, whether this run has seen another take its place.
+    /// For each table, whether this run has seen another table replace it.
     is_replaced: Vec<bool>,
-    /// These are fetched only when they matter.
+    /// Each table's default character set. Like the lookahead, it is fetched on first use.
     charsets: Vec<Option<String>>,
-    outlook: Option<Outlook>,
+    lookahead: Option<Lookahead>,
 }
 
 impl<'a> History<'a> {
     pub(super) fn new(
         binlog: &'a Binlog,
-        names: &'a Names,
+        names: &'a FollowedNames,
         tables: &'a [&'a FollowedTable<Table>],
         changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Self {
@@ -52,25 +55,22 @@ impl<'a> History<'a> {
                 changes.saved_table(table).and_then(|saved| saved.clone()),
             );
         }
-        let count = tables.len();
-        let (is_unchecked, is_replaced, charsets) =
-            (vec![false; count], vec![false; count], vec![None; count]);
         Self {
             binlog,
             names,
             tables,
             layouts,
-            is_unchecked,
-            is_replaced,
-            charsets,
-            outlook: None,
+            is_unchecked: vec![false; tables.len()],
+            is_replaced: vec![false; tables.len()],
+            charsets: vec![None; tables.len()],
+            lookahead: None,
         }
     }
 
-    /// Takes in what a statement did to any table.
+    /// Applies a statement's effect on any table, followed or not.
     pub(super) async fn follow(
         &mut self,
-        name: &Name,
+        name: &TableName,
         effect: &Effect,
         changes: &mut ChangeWriter<'_, Binlog>,
     ) -> Result<()> {
@@ -103,19 +103,20 @@ impl<'a> History<'a> {
         Ok(())
     }
 
-    /// The layout of rows that the binlog does not name the columns of. `place` is the end of their group.
+    /// The layout of rows whose columns the binlog does not name, or `None` if it cannot be determined.
+    /// `position` is the end of the rows' group.
     pub(super) async fn layout(
         &mut self,
         index: usize,
-        logged: &[Logged<'_>],
-        place: &Place,
+        logged: &[LoggedColumn<'_>],
+        position: &FilePosition,
         changes: &mut ChangeWriter<'_, Binlog>,
-    ) -> Result<Option<Vec<Declared>>, LogError> {
+    ) -> Result<Option<Vec<DeclaredColumn>>, LogError> {
         let Some(catalog) = layout::of(&self.tables[index].native) else {
             return Ok(None);
         };
         // Rows may end with the hidden columns of indexes.
-        let fits = |layout: &Vec<Declared>| {
+        let fits = |layout: &Vec<DeclaredColumn>| {
             layout.len() <= logged.len()
                 && layout
                     .iter()
@@ -130,28 +131,31 @@ impl<'a> History<'a> {
             self.is_unchecked[index] = true;
             return Ok(Some(catalog));
         }
-        let outlook = self.outlook(place).await?.tables[index].clone();
-        let worked_back = outlook.layout_at(place, catalog).filter(fits);
-        // The catalog has the types that a statement leaves open.
+        let lookahead = self.lookahead(position).await?.tables[index].clone();
+        let worked_back = lookahead.layout_at(position, catalog).filter(fits);
+        // A complete worked-back layout is preferred, since the catalog has details that a statement leaves
+        // open.
         let is_complete = worked_back
             .as_ref()
-            .is_some_and(|layout| layout.iter().all(Declared::is_known));
+            .is_some_and(|layout| layout.iter().all(DeclaredColumn::is_known));
         let chosen = match (followed, worked_back) {
-            (_, worked_back) if !outlook.is_contradicted && is_complete => worked_back,
-            (followed, worked_back) if !outlook.is_contradicted => followed.or(worked_back),
+            (_, worked_back) if !lookahead.is_contradicted && is_complete => worked_back,
+            (followed, worked_back) if !lookahead.is_contradicted => followed.or(worked_back),
             (None, worked_back) => worked_back,
-            // A statement is missing from the binlog, and only the number of columns shows on which side a row lies.
+            // A statement is missing from the binlog. Only the number of columns shows whether a row was
+            // written before or after it.
             (Some(followed), Some(worked_back)) => match followed.len().cmp(&worked_back.len()) {
                 Ordering::Less => Some(worked_back),
                 Ordering::Equal => None,
                 Ordering::Greater => Some(followed),
             },
-            (Some(followed), None) => outlook.is_settled_at(place).then_some(followed),
+            (Some(followed), None) => lookahead.is_settled_at(position).then_some(followed),
         };
         let Some(chosen) = chosen else { return Ok(None) };
         self.save(index, Some(chosen.clone()), changes);
         Ok(Some(
-            self.with_charsets(index, chosen, logged, &outlook, place).await?,
+            self.with_charsets(index, chosen, logged, &lookahead, position)
+                .await?,
         ))
     }
 
@@ -162,9 +166,9 @@ impl<'a> History<'a> {
             let Some(catalog) = layout::of(&table.native) else {
                 continue;
             };
-            // After a statement that lies past the end, the catalog may be ahead of the position.
+            // If the table was altered after the run's end, the catalog may be newer than the saved position.
             if self.layouts.get(self.names.of(index)) != Some(&catalog)
-                && self.outlook(end).await?.tables[index].is_settled_at(end)
+                && self.lookahead(end).await?.tables[index].is_settled_at(end)
             {
                 self.save(index, Some(catalog), changes);
             }
@@ -176,40 +180,52 @@ impl<'a> History<'a> {
         self.is_replaced[index]
     }
 
-    /// Whether a trigger that the catalog lacks may have existed at a place.
-    pub(super) async fn is_trigger_dropped_after(&mut self, place: &Place) -> Result<bool, LogError> {
+    /// Whether a trigger was dropped after a position. It may have fired there, though the catalog lacks it.
+    pub(super) async fn is_trigger_dropped_after(
+        &mut self,
+        position: &FilePosition,
+    ) -> Result<bool, LogError> {
         Ok(is_ahead(
-            self.outlook(place).await?.last_dropped_trigger.as_ref(),
-            place,
+            self.lookahead(position).await?.last_dropped_trigger.as_ref(),
+            position,
         ))
     }
 
-    /// Whether a table has changes past the run's end. `place` is the one that the run has reached.
-    pub(super) async fn is_written_later(&mut self, index: usize, place: &Place) -> Result<bool, LogError> {
-        Ok(self.outlook(place).await?.tables[index].is_written_later)
+    /// Whether a table has changes past the run's end. `position` is how far the run has read.
+    pub(super) async fn is_written_later(
+        &mut self,
+        index: usize,
+        position: &FilePosition,
+    ) -> Result<bool, LogError> {
+        Ok(self.lookahead(position).await?.tables[index].is_written_later)
     }
 
-    fn save(&mut self, index: usize, layout: Option<Vec<Declared>>, changes: &mut ChangeWriter<'_, Binlog>) {
+    fn save(
+        &mut self,
+        index: usize,
+        layout: Option<Vec<DeclaredColumn>>,
+        changes: &mut ChangeWriter<'_, Binlog>,
+    ) {
         if let Some(saved) = changes.saved_table(self.tables[index]) {
             saved.clone_from(&layout);
         }
         self.layouts.set(self.names.of(index), layout);
     }
 
-    /// Names the character sets of the columns that have their table's, unless the binlog does.
+    /// Fills in the character set of each column that uses its table's default, unless the binlog gives it.
     async fn with_charsets(
         &mut self,
         index: usize,
-        mut layout: Vec<Declared>,
-        logged: &[Logged<'_>],
-        outlook: &TableOutlook,
-        place: &Place,
-    ) -> Result<Vec<Declared>> {
+        mut layout: Vec<DeclaredColumn>,
+        logged: &[LoggedColumn<'_>],
+        lookahead: &TableLookahead,
+        position: &FilePosition,
+    ) -> Result<Vec<DeclaredColumn>> {
         for (column, logged) in layout.iter_mut().zip(logged) {
             if column.own_charset().is_some() || logged.collation.is_some() {
                 continue;
             }
-            if is_ahead(outlook.last_new_charset.as_ref(), place) {
+            if is_ahead(lookahead.last_new_charset.as_ref(), position) {
                 column.full_type = UNKNOWN_TYPE.to_owned();
             } else {
                 column.charset = Some(self.table_charset(index).await?);
@@ -230,15 +246,8 @@ impl<'a> History<'a> {
             quote::text(id.namespace.as_deref().unwrap_or_default()),
             quote::text(&id.name)
         );
-        let Some(charset) = self
-            .binlog
-            .source
-            .database
-            .query_one(&sql)
-            .await?
-            .get(0)
-            .map(String::from)
-        else {
+        let row = self.binlog.source.database.query_one(&sql).await?;
+        let Some(charset) = row.get(0).map(String::from) else {
             return Err(Error::transient(format!(
                 "Stream {id}: its table was dropped during the run. Run the sync again."
             )));
@@ -246,20 +255,22 @@ impl<'a> History<'a> {
         Ok(self.charsets[index].insert(charset).clone())
     }
 
-    /// It is read once, from the first place that needs it. Every statement before that place has been followed.
-    async fn outlook(&mut self, place: &Place) -> Result<&Outlook, LogError> {
-        let outlook = match self.outlook.take() {
-            Some(outlook) => outlook,
+    /// Reads ahead once, from the first position that needs it. Every earlier statement has been applied by
+    /// then.
+    async fn lookahead(&mut self, position: &FilePosition) -> Result<&Lookahead, LogError> {
+        let lookahead = match self.lookahead.take() {
+            Some(lookahead) => lookahead,
             None => {
-                Outlook::read(
+                Lookahead::read(
                     self.binlog,
-                    (self.names, self.tables),
-                    place,
+                    self.names,
+                    self.tables,
+                    position,
                     self.layouts.clone(),
                 )
                 .await?
             }
         };
-        Ok(self.outlook.insert(outlook))
+        Ok(self.lookahead.insert(lookahead))
     }
 }

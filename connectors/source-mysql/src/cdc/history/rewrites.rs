@@ -1,12 +1,12 @@
 //! Decides whether an `ALTER TABLE` gave old rows values that no row event holds.
 //!
-//! Each statement is judged by itself, so a change that a later one undoes is still seen. Values count as kept only
-//! where a rule here says so: anything else costs a snapshot.
+//! Each statement is checked by itself, so a change that a later one undoes is still seen. Values count as
+//! unchanged only where a rule here says so. Anything else causes a new snapshot.
 
 use tidemark_sql::cdc::FollowedTable;
 
 use crate::cdc::decode::statement::{Alter, Definition, Edit};
-use crate::cdc::layout::Declared;
+use crate::cdc::layout::DeclaredColumn;
 use crate::table::Table;
 
 const AUTO_INCREMENT: &str = "auto_increment";
@@ -15,17 +15,17 @@ const INTEGERS: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"
 /// Why the table must be read again, if it must. `before` is its layout before the statement.
 pub(super) fn cause(
     alter: &Alter,
-    before: Option<&Vec<Declared>>,
+    before: Option<&Vec<DeclaredColumn>>,
     table: &FollowedTable<Table>,
     table_charset: &str,
 ) -> Option<String> {
-    let selected = || table.selected.iter().map(|place| &table.native.declared[*place]);
+    let selected = || table.selected.iter().map(|index| &table.native.declared[*index]);
     let is_selected = |name: &str| selected().any(|column| column.is_named(name));
     // Any column may be an input of a generated one.
     let mut computations = table
         .selected
         .iter()
-        .map(|place| table.native.computations[*place].as_str());
+        .map(|index| table.native.computations[*index].as_str());
     let has_generated = computations.any(|computation| !["", AUTO_INCREMENT].contains(&computation));
     if alter.converts {
         let charset = alter.charset.as_deref();
@@ -57,7 +57,7 @@ pub(super) fn cause(
                 .declared
                 .iter()
                 .position(|column| column.is_named(from))
-                .map(|place| (&table.native, place)),
+                .map(|index| (&table.native, index)),
             table_charset,
             is_strict: alter.is_strict,
         };
@@ -68,9 +68,9 @@ pub(super) fn cause(
 }
 
 struct Redefinition<'a> {
-    old: Option<&'a Declared>,
+    old: Option<&'a DeclaredColumn>,
     new: &'a Definition,
-    /// The column's table and place in the catalog.
+    /// The table as the catalog has it, and the column's index there.
     now: Option<(&'a Table, usize)>,
     table_charset: &'a str,
     is_strict: bool,
@@ -84,7 +84,7 @@ impl Redefinition<'_> {
         let new = &self.new.column;
         match self.old {
             Some(old) => holds_every_value(old, new, self.is_strict) && self.keeps_characters(old),
-            // In strict mode, these types take a value as it is or refuse it.
+            // The old type is unknown. But in strict mode these types take a value as it is, or refuse it.
             None => {
                 let is_exact =
                     INTEGERS.contains(&new.kind()) || ["enum", "set", "json"].contains(&new.kind());
@@ -95,12 +95,13 @@ impl Redefinition<'_> {
 
     /// `AUTO_INCREMENT` numbers the rows that hold NULL or 0, unless the column had it already.
     ///
-    /// If every statement agrees with the catalog, only the first can have added it, and the stream's basis shows that.
+    /// If every statement agrees with the catalog on the attribute, only the first can have added it. The
+    /// comparison of the stream's saved basis with the catalog detects that case.
     fn may_number_rows(&self) -> bool {
         let has_it_now = self
             .now
-            .is_some_and(|(table, place)| table.computations[place] == AUTO_INCREMENT);
-        let was_nullable = self.old.and_then(Declared::is_nullable) == Some(true);
+            .is_some_and(|(table, index)| table.computations[index] == AUTO_INCREMENT);
+        let was_nullable = self.old.and_then(DeclaredColumn::is_nullable) == Some(true);
         self.new.is_auto_increment != has_it_now || (has_it_now && was_nullable)
     }
 
@@ -109,13 +110,13 @@ impl Redefinition<'_> {
         // A key, and on some servers a `TIMESTAMP`, is `NOT NULL` without saying so.
         let is_required_now = self
             .now
-            .is_some_and(|(table, place)| !table.common.columns[place].is_nullable);
+            .is_some_and(|(table, index)| !table.common.columns[index].is_nullable);
         let is_required = is_required_now || self.new.column.is_nullable() == Some(false);
-        let was_required = self.old.and_then(Declared::is_nullable) == Some(false);
+        let was_required = self.old.and_then(DeclaredColumn::is_nullable) == Some(false);
         is_required && !was_required && (!self.is_strict || self.new.column.kind() == "timestamp")
     }
 
-    fn keeps_characters(&self, old: &Declared) -> bool {
+    fn keeps_characters(&self, old: &DeclaredColumn) -> bool {
         let table_charset = Some(self.table_charset);
         let (before, after) = (
             old.own_charset().or(table_charset),
@@ -127,9 +128,9 @@ impl Redefinition<'_> {
 }
 
 /// Whether each value of the old type is the same value in the new one, or fails the statement.
-fn holds_every_value(old: &Declared, new: &Declared, is_strict: bool) -> bool {
+fn holds_every_value(old: &DeclaredColumn, new: &DeclaredColumn, is_strict: bool) -> bool {
     let keeps_sign = old.is_unsigned() || !new.is_unsigned();
-    let rank = |column: &Declared| INTEGERS.iter().position(|kind| *kind == column.kind());
+    let rank = |column: &DeclaredColumn| INTEGERS.iter().position(|kind| *kind == column.kind());
     if let (Some(before), Some(after)) = (rank(old), rank(new)) {
         let is_same_sign = old.is_unsigned() == new.is_unsigned();
         return is_strict || (keeps_sign && (after > before || (after == before && is_same_sign)));
@@ -148,29 +149,31 @@ fn holds_every_value(old: &Declared, new: &Declared, is_strict: bool) -> bool {
     if old.kind() != new.kind() {
         return false;
     }
-    let size =
-        |column: &Declared, index: usize, default: u64| column.sizes().get(index).copied().unwrap_or(default);
-    let scale = |column: &Declared| size(column, 1, 0);
-    let whole_digits = |column: &Declared| size(column, 0, 10).saturating_sub(scale(column));
+    let size = |column: &DeclaredColumn, index: usize, default: u64| {
+        column.sizes().get(index).copied().unwrap_or(default)
+    };
+    let scale = |column: &DeclaredColumn| size(column, 1, 0);
+    let whole_digits = |column: &DeclaredColumn| size(column, 0, 10).saturating_sub(scale(column));
     let holds_range = is_strict || (keeps_sign && whole_digits(old) <= whole_digits(new));
     match new.kind() {
         "decimal" => scale(old) <= scale(new) && holds_range,
         "float" | "double" => old.sizes().get(1) == new.sizes().get(1) && holds_range,
         "time" | "datetime" | "timestamp" => size(old, 0, 0) <= size(new, 0, 0),
         "bit" => size(old, 0, 1) == size(new, 0, 1),
-        // An `ENUM` keeps its text when its labels are reordered. The text of a `SET` lists them in their order.
+        // An `ENUM` keeps its text when its labels are reordered. The text of a `SET` lists them in their
+        // order.
         "enum" => old.labels().iter().all(|label| new.labels().contains(label)),
         "set" => new.labels().starts_with(&old.labels()),
         _ => new.is_known(),
     }
 }
 
-fn is_padded(column: &Declared) -> bool {
+fn is_padded(column: &DeclaredColumn) -> bool {
     ["char", "binary"].contains(&column.kind())
 }
 
 /// The most characters or bytes that a string can have.
-fn length(column: &Declared) -> u64 {
+fn length(column: &DeclaredColumn) -> u64 {
     let by_kind = match column.kind() {
         "char" | "binary" => 1,
         "tinytext" | "tinyblob" => 0xff,

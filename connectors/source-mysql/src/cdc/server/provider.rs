@@ -1,8 +1,9 @@
-//! Recognises a managed service, and words the remedies that need SUPER or the settings file elsewhere.
+//! Recognises a managed service, and gives its own remedies where a self-hosted server would need SUPER or
+//! its settings file.
 
 use tidemark_sql::cdc::Provider;
 
-/// Any user can read the two variables that tell.
+/// Any user can read both variables.
 pub(crate) fn detect(version: &str, basedir: &str) -> Provider {
     if basedir.contains("/rdsdbbin/") {
         if basedir.contains("aurora") || basedir.contains("/oscar") {
@@ -24,11 +25,12 @@ pub(super) fn enable_binlog(provider: Provider) -> &'static str {
         Provider::SelfHosted => "Add log_bin and a server_id to the server's settings, and restart it.",
         Provider::Rds => "On Amazon RDS, turn on automated backups, with a retention of at least one day.",
         Provider::Aurora => {
-            "On Amazon Aurora, connect to the writer. Set `binlog_format` to ROW in the DB cluster parameter group, \
-             and reboot the writer."
+            "On Amazon Aurora, connect to the writer. Set `binlog_format` to ROW in the DB cluster \
+             parameter group, and reboot the writer."
         }
         Provider::CloudSql => {
-            "On Cloud SQL, turn on point-in-time recovery, or run: gcloud sql instances patch INSTANCE --enable-bin-log"
+            "On Cloud SQL, turn on point-in-time recovery, or run: gcloud sql instances patch INSTANCE \
+             --enable-bin-log"
         }
         Provider::Azure => "On Azure, connect to the primary of a flexible server.",
     }
@@ -46,7 +48,7 @@ pub(super) fn log_applied_changes(provider: Provider) -> &'static str {
 pub(super) fn log_database(provider: Provider) -> String {
     match provider.set("binlog_ignore_db", "") {
         Some(remedy) => format!("{remedy}, do the same for `binlog_do_db`, and restart the server."),
-        None => "Mend binlog_do_db and binlog_ignore_db in the server's settings, and restart it.".to_owned(),
+        None => "Fix binlog_do_db and binlog_ignore_db in the server's settings, and restart it.".to_owned(),
     }
 }
 

@@ -4,13 +4,13 @@ use tidemark_protocol::{Error, Result};
 use tidemark_sql::cdc::Provider;
 
 use super::{files, now};
-use crate::cdc::dump::{Dump, Start};
+use crate::cdc::dump::{Dump, DumpStart};
 use crate::database::Database;
 
 const HOUR: u64 = 3600;
 const DAY: u64 = 24 * HOUR;
 
-/// Fails if the binlog is not kept at all, and warns if it is kept for less than a day.
+/// Returns a problem if the binlog is not kept at all, and warns if it is kept for less than a day.
 pub(crate) async fn problem(database: &Database) -> Result<Option<Error>> {
     let remedy = remedy(database);
     let seconds = if database.provider.is_amazon() {
@@ -36,18 +36,21 @@ pub(crate) async fn problem(database: &Database) -> Result<Option<Error>> {
     };
     if seconds == 0 {
         return Ok(Some(Error::config(format!(
-            "The server removes its binlog as soon as it can, so the changes between two runs would be lost. {remedy}."
+            "The server removes its binlog as soon as it can, so the changes between two runs would be \
+             lost. {remedy}."
         ))));
     }
     if seconds < DAY {
         log::warn!(
-            "The binlog is kept for only {seconds} seconds, so a longer pause between two runs loses changes. {remedy}."
+            "The binlog is kept for only {seconds} seconds, so a longer pause between two runs loses \
+             changes. {remedy}."
         );
     }
     Ok(None)
 }
 
-/// Judges by the files that are left, for a user who may not read Amazon's setting. Its lowest value is an hour.
+/// Estimates the retention from the remaining files, for a user who may not read Amazon's setting. The
+/// shortest retention that can be set is an hour.
 async fn hidden_problem(database: &Database) -> Result<Option<Error>> {
     let advice = format!(
         "{}. To let `check` read that setting, run: GRANT SELECT ON mysql.rds_configuration TO {};",
@@ -56,8 +59,8 @@ async fn hidden_problem(database: &Database) -> Result<Option<Error>> {
     );
     if is_purged_within_an_hour(database).await? {
         return Ok(Some(Error::config(format!(
-            "The server has removed binlog of the last hour, so the changes between two runs would be lost. {advice} \
-             Without that grant, `check` fails for up to an hour after the retention is set."
+            "The server has removed binlog of the last hour, so the changes between two runs would be lost. \
+             {advice} Without that grant, `check` fails for up to an hour after the retention is set."
         ))));
     }
     log::warn!("The binlog's retention cannot be read, and by default there is none. {advice}");
@@ -73,14 +76,14 @@ async fn is_purged_within_an_hour(database: &Database) -> Result<bool> {
     let Ok(Dump {
         created: Some(created),
         ..
-    }) = Dump::open(database, Start::At(oldest)).await
+    }) = Dump::open(database, DumpStart::At(oldest)).await
     else {
         return Ok(false);
     };
     Ok(now(database).await? / 1_000_000 - i64::from(created) < HOUR.cast_signed())
 }
 
-/// How to keep the binlog for a week, which is the most that RDS allows. It has no full stop.
+/// How to keep the binlog for a week, which is the most that RDS allows. The text ends without a full stop.
 pub(crate) fn remedy(database: &Database) -> String {
     if database.provider.is_amazon() {
         return "As the master user, run CALL mysql.rds_set_configuration('binlog retention hours', 168)"

@@ -3,7 +3,7 @@
 use super::definition::{Definition, named_charset};
 use super::lexer::Dialect;
 use super::tokens::Tokens;
-use super::{Effect, Name};
+use super::{Effect, TableName};
 use crate::cdc::layout::TABLE_CHARSET;
 
 /// What one statement does to a table's columns.
@@ -12,7 +12,7 @@ pub(crate) struct Alter {
     pub(crate) changes: Vec<ColumnChange>,
     /// The table's new default character set.
     pub(crate) charset: Option<String>,
-    /// Whether the columns are converted to that set.
+    /// Whether the existing columns are converted to that character set.
     pub(crate) converts: bool,
     /// Whether the statement would have failed rather than change a value to fit.
     pub(crate) is_strict: bool,
@@ -21,7 +21,7 @@ pub(crate) struct Alter {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ColumnChange {
     pub(crate) edit: Edit,
-    /// Whether it has MariaDB's `IF EXISTS` or `IF NOT EXISTS`.
+    /// Whether the clause has MariaDB's `IF EXISTS` or `IF NOT EXISTS`.
     pub(crate) is_conditional: bool,
 }
 
@@ -42,11 +42,11 @@ pub(crate) enum Edit {
 
 /// The effects of the clauses that follow the table's name, or `None` if one of them is not understood.
 pub(super) fn effects(
-    table: &Name,
+    table: &TableName,
     clauses: Tokens<'_>,
     schema: &str,
     dialect: Dialect,
-) -> Option<Vec<(Name, Effect)>> {
+) -> Option<Vec<(TableName, Effect)>> {
     let mut alter = Alter {
         is_strict: dialect.has(Dialect::STRICT),
         ..Alter::default()
@@ -73,7 +73,8 @@ pub(super) fn effects(
         } else if skip(&["RENAME"], &["INDEX", "KEY"]) {
             continue;
         } else if clause.skip(&["RENAME", "COLUMN"]) {
-            let (is_conditional, from) = (clause.skip(&["IF", "EXISTS"]), clause.column()?);
+            let is_conditional = clause.skip(&["IF", "EXISTS"]);
+            let from = clause.column()?;
             clause.skip(&["TO"]);
             alter.changes.push(ColumnChange {
                 edit: Edit::Rename {
@@ -105,8 +106,8 @@ pub(super) fn effects(
     Some(effects)
 }
 
-/// Whether a clause's object, or an item of `CREATE TABLE`, is an index or the like.
-pub(super) fn is_no_column(mut item: Tokens<'_>) -> bool {
+/// Whether an item of `ALTER TABLE` or `CREATE TABLE` is an index, a constraint, a partition or a period.
+pub(super) fn is_not_a_column(mut item: Tokens<'_>) -> bool {
     const KEYWORDS: [&str; 10] = [
         "INDEX",
         "KEY",
@@ -125,12 +126,14 @@ pub(super) fn is_no_column(mut item: Tokens<'_>) -> bool {
         || (item.skip(&["VECTOR"]) && (item.skip_any(&["INDEX", "KEY"]) || item.skip_mark('(')))
 }
 
+/// Parses a clause that starts with `ADD`, `DROP`, `MODIFY` or `CHANGE`. Returns `None` if it is not
+/// understood.
 fn column_changes(mut clause: Tokens<'_>, dialect: Dialect) -> Option<Vec<ColumnChange>> {
     let verb = clause.take()?;
-    if is_no_column(clause) {
+    if is_not_a_column(clause) {
         return Some(Vec::new());
     }
-    // It adds or drops hidden columns, and rows with them.
+    // System versioning adds or drops hidden columns, and rows with them.
     if clause.skip(&["SYSTEM", "VERSIONING"]) {
         return None;
     }
@@ -145,20 +148,15 @@ fn column_changes(mut clause: Tokens<'_>, dialect: Dialect) -> Option<Vec<Column
             to: Definition::parse(clause, dialect)?,
         });
     } else {
-        for item in clause
-            .parenthesized()
-            .unwrap_or(clause)
-            .items()
-            .filter(|item| !is_no_column(*item))
-        {
+        let items = clause.parenthesized().unwrap_or(clause).items();
+        for item in items.filter(|item| !is_not_a_column(*item)) {
             let definition = Definition::parse(item, dialect)?;
-            edits.push(match verb.is("ADD") {
-                true => Edit::Add(definition),
-                false => Edit::Redefine {
-                    from: definition.column.name.clone(),
-                    to: definition,
-                },
-            });
+            if verb.is("ADD") {
+                edits.push(Edit::Add(definition));
+            } else {
+                let from = definition.column.name.clone();
+                edits.push(Edit::Redefine { from, to: definition });
+            }
         }
     }
     Some(

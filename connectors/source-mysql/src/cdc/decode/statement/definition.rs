@@ -1,20 +1,20 @@
-//! Reads a column's definition, and spells its type as the catalog would.
+//! Parses a column's definition, and writes its type as the catalog would.
 
 use super::lexer::{Dialect, Token};
 use super::tokens::Tokens;
-use crate::cdc::layout::{Declared, TABLE_CHARSET, UNKNOWN_TYPE};
+use crate::cdc::layout::{DeclaredColumn, TABLE_CHARSET, UNKNOWN_TYPE};
 use crate::quote;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Definition {
-    pub(crate) column: Declared,
-    pub(crate) position: Option<Position>,
+    pub(crate) column: DeclaredColumn,
+    pub(crate) position: Option<ColumnPosition>,
     pub(crate) is_auto_increment: bool,
     pub(crate) is_generated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Position {
+pub(crate) enum ColumnPosition {
     First,
     After(String),
 }
@@ -48,7 +48,7 @@ const SYNONYMS: [(&[&str], &str); 11] = [
 #[derive(Default)]
 struct Attributes {
     charset: Option<String>,
-    position: Option<Position>,
+    position: Option<ColumnPosition>,
     is_unsigned: bool,
     is_required: bool,
     is_auto_increment: bool,
@@ -56,7 +56,7 @@ struct Attributes {
 }
 
 impl Definition {
-    /// Takes a name, a type and attributes.
+    /// Parses a name, a type and attributes.
     pub(super) fn parse(mut rest: Tokens<'_>, dialect: Dialect) -> Option<Self> {
         let name = rest.column()?;
         let is_national = rest.skip(&["NATIONAL"]) || rest.starts_with_any(&["NCHAR", "NVARCHAR"]);
@@ -70,16 +70,13 @@ impl Definition {
             attributes.charset = Some("utf8mb3".to_owned());
         }
         if kind == "json" && dialect.is_mariadb {
-            (kind, attributes.charset) = ("longtext".to_owned(), Some("utf8mb4".to_owned()));
+            kind = "longtext".to_owned();
+            attributes.charset = Some("utf8mb4".to_owned());
         }
         // `FLOAT(p)` gives the precision in bits.
         if let ("float", Some([bits])) = (kind.as_str(), arguments.as_deref()) {
-            kind = if bits.parse::<u8>().ok()? > 24 {
-                "double"
-            } else {
-                "float"
-            }
-            .to_owned();
+            let is_double = bits.parse::<u8>().ok()? > 24;
+            kind = if is_double { "double" } else { "float" }.to_owned();
             arguments = Some(Vec::new());
         }
         let charset = charset(&mut kind, attributes.charset);
@@ -98,7 +95,7 @@ impl Definition {
             is_generated,
             ..
         } = attributes;
-        let column = Declared {
+        let column = DeclaredColumn {
             name,
             full_type,
             charset,
@@ -113,6 +110,7 @@ impl Definition {
     }
 }
 
+/// Consumes a type's name, and returns the catalog's name for that type.
 fn kind(rest: &mut Tokens<'_>, dialect: Dialect) -> Option<String> {
     for (synonyms, kind) in SYNONYMS {
         if synonyms
@@ -135,17 +133,18 @@ fn kind(rest: &mut Tokens<'_>, dialect: Dialect) -> Option<String> {
     Some(kind.to_owned())
 }
 
-/// A type's sizes or labels, unless a label is not plain text.
+/// A type's sizes or labels, or `None` if a label is not a plain string.
 fn arguments(list: Tokens<'_>) -> Option<Vec<String>> {
-    let spell = |item: Tokens<'_>| match item.0 {
+    let argument = |item: Tokens<'_>| match item.0 {
         [Token::Word(size)] if size.bytes().all(|byte| byte.is_ascii_digit()) => Some(size.clone()),
         [Token::Text(label)] => Some(quote::text(label.trim_end_matches(' '))),
         _ => None,
     };
-    list.items().map(spell).collect()
+    list.items().map(argument).collect()
 }
 
-/// The character set of a column of this kind. Text in the set `binary` becomes the matching kind of bytes.
+/// The character set of a column of this type. A text type in the set `binary` is changed to the matching
+/// binary type, as the server does.
 fn charset(kind: &mut String, named: Option<String>) -> Option<String> {
     let is_text = kind.ends_with("char") || kind.ends_with("text");
     if is_text && named.as_deref() == Some("binary") {
@@ -155,7 +154,8 @@ fn charset(kind: &mut String, named: Option<String>) -> Option<String> {
     (is_text || kind == "enum" || kind == "set").then(|| named.unwrap_or(TABLE_CHARSET.to_owned()))
 }
 
-/// Takes `CHARACTER SET x` or `COLLATE x`, if that comes next. The inner `None` is for one that names no set.
+/// Consumes `CHARACTER SET x` or `COLLATE x`, if that comes next. Returns `Some(None)` if `x` does not
+/// identify a character set.
 pub(super) fn named_charset(rest: &mut Tokens<'_>) -> Option<Option<String>> {
     let is_named = rest.skip(&["CHARACTER", "SET"])
         || rest.skip(&["CHAR", "SET"])
@@ -167,7 +167,8 @@ pub(super) fn named_charset(rest: &mut Tokens<'_>) -> Option<Option<String>> {
     let (Token::Word(name) | Token::QuotedName(name) | Token::Text(name)) = rest.take()? else {
         return None;
     };
-    // A collation's name starts with its set's, except MariaDB's `uca1400_…`, which fit several.
+    // A collation's name starts with that of its character set. MariaDB's `uca1400_…` are the exception: they
+    // fit several sets.
     let name = name.to_lowercase();
     Some(
         name.split('_')
@@ -202,8 +203,8 @@ impl Attributes {
                 "PRIMARY" => found.is_required = true,
                 "AUTO_INCREMENT" | "SERIAL" => found.is_auto_increment = true,
                 "AS" => found.is_generated = true,
-                "FIRST" => found.position = Some(Position::First),
-                "AFTER" => found.position = Some(Position::After(rest.column()?)),
+                "FIRST" => found.position = Some(ColumnPosition::First),
+                "AFTER" => found.position = Some(ColumnPosition::After(rest.column()?)),
                 // A name may follow, which could be taken for a keyword.
                 "DEFAULT" | "REFERENCES" | "CONSTRAINT" if rest.0.first()?.name().is_some() => {
                     rest.column();

@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-/// What decides how the server read a statement.
+/// The settings that decided how the server parsed a statement.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Dialect {
     pub(crate) sql_mode: u64,
@@ -75,7 +75,8 @@ impl<'a> Lexer<'a> {
         is_next
     }
 
-    /// A versioned comment is code: in one that it did not run, the server blanks the `!` before logging it.
+    /// Skips a comment, or only the opening of a versioned comment such as `/*!80000`, whose content is code.
+    /// If the server did not run that code, it blanks the `!` before it logs the statement.
     fn skip_comment(&mut self) {
         if self.skip("!") || (self.dialect.is_mariadb && self.skip("M!")) {
             while self.rest.next_if(char::is_ascii_digit).is_some() {}
@@ -83,6 +84,10 @@ impl<'a> Lexer<'a> {
         } else {
             while !self.skip("*/") && self.rest.next().is_some() {}
         }
+    }
+
+    fn skip_line(&mut self) {
+        while self.rest.next().is_some_and(|character| character != '\n') {}
     }
 
     /// Whether the dash that was just taken starts a comment. In `1--1` it does not.
@@ -135,8 +140,8 @@ impl Iterator for Lexer<'_> {
                 }
                 '/' if self.skip("*") => self.skip_comment(),
                 '*' if self.is_in_versioned_comment && self.skip("/") => self.is_in_versioned_comment = false,
-                '#' => drop(self.rest.find(|next| *next == '\n')),
-                '-' if self.is_at_dash_comment() => drop(self.rest.find(|next| *next == '\n')),
+                '#' => self.skip_line(),
+                '-' if self.is_at_dash_comment() => self.skip_line(),
                 _ if is_in_word(&first) => {
                     let others = std::iter::from_fn(|| self.rest.next_if(is_in_word));
                     return Some(Token::Word([first].into_iter().chain(others).collect()));

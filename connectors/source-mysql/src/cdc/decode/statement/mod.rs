@@ -1,7 +1,8 @@
 //! Finds what a logged statement does to which tables.
 //!
-//! The server accepted the statement, so nothing here checks its syntax. An `ALTER TABLE` with a clause on columns that
-//! is not understood counts as replacing its table, which costs a snapshot and never shifts a value.
+//! The server accepted the statement, so nothing here checks its syntax. An `ALTER TABLE` with a clause on
+//! columns that is not understood counts as replacing its table, which costs a snapshot and never shifts a
+//! value.
 
 mod alter;
 mod definition;
@@ -12,18 +13,18 @@ mod tokens;
 mod write;
 
 pub(crate) use alter::{Alter, Edit};
-pub(crate) use definition::{Definition, Position};
+pub(crate) use definition::{ColumnPosition, Definition};
 pub(crate) use lexer::{Dialect, Lexer, Token};
 use tokens::Tokens;
 pub(crate) use write::Write;
 
-use crate::cdc::layout::Declared;
+use crate::cdc::layout::DeclaredColumn;
 
-/// Only the values of a large write lie beyond.
-const MOST_TOKENS: usize = 200_000;
+/// Bounds the memory for one statement. Only the values of a large write come after this many tokens.
+const MAX_TOKENS: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Name {
+pub(crate) struct TableName {
     pub(crate) schema: String,
     pub(crate) table: String,
 }
@@ -31,22 +32,22 @@ pub(crate) struct Name {
 /// What a statement does to a table.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Effect {
-    /// Rows went that the binlog does not name.
+    /// Rows were removed, and the binlog does not list them.
     Emptied,
-    /// It has other rows, and the same columns.
+    /// The table has other rows, and the same columns.
     Refilled,
     Dropped,
-    /// It is a new table, whose columns may be known.
-    Created(Option<Vec<Declared>>),
-    /// It is a new table with the columns of this one, by `LIKE` or by a rename.
-    CopyOf(Name),
+    /// The table is new. Its columns are given if the statement shows them.
+    Created(Option<Vec<DeclaredColumn>>),
+    /// The table is new, and has the columns of the named table through `LIKE` or a rename.
+    CopyOf(TableName),
     Altered(Alter),
 }
 
 #[derive(Default)]
 pub(crate) struct Statement {
-    /// In the order in which they take place.
-    pub(crate) effects: Vec<(Name, Effect)>,
+    /// The effects, in the order in which they happen.
+    pub(crate) effects: Vec<(TableName, Effect)>,
     pub(crate) dropped_schema: Option<String>,
     pub(crate) drops_trigger: bool,
     pub(crate) write: Option<Write>,
@@ -56,24 +57,21 @@ impl Statement {
     /// `schema` is the one that the statement ran in.
     pub(crate) fn parse(sql: &str, schema: &str, dialect: Dialect) -> Self {
         let mut lexer = Lexer::new(sql, dialect);
-        let tokens: Vec<_> = lexer.by_ref().take(MOST_TOKENS).collect();
-        let (mut rest, mut statement) = (Tokens(&tokens), Self::default());
+        let tokens: Vec<_> = lexer.by_ref().take(MAX_TOKENS).collect();
+        let mut rest = Tokens(&tokens);
+        let mut statement = Self::default();
         // MariaDB's `SET STATEMENT a = 1 FOR …`.
         if rest.skip(&["SET", "STATEMENT"]) {
-            rest.0 = rest
-                .0
-                .splitn(2, |token| token.is("FOR"))
-                .nth(1)
-                .unwrap_or_default();
+            rest = rest.after("FOR").unwrap_or(Tokens(&[]));
         }
         let whole = rest;
         if rest.skip(&["CREATE"]) {
             let replaces = rest.skip(&["OR", "REPLACE"]);
             let is_temporary = rest.skip(&["TEMPORARY"]);
             if rest.skip(&["TABLE"]) {
-                statement
-                    .effects
-                    .extend(created(rest, schema, dialect).filter(|_| !is_temporary));
+                if !is_temporary {
+                    statement.effects.extend(created(rest, schema, dialect));
+                }
                 statement.write = write::parse(whole, lexer, schema);
             } else if replaces && rest.skip_any(&["DATABASE", "SCHEMA"]) {
                 statement.dropped_schema = rest.name();
@@ -91,9 +89,10 @@ impl Statement {
     }
 }
 
-/// Takes what follows `CREATE TABLE`.
-fn created(mut rest: Tokens<'_>, schema: &str, dialect: Dialect) -> Option<(Name, Effect)> {
-    // MySQL logs this even if the table exists. If it does not, the statement that removed it has told of that.
+/// Parses what follows `CREATE TABLE`.
+fn created(mut rest: Tokens<'_>, schema: &str, dialect: Dialect) -> Option<(TableName, Effect)> {
+    // MySQL logs `IF NOT EXISTS` even when the table exists. If a followed table did not exist, the statement
+    // that removed it has already caused a new snapshot.
     if rest.skip(&["IF", "NOT", "EXISTS"]) {
         return None;
     }
@@ -107,7 +106,7 @@ fn created(mut rest: Tokens<'_>, schema: &str, dialect: Dialect) -> Option<(Name
         .iter()
         .chain(rest.0)
         .any(|token| token.is_any(&["SELECT", "TABLE"]));
-    let columns = body.items().filter(|item| !alter::is_no_column(*item));
+    let columns = body.items().filter(|item| !alter::is_not_a_column(*item));
     let columns: Option<_> = columns
         .map(|item| Some(Definition::parse(item, dialect)?.column))
         .collect();
@@ -115,7 +114,11 @@ fn created(mut rest: Tokens<'_>, schema: &str, dialect: Dialect) -> Option<(Name
 }
 
 /// The effects of `TRUNCATE`, `DROP`, `RENAME` and `ALTER`.
-fn table_effects(mut rest: Tokens<'_>, schema: &str, mut dialect: Dialect) -> Option<Vec<(Name, Effect)>> {
+fn table_effects(
+    mut rest: Tokens<'_>,
+    schema: &str,
+    mut dialect: Dialect,
+) -> Option<Vec<(TableName, Effect)>> {
     let verb = rest.take()?;
     rest.skip(&["ONLINE"]);
     let ignores_errors = rest.skip(&["IGNORE"]);

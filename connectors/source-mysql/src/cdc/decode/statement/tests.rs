@@ -10,7 +10,7 @@ fn describe(sql: &str, sql_mode: u64) -> String {
         },
     );
     let column = |definition: &Definition| {
-        let Declared {
+        let DeclaredColumn {
             name,
             full_type,
             charset,
@@ -26,7 +26,7 @@ fn describe(sql: &str, sql_mode: u64) -> String {
         )
     };
     let mut parts = Vec::new();
-    for (Name { schema, table }, effect) in &statement.effects {
+    for (TableName { schema, table }, effect) in &statement.effects {
         match effect {
             Effect::Altered(alter) => parts.extend(alter.changes.iter().map(|change| match &change.edit {
                 Edit::Add(added) => format!("add {}", column(added)),
@@ -98,7 +98,7 @@ fn only_a_statements_targets_are_affected() {
 }
 
 #[test]
-fn types_are_spelled_as_in_the_catalog() {
+fn types_are_written_as_in_the_catalog() {
     for (definition, expected) in [
         (
             "INTEGER(5) ZEROFILL NOT NULL COMMENT 'first'",

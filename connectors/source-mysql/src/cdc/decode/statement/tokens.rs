@@ -1,6 +1,6 @@
-//! Takes a statement's parts off the front of its tokens.
+//! A cursor over a statement's tokens. Its methods consume tokens from the front.
 
-use super::Name;
+use super::TableName;
 use super::lexer::Token;
 
 #[derive(Clone, Copy)]
@@ -11,7 +11,7 @@ impl<'a> Tokens<'a> {
         self.0.split_off_first()
     }
 
-    /// Takes these keywords, if they come next.
+    /// Consumes this sequence of keywords, if it comes next.
     pub(super) fn skip(&mut self, keywords: &[&str]) -> bool {
         let is_next =
             self.0.len() >= keywords.len() && self.0.iter().zip(keywords).all(|(token, word)| token.is(word));
@@ -21,7 +21,7 @@ impl<'a> Tokens<'a> {
         is_next
     }
 
-    /// Takes one of these keywords, if it comes next.
+    /// Consumes one of these keywords, if it comes next.
     pub(super) fn skip_any(&mut self, keywords: &[&str]) -> bool {
         keywords.iter().any(|keyword| self.skip(&[keyword]))
     }
@@ -34,11 +34,17 @@ impl<'a> Tokens<'a> {
         is_next
     }
 
-    /// Takes MariaDB's limit on the wait for a lock.
+    /// Consumes MariaDB's `NOWAIT` or `WAIT n`, which limits the wait for a lock.
     pub(super) fn skip_wait(&mut self) {
         if !self.skip(&["NOWAIT"]) && self.skip(&["WAIT"]) {
             self.take();
         }
+    }
+
+    /// The tokens after the first occurrence of a keyword, up to the end.
+    pub(super) fn after(self, keyword: &str) -> Option<Self> {
+        let index = self.0.iter().position(|token| token.is(keyword))?;
+        Some(Self(&self.0[index + 1..]))
     }
 
     pub(super) fn starts_with_any(self, keywords: &[&str]) -> bool {
@@ -49,22 +55,22 @@ impl<'a> Tokens<'a> {
         self.take()?.name().map(str::to_owned)
     }
 
-    /// Takes a table's name. `schema` is the one that the statement ran in.
-    pub(super) fn table(&mut self, schema: &str) -> Option<Name> {
+    /// Consumes a table's name. `schema` applies if the name has no schema of its own.
+    pub(super) fn table(&mut self, schema: &str) -> Option<TableName> {
         let first = self.name()?;
-        Some(match self.skip_mark('.') {
-            true => Name {
+        if self.skip_mark('.') {
+            return Some(TableName {
                 schema: first,
                 table: self.name()?,
-            },
-            false => Name {
-                schema: schema.to_owned(),
-                table: first,
-            },
+            });
+        }
+        Some(TableName {
+            schema: schema.to_owned(),
+            table: first,
         })
     }
 
-    /// Takes a column's name, which MariaDB lets follow its table's.
+    /// Consumes a column's name, which MariaDB allows to be qualified with its table.
     pub(super) fn column(&mut self) -> Option<String> {
         let mut name = self.name()?;
         while self.skip_mark('.') {
@@ -73,7 +79,7 @@ impl<'a> Tokens<'a> {
         Some(name)
     }
 
-    /// Takes a pair of parentheses, if one comes next, and gives what it holds.
+    /// Consumes a pair of parentheses, if one comes next, and returns the tokens inside.
     pub(super) fn parenthesized(&mut self) -> Option<Self> {
         if !self.skip_mark('(') {
             return None;
@@ -86,7 +92,7 @@ impl<'a> Tokens<'a> {
         std::iter::from_fn(move || (!self.0.is_empty()).then(|| self.take_until(',')))
     }
 
-    /// Takes the tokens before a mark that is outside parentheses, and drops the mark.
+    /// Consumes the tokens up to a mark that is outside parentheses, and returns them without the mark.
     fn take_until(&mut self, mark: char) -> Self {
         let mut depth = 0;
         let end = self.0.iter().position(|token| {

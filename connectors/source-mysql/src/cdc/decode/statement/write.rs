@@ -2,28 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use super::Name;
+use super::TableName;
 use super::lexer::{Lexer, Token};
 use super::tokens::Tokens;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Write {
-    /// The tables or views that it writes.
-    pub(crate) targets: Vec<Name>,
-    /// Whether it joins tables. `targets` then has every word that could be one of them.
+    /// The tables or views that the statement writes.
+    pub(crate) targets: Vec<TableName>,
+    /// Whether the statement joins tables. `targets` then has every word that could name one of them.
     pub(crate) is_joined: bool,
-    /// Whatever it calls: stored functions, built-in ones, and keywords before a parenthesis.
+    /// Every name before a parenthesis: stored functions, built-in functions and keywords.
     pub(crate) calls: BTreeSet<String>,
 }
 
-/// `rest` is the start of a statement, and `beyond` its other tokens.
+/// Returns `None` if the statement cannot write rows. `rest` holds its first tokens, and `beyond` yields the
+/// others.
 pub(super) fn parse(mut rest: Tokens<'_>, beyond: Lexer<'_>, schema: &str) -> Option<Write> {
     // MariaDB's ANALYZE runs the statement that follows it.
     if rest.skip(&["ANALYZE", "FORMAT"]) {
         rest.0 = rest.0.get(2..)?;
     }
     rest.skip(&["ANALYZE"]);
-    let (verb, mut write) = (rest.take()?, Write::default());
+    let verb = rest.take()?;
+    let mut write = Write::default();
     while rest.skip_any(&[
         "LOW_PRIORITY",
         "DELAYED",
@@ -36,7 +38,7 @@ pub(super) fn parse(mut rest: Tokens<'_>, beyond: Lexer<'_>, schema: &str) -> Op
     if verb.is_any(&["INSERT", "REPLACE"]) {
         write.targets.extend(rest.table(schema));
     } else if verb.is("LOAD") {
-        rest.0 = rest.0.splitn(2, |token| token.is("TABLE")).nth(1)?;
+        rest = rest.after("TABLE")?;
         write.targets.extend(rest.table(schema));
     } else if verb.is_any(&["UPDATE", "DELETE", "WITH"]) {
         // The tables that are written come before these words, unless a subquery comes first.
@@ -50,13 +52,13 @@ pub(super) fn parse(mut rest: Tokens<'_>, beyond: Lexer<'_>, schema: &str) -> Op
         let mut tables = Tokens(&rest.0[..end]);
         write.targets.extend(tables.table(schema));
         tables.skip(&["AS"]);
-        // One more token is an alias.
+        // A single remaining token is an alias, and more than one is a join.
         write.is_joined = tables.0.len() > 1;
         while write.is_joined && !tables.0.is_empty() {
             write.targets.extend(tables.table(schema));
         }
     } else if verb.is("CREATE") {
-        rest.0 = rest.0.splitn(2, |token| token.is("SELECT")).nth(1)?;
+        rest = rest.after("SELECT")?;
     } else if !verb.is_any(&["SELECT", "DO"]) {
         return None;
     }
@@ -66,10 +68,13 @@ pub(super) fn parse(mut rest: Tokens<'_>, beyond: Lexer<'_>, schema: &str) -> Op
 
 /// Each name that a parenthesis follows, with its schema if it has one.
 fn calls(tokens: impl Iterator<Item = Token>) -> BTreeSet<String> {
-    let (mut calls, mut name) = (BTreeSet::new(), String::new());
+    let mut calls = BTreeSet::new();
+    let mut name = String::new();
     for token in tokens {
         match token {
-            Token::Mark('(') if !name.is_empty() => drop(calls.insert(std::mem::take(&mut name))),
+            Token::Mark('(') if !name.is_empty() => {
+                calls.insert(std::mem::take(&mut name));
+            }
             Token::Mark('.') => name.push('.'),
             Token::Word(word) | Token::QuotedName(word) if name.ends_with('.') => name += &word,
             Token::Word(word) => name = word,

@@ -1,0 +1,184 @@
+//! Logs in without sqlx: for the binlog, and for a server whose certificate sqlx refuses.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use mysql_common::constants::CapabilityFlags;
+use mysql_common::io::ParseBuf;
+use mysql_common::packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslRequest};
+use sqlx::mysql::MySqlSslMode;
+use tidemark_net::socket::{self, Socket};
+use tidemark_protocol::{ByteReader, Error, Malformed, Result};
+use tidemark_sql::watchdog::Watchdog;
+
+use super::{Replication, Server, ServerError, serialized};
+
+const LARGEST_PACKET: u32 = 1 << 30;
+const UTF8MB4: u8 = 45;
+
+/// A connection that has logged in.
+pub(super) struct Login {
+    pub(super) socket: Socket,
+    pub(super) server_version: Vec<u8>,
+    /// What both sides have agreed to.
+    pub(super) capabilities: CapabilityFlags,
+    buffer: BytesMut,
+    session_id: u32,
+}
+
+impl Server {
+    pub(crate) async fn replicate(self: &Arc<Self>) -> Result<Replication> {
+        self.within_connect_timeout(self.log_in_to_replicate()).await
+    }
+
+    async fn log_in_to_replicate(self: &Arc<Self>) -> Result<Replication> {
+        let Login {
+            socket,
+            buffer,
+            session_id,
+            ..
+        } = self.log_in(CapabilityFlags::empty()).await??;
+        let watchdog = Some(Watchdog::new(self, format!("ID = {session_id}")));
+        Ok(Replication {
+            socket,
+            buffer,
+            sequence: 0,
+            watchdog,
+        })
+    }
+
+    /// Logs in without sqlx, and asks for those of the `wanted` capabilities that the server has.
+    pub(super) async fn log_in(&self, wanted: CapabilityFlags) -> Result<Result<Login, ServerError>> {
+        let host = self.options.get_host();
+        let password = self.password.expose();
+        let socket = socket::open(
+            host,
+            self.options.get_port(),
+            self.tunnel.as_ref(),
+            self.connect_timeout,
+        )
+        .await?;
+        let mut connection = Replication {
+            socket,
+            buffer: BytesMut::new(),
+            sequence: 0,
+            watchdog: None,
+        };
+        let greeting = match connection.next().await? {
+            Ok(greeting) => greeting,
+            Err(reported) => return Ok(Err(reported)),
+        };
+        let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(()).map_err(|_| Malformed)?;
+        let mut capabilities = CapabilityFlags::CLIENT_LONG_PASSWORD
+            | CapabilityFlags::CLIENT_PROTOCOL_41
+            | CapabilityFlags::CLIENT_SECURE_CONNECTION
+            | CapabilityFlags::CLIENT_PLUGIN_AUTH
+            | (wanted & greeting.capabilities());
+        let is_encrypted = match self.options.get_ssl_mode() {
+            MySqlSslMode::Disabled => false,
+            MySqlSslMode::Preferred => greeting.capabilities().contains(CapabilityFlags::CLIENT_SSL),
+            _ => true,
+        };
+        if is_encrypted {
+            capabilities |= CapabilityFlags::CLIENT_SSL;
+            connection
+                .send(&serialized(&SslRequest::new(
+                    capabilities,
+                    LARGEST_PACKET,
+                    UTF8MB4,
+                )))
+                .await?;
+            connection.socket = self.trust.encrypt(connection.socket, host).await?;
+        }
+        // If the user has another plugin, the server asks for that.
+        let offered = greeting
+            .auth_plugin()
+            .filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
+        let plugin = offered.unwrap_or(AuthPlugin::MysqlNativePassword);
+        let nonce = greeting.nonce();
+        let answer = scramble(&plugin, password, &nonce)?;
+        let user = self.options.get_username().as_bytes();
+        let database = self
+            .options
+            .get_database()
+            .filter(|_| capabilities.contains(CapabilityFlags::CLIENT_CONNECT_WITH_DB));
+        let response = HandshakeResponse::new(
+            Some(answer),
+            (8, 0, 0),
+            Some(user),
+            database.map(str::as_bytes),
+            Some(plugin),
+            capabilities,
+            None,
+            LARGEST_PACKET,
+        );
+        connection.send(&serialized(&response)).await?;
+        let outcome = connection.authenticate(password, nonce, is_encrypted).await?;
+        Ok(outcome.map(|()| Login {
+            socket: connection.socket,
+            server_version: greeting.server_version_ref().to_vec(),
+            capabilities,
+            buffer: connection.buffer,
+            session_id: greeting.connection_id(),
+        }))
+    }
+}
+
+fn scramble(plugin: &AuthPlugin<'_>, password: &str, nonce: &[u8]) -> Result<Vec<u8>> {
+    match plugin {
+        AuthPlugin::CachingSha2Password | AuthPlugin::MysqlNativePassword => Ok(plugin
+            .gen_data(Some(password), nonce)
+            .map(|answer| answer.to_vec())
+            .unwrap_or_default()),
+        _ => Err(Error::config(
+            "the user's login method is not supported. Give it caching_sha2_password or \
+             mysql_native_password.",
+        )),
+    }
+}
+
+impl Replication {
+    /// Answers the server's authentication requests until it accepts or refuses the login.
+    async fn authenticate(
+        &mut self,
+        password: &str,
+        mut nonce: Vec<u8>,
+        is_encrypted: bool,
+    ) -> Result<Result<(), ServerError>> {
+        let mut plain = [password.as_bytes(), &[0]].concat();
+        loop {
+            let packet = match self.next().await? {
+                Ok(packet) => packet,
+                Err(reported) => return Ok(Err(reported)),
+            };
+            match &*packet {
+                [0, ..] => return Ok(Ok(())),
+                // The server switches to another plugin.
+                [0xfe, switch @ ..] => {
+                    let mut switch = ByteReader(switch);
+                    let plugin = switch.until_nul()?;
+                    nonce = switch.0.strip_suffix(&[0]).unwrap_or(switch.0).to_vec();
+                    let answer = match plugin {
+                        b"sha256_password" if is_encrypted || password.is_empty() => plain.clone(),
+                        b"sha256_password" => vec![1],
+                        _ => scramble(&AuthPlugin::from_bytes(plugin), password, &nonce)?,
+                    };
+                    self.send(&answer).await?;
+                }
+                // The server had the password in its cache.
+                [1, 3] => {}
+                // The server needs the password itself. Without TLS, the reply asks for its public key first.
+                [1, 4] if is_encrypted => self.send(&plain).await?,
+                [1, 4] => self.send(&[2]).await?,
+                [1, public_key @ ..] if public_key.starts_with(b"-----BEGIN") => {
+                    for (byte, mask) in plain.iter_mut().zip(nonce.iter().cycle()) {
+                        *byte ^= mask;
+                    }
+                    self.send(&mysql_common::crypto::encrypt(&plain, public_key))
+                        .await?;
+                }
+                _ => return Err(Malformed.into()),
+            }
+        }
+    }
+}
