@@ -16,11 +16,11 @@ fn assert_changes(connector: &Connector, state: &mut Option<Value>, expected: &[
     let output = connector
         .read(&[connector.discover().by_own_cursor("_assets")], state.as_ref())
         .success();
-    let spell =
+    let describe =
         |record: &integration_tests::Record| [record.raw("name"), record.raw("_change_type")].join(" ");
     let mut changes: Vec<_> = output
         .records()
-        .map(|record| spell(record).replace('"', "").to_lowercase())
+        .map(|record| describe(record).replace('"', "").to_lowercase())
         .collect();
     changes.sort();
     assert_eq!(changes, expected, "{output}");

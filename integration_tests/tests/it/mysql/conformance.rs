@@ -17,7 +17,7 @@ fn fixture(flavour: Flavour, is_keyed: bool) -> Fixture {
     fixture_on(Server::shared(flavour), is_keyed)
 }
 
-/// The cursor runs against the key, and has ties and NULLs.
+/// The cursor's order is the reverse of the key's, and it has ties and NULLs.
 pub(super) fn fixture_on(server: &Server, is_keyed: bool) -> Fixture {
     let key = if is_keyed { "PRIMARY KEY" } else { "" };
     let db = server.database_with(&format!(

@@ -7,7 +7,6 @@ use super::syncs::{STAMPED, Syncs, alone, dated, stream_t, three_days};
 
 const TIMES: [&str; 3] = ["timestamp", "datetime", "date"];
 
-/// C2, C3
 fn a_tie_within_one_second_sends_nothing_twice(flavour: Flavour) {
     let db = dated(flavour, "timestamp", &["2024-03-05 10:00:00"; 3]);
     let mut syncs = Syncs::by(&db, "at");
@@ -16,7 +15,6 @@ fn a_tie_within_one_second_sends_nothing_twice(flavour: Flavour) {
     syncs.sends_once([2, 4]);
 }
 
-/// C5, C7
 fn microseconds_count_and_a_future_row_hides_nothing(flavour: Flavour) {
     let db = dated(
         flavour,
@@ -29,7 +27,6 @@ fn microseconds_count_and_a_future_row_hides_nothing(flavour: Flavour) {
     syncs.sends_once([3]);
 }
 
-/// C8, M1
 fn a_zero_date_counts_as_null(flavour: Flavour) {
     for kind in TIMES {
         let db = dated(flavour, kind, &["0000-00-00", "NULL", "2024-03-05"]);
@@ -60,7 +57,6 @@ fn numbers_and_text_are_cursors(flavour: Flavour) {
     }
 }
 
-/// C9
 fn a_later_run_reads_many_changes_through_the_index(flavour: Flavour) {
     let rows = format!(
         "SELECT TIMESTAMP'2020-01-01 00:00:00' + INTERVAL n MINUTE FROM {}",
@@ -78,7 +74,7 @@ fn a_later_run_reads_many_changes_through_the_index(flavour: Flavour) {
     syncs.sends_once((3..=40_000).step_by(3));
 }
 
-fn a_cursor_without_an_index_draws_the_statement_to_run(flavour: Flavour) {
+fn a_cursor_without_an_index_causes_a_warning_with_the_statement_to_run(flavour: Flavour) {
     let db = three_days(flavour);
     db.execute("ALTER TABLE t DROP KEY at");
     Syncs::by(&db, "at")
@@ -86,7 +82,6 @@ fn a_cursor_without_an_index_draws_the_statement_to_run(flavour: Flavour) {
         .assert_warning(&["no index", "ADD INDEX (`at`)"]);
 }
 
-/// C14, C15
 fn a_window_takes_its_start_and_can_be_widened_past_2038(flavour: Flavour) {
     for kind in TIMES {
         let db = dated(
@@ -137,7 +132,6 @@ fn a_filter_that_is_more_than_a_condition_is_refused(flavour: Flavour) {
     }
 }
 
-/// C8, M1
 fn a_fallback_stands_in_for_null_and_zero_dates(flavour: Flavour) {
     let db = dated(flavour, "datetime", &["NULL", "0000-00-00", "2024-03-05", "NULL"]);
     db.execute(
@@ -147,7 +141,6 @@ fn a_fallback_stands_in_for_null_and_zero_dates(flavour: Flavour) {
     Syncs::by(&db, "at").with_options(options).sends_once(1..=3);
 }
 
-/// C6, C7
 fn the_zone_of_a_cursor_says_what_is_in_the_future(flavour: Flavour) {
     let setup = "CREATE TABLE t (id int PRIMARY KEY, at datetime, KEY (at));
                  INSERT INTO t VALUES (1, UTC_TIMESTAMP() - INTERVAL 1 HOUR)";
@@ -203,7 +196,7 @@ on_both!(
     a_zero_date_counts_as_null,
     numbers_and_text_are_cursors,
     a_later_run_reads_many_changes_through_the_index,
-    a_cursor_without_an_index_draws_the_statement_to_run,
+    a_cursor_without_an_index_causes_a_warning_with_the_statement_to_run,
     a_window_takes_its_start_and_can_be_widened_past_2038,
     a_filter_applies_to_every_run,
     a_filter_that_is_more_than_a_condition_is_refused,

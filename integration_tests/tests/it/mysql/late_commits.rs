@@ -10,7 +10,8 @@ use super::syncs::{STAMPED, Syncs, alone};
 
 const INSERT_LATE: &str = "INSERT INTO t (id) VALUES (NULL)";
 
-/// Adds more rows than a serial's mark stays behind, so that only the wait can save a late one.
+/// Adds more rows than an integer cursor's bookmark stays behind, so that only the wait for open transactions
+/// can save a late row.
 fn add_newer_rows(db: &Database) {
     db.execute(&format!(
         "INSERT INTO t (note) SELECT 'prompt' FROM {}",
@@ -18,7 +19,8 @@ fn add_newer_rows(db: &Database) {
     ));
 }
 
-/// Syncs by time and by id past row 1, which `commit` then commits. Returns the first run.
+/// Syncs by time and by id while row 1 is uncommitted, calls `commit`, and requires that row 1 then arrives.
+/// Returns the first run's output.
 #[track_caller]
 fn assert_arrives(db: &Database, commit: impl FnOnce()) -> Output {
     let mut both = ["at", "id"].map(|cursor| Syncs::by(db, cursor));
@@ -38,16 +40,14 @@ fn assert_arrives(db: &Database, commit: impl FnOnce()) -> Output {
     first
 }
 
-/// C1
-fn from_an_open_transaction(flavour: Flavour) {
+fn a_late_row_arrives_from_an_open_transaction(flavour: Flavour) {
     let (_server, db) = alone(flavour, STAMPED);
     let late = db.session();
     late.execute(&format!("BEGIN; {INSERT_LATE}"));
     assert_arrives(&db, || late.execute("COMMIT")).assert_warning(&["long-lived transaction", "thread "]);
 }
 
-/// C1
-fn from_a_prepared_transaction_that_has_left_its_connection(flavour: Flavour) {
+fn a_late_row_arrives_from_a_prepared_transaction_that_has_left_its_connection(flavour: Flavour) {
     let (_server, db) = alone(flavour, STAMPED);
     db.session().execute(&format!(
         "XA START 'late'; {INSERT_LATE}; XA END 'late'; XA PREPARE 'late'"
@@ -55,8 +55,7 @@ fn from_a_prepared_transaction_that_has_left_its_connection(flavour: Flavour) {
     assert_arrives(&db, || db.execute("XA COMMIT 'late'"));
 }
 
-/// C1
-fn from_a_transaction_that_is_prepared_and_detached_between_runs(flavour: Flavour) {
+fn a_late_row_arrives_from_a_transaction_that_is_prepared_and_detached_between_runs(flavour: Flavour) {
     let (_server, db) = alone(flavour, STAMPED);
     let (mut syncs, late) = (Syncs::by(&db, "at"), db.session());
     late.execute(&format!("XA START 'later'; {INSERT_LATE}"));
@@ -69,8 +68,8 @@ fn from_a_transaction_that_is_prepared_and_detached_between_runs(flavour: Flavou
     syncs.sends_once([1]);
 }
 
-/// C1. Its `NOW()` is fixed, but InnoDB has not heard of it.
-fn from_a_statement_that_waits_for_a_metadata_lock(flavour: Flavour) {
+/// The statement's `NOW()` is already fixed, but InnoDB does not list it yet.
+fn a_late_row_arrives_from_a_statement_that_waits_for_a_metadata_lock(flavour: Flavour) {
     let (_server, db) = alone(
         flavour,
         &format!("{STAMPED} CREATE TABLE u (id int) ENGINE = MyISAM"),
@@ -92,8 +91,7 @@ fn from_a_statement_that_waits_for_a_metadata_lock(flavour: Flavour) {
     syncs.sends_once([1]);
 }
 
-/// C1
-fn within_the_lookback_of_a_user_without_process(flavour: Flavour) {
+fn a_late_row_arrives_within_the_lookback_of_a_user_without_process(flavour: Flavour) {
     let (_server, db) = alone(flavour, STAMPED);
     let user = db.user();
     db.execute(&format!("GRANT SELECT ON t TO {user}"));
@@ -119,8 +117,8 @@ fn within_the_lookback_of_a_user_without_process(flavour: Flavour) {
     by_time.sends_once([1]);
 }
 
-/// C1. InnoDB never renews a list that is read this often, and the old one lacks the transaction.
-fn while_another_client_keeps_the_list_of_transactions_stale(flavour: Flavour) {
+/// InnoDB never refreshes a list that is read this often, and the stale list lacks the transaction.
+fn a_late_row_arrives_while_another_client_keeps_the_list_of_transactions_stale(flavour: Flavour) {
     let (_server, db) = alone(flavour, STAMPED);
     let (mut syncs, monitor, late) = (Syncs::by(&db, "at"), db.session(), db.session());
     let poll = move || monitor.execute("SELECT count(*) FROM information_schema.INNODB_TRX");
@@ -142,10 +140,10 @@ fn while_another_client_keeps_the_list_of_transactions_stale(flavour: Flavour) {
 }
 
 on_both!(
-    while_another_client_keeps_the_list_of_transactions_stale,
-    from_an_open_transaction,
-    from_a_prepared_transaction_that_has_left_its_connection,
-    from_a_transaction_that_is_prepared_and_detached_between_runs,
-    from_a_statement_that_waits_for_a_metadata_lock,
-    within_the_lookback_of_a_user_without_process,
+    a_late_row_arrives_while_another_client_keeps_the_list_of_transactions_stale,
+    a_late_row_arrives_from_an_open_transaction,
+    a_late_row_arrives_from_a_prepared_transaction_that_has_left_its_connection,
+    a_late_row_arrives_from_a_transaction_that_is_prepared_and_detached_between_runs,
+    a_late_row_arrives_from_a_statement_that_waits_for_a_metadata_lock,
+    a_late_row_arrives_within_the_lookback_of_a_user_without_process,
 );

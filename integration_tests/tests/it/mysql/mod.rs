@@ -1,4 +1,4 @@
-//! source-mysql against real MySQL and MariaDB servers. Ids such as M1 name the failure mode that a test covers.
+//! source-mysql against real MySQL and MariaDB servers.
 
 mod access;
 mod assets;

@@ -1,13 +1,14 @@
 //! Every run ends, whatever the network does, and none ends only because it is slow.
 
 use integration_tests::harness::relay::Outage::{AllSilent, ExistingSilent};
-use integration_tests::servers::mysql::{Database, Flavour, on_both, series};
+use integration_tests::servers::mysql::{Database, Flavour, READER, on_both, series};
+use integration_tests::wait_until;
 
 use crate::outages::{SLOW_SECONDS, assert_gives_up, case, side_by_side};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, note text)";
 
-/// More than the sockets on the way can hold.
+/// More bytes than the socket buffers between the server and the test can hold.
 fn rows() -> String {
     format!("INSERT INTO t SELECT n, REPEAT('x', 10000) FROM {}", series(2000))
 }
@@ -79,10 +80,17 @@ fn a_connection_that_was_closed_while_idle_is_replaced(flavour: Flavour) {
     let connector = db
         .connector()
         .with("jdbc_url_params", "sessionVariables=wait_timeout=1");
-    let streams = ["t", "u"].map(|name| connector.discover().full_refresh(&db.stream(name)));
+    let catalog = db.connector().discover();
+    let streams = ["t", "u"].map(|name| catalog.full_refresh(&db.stream(name)));
     let mut running = connector.spawn_read(&streams, None);
     running.read_records(1);
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    // The test has stopped reading, so the connector is blocked and its spare connections time out.
+    let has_idle = format!(
+        "SELECT count(*) > 0 FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND USER = '{READER}' AND COMMAND = 'Sleep'"
+    );
+    wait_until("the server has closed the idle connections", || {
+        !db.holds(&has_idle)
+    });
     let output = running.finish().success();
     assert_eq!((output.records().count(), output.logs("WARN")), (2000, vec![]));
 }

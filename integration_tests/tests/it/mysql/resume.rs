@@ -33,12 +33,11 @@ fn assert_resumes(flavour: Flavour, columns: &str, values: &str) {
     assert_stream_resumes(&db, db.connector().discover().full_refresh(&stream_t(&db)));
 }
 
-fn by_an_integer(flavour: Flavour) {
+fn a_read_resumes_by_an_integer(flavour: Flavour) {
     assert_resumes(flavour, "k int PRIMARY KEY", "CAST(n AS SIGNED) - 15000");
 }
 
-/// M3
-fn by_integers_that_a_float_cannot_tell_apart(flavour: Flavour) {
+fn a_read_resumes_by_integers_that_a_float_cannot_tell_apart(flavour: Flavour) {
     assert_resumes(
         flavour,
         "k bigint unsigned PRIMARY KEY",
@@ -46,8 +45,7 @@ fn by_integers_that_a_float_cannot_tell_apart(flavour: Flavour) {
     );
 }
 
-/// M16
-fn by_text_in_the_order_of_its_collation(flavour: Flavour) {
+fn a_read_resumes_by_text_in_the_order_of_its_collation(flavour: Flavour) {
     let text = r"CONCAT(ELT(n % 5 + 1, 'a', 'B', 'Å', 'ü', 'z'), '''\\€', n)";
     for collation in ["latin1_swedish_ci", "latin1_german2_ci", "utf16_unicode_ci"] {
         assert_resumes(
@@ -58,7 +56,7 @@ fn by_text_in_the_order_of_its_collation(flavour: Flavour) {
     }
 }
 
-fn by_bytes(flavour: Flavour) {
+fn a_read_resumes_by_bytes(flavour: Flavour) {
     assert_resumes(
         flavour,
         "k binary(16) PRIMARY KEY",
@@ -66,30 +64,26 @@ fn by_bytes(flavour: Flavour) {
     );
 }
 
-/// C16
-fn by_a_composite_key_whose_first_columns_tie(flavour: Flavour) {
+fn a_read_resumes_by_a_composite_key_whose_first_columns_tie(flavour: Flavour) {
     let columns = "a int, b datetime(6), c decimal(30,20), PRIMARY KEY (a, b, c DESC)";
     let values =
         "1, TIMESTAMP'2024-03-05 00:00:00' + INTERVAL n DIV 700 MICROSECOND, 1 + n * 0.00000000000000000001";
     assert_resumes(flavour, columns, values);
 }
 
-/// C16, M5
-fn by_a_key_with_an_enum_whose_labels_are_out_of_order(flavour: Flavour) {
+fn a_read_resumes_by_a_key_with_an_enum_whose_labels_are_out_of_order(flavour: Flavour) {
     let columns = "a int, b enum('z','a','m'), c int, PRIMARY KEY (a, b, c)";
     assert_resumes(flavour, columns, "n DIV 70, ELT(n % 3 + 1, 'z', 'a', 'm'), n");
 }
 
-/// M1
-fn by_a_key_with_zero_dates(flavour: Flavour) {
+fn a_read_resumes_by_a_key_with_zero_dates(flavour: Flavour) {
     let db = keyed(flavour, "a date, b int, PRIMARY KEY (a, b)", "'2024-03-05', n");
     db.execute("SET sql_mode = ''; UPDATE t SET a = '0000-00-00' WHERE id <= 15000");
     assert_stream_resumes(&db, db.connector().discover().full_refresh(&stream_t(&db)));
 }
 
-/// M17
 #[test]
-fn by_a_uuid_of_mariadb() {
+fn a_read_resumes_by_a_uuid_of_mariadb() {
     assert_resumes(
         Flavour::MariaDb,
         "k uuid PRIMARY KEY",
@@ -97,8 +91,7 @@ fn by_a_uuid_of_mariadb() {
     );
 }
 
-/// C4
-fn inside_a_tie_of_the_cursor(flavour: Flavour) {
+fn a_read_resumes_inside_a_tie_of_the_cursor(flavour: Flavour) {
     let db = keyed(
         flavour,
         "at timestamp NULL, PRIMARY KEY (id), KEY (at)",
@@ -108,12 +101,12 @@ fn inside_a_tie_of_the_cursor(flavour: Flavour) {
 }
 
 on_both!(
-    by_an_integer,
-    by_integers_that_a_float_cannot_tell_apart,
-    by_text_in_the_order_of_its_collation,
-    by_bytes,
-    by_a_composite_key_whose_first_columns_tie,
-    by_a_key_with_an_enum_whose_labels_are_out_of_order,
-    by_a_key_with_zero_dates,
-    inside_a_tie_of_the_cursor,
+    a_read_resumes_by_an_integer,
+    a_read_resumes_by_integers_that_a_float_cannot_tell_apart,
+    a_read_resumes_by_text_in_the_order_of_its_collation,
+    a_read_resumes_by_bytes,
+    a_read_resumes_by_a_composite_key_whose_first_columns_tie,
+    a_read_resumes_by_a_key_with_an_enum_whose_labels_are_out_of_order,
+    a_read_resumes_by_a_key_with_zero_dates,
+    a_read_resumes_inside_a_tie_of_the_cursor,
 );

@@ -24,13 +24,12 @@ impl<'a> Globals<'a> {
 
 impl Drop for Globals<'_> {
     fn drop(&mut self) {
-        self.1
-            .iter()
-            .for_each(|(name, _)| self.0.execute(&format!("SET GLOBAL {name} = @old_{name}")));
+        for (name, _) in self.1 {
+            self.0.execute(&format!("SET GLOBAL {name} = @old_{name}"));
+        }
     }
 }
 
-/// C6, M8
 fn modes_zones_and_limits_change_nothing(flavour: Flavour) {
     let setup = r"SET time_zone = '+00:00';
         CREATE TABLE t (id int, code char(5) DEFAULT 'a\\', at timestamp NULL DEFAULT '2024-03-05 10:00:00',
@@ -90,7 +89,6 @@ fn a_slow_reader_outlasts_the_write_timeout(flavour: Flavour) {
     assert_each_once(running.finish().success().integers("id"), 3_000);
 }
 
-/// C1
 fn only_a_read_only_server_is_taken_for_a_replica(flavour: Flavour) {
     let (_server, db) = alone(flavour, &format!("{STAMPED} INSERT INTO t (id) VALUES (1)"));
     let is_replica = || {

@@ -90,7 +90,8 @@ impl Syncs {
     /// Like [`sends`](Self::sends), and the run after it must send nothing.
     #[track_caller]
     pub(super) fn sends_once(&mut self, ids: impl IntoIterator<Item = i64>) -> Output {
-        let [output, _idle] = [self.sends(ids), self.sends([])];
+        let output = self.sends(ids);
+        self.sends([]);
         output
     }
 }

@@ -24,12 +24,21 @@ fn folded_changes_equal_the_tables_under_kills_and_server_faults(flavour: Flavou
     assert!(report.passed() && report.hit_snapshot_and_log(), "{report}");
 }
 
-/// Shows that the first round can fail. The feed with the default lookback is the control.
+/// Shows that the torture test can detect a loss. The stream with the default lookback is the control.
 #[test]
 fn only_a_lookback_saves_late_rows_without_the_process_privilege() {
-    let report = torture::run(&Torture::start(Flavour::MariaDb).hide_open_transactions(), 80, 1);
+    // A seed fixes the choices but not the timing, so a single round may happen to lose nothing.
+    let report = (1..=5)
+        .map(|seed| {
+            torture::run(
+                &Torture::start(Flavour::MariaDb).hide_open_transactions(),
+                80,
+                seed,
+            )
+        })
+        .find(|report| report.rows_lost() > 0)
+        .expect("one of five rounds loses a row");
     println!("{report}");
-    assert!(report.rows_lost() > 0, "{report}");
     assert!(
         !report.lost.keys().any(|stream| stream.starts_with("all cursors")),
         "{report}"

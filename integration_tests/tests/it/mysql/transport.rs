@@ -40,8 +40,8 @@ fn assert_reads_table_and_binlog(db: &Database, connector: Connector) {
 }
 
 fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
-    let maker = Server::shared(flavour);
-    maker.sandbox().sh(KEYS);
+    let key_server = Server::shared(flavour);
+    key_server.sandbox().sh(KEYS);
     let files = [
         ("ssl_ca", "ca.crt"),
         ("ssl_cert", "server.crt"),
@@ -50,7 +50,7 @@ fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
     let builder = files
         .iter()
         .fold(Server::binlog_builder(flavour), |builder, (setting, name)| {
-            builder.setting(setting, name).file(name, file(maker, name))
+            builder.setting(setting, name).file(name, file(key_server, name))
         });
     let db = builder.start().database();
     let user = db.user();
@@ -67,7 +67,7 @@ fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
             .with("ssl_mode", mode.clone())
     };
     let trusting =
-        |mode: &str, authority: &str| json!({"mode": mode, "ca_certificate": file(maker, authority)});
+        |mode: &str, authority: &str| json!({"mode": mode, "ca_certificate": file(key_server, authority)});
     for (host, mode, refusal) in [
         ("127.0.0.1", json!({"mode": "preferred"}), None),
         ("127.0.0.1", json!({"mode": "required"}), None),
@@ -107,8 +107,8 @@ fn each_tls_mode_checks_what_it_promises(flavour: Flavour) {
             .unwrap_err()
             .contains("client certificate")
     );
-    mode["client_certificate"] = file(maker, "client.crt").into();
-    mode["client_key"] = file(maker, "client.key").into();
+    mode["client_certificate"] = file(key_server, "client.crt").into();
+    mode["client_key"] = file(key_server, "client.key").into();
     assert_reads_table_and_binlog(&db, connector("localhost", &mode));
 }
 

@@ -111,7 +111,6 @@ pub(crate) const NUMBERS: &[Case] = &[
     ("bit(1)", "boolean", "0", "false"),
 ];
 
-/// M2, M3
 fn numbers_keep_every_digit(flavour: Flavour) {
     assert_cases(flavour, NUMBERS);
 }
@@ -152,7 +151,6 @@ pub(crate) const TIMES: &[Case] = &[
     ("time", "string", "'838:59:59'", r#""838:59:59.000000""#),
 ];
 
-/// M1, M8
 fn times_keep_their_fractions_and_impossible_dates_are_null(flavour: Flavour) {
     assert_cases(flavour, TIMES);
 }
@@ -186,7 +184,6 @@ pub(crate) const TEXTS: &[Case] = &[
     ),
 ];
 
-/// M4, M5
 fn text_is_decoded_and_bytes_are_base64(flavour: Flavour) {
     assert_cases(flavour, TEXTS);
 }
@@ -198,7 +195,6 @@ pub(crate) const JSON: &[Case] = &[(
     r#""{\"p\": 1.50, \"t\": \"2024-03-05\", \"u\": \"é\"}""#,
 )];
 
-/// M6
 fn json_is_its_text(flavour: Flavour) {
     assert_cases(flavour, JSON);
 }
@@ -216,13 +212,11 @@ pub(crate) const MARIADB_ONLY: &[Case] = &[
     ("blob COMPRESSED", "binary", "X'00fffe'", r#""AP/+""#),
 ];
 
-/// M17
 #[test]
-fn the_types_that_only_mariadb_has() {
+fn the_types_that_only_mariadb_has_are_read() {
     assert_cases(Flavour::MariaDb, MARIADB_ONLY);
 }
 
-/// M1
 fn the_schema_of_a_required_date_allows_null(flavour: Flavour) {
     let db = Database::new(flavour, "CREATE TABLE t (id int NOT NULL, day date NOT NULL)");
     let catalog = db.connector().discover();
@@ -233,7 +227,6 @@ fn the_schema_of_a_required_date_allows_null(flavour: Flavour) {
     );
 }
 
-/// M2
 fn tinyint_1_is_a_boolean_on_request(flavour: Flavour) {
     let db = Database::new(
         flavour,

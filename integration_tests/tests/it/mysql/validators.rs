@@ -1,4 +1,4 @@
-//! Airbyte's own Python packages judge source-mysql and its image.
+//! Airbyte's own Python packages validate source-mysql and its image.
 
 use integration_tests::servers::mysql::{Database, Flavour, Server, on_both, series};
 use integration_tests::unique_name;

@@ -1,3 +1,5 @@
+//! MySQL and MariaDB tables that are altered, swapped or reloaded between syncs or during one.
+
 use integration_tests::servers::mysql::{Database, Flavour, READER, Server, on_both, series};
 
 use super::{Destination, Mode, ROWS, Sends};
@@ -94,7 +96,7 @@ fn a_reloaded_or_swapped_table_is_read_again(flavour: Flavour) {
         format!("TRUNCATE t; {}", fill("t", 1, 1200, 1)),
         format!("DELETE FROM t; {}", fill("t", -2000, 1200, 2)),
         format!("CREATE TABLE u LIKE t; {} RENAME TABLE t TO gone, u TO t", fill("u", 1, 900, 3)),
-        // Both ends stay as they are.
+// The rows with the lowest and highest keys stay the same, so only a sample of the others shows the swap.
         "DO SLEEP(1); CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t; UPDATE u SET v = 0 WHERE id BETWEEN 20 AND 880;
          DROP TABLE t; RENAME TABLE u TO t".to_owned(),
         format!("DROP TABLE t; {}", plain_table()),

@@ -3,10 +3,10 @@
 use integration_tests::servers::mysql::{Database, Flavour, PASSWORD, Server, on_both, series};
 use serde_json::json;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, unusual};
+use super::fixtures::{Capture, TWO_ROWS, alone, recommended, unusual};
 
 #[track_caller]
-fn assert_names(outcome: Result<(), String>, words: &[&str]) {
+fn assert_fails_with(outcome: Result<(), String>, words: &[&str]) {
     let message = outcome.unwrap_err();
     assert!(
         words.iter().all(|word| message.contains(word)),
@@ -16,7 +16,7 @@ fn assert_names(outcome: Result<(), String>, words: &[&str]) {
 
 fn check_names_a_binlog_that_is_off(flavour: Flavour) {
     let db = Database::new(flavour, TWO_ROWS);
-    assert_names(db.cdc_connector().check(), &["log_bin"]);
+    assert_fails_with(db.cdc_connector().check(), &["log_bin"]);
     db.follower(&["t"])
         .read()
         .assert_error("config_error", &["log_bin"]);
@@ -41,21 +41,21 @@ fn check_names_every_missing_setting_and_privilege_at_once(flavour: Flavour) {
         db.execute("SET GLOBAL binlog_row_value_options = PARTIAL_JSON");
         words.push("binlog_row_value_options");
     }
-    assert_names(db.cdc_connector().with("username", user.as_str()).check(), &words);
+    assert_fails_with(db.cdc_connector().with("username", user.as_str()).check(), &words);
     db.follower(&["t"])
         .read()
         .assert_error("config_error", &["binlog_format"]);
 }
 
 fn each_privilege_is_named_and_process_is_optional(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), TWO_ROWS);
+    let mut t = Capture::unsynced(recommended(flavour), TWO_ROWS);
     for [held, missing] in [["SLAVE", "CLIENT"], ["CLIENT", "SLAVE"]] {
         let (user, missing) = (t.db.user(), format!("REPLICATION {missing}"));
         t.db.execute(&format!(
             "GRANT SELECT ON t TO {user}; GRANT REPLICATION {held} ON *.* TO {user}"
         ));
         t.configure("username", user.as_str());
-        assert_names(t.follower.connector.check(), &["GRANT", &missing]);
+        assert_fails_with(t.follower.connector.check(), &["GRANT", &missing]);
         t.follower.read().assert_error("config_error", &[&missing]);
         t.db.execute(&format!("GRANT {missing} ON *.* TO {user}"));
         assert_eq!(t.follower.connector.check(), Ok(()));
@@ -86,7 +86,7 @@ fn a_column_that_is_not_granted_is_never_sent(flavour: Flavour) {
     t.assert_after(insert, &["created 1"]);
     assert_eq!(t.follower.rows(&t.stream), [json!({"id": 1, "note": "seen"})]);
 
-    let mut t = with_column_grants(advised(flavour));
+    let mut t = with_column_grants(recommended(flavour));
     let first = t.follower.read();
     t.follower.keep(&first);
     t.db.execute(insert);
@@ -111,8 +111,9 @@ fn caching_sha2_logs_in_fully_without_tls() {
         t.configure("username", user);
         t.configure("password", password);
         t.configure("ssl_mode", json!({"mode": "disabled"}));
-        // Other connections fill the server's cache first. So it is emptied while the first of two large
-        // transactions holds up the connector, which connects again for the second.
+        // The full login runs only when the server's password cache lacks the user, and earlier connections
+        // fill that cache. So the cache is emptied while the connector is blocked on the first of two large
+        // transactions. It then connects again to fetch the second.
         for first in [2, 1_502] {
             t.db.execute(&format!(
                 "INSERT INTO t SELECT {first} + n, repeat('x', 9000) FROM {}",
@@ -132,12 +133,12 @@ fn check_names_a_replica_that_does_not_log_and_a_database_that_is_left_out(flavo
         .setting("binlog_do_db", "another")
         .start()
         .database_with(TWO_ROWS);
-    // Only the thread that applies is started, so nothing connects.
+    // Only the replica's SQL thread is started, so the server connects to nothing.
     db.execute(match flavour {
         Flavour::MySql => "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1'; START REPLICA SQL_THREAD",
         Flavour::MariaDb => "CHANGE MASTER TO MASTER_HOST = '127.0.0.1'; START REPLICA SQL_THREAD",
     });
-    assert_names(db.cdc_connector().check(), &["log_slave_updates", "binlog_do_db"]);
+    assert_fails_with(db.cdc_connector().check(), &["log_slave_updates", "binlog_do_db"]);
 }
 
 on_both!(

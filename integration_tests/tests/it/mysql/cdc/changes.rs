@@ -4,9 +4,9 @@ use integration_tests::servers::mysql::{Flavour, on_both};
 use integration_tests::{Record, wait_until};
 use serde_json::json;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, both};
+use super::fixtures::{Capture, TWO_ROWS, both, recommended};
 
-fn each_change_arrives_once_in_order_with_its_marks(flavour: Flavour) {
+fn each_change_arrives_once_in_order_with_its_change_fields(flavour: Flavour) {
     for server in both(flavour) {
         let mut t = Capture::unsynced(server, TWO_ROWS);
         let snapshot = t.assert_sends(&["created 1", "created 2"]);
@@ -44,22 +44,22 @@ fn each_change_arrives_once_in_order_with_its_marks(flavour: Flavour) {
 }
 
 fn a_new_key_is_a_deletion_and_a_creation(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TWO_ROWS);
+    let mut t = Capture::new(recommended(flavour), TWO_ROWS);
     t.assert_after("UPDATE t SET id = 3 WHERE id = 2", &["deleted 2", "created 3"]);
     t.assert_after("UPDATE t SET id = 2 WHERE id = 1", &["deleted 1", "created 2"]);
     let shift = "UPDATE t SET id = id + 1 ORDER BY id DESC";
     t.assert_after(shift, &["deleted 3", "created 4", "deleted 2", "created 3"]);
 
     let setup = "CREATE TABLE t (n int, id varchar(9), PRIMARY KEY (id, n)); INSERT INTO t VALUES (1, 'a')";
-    let mut t = Capture::new(advised(flavour), setup);
+    let mut t = Capture::new(recommended(flavour), setup);
     t.assert_after("UPDATE t SET id = 'A'", &[r#"deleted "a""#, r#"created "A""#]);
     t.assert_after("UPDATE t SET n = 2", &[r#"deleted "A""#, r#"created "A""#]);
 }
 
-fn replacing_upserting_and_joined_statements_end_right(flavour: Flavour) {
+fn replacing_upserting_and_joined_statements_leave_a_right_copy(flavour: Flavour) {
     let setup =
         format!("{TWO_ROWS}; CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1), (3)");
-    let mut t = Capture::new(advised(flavour), &setup);
+    let mut t = Capture::new(recommended(flavour), &setup);
     t.sync_after(
         "CREATE TRIGGER copy AFTER INSERT ON other FOR EACH ROW INSERT INTO t VALUES (NEW.id, 'trigger');
          REPLACE INTO t VALUES (1, 'r'), (3, 'r');
@@ -72,7 +72,7 @@ fn replacing_upserting_and_joined_statements_end_right(flavour: Flavour) {
 }
 
 fn a_table_without_a_key_has_its_changes_appended(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), "CREATE TABLE t (id int)");
+    let mut t = Capture::new(recommended(flavour), "CREATE TABLE t (id int)");
     let output = t
         .sync_after("INSERT INTO t VALUES (1), (1); UPDATE t SET id = 2 LIMIT 1; DELETE FROM t WHERE id = 1");
     assert_eq!(
@@ -116,7 +116,7 @@ fn odd_names_and_other_engines_are_followed(flavour: Flavour) {
     }
 }
 
-fn a_cascade_draws_a_warning(flavour: Flavour) {
+fn a_cascading_foreign_key_causes_a_warning(flavour: Flavour) {
     for (rule, is_unlogged) in [
         ("ON DELETE CASCADE", true),
         ("ON UPDATE SET NULL", true),
@@ -126,7 +126,7 @@ fn a_cascade_draws_a_warning(flavour: Flavour) {
             "CREATE TABLE parent (id int PRIMARY KEY);
              CREATE TABLE t (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES parent (id) {rule})"
         );
-        let output = Capture::unsynced(advised(flavour), &setup).follower.sync();
+        let output = Capture::unsynced(recommended(flavour), &setup).follower.sync();
         assert_eq!(
             output.logs("WARN").iter().any(|log| log.contains("foreign key")),
             is_unlogged,
@@ -160,19 +160,19 @@ fn end_date_stops_before_the_first_commit_at_it_and_start_date_skips_nothing(fla
 }
 
 fn a_filter_is_refused(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), TWO_ROWS);
+    let mut t = Capture::unsynced(recommended(flavour), TWO_ROWS);
     t.configure("streams", json!([{"name": "t", "filter": "id > 1"}]));
     t.follower.read().assert_error("config_error", &["filter"]);
 }
 
 on_both!(
-    each_change_arrives_once_in_order_with_its_marks,
+    each_change_arrives_once_in_order_with_its_change_fields,
     a_new_key_is_a_deletion_and_a_creation,
-    replacing_upserting_and_joined_statements_end_right,
+    replacing_upserting_and_joined_statements_leave_a_right_copy,
     a_table_without_a_key_has_its_changes_appended,
     only_selected_tables_and_fields_are_sent,
     odd_names_and_other_engines_are_followed,
-    a_cascade_draws_a_warning,
+    a_cascading_foreign_key_causes_a_warning,
     end_date_stops_before_the_first_commit_at_it_and_start_date_skips_nothing,
     a_filter_is_refused,
 );

@@ -9,8 +9,8 @@ use serde_json::Value;
 pub(super) const TWO_ROWS: &str =
     "CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, 'a'), (2, 'b')";
 
-/// The server that has the advised settings, and the default `binlog_row_metadata`.
-pub(super) fn advised(flavour: Flavour) -> &'static Server {
+/// The server that has the recommended settings, and the default `binlog_row_metadata`.
+pub(super) fn recommended(flavour: Flavour) -> &'static Server {
     Server::shared_with_binlog(flavour)
 }
 
@@ -33,10 +33,10 @@ pub(super) fn unusual(flavour: Flavour) -> &'static Server {
 }
 
 pub(super) fn both(flavour: Flavour) -> [&'static Server; 2] {
-    [advised(flavour), unusual(flavour)]
+    [recommended(flavour), unusual(flavour)]
 }
 
-/// A server that no other test uses while the guard lives, with the advised settings restored.
+/// A server that no other test uses while the guard lives, with the recommended settings restored.
 pub(super) fn alone(flavour: Flavour) -> MutexGuard<'static, Server> {
     static SERVERS: [OnceLock<Mutex<Server>>; 2] = [OnceLock::new(), OnceLock::new()];
     let server =
@@ -124,7 +124,8 @@ impl Capture {
         self.follower.assert_matches_table(&self.stream);
     }
 
-    /// Requires a failure with these words, that a new snapshot mends it on request, and that changes then flow.
+    /// Requires that syncs fail with these words, that `Re-sync data` recovers with a new snapshot, and that
+    /// later changes arrive.
     #[track_caller]
     pub(super) fn assert_lost(&mut self, words: &[&str]) {
         for _ in 0..2 {

@@ -1,9 +1,10 @@
-//! Under the default `binlog_row_metadata` a change names no columns, so their layout comes from the statements.
+//! Under the default `binlog_row_metadata` a change names no columns, so their layout comes from the
+//! statements.
 
 use integration_tests::servers::mysql::{Flavour, on_both};
 use serde_json::json;
 
-use super::fixtures::{Capture, advised, alone};
+use super::fixtures::{Capture, alone, recommended};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, a text, b text); INSERT INTO t VALUES (1, 'a', 'b')";
 
@@ -12,7 +13,7 @@ fn insert(id: u32) -> String {
 }
 
 fn changes_between_any_number_of_alters_keep_their_columns(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TABLE);
+    let mut t = Capture::new(recommended(flavour), TABLE);
     let alters = [
         "ADD x int AFTER id",
         "MODIFY a text AFTER b",
@@ -36,7 +37,7 @@ fn changes_between_any_number_of_alters_keep_their_columns(flavour: Flavour) {
 }
 
 fn a_deletion_between_two_new_columns_arrives(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TABLE);
+    let mut t = Capture::new(recommended(flavour), TABLE);
     t.db.execute(&format!(
         "{}; ALTER TABLE t ADD x int AFTER id; DELETE FROM t WHERE id = 1; ALTER TABLE t ADD y int AFTER id",
         insert(2)
@@ -47,7 +48,7 @@ fn a_deletion_between_two_new_columns_arrives(flavour: Flavour) {
 }
 
 fn a_deletion_between_two_online_migrations_arrives(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TABLE);
+    let mut t = Capture::new(recommended(flavour), TABLE);
     let swap = "INSERT INTO ghost (id, a, b) SELECT id, a, b FROM t; RENAME TABLE t TO old, ghost TO t; DROP TABLE old";
     t.sync_after(&format!(
         "CREATE TABLE ghost LIKE t; ALTER TABLE ghost ADD x int FIRST; {swap}; {}; DELETE FROM t WHERE id = 1;
@@ -71,7 +72,7 @@ fn a_deletion_is_a_loss_only_if_its_layout_cannot_be_worked_out(flavour: Flavour
     ] {
         let twin =
             "CREATE TABLE twin (x int, id int PRIMARY KEY, a text, b text); INSERT INTO twin (id) VALUES (1)";
-        let mut t = Capture::new(advised(flavour), &format!("{TABLE}; {twin}"));
+        let mut t = Capture::new(recommended(flavour), &format!("{TABLE}; {twin}"));
         t.db.execute(&format!(
             "RENAME TABLE t TO old, twin TO t; {change}; ALTER TABLE t {alter}"
         ));
@@ -88,7 +89,7 @@ fn a_deletion_is_a_loss_only_if_its_layout_cannot_be_worked_out(flavour: Flavour
 
 fn labels_that_are_swapped_and_restored_keep_their_text(flavour: Flavour) {
     let mut t = Capture::new(
-        advised(flavour),
+        recommended(flavour),
         "CREATE TABLE t (id int PRIMARY KEY, kind enum('x','y'))",
     );
     t.assert_after(
@@ -98,9 +99,9 @@ fn labels_that_are_swapped_and_restored_keep_their_text(flavour: Flavour) {
     );
 }
 
-fn a_label_that_the_catalog_misspells_is_looked_up(flavour: Flavour) {
+fn a_label_that_the_catalog_shows_wrongly_is_looked_up(flavour: Flavour) {
     let setup = "CREATE TABLE t (id int, mood enum('😀 a','😁 b'), tags set('x','😀','why?'), PRIMARY KEY (id, mood))";
-    let mut t = Capture::new(advised(flavour), setup);
+    let mut t = Capture::new(recommended(flavour), setup);
     t.sync_after("INSERT INTO t VALUES (1, 1, 0), (2, 2, 7), (3, 2, 2)");
     t.assert_after("DELETE FROM t WHERE id = 3", &["deleted 3"]);
     assert_eq!(
@@ -113,7 +114,9 @@ fn a_label_that_the_catalog_misspells_is_looked_up(flavour: Flavour) {
             .follower
             .read()
             .assert_error("config_error", &["label", "binlog_row_metadata"]),
-        Flavour::MariaDb => drop(t.assert_sends(&["deleted 2"])),
+        Flavour::MariaDb => {
+            t.assert_sends(&["deleted 2"]);
+        }
     }
 }
 
@@ -135,7 +138,7 @@ fn statements_are_read_as_their_session_wrote_them(flavour: Flavour) {
         ),
     ] {
         let mut t = Capture::unsynced(
-            advised(flavour),
+            recommended(flavour),
             "CREATE TABLE t (id int PRIMARY KEY, légacy text, a text, b text)",
         );
         t.follower.streams[0] =
@@ -156,7 +159,7 @@ fn statements_are_read_as_their_session_wrote_them(flavour: Flavour) {
 }
 
 fn a_table_is_recognised_in_any_client_character_set(flavour: Flavour) {
-    let db = advised(flavour)
+    let db = recommended(flavour)
         .database_with("CREATE TABLE é (id int PRIMARY KEY, n decimal(9,2)); INSERT INTO é VALUES (1, 1.25)");
     let mut follower = db.follower(&["é"]);
     follower.sync();
@@ -181,7 +184,7 @@ fn a_table_is_recognised_in_any_client_character_set(flavour: Flavour) {
 }
 
 fn an_alter_that_was_not_logged_shifts_no_value(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TABLE);
+    let mut t = Capture::new(recommended(flavour), TABLE);
     let unlogged = |alter| format!("SET sql_log_bin = 0; ALTER TABLE t {alter}; SET sql_log_bin = 1");
     let output = t.sync_after(&format!(
         "{}; {}; {}",
@@ -197,7 +200,7 @@ fn an_alter_that_was_not_logged_shifts_no_value(flavour: Flavour) {
 }
 
 fn a_start_position_before_an_alter_shifts_no_value(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), TABLE);
+    let mut t = Capture::unsynced(recommended(flavour), TABLE);
     let (file, offset) = t.db.binlog_end();
     t.set("snapshot", "never");
     t.set("start_position", format!("{file}:{offset}"));
@@ -230,7 +233,7 @@ on_both!(
     a_deletion_between_two_online_migrations_arrives,
     a_deletion_is_a_loss_only_if_its_layout_cannot_be_worked_out,
     labels_that_are_swapped_and_restored_keep_their_text,
-    a_label_that_the_catalog_misspells_is_looked_up,
+    a_label_that_the_catalog_shows_wrongly_is_looked_up,
     statements_are_read_as_their_session_wrote_them,
     a_table_is_recognised_in_any_client_character_set,
     an_alter_that_was_not_logged_shifts_no_value,

@@ -1,4 +1,4 @@
-//! Local servers with the folder, version, table and procedure of each managed service.
+//! Managed services, imitated by local servers with each service's folder, version, tables and procedure.
 
 use integration_tests::Connector;
 use integration_tests::servers::mysql::{Flavour, READER, Server, on_both};
@@ -9,7 +9,7 @@ use super::positions::purge;
 const KEEP_A_WEEK: &str = "CALL mysql.rds_set_configuration('binlog retention hours', 168)";
 
 /// Restarts a server as if it were installed in Amazon's folder, with Amazon's tables and default retention.
-fn dress_as_amazon(server: &Server, folder: &str) {
+fn imitate_amazon(server: &Server, folder: &str) {
     server.stop();
     server.sandbox().sh(&format!(
         "mkdir -p rdsdbbin/{folder}; ln -s \"$(sed -n 's/^basedir = //p' my.cnf)\"/* rdsdbbin/{folder}
@@ -46,9 +46,9 @@ fn assert_passes_with_warning(connector: &Connector, words: &[&str]) {
     connector.run_with_config(&["check"]).assert_warning(words);
 }
 
-fn rds_has_its_retention_checked_and_its_heartbeat_passed_over(flavour: Flavour) {
+fn rds_has_its_retention_checked_and_its_heartbeat_ignored(flavour: Flavour) {
     let server = Server::binlog_builder(flavour).start();
-    dress_as_amazon(&server, "mysql-8.4.3.R1");
+    imitate_amazon(&server, "mysql-8.4.3.R1");
     let mut t = Capture::new(&server, TWO_ROWS);
     let connector = t.follower.connector.clone();
     let grant = format!("GRANT SELECT ON mysql.rds_configuration TO '{READER}'@'%'");
@@ -92,7 +92,7 @@ fn rds_has_its_retention_checked_and_its_heartbeat_passed_over(flavour: Flavour)
     t.follower.read().assert_error("config_error", &words);
 }
 
-fn amazon_turns_the_binlog_on_in_its_own_ways(flavour: Flavour) {
+fn rds_and_aurora_get_their_own_remedy_for_a_binlog_that_is_off(flavour: Flavour) {
     let (folder, remedy) = match flavour {
         Flavour::MySql => (
             "oscar-8.0.mysql_aurora.3.08.0",
@@ -101,7 +101,7 @@ fn amazon_turns_the_binlog_on_in_its_own_ways(flavour: Flavour) {
         Flavour::MariaDb => ("mariadb-10.11.9.R1", "automated backups"),
     };
     let server = Server::builder(flavour).start();
-    dress_as_amazon(&server, folder);
+    imitate_amazon(&server, folder);
     assert_remedies(
         &server.database_with(TWO_ROWS).cdc_connector(),
         &["The binlog is off", remedy],
@@ -109,8 +109,8 @@ fn amazon_turns_the_binlog_on_in_its_own_ways(flavour: Flavour) {
 }
 
 on_both!(
-    rds_has_its_retention_checked_and_its_heartbeat_passed_over,
-    amazon_turns_the_binlog_on_in_its_own_ways
+    rds_has_its_retention_checked_and_its_heartbeat_ignored,
+    rds_and_aurora_get_their_own_remedy_for_a_binlog_that_is_off
 );
 
 // Only MariaDB can be told what version to report.
@@ -132,7 +132,7 @@ fn azure_keeps_no_binlog_at_zero_seconds() {
 }
 
 #[test]
-fn cloud_sql_is_told_its_flags() {
+fn the_remedies_for_cloud_sql_name_its_flags() {
     let server = Server::builder(Flavour::MariaDb)
         .setting("version", "10.11.9-MariaDB-google")
         .start();

@@ -3,7 +3,7 @@
 use integration_tests::servers::mysql::{Flavour, on_both};
 use serde_json::{Value, json};
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, both};
+use super::fixtures::{Capture, TWO_ROWS, alone, both, recommended};
 use super::positions::gtids;
 
 /// The changes of one sync.
@@ -13,7 +13,7 @@ fn changes(t: &mut Capture) -> Vec<String> {
 }
 
 fn without_a_snapshot_a_first_run_starts_at_the_present(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), TWO_ROWS);
+    let mut t = Capture::unsynced(recommended(flavour), TWO_ROWS);
     t.set("snapshot", "never");
     assert_eq!(changes(&mut t), [""; 0]);
     t.db.execute("DELETE FROM t WHERE id = 1");
@@ -40,8 +40,8 @@ fn a_first_run_starts_at_a_gtid_set(flavour: Flavour) {
     assert_eq!(changes(&mut t), ["deleted 2"]);
 }
 
-fn a_start_position_that_is_none_is_a_config_error(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), TWO_ROWS);
+fn an_invalid_start_position_is_a_config_error(flavour: Flavour) {
+    let mut t = Capture::unsynced(recommended(flavour), TWO_ROWS);
     let (file, offset) = t.db.binlog_end();
     t.db.execute("DELETE FROM t");
     t.set("snapshot", "never");
@@ -104,6 +104,6 @@ fn airbytes_config_is_taken_and_its_state_names_where_to_start(flavour: Flavour)
 on_both!(
     without_a_snapshot_a_first_run_starts_at_the_present,
     a_first_run_starts_at_a_gtid_set,
-    a_start_position_that_is_none_is_a_config_error,
+    an_invalid_start_position_is_a_config_error,
     airbytes_config_is_taken_and_its_state_names_where_to_start,
 );

@@ -82,10 +82,12 @@ fn a_reset_counts_as_lost_even_once_the_log_has_grown_back(flavour: Flavour) {
     let server = alone(flavour);
     for writes in [1, 40] {
         let mut t = Capture::unsynced(&server, TWO_ROWS);
-        // Alike transactions put the saved offset on a boundary of the new log too.
+        // Transactions of equal size put the saved offset on a transaction boundary in the new log too.
         let write = |db: &Database, count| {
             reset(db);
-            (0..count).for_each(|n| db.execute(&format!("UPDATE t SET note = '{count:02}{n:02}'")));
+            for n in 0..count {
+                db.execute(&format!("UPDATE t SET note = '{count:02}{n:02}'"));
+            }
         };
         write(&t.db, 5);
         t.follower.sync();

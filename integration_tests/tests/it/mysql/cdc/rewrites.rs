@@ -1,22 +1,22 @@
-//! Values that change, and records that linger, with no row in the binlog to say so.
+//! Cases in which the destination could go wrong with no row event in the binlog to show it.
 
 use integration_tests::on_both;
 use integration_tests::servers::mysql::Flavour;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
+use super::fixtures::{Capture, TWO_ROWS, alone, both, recommended, unusual};
 
 on_both!(
-    an_alter_that_gives_a_column_other_values_draws_a_snapshot,
+    an_alter_that_gives_a_column_other_values_causes_a_snapshot,
     harmless_alters_send_no_row_again,
     a_new_column_resends_only_the_rows_that_have_a_value,
     a_merge_table_offers_only_full_refresh,
     a_snapshot_after_a_reset_outranks_records_that_no_state_followed,
-    a_savepoint_that_is_spelled_in_two_ways_sends_no_undone_row,
+    a_savepoint_named_with_and_without_accents_sends_no_undone_row,
 );
 
-fn an_alter_that_gives_a_column_other_values_draws_a_snapshot(flavour: Flavour) {
+fn an_alter_that_gives_a_column_other_values_causes_a_snapshot(flavour: Flavour) {
     let mut t = Capture::new(
-        advised(flavour),
+        recommended(flavour),
         "CREATE TABLE t (id int PRIMARY KEY, n decimal(9,3), note varchar(9), v int, g int AS (id * 2) STORED,
            serial int, zero int NOT NULL, padded varchar(9), fine double, at timestamp NULL, KEY (serial), KEY (zero));
          INSERT INTO t (id, n, note, zero, padded, fine) VALUES (1, 1.111, 'abcdefg😀', 0, 'a ', 1.111)",
@@ -85,7 +85,7 @@ fn a_new_column_resends_only_the_rows_that_have_a_value(flavour: Flavour) {
 
 fn a_merge_table_offers_only_full_refresh(flavour: Flavour) {
     let t = Capture::unsynced(
-        advised(flavour),
+        recommended(flavour),
         "CREATE TABLE part (id int PRIMARY KEY) ENGINE = MyISAM;
          CREATE TABLE t (id int PRIMARY KEY) ENGINE = MERGE UNION = (part)",
     );
@@ -105,18 +105,20 @@ fn a_snapshot_after_a_reset_outranks_records_that_no_state_followed(flavour: Fla
     t.assert_lost(&["reset"]);
 }
 
-fn a_savepoint_that_is_spelled_in_two_ways_sends_no_undone_row(flavour: Flavour) {
+fn a_savepoint_named_with_and_without_accents_sends_no_undone_row(flavour: Flavour) {
     let mut t = Capture::new(
         unusual(flavour),
         &format!("{TWO_ROWS}; CREATE TABLE plain (id int) ENGINE MyISAM"),
     );
-    // The write that cannot be undone makes the server log the undone row.
+    // The MyISAM write cannot be rolled back, which makes the server log the rolled-back row too.
     t.db.execute(
         "BEGIN; INSERT INTO t (id) VALUES (3); SAVEPOINT é; INSERT INTO t (id) VALUES (4);
          INSERT INTO plain VALUES (1); ROLLBACK TO e; COMMIT",
     );
     match flavour {
-        Flavour::MySql => drop(t.assert_sends(&["created 3"])),
+        Flavour::MySql => {
+            t.assert_sends(&["created 3"]);
+        }
         Flavour::MariaDb => t.assert_lost(&["savepoint"]),
     }
 }
@@ -124,7 +126,7 @@ fn a_savepoint_that_is_spelled_in_two_ways_sends_no_undone_row(flavour: Flavour)
 #[test]
 fn the_hidden_hash_of_a_long_key_is_not_taken_for_a_new_column() {
     let mut t = Capture::new(
-        advised(Flavour::MariaDb),
+        recommended(Flavour::MariaDb),
         "CREATE TABLE t (id int PRIMARY KEY, note text, UNIQUE (note) USING HASH); INSERT INTO t VALUES (1, 'a')",
     );
     let output = t.sync_after("UPDATE t SET note = 'b'; ALTER TABLE t ADD added datetime");

@@ -1,10 +1,10 @@
-//! Tables that are altered, replaced, emptied or of a kind that the binlog does not serve.
+//! Tables that are altered, replaced or emptied, and kinds of table whose changes the binlog lacks.
 
 use integration_tests::Record;
 use integration_tests::servers::mysql::{Database, Flavour, on_both};
 use serde_json::json;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
+use super::fixtures::{Capture, TWO_ROWS, alone, both, recommended, unusual};
 
 const PARTITIONED: &str = "CREATE TABLE t (id int PRIMARY KEY, note text)
     PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (10), PARTITION high VALUES LESS THAN (100));
@@ -53,8 +53,8 @@ fn a_replaced_table_gets_a_new_snapshot(flavour: Flavour) {
     }
 }
 
-fn truncate_and_a_dropped_partition_draw_a_warning(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), PARTITIONED);
+fn truncate_and_a_dropped_partition_cause_a_warning(flavour: Flavour) {
+    let mut t = Capture::new(recommended(flavour), PARTITIONED);
     t.assert_after("UPDATE t SET id = 11", &["deleted 1", "created 11"]);
     let from_afar = format!("USE mysql; truncate table `{}` . t; USE {0}", t.db.name());
     for sql in [
@@ -85,7 +85,7 @@ fn with_full_metadata_every_alter_is_safe(flavour: Flavour) {
 
 fn without_metadata_columns_and_labels_may_be_added_at_the_end(flavour: Flavour) {
     let mut t = Capture::new(
-        advised(flavour),
+        recommended(flavour),
         "CREATE TABLE t (id int PRIMARY KEY, kind enum('x'))",
     );
     t.db.execute(
@@ -127,7 +127,7 @@ fn a_new_type_brings_a_snapshot(flavour: Flavour) {
     }
 }
 
-fn a_dropped_column_is_no_obstacle(flavour: Flavour) {
+fn changes_before_and_after_a_dropped_column_arrive(flavour: Flavour) {
     for server in both(flavour) {
         let mut t = Capture::new(
             server,
@@ -143,7 +143,7 @@ fn a_dropped_column_is_no_obstacle(flavour: Flavour) {
 
 fn a_dropped_table_holds_up_the_log_until_it_is_deselected(flavour: Flavour) {
     let mut t = Capture::unsynced(
-        advised(flavour),
+        recommended(flavour),
         &format!("{TWO_ROWS}; CREATE TABLE other (id int)"),
     );
     t.follower.select(&[&t.stream, &t.db.stream("other")]);
@@ -219,11 +219,11 @@ fn times_in_mariadbs_old_format_are_refused() {
 on_both!(
     an_online_migration_shifts_no_value_and_brings_a_snapshot,
     a_replaced_table_gets_a_new_snapshot,
-    truncate_and_a_dropped_partition_draw_a_warning,
+    truncate_and_a_dropped_partition_cause_a_warning,
     with_full_metadata_every_alter_is_safe,
     without_metadata_columns_and_labels_may_be_added_at_the_end,
     a_new_type_brings_a_snapshot,
-    a_dropped_column_is_no_obstacle,
+    changes_before_and_after_a_dropped_column_arrive,
     a_dropped_table_holds_up_the_log_until_it_is_deselected,
     views_and_versioned_tables_are_refused,
     an_alter_brings_a_snapshot_only_if_it_can_change_values,

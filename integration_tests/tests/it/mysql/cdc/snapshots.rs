@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use integration_tests::servers::mysql::{Flavour, READER, Server, on_both, series};
 use integration_tests::{Output, wait_until};
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone};
+use super::fixtures::{Capture, TWO_ROWS, alone, recommended};
 use super::positions::purge;
 
 const ROWS: u64 = 20_000;
@@ -31,15 +31,16 @@ fn interrupt(t: &mut Capture) {
 }
 
 fn a_snapshot_is_killed_and_resumed_while_writers_run(flavour: Flavour) {
-    let server = advised(flavour);
+    let server = recommended(flavour);
     let mut t = Capture::unsynced(server, &many_rows());
     let (name, is_done) = (t.db.name().to_owned(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let session = server.session(&name);
-            // The bound ends the writer if the test fails.
+            let mut random = fastrand::Rng::with_seed(1);
+            // The limit on rounds ends the writer if the test fails.
             for round in (0..5_000).take_while(|_| !is_done.load(Relaxed)) {
-                let [changed, moved, gone] = [(); 3].map(|()| fastrand::u64(1..=ROWS));
+                let [changed, moved, gone] = [(); 3].map(|()| random.u64(1..=ROWS));
                 session.execute(&format!(
                     "UPDATE t SET version = version + 1 WHERE n = {changed};
                      UPDATE t SET id = concat(elt({round} % 2 + 1, 'A', 'ü'), '-{round}') WHERE n = {moved};
@@ -69,7 +70,7 @@ fn an_unfinished_snapshot_needs_the_log_only_from_run_to_run(flavour: Flavour) {
 
 fn a_stream_added_later_or_left_out_gets_a_snapshot_alone(flavour: Flavour) {
     let setup = format!("{TWO_ROWS}; CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (7)");
-    let mut t = Capture::new(advised(flavour), &setup);
+    let mut t = Capture::new(recommended(flavour), &setup);
     let other = t.db.stream("other");
     t.follower.select(&[&t.stream, &other]);
     let output = t.assert_after("DELETE FROM t WHERE id = 1", &["deleted 1"]);
@@ -83,9 +84,9 @@ fn a_stream_added_later_or_left_out_gets_a_snapshot_alone(flavour: Flavour) {
     );
 }
 
-fn full_refresh_and_assets_ride_in_the_global_state(flavour: Flavour) {
+fn full_refresh_and_assets_are_saved_in_the_global_state(flavour: Flavour) {
     let mut t = Capture::unsynced(
-        advised(flavour),
+        recommended(flavour),
         &format!("{TWO_ROWS}; CREATE VIEW v AS SELECT id FROM t"),
     );
     let (catalog, view) = (t.follower.connector.discover(), t.db.stream("v"));
@@ -108,14 +109,14 @@ fn full_refresh_and_assets_ride_in_the_global_state(flavour: Flavour) {
 }
 
 fn a_snapshot_ignores_end_date_with_a_warning(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), TWO_ROWS);
+    let mut t = Capture::unsynced(recommended(flavour), TWO_ROWS);
     t.configure("end_date", "2020-01-01");
     t.follower.sync().assert_warning(&["as it is now"]);
     assert_eq!(t.follower.rows(&t.stream).len(), 2);
 }
 
 fn an_open_transaction_does_not_hold_up_a_snapshot(flavour: Flavour) {
-    let mut t = Capture::unsynced(advised(flavour), TWO_ROWS);
+    let mut t = Capture::unsynced(recommended(flavour), TWO_ROWS);
     let writer = t.db.session();
     writer.execute("BEGIN; DELETE FROM t WHERE id = 1");
     t.assert_sends(&["created 1", "created 2"]);
@@ -155,9 +156,9 @@ fn assert_waits_for_a_commit(server: &Server) {
     let set = |setting: &str| {
         t.db.execute(&format!("SET GLOBAL rpl_semi_sync_{role}_{setting}"))
     };
-    ["timeout = 100000", "wait_point = AFTER_SYNC", "enabled = ON"]
-        .into_iter()
-        .for_each(set);
+    for setting in ["timeout = 100000", "wait_point = AFTER_SYNC", "enabled = ON"] {
+        set(setting);
+    }
     let selects = || {
         t.db.rows("SHOW GLOBAL STATUS LIKE 'Com_select'")[0][1]
             .as_ref()
@@ -185,7 +186,7 @@ on_both!(
     a_snapshot_is_killed_and_resumed_while_writers_run,
     an_unfinished_snapshot_needs_the_log_only_from_run_to_run,
     a_stream_added_later_or_left_out_gets_a_snapshot_alone,
-    full_refresh_and_assets_ride_in_the_global_state,
+    full_refresh_and_assets_are_saved_in_the_global_state,
     a_snapshot_ignores_end_date_with_a_warning,
     an_open_transaction_does_not_hold_up_a_snapshot,
     a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible,

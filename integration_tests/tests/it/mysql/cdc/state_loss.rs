@@ -3,7 +3,7 @@
 use integration_tests::servers::mysql::{Flavour, on_both};
 use serde_json::json;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone};
+use super::fixtures::{Capture, TWO_ROWS, alone, recommended};
 use super::positions::reset;
 
 fn the_cursor_rises_when_the_state_is_lost_and_the_position_has_fallen(flavour: Flavour) {
@@ -11,19 +11,19 @@ fn the_cursor_rises_when_the_state_is_lost_and_the_position_has_fallen(flavour: 
     let mut t = Capture::new(&server, &format!("FLUSH BINARY LOGS; {TWO_ROWS}"));
     reset(&t.db);
     t.assert_lost(&["reset"]);
-    for turn in 0..5 {
+    for round in 0..5 {
         t.follower.state = None;
-        let sql = format!("UPDATE t SET note = 'snapshot {turn}'");
+        let sql = format!("UPDATE t SET note = 'snapshot {round}'");
         t.assert_after(&sql, &["created 1", "created 2", "created 99"]);
         t.assert_after(
-            &format!("UPDATE t SET note = 'log {turn}' WHERE id = 1"),
+            &format!("UPDATE t SET note = 'log {round}' WHERE id = 1"),
             &["updated 1"],
         );
     }
 }
 
 fn a_replay_after_the_clock_was_set_back_gets_the_cursors_that_it_had(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TWO_ROWS);
+    let mut t = Capture::new(recommended(flavour), TWO_ROWS);
     t.db.execute("UPDATE t SET note = 'first'; UPDATE t SET note = 'second'");
     let failed = t.follower.read().success();
     t.follower.keep(&failed);
@@ -37,9 +37,9 @@ fn a_replay_after_the_clock_was_set_back_gets_the_cursors_that_it_had(flavour: F
     t.assert_matches();
 }
 
-/// The way that `docs/mysql-cdc.md` gives.
+/// This is the recovery that `docs/mysql-cdc.md` describes.
 fn a_start_position_brings_back_the_deletions_of_a_lost_state(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TWO_ROWS);
+    let mut t = Capture::new(recommended(flavour), TWO_ROWS);
     let (file, offset) = t.db.binlog_end();
     t.follower.state = None;
     t.set("snapshot", "never");

@@ -3,10 +3,10 @@
 use integration_tests::servers::mysql::{Flavour, on_both, series};
 use integration_tests::unique_name;
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, both, unusual};
+use super::fixtures::{Capture, TWO_ROWS, alone, both, recommended, unusual};
 
 fn a_transaction_that_wrote_early_and_committed_late_is_sent_last(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TWO_ROWS);
+    let mut t = Capture::new(recommended(flavour), TWO_ROWS);
     let slow = t.db.session();
     slow.execute("BEGIN; INSERT INTO t VALUES (3, 'a'); UPDATE t SET note = 'b' WHERE id = 3");
     t.assert_after("INSERT INTO t VALUES (4, 'd')", &["created 4"]);
@@ -14,11 +14,12 @@ fn a_transaction_that_wrote_early_and_committed_late_is_sent_last(flavour: Flavo
     t.assert_sends(&["created 3", "updated 3", "deleted 3", "created 3"]);
 }
 
-/// A write that cannot be undone makes the server log the undone rows, and `ROLLBACK TO` after them.
+/// A write that cannot be rolled back makes the server log the rolled-back rows too, followed by `ROLLBACK
+/// TO`.
 fn rows_undone_by_a_savepoint_are_not_sent(flavour: Flavour) {
-    for (server, lasting) in [
-        (advised(flavour), "DO 0"),
-        (advised(flavour), "CREATE TEMPORARY TABLE scratch (id int)"),
+    for (server, irreversible) in [
+        (recommended(flavour), "DO 0"),
+        (recommended(flavour), "CREATE TEMPORARY TABLE scratch (id int)"),
         (unusual(flavour), "INSERT INTO plain VALUES (1)"),
     ] {
         let mut t = Capture::new(
@@ -27,12 +28,12 @@ fn rows_undone_by_a_savepoint_are_not_sent(flavour: Flavour) {
         );
         let sql = format!(
             "BEGIN; INSERT INTO t VALUES (3, 'c'); SAVEPOINT `o``Uter`; INSERT INTO t VALUES (4, 'undone');
-             SAVEPOINT s; DELETE FROM t; {lasting}; ROLLBACK TO s; ROLLBACK TO SAVEPOINT `O``uter`;
+             SAVEPOINT s; DELETE FROM t; {irreversible}; ROLLBACK TO s; ROLLBACK TO SAVEPOINT `O``uter`;
              INSERT INTO t VALUES (5, 'e'); SAVEPOINT s; UPDATE t SET note = 'undone'; ROLLBACK TO s; COMMIT"
         );
         t.assert_after(&sql, &["created 3", "created 5"]);
         t.db.reconnect();
-        t.assert_after(&format!("BEGIN; DELETE FROM t; {lasting}; ROLLBACK"), &[]);
+        t.assert_after(&format!("BEGIN; DELETE FROM t; {irreversible}; ROLLBACK"), &[]);
     }
 }
 
@@ -136,7 +137,7 @@ fn a_large_transaction_takes_little_memory_and_starts_again_if_its_dump_is_kille
     for id in
         t.db.column::<u64>("SELECT ID FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'")
     {
-        // One that has sent all may be gone by now.
+        // A dump that has sent everything may have ended by now.
         let _ = t.db.try_rows(&format!("KILL {id}"));
     }
     let broken = running.finish();

@@ -1,10 +1,10 @@
-//! A value is spelled the same from a snapshot and from the binlog.
+//! A value has the same JSON from a snapshot and from the binlog.
 
 use integration_tests::Record;
 use integration_tests::servers::mysql::{Database, Flavour, Server, on_both, series};
 use serde_json::json;
 
-use super::fixtures::{Capture, advised, both};
+use super::fixtures::{Capture, both, recommended};
 use crate::mysql::types::{JSON, MARIADB_ONLY, NUMBERS, TEXTS, TIMES};
 
 /// A column's declaration, and a value in SQL.
@@ -22,10 +22,10 @@ fn product(declarations: &[&str], values: &[&str]) -> Vec<Case> {
     declarations.iter().flat_map::<Vec<_>, _>(cases).collect()
 }
 
-/// The first place where two spellings part, if they do.
+/// The text around the first difference between a field's two encodings, if they differ.
 fn difference(snapshot: &Record, logged: &Record, field: &str) -> Option<String> {
-    let spelled = |record: &Record| format!("{} {:?}", record.raw(field), record.kept_text(field));
-    let (left, right) = (spelled(snapshot), spelled(logged));
+    let encoded = |record: &Record| format!("{} {:?}", record.raw(field), record.kept_text(field));
+    let (left, right) = (encoded(snapshot), encoded(logged));
     let same = left
         .chars()
         .zip(right.chars())
@@ -40,9 +40,10 @@ fn difference(snapshot: &Record, logged: &Record, field: &str) -> Option<String>
     (left != right).then(|| format!("snapshot {:?}, binlog {:?}", near(&left), near(&right)))
 }
 
-/// Deals the cases out to tables, so that unlike types are neighbours, as in the metadata's bitmaps.
+/// Requires that each case has the same JSON from a snapshot and from the binlog. The cases are spread over
+/// tables so that different types are neighbours, which tests the bitmaps in the row metadata.
 #[track_caller]
-fn assert_alike(server: &Server, cases: &[Case]) {
+fn assert_same_json(server: &Server, cases: &[Case]) {
     let count = cases.len().div_ceil(25);
     let names: Vec<_> = (0..count).map(|table| format!("t{table}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
@@ -332,7 +333,7 @@ fn only_mariadb() -> Vec<Case> {
     .concat()
 }
 
-fn every_type_is_spelled_alike(flavour: Flavour) {
+fn every_type_has_the_same_json_as_in_a_snapshot(flavour: Flavour) {
     let mut known = [NUMBERS, TIMES, TEXTS, JSON].concat();
     let mut cases = [numbers(), times(), strings(), documents(flavour)].concat();
     if flavour == Flavour::MariaDb {
@@ -341,12 +342,12 @@ fn every_type_is_spelled_alike(flavour: Flavour) {
     }
     cases.extend(known.iter().map(|case| (case.0.to_owned(), case.2.to_owned())));
     for server in both(flavour) {
-        assert_alike(server, &cases);
+        assert_same_json(server, &cases);
     }
 }
 
-fn every_character_of_every_character_set_is_spelled_alike(flavour: Flavour) {
-    let sets = advised(flavour).session("mysql").rows(
+fn every_character_of_every_character_set_has_the_same_json_as_in_a_snapshot(flavour: Flavour) {
+    let sets = recommended(flavour).session("mysql").rows(
         "SELECT CHARACTER_SET_NAME, MAXLEN FROM information_schema.CHARACTER_SETS
          WHERE CHARACTER_SET_NAME NOT IN ('binary', 'gb18030')",
     );
@@ -358,11 +359,12 @@ fn every_character_of_every_character_set_is_spelled_alike(flavour: Flavour) {
         let [Some(name), Some(width)] = &set[..] else {
             panic!("{set:?}")
         };
-        // Some codes are reached from no Unicode character. How MySQL shows 8EA0, which is none, depends on what follows.
+        // Some byte sequences have no Unicode character that converts to them, so they are listed directly.
+        // 8EA0 is left out: it is no character, and how MySQL prints it depends on the next byte.
         let codes = match &**width {
             "1" => {
                 // MySQL 9 refuses to store bytes that are not ASCII in an `ascii` column.
-                let is_strict = flavour == Flavour::MySql && advised(flavour).version() >= (9, 0);
+                let is_strict = flavour == Flavour::MySql && recommended(flavour).version() >= (9, 0);
                 let highest = if name == "ascii" && is_strict { 127 } else { 255 };
                 format!(
                     "(SELECT group_concat(CONVERT(char(n) USING {name})) FROM {})",
@@ -379,7 +381,7 @@ fn every_character_of_every_character_set_is_spelled_alike(flavour: Flavour) {
         cases.push((format!("mediumtext CHARSET {name}"), codes));
     }
     for server in both(flavour) {
-        assert_alike(server, &cases);
+        assert_same_json(server, &cases);
     }
 }
 
@@ -398,7 +400,7 @@ fn text_in_gb18030_is_refused() {
 
 fn tinyint_1_is_a_boolean_on_request(flavour: Flavour) {
     let mut t = Capture::unsynced(
-        advised(flavour),
+        recommended(flavour),
         "CREATE TABLE t (id int PRIMARY KEY, flag boolean)",
     );
     t.configure("treat_tinyint1_as_integer", false);
@@ -462,7 +464,7 @@ fn a_generated_invisible_primary_key_is_the_key() {
 
 fn a_value_larger_than_a_packet_arrives_whole(flavour: Flavour) {
     let mut t = Capture::new(
-        advised(flavour),
+        recommended(flavour),
         "CREATE TABLE t (id int PRIMARY KEY, note longtext)",
     );
     let output = t.sync_after("INSERT INTO t VALUES (1, repeat('0123456789', 2000000)), (2, 'next')");
@@ -471,8 +473,8 @@ fn a_value_larger_than_a_packet_arrives_whole(flavour: Flavour) {
 }
 
 on_both!(
-    every_type_is_spelled_alike,
-    every_character_of_every_character_set_is_spelled_alike,
+    every_type_has_the_same_json_as_in_a_snapshot,
+    every_character_of_every_character_set_has_the_same_json_as_in_a_snapshot,
     tinyint_1_is_a_boolean_on_request,
     generated_invisible_and_hidden_index_columns_shift_nothing,
     a_value_larger_than_a_packet_arrives_whole,

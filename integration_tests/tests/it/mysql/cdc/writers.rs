@@ -2,7 +2,7 @@
 
 use integration_tests::servers::mysql::{Flavour, READER, on_both};
 
-use super::fixtures::{Capture, TWO_ROWS, advised, alone, both};
+use super::fixtures::{Capture, TWO_ROWS, alone, both, recommended};
 
 fn a_partial_row_counts_as_lost(flavour: Flavour) {
     for (server, image) in both(flavour).into_iter().zip(["MINIMAL", "NOBLOB"]) {
@@ -18,7 +18,7 @@ fn partial_json_counts_as_lost() {
     if Flavour::MySql.is_available() {
         let setup = "CREATE TABLE t (id int PRIMARY KEY, doc json);
                      INSERT INTO t VALUES (1, JSON_OBJECT('a', 1, 'b', repeat('x', 200)))";
-        let mut t = Capture::new(advised(Flavour::MySql), setup);
+        let mut t = Capture::new(recommended(Flavour::MySql), setup);
         t.db.execute(
             "SET binlog_row_value_options = PARTIAL_JSON; UPDATE t SET doc = JSON_SET(doc, '$.a', 2)",
         );
@@ -42,7 +42,7 @@ fn a_logged_statement_counts_as_lost(flavour: Flavour) {
     }
 }
 
-fn what_such_a_writer_does_to_other_tables_is_no_loss_if_they_have_no_triggers(flavour: Flavour) {
+fn a_logged_statement_on_another_table_without_triggers_is_no_loss(flavour: Flavour) {
     let server = alone(flavour);
     let mut t = Capture::new(
         &server,
@@ -105,8 +105,8 @@ fn mysql_shows_that_a_logged_statement_stayed_in_another_database() {
     }
 }
 
-fn statements_logged_beside_rows_are_passed_over(flavour: Flavour) {
-    let mut t = Capture::new(advised(flavour), TWO_ROWS);
+fn statements_logged_beside_rows_are_ignored(flavour: Flavour) {
+    let mut t = Capture::new(recommended(flavour), TWO_ROWS);
     t.db.execute(match flavour {
         Flavour::MySql => "SET binlog_rows_query_log_events = ON",
         Flavour::MariaDb => "SET binlog_annotate_row_events = ON",
@@ -123,7 +123,7 @@ fn statements_logged_beside_rows_are_passed_over(flavour: Flavour) {
 on_both!(
     a_partial_row_counts_as_lost,
     a_logged_statement_counts_as_lost,
-    what_such_a_writer_does_to_other_tables_is_no_loss_if_they_have_no_triggers,
+    a_logged_statement_on_another_table_without_triggers_is_no_loss,
     a_logged_statement_that_may_reach_the_table_counts_as_lost,
-    statements_logged_beside_rows_are_passed_over,
+    statements_logged_beside_rows_are_ignored,
 );
