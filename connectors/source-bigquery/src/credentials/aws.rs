@@ -1,17 +1,19 @@
-//! A subject token on AWS: a signed GetCallerIdentity request, which Google sends on to learn who signed it.
+//! The subject token on AWS: a signed GetCallerIdentity request, which Google forwards to AWS to learn who
+//! signed it.
 
 use std::collections::BTreeMap;
 
 use chrono::Utc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, RequestBuilder, Url};
 use ring::{digest, hmac};
 use serde::Deserialize;
 use serde_json::json;
+use tidemark_http::{Method, Url};
 use tidemark_protocol::{Error, Result, Secret};
 
 use super::external::CredentialSource;
-use super::{http, variable};
+use super::http::LoginRequest;
+use super::variable;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -30,16 +32,18 @@ struct Keys {
 }
 
 pub(super) async fn subject_token(source: &CredentialSource, audience: &str) -> Result<Secret> {
-    let (region, keys) = (region(source).await?, keys(source).await?);
+    let region = region(source).await?;
+    let keys = keys(source).await?;
     let address = source
         .regional_cred_verification_url
         .as_deref()
         .unwrap_or_default()
         .replace("{region}", &region);
-    let url = Url::parse(&address).map_err(|_| {
+    let url = Url::parse(&address).map_err(|error| {
         Error::config(
             "its `regional_cred_verification_url` is not a web address. Create the file again with gcloud.",
         )
+        .with_cause(error)
     })?;
     let time = Utc::now().format("%Y%m%dT%H%M%SZ").to_string();
     let mut headers = BTreeMap::from([
@@ -47,11 +51,9 @@ pub(super) async fn subject_token(source: &CredentialSource, audience: &str) -> 
         ("x-amz-date", &time),
         ("x-goog-cloud-target-resource", audience),
     ]);
-    headers.extend(
-        keys.token
-            .as_ref()
-            .map(|token| ("x-amz-security-token", token.expose())),
-    );
+    if let Some(token) = &keys.token {
+        headers.insert("x-amz-security-token", token.expose());
+    }
     let authorization = authorization(&url, &headers, &time, &region, &keys);
     headers.insert("Authorization", &authorization);
     let headers: Vec<_> = headers
@@ -70,13 +72,14 @@ async fn region(source: &CredentialSource) -> Result<String> {
         .region_url
         .as_deref()
         .ok_or_else(|| Error::config("it has no `region_url`. Set AWS_REGION."))?;
-    // A zone's name is that of its region and a letter.
-    let mut zone = http::text(metadata_request(source, url).await?, REMEDY)
+    let zone = metadata_request(source, "region_url", url)
         .await?
-        .trim()
-        .to_owned();
-    zone.pop();
-    Ok(zone)
+        .text(REMEDY)
+        .await?;
+    // A zone's name is its region's name plus one letter.
+    let mut region = zone.trim().to_owned();
+    region.pop();
+    Ok(region)
 }
 
 async fn keys(source: &CredentialSource) -> Result<Keys> {
@@ -94,26 +97,28 @@ async fn keys(source: &CredentialSource) -> Result<Keys> {
         .url
         .as_deref()
         .ok_or_else(|| Error::config(format!("it has no `url`. {REMEDY}")))?;
-    let role = http::text(metadata_request(source, url).await?, REMEDY).await?;
-    http::json(
-        metadata_request(source, &format!("{url}/{}", role.trim())).await?,
-        REMEDY,
-    )
-    .await
+    let role = metadata_request(source, "url", url).await?.text(REMEDY).await?;
+    let role_url = format!("{url}/{}", role.trim());
+    metadata_request(source, "url", &role_url)
+        .await?
+        .json(REMEDY)
+        .await
 }
 
-/// Version 2 of the instance metadata service wants a session's token with each request.
-async fn metadata_request(source: &CredentialSource, url: &str) -> Result<RequestBuilder> {
-    let request = http::request(Method::GET, url)?;
+/// A GET to the instance metadata service. Version 2 of that service needs a session token in each request.
+async fn metadata_request(source: &CredentialSource, key: &'static str, url: &str) -> Result<LoginRequest> {
+    let request = LoginRequest::get(key, url)?;
     let Some(session_url) = &source.imdsv2_session_token_url else {
         return Ok(request);
     };
-    let session =
-        http::request(Method::PUT, session_url)?.header("x-aws-ec2-metadata-token-ttl-seconds", "300");
-    Ok(request.header("x-aws-ec2-metadata-token", http::text(session, REMEDY).await?))
+    let session_token = LoginRequest::new(Method::PUT, "imdsv2_session_token_url", session_url, None)?
+        .header("x-aws-ec2-metadata-token-ttl-seconds", "300")
+        .text(REMEDY)
+        .await?;
+    Ok(request.header("x-aws-ec2-metadata-token", &session_token))
 }
 
-/// Signature Version 4, of a POST with no body.
+/// The `Authorization` header for a POST with no body, signed with AWS Signature Version 4.
 fn authorization(url: &Url, headers: &BTreeMap<&str, &str>, time: &str, region: &str, keys: &Keys) -> String {
     let mut query: Vec<_> = url
         .query_pairs()
@@ -130,14 +135,16 @@ fn authorization(url: &Url, headers: &BTreeMap<&str, &str>, time: &str, region: 
 
     let scope = [&time[.."YYYYMMDD".len()], region, "sts", "aws4_request"];
     let to_sign = ["AWS4-HMAC-SHA256", time, &scope.join("/"), &sha256(&canonical)].join("\n");
+    // Each HMAC is the key of the next. The last one is the signature.
     let mut signature = format!("AWS4{}", keys.secret_access_key.expose()).into_bytes();
     for part in scope.into_iter().chain([to_sign.as_str()]) {
         signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &signature), part.as_bytes())
             .as_ref()
             .to_vec();
     }
-    let (id, scope, signature) = (&keys.access_key_id, scope.join("/"), hex(&signature));
-    format!("AWS4-HMAC-SHA256 Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}")
+    let credential = format!("{}/{}", keys.access_key_id, scope.join("/"));
+    let signature = hex(&signature);
+    format!("AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders={names}, Signature={signature}")
 }
 
 fn escape(text: &str) -> String {

@@ -18,7 +18,7 @@ const OPT_IN: &str = "GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES";
 pub(super) struct Executable {
     command: String,
     timeout_millis: Option<u64>,
-    /// Where the program leaves its response, so that it need not run while that is valid.
+    /// Where the program caches its response. The program is not run while that response is valid.
     output_file: Option<PathBuf>,
 }
 
@@ -42,25 +42,27 @@ impl Executable {
                 "it names a program to run. To allow that, set {OPT_IN} to 1."
             )));
         }
-        let saved = self
-            .saved_response()
-            .filter(|response| response.expiration_time.is_some());
-        if let Some(token) = saved.and_then(|response| response.token().ok()) {
+        // A cached response with no expiry time could be of any age.
+        if let Some(cached) = self.cached_response()
+            && cached.expiration_time.is_some()
+            && let Ok(token) = cached.token()
+        {
             return Ok(token);
         }
         self.run(account).await?.token()
     }
 
-    fn saved_response(&self) -> Option<Response> {
-        serde_json::from_slice(&std::fs::read(self.output_file.as_ref()?).ok()?).ok()
+    fn cached_response(&self) -> Option<Response> {
+        let content = std::fs::read(self.output_file.as_ref()?).ok()?;
+        serde_json::from_slice(&content).ok()
     }
 
-    /// What the program prints is never quoted, as it may hold a token.
+    /// Runs the program. Errors never quote its raw output, which may hold a token.
     async fn run(&self, account: &ExternalAccount) -> Result<Response> {
         let words = shlex::split(&self.command).unwrap_or_default();
         let Some((program, arguments)) = words.split_first() else {
             return Err(Error::config(
-                "its `command` is empty or has an open quote. Correct it.",
+                "its `command` is empty or has an unclosed quote. Fix it.",
             ));
         };
         let mut command = Command::new(program);
@@ -83,32 +85,33 @@ impl Executable {
         let limit = Duration::from_millis(self.timeout_millis.unwrap_or(30_000).clamp(5_000, 120_000));
         let Ok(output) = tokio::time::timeout(limit, command.output()).await else {
             return Err(Error::config(format!(
-                "{program} gave no token in {} s. Check that it asks for no input, or raise `timeout_millis`.",
+                "{program} gave no token in {} s. Check that it asks for no input, or raise \
+                 `timeout_millis`.",
                 limit.as_secs()
             )));
         };
-        let output = output
-            .map_err(|error| Error::config(format!("{program} cannot be run ({error}). Check `command`.")))?;
+        let output = output.map_err(|error| {
+            Error::config(format!("{program} cannot be run ({error}). Check `command`.")).with_cause(error)
+        })?;
         let response = if output.stdout.is_empty() {
-            self.saved_response()
+            self.cached_response()
         } else {
             serde_json::from_slice(&output.stdout).ok()
         };
-        // A program that fails may still say why.
-        response
-            .filter(|response| output.status.success() || !response.success)
-            .ok_or_else(|| {
-                Error::config(format!(
-                    "{program} gave no valid response ({}). Run it by hand to see why.",
-                    output.status
-                ))
-            })
+        match response {
+            // After a failing exit status, only a response that explains the failure is accepted.
+            Some(response) if output.status.success() || !response.success => Ok(response),
+            _ => Err(Error::config(format!(
+                "{program} gave no valid response ({}). Run it by hand to see why.",
+                output.status
+            ))),
+        }
     }
 }
 
 impl Response {
     fn token(self) -> Result<Secret> {
-        let fault = if self.version != 1 {
+        let problem = if self.version != 1 {
             format!("answered in version {}, and only 1 is supported", self.version)
         } else if !self.success {
             format!(
@@ -126,7 +129,9 @@ impl Response {
         } else {
             "gave neither `id_token` nor `saml_response`".to_owned()
         };
-        Err(Error::config(format!("its program {fault}. Check that program.")))
+        Err(Error::config(format!(
+            "its program {problem}. Check that program."
+        )))
     }
 }
 

@@ -1,16 +1,17 @@
-//! Identity federation: trades another provider's token, the subject token, for one of Google's.
+//! Identity federation: exchanges a token from another provider (the subject token) for a Google access
+//! token.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidemark_protocol::{Error, Result, Secret, input};
 
+use super::aws;
 use super::executable::Executable;
+use super::http::LoginRequest;
 use super::token::{Grant, Token};
-use super::{aws, http};
 
 #[derive(Deserialize)]
 pub(super) struct ExternalAccount {
@@ -28,7 +29,7 @@ pub(super) struct ExternalAccount {
 #[derive(Deserialize)]
 pub(super) struct CredentialSource {
     file: Option<PathBuf>,
-    /// Of the token, or on AWS of the machine's role.
+    /// The address of the subject token. On AWS, the address of the machine's role.
     pub(super) url: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, Secret>,
@@ -65,24 +66,26 @@ impl ExternalAccount {
             ("subject_token", subject_token.expose()),
             ("subject_token_type", &self.subject_token_type),
         ];
-        // A client's id already tells which project is billed.
-        let project = self
-            .workforce_pool_user_project
-            .as_ref()
-            .filter(|_| self.client_id.is_none());
-        let options = project.map(|project| json!({"userProject": project}).to_string());
-        form.extend(options.as_deref().map(|options| ("options", options)));
+        // A client id already determines the billed project.
+        let options;
+        if let Some(project) = &self.workforce_pool_user_project
+            && self.client_id.is_none()
+        {
+            options = json!({"userProject": project}).to_string();
+            form.push(("options", &options));
+        }
         let url = self
             .token_url
             .as_deref()
             .unwrap_or("https://sts.googleapis.com/v1/token");
-        let mut request = http::post_form(url, &form)?;
+        let mut request = LoginRequest::post_form("token_url", url, &form)?;
         if let Some(id) = &self.client_id {
-            request = request.basic_auth(id, self.client_secret.as_ref().map(Secret::expose));
+            let secret = self.client_secret.as_ref().map_or("", Secret::expose);
+            request = request.authorization(&tidemark_http::basic(id, secret));
         }
         let remedy =
             "Check the identity pool's provider, and that the token from `credential_source` is current.";
-        Ok(Grant::fetch(request, remedy).await?.token())
+        Ok(request.json::<Grant>(remedy).await?.into_token())
     }
 
     async fn subject_token(&self) -> Result<Secret> {
@@ -102,34 +105,32 @@ impl ExternalAccount {
         let content = if let Some(path) = &source.file {
             input::read(path).map_err(|error| error.context(path.display()))?
         } else if let Some(url) = &source.url {
-            let mut request = http::request(Method::GET, url)?;
+            let mut request = LoginRequest::get("url", url)?;
             for (name, value) in &source.headers {
                 request = request.header(name, value.expose());
             }
-            http::text(request, "Check its `url` and `headers`.").await?
+            request.text("Check its `url` and `headers`.").await?
         } else {
             return Err(Error::config(
-                "it names no file, URL, executable or AWS environment. Use one of those: certificates are not supported.",
+                "it names no file, URL, executable or AWS environment. Use one of those: certificates are \
+                 not supported.",
             ));
         };
-        let Some(format) = source
-            .format
-            .as_ref()
-            .filter(|format| format.kind.as_deref() == Some("json"))
-        else {
-            return Ok(content.trim().to_owned().into());
-        };
-        let (document, field) = (
-            content.parse::<Value>().unwrap_or_default(),
-            &format.subject_token_field_name,
-        );
-        document[field]
-            .as_str()
-            .map(|token| token.to_owned().into())
-            .ok_or_else(|| {
-                Error::config(format!(
-                    "what it gave is not JSON with a token in `{field}`. Check its `format`."
-                ))
-            })
+        match &source.format {
+            Some(format) if format.kind.as_deref() == Some("json") => {
+                token_in_json(&content, &format.subject_token_field_name)
+            }
+            _ => Ok(content.trim().to_owned().into()),
+        }
     }
+}
+
+fn token_in_json(content: &str, field: &str) -> Result<Secret> {
+    let document: Value = content.parse().unwrap_or_default();
+    let Some(token) = document[field].as_str() else {
+        return Err(Error::config(format!(
+            "its content is not JSON with a token in `{field}`. Check its `format`."
+        )));
+    };
+    Ok(token.to_owned().into())
 }

@@ -1,122 +1,185 @@
-//! The requests of a login. No error quotes a request, or more of a reply than its stated reason.
+//! The HTTP requests of a login.
+//!
+//! Requests and replies both hold secrets. So an error never quotes a request, and from a reply it quotes
+//! only the stated reason for a refusal, with the request's secrets masked.
 
-use std::error::Error as _;
 use std::time::Duration;
 
-use reqwest::{Method, RequestBuilder, Url, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidemark_protocol::{Error, Failure, Result};
+use tidemark_http::{Api, Client, Endpoint, Method, Reply, Request, Url};
+use tidemark_protocol::{Error, Failure, Result, Secret};
 
 use super::redaction::Secrets;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Starts a request. HTTPS goes through `HTTPS_PROXY`. Plain HTTP goes through no proxy, because it is meant for the
-/// machine's own metadata server. Tokens last an hour, so no connection is worth keeping.
-pub(super) fn request(method: Method, address: &str) -> Result<RequestBuilder> {
-    let url = Url::parse(address)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or_else(|| {
-        Error::config("The credentials hold an address that is not a web address. Create them again.")
-    })?;
-    // It fails only if a provider is installed already.
-    #[allow(deprecated, reason = "the workspace builds no other provider")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut builder = reqwest::Client::builder()
-        .redirect(redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(TIMEOUT);
-    if url.scheme() == "http" {
-        builder = builder.no_proxy().tls_certs_only([]);
-    }
-    let client = builder.build().map_err(|error| {
-        Error::config(format!(
-            "Cannot set up HTTPS ({}). Install root certificates.",
-            root_cause(error)
-        ))
-    })?;
-    Ok(client.request(method, url))
+/// A request to a token service or a metadata server.
+pub(super) struct LoginRequest {
+    endpoint: Endpoint,
+    request: Request,
+    secrets: Secrets,
 }
 
-pub(super) fn post_form(address: &str, fields: &[(&str, &str)]) -> Result<RequestBuilder> {
-    let body = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(fields)
-        .finish();
-    Ok(request(Method::POST, address)?
-        .header("content-type", "application/x-www-form-urlencoded")
-        .body(body))
-}
-
-/// The body of a successful reply. `remedy` is for a refusal.
-pub(super) async fn text(request: RequestBuilder, remedy: &str) -> Result<String> {
-    let (client, request) = request.build_split();
-    let request = request.map_err(|_| {
-        Error::config("The credentials hold a header that is not one line of text. Create them again.")
-    })?;
-    let origin = request.url().origin().ascii_serialization();
-    let secrets = Secrets::of(&request);
-    let unanswered = |error: reqwest::Error| {
-        let cause = root_cause(error);
-        let failure = if cause.contains("certificate") {
-            Failure::Config
-        } else {
-            Failure::Transient
+impl LoginRequest {
+    /// `key` names the setting that holds the address, for messages.
+    pub(super) fn new(method: Method, key: &'static str, address: &str, body: Option<Value>) -> Result<Self> {
+        let url = match Url::parse(address) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            _ => {
+                return Err(Error::config(format!(
+                    "`{key}` is not a web address. Fix it, or create the credentials again."
+                )));
+            }
         };
-        let remedy = "Check the network, `HTTPS_PROXY` and the root certificates, and run again.";
-        Error::new(
-            failure,
-            format!("No access token could be had from {origin} ({cause}). {remedy}"),
-        )
-    };
-    let reply = client.execute(request).await.map_err(unanswered)?;
-    let status = reply.status();
-    let body = reply.text().await.map_err(unanswered)?;
-    match status.as_u16() {
-        200..300 => Ok(body),
-        408 | 429 | 500.. => Err(Error::transient(format!(
-            "No access token could be had from {origin} ({status}). Run again later."
-        ))),
-        _ => Err(Error::config(format!(
-            "{origin} refused the credentials ({status}{}). {remedy}",
-            reason(&body, &secrets)
-        ))),
+        let mut endpoint = Endpoint::allowing_password(key, url.as_str())?;
+        // Plain HTTP is meant for the machine's own metadata server, which a proxy cannot reach.
+        if endpoint.is_plain() {
+            endpoint = endpoint.without_proxy();
+        }
+        Ok(Self {
+            endpoint,
+            secrets: Secrets::in_url(&url),
+            request: Request::new(method, url, body).timeout(TIMEOUT),
+        })
+    }
+
+    pub(super) fn get(key: &'static str, address: &str) -> Result<Self> {
+        Self::new(Method::GET, key, address, None)
+    }
+
+    pub(super) fn post_form(key: &'static str, address: &str, fields: &[(&str, &str)]) -> Result<Self> {
+        let mut login = Self::new(Method::POST, key, address, None)?;
+        login.secrets.add_form(fields);
+        login.request = login.request.form(fields);
+        Ok(login)
+    }
+
+    pub(super) fn header(mut self, name: &str, value: &str) -> Self {
+        self.secrets.add(value);
+        self.request = self.request.header(name, value);
+        self
+    }
+
+    pub(super) fn authorization(self, value: &Secret) -> Self {
+        self.header("authorization", value.expose())
+    }
+
+    /// Returns the body of a successful reply. `remedy` tells the user what to do about a refusal.
+    ///
+    /// The request is sent once, because the BigQuery call that needs the token has its own retries. Tokens
+    /// last an hour, so no connection is worth keeping.
+    pub(super) async fn text(self, remedy: &str) -> Result<String> {
+        let origin = self.endpoint.root().origin().ascii_serialization();
+        let client = Client::new(
+            self.endpoint,
+            LoginService {
+                secrets: self.secrets,
+            },
+        )?;
+        let reply = client
+            .call_once(&self.request)
+            .await
+            .map_err(|error| match error.failure() {
+                Failure::Transient => {
+                    error.context("Cannot get an access token (check the network and `HTTPS_PROXY`)")
+                }
+                _ => error.context("Cannot get an access token"),
+            })?;
+        let status = reply.status;
+        match status.as_u16() {
+            200..300 => Ok(String::from_utf8_lossy(&reply.body).into_owned()),
+            408 | 429 | 500.. => Err(Error::transient(format!(
+                "Cannot get an access token from {origin} ({status}). Run again later."
+            ))),
+            _ => Err(Error::config(format!(
+                "{origin} refused the credentials ({status}{}). {remedy}",
+                client.api().explain(&reply)
+            ))),
+        }
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(self, remedy: &str) -> Result<T> {
+        // serde's error is not kept as the cause, because it may quote a token.
+        serde_json::from_str(&self.text(remedy).await?).map_err(|_| {
+            Error::transient(
+                "Cannot get an access token (a reply is not as documented). Check the network, and run \
+                 again.",
+            )
+        })
     }
 }
 
-pub(super) async fn json<T: DeserializeOwned>(request: RequestBuilder, remedy: &str) -> Result<T> {
-    serde_json::from_str(&text(request, remedy).await?).map_err(|_| {
-        Error::transient(
-            "No access token could be had (a reply is not as documented). Check the network, and run again.",
-        )
-    })
+struct LoginService {
+    secrets: Secrets,
 }
 
-/// What a refusal says in OAuth's form or in that of Google's APIs, each part after a colon.
-fn reason(body: &str, secrets: &Secrets) -> String {
-    let body: Value = serde_json::from_str(body).unwrap_or_default();
-    let parts = [
-        &body["error"],
-        &body["error_description"],
-        &body["error"]["message"],
-    ];
-    let parts = parts
-        .into_iter()
-        .filter_map(Value::as_str)
-        .flat_map(|part| [": ", part]);
-    secrets
-        .mask(&parts.collect::<String>())
-        .chars()
-        .take(500)
-        .collect()
+impl Api for LoginService {
+    const NAME: &'static str = "The login service";
+
+    async fn authorization(&self) -> Result<Option<Secret>> {
+        Ok(None)
+    }
+
+    /// The reason for a refusal, in OAuth's format or in that of Google's APIs. Each part follows a colon.
+    fn explain(&self, reply: &Reply) -> String {
+        let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let mut reason = String::new();
+        for pointer in ["/error", "/error_description", "/error/message"] {
+            if let Some(Value::String(part)) = body.pointer(pointer) {
+                reason.push_str(": ");
+                reason.push_str(part);
+            }
+        }
+        // Masked before it is shortened, so that the cut cannot leave a piece of a secret.
+        self.secrets.mask(&reason).chars().take(500).collect()
+    }
 }
 
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes
-        .last()
-        .map_or_else(|| error.to_string(), ToString::to_string)
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_that_repeats_the_request_shows_no_secret() {
+        let address = "http://user:password-in-url@127.0.0.1:1/token?key=secret-in-the-query";
+        let form = [
+            ("grant_type", "refresh_token"),
+            ("refresh_token", "secret-in-the-form"),
+        ];
+        let login = LoginRequest::post_form("token_uri", address, &form).unwrap();
+        let secrets = login.header("x-key", "secret-in-a-header").secrets;
+        let echo = format!(
+            "refresh_token secret-in-the-form, secret-in-the-query, secret-in-a-header, {}",
+            tidemark_http::basic("user", "password-in-url")
+                .expose()
+                .trim_end_matches('=')
+        );
+        let reply = Reply::canned(
+            400,
+            &[],
+            &json!({"error": "invalid_grant", "error_description": echo}),
+        );
+        assert_eq!(
+            LoginService { secrets }.explain(&reply),
+            ": invalid_grant: refresh_token ***, ***, ***, Basic ***"
+        );
+    }
+
+    #[test]
+    fn an_address_must_be_http_or_https() {
+        for address in [
+            "127.0.0.1/token",
+            "ftp://127.0.0.1/token",
+            "mailto:s3cret",
+            "localhost:1/s3cret",
+        ] {
+            let error = LoginRequest::get("token_uri", address).err().expect(address);
+            let message = error.internal_message();
+            assert!(message.contains("`token_uri` is not a web address"), "{message}");
+            assert!(!message.contains("s3cret"), "{message}");
+        }
+    }
 }

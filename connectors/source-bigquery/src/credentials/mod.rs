@@ -22,8 +22,9 @@ use crate::config::Config;
 const SCOPE: &str = "https://www.googleapis.com/auth/bigquery";
 const GOOGLE_TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 
-/// Requests that were under way with an old token are all refused within this time.
-const RENEWAL: Duration = Duration::from_secs(2);
+/// For this long after the first refusal, a refused request is retried with a new token. That covers the
+/// requests that were in flight with the old token. A later refusal means that new tokens are refused too.
+const RENEWAL_WINDOW: Duration = Duration::from_secs(2);
 
 pub(crate) struct Credentials {
     /// Locked during a login, so that concurrent requests share one.
@@ -50,8 +51,8 @@ impl Credentials {
             }
             _ => {
                 return Err(Error::config(
-                    "BigQuery needs one login. Set `credentials_json` to a service account's key, or else turn on \
-                     `use_default_credentials`.",
+                    "BigQuery needs exactly one kind of credentials. Set `credentials_json` to a service \
+                     account's key, or else turn on `use_default_credentials`.",
                 ));
             }
         };
@@ -71,37 +72,48 @@ impl Credentials {
     pub(crate) async fn bearer(&self) -> Result<Secret> {
         let asked_at = Instant::now();
         let mut session = self.session.lock().await;
-        // Requests that waited for a login share its failure, or each would wait out the same outage in turn.
+        // Requests that waited for a failed login share its error. Otherwise each would wait through the same
+        // outage in turn.
         if let Some((failed_at, error)) = &session.failure
             && *failed_at > asked_at
         {
             return Err(error.clone());
         }
         let must_renew = self.must_renew.swap(false, Ordering::Relaxed);
-        let token = match session
-            .token
-            .take()
-            .filter(|token| token.is_fresh() && !must_renew)
+        if let Some(token) = &session.token
+            && token.is_fresh()
+            && !must_renew
         {
-            Some(token) => token,
-            None => {
-                let outcome = session.login.token(SCOPE).await;
-                outcome.inspect_err(|error| session.failure = Some((Instant::now(), error.clone())))?
+            return Ok(tidemark_http::bearer(token.value.expose()));
+        }
+        session.token = None;
+        match session.login.token(SCOPE).await {
+            Ok(token) => {
+                let header = tidemark_http::bearer(token.value.expose());
+                session.token = Some(token);
+                Ok(header)
             }
-        };
-        Ok(tidemark_http::bearer(session.token.insert(token).value.expose()))
+            Err(error) => {
+                session.failure = Some((Instant::now(), error.clone()));
+                Err(error)
+            }
+        }
     }
 
-    /// Notes that a token was refused, and says whether a new one is worth trying.
+    /// Call when a token is refused. Makes the next request log in again, and returns whether a retry is
+    /// worthwhile.
     pub(crate) fn renew(&self) -> bool {
         self.must_renew.store(true, Ordering::Relaxed);
         self.refused_since
             .lock()
-            .is_ok_and(|mut since| since.get_or_insert_with(Instant::now).elapsed() < RENEWAL)
+            .is_ok_and(|mut since| since.get_or_insert_with(Instant::now).elapsed() < RENEWAL_WINDOW)
     }
 
+    /// Call when a token is accepted, so that the next refusal opens a new [`RENEWAL_WINDOW`].
     pub(crate) fn note_accepted(&self) {
-        drop(self.refused_since.lock().map(|mut since| since.take()));
+        if let Ok(mut since) = self.refused_since.lock() {
+            *since = None;
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Logs in with an assertion that a service account's key has signed.
+//! Logs in with a JWT that is signed with a service account's key.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
@@ -11,8 +11,9 @@ use serde::Deserialize;
 use serde_json::json;
 use tidemark_protocol::{Error, Result, Secret};
 
+use super::GOOGLE_TOKEN_URL;
+use super::http::LoginRequest;
 use super::token::{Grant, Token};
-use super::{GOOGLE_TOKEN_URL, http};
 
 #[derive(Deserialize)]
 pub(super) struct ServiceAccount {
@@ -32,9 +33,13 @@ impl ServiceAccount {
         ];
         let remedy =
             "Check that the key and its account are still enabled, and that this machine's clock is right.";
-        Ok(Grant::fetch(http::post_form(url, &form)?, remedy).await?.token())
+        let grant: Grant = LoginRequest::post_form("token_uri", url, &form)?
+            .json(remedy)
+            .await?;
+        Ok(grant.into_token())
     }
 
+    /// Parses the private key. The parser's errors are dropped, because they may quote the key.
     pub(super) fn key(&self) -> Result<RsaKeyPair> {
         let pem = tidemark_net::pem::tidy(self.private_key.expose(), "PRIVATE KEY").unwrap_or_default();
         let key = match PrivateKeyDer::from_pem_slice(pem.as_bytes()) {
@@ -44,7 +49,7 @@ impl ServiceAccount {
         };
         key.ok_or_else(|| {
             Error::config(
-                "its private key is not a whole RSA key of 2,048 bits or more. Paste the key file again.",
+                "its private key is not a complete RSA key of 2,048 bits or more. Paste the key file again.",
             )
         })
     }
@@ -57,9 +62,11 @@ impl ServiceAccount {
         let now = Utc::now().timestamp();
         let claims =
             json!({"iss": self.client_email, "scope": scope, "aud": audience, "iat": now, "exp": now + 3600});
-        let signed = [header, claims]
-            .map(|part| BASE64.encode(part.to_string()))
-            .join(".");
+        let signed = format!(
+            "{}.{}",
+            BASE64.encode(header.to_string()),
+            BASE64.encode(claims.to_string())
+        );
         let key = self.key()?;
         let mut signature = vec![0; key.public().modulus_len()];
         key.sign(

@@ -43,6 +43,16 @@ fn a_service_account_key_yields_one_token_for_both_apis() {
 }
 
 #[test]
+fn a_key_may_start_with_a_byte_order_mark() {
+    let (fake, connector) = guarded_shop();
+    let key = format!("\u{feff}{}", fake.service_account_key());
+    assert_eq!(
+        connector.with("credentials_json", key).discover().tables(),
+        [EVENTS]
+    );
+}
+
+#[test]
 fn default_credentials_come_from_the_file_that_the_environment_names() {
     let (fake, _) = guarded_shop();
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -85,7 +85,11 @@ fn assert_refused(connector: &Connector, words: &[&str]) {
 fn the_metadata_server_is_asked_unless_gcloud_has_a_login() {
     let machine = Machine::new();
     machine.assert_reads_as(&machine.without_file(), "machine");
-    machine.write("application_default_credentials.json", machine.user());
+    // Some editors on Windows add a byte-order mark.
+    machine.write(
+        "application_default_credentials.json",
+        format!("\u{feff}{}", machine.user()),
+    );
     machine.assert_reads_as(&machine.without_file(), "user");
 }
 
