@@ -1,38 +1,39 @@
-//! BigQuery's time, as its replies tell it. The machine's own clock may be wrong.
+//! BigQuery's clock, estimated from the `Date` headers of its replies. The local clock may be wrong.
 
 use std::sync::Mutex;
 use std::time::Instant;
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 
-/// A `Date` header is cut to the second, and may have been cached for another.
-const VAGUENESS: TimeDelta = TimeDelta::seconds(2);
+/// How far a `Date` header may lag: it is truncated to the second, and may be cached for one more.
+const MAX_HEADER_LAG: TimeDelta = TimeDelta::seconds(2);
 
-/// The best lower bound on the server's time, and when it held.
+/// The best lower bound on the server's time, and the local instant at which it was seen.
 #[derive(Default)]
 pub(crate) struct Clock(Mutex<Option<(DateTime<Utc>, Instant)>>);
 
 impl Clock {
     pub(crate) fn observe(&self, date_header: &str) {
         if let Ok(date) = DateTime::parse_from_rfc2822(date_header)
-            && Some(date.to_utc()) > self.at_least()
+            && Some(date.to_utc()) > self.lower_bound()
             && let Ok(mut bound) = self.0.lock()
         {
             *bound = Some((date.to_utc(), Instant::now()));
         }
     }
 
-    fn at_least(&self) -> Option<DateTime<Utc>> {
+    fn lower_bound(&self) -> Option<DateTime<Utc>> {
         self.0.lock().ok()?.map(|(date, seen)| date + seen.elapsed())
     }
 
-    /// A time to read at: the present, once it is sure to have come on the server, which refuses a future one.
+    /// The current time, for use as a snapshot time. BigQuery refuses one in the future, so this waits until
+    /// the server's clock has certainly reached it.
     pub(crate) async fn snapshot(&self) -> DateTime<Utc> {
-        let Some(at_least) = self.at_least() else {
+        let Some(lower_bound) = self.lower_bound() else {
             return Utc::now().trunc_subsecs(3);
         };
-        let time = Utc::now().clamp(at_least, at_least + VAGUENESS);
-        tokio::time::sleep((time - at_least).to_std().unwrap_or_default()).await;
+        let time = Utc::now().clamp(lower_bound, lower_bound + MAX_HEADER_LAG);
+        tokio::time::sleep((time - lower_bound).to_std().unwrap_or_default()).await;
         time.trunc_subsecs(3)
     }
 }

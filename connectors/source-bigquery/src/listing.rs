@@ -1,4 +1,4 @@
-//! Lists datasets and tables, to the last page and to BigQuery's own count.
+//! Lists datasets and tables, page by page. A list of tables is checked against BigQuery's own count.
 
 use std::time::Duration;
 
@@ -7,8 +7,9 @@ use tidemark_protocol::{Error, Result};
 
 use crate::rest::Rest;
 
-/// A listing may lag a table that was just created, so a short one is made again after each of these pauses.
-const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+/// A new table can be counted before it is listed, so a short list is requested again after each of these
+/// delays.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 
 struct Listing {
     items: Vec<Value>,
@@ -17,7 +18,7 @@ struct Listing {
 }
 
 impl Rest {
-    /// The datasets to read, as they are listed.
+    /// The REST resources of the datasets to read.
     pub(crate) async fn datasets(&self) -> Result<Vec<Value>> {
         if let Some(dataset) = &self.dataset {
             return Ok(vec![
@@ -25,7 +26,7 @@ impl Rest {
                     .await?,
             ]);
         }
-        // Without `all`, those whose names start with an underscore are left out.
+        // Without `all`, BigQuery leaves out datasets whose names start with an underscore.
         let mut datasets = self
             .list(&["datasets"], "datasets", &[("all", "true")])
             .await?
@@ -39,7 +40,7 @@ impl Rest {
     }
 
     pub(crate) async fn tables(&self, dataset: &str) -> Result<Vec<Value>> {
-        let mut pauses = PAUSES.into_iter();
+        let mut pauses = RETRY_DELAYS.into_iter();
         loop {
             let Listing { items, total } = self.list(&["datasets", dataset, "tables"], "tables", &[]).await?;
             let Some(total) = total.filter(|total| *total > items.len() as u64) else {
@@ -47,7 +48,8 @@ impl Rest {
             };
             let Some(pause) = pauses.next() else {
                 return Err(Error::transient(format!(
-                    "BigQuery listed {} of the {total} tables that it counts in the dataset {dataset}. Run again later.",
+                    "BigQuery listed {} of the {total} tables that it counts in the dataset {dataset}. Run \
+                     again later.",
                     items.len()
                 )));
             };
@@ -56,16 +58,16 @@ impl Rest {
     }
 
     async fn list(&self, path: &[&str], key: &str, parameters: &[(&str, &str)]) -> Result<Listing> {
-        let (mut listing, mut token) = (
-            Listing {
-                items: Vec::new(),
-                total: None,
-            },
-            None::<String>,
-        );
+        let mut listing = Listing {
+            items: Vec::new(),
+            total: None,
+        };
+        let mut token: Option<String> = None;
         loop {
             let mut query = [parameters, &[("maxResults", "1000")]].concat();
-            query.extend(token.as_deref().map(|token| ("pageToken", token)));
+            if let Some(token) = &token {
+                query.push(("pageToken", token));
+            }
             let mut page: Value = self.get(self.url(&self.project, path, &query)).await?;
             if let Some(location) = page["unreachable"].get(0) {
                 return Err(Error::transient(format!(
@@ -75,7 +77,9 @@ impl Rest {
             if let Some(Value::Array(found)) = page.get_mut(key) {
                 listing.items.append(found);
             }
-            listing.total = listing.total.into_iter().chain(page["totalItems"].as_u64()).min();
+            if let Some(total) = page["totalItems"].as_u64() {
+                listing.total = Some(listing.total.unwrap_or(total).min(total));
+            }
             token = page["nextPageToken"]
                 .as_str()
                 .filter(|token| !token.is_empty())
@@ -87,8 +91,8 @@ impl Rest {
     }
 }
 
-/// Whether BigQuery made a dataset itself, for cached query results or a script's temporary tables. It names those
-/// `_` or `_script`, and then 40 hexadecimal digits.
+/// Whether BigQuery made a dataset itself, for cached query results or a script's temporary tables. It names
+/// those `_` or `_script`, and then 40 hexadecimal digits.
 fn is_anonymous(dataset: &str) -> bool {
     let digits = dataset
         .strip_prefix("_script")

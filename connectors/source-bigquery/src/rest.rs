@@ -18,25 +18,26 @@ pub(crate) const CONCURRENCY: usize = 8;
 pub(crate) struct Rest {
     pub(crate) project: String,
     pub(crate) billing: Billing,
-    /// The query that must be cancelled if the run is.
+    /// The running query, which is cancelled if the run is stopped.
     pub(crate) running: Mutex<Option<JobId>>,
     /// The only dataset to read, if the config names one.
     pub(crate) dataset: Option<String>,
-    client: Client<Google>,
+    client: Client<BigQueryApi>,
 }
 
+/// The outcome of fetching one resource.
 pub(crate) enum Found<T> {
     Present(T),
     Missing,
     Denied(Error),
 }
 
-struct Google {
+struct BigQueryApi {
     credentials: Option<Arc<Credentials>>,
     clock: Clock,
 }
 
-impl Api for Google {
+impl Api for BigQueryApi {
     const NAME: &'static str = "BigQuery";
     const ATTEMPTS: u32 = 7;
 
@@ -56,7 +57,7 @@ impl Api for Google {
                 _ => credentials.note_accepted(),
             }
         }
-        match fault(reply).0.as_str() {
+        match ApiError::of(reply).reason.as_str() {
             reason if is_retryable(reason) => Verdict::Retry(reply.retry_after()),
             "bytesBilledLimitExceeded" => Verdict::Final,
             _ => reply.verdict(),
@@ -64,12 +65,12 @@ impl Api for Google {
     }
 
     fn explain(&self, reply: &Reply) -> String {
-        let (reason, message) = fault(reply);
+        let ApiError { reason, message } = ApiError::of(reply);
         with_remedy(&message, &reason, reply.status.as_u16())
     }
 }
 
-/// Whether a request or a job that failed for this reason may succeed as it is.
+/// Whether a request or a job that failed for this reason may succeed when it is repeated unchanged.
 pub(crate) fn is_retryable(reason: &str) -> bool {
     matches!(
         reason,
@@ -99,7 +100,8 @@ fn with_remedy(message: &str, reason: &str, status: u16) -> String {
     let remedy = match (reason, status) {
         ("bytesBilledLimitExceeded", _) => "Raise `maximum_bytes_billed`, or select fewer columns or dates.",
         ("responseTooLarge", _) => {
-            "Set `results_dataset`, or read fewer dates at a time. For a table, grant the role BigQuery Read Session User."
+            "Set `results_dataset`, or read fewer dates at a time. For a table, grant the role BigQuery Read \
+             Session User."
         }
         ("quotaExceeded", _) => "Run again when the quota has been renewed, or raise it.",
         _ if is_retryable(reason) || matches!(status, 408 | 429 | 500..) => "Run again later.",
@@ -108,25 +110,34 @@ fn with_remedy(message: &str, reason: &str, status: u16) -> String {
             "Grant BigQuery Data Viewer on the data, and BigQuery Job User on the billing project."
         }
         ("notFound", _) | (_, 404) => {
-            "Check `project_id`, `dataset_id`, `job_project_id`, `location`, `results_dataset` and `api_endpoint`."
+            "Check `project_id`, `dataset_id`, `job_project_id`, `location`, `results_dataset` and \
+             `api_endpoint`."
         }
         _ => "Check the config, and any `filter`.",
     };
     format!("{}. {remedy}", message.trim_end_matches('.'))
 }
 
-/// The reason and the message of a refusal.
-fn fault(reply: &Reply) -> (String, String) {
-    let body: Value = if reply.status.is_success() {
-        Value::Null
-    } else {
-        serde_json::from_slice(&reply.body).unwrap_or_default()
-    };
-    let text = |value: &Value| value.as_str().unwrap_or_default().chars().take(1000).collect();
-    (
-        text(&body["error"]["errors"][0]["reason"]),
-        text(&body["error"]["message"]),
-    )
+/// The error in a reply's body. Both fields are empty if there is none.
+#[derive(Default)]
+struct ApiError {
+    /// BigQuery's error code, such as `notFound`.
+    reason: String,
+    message: String,
+}
+
+impl ApiError {
+    fn of(reply: &Reply) -> Self {
+        if reply.status.is_success() {
+            return Self::default();
+        }
+        let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let text = |value: &Value| value.as_str().unwrap_or_default().chars().take(1000).collect();
+        Self {
+            reason: text(&body["error"]["errors"][0]["reason"]),
+            message: text(&body["error"]["message"]),
+        }
+    }
 }
 
 impl Rest {
@@ -135,7 +146,7 @@ impl Rest {
         endpoint: Endpoint,
         credentials: Option<Arc<Credentials>>,
     ) -> Result<Self> {
-        let api = Google {
+        let api = BigQueryApi {
             credentials: credentials.filter(|_| !endpoint.is_plain()),
             clock: Clock::default(),
         };
@@ -169,8 +180,8 @@ impl Rest {
     pub(crate) fn parse<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
         self.client
             .parse(reply)
-            .map_err(|error| match fault(reply).0.as_str() {
-                // Their statuses say otherwise.
+            .map_err(|error| match ApiError::of(reply).reason.as_str() {
+                // The HTTP status of these two errors suggests the wrong kind of failure.
                 "quotaExceeded" => Error::transient(error.to_string()),
                 "bytesBilledLimitExceeded" => Error::config(error.to_string()),
                 _ => error,
@@ -181,6 +192,10 @@ impl Rest {
         self.parse(&self.send(Method::GET, url, None).await?)
     }
 
+    pub(crate) async fn post<T: DeserializeOwned>(&self, url: Url, body: &Value) -> Result<T> {
+        self.parse(&self.send(Method::POST, url, Some(body)).await?)
+    }
+
     /// Fetches a resource below the project.
     pub(crate) async fn find<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Found<T>> {
         self.find_at(self.url(&self.project, path, &[])).await
@@ -188,7 +203,7 @@ impl Rest {
 
     pub(crate) async fn find_at<T: DeserializeOwned>(&self, url: Url) -> Result<Found<T>> {
         let reply = self.send(Method::GET, url, None).await?;
-        match (self.parse(&reply), fault(&reply).0.as_str()) {
+        match (self.parse(&reply), ApiError::of(&reply).reason.as_str()) {
             (Ok(resource), _) => Ok(Found::Present(resource)),
             (Err(_), "notFound") => Ok(Found::Missing),
             (Err(error), "accessDenied") => Ok(Found::Denied(error)),

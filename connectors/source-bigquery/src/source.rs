@@ -1,4 +1,4 @@
-//! The connector, as the protocol crate sees it.
+//! The `Source` implementation: connects, discovers tables, and hands each stream to [`read`].
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use tidemark_table::StreamOptions;
 use crate::check;
 use crate::config::Config;
 use crate::credentials::Credentials;
-use crate::read::{self, State};
+use crate::read::{self, StreamState};
 use crate::rest::{CONCURRENCY, Found, Rest};
 use crate::storage::Storage;
 use crate::table::{Table, TableId};
@@ -31,7 +31,7 @@ impl Source for BigQuery {
     const NAME: &'static str = "bigquery";
     const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<StreamOptions>());
     type Config = Config;
-    type State = State;
+    type State = StreamState;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
         let api = Endpoint::new(
@@ -55,9 +55,12 @@ impl Source for BigQuery {
         let storage = storage
             .map(|address| Endpoint::new("storage_endpoint", address))
             .transpose()?;
-        let credentials = match storage.iter().chain([&api]).all(Endpoint::is_plain) {
-            true => None,
-            false => Some(Arc::new(Credentials::new(&config)?)),
+        // Plain HTTP is never sent credentials, so an emulator needs none.
+        let needs_login = !api.is_plain() || storage.as_ref().is_some_and(|endpoint| !endpoint.is_plain());
+        let credentials = if needs_login {
+            Some(Arc::new(Credentials::new(&config)?))
+        } else {
+            None
         };
         Ok(Self {
             rest: Arc::new(Rest::new(&config, api, credentials.clone())?),
@@ -78,20 +81,23 @@ impl Source for BigQuery {
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {
-        let described = stream::iter(self.readable_tables().await?)
+        let mut tables = stream::iter(self.readable_tables().await?)
             .map(async |id| self.describe(&id).await)
             .buffered(CONCURRENCY);
-        let streams = described.try_filter_map(async |table| {
-            let stream = table.and_then(|table| table.to_common().stream(false));
-            Ok(stream.map(|mut stream| {
+        let mut streams = Vec::new();
+        while let Some(table) = tables.try_next().await? {
+            if let Some(table) = table
+                && let Some(mut stream) = table.to_common().stream(false)
+            {
+                // A read session can be resumed even if the table has no key.
                 stream.is_resumable = true;
-                stream
-            }))
-        });
-        streams.try_collect().await
+                streams.push(stream);
+            }
+        }
+        Ok(streams)
     }
 
-    async fn read(&self, stream: &mut StreamWriter<State>) -> Result<()> {
+    async fn read(&self, stream: &mut StreamWriter<StreamState>) -> Result<()> {
         read::stream(self, stream).await
     }
 
@@ -99,16 +105,16 @@ impl Source for BigQuery {
         Some(self)
     }
 
-    fn shrink_state(state: &mut State, max_hashes: usize) {
+    fn shrink_state(state: &mut StreamState, max_hashes: usize) {
         state.shrink(max_hashes);
     }
 
-    fn summarize(state: &State) -> Option<String> {
+    fn summarize(state: &StreamState) -> Option<String> {
         Some(state.summary())
     }
 
-    fn adopt_state(saved: &Value) -> Option<State> {
-        State::from_airbyte(saved)
+    fn adopt_state(saved: &Value) -> Option<StreamState> {
+        StreamState::from_airbyte(saved)
     }
 
     async fn close(&self) {
@@ -121,7 +127,7 @@ impl BigQuery {
         StreamOptions::of(id, &self.settings)
     }
 
-    /// The tables and views that the config lets through, in order.
+    /// The tables and views that the config selects, sorted by dataset and name.
     pub(crate) async fn readable_tables(&self) -> Result<Vec<TableId>> {
         let datasets = self.rest.datasets().await?;
         let names: Vec<_> = datasets
@@ -129,24 +135,30 @@ impl BigQuery {
             .filter_map(|dataset| dataset["datasetReference"]["datasetId"].as_str())
             .map(str::to_owned)
             .collect();
-        let listings = stream::iter(names).map(async |dataset| match self.rest.tables(&dataset).await {
-            Err(error) if error.failure() == Failure::Config && self.config.dataset_id.is_none() => {
-                log::warn!("The dataset {dataset} is left out. {error}");
-                Ok(Vec::new())
-            }
-            listing => listing.map(|tables| {
-                tables
-                    .iter()
-                    .filter_map(|table| TableId::deserialize(&table["tableReference"]).ok())
-                    .collect()
-            }),
-        });
+        let listings = stream::iter(names).map(async |dataset| self.tables_in(&dataset).await);
         let mut ids: Vec<TableId> = listings.buffered(CONCURRENCY).try_concat().await?;
         ids.retain(|id| self.settings.includes(&id.stream()));
         ids.sort_by_cached_key(|id| (id.dataset_id.clone(), id.table_id.clone()));
         Ok(ids)
     }
 
+    /// A dataset that cannot be listed is skipped with a warning, unless the config names it.
+    async fn tables_in(&self, dataset: &str) -> Result<Vec<TableId>> {
+        let tables = match self.rest.tables(dataset).await {
+            Ok(tables) => tables,
+            Err(error) if error.failure() == Failure::Config && self.config.dataset_id.is_none() => {
+                log::warn!("The dataset {dataset} is left out. {error}");
+                return Ok(Vec::new());
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(tables
+            .iter()
+            .filter_map(|table| TableId::deserialize(&table["tableReference"]).ok())
+            .collect())
+    }
+
+    /// Fetches a table's metadata. Returns `None` if the table is gone or access to it is denied.
     pub(crate) async fn describe(&self, id: &TableId) -> Result<Option<Table>> {
         Ok(match self.rest.find(&id.path()).await? {
             Found::Present(table) => Some(table),

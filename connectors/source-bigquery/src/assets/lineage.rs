@@ -1,12 +1,14 @@
 //! Finds the tables that a view's query reads.
 //!
-//! A view must qualify a table with its dataset, so a lone name is a `WITH` query. A dotted name in a `FROM`
-//! clause is a table unless it starts with an alias in scope, as the array does in `FROM shop.orders o, o.lines`.
+//! A view must qualify each table with its dataset, so an unqualified name refers to a `WITH` query. A dotted
+//! name in a `FROM` clause is a table unless it starts with an alias in scope, as `o.lines` does in `FROM
+//! shop.orders o, o.lines`.
 
 use std::collections::BTreeSet;
 
 use super::tokens::{Token, tokens};
 
+/// Keywords that end a `FROM` clause.
 const AFTER_FROM: &[&str] = &[
     "WHERE",
     "GROUP",
@@ -19,6 +21,7 @@ const AFTER_FROM: &[&str] = &[
     "INTERSECT",
     "EXCEPT",
 ];
+/// Other keywords that can follow a table, and so are not its alias.
 const NOT_ALIASES: &[&str] = &[
     "ON",
     "USING",
@@ -41,6 +44,7 @@ struct Scope<'a> {
     outer: Option<usize>,
 }
 
+/// What the next name would be.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Expected {
     #[default]
@@ -49,28 +53,29 @@ enum Expected {
     Alias,
 }
 
-/// Where the walk stands within one pair of brackets.
+/// The parser's state within one pair of brackets.
 #[derive(Default)]
 struct Level {
     scope: usize,
     /// The scope whose aliases a query that starts here can see.
     outer: Option<usize>,
-    /// Tells a clause's `FROM` from that of `EXTRACT`.
+    /// Whether a query has started here. If not, a `FROM` belongs to a function such as `EXTRACT`.
     is_query: bool,
     is_in_from: bool,
     expected: Expected,
 }
 
 #[derive(Default)]
-struct Walk<'a> {
+struct Parser<'a> {
     scopes: Vec<Scope<'a>>,
     level: Level,
     enclosing: Vec<Level>,
-    /// Paths that may be tables, each with its scope. A select list precedes the aliases that it uses.
+    /// Paths that may be tables, each with its scope. They are resolved at the end, because a select list
+    /// comes before the aliases that it uses.
     paths: Vec<(&'a [&'a str], usize)>,
 }
 
-/// Each as project, dataset and table. `project` is the view's own.
+/// The tables that `sql` reads, each as project, dataset and table. `project` is the view's own project.
 pub(super) fn sources(sql: &str, is_legacy: bool, project: &str) -> BTreeSet<[String; 3]> {
     let sql = if is_legacy {
         sql.replace(['[', ']'], "`")
@@ -78,23 +83,24 @@ pub(super) fn sources(sql: &str, is_legacy: bool, project: &str) -> BTreeSet<[St
         sql.to_owned()
     };
     let tokens = tokens(&sql);
-    let mut walk = Walk {
+    let mut parser = Parser {
         scopes: vec![Scope::default()],
-        ..Walk::default()
+        ..Parser::default()
     };
-    for (at, token) in tokens.iter().enumerate() {
-        walk.step(tokens[..at].last(), token, tokens.get(at + 1));
+    for (index, token) in tokens.iter().enumerate() {
+        parser.step(tokens[..index].last(), token, tokens.get(index + 1));
     }
-    let tables = walk.paths.iter().filter(|(parts, scope)| {
-        let mut outer = std::iter::successors(walk.scopes[*scope].outer, |scope| walk.scopes[*scope].outer);
-        !outer.any(|scope| walk.has_alias(scope, parts[0]))
+    let tables = parser.paths.iter().filter(|(parts, scope)| {
+        let mut outer =
+            std::iter::successors(parser.scopes[*scope].outer, |scope| parser.scopes[*scope].outer);
+        !outer.any(|scope| parser.has_alias(scope, parts[0]))
     });
     tables
         .filter_map(|(parts, _)| table(&parts.join("."), project))
         .collect()
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Parser<'a> {
     fn step(&mut self, previous: Option<&Token>, token: &'a Token<'a>, next: Option<&Token>) {
         let expected = std::mem::take(&mut self.level.expected);
         let is_first = matches!(previous, None | Some(Token::Symbol('(')));
@@ -104,7 +110,7 @@ impl<'a> Walk<'a> {
             Token::Symbol(',') if self.level.is_in_from => self.level.expected = Expected::Source,
             Token::Symbol('|') if next == Some(&Token::Symbol('>')) => self.level.is_in_from = false,
             Token::Symbol(_) => {}
-            // A field, whatever it is called.
+            // A word after a dot is a field, even if it is also a keyword.
             _ if previous == Some(&Token::Symbol('.')) => {}
             _ if token.is_any(&["SELECT"]) => self.start_query(),
             _ if token.is_any(&["FROM"]) => {
@@ -112,7 +118,8 @@ impl<'a> Walk<'a> {
                     self.start_query();
                 }
                 if self.level.is_query && !previous.is_some_and(|word| word.is_any(&["DISTINCT"])) {
-                    (self.level.is_in_from, self.level.expected) = (true, Expected::Source);
+                    self.level.is_in_from = true;
+                    self.level.expected = Expected::Source;
                 }
             }
             _ if token.is_any(&["JOIN"]) => self.level.expected = Expected::Source,
@@ -132,7 +139,8 @@ impl<'a> Walk<'a> {
     }
 
     fn open(&mut self, expected: Expected) {
-        let (scope, is_source) = (self.level.scope, expected == Expected::Source);
+        let scope = self.level.scope;
+        let is_source = expected == Expected::Source;
         // A subquery in `FROM` does not see the aliases beside it.
         let outer = if is_source {
             self.scopes[scope].outer
@@ -185,6 +193,7 @@ impl<'a> Walk<'a> {
                     .iter()
                     .any(|words| next.is_any(words))
         });
+        // Without an alias, the last part of the path serves as one.
         if !has_own_alias {
             self.scopes[self.level.scope]
                 .aliases
@@ -274,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn any_text_gives_tables_that_it_names() {
+    fn random_text_yields_only_tables_that_it_names() {
         let pieces = [
             "SELECT ", " FROM ", " d.a ", "(", ")", "`", "'", "\\", ".", ",", "é", "-", "/*", "\n", " AS ",
         ];

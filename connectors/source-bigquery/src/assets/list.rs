@@ -1,7 +1,7 @@
 //! Lists datasets and tables with their modified times, in few requests.
 //!
-//! `datasets.list` and `tables.list` lack those times, so they come from queries. What no query covers is
-//! fetched whole, and its resource is then its version.
+//! `datasets.list` and `tables.list` do not return those times, so they come from queries. An asset that no
+//! query covers is fetched in full, and its whole resource then serves as its version.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,7 +9,9 @@ use chrono::DateTime;
 use tidemark_protocol::assets::{AssetId, Listed};
 use tidemark_protocol::{Error, Failure, Result};
 
-use super::{Fetched, all, dataset_id, describe, table_id};
+use super::{CachedResource, concurrently, dataset_id, describe, table_id};
+use crate::jobs::JOB_ID_PREFIX;
+use crate::jobs::metadata::Row;
 use crate::quote;
 use crate::rest::Found;
 use crate::source::BigQuery;
@@ -20,11 +22,9 @@ const DATASETS_PER_QUERY: usize = 100;
 /// `SCHEMATA` is billed as 10 MB and `datasets.get` is free, so up to this many datasets are just fetched.
 const FEW_DATASETS: usize = 20;
 
-type Row = Vec<Option<String>>;
-
 #[derive(Default)]
 struct Listing {
-    timed: Vec<Listed<Fetched>>,
+    timed: Vec<Listed<CachedResource>>,
     /// The assets that no query gave a time for.
     untimed: Vec<AssetId>,
     /// The datasets whose tables no query could list, and why.
@@ -32,7 +32,7 @@ struct Listing {
 }
 
 impl BigQuery {
-    pub(super) async fn list_assets(&self) -> Result<Vec<Listed<Fetched>>> {
+    pub(super) async fn list_assets(&self) -> Result<Vec<Listed<CachedResource>>> {
         let datasets = self.rest.datasets().await?;
         let mut by_location: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for dataset in &datasets {
@@ -59,31 +59,29 @@ impl BigQuery {
         } = listing;
         if let Some((first, reason)) = refused.first() {
             log::warn!(
-                "The modified times of tables cannot be queried in {} of {} datasets, such as {first}, so each \
-                 table there is fetched on every run. To spare those requests, grant BigQuery Job User on the \
-                 billing project and BigQuery Data Viewer on the datasets. {reason}",
+                "The modified times of tables cannot be queried in {} of {} datasets, such as {first}, so \
+                 each table there is fetched on every run. To avoid those requests, grant BigQuery Job User \
+                 on the billing project and BigQuery Data Viewer on the datasets. {reason}",
                 refused.len(),
                 datasets.len()
             );
         }
-        let tables = all(refused
-            .iter()
-            .map(|(dataset, _)| self.table_ids(dataset))
-            .collect())
+        let tables = concurrently(
+            refused
+                .iter()
+                .map(|(dataset, _)| self.table_ids(dataset))
+                .collect(),
+        )
         .await?;
         untimed.extend(tables.into_iter().flatten());
         untimed.retain(|id| self.settings.includes(&id.name));
-        timed.extend(
-            all(untimed.into_iter().map(|id| self.fetch(id)).collect())
-                .await?
-                .into_iter()
-                .flatten(),
-        );
-        // Query results come and go there while a run lasts.
+        let fetched = concurrently(untimed.into_iter().map(|id| self.fetch(id)).collect()).await?;
+        timed.extend(fetched.into_iter().flatten());
+        // Leave out the connector's own result tables, which exist only during a run.
         timed.retain(|Listed { id, .. }| {
             let is_in_results =
                 id.name.namespace.is_some() && id.name.namespace == self.config.results_dataset;
-            !(is_in_results && id.name.name.starts_with("tidemark_"))
+            !(is_in_results && id.name.name.starts_with(JOB_ID_PREFIX))
         });
         timed.sort_by(|a, b| a.id.path.cmp(&b.id.path));
         Ok(timed)
@@ -96,14 +94,17 @@ impl BigQuery {
         listing: &mut Listing,
     ) -> Result<()> {
         let mut times = HashMap::new();
-        if let Some(region) = location.filter(|_| names.len() > FEW_DATASETS) {
+        if names.len() > FEW_DATASETS
+            && let Some(region) = location
+        {
             let sql = format!(
                 "SELECT schema_name, UNIX_MILLIS(creation_time), UNIX_MILLIS(last_modified_time) \
                  FROM {}.{}.INFORMATION_SCHEMA.SCHEMATA",
                 quote::name(&self.rest.project),
                 quote::name(&format!("region-{}", region.to_lowercase()))
             );
-            // It needs a role on the whole project, which many readers lack.
+            // This query needs a role on the whole project, which many accounts lack. Their datasets are
+            // fetched one by one.
             for row in self.try_query(&sql, location).await?.unwrap_or_default() {
                 if let Ok([Some(name), Some(created), Some(modified)]) = <[_; 3]>::try_from(row) {
                     times.insert(name, (created, modified));
@@ -113,7 +114,7 @@ impl BigQuery {
         for name in names {
             let id = dataset_id(&self.rest.project, name);
             match times.get(*name) {
-                Some((created, modified)) => listing.timed.push(timed(id, created, modified)),
+                Some((created, modified)) => listing.timed.push(listed_with_times(id, created, modified)),
                 None => listing.untimed.push(id),
             }
         }
@@ -129,10 +130,14 @@ impl BigQuery {
         let mut groups = vec![datasets];
         while let Some(datasets) = groups.pop() {
             match self.table_times(datasets, location).await? {
-                Ok(rows) => rows
-                    .iter()
-                    .try_for_each(|row| listing.add_table(&self.rest.project, row))?,
-                // One denied dataset fails the query for all. Without the right to run jobs, so would each alone.
+                Ok(rows) => {
+                    for row in &rows {
+                        listing.add_table(&self.rest.project, row)?;
+                    }
+                }
+                // One denied dataset fails the whole query, so split the group to find it. That is pointless
+                // if the account may not run jobs at all. BigQuery reports both as `accessDenied`, so only
+                // the permission named in its message tells them apart.
                 Err(error) if datasets.len() > 1 && !error.to_string().contains("bigquery.jobs.create") => {
                     groups.extend(datasets.chunks(datasets.len().div_ceil(2)).rev());
                 }
@@ -154,7 +159,8 @@ impl BigQuery {
         let select = |dataset: &&str| {
             let dataset = quote::name(dataset);
             format!(
-                "SELECT dataset_id, table_id, creation_time, last_modified_time FROM {project}.{dataset}.__TABLES__"
+                "SELECT dataset_id, table_id, creation_time, last_modified_time FROM \
+                 {project}.{dataset}.__TABLES__"
             )
         };
         let sql = datasets
@@ -165,7 +171,8 @@ impl BigQuery {
         self.try_query(&sql, location).await
     }
 
-    /// The inner error is a refusal, which calls for another way. An outage fails the listing.
+    /// The inner error is a refusal, after which the caller tries another way. The outer error is an outage,
+    /// which fails the listing.
     async fn try_query(&self, sql: &str, location: Option<&str>) -> Result<Result<Vec<Row>>> {
         match self.rest.metadata_query(sql, location).await {
             Err(error) if error.failure() == Failure::Transient => Err(error),
@@ -189,7 +196,7 @@ impl BigQuery {
             .collect())
     }
 
-    async fn fetch(&self, id: AssetId) -> Result<Option<Listed<Fetched>>> {
+    async fn fetch(&self, id: AssetId) -> Result<Option<Listed<CachedResource>>> {
         Ok(match self.resource(&id).await? {
             Found::Present(resource) => {
                 let text = resource.to_string();
@@ -197,7 +204,7 @@ impl BigQuery {
                 listed.update_time = describe::time(&resource["lastModifiedTime"]);
                 Some(listed)
             }
-            // `describe` reports it.
+            // Listed, so that `describe` reports the denial.
             Found::Denied(_) => Some(Listed::new(id, None, "denied")),
             Found::Missing => None,
         })
@@ -211,15 +218,15 @@ impl Listing {
         };
         let id = table_id(project, dataset, table);
         match created.as_ref().zip(modified.as_ref()) {
-            Some((created, modified)) => self.timed.push(timed(id, created, modified)),
+            Some((created, modified)) => self.timed.push(listed_with_times(id, created, modified)),
             None => self.untimed.push(id),
         }
         Ok(())
     }
 }
 
-/// The times are in milliseconds.
-fn timed(id: AssetId, created: &str, modified: &str) -> Listed<Fetched> {
+/// Lists an asset whose version is its creation and modified times, both in milliseconds.
+fn listed_with_times(id: AssetId, created: &str, modified: &str) -> Listed<CachedResource> {
     let mut listed = Listed::new(id, None, format!("{created} {modified}"));
     listed.update_time = modified.parse().ok().and_then(DateTime::from_timestamp_millis);
     listed

@@ -1,8 +1,8 @@
 //! Datasets, tables and views as assets.
 //!
-//! A listing leaves out what the role may not see, so an asset is called deleted only once BigQuery
-//! answers "not found" for it or for its dataset. If BigQuery denies access instead, the stream fails, since the
-//! copy of that asset would go stale.
+//! A listing omits whatever the role may not see, so an asset is reported as deleted only once BigQuery
+//! answers "not found" for it or for its dataset. If BigQuery denies access instead, the stream fails,
+//! because the copy of that asset would go stale.
 
 mod describe;
 mod lineage;
@@ -19,8 +19,9 @@ use tidemark_protocol::{Error, Result, StreamId};
 use crate::rest::{CONCURRENCY, Found};
 use crate::source::BigQuery;
 
-/// An asset's REST resource, if the listing had to fetch it. As text it takes a fraction of the memory.
-type Fetched = Option<Box<str>>;
+/// An asset's REST resource, if the listing had to fetch it. It is kept as text, which takes a fraction of
+/// the memory of a parsed value.
+type CachedResource = Option<Box<str>>;
 
 fn dataset_id(project: &str, dataset: &str) -> AssetId {
     let name = StreamId {
@@ -38,17 +39,18 @@ fn table_id(project: &str, dataset: &str, table: &str) -> AssetId {
     AssetId::new("table", format!("{project}:{dataset}.{table}"), name)
 }
 
-/// The dataset that an asset is, or is in.
+/// The dataset that contains an asset. For a dataset, its own name.
 fn dataset_of(id: &AssetId) -> &str {
     id.name.namespace.as_deref().unwrap_or(&id.name.name)
 }
 
-/// Runs requests side by side, and keeps their order.
-async fn all<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+/// Runs requests concurrently, and returns their results in order.
+async fn concurrently<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     stream::iter(requests).buffered(CONCURRENCY).try_collect().await
 }
 
-/// One error for all, since a lost role denies thousands of tables alike.
+/// Fails if any asset was denied. One error covers them all, because a lost role can deny thousands of
+/// tables.
 fn require_access(denied: &[(&AssetId, &Error)]) -> Result<()> {
     let Some(((id, error), others)) = denied.split_first() else {
         return Ok(());
@@ -59,8 +61,8 @@ fn require_access(denied: &[(&AssetId, &Error)]) -> Result<()> {
         format!(" and {} more", others.len())
     };
     Err(Error::config(format!(
-        "Access to {} {}{others} is denied, so changes there cannot be reported. {error} Or leave it out with \
-         `exclude`, which takes `dataset` and `dataset.*`.",
+        "Access to {} {}{others} is denied, so changes there cannot be reported. {error} Or leave it out \
+         with `exclude`, which takes `dataset` and `dataset.*`.",
         id.kind, id.name
     )))
 }
@@ -77,16 +79,16 @@ impl BigQuery {
         }
     }
 
-    async fn fetched_resource(&self, listed: &Listed<Fetched>) -> Result<Found<Value>> {
+    async fn fetched_resource(&self, listed: &Listed<CachedResource>) -> Result<Found<Value>> {
         match &listed.handle {
             Some(text) => serde_json::from_str(text)
                 .map(Found::Present)
-                .map_err(Error::system),
+                .map_err(|error| Error::system("A cached resource is not valid JSON").with_cause(error)),
             None => self.resource(&listed.id).await,
         }
     }
 
-    /// `Found` without the resource.
+    /// Whether an asset exists. The resource is dropped, to save memory.
     async fn presence(&self, id: &AssetId) -> Result<Found<()>> {
         Ok(match self.resource(id).await? {
             Found::Present(_) => Found::Present(()),
@@ -97,21 +99,23 @@ impl BigQuery {
 }
 
 impl Assets for BigQuery {
-    type Handle = Fetched;
+    type Handle = CachedResource;
 
     fn default_scope(&self) -> String {
         self.rest.project.clone()
     }
 
-    async fn list(&self) -> Result<Vec<Listed<Fetched>>> {
+    async fn list(&self) -> Result<Vec<Listed<CachedResource>>> {
         self.list_assets().await
     }
 
-    async fn describe(&self, listed: &[Listed<Fetched>]) -> Result<Vec<Asset>> {
-        let resources = all(listed
-            .iter()
-            .map(|listed| self.fetched_resource(listed))
-            .collect())
+    async fn describe(&self, listed: &[Listed<CachedResource>]) -> Result<Vec<Asset>> {
+        let resources = concurrently(
+            listed
+                .iter()
+                .map(|listed| self.fetched_resource(listed))
+                .collect(),
+        )
         .await?;
         let (mut assets, mut denied) = (Vec::new(), Vec::new());
         for (Listed { id, .. }, resource) in listed.iter().zip(&resources) {
@@ -138,12 +142,12 @@ impl Assets for BigQuery {
             }
         }
 
-        // One answer about a dataset settles all its tables, unless it is still there.
+        // Ask about datasets first: one that is missing or denied answers for all its tables.
         let datasets: Vec<_> = by_dataset
             .keys()
             .map(|name| dataset_id(&self.rest.project, name))
             .collect();
-        let answers = all(datasets.iter().map(|id| self.presence(id)).collect()).await?;
+        let answers = concurrently(datasets.iter().map(|id| self.presence(id)).collect()).await?;
         let (mut gone, mut denied, mut tables) = (Vec::new(), Vec::new(), Vec::new());
         for (ids, answer) in by_dataset.into_values().zip(&answers) {
             match answer {
@@ -153,7 +157,7 @@ impl Assets for BigQuery {
             }
         }
 
-        let answers = all(tables.iter().map(|id| self.presence(id)).collect()).await?;
+        let answers = concurrently(tables.iter().map(|id| self.presence(id)).collect()).await?;
         for (id, answer) in tables.into_iter().zip(&answers) {
             match answer {
                 Found::Missing => gone.push(id.clone()),

@@ -1,4 +1,4 @@
-//! Splits GoogleSQL into what lineage needs. Comments and strings are dropped.
+//! Splits GoogleSQL into the tokens that lineage needs. Comments and strings are dropped.
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Token<'a> {
@@ -18,7 +18,8 @@ impl Token<'_> {
 }
 
 pub(super) fn tokens(sql: &str) -> Vec<Token<'_>> {
-    let (mut tokens, mut rest) = (Vec::new(), skip_blanks(sql));
+    let mut tokens = Vec::new();
+    let mut rest = skip_blanks(sql);
     while let Some(first) = rest.chars().next() {
         if let Some(quote) = ["'''", "\"\"\"", "'", "\""]
             .into_iter()
@@ -37,6 +38,7 @@ pub(super) fn tokens(sql: &str) -> Vec<Token<'_>> {
     tokens
 }
 
+/// Skips whitespace and comments.
 fn skip_blanks(mut text: &str) -> &str {
     loop {
         text = text.trim_start();
@@ -48,7 +50,7 @@ fn skip_blanks(mut text: &str) -> &str {
     }
 }
 
-/// What is inside the quotes that `text` starts with, and what follows them.
+/// Splits `text`, which starts with `quote`, into the quoted content and the text after the closing quote.
 fn quoted<'a>(text: &'a str, quote: &str) -> (&'a str, &'a str) {
     let inside = &text[quote.len()..];
     let mut characters = inside.char_indices();
@@ -98,7 +100,7 @@ fn name(text: &str) -> Option<(&str, &str)> {
         return Some(quoted(text, "`"));
     }
     let is_letter = |character: char| character.is_alphanumeric() || character == '_';
-    // The dashes of a project's name need no quotes.
+    // A project name may contain dashes without being quoted.
     let is_inner_dash = |at: usize| {
         at > 0
             && text[at..]
@@ -108,5 +110,6 @@ fn name(text: &str) -> Option<(&str, &str)> {
     let end = text
         .char_indices()
         .find(|&(at, character)| !is_letter(character) && !is_inner_dash(at));
-    Some(text.split_at(end.map_or(text.len(), |(at, _)| at))).filter(|(name, _)| !name.is_empty())
+    let (name, rest) = text.split_at(end.map_or(text.len(), |(at, _)| at));
+    if name.is_empty() { None } else { Some((name, rest)) }
 }

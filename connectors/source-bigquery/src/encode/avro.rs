@@ -1,28 +1,29 @@
-//! Values as a read session sends them, in Avro's binary form.
+//! Values as a read session sends them, in Avro's binary encoding.
 //!
-//! The session's schema is matched against the table's once. Every length is checked against the bytes at hand.
+//! The session's schema is matched against the table's once, before any row. Every length in a row is checked
+//! against the bytes that remain.
 
 use bigdecimal::num_bigint::BigInt;
 use serde_json::Value;
 use tidemark_protocol::{ByteReader, Malformed, Nulled, json, utf8};
 
 use super::Encoded;
-use crate::table::{Field, Kind};
+use crate::field::{Field, Kind};
 
-/// A row of BigQuery's holds at most this many bytes, and so no more items.
-const LARGEST_ROW: u64 = 200 << 20;
+/// A BigQuery row holds at most this many bytes, so no array has more items.
+const MAX_ROW_BYTES: u64 = 200 << 20;
 
-/// How one value is read and spelled.
-pub(crate) enum Node {
-    /// A union in which null has this index.
+/// Reads one Avro value and writes it as JSON.
+pub(crate) enum Decoder {
+    /// A union of null and one type. `null` is the index of the null branch. A null list is written as `[]`.
     Nullable {
         null: i64,
         is_list: bool,
-        value: Box<Node>,
+        value: Box<Decoder>,
     },
-    Array(Box<Node>),
-    Record(Vec<(Vec<u8>, Node)>),
-    Range(Box<[Node; 2]>),
+    Array(Box<Decoder>),
+    Record(Vec<(Vec<u8>, Decoder)>),
+    Range(Box<[Decoder; 2]>),
     Decimal {
         scale: usize,
     },
@@ -31,33 +32,50 @@ pub(crate) enum Node {
     Scalar(Kind),
 }
 
-/// The nodes for a row's columns, unless the schema is not what these fields call for.
-pub(crate) fn columns<'a>(
-    record: &Value,
+/// One decoder for each column, or `None` if the session's Avro schema does not match `fields`.
+pub(crate) fn row_decoders<'a>(
+    schema: &str,
     fields: impl ExactSizeIterator<Item = &'a Field>,
-) -> Option<Vec<Node>> {
-    let members = record["fields"]
-        .as_array()
-        .filter(|members| members.len() == fields.len())?;
-    let node = |(member, field): (&Value, &Field)| {
-        let is_named = |key: &str| {
-            member[key]
-                .as_str()
-                .is_some_and(|name| name.eq_ignore_ascii_case(&field.name))
-        };
-        (is_named("name") || is_named("displayName"))
-            .then(|| Node::new(&member["type"], field, field.kind, field.is_repeated()))?
-    };
-    members.iter().zip(fields).map(node).collect()
+) -> Option<Vec<Decoder>> {
+    member_decoders(&serde_json::from_str(schema).ok()?, fields)
 }
 
-impl Node {
+fn member_decoders<'a>(
+    record: &Value,
+    fields: impl ExactSizeIterator<Item = &'a Field>,
+) -> Option<Vec<Decoder>> {
+    let members = record["fields"].as_array()?;
+    if members.len() != fields.len() {
+        return None;
+    }
+    let mut decoders = Vec::new();
+    for (member, field) in members.iter().zip(fields) {
+        // A column name that Avro does not allow is in `displayName`.
+        let mut names = ["name", "displayName"]
+            .into_iter()
+            .filter_map(|key| member[key].as_str());
+        if !names.any(|name| name.eq_ignore_ascii_case(&field.name)) {
+            return None;
+        }
+        decoders.push(Decoder::new(
+            &member["type"],
+            field,
+            field.kind,
+            field.is_repeated(),
+        )?);
+    }
+    Some(decoders)
+}
+
+impl Decoder {
     fn new(schema: &Value, field: &Field, kind: Kind, is_list: bool) -> Option<Self> {
         if let Some([first, second]) = schema.as_array().map(Vec::as_slice) {
             let (null, value) = if first == "null" {
                 (0, second)
+            } else if second == "null" {
+                (1, first)
             } else {
-                (second == "null").then_some((1, first))?
+                return None;
             };
             return Some(Self::Nullable {
                 null,
@@ -74,7 +92,11 @@ impl Node {
                 _ if is_list => return None,
                 (Kind::Record, "record", _) => {
                     let labels = field.fields.iter().map(|member| super::label(&member.name));
-                    Self::Record(labels.zip(columns(schema, field.fields.iter())?).collect())
+                    Self::Record(
+                        labels
+                            .zip(member_decoders(schema, field.fields.iter())?)
+                            .collect(),
+                    )
                 }
                 (Kind::Range, "record", _) => {
                     let [start, end] = schema["fields"].as_array()?.as_slice() else {
@@ -84,7 +106,8 @@ impl Node {
                         |member: &Value| Self::new(&member["type"], field, field.range_element(), false);
                     Self::Range(Box::new([bound(start)?, bound(end)?]))
                 }
-                // Only the first range of a type is defined. The others name it, and have its documented form.
+                // The schema defines each range type once. Later uses only name it, so the documented layout
+                // is assumed.
                 (Kind::Range, name, _) if name.starts_with("google.sqlType.RANGE_") => {
                     let element = || Box::new(Self::Scalar(field.range_element()));
                     let bound = || Self::Nullable {
@@ -114,7 +137,7 @@ impl Node {
         )
     }
 
-    /// Takes one value off the front of `input`.
+    /// Consumes one value from `input`, and appends its JSON to `out`.
     pub(crate) fn encode(&self, input: &mut ByteReader<'_>, out: &mut Vec<u8>) -> Encoded {
         let mut nulled = None;
         match self {
@@ -127,7 +150,7 @@ impl Node {
             Self::Array(item) => {
                 out.push(b'[');
                 while let Some(count) = input.avro_block()? {
-                    if count > LARGEST_ROW {
+                    if count > MAX_ROW_BYTES {
                         return Err(Malformed);
                     }
                     for _ in 0..count {
@@ -149,6 +172,7 @@ impl Node {
             Self::Range(bounds) => return super::range(out, |index, out| bounds[index].encode(input, out)),
             Self::Decimal { scale } => match input.avro_bytes()? {
                 short @ [first, ..] if short.len() <= 16 => {
+                    // Big-endian two's complement. The fold starts from the sign: 0 or -1.
                     let number = short.iter().fold(i128::from(*first as i8 >> 7), |high, byte| {
                         high << 8 | i128::from(*byte)
                     });
@@ -194,16 +218,16 @@ mod tests {
         let scalars = [
             Boolean, Integer, Float, Bytes, Date, Time, Timestamp, DateTime, Json, String,
         ]
-        .map(Node::Scalar);
-        let range = Node::Range(Box::new([Date, Date].map(Node::Scalar)));
-        let list = |item| Node::Nullable {
+        .map(Decoder::Scalar);
+        let range = Decoder::Range(Box::new([Date, Date].map(Decoder::Scalar)));
+        let list = |item| Decoder::Nullable {
             null: 0,
             is_list: true,
-            value: Box::new(Node::Array(Box::new(item))),
+            value: Box::new(Decoder::Array(Box::new(item))),
         };
-        let nodes: Vec<_> = scalars
+        let decoders: Vec<_> = scalars
             .into_iter()
-            .chain([Node::Decimal { scale: 9 }, Node::LocalMicros, range])
+            .chain([Decoder::Decimal { scale: 9 }, Decoder::LocalMicros, range])
             .map(list)
             .collect();
         let samples = [
@@ -212,7 +236,12 @@ mod tests {
             b"\x02\x02\x0e[1,\"a\"]\0\0",
         ];
         run(&samples, |row, random| {
-            writes_json(|out| random.choice(&nodes).unwrap().encode(&mut ByteReader(row), out))
+            writes_json(|out| {
+                random
+                    .choice(&decoders)
+                    .unwrap()
+                    .encode(&mut ByteReader(row), out)
+            })
         });
     }
 }

@@ -1,4 +1,7 @@
-//! Turns BigQuery's values into JSON bytes. Both of its forms are spelled by the functions here, so they agree.
+//! Turns BigQuery's values into JSON bytes.
+//!
+//! Values arrive as [`avro`] from a read session, or as [`printed`] text from the REST API. Both decoders
+//! share the functions here, so a value gets the same JSON either way.
 
 pub(crate) mod avro;
 pub(crate) mod printed;
@@ -6,6 +9,7 @@ pub(crate) mod printed;
 use chrono::{NaiveDateTime, NaiveTime, Timelike};
 use tidemark_protocol::{Malformed, Nulled, json};
 
+/// The outcome of encoding a value: `Some` if JSON cannot hold the value, and null was written for it.
 pub(crate) type Encoded = Result<Option<Nulled>, Malformed>;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -23,7 +27,9 @@ pub(crate) fn label(name: &str) -> Vec<u8> {
 fn decimal(unscaled: &str, scale: usize, out: &mut Vec<u8>) {
     let digits = unscaled.trim_start_matches('-');
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
-    out.extend((digits.len() < unscaled.len()).then_some(b'-'));
+    if unscaled.starts_with('-') {
+        out.push(b'-');
+    }
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole.as_bytes() });
     let significant = fraction.trim_end_matches('0');
     if !significant.is_empty() {
@@ -56,6 +62,7 @@ fn micros_of_day(time: NaiveTime) -> u64 {
     u64::from(time.num_seconds_from_midnight()) * 1_000_000 + u64::from(time.nanosecond() / 1000)
 }
 
+/// Writes the value of a JSON column.
 fn document(text: &str, out: &mut Vec<u8>) -> Encoded {
     match json::verbatim(out, text) {
         Ok(()) => Ok(None),
@@ -64,17 +71,17 @@ fn document(text: &str, out: &mut Vec<u8>) -> Encoded {
     }
 }
 
-/// `bound` appends the start, then the end, as a JSON string or as null.
+/// Writes a RANGE as the string `[start, end)`. `bound` is called with 0 for the start and 1 for the end, and
+/// appends a JSON string or null.
 fn range(out: &mut Vec<u8>, mut bound: impl FnMut(usize, &mut Vec<u8>) -> Encoded) -> Encoded {
     out.extend_from_slice(b"\"[");
     for (index, after) in [", ", ")\""].into_iter().enumerate() {
-        let mut spelled = Vec::new();
-        bound(index, &mut spelled)?;
-        out.extend_from_slice(if let [b'"', text @ .., b'"'] = spelled.as_slice() {
-            text
-        } else {
-            b"UNBOUNDED"
-        });
+        let mut encoded = Vec::new();
+        bound(index, &mut encoded)?;
+        match encoded.as_slice() {
+            [b'"', text @ .., b'"'] => out.extend_from_slice(text),
+            _ => out.extend_from_slice(b"UNBOUNDED"),
+        }
         out.extend_from_slice(after.as_bytes());
     }
     Ok(None)

@@ -6,23 +6,23 @@ use serde_json::Value;
 use tidemark_protocol::{Malformed, Nulled, json};
 
 use super::Encoded;
-use crate::table::{Field, Kind};
+use crate::field::{Field, Kind};
 
 pub(crate) fn cell(field: &Field, cell: &Value, out: &mut Vec<u8>) -> Encoded {
     if !field.is_repeated() {
-        return single(field, &cell["v"], out);
+        return element(field, &cell["v"], out);
     }
     let mut nulled = None;
     out.push(b'[');
     for item in cell["v"].as_array().into_iter().flatten() {
-        Nulled::collect(&mut nulled, single(field, &item["v"], out)?);
+        Nulled::collect(&mut nulled, element(field, &item["v"], out)?);
         out.push(b',');
     }
     json::close(out, b']');
     Ok(nulled)
 }
 
-/// The cells of a row or of a struct, which must be `count`.
+/// The cells of a row or a struct. Any number of them other than `count` is an error.
 pub(crate) fn cells(row: &Value, count: usize) -> Result<&[Value], Malformed> {
     row["f"]
         .as_array()
@@ -31,7 +31,7 @@ pub(crate) fn cells(row: &Value, count: usize) -> Result<&[Value], Malformed> {
         .ok_or(Malformed)
 }
 
-fn single(field: &Field, value: &Value, out: &mut Vec<u8>) -> Encoded {
+fn element(field: &Field, value: &Value, out: &mut Vec<u8>) -> Encoded {
     match (field.kind, value) {
         (_, Value::Null) => scalar(field.kind, None, out),
         (Kind::Record, _) => {
@@ -68,9 +68,12 @@ fn scalar(kind: Kind, text: Option<&str>, out: &mut Vec<u8>) -> Encoded {
         Kind::Integer => json::integer(out, parse(text)?),
         Kind::Float => return Ok(json::float(out, parse::<f64>(text)?)),
         Kind::Numeric | Kind::BigNumeric => {
-            let number =
-                Some(parse::<BigDecimal>(text)?).filter(|number| number.fractional_digit_count().abs() < 100);
-            out.extend_from_slice(number.ok_or(Malformed)?.normalized().to_plain_string().as_bytes());
+            let number: BigDecimal = parse(text)?;
+            // No BigQuery number has such an exponent, and writing it out could exhaust memory.
+            if number.fractional_digit_count().abs() >= 100 {
+                return Err(Malformed);
+            }
+            out.extend_from_slice(number.normalized().to_plain_string().as_bytes());
         }
         Kind::Date => json::date(out, parse::<NaiveDate>(text)?.to_epoch_days().into()),
         Kind::Time => json::time(out, super::micros_of_day(parse(text)?), None),

@@ -1,135 +1,75 @@
-//! A BigQuery table as the cursor driver reads it.
+//! Incremental reads: a BigQuery table as a source for the shared cursor driver.
 //!
-//! The mark and the rows come from one snapshot. BigQuery shows no open transactions, so the lookback alone guards
-//! against a row that commits late. Every scan is billed, so a table that its metadata shows unchanged is not read.
+//! The [`mark`] and the rows come from one snapshot, so every row that the mark covers is in the read.
+//! BigQuery does not show open transactions, so only the lookback protects against a row that commits late.
+//! Every scan is billed, so a table is skipped if its metadata shows no change.
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
 use tidemark_protocol::cursor::{Cursor, Delivery, Observation, Ranges};
 use tidemark_protocol::{Error, Result, StreamWriter};
 use tidemark_table::CursorKind;
 use tidemark_table::basis::Basis;
 use tidemark_table::cursor::lookback::lookback_for;
 use tidemark_table::cursor::{
-    self, CursorDefinition, CursorScan, CursorSource, CursorState, ExtraState, Highest, Mark, Pass,
-    TableReview, TrackedBatch, Writers,
+    self, CursorDefinition, CursorScan, CursorSource, CursorState, Highest, Mark, Pass, TableReview,
+    TrackedBatch, Writers,
 };
 
 use super::condition::{self, CursorColumn};
+use super::cursor_state::{BigQueryCursorState, CursorExtra, Progress};
 use super::layout::Layout;
-use super::scan::{ResumePoint, Scan};
+use super::scan::Scan;
 use super::snapshot::Snapshot;
 use super::unchanged::LastRead;
-use super::{Reading, State, mark, past};
-use crate::storage::Fault;
+use super::{ReadContext, StreamState, mark, table_changes};
+use crate::storage::ReadError;
 
-pub(crate) type BigQueryCursorState = CursorState<CursorExtra>;
-
-/// What is saved beside the bookmark.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct CursorExtra {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    basis: Option<Basis>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_read: Option<LastRead>,
-}
-
-impl ExtraState for CursorExtra {
-    type ResumePoint = Progress;
-    type Unfinished = Unfinished;
-
-    fn forget_deliveries(&mut self) {
-        self.last_read = None;
-    }
-}
-
-/// How far a delivery has come.
-#[derive(Clone)]
-pub(crate) struct Progress {
-    /// The signature of the layout that the read began with.
-    columns: String,
-    read: LastRead,
-    rest: ResumePoint,
-}
-
-/// A delivery and its [`Progress`], as state has them.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Unfinished {
-    columns: String,
-    read: LastRead,
-    delivery: Delivery,
-    #[serde(rename = "remainder")]
-    rest: ResumePoint,
-}
-
-impl From<(Delivery, Progress)> for Unfinished {
-    fn from((delivery, Progress { columns, read, rest }): (Delivery, Progress)) -> Self {
-        Self {
-            columns,
-            read,
-            delivery,
-            rest,
-        }
-    }
-}
-
-impl From<Unfinished> for (Delivery, Progress) {
-    fn from(
-        Unfinished {
-            columns,
-            read,
-            delivery,
-            rest,
-        }: Unfinished,
-    ) -> Self {
-        (delivery, Progress { columns, read, rest })
-    }
-}
-
-pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>) -> Result<(), Fault> {
-    let column = cursor_column(reading, stream)?;
-    let id = &reading.common.id;
+pub(super) async fn read(
+    context: &ReadContext<'_>,
+    stream: &mut StreamWriter<StreamState>,
+) -> Result<(), ReadError> {
+    let column = cursor_column(context, stream)?;
+    let id = &context.common.id;
     let definition = CursorDefinition {
         cursor: column.name(),
         kind: column.kind,
-        filter: reading.options.filter.clone(),
+        filter: context.options.filter.clone(),
     };
     let state = match stream.state()? {
-        Some(State::Cursor(saved)) => saved.resume(definition, id),
-        Some(State::Inherited(inherited)) => {
-            let name = match column.places[..] {
-                [only] => Some(reading.common.columns[only].name.as_str()),
+        Some(StreamState::Cursor(saved)) => saved.resume(definition, id),
+        Some(StreamState::Inherited(inherited)) => {
+            let name = match column.indexes[..] {
+                [only] => Some(context.common.columns[only].name.as_str()),
                 _ => None,
             };
             let mut now = None;
             if column.kind.is_time() {
-                now = Some(mark::present(Utc::now(), mark::zone(reading, &column)?));
+                now = Some(mark::wall_clock(Utc::now(), mark::zone(context, &column)?));
             }
             CursorState::inherit(definition, &inherited, name, now, id)?
         }
         _ => CursorState::new(definition),
     };
-    let basis = past::present_basis(reading, stream.configured())?;
+    let basis = table_changes::current_basis(context, stream.configured())?;
     let mut table = CursorTable {
-        reading,
+        context,
         column,
         basis,
         opened: None,
     };
-    cursor::read(&mut table, state, reading.settings, stream).await
+    cursor::read(&mut table, state, context.settings, stream).await
 }
 
 struct CursorTable<'a> {
-    reading: &'a Reading<'a>,
+    context: &'a ReadContext<'a>,
     column: CursorColumn,
-    /// The table as it is now.
+    /// The table's current identity, key and columns.
     basis: Basis,
-    /// Set once the mark is found.
+    /// Set by `find_mark` when there are rows to read.
     opened: Option<OpenedRows<'a>>,
 }
 
-/// The rows that may be new, at the moment at which the mark was found.
+/// The rows that may be new, in the snapshot from which the mark was taken.
 struct OpenedRows<'a> {
     snapshot: Snapshot<'a>,
     time: DateTime<Utc>,
@@ -140,11 +80,21 @@ impl<'a> CursorTable<'a> {
     fn layout(&self, state: &BigQueryCursorState, tracked: Ranges) -> Layout {
         let added = state.extra.basis.iter().flat_map(Basis::added_columns);
         Layout::new(
-            self.reading,
-            &self.reading.selected,
+            self.context,
+            &self.context.selected,
             Some((&self.column, tracked)),
         )
         .with_added(added)
+    }
+
+    /// The cursor ranges that are still to be read. Begins a delivery on a copy of the bookmark to learn
+    /// them.
+    fn pending_ranges(&self, state: &BigQueryCursorState) -> Ranges {
+        let settings = self.context.settings;
+        let lookback = lookback_for(settings.lookback, true, self.column.kind);
+        let mut bookmark = state.bookmark.clone();
+        let delivery = bookmark.begin(&settings.window.ranges(), lookback, Observation::default());
+        delivery.pending().clone()
     }
 
     fn opened(&mut self) -> Result<&mut OpenedRows<'a>> {
@@ -153,29 +103,32 @@ impl<'a> CursorTable<'a> {
             .ok_or_else(|| Error::system("Rows were asked for before the mark"))
     }
 
-    fn start(&self, layout: Layout, from: Progress) -> Result<CursorPass<'a>, Fault> {
-        let Progress { columns, read, rest } = from;
-        let scan = Scan::start(self.reading.source, layout, rest)?;
+    fn start(&self, layout: Layout, from: Progress) -> Result<CursorPass<'a>, ReadError> {
+        let scan = Scan::start(self.context.source, layout, from.resume_point)?;
         Ok(CursorPass {
-            reading: self.reading,
+            context: self.context,
             scan,
-            columns,
-            read,
+            columns: from.columns,
+            read: from.read,
         })
     }
 }
 
 impl<'a> CursorSource for CursorTable<'a> {
     type Extra = CursorExtra;
-    type StreamState = State;
-    type Error = Fault;
+    type StreamState = StreamState;
+    type Error = ReadError;
     type Scan = CursorPass<'a>;
 
-    async fn review(&mut self, state: &mut BigQueryCursorState) -> Result<TableReview, Fault> {
-        let (saved, delivered) = (state.extra.basis.as_ref(), state.bookmark.delivered());
-        let comparison = past::compare(self.reading, &self.column, &mut self.basis, saved, delivered).await?;
+    async fn review(&mut self, state: &mut BigQueryCursorState) -> Result<TableReview, ReadError> {
+        let saved = state.extra.basis.as_ref();
+        let delivered = state.bookmark.delivered();
+        let comparison =
+            table_changes::compare(self.context, &self.column, &mut self.basis, saved, delivered).await?;
         if saved.is_some_and(|saved| !self.basis.added_columns().eq(saved.added_columns())) {
-            // The remembered rows lie outside the delivered ranges, and may have values in a new column too.
+            // The check for values in new columns covered only the delivered ranges. The rows that the
+            // bookmark remembers lie outside them and may have such values too, so the table must not be
+            // skipped.
             state.extra.last_read = None;
         }
         state.extra.basis = Some(self.basis.clone());
@@ -186,35 +139,32 @@ impl<'a> CursorSource for CursorTable<'a> {
         })
     }
 
-    async fn find_mark(&mut self, state: &mut BigQueryCursorState) -> Result<Option<Mark>, Fault> {
-        let (reading, column) = (self.reading, &self.column);
-        let window = &reading.settings.window;
-        let lookback = lookback_for(reading.settings.lookback, true, column.kind);
-        let trial = state
-            .bookmark
-            .clone()
-            .begin(&window.ranges(), lookback, Observation::default());
-        let pending = trial.pending().clone();
+    async fn find_mark(&mut self, state: &mut BigQueryCursorState) -> Result<Option<Mark>, ReadError> {
+        let context = self.context;
+        let column = &self.column;
+        let pending = self.pending_ranges(state);
         let last_read = state.extra.last_read.as_ref();
-        if pending.is_empty() || last_read.is_some_and(|last| last.still_holds(reading, &pending)) {
+        if pending.is_empty() || last_read.is_some_and(|last| last.is_current(context, &pending)) {
             log::info!(
                 "Stream {} is unchanged since its last read, so it has 0 bytes billed.",
-                reading.common.id
+                context.common.id
             );
             return Ok(None);
         }
-        let time = reading.source.rest.clock().snapshot().await;
+        let time = context.source.rest.clock().snapshot().await;
         let partitions = match last_read {
-            Some(last) => last.written_partitions(reading, column, &pending).await,
+            Some(last) => last.written_partitions(context, column, &pending).await,
             None => None,
         };
-        let widest = self.layout(state, Ranges::default());
+        let full_layout = self.layout(state, Ranges::default());
         let rows = condition::all([column.within(&pending), partitions]);
-        let mut snapshot = Snapshot::new(reading, Some(time), &widest, rows);
-        // Opened first, because a session costs nothing until it is read, and may be over the cap.
-        let rest = snapshot.open(&widest, None).await?;
-        let probe = mark::probe(reading, column, &mut snapshot, time).await?;
-        // The bookmark of a number or a text stays below the highest rows, so some row is always at or above it.
+        let mut snapshot = Snapshot::new(context, Some(time), &full_layout, rows);
+        // Open the session for the rows before paying for the probe. Opening is free, and it shows whether
+        // the read would exceed `maximum_bytes_billed`.
+        let resume_point = snapshot.open(&full_layout, None).await?;
+        let probe = mark::probe(context, column, &mut snapshot, time).await?;
+        // A numeric or text bookmark stays below the highest rows, so some row should be at or above it. If
+        // none is, the numbering has restarted.
         if !column.kind.is_time() && !probe.has_cursors && state.bookmark.settled().is_some() {
             snapshot.discard().await;
             return Ok(Some(Mark {
@@ -223,34 +173,41 @@ impl<'a> CursorSource for CursorTable<'a> {
             }));
         }
         let is_repeat = last_read.is_some_and(|last| last.covers(&pending));
-        let later = match window.end() {
-            Some(end) if is_repeat => mark::past(reading, column, end, time).await?,
+        let mark_after_window = match context.settings.window.end() {
+            Some(end) if is_repeat => mark::after_window(context, column, end, time).await?,
             _ => None,
         };
-        let read = LastRead::new(&reading.table, time, pending);
-        if !probe.has_rows && later.is_none() {
+        let read = LastRead::new(&context.table, time, pending);
+        if !probe.has_rows && mark_after_window.is_none() {
             snapshot.discard().await;
             state.extra.last_read = Some(read);
             return Ok(None);
         }
         let start = Progress {
-            columns: widest.signature(),
+            columns: full_layout.signature(),
             read,
-            rest,
+            resume_point,
         };
         self.opened = Some(OpenedRows {
             snapshot,
             time,
             start,
         });
-        let value = probe.mark.max(later).max(state.bookmark.settled().cloned());
+        let value = probe
+            .mark
+            .max(mark_after_window)
+            .max(state.bookmark.settled().cloned());
         Ok(Some(Mark {
             value,
             highest: Highest::Unknown,
         }))
     }
 
-    async fn observe(&mut self, _: &mut BigQueryCursorState, mark: Option<Cursor>) -> Result<Writers, Fault> {
+    async fn observe(
+        &mut self,
+        _: &mut BigQueryCursorState,
+        mark: Option<Cursor>,
+    ) -> Result<Writers, ReadError> {
         let mut seen = Observation::default();
         seen.mark = mark;
         seen.horizon = cursor::horizon(self.column.kind, self.opened()?.time);
@@ -264,15 +221,15 @@ impl<'a> CursorSource for CursorTable<'a> {
         &mut self,
         state: &BigQueryCursorState,
         pass: Pass<'_>,
-        _: &StreamWriter<State>,
-    ) -> Result<CursorPass<'a>, Fault> {
+        _: &StreamWriter<StreamState>,
+    ) -> Result<CursorPass<'a>, ReadError> {
         let mut from = self.opened()?.start.clone();
         let layout = match pass {
             Pass::Deliver(delivery) => self.layout(state, delivery.tracked()),
             Pass::Survey(ranges) => {
                 let layout = self.layout(state, ranges.clone());
                 let narrower = self.column.within(ranges);
-                from.rest = self.opened()?.snapshot.open(&layout, narrower).await?;
+                from.resume_point = self.opened()?.snapshot.open(&layout, narrower).await?;
                 layout
             }
         };
@@ -284,9 +241,9 @@ impl<'a> CursorSource for CursorTable<'a> {
         state: &BigQueryCursorState,
         delivery: &Delivery,
         from: Progress,
-    ) -> Result<Option<CursorPass<'a>>, Fault> {
+    ) -> Result<Option<CursorPass<'a>>, ReadError> {
         let layout = self.layout(state, delivery.tracked());
-        if !self.reading.means.saved_read || from.columns != layout.signature() {
+        if !self.context.allowed.saved_read || from.columns != layout.signature() {
             return Ok(None);
         }
         self.start(layout, from).map(Some)
@@ -296,16 +253,16 @@ impl<'a> CursorSource for CursorTable<'a> {
         &mut self,
         state: &mut BigQueryCursorState,
         pass: &CursorPass<'a>,
-        _: &StreamWriter<State>,
-    ) -> Result<(), Fault> {
+        _: &StreamWriter<StreamState>,
+    ) -> Result<(), ReadError> {
         state.extra.last_read = Some(pass.read.clone());
         Ok(())
     }
 }
 
-/// A running scan, which also notes the partitions that its tracked rows lie in.
+/// A running scan that also records which partitions hold its tracked rows.
 struct CursorPass<'a> {
-    reading: &'a Reading<'a>,
+    context: &'a ReadContext<'a>,
     scan: Scan,
     columns: String,
     read: LastRead,
@@ -313,14 +270,14 @@ struct CursorPass<'a> {
 
 impl CursorScan for CursorPass<'_> {
     type ResumePoint = Progress;
-    type Error = Fault;
+    type Error = ReadError;
 
-    async fn next(&mut self) -> Result<Option<TrackedBatch>, Fault> {
+    async fn next(&mut self) -> Result<Option<TrackedBatch>, ReadError> {
         let Some(rows) = self.scan.next().await? else {
             return Ok(None);
         };
         for value in &rows.partitions {
-            self.read.remember(&self.reading.table, value);
+            self.read.remember(&self.context.table, value);
         }
         Ok(Some(rows.records))
     }
@@ -332,40 +289,39 @@ impl CursorScan for CursorPass<'_> {
         Some(Progress {
             columns: self.columns.clone(),
             read: self.read.clone(),
-            rest: self.scan.remainder.clone(),
+            resume_point: self.scan.resume_point.clone(),
         })
     }
 
     async fn close(self) {
-        if let Some(result) = &self.scan.remainder.result {
-            self.reading.source.rest.discard(result).await;
-        }
+        self.scan.finish(self.context.source).await;
     }
 }
 
-fn cursor_column(reading: &Reading<'_>, stream: &StreamWriter<State>) -> Result<CursorColumn> {
-    let Reading {
+/// Resolves and checks the stream's cursor column, and logs the limits that apply to it.
+fn cursor_column(context: &ReadContext<'_>, stream: &StreamWriter<StreamState>) -> Result<CursorColumn> {
+    let ReadContext {
         table,
         common,
         options,
         ..
-    } = reading;
+    } = context;
     let source_column = common.cursor_column(stream.configured())?;
     let (name, id) = (&source_column.name, &common.id);
     let kind = source_column.cursor.ok_or_else(|| {
         Error::config(format!(
-            "column `{name}` cannot be a cursor. Pick a date, timestamp, integer or numeric column, or text with no \
-             collation."
+            "column `{name}` cannot be a cursor. Pick a date, timestamp, integer or numeric column, or text \
+             with no collation."
         ))
     })?;
     let column = CursorColumn::new(table, source_column, common.fallback_column(options, kind)?, kind);
-    source_column.require_dates_for(&reading.settings.window)?;
+    source_column.require_dates_for(&context.settings.window)?;
     if column.kind.is_time() {
-        mark::warn_of_nulls(reading, &column);
-        if reading.settings.lookback.is_none() {
+        mark::warn_of_nulls(context, &column);
+        if context.settings.lookback.is_none() {
             log::info!(
-                "Stream {id}: BigQuery shows no open transactions, so each run looks back 15 minutes. Set `lookback` if a row \
-                 can arrive later than that behind the newest."
+                "Stream {id}: BigQuery shows no open transactions, so each run looks back 15 minutes. Set \
+                 `lookback` if a row can arrive later than that behind the newest."
             );
         }
     } else {
@@ -375,8 +331,9 @@ fn cursor_column(reading: &Reading<'_>, stream: &StreamWriter<State>) -> Result<
             ""
         };
         log::warn!(
-            "Stream {id}: BigQuery shows no open transactions, and `lookback` applies only to dates. So a row that arrives \
-             after many with a higher `{name}`{order} is missed. Use a timestamp cursor if there is one."
+            "Stream {id}: BigQuery shows no open transactions, and `lookback` applies only to dates. So a \
+             row that arrives after many with a higher `{name}`{order} is missed. Use a timestamp cursor if \
+             there is one."
         );
     }
     Ok(column)

@@ -1,33 +1,37 @@
-//! Turns ranges of a column's values into conditions on constants, by which BigQuery can prune partitions.
+//! Turns ranges of a column's values into SQL conditions. They compare with constants, so that BigQuery can
+//! prune partitions.
 
 use chrono::{DateTime, Datelike, DurationRound, TimeDelta, Utc};
 use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
 use tidemark_table::cursor::{RangeSql, Side};
 use tidemark_table::{Column, CursorKind};
 
+use crate::field::Kind;
 use crate::quote;
-use crate::table::{Kind, Table};
+use crate::table::Table;
 
-/// What a stream's rows are ordered by: a column, and perhaps one that stands in where it is NULL.
+/// The column that orders a stream's rows, and optionally a fallback column for rows where it is NULL.
 pub(super) struct CursorColumn {
-    pub(super) places: Vec<usize>,
+    /// The index in the table of the column, then of its fallback.
+    pub(super) indexes: Vec<usize>,
     pub(super) kind: CursorKind,
+    /// The quoted name and the type of each.
     columns: Vec<(String, Kind)>,
 }
 
 impl CursorColumn {
     pub(super) fn new(table: &Table, column: &Column, fallback: Option<&Column>, kind: CursorKind) -> Self {
-        let places: Vec<_> = [column]
+        let indexes: Vec<_> = [column]
             .into_iter()
             .chain(fallback)
-            .filter_map(|column| table.place(&column.name))
+            .filter_map(|column| table.column_index(&column.name))
             .collect();
-        let fields = places.iter().map(|place| &table.fields()[*place]);
+        let fields = indexes.iter().map(|index| &table.fields()[*index]);
         Self {
             columns: fields
                 .map(|field| (quote::name(&field.name), field.kind))
                 .collect(),
-            places,
+            indexes,
             kind,
         }
     }
@@ -40,10 +44,12 @@ impl CursorColumn {
             .join(" or ")
     }
 
-    /// `None` stands for every row.
+    /// The condition for the rows whose cursor is in `ranges`, or `None` if that is every row.
     pub(super) fn within(&self, ranges: &Ranges) -> Option<String> {
+        if *ranges == Ranges::all() {
+            return None;
+        }
         match self.columns.as_slice() {
-            _ if *ranges == Ranges::all() => None,
             [(column, kind), (fallback, fallback_kind)] => {
                 let values = ranges.intersection(&Ranges::between(Bound::AfterNull, Bound::End));
                 Some(format!(
@@ -59,6 +65,7 @@ impl CursorColumn {
     }
 }
 
+/// The condition for the rows whose `column` is in `ranges`.
 pub(super) fn within(column: &str, kind: Kind, ranges: &Ranges) -> String {
     let any_value = format!("{column} IS NOT NULL");
     let sql = RangeSql {
@@ -71,30 +78,26 @@ pub(super) fn within(column: &str, kind: Kind, ranges: &Ranges) -> String {
         conditions.push(format!("{column} IS NULL"));
     }
     if conditions.is_empty() {
+        // Matches no row.
         format!("({column} IS NULL AND {column} IS NOT NULL)")
     } else {
         format!("({})", conditions.join(" OR "))
     }
 }
 
-/// A constant of the column's own type, and the side of it on which the bound lies.
+/// A constant of the column's own type, and whether the bound lies just before or just after it.
 fn literal(kind: Kind, value: &Cursor, side: Side) -> (String, Side) {
     let cast = |text: &str, kind: &str| format!("CAST({} AS {kind})", quote::text(text));
     let time = match value {
         Cursor::Integer(number) => return (number.to_string(), side),
         Cursor::Text(text) => return (quote::text(text), side),
         Cursor::Decimal(number) => {
-            return (
-                cast(
-                    &number.to_plain_string(),
-                    if kind == Kind::Numeric {
-                        "NUMERIC"
-                    } else {
-                        "BIGNUMERIC"
-                    },
-                ),
-                side,
-            );
+            let type_name = if kind == Kind::Numeric {
+                "NUMERIC"
+            } else {
+                "BIGNUMERIC"
+            };
+            return (cast(&number.to_plain_string(), type_name), side);
         }
         Cursor::Time(time) => *time,
     };
@@ -116,7 +119,7 @@ fn literal(kind: Kind, value: &Cursor, side: Side) -> (String, Side) {
     match time.year() {
         ..1 => (cast("0001-01-01", name), Side::Before),
         10_000.. => (cast(last, name), Side::After),
-        // A cut between two values of the type lies just after the lower.
+        // A bound between two values of the type lies just after the lower one.
         _ => (
             cast(&time.format(format).to_string(), name),
             if is_whole(time, step) { side } else { Side::After },
@@ -124,12 +127,13 @@ fn literal(kind: Kind, value: &Cursor, side: Side) -> (String, Side) {
     }
 }
 
+/// Whether `time` is a multiple of `step`, which is at most a day.
 fn is_whole(time: DateTime<Utc>, step: TimeDelta) -> bool {
     let of_day = DateTime::UNIX_EPOCH.date_naive().and_time(time.time());
     of_day.duration_trunc(step) == Ok(of_day)
 }
 
-/// The rows that meet every one of some conditions.
+/// Joins conditions with AND. `None` means every row.
 pub(super) fn all(conditions: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     conditions
         .into_iter()
@@ -142,7 +146,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cut_inside_a_day_leaves_that_day_before_it() {
+    fn a_bound_inside_a_day_falls_after_that_date() {
         let time = |text: &str| Bound::Before(Cursor::Time(text.parse().unwrap()));
         let ranges = Ranges::between(time("2024-01-01T10:00:00Z"), time("2024-02-01T00:00:00Z"));
         assert_eq!(

@@ -1,31 +1,33 @@
-//! Reads every row in the window, at one moment.
+//! Full refresh: reads every row in the window, as of one moment.
 //!
-//! A checkpoint is a place in one read session or query result, whose rows never change. It is used only for the
-//! same columns, filter and dates; any other request starts again. Those rows are from before a later sync began, so
-//! such a sync goes on with them only if the table shows no write since.
+//! A checkpoint is a position in one read session or query result, whose rows never change. It is resumed
+//! only for the same columns, filter and dates; otherwise the read starts again. A later sync must not
+//! deliver rows older than itself, so it resumes only if the table's metadata shows no write since.
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Error, Result, StreamWriter, WriteMode};
 
 use super::condition::CursorColumn;
 use super::layout::Layout;
-use super::scan::{ResumePoint, Scan};
+use super::resume_point::ResumePoint;
+use super::scan::Scan;
 use super::snapshot::Snapshot;
-use super::{Reading, State};
-use crate::storage::Fault;
+use super::{ReadContext, StreamState};
+use crate::storage::ReadError;
 use crate::table::{self, Table};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Unfinished {
+pub(crate) struct UnfinishedRefresh {
     request: Request,
-    remainder: ResumePoint,
+    #[serde(rename = "remainder")]
+    resume_point: ResumePoint,
     /// The table's [`version`] when the read began.
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<String>,
 }
 
-/// All that decides what is read.
+/// Everything that determines which rows and columns are read.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Request {
@@ -35,18 +37,19 @@ struct Request {
     dates: [Option<String>; 2],
 }
 
-pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>) -> Result<(), Fault> {
-    let Reading {
+pub(super) async fn read(
+    context: &ReadContext<'_>,
+    stream: &mut StreamWriter<StreamState>,
+) -> Result<(), ReadError> {
+    let ReadContext {
         source,
         table,
         options,
         settings,
         ..
-    } = reading;
-    let (layout, condition) = (
-        Layout::new(reading, &reading.selected, None),
-        window_condition(reading)?,
-    );
+    } = context;
+    let layout = Layout::new(context, &context.selected, None);
+    let condition = window_condition(context)?;
     let request = Request {
         columns: layout.signature(),
         filter: options.filter.clone(),
@@ -54,60 +57,61 @@ pub(super) async fn read(reading: &Reading<'_>, stream: &mut StreamWriter<State>
         dates: settings.window.as_written(),
     };
     let saved = match stream.state()? {
-        Some(State::Scan(saved)) if is_current(&saved, table, stream)? => Some(saved),
+        Some(StreamState::FullRefresh(saved)) if is_current(&saved, table, stream)? => Some(saved),
         _ => None,
     };
-    let (remainder, version) = match saved {
-        Some(saved) if saved.request == request && reading.means.saved_read => {
-            (saved.remainder, saved.version)
+    let (resume_point, version) = match saved {
+        Some(saved) if saved.request == request && context.allowed.saved_read => {
+            (saved.resume_point, saved.version)
         }
         _ => {
-            if let (None, None, Some(rows @ 1..)) =
-                (&condition, &options.filter, table::number(&table.num_rows))
+            // The table's own counts apply only if every row is read.
+            if condition.is_none()
+                && options.filter.is_none()
+                && let Some(rows @ 1..) = table::number(&table.num_rows)
             {
                 stream.estimate(rows, table::number(&table.num_bytes).unwrap_or_default());
             }
-            // One pass needs no snapshot time, which a table with row access policies would refuse.
-            let remainder = Snapshot::new(reading, None, &layout, condition)
+            // A single pass needs no snapshot time, and a table with row access policies would refuse one.
+            let resume_point = Snapshot::new(context, None, &layout, condition)
                 .open(&layout, None)
                 .await?;
-            (remainder, Some(version(table)))
+            (resume_point, Some(version(table)))
         }
     };
-    let mut scan = Scan::start(source, layout, remainder)?;
+    let mut scan = Scan::start(source, layout, resume_point)?;
     while let Some(rows) = scan.next().await? {
         stream.send(rows.records.batch).await?;
         if scan.is_checkpoint_due() {
-            stream.checkpoint(&State::Scan(Box::new(Unfinished {
+            stream.checkpoint(&StreamState::FullRefresh(Box::new(UnfinishedRefresh {
                 request: request.clone(),
-                remainder: scan.remainder.clone(),
+                resume_point: scan.resume_point.clone(),
                 version: version.clone(),
             })))?;
         }
     }
-    if let Some(result) = &scan.remainder.result {
-        source.rest.discard(result).await;
-    }
+    scan.finish(source).await;
     Ok(())
 }
 
-/// Changes with every write to a stored table, except one to its streaming buffer.
+/// A string that changes with every write to a stored table, except a write to its streaming buffer.
 fn version(table: &Table) -> String {
     let parts = [&table.creation_time, &table.last_modified_time, &table.num_rows];
     parts.map(|part| part.as_deref().unwrap_or_default()).join(" ")
 }
 
-/// Whether an interrupted read's rows are as recent as this sync. If not, an overwrite fails.
-fn is_current(saved: &Unfinished, table: &Table, stream: &StreamWriter<State>) -> Result<bool> {
-    let is_unwritten = |saved: &String| table.shows_writes() && *saved == version(table);
-    if !stream.has_state_of_earlier_sync() || saved.version.as_ref().is_none_or(is_unwritten) {
+/// Whether the rows of an interrupted read are still current for this sync. If they are not, an overwrite
+/// fails, because it cannot take back the stale rows that it has sent.
+fn is_current(saved: &UnfinishedRefresh, table: &Table, stream: &StreamWriter<StreamState>) -> Result<bool> {
+    let is_unchanged = |saved: &String| table.shows_writes() && *saved == version(table);
+    if !stream.has_state_of_earlier_sync() || saved.version.as_ref().is_none_or(is_unchanged) {
         return Ok(true);
     }
     if stream.configured().destination_sync_mode == WriteMode::Overwrite {
         return Err(Error::config(
-            "the overwrite cannot be finished, because the table may have changed since it was interrupted, and \
-             rows that were sent cannot be taken back. Discard the records of the interrupted read, and run again \
-             without this stream's state.",
+            "the overwrite cannot be finished, because the table may have changed since it was interrupted, \
+             and rows that were sent cannot be taken back. Discard the records of the interrupted read, and \
+             run again without this stream's state.",
         ));
     }
     log::warn!(
@@ -117,12 +121,12 @@ fn is_current(saved: &Unfinished, table: &Table, stream: &StreamWriter<State>) -
     Ok(false)
 }
 
-fn window_condition(reading: &Reading<'_>) -> Result<Option<String>> {
-    let window = &reading.settings.window;
-    let Some((column, kind)) = reading.common.window_column(&reading.options, window)? else {
+fn window_condition(context: &ReadContext<'_>) -> Result<Option<String>> {
+    let window = &context.settings.window;
+    let Some((column, kind)) = context.common.window_column(&context.options, window)? else {
         return Ok(None);
     };
-    let column = CursorColumn::new(&reading.table, column, None, kind);
-    super::mark::warn_of_nulls(reading, &column);
+    let column = CursorColumn::new(&context.table, column, None, kind);
+    super::mark::warn_of_nulls(context, &column);
     Ok(column.within(&window.ranges()))
 }

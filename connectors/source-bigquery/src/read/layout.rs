@@ -1,4 +1,7 @@
-//! Which columns one pass fetches, and how a row of them becomes a record and a fingerprint.
+//! Which columns a pass fetches, and how a row of them becomes a record.
+//!
+//! Rows whose cursor is in the tracked ranges also get a fingerprint, by which the cursor driver recognises
+//! rows that it has already sent.
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tidemark_protocol::cursor::{Cursor, Ranges};
@@ -8,31 +11,32 @@ use tidemark_table::cursor::TrackedBatch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::condition::CursorColumn;
-use super::{Reading, unchanged};
+use super::{ReadContext, partitions};
 use crate::encode::{self, Encoded};
-use crate::table::Field;
+use crate::field::Field;
 
 pub(super) struct Layout {
-    columns: Vec<Fetched>,
-    /// The kind of the cursor, and the ranges in which its rows are noted.
+    columns: Vec<FetchedColumn>,
+    /// The kind of the cursor, and the ranges whose rows are tracked.
     tracking: Option<(CursorKind, Ranges)>,
     batches: Batches,
 }
 
-struct Fetched {
+struct FetchedColumn {
     field: Field,
+    /// The JSON key and its colon.
     label: Vec<u8>,
     is_sent: bool,
     is_key: bool,
-    /// Whether the stream's first rows were delivered without it.
+    /// Whether the column was added after the stream's first rows were delivered.
     is_added: bool,
     /// 0 for the cursor, and 1 for its fallback.
     cursor_rank: Option<usize>,
-    /// Its kind, if it tells which partition a tracked row lies in.
+    /// Set for the partition column, if the partitions of tracked rows are recorded.
     partition: Option<CursorKind>,
 }
 
-/// Some records of a pass.
+/// A batch of records from a pass.
 pub(super) struct Rows {
     pub(super) records: TrackedBatch,
     /// The partition column's values in the tracked rows.
@@ -40,46 +44,50 @@ pub(super) struct Rows {
 }
 
 impl Layout {
-    /// The columns at `sent`, and those that tracking needs, in the table's order.
+    /// Fetches the columns whose indexes are in `sent`, and any others that tracking needs, in the table's
+    /// order.
     pub(super) fn new(
-        reading: &Reading<'_>,
+        context: &ReadContext<'_>,
         sent: &[usize],
         tracking: Option<(&CursorColumn, Ranges)>,
     ) -> Self {
-        let partition = tracking
-            .as_ref()
-            .filter(|_| !sent.is_empty())
-            .and_then(|(column, _)| unchanged::pruned_column(&reading.table, column));
-        let fetched = |(place, field): (usize, &Field)| {
-            let cursor_rank = tracking
-                .as_ref()
-                .and_then(|(column, _)| column.places.iter().position(|cursor| *cursor == place));
-            let (is_sent, is_key) = (sent.contains(&place), reading.common.primary_key.contains(&place));
-            let partition = field.cursor().filter(|_| partition == Some(place));
-            (is_sent || cursor_rank.is_some() || partition.is_some()).then(|| Fetched {
-                field: field.clone(),
-                label: encode::label(&field.name),
-                is_sent,
-                is_key,
-                is_added: false,
-                cursor_rank,
-                partition,
-            })
+        let cursor = tracking.as_ref().map(|(cursor, _)| *cursor);
+        let partition_index = match cursor {
+            // A pass that sends nothing only looks for the mark, and needs no partitions.
+            Some(cursor) if !sent.is_empty() => partitions::pruning_column_index(&context.table, cursor),
+            _ => None,
         };
+        let mut columns = Vec::new();
+        for (index, field) in context.table.fields().iter().enumerate() {
+            let is_sent = sent.contains(&index);
+            let cursor_rank =
+                cursor.and_then(|cursor| cursor.indexes.iter().position(|other| *other == index));
+            let partition = if partition_index == Some(index) {
+                field.cursor()
+            } else {
+                None
+            };
+            if is_sent || cursor_rank.is_some() || partition.is_some() {
+                columns.push(FetchedColumn {
+                    field: field.clone(),
+                    label: encode::label(&field.name),
+                    is_sent,
+                    is_key: context.common.primary_key.contains(&index),
+                    is_added: false,
+                    cursor_rank,
+                    partition,
+                });
+            }
+        }
         Self {
-            columns: reading
-                .table
-                .fields()
-                .iter()
-                .enumerate()
-                .filter_map(fetched)
-                .collect(),
+            columns,
             tracking: tracking.map(|(column, ranges)| (column.kind, ranges)),
-            batches: reading.batches.clone(),
+            batches: context.batches.clone(),
         }
     }
 
-    /// Leaves the NULLs of these columns out of fingerprints, so that a row which gained only those is unchanged.
+    /// Marks columns as added. Their NULLs are left out of fingerprints, so that a row does not count as
+    /// changed just because it gained an empty column.
     pub(super) fn with_added<'a>(mut self, names: impl Iterator<Item = &'a str>) -> Self {
         for name in names {
             for column in self.columns.iter_mut().filter(|column| column.field.name == name) {
@@ -97,7 +105,7 @@ impl Layout {
         &self.columns[index].field
     }
 
-    /// Changes whenever a read that was begun under this layout could not go on.
+    /// A hash of the columns. An interrupted read can be resumed only with the same signature.
     pub(super) fn signature(&self) -> String {
         let columns: Vec<_> = self
             .columns
@@ -117,17 +125,19 @@ impl Layout {
         }
     }
 
-    /// Adds a row. `cell` appends the JSON of the column with a given index.
+    /// Adds a row to `rows`. `cell` is called for each column in order, and appends that column's JSON value.
     #[inline]
     pub(super) fn push(
         &self,
         rows: &mut Rows,
         mut cell: impl FnMut(usize, &mut Vec<u8>) -> Encoded,
     ) -> Result<()> {
-        let (mut cursors, mut key, mut partition) = ([None, None], Vec::new(), None);
+        let mut cursors = [None, None];
+        let mut key = Vec::new();
+        let mut partition = None;
         let mut added_nulls = Vec::new();
         let span = rows.records.batch.push(|record| {
-            let origin = record.data.len();
+            let record_start = record.data.len();
             record.data.push(b'{');
             for (index, column) in self.columns.iter().enumerate() {
                 let start = record.data.len();
@@ -144,16 +154,16 @@ impl Layout {
                 if let Some((kind, _)) = &self.tracking {
                     let value = &record.data[start + column.label.len()..];
                     if let Some(rank) = column.cursor_rank {
-                        cursors[rank] = cursor(*kind, value).map_err(undecodable)?;
+                        cursors[rank] = parse_cursor(*kind, value).map_err(undecodable)?;
                     }
                     if let Some(kind) = column.partition {
-                        partition = cursor(kind, value).map_err(undecodable)?;
+                        partition = parse_cursor(kind, value).map_err(undecodable)?;
                     }
                     if column.is_key {
                         key.extend_from_slice(value);
                     }
                     if column.is_added && matches!(value, b"null" | b"[]") {
-                        added_nulls.push(start - origin..record.data.len() - origin);
+                        added_nulls.push(start - record_start..record.data.len() - record_start);
                     }
                 }
                 if column.is_sent {
@@ -167,10 +177,8 @@ impl Layout {
         })?;
         let [cursor, fallback] = cursors;
         let cursor = cursor.or(fallback);
-        if self
-            .tracking
-            .as_ref()
-            .is_some_and(|(_, ranges)| ranges.contains(cursor.as_ref()))
+        if let Some((_, ranges)) = &self.tracking
+            && ranges.contains(cursor.as_ref())
         {
             let key = if key.is_empty() {
                 None
@@ -184,17 +192,17 @@ impl Layout {
     }
 }
 
-/// A cursor's value, from its JSON.
-fn cursor(kind: CursorKind, json: &[u8]) -> Result<Option<Cursor>, Malformed> {
+/// Parses a cursor from a value's JSON. `None` is NULL.
+fn parse_cursor(kind: CursorKind, json: &[u8]) -> Result<Option<Cursor>, Malformed> {
     let json = utf8(json)?;
-    let bare = json.trim_matches(['"', 'Z']);
+    let unquoted = json.trim_matches(['"', 'Z']);
     let cursor = match kind {
         _ if json == "null" => return Ok(None),
-        CursorKind::Date => bare
+        CursorKind::Date => unquoted
             .parse()
             .ok()
             .map(|date: NaiveDate| Cursor::Time(date.and_time(NaiveTime::MIN).and_utc())),
-        CursorKind::LocalTime | CursorKind::Instant => bare
+        CursorKind::LocalTime | CursorKind::Instant => unquoted
             .parse()
             .ok()
             .map(|time: NaiveDateTime| Cursor::Time(time.and_utc())),

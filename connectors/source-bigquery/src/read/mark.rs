@@ -1,6 +1,8 @@
-//! Observes the mark: the highest cursor in the data that later writes cannot fall behind.
+//! Finds the mark: a cursor value in the data below which no new rows are expected, apart from the lookback.
 //!
-//! It is found by reading the cursor's column alone, in the ranges that are yet to be delivered.
+//! For a time, the mark is the highest value that is not in the future. For a number or text, it stays
+//! [`ROWS_ABOVE_MARK`] rows below the highest. The probe reads only the cursor column, and only in the ranges
+//! that are still to be delivered.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,12 +14,12 @@ use tidemark_protocol::{Error, Result};
 use tidemark_table::CursorKind;
 use tidemark_table::cursor::ROWS_ABOVE_MARK;
 
-use super::Reading;
+use super::ReadContext;
 use super::condition::CursorColumn;
 use super::layout::Layout;
 use super::scan::Scan;
 use super::snapshot::Snapshot;
-use crate::storage::Fault;
+use crate::storage::ReadError;
 
 pub(super) struct Probe {
     pub(super) mark: Option<Cursor>,
@@ -27,51 +29,51 @@ pub(super) struct Probe {
 }
 
 pub(super) async fn probe(
-    reading: &Reading<'_>,
+    context: &ReadContext<'_>,
     column: &CursorColumn,
     snapshot: &mut Snapshot<'_>,
     time: DateTime<Utc>,
-) -> Result<Probe, Fault> {
-    let zone = zone(reading, column)?;
-    let now = column.kind.is_time().then(|| present(time, zone));
-    let kept = if column.kind.is_time() {
+) -> Result<Probe, ReadError> {
+    let zone = zone(context, column)?;
+    let now = column.kind.is_time().then(|| wall_clock(time, zone));
+    let rank = if column.kind.is_time() {
         1
     } else {
         ROWS_ABOVE_MARK as usize + 1
     };
-    let layout = Layout::new(reading, &[], Some((column, Ranges::all())));
-    let remainder = snapshot.open(&layout, None).await?;
-    let (mut scan, mut highest, mut has_rows) = (
-        Scan::start(reading.source, layout, remainder)?,
-        BinaryHeap::new(),
-        false,
-    );
+    let layout = Layout::new(context, &[], Some((column, Ranges::all())));
+    let start = snapshot.open(&layout, None).await?;
+    let mut scan = Scan::start(context.source, layout, start)?;
+    // The `rank` highest cursors, with the lowest of them on top.
+    let mut highest = BinaryHeap::new();
+    let mut has_rows = false;
     while let Some(rows) = scan.next().await? {
-        has_rows |= !rows.records.tracked.is_empty();
-        for cursor in rows
-            .records
-            .tracked
-            .into_iter()
-            .filter_map(|row| row.cursor)
-            .filter(|cursor| now.as_ref().is_none_or(|now| cursor <= now))
-        {
+        for row in rows.records.tracked {
+            has_rows = true;
+            let Some(cursor) = row.cursor else { continue };
+            if now.as_ref().is_some_and(|now| cursor > *now) {
+                continue;
+            }
             highest.push(Reverse(cursor));
-            if highest.len() > kept {
+            if highest.len() > rank {
                 highest.pop();
             }
         }
-        reading.batches.discard(rows.records.batch);
+        context.batches.discard(rows.records.batch);
     }
     let has_cursors = !highest.is_empty();
-    let mark = (highest.len() == kept)
-        .then(|| highest.pop())
-        .flatten()
-        .map(|Reverse(mark)| match &mark {
+    let mut mark = None;
+    if highest.len() == rank
+        && let Some(Reverse(cursor)) = highest.pop()
+    {
+        mark = Some(match &cursor {
+            // Local times repeat when daylight saving ends, so a later row may have a lower value.
             Cursor::Time(time) if column.kind == CursorKind::LocalTime => {
-                mark.minus(clock_shift(time.naive_utc(), zone))
+                cursor.minus(clock_shift(time.naive_utc(), zone))
             }
-            _ => mark,
+            _ => cursor,
         });
+    }
     Ok(Probe {
         mark,
         has_rows,
@@ -79,74 +81,75 @@ pub(super) async fn probe(
     })
 }
 
-/// The mark among the rows from a window's end on. Only with it does the window settle, and stop being read.
+/// The mark among the rows at or after a window's end. A window counts as complete, and is no longer read,
+/// only once such a row has been seen.
 ///
-/// It costs a scan, so it is not sought for a window that is read once.
-pub(super) async fn past(
-    reading: &Reading<'_>,
+/// This costs a scan, so it is called only when a window is read for the second time or later.
+pub(super) async fn after_window(
+    context: &ReadContext<'_>,
     column: &CursorColumn,
     end: DateTime<Utc>,
     time: DateTime<Utc>,
-) -> Result<Option<Cursor>, Fault> {
-    if Cursor::Time(end) > present(time, zone(reading, column)?) {
+) -> Result<Option<Cursor>, ReadError> {
+    if Cursor::Time(end) > wall_clock(time, zone(context, column)?) {
         return Ok(None);
     }
     let later = column.within(&Ranges::between(Bound::Before(Cursor::Time(end)), Bound::End));
-    let layout = Layout::new(reading, &[], Some((column, Ranges::all())));
-    let mut snapshot = Snapshot::new(reading, Some(time), &layout, later);
-    let probe = probe(reading, column, &mut snapshot, time).await?;
+    let layout = Layout::new(context, &[], Some((column, Ranges::all())));
+    let mut snapshot = Snapshot::new(context, Some(time), &layout, later);
+    let probe = probe(context, column, &mut snapshot, time).await?;
     snapshot.discard().await;
     Ok(probe.mark)
 }
 
-/// A time as a cursor in this zone reads it.
-pub(super) fn present(time: DateTime<Utc>, zone: Tz) -> Cursor {
+/// The cursor value that a clock in `zone` shows at `time`.
+pub(super) fn wall_clock(time: DateTime<Utc>, zone: Tz) -> Cursor {
     Cursor::Time(time.with_timezone(&zone).naive_local().and_utc())
 }
 
-pub(super) fn zone(reading: &Reading<'_>, column: &CursorColumn) -> Result<Tz> {
-    let Some(name) = reading
-        .options
-        .cursor_timezone
-        .as_ref()
-        .filter(|_| column.kind != CursorKind::Instant)
-    else {
-        return Ok(Tz::UTC);
+/// The time zone of the cursor's values. A TIMESTAMP is always in UTC.
+pub(super) fn zone(context: &ReadContext<'_>, column: &CursorColumn) -> Result<Tz> {
+    let name = match &context.options.cursor_timezone {
+        Some(name) if column.kind != CursorKind::Instant => name,
+        _ => return Ok(Tz::UTC),
     };
-    chrono_tz::TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-        Error::config(format!("`cursor_timezone` is `{name}`, which is not the name of a zone. Use one such as America/Denver or UTC."))
+    let zone = chrono_tz::TZ_VARIANTS
+        .into_iter()
+        .find(|zone| zone.name().eq_ignore_ascii_case(name));
+    zone.ok_or_else(|| {
+        Error::config(format!(
+            "`cursor_timezone` is `{name}`, which is not the name of a zone. Use one such as America/Denver \
+             or UTC."
+        ))
     })
 }
 
 /// How far daylight saving moves the clocks within three hours of a local time.
 fn clock_shift(local: NaiveDateTime, zone: Tz) -> TimeDelta {
-    let offset = |hours| {
-        Some(
-            zone.offset_from_local_datetime(&(local + TimeDelta::hours(hours)))
-                .earliest()?
-                .fix()
-                .local_minus_utc(),
-        )
+    let offset_seconds = |hours| {
+        let offset = zone.offset_from_local_datetime(&(local + TimeDelta::hours(hours)));
+        Some(offset.earliest()?.fix().local_minus_utc())
     };
-    TimeDelta::seconds(
-        offset(-3)
-            .zip(offset(3))
-            .map_or(3600, |(before, after)| (before - after).abs().into()),
-    )
+    match (offset_seconds(-3), offset_seconds(3)) {
+        (Some(before), Some(after)) => TimeDelta::seconds((before - after).abs().into()),
+        // One of the two times was skipped by a clock change. Assume the usual hour.
+        _ => TimeDelta::hours(1),
+    }
 }
 
-/// Looking for such rows would be billed, so the warning comes whenever there could be some.
-pub(super) fn warn_of_nulls(reading: &Reading<'_>, column: &CursorColumn) {
-    if reading.settings.window.start().is_some()
+/// Warns that `start_date` leaves out rows with a NULL cursor. Looking for such rows would be billed, so any
+/// nullable cursor gets the warning.
+pub(super) fn warn_of_nulls(context: &ReadContext<'_>, column: &CursorColumn) {
+    if context.settings.window.start().is_some()
         && column
-            .places
+            .indexes
             .iter()
-            .all(|place| reading.common.columns[*place].is_nullable)
+            .all(|index| context.common.columns[*index].is_nullable)
     {
         log::warn!(
-            "Stream {}: any rows whose {} is NULL are left out, because NULL sorts before `start_date`. If there are \
-             some, read them with a window that has no `start_date`.",
-            reading.common.id,
+            "Stream {}: any rows whose {} is NULL are left out, because NULL sorts before `start_date`. If \
+             there are some, read them with a window that has no `start_date`.",
+            context.common.id,
             column.name()
         );
     }

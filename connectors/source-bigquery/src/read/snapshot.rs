@@ -1,74 +1,80 @@
-//! Some rows of a table at one moment, which can be read several times and are paid for as a query at most once.
+//! A set of a table's rows at one moment, which can be read in several passes.
+//!
+//! Each pass opens a read session on the table at the snapshot's time. If that is not possible, one query
+//! puts the rows in a result table and every later pass reads that, so the query is billed only once.
+
+use std::fmt::Display;
 
 use chrono::{DateTime, Utc};
 use tidemark_protocol::Error;
 
 use super::layout::Layout;
-use super::scan::ResumePoint;
-use super::{Reading, condition, unchanged};
+use super::resume_point::ResumePoint;
+use super::{ReadContext, condition, partitions};
 use crate::encode::avro;
+use crate::field::Field;
 use crate::quote;
-use crate::storage::{Fault, Session};
-use crate::table::{Field, TableId};
+use crate::storage::{ReadError, Session};
+use crate::table::TableId;
 
 pub(super) struct Snapshot<'a> {
-    reading: &'a Reading<'a>,
+    context: &'a ReadContext<'a>,
     time: Option<DateTime<Utc>>,
     condition: Option<String>,
-    /// Every column that a pass will want.
+    /// Every column that any pass will need.
     fields: Vec<Field>,
-    /// Where a query has put the rows.
+    /// The result table, once a query has run.
     result: Option<TableId>,
-    /// How many rows that result has.
     result_rows: Option<u64>,
-    /// What its sessions will have scanned.
+    /// The sum of BigQuery's estimates for the sessions opened so far.
     estimated_bytes: u64,
 }
 
-pub(crate) fn fallback_warning(cause: &str) -> String {
+pub(crate) fn fallback_warning(cause: impl Display) -> String {
     format!(
-        "The Storage Read API refused a table ({cause}), so rows come from a query, which is slower and costs more. If a \
-         permission is lacking, grant BigQuery Read Session User on the billing project."
+        "The Storage Read API refused a table ({cause}), so rows come from a query, which is slower and \
+         costs more. If a permission is missing, grant BigQuery Read Session User on the billing project."
     )
 }
 
 impl<'a> Snapshot<'a> {
     /// The rows that meet `condition` and the stream's filter.
     pub(super) fn new(
-        reading: &'a Reading<'a>,
+        context: &'a ReadContext<'a>,
         time: Option<DateTime<Utc>>,
-        widest: &Layout,
+        full_layout: &Layout,
         condition: Option<String>,
     ) -> Self {
-        let filter = reading.options.condition();
-        let condition = condition::all([condition, unchanged::required_bound(&reading.table), filter]);
+        let filter = context.options.condition();
+        let condition = condition::all([condition, partitions::required_bound(&context.table), filter]);
         Self {
-            reading,
+            context,
             time,
             condition,
-            fields: widest.fields().cloned().collect(),
+            fields: full_layout.fields().cloned().collect(),
             result: None,
             result_rows: None,
             estimated_bytes: 0,
         }
     }
 
-    /// Begins a pass. It may also yield rows that do not meet `narrower`.
+    /// Opens a pass, and returns its starting point. `narrower` only saves cost: a pass over a query's result
+    /// also yields rows that do not meet it.
     pub(super) async fn open(
         &mut self,
         layout: &Layout,
         narrower: Option<String>,
     ) -> Result<ResumePoint, Error> {
-        let Reading { table, common, .. } = self.reading;
+        let ReadContext { table, common, .. } = self.context;
         if self.result.is_none() && table.is_stored() {
             let condition = condition::all([self.condition.clone(), narrower]);
             match self.session(&table.id, layout, condition, self.time).await {
                 Ok(None) => {}
                 Ok(Some(session)) => return self.within_budget(session),
-                Err(Fault::Refused(cause)) => {
-                    log::warn!("Stream {}: {}", common.id, fallback_warning(&cause))
+                Err(ReadError::Refused(cause)) => {
+                    log::warn!("Stream {}: {}", common.id, fallback_warning(cause))
                 }
-                Err(Fault::Failed(error)) => return Err(error),
+                Err(ReadError::Failed(error)) => return Err(error),
             }
         }
         let result = match self.result.clone() {
@@ -76,40 +82,37 @@ impl<'a> Snapshot<'a> {
             None => self.query().await?,
         };
         match self.session(&result, layout, None, None).await {
-            Ok(Some(session)) => Ok(ResumePoint::session(session, Some(result), self.result_rows)),
-            Err(Fault::Failed(error)) => Err(error),
-            other => {
-                if let Err(Fault::Refused(cause)) = other {
-                    log::info!(
-                        "Stream {}: the result is read in pages, as a session was refused ({cause}).",
-                        common.id
-                    );
-                }
-                Ok(ResumePoint::pages(
-                    result,
-                    layout.fields().len() < self.fields.len(),
-                ))
-            }
+            Ok(Some(session)) => return Ok(ResumePoint::session(session, Some(result), self.result_rows)),
+            Ok(None) => {}
+            Err(ReadError::Refused(cause)) => log::info!(
+                "Stream {}: the result is read in pages, as a session was refused ({cause}).",
+                common.id
+            ),
+            Err(ReadError::Failed(error)) => return Err(error),
         }
+        let has_other_columns = layout.fields().len() < self.fields.len();
+        Ok(ResumePoint::pages(result, has_other_columns))
     }
 
-    /// Ends a read that has no pass to finish.
+    /// Drops the query's result, if any. For a read that ends without
+    /// [`Scan::finish`](super::scan::Scan::finish).
     pub(super) async fn discard(self) {
         if let Some(result) = &self.result {
-            self.reading.source.rest.discard(result).await;
+            self.context.source.rest.discard(result).await;
         }
     }
 
-    /// `None` if the Storage Read API is off, or has no form for a column.
+    /// Opens a read session. Returns `None` if sessions are turned off, or if Avro cannot hold one of the
+    /// columns.
     async fn session(
         &self,
         table: &TableId,
         layout: &Layout,
         condition: Option<String>,
         time: Option<DateTime<Utc>>,
-    ) -> Result<Option<Session>, Fault> {
-        let is_usable = self.reading.means.sessions && self.fields.iter().all(Field::fits_avro);
-        let Some(storage) = self.reading.source.storage.as_ref().filter(|_| is_usable) else {
+    ) -> Result<Option<Session>, ReadError> {
+        let is_usable = self.context.allowed.sessions && self.fields.iter().all(Field::fits_avro);
+        let Some(storage) = self.context.source.storage.as_ref().filter(|_| is_usable) else {
             return Ok(None);
         };
         let session = storage
@@ -120,45 +123,40 @@ impl<'a> Snapshot<'a> {
                 time,
             )
             .await?;
-        match avro::columns(
-            &serde_json::from_str(&session.schema).unwrap_or_default(),
-            layout.fields(),
-        ) {
-            Some(_) => Ok(Some(session)),
-            None => Err(Fault::Refused("its schema is not the table's".to_owned())),
+        if avro::row_decoders(&session.schema, layout.fields()).is_none() {
+            return Err(ReadError::refused("its schema is not the table's"));
         }
+        Ok(Some(session))
     }
 
-    /// A session is billed as it is read, so it can still be given up.
+    /// Checks a session against `maximum_bytes_billed`. A session is billed as it is read, so one that fails
+    /// here has cost nothing.
     fn within_budget(&mut self, session: Session) -> Result<ResumePoint, Error> {
         self.estimated_bytes = self.estimated_bytes.saturating_add(session.estimated_bytes);
         let bytes = self.estimated_bytes;
-        if let Some(most) = self
-            .reading
-            .source
-            .config
-            .maximum_bytes_billed
-            .filter(|most| bytes > *most as u64)
+        if let Some(limit) = self.context.source.config.maximum_bytes_billed
+            && bytes > limit as u64
         {
             return Err(Error::config(format!(
-                "the read would scan about {bytes} bytes, and `maximum_bytes_billed` is {most}. Raise it, or select fewer columns or dates."
+                "the read would scan about {bytes} bytes, and `maximum_bytes_billed` is {limit}. Raise it, \
+                 or select fewer columns or dates."
             )));
         }
         log::info!(
             "Stream {}: a read session is estimated at {} bytes billed.",
-            self.reading.common.id,
+            self.context.common.id,
             session.estimated_bytes
         );
         Ok(ResumePoint::session(session, None, None))
     }
 
     async fn query(&mut self) -> Result<TableId, Error> {
-        let Reading {
+        let ReadContext {
             source,
             table,
             common,
             ..
-        } = self.reading;
+        } = self.context;
         let columns: Vec<_> = self.fields.iter().map(|field| quote::name(&field.name)).collect();
         let condition = self
             .condition
@@ -176,19 +174,19 @@ impl<'a> Snapshot<'a> {
             common.id,
             result.bytes_billed
         );
-        // Pages hold values by position alone.
-        let is_yielded = |place: usize| {
+        // Pages identify a value only by its position, so the result must have exactly the expected columns.
+        let is_as_expected = |index: usize| {
             result
                 .fields
-                .get(place)
-                .is_some_and(|field| field.is_like(&self.fields[place]))
+                .get(index)
+                .is_some_and(|field| field.is_like(&self.fields[index]))
         };
-        if let Some(place) = (0..self.fields.len()).find(|place| !is_yielded(*place)) {
+        if let Some(index) = (0..self.fields.len()).find(|index| !is_as_expected(*index)) {
             source.rest.discard(&result.table).await;
             return Err(Error::config(format!(
-                "column `{}` is not of the type that BigQuery describes. A view keeps the schema that it was created \
-                 with, so run its CREATE OR REPLACE VIEW again, and refresh the catalog.",
-                self.fields[place].name
+                "column `{}` is not of the type that BigQuery describes. A view keeps the schema that it was \
+                 created with, so run its CREATE OR REPLACE VIEW again, and refresh the catalog.",
+                self.fields[index].name
             )));
         }
         self.result_rows = result.rows;

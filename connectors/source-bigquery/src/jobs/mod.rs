@@ -1,28 +1,36 @@
-//! Runs queries. One that reads a table has an id of our own, so a request that is repeated runs, and is billed, once.
+//! Runs queries as jobs.
 //!
-//! A job that has failed stays failed, so it can be run again only under a new id.
+//! A query that reads a table gets a job id that we choose, so a repeated request runs, and is billed, only
+//! once. A failed job stays failed, so running it again needs a new id.
+
+pub(crate) mod metadata;
+
+use std::time::Duration;
 
 use gcp_bigquery_client::model::job_configuration_query::JobConfigurationQuery;
-use gcp_bigquery_client::model::query_request::QueryRequest;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidemark_http::{Method, StatusCode, Url};
 use tidemark_protocol::{Backoff, Error, Result};
 
 use crate::config::Config;
+use crate::field::Field;
 use crate::rest::{self, Rest};
-use crate::table::{self, Field, Schema, TableId};
+use crate::table::{self, Schema, TableId};
 
 /// How long the server is asked to hold a request while its query runs.
 const WAIT_MS: i32 = 10_000;
-const PAUSE: std::time::Duration = std::time::Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const JOB_ATTEMPTS: u32 = 4;
+
+/// Starts the id of each job, and so the name of each table that we create in `results_dataset`.
+pub(crate) const JOB_ID_PREFIX: &str = "tidemark_";
 
 /// Who pays for queries, and how much.
 pub(crate) struct Billing {
     pub(crate) project: String,
     location: Option<String>,
-    most_bytes: Option<String>,
+    max_bytes: Option<String>,
     results_dataset: Option<String>,
 }
 
@@ -31,7 +39,7 @@ impl Billing {
         Self {
             project: config.billing_project().to_owned(),
             location: config.location.clone(),
-            most_bytes: config.maximum_bytes_billed.map(|bytes| bytes.to_string()),
+            max_bytes: config.maximum_bytes_billed.map(|bytes| bytes.to_string()),
             results_dataset: config.results_dataset.clone(),
         }
     }
@@ -45,10 +53,10 @@ pub(crate) struct JobId {
     location: Option<String>,
 }
 
-/// A page of a query's results, or word that it still runs.
+/// A page of a query's results. It is empty while the query is still running.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Results {
+struct ResultPage {
     job_reference: Option<JobId>,
     #[serde(default)]
     job_complete: bool,
@@ -61,7 +69,7 @@ struct Results {
     total_bytes_billed: Option<String>,
 }
 
-/// A query that has ended.
+/// A finished query, and the table that holds its result.
 pub(crate) struct Materialized {
     pub(crate) table: TableId,
     pub(crate) fields: Vec<Field>,
@@ -70,7 +78,7 @@ pub(crate) struct Materialized {
 }
 
 impl Rest {
-    /// Runs a query to its end. One that BigQuery gives up for a transient reason is run again.
+    /// Runs a query to completion. A job that fails for a transient reason is run again.
     pub(crate) async fn materialize(&self, sql: &str, location: Option<&str>) -> Result<Materialized> {
         let mut attempts = Attempts::default();
         let (job, done) = loop {
@@ -81,17 +89,18 @@ impl Rest {
                 break (job, done);
             }
         };
-        let table = TableId::deserialize(&done["configuration"]["query"]["destinationTable"])
-            .map_err(|_| Error::system(format!("The query {} left no table of results", job.job_id)))?;
+        let table =
+            TableId::deserialize(&done["configuration"]["query"]["destinationTable"]).map_err(|error| {
+                Error::system(format!("The query {} left no table of results", job.job_id)).with_cause(error)
+            })?;
         let billed = done["statistics"]["query"]["totalBytesBilled"]
             .as_str()
             .and_then(|bytes| bytes.parse().ok());
         let results = self.results(&job, &[("maxResults", "0")]).await?;
-        let (fields, rows) = (results.schema.fields, table::number(&results.total_rows));
         Ok(Materialized {
             table,
-            fields,
-            rows,
+            fields: results.schema.fields,
+            rows: table::number(&results.total_rows),
             bytes_billed: billed.unwrap_or_default(),
         })
     }
@@ -99,13 +108,13 @@ impl Rest {
     async fn insert(&self, sql: &str, location: Option<&str>) -> Result<JobId> {
         let Billing {
             project,
-            most_bytes,
+            max_bytes,
             results_dataset,
             ..
         } = &self.billing;
         let job = self.new_job(location);
         let mut query = json!(JobConfigurationQuery {
-            maximum_bytes_billed: most_bytes.clone(),
+            maximum_bytes_billed: max_bytes.clone(),
             ..standard_sql(sql)
         });
         if let Some(dataset) = results_dataset {
@@ -125,13 +134,14 @@ impl Rest {
         Ok(JobId::deserialize(&inserted["jobReference"]).unwrap_or(job))
     }
 
-    /// Only this method tells a job that has failed from a request that has.
+    /// Polls `jobs.get` until the job is done, and returns the job's resource. Unlike `jobs.getQueryResults`,
+    /// that method distinguishes a failed job from a failed request.
     async fn wait_for(&self, job: &JobId) -> Result<Value> {
-        let mut backoff = Backoff::new(PAUSE / 4).up_to(PAUSE * 10);
+        let mut backoff = Backoff::new(POLL_INTERVAL / 4).up_to(POLL_INTERVAL * 10);
         loop {
-            let seen: Value = self.get(self.job_url(job, &["jobs", &job.job_id], &[])).await?;
-            if seen["status"]["state"] == "DONE" {
-                return Ok(seen);
+            let resource: Value = self.get(self.job_url(job, &["jobs", &job.job_id], &[])).await?;
+            if resource["status"]["state"] == "DONE" {
+                return Ok(resource);
             }
             backoff.wait().await;
         }
@@ -140,15 +150,16 @@ impl Rest {
     fn new_job(&self, location: Option<&str>) -> JobId {
         JobId {
             project_id: self.billing.project.clone(),
-            job_id: format!("tidemark_{:032x}", fastrand::u128(..)),
+            job_id: format!("{JOB_ID_PREFIX}{:032x}", fastrand::u128(..)),
             location: self.location(location),
         }
     }
 
-    /// Drops a result in `results_dataset`. BigQuery drops any other by itself.
+    /// Drops a result table that we created in `results_dataset`. BigQuery drops other result tables by
+    /// itself.
     pub(crate) async fn discard(&self, result: &TableId) {
         if Some(&result.dataset_id) != self.billing.results_dataset.as_ref()
-            || !result.table_id.starts_with("tidemark_")
+            || !result.table_id.starts_with(JOB_ID_PREFIX)
         {
             return;
         }
@@ -161,26 +172,21 @@ impl Rest {
             .await;
         if !reply.is_ok_and(|reply| reply.status.is_success()) {
             log::warn!(
-                "The result table {} could not be dropped. Give `results_dataset` a default table expiration.",
+                "The result table {} could not be dropped. Give `results_dataset` a default table \
+                 expiration.",
                 result.table_id
             );
         }
     }
 
-    /// Fails unless BigQuery would run this text as one SELECT. It costs nothing.
+    /// Checks with a dry run, which is free, that `sql` is a single valid SELECT.
     pub(crate) async fn try_select(&self, sql: &str, location: Option<&str>) -> Result<()> {
         let job = self.new_job(location);
         let request = job.request(json!({"dryRun": true, "query": standard_sql(sql)}));
-        let tried: Value = self.parse(
-            &self
-                .send(
-                    Method::POST,
-                    self.url(&job.project_id, &["jobs"], &[]),
-                    Some(&request),
-                )
-                .await?,
-        )?;
-        match tried["statistics"]["query"]["statementType"].as_str() {
+        let dry_run: Value = self
+            .post(self.url(&job.project_id, &["jobs"], &[]), &request)
+            .await?;
+        match dry_run["statistics"]["query"]["statementType"].as_str() {
             Some("SELECT") => Ok(()),
             _ => Err(Error::config(
                 "it is not one condition. Write it like `status <> 'draft'`, with no semicolon.",
@@ -188,84 +194,26 @@ impl Rest {
         }
     }
 
-    /// Runs a query whose result is small, in one request if it is quick.
-    pub(crate) async fn metadata_query(
-        &self,
-        sql: &str,
-        location: Option<&str>,
-    ) -> Result<Vec<Vec<Option<String>>>> {
-        // It has no `request_id`, so that a request that is repeated after its job has failed starts another job.
-        let request = json!(QueryRequest {
-            location: self.location(location),
-            maximum_bytes_billed: self.billing.most_bytes.clone(),
-            timeout_ms: Some(WAIT_MS),
-            ..QueryRequest::new(sql)
-        });
-        let (mut attempts, mut rows) = (Attempts::default(), Vec::new());
-        let mut page = loop {
-            let url = self.url(&self.billing.project, &["queries"], &[]);
-            let page: Results = self.parse(&self.send(Method::POST, url, Some(&request)).await?)?;
-            let Some(job) = page.job_reference.as_ref().filter(|_| !page.job_complete) else {
-                break page;
-            };
-            if !must_run_again(&self.wait_for(job).await?, &mut attempts).await? {
-                break page;
-            }
-        };
-        if let Some(bytes) = page.total_bytes_billed.as_deref().filter(|bytes| *bytes != "0") {
-            log::info!("A query of metadata had {bytes} bytes billed.");
-        }
-        let job = page.job_reference.clone();
-        loop {
-            let cells = |row: &Value| {
-                row["f"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .map(|cell| cell["v"].as_str().map(str::to_owned))
-                    .collect()
-            };
-            rows.extend(page.rows.iter().map(cells));
-            let token = page.page_token.take().filter(|token| !token.is_empty());
-            if page.job_complete && token.is_none() {
-                return match table::number(&page.total_rows) {
-                    Some(total) if total > rows.len() as u64 => Err(short_result(rows.len() as u64, total)),
-                    _ => Ok(rows),
-                };
-            }
-            let job = job
-                .as_ref()
-                .ok_or_else(|| Error::system("An unfinished query has no job"))?;
-            page = self
-                .results(job, token.as_deref().map(|token| ("pageToken", token)).as_slice())
-                .await?;
-        }
-    }
-
-    /// Stops the query of a run that is ending early, as it would be billed for nothing.
+    /// Cancels the running query when a run ends early, because it would be billed for nothing.
     pub(crate) async fn cancel(&self) {
         if let Some(job) = self.set_running(None) {
-            let _ = self
-                .send(
-                    Method::POST,
-                    self.job_url(&job, &["jobs", &job.job_id, "cancel"], &[]),
-                    Some(&json!({})),
-                )
-                .await;
+            let url = self.job_url(&job, &["jobs", &job.job_id, "cancel"], &[]);
+            // The run is ending, so nothing could be done about a failure.
+            let _ = self.send(Method::POST, url, Some(&json!({}))).await;
         }
     }
 
-    /// Waits for a query to end. One that failed gives its error here.
-    async fn results(&self, job: &JobId, query: &[(&str, &str)]) -> Result<Results> {
+    /// Waits for a query to finish, and fetches a page of its results. A failed query gives its error here.
+    async fn results(&self, job: &JobId, query: &[(&str, &str)]) -> Result<ResultPage> {
         let mut url = self.job_url(job, &["queries", &job.job_id], query);
         url.query_pairs_mut()
             .append_pair("timeoutMs", &WAIT_MS.to_string());
         loop {
-            let results: Results = self.get(url.clone()).await?;
+            let results: ResultPage = self.get(url.clone()).await?;
             if results.job_complete {
                 return Ok(results);
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -274,10 +222,15 @@ impl Rest {
         self.url(&job.project_id, path, &[query, location.as_slice()].concat())
     }
 
-    fn location(&self, of_data: Option<&str>) -> Option<String> {
-        self.billing.location.as_deref().or(of_data).map(str::to_owned)
+    fn location(&self, data_location: Option<&str>) -> Option<String> {
+        self.billing
+            .location
+            .as_deref()
+            .or(data_location)
+            .map(str::to_owned)
     }
 
+    /// Records the running job, and returns the previous one.
     fn set_running(&self, job: Option<JobId>) -> Option<JobId> {
         std::mem::replace(&mut *self.running.lock().ok()?, job)
     }
@@ -293,7 +246,8 @@ impl JobId {
     }
 }
 
-/// Whether a job that is done has failed in a way that another may not. If so, this waits before it returns.
+/// Returns `false` if the finished job succeeded. After a transient failure, waits and returns `true`. Any
+/// other failure, or running out of attempts, is an error.
 async fn must_run_again(done: &Value, attempts: &mut Attempts) -> Result<bool> {
     let failure = &done["status"]["errorResult"];
     let Some(reason) = failure["reason"].as_str() else {
@@ -321,7 +275,7 @@ impl Default for Attempts {
     fn default() -> Self {
         Self {
             count: 1,
-            backoff: Backoff::new(PAUSE * 2),
+            backoff: Backoff::new(POLL_INTERVAL * 2),
         }
     }
 }

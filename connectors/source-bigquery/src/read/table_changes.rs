@@ -1,50 +1,51 @@
-//! Finds out whether the rows that a cursor stream has delivered are still the table's.
+//! Detects changes to a table's definition that make the rows already delivered by a cursor stream stale.
 //!
-//! The table's metadata gives the [`Basis`], and its comparison decides. Only a new column needs a look at the data:
-//! it makes delivered rows stale only if one of them has a value there. That scan reads the new columns and the
-//! cursor alone, and ends at the first value.
+//! The table's metadata gives a [`Basis`], which is compared with the saved one. Only a new column needs a
+//! look at the data, because it makes delivered rows stale only if one of them has a value in it. That scan
+//! reads just the new columns and the cursor, and stops at the first value.
 
 use serde_json::Value;
 use tidemark_protocol::cursor::Ranges;
 use tidemark_protocol::{ConfiguredStream, Error, Result};
 use tidemark_table::basis::{self, Basis, ColumnBasis, Comparison, StaleRows};
 
-use super::Reading;
+use super::ReadContext;
 use super::condition::{self, CursorColumn};
 use super::layout::Layout;
 use super::scan::Scan;
 use super::snapshot::Snapshot;
+use crate::field::{Field, Kind};
 use crate::quote;
-use crate::storage::Fault;
-use crate::table::{Field, Kind, Table};
+use crate::storage::ReadError;
+use crate::table::Table;
 
-pub(super) fn present_basis(reading: &Reading<'_>, configured: &ConfiguredStream) -> Result<Basis> {
+pub(super) fn current_basis(context: &ReadContext<'_>, configured: &ConfiguredStream) -> Result<Basis> {
     let mut columns = Vec::new();
-    for place in &reading.selected {
-        add_columns(&reading.table.fields()[*place], "", &mut columns);
+    for index in &context.selected {
+        add_columns(&context.table.fields()[*index], "", &mut columns);
     }
     let mut basis = Basis::new(
-        &reading.common,
-        reading.common.destination_key(configured)?,
+        &context.common,
+        context.common.destination_key(configured)?,
         columns,
     );
-    basis.table = identity(&reading.table);
+    basis.table = identity(&context.table);
     Ok(basis)
 }
 
-/// Compares the present basis with the saved one. Either every row is stale, or none is.
+/// Compares the current basis with the saved one. In the result, either every row is stale or none is.
 pub(super) async fn compare(
-    reading: &Reading<'_>,
+    context: &ReadContext<'_>,
     cursor: &CursorColumn,
-    present: &mut Basis,
+    current: &mut Basis,
     saved: Option<&Basis>,
     delivered: &Ranges,
-) -> Result<Comparison, Fault> {
-    present.verify_key(saved)?;
-    let mut comparison = present.compare(saved);
+) -> Result<Comparison, ReadError> {
+    current.verify_key(saved)?;
+    let mut comparison = current.compare(saved);
     let new_columns: Vec<_> = comparison.stale.columns().collect();
     if !new_columns.is_empty() {
-        let has_values = !delivered.is_empty() && any_value(reading, cursor, &new_columns, delivered).await?;
+        let has_values = !delivered.is_empty() && any_value(context, cursor, &new_columns, delivered).await?;
         comparison.stale = if has_values {
             StaleRows::everything()
         } else {
@@ -54,7 +55,8 @@ pub(super) async fn compare(
     Ok(comparison)
 }
 
-/// Tools such as dbt create a view again in each run, so only its definition tells one view from another.
+/// A value that changes when the table is replaced. Tools such as dbt recreate a view in every run, so a view
+/// is identified by its definition and not by its creation time.
 fn identity(table: &Table) -> String {
     match table.view["query"].as_str() {
         Some(definition) => basis::hash(definition),
@@ -64,7 +66,7 @@ fn identity(table: &Table) -> String {
 
 /// A STRUCT can gain fields, so each of its fields is a column too, named by its path.
 fn add_columns(field: &Field, prefix: &str, columns: &mut Vec<ColumnBasis>) {
-    // The exact types give a value the same JSON.
+    // These three types encode a number as the same JSON, so they count as one type with three widths.
     let (kind, width) = match field.kind {
         Kind::Integer => (Kind::Numeric, 1),
         Kind::Numeric => (Kind::Numeric, 2),
@@ -72,11 +74,10 @@ fn add_columns(field: &Field, prefix: &str, columns: &mut Vec<ColumnBasis>) {
         other => (other, 0),
     };
     let name = format!("{prefix}{}", field.name);
-    let kind = format!(
-        "{}{}",
-        serde_json::json!(kind).as_str().unwrap_or_default(),
-        if field.is_repeated() { "[]" } else { "" }
-    );
+    let mut kind = serde_json::json!(kind).as_str().unwrap_or_default().to_owned();
+    if field.is_repeated() {
+        kind.push_str("[]");
+    }
     columns.push(ColumnBasis {
         name: name.clone(),
         kind,
@@ -90,47 +91,48 @@ fn add_columns(field: &Field, prefix: &str, columns: &mut Vec<ColumnBasis>) {
 
 /// Whether a row in the delivered ranges has a value at one of these paths.
 async fn any_value(
-    reading: &Reading<'_>,
+    context: &ReadContext<'_>,
     cursor: &CursorColumn,
     paths: &[&str],
     delivered: &Ranges,
-) -> Result<bool, Fault> {
+) -> Result<bool, ReadError> {
     let paths: Vec<Vec<&str>> = paths.iter().map(|path| path.split('.').collect()).collect();
-    let mut places: Vec<_> = paths
+    let mut indexes: Vec<_> = paths
         .iter()
-        .filter_map(|path| reading.table.place(path[0]))
+        .filter_map(|path| context.table.column_index(path[0]))
         .collect();
-    places.dedup();
-    let filter = not_null(&reading.table, &places);
+    indexes.dedup();
+    let filter = not_null(&context.table, &indexes);
     let is_filtered = filter.is_some();
 
-    let layout = Layout::new(reading, &places, Some((cursor, Ranges::all())));
+    let layout = Layout::new(context, &indexes, Some((cursor, Ranges::all())));
     let mut snapshot = Snapshot::new(
-        reading,
+        context,
         None,
         &layout,
         condition::all([cursor.within(delivered), filter]),
     );
-    let remainder = snapshot.open(&layout, None).await?;
-    let mut scan = Scan::start(reading.source, layout, remainder)?;
+    let resume_point = snapshot.open(&layout, None).await?;
+    let mut scan = Scan::start(context.source, layout, resume_point)?;
     let mut is_found = false;
     while !is_found && let Some(rows) = scan.next().await? {
         for row in &rows.records.tracked {
-            let record: Value =
-                serde_json::from_slice(rows.records.batch.data(&row.span)).map_err(Error::system)?;
-            // A NaN passes the filter, and is null in the record.
+            let record: Value = serde_json::from_slice(rows.records.batch.data(&row.span))
+                .map_err(|error| Error::system("A record is not valid JSON").with_cause(error))?;
+            // With the filter, any row counts: a NaN is a value, although the record shows it as null.
             is_found |= is_filtered || paths.iter().any(|path| has_value(&record, path));
         }
-        reading.batches.discard(rows.records.batch);
+        context.batches.discard(rows.records.batch);
     }
     snapshot.discard().await;
     Ok(is_found)
 }
 
-/// A condition for the rows with a value in one of these columns, unless a read session could not apply it.
-fn not_null(table: &Table, places: &[usize]) -> Option<String> {
+/// The condition for rows with a value in any of these columns, or `None` if a read session cannot filter on
+/// one of their types.
+fn not_null(table: &Table, indexes: &[usize]) -> Option<String> {
     let mut conditions = Vec::new();
-    for field in places.iter().map(|place| &table.fields()[*place]) {
+    for field in indexes.iter().map(|index| &table.fields()[*index]) {
         if field.is_repeated()
             || matches!(
                 field.kind,
@@ -144,7 +146,7 @@ fn not_null(table: &Table, places: &[usize]) -> Option<String> {
     Some(format!("({})", conditions.join(" OR ")))
 }
 
-/// BigQuery gives a NULL array as an empty one, so that is no value either.
+/// BigQuery returns a NULL array as an empty one, so an empty array counts as no value.
 fn has_value(value: &Value, path: &[&str]) -> bool {
     match (value, path) {
         (Value::Array(items), []) => !items.is_empty(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use prost::Message;
 use tonic::Status;
 
-/// The part of `google.rpc.Status` that is needed.
+/// The `details` field of `google.rpc.Status`.
 #[derive(Message)]
 struct Details {
     #[prost(message, repeated, tag = "3")]
@@ -18,8 +18,9 @@ struct RetryInfo {
     retry_delay: Option<prost_types::Duration>,
 }
 
-/// Google sends it among the status's details, or in a trailer of its own.
-pub(crate) fn delay(status: &Status) -> Option<Duration> {
+/// The delay in a status. Google sends `RetryInfo` either among the status's details or in a separate
+/// trailer.
+pub(super) fn delay(status: &Status) -> Option<Duration> {
     let details = Details::decode(status.details()).unwrap_or_default().details;
     let encoded = match details
         .into_iter()

@@ -1,4 +1,4 @@
-//! Connects gRPC through the proxy that the environment names, by the rules that REST requests follow.
+//! Connects gRPC through the proxy that the environment names, by the same rules as REST requests.
 
 use std::time::Duration;
 
@@ -10,15 +10,15 @@ use tonic::transport::{Channel, Endpoint};
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 
-/// Connects on first use.
-pub(crate) fn channel(endpoint: Endpoint) -> Result<Channel> {
+/// Builds a channel that connects on first use.
+pub(super) fn channel(endpoint: Endpoint) -> Result<Channel> {
     let Some(proxy) = Matcher::from_env().intercept(endpoint.uri()) else {
         return Ok(endpoint.tcp_keepalive(Some(TCP_KEEPALIVE)).connect_lazy());
     };
     if proxy.uri().scheme_str() != Some("http") {
         return Err(Error::config(
-            "The Storage Read API can go only through a proxy whose address starts with http://. Change `HTTPS_PROXY`, \
-             add the API's host to `NO_PROXY`, or turn off `use_storage_read_api`.",
+            "The Storage Read API can go only through a proxy whose address starts with http://. Change \
+             `HTTPS_PROXY`, add the API's host to `NO_PROXY`, or turn off `use_storage_read_api`.",
         ));
     }
     let mut connector = HttpConnector::new();
