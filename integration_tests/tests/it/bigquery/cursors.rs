@@ -7,7 +7,6 @@ use super::syncs::{Syncs, both_paths, insert, stamped, three_days};
 
 const TIMES: [&str; 3] = ["TIMESTAMP", "DATETIME", "DATE"];
 
-/// C2, C3, C7, C8, C10
 #[test]
 fn ties_nulls_and_future_rows_in_any_order_are_sent_once() {
     require_bigquery!();
@@ -20,7 +19,6 @@ fn ties_nulls_and_future_rows_in_any_order_are_sent_once() {
     }
 }
 
-/// B7, C5
 #[test]
 fn microseconds_count_in_a_cursor_whose_name_has_a_space() {
     require_bigquery!();
@@ -37,7 +35,6 @@ fn microseconds_count_in_a_cursor_whose_name_has_a_space() {
     }
 }
 
-/// C2, C3, C8, C10
 #[test]
 fn integers_and_text_are_cursors() {
     require_bigquery!();
@@ -66,7 +63,6 @@ fn integers_and_text_are_cursors() {
     }
 }
 
-/// C2, C3
 #[test]
 fn a_large_tie_resends_only_the_bucket_that_changed() {
     require_bigquery!();
@@ -83,7 +79,6 @@ fn a_large_tie_resends_only_the_bucket_that_changed() {
     }
 }
 
-/// C11, C12
 #[test]
 fn neither_an_empty_table_nor_a_lookback_drags_the_state_back() {
     require_bigquery!();
@@ -107,7 +102,6 @@ fn neither_an_empty_table_nor_a_lookback_drags_the_state_back() {
     syncs.sends([4]);
 }
 
-/// C14, C15
 #[test]
 fn a_window_takes_its_start_but_not_its_end_and_can_be_widened() {
     require_bigquery!();
@@ -167,7 +161,6 @@ fn a_filter_that_is_no_condition_is_refused() {
     }
 }
 
-/// C8
 #[test]
 fn a_fallback_stands_in_for_null() {
     require_bigquery!();
@@ -182,7 +175,6 @@ fn a_fallback_stands_in_for_null() {
     syncs.sends_once([4]);
 }
 
-/// B10
 #[test]
 fn a_view_follows_the_table_under_it() {
     require_bigquery!();

@@ -13,7 +13,6 @@ fn kind(schema: &Value) -> &Value {
         .unwrap_or(&schema["type"])
 }
 
-/// B4, B6
 #[test]
 fn keys_and_nested_schemas_are_reported() {
     require_bigquery!();

@@ -1,4 +1,4 @@
-//! source-bigquery against an emulator and a fake. Ids such as B1 name the failure mode that a test covers.
+//! source-bigquery against an emulator and a fake.
 
 mod assets;
 mod conformance;

@@ -18,7 +18,7 @@ fn the_config_of_airbyte_is_accepted() {
 }
 
 #[test]
-fn the_state_of_airbyte_goes_on_from_the_rows_at_its_value() {
+fn the_state_of_airbyte_resumes_from_the_rows_at_its_value() {
     require_bigquery!();
     for (kind, value) in [
         ("TIMESTAMP", "2024-03-02T00:00:00.000000Z"),
@@ -26,7 +26,7 @@ fn the_state_of_airbyte_goes_on_from_the_rows_at_its_value() {
         ("DATE", "2024-03-02"),
     ] {
         let dataset = three_days(kind);
-        // Version 0.4 spells all three types alike.
+        // Version 0.4 saves all three types in the same format.
         let old = json!({"stream_name": "t", "stream_namespace": dataset.name(), "cursor_field": ["stamp"],
                          "cursor": "2024-03-02T00:00:00Z", "cursor_record_count": 1});
         let mut syncs = Syncs::by(&dataset, "stamp").with_options(json!({"lookback": "0 seconds"}));

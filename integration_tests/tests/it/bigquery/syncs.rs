@@ -1,4 +1,4 @@
-//! Tables that several topics share, and an incremental stream that is read on both paths in step.
+//! Shared test tables, and a helper that syncs a stream through both the Storage Read API and REST.
 
 use std::slice::from_ref;
 
@@ -32,7 +32,7 @@ pub(super) fn three_days(kind: &str) -> Dataset {
     stamped(kind, &["2024-03-01", "2024-03-02", "2024-03-03"])
 }
 
-/// The syncs of table `t`, each path with a state of its own.
+/// A series of incremental syncs of table `t`, through both APIs. Each API has its own state.
 pub(super) struct Syncs {
     stream: Stream,
     paths: [(Connector, Option<Value>); 2],
@@ -75,14 +75,14 @@ impl Syncs {
         }
     }
 
-    /// Runs that may fail. Their states are not kept.
+    /// Runs once through each API. The runs may fail, and their states are not kept.
     pub(super) fn attempt(&self) -> [Output; 2] {
         self.paths
             .each_ref()
             .map(|(connector, state)| connector.read(from_ref(&self.stream), state.as_ref()))
     }
 
-    /// Runs that must succeed.
+    /// Runs once through each API. The runs must succeed, and their states are kept.
     #[track_caller]
     pub(super) fn run(&mut self) -> [Output; 2] {
         let outputs = self.attempt();

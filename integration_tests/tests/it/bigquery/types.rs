@@ -1,4 +1,4 @@
-//! Every type arrives exactly, and spelled alike on both paths.
+//! Every type arrives exactly, with the same JSON from a read session and from a query.
 
 use integration_tests::fakes::destination::assert_survives;
 use integration_tests::servers::bigquery::{Dataset, require_bigquery};
@@ -125,14 +125,12 @@ fn cell<'a>(output: &'a Output, id: &str, field: &str) -> &'a str {
         .raw(field)
 }
 
-/// B5, B6
 #[test]
 fn scalars_keep_every_digit() {
     require_bigquery!();
     assert_read(SCALARS, |dataset| both_paths(dataset).into());
 }
 
-/// B4
 #[test]
 fn structs_and_arrays_are_objects_and_arrays() {
     require_bigquery!();
@@ -148,7 +146,7 @@ fn an_interval_is_canonical_text() {
 
 /// The emulator's Storage Read API lacks RANGE, and these types inside another.
 #[test]
-fn ranges_and_nested_text_types_are_spelled_like_columns() {
+fn ranges_and_nested_text_types_are_encoded_like_columns() {
     require_bigquery!();
     let cases = [
         (

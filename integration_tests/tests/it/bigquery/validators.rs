@@ -1,4 +1,4 @@
-//! Airbyte's own Python packages judge source-bigquery and its image.
+//! Airbyte's own Python packages validate source-bigquery and its image.
 
 use integration_tests::servers::bigquery::{Dataset, Emulator, require_bigquery};
 use integration_tests::unique_name;

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn a_short_list_of_tables_is_made_again_and_then_fails() {
+fn a_short_list_of_tables_is_requested_again_and_then_fails() {
     let fake = shop(json!({}), 0);
     fake.table("shop.other", described(json!({})), []);
     fake.configure(json!({"withheld": ["tables"]}));

@@ -199,8 +199,8 @@ fn datasets_and_tables_are_paged_to_the_end() {
     let names: Vec<_> = (0..25)
         .map(|index| format!("d{}.t{}", index / 5, index % 5))
         .collect();
-    names
-        .iter()
-        .for_each(|name| fake.table(name, described(json!({})), []));
+    for name in &names {
+        fake.table(name, described(json!({})), []);
+    }
     assert_eq!(fake.connector().discover().tables(), names);
 }

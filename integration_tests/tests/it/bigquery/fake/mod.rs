@@ -6,9 +6,9 @@ mod credentials;
 mod default_credentials;
 mod jobs;
 mod outages;
-mod past;
 mod sessions;
 mod skipping;
+mod table_changes;
 mod values;
 
 use std::ops::Range;
@@ -19,10 +19,10 @@ use serde_json::{Value, json};
 
 const EVENTS: &str = "shop.events";
 
-/// A fake whose table [`EVENTS`] has this metadata and so many rows.
+/// A fake whose table [`EVENTS`] has this metadata and number of rows.
 fn shop(metadata: Value, rows: i64) -> Fake {
     let fake = Fake::start();
-    // Ahead of a client's clock, it has no snapshot time to wait for.
+    // With the fake's clock ahead, the connector never waits for a snapshot time.
     fake.command("advance", json!({"seconds": 60}));
     fake.table(EVENTS, described(metadata), events(0..rows));
     fake
@@ -37,7 +37,7 @@ fn described(mut metadata: Value) -> Value {
     metadata
 }
 
-/// One an hour, from the start of 2024.
+/// One event an hour, from the start of 2024.
 fn events(ids: Range<i64>) -> impl Iterator<Item = Value> {
     ids.map(|id| {
         let at = chrono::DateTime::from_timestamp(1_704_067_200 + id * 3600, 0)
@@ -64,7 +64,7 @@ fn both_paths(fake: &Fake) -> [Connector; 2] {
     [true, false].map(|is_on| fake.connector().with("use_storage_read_api", is_on))
 }
 
-/// A text in the body of each call of a method.
+/// The string at `pointer` in the body of each call to `method`.
 fn sent(fake: &Fake, method: &str, pointer: &str) -> Vec<String> {
     let text = |request: &Value| request["body"].pointer(pointer)?.as_str().map(str::to_owned);
     fake.requests(method)

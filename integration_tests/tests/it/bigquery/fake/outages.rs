@@ -4,7 +4,7 @@ use integration_tests::harness::relay::{Outage, Relay};
 
 use super::*;
 
-/// Reads four tables through a relay on one endpoint, which fails after so many bytes.
+/// Reads four tables with one endpoint behind a relay, which fails after `allowance` bytes.
 fn read_through_outage(endpoint: &str, allowance: usize, outage: Outage) -> Output {
     let (fake, names) = (shop(json!({}), 5000), [EVENTS, "shop.b", "shop.c", "shop.d"]);
     for name in &names[1..] {
@@ -22,7 +22,8 @@ fn read_through_outage(endpoint: &str, allowance: usize, outage: Outage) -> Outp
     connector.read(&names.map(|name| catalog.full_refresh(name)), None)
 }
 
-/// Which of the errors, all transient, come from an outage that an earlier table had waited for.
+/// Asserts that every error is transient. Returns, for each, whether the table was skipped because of an
+/// earlier outage.
 fn skipped(output: &Output) -> Vec<bool> {
     let errors = output.errors();
     assert!(

@@ -6,17 +6,19 @@ use super::*;
 const MANY: i64 = 56_000;
 
 #[test]
-fn a_broken_stream_among_many_goes_on_at_its_offset() {
+fn a_broken_stream_among_many_resumes_at_its_offset() {
     let fake = shop(json!({}), 800);
     fake.configure(json!({"rows_per_stream": 50, "rows_per_block": 10}));
     fake.trigger(json!({"method": "block", "containing": "streams/5", "skip": 3, "reason": "backendError"}));
     let output = fake.connector().with("max_db_connections", 8).read_all(EVENTS);
     assert_eq!(output.integers("id"), ids(0..800));
-    let offsets: Vec<_> = fake
+    let mut offsets: Vec<_> = fake
         .requests("ReadRows")
         .iter()
-        .map(|call| call["body"]["offset"].clone())
+        .map(|call| call["body"]["offset"].as_u64().unwrap())
         .collect();
+    // The retry may come before the first request of a slower stream.
+    offsets.sort_unstable();
     assert_eq!(offsets, [0, 0, 0, 0, 0, 0, 0, 0, 30]);
 }
 
@@ -72,7 +74,7 @@ fn a_killed_read_resumes_without_repeats_unless_its_session_has_expired() {
 }
 
 #[test]
-fn an_interrupted_full_refresh_of_a_table_that_has_changed_goes_on_only_in_its_own_job() {
+fn an_interrupted_full_refresh_of_a_table_that_has_changed_resumes_only_in_its_own_job() {
     let fake = shop(json!({}), MANY);
     fake.configure(json!({"rows_per_block": 1000}));
     let connector = fake.connector();

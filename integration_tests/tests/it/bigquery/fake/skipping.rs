@@ -4,7 +4,8 @@ use chrono::SubsecRound;
 
 use super::*;
 
-/// Syncs by `at`, makes a `change`, and syncs again. Gives the second run, whose requests alone are kept.
+/// Syncs by the `at` column, makes a `change`, and syncs again. Returns the second run's output. The fake
+/// keeps only that run's requests.
 fn resync(fake: &Fake, first: &Connector, change: impl FnOnce(), second: &Connector) -> Output {
     let streams = by_time(first);
     let state = first.read(&streams, None).success().state();
@@ -13,7 +14,7 @@ fn resync(fake: &Fake, first: &Connector, change: impl FnOnce(), second: &Connec
     second.read(&streams, Some(&state)).success()
 }
 
-/// Metadata that shows no write to a table of five rows, and then `sign`.
+/// The metadata of an unchanged table of five rows, overridden by the fields in `sign`.
 fn unchanged_but(mut sign: Value) -> Value {
     for (key, value) in [("lastModifiedTime", "1704067200000"), ("numRows", "5")] {
         sign.as_object_mut().unwrap().entry(key).or_insert(value.into());
@@ -32,7 +33,7 @@ fn an_unchanged_table_costs_nothing() {
 }
 
 #[test]
-fn each_sign_of_a_write_has_the_table_read() {
+fn each_sign_of_a_write_causes_a_read() {
     let minutes_ago = (chrono::Utc::now().timestamp_millis() - 600_000).to_string();
     for (before, after) in [
         (json!({}), json!({"numRows": "6"})),
@@ -53,7 +54,7 @@ fn each_sign_of_a_write_has_the_table_read() {
 }
 
 #[test]
-fn a_filter_or_a_wider_window_has_the_table_read() {
+fn a_filter_or_a_wider_window_causes_a_read() {
     let fake = shop(unchanged_but(json!({})), 5);
     let narrow = fake.connector().with("start_date", "2024-01-01T03:00:00Z");
     assert_eq!(
@@ -86,7 +87,7 @@ fn a_streamed_row_is_read_though_it_has_no_partition_and_leaves_no_modified_time
     }
 }
 
-/// Adds a late row to the partition of 2 January, and gives what the next sync asked of the table.
+/// Adds a late row to the partition of 2 January, and returns the row restrictions of the next sync.
 fn restrictions_after_a_write(fake: &Fake, also_written: &[&str]) -> Vec<String> {
     let write = || {
         fake.insert(
@@ -128,7 +129,7 @@ fn only_the_partitions_that_were_written_are_scanned() {
     let fake = large_shop();
     fake.configure(json!({"slow_polls": 1, "page_size": 1}));
     for condition in restrictions_after_a_write(&fake, &["__NULL__", "20231225"]) {
-        // The third holds the newest row of the first read.
+        // 3 January is scanned too, because it holds the newest row of the first read.
         for (from, to) in [("2024-01-02", "2024-01-04"), ("2023-12-25", "2023-12-26")] {
             let day = format!("(`day` >= CAST('{from}' AS DATE) AND `day` < CAST('{to}' AS DATE))");
             assert!(condition.contains(&day), "{condition}");
@@ -167,7 +168,7 @@ fn a_list_of_partitions_that_lags_its_table_is_not_trusted() {
 }
 
 #[test]
-fn a_window_that_has_ended_is_soon_read_no_more() {
+fn a_window_that_has_ended_stops_being_read() {
     let fake = shop(json!({}), 72);
     let connector = fake.connector().with("end_date", "2024-01-02");
     let streams = by_time(&connector);

@@ -8,7 +8,7 @@ const SMALLEST: &str = "0.00000000000000000000000000000000000001";
 
 /// Requires each value of a column to come out as this JSON text, on both paths.
 #[track_caller]
-fn assert_spelled(mut field: Value, cases: &[(Value, &str)]) -> Fake {
+fn assert_encoded(mut field: Value, cases: &[(Value, &str)]) -> Fake {
     let fake = shop(json!({}), 0);
     field["name"] = json!("value");
     let rows = cases.iter().map(|(value, _)| json!({"value": value}));
@@ -29,22 +29,22 @@ fn range_of(element: &str) -> Value {
 #[test]
 fn bignumeric_keeps_its_full_width() {
     let cases = [HIGHEST, LOWEST, SMALLEST, "0", "-1.5", "1000"].map(|text| (json!(text), text));
-    assert_spelled(json!({"type": "BIGNUMERIC"}), &cases);
+    assert_encoded(json!({"type": "BIGNUMERIC"}), &cases);
 }
 
 #[test]
-fn a_range_is_text_with_its_bounds_spelled_as_other_values() {
+fn a_range_is_text_with_its_bounds_encoded_as_other_values() {
     let dates = [
         (json!(["2020-01-01", null]), r#""[2020-01-01, UNBOUNDED)""#),
         (json!([null, null]), r#""[UNBOUNDED, UNBOUNDED)""#),
         (Value::Null, "null"),
     ];
-    assert_spelled(range_of("DATE"), &dates);
+    assert_encoded(range_of("DATE"), &dates);
     let times = json!(["1400-01-01 00:00:00.000001", "2020-01-01 12:00:00"]);
     let local = r#""[1400-01-01T00:00:00.000001, 2020-01-01T12:00:00.000000)""#;
-    assert_spelled(range_of("DATETIME"), &[(times.clone(), local)]);
+    assert_encoded(range_of("DATETIME"), &[(times.clone(), local)]);
     let instants = r#""[1400-01-01T00:00:00.000001Z, 2020-01-01T12:00:00.000000Z)""#;
-    assert_spelled(range_of("TIMESTAMP"), &[(times, instants)]);
+    assert_encoded(range_of("TIMESTAMP"), &[(times, instants)]);
 }
 
 /// Avro defines the record of a range once, and names it the second time.
@@ -54,7 +54,7 @@ fn two_ranges_of_one_type_need_no_query() {
         ["a", "b"].map(|name| json!({"name": name, "type": "RANGE", "rangeElementType": {"type": "DATE"}}));
     let pair = json!({"a": ["2020-01-01", null], "b": [null, "2021-01-01"]});
     let spelled = r#"{"a":"[2020-01-01, UNBOUNDED)","b":"[UNBOUNDED, 2021-01-01)"}"#;
-    assert_spelled(json!({"type": "RECORD", "fields": fields}), &[(pair, spelled)]);
+    assert_encoded(json!({"type": "RECORD", "fields": fields}), &[(pair, spelled)]);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn an_interval_comes_from_a_query_as_canonical_text() {
         (json!("-1-2 3 -4:5:6.789"), r#""-1-2 3 -4:5:6.789""#),
         (Value::Null, "null"),
     ];
-    let fake = assert_spelled(json!({"type": "INTERVAL"}), &cases);
+    let fake = assert_encoded(json!({"type": "INTERVAL"}), &cases);
     assert!(fake.requests("CreateReadSession").is_empty());
 }
 

@@ -1,8 +1,8 @@
-//! Cursor streams whose delivered rows change with no new stamp.
+//! Changes to a table that alter delivered rows without moving their cursor.
 
 use super::*;
 
-/// The table keeps this through every change that is not a replacement.
+/// The table's creation time, which only a replacement changes.
 const CREATED: &str = "1704067200000";
 
 /// Ten rows that were synced, and the state after that.
@@ -24,7 +24,7 @@ impl Synced {
         synced
     }
 
-    /// Gives the table these rows, and more columns or new types for its own.
+    /// Replaces the table's rows. Each of `columns` is added, or replaces the column of the same name.
     fn put(&self, metadata: Value, columns: &[Value], rows: impl IntoIterator<Item = Value>) {
         let mut metadata = described(metadata);
         metadata
@@ -43,7 +43,7 @@ impl Synced {
         self.fake.table(EVENTS, metadata, rows);
     }
 
-    /// Reads under a new catalog.
+    /// Discovers the catalog again, and reads with it.
     fn attempt(&self) -> Output {
         let connector = self.fake.connector();
         let streams = [connector.discover().incremental(EVENTS, self.cursor)];
@@ -59,7 +59,7 @@ impl Synced {
     }
 }
 
-/// Rows in which one, by its id, has more values.
+/// Events in which the row with this `id` also has `value` in the column `name`.
 fn events_with(range: Range<i64>, id: i64, name: &str, value: &Value) -> Vec<Value> {
     let mut rows: Vec<_> = events(range).collect();
     rows[id as usize][name] = value.clone();
