@@ -1,4 +1,4 @@
-//! Lists what keeps the role from reading the configured schemas.
+//! Lists the problems that keep the role from reading the configured schemas, for `check`.
 
 use tidemark_protocol::{Error, Result, StreamId};
 use tidemark_sql::CatalogTable;
@@ -8,7 +8,7 @@ use crate::table::{self, READABLE_KINDS};
 use crate::{cdc, discover, quote};
 
 pub(crate) async fn problems(source: &Postgres, tables: &[CatalogTable]) -> Result<Vec<Error>> {
-    let (config, database) = (&source.config, &source.database);
+    let Postgres { config, database, .. } = source;
     let role = quote::name(database.query_one("SELECT current_user").await?.text(0));
     let sql = format!(
         "SELECT n.nspname, has_schema_privilege(n.oid, 'USAGE'), c.relname, has_any_column_privilege(c.oid, 'SELECT')
@@ -24,7 +24,7 @@ pub(crate) async fn problems(source: &Postgres, tables: &[CatalogTable]) -> Resu
         .filter(|schema| !rows.iter().any(|row| row.text(0) == *schema))
     {
         problems.push(format!(
-            "Schema {} does not exist in database {}. Mend `schemas`; its names are case-sensitive.",
+            "Schema {} does not exist in database {}. Fix `schemas`; its names are case-sensitive.",
             quote::name(schema),
             config.database
         ));
@@ -40,7 +40,8 @@ pub(crate) async fn problems(source: &Postgres, tables: &[CatalogTable]) -> Resu
             .iter()
             .filter(|row| row.get(2).is_some_and(|name| source.settings.includes(&id(name))));
         let selectable: Vec<_> = included.map(|row| row.flag(3)).collect();
-        let (schema, is_usable) = (quote::name(rows[0].text(0)), rows[0].flag(1));
+        let schema = quote::name(rows[0].text(0));
+        let is_usable = rows[0].flag(1);
         can_read_any |= is_usable && selectable.contains(&true);
         if !is_usable {
             denials.push(format!(
@@ -49,11 +50,12 @@ pub(crate) async fn problems(source: &Postgres, tables: &[CatalogTable]) -> Resu
         }
         if !selectable.is_empty() && !selectable.contains(&true) {
             denials.push(format!(
-                "The role may read no table in schema {schema}. Run: GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role};"
+                "The role may read no table in schema {schema}. Run: GRANT SELECT ON ALL TABLES IN SCHEMA \
+                 {schema} TO {role};"
             ));
         }
     }
-    // With no schemas listed, those that the role cannot read are simply not meant.
+    // If no schemas are listed, an unreadable schema is a problem only when nothing else can be read.
     if config.check_privileges && (!config.schemas.is_empty() || !can_read_any) {
         problems.append(&mut denials);
     }

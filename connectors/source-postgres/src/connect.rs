@@ -7,7 +7,8 @@ mod replication;
 mod settings;
 mod tls;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{env, io};
 
@@ -22,7 +23,7 @@ use tidemark_sql::jdbc::Params;
 use tidemark_sql::pool::{Connect, MARKER};
 use tidemark_sql::watchdog::Watchdog;
 
-pub(crate) use self::replication::{Incoming, Refusal, Replication};
+pub(crate) use self::replication::{Incoming, Replication, ServerMessage};
 use self::tls::Tls;
 use crate::config::Config;
 use crate::failure;
@@ -30,18 +31,19 @@ use crate::failure;
 const APPLICATION_NAME: &str = "tidemark-source-postgres";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Everything needed to connect, checked once.
+/// The validated connection settings, and what earlier logins have shown to work.
 pub(crate) struct Server {
     options: PgConnectOptions,
-    /// The options for the other of TLS and plain text, under `allow` and `prefer`.
+    /// Under `allow` and `prefer`, the options for the second attempt: with TLS if the first has none, or the
+    /// reverse.
     fallback: Option<PgConnectOptions>,
-    /// Set once the fallback has worked, so that later connections go straight to it.
-    fell_back: OnceLock<()>,
+    /// Set once the fallback has worked, so that later connections use it first.
+    fell_back: AtomicBool,
     /// Set if the run's first connection reached a primary.
-    began_on_primary: OnceLock<()>,
-    /// Set once sqlx has refused the name, the password or the certificate, so that later logins are made without it.
-    driver_refused: OnceLock<()>,
-    /// What the options hold, and do not give back.
+    began_on_primary: AtomicBool,
+    /// Set once sqlx has refused the user name, password or certificate. Later logins then use [`handover`].
+    driver_refused: AtomicBool,
+    /// The password and TLS settings for logins without sqlx, whose options have no getters for them.
     password: Secret,
     trust: TlsOptions,
     tunnel: Option<Tunnel>,
@@ -55,8 +57,8 @@ impl Server {
     pub(crate) async fn new(config: &Config) -> Result<Self> {
         if config.entra_service_principal_auth {
             return Err(Error::config(
-                "entra_service_principal_auth: Microsoft Entra login is not supported. Turn it off, and log in \
-                 with a Postgres role and its password.",
+                "entra_service_principal_auth: Microsoft Entra login is not supported. Turn it off, and log \
+                 in with a Postgres role and its password.",
             ));
         }
         let host = match config.host.as_str() {
@@ -99,7 +101,8 @@ impl Server {
             .extra_float_digits(None)
             .statement_cache_capacity(0)
             .disable_statement_logging();
-        let (trust, options) = (tls.trust(), tls.apply(options));
+        let trust = tls.trust();
+        let options = tls.apply(options);
         let fallback = match options.get_ssl_mode() {
             PgSslMode::Allow => Some(options.clone().ssl_mode(PgSslMode::Require)),
             PgSslMode::Prefer => Some(options.clone().ssl_mode(PgSslMode::Disable)),
@@ -108,9 +111,9 @@ impl Server {
         Ok(Self {
             options,
             fallback,
-            fell_back: OnceLock::new(),
-            began_on_primary: OnceLock::new(),
-            driver_refused: OnceLock::new(),
+            fell_back: AtomicBool::new(false),
+            began_on_primary: AtomicBool::new(false),
+            driver_refused: AtomicBool::new(false),
             password: config.password.clone().unwrap_or_else(|| String::new().into()),
             trust,
             tunnel,
@@ -125,44 +128,46 @@ impl Server {
         &self.settings
     }
 
-    /// Makes later connections refuse a standby. It may lack rows that the primary showed, and lists no writers.
+    /// Makes later connections refuse a standby, which may lack rows that the primary had and cannot list
+    /// writers.
     pub(crate) fn stay_on_primary(&self) {
-        let _ = self.began_on_primary.set(());
+        self.began_on_primary.store(true, Relaxed);
     }
 
     /// The options that the pool's connections logged in with.
     fn working_options(&self) -> &PgConnectOptions {
-        self.fallback
-            .as_ref()
-            .filter(|_| self.fell_back.get().is_some())
-            .unwrap_or(&self.options)
+        match &self.fallback {
+            Some(fallback) if self.fell_back.load(Relaxed) => fallback,
+            _ => &self.options,
+        }
     }
 
-    /// The outer error is final; the inner one is the database's answer to these options.
+    /// Tries one login. The outer error is final. The inner error may go away with other TLS options.
     async fn attempt(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {
-        if self.driver_refused.get().is_none() {
+        if !self.driver_refused.load(Relaxed) {
             match self.attempt_with_driver(options).await? {
-                Err(error) if failure::is_saslprep(&error) => self.driver_refused.get_or_init(|| ()),
+                Err(error) if failure::is_saslprep(&error) => self.driver_refused.store(true, Relaxed),
                 Err(sqlx::Error::Io(error)) if is_old_certificate(&error) && !self.trust.checks_authority => {
                     return self.attempt_with_old_certificate(options, error).await;
                 }
                 outcome => return Ok(outcome),
-            };
+            }
         }
-        self.in_time(self.log_in_for_driver(options)).await
+        self.with_timeout(self.log_in_for_driver(options)).await
     }
 
+    /// Logs in without sqlx, which has refused the server's X.509 version 1 certificate.
     async fn attempt_with_old_certificate(
         &self,
         options: &PgConnectOptions,
         refusal: io::Error,
     ) -> Result<sqlx::Result<PgConnection>> {
-        match self.in_time(self.log_in_for_driver(options)).await {
+        match self.with_timeout(self.log_in_for_driver(options)).await {
             Ok(Ok(connection)) => {
-                self.driver_refused.get_or_init(|| ());
+                self.driver_refused.store(true, Relaxed);
                 Ok(Ok(connection))
             }
-            // Its key is unusable too, and `prefer` may still do without TLS.
+            // The certificate's key is unusable too, but `prefer` may still connect without TLS.
             Err(error)
                 if error.failure() == Failure::Config
                     && matches!(options.get_ssl_mode(), PgSslMode::Prefer) =>
@@ -176,15 +181,15 @@ impl Server {
     async fn attempt_with_driver(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {
         let mut options = options.clone();
         if let Some(tunnel) = &self.tunnel {
-            // `host` stays, so TLS still checks the database's name.
+            // `host` is unchanged, so TLS still checks the database server's name.
             let entrance = tunnel.open(self.connect_timeout).await?;
             options = options.hostaddr(entrance.ip()).port(entrance.port());
         }
-        self.in_time(async { Ok(options.connect().await) }).await
+        self.with_timeout(async { Ok(options.connect().await) }).await
     }
 
     /// Bounds a login by `connectTimeout`, and names the server in its error.
-    async fn in_time<T>(&self, login: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn with_timeout<T>(&self, login: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = tokio::time::timeout(self.connect_timeout, login).await;
         outcome
             .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))
@@ -195,6 +200,7 @@ impl Server {
         self.locate(failure::classify_connect(error))
     }
 
+    /// Prefixes an error with the server's address.
     fn locate(&self, error: Error) -> Error {
         let route = if self.tunnel.is_some() {
             ", through the SSH tunnel"
@@ -208,25 +214,26 @@ impl Server {
         ))
     }
 
-    /// As in libpq, `allow` and `prefer` try the other way if the first is refused.
+    /// Logs in. As in libpq, `allow` and `prefer` retry with TLS switched if the first attempt is refused.
     async fn log_in(&self) -> Result<PgConnection> {
-        if let (Some(fallback), Some(())) = (&self.fallback, self.fell_back.get()) {
-            return self.attempt(fallback).await?.map_err(|error| self.explain(error));
+        if self.fell_back.load(Relaxed) {
+            return self
+                .attempt(self.working_options())
+                .await?
+                .map_err(|error| self.explain(error));
         }
         let first = match self.attempt(&self.options).await? {
             Ok(connection) => return Ok(connection),
             Err(error) => error,
         };
-        let Some(fallback) = self
-            .fallback
-            .as_ref()
-            .filter(|_| failure::may_depend_on_tls(&first))
-        else {
-            return Err(self.explain(first));
+        let fallback = match &self.fallback {
+            Some(fallback) if failure::may_depend_on_tls(&first) => fallback,
+            _ => return Err(self.explain(first)),
         };
         match self.attempt(fallback).await? {
             Ok(connection) => {
-                if self.fell_back.set(()).is_ok() && matches!(fallback.get_ssl_mode(), PgSslMode::Disable) {
+                let has_warned = self.fell_back.swap(true, Relaxed);
+                if !has_warned && matches!(fallback.get_ssl_mode(), PgSslMode::Disable) {
                     let reason = failure::classify(first);
                     log::warn!(
                         "Connected without encryption, as the ssl_mode prefer allows. With TLS: {reason}"
@@ -234,7 +241,7 @@ impl Server {
                 }
                 Ok(connection)
             }
-            // Of two refusals, the one that got past pg_hba.conf says more.
+            // Report the second error only if that attempt got past pg_hba.conf, and so says more.
             Err(second) if failure::may_depend_on_tls(&second) => Err(self.explain(first)),
             Err(second) => Err(self.explain(second)),
         }
@@ -246,7 +253,7 @@ impl Connect for Server {
 
     async fn connect(self: &Arc<Self>) -> Result<PgConnection> {
         let mut connection = self.log_in().await?;
-        if self.began_on_primary.get().is_some() {
+        if self.began_on_primary.load(Relaxed) {
             let marker = format!("{MARKER}role */");
             let sql = format!("{marker} SELECT 1 WHERE pg_is_in_recovery()");
             let standby = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection);
@@ -255,8 +262,8 @@ impl Connect for Server {
                 .await?;
             if !standby.map_err(failure::classify)?.is_empty() {
                 return Err(self.locate(Error::transient(
-                    "the run began on a primary, but a new connection reached a standby, as after a failover. Run the \
-                     sync again. If `host` leads to several servers, give it one.",
+                    "the run began on a primary, but a new connection reached a standby, as after a \
+                     failover. Run the sync again. If `host` leads to several servers, give it one.",
                 )));
             }
         }

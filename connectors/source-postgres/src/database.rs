@@ -1,12 +1,13 @@
-//! Queries, each in a short read-only transaction.
+//! Runs queries, each in a short read-only transaction.
 //!
-//! Nothing outlives a transaction, neither a setting nor a prepared statement, so a pooler in
-//! transaction mode may stand between us and the server.
+//! No setting or prepared statement outlives a transaction, so the connector works behind a pooler in
+//! transaction mode.
 
 use std::str::FromStr;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row as _};
 use tidemark_protocol::{Error, Result};
@@ -23,7 +24,7 @@ use crate::quote;
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;";
 
 /// The settings that decide how a value is printed.
-pub(crate) const SPELLING: [(&str, &str); 5] = [
+pub(crate) const OUTPUT_SETTINGS: [(&str, &str); 5] = [
     ("DateStyle", "ISO, MDY"),
     ("TimeZone", "UTC"),
     ("IntervalStyle", "postgres"),
@@ -33,51 +34,50 @@ pub(crate) const SPELLING: [(&str, &str); 5] = [
 
 const OLDEST_VERSION: u32 = 13_00_00;
 
-/// What does not change during a run.
+/// Facts about the server that are read once, at the start of a run.
 #[derive(Default)]
-pub(crate) struct Facts {
+pub(crate) struct ServerFacts {
     /// The cluster and the database.
     pub(crate) identity: String,
     pub(crate) version: u32,
     pub(crate) is_standby: bool,
-    /// Whether the bytes of its text sort as they would in UTF-8.
+    /// Whether text in the database's encoding has the same byte order as in UTF-8.
     pub(crate) sorts_as_utf8: bool,
     pub(crate) platform: Platform,
 }
 
 pub(crate) struct Database {
-    pub(crate) facts: Facts,
+    pub(crate) facts: ServerFacts,
     pub(crate) pool: Arc<Pool<Server>>,
+    /// The statements that begin every transaction.
     preamble: String,
 }
 
 impl Database {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
         let server = Server::new(config).await?;
-        let requested = server.settings().iter().map(|(name, value)| {
-            format!(
-                "SELECT WHERE set_config({}, {}, true) IS NULL;",
+        let mut preamble = BEGIN.to_owned();
+        for (name, value) in server.settings() {
+            preamble += &format!(
+                " SELECT WHERE set_config({}, {}, true) IS NULL;",
                 quote::text(name),
                 quote::text(value)
-            )
-        });
-        let pinned = spelling_statements();
-        // Compiling one of these queries would take longer than running it.
-        let preamble = format!(
-            "{BEGIN} {} {pinned} SET LOCAL jit = off;",
-            requested.collect::<String>()
-        );
+            );
+        }
+        // These come last, so that the user's settings cannot override them. JIT-compiling one of the
+        // connector's queries would take longer than running it.
+        preamble += &format!(" {} SET LOCAL jit = off;", output_statements());
         let pool = Pool::new(server, config.max_db_connections);
         let mut database = Self {
-            facts: Facts::default(),
+            facts: ServerFacts::default(),
             pool,
             preamble,
         };
-        database.learn_facts().await?;
+        database.load_facts().await?;
         Ok(database)
     }
 
-    async fn learn_facts(&mut self) -> Result<()> {
+    async fn load_facts(&mut self) -> Result<()> {
         let row = self
             .query_one(
                 "SELECT current_setting('server_version_num'), pg_is_in_recovery(), current_database(), \
@@ -92,20 +92,22 @@ impl Database {
                 "The server runs PostgreSQL {major}. Upgrade it to 13 or later."
             )));
         }
-        if version >= 14_00_00 && row.flag(3) {
+        let is_linux = row.flag(3);
+        let may_read_cluster_id = row.flag(4);
+        if version >= 14_00_00 && is_linux {
             // The server then notices a killed connector even while a query has nothing to send.
             self.preamble
                 .push_str(" SET LOCAL client_connection_check_interval = '1s';");
         }
         let mut identity = row.text(2).to_owned();
-        if row.flag(4) {
+        if may_read_cluster_id {
             let cluster = self
                 .query_one("SELECT system_identifier FROM pg_control_system()")
                 .await?;
             identity = format!("{}/{identity}", cluster.text(0));
         }
         let platform = Platform::load(self).await?;
-        self.facts = Facts {
+        self.facts = ServerFacts {
             identity,
             version,
             is_standby: row.flag(1),
@@ -132,18 +134,19 @@ impl Database {
         Ok(transaction)
     }
 
-    /// Runs statements in a transaction of their own, in one round trip, and gives all their rows.
+    /// Runs statements in their own transaction, in one round trip, and returns all their rows.
     pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Row>> {
         self.try_query(sql).await?.map_err(classify)
     }
 
-    /// The same, with the driver's own error inside.
+    /// Like [`query`](Self::query), but returns the driver's error unclassified, as the inner error.
     pub(crate) async fn try_query(&self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
         let mut transaction = self.begin().await?;
         let outcome = transaction.try_query(&format!("{sql}; COMMIT")).await?;
         match &outcome {
             Ok(_) => transaction.release(),
-            // The caller goes on, and a role with a connection limit may be refused a new connection for a moment.
+            // The caller continues after this error, so keep the connection: a role with a connection limit
+            // may be refused a new one until the server has closed the old one.
             Err(error) if failure::is_bad_character(error) => transaction.finish().await,
             Err(_) => {}
         }
@@ -157,7 +160,7 @@ impl Database {
             .ok_or_else(|| Error::system("A query that always returns a row returned none"))
     }
 
-    /// Cancels the queries that dropped connections left behind, and logs out.
+    /// Cancels any queries still running for dropped connections, and logs out.
     pub(crate) async fn close(&self) {
         let cancel = format!(
             "SELECT pg_cancel_backend(pid) FROM pg_stat_activity \
@@ -171,8 +174,8 @@ impl Database {
     }
 }
 
-fn spelling_statements() -> String {
-    SPELLING
+fn output_statements() -> String {
+    OUTPUT_SETTINGS
         .map(|(name, value)| format!("SET LOCAL {name} = '{value}';"))
         .concat()
 }
@@ -180,29 +183,29 @@ fn spelling_statements() -> String {
 /// A read-only transaction. Dropping it closes its connection.
 pub(crate) struct Transaction {
     connection: PgConnection,
-    /// Statements that travel with the next query, to save a round trip.
+    /// Statements to send with the next query, which saves a round trip.
     unsent: String,
     lease: Lease<Server>,
 }
 
 impl Transaction {
-    /// Adds a statement that returns no rows.
+    /// Queues a statement that returns no rows, to be sent with the next query.
     pub(crate) fn queue(&mut self, statement: &str) {
         self.unsent.push_str(statement);
         self.unsent.push(';');
     }
 
-    /// Hides the shards from the catalogs, and has the workers print values as this connection does.
+    /// Hides the shards from the catalogs, and makes the workers print values as this connection does.
     ///
-    /// Citus passes a setting on by having the workers run the whole message that held it. So the settings for the
-    /// workers travel in a message of their own, and no later ones are passed on.
+    /// Citus propagates a setting by running the whole message that contained it on the workers. So the
+    /// workers' settings are sent in their own message, which also turns propagation off again.
     async fn configure_citus(&mut self) -> Result<()> {
         self.queue("SET LOCAL citus.show_shards_for_app_name_prefixes = ''");
         self.query("SET LOCAL citus.propagate_set_commands = 'local'")
             .await?;
         self.query(&format!(
             "{} SET LOCAL citus.propagate_set_commands = 'none'",
-            spelling_statements()
+            output_statements()
         ))
         .await?;
         Ok(())
@@ -222,14 +225,16 @@ impl Transaction {
             .map(|rows| rows.into_iter().map(Row).collect()))
     }
 
-    /// Runs text that must be exactly one statement: the server refuses more in this protocol.
+    /// Runs exactly one statement. This uses the extended protocol, in which the server refuses more than
+    /// one.
     pub(crate) async fn execute_one(&mut self, statement: String) -> Result<()> {
         self.query("").await?;
         let statement = format!("{} {statement}", self.lease.marker);
         let execution = sqlx::query(AssertSqlSafe(statement))
             .persistent(false)
             .execute(&mut self.connection);
-        answer(&mut self.lease, execution).await.map(drop)
+        self.lease.wait(execution).await?.map_err(classify)?;
+        Ok(())
     }
 
     /// Starts to copy out a query's rows, in binary.
@@ -238,14 +243,18 @@ impl Transaction {
             self.query("").await?;
         }
         let sql = format!("{} COPY ({select}) TO STDOUT (FORMAT binary)", self.lease.marker);
-        let messages = answer(&mut self.lease, self.connection.copy_out_raw(&sql)).await?;
+        let messages = self
+            .lease
+            .wait(self.connection.copy_out_raw(&sql))
+            .await?
+            .map_err(classify)?;
         Ok(Copy {
             messages,
             lease: &mut self.lease,
         })
     }
 
-    /// Ends the transaction. What it read stands even if the server has since closed the connection.
+    /// Ends the transaction. An error is ignored, because the rows that were read are valid either way.
     pub(crate) async fn finish(mut self) {
         if self.query("COMMIT").await.is_ok() {
             self.release();
@@ -270,11 +279,7 @@ impl Copy<'_> {
     }
 }
 
-async fn answer<T>(lease: &mut Lease<Server>, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    lease.wait(request).await?.map_err(classify)
-}
-
-/// A row of values in the server's own spelling.
+/// A row of values as the server prints them.
 pub(crate) struct Row(PgRow);
 
 impl Row {
@@ -282,7 +287,7 @@ impl Row {
         self.0.try_get_unchecked(index).ok().flatten()
     }
 
-    /// A value that is never NULL.
+    /// A value that is not expected to be NULL. NULL reads as empty text.
     pub(crate) fn text(&self, index: usize) -> &str {
         self.get(index).unwrap_or_default()
     }
@@ -295,6 +300,10 @@ impl Row {
 
     pub(crate) fn flag(&self, index: usize) -> bool {
         self.get(index) == Some("t")
+    }
+
+    pub(crate) fn json<T: DeserializeOwned>(&self, index: usize) -> Result<T> {
+        serde_json::from_str(self.text(index)).map_err(|error| Error::system(&error).with_cause(error))
     }
 
     pub(crate) fn parse<T: FromStr>(&self, index: usize) -> Result<T> {

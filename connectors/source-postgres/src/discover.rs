@@ -1,4 +1,4 @@
-//! Lists the tables for `discover`, and what only Postgres knows of their streams.
+//! Lists the tables for `discover`, and adds Postgres-specific details to their streams.
 
 use std::collections::HashMap;
 
@@ -28,7 +28,7 @@ pub(crate) async fn catalog(source: &Postgres) -> Result<Vec<CatalogTable>> {
             table: table.to_common(),
             tracking,
             has_pages: table.has_pages() && source.database.facts.version >= 14_00_00,
-            is_materialized: table.kind == table::Kind::MaterializedView,
+            is_materialized: table.kind == table::TableKind::MaterializedView,
         });
     }
     Ok(found)
@@ -59,7 +59,7 @@ pub(crate) async fn storage_problem(source: &Postgres) -> Result<Option<Error>> 
     let mut first_refusal = None;
     for table in tables
         .iter()
-        .filter(|table| table.is_readable && table.kind != table::Kind::Derived)
+        .filter(|table| table.is_readable && table.kind != table::TableKind::Derived)
     {
         match table.require_heap_rows(mode) {
             Ok(()) => return Ok(None),
@@ -69,7 +69,7 @@ pub(crate) async fn storage_problem(source: &Postgres) -> Result<Option<Error>> 
     Ok(first_refusal.map(|refusal| refusal.context("No table can be followed")))
 }
 
-/// The grant that a table lacks, if it still exists in the configured schemas.
+/// Says which grant the role lacks for a table, if the table still exists in the configured schemas.
 pub(crate) async fn denial(source: &Postgres, id: &StreamId) -> Result<Option<String>> {
     let in_schemas = table::in_schemas(&source.config.schemas, &source.database.facts.platform);
     let condition = format!("{in_schemas} AND c.relname = {}", quote::text(&id.name));
@@ -77,13 +77,10 @@ pub(crate) async fn denial(source: &Postgres, id: &StreamId) -> Result<Option<St
     if tables.iter().all(|table| table.is_readable) {
         return Ok(None);
     }
-    let role = quote::name(source.database.query_one("SELECT current_user").await?.text(0));
-    let (schema, name) = (
-        quote::name(id.namespace.as_deref().unwrap_or_default()),
-        quote::relation(id),
-    );
+    let role = source.database.query_one("SELECT current_user").await?;
     Ok(Some(format!(
-        "permission denied. Run: GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {name} TO {role};"
+        "permission denied. {}",
+        table::grant_select(id, role.text(0))
     )))
 }
 
@@ -127,7 +124,7 @@ const UNREADABLE: &str = "
          ) AS found
     JOIN pg_class c ON c.oid = relation JOIN pg_namespace n ON n.oid = c.relnamespace";
 
-/// Marks the streams that are not to be read by default, and warns of a schema that has none.
+/// Marks the streams that are not read by default, and warns of any configured schema with no stream.
 pub(crate) async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Result<()> {
     for schema in &source.config.schemas {
         if !streams.is_empty()

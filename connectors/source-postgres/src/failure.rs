@@ -1,4 +1,4 @@
-//! Classes what the driver reports, and adds the remedy.
+//! Turns driver and server errors into errors that say who must act, and how.
 
 use sqlx::postgres::PgDatabaseError;
 use tidemark_net::{network, tls};
@@ -6,33 +6,39 @@ use tidemark_protocol::Error;
 use tidemark_protocol::Failure::{self, Config, Transient};
 
 const LOGIN: &str = "Check username and password.";
-const ADMIT: &str =
+const ACCESS: &str =
     "Check username, ssl_mode and any client certificate, and that pg_hba.conf admits this client.";
 const DATABASE: &str = "Check database, whose case matters, and that this role may connect to it.";
-const CROWDED: &str = "Run the sync again when the server is less busy, or lower max_db_connections.";
+const BUSY: &str = "Run the sync again when the server is less busy, or lower max_db_connections.";
 const RETRY: &str = "Run the sync again once the server is available.";
 
 /// Explains an error on an open connection.
 pub(crate) fn classify(error: sqlx::Error) -> Error {
-    match &error {
+    let explained = match &error {
         sqlx::Error::Database(reported) => match reported.try_downcast_ref::<PgDatabaseError>() {
-            Some(reported) => from_server(reported.code(), reported.message()),
-            None => Error::system(error),
+            // The server's detail and context are left out: they can quote rows and foreign servers' options.
+            Some(reported) => {
+                let (code, message) = (reported.code(), reported.message());
+                explain(code, message, remedy(code, message))
+            }
+            None => Error::system(&error),
         },
         sqlx::Error::Io(cause) => tls::explain(cause).unwrap_or_else(|| network::lost(cause)),
         sqlx::Error::Tls(cause) => Error::config(format!(
             "TLS could not be set up ({cause}). Turn on ssl in the server's settings, or change ssl_mode."
         )),
         _ => Error::system(format!("the Postgres driver failed: {error}")),
-    }
+    };
+    explained.with_cause(error)
 }
 
 /// Explains an error in connecting or logging in.
 pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
-    match &error {
+    let explained = match &error {
         sqlx::Error::Io(cause) => {
             tls::explain(cause).unwrap_or_else(|| network::unreachable(cause, "host and port"))
         }
+        // sqlx reports an unknown login method only as text.
         sqlx::Error::Protocol(cause) if cause.contains("authentication") => Error::config(format!(
             "the server asks for a login method that is not supported ({cause}). Use scram-sha-256, md5, \
              password or cert for this role in pg_hba.conf."
@@ -40,11 +46,13 @@ pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
         sqlx::Error::Protocol(cause) => Error::config(format!(
             "the server does not answer as Postgres does ({cause}). Check host and port."
         )),
-        _ => classify(error),
-    }
+        _ => return classify(error),
+    };
+    explained.with_cause(error)
 }
 
-/// Whether the driver refused the name or password for SCRAM. Its message quotes part of them, and is never shown.
+/// Whether sqlx refused the user name or password for SCRAM, which it reports only as text. That text quotes
+/// part of the name or password, so it is never shown.
 pub(crate) fn is_saslprep(error: &sqlx::Error) -> bool {
     matches!(error, sqlx::Error::Configuration(cause) if cause.to_string().contains("saslprep"))
 }
@@ -59,6 +67,7 @@ pub(crate) fn is_bad_character(error: &sqlx::Error) -> bool {
 pub(crate) fn may_depend_on_tls(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Database(error) => {
+            // PgBouncer has no specific code for a refusal of plain text.
             error.code().as_deref() == Some("28000") || error.message() == "SSL required"
         }
         sqlx::Error::Io(error) => tls::explain(error).is_some(),
@@ -67,17 +76,13 @@ pub(crate) fn may_depend_on_tls(error: &sqlx::Error) -> bool {
     }
 }
 
-/// Leaves out the server's detail and context, which can quote rows and a foreign server's options.
-fn from_server(code: &str, message: &str) -> Error {
-    explain(code, message, reaction(code, message))
-}
-
-/// The same on a replication connection.
+/// Explains an error that the server reported on a replication connection.
 pub(crate) fn from_walsender(code: &str, message: &str) -> Error {
-    let own = match code {
+    let specific = match code {
         "08P01" | "42601" => Some((
             Config,
-            "Change data capture needs a direct connection. Set host and port to the server's, not a pooler's.",
+            "Change data capture needs a direct connection. Set host and port to the server's, not a \
+             pooler's.",
         )),
         "55006" => Some((
             Transient,
@@ -87,22 +92,23 @@ pub(crate) fn from_walsender(code: &str, message: &str) -> Error {
         "42704" => Some((Config, "The slot is gone. Run `check`.")),
         _ => None,
     };
-    explain(code, message, own.or_else(|| reaction(code, message)))
+    explain(code, message, specific.or_else(|| remedy(code, message)))
 }
 
-fn explain(code: &str, message: &str, reaction: Option<(Failure, &str)>) -> Error {
+fn explain(code: &str, message: &str, remedy: Option<(Failure, &str)>) -> Error {
     let cause = format!("{} (SQLSTATE {code})", message.trim_end_matches('.'));
-    match reaction {
+    match remedy {
         Some((failure, remedy)) => Error::new(failure, format!("{cause}. {remedy}")),
         None => Error::system(cause),
     }
 }
 
-fn reaction(code: &str, message: &str) -> Option<(Failure, &'static str)> {
+/// Who must act on a SQLSTATE code, and what to do. `None` for a code that suggests a bug.
+fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
     Some(match (code.get(..2)?, code) {
-        (_, "08P01") => return pooler_reaction(message),
+        (_, "08P01") => return pooler_remedy(message),
         (_, "28P01") => (Config, LOGIN),
-        ("28", _) => (Config, ADMIT),
+        ("28", _) => (Config, ACCESS),
         ("3D", _) | (_, "57P04") => (Config, DATABASE),
         (_, "57014") => (
             Transient,
@@ -121,10 +127,10 @@ fn reaction(code: &str, message: &str) -> Option<(Failure, &'static str)> {
         ),
         (_, "25P03" | "25P04" | "57P05") => (
             Transient,
-            "Run the sync again. If the destination is slow, raise the timeout that the message names for this \
-             role.",
+            "Run the sync again. If the destination is slow, raise the timeout that the message names for \
+             this role.",
         ),
-        (_, "53300") => (Transient, CROWDED),
+        (_, "53300") => (Transient, BUSY),
         (_, "53400") => (
             Config,
             "Raise that limit for this role, or index the cursor so that no sort is needed.",
@@ -145,8 +151,8 @@ fn reaction(code: &str, message: &str) -> Option<(Failure, &'static str)> {
         ),
         (_, "42501") => (
             Config,
-            "Grant this role the privilege (CONNECT on the database, USAGE on the schema, SELECT on the table), \
-             or deselect the stream.",
+            "Grant this role the privilege (CONNECT on the database, USAGE on the schema, SELECT on the \
+             table), or deselect the stream.",
         ),
         (_, "42P01" | "42703") | ("3F", _) => (
             Config,
@@ -173,22 +179,24 @@ fn reaction(code: &str, message: &str) -> Option<(Failure, &'static str)> {
     })
 }
 
-/// PgBouncer reports nearly everything as a protocol violation, so only its words tell the cases apart.
-fn pooler_reaction(message: &str) -> Option<(Failure, &'static str)> {
+/// PgBouncer gives nearly every error the code of a protocol violation, so only its text tells them apart.
+fn pooler_remedy(message: &str) -> Option<(Failure, &'static str)> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    Some(match () {
-        () if says(&["authentication failed", "no such user", "wrong password type"]) => (Config, LOGIN),
-        () if says(&["SSL required", "login rejected", "not allowed"]) => (Config, ADMIT),
-        () if says(&["database"]) && says(&["no such", "does not exist", "permission denied"]) => {
-            (Config, DATABASE)
-        }
-        () if says(&["statement pooling"]) => {
-            (Config, "Set PgBouncer's pool_mode to transaction or session.")
-        }
-        () if says(&["no more connections", "too many", "query_wait_timeout"]) => (Transient, CROWDED),
-        () if says(&["timeout", "server", "shutting down", "pooler", "database"]) => (Transient, RETRY),
-        () => return None,
-    })
+    if says(&["authentication failed", "no such user", "wrong password type"]) {
+        Some((Config, LOGIN))
+    } else if says(&["SSL required", "login rejected", "not allowed"]) {
+        Some((Config, ACCESS))
+    } else if says(&["database"]) && says(&["no such", "does not exist", "permission denied"]) {
+        Some((Config, DATABASE))
+    } else if says(&["statement pooling"]) {
+        Some((Config, "Set PgBouncer's pool_mode to transaction or session."))
+    } else if says(&["no more connections", "too many", "query_wait_timeout"]) {
+        Some((Transient, BUSY))
+    } else if says(&["timeout", "server", "shutting down", "pooler", "database"]) {
+        Some((Transient, RETRY))
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -196,8 +204,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn classes_by_who_must_act() {
-        let class = |code, message| reaction(code, message).map(|(failure, _)| failure);
+    fn the_drivers_error_is_kept_as_the_cause() {
+        let error = classify(sqlx::Error::Io(std::io::ErrorKind::ConnectionReset.into()));
+        assert_eq!(error.failure(), Transient);
+        assert!(matches!(error.find_cause(), Some(sqlx::Error::Io(_))));
+    }
+
+    #[test]
+    fn errors_are_classified_by_who_must_act() {
+        let class = |code, message| remedy(code, message).map(|(failure, _)| failure);
         for code in [
             "57014", "55P03", "40001", "40P01", "25P03", "57P05", "53300", "57P01", "57P03", "08006",
         ] {

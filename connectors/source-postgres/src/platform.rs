@@ -1,20 +1,20 @@
-//! What the server is, beyond its version: PostgreSQL or a fork, and which extensions move its rows.
+//! Detects whether the server is PostgreSQL or a fork, and which storage extensions it has.
 
 use tidemark_protocol::Result;
 
 use crate::database::Database;
 
-/// The extensions whose own schemas and views hold nothing of the user's.
+/// Extensions whose own schemas and views hold no user data.
 const STORAGE_EXTENSIONS: &str = "('timescaledb', 'citus', 'citus_columnar')";
 
-/// What decides where a table's rows can be.
+/// The properties of the server that decide where a table's rows can be stored.
 #[derive(Default)]
 pub(crate) struct Platform {
-    /// The server's own name for itself, unless it is known to store tables as PostgreSQL does.
+    /// The name of the fork. `None` if the server is known to store tables as PostgreSQL does.
     pub(crate) fork: Option<String>,
     pub(crate) has_timescale: bool,
     pub(crate) has_citus: bool,
-    /// The schemas that belong to those extensions.
+    /// The schemas that belong to [`STORAGE_EXTENSIONS`].
     pub(crate) internal_schemas: Vec<String>,
 }
 
@@ -29,7 +29,7 @@ impl Platform {
             extension_members("pg_namespace")
         );
         let row = database.query_one(&sql).await?;
-        // Aurora's sharded edition has the banner of PostgreSQL.
+        // Aurora's sharded edition has the same `version()` as PostgreSQL.
         let fork = if row.flag(4) {
             Some("Aurora Limitless Database".to_owned())
         } else {
@@ -39,7 +39,7 @@ impl Platform {
             fork,
             has_timescale: row.flag(2),
             has_citus: row.flag(3),
-            internal_schemas: serde_json::from_str(row.text(5)).map_err(tidemark_protocol::Error::system)?,
+            internal_schemas: row.json(5)?,
         })
     }
 
@@ -61,10 +61,10 @@ fn extension_members(catalog: &str) -> String {
     )
 }
 
-/// The start of the banner, unless PostgreSQL's own build could have made it.
+/// The product name in `banner`, the text of `version()`. `None` if the banner is PostgreSQL's own.
 ///
-/// That build prints `server_version`, which is a number and then any note that the packager gave. A fork has
-/// another name, another kind of number, or a note that it wrote into the banner alone.
+/// PostgreSQL's banner contains `server_version`: a number, then any note from the packager. A fork has
+/// another name, another style of number, or a note that is only in the banner.
 fn fork_name(banner: &str, server_version: &str) -> Option<String> {
     let name = banner.split(" on ").next()?.split(", compiled by").next()?;
     let Some(version) = name.strip_prefix("PostgreSQL ") else {
@@ -87,7 +87,7 @@ mod tests {
     use super::fork_name;
 
     #[test]
-    fn knows_postgresql_whoever_packaged_it() {
+    fn postgresql_is_recognised_whoever_packaged_it() {
         for (banner, server_version) in [
             (
                 "PostgreSQL 17.4 on aarch64-unknown-linux-gnu, compiled by gcc (GCC) 10.5.0, 64-bit",
@@ -120,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn names_anything_else() {
+    fn any_other_banner_is_a_fork() {
         for (name, rest, server_version) in [
             (
                 "PostgreSQL 15.2-YB-2025.2.2.1-b0",

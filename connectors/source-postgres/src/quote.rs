@@ -1,6 +1,8 @@
-//! Puts names and values into SQL. COPY takes no parameters, and poolers break prepared statements.
+//! Quotes names and values for SQL. Bind parameters are no option: COPY takes none, and poolers break them.
 
 use tidemark_protocol::StreamId;
+
+use crate::types::Oid;
 
 pub(crate) fn name(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
@@ -13,12 +15,18 @@ pub(crate) fn relation(id: &StreamId) -> String {
     }
 }
 
-/// An escape string means the same whatever `standard_conforming_strings` says.
+/// A string literal. The `E'…'` form means the same whatever `standard_conforming_strings` says.
 pub(crate) fn text(text: &str) -> String {
     format!(
         "E'{}'",
         text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0")
     )
+}
+
+/// An `oid[]` literal.
+pub(crate) fn oids(oids: impl Iterator<Item = Oid>) -> String {
+    let oids: Vec<_> = oids.map(|oid| oid.to_string()).collect();
+    format!("'{{{}}}'::oid[]", oids.join(","))
 }
 
 pub(crate) fn texts(texts: &[String]) -> String {

@@ -1,4 +1,4 @@
-//! The connector, as the generic SQL source sees it.
+//! Connects the Postgres modules to the generic SQL source.
 
 use std::sync::Arc;
 

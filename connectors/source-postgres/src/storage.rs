@@ -1,8 +1,9 @@
 //! How a relation stores its rows, and so which shortcuts are safe on it.
 //!
-//! A file's size, `ctid`, `xmin` and the log tell the truth only about PostgreSQL's own heap. Citus keeps the rows on
-//! other servers, TimescaleDB moves them into compressed tables, and another access method may keep them anywhere. So
-//! each shortcut names the kinds that it is known to be right for, and every other kind is read by plain queries.
+//! File sizes, `ctid`, `xmin` and the log are reliable only for PostgreSQL's own heap. Citus keeps rows on
+//! other servers, TimescaleDB moves them into compressed tables, and another access method may keep them
+//! anywhere. So each shortcut lists the storages that it is known to be right for, and any other storage is
+//! read by plain queries.
 
 use std::str::FromStr;
 
@@ -13,14 +14,15 @@ use crate::platform::Platform;
 /// Percona's `tde_heap` is the heap's own code over encrypted files.
 const HEAP_METHODS: &str = "('heap', 'tde_heap')";
 
-/// The storage of one relation, without its partitions. One that has no rows of its own, as a view, counts as heap.
+/// The storage of one relation, ignoring its partitions. A relation with no rows, such as a view, counts as
+/// heap.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Storage {
     Heap,
     /// A TimescaleDB hypertable that cannot be compressed, or a chunk of one.
     Hypertable,
-    /// A hypertable with compression turned on, or a chunk of one, whether or not that is compressed at the moment.
+    /// A hypertable with compression turned on, or any chunk of one, even a chunk that is not yet compressed.
     CompressedHypertable,
     Foreign,
     /// Any table that Citus manages.
@@ -43,7 +45,8 @@ impl Storage {
             );
         }
         if platform.has_timescale {
-            // The public view leaves out the hypertables behind continuous aggregates, which so count as compressed.
+            // The public view omits the hypertables behind continuous aggregates, so those count as
+            // compressed.
             let compressed = hypertables_and_chunks(
                 "(schema_name, table_name) NOT IN (
                    SELECT hypertable_schema, hypertable_name FROM timescaledb_information.hypertables
@@ -70,12 +73,12 @@ impl Storage {
         matches!(self, Self::Hypertable | Self::CompressedHypertable)
     }
 
-    /// Whether its rows lie in its own heap files, so that they have an `xmin` and the log has every change of them.
+    /// Whether the rows are in the relation's own heap files, so that `xmin` and the log show every change.
     pub(crate) fn has_heap_rows(self) -> bool {
         matches!(self, Self::Heap | Self::Hypertable)
     }
 
-    /// Whether `tableoid` names this relation in each of its rows. Under Citus it names a shard.
+    /// Whether each row's `tableoid` is this relation's id. Under Citus it is a shard's id.
     pub(crate) fn has_tableoid(self) -> bool {
         matches!(
             self,

@@ -7,13 +7,14 @@ use tidemark_table::CursorKind;
 
 use crate::database::Database;
 use crate::encode::Codec;
+use crate::quote;
 
 pub(crate) type Oid = u32;
 
 /// How a column is selected.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fetch {
-    /// As it is, in its binary form.
+    /// In the type's binary form.
     Binary,
     /// As the server prints it.
     Printed,
@@ -21,24 +22,25 @@ enum Fetch {
     Money,
 }
 
+/// How to fetch, encode and describe the values of one column type.
 #[derive(Clone, Debug)]
 pub(crate) struct ResolvedType {
     pub(crate) codec: Codec,
     pub(crate) field: FieldType,
     /// The declared size of a value, or of an array's item.
     pub(crate) size: Option<ColumnSize>,
-    /// Whether a value's text, written as a literal, compares in the order that the type sorts in. Keys
-    /// are paged that way. An extension's operators depend on the search path, so its types never are.
+    /// Whether a value's text, used as a literal, compares in the type's sort order, which paging by key
+    /// needs. This is never true of an extension's type, whose operators depend on the search path.
     pub(crate) is_pageable: bool,
-    /// Two types of one family give a value the same JSON.
+    /// Types of the same family encode a value as the same JSON. Saved in the basis.
     pub(crate) family: String,
-    /// Rises with the range of values that the type holds within its family.
+    /// Orders the types of a family: a wider type holds more values.
     pub(crate) width: u64,
     fetch: Fetch,
 }
 
 impl ResolvedType {
-    /// The expression that yields what the codec takes.
+    /// The SQL expression that selects a column in the form that the codec expects.
     pub(crate) fn select(&self, column: &str) -> String {
         match (self.fetch, &self.codec) {
             (Fetch::Binary, _) => column.to_owned(),
@@ -48,7 +50,7 @@ impl ResolvedType {
         }
     }
 
-    /// The codec that makes the same of a value's printed text.
+    /// The codec for the type's text form, as the log has it. It writes the same JSON as `codec`.
     pub(crate) fn text_codec(&self, money_decimals: u8) -> Codec {
         match (self.fetch, &self.codec) {
             (Fetch::Printed, codec) => codec.clone(),
@@ -64,7 +66,8 @@ impl ResolvedType {
         }
     }
 
-    /// The kind of cursor that it makes, if any. Of the types that print as text, only those with a collation are text.
+    /// The kind of cursor that the type can serve as. Of the types sent as text, only collatable ones
+    /// qualify.
     pub(crate) fn cursor(&self, has_collation: bool) -> Option<CursorKind> {
         match self.codec {
             Codec::Date => Some(CursorKind::Date),
@@ -97,7 +100,7 @@ impl ResolvedType {
     }
 
     fn array_of(item: Self, item_oid: Oid, modifier: i32, delimiter: u8) -> Self {
-        // Airbyte spells the items of some arrays unlike the same values alone.
+        // Airbyte encodes some types differently inside an array.
         let (codec, field) = match (item.codec, item.field) {
             (Codec::Bytea, _) => (Codec::Base64, FieldType::Binary),
             (codec @ (Codec::Oid | Codec::Numeric), _) => (codec, FieldType::Number),
@@ -118,7 +121,7 @@ impl ResolvedType {
 
 /// The expression for a column's text as the server prints it.
 ///
-/// A cast to text respells some types, and `IS NULL` is true of a composite of NULLs.
+/// A cast to text would change the text of some types, and `IS NULL` is true for a composite of NULLs.
 pub(crate) fn printed(column: &str) -> String {
     format!("CASE WHEN num_nulls({column}) = 0 THEN concat({column}) END")
 }
@@ -232,7 +235,7 @@ fn has_no_decimals(modifier: i32) -> bool {
     precision_and_scale(modifier).is_some_and(|(_, scale)| scale <= 0)
 }
 
-enum Definition {
+enum TypeDefinition {
     Domain { base: Oid, modifier: i32 },
     Array { item: Oid, delimiter: u8 },
     Enum,
@@ -241,20 +244,20 @@ enum Definition {
 
 /// The definitions of the types that are not built-in scalars.
 #[derive(Default)]
-pub(crate) struct Types(HashMap<Oid, Definition>);
+pub(crate) struct Types(HashMap<Oid, TypeDefinition>);
 
 impl Types {
-    /// Looks up the given types and those that they are made of.
-    pub(crate) async fn load(database: &Database, oids: impl Iterator<Item = Oid>) -> Result<Self> {
-        let unknown: BTreeSet<_> = oids.filter(|oid| built_in(*oid, -1).is_none()).collect();
+    /// Looks up the given types, and the base and item types that they are built from.
+    pub(crate) async fn load(database: &Database, mut unknown: BTreeSet<Oid>) -> Result<Self> {
+        unknown.retain(|oid| built_in(*oid, -1).is_none());
         let mut types = Self::default();
         if unknown.is_empty() {
             return Ok(types);
         }
-        let list = unknown.iter().map(Oid::to_string).collect::<Vec<_>>().join(",");
+        let list = quote::oids(unknown.into_iter());
         let sql = format!(
             "WITH RECURSIVE used(oid) AS (
-               SELECT unnest('{{{list}}}'::oid[])
+               SELECT unnest({list})
                UNION SELECT greatest(t.typbasetype, CASE WHEN t.typtype <> 'd' THEN t.typelem END)
                FROM used JOIN pg_type t USING (oid))
              SELECT t.oid, t.typtype, p.proname, t.typbasetype, t.typtypmod, t.typelem, item.typdelim
@@ -263,16 +266,16 @@ impl Types {
         );
         for row in database.query(&sql).await? {
             let definition = match (row.text(1), row.text(2)) {
-                ("d", _) => Definition::Domain {
+                ("d", _) => TypeDefinition::Domain {
                     base: row.parse(3)?,
                     modifier: row.parse(4)?,
                 },
-                ("e", _) => Definition::Enum,
-                (_, "array_out") => Definition::Array {
+                ("e", _) => TypeDefinition::Enum,
+                (_, "array_out") => TypeDefinition::Array {
                     item: row.parse(5)?,
                     delimiter: row.text(6).bytes().next().unwrap_or(b','),
                 },
-                (_, "hstore_out") => Definition::Hstore,
+                (_, "hstore_out") => TypeDefinition::Hstore,
                 _ => continue,
             };
             types.0.insert(row.parse(0)?, definition);
@@ -280,7 +283,7 @@ impl Types {
         Ok(types)
     }
 
-    /// Any type that has no spelling of its own is sent as the server prints it.
+    /// A type with no codec of its own is sent as the text that the server prints.
     pub(crate) fn resolve(&self, oid: Oid, modifier: i32) -> ResolvedType {
         let (family, width) = self.family_and_width(oid, modifier);
         ResolvedType {
@@ -293,40 +296,40 @@ impl Types {
 
     fn family_and_width(&self, oid: Oid, modifier: i32) -> (String, u64) {
         match self.0.get(&oid) {
-            Some(Definition::Domain { base, modifier }) => self.family_and_width(*base, *modifier),
-            Some(Definition::Array { item, .. }) => {
+            Some(TypeDefinition::Domain { base, modifier }) => self.family_and_width(*base, *modifier),
+            Some(TypeDefinition::Array { item, .. }) => {
                 let (family, width) = self.family_and_width(*item, modifier);
                 (format!("{family}[]"), width)
             }
-            // Its labels are compared by themselves.
-            Some(Definition::Enum) => ("enum".to_owned(), 0),
+            // The basis compares an enum's labels separately.
+            Some(TypeDefinition::Enum) => ("enum".to_owned(), 0),
             _ => family_and_width(oid, modifier),
         }
     }
 
     fn size(&self, oid: Oid, modifier: i32) -> Option<ColumnSize> {
         match self.0.get(&oid) {
-            Some(Definition::Domain { base, modifier }) => self.size(*base, *modifier),
-            // Its items are booleans.
-            Some(Definition::Array { item: BIT, .. }) if modifier == 1 => None,
-            Some(Definition::Array { item, .. }) => self.size(*item, modifier),
+            Some(TypeDefinition::Domain { base, modifier }) => self.size(*base, *modifier),
+            // The items of a `bit(1)[]` are sent as booleans.
+            Some(TypeDefinition::Array { item: BIT, .. }) if modifier == 1 => None,
+            Some(TypeDefinition::Array { item, .. }) => self.size(*item, modifier),
             _ => built_in_size(oid, modifier),
         }
     }
 
     fn encoding(&self, oid: Oid, modifier: i32) -> ResolvedType {
         built_in(oid, modifier).unwrap_or_else(|| match self.0.get(&oid) {
-            Some(Definition::Domain { base, modifier }) => {
+            Some(TypeDefinition::Domain { base, modifier }) => {
                 let mut resolved = self.resolve(*base, *modifier);
                 // A domain over an enum has no comparison operators.
-                resolved.is_pageable &= !matches!(self.0.get(base), Some(Definition::Enum));
+                resolved.is_pageable &= !matches!(self.0.get(base), Some(TypeDefinition::Enum));
                 resolved
             }
-            Some(Definition::Array { item, delimiter }) => {
+            Some(TypeDefinition::Array { item, delimiter }) => {
                 ResolvedType::array_of(self.resolve(*item, modifier), *item, modifier, *delimiter)
             }
-            Some(Definition::Enum) => ResolvedType::new(Fetch::Printed, Codec::Text, FieldType::String),
-            Some(Definition::Hstore) => ResolvedType::printed(Codec::Hstore),
+            Some(TypeDefinition::Enum) => ResolvedType::new(Fetch::Printed, Codec::Text, FieldType::String),
+            Some(TypeDefinition::Hstore) => ResolvedType::printed(Codec::Hstore),
             None => ResolvedType::printed(Codec::Text),
         })
     }
@@ -402,21 +405,21 @@ mod tests {
         let types = Types(HashMap::from([
             (
                 price,
-                Definition::Domain {
+                TypeDefinition::Domain {
                     base: NUMERIC,
                     modifier: numeric(10, 2),
                 },
             ),
             (
                 prices,
-                Definition::Array {
+                TypeDefinition::Array {
                     item: price,
                     delimiter: b',',
                 },
             ),
             (
                 texts,
-                Definition::Array {
+                TypeDefinition::Array {
                     item: VARCHAR,
                     delimiter: b',',
                 },

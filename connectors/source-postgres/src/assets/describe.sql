@@ -36,9 +36,9 @@ SELECT n.nspname, c.relname, json_strip_nulls(json_build_object(
         'indexes', (
             SELECT json_agg(json_build_object(
                 'name', i.relname,
-                'columns', (SELECT json_agg(coalesce(attname, pg_get_indexdef(indexrelid, place, true)) ORDER BY place)
-                            FROM generate_series(1, indnkeyatts) AS place
-                            LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place - 1]),
+                'columns', (SELECT json_agg(coalesce(attname, pg_get_indexdef(indexrelid, ordinal, true)) ORDER BY ordinal)
+                            FROM generate_series(1, indnkeyatts) AS ordinal
+                            LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[ordinal - 1]),
                 'is_unique', indisunique,
                 'is_primary', indisprimary,
                 'definition', pg_get_indexdef(indexrelid)

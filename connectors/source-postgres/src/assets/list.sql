@@ -1,4 +1,4 @@
--- Each relation with a version that moves whenever describe.sql could give another answer.
+-- Each relation, with a version that changes whenever describe.sql could give a different answer.
 WITH written(relation, xid) AS (
     SELECT oid, xmin FROM pg_class WHERE relkind NOT IN ('i', 't')
     UNION ALL SELECT attrelid, xmin FROM pg_attribute WHERE attnum > 0
@@ -25,7 +25,7 @@ WITH written(relation, xid) AS (
 ), linked AS MATERIALIZED (
     SELECT links.relation, sum(version) AS version FROM links JOIN own ON own.relation = other GROUP BY 1
 ), names(name) AS (
-    -- Any description may hold these names, so a change in one has all tables looked at again.
+    -- Any description may contain these names, so a change to one makes every table be described again.
     SELECT oid || rolname FROM pg_roles WHERE oid < 16384 OR oid IN (
         SELECT refobjid FROM pg_shdepend WHERE classid = 'pg_class'::regclass
            AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database()))

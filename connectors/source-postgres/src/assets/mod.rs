@@ -1,20 +1,20 @@
 //! Tables and views as assets.
 //!
-//! Postgres keeps no times for DDL. But any DDL writes new versions of catalog rows, so the ids of the
-//! transactions that wrote a table's rows make a cheap version. Every role sees those catalogs whole,
-//! and one query lists them, so a table that is missing from the listing is gone.
+//! Postgres keeps no timestamps for DDL. But all DDL writes new versions of catalog rows, so the ids of the
+//! transactions that wrote a table's catalog rows make a cheap version. Every role can see those catalogs in
+//! full, and one query lists them, so a table that is missing from the listing has been dropped.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_protocol::{Result, StreamId};
 
 use crate::quote;
 use crate::source::Postgres;
 use crate::table::{self, READABLE_KINDS};
 use crate::types::Oid;
 
-/// These settings decide how definitions spell names and text, which must not look like a change.
+/// Fixes the settings that affect how definitions are printed, so that changing one does not look like DDL.
 const PLAIN_NAMES: &str = "SET LOCAL search_path = pg_catalog; SET LOCAL quote_all_identifiers = off; \
     SET LOCAL standard_conforming_strings = on";
 
@@ -68,36 +68,27 @@ impl Assets for Postgres {
     async fn list(&self) -> Result<Vec<Listed<Oid>>> {
         let in_schemas = table::in_schemas(&self.config.schemas, &self.database.facts.platform);
         let wanted = format!("c.relkind IN {READABLE_KINDS} AND {in_schemas}");
-        let rows = self
-            .database
-            .query(&format!(
-                "{PLAIN_NAMES}; {} WHERE {wanted}",
-                include_str!("list.sql")
-            ))
-            .await?;
-        rows.iter()
-            .map(|row| {
-                Ok(Listed::new(
-                    self.asset_id(row.text(1), row.text(2)),
-                    row.parse(0)?,
-                    row.text(3),
-                ))
-            })
-            .collect()
+        let sql = format!("{PLAIN_NAMES}; {} WHERE {wanted}", include_str!("list.sql"));
+        let mut listed = Vec::new();
+        for row in self.database.query(&sql).await? {
+            let id = self.asset_id(row.text(1), row.text(2));
+            listed.push(Listed::new(id, row.parse(0)?, row.text(3)));
+        }
+        Ok(listed)
     }
 
     async fn describe(&self, listed: &[Listed<Oid>]) -> Result<Vec<Asset>> {
-        let oids: Vec<_> = listed.iter().map(|listed| listed.handle.to_string()).collect();
+        let oids = quote::oids(listed.iter().map(|listed| listed.handle));
         let sql = format!(
-            "{PLAIN_NAMES}; {} WHERE c.oid = ANY ('{{{}}}')",
-            include_str!("describe.sql"),
-            oids.join(",")
+            "{PLAIN_NAMES}; {} WHERE c.oid = ANY ({oids})",
+            include_str!("describe.sql")
         );
         let mut assets = Vec::new();
         for row in self.database.query(&sql).await? {
-            let found: Description = serde_json::from_str(row.text(2)).map_err(Error::system)?;
+            let found: Description = row.json(2)?;
             let mut asset = Asset::new(self.asset_id(row.text(0), row.text(1)));
-            (asset.description, asset.properties) = (found.description, found.properties);
+            asset.description = found.description;
+            asset.properties = found.properties;
             for link in found.edges {
                 let mut edge = Edge::to(&link.kind, self.asset_id(&link.schema, &link.name));
                 edge.properties = link.properties;

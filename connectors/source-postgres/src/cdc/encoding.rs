@@ -1,12 +1,12 @@
 //! Converts the log's text from the database's encoding to UTF-8.
 //!
-//! The server would stop at the first bad byte in any published table, in every later run too. Here such a value is
-//! only marked as unreadable. If its column is selected it is then taken from the table, like any value that the log
-//! lacks, so the stream fails only for as long as the table holds it.
+//! If the server did the conversion, one bad byte in any published table would stop this run and every later
+//! one. Here a bad value is only marked as unreadable. If its column is selected, the value is fetched from
+//! the table like any other missing value, so the stream fails only while the table holds the bad byte.
 //!
-//! The server is asked once for each character, so the log's text is what a query would give.
+//! The server converts each distinct character once, so the result is the text that a query would return.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use tidemark_protocol::{Malformed, Result, json};
 
@@ -17,7 +17,7 @@ use crate::failure;
 pub(super) struct Encoding<'a> {
     database: &'a Database,
     name: String,
-    /// The characters beyond ASCII that have been seen, with their UTF-8 if they have one.
+    /// A cache of the non-ASCII characters seen so far. `None` marks one with no UTF-8 equivalent.
     characters: HashMap<Vec<u8>, Option<String>>,
 }
 
@@ -35,14 +35,14 @@ impl<'a> Encoding<'a> {
         self.name == "UTF8"
     }
 
-    /// A command in the database's encoding.
+    /// Converts a replication command to the database's encoding.
     pub(super) async fn encode(&self, command: &str) -> Result<Vec<u8>> {
         if command.is_ascii() || self.is_unconverted() {
             return Ok(command.into());
         }
         let sql = format!(
-            "SELECT get_byte(bytes, place) FROM convert({}, 'UTF8', getdatabaseencoding()) bytes,
-             generate_series(0, length(bytes) - 1) place ORDER BY place",
+            "SELECT get_byte(bytes, ordinal) FROM convert({}, 'UTF8', getdatabaseencoding()) bytes,
+             generate_series(0, length(bytes) - 1) ordinal ORDER BY ordinal",
             bytea(command.as_bytes())
         );
         self.database
@@ -53,34 +53,31 @@ impl<'a> Encoding<'a> {
             .collect()
     }
 
-    /// The text of each of a row's values, unless it is unreadable.
+    /// Converts each text value of a row. An unreadable value is `None`.
     pub(super) async fn decode_cells(&mut self, row: &Row<'_>) -> Result<Vec<Option<String>>> {
         self.decode_all(row.texts().collect()).await
     }
 
-    /// The text of each of a table's names. An unreadable one is empty, and so matches no selected name.
+    /// Converts a table's names. An unreadable name becomes empty, and so matches no selected name.
     pub(super) async fn decode_names(&mut self, relation: &Relation<'_, [u8]>) -> Result<Vec<String>> {
         let names = self.decode_all(relation.names().collect()).await?;
         Ok(names.into_iter().map(Option::unwrap_or_default).collect())
     }
 
-    /// A SQL_ASCII database holds any bytes, which the server passes on if they are UTF-8.
+    /// Whether text needs no conversion. Under SQL_ASCII the server passes on any bytes that are valid UTF-8.
     fn is_unconverted(&self) -> bool {
         self.is_utf8() || self.name == "SQL_ASCII"
     }
 
     async fn decode_all(&mut self, texts: Vec<&[u8]>) -> Result<Vec<Option<String>>> {
         if !self.is_unconverted() {
-            let characters = texts
-                .iter()
-                .filter(|text| !text.is_ascii())
-                .flat_map(|text| split(&self.name, text));
-            let is_new =
-                |character: &&[u8]| !character.is_ascii() && !self.characters.contains_key(*character);
-            let new: BTreeSet<_> = characters.filter(is_new).collect();
-            for character in new {
-                self.characters
-                    .insert(character.to_vec(), self.ask_server(character).await?);
+            for text in texts.iter().filter(|text| !text.is_ascii()) {
+                for character in split(&self.name, text) {
+                    if !character.is_ascii() && !self.characters.contains_key(character) {
+                        let converted = self.ask_server(character).await?;
+                        self.characters.insert(character.to_vec(), converted);
+                    }
+                }
             }
         }
         Ok(texts.into_iter().map(|text| self.decode(text)).collect())
@@ -110,9 +107,10 @@ impl<'a> Encoding<'a> {
     }
 }
 
-/// Splits text into characters. Of the encodings that a database can have, only UTF-8 and the EUC ones use several bytes.
-fn split<'t>(encoding: &str, mut text: &'t [u8]) -> impl Iterator<Item = &'t [u8]> {
-    let (is_euc, is_taiwanese) = (encoding.starts_with("EUC_"), encoding == "EUC_TW");
+/// Splits text into characters. The only multi-byte database encodings are UTF-8 and the EUC family.
+fn split<'t>(encoding: &str, mut text: &'t [u8]) -> impl Iterator<Item = &'t [u8]> + use<'t> {
+    let is_euc = encoding.starts_with("EUC_");
+    let is_taiwanese = encoding == "EUC_TW";
     std::iter::from_fn(move || {
         let length = match *text.first()? {
             0x8e if is_taiwanese => 4,
@@ -124,6 +122,7 @@ fn split<'t>(encoding: &str, mut text: &'t [u8]) -> impl Iterator<Item = &'t [u8
     })
 }
 
+/// A SQL expression for these bytes.
 fn bytea(bytes: &[u8]) -> String {
     let mut digits = Vec::new();
     json::hex(&mut digits, bytes);

@@ -1,7 +1,8 @@
-//! Completes changes from the table: the log lacks unchanged TOAST values and generated columns.
+//! Fetches the values that the log lacks from the table: unchanged TOAST values and generated columns.
 //!
-//! The table may be ahead of the change. Then a later change of the same key is in the log too, so the last record
-//! of a key is always whole and right. Changes behind one that waits also wait, which keeps a stream in order.
+//! The table may hold a newer value than the change did. In that case the log also has a later change of the
+//! same key, so the last record of each key is always complete and right. Once a change waits for a lookup,
+//! the stream's later changes queue behind it, which keeps the records in order.
 
 use std::sync::Arc;
 
@@ -10,53 +11,48 @@ use tidemark_sql::cdc::{ChangeInfo, ChangeWriter, FollowedTable};
 
 use super::Wal;
 use super::binding::{Binding, Value};
-use super::published::Published;
+use super::published::PublishedTable;
 use crate::database::{Database, Row};
 use crate::encode::{Fields, wire};
 use crate::{quote, types};
 
-/// A change that has yet to be sent.
-pub(super) struct Waiting {
+/// A change that waits for a lookup, or is queued behind one that does.
+pub(super) struct PendingChange {
     pub(super) binding: Arc<Binding>,
     pub(super) info: ChangeInfo,
     pub(super) values: Vec<Value<Vec<u8>>>,
-    /// The row to take lacking values from.
+    /// The key of the row to fetch missing values from. `None` if the change needs no lookup.
     pub(super) key: Option<Vec<String>>,
-    /// Whether it is sent only if that row exists.
-    pub(super) is_conditional: bool,
+    /// Whether to drop the change if the table has no such row.
+    pub(super) needs_row: bool,
 }
 
-impl Waiting {
+impl PendingChange {
+    /// Roughly the bytes of memory that the change holds.
     pub(super) fn size(&self) -> usize {
-        let text = |value: &Value<Vec<u8>>| {
+        let mut size = size_of::<Self>() + size_of_val(self.values.as_slice());
+        for value in &self.values {
             if let Value::Known(Some(text)) = value {
-                text.len()
-            } else {
-                0
+                size += text.len();
             }
-        };
-        size_of::<Self>()
-            + self
-                .values
-                .iter()
-                .map(|value| size_of_val(value) + text(value))
-                .sum::<usize>()
+        }
+        size
     }
 
-    fn wants(&self, column: usize) -> bool {
+    fn needs_lookup(&self, column: usize) -> bool {
         self.key.is_some()
-            && matches!(self.values[column], Value::Lacking)
+            && matches!(self.values[column], Value::Missing)
             && self.binding.columns[column].may_look_up
     }
 
-    /// `found` has the table's text for each selected column that was looked up.
+    /// Sends the record. `found` has the table's text for each selected column, if the row was found.
     fn send(
         &self,
         found: Option<&[Option<&[u8]>]>,
-        table: &FollowedTable<Published>,
+        table: &FollowedTable<PublishedTable>,
         changes: &mut ChangeWriter<'_, Wal>,
     ) -> Result<()> {
-        if self.is_conditional && found.is_none() {
+        if self.needs_row && found.is_none() {
             return Ok(());
         }
         let values = self
@@ -65,8 +61,8 @@ impl Waiting {
             .enumerate()
             .map(|(column, value)| match (value, found) {
                 (Value::Known(text), _) => Value::Known(text.as_deref()),
-                (Value::Lacking, Some(found)) if self.wants(column) => Value::Known(found[column]),
-                (Value::Lacking, _) => Value::Lacking,
+                (Value::Missing, Some(found)) if self.needs_lookup(column) => Value::Known(found[column]),
+                (Value::Missing, _) => Value::Missing,
             });
         changes.push(table, &self.info, |record| {
             self.binding
@@ -75,21 +71,23 @@ impl Waiting {
     }
 }
 
-/// Sends one table's waiting changes, after one query for all of them.
+/// Looks up the missing values of one table's pending changes in one query, and sends the changes in order.
 pub(super) async fn send(
     database: &Database,
-    table: &FollowedTable<Published>,
-    waiting: &[Waiting],
+    table: &FollowedTable<PublishedTable>,
+    pending: &[PendingChange],
     changes: &mut ChangeWriter<'_, Wal>,
 ) -> Result<()> {
     let mut transaction = database.begin().await?;
-    // COPY takes its snapshot before its lock, and a snapshot from before a rewrite sees no rows.
+    // Lock the table first. COPY takes its snapshot before its lock, and a snapshot from before a table
+    // rewrite sees no rows.
     transaction.queue(&format!(
         "SELECT FROM {} LIMIT 0",
         quote::relation(&table.common.id)
     ));
     let operators = transaction.query(&operators_query(table)).await?;
-    let mut copy = transaction.copy(&query(table, waiting, &operators)).await?;
+    let mut copy = transaction.copy(&query(table, pending, &operators)).await?;
+    // The query returns a row for each key that it finds, led by the index of the change.
     let mut next = 0;
     while let Some(message) = copy.next().await? {
         let Some(mut fields) = Fields::of_message(&message)? else {
@@ -101,29 +99,30 @@ pub(super) async fn send(
             .iter()
             .map(|_| fields.next())
             .collect::<Result<Vec<_>, _>>()?;
-        let (change, earlier) = waiting
-            .get(next..=index)
-            .and_then(<[_]>::split_last)
-            .ok_or_else(|| Error::system("The server sent looked-up rows out of order"))?;
-        earlier
-            .iter()
-            .try_for_each(|change| change.send(None, table, changes))?;
+        let Some([not_found @ .., change]) = pending.get(next..=index) else {
+            return Err(Error::system("The server sent looked-up rows out of order"));
+        };
+        for earlier in not_found {
+            earlier.send(None, table, changes)?;
+        }
         change.send(Some(&found), table, changes)?;
         changes.flush_if_full().await?;
         next = index + 1;
     }
     drop(copy);
     transaction.finish().await;
-    waiting[next..]
-        .iter()
-        .try_for_each(|change| change.send(None, table, changes))
+    for change in &pending[next..] {
+        change.send(None, table, changes)?;
+    }
+    Ok(())
 }
 
-/// Lists the columns of the table's B-tree indexes, each with the equality operator that its index serves.
+/// Lists the columns of the table's B-tree indexes, each with the equality operator that its index supports.
 ///
-/// A plain `=` is looked up on the search path, where an extension's operator may be missing or stand behind that of
-/// `text`. An operator can be named only with USAGE on its schema, and that of enums does not take a domain.
-fn operators_query(table: &FollowedTable<Published>) -> String {
+/// A plain `=` is resolved on the search path, where an extension's operator may be absent or hidden by the
+/// one for `text`. Two cases are left out: naming an operator takes USAGE on its schema, and the operator for
+/// enums does not accept a domain.
+fn operators_query(table: &FollowedTable<PublishedTable>) -> String {
     format!(
         "SELECT attname, format('OPERATOR(%I.%s)', nspname, oprname)
          FROM pg_index CROSS JOIN unnest(indkey::int2[], indclass::oid[]) k(attnum, class)
@@ -138,44 +137,53 @@ fn operators_query(table: &FollowedTable<Published>) -> String {
     )
 }
 
-fn query(table: &FollowedTable<Published>, waiting: &[Waiting], operators: &[Row]) -> String {
+/// Selects the index of each change whose row exists, and the columns that any of the changes is missing.
+fn query(table: &FollowedTable<PublishedTable>, pending: &[PendingChange], operators: &[Row]) -> String {
     let name = quote::relation(&table.common.id);
     let key: Vec<_> = table.names(&table.key).map(quote::name).collect();
-    let column = |(index, column): (usize, &str)| match waiting.iter().any(|change| change.wants(index)) {
-        true => types::printed(&format!("t.{}", quote::name(column))),
-        false => "NULL::text".to_owned(),
-    };
-    let columns: Vec<_> = table.names(&table.selected).enumerate().map(column).collect();
-    // The first row gives the literals below it the types of the key's columns.
+    let mut columns = Vec::new();
+    for (index, column) in table.names(&table.selected).enumerate() {
+        if pending.iter().any(|change| change.needs_lookup(index)) {
+            columns.push(types::printed(&format!("t.{}", quote::name(column))));
+        } else {
+            columns.push("NULL::text".to_owned());
+        }
+    }
+    // A dummy first row of VALUES gives the literals below it the types of the key columns.
     let types: String = key
         .iter()
         .map(|column| format!(", (SELECT {column} FROM {name} LIMIT 0)"))
         .collect();
-    let row = |(index, change): (usize, &Waiting)| {
-        Some(format!(", ({index}, {})", quote::texts(change.key.as_ref()?)))
-    };
-    let rows: String = waiting.iter().enumerate().filter_map(row).collect();
+    let mut rows = String::new();
+    for (index, change) in pending.iter().enumerate() {
+        if let Some(key) = &change.key {
+            rows += &format!(", ({index}, {})", quote::texts(key));
+        }
+    }
     let wanted = format!("(SELECT * FROM (VALUES (-1{types}){rows}) keys ORDER BY 1) wanted");
-    let (mut same, mut is_indexed) = (Vec::new(), true);
+    let mut same = Vec::new();
+    let mut is_indexed = true;
     for (index, column) in table.names(&table.key).enumerate() {
-        let (stored, given) = (format!("t.{}", key[index]), format!("wanted.column{}", index + 2));
+        let stored = format!("t.{}", key[index]);
+        let given = format!("wanted.column{}", index + 2);
         match operators.iter().find(|operator| operator.text(0) == column) {
             Some(operator) => same.push(format!("{stored} {} {given}", operator.text(1))),
-            // Arrays compare their items by the type's own equality, wherever that is defined.
+            // Arrays compare their items with the type's own equality operator, whatever its schema.
             None => {
                 same.push(format!("ARRAY[{stored}] = ARRAY[{given}]"));
                 is_indexed = false;
             }
         }
     }
-    let (columns, same) = (columns.join(", "), same.join(" AND "));
+    let columns = columns.join(", ");
+    let same = same.join(" AND ");
     if is_indexed {
         format!(
             "SELECT wanted.column1, found.* FROM {wanted}, \
              LATERAL (SELECT {columns} FROM {name} t WHERE {same} LIMIT 1) found ORDER BY 1"
         )
     } else {
-        // A join can read the table once for all keys.
+        // With no index, a join scans the table once for all keys instead of once for each.
         format!(
             "SELECT DISTINCT ON (1) wanted.column1, {columns} FROM {wanted} JOIN {name} t ON {same} ORDER BY 1"
         )

@@ -1,6 +1,7 @@
-//! Postgres's side of change data capture: a logical slot, read through `pgoutput`.
+//! Change data capture for Postgres: a logical replication slot, read through `pgoutput`.
 //!
-//! A position is followed only if the slot has not moved past it and the server's history contains it.
+//! The server does not complain when it cannot serve a position; it starts later. So a saved position is used
+//! only if the server's history contains it and the slot has not moved past it.
 
 mod binding;
 mod commits;
@@ -19,13 +20,13 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use offer::{catalog, problems};
-use published::Published;
-use rows::Rows;
+use published::PublishedTable;
+use rows::RowRouter;
 use saved_table::SavedTable;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slot::{Lsn, Slot};
-use stream::Stream;
+use stream::SlotStream;
 use tidemark_protocol::{ConfiguredStream, Error, Malformed, Result, change_fields};
 use tidemark_sql::cdc::{
     ChangeFields, ChangeWriter, CursorUnit, FollowedTable, LocationFields, Log, LogError, LogProblem,
@@ -33,12 +34,13 @@ use tidemark_sql::cdc::{
 };
 use tidemark_table::basis::Basis;
 
-use crate::basis::Definition;
+use crate::basis::TableDefinition;
 use crate::config::Cdc;
 use crate::connect::Replication;
 use crate::read::{self, OpenTable};
 use crate::source::Postgres;
 
+/// A position in the WAL. An LSN has meaning only within one cluster's timeline.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WalPosition {
@@ -53,6 +55,13 @@ impl fmt::Display for WalPosition {
     }
 }
 
+impl WalPosition {
+    /// Another LSN on the same timeline.
+    fn at(&self, lsn: Lsn) -> Self {
+        Self { lsn, ..self.clone() }
+    }
+}
+
 impl LocationFields for WalPosition {}
 
 pub(crate) struct Wal {
@@ -60,7 +69,9 @@ pub(crate) struct Wal {
     cdc: Cdc,
     provider: Provider,
     slot: Slot,
+    /// Where this run stops: the end of the WAL when the run began.
     end: WalPosition,
+    /// The connection that identified the server, kept for the first read.
     connection: Option<Replication>,
 }
 
@@ -81,12 +92,9 @@ impl Wal {
         let [Some(cluster), Some(timeline), Some(lsn), ..] = system.as_slice() else {
             return Err(Malformed.into());
         };
-        let (timeline, lsn) = timeline
-            .parse()
-            .ok()
-            .zip(lsn.parse::<Lsn>().ok())
-            .ok_or(Malformed)?;
-        // A standby's queries see only what it has replayed, and a new slot may begin in WAL that is not flushed yet.
+        let timeline = timeline.parse().map_err(|_| Malformed)?;
+        let lsn: Lsn = lsn.parse().map_err(|_| Malformed)?;
+        // A standby's queries see only what it has replayed. A new slot may begin in WAL not yet flushed.
         let end = WalPosition {
             cluster: cluster.clone(),
             timeline,
@@ -106,47 +114,79 @@ impl Wal {
         self.source.database.pool.server.replicate(self.provider).await
     }
 
-    /// Fails unless the slot will send all that follows a position.
-    async fn verify(&self, from: &WalPosition, connection: &mut Replication) -> Result<(), LogError> {
-        let mut history_end = Some(self.end.lsn)
-            .filter(|_| from.cluster == self.end.cluster && from.timeline <= self.end.timeline);
-        if history_end.is_some() && from.timeline < self.end.timeline {
-            let history = connection
-                .command(&format!("TIMELINE_HISTORY {}", self.end.timeline))
-                .await?;
-            let fork = |line: &str| {
-                line.strip_prefix(&format!("{}\t", from.timeline))?
-                    .split('\t')
-                    .next()?
-                    .parse()
-                    .ok()
-            };
-            history_end = history
-                .last()
-                .into_iter()
-                .flatten()
-                .flat_map(|file| file.lines())
-                .find_map(fork);
+    /// Where a position's timeline ends in this server's history. `None` if the history lacks the timeline.
+    async fn timeline_end(&self, from: &WalPosition, connection: &mut Replication) -> Result<Option<Lsn>> {
+        if from.cluster != self.end.cluster || from.timeline > self.end.timeline {
+            return Ok(None);
         }
-        if history_end.is_none_or(|end| from.lsn > end) {
+        if from.timeline == self.end.timeline {
+            return Ok(Some(self.end.lsn));
+        }
+        let row = connection
+            .command(&format!("TIMELINE_HISTORY {}", self.end.timeline))
+            .await?;
+        let Some(Some(history)) = row.last() else {
+            return Ok(None);
+        };
+        Ok(fork_point(history, from.timeline))
+    }
+
+    /// Fails unless the slot can send every change after a position.
+    async fn verify(&self, from: &WalPosition, connection: &mut Replication) -> Result<(), LogError> {
+        let timeline_end = self.timeline_end(from, connection).await?;
+        if timeline_end.is_none_or(|end| from.lsn > end) {
             return Err(LogError::Lost(
                 "the server's history lacks that position, as after a restore or a failover".to_owned(),
             ));
         }
         if self.slot.confirmed > from.lsn {
             return Err(LogError::Lost(format!(
-                "the slot is already at {}: it was created again, another reader uses it, or this state is not the latest",
+                "the slot is already at {}: it was created again, another reader uses it, or this state is \
+                 not the latest",
                 self.slot.confirmed
             )));
         }
         Ok(())
     }
+
+    /// Sends the changes from `from` to the end of the run, and returns the LSN that was reached.
+    async fn send_changes(
+        &self,
+        mut connection: Replication,
+        from: Lsn,
+        tables: &[&FollowedTable<PublishedTable>],
+        changes: &mut ChangeWriter<'_, Self>,
+    ) -> Result<Lsn, LogError> {
+        let database = &self.source.database;
+        let mut rows = RowRouter::new(database, self.slot.money_decimals, tables);
+        let mut may_restart = true;
+        loop {
+            let stream =
+                SlotStream::start(connection, database, &self.cdc, from, changes.is_resumed()).await?;
+            if let Some(reached) = stream
+                .drain(from, &self.end, may_restart, &mut rows, changes)
+                .await?
+            {
+                rows.flush(changes).await?;
+                return Ok(reached);
+            }
+            connection = self.connect().await?;
+            may_restart = false;
+        }
+    }
+}
+
+/// Finds where a timeline was left. Each line of a history file has a timeline, an LSN and a reason.
+fn fork_point(history: &str, timeline: u32) -> Option<Lsn> {
+    let prefix = format!("{timeline}\t");
+    let line = history.lines().find_map(|line| line.strip_prefix(&prefix))?;
+    line.split('\t').next()?.parse().ok()
 }
 
 impl Log for Wal {
     type Backend = OpenTable;
     type Position = WalPosition;
-    type Table = Published;
+    type Table = PublishedTable;
     type SavedTable = SavedTable;
 
     const FIELDS: ChangeFields = ChangeFields {
@@ -159,34 +199,41 @@ impl Log for Wal {
         self.slot.clock
     }
 
-    async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<FollowedTable<Published>>>> {
+    async fn tables(
+        &self,
+        streams: &[&ConfiguredStream],
+    ) -> Result<Vec<Result<FollowedTable<PublishedTable>>>> {
         let found = read::find_tables(&self.source, streams).await?;
-        let (database, tables) = (&self.source.database, found.iter().flatten().collect::<Vec<_>>());
+        let database = &self.source.database;
+        let tables: Vec<_> = found.iter().flatten().collect();
         let copies = tables.iter().copied().cloned().collect();
-        let mut published = Published::list(database, &self.cdc.publication, copies)
+        // Has one entry for each table that was found, in the same order.
+        let mut published = PublishedTable::list(database, &self.cdc.publication, copies)
             .await?
             .into_iter();
-        let definitions = Definition::load(database, &tables).await?;
+        let definitions = TableDefinition::load(database, &tables).await?;
         let follow = |(found, configured): (Result<_>, &&ConfiguredStream)| {
-            let mut table = found.map(|_| published.next())?.ok_or(Malformed)?;
+            found?;
+            let mut table = published.next().ok_or(Malformed)?;
             table.definition = definitions.get(&table.table.oid).cloned().unwrap_or_default();
             table.verify()?;
             let followed = FollowedTable::new(configured, Self::FIELDS, table.to_common(), table)?;
-            Published::verify_selection(&followed).map(|()| followed)
+            PublishedTable::verify_selection(&followed)?;
+            Ok(followed)
         };
         Ok(found.into_iter().zip(streams).map(follow).collect())
     }
 
-    fn saved_table(table: &Published) -> SavedTable {
+    fn saved_table(table: &PublishedTable) -> SavedTable {
         SavedTable::of(table)
     }
 
-    async fn basis(&self, table: &FollowedTable<Published>, saved: Option<&Basis>) -> Result<Basis> {
-        Published::basis(&self.source.database, table, saved).await
+    async fn basis(&self, table: &FollowedTable<PublishedTable>, saved: Option<&Basis>) -> Result<Basis> {
+        PublishedTable::basis(&self.source.database, table, saved).await
     }
 
     fn update_saved_table(
-        table: &FollowedTable<Published>,
+        table: &FollowedTable<PublishedTable>,
         basis: Option<&Basis>,
         saved: &mut SavedTable,
     ) -> Option<LogProblem> {
@@ -198,26 +245,27 @@ impl Log for Wal {
     }
 
     fn oldest(&self) -> Option<WalPosition> {
-        Some(WalPosition {
-            lsn: self.slot.confirmed,
-            ..self.end.clone()
-        })
+        Some(self.end.at(self.slot.confirmed))
     }
 
     async fn start(&self, given: Option<&str>) -> Result<WalPosition> {
-        let lsn = given.map_or(Ok(self.slot.confirmed), str::parse).map_err(|_| {
-            Error::config("`start_position` is not an LSN. Write it like 0/16B3748, or remove it to start at the slot's.")
-        })?;
+        let lsn = match given {
+            None => self.slot.confirmed,
+            Some(text) => text.parse().map_err(|_| {
+                Error::config(
+                    "`start_position` is not an LSN. Write it like 0/16B3748, or remove it to start at the \
+                     slot's position.",
+                )
+            })?,
+        };
         if !(self.slot.confirmed..=self.end.lsn).contains(&lsn) {
             return Err(Error::config(format!(
-                "`start_position` is {lsn}, and the slot holds the changes from {} to {}. Pick one of those, or remove it.",
+                "`start_position` is {lsn}, and the slot holds the changes from {} to {}. Pick an LSN in \
+                 that range, or remove the key.",
                 self.slot.confirmed, self.end.lsn
             )));
         }
-        Ok(WalPosition {
-            lsn,
-            ..self.end.clone()
-        })
+        Ok(self.end.at(lsn))
     }
 
     fn cursor(position: &WalPosition) -> i64 {
@@ -227,7 +275,7 @@ impl Log for Wal {
     async fn read(
         &mut self,
         from: WalPosition,
-        tables: &[&FollowedTable<Published>],
+        tables: &[&FollowedTable<PublishedTable>],
         changes: &mut ChangeWriter<'_, Self>,
     ) -> Result<(), LogError> {
         let mut connection = match self.connection.take() {
@@ -237,48 +285,23 @@ impl Log for Wal {
         self.verify(&from, &mut connection).await?;
         let mut lsn = from.lsn;
         if from.timeline != self.end.timeline {
+            // Records from the abandoned timeline may have been delivered, with higher cursors than the
+            // state's.
             changes.skip_cursors_ahead();
-            changes
-                .checkpoint(WalPosition {
-                    lsn,
-                    ..self.end.clone()
-                })
-                .await?;
+            changes.checkpoint(self.end.at(lsn)).await?;
         }
         if self.slot.confirmed < self.end.lsn {
-            let mut rows = Rows::new(&self.source.database, self.slot.money_decimals, tables);
-            let mut may_repeat = true;
-            lsn = loop {
-                let stream = Stream::start(
-                    connection,
-                    &self.source.database,
-                    &self.cdc,
-                    lsn,
-                    changes.is_resumed(),
-                )
-                .await?;
-                if let Some(reached) = stream
-                    .drain((lsn, &self.end), may_repeat, &mut rows, changes)
-                    .await?
-                {
-                    break reached;
+            lsn = self.send_changes(connection, lsn, tables, changes).await?;
+        }
+        if lsn >= self.end.lsn {
+            // The partitions that were gone when the run began can have no later changes.
+            for table in tables {
+                if let Some(saved) = changes.saved_table(table) {
+                    saved.former_partitions.clear();
                 }
-                (connection, may_repeat) = (self.connect().await?, false);
-            };
-            rows.flush(changes).await?;
+            }
         }
-        for table in tables.iter().filter(|_| lsn >= self.end.lsn) {
-            changes
-                .saved_table(table)
-                .into_iter()
-                .for_each(|saved| saved.former.clear());
-        }
-        Ok(changes
-            .checkpoint(WalPosition {
-                lsn,
-                ..self.end.clone()
-            })
-            .await?)
+        Ok(changes.checkpoint(self.end.at(lsn)).await?)
     }
 
     async fn wait_until_visible(&mut self) -> Result<()> {
@@ -289,5 +312,19 @@ impl Log for Wal {
     fn migration(_: &Value) -> String {
         "To go on without a reload, keep the slot, and set `snapshot` to never under `replication_method`."
             .to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeline_ends_where_the_history_file_says() {
+        let history = "1\t0/3000000\tno recovery target\n\n12\t1/A0\tno recovery target\n";
+        let end = |timeline| fork_point(history, timeline).map(|lsn| lsn.0);
+        assert_eq!(end(1), Some(0x300_0000));
+        assert_eq!(end(12), Some(0x1_0000_00a0));
+        assert_eq!(end(2), None);
     }
 }

@@ -1,4 +1,4 @@
-//! Decodes the replication stream, and in it version 1 of `pgoutput`.
+//! Decodes the messages of the replication stream, which carry version 1 of the `pgoutput` protocol.
 
 use tidemark_protocol::{ByteReader, Malformed};
 
@@ -9,12 +9,12 @@ pub(super) enum Message<'a> {
     /// Every commit before this position has been sent.
     Progress(u64),
     Begin {
-        /// Where its commit record starts.
+        /// The LSN at which the transaction's commit record starts.
         commit: u64,
-        /// When it was committed, in microseconds since 1970.
+        /// The commit time, in microseconds since 1970.
         micros: i64,
     },
-    /// Where the commit record ends.
+    /// The LSN at which the commit record ends.
     Commit(u64),
     Relation(Relation<'a, [u8]>),
     Row(Row<'a>),
@@ -23,7 +23,7 @@ pub(super) enum Message<'a> {
     Other,
 }
 
-/// A table's layout, for the rows that follow. Its names arrive as bytes in the database's encoding.
+/// A table's layout, for the rows that follow. Names arrive as bytes in the database's encoding.
 pub(super) struct Relation<'a, Name: ?Sized = str> {
     pub(super) oid: Oid,
     pub(super) schema: &'a Name,
@@ -35,11 +35,12 @@ pub(super) struct Column<'a, Name: ?Sized = str> {
     pub(super) name: &'a Name,
     pub(super) type_oid: Oid,
     pub(super) modifier: i32,
-    /// Whether it is in the replica identity.
+    /// Whether the column is part of the replica identity.
     pub(super) is_identity: bool,
 }
 
-/// An insert has only `new`, and a delete only `old`. An update has `old` if its identity changed or is FULL.
+/// A changed row. An insert has only `new`, and a delete only `old`. An update has `old` too if it changed
+/// the replica identity's columns, or the identity is FULL.
 pub(super) struct Row<'a> {
     pub(super) lsn: u64,
     pub(super) relation: Oid,
@@ -51,11 +52,20 @@ pub(super) struct Row<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Cell<'a> {
     Null,
-    /// A TOAST value that the update left alone, and so did not log.
+    /// A TOAST value that the update did not change, and so did not log.
     Unchanged,
-    /// Text that has no UTF-8 spelling.
+    /// Text that cannot be converted to UTF-8.
     Unreadable,
     Text(&'a [u8]),
+}
+
+impl<'a> Cell<'a> {
+    pub(super) fn text(&self) -> Option<&'a [u8]> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
 }
 
 impl<'a> Relation<'a, [u8]> {
@@ -66,7 +76,7 @@ impl<'a> Relation<'a, [u8]> {
             .chain(self.columns.iter().map(|column| column.name))
     }
 
-    /// The same layout, given the text of each of its [`names`](Self::names).
+    /// Replaces the [`names`](Self::names) with their UTF-8 text, given in the same order.
     pub(super) fn with_names<'b>(&self, names: &'b [String]) -> Relation<'b> {
         let column = |(column, name): (&Column<'_, [u8]>, &'b String)| Column {
             name: name.as_str(),
@@ -85,25 +95,19 @@ impl<'a> Relation<'a, [u8]> {
 }
 
 impl<'a> Row<'a> {
-    /// The values that it has, the old ones first.
+    /// The row's text values, the old ones first.
     pub(super) fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
-        let text = |cell: &Cell<'a>| {
-            if let Cell::Text(text) = cell {
-                Some(*text)
-            } else {
-                None
-            }
-        };
-        self.old.iter().chain(&self.new).flatten().filter_map(text)
+        self.old.iter().chain(&self.new).flatten().filter_map(Cell::text)
     }
 
-    /// The same row with a replacement for each of its [`texts`](Self::texts), or none if that is unreadable.
+    /// Replaces the [`texts`](Self::texts) with their UTF-8 text. `None` marks a value as unreadable.
     pub(super) fn with_texts(mut self, texts: &'a [Option<String>]) -> Self {
         let cells = self.old.iter_mut().chain(&mut self.new).flatten();
         for (cell, text) in cells.filter(|cell| matches!(cell, Cell::Text(_))).zip(texts) {
-            *cell = text
-                .as_ref()
-                .map_or(Cell::Unreadable, |text| Cell::Text(text.as_bytes()));
+            *cell = match text {
+                Some(text) => Cell::Text(text.as_bytes()),
+                None => Cell::Unreadable,
+            };
         }
         self
     }
@@ -113,7 +117,9 @@ impl<'a> Message<'a> {
     #[inline]
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut input = ByteReader(bytes);
-        let (kind, lsn) = (input.byte()?, input.big_endian(8)?);
+        // `k` is a keepalive, and `w` is WAL data with a pgoutput message inside.
+        let kind = input.byte()?;
+        let lsn = input.big_endian(8)?;
         if kind == b'k' {
             return Ok(Self::Progress(lsn));
         }
@@ -133,7 +139,8 @@ impl<'a> Message<'a> {
             (b'w', b'R') => Self::Relation(relation(input)?),
             (b'w', action @ (b'I' | b'U' | b'D')) => Self::Row(row(action, lsn, input)?),
             (b'w', b'T') => {
-                let (count, _options) = (input.big_endian(4)?, input.byte()?);
+                let count = input.big_endian(4)?;
+                let _options = input.byte()?;
                 Self::Truncate((0..count).map(|_| oid(&mut input)).collect::<Result<_, _>>()?)
             }
             (b'w', b'O' | b'Y' | b'M') => Self::Other,
@@ -147,18 +154,19 @@ fn oid(input: &mut ByteReader<'_>) -> Result<Oid, Malformed> {
 }
 
 fn relation(mut input: ByteReader<'_>) -> Result<Relation<'_, [u8]>, Malformed> {
-    let (relation, schema, name) = (oid(&mut input)?, input.until_nul()?, input.until_nul()?);
-    let (_identity, count) = (input.byte()?, input.big_endian(2)?);
-    let columns = (0..count).map(|_| {
-        let (is_identity, name) = (input.byte()? & 1 == 1, input.until_nul()?);
-        Ok(Column {
-            name,
+    let relation = oid(&mut input)?;
+    let schema = input.until_nul()?;
+    let name = input.until_nul()?;
+    let _replica_identity = input.byte()?;
+    let mut columns = Vec::new();
+    for _ in 0..input.big_endian(2)? {
+        columns.push(Column {
+            is_identity: input.byte()? & 1 == 1,
+            name: input.until_nul()?,
             type_oid: oid(&mut input)?,
             modifier: input.big_endian(4)? as i32,
-            is_identity,
-        })
-    });
-    let columns = columns.collect::<Result<_, _>>()?;
+        });
+    }
     Ok(Relation {
         oid: relation,
         schema,
@@ -177,32 +185,31 @@ fn row(action: u8, lsn: u64, mut input: ByteReader<'_>) -> Result<Row<'_>, Malfo
         new: None,
     };
     while !input.0.is_empty() {
-        let slot = if input.byte()? == b'N' {
+        let tuple = if input.byte()? == b'N' {
             &mut row.new
         } else {
             &mut row.old
         };
         let count = input.big_endian(2)? as usize;
-        let cells = slot.insert(Vec::with_capacity(count.min(input.0.len())));
+        let cells = tuple.insert(Vec::with_capacity(count.min(input.0.len())));
         for _ in 0..count {
             cells.push(match input.byte()? {
                 b'n' => Cell::Null,
                 b'u' => Cell::Unchanged,
-                b't' => Cell::Text(
-                    input
-                        .big_endian(4)
-                        .and_then(|length| input.take(length as usize))?,
-                ),
+                b't' => {
+                    let length = input.big_endian(4)? as usize;
+                    Cell::Text(input.take(length)?)
+                }
                 _ => return Err(Malformed),
             });
         }
     }
-    let is_whole = if action == b'D' {
+    let is_complete = if action == b'D' {
         row.old.is_some() && row.new.is_none()
     } else {
         row.new.is_some()
     };
-    if is_whole { Ok(row) } else { Err(Malformed) }
+    if is_complete { Ok(row) } else { Err(Malformed) }
 }
 
 #[cfg(test)]

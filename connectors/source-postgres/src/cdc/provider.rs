@@ -1,4 +1,4 @@
-//! Recognises a managed service, and words the remedies that need a superuser elsewhere.
+//! Detects a managed service, and writes remedies that work there. Such services give nobody a superuser.
 
 use tidemark_protocol::Result;
 use tidemark_sql::cdc::Provider;
@@ -6,7 +6,7 @@ use tidemark_sql::cdc::Provider;
 use crate::database::Database;
 use crate::quote;
 
-/// Each service gives its customers a role in the place of a superuser, and any role can see that it exists.
+/// Each service has its own administrator role, and any role can see that this role exists.
 pub(super) async fn detect(database: &Database) -> Result<Provider> {
     let sql =
         "SELECT to_regprocedure('aurora_version()') IS NOT NULL, to_regrole('rds_superuser') IS NOT NULL,
@@ -21,7 +21,7 @@ pub(super) async fn detect(database: &Database) -> Result<Provider> {
     })
 }
 
-/// How to change a setting that takes a restart.
+/// The remedy for a setting that takes effect only after a restart.
 pub(crate) fn set_and_restart(provider: Provider, name: &str, value: &str) -> String {
     match provider.set(name, value) {
         Some(remedy) => format!("{remedy}, and restart the server."),
@@ -38,7 +38,7 @@ pub(super) fn enable_logical_decoding(provider: Provider) -> String {
     }
 }
 
-/// How to let a role open replication connections.
+/// The remedy for a role that may not open replication connections.
 pub(crate) fn grant_replication(provider: Provider, role: &str) -> String {
     let role = quote::name(role);
     match provider {
@@ -53,7 +53,7 @@ pub(crate) fn grant_replication(provider: Provider, role: &str) -> String {
     }
 }
 
-/// How to keep a slot from losing its WAL again.
+/// The remedy for a slot that lost its WAL. It follows a mention of `max_slot_wal_keep_size`.
 pub(super) fn keep_more_wal(provider: Provider) -> String {
     provider
         .set("max_slot_wal_keep_size", "more")

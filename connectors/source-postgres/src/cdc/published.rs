@@ -1,4 +1,7 @@
-//! Finds whether the log holds every change of a table, its partitions and its children, and enough of each row.
+//! Checks that the log holds every change of a table, and enough columns of each changed row.
+//!
+//! The server silently leaves out what is unlogged or unpublished, so a table is refused unless it and all
+//! its partitions and children pass these checks.
 
 use std::collections::HashMap;
 
@@ -8,39 +11,43 @@ use tidemark_sql::cdc::{FollowedTable, Log};
 use tidemark_table::basis::{Basis, PartContents};
 
 use super::Wal;
-use crate::basis::{Definition, has_same_toast_table};
-use crate::database::{Database, Row};
+use crate::basis::{TableDefinition, has_same_toast_table};
+use crate::database::Database;
 use crate::quote;
-use crate::table::{Kind, Table};
+use crate::table::{Table, TableKind};
 use crate::types::Oid;
 
 /// A table, and how it is published.
-pub(crate) struct Published {
+pub(crate) struct PublishedTable {
     pub(super) table: Table,
-    /// The table itself, and then all below it, each after its parent.
+    /// The table itself, then its partitions and children, each after its parent.
     parts: Vec<Part>,
     publication: String,
     /// Loaded only for a table that is read.
-    pub(super) definition: Definition,
+    pub(super) definition: TableDefinition,
 }
 
+/// The table, or one of its partitions or children. The field names are the JSON keys in `list`'s query.
 #[derive(Deserialize)]
 struct Part {
     oid: i64,
     parent: Option<i64>,
     name: String,
+    /// `relkind`: `p` is a partitioned table, which holds no rows itself.
     kind: char,
     is_logged: bool,
+    /// Whether the replica identity is FULL.
     is_full: bool,
-    /// The columns of its replica identity, if that is an index.
+    /// The columns of the replica identity, if the identity is an index.
     identity: Option<Vec<String>>,
     has_deferrable_key: bool,
+    /// The generated columns that the log leaves out.
     generated: Option<Vec<String>>,
-    /// Whether it was added to the publication after it was created.
+    /// Whether the part was added to the publication by a later transaction than the one that created it.
     is_published_late: bool,
-    /// Whether the publication names it. The server then keeps it from being made unlogged.
+    /// Whether the publication lists the part by name. The server then refuses to make the part unlogged.
     is_named: bool,
-    /// Changes when it is taken out of the publication and put back.
+    /// The ids of the catalog rows that publish the part. They change if it is removed and added again.
     membership: String,
     publication_version: String,
     publication_owner: Oid,
@@ -51,20 +58,21 @@ struct Part {
 const FULL_CAVEAT: &str = "FULL makes the server refuse updates if the publication leaves out a column, as PostgreSQL 18 \
                            does with a generated one unless `publish_generated_columns` is set.";
 
+/// A row of `pg_publication_tables`.
 #[derive(Deserialize)]
 struct Listing {
     attnames: Option<Vec<String>>,
     rowfilter: Option<String>,
 }
 
-impl Published {
+impl PublishedTable {
     pub(super) async fn list(
         database: &Database,
         publication: &str,
         tables: Vec<Table>,
     ) -> Result<Vec<Self>> {
-        let oids: Vec<_> = tables.iter().map(|table| table.oid.to_string()).collect();
-        let (oids, name) = (oids.join(","), quote::text(publication));
+        let oids = quote::oids(tables.iter().map(|table| table.oid));
+        let name = quote::text(publication);
         let by_schema = match database.facts.version {
             ..15_00_00 => "NULL",
             _ => {
@@ -79,15 +87,15 @@ impl Published {
         };
         let sql = format!(
             "WITH RECURSIVE tree(root, oid, parent, depth) AS (
-               SELECT oid, oid, NULL::oid, 0 FROM unnest('{{{oids}}}'::oid[]) oid
+               SELECT oid, oid, NULL::oid, 0 FROM unnest({oids}) oid
                UNION ALL SELECT root, inhrelid, inhparent, depth + 1 FROM tree JOIN pg_inherits ON inhparent = oid),
              listed AS MATERIALIZED (SELECT * FROM pg_publication_tables WHERE pubname::text = {name})
              SELECT root, json_build_object(
                'oid', c.oid::int8, 'parent', parent::int8, 'name', format('%I.%I', nspname, relname), 'kind', relkind,
                'is_logged', relpersistence = 'p', 'is_full', relreplident = 'f',
-               'identity', (SELECT json_agg(attname ORDER BY place) FROM pg_index, unnest(indkey) WITH ORDINALITY k(attnum, place)
+               'identity', (SELECT json_agg(attname ORDER BY ordinal) FROM pg_index, unnest(indkey) WITH ORDINALITY k(attnum, ordinal)
                             JOIN pg_attribute a USING (attnum)
-                            WHERE indrelid = c.oid AND attrelid = c.oid AND place <= indnkeyatts AND indisvalid AND indimmediate
+                            WHERE indrelid = c.oid AND attrelid = c.oid AND ordinal <= indnkeyatts AND indisvalid AND indimmediate
                               AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
                'has_deferrable_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indimmediate),
                'generated', (SELECT json_agg(attname) FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND {is_unlogged}),
@@ -100,16 +108,15 @@ impl Published {
              LEFT JOIN pg_publication p ON p.pubname::text = {name}
              LEFT JOIN pg_publication_rel r ON (prpubid, prrelid) = (p.oid, c.oid) ORDER BY depth, c.oid"
         );
-        let part = |row: &Row| serde_json::from_str::<Part>(row.text(1)).map_err(Error::system);
-        let mut parts: HashMap<Oid, Vec<_>> = HashMap::new();
+        let mut parts: HashMap<Oid, Vec<Part>> = HashMap::new();
         for row in database.query(&sql).await? {
-            parts.entry(row.parse(0)?).or_default().push(part(&row)?);
+            parts.entry(row.parse(0)?).or_default().push(row.json(1)?);
         }
         let published = |table: Table| Self {
             parts: parts.remove(&table.oid).unwrap_or_default(),
             table,
             publication: quote::name(publication),
-            definition: Definition::default(),
+            definition: TableDefinition::default(),
         };
         Ok(tables.into_iter().map(published).collect())
     }
@@ -117,12 +124,12 @@ impl Published {
     /// The table, keyed by its replica identity if a deletion would not carry the primary key.
     pub(super) fn to_common(&self) -> tidemark_table::Table {
         let mut common = self.table.to_common();
-        let Some(identity) = self.stores().find_map(|part| part.identity.as_ref()) else {
+        let Some(identity) = self.parts_with_rows().find_map(|part| part.identity.as_ref()) else {
             return common;
         };
-        let is_carried = |place: &usize| identity.contains(&common.columns[*place].name);
+        let is_carried = |index: &usize| identity.contains(&common.columns[*index].name);
         if common.primary_key.is_empty() || !common.primary_key.iter().all(is_carried) {
-            let place = |name: &String| {
+            let index = |name: &String| {
                 common
                     .columns
                     .iter()
@@ -130,18 +137,19 @@ impl Published {
             };
             common.primary_key = identity
                 .iter()
-                .map(place)
+                .map(index)
                 .collect::<Option<_>>()
                 .unwrap_or_default();
         }
         common
     }
 
-    /// Fails unless the log holds all of its changes.
+    /// Fails unless the log holds all of the table's changes.
     pub(super) fn verify(&self) -> Result<()> {
         let refuse = |problem: String| Err(Error::config(problem));
-        let (name, publication) = (quote::relation(&self.table.id), &self.publication);
-        if !matches!(self.table.kind, Kind::Table | Kind::Partitioned) {
+        let name = quote::relation(&self.table.id);
+        let publication = &self.publication;
+        if !matches!(self.table.kind, TableKind::Table | TableKind::Partitioned) {
             return refuse(format!(
                 "{name} is not a table, so the log holds none of its changes. Use full refresh."
             ));
@@ -149,64 +157,78 @@ impl Published {
         self.table.require_heap_rows("change data capture")?;
         if self.table.has_row_security {
             return refuse(format!(
-                "{name} has row-level security, which the log ignores and a snapshot does not. Give the role BYPASSRLS."
+                "{name} has row-level security, which the log ignores and a snapshot does not. Give the role \
+                 BYPASSRLS."
             ));
         }
         Wal::FIELDS.require_free_names(&self.table.to_common())?;
-        for part in self.stores() {
-            let own = &part.name;
+        for part in self.parts_with_rows() {
+            let name = &part.name;
             if !part.is_logged {
-                return refuse(format!("{own} is unlogged. Run: ALTER TABLE {own} SET LOGGED;"));
+                return refuse(format!("{name} is unlogged. Run: ALTER TABLE {name} SET LOGGED;"));
             }
             if !part.is_full && part.identity.is_none() {
                 return refuse(format!(
-                    "{own} has no usable replica identity: it has no primary key, a DEFERRABLE one, or REPLICA IDENTITY \
-                     NOTHING. Run ALTER TABLE {own} REPLICA IDENTITY FULL; or name a unique index with USING INDEX. {FULL_CAVEAT}"
+                    "{name} has no usable replica identity: it has no primary key, a DEFERRABLE one, or \
+                     REPLICA IDENTITY NOTHING. Run ALTER TABLE {name} REPLICA IDENTITY FULL; or name a \
+                     unique index with USING INDEX. {FULL_CAVEAT}"
                 ));
             }
             if self.listing(part).is_none() {
                 return refuse(format!(
-                    "{own} is not in the publication, or only under the name of a table above it. Run: ALTER \
-                     PUBLICATION {publication} ADD TABLE {own};"
+                    "{name} is not in the publication, or only under the name of a table above it. Run: \
+                     ALTER PUBLICATION {publication} ADD TABLE {name};"
                 ));
             }
         }
-        // A partitioned table with no partition yet is listed only under `publish_via_partition_root`.
-        match self.parts.iter().find(|part| {
-            part.listing
-                .as_ref()
-                .is_some_and(|listing| listing.rowfilter.is_some())
-        }) {
-            Some(Part { name, .. }) => refuse(format!(
-                "the publication has a row filter on {name}, which a snapshot would not follow. Publish it without WHERE."
-            )),
-            None => Ok(()),
+        // Partitioned tables count here too, even with no partition yet. They are listed only under
+        // `publish_via_partition_root`, and the filter is then on them.
+        for part in &self.parts {
+            if let Some(Listing {
+                rowfilter: Some(_), ..
+            }) = part.listing
+            {
+                return refuse(format!(
+                    "the publication has a row filter on {}, which a snapshot would not follow. Publish it \
+                     without WHERE.",
+                    part.name
+                ));
+            }
         }
+        Ok(())
     }
 
-    /// Fails unless each change also has what a stream selects.
+    /// Fails unless each deletion carries the stream's key, and each change has the selected columns.
     pub(super) fn verify_selection(followed: &FollowedTable<Self>) -> Result<()> {
-        let own = &followed.native;
-        for part in own.stores() {
-            let has = |names: &Option<Vec<String>>, name: &str| names.iter().flatten().any(|own| own == name);
+        let table = &followed.native;
+        let contains = |names: &[String], name: &str| names.iter().any(|listed| listed == name);
+        for part in table.parts_with_rows() {
+            let identity = part.identity.as_deref().unwrap_or_default();
             let is_carried =
-                |name: &&str| (part.is_full || has(&part.identity, name)) && !own.is_generated(name);
+                |name: &str| (part.is_full || contains(identity, name)) && !table.is_generated(name);
             if let Some(name) = followed.names(&followed.key).find(|name| !is_carried(name)) {
                 return Err(Error::config(format!(
-                    "a deletion from {0} would not carry the key column `{name}`. Pick a key of plain columns in its \
-                     replica identity, or run: ALTER TABLE {0} REPLICA IDENTITY FULL; {FULL_CAVEAT}",
+                    "a deletion from {0} would not carry the key column `{name}`. Pick a key of plain \
+                     columns in its replica identity, or run: ALTER TABLE {0} REPLICA IDENTITY FULL; \
+                     {FULL_CAVEAT}",
                     part.name
                 )));
             }
-            let listed = own.listing(part).map_or(&None, |listing| &listing.attnames);
-            let is_lacking = |name: &&str| match own.is_generated(name) {
-                true => followed.key.is_empty(),
-                false => listed.is_some() && !has(listed, name),
+            let column_list = table
+                .listing(part)
+                .and_then(|listing| listing.attnames.as_deref());
+            let is_missing = |name: &&str| {
+                if table.is_generated(name) {
+                    // A generated column is looked up in the table, which takes a key.
+                    followed.key.is_empty()
+                } else {
+                    column_list.is_some_and(|listed| !contains(listed, name))
+                }
             };
-            if let Some(name) = followed.names(&followed.selected).find(is_lacking) {
+            if let Some(name) = followed.names(&followed.selected).find(is_missing) {
                 return Err(Error::config(format!(
-                    "the log lacks column `{name}`, which is either left out of the publication, or generated in a \
-                     table with no key. Deselect it, or publish it."
+                    "the log lacks column `{name}`, which is either left out of the publication, or \
+                     generated in a table with no key. Deselect it, or publish it."
                 )));
             }
         }
@@ -220,23 +242,26 @@ impl Published {
             .any(|name| name == column)
     }
 
-    /// Whether two rows can have one key for a moment.
+    /// Whether two rows can share a key until their transaction commits.
     pub(super) fn has_deferrable_key(&self) -> bool {
-        self.stores().any(|part| part.has_deferrable_key && part.is_full)
+        self.parts_with_rows()
+            .any(|part| part.has_deferrable_key && part.is_full)
     }
 
     pub(super) fn oids(&self) -> impl Iterator<Item = Oid> {
         self.parts.iter().map(|part| part.oid as Oid)
     }
 
-    /// Whether changes under this id are those of partitions, which have replica identities of their own.
+    /// Whether `oid` is a partitioned table. Its changes come from partitions with their own replica
+    /// identities.
     pub(super) fn is_partitioned(&self, oid: Oid) -> bool {
         self.parts
             .iter()
             .any(|part| part.oid as Oid == oid && part.kind == 'p')
     }
 
-    /// The table's basis, with what the log adds to it: a part must have been published, and logged, throughout.
+    /// The table's basis, adjusted for the log: a part's rows are known only if it was always published and
+    /// logged.
     pub(super) async fn basis(
         database: &Database,
         followed: &FollowedTable<Self>,
@@ -255,18 +280,19 @@ impl Published {
             definition.examine(database, table, &mut basis, saved).await?;
         }
         for part in &mut basis.parts {
-            // The definition was read later, so it can have a partition that the log has yet to show.
-            let Some(own) = published.get(&part.id) else {
+            // The definition was loaded later, so it can have a partition that `parts` does not.
+            let Some(published) = published.get(&part.id) else {
                 continue;
             };
             match saved.map(|saved| saved.part(&part.id)) {
-                Some(None) if own.is_published_late && has_rows(database, own).await? => {
+                // A new part may have received rows before it was published.
+                Some(None) if published.is_published_late && has_rows(database, published).await? => {
                     part.contents = PartContents::Unknown;
                 }
-                // A part that was logged throughout has any TRUNCATE in the log, and the rows that came after.
+                // If the part was always logged, the log has any TRUNCATE and the rows written after it.
                 Some(Some(before))
                     if part.contents == PartContents::Unknown
-                        && (own.is_named || has_same_toast_table(before, part)) =>
+                        && (published.is_named || has_same_toast_table(before, part)) =>
                 {
                     part.contents = PartContents::Copied;
                 }
@@ -277,7 +303,7 @@ impl Published {
         Ok(basis)
     }
 
-    /// For the table and each part of it, what changes when it is taken out of the publication and put back.
+    /// Each part's id and [`membership`](Part::membership).
     pub(super) fn memberships(&self) -> impl Iterator<Item = (Oid, &str)> {
         self.parts
             .iter()
@@ -292,19 +318,20 @@ impl Published {
             .unwrap_or_default()
     }
 
-    /// The parts that hold rows.
-    fn stores(&self) -> impl Iterator<Item = &Part> {
+    fn parts_with_rows(&self) -> impl Iterator<Item = &Part> {
         self.parts.iter().filter(|part| part.kind != 'p')
     }
 
-    /// The entry that a part's changes are published under.
+    /// The entry that a part's changes are published under: its own, or a partitioned ancestor's.
     fn listing<'a>(&'a self, part: &'a Part) -> Option<&'a Listing> {
-        let parent = || {
-            self.parts
-                .iter()
-                .find(|parent| Some(parent.oid) == part.parent && parent.kind == 'p')
-        };
-        part.listing.as_ref().or_else(|| self.listing(parent()?))
+        if let Some(listing) = &part.listing {
+            return Some(listing);
+        }
+        let parent = self
+            .parts
+            .iter()
+            .find(|parent| Some(parent.oid) == part.parent && parent.kind == 'p')?;
+        self.listing(parent)
     }
 }
 

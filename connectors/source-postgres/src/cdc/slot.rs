@@ -1,4 +1,4 @@
-//! The slot and the publication, and what the server lacks for them to be read.
+//! Finds the replication slot, and checks the server settings and the publication that reading it needs.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,10 +9,10 @@ use tidemark_sql::cdc::{Provider, ServerClock};
 
 use super::provider::{enable_logical_decoding, grant_replication, keep_more_wal, set_and_restart};
 use crate::config::Cdc;
-use crate::database::Database;
+use crate::database::{Database, Row, ServerFacts};
 use crate::quote;
 
-/// A place in the write-ahead log.
+/// A log sequence number: a byte offset in the write-ahead log.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Lsn(pub(super) u64);
@@ -20,7 +20,7 @@ pub(crate) struct Lsn(pub(super) u64);
 impl FromStr for Lsn {
     type Err = &'static str;
 
-    /// Takes `0/16B3748`, or the number that Airbyte saves.
+    /// Accepts `0/16B3748`, or the plain number that Airbyte saves.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let half = |digits: &str| u32::from_str_radix(digits, 16).ok().map(u64::from);
         let lsn = match text.split_once('/') {
@@ -58,13 +58,13 @@ pub(super) struct Slot {
     pub(super) confirmed: Lsn,
     /// How many decimals the server's currency has.
     pub(super) money_decimals: u8,
-    /// How far a standby has come.
+    /// The LSN up to which a standby has replayed the WAL. `None` on a primary.
     pub(super) replayed: Option<Lsn>,
     pub(super) clock: ServerClock,
 }
 
 impl Slot {
-    /// The inner errors are all the unmet prerequisites.
+    /// The outer error is a failed query. The inner errors are all the unmet prerequisites.
     pub(super) async fn find(
         database: &Database,
         cdc: &Cdc,
@@ -74,7 +74,8 @@ impl Slot {
             let problem = "An Aurora reader has no logical slots. Connect to the cluster's writer endpoint.";
             return Ok(Err(vec![Error::config(problem)]));
         }
-        let (slot, publication) = (quote::text(&cdc.replication_slot), quote::text(&cdc.publication));
+        let slot = quote::text(&cdc.replication_slot);
+        let publication = quote::text(&cdc.publication);
         let sql = format!(
             "SELECT current_setting('wal_level') = 'logical', current_setting('max_replication_slots') = '0',
                     s.slot_name IS NOT NULL, s.plugin = 'pgoutput' AND s.database = current_database()
@@ -91,54 +92,9 @@ impl Slot {
              LEFT JOIN pg_publication p ON p.pubname::text = {publication}"
         );
         let row = database.query_one(&sql).await?;
-        let [is_logical, allows_no_slot, has_slot, slot_fits, is_lost] =
-            [0, 1, 2, 3, 4].map(|index| row.flag(index));
-        let [has_publication, publishes_rows, publishes_truncate, is_copy] =
-            [6, 7, 8, 12].map(|index| row.flag(index));
-        let (slot, publication) = (cdc.replication_slot.as_str(), quote::name(&cdc.publication));
-        let create = format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput');");
-        let replace = format!("SELECT pg_drop_replication_slot('{slot}'); {create}");
-        let publish =
-            format!("ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete, truncate');");
-        let is_name = slot
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-        let demands = [
-            (is_logical, format!("`wal_level` is not logical. {}", enable_logical_decoding(provider))),
-            (!allows_no_slot, format!("No slot is allowed. {}", set_and_restart(provider, "max_replication_slots", "10"))),
-            (
-                !database.facts.is_standby || database.facts.version >= 16_00_00,
-                "The server is a standby, which has logical slots only from PostgreSQL 16 on. Connect to the primary.".to_owned(),
-            ),
-            (
-                !(database.facts.is_standby && is_copy),
-                format!("The slot {slot} is this standby's copy, and cannot be read until a failover. Connect to the primary."),
-            ),
-            // Managed services grant this in other ways, so it is left to the login unless no sender lets that get so far.
-            (row.get(10).is_none(), format!("The role may not replicate. {}", grant_replication(provider, row.text(10)))),
-            (has_publication, format!("The publication {publication} does not exist. Run: CREATE PUBLICATION {publication} FOR TABLE …;")),
-            (!has_publication || publishes_rows, format!("The publication {publication} leaves out some kinds of change. Run: {publish}")),
-            (is_name, "`replication_slot` is not a slot's name. Use only lower-case letters, digits and underscores.".to_owned()),
-            (has_slot || !is_name, format!("The slot {slot} does not exist, as after a failover. In this database, as a role that may replicate, run: {create}")),
-            (
-                !has_slot || slot_fits,
-                format!("The slot {slot} is not this database's, does not use pgoutput, or is two-phase. Name another, or run: {replace}"),
-            ),
-            (
-                !is_lost,
-                format!("The slot {slot} has lost its WAL, as when `max_slot_wal_keep_size` is exceeded. {}, and run: {replace}", keep_more_wal(provider)),
-            ),
-        ];
-        if publishes_rows && !publishes_truncate {
-            log::warn!("The publication leaves out TRUNCATE, so one will draw no warning. Run: {publish}");
-        }
-        let problems: Vec<_> = demands
-            .into_iter()
-            .filter(|(is_met, _)| !is_met)
-            .map(|(_, problem)| Error::config(problem))
-            .collect();
+        let problems = unmet_prerequisites(&row, &database.facts, cdc, provider);
         if !problems.is_empty() {
-            return Ok(Err(problems));
+            return Ok(Err(problems.into_iter().map(Error::config).collect()));
         }
         Ok(Ok(Self {
             confirmed: row.parse(5)?,
@@ -147,4 +103,92 @@ impl Slot {
             clock: ServerClock::new(row.parse(13)?),
         }))
     }
+}
+/// Explains each problem in the row of [`Slot::find`]'s query.
+fn unmet_prerequisites(row: &Row, server: &ServerFacts, cdc: &Cdc, provider: Provider) -> Vec<String> {
+    let [is_logical, allows_no_slot, has_slot, is_right_kind, is_lost] =
+        [0, 1, 2, 3, 4].map(|index| row.flag(index));
+    let [
+        has_publication,
+        publishes_rows,
+        publishes_truncate,
+        is_synced_copy,
+    ] = [6, 7, 8, 12].map(|index| row.flag(index));
+    let slot = &cdc.replication_slot;
+    let publication = quote::name(&cdc.publication);
+    let create = format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput');");
+    let replace = format!("SELECT pg_drop_replication_slot('{slot}'); {create}");
+    let publish =
+        format!("ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete, truncate');");
+
+    let mut problems = Vec::new();
+    if !is_logical {
+        problems.push(format!(
+            "`wal_level` is not logical. {}",
+            enable_logical_decoding(provider)
+        ));
+    }
+    if allows_no_slot {
+        let remedy = set_and_restart(provider, "max_replication_slots", "10");
+        problems.push(format!("No slot is allowed. {remedy}"));
+    }
+    if server.is_standby && server.version < 16_00_00 {
+        problems.push(
+            "The server is a standby, which has logical slots only from PostgreSQL 16 on. Connect to the \
+             primary."
+                .to_owned(),
+        );
+    }
+    if server.is_standby && is_synced_copy {
+        problems.push(format!(
+            "The slot {slot} is this standby's copy, and cannot be read until a failover. Connect to the \
+             primary."
+        ));
+    }
+    // Managed services grant replication in other ways, so the login is normally what reports this. The query
+    // names the role only when `max_wal_senders` is 0, which fails the login before the role is checked.
+    if let Some(role) = row.get(10) {
+        problems.push(format!(
+            "The role may not replicate. {}",
+            grant_replication(provider, role)
+        ));
+    }
+    if !has_publication {
+        problems.push(format!(
+            "The publication {publication} does not exist. Run: CREATE PUBLICATION {publication} FOR TABLE …;"
+        ));
+    } else if !publishes_rows {
+        problems.push(format!(
+            "The publication {publication} leaves out some kinds of change. Run: {publish}"
+        ));
+    } else if !publishes_truncate {
+        log::warn!("The publication leaves out TRUNCATE, so a truncation gives no warning. Run: {publish}");
+    }
+    if !slot
+        .bytes()
+        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+    {
+        problems.push(
+            "`replication_slot` is not a slot's name. Use only lower-case letters, digits and underscores."
+                .to_owned(),
+        );
+    } else if !has_slot {
+        problems.push(format!(
+            "The slot {slot} does not exist, as after a failover. In this database, as a role that may \
+             replicate, run: {create}"
+        ));
+    } else if !is_right_kind {
+        problems.push(format!(
+            "The slot {slot} is not this database's, does not use pgoutput, or is two-phase. Name another, \
+             or run: {replace}"
+        ));
+    }
+    if is_lost {
+        problems.push(format!(
+            "The slot {slot} has lost its WAL, as when `max_slot_wal_keep_size` is exceeded. {}, and run: \
+             {replace}",
+            keep_more_wal(provider)
+        ));
+    }
+    problems
 }

@@ -1,51 +1,56 @@
 //! Streams the slot from one position to another.
 //!
-//! The server is told only of the position that the stream starts from, and only if that came back as input state. So it
-//! keeps all that a destination may yet lose. Checkpoints lie between transactions.
+//! Confirming a position lets the server free the WAL before it. Only the start position is ever confirmed,
+//! and only if it came back as input state, which proves that the destination has the earlier changes. So
+//! the server keeps everything that a destination may still lose. Checkpoints lie between transactions.
 
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use postgres_protocol::message::frontend;
 use tidemark_net::socket;
-use tidemark_protocol::{Backoff, Error, Result};
+use tidemark_protocol::{Backoff, Error, Malformed, Result};
 use tidemark_sql::cdc::{ChangeWriter, LogError};
 use tokio::sync::oneshot;
 
 use super::encoding::Encoding;
 use super::pgoutput::Message;
-use super::rows::Rows;
+use super::rows::RowRouter;
 use super::slot::Lsn;
 use super::{Wal, WalPosition};
 use crate::config::Cdc;
-use crate::connect::{Incoming, Refusal, Replication};
+use crate::connect::{Incoming, Replication, ServerMessage};
 use crate::database::Database;
-use crate::quote;
+use crate::{failure, quote};
 
-/// Each status keeps `wal_sender_timeout` at bay, and has the server say how far it has come.
+/// Each status message resets `wal_sender_timeout`, and asks the server for its progress.
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How long the server may stay at one place between two transactions.
-const STALL: Duration = Duration::from_secs(600);
+/// How long the server may report the same position between two transactions.
+const STALL_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The server frees the slot a moment after the last run has gone.
+/// How often to try a slot that is in use. The server releases it a moment after the previous run has exited.
 const SLOT_ATTEMPTS: u32 = 8;
 
-/// The codes of a WAL segment that was removed before the server opened it, or while it read it.
-const NO_SEGMENT: [&str; 2] = ["58P01", "XX000"];
+// SQLSTATE codes.
+const OBJECT_IN_USE: &str = "55006";
+const UNDEFINED_OBJECT: &str = "42704";
+const ADMIN_SHUTDOWN: &str = "57P01";
+/// A WAL segment was removed before the server opened it, or while the server read it.
+const SEGMENT_REMOVED: [&str; 2] = ["58P01", "XX000"];
 
-/// The server looks the publication up as of each change.
+/// The server looks up the publication as it was at the time of each change.
 const NO_PUBLICATION: &str = "the publication did not exist when one of them was made";
 
-pub(super) struct Stream<'a> {
+pub(super) struct SlotStream<'a> {
     incoming: Incoming,
     encoding: Encoding<'a>,
-    /// Dropping it logs out.
+    /// Dropping this sender ends the status task, which then logs out.
     _is_open: oneshot::Sender<()>,
 }
 
-impl<'a> Stream<'a> {
-    /// Starts at a position, and confirms it if `is_delivered`.
+impl<'a> SlotStream<'a> {
+    /// Starts streaming at `from`, and confirms that position to the server if `is_delivered`.
     pub(super) async fn start(
         mut connection: Replication,
         database: &'a Database,
@@ -64,26 +69,26 @@ impl<'a> Stream<'a> {
         let mut attempt = 1;
         let mut backoff = Backoff::new(Duration::from_millis(20));
         loop {
-            // The status goes with the command, so the server has taken it in by the time that it sends anything.
+            // The status is sent with the command, so the server has read it before it sends any change.
             connection.start(&command, &status).await?;
-            match outcome(&mut connection.incoming).await? {
+            match wait_for_start(&mut connection.incoming).await? {
                 None => break,
-                Some(refusal) if refusal.code == "55006" && attempt < SLOT_ATTEMPTS => {}
-                Some(refusal) => return Err(refusal.into()),
+                Some(error) if error.code == OBJECT_IN_USE && attempt < SLOT_ATTEMPTS => {}
+                Some(error) => return Err(error.into()),
             }
+            // Skip to ReadyForQuery.
             while connection.incoming.next().await?.0 != b'Z' {}
             backoff.wait().await;
             attempt += 1;
         }
-        let (
-            Replication {
-                incoming,
-                mut outgoing,
-                ..
-            },
-            (is_open, mut closed),
-        ) = (connection, oneshot::channel());
-        // A task of its own, since the reader waits for stdout. It is the reader that reports a lost connection.
+        let Replication {
+            incoming,
+            mut outgoing,
+            ..
+        } = connection;
+        let (is_open, mut closed) = oneshot::channel();
+        // Statuses are sent from their own task, because the reader can block on stdout. The task's error is
+        // ignored: the reader notices a lost connection too, and reports it.
         tokio::spawn(async move {
             while tokio::time::timeout(STATUS_INTERVAL, &mut closed).await.is_err() {
                 socket::send(&mut outgoing, &status).await?;
@@ -99,39 +104,34 @@ impl<'a> Stream<'a> {
         })
     }
 
-    /// Sends every transaction whose commit starts before `end`, unless `end_date` comes first. Gives where it stopped.
+    /// Sends every transaction whose commit starts before `end`, unless `end_date` comes first. Returns the
+    /// LSN that was reached.
     ///
-    /// The confirmation frees WAL that the server may still be reading its way through, so a checkpoint can make it
-    /// fail before the first change. That gives `None` if `may_repeat`: a new stream starts beyond that WAL.
+    /// Confirming `from` frees WAL that the server may still be scanning on its way there. A server
+    /// checkpoint can then remove that WAL and fail the stream before its first change. If `may_restart`,
+    /// this returns `None`, and the caller starts a new stream, which begins past the removed WAL.
     pub(super) async fn drain(
         mut self,
-        (mut reached, end): (Lsn, &WalPosition),
-        mut may_repeat: bool,
-        rows: &mut Rows<'_>,
+        from: Lsn,
+        end: &WalPosition,
+        mut may_restart: bool,
+        rows: &mut RowRouter<'_>,
         changes: &mut ChangeWriter<'_, Wal>,
     ) -> Result<Option<Lsn>, LogError> {
-        // The commit time of the transaction that is being sent.
-        let (mut open, mut reported) = (None, (0, Instant::now()));
+        let mut reached = from;
+        // Set while a transaction is being sent.
+        let mut commit_time = None;
+        let mut stall = StallTimer {
+            lsn: 0,
+            since: Instant::now(),
+        };
         loop {
-            let body = match self.incoming.next().await? {
-                (b'd', body) => body,
-                (b'E', body) if may_repeat && NO_SEGMENT.contains(&&*Refusal::parse(&body).code) => {
-                    return Ok(None);
-                }
-                (b'E', body) => return Err(fault(Refusal::parse(&body))),
-                (b'c' | b'C', _) => {
-                    return Err(
-                        crate::failure::from_walsender("57P01", "the server is shutting down").into(),
-                    );
-                }
-                (b'N', body) => {
-                    heed(Refusal::parse(&body))?;
-                    continue;
-                }
-                _ => continue,
+            let Some(body) = self.next_data(may_restart).await? else {
+                return Ok(None);
             };
-            match (Message::parse(&body)?, open) {
-                (Message::Row(row), Some(micros)) => {
+            match Message::parse(&body)? {
+                Message::Row(row) => {
+                    let micros = commit_time.ok_or(Malformed)?;
                     if self.encoding.is_utf8() {
                         rows.add(row, micros, changes)?;
                     } else {
@@ -143,76 +143,108 @@ impl<'a> Stream<'a> {
                     }
                     changes.flush_if_full().await?;
                 }
-                (Message::Row(_), None) => return Err(tidemark_protocol::Malformed.into()),
-                (Message::Begin { commit, .. }, _) if commit >= end.lsn.0 => {
-                    return Ok(Some(reached.max(end.lsn)));
+                Message::Begin { commit, micros } => {
+                    if commit >= end.lsn.0 {
+                        return Ok(Some(reached.max(end.lsn)));
+                    }
+                    if changes.is_past_end(micros) {
+                        return Ok(Some(reached.max(Lsn(commit))));
+                    }
+                    commit_time = Some(micros);
+                    may_restart = false;
                 }
-                (Message::Begin { commit, micros }, _) if changes.is_past_end(micros) => {
-                    return Ok(Some(reached.max(Lsn(commit))));
-                }
-                (Message::Begin { micros, .. }, _) => (open, may_repeat) = (Some(micros), false),
-                (Message::Commit(lsn), _) | (Message::Progress(lsn), None) => {
-                    (open, reached) = (None, reached.max(Lsn(lsn)));
+                // A position inside a transaction must not be saved.
+                Message::Progress(_) if commit_time.is_some() => {}
+                Message::Commit(lsn) | Message::Progress(lsn) => {
+                    commit_time = None;
+                    reached = reached.max(Lsn(lsn));
                     if reached >= end.lsn {
                         return Ok(Some(reached));
                     }
-                    if reported.0 != lsn {
-                        reported = (lsn, Instant::now());
-                    } else if reported.1.elapsed() > STALL {
-                        return Err(Error::transient(format!(
-                            "The server has stayed at {} for {STALL:?}. Check the standbys in its `synchronized_standby_slots`, and run the sync again.",
-                            Lsn(lsn)
-                        )).into());
-                    }
-                    if changes.is_checkpoint_due(rows.waiting()) {
+                    stall.observe(lsn)?;
+                    if changes.is_checkpoint_due(rows.pending()) {
                         rows.flush(changes).await?;
-                        changes
-                            .checkpoint(WalPosition {
-                                lsn: reached,
-                                ..end.clone()
-                            })
-                            .await?;
+                        changes.checkpoint(end.at(reached)).await?;
                     }
                 }
-                (Message::Relation(relation), _) => {
+                Message::Relation(relation) => {
                     let names = self.encoding.decode_names(&relation).await?;
-                    rows.describe(&relation.with_names(&names), changes).await?;
+                    rows.bind(&relation.with_names(&names), changes).await?;
                 }
-                (Message::Truncate(relations), _) => rows.truncate(&relations, changes),
-                (Message::Progress(_) | Message::Other, _) => {}
+                Message::Truncate(relations) => rows.warn_of_truncation(&relations, changes),
+                Message::Other => {}
+            }
+        }
+    }
+
+    /// The body of the next CopyData message. `None` if the server's WAL was removed and `may_restart`.
+    #[inline]
+    async fn next_data(&mut self, may_restart: bool) -> Result<Option<Bytes>, LogError> {
+        loop {
+            match self.incoming.next().await? {
+                (b'd', body) => return Ok(Some(body)),
+                (b'E', body) => {
+                    let error = ServerMessage::parse(&body);
+                    return match error.code.as_str() {
+                        code if may_restart && SEGMENT_REMOVED.contains(&code) => Ok(None),
+                        UNDEFINED_OBJECT => Err(LogError::Lost(NO_PUBLICATION.to_owned())),
+                        _ => Err(LogError::Failed(error.into())),
+                    };
+                }
+                // CopyDone or CommandComplete.
+                (b'c' | b'C', _) => {
+                    return Err(
+                        failure::from_walsender(ADMIN_SHUTDOWN, "the server is shutting down").into(),
+                    );
+                }
+                (b'N', body) => {
+                    let notice = ServerMessage::parse(&body);
+                    // From version 18 on, the server skips a missing publication's changes with only a
+                    // notice.
+                    if notice.routine == "LoadPublications" {
+                        return Err(LogError::Lost(NO_PUBLICATION.to_owned()));
+                    }
+                    log::warn!("The server says: {}", notice.message);
+                }
+                _ => {}
             }
         }
     }
 }
-
-/// From version 18 on, the server skips the changes of a missing publication, and only says so.
-fn heed(notice: Refusal) -> Result<(), LogError> {
-    if notice.routine == "LoadPublications" {
-        return Err(LogError::Lost(NO_PUBLICATION.to_owned()));
-    }
-    log::warn!("The server says: {}", notice.message);
-    Ok(())
+/// Fails a stream whose server keeps reporting the same position.
+struct StallTimer {
+    lsn: u64,
+    since: Instant,
 }
 
-fn fault(refusal: Refusal) -> LogError {
-    match refusal.code.as_str() {
-        "42704" => LogError::Lost(NO_PUBLICATION.to_owned()),
-        _ => LogError::Failed(refusal.into()),
+impl StallTimer {
+    fn observe(&mut self, lsn: u64) -> Result<()> {
+        if lsn != self.lsn {
+            self.lsn = lsn;
+            self.since = Instant::now();
+        } else if self.since.elapsed() > STALL_TIMEOUT {
+            return Err(Error::transient(format!(
+                "The server has stayed at {} for {STALL_TIMEOUT:?}. Check the standbys in its \
+                 `synchronized_standby_slots`, and run the sync again.",
+                Lsn(lsn)
+            )));
+        }
+        Ok(())
     }
 }
 
-/// Waits for the stream to begin, or to be refused.
-async fn outcome(incoming: &mut Incoming) -> Result<Option<Refusal>> {
+/// Waits for streaming to begin. Returns the server's error if it refuses.
+async fn wait_for_start(incoming: &mut Incoming) -> Result<Option<ServerMessage>> {
     loop {
         match incoming.next().await? {
             (b'W', _) => return Ok(None),
-            (b'E', body) => return Ok(Some(Refusal::parse(&body))),
+            (b'E', body) => return Ok(Some(ServerMessage::parse(&body))),
             _ => {}
         }
     }
 }
 
-/// A message that gives one position as written, flushed and applied, has no clock, and asks for a reply.
+/// A standby status update. It reports one LSN as written, flushed and applied, and asks for a reply.
 fn status(confirmed: Lsn) -> Vec<u8> {
     let lsn = confirmed.0.to_be_bytes();
     [&b"d\0\0\0\x26r"[..], &lsn, &lsn, &lsn, &[0; 8], &[1]].concat()

@@ -1,4 +1,4 @@
-//! Asks the server whether a silent session is still at work.
+//! Asks the server whether a silent session is still working, to tell a slow query from a dead connection.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::quote;
 /// A pooler lets a client log in, and then keeps its query waiting while all server connections are busy.
 const POOLER_WAIT: Duration = Duration::from_secs(10);
 
-/// Finds a session by its statement, since behind a pooler each transaction may run in another process.
+/// The `pg_stat_activity` condition for a session. It matches the marker in the query text, because behind a
+/// pooler each transaction may run in a different server process.
 pub(super) fn running(marker: &str) -> String {
     format!(
         "backend_type = 'client backend' AND starts_with(query, {})",
@@ -33,7 +34,7 @@ impl Monitor for Server {
             Err(error) if error.failure() == Failure::Config => return Activity::Unknown,
             _ => return Activity::Stalled,
         };
-        // With `track_activities` off, no statement is shown, so any busy session of the role may be the one.
+        // With `track_activities` off no query text is shown, so any busy session of the role may be ours.
         let sql = format!(
             "{MARKER}activity */ SELECT bool_or(state = 'active') FROM pg_stat_activity
              WHERE (state = 'active' AND {session} OR state = 'disabled' AND usename = session_user)

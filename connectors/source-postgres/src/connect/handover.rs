@@ -1,9 +1,9 @@
 //! Gives sqlx a connection that is already logged in.
 //!
-//! Where SASLprep forbids a name or password, as one with an emoji, the server and libpq use its bytes as they are,
-//! but sqlx refuses to log in. It also refuses a server whose certificate is X.509 version 1. Nor does sqlx take a
-//! socket. So it connects to a loopback port, which takes one client and relays it to the session only if it knows a
-//! random password.
+//! sqlx refuses two logins that libpq accepts: a user name or password that SASLprep forbids, such as one
+//! with an emoji, and a server with an X.509 version 1 certificate. The connector logs in itself in those
+//! cases. sqlx cannot take over an open socket, so it connects to a loopback port instead. That port accepts
+//! one client, and relays it to the logged-in session only if the client knows a random password.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -27,13 +27,15 @@ const SETTINGS: [(&str, &str); 3] = [
 ];
 
 impl Server {
-    /// The inner error is the database's refusal.
+    /// Logs in and hands the session to sqlx. The inner error is the server's refusal.
     pub(super) async fn log_in_for_driver(
         &self,
         options: &PgConnectOptions,
     ) -> Result<sqlx::Result<PgConnection>> {
         let session = self.start_session(options, &SETTINGS).await?;
-        let no_port = |error| Error::system(format!("Cannot listen on a loopback port: {error}"));
+        let no_port = |error: io::Error| {
+            Error::system(format!("Cannot listen on a loopback port: {error}")).with_cause(error)
+        };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await
             .map_err(no_port)?;
@@ -50,12 +52,12 @@ impl Server {
             Ok(())
         };
         let ((), connection) = tokio::try_join!(hand_over, async { Ok(local.connect().await) })
-            .map_err(|error: io::Error| network::lost(&error))?;
+            .map_err(|error: io::Error| network::lost(&error).with_cause(error))?;
         Ok(connection)
     }
 }
 
-/// Plays the server's part in a login by plain password.
+/// Accepts one client, and acts as the server in a login by cleartext password.
 async fn admit(listener: TcpListener, password: &str) -> io::Result<TcpStream> {
     let (mut client, _) = listener.accept().await?;
     client.set_nodelay(true)?;
@@ -77,7 +79,7 @@ async fn admit(listener: TcpListener, password: &str) -> io::Result<TcpStream> {
     Ok(client)
 }
 
-/// The driver sees a failed relay as a lost connection, and reports that.
+/// Forwards the login's result, and then all traffic. sqlx reports a failed relay as a lost connection.
 async fn relay(mut client: TcpStream, session: Result<Session, Bytes>) -> io::Result<()> {
     let session = match session {
         Ok(session) => session,

@@ -1,5 +1,7 @@
 //! Logs in without sqlx: for replication, and for the passwords and certificates that sqlx refuses.
 
+use std::io;
+
 use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
@@ -16,7 +18,7 @@ use super::Server;
 /// A connection that is ready for its first command.
 pub(super) struct Session {
     pub(super) socket: Socket,
-    /// What has been read beyond the login.
+    /// Bytes that were read after the end of the login.
     pub(super) buffer: BytesMut,
     pub(super) process_id: u64,
     /// The database's encoding.
@@ -24,13 +26,14 @@ pub(super) struct Session {
 }
 
 impl Server {
-    /// The inner error is the body of the server's refusal.
+    /// Connects and logs in. The inner error is the body of the server's ErrorResponse.
     pub(super) async fn start_session(
         &self,
         options: &PgConnectOptions,
         settings: &[(&str, &str)],
     ) -> Result<Result<Session, Bytes>> {
-        let (user, password) = (options.get_username(), self.password.expose().as_bytes());
+        let user = options.get_username();
+        let password = self.password.expose().as_bytes();
         let names = [
             ("user", user),
             ("database", options.get_database().unwrap_or(user)),
@@ -47,8 +50,7 @@ impl Server {
             encoding: String::new(),
         };
         let mut reply = BytesMut::new();
-        frontend::startup_message(names.iter().chain(settings).copied(), &mut reply)
-            .map_err(Error::system)?;
+        frontend::startup_message(names.iter().chain(settings).copied(), &mut reply).map_err(unwritable)?;
         let mut scram = ScramSha256::new(password, ChannelBinding::unsupported());
         loop {
             socket::send(&mut session.socket, &reply.split()).await?;
@@ -59,7 +61,8 @@ impl Server {
                 }
             };
             match tag {
-                b'R' => authenticate(ByteReader(&body), (user, password), &mut scram, &mut reply)?,
+                // Authentication, BackendKeyData, ParameterStatus, ErrorResponse and ReadyForQuery.
+                b'R' => authenticate(ByteReader(&body), user, password, &mut scram, &mut reply)?,
                 b'K' => session.process_id = ByteReader(&body).big_endian(4)?,
                 b'S' => {
                     if let Some(name) = body.strip_prefix(b"server_encoding\0") {
@@ -78,9 +81,9 @@ impl Server {
         let (host, port, mode) = (options.get_host(), options.get_port(), options.get_ssl_mode());
         if host.starts_with('/') {
             let stream = UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
-            return Ok(Box::new(
-                stream.map_err(|error| network::unreachable(&error, "host and port"))?,
-            ));
+            return Ok(Box::new(stream.map_err(|error| {
+                network::unreachable(&error, "host and port").with_cause(error)
+            })?));
         }
         let mut socket = socket::open(host, port, self.tunnel.as_ref(), self.connect_timeout).await?;
         if matches!(mode, PgSslMode::Disable | PgSslMode::Allow) {
@@ -89,7 +92,8 @@ impl Server {
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);
         socket::send(&mut socket, &request).await?;
-        match socket.read_u8().await.map_err(|error| network::lost(&error))? {
+        let answer = socket.read_u8().await;
+        match answer.map_err(|error| network::lost(&error).with_cause(error))? {
             b'S' => self.trust.encrypt(socket, host).await,
             _ if matches!(mode, PgSslMode::Prefer) => Ok(socket),
             _ => Err(Error::config(
@@ -99,7 +103,7 @@ impl Server {
     }
 }
 
-/// Takes a message's tag and body off the front of a buffer, if all of it has arrived.
+/// Takes a message's tag and body off the front of a buffer, if the whole message has arrived.
 #[inline]
 pub(super) fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Malformed> {
     let Some(&[tag, ref length @ ..]) = buffer.first_chunk::<5>() else {
@@ -113,23 +117,31 @@ pub(super) fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>,
     Ok(Some((tag, buffer.split_to(length).freeze())))
 }
 
-/// A message with its tag and length.
+/// Frames a body with its tag and length.
 pub(super) fn message(tag: u8, body: &[u8]) -> Vec<u8> {
     [&[tag], &(body.len() as u32 + 4).to_be_bytes()[..], body].concat()
 }
 
-/// Writes the reply to one step of the login, if it has one.
+fn unwritable(error: io::Error) -> Error {
+    Error::system(&error).with_cause(error)
+}
+
+/// Writes the reply to one authentication request, if the request needs a reply.
 fn authenticate(
     mut request: ByteReader<'_>,
-    (user, password): (&str, &[u8]),
+    user: &str,
+    password: &[u8],
     scram: &mut ScramSha256,
     reply: &mut BytesMut,
 ) -> Result<()> {
-    let refused = |error| {
+    let refused = |error: io::Error| {
         Error::config(format!(
             "the server's SCRAM reply is wrong ({error}). Check host and port."
         ))
+        .with_cause(error)
     };
+    // The codes are 0 for success, 3 for a cleartext password, 5 for MD5, and 10 to 12 for the steps of
+    // SCRAM.
     let written = match request.big_endian(4)? {
         0 => Ok(()),
         3 => frontend::password_message(password, reply),
@@ -153,5 +165,5 @@ fn authenticate(
             ));
         }
     };
-    written.map_err(Error::system)
+    written.map_err(unwritable)
 }

@@ -15,7 +15,7 @@ use tokio::io::{ReadHalf, WriteHalf};
 use super::Server;
 use super::login::{message, take_message};
 use crate::cdc::provider::{grant_replication, set_and_restart};
-use crate::database::SPELLING;
+use crate::database::OUTPUT_SETTINGS;
 use crate::failure;
 
 const IDENTIFY: &[u8] = b"IDENTIFY_SYSTEM";
@@ -23,7 +23,7 @@ const IDENTIFY: &[u8] = b"IDENTIFY_SYSTEM";
 pub(crate) struct Replication {
     pub(crate) incoming: Incoming,
     pub(crate) outgoing: WriteHalf<Socket>,
-    /// The database's encoding, which is also that of all text on this connection.
+    /// The database's encoding. All text on this connection is in that encoding.
     pub(crate) encoding: String,
     server: Arc<Server>,
     provider: Provider,
@@ -38,15 +38,15 @@ pub(crate) struct Incoming {
     watchdog: Watchdog<Server>,
 }
 
-/// An error that the server reported.
-pub(crate) struct Refusal {
+/// The fields of an ErrorResponse or a NoticeResponse.
+pub(crate) struct ServerMessage {
     pub(crate) code: String,
     pub(crate) message: String,
-    /// The server's function that raised it, whose name is the same in any language.
+    /// The server function that raised the message. Unlike the text, this name is never translated.
     pub(crate) routine: String,
 }
 
-impl Refusal {
+impl ServerMessage {
     pub(crate) fn parse(body: &[u8]) -> Self {
         let field = |kind: u8| {
             let text = body
@@ -62,8 +62,8 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<ServerMessage> for Error {
+    fn from(refusal: ServerMessage) -> Self {
         failure::from_walsender(&refusal.code, &refusal.message)
     }
 }
@@ -84,7 +84,7 @@ impl Incoming {
 }
 
 impl Replication {
-    /// The cluster, its timeline and how far its log is flushed.
+    /// Returns the cluster id, the timeline, and the LSN up to which the WAL is flushed.
     pub(crate) async fn identify(&mut self) -> Result<TextRow> {
         self.reconnect_if_closed().await?;
         let row = self.exchange(IDENTIFY).await?;
@@ -92,16 +92,16 @@ impl Replication {
         Ok(row)
     }
 
-    /// Runs a command, and gives its last row.
+    /// Runs a command, and returns its last row.
     pub(crate) async fn command(&mut self, command: &str) -> Result<TextRow> {
         self.reconnect_if_closed().await?;
         self.exchange(command.as_bytes()).await
     }
 
-    /// Sends a command and other messages behind it, and leaves the replies to the caller.
-    pub(crate) async fn start(&mut self, command: &[u8], behind: &[u8]) -> Result<()> {
+    /// Sends a command followed by other messages. The caller reads the replies.
+    pub(crate) async fn start(&mut self, command: &[u8], following: &[u8]) -> Result<()> {
         self.reconnect_if_closed().await?;
-        socket::send(&mut self.outgoing, &[&query(command), behind].concat()).await
+        socket::send(&mut self.outgoing, &[&query(command), following].concat()).await
     }
 
     async fn exchange(&mut self, command: &[u8]) -> Result<TextRow> {
@@ -110,7 +110,7 @@ impl Replication {
         loop {
             match self.incoming.next().await? {
                 (b'D', body) => row = text_row(ByteReader(&body))?,
-                (b'E', body) => return Err(Refusal::parse(&body).into()),
+                (b'E', body) => return Err(ServerMessage::parse(&body).into()),
                 (b'Z', _) => break,
                 _ => {}
             }
@@ -121,18 +121,17 @@ impl Replication {
 
     /// The connection is opened early, and the server may close it while the tables are described.
     async fn reconnect_if_closed(&mut self) -> Result<()> {
-        if self.last_used.elapsed() < IDLE_BEFORE_PING
-            || matches!(
-                tokio::time::timeout(PING_TIMEOUT, self.exchange(IDENTIFY)).await,
-                Ok(Ok(_))
-            )
-        {
+        if self.last_used.elapsed() < IDLE_BEFORE_PING {
+            return Ok(());
+        }
+        if let Ok(Ok(_)) = tokio::time::timeout(PING_TIMEOUT, self.exchange(IDENTIFY)).await {
             return Ok(());
         }
         let mut fresh = self.server.replicate(self.provider).await?;
         if !fresh.exchange(IDENTIFY).await?.starts_with(&self.system) {
             return Err(Error::transient(
-                "a new connection reached another server or timeline, as after a failover. Run the sync again.",
+                "a new connection reached another server or timeline, as after a failover. Run the sync \
+                 again.",
             ));
         }
         *self = Self {
@@ -144,22 +143,23 @@ impl Replication {
 }
 
 impl Server {
-    /// Logs in the way that the pool's connections did.
+    /// Opens a replication connection, with the options that worked for the pool's connections.
     pub(crate) async fn replicate(self: &Arc<Self>, provider: Provider) -> Result<Replication> {
-        // SQL_ASCII turns conversion off. The server would convert every published table, and fail on any bad byte.
+        // SQL_ASCII turns conversion off. Otherwise one bad byte in any published table would fail the
+        // stream.
         let mut settings = vec![("replication", "database"), ("client_encoding", "SQL_ASCII")];
         settings.extend(
             self.settings
                 .iter()
                 .map(|(name, value)| (name.as_str(), value.as_str())),
         );
-        settings.extend(SPELLING);
+        settings.extend(OUTPUT_SETTINGS);
         let session = self
-            .in_time(self.start_session(self.working_options(), &settings))
+            .with_timeout(self.start_session(self.working_options(), &settings))
             .await?
             .map_err(|body| {
                 self.locate(explain_login(
-                    Refusal::parse(&body),
+                    ServerMessage::parse(&body),
                     self.options.get_username(),
                     provider,
                 ))
@@ -186,11 +186,12 @@ fn query(command: &[u8]) -> Vec<u8> {
     message(b'Q', &[command, &[0]].concat())
 }
 
-fn explain_login(refusal: Refusal, user: &str, provider: Provider) -> Error {
+fn explain_login(refusal: ServerMessage, user: &str, provider: Provider) -> Error {
     let cause = refusal.message.trim_end_matches('.');
     let allow_senders = |count| set_and_restart(provider, "max_wal_senders", count);
     match refusal.code.as_str() {
         "42501" => Error::config(format!("{cause}. {}", grant_replication(provider, user))),
+        // The code covers every connection limit, and only the text says which limit was reached.
         "53300" if cause.contains("max_wal_senders (currently 0)") => {
             Error::config(format!("{cause}. {}", allow_senders("10")))
         }
@@ -203,11 +204,13 @@ fn explain_login(refusal: Refusal, user: &str, provider: Provider) -> Error {
 }
 
 fn text_row(mut body: ByteReader<'_>) -> Result<TextRow, Malformed> {
-    let value = |body: &mut ByteReader<'_>| match body.big_endian(4)? {
-        0xffff_ffff => Ok(None),
-        length => Ok(Some(
-            String::from_utf8_lossy(body.take(length as usize)?).into_owned(),
-        )),
-    };
-    (0..body.big_endian(2)?).map(|_| value(&mut body)).collect()
+    let mut row = Vec::new();
+    for _ in 0..body.big_endian(2)? {
+        row.push(match body.big_endian(4)? {
+            // A length of -1 is NULL.
+            0xffff_ffff => None,
+            length => Some(String::from_utf8_lossy(body.take(length as usize)?).into_owned()),
+        });
+    }
+    Ok(row)
 }

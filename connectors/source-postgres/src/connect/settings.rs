@@ -3,7 +3,8 @@
 use tidemark_protocol::Result;
 use tidemark_sql::jdbc::{self, Params};
 
-/// Takes `options` and `currentSchema`, as names and values in the order in which to set them.
+/// Takes `options` and `currentSchema` out of the parameters, as settings in the order in which to apply
+/// them.
 pub(super) fn take(params: &mut Params) -> Result<Vec<(String, String)>> {
     let mut settings = parse(&params.take("options").unwrap_or_default()).ok_or_else(|| {
         jdbc::invalid(
@@ -11,18 +12,13 @@ pub(super) fn take(params: &mut Params) -> Result<Vec<(String, String)>> {
             r"settings like `-c name=value -c name=value`, with `\ ` for a space in a value",
         )
     })?;
-    if settings
-        .extract_if(.., |(name, _)| name == "client_encoding")
-        .count()
-        > 0
-    {
+    if settings.iter().any(|(name, _)| name == "client_encoding") {
+        settings.retain(|(name, _)| name != "client_encoding");
         log::warn!("jdbc_url_params: client_encoding has no effect, since records are always UTF-8.");
     }
-    settings.extend(
-        params
-            .take("currentSchema")
-            .map(|path| ("search_path".into(), path)),
-    );
+    if let Some(path) = params.take("currentSchema") {
+        settings.push(("search_path".into(), path));
+    }
     Ok(settings)
 }
 
@@ -41,7 +37,7 @@ fn parse(options: &str) -> Option<Vec<(String, String)>> {
     Some(settings)
 }
 
-/// Splits at white space. A backslash makes the next character ordinary.
+/// Splits at white space. A backslash escapes the next character.
 fn words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
     let mut word = String::new();
@@ -63,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_each_spelling_of_an_option() {
+    fn each_form_of_an_option_is_read() {
         let settings = parse(r" -c work_mem=1GB  -cApp.x=a\ b\\=c --lock-timeout=").unwrap();
         let expected = [("work_mem", "1GB"), ("app.x", r"a b\=c"), ("lock_timeout", "")];
         assert_eq!(
@@ -73,7 +69,7 @@ mod tests {
     }
 
     #[test]
-    fn refuses_anything_else() {
+    fn a_malformed_option_is_refused() {
         for options in ["-c", "-c work_mem", "work_mem=1GB", "-c a=b c", "-c =1"] {
             assert_eq!(parse(options), None, "{options}");
         }

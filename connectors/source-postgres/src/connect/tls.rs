@@ -1,4 +1,4 @@
-//! Settles the TLS mode and certificates from `ssl_mode` and `jdbc_url_params`. The stricter of the two wins.
+//! Chooses the TLS mode and certificates from `ssl_mode` and `jdbc_url_params`. The stricter mode wins.
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tidemark_net::socket::TlsOptions;
@@ -47,7 +47,7 @@ impl Tls {
             Some(SslMode::VerifyCa(inline)) => (Some(Mode::VerifyCa), inline),
             Some(SslMode::VerifyFull(inline)) => (Some(Mode::VerifyFull), inline),
         };
-        refuse_unmet_demands(params)?;
+        refuse_unsupported_protection(params)?;
         let mode = mode(configured, params)?;
         if mode == Mode::Disable {
             return Ok(Self {
@@ -56,17 +56,18 @@ impl Tls {
                 identity: None,
             });
         }
-        let authorities = match mode >= Mode::Require {
-            true => inline.authority(params)?,
-            false => None,
+        let authorities = if mode >= Mode::Require {
+            inline.authority(params)?
+        } else {
+            None
         };
         let mode = match (mode, &authorities) {
-            // As in libpq: an authority that was given is used.
+            // As in libpq, `require` verifies the server if a CA certificate is given.
             (Mode::Require, Some(_)) => Mode::VerifyCa,
             (Mode::VerifyCa, None) => {
                 return Err(Error::config(
-                    "The ssl_mode verify-ca needs a ca_certificate, since anyone can get a certificate from a \
-                     public authority. Set it, or use verify-full.",
+                    "The ssl_mode verify-ca needs a ca_certificate, since anyone can get a certificate from \
+                     a public authority. Set it, or use verify-full.",
                 ));
             }
             _ => mode,
@@ -117,25 +118,23 @@ fn mode(configured: Option<Mode>, params: &mut Params) -> Result<Mode> {
         None => None,
     };
     let mode = configured.max(asked).unwrap_or(Mode::Prefer);
-    if configured
-        .zip(asked)
-        .is_some_and(|(configured, asked)| configured != asked)
-    {
+    if configured.is_some() && asked.is_some() && configured != asked {
         let name = MODES[mode as usize].1;
         log::warn!("ssl_mode and jdbc_url_params ask for different TLS modes. Using the stricter, {name}.");
     }
     Ok(mode)
 }
 
-/// Ignoring one of these would give less protection than was asked for.
-fn refuse_unmet_demands(params: &mut Params) -> Result<()> {
+/// Ignoring one of these parameters would give less protection than the user asked for.
+fn refuse_unsupported_protection(params: &mut Params) -> Result<()> {
     for key in ["channelBinding", "gssEncMode"] {
         if params
             .take(key)
             .is_some_and(|value| value.eq_ignore_ascii_case("require"))
         {
             return Err(Error::config(format!(
-                "jdbc_url_params: {key}=require is not supported. Remove it, and use the ssl_mode verify-full."
+                "jdbc_url_params: {key}=require is not supported. Remove it, and use the ssl_mode \
+                 verify-full."
             )));
         }
     }

@@ -1,6 +1,6 @@
-//! Spells values from the text that the log holds, exactly as their binary forms are spelled.
+//! Encodes values from the text that the log holds, giving exactly the same JSON as their binary forms.
 //!
-//! The text is what the server prints under [`SPELLING`](crate::database::SPELLING).
+//! The text is what the server prints under [`OUTPUT_SETTINGS`](crate::database::OUTPUT_SETTINGS).
 
 use std::str::FromStr;
 
@@ -9,7 +9,7 @@ use tidemark_protocol::{json, utf8};
 
 use super::{Codec, Encoded, Malformed, Nulled};
 
-/// Appends what `codec` would make of the same value's binary form.
+/// Appends the JSON that `codec` would write for the same value's binary form.
 #[inline]
 pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     let text = utf8(raw)?;
@@ -38,12 +38,11 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
         }
         Codec::Time => {
             let (time, zone) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
-            let east = zone
-                .get(1..)
-                .map(clock)
-                .transpose()?
-                .map(|micros| (micros / 1_000_000) as i32);
-            let east = east.map(|east| if zone.starts_with('-') { -east } else { east });
+            let mut east = None;
+            if let Some(offset) = zone.get(1..) {
+                let seconds = (clock(offset)? / 1_000_000) as i32;
+                east = Some(if zone.starts_with('-') { -seconds } else { seconds });
+            }
             return Ok(super::time_of_day(clock(time)?, east, out));
         }
         _ => json::string(out, text),
@@ -51,7 +50,7 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     Ok(None)
 }
 
-/// Takes an amount in any locale's spelling, in a currency with so many decimals.
+/// Encodes a `money` value as printed in any locale. `decimals` is the number that the currency has.
 pub(super) fn money(raw: &[u8], decimals: u8, out: &mut Vec<u8>) -> Encoded {
     let digits: String = utf8(raw)?.chars().filter(char::is_ascii_digit).collect();
     let digits = format!(
@@ -60,9 +59,13 @@ pub(super) fn money(raw: &[u8], decimals: u8, out: &mut Vec<u8>) -> Encoded {
         width = usize::from(decimals) + 1
     );
     let (whole, fraction) = digits.split_at(digits.len() - usize::from(decimals));
-    out.extend(raw.iter().any(|byte| matches!(byte, b'-' | b'(')).then_some(b'-'));
+    if raw.iter().any(|byte| matches!(byte, b'-' | b'(')) {
+        out.push(b'-');
+    }
     out.extend_from_slice(whole.as_bytes());
-    out.extend((decimals > 0).then_some(b'.'));
+    if decimals > 0 {
+        out.push(b'.');
+    }
     out.extend_from_slice(fraction.as_bytes());
     Ok(None)
 }
@@ -85,17 +88,18 @@ fn numeric(text: &str, out: &mut Vec<u8>) -> Encoded {
     Ok(None)
 }
 
-/// The days since 1970 in `0044-03-15 10:00:00 BC`, and the time if there is one.
+/// Splits text such as `0044-03-15 10:00:00 BC` into days since 1970 and the text of the time, if any.
 #[inline]
 fn date(text: &str) -> Result<(i64, &str), Malformed> {
-    let (text, is_bc) = text
-        .strip_suffix(" BC")
-        .map_or((text, false), |text| (text, true));
+    let (text, is_bc) = match text.strip_suffix(" BC") {
+        Some(text) => (text, true),
+        None => (text, false),
+    };
     let (year, rest) = text.split_once('-').ok_or(Malformed)?;
     let year = i64::from(parse::<u32>(year)?);
     let year = if is_bc { 1 - year } else { year };
     let part = |start: usize| parse(rest.get(start..start + 2).ok_or(Malformed)?);
-    // The server reaches further than chrono does, but the calendar repeats every 400 years.
+    // Postgres has years beyond chrono's range, but the calendar repeats every 400 years (146,097 days).
     let date = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, part(0)?, part(3)?).ok_or(Malformed)?;
     Ok((
         i64::from(date.to_epoch_days()) + year.div_euclid(400) * 146_097,

@@ -30,7 +30,7 @@ fn scalars() -> Vec<Codec> {
 }
 
 #[test]
-fn copied_rows() {
+fn damaged_copy_messages_never_panic() {
     let row = [&[0, 3][..], &words(&[4, 7, -1, 0])].concat();
     run(
         &[[b"PGCOPY\n\xff\r\n\0", &words(&[0, 0])[..], &row].concat(), row],
@@ -41,7 +41,7 @@ fn copied_rows() {
 }
 
 #[test]
-fn binary_values() {
+fn damaged_binary_values_give_json_or_an_error() {
     let codecs = scalars();
     run(
         &[
@@ -64,7 +64,7 @@ fn binary_values() {
 }
 
 #[test]
-fn printed_values() {
+fn damaged_text_values_give_json_or_an_error() {
     let from_text = scalars().into_iter().map(|codec| FromText(Box::new(codec)));
     let codecs: Vec<_> = from_text
         .chain([Geometry, Hstore, PrintedBit, PrintedMoney(0), PrintedMoney(3)])

@@ -15,11 +15,11 @@ use tidemark_protocol::{Malformed, Nulled, json, utf8};
 use tidemark_table::Encode;
 pub(crate) use wire::Fields;
 
-/// Postgres counts from 2000-01-01.
+/// The days from 1970-01-01 to 2000-01-01, which is Postgres's epoch.
 pub(crate) const EPOCH_DAYS: i64 = 10_957;
 pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 
-/// How one type's values are spelled.
+/// Encodes one type's values as JSON.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Codec {
     Bool,
@@ -40,12 +40,13 @@ pub(crate) enum Codec {
         utc: bool,
     },
     Array(Box<Codec>),
-    /// The rest take the server's text, not a binary form.
+    // The remaining codecs take the server's text, not a binary form.
     Geometry,
     Hstore,
     PrintedBit,
+    /// Holds the item's codec and the delimiter between items.
     PrintedArray(Box<Codec>, u8),
-    /// With so many decimals.
+    /// Holds the number of decimals in the currency.
     PrintedMoney(u8),
     /// The text of a type that has a binary form.
     FromText(Box<Codec>),

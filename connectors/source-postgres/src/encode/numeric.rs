@@ -1,4 +1,4 @@
-//! Spells a `numeric` with every digit and no exponent.
+//! Encodes a binary `numeric` with every digit and no exponent.
 
 use tidemark_protocol::{ByteReader, json, utf8};
 

@@ -1,20 +1,20 @@
-//! Respells the few printed values that Airbyte does not pass on as they are.
+//! Rewrites the few text values that Airbyte's connector does not pass on unchanged.
 
 use serde_json::{Map, Value};
 
 use super::Malformed;
 
-/// Gives a shape's numbers Java's spelling: `(3,1e+24)` becomes `(3.0,1.0E24)`.
+/// Prints a geometric value's numbers as Java does: `(3,1e+24)` becomes `(3.0,1.0E24)`.
 pub(super) fn geometry(printed: &str) -> String {
     let is_punctuation = |character: char| "()[]{}<>,".contains(character);
-    let respell = |piece: &str| {
+    let reformat = |piece: &str| {
         let (number, punctuation) = piece.split_at(piece.find(is_punctuation).unwrap_or(piece.len()));
         match number.parse::<f64>() {
             Ok(value) if value.is_finite() => java_float(value) + punctuation,
             _ => piece.to_owned(),
         }
     };
-    printed.split_inclusive(is_punctuation).map(respell).collect()
+    printed.split_inclusive(is_punctuation).map(reformat).collect()
 }
 
 fn java_float(value: f64) -> String {

@@ -1,10 +1,10 @@
-//! Takes apart the binary COPY format.
+//! Parses the binary COPY format.
 
 use tidemark_protocol::{ByteReader, Malformed};
 
 const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 
-/// A run of length-prefixed values: the fields of a row, or the items of an array.
+/// A sequence of length-prefixed values: the fields of a row, or the items of an array.
 #[derive(Clone)]
 pub(crate) struct Fields<'a>(pub(super) ByteReader<'a>);
 
@@ -32,9 +32,11 @@ impl<'a> Fields<'a> {
         self.0.take(length).map(Some)
     }
 
-    /// The value `index` places on.
+    /// Skips `index` values, and returns the next.
     pub(crate) fn nth(mut self, index: usize) -> Result<Option<&'a [u8]>, Malformed> {
-        (0..index).try_for_each(|_| self.next().map(drop))?;
+        for _ in 0..index {
+            self.next()?;
+        }
         self.next()
     }
 

@@ -1,8 +1,9 @@
 //! Syncs a table by `xmin`, the id of the transaction that wrote each row.
 //!
-//! Widened to 64 bits, that id is a cursor whose mark needs no wait: every transaction below a
-//! snapshot's `xmin` has ended. Ids hold only within one unbroken history of the server, which the
-//! [`Lineage`] checks. Rows that joined the table with old ids are found by the comparison of its basis.
+//! Widened to 64 bits, that id is a cursor that never has to wait for open transactions: every transaction
+//! below a snapshot's `xmin` has ended. Ids are comparable only within one unbroken history of the server,
+//! which [`Lineage`] checks. Rows that joined the table with old ids, as in an attached partition, are found
+//! by comparing the table with its saved basis.
 
 use std::sync::Arc;
 
@@ -17,22 +18,22 @@ use tidemark_table::cursor::{CursorDefinition, CursorState, Inherited};
 
 use super::OpenTable;
 use super::inherited::InheritedXmin;
-use crate::basis::LONGEST_XID_DISTANCE;
+use crate::basis::MAX_XID_DISTANCE;
 use crate::quote;
 use crate::table::POLICY_APPLIES_TO_ROLE;
 
 type Relation = tidemark_sql::read::Relation<OpenTable>;
 
-/// More ids than a server can hand out between two flushes of its log. A crash lets it reuse those.
+/// More ids than a server can assign between two WAL flushes. After a crash, it may assign those ids again.
 const UNFLUSHED_XIDS: i128 = 1_000_000;
 
-/// What a bookmark of transaction ids depends on.
+/// Identifies the server history in which a bookmark's transaction ids are valid.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Lineage {
-    /// The cluster and its timeline. A failover or a restore starts a new one, which reuses ids.
+    /// The cluster and its timeline. A failover or a restore starts a new timeline, which reuses ids.
     history: String,
-    /// When the server's statistics were last reset, as every crash does.
+    /// When the server's statistics were last reset. Every crash resets them.
     statistics_reset: String,
     #[serde(default, rename = "parts", skip_serializing)]
     _parts_in_0_1_0: IgnoredAny,
@@ -40,8 +41,8 @@ pub(crate) struct Lineage {
     _covered_in_0_1_0: IgnoredAny,
 }
 
-/// The server at one moment.
-struct Present {
+/// The server's history and transaction ids at the start of the read.
+struct ServerSnapshot {
     lineage: Lineage,
     oldest_open: u64,
     next_xid: u64,
@@ -60,51 +61,53 @@ impl Backend for OpenTable {
 }
 
 async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<StreamState<OpenTable>>) -> Result<()> {
-    let (table, filter) = (&relation.backend.table, &relation.options.filter);
+    let table = &relation.backend.table;
     relation
         .settings
         .window
         .require_unbounded("Xmin has no dates. Use the `Standard` method with a date cursor")?;
-    refuse_moving_conditions(&relation).await?;
+    refuse_volatile_conditions(&relation).await?;
     let definition = CursorDefinition {
         cursor: "xmin".to_owned(),
         kind: CursorKind::Integer,
-        filter: filter.clone(),
+        filter: relation.options.filter.clone(),
     };
-    let present = Present::load(&relation).await?;
+    let server = ServerSnapshot::load(&relation).await?;
     let mut state: SqlCursorState<OpenTable> = match stream.state()? {
         Some(StreamState::Cursor(saved)) => saved.resume(definition, &table.id),
         Some(StreamState::Inherited(inherited)) => {
             let xid = match inherited {
-                Inherited::Other(xmin) => xmin.full_id(present.next_xid),
+                Inherited::Other(xmin) => xmin.full_id(server.next_xid),
                 _ => None,
             };
             let mut state: SqlCursorState<OpenTable> = CursorState::new(definition);
             state.inherit_value(xid.map(|xid| Cursor::Integer(xid.into())), &table.id);
-            // This has the id checked for wraparound below.
-            state.extra.lineage = Some(present.lineage.clone());
+            // With a lineage set, the inherited id is checked for wraparound below.
+            state.extra.lineage = Some(server.lineage.clone());
             state
         }
         _ => CursorState::new(definition),
     };
-    if let Some(saved) = state.extra.lineage.replace(present.lineage.clone()) {
-        present.distrust_broken_history(&saved, &mut state, &relation);
+    if let Some(saved) = state.extra.lineage.replace(server.lineage.clone()) {
+        server.rewind_if_history_broke(&saved, &mut state, &relation);
     }
-    let mark = Cursor::Integer(present.oldest_open.into());
-    by_system_cursor(&relation, present.column(), mark, state, stream).await
+    let mark = Cursor::Integer(server.oldest_open.into());
+    by_system_cursor(&relation, server.column(), mark, state, stream).await
 }
 
-/// Fails if a row can begin to pass the filter or a row policy with no write to it, since Xmin would miss that row.
+/// Fails if a row can start to pass the filter or a row policy without being written. Xmin would miss that
+/// row.
 ///
-/// That takes the time, another table, or a function that may read either.
-async fn refuse_moving_conditions(relation: &Relation) -> Result<()> {
-    let (OpenTable { database, table, .. }, filter) = (&relation.backend, &relation.options.filter);
+/// This can happen if the condition uses the time, another table, or a function that may read either.
+async fn refuse_volatile_conditions(relation: &Relation) -> Result<()> {
+    let OpenTable { database, table, .. } = &relation.backend;
+    let filter = &relation.options.filter;
     if filter.is_none() && !table.has_row_security {
         return Ok(());
     }
     let sql = format!(
-        r"SELECT place FROM (
-            SELECT 'its `filter`' AS place, lower({}) AS condition
+        r"SELECT origin FROM (
+            SELECT 'its `filter`' AS origin, lower({}) AS condition
             UNION ALL SELECT format('the row policy %I', polname), lower(pg_get_expr(polqual, polrelid)) FROM pg_policy
             WHERE polrelid = {} AND polcmd IN ('r', '*') AND row_security_active(polrelid)
               AND {POLICY_APPLIES_TO_ROLE}) AS conditions
@@ -120,24 +123,25 @@ async fn refuse_moving_conditions(relation: &Relation) -> Result<()> {
     match database.query(&sql).await?.first() {
         None => Ok(()),
         Some(row) => Err(Error::config(format!(
-            "{} depends on the time, on another table or on a function that may read those. So a row can begin to pass \
-             it without being written, and Xmin would miss that row. Use a cursor or a full refresh.",
+            "{} depends on the time, on another table or on a function that may read those. So a row can \
+             begin to pass it without being written, and Xmin would miss that row. Use a cursor or a full \
+             refresh.",
             row.text(0)
         ))),
     }
 }
 
-impl Present {
+impl ServerSnapshot {
     async fn load(relation: &Relation) -> Result<Self> {
         let OpenTable { database, table, .. } = &relation.backend;
         if !table.has_system_columns() {
             return Err(Error::config(
-                "Xmin cannot read a view, a foreign table, or a table on which the role has only column grants. \
-                 Use full refresh, or the `Standard` method with a cursor.",
+                "Xmin cannot read a view, a foreign table, or a table on which the role has only column \
+                 grants. Use full refresh, or the `Standard` method with a cursor.",
             ));
         }
         table.require_heap_rows("Xmin")?;
-        // A promotion shows in the second at once, and in the first after the next checkpoint.
+        // A promotion shows in `pg_control_recovery` at once, and in `timeline_id` after the next checkpoint.
         let timeline = "SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()";
         let timeline = match database.query_one(timeline).await {
             Ok(row) => row.text(0).to_owned(),
@@ -145,7 +149,7 @@ impl Present {
             Err(error) => {
                 let remedy = "Xmin could not notice a failover, after which it would miss rows. Let the role execute \
                               pg_control_checkpoint() and pg_control_recovery(), or use a cursor";
-                return Err(Error::config(error.context(remedy).to_string()));
+                return Err(Error::config(format!("{remedy}: {error}")).with_cause(error));
             }
         };
         let now = database
@@ -165,8 +169,8 @@ impl Present {
         })
     }
 
-    /// Moves the bookmark back as far as its ids can no longer be trusted.
-    fn distrust_broken_history(
+    /// Moves the bookmark back to the last id that can still be trusted.
+    fn rewind_if_history_broke(
         &self,
         saved: &Lineage,
         state: &mut SqlCursorState<OpenTable>,
@@ -175,13 +179,14 @@ impl Present {
         let Some(Cursor::Integer(settled)) = state.bookmark.settled() else {
             return;
         };
-        let (delivered, next_xid) = (delivered_below(state), i128::from(self.next_xid));
+        let delivered = delivered_below(state);
+        let next_xid = i128::from(self.next_xid);
         let (bookmark, cause) = if saved.history != self.lineage.history {
             (
                 Bookmark::default(),
                 "everything again, because the server has failed over or was restored",
             )
-        } else if next_xid - delivered.unwrap_or(*settled) >= LONGEST_XID_DISTANCE.into() {
+        } else if next_xid - delivered.unwrap_or(*settled) >= MAX_XID_DISTANCE.into() {
             (
                 Bookmark::default(),
                 "everything again, because transaction ids may have wrapped around since the last sync",
@@ -200,9 +205,11 @@ impl Present {
         state.rewind(bookmark);
     }
 
-    /// A row's 64-bit `xmin`. Ids are on a circle, so one that seems to lie ahead is very old.
+    /// The expression for a row's 64-bit `xmin`. Ids wrap around, so one that seems to be in the future is
+    /// very old.
     fn column(&self) -> CursorColumn {
-        let (wide, narrow) = (self.oldest_open, self.oldest_open as u32);
+        let wide = self.oldest_open;
+        let narrow = wide as u32;
         let expression = format!(
             "(CASE WHEN age(xmin) < 0 THEN -1::int8 << 40 ELSE {wide}::int8 + age('{narrow}'::xid) - age(xmin) END)"
         );
@@ -210,6 +217,7 @@ impl Present {
     }
 }
 
+/// The id below which every row was delivered, if the bookmark is one such range.
 fn delivered_below(state: &SqlCursorState<OpenTable>) -> Option<i128> {
     match state.bookmark.delivered().as_slice() {
         [(_, Bound::Before(Cursor::Integer(end)))] => Some(*end),

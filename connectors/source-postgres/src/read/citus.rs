@@ -1,8 +1,8 @@
-//! What a cursor must know of a Citus cluster, in which every node can take writes.
+//! Keeps a cursor safe on a Citus cluster, where every node can take writes.
 //!
-//! A transaction that began on a worker is not among the coordinator's, so every node is asked for its own. Citus's
-//! views of the cluster leave out a node that does not answer, which would count its transactions as ended. Here
-//! such a node fails the stream.
+//! The coordinator does not list a transaction that began on a worker, so every node is asked for its own.
+//! Citus's cluster-wide views skip a node that does not answer, which would count that node's transactions as
+//! ended. Here such a node fails the stream.
 
 use tidemark_protocol::{Error, Failure, Result};
 
@@ -10,7 +10,7 @@ use super::OpenTable;
 use crate::database::{Database, Row};
 use crate::quote;
 
-/// Each worker hands out the values of a sequence from a range of its own, and the lowest range starts here.
+/// Each worker takes sequence values from its own range. The lowest of those ranges starts here.
 const FIRST_WORKER_VALUE: i64 = 1 << 48;
 
 /// Runs a query for open transactions on every node. Each id begins with the number of its node.
@@ -31,15 +31,15 @@ pub(super) async fn transactions_of_all_nodes(database: &Database, query: &str) 
         Err(error) if error.failure() == Failure::Transient => return Err(error),
         Err(error) => {
             return Err(error.context(
-                "a cursor must see the open transactions of all Citus nodes. That takes Citus 11 or later, and the \
-                 right to execute run_command_on_all_nodes()",
+                "a cursor must see the open transactions of all Citus nodes. That takes Citus 11 or later, \
+                 and the right to execute run_command_on_all_nodes()",
             ));
         }
     };
     if let Some(failure) = rows.iter().find_map(|row| row.get(4)) {
         return Err(Error::transient(format!(
-            "a cursor must see the open transactions of all Citus nodes, and {failure}. Run the sync again once the \
-             role can log in to every node from this one."
+            "a cursor must see the open transactions of all Citus nodes, and {failure}. Run the sync again \
+             once the role can log in to every node from this one."
         )));
     }
     Ok(rows)
@@ -53,12 +53,12 @@ pub(super) async fn require_known_coordinator(database: &Database) -> Result<()>
         return Ok(());
     }
     Err(Error::config(
-        "this Citus worker cannot see the coordinator's open transactions, so a cursor could miss their rows. Connect \
-         to the coordinator, or run citus_set_coordinator_host() there.",
+        "this Citus worker cannot see the coordinator's open transactions, so a cursor could miss their \
+         rows. Connect to the coordinator, or run citus_set_coordinator_host() there.",
     ))
 }
 
-/// Fails if a column that a sequence fills has a value from a worker, above all that other nodes will hand out.
+/// Fails if a worker has filled a sequence column. Its values are above all that other nodes will assign.
 pub(super) async fn refuse_numbers_from_workers(open: &OpenTable, column: &str) -> Result<()> {
     let sql = format!(
         "SELECT 1 FROM {} WHERE {} >= {FIRST_WORKER_VALUE} LIMIT 1",
@@ -69,7 +69,8 @@ pub(super) async fn refuse_numbers_from_workers(open: &OpenTable, column: &str) 
         return Ok(());
     }
     Err(Error::config(format!(
-        "rows were inserted through a Citus worker, and each node numbers `{column}` from a range of its own. So new \
-         rows can have lower numbers than delivered ones, and would be missed. Use a date as the cursor."
+        "rows were inserted through a Citus worker, and each node numbers `{column}` from a range of its \
+         own. So new rows can have lower numbers than delivered ones, and would be missed. Use a date as the \
+         cursor."
     )))
 }

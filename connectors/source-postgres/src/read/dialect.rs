@@ -1,4 +1,4 @@
-//! Carries keys and cursor values between Postgres and the planner.
+//! Writes keys and cursor values as Postgres SQL, and decodes cursor values from rows.
 
 use chrono::{DateTime, Datelike, Utc};
 use tidemark_protocol::cursor::Cursor;
@@ -30,7 +30,7 @@ impl Dialect for OpenTable {
         let time = time.max(DateTime::from_timestamp(EARLIEST_SECOND, 0).unwrap_or_default());
         let (is_common_era, year) = time.year_ce();
         let era = if is_common_era { "" } else { " BC" };
-        // A date compares with a timestamp as its midnight, and no zone shifts either.
+        // A date compares with a timestamp as midnight of that date, and neither is shifted by a time zone.
         let kind = if kind == CursorKind::Instant {
             "timestamptz"
         } else {
@@ -47,7 +47,7 @@ impl Dialect for OpenTable {
     }
 
     fn hash(column: &Column) -> String {
-        // The server knows the length of a long text without reading it.
+        // A long text is represented by its length, which the server knows without reading the value.
         let text = format!("{}::text", quote::name(&column.name));
         format!(
             "CASE WHEN octet_length({text}) < 65536 THEN hashtext({text} COLLATE \"C\") ELSE octet_length({text}) END"
@@ -55,12 +55,12 @@ impl Dialect for OpenTable {
     }
 
     fn has_value(name: &str) -> String {
-        // `IS NOT NULL` is false of a composite that holds a NULL.
+        // `IS NOT NULL` is false for a composite value that contains a NULL.
         format!("num_nulls({}) = 0", quote::name(name))
     }
 
     fn cursor(&self, column: &Column, fallback: Option<&Column>, kind: CursorKind) -> CursorColumn {
-        // The bookmark orders text by its bytes, so the server must too. In most encodings it has other bytes.
+        // The bookmark orders text by its UTF-8 bytes, so the server must too, whatever its own encoding is.
         let value = |column: &Column| match kind {
             CursorKind::Text if !self.database.facts.sorts_as_utf8 => {
                 format!(
@@ -71,10 +71,10 @@ impl Dialect for OpenTable {
             CursorKind::Text => format!("({}::text COLLATE \"C\")", quote::name(&column.name)),
             _ => quote::name(&column.name),
         };
-        let cursor = fallback.map_or_else(
-            || value(column),
-            |fallback| format!("COALESCE({}, {})", value(column), value(fallback)),
-        );
+        let cursor = match fallback {
+            Some(fallback) => format!("COALESCE({}, {})", value(column), value(fallback)),
+            None => value(column),
+        };
         let is_present = match kind {
             CursorKind::Decimal => format!("{cursor} < {DECIMAL_HORIZON} AND {cursor} > -{DECIMAL_HORIZON}"),
             CursorKind::Integer | CursorKind::Text => "true".to_owned(),
@@ -109,6 +109,7 @@ impl Dialect for OpenTable {
     }
 }
 
+/// The cursor for a time in microseconds since 2000, clamped to the range that both chrono and Postgres hold.
 #[inline]
 fn since_2000(micros: i64) -> Cursor {
     let latest = DateTime::<Utc>::MAX_UTC.timestamp() * 1_000_000;

@@ -11,7 +11,7 @@ use crate::database::{Database, Row};
 use crate::storage::Storage;
 use crate::table::Table;
 
-/// How long the first look at a table may take before the log says what it is probably waiting for.
+/// How long the size query may take before a warning says that the table is probably locked.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
 
 /// A query of the `pg_class c` rows that hold a table's data.
@@ -23,7 +23,7 @@ fn parts_query(table: &Table, select_list: &str) -> String {
     )
 }
 
-/// Rows that lie whole in their pages are narrow. Of rows outside plain heap files, nothing is known.
+/// Estimates a table's size. Rows count as wide if the table has TOAST data, or is not plain heap.
 pub(super) async fn size(database: &Database, table: &Table) -> Result<TableSize> {
     let totals = "coalesce(sum(greatest(reltuples, 0)::int8), 0), coalesce(sum(pg_relation_size(c.oid)), 0), \
                       bool_or(pg_relation_size(reltoastrelid) > 0)";
@@ -33,8 +33,8 @@ pub(super) async fn size(database: &Database, table: &Table) -> Result<TableSize
         Ok(row) => row?,
         Err(_) => {
             log::warn!(
-                "Stream {} is waiting for its table, which is probably locked. pg_blocking_pids() shows by whom. \
-                     To fail instead, add `options=-c lock_timeout=10s` to `jdbc_url_params`.",
+                "Stream {} is waiting for its table, which is probably locked. pg_blocking_pids() shows by \
+                 whom. To fail instead, add `options=-c lock_timeout=10s` to `jdbc_url_params`.",
                 table.id
             );
             query.await?
@@ -47,11 +47,11 @@ pub(super) async fn size(database: &Database, table: &Table) -> Result<TableSize
     })
 }
 
-/// Where a table's rows lie at one moment.
+/// The files that hold a table's rows at one moment.
 pub(super) struct Files {
-    /// Names the cluster and the files. A rewrite, a TRUNCATE or a new partition changes it.
+    /// Identifies the cluster and the files. A rewrite, a TRUNCATE or a new partition changes this name.
     pub(super) name: String,
-    pub(super) files: u64,
+    pub(super) count: u64,
     /// The length of the longest file.
     pub(super) pages: u64,
     pub(super) next_xid: u64,
@@ -71,11 +71,11 @@ impl Files {
     }
 
     pub(super) fn from_row(open: &OpenTable, row: &Row) -> Result<Self> {
-        // Saved positions hold this digest. It is computed here, since a server in FIPS mode has no MD5.
+        // Saved state holds this digest. It is computed here because a server in FIPS mode has no `md5()`.
         let digest = u128::from_be_bytes(Md5::digest(row.text(0)).into());
         Ok(Self {
             name: format!("{}/{digest:032x}", open.database.facts.identity),
-            files: row.parse(1)?,
+            count: row.parse(1)?,
             pages: row.parse(2)?,
             next_xid: row.parse(3)?,
             is_plain: row.flag(4),

@@ -1,4 +1,4 @@
-//! The states that Airbyte's Postgres source saves.
+//! Reads the state that Airbyte's own Postgres source saves, so that a migration needs no reload.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,13 +42,29 @@ impl InheritedXmin {
         })
     }
 
-    /// The 64-bit id, unless the server has yet to reach it. An id without its epoch is taken as the latest that ends
-    /// in those 32 bits.
+    /// The 64-bit id, or `None` if the server has not reached it yet. An id without its epoch is taken to be
+    /// the latest id that ends in those 32 bits.
     pub(super) fn full_id(&self, next_xid: u64) -> Option<u64> {
         if self.has_epoch {
             return (self.xmin <= next_xid).then_some(self.xmin);
         }
         let age = (next_xid as u32).wrapping_sub(self.xmin as u32);
         next_xid.checked_sub(age.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inherited_id_is_widened_to_the_latest_one_that_the_server_has_reached() {
+        const EPOCH: u64 = 1 << 32;
+        let full_id = |xmin, has_epoch, next_xid| InheritedXmin { xmin, has_epoch }.full_id(next_xid);
+        assert_eq!(full_id(7, false, EPOCH + 10), Some(EPOCH + 7));
+        assert_eq!(full_id(20, false, EPOCH + 10), Some(20));
+        assert_eq!(full_id(20, false, 10), None);
+        assert_eq!(full_id(7, true, EPOCH + 10), Some(7));
+        assert_eq!(full_id(EPOCH + 20, true, EPOCH + 10), None);
     }
 }

@@ -1,4 +1,4 @@
-//! Postgres's side of a read: its dialect, its rows, and what it can tell of its files and its writers.
+//! Implements the generic SQL reader's backend traits for a Postgres table.
 
 mod by_xmin;
 mod citus;

@@ -10,12 +10,12 @@ use tidemark_table::RowEncoder;
 use tidemark_table::basis::Basis;
 
 use super::files;
-use crate::basis::Definition;
+use crate::basis::TableDefinition;
 use crate::database::{Database, Row, Transaction};
 use crate::encode::{Codec, Fields};
 use crate::quote;
 use crate::source::Postgres;
-use crate::table::{POLICY_APPLIES_TO_ROLE, Table};
+use crate::table::{POLICY_APPLIES_TO_ROLE, Table, grant_select};
 
 pub(crate) struct OpenTable {
     pub(super) database: Arc<Database>,
@@ -26,45 +26,47 @@ pub(crate) struct OpenTable {
     encoder: RowEncoder<Codec>,
 }
 
-/// Describes each stream's table, or says why it cannot be read.
+/// Describes each stream's table, or says why the table cannot be read.
 pub(crate) async fn find_tables(
     source: &Postgres,
     streams: &[&ConfiguredStream],
 ) -> Result<Vec<Result<Table>>> {
-    let only_schema = source
-        .config
-        .schemas
-        .first()
-        .filter(|_| source.config.schemas.len() == 1);
-    let id = |configured: &&ConfiguredStream| {
-        let id = configured.stream.id();
-        StreamId {
-            namespace: id.namespace.or_else(|| only_schema.cloned()),
-            ..id
+    let mut ids = Vec::new();
+    for configured in streams {
+        let mut id = configured.stream.id();
+        if let (None, [only_schema]) = (&id.namespace, source.config.schemas.as_slice()) {
+            id.namespace = Some(only_schema.clone());
         }
-    };
-    let ids: Vec<_> = streams.iter().map(id).collect();
+        ids.push(id);
+    }
     let names: Vec<_> = ids.iter().map(|id| id.name.clone()).collect();
     let condition = format!("c.relname IN ({})", quote::texts(&names));
     let tables = Table::list(&source.database, &condition, |id| ids.contains(id)).await?;
-    let find = |id: &StreamId| {
-        let (name, role) = (quote::relation(id), quote::name(&source.config.username));
-        Err(Error::config(
-            match (tables.iter().find(|table| table.id == *id), id.namespace.as_deref().map(quote::name)) {
-                (_, None) => {
-                    "the catalog gives it no `namespace` (in Singer, `schema-name`). Set that to the table's schema.".to_owned()
-                }
-                (None, _) => {
-                    format!("table {name} does not exist. Refresh the catalog, or take the stream out of it.")
-                }
-                (Some(table), _) if table.is_readable => return Ok(table.clone()),
-                (_, Some(schema)) => format!(
-                    "permission denied for {name}. Run: GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {name} TO {role};"
-                ),
-            },
-        ))
+    Ok(ids
+        .iter()
+        .map(|id| readable_table(&tables, id, &source.config.username))
+        .collect())
+}
+
+fn readable_table(tables: &[Table], id: &StreamId, role: &str) -> Result<Table> {
+    if id.namespace.is_none() {
+        return Err(Error::config(
+            "the catalog gives it no `namespace` (in Singer, `schema-name`). Set that to the table's schema.",
+        ));
+    }
+    let name = quote::relation(id);
+    let Some(table) = tables.iter().find(|table| table.id == *id) else {
+        return Err(Error::config(format!(
+            "table {name} does not exist. Refresh the catalog, or take the stream out of it."
+        )));
     };
-    Ok(ids.iter().map(find).collect())
+    if !table.is_readable {
+        return Err(Error::config(format!(
+            "permission denied for {name}. {}",
+            grant_select(id, role)
+        )));
+    }
+    Ok(table.clone())
 }
 
 /// Fails if row-level security hides every row, which would look like an empty table.
@@ -76,7 +78,8 @@ async fn require_policy(database: &Database, table: &Table) -> Result<()> {
     );
     if database.query(&sql).await?.is_empty() {
         return Err(Error::config(
-            "it has row-level security, and no policy shows this role any row. Add a policy for the role, or give it BYPASSRLS.",
+            "it has row-level security, and no policy shows this role any row. Add a policy for the role, or \
+             give the role BYPASSRLS.",
         ));
     }
     Ok(())
@@ -88,8 +91,8 @@ impl OpenTable {
         if table.has_row_security {
             require_policy(&source.database, &table).await?;
             log::warn!(
-                "Stream {} has row-level security, so only the rows that its policies show this role are read. \
-                 For all of them, add a policy for the role or give it BYPASSRLS.",
+                "Stream {} has row-level security, so only the rows that its policies show this role are \
+                 read. For all of them, add a policy for the role or give it BYPASSRLS.",
                 table.id
             );
         }
@@ -111,7 +114,7 @@ impl OpenTable {
         selected: Vec<usize>,
     ) -> Self {
         let common = table.to_common();
-        let codec = |place: usize| table.columns[place].kind.codec.clone();
+        let codec = |index: usize| table.columns[index].data_type.codec.clone();
         let encoder = RowEncoder::new(&common, &selected, &common.merge_key(configured), codec);
         Self {
             database: Arc::clone(database),
@@ -124,8 +127,9 @@ impl OpenTable {
 
     /// Begins a transaction in which the table can be neither altered nor rewritten, and runs `probe` in it.
     ///
-    /// COPY takes its snapshot before its lock, and a snapshot from before a rewrite sees no rows.
-    /// An empty SELECT takes the same lock as `LOCK TABLE`, but also works on views and with column grants.
+    /// The lock must come first: COPY takes its snapshot before its lock, and a snapshot from before a
+    /// rewrite sees no rows. An empty SELECT locks like `LOCK TABLE`, but also works on views and with column
+    /// grants.
     pub(super) async fn lock(
         &self,
         selection: &Selection,
@@ -133,7 +137,7 @@ impl OpenTable {
     ) -> Result<(Transaction, Option<Row>)> {
         let mut transaction = self.database.begin().await?;
         if selection.is_through_index() {
-            // Statistics lag most at the newest values, and can make a scan of the whole table look cheap.
+            // Statistics are most out of date for the newest values, and can make a full scan look cheap.
             transaction.queue("SET LOCAL enable_seqscan = off");
         }
         transaction.queue(&format!(
@@ -157,8 +161,8 @@ impl OpenTable {
             self.table.oid.to_string(),
         ]
         .map(Some);
-        // Binary values carry no type, so a retyped column would decode to wrong values. The next attempt
-        // compares the table with its basis, which says what the change means for the rows that were sent.
+        // Binary values carry no type, so a retyped column would decode to wrong values. The retry compares
+        // the table with its basis, and so finds out whether the rows that were sent must be sent again.
         if rows.pop().is_none_or(|layout| layout.texts() != expected) {
             return Err(Error::transient(
                 "the table's columns changed during the read. Run the sync again.",
@@ -176,9 +180,9 @@ impl Queries for OpenTable {
     }
 
     fn select_list(&self) -> Vec<String> {
-        let columns = self.selected.iter().map(|place| &self.table.columns[*place]);
+        let columns = self.selected.iter().map(|index| &self.table.columns[*index]);
         columns
-            .map(|column| column.kind.select(&quote::name(&column.name)))
+            .map(|column| column.data_type.select(&quote::name(&column.name)))
             .collect()
     }
 
@@ -197,10 +201,13 @@ impl Queries for OpenTable {
             let Some(fields) = Fields::of_message(&message)? else {
                 continue;
             };
-            if sink.add(&CopiedRow {
+            let row = CopiedRow {
                 fields,
                 encoder: &self.encoder,
-            })? {
+            };
+            let is_full = sink.add(&row)?;
+            if is_full {
+                // Free the row's bytes before waiting for the output.
                 drop(message);
                 sink.flush().await;
             }
@@ -218,7 +225,7 @@ impl Describe for OpenTable {
 
     async fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> Result<Basis> {
         let Self { database, table, .. } = self;
-        let definition = Definition::load(database, &[table])
+        let definition = TableDefinition::load(database, &[table])
             .await?
             .remove(&table.oid)
             .unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Lists the transactions that may still commit rows.
 //!
-//! Every transaction holds a lock on its own virtual id from its first instant, before it writes,
-//! and any role may see that lock.
+//! No writer is missed: every transaction locks its own virtual id when it begins, before it writes, and any
+//! role may see that lock.
 
 use std::ops::Range;
 
@@ -15,7 +15,8 @@ use super::citus;
 use crate::database::Database;
 use crate::quote;
 
-/// How far a connection is followed. Any further, and a busy one would never seem to end.
+/// How many later transactions on a connection count as part of the same script. With no limit, the wait for
+/// a busy connection would never end.
 const SCRIPT_TRANSACTIONS: u64 = 3;
 
 /// The ids from the oldest open transaction's up to the next to be given out.
@@ -37,7 +38,7 @@ pub(super) async fn list(
 ) -> Result<OpenTransactions> {
     let mut listing = OpenTransactions::default();
     if database.facts.platform.fork.is_some() {
-        // Its writers count as unseen, so the lookback covers them.
+        // A fork's writers count as hidden, so the lookback covers them.
         return Ok(listing);
     }
     if database.facts.is_standby {
@@ -45,8 +46,8 @@ pub(super) async fn list(
         listing.transactions.span = running_ids(database).await?;
         return Ok(listing);
     }
-    // Autovacuum is the process without a user. Prepared transactions are listed last, so that one
-    // that is being prepared shows in at least one of the two lists.
+    // Autovacuum is excluded as the process without a user. Prepared transactions are listed last, so that
+    // a transaction that is being prepared shows in at least one of the two lists.
     let running = format!(
         "SELECT false, l.virtualxid, concat_ws(', ', 'pid ' || l.pid, 'user ' || a.usename,
                   'application ' || nullif(a.application_name, ''), 'since ' || a.xact_start),
@@ -63,7 +64,7 @@ pub(super) async fn list(
                     FROM pg_prepared_xacts WHERE database = current_database()";
     let mut rows = database.query(&format!("{running}; {prepared}")).await?;
     if is_distributed {
-        // One node's transaction is prepared on the others, so every node lists its running ones first.
+        // A transaction running on one node is prepared on the others, so all running ones are listed first.
         rows.extend(citus::transactions_of_all_nodes(database, &running).await?);
         rows.extend(citus::transactions_of_all_nodes(database, prepared).await?);
     }
@@ -84,28 +85,47 @@ pub(super) async fn list(
             .names
             .push((row.text(1).to_owned(), row.text(2).to_owned()));
     }
-    awaited
-        .iter()
-        .for_each(|awaited| follow_scripts(&mut listing.transactions, awaited));
-    // An earlier run on a standby knew the transactions that it waited for only by their bounds.
+    for awaited in awaited {
+        follow_scripts(&mut listing.transactions, awaited);
+    }
+    // If an earlier run was on a standby, it saved only the range of ids that it was waiting for.
     if awaited.iter().any(|awaited| awaited.span.is_some()) {
         listing.transactions.span = running_ids(database).await?;
     }
     Ok(listing)
 }
 
-/// Counts an awaited transaction as open while one of the next few on its connection is. All the
-/// transactions of a script that is sent as one message share its `now()`.
+/// Counts an awaited transaction as open while one of the next few on its connection is open. All the
+/// transactions of a script that is sent as one message share the same `now()`.
 fn follow_scripts(listed: &mut Transactions, awaited: &Transactions) {
-    let goes_on = |id: &&String| {
-        let parts = id
-            .split_once('/')
-            .and_then(|(backend, number)| Some((backend, number.parse::<u64>().ok()?)));
-        parts.is_some_and(|(backend, number)| {
-            (1..=SCRIPT_TRANSACTIONS)
+    let mut continued = Vec::new();
+    for id in &awaited.running {
+        // A virtual id is `backend/number`, and the number rises by one with each transaction.
+        if let Some((backend, number)) = id.split_once('/')
+            && let Ok(number) = number.parse::<u64>()
+            && (1..=SCRIPT_TRANSACTIONS)
                 .any(|step| listed.running.contains(&format!("{backend}/{}", number + step)))
-        })
-    };
-    let continued: Vec<_> = awaited.running.iter().filter(goes_on).cloned().collect();
+        {
+            continued.push(id.clone());
+        }
+    }
     listed.running.extend(continued);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn running(ids: &[&str]) -> Transactions {
+        let mut transactions = Transactions::default();
+        transactions.running.extend(ids.iter().map(|id| (*id).to_owned()));
+        transactions
+    }
+
+    #[test]
+    fn a_script_is_followed_for_three_transactions_on_its_own_connection() {
+        let mut listed = running(&["3/13", "4/14"]);
+        follow_scripts(&mut listed, &running(&["3/10", "4/10", "5/12"]));
+        assert_eq!(listed.running, running(&["3/10", "3/13", "4/14"]).running);
+    }
 }
