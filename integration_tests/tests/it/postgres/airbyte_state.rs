@@ -64,7 +64,6 @@ fn an_unfinished_first_read_or_another_cursor_starts_again() {
     }
 }
 
-/// C7
 #[test]
 fn a_bookmark_in_the_future_has_everything_read_again() {
     let db = Database::new(&stamped_at(&["2024-03-01", "2024-03-02", "2099-01-01"]));
@@ -86,7 +85,6 @@ fn a_cursor_value_that_does_not_fit_its_column_is_refused() {
     output.assert_error("config_error", &["the inherited state", "soon"]);
 }
 
-/// P3
 #[test]
 fn xmin_goes_on_from_the_saved_transaction() {
     let db = Database::new(&format!("{STAMPED} INSERT INTO t DEFAULT VALUES"));

@@ -1,5 +1,7 @@
 //! The `_assets` stream: what it says of a table, and what counts as a change.
 
+use std::time::Instant;
+
 use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::{Connector, Output, unique_name};
 use serde_json::{Value, json};
@@ -12,13 +14,13 @@ const SHOP: &str = "
     CREATE VIEW totals AS SELECT name, total FROM orders JOIN customers ON customers.id = customer;";
 
 /// Incremental syncs of `_assets`, each from the state of the one before.
-struct Watch {
+struct AssetSyncs {
     db: Database,
     connector: Connector,
     state: Option<Value>,
 }
 
-impl Watch {
+impl AssetSyncs {
     fn new(db: Database) -> Self {
         Self {
             connector: db.connector(),
@@ -27,7 +29,7 @@ impl Watch {
         }
     }
 
-    /// Has already reported what `setup` makes.
+    /// Runs `setup`, and syncs once.
     fn after(setup: &str) -> Self {
         let mut watch = Self::new(Database::new(setup));
         assert_ne!(watch.sync().records().count(), 0);
@@ -65,9 +67,9 @@ impl Watch {
     }
 }
 
-/// Names in order, each after `+` for created, `~` for updated or `-` for deleted.
+/// The changed assets' names, sorted, each prefixed with `+` for created, `~` for updated or `-` for deleted.
 fn changes(output: &Output) -> String {
-    let spell = |asset: &Value| {
+    let label = |asset: &Value| {
         let sign = match asset["_change_type"].as_str().unwrap() {
             "created" => '+',
             "updated" => '~',
@@ -77,7 +79,7 @@ fn changes(output: &Output) -> String {
         assert_eq!(asset["_ab_cdc_deleted_at"].is_string(), sign == '-', "{asset}");
         format!("{sign}{}", asset["name"].as_str().unwrap())
     };
-    let mut changes: Vec<_> = output.rows("_assets").iter().map(spell).collect();
+    let mut changes: Vec<_> = output.rows("_assets").iter().map(label).collect();
     changes.sort();
     changes.join(" ")
 }
@@ -109,7 +111,7 @@ fn many_tables(count: usize) -> String {
 
 #[test]
 fn a_table_has_its_columns_comments_keys_indexes_grants_and_edges() {
-    let mut watch = Watch::new(Database::new(&format!(
+    let mut watch = AssetSyncs::new(Database::new(&format!(
         "{SHOP} COMMENT ON TABLE orders IS 'What was sold'; COMMENT ON COLUMN orders.total IS 'In euros';
          ALTER TABLE orders ADD CONSTRAINT is_known CHECK (total IS NOT NULL);
          REVOKE ALL ON orders FROM postgres; GRANT UPDATE, INSERT ON orders TO PUBLIC;
@@ -163,7 +165,7 @@ fn a_table_has_its_columns_comments_keys_indexes_grants_and_edges() {
 
 #[test]
 fn views_and_partitions_point_to_where_they_come_from() {
-    let mut watch = Watch::new(Database::new(&format!(
+    let mut watch = AssetSyncs::new(Database::new(&format!(
         "{SHOP} CREATE MATERIALIZED VIEW kept AS SELECT * FROM totals;
          CREATE TABLE events (id int PRIMARY KEY) PARTITION BY RANGE (id);
          CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (10);
@@ -208,7 +210,7 @@ fn views_and_partitions_point_to_where_they_come_from() {
 
 #[test]
 fn writes_and_maintenance_are_no_change() {
-    let mut watch = Watch::after(&format!(
+    let mut watch = AssetSyncs::after(&format!(
         "{SHOP} CREATE MATERIALIZED VIEW kept AS SELECT * FROM totals"
     ));
     for sql in [
@@ -237,7 +239,7 @@ fn writes_and_maintenance_are_no_change() {
 
 #[test]
 fn each_change_to_a_definition_is_an_update() {
-    let mut watch = Watch::after("CREATE TABLE t (id int, note varchar(5))");
+    let mut watch = AssetSyncs::after("CREATE TABLE t (id int, note varchar(5))");
     for sql in [
         "ALTER TABLE t ADD extra int",
         "ALTER TABLE t RENAME extra TO more",
@@ -281,7 +283,7 @@ fn each_change_to_a_definition_is_an_update() {
 
 #[test]
 fn a_changed_query_or_parent_is_an_update() {
-    let mut watch = Watch::after(
+    let mut watch = AssetSyncs::after(
         "CREATE VIEW v AS SELECT 1 AS id; CREATE TABLE t (id int); CREATE TABLE base ();
          CREATE TABLE whole (id int) PARTITION BY LIST (id)",
     );
@@ -295,7 +297,7 @@ fn a_changed_query_or_parent_is_an_update() {
 
 #[test]
 fn a_rename_updates_every_asset_that_shows_the_name() {
-    let mut watch = Watch::after(&format!(
+    let mut watch = AssetSyncs::after(&format!(
         "{SHOP} CREATE SCHEMA lib; CREATE FUNCTION lib.one() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 1';
          CREATE COLLATION plain (locale = 'C'); CREATE TEXT SEARCH CONFIGURATION words (COPY = simple);
          CREATE TYPE pair AS (a int, b int);
@@ -338,10 +340,9 @@ fn a_rename_updates_every_asset_that_shows_the_name() {
     );
 }
 
-/// D3
 #[test]
 fn a_failed_listing_or_description_deletes_nothing_and_keeps_the_state() {
-    let mut watch = Watch::after("CREATE TABLE kept (); CREATE TABLE gone ()");
+    let mut watch = AssetSyncs::after("CREATE TABLE kept (); CREATE TABLE gone ()");
     watch.set("jdbc_url_params", "options=-c lock_timeout=200ms");
     watch.db.execute(&format!(
         "DROP TABLE gone; {} CREATE VIEW v AS TABLE kept",
@@ -371,7 +372,6 @@ fn a_failed_listing_or_description_deletes_nothing_and_keeps_the_state() {
     );
 }
 
-/// D4
 #[test]
 fn a_narrower_filter_is_no_deletion_and_a_wider_one_catches_up() {
     for (key, narrow) in [
@@ -379,7 +379,7 @@ fn a_narrower_filter_is_no_deletion_and_a_wider_one_catches_up() {
         ("exclude", "side.*"),
         ("schemas", "public"),
     ] {
-        let mut watch = Watch::new(Database::new(
+        let mut watch = AssetSyncs::new(Database::new(
             "CREATE TABLE t (); CREATE SCHEMA side;
              CREATE TABLE side.same (); CREATE TABLE side.altered (); CREATE TABLE side.gone ()",
         ));
@@ -395,11 +395,11 @@ fn a_narrower_filter_is_no_deletion_and_a_wider_one_catches_up() {
     }
 }
 
-/// D5
 #[test]
 fn a_dropped_table_or_schema_is_deleted_once() {
-    let mut watch =
-        Watch::after("CREATE TABLE t (); CREATE SCHEMA s; CREATE TABLE s.a (); CREATE VIEW s.b AS SELECT");
+    let mut watch = AssetSyncs::after(
+        "CREATE TABLE t (); CREATE SCHEMA s; CREATE TABLE s.a (); CREATE VIEW s.b AS SELECT",
+    );
     watch.set("schemas", json!(["public", "s"]));
     watch.expect("SELECT", "+a +b");
     watch.expect("DROP SCHEMA s CASCADE", "-a -b");
@@ -416,7 +416,7 @@ fn a_dropped_table_or_schema_is_deleted_once() {
 
 #[test]
 fn a_lost_privilege_is_no_deletion() {
-    let mut watch = Watch::after(SHOP);
+    let mut watch = AssetSyncs::after(SHOP);
     watch.expect("REVOKE ALL ON orders FROM reader", "~orders");
     watch.expect("REVOKE ALL ON SCHEMA public FROM PUBLIC, reader", "");
     watch.expect("ALTER TABLE customers RENAME name TO title", "~customers ~totals");
@@ -425,7 +425,7 @@ fn a_lost_privilege_is_no_deletion() {
 
 #[test]
 fn a_full_refresh_creates_everything_whatever_state_it_is_given() {
-    let watch = Watch::after(SHOP);
+    let watch = AssetSyncs::after(SHOP);
     watch.db.execute("DROP VIEW totals");
     let streams = [watch.connector.discover().full_refresh("_assets")];
     let mut state = watch.state;
@@ -438,7 +438,7 @@ fn a_full_refresh_creates_everything_whatever_state_it_is_given() {
 
 #[test]
 fn a_changed_scope_moves_every_asset_and_a_new_host_name_moves_none() {
-    let mut watch = Watch::after("CREATE TABLE t ()");
+    let mut watch = AssetSyncs::after("CREATE TABLE t ()");
     let old = watch.urn("public.t");
     watch.set("host", "localhost");
     watch.db.execute("COMMENT ON TABLE t IS 'moved'");
@@ -462,8 +462,8 @@ fn a_changed_scope_moves_every_asset_and_a_new_host_name_moves_none() {
 }
 
 #[test]
-fn odd_names_keep_their_spelling_and_get_urns_of_their_own() {
-    let mut watch = Watch::new(Database::new(
+fn odd_names_are_kept_exactly_and_get_urns_of_their_own() {
+    let mut watch = AssetSyncs::new(Database::new(
         r#"CREATE SCHEMA a; CREATE SCHEMA "a.b"; CREATE TABLE "a.b".c (id int PRIMARY KEY);
            CREATE TABLE a."b.c" ("it's ""é""\" int REFERENCES "a.b".c); CREATE TABLE a."Ünï 'x"" \" ();
            CREATE TABLE a.c (other text); CREATE TABLE _assets ()"#,
@@ -486,19 +486,21 @@ fn odd_names_keep_their_spelling_and_get_urns_of_their_own() {
 }
 
 #[test]
-fn only_changed_tables_are_described_and_a_run_has_one_state() {
-    let mut watch = Watch::new(
+fn only_changed_tables_are_described_and_checkpoints_are_rare() {
+    let mut watch = AssetSyncs::new(
         Server::builder()
             .setting("log_statement", "all")
             .start()
             .database(),
     );
     watch.db.execute(&many_tables(1200));
-    let first = watch.sync();
-    assert_eq!(
-        (first.records().count(), first.payloads("state").len()),
-        (1200, 1)
-    );
+    let started = Instant::now();
+    let first = watch.attempt().success();
+    assert_eq!(first.records().count(), 1200);
+    // A slow run also saves a checkpoint every 10 seconds.
+    let states = first.payloads("state").len() as u64;
+    assert!(states <= 1 + started.elapsed().as_secs() / 10, "{states} states");
+    watch.state = Some(first.state());
 
     let mut described_after = |sql, expected| {
         let seen = watch.db.server().log().len();
@@ -525,7 +527,7 @@ fn only_changed_tables_are_described_and_a_run_has_one_state() {
 
 #[test]
 fn a_window_holds_back_no_table() {
-    let mut watch = Watch::new(Database::new("CREATE TABLE a (); CREATE TABLE b ()"));
+    let mut watch = AssetSyncs::new(Database::new("CREATE TABLE a (); CREATE TABLE b ()"));
     watch.set("start_date", "2001-01-01");
     watch.set("end_date", "2002-01-01");
     watch.expect("SELECT", "+a +b");

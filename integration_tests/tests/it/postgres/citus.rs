@@ -1,4 +1,5 @@
-//! Citus, imitated on plain Postgres: its catalogs, the empty files of its tables, and a second database as a worker.
+//! Citus, imitated on plain Postgres: its catalogs, the empty files of its tables, and a second database as a
+//! worker.
 
 use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER};
 

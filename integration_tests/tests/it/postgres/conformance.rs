@@ -14,7 +14,7 @@ source_suite!(standard_keyless, fixture("Standard", false));
 source_suite!(xmin_keyed, fixture("Xmin", true));
 source_suite!(xmin_keyless, fixture("Xmin", false));
 
-/// The cursor runs against the key, and has ties and NULLs.
+/// The cursor falls as the key rises, and has ties and NULLs.
 fn fixture(method: &str, is_keyed: bool) -> Fixture {
     let key = if is_keyed { "PRIMARY KEY" } else { "" };
     let db = Database::new(&format!(

@@ -11,7 +11,7 @@ use tokio::net::TcpSocket;
 
 use super::fixtures::THREE_ROWS;
 
-/// A view of the session that reads it.
+/// A view that shows the settings of whichever session reads it.
 pub(super) const SESSION: &str = "CREATE VIEW session AS
     SELECT ssl, current_setting('work_mem') AS work_mem, current_setting('search_path') AS search_path,
         current_setting('application_name') AS application, 'é' AS accent

@@ -6,7 +6,6 @@ use serde_json::json;
 use super::fixtures::{MANY, assert_each_once};
 use super::syncs::{STAMPED, Syncs, stamped_at};
 
-/// C2, C3
 #[test]
 fn a_new_row_that_ties_with_the_bookmark_is_sent_alone() {
     for (kind, value) in [
@@ -24,7 +23,6 @@ fn a_new_row_that_ties_with_the_bookmark_is_sent_alone() {
     }
 }
 
-/// C2
 #[test]
 fn a_keyless_row_that_equals_one_already_sent_is_sent() {
     let insert = "INSERT INTO t VALUES (1, '2024-03-05')";
@@ -35,7 +33,6 @@ fn a_keyless_row_that_equals_one_already_sent_is_sent() {
     syncs.expect_once(&[1]);
 }
 
-/// C5
 #[test]
 fn a_row_one_microsecond_later_is_sent() {
     let db = Database::new(&stamped_at(&[
@@ -48,7 +45,6 @@ fn a_row_one_microsecond_later_is_sent() {
     syncs.expect_once(&[3]);
 }
 
-/// C6
 #[test]
 fn the_zones_of_server_and_connector_shift_no_cursor() {
     for (kind, zone) in [("timestamp", ""), ("timestamptz", "Z")] {
@@ -69,7 +65,6 @@ fn the_zones_of_server_and_connector_shift_no_cursor() {
     }
 }
 
-/// C7
 #[test]
 fn a_row_in_the_future_is_sent_once_and_hides_no_other() {
     let db = Database::new(&stamped_at(&[
@@ -86,7 +81,6 @@ fn a_row_in_the_future_is_sent_once_and_hides_no_other() {
     syncs.expect_once(&[3]);
 }
 
-/// C8
 #[test]
 fn rows_with_a_null_cursor_are_sent_when_new_or_changed() {
     let db = Database::new(&stamped_at(&["NULL", "NULL", "2024-03-05"]));
@@ -98,7 +92,6 @@ fn rows_with_a_null_cursor_are_sent_when_new_or_changed() {
     syncs.expect_once(&[2]);
 }
 
-/// C8
 #[test]
 fn a_start_date_leaves_out_null_cursors_with_a_warning() {
     let db = Database::new(&stamped_at(&["NULL", "2024-03-05"]));
@@ -110,7 +103,6 @@ fn a_start_date_leaves_out_null_cursors_with_a_warning() {
         .expect_once(&[1]);
 }
 
-/// C8
 #[test]
 fn cursor_fallback_stands_in_for_a_null_cursor() {
     let db = Database::new(
@@ -130,7 +122,6 @@ fn cursor_fallback_stands_in_for_a_null_cursor() {
     }
 }
 
-/// C9
 #[test]
 fn rows_that_move_during_a_read_displace_none() {
     let db = Database::new(&format!(
@@ -158,7 +149,6 @@ fn rows_that_move_during_a_read_displace_none() {
     );
 }
 
-/// C10
 #[test]
 fn rows_stored_in_falling_order_leave_the_bookmark_at_the_highest() {
     let db = Database::new(&stamped_at(&["2024-03-03", "2024-03-02", "2024-03-01"]));
@@ -168,7 +158,6 @@ fn rows_stored_in_falling_order_leave_the_bookmark_at_the_highest() {
     syncs.expect(&[]);
 }
 
-/// C11
 #[test]
 fn an_empty_run_keeps_the_position_and_an_emptied_table_starts_again() {
     let db = Database::new(STAMPED);
@@ -190,7 +179,6 @@ fn an_empty_run_keeps_the_position_and_an_emptied_table_starts_again() {
     syncs.expect(&[3, 4]);
 }
 
-/// C12
 #[test]
 fn a_lookback_finds_late_rows_and_never_drags_the_bookmark_back() {
     let db = Database::new(&stamped_at(&[
@@ -210,7 +198,6 @@ fn a_lookback_finds_late_rows_and_never_drags_the_bookmark_back() {
         .assert_error("config_error", &["lookback", "unit"]);
 }
 
-/// C13
 #[test]
 fn a_uuid_serves_as_a_key_and_is_refused_as_a_cursor() {
     let insert = |id: i32| format!("INSERT INTO t VALUES (gen_random_uuid(), {id}, now())");
@@ -238,7 +225,6 @@ fn a_row_from_the_second_pass_of_a_repeated_hour_is_sent() {
     syncs.expect_once(&[3]);
 }
 
-/// C6, C7
 #[test]
 fn the_cursors_zone_says_what_lies_in_the_future() {
     let db = Database::new("CREATE TABLE t (id int, at timestamp)");

@@ -49,7 +49,6 @@ fn schemas_default_to_public_and_never_include_the_systems() {
     assert_eq!(tables(json!([])), ["Sales.a", "public.t", "sales.b"]);
 }
 
-/// D1, D2
 #[test]
 fn thousands_of_tables_take_no_more_queries_than_one_and_can_be_filtered() {
     let db = Server::builder()
@@ -80,7 +79,6 @@ fn thousands_of_tables_take_no_more_queries_than_one_and_can_be_filtered() {
     assert_eq!(filtered.discover().tables(), ["public.t1990", "public.t1991"]);
 }
 
-/// D2
 #[test]
 fn a_locked_table_holds_up_neither_discovery_nor_a_read_of_another() {
     let db = Database::new(&format!("{THREE_ROWS} CREATE TABLE busy (id int PRIMARY KEY)"));

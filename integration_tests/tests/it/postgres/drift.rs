@@ -20,7 +20,7 @@ fn by_cursor(catalog: &Catalog) -> Stream {
 }
 
 #[test]
-fn a_dropped_column_draws_a_warning() {
+fn a_dropped_column_gives_a_warning() {
     let output = read_after("ALTER TABLE t DROP amount", by_cursor).success();
     output.assert_warning(&["public.t", "amount"]);
     assert_eq!(
@@ -30,7 +30,7 @@ fn a_dropped_column_draws_a_warning() {
 }
 
 #[test]
-fn a_retyped_column_draws_a_warning_and_keeps_its_value() {
+fn a_retyped_column_gives_a_warning_and_keeps_its_value() {
     let output = read_after("ALTER TABLE t ALTER amount TYPE text USING 'seven'", by_cursor).success();
     output.assert_warning(&["public.t", "amount"]);
     assert_eq!(output.rows("public.t")[0]["amount"], "seven");

@@ -13,11 +13,11 @@ fn gated_table() -> String {
     many_rows("PRIMARY KEY") + &Gate::at(MANY - 5000)
 }
 
-/// Reads `t`, and calls `strike` with the pid of the query that the gate holds. Then opens the gate.
-fn read_through(connector: &Connector, gate: Gate, strike: impl FnOnce(i32)) -> Output {
+/// Reads `t`, and calls `interrupt` with the pid of the query that the gate holds. Then opens the gate.
+fn read_through(connector: &Connector, gate: Gate, interrupt: impl FnOnce(i32)) -> Output {
     let running = connector.spawn_read(&[connector.discover().full_refresh("public.t")], None);
     let reader = thread::spawn(|| running.finish());
-    strike(gate.await_query());
+    interrupt(gate.await_query());
     drop(gate);
     reader.join().unwrap()
 }
@@ -35,12 +35,11 @@ fn assert_nothing_lost(outputs: &[Output]) {
 fn a_cancelled_query_or_dropped_connection_is_retried() {
     let db = Database::new(&gated_table());
     for function in ["pg_cancel_backend", "pg_terminate_backend"] {
-        let strike = |pid| assert!(db.holds(&format!("SELECT {function}({pid})")));
-        assert_nothing_lost(&[read_through(&db.connector(), Gate::close(db.session()), strike).success()]);
+        let interrupt = |pid| assert!(db.holds(&format!("SELECT {function}({pid})")));
+        assert_nothing_lost(&[read_through(&db.connector(), Gate::close(db.session()), interrupt).success()]);
     }
 }
 
-/// P5
 #[test]
 fn a_read_that_a_standby_cancels_is_retried() {
     let primary = Server::builder()
@@ -102,30 +101,30 @@ fn a_column_retyped_between_chunks_is_never_decoded_as_its_old_type() {
             .records()
             .all(|record| record.get("amount").as_f64() == Some(7.0))
     );
-    match output.status.success() {
-        true => assert_nothing_lost(&[output]),
-        false => output.assert_error("transient_error", &["public.t"]),
+    if output.status.success() {
+        assert_nothing_lost(&[output]);
+    } else {
+        output.assert_error("transient_error", &["public.t"]);
     }
 }
 
-/// P6
 #[test]
 fn server_timeouts_and_a_stalled_reader_lose_nothing() {
     let db = Database::new(&(many_rows("PRIMARY KEY") + "UPDATE t SET note = repeat('x', 500)"));
+    let connector = db.connector();
+    let streams = [connector.discover().full_refresh("public.t")];
     for timeout in ["statement_timeout", "idle_in_transaction_session_timeout"] {
         db.execute(&format!(
             "ALTER ROLE reader IN DATABASE {} SET {timeout} = '2s'",
             db.name()
         ));
     }
-    let connector = db.connector();
-    let mut running = connector.spawn_read(&[connector.discover().full_refresh("public.t")], None);
+    let mut running = connector.spawn_read(&streams, None);
     running.read_to_checkpoint(1);
     thread::sleep(Duration::from_secs(3));
     assert_nothing_lost(&[running.finish().success()]);
 }
 
-/// P6
 #[test]
 fn a_timeout_that_persists_fails_as_transient_and_the_next_run_resumes() {
     let db = Database::new(&gated_table());

@@ -1,4 +1,4 @@
-//! Tables and traps that several topics share.
+//! Tables and helpers that several topics share.
 
 use integration_tests::servers::postgres::{Database, Session};
 use integration_tests::{Connector, Output, Stream, wait_until};
@@ -51,7 +51,7 @@ pub(crate) fn killed_at_checkpoint(connector: &Connector, streams: &[Stream]) ->
     output
 }
 
-/// Holds up any query of the connector that reaches one row of `t`, so that a test can strike
+/// Holds up any query of the connector that reaches one row of `t`, so that a test can interrupt
 /// while a query is certainly running.
 pub(crate) struct Gate(Session);
 

@@ -20,7 +20,8 @@ fn assert_arrives(cursor: &str, steps: &[&str]) -> Output {
     let mut outputs = Vec::new();
     for step in earlier {
         run_step(step);
-        // More rows than a serial's mark stays behind, so that only the wait can save the late one.
+        // More rows than a serial cursor reads again anyway, so only the wait for the transaction finds the
+        // late row.
         let newer =
             db.column("INSERT INTO t (note) SELECT 'prompt' FROM generate_series(1, 150) RETURNING id");
         outputs.push(syncs.expect_once(&newer));
@@ -35,38 +36,33 @@ fn assert_arrives(cursor: &str, steps: &[&str]) -> Output {
     outputs.remove(0)
 }
 
-/// C1
 #[test]
-fn by_a_timestamp() {
+fn a_late_row_arrives_under_a_timestamp_cursor() {
     let first = assert_arrives("at", &[&format!("BEGIN; {INSERT}"), "SELECT", "COMMIT"]);
     first.assert_warning(&["long-lived transaction", "pid "]);
 }
 
-/// C1
 #[test]
-fn by_a_serial_number() {
+fn a_late_row_arrives_under_a_serial_cursor() {
     assert_arrives("id", &[&format!("BEGIN; {INSERT}"), "COMMIT"]);
 }
 
-/// C1
 #[test]
-fn from_a_savepoint() {
+fn a_late_row_arrives_from_a_savepoint() {
     assert_arrives(
         "at",
         &[&format!("BEGIN; SAVEPOINT s; {INSERT}; RELEASE s"), "COMMIT"],
     );
 }
 
-/// C1
 #[test]
-fn from_a_prepared_transaction() {
+fn a_late_row_arrives_from_a_prepared_transaction() {
     let prepare = format!("BEGIN; {INSERT}; PREPARE TRANSACTION '{{gid}}'");
     assert_arrives("id", &[&prepare, "COMMIT PREPARED '{gid}'"]).assert_warning(&["prepared as 'db_"]);
 }
 
-/// C1
 #[test]
-fn from_a_transaction_that_is_prepared_between_runs() {
+fn a_late_row_arrives_from_a_transaction_that_is_prepared_between_runs() {
     let steps = [
         &format!("BEGIN; {INSERT}"),
         "PREPARE TRANSACTION '{gid}'",
@@ -75,15 +71,13 @@ fn from_a_transaction_that_is_prepared_between_runs() {
     assert_arrives("at", &steps);
 }
 
-/// C1
 #[test]
-fn from_a_transaction_that_had_not_yet_written() {
+fn a_late_row_arrives_from_a_transaction_that_had_not_yet_written() {
     assert_arrives("at", &["BEGIN", &format!("{INSERT}; COMMIT")]);
 }
 
-/// C1
 #[test]
-fn from_a_transaction_that_had_only_drawn_its_number() {
+fn a_late_row_arrives_from_a_transaction_that_had_only_drawn_its_number() {
     assert_arrives(
         "id",
         &[
@@ -93,9 +87,8 @@ fn from_a_transaction_that_had_only_drawn_its_number() {
     );
 }
 
-/// C1, C4
 #[test]
-fn from_a_transaction_that_commits_between_a_kill_and_the_resume() {
+fn a_late_row_arrives_from_a_transaction_that_commits_between_a_kill_and_the_resume() {
     let db = Database::new(STAMPED);
     let (mut syncs, late) = (Syncs::by(&db, "id"), db.session());
     late.execute(&format!("BEGIN; {INSERT}"));

@@ -101,7 +101,6 @@ fn peak_memory(db: &Database, rows: usize, left: usize) -> u64 {
     peak
 }
 
-/// D6
 #[test]
 fn memory_is_bounded_in_bytes_when_small_rows_are_followed_by_large_ones() {
     let db = Database::new(
@@ -113,7 +112,6 @@ fn memory_is_bounded_in_bytes_when_small_rows_are_followed_by_large_ones() {
     assert!(peak < 48 * MIB, "{} MiB for 150 MB of rows", peak / MIB);
 }
 
-/// D6
 #[test]
 fn rows_of_20_mb_are_held_a_few_at_a_time() {
     let db = Database::new(

@@ -1,4 +1,4 @@
-//! source-postgres against real servers. Ids such as P1 name the failure mode that a test covers.
+//! source-postgres against real servers.
 
 mod airbyte_state;
 mod assets;

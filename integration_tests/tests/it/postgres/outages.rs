@@ -13,7 +13,7 @@ use crate::outages::{SLOW_SECONDS, assert_gives_up, case, relayed, side_by_side}
 
 const TABLES: &str = "CREATE TABLE t (id int PRIMARY KEY, note text); CREATE TABLE u (id int PRIMARY KEY);";
 
-/// More than the sockets on the way can hold.
+/// More data than the socket buffers between the server and the test can hold.
 const ROWS: &str = "INSERT INTO t SELECT n, repeat('x', 10000) FROM generate_series(1, 2000) n;";
 
 fn assert_read_gives_up(connector: &Connector, outage: Outage) {

@@ -1,4 +1,4 @@
-//! P7: PgBouncer in transaction mode.
+//! PgBouncer in transaction mode.
 
 use std::sync::LazyLock;
 

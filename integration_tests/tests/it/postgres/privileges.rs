@@ -5,7 +5,6 @@ use serde_json::json;
 
 use super::fixtures::{MANY, THREE_ROWS, assert_each_once, many_rows};
 
-/// P10
 #[test]
 fn an_unreadable_table_is_not_discovered_and_fails_if_already_selected() {
     for revoke in ["SELECT ON s.secret", "USAGE ON SCHEMA s"] {
@@ -76,14 +75,15 @@ fn a_selected_column_that_is_no_longer_granted_is_not_left_out_silently() {
     let streams = [connector.discover().full_refresh("public.t")];
     db.execute("REVOKE SELECT ON t FROM reader; GRANT SELECT (id) ON t TO reader");
     let output = connector.read(&streams, None);
-    match output.status.success() {
-        true => output.assert_warning(&["public.t", "note"]),
-        false => output.assert_error("config_error", &["public.t", "SELECT"]),
+    if output.status.success() {
+        output.assert_warning(&["public.t", "note"]);
+    } else {
+        output.assert_error("config_error", &["public.t", "SELECT"]);
     }
 }
 
 #[test]
-fn row_security_limits_the_rows_and_draws_a_warning() {
+fn row_security_limits_the_rows_and_gives_a_warning() {
     let db = Database::new(&format!(
         "{THREE_ROWS} ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY odd ON t USING (id % 2 = 1)"
     ));

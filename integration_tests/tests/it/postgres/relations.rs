@@ -28,18 +28,16 @@ fn assert_syncs(db: &Database, name: &str, ids: &[i64], insert: &str) {
     );
 }
 
-/// P4
 #[test]
-fn a_view() {
+fn a_view_is_read() {
     let db = Database::new(&format!(
         "{THREE_ROWS} CREATE VIEW v AS SELECT * FROM t WHERE id > 1"
     ));
     assert_syncs(&db, "public.v", &[2, 3], "INSERT INTO t VALUES (100)");
 }
 
-/// P4
 #[test]
-fn a_materialized_view() {
+fn a_materialized_view_is_read() {
     let db = Database::new(&format!("{THREE_ROWS} CREATE MATERIALIZED VIEW m AS TABLE t"));
     assert_syncs(
         &db,
@@ -57,7 +55,6 @@ fn a_materialized_view_with_no_data_fails_with_the_remedy() {
     output.assert_error("config_error", &["public.m", "REFRESH"]);
 }
 
-/// P2
 #[test]
 fn a_large_view_has_no_ctid_and_is_read_whole() {
     let db = Database::new(&format!(
@@ -68,7 +65,7 @@ fn a_large_view_has_no_ctid_and_is_read_whole() {
 }
 
 #[test]
-fn a_partitioned_table_with_or_without_a_key() {
+fn a_partitioned_table_with_or_without_a_key_is_read() {
     for key in ["PRIMARY KEY", ""] {
         let db = Database::new(&format!(
             "CREATE TABLE t (id int {key}) PARTITION BY RANGE (id);
@@ -96,7 +93,7 @@ fn a_parent_includes_its_childrens_rows_though_they_repeat_its_keys_and_outgrow_
 }
 
 #[test]
-fn a_foreign_table() {
+fn a_foreign_table_is_read() {
     let db = Database::new(THREE_ROWS);
     let (port, name) = (db.server().port().inside, db.name());
     db.execute(&format!(
@@ -110,7 +107,7 @@ fn a_foreign_table() {
 }
 
 #[test]
-fn an_unlogged_table_with_identity_and_generated_columns() {
+fn an_unlogged_table_with_identity_and_generated_columns_is_read() {
     let db = Database::new(
         "CREATE UNLOGGED TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
                                   twice int GENERATED ALWAYS AS (id * 2) STORED);
@@ -131,7 +128,7 @@ fn a_table_with_no_columns_does_not_spoil_discovery() {
 }
 
 #[test]
-fn a_table_with_the_most_columns_allowed() {
+fn a_table_with_the_most_columns_allowed_is_read() {
     let columns: Vec<_> = (1..1600).map(|n| format!("c{n} int2 DEFAULT {n}")).collect();
     let columns = columns.join(", ");
     let db = Database::new(&format!(
@@ -140,9 +137,8 @@ fn a_table_with_the_most_columns_allowed() {
     assert_syncs(&db, "public.t", &[1], "INSERT INTO t (id) VALUES (100)");
 }
 
-/// P8
 #[test]
-fn names_that_need_quoting() {
+fn names_that_need_quoting_are_read() {
     let db = Database::new(r#"CREATE SCHEMA "a-b""#);
     let connector = db.connector().with("schemas", json!(["a-b"]));
     for (table, key) in [
@@ -173,7 +169,6 @@ fn names_that_need_quoting() {
     }
 }
 
-/// P9
 #[test]
 fn one_name_in_two_schemas_is_two_streams_with_their_own_state() {
     let db = Database::new(
@@ -219,7 +214,7 @@ fn wide_rows_get_a_checkpoint_within_the_first_megabytes() {
 }
 
 #[test]
-fn keys_that_would_merge_as_null_fail_a_stream_that_is_folded_by_them() {
+fn keys_that_would_merge_as_null_fail_a_stream_that_deduplicates_by_them() {
     let db = Database::new(
         "CREATE TABLE t (id int, until date, PRIMARY KEY (id, until)); INSERT INTO t VALUES (1, 'infinity')",
     );

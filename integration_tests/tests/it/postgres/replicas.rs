@@ -1,4 +1,4 @@
-//! Reads from where the transactions that write cannot be seen.
+//! Reads from standbys, subscribers and foreign tables, where the writing transactions cannot be seen.
 
 use integration_tests::servers::postgres::{Database, PASSWORD, READER, SUPERUSER};
 use integration_tests::wait_until;
@@ -22,7 +22,8 @@ fn assert_looks_back(origin: &Database, syncs: &mut Syncs, await_copy: impl Fn()
     syncs.expect_once(&[1]);
 }
 
-/// After rows 1 and 2, commits row 3 once more newer rows were synced than a number's mark stays behind.
+/// Given rows 1 and 2, syncs more newer rows than a numeric cursor reads again anyway, and then commits row
+/// 3.
 #[track_caller]
 fn assert_waits_for_a_number(origin: &Database, syncs: &mut Syncs, await_copy: impl Fn()) {
     origin.execute("INSERT INTO t (id) SELECT generate_series(4, 300)");
@@ -33,7 +34,6 @@ fn assert_waits_for_a_number(origin: &Database, syncs: &mut Syncs, await_copy: i
     syncs.expect_once(&[3]);
 }
 
-/// C1
 #[test]
 fn a_standby_looks_back_by_a_date_and_by_a_number() {
     let db = isolated(STAMPED);
@@ -51,7 +51,6 @@ fn a_standby_looks_back_by_a_date_and_by_a_number() {
     syncs.expect_once(&(3..=301).collect::<Vec<_>>());
 }
 
-/// C1
 #[test]
 fn a_standby_waits_for_a_transaction_that_has_written_however_old_its_row() {
     let db = isolated(STAMPED);
@@ -68,7 +67,6 @@ fn a_standby_waits_for_a_transaction_that_has_written_however_old_its_row() {
     syncs.expect_once(&[1]);
 }
 
-/// C1
 #[test]
 fn a_subscriber_looks_back_by_a_date_and_by_a_number() {
     let origin = isolated(&format!("{STAMPED} CREATE PUBLICATION everything FOR ALL TABLES"));
@@ -87,7 +85,6 @@ fn a_subscriber_looks_back_by_a_date_and_by_a_number() {
     assert_waits_for_a_number(&origin, &mut Syncs::by(&copy, "id"), await_copy);
 }
 
-/// C1
 #[test]
 fn a_foreign_table_looks_back_and_so_does_a_view_of_one() {
     for (foreign, view) in [("t", ""), ("remote", "CREATE VIEW t AS TABLE remote")] {
@@ -104,12 +101,12 @@ fn a_foreign_table_looks_back_and_so_does_a_view_of_one() {
     }
 }
 
-/// C1
 #[test]
 fn a_move_from_a_standby_to_its_primary_loses_no_open_transaction() {
     let db = isolated(STAMPED);
     let (standby, late) = (db.server().standby(), db.session());
-    // The standby cannot see the first of these, and its lookback does not reach the second.
+    // The standby cannot see the first case's transaction, and its lookback does not reach the second case's
+    // row.
     for (late_id, newer_id, begin, commit) in [
         (1, 2, "BEGIN", "INSERT INTO t (id) VALUES (1); COMMIT"),
         (

@@ -1,7 +1,7 @@
 //! A read that is killed goes on from its last checkpoint.
 
 use integration_tests::servers::postgres::{Database, Server};
-use integration_tests::{Catalog, Output, Stream};
+use integration_tests::{Catalog, Output, Stream, report_not_run};
 
 use super::fixtures::{ENGLISH, MANY, assert_each_once, killed_at_checkpoint, many_rows};
 
@@ -19,7 +19,9 @@ fn kill_and_resume(db: &Database, configure: fn(&Catalog) -> Stream, between: &[
     let connector = db.connector();
     let streams = [configure(&connector.discover())];
     let killed = killed_at_checkpoint(&connector, &streams);
-    between.iter().for_each(|sql| db.execute(sql));
+    for sql in between {
+        db.execute(sql);
+    }
     let resumed = connector.read(&streams, Some(&killed.state())).success();
     [killed, resumed]
 }
@@ -34,7 +36,6 @@ const REWRITE: [&str; 2] = [
     "CLUSTER t USING backwards",
 ];
 
-/// P1, D7
 #[test]
 fn a_keyed_table_resumes_by_key_after_a_rewrite() {
     let db = Database::new(&many_rows("PRIMARY KEY"));
@@ -43,8 +44,9 @@ fn a_keyed_table_resumes_by_key_after_a_rewrite() {
 
 /// A table without a key, on a server where no other test has a transaction open.
 ///
-/// Before Postgres 14 a range of `ctid` costs a whole scan, so the table is read in one query with
-/// no checkpoint inside. There this checks that read, and returns nothing to resume.
+/// Before Postgres 14 a range of `ctid` costs a whole scan, so the table is read in one query with no
+/// checkpoint inside. On such a server, this checks that read, reports the test as not run, and returns
+/// `None`.
 fn keyless(before_loading: impl FnOnce(&Database)) -> Option<Database> {
     let db = Server::builder().start().database();
     before_loading(&db);
@@ -53,10 +55,10 @@ fn keyless(before_loading: impl FnOnce(&Database)) -> Option<Database> {
         return Some(db);
     }
     assert_each_once(db.connector().read_all("public.t").integers("id"), MANY);
+    report_not_run("PostgreSQL 14 or later");
     None
 }
 
-/// P1
 #[test]
 fn a_keyless_table_starts_again_after_a_rewrite() {
     let Some(db) = keyless(|_| {}) else { return };
@@ -64,7 +66,7 @@ fn a_keyless_table_starts_again_after_a_rewrite() {
     assert_each_once(resumed.integers("id"), MANY);
 }
 
-/// 0.1.0 read an overwrite by pages too, and left such a state.
+/// Version 0.1.0 read an overwrite by pages too, so such a state can still be given.
 #[test]
 fn an_overwrite_fails_where_its_read_by_pages_would_start_again() {
     let Some(db) = keyless(|_| {}) else { return };
@@ -75,14 +77,12 @@ fn an_overwrite_fails_where_its_read_by_pages_would_start_again() {
     resumed.assert_error("config_error", &["overwrite cannot be finished", "saved page"]);
 }
 
-/// P2, D7
 #[test]
 fn a_keyless_table_resumes() {
     let Some(db) = keyless(|_| {}) else { return };
     assert_each_once(ids(&kill_and_resume(&db, appended, &[])), MANY);
 }
 
-/// D7
 #[test]
 fn a_keyless_table_resumes_while_a_transaction_older_than_its_rows_is_open() {
     let leave_open = |db: &Database| db.execute("BEGIN; SELECT txid_current(); PREPARE TRANSACTION 'old'");
@@ -103,7 +103,6 @@ fn an_overwrite_of_a_keyless_table_sends_an_updated_row_once() {
     assert_each_once(running.finish().success().integers("id"), MANY * 4);
 }
 
-/// D7
 #[test]
 fn a_first_cursor_read_resumes_and_the_next_sends_only_what_is_new() {
     let db = Database::new(&many_rows("PRIMARY KEY"));
@@ -143,7 +142,7 @@ fn assert_resumes_by_key(columns: &str, key: &str) {
 }
 
 #[test]
-fn a_composite_key_whose_first_columns_tie() {
+fn a_read_resumes_by_a_composite_key_whose_first_columns_tie() {
     assert_resumes_by_key(
         "1 AS a, (enum_range(NULL::size))[id % 2 + 1] AS b, -id AS c",
         "a, b, c",
@@ -151,32 +150,33 @@ fn a_composite_key_whose_first_columns_tie() {
 }
 
 #[test]
-fn a_text_key_with_quotes_and_a_collation() {
+fn a_read_resumes_by_a_text_key_with_quotes_and_a_collation() {
     let text = r#"(chr(65 + id % 2 * 32 + id % 26) || '''\é"' || id) COLLATE english AS k"#;
     assert_resumes_by_key(text, "k");
 }
 
 #[test]
-fn a_uuid_and_binary_key() {
+fn a_read_resumes_by_a_uuid_and_binary_key() {
     assert_resumes_by_key("md5((id / 7)::text)::uuid AS a, int4send(id) AS b", "a, b");
 }
 
 #[test]
-fn a_key_that_differs_only_in_its_last_digit() {
+fn a_read_resumes_by_a_key_that_differs_only_in_its_last_digit() {
     let columns = "timestamptz '2024-03-05' + id / 100 * interval '1 microsecond' AS a,
                    1 + id % 100 * 2.3e-16::float8 AS b";
     assert_resumes_by_key(columns, "a, b");
 }
 
 #[test]
-fn an_integer_key_that_spans_its_whole_range() {
+fn a_read_resumes_by_an_integer_key_that_spans_its_whole_range() {
     let sparse = "CASE id WHEN 1 THEN -9223372036854775808 WHEN 2 THEN 9223372036854775807 ELSE id END AS k";
     assert_resumes_by_key(sparse, "k");
 }
 
-/// Dense keys are cut by counting, which must neither overflow nor crawl through a gap. The wide rows make many ranges.
+/// Dense keys are cut by counting, which must neither overflow nor crawl through a gap. The wide rows make
+/// many ranges.
 #[test]
-fn dense_keys_at_both_ends_of_their_type_and_around_zero() {
+fn a_read_resumes_by_dense_keys_at_both_ends_of_their_type_and_around_zero() {
     let db = Database::new(&format!(
         "CREATE TABLE t AS SELECT id, repeat('x', 1000) AS note,
              (ARRAY[-9223372036854775808, -{MANY} / 6, 9223372036854775808 - {MANY} / 3]::bigint[])[id % 3 + 1]

@@ -1,7 +1,7 @@
-//! Tables whose files do not tell the truth about their rows: other access methods, foreign partitions and forks.
+//! Tables whose files do not hold all their rows: other access methods, foreign partitions and forks.
 
 use integration_tests::servers::postgres::{Database, PASSWORD, READER};
-use integration_tests::{Connector, Stream};
+use integration_tests::{Connector, Stream, report_not_run};
 use serde_json::json;
 
 use super::fixtures::{MANY, THREE_ROWS, assert_each_once, killed_at_checkpoint, many_rows};
@@ -19,7 +19,7 @@ pub(super) fn several_pages(key: &str) -> String {
     )
 }
 
-/// Has later sessions call this function in the place of the server's own.
+/// Makes later sessions call this function instead of the built-in one.
 fn replace_function(db: &Database, signature: &str, returns: &str, value: &str) {
     db.execute(&format!(
         "CREATE SCHEMA IF NOT EXISTS fake;
@@ -29,7 +29,7 @@ fn replace_function(db: &Database, signature: &str, returns: &str, value: &str) 
     ));
 }
 
-/// Has every file report this size, as the empty files of a table whose rows are elsewhere do.
+/// Makes every file report this size, to imitate a table whose rows are stored elsewhere.
 pub(super) fn report_file_size(db: &Database, bytes: u64) {
     replace_function(
         db,
@@ -129,7 +129,7 @@ fn another_access_method_is_read_by_key_or_in_one_query() {
 }
 
 #[test]
-fn one_partition_or_child_with_another_access_method_is_enough() {
+fn one_part_with_another_access_method_rules_out_xmin_and_cdc() {
     for family in [
         "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
          CREATE TABLE recent PARTITION OF t DEFAULT;
@@ -203,7 +203,8 @@ fn check_passes_under_xmin_while_one_table_can_be_followed() {
         .assert_warning(&["public.odd", "only full refresh"]);
 }
 
-/// A server in FIPS mode refuses `md5()`. Saved positions hold the digest that it used to give.
+/// A server in FIPS mode refuses `md5()`. The connector's own digest must equal the server's, which older
+/// state holds.
 #[test]
 fn a_read_by_pages_resumes_on_a_server_without_md5() {
     let db = isolated(&format!(
@@ -211,8 +212,9 @@ fn a_read_by_pages_resumes_on_a_server_without_md5() {
         many_rows("")
     ));
     if db.server().major_version() < 14 {
-        // It is read in one query.
+        // The table is read in one query, so there is nothing to resume.
         assert_read_whole(&db);
+        report_not_run("PostgreSQL 14 or later");
         return;
     }
     let connector = db.connector();

@@ -11,7 +11,6 @@ fn tie_of(rows: i64) -> String {
     format!("{STAMPED} INSERT INTO t (at) SELECT '2024-03-05' FROM generate_series(1, {rows}); ANALYZE t;")
 }
 
-/// C3
 #[test]
 fn a_tie_is_sent_once_while_a_transaction_that_has_written_idles() {
     let db = Database::new(&tie_of(1_000));
@@ -27,7 +26,6 @@ fn a_tie_is_sent_once_while_a_transaction_that_has_written_idles() {
     syncs.expect_once(&[1_001]);
 }
 
-/// C4
 #[test]
 fn a_kill_inside_a_huge_tie_loses_nothing_and_a_change_in_it_repeats_little() {
     const ROWS: i64 = 350_000;
@@ -96,19 +94,16 @@ fn assert_later_run_resumes(key: &str) {
     syncs.expect_once(&[]);
 }
 
-/// C4, C8
 #[test]
 fn a_later_run_resumes_inside_ties_and_nulls() {
     assert_later_run_resumes(", PRIMARY KEY (id)");
 }
 
-/// C16
 #[test]
 fn a_later_run_resumes_by_a_composite_key() {
     assert_later_run_resumes(", PRIMARY KEY (a, id)");
 }
 
-/// C4
 #[test]
 fn a_later_run_resumes_without_a_key() {
     assert_later_run_resumes("");

@@ -1,4 +1,5 @@
-//! A real TimescaleDB. Its Apache-licensed edition cannot compress, so compression is imitated in its catalog and files.
+//! A real TimescaleDB. Its Apache-licensed edition cannot compress, so compression is imitated in its catalog
+//! and files.
 
 use integration_tests::servers::postgres::{Database, Server};
 use serde_json::json;
@@ -97,7 +98,7 @@ fn chunks_that_are_created_compressed_or_dropped_send_nothing_again() {
 #[test]
 fn turning_compression_on_repeats_no_row_of_the_lookback() {
     let Some(server) = Server::timescale() else { return };
-    // Without compression this key cuts the table, and with it none does.
+    // This key is the paging key only until compression is turned on.
     let db = hypertable(server, ", UNIQUE (id, at)", 10);
     db.execute("INSERT INTO t VALUES (11, now())");
     let mut syncs = Syncs::by(&db, "at");

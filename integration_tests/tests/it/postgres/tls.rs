@@ -17,7 +17,7 @@ use super::certificates::{KEY_PASSWORD, pem, tls_server, trusting};
 use super::connection::{SESSION, assert_refused, session};
 use super::fixtures::THREE_ROWS;
 
-/// The role decides what is admitted. `reader` may connect either way.
+/// Each role may log in only one way, except `reader`, which may connect with or without TLS.
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let hba = "host all reader all scram-sha-256
                hostssl all only_tls all scram-sha-256
@@ -257,7 +257,8 @@ fn a_version_1_certificate_encrypts_where_its_signer_is_not_checked() {
     }
 }
 
-/// Serves the version 1 certificate and signs with `key`. Returns its port, and whether any handshake has succeeded.
+/// Serves the version 1 certificate and signs with `key`. Returns its port, and whether any handshake has
+/// succeeded.
 fn server_signing_with(key: &str, protocol: &'static SupportedProtocolVersion) -> (u16, Arc<AtomicBool>) {
     #[allow(deprecated, reason = "the workspace builds no other provider")]
     let provider = rustls::crypto::ring::default_provider();

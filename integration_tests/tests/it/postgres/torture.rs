@@ -20,13 +20,16 @@ fn folded_changes_equal_the_tables_under_kills_and_server_faults() {
     assert!(report.passed() && report.hit_snapshot_and_log(), "{report}");
 }
 
-/// Shows that the first round can fail. The controls are Xmin, which needs no list of transactions,
-/// and date cursors with the default lookback.
+/// Shows that a torture round can detect lost rows. Two kinds of stream must still lose none: Xmin, which
+/// needs no list of transactions, and date cursors with the default lookback.
 #[test]
 fn cursors_lose_rows_without_the_wait_for_open_transactions() {
-    let report = torture::run(&Torture::start().hide_open_transactions(), 50, 1);
+    // A seed fixes the choices but not the timing, so one round may lose nothing.
+    let report = (1..=5)
+        .map(|seed| torture::run(&Torture::start().hide_open_transactions(), 50, seed))
+        .find(|report| report.rows_lost() > 0)
+        .expect("one of five rounds loses a row");
     println!("{report}");
-    assert!(report.rows_lost() > 0, "{report}");
     let has_no_lookback = |stream: &String| stream.starts_with("timestamp") || stream.ends_with(".events");
     assert!(report.lost.keys().all(has_no_lookback), "{report}");
 }

@@ -14,7 +14,7 @@ use super::fixtures::{CONNECTOR_SESSIONS, Gate, MANY, assert_each_once, many_row
 const BY_KEY: u16 = 2201;
 const BY_PASSWORD: u16 = 2202;
 const BY_PROMPT: u16 = 2203;
-/// Declared, so that it is ours, but nothing listens on it.
+/// A port that is reserved for this server, but that nothing listens on.
 const UNUSED: u16 = 2204;
 
 const KEYS: &str = r#"

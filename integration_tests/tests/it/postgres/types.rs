@@ -1,4 +1,4 @@
-//! Each type's schema and spelling, in a full refresh and in a cursor read.
+//! Each type's schema and JSON, in a full refresh and in a cursor read.
 
 use integration_tests::fakes::destination::assert_survives;
 use integration_tests::servers::postgres::Database;
@@ -55,46 +55,41 @@ fn assert_cases(cases: &[Case], settings: &[&str]) {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
-/// V1, V5
 #[test]
-fn numbers() {
+fn numbers_have_the_expected_schema_and_json() {
     assert_cases(type_cases::NUMBERS, &[]);
 }
 
-/// V5
 #[test]
-fn strings_bytes_and_bits() {
+fn strings_bytes_and_bits_have_the_expected_schema_and_json() {
     assert_cases(type_cases::STRINGS, &[]);
 }
 
-/// V3, V4
 #[test]
-fn dates_and_times() {
+fn dates_and_times_have_the_expected_schema_and_json() {
     assert_cases(type_cases::TIMES, &[]);
 }
 
 #[test]
-fn geometry() {
+fn geometric_types_have_the_expected_schema_and_json() {
     assert_cases(type_cases::GEOMETRY, &[]);
 }
 
 #[test]
-fn other_built_in_types() {
+fn other_built_in_types_have_the_expected_schema_and_json() {
     assert_cases(type_cases::SERVER_TEXT, &[]);
 }
 
 #[test]
-fn user_defined_types() {
+fn user_defined_types_have_the_expected_schema_and_json() {
     assert_cases(type_cases::USER_DEFINED, &[]);
 }
 
-/// V6
 #[test]
-fn arrays() {
+fn arrays_have_the_expected_schema_and_json() {
     assert_cases(type_cases::ARRAYS, &[]);
 }
 
-/// V5, V7
 #[test]
 fn display_settings_change_nothing() {
     use type_cases::*;

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::fixtures::ENGLISH;
 
-/// V2, V3
 #[test]
 fn what_json_cannot_hold_is_null_and_noted() {
     let db = Database::new(
@@ -49,9 +48,8 @@ fn what_json_cannot_hold_is_null_and_noted() {
     );
 }
 
-/// V2, V6
 #[test]
-fn an_array_with_such_an_item_is_noted_once() {
+fn an_array_with_items_that_json_cannot_hold_is_noted_once() {
     let db = Database::new("CREATE TABLE t AS SELECT '{1.5,NaN,Infinity}'::float8[] AS a, 1 AS id");
     let output = db.connector().read_all("public.t");
     let record = output.records().next().unwrap();
@@ -64,7 +62,7 @@ fn an_array_with_such_an_item_is_noted_once() {
 }
 
 #[test]
-fn keys_that_would_both_be_null_fail_a_stream_that_is_folded_by_them() {
+fn keys_that_would_both_be_null_fail_a_stream_that_deduplicates_by_them() {
     let db = Database::new(
         "CREATE TABLE t (day date PRIMARY KEY, n int); INSERT INTO t VALUES ('2024-03-05', 1), ('infinity', 2)",
     );
@@ -111,7 +109,6 @@ fn the_end_of_the_day_is_sent_as_the_last_microsecond_and_noted() {
         .assert_error("config_error", &["`a`", "24:00:00"]);
 }
 
-/// V1
 #[test]
 fn random_numbers_keep_the_servers_digits() {
     let db = Database::new(
@@ -140,7 +137,6 @@ fn random_numbers_keep_the_servers_digits() {
     }
 }
 
-/// V3
 #[test]
 fn dates_across_the_calendar_match_the_servers() {
     let db = Database::new(
@@ -151,12 +147,11 @@ fn dates_across_the_calendar_match_the_servers() {
     );
     let output = db.connector().read_all("public.t");
     assert!(output.records().count() > 5000);
-    output
-        .records()
-        .for_each(|record| assert_eq!(record.raw("at"), record.raw("text")));
+    for record in output.records() {
+        assert_eq!(record.raw("at"), record.raw("text"));
+    }
 }
 
-/// V3
 #[test]
 fn a_value_beyond_every_other_is_sent_but_never_becomes_the_bookmark() {
     let times = "('infinity'), ('12000-01-01'), ('-infinity'), ('0044-03-15 BC')";
@@ -224,7 +219,7 @@ fn each_type_of_cursor_tells_apart_its_closest_values() {
     }
 }
 
-/// V5. The server stores money as a count of the locale's smallest unit.
+/// The server stores money as a count of the locale's smallest unit.
 #[test]
 fn money_has_the_decimals_of_the_databases_currency() {
     for (locale, expected) in [("en_US", "1234.00"), ("ja_JP", "1234"), ("ar_KW", "1234.000")] {
@@ -243,7 +238,6 @@ fn money_has_the_decimals_of_the_databases_currency() {
     }
 }
 
-/// V8
 #[test]
 fn a_latin1_database_is_read_as_utf8() {
     let db = Server::shared().database_with("ENCODING 'LATIN1'");
@@ -252,7 +246,6 @@ fn a_latin1_database_is_read_as_utf8() {
     assert_eq!(rows, [json!({"clé": "é", "list": ["ü"], "doc": "\"ñ\""})]);
 }
 
-/// V8
 #[test]
 fn bad_bytes_in_a_sql_ascii_database_fail_only_their_table() {
     let db = Server::shared().database_with("ENCODING 'SQL_ASCII'");

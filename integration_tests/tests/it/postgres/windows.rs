@@ -13,7 +13,6 @@ fn between(syncs: &Syncs, start: &str, end: &str) -> Syncs {
     syncs.clone().with("start_date", start).with("end_date", end)
 }
 
-/// C14
 #[test]
 fn a_row_on_the_edge_belongs_to_the_later_window() {
     for kind in ["timestamptz", "timestamp", "date"] {
@@ -48,7 +47,6 @@ fn a_period_is_restated_without_disturbing_the_ongoing_sync() {
     ongoing.expect_once(&[5]);
 }
 
-/// C14
 #[test]
 fn windows_side_by_side_meet_and_a_row_that_moves_ends_up_right() {
     let db = Database::new(&stamped_at(&[
@@ -88,7 +86,6 @@ fn windows_side_by_side_meet_and_a_row_that_moves_ends_up_right() {
     assert_eq!(loaded.into_values().collect::<Vec<_>>(), table);
 }
 
-/// C15
 #[test]
 fn moving_the_start_back_reads_only_the_missing_years() {
     let db = Database::new(&stamped_at(&[

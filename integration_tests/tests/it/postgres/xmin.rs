@@ -8,7 +8,7 @@ use super::syncs::{Syncs, isolated};
 
 const EPOCH: u64 = 1 << 32;
 
-/// Freezes every row, as a server does on its way there, and makes `xid` the next transaction id.
+/// Freezes every row, as autovacuum would have done by then, and makes `xid` the next transaction id.
 fn jump_to(db: &mut Database, xid: u64) {
     let (server, narrow) = (db.server().clone(), xid % EPOCH);
     db.execute("VACUUM FREEZE");
@@ -41,7 +41,6 @@ fn inserts_and_updates_are_sent_once() {
     syncs.expect(&[]);
 }
 
-/// C1
 #[test]
 fn an_open_transaction_and_its_savepoints_hold_back_nothing_and_arrive() {
     let db = Database::new(THREE_ROWS);
@@ -67,7 +66,6 @@ fn a_killed_read_resumes_and_sends_what_changed_meanwhile() {
     syncs.expect(&[]);
 }
 
-/// P3
 #[test]
 fn changes_are_followed_across_wraparound() {
     let mut db = isolated(THREE_ROWS);
@@ -82,9 +80,9 @@ fn changes_are_followed_across_wraparound() {
         .assert_warning(&["wrapped around"]);
 
     let inserted: Vec<_> = (5..45).collect();
-    inserted
-        .iter()
-        .for_each(|id| db.execute(&format!("INSERT INTO t VALUES ({id})")));
+    for id in &inserted {
+        db.execute(&format!("INSERT INTO t VALUES ({id})"));
+    }
     assert!(db.value::<u64>("SELECT txid_current()") > EPOCH);
     syncs.expect_once(&inserted);
 
@@ -129,13 +127,17 @@ fn a_failover_that_reuses_transaction_ids_reads_everything_again() {
     let standby = db.server().standby();
     Syncs::by_xmin(&db).on(&standby).expect_once(&[1, 2, 3]);
     standby.promote();
-    (0..5).for_each(|_| db.execute("SELECT txid_current()"));
+    for _ in 0..5 {
+        db.execute("SELECT txid_current()");
+    }
     let mut syncs = Syncs::by_xmin(&db);
     syncs.expect(&[1, 2, 3]);
 
     let promoted = standby.session(db.name());
     promoted.execute("INSERT INTO t VALUES (4)");
-    (0..10).for_each(|_| promoted.execute("SELECT txid_current()"));
+    for _ in 0..10 {
+        promoted.execute("SELECT txid_current()");
+    }
     syncs
         .on(&standby)
         .expect_once(&[1, 2, 3, 4])
@@ -146,19 +148,23 @@ fn a_failover_that_reuses_transaction_ids_reads_everything_again() {
 fn a_crash_reads_recent_rows_again() {
     let mut db = isolated(THREE_ROWS);
     // These transactions write nothing, so a crash may forget that their ids were used.
-    (0..5).for_each(|_| db.execute("BEGIN; SELECT txid_current(); ROLLBACK"));
+    for _ in 0..5 {
+        db.execute("BEGIN; SELECT txid_current(); ROLLBACK");
+    }
     let mut syncs = Syncs::by_xmin(&db);
     syncs.expect(&[1, 2, 3]);
     db.server().crash();
     db.server().start();
     db.reconnect();
     db.execute("INSERT INTO t VALUES (4)");
-    (0..10).for_each(|_| db.execute("SELECT txid_current()"));
+    for _ in 0..10 {
+        db.execute("SELECT txid_current()");
+    }
     syncs.expect_once(&[1, 2, 3, 4]).assert_warning(&["crashed"]);
 }
 
 #[test]
-fn a_filter_or_a_row_policy_that_can_change_its_mind_is_refused() {
+fn a_filter_or_row_policy_that_depends_on_more_than_the_row_is_refused() {
     let db = isolated(&format!("{THREE_ROWS} CREATE TABLE allowed (id int)"));
     for filter in ["id > 1", "lower(note) IN ('b', 'c', 'select')"] {
         Syncs::by_xmin(&db)
@@ -183,7 +189,6 @@ fn a_filter_or_a_row_policy_that_can_change_its_mind_is_refused() {
         .assert_error("config_error", &["Xmin", "row policy low"]);
 }
 
-/// P4
 #[test]
 fn a_view_is_not_offered_and_is_refused() {
     let db = Database::new("CREATE TABLE base (id int); CREATE VIEW t AS TABLE base");

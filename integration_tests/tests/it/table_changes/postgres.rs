@@ -1,3 +1,5 @@
+//! Changes to a Postgres table that write no row, and what each sync method must send after them.
+
 use integration_tests::report_not_run;
 use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER, Server};
 use serde_json::json;
@@ -51,7 +53,8 @@ fn destination(db: &Database, name: &str, mode: Mode) -> Destination {
     Destination::synced(connector, name, mode)
 }
 
-/// Makes each change in turn, with syncs between them. Statements that are joined by ` && ` commit one by one.
+/// Makes each change in turn, with syncs between them. Statements that are joined by ` && ` commit one by
+/// one.
 fn assert_follows(setup: &str, name: &str, modes: &[Mode], changes: &[(&str, Sends)]) {
     // Xmin sends a row again while any transaction of the server is older, so no other test may share it.
     let server = Server::builder().start();
@@ -60,7 +63,9 @@ fn assert_follows(setup: &str, name: &str, modes: &[Mode], changes: &[(&str, Sen
         db.execute(setup);
         let mut destination = destination(&db, name, *mode);
         for (change, sends) in changes {
-            change.split(" && ").for_each(|statement| db.execute(statement));
+            for statement in change.split(" && ") {
+                db.execute(statement);
+            }
             destination.assert_follows(change, *sends);
         }
     }
@@ -88,7 +93,7 @@ fn harmless_changes_send_nothing() {
 fn a_wider_integer_sends_nothing_to_a_cursor_unless_its_values_change() {
     let changes = [
         ("ALTER TABLE t ALTER small TYPE int", Sends::Nothing),
-        // The rows at the top are remembered by the bytes of their key.
+        // The state identifies the newest rows by the bytes of their key, so those rows are sent again.
         ("ALTER TABLE t ALTER id TYPE bigint", Sends::AtMost(101)),
         ("ALTER TABLE t ALTER v TYPE bigint USING v * 100", Sends::Any),
     ];
@@ -121,7 +126,7 @@ fn values_that_change_with_no_write_arrive() {
             "ALTER TABLE t RENAME s TO was_s; ALTER TABLE t RENAME v TO s; ALTER TABLE t RENAME was_s TO v",
             Sends::Any,
         ),
-        // The rows at the top are remembered by their content.
+        // The state has a hash of each of the newest rows, so those rows are sent again.
         ("ALTER TABLE t DROP n", Sends::AtMost(101)),
         ("ALTER TABLE t ADD n int", Sends::Any),
     ];
@@ -246,7 +251,7 @@ fn values_that_were_written_and_then_altered_between_two_runs_arrive() {
 }
 
 #[test]
-fn a_scale_that_falls_is_no_wider_type() {
+fn a_lower_numeric_scale_has_the_rows_read_again() {
     let changes = [
         ("ALTER TABLE t ALTER n TYPE numeric(12,1)", Sends::Any),
         ("ALTER TABLE t ALTER n TYPE numeric", Sends::Nothing),
@@ -387,7 +392,7 @@ fn a_key_that_is_no_longer_unique_fails_the_stream() {
         destination
             .read(old_catalog.clone())
             .assert_error("config_error", &[T, "key", "(id)"]);
-        // A Singer catalog names the key with no word of where it came from.
+        // A Singer catalog names the key without saying that the source defined it.
         let mut named = old_catalog.with("primary_key", json!([["id"]]));
         named.0["stream"]["source_defined_primary_key"] = json!([]);
         destination

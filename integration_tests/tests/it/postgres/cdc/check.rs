@@ -1,7 +1,7 @@
-//! `check` names all that is missing, with SQL that mends it.
+//! `check` lists every unmet prerequisite, with the SQL that fixes it.
 
-use integration_tests::Connector;
 use integration_tests::servers::postgres::{Database, READER, Server};
+use integration_tests::{Connector, report_not_run};
 
 use super::{Capture, T, THREE_ROWS, with_option};
 
@@ -15,7 +15,7 @@ fn assert_named(connector: &Connector, words: &[&str]) {
 }
 
 #[test]
-fn a_bare_server_has_every_lack_named_at_once() {
+fn an_unprepared_server_has_every_problem_listed_at_once() {
     let server = Server::builder()
         .setting("wal_level", "minimal")
         .setting("max_wal_senders", "0");
@@ -63,6 +63,8 @@ fn a_slot_of_the_wrong_kind_is_refused() {
             &db,
             format!("logical_replication_slot('{slot}', 'pgoutput', false, true)"),
         ));
+    } else {
+        report_not_run("PostgreSQL 14 or later, for two-phase slots");
     }
     for (owner, kind) in kinds {
         owner.execute(&format!("SELECT pg_create_{kind}"));

@@ -48,7 +48,7 @@ fn each_change_has_the_layout_of_its_time() {
 }
 
 #[test]
-fn a_dropped_column_that_is_still_selected_draws_a_warning() {
+fn a_dropped_column_that_is_still_selected_gives_a_warning() {
     let mut capture = Capture::new(THREE_ROWS);
     let output =
         capture.after("INSERT INTO t VALUES (4, 'd'); ALTER TABLE t DROP note; INSERT INTO t VALUES (5)");
@@ -95,7 +95,7 @@ fn a_new_scale_is_a_new_type() {
 }
 
 #[test]
-fn values_that_alter_type_computes_are_read_again_and_other_changes_draw_no_snapshot() {
+fn values_that_alter_type_computes_are_read_again_and_other_changes_cause_no_snapshot() {
     let mut capture =
         Capture::new("CREATE TABLE t (id int PRIMARY KEY, s varchar(5)); INSERT INTO t VALUES (1, 'a')");
     for harmless in [

@@ -1,7 +1,6 @@
-//! The replication connection logs in as the others do.
+//! The replication connection supports the same logins as the query connections.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use integration_tests::servers::postgres::{Database, PASSWORD, Server};
 use integration_tests::wait_until;
@@ -11,7 +10,7 @@ use super::{Capture, T, THREE_ROWS};
 use crate::postgres::certificates::{pem, tls_server, trusting};
 use crate::postgres::{pgbouncer, tunnel};
 
-/// The role decides what is admitted, so a sync that works has connected in that way.
+/// Each role may log in only one way, so a sync that succeeds has used that way.
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let hba = "host all replicator all scram-sha-256
                hostssl all only_tls all scram-sha-256
@@ -82,7 +81,7 @@ fn verify_ca_takes_an_address_that_verify_full_refuses() {
 }
 
 #[test]
-fn one_connection_beside_the_logs_is_enough() {
+fn one_connection_besides_the_replication_connection_is_enough() {
     let mut capture =
         Capture::new("CREATE TABLE t (id int PRIMARY KEY, one int GENERATED ALWAYS AS (1) STORED)");
     capture.configure("max_db_connections", 1);
@@ -110,7 +109,7 @@ fn the_log_is_read_through_an_ssh_tunnel() {
 
 /// PgBouncer passes replication connections on from version 1.23.
 #[test]
-fn a_pooler_is_named_unless_it_passes_the_log_on() {
+fn a_pooler_is_reported_unless_it_forwards_replication() {
     let (db, pooled) = pgbouncer::pooled("");
     let mut capture = on(db);
     capture.configure("port", pooled.config()["port"].clone());
@@ -145,15 +144,22 @@ fn a_replication_connection_that_was_closed_before_its_use_is_replaced() {
     blocker.execute("BEGIN; LOCK pg_inherits");
     let running = capture.spawn();
     let sender = "FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'walsender'";
-    wait_until("it has identified the server", || {
-        capture.db.holds(&format!(
-            "SELECT count(*) > 0 {sender} AND state = 'idle' AND query <> ''"
-        ))
-    });
+    // The connector tests the connection before use only if it has been idle for 250 ms.
+    wait_until(
+        "the connector has identified the server and left the connection idle",
+        || {
+            capture.db.holds(&format!(
+                "SELECT count(*) > 0 {sender} AND state = 'idle' AND query <> ''
+               AND now() - state_change > '500 ms'"
+            ))
+        },
+    );
     capture
         .db
         .execute(&format!("SELECT pg_terminate_backend(pid) {sender}"));
-    std::thread::sleep(Duration::from_millis(500));
+    wait_until("the walsender has exited", || {
+        capture.db.holds(&format!("SELECT count(*) = 0 {sender}"))
+    });
     blocker.execute("COMMIT");
     capture.keep(&running.finish().success());
     capture.assert_matches_table(T);

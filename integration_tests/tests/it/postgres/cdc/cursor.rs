@@ -16,7 +16,7 @@ fn the_cursor_rises_within_a_transaction() {
 }
 
 #[test]
-fn keys_that_change_places_end_right() {
+fn swapped_keys_give_a_correct_copy() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.assert_changes(
         "UPDATE t SET id = 0 WHERE id = 1; UPDATE t SET id = 1 WHERE id = 2; UPDATE t SET id = 2 WHERE id = 0",
@@ -34,7 +34,7 @@ fn rows_that_share_an_lsn_all_arrive_after_a_kill() {
             .execute(&format!("COPY t FROM PROGRAM 'seq {first} {last}'"));
     }
     let mut running = capture.spawn();
-    running.read_to_checkpoint(1);
+    running.read_to_checkpoint(41_000);
     running.read_records(500);
     let killed = running.kill();
     assert_eq!(

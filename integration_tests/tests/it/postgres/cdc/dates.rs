@@ -7,11 +7,11 @@ use super::{Capture, T, THREE_ROWS, U};
 
 /// Commits three rows one by one, and gives the commit time of the second.
 fn second_of_three_commits(capture: &Capture) -> Value {
-    (4..=6).for_each(|id| {
+    for id in 4..=6 {
         capture.db.execute(&format!(
             "INSERT INTO t VALUES ({id}); INSERT INTO u VALUES ({id})"
-        ))
-    });
+        ));
+    }
     capture.read().success().rows(T)[1]["_ab_cdc_updated_at"].clone()
 }
 

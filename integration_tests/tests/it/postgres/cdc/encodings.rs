@@ -1,10 +1,10 @@
-//! Databases that are not in UTF-8, and bytes that have no UTF-8 spelling.
+//! Databases that are not in UTF-8, and bytes that cannot be converted to UTF-8.
 
 use integration_tests::servers::postgres::{Database, Server};
 
 use super::{Capture, T, THREE_ROWS};
 
-/// WIN1251 has no character for it, and it is not UTF-8.
+/// SQL for a byte that is neither a WIN1251 character nor valid UTF-8.
 const BAD: &str = r"convert_from('\x98', getdatabaseencoding())";
 
 fn database(encoding: &str, setup: &str) -> Database {

@@ -48,10 +48,11 @@ fn a_failover_that_forks_before_the_state_is_found_and_the_cursor_still_rises() 
         assert!(message.contains("Connect to the primary"), "{message}");
     }
     standby.promote();
-    // These never reach the other server, and take the old one's positions far ahead of its.
+    // These changes never reach the promoted standby, and move the old primary's LSN far ahead of the
+    // standby's.
     capture.db.execute("SELECT pg_switch_wal()");
     capture.assert_changes("UPDATE t SET note = 'lost' WHERE id = 1", &["updated 1"]);
-    // Nor does the checkpoint after this one reach the state.
+    // The next change is delivered, but its checkpoint is not saved.
     let state = capture.state.clone();
     capture.db.execute("SELECT pg_switch_wal()");
     capture.assert_changes("UPDATE t SET note = 'unsaved' WHERE id = 1", &["updated 1"]);

@@ -51,7 +51,7 @@ fn a_full_identity_with_no_key_has_its_changes_appended() {
 }
 
 #[test]
-fn a_deferrable_key_that_two_rows_share_for_a_moment_ends_right() {
+fn a_deferrable_key_that_two_rows_share_for_a_moment_gives_a_correct_copy() {
     let mut capture = Capture::new(&format!(
         "{KEYLESS} ALTER TABLE t ADD PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED, REPLICA IDENTITY FULL"
     ));

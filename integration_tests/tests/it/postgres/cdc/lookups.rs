@@ -1,8 +1,5 @@
 //! Values that the log lacks: TOAST values that an update left alone, and generated columns.
 
-use std::thread;
-use std::time::Duration;
-
 use integration_tests::wait_until;
 use serde_json::Value;
 
@@ -134,7 +131,7 @@ fn a_generated_column_is_looked_up() {
     );
 }
 
-/// Under `citext`, the key in the log need not be spelled as that in the table is by now.
+/// Under `citext`, the key in the log may differ in case from the key that the table now has.
 #[test]
 fn a_row_is_found_by_its_keys_own_operator_off_the_search_path() {
     for (kind, has_usage) in [
@@ -175,11 +172,16 @@ fn a_lookup_replaces_a_connection_that_the_server_closed_while_idle() {
     );
     let mut running = capture.spawn();
     running.read_records(1);
-    thread::sleep(Duration::from_millis(500));
-    assert!(capture.db.holds(
-        "SELECT bool_and(pg_terminate_backend(pid)) FROM pg_stat_activity
-         WHERE datname = current_database() AND usename = 'replicator' AND backend_type = 'client backend'"
-    ));
+    let sessions = "FROM pg_stat_activity
+        WHERE datname = current_database() AND usename = 'replicator' AND backend_type = 'client backend'";
+    // The connector tests a connection before use only if it has been idle for 250 ms.
+    let is_idle = format!("SELECT count(*) > 0 AND bool_and(now() - state_change > '500 ms') {sessions}");
+    wait_until("the connections have been idle", || capture.db.holds(&is_idle));
+    capture
+        .db
+        .execute(&format!("SELECT pg_terminate_backend(pid) {sessions}"));
+    let are_closed = format!("SELECT count(*) = 0 {sessions}");
+    wait_until("the connections are closed", || capture.db.holds(&are_closed));
     capture.keep(&running.finish().success());
     capture.assert_matches_table(T);
 }

@@ -24,10 +24,9 @@ fn airbytes_config_and_catalog_work_unchanged() {
         "lsn_commit_behavior": "While reading Data",
         "debezium_shutdown_timeout_seconds": 60,
     });
-    keys.as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| capture.set(key, value.clone()));
+    for (key, value) in keys.as_object().unwrap() {
+        capture.set(key, value.clone());
+    }
     let fields = [
         "id",
         "note",
@@ -106,7 +105,7 @@ fn a_start_position_that_the_slot_cannot_serve_is_refused() {
 }
 
 #[test]
-fn with_no_snapshots_a_stream_that_needs_one_draws_a_warning() {
+fn with_no_snapshots_a_stream_that_needs_one_gives_a_warning() {
     let mut capture = Capture::new(THREE_ROWS);
     capture.set("snapshot", "never");
     capture

@@ -39,7 +39,7 @@ const SECOND_TABLE: &str = "CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u V
 
 const ON_LOSS: &str = "invalid_cdc_cursor_position_behavior";
 
-/// A database, and the follower of its changes that it derefs to.
+/// A database and a [`Follower`] of its changes. Derefs to the follower.
 struct Capture {
     db: Database,
     follower: Follower,
@@ -93,7 +93,7 @@ impl Capture {
         output
     }
 
-    /// Requires that SQL has some or all rows of `t` read again for this cause, after which the log is followed again.
+    /// Requires that `sql` causes a new snapshot of `t`, with `cause` logged, and that the next sync is idle.
     #[track_caller]
     fn assert_new_snapshot(&mut self, sql: &str, cause: &str) {
         let output = self.after(sql);
@@ -134,7 +134,7 @@ impl Capture {
         self.follower.connector = self.connector.clone().with(key, value);
     }
 
-    /// The saved position, as `pg_lsn` spells it.
+    /// The saved position, as `pg_lsn` prints it.
     fn position(&self) -> String {
         let shared = &self.state.as_ref().expect("a state")[0]["global"]["shared_state"];
         shared["progress"]["incremental"]["position"]["lsn"]
@@ -171,7 +171,8 @@ fn with_option(connector: &Connector, key: &str, value: impl Into<Value>) -> Con
     connector.clone().with("replication_method", method)
 }
 
-/// Requires that `t` offers only full refresh, and that `discover`, `check` and `read` say why in these words.
+/// Requires that `t` offers only full refresh, and that `discover`, `check` and `read` say why in these
+/// words.
 #[track_caller]
 fn assert_not_captured(setup: &str, publication: &str, words: &[&str]) {
     let db = Database::new(&format!("{SECOND_TABLE} {setup}"));
@@ -186,7 +187,7 @@ fn assert_not_captured(setup: &str, publication: &str, words: &[&str]) {
             .run_with_config(&[command])
             .assert_warning(&[&[T], words].concat());
     }
-    // As in a catalog from before the table became what it is.
+    // Imitates a catalog that was made while the table could still be captured.
     capture.streams[0].0["stream"]["json_schema"]["properties"]["_change_type"] = serde_json::json!({});
     capture.assert_refused(&[&[T], words].concat());
 }

@@ -4,7 +4,7 @@ use integration_tests::servers::postgres::Database;
 
 use super::{Capture, T, THREE_ROWS, assert_not_captured};
 
-/// `high` has its columns in another order, and a level between it and `t`.
+/// `high` has its columns in another order, and is a partition of a partition of `t`.
 const PARTITIONED: &str = "
     CREATE TABLE t (id int PRIMARY KEY, note text) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
@@ -79,7 +79,7 @@ fn the_rows_of_a_child_table_reach_the_parents_stream() {
 }
 
 #[test]
-fn a_partition_that_is_attached_with_rows_draws_a_snapshot() {
+fn a_partition_that_is_attached_with_rows_causes_a_snapshot() {
     for mut capture in each_way() {
         capture
             .db
@@ -89,7 +89,7 @@ fn a_partition_that_is_attached_with_rows_draws_a_snapshot() {
 }
 
 #[test]
-fn a_partition_that_goes_draws_a_warning_and_its_last_changes_arrive() {
+fn a_removed_partition_gives_a_warning_and_its_last_changes_arrive() {
     for removal in ["ALTER TABLE t DETACH PARTITION low", "DROP TABLE low"] {
         for mut capture in each_way() {
             capture.db.execute("INSERT INTO t VALUES (2)");
@@ -102,7 +102,7 @@ fn a_partition_that_goes_draws_a_warning_and_its_last_changes_arrive() {
 }
 
 #[test]
-fn truncating_a_partition_draws_a_warning() {
+fn truncating_a_partition_gives_a_warning() {
     let mut capture = each_way().next().unwrap();
     capture.after("TRUNCATE low").assert_warning(&[T, "truncated"]);
 }
@@ -120,7 +120,7 @@ fn partitions_can_have_keys_that_their_parent_lacks() {
 }
 
 #[test]
-fn a_part_that_was_away_or_came_late_draws_a_snapshot() {
+fn a_part_that_was_reattached_or_published_late_causes_a_snapshot() {
     for mut capture in each_way() {
         capture.assert_new_snapshot(
             "ALTER TABLE t DETACH PARTITION low; UPDATE low SET note = 'away';

@@ -56,7 +56,7 @@ fn the_times_are_those_of_the_commit() {
 }
 
 #[test]
-fn truncate_draws_a_warning_and_the_slot_moves_on() {
+fn truncate_gives_a_warning_and_the_slot_moves_on() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.after("TRUNCATE t; INSERT INTO t VALUES (9)");
     output.assert_warning(&[T, "truncated", "stay in the destination"]);
@@ -74,7 +74,7 @@ fn a_new_key_is_a_deletion_and_a_creation() {
 }
 
 #[test]
-fn so_is_a_change_to_part_of_a_key() {
+fn a_change_to_part_of_a_key_is_a_deletion_and_a_creation() {
     let mut capture = Capture::new(
         "CREATE TABLE t (id int, part text, PRIMARY KEY (part, id)); INSERT INTO t VALUES (1, 'a')",
     );
@@ -98,7 +98,7 @@ fn a_deletion_has_the_key_and_fits_the_schema() {
 }
 
 #[test]
-fn what_is_rolled_back_or_is_no_row_sends_nothing() {
+fn rollbacks_and_logical_messages_send_nothing() {
     let mut capture = Capture::new(THREE_ROWS);
     capture.db.execute("BEGIN; DELETE FROM t; ROLLBACK");
     capture.db.execute("VACUUM FULL t");

@@ -47,7 +47,7 @@ fn copy_of(project: &Project, stream: &str) -> Vec<i64> {
 }
 
 #[test]
-fn full_sends_the_pending_deletions_and_everything_and_the_log_goes_on_from_there() {
+fn a_full_run_sends_pending_deletions_and_all_rows_and_then_follows_the_log() {
     let (db, project) = synced();
     db.execute("DELETE FROM t WHERE id = 2");
     project.run(&["--full", "--dry-run"]).success();
@@ -69,7 +69,7 @@ fn full_sends_the_pending_deletions_and_everything_and_the_log_goes_on_from_ther
 }
 
 #[test]
-fn full_fails_on_a_gap_in_the_log() {
+fn a_full_run_fails_on_a_gap_in_the_log() {
     let (db, project) = synced();
     db.execute("DELETE FROM t WHERE id = 2");
     db.drop_slot();

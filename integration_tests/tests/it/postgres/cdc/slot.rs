@@ -1,4 +1,4 @@
-//! What the slot is told, and what happens when it cannot serve the state.
+//! Which positions are confirmed to the slot, and what happens when it cannot serve the state.
 
 use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::wait_until;
@@ -98,7 +98,8 @@ fn a_slot_that_has_lost_its_wal_is_named() {
     );
 }
 
-/// Enough to fill every buffer between the server and a reader that has stalled.
+/// A capture with enough unread changes to fill every buffer between the server and a reader that has
+/// stalled.
 fn with_backlog() -> Capture {
     let capture = Capture::new(&many_rows("PRIMARY KEY"));
     capture.db.execute("UPDATE t SET note = repeat('x', 400)");

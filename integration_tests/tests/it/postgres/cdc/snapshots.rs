@@ -43,7 +43,7 @@ fn a_row_that_was_sent_before_any_progress_was_saved_has_its_deletion_sent() {
 }
 
 #[test]
-fn a_snapshot_that_is_killed_again_and_again_under_writers_ends_right() {
+fn a_snapshot_that_is_killed_again_and_again_under_writers_gives_a_correct_copy() {
     let mut capture = unsynced();
     let (server, name) = (capture.db.server().clone(), capture.db.name().to_owned());
     let is_done = AtomicBool::new(false);

@@ -101,7 +101,7 @@ fn a_run_that_is_killed_among_the_slots_deletions_goes_on() {
     capture.db.execute("DELETE FROM t WHERE id <= 42000");
     capture.state = None;
     let mut running = capture.spawn();
-    running.read_to_checkpoint(1);
+    running.read_to_checkpoint(41_000);
     let killed = running.kill();
     assert_rising(&killed);
     capture.keep(&killed);
@@ -190,7 +190,7 @@ fn a_deletion_from_the_slot_has_the_primary_key_beside_a_key_that_the_user_picke
 }
 
 #[test]
-fn a_deletion_in_the_slot_that_names_no_key_draws_a_warning() {
+fn a_deletion_in_the_slot_that_names_no_key_gives_a_warning() {
     for change in [
         "DELETE FROM t WHERE id = 1; ALTER TABLE t RENAME id TO number",
         "DELETE FROM t WHERE id = 1; ALTER TABLE t ALTER id TYPE text",

@@ -80,7 +80,7 @@ fn a_new_stream_that_fails_holds_up_no_other() {
 }
 
 #[test]
-fn assets_and_a_full_refresh_ride_in_the_global_state() {
+fn assets_and_a_full_refresh_are_saved_in_the_global_state() {
     let db = Database::new(&format!("{THREE_ROWS} {SECOND_TABLE}"));
     let mut capture = Capture::unsynced(db, "FOR TABLE t", &[]);
     let catalog = capture.connector.discover();
@@ -102,7 +102,8 @@ fn assets_and_a_full_refresh_ride_in_the_global_state() {
         3
     );
 
-    (capture.follower.streams, capture.follower.state) = (streams.into(), Some(first.state()));
+    capture.follower.streams = streams.into();
+    capture.follower.state = Some(first.state());
     capture
         .db
         .execute("INSERT INTO t VALUES (4); CREATE TABLE v (id int)");

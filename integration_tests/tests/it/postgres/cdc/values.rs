@@ -1,4 +1,4 @@
-//! A value is spelled the same from a snapshot, from the log and from a lookup.
+//! A value has the same JSON from a snapshot, from the log and from a lookup.
 
 use integration_tests::Record;
 use integration_tests::servers::postgres::{Database, Server};
@@ -8,7 +8,7 @@ use crate::postgres::type_cases::{
     ARRAYS, GEOMETRY, NUMBERS, ODD_SETTINGS, SERVER_TEXT, STRINGS, TIMES, USER_DEFINED, USER_TYPES,
 };
 
-/// Where text and binary forms are most likely to part.
+/// The values whose text and binary forms are most likely to be encoded differently.
 #[rustfmt::skip]
 const EDGES: &[(&str, &[&str])] = &[
     ("float4", &["NaN", "-Infinity", "-0", "3.4028235e38", "1e-45", "16777216"]),
@@ -36,7 +36,7 @@ const EDGES: &[(&str, &[&str])] = &[
 ];
 
 /// Each value's JSON, and its text if it was nulled.
-fn spelling(record: &Record, columns: usize) -> Vec<(&str, Option<&str>)> {
+fn encoded_values(record: &Record, columns: usize) -> Vec<(&str, Option<&str>)> {
     let of = |column: String| (record.raw(&column), record.kept_text(&column));
     (0..columns).map(|n| of(format!("c{n}"))).collect()
 }
@@ -63,10 +63,14 @@ fn assert_same(db: Database, cases: &[(&str, &str)], settings: &[&str]) {
     let log = capture.after(&format!("DELETE FROM t; INSERT INTO t VALUES (1 {literals})"));
     assert_eq!(log.changes(T, "id"), ["deleted 1", "updated 1", "created 1"]);
 
-    let expected = spelling(snapshot.records().next().unwrap(), cases.len());
+    let expected = encoded_values(snapshot.records().next().unwrap(), cases.len());
     let mut wrong = Vec::new();
     for record in log.records() {
-        for ((found, expected), case) in spelling(record, cases.len()).iter().zip(&expected).zip(cases) {
+        for ((found, expected), case) in encoded_values(record, cases.len())
+            .iter()
+            .zip(&expected)
+            .zip(cases)
+        {
             if found != expected {
                 wrong.push(format!(
                     "{} {case:?}: {found:?}, not {expected:?}",
@@ -79,7 +83,7 @@ fn assert_same(db: Database, cases: &[(&str, &str)], settings: &[&str]) {
 }
 
 #[test]
-fn every_type_is_spelled_the_same_whatever_the_display_settings() {
+fn every_type_is_encoded_the_same_whatever_the_display_settings() {
     let listed = [
         NUMBERS,
         STRINGS,
@@ -104,7 +108,7 @@ fn every_type_is_spelled_the_same_whatever_the_display_settings() {
 }
 
 #[test]
-fn money_is_spelled_the_same_in_each_currency() {
+fn money_is_encoded_the_same_in_each_currency() {
     let cases = [
         ("money", "0"),
         ("money", "-5"),

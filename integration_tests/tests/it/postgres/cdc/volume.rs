@@ -1,4 +1,4 @@
-//! Much WAL, on servers whose log no other test has to read.
+//! Large amounts of WAL. Each test has its own server, so that no other test has to read through that WAL.
 
 use integration_tests::servers::postgres::Server;
 use integration_tests::wait_until;
@@ -18,7 +18,7 @@ fn a_change_arrives_from_behind_a_long_backlog_which_is_then_freed_under_the_ser
     }
     capture.assert_changes("INSERT INTO t VALUES (4)", &["created 4"]);
 
-    // This run finds the place from which the slot can restart, and the next confirms it.
+    // This run finds a position from which the slot can restart, and the next run confirms that position.
     capture.db.execute("INSERT INTO noise DEFAULT VALUES");
     capture.db.execute("CHECKPOINT");
     capture.assert_changes("INSERT INTO t VALUES (5)", &["created 5"]);
@@ -59,7 +59,7 @@ fn a_huge_transaction_outlasts_the_servers_timeout_in_flat_memory() {
             .holds(&format!("SELECT active FROM {}", capture.db.slot_clause()))
     );
     running.read_records(ROWS - 20_000);
-    // The records are twice this size.
+    // The records add up to twice this limit.
     assert!(
         running.peak_memory() < 64 << 20,
         "{} bytes",
