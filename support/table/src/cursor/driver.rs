@@ -1,16 +1,17 @@
-//! Runs one read by a cursor.
+//! Runs one incremental read by a cursor column.
 //!
-//! No row is lost, because the steps keep the order that `tidemark_protocol::cursor` requires: the mark, then the
-//! open transactions, then the rows.
+//! No row is lost, because the steps keep the order that `tidemark_protocol::cursor` requires: find the mark,
+//! then list the open transactions, then read the rows.
 //!
-//! A checkpoint saves the whole delivery with its resume point, so a resumed read finishes under the window, mark and
-//! transactions that it began with. Rows pass through the delivery in the order in which they are sent, so a
-//! checkpoint holds the fingerprints of exactly the rows before it.
+//! A checkpoint saves the whole [`Delivery`] with its resume point, so a resumed read finishes with the
+//! window, mark and transactions that it began with. Rows pass through the delivery in the order in which
+//! they are sent, so a checkpoint holds the fingerprints of exactly the rows before it.
 //!
-//! A bookmark holds only for the table that it was made on. So the table is reviewed first, and its new basis is saved
-//! only together with the bookmark that the review leaves valid. A kill therefore forgets no change.
+//! A bookmark is valid only for the table that it was made on. So the table is first checked for changes, and
+//! its new basis is saved in the same checkpoint as the bookmark that was reset for them. A run that is
+//! killed therefore cannot forget a change.
 
-use tidemark_protocol::cursor::Delivery;
+use tidemark_protocol::cursor::{Cursor, Delivery};
 use tidemark_protocol::{StreamSettings, StreamWriter};
 
 use super::lookback::lookback_for;
@@ -18,8 +19,8 @@ use super::{CursorScan, CursorSource, CursorState, Highest, Pass};
 
 /// Sends the rows that `state` does not cover, and saves the new state.
 ///
-/// If the table changed during the read, the saved state [is outdated](CursorState::is_outdated), and the caller must
-/// open the table and read again.
+/// If the table changed during the read, the saved state [is outdated](CursorState::is_outdated), and the
+/// caller must open the table and read again.
 pub async fn read<S: CursorSource>(
     source: &mut S,
     state: CursorState<S::Extra>,
@@ -47,7 +48,8 @@ struct Driver<'a, S: CursorSource> {
 }
 
 impl<S: CursorSource> Driver<'_, S> {
-    /// Returns whether a sample has confirmed the delivered rows.
+    /// Checks the table for changes, and resets the bookmark if every row is stale. Returns whether a sample
+    /// has shown that the delivered rows are unchanged.
     async fn review(&mut self) -> Result<bool, S::Error> {
         let review = self.source.review(&mut self.state).await?;
         review.comparison.require_same_keys(&review.key)?;
@@ -77,10 +79,10 @@ impl<S: CursorSource> Driver<'_, S> {
             let Some(mark) = self.source.find_mark(&mut self.state).await? else {
                 return Ok(self.state.save(self.stream)?);
             };
-            if self.follow_falling_cursor(mark.highest, is_confirmed) {
+            if self.lower_bookmark(mark.highest, is_confirmed) {
                 break mark.value;
             }
-            // The bookmark is now empty, so this happens only once.
+            // This empties the bookmark, so the loop runs at most twice.
             self.state.start_again(
                 self.stream.id(),
                 "its highest cursor is below the bookmark, as after a restart of the numbering",
@@ -100,31 +102,55 @@ impl<S: CursorSource> Driver<'_, S> {
         self.send(delivery, scan).await
     }
 
-    /// Takes the bookmark back if the table ends below it, since new rows can then get values that count as delivered.
+    /// Lowers the bookmark if the table's highest cursor is below it. Otherwise new rows could get values
+    /// that count as delivered, and be skipped.
     ///
-    /// Returns false if the rows below the bookmark may be new too.
-    fn follow_falling_cursor(&mut self, highest: Highest, is_confirmed: bool) -> bool {
+    /// Returns false if the numbering may have restarted, in which case the rows below the bookmark are new
+    /// too.
+    fn lower_bookmark(&mut self, highest: Highest, is_confirmed: bool) -> bool {
         let is_time = self.state.kind().is_time();
-        let bookmark = &mut self.state.bookmark;
-        match highest {
-            Highest::Unknown => {}
-            Highest::Empty => bookmark.fall_back_to(None),
-            Highest::BelowBookmark => return is_time || bookmark.settled().is_none(),
-            Highest::Value(value) if Some(&value) >= bookmark.settled() => {}
-            // A clock does not restart. But another tool may have saved a time that no row has reached.
-            Highest::Value(value) if is_time => {
-                if self.state.is_inherited {
-                    bookmark.fall_back_to(Some(value));
-                }
+        let Some(settled) = self.state.bookmark.settled().cloned() else {
+            if highest == Highest::Empty {
+                self.state.bookmark.fall_back_to(None);
             }
-            // Only the newest rows were deleted.
-            Highest::Value(value) if is_confirmed => bookmark.fall_back_to(Some(value)),
-            Highest::Value(_) => return false,
+            return true;
+        };
+        let highest = match highest {
+            Highest::Value(value) if value < settled => value,
+            Highest::Value(_) | Highest::Unknown => return true,
+            Highest::BelowBookmark => return is_time,
+            Highest::Empty => {
+                self.state.bookmark.fall_back_to(None);
+                return true;
+            }
+        };
+        match (is_time, self.state.is_inherited) {
+            // Time does not restart, so new rows still come after our own bookmark.
+            (true, false) => return true,
+            // Another tool may have saved a time that no row has reached yet.
+            (true, true) => {}
+            // The sample shows that the newest rows were deleted, and the rest left alone.
+            (false, false) if is_confirmed => {}
+            (false, false) => return false,
+            // Another tool's state has no sample, so only the size of the drop tells a deletion from a
+            // restart. That tool had no filter, and with one the highest value can be low for no other
+            // reason.
+            (false, true) if !self.state.has_filter() && is_less_than_half(&highest, &settled) => {
+                return false;
+            }
+            (false, true) => log::warn!(
+                "Stream {}: the inherited bookmark, {settled}, is above every row, so the stream goes on \
+                 from {highest}. That is right if the newest rows were deleted or do not pass the `filter`. \
+                 If the table was emptied and numbered again, clear the stream's state.",
+                self.stream.id()
+            ),
         }
+        self.state.bookmark.fall_back_to(Some(highest));
         true
     }
 
-    /// Finds the buckets that are unchanged, among rows that were too many to remember one by one.
+    /// Where the last run had too many rows to remember one by one, it saved a hash for each bucket of them.
+    /// This reads those rows without sending any, to find the buckets that are unchanged and can be skipped.
     async fn survey(&mut self, delivery: &mut Delivery) -> Result<(), S::Error> {
         let Some(mut survey) = delivery.survey() else {
             return Ok(());
@@ -165,5 +191,14 @@ impl<S: CursorSource> Driver<'_, S> {
         self.state.save(self.stream)?;
         scan.close().await;
         Ok(())
+    }
+}
+
+/// False for text, which has no magnitude.
+fn is_less_than_half(value: &Cursor, whole: &Cursor) -> bool {
+    match (value, whole) {
+        (Cursor::Integer(value), Cursor::Integer(whole)) => *whole > 0 && *value < whole / 2,
+        (Cursor::Decimal(value), Cursor::Decimal(whole)) => value.abs().double() < *whole,
+        _ => false,
     }
 }

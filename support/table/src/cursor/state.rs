@@ -8,11 +8,12 @@ use tidemark_protocol::{Result, StreamId, StreamWriter};
 use super::Inherited;
 use crate::{CursorKind, Saveable};
 
-/// What a connector saves beside the bookmark, such as the table's basis. Its fields are saved next to the shared ones.
+/// What a connector saves beside the bookmark, such as the table's basis. Its fields are saved next to the
+/// shared ones.
 pub trait ExtraState: Saveable + Default {
     /// Says which rows of a pass are left.
     type ResumePoint: Send;
-    /// The format in which an interrupted read is saved. The pair itself will do.
+    /// The format in which an interrupted read is saved. `(Delivery, Self::ResumePoint)` can serve.
     type Unfinished: Saveable + From<(Delivery, Self::ResumePoint)> + Into<(Delivery, Self::ResumePoint)>;
 
     /// Forgets whatever depends on the rows that were delivered.
@@ -24,7 +25,7 @@ pub trait ExtraState: Saveable + Default {
 #[serde(deny_unknown_fields, bound = "")]
 pub struct CursorState<X: ExtraState> {
     definition: CursorDefinition,
-    /// What was delivered.
+    /// The ranges of the cursor that were delivered, and the fingerprints of rows sent outside them.
     pub bookmark: Bookmark,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     unfinished: Option<X::Unfinished>,
@@ -39,7 +40,7 @@ pub struct CursorState<X: ExtraState> {
     pub extra: X,
 }
 
-/// What a bookmark's values mean. If any of this changes, the bookmark is void.
+/// What a bookmark's values refer to. If any field changes, the bookmark is discarded.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CursorDefinition {
@@ -64,7 +65,8 @@ impl<X: ExtraState> CursorState<X> {
         }
     }
 
-    /// This saved state if it was made under `definition`. Otherwise a new one, with a warning.
+    /// Keeps this saved state if it was made with the same `definition`. Otherwise warns, and returns an
+    /// empty state.
     #[must_use]
     pub fn resume(self, definition: CursorDefinition, stream: &StreamId) -> Self {
         if self.definition == definition {
@@ -75,14 +77,15 @@ impl<X: ExtraState> CursorState<X> {
         } else {
             "`filter`"
         };
-        warn_of_new_start(stream, &format!("its {changed} has changed"));
+        warn_of_full_read(stream, &format!("its {changed} has changed"));
         Self::new(definition)
     }
 
-    /// Takes over from another tool. Only values strictly below its bookmark count as delivered, so the rows at the
-    /// bookmark are sent once more.
+    /// Takes over from another tool. Only values strictly below its bookmark count as delivered, so the rows
+    /// at the bookmark are sent once more.
     ///
-    /// `column` names the stream's cursor, if that is a plain column. `now` is the present, if the cursor is a time.
+    /// `column` names the stream's cursor, if that is a plain column. `now` is the present, if the cursor is
+    /// a time.
     pub fn inherit<O>(
         definition: CursorDefinition,
         inherited: &Inherited<O>,
@@ -95,20 +98,21 @@ impl<X: ExtraState> CursorState<X> {
         match (value, now) {
             (Some(value), Some(now)) if value > now => {
                 let cause = format!(
-                    "the inherited bookmark, {value}, is in the future. The connector that saved it has skipped every \
-                     row since it first read one with that date"
+                    "the inherited bookmark, {value}, is in the future. The connector that saved it has \
+                     skipped every row since it first read one with that date"
                 );
-                warn_of_new_start(stream, &cause);
+                warn_of_full_read(stream, &cause);
             }
             (value, _) => state.inherit_value(value, stream),
         }
         Ok(state)
     }
 
-    /// Counts all below another tool's bookmark as delivered, or warns that it has none that can be used.
+    /// Counts every value below another tool's bookmark as delivered. With no value, warns that the table is
+    /// read in full.
     pub fn inherit_value(&mut self, value: Option<Cursor>, stream: &StreamId) {
         let Some(value) = value else {
-            warn_of_new_start(
+            warn_of_full_read(
                 stream,
                 "the inherited state holds no finished read by this cursor",
             );
@@ -123,12 +127,17 @@ impl<X: ExtraState> CursorState<X> {
         self.definition.kind
     }
 
+    pub(super) fn has_filter(&self) -> bool {
+        self.definition.filter.is_some()
+    }
+
     /// Whether a read was interrupted.
     pub fn is_unfinished(&self) -> bool {
         self.unfinished.is_some()
     }
 
-    /// Takes the interrupted read out. Unless it is finished, its rows are read again.
+    /// Removes the interrupted read from the state. If the caller does not finish that read, its rows are
+    /// read again.
     pub fn take_unfinished(&mut self) -> Option<(Delivery, X::ResumePoint)> {
         self.unfinished.take().map(Into::into)
     }
@@ -139,14 +148,15 @@ impl<X: ExtraState> CursorState<X> {
         self.unfinished = None;
     }
 
-    /// Forgets all that was delivered, and tells the user why.
+    /// Forgets everything that was delivered, so that the table is read in full, and logs the cause.
     pub fn start_again(&mut self, stream: &StreamId, cause: &str) {
-        warn_of_new_start(stream, cause);
+        warn_of_full_read(stream, cause);
         self.rewind(Bookmark::default());
         self.extra.forget_deliveries();
     }
 
-    /// The ranges that were delivered, or will be once the interrupted read ends. No ordinary write lands there.
+    /// The ranges that were delivered, or will be once the interrupted read ends. An ordinary insert or
+    /// update never gives a row a cursor in these ranges.
     pub fn settled_ranges(&self) -> Ranges {
         let delivered = self.bookmark.delivered();
         match self.unfinished.clone().map(Into::into) {
@@ -163,7 +173,7 @@ impl<X: ExtraState> CursorState<X> {
         self.unfinished = unfinished.map(Into::into);
     }
 
-    /// A few words for people who look at the state.
+    /// A short description of the state, for users.
     pub fn summary(&self) -> String {
         let cursor = self.definition.cursor.replace(['"', '`'], "");
         let unfinished = if self.is_unfinished() {
@@ -198,6 +208,6 @@ impl<X: ExtraState> CursorState<X> {
     }
 }
 
-fn warn_of_new_start(stream: &StreamId, cause: &str) {
+fn warn_of_full_read(stream: &StreamId, cause: &str) {
     log::warn!("Stream {stream} starts again from the beginning, because {cause}.");
 }

@@ -156,6 +156,31 @@ async fn an_inherited_bookmark_goes_on_from_the_rows_at_its_value() {
 }
 
 #[tokio::test]
+async fn deleting_the_newest_rows_does_not_resend_the_table_under_an_inherited_number() {
+    let database = one_row_a_day(70);
+    let mut destination = Destination::new(Some("id"));
+    destination.inherited = Some("69".to_owned());
+    database.delete(68);
+    database.delete(69);
+    let first = destination.sync(&database).await;
+    assert_eq!(ids(&first.records), [67]);
+    assert_warns(&first, "the inherited bookmark, 69, is above every row");
+
+    // Some servers hand the deleted ids out again.
+    database.write(68, None);
+    assert_eq!(sends(&mut destination, &database).await, [68]);
+}
+
+#[tokio::test]
+async fn a_filter_that_hides_the_high_numbers_does_not_resend_the_table_under_an_inherited_number() {
+    let database = one_row_a_day(70);
+    let mut destination = Destination::new(Some("id"));
+    destination.inherited = Some("69".to_owned());
+    destination.config = json!({"streams": [{"name": "t", "filter": "id < 10"}]});
+    assert_eq!(sends(&mut destination, &database).await, [9]);
+}
+
+#[tokio::test]
 async fn an_inherited_time_above_every_row_hides_no_later_row() {
     let database = one_row_a_day(10);
     let mut destination = Destination::new(Some("at"));

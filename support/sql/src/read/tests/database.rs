@@ -68,6 +68,10 @@ impl Database {
         }
     }
 
+    pub(super) fn delete(&self, id: i64) {
+        self.rows.lock().unwrap().rows.retain(|row| row[0] != Some(id));
+    }
+
     pub(super) fn truncate(&self) {
         self.rows.lock().unwrap().rows.clear();
     }
@@ -116,7 +120,8 @@ impl Database {
                 name: "t".to_owned(),
                 namespace: None,
             },
-            // A view with a known definition is not sampled, and the interpreter could not run a sample's query.
+            // A view with a known definition is not sampled, and the interpreter could not run a sample's
+            // query.
             is_derived: true,
             columns: COLUMNS.map(column).to_vec(),
             primary_key: self.key.clone(),

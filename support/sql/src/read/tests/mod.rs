@@ -1,4 +1,5 @@
-//! Runs the chunk planner and the cursor driver against a database in memory, and compares the copy with the source.
+//! Runs the chunk planner and the cursor driver against a database in memory, and compares the copy with the
+//! source.
 
 mod cursors;
 mod database;
