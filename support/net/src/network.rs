@@ -4,11 +4,11 @@ use std::io::{self, ErrorKind};
 
 use tidemark_protocol::Error;
 
-/// Classifies a failure to connect. `keys` names the settings that hold the address.
+/// Explains a failure to connect. `keys` names the settings that hold the address.
 ///
-/// A closed port is transient: it looks the same whether the port is wrong or the server is restarting.
+/// A refused connection is transient, because a wrong port looks the same as a server that is restarting.
 pub fn unreachable(error: &io::Error, keys: &str) -> Error {
-    // The standard library gives resolver errors no kind of their own.
+    // The text is matched because the standard library gives DNS errors no `ErrorKind` of their own.
     let text = error.to_string();
     if text.contains("failed to lookup address") && !text.contains("Temporary failure") {
         return Error::config(format!("the host name is not known ({text}). Check {keys}."));
@@ -30,7 +30,8 @@ pub fn unreachable(error: &io::Error, keys: &str) -> Error {
 /// The error for a login that took longer than its limit.
 pub fn timed_out(limit: std::time::Duration) -> Error {
     Error::transient(format!(
-        "connecting timed out after {limit:?}. Check host, port and any firewall, or raise connectTimeout in jdbc_url_params."
+        "connecting timed out after {limit:?}. Check host, port and any firewall, or raise connectTimeout in \
+         jdbc_url_params."
     ))
 }
 
@@ -42,16 +43,17 @@ pub fn lost(cause: &io::Error) -> Error {
     ))
 }
 
-/// Refuses a URL or a `host:port` where a host belongs, and takes the brackets off an IPv6 address.
+/// Checks that the setting `key` holds only a host, not a URL or `host:port`, and strips the brackets of an
+/// IPv6 address.
 ///
-/// The message leaves the value out, because a pasted URL may hold a password.
+/// The error leaves the value out, because a pasted URL may hold a password.
 pub fn bare_host<'a>(host: &'a str, key: &str) -> Result<&'a str, Error> {
     let bare = host
         .strip_prefix('[')
         .and_then(|rest| rest.strip_suffix(']'))
         .unwrap_or(host);
-    let stray = |c: char| c.is_whitespace() || c.is_control() || "/@,[]=".contains(c);
-    if bare.is_empty() || bare.contains(stray) || bare.matches(':').count() == 1 {
+    let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || "/@,[]=".contains(c);
+    if bare.is_empty() || bare.contains(is_forbidden) || bare.matches(':').count() == 1 {
         return Err(Error::config(format!(
             "{key} is not a host name or an IP address. Give one host, without a scheme, user, port or path."
         )));
@@ -64,7 +66,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn takes_names_and_addresses_only() {
+    fn only_a_host_name_or_an_address_is_accepted() {
         assert_eq!(bare_host("[::1]", "host").unwrap(), "::1");
         assert_eq!(bare_host("db_1.internal", "host").unwrap(), "db_1.internal");
         for host in ["", "db:5432", "postgres://u:p@db/x", "a,b", "[::1]:5432"] {

@@ -1,5 +1,5 @@
-//! Repairs PEM that was pasted into a form or a shell. Decoding it is left to `rustls::pki_types::pem`, or to the
-//! library that takes the result.
+//! Repairs PEM that was pasted into a form or a shell. Decoding it is left to `rustls::pki_types::pem`, or to
+//! the library that takes the result.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,10 +9,11 @@ const BEGIN: &str = "-----BEGIN ";
 /// RFC 7468's line length, which strict parsers insist on.
 const LINE_LENGTH: usize = 64;
 
-/// The sections whose label ends in `kind`, with their line breaks restored. `None` if there are none, or if a
-/// section is cut short or has headers.
+/// Returns the sections whose label ends in `kind`, with their line breaks restored. `None` if there are
+/// none, or if a section is truncated or has headers.
 ///
-/// The text may be indented, be on one line, have `\n` written out, or be the base64 of a whole PEM file.
+/// The text may be indented, be on one line, have a literal `\n` for each line break, or be the base64 of a
+/// whole PEM file. The `BEGIN` and `END` lines are required.
 pub fn tidy(text: &str, kind: &str) -> Option<String> {
     let mut text = text.replace("\\r", "").replace("\\n", "\n");
     if !text.contains(BEGIN) {
@@ -33,7 +34,7 @@ pub fn tidy(text: &str, kind: &str) -> Option<String> {
     if tidied.is_empty() { None } else { Some(tidied) }
 }
 
-/// One section that holds `der`.
+/// Encodes `der` as one PEM section.
 pub fn encode(label: &str, der: &[u8]) -> String {
     wrap(label, &BASE64_STANDARD.encode(der))
 }

@@ -1,30 +1,28 @@
-//! A connection on which a connector speaks the server's protocol itself, as sqlx knows no replication.
+//! Raw connections, for connectors that speak the server's protocol themselves because sqlx has no
+//! replication.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, client};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, RootCertStore, crypto};
 use socket2::{SockRef, TcpKeepalive};
 use tidemark_protocol::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::network;
-use crate::tls::{self, Identity, version_1};
+use crate::tls::{self, Identity, Verifier};
 use crate::tunnel::Tunnel;
 
 const READ_BYTES: usize = 256 << 10;
 const RELAY_BYTES: usize = 64 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-/// Bytes in both directions.
+/// A stream of bytes that can be read and written.
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
@@ -34,48 +32,53 @@ pub type Socket = Box<dyn Duplex>;
 
 /// Connects, through the tunnel if there is one.
 pub async fn open(host: &str, port: u16, tunnel: Option<&Tunnel>, limit: Duration) -> Result<Socket> {
-    let stream = match tunnel {
+    let connected = match tunnel {
         Some(tunnel) => TcpStream::connect(tunnel.open(limit).await?).await,
         None => TcpStream::connect((host, port)).await,
     };
-    let stream = stream.and_then(|stream| {
-        // A reader that only listens would never notice a host that has vanished.
-        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-        stream.set_nodelay(true).map(|()| stream)
-    });
-    Ok(Box::new(stream.map_err(|error| {
-        network::unreachable(&error, "host and port")
-    })?))
+    match connected.and_then(set_tcp_options) {
+        Ok(stream) => Ok(Box::new(stream)),
+        Err(error) => Err(network::unreachable(&error, "host and port").with_cause(error)),
+    }
+}
+
+fn set_tcp_options(stream: TcpStream) -> io::Result<TcpStream> {
+    // Without keepalives, a client that only reads would never notice that the host has vanished.
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
 }
 
 /// Writes all of a message.
 pub async fn send(socket: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> Result<()> {
-    socket.write_all(message).await.map_err(broken)?;
-    socket.flush().await.map_err(broken)
+    socket.write_all(message).await.map_err(connection_error)?;
+    socket.flush().await.map_err(connection_error)
 }
 
-/// Reads at least one more byte. The buffer grows with what arrives, not with what the server announces.
+/// Reads at least one more byte. The buffer grows only as bytes arrive, so a false length from the server
+/// cannot exhaust memory.
 #[inline]
 pub async fn read_more(socket: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Result<()> {
     if buffer.capacity() - buffer.len() < READ_BYTES / 4 {
         buffer.reserve(READ_BYTES);
     }
-    if socket.read_buf(buffer).await.map_err(broken)? == 0 {
-        return Err(broken(ErrorKind::UnexpectedEof.into()));
+    if socket.read_buf(buffer).await.map_err(connection_error)? == 0 {
+        return Err(connection_error(ErrorKind::UnexpectedEof.into()));
     }
     Ok(())
 }
 
-/// Joins a driver to a session that was logged in for it. The driver sees a failure as a lost connection.
+/// Copies bytes both ways between the database driver and a session that the connector has logged in. The
+/// driver sees any failure as a lost connection.
 pub async fn relay(mut driver: TcpStream, mut session: Socket) -> io::Result<()> {
     tokio::io::copy_bidirectional_with_sizes(&mut driver, &mut session, RELAY_BYTES, RELAY_BYTES).await?;
     Ok(())
 }
 
-/// A password that no other program can guess.
+/// A random password, so that no other local program can use a loopback port that is meant for the driver.
 pub fn one_time_password() -> Result<String> {
     let mut bytes = [0; 16];
-    provider()
+    crypto_provider()
         .secure_random
         .fill(&mut bytes)
         .map_err(|_| Error::system("The system gave no random bytes"))?;
@@ -83,28 +86,29 @@ pub fn one_time_password() -> Result<String> {
 }
 
 #[allow(deprecated, reason = "the workspace builds no other provider")]
-fn provider() -> crypto::CryptoProvider {
+fn crypto_provider() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
 }
 
-fn broken(error: io::Error) -> Error {
-    tls::explain(&error).unwrap_or_else(|| network::lost(&error))
+fn connection_error(error: io::Error) -> Error {
+    let explained = tls::explain(&error).unwrap_or_else(|| network::lost(&error));
+    explained.with_cause(error)
 }
 
 /// What TLS verifies of the server, and the certificate that the client offers.
 pub struct TlsOptions {
     /// Whether the server's certificate must be signed by an authority.
     pub checks_authority: bool,
-    /// Whether it must also name the host.
+    /// Whether the certificate must also name the host.
     pub checks_name: bool,
-    /// The authorities as PEM, unless they are the system's.
+    /// The trusted authorities as PEM. `None` stands for the system's.
     pub authorities: Option<String>,
     /// The client's certificate.
     pub identity: Option<Identity>,
 }
 
 impl TlsOptions {
-    /// Starts TLS.
+    /// Runs the TLS handshake on a connected socket.
     pub async fn encrypt(&self, socket: Socket, host: &str) -> Result<Socket> {
         let unusable = |error: &dyn std::fmt::Display| {
             Error::config(format!(
@@ -114,7 +118,9 @@ impl TlsOptions {
         let config = self.config().map_err(|error| unusable(&error))?;
         let name = ServerName::try_from(host.to_owned()).map_err(|error| unusable(&error))?;
         let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
-        Ok(Box::new(connector.connect(name, socket).await.map_err(broken)?))
+        Ok(Box::new(
+            connector.connect(name, socket).await.map_err(connection_error)?,
+        ))
     }
 
     fn config(&self) -> Result<ClientConfig, Box<dyn std::error::Error>> {
@@ -126,7 +132,7 @@ impl TlsOptions {
             None if self.checks_authority => rustls_native_certs::load_native_certs().certs,
             None => Vec::new(),
         });
-        let provider = provider();
+        let provider = crypto_provider();
         let verifier = Verifier {
             roots: self.checks_authority.then_some(roots),
             checks_name: self.checks_name,
@@ -139,77 +145,10 @@ impl TlsOptions {
             .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match &self.identity {
             None => builder.with_no_client_auth(),
-            Some(Identity {
-                certificates: chain,
-                key,
-            }) => builder.with_client_auth_cert(
-                certificates(chain)?,
-                PrivateKeyDer::from_pem_slice(key.expose().as_bytes())?,
+            Some(identity) => builder.with_client_auth_cert(
+                certificates(&identity.certificates)?,
+                PrivateKeyDer::from_pem_slice(identity.key.expose().as_bytes())?,
             )?,
         })
-    }
-}
-
-/// rustls's own checks all or nothing, and databases have modes between the two.
-#[derive(Debug)]
-struct Verifier {
-    roots: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            client::verify_server_cert_signed_by_trust_anchor(
-                &certificate,
-                roots,
-                chain,
-                now,
-                self.algorithms.all,
-            )?;
-            if self.checks_name {
-                client::verify_server_name(&certificate, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        match version_1::public_key(certificate) {
-            Some(key) => version_1::verify_tls12_signature(message, &key, signature, &self.algorithms),
-            None => crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms),
-        }
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        match version_1::public_key(certificate) {
-            Some(key) => {
-                crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
-            }
-            None => crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms),
-        }
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

@@ -1,8 +1,9 @@
 //! Keeps the allocator from holding on to the memory of very large rows.
 //!
-//! glibc maps a large block by itself, and unmaps it when it is freed. But each such free raises its idea of "large",
-//! up to 32 MiB. From then on the buffers of a 20 MB row come from the heap of whichever thread runs the reader, and
-//! stay there when they are freed. Peak memory would then depend on how often tasks move between threads.
+//! glibc gives a large block its own mapping, and unmaps it when it is freed. But each such free raises the
+//! threshold for "large", up to 32 MiB. From then on the buffers of a 20 MB row come from the heap of
+//! whichever thread runs the reader, and stay there when they are freed. Peak memory would then depend on how
+//! often tasks move between threads.
 
 /// Fixes the size from which a block goes back to the system as soon as it is freed.
 pub(crate) fn release_large_blocks() {
@@ -17,10 +18,10 @@ pub(crate) fn release_large_blocks() {
         unsafe extern "C" {
             fn mallopt(parameter: c_int, value: c_int) -> c_int;
         }
-        // SAFETY: <malloc.h> declares it so, and it takes the allocator's lock.
+        // SAFETY: the signature is that of <malloc.h>, and `mallopt` takes the allocator's lock.
         unsafe {
             mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
-            // glibc keeps this ratio itself, until one of the two is set.
+            // glibc keeps the two thresholds in this ratio by itself, but stops once either is set.
             mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK);
         }
     }

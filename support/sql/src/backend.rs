@@ -1,4 +1,4 @@
-//! What a connector supplies for one table to be read: its rows, and what the server can tell about it.
+//! The traits that a connector implements for one opened table: running its queries, and describing it.
 
 use std::sync::Arc;
 
@@ -45,12 +45,13 @@ pub trait RawRow {
     fn field(&self, index: usize) -> Result<Option<&[u8]>, Malformed>;
 }
 
-/// Takes the rows of a query.
+/// Receives the rows of a query.
 pub trait RowSink: Send {
-    /// Takes a row, and says whether [`flush`](Self::flush) must be awaited before the next.
+    /// Adds a row. Returns true if [`flush`](Self::flush) must be awaited before the next row.
     fn add(&mut self, row: &impl RawRow) -> Result<bool>;
 
-    /// Hands on the rows so far. It may wait long, so drop the last row first.
+    /// Passes on the rows added so far. This can wait a long time, so drop the last row first to free its
+    /// memory.
     fn flush(&mut self) -> impl Future<Output = ()> + Send {
         async {}
     }
@@ -67,14 +68,15 @@ pub trait Queries: Dialect + Sized + Send + Sync + 'static {
     /// The expression that fetches each selected column, in the form that [`RawRow::encode`] takes.
     fn select_list(&self) -> Vec<String>;
 
-    /// Begins a transaction for reading some of `selection`, and gives the last row of `probe`, which may be empty.
+    /// Begins a transaction for reading part of `selection`. Runs the query `probe` in it, unless that is
+    /// empty, and returns its last row.
     fn begin(
         &self,
         selection: &Selection,
         probe: &str,
     ) -> impl Future<Output = Result<(Self::Transaction, Option<TextRow>)>> + Send;
 
-    /// Ends a transaction that has no more to do.
+    /// Ends a transaction that is not passed to [`fetch`](Self::fetch).
     fn finish(transaction: Self::Transaction) -> impl Future<Output = ()> + Send;
 
     /// Runs `SELECT {query}`, which must see all that was committed before it, and ends the transaction.
@@ -88,7 +90,8 @@ pub trait Queries: Dialect + Sized + Send + Sync + 'static {
 
 /// Cuts a table that has no key into ranges of its storage. The defaults read such a table in one query.
 pub trait Pages: Queries {
-    /// The pages that are left to read, as state saves them. [`NotUsed`](tidemark_table::cursor::NotUsed) will do.
+    /// The pages that are left to read, as state saves them. Use [`NotUsed`](tidemark_table::cursor::NotUsed)
+    /// with the default methods.
     type PageSpan: Saveable;
 
     /// All of the table's pages, if it can be read that way.
@@ -96,7 +99,7 @@ pub trait Pages: Queries {
         async { Ok(None) }
     }
 
-    /// Whether a saved span still stands for the same rows.
+    /// Whether a saved span is still valid: the table has not been rewritten since.
     fn pages_fit(&self, _span: &Self::PageSpan) -> impl Future<Output = Result<bool>> + Send {
         async { Ok(false) }
     }
@@ -116,18 +119,19 @@ pub trait Pages: Queries {
 pub struct Chunk<T, R> {
     /// The transaction to read the rows in.
     pub transaction: T,
-    /// What narrows the selection down to these rows.
+    /// The SQL condition that narrows the selection down to these rows.
     pub condition: String,
     /// What is left of the read after this chunk.
     pub rest: Option<R>,
 }
 
-/// What a server tells of a table's identity and definition.
+/// Describes a table's identity and definition, so that changes of them are noticed.
 pub trait Describe: Queries {
     /// The indexes of the selected columns.
     fn selected(&self) -> &[usize];
 
-    /// The basis of the table as it was opened. Parts that differ from those in `saved` are examined.
+    /// The basis of the table as it was opened. For each part that differs from `saved`, it also finds out
+    /// what the part contains.
     fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> impl Future<Output = Result<Basis>> + Send;
 
     /// Opens the table that now has this table's name. `None` if there is none.
@@ -139,9 +143,9 @@ pub trait Describe: Queries {
     }
 }
 
-/// What a server tells of a cursor column, and of the transactions that write it.
+/// Describes a cursor column, and the transactions that may write to it.
 pub trait CursorSupport: Queries {
-    /// Looks the cursor up in the catalogs, and warns of any danger that [`CursorFacts`] has no field for.
+    /// Looks the cursor up in the catalogs. It also warns of any risk that [`CursorFacts`] has no field for.
     fn cursor_facts(
         &self,
         column: &Column,
@@ -149,9 +153,11 @@ pub trait CursorSupport: Queries {
         options: &StreamOptions,
     ) -> impl Future<Output = Result<CursorFacts>> + Send;
 
-    /// Lists the open transactions. One of `awaited` that may go on under another id is listed under its old id too.
+    /// Lists the open transactions. If one of `awaited` may be continuing under a new id, its old id is
+    /// listed too.
     ///
-    /// It must fail rather than see less than `facts` promised, since a transaction that is not listed counts as ended.
+    /// A transaction that is not listed counts as ended. So this must fail if it can see fewer transactions
+    /// than `facts` says it can.
     fn open_transactions(
         &self,
         facts: &CursorFacts,
@@ -167,13 +173,16 @@ pub struct CursorFacts {
     pub index_remedy: Option<String>,
     /// Whether the cursor is text whose collation may differ from the order of its bytes.
     pub has_other_collation: bool,
-    /// Whether the cursor is an encoding of the column's text, which another tool's bookmark cannot be compared with.
+    /// Whether the cursor is an encoding of the column's text, which another tool's bookmark cannot be
+    /// compared with.
     pub encodes_text: bool,
-    /// Where some writers are hidden, to end the sentence "Not all open transactions can be seen …".
+    /// Set if some writers are hidden. It is worded to end the sentence "Not all open transactions can be
+    /// seen …".
     pub hidden_writers: Option<&'static str>,
     /// An expression for the server's present, in the cursor's zone.
     pub now: String,
-    /// The mark, as an expression of a time named `highest`. It is lower while daylight saving moves the clocks.
+    /// A SQL expression that computes the mark from a time column named `highest`. The mark is below
+    /// `highest` around a daylight saving change.
     pub mark: String,
 }
 
@@ -188,10 +197,10 @@ pub struct OpenTransactions {
     pub earliest: Option<DateTime<Utc>>,
 }
 
-/// All that a table is read through. Only a server with a system cursor needs more than
-/// [`NotUsed`](tidemark_table::cursor::NotUsed) for the two types.
+/// Everything that a read needs of a table. A system cursor is a value that the server keeps in every row,
+/// such as `xmin`. A server with none uses [`NotUsed`](tidemark_table::cursor::NotUsed) for both types.
 pub trait Backend: Pages + CursorSupport + Describe {
-    /// The server's history, within which the values of a system cursor can be compared.
+    /// Identifies the server's history. Values of the system cursor are comparable only within one history.
     type Lineage: Saveable;
     /// Another tool's position in a system cursor.
     type InheritedPosition: Saveable;

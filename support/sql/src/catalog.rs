@@ -6,8 +6,8 @@ use tidemark_table::Table;
 use crate::cdc::Log;
 use crate::{Connector, SyncMethod};
 
-/// More would bury the rest of the log.
-const MOST_WARNINGS: usize = 20;
+/// More warnings than this would bury the rest of the log.
+const MAX_WARNINGS: usize = 20;
 
 /// A table that a connector found.
 pub struct CatalogTable {
@@ -15,19 +15,19 @@ pub struct CatalogTable {
     pub table: Table,
     /// Whether a log or a system cursor sees the table's changes. [`SyncMethod::Cursor`] ignores this.
     pub tracking: ChangeTracking,
-    /// Whether a read can resume by pages, should the table have no key.
+    /// Whether a read can resume by pages if the table has no key.
     pub has_pages: bool,
-    /// Whether the rows are a stored copy of a query's, so that no column is sure to show every change.
+    /// Whether this is a materialized view. No column of one is sure to show every change.
     pub is_materialized: bool,
 }
 
 /// Whether the configured method sees a table's changes.
 pub enum ChangeTracking {
-    /// It does.
+    /// The method sees every change.
     Tracked,
-    /// It does not, and no user would expect it to, as with a view.
+    /// The method does not apply, as to a view. No warning is needed.
     NotApplicable,
-    /// It does not, for this reason, which the user is told.
+    /// The method cannot see the changes. The reason is logged.
     Refused(Error),
 }
 
@@ -58,13 +58,13 @@ pub(crate) fn streams<C: Connector>(connector: &C, tables: Vec<CatalogTable>) ->
         };
         if let ChangeTracking::Refused(reason) = &found.tracking {
             refused += 1;
-            if refused <= MOST_WARNINGS {
+            if refused <= MAX_WARNINGS {
                 log::warn!("Stream {} offers only full refresh: {reason}", stream.id());
             }
         }
         streams.push(stream);
     }
-    match refused.saturating_sub(MOST_WARNINGS) {
+    match refused.saturating_sub(MAX_WARNINGS) {
         0 => {}
         1 => log::warn!("1 more table offers only full refresh."),
         more => log::warn!("{more} more tables offer only full refresh."),

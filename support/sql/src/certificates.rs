@@ -43,13 +43,14 @@ impl Certificates {
             (Some(certificate), Some(key)) => certificate.identity(&key, password.as_ref()).map(Some),
             (None, None) => Ok(None),
             _ => Err(Error::config(
-                "Only one of client_certificate (sslcert) and client_key (sslkey) is set. Give both, or neither.",
+                "Only one of client_certificate (sslcert) and client_key (sslkey) is set. Give both, or \
+                 neither.",
             )),
         }
     }
 }
 
-/// Text in `ssl_mode` comes first. The parameter is then left, to be logged as having no effect.
+/// Text in `ssl_mode` wins over a file. The parameter is then not taken, so it is logged as having no effect.
 fn material(
     params: &mut Params,
     parameter: &'static str,

@@ -1,4 +1,5 @@
-//! What a connector says about its database as a whole. One table's side is in [`backend`](crate::backend).
+//! The trait that a connector implements for its database as a whole. The traits for one table are in
+//! [`backend`](crate::backend).
 
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
     /// The server's log of changes, or [`NoLog`](crate::cdc::NoLog).
     type Log: Log<Backend = Self::Backend>;
 
-    /// Logs in, and learns what does not change during a run.
+    /// Logs in, and looks up the facts about the server that hold for the whole run.
     fn connect(config: Self::Config, settings: &Settings) -> impl Future<Output = Result<Self>> + Send;
 
     /// See [`Source::identity`](tidemark_protocol::Source::identity).
@@ -70,7 +71,8 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
         async { Ok(None) }
     }
 
-    /// Has the server check a query that returns no rows. It must fail if the text is more than one statement.
+    /// Has the server check a query that returns no rows. It must fail if the text is more than one
+    /// statement.
     fn check_statement(&self, query: String) -> impl Future<Output = Result<()>> + Send;
 
     /// Opens a stream's table, or says why it cannot be read.
@@ -79,12 +81,14 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
         configured: &ConfiguredStream,
     ) -> impl Future<Output = Result<OpenedTable<Self::Backend>>> + Send;
 
-    /// Opens the log, and fixes the end that this run reads to. Only [`SyncMethod::Log`] leads here.
+    /// Opens the log, and records the position that this run reads up to. Called only for
+    /// [`SyncMethod::Log`].
     fn open_log(self: Arc<Self>) -> impl Future<Output = Result<Self::Log>> + Send {
         async { Err(Error::system("This source has no log to follow")) }
     }
 
-    /// Reads a stream's state from Airbyte's connector of the same name. `None` means that it is no such state.
+    /// Parses a stream's state as Airbyte's connector for this database saves it. `None` if it has another
+    /// format.
     fn inherited_state(_saved: &Value) -> Option<Inherited<<Self::Backend as Backend>::InheritedPosition>> {
         None
     }

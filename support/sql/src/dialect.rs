@@ -7,7 +7,8 @@ use tidemark_table::{Column, CursorKind};
 
 use crate::read::CursorColumn;
 
-/// How a server writes names and values. Whatever the input, each result must be one name or one value.
+/// How a server writes names and values. Each result must be a single name or value whatever the input, so
+/// that no input can inject SQL.
 pub trait Dialect {
     /// Whether an index serves `(a, b) > (1, 2)`.
     const COMPARES_ROWS: bool;
@@ -37,7 +38,8 @@ pub trait Dialect {
     /// A literal that compares, in the column's own order, as the value that was printed.
     fn key_value(column: &Column, printed: &str) -> String;
 
-    /// An expression that hashes a column's value, or a part of a long one. Widening the type must not change it.
+    /// An expression that hashes a column's value, or a part of a long one. Widening the type must not change
+    /// it.
     fn hash(column: &Column) -> String;
 
     /// The condition for a row in which the named column is not NULL.

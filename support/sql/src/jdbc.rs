@@ -1,10 +1,13 @@
-//! The `jdbc_url_params` setting. Its values may be secrets, so no message here repeats one.
+//! Parses the `jdbc_url_params` setting. Its values may be secrets, so no error message includes one.
 
 use std::time::Duration;
 
 use tidemark_protocol::{Error, Result};
 
-/// The parameters that a connector has not yet taken.
+/// Longer durations are clamped, since adding one to the clock could overflow.
+const MAX_DURATION: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// The parameters that a connector has not yet used. Each `take` method removes one.
 pub struct Params(Vec<(String, String)>);
 
 impl Params {
@@ -44,41 +47,39 @@ impl Params {
 
     /// Takes `true` or `false`. An empty value is true.
     pub fn take_flag(&mut self, key: &str) -> Result<Option<bool>> {
-        let parse = |value: String| match value.to_ascii_lowercase().as_str() {
-            "" | "true" => Ok(true),
-            "false" => Ok(false),
-            _ => Err(invalid(key, "true or false")),
+        let Some(value) = self.take(key) else {
+            return Ok(None);
         };
-        self.take(key).map(parse).transpose()
+        match value.to_ascii_lowercase().as_str() {
+            "" | "true" => Ok(Some(true)),
+            "false" => Ok(Some(false)),
+            _ => Err(invalid(key, "true or false")),
+        }
     }
 
     /// Takes a number of seconds.
     pub fn take_seconds(&mut self, key: &str) -> Result<Option<Duration>> {
-        let parse = |value: String| Duration::try_from_secs_f32(value.trim().parse().ok()?).ok();
-        // Longer waits are clamped, since adding one to the clock could overflow.
-        let longest = Duration::from_secs(u32::MAX.into());
-        match self.take(key).map(parse) {
-            Some(None) => Err(invalid(key, "a number of seconds, or 0 for no limit")),
-            seconds => Ok(seconds.flatten().map(|seconds| seconds.min(longest))),
+        let Some(value) = self.take(key) else {
+            return Ok(None);
+        };
+        match value.trim().parse().map(Duration::try_from_secs_f32) {
+            Ok(Ok(duration)) => Ok(Some(duration.min(MAX_DURATION))),
+            _ => Err(invalid(key, "a number of seconds, or 0 for no limit")),
         }
     }
 
     /// Takes a number of milliseconds.
     pub fn take_millis(&mut self, key: &str) -> Result<Option<Duration>> {
-        let parse = |value: String| {
-            value
-                .trim()
-                .parse::<u32>()
-                .map_err(|_| invalid(key, "a number of milliseconds, or 0 for no limit"))
+        let Some(value) = self.take(key) else {
+            return Ok(None);
         };
-        Ok(self
-            .take(key)
-            .map(parse)
-            .transpose()?
-            .map(|millis| Duration::from_millis(millis.into())))
+        match value.trim().parse::<u32>() {
+            Ok(millis) => Ok(Some(Duration::from_millis(millis.into()))),
+            Err(_) => Err(invalid(key, "a number of milliseconds, or 0 for no limit")),
+        }
     }
 
-    /// Logs the keys that nothing took.
+    /// Warns of each key that was not taken.
     pub fn finish(self) {
         for (key, _) in self.0 {
             log::warn!("jdbc_url_params: {key} has no effect in this connector.");
@@ -86,7 +87,7 @@ impl Params {
     }
 }
 
-/// Keys are logged, so anything else, such as a pasted URL with its password, must not pass for one.
+/// Unused keys are logged, so a pasted URL with a password in it must not count as a key.
 fn is_key(text: &str) -> bool {
     !text.is_empty()
         && text

@@ -1,8 +1,8 @@
 //! A generic source for SQL databases. It names no database.
 //!
-//! A connector implements [`Connector`] for its database, and [`Dialect`] and the traits in [`backend`] for one opened
-//! table. Its `main` runs [`SqlSource`], which does the rest: `check`, `discover`, retries, reads in resumable chunks
-//! ([`read`]), and change data capture ([`cdc`]).
+//! A connector implements [`Connector`] for its database, and [`Dialect`] and the traits in [`backend`] for
+//! one opened table. Its `main` runs [`SqlSource`], which does the rest: `check`, `discover`, retries, reads
+//! in resumable chunks ([`read`]), and change data capture ([`cdc`]).
 
 mod allocator;
 pub mod backend;

@@ -1,7 +1,8 @@
-//! A bounded set of connections.
+//! A bounded pool of connections.
 //!
-//! A connection that has been idle is tested before it is used again. Once the server has gone silent, or has stayed
-//! unreachable through a stream's retries, every later request fails at once, so a run waits for an outage only once.
+//! An idle connection is pinged before it is used again. The pool gives up on a server that has gone silent,
+//! or has stayed unreachable through all of a stream's retries. Every later request then fails at once, so a
+//! run waits for an outage only once, not once for each stream.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,7 +13,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::watchdog::{Monitor, Watchdog};
 
-/// Starts every statement, so that Tidemark's own can be told apart in the server's list of them.
+/// The start of a comment on every statement, which identifies Tidemark's statements in the server's list of
+/// sessions.
 pub const MARKER: &str = "/* tidemark ";
 
 /// The server may have closed a connection that was idle for this long.
@@ -21,7 +23,7 @@ pub const IDLE_BEFORE_PING: Duration = Duration::from_millis(250);
 /// A connection whose ping takes longer is replaced.
 pub const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A login that took this long to fail was the run's one wait, and is not tried again.
+/// If a login takes this long to fail, the pool gives up on the server rather than wait as long again.
 const SLOW_FAILURE: Duration = Duration::from_secs(10);
 
 /// A server that can be logged in to.
@@ -32,10 +34,11 @@ pub trait Connect: Monitor {
     /// Opens a connection.
     fn connect(self: &Arc<Self>) -> impl Future<Output = Result<Self::Connection>> + Send;
 
-    /// Makes one round trip, and says whether that worked.
+    /// Makes one round trip. Returns whether it worked.
     fn ping(connection: &mut Self::Connection) -> impl Future<Output = bool> + Send;
 
-    /// What [`Monitor::activity`] finds a connection by, while its statements start with `marker`.
+    /// The SQL condition by which [`Monitor::activity`] finds this connection's session. The connection's
+    /// statements start with `marker`.
     fn session(connection: &Self::Connection, marker: &str) -> String;
 }
 
@@ -43,25 +46,26 @@ pub trait Connect: Monitor {
 pub struct Pool<S: Connect> {
     /// The server that the connections lead to.
     pub server: Arc<S>,
-    /// A comment for the start of each statement: [`MARKER`], and what tells this run from others.
+    /// A SQL comment to start each statement with: [`MARKER`] and a random id of this run.
     pub marker: String,
     /// Each connection with the time when it was given back.
     idle: Mutex<Vec<(S::Connection, Instant)>>,
     permits: Arc<Semaphore>,
     size: AtomicUsize,
-    leases: AtomicU64,
+    next_lease_id: AtomicU64,
     /// Whether a connection was dropped while in use.
-    abandoned: AtomicBool,
+    has_abandoned_query: AtomicBool,
     /// Whether the last request for a connection failed.
     is_unreachable: AtomicBool,
     /// Why the run has given up on the server.
     outage: Mutex<Option<Error>>,
 }
 
-/// The right to one connection. Unless the connection is given back, it counts as abandoned in the middle of a query.
+/// Permission to use one connection. If the lease is dropped without [`give_back`](Self::give_back), its
+/// query may still be running, and is cancelled when the run ends.
 pub struct Lease<S: Connect> {
     pool: Arc<Pool<S>>,
-    /// The start of each statement: the pool's marker, and what tells this lease from others.
+    /// SQL comments to start each statement with: the pool's marker and this lease's number.
     pub marker: String,
     watchdog: Watchdog<S>,
     is_returned: bool,
@@ -79,8 +83,8 @@ impl<S: Connect> Pool<S> {
             idle: Mutex::default(),
             permits: Arc::new(Semaphore::new(size)),
             size: size.into(),
-            leases: 0.into(),
-            abandoned: false.into(),
+            next_lease_id: 0.into(),
+            has_abandoned_query: false.into(),
             is_unreachable: false.into(),
             outage: Mutex::default(),
         })
@@ -101,7 +105,7 @@ impl<S: Connect> Pool<S> {
             if let Some(error) = lock(&self.outage).clone() {
                 return Err(error);
             }
-            let idle = self.open_idle_connection().await;
+            let idle = self.working_idle_connection().await;
             let began = Instant::now();
             let outcome = match idle {
                 Some(connection) => Ok(connection),
@@ -115,7 +119,7 @@ impl<S: Connect> Pool<S> {
                 }
                 Err(error) => error,
             };
-            // A role with a connection limit gets by on the connections that it has.
+            // The role may have a connection limit, so carry on with the connections that are already open.
             if !self.shrink() {
                 self.is_unreachable.store(true, Ordering::Relaxed);
                 if began.elapsed() >= SLOW_FAILURE {
@@ -128,7 +132,7 @@ impl<S: Connect> Pool<S> {
         }
     }
 
-    /// Takes out the idle connections: to log out, or because they have probably failed along with the last one.
+    /// Removes the idle connections, so that the caller can close or discard them.
     pub fn take_idle(&self) -> Vec<S::Connection> {
         lock(&self.idle)
             .drain(..)
@@ -139,9 +143,10 @@ impl<S: Connect> Pool<S> {
     /// Waits until no connection is in use, and runs `cancel` if one was dropped with a query running.
     pub async fn cancel_abandoned<T>(&self, cancel: impl Future<Output = Result<T>>) {
         let _ = self.permits.acquire_many(self.size() as u32).await;
-        // A new connection may work where the old ones went silent, and the caller bounds the wait.
+        // Cancelling needs a new connection, which may work even though the old ones went silent. The caller
+        // limits how long it takes.
         lock(&self.outage).take();
-        if self.abandoned.load(Ordering::Relaxed)
+        if self.has_abandoned_query.load(Ordering::Relaxed)
             && let Err(error) = cancel.await
         {
             log::warn!("A query may still be running, since logging in to cancel it failed: {error}");
@@ -162,24 +167,29 @@ impl<S: Connect> Pool<S> {
         lock(&self.outage).is_some()
     }
 
-    async fn open_idle_connection(&self) -> Option<S::Connection> {
+    async fn working_idle_connection(&self) -> Option<S::Connection> {
         let (mut connection, since) = lock(&self.idle).pop()?;
         if since.elapsed() < IDLE_BEFORE_PING
             || tokio::time::timeout(PING_TIMEOUT, S::ping(&mut connection)).await == Ok(true)
         {
             return Some(connection);
         }
-        // The others have been idle for longer.
+        // The other connections have been idle for longer, so they are probably closed too.
         self.take_idle();
         None
     }
 
-    /// Takes one connection off the pool's size, if another is in use or idle.
+    /// Reduces the pool's size by one, if another connection is in use or idle. Returns whether it did.
     fn shrink(&self) -> bool {
         let has_idle = !lock(&self.idle).is_empty();
         let smaller = |size: usize| {
+            // The caller holds one permit itself.
             let others_in_use = self.permits.available_permits() + 1 < size;
-            (size > 1 && (others_in_use || has_idle)).then(|| size - 1)
+            if size > 1 && (others_in_use || has_idle) {
+                Some(size - 1)
+            } else {
+                None
+            }
         };
         self.size
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, smaller)
@@ -190,7 +200,7 @@ impl<S: Connect> Pool<S> {
         let marker = format!(
             "{}/* {} */",
             self.marker,
-            self.leases.fetch_add(1, Ordering::Relaxed)
+            self.next_lease_id.fetch_add(1, Ordering::Relaxed)
         );
         let watchdog = Watchdog::new(&self.server, S::session(connection, &marker));
         Lease {
@@ -208,7 +218,8 @@ impl<S: Connect> Lease<S> {
     #[inline]
     pub async fn wait<T>(&mut self, request: impl Future<Output = T>) -> Result<T> {
         self.watchdog.wait(request).await.inspect_err(|error| {
-            // `socketTimeout` also ends a query that is only slow, which says nothing of other streams.
+            // `socketTimeout` also ends a query that is merely slow, so it is no reason to give up on other
+            // streams.
             if self.pool.server.socket_timeout().is_none() {
                 self.pool.give_up(error);
             }
@@ -224,7 +235,9 @@ impl<S: Connect> Lease<S> {
 
 impl<S: Connect> Drop for Lease<S> {
     fn drop(&mut self) {
-        self.pool.abandoned.fetch_or(!self.is_returned, Ordering::Relaxed);
+        if !self.is_returned {
+            self.pool.has_abandoned_query.store(true, Ordering::Relaxed);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one [`Source`] of all SQL databases.
+//! The [`Source`] implementation that all SQL connectors share.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use crate::cdc::{self, Log, LogState};
 use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState};
 use crate::{Connector, Dialect, FromItem, SyncMethod, allocator, catalog};
 
-/// How often one run reads a table that keeps changing during the read.
-const MOST_PASSES: usize = 3;
+/// How many times one run reads a table that keeps changing during the read, before it fails.
+const MAX_PASSES: usize = 3;
 
 /// A source for the database that `C` describes.
 pub struct SqlSource<C> {
@@ -130,7 +130,7 @@ impl<C: Connector> SqlSource<C> {
             }
         }
         if !matches!(self.connector.sync_method(), SyncMethod::Cursor) {
-            // The warnings name the fix for each table whose changes cannot be followed.
+            // Called for its warnings, which name the fix for each table whose changes cannot be followed.
             catalog::streams(&*self.connector, tables);
         }
         Ok(problems)
@@ -140,25 +140,26 @@ impl<C: Connector> SqlSource<C> {
     async fn checked_options(&self, id: &StreamId, from: &FromItem) -> Result<StreamOptions> {
         let options = StreamOptions::of(id, &self.settings)?;
         if let Some(trial) = options.filter_trial(&from.expression) {
-            let outcome = self
-                .connector
-                .check_statement(C::Backend::limit(&trial, 0, 0))
-                .await;
-            outcome.map_err(|error| error.context("`filter`"))?;
+            let query = C::Backend::limit(&trial, 0, 0);
+            self.connector
+                .check_statement(query)
+                .await
+                .map_err(|error| error.context("`filter`"))?;
         }
         Ok(options)
     }
 
     /// Reads a stream, and reads it again if its table changed meanwhile.
     pub(crate) async fn read_until_current(&self, stream: &mut Writer<C>, mode: &ReadMode) -> Result<()> {
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             let checkpoints = stream.checkpoints();
             let mut retries = Retries::default();
             while let Err(error) = self.attempt(stream, mode, retries.failures()).await {
                 retries.pause(error, stream, self.connector.pool()).await?;
             }
             let is_outdated = match stream.state()? {
-                // A small table is read with no checkpoint, which leaves the state as the read found it.
+                // A small table is read without a checkpoint, which leaves an earlier `Due` in place. So
+                // `Due` asks for another pass only if this pass saved it.
                 Some(StreamState::Due(_)) => stream.checkpoints() > checkpoints,
                 Some(StreamState::Cursor(state)) => state.is_outdated,
                 _ => false,
@@ -168,11 +169,13 @@ impl<C: Connector> SqlSource<C> {
             }
         }
         Err(Error::transient(
-            "the table is reloaded or altered faster than it can be read. Sync it between two of its reloads.",
+            "the table is reloaded or altered faster than it can be read. Sync it between two of its \
+             reloads.",
         ))
     }
 
-    /// Opens the stream's table and reads it from the last checkpoint, after so many `failures` in a row.
+    /// Opens the stream's table and reads it from the last checkpoint. `failures` counts the failed attempts
+    /// in a row.
     async fn attempt(&self, stream: &mut Writer<C>, mode: &ReadMode, failures: u32) -> Result<()> {
         let opened = self.connector.open(stream.configured()).await?;
         let options = self.checked_options(&opened.table.id, &opened.from).await?;

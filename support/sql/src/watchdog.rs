@@ -1,8 +1,9 @@
 //! Gives up on a connection that has gone silent, but not on a query that is only slow.
 //!
-//! The two look the same to the client, and TCP keepalives pass a relay that has stopped forwarding. So after a while
-//! without a byte, the server is asked on a new connection whether the session is still at work. Only time spent
-//! waiting for the server counts, so a slow reader of stdout is not silence.
+//! The two look the same to the client, and TCP keepalives do not help: a proxy that has stopped forwarding
+//! still answers them. So after a while without a byte, a new connection asks the server whether the session
+//! is still running a query. Only time spent waiting for the server counts, so a slow reader of stdout never
+//! looks like silence.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -14,11 +15,12 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep, timeout};
 
 struct Limits {
-    /// How long a connection is silent before the server is asked about it, and between two answers that it is at work.
+    /// How long a connection may be silent before the server is asked about it. After an answer that the
+    /// session is working, the next question waits as long.
     quiet: Duration,
-    /// How long the server has to show that the session is at work.
+    /// How long the server has to show that the session is working.
     answer: Duration,
-    /// How often it is asked meanwhile.
+    /// The pause between two questions within that time.
     pause: Duration,
     /// How long a connection may be silent while the server is up but cannot be asked.
     unconfirmed: Duration,
@@ -44,10 +46,11 @@ pub enum Activity {
 
 /// A server that can be asked about its sessions.
 pub trait Monitor: Send + Sync + 'static {
-    /// The user's own limit on silence, which replaces the asking.
+    /// The user's own limit on silence. If it is set, the server is never asked.
     fn socket_timeout(&self) -> Option<Duration>;
 
-    /// Asks on a new connection. `session` is a condition on the server's list of sessions.
+    /// Looks a session up, on a new connection. `session` is a SQL condition on the server's list of
+    /// sessions.
     fn activity(&self, session: &str) -> impl Future<Output = Activity> + Send;
 }
 
@@ -56,13 +59,15 @@ pub struct Watchdog<S> {
     server: Arc<S>,
     session: String,
     limits: &'static Limits,
-    /// Requests are polled with this waker, so that a part of a large row counts as a sign of life too.
+    /// Requests are polled with this waker, so that any bytes that arrive count as traffic, even if they do
+    /// not complete a large row.
     waker: Waker,
     traffic: Arc<Traffic>,
-    /// One timer serves all requests, as there is a request for each row.
+    /// One timer serves all requests. Each row is a request, so a timer for each would be slow.
     ticks: Interval,
 }
 
+/// A waker that records that the request made progress.
 #[derive(Default)]
 struct Traffic(Notify);
 
@@ -107,23 +112,25 @@ impl<S: Monitor> Watchdog<S> {
     /// Boxed, to keep the future of each row small.
     fn await_traffic(&mut self) -> Pin<Box<impl Future<Output = Result<()>> + Send>> {
         Box::pin(async {
-            // A request that has used up the task's budget wakes at once, and would be polled for ever.
+            // A request that has used up tokio's cooperative budget wakes itself at once. Without a yield
+            // here, it would be polled for ever.
             tokio::task::coop::consume_budget().await;
             tokio::select! {
                 biased;
                 () = self.traffic.0.notified() => Ok(()),
-                error = silence(&*self.server, &self.session, self.limits, &mut self.ticks) => Err(error),
+                error = time_out(&*self.server, &self.session, self.limits, &mut self.ticks) => Err(error),
             }
         })
     }
 }
 
-/// Completes when a silence that begins now has lasted too long.
-async fn silence(server: &impl Monitor, session: &str, limits: &Limits, ticks: &mut Interval) -> Error {
+/// Completes with an error once the connection has been silent for too long, counting from now.
+async fn time_out(server: &impl Monitor, session: &str, limits: &Limits, ticks: &mut Interval) -> Error {
     if let Some(limit) = server.socket_timeout() {
         sleep(limit).await;
         return Error::transient(format!(
-            "The server sent nothing for {limit:?}. Check its load and locks, or raise `socketTimeout` in `jdbc_url_params`."
+            "The server sent nothing for {limit:?}. Check its load and locks, or raise `socketTimeout` in \
+             `jdbc_url_params`."
         ));
     }
     let mut last_sign_of_life = Instant::now();
@@ -131,21 +138,22 @@ async fn silence(server: &impl Monitor, session: &str, limits: &Limits, ticks: &
         ticks.tick().await;
     }
     loop {
-        match Box::pin(ask(server, session, limits)).await {
+        match Box::pin(poll_activity(server, session, limits)).await {
             Activity::Working => last_sign_of_life = Instant::now(),
             Activity::Unknown if last_sign_of_life.elapsed() < limits.unconfirmed => {}
             Activity::Unknown => {
                 return Error::transient(format!(
-                    "the connection was silent for {} minutes, and the server could not be asked whether the query \
-                     still runs. Allow the role one more connection, or set `socketTimeout` in `jdbc_url_params` to \
-                     wait longer.",
+                    "the connection was silent for {} minutes, and the server could not be asked whether the \
+                     query still runs. Allow the role one more connection, or set `socketTimeout` in \
+                     `jdbc_url_params` to wait longer.",
                     limits.unconfirmed.as_secs() / 60
                 ));
             }
             Activity::Stalled => {
                 return Error::transient(format!(
-                    "the connection was silent for {:?}, and the server did not show its query at work. Check the \
-                     network and any proxy, pooler or SSH server on the way, and run the sync again.",
+                    "the connection was silent for {:?}, and the server did not show its query at work. \
+                     Check the network and any proxy, pooler or SSH server on the way, and run the sync \
+                     again.",
                     limits.quiet + limits.answer
                 ));
             }
@@ -154,8 +162,9 @@ async fn silence(server: &impl Monitor, session: &str, limits: &Limits, ticks: &
     }
 }
 
-/// One answer of `Stalled` proves nothing: the session's reply may be on its way.
-async fn ask(server: &impl Monitor, session: &str, limits: &Limits) -> Activity {
+/// Asks until the answer is not `Stalled`, or time is up. One such answer proves nothing, because the session
+/// may have just finished and its reply be on the way.
+async fn poll_activity(server: &impl Monitor, session: &str, limits: &Limits) -> Activity {
     let until_not_stalled = async {
         loop {
             match server.activity(session).await {
@@ -203,7 +212,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn silence_ends_unless_the_session_is_at_work() {
+    async fn a_silent_request_fails_unless_the_session_is_working() {
         let usual = SHORT.quiet + SHORT.answer;
         for (answer, least) in [
             (None, usual),

@@ -5,8 +5,8 @@ use tidemark_protocol::{ConfiguredStream, Error, Result, SyncMode, Window, Write
 use crate::{Column, CursorKind, StreamOptions, Table};
 
 impl Table {
-    /// Whether the destination merges rows by a primary key that the table no longer has. Different rows could then
-    /// replace each other.
+    /// Whether the destination merges rows by a primary key that the table no longer has. Different rows
+    /// could then replace each other.
     pub fn has_lost_key(&self, configured: &ConfiguredStream) -> bool {
         let key = catalog_key(configured);
         let was_primary_key = !key.is_empty() && key == names(&configured.stream.source_defined_primary_key);
@@ -22,7 +22,8 @@ impl Table {
         Ok(key)
     }
 
-    /// The indexes of the columns by which a stream's records replace each other. Empty if they are only appended.
+    /// The indexes of the columns by which a stream's records replace each other. Empty if they are only
+    /// appended.
     pub fn merge_key(&self, configured: &ConfiguredStream) -> Vec<usize> {
         if !merges_by_key(configured) {
             return Vec::new();
@@ -44,7 +45,7 @@ impl Table {
         self.require(name, "cursor")
     }
 
-    /// The column that stands in where a cursor of this kind is NULL, if one is set.
+    /// The column whose value is used where the cursor is NULL, if one is set. It must be of the same `kind`.
     pub fn fallback_column(&self, options: &StreamOptions, kind: CursorKind) -> Result<Option<&Column>> {
         let Some(name) = &options.cursor_fallback else {
             return Ok(None);
@@ -52,7 +53,8 @@ impl Table {
         let column = self.require(name, "`cursor_fallback`")?;
         if column.cursor != Some(kind) {
             return Err(Error::config(format!(
-                "`cursor_fallback` names column `{name}`, whose type is not the cursor's. Pick one of the same type."
+                "`cursor_fallback` names column `{name}`, whose type is not the cursor's. Pick one of the \
+                 same type."
             )));
         }
         Ok(Some(column))
@@ -79,16 +81,13 @@ impl Table {
         Ok(Some((column, kind)))
     }
 
-    /// The indexes of the columns to read. Columns that have changed since the catalog was made draw a warning.
+    /// The indexes of the columns to read. Warns of each selected column that has changed since the catalog
+    /// was made.
     pub fn select(&self, configured: &ConfiguredStream) -> Result<Vec<usize>> {
-        let key = match configured.primary_key.as_slice() {
-            [] if configured.destination_sync_mode == WriteMode::AppendDedup => {
-                &configured.stream.source_defined_primary_key
+        if !configured.primary_key.is_empty() || configured.destination_sync_mode == WriteMode::AppendDedup {
+            for name in catalog_key(configured) {
+                self.require(&name, "key")?;
             }
-            key => key,
-        };
-        for name in key.iter().filter_map(|path| path.first()) {
-            self.require(name, "key")?;
         }
         for (name, schema) in configured.selection().into_iter().flatten() {
             let change = match self.column(name) {
@@ -97,8 +96,8 @@ impl Table {
                 // Each row that is sent without the column would erase its value in the destination.
                 Some(column) if !column.is_readable => {
                     return Err(Error::config(format!(
-                        "permission denied for column `{name}`. Grant the role SELECT on it, or refresh the catalog \
-                         or deselect the column."
+                        "permission denied for column `{name}`. Grant the role SELECT on it, or refresh the \
+                         catalog or deselect the column."
                     )));
                 }
                 Some(column) if !column.column_type.field.matches(schema) => {
@@ -139,15 +138,17 @@ impl Table {
             .find(|name| self.column(name).is_none() && !change_fields::contains(name))
     }
 
-    /// A column that a read cannot do without, such as the cursor.
+    /// Finds a column that the read needs, such as the cursor. `purpose` names its role in the error.
     fn require(&self, name: &str, purpose: &str) -> Result<&Column> {
         match self.column(name) {
             Some(column) if column.is_readable => Ok(column),
             Some(_) => Err(Error::config(format!(
-                "permission denied for its {purpose} column `{name}`. Grant the role SELECT on it, or pick another {purpose}."
+                "permission denied for its {purpose} column `{name}`. Grant the role SELECT on it, or pick \
+                 another {purpose}."
             ))),
             None => Err(Error::config(format!(
-                "its {purpose} column `{name}` does not exist. Refresh the catalog and pick another {purpose}."
+                "its {purpose} column `{name}` does not exist. Refresh the catalog and pick another \
+                 {purpose}."
             ))),
         }
     }
@@ -166,7 +167,8 @@ impl Column {
     }
 }
 
-/// The columns that the destination knows a row by: the key that the user picked, or else the one that was discovered.
+/// The columns that identify a row in the destination: the key that the user picked, or else the discovered
+/// one.
 pub fn catalog_key(configured: &ConfiguredStream) -> Vec<String> {
     match configured.primary_key.as_slice() {
         [] => names(&configured.stream.source_defined_primary_key),
@@ -177,12 +179,15 @@ pub fn catalog_key(configured: &ConfiguredStream) -> Vec<String> {
 /// The error for a key that the destination merges rows by, and that is no longer unique.
 pub fn lost_key_error(key: &[String]) -> Error {
     Error::config(format!(
-        "the catalog's key ({}) is no longer the table's primary key, so different rows could merge. Refresh the \
-         catalog, and clear the stream's state and its table in the destination.",
+        "the catalog's key ({}) is no longer the table's primary key, so different rows could merge. Refresh \
+         the catalog, and clear the stream's state and its table in the destination.",
         key.join(", ")
     ))
 }
 
+/// Whether a record may replace an earlier one with the same key. That holds for every incremental stream,
+/// whose readers keep the newest version of a row. A full refresh merges only if its write mode says so, or
+/// if a Singer target upserts it.
 fn merges_by_key(configured: &ConfiguredStream) -> bool {
     configured.sync_mode == SyncMode::Incremental
         || configured.always_merges
@@ -194,4 +199,80 @@ fn merges_by_key(configured: &ConfiguredStream) -> bool {
 
 fn names(paths: &[Vec<String>]) -> Vec<String> {
     paths.iter().filter_map(|path| path.first().cloned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tidemark_protocol::{FieldType, StreamId};
+
+    use super::*;
+
+    fn keyed_table() -> Table {
+        let column = |name: &str| Column {
+            name: name.to_owned(),
+            ordering: String::new(),
+            column_type: FieldType::Integer.into(),
+            cursor: Some(CursorKind::Integer),
+            is_nullable: false,
+            may_be_nulled: false,
+            is_readable: true,
+        };
+        Table {
+            id: StreamId {
+                name: "orders".to_owned(),
+                namespace: None,
+            },
+            is_derived: false,
+            columns: vec![column("id"), column("code")],
+            primary_key: vec![0],
+            paging_key: vec![0],
+            has_unstable_paging_key: false,
+        }
+    }
+
+    #[test]
+    fn only_a_stream_that_merges_has_a_merge_key_and_fails_when_the_key_is_dropped() {
+        let table = keyed_table();
+        let without_key = Table {
+            primary_key: Vec::new(),
+            ..keyed_table()
+        };
+        for (sync_mode, write_mode, is_singer, merges) in [
+            (SyncMode::FullRefresh, WriteMode::Append, false, false),
+            (SyncMode::FullRefresh, WriteMode::Overwrite, false, false),
+            (SyncMode::FullRefresh, WriteMode::AppendDedup, false, true),
+            (SyncMode::FullRefresh, WriteMode::Update, false, true),
+            (SyncMode::FullRefresh, WriteMode::SoftDelete, false, true),
+            (SyncMode::FullRefresh, WriteMode::Append, true, true),
+            (SyncMode::FullRefresh, WriteMode::Overwrite, true, true),
+            (SyncMode::Incremental, WriteMode::Append, false, true),
+        ] {
+            let mut configured = table.stream(true).unwrap().configure();
+            configured.sync_mode = sync_mode;
+            configured.destination_sync_mode = write_mode;
+            configured.always_merges = is_singer;
+            let case = format!("{sync_mode:?}, {write_mode:?}, Singer: {is_singer}");
+            let expected: &[usize] = if merges { &[0] } else { &[] };
+            for catalog_key in [Vec::new(), vec![vec!["id".to_owned()]]] {
+                configured.primary_key = catalog_key;
+                assert_eq!(table.merge_key(&configured), expected, "{case}");
+                assert_eq!(table.destination_key(&configured).unwrap(), ["id"], "{case}");
+                assert_eq!(
+                    without_key.destination_key(&configured).is_err(),
+                    merges,
+                    "{case}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_key_that_the_user_picked_replaces_the_primary_key_and_needs_no_constraint() {
+        let table = keyed_table();
+        let mut configured = table.stream(true).unwrap().configure();
+        configured.destination_sync_mode = WriteMode::AppendDedup;
+        configured.primary_key = vec![vec!["code".to_owned()]];
+        assert_eq!(table.merge_key(&configured), [1]);
+        assert_eq!(table.destination_key(&configured).unwrap(), ["code"]);
+    }
 }

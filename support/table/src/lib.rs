@@ -1,8 +1,8 @@
 //! What every source of tables shares, however it reaches its database.
 //!
-//! A connector describes each table as a [`Table`], which becomes a stream in `discover` and is checked against the
-//! catalog in `read`. [`basis`] notices changes of a table that no write shows, and [`cursor`] runs an incremental
-//! read. This crate sends no query and opens no connection.
+//! A connector describes each table as a [`Table`], which becomes a stream in `discover` and is checked
+//! against the catalog in `read`. [`basis`] notices changes of a table that no write shows, and [`cursor`]
+//! runs an incremental read. This crate sends no query and opens no connection.
 
 pub mod basis;
 mod configured;

@@ -4,7 +4,8 @@ use tidemark_protocol::{Error, Malformed, Nulled, Record, Result, json};
 
 use crate::Table;
 
-/// The values that null may stand for in a key. No type has two of them, so different keys stay different.
+/// The only values that may be sent as null in a key column. No type has two of them, so different keys stay
+/// different.
 const NULL_KEYS: [&str; 4] = ["infinity", "NaN", "0000-00-00", "0000-00-00 00:00:00"];
 
 /// Turns the values of one type into JSON.
@@ -39,7 +40,8 @@ struct Field<C> {
 }
 
 impl<C: Encode> RowEncoder<C> {
-    /// `selected` and `key` are indexes into the table's columns, and `codec` gives the codec for such an index.
+    /// `selected` and `key` are indexes into the table's columns, and `codec` gives the codec for such an
+    /// index.
     pub fn new(table: &Table, selected: &[usize], key: &[usize], codec: impl Fn(usize) -> C) -> Self {
         let mut fields = Vec::new();
         for index in selected {
@@ -73,8 +75,9 @@ impl<C: Encode> RowEncoder<C> {
                 Ok(Some(nulled)) => field.note_nulled(start, &nulled, record)?,
                 Err(Malformed) => {
                     return Err(Error::config(format!(
-                        "column `{}` holds a value that is not valid for its type, such as text that is not UTF-8. If its \
-                         type was just changed, run the sync again. Otherwise fix the value, or leave the column out of the catalog.",
+                        "column `{}` holds a value that is not valid for its type, such as text that is not \
+                         UTF-8. If its type was just changed, run the sync again. Otherwise fix the value, \
+                         or leave the column out of the catalog.",
                         field.name
                     )));
                 }
@@ -92,9 +95,9 @@ impl<C> Field<C> {
             let text = nulled.text(record.data, start);
             if self.is_nullable || !NULL_KEYS.contains(&text.as_str()) {
                 return Err(Error::config(format!(
-                    "key column `{}` holds {text:.40}, which cannot be sent as it is. The value sent in its place \
-                     could merge different rows. Pick another key, read a view that casts the column to text, or use \
-                     a full refresh that does not merge rows by this key.",
+                    "key column `{}` holds {text:.40}, which cannot be sent as it is. The value sent in its \
+                     place could merge different rows. Pick another key, read a view that casts the column \
+                     to text, or use a full refresh that does not merge rows by this key.",
                     self.name
                 )));
             }

@@ -28,14 +28,14 @@ impl StreamOptions {
         settings.stream(stream).options()
     }
 
-    /// A query on `table` that a server accepts, as one statement, only if the filter is one whole expression.
+    /// A query on `table` that is one valid statement only if the filter is one whole expression.
     ///
-    /// It has no parentheses, since those would let `a) OR (b` pass. The line break ends a comment in the filter.
+    /// The filter is not put in parentheses, since `a) OR (b` would then pass. The line break ends any
+    /// comment in the filter.
     pub fn filter_trial(&self, table: &str) -> Option<String> {
         let filter = self.filter.as_ref()?;
         Some(format!(
-            "SELECT 1 FROM {table} WHERE CASE WHEN {filter}
- THEN true END"
+            "SELECT 1 FROM {table} WHERE CASE WHEN {filter}\n THEN true END"
         ))
     }
 

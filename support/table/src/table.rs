@@ -73,14 +73,17 @@ pub struct Table {
     pub primary_key: Vec<usize>,
     /// Indexed columns that are never NULL, by which a read can be cut into chunks. Empty if there are none.
     pub paging_key: Vec<usize>,
-    /// Whether the paging key depends on how the rows are stored. Saved fingerprints must then not depend on it.
+    /// Whether the paging key depends on how the rows are stored. If so, saved fingerprints must not include
+    /// it.
     pub has_unstable_paging_key: bool,
 }
 
 impl Table {
-    /// The stream of the readable columns, or of all columns. `None` if that leaves no column.
+    /// The stream that `discover` offers, with all columns or only the readable ones. `None` if there is no
+    /// such column.
     pub fn stream(&self, only_readable: bool) -> Option<Stream> {
-        let (mut offered, mut fields) = (Vec::new(), Vec::new());
+        let mut offered = Vec::new();
+        let mut fields = Vec::new();
         for (index, column) in self.columns.iter().enumerate() {
             if column.is_readable || !only_readable {
                 let is_nullable =

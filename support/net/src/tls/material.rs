@@ -63,7 +63,7 @@ impl Material {
         let certificates = self.certificates()?;
         let mut roots = RootCertStore::empty();
         for certificate in &certificates {
-            roots.add(certificate.clone()).map_err(|_| self.damaged())?;
+            roots.add(certificate.clone()).map_err(|_| self.invalid())?;
         }
         Ok(to_pem(&certificates))
     }
@@ -92,7 +92,7 @@ impl Material {
             Err(error) if is_version_1(&error) => Err(self.error(&format!(
                 "is an X.509 version 1 certificate, which is not supported. {REISSUE}"
             ))),
-            Err(rustls::Error::InvalidCertificate(_)) => Err(self.damaged()),
+            Err(rustls::Error::InvalidCertificate(_)) => Err(self.invalid()),
             Err(_) => Err(key.error(
                 "is not a supported key. Use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519.",
             )),
@@ -103,14 +103,14 @@ impl Material {
         match &self.encoding {
             Encoding::Der(der) => Ok(vec![der.clone().into()]),
             Encoding::Pem(text) => {
-                // Before 1.0, OpenSSL labelled a certificate in this way.
+                // OpenSSL before 1.0 used the label `X509 CERTIFICATE`.
                 let sections = self
                     .sections(text, "CERTIFICATE")?
                     .replace("X509 CERTIFICATE", "CERTIFICATE");
                 let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(sections.as_bytes()).collect();
                 match parsed {
                     Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-                    _ => Err(self.damaged()),
+                    _ => Err(self.invalid()),
                 }
             }
         }
@@ -124,7 +124,7 @@ impl Material {
                 if let Ok(key) = PrivateKeyDer::from_pem_slice(sections.as_bytes()) {
                     key.secret_der().to_vec()
                 } else {
-                    // rustls skips an encrypted key.
+                    // rustls's parser skips an encrypted key, so pkcs8's reads it.
                     let (_, document) =
                         SecretDocument::from_pem(&sections).map_err(|_| self.unsupported_key())?;
                     document.as_bytes().to_vec()
@@ -146,7 +146,7 @@ impl Material {
         PrivateKeyDer::try_from(plain.as_bytes().to_vec()).map_err(|_| self.unsupported_key())
     }
 
-    /// The sections of one kind, so that a certificate and its key may be pasted together.
+    /// Picks out the PEM sections of one kind, so that a certificate and its key may be pasted together.
     fn sections(&self, text: &str, kind: &str) -> Result<String> {
         if let Some(sections) = pem::tidy(text, kind) {
             return Ok(sections);
@@ -158,7 +158,7 @@ impl Material {
             ));
         }
         if pem::tidy(text, "").is_none() {
-            return Err(self.damaged());
+            return Err(self.invalid());
         }
         let kind = kind.to_lowercase();
         Err(self.error(&format!("holds no {kind}. Check that it is the right file.")))
@@ -171,14 +171,21 @@ impl Material {
         )
     }
 
-    fn damaged(&self) -> Error {
-        self.error(
-            "is not valid PEM. Give the file's whole text, from -----BEGIN to the end of the END line.",
-        )
+    fn invalid(&self) -> Error {
+        self.error(match self.encoding {
+            Encoding::Pem(_) => {
+                "is not valid PEM. Give the file's whole text, from -----BEGIN to the end of the END line."
+            }
+            Encoding::Der(_) => {
+                "is not a valid DER certificate. Give a PEM or DER file; PKCS#12 is not read."
+            }
+        })
     }
 
-    fn error(&self, predicate: &str) -> Error {
-        Error::config(format!("{} {predicate}", self.setting))
+    /// An error that starts with the setting's name. It never has a cause, whose text could hold key
+    /// material.
+    fn error(&self, problem: &str) -> Error {
+        Error::config(format!("{} {problem}", self.setting))
     }
 }
 
@@ -187,4 +194,58 @@ fn to_pem(certificates: &[CertificateDer<'_>]) -> String {
         .iter()
         .map(|der| pem::encode("CERTIFICATE", der))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::Engine;
+    use base64::prelude::BASE64_STANDARD;
+
+    use super::*;
+
+    /// A self-signed Ed25519 certificate and its key, as base64 of DER. They were made for these tests.
+    const CERTIFICATE: &str = "\
+        MIIBLjCB4aADAgECAhQvnq6i5Lkuxaqc1LD8XBL/sS9F1DAFBgMrZXAwDDEKMAgGA1UEAwwBdDAgFw0yNjEyMzExODU5NTBa\
+        GA8yMTI2MTIwNzE4NTk1MFowDDEKMAgGA1UEAwwBdDAqMAUGAytlcAMhACRyg2g8OQQSQbd87YR/D6MA9uUTjnE+CZqO3sUv\
+        8f2Ho1MwUTAdBgNVHQ4EFgQUsg13BmOrb4TaYcmHl0KDYCZDFlcwHwYDVR0jBBgwFoAUsg13BmOrb4TaYcmHl0KDYCZDFlcw\
+        DwYDVR0TAQH/BAUwAwEB/zAFBgMrZXADQQDwZ1iCZnycuz6iQZ698+Da4GIlAVj4Ku/ZMQ5dAtrxjlBot70z10fC8/l+F3US\
+        6tTVmwn8lrRjDbILbQM/TlcO";
+    const KEY: &str = "MC4CAQAwBQYDK2VwBCIEIDW9VJB+Ah7i8SZyWhTr7cjrc0EMYs7Oq+rHFjgDKKVY";
+
+    fn der(base64: &str) -> Vec<u8> {
+        BASE64_STANDARD.decode(base64).unwrap()
+    }
+
+    fn file(setting: &'static str, contents: &[u8]) -> Material {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, contents).unwrap();
+        Material::file(setting, file.path().to_str().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn der_files_and_pem_files_give_the_same_pem() {
+        let certificate_pem = pem::encode("CERTIFICATE", &der(CERTIFICATE));
+        let key_pem = pem::encode("PRIVATE KEY", &der(KEY));
+        for (certificate, key) in [
+            (der(CERTIFICATE), der(KEY)),
+            (certificate_pem.clone().into_bytes(), key_pem.clone().into_bytes()),
+        ] {
+            let certificate = file("sslcert", &certificate);
+            assert_eq!(certificate.authorities().unwrap(), certificate_pem);
+            let identity = certificate.identity(&file("sslkey", &key), None).unwrap();
+            assert_eq!(identity.certificates, certificate_pem);
+            assert_eq!(identity.key.expose(), key_pem);
+        }
+    }
+
+    #[test]
+    fn a_truncated_der_file_and_base64_without_a_begin_line_are_refused() {
+        let truncated = file("sslrootcert", &der(CERTIFICATE)[..100]);
+        let error = truncated.authorities().unwrap_err().to_string();
+        assert!(error.starts_with("sslrootcert is not a valid DER"), "{error}");
+
+        let bare = Material::inline("ca_certificate", &CERTIFICATE.to_owned().into());
+        let error = bare.authorities().unwrap_err().to_string();
+        assert!(error.contains("from -----BEGIN"), "{error}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Checks the signature of a handshake against an X.509 version 1 certificate, which rustls does not parse.
 //!
-//! Citus makes such a certificate, and so does `openssl x509 -req` before OpenSSL 3.2. Only its key is used, so the
-//! server still proves that it holds that key. Who signed the certificate cannot be checked.
+//! Citus makes such a certificate, and so does `openssl x509 -req` before OpenSSL 3.2. Only its key is used,
+//! so the server still proves that it holds that key. Who signed the certificate cannot be checked.
 
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -17,12 +17,13 @@ pub(crate) fn public_key(certificate: &CertificateDer<'_>) -> Option<SubjectPubl
     ) {
         return None;
     }
-    // webpki parses version 1 only for authorities. Nothing is made to trust the result.
+    // webpki parses version 1 only as a trust anchor. Only the key is taken from the result, and it is not
+    // trusted.
     let parsed = webpki::anchor_from_trusted_cert(certificate).ok()?;
     Some(webpki::spki_for_anchor(&parsed))
 }
 
-/// In TLS 1.2 a scheme does not name the curve, so it can stand for several algorithms.
+/// Tries every algorithm of the signature scheme, because in TLS 1.2 a scheme does not name the curve.
 pub(crate) fn verify_tls12_signature(
     message: &[u8],
     key: &SubjectPublicKeyInfoDer<'_>,

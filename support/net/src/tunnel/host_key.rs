@@ -1,24 +1,30 @@
 //! Checks the SSH server's identity against `tunnel_host_key`.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once};
 
 use russh::client::Handler;
 use russh::keys::ssh_key::Fingerprint;
 use russh::keys::{Algorithm, HashAlg, PublicKey, PublicKeyOrCertificate, parse_public_key_base64};
 use tidemark_protocol::{Error, Result};
 
-/// The keys that the server may hold. With none, any key passes.
-#[derive(Default)]
-pub(super) struct Pins {
+/// The host keys that `tunnel_host_key` allows. If there are none, any key is accepted.
+pub(super) struct PinnedKeys {
     fingerprints: Vec<Fingerprint>,
     algorithms: Vec<Algorithm>,
-    logged: OnceLock<()>,
+    /// Logs the hint about pinning once in a run, not once for each connection.
+    hint: Once,
 }
 
-impl Pins {
-    /// Picks out keys and fingerprints word by word, so host names, comments and lost newlines do no harm.
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        let mut pins = Self::default();
+impl PinnedKeys {
+    /// Looks for a key or fingerprint in each word, so host names, comments and lost line breaks do no harm.
+    pub(super) fn parse(setting: Option<&str>) -> Result<Self> {
+        let mut pins = Self {
+            fingerprints: Vec::new(),
+            algorithms: Vec::new(),
+            hint: Once::new(),
+        };
+        let Some(text) = setting else { return Ok(pins) };
+        // In known_hosts, `@` starts a revoked key or a certificate authority. Neither is a host key.
         let lines = text
             .lines()
             .filter(|line| !line.trim_start().starts_with(['#', '@']));
@@ -26,9 +32,10 @@ impl Pins {
             if let Ok(key) = parse_public_key_base64(word) {
                 pins.fingerprints.push(key.fingerprint(HashAlg::Sha256));
                 pins.algorithms.push(key.algorithm());
-            } else if word.starts_with("SHA256:") {
-                pins.fingerprints
-                    .extend(word.trim_end_matches(['=', '.']).parse::<Fingerprint>());
+            } else if word.starts_with("SHA256:")
+                && let Ok(fingerprint) = word.trim_end_matches(['=', '.']).parse()
+            {
+                pins.fingerprints.push(fingerprint);
             }
         }
         if pins.fingerprints.is_empty() {
@@ -43,17 +50,22 @@ impl Pins {
     /// The host key algorithms to ask for, those of the pinned keys first.
     pub(super) fn algorithms(&self) -> Vec<Algorithm> {
         let mut all = russh::Preferred::DEFAULT.key.to_vec();
-        all.sort_by_key(|algorithm| !self.algorithms.iter().any(|pinned| same_kind(pinned, algorithm)));
+        all.sort_by_key(|algorithm| {
+            !self
+                .algorithms
+                .iter()
+                .any(|pinned| same_key_type(pinned, algorithm))
+        });
         all
     }
 }
 
-/// Whether two algorithms use the same key. RSA has one algorithm for each hash.
-pub(super) fn same_kind(a: &Algorithm, b: &Algorithm) -> bool {
+/// Whether two algorithms use the same type of key. RSA has one algorithm for each hash.
+pub(super) fn same_key_type(a: &Algorithm, b: &Algorithm) -> bool {
     a == b || matches!((a, b), (Algorithm::Rsa { .. }, Algorithm::Rsa { .. }))
 }
 
-/// Why a handshake ended.
+/// Why a handshake failed.
 #[derive(Debug)]
 pub(super) enum HandshakeError {
     NotPinned(Box<PublicKey>),
@@ -66,19 +78,19 @@ impl From<russh::Error> for HandshakeError {
     }
 }
 
-pub(super) struct Verifier(pub(super) Arc<Pins>);
+pub(super) struct HostKeyVerifier(pub(super) Arc<PinnedKeys>);
 
-impl Handler for Verifier {
+impl Handler for HostKeyVerifier {
     type Error = HandshakeError;
 
     async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
-        // Certificates are never asked for.
+        // The client offers no certificate algorithm, so a server should never send a certificate.
         let PublicKeyOrCertificate::PublicKey { key, .. } = offered else {
             return Ok(false);
         };
         let fingerprint = key.fingerprint(HashAlg::Sha256);
         if self.0.fingerprints.is_empty() {
-            self.0.logged.get_or_init(|| {
+            self.0.hint.call_once(|| {
                 log::info!(
                     "The SSH server's key is not verified. To pin it, set tunnel_host_key to {fingerprint}"
                 );

@@ -65,39 +65,49 @@ impl Credential {
                 let key = PrivateKeyWithHashAlg::new(key.clone(), hash);
                 Ok(session.authenticate_publickey(user, key).await?.success())
             }
-            // Asking first what the server takes keeps a failed attempt out of its log.
-            Self::Password(password) => match session.authenticate_none(user).await? {
-                AuthResult::Success => Ok(true),
-                AuthResult::Failure {
-                    remaining_methods: methods,
-                    ..
-                } => {
-                    let password = password.expose();
-                    if methods.contains(&MethodKind::Password)
-                        && session.authenticate_password(user, password).await?.success()
-                    {
-                        return Ok(true);
-                    }
-                    Ok(methods.contains(&MethodKind::KeyboardInteractive)
-                        && answer_prompts(session, user, password).await?)
-                }
-            },
+            Self::Password(password) => log_in_with_password(session, user, password.expose()).await,
         }
     }
 }
 
-/// Answers the first hidden prompt with the password. Any other asks for something that the config lacks.
+async fn log_in_with_password(
+    session: &mut Session,
+    user: &str,
+    password: &str,
+) -> Result<bool, russh::Error> {
+    // Asking first which methods the server accepts keeps a failed attempt out of its log.
+    let AuthResult::Failure {
+        remaining_methods, ..
+    } = session.authenticate_none(user).await?
+    else {
+        return Ok(true);
+    };
+    if remaining_methods.contains(&MethodKind::Password)
+        && session.authenticate_password(user, password).await?.success()
+    {
+        return Ok(true);
+    }
+    if remaining_methods.contains(&MethodKind::KeyboardInteractive) {
+        return answer_prompts(session, user, password).await;
+    }
+    Ok(false)
+}
+
+/// Answers the first prompt with the password, if the prompt hides its input. Any other prompt asks for
+/// something that the config lacks, such as a one-time code, so the login fails.
 async fn answer_prompts(session: &mut Session, user: &str, password: &str) -> Result<bool, russh::Error> {
     let mut password = Some(password.to_owned());
     let mut reply = session
         .authenticate_keyboard_interactive_start(user, None)
         .await?;
     while let Reply::InfoRequest { prompts, .. } = &reply {
-        let answers = prompts
-            .iter()
-            .map(|prompt| password.take().filter(|_| !prompt.echo))
-            .collect();
-        let Some(answers) = answers else { return Ok(false) };
+        let mut answers = Vec::new();
+        for prompt in prompts {
+            match password.take() {
+                Some(password) if !prompt.echo => answers.push(password),
+                _ => return Ok(false),
+            }
+        }
         reply = session.authenticate_keyboard_interactive_respond(answers).await?;
     }
     Ok(matches!(reply, Reply::Success))

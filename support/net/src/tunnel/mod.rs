@@ -1,8 +1,8 @@
 //! Carries database connections through an SSH server.
 //!
-//! Each connection gets an SSH session of its own. russh stops a whole session while one of its channels
-//! is unread, so on a shared session a paused reader would stall the connection that it waits for. It also
-//! means that a dropped session needs no repair: the next connection logs in afresh.
+//! Each connection gets its own SSH session. russh pauses a whole session while one of its channels is
+//! unread, so on a shared session one paused reader would stall the other connections, and could deadlock. A
+//! dropped session then needs no repair either: the next connection logs in again.
 
 mod config;
 mod host_key;
@@ -21,22 +21,25 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use self::config::TunnelMethod;
-use self::host_key::{HandshakeError, Pins, Verifier};
+use self::host_key::{HandshakeError, HostKeyVerifier, PinnedKeys};
 use self::login::Credential;
 use crate::network;
 
-type Session = client::Handle<Verifier>;
+type Session = client::Handle<HostKeyVerifier>;
 
 const ADDRESS_KEYS: &str = "tunnel_host and tunnel_port";
 const RELAY_BUFFER: usize = 64 << 10;
 
-/// A way to one database through one SSH server.
+/// By default sshd starts to drop clients when ten are logging in at once.
+const MAX_CONCURRENT_LOGINS: usize = 4;
+
+/// The settings for reaching one database through one SSH server.
 pub struct Tunnel {
     host: String,
     port: u16,
     user: String,
     credential: Credential,
-    pins: Arc<Pins>,
+    pins: Arc<PinnedKeys>,
     database: (String, u16),
     logins: Semaphore,
 }
@@ -57,23 +60,15 @@ impl Tunnel {
             port: bastion.tunnel_port,
             user: bastion.tunnel_user.clone(),
             credential,
-            pins: Arc::new(
-                bastion
-                    .tunnel_host_key
-                    .as_deref()
-                    .map(Pins::parse)
-                    .transpose()?
-                    .unwrap_or_default(),
-            ),
+            pins: Arc::new(PinnedKeys::parse(bastion.tunnel_host_key.as_deref())?),
             database: (database_host.to_owned(), database_port),
-            // By default sshd starts to drop clients when ten are logging in at once.
-            logins: Semaphore::new(4),
+            logins: Semaphore::new(MAX_CONCURRENT_LOGINS),
         }))
     }
 
-    /// Returns a loopback address that takes one connection and carries it to the database.
+    /// Returns a loopback address that accepts one connection and forwards it to the database.
     ///
-    /// `limit` bounds the login, and then the SSH server's connection to the database.
+    /// `limit` applies to the login, and again to the SSH server's connection to the database.
     pub async fn open(&self, limit: Duration) -> Result<SocketAddr> {
         let subject = format!("SSH server {}:{}", self.host, self.port);
         let session = self
@@ -81,13 +76,14 @@ impl Tunnel {
             .await
             .map_err(|error| error.context(&subject))?;
         let channel = self
-            .reach_database(&session, limit)
+            .open_channel(&session, limit)
             .await
             .map_err(|error| error.context(&subject))?;
-        let no_port = |error| {
+        let no_port = |error: std::io::Error| {
             Error::system(format!(
                 "The SSH tunnel cannot listen on a loopback port: {error}"
             ))
+            .with_cause(error)
         };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await
@@ -105,12 +101,12 @@ impl Tunnel {
         let _permit = self.logins.acquire().await;
         let attempt = async {
             let mut session = self.handshake().await?;
-            if self
+            let is_accepted = self
                 .credential
                 .log_in(&mut session, &self.user)
                 .await
-                .map_err(explain)?
-            {
+                .map_err(explain)?;
+            if is_accepted {
                 return Ok(session);
             }
             Err(Error::config(format!(
@@ -127,17 +123,23 @@ impl Tunnel {
         })?
     }
 
-    /// A server shows one key a handshake, and a fingerprint does not say which kind was pinned, so each
-    /// kind is tried in turn.
+    /// Connects, and verifies the host key. A server shows only one key in a handshake, and a pinned
+    /// fingerprint does not say which type of key it belongs to. So each type is tried in turn.
     async fn handshake(&self) -> Result<Session> {
         let mut algorithms = self.pins.algorithms();
         let mut seen = Vec::new();
         while !algorithms.is_empty() {
             let address = (self.host.as_str(), self.port);
-            match client::connect(settings(&algorithms), address, Verifier(self.pins.clone())).await {
+            match client::connect(
+                client_config(&algorithms),
+                address,
+                HostKeyVerifier(self.pins.clone()),
+            )
+            .await
+            {
                 Ok(session) => return Ok(session),
                 Err(HandshakeError::NotPinned(key)) => {
-                    algorithms.retain(|algorithm| !host_key::same_kind(algorithm, &key.algorithm()));
+                    algorithms.retain(|algorithm| !host_key::same_key_type(algorithm, &key.algorithm()));
                     seen.push(key.fingerprint(HashAlg::Sha256).to_string());
                 }
                 Err(HandshakeError::Ssh(error)) if seen.is_empty() => return Err(explain(error)),
@@ -151,7 +153,7 @@ impl Tunnel {
         )))
     }
 
-    async fn reach_database(&self, session: &Session, limit: Duration) -> Result<Channel<Msg>> {
+    async fn open_channel(&self, session: &Session, limit: Duration) -> Result<Channel<Msg>> {
         let (host, port) = &self.database;
         let opening = session.channel_open_direct_tcpip(host, (*port).into(), "127.0.0.1", 0);
         match timeout(limit, opening).await {
@@ -159,7 +161,8 @@ impl Tunnel {
             Ok(Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited))) => {
                 Err(Error::config(format!(
                     "the login worked, but forwarding to {host}:{port} is not allowed. Allow it with \
-                     AllowTcpForwarding and PermitOpen in sshd_config, and in the key's authorized_keys options."
+                     AllowTcpForwarding and PermitOpen in sshd_config, and in the key's authorized_keys \
+                     options."
                 )))
             }
             Ok(Err(russh::Error::ChannelOpenFailure(_))) | Err(_) => Err(Error::transient(format!(
@@ -171,8 +174,8 @@ impl Tunnel {
     }
 }
 
-fn settings(host_keys: &[Algorithm]) -> Arc<client::Config> {
-    // Processors accelerate AES-GCM, which russh would rank below ChaCha20.
+fn client_config(host_keys: &[Algorithm]) -> Arc<client::Config> {
+    // Prefer AES-GCM, which processors accelerate. By default russh ranks it below ChaCha20.
     let mut ciphers = Preferred::DEFAULT.cipher.to_vec();
     ciphers.sort_by_key(|name| ![cipher::AES_256_GCM, cipher::AES_128_GCM].contains(name));
     Arc::new(client::Config {
@@ -181,7 +184,8 @@ fn settings(host_keys: &[Algorithm]) -> Arc<client::Config> {
             cipher: ciphers.into(),
             ..Preferred::DEFAULT
         },
-        // A wide window fills a long link. It costs no memory: the short queue pushes back through TCP.
+        // A large window keeps a high-latency link busy. It costs no memory, because the short channel buffer
+        // applies backpressure through TCP.
         window_size: 16 << 20,
         channel_buffer_size: 16,
         keepalive_interval: Some(Duration::from_secs(15)),
@@ -202,15 +206,17 @@ async fn relay(listener: TcpListener, channel: Channel<Msg>) -> std::io::Result<
 }
 
 fn explain(error: russh::Error) -> Error {
-    match error {
-        russh::Error::IO(error) => network::unreachable(&error, ADDRESS_KEYS),
+    let explained = match &error {
+        russh::Error::IO(error) => network::unreachable(error, ADDRESS_KEYS),
         russh::Error::Version => Error::config(format!("it does not speak SSH 2. Check {ADDRESS_KEYS}.")),
         russh::Error::NoCommonAlgo { kind, ours, .. } => Error::config(format!(
             "it offers no supported {kind:?} algorithm. Enable one of these on it: {}.",
             ours.join(", ")
         )),
-        error => Error::transient(format!(
-            "the session ended early ({error}). Check {ADDRESS_KEYS}, and look for the reason in the server's log."
+        _ => Error::transient(format!(
+            "the session ended early ({error}). Check {ADDRESS_KEYS}, and look for the reason in the \
+             server's log."
         )),
-    }
+    };
+    explained.with_cause(error)
 }

@@ -1,11 +1,13 @@
-//! Hands out the cursors by which a destination tells a key's newest record.
+//! Assigns each change record a cursor, by which a destination finds the newest record of a key.
 //!
-//! A run counts up from the server's clock, or from the saved cursor if that is higher. It never counts faster than
-//! the clock, so a later run starts above all its records even with no state, an older state or another server.
+//! A run counts up from the server's clock, or from the saved cursor if that is higher. It never counts
+//! faster than the clock. So a later run starts above all of this run's records, even with no state, an older
+//! state or another server.
 //!
-//! The units put the clock above what other programs delivered. Airbyte's connectors and Tidemark 0.1.0 sent the
-//! log's position, which 0.1.0 raised by 2^40 (where the unit is microseconds) or 2^48 at each failover or re-sync. An
-//! older connector of Airbyte's sent the time in units of 10 ns.
+//! The units are chosen so that the clock is above the cursors that other programs delivered. Airbyte's
+//! connectors and Tidemark 0.1.0 sent the log's position, and 0.1.0 added 2^40 (where the unit is
+//! microseconds) or 2^48 at each failover or re-sync. An older Airbyte connector sent the time in units of 10
+//! ns.
 
 use std::time::{Duration, Instant};
 
@@ -13,13 +15,14 @@ use tidemark_protocol::{Error, FieldType, Result};
 
 const MICROS_PER_MINUTE: i64 = 60_000_000;
 
-/// Longer than a run counts without a checkpoint.
+/// How far [`Cursors::skip_ahead`] skips: more than a run counts between two checkpoints.
 const SKIPPED_MICROS: i64 = 60 * MICROS_PER_MINUTE;
 
 /// What a log's cursor counts. The type that Airbyte gives the cursor field decides it.
 #[derive(Clone, Copy)]
 pub enum CursorUnit {
-    /// For a `number`, which several destinations store as a double. That holds microseconds exactly until 2255.
+    /// For a `number`, which several destinations store as a double. That holds microseconds exactly until
+    /// 2255.
     Microseconds,
     /// For an integer, which holds nanoseconds until 2262.
     Nanoseconds,
@@ -34,7 +37,7 @@ impl CursorUnit {
     }
 }
 
-/// A reading of the server's clock. Runs may be on any machine, but they all ask the same server.
+/// A reading of the server's clock. The local clock is not used, since runs may be on different machines.
 #[derive(Clone, Copy)]
 pub struct ServerClock {
     micros: i64,
@@ -72,8 +75,8 @@ impl Cursors {
         let minutes_ahead = saved.saturating_sub(now) / per_micro / MICROS_PER_MINUTE;
         if minutes_ahead > 0 {
             log::warn!(
-                "The saved cursor is {minutes_ahead} min ahead of the server's clock. Until the clock has caught up, \
-                 clear the state only together with the destination's tables."
+                "The saved cursor is {minutes_ahead} min ahead of the server's clock. Until the clock has \
+                 caught up, clear the state only together with the destination's tables."
             );
         }
         Self {
@@ -90,7 +93,7 @@ impl Cursors {
         self.last
     }
 
-    /// Sets `count` cursors aside, none below `lowest`, and gives the first.
+    /// Reserves `count` consecutive cursors, none below `lowest`, and returns the first.
     #[inline]
     pub(super) fn reserve(&mut self, lowest: i64, count: u64) -> Result<i64> {
         let before = self.last.max(lowest.saturating_sub(1));
@@ -101,23 +104,24 @@ impl Cursors {
                 Ok(before + 1)
             }
             _ => Err(Error::config(format!(
-                "The cursor has reached {}, beyond which a destination cannot hold it exactly. Check the server's \
-                 clock, and then clear the state and the destination's tables.",
+                "The cursor has reached {}, beyond which a destination cannot hold it exactly. Check the \
+                 server's clock, and then clear the state and the destination's tables.",
                 self.limit
             ))),
         }
     }
 
-    /// Gets above the records of an abandoned log that arrived with no checkpoint after them. A clock that runs on
-    /// is above those already, and skipping would only put the cursor ahead of it.
+    /// Skips past the cursors of any records that an earlier run sent after its last checkpoint, from a log
+    /// that is being abandoned. That is needed only if the clock is behind the saved cursor. Otherwise the
+    /// clock has already passed them.
     pub(super) fn skip_ahead(&mut self) {
         if self.is_clock_behind {
             self.last = self.last.saturating_add(SKIPPED_MICROS * self.per_micro);
         }
     }
 
-    /// How long the clock needs to pass every cursor that was handed out.
-    pub(super) fn lead(&self) -> Duration {
+    /// How long to wait until the clock has passed every cursor that was counted.
+    pub(super) fn time_ahead_of_clock(&self) -> Duration {
         let counted = Duration::from_micros(self.counted.div_ceil(self.per_micro.unsigned_abs()));
         counted.saturating_sub(self.clock_read_at.elapsed())
     }
@@ -152,7 +156,7 @@ mod tests {
         let mut cursors = at(CursorUnit::Microseconds, NOW, 0);
         assert_eq!(cursors.reserve(1 << 52, 2).unwrap(), 1 << 52);
         assert_eq!(cursors.reserve(7, 1).unwrap(), (1 << 52) + 2);
-        assert!(cursors.lead() <= Duration::from_micros(3));
+        assert!(cursors.time_ahead_of_clock() <= Duration::from_micros(3));
     }
 
     #[test]
@@ -162,9 +166,9 @@ mod tests {
             (CursorUnit::Nanoseconds, 3_600_000_000_000),
         ] {
             let mut cursors = at(unit, NOW, 0);
-            assert_eq!(cursors.lead(), Duration::ZERO);
+            assert_eq!(cursors.time_ahead_of_clock(), Duration::ZERO);
             cursors.reserve(0, per_hour).unwrap();
-            assert!((3500..=3600).contains(&cursors.lead().as_secs()));
+            assert!((3500..=3600).contains(&cursors.time_ahead_of_clock().as_secs()));
             assert!(at(unit, NOW + 3600, 0).reserve(0, 1).unwrap() > cursors.last());
         }
     }

@@ -8,7 +8,8 @@ use super::CursorUnit;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
-/// The fields of one log's records, as Airbyte's connector names them. Every log also has the change's type and times.
+/// The fields of one log's records, as Airbyte's connector names them. Every log also has the change's type
+/// and times.
 #[derive(Clone, Copy)]
 pub struct ChangeFields {
     /// The name of the cursor field.
@@ -21,7 +22,8 @@ pub struct ChangeFields {
 
 /// Where in the log a change lies.
 pub trait LocationFields {
-    /// Appends the JSON of the field with this index in [`ChangeFields::location`]. The default suits a log with none.
+    /// Appends the JSON of the field with this index in [`ChangeFields::location`]. The default suits a log
+    /// with none.
     fn write(&self, _index: usize, _out: &mut Vec<u8>) {}
 }
 
@@ -66,7 +68,8 @@ impl ChangeFields {
         for (name, ..) in self.all() {
             if table.column(name).is_some() {
                 return Err(Error::config(format!(
-                    "it has a column `{name}`, and change data capture adds a field of that name. Rename the column."
+                    "it has a column `{name}`, and change data capture adds a field of that name. Rename the \
+                     column."
                 )));
             }
         }
@@ -94,8 +97,8 @@ impl FieldEncoder {
         };
         if !is_selected(DELETED_AT) && !is_selected(CHANGE_TYPE) {
             return Err(Error::config(format!(
-                "the catalog has neither `{DELETED_AT}` nor `{CHANGE_TYPE}`, so a deleted row would look like any \
-                 other. Refresh the catalog, and select them."
+                "the catalog has neither `{DELETED_AT}` nor `{CHANGE_TYPE}`, so a deleted row would look \
+                 like any other. Refresh the catalog, and select them."
             )));
         }
         let mut selected = Vec::new();
@@ -107,7 +110,7 @@ impl FieldEncoder {
         Ok(Self(selected))
     }
 
-    /// Writes what replaces a row's closing brace.
+    /// Appends the fields and a closing brace to a record whose own closing brace was removed.
     #[inline]
     pub(super) fn write(&self, info: &ChangeInfo<impl LocationFields>, out: &mut Vec<u8>) {
         for (prefix, field) in &self.0 {

@@ -14,7 +14,7 @@ pub struct FollowedTable<T> {
     pub native: T,
     /// The indexes of the columns to send.
     pub selected: Vec<usize>,
-    /// The indexes of the columns that the destination knows a row by. There may be none.
+    /// The indexes of the columns that identify a row in the destination. There may be none.
     pub key: Vec<usize>,
     /// The names of the key's columns, if the catalog has a key.
     pub catalog_key: Vec<String>,

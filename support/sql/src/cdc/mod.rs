@@ -1,12 +1,19 @@
-//! Change data capture: joins snapshots of tables to one log of their changes, whatever the server.
+//! Change data capture for any server: combines snapshots of tables with one log of their changes.
 //!
-//! A run first reads the log to the end that it fixed, and only then the tables that need a snapshot. Each such
-//! table joins the log at the position reached, and is read once all that was committed before it is visible. So a
-//! change is in the snapshot, or after the position, or both. The snapshot's rows get a cursor above every change
-//! so far and below every later one, so a key's record with the highest cursor is always its newest.
+//! A stream *joins* the log at a position, and from then on gets every change of its table. No change is lost
+//! between a snapshot and the log, because of the order of a run:
 //!
-//! A stream with no state may still have rows in the destination, and a snapshot cannot remove any. So where the log
-//! allows it, such a table joins before the log is read, and gets the deletions that the log still holds.
+//! 1. The run records where the log ends, and reads the log up to there.
+//! 2. Each table that needs a snapshot joins the log at the position reached.
+//! 3. Once everything committed before that position is visible to queries, those tables are read.
+//!
+//! So each change is in the snapshot, or after the position, or both. A snapshot's rows get a cursor above
+//! every earlier change and below every later one, so a key's record with the highest cursor is always its
+//! newest.
+//!
+//! A stream with no state may still have rows in the destination, and a snapshot cannot remove rows. So where
+//! the log allows it, such a table joins before the log is read, and gets the deletions that the log still
+//! holds.
 
 mod changes;
 mod cursors;
@@ -15,6 +22,7 @@ mod followed;
 mod no_log;
 mod options;
 mod provider;
+mod recovery;
 mod run;
 
 use std::fmt::Display;
@@ -63,14 +71,16 @@ pub trait Log: Sized + Send + Sync + 'static {
     /// What to save for a table that joins the log at its end.
     fn saved_table(table: &Self::Table) -> Self::SavedTable;
 
-    /// The basis of a table. Parts that differ from those in `saved` are examined.
+    /// The basis of a table. For each part that differs from `saved`, it also finds out what the part
+    /// contains.
     fn basis(
         &self,
         table: &FollowedTable<Self::Table>,
         saved: Option<&Basis>,
     ) -> impl Future<Output = Result<Basis>> + Send;
 
-    /// Brings `saved` up to date, given the basis that it was saved with, and says if the log cannot be trusted since.
+    /// Updates `saved` to the table as it is now. `basis` is the one that was saved with it. Returns a
+    /// problem if the changes logged since then cannot be trusted.
     fn update_saved_table(
         _table: &FollowedTable<Self::Table>,
         _basis: Option<&Basis>,
@@ -82,8 +92,11 @@ pub trait Log: Sized + Send + Sync + 'static {
     /// The position that this run reads to.
     fn end(&self) -> impl Future<Output = Result<Self::Position>> + Send;
 
-    /// The first position that the server holds for this reader, if it keeps track of its readers. Such a log must
-    /// describe its own rows, since a table of which nothing was saved is read from there.
+    /// The oldest position that the server keeps for this reader, if it tracks its readers, as a Postgres
+    /// slot does.
+    ///
+    /// A table with no saved state is read from there, so such a log must itself describe the columns of its
+    /// rows.
     fn oldest(&self) -> Option<Self::Position> {
         None
     }
@@ -102,10 +115,11 @@ pub trait Log: Sized + Send + Sync + 'static {
         changes: &mut ChangeWriter<'_, Self>,
     ) -> impl Future<Output = Result<(), LogError>> + Send;
 
-    /// Waits until queries see every transaction before the end. A commit reaches the log first.
+    /// Waits until queries see every transaction before the end. A commit is written to the log a moment
+    /// before it becomes visible.
     fn wait_until_visible(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Tells the user how to go on without a reload from a log state that Airbyte's connector saved.
+    /// The instructions for switching without a reload, given a CDC state that Airbyte's connector saved.
     fn migration(saved: &Value) -> String;
 }
 
@@ -113,13 +127,13 @@ pub trait Log: Sized + Send + Sync + 'static {
 pub enum LogProblem {
     /// Some changes may be missing.
     Gap(&'static str),
-    /// Some changes may have values that the table has since lost with no write.
+    /// Some logged changes may hold outdated values, because the rows were later altered without a write.
     Outdated(&'static str),
 }
 
 /// Why the log could not be read.
 pub enum LogError {
-    /// The log no longer holds all that follows the position, for this reason.
+    /// The log no longer holds every change after the position. The text says why.
     Lost(String),
     /// Any other failure.
     Failed(Error),
@@ -151,7 +165,7 @@ pub struct LogState<P, T> {
 }
 
 impl<P: Display, T> LogState<P, T> {
-    /// A few words for people who look at the state.
+    /// A short description of the state, for users.
     pub(crate) fn summary(&self) -> String {
         format!("changes up to {}", self.position)
     }
@@ -161,7 +175,7 @@ impl<P: Display, T> LogState<P, T> {
 #[serde(deny_unknown_fields)]
 struct JoinedStream<T> {
     stream: StreamId,
-    /// State from 0.1.0 has none.
+    /// `None` in state that version 0.1.0 saved.
     basis: Option<Basis>,
     #[serde(rename = "memo")]
     saved_table: T,

@@ -1,4 +1,4 @@
-//! The log of a database that has none.
+//! A placeholder [`Log`] for a database without change data capture.
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
@@ -13,7 +13,8 @@ use super::{
 };
 use crate::backend::Backend;
 
-/// Stands for [`Connector::Log`](crate::Connector::Log) where there is no change data capture. It has no values.
+/// Stands for [`Connector::Log`](crate::Connector::Log) where there is no change data capture. It has no
+/// values.
 pub struct NoLog<B>(Infallible, PhantomData<B>);
 
 impl LocationFields for NotUsed {}

@@ -1,4 +1,5 @@
-//! The keys under `replication_method` that every log has. Doc comments here are the descriptions in Airbyte's form.
+//! The keys under `replication_method` that every log has. Doc comments here are the descriptions in
+//! Airbyte's form.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,4 +1,5 @@
-//! Who runs a server. A managed service has no superuser and no settings file, so its remedies are its own.
+//! Identifies the managed service that runs a server. Such a service has no superuser and no settings file,
+//! so errors must suggest other remedies.
 
 /// The service that runs a server, as far as a query can tell.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +22,8 @@ impl Provider {
         matches!(self, Self::Rds | Self::Aurora)
     }
 
-    /// How a managed service changes a setting, as a sentence without its full stop.
+    /// Tells how to change a setting on this service, as a sentence without its full stop. `None` if
+    /// self-hosted.
     pub fn set(self, name: &str, value: &str) -> Option<String> {
         let value = if value.is_empty() { "an empty value" } else { value };
         Some(match self {

@@ -1,7 +1,8 @@
-//! One run: the log, then the snapshots.
+//! Runs change data capture once: first the log, then the snapshots.
 //!
-//! The streams share one position, so it moves only while every stream that has joined can take its changes. A
-//! stream that was away while the position moved has missed changes, and fails.
+//! All streams share one position in the log. If it moved while a stream was failing, that stream would miss
+//! its changes. So no change is read while a stream that has joined the log fails. A stream that was left out
+//! of a run has missed changes in this way, and fails when it comes back.
 
 use std::collections::HashMap;
 
@@ -27,7 +28,9 @@ pub(crate) async fn follow<L: Log>(
     writer: &mut Writer<L>,
 ) -> Result<()> {
     let settings = &source.settings;
-    let (mut saved_position, mut saved_cursor, mut saved_streams) = (None, 0, HashMap::new());
+    let mut saved_position = None;
+    let mut saved_cursor = 0;
+    let mut saved_streams = HashMap::new();
     if let Some(saved) = writer.take_position() {
         saved_position = Some(saved.position);
         saved_cursor = saved.cursor;
@@ -44,7 +47,7 @@ pub(crate) async fn follow<L: Log>(
     if tables.is_empty() {
         return Ok(());
     }
-    // A position that no stream has followed covers nothing.
+    // The saved position matters only if a stream was following it. Otherwise snapshots cover everything.
     let is_followed = joined.iter().any(Option::is_some) || options.snapshot == Snapshot::Never;
     let (position, is_resumed) = match saved_position {
         Some(position) if is_followed => (position, true),
@@ -70,11 +73,13 @@ pub(crate) async fn follow<L: Log>(
         changes.initial_state = Some(changes.log_state());
     }
     while let Some(cause) = changes.read_log(&mut log, &tables).await? {
-        changes.start_again(&log, &tables, &cause).await?;
+        changes.restart_after_lost_log(&log, &tables, &cause).await?;
     }
     changes.take_snapshots(source, &mut log, &tables).await
 }
 
+/// Describes the tables, and fails the streams whose changes cannot be read. Fails the whole run if reading
+/// on would make one of those streams miss changes.
 async fn open_tables<L: Log>(
     log: &L,
     options: &CdcOptions,
@@ -87,7 +92,8 @@ async fn open_tables<L: Log>(
         .iter()
         .map(|stream| stream.configured())
         .collect();
-    let (mut tables, mut is_blocked) = (Vec::new(), false);
+    let mut tables = Vec::new();
+    let mut is_blocked = false;
     for (stream, table) in log.tables(&configured).await?.into_iter().enumerate() {
         match table.and_then(|table| refuse_filter(table, settings)) {
             Ok(table) => tables.push(FollowedTable { stream, ..table }),
@@ -97,13 +103,18 @@ async fn open_tables<L: Log>(
             }
         }
     }
-    // With no state, any stream may have rows in the destination whose changes are still in the log.
+    // With no state, a refused stream may still have rows in the destination, and changes to them in the log.
+    // Reading the log for the other streams would move past those changes.
     let reads_past_changes = log.oldest().is_some() || options.snapshot == Snapshot::Never;
     let is_partly_refused = !tables.is_empty() && tables.len() < joined.len();
     if reads_past_changes && is_partly_refused && joined.iter().all(Option::is_none) {
         is_blocked = true;
     }
-    if is_blocked { Err(blocked()) } else { Ok(tables) }
+    if is_blocked {
+        Err(blocked_error())
+    } else {
+        Ok(tables)
+    }
 }
 
 fn refuse_filter<T>(table: FollowedTable<T>, settings: &Settings) -> Result<FollowedTable<T>> {
@@ -115,10 +126,10 @@ fn refuse_filter<T>(table: FollowedTable<T>, settings: &Settings) -> Result<Foll
     Ok(table)
 }
 
-fn blocked() -> Error {
+fn blocked_error() -> Error {
     Error::config(
-        "No change is read while one of the log's streams fails, as that stream would miss its own. Fix it, or \
-         take it out of the catalog.",
+        "No change is read while one of the log's streams fails, as that stream would miss its own. Fix it, \
+         or take it out of the catalog.",
     )
 }
 
@@ -140,32 +151,31 @@ async fn oldest_or_end<L: Log>(log: &L) -> Result<L::Position> {
     }
 }
 
-/// The streams share a position, so the earliest end stops them all.
+/// The earliest `end_date` of any stream, in microseconds. The streams share a position, so it stops them
+/// all.
 fn end_date<T>(tables: &[FollowedTable<T>], settings: &Settings) -> Option<i64> {
-    let windows = || {
-        tables
-            .iter()
-            .map(|table| &settings.stream(&table.common.id).window)
-    };
-    if windows().any(|window| window.start().is_some()) {
+    let windows: Vec<_> = tables
+        .iter()
+        .map(|table| &settings.stream(&table.common.id).window)
+        .collect();
+    if windows.iter().any(|window| window.start().is_some()) {
         log::warn!(
             "`start_date` has no effect on change data capture, which sends every row and every change."
         );
     }
-    windows()
-        .filter_map(|window| window.end())
-        .min()
-        .map(|end| end.timestamp_micros())
+    let earliest = windows.iter().filter_map(|window| window.end()).min()?;
+    Some(earliest.timestamp_micros())
 }
 
 impl<L: Log> ChangeWriter<'_, L> {
-    /// Reviews each table, and gives those whose streams can go on.
+    /// Checks each table for changes, and returns the tables whose streams can go on.
     async fn review_all(
         &mut self,
         log: &L,
         tables: Vec<FollowedTable<L::Table>>,
     ) -> Result<Vec<FollowedTable<L::Table>>> {
-        let (mut usable, mut is_blocked) = (Vec::new(), false);
+        let mut usable = Vec::new();
+        let mut is_blocked = false;
         for table in tables {
             match self.review(log, &table).await {
                 Ok(()) => usable.push(table),
@@ -175,10 +185,14 @@ impl<L: Log> ChangeWriter<'_, L> {
                 }
             }
         }
-        if is_blocked { Err(blocked()) } else { Ok(usable) }
+        if is_blocked {
+            Err(blocked_error())
+        } else {
+            Ok(usable)
+        }
     }
 
-    /// Compares a table with its saved basis.
+    /// Compares a table with its saved basis, and schedules a snapshot of any stale rows.
     async fn review(&mut self, log: &L, table: &FollowedTable<L::Table>) -> Result<()> {
         let has_delivered = self.has_delivered(table)?;
         if let Some(joined) = &mut self.joined[table.stream] {
@@ -190,7 +204,7 @@ impl<L: Log> ChangeWriter<'_, L> {
             joined.basis = Some(basis);
             match problem {
                 Some(LogProblem::Gap(cause)) => {
-                    self.accept_loss(table, &format!("some changes may be missing, because {cause}"))?
+                    self.handle_loss(table, &format!("some changes may be missing, because {cause}"))?
                 }
                 Some(LogProblem::Outdated(cause)) => comparison.resend_all(cause),
                 None => {}
@@ -199,12 +213,17 @@ impl<L: Log> ChangeWriter<'_, L> {
                 comparison.resend_all("a selected column was rewritten for a new type");
             }
             if let Some(problem) = comparison.orphaned_rows(&table.catalog_key) {
-                self.accept_loss(table, &format!("{problem}. Refresh the catalog"))?;
+                self.handle_loss(table, &format!("{problem}. Refresh the catalog"))?;
             } else if !comparison.stale.is_empty() {
                 self.reread_rows(table, comparison.stale, &comparison.cause)?;
             }
         } else {
-            self.accept_loss(table, "some changes were missed, because the log was read for a time without it. Keep it in the catalog")?;
+            // A stream that has sent rows, yet is not in the log's state, was left out of a run.
+            self.handle_loss(
+                table,
+                "some changes were missed, because the log was read for a time without it. Keep it in the \
+                 catalog",
+            )?;
         }
         if self.options.snapshot == Snapshot::Never {
             self.join(log, table).await?;
@@ -214,6 +233,7 @@ impl<L: Log> ChangeWriter<'_, L> {
         Ok(())
     }
 
+    /// Adds a stream to the log's state, unless it is already there.
     async fn join(&mut self, log: &L, table: &FollowedTable<L::Table>) -> Result<()> {
         if self.joined[table.stream].is_none() {
             self.joined[table.stream] = Some(JoinedStream {
@@ -226,11 +246,12 @@ impl<L: Log> ChangeWriter<'_, L> {
         Ok(())
     }
 
-    /// Reads the log to its end. Gives the cause if changes are lost that a stream needs.
+    /// Reads the log to its end. If the log no longer holds changes that a stream needs, returns the reason.
     async fn read_log(&mut self, log: &mut L, tables: &[FollowedTable<L::Table>]) -> Result<Option<String>> {
         let has_joined_streams = self.joined.iter().any(Option::is_some);
         if log.oldest().is_some() {
-            // Without a key, a deletion names no row.
+            // New streams join early, to get the deletions that the log still holds. That is of no use
+            // without a key, since a deletion then identifies no row.
             for table in tables.iter().filter(|table| !table.key.is_empty()) {
                 self.is_joining[table.stream] = self.joined[table.stream].is_none();
                 self.join(log, table).await?;
@@ -253,20 +274,21 @@ impl<L: Log> ChangeWriter<'_, L> {
         Ok(None)
     }
 
-    /// Goes from the log's oldest position to its end, for tables that all joined in this run.
+    /// Reads the deletions from the log's oldest position to its end, when every table has joined in this
+    /// run.
     async fn read_deletions(&mut self, log: &mut L, tables: &[&FollowedTable<L::Table>]) -> Result<()> {
         if !tables.is_empty() {
-            // The snapshots show the present, so `end_date` holds no deletion back.
+            // The snapshots will show the present, so the deletions after `end_date` are needed too.
             let end_date = self.end.take();
             let outcome = log.read(self.position.clone(), tables, self).await;
             self.end = end_date;
             match outcome {
                 Ok(()) => return Ok(()),
                 Err(LogError::Failed(error)) => return Err(error),
-                // A first run meets this if its slot is older than its publication.
+                // This happens in a first run if the Postgres slot is older than the publication.
                 Err(LogError::Lost(cause)) => log::warn!(
-                    "The deletions after {} cannot be read, because {cause}. If the destination has rows from an \
-                     earlier sync, clear its tables and the state.",
+                    "The deletions after {} cannot be read, because {cause}. If the destination has rows \
+                     from an earlier sync, clear its tables and the state.",
                     self.position
                 ),
             }
@@ -275,7 +297,14 @@ impl<L: Log> ChangeWriter<'_, L> {
         Ok(())
     }
 
-    async fn start_again(&mut self, log: &L, tables: &[FollowedTable<L::Table>], cause: &str) -> Result<()> {
+    /// Discards every stream's state so that new snapshots are taken, if the user has allowed that. Otherwise
+    /// fails.
+    async fn restart_after_lost_log(
+        &mut self,
+        log: &L,
+        tables: &[FollowedTable<L::Table>],
+        cause: &str,
+    ) -> Result<()> {
         let lost = format!(
             "The changes after {} cannot be read, because {cause}.",
             self.position
@@ -284,9 +313,9 @@ impl<L: Log> ChangeWriter<'_, L> {
             || self.options.snapshot == Snapshot::Never
         {
             return Err(Error::config(format!(
-                "{lost} Clear the state and the destination's tables. Or, to take a new snapshot that cannot report \
-                 the rows deleted meanwhile, set `invalid_cdc_cursor_position_behavior` to \"Re-sync data\" and \
-                 `snapshot` to initial."
+                "{lost} Clear the state and the destination's tables. Or, to take a new snapshot that cannot \
+                 report the rows deleted meanwhile, set `invalid_cdc_cursor_position_behavior` to \"Re-sync \
+                 data\" and `snapshot` to initial."
             )));
         }
         log::warn!(
@@ -303,6 +332,7 @@ impl<L: Log> ChangeWriter<'_, L> {
         Ok(())
     }
 
+    /// Takes the snapshots that are due, at the position that the log was read to.
     async fn take_snapshots(
         &mut self,
         source: &SqlSource<impl Connector<Backend = L::Backend>>,
@@ -324,7 +354,8 @@ impl<L: Log> ChangeWriter<'_, L> {
         if due.is_empty() {
             return Ok(());
         }
-        // Saved before any row, so that a row that is sent and then deleted has its deletion sent too.
+        // The position is saved before any row is sent. If a sent row is then deleted, the next run finds the
+        // deletion in the log.
         let position = self.position.clone();
         let cursor = self.reserve(L::cursor(&position), 1)?;
         self.checkpoint(position.clone()).await?;

@@ -1,17 +1,18 @@
-//! Checks a table against what it was when its rows were sent: before a read, and again after one.
+//! Checks whether a table has changed since its rows were sent: before a read, and again after it.
 //!
-//! The [`Basis`] decides all that the server's catalogs show. A [`Sample`] of rows decides the rest.
+//! The [`Basis`] finds every change that the server's catalogs show. A [`Sample`] of rows finds reloads that
+//! they do not show.
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{ConfiguredStream, Error, Result};
 use tidemark_table::basis::{Basis, Comparison, Doubt, StaleRows};
 use tidemark_table::lost_key_error;
 
-use super::sample::{EarlierSample, Evidence, Sample};
+use super::sample::{EarlierSample, Sample, SampleDiff};
 use super::{Relation, Selection};
 use crate::backend::Backend;
 
-/// What the state records of a table.
+/// What the state saves of a table, to compare it with later.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Baseline {
@@ -20,13 +21,15 @@ pub(super) struct Baseline {
     sample: Option<Sample>,
 }
 
-/// Which rows a stream takes to be unchanged.
+/// The rows that a stream assumes to be unchanged. If a sample finds such a row changed, the table was
+/// reloaded.
 pub(super) enum Settled {
-    /// No row: the mode sees rewritten rows by itself, so no sample is needed.
+    /// No rows. The sync mode sees rewritten rows by itself, so no sample is needed.
     Nothing,
     /// The rows that meet this condition on a date cursor, which every update raises.
     ByTime(String),
-    /// The rows that meet this condition on another cursor. They are taken to be written once.
+    /// The rows that meet this condition on a number or text cursor. Such rows are assumed never to be
+    /// updated.
     ByNumber(String),
     /// Most of the table, for as long as one full read takes.
     DuringRead,
@@ -44,11 +47,11 @@ pub(super) struct Review {
 impl<B: Backend> Relation<B> {
     /// Checks the table as it was opened.
     pub(super) async fn review(&self, saved: Option<&Baseline>, settled: &Settled) -> Result<Review> {
-        self.review_through(&self.backend, saved, settled).await
+        self.review_with(&self.backend, saved, settled).await
     }
 
     /// Checks the table as it is now, after a read.
-    pub(super) async fn review_again(
+    pub(super) async fn review_after_read(
         &self,
         configured: &ConfiguredStream,
         baseline: &Baseline,
@@ -60,12 +63,12 @@ impl<B: Backend> Relation<B> {
             ));
         };
         Ok(self
-            .review_through(&backend, Some(baseline), settled)
+            .review_with(&backend, Some(baseline), settled)
             .await?
             .comparison)
     }
 
-    /// The condition for some stale rows. It may match more rows, but never fewer.
+    /// The SQL condition for some stale rows. It may match more rows, but never fewer.
     pub(super) fn stale_rows(&self, stale: &StaleRows) -> String {
         let is_selected = |name: &&str| {
             self.table
@@ -83,77 +86,86 @@ impl<B: Backend> Relation<B> {
         format!("{} AND ({})", self.filter, alternatives.join(" OR "))
     }
 
-    async fn review_through(
+    async fn review_with(&self, backend: &B, saved: Option<&Baseline>, settled: &Settled) -> Result<Review> {
+        let saved_basis = saved.map(|saved| &saved.basis);
+        let mut basis = backend.basis(self.key.clone(), saved_basis).await?;
+        if self.has_lost_key || basis.verify_key(saved_basis).is_err() {
+            self.require_unique_key(backend).await?;
+            // Saving the key as unique makes the next run notice the missing constraint, and check again.
+            basis.is_key_unique = true;
+        }
+        let mut comparison = basis.compare(saved_basis);
+        // A view may be costly to compute, so it is sampled only if its definition cannot be read.
+        let is_opaque_view = self.table.is_derived && basis.table.is_empty();
+        if is_opaque_view {
+            comparison.doubt = Doubt::Rebuilt;
+        }
+        // A selected column may have been dropped during the read, and the sample's query would then fail.
+        let can_sample =
+            (is_opaque_view || !self.table.is_derived) && backend.selected() == self.backend.selected();
+        let mut review = Review {
+            baseline: Baseline { basis, sample: None },
+            comparison,
+            is_confirmed: false,
+        };
+        if can_sample {
+            self.review_sample(backend, saved, settled, &mut review).await?;
+        }
+        Ok(review)
+    }
+
+    /// Adds a new sample to `review`, and makes every row stale if the sample shows a reload.
+    async fn review_sample(
         &self,
         backend: &B,
         saved: Option<&Baseline>,
         settled: &Settled,
-    ) -> Result<Review> {
-        let saved_basis = saved.map(|saved| &saved.basis);
-        let mut basis = backend.basis(self.key.clone(), saved_basis).await?;
-        if self.has_lost_key || basis.verify_key(saved_basis).is_err() {
-            self.refuse_shared_keys(backend).await?;
-            // This makes the next run check the key again.
-            basis.is_key_unique = true;
-        }
-        let mut comparison = basis.compare(saved_basis);
+        review: &mut Review,
+    ) -> Result<()> {
         let is_settled = match settled {
-            Settled::Nothing => None,
-            Settled::ByTime(condition) | Settled::ByNumber(condition) => Some(condition.as_str()),
-            Settled::DuringRead => Some("true"),
+            Settled::Nothing => return Ok(()),
+            Settled::ByTime(condition) | Settled::ByNumber(condition) => condition,
+            Settled::DuringRead => "true",
         };
-        // A view may be costly to compute, so it is sampled only if its query is hidden.
-        let is_hidden_view = self.table.is_derived && basis.table.is_empty();
-        if is_hidden_view {
-            comparison.doubt = Doubt::Rebuilt;
+        let comparison = &mut review.comparison;
+        let mut earlier = None;
+        if let Some(Baseline {
+            basis,
+            sample: Some(sample),
+        }) = saved
+            && !comparison.stale.is_everything()
+            && !self.has_stale_key(comparison)
+        {
+            earlier = Some(EarlierSample {
+                sample,
+                columns: comparable_columns(basis, &review.baseline.basis, &comparison.stale),
+                is_settled,
+                allows_higher_keys: matches!(settled, Settled::DuringRead),
+            });
         }
-        // After a read, a column may be gone.
-        let can_sample =
-            (is_hidden_view || !self.table.is_derived) && backend.selected() == self.backend.selected();
-        let Some(is_settled) = is_settled.filter(|_| can_sample) else {
-            return Ok(Review {
-                baseline: Baseline { basis, sample: None },
-                comparison,
-                is_confirmed: false,
-            });
-        };
-
-        let is_during_read = matches!(settled, Settled::DuringRead);
-        let earlier = saved
-            .filter(|_| !comparison.stale.is_everything() && !self.has_stale_key(&comparison))
-            .and_then(|saved| {
-                let columns = comparable_columns(&saved.basis, &basis, &comparison.stale);
-                Some(EarlierSample {
-                    sample: saved.sample.as_ref()?,
-                    columns,
-                    is_settled,
-                    allows_higher_keys: is_during_read,
-                })
-            });
         let is_keyed = earlier.as_ref().is_some_and(|earlier| earlier.sample.is_keyed());
-        let (sample, evidence) = Sample::take(self, backend, earlier).await?;
-        let is_confirmed = evidence.same > 0 && (evidence.different == 0 || !is_keyed);
+        let (sample, diff) = Sample::take(self, backend, earlier).await?;
+        review.baseline.sample = sample;
+        // Without a key a scan may find other rows first, so rows that differ prove nothing.
+        review.is_confirmed = diff.same > 0 && (diff.different == 0 || !is_keyed);
         let is_reloaded = match comparison.doubt {
-            Doubt::Widened => !is_confirmed,
-            Doubt::Rebuilt if !is_keyed => evidence.different > 0 && !is_confirmed,
+            Doubt::Widened => !review.is_confirmed,
+            Doubt::Rebuilt if !is_keyed => diff.different > 0 && !review.is_confirmed,
+            Doubt::None if !is_keyed => false,
             doubt => {
-                // A partition that is sent again explains a few rows that differ.
-                let is_explained = comparison.stale.parts().next().is_some();
-                is_keyed && shows_reload(&evidence, settled, doubt == Doubt::Rebuilt && !is_explained)
+                // A partition that is being sent again accounts for a few rows that differ.
+                let has_stale_part = comparison.stale.parts().next().is_some();
+                shows_reload(&diff, settled, doubt == Doubt::Rebuilt && !has_stale_part)
             }
         };
         if is_reloaded {
             comparison.resend_all("its table was reloaded or rewritten");
         }
-        Ok(Review {
-            baseline: Baseline { basis, sample },
-            comparison,
-            is_confirmed,
-        })
+        Ok(())
     }
 
-    /// Fails if two rows have the same values in the catalog's key, which no constraint keeps apart any more.
-    async fn refuse_shared_keys(&self, backend: &B) -> Result<()> {
+    /// Fails if two rows have the same value of the catalog's key, now that no constraint prevents it.
+    async fn require_unique_key(&self, backend: &B) -> Result<()> {
         let is_readable = |name: &String| self.table.column(name).is_some_and(|column| column.is_readable);
         if !self.key.iter().all(is_readable) {
             return Err(lost_key_error(&self.key));
@@ -165,14 +177,14 @@ impl<B: Backend> Relation<B> {
             1,
             0,
         );
-        let (transaction, shared) = backend.begin(&Selection::of(self.filter.clone()), &sql).await?;
+        let (transaction, duplicate) = backend.begin(&Selection::of(self.filter.clone()), &sql).await?;
         B::finish(transaction).await;
-        if shared.is_some() {
+        if duplicate.is_some() {
             return Err(lost_key_error(&self.key));
         }
         log::warn!(
-            "Stream {}: the catalog's key ({key}) is no longer the table's primary key, so each run checks that no two \
-             rows share it. Refresh the catalog.",
+            "Stream {}: the catalog's key ({key}) is no longer the table's primary key, so each run checks \
+             that no two rows share it. Refresh the catalog.",
             self.table.id
         );
         Ok(())
@@ -185,15 +197,18 @@ impl<B: Backend> Relation<B> {
     }
 }
 
-/// Whether a sample by key differs by more than ordinary work explains, which may purge old rows and update new ones.
-fn shows_reload(evidence: &Evidence, settled: &Settled, is_rebuilt: bool) -> bool {
-    let Evidence {
+/// Whether a keyed sample differs by more than ordinary use explains. Ordinary use may purge old rows and
+/// update new ones.
+///
+/// The test is stricter if the catalogs show that the table was rebuilt.
+fn shows_reload(diff: &SampleDiff, settled: &Settled, is_rebuilt: bool) -> bool {
+    let SampleDiff {
         same,
         different,
         has_unknown_key,
         is_top_replaced,
         has_spread_key,
-    } = *evidence;
+    } = *diff;
     let has_many_changes = if is_rebuilt {
         has_unknown_key || different * 4 > same
     } else {
@@ -208,12 +223,14 @@ fn shows_reload(evidence: &Evidence, settled: &Settled, is_rebuilt: bool) -> boo
     }
 }
 
-/// The indexes, before and now, of the columns whose values should be as they were.
+/// For each column whose values should be unchanged, its index in the saved basis and in the present one.
 fn comparable_columns(saved: &Basis, present: &Basis, stale: &StaleRows) -> Vec<(usize, usize)> {
     let mut indexes = Vec::new();
     for (now, column) in present.columns.iter().enumerate() {
-        let before = saved.columns.iter().position(|before| before.name == column.name);
-        if let Some(before) = before.filter(|_| stale.columns().all(|name| name != column.name)) {
+        if stale.columns().any(|name| name == column.name) {
+            continue;
+        }
+        if let Some(before) = saved.columns.iter().position(|before| before.name == column.name) {
             indexes.push((before, now));
         }
     }

@@ -1,7 +1,7 @@
-//! A SQL table as the cursor driver reads it.
+//! Implements [`CursorSource`] for a SQL table.
 //!
-//! Chunks are separate transactions, so the table can be altered or reloaded between two of them. It is therefore
-//! compared with its baseline after a pass too, before the pass is saved as done.
+//! Chunks are separate transactions, so the table can be altered or reloaded between two of them. It is
+//! therefore compared with its baseline after a pass too, before the pass is saved as done.
 
 use std::sync::Arc;
 
@@ -46,9 +46,9 @@ pub(super) async fn by_column<B: Backend>(
     read(&relation, column, Origin::Column(Box::new(cursor)), state, stream).await
 }
 
-/// Syncs a stream by a value that the server gives a row whenever it stores the row anew.
+/// Syncs a stream by a value that the server sets whenever it writes a row, such as `xmin`.
 ///
-/// No transaction may still commit a row below `mark`.
+/// The caller must ensure that no transaction can still commit a row below `mark`.
 pub async fn by_system_cursor<B: Backend>(
     relation: &Arc<Relation<B>>,
     column: CursorColumn,
@@ -67,7 +67,8 @@ async fn read<B: Backend>(
     stream: &mut StreamWriter<StreamState<B>>,
 ) -> Result<()> {
     if stream.has_state_of_another_source() {
-        // A restore gives every table and file a new id.
+        // The state comes from another server, such as the one that this was restored from. There every table
+        // and file had another id, so comparing them would resend everything.
         state.extra.baseline = None;
     }
     let mut table = CursorTable {
@@ -129,7 +130,8 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
                 rows,
                 resume_point: None,
             });
-            // An interrupted read has sent stale rows that no delivered range covers, so it starts again.
+            // An interrupted read may have sent stale rows too. They are in no delivered range, so the resend
+            // would miss them. That read is dropped, and its rows are read again.
             state.take_unfinished();
         }
         Ok(TableReview {
@@ -147,7 +149,8 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
         let Some(Resend { rows, resume_point }) = state.extra.resend.take() else {
             return Ok(());
         };
-        // Stale rows outside the window may not be sent now. They count as undelivered until the window reaches them.
+        // Stale rows outside the window must not be sent now. They count as undelivered, so a later window
+        // that includes them sends them.
         state
             .bookmark
             .forget_outside(&self.relation.settings.window.ranges());
@@ -173,7 +176,7 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
                 checkpoint.save(stream)?;
             }
         }
-        self.confirm(state, stream).await?;
+        self.check_after_read(state, stream).await?;
         state.save(stream)
     }
 
@@ -215,7 +218,8 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
             self.relation.estimate(stream);
         }
         let access = match &self.origin {
-            // Key order is the faster way through a whole table, and a row that changes keeps its position in it.
+            // A whole table is read in key order. That is faster, and an update does not move a row in that
+            // order.
             Origin::Column(cursor) if !is_everything => cursor.access(),
             _ => Access::Table,
         };
@@ -236,8 +240,8 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
     ) -> Result<Option<CursorPass<B>>> {
         if !from.can_resume(self.relation).await? {
             log::warn!(
-                "Stream {} starts its unfinished read again, because its key has changed, or it has none and was \
-                 rewritten. Rows may repeat.",
+                "Stream {} starts its unfinished read again, because its key has changed, or it has none and \
+                 was rewritten. Rows may repeat.",
                 self.relation.table.id
             );
             return Ok(None);
@@ -254,10 +258,10 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
         stream: &StreamWriter<StreamState<B>>,
     ) -> Result<()> {
         if pass.is_one_query && !stream.is_ahead_of_checkpoint() {
-            // Nothing was sent, so the next run's review comes soon enough.
+            // Nothing was sent, so the check can wait for the next run. That saves a quiet run its queries.
             return Ok(());
         }
-        self.confirm(state, stream).await
+        self.check_after_read(state, stream).await
     }
 }
 
@@ -288,10 +292,10 @@ impl<B: Backend> CursorTable<'_, B> {
         }
     }
 
-    /// Calls for another pass if the table changed during a read.
+    /// Marks the state as outdated if the table changed during the read, so that the caller reads it again.
     ///
-    /// The baseline stays as it is, so the next pass, in this run or a later one, finds the same change.
-    async fn confirm(
+    /// The baseline is not updated, so the next pass, in this run or a later one, finds the same change.
+    async fn check_after_read(
         &self,
         state: &mut SqlCursorState<B>,
         stream: &StreamWriter<StreamState<B>>,
@@ -302,7 +306,7 @@ impl<B: Backend> CursorTable<'_, B> {
         let settled = self.settled(state);
         let comparison = self
             .relation
-            .review_again(stream.configured(), baseline, &settled)
+            .review_after_read(stream.configured(), baseline, &settled)
             .await?;
         if comparison.is_reordered {
             state.start_again(&self.relation.table.id, "its key was changed during the read");
@@ -320,7 +324,7 @@ impl<B: Backend> CursorTable<'_, B> {
             .column
             .select::<B>(&self.relation.filter, &ranges)
             .condition();
-        // With nothing settled, every row has a fingerprint, and the sample need not be strict.
+        // With no settled range every row has a fingerprint, so the more lenient test for times is enough.
         if self.column.kind.is_time() || ranges.is_empty() {
             Settled::ByTime(condition)
         } else {

@@ -20,7 +20,7 @@ impl Checksum {
     }
 }
 
-/// It is saved as text, because state passes through tools that read JSON numbers as floats.
+/// A checksum is saved as text, because state passes through tools that read JSON numbers as floats.
 impl From<Checksum> for String {
     fn from(checksum: Checksum) -> Self {
         format!("{:016x}", checksum.0)

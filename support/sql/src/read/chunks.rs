@@ -1,7 +1,7 @@
 //! Cuts a read into chunks, each read in a short transaction of its own.
 //!
-//! The chunks that follow a resume point together cover all the rows that it has left. So a read can stop and resume
-//! between any two chunks.
+//! The chunks planned from a resume point cover exactly the rows that it has left. So a read can stop and
+//! resume between any two chunks.
 
 use std::ops::Bound;
 
@@ -13,7 +13,7 @@ use super::keys::KeySpan;
 use super::{CursorColumn, Relation};
 use crate::backend::{Backend, Chunk, Pages, Queries};
 
-/// The rows that a read is after.
+/// The rows that a read must return.
 #[derive(Clone)]
 pub struct Selection {
     /// A condition that every row meets.
@@ -52,8 +52,8 @@ impl Selection {
         self.index.is_some()
     }
 
-    /// The rows with one cursor value, or with none.
-    fn tie<B: Backend>(&self, value: Option<&str>) -> String {
+    /// The condition for the rows with one cursor value. `None` stands for NULL.
+    fn tie_condition<B: Backend>(&self, value: Option<&str>) -> String {
         match (value, &self.index) {
             (Some(value), Some(cursor)) => {
                 format!("{} = {}", cursor.expression, B::value(cursor.kind, value))
@@ -75,7 +75,8 @@ pub enum ResumePoint<P> {
     Pages(P),
     /// In cursor order.
     Values(ValueSpan),
-    /// In key order, the rows that share one cursor value, or NULL, since they are too many for a chunk.
+    /// The rows that share one cursor value, or NULL, in key order, because they are too many for one chunk.
+    /// The read then goes on with `then`.
     Tie {
         value: Option<String>,
         keys: KeySpan,
@@ -83,17 +84,20 @@ pub enum ResumePoint<P> {
     },
 }
 
-/// The cursor's values from a point in one of the selection's ranges on.
+/// What is left of a read in cursor order: the rest of one of the selection's ranges, and the ranges after
+/// it.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ValueSpan {
-    /// An index into the selection's ranges. The one after the last stands for NULL.
+    /// An index into the selection's ranges. An index past the last range stands for the rows with a NULL
+    /// cursor.
     range: usize,
     from: Bound<String>,
-    /// The highest value that was not in the future when the read began. Writers keep adding rows after it, so one
-    /// chunk takes all of those.
+    /// The highest value that was not in the future when the read began. Writers keep adding rows above it,
+    /// so those rows are read in one chunk rather than chased.
     present: Option<String>,
-    /// The highest value when the read began. It makes the read end.
+    /// The highest value when the read began. The read stops there, so that it ends however fast rows are
+    /// added.
     last: Option<String>,
 }
 
@@ -110,7 +114,8 @@ impl<P: Saveable> ResumePoint<P> {
         Ok(start.unwrap_or(Self::Whole))
     }
 
-    /// Starts a walk over the selection alone, through the cursor's index. A small selection is taken at once.
+    /// Starts a walk over the selection alone, through the cursor's index. A small selection is taken at
+    /// once.
     pub(super) async fn through_index<B: Backend>(
         relation: &Relation<B>,
         selection: &Selection,
@@ -136,7 +141,7 @@ impl<P: Saveable> ResumePoint<P> {
         })
     }
 
-    /// Whether a saved point still stands for the same rows.
+    /// Whether a saved resume point is still valid for the table.
     pub(super) async fn can_resume<B: Backend<PageSpan = P>>(&self, relation: &Relation<B>) -> Result<bool> {
         match self {
             Self::Whole | Self::Values(_) => Ok(true),
@@ -145,16 +150,17 @@ impl<P: Saveable> ResumePoint<P> {
         }
     }
 
-    /// What a walk in key order has already taken.
+    /// The keys that a read in key order has already covered.
     pub(super) fn keys_before(&self) -> Option<Self> {
         let Self::Keys(keys) = self else { return None };
         keys.before().map(Self::Keys)
     }
 
-    /// Extends a walk in key order to the rows that were added at its end. A walk by pages always takes those.
-    pub(super) async fn reach_present_end<B: Backend>(&mut self, relation: &Relation<B>) -> Result<()> {
+    /// Extends a read in key order to the rows that were added at its end. A read by pages always includes
+    /// those.
+    pub(super) async fn extend_to_highest_key<B: Backend>(&mut self, relation: &Relation<B>) -> Result<()> {
         let Self::Keys(keys) = self else { return Ok(()) };
-        keys.reach_present_end(relation).await
+        keys.extend_to_highest_key(relation).await
     }
 }
 
@@ -166,7 +172,7 @@ pub(super) struct Planner<'a, B> {
 }
 
 impl<B: Backend> Planner<'_, B> {
-    /// Takes a chunk off the front of what is left.
+    /// Plans the next chunk from a resume point.
     pub(super) async fn next_chunk(&self, from: ResumePoint<B::PageSpan>) -> Result<PlannedChunk<B>> {
         match from {
             ResumePoint::Whole => self.in_one_query("true".to_owned(), None).await,
@@ -182,8 +188,8 @@ impl<B: Backend> Planner<'_, B> {
                     .await?;
                 Ok(map_rest(chunk, |rest| rest.map(ResumePoint::Pages)))
             }
-            ResumePoint::Values(values) => self.values(values).await,
-            ResumePoint::Tie { value, keys, then } => self.tie(value, Some(keys), then).await,
+            ResumePoint::Values(values) => self.value_chunk(values).await,
+            ResumePoint::Tie { value, keys, then } => self.tie_chunk(value, Some(keys), then).await,
         }
     }
 
@@ -196,14 +202,15 @@ impl<B: Backend> Planner<'_, B> {
         })
     }
 
-    /// A chunk of the rows that share one value. With no key to cut them by, it has them all.
-    async fn tie(
+    /// Plans a chunk of the rows that share one cursor value. If there is no key to split them by, it has
+    /// them all.
+    async fn tie_chunk(
         &self,
         value: Option<String>,
         keys: Option<KeySpan>,
         then: Option<ValueSpan>,
     ) -> Result<PlannedChunk<B>> {
-        let is_tied = self.selection.tie::<B>(value.as_deref());
+        let is_tied = self.selection.tie_condition::<B>(value.as_deref());
         let Some(keys) = keys else {
             return self.in_one_query(is_tied, then).await;
         };
@@ -216,8 +223,9 @@ impl<B: Backend> Planner<'_, B> {
         }))
     }
 
-    /// A chunk in cursor order. It ends just before a value, so that no tie is split.
-    async fn values(&self, mut span: ValueSpan) -> Result<PlannedChunk<B>> {
+    /// Plans a chunk in cursor order. The chunk ends just before a value, so that rows with the same value
+    /// stay together.
+    async fn value_chunk(&self, mut span: ValueSpan) -> Result<PlannedChunk<B>> {
         let Self {
             relation,
             selection,
@@ -225,7 +233,7 @@ impl<B: Backend> Planner<'_, B> {
         } = *self;
         let (Some(in_range), Some(last)) = (selection.ranges.get(span.range), &span.last) else {
             // Only the rows with a NULL cursor are left.
-            return self.tie(None, KeySpan::start(relation).await?, None).await;
+            return self.tie_chunk(None, KeySpan::start(relation).await?, None).await;
         };
         let Some(column) = &selection.index else {
             return Err(Error::system("A read in cursor order has no cursor"));
@@ -240,7 +248,8 @@ impl<B: Backend> Planner<'_, B> {
         };
         let mut condition = format!("{in_range} AND {lower} AND {}", compare("<=", last));
         let in_order = format!(
-            "SELECT {cursor}, CASE WHEN {is_first_value} THEN 1 END FROM {} WHERE {} AND {condition} AND {} ORDER BY 1",
+            "SELECT {cursor}, CASE WHEN {is_first_value} THEN 1 END FROM {} WHERE {} AND {condition} AND {} \
+             ORDER BY 1",
             relation.from.expression,
             selection.filter,
             compare("<=", span.present.as_ref().unwrap_or(last))
@@ -255,7 +264,7 @@ impl<B: Backend> Planner<'_, B> {
                 B::finish(transaction).await;
                 span.from = Bound::Excluded(value.clone());
                 return self
-                    .tie(Some(value.clone()), KeySpan::start(relation).await?, Some(span))
+                    .tie_chunk(Some(value.clone()), KeySpan::start(relation).await?, Some(span))
                     .await;
             }
             Some([Some(value), None]) => {

@@ -12,12 +12,13 @@ use super::mark::{self, Probe};
 use super::{CursorColumn, OpenWriters, Relation, SqlCursorState};
 use crate::backend::{Backend, CursorFacts};
 
-/// Allows for a date, and for a time without a zone, lying before the instant at which it was written.
+/// How far the floor of a first read stays below the oldest open transaction. A date, or a time without a
+/// zone, can be earlier than the instant at which it was written.
 const FLOOR_MARGIN: TimeDelta = TimeDelta::days(2);
 const LARGE_TABLE_ROWS: u64 = 50_000;
 
 /// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
-const MOST_UNORDERED_ROWS: i128 = 50_000;
+const MAX_UNORDERED_ROWS: i128 = 50_000;
 
 /// The cursor column of one read.
 pub(super) struct ColumnCursor<'a, B> {
@@ -70,8 +71,8 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
         }
         match (facts.hidden_writers, settings.lookback) {
             (Some(circumstance), None) => log::info!(
-                "Stream {id}: not all open transactions can be seen {circumstance}, so each run looks back 15 minutes. \
-                 Set `lookback` if a transaction that writes can last longer."
+                "Stream {id}: not all open transactions can be seen {circumstance}, so each run looks back \
+                 15 minutes. Set `lookback` if a transaction that writes can last longer."
             ),
             (None, Some(_)) if !kind.is_time() => {
                 log::warn!("Stream {id}: `lookback` has no effect, because the cursor is not a date.");
@@ -88,7 +89,8 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
         })
     }
 
-    /// The column's name, if the cursor's values are the column's own, as those in another tool's bookmark are.
+    /// The column's name, if the cursor is just the column's value. Only then can another tool's bookmark be
+    /// used.
     pub(super) fn plain_name(&self) -> Option<&str> {
         let is_plain = self.relation.options.cursor_fallback.is_none() && !self.facts.encodes_text;
         is_plain.then_some(&self.source_column.name)
@@ -113,7 +115,7 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
 
     pub(super) fn access(&self) -> Access {
         match self.probe.pending_rows {
-            Some(Cursor::Integer(rows)) if rows > MOST_UNORDERED_ROWS => Access::Table,
+            Some(Cursor::Integer(rows)) if rows > MAX_UNORDERED_ROWS => Access::Table,
             _ if self.facts.is_indexed => Access::Index,
             _ => Access::OneQuery,
         }
@@ -127,29 +129,30 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
         let (id, name) = (&self.relation.table.id, &self.source_column.name);
         if self.probe.leaves_out_nulls {
             log::warn!(
-                "Stream {id}: rows whose cursor `{name}` is NULL are left out, because NULL sorts before `start_date`. \
-                 Set `cursor_fallback`, or read them with a window that has no `start_date`."
+                "Stream {id}: rows whose cursor `{name}` is NULL are left out, because NULL sorts before \
+                 `start_date`. Set `cursor_fallback`, or read them with a window that has no `start_date`."
             );
         }
         if self.facts.has_other_collation && self.is_out_of_byte_order(&state.bookmark, mark.as_ref()).await?
         {
             log::warn!(
-                "Stream {id}: the values of `{name}` do not rise in the order of their bytes, so every run compares the \
-                 whole table with what was sent. Use a date or a number as the cursor, or give the column a binary \
-                 collation."
+                "Stream {id}: the values of `{name}` do not rise in the order of their bytes, so every run \
+                 compares the whole table with what was sent. Use a date or a number as the cursor, or give \
+                 the column a binary collation."
             );
             mark = None;
             state.bookmark.fall_back_to(None);
         }
         let were_hidden = state.extra.writers_hidden;
         let seen = self.list_writers(&state.bookmark, mark, were_hidden).await?;
-        // A bookmark that was set on a standby keeps its lookback on the primary, until all that was open has ended.
+        // A bookmark from a standby may have passed transactions that were hidden there. So on the primary it
+        // keeps its lookback until the open transactions have ended.
         let are_hidden = self.facts.hidden_writers.is_some() || (were_hidden && !seen.open.is_empty());
         state.extra.writers_hidden = are_hidden;
         Ok(Writers { seen, are_hidden })
     }
 
-    /// Whether a row lies below the bookmark or the mark by its bytes, and above by the column's collation.
+    /// Whether some row sorts below the bookmark or the mark by its bytes, but above it by the collation.
     async fn is_out_of_byte_order(&self, bookmark: &Bookmark, mark: Option<&Cursor>) -> Result<bool> {
         let name = B::name(&self.source_column.name);
         let cursor = &self.column.expression;
@@ -170,6 +173,8 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
         Ok(false)
     }
 
+    /// Lists the open transactions if the bookmark can move, and decides how far below the mark to keep
+    /// reading.
     async fn list_writers(
         &self,
         bookmark: &Bookmark,
@@ -186,7 +191,8 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
         let sees_all_writers = self.facts.hidden_writers.is_none();
         let can_advance = bookmark.can_advance(mark.as_ref());
         let has_default_lookback = kind.is_time() && settings.lookback.is_none();
-        // An earlier run saw this mark, and it is older than the lookback. So no application can still write below it.
+        // An earlier run saw this mark, and it is older than the lookback. So no application can still write
+        // below it.
         let is_quiet = has_default_lookback
             && sees_all_writers
             && !can_advance
@@ -199,7 +205,8 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
                 .writers
                 .wait(backend, &self.facts, bookmark.awaited())
                 .await?;
-            // Otherwise a large first read would be remembered only in buckets, and each change would resend one.
+            // Rows below the floor count as delivered despite the open transactions. Without a floor, every
+            // row of a large first read would be tracked in buckets, and each change would resend a bucket.
             if bookmark.settled().is_none() && kind.is_time() && size.rows > LARGE_TABLE_ROWS {
                 let bound = waited.open_since.map(Cursor::Time).min(mark.clone());
                 seen.floor = bound.map(|bound| bound.minus(FLOOR_MARGIN));

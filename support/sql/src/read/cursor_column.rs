@@ -7,7 +7,7 @@ use tidemark_table::cursor::RangeSql;
 use super::Selection;
 use crate::Dialect;
 
-/// What a stream's rows are ordered by.
+/// The SQL for a stream's cursor.
 #[derive(Clone)]
 pub struct CursorColumn {
     /// The cursor's value.
@@ -16,7 +16,8 @@ pub struct CursorColumn {
     pub kind: CursorKind,
     /// The condition for a row that has no value, if there can be one.
     pub is_null: Option<String>,
-    /// The opposite condition, where comparing the value does not imply it.
+    /// The condition for a row that has a value. It is needed only if some values count as NULL, yet would
+    /// pass a comparison.
     pub has_value: Option<String>,
     /// The condition for a value that may be a mark: one that is finite and not in the future.
     pub is_present: String,

@@ -1,10 +1,12 @@
-//! Reads every row in the window, with a checkpoint after each chunk.
+//! Reads every row in the window, with a checkpoint after each chunk. A CDC snapshot is read in the same way.
 //!
-//! The table is checked against its baseline when a read goes on from a checkpoint, and when it ends. If the table
-//! was reloaded or altered meanwhile, the read starts again.
+//! Chunks are separate transactions, so the table can be reloaded or altered between them. It is therefore
+//! compared with its baseline when a read resumes and when it ends, and the read starts again if it has
+//! changed.
 //!
-//! A later run goes on from a checkpoint only if the rows before it are still exactly those that were sent, which a
-//! checksum shows. Otherwise it starts again too. An overwrite cannot take back rows, so there the stream fails.
+//! A later run resumes only if a checksum shows that the rows before the checkpoint are still exactly those
+//! that were sent. Otherwise it starts again too. An overwrite cannot take back the rows that it sent, so in
+//! these cases it fails.
 
 use std::sync::Arc;
 
@@ -21,19 +23,20 @@ use super::scan::{Hashing, Scan};
 use super::{CursorColumn, Relation, StreamState};
 use crate::backend::Backend;
 
-/// A full refresh or a snapshot that has yet to end.
+/// The saved state of a full refresh or snapshot that has not finished.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct UnfinishedScan<P> {
     request: Request,
-    /// What the request's dates came to when the read began.
+    /// The request's dates as they were resolved when the read began. Dates such as `now` move between runs.
     window: Ranges,
-    /// The rows that the read is after. A snapshot may need only some.
+    /// The rows to read. A snapshot that only fixes stale rows needs fewer than all.
     #[serde(default = "StaleRows::everything")]
     pub(crate) rows: StaleRows,
-    /// The table as it was when the read began. State from 0.1.0 has none.
+    /// The table as it was when the read began. `None` in state that version 0.1.0 saved.
     baseline: Option<Baseline>,
-    /// Covers the records that were sent. State from 0.1.0 has none. Nor has a snapshot, whose log shows any change.
+    /// The checksum of the records sent so far. Only a full refresh in key order has one: a snapshot needs
+    /// none, because its log shows every change. `None` in state that version 0.1.0 saved.
     #[serde(skip_serializing_if = "Option::is_none")]
     checksum: Option<Checksum>,
     #[serde(rename = "remainder")]
@@ -59,7 +62,7 @@ struct FullRead<'a, B: Backend> {
     request: Request,
     window_column: Option<CursorColumn>,
     /// Whether the rows have come from more than one query.
-    is_in_chunks: bool,
+    has_several_queries: bool,
 }
 
 pub(super) async fn read<B: Backend>(
@@ -78,25 +81,24 @@ pub(super) async fn read<B: Backend>(
         stream,
         request,
         window_column,
-        is_in_chunks: false,
+        has_several_queries: false,
     };
     let read = match saved {
         Some(StreamState::Scan(saved)) => full_read.resume(*saved).await?,
         Some(StreamState::Due(rows)) => {
-            if full_read.is_in_a_later_run() {
-                full_read.refuse_overwrite("its table changed during the interrupted read")?;
+            if full_read.resumes_earlier_sync() {
+                full_read.fail_if_overwrite("its table changed during the interrupted read")?;
             }
             full_read.start(rows).await?
         }
         _ => full_read.start(StaleRows::everything()).await?,
     };
     let read = full_read.send(read).await?;
-    // One query sees one moment of the table.
-    if full_read.is_in_chunks {
-        full_read.confirm(read).await
-    } else {
-        Ok(())
+    // A single query sees the table at one moment, so it needs no check.
+    if full_read.has_several_queries {
+        full_read.check_after_read(read).await?;
     }
+    Ok(())
 }
 
 impl<B: Backend> FullRead<'_, B> {
@@ -107,7 +109,8 @@ impl<B: Backend> FullRead<'_, B> {
         }
         let baseline = relation.review(None, &self.settled()).await?.baseline;
         let resume_point = if self.is_overwrite() && relation.table.paging_key.is_empty() {
-            // A read by pages sends an updated row twice, and with no key nothing could drop the first version.
+            // A read by pages sends an updated row twice, and with no key nothing could drop the first
+            // version.
             ResumePoint::Whole
         } else {
             ResumePoint::whole_table(relation).await?
@@ -125,7 +128,7 @@ impl<B: Backend> FullRead<'_, B> {
         })
     }
 
-    /// The rest of a saved read if that can go on, and otherwise a new read.
+    /// Returns the saved read if it can be resumed, and otherwise a new read.
     async fn resume(
         &mut self,
         mut saved: UnfinishedScan<B::PageSpan>,
@@ -136,14 +139,14 @@ impl<B: Backend> FullRead<'_, B> {
         comparison.is_reordered |= !saved.resume_point.can_resume(relation).await?;
         if comparison.is_reordered && matches!(saved.resume_point, ResumePoint::Pages(_)) {
             // With no key, an overwrite could not drop the rows that a new start repeats.
-            self.refuse_overwrite("its table can no longer be read from the saved page")?;
+            self.fail_if_overwrite("its table can no longer be read from the saved page")?;
         }
         if saved.request != self.request {
             comparison.resend_all("its `filter` or its dates have changed");
-        } else if self.is_in_a_later_run()
+        } else if self.resumes_earlier_sync()
             && let Some(checksum) = saved.checksum
         {
-            // The checksum is exact, so it overrules all that the catalogs and the sample suggest.
+            // The checksum is exact, so it overrules the catalogs and the sample.
             comparison.stale = StaleRows::default();
             if comparison.is_reordered || self.checksum_of_sent_rows(&saved).await? != checksum {
                 comparison.resend_all("rows that the interrupted read had sent may have changed since");
@@ -152,11 +155,11 @@ impl<B: Backend> FullRead<'_, B> {
         if let Some(rows) = self.rows_to_read_again(&saved, comparison)? {
             return self.start(rows).await;
         }
-        if self.is_in_a_later_run() {
-            saved.resume_point.reach_present_end(relation).await?;
+        if self.resumes_earlier_sync() {
+            saved.resume_point.extend_to_highest_key(relation).await?;
             saved.baseline = Some(review.baseline);
         }
-        self.is_in_chunks = true;
+        self.has_several_queries = true;
         Ok(saved)
     }
 
@@ -173,18 +176,18 @@ impl<B: Backend> FullRead<'_, B> {
                     .checkpoint(&StreamState::Scan(Box::new(read.clone())))?;
             }
         }
-        self.is_in_chunks |= scan.has_several_chunks();
+        self.has_several_queries |= scan.has_several_chunks();
         Ok(read)
     }
 
-    /// Has the table read again if it changed during the read.
-    async fn confirm(&mut self, read: UnfinishedScan<B::PageSpan>) -> Result<()> {
+    /// If the table changed during the read, saves a state that makes the caller read it again.
+    async fn check_after_read(&mut self, read: UnfinishedScan<B::PageSpan>) -> Result<()> {
         let Some(baseline) = &read.baseline else {
             return Ok(());
         };
         let comparison = self
             .relation
-            .review_again(self.stream.configured(), baseline, &self.settled())
+            .review_after_read(self.stream.configured(), baseline, &self.settled())
             .await?;
         match self.rows_to_read_again(&read, comparison)? {
             Some(rows) => self.stream.checkpoint(&StreamState::Due(rows)),
@@ -192,14 +195,15 @@ impl<B: Backend> FullRead<'_, B> {
         }
     }
 
-    /// What a new read must take, unless the comparison lets this one stand.
+    /// The rows that a new read must send, or `None` if the table has not changed in a way that affects this
+    /// read.
     fn rows_to_read_again(
         &self,
         read: &UnfinishedScan<B::PageSpan>,
         comparison: Comparison,
     ) -> Result<Option<StaleRows>> {
         let cause = if !comparison.stale.is_empty() {
-            self.refuse_overwrite(&comparison.cause)?;
+            self.fail_if_overwrite(&comparison.cause)?;
             comparison.cause.as_str()
         } else if comparison.is_reordered {
             "its rows no longer lie in the order in which they were being read"
@@ -215,23 +219,23 @@ impl<B: Backend> FullRead<'_, B> {
         Ok(Some(rows))
     }
 
-    fn refuse_overwrite(&self, cause: &str) -> Result<()> {
+    fn fail_if_overwrite(&self, cause: &str) -> Result<()> {
         if !self.is_overwrite() {
             return Ok(());
         }
         let problem = format!(
             "the overwrite cannot be finished, because {cause}, and rows that were sent cannot be taken back."
         );
-        Err(if self.is_in_a_later_run() {
-            Error::config(format!(
-                "{problem} Discard the records of the interrupted read, and run again without this stream's state."
-            ))
-        } else {
-            Error::transient(format!("{problem} Start a new sync."))
-        })
+        if self.resumes_earlier_sync() {
+            return Err(Error::config(format!(
+                "{problem} Discard the records of the interrupted read, and run again without this stream's \
+                 state."
+            )));
+        }
+        Err(Error::transient(format!("{problem} Start a new sync.")))
     }
 
-    /// Reads the rows before a resume point again, and sends none.
+    /// Reads the rows before the resume point again, without sending them.
     async fn checksum_of_sent_rows(&self, read: &UnfinishedScan<B::PageSpan>) -> Result<Checksum> {
         let mut checksum = Checksum::default();
         let Some(sent) = read.resume_point.keys_before() else {
@@ -271,8 +275,9 @@ impl<B: Backend> FullRead<'_, B> {
         !self.relation.is_snapshot() && self.stream.configured().destination_sync_mode == WriteMode::Overwrite
     }
 
-    /// Whether the saved state is that of an earlier run, whose rows no log keeps up to date.
-    fn is_in_a_later_run(&self) -> bool {
+    /// Whether this resumes a full refresh from an earlier sync, so that the rows it sent may have changed
+    /// since. That does not matter for a snapshot, whose log has those changes.
+    fn resumes_earlier_sync(&self) -> bool {
         !self.relation.is_snapshot() && self.stream.has_state_of_earlier_sync()
     }
 }

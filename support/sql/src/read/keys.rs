@@ -1,8 +1,8 @@
 //! Cuts a table into ranges of its key.
 //!
-//! Each range starts where the one before ended, the bounds are real key values or integers between them,
-//! and only the server compares text. So the ranges cover every row that keeps its key, whatever is written, moved or
-//! rewritten between them.
+//! Each range starts where the one before ended, its bounds are real key values or integers between them, and
+//! only the server compares text. So the ranges cover every row that keeps its key, whatever is written,
+//! moved or rewritten during the read.
 
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::Result;
@@ -11,9 +11,10 @@ use tidemark_table::{Column, CursorKind, Table};
 use super::{Relation, Selection};
 use crate::backend::{Backend, Chunk, TextRow};
 
-/// How many ranges of a dense integer key are cut by counting before the next is probed. A probe costs
-/// the server about a tenth of what the range does, and a gap in the keys only some empty queries.
-const COUNTED_RANGES: u8 = 7;
+/// After a probe finds that an integer key has few gaps, this many ranges are cut by arithmetic, without a
+/// probe. A probe costs the server about a tenth of what the range does, while a gap in the keys costs only
+/// some empty queries.
+const UNPROBED_RANGES: u8 = 7;
 
 /// The keys that are left to read.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,26 +22,36 @@ const COUNTED_RANGES: u8 = 7;
 pub struct KeySpan {
     /// Each column's name and ordering.
     columns: Vec<(String, String)>,
+    /// The last key that was read. `None` at the start.
     after: Option<Vec<String>>,
-    /// The highest key when the read began. It makes the read end.
+    /// The highest key when the read began. The read stops there, so that it ends however fast rows are
+    /// added.
     last: Vec<String>,
     /// How many more ranges need no probe.
     #[serde(skip)]
-    counted: u8,
+    unprobed_ranges: u8,
 }
 
 fn key(table: &Table) -> impl Iterator<Item = &Column> {
     table.columns_at(&table.paging_key)
 }
 
+fn key_columns(table: &Table) -> Vec<(String, String)> {
+    key(table)
+        .map(|column| (column.name.clone(), column.ordering.clone()))
+        .collect()
+}
+
 /// A query for the key of the first row after `skipped`, in rising or falling order.
 fn key_query<B: Backend>(relation: &Relation<B>, condition: &str, direction: &str, skipped: u64) -> String {
-    let (mut texts, mut order) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut order = Vec::new();
     for column in key(&relation.table) {
         texts.push(B::key_text(column));
         order.push(format!("{} {direction}", B::name(&column.name)));
     }
-    let (texts, order) = (texts.join(", "), order.join(", "));
+    let texts = texts.join(", ");
+    let order = order.join(", ");
     let from = &relation.from.expression;
     B::limit(
         &format!("SELECT {texts} FROM {from} WHERE {condition} ORDER BY {order}"),
@@ -51,13 +62,10 @@ fn key_query<B: Backend>(relation: &Relation<B>, condition: &str, direction: &st
 
 /// The value of a key that is one integer.
 fn integer(table: &Table, values: &[String]) -> Option<i128> {
-    let (column, [value]) = (key(table).next()?, values) else {
-        return None;
-    };
-    value
-        .parse()
-        .ok()
-        .filter(|_| column.cursor == Some(CursorKind::Integer))
+    match values {
+        [value] if key(table).next()?.cursor == Some(CursorKind::Integer) => value.parse().ok(),
+        _ => None,
+    }
 }
 
 fn texts(row: TextRow) -> Vec<String> {
@@ -70,9 +78,7 @@ impl KeySpan {
         if relation.table.paging_key.is_empty() {
             return Ok(None);
         }
-        let columns = key(&relation.table)
-            .map(|column| (column.name.clone(), column.ordering.clone()))
-            .collect();
+        let columns = key_columns(&relation.table);
         let last = relation
             .probe(
                 &Selection::of("true".to_owned()),
@@ -83,22 +89,17 @@ impl KeySpan {
             columns,
             after: None,
             last: texts(last),
-            counted: 0,
+            unprobed_ranges: 0,
         }))
     }
 
     /// Whether the table still has the key that this span was cut by.
     pub(super) fn fits(&self, table: &Table) -> bool {
-        let saved = self.columns.iter().map(|(name, ordering)| (name, ordering));
-        !self.columns.is_empty()
-            && key(table)
-                .map(|column| (&column.name, &column.ordering))
-                .eq(saved)
-            && self
-                .after
-                .iter()
-                .chain([&self.last])
-                .all(|key| key.len() == self.columns.len())
+        let length = self.columns.len();
+        // The lengths differ only in a state that was edited.
+        let is_well_formed =
+            self.last.len() == length && self.after.as_ref().is_none_or(|key| key.len() == length);
+        length > 0 && is_well_formed && self.columns == key_columns(table)
     }
 
     /// The keys that were read before this span, if any were.
@@ -107,19 +108,19 @@ impl KeySpan {
             columns: self.columns.clone(),
             after: None,
             last: self.after.clone()?,
-            counted: 0,
+            unprobed_ranges: 0,
         })
     }
 
     /// Extends the span to the highest key that the table has now.
-    pub(super) async fn reach_present_end<B: Backend>(&mut self, relation: &Relation<B>) -> Result<()> {
+    pub(super) async fn extend_to_highest_key<B: Backend>(&mut self, relation: &Relation<B>) -> Result<()> {
         if let Some(present) = Self::start(relation).await? {
             self.last = present.last;
         }
         Ok(())
     }
 
-    /// Takes a range off the front that has up to `rows` rows which meet `among`.
+    /// Plans the next chunk: a range of keys with up to `rows` rows that meet the condition `among`.
     pub(super) async fn cut<B: Backend>(
         mut self,
         relation: &Relation<B>,
@@ -130,25 +131,29 @@ impl KeySpan {
         let number = |values: &[String]| integer(&relation.table, values);
         let after = self.after.as_deref().and_then(number);
         let all_that_is_left = format!("{among} AND {}", self.up_to(relation, &self.last));
-        let (transaction, end);
-        if let Some(after) = after
-            && self.counted > 0
+        // `end` is the chunk's last key, or `None` if the chunk takes all that is left.
+        let (transaction, end) = if let Some(after) = after
+            && self.unprobed_ranges > 0
         {
-            self.counted -= 1;
-            (transaction, _) = relation.backend.begin(selection, "").await?;
-            let counted_end = after + i128::from(rows);
-            end = (Some(counted_end) < number(&self.last)).then(|| vec![counted_end.to_string()]);
+            self.unprobed_ranges -= 1;
+            let (transaction, _) = relation.backend.begin(selection, "").await?;
+            let end = after + i128::from(rows);
+            match number(&self.last) {
+                Some(last) if end < last => (transaction, Some(vec![end.to_string()])),
+                _ => (transaction, None),
+            }
         } else {
             let probe = key_query(relation, &all_that_is_left, "ASC", rows - 1);
-            let last_row;
-            (transaction, last_row) = relation.backend.begin(selection, &probe).await?;
-            end = last_row.map(texts).filter(|end| *end != self.last);
+            let (transaction, last_row) = relation.backend.begin(selection, &probe).await?;
+            let end = last_row.map(texts).filter(|end| *end != self.last);
+            // A key counts as dense if at most a fifth of its values are missing.
             if let (Some(after), Some(end)) = (after, end.as_deref().and_then(number))
                 && end - after <= i128::from(rows + rows / 4)
             {
-                self.counted = COUNTED_RANGES;
+                self.unprobed_ranges = UNPROBED_RANGES;
             }
-        }
+            (transaction, end)
+        };
         let Some(end) = end else {
             return Ok(Chunk {
                 transaction,
@@ -172,8 +177,9 @@ impl KeySpan {
         let Some(after) = self.after.as_deref().map(pairs) else {
             return compare::<B>(&end, "<=");
         };
-        // An index scan stops early, and a planner estimates well, only by a comparison's first column.
-        // So columns that the bounds share are fixed, and the next is bounded by itself too.
+        // Servers use only the first column of a row comparison to end an index scan and to estimate rows. So
+        // leading columns in which both bounds agree are compared with `=`, and the next column also gets
+        // bounds of its own.
         let shared = after
             .iter()
             .zip(&end)

@@ -8,7 +8,7 @@ use tidemark_table::cursor::ROWS_ABOVE_MARK;
 use super::{CursorColumn, Relation};
 use crate::backend::{Backend, CursorFacts};
 
-/// What one look at the data found.
+/// The result of the query for the mark.
 #[derive(Default)]
 pub(super) struct Probe {
     /// The highest value that is not in the future.
@@ -33,7 +33,8 @@ pub(super) async fn probe<B: Backend>(
     let is_left_out = column
         .nulls_outside(&relation.settings.window.ranges())
         .unwrap_or("false");
-    // A view may have an index underneath, which only the plain form can use.
+    // With no index, one scan computes everything. A view may have an index underneath, so it gets the form
+    // that can use one.
     let found = if facts.is_indexed || relation.table.is_derived {
         let highest = relation.highest(cursor, is_present, 0);
         let nulls = B::limit(&relation.select("1", is_left_out), 1, 0);
@@ -41,8 +42,8 @@ pub(super) async fn probe<B: Backend>(
     } else {
         let is_pending = column.select::<B>("true", pending).condition();
         let totals = format!(
-            "max(CASE WHEN {is_present} THEN {cursor} END) AS highest, \
-             count(CASE WHEN {is_pending} THEN 1 END) AS pending, max(CASE WHEN {is_left_out} THEN 1 END) AS nulls"
+            "max(CASE WHEN {is_present} THEN {cursor} END) AS highest, count(CASE WHEN {is_pending} THEN 1 \
+             END) AS pending, max(CASE WHEN {is_left_out} THEN 1 END) AS nulls"
         );
         relation.select(&totals, "true")
     };

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use crate::backend::{CursorFacts, CursorSupport};
 
-/// How long one stream waits, and how long all the streams of a run do.
+/// The longest wait of one stream, and of all the streams of a run together.
 const STREAM_WAIT: Duration = Duration::from_secs(1);
 const RUN_WAIT: Duration = Duration::from_secs(2);
 
@@ -29,13 +29,15 @@ struct Waits {
 pub(super) struct Waited {
     /// The transactions of the first listing that are still open.
     pub(super) open: Transactions,
+    /// Every transaction of the last listing.
     pub(super) latest: Transactions,
     /// A time before which none of the open transactions began, if one is known.
     pub(super) open_since: Option<DateTime<Utc>>,
 }
 
 impl OpenWriters {
-    /// Lists the open transactions and waits for them, unless one is known to outlast the wait.
+    /// Lists the open transactions and waits for them to end. It does not wait if one of them has already
+    /// outlasted a wait, in this run or an earlier one.
     pub(super) async fn wait(
         &self,
         server: &impl CursorSupport,
@@ -69,8 +71,9 @@ impl OpenWriters {
                 .iter()
                 .find(|(id, _)| open.running.contains(id) || open.prepared.contains(id));
             log::warn!(
-                "A long-lived transaction ({}) is open. Committed rows are sent and none is lost, but until it \
-                 ends, rows that were sent are read again in each run, and some may repeat. End it if it is forgotten.",
+                "A long-lived transaction ({}) is open. Committed rows are sent and none is lost, but until \
+                 it ends, rows that were sent are read again in each run, and some may repeat. End it if it \
+                 is forgotten.",
                 named.map_or("on the primary", |(_, name)| name)
             );
         }

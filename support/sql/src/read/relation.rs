@@ -27,7 +27,8 @@ pub struct Relation<B> {
     pub(super) from: FromItem,
     /// The user's filter as a condition, or `true`.
     pub(super) filter: String,
-    /// The columns that the destination knows a row by. Empty in a snapshot, whose log checks the key.
+    /// The columns that identify a row in the destination. Empty in a snapshot, because the CDC run checks
+    /// the key.
     pub(super) key: Vec<String>,
     /// Whether `key` was the table's primary key when the catalog was made, and no longer is.
     pub(super) has_lost_key: bool,
@@ -38,7 +39,7 @@ pub struct Relation<B> {
 }
 
 impl<B: Backend> Relation<B> {
-    /// The filter in `options` must have passed its trial.
+    /// The server must have accepted the [`filter_trial`](StreamOptions::filter_trial) of `options`.
     pub(crate) fn new(
         opened: OpenedTable<B>,
         mode: ReadMode,
@@ -96,7 +97,7 @@ impl<B: Backend> Relation<B> {
         )
     }
 
-    /// A subquery for the cursor of the row that has `skipped` higher ones, among the rows that meet `condition`.
+    /// A subquery for the highest cursor among the rows that meet `condition`, after skipping `skipped` rows.
     /// Unlike `max`, this form reads an index from its end on every server.
     pub(super) fn highest(&self, cursor: &str, condition: &str, skipped: u32) -> String {
         let rows = self.select(cursor, &format!("{condition} AND {cursor} IS NOT NULL"));

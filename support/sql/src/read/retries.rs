@@ -1,7 +1,7 @@
-//! Has a stream go on from its last checkpoint after a transient failure.
+//! Retries a stream from its last checkpoint after a transient failure.
 //!
-//! An attempt starts from that checkpoint as a new run would, and is made only if no record was sent after the
-//! checkpoint. So a retry skips no row and repeats none.
+//! An attempt starts from that checkpoint as a new run would, and is made only if no record was sent after
+//! the checkpoint. So a retry skips no row and repeats none.
 
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ impl Retries {
         self.failures
     }
 
-    /// Waits before the next attempt, or gives the error back if there is to be none.
+    /// Waits before the next attempt, or returns the error if there must be none.
     pub(crate) async fn pause(
         &mut self,
         error: Error,
@@ -51,7 +51,7 @@ impl Retries {
                 ..Self::default()
             };
         }
-        // A retry past the checkpoint would hide duplicates in a run that succeeds.
+        // If records were sent after the checkpoint, a retry would repeat them in a run that then succeeds.
         if error.failure() != Failure::Transient || stream.is_ahead_of_checkpoint() || pool.has_given_up() {
             return Err(error);
         }

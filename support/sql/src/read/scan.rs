@@ -1,8 +1,8 @@
 //! Reads chunks on several connections at once, and hands them over in order.
 //!
-//! A chunk is sized to fit in memory, so its transaction does not wait for the reader of stdout, and
-//! a chunk that fails has sent nothing. Only a chunk that turns out larger is handed over in pieces.
-//! Since the order is kept, the resume point after a chunk covers exactly the records before it.
+//! A chunk is sized to fit in memory. So its transaction does not wait for the reader of stdout, and a chunk
+//! that fails has sent nothing. Only a chunk that turns out too large is handed over in pieces. Because the
+//! order is kept, a checkpoint after a chunk covers exactly the records sent before it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,13 +20,13 @@ use super::{ReadMode, Relation};
 use crate::backend::{Backend, RawRow, RowSink};
 
 /// The bytes of JSON that all chunks in flight may hold together.
-const MEMORY: usize = 21 << 20;
+const MAX_BUFFERED_BYTES: usize = 21 << 20;
 
-const MOST_ROWS: u64 = 50_000;
-const FEWEST_ROWS: u64 = 10;
+const MAX_ROWS: u64 = 50_000;
+const MIN_ROWS: u64 = 10;
 
 /// On a slow network, chunks smaller than this would only add round trips.
-const FEWEST_SLOW_ROWS: u64 = 500;
+const MIN_SLOW_ROWS: u64 = 500;
 
 /// Chunks shrink until one passes in about this time.
 const CHUNK_TIME: Duration = Duration::from_secs(1);
@@ -71,7 +71,7 @@ struct Plan<B> {
     key_fields: Vec<usize>,
     piece_bytes: usize,
     chunk_rows: AtomicU64,
-    most_rows: u64,
+    max_rows: u64,
 }
 
 /// A running read. Dropping it stops its tasks and closes their connections.
@@ -101,7 +101,7 @@ impl<B: Backend> Scan<B> {
             relation,
             selection,
             hashing,
-            MEMORY / (connections + 1),
+            MAX_BUFFERED_BYTES / (connections + 1),
         ));
         let (sender, chunks) = mpsc::channel(connections);
         let mut planner = JoinSet::new();
@@ -163,9 +163,10 @@ impl<B: Backend> Scan<B> {
     /// Sizes later chunks by the bytes and the time that the latest one took.
     fn resize_chunks(&mut self, planned_rows: u64) {
         let scaled = |ratio: f64| (planned_rows as f64 * ratio.min(10.0)) as u64;
+        // Aim below the size of a piece, so that a chunk of slightly wider rows still fits in one.
         let by_size = scaled(0.75 * self.plan.piece_bytes as f64 / self.chunk_bytes as f64);
-        let by_time = scaled(CHUNK_TIME.div_duration_f64(self.chunk_began.elapsed())).max(FEWEST_SLOW_ROWS);
-        let rows = by_size.min(by_time).clamp(FEWEST_ROWS, self.plan.most_rows);
+        let by_time = scaled(CHUNK_TIME.div_duration_f64(self.chunk_began.elapsed())).max(MIN_SLOW_ROWS);
+        let rows = by_size.min(by_time).clamp(MIN_ROWS, self.plan.max_rows);
         self.plan.chunk_rows.store(rows, Ordering::Relaxed);
         self.chunk_bytes = 0;
         self.chunk_began = Instant::now();
@@ -179,11 +180,10 @@ impl<B: Backend> Plan<B> {
         let mut cursor_field = 0;
         if let Hashing::Fingerprints(tracking) = &hashing {
             let cursor = &tracking.column.expression;
-            cursor_field = select_list
-                .iter()
-                .position(|selected| selected == cursor)
-                .unwrap_or(select_list.len());
-            if cursor_field == select_list.len() {
+            if let Some(index) = select_list.iter().position(|selected| selected == cursor) {
+                cursor_field = index;
+            } else {
+                cursor_field = select_list.len();
                 select_list.push(cursor.clone());
             }
         }
@@ -202,7 +202,8 @@ impl<B: Backend> Plan<B> {
                     .position(|selected| *selected == B::name(&column.name))
             })
             .collect();
-        let after_failures = |rows: u64| (rows >> (2 * relation.failures)).max(FEWEST_ROWS);
+        // Each failure divides the size of chunks by four.
+        let after_failures = |rows: u64| (rows >> (2 * relation.failures)).max(MIN_ROWS);
         Self {
             relation: Arc::clone(relation),
             selection,
@@ -212,12 +213,12 @@ impl<B: Backend> Plan<B> {
             key_fields: key_fields.unwrap_or_default(),
             piece_bytes,
             chunk_rows: after_failures(relation.first_chunk_rows()).into(),
-            most_rows: after_failures(MOST_ROWS),
+            max_rows: after_failures(MAX_ROWS),
         }
     }
 
-    /// Starts each chunk as soon as there is room for it. Earlier chunks get their connection first, so the chunk
-    /// that is to be handed over next never waits for a later one.
+    /// Starts each chunk as soon as there is room for it. Earlier chunks get their connection first, so the
+    /// chunk that is to be handed over next never waits for a later one.
     async fn start_chunks(
         self: Arc<Self>,
         from: ResumePoint<B::PageSpan>,
@@ -342,7 +343,7 @@ impl<B: Backend> RowSink for ChunkReader<'_, B> {
         let piece = std::mem::replace(&mut self.piece, self.plan.empty_piece());
         // These fail only if the scan was dropped, which stops this task too.
         let _ = self.sender.send(Ok(Message { piece, end: None })).await;
-        // Room in the channel means that the piece was taken, so memory stays bounded.
+        // Wait until the piece was taken before reading more rows, so that memory stays bounded.
         let _ = self.sender.reserve().await;
     }
 }

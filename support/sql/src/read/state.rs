@@ -17,7 +17,7 @@ use crate::backend::{Backend, Pages};
 pub enum StreamState<B: Backend> {
     /// A full refresh or a snapshot is under way.
     Scan(Box<UnfinishedScan<B::PageSpan>>),
-    /// A full refresh or a snapshot of these rows has yet to begin, after rows were sent.
+    /// These rows must be read in full, and that read has not begun. The destination may already have rows.
     Due(StaleRows),
     /// The stream is read by a cursor.
     Cursor(Box<SqlCursorState<B>>),
@@ -39,7 +39,7 @@ pub struct CursorExtra<P, L> {
     /// The server's history, if the cursor is a system cursor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage: Option<L>,
-    /// The table as it was when the rows were delivered. State from 0.1.0 has none.
+    /// The table as it was when the rows were delivered. `None` in state that version 0.1.0 saved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) baseline: Option<Baseline>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,7 +83,7 @@ impl<B: Backend> From<SqlCursorState<B>> for StreamState<B> {
 }
 
 impl<B: Backend> StreamState<B> {
-    /// A few words for people who look at the state.
+    /// A short description of the state, for users.
     pub(crate) fn summary(&self) -> String {
         match self {
             Self::Scan(_) => "in the middle of a full read".to_owned(),

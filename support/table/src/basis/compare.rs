@@ -1,8 +1,10 @@
-//! The rules that say which delivered rows a change of the table has made stale.
+//! Compares two bases, and decides which delivered rows must be sent again.
+
+use std::collections::{BTreeSet, HashMap};
 
 use tidemark_protocol::{Error, Result};
 
-use super::{Basis, PartContents, StaleRows};
+use super::{Basis, ColumnBasis, PartContents, StaleRows};
 use crate::lost_key_error;
 
 /// What a stream must do about the changes of its table.
@@ -10,26 +12,28 @@ use crate::lost_key_error;
 pub struct Comparison {
     /// The rows to send again.
     pub stale: StaleRows,
-    /// Why, to end the sentence "… is sent again, because …". The reason for the most rows wins.
+    /// The reason, worded to follow "because". The first reason to resend every row wins; failing that, the
+    /// first of any.
     pub cause: String,
     /// Whether the rows may have been replaced in a way that the server's catalogs cannot confirm.
     pub doubt: Doubt,
-    /// Whether reads are now cut by other columns or in another order, so that a read under way cannot go on.
+    /// Whether the paging key or its sort order has changed, so that an unfinished read cannot resume.
     pub is_reordered: bool,
     /// Whether rows were delivered under keys that they no longer have.
     pub(super) has_new_keys: bool,
 }
 
-/// How far a table's rows may have been replaced, though nothing shows that they were.
+/// How likely it is that a table's rows were replaced, when the catalogs show a rewrite but not what it did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Doubt {
-    /// The table has the files that it had.
+    /// The table was not rewritten.
     #[default]
     None,
-    /// The table was rebuilt, most likely with the same rows. The stream goes on unless a row shows otherwise.
+    /// The table was rebuilt, most likely with the same rows. The stream goes on unless a sample shows other
+    /// rows.
     Rebuilt,
-    /// The table was rewritten for a wider type, which can also compute new values. The stream goes on only if its
-    /// rows show that they are unchanged.
+    /// The table was rewritten to widen a column's type, which can also compute new values. The stream goes
+    /// on only if a sample shows that the rows are unchanged.
     Widened,
 }
 
@@ -42,15 +46,17 @@ impl Comparison {
         }
     }
 
-    /// Why the destination may hold rows that no later record will replace, if it may. A remedy must follow.
+    /// Describes the problem if rows were delivered under keys that they may no longer have, since no later
+    /// record will replace those rows. The caller appends a remedy.
     pub fn orphaned_rows(&self, key: &[String]) -> Option<String> {
-        self.has_new_keys.then(|| {
-            format!(
-                "rows were delivered under values of the key ({}) that they may no longer have, because {}",
-                key.join(", "),
-                self.cause
-            )
-        })
+        if !self.has_new_keys {
+            return None;
+        }
+        Some(format!(
+            "rows were delivered under values of the key ({}) that they may no longer have, because {}",
+            key.join(", "),
+            self.cause
+        ))
     }
 
     /// Fails if the destination may hold [orphaned rows](Self::orphaned_rows).
@@ -72,7 +78,7 @@ impl Comparison {
 }
 
 impl Basis {
-    /// Fails if the destination still knows rows by a key that was unique and no longer is.
+    /// Fails if the key is the saved one, but was unique then and no longer is.
     pub fn verify_key(&self, saved: Option<&Self>) -> Result<()> {
         if !self.is_key_unique && saved.is_some_and(|saved| saved.is_key_unique && saved.key == self.key) {
             return Err(lost_key_error(&self.key));
@@ -80,8 +86,8 @@ impl Basis {
         Ok(())
     }
 
-    /// Compares the present basis with the one that rows were delivered under, and takes over the saved lists of
-    /// added and dropped columns. With none saved, the present is taken as it is.
+    /// Compares this basis with the one that rows were delivered under, and carries over its lists of added
+    /// and dropped columns. With no saved basis, nothing is stale.
     pub fn compare(&mut self, saved: Option<&Self>) -> Comparison {
         let mut comparison = Comparison::default();
         let Some(saved) = saved else { return comparison };
@@ -91,59 +97,65 @@ impl Basis {
             let (before, now) = (saved.key.join(", "), self.key.join(", "));
             comparison.resend_all(format!("its key has changed from ({before}) to ({now})"));
         }
-        let is_replaced = self.table != saved.table;
-        if is_replaced {
-            comparison.resend_all("its table was replaced by another, or has a new definition or row policy");
-        } else {
+        if self.table == saved.table {
             self.compare_parts(saved, &mut comparison);
+        } else {
+            comparison.resend_all("its table was replaced by another, or has a new definition or row policy");
         }
         for column in &self.columns {
-            let name = &column.name;
-            let Some(before) = saved.column(name) else {
-                if saved.dropped.contains(name) {
-                    comparison.resend_all(format!(
-                        "column `{name}` is back, and earlier records hold its old values"
-                    ));
-                } else {
-                    comparison.resend(StaleRows::column(name), format!("column `{name}` is new"));
-                }
-                continue;
-            };
-            let is_key = self.key.contains(name);
-            if column.kind != before.kind || column.width < before.width {
-                comparison.has_new_keys |=
-                    is_key && column.kind.split(' ').next() != before.kind.split(' ').next();
-                comparison.resend_all(format!("column `{name}` has a new type"));
-            } else if !column.labels.starts_with(&before.labels) {
-                comparison.has_new_keys |= is_key;
-                comparison.resend(
-                    StaleRows::column(name),
-                    format!("a label of column `{name}` has changed"),
-                );
-            }
-            if column.identity != before.identity {
-                comparison.resend_all(format!(
-                    "column `{name}` was replaced by another, or is computed anew"
-                ));
-            }
+            self.compare_column(column, saved, &mut comparison);
         }
         self.remember_columns(saved, comparison.stale.is_everything());
         comparison
     }
 
+    fn compare_column(&self, column: &ColumnBasis, saved: &Self, comparison: &mut Comparison) {
+        let name = &column.name;
+        let Some(before) = saved.column(name) else {
+            if saved.dropped.contains(name) {
+                comparison.resend_all(format!(
+                    "column `{name}` is back, and earlier records hold its old values"
+                ));
+            } else {
+                comparison.resend(StaleRows::column(name), format!("column `{name}` is new"));
+            }
+            return;
+        };
+        let is_key = self.key.contains(name);
+        if column.kind != before.kind || column.width < before.width {
+            if is_key && first_word(&column.kind) != first_word(&before.kind) {
+                comparison.has_new_keys = true;
+            }
+            comparison.resend_all(format!("column `{name}` has a new type"));
+        } else if !column.labels.starts_with(&before.labels) {
+            comparison.has_new_keys |= is_key;
+            comparison.resend(
+                StaleRows::column(name),
+                format!("a label of column `{name}` has changed"),
+            );
+        }
+        if column.identity != before.identity {
+            comparison.resend_all(format!(
+                "column `{name}` was replaced by another, or is computed anew"
+            ));
+        }
+    }
+
     fn compare_parts(&self, saved: &Self, comparison: &mut Comparison) {
-        let (mut is_altered, mut is_widened) = (false, false);
+        let mut is_altered = false;
+        let mut is_widened = false;
         for column in &self.columns {
-            // A new column may have been filled by ordinary writes, and rewritten since.
+            // A new column counts as altered: ordinary writes may have filled it, and a rewrite changed it
+            // since.
             let before = saved.column(&column.name);
             if before.is_none_or(|before| before.version != column.version) && !column.version.is_empty() {
                 is_altered = true;
                 is_widened |= before.is_some_and(|before| column.width > before.width);
             }
         }
-        let saved_parts = saved.parts_by_id();
+        let saved_parts = HashMap::<_, _>::from_iter(saved.parts.iter().map(|part| (&part.id, part)));
         for part in &self.parts {
-            let cause = match saved_parts.get(part.id.as_str()) {
+            let cause = match saved_parts.get(&part.id) {
                 Some(before) if before.membership != part.membership => "a partition was detached for a time",
                 _ if part.contents == PartContents::Unchanged => continue,
                 None => "a partition with rows was attached to it",
@@ -170,20 +182,14 @@ impl Basis {
         }
     }
 
+    /// Updates the lists of dropped and added columns. Sending every row again empties the second.
     fn remember_columns(&mut self, saved: &Self, resends_all: bool) {
-        let names = |basis: &Self| {
-            basis
-                .columns
-                .iter()
-                .map(|column| column.name.clone())
-                .collect::<Vec<_>>()
-        };
-        let (present, before) = (names(self), names(saved));
+        let present = self.column_names();
+        let before = saved.column_names();
         self.dropped = saved
             .dropped
-            .iter()
-            .chain(&before)
-            .filter(|name| !present.contains(name))
+            .union(&before)
+            .filter(|name| !present.contains(*name))
             .cloned()
             .collect();
         if !resends_all {
@@ -191,6 +197,14 @@ impl Basis {
             self.added = present.into_iter().filter(is_added).collect();
         }
     }
+
+    fn column_names(&self) -> BTreeSet<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+}
+
+fn first_word(kind: &str) -> Option<&str> {
+    kind.split(' ').next()
 }
 
 fn sorted(names: &[String]) -> Vec<&String> {

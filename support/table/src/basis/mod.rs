@@ -1,11 +1,13 @@
-//! What a stream's delivered rows depend on, apart from the writes that its mode can see.
+//! Detects changes of a table that alter its rows without writing them.
 //!
-//! A row's value can change with no write to the row: a column is added with a default, a label is renamed, or
-//! another table takes the name. So the state records a [`Basis`], and every mode compares it with the present one
-//! before it trusts its position, and again after a read. The answer is to go on, or to send some rows again.
+//! A row's value can change with no write to the row: a column is added with a default, an enum label is
+//! renamed, or another table takes the name. No cursor or log shows that. So the state saves a [`Basis`], a
+//! summary of the table's definition and storage. Every sync mode compares the saved basis with the present
+//! one before it trusts its position, and again after a read. The [`Comparison`] names the rows to send
+//! again.
 //!
-//! A caller saves the new basis only together with the [`StaleRows`] rows that the comparison named. A kill therefore
-//! cannot forget a change.
+//! No change is lost to a killed run, because callers save a new basis only in the same checkpoint as the
+//! [`StaleRows`] that the comparison named.
 
 mod compare;
 mod stale;
@@ -21,26 +23,27 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Table;
 
-/// A table and its selected columns at one moment.
+/// The identity, key, selected columns and storage of a table at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Basis {
-    /// Changes when the name comes to mean other rows: another table, view definition or row policy. It is empty
-    /// where the server shows nothing of the kind.
+    /// The table's identity. It changes when the name refers to other rows: another table, view definition or
+    /// row policy. Empty if the server reports no such identity.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub table: String,
-    /// The columns that the destination knows a row by.
+    /// The columns that identify a row in the destination.
     pub key: Vec<String>,
     /// Whether the table's primary key makes the key unique.
     pub is_key_unique: bool,
-    /// A hash of the columns that reads are cut by, and of how those columns sort.
+    /// A hash of the paging key: the names of its columns, and how they sort.
     order: String,
     /// The selected columns.
     pub columns: Vec<ColumnBasis>,
     /// Where the rows are stored: in the table itself, or in its partitions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
-    /// The server's position in its writes, in the connector's own terms. It is not compared.
+    /// How far the server's writes had come, such as a transaction id, for the connector's own use.
+    /// [`compare`](Self::compare) ignores it.
     #[serde(rename = "moment", skip_serializing_if = "String::is_empty")]
     pub server_position: String,
     /// Columns that are no longer selected. Delivered rows still hold their values.
@@ -57,10 +60,11 @@ pub struct Basis {
 pub struct ColumnBasis {
     /// The column's name.
     pub name: String,
-    /// The type without the width. Two types of one kind give a value the same JSON. If only the first
-    /// word is the same, a key that is converted from one to the other still names the same row.
+    /// The type without its width. Two types of the same kind encode a value as the same JSON. If two kinds
+    /// share only their first word, converting a key from one to the other leaves its rows under the same
+    /// key.
     pub kind: String,
-    /// Rises with the range of values that the type holds.
+    /// Larger for a type that holds more values, as `bigint` does beside `integer`.
     pub width: u64,
     /// Changes when another column takes the name, or when the server computes the values in another way.
     pub identity: String,
@@ -109,7 +113,7 @@ pub struct Part {
     pub files: String,
     /// Changes when the part leaves the table and comes back.
     pub membership: String,
-    /// What the connector found out, if the part is new or has new files. It is not saved.
+    /// What the connector knows of the rows, if the part is new or has new files. Not saved.
     pub contents: PartContents,
 }
 
@@ -145,7 +149,8 @@ pub enum PartContents {
 }
 
 impl Basis {
-    /// The basis of some columns of a table. The connector adds what it knows of the table's identity and parts.
+    /// The basis of some columns of a table. The connector adds what it knows of the table's identity and
+    /// parts.
     pub fn new(table: &Table, key: Vec<String>, columns: Vec<ColumnBasis>) -> Self {
         let order: Vec<_> = table
             .columns_at(&table.paging_key)
@@ -168,13 +173,10 @@ impl Basis {
 
     /// The columns that the stream's first rows were delivered without.
     ///
-    /// A row is unchanged as long as it has NULL in those columns, so a fingerprint must leave such a NULL out.
+    /// A row is unchanged as long as it has NULL in those columns, so a fingerprint must leave such a NULL
+    /// out.
     pub fn added_columns(&self) -> impl Iterator<Item = &str> {
         self.added.iter().map(String::as_str)
-    }
-
-    fn parts_by_id(&self) -> std::collections::HashMap<&str, &Part> {
-        self.parts.iter().map(|part| (part.id.as_str(), part)).collect()
     }
 
     fn column(&self, name: &str) -> Option<&ColumnBasis> {
@@ -182,12 +184,13 @@ impl Basis {
     }
 }
 
-/// A short hash of a definition, for a state that need only notice a change of it.
+/// A short hash of a definition, for state that only needs to notice when the definition changes.
 pub fn hash(definition: impl AsRef<[u8]>) -> String {
     format!("{:08x}", xxh3_64(definition.as_ref()) as u32)
 }
 
-/// An enum's labels, oldest first, in a form that only grows at its end when a label is added.
+/// Hashes an enum's labels, given oldest first. Adding a label only appends to the result, so a result that
+/// does not start with the saved one means that a label was renamed or removed.
 pub fn labels(labels: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     labels.into_iter().map(hash).collect()
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// A set of rows, named by what they have in common. The default is the empty set.
+/// A set of rows: all of them, or those with a value in some columns or stored in some parts. The default is
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StaleRows {
@@ -52,12 +53,12 @@ impl StaleRows {
         self.everything
     }
 
-    /// The columns whose values must be sent again, unless every row must.
+    /// The columns whose non-NULL values must be sent again. Empty if every row must be.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().map(String::as_str)
     }
 
-    /// The parts whose rows must be sent again, unless every row must.
+    /// The parts whose rows must be sent again. Empty if every row must be.
     pub fn parts(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().map(String::as_str)
     }

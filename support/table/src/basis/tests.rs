@@ -32,11 +32,16 @@ fn table() -> Basis {
 }
 
 /// The saved basis passes through JSON, as it does between two runs.
-fn after(change: impl FnOnce(&mut Basis)) -> Comparison {
+fn compare_after(change: impl FnOnce(&mut Basis)) -> Comparison {
     let saved: Basis = serde_json::from_value(serde_json::json!(table())).unwrap();
     let mut present = table();
     change(&mut present);
     present.compare(Some(&saved))
+}
+
+fn widen_second_column(basis: &mut Basis) {
+    basis.columns[1].width = 8;
+    basis.columns[1].version = "2".into();
 }
 
 fn rewrite(basis: &mut Basis, contents: PartContents) {
@@ -51,10 +56,10 @@ fn rewrite(basis: &mut Basis, contents: PartContents) {
 fn harmless_changes_make_no_row_stale() {
     let changes: [fn(&mut Basis); 7] = [
         |_| {},
-        |basis| (basis.columns[1].width, basis.columns[1].version) = (8, "2".into()),
+        widen_second_column,
         |basis| basis.columns[2].labels = labels(["sad", "glad", "mad"]),
-        |basis| drop(basis.columns.pop()),
-        |basis| drop(basis.parts.pop()),
+        |basis| basis.columns.truncate(2),
+        |basis| basis.parts.truncate(1),
         |basis| {
             basis.parts.push(Part {
                 contents: PartContents::Unchanged,
@@ -64,7 +69,7 @@ fn harmless_changes_make_no_row_stale() {
         |basis| rewrite(basis, PartContents::Unchanged),
     ];
     for (index, change) in changes.into_iter().enumerate() {
-        let comparison = after(change);
+        let comparison = compare_after(change);
         assert!(
             comparison.stale.is_empty() && comparison.doubt == Doubt::None,
             "{index}: {comparison:?}"
@@ -75,11 +80,11 @@ fn harmless_changes_make_no_row_stale() {
 #[test]
 fn a_new_column_or_a_renamed_label_makes_only_rows_with_a_value_stale() {
     assert_eq!(
-        after(|basis| basis.columns.push(column("c"))).stale,
+        compare_after(|basis| basis.columns.push(column("c"))).stale,
         StaleRows::column("c")
     );
     assert_eq!(
-        after(|basis| basis.columns[2].labels = labels(["low", "glad"])).stale,
+        compare_after(|basis| basis.columns[2].labels = labels(["low", "glad"])).stale,
         StaleRows::column("mood")
     );
 }
@@ -87,15 +92,15 @@ fn a_new_column_or_a_renamed_label_makes_only_rows_with_a_value_stale() {
 #[test]
 fn an_attached_or_reloaded_partition_makes_only_its_rows_stale() {
     assert_eq!(
-        after(|basis| basis.parts.push(part("c"))).stale,
+        compare_after(|basis| basis.parts.push(part("c"))).stale,
         StaleRows::part("c")
     );
     assert_eq!(
-        after(|basis| basis.parts[1].membership = "2".into()).stale,
+        compare_after(|basis| basis.parts[1].membership = "2".into()).stale,
         StaleRows::part("b")
     );
     assert_eq!(
-        after(|basis| rewrite(basis, PartContents::Unknown)).stale,
+        compare_after(|basis| rewrite(basis, PartContents::Unknown)).stale,
         StaleRows::part("a")
     );
 }
@@ -113,7 +118,7 @@ fn another_table_type_or_column_makes_every_row_stale() {
         },
     ];
     for (index, change) in changes.into_iter().enumerate() {
-        let comparison = after(change);
+        let comparison = compare_after(change);
         assert!(
             comparison.stale.is_everything() && !comparison.has_new_keys,
             "{index}: {comparison:?}"
@@ -124,12 +129,12 @@ fn another_table_type_or_column_makes_every_row_stale() {
 #[test]
 fn a_copy_or_a_rewrite_for_a_wider_type_leaves_a_doubt() {
     assert_eq!(
-        after(|basis| rewrite(basis, PartContents::Copied)).doubt,
+        compare_after(|basis| rewrite(basis, PartContents::Copied)).doubt,
         Doubt::Rebuilt
     );
-    let widened = after(|basis| {
+    let widened = compare_after(|basis| {
         rewrite(basis, PartContents::Unknown);
-        (basis.columns[1].width, basis.columns[1].version) = (8, "2".into());
+        widen_second_column(basis);
     });
     assert_eq!(
         (widened.doubt, widened.stale),
@@ -139,9 +144,9 @@ fn a_copy_or_a_rewrite_for_a_wider_type_leaves_a_doubt() {
 
 #[test]
 fn another_key_or_another_type_of_it_gives_rows_new_keys() {
-    assert!(after(|basis| basis.key.push("v".into())).has_new_keys);
-    assert!(after(|basis| basis.columns[0].kind = "text".into()).has_new_keys);
-    assert!(!after(|basis| basis.columns[0].width = 8).has_new_keys);
+    assert!(compare_after(|basis| basis.key.push("v".into())).has_new_keys);
+    assert!(compare_after(|basis| basis.columns[0].kind = "text".into()).has_new_keys);
+    assert!(!compare_after(|basis| basis.columns[0].width = 8).has_new_keys);
 }
 
 #[test]

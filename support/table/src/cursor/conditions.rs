@@ -15,7 +15,8 @@ pub enum Side {
 pub struct RangeSql<'a> {
     /// The cursor's value.
     pub expression: &'a str,
-    /// The condition that stands in for a missing lower bound, where some low values count as NULL.
+    /// The condition to use where a range has no lower bound, if some low values count as NULL and must be
+    /// left out.
     pub lowest: Option<&'a str>,
     /// The condition for a range with neither bound.
     pub any_value: &'a str,
@@ -24,8 +25,8 @@ pub struct RangeSql<'a> {
 impl RangeSql<'_> {
     /// One condition for each range, in order. NULL is left to the caller.
     ///
-    /// `literal` writes a bound's value. If the column's type cannot hold the value, it gives the nearest one, and
-    /// the side of that on which the bound lies.
+    /// `literal` writes a bound's value as SQL. If the column's type cannot hold the value, `literal` returns
+    /// the nearest value that it can hold, and the side of that value on which the bound lies.
     pub fn conditions(
         &self,
         ranges: &Ranges,

@@ -8,7 +8,7 @@ use tidemark_protocol::{Error, Result, dates};
 
 use crate::CursorKind;
 
-/// Stands for a part of the state that a connector has no use for. It has no values.
+/// The type to give for a part of the state that a connector does not use. It has no values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum NotUsed {}
 
@@ -37,8 +37,10 @@ impl Inherited {
         if !is_known_version {
             return None;
         }
-        let implied = saved["cursor_field"].is_array().then_some("cursor_based");
-        saved["state_type"].as_str().or(implied)
+        match saved["state_type"].as_str() {
+            None if saved["cursor_field"].is_array() => Some("cursor_based"),
+            state_type => state_type,
+        }
     }
 }
 
@@ -54,7 +56,7 @@ impl<O> Inherited<O> {
         };
         let value = match value {
             Value::String(text) if !text.is_empty() => text.clone(),
-            // A fraction may have been rounded up on its way here.
+            // A float may have been rounded up, which would skip rows. So the next lower float is used.
             Value::Number(number) if number.is_f64() => number.as_f64()?.next_down().to_string(),
             Value::Number(number) => number.to_string(),
             _ => return None,
@@ -79,8 +81,8 @@ impl<O> Inherited<O> {
         };
         if value.is_none() {
             return Err(Error::config(format!(
-                "the cursor in the inherited state, `{text}`, does not fit the column. Fix it, or clear the state to \
-                 read everything again."
+                "the cursor in the inherited state, `{text}`, does not fit the column. Fix it, or clear the \
+                 state to read everything again."
             )));
         }
         Ok(value)

@@ -1,7 +1,8 @@
-//! How long a cursor's values stay open for rows that arrive late.
+//! How long to keep looking below the mark for rows that arrive late.
 //!
-//! Waiting for open transactions covers times that the server sets. An application picks the time before its
-//! transaction begins, and on some servers the transactions cannot be seen. Both cases need a span of time.
+//! Waiting for open transactions is enough when the server sets a row's time and shows its transactions. But
+//! an application picks the time before its transaction begins, and some servers hide their transactions. In
+//! both cases only waiting for a fixed span of time helps.
 
 use chrono::{DateTime, TimeDelta, Utc};
 use tidemark_protocol::cursor::{Observation, Transactions};
@@ -14,16 +15,21 @@ pub const DEFAULT_LOOKBACK: TimeDelta = TimeDelta::minutes(5);
 /// The lookback where writers cannot be seen: longer than nearly any transaction that writes.
 const HIDDEN_WRITERS_LOOKBACK: TimeDelta = TimeDelta::minutes(15);
 
-/// Starts the saved id that stands for hidden transactions. The time at which they count as ended follows.
+/// The prefix of a made-up transaction id that stands for all hidden transactions. The rest of the id is the
+/// Unix time at which they count as ended. State saves this text.
 const HIDDEN_UNTIL: &str = "unseen until ";
 
-/// How far behind the bookmark to read again in every run: as configured, or a default where writers cannot be seen.
+/// How far behind the bookmark to read again in every run: as configured, or a default where writers cannot
+/// be seen.
 pub fn lookback_for(configured: Option<TimeDelta>, writers_hidden: bool, kind: CursorKind) -> TimeDelta {
-    let lookback = configured
-        .or(writers_hidden.then_some(HIDDEN_WRITERS_LOOKBACK))
-        .unwrap_or_default();
+    let lookback = match configured {
+        Some(lookback) => lookback,
+        None if writers_hidden => HIDDEN_WRITERS_LOOKBACK,
+        None => TimeDelta::zero(),
+    };
     match kind {
-        // Yesterday's rows all count as its midnight, so only a whole day reaches one that commits a moment late.
+        // A date counts as its midnight. So the lookback is rounded up to whole days, or it would miss a row
+        // of yesterday's that commits just after midnight.
         CursorKind::Date if !lookback.is_zero() => {
             TimeDelta::days((lookback - TimeDelta::seconds(1)).num_days() + 1)
         }
@@ -31,9 +37,9 @@ pub fn lookback_for(configured: Option<TimeDelta>, writers_hidden: bool, kind: C
     }
 }
 
-/// Has the mark wait for a span of time, as if a transaction stayed open for that long.
+/// Makes the mark wait for a span of time, by adding a made-up transaction that stays open for that long.
 ///
-/// A number or a text has no span to look back over, so this wait replaces a lookback.
+/// This replaces the lookback for a number or text cursor, from which no time can be subtracted.
 pub fn wait_for_hidden_writers(seen: &mut Observation, configured: Option<TimeDelta>, now: DateTime<Utc>) {
     let span = configured.unwrap_or(HIDDEN_WRITERS_LOOKBACK);
     if !span.is_zero() {
@@ -42,9 +48,10 @@ pub fn wait_for_hidden_writers(seen: &mut Observation, configured: Option<TimeDe
     }
 }
 
-/// Lists the hidden transactions that an earlier run waited for as open, until their time has passed.
+/// Keeps the made-up transactions of an earlier run listed as open, until their time has passed.
 pub fn list_hidden_writers(seen: &mut Observation, awaited: Option<&Transactions>, now: DateTime<Utc>) {
-    for id in awaited.into_iter().flat_map(|awaited| &awaited.running) {
+    let Some(awaited) = awaited else { return };
+    for id in &awaited.running {
         let end = id
             .strip_prefix(HIDDEN_UNTIL)
             .and_then(|end| end.parse::<i64>().ok());

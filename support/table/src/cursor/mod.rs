@@ -1,7 +1,14 @@
-//! The one driver of reads by a cursor column, for every database.
+//! Incremental reads by a cursor column, for every database.
 //!
-//! A connector opens its [`CursorState`], implements [`CursorSource`], and calls [`read`]. The algorithm itself, which
-//! decides what is safe to skip, is `tidemark_protocol::cursor`.
+//! A connector loads its [`CursorState`], implements [`CursorSource`], and calls [`read`]. The algorithm that
+//! decides which rows are safe to skip is `tidemark_protocol::cursor`. The terms used here are:
+//!
+//! - The **mark** is the highest cursor that no later write can fall below, once the open transactions have
+//!   ended.
+//! - The **bookmark** is the saved record of the cursor's ranges that were delivered.
+//! - A **delivery** is one read of the rows that the bookmark does not cover.
+//! - A **tracked** row was sent but lies outside the delivered ranges. Its fingerprint is saved, so that the
+//!   next run can skip the row if it is unchanged.
 
 mod conditions;
 mod driver;
@@ -22,14 +29,14 @@ pub use tracking::{TrackedBatch, TrackedRow};
 
 use crate::CursorKind;
 
-/// No clock shows that a number or a text is too high, as one typed in by hand may be. So the mark of such a cursor
-/// stays this many rows below the highest.
+/// How many rows the mark of a number or text cursor stays below the highest. A value may have been typed in
+/// far too high, and unlike a date it cannot be checked against a clock.
 pub const ROWS_ABOVE_MARK: u32 = 100;
 
-/// Decimals from here on, NaN among them, count as the future.
+/// Decimals from this value on, including NaN, are treated like dates in the future.
 pub const DECIMAL_HORIZON: &str = "1e900";
 
-/// Where the values start that no row written today will have.
+/// The value from which cursors count as being in the future, if this kind has one.
 pub fn horizon(kind: CursorKind, now: DateTime<Utc>) -> Option<Cursor> {
     match kind {
         CursorKind::Integer | CursorKind::Text => None,

@@ -1,4 +1,5 @@
-//! What a database implements to be read by a cursor. The methods are in the order in which the driver calls them.
+//! What a database implements to be read by a cursor. The methods are in the order in which the driver calls
+//! them.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,7 +15,7 @@ pub trait CursorSource: Send {
     type Extra: ExtraState;
     /// The connector's whole state for a stream.
     type StreamState: From<CursorState<Self::Extra>> + Serialize + DeserializeOwned + Send + Sync;
-    /// The connector's own error, which the driver only passes on.
+    /// The connector's error type. The driver only passes such errors on.
     type Error: From<Error> + Send;
     /// A running pass over some rows.
     type Scan: CursorScan<Error = Self::Error, ResumePoint = <Self::Extra as ExtraState>::ResumePoint>;
@@ -25,8 +26,8 @@ pub trait CursorSource: Send {
         state: &mut CursorState<Self::Extra>,
     ) -> impl Future<Output = Result<TableReview, Self::Error>> + Send;
 
-    /// Sends the delivered rows that the review found stale, if those were only some. The default suits a source
-    /// whose review finds all rows stale or none.
+    /// Sends the stale rows again, if the review found only some to be stale. A source whose review finds
+    /// either all rows stale or none can keep the default.
     fn resend(
         &mut self,
         _state: &mut CursorState<Self::Extra>,
@@ -35,7 +36,7 @@ pub trait CursorSource: Send {
         async { Ok(()) }
     }
 
-    /// Looks at the data for the mark. `None` means that there is nothing to read.
+    /// Queries the table for the mark. `None` means that there is nothing to read.
     fn find_mark(
         &mut self,
         state: &mut CursorState<Self::Extra>,
@@ -56,7 +57,8 @@ pub trait CursorSource: Send {
         stream: &StreamWriter<Self::StreamState>,
     ) -> impl Future<Output = Result<Self::Scan, Self::Error>> + Send;
 
-    /// Goes on with the pass that an earlier run left. `None` means that `from` no longer stands for the same rows.
+    /// Resumes a pass that was interrupted. `None` means that `from` is no longer valid, so the rows are read
+    /// again.
     fn resume(
         &mut self,
         state: &CursorState<Self::Extra>,
@@ -83,7 +85,8 @@ pub trait CursorScan: Send + Sized {
     /// The next records, or `None` after the last.
     fn next(&mut self) -> impl Future<Output = Result<Option<TrackedBatch>, Self::Error>> + Send;
 
-    /// If a checkpoint is due, the point that covers exactly the rows which [`next`](Self::next) has not yet given.
+    /// If a checkpoint is due, returns the resume point for exactly the rows that [`next`](Self::next) has
+    /// not yet returned.
     fn checkpoint(&mut self, has_unsaved_records: bool) -> Option<Self::ResumePoint>;
 
     /// Frees what the server holds for a delivery, once no checkpoint needs it.
@@ -105,17 +108,17 @@ pub enum Pass<'a> {
 pub struct TableReview {
     /// The rows that are stale, and why.
     pub comparison: Comparison,
-    /// The columns that the destination knows a row by.
+    /// The columns that identify a row in the destination.
     pub key: Vec<String>,
     /// Whether a sample has shown that delivered rows are still there, and unchanged.
     pub is_confirmed: bool,
 }
 
-/// What one look at the cursor's values found.
+/// The result of querying the cursor's values.
 pub struct Mark {
     /// The highest cursor that later writes cannot fall behind.
     pub value: Option<Cursor>,
-    /// Where the table ends.
+    /// The table's highest cursor, which shows whether the numbering has restarted.
     pub highest: Highest,
 }
 

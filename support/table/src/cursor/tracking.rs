@@ -34,8 +34,8 @@ impl TrackedBatch {
 
     /// Fingerprints the record that was just pushed. Without a `key`, the whole record identifies its row.
     ///
-    /// `added_nulls` are the fields, in order, that hold no value in a column which was added to the table. They are
-    /// left out, so that a row keeps the fingerprint that it had before.
+    /// `added_nulls` are the byte ranges, in order, of the null fields of columns that were added to the
+    /// table. The fingerprint leaves them out, so that adding a column does not make every row look changed.
     #[inline]
     pub fn track(
         &mut self,
@@ -64,7 +64,7 @@ fn without_fields<'a>(record: &'a [u8], fields: &[Range<usize>]) -> Cow<'a, [u8]
     let mut from = 0;
     for field in fields {
         kept.extend_from_slice(&record[from..field.start]);
-        // Past the comma or the closing brace.
+        // Skip the comma or closing brace after the field too.
         from = field.end + 1;
     }
     kept.extend_from_slice(&record[from..]);

@@ -1,0 +1,125 @@
+//! What happens when the log alone cannot keep a stream's copy right.
+//!
+//! Stale values are fixed by a new snapshot. Missed deletions are not, since a snapshot cannot remove rows.
+//! So a gap in the log fails the stream, unless the user has chosen a new snapshot anyway.
+
+use tidemark_protocol::{Error, Result};
+use tidemark_table::basis::StaleRows;
+
+use super::options::{OnLoss, Snapshot};
+use super::{ChangeWriter, FollowedTable, Log};
+use crate::read::StreamState;
+
+impl<L: Log> ChangeWriter<'_, L> {
+    /// Schedules a new snapshot of a table, because its rows have values that the log does not show.
+    pub fn reread(&mut self, table: &FollowedTable<L::Table>, cause: &str) -> Result<()> {
+        self.reread_rows(table, StaleRows::everything(), cause)
+    }
+
+    /// Like [`reread`](Self::reread), but only for the rows that have a value in one column, which the logged
+    /// changes lack.
+    pub fn reread_column(&mut self, table: &FollowedTable<L::Table>, name: &str, cause: &str) -> Result<()> {
+        self.reread_rows(table, StaleRows::column(name), cause)
+    }
+
+    pub(super) fn reread_rows(
+        &mut self,
+        table: &FollowedTable<L::Table>,
+        rows: StaleRows,
+        cause: &str,
+    ) -> Result<()> {
+        let id = &table.common.id;
+        let (mut due, has_begun) = match self.writer.streams()[table.stream].state()? {
+            Some(StreamState::Captured {}) => (StaleRows::default(), false),
+            Some(StreamState::Due(due)) => (due, false),
+            Some(StreamState::Scan(unfinished)) => (unfinished.rows, true),
+            // The stream's first snapshot is still to come.
+            _ => return Ok(()),
+        };
+        if self.options.snapshot == Snapshot::Never {
+            if self.is_first_warning(table) {
+                log::warn!(
+                    "Stream {id} is out of date, because {cause}. To fix it, set `snapshot` to initial, and \
+                     reset the stream."
+                );
+            }
+            return Ok(());
+        }
+        let before = due.clone();
+        due.add(rows);
+        // A snapshot that has begun must restart, since the rows that it has sent may be stale too.
+        if due == before && !has_begun {
+            return Ok(());
+        }
+        if due.is_everything() {
+            log::warn!(
+                "Stream {id} gets a new snapshot, because {cause}. It cannot report rows that are gone."
+            );
+        } else {
+            log::info!("Stream {id} sends the rows again that are affected, because {cause}.");
+        }
+        self.writer.set_state(table.stream, Some(&StreamState::Due(due)))
+    }
+
+    /// Reports that some changes of a table cannot be read. By default the stream fails, because a new
+    /// snapshot would not make up for a deletion among them.
+    pub fn report_gap(&mut self, table: &FollowedTable<L::Table>, cause: &str) -> Result<()> {
+        let outcome = self.handle_loss(table, &format!("some changes cannot be read, because {cause}"));
+        outcome.map_err(|error| error.context(format!("Stream {}", table.common.id)))
+    }
+
+    /// Handles the loss of changes, after which the destination may hold rows that nothing will remove. It
+    /// fails, unless the stream has sent no rows yet or the user has chosen a new snapshot.
+    pub(super) fn handle_loss(&mut self, table: &FollowedTable<L::Table>, problem: &str) -> Result<()> {
+        if !self.has_delivered(table)? {
+            return Ok(());
+        }
+        if self.options.invalid_cdc_cursor_position_behavior == OnLoss::Resync {
+            return self.reread(table, problem);
+        }
+        Err(Error::config(format!(
+            "{problem}. Then reset the stream, and clear its table in the destination. Or, to take a new \
+             snapshot that cannot report the rows deleted meanwhile, set \
+             `invalid_cdc_cursor_position_behavior` to \"Re-sync data\" for one run."
+        )))
+    }
+
+    /// Warns of rows that were removed with no change logged for each, as by TRUNCATE.
+    pub fn warn_of_unlogged_deletions(&self, table: &FollowedTable<L::Table>, how: &str) {
+        log::warn!(
+            "Stream {}: {how}. The log does not name the rows that went, so they stay in the destination. To \
+             drop them, clear the stream there and here.",
+            table.common.id
+        );
+    }
+
+    /// Warns that some deletions from before a table's first snapshot cannot be sent, because the log lacks
+    /// their key.
+    pub fn warn_of_unnamed_deletions(&mut self, table: &FollowedTable<L::Table>) {
+        if self.is_first_warning(table) {
+            log::warn!(
+                "Stream {}: some deletions from before its snapshot cannot be sent, because they were logged \
+                 without its present key. If the destination has rows from an earlier sync, clear its table \
+                 and reset the stream.",
+                table.common.id
+            );
+        }
+    }
+
+    /// Whether rows of a table may have been sent. If not, the stream is new, or the user has reset it.
+    pub(super) fn has_delivered(&self, table: &FollowedTable<L::Table>) -> Result<bool> {
+        let state = self.writer.streams()[table.stream].state()?;
+        Ok(matches!(
+            state,
+            Some(StreamState::Due(_) | StreamState::Scan(_) | StreamState::Captured {})
+        ))
+    }
+
+    fn is_first_warning(&mut self, table: &FollowedTable<L::Table>) -> bool {
+        let is_first = !self.warned.contains(&table.stream);
+        if is_first {
+            self.warned.push(table.stream);
+        }
+        is_first
+    }
+}
