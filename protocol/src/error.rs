@@ -26,8 +26,8 @@ pub enum Failure {
 
 /// A failure with a message for users, which names the cause and the remedy.
 ///
-/// It may also keep the error that caused it. Code that reacts to one kind of error asks [`find_cause`](Self::find_cause),
-/// and never reads the message.
+/// It may also keep the error that caused it. Code that reacts to one kind of error asks
+/// [`find_cause`](Self::find_cause), and never reads the message.
 // Boxed, so that a `Result<()>` in a row loop fits a register.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
@@ -90,7 +90,7 @@ impl Error {
         self
     }
 
-    /// Who must act.
+    /// Who must act on the error.
     pub fn failure(&self) -> Failure {
         self.0.failure
     }

@@ -1,8 +1,8 @@
 //! Write an Airbyte source as a config struct and one small trait, [`Source`].
 //!
 //! This crate owns the command line, the input files, stdout and the state envelope. A connector
-//! writes only its records' data and its position. This one counts, as an Airbyte source or a Singer tap, and goes
-//! on from where its last run stopped:
+//! writes only its records' data and its position. The source below counts, as an Airbyte source or a Singer
+//! tap, and resumes where its last run stopped:
 //!
 //! ```no_run
 //! use serde_json::json;
@@ -53,6 +53,21 @@
 //!     tidemark_protocol::run::<Counter>()
 //! }
 //! ```
+//!
+//! # Where things are
+//!
+//! | Path | Holds |
+//! |---|---|
+//! | `source.rs` | The [`Source`] trait. Start here |
+//! | `commands/` | The command line, and the loop over streams in `read` |
+//! | `config/` | Config files, the settings that all sources share, dates, and `spec` |
+//! | `wire/` | Airbyte's messages, catalogs and field types |
+//! | `output/` | Batches of records, the writers that a connector is given, and the thread that owns stdout |
+//! | `state/` | State files, the envelope around a position, and Airbyte's size limit |
+//! | `rules/` | What to send and when: [`cursor`] for tables, [`feed`] for APIs, [`assets`] for metadata |
+//! | `values/` | Decoding bytes, and writing [`json`] values |
+//! | `singer/` | Singer's catalog, messages and state, on top of the same reads |
+//! | `testing.rs` | Runs a source in memory |
 
 mod commands;
 mod config;

@@ -13,11 +13,11 @@ pub trait Source: Sized + Send + Sync {
     /// The connector's name without `source-`, such as `postgres`.
     const NAME: &'static str;
 
-    /// Whether it has streams beside `_assets`.
+    /// Whether the source has streams other than `_assets`.
     const HAS_STREAMS: bool = true;
 
-    /// The keys that the source adds to each entry under `streams`, such as a filter. [`StreamSettings::options`]
-    /// gives a stream's values for them.
+    /// The keys that the source adds to each entry under `streams`, such as a filter.
+    /// [`StreamSettings::options`] gives a stream's values for them.
     ///
     /// [`StreamSettings::options`]: crate::StreamSettings::options
     const STREAM_KEYS: Option<StreamKeys> = None;
@@ -31,8 +31,8 @@ pub trait Source: Sized + Send + Sync {
     /// Reaches the source, or says why it cannot be reached.
     fn connect(config: Self::Config, settings: &Settings) -> impl Future<Output = Result<Self>> + Send;
 
-    /// Names the database, cluster or project, so that another one refuses this one's state.
-    /// A host name will not do: it may change while the data stays.
+    /// Identifies the database, cluster or project, so that state saved from a different one is refused. Do
+    /// not use a host name, which may change while the data stays the same.
     fn identity(&self) -> &str;
 
     /// Lists every unmet prerequisite, so that one round of fixes is enough.
@@ -41,8 +41,9 @@ pub trait Source: Sized + Send + Sync {
     /// Lists the streams that can be read.
     fn discover(&self) -> impl Future<Output = Result<Vec<Stream>>> + Send;
 
-    /// For a stream that was synced and that `discover` no longer offers: if a privilege was lost, the cause and the
-    /// grant. `None` means that the stream was dropped or is no longer configured, or that the source cannot tell.
+    /// Explains why `discover` no longer offers a stream that was synced before. If a privilege was lost,
+    /// returns the cause and the grant that fixes it. `None` means that the stream was dropped or is no
+    /// longer configured, or that the source cannot tell.
     fn denial(&self, _stream: &StreamId) -> impl Future<Output = Result<Option<String>>> + Send {
         async { Ok(None) }
     }
@@ -50,7 +51,7 @@ pub trait Source: Sized + Send + Sync {
     /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.
     fn read(&self, stream: &mut StreamWriter<Self::State>) -> impl Future<Output = Result<()>> + Send;
 
-    /// What the source holds, for the `_assets` stream. Without it there is no such stream.
+    /// The source's tables, topics or pages, for the `_assets` stream. With `None` there is no such stream.
     fn assets(&self) -> Option<&impl Assets> {
         None::<&NoAssets>
     }
@@ -60,8 +61,8 @@ pub trait Source: Sized + Send + Sync {
         None::<&NoLog>
     }
 
-    /// Whether a stream is read whole, whatever its date window. A Singer target may then delete the rows that a full
-    /// read lacks.
+    /// Whether a stream is read whole, whatever its date window. A Singer target may then delete the rows
+    /// that a full read lacks.
     fn ignores_window(_stream: &StreamId) -> bool {
         false
     }
@@ -72,13 +73,13 @@ pub trait Source: Sized + Send + Sync {
     }
 
     /// Makes a state smaller, so that all streams together fit Airbyte's limit: it should keep at most about
-    /// `max_hashes` 64-bit hashes of delivered records. A read from the smaller state may repeat records, but must
-    /// lose none.
+    /// `max_hashes` 64-bit hashes of delivered records. A read from the smaller state may repeat records, but
+    /// must lose none.
     fn shrink_state(_state: &mut Self::State, _max_hashes: usize) {}
 
-    /// Translates a state that Airbyte's connector of the same name saved, so that users can switch
-    /// without a reload. Another Singer tap's bookmark comes in the same shape, with `cursor_field` and `cursor`.
-    /// `None` means that it is no such state.
+    /// Translates a state that Airbyte's connector of the same name saved, so that users can switch without a
+    /// reload. Another Singer tap's bookmark arrives in the same form, with `cursor_field` and `cursor`.
+    /// Returns `None` for any other state.
     fn adopt_state(_saved: &serde_json::Value) -> Option<Self::State> {
         None
     }

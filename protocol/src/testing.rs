@@ -1,4 +1,5 @@
-//! Runs a source, or one stream's read, in memory. Tests use it to check what is sent with no process and no files.
+//! Runs a source, or one stream's read, in memory. Tests use it to check what is sent with no process and no
+//! files.
 //!
 //! The functions panic on input that the test itself got wrong.
 

@@ -1,4 +1,5 @@
-//! The four commands and a Singer tap's flags, and how a run ends.
+//! The command line: Airbyte's four commands and a Singer tap's flags. Also handles signals and the exit
+//! code.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -19,7 +20,7 @@ use crate::{
     config, singer,
 };
 
-/// How long a run that is ending waits for its server, and an interrupted one for stdout.
+/// How long an ending run waits for the source to close. It waits a quarter of this for stdout.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// An Airbyte source and a Singer tap. It prints messages on stdout, one per line.
@@ -91,13 +92,11 @@ pub fn run<S: Source>() -> ExitCode {
     let started = Output::start(mode).and_then(|output| Ok((output, tokio::runtime::Runtime::new()?)));
     match started {
         Ok((output, runtime)) => {
-            let code = runtime.block_on(
-                Run::<S> {
-                    output,
-                    source: OnceLock::new(),
-                }
-                .supervise(command),
-            );
+            let run = Run::<S> {
+                output,
+                source: OnceLock::new(),
+            };
+            let code = runtime.block_on(run.supervise(command));
             // A name lookup that hangs must not keep the process alive.
             runtime.shutdown_background();
             code
@@ -131,7 +130,8 @@ fn completions<S: Source>(shell: Shell) -> Vec<u8> {
 
 struct Run<S> {
     output: Output,
-    /// Kept outside the command's future, to be closed when that future is dropped.
+    /// Kept outside the command's future, so that it can still be closed after an interruption drops that
+    /// future.
     source: OnceLock<S>,
 }
 
@@ -164,7 +164,8 @@ impl<S: Source> Run<S> {
         ExitCode::from(code)
     }
 
-    /// Says whether the command succeeded. What it returns as an error is yet to be reported.
+    /// Returns whether the command succeeded. With `Ok(false)` the errors are already reported; an `Err` is
+    /// not.
     async fn execute(&self, command: Command) -> Result<bool> {
         match command {
             Command::Spec => self.output.send(Message::Spec {
@@ -180,10 +181,9 @@ impl<S: Source> Run<S> {
                 let source = self.connect(config, &settings).await?;
                 let mut catalog = discover(source, &settings).await?;
                 for stream in missing.into_iter().filter(|stream| settings.includes(stream)) {
-                    let denial = source.denial(&stream).await?;
-                    catalog
-                        .denied
-                        .extend(denial.map(|message| DeniedStream { stream, message }));
+                    if let Some(message) = source.denial(&stream).await? {
+                        catalog.denied.push(DeniedStream { stream, message });
+                    }
                 }
                 if configured {
                     self.print(&default_catalog(catalog.streams)).await?;
@@ -194,7 +194,9 @@ impl<S: Source> Run<S> {
                     self.output.send(Message::Catalog { catalog });
                 }
             }
-            Command::Completions { shell } => drop(self.output.write(completions::<S>(shell), 0).await?),
+            Command::Completions { shell } => {
+                self.output.write(completions::<S>(shell), 0).await?;
+            }
             Command::Tap(flags) => return self.tap(flags).await,
             Command::Read {
                 config,
@@ -221,18 +223,19 @@ impl<S: Source> Run<S> {
                 has_log,
             ))
         };
+        if flags.discover {
+            self.print(&offer().await?).await?;
+            return Ok(true);
+        }
         let has_window =
             |stream: &StreamId| !S::ignores_window(stream) && !settings.stream(stream).window.is_unbounded();
         let selection = match &flags.catalog {
-            _ if flags.discover => return self.print(&offer().await?).await.map(|()| true),
             Some(path) => singer::Selection::load(path, has_log, &has_window)?,
             None => singer::Selection::of(offer().await?, has_log, &has_window)?,
         };
         let (bookmarks, states) = singer::Bookmarks::load(flags.state.as_deref(), &selection)?;
-        let (formats, activations) = (
-            selection.record_formats(&bookmarks),
-            selection.activations(&bookmarks),
-        );
+        let formats = selection.record_formats(&bookmarks);
+        let activations = selection.activations(&bookmarks);
         let output = self.output.for_singer(formats, bookmarks, activations);
         output.write(selection.schemas(), 0).await?;
         let read = Read {
@@ -276,7 +279,9 @@ async fn discover<S: Source>(source: &S, settings: &Settings) -> Result<Catalog>
     if found_no_data {
         log::warn!("No stream of data was found. Run `check` to see why.");
     }
-    streams.extend(source.assets().map(|_| assets::stream()));
+    if source.assets().is_some() {
+        streams.push(assets::stream());
+    }
     Ok(Catalog {
         streams,
         found_no_data,
@@ -285,7 +290,7 @@ async fn discover<S: Source>(source: &S, settings: &Settings) -> Result<Catalog>
     })
 }
 
-/// A catalog that reads each row once, and no stream that is known to fail.
+/// Selects every stream, except those that are known to fail or whose rows another stream includes.
 fn default_catalog(offered: Vec<Stream>) -> ConfiguredCatalog {
     let mut streams = Vec::new();
     for stream in offered {
@@ -300,7 +305,9 @@ fn default_catalog(offered: Vec<Stream>) -> ConfiguredCatalog {
 /// Waits for a reason to stop early, and gives the exit code that a shell would report for it.
 async fn interruption() -> u8 {
     let arrival = async |kind: SignalKind| match signal(kind) {
-        Ok(mut signals) => drop(signals.recv().await),
+        Ok(mut signals) => {
+            signals.recv().await;
+        }
         Err(_) => std::future::pending().await,
     };
     tokio::select! {

@@ -1,7 +1,8 @@
 //! Keeps a static binary from loading the host's name service modules.
 
-/// Makes a static binary look up hosts and users only in the ways that are built into it: files and DNS.
-/// A module that the host's `nsswitch.conf` names, such as `myhostname`, would bring a second C library and crash it.
+/// Makes a static binary look up hosts and users only in the ways that are built into it: files and DNS. A
+/// module that the host's `nsswitch.conf` names, such as `myhostname`, would bring a second C library and
+/// crash it.
 ///
 /// [`run`](crate::run) calls this. Any other program calls it first in `main`.
 pub fn use_built_in_lookups() {
@@ -17,7 +18,7 @@ pub fn use_built_in_lookups() {
             (c"passwd", c"files"),
             (c"services", c"files"),
         ] {
-            // SAFETY: it is declared so in <nss.h>, and both strings are static and end in NUL.
+            // SAFETY: the signature matches <nss.h>, and both strings are static and end in NUL.
             unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
         }
     }

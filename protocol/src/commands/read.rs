@@ -1,5 +1,5 @@
-//! The `read` command: the streams of a change log together, then each other one in turn, whatever became of
-//! the one before.
+//! The `read` command. The streams of a change log are read first, together. Every other stream is then read
+//! on its own, even if an earlier one failed.
 
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::assets::{self, Inventory};
 use crate::message::{Message, Status};
-use crate::output::ledger::Ledger;
+use crate::output::global_state::GlobalStateWriter;
 use crate::output::stream_writer::StateHooks;
 use crate::output::{Output, rate_limit};
 use crate::state::{self, Budget, Envelope, Progress, SavedStates};
@@ -20,24 +20,30 @@ use crate::{
     StreamWriter, SyncMode, input, singer,
 };
 
-/// The streams to read, and where each one stands.
+/// The inputs of a read: the selected streams and their saved states.
 pub(crate) struct Read {
     pub(crate) catalog: ConfiguredCatalog,
     pub(crate) states: SavedStates,
     pub(crate) state_path: PathBuf,
 }
 
-/// A stream to read, and its saved state.
-type Turn = (ConfiguredStream, Option<Value>);
+struct PendingStream {
+    configured: ConfiguredStream,
+    saved: Option<Value>,
+}
 
 impl Read {
     pub(crate) fn load(catalog: &Path, state: Option<&Path>) -> Result<Self> {
-        let load = |path: &Path| SavedStates::load(path).map_err(|error| state::in_file(error, path));
-        Ok(Self {
+        let mut read = Self {
             catalog: input::catalog(catalog)?,
-            states: state.map(load).transpose()?.unwrap_or_default(),
-            state_path: state.map(Path::to_owned).unwrap_or_default(),
-        })
+            states: SavedStates::default(),
+            state_path: PathBuf::new(),
+        };
+        if let Some(path) = state {
+            read.states = SavedStates::load(path).map_err(|error| state::in_file(error, path))?;
+            read.state_path = path.to_owned();
+        }
+        Ok(read)
     }
 
     /// Reads every stream, and says whether all of them succeeded.
@@ -58,22 +64,28 @@ impl Read {
         let selected: Vec<_> = catalog.streams.iter().map(|entry| entry.stream.id()).collect();
         settings.warn_of_unused_entries(&selected);
         let has_saved_streams = !states.streams.is_empty();
-        let turn = |entry: &ConfiguredStream| (entry.clone(), states.take(&entry.stream.id(), &catalog));
-        let mut turns: Vec<Turn> = catalog.streams.iter().map(turn).collect();
+        let mut pending = Vec::new();
+        for configured in &catalog.streams {
+            pending.push(PendingStream {
+                configured: configured.clone(),
+                saved: states.take(&configured.stream.id(), &catalog),
+            });
+        }
         let is_singer = output.formats.is_some();
-        let budget = (is_under_airbyte() && !is_singer).then(|| {
-            let saved: Vec<_> = turns
+        let mut budget = None;
+        if is_under_airbyte() && !is_singer {
+            let saved: Vec<_> = pending
                 .iter()
-                .map(|(entry, saved)| (entry.stream.id(), saved.as_ref()))
+                .map(|stream| (stream.configured.stream.id(), stream.saved.as_ref()))
                 .collect();
-            Budget::new(&saved, states.shared.as_ref())
-        });
+            budget = Some(Budget::new(&saved, states.shared.as_ref()));
+        }
         let mut run = Run {
             source,
             settings,
             output,
             state_path,
-            ledger: None,
+            global_state: None,
             budget,
             all_complete: true,
         };
@@ -84,7 +96,7 @@ impl Read {
                      save in its place. Clear or refresh all of the connection's streams at once.",
                 )));
             }
-            (Some(log), shared) => run.follow(log, shared, &mut turns).await?,
+            (Some(log), shared) => run.read_change_log(log, shared, &mut pending).await?,
             (None, None) => {}
             (None, Some(_)) => {
                 return Err(run.in_state_file(Error::config(
@@ -93,15 +105,15 @@ impl Read {
                 )));
             }
         }
-        for turn in turns {
-            run.read(turn).await?;
+        for stream in pending {
+            run.read_stream(stream).await?;
         }
         Ok(run.all_complete)
     }
 }
 
-/// Whether Airbyte's platform started this process. It limits the state's size, and refuses a change of its type.
-/// The runner sets only `WORKER_JOB_ID`, and does neither.
+/// Whether Airbyte's platform started this process. The platform limits the state's size, and refuses a
+/// switch between STREAM and GLOBAL state. The runner does neither, and sets only `WORKER_JOB_ID`.
 fn is_under_airbyte() -> bool {
     std::env::var_os("WORKER_JOB_ATTEMPT").is_some_and(|attempt| !attempt.is_empty())
 }
@@ -112,44 +124,46 @@ struct Run<'a, S> {
     output: &'a Output,
     state_path: PathBuf,
     /// Set if the run's state is GLOBAL.
-    ledger: Option<Ledger>,
+    global_state: Option<GlobalStateWriter>,
     /// Set if the state must fit Airbyte's limit.
     budget: Option<Budget>,
     all_complete: bool,
 }
 
 impl<S: Source> Run<'_, S> {
-    async fn read(&mut self, (configured, saved): Turn) -> Result<()> {
-        let (source, settings, id) = (self.source, self.settings, configured.stream.id());
+    async fn read_stream(&mut self, stream: PendingStream) -> Result<()> {
+        let (source, settings) = (self.source, self.settings);
+        let id = stream.configured.stream.id();
         let report = StatusReport::start(id.clone(), self.output);
-        let outcome = match source.assets().filter(|_| id == assets::stream_id()) {
-            Some(held) => {
-                // Without an entry of the inventory, an asset's deletion would be missed.
+        let outcome = match source.assets() {
+            Some(source_assets) if id == assets::stream_id() => {
+                // The inventory never shrinks: without its entry, an asset's deletion would be missed.
                 let hooks = StateHooks {
-                    summarize: |held: &Inventory| Some(held.summary()),
+                    summarize: |inventory: &Inventory| Some(inventory.summary()),
                     shrink: None,
                 };
-                let writer = self.writer(configured, saved, |_| None, hooks);
-                alone(writer, async |writer| {
-                    assets::read(held, S::NAME, settings, writer).await
+                let writer = self.writer(stream, |_| None, hooks);
+                read_and_close(writer, async |writer| {
+                    assets::read(source_assets, S::NAME, settings, writer).await
                 })
                 .await
             }
-            None => {
-                let writer = self.writer(configured, saved, S::adopt_state, hooks::<S>());
-                alone(writer, async |writer| source.read(writer).await).await
+            _ => {
+                let writer = self.writer(stream, S::adopt_state, hooks::<S>());
+                read_and_close(writer, async |writer| source.read(writer).await).await
             }
         };
         self.all_complete &= report.end(outcome.err(), true);
         self.output.flush().await
     }
 
-    /// Makes the run's state GLOBAL, and takes the log's streams out of `turns` and reads them.
-    async fn follow<L: ChangeLog<S::State>>(
+    /// Makes the run's state GLOBAL. Then takes the incremental streams out of `pending`, and reads them from
+    /// the log.
+    async fn read_change_log<L: ChangeLog<S::State>>(
         &mut self,
         log: &L,
         shared: Option<Value>,
-        turns: &mut Vec<Turn>,
+        pending: &mut Vec<PendingStream>,
     ) -> Result<()> {
         let source = self.source.identity();
         let unstarted = state::to_json(&Envelope::<()>::new(source, None, Progress::Unstarted {}))?;
@@ -157,45 +171,49 @@ impl<S: Source> Run<'_, S> {
             .filter(|shared| !state::is_empty(shared))
             .unwrap_or_else(|| unstarted.clone());
         let saved = self
-            .position::<L>(&shared)
+            .saved_log_position::<L>(&shared)
             .map_err(|error| self.in_state_file(error))?;
-        let entry = |(entry, saved): &Turn| (entry.stream.id(), saved.as_ref().unwrap_or(&unstarted).clone());
-        let ledger = Ledger::new(
+        let stream_states = pending.iter().map(|stream| {
+            let state = stream.saved.as_ref().unwrap_or(&unstarted);
+            (stream.configured.stream.id(), state.clone())
+        });
+        let global_state = GlobalStateWriter::new(
             shared,
-            turns.iter().map(entry).collect(),
+            stream_states.collect(),
             self.output.clone(),
             self.budget.clone(),
         );
-        self.ledger = Some(ledger.clone());
+        self.global_state = Some(global_state.clone());
 
-        let is_followed = |(entry, _): &mut Turn| {
-            entry.sync_mode == SyncMode::Incremental && entry.stream.id() != assets::stream_id()
+        let is_in_log = |PendingStream { configured, .. }: &mut PendingStream| {
+            configured.sync_mode == SyncMode::Incremental && configured.stream.id() != assets::stream_id()
         };
-        let writer = |(entry, saved): Turn| self.writer(entry, saved, S::adopt_state, hooks::<S>());
-        let streams: Vec<_> = turns
-            .extract_if(.., is_followed)
-            .map(writer)
-            .collect::<Result<_>>()?;
+        let mut streams = Vec::new();
+        for stream in pending.extract_if(.., is_in_log) {
+            streams.push(self.writer(stream, S::adopt_state, hooks::<S>())?);
+        }
         if streams.is_empty() {
             return Ok(());
         }
-        let start = |stream: &StreamWriter<S::State>| StatusReport::start(stream.id().clone(), self.output);
-        let reports: Vec<_> = streams.iter().map(start).collect();
-        let (failures, source, output) = (vec![None; streams.len()], source.to_owned(), self.output.clone());
+        let reports: Vec<_> = streams
+            .iter()
+            .map(|stream| StatusReport::start(stream.id().clone(), self.output))
+            .collect();
         let mut writer = LogWriter {
+            failures: vec![None; streams.len()],
             streams,
-            failures,
             saved,
-            source,
+            source: source.to_owned(),
             summarize: L::summarize,
-            ledger,
-            output,
+            global_state,
+            output: self.output.clone(),
         };
         let outcome = without_panic(log.follow(&mut writer)).await;
-        // The streams' latest states may depend on a shared state that found no room, so none may be saved after that.
+        // If the shared state did not fit, the streams' latest states may depend on a position that was never
+        // saved. So nothing more is saved.
         let is_out_of_room = outcome.is_err() && self.budget.as_ref().is_some_and(Budget::has_refused);
         if !is_out_of_room {
-            writer.ledger.emit();
+            writer.global_state.emit();
         }
         for (report, failure) in reports.into_iter().zip(writer.failures) {
             self.all_complete &= report.end(failure, outcome.is_ok());
@@ -209,7 +227,7 @@ impl<S: Source> Run<'_, S> {
         self.output.flush().await
     }
 
-    fn position<L: ChangeLog<S::State>>(&self, shared: &Value) -> Result<Option<L::Position>> {
+    fn saved_log_position<L: ChangeLog<S::State>>(&self, shared: &Value) -> Result<Option<L::Position>> {
         if shared["format"].is_null() && shared["state"].is_object() {
             return Err(Error::config(format!(
                 "this is the CDC state of Airbyte's connector, which cannot be continued. Clear it. {}",
@@ -224,33 +242,37 @@ impl<S: Source> Run<'_, S> {
 
     fn writer<P: Serialize + DeserializeOwned>(
         &self,
-        configured: ConfiguredStream,
-        saved: Option<Value>,
+        PendingStream { configured, saved }: PendingStream,
         adopt: fn(&Value) -> Option<P>,
         hooks: StateHooks<P>,
     ) -> Result<StreamWriter<P>> {
         if let Some(budget) = &self.budget {
-            budget.admit(&configured.stream.id())?;
+            budget.check_room_for(&configured.stream.id())?;
         }
-        let (output, ledger, budget) = (self.output.clone(), self.ledger.clone(), self.budget.clone());
         let mut writer = StreamWriter::new(
             configured,
             self.settings,
             self.source.identity(),
-            output,
-            ledger,
-            budget,
+            self.output.clone(),
+            self.global_state.clone(),
+            self.budget.clone(),
             hooks,
         );
-        match (saved.as_ref().and_then(adopt), saved) {
-            (Some(position), _) => writer.adopt(&position)?,
-            (None, Some(saved)) if singer::is_foreign(&saved) => {
-                writer.inherited = singer::foreign_time(&saved)
+        let Some(saved) = saved else { return Ok(writer) };
+        if let Some(position) = adopt(&saved) {
+            writer.adopt(&position)?;
+        } else if singer::is_foreign(&saved) {
+            writer.inherited_time = singer::foreign_time(&saved);
+            if writer.inherited_time.is_none() {
+                log::warn!(
+                    "Stream {} starts from the beginning, because its inherited bookmark is not a time.",
+                    writer.id()
+                );
             }
-            (None, Some(saved)) => writer
+        } else {
+            writer
                 .restore(&saved, self.settings)
-                .map_err(|error| self.in_state_file(error))?,
-            (None, None) => {}
+                .map_err(|error| self.in_state_file(error))?;
         }
         Ok(writer)
     }
@@ -267,8 +289,8 @@ fn hooks<S: Source>() -> StateHooks<S::State> {
     }
 }
 
-/// Reads one stream by itself.
-async fn alone<P: Serialize + DeserializeOwned>(
+/// Runs one stream's read, and closes its writer whether or not the read succeeded.
+async fn read_and_close<P: Serialize + DeserializeOwned>(
     writer: Result<StreamWriter<P>>,
     read: impl AsyncFnOnce(&mut StreamWriter<P>) -> Result<()>,
 ) -> Result<()> {
@@ -282,6 +304,7 @@ async fn alone<P: Serialize + DeserializeOwned>(
     outcome.and(closed)
 }
 
+/// Turns a panic in `work` into an error.
 pub(crate) async fn without_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     AssertUnwindSafe(work)
         .catch_unwind()
@@ -293,21 +316,22 @@ pub(crate) async fn without_panic<T>(work: impl Future<Output = Result<T>>) -> R
 struct StatusReport<'a> {
     stream: StreamId,
     output: &'a Output,
-    ending: Status,
+    final_status: Status,
 }
 
 impl<'a> StatusReport<'a> {
     fn start(stream: StreamId, output: &'a Output) -> Self {
         output.send(Message::status(&stream, Status::Started));
-        rate_limit::report_for(Some((stream.clone(), output.clone())));
+        rate_limit::set_current_stream(Some((stream.clone(), output.clone())));
         Self {
             stream,
             output,
-            ending: Status::Incomplete,
+            final_status: Status::Incomplete,
         }
     }
 
-    /// Says whether the stream is complete.
+    /// Reports the stream's own failure, if any, and returns whether the stream is complete. `was_read` is
+    /// false if the change log as a whole failed.
     fn end(mut self, failure: Option<Error>, was_read: bool) -> bool {
         let id = &self.stream;
         match failure {
@@ -315,16 +339,16 @@ impl<'a> StatusReport<'a> {
                 &error.context(format!("Stream {id}")),
                 Some(id.clone()),
             )),
-            None if was_read => self.ending = Status::Complete,
+            None if was_read => self.final_status = Status::Complete,
             None => {}
         }
-        self.ending == Status::Complete
+        self.final_status == Status::Complete
     }
 }
 
 impl Drop for StatusReport<'_> {
     fn drop(&mut self) {
-        rate_limit::report_for(None);
-        self.output.send(Message::status(&self.stream, self.ending));
+        rate_limit::set_current_stream(None);
+        self.output.send(Message::status(&self.stream, self.final_status));
     }
 }

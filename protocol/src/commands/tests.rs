@@ -278,3 +278,12 @@ fn a_file_past_its_limit_of_size_or_nesting_is_refused() {
         assert!(error.contains("recursion limit"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn an_inherited_bookmark_that_is_not_a_time_draws_a_warning() {
+    let inherited = json!({"singer": true, "cursor_field": ["id"], "cursor": "soon"});
+    let state = edited(&state_after_three().await, "/stream/stream_state", inherited);
+    let recording = read(2, &state).await;
+    assert_eq!(ids(&recording), [1, 2]);
+    assert!(recording.warnings[0].contains("starts from the beginning"));
+}

@@ -66,12 +66,12 @@ impl FromStr for Span {
 }
 
 impl Span {
-    /// Its length, unless it counts months, which have no one length.
+    /// The span's length. `None` if it includes months, whose length varies.
     pub fn exact(self) -> Option<TimeDelta> {
         (self.months == 0).then_some(self.exact)
     }
 
-    /// The time that lies `count` of these after `time`, or before it if `count` is negative.
+    /// The time that lies `count` spans after `time`, or before it if `count` is negative.
     pub fn step(self, time: DateTime<Utc>, count: i32) -> Option<DateTime<Utc>> {
         let months = Months::new(self.months.checked_mul(count.unsigned_abs())?);
         let time = if count < 0 {
@@ -111,10 +111,8 @@ pub fn parse(text: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
         && (1..=9999).contains(&time.year())
     {
         // Cursors have microseconds, and rounding a bound up keeps `start <= cursor < end` exact.
-        return Ok(time
-            + TimeDelta::nanoseconds(i64::from(
-                time.nanosecond().next_multiple_of(1000) - time.nanosecond(),
-            )));
+        let rounding = time.nanosecond().next_multiple_of(1000) - time.nanosecond();
+        return Ok(time + TimeDelta::nanoseconds(rounding.into()));
     }
     let mut rest = lowered.as_str();
     if (1..=2).contains(&take(&mut rest, char::is_ascii_digit).len()) && rest.starts_with(['/', '-', '.']) {
@@ -125,7 +123,7 @@ pub fn parse(text: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
     Err(format!("`{text}` is not a date. {DATE_FORMS}"))
 }
 
-/// Case means nothing, except that date math elsewhere has `M` for months and `m` for minutes.
+/// Case is ignored. A lone `M` is refused, because other tools read it as months and `m` as minutes.
 fn lower_case(text: &str) -> Result<String, String> {
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     if words
@@ -141,8 +139,9 @@ fn lower_case(text: &str) -> Result<String, String> {
 
 fn absolute(text: &str) -> Option<DateTime<Utc>> {
     // chrono would take the 01 of 01/02/21 as a year.
-    text.get(..4)
-        .filter(|year| year.bytes().all(|byte| byte.is_ascii_digit()))?;
+    if !text.get(..4)?.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
     let (date, rest) = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"]
         .iter()
         .find_map(|form| NaiveDate::parse_and_remainder(text, form).ok())?;
@@ -168,7 +167,8 @@ fn relative(text: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
     if let Some((span, "ago")) = Span::parse_prefix(text) {
         return span.step(now, -1);
     }
-    let (mut rest, today) = (text, Unit::Seconds(86_400).floor(now)?);
+    let mut rest = text;
+    let today = Unit::Seconds(86_400).floor(now)?;
     let mut time = match take(&mut rest, char::is_ascii_alphabetic) {
         "now" => now,
         "today" => today,
@@ -191,7 +191,7 @@ fn relative(text: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
     Some(time)
 }
 
-/// Takes a run of like characters, and the spaces after it, off the front of `rest`.
+/// Takes the leading characters that `belongs` accepts off `rest`, and skips the spaces after them.
 fn take<'a>(rest: &mut &'a str, belongs: impl Fn(&char) -> bool) -> &'a str {
     let (taken, after) = rest.split_at(rest.find(|character| !belongs(&character)).unwrap_or(rest.len()));
     *rest = after.trim_start();

@@ -15,7 +15,7 @@ use crate::{ConfiguredCatalog, Error, Result};
 /// The most bytes in a file that people write, such as a config or a recipe.
 const SMALL: u64 = 16 << 20;
 /// The most bytes in a catalog or a state.
-pub const LARGE: u64 = 1 << 30;
+pub(crate) const LARGE: u64 = 1 << 30;
 
 /// Reads a text file as UTF-8, whichever byte-order mark it starts with.
 pub(crate) fn open(path: &Path) -> Result<impl BufRead + use<>> {
@@ -33,9 +33,9 @@ pub fn decode<R: Read>(bytes: R) -> impl Read + use<R> {
         .build(bytes)
 }
 
-/// Text that is already decoded, without the byte-order mark that it may start with. It makes no copy.
+/// Strips a byte-order mark from text that is already decoded.
 #[inline]
-pub fn without_bom(text: &str) -> &str {
+pub(crate) fn without_bom(text: &str) -> &str {
     text.trim_start_matches('\u{feff}')
 }
 
@@ -44,11 +44,12 @@ pub fn read(path: &Path) -> Result<String> {
     read_up_to(path, SMALL)
 }
 
-/// The same for a file of at most `limit` bytes.
-pub fn read_up_to(path: &Path, limit: u64) -> Result<String> {
+/// Like [`read`], for a file of at most `limit` bytes.
+pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<String> {
     file_within(path, limit)?;
     let text = io::read_to_string(open(path)?.take(limit + 1)).map_err(unreadable)?;
-    within(text.len() as u64, limit).map(|()| text)
+    within(text.len() as u64, limit)?;
+    Ok(text)
 }
 
 /// Refuses a large file before it is read. A pipe has no size, so callers count what they read too.
@@ -82,10 +83,12 @@ pub fn unreadable(error: impl Display) -> Error {
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut deserializer = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
-        match error.inner().is_data() && error.path().iter().len() > 0 {
-            true => format!("`{}`: {}", error.path(), error.inner()),
-            false if error.inner().is_data() => error.inner().to_string(),
-            false => invalid(error.inner()),
+        if !error.inner().is_data() {
+            invalid(error.inner())
+        } else if error.path().iter().len() > 0 {
+            format!("`{}`: {}", error.path(), error.inner())
+        } else {
+            error.inner().to_string()
         }
     })?;
     deserializer.end().map_err(|error| invalid(&error))?;
@@ -108,22 +111,20 @@ pub(crate) fn catalog(path: &Path) -> Result<ConfiguredCatalog> {
         })?;
         warn_of_mistyped_keys(&catalog);
         let mut seen = HashSet::new();
-        match catalog
-            .streams
-            .iter()
-            .map(|entry| entry.stream.id())
-            .find(|id| !seen.insert(id.clone()))
-        {
-            Some(id) => Err(Error::config(format!(
-                "`streams` lists {id} twice. Remove one of the two."
-            ))),
-            None => Ok(catalog),
+        for entry in &catalog.streams {
+            let id = entry.stream.id();
+            if !seen.insert(id.clone()) {
+                return Err(Error::config(format!(
+                    "`streams` lists {id} twice. Remove one of the two."
+                )));
+            }
         }
+        Ok(catalog)
     };
     load().map_err(|error| error.context(format!("Catalog file {}", path.display())))
 }
 
-/// The protocol lets a catalog have unknown keys, so only those that look like a slip are reported.
+/// The protocol lets a catalog have unknown keys, so only those that look like a typo are reported.
 fn warn_of_mistyped_keys(catalog: &ConfiguredCatalog) {
     for key in catalog.streams.iter().flat_map(|entry| entry.unknown_keys.keys()) {
         if let Some(known) = intended_key(key, ["cursor_field", "primary_key", "destination_sync_mode"])

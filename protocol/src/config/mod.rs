@@ -62,7 +62,7 @@ pub(crate) fn load<S: Source>(path: &Path) -> Result<(S::Config, Settings)> {
     load_with_missing::<S>(path).map(|(config, settings, _)| (config, settings))
 }
 
-/// Also gives the streams that the runner has listed under [`Catalog::MISSING_KEY`].
+/// Like [`load`], and also returns the streams that the runner listed under [`Catalog::MISSING_KEY`].
 pub(crate) fn load_with_missing<S: Source>(path: &Path) -> Result<(S::Config, Settings, Vec<StreamId>)> {
     let load = || {
         let config: Value = input::parse(&input::read(path)?)

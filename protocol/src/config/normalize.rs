@@ -1,48 +1,48 @@
-//! Brings a config, as people type it, into the exact shape of its schema.
+//! Rewrites a config as people type it into the exact form of its schema.
 //!
-//! Messages name keys and never values, because a value may be a secret. An unknown key may be one too: YAML reads
-//! `{password:abcd}`, and the second half of `{password: ab,cd}`, as a key.
+//! Messages name keys and never values, because a value may be a secret. An unknown key may be one too: YAML
+//! reads `{password:abcd}`, and the second half of `{password: ab,cd}`, as a key.
 
 use serde_json::{Map, Value};
 
 use crate::config::typos::{fold_word, intended_key};
 use crate::{Error, Result};
 
-/// Mends what is unambiguous, and lists every fault that is left.
+/// Fixes what is unambiguous, and fails with a list of all remaining problems.
 pub(super) fn apply(config: &mut Value, schema: &Value) -> Result<()> {
-    let mut faults = Vec::new();
-    normalize(config, schema, "", &mut faults);
-    if faults.is_empty() {
+    let mut problems = Vec::new();
+    normalize(config, schema, "", &mut problems);
+    if problems.is_empty() {
         Ok(())
     } else {
-        Err(Error::config(faults.join(" ")))
+        Err(Error::config(problems.join(" ")))
     }
 }
 
-fn normalize(value: &mut Value, schema: &Value, path: &str, faults: &mut Vec<String>) {
+fn normalize(value: &mut Value, schema: &Value, path: &str, problems: &mut Vec<String>) {
     let kind = schema["type"].as_str().unwrap_or_default();
     match (kind, &mut *value) {
         ("object", Value::Object(object)) => match branch(object, schema, path) {
             Ok(branch) => {
                 drop_keys_of_other_branches(object, branch, schema, path);
-                normalize_object(object, branch, path, faults);
+                normalize_object(object, branch, path, problems);
             }
-            Err(fault) => faults.push(fault),
+            Err(problem) => problems.push(problem),
         },
         ("array", Value::Array(items)) => {
             for (index, item) in items.iter_mut().enumerate() {
-                normalize(item, &schema["items"], &format!("{path}[{index}]"), faults);
+                normalize(item, &schema["items"], &format!("{path}[{index}]"), problems);
             }
         }
         _ => match scalar(value, schema) {
-            Some(mended) => *value = mended,
-            None if path.is_empty() => faults.push("It must hold one JSON object, in braces.".into()),
-            None => faults.push(format!("`{path}` must be {}.", expectation(schema))),
+            Some(normalized) => *value = normalized,
+            None if path.is_empty() => problems.push("It must hold one JSON object, in braces.".into()),
+            None => problems.push(format!("`{path}` must be {}.", expectation(schema))),
         },
     }
 }
 
-fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str, faults: &mut Vec<String>) {
+fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str, problems: &mut Vec<String>) {
     let Some(properties) = schema["properties"].as_object() else {
         return;
     };
@@ -73,9 +73,9 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
         if property["no_effect"] == true {
             log::info!("Config key `{path}` is accepted, but has no effect in this connector.");
         }
-        normalize(&mut value, property, &path, faults);
+        normalize(&mut value, property, &path, problems);
         if object.insert(name.clone(), value).is_some() {
-            faults.push(format!("`{path}` is given twice. Remove one of the two."));
+            problems.push(format!("`{path}` is given twice. Remove one of the two."));
         }
     }
     for name in required
@@ -83,7 +83,7 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
         .filter_map(Value::as_str)
         .filter(|name| !object.contains_key(*name))
     {
-        faults.push(format!(
+        problems.push(format!(
             "`{}` is missing or empty. Set it to {}.",
             join(path, name),
             expectation(&properties[name])
@@ -114,7 +114,8 @@ fn warn_of_unknown_key(key: &str, may_be_secret: bool, properties: &Map<String, 
     }
 }
 
-/// A key of another choice is no typing slip: more likely the choice is wrong.
+/// Drops the keys that belong to another variant of a choice. They get their own warning, because the choice
+/// itself is more likely wrong than the key.
 fn drop_keys_of_other_branches(object: &mut Map<String, Value>, chosen: &Value, schema: &Value, path: &str) {
     let has = |branch: &Value, key: &str| {
         branch["properties"]
@@ -127,11 +128,14 @@ fn drop_keys_of_other_branches(object: &mut Map<String, Value>, chosen: &Value, 
             .into_iter()
             .flatten()
             .find(|other| has(other, key));
-        let Some((tag, word)) = owner.filter(|_| !has(chosen, key)).and_then(tag) else {
+        let Some((tag, word)) = owner.and_then(tag) else {
             return true;
         };
+        if has(chosen, key) {
+            return true;
+        }
         log::warn!(
-            "Config key `{}` is ignored. It applies when `{tag}` is, for one, {word}.",
+            "Config key `{}` is ignored. It applies when `{tag}` is, for example, {word}.",
             join(path, key)
         );
         false
@@ -158,6 +162,7 @@ fn tag(branch: &Value) -> Option<(&str, &str)> {
     properties.find_map(|(key, property)| Some((key.as_str(), property["const"].as_str()?)))
 }
 
+/// Converts a value to the schema's scalar type or choice. Returns `None` if that is not possible.
 fn scalar(value: &Value, schema: &Value) -> Option<Value> {
     let text = match value {
         Value::String(text) if schema["airbyte_secret"] == true => text.clone(),
@@ -194,6 +199,7 @@ fn choices(schema: &Value) -> Option<&[Value]> {
         .or_else(|| schema["enum"].as_array().map(Vec::as_slice))
 }
 
+/// Describes the values that a schema accepts, to follow "must be".
 fn expectation(schema: &Value) -> String {
     if let Some(choices) = choices(schema) {
         return format!(

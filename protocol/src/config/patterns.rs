@@ -12,6 +12,7 @@ use crate::{Error, Result, StreamId};
 pub(crate) struct Patterns {
     key: &'static str,
     globs: GlobSet,
+    /// Each pattern's text, and whether it has matched a name.
     written: Arc<[(String, AtomicBool)]>,
     was_applied: Arc<AtomicBool>,
 }
@@ -54,7 +55,8 @@ impl Patterns {
         !found.is_empty()
     }
 
-    /// Says nothing if no name was tried, as in a source whose patterns apply only to assets.
+    /// Warns of each pattern that never matched. It is silent if no name was tried, as in a source whose
+    /// patterns apply only to assets.
     pub(crate) fn warn_of_unmatched(&self) {
         if !self.was_applied.load(Ordering::Relaxed) {
             return;

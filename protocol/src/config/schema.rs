@@ -12,17 +12,10 @@ pub(super) fn of<T: JsonSchema>() -> Value {
     schema
 }
 
-/// Adds the properties of `extra` to those of `schema`. Where both have a list of objects under one
-/// key, `extra` describes it, and its items have the properties of both.
+/// Adds the properties of `extra` after those of `schema`.
 pub(super) fn merge(schema: &mut Value, mut extra: Value) {
     if let Value::Object(properties) = extra["properties"].take() {
-        for (key, mut property) in properties {
-            if let Some(mut own) = schema["properties"]
-                .as_object_mut()
-                .and_then(|own| own.shift_remove(&key))
-            {
-                merge(&mut property["items"], own["items"].take());
-            }
+        for (key, property) in properties {
             schema["properties"][key] = property;
         }
     }
@@ -40,10 +33,9 @@ pub(super) fn prepare_form(schema: &mut Value) {
             .get_mut("items")
             .and_then(|items| items.get_mut("properties"))
         {
-            fields
-                .values_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(|field| drop(field.shift_remove("group")));
+            for field in fields.values_mut().filter_map(Value::as_object_mut) {
+                field.shift_remove("group");
+            }
         }
         if let Some(Value::Object(properties)) = node.get_mut("properties") {
             for (order, property) in properties.values_mut().enumerate() {
@@ -101,7 +93,7 @@ fn simplify(node: &mut Map<String, Value>) {
         *description = description.replace('\n', " ");
     }
     if let Some(Value::Array(branches)) = node.get("oneOf") {
-        // schemars spells an enum of documented unit variants as a choice of constants.
+        // schemars writes an enum of documented unit variants as a choice of constants.
         match branches
             .iter()
             .map(|branch| branch.get("const").cloned())
@@ -111,7 +103,9 @@ fn simplify(node: &mut Map<String, Value>) {
                 node.shift_remove("oneOf");
                 node.extend([("type".into(), json!("string")), ("enum".into(), values)]);
             }
-            None => drop(node.insert("type".into(), json!("object"))),
+            None => {
+                node.insert("type".into(), json!("object"));
+            }
         }
     }
 }

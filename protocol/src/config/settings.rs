@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::config::patterns::Patterns;
-use crate::config::window::Edge;
+use crate::config::window::WindowEnd;
 use crate::dates::Span;
 use crate::{Error, Result, StreamId, Window};
 
@@ -75,7 +75,7 @@ pub struct Settings {
     streams: Vec<(String, StreamSettings)>,
     include: Patterns,
     exclude: Patterns,
-    /// Both lists, as they are written.
+    /// `include` and `exclude` as text, so that a change in them can be detected.
     pub(crate) filters: String,
     pub(crate) scope: Option<String>,
     pub(crate) allow_source_change: bool,
@@ -85,13 +85,11 @@ pub struct Settings {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct StreamSettings {
-    /// The dates between which it is read.
+    /// The dates between which the stream is read.
     pub window: Window,
-    /// How far behind the bookmark it is read again, if the user said.
+    /// How far behind the bookmark to look for late rows, if the user set it.
     pub lookback: Option<TimeDelta>,
-    /// The place of its entry in the config's `streams`, where a connector may keep keys of its own.
-    pub entry: Option<usize>,
-    /// The keys of its entry that belong to the connector.
+    /// The connector's own keys in the stream's entry under `streams`.
     options: Map<String, Value>,
 }
 
@@ -115,7 +113,6 @@ impl Settings {
             let inherited = StreamSettings {
                 window,
                 lookback: defaults.lookback,
-                entry: Some(index),
                 options: stream.options,
             };
             streams.push((
@@ -136,10 +133,15 @@ impl Settings {
 
     /// The settings for a stream. An entry with its qualified name wins over one with the name alone.
     pub fn stream(&self, stream: &StreamId) -> &StreamSettings {
+        match self.entry_for(stream) {
+            Some((_, settings)) => settings,
+            None => &self.defaults,
+        }
+    }
+
+    fn entry_for(&self, stream: &StreamId) -> Option<&(String, StreamSettings)> {
         let named = |wanted: &str| self.streams.iter().find(|(name, _)| name == wanted);
-        named(&stream.to_string())
-            .or_else(|| named(&stream.name))
-            .map_or(&self.defaults, |(_, settings)| settings)
+        named(&stream.to_string()).or_else(|| named(&stream.name))
     }
 
     /// The settings of each entry under `streams`.
@@ -149,7 +151,9 @@ impl Settings {
 
     /// Whether `include` and `exclude` let a stream or an asset be seen.
     pub fn includes(&self, stream: &StreamId) -> bool {
-        let (is_included, is_excluded) = (self.include.matches(stream), self.exclude.matches(stream));
+        // Both lists are always tried, so that each records its matches.
+        let is_included = self.include.matches(stream);
+        let is_excluded = self.exclude.matches(stream);
         (is_included || self.include.is_empty()) && !is_excluded
     }
 
@@ -161,44 +165,45 @@ impl Settings {
 
     /// A mistyped name would silently leave a stream without its window or filter.
     pub(crate) fn warn_of_unused_entries(&self, selected: &[StreamId]) {
-        let used: Vec<_> = selected.iter().map(|stream| self.stream(stream).entry).collect();
-        for (name, _) in self
-            .streams
+        let used: Vec<_> = selected
             .iter()
-            .filter(|(_, settings)| !used.contains(&settings.entry))
-        {
-            log::warn!(
-                "The entry `{name}` under `streams` applies to no stream in the catalog. If it should, mend \
-                 its `name`, which is case-sensitive."
-            );
+            .filter_map(|stream| self.entry_for(stream))
+            .map(|(name, _)| name)
+            .collect();
+        for (name, _) in &self.streams {
+            if !used.contains(&name) {
+                log::warn!(
+                    "The entry `{name}` under `streams` applies to no stream in the catalog. If it should, \
+                     fix its `name`, which is case-sensitive."
+                );
+            }
         }
     }
 }
 
 impl StreamSettings {
-    /// The stream's values for the source's [own keys](crate::Source::STREAM_KEYS). Every field of `T` must be
-    /// optional, since a stream needs no entry under `streams`.
+    /// The stream's values for the source's [own keys](crate::Source::STREAM_KEYS). Every field of `T` must
+    /// be optional, since a stream needs no entry under `streams`.
     pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
         super::typed(&Value::Object(self.options.clone()))
     }
 
     fn overridden(self, config: DatesConfig, path: &str, now: DateTime<Utc>) -> Result<Self> {
-        let start = Edge::resolve(format!("{path}start_date"), config.start_date, now)?;
-        let end = Edge::resolve(format!("{path}end_date"), config.end_date, now)?;
-        let lookback = config.lookback.map(|text| {
-            let exact = |span: Span| {
-                span.exact()
-                    .ok_or_else(|| "months differ in length. Write it in days".to_owned())
-            };
-            text.parse()
-                .and_then(exact)
-                .map_err(|cause| Error::config(format!("`{path}lookback`: {cause}.")))
-        });
+        let start = WindowEnd::resolve(format!("{path}start_date"), config.start_date, now)?;
+        let end = WindowEnd::resolve(format!("{path}end_date"), config.end_date, now)?;
         let window = self.window.overridden(start, end)?;
+        let mut lookback = self.lookback;
+        if let Some(text) = config.lookback {
+            let invalid = |cause: &str| Error::config(format!("`{path}lookback`: {cause}."));
+            let span = text.parse::<Span>().map_err(|cause| invalid(&cause))?;
+            let exact = span
+                .exact()
+                .ok_or_else(|| invalid("months differ in length. Write it in days"))?;
+            lookback = Some(exact);
+        }
         Ok(Self {
             window,
-            lookback: lookback.transpose()?.or(self.lookback),
-            entry: self.entry,
+            lookback,
             options: self.options,
         })
     }

@@ -7,13 +7,13 @@ use crate::{Error, Result, dates};
 
 /// One end of a window, resolved once for the whole run.
 #[derive(Clone, Debug)]
-pub(crate) struct Edge {
+pub(crate) struct WindowEnd {
     key: String,
     written: String,
     time: DateTime<Utc>,
 }
 
-impl Edge {
+impl WindowEnd {
     pub(crate) fn resolve(key: String, written: Option<String>, now: DateTime<Utc>) -> Result<Option<Self>> {
         let Some(written) = written else { return Ok(None) };
         let time =
@@ -24,7 +24,7 @@ impl Edge {
     }
 }
 
-impl std::fmt::Display for Edge {
+impl std::fmt::Display for WindowEnd {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let time = self.time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
         write!(formatter, "`{}` ({}) is {time}", self.key, self.written)
@@ -34,13 +34,13 @@ impl std::fmt::Display for Edge {
 /// The dates between which a stream is read. Either end may be open.
 #[derive(Clone, Debug, Default)]
 pub struct Window {
-    start: Option<Edge>,
-    end: Option<Edge>,
+    start: Option<WindowEnd>,
+    end: Option<WindowEnd>,
 }
 
 impl Window {
-    /// A window with the given ends, and this one's where none is given.
-    pub(crate) fn overridden(&self, start: Option<Edge>, end: Option<Edge>) -> Result<Self> {
+    /// A window with the given ends. An end that is not given is taken from `self`.
+    pub(crate) fn overridden(&self, start: Option<WindowEnd>, end: Option<WindowEnd>) -> Result<Self> {
         match (
             start.or_else(|| self.start.clone()),
             end.or_else(|| self.end.clone()),
@@ -57,7 +57,7 @@ impl Window {
         self.start.as_ref().map(|edge| edge.time)
     }
 
-    /// The first instant after it, unless the end is open.
+    /// The first instant after the window, unless the end is open.
     pub fn end(&self) -> Option<DateTime<Utc>> {
         self.end.as_ref().map(|edge| edge.time)
     }
@@ -69,10 +69,10 @@ impl Window {
 
     /// The cursor values inside. NULL is among them only if there is no start.
     pub fn ranges(&self) -> Ranges {
-        let cut = |edge: &Edge| Bound::Before(Cursor::Time(edge.time));
+        let bound = |edge: &WindowEnd| Bound::Before(Cursor::Time(edge.time));
         Ranges::between(
-            self.start.as_ref().map_or(Bound::Start, cut),
-            self.end.as_ref().map_or(Bound::End, cut),
+            self.start.as_ref().map_or(Bound::Start, bound),
+            self.end.as_ref().map_or(Bound::End, bound),
         )
     }
 
@@ -81,7 +81,8 @@ impl Window {
         [&self.start, &self.end].map(|edge| edge.as_ref().map(|edge| edge.written.clone()))
     }
 
-    /// Fails a stream that has no date to apply the window to, rather than send rows from outside it.
+    /// Fails if a window is set. Call it for a stream that has no date to apply one to, rather than send rows
+    /// from outside the window.
     pub fn require_unbounded(&self, cause_and_remedy: &str) -> Result<()> {
         let Some(edge) = self.start.as_ref().or(self.end.as_ref()) else {
             return Ok(());

@@ -10,7 +10,7 @@ use crate::singer::{RecordFormat, RecordFormats};
 use crate::{Error, Nulled, Result, StreamId, json};
 
 /// The most that one record's JSON may take, in bytes.
-const LARGEST_RECORD: usize = 256 << 20;
+const MAX_RECORD_BYTES: usize = 256 << 20;
 
 pub(crate) const NULLED: &str = "NULLED";
 pub(crate) const UNREPRESENTABLE: &str = "SOURCE_SERIALIZATION_ERROR";
@@ -18,12 +18,13 @@ pub(crate) const UNREPRESENTABLE: &str = "SOURCE_SERIALIZATION_ERROR";
 /// Records of one stream. Any task can fill one; [`StreamWriter::send`](crate::StreamWriter::send) writes it.
 pub struct Batch {
     /// Everything that comes before a record's data.
-    opening: Vec<u8>,
+    prefix: Vec<u8>,
     /// Set if the records are Singer's.
     formats: Option<Arc<RecordFormats>>,
-    /// The present stream's entry in `formats`.
+    /// The current stream's entry in `formats`.
     format: Option<Arc<RecordFormat>>,
-    /// The data of records that were rewritten for Singer, as the connector wrote it. Saved fingerprints hash that.
+    /// The data of records that were rewritten for Singer, as the connector wrote it. Fingerprints are
+    /// computed from the original, so that they are the same in both protocols.
     originals: Vec<u8>,
     pub(crate) bytes: Vec<u8>,
     pub(crate) records: u64,
@@ -45,6 +46,7 @@ pub struct RecordSpan {
     is_rewritten: bool,
 }
 
+/// An entry of a record's `meta.changes`: a value that could not be sent as it was.
 #[derive(Serialize)]
 pub(crate) struct Change {
     pub(crate) field: String,
@@ -59,7 +61,7 @@ impl Change {
     pub(crate) fn unrepresentable(field: &str, text: String) -> Self {
         Self {
             field: field.to_owned(),
-            change: "NULLED",
+            change: NULLED,
             reason: UNREPRESENTABLE,
             value: Some(text),
         }
@@ -67,23 +69,19 @@ impl Change {
 }
 
 impl Record<'_> {
-    /// Notes the nulls in the field that was just written, whose value begins at `start` in [`data`](Self::data).
+    /// Notes the nulls in the field that was just written, whose value begins at `start` in
+    /// [`data`](Self::data).
     #[cold]
     pub fn note_nulled(&mut self, field: &str, start: usize, nulled: &Nulled) {
-        let (change, reason, value) = (
-            nulled.change(),
-            nulled.reason(),
-            Some(nulled.text(self.data, start)),
-        );
         self.changes.push(Change {
             field: field.to_owned(),
-            change,
-            reason,
-            value,
+            change: nulled.change(),
+            reason: nulled.reason(),
+            value: Some(nulled.text(self.data, start)),
         });
     }
 
-    /// Notes that a value with neither a JSON spelling nor a text was written as null.
+    /// Notes that null was written for a value that has neither a JSON encoding nor a text form.
     pub fn note_unrepresentable(&mut self, field: &str) {
         self.note(field, UNREPRESENTABLE);
     }
@@ -107,7 +105,7 @@ impl Batch {
     pub(crate) fn new(stream: &StreamId, formats: Option<Arc<RecordFormats>>, mut buffer: Vec<u8>) -> Self {
         buffer.clear();
         let mut batch = Self {
-            opening: Vec::new(),
+            prefix: Vec::new(),
             formats,
             format: None,
             originals: Vec::new(),
@@ -118,42 +116,43 @@ impl Batch {
         batch
     }
 
-    /// Makes the records that follow another stream's. Only a [`LogWriter`](crate::LogWriter) may send such a batch.
+    /// Makes the records that follow belong to `stream`. Only a [`LogWriter`](crate::LogWriter) may send a
+    /// batch that mixes streams.
     pub fn switch_to(&mut self, stream: &StreamId) {
-        let opening = &mut self.opening;
-        opening.clear();
+        let prefix = &mut self.prefix;
+        prefix.clear();
         self.format = self.formats.as_ref().map(|formats| formats[stream].clone());
         if let Some(format) = &self.format {
-            format.write_opening(opening);
+            format.write_prefix(prefix);
             return;
         }
-        opening.extend_from_slice(br#"{"type":"RECORD","record":{"stream":"#);
-        json::string(opening, &stream.name);
+        prefix.extend_from_slice(br#"{"type":"RECORD","record":{"stream":"#);
+        json::string(prefix, &stream.name);
         if let Some(namespace) = &stream.namespace {
-            opening.extend_from_slice(br#","namespace":"#);
-            json::string(opening, namespace);
+            prefix.extend_from_slice(br#","namespace":"#);
+            json::string(prefix, namespace);
         }
-        opening.extend_from_slice(br#","emitted_at":"#);
-        json::integer(opening, Utc::now().timestamp_millis());
-        opening.extend_from_slice(br#","data":"#);
+        prefix.extend_from_slice(br#","emitted_at":"#);
+        json::integer(prefix, Utc::now().timestamp_millis());
+        prefix.extend_from_slice(br#","data":"#);
     }
 
     /// Adds the record that `write` produces, or nothing if it fails.
     #[inline]
     pub fn push(&mut self, write: impl FnOnce(&mut Record<'_>) -> Result<()>) -> Result<RecordSpan> {
         let start = self.bytes.len();
-        self.bytes.extend_from_slice(&self.opening);
+        self.bytes.extend_from_slice(&self.prefix);
         let mut record = Record {
             data: &mut self.bytes,
             changes: Vec::new(),
         };
         let mut outcome = write(&mut record);
         let mut changes = record.changes;
-        let size = self.bytes.len() - start - self.opening.len();
-        if size > LARGEST_RECORD {
+        let size = self.bytes.len() - start - self.prefix.len();
+        if size > MAX_RECORD_BYTES {
             outcome = Err(too_large(size));
         }
-        let mut data = start + self.opening.len()..self.bytes.len();
+        let mut data = start + self.prefix.len()..self.bytes.len();
         let rewritten = outcome.and_then(|()| match &self.format {
             Some(format) => format.adapt(&self.bytes[data.clone()], &mut changes),
             None => Ok(None),
@@ -192,15 +191,15 @@ impl Batch {
         &bytes[span.data.clone()]
     }
 
-    /// Takes records out. The spans must be in order, and all spans of the batch are void afterwards.
+    /// Removes records. The spans must be in order. Every span of the batch is invalid afterwards.
     pub fn remove(&mut self, spans: &[RecordSpan]) {
         let Some(first) = spans.first() else { return };
         let mut length = first.line.start;
         for (index, span) in spans.iter().enumerate() {
-            let kept = span.line.end
-                ..spans
-                    .get(index + 1)
-                    .map_or(self.bytes.len(), |next| next.line.start);
+            let next_removed = spans
+                .get(index + 1)
+                .map_or(self.bytes.len(), |next| next.line.start);
+            let kept = span.line.end..next_removed;
             self.bytes.copy_within(kept.clone(), length);
             length += kept.len();
         }
@@ -224,6 +223,6 @@ fn too_large(size: usize) -> Error {
     Error::config(format!(
         "a record takes {} MiB as JSON, and the limit is {} MiB. Leave its largest field out of the catalog.",
         size.div_ceil(1 << 20),
-        LARGEST_RECORD >> 20
+        MAX_RECORD_BYTES >> 20
     ))
 }

@@ -5,7 +5,7 @@ use log::{LevelFilter, Metadata, Record};
 use super::Output;
 use crate::message::{Log, Message};
 
-/// Only our own crates are heard: libraries log queries and addresses, which may hold secrets.
+/// Only our own crates are logged. Libraries log queries and addresses, which may hold secrets.
 const OWN_CRATES: [&str; 2] = ["tidemark", "source_"];
 
 struct Logger(Output);

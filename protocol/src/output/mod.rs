@@ -7,7 +7,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod change_log;
-pub(crate) mod ledger;
+pub(crate) mod global_state;
 mod logger;
 pub(crate) mod rate_limit;
 pub(crate) mod stream_writer;
@@ -43,9 +43,10 @@ pub(crate) enum Mode {
 
 enum Job {
     Message(Box<Message>),
-    /// From here on, checkpoints are printed as Singer's state, and complete streams have their versions activated.
-    Keep(Box<Bookmarks>, Activations),
-    /// Prints a state that was held back.
+    /// Switches to Singer: checkpoints are printed as Singer's state, and each complete stream gets its
+    /// ACTIVATE_VERSION message.
+    StartSinger(Box<Bookmarks>, Activations),
+    /// Prints Singer's latest state, if it has not been printed yet.
     Finish,
     Bytes {
         bytes: Vec<u8>,
@@ -90,7 +91,7 @@ impl Output {
         bookmarks: Bookmarks,
         activations: Activations,
     ) -> Self {
-        let _ = self.jobs.send(Job::Keep(Box::new(bookmarks), activations));
+        let _ = self.jobs.send(Job::StartSinger(Box::new(bookmarks), activations));
         Self {
             jobs: self.jobs.clone(),
             formats: Some(Arc::new(formats)),
@@ -102,7 +103,7 @@ impl Output {
         let _ = self.jobs.send(Job::Message(Box::new(message)));
     }
 
-    /// Writes whole lines, and hands their buffer back.
+    /// Writes whole lines, and returns their buffer for reuse.
     pub(crate) async fn write(&self, bytes: Vec<u8>, records: u64) -> Result<Vec<u8>> {
         let (written, outcome) = oneshot::channel();
         let _ = self.jobs.send(Job::Bytes {
@@ -120,7 +121,7 @@ impl Output {
         self.write(Vec::new(), 0).await.map(drop)
     }
 
-    /// The same, at the end of a run.
+    /// Like [`flush`](Self::flush), but first prints a Singer state that was held back.
     pub(crate) async fn finish(&self) -> Result<()> {
         let _ = self.jobs.send(Job::Finish);
         self.flush().await
@@ -143,7 +144,7 @@ pub(crate) async fn closed() {
 
 fn write_jobs(mut stdout: impl Write, mode: Mode, jobs: &mpsc::Receiver<Job>) {
     let mut terminal = Terminal::new(mode);
-    // After one failed write nothing more is written: a later checkpoint would cover the gap.
+    // After one failed write nothing more is written. A later checkpoint would claim the lost records.
     let mut outcome = Ok(());
     let mut write = |bytes: &[u8], terminal: &Terminal| {
         if outcome.is_ok() {
@@ -153,6 +154,7 @@ fn write_jobs(mut stdout: impl Write, mode: Mode, jobs: &mpsc::Receiver<Job>) {
                     Error::transient(format!(
                         "Cannot write to stdout ({error}). Check its reader or disk, and run again."
                     ))
+                    .with_cause(error)
                 });
         }
         outcome.clone()
@@ -169,7 +171,7 @@ fn write_jobs(mut stdout: impl Write, mode: Mode, jobs: &mpsc::Receiver<Job>) {
                 } else if let Message::State { state } = &*message
                     && let Some(line) = bookmarks
                         .as_mut()
-                        .and_then(|bookmarks| bookmarks.note(&state.state))
+                        .and_then(|bookmarks| bookmarks.record_checkpoint(&state.state))
                 {
                     let _ = write(&line, &terminal);
                 } else if let Some(line) = activations.as_mut().and_then(|waiting| waiting.due(&message)) {
@@ -177,9 +179,15 @@ fn write_jobs(mut stdout: impl Write, mode: Mode, jobs: &mpsc::Receiver<Job>) {
                 }
                 terminal.show(&message);
             }
-            Job::Keep(kept, waiting) => (bookmarks, activations) = (Some(kept), Some(waiting)),
+            Job::StartSinger(initial_bookmarks, pending_activations) => {
+                bookmarks = Some(initial_bookmarks);
+                activations = Some(pending_activations);
+            }
             Job::Finish => {
-                if let Some(line) = bookmarks.as_mut().and_then(|bookmarks| bookmarks.unprinted()) {
+                if let Some(line) = bookmarks
+                    .as_mut()
+                    .and_then(|bookmarks| bookmarks.take_unprinted())
+                {
                     let _ = write(&line, &terminal);
                 }
             }

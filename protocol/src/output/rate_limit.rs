@@ -1,4 +1,4 @@
-//! Tells the platform that the stream being read waits for a quota, so that it is not taken for stuck.
+//! Tells the platform that the current stream is waiting for a rate limit, so that it does not look stuck.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -9,11 +9,14 @@ use crate::StreamId;
 use crate::message::Message;
 use crate::output::Output;
 
-/// An HTTP client is shared by all streams, and does not know whose request it makes.
+/// The stream being read. This is global because the HTTP client, which all streams share, does not know
+/// which stream a request is for.
 static READING: Mutex<Option<(StreamId, Output)>> = Mutex::new(None);
 
-pub(crate) fn report_for(reading: Option<(StreamId, Output)>) {
-    drop(READING.lock().map(|mut current| *current = reading));
+pub(crate) fn set_current_stream(reading: Option<(StreamId, Output)>) {
+    if let Ok(mut current) = READING.lock() {
+        *current = reading;
+    }
 }
 
 /// Reports a wait of this length, if a stream is being read.

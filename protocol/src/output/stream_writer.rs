@@ -1,4 +1,4 @@
-//! What a connector reads one stream through.
+//! The writer through which a connector sends one stream's records and checkpoints.
 //!
 //! A checkpoint is queued only after `send` has written the records before it, and both need
 //! `&mut self`, so state cannot run ahead of records and its count of them is exact.
@@ -12,13 +12,13 @@ use serde_json::Value;
 
 use crate::message::{Estimate, Event, Message, StateMessage, Status, StreamState};
 use crate::output::Output;
-use crate::output::ledger::Ledger;
+use crate::output::global_state::GlobalStateWriter;
 use crate::singer::RecordFormats;
 use crate::state::{Budget, Envelope, Progress, to_json};
 use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, StreamSettings, SyncMode};
 
-/// A buffer that one huge record has grown past this is freed, not kept.
-const LARGEST_SPARE: usize = 16 << 20;
+/// A larger buffer, which only a huge record causes, is freed rather than reused.
+const MAX_SPARE_BYTES: usize = 16 << 20;
 
 /// Takes one stream's records and checkpoints. `S` is the connector's [`State`](crate::Source::State).
 pub struct StreamWriter<S> {
@@ -28,31 +28,32 @@ pub struct StreamWriter<S> {
     source: String,
     output: Output,
     /// Set if the run's state is GLOBAL.
-    ledger: Option<Ledger>,
+    global_state: Option<GlobalStateWriter>,
     /// Set if the state must fit Airbyte's limit.
     budget: Option<Budget>,
     batches: Batches,
     /// The latest position, as JSON.
     position: Option<Value>,
-    /// The time that another tap had reached, if the connector did not adopt its bookmark.
-    pub(crate) inherited: Option<DateTime<Utc>>,
+    /// The time in another Singer tap's bookmark, if the connector did not adopt that bookmark itself.
+    pub(crate) inherited_time: Option<DateTime<Utc>>,
     /// Whether the state that the run was given came from another source, as `allow_source_change` permits.
     has_changed_source: bool,
+    /// Whether this is a full refresh that has ended.
     finished: bool,
-    running: bool,
+    has_reported_running: bool,
     checkpoints: u64,
-    uncounted: u64,
+    records_since_checkpoint: u64,
     summary: Option<String>,
     hooks: StateHooks<S>,
 }
 
-/// What a connector can do with its state, as the [`Source`](crate::Source) methods of these names say.
+/// The connector's [`summarize`](crate::Source::summarize) and [`shrink_state`](crate::Source::shrink_state).
 pub(crate) struct StateHooks<S> {
     pub(crate) summarize: fn(&S) -> Option<String>,
     pub(crate) shrink: Option<fn(&mut S, usize)>,
 }
 
-/// Makes empty batches for a stream, out of the buffers of those already written.
+/// Makes empty batches for a stream, reusing the buffers of batches that were written.
 #[derive(Clone)]
 pub struct Batches {
     stream: StreamId,
@@ -73,7 +74,7 @@ impl Batches {
     }
 
     pub(crate) fn recycle(&self, buffer: Vec<u8>) {
-        if buffer.capacity() <= LARGEST_SPARE
+        if buffer.capacity() <= MAX_SPARE_BYTES
             && let Ok(mut spare) = self.spare.lock()
         {
             spare.push(buffer);
@@ -87,7 +88,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         settings: &Settings,
         source: &str,
         output: Output,
-        ledger: Option<Ledger>,
+        global_state: Option<GlobalStateWriter>,
         budget: Option<Budget>,
         hooks: StateHooks<S>,
     ) -> Self {
@@ -103,21 +104,21 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             id,
             source: source.to_owned(),
             output,
-            ledger,
+            global_state,
             budget,
             position: None,
-            inherited: None,
+            inherited_time: None,
             has_changed_source: false,
             finished: false,
-            running: false,
+            has_reported_running: false,
             checkpoints: 0,
-            uncounted: 0,
+            records_since_checkpoint: 0,
             summary: None,
             hooks,
         }
     }
 
-    /// Takes up the state that an earlier run saved.
+    /// Restores the state that an earlier run saved. A position from the other sync mode is ignored.
     pub(crate) fn restore(&mut self, saved: &Value, settings: &Settings) -> Result<()> {
         let envelope = Envelope::<S>::open(saved, &self.source, settings.allow_source_change)?;
         self.has_changed_source = envelope.source != self.source;
@@ -133,7 +134,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         Ok(())
     }
 
-    /// Takes up a position that another tool saved. A full refresh has no use for one.
+    /// Starts from a position that another tool saved. A full refresh ignores it.
     pub(crate) fn adopt(&mut self, position: &S) -> Result<()> {
         if self.configured.sync_mode == SyncMode::Incremental {
             self.move_to(position)?;
@@ -164,19 +165,18 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             .transpose()
     }
 
-    /// A maker of batches, for this task or others.
+    /// A source of empty batches, which can be handed to other tasks.
     pub fn batches(&self) -> Batches {
         self.batches.clone()
     }
 
     /// Says how much there is to read, for progress bars.
     pub fn estimate(&self, rows: u64, bytes: u64) {
-        let (row_estimate, byte_estimate) = (Some(rows), Some(bytes));
         let estimate = Estimate {
             stream: self.id.clone(),
             scope: "STREAM".into(),
-            row_estimate,
-            byte_estimate,
+            row_estimate: Some(rows),
+            byte_estimate: Some(bytes),
         };
         self.output.send(Message::trace(Event::Estimate { estimate }));
     }
@@ -185,12 +185,15 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     pub async fn send(&mut self, batch: Batch) -> Result<()> {
         let mut buffer = batch.bytes;
         if batch.records > 0 {
-            if !std::mem::replace(&mut self.running, true) {
+            if !self.has_reported_running {
+                self.has_reported_running = true;
                 self.output.send(Message::status(&self.id, Status::Running));
             }
             // Counted first: once queued, the records are written even if this future is dropped.
-            self.uncounted += batch.records;
-            self.ledger.iter().for_each(|ledger| ledger.count(batch.records));
+            self.records_since_checkpoint += batch.records;
+            if let Some(global_state) = &self.global_state {
+                global_state.count(batch.records);
+            }
             buffer = self.output.write(buffer, batch.records).await?;
         }
         self.batches.recycle(buffer);
@@ -201,7 +204,9 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     pub async fn send_json(&mut self, records: Vec<Value>) -> Result<()> {
         let mut batch = self.batches.empty();
         for mut data in records {
-            if let Some((fields, selection)) = data.as_object_mut().zip(self.configured.selection()) {
+            if let Some(fields) = data.as_object_mut()
+                && let Some(selection) = self.configured.selection()
+            {
                 fields.retain(|name, _| selection.contains_key(name));
             }
             batch.push(|record| serde_json::to_writer(&mut *record.data, &data).map_err(Error::system))?;
@@ -221,12 +226,14 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         self.checkpoints
     }
 
-    /// Whether the latest checkpoint was made on another source, which the user has vouched to hold the same data.
+    /// Whether the latest checkpoint came from another source, which `allow_source_change` declares to hold
+    /// the same data.
     pub fn has_state_of_another_source(&self) -> bool {
         self.has_changed_source && self.checkpoints == 0
     }
 
-    /// Whether the state is from before this sync began. Airbyte gives a full refresh only the state of its own job.
+    /// Whether the latest checkpoint was made before this sync began. Under Airbyte, a full refresh only gets
+    /// state from an earlier attempt of the same sync.
     pub fn has_state_of_earlier_sync(&self) -> bool {
         let is_same_job = self.configured.sync_mode == SyncMode::FullRefresh && airbyte_job().is_some();
         self.position.is_some() && self.checkpoints == 0 && !is_same_job
@@ -234,7 +241,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
 
     /// Whether a read from the latest checkpoint would repeat records that this run has sent.
     pub fn is_ahead_of_checkpoint(&self) -> bool {
-        self.uncounted > 0
+        self.records_since_checkpoint > 0
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -244,23 +251,30 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     /// Ends the stream with a checkpoint, so that a run's output always holds the state for the next.
     pub(crate) fn close(&mut self, complete: bool) -> Result<()> {
         self.finished = complete && self.configured.sync_mode == SyncMode::FullRefresh;
-        let due = match complete {
-            true => self.finished || self.uncounted > 0 || self.checkpoints == 0,
-            false => self.position.is_some() && self.checkpoints == 0,
+        let needs_state = if complete {
+            self.finished || self.is_ahead_of_checkpoint() || self.checkpoints == 0
+        } else {
+            // A failed stream only repeats the state that it was given.
+            self.position.is_some() && self.checkpoints == 0
         };
-        if due { self.emit_state() } else { Ok(()) }
+        if needs_state {
+            self.emit_state()?;
+        }
+        Ok(())
     }
 
-    /// Sets the state that the ledger's next checkpoint gives this stream.
+    /// Sets this stream's part of the next GLOBAL checkpoint, without emitting it.
     pub(crate) fn stage(&mut self, position: Option<&S>) -> Result<()> {
-        (self.position, self.summary, self.uncounted) = (None, None, 0);
-        position
-            .into_iter()
-            .try_for_each(|position| self.move_to(position))?;
+        self.position = None;
+        self.summary = None;
+        self.records_since_checkpoint = 0;
+        if let Some(position) = position {
+            self.move_to(position)?;
+        }
         let state = self.state_to_save()?;
-        self.ledger
-            .iter()
-            .for_each(|ledger| ledger.set_stream(&self.id, state.clone()));
+        if let Some(global_state) = &self.global_state {
+            global_state.set_stream(&self.id, state);
+        }
         Ok(())
     }
 
@@ -270,7 +284,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         Ok(())
     }
 
-    /// The latest position in its envelope, in a form that the platform has room for.
+    /// The latest position in its envelope, compressed or shrunk if Airbyte's limit requires it.
     fn state_to_save(&self) -> Result<Value> {
         let state = self.envelope(self.position.as_ref())?;
         let Some(budget) = &self.budget else {
@@ -300,10 +314,11 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
     }
 
     fn emit_state(&mut self) -> Result<()> {
-        let (stream_state, records) = (self.state_to_save()?, std::mem::take(&mut self.uncounted));
-        if let Some(ledger) = &self.ledger {
-            ledger.set_stream(&self.id, stream_state);
-            ledger.emit();
+        let stream_state = self.state_to_save()?;
+        let records = std::mem::take(&mut self.records_since_checkpoint);
+        if let Some(global_state) = &self.global_state {
+            global_state.set_stream(&self.id, stream_state);
+            global_state.emit();
         } else {
             let stream = StreamState {
                 stream_descriptor: self.id.clone(),

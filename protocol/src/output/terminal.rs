@@ -14,40 +14,40 @@ const ESTIMATED: &str = "{prefix}  {bar:24}  {human_pos} of about {human_len} ro
 pub(super) struct Terminal {
     shows_progress: bool,
     shows_problems: bool,
-    shows_notes: bool,
+    shows_info: bool,
     shares_screen: bool,
     bar: ProgressBar,
-    /// The streams of a change log are open together, and share the bar.
-    open: usize,
+    /// The number of streams being read. Those of a change log are read together, and share one bar.
+    open_streams: usize,
 }
 
 impl Terminal {
     pub(super) fn new(mode: Mode) -> Self {
         let (stdout, stderr) = (io::stdout().is_terminal(), io::stderr().is_terminal());
-        // A container's stderr is no terminal unless its stdout is too, so there it must be asked for.
+        // In a container, stderr is a terminal only if stdout is one too. `TIDEMARK_STDERR=1` overrides that.
         let stderr = stderr || std::env::var_os("TIDEMARK_STDERR").is_some_and(|value| value == "1");
         Self {
             shows_progress: stderr || mode == Mode::Singer,
-            shows_notes: mode == Mode::Singer,
+            shows_info: mode == Mode::Singer,
             shows_problems: mode != Mode::Messages || (stderr && !stdout),
             shares_screen: stdout && stderr,
             bar: ProgressBar::hidden(),
-            open: 0,
+            open_streams: 0,
         }
     }
 
     pub(super) fn show(&mut self, message: &Message) {
         match message {
-            Message::Log { log } if log.level == "WARN" => self.problem("warning", &log.message),
-            Message::Log { log } if log.level == "ERROR" => self.problem("error", &log.message),
-            Message::Log { log } if self.shows_notes => self.problem(&log.level.to_lowercase(), &log.message),
+            Message::Log { log } if log.level == "WARN" => self.print("warning", &log.message),
+            Message::Log { log } if log.level == "ERROR" => self.print("error", &log.message),
+            Message::Log { log } if self.shows_info => self.print(&log.level.to_lowercase(), &log.message),
             Message::ConnectionStatus {
                 connection_status: ConnectionStatus::Failed { message },
             } => {
-                self.problem("error", message.as_deref().unwrap_or_default());
+                self.print("error", message.as_deref().unwrap_or_default());
             }
             Message::Trace { trace } => match &trace.event {
-                Event::Error { error } => self.problem("error", &error.message),
+                Event::Error { error } => self.print("error", &error.message),
                 Event::Estimate { estimate } => {
                     self.bar.set_length(estimate.row_estimate.unwrap_or_default())
                 }
@@ -79,21 +79,21 @@ impl Terminal {
 
     fn change_status(&mut self, stream: &str, status: Status) {
         match status {
-            Status::Started if self.open > 0 => {
-                self.open += 1;
-                self.bar.set_prefix(format!("{} streams", self.open));
+            Status::Started if self.open_streams > 0 => {
+                self.open_streams += 1;
+                self.bar.set_prefix(format!("{} streams", self.open_streams));
             }
             Status::Started => {
-                self.open = 1;
+                self.open_streams = 1;
                 self.bar = ProgressBar::no_length()
                     .with_style(style(OPEN_ENDED))
                     .with_prefix(stream.to_owned());
                 self.bar.enable_steady_tick(Duration::from_millis(200));
             }
             Status::Running => {}
-            Status::Complete | Status::Incomplete if self.open > 1 => self.open -= 1,
+            Status::Complete | Status::Incomplete if self.open_streams > 1 => self.open_streams -= 1,
             Status::Complete | Status::Incomplete => {
-                self.open = 0;
+                self.open_streams = 0;
                 // Finishing moves the bar's position to the estimate.
                 let (rows, seconds) = (HumanCount(self.bar.position()), self.bar.elapsed().as_secs_f64());
                 self.bar.finish_and_clear();
@@ -111,7 +111,7 @@ impl Terminal {
         }
     }
 
-    fn problem(&self, kind: &str, text: &str) {
+    fn print(&self, kind: &str, text: &str) {
         if self.shows_problems {
             let _ = self.bar.suspend(|| writeln!(io::stderr(), "{kind}: {text}"));
         }

@@ -26,7 +26,8 @@ impl Backoff {
         Self { longest, ..self }
     }
 
-    /// Shortens each pause by up to half at random, so that clients that failed together do not retry together.
+    /// Shortens each pause by up to half at random, so that clients that failed together do not retry
+    /// together.
     #[must_use]
     pub const fn with_jitter(self) -> Self {
         Self {

@@ -1,8 +1,10 @@
-//! Decides when a checkpoint is due. A late checkpoint makes a killed run repeat more records, but loses none.
+//! Decides when a checkpoint is due. A late checkpoint makes a killed run repeat more records, but loses
+//! none.
 
 use std::time::{Duration, Instant};
 
-/// Counts the records and the time since the last checkpoint. By default one is due after 50,000 records or 5 seconds.
+/// Counts the records and the time since the last checkpoint. By default one is due after 50,000 records or 5
+/// seconds.
 #[derive(Clone, Debug)]
 pub struct CheckpointTimer {
     max_records: u64,

@@ -21,7 +21,7 @@ pub(crate) struct Catalog {
     pub(super) streams: Vec<Entry>,
 }
 
-/// Older tools keep the key, method and cursor here. Metadata outranks them.
+/// One stream of the catalog. Older tools put the key, method and cursor here; metadata takes precedence.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
     pub(super) tap_stream_id: String,
@@ -70,10 +70,10 @@ pub(super) struct Metadata {
     pub(super) forced_replication_method: Option<String>,
     #[serde(alias = "replication_key", skip_serializing_if = "Option::is_none")]
     pub(super) replication_key: Option<String>,
-    /// Set if the source picks the cursor. It is empty if that is no field.
+    /// Set if the source picks the cursor. The list is empty if the cursor is not a field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) valid_replication_keys: Option<Vec<String>>,
-    /// Outranks the entry's `stream`, which Meltano's users cannot set.
+    /// Overrides the entry's `stream`, which Meltano's users cannot set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) stream_name: Option<String>,
     /// False if the user's target keeps this stream apart from others with similar names.
@@ -113,18 +113,19 @@ impl Entry {
             "stream-name",
             "check-name",
         ];
-        let own = self.unknown.keys().map(|key| (key, intended_key(key, of_entry)));
-        let inner = self.metadata.iter().flat_map(|item| item.metadata.unknown.keys());
-        let mut keys = own.chain(inner.map(|key| (key, intended_key(key, of_metadata))));
-        match keys.find_map(|(key, known)| Some((key, known?))) {
-            Some((key, known)) => Err(Error::config(format!(
-                "`{key}` is no known key. Did you mean `{known}`?"
-            ))),
-            None => Ok(()),
+        let entry_keys = self.unknown.keys().map(|key| (key, &of_entry[..]));
+        let metadata_keys = self.metadata.iter().flat_map(|item| item.metadata.unknown.keys());
+        for (key, known) in entry_keys.chain(metadata_keys.map(|key| (key, &of_metadata[..]))) {
+            if let Some(meant) = intended_key(key, known.iter().copied()) {
+                return Err(Error::config(format!(
+                    "`{key}` is not a known key. Did you mean `{meant}`?"
+                )));
+            }
         }
+        Ok(())
     }
 
-    /// A deselection that leads to no field would also send what was meant to be withheld.
+    /// Refuses a deselection whose field name is mistyped, since the field would be sent after all.
     pub(super) fn refuse_stray_deselections(&self) -> Result<()> {
         for Item { breadcrumb, metadata } in &self.metadata {
             if metadata.selected != Some(false) || breadcrumb.is_empty() {
@@ -159,7 +160,8 @@ impl Entry {
 
     fn offer(stream: Stream, has_log: bool) -> Self {
         let configured = stream.configure();
-        let (mut stream, cursor) = (configured.stream, configured.cursor_field.first().cloned());
+        let cursor = configured.cursor_field.first().cloned();
+        let mut stream = configured.stream;
         let method = match configured.sync_mode {
             SyncMode::FullRefresh => FULL_TABLE,
             SyncMode::Incremental if has_log && stream.id() != assets::stream_id() => LOG_BASED,
@@ -180,40 +182,28 @@ impl Entry {
                 .then(|| stream.default_cursor_field.clone()),
             ..Metadata::default()
         };
-        let field = |name: &String| {
-            // Without its mark, a deletion would look like a row.
-            let is_needed = key.contains(name) || [DELETED_AT, CHANGE_TYPE].contains(&name.as_str());
-            let inclusion = Some(if is_needed { "automatic" } else { "available" }.to_owned());
-            let metadata = Metadata {
-                inclusion,
-                selected_by_default: Some(true),
-                ..Metadata::default()
-            };
-            Item {
-                breadcrumb: vec!["properties".to_owned(), name.clone()],
-                metadata,
-            }
-        };
-        let fields = stream.json_schema["properties"]
-            .as_object()
-            .into_iter()
-            .flat_map(|fields| fields.keys());
-        let metadata = [Item {
+        let mut items = vec![Item {
             breadcrumb: Vec::new(),
             metadata,
-        }]
-        .into_iter()
-        .chain(fields.map(field))
-        .collect();
+        }];
         for (name, field) in stream.json_schema["properties"]
             .as_object_mut()
             .into_iter()
             .flatten()
         {
-            if stream
-                .column_types
-                .get(name)
-                .is_some_and(crate::ColumnType::may_exceed_i64)
+            // Without the change fields, a deletion would look like an ordinary row.
+            let is_needed = key.contains(name) || [DELETED_AT, CHANGE_TYPE].contains(&name.as_str());
+            let inclusion = if is_needed { "automatic" } else { "available" };
+            items.push(Item {
+                breadcrumb: vec!["properties".to_owned(), name.clone()],
+                metadata: Metadata {
+                    inclusion: Some(inclusion.to_owned()),
+                    selected_by_default: Some(true),
+                    ..Metadata::default()
+                },
+            });
+            if let Some(column) = stream.column_types.get(name)
+                && column.may_exceed_i64()
             {
                 schema::widen_integer(field);
             }
@@ -227,7 +217,7 @@ impl Entry {
             replication_method: None,
             replication_key: None,
             schema: stream.json_schema,
-            metadata,
+            metadata: items,
             unknown: BTreeMap::new(),
         }
     }

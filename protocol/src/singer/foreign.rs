@@ -1,17 +1,17 @@
 //! Takes over the bookmark of another tap.
 //!
-//! Only a value of the stream's own cursor is kept. A bookmark with any unknown key is refused, since that key may
-//! say that rows below the value are yet to be sent.
+//! Only a value of the stream's own cursor is kept. A bookmark with any unknown key is refused, since that
+//! key may say that rows below the value are yet to be sent.
 
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
-use super::selection::Selected;
+use super::selection::SelectedStream;
 use crate::state::damaged;
 use crate::{Error, Result, dates};
 
-/// What other taps save beside a cursor, or with none while their first read is unfinished.
-const NOTES: [&str; 8] = [
+/// The keys that other taps are known to save in a bookmark.
+const KNOWN_KEYS: [&str; 8] = [
     "replication_key",
     "replication_key_value",
     "progress_markers",
@@ -22,21 +22,20 @@ const NOTES: [&str; 8] = [
     "xmin",
 ];
 
-/// Another tap's bookmark, in the shape that connectors take over from Airbyte. It is null if nothing can be kept.
-pub(super) fn translate(bookmark: &Value, stream: &Selected) -> Result<Value> {
-    let notes = bookmark
+/// Rewrites another tap's bookmark in the form that [`Source::adopt_state`](crate::Source::adopt_state)
+/// takes. Returns null if it holds no usable value.
+pub(super) fn translate(bookmark: &Value, stream: &SelectedStream) -> Result<Value> {
+    let fields = bookmark
         .as_object()
         .ok_or_else(|| damaged("its bookmark is not an object"))?;
-    if let Some(key) = notes.keys().find(|key| !NOTES.contains(&key.as_str())) {
+    if let Some(key) = fields.keys().find(|key| !KNOWN_KEYS.contains(&key.as_str())) {
         return Err(Error::config(format!(
             "the bookmark has `{key}`, which only the tap that saved it understands. Remove the bookmark, and set \
              `start_date` to the time that it had reached."
         )));
     }
-    let (cursor, value) = (
-        &stream.configured.cursor_field,
-        &bookmark["replication_key_value"],
-    );
+    let cursor = &stream.configured.cursor_field;
+    let value = &bookmark["replication_key_value"];
     if value.is_null()
         || cursor
             .first()
@@ -56,7 +55,7 @@ pub(crate) fn is_foreign(state: &Value) -> bool {
     state["singer"] == true
 }
 
-/// The time in such a state.
+/// The cursor value of such a state, if it is a time.
 pub(crate) fn foreign_time(state: &Value) -> Option<DateTime<Utc>> {
     dates::parse(state["cursor"].as_str()?, Utc::now()).ok()
 }

@@ -1,20 +1,21 @@
 //! The names of streams in Singer's messages.
 //!
-//! A target makes a table's name from a stream's, and drops parts of it on the way. Two streams in one table would
-//! overwrite and delete each other's rows, so a run that selects such a pair is refused. Neither stream is renamed,
-//! because a name that depends on other streams could change between runs and split a stream over two tables.
+//! A target makes a table's name from a stream's, and drops parts of it on the way. Two streams in one table
+//! would overwrite and delete each other's rows, so a run that selects such a pair is refused. Neither stream
+//! is renamed, because a name that depends on other streams could change between runs and split a stream over
+//! two tables.
 
 use std::collections::HashMap;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::selection::Selected;
+use super::selection::SelectedStream;
 use crate::{Error, Result, StreamId};
 
 /// The longest name of a table in Postgres, in bytes.
 const LONGEST_NAME: usize = 63;
 
-/// What selection rules and bookmarks call a stream, as in Meltano's SQL taps.
+/// A stream's name in selection rules and bookmarks, as in Meltano's SQL taps.
 pub(super) fn tap_stream_id(stream: &StreamId) -> String {
     match &stream.namespace {
         Some(namespace) => format!("{namespace}-{}", stream.name),
@@ -22,7 +23,7 @@ pub(super) fn tap_stream_id(stream: &StreamId) -> String {
     }
 }
 
-/// What messages call a stream. Targets take the text after the last hyphen as the table.
+/// A stream's name in messages. Targets take the text after the last hyphen as the table.
 pub(super) fn stream_name(stream: &StreamId) -> String {
     tap_stream_id(&StreamId {
         name: identifier(&stream.name),
@@ -47,8 +48,8 @@ fn truncated(text: &str, bytes: usize) -> &str {
     &text[..end]
 }
 
-/// The table that a stream gets in a target that has one schema and conforms names as Meltano's SDK does.
-fn conformed_table(stream_name: &str) -> String {
+/// The table that a stream gets in a target that has one schema and normalizes names as Meltano's SDK does.
+fn target_table(stream_name: &str) -> String {
     let table = stream_name.rsplit('-').next().unwrap_or_default();
     let mut conformed = table.trim().to_lowercase().replace(['.', ' '], "_");
     conformed.retain(|character| character == '_' || !character.is_ascii_punctuation());
@@ -58,7 +59,7 @@ fn conformed_table(stream_name: &str) -> String {
     truncated(&conformed, LONGEST_NAME).to_owned()
 }
 
-pub(super) fn refuse_shared_tables(streams: &[Selected]) -> Result<()> {
+pub(super) fn refuse_shared_tables(streams: &[SelectedStream]) -> Result<()> {
     let (mut names, mut tables) = (HashMap::new(), HashMap::new());
     for stream in streams {
         if let Some(other) = names.insert(&stream.name, &stream.id) {
@@ -68,7 +69,7 @@ pub(super) fn refuse_shared_tables(streams: &[Selected]) -> Result<()> {
                 stream.id, stream.name
             )));
         }
-        let table = conformed_table(&stream.name);
+        let table = target_table(&stream.name);
         if stream.checks_name
             && let Some(other) = tables.insert(table.clone(), &stream.id)
         {
@@ -104,7 +105,7 @@ mod tests {
     fn long_names_stay_different_within_the_limit() {
         let [first, second] = ["1", "2"].map(|end| name(None, &format!("x{}{end}", "é".repeat(40))));
         assert!(first.len() <= LONGEST_NAME, "{first}");
-        assert_ne!(conformed_table(&first), conformed_table(&second));
+        assert_ne!(target_table(&first), target_table(&second));
         assert_eq!(name(None, &"x".repeat(LONGEST_NAME)), "x".repeat(LONGEST_NAME));
     }
 
@@ -119,8 +120,8 @@ mod tests {
             ("1st", "bst"),
             (&long[0], &long[1]),
         ] {
-            assert_eq!(conformed_table(first), conformed_table(second));
+            assert_eq!(target_table(first), target_table(second));
         }
-        assert_ne!(conformed_table("订单"), conformed_table("用户"));
+        assert_ne!(target_table("订单"), target_table("用户"));
     }
 }

@@ -1,9 +1,9 @@
-//! Makes a connector's records fit for Singer targets.
+//! Adapts a connector's records to Singer targets.
 //!
-//! A target keeps only a record's fields. So a deletion gets `_sdc_deleted_at`, and the text of any value that is sent
-//! as null goes into the field `_tidemark_meta`. A key is never sent as null: the stream fails.
+//! A target keeps only a record's fields. So a deletion gets `_sdc_deleted_at`, and the text of any value
+//! that is sent as null goes into the field `_tidemark_meta`. A key is never sent as null: the stream fails.
 //!
-//! Few records need any of this, so a search of the bytes comes first, and only a record with a hit is parsed.
+//! Few records need any of this. So the bytes are searched first, and only a record with a match is parsed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::schema::{has_type, items};
-use super::selection::Selected;
+use super::selection::SelectedStream;
 use crate::change_fields::DELETED_AT;
 use crate::output::Change;
 use crate::{Error, Result, StreamId, json};
@@ -47,6 +47,7 @@ pub(super) enum Rule {
     Date,
     /// Python reads `1` and `2.5` as different types, and its Postgres driver refuses a list of both.
     NumberArray,
+    /// A deletion time, which is copied to the field that targets know.
     Deletion,
 }
 
@@ -107,7 +108,7 @@ fn with_exponents(array: &[u8]) -> Vec<u8> {
 }
 
 impl RecordFormat {
-    pub(super) fn new(stream: &Selected, version: Option<i64>) -> Self {
+    pub(super) fn new(stream: &SelectedStream, version: Option<i64>) -> Self {
         let mut checks = Vec::new();
         for (field, schema) in &stream.fields {
             let rule = if stream.has_deletions && field == DELETED_AT {
@@ -135,7 +136,7 @@ impl RecordFormat {
     }
 
     /// Appends all of a message that comes before the record's data.
-    pub(crate) fn write_opening(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write_prefix(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(br#"{"type":"RECORD","stream":"#);
         json::string(out, &self.name);
         if let Some(version) = self.version {
@@ -147,17 +148,18 @@ impl RecordFormat {
         out.extend_from_slice(br#","record":"#);
     }
 
-    /// The data to send in the place of `data`, if any. Values that it turns into null are added to `changes`.
+    /// The data to send instead of `data`, or `None` if it needs no change. Values that become null are added
+    /// to `changes`.
     pub(crate) fn adapt(&self, data: &[u8], changes: &mut Vec<Change>) -> Result<Option<Vec<u8>>> {
-        // A hit may be a nested field of the same name, which only costs the parse.
-        let has_hit = |check: &Check| {
+        // A match may be a nested field of the same name. That only costs a needless parse.
+        let has_match = |check: &Check| {
             let length = check.label.needle().len();
             check
                 .label
                 .find_iter(data)
                 .any(|start| check.rule.applies(&data[start + length..]))
         };
-        if changes.is_empty() && !self.checks.iter().any(has_hit) {
+        if changes.is_empty() && !self.checks.iter().any(has_match) {
             return Ok(None);
         }
         let rewritten = self.rewrite(data, changes).map_err(Error::system)?;
@@ -199,7 +201,7 @@ impl RecordFormat {
         }
         if !changes.is_empty() {
             let mut meta = json!({"changes": changes});
-            // A table that a target once wrote has this column already.
+            // A source table that a target once wrote already has this column. Its value is kept.
             if let Some(own) = fields.get(META).filter(|own| own.get() != "null") {
                 meta["source"] = own.get().into();
             }

@@ -1,6 +1,8 @@
-//! Rewrites the schemas of fields, which are made for Airbyte, so that Singer targets pick the right column types.
+//! Rewrites the schemas of fields, which are made for Airbyte, so that Singer targets pick the right column
+//! types.
 //!
-//! A catalog may come from discovery, from an older version or from another tap, so every rewrite can be repeated.
+//! A catalog may come from discovery, from an older version or from another tap, so every rewrite is
+//! idempotent.
 
 use serde_json::{Map, Value, json};
 
@@ -71,14 +73,15 @@ fn adapt_types(schema: &mut Value) {
 fn adapt_array(schema: &mut Value) {
     let items = &schema["items"];
     if has_type(items, "array") {
-        // An SQL array must be rectangular, and lists of lists need not be. Without `items` the column is JSON.
-        // A catalog of 0.1.0 lists "array" after a scalar type. It is left alone, to fit its `jsonb[]` column.
+        // An SQL array must be rectangular, and lists of lists need not be. Without `items` the column is
+        // JSON. A catalog of 0.1.0 lists "array" after a scalar type. It is left alone, to fit its `jsonb[]`
+        // column.
         if has_type(items, "object") || items["type"] == "array" || items["type"][0] == "array" {
             *schema = json!({"type": schema["type"]});
         }
     } else if !has_type(items, "object") {
-        // A target takes the column's type from the first choice. The second lets an array of more dimensions,
-        // which any array column of Postgres may hold, pass the target's validation.
+        // A target takes the column's type from the first choice. The second lets an array of more
+        // dimensions, which any array column of Postgres may hold, pass the target's validation.
         *schema = json!({"anyOf": [
             {"type": "array", "items": items},
             {"type": "array", "items": {"type": "array"}},
@@ -87,7 +90,8 @@ fn adapt_array(schema: &mut Value) {
     }
 }
 
-/// The fields as a connector compares them with its columns. Text may stand for a date or a time, so it says nothing.
+/// The schemas that a connector compares with its columns. Plain text may stand for a date or a time, so it
+/// gets an empty schema, which matches any type.
 pub(super) fn for_connector(fields: &Map<String, Value>) -> impl Iterator<Item = (String, Value)> {
     fields.iter().map(|(name, schema)| {
         let is_text = has_type(schema, "string") && schema["format"].is_null();

@@ -15,16 +15,16 @@ use crate::{
     ConfiguredCatalog, ConfiguredStream, Error, Result, Stream, StreamId, SyncMode, WriteMode, assets, input,
 };
 
-/// Says whether a date window limits a stream's read. The catalog has no say in that, since a wrong answer would have
-/// a target delete every row outside the window.
+/// Says whether a date window limits a stream's read. This comes from the config, never from the catalog: a
+/// wrong answer would make a target delete every row outside the window.
 type HasWindow<'a> = &'a dyn Fn(&StreamId) -> bool;
 
-pub(crate) struct Selection(pub(super) Vec<Selected>);
+pub(crate) struct Selection(pub(super) Vec<SelectedStream>);
 
-pub(super) struct Selected {
-    /// What its bookmark is kept under.
+pub(super) struct SelectedStream {
+    /// The `tap_stream_id`, which is the key of the stream's bookmark.
     pub(super) id: String,
-    /// What messages call it.
+    /// The stream's name in messages.
     pub(super) name: String,
     /// Whether to refuse the stream if a target may put it into another stream's table.
     pub(super) checks_name: bool,
@@ -38,14 +38,14 @@ pub(super) struct Selected {
 
 impl Selection {
     pub(crate) fn load(path: &Path, has_log: bool, has_window: HasWindow<'_>) -> Result<Self> {
-        let mend = |cause| {
+        let invalid = |cause| {
             Error::config(format!(
-                "{cause}. Mend it, or make a new catalog with `--discover`."
+                "{cause}. Fix it, or make a new catalog with `--discover`."
             ))
         };
         let load = || {
             Self::of(
-                input::parse(&input::read_up_to(path, input::LARGE)?).map_err(mend)?,
+                input::parse(&input::read_up_to(path, input::LARGE)?).map_err(invalid)?,
                 has_log,
                 has_window,
             )
@@ -57,7 +57,7 @@ impl Selection {
         let (mut selected, mut ids, mut tables) = (Vec::new(), HashSet::new(), HashSet::new());
         for entry in catalog.streams {
             let id = entry.tap_stream_id.clone();
-            let Some(stream) = Selected::of(entry, has_log, has_window)
+            let Some(stream) = SelectedStream::of(entry, has_log, has_window)
                 .map_err(|error| error.context(format!("Stream {id}")))?
             else {
                 continue;
@@ -74,7 +74,7 @@ impl Selection {
     }
 
     pub(crate) fn record_formats(&self, bookmarks: &Bookmarks) -> RecordFormats {
-        let entry = |stream: &Selected| {
+        let entry = |stream: &SelectedStream| {
             let format = RecordFormat::new(stream, stream.version(&bookmarks.versions));
             (stream.configured.stream.id(), Arc::new(format))
         };
@@ -100,7 +100,7 @@ impl Selection {
     }
 }
 
-impl Selected {
+impl SelectedStream {
     fn of(mut entry: Entry, has_log: bool, has_window: HasWindow<'_>) -> Result<Option<Self>> {
         entry.refuse_mistyped_keys()?;
         entry.refuse_stray_deselections()?;
@@ -110,12 +110,11 @@ impl Selected {
             .map(|item| (item.breadcrumb, item.metadata))
             .collect();
         let own = items.remove(&Vec::new()).unwrap_or_default();
-        if !own
+        let is_selected = own
             .selected
             .or(entry.schema["selected"].as_bool())
-            .or(own.selected_by_default)
-            .unwrap_or_default()
-        {
+            .or(own.selected_by_default);
+        if is_selected != Some(true) {
             return Ok(None);
         }
         let (sync_mode, cursor) = method(&entry, &own, has_log)?;
@@ -169,7 +168,7 @@ impl Selected {
                 .entry(DELETED_AT)
                 .or_insert_with(|| json!({"type": ["string", "null"]}));
         }
-        // In a table that is not followed by its log, a column of this name is the user's data.
+        // In a table that is not read from a change log, a column of this name is the user's own data.
         let has_deletions = follows_log || (id.namespace.is_none() && fields.contains_key(DELETED_AT));
         for (name, field) in &mut fields {
             schema::adapt_field(field);
@@ -221,7 +220,11 @@ impl Selected {
 
     /// The version of this run's records, if they have one.
     pub(super) fn version(&self, versions: &Versions) -> Option<i64> {
-        versions.get(&self.id).copied().filter(|_| self.replaces_table())
+        if self.replaces_table() {
+            versions.get(&self.id).copied()
+        } else {
+            None
+        }
     }
 
     fn schema_message(&self) -> Value {
@@ -271,9 +274,9 @@ fn method(entry: &Entry, own: &Metadata, has_log: bool) -> Result<(SyncMode, Opt
         .forced_replication_method
         .as_deref()
         .filter(|word| !word.is_empty());
-    if let Some((forced, asked)) = forced
-        .zip(asked.as_deref())
-        .filter(|(forced, asked)| forced != asked)
+    if let Some(forced) = forced
+        && let Some(asked) = &asked
+        && forced != asked
     {
         log::warn!(
             "Stream {} is read as {forced}, since it does not offer {asked}.",
@@ -293,10 +296,7 @@ fn method(entry: &Entry, own: &Metadata, has_log: bool) -> Result<(SyncMode, Opt
         (INCREMENTAL | LOG_BASED, Some(valid))
             if cursor.as_ref().is_none_or(|cursor| valid.contains(cursor)) =>
         {
-            return Ok((
-                SyncMode::Incremental,
-                valid.first().cloned().filter(|_| cursor.is_none()).or(cursor),
-            ));
+            return Ok((SyncMode::Incremental, cursor.or_else(|| valid.first().cloned())));
         }
         (INCREMENTAL | LOG_BASED, Some(_)) => {
             "the source picks its cursor. Remove `replication-key`.".to_owned()

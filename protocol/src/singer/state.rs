@@ -1,11 +1,12 @@
 //! Singer's state: one document for all streams.
 //!
-//! Each position is saved as text. Meltano may merge two states key by key, which would make a position that never
-//! was out of their objects. A change log's position shares one text with its streams', since they hold only together.
-//! A STATE may be printed later than its checkpoint, never earlier.
+//! Each position is saved as a string. Meltano may merge two states key by key, and merging two objects could
+//! produce a position that never existed. A change log's position shares one string with those of its
+//! streams, since they are only valid together.
+//!
+//! A STATE message may be printed later than its checkpoint, but never earlier.
 
 use std::collections::{HashMap, HashSet};
-
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -22,21 +23,24 @@ use crate::{Result, StreamId, SyncMode, input};
 const POSITION: &str = "tidemark";
 const LOG_POSITION: &str = "tidemark_log";
 
-/// Every STATE repeats all streams, so one for each checkpoint could outweigh the records.
+/// The least time between two STATE messages. Each repeats all streams, so one for every checkpoint could be
+/// more output than the records.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Bookmarks {
-    /// Also those of streams that this run does not read.
+    /// The bookmark of each stream, including streams that this run does not read.
     saved: Map<String, Value>,
+    /// The GLOBAL state of a change log, as text.
     log: Option<String>,
     pub(super) versions: Versions,
+    /// The `tap_stream_id` of each selected stream.
     ids: HashMap<StreamId, String>,
     printed_at: Option<Instant>,
     is_unprinted: bool,
 }
 
 impl Bookmarks {
-    /// Also gives the selected streams' states, as `read` takes them.
+    /// Loads the state file. Also returns the selected streams' states in the form that `read` takes.
     pub(crate) fn load(path: Option<&Path>, selection: &Selection) -> Result<(Self, SavedStates)> {
         let ids = selection
             .0
@@ -51,18 +55,19 @@ impl Bookmarks {
             printed_at: None,
             is_unprinted: false,
         };
-        let states = path.map(|path| {
-            bookmarks
+        let states = match path {
+            Some(path) => bookmarks
                 .restore(path, selection)
-                .map_err(|error| in_file(error, path))
-        });
-        let states = states.transpose()?.unwrap_or_default();
+                .map_err(|error| in_file(error, path))?,
+            None => SavedStates::default(),
+        };
         versions::advance(&mut bookmarks.versions, selection, Utc::now().timestamp_millis())?;
         Ok((bookmarks, states))
     }
 
     fn restore(&mut self, path: &Path, selection: &Selection) -> Result<SavedStates> {
-        let (mut document, mut states) = (last_state(path)?, SavedStates::default());
+        let mut document = last_state(path)?;
+        let mut states = SavedStates::default();
         match document.get_mut("bookmarks").map(Value::take) {
             Some(Value::Object(saved)) => self.saved = saved,
             None if crate::state::is_empty(&document) || document.get("currently_syncing").is_some() => {}
@@ -79,26 +84,25 @@ impl Bookmarks {
         }
         for stream in &selection.0 {
             let id = stream.configured.stream.id();
-            match self.saved.get(&stream.id) {
-                // A target may empty its table when a run starts, so a full read never goes on from the middle.
-                _ if stream.configured.sync_mode == SyncMode::FullRefresh => drop(states.streams.remove(&id)),
-                Some(bookmark) if self.log.is_none() => {
-                    let state = bookmark
-                        .get(POSITION)
-                        .map_or_else(|| foreign::translate(bookmark, stream), position_in);
-                    states.streams.insert(
-                        id,
-                        state.map_err(|error| error.context(format!("Stream {}", stream.id)))?,
-                    );
-                }
-                _ => {}
+            if stream.configured.sync_mode == SyncMode::FullRefresh {
+                // A target may empty its table when a run starts, so a full read is never resumed.
+                states.streams.remove(&id);
+            } else if self.log.is_none()
+                && let Some(bookmark) = self.saved.get(&stream.id)
+            {
+                let state = match bookmark.get(POSITION) {
+                    Some(text) => position_in(text),
+                    None => foreign::translate(bookmark, stream),
+                };
+                let state = state.map_err(|error| error.context(format!("Stream {}", stream.id)))?;
+                states.streams.insert(id, state);
             }
         }
         Ok(states)
     }
 
-    /// Takes in a checkpoint, and gives a STATE message if one is due.
-    pub(crate) fn note(&mut self, state: &StateMessage) -> Option<Vec<u8>> {
+    /// Records a checkpoint, and returns a STATE message if one is due.
+    pub(crate) fn record_checkpoint(&mut self, state: &StateMessage) -> Option<Vec<u8>> {
         match state {
             StateMessage::Stream { stream } => {
                 let position = stream.stream_state.as_ref()?;
@@ -107,22 +111,20 @@ impl Bookmarks {
                     .insert(self.ids.get(&stream.stream_descriptor)?.clone(), bookmark);
             }
             StateMessage::Global { global } => {
-                (self.saved, self.log) = (
-                    Map::new(),
-                    Some(self.with_unread_streams(json!(global)).to_string()),
-                )
+                self.log = Some(self.with_unread_streams(json!(global)).to_string());
+                self.saved.clear();
             }
         }
         self.is_unprinted = true;
         if self.printed_at.is_none_or(|time| time.elapsed() >= INTERVAL) {
-            self.unprinted()
+            self.take_unprinted()
         } else {
             None
         }
     }
 
-    /// A stream that this run does not read keeps its own state. If the log moves on without it, the source
-    /// then knows that it has missed changes.
+    /// Adds the saved states of streams that this run does not read. If the log moves on without such a
+    /// stream, its old state later tells the source that it has missed changes.
     fn with_unread_streams(&self, mut global: Value) -> Value {
         let earlier: Value = self
             .log
@@ -144,23 +146,26 @@ impl Bookmarks {
         global
     }
 
-    /// A STATE message, unless it would repeat the last.
-    pub(crate) fn unprinted(&mut self) -> Option<Vec<u8>> {
-        std::mem::take(&mut self.is_unprinted).then(|| {
-            self.printed_at = Some(Instant::now());
-            let mut message = json!({"type": "STATE", "value": {"bookmarks": self.saved}});
-            self.log
-                .iter()
-                .for_each(|log| message["value"][LOG_POSITION] = log.as_str().into());
-            if !self.versions.is_empty() {
-                message["value"][versions::STATE_KEY] = json!(self.versions);
-            }
-            format!("{message}\n").into_bytes()
-        })
+    /// A STATE message for the latest checkpoint, unless it was already printed.
+    pub(crate) fn take_unprinted(&mut self) -> Option<Vec<u8>> {
+        if !self.is_unprinted {
+            return None;
+        }
+        self.is_unprinted = false;
+        self.printed_at = Some(Instant::now());
+        let mut message = json!({"type": "STATE", "value": {"bookmarks": self.saved}});
+        if let Some(log) = &self.log {
+            message["value"][LOG_POSITION] = log.as_str().into();
+        }
+        if !self.versions.is_empty() {
+            message["value"][versions::STATE_KEY] = json!(self.versions);
+        }
+        Some(format!("{message}\n").into_bytes())
     }
 }
 
-/// A file may hold a state, Meltano's wrapper of one, or all that a tap or a target printed.
+/// The last state in a file, which may hold a bare state, Meltano's wrapper around one, or the whole output
+/// of a tap or a target.
 fn last_state(path: &Path) -> Result<Value> {
     let mut last = None;
     for_each_document(path, |json| {

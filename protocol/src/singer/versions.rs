@@ -1,21 +1,21 @@
 //! The versions by which a target removes the rows that a FULL_TABLE stream no longer has.
 //!
-//! Each record of a full read carries the run's version, and ACTIVATE_VERSION tells the target to delete all other
-//! rows. That message follows only a read that was complete and had no date window, since a row that a read did not
-//! reach is not gone.
+//! Each record of a full read carries the run's version, and ACTIVATE_VERSION tells the target to delete all
+//! other rows. That message is sent only after a complete read with no date window. Otherwise the target
+//! would delete rows that the read did not reach.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::json;
 
-use super::selection::{Selected, Selection};
+use super::selection::{SelectedStream, Selection};
 use crate::message::{Event, Message, Status};
 use crate::{Error, Result, StreamId};
 
 /// The state's key for the latest version of each stream.
 pub(super) const STATE_KEY: &str = "tidemark_versions";
 
-/// By `tap_stream_id`.
+/// Keyed by `tap_stream_id`.
 pub(super) type Versions = BTreeMap<String, i64>;
 
 /// Gives a new version to each stream that replaces its table. `now` is in milliseconds since 1970.
@@ -34,7 +34,7 @@ pub(super) fn advance(versions: &mut Versions, selection: &Selection, now: i64) 
 }
 
 /// Fails if the rows of an earlier full read would leave the table wrong under the stream's new method.
-fn refuse_switch(stream: &Selected) -> Result<()> {
+fn refuse_switch(stream: &SelectedStream) -> Result<()> {
     let harm = if stream.configured.primary_key.is_empty() {
         "it has no key, so its rows would be added a second time"
     } else if stream.follows_log {
@@ -64,7 +64,7 @@ impl Activations {
         Self(lines)
     }
 
-    /// The line to print, if the message says that such a stream is complete.
+    /// The ACTIVATE_VERSION line to print, if `message` reports that a versioned stream is complete.
     pub(crate) fn due(&mut self, message: &Message) -> Option<Vec<u8>> {
         let Message::Trace { trace } = message else {
             return None;

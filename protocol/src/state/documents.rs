@@ -24,14 +24,14 @@ pub enum FileKind {
     Document,
 }
 
-/// Hands `visit` the text of each JSON value in a file. Records may be left out.
+/// Calls `visit` with the text of each JSON value in a file. RECORD messages may be skipped.
 ///
 /// A run that was killed may have written half of its last message. That half is ignored, which leaves an
 /// earlier state: the next run repeats records and skips none.
 pub fn for_each_document(path: &Path, mut visit: impl FnMut(&str) -> Result<()>) -> Result<FileKind> {
     refuse_stdout(path)?;
     let mut file = input::open(path)?;
-    // A read may return fewer bytes than the test needs, so they are collected first.
+    // One read may return too few bytes to tell the file's kind, so the start is collected first.
     let mut start = Vec::new();
     file.by_ref()
         .take(MESSAGE_START.len() as u64)
@@ -116,7 +116,7 @@ fn state_in<P: DeserializeOwned>(json: &str) -> Result<Option<StateMessage<P>>, 
     {
         return Ok(None);
     }
-    // What is no message is parsed as a bare state, whose error then says what is wrong.
+    // Anything that is not a message is parsed as a bare state, so that the error says what a state needs.
     let message: AnyMessage<'_> = serde_json::from_str(json).unwrap_or_default();
     match (message.kind.as_str(), message.state) {
         ("RECORD" | "LOG" | "TRACE" | "CONTROL", _) => Ok(None),

@@ -15,7 +15,7 @@ const FORMAT: u64 = 1;
 pub(crate) struct Envelope<P> {
     format: u64,
     pub(crate) source: String,
-    /// For people only.
+    /// For people to read. No code depends on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<String>,
     pub(crate) progress: Progress<P>,

@@ -53,25 +53,21 @@ impl SavedStates {
 
     /// Removes and returns a stream's state.
     pub(crate) fn take(&mut self, id: &StreamId, catalog: &ConfiguredCatalog) -> Option<Value> {
+        let mut saved = self.streams.remove(id);
         // Some callers drop the namespace. The name alone is enough when only one stream has it.
-        let saved = self.streams.remove(id).or_else(|| {
-            let namesakes = || {
-                catalog
-                    .streams
-                    .iter()
-                    .filter(|entry| entry.stream.name == id.name)
-                    .count()
-            };
+        if saved.is_none() {
             let bare = StreamId {
                 name: id.name.clone(),
                 namespace: None,
             };
-            if self.streams.contains_key(&bare) && namesakes() == 1 {
-                self.streams.remove(&bare)
-            } else {
-                None
+            let namesakes = catalog
+                .streams
+                .iter()
+                .filter(|entry| entry.stream.name == id.name);
+            if self.streams.contains_key(&bare) && namesakes.count() == 1 {
+                saved = self.streams.remove(&bare);
             }
-        });
+        }
         saved.filter(|saved| !is_empty(saved))
     }
 }

@@ -33,7 +33,8 @@ pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 pub(crate) fn to_json(state: &impl Serialize) -> Result<Value> {
-    serde_json::to_value(state).map_err(|error| Error::system(format!("The state cannot be saved: {error}")))
+    serde_json::to_value(state)
+        .map_err(|error| Error::system(format!("The state cannot be saved: {error}")).with_cause(error))
 }
 
 pub(crate) fn is_empty(value: &Value) -> bool {

@@ -1,4 +1,4 @@
-//! The compressed form of a state, which is used only where Airbyte's limit calls for it.
+//! The compressed form of a state. It is used only when Airbyte's limit requires it.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::damaged;
 use crate::Result;
 
-/// Keeps damaged state from inflating without end. Ten million assets fit.
-const MOST_INFLATED_BYTES: usize = 2 << 30;
+/// Bounds the memory that a damaged state can decompress to. Ten million assets fit.
+const MAX_INFLATED_BYTES: usize = 2 << 30;
 
 /// The same state with its `progress` compressed. The summary stays readable.
 pub(super) fn pack(mut state: Value) -> Value {
@@ -35,5 +35,5 @@ pub(crate) fn compress(bytes: &[u8]) -> String {
 
 pub(crate) fn decompress(text: &str) -> Option<Vec<u8>> {
     let bytes = STANDARD.decode(text).ok()?;
-    miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&bytes, MOST_INFLATED_BYTES).ok()
+    miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&bytes, MAX_INFLATED_BYTES).ok()
 }

@@ -111,7 +111,8 @@ impl<'a> ByteReader<'a> {
         self.take(length)
     }
 
-    /// Takes the header of the next block of an Avro array or map, and gives its number of items. `None` ends the list.
+    /// Takes the header of the next block of an Avro array or map, and gives its number of items. `None` ends
+    /// the list.
     ///
     /// An item may take no bytes, so the caller must put its own limit on the count.
     #[inline]

@@ -1,5 +1,6 @@
-//! Values that JSON cannot hold. Each is written as null, and its text is kept for the record's `meta.changes`.
-//! The time 24:00 is noted in the same way, but written as the nearest time that destinations take.
+//! Values that JSON cannot hold. Each is written as null, and its text is kept for the record's
+//! `meta.changes`. The time 24:00 is noted in the same way, but written as the nearest time that destinations
+//! take.
 
 use std::ops::Range;
 
@@ -9,7 +10,8 @@ use crate::output::batch::{NULLED, UNREPRESENTABLE};
 const NULL: &[u8] = b"null";
 const MICROS_PER_DAY: u64 = 86_400_000_000;
 
-/// The nulls that stand in for values within one field. Pass it to [`Record::note_nulled`](crate::Record::note_nulled).
+/// The nulls that stand in for values within one field. Pass it to
+/// [`Record::note_nulled`](crate::Record::note_nulled).
 // Boxed, because every encoder returns an `Option` of it for every value.
 #[derive(Debug, PartialEq)]
 pub struct Nulled(Box<Nulls>);
@@ -23,13 +25,13 @@ struct Nulls {
 }
 
 impl Nulled {
-    /// Appends null for a value that has no JSON spelling, such as an infinite date.
+    /// Appends null for a value that has no JSON encoding, such as an infinite date.
     #[cold]
     pub fn unrepresentable(text: impl Into<String>, out: &mut Vec<u8>) -> Self {
         Self::write(UNREPRESENTABLE, text.into(), out)
     }
 
-    /// Appends null for NaN or an infinity, which all sources spell alike.
+    /// Appends null for NaN or an infinity, with the same text in every source.
     #[cold]
     pub fn non_finite(number: f64, out: &mut Vec<u8>) -> Self {
         let infinity = if number > 0.0 { "Infinity" } else { "-Infinity" };
@@ -70,8 +72,8 @@ impl Nulled {
         }
     }
 
-    /// The text of the field whose JSON is `data[start..]`. That of an array or object is its JSON, with a
-    /// string in place of each of these nulls.
+    /// The original text of the field whose JSON is `data[start..]`. For an array or object, that is its JSON
+    /// with each substituted null replaced by a string.
     pub fn text(&self, data: &[u8], start: usize) -> String {
         let (mut text, mut copied) = (Vec::new(), start);
         for (stand_in, value) in &self.0.texts {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::ColumnType;
 
-/// What names a stream in catalogs, records and state.
+/// Identifies a stream in catalogs, records and state.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId {
     /// The table, topic or resource.
@@ -68,7 +68,7 @@ pub struct Stream {
     /// The records' JSON Schema. In a configured catalog it lists only the selected fields.
     #[serde(default)]
     pub json_schema: Value,
-    /// The ways in which it can be read.
+    /// The modes in which the stream can be read.
     #[serde(default, deserialize_with = "null_as_default")]
     pub supported_sync_modes: Vec<SyncMode>,
     /// Whether the source, not the user, picks the cursor.
@@ -80,10 +80,11 @@ pub struct Stream {
     /// The paths of the fields that identify a record.
     #[serde(default, deserialize_with = "null_as_default")]
     pub source_defined_primary_key: Vec<Vec<String>>,
-    /// Whether an interrupted read goes on from its last checkpoint.
+    /// Whether an interrupted read resumes from its last checkpoint.
     #[serde(default, deserialize_with = "null_as_default")]
     pub is_resumable: bool,
-    /// Offered streams that hold all of this one's rows too, as a partitioned table holds its partition's.
+    /// Other streams that include all of this stream's rows, as a partitioned table includes those of a
+    /// partition.
     #[serde(
         default,
         deserialize_with = "null_as_default",
@@ -118,7 +119,7 @@ impl Stream {
         }
     }
 
-    /// Its name and namespace.
+    /// The stream's name and namespace.
     pub fn id(&self) -> StreamId {
         StreamId {
             name: self.name.clone(),
@@ -126,7 +127,7 @@ impl Stream {
         }
     }
 
-    /// Why it is read only if it is asked for by name.
+    /// Why the stream is read only when asked for by name, or `None` if it is read by default.
     pub fn why_not_default(&self) -> Option<String> {
         let parent = self
             .part_of
@@ -140,10 +141,12 @@ impl Stream {
         let has_cursor = self.source_defined_cursor || !self.default_cursor_field.is_empty();
         let incremental = self.supported_sync_modes.contains(&SyncMode::Incremental)
             && (has_cursor || !self.supported_sync_modes.contains(&SyncMode::FullRefresh));
-        let (sync_mode, destination_sync_mode) = match incremental {
-            false => (SyncMode::FullRefresh, WriteMode::Overwrite),
-            true if self.source_defined_primary_key.is_empty() => (SyncMode::Incremental, WriteMode::Append),
-            true => (SyncMode::Incremental, WriteMode::AppendDedup),
+        let (sync_mode, destination_sync_mode) = if !incremental {
+            (SyncMode::FullRefresh, WriteMode::Overwrite)
+        } else if self.source_defined_primary_key.is_empty() {
+            (SyncMode::Incremental, WriteMode::Append)
+        } else {
+            (SyncMode::Incremental, WriteMode::AppendDedup)
         };
         ConfiguredStream {
             sync_mode,
@@ -166,7 +169,7 @@ impl Stream {
 pub struct Catalog {
     /// The streams on offer.
     pub streams: Vec<Stream>,
-    /// Whether the source is one that has streams of data, and found none.
+    /// Whether the source normally has streams of data, and found none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub found_no_data: bool,
     /// Of the streams that the config lists under [`Catalog::MISSING_KEY`], those that the login may no
@@ -190,9 +193,9 @@ impl Catalog {
     /// offers.
     pub const MISSING_KEY: &str = "__missing_streams";
 
-    /// The environment variable by which the runner asks `discover` for column types. It is no config key,
-    /// because the runner cannot yet tell whose source it starts, and other authors' sources may refuse a key
-    /// that they do not know.
+    /// The environment variable by which the runner asks `discover` for column types. It is not a config key,
+    /// because at that point the runner does not know who wrote the source, and other sources may refuse an
+    /// unknown key.
     pub const COLUMN_TYPES_VARIABLE: &str = "TIDEMARK_COLUMN_TYPES";
 
     /// Makes the streams' column types part of the printed catalog.
@@ -237,11 +240,11 @@ pub struct DeniedStream {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ConfiguredStream {
-    /// The stream as it was discovered, less the fields that were not selected.
+    /// The stream as it was discovered, without the fields that were not selected.
     pub stream: Stream,
-    /// How it is read.
+    /// How the stream is read.
     pub sync_mode: SyncMode,
-    /// What the destination does with it.
+    /// What the destination does with the records.
     #[serde(default, deserialize_with = "null_as_default")]
     pub destination_sync_mode: WriteMode,
     /// The path of the cursor that the user picked.

@@ -1,4 +1,5 @@
-//! The fields that say how a record changed. The `_ab_cdc_` names are Airbyte's, and its destinations act on them.
+//! The fields that say how a record changed. The `_ab_cdc_` names are Airbyte's, and its destinations act on
+//! them.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ pub const LOG_FILE: &str = "_ab_cdc_log_file";
 /// The offset of the change in that file.
 pub const LOG_POS: &str = "_ab_cdc_log_pos";
 
-/// Whether `name` is one of these fields, and so no column of the source.
+/// Whether `name` is one of these fields, rather than a column of the source.
 pub fn contains(name: &str) -> bool {
     [
         CHANGE_TYPE,

@@ -25,7 +25,8 @@ pub enum ColumnSize {
     Integer { bits: u8, is_unsigned: bool },
     /// A binary floating-point number.
     Float { bits: u8 },
-    /// An exact decimal of `precision` digits, `scale` of them after the point. `None` means that there is no limit.
+    /// An exact decimal of `precision` digits, `scale` of them after the point. `None` means that there is no
+    /// limit.
     Decimal {
         precision: Option<u32>,
         scale: Option<i32>,

@@ -74,8 +74,8 @@ impl FieldType {
     }
 
     /// The type that a JSON Schema describes: the inverse of [`schema`](Self::schema), except that a
-    /// `Duration` comes back as `String`. It also reads other authors' schemas. What no other type surely
-    /// holds is `Json`.
+    /// `Duration` comes back as `String`. It also reads other sources' schemas, and falls back to `Json` when
+    /// no other type is sure to hold the values.
     pub fn from_schema(schema: &Value) -> Self {
         let airbyte_type = schema["airbyte_type"].as_str().unwrap_or_default();
         if let Some(choices) = schema["oneOf"].as_array().or(schema["anyOf"].as_array()) {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 pub use super::state::{CountedState, GlobalState, InvalidState, StateMessage, StreamState};
 use crate::{Catalog, Error, Failure, StreamId};
 
-/// Any message but a record.
+/// Any message except a record.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(
     tag = "type",
@@ -65,7 +65,7 @@ impl Message {
         Self::trace(Event::StreamStatus { stream_status })
     }
 
-    /// The quota is renewed at so many milliseconds since 1970.
+    /// `quota_reset` is when the wait ends, in milliseconds since 1970.
     pub(crate) fn rate_limited(stream: &StreamId, quota_reset: i64) -> Self {
         let reasons = Some(json!([{"type": "RATE_LIMITED", "rate_limited": {"quota_reset": quota_reset}}]));
         let stream_status = StreamStatus {
@@ -81,18 +81,18 @@ impl Message {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ConnectionStatus {
-    /// It is.
+    /// The source can be read.
     Succeeded,
-    /// It is not, for the reasons given.
+    /// The source cannot be read, for the reasons in `message`.
     Failed { message: Option<String> },
 }
 
 /// Something that happened during a run.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Trace {
-    /// When, in milliseconds since 1970. Airbyte drops a trace without it.
+    /// The time, in milliseconds since 1970. Airbyte drops a trace without it.
     pub emitted_at: f64,
-    /// What.
+    /// What happened.
     #[serde(flatten)]
     pub event: Event,
 }
@@ -116,7 +116,7 @@ pub enum Event {
 pub struct ErrorTrace {
     /// The cause and the remedy.
     pub message: String,
-    /// The same with the errors behind it, for a bug report.
+    /// The message and the errors that caused it, for a bug report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub internal_message: Option<String>,
     /// Who must act.
@@ -148,9 +148,9 @@ pub struct Estimate {
 pub struct StreamStatus {
     /// The stream.
     pub stream_descriptor: StreamId,
-    /// How far.
+    /// The stage that the read has reached.
     pub status: Status,
-    /// Why it waits, if it does.
+    /// Why the stream is waiting, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasons: Option<Value>,
 }

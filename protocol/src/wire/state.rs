@@ -123,7 +123,7 @@ impl<P: serde::de::DeserializeOwned> StateMessage<P> {
     }
 }
 
-/// Why some JSON is no [`StateMessage`].
+/// Why some JSON is not a [`StateMessage`].
 #[derive(Debug, PartialEq, Eq)]
 pub enum InvalidState {
     /// It has Airbyte's oldest form: one object for all streams, under `data`.

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{StreamId, json};
 
-/// What names an asset. It is all that is left of one after its deletion.
+/// Identifies an asset. A deletion carries nothing else.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct AssetId {
@@ -17,12 +17,12 @@ pub struct AssetId {
     pub kind: String,
     /// The URN's last part, which is unique within the type: `shop.public.orders`.
     pub path: String,
-    /// Its name, and the schema or space that holds it. `include` and `exclude` apply to these.
+    /// The asset's name, and the schema or space that holds it. `include` and `exclude` apply to these.
     pub name: StreamId,
 }
 
 impl AssetId {
-    /// Names an asset.
+    /// An id from its three parts.
     pub fn new(kind: &str, path: String, name: StreamId) -> Self {
         Self {
             kind: kind.to_owned(),
@@ -31,7 +31,7 @@ impl AssetId {
         }
     }
 
-    /// Names the other end of an edge, for which only its URN matters.
+    /// An id for the other end of an edge, where only the URN matters.
     pub fn unnamed(kind: &str, path: &str) -> Self {
         Self::new(
             kind,
@@ -48,20 +48,20 @@ impl AssetId {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Listed<H> {
-    /// Its name.
+    /// The asset's id.
     pub id: AssetId,
-    /// What the connector needs to describe it.
+    /// What the connector needs in order to describe the asset.
     pub handle: H,
-    /// When it last changed, if the source knows. Date windows apply to this.
+    /// When the asset last changed, if the source knows. Date windows apply to this.
     pub update_time: Option<DateTime<Utc>>,
-    /// That of its last description.
+    /// The ETag that was saved with the asset's last description.
     pub(super) tag: Option<String>,
     pub(super) version: Option<u64>,
 }
 
 impl<H> Listed<H> {
-    /// `version` is a number, time or hash that moves whenever the description does. It may also move
-    /// when nothing changed, which only costs a `describe`.
+    /// `version` is a number, time or hash that changes whenever the description does. If it changes
+    /// needlessly, that only costs a `describe`.
     pub fn new(id: AssetId, handle: H, version: impl AsRef<[u8]>) -> Self {
         Self {
             version: Some(xxh3_64(version.as_ref())),
@@ -85,19 +85,20 @@ impl<H> Listed<H> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Asset {
-    /// Its name.
+    /// The asset's id.
     pub id: AssetId,
-    /// Its comment or summary.
+    /// The asset's comment or summary.
     pub description: Option<String>,
-    /// Its details. A change in them is an update.
+    /// Details such as columns or an owner. A change in them is reported as an update.
     pub properties: Map<String, Value>,
-    /// Details that drift, such as row counts. They are sent among the properties, but are no update.
+    /// Details that drift, such as row counts. They are sent with the properties, but a change in them is not
+    /// an update.
     pub figures: Map<String, Value>,
-    /// Its links to other assets.
+    /// Links to other assets.
     pub edges: Vec<Edge>,
-    /// When it was made, if the source knows.
+    /// When the asset was created, if the source knows.
     pub create_time: Option<DateTime<Utc>>,
-    /// When it last changed, if the source knows.
+    /// When the asset last changed, if the source knows.
     pub update_time: Option<DateTime<Utc>>,
     pub(super) tag: Option<String>,
 }
@@ -105,12 +106,11 @@ pub struct Asset {
 impl Asset {
     /// An asset with no details yet.
     pub fn new(id: AssetId) -> Self {
-        let (properties, figures) = (Map::new(), Map::new());
         Self {
             id,
             description: None,
-            properties,
-            figures,
+            properties: Map::new(),
+            figures: Map::new(),
             edges: Vec::new(),
             create_time: None,
             tag: None,
@@ -118,7 +118,7 @@ impl Asset {
         }
     }
 
-    /// Adds an object's fields to the properties, less those that are null or empty.
+    /// Adds an object's fields to the properties, except those that are null or empty.
     pub fn set(&mut self, properties: Value) {
         if let Value::Object(properties) = properties {
             self.properties
@@ -130,7 +130,8 @@ impl Asset {
         }
     }
 
-    /// The ETag that an earlier run [kept](Self::keep_etag) for the rest of this asset, if what is known so far is the same.
+    /// The ETag that an earlier run saved with [`keep_etag`](Self::keep_etag). Returns `None` if the fields
+    /// filled in so far have changed since, as the asset must then be fetched in full.
     pub fn etag_in<'a, H>(&self, listed: &'a Listed<H>) -> Option<&'a str> {
         listed
             .tag
@@ -138,12 +139,13 @@ impl Asset {
             .strip_prefix(&format!("{:x} ", self.content_hash()))
     }
 
-    /// Saves the ETag of the resource that the rest of this asset is about to be filled in from.
+    /// Saves the ETag of the resource that supplies the rest of this asset. Call it before adding those
+    /// fields.
     pub fn keep_etag(&mut self, etag: Option<&str>) {
         self.tag = etag.map(|etag| format!("{:x} {etag}", self.content_hash()));
     }
 
-    /// A hash of what makes an update. The order of keys and of edges does not.
+    /// A hash of everything whose change is an update. The order of keys and of edges does not count.
     pub(super) fn content_hash(&self) -> u64 {
         let edges = self
             .edges
@@ -169,7 +171,7 @@ pub struct Edge {
     pub other: AssetId,
     /// Whether the link starts at the other asset, not at the described one.
     pub is_inbound: bool,
-    /// Its details.
+    /// Details of the link.
     pub properties: Map<String, Value>,
 }
 
@@ -192,7 +194,7 @@ impl Edge {
         }
     }
 
-    /// A link to each asset, of any source, whose whole URN stands in a text.
+    /// A link to each asset, of any source, whose full URN appears in `text`.
     pub fn to_urns_in(kind: &str, text: &str) -> Vec<Self> {
         let words =
             text.split(|character: char| !character.is_ascii_alphanumeric() && !"_-./:".contains(character));

@@ -1,8 +1,8 @@
 //! The assets that were reported, and the rules for what has changed since.
 //!
-//! An entry is written only for an asset that was described and, if it differed, reported. It is
-//! removed only along with a deletion. So an asset that a window, a filter or an error passes over
-//! keeps its entry, and its change is reported by the first run that reaches it.
+//! An entry is written only after its asset was described, and reported if it had changed. An entry is
+//! removed only when the deletion is reported. So an asset that is skipped because of a window, a filter or
+//! an error keeps its old entry, and the first run that reaches it reports the change.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -23,7 +23,8 @@ const FORGOTTEN: u64 = 0;
 pub(crate) struct Inventory {
     /// The scope in the URNs that were reported.
     pub(super) scope: String,
-    /// The source's version and the filters, if every asset was last listed under those.
+    /// The source's version and the filters at the last complete read. While both stay the same, nothing is
+    /// listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) version: Option<String>,
     /// Set by the runner for `run --full`: every asset is to be sent again.
@@ -32,7 +33,7 @@ pub(crate) struct Inventory {
     entries: Entries,
 }
 
-/// By type and path.
+/// Keyed by an asset's type and path.
 #[derive(Debug, Default, Deserialize)]
 #[serde(try_from = "String")]
 struct Entries(BTreeMap<(String, String), Entry>);
@@ -59,50 +60,55 @@ impl Inventory {
         }
     }
 
-    /// If the state asks for every asset again, forgets what they held but not that they were reported, so that
-    /// deletions are still found. Says whether it did.
+    /// Starts a resend if the state asks for one, and returns whether it did. The entries lose their hashes
+    /// but stay in the inventory, so that deletions are still found.
     pub(super) fn begin_resend(&mut self) -> bool {
         if self.resend {
             self.version = None;
             for entry in self.entries.0.values_mut() {
-                (entry.version, entry.content, entry.tag) = (None, FORGOTTEN, None);
+                entry.version = None;
+                entry.content = FORGOTTEN;
+                entry.tag = None;
             }
         }
         std::mem::take(&mut self.resend)
     }
 
     pub(crate) fn summary(&self) -> String {
-        format!("{} assets", self.entries.0.len())
+        match self.entries.0.len() {
+            1 => "1 asset".to_owned(),
+            count => format!("{count} assets"),
+        }
     }
 
     /// Whether a listed asset must be described to tell if it changed.
     pub(super) fn is_stale<H>(&self, listed: &Listed<H>, window: &Ranges) -> bool {
-        listed
-            .update_time
-            .is_none_or(|time| window.contains(Some(&Cursor::Time(time))))
-            && self
-                .entries
-                .0
-                .get(&key(&listed.id))
-                .is_none_or(|entry| entry.version.is_none() || entry.version != listed.version)
+        if let Some(time) = listed.update_time
+            && !window.contains(Some(&Cursor::Time(time)))
+        {
+            return false;
+        }
+        match self.entries.0.get(&key(&listed.id)) {
+            Some(entry) => entry.version.is_none() || entry.version != listed.version,
+            None => true,
+        }
     }
 
     pub(super) fn tag(&self, id: &AssetId) -> Option<String> {
         self.entries.0.get(&key(id))?.tag.clone()
     }
 
-    /// Takes in a description that was fetched after the listing showed `version`.
+    /// Records a description that was fetched after the listing showed `version`. Returns the change to
+    /// report.
     pub(super) fn update(&mut self, asset: &Asset, version: Option<u64>) -> Option<ChangeType> {
         let content = asset.content_hash();
-        match self.entries.0.insert(
-            key(&asset.id),
-            Entry {
-                name: asset.id.name.clone(),
-                version,
-                content,
-                tag: asset.tag.clone(),
-            },
-        ) {
+        let entry = Entry {
+            name: asset.id.name.clone(),
+            version,
+            content,
+            tag: asset.tag.clone(),
+        };
+        match self.entries.0.insert(key(&asset.id), entry) {
             None => Some(ChangeType::Created),
             Some(before) if before.content == FORGOTTEN => Some(ChangeType::Created),
             Some(before) => (before.content != content).then_some(ChangeType::Updated),
@@ -137,27 +143,18 @@ struct Saved<T>(T, T, Option<T>, T, Option<u64>, u64, Option<T>);
 /// Saved as base64 of zlib of a JSON list. Sorted names have much in common, so they take little room.
 impl Serialize for Entries {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let saved = self.0.iter().map(
-            |(
-                (kind, path),
-                Entry {
-                    name,
-                    version,
-                    content,
-                    tag,
-                },
-            )| {
-                Saved(
-                    kind,
-                    path,
-                    name.namespace.as_ref(),
-                    &name.name,
-                    *version,
-                    *content,
-                    tag.as_ref(),
-                )
-            },
-        );
+        let saved = self.0.iter().map(|((kind, path), entry)| {
+            let StreamId { name, namespace } = &entry.name;
+            Saved(
+                kind,
+                path,
+                namespace.as_ref(),
+                name,
+                entry.version,
+                entry.content,
+                entry.tag.as_ref(),
+            )
+        });
         let mut json = Vec::new();
         serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut json), saved)
             .map_err(serde::ser::Error::custom)?;
@@ -173,20 +170,20 @@ impl TryFrom<String> for Entries {
         let saved: Vec<Saved<String>> = json
             .and_then(|json| serde_json::from_slice(&json).ok())
             .ok_or("not a list of assets")?;
-        let entries = saved
-            .into_iter()
-            .map(|Saved(kind, path, namespace, name, version, content, tag)| {
-                (
-                    (kind, path),
-                    Entry {
-                        name: StreamId { name, namespace },
-                        version,
-                        content,
-                        tag,
-                    },
-                )
-            });
-        Ok(Self(entries.collect()))
+        let mut entries = BTreeMap::new();
+        for Saved(kind, path, namespace, name, version, content, tag) in saved {
+            let name = StreamId { name, namespace };
+            entries.insert(
+                (kind, path),
+                Entry {
+                    name,
+                    version,
+                    content,
+                    tag,
+                },
+            );
+        }
+        Ok(Self(entries))
     }
 }
 
@@ -255,12 +252,12 @@ mod tests {
             let mut saved = serde_json::to_string(&Inventory::new("test".into())).unwrap();
             for now in 1..80 {
                 let name = format!("t{}", random.u8(..10));
-                let mut cut = || {
+                let mut bound = || {
                     Bound::Before(Cursor::Time(
                         DateTime::from_timestamp(random.i64(0..80), 0).unwrap(),
                     ))
                 };
-                let window = Ranges::between(cut(), cut());
+                let window = Ranges::between(bound(), bound());
                 match random.u8(..6) {
                     0 => drop(source.remove(&name)),
                     1 => drop(sync(&source, &mut saved, &window, &mut catalog)),

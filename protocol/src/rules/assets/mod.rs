@@ -1,6 +1,7 @@
 //! The `_assets` stream: what a source holds, and what was created, updated or deleted since the last run.
 //!
-//! A connector opts in by implementing [`Assets`]. It lists cheaply, and describes only what may have changed.
+//! A connector opts in by implementing [`Assets`]. It lists cheaply, and describes only what may have
+//! changed.
 
 mod asset;
 mod inventory;
@@ -28,25 +29,27 @@ pub trait Assets: Sync {
     /// The scope part of URNs, unless the config sets one: the host, project, organisation or cluster.
     fn default_scope(&self) -> String;
 
-    /// Gives the scope that is in use, before anything is listed.
+    /// Tells the connector which scope is in use. Called before anything is listed.
     fn use_scope(&self, _scope: &str) {}
 
-    /// Whether a known asset that the listing lacks has turned out to be another source's, under the same URN. It is
-    /// forgotten without a deletion.
+    /// Whether an asset that is missing from the listing turned out to belong to another source, under the
+    /// same URN. Such an asset is forgotten, and no deletion is sent.
     fn is_foreign(&self, _id: &AssetId) -> bool {
         false
     }
 
-    /// A value that moves whenever any asset does, such as the hash of the file that has them all. While it stays,
-    /// nothing is listed. It must not be given by a source whose assets have an `update_time`.
+    /// A value that changes whenever any asset does, such as the hash of a file that holds them all. While it
+    /// stays the same, nothing is listed. A source whose assets have an `update_time` must return `None`,
+    /// since a window may have skipped some of them.
     fn version(&self) -> impl Future<Output = Result<Option<String>>> + Send {
         async { Ok(None) }
     }
 
-    /// Lists every asset. A listing that is cut short must be an error: what it lacks is taken as deleted.
+    /// Lists every asset. An incomplete listing must be an error, because a missing asset counts as deleted.
     fn list(&self) -> impl Future<Output = Result<Vec<Listed<Self::Handle>>>> + Send;
 
-    /// Fetches the details of some listed assets. One that has vanished, or still has its [ETag](Asset::etag_in), is left out.
+    /// Fetches the details of some listed assets. One that has vanished, or still has its
+    /// [ETag](Asset::etag_in), is left out.
     fn describe(&self, listed: &[Listed<Self::Handle>]) -> impl Future<Output = Result<Vec<Asset>>> + Send;
 
     /// Of the known assets that the listing lacked, gives those that are really gone, and not merely
@@ -54,7 +57,7 @@ pub trait Assets: Sync {
     fn confirm_gone(&self, missing: Vec<AssetId>) -> impl Future<Output = Result<Vec<AssetId>>> + Send;
 }
 
-/// Stands for the assets of a source that has none.
+/// The `Assets` type of a source that has none.
 pub(crate) enum NoAssets {}
 
 impl Assets for NoAssets {

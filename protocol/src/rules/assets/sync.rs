@@ -17,7 +17,7 @@ use crate::{ChangeType, CheckpointTimer, FieldType, Result, Settings, Stream, St
 /// How many assets are described, and held in memory, at once.
 const BATCH: usize = 500;
 
-/// The state is large, so it is saved only after so many assets or so long.
+/// The state is large, so it is saved less often than that of other streams.
 const CHECKPOINT_ASSETS: u64 = 20_000;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -71,7 +71,7 @@ pub(crate) async fn read<A: Assets>(
         replaced => (Inventory::new(scope.clone()), replaced),
     };
     let is_resend = inventory.begin_resend();
-    let records = Records {
+    let records = RecordBuilder {
         source,
         scope,
         detected_at: Utc::now(),
@@ -81,7 +81,7 @@ pub(crate) async fn read<A: Assets>(
         .version()
         .await?
         .map(|version| format!("{version} {}", settings.filters));
-    // Taken out in any case, since a checkpoint halfway is of neither version.
+    // The saved version is cleared either way, since a checkpoint in mid-read matches neither version.
     if inventory.version.take() == version && version.is_some() {
         return Ok(());
     }
@@ -103,31 +103,36 @@ pub(crate) async fn read<A: Assets>(
     }
     let window = settings.stream(writer.id()).window.ranges();
     listing.retain(|listed| settings.includes(&listed.id.name) && inventory.is_stale(listed, &window));
-    // A checkpoint needs the room.
+    // Frees memory for the checkpoints, which hold the whole inventory.
     listing.shrink_to_fit();
     let is_incremental = writer.configured().sync_mode == SyncMode::Incremental;
     let mut timer = CheckpointTimer::new(CHECKPOINT_ASSETS, CHECKPOINT_INTERVAL);
     while !listing.is_empty() {
-        // The old scope's assets are deleted only at the end, from the old state.
+        // After a change of scope there is no checkpoint until the end: the old state is needed to delete the
+        // old scope's assets.
         if is_incremental && replaced.is_none() && timer.unsaved_records() > 0 && timer.is_due() {
             writer.checkpoint(&inventory)?;
             timer.reset();
         }
         let mut batch: Vec<_> = listing.drain(..BATCH.min(listing.len())).collect();
         listing.shrink_to_fit();
-        batch
-            .iter_mut()
-            .for_each(|listed| listed.tag = inventory.tag(&listed.id));
+        for listed in &mut batch {
+            listed.tag = inventory.tag(&listed.id);
+        }
         timer.count(batch.len() as u64);
         let versions: HashMap<_, _> = batch
             .iter()
             .map(|listed| ((&listed.id.kind, &listed.id.path), listed.version))
             .collect();
-        let changes = assets.describe(&batch).await?.into_iter().filter_map(|asset| {
-            let change = inventory.update(&asset, *versions.get(&(&asset.id.kind, &asset.id.path))?)?;
-            Some(records.of(asset, change))
-        });
-        writer.send_json(changes.collect()).await?;
+        let mut changes = Vec::new();
+        for asset in assets.describe(&batch).await? {
+            if let Some(version) = versions.get(&(&asset.id.kind, &asset.id.path))
+                && let Some(change) = inventory.update(&asset, *version)
+            {
+                changes.push(records.of(asset, change));
+            }
+        }
+        writer.send_json(changes).await?;
     }
 
     send_deletions(assets, missing, &mut inventory, &records, writer).await?;
@@ -135,7 +140,7 @@ pub(crate) async fn read<A: Assets>(
         log::warn!(
             "`scope` has changed, so every asset is created under its new URN and deleted under its old one."
         );
-        let records = Records {
+        let records = RecordBuilder {
             scope: replaced.scope.clone(),
             ..records
         };
@@ -147,38 +152,40 @@ pub(crate) async fn read<A: Assets>(
     }
     inventory.version = version;
     if is_incremental {
-        writer.checkpoint(&inventory)
-    } else {
-        Ok(())
+        writer.checkpoint(&inventory)?;
     }
+    Ok(())
 }
 
 async fn send_deletions<A: Assets>(
     assets: &A,
     missing: Vec<AssetId>,
     inventory: &mut Inventory,
-    records: &Records,
+    records: &RecordBuilder,
     writer: &mut StreamWriter<Inventory>,
 ) -> Result<()> {
     for batch in assets.confirm_gone(missing).await?.chunks(BATCH) {
-        let gone = batch.iter().filter(|id| inventory.remove(id).is_some());
-        writer
-            .send_json(gone.map(|id| records.deletion(id)).collect())
-            .await?;
+        let mut deletions = Vec::new();
+        for id in batch {
+            if inventory.remove(id).is_some() {
+                deletions.push(records.deletion(id));
+            }
+        }
+        writer.send_json(deletions).await?;
     }
     Ok(())
 }
 
-/// Spells assets as records.
-struct Records {
+/// Turns assets into records.
+struct RecordBuilder {
     source: &'static str,
     scope: String,
     detected_at: DateTime<Utc>,
 }
 
-impl Records {
+impl RecordBuilder {
     fn of(&self, mut asset: Asset, change: ChangeType) -> Value {
-        let spelled = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
+        let format_time = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
         let urn = self.urn(&asset.id);
         let edges: Vec<_> = asset
             .edges
@@ -194,13 +201,13 @@ impl Records {
             "description": asset.description,
             "properties": null,
             "edges": edges,
-            "create_time": asset.create_time.map(spelled),
-            "update_time": asset.update_time.map(spelled),
+            "create_time": asset.create_time.map(format_time),
+            "update_time": asset.update_time.map(format_time),
             CHANGE_TYPE: change,
-            "_detected_at": spelled(self.detected_at),
-            DELETED_AT: (change == ChangeType::Deleted).then(|| spelled(self.detected_at)),
+            "_detected_at": format_time(self.detected_at),
+            DELETED_AT: (change == ChangeType::Deleted).then(|| format_time(self.detected_at)),
         });
-        // The macro would copy them.
+        // Moved in afterwards, because `json!` would copy the properties.
         record["properties"] = Value::Object(asset.properties);
         record
     }
@@ -210,14 +217,15 @@ impl Records {
     }
 
     fn edge(&self, edge: Edge, own_urn: &str) -> Value {
-        let mut spelled = match edge.is_inbound {
-            true => json!({"type": edge.kind, "source_urn": self.urn(&edge.other), "target_urn": own_urn}),
-            false => json!({"type": edge.kind, "target_urn": self.urn(&edge.other)}),
+        let mut link = if edge.is_inbound {
+            json!({"type": edge.kind, "source_urn": self.urn(&edge.other), "target_urn": own_urn})
+        } else {
+            json!({"type": edge.kind, "target_urn": self.urn(&edge.other)})
         };
         if !edge.properties.is_empty() {
-            spelled["properties"] = Value::Object(edge.properties);
+            link["properties"] = Value::Object(edge.properties);
         }
-        spelled
+        link
     }
 
     fn urn(&self, id: &AssetId) -> String {

@@ -1,8 +1,8 @@
 //! What a stream has delivered, between runs.
 //!
-//! A range is added only by [`Bookmark::finish`], only within the window that was read, and only
-//! below a mark whose transactions had all ended before that read began. Every row that will ever
-//! lie in it was therefore committed in time to be read.
+//! Only [`Bookmark::finish`] adds a delivered range. The range lies within the window that was read, and
+//! below a mark whose transactions had all ended before that read began. So every row that will ever lie in
+//! the range was committed in time to be read.
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::delivery::Group;
 use super::{Bound, Cursor, Delivery, Ranges, Transactions};
 
-/// Windows that keep moving would otherwise leave groups behind without limit.
-const MOST_GROUPS: usize = 6;
+/// Without a limit, a window that keeps moving would leave ever more groups behind.
+const MAX_GROUPS: usize = 6;
 
 /// The saved position of a cursor read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,34 +21,36 @@ pub struct Bookmark {
     delivered: Ranges,
     /// No transaction can still commit a row below this value.
     settled: Option<Cursor>,
-    /// A higher mark that waits for its transactions.
-    held: Option<Held>,
-    /// Rows that were sent and lie outside the ranges.
+    /// A higher mark, which becomes `settled` once the transactions that were open at the time have ended.
+    held: Option<HeldMark>,
+    /// Fingerprints of the rows that were sent and lie outside `delivered`.
     groups: Vec<Group>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Held {
+struct HeldMark {
     mark: Cursor,
     open: Transactions,
 }
 
-/// What a connector saw before it reads.
+/// What a connector observed on the server before a read.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Observation {
     /// The highest cursor in the data that is not in the future.
     pub mark: Option<Cursor>,
-    /// Of the transactions listed after the mark was seen, those still open.
+    /// The transactions that were listed just after the mark was seen, and are still open.
     pub open: Transactions,
     /// The latest listing of open transactions.
     pub listing: Transactions,
     /// A value that none of the open transactions can write below, if one is known.
     pub floor: Option<Cursor>,
-    /// Values from here on are far enough in the future to be remembered apart from recent ones.
+    /// Rows from this value on are far in the future. Their fingerprints are kept apart from those of recent
+    /// rows.
     pub horizon: Option<Cursor>,
-    /// A span below the mark that stays open for now. Unlike a lookback, it takes back nothing that was delivered.
+    /// A span below the mark that this read does not count as delivered. Unlike a lookback, it never reopens
+    /// a range that was already delivered.
     pub grace: TimeDelta,
 }
 
@@ -68,7 +70,7 @@ impl Bookmark {
         self.held.is_some() || mark > self.settled.as_ref()
     }
 
-    /// The transactions that an earlier run waited for in vain.
+    /// The transactions that were still open when an earlier run stopped waiting.
     pub fn awaited(&self) -> Option<&Transactions> {
         self.held.as_ref().map(|held| &held.open)
     }
@@ -83,7 +85,8 @@ impl Bookmark {
         &self.delivered
     }
 
-    /// Whether some values of `window` lie below both the bookmark and `mark`, and are still read in each run.
+    /// Whether part of `window` lies below both the settled value and `mark`, but is not delivered. Every run
+    /// reads such a gap again.
     pub fn has_gap_below_mark(&self, window: &Ranges, mark: Option<&Cursor>) -> bool {
         let below = trusted(self.settled.as_ref().min(mark), TimeDelta::zero());
         !below.intersection(window).minus(&self.delivered).is_empty()
@@ -94,7 +97,7 @@ impl Bookmark {
         self.delivered = self.delivered.intersection(window);
     }
 
-    /// Expects new rows from `value` on, or with any value if it is `None`.
+    /// Moves the bookmark back, so that new rows are expected from `value` on. `None` moves it to the start.
     pub fn fall_back_to(&mut self, value: Option<Cursor>) {
         self.held.take_if(|held| Some(&held.mark) > value.as_ref());
         self.settled = self.settled.take().min(value);
@@ -103,12 +106,13 @@ impl Bookmark {
 
     /// Plans the read of `window`. Save the bookmark and the delivery together until it is finished.
     pub fn begin(&mut self, window: &Ranges, lookback: TimeDelta, seen: Observation) -> Delivery {
-        // This takes nothing away unless the lookback has grown since the last run.
+        // Reopens delivered values only if the lookback has grown since the last run.
         self.delivered = self
             .delivered
             .intersection(&trusted(self.settled.as_ref(), lookback));
         if self.can_advance(seen.mark.as_ref()) {
-            self.settled = self.settled.take().max(seen.floor.min(seen.mark.clone()));
+            let safe_value = seen.floor.min(seen.mark.clone());
+            self.settled = self.settled.take().max(safe_value);
             self.settle(seen.mark.clone(), seen.open, &seen.listing);
         }
         // A replica that lags may not yet have all the rows below a mark that was settled elsewhere.
@@ -131,11 +135,11 @@ impl Bookmark {
         let (settled, groups) = delivery.into_parts();
         self.delivered = self.delivered.union(&settled);
         self.groups.extend(groups);
-        self.groups.drain(..self.groups.len().saturating_sub(MOST_GROUPS));
+        self.groups.drain(..self.groups.len().saturating_sub(MAX_GROUPS));
     }
 
-    /// Keeps about `max_hashes` hashes, here and in the unfinished delivery that is saved with it. That can cause
-    /// repeats when a row changes, but no loss.
+    /// Keeps about `max_hashes` hashes in total, in the bookmark and in the unfinished delivery that is saved
+    /// with it. A changed row may then cause repeats of other rows, but no loss.
     pub fn shrink(&mut self, unfinished: Option<&mut Delivery>, max_hashes: usize) {
         let own = self.groups.iter_mut().map(|group| &mut group.sent);
         let mut sets: Vec<_> = own
@@ -150,6 +154,7 @@ impl Bookmark {
         }
     }
 
+    /// Settles the held mark and then the new `mark`, each only if its transactions have ended.
     fn settle(&mut self, mark: Option<Cursor>, open: Transactions, listing: &Transactions) {
         if let Some(held) = &mut self.held {
             held.open.keep_open(listing);
@@ -157,11 +162,16 @@ impl Bookmark {
         if let Some(held) = self.held.take_if(|held| held.open.is_empty()) {
             self.settled = self.settled.take().max(Some(held.mark));
         }
-        match mark.filter(|mark| Some(mark) > self.settled.as_ref()) {
-            Some(mark) if open.is_empty() => (self.settled, self.held) = (Some(mark), None),
-            // The oldest held mark stays, or a busy server would never let any settle.
-            Some(mark) => drop(self.held.get_or_insert(Held { mark, open })),
-            None => {}
+        let Some(mark) = mark else { return };
+        if Some(&mark) <= self.settled.as_ref() {
+            return;
+        }
+        if open.is_empty() {
+            self.settled = Some(mark);
+            self.held = None;
+        } else if self.held.is_none() {
+            // An older held mark is never replaced, or on a busy server no mark would ever settle.
+            self.held = Some(HeldMark { mark, open });
         }
     }
 }

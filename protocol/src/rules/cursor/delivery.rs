@@ -1,8 +1,8 @@
 //! One read of the rows that a bookmark does not cover.
 //!
-//! A row is skipped only if its own fingerprint was saved, or if a survey found its whole bucket
-//! as it was when sent. A fingerprint is saved only for a row that was sent or skipped in that way.
-//! So every saved fingerprint stands for a row that the destination was given.
+//! A row is skipped only if its own fingerprint was saved, or if a survey found that its whole bucket is
+//! unchanged since it was sent. A fingerprint is saved only for a row that was sent, or skipped for one of
+//! those reasons. So every saved fingerprint stands for a row that the destination was given.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +13,14 @@ use super::{Bound, Cursor, Fingerprint, Ranges};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Group {
+    /// The cursor values that the rows lie within.
     extent: Ranges,
     pub(super) sent: Fingerprints,
 }
 
 impl Group {
-    /// The part inside `ranges`, and the part outside if it is worth keeping.
+    /// Splits the group into the part inside `ranges` and the part outside. A part that is of no use is
+    /// `None`.
     pub(super) fn split(self, ranges: &Ranges) -> (Option<Self>, Option<Self>) {
         let part = |extent: Ranges| {
             (!extent.is_empty()).then(|| Self {
@@ -27,7 +29,7 @@ impl Group {
             })
         };
         let inside = part(self.extent.intersection(ranges));
-        // Sums say nothing about a part of their rows.
+        // Bucket sums cover the whole group, so they cannot be compared with only a part of its rows.
         let outside =
             part(self.extent.minus(ranges)).filter(|_| inside.is_none() || !self.sent.is_bucketed());
         (inside, outside)
@@ -37,20 +39,21 @@ impl Group {
 /// A group that an earlier run saved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Known {
+struct SavedGroup {
     group: Group,
+    /// The buckets in which the survey found no change.
     unchanged: BucketSet,
 }
 
-/// A group in the making.
+/// A group that this read is collecting, for the next run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Tally {
+struct NewGroup {
     bounds: Option<(Bound, Bound)>,
     sent: Fingerprints,
 }
 
-impl Tally {
+impl NewGroup {
     fn widen(&mut self, from: Bound, to: Bound) {
         self.bounds = Some(match self.bounds.take() {
             Some((low, high)) => (low.min(from), high.max(to)),
@@ -61,12 +64,12 @@ impl Tally {
 
 /// NULL, recent and future rows change for different reasons, so each has a group of its own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Tallies([Tally; 3]);
+struct NewGroups([NewGroup; 3]);
 
-impl Tallies {
+impl NewGroups {
     fn add(&mut self, cursor: Option<&Cursor>, fingerprint: Fingerprint, horizon: Option<&Cursor>) {
         let [null, recent, future] = &mut self.0;
-        let (tally, from, to) = match cursor {
+        let (new_group, from, to) = match cursor {
             None => (null, Bound::Start, Bound::AfterNull),
             Some(value) if horizon.is_none_or(|horizon| value < horizon) => {
                 (recent, Bound::Before(value.clone()), Bound::After(value.clone()))
@@ -74,8 +77,8 @@ impl Tallies {
             // Open above, since infinities have no exact value here.
             Some(value) => (future, Bound::Before(value.clone()), Bound::End),
         };
-        tally.widen(from, to);
-        tally.sent.add(fingerprint);
+        new_group.widen(from, to);
+        new_group.sent.add(fingerprint);
     }
 }
 
@@ -89,8 +92,8 @@ pub struct Delivery {
     /// The ranges that the next run reads again.
     unsettled: Ranges,
     horizon: Option<Cursor>,
-    known: Vec<Known>,
-    tallies: Tallies,
+    known: Vec<SavedGroup>,
+    tallies: NewGroups,
 }
 
 impl Delivery {
@@ -102,19 +105,18 @@ impl Delivery {
     ) -> Self {
         let known = groups
             .into_iter()
-            .map(|group| Known {
+            .map(|group| SavedGroup {
                 group,
                 unchanged: BucketSet::default(),
             })
             .collect();
-        let (settling, unsettled) = (pending.intersection(trusted), pending.minus(trusted));
         Self {
+            settling: pending.intersection(trusted),
+            unsettled: pending.minus(trusted),
             pending,
-            settling,
-            unsettled,
             horizon,
             known,
-            tallies: Tallies::default(),
+            tallies: NewGroups::default(),
         }
     }
 
@@ -144,7 +146,8 @@ impl Delivery {
             .find(|known| known.group.extent.contains(cursor))
         {
             if known.unchanged.contains(fingerprint.bucket()) {
-                // The survey tallied this bucket. If the row changed since, the next run sees that.
+                // The survey already saved this bucket's sum. If the row has changed since, the next run
+                // finds out.
                 return false;
             }
             is_new = !known.group.sent.take(fingerprint);
@@ -155,41 +158,47 @@ impl Delivery {
         is_new
     }
 
-    /// The first pass that large groups need, if there are any. It comes before any row is admitted.
+    /// Starts the extra pass that bucketed groups need, or returns `None` if there are none. Finish it before
+    /// admitting any row.
     pub fn survey(&mut self) -> Option<Survey<'_>> {
-        let found = vec![Default::default(); self.known.len()];
-        self.known
-            .iter()
-            .any(|known| known.group.sent.is_bucketed())
-            .then_some(Survey {
-                delivery: self,
-                found,
-            })
+        if !self.known.iter().any(|known| known.group.sent.is_bucketed()) {
+            return None;
+        }
+        Some(Survey {
+            found: vec![Default::default(); self.known.len()],
+            delivery: self,
+        })
     }
 
-    /// Its sets of fingerprints. A resumed read makes no survey, so it repeats the rows of a known group that was shrunk.
+    /// Every set of fingerprints, for shrinking. A resumed read makes no survey, so it repeats the rows of a
+    /// saved group that was shrunk.
     pub(super) fn fingerprints(&mut self) -> impl Iterator<Item = &mut Fingerprints> {
         let known = self.known.iter_mut().map(|known| &mut known.group.sent);
-        known.chain(self.tallies.0.iter_mut().map(|tally| &mut tally.sent))
+        known.chain(self.tallies.0.iter_mut().map(|new_group| &mut new_group.sent))
     }
 
     pub(super) fn into_parts(self) -> (Ranges, Vec<Group>) {
-        let groups = self.tallies.0.into_iter().filter_map(|Tally { bounds, sent }| {
-            let (from, to) = bounds?;
-            Some(Group {
-                extent: Ranges::between(from, to).intersection(&self.unsettled),
-                sent,
-            })
-        });
+        let groups = self
+            .tallies
+            .0
+            .into_iter()
+            .filter_map(|NewGroup { bounds, sent }| {
+                let (from, to) = bounds?;
+                Some(Group {
+                    extent: Ranges::between(from, to).intersection(&self.unsettled),
+                    sent,
+                })
+            });
         (self.settling, groups.collect())
     }
 }
 
-/// A pass over large groups that sends nothing, and finds the buckets that are unchanged.
+/// A pass over the groups that are too large for single fingerprints. It sends nothing, and finds the buckets
+/// that are unchanged.
 pub struct Survey<'a> {
     delivery: &'a mut Delivery,
-    /// For each known group: all the rows now in it, and those of them that stay unsettled.
-    found: Vec<(Fingerprints, Tallies)>,
+    /// For each saved group: the rows that it holds now, and the subset of them that stays unsettled.
+    found: Vec<(Fingerprints, NewGroups)>,
 }
 
 impl Survey<'_> {
@@ -205,7 +214,7 @@ impl Survey<'_> {
         })
     }
 
-    /// Notes a row.
+    /// Adds a row that lies in the survey's ranges.
     pub fn add(&mut self, cursor: Option<&Cursor>, fingerprint: Fingerprint) {
         let delivery = &self.delivery;
         if let Some(index) = delivery
@@ -233,15 +242,15 @@ impl Survey<'_> {
             if !known.group.sent.is_bucketed() {
                 continue;
             }
-            // The sums have done their work, and would only swell each checkpoint.
-            known.unchanged = BucketSet::alike(&std::mem::take(&mut known.group.sent), &rows);
+            // The old sums are not needed again, so they are dropped to keep checkpoints small.
+            known.unchanged = BucketSet::unchanged_between(&std::mem::take(&mut known.group.sent), &rows);
             if known.unchanged.is_full() {
                 *pending = pending.minus(&known.group.extent);
             }
-            for (tally, found) in tallies.0.iter_mut().zip(found.0) {
+            for (new_group, found) in tallies.0.iter_mut().zip(found.0) {
                 if let Some((from, to)) = found.bounds {
-                    tally.widen(from, to);
-                    tally
+                    new_group.widen(from, to);
+                    new_group
                         .sent
                         .add_buckets(&found.sent, |bucket| known.unchanged.contains(bucket));
                 }

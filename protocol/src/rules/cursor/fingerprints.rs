@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::PackedU64s;
 
-/// The most fingerprints that are kept one by one, and the number of buckets past that.
+/// Up to this many fingerprints are kept individually. A larger set is kept as this many bucket sums.
 const CAPACITY: usize = 2000;
 
 /// The low bits of a fingerprint name its bucket.
@@ -31,10 +31,10 @@ impl Fingerprint {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Fingerprints {
-    /// Each one, sorted. Equal rows appear as often as they were sent.
+    /// Every fingerprint, sorted. Equal rows appear as often as they were sent.
     Rows(PackedU64s),
-    /// The sum of those in each bucket. After [`shrink`](Self::shrink), buckets share a sum: there are fewer sums,
-    /// their number divides that of the buckets, and a bucket's sum is at its number modulo theirs.
+    /// The sum of the fingerprints in each bucket. After [`shrink`](Self::shrink) several buckets share a
+    /// sum: bucket `b` is in `sums[b % sums.len()]`, and `sums.len()` divides [`CAPACITY`].
     Buckets(#[serde(deserialize_with = "sums_of_buckets")] PackedU64s),
 }
 
@@ -58,13 +58,15 @@ impl Fingerprints {
         }
     }
 
-    /// Adds those of `other` that lie in the chosen buckets. `other` must not have been shrunk.
+    /// Adds the fingerprints of `other` that lie in the chosen buckets. `other` must not have been shrunk.
     pub(super) fn add_buckets(&mut self, other: &Self, chosen: impl Fn(usize) -> bool) {
         match other {
             Self::Rows(PackedU64s(rows)) => {
-                let rows = rows.iter().map(|row| Fingerprint(*row));
-                rows.filter(|row| chosen(row.bucket()))
-                    .for_each(|row| self.add(row));
+                for row in rows.iter().copied().map(Fingerprint) {
+                    if chosen(row.bucket()) {
+                        self.add(row);
+                    }
+                }
             }
             Self::Buckets(PackedU64s(added)) => {
                 let mut sums = self.sums(self.resolution());
@@ -76,7 +78,7 @@ impl Fingerprints {
         }
     }
 
-    /// Takes one row out, if it is known by itself.
+    /// Removes one fingerprint, and returns whether it was there. Always false for bucket sums.
     pub(super) fn take(&mut self, fingerprint: Fingerprint) -> bool {
         let Self::Rows(PackedU64s(rows)) = self else {
             return false;
@@ -96,8 +98,8 @@ impl Fingerprints {
         hashes.len()
     }
 
-    /// Keeps at most `max_hashes` sums, and at least one. Unchanged rows are still known as such, but a change
-    /// sends all the rows again that share its sum.
+    /// Keeps at most `max_hashes` sums, and at least one. Unchanged rows are still recognised, but one
+    /// changed row resends every row that shares its sum.
     pub(super) fn shrink(&mut self, max_hashes: usize) {
         if self.size() > max_hashes.max(1) {
             let count = (1..=max_hashes)
@@ -107,7 +109,7 @@ impl Fingerprints {
         }
     }
 
-    /// The most sums that it can give.
+    /// The largest number of separate sums that the set can produce.
     fn resolution(&self) -> usize {
         match self {
             Self::Rows(_) => CAPACITY,
@@ -115,18 +117,19 @@ impl Fingerprints {
         }
     }
 
-    /// `count` must divide the resolution.
+    /// Folds the set into `count` sums. `count` must divide the resolution.
     fn sums(&self, count: usize) -> Vec<u64> {
         let mut sums = vec![0; count];
         match self {
             Self::Rows(PackedU64s(rows)) => {
-                rows.iter()
-                    .for_each(|row| add_to_sum(&mut sums, Fingerprint(*row).bucket(), *row));
+                for row in rows {
+                    add_to_sum(&mut sums, Fingerprint(*row).bucket(), *row);
+                }
             }
             Self::Buckets(PackedU64s(own)) => {
-                own.iter()
-                    .enumerate()
-                    .for_each(|(bucket, sum)| add_to_sum(&mut sums, bucket, *sum));
+                for (bucket, sum) in own.iter().enumerate() {
+                    add_to_sum(&mut sums, bucket, *sum);
+                }
             }
         }
         sums
@@ -138,13 +141,13 @@ fn add_to_sum(sums: &mut [u64], bucket: usize, hash: u64) {
     sums[index] = sums[index].wrapping_add(hash);
 }
 
-/// A set of buckets.
+/// A set of buckets, one bit each.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct BucketSet(PackedU64s);
 
 impl BucketSet {
     /// The buckets that hold the same rows in both. Only `saved` may have been shrunk.
-    pub(super) fn alike(saved: &Fingerprints, found: &Fingerprints) -> Self {
+    pub(super) fn unchanged_between(saved: &Fingerprints, found: &Fingerprints) -> Self {
         let count = saved.resolution();
         let (saved, found) = (saved.sums(count), found.sums(count));
         let mut bits = vec![0; CAPACITY.div_ceil(64)];

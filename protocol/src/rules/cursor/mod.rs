@@ -1,4 +1,4 @@
-//! The rules by which a cursor read loses nothing and repeats nothing. They touch no server.
+//! The rules that keep a cursor read from losing or repeating rows. They do no I/O.
 //!
 //! A row's cursor is stamped no earlier than its transaction began, but the row appears only when
 //! that transaction commits. So a value is safe to pass only once every transaction that was open

@@ -22,11 +22,12 @@ pub enum Bound {
     End,
 }
 
-/// Orders cuts and values on one line.
-type Place<'a> = (u8, Option<&'a Cursor>, i8);
+/// A sort key for both bounds and values: 1 for the very end, then the value, then the side of the value (-1
+/// before it, 0 the value itself, 1 after it).
+type SortKey<'a> = (u8, Option<&'a Cursor>, i8);
 
 impl Bound {
-    fn place(&self) -> Place<'_> {
+    fn sort_key(&self) -> SortKey<'_> {
         match self {
             Self::Start => (0, None, -1),
             Self::AfterNull => (0, None, 1),
@@ -39,7 +40,7 @@ impl Bound {
 
 impl Ord for Bound {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.place().cmp(&other.place())
+        self.sort_key().cmp(&other.sort_key())
     }
 }
 
@@ -72,18 +73,18 @@ impl TryFrom<Vec<(Bound, Bound)>> for Ranges {
 
 impl std::fmt::Display for Ranges {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let value = |cut: &Bound| cut.place().1.map(Cursor::to_string);
+        if self.is_empty() {
+            return formatter.write_str("none");
+        }
+        let value = |bound: &Bound| bound.sort_key().1.map(Cursor::to_string);
         let ranges = self.0.iter().map(|(from, to)| match (value(from), value(to)) {
             (Some(from), Some(to)) => format!("from {from} to {to}"),
             (Some(from), None) => format!("from {from}"),
             (None, Some(to)) => format!("up to {to}"),
-            (None, None) => if *to == Bound::End { "any" } else { "NULL" }.to_owned(),
+            (None, None) if *to == Bound::End => "any".to_owned(),
+            (None, None) => "NULL".to_owned(),
         });
-        formatter.write_str(&if self.is_empty() {
-            "none".to_owned()
-        } else {
-            ranges.collect::<Vec<_>>().join(", ")
-        })
+        formatter.write_str(&ranges.collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -93,7 +94,7 @@ impl Ranges {
         Self::between(Bound::Start, Bound::End)
     }
 
-    /// The values between two cuts.
+    /// The values between two bounds.
     pub fn between(from: Bound, to: Bound) -> Self {
         Self(if from < to { vec![(from, to)] } else { Vec::new() })
     }
@@ -111,10 +112,10 @@ impl Ranges {
     /// Whether the set holds a value, or NULL.
     #[inline]
     pub fn contains(&self, value: Option<&Cursor>) -> bool {
-        let place = (0, value, 0);
+        let key = (0, value, 0);
         self.0
             .iter()
-            .any(|(from, to)| from.place() < place && place < to.place())
+            .any(|(from, to)| from.sort_key() < key && key < to.sort_key())
     }
 
     /// The values in either set.

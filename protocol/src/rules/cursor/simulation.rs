@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::{Bookmark, Bound, Cursor, Delivery, Fingerprint, Observation, Ranges, Transactions};
+use crate::rules::simulation_seeds;
 
 fn time(second: i64) -> Cursor {
     Cursor::Time(DateTime::from_timestamp(second, 0).unwrap())
@@ -33,7 +34,7 @@ struct Transaction {
 
 /// What a run saves.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct State {
+struct SavedState {
     bookmark: Bookmark,
     unfinished: Option<(Delivery, u64)>,
 }
@@ -70,7 +71,7 @@ impl World {
             serial: 0,
             table: BTreeMap::new(),
             open: Vec::new(),
-            saved: serde_json::to_string(&State::default()).unwrap(),
+            saved: serde_json::to_string(&SavedState::default()).unwrap(),
             destination: HashMap::new(),
         }
     }
@@ -128,10 +129,11 @@ impl World {
     fn listing(&self) -> Transactions {
         let mut listing = Transactions::default();
         for transaction in self.open.iter().filter(|_| self.waits_for_writers) {
-            match transaction.is_prepared {
-                true => listing.prepared.insert(format!("xid {}", transaction.id)),
-                false => listing.running.insert(format!("virtual {}", transaction.id)),
-            };
+            if transaction.is_prepared {
+                listing.prepared.insert(format!("xid {}", transaction.id));
+            } else {
+                listing.running.insert(format!("virtual {}", transaction.id));
+            }
         }
         listing
     }
@@ -146,7 +148,7 @@ impl World {
 
     /// Gives the number of rows sent, unless the run was killed.
     fn sync(&mut self, window: &Ranges) -> Option<usize> {
-        let mut state: State = serde_json::from_str(&self.saved).unwrap();
+        let mut state: SavedState = serde_json::from_str(&self.saved).unwrap();
         let mut sent = 0;
         if let Some((delivery, next_key)) = state.unfinished.take() {
             sent += self.deliver(&mut state, delivery, next_key)?;
@@ -193,7 +195,12 @@ impl World {
         Some(sent + self.deliver(&mut state, delivery, 0)?)
     }
 
-    fn deliver(&mut self, state: &mut State, mut delivery: Delivery, mut next_key: u64) -> Option<usize> {
+    fn deliver(
+        &mut self,
+        state: &mut SavedState,
+        mut delivery: Delivery,
+        mut next_key: u64,
+    ) -> Option<usize> {
         let (tracked, mut sent) = (delivery.tracked(), 0);
         while next_key < 2500 {
             self.run_writers();
@@ -214,7 +221,7 @@ impl World {
                 return None;
             }
             next_key = end;
-            self.save(&State {
+            self.save(&SavedState {
                 bookmark: state.bookmark.clone(),
                 unfinished: Some((delivery.clone(), next_key)),
             });
@@ -224,7 +231,7 @@ impl World {
         Some(sent)
     }
 
-    fn save(&mut self, state: &State) {
+    fn save(&mut self, state: &SavedState) {
         let mut state = state.clone();
         if self.is_short_of_room {
             let max_hashes = [0, 3, 30, 700][self.random.usize(..4)];
@@ -247,11 +254,14 @@ impl World {
     }
 
     fn random_window(&mut self) -> Ranges {
-        let mut cut = |open: Bound| match self.random.bool() {
-            true => Bound::Before(time(self.random.i64(990..self.clock + 50))),
-            false => open,
+        let mut bound = |open: Bound| {
+            if self.random.bool() {
+                Bound::Before(time(self.random.i64(990..self.clock + 50)))
+            } else {
+                open
+            }
         };
-        Ranges::between(cut(Bound::Start), cut(Bound::End))
+        Ranges::between(bound(Bound::Start), bound(Bound::End))
     }
 
     /// Plays a whole history, and counts the committed rows that the destination lacks at its end.
@@ -281,23 +291,17 @@ impl World {
 
 #[test]
 fn every_committed_row_is_delivered_and_none_twice_when_quiet() {
-    for seed in 0..100 {
+    for seed in simulation_seeds(100) {
         assert_eq!(World::new(seed, true).lost_rows(), 0, "seed {seed}");
     }
 }
 
 #[test]
-fn the_same_holds_with_few_fingerprints() {
-    for seed in 0..30 {
-        assert_eq!(
-            World {
-                is_short_of_room: true,
-                ..World::new(seed, true)
-            }
-            .lost_rows(),
-            0,
-            "seed {seed}"
-        );
+fn every_committed_row_is_delivered_when_the_state_is_shrunk() {
+    for seed in simulation_seeds(30) {
+        let mut world = World::new(seed, true);
+        world.is_short_of_room = true;
+        assert_eq!(world.lost_rows(), 0, "seed {seed}");
     }
 }
 
@@ -309,7 +313,7 @@ fn rows_are_lost_without_the_wait_for_open_transactions() {
 #[test]
 fn ranges_behave_as_sets() {
     let mut random = Rng::with_seed(7);
-    let mut cut = move || match random.u8(..12) {
+    let mut bound = move || match random.u8(..12) {
         0 => Bound::Start,
         1 => Bound::AfterNull,
         2 => Bound::End,
@@ -318,7 +322,7 @@ fn ranges_behave_as_sets() {
     };
     let mut set = move || {
         (0..3).fold(Ranges::default(), |set, _| {
-            set.union(&Ranges::between(cut(), cut()))
+            set.union(&Ranges::between(bound(), bound()))
         })
     };
     for _ in 0..1000 {

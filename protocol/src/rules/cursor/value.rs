@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cursor {
-    /// An instant. A time without a zone is taken as it reads, and a date as its midnight.
+    /// An instant. A time without a zone is treated as UTC, and a date as its midnight.
     Time(DateTime<Utc>),
     /// A serial number.
     Integer(#[serde(with = "as_text")] i128),
@@ -19,7 +19,7 @@ pub enum Cursor {
 }
 
 impl Cursor {
-    /// The value that lies `span` earlier. Only times have one.
+    /// The time that lies `span` earlier. Any other kind of value is returned unchanged.
     #[must_use]
     pub fn minus(&self, span: TimeDelta) -> Self {
         match self {

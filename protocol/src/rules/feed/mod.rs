@@ -1,6 +1,7 @@
 //! Streams of JSON items that a service lists page by page.
 //!
-//! A connector implements [`Feed`], which only fetches. Windows, bookmarks, repeats and checkpoints are handled here.
+//! A connector implements [`Feed`], which only fetches. Windows, bookmarks, repeats and checkpoints are
+//! handled here.
 
 mod position;
 mod reader;
@@ -13,7 +14,7 @@ mod walk;
 use std::collections::{BTreeMap, HashSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use position::Position;
+use position::ListingPosition;
 pub use reader::Reader;
 pub use schema::{Kind, Schema};
 use serde::{Deserialize, Serialize};
@@ -23,9 +24,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, Result, StreamWriter};
 
-/// A listing, whose items have the key and the cursor of their stream's [`Schema`].
+/// One paged listing of a service. Its items have the key and the cursor that the stream's [`Schema`] names.
 pub trait Feed: Sync {
-    /// What the listing promises.
+    /// What the service guarantees about this listing.
     fn traits(&self) -> Traits {
         Traits::default()
     }
@@ -33,25 +34,28 @@ pub trait Feed: Sync {
     /// Fetches one page. It may hold items that were not asked for.
     fn page(&self, ask: &Ask<'_>) -> impl Future<Output = Result<Page>> + Send;
 
-    /// The records of an item that has changed: itself with its details, its children, or none if it has gone.
+    /// The records to send for a changed item: the item with its details, its children, or nothing if it is
+    /// gone.
     fn records(&self, item: Value) -> impl Future<Output = Result<Vec<Value>>> + Send {
         async { Ok(vec![item]) }
     }
 
-    /// Takes out what differs between two fetches of an unchanged item or record, such as a signed address.
+    /// Removes whatever differs between two fetches of an unchanged item or record, such as a signed URL. The
+    /// result is only hashed, never sent.
     fn steady(_item: &mut Value) {}
 }
 
-/// What a listing promises. The default is that an item's cursor moves with each change, and nothing else.
+/// What a service guarantees about a listing. The default assumes only that every change moves an item's
+/// cursor.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Traits {
-    /// The order of its items.
+    /// The order of the items.
     pub order: Order,
-    /// How far behind the newest item another may still appear, unless the user sets `lookback`. With `None`, an
-    /// item can change and keep its cursor, so every item is remembered.
+    /// How far behind the newest cursor an item may still appear. The user's `lookback` replaces it. `None`
+    /// means that an item can change and keep its cursor, so a hash of every item is saved.
     pub lag: Option<TimeDelta>,
-    /// For how long after its cursor an item's records can change with no sign in the listing.
+    /// For how long after its cursor an item's records can still change without any change in the listing.
     pub blur: TimeDelta,
     /// Whether an item's records are its children, whose own cursors may be earlier.
     pub has_children: bool,
@@ -61,10 +65,9 @@ pub struct Traits {
 
 impl Default for Traits {
     fn default() -> Self {
-        let lag = Some(TimeDelta::minutes(15));
         Self {
             order: Order::Any,
-            lag,
+            lag: Some(TimeDelta::minutes(15)),
             blur: TimeDelta::zero(),
             has_children: false,
             concurrency: 4,
@@ -73,7 +76,7 @@ impl Default for Traits {
 }
 
 impl Traits {
-    /// The default, in an order.
+    /// The default guarantees, for a listing in `order`.
     pub fn sorted(order: Order) -> Self {
         Self {
             order,
@@ -81,7 +84,7 @@ impl Traits {
         }
     }
 
-    /// For items in any order that are told apart by their content alone.
+    /// For an unordered listing in which only an item's content shows that it has changed.
     pub fn by_content() -> Self {
         Self {
             lag: None,
@@ -90,14 +93,14 @@ impl Traits {
     }
 }
 
-/// The order of a listing, by cursor. A sorted one is left once it is past what is wanted.
+/// The order of a listing, by cursor. A read of a sorted listing stops once it is past the wanted range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// None.
+    /// No order.
     Any,
-    /// Falling.
+    /// Descending.
     NewestFirst,
-    /// Rising.
+    /// Ascending.
     OldestFirst,
 }
 
@@ -106,25 +109,25 @@ pub enum Order {
 pub struct Ask<'a> {
     /// The cursors that are wanted, for a service that can filter.
     pub span: TimeRange,
-    /// The [`next`](Page::next) of the page before, perhaps from an earlier run.
+    /// The [`next`](Page::next) of the previous page, which an earlier run may have fetched.
     pub token: Option<&'a str>,
     /// The [`tag`](Page::tag) of an earlier first page.
     pub tag: Option<&'a str>,
 }
 
-/// Some items.
+/// One page of a listing.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Page {
     /// The items.
     pub items: Vec<Value>,
-    /// What to ask for the page after it with, if there is one.
+    /// The token for the next page, if there is one.
     pub next: Option<String>,
-    /// The service's time.
+    /// The time on the service's clock.
     pub now: Option<DateTime<Utc>>,
     /// On a first page, a value that stays the same only while the whole listing does, such as an ETag.
     pub tag: Option<String>,
-    /// Whether the tag that was asked with still holds. There are then no items.
+    /// Whether the request's [`tag`](Ask::tag) still matches. The page then has no items.
     pub is_unchanged: bool,
 }
 
@@ -139,16 +142,15 @@ impl Page {
     }
 }
 
-/// The tokens that one walk through a listing has followed.
+/// The page tokens that one pass has followed. It detects a listing that would never end.
 #[derive(Default)]
 pub struct Tokens(HashSet<u64>);
 
 impl Tokens {
-    /// Gives a page's [`next`](Page::next) back, unless it was followed before.
+    /// Returns a page's [`next`](Page::next), or fails if that token was followed before.
     pub fn follow(&mut self, next: Option<String>) -> Result<Option<String>> {
-        if next
-            .as_ref()
-            .is_some_and(|token| !self.0.insert(xxh3_64(token.as_bytes())))
+        if let Some(token) = &next
+            && !self.0.insert(xxh3_64(token.as_bytes()))
         {
             return Err(Error::transient(
                 "The pages of a listing lead in a circle. Run again.",
@@ -158,7 +160,7 @@ impl Tokens {
     }
 }
 
-/// Items that are already at hand are a listing of one page.
+/// Items that are already in sent are a listing of one page.
 impl Feed for Page {
     fn traits(&self) -> Traits {
         Traits::by_content()
@@ -172,10 +174,10 @@ impl Feed for Page {
 /// How far each of a stream's listings has been read.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct State(BTreeMap<String, Position>);
+pub struct State(BTreeMap<String, ListingPosition>);
 
 impl State {
-    /// A few words for people.
+    /// A short description, for [`Source::summarize`](crate::Source::summarize).
     pub fn summary(&self) -> String {
         match self.0.values().collect::<Vec<_>>().as_slice() {
             [only] => only.summary(),
@@ -183,9 +185,10 @@ impl State {
         }
     }
 
-    /// Does what [`Source::shrink_state`](crate::Source::shrink_state) asks. Each listing keeps its proportion.
+    /// Implements [`Source::shrink_state`](crate::Source::shrink_state). Each listing gets a share of the
+    /// hashes in proportion to its size.
     pub fn shrink(&mut self, max_hashes: usize) {
-        let items: usize = self.0.values().map(Position::size).sum();
+        let items: usize = self.0.values().map(ListingPosition::size).sum();
         for position in self.0.values_mut() {
             position.shrink(max_hashes * position.size() / items.max(1));
         }

@@ -1,8 +1,10 @@
-//! What one listing has delivered, and the rules by which that grows. They touch no service.
+//! What one listing has delivered, and the rules by which that grows. They do no I/O.
 //!
-//! A range counts as delivered only after a pass has covered it, and only up to the lag behind the pass's mark: the
-//! highest cursor that it saw and that is no later than its start. An item that is edited during the pass, or shows
-//! up late, gets a cursor above that. Items that were sent and lie outside the ranges are remembered by their hashes.
+//! A pass is one read through the listing. Its mark is the highest cursor that it saw, among those no later
+//! than its start. A range counts as delivered only after a pass has covered it, and only up to the mark
+//! minus the lag. An item that is edited during the pass, or shows up late, gets a cursor above that, so the
+//! next pass finds it. Items that were sent and lie outside the delivered ranges are remembered by their
+//! hashes.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -14,31 +16,32 @@ use crate::cursor::{Bound, Cursor, PackedU64s, Ranges};
 
 type Time = DateTime<Utc>;
 
-/// The 64-bit words that state has for a remembered item.
+/// The number of 64-bit words that a remembered item takes in the state.
 const HASHES_PER_ITEM: usize = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub(super) struct Position {
+pub(super) struct ListingPosition {
     delivered: Ranges,
     mark: Option<Time>,
     remembered: Remembered,
     /// The window of the last run.
     window: TimeRange,
-    /// A first page's tag, and the span of its pass.
+    /// The tag (such as an ETag) of the last pass's first page, and the span of that pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     tag: Option<(String, TimeRange)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) unfinished: Option<Pass>,
 }
 
-/// One walk through the listing.
+/// One read through the listing.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Pass {
-    /// The cursors of the items that it wants.
+    /// The cursors of the items that the pass wants.
     pub(super) span: TimeRange,
-    /// Those of the records that it sends.
+    /// The cursors of the records that it sends. This differs from `span` when records are children of the
+    /// items.
     pub(super) window: TimeRange,
     pub(super) started: Option<Time>,
     mark: Option<Time>,
@@ -48,20 +51,21 @@ pub(super) struct Pass {
 
 /// An item as it was last seen.
 #[derive(Clone, Copy)]
-pub(super) struct Memory {
+pub(super) struct SentItem {
     pub(super) cursor: Option<Time>,
-    /// The hash of the item, if its records cannot have changed without it.
+    /// The hash of the item. `None` if its records may still change while the item stays the same.
     pub(super) item: Option<u64>,
+    /// The hash of the records that were sent for the item.
     pub(super) records: u64,
 }
 
-/// By the hash of the item's id.
+/// Keyed by the hash of the item's id.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(into = "PackedU64s", try_from = "PackedU64s")]
-struct Remembered(BTreeMap<u64, Memory>);
+struct Remembered(BTreeMap<u64, SentItem>);
 
-impl Position {
-    /// Goes on from another tool's bookmark. What lies within the lag of it is sent once more.
+impl ListingPosition {
+    /// Starts from another tool's bookmark. Items within the lag before the bookmark are sent once more.
     pub(super) fn inherited(bookmark: Time, window: TimeRange) -> Self {
         let mark = Some(bookmark.min(Utc::now()));
         Self {
@@ -89,30 +93,32 @@ impl Position {
         self.remembered.0.len()
     }
 
-    /// Remembers fewer items. One that is forgotten is sent again when it is next listed.
+    /// Forgets items until the rest fit. A forgotten item is sent again when it is next listed.
     pub(super) fn shrink(&mut self, max_hashes: usize) {
         while self.size() * HASHES_PER_ITEM > max_hashes {
             self.remembered.0.pop_last();
         }
     }
 
-    /// The passes that a window calls for.
+    /// Plans the passes that cover the undelivered parts of `window`.
     pub(super) fn plan(
         &mut self,
         window: TimeRange,
         lag: Option<TimeDelta>,
         has_children: bool,
     ) -> Vec<Pass> {
-        // A parent counts as delivered without the children that lay before the window.
+        // A delivered parent was sent without its children from before the window. If the window now starts
+        // earlier, every parent must be read again.
         if has_children && window.start < self.window.start {
             *self = Self::default();
         }
         self.window = window;
-        // This takes nothing away unless the lag has grown.
-        self.delivered = self.delivered.intersection(&below(self.mark, lag));
-        let reach = TimeRange {
-            end: window.end.filter(|_| !has_children),
-            ..window
+        // Reopens delivered times only if the lag has grown.
+        self.delivered = self.delivered.intersection(&settled_times(self.mark, lag));
+        // A parent that was edited after the window's end may still have children inside the window.
+        let wanted = TimeRange {
+            start: window.start,
+            end: if has_children { None } else { window.end },
         };
         let pass = |span| Pass {
             span,
@@ -122,35 +128,42 @@ impl Position {
             token: None,
             tag: None,
         };
-        TimeRange::all_in(&reach.ranges().minus(&self.delivered))
+        TimeRange::all_in(&wanted.ranges().minus(&self.delivered))
             .into_iter()
             .map(pass)
             .collect()
     }
 
-    /// The tag that shows, if it still holds, that a pass would find nothing.
+    /// The saved tag, if a match would prove that `pass` has nothing to find. That needs a first page, and a
+    /// span within the one that the tag was saved for.
     pub(super) fn tag_for(&self, pass: &Pass) -> Option<&str> {
-        let (tag, span) = self.tag.as_ref().filter(|_| pass.token.is_none())?;
-        pass.span.ranges().minus(&span.ranges()).is_empty().then_some(tag)
+        let (tag, span) = self.tag.as_ref()?;
+        let is_covered = pass.span.ranges().minus(&span.ranges()).is_empty();
+        if pass.token.is_none() && is_covered {
+            Some(tag)
+        } else {
+            None
+        }
     }
 
     /// Whether the records of an item with this hash were sent.
-    pub(super) fn knows(&self, id: u64, item: u64) -> bool {
+    pub(super) fn was_sent(&self, id: u64, item: u64) -> bool {
         self.remembered
             .0
             .get(&id)
-            .is_some_and(|memory| memory.item == Some(item))
+            .is_some_and(|sent| sent.item == Some(item))
     }
 
-    /// Notes an item's records, and says whether they must be sent.
-    pub(super) fn note(&mut self, id: u64, memory: Memory) -> bool {
+    /// Remembers an item, and returns whether its records differ from those last sent.
+    pub(super) fn remember(&mut self, id: u64, sent: SentItem) -> bool {
         self.remembered
             .0
-            .insert(id, memory)
-            .is_none_or(|earlier| earlier.records != memory.records)
+            .insert(id, sent)
+            .is_none_or(|earlier| earlier.records != sent.records)
     }
 
-    /// Forgets those of `ids` that the pass is sure to settle, which keeps a first read's memory flat.
+    /// Forgets the items among `ids` that will count as delivered when the pass ends. This keeps the sent
+    /// of a first read flat.
     pub(super) fn release(&mut self, ids: &[u64], pass: &Pass, lag: Option<TimeDelta>) {
         let settling = pass.settling(lag);
         for id in ids {
@@ -158,54 +171,58 @@ impl Position {
                 .remembered
                 .0
                 .get(id)
-                .is_some_and(|memory| memory.is_in(&settling))
+                .is_some_and(|sent| sent.is_in(&settling))
             {
                 self.remembered.0.remove(id);
             }
         }
     }
 
-    /// The items of a rising listing are passed by the mark only later.
+    /// Like [`release`](Self::release), for all items. In an ascending listing, the mark passes an item only
+    /// on a later page.
     pub(super) fn release_all(&mut self, pass: &Pass, lag: Option<TimeDelta>) {
         let settling = pass.settling(lag);
-        self.remembered.0.retain(|_, memory| !memory.is_in(&settling));
+        self.remembered.0.retain(|_, sent| !sent.is_in(&settling));
     }
 
-    /// Records that a pass has ended. `seen` has the id of every item in its span, if that is known.
+    /// Records that a pass has ended. `seen` holds the id of every item in its span, if that is known.
+    /// Remembered items that it lacks are gone, and are forgotten.
     pub(super) fn finish(&mut self, pass: Pass, lag: Option<TimeDelta>, seen: Option<&HashSet<u64>>) {
         self.release_all(&pass, lag);
         if let Some(seen) = seen {
             self.remembered
                 .0
-                .retain(|id, memory| seen.contains(id) || !pass.span.contains(memory.cursor));
+                .retain(|id, sent| seen.contains(id) || !pass.span.contains(sent.cursor));
         }
         self.delivered = self.delivered.union(&pass.settling(lag));
-        (self.mark, self.unfinished) = (self.mark.max(pass.mark), None);
+        self.mark = self.mark.max(pass.mark);
+        self.unfinished = None;
         self.tag = pass.tag.map(|tag| (tag, pass.span));
     }
 }
 
 impl Pass {
-    /// What a run with another window may finish of it.
+    /// Narrows an unfinished pass to the current run's window. Returns `None` if nothing is left of it.
     pub(super) fn within(mut self, window: TimeRange, has_children: bool) -> Option<Self> {
         let narrow = |span: TimeRange, end: Option<Time>| TimeRange {
             start: span.start.max(window.start),
             end: span.end.into_iter().chain(end).min(),
         };
-        self.span = narrow(self.span, window.end.filter(|_| !has_children));
+        self.span = narrow(self.span, if has_children { None } else { window.end });
         self.window = narrow(self.window, window.end);
-        [self.span, self.window]
-            .iter()
-            .all(|span| span.end.is_none() || span.start < span.end)
-            .then_some(self)
+        let is_empty = |range: TimeRange| range.end.is_some() && range.start >= range.end;
+        if is_empty(self.span) || is_empty(self.window) {
+            return None;
+        }
+        Some(self)
     }
 
     /// Notes a listed item's cursor, and says whether a listing in this order is now past the span.
     pub(super) fn observe(&mut self, cursor: Option<Time>, order: Order) -> bool {
         let Some(cursor) = cursor else { return false };
-        self.mark = self
-            .mark
-            .max(Some(cursor).filter(|cursor| Some(*cursor) <= self.started));
+        if Some(cursor) <= self.started {
+            self.mark = self.mark.max(Some(cursor));
+        }
         match order {
             Order::Any => false,
             Order::NewestFirst => self.span.start.is_some_and(|start| cursor < start),
@@ -213,49 +230,38 @@ impl Pass {
         }
     }
 
-    /// What will count as delivered when it ends. This only grows.
+    /// The times that will count as delivered when the pass ends. They only grow during a pass.
     fn settling(&self, lag: Option<TimeDelta>) -> Ranges {
         self.span
             .ranges()
             .intersection(&self.window.ranges())
-            .intersection(&below(self.mark, lag))
+            .intersection(&settled_times(self.mark, lag))
     }
 }
 
-impl Memory {
+impl SentItem {
     fn is_in(&self, ranges: &Ranges) -> bool {
         ranges.contains(self.cursor.map(Cursor::Time).as_ref())
     }
 }
 
 /// The times that no item is expected to take any more.
-fn below(mark: Option<Time>, lag: Option<TimeDelta>) -> Ranges {
-    let line = |(mark, lag): (Time, TimeDelta)| Bound::Before(Cursor::Time(mark).minus(lag));
-    mark.zip(lag)
-        .map(|both| Ranges::between(Bound::AfterNull, line(both)))
-        .unwrap_or_default()
+fn settled_times(mark: Option<Time>, lag: Option<TimeDelta>) -> Ranges {
+    let (Some(mark), Some(lag)) = (mark, lag) else {
+        return Ranges::default();
+    };
+    Ranges::between(Bound::AfterNull, Bound::Before(Cursor::Time(mark).minus(lag)))
 }
 
 impl From<Remembered> for PackedU64s {
     fn from(remembered: Remembered) -> Self {
-        let words = |(
-            id,
-            Memory {
-                cursor,
-                item,
-                records,
-            },
-        ): (u64, Memory)| {
-            [
-                id,
-                cursor
-                    .map_or(i64::MIN, |time| time.timestamp_micros())
-                    .cast_unsigned(),
-                item.unwrap_or_default(),
-                records,
-            ]
-        };
-        Self(remembered.0.into_iter().flat_map(words).collect())
+        let mut words = Vec::with_capacity(remembered.0.len() * HASHES_PER_ITEM);
+        for (id, sent) in remembered.0 {
+            // `i64::MIN` is no valid time, so it reads back as `None`.
+            let micros = sent.cursor.map_or(i64::MIN, |time| time.timestamp_micros());
+            words.extend([id, micros.cast_unsigned(), sent.item.unwrap_or(0), sent.records]);
+        }
+        Self(words)
     }
 }
 
@@ -266,17 +272,19 @@ impl TryFrom<PackedU64s> for Remembered {
         let (entries, []) = words.0.as_chunks() else {
             return Err("not a list of remembered items");
         };
-        let entry = |&[id, cursor, item, records]: &[u64; HASHES_PER_ITEM]| {
-            let cursor = DateTime::from_timestamp_micros(cursor.cast_signed());
-            (
+        let mut items = BTreeMap::new();
+        for &[id, micros, item, records] in entries {
+            let cursor = DateTime::from_timestamp_micros(micros.cast_signed());
+            let item = if item == 0 { None } else { Some(item) };
+            items.insert(
                 id,
-                Memory {
+                SentItem {
                     cursor,
-                    item: Some(item).filter(|hash| *hash != 0),
+                    item,
                     records,
                 },
-            )
-        };
-        Ok(Self(entries.iter().map(entry).collect()))
+            );
+        }
+        Ok(Self(items))
     }
 }

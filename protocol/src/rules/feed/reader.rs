@@ -1,13 +1,14 @@
 //! Reads a stream's listings into its writer, and decides when the state is worth saving.
 //!
-//! A state is saved only after the records that it covers were sent. Putting that off can cost repeats, but no record.
+//! A state is saved only after the records that it covers were sent. Saving it late can cause repeats, but no
+//! loss.
 
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::position::Position;
+use super::position::ListingPosition;
 use super::walk::Walker;
 use super::{Feed, Order, Schema, State, TimeRange};
 use crate::{CheckpointTimer, Result, StreamWriter, SyncMode};
@@ -22,8 +23,8 @@ const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);
 pub(super) trait Sink<S> {
     fn send(&mut self, records: Vec<Value>) -> impl Future<Output = Result<()>> + Send;
 
-    /// Saves the state, or leaves that to a later call.
-    fn offer(&mut self, state: &mut S) -> Result<()>;
+    /// Saves the state, unless the last checkpoint is too recent.
+    fn checkpoint_if_due(&mut self, state: &mut S) -> Result<()>;
 }
 
 /// Reads a stream that is made of several listings, such as one for each repository.
@@ -40,13 +41,17 @@ struct Output<'a, S> {
 }
 
 impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S> {
-    /// Goes on from the stream's state.
+    /// Resumes from the stream's state.
+    ///
+    /// A bookmark inherited from another tap is dropped with a warning if it is in the future, as it is for a
+    /// table. A table compares it with the server's clock. Here only the local clock is known, so a few
+    /// minutes of skew are allowed.
     pub fn new(stream: &'a mut StreamWriter<S>, schema: &'a Schema) -> Result<Self> {
         let state = stream.state()?.unwrap_or_default();
-        if let Some(bookmark) = stream
-            .inherited
-            .take_if(|bookmark| *bookmark > Utc::now() + CLOCK_SKEW)
+        if let Some(bookmark) = stream.inherited_time
+            && bookmark > Utc::now() + CLOCK_SKEW
         {
+            stream.inherited_time = None;
             log::warn!(
                 "Stream {} starts again from the beginning, because the inherited bookmark, {bookmark}, is in the \
                  future, so the tap that saved it has been skipping records.",
@@ -63,28 +68,34 @@ impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S>
         })
     }
 
-    /// The stream's window.
+    /// The stream's window. A stream without a cursor has none.
     pub fn window(&self) -> TimeRange {
+        if self.schema.cursor.is_none() {
+            return TimeRange::default();
+        }
         let window = &self.output.stream.settings().window;
-        self.schema.cursor.map_or_else(TimeRange::default, |_| TimeRange {
+        TimeRange {
             start: window.start(),
             end: window.end(),
-        })
+        }
     }
 
     /// Reads one listing, which keeps its position under `name`.
     pub async fn read(&mut self, name: &str, feed: &impl Feed) -> Result<()> {
-        let (window, lookback) = (self.window(), self.output.stream.settings().lookback);
-        if let Some(time) = self.output.stream.inherited {
+        let window = self.window();
+        let lookback = self.output.stream.settings().lookback;
+        if let Some(time) = self.output.stream.inherited_time {
             self.state
                 .as_mut()
                 .0
                 .entry(name.to_owned())
-                .or_insert_with(|| Position::inherited(time, window));
+                .or_insert_with(|| ListingPosition::inherited(time, window));
         }
-        // An item that is edited meanwhile moves to a page that was read, and no later run completes a full refresh.
-        let is_whole = self.output.stream.configured().sync_mode == SyncMode::FullRefresh;
-        let looks_back = is_whole && feed.traits().order == Order::NewestFirst && feed.traits().lag.is_some();
+        // In a newest-first listing, an item that is edited during the read moves to a page that was already read.
+        // The next incremental run would find it. A full refresh has no next run, so it makes a second pass.
+        let is_full_refresh = self.output.stream.configured().sync_mode == SyncMode::FullRefresh;
+        let traits = feed.traits();
+        let needs_second_pass = is_full_refresh && traits.order == Order::NewestFirst && traits.lag.is_some();
         let mut walker = Walker {
             state: &mut self.state,
             sink: &mut self.output,
@@ -93,20 +104,19 @@ impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S>
             feed,
         };
         walker.read(window, lookback).await?;
-        if looks_back {
-            walker.read(window, lookback).await
-        } else {
-            Ok(())
+        if needs_second_pass {
+            walker.read(window, lookback).await?;
         }
+        Ok(())
     }
 
     /// Sends records that the connector keeps track of itself. Its state must already cover them.
     pub async fn send(&mut self, records: Vec<Value>) -> Result<()> {
         self.output.send(self.schema.trim(records)).await?;
-        self.output.offer(&mut self.state)
+        self.output.checkpoint_if_due(&mut self.state)
     }
 
-    /// Saves the state, also after a listing has failed.
+    /// Saves the state. It is safe to call after a listing has failed.
     pub fn finish(self) -> Result<()> {
         self.output.stream.checkpoint(&self.state)
     }
@@ -118,7 +128,8 @@ impl<S: AsMut<State> + Serialize + DeserializeOwned> Sink<S> for Output<'_, S> {
         self.stream.send_json(records).await
     }
 
-    fn offer(&mut self, state: &mut S) -> Result<()> {
+    fn checkpoint_if_due(&mut self, state: &mut S) -> Result<()> {
+        // A listing takes about as much room as ten items. Allow one record for every ten items of state.
         let size: usize = state
             .as_mut()
             .0

@@ -9,13 +9,15 @@ use crate::{Error, FieldType, Result, Stream, StreamId, SyncMode};
 
 /// A stream of JSON items.
 pub struct Schema {
-    /// Its name.
+    /// The stream's name.
     pub name: &'static str,
     /// The field that identifies a record.
     pub key: &'static str,
-    /// The field that holds its RFC 3339 time. A stream without one offers only full refresh, and ignores windows.
+    /// The field that holds a record's RFC 3339 time. A stream without one offers only full refresh, and
+    /// ignores windows.
     pub cursor: Option<&'static str>,
-    /// Its fields by type, with white space between their names. Any may be null, and no other is sent.
+    /// The fields, grouped by type, with white space between their names. Any of them may be null. No other
+    /// field is sent.
     pub fields: &'static [(Kind, &'static str)],
 }
 
@@ -68,7 +70,8 @@ impl Schema {
         stream.source_defined_primary_key = vec![vec![self.key.to_owned()]];
         if let Some(cursor) = self.cursor {
             stream.supported_sync_modes.push(SyncMode::Incremental);
-            (stream.source_defined_cursor, stream.is_resumable) = (true, true);
+            stream.source_defined_cursor = true;
+            stream.is_resumable = true;
             stream.default_cursor_field.push(cursor.to_owned());
         }
         stream
@@ -78,18 +81,19 @@ impl Schema {
         item[self.cursor?].as_str()?.parse().ok()
     }
 
-    /// A cursor that cannot be read would sort before every window and bookmark, and its item would be lost.
-    pub(super) fn require_no_cursor(&self, item: &Value) -> Result<()> {
+    /// Fails if the item has a cursor that could not be parsed. Treated as missing, it would sort before
+    /// every window and bookmark, and the item would be lost.
+    pub(super) fn reject_invalid_cursor(&self, item: &Value) -> Result<()> {
         let Some(field) = self.cursor.filter(|field| !item[field].is_null()) else {
             return Ok(());
         };
         Err(Error::system(format!(
-            "An item's `{field}` is {}, which is no RFC 3339 time",
+            "An item's `{field}` is {}, which is not an RFC 3339 time",
             item[field]
         )))
     }
 
-    /// Drops the fields that it does not have.
+    /// Drops the fields that the schema does not list.
     pub(super) fn trim(&self, mut records: Vec<Value>) -> Vec<Value> {
         let names: HashSet<_> = self.each_field().map(|(_, name)| name).collect();
         for fields in records.iter_mut().filter_map(Value::as_object_mut) {

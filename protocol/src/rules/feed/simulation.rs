@@ -34,7 +34,7 @@ struct World {
     listed: BTreeMap<u64, (i64, u64)>,
     /// Edits that listings do not show yet, in order.
     lagging: Vec<(u64, i64)>,
-    is_restless: bool,
+    is_being_edited: bool,
 }
 
 impl World {
@@ -64,7 +64,7 @@ impl Feed for Service {
 
     async fn page(&self, ask: &Ask<'_>) -> Result<Page> {
         let mut world = self.0.lock().unwrap();
-        if world.is_restless {
+        if world.is_being_edited {
             let edits = world.random.usize(..2);
             world.tick(edits);
             if world.random.u8(..12) == 0 {
@@ -93,7 +93,7 @@ impl Feed for Service {
     }
 }
 
-/// Keeps what a checkpoint has followed.
+/// Keeps only the records that a checkpoint has covered.
 #[derive(Default)]
 struct Destination {
     pending: Vec<Value>,
@@ -109,7 +109,7 @@ impl Sink<State> for Destination {
         Ok(())
     }
 
-    fn offer(&mut self, state: &mut State) -> Result<()> {
+    fn checkpoint_if_due(&mut self, state: &mut State) -> Result<()> {
         let version = |record: Value| {
             (
                 record["id"].as_u64().unwrap(),
@@ -141,21 +141,23 @@ fn sync(service: &Service, destination: &mut Destination, window: TimeRange) -> 
 #[test]
 fn nothing_is_lost_and_a_quiet_service_sends_nothing() {
     let kinds = [Order::Any, Order::NewestFirst, Order::OldestFirst].map(Traits::sorted);
-    for (seed, traits) in (0..48).zip(kinds.into_iter().chain([Traits::by_content()]).cycle()) {
+    for (seed, traits) in
+        crate::rules::simulation_seeds(48).zip(kinds.into_iter().chain([Traits::by_content()]).cycle())
+    {
         let world = World {
             random: Rng::with_seed(seed),
             clock: 0,
             listed: BTreeMap::new(),
             lagging: Vec::new(),
-            is_restless: true,
+            is_being_edited: true,
         };
-        let (service, mut destination, mut random) = (
-            Service(Mutex::new(world), traits),
-            Destination::default(),
-            Rng::with_seed(!seed),
-        );
+        let service = Service(Mutex::new(world), traits);
+        let mut destination = Destination::default();
+        let mut random = Rng::with_seed(!seed);
         for _ in 0..12 {
-            (0..5).for_each(|_| service.0.lock().unwrap().tick(2));
+            for _ in 0..5 {
+                service.0.lock().unwrap().tick(2);
+            }
             let mut edge = |range: std::ops::Range<i64>| random.bool().then(|| time(random.i64(range)));
             let _ = sync(
                 &service,
@@ -178,7 +180,7 @@ fn nothing_is_lost_and_a_quiet_service_sends_nothing() {
         while !world.lagging.is_empty() {
             world.tick(0);
         }
-        world.is_restless = false;
+        world.is_being_edited = false;
         let expected: BTreeMap<_, _> = world
             .listed
             .iter()

@@ -10,29 +10,29 @@ use crate::cursor::{Bound, Cursor, Ranges};
 pub struct TimeRange {
     /// The first instant inside.
     pub start: Option<DateTime<Utc>>,
-    /// The first instant after it.
+    /// The first instant after the range.
     pub end: Option<DateTime<Utc>>,
 }
 
 impl TimeRange {
-    /// An item without a time sorts before all others.
+    /// Whether `time` is in the range. `None` sorts before every time.
     pub fn contains(&self, time: Option<DateTime<Utc>>) -> bool {
         self.start.is_none_or(|start| time >= Some(start)) && self.end.is_none_or(|end| time < Some(end))
     }
 
     /// The same times as a set.
     pub fn ranges(&self) -> Ranges {
-        let cut = |time| Bound::Before(Cursor::Time(time));
+        let bound = |time| Bound::Before(Cursor::Time(time));
         Ranges::between(
-            self.start.map_or(Bound::AfterNull, cut),
-            self.end.map_or(Bound::End, cut),
+            self.start.map_or(Bound::AfterNull, bound),
+            self.end.map_or(Bound::End, bound),
         )
     }
 
     /// The spans that make up a set of times, the latest first.
     pub fn all_in(ranges: &Ranges) -> Vec<Self> {
-        let time = |cut: &Bound| {
-            if let Bound::Before(Cursor::Time(time)) = cut {
+        let time = |bound: &Bound| {
+            if let Bound::Before(Cursor::Time(time)) = bound {
                 Some(*time)
             } else {
                 None

@@ -1,9 +1,11 @@
 //! Keeps the state of all streams together below what Airbyte can save.
 //!
-//! The platform saves a connection's state in one request of at most 10 MiB, so a larger one would have every attempt
-//! load its records and save nothing. A state that lacks room is compressed. If that is not enough, it keeps fewer
-//! fingerprints, which can repeat records but never lose one. Nothing else is dropped: a state that still does not fit
-//! is not emitted, and its stream fails at its last checkpoint.
+//! The platform saves a connection's state in one request of at most 10 MiB. With a larger state, every
+//! attempt would load its records and save nothing.
+//!
+//! A state that does not fit is first compressed. If that is not enough, it keeps fewer fingerprints, which
+//! can repeat records but never lose one. Nothing else is dropped: a state that still does not fit is not
+//! emitted, and its stream fails at its last checkpoint.
 
 #[cfg(test)]
 mod tests;
@@ -22,22 +24,23 @@ const MIB: usize = if cfg!(test) { 1 << 16 } else { 1 << 20 };
 /// Fingerprints may fill the state up to here.
 const TARGET: usize = 8 * MIB;
 
-/// A stream's first state must fit below this, which leaves room for the checkpoints of the streams that have one.
+/// A stream's first state must fit below this, which leaves room for the checkpoints of the streams that have
+/// one.
 const LIMIT_FOR_NEW_STREAMS: usize = 9 * MIB;
 
 /// The platform's limit, less some room for the rest of its request.
 const LIMIT: usize = 10 * MIB - MIB / 16;
 
 /// The most that is set aside for a stream that has no state yet.
-const LARGEST_RESERVE: usize = 32 << 10;
+const MAX_RESERVE: usize = 32 << 10;
 
-/// What the platform's request adds to a state, beside the stream's name.
+/// The bytes that the platform's request adds to each state, apart from the stream's name.
 const DESCRIPTOR_BYTES: usize = 80;
 
 /// A 64-bit hash in base64, rounded up.
 const HASH_BYTES: usize = 11;
 
-/// Gives the same state with at most so many hashes of delivered records, or `None` if it can do without none.
+/// Returns the state with at most the given number of record hashes, or `None` if it cannot shrink.
 pub(crate) type Shrink<'a> = &'a dyn Fn(usize) -> Result<Option<Value>>;
 
 /// The sizes of a run's states.
@@ -45,7 +48,7 @@ pub(crate) type Shrink<'a> = &'a dyn Fn(usize) -> Result<Option<Value>>;
 pub(crate) struct Budget(Arc<Mutex<Sizes>>);
 
 struct Sizes {
-    /// The latest state of each stream that has one. The shared state of a change log is under `None`.
+    /// The size of each stream's latest state. The shared state of a change log is under `None`.
     latest: HashMap<Option<StreamId>, usize>,
     total: usize,
     streams: usize,
@@ -71,8 +74,9 @@ impl Budget {
         })))
     }
 
-    /// Once a state was refused, fails a stream that has none before it reads records for which none could be saved.
-    pub(crate) fn admit(&self, stream: &StreamId) -> Result<()> {
+    /// Once any state has been refused, fails each stream that has no state yet. Its records would be read in
+    /// vain.
+    pub(crate) fn check_room_for(&self, stream: &StreamId) -> Result<()> {
         let sizes = self.sizes();
         if sizes.has_refused && !sizes.latest.contains_key(&Some(stream.clone())) {
             return Err(sizes.refusal());
@@ -80,10 +84,11 @@ impl Budget {
         Ok(())
     }
 
-    /// Gives the form in which a state may be emitted, and counts it in the place of its owner's last one.
-    /// The owner is a stream, or `None` for the shared state.
+    /// Returns `state` in a form that fits, and counts its size instead of its owner's previous state. The
+    /// owner is a stream, or `None` for the shared state.
     pub(crate) fn fit(&self, owner: Option<&StreamId>, state: Value, shrink: Shrink<'_>) -> Result<Value> {
-        let (mut sizes, key) = (self.sizes(), owner.cloned());
+        let mut sizes = self.sizes();
+        let key = owner.cloned();
         let previous = sizes.latest.get(&key).copied();
         let others = sizes.total - previous.unwrap_or(0);
         let room = TARGET.saturating_sub(others + sizes.reserve_for_others(owner));
@@ -97,7 +102,8 @@ impl Budget {
             && smaller.size < candidate.size
         {
             candidate = smaller;
-            if !std::mem::replace(&mut sizes.has_shrunk, true) {
+            if !sizes.has_shrunk {
+                sizes.has_shrunk = true;
                 log::warn!(
                     "The state is near the 10 MiB that Airbyte can save, so streams keep fewer fingerprints, and may \
                      repeat some recent records. To avoid that, split the streams over several connections."
@@ -138,7 +144,7 @@ impl Sizes {
         let waiting = self
             .streams
             .saturating_sub(with_state + usize::from(is_new_stream));
-        waiting * LARGEST_RESERVE.min(TARGET / self.streams)
+        waiting * MAX_RESERVE.min(TARGET / self.streams)
     }
 
     fn refusal(&self) -> Error {
@@ -187,7 +193,7 @@ fn shrunk_to(room: usize, owner: Option<&StreamId>, shrink: Shrink<'_>) -> Resul
     if smallest.size >= room {
         return Ok(Some(smallest));
     }
-    // Among hashes the rest of a state may not be worth compressing, so the first guess can be too large.
+    // Hashes do not compress, so with them the state may stay uncompressed and the first guess be too large.
     let spare = (room - smallest.size) / HASH_BYTES;
     for hashes in [spare, spare / 2] {
         if let Some(larger) = with_hashes(hashes)?.filter(|larger| larger.size <= room) {

@@ -49,7 +49,7 @@ impl Platform {
         let budget = Budget::new(&saved, None);
         let (mut late, mut early) = (0, 0);
         for (number, needs) in streams.iter().enumerate() {
-            if budget.admit(&id(number)).is_err() {
+            if budget.check_room_for(&id(number)).is_err() {
                 early += 1;
                 continue;
             }

@@ -1,6 +1,6 @@
 //! Appends JSON values to a buffer, for row loops that cannot afford to build a `Value`.
 //!
-//! Every source spells dates and times through these functions, so they agree.
+//! Every source writes dates and times through these functions, so that they all use one format.
 
 mod hash;
 mod string;
@@ -99,7 +99,8 @@ pub fn timestamp(out: &mut Vec<u8>, days: i64, micros_of_day: u64, utc: bool) {
 
 /// Appends a time of day, and its offset in seconds east of UTC if it has one: `"10:20:30.000000+02:00"`.
 ///
-/// Destinations misread 24:00, so a source that has it calls [`Nulled::end_of_day`](crate::Nulled::end_of_day).
+/// Destinations misread 24:00, so a source that has it calls
+/// [`Nulled::end_of_day`](crate::Nulled::end_of_day).
 pub fn time(out: &mut Vec<u8>, micros_of_day: u64, offset: Option<i32>) {
     out.push(b'"');
     clock(out, micros_of_day);
@@ -110,14 +111,8 @@ pub fn time(out: &mut Vec<u8>, micros_of_day: u64, offset: Option<i32>) {
             out.push(if offset < 0 { b'-' } else { b'+' });
             let start = out.len();
             clock(out, u64::from(offset.unsigned_abs()) * MICROS_PER_SECOND);
-            out.truncate(
-                start
-                    + if offset % 60 == 0 {
-                        "00:00".len()
-                    } else {
-                        "00:00:00".len()
-                    },
-            );
+            let shown = if offset % 60 == 0 { "00:00" } else { "00:00:00" };
+            out.truncate(start + shown.len());
         }
     }
     out.push(b'"');

@@ -2,14 +2,14 @@
 
 use super::HEX_DIGITS;
 
-/// So many bytes are checked at once.
+/// The number of bytes that are checked at once.
 const BLOCK: usize = 32;
 
-/// Each byte's spelling, padded, with its length in the last place.
-static SPELLINGS: [[u8; 8]; 256] = {
-    let (mut spellings, mut index) = ([[0; 8]; 256], 0);
-    while index < spellings.len() {
-        spellings[index] = match index as u8 {
+/// Each byte's JSON encoding, padded to seven bytes. The eighth holds the encoding's length.
+static ENCODINGS: [[u8; 8]; 256] = {
+    let (mut encodings, mut index) = ([[0; 8]; 256], 0);
+    while index < encodings.len() {
+        encodings[index] = match index as u8 {
             byte @ (b'"' | b'\\') => [b'\\', byte, 0, 0, 0, 0, 0, 2],
             b'\n' => [b'\\', b'n', 0, 0, 0, 0, 0, 2],
             b'\r' => [b'\\', b'r', 0, 0, 0, 0, 0, 2],
@@ -28,7 +28,7 @@ static SPELLINGS: [[u8; 8]; 256] = {
         };
         index += 1;
     }
-    spellings
+    encodings
 };
 
 /// Appends `text` as a JSON string.
@@ -57,16 +57,17 @@ fn append(out: &mut Vec<u8>, block: &[u8]) {
     }
 }
 
-/// Takes no branch, since the quotes of stored JSON come too often and too unevenly to be predicted.
+/// Escapes without branching. The quotes in stored JSON are too frequent and too irregular for branch
+/// prediction.
 fn append_escaped(out: &mut Vec<u8>, block: &[u8]) {
-    // A block's spelling has at most 192 bytes. Room for any `u8` spares the check of each write.
-    let (mut spelled, mut length) = ([0; 256 + 8], 0_u8);
+    // An escaped block has at most 192 bytes. With room for any `u8` index, the writes need no bounds checks.
+    let (mut escaped, mut length) = ([0; 256 + 8], 0_u8);
     for byte in block {
-        let spelling = &SPELLINGS[usize::from(*byte)];
-        spelled[usize::from(length)..][..8].copy_from_slice(spelling);
-        length += spelling[7];
+        let encoding = &ENCODINGS[usize::from(*byte)];
+        escaped[usize::from(length)..][..8].copy_from_slice(encoding);
+        length += encoding[7];
     }
-    out.extend_from_slice(&spelled[..usize::from(length)]);
+    out.extend_from_slice(&escaped[..usize::from(length)]);
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use super::LONGEST_NUMBER;
 
 /// Airbyte's parser skips a whole line that nests deeper than 1,000, and the envelope takes a few levels.
-const DEEPEST: usize = 990;
+const MAX_DEPTH: usize = 990;
 
 /// Why text cannot be part of a record.
 #[derive(Debug)]
@@ -25,17 +25,17 @@ impl fmt::Display for RejectedJson {
             Self::Invalid(cause) => write!(formatter, "it is not JSON ({cause})"),
             Self::PastLimits => write!(
                 formatter,
-                "it nests deeper than {DEEPEST} or has a number of over {LONGEST_NUMBER} digits, which Airbyte cannot parse"
+                "it nests deeper than {MAX_DEPTH} or has a number of over {LONGEST_NUMBER} digits, which Airbyte cannot parse"
             ),
         }
     }
 }
 
-/// Checks JSON text and appends it on one line. If it is unfit, nothing is appended.
+/// Checks JSON text and appends it on one line. If the text is rejected, nothing is appended.
 pub fn verbatim(out: &mut Vec<u8>, text: &str) -> Result<(), RejectedJson> {
     let text = crate::input::without_bom(text);
     serde_json::from_str::<IgnoredAny>(text).map_err(RejectedJson::Invalid)?;
-    if text.len() > DEEPEST {
+    if text.len() > MAX_DEPTH {
         check_limits(text.as_bytes())?;
     }
     // Valid JSON has line breaks only between its tokens.
@@ -48,7 +48,7 @@ pub fn verbatim(out: &mut Vec<u8>, text: &str) -> Result<(), RejectedJson> {
     Ok(())
 }
 
-/// Refuses valid JSON that Airbyte would drop without a word.
+/// Refuses valid JSON that Airbyte would drop silently.
 fn check_limits(mut rest: &[u8]) -> Result<(), RejectedJson> {
     let (mut depth, mut digits) = (0, 0);
     while let [byte, after @ ..] = rest {
@@ -72,7 +72,7 @@ fn check_limits(mut rest: &[u8]) -> Result<(), RejectedJson> {
             }
             _ => {}
         }
-        if depth > DEEPEST || digits > LONGEST_NUMBER {
+        if depth > MAX_DEPTH || digits > LONGEST_NUMBER {
             return Err(RejectedJson::PastLimits);
         }
     }

@@ -1,6 +1,6 @@
 //! The GLOBAL state of a run: one shared position, and the latest state of every stream.
 //!
-//! It is given only positions whose records are already written, so it may be emitted at any time.
+//! It only ever holds positions whose records are already written, so it is safe to emit at any time.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,8 +15,9 @@ use crate::{CheckpointTimer, Result, StreamId};
 
 const CHECKPOINT_RECORDS: u64 = 40_000;
 
+/// A handle that the [`LogWriter`](crate::LogWriter) and all stream writers of a run share.
 #[derive(Clone)]
-pub(crate) struct Ledger {
+pub(crate) struct GlobalStateWriter {
     entries: Arc<Mutex<Entries>>,
     output: Output,
     budget: Option<Budget>,
@@ -29,7 +30,7 @@ struct Entries {
     has_changed: bool,
 }
 
-impl Ledger {
+impl GlobalStateWriter {
     pub(crate) fn new(
         shared: Value,
         streams: BTreeMap<StreamId, Value>,
@@ -69,7 +70,7 @@ impl Ledger {
         self.entries().timer.count(records);
     }
 
-    /// Whether a checkpoint is called for, with so many records still to be written.
+    /// Whether a checkpoint is due, counting `unsent` records that are about to be sent.
     pub(crate) fn is_due(&self, unsent: u64) -> bool {
         self.entries().timer.is_due_at(Instant::now(), unsent)
     }
