@@ -124,7 +124,7 @@ fn listen(mut lines: Lines, label: &str, replies: &Sender<Result<StateIdentity>>
 }
 
 struct AirbyteSink {
-    // Dropped before stdin, so that the destination never takes an abandoned run for one that ended.
+    // Dropped before stdin, so that the destination never mistakes an abandoned run for a complete one.
     process: Process,
     label: String,
     stdin: Option<BufWriter<ChildStdin>>,

@@ -41,7 +41,7 @@ struct LegacyEntry<'a> {
 }
 
 impl SourceState {
-    /// Takes in a newer state. One of another kind replaces all that was there.
+    /// Applies a newer state. A change between STREAM, GLOBAL and LEGACY discards the earlier state.
     pub(crate) fn apply(&mut self, state: RawState) {
         match state {
             StateMessage::Stream { stream } => {

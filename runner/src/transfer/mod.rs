@@ -72,7 +72,7 @@ pub(crate) struct Outcome {
 }
 
 impl<'a> Transfer<'a> {
-    /// The source will read on from `state`. `label` starts each line of the report.
+    /// The source will resume from `state`. `label` starts each line of the report.
     pub(crate) fn new(
         label: &str,
         selection: &'a Selection,

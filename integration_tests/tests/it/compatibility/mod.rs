@@ -9,6 +9,7 @@ mod stores;
 use std::path::Path;
 use std::{env, fs};
 
+use integration_tests::report_not_run;
 use serde_json::Value;
 
 /// Every version's fixture of this name. Under `WRITE_FIXTURES`, this version's is made if it has none, and is
@@ -20,6 +21,7 @@ fn fixtures(name: &str, make: impl FnOnce() -> Value) -> Vec<Value> {
     if env::var_os("WRITE_FIXTURES").is_some() && !own.exists() {
         fs::create_dir_all(own.parent().unwrap()).unwrap();
         fs::write(own, format!("{:#}\n", make())).unwrap();
+        report_not_run("a second run without WRITE_FIXTURES");
         return Vec::new();
     }
     assert!(

@@ -338,7 +338,7 @@ fn works_in_parallel_but_keeps_the_order_that_matters() {
         "sinks",
         json!([{"name": "compass", "config": {"host": compass.url(), "max_concurrency": 3}}]),
     );
-    compass.set_latency(Duration::from_millis(30));
+    compass.set_latency(Duration::from_millis(200));
     // The pauses let later records overtake these, if they can.
     compass.inject("DeleteEntity", 0..1, Fault::Throttle(1));
     compass.inject("UpsertEdge", 0..2, Fault::Throttle(1));

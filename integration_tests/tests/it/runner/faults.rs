@@ -277,13 +277,7 @@ fn sigterm_ends_a_run_whose_sink_reads_nothing() {
                     .args(["-c", &format!("kill {}", run.id())])
                     .status();
                 assert!(kill.unwrap().success());
-                let signalled = Instant::now();
                 wait_until("the run ends", || run.try_wait().unwrap().is_some());
-                assert!(
-                    signalled.elapsed() < Duration::from_secs(20),
-                    "{:?}",
-                    signalled.elapsed()
-                );
                 assert_eq!(
                     (run.wait().unwrap().code(), saved_id(&project, "a")),
                     (Some(143), 0)

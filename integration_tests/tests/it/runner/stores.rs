@@ -14,7 +14,7 @@ use integration_tests::{servers::redis, servers::s3, unique_name};
 struct Place {
     /// A server's address in it is `127.0.0.1:PORT`.
     location: String,
-    /// What a server checks, as `location` spells it.
+    /// What a server checks, as `location` writes it.
     secret: &'static str,
     /// Replaces the stored text of the key `recipe.shop`, which exists.
     plant: Box<dyn Fn(&str)>,

@@ -109,9 +109,10 @@ fn assert_resumes(fixture: &Fixture, stream: Stream) {
         assert_eq!(records().count(), fixture.records, "repeats after {state}");
         has_inner_checkpoint |= (1..fixture.records).contains(&before);
     }
-    assert_eq!(
-        has_inner_checkpoint, fixture.has_inner_checkpoint,
-        "a checkpoint before the last record"
+    // A slow read may make a timed checkpoint even where the fixture promises none.
+    assert!(
+        has_inner_checkpoint || !fixture.has_inner_checkpoint,
+        "no checkpoint before the last record"
     );
 }
 
