@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::send_signal;
-pub use crate::fakes::source::{FakeSource, Read, Script};
 use crate::{binary, wait_until};
 
 /// The recipe's file. Its stem, `shop`, names its state.

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::Connector;
-pub use crate::fakes::dbt_site::Site;
 
 /// How many assets the project has, before and after its edits.
 pub const ASSETS: usize = 10;

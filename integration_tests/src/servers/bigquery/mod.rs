@@ -8,7 +8,6 @@ mod emulator;
 pub use dataset::Dataset;
 pub use emulator::{Emulator, PROJECT};
 
-pub use crate::fakes::bigquery::Fake;
 pub use crate::require_bigquery;
 
 /// Whether the emulator can be installed. If not, reports the test as not run, or fails it under CI.

@@ -20,8 +20,6 @@ pub use producer::{Position, Transaction};
 pub use topic::Topic;
 pub use torture::Torture;
 
-pub use crate::fakes::kafka_relay::Quirk;
-pub use crate::fakes::schema_registry::{Registered, Registry};
 pub use crate::require_kafka;
 pub use crate::servers::postgres::PASSWORD;
 

@@ -1,6 +1,7 @@
 //! Datasets, tables and views in the `_assets` stream.
 
-use integration_tests::servers::bigquery::{Dataset, Fake, PROJECT, require_bigquery};
+use integration_tests::fakes::bigquery::Fake;
+use integration_tests::servers::bigquery::{Dataset, PROJECT, require_bigquery};
 use integration_tests::{Connector, Output, Stream};
 use serde_json::{Value, json};
 

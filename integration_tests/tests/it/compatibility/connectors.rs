@@ -1,9 +1,9 @@
 //! The cases of each connector and mode. The fixtures describe this data, so it must never change.
 
+use integration_tests::fakes::bigquery::Fake;
 use integration_tests::fakes::confluence::Confluence;
 use integration_tests::fakes::github::{GitHub, Kind, day};
 use integration_tests::fakes::notion::Notion;
-use integration_tests::servers::bigquery::Fake;
 use integration_tests::servers::dbt::Target;
 use integration_tests::servers::kafka::{self, Broker, Event};
 use integration_tests::servers::mysql::{self, Flavour, series};

@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use integration_tests::fakes::compass::Compass;
-use integration_tests::harness::runner::{Project, Script};
+use integration_tests::fakes::source::Script;
+use integration_tests::harness::runner::Project;
 use integration_tests::{servers::postgres, servers::redis, servers::s3, unique_name};
 use serde_json::{Value, json};
 

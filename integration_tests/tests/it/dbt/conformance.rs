@@ -1,7 +1,8 @@
 //! source-dbt passes the suite that all connectors share.
 
 use integration_tests::Connector;
-use integration_tests::servers::dbt::{ASSETS, Site, Target, altered, artifact};
+use integration_tests::fakes::dbt_site::Site;
+use integration_tests::servers::dbt::{ASSETS, Target, altered, artifact};
 
 use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 

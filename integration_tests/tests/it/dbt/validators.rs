@@ -1,6 +1,7 @@
 //! Airbyte's own Python packages validate source-dbt and its image.
 
-use integration_tests::servers::dbt::{ASSETS, Site, Target, artifact};
+use integration_tests::fakes::dbt_site::Site;
+use integration_tests::servers::dbt::{ASSETS, Target, artifact};
 
 use super::EDITS;
 use crate::image;

@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::thread;
 
-use integration_tests::servers::dbt::{ASSETS, Site, artifact};
+use integration_tests::fakes::dbt_site::Site;
+use integration_tests::servers::dbt::{ASSETS, artifact};
 use serde_json::json;
 
 use super::{EDITS, assert_idle, changes, synced};

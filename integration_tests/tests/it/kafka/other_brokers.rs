@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use integration_tests::servers::kafka::{Quirk, Topic, require_kafka};
+use integration_tests::fakes::kafka_relay::Quirk;
+use integration_tests::servers::kafka::{Topic, require_kafka};
 use serde_json::json;
 
 use super::fixtures::{Syncs, filled, numbered};

@@ -3,7 +3,8 @@
 use apache_avro::Schema;
 use apache_avro::types::Value as Datum;
 use apache_avro::writer::datum::GenericDatumWriter;
-use integration_tests::servers::kafka::{Event, Registered, Registry, Topic, require_kafka};
+use integration_tests::fakes::schema_registry::{Registered, Registry};
+use integration_tests::servers::kafka::{Event, Topic, require_kafka};
 use integration_tests::{Connector, Output};
 use serde_json::{Value, json};
 

@@ -1,6 +1,7 @@
 //! How a backfill shares out its windows. Its first read is the baseline, and its last the changes since.
 
-use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::{Project, RECIPE};
 use serde_json::json;
 
 fn arguments<'a>(flags: &[&'a str]) -> Vec<&'a str> {

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use integration_tests::fakes::compass::{Compass, Fault};
-use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::{Project, RECIPE};
 use integration_tests::servers::postgres::Database;
 use integration_tests::wait_until;
 use serde_json::{Value, json};

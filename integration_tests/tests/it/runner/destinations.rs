@@ -1,6 +1,7 @@
 //! The `airbyte` sink: only a state that the destination has echoed is saved.
 
-use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::{Project, RECIPE};
 use integration_tests::wait_until;
 use serde_json::{Value, json};
 

@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use integration_tests::harness::runner::{Ended, Project, RECIPE, Script, Spawned};
+use integration_tests::fakes::source::Script;
+use integration_tests::harness::runner::{Ended, Project, RECIPE, Spawned};
 use integration_tests::{binary, number_from_env, wait_until};
 use serde_json::json;
 

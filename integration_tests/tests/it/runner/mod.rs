@@ -17,7 +17,8 @@ mod stores;
 
 use std::path::{Path, PathBuf};
 
-use integration_tests::harness::runner::{FakeSource, Project, Script};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::Project;
 use serde_json::Value;
 
 /// JSON that no parser gives back as it was.

@@ -1,6 +1,7 @@
 //! How recipe files are read. The runner tests their keys and values in memory.
 
-use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::{Project, RECIPE};
 use integration_tests::servers::postgres::Database;
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! The flags of `run`, its exit codes and what it shows.
 
-use integration_tests::harness::runner::{Project, RECIPE, Script, Spawned};
+use integration_tests::fakes::source::Script;
+use integration_tests::harness::runner::{Project, RECIPE, Spawned};
 use integration_tests::{binary, wait_until};
 use serde_json::json;
 

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::{Project, RECIPE};
 use integration_tests::wait_until;
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! State is opaque to the runner, and the `state` command looks after it.
 
-use integration_tests::harness::runner::{Project, RECIPE, Script};
+use integration_tests::fakes::source::Script;
+use integration_tests::harness::runner::{Project, RECIPE};
 use serde_json::json;
 
 use super::{EXOTIC, after_one_run, saved_id};

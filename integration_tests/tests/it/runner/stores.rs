@@ -6,7 +6,8 @@ mod silence;
 mod suite;
 
 use integration_tests::fakes::compass::Compass;
-use integration_tests::harness::runner::{FakeSource, Project, Script};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::Project;
 use integration_tests::servers::postgres::{self, Database};
 use integration_tests::{servers::redis, servers::s3, unique_name};
 

@@ -13,7 +13,7 @@ mod values;
 
 use std::ops::Range;
 
-use integration_tests::servers::bigquery::Fake;
+use integration_tests::fakes::bigquery::Fake;
 use integration_tests::{Connector, Output, Stream};
 use serde_json::{Value, json};
 

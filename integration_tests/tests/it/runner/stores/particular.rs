@@ -2,7 +2,8 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 
-use integration_tests::harness::runner::{FakeSource, Project, RECIPE};
+use integration_tests::fakes::source::FakeSource;
+use integration_tests::harness::runner::{Project, RECIPE};
 use integration_tests::servers::postgres::{Database, PASSWORD, SUPERUSER, Server};
 use integration_tests::{servers::redis, servers::s3, unique_name};
 use serde_json::json;

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use integration_tests::binary;
-use integration_tests::harness::runner::{Project, RECIPE, Script};
+use integration_tests::fakes::source::Script;
+use integration_tests::harness::runner::{Project, RECIPE};
 use serde_json::json;
 
 use super::{in_compass, in_postgres, in_redis, in_s3, project_at, relay};

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use integration_tests::harness::runner::{FakeSource, Project, RECIPE, Script, Spawned};
+use integration_tests::fakes::source::{FakeSource, Script};
+use integration_tests::harness::runner::{Project, RECIPE, Spawned};
 use serde_json::{Value, json};
 
 use super::{Place, project_at, relay};
