@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::send_signal;
+use crate::fakes::source::FakeSource;
 use crate::{binary, wait_until};
 
 /// The recipe's file. Its stem, `shop`, names its state.

@@ -271,7 +271,7 @@ fn a_terminal_gets_bars_and_a_closing_table() {
 fn column_types_are_asked_for_in_the_environment_and_are_not_passed_back() {
     let (project, source) = Project::fake(&["a"]);
     let types = json!([{"stream": {"name": "a"}, "columns": {"id": {"field": "integer", "source_type": "smallint"}}}]);
-    let stream = integration_tests::harness::runner::FakeSource::stream("a");
+    let stream = integration_tests::fakes::source::FakeSource::stream("a");
     source.answer(
         "discover",
         json!({"type": "CATALOG", "catalog": {"streams": [stream], "column_types": types}}),
