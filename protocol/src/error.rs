@@ -75,6 +75,20 @@ impl Error {
         all
     }
 
+    /// Fails with [`Error::all`] unless `errors` is empty.
+    pub fn require_none(errors: Vec<Self>) -> Result<()> {
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(Self::all(errors))
+        }
+    }
+
+    /// A system error that has nothing to add to its cause.
+    pub fn unexpected(cause: impl StdError + Send + Sync + 'static) -> Self {
+        Self::system(&cause).with_cause(cause)
+    }
+
     /// Keeps the error that led to this one. Its text, and that of its own causes, reaches Airbyte as
     /// `internal_message`, so none of them may hold a secret.
     #[must_use]

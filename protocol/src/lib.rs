@@ -64,6 +64,7 @@
 //! | `wire/` | Airbyte's messages, catalogs and field types |
 //! | `output/` | Batches of records, the writers that a connector is given, and the thread that owns stdout |
 //! | `state/` | State files, the envelope around a position, and Airbyte's size limit |
+//! | `sync.rs` | Locking a mutex after a panic |
 //! | `rules/` | What to send and when: [`cursor`] for tables, [`feed`] for APIs, [`assets`] for metadata |
 //! | `values/` | Decoding bytes, and writing [`json`] values |
 //! | `singer/` | Singer's catalog, messages and state, on top of the same reads |
@@ -77,6 +78,7 @@ mod rules;
 mod singer;
 mod source;
 mod state;
+mod sync;
 pub mod testing;
 mod values;
 mod wire;
@@ -98,7 +100,8 @@ pub use rules::checkpoint_timer::CheckpointTimer;
 pub use rules::{assets, cursor, feed};
 pub use source::Source;
 pub use state::{documents as state_documents, unpack_state};
-pub use values::bytes::{ByteReader, Malformed, utf8};
+pub use sync::lock;
+pub use values::bytes::{ByteReader, Malformed, parse_text, utf8};
 pub use values::json;
 pub use values::nulled::Nulled;
 pub use wire::catalog::{

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
+use tidemark_protocol::lock;
 
 /// How far a `Date` header may lag: it is truncated to the second, and may be cached for one more.
 const MAX_HEADER_LAG: TimeDelta = TimeDelta::seconds(2);
@@ -16,14 +17,13 @@ impl Clock {
     pub(crate) fn observe(&self, date_header: &str) {
         if let Ok(date) = DateTime::parse_from_rfc2822(date_header)
             && Some(date.to_utc()) > self.lower_bound()
-            && let Ok(mut bound) = self.0.lock()
         {
-            *bound = Some((date.to_utc(), Instant::now()));
+            *lock(&self.0) = Some((date.to_utc(), Instant::now()));
         }
     }
 
     fn lower_bound(&self) -> Option<DateTime<Utc>> {
-        self.0.lock().ok()?.map(|(date, seen)| date + seen.elapsed())
+        lock(&self.0).map(|(date, seen)| date + seen.elapsed())
     }
 
     /// The current time, for use as a snapshot time. BigQuery refuses one in the future, so this waits until

@@ -131,7 +131,7 @@ impl ApiError {
         if reply.status.is_success() {
             return Self::default();
         }
-        let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let body = reply.json();
         let text = |value: &Value| value.as_str().unwrap_or_default().chars().take(1000).collect();
         Self {
             reason: text(&body["error"]["errors"][0]["reason"]),

@@ -106,7 +106,9 @@ impl Source for BigQuery {
     }
 
     fn shrink_state(state: &mut StreamState, max_hashes: usize) {
-        state.shrink(max_hashes);
+        if let StreamState::Cursor(state) = state {
+            state.shrink(max_hashes);
+        }
     }
 
     fn summarize(state: &StreamState) -> Option<String> {

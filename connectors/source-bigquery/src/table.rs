@@ -3,7 +3,7 @@
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::StreamId;
+use tidemark_protocol::{StreamId, json};
 use tidemark_table::Column;
 
 use crate::field::{Field, Kind};
@@ -24,10 +24,7 @@ impl TableId {
     }
 
     pub(crate) fn stream(&self) -> StreamId {
-        StreamId {
-            name: self.table_id.clone(),
-            namespace: Some(self.dataset_id.clone()),
-        }
+        StreamId::new(&self.dataset_id, &self.table_id)
     }
 
     pub(crate) fn quoted(&self) -> String {
@@ -128,10 +125,7 @@ impl Table {
             may_be_nulled: field.kind == Kind::Float,
             is_readable: true,
         };
-        let key = self.table_constraints["primaryKey"]["columns"]
-            .as_array()
-            .into_iter()
-            .flatten();
+        let key = json::items(&self.table_constraints["primaryKey"]["columns"]);
         tidemark_table::Table {
             id: self.id.stream(),
             is_derived: !self.is_stored(),

@@ -157,7 +157,3 @@ pub(crate) async fn verify_login(client: &Client<ConfluenceApi>) -> Result<()> {
         "Confluence treats this login as anonymous. Check `email` and `api_token`.",
     ))
 }
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}

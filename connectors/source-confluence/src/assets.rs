@@ -8,9 +8,10 @@ use std::collections::{HashMap, HashSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Result, StreamId};
 
-use crate::api::{self, ContentType, text};
+use crate::api::{self, ContentType};
 use crate::source::Confluence;
 
 const CONCURRENCY: usize = 4;
@@ -180,21 +181,14 @@ impl Confluence {
             "labels": document["labels"],
             "web_url": self.web_url(document),
         }));
-        let link = |relation: &str, kind: &str, path: &Value| {
-            Some(Edge::to(relation, AssetId::unnamed(kind, path.as_str()?)))
-        };
         // A folder or a whiteboard can be a parent too.
         let parent_kind = document["parentType"]
             .as_str()
             .filter(|kind| *kind != "page")
             .unwrap_or("document");
-        asset.edges.extend(link("belongs_to", "space", &space.into()));
-        asset
-            .edges
-            .extend(link("child_of", parent_kind, &document["parentId"]));
-        asset
-            .edges
-            .extend(link("owned_by", "user", &document["authorId"]));
+        asset.link("belongs_to", "space", Some(&space));
+        asset.link("child_of", parent_kind, document["parentId"].as_str());
+        asset.link("owned_by", "user", document["authorId"].as_str());
         asset.edges.extend(Edge::to_urns_in(
             "documented_by",
             text(&document["body"]["storage"]["value"]),
@@ -211,19 +205,13 @@ impl Confluence {
 }
 
 fn listed_space(space: &Value) -> Listed<Handle> {
-    let name = StreamId {
-        name: text(&space["name"]).to_owned(),
-        namespace: Some(text(&space["key"]).to_owned()),
-    };
+    let name = StreamId::new(text(&space["key"]), text(&space["name"]));
     let id = AssetId::new("space", text(&space["key"]).to_owned(), name);
     Listed::new(id, Handle::Space(Box::new(space.clone())), space.to_string())
 }
 
 fn listed_document(item: &Value, content: ContentType, space: &str) -> Listed<Handle> {
-    let name = StreamId {
-        name: text(&item["title"]).to_owned(),
-        namespace: Some(space.to_owned()),
-    };
+    let name = StreamId::new(space, text(&item["title"]));
     let version = json!([item["version"]["number"], item["status"], item["parentId"], name]).to_string();
     let mut listed = Listed::new(
         AssetId::new("document", text(&item["id"]).to_owned(), name),

@@ -60,12 +60,7 @@ impl Confluence {
 
     /// Fails if a configured key matches none of `spaces`.
     pub(crate) fn require_keys(&self, spaces: &[Value]) -> Result<()> {
-        let problems = self.unknown_key_errors(spaces);
-        if problems.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::all(problems))
-        }
+        Error::require_none(self.unknown_key_errors(spaces))
     }
 
     pub(crate) async fn spaces_with_keys(&self, keys: &[String]) -> Result<Vec<Value>> {

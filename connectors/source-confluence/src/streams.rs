@@ -8,9 +8,10 @@ use serde_json::Value;
 use tidemark_http::Request;
 use tidemark_protocol::feed::Kind::{Integer, List, Object, Text, Time};
 use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Reader, Schema, State, Traits};
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Result, StreamWriter};
 
-use crate::api::{self, ContentType, text};
+use crate::api::{self, ContentType};
 use crate::source::Confluence;
 
 pub(crate) const ALL: [&Schema; 3] = [&SPACE, &PAGES, &BLOG_POSTS];

@@ -103,7 +103,7 @@ impl Artifact {
         };
         let outcome = tokio::task::spawn_blocking(|| work(bytes))
             .await
-            .map_err(|error| Error::system(&error).with_cause(error))?;
+            .map_err(Error::unexpected)?;
         outcome.map_err(|error| self.with_name(self.explain(error)))
     }
 

@@ -5,9 +5,9 @@
 
 use std::hash::{Hash, Hasher};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::{Result, Source, StreamId};
+use tidemark_protocol::{Result, Source, StreamId, json};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::manifest;
@@ -171,15 +171,11 @@ fn to_asset(id: AssetId, node: &Node) -> Asset {
         for parent in &depends_on.nodes {
             // A `unique_id` starts with the node's type.
             let kind = parent.split('.').next().unwrap_or_default();
-            asset
-                .edges
-                .push(Edge::to("derived_from", AssetId::unnamed(kind, parent)));
+            asset.link("derived_from", kind, Some(parent));
         }
     }
     for owner in owners {
-        asset
-            .edges
-            .push(Edge::to("owned_by", AssetId::unnamed("user", owner)));
+        asset.link("owned_by", "user", Some(owner));
     }
     asset
 }
@@ -209,16 +205,12 @@ fn strings(value: &Value) -> Vec<&str> {
 }
 
 fn column_json(column: &Column) -> Value {
-    let mut fields = non_empty_fields([
-        ("name", Some(&*column.name)),
-        ("description", column.description.as_deref()),
-        ("data_type", column.data_type.as_deref()),
-    ]);
-    if let Some(tags) = &column.tags
-        && !tags.is_empty()
-    {
-        fields.insert("tags".to_owned(), json!(tags));
-    }
+    let mut fields = json::non_empty(json!({
+        "name": column.name,
+        "description": column.description,
+        "data_type": column.data_type,
+        "tags": column.tags,
+    }));
     if !column.meta.get().is_null() {
         fields.insert("meta".to_owned(), column.meta.get().clone());
     }
@@ -226,19 +218,11 @@ fn column_json(column: &Column) -> Value {
 }
 
 fn test_json(test: &Test) -> Value {
-    non_empty_fields([
-        ("name", Some(&*test.name)),
-        ("type", Some(&*test.kind)),
-        ("column", test.column.as_deref()),
-        ("severity", test.severity.as_deref()),
-    ])
+    json::non_empty(json!({
+        "name": test.name,
+        "type": test.kind,
+        "column": test.column,
+        "severity": test.severity,
+    }))
     .into()
-}
-
-/// An object of the fields that are not empty.
-fn non_empty_fields<const N: usize>(fields: [(&str, Option<&str>); N]) -> Map<String, Value> {
-    fields
-        .into_iter()
-        .filter_map(|(name, text)| Some((name.to_owned(), text.filter(|text| !text.is_empty())?.into())))
-        .collect()
 }

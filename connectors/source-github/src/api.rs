@@ -1,13 +1,12 @@
 //! GitHub's REST API and its rate limits. Requests are sent one at a time, as GitHub asks.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Datelike, SecondsFormat, TimeDelta, Utc};
-use serde_json::Value;
 use tidemark_http::{Api, Client, Endpoint, Paged, Paging, Reply, Request, Verdict};
 use tidemark_protocol::feed::Page;
-use tidemark_protocol::{Result, Secret};
+use tidemark_protocol::{Result, Secret, lock};
 
 use crate::config::Config;
 
@@ -63,10 +62,6 @@ impl GitHubApi {
         };
         Client::new(endpoint, api)
     }
-
-    fn limits(&self) -> MutexGuard<'_, RateLimits> {
-        self.limits.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Api for GitHubApi {
@@ -86,12 +81,12 @@ impl Api for GitHubApi {
     }
 
     async fn authorization(&self) -> Result<Option<Secret>> {
-        Ok(Some(self.limits().tokens[0].0.clone()))
+        Ok(Some(lock(&self.limits).tokens[0].0.clone()))
     }
 
     // GitHub has no error codes for these cases, so some are recognized by their message.
     fn judge(&self, reply: &Reply) -> Verdict {
-        let mut limits = self.limits();
+        let mut limits = lock(&self.limits);
         let earlier_limits = std::mem::take(&mut limits.secondary_limits);
         // A diff that is too large to generate fails the same way on every attempt.
         if reply.status == 500 && reply.text_at("/message").contains("taking too long") {
@@ -165,10 +160,6 @@ pub(crate) fn is_denied(reply: &Reply) -> bool {
 /// An ETag covers one page. If that page is full, an item can be added on the next without changing the ETag.
 pub(crate) fn etag_covers_listing(page: &Page) -> bool {
     page.next.is_none() && page.items.len() < PER_PAGE
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 pub(crate) fn format_time(time: DateTime<Utc>) -> String {

@@ -5,9 +5,10 @@
 
 use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result, StreamId};
 
-use crate::api::{self, text};
+use crate::api;
 use crate::documents::File;
 use crate::source::GitHub;
 
@@ -30,10 +31,7 @@ pub(crate) enum Handle {
 }
 
 fn asset_id(kind: &str, item: &Value, namespace: &str, name_field: &str) -> AssetId {
-    let name = StreamId {
-        name: text(&item[name_field]).to_owned(),
-        namespace: Some(namespace.to_owned()),
-    };
+    let name = StreamId::new(namespace, text(&item[name_field]));
     AssetId::new(kind, text(&item["node_id"]).to_owned(), name)
 }
 
@@ -121,12 +119,8 @@ impl Assets for GitHub {
 impl GitHub {
     /// Adds an organization, its teams and its members. A member of several organizations is listed once.
     async fn list_organization(&self, org: &str, listing: &mut Vec<Listed<Handle>>) -> Result<()> {
-        let name = StreamId {
-            name: org.to_owned(),
-            namespace: None,
-        };
         listing.push(Listed::new(
-            AssetId::new("org", org.to_owned(), name),
+            AssetId::new("org", org.to_owned(), StreamId::bare(org)),
             Handle::Organization,
             org,
         ));
@@ -170,10 +164,7 @@ impl GitHub {
         } else {
             ("user", "node_id")
         };
-        asset.edges.push(Edge::to(
-            "owned_by",
-            AssetId::unnamed(kind, text(&item["owner"][id_field])),
-        ));
+        asset.link("owned_by", kind, Some(text(&item["owner"][id_field])));
         let access = |user: &Value| {
             let mut edge = Edge::from("has_access_to", AssetId::unnamed("user", text(&user["node_id"])));
             let permission = PERMISSIONS
@@ -195,11 +186,7 @@ impl GitHub {
             team,
             "name slug description privacy permission html_url",
         );
-        if let Some(parent) = team["parent"]["node_id"].as_str() {
-            asset
-                .edges
-                .push(Edge::to("child_of", AssetId::unnamed("team", parent)));
-        }
+        asset.link("child_of", "team", team["parent"]["node_id"].as_str());
         let path = format!(
             "orgs/{}/teams/{}/members",
             listed.id.name.namespace.as_deref().unwrap_or_default(),
@@ -214,9 +201,7 @@ impl GitHub {
     async fn describe_user(&self, listed: &Listed<Handle>, orgs: &[String]) -> Result<Option<Asset>> {
         let mut asset = Asset::new(listed.id.clone());
         for org in orgs {
-            asset
-                .edges
-                .push(Edge::to("member_of", AssetId::unnamed("org", org)));
+            asset.link("member_of", "org", Some(org));
         }
         let request = api::resource(&self.client, &format!("users/{}", listed.id.name.name))
             .if_none_match(asset.etag_in(listed));

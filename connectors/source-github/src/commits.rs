@@ -13,9 +13,10 @@ use serde_json::Value;
 use tidemark_http::Client;
 use tidemark_protocol::cursor::{Cursor, Ranges};
 use tidemark_protocol::feed::{Reader, TimeRange};
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Failure, Result};
 
-use crate::api::{self, FIRST_FILTER_YEAR, GitHubApi, format_time, text};
+use crate::api::{self, FIRST_FILTER_YEAR, GitHubApi, format_time};
 use crate::repositories::Repository;
 use crate::source::GitHubState;
 

@@ -173,11 +173,7 @@ impl Config {
                 )));
             }
         }
-        if problems.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::all(problems))
-        }
+        Error::require_none(problems)
     }
 
     /// The `Authorization` header for each token.

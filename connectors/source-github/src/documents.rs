@@ -5,10 +5,11 @@ use base64::prelude::BASE64_STANDARD;
 use globset::{Glob, GlobMatcher};
 use serde_json::{Value, json};
 use tidemark_http::{Client, Endpoint};
-use tidemark_protocol::assets::{Asset, AssetId, Edge};
-use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_protocol::assets::{Asset, AssetId};
+use tidemark_protocol::json::text;
+use tidemark_protocol::{Error, Result, StreamId, json};
 
-use crate::api::{self, GitHubApi, text};
+use crate::api::{self, GitHubApi};
 use crate::config::Docs;
 use crate::repositories::Repository;
 
@@ -91,7 +92,7 @@ impl Documents {
                 pending.push((folder, text(&listing["sha"]).to_owned(), false));
                 continue;
             }
-            for entry in listing["tree"].as_array().into_iter().flatten() {
+            for entry in json::items(&listing["tree"]) {
                 let path = format!("{folder}{}", text(&entry["path"]));
                 let sha = text(&entry["sha"]).to_owned();
                 if entry["type"] == "blob" && self.is_document(&repository.name, &path) {
@@ -141,10 +142,7 @@ impl File {
         repository: &Repository,
     ) -> Result<Asset> {
         let mut asset = Asset::new(self.id(repository));
-        asset.edges.push(Edge::to(
-            "belongs_to",
-            AssetId::unnamed("repository", &repository.node_id),
-        ));
+        asset.link("belongs_to", "repository", Some(&repository.node_id));
         let content = self.content(client, repository).await?;
         asset.set(json!({
             "path": self.path,
@@ -166,7 +164,7 @@ impl File {
         let blob: Value = client.parse(&client.call(&request).await?)?;
         let bytes = BASE64_STANDARD
             .decode(text(&blob["content"]).replace('\n', ""))
-            .map_err(|error| Error::system(&error).with_cause(error))?;
+            .map_err(Error::unexpected)?;
         if (bytes.len() as u64) < self.size {
             return Err(Error::transient(format!(
                 "GitHub gave {} of the {} bytes of {} in {}. Run again.",

@@ -11,9 +11,10 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 use tidemark_http::{Client, Request};
 use tidemark_protocol::feed::{Ask, Feed, Order, Page, Traits};
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result};
 
-use crate::api::{self, GitHubApi, OLDER_VERSION, VERSION_HEADER, format_time, text};
+use crate::api::{self, GitHubApi, OLDER_VERSION, VERSION_HEADER, format_time};
 use crate::records::to_airbyte_record;
 
 pub(crate) struct Listing<'a> {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result};
 
-use crate::api::{self, text};
+use crate::api;
 use crate::source::GitHub;
 
 pub(crate) struct Repository {

@@ -73,11 +73,7 @@ impl GitHub {
                 outcome => outcome?,
             }
         }
-        if refusals.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::all(refusals))
-        }
+        Error::require_none(refusals)
     }
 
     /// Reads a stream from each repository or organization, and returns the errors. A config error, such as
@@ -195,11 +191,7 @@ impl Source for GitHub {
         if selection.repositories.is_empty() {
             unread.extend_from_slice(&selection.unmatched);
         }
-        if unread.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::all(unread))
-        }
+        Error::require_none(unread)
     }
 
     fn assets(&self) -> Option<&impl Assets> {

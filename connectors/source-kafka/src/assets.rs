@@ -7,9 +7,9 @@ use rdkafka::groups::GroupInfo;
 use rdkafka::metadata::MetadataTopic;
 use serde_json::{Map, Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::{ByteReader, Error, Failure, Malformed, Result, Source, utf8};
+use tidemark_protocol::{ByteReader, Error, Failure, Malformed, Result, Source, StreamId, utf8};
 
-use crate::session::{Session, stream_id};
+use crate::session::Session;
 use crate::source::Kafka;
 use crate::topic_config;
 
@@ -62,7 +62,7 @@ fn list(session: &Session) -> Result<Vec<Listed<Option<Asset>>>> {
         assets.push(listed(asset_id(TOPIC, topic.name()), Some(asset)));
     }
     for group in groups.groups() {
-        if !session.settings.includes(&stream_id(group.name())) {
+        if !session.settings.includes(&StreamId::bare(group.name())) {
             continue;
         }
         match describe_group(session, group) {
@@ -176,7 +176,7 @@ fn is_gone(session: &Session, id: &AssetId) -> Result<bool> {
 }
 
 fn asset_id(kind: &str, name: &str) -> AssetId {
-    AssetId::new(kind, name.to_owned(), stream_id(name))
+    AssetId::new(kind, name.to_owned(), StreamId::bare(name))
 }
 
 #[cfg(test)]

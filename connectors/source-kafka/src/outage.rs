@@ -1,13 +1,13 @@
 //! Remembers which brokers have timed out in this run, so that later topics do not wait for them again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, lock};
 
 use crate::client::Client;
 
@@ -39,9 +39,9 @@ impl Outage {
             partition_by_leader.insert(leader, partition);
         }
         for (leader, partition) in partition_by_leader {
-            let is_known = self.dead_leaders().contains(&leader);
+            let is_known = lock(&self.dead_leaders).contains(&leader);
             if !is_known && probe_leader(client, topic, partition).is_err() {
-                self.dead_leaders().insert(leader);
+                lock(&self.dead_leaders).insert(leader);
             }
         }
     }
@@ -55,11 +55,11 @@ impl Outage {
 
     /// Fails at once if one of these partitions has a leader that the run has already waited for.
     pub(crate) fn require_leaders(&self, client: &Client, topic: &str, partitions: &[i32]) -> Result<()> {
-        if self.dead_leaders().is_empty() {
+        if lock(&self.dead_leaders).is_empty() {
             return Ok(());
         }
         for (partition, leader) in leaders(client, Some(topic)).unwrap_or_default() {
-            if partitions.contains(&partition) && self.dead_leaders().contains(&leader) {
+            if partitions.contains(&partition) && lock(&self.dead_leaders).contains(&leader) {
                 return Err(Error::transient(format!(
                     "Partition {partition} has no leader that answers, and this run has already waited for \
                      one. Check that all brokers are up and can be reached, and run again."
@@ -67,10 +67,6 @@ impl Outage {
             }
         }
         Ok(())
-    }
-
-    fn dead_leaders(&self) -> MutexGuard<'_, BTreeSet<i32>> {
-        self.dead_leaders.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -53,7 +53,7 @@ impl Session {
 
     /// Whether `subscription`, `include` and `exclude` all let a topic through.
     pub(crate) fn includes_topic(&self, topic: &str) -> bool {
-        self.subscription.includes(topic) && self.settings.includes(&stream_id(topic))
+        self.subscription.includes(topic) && self.settings.includes(&StreamId::bare(topic))
     }
 
     /// The consumer group at whose offsets a stream without state starts, if the config asks for that.
@@ -71,7 +71,7 @@ impl Session {
             if !self.includes_topic(topic.name()) {
                 continue;
             }
-            if stream_id(topic.name()) == assets::stream_id() {
+            if StreamId::bare(topic.name()) == assets::stream_id() {
                 log::warn!(
                     "The topic _assets is left out, because the stream of that name lists the cluster's \
                      topics."
@@ -193,13 +193,6 @@ impl Session {
     }
 
     fn options(&self, topic: &str) -> Result<StreamOptions> {
-        self.settings.stream(&stream_id(topic)).options()
-    }
-}
-
-pub(crate) fn stream_id(name: &str) -> StreamId {
-    StreamId {
-        name: name.to_owned(),
-        namespace: None,
+        self.settings.stream(&StreamId::bare(topic)).options()
     }
 }

@@ -28,10 +28,7 @@ fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     let task = tokio::task::spawn_blocking(work);
-    async {
-        task.await
-            .map_err(|cause| Error::system(&cause).with_cause(cause))?
-    }
+    async { task.await.map_err(Error::unexpected)? }
 }
 
 impl Source for Kafka {

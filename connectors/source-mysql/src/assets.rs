@@ -88,10 +88,7 @@ fn asset_id(schema: &str, name: &str) -> AssetId {
     AssetId::new(
         "table",
         [schema, name].map(part).join("."),
-        StreamId {
-            name: name.to_owned(),
-            namespace: Some(schema.to_owned()),
-        },
+        StreamId::new(schema, name),
     )
 }
 

@@ -33,10 +33,8 @@ pub(crate) async fn add_storage(
     let schema = id.namespace.as_deref().unwrap_or_default();
     if table.common.is_derived {
         let sql = format!(
-            "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = {} \
-             AND TABLE_NAME = {}",
-            quote::text(schema),
-            quote::text(&id.name)
+            "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE {}",
+            quote::is_table(id)
         );
         let query: String = database
             .query(&sql)
@@ -131,9 +129,8 @@ pub(crate) fn in_partitions(table: &Table, ids: &[&str]) -> Option<String> {
         return None;
     }
     let key = common
-        .primary_key
-        .iter()
-        .map(|index| quote::name(&common.columns[*index].name));
+        .columns_at(&common.primary_key)
+        .map(|column| quote::name(&column.name));
     let same_key: Vec<_> = key
         .map(|column| format!("partitioned.{column} = {name}.{column}"))
         .collect();

@@ -168,8 +168,7 @@ impl Server {
                 .tls_sni_servername(host);
         }
         let log_in = async { self.set_up(options.connect().await?).await };
-        let outcome = tokio::time::timeout(self.connect_timeout, log_in).await;
-        outcome.map_err(|_| self.locate(network::timed_out(self.connect_timeout)))
+        self.within_connect_timeout(async { Ok(log_in.await) }).await
     }
 }
 

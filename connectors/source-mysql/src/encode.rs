@@ -4,7 +4,7 @@
 //! read gives an error and never a broken record. A date that is no day of the calendar becomes null.
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-use tidemark_protocol::{Malformed, Nulled, json, utf8};
+use tidemark_protocol::{Malformed, Nulled, json, parse_text, utf8};
 use tidemark_table::Encode;
 
 /// How one type's values are encoded as JSON.
@@ -38,11 +38,7 @@ impl Encode for Codec {
                 json::boolean(out, !is_zero);
             }
             Self::Number => out.extend_from_slice(number(raw)?),
-            Self::Single | Self::Double => float(
-                utf8(raw)?.parse().map_err(|_| Malformed)?,
-                *self == Self::Single,
-                out,
-            )?,
+            Self::Single | Self::Double => float(parse_text(utf8(raw)?)?, *self == Self::Single, out)?,
             Self::Text => match utf8(raw) {
                 Ok(text) => json::string(out, text),
                 Err(Malformed) => return with_surrogates(raw, out),

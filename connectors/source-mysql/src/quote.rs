@@ -31,3 +31,13 @@ pub(crate) fn number(number: &str) -> String {
         text(number)
     }
 }
+
+/// The condition that picks one table's rows from a view of `information_schema`.
+pub(crate) fn is_table(id: &StreamId) -> String {
+    let schema = id.namespace.as_deref().unwrap_or_default();
+    format!(
+        "TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+        text(schema),
+        text(&id.name)
+    )
+}

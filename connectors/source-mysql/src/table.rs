@@ -133,12 +133,8 @@ impl Table {
     }
 
     fn empty(schema: &str, row: &Row) -> Self {
-        let id = StreamId {
-            name: row.text(0).into_owned(),
-            namespace: Some(schema.to_owned()),
-        };
         let common = tidemark_table::Table {
-            id,
+            id: StreamId::new(schema, &row.text(0)),
             is_derived: row.flag(1),
             columns: Vec::new(),
             primary_key: Vec::new(),

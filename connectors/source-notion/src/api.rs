@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tidemark_http::{Api, Client, Paged, Paging, Reply, Request, Verdict};
 use tidemark_protocol::feed::Tokens;
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result, Secret};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -170,10 +171,6 @@ pub(crate) async fn visible_items(
             return Ok(items);
         }
     }
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 pub(crate) fn time(value: &Value) -> Option<DateTime<Utc>> {

@@ -9,10 +9,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
-use tidemark_protocol::{Result, StreamId};
+use tidemark_protocol::json::text;
+use tidemark_protocol::{Result, StreamId, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::api::{Object, fetch_all, text, time};
+use crate::api::{Object, fetch_all, time};
 use crate::blocks::{self, plain_text};
 use crate::listing::Listing;
 use crate::properties;
@@ -102,12 +103,8 @@ impl Notion {
             "web_url": item["url"],
             "parent_id": parent[text(&parent["type"])].as_str(),
         }));
-        asset
-            .edges
-            .extend(link("child_of", "document", &parent["page_id"]));
-        asset
-            .edges
-            .extend(link("belongs_to", "document", &parent["database_id"]));
+        asset.link("child_of", "document", parent["page_id"].as_str());
+        asset.link("belongs_to", "document", parent["database_id"].as_str());
         let content = if item["object"] == DATABASE {
             self.add_schema(&mut asset, &item).await?
         } else {
@@ -134,7 +131,7 @@ impl Notion {
     /// Adds what comes from the database's data sources. Returns the content to hash: their properties.
     async fn add_schema(&self, asset: &mut Asset, database: &Value) -> Result<Value> {
         let mut sources = Vec::new();
-        for reference in database["data_sources"].as_array().into_iter().flatten() {
+        for reference in json::items(&database["data_sources"]) {
             sources.extend(
                 Object::DataSource
                     .fetch(&self.client, text(&reference["id"]))
@@ -189,24 +186,17 @@ fn asset_id(item: &Value) -> AssetId {
     if name.is_empty() {
         name = "Untitled".to_owned();
     }
-    let namespace = Some(text(&item["object"]).to_owned());
     AssetId::new(
         "document",
         text(&item["id"]).to_owned(),
-        StreamId { name, namespace },
+        StreamId::new(text(&item["object"]), &name),
     )
 }
 
 fn add_authors(asset: &mut Asset, item: &Value) {
     let user = |key: &str| item[key]["name"].as_str().or(item[key]["id"].as_str());
     asset.set(json!({"created_by": user("created_by"), "last_edited_by": user("last_edited_by")}));
-    asset
-        .edges
-        .extend(link("owned_by", "user", &item["created_by"]["id"]));
-}
-
-fn link(relation: &str, kind: &str, id: &Value) -> Option<Edge> {
-    Some(Edge::to(relation, AssetId::unnamed(kind, id.as_str()?)))
+    asset.link("owned_by", "user", item["created_by"]["id"].as_str());
 }
 
 /// An asset counts as updated when its properties change, not when only its time does. This hash makes

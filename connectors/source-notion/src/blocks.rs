@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use tidemark_http::Client;
-use tidemark_protocol::Result;
+use tidemark_protocol::json::text;
+use tidemark_protocol::{Result, json};
 
-use crate::api::{self, NotionApi, text};
+use crate::api::{self, NotionApi};
 
 /// Pages and databases have their own streams, so their blocks are skipped. So are AI blocks.
 const SKIPPED_TYPES: [&str; 3] = ["child_page", "child_database", "ai_block"];
@@ -45,10 +46,7 @@ pub(crate) async fn descendants(client: &Client<NotionApi>, page: &str) -> Resul
 
 /// Joins the pieces of a rich text.
 pub(crate) fn plain_text(rich_text: &Value) -> String {
-    rich_text
-        .as_array()
-        .into_iter()
-        .flatten()
+    json::items(rich_text)
         .map(|piece| text(&piece["plain_text"]))
         .collect()
 }

@@ -8,9 +8,10 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tidemark_http::{Api, Client};
 use tidemark_protocol::feed::Tokens;
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result};
 
-use crate::api::{self, NotionApi, Object, text};
+use crate::api::{self, NotionApi, Object};
 
 const MAX_REFERENCES: usize = 25;
 

@@ -6,9 +6,10 @@ use serde_json::Value;
 use tidemark_http::{Client, Endpoint};
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::feed::{Schema, State, TimeRange};
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result, Secret, Settings, Source, Stream, StreamId, StreamWriter};
 
-use crate::api::{self, NotionApi, Object, text};
+use crate::api::{self, NotionApi, Object};
 use crate::listing::Listing;
 use crate::streams;
 

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use tidemark_http::Client;
 use tidemark_protocol::feed::Kind::{Boolean, List, Object as Map, Text, Time};
 use tidemark_protocol::feed::{self, Ask, Feed, Order, Page, Schema, State, TimeRange, Traits};
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Result, StreamWriter};
 
-use crate::api::{self, CONCURRENCY, NotionApi, Object, text};
+use crate::api::{self, CONCURRENCY, NotionApi, Object};
 use crate::listing::Listing;
 use crate::source::Notion;
 use crate::{blocks, properties};

@@ -32,13 +32,10 @@ pub(crate) async fn problems(source: &Postgres, tables: &[CatalogTable]) -> Resu
     let mut denials = Vec::new();
     let mut can_read_any = false;
     for rows in rows.chunk_by(|left, right| left.text(0) == right.text(0)) {
-        let id = |name: &str| StreamId {
-            name: name.to_owned(),
-            namespace: Some(rows[0].text(0).to_owned()),
-        };
-        let included = rows
-            .iter()
-            .filter(|row| row.get(2).is_some_and(|name| source.settings.includes(&id(name))));
+        let included = rows.iter().filter(|row| {
+            row.get(2)
+                .is_some_and(|name| source.settings.includes(&StreamId::new(row.text(0), name)))
+        });
         let selectable: Vec<_> = included.map(|row| row.flag(3)).collect();
         let schema = quote::name(rows[0].text(0));
         let is_usable = rows[0].flag(1);

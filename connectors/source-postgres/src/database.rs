@@ -303,7 +303,7 @@ impl Row {
     }
 
     pub(crate) fn json<T: DeserializeOwned>(&self, index: usize) -> Result<T> {
-        serde_json::from_str(self.text(index)).map_err(|error| Error::system(&error).with_cause(error))
+        serde_json::from_str(self.text(index)).map_err(Error::unexpected)
     }
 
     pub(crate) fn parse<T: FromStr>(&self, index: usize) -> Result<T> {

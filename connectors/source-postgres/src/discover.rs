@@ -137,21 +137,17 @@ pub(crate) async fn annotate(source: &Postgres, streams: &mut [Stream]) -> Resul
             );
         }
     }
-    let id = |schema: &str, name: &str| StreamId {
-        namespace: Some(schema.to_owned()),
-        name: name.to_owned(),
-    };
     let mut offered: HashMap<_, _> = streams.iter_mut().map(|stream| (stream.id(), stream)).collect();
     for row in source.database.query(ANCESTORS).await? {
-        let ancestor = id(row.text(2), row.text(3));
+        let ancestor = StreamId::new(row.text(2), row.text(3));
         if offered.contains_key(&ancestor)
-            && let Some(stream) = offered.get_mut(&id(row.text(0), row.text(1)))
+            && let Some(stream) = offered.get_mut(&StreamId::new(row.text(0), row.text(1)))
         {
             stream.part_of.push(ancestor);
         }
     }
     for row in source.database.query(UNREADABLE).await? {
-        if let Some(stream) = offered.get_mut(&id(row.text(0), row.text(1))) {
+        if let Some(stream) = offered.get_mut(&StreamId::new(row.text(0), row.text(1))) {
             stream.unreadable = Some(row.text(2).to_owned());
         }
     }

@@ -258,8 +258,9 @@ fn a_bad_catalog_is_named() {
 
 #[test]
 fn a_file_past_its_limit_of_size_or_nesting_is_refused() {
+    type Load = fn(&std::path::Path) -> Result<()>;
     let load_config = |path: &std::path::Path| crate::config::load::<Counter>(path).map(drop);
-    let loaders: [(fn(&std::path::Path) -> Result<()>, u64); 3] = [
+    let loaders: [(Load, u64); 3] = [
         (load_config, 16),
         (|path| input::catalog(path).map(drop), 1024),
         (|path| SavedStates::load(path).map(drop), 1024),

@@ -6,7 +6,7 @@
 use serde_json::{Map, Value};
 
 use crate::config::typos::{fold_word, intended_key};
-use crate::{Error, Result};
+use crate::{Error, Result, json};
 
 /// Fixes what is unambiguous, and fails with a list of all remaining problems.
 pub(super) fn apply(config: &mut Value, schema: &Value) -> Result<()> {
@@ -46,7 +46,6 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
     let Some(properties) = schema["properties"].as_object() else {
         return;
     };
-    let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
     let mut may_be_secret = false;
     for (key, mut value) in std::mem::take(object) {
         let Some((name, property)) = properties.iter().find(|(name, _)| same_word(name, &key)) else {
@@ -78,8 +77,7 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
             problems.push(format!("`{path}` is given twice. Remove one of the two."));
         }
     }
-    for name in required
-        .iter()
+    for name in json::items(&schema["required"])
         .filter_map(Value::as_str)
         .filter(|name| !object.contains_key(*name))
     {
@@ -123,11 +121,7 @@ fn drop_keys_of_other_branches(object: &mut Map<String, Value>, chosen: &Value, 
             .is_some_and(|own| own.keys().any(|name| same_word(name, key)))
     };
     object.retain(|key, _| {
-        let owner = schema["oneOf"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .find(|other| has(other, key));
+        let owner = json::items(&schema["oneOf"]).find(|other| has(other, key));
         let Some((tag, word)) = owner.and_then(tag) else {
             return true;
         };

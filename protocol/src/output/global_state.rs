@@ -3,7 +3,7 @@
 //! It only ever holds positions whose records are already written, so it is safe to emit at any time.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde_json::Value;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::message::{GlobalState, Message, StateMessage, StreamState};
 use crate::output::Output;
 use crate::state::Budget;
-use crate::{CheckpointTimer, Result, StreamId};
+use crate::{CheckpointTimer, Result, StreamId, lock};
 
 const CHECKPOINT_RECORDS: u64 = 40_000;
 
@@ -54,30 +54,30 @@ impl GlobalStateWriter {
         if let Some(budget) = &self.budget {
             state = budget.fit(None, state, &|_| Ok(None))?;
         }
-        let mut entries = self.entries();
+        let mut entries = lock(&self.entries);
         entries.has_changed |= entries.shared != state;
         entries.shared = state;
         Ok(())
     }
 
     pub(crate) fn set_stream(&self, id: &StreamId, state: Value) {
-        let mut entries = self.entries();
+        let mut entries = lock(&self.entries);
         entries.has_changed |= entries.streams.get(id) != Some(&state);
         entries.streams.insert(id.clone(), state);
     }
 
     pub(crate) fn count(&self, records: u64) {
-        self.entries().timer.count(records);
+        lock(&self.entries).timer.count(records);
     }
 
     /// Whether a checkpoint is due, counting `unsent` records that are about to be sent.
     pub(crate) fn is_due(&self, unsent: u64) -> bool {
-        self.entries().timer.is_due_at(Instant::now(), unsent)
+        lock(&self.entries).timer.is_due_at(Instant::now(), unsent)
     }
 
     /// Emits the state, unless it would repeat the last one.
     pub(crate) fn emit(&self) {
-        let mut entries = self.entries();
+        let mut entries = lock(&self.entries);
         let records = entries.timer.unsaved_records();
         entries.timer.reset();
         if !entries.has_changed && records == 0 {
@@ -94,9 +94,5 @@ impl GlobalStateWriter {
         };
         self.output
             .send(Message::state(StateMessage::Global { global }, records));
-    }
-
-    fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

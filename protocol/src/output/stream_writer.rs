@@ -15,7 +15,7 @@ use crate::output::Output;
 use crate::output::global_state::GlobalStateWriter;
 use crate::singer::RecordFormats;
 use crate::state::{Budget, Envelope, Progress, to_json};
-use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, StreamSettings, SyncMode};
+use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, StreamSettings, SyncMode, lock};
 
 /// A larger buffer, which only a huge record causes, is freed rather than reused.
 const MAX_SPARE_BYTES: usize = 16 << 20;
@@ -64,7 +64,7 @@ pub struct Batches {
 impl Batches {
     /// An empty batch.
     pub fn empty(&self) -> Batch {
-        let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
+        let spare = lock(&self.spare).pop();
         Batch::new(&self.stream, self.formats.clone(), spare.unwrap_or_default())
     }
 
@@ -74,10 +74,8 @@ impl Batches {
     }
 
     pub(crate) fn recycle(&self, buffer: Vec<u8>) {
-        if buffer.capacity() <= MAX_SPARE_BYTES
-            && let Ok(mut spare) = self.spare.lock()
-        {
-            spare.push(buffer);
+        if buffer.capacity() <= MAX_SPARE_BYTES {
+            lock(&self.spare).push(buffer);
         }
     }
 }

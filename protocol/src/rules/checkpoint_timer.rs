@@ -56,6 +56,15 @@ impl CheckpointTimer {
         self.is_due_at(Instant::now(), 0)
     }
 
+    /// Whether a checkpoint is due. If so the timer starts again, so the caller must save one.
+    pub fn take_due(&mut self) -> bool {
+        let is_due = self.is_due();
+        if is_due {
+            self.reset();
+        }
+        is_due
+    }
+
     /// Whether a checkpoint is due at `now`, with `uncounted` more records about to be sent.
     #[inline]
     pub fn is_due_at(&self, now: Instant, uncounted: u64) -> bool {

@@ -38,14 +38,10 @@ fn identifier(name: &str) -> String {
         return plain;
     }
     let suffix = format!("_{:08x}", xxh3_64(name.as_bytes()) as u32);
-    format!("{}{suffix}", truncated(&plain, LONGEST_NAME - suffix.len()))
-}
-
-fn truncated(text: &str, bytes: usize) -> &str {
-    let end = (0..=bytes)
-        .rfind(|end| text.is_char_boundary(*end))
-        .unwrap_or_default();
-    &text[..end]
+    format!(
+        "{}{suffix}",
+        &plain[..plain.floor_char_boundary(LONGEST_NAME - suffix.len())]
+    )
 }
 
 /// The table that a stream gets in a target that has one schema and normalizes names as Meltano's SDK does.
@@ -56,7 +52,7 @@ fn target_table(stream_name: &str) -> String {
     if let Some(digit @ b'0'..=b'9') = conformed.bytes().next() {
         conformed.replace_range(..1, &char::from(digit - b'0' + b'a').to_string());
     }
-    truncated(&conformed, LONGEST_NAME).to_owned()
+    conformed[..conformed.floor_char_boundary(LONGEST_NAME)].to_owned()
 }
 
 pub(super) fn refuse_shared_tables(streams: &[SelectedStream]) -> Result<()> {

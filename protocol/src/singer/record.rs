@@ -117,12 +117,9 @@ impl RecordFormat {
                 Rule::for_schema(schema)
             };
             if let Some(rule) = rule {
-                let mut label = Vec::new();
-                json::string(&mut label, field);
-                label.push(b':');
                 checks.push(Check {
                     field: field.clone(),
-                    label: Finder::new(&label).into_owned(),
+                    label: Finder::new(&json::label(field)).into_owned(),
                     rule,
                 });
             }

@@ -18,7 +18,7 @@ use super::versions::{self, Versions};
 use super::{Selection, foreign};
 use crate::message::StateMessage;
 use crate::state::{SavedStates, damaged, for_each_document, in_file};
-use crate::{Result, StreamId, SyncMode, input};
+use crate::{Result, StreamId, SyncMode, input, json};
 
 const POSITION: &str = "tidemark";
 const LOG_POSITION: &str = "tidemark_log";
@@ -136,7 +136,7 @@ impl Bookmarks {
                 .iter()
                 .map(|state| state["stream_descriptor"].clone())
                 .collect();
-            let earlier = earlier["stream_states"].as_array().into_iter().flatten();
+            let earlier = json::items(&earlier["stream_states"]);
             states.extend(
                 earlier
                     .filter(|state| !read.contains(&state["stream_descriptor"]))

@@ -56,10 +56,7 @@ impl SavedStates {
         let mut saved = self.streams.remove(id);
         // Some callers drop the namespace. The name alone is enough when only one stream has it.
         if saved.is_none() {
-            let bare = StreamId {
-                name: id.name.clone(),
-                namespace: None,
-            };
+            let bare = StreamId::bare(&id.name);
             let namesakes = catalog
                 .streams
                 .iter()

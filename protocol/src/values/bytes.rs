@@ -1,6 +1,7 @@
 //! Takes binary messages apart. Every length is checked against the bytes at hand, and nothing is allocated.
 
 use std::fmt;
+use std::str::FromStr;
 
 use crate::Error;
 
@@ -126,6 +127,12 @@ impl<'a> ByteReader<'a> {
         }
         Ok(Some(count.unsigned_abs()))
     }
+}
+
+/// Parses a value that a server sent as text.
+#[inline]
+pub fn parse_text<T: FromStr>(text: &str) -> Result<T, Malformed> {
+    text.parse().map_err(|_| Malformed)
 }
 
 #[cfg(test)]

@@ -19,6 +19,24 @@ pub struct StreamId {
     pub namespace: Option<String>,
 }
 
+impl StreamId {
+    /// The stream `name` in a schema, database or dataset.
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            namespace: Some(namespace.to_owned()),
+        }
+    }
+
+    /// A stream with no namespace.
+    pub fn bare(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            namespace: None,
+        }
+    }
+}
+
 impl fmt::Display for StreamId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.namespace {
@@ -276,6 +294,11 @@ impl ConfiguredStream {
         self.stream.json_schema["properties"]
             .as_object()
             .filter(|fields| !fields.is_empty())
+    }
+
+    /// Whether the catalog selects the field `name`.
+    pub fn selects(&self, name: &str) -> bool {
+        self.selection().is_none_or(|fields| fields.contains_key(name))
     }
 }
 

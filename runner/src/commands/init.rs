@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
-use tidemark_protocol::{Error, Result, Stream, SyncMode, fold_word, input};
+use tidemark_protocol::{Error, Result, Stream, SyncMode, fold_word, input, json};
 
 use crate::common::console;
-use crate::recipe::{Launch, variables};
+use crate::recipe::{ConnectorEntry, variables};
 use crate::source::Source;
 use crate::source::program::Program;
 use crate::source::selection;
@@ -46,11 +46,11 @@ pub(crate) fn execute(options: Options) -> Result<()> {
             path
         }
     });
-    let launch = Launch {
+    let launch = ConnectorEntry {
         name: options.source,
         command: command.map(|path| vec![path]),
         image: options.image,
-        ..Launch::default()
+        ..ConnectorEntry::default()
     };
     let mut source = Source::new(
         Program::find("source", &launch, &here).map_err(Error::config)?,
@@ -122,7 +122,7 @@ fn set(object: &mut Value, schemas: &[&Value], key: &str, text: &str) {
     let schemas_of = |name: &str| -> Vec<&Value> {
         let branches = schemas
             .iter()
-            .flat_map(|schema| schema["oneOf"].as_array().into_iter().flatten().chain([*schema]));
+            .flat_map(|schema| json::items(&schema["oneOf"]).chain([*schema]));
         branches
             .filter_map(|branch| branch["properties"].get(name))
             .collect()
@@ -140,7 +140,7 @@ fn set(object: &mut Value, schemas: &[&Value], key: &str, text: &str) {
 
 /// Puts a variable in place of each value that the spec calls secret, and lists those variables.
 fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variables: &mut Vec<String>) {
-    let branches = schema["oneOf"].as_array().into_iter().flatten().chain([schema]);
+    let branches = json::items(&schema["oneOf"]).chain([schema]);
     match value {
         Value::Object(fields) => {
             for branch in branches {

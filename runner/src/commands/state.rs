@@ -75,16 +75,10 @@ struct NamedCheckpoint<'a> {
 impl Command {
     pub(crate) fn execute(self) -> Result<()> {
         match self {
-            Self::List {
-                recipe: Some(recipe),
-                store,
-                json,
-            } => list(&Recipe::load(&recipe, &store)?.store()?, json),
-            Self::List {
-                recipe: None,
-                store,
-                json,
-            } => list(&stores::open(store.location.as_deref(), Path::new(""))?, json),
+            Self::List { recipe, store, json } => match recipe {
+                Some(recipe) => list(&Recipe::load(&recipe, &store)?.store()?, json),
+                None => list(&stores::open(store.location.as_deref(), Path::new(""))?, json),
+            },
             Self::Show { target, json } => show(&target, json),
             Self::Delete { target, streams } => delete(&target, &streams),
             Self::Import { target, file } => import(&target, &file),

@@ -3,14 +3,14 @@
 //! `tidemark-http` makes each request once, and [`retry`] repeats a whole step. A write whose reply was lost
 //! may have been applied, so only the caller knows what to look up before it writes again.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tidemark_http::{Api, Endpoint, Method, Reply, Request, StatusCode, Url};
-use tidemark_protocol::{Backoff, Error, Failure, Result, Secret};
+use tidemark_protocol::{Backoff, Error, Failure, Result, Secret, lock};
 
 use super::{interrupt, runtime};
 
@@ -117,7 +117,9 @@ impl Client {
         url: Url,
         body: Option<&Value>,
     ) -> Attempt<T> {
-        let silence = self.waiting_since().get_or_insert_with(Instant::now).elapsed();
+        let silence = lock(&self.waiting_since)
+            .get_or_insert_with(Instant::now)
+            .elapsed();
         let Some(time_left) = MAX_SILENCE.checked_sub(silence) else {
             return Err(self.given_up(action));
         };
@@ -126,7 +128,7 @@ impl Client {
             return Err(self.given_up(action));
         };
         let reply = outcome.map_err(|error| error.context(action))?;
-        *self.waiting_since() = None;
+        *lock(&self.waiting_since) = None;
         if reply.status != StatusCode::OK {
             return Err(self.refused(action, &reply));
         }
@@ -145,10 +147,6 @@ impl Client {
         request
     }
 
-    fn waiting_since(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The failure after [`MAX_SILENCE`], which is not retried.
     fn given_up(&self, action: &str) -> FailedAttempt {
         let seconds = MAX_SILENCE.as_secs();
@@ -162,7 +160,7 @@ impl Client {
 
     fn refused(&self, action: &str, reply: &Reply) -> FailedAttempt {
         let status = reply.status;
-        let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let body = reply.json();
         let reason = body["message"]
             .as_str()
             .or(body["error"].as_str())

@@ -1,14 +1,14 @@
 //! What people see on stderr: bars and tables in a terminal, plain lines in a log.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
 use comfy_table::{Table, presets};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter, Metadata, Record};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, lock};
 
 /// Hiding a shorter value would garble messages, and protect nothing.
 const MIN_SECRET_BYTES: usize = 4;
@@ -31,7 +31,7 @@ pub(crate) fn install() {
 
 /// Keeps a value out of the log from now on, even if a connector prints it.
 pub(crate) fn hide(secret: &str, placeholder: &str) {
-    let mut secrets = SECRETS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut secrets = lock(&SECRETS);
     // A connector may print a secret line by line, or inside JSON.
     let escaped = serde_json::Value::from(secret).to_string();
     let forms = secret
@@ -52,7 +52,7 @@ impl log::Log for Logger {
         if !self.enabled(record.metadata()) {
             return;
         }
-        let secrets = SECRETS.lock().unwrap_or_else(PoisonError::into_inner);
+        let secrets = lock(&SECRETS);
         let mut text = record.args().to_string();
         for (secret, placeholder) in secrets.iter() {
             text = text.replace(secret, placeholder);

@@ -17,37 +17,17 @@ pub(super) struct RecipeFile {
     pub(super) sinks: Option<Vec<SinkEntry>>,
 }
 
-/// How a connector is started: by one of `name`, `command` and `image`.
-#[derive(Clone, Default)]
-pub(crate) struct Launch {
+/// A source, or the destination of an `airbyte` sink. It is started by `name`, `command` or `image`.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys such as `name` and `config`")]
+pub(crate) struct ConnectorEntry {
     pub(crate) name: Option<String>,
     pub(crate) command: Option<Vec<String>>,
     pub(crate) image: Option<String>,
-    pub(crate) docker_args: Vec<String>,
-}
-
-/// A source, or the destination of an `airbyte` sink.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "keys such as `name` and `config`")]
-pub(crate) struct ConnectorEntry {
-    name: Option<String>,
-    command: Option<Vec<String>>,
-    image: Option<String>,
     #[serde(default)]
-    docker_args: Vec<String>,
-    pub(super) scope: Option<String>,
+    pub(crate) docker_args: Vec<String>,
+    pub(crate) scope: Option<String>,
     pub(crate) config: Option<Map<String, Value>>,
-}
-
-impl ConnectorEntry {
-    pub(crate) fn launch(&self) -> Launch {
-        Launch {
-            name: self.name.clone(),
-            command: self.command.clone(),
-            image: self.image.clone(),
-            docker_args: self.docker_args.clone(),
-        }
-    }
 }
 
 #[derive(Default, Deserialize)]

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use file::RecipeFile;
-pub(crate) use file::{ConnectorEntry, Launch, StreamEntry};
+pub(crate) use file::{ConnectorEntry, StreamEntry};
 use serde_json::{Map, Value};
 use tidemark_protocol::{Error, Result, input};
 
@@ -110,16 +110,16 @@ impl Recipe {
         if let Some(scope) = &entry.scope {
             config.insert("scope".to_owned(), self.expand(scope)?.into());
         }
-        Ok(Source::new(self.program("source", &entry.launch())?, config))
+        Ok(Source::new(self.program("source", entry)?, config))
     }
 
     /// The connector that an entry names. `role` is `source` or `destination`.
-    pub(crate) fn program(&self, role: &str, launch: &Launch) -> Result<Program> {
-        let word = launch
+    pub(crate) fn program(&self, role: &str, entry: &ConnectorEntry) -> Result<Program> {
+        let word = entry
             .name
             .as_deref()
             .unwrap_or(if role == "source" { role } else { "airbyte" });
-        Program::find(role, launch, &self.folder).map_err(|cause| self.error_at(word, cause))
+        Program::find(role, entry, &self.folder).map_err(|cause| self.error_at(word, cause))
     }
 
     pub(crate) fn store(&self) -> Result<Arc<dyn Store>> {

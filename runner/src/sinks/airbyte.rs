@@ -29,7 +29,7 @@ pub(crate) struct Config(ConnectorEntry);
 impl Config {
     fn resolve(&self, recipe: &Recipe) -> Result<(Program, String)> {
         let config = Value::Object(recipe.expand_all(&self.0.config)?).to_string();
-        Ok((recipe.program("destination", &self.0.launch())?, config))
+        Ok((recipe.program("destination", &self.0)?, config))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::Value;
-use tidemark_protocol::{Error, Result, WriteMode, assets, dates};
+use tidemark_protocol::{Error, Result, WriteMode, assets, dates, json};
 
 use super::Source;
 use super::selection::{self, SelectedStream, Selection};
@@ -64,10 +64,7 @@ fn can_be_windowed(stream: &SelectedStream, config: &Value) -> bool {
                 .as_str()
                 .is_some_and(|name| selection::is_named(&stream.id, name.trim()))
         };
-        return config["streams"]
-            .as_array()
-            .into_iter()
-            .flatten()
+        return json::items(&config["streams"])
             .any(|entry| is_this_stream(entry) && entry["window_column"].is_string());
     }
     let [cursor] = stream.configured.cursor() else {

@@ -90,10 +90,15 @@ impl Reply {
             .map(|(address, _)| address)
     }
 
+    /// The body as JSON, or null if it is not JSON.
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
     /// The string at a JSON pointer in the body, shortened for a message. Empty if there is none.
     pub fn text_at(&self, pointer: &str) -> String {
-        let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        body.pointer(pointer)
+        self.json()
+            .pointer(pointer)
             .and_then(|text| text.as_str())
             .unwrap_or_default()
             .trim_end_matches('.')

@@ -2,6 +2,7 @@
 //! replication.
 
 use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use rustls::{ClientConfig, RootCertStore, crypto};
 use socket2::{SockRef, TcpKeepalive};
 use tidemark_protocol::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::network;
 use crate::tls::{self, Identity, Verifier};
@@ -75,14 +76,36 @@ pub async fn relay(mut driver: TcpStream, mut session: Socket) -> io::Result<()>
     Ok(())
 }
 
-/// A random password, so that no other local program can use a loopback port that is meant for the driver.
-pub fn one_time_password() -> Result<String> {
-    let mut bytes = [0; 16];
-    crypto_provider()
-        .secure_random
-        .fill(&mut bytes)
-        .map_err(|_| Error::system("The system gave no random bytes"))?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+/// A local port on which a connector hands its own login over to the database driver.
+pub struct Loopback {
+    /// Accepts the driver's connection.
+    pub listener: TcpListener,
+    /// The listener's port on 127.0.0.1.
+    pub port: u16,
+    /// A random password, so that no other local program can use the port.
+    pub password: String,
+}
+
+impl Loopback {
+    /// Listens on a free port.
+    pub async fn open() -> Result<Self> {
+        let no_port = |error: io::Error| {
+            Error::system(format!("Cannot listen on a loopback port: {error}")).with_cause(error)
+        };
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .map_err(no_port)?;
+        let mut bytes = [0; 16];
+        crypto_provider()
+            .secure_random
+            .fill(&mut bytes)
+            .map_err(|_| Error::system("The system gave no random bytes"))?;
+        Ok(Self {
+            port: listener.local_addr().map_err(no_port)?.port(),
+            listener,
+            password: format!("{:032x}", u128::from_ne_bytes(bytes)),
+        })
+    }
 }
 
 #[allow(deprecated, reason = "the workspace builds no other provider")]

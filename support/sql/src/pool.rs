@@ -5,10 +5,10 @@
 //! run waits for an outage only once, not once for each stream.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::watchdog::{Monitor, Watchdog};
@@ -239,8 +239,4 @@ impl<S: Connect> Drop for Lease<S> {
             self.pool.has_abandoned_query.store(true, Ordering::Relaxed);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -121,10 +121,7 @@ impl Table {
 
     /// The indexes that [`select`](Self::select) gives, with no check of the catalog.
     pub fn selected(&self, configured: &ConfiguredStream) -> Vec<usize> {
-        let selection = configured.selection();
-        let is_selected = |column: &Column| {
-            column.is_readable && selection.is_none_or(|fields| fields.contains_key(&column.name))
-        };
+        let is_selected = |column: &Column| column.is_readable && configured.selects(&column.name);
         (0..self.columns.len())
             .filter(|index| is_selected(&self.columns[*index]))
             .collect()

@@ -47,8 +47,7 @@ impl<C: Encode> RowEncoder<C> {
         for index in selected {
             let column = &table.columns[*index];
             let mut prefix = vec![if fields.is_empty() { b'{' } else { b',' }];
-            json::string(&mut prefix, &column.name);
-            prefix.push(b':');
+            prefix.extend(json::label(&column.name));
             fields.push(Field {
                 name: column.name.clone(),
                 prefix,

@@ -4,6 +4,7 @@
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Map, Value, json};
 use tidemark_protocol::assets::{Asset, AssetId, Edge};
+use tidemark_protocol::json::{items, non_empty};
 
 use super::{dataset_id, lineage, table_id};
 
@@ -124,10 +125,6 @@ fn referenced_table(reference: &Value) -> Option<AssetId> {
     Some(table_id(part("projectId")?, part("datasetId")?, part("tableId")?))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 /// The API sends 64-bit integers as strings.
 fn number(value: &Value) -> Option<i64> {
     value.as_i64().or_else(|| value.as_str()?.parse().ok())
@@ -143,19 +140,4 @@ pub(super) fn time(milliseconds: &Value) -> Option<DateTime<Utc>> {
 
 fn rfc3339(time: Option<DateTime<Utc>>) -> Option<String> {
     Some(time?.to_rfc3339_opts(SecondsFormat::Micros, true))
-}
-
-/// Removes empty fields from an object, so that a cleared property and one that was never set compare equal.
-fn non_empty(object: Value) -> Map<String, Value> {
-    let Value::Object(mut fields) = object else {
-        return Map::new();
-    };
-    fields.retain(|_, value| match value {
-        Value::Null => false,
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-        _ => true,
-    });
-    fields
 }

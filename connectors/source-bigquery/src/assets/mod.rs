@@ -24,19 +24,15 @@ use crate::source::BigQuery;
 type CachedResource = Option<Box<str>>;
 
 fn dataset_id(project: &str, dataset: &str) -> AssetId {
-    let name = StreamId {
-        name: dataset.to_owned(),
-        namespace: None,
-    };
-    AssetId::new("dataset", format!("{project}:{dataset}"), name)
+    AssetId::new("dataset", format!("{project}:{dataset}"), StreamId::bare(dataset))
 }
 
 fn table_id(project: &str, dataset: &str, table: &str) -> AssetId {
-    let name = StreamId {
-        name: table.to_owned(),
-        namespace: Some(dataset.to_owned()),
-    };
-    AssetId::new("table", format!("{project}:{dataset}.{table}"), name)
+    AssetId::new(
+        "table",
+        format!("{project}:{dataset}.{table}"),
+        StreamId::new(dataset, table),
+    )
 }
 
 /// The dataset that contains an asset. For a dataset, its own name.

@@ -123,12 +123,11 @@ impl Api for LoginService {
 
     /// The reason for a refusal, in OAuth's format or in that of Google's APIs. Each part follows a colon.
     fn explain(&self, reply: &Reply) -> String {
-        let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let body = reply.json();
         let mut reason = String::new();
         for pointer in ["/error", "/error_description", "/error/message"] {
             if let Some(Value::String(part)) = body.pointer(pointer) {
-                reason.push_str(": ");
-                reason.push_str(part);
+                reason.extend([": ", part]);
             }
         }
         // Masked before it is shortened, so that the cut cannot leave a piece of a secret.

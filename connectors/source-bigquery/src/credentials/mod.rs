@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use login::Login;
-use tidemark_protocol::{Error, Result, Secret};
+use tidemark_protocol::{Error, Result, Secret, lock};
 use token::Token;
 
 use crate::config::Config;
@@ -104,16 +104,15 @@ impl Credentials {
     /// worthwhile.
     pub(crate) fn renew(&self) -> bool {
         self.must_renew.store(true, Ordering::Relaxed);
-        self.refused_since
-            .lock()
-            .is_ok_and(|mut since| since.get_or_insert_with(Instant::now).elapsed() < RENEWAL_WINDOW)
+        lock(&self.refused_since)
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            < RENEWAL_WINDOW
     }
 
     /// Call when a token is accepted, so that the next refusal opens a new [`RENEWAL_WINDOW`].
     pub(crate) fn note_accepted(&self) {
-        if let Ok(mut since) = self.refused_since.lock() {
-            *since = None;
-        }
+        *lock(&self.refused_since) = None;
     }
 }
 

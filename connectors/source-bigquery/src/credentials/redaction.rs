@@ -47,8 +47,7 @@ impl Secrets {
         for piece in text.split_inclusive(is_separator) {
             let word = piece.trim_end_matches(is_separator);
             if word.len() >= MIN_MASKED_LENGTH && self.0.iter().any(|secret| secret.contains(word)) {
-                masked.push_str("***");
-                masked.push_str(&piece[word.len()..]);
+                masked.extend(["***", &piece[word.len()..]]);
             } else {
                 masked.push_str(piece);
             }

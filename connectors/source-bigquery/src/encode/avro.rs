@@ -91,7 +91,7 @@ impl Decoder {
                 }
                 _ if is_list => return None,
                 (Kind::Record, "record", _) => {
-                    let labels = field.fields.iter().map(|member| super::label(&member.name));
+                    let labels = field.fields.iter().map(|member| json::label(&member.name));
                     Self::Record(
                         labels
                             .zip(member_decoders(schema, field.fields.iter())?)
@@ -183,7 +183,7 @@ impl Decoder {
                 }
                 _ => return Err(Malformed),
             },
-            Self::LocalMicros => super::timestamp(input.zigzag()?, false, out),
+            Self::LocalMicros => json::epoch_micros(out, input.zigzag()?, false),
         }
         Ok(nulled)
     }
@@ -198,7 +198,7 @@ fn scalar(kind: Kind, input: &mut ByteReader<'_>, out: &mut Vec<u8>) -> Encoded 
         Kind::Bytes => json::base64(out, input.avro_bytes()?),
         Kind::Date => json::date(out, i32::try_from(input.zigzag()?).map_err(|_| Malformed)?.into()),
         Kind::Time => json::time(out, input.zigzag()?.try_into().map_err(|_| Malformed)?, None),
-        Kind::Timestamp => super::timestamp(input.zigzag()?, true, out),
+        Kind::Timestamp => json::epoch_micros(out, input.zigzag()?, true),
         Kind::DateTime => super::datetime(utf8(input.avro_bytes()?)?, out)?,
         Kind::Json => return super::document(utf8(input.avro_bytes()?)?, out),
         _ => json::string(out, utf8(input.avro_bytes()?)?),

@@ -12,16 +12,6 @@ use tidemark_protocol::{Malformed, Nulled, json};
 /// The outcome of encoding a value: `Some` if JSON cannot hold the value, and null was written for it.
 pub(crate) type Encoded = Result<Option<Nulled>, Malformed>;
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
-
-/// The quoted name and the colon that come before a member's value.
-pub(crate) fn label(name: &str) -> Vec<u8> {
-    let mut label = Vec::new();
-    json::string(&mut label, name);
-    label.push(b':');
-    label
-}
-
 /// `unscaled` is an integer's text, whose last `scale` digits are the fraction. Trailing zeros are dropped.
 #[inline]
 fn decimal(unscaled: &str, scale: usize, out: &mut Vec<u8>) {
@@ -39,22 +29,12 @@ fn decimal(unscaled: &str, scale: usize, out: &mut Vec<u8>) {
     }
 }
 
-#[inline]
-fn timestamp(micros: i64, utc: bool, out: &mut Vec<u8>) {
-    json::timestamp(
-        out,
-        micros.div_euclid(MICROS_PER_DAY),
-        micros.rem_euclid(MICROS_PER_DAY).unsigned_abs(),
-        utc,
-    );
-}
-
 fn datetime(text: &str, out: &mut Vec<u8>) -> Result<(), Malformed> {
     let time: NaiveDateTime = text
         .parse()
         .or_else(|_| text.replacen(' ', "T", 1).parse())
         .map_err(|_| Malformed)?;
-    timestamp(time.and_utc().timestamp_micros(), false, out);
+    json::epoch_micros(out, time.and_utc().timestamp_micros(), false);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use bigdecimal::BigDecimal;
 use chrono::NaiveDate;
 use serde_json::Value;
-use tidemark_protocol::{Malformed, Nulled, json};
+use tidemark_protocol::{Malformed, Nulled, json, parse_text};
 
 use super::Encoded;
 use crate::field::{Field, Kind};
@@ -14,7 +14,7 @@ pub(crate) fn cell(field: &Field, cell: &Value, out: &mut Vec<u8>) -> Encoded {
     }
     let mut nulled = None;
     out.push(b'[');
-    for item in cell["v"].as_array().into_iter().flatten() {
+    for item in json::items(&cell["v"]) {
         Nulled::collect(&mut nulled, element(field, &item["v"], out)?);
         out.push(b',');
     }
@@ -38,7 +38,7 @@ fn element(field: &Field, value: &Value, out: &mut Vec<u8>) -> Encoded {
             let mut nulled = None;
             out.push(b'{');
             for (member, value) in field.fields.iter().zip(cells(value, field.fields.len())?) {
-                out.extend(super::label(&member.name));
+                out.extend(json::label(&member.name));
                 Nulled::collect(&mut nulled, cell(member, value, out)?);
                 out.push(b',');
             }
@@ -64,28 +64,24 @@ fn scalar(kind: Kind, text: Option<&str>, out: &mut Vec<u8>) -> Encoded {
         return Ok(None);
     };
     match kind {
-        Kind::Boolean => json::boolean(out, parse(text)?),
-        Kind::Integer => json::integer(out, parse(text)?),
-        Kind::Float => return Ok(json::float(out, parse::<f64>(text)?)),
+        Kind::Boolean => json::boolean(out, parse_text(text)?),
+        Kind::Integer => json::integer(out, parse_text(text)?),
+        Kind::Float => return Ok(json::float(out, parse_text::<f64>(text)?)),
         Kind::Numeric | Kind::BigNumeric => {
-            let number: BigDecimal = parse(text)?;
+            let number: BigDecimal = parse_text(text)?;
             // No BigQuery number has such an exponent, and writing it out could exhaust memory.
             if number.fractional_digit_count().abs() >= 100 {
                 return Err(Malformed);
             }
             out.extend_from_slice(number.normalized().to_plain_string().as_bytes());
         }
-        Kind::Date => json::date(out, parse::<NaiveDate>(text)?.to_epoch_days().into()),
-        Kind::Time => json::time(out, super::micros_of_day(parse(text)?), None),
+        Kind::Date => json::date(out, parse_text::<NaiveDate>(text)?.to_epoch_days().into()),
+        Kind::Time => json::time(out, super::micros_of_day(parse_text(text)?), None),
         Kind::DateTime => super::datetime(text, out)?,
-        Kind::Timestamp => super::timestamp(parse(text)?, true, out),
+        Kind::Timestamp => json::epoch_micros(out, parse_text(text)?, true),
         Kind::Json => return super::document(text, out),
         Kind::String | Kind::Bytes | Kind::Geography | Kind::Printed => json::string(out, text),
         Kind::Record | Kind::Range => return Err(Malformed),
     }
     Ok(None)
-}
-
-fn parse<T: std::str::FromStr>(text: &str) -> Result<T, Malformed> {
-    text.parse().map_err(|_| Malformed)
 }

@@ -2,7 +2,7 @@
 
 use gcp_bigquery_client::model::query_request::QueryRequest;
 use serde_json::{Value, json};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, json};
 
 use super::{Attempts, ResultPage, WAIT_MS, must_run_again, short_result};
 use crate::rest::Rest;
@@ -65,6 +65,6 @@ impl Rest {
 }
 
 fn cells(row: &Value) -> Row {
-    let cells = row["f"].as_array().into_iter().flatten();
+    let cells = json::items(&row["f"]);
     cells.map(|cell| cell["v"].as_str().map(str::to_owned)).collect()
 }

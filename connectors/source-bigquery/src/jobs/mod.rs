@@ -11,7 +11,7 @@ use gcp_bigquery_client::model::job_configuration_query::JobConfigurationQuery;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidemark_http::{Method, StatusCode, Url};
-use tidemark_protocol::{Backoff, Error, Result};
+use tidemark_protocol::{Backoff, Error, Result, lock};
 
 use crate::config::Config;
 use crate::field::Field;
@@ -84,7 +84,7 @@ impl Rest {
         let (job, done) = loop {
             let job = self.insert(sql, location).await?;
             let done = self.wait_for(&job).await?;
-            self.set_running(None);
+            *lock(&self.running) = None;
             if !must_run_again(&done, &mut attempts).await? {
                 break (job, done);
             }
@@ -121,7 +121,7 @@ impl Rest {
             query["destinationTable"] =
                 json!({"projectId": project, "datasetId": dataset, "tableId": job.job_id});
         }
-        self.set_running(Some(job.clone()));
+        *lock(&self.running) = Some(job.clone());
         let request = job.request(json!({"query": query}));
         let reply = self
             .send(Method::POST, self.url(project, &["jobs"], &[]), Some(&request))
@@ -196,7 +196,8 @@ impl Rest {
 
     /// Cancels the running query when a run ends early, because it would be billed for nothing.
     pub(crate) async fn cancel(&self) {
-        if let Some(job) = self.set_running(None) {
+        let running = lock(&self.running).take();
+        if let Some(job) = running {
             let url = self.job_url(&job, &["jobs", &job.job_id, "cancel"], &[]);
             // The run is ending, so nothing could be done about a failure.
             let _ = self.send(Method::POST, url, Some(&json!({}))).await;
@@ -228,11 +229,6 @@ impl Rest {
             .as_deref()
             .or(data_location)
             .map(str::to_owned)
-    }
-
-    /// Records the running job, and returns the previous one.
-    fn set_running(&self, job: Option<JobId>) -> Option<JobId> {
-        std::mem::replace(&mut *self.running.lock().ok()?, job)
     }
 }
 

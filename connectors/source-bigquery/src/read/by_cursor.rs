@@ -104,10 +104,9 @@ impl<'a> CursorTable<'a> {
     }
 
     fn start(&self, layout: Layout, from: Progress) -> Result<CursorPass<'a>, ReadError> {
-        let scan = Scan::start(self.context.source, layout, from.resume_point)?;
         Ok(CursorPass {
             context: self.context,
-            scan,
+            scan: Scan::start(self.context.source, layout, from.resume_point)?,
             columns: from.columns,
             read: from.read,
         })
@@ -208,9 +207,11 @@ impl<'a> CursorSource for CursorTable<'a> {
         _: &mut BigQueryCursorState,
         mark: Option<Cursor>,
     ) -> Result<Writers, ReadError> {
-        let mut seen = Observation::default();
-        seen.mark = mark;
-        seen.horizon = cursor::horizon(self.column.kind, self.opened()?.time);
+        let seen = Observation {
+            mark,
+            horizon: cursor::horizon(self.column.kind, self.opened()?.time),
+            ..Observation::default()
+        };
         Ok(Writers {
             seen,
             are_hidden: true,

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::condition::CursorColumn;
 use super::{ReadContext, partitions};
-use crate::encode::{self, Encoded};
+use crate::encode::Encoded;
 use crate::field::Field;
 
 pub(super) struct Layout {
@@ -70,7 +70,7 @@ impl Layout {
             if is_sent || cursor_rank.is_some() || partition.is_some() {
                 columns.push(FetchedColumn {
                     field: field.clone(),
-                    label: encode::label(&field.name),
+                    label: json::label(&field.name),
                     is_sent,
                     is_key: context.common.primary_key.contains(&index),
                     is_added: false,

@@ -105,10 +105,6 @@ impl Scan {
 
     /// Whether to checkpoint now. Returning `true` restarts the timer.
     pub(super) fn is_checkpoint_due(&mut self) -> bool {
-        let is_due = self.timer.is_due();
-        if is_due {
-            self.timer.reset();
-        }
-        is_due
+        self.timer.take_due()
     }
 }

@@ -25,12 +25,6 @@ impl From<BigQueryCursorState> for StreamState {
 }
 
 impl StreamState {
-    pub(crate) fn shrink(&mut self, max_hashes: usize) {
-        if let Self::Cursor(state) = self {
-            state.shrink(max_hashes);
-        }
-    }
-
     pub(crate) fn summary(&self) -> String {
         match self {
             Self::FullRefresh(_) => "in the middle of a full refresh".to_owned(),

@@ -10,7 +10,6 @@ use crate::config::OnBadMessage;
 use crate::native::MessageWithHeaders;
 use crate::payload::{self, MessagePart, PayloadError};
 
-const MILLIS_PER_DAY: i64 = 86_400_000;
 /// The years 1 to 9999, which destinations can store. A producer that sends microseconds lands far outside.
 const VALID_TIMESTAMPS: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
@@ -35,9 +34,7 @@ impl Encoder {
         policy: OnBadMessage,
         is_keyed: bool,
     ) -> Result<Self> {
-        let selection = configured.selection();
-        let is_selected = |name: &str| selection.is_none_or(|fields| fields.contains_key(name));
-        if policy == OnBadMessage::Keep && is_selected("value") && !is_selected("raw_value") {
+        if policy == OnBadMessage::Keep && configured.selects("value") && !configured.selects("raw_value") {
             return Err(Error::config(
                 "`on_bad_message` is keep, but the catalog lacks `raw_value`, which would hold the bytes. \
                  Refresh the schema, and select that field.",
@@ -45,7 +42,7 @@ impl Encoder {
         }
         let mut fields = Vec::new();
         for (name, field) in FIELDS {
-            if is_selected(name) {
+            if configured.selects(name) {
                 let separator = if fields.is_empty() { "" } else { "," };
                 fields.push((format!("{separator}\"{name}\":").into_bytes(), field));
             }
@@ -116,7 +113,9 @@ impl Encoder {
             (Field::Partition, ..) => json::integer(record.data, message.partition().into()),
             (Field::Offset, ..) => json::integer(record.data, message.offset()),
             (Field::Timestamp, ..) => match message.timestamp().to_millis() {
-                Some(millis) if VALID_TIMESTAMPS.contains(&millis) => write_timestamp(record.data, millis),
+                Some(millis) if VALID_TIMESTAMPS.contains(&millis) => {
+                    json::epoch_micros(record.data, millis * 1000, true)
+                }
                 Some(millis) => {
                     let start = record.data.len();
                     let nulled = Nulled::unrepresentable(format!("{millis} ms"), record.data);
@@ -138,7 +137,7 @@ impl Encoder {
                     Some(millis) if VALID_TIMESTAMPS.contains(&millis) => millis,
                     _ => Utc::now().timestamp_millis(),
                 };
-                write_timestamp(record.data, millis);
+                json::epoch_micros(record.data, millis * 1000, true);
             }
             _ => record.data.extend_from_slice(b"null"),
         }
@@ -203,11 +202,6 @@ impl Encoder {
 
 fn location(message: &impl MessageWithHeaders) -> String {
     format!("partition {}, offset {}", message.partition(), message.offset())
-}
-
-fn write_timestamp(out: &mut Vec<u8>, millis: i64) {
-    let micros_of_day = millis.rem_euclid(MILLIS_PER_DAY) as u64 * 1000;
-    json::timestamp(out, millis.div_euclid(MILLIS_PER_DAY), micros_of_day, true);
 }
 
 /// Headers are an array and not an object, because a name may occur twice.

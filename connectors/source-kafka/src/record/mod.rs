@@ -6,10 +6,11 @@ mod tests;
 
 pub(crate) use encoder::Encoder;
 use serde_json::{Value, json};
-use tidemark_protocol::{ColumnSize, ColumnType, FieldType, Result, Stream, SyncMode, change_fields};
+use tidemark_protocol::{
+    ColumnSize, ColumnType, FieldType, Result, Stream, StreamId, SyncMode, change_fields,
+};
 
 use crate::payload::Decoder;
-use crate::session::stream_id;
 
 #[derive(Clone, Copy)]
 enum Field {
@@ -76,7 +77,7 @@ pub(crate) fn stream(topic: &str, decoders: &Decoders, is_keyed: bool) -> Result
     }
     fields.push(("raw_value".to_owned(), FieldType::Binary.schema(true)));
 
-    let mut stream = Stream::new(stream_id(topic), fields);
+    let mut stream = Stream::new(StreamId::bare(topic), fields);
     stream.supported_sync_modes.push(SyncMode::Incremental);
     stream.is_resumable = true;
     stream.source_defined_cursor = true;

@@ -5,7 +5,6 @@ use std::sync::OnceLock;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tidemark_http::{Api, Client, Endpoint, Method, Reply, StatusCode, Url};
 use tidemark_protocol::{Error, Result, Secret};
 use tokio::runtime::Handle;
@@ -70,9 +69,8 @@ impl RegistryClient {
             .as_ref()
             .map_or("", Secret::expose);
         let authorization = (!username.is_empty()).then(|| tidemark_http::basic(username, password));
-        let http = Client::new(endpoint, Confluent { authorization })?;
         Ok(Self {
-            http,
+            http: Client::new(endpoint, Confluent { authorization })?,
             runtime: Handle::current(),
             subjects: OnceLock::new(),
         })
@@ -183,7 +181,7 @@ impl RegistryClient {
 }
 
 fn error_code(reply: &Reply) -> Option<u64> {
-    serde_json::from_slice::<Value>(&reply.body).ok()?["error_code"].as_u64()
+    reply.json()["error_code"].as_u64()
 }
 
 impl Api for Confluent {

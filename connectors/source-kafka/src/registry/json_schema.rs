@@ -1,7 +1,7 @@
 //! Finds the [`JsonType`] of a JSON Schema, with its references inlined.
 
 use serde_json::Value;
-use tidemark_protocol::FieldType;
+use tidemark_protocol::{FieldType, json};
 
 use super::client::NamedSchema;
 use super::json_type::{Inliner, JsonType};
@@ -59,7 +59,7 @@ impl Documents<'_> {
         }
         let mut type_of = |schema: &Value| self.json_type(schema, document, inliner);
         constraints.push(own_type(schema, &mut type_of));
-        constraints.extend(schema["allOf"].as_array().into_iter().flatten().map(&mut type_of));
+        constraints.extend(json::items(&schema["allOf"]).map(&mut type_of));
         for choices in ["oneOf", "anyOf"].iter().filter_map(|key| schema[key].as_array()) {
             constraints.push(JsonType::union(choices.iter().map(&mut type_of)));
         }

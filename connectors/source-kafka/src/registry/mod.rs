@@ -58,9 +58,8 @@ enum Schema {
 
 impl Registry {
     pub(crate) fn new(config: &RegistryConfig) -> Result<Self> {
-        let client = RegistryClient::new(config)?;
         Ok(Self {
-            client,
+            client: RegistryClient::new(config)?,
             strategy: config.deserialization_strategy,
         })
     }

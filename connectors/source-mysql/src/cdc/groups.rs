@@ -170,9 +170,18 @@ impl<'a> GroupReader<'a> {
         if self.dump.created.is_none() {
             self.open = None;
         }
-        let start = || FilePosition {
-            file: self.dump.position.file.clone(),
-            offset: event.at,
+        let begin = |gtid, micros: Option<i64>, is_transaction| OpenGroup {
+            group: Group {
+                start: FilePosition {
+                    file: self.dump.position.file.clone(),
+                    offset: event.at,
+                },
+                gtid,
+                micros: micros.unwrap_or_default(),
+                ..Group::default()
+            },
+            is_transaction,
+            ..OpenGroup::default()
         };
         let ending = match (content, &mut self.open) {
             (Content::Incident, _) => {
@@ -196,32 +205,14 @@ impl<'a> GroupReader<'a> {
                 },
                 open @ None,
             ) => {
-                let group = Group {
-                    start: start(),
-                    gtid,
-                    micros: micros.unwrap_or_default(),
-                    ..Group::default()
-                };
-                *open = Some(OpenGroup {
-                    group,
-                    is_transaction,
-                    ..OpenGroup::default()
-                });
+                *open = Some(begin(gtid, micros, is_transaction));
                 None
             }
             (Content::Begin { .. }, Some(_)) => return Err(Malformed.into()),
             // Airbyte's connector saves an offset just after a transaction's GTID event, so a dump may start
             // at `BEGIN`.
             (Content::Statement { text, .. }, open @ None) if *text == *b"BEGIN" => {
-                let group = Group {
-                    start: start(),
-                    ..Group::default()
-                };
-                *open = Some(OpenGroup {
-                    group,
-                    is_transaction: true,
-                    ..OpenGroup::default()
-                });
+                *open = Some(begin(None, None, true));
                 None
             }
             (_, None) => {

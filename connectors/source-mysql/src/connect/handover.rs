@@ -12,9 +12,9 @@ use mysql_common::packets::{AuthPlugin, HandshakePacket};
 use sqlx::mysql::MySqlSslMode;
 use sqlx::{ConnectOptions, MySqlConnection};
 use tidemark_net::socket;
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use super::{Server, ServerError, serialized};
 
@@ -38,18 +38,16 @@ impl Server {
     /// The inner error is the database's refusal.
     pub(super) async fn log_in_for_driver(&self) -> Result<sqlx::Result<MySqlConnection>> {
         let login = self.log_in(DRIVER_CAPABILITIES).await?;
-        let no_port = |error: io::Error| {
-            Error::system(format!("Cannot listen on a loopback port: {error}")).with_cause(error)
-        };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-            .await
-            .map_err(no_port)?;
-        let password = socket::one_time_password()?;
+        let socket::Loopback {
+            listener,
+            port,
+            password,
+        } = socket::Loopback::open().await?;
         let local = self
             .options
             .clone()
             .host(&Ipv4Addr::LOCALHOST.to_string())
-            .port(listener.local_addr().map_err(no_port)?.port())
+            .port(port)
             .ssl_mode(MySqlSslMode::Disabled)
             .password(&password);
         let hand_over = async {

@@ -5,7 +5,7 @@
 
 use chrono::{DateTime, Utc};
 use tidemark_protocol::cursor::Cursor;
-use tidemark_protocol::{FieldType, Malformed, utf8};
+use tidemark_protocol::{FieldType, Malformed, parse_text, utf8};
 use tidemark_sql::Dialect;
 use tidemark_sql::read::CursorColumn;
 use tidemark_table::{Column, CursorKind};
@@ -127,8 +127,8 @@ impl Dialect for OpenTable {
     #[inline]
     fn decode(kind: CursorKind, raw: &[u8]) -> Result<Option<Cursor>, Malformed> {
         Ok(match kind {
-            CursorKind::Integer => Some(Cursor::Integer(utf8(raw)?.parse().map_err(|_| Malformed)?)),
-            CursorKind::Decimal => Some(Cursor::Decimal(utf8(raw)?.parse().map_err(|_| Malformed)?)),
+            CursorKind::Integer => Some(Cursor::Integer(parse_text(utf8(raw)?)?)),
+            CursorKind::Decimal => Some(Cursor::Decimal(parse_text(utf8(raw)?)?)),
             CursorKind::Text => Some(Cursor::Text(sortable_text(raw))),
             _ => RawDateTime::parse(raw)?
                 .nearest()

@@ -55,10 +55,7 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
     let mut found = Vec::new();
     for configured in streams {
         let stream = &configured.stream;
-        let id = StreamId {
-            name: stream.name.clone(),
-            namespace: Some(schema(stream)),
-        };
+        let id = StreamId::new(&schema(stream), &stream.name);
         found.push(match tables.iter().find(|table| table.common.id == id) {
             Some(table) => refuse_hidden_columns(source, table, configured)
                 .await
@@ -67,15 +64,14 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
             // reason.
             None => {
                 let name = quote::relation(&id);
-                let misnamed = Error::config(format!(
-                    "no table or view is named exactly {name}. Refresh the catalog."
-                ));
                 match source
                     .database
                     .query(&format!("SELECT * FROM {name} LIMIT 0"))
                     .await
                 {
-                    Ok(_) => Err(misnamed),
+                    Ok(_) => Err(Error::config(format!(
+                        "no table or view is named exactly {name}. Refresh the catalog."
+                    ))),
                     Err(error) => Err(error),
                 }
             }
@@ -107,9 +103,8 @@ impl OpenTable {
         let selected = table.common.select(configured)?;
         let sql = format!(
             "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES \
-             WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
-            quote::text(table.common.id.namespace.as_deref().unwrap_or_default()),
-            quote::text(&table.common.id.name)
+             WHERE {}",
+            quote::is_table(&table.common.id)
         );
         let row = database.query_one(&sql).await?;
         Ok(OpenedTable {
@@ -229,8 +224,9 @@ impl Describe for OpenTable {
         let schema = id.namespace.as_deref().unwrap_or_default();
         let condition = format!("TABLE_NAME = {}", quote::text(&id.name));
         let tables = Table::list(&self.database, schema, &condition, self.has_booleans).await?;
-        let table = tables.into_iter().find(|table| table.common.id == *id);
-        let Some(table) = table else { return Ok(None) };
+        let Some(table) = tables.into_iter().find(|table| table.common.id == *id) else {
+            return Ok(None);
+        };
         let selected = table.common.selected(configured);
         Ok(Some(Self::new(
             Arc::clone(&self.database),

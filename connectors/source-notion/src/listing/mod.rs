@@ -13,14 +13,14 @@ mod roots;
 mod search;
 mod tree;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use chrono::{DateTime, Utc};
 use search::{Progress, Search};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidemark_protocol::feed::{Page, TimeRange};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, lock};
 use tree::Tree;
 
 use crate::api::{Object, last_edited};
@@ -65,7 +65,7 @@ impl<'a> Listing<'a> {
         if !is_complete {
             let token = serde_json::to_string(&position).map_err(Error::system)?;
             page.next = Some(token.clone());
-            *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some((token, position));
+            *lock(&self.latest) = Some((token, position));
         }
         Ok(page)
     }
@@ -90,7 +90,7 @@ impl<'a> Listing<'a> {
         let Some(token) = token else {
             return ListingPosition::default();
         };
-        match self.latest.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        match lock(&self.latest).take() {
             Some((latest, position)) if latest == token => position,
             // A token that version 0.1.0 saved may be a bare Notion cursor.
             _ => serde_json::from_str(token).unwrap_or_else(|_| ListingPosition {

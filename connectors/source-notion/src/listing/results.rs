@@ -5,8 +5,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tidemark_http::{Api, Client, Method, Reply, Request};
 use tidemark_protocol::Result;
+use tidemark_protocol::json::text;
 
-use crate::api::{self, NotionApi, Object, text};
+use crate::api::{self, NotionApi, Object};
 
 /// Later API versions omit page properties from search results, which would cost one request for each page.
 const VERSION: &str = "2026-03-11";

@@ -9,11 +9,12 @@ use std::collections::{BTreeSet, HashSet};
 use serde_json::Value;
 use tidemark_http::Client;
 use tidemark_protocol::feed::TimeRange;
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result};
 
 use super::search::{Progress, Search};
 use super::too_many_data_sources;
-use crate::api::{NotionApi, Object, text};
+use crate::api::{NotionApi, Object};
 
 /// How many missing roots the error names.
 const MAX_REPORTED_ROOTS: usize = 10;

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tidemark_http::Client;
 use tidemark_protocol::feed::Tokens;
+use tidemark_protocol::json::text;
 use tidemark_protocol::{Error, Result};
 
 use super::results::{self, RESULT_CAP, Results};
-use crate::api::{self, CONCURRENCY, NotionApi, Object, id_hash, text};
+use crate::api::{self, CONCURRENCY, NotionApi, Object, id_hash};
 
 /// A step ends after this many pages, or `STEP_ROUNDS` rounds of requests, so that the position can be saved.
 const STEP_PAGES: usize = 100;

@@ -47,14 +47,7 @@ impl Postgres {
             }
         };
         let path = [self.config.database.as_str(), schema, name].map(part).join(".");
-        AssetId::new(
-            "table",
-            path,
-            StreamId {
-                name: name.to_owned(),
-                namespace: Some(schema.to_owned()),
-            },
-        )
+        AssetId::new("table", path, StreamId::new(schema, name))
     }
 }
 

@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slot::{Lsn, Slot};
 use stream::SlotStream;
-use tidemark_protocol::{ConfiguredStream, Error, Malformed, Result, change_fields};
+use tidemark_protocol::{ConfiguredStream, Error, Malformed, Result, change_fields, parse_text};
 use tidemark_sql::cdc::{
     ChangeFields, ChangeWriter, CursorUnit, FollowedTable, LocationFields, Log, LogError, LogProblem,
     Provider, ServerClock,
@@ -92,12 +92,11 @@ impl Wal {
         let [Some(cluster), Some(timeline), Some(lsn), ..] = system.as_slice() else {
             return Err(Malformed.into());
         };
-        let timeline = timeline.parse().map_err(|_| Malformed)?;
-        let lsn: Lsn = lsn.parse().map_err(|_| Malformed)?;
+        let lsn: Lsn = parse_text(lsn)?;
         // A standby's queries see only what it has replayed. A new slot may begin in WAL not yet flushed.
         let end = WalPosition {
             cluster: cluster.clone(),
-            timeline,
+            timeline: parse_text(timeline)?,
             lsn: slot.replayed.unwrap_or(lsn).max(slot.confirmed),
         };
         Ok(Self {

@@ -30,8 +30,8 @@ pub(crate) struct PublishedTable {
 /// The table, or one of its partitions or children. The field names are the JSON keys in `list`'s query.
 #[derive(Deserialize)]
 struct Part {
-    oid: i64,
-    parent: Option<i64>,
+    oid: Oid,
+    parent: Option<Oid>,
     name: String,
     /// `relkind`: `p` is a partitioned table, which holds no rows itself.
     kind: char,
@@ -249,15 +249,13 @@ impl PublishedTable {
     }
 
     pub(super) fn oids(&self) -> impl Iterator<Item = Oid> {
-        self.parts.iter().map(|part| part.oid as Oid)
+        self.parts.iter().map(|part| part.oid)
     }
 
     /// Whether `oid` is a partitioned table. Its changes come from partitions with their own replica
     /// identities.
     pub(super) fn is_partitioned(&self, oid: Oid) -> bool {
-        self.parts
-            .iter()
-            .any(|part| part.oid as Oid == oid && part.kind == 'p')
+        self.parts.iter().any(|part| part.oid == oid && part.kind == 'p')
     }
 
     /// The table's basis, adjusted for the log: a part's rows are known only if it was always published and
@@ -305,9 +303,7 @@ impl PublishedTable {
 
     /// Each part's id and [`membership`](Part::membership).
     pub(super) fn memberships(&self) -> impl Iterator<Item = (Oid, &str)> {
-        self.parts
-            .iter()
-            .map(|part| (part.oid as Oid, part.membership.as_str()))
+        self.parts.iter().map(|part| (part.oid, part.membership.as_str()))
     }
 
     /// The transaction that last altered the publication itself, and the publication's owner.

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection};
 use tidemark_net::{network, socket};
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -33,17 +33,15 @@ impl Server {
         options: &PgConnectOptions,
     ) -> Result<sqlx::Result<PgConnection>> {
         let session = self.start_session(options, &SETTINGS).await?;
-        let no_port = |error: io::Error| {
-            Error::system(format!("Cannot listen on a loopback port: {error}")).with_cause(error)
-        };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-            .await
-            .map_err(no_port)?;
-        let password = socket::one_time_password()?;
+        let socket::Loopback {
+            listener,
+            port,
+            password,
+        } = socket::Loopback::open().await?;
         let local = options
             .clone()
             .host(&Ipv4Addr::LOCALHOST.to_string())
-            .port(listener.local_addr().map_err(no_port)?.port())
+            .port(port)
             .ssl_mode(PgSslMode::Disable)
             .password(&password);
         let hand_over = async {

@@ -50,7 +50,8 @@ impl Server {
             encoding: String::new(),
         };
         let mut reply = BytesMut::new();
-        frontend::startup_message(names.iter().chain(settings).copied(), &mut reply).map_err(unwritable)?;
+        frontend::startup_message(names.iter().chain(settings).copied(), &mut reply)
+            .map_err(Error::unexpected)?;
         let mut scram = ScramSha256::new(password, ChannelBinding::unsupported());
         loop {
             socket::send(&mut session.socket, &reply.split()).await?;
@@ -122,10 +123,6 @@ pub(super) fn message(tag: u8, body: &[u8]) -> Vec<u8> {
     [&[tag], &(body.len() as u32 + 4).to_be_bytes()[..], body].concat()
 }
 
-fn unwritable(error: io::Error) -> Error {
-    Error::system(&error).with_cause(error)
-}
-
 /// Writes the reply to one authentication request, if the request needs a reply.
 fn authenticate(
     mut request: ByteReader<'_>,
@@ -165,5 +162,5 @@ fn authenticate(
             ));
         }
     };
-    written.map_err(unwritable)
+    written.map_err(Error::unexpected)
 }

@@ -2,10 +2,8 @@
 //!
 //! The text is what the server prints under [`OUTPUT_SETTINGS`](crate::database::OUTPUT_SETTINGS).
 
-use std::str::FromStr;
-
 use chrono::NaiveDate;
-use tidemark_protocol::{json, utf8};
+use tidemark_protocol::{json, parse_text, utf8};
 
 use super::{Codec, Encoded, Malformed, Nulled};
 
@@ -15,9 +13,9 @@ pub(super) fn encode(codec: &Codec, raw: &[u8], out: &mut Vec<u8>) -> Encoded {
     let text = utf8(raw)?;
     match codec {
         Codec::Bool => json::boolean(out, raw == b"t"),
-        Codec::Integer | Codec::Oid => json::integer(out, parse(text)?),
-        Codec::Float { is_single: true } => return Ok(json::float(out, parse::<f32>(text)?)),
-        Codec::Float { .. } => return Ok(json::float(out, parse::<f64>(text)?)),
+        Codec::Integer | Codec::Oid => json::integer(out, parse_text(text)?),
+        Codec::Float { is_single: true } => return Ok(json::float(out, parse_text::<f32>(text)?)),
+        Codec::Float { .. } => return Ok(json::float(out, parse_text::<f64>(text)?)),
         Codec::Numeric => return numeric(text, out),
         Codec::Base64 => {
             let (pairs, _) = text
@@ -55,7 +53,7 @@ pub(super) fn money(raw: &[u8], decimals: u8, out: &mut Vec<u8>) -> Encoded {
     let digits: String = utf8(raw)?.chars().filter(char::is_ascii_digit).collect();
     let digits = format!(
         "{:0width$}",
-        parse::<u64>(&digits)?,
+        parse_text::<u64>(&digits)?,
         width = usize::from(decimals) + 1
     );
     let (whole, fraction) = digits.split_at(digits.len() - usize::from(decimals));
@@ -96,9 +94,9 @@ fn date(text: &str) -> Result<(i64, &str), Malformed> {
         None => (text, false),
     };
     let (year, rest) = text.split_once('-').ok_or(Malformed)?;
-    let year = i64::from(parse::<u32>(year)?);
+    let year = i64::from(parse_text::<u32>(year)?);
     let year = if is_bc { 1 - year } else { year };
-    let part = |start: usize| parse(rest.get(start..start + 2).ok_or(Malformed)?);
+    let part = |start: usize| parse_text(rest.get(start..start + 2).ok_or(Malformed)?);
     // Postgres has years beyond chrono's range, but the calendar repeats every 400 years (146,097 days).
     let date = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, part(0)?, part(3)?).ok_or(Malformed)?;
     Ok((
@@ -110,16 +108,11 @@ fn date(text: &str) -> Result<(i64, &str), Malformed> {
 /// The microseconds in `10`, `10:20`, `10:20:30` or `10:20:30.5`.
 #[inline]
 fn clock(text: &str) -> Result<u64, Malformed> {
-    let part = |start: usize| text.get(start..start + 2).map_or(Ok(0), parse::<u64>);
+    let part = |start: usize| text.get(start..start + 2).map_or(Ok(0), parse_text::<u64>);
     let fraction = match text.get(9..) {
         None => 0,
-        Some(digits) if digits.len() <= 6 => parse::<u64>(digits)? * 10_u64.pow(6 - digits.len() as u32),
+        Some(digits) if digits.len() <= 6 => parse_text::<u64>(digits)? * 10_u64.pow(6 - digits.len() as u32),
         Some(_) => return Err(Malformed),
     };
     Ok((part(0)? * 3600 + part(3)? * 60 + part(6)?) * 1_000_000 + fraction)
-}
-
-#[inline]
-fn parse<T: FromStr>(text: &str) -> Result<T, Malformed> {
-    text.parse().map_err(|_| Malformed)
 }

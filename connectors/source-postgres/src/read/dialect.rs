@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Datelike, Utc};
 use tidemark_protocol::cursor::Cursor;
-use tidemark_protocol::{Malformed, utf8};
+use tidemark_protocol::{Malformed, parse_text, utf8};
 use tidemark_sql::Dialect;
 use tidemark_sql::read::CursorColumn;
 use tidemark_table::cursor::DECIMAL_HORIZON;
@@ -103,7 +103,7 @@ impl Dialect for OpenTable {
                 } else {
                     utf8(&digits)?
                 };
-                Cursor::Decimal(digits.parse().map_err(|_| Malformed)?)
+                Cursor::Decimal(parse_text(digits)?)
             }
         }))
     }

@@ -239,10 +239,12 @@ impl Describe for OpenTable {
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Option<Self>> {
         let id = &self.table.id;
         let condition = format!("c.relname = {}", quote::text(&id.name));
-        let table = Table::list(&self.database, &condition, |found| found == id)
+        let Some(table) = Table::list(&self.database, &condition, |found| found == id)
             .await?
-            .pop();
-        let Some(table) = table else { return Ok(None) };
+            .pop()
+        else {
+            return Ok(None);
+        };
         let selected = table.to_common().selected(configured);
         Ok(Some(Self::new(&self.database, table, configured, selected)))
     }

@@ -29,10 +29,7 @@ impl Table {
         let mut tables = Vec::new();
         let mut may_be_special = Vec::new();
         for row in database.query(&sql).await? {
-            let id = StreamId {
-                namespace: Some(row.text(1).to_owned()),
-                name: row.text(2).to_owned(),
-            };
+            let id = StreamId::new(row.text(1), row.text(2));
             if is_wanted(&id) {
                 let kind = match row.text(3) {
                     "r" => TableKind::Table,

@@ -33,14 +33,7 @@ impl AssetId {
 
     /// An id for the other end of an edge, where only the URN matters.
     pub fn unnamed(kind: &str, path: &str) -> Self {
-        Self::new(
-            kind,
-            path.to_owned(),
-            StreamId {
-                name: String::new(),
-                namespace: None,
-            },
-        )
+        Self::new(kind, path.to_owned(), StreamId::bare(""))
     }
 }
 
@@ -120,14 +113,13 @@ impl Asset {
 
     /// Adds an object's fields to the properties, except those that are null or empty.
     pub fn set(&mut self, properties: Value) {
-        if let Value::Object(properties) = properties {
-            self.properties
-                .extend(properties.into_iter().filter(|(_, value)| match value {
-                    Value::Array(items) => !items.is_empty(),
-                    Value::Object(fields) => !fields.is_empty(),
-                    other => !other.is_null() && other != "",
-                }));
-        }
+        self.properties.extend(json::non_empty(properties));
+    }
+
+    /// Adds an edge to the asset of this `kind` and `path`, if there is a path.
+    pub fn link(&mut self, relation: &str, kind: &str, path: Option<&str>) {
+        self.edges
+            .extend(path.map(|path| Edge::to(relation, AssetId::unnamed(kind, path))));
     }
 
     /// The ETag that an earlier run saved with [`keep_etag`](Self::keep_etag). Returns `None` if the fields

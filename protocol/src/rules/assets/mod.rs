@@ -15,10 +15,7 @@ use crate::{Result, StreamId};
 
 /// The id of the `_assets` stream.
 pub fn stream_id() -> StreamId {
-    StreamId {
-        name: "_assets".to_owned(),
-        namespace: None,
-    }
+    StreamId::bare("_assets")
 }
 
 /// The tables, topics, models or pages of a source.

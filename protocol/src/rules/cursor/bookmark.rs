@@ -36,7 +36,6 @@ struct HeldMark {
 
 /// What a connector observed on the server before a read.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Observation {
     /// The highest cursor in the data that is not in the future.
     pub mark: Option<Cursor>,

@@ -138,10 +138,9 @@ impl<S: AsMut<State> + Serialize + DeserializeOwned> Sink<S> for Output<'_, S> {
             .sum();
         self.timer
             .set_max_records((size as u64 / 10).clamp(MIN_CHECKPOINT_RECORDS, CheckpointTimer::RECORDS));
-        if !self.timer.is_due() {
-            return Ok(());
+        if self.timer.take_due() {
+            self.stream.checkpoint(state)?;
         }
-        self.timer.reset();
-        self.stream.checkpoint(state)
+        Ok(())
     }
 }

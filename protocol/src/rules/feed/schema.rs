@@ -60,13 +60,7 @@ impl Schema {
     /// The stream, for `discover`.
     pub fn stream(&self) -> Stream {
         let field = |(kind, name): (Kind, &str)| (name.to_owned(), kind.schema());
-        let mut stream = Stream::new(
-            StreamId {
-                name: self.name.to_owned(),
-                namespace: None,
-            },
-            self.each_field().map(field),
-        );
+        let mut stream = Stream::new(StreamId::bare(self.name), self.each_field().map(field));
         stream.source_defined_primary_key = vec![vec![self.key.to_owned()]];
         if let Some(cursor) = self.cursor {
             stream.supported_sync_modes.push(SyncMode::Incremental);

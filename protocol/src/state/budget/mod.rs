@@ -11,12 +11,12 @@
 mod tests;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
 use super::packing::pack;
-use crate::{Error, Result, StreamId};
+use crate::{Error, Result, StreamId, lock};
 
 /// Unit tests scale every limit down by 16, so that they need not fill megabytes.
 const MIB: usize = if cfg!(test) { 1 << 16 } else { 1 << 20 };
@@ -77,7 +77,7 @@ impl Budget {
     /// Once any state has been refused, fails each stream that has no state yet. Its records would be read in
     /// vain.
     pub(crate) fn check_room_for(&self, stream: &StreamId) -> Result<()> {
-        let sizes = self.sizes();
+        let sizes = lock(&self.0);
         if sizes.has_refused && !sizes.latest.contains_key(&Some(stream.clone())) {
             return Err(sizes.refusal());
         }
@@ -87,7 +87,7 @@ impl Budget {
     /// Returns `state` in a form that fits, and counts its size instead of its owner's previous state. The
     /// owner is a stream, or `None` for the shared state.
     pub(crate) fn fit(&self, owner: Option<&StreamId>, state: Value, shrink: Shrink<'_>) -> Result<Value> {
-        let mut sizes = self.sizes();
+        let mut sizes = lock(&self.0);
         let key = owner.cloned();
         let previous = sizes.latest.get(&key).copied();
         let others = sizes.total - previous.unwrap_or(0);
@@ -128,11 +128,7 @@ impl Budget {
 
     /// Whether a state did not fit.
     pub(crate) fn has_refused(&self) -> bool {
-        self.sizes().has_refused
-    }
-
-    fn sizes(&self) -> MutexGuard<'_, Sizes> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).has_refused
     }
 }
 

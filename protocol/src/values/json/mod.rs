@@ -1,14 +1,17 @@
 //! Appends JSON values to a buffer, for row loops that cannot afford to build a `Value`.
 //!
 //! Every source writes dates and times through these functions, so that they all use one format.
+//! [`text`], [`items`] and [`non_empty`] are for code that does hold a `Value`.
 
 mod hash;
+mod read;
 mod string;
 mod verbatim;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 pub(crate) use hash::{content_hash, object_hash};
+pub use read::{items, non_empty, text};
 pub use string::string;
 pub use verbatim::{RejectedJson, verbatim};
 
@@ -18,6 +21,7 @@ use crate::Nulled;
 pub const LONGEST_NUMBER: usize = 1000;
 
 const MICROS_PER_SECOND: u64 = 1_000_000;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
 const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// Appends a whole number.
@@ -95,6 +99,25 @@ pub fn timestamp(out: &mut Vec<u8>, days: i64, micros_of_day: u64, utc: bool) {
         clock(out, micros_of_day);
         out.extend(utc.then_some(b'Z'));
     });
+}
+
+/// Like [`timestamp`], for microseconds since 1970.
+#[inline]
+pub fn epoch_micros(out: &mut Vec<u8>, micros: i64, utc: bool) {
+    timestamp(
+        out,
+        micros.div_euclid(MICROS_PER_DAY),
+        micros.rem_euclid(MICROS_PER_DAY).unsigned_abs(),
+        utc,
+    );
+}
+
+/// A field's quoted name and its colon, to be built once and copied into each record.
+pub fn label(name: &str) -> Vec<u8> {
+    let mut label = Vec::new();
+    string(&mut label, name);
+    label.push(b':');
+    label
 }
 
 /// Appends a time of day, and its offset in seconds east of UTC if it has one: `"10:20:30.000000+02:00"`.

@@ -8,13 +8,13 @@
 mod plan;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use chrono::{NaiveTime, TimeDelta, Utc};
 use clap::Args;
 use plan::{Plan, Window};
 use tidemark_protocol::dates::Span;
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, lock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::StoreFlag;
@@ -212,13 +212,7 @@ impl Backfill {
     /// One failing window does not stop the others.
     fn run_windows(&self, windows: &[Window], wanted: Vec<usize>, jobs: u8) -> Result<()> {
         let queue = Mutex::new(wanted.into_iter());
-        let next = || {
-            queue
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .next()
-                .filter(|_| interrupt::signal().is_none())
-        };
+        let next = || lock(&queue).next().filter(|_| interrupt::signal().is_none());
         let work = || {
             std::iter::from_fn(next)
                 .filter_map(|index| self.run_window(index, windows[index]).err())

@@ -19,7 +19,7 @@ use tidemark_protocol::message::{ConnectionStatus, Message};
 use tidemark_protocol::{Catalog, Error, Result};
 
 use crate::common::interrupt;
-use crate::recipe::Launch;
+use crate::recipe::ConnectorEntry;
 
 /// The variables that every connector gets.
 const ENVIRONMENT: [(&str, &str); 2] = [
@@ -45,13 +45,13 @@ enum Kind {
 
 impl Program {
     /// `role` is `source` or `destination`. A `name` beside a command or an image is only a label.
-    pub(crate) fn find(role: &str, launch: &Launch, folder: &Path) -> Result<Self, String> {
-        let (label, kind) = match (&launch.name, launch.command.as_deref(), &launch.image) {
+    pub(crate) fn find(role: &str, entry: &ConnectorEntry, folder: &Path) -> Result<Self, String> {
+        let (label, kind) = match (&entry.name, entry.command.as_deref(), &entry.image) {
             (_, None, Some(image)) => (
                 image.clone(),
                 Kind::Image {
                     name: image.clone(),
-                    docker_args: launch.docker_args.clone(),
+                    docker_args: entry.docker_args.clone(),
                 },
             ),
             (_, Some([program, arguments @ ..]), None) => {

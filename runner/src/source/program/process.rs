@@ -2,12 +2,12 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, ChildStderr, ChildStdin, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tidemark_protocol::{Error, Failure, Result};
+use tidemark_protocol::{Error, Failure, Result, lock};
 
 use super::{Lines, container};
 
@@ -17,13 +17,9 @@ const GRACE: Duration = Duration::from_secs(5);
 /// The connectors that have not been waited for, each with the id of its container.
 static RUNNING: Mutex<Vec<(Pid, Option<String>)>> = Mutex::new(Vec::new());
 
-fn running() -> MutexGuard<'static, Vec<(Pid, Option<String>)>> {
-    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Signals every connector, from any thread.
 pub(crate) fn signal_all(signal: Signal) {
-    for (pid, container) in running().iter() {
+    for (pid, container) in lock(&RUNNING).iter() {
         // Docker's client passes on every signal but KILL.
         if let Some(id) = container
             && signal == Signal::KILL
@@ -59,7 +55,7 @@ impl Process {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()?;
-        running().push((Pid::from_child(&child), container));
+        lock(&RUNNING).push((Pid::from_child(&child), container));
         let thread_label = label.to_owned();
         let stderr = child
             .stderr
@@ -85,7 +81,7 @@ impl Process {
 
     /// Once a process has been waited for, another one may get its id.
     fn unregister(&self) {
-        running().retain(|(pid, _)| *pid != Pid::from_child(&self.child));
+        lock(&RUNNING).retain(|(pid, _)| *pid != Pid::from_child(&self.child));
     }
 
     /// Waits for the exit, and makes an error of any but a clean one.

@@ -75,9 +75,8 @@ fn classify(error: RedisError) -> Error {
 
 impl Backend for RedisBackend {
     fn get(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>> {
-        let fields: [Option<Vec<u8>>; 2] =
+        let [value, version]: [Option<Vec<u8>>; 2] =
             self.run(cmd("HMGET").arg(self.name(key)).arg("value").arg("version"))?;
-        let [value, version] = fields;
         if value.is_none() && version.is_none() {
             return Ok(None);
         }

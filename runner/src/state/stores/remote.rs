@@ -1,9 +1,9 @@
 //! What Postgres, S3 and Redis share: their URL, retries, connections and the lock.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use tidemark_protocol::{Backoff, Error, Failure, Result, closest_match};
+use tidemark_protocol::{Backoff, Error, Failure, Result, closest_match, lock};
 use url::Url;
 
 use super::escapes::decode;
@@ -148,19 +148,15 @@ impl<C> Pool<C> {
         connect: impl FnOnce() -> Result<C>,
         work: impl FnOnce(&mut C) -> Result<T>,
     ) -> Result<T> {
-        let idle = self.idle().pop();
+        let idle = lock(&self.0).pop();
         let mut connection = match idle {
             Some(connection) => connection,
             None => connect()?,
         };
         // What broke one connection has most likely broken all.
-        let outcome = work(&mut connection).inspect_err(|_| self.idle().clear())?;
-        self.idle().push(connection);
+        let outcome = work(&mut connection).inspect_err(|_| lock(&self.0).clear())?;
+        lock(&self.0).push(connection);
         Ok(outcome)
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<C>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -3,11 +3,10 @@
 //! An outage is waited for only once. After one request has run out of attempts, the other streams' requests
 //! fail quickly.
 
-use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use reqwest::StatusCode;
-use tidemark_protocol::{Backoff, Error, Failure, Result, report_rate_limit};
+use tidemark_protocol::{Backoff, Error, Failure, Result, lock, report_rate_limit};
 use tokio::time::Instant;
 
 use super::attempt::{BodyMode, Outcome};
@@ -32,7 +31,7 @@ pub(super) enum Outage {
 
 impl<A: Api> Client<A> {
     pub(super) async fn send_with_retries(&self, request: &Request, mode: BodyMode) -> Result<Outcome> {
-        let max_failures = match self.outage().clone() {
+        let max_failures = match lock(&self.outage).clone() {
             None => A::ATTEMPTS,
             Some(Outage::Failing) => 1,
             Some(Outage::Silent(error)) => return Err(error),
@@ -47,7 +46,7 @@ impl<A: Api> Client<A> {
                 Ok((reply, response)) => {
                     let verdict = self.api.judge(&reply);
                     if verdict == Verdict::Final {
-                        *self.outage() = None;
+                        *lock(&self.outage) = None;
                         return Ok((reply, response));
                     }
                     silence = Duration::ZERO;
@@ -58,7 +57,7 @@ impl<A: Api> Client<A> {
                     // A reply that broke off may have been arriving for most of the elapsed time.
                     silence += began.elapsed().min(A::READ_TIMEOUT);
                     if silence >= MAX_SILENCE {
-                        *self.outage() = Some(Outage::Silent(error.clone()));
+                        *lock(&self.outage) = Some(Outage::Silent(error.clone()));
                         return Err(error);
                     }
                     (error, Verdict::Retry(None), false)
@@ -82,7 +81,7 @@ impl<A: Api> Client<A> {
                 self.begin_rate_limit(pause.min(MAX_RATE_LIMIT_WAIT));
             }
             if failures == max_failures {
-                self.outage().get_or_insert(Outage::Failing);
+                lock(&self.outage).get_or_insert(Outage::Failing);
                 return Err(error);
             }
             if rate_limits == MAX_RATE_LIMITS || waited > self.api.patience() {
@@ -98,12 +97,12 @@ impl<A: Api> Client<A> {
     /// The limit applies to the client's other requests too, even if this request gives up.
     fn begin_rate_limit(&self, length: Duration) {
         report_rate_limit(length);
-        let mut until = self.rate_limited_until();
+        let mut until = lock(&self.rate_limited_until);
         *until = (Instant::now() + length).max(*until);
     }
 
     async fn wait_out_rate_limit(&self) -> Result<()> {
-        let until = *self.rate_limited_until();
+        let until = *lock(&self.rate_limited_until);
         if until > Instant::now() + self.api.patience() {
             return Err(self.error(
                 Failure::Transient,
@@ -114,15 +113,5 @@ impl<A: Api> Client<A> {
             tokio::time::sleep_until(until).await;
         }
         Ok(())
-    }
-
-    fn outage(&self) -> MutexGuard<'_, Option<Outage>> {
-        self.outage.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn rate_limited_until(&self) -> MutexGuard<'_, Instant> {
-        self.rate_limited_until
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,8 +6,6 @@ use tidemark_table::Table;
 
 use super::CursorUnit;
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
-
 /// The fields of one log's records, as Airbyte's connector names them. Every log also has the change's type
 /// and times.
 #[derive(Clone, Copy)]
@@ -90,12 +88,7 @@ pub(super) struct FieldEncoder(Vec<(String, Field)>);
 
 impl FieldEncoder {
     pub(super) fn new(fields: ChangeFields, configured: &ConfiguredStream) -> Result<Self> {
-        let is_selected = |name: &str| {
-            configured
-                .selection()
-                .is_none_or(|fields| fields.contains_key(name))
-        };
-        if !is_selected(DELETED_AT) && !is_selected(CHANGE_TYPE) {
+        if !configured.selects(DELETED_AT) && !configured.selects(CHANGE_TYPE) {
             return Err(Error::config(format!(
                 "the catalog has neither `{DELETED_AT}` nor `{CHANGE_TYPE}`, so a deleted row would look \
                  like any other. Refresh the catalog, and select them."
@@ -103,7 +96,7 @@ impl FieldEncoder {
         }
         let mut selected = Vec::new();
         for (name, _, field) in fields.all() {
-            if is_selected(name) {
+            if configured.selects(name) {
                 selected.push((format!(",\"{name}\":"), field));
             }
         }
@@ -119,10 +112,7 @@ impl FieldEncoder {
                 Field::Cursor => json::integer(out, info.cursor),
                 Field::Location(index) => info.location.write(*index, out),
                 Field::DeletedAt if info.change != ChangeType::Deleted => out.extend_from_slice(b"null"),
-                Field::UpdatedAt | Field::DeletedAt => {
-                    let of_day = info.micros.rem_euclid(MICROS_PER_DAY).unsigned_abs();
-                    json::timestamp(out, info.micros.div_euclid(MICROS_PER_DAY), of_day, true);
-                }
+                Field::UpdatedAt | Field::DeletedAt => json::epoch_micros(out, info.micros, true),
                 Field::ChangeType => {
                     out.push(b'"');
                     out.extend_from_slice(info.change.as_str().as_bytes());

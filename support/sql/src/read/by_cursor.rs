@@ -195,10 +195,11 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
         if let Origin::Column(cursor) = &self.origin {
             return cursor.observe(state, mark).await;
         }
-        let mut seen = Observation::default();
-        seen.mark = mark;
         Ok(Writers {
-            seen,
+            seen: Observation {
+                mark,
+                ..Observation::default()
+            },
             are_hidden: false,
         })
     }

@@ -22,13 +22,9 @@ impl Tracking {
         ranges: Ranges,
         added: impl Iterator<Item = &'a str>,
     ) -> Self {
-        let mut null_fields = Vec::new();
-        for name in added {
-            let mut field = Vec::new();
-            json::string(&mut field, name);
-            field.extend_from_slice(b":null");
-            null_fields.push(field);
-        }
+        let null_fields = added
+            .map(|name| [&json::label(name)[..], b"null"].concat())
+            .collect();
         Self {
             column,
             ranges,

@@ -72,8 +72,10 @@ mod tests {
         let mut bookmark = Bookmark::default();
         let mut settled_at = |minute: i64, mark: i128| {
             let now = DateTime::UNIX_EPOCH + TimeDelta::minutes(minute);
-            let mut seen = Observation::default();
-            seen.mark = Some(Cursor::Integer(mark));
+            let mut seen = Observation {
+                mark: Some(Cursor::Integer(mark)),
+                ..Observation::default()
+            };
             list_hidden_writers(&mut seen, bookmark.awaited(), now);
             wait_for_hidden_writers(&mut seen, None, now);
             let delivery = bookmark.begin(&Ranges::all(), TimeDelta::zero(), seen);

@@ -89,8 +89,7 @@ impl<'a> Decoder<'a, '_> {
             Type::Record(fields) => {
                 self.out.raw(b"{");
                 for field in fields {
-                    self.out.raw(&field.quoted_name);
-                    self.out.raw(b":");
+                    self.out.raw(&field.label);
                     self.value(&field.kind, deeper(depth)?)?;
                     self.out.raw(b",");
                 }

@@ -54,8 +54,8 @@ enum Length {
 
 struct Field {
     name: String,
-    /// The name as a JSON string.
-    quoted_name: Vec<u8>,
+    /// The name as a JSON string, and a colon.
+    label: Vec<u8>,
     kind: Type,
 }
 

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
+use tidemark_protocol::json;
 
 use super::{Avro, Field, Length, Type};
 use crate::registry::client::NamedSchema;
@@ -127,7 +128,7 @@ impl Parser {
         let name = as_name(&field["name"])?;
         Ok(Field {
             name: name.into(),
-            quoted_name: quoted(name),
+            label: json::label(name),
             kind: self.parse(&field["type"], namespace)?,
         })
     }

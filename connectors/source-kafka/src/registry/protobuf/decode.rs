@@ -113,8 +113,7 @@ impl<'a> Decoder<'a, '_> {
             (_, fields) => {
                 self.out.raw(b"{");
                 for field in fields {
-                    self.out.raw(&field.quoted_name);
-                    self.out.raw(b":");
+                    self.out.raw(&field.label);
                     self.field(field, &entries, depth)?;
                     self.out.raw(b",");
                 }

@@ -43,8 +43,8 @@ enum JsonForm {
 struct Field {
     number: u32,
     name: String,
-    /// The name as a JSON string.
-    quoted_name: Vec<u8>,
+    /// The name as a JSON string, and a colon.
+    label: Vec<u8>,
     kind: Kind,
     /// The index of the field's type, if that is a message.
     message: Option<usize>,

@@ -8,7 +8,7 @@ use tidemark_protocol::json;
 use super::decode::enum_value;
 use super::{Cardinality, Declaration, Field, JsonForm, Message, Protobuf, imports};
 use crate::registry::client::NamedSchema;
-use crate::registry::value_writer::{ValueWriter, quoted};
+use crate::registry::value_writer::ValueWriter;
 
 /// The index of each message type, by its full name.
 struct MessageIndexes(HashMap<String, usize>);
@@ -80,7 +80,7 @@ impl MessageIndexes {
         Field {
             number: field.number(),
             name: field.name().into(),
-            quoted_name: quoted(field.name()),
+            label: json::label(field.name()),
             kind: field.kind(),
             message: field
                 .kind()

@@ -242,9 +242,8 @@ impl<'a> History<'a> {
         let id = &self.tables[index].common.id;
         let sql = format!(
             "SELECT max(SUBSTRING_INDEX(TABLE_COLLATION, '_', 1)) FROM information_schema.TABLES
-             WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
-            quote::text(id.namespace.as_deref().unwrap_or_default()),
-            quote::text(&id.name)
+             WHERE {}",
+            quote::is_table(id)
         );
         let row = self.binlog.source.database.query_one(&sql).await?;
         let Some(charset) = row.get(0).map(String::from) else {

@@ -62,8 +62,8 @@ pub(super) fn effects(
             effects.push((table.clone(), Effect::Emptied));
         } else if skip(&["IMPORT", "EXCHANGE", "CONVERT"], &["PARTITION", "TABLESPACE"]) {
             effects.push((table.clone(), Effect::Refilled));
-            if let Some(keyword) = clause.0.iter().position(|token| token.is("TABLE")) {
-                effects.push((Tokens(&clause.0[keyword + 1..]).table(schema)?, Effect::Refilled));
+            if let Some(mut other) = clause.after("TABLE") {
+                effects.push((other.table(schema)?, Effect::Refilled));
             }
         } else if skip(&["CONVERT"], &["TABLE"]) {
             effects.extend([

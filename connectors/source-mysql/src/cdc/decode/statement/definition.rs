@@ -88,24 +88,17 @@ impl Definition {
         if attributes.is_unsigned {
             full_type += " unsigned";
         }
-        let Attributes {
-            position,
-            is_required,
-            is_auto_increment,
-            is_generated,
-            ..
-        } = attributes;
         let column = DeclaredColumn {
             name,
             full_type,
             charset,
         }
-        .with_nullability(!is_required && !is_auto_increment);
+        .with_nullability(!attributes.is_required && !attributes.is_auto_increment);
         Some(Self {
             column,
-            position,
-            is_auto_increment,
-            is_generated,
+            position: attributes.position,
+            is_auto_increment: attributes.is_auto_increment,
+            is_generated: attributes.is_generated,
         })
     }
 }
