@@ -48,9 +48,10 @@ impl Rest {
             };
             let Some(pause) = pauses.next() else {
                 return Err(Error::transient(format!(
-                    "BigQuery listed {} of the {total} tables that it counts in the dataset {dataset}. Run \
+                    "BigQuery listed {} of the {} that it counts in the dataset {dataset}. Run \
                      again later.",
-                    items.len()
+                    items.len(),
+                    tidemark_protocol::counted(total as u64, "table")
                 )));
             };
             tokio::time::sleep(pause).await;

@@ -119,14 +119,28 @@ fn with_remedy(message: &str, reason: &str, status: u16) -> String {
 }
 
 /// The error in a reply's body. Both fields are empty if there is none.
-#[derive(Default)]
-struct ApiError {
+#[derive(Debug, Default)]
+pub(crate) struct ApiError {
     /// BigQuery's error code, such as `notFound`.
     reason: String,
     message: String,
 }
 
+impl std::fmt::Display for ApiError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "BigQuery's reason: {}", self.reason)
+    }
+}
+
+impl std::error::Error for ApiError {}
+
 impl ApiError {
+    /// Whether the account may run no job at all. A denied dataset has the same code, `accessDenied`, so only
+    /// the permission that BigQuery's message names tells the two apart.
+    pub(crate) fn denies_jobs(&self) -> bool {
+        self.message.contains("bigquery.jobs.create")
+    }
+
     fn of(reply: &Reply) -> Self {
         if reply.status.is_success() {
             return Self::default();
@@ -178,14 +192,16 @@ impl Rest {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
-        self.client
-            .parse(reply)
-            .map_err(|error| match ApiError::of(reply).reason.as_str() {
+        self.client.parse(reply).map_err(|error| {
+            let cause = ApiError::of(reply);
+            match cause.reason.as_str() {
                 // The HTTP status of these two errors suggests the wrong kind of failure.
-                "quotaExceeded" => Error::transient(error.to_string()),
-                "bytesBilledLimitExceeded" => Error::config(error.to_string()),
-                _ => error,
-            })
+                "quotaExceeded" => Error::transient(error.to_string()).with_cause(cause),
+                "bytesBilledLimitExceeded" => Error::config(error.to_string()).with_cause(cause),
+                _ if cause.message.is_empty() => error,
+                _ => error.with_cause(cause),
+            }
+        })
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, url: Url) -> Result<T> {

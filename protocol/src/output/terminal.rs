@@ -96,6 +96,7 @@ impl Terminal {
                 self.open_streams = 0;
                 // Finishing moves the bar's position to the estimate.
                 let (rows, seconds) = (HumanCount(self.bar.position()), self.bar.elapsed().as_secs_f64());
+                let noun = if rows.0 == 1 { "row" } else { "rows" };
                 self.bar.finish_and_clear();
                 let ending = if status == Status::Complete {
                     ""
@@ -104,7 +105,7 @@ impl Terminal {
                 };
                 let _ = writeln!(
                     io::stderr(),
-                    "{}  {rows} rows in {seconds:.1} s{ending}",
+                    "{}  {rows} {noun} in {seconds:.1} s{ending}",
                     self.bar.prefix()
                 );
             }

@@ -6,8 +6,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{FileKind, damaged, for_each_document, is_empty, states_in};
-use crate::message::StateMessage;
-use crate::{ConfiguredCatalog, Result, StreamId};
+use crate::message::{InvalidState, StateMessage};
+use crate::{ConfiguredCatalog, Error, Result, StreamId};
 
 /// The latest state of each stream in a state file.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl SavedStates {
 
     /// Applies the states in one JSON value.
     pub(crate) fn add(&mut self, json: &str) -> Result<()> {
-        for state in states_in(json).map_err(damaged)? {
+        for state in states_in(json).map_err(refusal)? {
             self.apply(state);
         }
         Ok(())
@@ -66,5 +66,14 @@ impl SavedStates {
             }
         }
         saved.filter(|saved| !is_empty(saved))
+    }
+}
+
+fn refusal(problem: InvalidState) -> Error {
+    match problem {
+        InvalidState::Legacy => {
+            Error::config(format!("{problem}. Clear the state to read everything again."))
+        }
+        InvalidState::Malformed(_) => damaged(problem),
     }
 }

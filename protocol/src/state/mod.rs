@@ -4,21 +4,21 @@
 //! could skip records, and a silent restart could flood a destination.
 
 mod budget;
-pub mod documents;
 mod envelope;
 mod file;
 mod packing;
+pub mod state_documents;
 
 use std::path::Path;
 
 pub(crate) use budget::Budget;
-pub(crate) use documents::{FileKind, for_each_document, states_in};
 pub(crate) use envelope::{Envelope, Progress};
 pub(crate) use file::SavedStates;
 pub use packing::unpack_state;
 pub(crate) use packing::{compress, decompress};
 use serde::Serialize;
 use serde_json::Value;
+pub(crate) use state_documents::{FileKind, for_each_document, states_in};
 
 use crate::{Error, Result};
 

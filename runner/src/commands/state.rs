@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use clap::{Args, Subcommand};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tidemark_protocol::{Error, Result, closest_match};
+use tidemark_protocol::{Error, Result, closest_match, counted};
 
 use crate::cli::StoreFlag;
 use crate::common::console;
@@ -242,7 +242,7 @@ fn import(target: &Target, file: &Path) -> Result<()> {
     let (store, name) = target.open()?;
     let mut document = Document::locked(&store, Checkpoint::key(&name))?;
     let earlier: Checkpoint = document.load_to_replace()?.unwrap_or_default();
-    let positions = console::counted(imported.state.positions().count() as u64, "position");
+    let positions = counted(imported.state.positions().count() as u64, "position");
     document.save(&Checkpoint {
         state: imported.state,
         overwrites: Default::default(),

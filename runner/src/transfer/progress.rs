@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar};
 
+use tidemark_protocol::counted;
+
 use crate::common::console;
 use crate::source::selection::Selection;
 
@@ -61,7 +63,7 @@ impl Progress {
                     "{}: {}: {} so far",
                     self.label,
                     self.streams[stream].name,
-                    console::counted(records, "record")
+                    counted(records, "record")
                 );
                 self.logged_at = Instant::now();
             }
@@ -93,7 +95,7 @@ impl Progress {
                     outcome.to_owned(),
                 ]);
             } else {
-                let records = console::counted(stream.records, "record");
+                let records = counted(stream.records, "record");
                 log::info!("{}: {}: {records} in {took}, {outcome}", self.label, stream.name);
             }
         }

@@ -13,6 +13,7 @@ use super::{CachedResource, concurrently, dataset_id, describe, table_id};
 use crate::jobs::JOB_ID_PREFIX;
 use crate::jobs::metadata::Row;
 use crate::quote;
+use crate::rest::ApiError;
 use crate::rest::Found;
 use crate::source::BigQuery;
 
@@ -136,9 +137,10 @@ impl BigQuery {
                     }
                 }
                 // One denied dataset fails the whole query, so split the group to find it. That is pointless
-                // if the account may not run jobs at all. BigQuery reports both as `accessDenied`, so only
-                // the permission named in its message tells them apart.
-                Err(error) if datasets.len() > 1 && !error.to_string().contains("bigquery.jobs.create") => {
+                // if the account may not run jobs at all.
+                Err(error)
+                    if datasets.len() > 1 && !error.find_cause().is_some_and(ApiError::denies_jobs) =>
+                {
                     groups.extend(datasets.chunks(datasets.len().div_ceil(2)).rev());
                 }
                 Err(error) => {

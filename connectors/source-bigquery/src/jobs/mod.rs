@@ -278,7 +278,8 @@ impl Default for Attempts {
 
 pub(crate) fn short_result(sent: u64, total: u64) -> Error {
     Error::transient(format!(
-        "BigQuery sent {sent} of the {total} rows in a query's result. Run again."
+        "BigQuery sent {sent} of the {} in a query's result. Run again.",
+        tidemark_protocol::counted(total as u64, "row")
     ))
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
-use super::{Broker, Position, Topic};
+use super::{Broker, PartitionOffset, Topic};
 use crate::harness::wait::WAIT_LIMIT;
 use crate::{unique_name, wait_until};
 
@@ -31,7 +31,7 @@ impl Group {
     }
 
     /// Commits each position as the next offset to read. The group must have no live member.
-    pub fn commit(&self, topic: &Topic, positions: &[Position]) {
+    pub fn commit(&self, topic: &Topic, positions: &[PartitionOffset]) {
         let offsets = topic.list(
             positions
                 .iter()
@@ -44,7 +44,7 @@ impl Group {
     }
 
     /// What the group has committed in a topic.
-    pub fn committed(&self, topic: &Topic) -> Vec<Position> {
+    pub fn committed(&self, topic: &Topic) -> Vec<PartitionOffset> {
         let partitions = topic.list((0..topic.end_offsets().len() as i32).map(|id| (id, Offset::Invalid)));
         let offsets = self
             .consumer()

@@ -16,7 +16,7 @@ pub use broker::{Broker, BrokerBuilder};
 pub use event::Event;
 pub use group::{Group, Member};
 pub use listener::{Listener, READER};
-pub use producer::{Position, Transaction};
+pub use producer::{PartitionOffset, Transaction};
 pub use topic::Topic;
 pub use torture::Torture;
 

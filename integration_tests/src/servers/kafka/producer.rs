@@ -13,12 +13,12 @@ use crate::harness::wait::WAIT_LIMIT;
 use crate::{unique_name, wait_until};
 
 /// A partition, and an offset in it.
-pub type Position = (i32, i64);
+pub type PartitionOffset = (i32, i64);
 
 /// How many messages may await their acknowledgement. Well within librdkafka's queue.
 const MAX_IN_FLIGHT: usize = 20_000;
 
-type Delivery = (usize, KafkaResult<Position>);
+type Delivery = (usize, KafkaResult<PartitionOffset>);
 
 struct Reporter(Sender<Delivery>);
 
@@ -88,10 +88,14 @@ impl Producer {
     }
 
     /// Returns each message's position, once all are acknowledged.
-    pub(super) fn send(&self, topic: &str, events: impl IntoIterator<Item: Into<Event>>) -> Vec<Position> {
+    pub(super) fn send(
+        &self,
+        topic: &str,
+        events: impl IntoIterator<Item: Into<Event>>,
+    ) -> Vec<PartitionOffset> {
         let mut positions = Vec::new();
         let mut acknowledged = 0;
-        let mut await_deliveries = |positions: &mut Vec<Position>, max_pending: usize| {
+        let mut await_deliveries = |positions: &mut Vec<PartitionOffset>, max_pending: usize| {
             while positions.len() - acknowledged > max_pending {
                 self.client.poll(Duration::from_millis(2));
                 for (index, result) in self.deliveries.try_iter() {
@@ -104,7 +108,7 @@ impl Producer {
             let event: Event = event.into();
             let queued = self.client.send(event.record(topic, positions.len()));
             queued.map_err(|(error, _)| error).expect("queue a message");
-            positions.push(Position::default());
+            positions.push(PartitionOffset::default());
             await_deliveries(&mut positions, MAX_IN_FLIGHT);
         }
         await_deliveries(&mut positions, 0);
@@ -131,7 +135,7 @@ impl Transaction {
     }
 
     /// The messages are in the log when this returns.
-    pub fn produce(&mut self, events: impl IntoIterator<Item: Into<Event>>) -> Vec<Position> {
+    pub fn produce(&mut self, events: impl IntoIterator<Item: Into<Event>>) -> Vec<PartitionOffset> {
         let positions = self.producer.send(self.topic.name(), events);
         self.partitions
             .extend(positions.iter().map(|(partition, _)| partition));

@@ -7,7 +7,7 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use super::producer::Producer;
-use super::{Broker, Event, Position, Transaction};
+use super::{Broker, Event, PartitionOffset, Transaction};
 use crate::harness::wait::WAIT_LIMIT;
 use crate::{Connector, Stream, wait_until};
 
@@ -83,7 +83,7 @@ impl Topic {
     }
 
     /// Takes [`Event`]s, JSON values or strings, and returns each message's position.
-    pub fn produce(&self, events: impl IntoIterator<Item: Into<Event>>) -> Vec<Position> {
+    pub fn produce(&self, events: impl IntoIterator<Item: Into<Event>>) -> Vec<PartitionOffset> {
         self.produce_with(&[], events)
     }
 
@@ -92,7 +92,7 @@ impl Topic {
         &self,
         settings: &[(&str, &str)],
         events: impl IntoIterator<Item: Into<Event>>,
-    ) -> Vec<Position> {
+    ) -> Vec<PartitionOffset> {
         Producer::new(&self.broker, settings).send(&self.name, events)
     }
 
@@ -167,7 +167,7 @@ impl Topic {
     }
 
     /// The sorted positions of the committed messages that the topic still holds.
-    pub fn retained(&self) -> Vec<Position> {
+    pub fn retained(&self) -> Vec<PartitionOffset> {
         let consumer = self.consumer("read_committed");
         let mut unfinished = self.partitions(&consumer);
         consumer

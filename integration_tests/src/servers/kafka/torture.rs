@@ -11,7 +11,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::producer::Producer;
-use super::{Broker, Event, Position, Topic};
+use super::{Broker, Event, PartitionOffset, Topic};
 use crate::suites::torture::{Feed, Table, Target, any_magnitude, pause, pause_before_commit};
 use crate::{Record, wait_until};
 
@@ -49,7 +49,7 @@ struct Batch {
     topic: &'static str,
     /// Ids and versions.
     rows: Vec<(i64, i64)>,
-    positions: Vec<Position>,
+    positions: Vec<PartitionOffset>,
 }
 
 impl Torture {

@@ -36,10 +36,10 @@ impl Watch {
     #[track_caller]
     fn expect(&mut self, connector: &Connector, expected: &[&str]) -> Output {
         let output = self.run(connector);
-        let spelled = output
+        let encoded = output
             .records()
             .map(|asset| format!("{} {}", asset.raw("name"), asset.raw("_change_type")));
-        let mut changes: Vec<_> = spelled.map(|change| change.replace('"', "")).collect();
+        let mut changes: Vec<_> = encoded.map(|change| change.replace('"', "")).collect();
         changes.sort();
         assert_eq!(changes, expected, "{output}");
         output

@@ -22,7 +22,7 @@ fn assets_have_meteors_entities_and_edges() {
             .expect(name)
     };
     let edges = |name: &str| -> Vec<_> {
-        let spell = |edge: &Value| {
+        let describe = |edge: &Value| {
             format!("{} {}", edge["type"], edge["target_urn"])
                 .replace(URN, "")
                 .replace('"', "")
@@ -31,7 +31,7 @@ fn assets_have_meteors_entities_and_edges() {
             .as_array()
             .unwrap()
             .iter()
-            .map(spell)
+            .map(describe)
             .collect()
     };
     assert_eq!(rows.len(), 6);

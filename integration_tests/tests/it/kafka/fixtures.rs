@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use integration_tests::servers::kafka::{Event, Position, Topic};
+use integration_tests::servers::kafka::{Event, PartitionOffset, Topic};
 use integration_tests::{Connector, Output, Record, Running, Stream};
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ pub(super) fn numbers(output: &Output) -> Vec<i64> {
 }
 
 /// The partition and offset of every record, sorted, with repeats kept.
-pub(super) fn positions(output: &Output) -> Vec<Position> {
+pub(super) fn positions(output: &Output) -> Vec<PartitionOffset> {
     let position = |record: &Record| {
         (
             record.raw("partition").parse().unwrap(),

@@ -12,7 +12,7 @@ use integration_tests::servers::postgres::{self, Database};
 use integration_tests::{servers::redis, servers::s3, unique_name};
 
 /// An empty store of one test's own.
-struct Place {
+struct TestStore {
     /// A server's address in it is `127.0.0.1:PORT`.
     location: String,
     /// What a server checks, as `location` writes it.
@@ -21,7 +21,7 @@ struct Place {
     plant: Box<dyn Fn(&str)>,
 }
 
-impl Place {
+impl TestStore {
     fn project(&self) -> (Project, FakeSource) {
         project_at(&self.location)
     }
@@ -35,11 +35,11 @@ fn project_at(location: &str) -> (Project, FakeSource) {
     (project, source)
 }
 
-fn in_files() -> Place {
+fn in_files() -> TestStore {
     let folder = tempfile::tempdir().unwrap();
     let location = folder.path().display().to_string();
     let plant = move |text: &str| std::fs::write(folder.path().join("recipe.shop.json"), text).unwrap();
-    Place {
+    TestStore {
         location,
         secret: "",
         plant: Box::new(plant),
@@ -54,23 +54,23 @@ fn postgres_url(user: &str, port: u16, db: &Database) -> String {
     )
 }
 
-fn in_postgres() -> Place {
+fn in_postgres() -> TestStore {
     let db = postgres::Server::shared().database();
     let location = postgres_url(postgres::SUPERUSER, db.server().port().host, &db);
     let plant = move |text: &str| db.execute(&format!("UPDATE tidemark_state SET value = '{text}'"));
-    Place {
+    TestStore {
         location,
         secret: postgres::PASSWORD,
         plant: Box::new(plant),
     }
 }
 
-fn in_redis() -> Place {
+fn in_redis() -> TestStore {
     // Unless it is escaped, this prefix is a pattern that does not match itself.
     let (server, prefix, secret) = (redis::Server::shared(), unique_name("[test]"), "tide%2Fs3cret");
     let location = format!("redis://:{secret}@127.0.0.1:{}?prefix={prefix}", server.port());
     let plant = move |text: &str| drop(server.cli(&format!("HSET '{prefix}:recipe.shop' value '{text}'")));
-    Place {
+    TestStore {
         location,
         secret,
         plant: Box::new(plant),
@@ -87,30 +87,30 @@ fn s3_url(path: &str, port: u16) -> String {
     format!("s3://{path}?endpoint=http://127.0.0.1:{port}&{account}")
 }
 
-fn in_s3() -> Option<Place> {
+fn in_s3() -> Option<TestStore> {
     let (server, prefix) = (s3::Server::shared()?, unique_name("tests/run"));
     let location = s3_url(&format!("{}/{prefix}", s3::BUCKET), server.port());
     let plant = move |text: &str| server.put(&format!("{prefix}/recipe.shop.jsonl"), text);
-    Some(Place {
+    Some(TestStore {
         location,
         secret: s3::SECRET_KEY,
         plant: Box::new(plant),
     })
 }
 
-fn in_compass() -> Place {
+fn in_compass() -> TestStore {
     let (compass, secret) = (Compass::start(), "tide+s3cret");
     compass.require_token(secret);
     let location = format!("{}?Authorization=Bearer%20{secret}", compass.store());
     let plant = move |text: &str| compass.documents(|all| all[0]["body"] = text.into());
-    Place {
+    TestStore {
         location,
         secret,
         plant: Box::new(plant),
     }
 }
 
-/// A module of tests, each with a new [`Place`]. Only a server that has said NOT RUN gives none.
+/// A module of tests, each with a new [`TestStore`]. Only a server that has said NOT RUN gives none.
 macro_rules! suite {
     (remote $store:ident: $place:expr $(, $extra:ident)*) => {
         suite!($store: $place,
@@ -137,7 +137,7 @@ macro_rules! suite {
             use super::*;
             $(#[test]
             fn $test() {
-                Option::<Place>::from($place).inspect(suite::$test);
+                Option::<TestStore>::from($place).inspect(suite::$test);
             })*
         }
     };

@@ -75,10 +75,7 @@ impl Inventory {
     }
 
     pub(crate) fn summary(&self) -> String {
-        match self.entries.0.len() {
-            1 => "1 asset".to_owned(),
-            count => format!("{count} assets"),
-        }
+        crate::counted(self.entries.0.len() as u64, "asset")
     }
 
     /// Whether a listed asset must be described to tell if it changed.

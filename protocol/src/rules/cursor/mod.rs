@@ -15,6 +15,7 @@
 mod bookmark;
 mod delivery;
 mod fingerprints;
+mod inherited;
 mod packed;
 mod ranges;
 #[cfg(test)]
@@ -25,6 +26,7 @@ mod value;
 pub use bookmark::{Bookmark, Observation};
 pub use delivery::{Delivery, Survey};
 pub use fingerprints::Fingerprint;
+pub use inherited::refuse_future_bookmark;
 pub(crate) use packed::PackedU64s;
 pub use ranges::{Bound, Ranges};
 pub use transactions::Transactions;

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::position::ListingPosition;
 use super::walk::Walker;
 use super::{Feed, Order, Schema, State, TimeRange};
+use crate::cursor::{Cursor, refuse_future_bookmark};
 use crate::{CheckpointTimer, Result, StreamWriter, SyncMode};
 
 /// The records between two checkpoints of a small state. A large state is saved less often.
@@ -48,15 +49,11 @@ impl<'a, S: AsMut<State> + Default + Serialize + DeserializeOwned> Reader<'a, S>
     /// minutes of skew are allowed.
     pub fn new(stream: &'a mut StreamWriter<S>, schema: &'a Schema) -> Result<Self> {
         let state = stream.state()?.unwrap_or_default();
+        let now = Cursor::Time(Utc::now() + CLOCK_SKEW);
         if let Some(bookmark) = stream.inherited_time
-            && bookmark > Utc::now() + CLOCK_SKEW
+            && refuse_future_bookmark(stream.id(), &Cursor::Time(bookmark), &now)
         {
             stream.inherited_time = None;
-            log::warn!(
-                "Stream {} starts again from the beginning, because the inherited bookmark, {bookmark}, is in the \
-                 future, so the tap that saved it has been skipping records.",
-                stream.id()
-            );
         }
         Ok(Self {
             state,

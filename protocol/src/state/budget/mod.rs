@@ -145,10 +145,10 @@ impl Sizes {
 
     fn refusal(&self) -> Error {
         Error::config(format!(
-            "The state does not fit: Airbyte saves at most 10 MiB for all {} streams of this connection. Split \
+            "The state does not fit: Airbyte saves at most 10 MiB for the {} of this connection. Split \
              the streams over several connections, select fewer columns or assets, or sync with `tidemark run`, which \
              has no such limit.",
-            self.streams
+            crate::counted(self.streams as u64, "stream")
         ))
     }
 }

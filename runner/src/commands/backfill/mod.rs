@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use chrono::{NaiveTime, TimeDelta, Utc};
 use clap::Args;
 use plan::{Plan, Window};
+use tidemark_protocol::counted;
 use tidemark_protocol::dates::Span;
 use tidemark_protocol::{Error, Result, lock};
 use xxhash_rust::xxh3::xxh3_64;
@@ -101,7 +102,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         return Err(Error::config(format!(
             "--index must be below {}, since the period has {}.",
             windows.len(),
-            console::counted(windows.len() as u64, "window")
+            counted(windows.len() as u64, "window")
         )));
     }
     if saved.as_ref().is_some_and(|plan| plan.is_finished) {
@@ -150,7 +151,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
             "--finish: these windows are not done yet: {left}. Run them first."
         )));
     }
-    log::info!("{} of {} windows are done.", plan.done.len(), windows.len());
+    log::info!("Windows done: {} of {}.", plan.done.len(), windows.len());
     backfill.run_windows(&windows, wanted, options.jobs)?;
     if options.index.is_none() {
         backfill.finish(&mut document, &plan)?;

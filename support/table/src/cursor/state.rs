@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::cursor::{Bookmark, Cursor, Delivery, Ranges};
+use tidemark_protocol::cursor::{Bookmark, Cursor, Delivery, Ranges, refuse_future_bookmark};
 use tidemark_protocol::{Result, StreamId, StreamWriter};
 
 use super::Inherited;
@@ -95,16 +95,12 @@ impl<X: ExtraState> CursorState<X> {
     ) -> Result<Self> {
         let value = inherited.value(column, definition.kind)?;
         let mut state = Self::new(definition);
-        match (value, now) {
-            (Some(value), Some(now)) if value > now => {
-                let cause = format!(
-                    "the inherited bookmark, {value}, is in the future. The connector that saved it has \
-                     skipped every row since it first read one with that date"
-                );
-                warn_of_full_read(stream, &cause);
-            }
-            (value, _) => state.inherit_value(value, stream),
+        if let (Some(value), Some(now)) = (&value, &now)
+            && refuse_future_bookmark(stream, value, now)
+        {
+            return Ok(state);
         }
+        state.inherit_value(value, stream);
         Ok(state)
     }
 

@@ -47,7 +47,7 @@ fn a_short_query_of_metadata_fails_the_listing_of_assets() {
     fake.configure(json!({"withheld": ["rows"]}));
     let connector = fake.connector();
     let output = connector.read(&[connector.discover().by_own_cursor("_assets")], None);
-    output.assert_error("transient_error", &["0 of the 1 rows"]);
+    output.assert_error("transient_error", &["0 of the 1 row in"]);
 }
 
 #[test]

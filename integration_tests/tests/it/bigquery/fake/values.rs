@@ -15,8 +15,8 @@ fn assert_encoded(mut field: Value, cases: &[(Value, &str)]) -> Fake {
     fake.table(EVENTS, json!({"schema": {"fields": [field]}}), rows);
     for connector in both_paths(&fake) {
         let output = connector.read_all(EVENTS);
-        let spelled: Vec<_> = output.records().map(|record| record.raw("value")).collect();
-        assert_eq!(spelled, cases.iter().map(|(_, text)| *text).collect::<Vec<_>>());
+        let encoded: Vec<_> = output.records().map(|record| record.raw("value")).collect();
+        assert_eq!(encoded, cases.iter().map(|(_, text)| *text).collect::<Vec<_>>());
         assert!(output.logs("WARN").is_empty(), "{output}");
     }
     fake
@@ -53,8 +53,8 @@ fn two_ranges_of_one_type_need_no_query() {
     let fields =
         ["a", "b"].map(|name| json!({"name": name, "type": "RANGE", "rangeElementType": {"type": "DATE"}}));
     let pair = json!({"a": ["2020-01-01", null], "b": [null, "2021-01-01"]});
-    let spelled = r#"{"a":"[2020-01-01, UNBOUNDED)","b":"[UNBOUNDED, 2021-01-01)"}"#;
-    assert_encoded(json!({"type": "RECORD", "fields": fields}), &[(pair, spelled)]);
+    let encoded = r#"{"a":"[2020-01-01, UNBOUNDED)","b":"[UNBOUNDED, 2021-01-01)"}"#;
+    assert_encoded(json!({"type": "RECORD", "fields": fields}), &[(pair, encoded)]);
 }
 
 #[test]

@@ -38,6 +38,7 @@ fn a_failover_that_forks_before_the_state_is_found_and_the_cursor_still_rises() 
     let (primary, mut capture) = on_its_own_server();
     let standby = primary.standby();
     standby.catch_up_with(&primary);
+    // Only before Postgres 16 is a standby refused, since it cannot decode the log there.
     if standby.major_version() < 16 {
         let message = capture
             .connector

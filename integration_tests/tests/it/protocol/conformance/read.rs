@@ -126,7 +126,7 @@ fn checkpoints(output: &Output) -> Vec<(usize, &Value)> {
     found
 }
 
-/// The distinct records, as spelled, without the fields that say when a change was captured.
+/// The distinct records, as printed, without the fields that say when a change was captured.
 fn table<'a>(records: impl Iterator<Item = &'a Record>) -> BTreeSet<Vec<&'a str>> {
     let own = |record: &'a Record| {
         record

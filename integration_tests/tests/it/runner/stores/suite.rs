@@ -6,7 +6,7 @@ use integration_tests::fakes::source::{FakeSource, Script};
 use integration_tests::harness::runner::{Project, RECIPE, Spawned};
 use serde_json::{Value, json};
 
-use super::{Place, project_at, relay};
+use super::{TestStore, project_at, relay};
 
 const LOCKED: &str = "Another run holds the lock";
 
@@ -46,7 +46,7 @@ pub(super) fn held_run(project: &Project, source: &FakeSource) -> Spawned {
     run
 }
 
-pub(super) fn a_run_resumes_where_the_last_one_ended(place: &Place) {
+pub(super) fn a_run_resumes_where_the_last_one_ended(place: &TestStore) {
     let (project, source) = place.project();
     project.tidemark(&["check", RECIPE]).success();
     assert_eq!(resumed_from(&project, &source), Value::Null);
@@ -66,7 +66,7 @@ pub(super) fn a_run_resumes_where_the_last_one_ended(place: &Place) {
     assert_eq!(project.ids("orders"), [1, 2, 3, 4, 5]);
 }
 
-pub(super) fn state_is_listed_shown_deleted_and_imported(place: &Place) {
+pub(super) fn state_is_listed_shown_deleted_and_imported(place: &TestStore) {
     let (project, source) = place.project();
     assert_eq!(names(&project), [""; 0]);
     project.run(&[]).success();
@@ -90,7 +90,7 @@ pub(super) fn state_is_listed_shown_deleted_and_imported(place: &Place) {
     assert_eq!(resumed_from(&project, &source), json!({"id": 3}));
 }
 
-pub(super) fn odd_names_are_kept_apart(place: &Place) {
+pub(super) fn odd_names_are_kept_apart(place: &TestStore) {
     let (project, source) = place.project();
     let mut odd = [
         "../up",
@@ -117,7 +117,7 @@ pub(super) fn odd_names_are_kept_apart(place: &Place) {
     assert_eq!(names(&project), odd);
 }
 
-pub(super) fn a_large_state_comes_back_whole(place: &Place) {
+pub(super) fn a_large_state_comes_back_whole(place: &TestStore) {
     let (project, source) = place.project();
     let position = json!({"hashes": (0..400_000).map(|id| format!("é\\{id:012}")).collect::<Vec<_>>()});
     assert!(position.to_string().len() > 7_000_000);
@@ -126,7 +126,7 @@ pub(super) fn a_large_state_comes_back_whole(place: &Place) {
     assert!(resumed_from(&project, &source) == position);
 }
 
-pub(super) fn a_second_run_is_refused_while_the_first_lives(place: &Place) {
+pub(super) fn a_second_run_is_refused_while_the_first_lives(place: &TestStore) {
     let (project, source) = place.project();
     let first = held_run(&project, &source);
     let (second, deletion) = (
@@ -142,17 +142,17 @@ pub(super) fn a_second_run_is_refused_while_the_first_lives(place: &Place) {
 }
 
 /// The processes race to create the store, and then to change one key.
-pub(super) fn parallel_windows_are_all_recorded(place: &Place) {
+pub(super) fn parallel_windows_are_all_recorded(place: &TestStore) {
     let (project, _source) = place.project();
     let backfill = ["backfill", RECIPE, "--from", "2020-01-01", "--to", "2020-07-01"];
     let with = |flags: &[&str]| project.spawn(&[&backfill, flags].concat());
     for window in ["0", "1", "2", "3", "4", "5"].map(|index| with(&["--index", index])) {
         window.wait().success();
     }
-    with(&["--finish"]).wait().exits(0, "6 of 6 windows are done");
+    with(&["--finish"]).wait().exits(0, "Windows done: 6 of 6");
 }
 
-pub(super) fn damaged_and_newer_checkpoints_are_refused(place: &Place) {
+pub(super) fn damaged_and_newer_checkpoints_are_refused(place: &TestStore) {
     let (project, source) = place.project();
     project.run(&[]).success();
     for (text, words) in [
@@ -168,7 +168,7 @@ pub(super) fn damaged_and_newer_checkpoints_are_refused(place: &Place) {
     assert_eq!(resumed_from(&project, &source), json!({"id": 3}));
 }
 
-pub(super) fn a_paused_run_keeps_its_lock_and_a_killed_one_loses_it_at_once(place: &Place) {
+pub(super) fn a_paused_run_keeps_its_lock_and_a_killed_one_loses_it_at_once(place: &TestStore) {
     let (project, source) = place.project();
     let first = held_run(&project, &source);
     first.signal("STOP");
@@ -179,7 +179,7 @@ pub(super) fn a_paused_run_keeps_its_lock_and_a_killed_one_loses_it_at_once(plac
 
 /// Two cases in one test, so that they share the wait.
 pub(super) fn the_locks_of_a_killed_and_a_paused_run_expire_and_the_paused_one_overwrites_nothing(
-    place: &Place,
+    place: &TestStore,
 ) {
     let both = [place.project(), place.project()];
     let [(project, source), (other, other_source)] = &both;
@@ -214,11 +214,11 @@ fn assert_fails(location: &str, code: i32, words: &str) {
     assert!(source.reads().is_empty());
 }
 
-pub(super) fn wrong_credentials_are_a_config_error_and_are_not_shown(place: &Place) {
+pub(super) fn wrong_credentials_are_a_config_error_and_are_not_shown(place: &TestStore) {
     assert_fails(&place.location.replace(place.secret, "wrong-s3cret"), 2, "Check");
 }
 
-pub(super) fn a_server_that_does_not_answer_is_a_transient_error(place: &Place) {
+pub(super) fn a_server_that_does_not_answer_is_a_transient_error(place: &TestStore) {
     let port = relay::serve(drop);
     assert_fails(
         &relay::redirect(&place.location, port),
@@ -227,7 +227,7 @@ pub(super) fn a_server_that_does_not_answer_is_a_transient_error(place: &Place) 
     );
 }
 
-pub(super) fn a_write_whose_reply_is_lost_is_no_conflict(place: &Place) {
+pub(super) fn a_write_whose_reply_is_lost_is_no_conflict(place: &TestStore) {
     // The first write creates the lock, and the second replaces the checkpoint.
     for marker in ["renewed", "watermark"] {
         let (location, was_lost) = relay::losing_reply(&place.location, marker);
