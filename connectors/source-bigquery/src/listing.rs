@@ -51,7 +51,7 @@ impl Rest {
                     "BigQuery listed {} of the {} that it counts in the dataset {dataset}. Run \
                      again later.",
                     items.len(),
-                    tidemark_protocol::counted(total as u64, "table")
+                    tidemark_protocol::counted(total, "table")
                 )));
             };
             tokio::time::sleep(pause).await;

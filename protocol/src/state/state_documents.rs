@@ -1,5 +1,6 @@
 //! The one reader of files that hold state: a list of states, or all that a run printed.
 
+use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::io::{BufRead, Read};
 use std::os::unix::fs::MetadataExt;
@@ -122,6 +123,27 @@ fn state_in<P: DeserializeOwned>(json: &str) -> Result<Option<StateMessage<P>>, 
         ("RECORD" | "LOG" | "TRACE" | "CONTROL", _) => Ok(None),
         ("STATE", Some(state)) if state.get() == "{}" => Ok(None),
         ("STATE", Some(state)) => StateMessage::parse(state.get()).map(Some),
-        _ => StateMessage::parse(json).map(Some),
+        _ => StateMessage::parse(&without_repeated_keys(json)).map(Some),
+    }
+}
+
+/// PyAirbyte writes the key `global_` twice in each state, which serde refuses. The last one counts.
+fn without_repeated_keys(json: &str) -> String {
+    serde_json::from_str::<BTreeMap<String, &RawValue>>(json)
+        .and_then(|fields| serde_json::to_string(&fields))
+        .unwrap_or_else(|_| json.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_may_repeat_a_key_as_pyairbyte_does() {
+        let own = r#"{"stream_descriptor":{"name":"a"},"stream_state":1.10}"#;
+        let json = format!(r#"[{{"type":"STREAM","stream":{own},"global_":null,"global_":null}}]"#);
+        let states = states_in::<Box<RawValue>>(&json).unwrap();
+        let expected = format!(r#"[{{"type":"STREAM","stream":{own}}}]"#);
+        assert_eq!(serde_json::to_string(&states).unwrap(), expected);
     }
 }

@@ -279,7 +279,7 @@ impl Default for Attempts {
 pub(crate) fn short_result(sent: u64, total: u64) -> Error {
     Error::transient(format!(
         "BigQuery sent {sent} of the {} in a query's result. Run again.",
-        tidemark_protocol::counted(total as u64, "row")
+        tidemark_protocol::counted(total, "row")
     ))
 }
 
