@@ -5,16 +5,26 @@
 //! whichever thread runs the reader, and stay there when they are freed. Peak memory would then depend on how
 //! often tasks move between threads.
 
-/// Fixes the size from which a block goes back to the system as soon as it is freed.
-pub(crate) fn release_large_blocks() {
+/// From this many bytes on, a row is large, and a block of memory goes back to the system when it is freed.
+const LARGE: usize = 4 << 20;
+
+/// Changes the allocator's settings once a large row is read. For ordinary rows its defaults hold less memory.
+#[inline]
+pub(crate) fn note_row(bytes: usize) {
+    if bytes >= LARGE {
+        release_large_blocks();
+    }
+}
+
+#[cold]
+fn release_large_blocks() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[expect(unsafe_code)]
     {
         use std::ffi::c_int;
         const M_TRIM_THRESHOLD: c_int = -1;
         const M_MMAP_THRESHOLD: c_int = -3;
-        // Batches are larger, but they are reused, so ordinary rows cause no more mapping.
-        const LARGE_BLOCK: c_int = 4 << 20;
+        const LARGE_BLOCK: c_int = LARGE as c_int;
         unsafe extern "C" {
             fn mallopt(parameter: c_int, value: c_int) -> c_int;
         }

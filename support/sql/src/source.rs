@@ -12,7 +12,7 @@ use tidemark_table::StreamOptions;
 
 use crate::cdc::{self, Log, LogState};
 use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState};
-use crate::{Connector, Dialect, FromItem, SyncMethod, allocator, catalog};
+use crate::{Connector, Dialect, FromItem, SyncMethod, catalog};
 
 /// How many times one run reads a table that keeps changing during the read, before it fails.
 const MAX_PASSES: usize = 3;
@@ -33,7 +33,6 @@ impl<C: Connector> Source for SqlSource<C> {
     type State = StreamState<C::Backend>;
 
     async fn connect(config: C::Config, settings: &Settings) -> Result<Self> {
-        allocator::release_large_blocks();
         Ok(Self {
             connector: Arc::new(C::connect(config, settings).await?),
             settings: settings.clone(),

@@ -313,6 +313,7 @@ impl<B: Backend> RowSink for ChunkReader<'_, B> {
             }
             Ok(())
         })?;
+        crate::allocator::note_row(records.batch.data(&span).len());
         match &plan.hashing {
             Hashing::None => {}
             Hashing::Checksum => checksum.add(Checksum::of(records.batch.data(&span))),
