@@ -6,7 +6,9 @@ use serde::de::DeserializeOwned;
 
 use crate::assets::{Assets, NoAssets};
 use crate::output::change_log::NoLog;
-use crate::{ChangeLog, Error, Result, Settings, Stream, StreamId, StreamKeys, StreamWriter};
+use crate::{
+    ChangeLog, ConfiguredStream, Error, Result, Settings, Stream, StreamId, StreamKeys, StreamWriter,
+};
 
 /// A system that records are read from. Pass the type to [`run`](crate::run).
 pub trait Source: Sized + Send + Sync {
@@ -47,6 +49,10 @@ pub trait Source: Sized + Send + Sync {
     fn denial(&self, _stream: &StreamId) -> impl Future<Output = Result<Option<String>>> + Send {
         async { Ok(None) }
     }
+
+    /// Called once before the first stream is read, for a source whose streams share something, such as room in
+    /// the state. Each stream comes with its saved position, if it has one that can be read.
+    fn prepare_read<'a>(&self, _streams: impl Iterator<Item = (&'a ConfiguredStream, Option<Self::State>)>) {}
 
     /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.
     fn read(&self, stream: &mut StreamWriter<Self::State>) -> impl Future<Output = Result<()>> + Send;

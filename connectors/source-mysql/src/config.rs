@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemark_net::tunnel::TunnelMethod;
 use tidemark_protocol::Secret;
-use tidemark_sql::Certificates;
 use tidemark_sql::cdc;
+use tidemark_sql::{Certificates, RowIndexConfig};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Config {
@@ -40,6 +40,8 @@ pub(crate) struct Config {
     #[serde(default)]
     #[schemars(title = "Update method", extend("group" = "advanced", "always_show" = true, "display_type" = "radio"))]
     pub(crate) replication_method: ReplicationMethod,
+    #[serde(flatten)]
+    pub(crate) row_index: RowIndexConfig,
     /// Pairs of key=value joined by &. These take effect: connectTimeout, socketTimeout, sslMode,
     /// sessionVariables and tinyInt1isBit.
     #[schemars(title = "JDBC URL parameters", extend("group" = "advanced", "examples" = ["connectTimeout=10000"]))]
@@ -79,7 +81,7 @@ impl Config {
     pub(crate) fn cdc(&self) -> Option<&Cdc> {
         match &self.replication_method {
             ReplicationMethod::Cdc(cdc) => Some(cdc),
-            ReplicationMethod::Standard => None,
+            ReplicationMethod::Compare | ReplicationMethod::Standard => None,
         }
     }
 }
@@ -87,8 +89,12 @@ impl Config {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(tag = "method", rename_all = "UPPERCASE")]
 pub(crate) enum ReplicationMethod {
-    /// Follow a column that rises when a row changes, such as updated_at.
+    /// Compare each table with what was delivered. Finds created, updated and deleted rows, and needs only a key and SELECT.
     #[default]
+    #[serde(rename = "Compare")]
+    #[schemars(title = "Compare")]
+    Compare,
+    /// Follow a column that rises when a row changes, such as updated_at.
     #[schemars(title = "Cursor column")]
     Standard,
     /// Follow the binary log, which also shows deletes. Needs REPLICATION SLAVE and REPLICATION CLIENT.

@@ -74,6 +74,16 @@ impl Database {
         Ok(format!("{}@{}", quote::text(name), quote::text(host)))
     }
 
+    /// The server's clock, in microseconds since 1970.
+    pub(crate) async fn now_micros(&self) -> Result<i64> {
+        let row = self
+            .query_one("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")
+            .await?;
+        row.text(0)
+            .parse()
+            .map_err(|error| Error::system("The server's time is not a number").with_cause(error))
+    }
+
     pub(crate) async fn connection(&self) -> Result<Connection> {
         let (session, lease) = self.pool.acquire().await?;
         Ok(Connection { session, lease })

@@ -7,11 +7,11 @@ use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, StreamId};
 use tidemark_sql::backend::OpenedTable;
 use tidemark_sql::jdbc::Params;
 use tidemark_sql::pool::Pool;
-use tidemark_sql::{CatalogTable, ChangeTracking, Connector, SyncMethod};
+use tidemark_sql::{CatalogTable, ChangeTracking, Connector, RowIndexConfig, SyncMethod};
 use tidemark_table::cursor::Inherited;
 
 use crate::cdc::Binlog;
-use crate::config::Config;
+use crate::config::{Config, ReplicationMethod};
 use crate::connect::Server;
 use crate::database::Database;
 use crate::read::OpenTable;
@@ -95,10 +95,15 @@ impl Connector for MySql {
     }
 
     fn sync_method(&self) -> SyncMethod<'_> {
-        match self.config.cdc() {
-            Some(cdc) => SyncMethod::Log(&cdc.options),
-            None => SyncMethod::Cursor,
+        match &self.config.replication_method {
+            ReplicationMethod::Compare => SyncMethod::Compare,
+            ReplicationMethod::Standard => SyncMethod::Cursor,
+            ReplicationMethod::Cdc(cdc) => SyncMethod::Log(&cdc.options),
         }
+    }
+
+    fn row_index(&self) -> Option<&RowIndexConfig> {
+        Some(&self.config.row_index)
     }
 
     fn offers_only_readable(&self) -> bool {

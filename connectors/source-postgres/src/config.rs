@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemark_net::tunnel::TunnelMethod;
 use tidemark_protocol::Secret;
-use tidemark_sql::Certificates;
 use tidemark_sql::cdc;
+use tidemark_sql::{Certificates, RowIndexConfig};
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(title = "Postgres source")]
@@ -44,6 +44,8 @@ pub(crate) struct Config {
         extend("group" = "advanced", "always_show" = true, "display_type" = "radio")
     )]
     pub(crate) replication_method: ReplicationMethod,
+    #[serde(flatten)]
+    pub(crate) row_index: RowIndexConfig,
     /// Pairs of key=value joined by &. These take effect: connectTimeout, loginTimeout, socketTimeout,
     /// ApplicationName, options, currentSchema, ssl, sslmode, sslrootcert, sslcert, sslkey and sslpassword.
     #[schemars(
@@ -98,8 +100,11 @@ impl Config {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(tag = "method")]
 pub(crate) enum ReplicationMethod {
-    /// Follow a column that rises when a row changes, such as updated_at.
+    /// Compare each table with what was delivered. Finds created, updated and deleted rows, and needs only a key and SELECT.
     #[default]
+    #[schemars(title = "Compare")]
+    Compare,
+    /// Follow a column that rises when a row changes, such as updated_at.
     #[schemars(title = "Cursor column")]
     Standard,
     /// Follow the transaction id that Postgres keeps in every row. Needs no cursor column.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, Stream, StreamId};
 use tidemark_sql::backend::OpenedTable;
 use tidemark_sql::pool::Pool;
-use tidemark_sql::{CatalogTable, Connector, SyncMethod};
+use tidemark_sql::{CatalogTable, Connector, RowIndexConfig, SyncMethod};
 use tidemark_table::cursor::Inherited;
 
 use crate::cdc::Wal;
@@ -49,10 +49,15 @@ impl Connector for Postgres {
 
     fn sync_method(&self) -> SyncMethod<'_> {
         match &self.config.replication_method {
+            ReplicationMethod::Compare => SyncMethod::Compare,
             ReplicationMethod::Standard => SyncMethod::Cursor,
             ReplicationMethod::Xmin => SyncMethod::SystemCursor,
             ReplicationMethod::Cdc(cdc) => SyncMethod::Log(&cdc.options),
         }
+    }
+
+    fn row_index(&self) -> Option<&RowIndexConfig> {
+        Some(&self.config.row_index)
     }
 
     fn offers_only_readable(&self) -> bool {

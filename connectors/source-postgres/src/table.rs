@@ -60,7 +60,7 @@ pub(crate) struct Column {
     pub(crate) number: i16,
     pub(crate) type_oid: Oid,
     /// The type as `CREATE TABLE` takes it.
-    type_name: String,
+    pub(crate) type_name: String,
     pub(crate) collation: Oid,
     pub(crate) data_type: ResolvedType,
     pub(crate) is_nullable: bool,

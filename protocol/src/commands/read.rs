@@ -32,6 +32,16 @@ struct PendingStream {
     saved: Option<Value>,
 }
 
+impl PendingStream {
+    /// A state that cannot be read gives `None` here. The stream reports it when its turn comes.
+    fn incremental_position<P: DeserializeOwned>(&self) -> Option<P> {
+        match Envelope::open(self.saved.as_ref()?, "", true).ok()?.progress {
+            Progress::Incremental(position) => Some(position),
+            _ => None,
+        }
+    }
+}
+
 impl Read {
     pub(crate) fn load(catalog: &Path, state: Option<&Path>) -> Result<Self> {
         let mut read = Self {
@@ -71,6 +81,11 @@ impl Read {
                 saved: states.take(&configured.stream.id(), &catalog),
             });
         }
+        source.prepare_read(
+            pending
+                .iter()
+                .map(|stream| (&stream.configured, stream.incremental_position())),
+        );
         let is_singer = output.formats.is_some();
         let mut budget = None;
         if is_under_airbyte() && !is_singer {
@@ -105,8 +120,13 @@ impl Read {
                 )));
             }
         }
+        let has_other_streams = !pending.is_empty();
         for stream in pending {
             run.read_stream(stream).await?;
+        }
+        if let Some(global_state) = run.global_state.as_ref().filter(|_| has_other_streams) {
+            // The last stream's checkpoint may have been held back.
+            global_state.emit();
         }
         Ok(run.all_complete)
     }

@@ -91,6 +91,14 @@ impl Record<'_> {
         self.note(field, "SOURCE_RETRIEVAL_ERROR");
     }
 
+    /// Each field that was noted so far, with the text of the value that null stands for, if it has one.
+    #[inline]
+    pub fn replaced_values(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.changes
+            .iter()
+            .map(|change| (change.field.as_str(), change.value.as_deref().unwrap_or_default()))
+    }
+
     fn note(&mut self, field: &str, reason: &'static str) {
         self.changes.push(Change {
             field: field.to_owned(),
@@ -140,14 +148,44 @@ impl Batch {
     /// Adds the record that `write` produces, or nothing if it fails.
     #[inline]
     pub fn push(&mut self, write: impl FnOnce(&mut Record<'_>) -> Result<()>) -> Result<RecordSpan> {
+        let (start, mut record) = self.begin_record();
+        let outcome = write(&mut record);
+        let changes = record.changes;
+        self.end_record(start, outcome, changes)
+    }
+
+    /// Like [`push`](Self::push), but adds nothing if `write` returns false.
+    #[inline]
+    pub fn push_if(&mut self, write: impl FnOnce(&mut Record<'_>) -> Result<bool>) -> Result<()> {
+        let (start, mut record) = self.begin_record();
+        let outcome = write(&mut record);
+        let changes = record.changes;
+        if let Ok(false) = outcome {
+            self.bytes.truncate(start);
+            return Ok(());
+        }
+        self.end_record(start, outcome.map(drop), changes).map(drop)
+    }
+
+    /// Returns where the record's line starts, and the record.
+    #[inline]
+    fn begin_record(&mut self) -> (usize, Record<'_>) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(&self.prefix);
-        let mut record = Record {
+        let record = Record {
             data: &mut self.bytes,
             changes: Vec::new(),
         };
-        let mut outcome = write(&mut record);
-        let mut changes = record.changes;
+        (start, record)
+    }
+
+    #[inline]
+    fn end_record(
+        &mut self,
+        start: usize,
+        mut outcome: Result<()>,
+        mut changes: Vec<Change>,
+    ) -> Result<RecordSpan> {
         let size = self.bytes.len() - start - self.prefix.len();
         if size > MAX_RECORD_BYTES {
             outcome = Err(too_large(size));

@@ -15,6 +15,11 @@ use crate::{CheckpointTimer, Result, StreamId, lock};
 
 const CHECKPOINT_RECORDS: u64 = 40_000;
 
+/// Every checkpoint repeats the shared state. Above this size, checkpoints are spaced out, so that the state
+/// stays a small share of the output.
+const LARGE_STATE_BYTES: usize = 256 << 10;
+const STATE_BYTES_PER_RECORD: usize = 16;
+
 /// A handle that the [`LogWriter`](crate::LogWriter) and all stream writers of a run share.
 #[derive(Clone)]
 pub(crate) struct GlobalStateWriter {
@@ -27,6 +32,8 @@ struct Entries {
     shared: Value,
     streams: BTreeMap<StreamId, Value>,
     timer: CheckpointTimer,
+    /// Set while the shared state is large. No checkpoint is due before this timer is.
+    spacing: Option<CheckpointTimer>,
     has_changed: bool,
 }
 
@@ -38,6 +45,7 @@ impl GlobalStateWriter {
         budget: Option<Budget>,
     ) -> Self {
         let entries = Entries {
+            spacing: spacing(&shared),
             shared,
             streams,
             timer: CheckpointTimer::new(CHECKPOINT_RECORDS, CheckpointTimer::INTERVAL),
@@ -56,6 +64,7 @@ impl GlobalStateWriter {
         }
         let mut entries = lock(&self.entries);
         entries.has_changed |= entries.shared != state;
+        entries.spacing = spacing(&state);
         entries.shared = state;
         Ok(())
     }
@@ -67,12 +76,29 @@ impl GlobalStateWriter {
     }
 
     pub(crate) fn count(&self, records: u64) {
-        lock(&self.entries).timer.count(records);
+        let mut entries = lock(&self.entries);
+        entries.timer.count(records);
+        if let Some(spacing) = &mut entries.spacing {
+            spacing.count(records);
+        }
     }
 
     /// Whether a checkpoint is due, counting `unsent` records that are about to be sent.
     pub(crate) fn is_due(&self, unsent: u64) -> bool {
-        lock(&self.entries).timer.is_due_at(Instant::now(), unsent)
+        let entries = lock(&self.entries);
+        let is_due = |timer: &CheckpointTimer| timer.is_due_at(Instant::now(), unsent);
+        is_due(&entries.timer) && entries.spacing.as_ref().is_none_or(is_due)
+    }
+
+    /// Emits the state for one stream's checkpoint, unless the state is large and was emitted a moment ago.
+    pub(crate) fn emit_unless_too_soon(&self) {
+        let is_too_soon = lock(&self.entries)
+            .spacing
+            .as_ref()
+            .is_some_and(|spacing| !spacing.is_due());
+        if !is_too_soon {
+            self.emit();
+        }
     }
 
     /// Emits the state, unless it would repeat the last one.
@@ -80,6 +106,9 @@ impl GlobalStateWriter {
         let mut entries = lock(&self.entries);
         let records = entries.timer.unsaved_records();
         entries.timer.reset();
+        if let Some(spacing) = &mut entries.spacing {
+            spacing.reset();
+        }
         if !entries.has_changed && records == 0 {
             return;
         }
@@ -95,4 +124,11 @@ impl GlobalStateWriter {
         self.output
             .send(Message::state(StateMessage::Global { global }, records));
     }
+}
+
+fn spacing(shared: &Value) -> Option<CheckpointTimer> {
+    let bytes = shared.to_string().len();
+    let interval = CheckpointTimer::INTERVAL * (bytes / LARGE_STATE_BYTES) as u32;
+    (bytes > LARGE_STATE_BYTES)
+        .then(|| CheckpointTimer::new((bytes / STATE_BYTES_PER_RECORD) as u64, interval))
 }

@@ -316,7 +316,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         let records = std::mem::take(&mut self.records_since_checkpoint);
         if let Some(global_state) = &self.global_state {
             global_state.set_stream(&self.id, stream_state);
-            global_state.emit();
+            global_state.emit_unless_too_soon();
         } else {
             let stream = StreamState {
                 stream_descriptor: self.id.clone(),

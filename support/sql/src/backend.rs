@@ -76,13 +76,13 @@ pub trait Queries: Dialect + Sized + Send + Sync + 'static {
         probe: &str,
     ) -> impl Future<Output = Result<(Self::Transaction, Option<TextRow>)>> + Send;
 
-    /// Ends a transaction that is not passed to [`fetch`](Self::fetch).
+    /// Ends a transaction, and gives its connection back.
     fn finish(transaction: Self::Transaction) -> impl Future<Output = ()> + Send;
 
-    /// Runs `SELECT {query}`, which must see all that was committed before it, and ends the transaction.
+    /// Runs `SELECT {query}`, which must see all that was committed before it.
     fn fetch(
         &self,
-        transaction: Self::Transaction,
+        transaction: &mut Self::Transaction,
         query: &str,
         sink: &mut impl RowSink,
     ) -> impl Future<Output = Result<()>> + Send;
@@ -197,9 +197,47 @@ pub struct OpenTransactions {
     pub earliest: Option<DateTime<Utc>>,
 }
 
+/// What comparing a table with its row index needs of the server. The defaults suit a server that keeps no
+/// version in its rows: every row is then read and hashed.
+pub trait CompareSupport: Queries {
+    /// The expression for where a row is stored. It is used only together with [`version`](Self::version).
+    const ADDRESS: &'static str = "NULL";
+
+    /// Asks the server about the table as it is now. `key` names the columns of the stream's key.
+    fn compare_facts(&self, key: &[String]) -> impl Future<Output = Result<CompareFacts>> + Send;
+
+    /// Appends the JSON that a record has for the selected column with this index.
+    fn encode_value(&self, index: usize, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()>;
+
+    /// An expression for a 64-bit integer: a hash of `seed` and of something that changes whenever the row is
+    /// written. It is used only if [`CompareFacts::history`] is set.
+    fn version(_seed: u64) -> String {
+        "0".to_owned()
+    }
+
+    /// A condition that finds the rows at some values of [`ADDRESS`](Self::ADDRESS) quickly. It may match
+    /// other rows too.
+    fn at_addresses(_addresses: &[Vec<u8>]) -> String {
+        "true".to_owned()
+    }
+}
+
+/// What the server says about a table that is to be compared.
+#[derive(Default)]
+pub struct CompareFacts {
+    /// The server's clock, in microseconds since 1970.
+    pub now_micros: i64,
+    /// Changes if the server may sort the key differently, although its types and collations are the same.
+    pub collation: String,
+    /// Set if rows have versions. It changes if a version may have been used again, as after a failover.
+    pub history: Option<String>,
+    /// Whether row security may hide rows from the login.
+    pub has_row_security: bool,
+}
+
 /// Everything that a read needs of a table. A system cursor is a value that the server keeps in every row,
 /// such as `xmin`. A server with none uses [`NotUsed`](tidemark_table::cursor::NotUsed) for both types.
-pub trait Backend: Pages + CursorSupport + Describe {
+pub trait Backend: Pages + CursorSupport + CompareSupport + Describe {
     /// Identifies the server's history. Values of the system cursor are comparable only within one history.
     type Lineage: Saveable;
     /// Another tool's position in a system cursor.

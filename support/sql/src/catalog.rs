@@ -4,6 +4,7 @@ use tidemark_protocol::{Error, Stream, SyncMode};
 use tidemark_table::Table;
 
 use crate::cdc::Log;
+use crate::read::compare;
 use crate::{Connector, SyncMethod};
 
 /// More warnings than this would bury the rest of the log.
@@ -13,7 +14,7 @@ const MAX_WARNINGS: usize = 20;
 pub struct CatalogTable {
     /// The columns and keys.
     pub table: Table,
-    /// Whether a log or a system cursor sees the table's changes. [`SyncMethod::Cursor`] ignores this.
+    /// Whether a log or a system cursor sees the table's changes. The other methods ignore this.
     pub tracking: ChangeTracking,
     /// Whether a read can resume by pages if the table has no key.
     pub has_pages: bool,
@@ -74,8 +75,12 @@ pub(crate) fn streams<C: Connector>(connector: &C, tables: Vec<CatalogTable>) ->
 
 fn stream<C: Connector>(connector: &C, found: &mut CatalogTable) -> Option<Stream> {
     let method = connector.sync_method();
-    let has_change_fields = matches!(method, SyncMethod::Log(_)) && found.is_tracked();
-    if has_change_fields {
+    let change_fields = match method {
+        SyncMethod::Compare if can_compare(&found.table) => Some(compare::FIELDS),
+        SyncMethod::Log(_) if found.is_tracked() => Some(C::Log::FIELDS),
+        _ => None,
+    };
+    if change_fields.is_some() {
         // A deletion may carry only the key.
         for (index, column) in found.table.columns.iter_mut().enumerate() {
             column.is_nullable |= !found.table.primary_key.contains(&index);
@@ -88,6 +93,13 @@ fn stream<C: Connector>(connector: &C, found: &mut CatalogTable) -> Option<Strea
     }
     match method {
         SyncMethod::Cursor => {}
+        // A user may still pick a column as the cursor, but none is guessed.
+        SyncMethod::Compare => {
+            stream.default_cursor_field.clear();
+            if change_fields.is_some() {
+                stream.supported_sync_modes = vec![SyncMode::FullRefresh, SyncMode::Incremental];
+            }
+        }
         SyncMethod::SystemCursor | SyncMethod::Log(_) => {
             stream.default_cursor_field.clear();
             stream.source_defined_cursor = found.is_tracked();
@@ -97,8 +109,12 @@ fn stream<C: Connector>(connector: &C, found: &mut CatalogTable) -> Option<Strea
             }
         }
     }
-    if has_change_fields {
-        C::Log::FIELDS.add_to(&mut stream);
+    if let Some(fields) = change_fields {
+        fields.add_to(&mut stream);
     }
     Some(stream)
+}
+
+fn can_compare(table: &Table) -> bool {
+    !table.primary_key.is_empty() && compare::FIELDS.require_free_names(table).is_ok()
 }

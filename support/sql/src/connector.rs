@@ -10,14 +10,16 @@ use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, Stream, StreamId};
 use tidemark_table::cursor::Inherited;
 
-use crate::CatalogTable;
 use crate::backend::{Backend, OpenedTable};
 use crate::cdc::{CdcOptions, Log};
 use crate::pool::{Connect, Pool};
+use crate::{CatalogTable, RowIndexConfig};
 
 /// How incremental streams find the rows that changed. The config's `replication_method` picks it.
 #[derive(Clone, Copy)]
 pub enum SyncMethod<'a> {
+    /// By comparing the table with what was delivered, unless the catalog names a column as the cursor.
+    Compare,
     /// By a column that the catalog names.
     Cursor,
     /// By a value that the server keeps in every row. See [`Backend::read_by_system_cursor`].
@@ -51,6 +53,11 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
 
     /// The method that the config asks for.
     fn sync_method(&self) -> SyncMethod<'_>;
+
+    /// The config's settings for row indexes. With `None`, the indexes are kept in the state.
+    fn row_index(&self) -> Option<&RowIndexConfig> {
+        None
+    }
 
     /// Whether `discover` leaves out the columns that the login may not read.
     fn offers_only_readable(&self) -> bool;

@@ -2,7 +2,7 @@
 //!
 //! A connector implements [`Connector`] for its database, and [`Dialect`] and the traits in [`backend`] for
 //! one opened table. Its `main` runs [`SqlSource`], which does the rest: `check`, `discover`, retries, reads
-//! in resumable chunks ([`read`]), and change data capture ([`cdc`]).
+//! in resumable chunks ([`read`]), Compare, and change data capture ([`cdc`]).
 
 mod allocator;
 pub mod backend;
@@ -14,6 +14,7 @@ mod dialect;
 pub mod jdbc;
 pub mod pool;
 pub mod read;
+mod row_indexes;
 mod source;
 pub mod watchdog;
 
@@ -21,4 +22,5 @@ pub use catalog::{CatalogTable, ChangeTracking};
 pub use certificates::Certificates;
 pub use connector::{Connector, SyncMethod};
 pub use dialect::{Dialect, FromItem};
+pub use row_indexes::RowIndexConfig;
 pub use source::SqlSource;

@@ -5,22 +5,24 @@ use std::sync::Arc;
 use serde_json::Value;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{
-    ChangeLog, Error, LogWriter, Result, Settings, Source, Stream, StreamId, StreamKeys, StreamWriter,
-    SyncMode,
+    ChangeLog, ConfiguredStream, Error, LogWriter, Result, Settings, Source, Stream, StreamId, StreamKeys,
+    StreamWriter, SyncMode,
 };
 use tidemark_table::StreamOptions;
 
 use crate::cdc::{self, Log, LogState};
-use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState};
+use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState, compare};
+use crate::row_indexes::RowIndexes;
 use crate::{Connector, Dialect, FromItem, SyncMethod, catalog};
 
 /// How many times one run reads a table that keeps changing during the read, before it fails.
-const MAX_PASSES: usize = 3;
+pub(crate) const MAX_PASSES: usize = 3;
 
 /// A source for the database that `C` describes.
 pub struct SqlSource<C> {
     connector: Arc<C>,
     pub(crate) settings: Settings,
+    pub(crate) indexes: RowIndexes,
     writers: OpenWriters,
 }
 
@@ -33,8 +35,10 @@ impl<C: Connector> Source for SqlSource<C> {
     type State = StreamState<C::Backend>;
 
     async fn connect(config: C::Config, settings: &Settings) -> Result<Self> {
+        let connector = C::connect(config, settings).await?;
         Ok(Self {
-            connector: Arc::new(C::connect(config, settings).await?),
+            indexes: RowIndexes::new(connector.row_index(), connector.identity())?,
+            connector: Arc::new(connector),
             settings: settings.clone(),
             writers: OpenWriters::default(),
         })
@@ -58,9 +62,27 @@ impl<C: Connector> Source for SqlSource<C> {
         self.connector.denial(stream).await
     }
 
+    fn prepare_read<'a>(&self, streams: impl Iterator<Item = (&'a ConfiguredStream, Option<Self::State>)>) {
+        if !matches!(self.connector.sync_method(), SyncMethod::Compare) {
+            return;
+        }
+        let mut sizes = Vec::new();
+        for (configured, state) in streams {
+            match state {
+                Some(StreamState::Compare(state)) => sizes.push((configured.stream.id(), Some(state.size()))),
+                None if configured.cursor() == [compare::FIELDS.cursor] => {
+                    sizes.push((configured.stream.id(), None))
+                }
+                _ => {}
+            }
+        }
+        self.indexes.room.expect(sizes);
+    }
+
     async fn read(&self, stream: &mut Writer<C>) -> Result<()> {
         let mode = match (stream.configured().sync_mode, self.connector.sync_method()) {
             (SyncMode::FullRefresh, _) => ReadMode::FullRefresh,
+            (SyncMode::Incremental, SyncMethod::Compare) => ReadMode::Compare(self.indexes.clone()),
             (SyncMode::Incremental, SyncMethod::SystemCursor) => ReadMode::SystemCursor,
             // A log's incremental streams go to `follow`, and never come here.
             (SyncMode::Incremental, SyncMethod::Cursor | SyncMethod::Log(_)) => ReadMode::Cursor,
@@ -128,7 +150,11 @@ impl<C: Connector> SqlSource<C> {
                 problems.push(error.context(format!("Stream {}", table.id)));
             }
         }
-        if !matches!(self.connector.sync_method(), SyncMethod::Cursor) {
+        problems.extend(self.indexes.check().await.err());
+        if matches!(
+            self.connector.sync_method(),
+            SyncMethod::SystemCursor | SyncMethod::Log(_)
+        ) {
             // Called for its warnings, which name the fix for each table whose changes cannot be followed.
             catalog::streams(&*self.connector, tables);
         }
@@ -152,7 +178,7 @@ impl<C: Connector> SqlSource<C> {
     pub(crate) async fn read_until_current(&self, stream: &mut Writer<C>, mode: &ReadMode) -> Result<()> {
         for _ in 0..MAX_PASSES {
             let checkpoints = stream.checkpoints();
-            let mut retries = Retries::default();
+            let mut retries = Retries::new(mode);
             while let Err(error) = self.attempt(stream, mode, retries.failures()).await {
                 retries.pause(error, stream, self.connector.pool()).await?;
             }
@@ -161,24 +187,46 @@ impl<C: Connector> SqlSource<C> {
                 // `Due` asks for another pass only if this pass saved it.
                 Some(StreamState::Due(_)) => stream.checkpoints() > checkpoints,
                 Some(StreamState::Cursor(state)) => state.is_outdated,
+                Some(StreamState::Compare(state)) => state.is_unfinished(),
                 _ => false,
             };
             if !is_outdated {
                 return Ok(());
             }
         }
-        Err(Error::transient(
-            "the table is reloaded or altered faster than it can be read. Sync it between two of its \
-             reloads.",
-        ))
+        Err(restless_table_error())
     }
 
     /// Opens the stream's table and reads it from the last checkpoint. `failures` counts the failed attempts
     /// in a row.
     async fn attempt(&self, stream: &mut Writer<C>, mode: &ReadMode, failures: u32) -> Result<()> {
-        let opened = self.connector.open(stream.configured()).await?;
-        let options = self.checked_options(&opened.table.id, &opened.from).await?;
-        let relation = Relation::new(opened, mode.clone(), &self.settings, options, stream, failures);
+        let relation = self.open(stream, mode.clone(), failures).await?;
         read::stream(relation, &self.writers, stream).await
     }
+
+    /// Opens a stream's table.
+    pub(crate) async fn open(
+        &self,
+        stream: &Writer<C>,
+        mode: ReadMode,
+        failures: u32,
+    ) -> Result<Arc<Relation<C::Backend>>> {
+        let opened = self.connector.open(stream.configured()).await?;
+        let options = self.checked_options(&opened.table.id, &opened.from).await?;
+        Ok(Relation::new(
+            opened,
+            mode,
+            &self.settings,
+            options,
+            stream,
+            failures,
+        ))
+    }
+}
+
+/// The error after [`MAX_PASSES`] reads of a table that changed during each.
+pub(crate) fn restless_table_error() -> Error {
+    Error::transient(
+        "the table is reloaded or altered faster than it can be read. Sync it between two of its reloads.",
+    )
 }

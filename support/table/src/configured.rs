@@ -42,6 +42,11 @@ impl Table {
                 "it is incremental but has no cursor. Set `cursor_field` to one column in the catalog.",
             ));
         };
+        self.cursor_named(name)
+    }
+
+    /// The column with this name, for use as a cursor.
+    pub fn cursor_named(&self, name: &str) -> Result<&Column> {
         self.require(name, "cursor")
     }
 
@@ -60,7 +65,7 @@ impl Table {
         Ok(Some(column))
     }
 
-    /// The column that a full refresh's window applies to, and the kind of its values, if there is a window.
+    /// The column that the window of a stream with no cursor applies to, and its kind, if there is a window.
     pub fn window_column(
         &self,
         options: &StreamOptions,
@@ -68,7 +73,7 @@ impl Table {
     ) -> Result<Option<(&Column, CursorKind)>> {
         let Some(name) = options.window_column.as_ref().filter(|_| !window.is_unbounded()) else {
             window.require_unbounded(
-                "a full refresh has no cursor. Name a date column as the stream's `window_column`",
+                "the stream has no cursor column. Name a date column as the stream's `window_column`",
             )?;
             return Ok(None);
         };

@@ -72,22 +72,35 @@ impl<C: Encode> RowEncoder<C> {
             match next().and_then(|raw| field.codec.encode_optional(raw, record.data)) {
                 Ok(None) => {}
                 Ok(Some(nulled)) => field.note_nulled(start, &nulled, record)?,
-                Err(Malformed) => {
-                    return Err(Error::config(format!(
-                        "column `{}` holds a value that is not valid for its type, such as text that is not \
-                         UTF-8. If its type was just changed, run the sync again. Otherwise fix the value, \
-                         or leave the column out of the catalog.",
-                        field.name
-                    )));
-                }
+                Err(Malformed) => return Err(field.invalid_value()),
             }
         }
         record.data.push(b'}');
         Ok(())
     }
+
+    /// Appends the JSON that a record has for the selected column with this index.
+    #[inline]
+    pub fn encode_value(&self, index: usize, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()> {
+        let field = &self.0[index];
+        match field.codec.encode_optional(raw, out) {
+            Ok(_) => Ok(()),
+            Err(Malformed) => Err(field.invalid_value()),
+        }
+    }
 }
 
 impl<C> Field<C> {
+    #[cold]
+    fn invalid_value(&self) -> Error {
+        Error::config(format!(
+            "column `{}` holds a value that is not valid for its type, such as text that is not UTF-8. If its \
+             type was just changed, run the sync again. Otherwise fix the value, or leave the column out of the \
+             catalog.",
+            self.name
+        ))
+    }
+
     #[cold]
     fn note_nulled(&self, start: usize, nulled: &Nulled, record: &mut Record<'_>) -> Result<()> {
         if self.is_key {

@@ -11,7 +11,7 @@ pub struct StreamOptions {
     /// A SQL condition that rows must meet. It runs read-only. Changing it starts the stream again.
     #[schemars(title = "Filter", extend("multiline" = true, "examples" = ["status <> 'draft'"]))]
     pub filter: Option<String>,
-    /// The date column that the start and end dates apply to in a full refresh.
+    /// The date column that the start and end dates apply to under Compare, and in a full refresh.
     #[schemars(title = "Window column")]
     pub window_column: Option<String>,
     /// The column that stands in where the cursor is NULL.

@@ -75,35 +75,30 @@ pub(crate) async fn problems(source: &MySql, tables: &[CatalogTable]) -> Result<
     if let Err(LogError::Failed(error)) = Dump::open(database, DumpStart::At(&position)).await {
         problems.push(error);
     }
-    let tracked: Vec<_> = tables
-        .iter()
-        .filter(|found| found.is_tracked())
-        .map(|found| &found.table.id)
-        .collect();
-    warn_of_cascades(database, &tracked).await?;
+    for found in tables.iter().filter(|found| found.is_tracked()) {
+        let id = &found.table.id;
+        if has_cascades(database, id).await? {
+            log::warn!("Stream {id} is read in full in every run to compare it, because {CASCADES}.");
+        }
+    }
     Ok(problems)
 }
 
-/// Warns of foreign keys whose actions are not logged. It reads `SHOW CREATE TABLE`, because MariaDB's
+pub(super) const CASCADES: &str =
+    "it has a foreign key with CASCADE or SET NULL, and InnoDB does not log the changes that those make";
+
+/// Whether a foreign key's action can change the table's rows. It reads `SHOW CREATE TABLE`, because MariaDB's
 /// catalog hides a foreign key's rules from a read-only user.
-pub(super) async fn warn_of_cascades(database: &Database, tables: &[&StreamId]) -> Result<()> {
-    for id in tables {
-        let rows = database
-            .try_query(&format!("SHOW CREATE TABLE {}", quote::relation(id)))
-            .await?
-            .unwrap_or_default();
-        let cascades = |line: &str| {
-            line.trim_start().starts_with("CONSTRAINT")
-                && ["CASCADE", "SET NULL"]
-                    .iter()
-                    .any(|rule| line.rsplit(')').next().is_some_and(|rules| rules.contains(rule)))
-        };
-        if rows.iter().any(|row| row.text(1).lines().any(cascades)) {
-            log::warn!(
-                "Stream {id} has a foreign key with CASCADE or SET NULL, and InnoDB does not log the \
-                 changes that those make. Have the application make them, or use full refresh."
-            );
-        }
-    }
-    Ok(())
+pub(super) async fn has_cascades(database: &Database, id: &StreamId) -> Result<bool> {
+    let rows = database
+        .try_query(&format!("SHOW CREATE TABLE {}", quote::relation(id)))
+        .await?
+        .unwrap_or_default();
+    let cascades = |line: &str| {
+        line.trim_start().starts_with("CONSTRAINT")
+            && ["CASCADE", "SET NULL"]
+                .iter()
+                .any(|rule| line.rsplit(')').next().is_some_and(|rules| rules.contains(rule)))
+    };
+    Ok(rows.iter().any(|row| row.text(1).lines().any(cascades)))
 }

@@ -84,7 +84,7 @@ impl Binlog {
         let status = BinlogStatus::ask(&source.database, &source.config.database)
             .await?
             .map_err(Error::all)?;
-        let clock = ServerClock::new(server::now(&source.database).await?);
+        let clock = ServerClock::new(source.database.now_micros().await?);
         Ok(Self {
             source,
             status,
@@ -114,13 +114,16 @@ impl Log for Binlog {
 
     async fn tables(&self, streams: &[&ConfiguredStream]) -> Result<Vec<Result<FollowedTable<Table>>>> {
         let found = read::find_tables(&self.source, streams).await?;
-        let tables: Vec<_> = found
+        let mut tables: Vec<_> = found
             .into_iter()
             .zip(streams)
             .map(|(table, configured)| eligibility::follow(table?, configured))
             .collect();
-        let followed: Vec<_> = tables.iter().flatten().map(|table| &table.common.id).collect();
-        eligibility::warn_of_cascades(&self.source.database, &followed).await?;
+        for table in tables.iter_mut().flatten() {
+            if eligibility::has_cascades(&self.source.database, &table.common.id).await? {
+                table.unlogged_changes = Some(eligibility::CASCADES);
+            }
+        }
         Ok(tables)
     }
 

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, Stream, StreamId};
 use tidemark_sql::FromItem;
 use tidemark_sql::backend::{
-    Backend, Describe, OpenedTable, Pages, Queries, RawRow, RowSink, TableSize, TextRow,
+    Backend, CompareFacts, CompareSupport, Describe, OpenedTable, Pages, Queries, RawRow, RowSink, TableSize,
+    TextRow,
 };
 use tidemark_sql::read::Selection;
 use tidemark_table::RowEncoder;
@@ -176,7 +177,7 @@ impl Queries for OpenTable {
         connection.release();
     }
 
-    async fn fetch(&self, mut connection: Connection, query: &str, sink: &mut impl RowSink) -> Result<()> {
+    async fn fetch(&self, connection: &mut Connection, query: &str, sink: &mut impl RowSink) -> Result<()> {
         let mut rows = connection.select(query);
         while let Some(row) = rows.next().await? {
             let row = SelectedRow {
@@ -187,8 +188,6 @@ impl Queries for OpenTable {
                 sink.flush().await;
             }
         }
-        drop(rows);
-        connection.release();
         Ok(())
     }
 }
@@ -196,6 +195,21 @@ impl Queries for OpenTable {
 /// MySQL has no physical row address, so a table cannot be read by pages.
 impl Pages for OpenTable {
     type PageSpan = NotUsed;
+}
+
+/// MySQL shows no version of a row, and the order of a collation never changes.
+impl CompareSupport for OpenTable {
+    async fn compare_facts(&self, _: &[String]) -> Result<CompareFacts> {
+        Ok(CompareFacts {
+            now_micros: self.database.now_micros().await?,
+            ..CompareFacts::default()
+        })
+    }
+
+    #[inline]
+    fn encode_value(&self, index: usize, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()> {
+        self.encoder.encode_value(index, raw, out)
+    }
 }
 
 /// MySQL has no system cursor.

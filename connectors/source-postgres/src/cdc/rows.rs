@@ -76,6 +76,10 @@ impl<'a> RowRouter<'a> {
             let was_part = changes
                 .saved_table(table)
                 .is_some_and(|saved| saved.former_partitions.contains(&relation.oid));
+            if !is_part && (has_same_name || was_part) {
+                // The rows that follow are in a table that the stream no longer has.
+                changes.suspect_removal(table);
+            }
             if is_part || has_same_name || was_part {
                 let binding =
                     Binding::new(self.database, self.money_decimals, index, table, relation).await?;
@@ -86,16 +90,21 @@ impl<'a> RowRouter<'a> {
         Ok(())
     }
 
-    pub(super) fn warn_of_truncation(&self, relations: &[Oid], changes: &ChangeWriter<'_, Wal>) {
+    pub(super) fn report_truncation(
+        &self,
+        relations: &[Oid],
+        changes: &mut ChangeWriter<'_, Wal>,
+    ) -> Result<()> {
         for (index, table) in self.tables.iter().enumerate() {
             let mut bindings = relations
                 .iter()
                 .filter_map(|oid| self.bindings.get(oid))
                 .flatten();
             if bindings.any(|binding| binding.table == index) {
-                changes.warn_of_unlogged_deletions(table, "its table was truncated");
+                changes.report_removal(table, "its table was truncated")?;
             }
         }
+        Ok(())
     }
 
     /// Sends or queues the records for one logged row. `micros` is the commit time.

@@ -63,18 +63,10 @@ impl SavedTable {
             .collect();
         let is_same_table = saved_parts.contains(&table.oid);
         self.former_partitions = saved.former_partitions;
-        let mut has_lost_partition = false;
         for oid in saved_parts {
             if !self.memberships.contains_key(&oid) {
                 self.former_partitions.push(oid);
-                has_lost_partition = true;
             }
-        }
-        if is_same_table && has_lost_partition {
-            log::warn!(
-                "Stream {}: a partition was detached or dropped. Its rows stay in the destination.",
-                table.id
-            );
         }
 
         let was_republished =

@@ -162,7 +162,9 @@ fn unmet_prerequisites(row: &Row, server: &ServerFacts, cdc: &Cdc, provider: Pro
             "The publication {publication} leaves out some kinds of change. Run: {publish}"
         ));
     } else if !publishes_truncate {
-        log::warn!("The publication leaves out TRUNCATE, so a truncation gives no warning. Run: {publish}");
+        log::warn!(
+            "The publication leaves out TRUNCATE, so a truncation shows only by the table's new files. Run: {publish}"
+        );
     }
     if !slot
         .bytes()

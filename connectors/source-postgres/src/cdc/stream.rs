@@ -171,7 +171,7 @@ impl<'a> SlotStream<'a> {
                     let names = self.encoding.decode_names(&relation).await?;
                     rows.bind(&relation.with_names(&names), changes).await?;
                 }
-                Message::Truncate(relations) => rows.warn_of_truncation(&relations, changes),
+                Message::Truncate(relations) => rows.report_truncation(&relations, changes)?,
                 Message::Other => {}
             }
         }

@@ -27,6 +27,9 @@ type Relation = tidemark_sql::read::Relation<OpenTable>;
 /// More ids than a server can assign between two WAL flushes. After a crash, it may assign those ids again.
 const UNFLUSHED_XIDS: i128 = 1_000_000;
 
+/// A promotion shows in `pg_control_recovery` at once, and in `timeline_id` after the next checkpoint.
+pub(super) const TIMELINE: &str = "SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()";
+
 /// Identifies the server history in which a bookmark's transaction ids are valid.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -141,9 +144,7 @@ impl ServerSnapshot {
             ));
         }
         table.require_heap_rows("Xmin")?;
-        // A promotion shows in `pg_control_recovery` at once, and in `timeline_id` after the next checkpoint.
-        let timeline = "SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()";
-        let timeline = match database.query_one(timeline).await {
+        let timeline = match database.query_one(TIMELINE).await {
             Ok(row) => row.text(0).to_owned(),
             Err(error) if error.failure() == Failure::Transient => return Err(error),
             Err(error) => {

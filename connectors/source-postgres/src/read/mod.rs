@@ -2,6 +2,7 @@
 
 mod by_xmin;
 mod citus;
+mod compare;
 mod cursor_facts;
 mod dialect;
 mod files;

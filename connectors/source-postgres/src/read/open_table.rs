@@ -22,8 +22,8 @@ pub(crate) struct OpenTable {
     pub(super) table: Table,
     /// The quoted, qualified name.
     pub(super) name: String,
-    selected: Vec<usize>,
-    encoder: RowEncoder<Codec>,
+    pub(super) selected: Vec<usize>,
+    pub(super) encoder: RowEncoder<Codec>,
 }
 
 /// Describes each stream's table, or says why the table cannot be read.
@@ -147,8 +147,8 @@ impl OpenTable {
         ));
         let oid = format!("{}::regclass::oid", quote::text(&self.name));
         let layout = format!(
-            "SELECT string_agg(concat_ws(':', attnum, atttypid, attcollation), ',' ORDER BY attnum), {oid} FROM pg_attribute \
-             WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped"
+            "SELECT string_agg(concat_ws(':', attnum, atttypid, attcollation), ',' ORDER BY attnum), {oid}, \
+             row_security_active({oid})::text FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped"
         );
         let mut rows = transaction.query(&format!("{probe}; {layout}")).await?;
         let described = self
@@ -159,10 +159,12 @@ impl OpenTable {
         let expected = [
             described.collect::<Vec<_>>().join(","),
             self.table.oid.to_string(),
+            self.table.has_row_security.to_string(),
         ]
         .map(Some);
         // Binary values carry no type, so a retyped column would decode to wrong values. The retry compares
         // the table with its basis, and so finds out whether the rows that were sent must be sent again.
+        // Row security that begins in the middle of a read would make the hidden rows look deleted.
         if rows.pop().is_none_or(|layout| layout.texts() != expected) {
             return Err(Error::transient(
                 "the table's columns changed during the read. Run the sync again.",
@@ -195,7 +197,7 @@ impl Queries for OpenTable {
         transaction.finish().await;
     }
 
-    async fn fetch(&self, mut transaction: Transaction, query: &str, sink: &mut impl RowSink) -> Result<()> {
+    async fn fetch(&self, transaction: &mut Transaction, query: &str, sink: &mut impl RowSink) -> Result<()> {
         let mut copy = transaction.copy(&format!("SELECT {query}")).await?;
         while let Some(message) = copy.next().await? {
             let Some(fields) = Fields::of_message(&message)? else {
@@ -212,8 +214,6 @@ impl Queries for OpenTable {
                 sink.flush().await;
             }
         }
-        drop(copy);
-        transaction.finish().await;
         Ok(())
     }
 }

@@ -4,12 +4,17 @@
 //! holds because a run saves the cursor that it starts from before its first record, and the number of
 //! cursors that a change uses depends only on the log.
 
-use tidemark_protocol::{Batch, Record, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tidemark_protocol::{Batch, ChangeType, Record, Result};
 
 use super::cursors::Cursors;
+use super::keys::StreamKeys;
 use super::{CdcOptions, ChangeInfo, FollowedTable, JoinedStream, LocationFields, Log, LogState, Writer};
 
 const BATCH_BYTES: usize = 1 << 20;
+
+/// How many streams write the files of their keys at once.
+const CONCURRENT_WRITES: usize = 8;
 
 /// Writes the records and checkpoints of one read of a log.
 pub struct ChangeWriter<'a, L: Log> {
@@ -18,6 +23,8 @@ pub struct ChangeWriter<'a, L: Log> {
     /// For each of the writer's streams, what the state saves of it. `None` until the stream has joined the
     /// log.
     pub(super) joined: Vec<Option<JoinedStream<L::SavedTable>>>,
+    /// For each stream, the keys that it has delivered. `None` if it has no key, or while its table is read.
+    pub(super) keys: Vec<Option<StreamKeys>>,
     pub(super) cursors: Cursors,
     /// The input state, with its cursor raised to the one that this run starts from. It is saved before the
     /// first record, and is `None` once any checkpoint was made.
@@ -73,17 +80,27 @@ impl<L: Log> ChangeWriter<'_, L> {
             self.batch_stream = Some(table.stream);
             self.batch.switch_to(self.writer.streams()[table.stream].id());
         }
+        let keys = &mut self.keys[table.stream];
+        let mut entry = None;
         let pushed = self.batch.push(|record| {
+            let start = record.data.len();
             write(record)?;
+            crate::allocator::note_row(record.data.len() - start);
+            if let Some(keys) = keys {
+                entry = keys.entry(record, start, info.change == ChangeType::Deleted);
+            }
             // The change fields go in place of the closing brace.
             record.data.pop();
             table.fields.write(info, record.data);
             Ok(())
         });
-        match pushed {
-            Ok(_) => Ok(()),
-            Err(error) => Err(error.context(format!("Stream {}", table.common.id))),
+        if let Err(error) = pushed {
+            return Err(error.context(format!("Stream {}", table.common.id)));
         }
+        if let (Some(keys), Some(entry)) = (keys, entry) {
+            keys.add(entry);
+        }
+        Ok(())
     }
 
     /// Sends the batch if it is full.
@@ -105,16 +122,27 @@ impl<L: Log> ChangeWriter<'_, L> {
         self.flush().await?;
         self.position = position;
         self.initial_state = None;
-        self.writer.checkpoint(&self.log_state())
+        let state = self.log_state().await?;
+        self.writer.checkpoint(&state)
     }
 
-    pub(super) fn log_state(&self) -> LogState<L::Position, L::SavedTable> {
-        let streams = self.joined.iter().flatten().cloned().collect();
-        LogState {
+    /// The state to save. It also saves the streams' keys, if those are in files.
+    pub(super) async fn log_state(&mut self) -> Result<LogState<L::Position, L::SavedTable>> {
+        let mut saves = Vec::new();
+        for (joined, keys) in self.joined.iter_mut().zip(&mut self.keys) {
+            if let (Some(joined), Some(keys)) = (joined, keys) {
+                saves.push(async {
+                    joined.keys = Some(keys.save().await?);
+                    Ok(())
+                });
+            }
+        }
+        run_all(saves).await?;
+        Ok(LogState {
             position: self.position.clone(),
             cursor: self.cursors.last(),
-            streams,
-        }
+            streams: self.joined.iter().flatten().cloned().collect(),
+        })
     }
 
     /// Whether a table needs only its deletions, because a snapshot of all its rows follows.
@@ -143,8 +171,20 @@ impl<L: Log> ChangeWriter<'_, L> {
         if let Some(initial_state) = self.initial_state.take() {
             self.writer.checkpoint(&initial_state)?;
         }
+        let mut notes = Vec::new();
+        for keys in self.keys.iter_mut().flatten().filter(|keys| keys.has_pending()) {
+            notes.push(keys.note());
+        }
+        run_all(notes).await?;
         let full = std::mem::replace(&mut self.batch, self.writer.batch());
         self.batch_stream = None;
         self.writer.send(full).await
     }
+}
+
+async fn run_all(writes: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
+    stream::iter(writes)
+        .buffer_unordered(CONCURRENT_WRITES)
+        .try_collect()
+        .await
 }

@@ -1,4 +1,4 @@
-//! The fields that change data capture adds to a row.
+//! The fields that change data capture and Compare add to a row.
 
 use tidemark_protocol::change_fields::{CHANGE_TYPE, DELETED_AT, UPDATED_AT};
 use tidemark_protocol::{ChangeType, ConfiguredStream, Error, FieldType, Result, Stream, json};
@@ -66,7 +66,7 @@ impl ChangeFields {
         for (name, ..) in self.all() {
             if table.column(name).is_some() {
                 return Err(Error::config(format!(
-                    "it has a column `{name}`, and change data capture adds a field of that name. Rename the \
+                    "it has a column `{name}`, and the sync method adds a field of that name. Rename the \
                      column."
                 )));
             }
@@ -84,7 +84,7 @@ impl ChangeFields {
 }
 
 /// The change fields that one stream selects, each with the text that comes before its value.
-pub(super) struct FieldEncoder(Vec<(String, Field)>);
+pub(crate) struct FieldEncoder(Vec<(String, Field)>);
 
 impl FieldEncoder {
     pub(super) fn new(fields: ChangeFields, configured: &ConfiguredStream) -> Result<Self> {
@@ -94,18 +94,32 @@ impl FieldEncoder {
                  like any other. Refresh the catalog, and select them."
             )));
         }
+        Ok(Self::selecting(fields, |name| configured.selects(name)))
+    }
+
+    /// Like [`new`](Self::new), but a catalog that asks for the cursor field without listing it gets all
+    /// fields. `discover` lists none for a view, whose key only the catalog knows.
+    pub(crate) fn for_comparison(fields: ChangeFields, configured: &ConfiguredStream) -> Result<Self> {
+        let lists_none = fields.all().iter().all(|(name, ..)| !configured.selects(name));
+        if lists_none && configured.cursor_field == [fields.cursor] {
+            return Ok(Self::selecting(fields, |_| true));
+        }
+        Self::new(fields, configured)
+    }
+
+    fn selecting(fields: ChangeFields, selects: impl Fn(&str) -> bool) -> Self {
         let mut selected = Vec::new();
         for (name, _, field) in fields.all() {
-            if configured.selects(name) {
+            if selects(name) {
                 selected.push((format!(",\"{name}\":"), field));
             }
         }
-        Ok(Self(selected))
+        Self(selected)
     }
 
     /// Appends the fields and a closing brace to a record whose own closing brace was removed.
     #[inline]
-    pub(super) fn write(&self, info: &ChangeInfo<impl LocationFields>, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, info: &ChangeInfo<impl LocationFields>, out: &mut Vec<u8>) {
         for (prefix, field) in &self.0 {
             out.extend_from_slice(prefix.as_bytes());
             match field {

@@ -18,6 +18,9 @@ pub struct FollowedTable<T> {
     pub key: Vec<usize>,
     /// The names of the key's columns, if the catalog has a key.
     pub catalog_key: Vec<String>,
+    /// Set if the table can change without being logged, so that it must be compared too. It is worded to
+    /// follow "because".
+    pub unlogged_changes: Option<&'static str>,
     /// The stream's index among the log's streams.
     pub(super) stream: usize,
     pub(super) fields: FieldEncoder,
@@ -37,6 +40,7 @@ impl<T> FollowedTable<T> {
             fields: FieldEncoder::new(fields, configured)?,
             key: common.merge_key(configured),
             catalog_key: common.destination_key(configured)?,
+            unlogged_changes: None,
             stream: 0,
             common,
             native,

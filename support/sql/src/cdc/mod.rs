@@ -11,7 +11,8 @@
 //! every earlier change and below every later one, so a key's record with the highest cursor is always its
 //! newest.
 //!
-//! A stream with no state may still have rows in the destination, and a snapshot cannot remove rows. So where
+//! A snapshot cannot remove rows. So each stream also keeps the keys that it has delivered, and those that the
+//! table lacks are deleted first. A stream with no state may have rows in the destination and no keys. Where
 //! the log allows it, such a table joins before the log is read, and gets the deletions that the log still
 //! holds.
 
@@ -19,18 +20,22 @@ mod changes;
 mod cursors;
 mod fields;
 mod followed;
+mod keys;
 mod no_log;
 mod options;
 mod provider;
 mod recovery;
 mod run;
+mod snapshots;
 
 use std::fmt::Display;
 
 pub use changes::ChangeWriter;
 pub use cursors::{CursorUnit, ServerClock};
+pub(crate) use fields::FieldEncoder;
 pub use fields::{ChangeFields, ChangeInfo, LocationFields};
 pub use followed::FollowedTable;
+pub(crate) use keys::SharedKeys;
 pub use no_log::NoLog;
 pub use options::CdcOptions;
 pub use provider::Provider;
@@ -177,6 +182,9 @@ struct JoinedStream<T> {
     stream: StreamId,
     /// `None` in state that version 0.1.0 saved.
     basis: Option<Basis>,
+    /// `None` for a stream with no key, and in state that version 0.1.0 saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keys: Option<keys::SavedKeys>,
     #[serde(rename = "memo")]
     saved_table: T,
     #[serde(default, rename = "columns", skip_serializing)]

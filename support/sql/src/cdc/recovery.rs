@@ -1,7 +1,7 @@
 //! What happens when the log alone cannot keep a stream's copy right.
 //!
-//! Stale values are fixed by a new snapshot. Missed deletions are not, since a snapshot cannot remove rows.
-//! So a gap in the log fails the stream, unless the user has chosen a new snapshot anyway.
+//! Stale values are fixed by a new snapshot, and missed deletions by a scan of the table's keys. A gap in the
+//! log needs both, and fails the stream unless the user has allowed a new snapshot.
 
 use tidemark_protocol::{Error, Result};
 use tidemark_table::basis::StaleRows;
@@ -52,45 +52,58 @@ impl<L: Log> ChangeWriter<'_, L> {
             return Ok(());
         }
         if due.is_everything() {
-            log::warn!(
-                "Stream {id} gets a new snapshot, because {cause}. It cannot report rows that are gone."
-            );
+            log::warn!("Stream {id} gets a new snapshot, because {cause}.");
         } else {
             log::info!("Stream {id} sends the rows again that are affected, because {cause}.");
         }
         self.writer.set_state(table.stream, Some(&StreamState::Due(due)))
     }
 
-    /// Reports that some changes of a table cannot be read. By default the stream fails, because a new
-    /// snapshot would not make up for a deletion among them.
+    /// Reports that some changes of a table cannot be read. By default the stream fails.
     pub fn report_gap(&mut self, table: &FollowedTable<L::Table>, cause: &str) -> Result<()> {
         let outcome = self.handle_loss(table, &format!("some changes cannot be read, because {cause}"));
         outcome.map_err(|error| error.context(format!("Stream {}", table.common.id)))
     }
 
-    /// Handles the loss of changes, after which the destination may hold rows that nothing will remove. It
-    /// fails, unless the stream has sent no rows yet or the user has chosen a new snapshot.
+    /// Handles the loss of changes. It fails, unless the stream has sent no rows yet or the user has chosen a
+    /// new snapshot.
     pub(super) fn handle_loss(&mut self, table: &FollowedTable<L::Table>, problem: &str) -> Result<()> {
         if !self.has_delivered(table)? {
             return Ok(());
         }
         if self.options.invalid_cdc_cursor_position_behavior == OnLoss::Resync {
+            self.report_removal(table, "some of its changes were lost")?;
             return self.reread(table, problem);
         }
         Err(Error::config(format!(
             "{problem}. Then reset the stream, and clear its table in the destination. Or, to take a new \
-             snapshot that cannot report the rows deleted meanwhile, set \
+             snapshot and send the deletions that were missed, set \
              `invalid_cdc_cursor_position_behavior` to \"Re-sync data\" for one run."
         )))
     }
 
-    /// Warns of rows that were removed with no change logged for each, as by TRUNCATE.
-    pub fn warn_of_unlogged_deletions(&self, table: &FollowedTable<L::Table>, how: &str) {
-        log::warn!(
-            "Stream {}: {how}. The log does not name the rows that went, so they stay in the destination. To \
-             drop them, clear the stream there and here.",
-            table.common.id
-        );
+    /// Reports that rows may have been removed with no change logged for each, as by TRUNCATE. Their deletions
+    /// are sent once the log has been read. `cause` is worded to follow "because".
+    pub fn report_removal(&mut self, table: &FollowedTable<L::Table>, cause: &str) -> Result<()> {
+        if !self.has_delivered(table)? {
+            return Ok(());
+        }
+        match &mut self.keys[table.stream] {
+            Some(keys) => keys.report_removal(cause),
+            None => log::warn!(
+                "Stream {}: rows may have been removed, because {cause}. The stream has no key to name them \
+                 by, so they stay in the destination. To drop them, clear the stream there and here.",
+                table.common.id
+            ),
+        }
+        Ok(())
+    }
+
+    /// Has the table's keys scanned if they are at hand, although no row is known to have been removed.
+    pub fn suspect_removal(&mut self, table: &FollowedTable<L::Table>) {
+        if let Some(keys) = &mut self.keys[table.stream] {
+            keys.saved.needs_scan = true;
+        }
     }
 
     /// Warns that some deletions from before a table's first snapshot cannot be sent, because the log lacks

@@ -1,4 +1,4 @@
-//! Runs change data capture once: first the log, then the snapshots.
+//! Runs change data capture once: first the log, and then the tables that must be read.
 //!
 //! All streams share one position in the log. If it moved while a stream was failing, that stream would miss
 //! its changes. So no change is read while a stream that has joined the log fails. A stream that was left out
@@ -6,18 +6,17 @@
 
 use std::collections::HashMap;
 
-use chrono::Utc;
 use serde::de::IgnoredAny;
-use tidemark_protocol::{ChangeType, Error, Result, Settings};
+use tidemark_protocol::{Error, Result, Settings};
 use tidemark_table::StreamOptions;
 use tidemark_table::basis::{Doubt, StaleRows};
 
 use super::cursors::Cursors;
+use super::keys::{SavedKeys, StreamKeys};
 use super::options::{OnLoss, Snapshot};
-use super::{
-    CdcOptions, ChangeInfo, ChangeWriter, FollowedTable, JoinedStream, Log, LogError, LogProblem, Writer,
-};
-use crate::read::{ReadMode, StreamState};
+use super::{CdcOptions, ChangeWriter, FollowedTable, JoinedStream, Log, LogError, LogProblem, Writer};
+use crate::read::StreamState;
+use crate::row_indexes::RowIndexes;
 use crate::{Connector, SqlSource};
 
 /// Reads the writer's streams from a log. `source` takes the snapshots.
@@ -59,6 +58,7 @@ pub(crate) async fn follow<L: Log>(
         cursors: Cursors::new(L::FIELDS.cursor_unit, log.clock(), saved_cursor),
         initial_state: None,
         is_joining: vec![false; joined.len()],
+        keys: joined.iter().map(|_| None).collect(),
         joined,
         position,
         end: end_date(&tables, settings),
@@ -68,14 +68,15 @@ pub(crate) async fn follow<L: Log>(
         batch_stream: None,
         warned: Vec::new(),
     };
-    let tables = changes.review_all(&log, tables).await?;
+    changes.share_room(&source.indexes, &tables);
+    let tables = changes.review_all(&log, &source.indexes, tables).await?;
     if is_resumed {
-        changes.initial_state = Some(changes.log_state());
+        changes.initial_state = Some(changes.log_state().await?);
     }
     while let Some(cause) = changes.read_log(&mut log, &tables).await? {
         changes.restart_after_lost_log(&log, &tables, &cause).await?;
     }
-    changes.take_snapshots(source, &mut log, &tables).await
+    changes.read_tables(source, &mut log, &tables).await
 }
 
 /// Describes the tables, and fails the streams whose changes cannot be read. Fails the whole run if reading
@@ -168,16 +169,35 @@ fn end_date<T>(tables: &[FollowedTable<T>], settings: &Settings) -> Option<i64> 
 }
 
 impl<L: Log> ChangeWriter<'_, L> {
+    fn share_room(&self, indexes: &RowIndexes, tables: &[FollowedTable<L::Table>]) {
+        let mut sizes = Vec::new();
+        for table in tables {
+            let saved = self.joined[table.stream]
+                .as_ref()
+                .and_then(|joined| joined.keys.as_ref());
+            sizes.push((
+                self.writer.streams()[table.stream].id().clone(),
+                saved.map(SavedKeys::size),
+            ));
+        }
+        indexes.room.expect(sizes);
+    }
+
     /// Checks each table for changes, and returns the tables whose streams can go on.
     async fn review_all(
         &mut self,
         log: &L,
+        indexes: &RowIndexes,
         tables: Vec<FollowedTable<L::Table>>,
     ) -> Result<Vec<FollowedTable<L::Table>>> {
         let mut usable = Vec::new();
         let mut is_blocked = false;
         for table in tables {
-            match self.review(log, &table).await {
+            let outcome = match self.open_keys(indexes, &table).await {
+                Ok(()) => self.review(log, &table).await,
+                failure => failure,
+            };
+            match outcome {
                 Ok(()) => usable.push(table),
                 Err(error) => {
                     is_blocked |= self.joined[table.stream].is_some();
@@ -192,6 +212,24 @@ impl<L: Log> ChangeWriter<'_, L> {
         }
     }
 
+    async fn open_keys(&mut self, indexes: &RowIndexes, table: &FollowedTable<L::Table>) -> Result<()> {
+        let id = self.writer.streams()[table.stream].id();
+        let has_delivered = self.has_delivered(table)?;
+        let saved = self.joined[table.stream]
+            .as_mut()
+            .and_then(|joined| joined.keys.take());
+        let is_compared = table.unlogged_changes.is_some() && self.options.snapshot != Snapshot::Never;
+        let keys = StreamKeys::open(id, table, saved, has_delivered, is_compared, indexes).await?;
+        if let Some(cause) = table.unlogged_changes.filter(|_| keys.is_none() || !is_compared) {
+            log::warn!(
+                "Stream {id} misses some changes, because {cause}. To get them, give the stream a key, and \
+                 leave `snapshot` at initial. Or use a full refresh."
+            );
+        }
+        self.keys[table.stream] = keys;
+        Ok(())
+    }
+
     /// Compares a table with its saved basis, and schedules a snapshot of any stale rows.
     async fn review(&mut self, log: &L, table: &FollowedTable<L::Table>) -> Result<()> {
         let has_delivered = self.has_delivered(table)?;
@@ -201,7 +239,14 @@ impl<L: Log> ChangeWriter<'_, L> {
             basis.verify_key(saved)?;
             let mut comparison = basis.compare(saved);
             let problem = L::update_saved_table(table, joined.basis.as_ref(), &mut joined.saved_table);
+            let removal = saved.and_then(|saved| basis.removal_since(saved));
+            let has_new_files = saved.is_some_and(|saved| basis.has_new_files_since(saved));
             joined.basis = Some(basis);
+            if let Some(cause) = removal {
+                self.report_removal(table, cause)?;
+            } else if has_new_files {
+                self.suspect_removal(table);
+            }
             match problem {
                 Some(LogProblem::Gap(cause)) => {
                     self.handle_loss(table, &format!("some changes may be missing, because {cause}"))?
@@ -229,16 +274,20 @@ impl<L: Log> ChangeWriter<'_, L> {
             self.join(log, table).await?;
             self.writer
                 .set_state(table.stream, Some(&StreamState::Captured {}))?;
+            if !has_delivered && let Some(keys) = &mut self.keys[table.stream] {
+                keys.assume_unknown_rows();
+            }
         }
         Ok(())
     }
 
     /// Adds a stream to the log's state, unless it is already there.
-    async fn join(&mut self, log: &L, table: &FollowedTable<L::Table>) -> Result<()> {
+    pub(super) async fn join(&mut self, log: &L, table: &FollowedTable<L::Table>) -> Result<()> {
         if self.joined[table.stream].is_none() {
             self.joined[table.stream] = Some(JoinedStream {
                 stream: self.writer.streams()[table.stream].id().clone(),
                 basis: Some(log.basis(table, None).await?),
+                keys: None,
                 saved_table: L::saved_table(&table.native),
                 _columns_in_0_1_0: IgnoredAny,
             });
@@ -297,7 +346,7 @@ impl<L: Log> ChangeWriter<'_, L> {
         Ok(())
     }
 
-    /// Discards every stream's state so that new snapshots are taken, if the user has allowed that. Otherwise
+    /// Schedules a new snapshot of every table, if the user has allowed that. Otherwise
     /// fails.
     async fn restart_after_lost_log(
         &mut self,
@@ -313,77 +362,22 @@ impl<L: Log> ChangeWriter<'_, L> {
             || self.options.snapshot == Snapshot::Never
         {
             return Err(Error::config(format!(
-                "{lost} Clear the state and the destination's tables. Or, to take a new snapshot that cannot \
-                 report the rows deleted meanwhile, set `invalid_cdc_cursor_position_behavior` to \"Re-sync \
-                 data\" and `snapshot` to initial."
+                "{lost} To take new snapshots and send the deletions that were missed, set \
+                 `invalid_cdc_cursor_position_behavior` to \"Re-sync data\" and `snapshot` to initial. Or \
+                 clear the state and the destination's tables."
             )));
         }
-        log::warn!(
-            "{lost} Every table is read again. Rows that were deleted meanwhile stay in the destination."
-        );
+        log::warn!("{lost} Every table is read again.");
         self.skip_cursors_ahead();
         self.position = oldest_or_end(log).await?;
         self.is_resumed = false;
         self.initial_state = None;
         self.joined.fill(None);
         for table in tables {
-            self.writer.set_state(table.stream, None)?;
-        }
-        Ok(())
-    }
-
-    /// Takes the snapshots that are due, at the position that the log was read to.
-    async fn take_snapshots(
-        &mut self,
-        source: &SqlSource<impl Connector<Backend = L::Backend>>,
-        log: &mut L,
-        tables: &[FollowedTable<L::Table>],
-    ) -> Result<()> {
-        let mut due = Vec::new();
-        for table in tables {
-            match self.writer.streams()[table.stream].state()? {
-                Some(StreamState::Captured {}) => continue,
-                Some(StreamState::Due(_) | StreamState::Scan(_)) => {}
-                _ => self
-                    .writer
-                    .set_state(table.stream, Some(&StreamState::Due(StaleRows::everything())))?,
-            }
-            self.join(log, table).await?;
-            due.push(table);
-        }
-        if due.is_empty() {
-            return Ok(());
-        }
-        // The position is saved before any row is sent. If a sent row is then deleted, the next run finds the
-        // deletion in the log.
-        let position = self.position.clone();
-        let cursor = self.reserve(L::cursor(&position), 1)?;
-        self.checkpoint(position.clone()).await?;
-        if self.is_past_end(Utc::now().timestamp_micros()) {
-            log::warn!("A snapshot shows its table as it is now, though `end_date` is earlier.");
-        }
-        log.wait_until_visible().await?;
-        for table in due {
-            let info = ChangeInfo {
-                change: ChangeType::Created,
-                cursor,
-                micros: Utc::now().timestamp_micros(),
-                location: position.clone(),
-            };
-            let mut change_fields = Vec::new();
-            table.fields.write(&info, &mut change_fields);
-            let mode = ReadMode::Snapshot { change_fields };
-            match source
-                .read_until_current(self.writer.stream(table.stream), &mode)
-                .await
-            {
-                Ok(()) => self
-                    .writer
-                    .set_state(table.stream, Some(&StreamState::Captured {}))?,
-                Err(error) => self.writer.fail(table.stream, error),
-            }
-            if self.is_checkpoint_due(0) {
-                self.checkpoint(position.clone()).await?;
+            if self.has_delivered(table)? {
+                self.report_removal(table, "some of the log was lost")?;
+                let due = StreamState::Due(StaleRows::everything());
+                self.writer.set_state(table.stream, Some(&due))?;
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use tidemark_protocol::cursor::{Cursor, Delivery, Observation, Ranges};
 use tidemark_protocol::{Error, Result, StreamWriter};
+use tidemark_table::AddedColumns;
 use tidemark_table::cursor::{
     self, CursorDefinition, CursorScan, CursorSource, CursorState, Highest, Mark, Pass, TableReview,
     TrackedBatch, Writers,
@@ -21,13 +22,14 @@ use super::tracking::Tracking;
 use super::{CursorColumn, OpenWriters, Relation, SqlCursorState, StreamState};
 use crate::backend::Backend;
 
-/// Syncs a stream by the cursor column that its catalog names.
+/// Syncs a stream by the column `name`.
 pub(super) async fn by_column<B: Backend>(
     relation: Arc<Relation<B>>,
+    name: &str,
     writers: &OpenWriters,
     stream: &mut StreamWriter<StreamState<B>>,
 ) -> Result<()> {
-    let cursor = ColumnCursor::open(&relation, writers, stream.configured()).await?;
+    let cursor = ColumnCursor::open(&relation, writers, name).await?;
     let column = cursor.column.clone();
     let id = &relation.table.id;
     let definition = CursorDefinition {
@@ -286,7 +288,11 @@ impl<B: Backend> CursorTable<'_, B> {
             .baseline
             .iter()
             .flat_map(|baseline| baseline.basis.added_columns());
-        let hashing = Hashing::Fingerprints(Tracking::new(self.column.clone(), tracked, added));
+        let hashing = Hashing::Fingerprints(Tracking {
+            column: self.column.clone(),
+            ranges: tracked,
+            added: AddedColumns::new(added),
+        });
         CursorPass {
             is_one_query: matches!(from, ResumePoint::Whole),
             scan: Scan::start(self.relation, selection, hashing, from),

@@ -2,7 +2,7 @@
 
 use chrono::{TimeDelta, Utc};
 use tidemark_protocol::cursor::{Bookmark, Cursor, Observation};
-use tidemark_protocol::{ConfiguredStream, Error, Result};
+use tidemark_protocol::{Error, Result};
 use tidemark_table::Column;
 use tidemark_table::cursor::lookback::{self, DEFAULT_LOOKBACK, lookback_for};
 use tidemark_table::cursor::{Highest, Mark, Writers, horizon};
@@ -32,11 +32,11 @@ pub(super) struct ColumnCursor<'a, B> {
 }
 
 impl<'a, B: Backend> ColumnCursor<'a, B> {
-    /// Checks the column that the catalog names, and tells the user what it will cost or miss.
+    /// Checks the column `name`, and tells the user what it will cost or miss.
     pub(super) async fn open(
         relation: &'a Relation<B>,
         writers: &'a OpenWriters,
-        configured: &ConfiguredStream,
+        name: &str,
     ) -> Result<Self> {
         let Relation {
             backend,
@@ -46,7 +46,7 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
             ..
         } = relation;
         let id = &table.id;
-        let source_column = table.cursor_column(configured)?;
+        let source_column = table.cursor_named(name)?;
         let Some(kind) = source_column.cursor else {
             return Err(Error::config(format!(
                 "column `{}` cannot be a cursor, because values of its type do not rise as rows change. \

@@ -20,8 +20,9 @@ use super::baseline::{Baseline, Settled};
 use super::checksum::Checksum;
 use super::chunks::{ResumePoint, Selection};
 use super::scan::{Hashing, Scan};
-use super::{CursorColumn, Relation, StreamState};
+use super::{CursorColumn, ReadMode, Relation, StreamState};
 use crate::backend::Backend;
+use crate::cdc::SharedKeys;
 
 /// The saved state of a full refresh or snapshot that has not finished.
 #[derive(Clone, Serialize, Deserialize)]
@@ -166,6 +167,9 @@ impl<B: Backend> FullRead<'_, B> {
     async fn send(&mut self, mut read: UnfinishedScan<B::PageSpan>) -> Result<UnfinishedScan<B::PageSpan>> {
         let mut scan = self.scan(&read, read.resume_point.clone());
         while let Some(piece) = scan.next().await? {
+            if let Some(keys) = self.snapshot_keys() {
+                keys.note(piece.keys).await?;
+            }
             self.stream.send(piece.records.batch).await?;
             if let Some(checksum) = &mut read.checksum {
                 checksum.add(piece.checksum);
@@ -257,10 +261,19 @@ impl<B: Backend> FullRead<'_, B> {
         };
         let hashing = if read.checksum.is_some() {
             Hashing::Checksum
+        } else if let Some(keys) = self.snapshot_keys() {
+            Hashing::Keys(keys.columns().clone())
         } else {
             Hashing::None
         };
         Scan::start(self.relation, selection, hashing, from)
+    }
+
+    fn snapshot_keys(&self) -> Option<&SharedKeys> {
+        match &self.relation.mode {
+            ReadMode::Snapshot { keys, .. } => keys.as_ref(),
+            _ => None,
+        }
     }
 
     fn settled(&self) -> Settled {
@@ -283,7 +296,7 @@ impl<B: Backend> FullRead<'_, B> {
 }
 
 /// The column that the window applies to, if there is a window.
-async fn window_column<B: Backend>(relation: &Relation<B>) -> Result<Option<CursorColumn>> {
+pub(super) async fn window_column<B: Backend>(relation: &Relation<B>) -> Result<Option<CursorColumn>> {
     let window = &relation.settings.window;
     let Some((column, kind)) = relation.table.window_column(&relation.options, window)? else {
         return Ok(None);

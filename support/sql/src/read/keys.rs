@@ -14,7 +14,7 @@ use crate::backend::{Backend, Chunk, TextRow};
 /// After a probe finds that an integer key has few gaps, this many ranges are cut by arithmetic, without a
 /// probe. A probe costs the server about a tenth of what the range does, while a gap in the keys costs only
 /// some empty queries.
-const UNPROBED_RANGES: u8 = 7;
+pub(super) const UNPROBED_RANGES: u8 = 7;
 
 /// The keys that are left to read.
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,7 +43,12 @@ fn key_columns(table: &Table) -> Vec<(String, String)> {
 }
 
 /// A query for the key of the first row after `skipped`, in rising or falling order.
-fn key_query<B: Backend>(relation: &Relation<B>, condition: &str, direction: &str, skipped: u64) -> String {
+pub(super) fn key_query<B: Backend>(
+    relation: &Relation<B>,
+    condition: &str,
+    direction: &str,
+    skipped: u64,
+) -> String {
     let mut texts = Vec::new();
     let mut order = Vec::new();
     for column in key(&relation.table) {
@@ -146,9 +151,8 @@ impl KeySpan {
             let probe = key_query(relation, &all_that_is_left, "ASC", rows - 1);
             let (transaction, last_row) = relation.backend.begin(selection, &probe).await?;
             let end = last_row.map(texts).filter(|end| *end != self.last);
-            // A key counts as dense if at most a fifth of its values are missing.
             if let (Some(after), Some(end)) = (after, end.as_deref().and_then(number))
-                && end - after <= i128::from(rows + rows / 4)
+                && is_dense(end - after, rows)
             {
                 self.unprobed_ranges = UNPROBED_RANGES;
             }
@@ -172,36 +176,46 @@ impl KeySpan {
 
     /// The condition for the span's keys up to and including `end`.
     fn up_to<B: Backend>(&self, relation: &Relation<B>, end: &[String]) -> String {
-        let pairs = |values: &[String]| pairs::<B>(&relation.table, values);
-        let end = pairs(end);
-        let Some(after) = self.after.as_deref().map(pairs) else {
-            return compare::<B>(&end, "<=");
-        };
-        // Servers use only the first column of a row comparison to end an index scan and to estimate rows. So
-        // leading columns in which both bounds agree are compared with `=`, and the next column also gets
-        // bounds of its own.
-        let shared = after
-            .iter()
-            .zip(&end)
-            .take(end.len() - 1)
-            .take_while(|(low, high)| low == high)
-            .count();
-        let mut terms: Vec<_> = end[..shared]
-            .chunks(1)
-            .map(|column| compare::<B>(column, "="))
-            .collect();
-        terms.extend([
-            compare::<B>(&after[shared..], ">"),
-            compare::<B>(&end[shared..], "<="),
-        ]);
-        if shared + 1 < end.len() {
-            terms.extend([
-                compare::<B>(&after[shared..=shared], ">="),
-                compare::<B>(&end[shared..=shared], "<="),
-            ]);
-        }
-        terms.join(" AND ")
+        between::<B>(&relation.table, self.after.as_deref(), end)
     }
+}
+
+/// Whether `rows` rows fill at least four fifths of `width` consecutive integers.
+pub(super) fn is_dense(width: i128, rows: u64) -> bool {
+    width <= i128::from(rows + rows / 4)
+}
+
+/// The condition for the keys above `after`, up to and including `end`.
+pub(super) fn between<B: Backend>(table: &Table, after: Option<&[String]>, end: &[String]) -> String {
+    let pairs = |values: &[String]| pairs::<B>(table, values);
+    let end = pairs(end);
+    let Some(after) = after.map(pairs) else {
+        return compare::<B>(&end, "<=");
+    };
+    // Servers use only the first column of a row comparison to end an index scan and to estimate rows. So
+    // leading columns in which both bounds agree are compared with `=`, and the next column also gets
+    // bounds of its own.
+    let shared = after
+        .iter()
+        .zip(&end)
+        .take(end.len() - 1)
+        .take_while(|(low, high)| low == high)
+        .count();
+    let mut terms: Vec<_> = end[..shared]
+        .chunks(1)
+        .map(|column| compare::<B>(column, "="))
+        .collect();
+    terms.extend([
+        compare::<B>(&after[shared..], ">"),
+        compare::<B>(&end[shared..], "<="),
+    ]);
+    if shared + 1 < end.len() {
+        terms.extend([
+            compare::<B>(&after[shared..=shared], ">="),
+            compare::<B>(&end[shared..=shared], "<="),
+        ]);
+    }
+    terms.join(" AND ")
 }
 
 /// Each column of the key, with a literal for its value.

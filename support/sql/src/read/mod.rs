@@ -1,10 +1,11 @@
-//! Reads a table in full or by a cursor, in resumable chunks.
+//! Reads a table in full, by a cursor or by comparing, in resumable chunks.
 
 mod baseline;
 mod by_cursor;
 mod checksum;
 mod chunks;
 mod column_cursor;
+pub(crate) mod compare;
 mod cursor_column;
 mod full_refresh;
 mod keys;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use by_cursor::by_system_cursor;
 pub use chunks::Selection;
+pub use compare::CompareState;
 pub use cursor_column::CursorColumn;
 pub(crate) use open_writers::OpenWriters;
 pub use relation::Relation;
@@ -31,6 +33,8 @@ pub use state::{SqlCursorState, StreamState};
 use tidemark_protocol::{Result, StreamWriter};
 
 use crate::backend::Backend;
+use crate::cdc::SharedKeys;
+use crate::row_indexes::RowIndexes;
 
 /// How one stream is read.
 #[derive(Clone)]
@@ -41,10 +45,14 @@ pub(crate) enum ReadMode {
     Cursor,
     /// The same for a value that the server keeps in every row.
     SystemCursor,
+    /// The rows that differ from the stream's row index.
+    Compare(RowIndexes),
     /// Every row, whatever the window, as the start of a log's changes.
     Snapshot {
         /// The JSON that replaces each record's closing brace.
         change_fields: Vec<u8>,
+        /// Takes the records' keys, if the stream keeps them.
+        keys: Option<SharedKeys>,
     },
 }
 
@@ -54,9 +62,16 @@ pub(crate) async fn stream<B: Backend>(
     writers: &OpenWriters,
     stream: &mut StreamWriter<StreamState<B>>,
 ) -> Result<()> {
-    match relation.mode {
+    match relation.mode.clone() {
         ReadMode::FullRefresh | ReadMode::Snapshot { .. } => full_refresh::read(relation, stream).await,
-        ReadMode::Cursor => by_cursor::by_column(relation, writers, stream).await,
+        ReadMode::Cursor => {
+            let name = relation.table.cursor_column(stream.configured())?.name.clone();
+            by_cursor::by_column(relation, &name, writers, stream).await
+        }
+        ReadMode::Compare(indexes) => match compare::cursor_to_keep(&relation, stream)? {
+            Some(name) => by_cursor::by_column(relation, &name, writers, stream).await,
+            None => compare::read(relation, &indexes, stream).await,
+        },
         ReadMode::SystemCursor => B::read_by_system_cursor(relation, stream).await,
     }
 }

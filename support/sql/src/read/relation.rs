@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tidemark_protocol::{Batches, Result, Settings, StreamSettings, StreamWriter};
 use tidemark_table::{StreamOptions, Table, catalog_key};
 
+use super::scan::MIN_ROWS;
 use super::{ReadMode, Selection, StreamState};
 use crate::FromItem;
 use crate::backend::{Backend, OpenedTable, RawRow, RowSink, TableSize, TextRow};
@@ -89,6 +90,17 @@ impl<B: Backend> Relation<B> {
         }
     }
 
+    /// Divides the size of a chunk by four for each attempt that has failed.
+    pub(super) fn after_failures(&self, rows: u64) -> u64 {
+        (rows >> (2 * self.failures)).max(MIN_ROWS)
+    }
+
+    /// The names of the selected columns.
+    pub(super) fn selected_names(&self) -> impl Iterator<Item = &str> {
+        let columns = self.table.columns_at(self.backend.selected());
+        columns.map(|column| column.name.as_str())
+    }
+
     /// `SELECT {list}` of the rows that pass the filter and meet `condition`.
     pub(super) fn select(&self, list: &str, condition: &str) -> String {
         format!(
@@ -123,12 +135,13 @@ impl<B: Backend> Relation<B> {
 
     /// Runs `SELECT {query}` for one row, and gives its values in the encoding that the table's rows have.
     pub(super) async fn fetch_raw<const N: usize>(&self, query: &str) -> Result<[Option<Vec<u8>>; N]> {
-        let (transaction, _) = self
+        let (mut transaction, _) = self
             .backend
             .begin(&Selection::of(self.filter.clone()), "")
             .await?;
         let mut values = RawValues([const { None }; N]);
-        self.backend.fetch(transaction, query, &mut values).await?;
+        self.backend.fetch(&mut transaction, query, &mut values).await?;
+        B::finish(transaction).await;
         Ok(values.0)
     }
 

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use tidemark_protocol::{Backoff, Error, Failure, Result, StreamWriter};
 
-use super::StreamState;
+use super::{ReadMode, StreamState};
 use crate::backend::Backend;
 use crate::pool::{Connect, Pool};
 
 /// How many failures in a row, with no checkpoint between them, are tried again.
 const RETRIES: u32 = 4;
+/// How often the count of failures may start again when a table is compared.
+const COMPARE_RESTARTS: u32 = 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Retries {
@@ -20,19 +22,26 @@ pub(crate) struct Retries {
     backoff: Backoff,
     /// How many checkpoints the stream had made at the last failure.
     checkpoints: u64,
+    /// How often a checkpoint may still start the count of failures again.
+    restarts_left: u32,
 }
 
-impl Default for Retries {
-    fn default() -> Self {
+impl Retries {
+    pub(crate) fn new(mode: &ReadMode) -> Self {
+        // Each attempt compares the table from its start. While rows are written it always makes a checkpoint,
+        // even if it always fails at the same place.
+        let restarts_left = match mode {
+            ReadMode::Compare(_) => COMPARE_RESTARTS,
+            _ => u32::MAX,
+        };
         Self {
             failures: 0,
             backoff: Backoff::new(FIRST_PAUSE),
             checkpoints: 0,
+            restarts_left,
         }
     }
-}
 
-impl Retries {
     /// How many attempts in a row have failed.
     pub(crate) fn failures(&self) -> u32 {
         self.failures
@@ -45,11 +54,11 @@ impl Retries {
         stream: &StreamWriter<StreamState<impl Backend>>,
         pool: &Pool<impl Connect>,
     ) -> Result<()> {
-        if stream.checkpoints() > self.checkpoints {
-            *self = Self {
-                checkpoints: stream.checkpoints(),
-                ..Self::default()
-            };
+        if stream.checkpoints() > self.checkpoints && self.restarts_left > 0 {
+            self.checkpoints = stream.checkpoints();
+            self.restarts_left -= 1;
+            self.failures = 0;
+            self.backoff = Backoff::new(FIRST_PAUSE);
         }
         // If records were sent after the checkpoint, a retry would repeat them in a run that then succeeds.
         if error.failure() != Failure::Transient || stream.is_ahead_of_checkpoint() || pool.has_given_up() {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use tidemark_protocol::{CheckpointTimer, Error, Result};
 use tidemark_table::cursor::{TrackedBatch, TrackedRow};
+use tidemark_table::row_index::{Key, KeyColumns};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -20,10 +21,10 @@ use super::{ReadMode, Relation};
 use crate::backend::{Backend, RawRow, RowSink};
 
 /// The bytes of JSON that all chunks in flight may hold together.
-const MAX_BUFFERED_BYTES: usize = 21 << 20;
+pub(super) const MAX_BUFFERED_BYTES: usize = 21 << 20;
 
-const MAX_ROWS: u64 = 50_000;
-const MIN_ROWS: u64 = 10;
+pub(super) const MAX_ROWS: u64 = 50_000;
+pub(super) const MIN_ROWS: u64 = 10;
 
 /// On a slow network, chunks smaller than this would only add round trips.
 const MIN_SLOW_ROWS: u64 = 500;
@@ -38,12 +39,15 @@ pub(super) enum Hashing {
     Checksum,
     /// One hash for each record in some ranges of the cursor.
     Fingerprints(Tracking),
+    /// No hash, but each record's key.
+    Keys(KeyColumns),
 }
 
 /// A chunk's records, or a part of them.
 pub(super) struct Piece {
     pub(super) records: TrackedBatch,
     pub(super) checksum: Checksum,
+    pub(super) keys: Vec<Key>,
 }
 
 /// What the reader of a chunk hands over. `end` comes with the chunk's last piece.
@@ -202,8 +206,6 @@ impl<B: Backend> Plan<B> {
                     .position(|selected| *selected == B::name(&column.name))
             })
             .collect();
-        // Each failure divides the size of chunks by four.
-        let after_failures = |rows: u64| (rows >> (2 * relation.failures)).max(MIN_ROWS);
         Self {
             relation: Arc::clone(relation),
             selection,
@@ -212,8 +214,8 @@ impl<B: Backend> Plan<B> {
             cursor_field,
             key_fields: key_fields.unwrap_or_default(),
             piece_bytes,
-            chunk_rows: after_failures(relation.first_chunk_rows()).into(),
-            max_rows: after_failures(MAX_ROWS),
+            chunk_rows: relation.after_failures(relation.first_chunk_rows()).into(),
+            max_rows: relation.after_failures(MAX_ROWS),
         }
     }
 
@@ -251,7 +253,7 @@ impl<B: Backend> Plan<B> {
 
     async fn read_chunk(
         self: Arc<Self>,
-        chunk: PlannedChunk<B>,
+        mut chunk: PlannedChunk<B>,
         planned_rows: u64,
         sender: mpsc::Sender<Result<Message<B::PageSpan>>>,
     ) {
@@ -270,8 +272,13 @@ impl<B: Backend> Plan<B> {
         let outcome = self
             .relation
             .backend
-            .fetch(chunk.transaction, &query, &mut reader)
+            .fetch(&mut chunk.transaction, &query, &mut reader)
             .await;
+        if outcome.is_ok() {
+            B::finish(chunk.transaction).await;
+        } else {
+            drop(chunk.transaction);
+        }
         let end = Some(ChunkEnd {
             rest: chunk.rest,
             planned_rows,
@@ -289,6 +296,7 @@ impl<B: Backend> Plan<B> {
         Piece {
             records: TrackedBatch::new(self.relation.batches.empty()),
             checksum: Checksum::default(),
+            keys: Vec::new(),
         }
     }
 }
@@ -304,10 +312,14 @@ impl<B: Backend> RowSink for ChunkReader<'_, B> {
     #[inline]
     fn add(&mut self, row: &impl RawRow) -> Result<bool> {
         let plan = self.plan;
-        let Piece { records, checksum } = &mut self.piece;
+        let Piece {
+            records,
+            checksum,
+            keys,
+        } = &mut self.piece;
         let span = records.batch.push(|record| {
             row.encode(record)?;
-            if let ReadMode::Snapshot { change_fields } = &plan.relation.mode {
+            if let ReadMode::Snapshot { change_fields, .. } = &plan.relation.mode {
                 record.data.pop();
                 record.data.extend_from_slice(change_fields);
             }
@@ -316,6 +328,7 @@ impl<B: Backend> RowSink for ChunkReader<'_, B> {
         crate::allocator::note_row(records.batch.data(&span).len());
         match &plan.hashing {
             Hashing::None => {}
+            Hashing::Keys(columns) => keys.extend(columns.of_record(records.batch.data(&span))),
             Hashing::Checksum => checksum.add(Checksum::of(records.batch.data(&span))),
             Hashing::Fingerprints(tracking) => {
                 let cursor = match row.field(plan.cursor_field)? {
@@ -332,7 +345,7 @@ impl<B: Backend> RowSink for ChunkReader<'_, B> {
                     } else {
                         Some(key.as_slice())
                     };
-                    let added_nulls = tracking.added_nulls(records.batch.data(&span));
+                    let added_nulls = tracking.added.nulls_in(records.batch.data(&span));
                     records.track(span, cursor, key, &added_nulls);
                 }
             }

@@ -8,6 +8,7 @@ use tidemark_table::cursor::{CursorState, ExtraState, Inherited};
 
 use super::baseline::Baseline;
 use super::chunks::ResumePoint;
+use super::compare::CompareState;
 use super::full_refresh::UnfinishedScan;
 use crate::backend::{Backend, Pages};
 
@@ -21,6 +22,8 @@ pub enum StreamState<B: Backend> {
     Due(StaleRows),
     /// The stream is read by a cursor.
     Cursor(Box<SqlCursorState<B>>),
+    /// The stream is compared with its row index.
+    Compare(Box<CompareState>),
     /// Another tool has read this far.
     Inherited(Inherited<B::InheritedPosition>),
     /// The snapshot is done, and later changes come from a log.
@@ -89,6 +92,7 @@ impl<B: Backend> StreamState<B> {
             Self::Scan(_) => "in the middle of a full read".to_owned(),
             Self::Due(_) => "about to be read again".to_owned(),
             Self::Cursor(state) => state.summary(),
+            Self::Compare(state) => state.summary(),
             Self::Captured {} => "following the log".to_owned(),
             Self::Inherited(_) => "as Airbyte left it".to_owned(),
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tidemark_protocol::{Error, Result};
 
-use super::{Basis, ColumnBasis, PartContents, StaleRows};
+use super::{Basis, ColumnBasis, Part, PartContents, StaleRows};
 use crate::lost_key_error;
 
 /// What a stream must do about the changes of its table.
@@ -107,6 +107,28 @@ impl Basis {
         }
         self.remember_columns(saved, comparison.stale.is_everything());
         comparison
+    }
+
+    /// Why the table may have lost rows that no deletion removed, worded to follow "because".
+    pub fn removal_since(&self, saved: &Self) -> Option<&'static str> {
+        if self.table != saved.table {
+            return Some("its table was replaced by another");
+        }
+        let memberships =
+            HashMap::<_, _>::from_iter(self.parts.iter().map(|part| (&part.id, &part.membership)));
+        let has_left = |before: &Part| memberships.get(&before.id) != Some(&&before.membership);
+        saved
+            .parts
+            .iter()
+            .any(has_left)
+            .then_some("a partition was detached or dropped")
+    }
+
+    /// Whether a part was emptied or rewritten.
+    pub fn has_new_files_since(&self, saved: &Self) -> bool {
+        let files = HashMap::<_, _>::from_iter(saved.parts.iter().map(|part| (&part.id, &part.files)));
+        let has_new_files = |part: &Part| files.get(&part.id).is_some_and(|before| **before != part.files);
+        self.parts.iter().any(has_new_files)
     }
 
     fn compare_column(&self, column: &ColumnBasis, saved: &Self, comparison: &mut Comparison) {

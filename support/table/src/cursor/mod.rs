@@ -25,6 +25,7 @@ pub use inherited::{Inherited, NotUsed};
 pub use source::{CursorScan, CursorSource, Highest, Mark, Pass, TableReview, Writers};
 pub use state::{CursorDefinition, CursorState, ExtraState};
 use tidemark_protocol::cursor::Cursor;
+pub(crate) use tracking::without_fields;
 pub use tracking::{TrackedBatch, TrackedRow};
 
 use crate::CursorKind;

@@ -118,6 +118,11 @@ impl<X: ExtraState> CursorState<X> {
         self.is_inherited = true;
     }
 
+    /// The cursor's expression.
+    pub fn cursor(&self) -> &str {
+        &self.definition.cursor
+    }
+
     /// The cursor's type.
     pub fn kind(&self) -> CursorKind {
         self.definition.kind

@@ -56,7 +56,7 @@ impl TrackedBatch {
 
 /// Each range in `fields` covers one field's name and value.
 #[inline]
-fn without_fields<'a>(record: &'a [u8], fields: &[Range<usize>]) -> Cow<'a, [u8]> {
+pub(crate) fn without_fields<'a>(record: &'a [u8], fields: &[Range<usize>]) -> Cow<'a, [u8]> {
     if fields.is_empty() {
         return Cow::Borrowed(record);
     }

@@ -81,10 +81,10 @@ impl<'a> History<'a> {
         };
         let table = self.tables[index];
         match effect {
-            Effect::Emptied => changes.warn_of_unlogged_deletions(
+            Effect::Emptied => changes.report_removal(
                 table,
                 "its table or a partition was truncated or dropped, or ALTER IGNORE may have dropped rows",
-            ),
+            )?,
             Effect::Altered(alter) => {
                 let charset = self.table_charset(index).await?;
                 if let Some(cause) = rewrites::cause(alter, self.layouts.get(name), table, &charset) {
@@ -93,7 +93,9 @@ impl<'a> History<'a> {
             }
             Effect::Refilled | Effect::Dropped | Effect::Created(_) | Effect::CopyOf(_) => {
                 self.is_replaced[index] = true;
-                changes.reread(table, "its table was replaced by another")?
+                const CAUSE: &str = "its table was replaced by another";
+                changes.report_removal(table, CAUSE)?;
+                changes.reread(table, CAUSE)?
             }
         }
         if self.layouts.follow(name, effect).is_err() && self.is_unchecked[index] {

@@ -139,16 +139,6 @@ pub(super) async fn current_end(database: &Database) -> Result<FilePosition> {
     Ok(file_position(&database.query_one(end_statement(database)).await?))
 }
 
-/// The server's time, in microseconds since 1970.
-pub(super) async fn now(database: &Database) -> Result<i64> {
-    let row = database
-        .query_one("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")
-        .await?;
-    row.text(0)
-        .parse()
-        .map_err(|error| Error::system("The server's time is not a number").with_cause(error))
-}
-
 /// The start of each file that is kept, oldest first.
 pub(super) async fn files(database: &Database) -> Result<Vec<FilePosition>> {
     Ok(database

@@ -3,7 +3,7 @@
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::cdc::Provider;
 
-use super::{files, now};
+use super::files;
 use crate::cdc::dump::{Dump, DumpStart};
 use crate::database::Database;
 
@@ -80,7 +80,7 @@ async fn is_purged_within_an_hour(database: &Database) -> Result<bool> {
     else {
         return Ok(false);
     };
-    Ok(now(database).await? / 1_000_000 - i64::from(created) < HOUR.cast_signed())
+    Ok(database.now_micros().await? / 1_000_000 - i64::from(created) < HOUR.cast_signed())
 }
 
 /// How to keep the binlog for a week, which is the most that RDS allows. The text ends without a full stop.

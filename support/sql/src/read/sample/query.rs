@@ -32,13 +32,14 @@ pub(super) struct SampleQuery<'a, B> {
 impl<B: Backend> SampleQuery<'_, B> {
     /// The rows, ordered by region and then by key.
     pub(super) async fn run(&self, backend: &B) -> Result<Vec<SampledRow>> {
-        let (transaction, _) = backend.begin(&Selection::of("true".to_owned()), "").await?;
+        let (mut transaction, _) = backend.begin(&Selection::of("true".to_owned()), "").await?;
         let mut found = SampledRows {
             key_length: self.key.len(),
             column_count: self.relation.backend.selected().len(),
             rows: Vec::new(),
         };
-        backend.fetch(transaction, &self.sql(), &mut found).await?;
+        backend.fetch(&mut transaction, &self.sql(), &mut found).await?;
+        B::finish(transaction).await;
         Ok(found.rows)
     }
 

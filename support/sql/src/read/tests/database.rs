@@ -12,8 +12,8 @@ use tidemark_table::{Column, CursorKind, StreamOptions, Table};
 
 use super::interpreter::{self, Rows, Value};
 use crate::backend::{
-    Backend, CursorFacts, CursorSupport, Describe, OpenTransactions, OpenedTable, Pages, Queries, RawRow,
-    RowSink, TableSize, TextRow,
+    Backend, CompareFacts, CompareSupport, CursorFacts, CursorSupport, Describe, OpenTransactions,
+    OpenedTable, Pages, Queries, RawRow, RowSink, TableSize, TextRow,
 };
 use crate::read::{CursorColumn, Selection};
 use crate::{Dialect, FromItem};
@@ -226,7 +226,7 @@ impl Queries for Database {
 
     async fn finish((): ()) {}
 
-    async fn fetch(&self, (): (), query: &str, sink: &mut impl RowSink) -> Result<()> {
+    async fn fetch(&self, (): &mut (), query: &str, sink: &mut impl RowSink) -> Result<()> {
         for values in self.run(&format!("SELECT {query}")) {
             if sink.add(&Row {
                 texts: printed(&values),
@@ -279,6 +279,17 @@ impl CursorSupport for Database {
             .running
             .extend(self.open_transaction.map(str::to_owned));
         Ok(listing)
+    }
+}
+
+impl CompareSupport for Database {
+    async fn compare_facts(&self, _: &[String]) -> Result<CompareFacts> {
+        Ok(CompareFacts::default())
+    }
+
+    fn encode_value(&self, _: usize, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()> {
+        out.extend_from_slice(raw.unwrap_or(b"null"));
+        Ok(())
     }
 }
 

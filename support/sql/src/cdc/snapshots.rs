@@ -1,0 +1,284 @@
+//! The second half of a run: reading the tables that the log alone cannot keep right.
+//!
+//! Everything here is sent at the position that the log was read to, once every commit before that position
+//! is visible. Deletions get a lower cursor than rows, and both get a lower one than any later change.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use tidemark_protocol::{Batch, ChangeType, Error, Result};
+use tidemark_table::basis::StaleRows;
+use tidemark_table::row_index::{KeyColumns, SavedIndex, TooManyKeys};
+
+use super::keys::{SavedKeys, SharedKeys, StreamKeys};
+use super::{ChangeInfo, ChangeWriter, FollowedTable, Log};
+use crate::backend::CompareSupport;
+use crate::read::compare::{self, ComparedTable, Destination, Progress, Trailers};
+use crate::read::{ReadMode, StreamState};
+use crate::source::{MAX_PASSES, restless_table_error};
+use crate::{Connector, SqlSource};
+
+/// A table that must be read.
+struct Job<'a, T> {
+    table: &'a FollowedTable<T>,
+    needs_snapshot: bool,
+    /// Whether the stream had no state: it is new, or the user has reset it.
+    is_new: bool,
+}
+
+impl<L: Log> ChangeWriter<'_, L> {
+    /// Sends the deletions that the log does not name, takes the snapshots that are due, and compares the
+    /// tables that can change without being logged.
+    pub(super) async fn read_tables(
+        &mut self,
+        source: &SqlSource<impl Connector<Backend = L::Backend>>,
+        log: &mut L,
+        tables: &[FollowedTable<L::Table>],
+    ) -> Result<()> {
+        let mut jobs = Vec::new();
+        for table in tables {
+            jobs.extend(self.job_for(log, table).await?);
+        }
+        let position = self.position.clone();
+        if !jobs.is_empty() {
+            // The position is saved before any row is sent. If a sent row is then deleted, the next run finds
+            // the deletion in the log.
+            let cursor = self.reserve(L::cursor(&position), 2)?;
+            self.checkpoint(position.clone()).await?;
+            let sends_rows = jobs
+                .iter()
+                .any(|job| job.needs_snapshot || job.table.unlogged_changes.is_some());
+            if sends_rows && self.is_past_end(Utc::now().timestamp_micros()) {
+                log::warn!("A snapshot shows its table as it is now, though `end_date` is earlier.");
+            }
+            log.wait_until_visible().await?;
+            for job in jobs {
+                let deletion = ChangeInfo {
+                    change: ChangeType::Deleted,
+                    cursor,
+                    micros: Utc::now().timestamp_micros(),
+                    location: position.clone(),
+                };
+                let trailers = Trailers::new(&job.table.fields, deletion, cursor + 1);
+                if let Err(error) = self.run_job(source, &job, trailers).await {
+                    self.writer.fail(job.table.stream, error);
+                }
+                if self.is_checkpoint_due(0) {
+                    self.checkpoint(position.clone()).await?;
+                }
+            }
+        }
+        for (stream, keys) in self.keys.iter_mut().enumerate() {
+            if let Some(keys) = keys
+                && let Err(error) = keys.merge_notes_if_due().await
+            {
+                self.writer.fail(stream, error);
+            }
+        }
+        if self.joined.iter().any(Option::is_some) {
+            self.checkpoint(position).await?;
+        }
+        Ok(())
+    }
+
+    /// What must be read of a table, if anything. A table that needs a snapshot joins the log here.
+    async fn job_for<'t>(
+        &mut self,
+        log: &L,
+        table: &'t FollowedTable<L::Table>,
+    ) -> Result<Option<Job<'t, L::Table>>> {
+        let is_new = !self.has_delivered(table)?;
+        let state = self.writer.streams()[table.stream].state()?;
+        let needs_snapshot = !matches!(state, Some(StreamState::Captured {}));
+        if is_new {
+            let due = StreamState::Due(StaleRows::everything());
+            self.writer.set_state(table.stream, Some(&due))?;
+        }
+        self.join(log, table).await?;
+        let mut needs_read = needs_snapshot;
+        if let Some(keys) = &mut self.keys[table.stream] {
+            if let Err(error) = keys.require_no_unsent_deletions() {
+                self.writer.fail(table.stream, error);
+                return Ok(None);
+            }
+            // This lasts until the snapshot has ended, since the state may lack the keys that it has sent.
+            keys.saved.needs_scan |= needs_snapshot;
+            needs_read |= keys.saved.comparison.is_some() || (keys.saved.needs_scan && keys.index.is_some());
+            if is_new
+                && keys.saved.comparison.is_some()
+                && let Some(index) = &mut keys.index
+            {
+                index.forget_rows().await?;
+            }
+        }
+        Ok(needs_read.then_some(Job {
+            table,
+            needs_snapshot,
+            is_new,
+        }))
+    }
+
+    async fn run_job(
+        &mut self,
+        source: &SqlSource<impl Connector<Backend = L::Backend>>,
+        job: &Job<'_, L::Table>,
+        trailers: Trailers,
+    ) -> Result<()> {
+        let stream = job.table.stream;
+        let change_fields = trailers.of(ChangeType::Created).to_vec();
+        let Some(mut keys) = self.keys[stream].take() else {
+            return self.take_snapshot(source, stream, change_fields, None).await;
+        };
+        let is_compared = keys.saved.comparison.is_some();
+        let mut outcome = if is_compared {
+            self.compare(source, job.table, &mut keys, &trailers).await
+        } else {
+            self.delete_missing_keys(source, job, &mut keys, &trailers).await
+        };
+        if outcome.is_ok() && job.needs_snapshot && !is_compared {
+            let shared = SharedKeys::new(keys);
+            outcome = self
+                .take_snapshot(source, stream, change_fields, Some(shared.clone()))
+                .await;
+            keys = shared
+                .take()
+                .await
+                .ok_or_else(|| Error::system("A snapshot has lost its stream's keys"))?;
+        }
+        keys.saved.needs_scan &= outcome.is_err();
+        self.keys[stream] = Some(keys);
+        outcome
+    }
+
+    async fn take_snapshot(
+        &mut self,
+        source: &SqlSource<impl Connector<Backend = L::Backend>>,
+        stream: usize,
+        change_fields: Vec<u8>,
+        keys: Option<SharedKeys>,
+    ) -> Result<()> {
+        let mode = ReadMode::Snapshot { change_fields, keys };
+        source
+            .read_until_current(self.writer.stream(stream), &mode)
+            .await?;
+        self.writer.set_state(stream, Some(&StreamState::Captured {}))
+    }
+
+    async fn delete_missing_keys(
+        &mut self,
+        source: &SqlSource<impl Connector<Backend = L::Backend>>,
+        job: &Job<'_, L::Table>,
+        keys: &mut StreamKeys,
+        trailers: &Trailers,
+    ) -> Result<()> {
+        let stream = job.table.stream;
+        let Some(index) = &mut keys.index else {
+            return Ok(());
+        };
+        // A first snapshot notes every key itself.
+        if job.is_new && index.contents.is_empty() {
+            return Ok(());
+        }
+        let mut progress = Progress::default();
+        let table = self
+            .open_table(source, stream, &keys.key, &progress, trailers)
+            .await?;
+        let mut destination = LogDestination {
+            changes: self,
+            stream,
+            saved: &keys.saved,
+        };
+        match compare::delete_missing_keys(&table, index, &mut progress, &mut destination).await {
+            Ok(()) => keys.saved.mark_scanned(),
+            Err(error) if error.find_cause::<TooManyKeys>().is_some() => keys.give_up(),
+            Err(error) => return Err(error),
+        }
+        keys.require_no_unsent_deletions()
+    }
+
+    /// Compares a table with its row index. That also does a snapshot's work.
+    async fn compare(
+        &mut self,
+        source: &SqlSource<impl Connector<Backend = L::Backend>>,
+        followed: &FollowedTable<L::Table>,
+        keys: &mut StreamKeys,
+        trailers: &Trailers,
+    ) -> Result<()> {
+        let stream = followed.stream;
+        let configured = self.writer.streams()[stream].configured().clone();
+        let context = |error: Error| {
+            if error.find_cause::<TooManyKeys>().is_none() {
+                return error;
+            }
+            let cause = followed.unlogged_changes.unwrap_or_default();
+            error.context(format!("it is compared as well as followed, because {cause}"))
+        };
+        for _ in 0..MAX_PASSES {
+            let index = keys.index.as_mut().ok_or_else(|| context(TooManyKeys.into()))?;
+            let mut progress = keys.saved.comparison.clone().unwrap_or_default();
+            let table = self
+                .open_table(source, stream, &keys.key, &progress, trailers)
+                .await?;
+            let mut destination = LogDestination {
+                changes: self,
+                stream,
+                saved: &keys.saved,
+            };
+            let outcome = compare::compare(
+                Arc::new(table),
+                &configured,
+                index,
+                &mut progress,
+                &mut destination,
+            )
+            .await;
+            let is_finished = !progress.is_unfinished;
+            keys.saved.comparison = Some(progress);
+            outcome.map_err(context)?;
+            if is_finished {
+                keys.saved.mark_scanned();
+                return self.writer.set_state(stream, Some(&StreamState::Captured {}));
+            }
+        }
+        Err(restless_table_error())
+    }
+
+    async fn open_table(
+        &self,
+        source: &SqlSource<impl Connector<Backend = L::Backend>>,
+        stream: usize,
+        key: &KeyColumns,
+        progress: &Progress,
+        trailers: &Trailers,
+    ) -> Result<ComparedTable<L::Backend>> {
+        let whole_table = ReadMode::Snapshot {
+            change_fields: Vec::new(),
+            keys: None,
+        };
+        let relation = source
+            .open(&self.writer.streams()[stream], whole_table, 0)
+            .await?;
+        let facts = relation.backend.compare_facts(key.names()).await?;
+        ComparedTable::open(relation, key.clone(), &facts, progress, trailers.clone()).await
+    }
+}
+
+/// Sends a comparison's records between two of the log's transactions.
+struct LogDestination<'a, 'w, L: Log> {
+    changes: &'a mut ChangeWriter<'w, L>,
+    stream: usize,
+    saved: &'a SavedKeys,
+}
+
+impl<L: Log> Destination for LogDestination<'_, '_, L> {
+    async fn send(&mut self, batch: Batch) -> Result<()> {
+        self.changes.writer.send(batch).await
+    }
+
+    async fn checkpoint(&mut self, index: SavedIndex, progress: &Progress) -> Result<()> {
+        if let Some(joined) = &mut self.changes.joined[self.stream] {
+            joined.keys = Some(self.saved.with_index(index, progress));
+        }
+        self.changes.checkpoint(self.changes.position.clone()).await
+    }
+}

@@ -1,0 +1,202 @@
+//! A table that is being compared: its key, its queries, and how their rows are taken apart.
+
+use std::sync::Arc;
+
+use tidemark_protocol::cursor::Cursor;
+use tidemark_protocol::{ConfiguredStream, Error, Malformed, Result};
+use tidemark_table::CursorKind;
+use tidemark_table::row_index::{FoundRow, KeyColumns, RowHasher};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::order::KeyOrder;
+use super::records::DeletionEncoder;
+use super::{Progress, Trailers};
+use crate::backend::{Backend, CompareFacts, RawRow};
+use crate::read::Relation;
+use crate::read::full_refresh::window_column;
+
+pub(crate) struct ComparedTable<B> {
+    pub(super) relation: Arc<Relation<B>>,
+    pub(super) key: KeyColumns,
+    pub(super) order: KeyOrder,
+    /// The order's [signature](KeyOrder::signature).
+    pub(super) order_signature: String,
+    pub(super) hasher: RowHasher,
+    pub(super) trailers: Trailers,
+    pub(super) deletions: DeletionEncoder,
+    /// The expression for a row's version, if the server keeps versions.
+    pub(super) version: Option<String>,
+    /// The condition for a row inside the stream's dates.
+    pub(super) in_window: String,
+    /// Selects whole rows.
+    pub(super) rows: SelectList,
+    /// Selects keys and versions, and last each row's address.
+    pub(super) versions: SelectList,
+    /// Selects keys alone.
+    pub(super) keys: SelectList,
+    /// For each column of the key, its index among the selected columns.
+    key_columns: Vec<usize>,
+    /// A hash of the table's definition when it was opened.
+    definition: u64,
+}
+
+/// What a query selects, and which field is which.
+pub(super) struct SelectList {
+    sql: String,
+    key: Vec<usize>,
+    version: Option<usize>,
+    in_window: Option<usize>,
+    pub(super) last_field: usize,
+}
+
+impl SelectList {
+    fn new(mut list: Vec<String>, key: Vec<usize>, extras: [Option<&str>; 3]) -> Self {
+        let [version, in_window, _address] = extras.map(|expression| {
+            list.push(expression?.to_owned());
+            Some(list.len() - 1)
+        });
+        Self {
+            sql: list.join(", "),
+            key,
+            version,
+            in_window,
+            last_field: list.len() - 1,
+        }
+    }
+}
+
+impl<B: Backend> ComparedTable<B> {
+    pub(crate) async fn open(
+        relation: Arc<Relation<B>>,
+        key: KeyColumns,
+        facts: &CompareFacts,
+        progress: &Progress,
+        trailers: Trailers,
+    ) -> Result<Self> {
+        let Relation { backend, table, .. } = &*relation;
+        let selected = || relation.selected_names();
+        let mut key_columns = Vec::new();
+        for name in key.names() {
+            key_columns.push(selected().position(|selected| selected == name).ok_or_else(|| {
+                Error::config(format!(
+                    "its key column `{name}` is not among the selected columns, so a deletion could not name \
+                     its row. Select the column, or refresh the catalog."
+                ))
+            })?);
+        }
+        let window = &relation.settings.window;
+        let in_window = window_column(&relation)
+            .await?
+            .map(|column| column.select::<B>("true", &window.ranges()).condition());
+        let definition = definition(backend, &key).await?;
+        // A row can change with no write when its table's definition does, so that is part of its version.
+        // So is being inside the dates: a row that enters them may have changes that were held back.
+        let version = facts.history.as_ref().map(|history| {
+            let seed = xxh3_64(format!("{history} {definition} {}", progress.version_epoch).as_bytes());
+            match &in_window {
+                Some(condition) => format!(
+                    "CASE WHEN {condition} THEN {} ELSE {} END",
+                    B::version(seed),
+                    B::version(!seed)
+                ),
+                None => B::version(seed),
+            }
+        });
+        let flag = in_window
+            .as_ref()
+            .map(|condition| format!("CASE WHEN {condition} THEN 1 END"));
+        let list = backend.select_list();
+        let key_list: Vec<_> = key_columns.iter().map(|index| list[*index].clone()).collect();
+        let first_fields: Vec<_> = (0..key_list.len()).collect();
+        let order = KeyOrder::of::<B>(table, &key);
+        Ok(Self {
+            rows: SelectList::new(
+                list,
+                key_columns.clone(),
+                [version.as_deref(), flag.as_deref(), None],
+            ),
+            versions: SelectList::new(
+                key_list.clone(),
+                first_fields.clone(),
+                [version.as_deref(), flag.as_deref(), Some(B::ADDRESS)],
+            ),
+            keys: SelectList::new(key_list, first_fields, [None; 3]),
+            order_signature: order.signature(table, &key, &facts.collation),
+            hasher: RowHasher::new(&progress.first_columns, selected()),
+            deletions: DeletionEncoder::new(selected(), &key),
+            in_window: in_window.unwrap_or_else(|| "true".to_owned()),
+            order,
+            trailers,
+            version,
+            key_columns,
+            definition,
+            key,
+            relation,
+        })
+    }
+
+    /// Whether the table was altered or replaced since it was opened.
+    pub(super) async fn was_altered(&self, configured: &ConfiguredStream) -> Result<bool> {
+        match self.relation.backend.reopen(configured).await? {
+            Some(backend) => Ok(definition(&backend, &self.key).await? != self.definition),
+            None => Ok(true),
+        }
+    }
+
+    /// The query, without its `SELECT`, for the rows that pass the filter and meet a condition.
+    pub(super) fn query(&self, list: &SelectList, condition: &str) -> String {
+        let Relation { from, filter, .. } = &*self.relation;
+        format!(
+            "{} FROM {} WHERE {filter} AND {condition}",
+            list.sql, from.expression
+        )
+    }
+
+    /// Reads the key and the extra fields of a row. `buffer` is scratch space.
+    #[inline]
+    pub(super) fn found(
+        &self,
+        list: &SelectList,
+        row: &impl RawRow,
+        buffer: &mut Vec<u8>,
+    ) -> Result<FoundRow> {
+        let key = self.key.key(buffer, |index, out| {
+            let raw = row.field(list.key[index])?;
+            self.relation
+                .backend
+                .encode_value(self.key_columns[index], raw, out)
+        })?;
+        let mut found = FoundRow {
+            key,
+            version: 0,
+            is_held_back: false,
+        };
+        if let Some(field) = list.version {
+            let raw = row.field(field)?.ok_or(Malformed)?;
+            let Some(Cursor::Integer(version)) = B::decode(CursorKind::Integer, raw)? else {
+                return Err(Malformed.into());
+            };
+            found.version = version as u64;
+        }
+        if let Some(field) = list.in_window {
+            found.is_held_back = row.field(field)?.is_none();
+        }
+        Ok(found)
+    }
+
+    pub(super) fn repeated_key_error(&self) -> Error {
+        Error::config(format!(
+            "two rows have the same key ({}), so one would replace the other. Pick a `primary_key` that is \
+             unique, or use a full refresh.",
+            self.key.names().join(", ")
+        ))
+    }
+}
+
+/// A hash of all that a row's record and its range depend on, apart from the row itself.
+async fn definition<B: Backend>(backend: &B, key: &KeyColumns) -> Result<u64> {
+    let mut basis = backend.basis(key.names().to_vec(), None).await?;
+    basis.parts.clear();
+    basis.server_position.clear();
+    Ok(xxh3_64(&serde_json::to_vec(&basis).map_err(Error::unexpected)?))
+}

@@ -1,0 +1,257 @@
+//! Compares the rows in one range of the key with what was delivered. It does no input or output.
+//!
+//! A key is deleted only if no row with that key was seen. So the caller must ask for the deletions only
+//! after it has read the whole range without an error.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tidemark_protocol::ChangeType;
+
+use super::block::sum;
+use super::entry::Claim;
+use super::{Block, Entry, Key, RowHash, Window};
+
+/// An index's notes, in memory. A note does not say which range its key is in, so every range consults them.
+#[derive(Default)]
+pub struct Overlay {
+    /// Each claim, and whether a range has dealt with its key.
+    claims: HashMap<Key, (Claim, AtomicBool)>,
+}
+
+impl Overlay {
+    /// Adds some of the notes.
+    pub fn add(&mut self, window: Window) {
+        for claim in window.claims {
+            self.claims
+                .insert(claim.entry.key.clone(), (claim, AtomicBool::new(false)));
+        }
+    }
+
+    /// Whether there are no notes.
+    pub fn is_empty(&self) -> bool {
+        self.claims.is_empty()
+    }
+
+    /// Once every range has been read: the keys that may have been delivered, and that no range has.
+    pub fn deletions(&self) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for (key, (claim, is_settled)) in &self.claims {
+            if !is_settled.load(Ordering::Relaxed) && claim.entry.hash != RowHash::ABSENT {
+                keys.push(key.clone());
+            }
+        }
+        keys.sort();
+        keys
+    }
+
+    /// What the destination holds for a key, given what the key's range says.
+    #[inline]
+    fn held(&self, key: &Key, in_range: RowHash) -> RowHash {
+        match self.claims.get(key) {
+            Some((claim, _)) => claim.after(in_range),
+            None => in_range,
+        }
+    }
+
+    #[inline]
+    fn settle(&self, key: &Key) {
+        if let Some((_, is_settled)) = self.claims.get(key) {
+            is_settled.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// What was delivered of one range. Several tasks may each compare a part of the range with it.
+pub struct Delivered {
+    block: Block,
+    is_seen: Vec<AtomicBool>,
+    overlay: Arc<Overlay>,
+}
+
+impl Delivered {
+    /// `block` is the range's own.
+    pub fn new(block: Block, overlay: Arc<Overlay>) -> Self {
+        Self {
+            is_seen: block.entries.iter().map(|_| AtomicBool::new(false)).collect(),
+            block,
+            overlay,
+        }
+    }
+
+    /// Whether several rows share one sum. [`RangeDiff::check_sums`] must then come first.
+    pub fn has_sums(&self) -> bool {
+        !self.block.sums.is_empty()
+    }
+
+    /// Whether the server's version of a row can show that the row is unchanged.
+    pub fn has_versions(&self) -> bool {
+        self.block.entries.iter().any(|entry| entry.version != 0)
+    }
+
+    /// Once the whole range has been read: the delivered keys that it no longer has.
+    pub fn deletions(&self) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for (entry, is_seen) in self.block.entries.iter().zip(&self.is_seen) {
+            if !is_seen.load(Ordering::Relaxed) {
+                self.overlay.settle(&entry.key);
+                if self.overlay.held(&entry.key, entry.hash) != RowHash::ABSENT {
+                    keys.push(entry.key.clone());
+                }
+            }
+        }
+        keys
+    }
+}
+
+/// A row that a query found.
+#[derive(Clone)]
+pub struct FoundRow {
+    /// The row's key.
+    pub key: Key,
+    /// The server's version of the row, or 0.
+    pub version: u64,
+    /// Whether the row is outside the stream's dates. It is then neither sent nor deleted.
+    pub is_held_back: bool,
+}
+
+/// Takes the rows of a range, or of a part of one, and builds the entries that replace the delivered ones.
+pub struct RangeDiff {
+    delivered: Arc<Delivered>,
+    /// By position in the block, the hashes that [`check_sums`](Self::check_sums) has proved.
+    proved: Vec<RowHash>,
+    /// Rows mostly come in key order, so the next key is first looked for here.
+    next_position: usize,
+    entries: Vec<Entry>,
+    rows: u64,
+    version_sum: u64,
+}
+
+impl RangeDiff {
+    /// A comparison that has seen no row.
+    pub fn new(delivered: Arc<Delivered>) -> Self {
+        Self {
+            delivered,
+            proved: Vec::new(),
+            next_position: 0,
+            entries: Vec::new(),
+            rows: 0,
+            version_sum: 0,
+        }
+    }
+
+    /// Where a group of rows still has its saved sum, takes each of these hashes as the delivered one. The
+    /// rows of any other group count as changed.
+    pub fn check_sums(&mut self, rows: &[(FoundRow, RowHash)]) {
+        let mut hashes = vec![RowHash::UNKNOWN; self.delivered.block.entries.len()];
+        for (row, hash) in rows {
+            if let Some(position) = self.position(&row.key) {
+                hashes[position] = *hash;
+            }
+        }
+        let block = &self.delivered.block;
+        for (group, saved_sum) in hashes.chunks_mut(block.group).zip(&block.sums) {
+            let numbers: Vec<_> = group.iter().map(|hash| hash.0).collect();
+            if sum(&numbers) != *saved_sum {
+                group.fill(RowHash::UNKNOWN);
+            }
+        }
+        self.proved = hashes;
+    }
+
+    /// Whether [`add`](Self::add) would ask for a record.
+    pub fn is_changed(&mut self, row: &FoundRow, hash: RowHash) -> bool {
+        let position = self.position(&row.key);
+        !row.is_held_back && self.held(&row.key, position) != hash
+    }
+
+    /// Takes a row whose values were not read, if they are not needed: it is held back, or it still has the
+    /// version that was delivered. Otherwise gives the row back.
+    #[inline]
+    pub fn add_unread(&mut self, row: FoundRow) -> Option<FoundRow> {
+        let position = self.position(&row.key);
+        let held = self.held(&row.key, position);
+        let saved = position.map(|position| &self.delivered.block.entries[position]);
+        // A version only vouches for the hash that it was saved with.
+        let version = saved
+            .filter(|saved| saved.hash == held && held.is_known())
+            .map_or(0, |saved| saved.version);
+        if !row.is_held_back && (version == 0 || version != row.version) {
+            return Some(row);
+        }
+        self.keep(row, position, held, version);
+        None
+    }
+
+    /// Takes a row with the hash of its record. Returns how to label the record, if it must be sent.
+    #[inline]
+    pub fn add(&mut self, row: FoundRow, hash: RowHash) -> Option<ChangeType> {
+        if row.is_held_back {
+            self.add_unread(row);
+            return None;
+        }
+        let position = self.position(&row.key);
+        let change = self.held(&row.key, position).change_to(hash);
+        let version = row.version;
+        self.keep(row, position, hash, version);
+        change
+    }
+
+    /// How many rows were taken, counting those that are held back.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// The sum of those rows' versions. While the server computes the same sum, it has the same rows.
+    pub fn version_sum(&self) -> u64 {
+        self.version_sum
+    }
+
+    /// What the destination holds once the records and the deletions were sent. `None` if two rows had the
+    /// same key.
+    pub fn into_block(self) -> Option<Block> {
+        let count = self.entries.len();
+        let block = Block::new(self.entries);
+        (block.entries.len() == count).then_some(block)
+    }
+
+    #[inline]
+    fn position(&mut self, key: &Key) -> Option<usize> {
+        let entries = &self.delivered.block.entries;
+        let position = match entries.get(self.next_position) {
+            Some(entry) if entry.key == *key => self.next_position,
+            _ => entries.binary_search_by(|entry| entry.key.cmp(key)).ok()?,
+        };
+        self.next_position = position + 1;
+        Some(position)
+    }
+
+    /// What the destination holds for a key.
+    #[inline]
+    fn held(&self, key: &Key, position: Option<usize>) -> RowHash {
+        let in_range = match position {
+            Some(position) if self.proved.is_empty() => self.delivered.block.entries[position].hash,
+            Some(position) => self.proved[position],
+            None => RowHash::ABSENT,
+        };
+        self.delivered.overlay.held(key, in_range)
+    }
+
+    #[inline]
+    fn keep(&mut self, row: FoundRow, position: Option<usize>, hash: RowHash, version: u64) {
+        if let Some(position) = position {
+            self.delivered.is_seen[position].store(true, Ordering::Relaxed);
+        }
+        self.delivered.overlay.settle(&row.key);
+        self.rows += 1;
+        self.version_sum = self.version_sum.wrapping_add(row.version);
+        if hash != RowHash::ABSENT {
+            self.entries.push(Entry {
+                key: row.key,
+                hash,
+                version,
+            });
+        }
+    }
+}
