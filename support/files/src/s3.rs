@@ -77,7 +77,7 @@ pub fn builder(url: &Url) -> Result<(AmazonS3Builder, Path)> {
 /// The client that `builder` describes.
 pub fn build(builder: AmazonS3Builder) -> Result<AmazonS3> {
     // This fails only if a provider is already installed.
-    #[expect(deprecated)]
+    #[allow(deprecated, reason = "the workspace builds no other provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     builder.build().map_err(|error| {
         Error::config(format!(
