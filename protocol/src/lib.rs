@@ -111,5 +111,6 @@ pub use wire::catalog::{
 };
 pub use wire::change_fields::{self, ChangeType};
 pub use wire::column_type::{ColumnSize, ColumnType};
+pub use wire::compare::CompareEstimate;
 pub use wire::field_type::FieldType;
 pub use wire::message;

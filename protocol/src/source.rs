@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use crate::assets::{Assets, NoAssets};
 use crate::output::change_log::NoLog;
 use crate::{
-    ChangeLog, ConfiguredStream, Error, Result, Settings, Stream, StreamId, StreamKeys, StreamWriter,
+    ChangeLog, CompareEstimate, ConfiguredStream, Error, Result, Settings, Stream, StreamId, StreamKeys,
+    StreamWriter,
 };
 
 /// A system that records are read from. Pass the type to [`run`](crate::run).
@@ -17,6 +18,9 @@ pub trait Source: Sized + Send + Sync {
 
     /// Whether the source has streams other than `_assets`.
     const HAS_STREAMS: bool = true;
+
+    /// Whether the config takes `row_index_url` and `row_index_name`, which the runner then fills in.
+    const KEEPS_ROW_INDEX: bool = false;
 
     /// The keys that the source adds to each entry under `streams`, such as a filter.
     /// [`StreamSettings::options`] gives a stream's values for them.
@@ -48,6 +52,12 @@ pub trait Source: Sized + Send + Sync {
     /// longer configured, or that the source cannot tell.
     fn denial(&self, _stream: &StreamId) -> impl Future<Output = Result<Option<String>>> + Send {
         async { Ok(None) }
+    }
+
+    /// Estimates what it would take to compare these streams in one run. It is asked only about streams that
+    /// [`can_compare`](Stream::can_compare), and only where a default must be picked.
+    fn estimate(&self, _streams: &[&Stream]) -> impl Future<Output = Result<Vec<CompareEstimate>>> + Send {
+        async { Ok(Vec::new()) }
     }
 
     /// Called once before the first stream is read, for a source whose streams share something, such as room in

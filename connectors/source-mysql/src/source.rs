@@ -1,5 +1,6 @@
 //! The connector, as the generic SQL source sees it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -130,6 +131,20 @@ impl Connector for MySql {
             }
         }
         Ok(found)
+    }
+
+    async fn estimated_rows(&self) -> Result<HashMap<StreamId, u64>> {
+        let schema = &self.config.database;
+        let sql = format!(
+            "SELECT TABLE_NAME, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND {}",
+            quote::text(schema),
+            self.filter_condition("TABLE_NAME")
+        );
+        let mut estimates = HashMap::new();
+        for row in self.database.query(&sql).await? {
+            estimates.insert(StreamId::new(schema, &row.text(0)), row.number(1).unwrap_or(0));
+        }
+        Ok(estimates)
     }
 
     async fn problems(&self, tables: &[CatalogTable]) -> Result<Vec<Error>> {

@@ -84,6 +84,28 @@ pub(crate) async fn denial(source: &Postgres, id: &StreamId) -> Result<Option<St
     )))
 }
 
+/// Each table's rows, with those of its partitions and children. The running count covers a table that has
+/// not been analysed yet.
+const ESTIMATED_ROWS: &str = "
+    WITH RECURSIVE tree(root, oid) AS (
+        SELECT oid, oid FROM pg_class WHERE relkind IN ('r', 'p', 'm')
+        UNION SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = oid)
+    SELECT n.nspname, r.relname, sum(greatest(c.reltuples::int8, pg_stat_get_live_tuples(c.oid)))
+    FROM tree JOIN pg_class c USING (oid) JOIN pg_class r ON r.oid = root
+    JOIN pg_namespace n ON n.oid = r.relnamespace
+    WHERE c.relkind <> 'p' GROUP BY 1, 2";
+
+pub(crate) async fn estimated_rows(source: &Postgres) -> Result<HashMap<StreamId, u64>> {
+    let mut estimates = HashMap::new();
+    // A fork keeps its statistics in its own way.
+    if source.database.facts.platform.fork.is_none() {
+        for row in source.database.query(ESTIMATED_ROWS).await? {
+            estimates.insert(StreamId::new(row.text(0), row.text(1)), row.parse(2)?);
+        }
+    }
+    Ok(estimates)
+}
+
 /// Each partition or inheriting table with each of its ancestors, the topmost first.
 const ANCESTORS: &str = "
     WITH RECURSIVE family(child, ancestor, depth) AS (

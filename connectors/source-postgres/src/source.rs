@@ -1,5 +1,6 @@
 //! Connects the Postgres modules to the generic SQL source.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -70,6 +71,10 @@ impl Connector for Postgres {
 
     async fn annotate(&self, streams: &mut [Stream]) -> Result<()> {
         discover::annotate(self, streams).await
+    }
+
+    async fn estimated_rows(&self) -> Result<HashMap<StreamId, u64>> {
+        discover::estimated_rows(self).await
     }
 
     async fn problems(&self, tables: &[CatalogTable]) -> Result<Vec<Error>> {

@@ -11,20 +11,19 @@ use integration_tests::servers::postgres::{Database, PASSWORD, READER};
 use serde_json::Value;
 
 const SHOP: &str = "\
-CREATE TABLE orders (
-  id integer PRIMARY KEY, item text, status text, updated_at timestamptz DEFAULT now());
-CREATE INDEX ON orders (updated_at);
-INSERT INTO orders (id, item, status) VALUES
+CREATE TABLE orders (id integer PRIMARY KEY, item text, status text);
+INSERT INTO orders VALUES
   (1, 'anchor', 'paid'), (2, 'buoy', 'paid'), (3, 'compass', 'new'), (4, 'dinghy', 'new');";
 
 const CHANGES: &str = "\
-UPDATE orders SET status = 'shipped', updated_at = now() WHERE id = 2;
-INSERT INTO orders (id, item, status) VALUES (5, 'ensign', 'new');";
+UPDATE orders SET status = 'shipped' WHERE id = 2;
+DELETE FROM orders WHERE id = 3;
+INSERT INTO orders VALUES (5, 'ensign', 'new');";
 
 const NEW_COLUMN: &str = "ALTER TABLE orders ADD COLUMN carrier text;";
 
 fn main() {
-    heading("1. Start a throwaway Postgres with four orders");
+    heading("1. Start a throwaway Postgres with four orders, and a user who may only SELECT");
     let database = Database::new(SHOP);
     show(SHOP);
 
@@ -37,7 +36,7 @@ fn main() {
   scope: demo
   config: {{host: 127.0.0.1, port: {port}, database: {name}, username: {READER}, password: "${{PGPASSWORD}}"}}
 streams:
-  - {{name: public.orders, cursor: updated_at}}
+  - {{name: public.orders}}
   - {{name: _assets}}
 state: ./state
 sinks:
@@ -57,18 +56,18 @@ sinks:
     };
 
     heading("3. The first run sends every row, and the table itself as an asset");
-    shop.sync(4, &["created"]);
+    shop.sync(&["created"; 4], &["created"]);
 
-    heading("4. Ship one order and add another: the next run sends only those two");
+    heading("4. Ship one order, delete one and add one: the next run sends only those three");
     change(CHANGES);
-    shop.sync(2, &[]);
+    shop.sync(&["deleted", "updated", "created"], &[]);
 
     heading("5. Add an empty column: the table arrives as an updated asset, and no row is sent again");
     change(NEW_COLUMN);
-    shop.sync(0, &["updated"]);
+    shop.sync(&[], &["updated"]);
 
     heading("6. With nothing changed, nothing is sent");
-    shop.sync(0, &[]);
+    shop.sync(&[], &[]);
 
     heading("7. The runner has kept the state");
     shop.run("state show shop.yaml");
@@ -81,17 +80,17 @@ struct Shop<'a> {
 }
 
 impl Shop<'_> {
-    /// Runs the recipe, prints what the run wrote, and checks the number of orders and the asset changes.
-    fn sync(&mut self, expected_orders: usize, expected_changes: &[&str]) {
+    /// Runs the recipe, prints what the run wrote, and checks the changes of orders and of assets.
+    fn sync(&mut self, expected_orders: &[&str], expected_assets: &[&str]) {
         self.run("run shop.yaml");
         let orders = self.new_records("public.orders");
         let assets = self.new_records("_assets");
         for order in &orders {
-            let [id, item, status, updated_at] =
-                ["id", "item", "status", "updated_at"].map(|key| text(&order[key]));
+            let [change, id, item, status] =
+                ["_change_type", "id", "item", "status"].map(|key| text(&order[key]));
             println!(
                 "   {}",
-                styled("32", &format!("{id}  {item:<8} {status:<8} {updated_at}"))
+                styled("32", &format!("{change}  {id}  {item:<8} {status}"))
             );
         }
         for asset in &assets {
@@ -105,9 +104,8 @@ impl Shop<'_> {
             );
             println!("   {}", styled("32", &line));
         }
-        let changes: Vec<_> = assets.iter().map(|asset| text(&asset["_change_type"])).collect();
-        assert_eq!(orders.len(), expected_orders, "the run sent the wrong rows");
-        assert_eq!(changes, expected_changes, "the run sent the wrong assets");
+        assert_eq!(changes(&orders), expected_orders, "the run sent the wrong rows");
+        assert_eq!(changes(&assets), expected_assets, "the run sent the wrong assets");
     }
 
     fn new_records(&mut self, stream: &str) -> Vec<Value> {
@@ -134,6 +132,13 @@ impl Shop<'_> {
             .status();
         assert!(status.expect("start tidemark").success(), "tidemark failed");
     }
+}
+
+fn changes(records: &[Value]) -> Vec<String> {
+    records
+        .iter()
+        .map(|record| text(&record["_change_type"]))
+        .collect()
 }
 
 fn text(value: &Value) -> String {

@@ -17,12 +17,15 @@ fn main() -> Result<()> {
         "postgres" => torture::run(&postgres::Torture::start(), kills, seed),
         "mysql" => torture::run(&mysql::Torture::start(Flavour::MySql), kills, seed),
         "mariadb" => torture::run(&mysql::Torture::start(Flavour::MariaDb), kills, seed),
+        "postgres-compare" => torture::run(&postgres::Torture::start_compare(), kills, seed),
+        "mysql-compare" => torture::run(&mysql::Torture::start_compare(Flavour::MySql), kills, seed),
+        "mariadb-compare" => torture::run(&mysql::Torture::start_compare(Flavour::MariaDb), kills, seed),
         "postgres-cdc" => torture::run(&postgres::Torture::start_cdc(), kills, seed),
         "mysql-cdc" => torture::run(&mysql::Torture::start_cdc(Flavour::MySql), kills, seed),
         "mariadb-cdc" => torture::run(&mysql::Torture::start_cdc(Flavour::MariaDb), kills, seed),
         "kafka" => torture::run(&kafka::Torture::start(), kills, seed),
         _ => bail!(
-            "there is no SERVER={server}; choose from: postgres mysql mariadb postgres-cdc mysql-cdc mariadb-cdc kafka"
+            "there is no SERVER={server}; choose kafka, or postgres, mysql or mariadb with or without -compare or -cdc"
         ),
     };
     println!("{report}{:>9} seconds", start.elapsed().as_secs());

@@ -30,7 +30,7 @@ fn random_scripts_leave_a_right_copy_of_mariadb() {
     play_short_round(Product::MariaDb);
 }
 
-fn differences(records: Value, table: Value, leftovers: &Leftovers) -> Vec<String> {
+fn differences(records: Value, table: Value, leftovers: Leftovers) -> Vec<String> {
     let rows = |rows| serde_json::from_value::<Vec<Row>>(rows).unwrap();
     let table = Table {
         key: vec!["id".into()],
@@ -49,10 +49,10 @@ fn missing_stale_and_extra_rows_are_found() {
         "id=4 is in the copy and not in the table",
     ];
     assert_eq!(
-        differences(records.clone(), table.clone(), &Leftovers::Only(&[])),
+        differences(records.clone(), table.clone(), Leftovers::Forbidden),
         expected
     );
-    assert_eq!(differences(records, table, &Leftovers::Any), expected[..2]);
+    assert_eq!(differences(records, table, Leftovers::Allowed), expected[..2]);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_deletion_counts_only_if_its_cursor_rises() {
         differences(
             json!([{"id": 1, "_ab_cdc_lsn": 7}, deletion]),
             json!([]),
-            &Leftovers::Only(&[]),
+            Leftovers::Forbidden,
         )
     };
     assert_eq!(after_deletion_at(7).len(), 1);

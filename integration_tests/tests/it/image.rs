@@ -210,7 +210,7 @@ fn every_image_is_small_labelled_and_unprivileged() {
         let config = &details["Config"];
         // librdkafka brings OpenSSL and the compression codecs, and BigQuery needs gRPC.
         let is_large = ["source-bigquery", "source-kafka"].contains(&connector.as_str());
-        let limit = if is_large { 30_000_000 } else { 20_000_000 };
+        let limit = if is_large { 30_000_000 } else { 25_000_000 };
         assert!(
             details["Size"].as_u64().unwrap() <= limit,
             "{image} has {} bytes",

@@ -1,6 +1,7 @@
 //! Black-box tests of the binaries and images, in one executable so that they link once and share servers.
 
 mod bigquery;
+mod compare;
 mod compatibility;
 mod confluence;
 mod dbt;

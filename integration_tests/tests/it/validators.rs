@@ -218,6 +218,26 @@ fn pyairbyte_gets_only_the_changes_from_postgres_in_a_second_sync() {
 }
 
 #[test]
+fn pyairbyte_sees_a_deletion_with_no_cursor_named() {
+    let database = Database::new(ORDERS);
+    let validators = Validators::new();
+    let sync = || validators.pyairbyte("source-postgres", &database.config(), "orders", None);
+    assert_eq!(sync()["received"], 100);
+
+    database.execute("DELETE FROM orders WHERE id = 7; UPDATE orders SET status = 'paid' WHERE id = 8");
+    let second = sync();
+    assert_eq!(second["received"], 2);
+    let ids_where = |is_wanted: fn(&Value) -> bool| -> Vec<_> {
+        let rows = second["rows"].as_array().unwrap().iter();
+        rows.filter(|row| is_wanted(row))
+            .map(|row| row["id"].clone())
+            .collect()
+    };
+    assert_eq!(ids_where(|row| !row["_ab_cdc_deleted_at"].is_null()), [7]);
+    assert_eq!(ids_where(|row| row["status"] == "paid"), [8]);
+}
+
+#[test]
 fn the_postgres_image_passes_the_cdk_tests() {
     let Some(image) = image::build("source-postgres") else {
         return;

@@ -12,13 +12,11 @@ use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
+use super::discover;
 use super::read::{Read, without_panic};
 use crate::message::{ConnectionStatus, Message};
 use crate::output::{self, Mode, Output};
-use crate::{
-    Catalog, ConfiguredCatalog, DeniedStream, Error, Result, Settings, Source, Stream, StreamId, assets,
-    config, singer,
-};
+use crate::{Error, Result, Settings, Source, StreamId, config, singer};
 
 /// How long an ending run waits for the source to close. It waits a quarter of this for stdout.
 const GRACE: Duration = Duration::from_secs(2);
@@ -177,20 +175,14 @@ impl<S: Source> Run<S> {
                 });
             }
             Command::Discover { config, configured } => {
-                let (config, settings, missing) = config::load_with_missing::<S>(&config)?;
+                let (config, settings, questions) = config::load_with_questions::<S>(&config)?;
                 let source = self.connect(config, &settings).await?;
-                let mut catalog = discover(source, &settings).await?;
-                for stream in missing.into_iter().filter(|stream| settings.includes(stream)) {
-                    if let Some(message) = source.denial(&stream).await? {
-                        catalog.denied.push(DeniedStream { stream, message });
-                    }
-                }
                 if configured {
-                    self.print(&default_catalog(catalog.streams)).await?;
+                    self.print(&discover::default_catalog(source, &settings).await?)
+                        .await?;
                 } else {
-                    if std::env::var_os(Catalog::COLUMN_TYPES_VARIABLE).is_some() {
-                        catalog.export_column_types();
-                    }
+                    let mut catalog = discover::catalog(source, &settings).await?;
+                    discover::answer_runner(source, &settings, questions, &mut catalog).await?;
                     self.output.send(Message::Catalog { catalog });
                 }
             }
@@ -219,7 +211,7 @@ impl<S: Source> Run<S> {
         let has_log = source.change_log().is_some();
         let offer = async || {
             Ok::<_, Error>(singer::Catalog::offer(
-                discover(source, &settings).await?.streams,
+                discover::streams_with_defaults(source, &settings).await?,
                 has_log,
             ))
         };
@@ -229,11 +221,11 @@ impl<S: Source> Run<S> {
         }
         let has_window =
             |stream: &StreamId| !S::ignores_window(stream) && !settings.stream(stream).window.is_unbounded();
-        let selection = match &flags.catalog {
+        let mut selection = match &flags.catalog {
             Some(path) => singer::Selection::load(path, has_log, &has_window)?,
             None => singer::Selection::of(offer().await?, has_log, &has_window)?,
         };
-        let (bookmarks, states) = singer::Bookmarks::load(flags.state.as_deref(), &selection)?;
+        let (bookmarks, states) = singer::Bookmarks::load(flags.state.as_deref(), &mut selection)?;
         let formats = selection.record_formats(&bookmarks);
         let activations = selection.activations(&bookmarks);
         let output = self.output.for_singer(formats, bookmarks, activations);
@@ -270,36 +262,6 @@ impl<S: Source> Run<S> {
         text.push(b'\n');
         self.output.write(text, 0).await.map(drop)
     }
-}
-
-async fn discover<S: Source>(source: &S, settings: &Settings) -> Result<Catalog> {
-    let mut streams = source.discover().await?;
-    settings.warn_of_unmatched_patterns();
-    let found_no_data = streams.is_empty() && S::HAS_STREAMS;
-    if found_no_data {
-        log::warn!("No stream of data was found. Run `check` to see why.");
-    }
-    if source.assets().is_some() {
-        streams.push(assets::stream());
-    }
-    Ok(Catalog {
-        streams,
-        found_no_data,
-        denied: Vec::new(),
-        column_types: Vec::new(),
-    })
-}
-
-/// Selects every stream, except those that are known to fail or whose rows another stream includes.
-fn default_catalog(offered: Vec<Stream>) -> ConfiguredCatalog {
-    let mut streams = Vec::new();
-    for stream in offered {
-        match stream.why_not_default() {
-            Some(reason) => log::info!("Stream {} is left out: {reason}", stream.id()),
-            None => streams.push(stream.configure()),
-        }
-    }
-    ConfiguredCatalog { streams }
 }
 
 /// Waits for a reason to stop early, and gives the exit code that a shell would report for it.

@@ -10,6 +10,7 @@ pub(crate) mod settings;
 pub(crate) mod typos;
 pub(crate) mod window;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use schemars::JsonSchema;
@@ -59,17 +60,28 @@ pub(crate) fn spec<S: Source>() -> Value {
 }
 
 pub(crate) fn load<S: Source>(path: &Path) -> Result<(S::Config, Settings)> {
-    load_with_missing::<S>(path).map(|(config, settings, _)| (config, settings))
+    load_with_questions::<S>(path).map(|(config, settings, _)| (config, settings))
 }
 
-/// Like [`load`], and also returns the streams that the runner listed under [`Catalog::MISSING_KEY`].
-pub(crate) fn load_with_missing<S: Source>(path: &Path) -> Result<(S::Config, Settings, Vec<StreamId>)> {
+/// What the runner asks `discover` about some streams.
+pub(crate) struct Questions {
+    /// See [`Catalog::MISSING_KEY`].
+    pub(crate) missing: Vec<StreamId>,
+    /// See [`Catalog::ESTIMATE_KEY`].
+    pub(crate) compared: HashSet<StreamId>,
+}
+
+/// Like [`load`], and also returns what the runner has added to the config.
+pub(crate) fn load_with_questions<S: Source>(path: &Path) -> Result<(S::Config, Settings, Questions)> {
     let load = || {
         let config: Value = input::parse(&input::read(path)?)
             .map_err(|cause| Error::config(format!("{cause}. Fix it; `spec` lists the keys.")))?;
-        let missing: Option<_> = typed(&config[Catalog::MISSING_KEY])?;
+        let questions = Questions {
+            missing: typed::<Option<_>>(&config[Catalog::MISSING_KEY])?.unwrap_or_default(),
+            compared: typed::<Option<_>>(&config[Catalog::ESTIMATE_KEY])?.unwrap_or_default(),
+        };
         let (config, settings) = parse::<S>(config)?;
-        Ok((config, settings, missing.unwrap_or_default()))
+        Ok((config, settings, questions))
     };
     load().map_err(|error: Error| error.context(format!("Config file {}", path.display())))
 }

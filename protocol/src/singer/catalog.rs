@@ -73,6 +73,9 @@ pub(super) struct Metadata {
     /// Set if the source picks the cursor. The list is empty if the cursor is not a field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) valid_replication_keys: Option<Vec<String>>,
+    /// Set if the source can compare the stream, given a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) can_compare: Option<bool>,
     /// Overrides the entry's `stream`, which Meltano's users cannot set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) stream_name: Option<String>,
@@ -174,9 +177,11 @@ impl Entry {
             table_key_properties: Some(key.clone()),
             // Meltano keeps this beside a `replication-key` that the user adds.
             replication_method: (method != FULL_TABLE).then(|| method.to_owned()),
-            forced_replication_method: (stream.supported_sync_modes == [SyncMode::FullRefresh])
+            forced_replication_method: (stream.supported_sync_modes == [SyncMode::FullRefresh]
+                && !stream.can_compare)
                 .then(|| FULL_TABLE.to_owned()),
             replication_key: cursor,
+            can_compare: stream.can_compare.then_some(true),
             valid_replication_keys: stream
                 .source_defined_cursor
                 .then(|| stream.default_cursor_field.clone()),

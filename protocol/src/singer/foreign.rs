@@ -34,7 +34,13 @@ pub(super) fn translate(bookmark: &Value, stream: &SelectedStream) -> Result<Val
              `start_date` to the time that it had reached."
         )));
     }
-    let cursor = &stream.configured.cursor_field;
+    let cursor = match bookmark["replication_key"].as_str() {
+        // A stream that has a bookmark keeps its cursor, although discovery picks none.
+        Some(name) if stream.configured.is_compared() && stream.fields.contains_key(name) => {
+            vec![name.to_owned()]
+        }
+        _ => stream.configured.cursor_field.clone(),
+    };
     let value = &bookmark["replication_key_value"];
     if value.is_null()
         || cursor

@@ -8,9 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::catalog::{Catalog, Entry, FULL_TABLE, INCREMENTAL, LOG_BASED, Metadata};
 use super::record::{META, Rule, TARGET_DELETED_AT};
-use super::versions::Versions;
+use super::versions::{self, Versions};
 use super::{Activations, Bookmarks, RecordFormat, RecordFormats, names, schema};
-use crate::change_fields::DELETED_AT;
+use crate::change_fields::{CURSOR, DELETED_AT};
+use crate::wire::compare::{COMPARE_FIELDS, is_compare_field};
 use crate::{
     ConfiguredCatalog, ConfiguredStream, Error, Result, Stream, StreamId, SyncMode, WriteMode, assets, input,
 };
@@ -33,6 +34,7 @@ pub(super) struct SelectedStream {
     pub(super) follows_log: bool,
     /// Whether the connector marks some of its records as deletions.
     pub(super) has_deletions: bool,
+    has_window: bool,
     pub(super) configured: ConfiguredStream,
 }
 
@@ -118,6 +120,8 @@ impl SelectedStream {
             return Ok(None);
         }
         let (sync_mode, cursor) = method(&entry, &own, has_log)?;
+        let can_compare = own.can_compare == Some(true) && !has_log;
+        let is_compared = can_compare && cursor.as_deref() == Some(CURSOR);
         // Discovery writes a table's primary key in both places. Any other key is the user's own.
         let is_discovered_key = own.key_properties.is_none()
             && own.view_key_properties.is_none()
@@ -141,6 +145,9 @@ impl SelectedStream {
                 .unwrap_or_default();
             key.contains(field) || cursor.as_ref() == Some(field) || metadata.selects_field()
         });
+        if can_compare && !is_compared {
+            fields.retain(|field, _| !is_compare_field(field));
+        }
         if fields.is_empty() {
             return Err(Error::config(
                 "no field is selected. Select one, or deselect the stream.",
@@ -168,8 +175,20 @@ impl SelectedStream {
                 .entry(DELETED_AT)
                 .or_insert_with(|| json!({"type": ["string", "null"]}));
         }
-        // In a table that is not read from a change log, a column of this name is the user's own data.
-        let has_deletions = follows_log || (id.namespace.is_none() && fields.contains_key(DELETED_AT));
+        // Discovery lists no change fields for a stream whose key only the catalog knows.
+        if is_compared && !fields.contains_key(CURSOR) {
+            for (name, field) in &mut fields {
+                if !key.contains(name) && field.get("type").is_some() {
+                    schema::allow_null(field);
+                }
+            }
+            for (name, field_type) in COMPARE_FIELDS {
+                fields.insert(name.to_owned(), field_type.schema(true));
+            }
+        }
+        // In any other table, a column of this name is the user's own data.
+        let has_deletions =
+            follows_log || is_compared || (id.namespace.is_none() && fields.contains_key(DELETED_AT));
         for (name, field) in &mut fields {
             schema::adapt_field(field);
             if Rule::for_schema(field) == Some(Rule::Date) && !key.contains(name) {
@@ -177,19 +196,14 @@ impl SelectedStream {
             }
         }
 
+        let has_window = has_window(&id);
         let destination_sync_mode = match sync_mode {
             SyncMode::Incremental => WriteMode::Append,
-            SyncMode::FullRefresh if has_window(&id) => {
-                log::warn!(
-                    "Stream {id} has a date window, so the target will keep rows that were deleted. To replace its \
-                     table in each run, set `ignore_dates` in its entry under `streams`."
-                );
-                WriteMode::Append
-            }
-            SyncMode::FullRefresh => WriteMode::Overwrite,
+            SyncMode::FullRefresh => full_table_write_mode(&id, has_window),
         };
         let primary_key: Vec<_> = key.into_iter().map(|field| vec![field]).collect();
         let mut stream = Stream::new(id, schema::for_connector(&fields));
+        stream.can_compare = can_compare;
         if is_discovered_key {
             stream.source_defined_primary_key = primary_key.clone();
         }
@@ -209,8 +223,26 @@ impl SelectedStream {
             fields,
             follows_log,
             has_deletions,
+            has_window,
             configured,
         }))
+    }
+
+    /// Reads a compared stream as FULL_TABLE instead, because its last run did. A first comparison could not
+    /// report the rows that were deleted since.
+    pub(super) fn stay_full_table(&mut self) {
+        log::info!(
+            "Stream {} stays FULL_TABLE. To compare it instead, empty its table in the target, and remove the \
+             stream from `bookmarks` and `{}` in the state.",
+            self.id,
+            versions::STATE_KEY
+        );
+        self.has_deletions = false;
+        self.fields.retain(|field, _| !is_compare_field(field));
+        let configured = &mut self.configured;
+        configured.sync_mode = SyncMode::FullRefresh;
+        configured.cursor_field.clear();
+        configured.destination_sync_mode = full_table_write_mode(&configured.stream.id(), self.has_window);
     }
 
     /// Whether a complete read holds every row that the target should keep.
@@ -258,6 +290,17 @@ impl Metadata {
     }
 }
 
+fn full_table_write_mode(id: &StreamId, has_window: bool) -> WriteMode {
+    if !has_window {
+        return WriteMode::Overwrite;
+    }
+    log::warn!(
+        "Stream {id} has a date window, so the target will keep rows that were deleted. To replace its table in \
+         each run, set `ignore_dates` in its entry under `streams`."
+    );
+    WriteMode::Append
+}
+
 /// A stream's sync mode and cursor.
 fn method(entry: &Entry, own: &Metadata, has_log: bool) -> Result<(SyncMode, Option<String>)> {
     let given = |values: [&Option<String>; 2]| {
@@ -300,6 +343,9 @@ fn method(entry: &Entry, own: &Metadata, has_log: bool) -> Result<(SyncMode, Opt
         }
         (INCREMENTAL | LOG_BASED, Some(_)) => {
             "the source picks its cursor. Remove `replication-key`.".to_owned()
+        }
+        (INCREMENTAL, None) if cursor.is_none() && own.can_compare == Some(true) => {
+            return Ok((SyncMode::Incremental, Some(CURSOR.to_owned())));
         }
         (INCREMENTAL, None) if cursor.is_none() => {
             "INCREMENTAL needs a `replication-key`. Name one, or choose FULL_TABLE.".to_owned()

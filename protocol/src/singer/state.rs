@@ -41,7 +41,7 @@ pub(crate) struct Bookmarks {
 
 impl Bookmarks {
     /// Loads the state file. Also returns the selected streams' states in the form that `read` takes.
-    pub(crate) fn load(path: Option<&Path>, selection: &Selection) -> Result<(Self, SavedStates)> {
+    pub(crate) fn load(path: Option<&Path>, selection: &mut Selection) -> Result<(Self, SavedStates)> {
         let ids = selection
             .0
             .iter()
@@ -65,7 +65,7 @@ impl Bookmarks {
         Ok((bookmarks, states))
     }
 
-    fn restore(&mut self, path: &Path, selection: &Selection) -> Result<SavedStates> {
+    fn restore(&mut self, path: &Path, selection: &mut Selection) -> Result<SavedStates> {
         let mut document = last_state(path)?;
         let mut states = SavedStates::default();
         match document.get_mut("bookmarks").map(Value::take) {
@@ -82,8 +82,11 @@ impl Bookmarks {
             states.apply(StateMessage::Global { global });
             self.log = log.as_str().map(str::to_owned);
         }
-        for stream in &selection.0 {
+        for stream in &mut selection.0 {
             let id = stream.configured.stream.id();
+            if stream.configured.is_compared() && self.was_full_table(&stream.id) {
+                stream.stay_full_table();
+            }
             if stream.configured.sync_mode == SyncMode::FullRefresh {
                 // A target may empty its table when a run starts, so a full read is never resumed.
                 states.streams.remove(&id);
@@ -99,6 +102,18 @@ impl Bookmarks {
             }
         }
         Ok(states)
+    }
+
+    /// Whether a stream's last run read it whole.
+    fn was_full_table(&self, id: &str) -> bool {
+        let Some(bookmark) = self.saved.get(id) else {
+            return self.versions.contains_key(id);
+        };
+        let progress = &position_in(&bookmark[POSITION]).unwrap_or_default()["progress"];
+        progress
+            .get("finished")
+            .or(progress.get("full_refresh"))
+            .is_some()
     }
 
     /// Records a checkpoint, and returns a STATE message if one is due.

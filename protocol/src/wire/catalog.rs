@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::ColumnType;
+use crate::{ColumnType, CompareEstimate};
 
 /// Identifies a stream in catalogs, records and state.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -115,6 +115,10 @@ pub struct Stream {
     /// The types of the fields that are columns, by name. Airbyte is never shown them.
     #[serde(skip)]
     pub column_types: BTreeMap<String, ColumnType>,
+    /// Whether the source can compare the stream with what it delivered, given a key. Airbyte is never shown
+    /// this.
+    #[serde(skip)]
+    pub can_compare: bool,
 }
 
 impl Stream {
@@ -134,6 +138,7 @@ impl Stream {
             part_of: Vec::new(),
             unreadable: None,
             column_types: BTreeMap::new(),
+            can_compare: false,
         }
     }
 
@@ -183,7 +188,7 @@ impl Stream {
 }
 
 /// What `discover` prints.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     /// The streams on offer.
     pub streams: Vec<Stream>,
@@ -194,8 +199,14 @@ pub struct Catalog {
     /// longer read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub denied: Vec<DeniedStream>,
-    /// [`Stream::column_types`] in transit. They stay outside `streams`, which are passed on to other
-    /// programs.
+    /// An estimate for each stream that the config lists under [`Catalog::ESTIMATE_KEY`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub estimates: Vec<CompareEstimate>,
+    /// Whether the config takes `row_index_url`. Only the runner is told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_row_index: bool,
+    /// [`Stream::column_types`] and [`Stream::can_compare`] in transit. They stay outside `streams`, which are
+    /// passed on to other programs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) column_types: Vec<StreamColumnTypes>,
 }
@@ -204,12 +215,17 @@ pub struct Catalog {
 pub(crate) struct StreamColumnTypes {
     stream: StreamId,
     columns: BTreeMap<String, ColumnType>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    can_compare: bool,
 }
 
 impl Catalog {
     /// The config key under which the runner lists streams that it has synced, and that `discover` no longer
     /// offers.
     pub const MISSING_KEY: &str = "__missing_streams";
+
+    /// The config key under which the runner lists the streams that it means to compare.
+    pub const ESTIMATE_KEY: &str = "__compared_streams";
 
     /// The environment variable by which the runner asks `discover` for column types. It is not a config key,
     /// because at that point the runner does not know who wrote the source, and other sources may refuse an
@@ -226,6 +242,7 @@ impl Catalog {
             self.column_types.push(StreamColumnTypes {
                 stream: stream.id(),
                 columns: stream.column_types.clone(),
+                can_compare: stream.can_compare,
             });
         }
     }
@@ -235,11 +252,12 @@ impl Catalog {
         let mut printed: BTreeMap<_, _> = self
             .column_types
             .drain(..)
-            .map(|types| (types.stream, types.columns))
+            .map(|types| (types.stream.clone(), types))
             .collect();
         for stream in &mut self.streams {
-            if let Some(columns) = printed.remove(&stream.id()) {
-                stream.column_types = columns;
+            if let Some(types) = printed.remove(&stream.id()) {
+                stream.column_types = types.columns;
+                stream.can_compare = types.can_compare;
             }
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 pub mod change_fields;
 pub(crate) mod column_type;
+pub(crate) mod compare;
 pub(crate) mod field_type;
 pub mod message;
 mod state;

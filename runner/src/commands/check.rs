@@ -19,7 +19,7 @@ pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
     };
     let source = recipe.source().and_then(|source| source.check().map(|()| source));
     report("source", source.clone().map(|_| ()))?;
-    let checkpoint = load_checkpoint(recipe);
+    let checkpoint = Checkpoint::load(recipe);
     if let Ok(source) = source {
         let history = checkpoint.as_ref().map(History::of).unwrap_or_default();
         let selection = Selection::new(recipe, &source, &[], &history);
@@ -33,12 +33,6 @@ pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
     }
     report("state store", checkpoint.and_then(|_| check_store(recipe)))?;
     combine(errors)
-}
-
-fn load_checkpoint(recipe: &Recipe) -> Result<Checkpoint> {
-    Ok(Document::new(&recipe.store()?, Checkpoint::key(&recipe.name))
-        .load()?
-        .unwrap_or_default())
 }
 
 /// Writes and deletes a key other than the checkpoint's, so that the check cannot disturb a run.

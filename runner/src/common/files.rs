@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_encode_byte;
+pub(crate) use tidemark_files::local::{create_folder, folder_error, sync_folder};
 use tidemark_protocol::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -60,16 +61,6 @@ pub(crate) fn safe_name(text: &str) -> String {
     name
 }
 
-/// Creates a folder and its parents so that they survive a crash.
-pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
-    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.is_dir()).collect();
-    fs::create_dir_all(folder)?;
-    missing
-        .iter()
-        .filter_map(|folder| folder.parent())
-        .try_for_each(sync_folder)
-}
-
 /// Whether two paths lead to one folder. Only the file system can tell, so both are created.
 pub(crate) fn is_same_folder(left: &Path, right: &Path) -> io::Result<bool> {
     let identity = |folder: &Path| {
@@ -77,11 +68,6 @@ pub(crate) fn is_same_folder(left: &Path, right: &Path) -> io::Result<bool> {
         fs::metadata(folder).map(|found| (found.dev(), found.ino()))
     };
     Ok(identity(left)? == identity(right)?)
-}
-
-/// Makes the renames and removals in a folder survive a crash.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
 }
 
 /// Waits for a folder's lock, which lasts until the result is dropped.
@@ -102,21 +88,4 @@ pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
         .collect::<io::Result<Vec<_>>>()?;
     names.sort();
     Ok(names)
-}
-
-/// The error for a folder that cannot be used. `role` is what messages call it, such as `the state folder`.
-pub(crate) fn folder_error(role: &str, folder: &Path, cause: io::Error) -> Error {
-    let problem = format!("Cannot use {role} {} ({cause})", folder.display());
-    let error = match cause.kind() {
-        ErrorKind::PermissionDenied
-        | ErrorKind::ReadOnlyFilesystem
-        | ErrorKind::NotADirectory
-        | ErrorKind::AlreadyExists => Error::config(format!(
-            "{problem}. Make it a folder that this user may write to, or name another."
-        )),
-        _ => Error::transient(format!(
-            "{problem}. Check the disk and its free space, and run again."
-        )),
-    };
-    error.with_cause(cause)
 }

@@ -123,9 +123,25 @@ impl Recipe {
     }
 
     pub(crate) fn store(&self) -> Result<Arc<dyn Store>> {
+        let (location, base) = self.store_location()?;
+        stores::open(location.as_deref(), base)
+    }
+
+    /// Where the store has room for the source's row indexes, if it has any that the source can reach.
+    pub(crate) fn row_index_url(&self, source: &Source) -> Option<String> {
+        // A container has neither this machine's folders nor its credentials.
+        if source.program.is_image() {
+            return None;
+        }
+        let (location, base) = self.store_location().ok()?;
+        stores::row_index_url(location.as_deref(), base)
+    }
+
+    /// The store's folder or URL, and the folder that a relative path starts from.
+    fn store_location(&self) -> Result<(Option<String>, &Path)> {
         match (&self.chosen_store, &self.file.state) {
-            (None, Some(location)) => stores::open(Some(&self.expand(location)?), &self.folder),
-            (chosen, _) => stores::open(chosen.as_deref(), Path::new("")),
+            (None, Some(location)) => Ok((Some(self.expand(location)?), &self.folder)),
+            (chosen, _) => Ok((chosen.clone(), Path::new(""))),
         }
     }
 

@@ -6,11 +6,14 @@ pub(crate) mod selection;
 
 use serde_json::{Map, Value, json};
 use tidemark_protocol::message::Message;
-use tidemark_protocol::{Catalog, DeniedStream, Result, StreamId, fold_word};
+use tidemark_protocol::{Catalog, CompareEstimate, DeniedStream, Result, StreamId, fold_word};
 
 use crate::state::SourceState;
 use program::{Process, Program};
 use selection::Selection;
+
+const ROW_INDEX_URL: &str = "row_index_url";
+const ROW_INDEX_NAME: &str = "row_index_name";
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -58,6 +61,41 @@ impl Source {
         let mut source = self.clone();
         source.config[Catalog::MISSING_KEY] = json!(missing);
         Ok(source.discover()?.denied)
+    }
+
+    /// Asks one of Tidemark's sources what it would take to compare these streams.
+    pub(crate) fn estimate(&self, compared: &[StreamId]) -> Result<Vec<CompareEstimate>> {
+        if compared.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut source = self.clone();
+        source.config[Catalog::ESTIMATE_KEY] = json!(compared);
+        Ok(source.discover()?.estimates)
+    }
+
+    /// Has the source keep its row indexes under `url`, unless its config names another place. `recipe` is the
+    /// name of the only recipe that uses them.
+    pub(crate) fn keep_row_indexes(&mut self, url: Option<String>, recipe: &str) {
+        if !self.has_row_index_url()
+            && let Some(url) = url
+        {
+            self.config[ROW_INDEX_URL] = url.into();
+            if !self.has_setting(ROW_INDEX_NAME) {
+                self.config[ROW_INDEX_NAME] = recipe.into();
+            }
+        }
+    }
+
+    pub(crate) fn has_row_index_url(&self) -> bool {
+        self.has_setting(ROW_INDEX_URL)
+    }
+
+    /// Whether the config sets a key, in any spelling that Tidemark's sources accept.
+    fn has_setting(&self, key: &str) -> bool {
+        let mut settings = self.config.as_object().into_iter().flatten();
+        settings.any(|(name, value)| {
+            fold_word(name) == fold_word(key) && value.as_str().is_some_and(|text| !text.trim().is_empty())
+        })
     }
 
     /// Whether the source is set to follow a change log without ever reading a table.

@@ -35,10 +35,15 @@ pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selecti
         .iter()
         .filter(|stream| !can_be_windowed(stream, &source.config))
     {
-        log::warn!(
-            "Skipping {}, which has no date cursor or `window_column` to apply the dates to.",
-            skipped.id
-        );
+        let id = &skipped.id;
+        if skipped.configured.is_compared() {
+            log::warn!(
+                "Skipping {id}, which is compared: each run sends all that has changed in it, of any date. To \
+                 restate it, give it a date `cursor`."
+            );
+        } else {
+            log::warn!("Skipping {id}, which has no date cursor or `window_column` to apply the dates to.");
+        }
     }
     let mut windowed = selection.only(|stream| can_be_windowed(stream, &source.config));
     windowed.errors.clone_from(&selection.errors);

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use tidemark_protocol::Result;
 
-use super::{SourceState, StreamHistory};
+use super::{Document, SourceState, StreamHistory};
+use crate::recipe::Recipe;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -35,6 +37,12 @@ impl Checkpoint {
 
     pub(crate) fn key(recipe: &str) -> String {
         format!("{}{recipe}", Self::PREFIX)
+    }
+
+    /// Reads a recipe's checkpoint without taking its lock.
+    pub(crate) fn load(recipe: &Recipe) -> Result<Self> {
+        let mut document = Document::new(&recipe.store()?, Self::key(&recipe.name));
+        Ok(document.load()?.unwrap_or_default())
     }
 
     /// The recipe that a key belongs to, if it is a checkpoint's.

@@ -5,6 +5,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use tidemark_protocol::{StreamId, assets, change_fields};
+
+const COMPARE_STATE: &str = "/progress/incremental/compare";
 
 /// Whether one of Tidemark's sources wrote this state.
 pub(super) fn is_tidemarks(position: &RawValue) -> bool {
@@ -30,15 +33,24 @@ pub(super) fn cursor(position: &RawValue) -> Option<String> {
     if let Some(name) = state["cursor_field"][0].as_str() {
         return Some(name.to_owned());
     }
+    if state.pointer(COMPARE_STATE).is_some() {
+        return Some(change_fields::CURSOR.to_owned());
+    }
     let expression = state.pointer("/progress/incremental/cursor/definition/cursor")?;
     first_quoted_name(expression.as_str()?)
 }
 
-/// The state of `_assets`, marked so that the source sends every asset again.
-pub(super) fn with_assets_resent(position: &RawValue) -> Option<Box<RawValue>> {
+/// The position, marked so that the source sends every record again and still finds what was deleted. Only
+/// `_assets` and a compared stream can do that.
+pub(super) fn marked_to_resend(id: &StreamId, position: &RawValue) -> Option<Box<RawValue>> {
+    let pointer = if *id == assets::stream_id() {
+        "/progress/incremental"
+    } else {
+        COMPARE_STATE
+    };
     let mut state = parse(position);
     state
-        .pointer_mut("/progress/incremental")?
+        .pointer_mut(pointer)?
         .as_object_mut()?
         .insert("resend".to_owned(), true.into());
     to_raw_value(&state).ok()

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::{StreamId, SyncMode};
 
 use super::{Checkpoint, envelope};
+use crate::recipe::Recipe;
 
 /// One stream's entry in a checkpoint.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub(crate) struct History {
     pub(crate) streams: BTreeMap<StreamId, StreamHistory>,
     /// Whether version 0.1.0 made the last run. By default it read partitions as well as their parents.
     pub(crate) has_read_partitions: bool,
+    /// Whether a stream with no entry may have had a full refresh, of which version 0.1.0 kept no trace.
+    pub(crate) may_lack_full_refreshes: bool,
 }
 
 impl History {
@@ -62,9 +65,28 @@ impl History {
                 }
             });
         }
+        let is_from_0_1_0 = checkpoint.streams.is_none() && checkpoint.last_success.is_some();
         Self {
             streams,
-            has_read_partitions: checkpoint.streams.is_none() && checkpoint.last_success.is_some(),
+            has_read_partitions: is_from_0_1_0,
+            may_lack_full_refreshes: is_from_0_1_0,
+        }
+    }
+
+    /// The cursors of a recipe's streams, for a restatement, which uses nothing else of the checkpoint. So a
+    /// store that cannot be read gives none.
+    pub(crate) fn cursors_of(recipe: &Recipe) -> Self {
+        let checkpoint = Checkpoint::load(recipe).unwrap_or_default();
+        let mut streams = Self::of(&checkpoint).streams;
+        streams.retain(|_, known| known.cursor.is_some());
+        for known in streams.values_mut() {
+            known.fields.clear();
+            // A restatement does not report the streams that the source has dropped.
+            known.is_gone = true;
+        }
+        Self {
+            streams,
+            ..Self::default()
         }
     }
 

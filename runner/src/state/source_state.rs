@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
+use tidemark_protocol::StreamId;
 use tidemark_protocol::message::{GlobalState, InvalidState, StateMessage, StreamState};
-use tidemark_protocol::{StreamId, assets};
 
 use super::envelope;
 
@@ -79,12 +79,12 @@ impl SourceState {
         self.streams.remove(id);
     }
 
-    /// Makes the next read send these streams from their start. `_assets` still finds what was deleted.
+    /// Makes the next read send these streams from their start. `_assets` and compared streams still find
+    /// what was deleted.
     pub(crate) fn restart<'a>(&mut self, streams: impl IntoIterator<Item = &'a StreamId>) {
         for id in streams {
             if let Some(position) = self.streams.remove(id)
-                && *id == assets::stream_id()
-                && let Some(resend) = envelope::with_assets_resent(&position)
+                && let Some(resend) = envelope::marked_to_resend(id, &position)
             {
                 self.streams.insert(id.clone(), resend);
             }

@@ -98,11 +98,10 @@ impl Folder {
                     .try_collect()
                     .await
                     .map_err(|error| self.s3_error(error))?;
-                let start = format!("{path}/");
                 let names = objects
                     .iter()
-                    .filter_map(|object| object.location.as_ref().strip_prefix(&start));
-                Ok(names.map(str::to_owned).collect())
+                    .filter_map(|object| object.location.prefix_match(&path));
+                Ok(names.map(|parts| Path::from_iter(parts).into()).collect())
             }
         }
     }

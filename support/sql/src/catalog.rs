@@ -1,10 +1,11 @@
 //! Turns tables into the streams that `discover` offers under the configured method.
 
-use tidemark_protocol::{Error, Stream, SyncMode};
+use tidemark_protocol::{Error, Result, Settings, Stream, SyncMode};
 use tidemark_table::Table;
 
 use crate::cdc::Log;
 use crate::read::compare;
+use crate::stream_options::SqlStreamOptions;
 use crate::{Connector, SyncMethod};
 
 /// More warnings than this would bury the rest of the log.
@@ -50,10 +51,17 @@ impl CatalogTable {
 }
 
 /// The streams on offer. Logs why some offer only full refresh.
-pub(crate) fn streams<C: Connector>(connector: &C, tables: Vec<CatalogTable>) -> Vec<Stream> {
+pub(crate) fn streams<C: Connector>(
+    connector: &C,
+    settings: &Settings,
+    tables: Vec<CatalogTable>,
+) -> Result<Vec<Stream>> {
     let mut streams = Vec::new();
     let mut refused = 0;
     for mut found in tables {
+        let is_logged = matches!(connector.sync_method(), SyncMethod::Log(_)) && found.is_tracked();
+        apply_configured_key(&mut found.table, settings, is_logged)
+            .map_err(|error| error.context(format!("Stream {}", found.table.id)))?;
         let Some(stream) = stream(connector, &mut found) else {
             continue;
         };
@@ -70,17 +78,29 @@ pub(crate) fn streams<C: Connector>(connector: &C, tables: Vec<CatalogTable>) ->
         1 => log::warn!("1 more table offers only full refresh."),
         more => log::warn!("{more} more tables offer only full refresh."),
     }
-    streams
+    Ok(streams)
+}
+
+/// Gives a table the key that the config names for its stream, if it names one.
+fn apply_configured_key(table: &mut Table, settings: &Settings, is_logged: bool) -> Result<()> {
+    let names = SqlStreamOptions::of(&table.id, settings)?.primary_key;
+    if names.is_empty() {
+        return Ok(());
+    }
+    if is_logged {
+        return Err(Error::config(
+            "`primary_key` cannot be set in the config under change data capture, since the log decides which \
+             columns a deletion has. Remove it, and pick the key in the catalog.",
+        ));
+    }
+    table.primary_key = table.key_indexes(&names)?;
+    Ok(())
 }
 
 fn stream<C: Connector>(connector: &C, found: &mut CatalogTable) -> Option<Stream> {
     let method = connector.sync_method();
-    let change_fields = match method {
-        SyncMethod::Compare if can_compare(&found.table) => Some(compare::FIELDS),
-        SyncMethod::Log(_) if found.is_tracked() => Some(C::Log::FIELDS),
-        _ => None,
-    };
-    if change_fields.is_some() {
+    let is_logged = matches!(method, SyncMethod::Log(_)) && found.is_tracked();
+    if is_logged {
         // A deletion may carry only the key.
         for (index, column) in found.table.columns.iter_mut().enumerate() {
             column.is_nullable |= !found.table.primary_key.contains(&index);
@@ -96,9 +116,8 @@ fn stream<C: Connector>(connector: &C, found: &mut CatalogTable) -> Option<Strea
         // A user may still pick a column as the cursor, but none is guessed.
         SyncMethod::Compare => {
             stream.default_cursor_field.clear();
-            if change_fields.is_some() {
-                stream.supported_sync_modes = vec![SyncMode::FullRefresh, SyncMode::Incremental];
-            }
+            stream.can_compare = compare::FIELDS.require_free_names(&found.table).is_ok();
+            stream.offer_compare(&stream.source_defined_primary_key.concat());
         }
         SyncMethod::SystemCursor | SyncMethod::Log(_) => {
             stream.default_cursor_field.clear();
@@ -109,12 +128,8 @@ fn stream<C: Connector>(connector: &C, found: &mut CatalogTable) -> Option<Strea
             }
         }
     }
-    if let Some(fields) = change_fields {
-        fields.add_to(&mut stream);
+    if is_logged {
+        C::Log::FIELDS.add_to(&mut stream);
     }
     Some(stream)
-}
-
-fn can_compare(table: &Table) -> bool {
-    !table.primary_key.is_empty() && compare::FIELDS.require_free_names(table).is_ok()
 }

@@ -1,6 +1,7 @@
 //! The trait that a connector implements for its database as a whole. The traits for one table are in
 //! [`backend`](crate::backend).
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -68,6 +69,12 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
     /// Adds to the discovered streams what only this database knows, such as which are partitions of others.
     fn annotate(&self, _streams: &mut [Stream]) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
+    }
+
+    /// About how many rows each table has, by the server's statistics. A table that is left out counts as
+    /// small.
+    fn estimated_rows(&self) -> impl Future<Output = Result<HashMap<StreamId, u64>>> + Send {
+        async { Ok(HashMap::new()) }
     }
 
     /// Lists the privileges and server settings that are missing. `tables` is the [`catalog`](Self::catalog).

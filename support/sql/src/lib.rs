@@ -11,11 +11,13 @@ pub mod cdc;
 mod certificates;
 mod connector;
 mod dialect;
+mod estimate;
 pub mod jdbc;
 pub mod pool;
 pub mod read;
 mod row_indexes;
 mod source;
+mod stream_options;
 pub mod watchdog;
 
 pub use catalog::{CatalogTable, ChangeTracking};

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use serde_json::Value;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{
-    ChangeLog, ConfiguredStream, Error, LogWriter, Result, Settings, Source, Stream, StreamId, StreamKeys,
-    StreamWriter, SyncMode,
+    ChangeLog, CompareEstimate, ConfiguredStream, Error, LogWriter, Result, Settings, Source, Stream,
+    StreamId, StreamKeys, StreamWriter, SyncMode,
 };
-use tidemark_table::StreamOptions;
 
 use crate::cdc::{self, Log, LogState};
 use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState, compare};
 use crate::row_indexes::RowIndexes;
-use crate::{Connector, Dialect, FromItem, SyncMethod, catalog};
+use crate::stream_options::SqlStreamOptions;
+use crate::{Connector, Dialect, FromItem, SyncMethod, catalog, estimate};
 
 /// How many times one run reads a table that keeps changing during the read, before it fails.
 pub(crate) const MAX_PASSES: usize = 3;
@@ -30,7 +30,8 @@ type Writer<C> = StreamWriter<StreamState<<C as Connector>::Backend>>;
 
 impl<C: Connector> Source for SqlSource<C> {
     const NAME: &'static str = C::NAME;
-    const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<StreamOptions>());
+    const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<SqlStreamOptions>());
+    const KEEPS_ROW_INDEX: bool = true;
     type Config = C::Config;
     type State = StreamState<C::Backend>;
 
@@ -53,13 +54,18 @@ impl<C: Connector> Source for SqlSource<C> {
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {
-        let mut streams = catalog::streams(&*self.connector, self.connector.catalog().await?);
+        let mut streams =
+            catalog::streams(&*self.connector, &self.settings, self.connector.catalog().await?)?;
         self.connector.annotate(&mut streams).await?;
         Ok(streams)
     }
 
     async fn denial(&self, stream: &StreamId) -> Result<Option<String>> {
         self.connector.denial(stream).await
+    }
+
+    async fn estimate(&self, streams: &[&Stream]) -> Result<Vec<CompareEstimate>> {
+        estimate::of(&*self.connector, streams, self.indexes.files.is_some()).await
     }
 
     fn prepare_read<'a>(&self, streams: impl Iterator<Item = (&'a ConfiguredStream, Option<Self::State>)>) {
@@ -151,20 +157,15 @@ impl<C: Connector> SqlSource<C> {
             }
         }
         problems.extend(self.indexes.check().await.err());
-        if matches!(
-            self.connector.sync_method(),
-            SyncMethod::SystemCursor | SyncMethod::Log(_)
-        ) {
-            // Called for its warnings, which name the fix for each table whose changes cannot be followed.
-            catalog::streams(&*self.connector, tables);
-        }
+        // This also warns of each table whose changes cannot be followed, and names the fix.
+        problems.extend(catalog::streams(&*self.connector, &self.settings, tables).err());
         Ok(problems)
     }
 
     /// A stream's options, once the server has shown that the filter is one whole condition.
-    async fn checked_options(&self, id: &StreamId, from: &FromItem) -> Result<StreamOptions> {
-        let options = StreamOptions::of(id, &self.settings)?;
-        if let Some(trial) = options.filter_trial(&from.expression) {
+    async fn checked_options(&self, id: &StreamId, from: &FromItem) -> Result<SqlStreamOptions> {
+        let options = SqlStreamOptions::of(id, &self.settings)?;
+        if let Some(trial) = options.common.filter_trial(&from.expression) {
             let query = C::Backend::limit(&trial, 0, 0);
             self.connector
                 .check_statement(query)

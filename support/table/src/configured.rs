@@ -1,6 +1,8 @@
 //! Checks a configured stream against its table: the selected columns, the key, the cursor and the window.
 
-use tidemark_protocol::{ConfiguredStream, Error, Result, SyncMode, Window, WriteMode, change_fields};
+use tidemark_protocol::{
+    ConfiguredStream, Error, Result, SyncMode, Window, WriteMode, change_fields, closest_match,
+};
 
 use crate::{Column, CursorKind, StreamOptions, Table};
 
@@ -33,6 +35,26 @@ impl Table {
         }
         let index = |name: &String| self.columns.iter().position(|column| column.name == *name);
         catalog_key(configured).iter().filter_map(index).collect()
+    }
+
+    /// The indexes of the columns that a config names as `primary_key`.
+    pub fn key_indexes(&self, names: &[String]) -> Result<Vec<usize>> {
+        let mut indexes = Vec::new();
+        for name in names {
+            let is_named = |column: &Column| column.name == *name && column.is_readable;
+            let Some(index) = self.columns.iter().position(is_named) else {
+                let readable = self.columns.iter().filter(|column| column.is_readable);
+                let known = closest_match(name, readable.map(|column| column.name.as_str()));
+                return Err(Error::config(format!(
+                    "`primary_key` names `{name}`, which is not a column that the login may read. Did you mean `{}`?",
+                    known.unwrap_or_default()
+                )));
+            };
+            if !indexes.contains(&index) {
+                indexes.push(index);
+            }
+        }
+        Ok(indexes)
     }
 
     /// The column that the catalog names as an incremental stream's cursor.

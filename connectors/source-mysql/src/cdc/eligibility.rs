@@ -77,28 +77,31 @@ pub(crate) async fn problems(source: &MySql, tables: &[CatalogTable]) -> Result<
     }
     for found in tables.iter().filter(|found| found.is_tracked()) {
         let id = &found.table.id;
-        if has_cascades(database, id).await? {
-            log::warn!("Stream {id} is read in full in every run to compare it, because {CASCADES}.");
+        if let Some(cause) = unlogged_changes(database, id).await? {
+            log::warn!("Stream {id} is read in full in every run to compare it, because {cause}.");
         }
     }
     Ok(problems)
 }
 
-pub(super) const CASCADES: &str =
+const CASCADES: &str =
     "it has a foreign key with CASCADE or SET NULL, and InnoDB does not log the changes that those make";
+const HIDDEN_RULES: &str = "the user lacks SELECT on the whole table, which hides whether a foreign key's \
+    CASCADE or SET NULL can change it unlogged";
 
-/// Whether a foreign key's action can change the table's rows. It reads `SHOW CREATE TABLE`, because MariaDB's
-/// catalog hides a foreign key's rules from a read-only user.
-pub(super) async fn has_cascades(database: &Database, id: &StreamId) -> Result<bool> {
-    let rows = database
-        .try_query(&format!("SHOW CREATE TABLE {}", quote::relation(id)))
-        .await?
-        .unwrap_or_default();
+/// Why a table's rows may change without being logged, if they may. It reads `SHOW CREATE TABLE`, because
+/// MariaDB's catalog hides a foreign key's rules from a read-only user.
+pub(super) async fn unlogged_changes(database: &Database, id: &StreamId) -> Result<Option<&'static str>> {
+    let sql = format!("SHOW CREATE TABLE {}", quote::relation(id));
+    let Ok(rows) = database.try_query(&sql).await? else {
+        return Ok(Some(HIDDEN_RULES));
+    };
     let cascades = |line: &str| {
         line.trim_start().starts_with("CONSTRAINT")
             && ["CASCADE", "SET NULL"]
                 .iter()
                 .any(|rule| line.rsplit(')').next().is_some_and(|rules| rules.contains(rule)))
     };
-    Ok(rows.iter().any(|row| row.text(1).lines().any(cascades)))
+    let has_cascades = rows.iter().any(|row| row.text(1).lines().any(cascades));
+    Ok(has_cascades.then_some(CASCADES))
 }

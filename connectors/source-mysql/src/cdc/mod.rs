@@ -120,9 +120,8 @@ impl Log for Binlog {
             .map(|(table, configured)| eligibility::follow(table?, configured))
             .collect();
         for table in tables.iter_mut().flatten() {
-            if eligibility::has_cascades(&self.source.database, &table.common.id).await? {
-                table.unlogged_changes = Some(eligibility::CASCADES);
-            }
+            table.unlogged_changes =
+                eligibility::unlogged_changes(&self.source.database, &table.common.id).await?;
         }
         Ok(tables)
     }

@@ -63,9 +63,11 @@ impl SavedTable {
             .collect();
         let is_same_table = saved_parts.contains(&table.oid);
         self.former_partitions = saved.former_partitions;
+        let mut has_lost_part = false;
         for oid in saved_parts {
             if !self.memberships.contains_key(&oid) {
                 self.former_partitions.push(oid);
+                has_lost_part = true;
             }
         }
 
@@ -84,6 +86,12 @@ impl SavedTable {
         {
             return Some(LogProblem::Gap(
                 "the publication's options were altered. Leave them as they are now",
+            ));
+        }
+        // The basis shows this too, but state that version 0.1.0 saved has none.
+        if has_lost_part && basis.is_none() {
+            return Some(LogProblem::Removal(
+                "the table or one of its partitions was dropped or replaced",
             ));
         }
         // The log identifies a column only by name. If a column was added and dropped again since the last

@@ -1,11 +1,11 @@
 //! What the cases of change data capture share, in SQL that both Postgres and MySQL accept.
 
-use integration_tests::{Connector, Stream};
-use serde_json::json;
+use integration_tests::Connector;
 use tempfile::TempDir;
 
 use crate::Settings;
-use crate::job::{Job, file_argument};
+use crate::compare::IndexedRead;
+use crate::job::Job;
 use crate::report::{Target, count};
 
 pub(crate) const MEBIBYTES: Option<f64> = Some(64.0);
@@ -80,16 +80,15 @@ impl Backlog {
     }
 }
 
-/// Starts to follow a stream with no snapshot, and returns the sync that continues from there.
+/// Starts to follow a stream with no snapshot, and returns the sync that continues from there. The stream's keys
+/// are in files.
 pub(crate) fn next_sync(connector: &Connector, stream: &str, files: &TempDir) -> Job {
-    let mut config = connector.config().clone();
-    config["replication_method"]["snapshot"] = "never".into();
-    let catalog = Stream::catalog(&[connector.discover().by_own_cursor(stream)]);
-    let first = Job::new(connector.command(&[]).get_program()).args([
-        "read",
-        &file_argument(files, "config", &config),
-        &file_argument(files, "catalog", &catalog),
-    ]);
-    let state = json!([first.sent().last_state]);
-    first.args([file_argument(files, "state", &state)])
+    let mut method = connector.config()["replication_method"].clone();
+    method["snapshot"] = "never".into();
+    IndexedRead::new(
+        &connector.clone().with("replication_method", method),
+        stream,
+        files,
+    )
+    .next()
 }

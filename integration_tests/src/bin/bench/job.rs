@@ -28,8 +28,8 @@ pub(crate) struct Job {
     lines_per_second: Option<u32>,
     /// The folder for the command's files and stdout. It exists only during a run.
     folder: Option<PathBuf>,
-    /// A command that runs before each run, and is not timed.
-    preparation: Option<Box<Self>>,
+    /// Commands that run before each run, and are not timed.
+    preparations: Vec<Self>,
 }
 
 /// What a connector sent.
@@ -83,11 +83,9 @@ impl Job {
         }
     }
 
-    pub(crate) fn after(self, preparation: &Self) -> Self {
-        Self {
-            preparation: Some(preparation.clone().into()),
-            ..self
-        }
+    pub(crate) fn after(mut self, preparation: &Self) -> Self {
+        self.preparations.push(preparation.clone());
+        self
     }
 
     /// Runs once, and returns the wall time in seconds.
@@ -206,7 +204,7 @@ impl Job {
     }
 
     fn prepare(&self) {
-        if let Some(preparation) = &self.preparation {
+        for preparation in &self.preparations {
             preparation.time();
         }
     }

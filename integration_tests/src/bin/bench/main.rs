@@ -2,6 +2,7 @@
 
 mod bigquery;
 mod cdc;
+mod compare;
 mod confluence;
 mod dbt;
 mod job;
@@ -17,6 +18,7 @@ use integration_tests::number_from_env;
 
 use cdc::Backlog;
 use postgres::Orders;
+use postgres::compare::Key;
 use report::Row;
 
 type Case = fn(&Settings, &mut Orders) -> Vec<Row>;
@@ -29,6 +31,15 @@ const CASES: &[(&str, Case)] = &[
     ("assets", postgres::assets),
     ("runner", postgres::runner),
     ("read-large", postgres::read_large),
+    ("compare", |settings, _| {
+        postgres::compare::run(settings, 1_000_000, Key::Integer)
+    }),
+    ("compare-uuid", |settings, _| {
+        postgres::compare::run(settings, 1_000_000, Key::Uuid)
+    }),
+    ("compare-large", |settings, _| {
+        postgres::compare::run(settings, 10_000_000, Key::Integer)
+    }),
     ("cdc-drain", |settings, _| {
         postgres::cdc::drain(&Backlog::mixed(settings), settings)
     }),
@@ -39,6 +50,7 @@ const CASES: &[(&str, Case)] = &[
         postgres::cdc::nothing_new(settings)
     }),
     ("mysql-read", |settings, _| mysql::read(settings, 1_000_000)),
+    ("mysql-compare", |settings, _| mysql::compare::run(settings)),
     ("mysql-discover", |settings, _| mysql::discover(settings)),
     ("mysql-read-large", |settings, _| {
         mysql::read(settings, 10_000_000)

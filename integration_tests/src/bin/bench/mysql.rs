@@ -1,6 +1,7 @@
 //! source-mysql against the `mysql` client, with TLS off on both sides.
 
 pub(crate) mod cdc;
+pub(crate) mod compare;
 
 use std::env;
 use std::sync::LazyLock;

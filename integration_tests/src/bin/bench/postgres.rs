@@ -1,6 +1,7 @@
 //! source-postgres against psql.
 
 pub(crate) mod cdc;
+pub(crate) mod compare;
 pub(crate) mod peers;
 
 use std::collections::HashMap;

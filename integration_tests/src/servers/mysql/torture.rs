@@ -18,7 +18,7 @@ const TABLES: &str = "
     CREATE TABLE notes (id bigint AUTO_INCREMENT, version bigint, at datetime(6), INDEX (id));
     CREATE TABLE events (id bigint AUTO_INCREMENT PRIMARY KEY, version bigint, at datetime(6))";
 
-const CDC_TABLES: &str = "
+const CHANGING_TABLES: &str = "
     CREATE TABLE orders (id bigint PRIMARY KEY, version bigint, body varchar(300));
     CREATE TABLE documents (id bigint PRIMARY KEY, version bigint, body text);
     CREATE TABLE parts (id bigint PRIMARY KEY, version bigint, body char(32)) PARTITION BY KEY () PARTITIONS 2;
@@ -33,7 +33,8 @@ pub struct Torture {
     server: Server,
     name: String,
     feeds: Vec<Feed>,
-    is_cdc: bool,
+    deletes_rows: bool,
+    has_binlog: bool,
     /// Dropping the database would drop the tables. The mutex only makes the field `Sync`.
     _database: Mutex<Database>,
 }
@@ -50,27 +51,32 @@ impl Torture {
         Self::new(cursor_feeds(&database), database, false)
     }
 
-    pub fn start_cdc(flavour: Flavour) -> Self {
-        let server = Server::binlog_builder(flavour).setting("max_binlog_size", "512K");
-        let database = start_database(server, CDC_TABLES);
-        database.execute(&format!(
-            "INSERT INTO numbers SELECT n FROM {}; {} ANALYZE TABLE orders, documents, parts",
-            series(changes::NUMBERS.into()),
-            changes::first_rows()
-        ));
+    pub fn start_compare(flavour: Flavour) -> Self {
+        let database = start_changing_database(Server::builder(flavour));
         Self::new(
-            changes::feeds(database.name(), || database.cdc_connector()),
+            changes::compare_feeds(database.name(), &database.connector()),
             database,
             true,
         )
     }
 
-    fn new(feeds: Vec<Feed>, database: Database, is_cdc: bool) -> Self {
+    pub fn start_cdc(flavour: Flavour) -> Self {
+        let server = Server::binlog_builder(flavour).setting("max_binlog_size", "512K");
+        let database = start_changing_database(server);
+        let feeds = changes::log_feeds(database.name(), || database.cdc_connector());
+        Self {
+            has_binlog: true,
+            ..Self::new(feeds, database, true)
+        }
+    }
+
+    fn new(feeds: Vec<Feed>, database: Database, deletes_rows: bool) -> Self {
         Self {
             server: database.server().clone(),
             name: database.name().to_owned(),
             feeds,
-            is_cdc,
+            deletes_rows,
+            has_binlog: false,
             _database: database.into(),
         }
     }
@@ -137,13 +143,13 @@ impl Target for Torture {
                 if !is_running() {
                     return committed;
                 }
-                if self.is_cdc
+                if self.has_binlog
                     && rng.u8(..20) == 0
                     && let Err(error) = self.vary_binlog(&session, rng)
                 {
                     break error;
                 }
-                match transact(&session, writer, rng, self.is_cdc) {
+                match transact(&session, writer, rng, self.deletes_rows) {
                     Ok(has_committed) => committed += usize::from(has_committed),
                     Err(error) => break error,
                 }
@@ -192,7 +198,7 @@ impl Target for Torture {
     }
 
     fn table(&self, stream: &str) -> Table {
-        let columns = if self.is_cdc {
+        let columns = if self.deletes_rows {
             "id, version, body"
         } else {
             "id, version"
@@ -211,6 +217,16 @@ fn start_database(server: ServerBuilder, tables: &str) -> Database {
         .database_with(tables)
 }
 
+fn start_changing_database(server: ServerBuilder) -> Database {
+    let database = start_database(server, CHANGING_TABLES);
+    database.execute(&format!(
+        "INSERT INTO numbers SELECT n FROM {}; {} ANALYZE TABLE orders, documents, parts",
+        series(changes::NUMBERS.into()),
+        changes::first_rows()
+    ));
+    database
+}
+
 fn cursor_feeds(database: &Database) -> Vec<Feed> {
     let connector = database.connector();
     let catalog = connector.discover();
@@ -226,9 +242,14 @@ fn cursor_feeds(database: &Database) -> Vec<Feed> {
 }
 
 /// Runs one random transaction, and returns whether it committed.
-fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Result<bool, sqlx::Error> {
+fn transact(
+    session: &Session,
+    writer: usize,
+    rng: &mut Rng,
+    deletes_rows: bool,
+) -> Result<bool, sqlx::Error> {
     let run = |sql: &str| session.try_rows(sql);
-    if !is_cdc && rng.u8(..100) == 0 {
+    if !deletes_rows && rng.u8(..100) == 0 {
         // Other writers wait for this lock with `now()` fixed, before InnoDB lists their transactions.
         run("LOCK TABLES orders READ")?;
         pause(rng, 100, 800);
@@ -243,7 +264,7 @@ fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Re
     })?;
     for _ in 0..rng.u8(1..=4) {
         pause(rng, 1, 30);
-        let write = if is_cdc {
+        let write = if deletes_rows {
             changes::statement(rng, "ON DUPLICATE KEY UPDATE")
         } else {
             statement(rng)

@@ -20,7 +20,7 @@ const TABLES: &str = "
 
 /// The log omits a `body` in `documents` that an update did not change. A new key in `parts` may move the
 /// row to another partition, and one partition logs whole old rows.
-const CDC_TABLES: &str = "
+const CHANGING_TABLES: &str = "
     CREATE TABLE orders (id bigint PRIMARY KEY, version bigint, body text);
     CREATE TABLE documents (LIKE orders INCLUDING ALL);
     ALTER TABLE documents ALTER body SET STORAGE EXTERNAL;
@@ -35,7 +35,7 @@ pub struct Torture {
     server: Server,
     name: String,
     feeds: Vec<Feed>,
-    is_cdc: bool,
+    deletes_rows: bool,
     /// Dropping the database would drop the tables. The mutex only makes the field `Sync`.
     _database: std::sync::Mutex<Database>,
 }
@@ -52,13 +52,19 @@ impl Torture {
         Self::new(cursor_feeds(&database.connector()), database, false)
     }
 
+    pub fn start_compare() -> Self {
+        let database = start_changing_database();
+        Self::new(
+            changes::compare_feeds("public", &database.connector()),
+            database,
+            true,
+        )
+    }
+
     pub fn start_cdc() -> Self {
-        let database = start_database(CDC_TABLES);
+        let database = start_changing_database();
         database.execute(&format!(
-            "INSERT INTO numbers SELECT generate_series(1, {}); {} ANALYZE;
-             CREATE PUBLICATION {PUBLICATION} FOR TABLE orders, documents, parts",
-            changes::NUMBERS,
-            changes::first_rows()
+            "CREATE PUBLICATION {PUBLICATION} FOR TABLE orders, documents, parts"
         ));
         let with_own_slot = || {
             let slot = unique_name("slot");
@@ -69,15 +75,15 @@ impl Torture {
             method["replication_slot"] = slot.into();
             database.cdc_connector().with("replication_method", method)
         };
-        Self::new(changes::feeds("public", with_own_slot), database, true)
+        Self::new(changes::log_feeds("public", with_own_slot), database, true)
     }
 
-    fn new(feeds: Vec<Feed>, database: Database, is_cdc: bool) -> Self {
+    fn new(feeds: Vec<Feed>, database: Database, deletes_rows: bool) -> Self {
         Self {
             server: database.server().clone(),
             name: database.name().to_owned(),
             feeds,
-            is_cdc,
+            deletes_rows,
             _database: database.into(),
         }
     }
@@ -129,7 +135,7 @@ impl Target for Torture {
         let mut session = self.connect_writer(writer);
         let mut committed = 0;
         while is_running() {
-            match transact(&session, writer, rng, self.is_cdc) {
+            match transact(&session, writer, rng, self.deletes_rows) {
                 Ok(has_committed) => committed += usize::from(has_committed),
                 Err(error) => {
                     // A duplicate key, a deadlock, a lock timeout, a shutdown.
@@ -180,7 +186,7 @@ impl Target for Torture {
     }
 
     fn table(&self, stream: &str) -> Table {
-        let columns = if self.is_cdc {
+        let columns = if self.deletes_rows {
             "id, version, body"
         } else {
             "id, version"
@@ -195,6 +201,16 @@ fn start_database(tables: &str) -> Database {
         .start()
         .database();
     database.execute(tables);
+    database
+}
+
+fn start_changing_database() -> Database {
+    let database = start_database(CHANGING_TABLES);
+    database.execute(&format!(
+        "INSERT INTO numbers SELECT generate_series(1, {}); {} ANALYZE",
+        changes::NUMBERS,
+        changes::first_rows()
+    ));
     database
 }
 
@@ -222,13 +238,18 @@ fn cursor_feeds(standard: &Connector) -> Vec<Feed> {
 }
 
 /// Runs one random transaction, and returns whether it committed.
-fn transact(session: &Session, writer: usize, rng: &mut Rng, is_cdc: bool) -> Result<bool, sqlx::Error> {
+fn transact(
+    session: &Session,
+    writer: usize,
+    rng: &mut Rng,
+    deletes_rows: bool,
+) -> Result<bool, sqlx::Error> {
     let run = |sql: &str| session.try_rows(sql);
     run("BEGIN")?;
     for _ in 0..rng.u8(1..=4) {
         // Also before the first write, when `now()` is fixed but the transaction has no id.
         pause(rng, 1, 30);
-        let write = if is_cdc {
+        let write = if deletes_rows {
             changes::statement(rng, "ON CONFLICT (id) DO UPDATE SET")
         } else {
             statement(rng)

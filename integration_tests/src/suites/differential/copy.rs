@@ -12,10 +12,11 @@ pub struct Table {
     pub rows: Vec<Row>,
 }
 
-/// The rows that may stay in the copy after they have left the table.
-pub enum Leftovers<'a> {
-    Any,
-    Only(&'a [Row]),
+/// Whether rows may stay in the copy after they have left the table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leftovers {
+    Allowed,
+    Forbidden,
 }
 
 /// What a destination holds.
@@ -27,7 +28,7 @@ pub struct FoldedCopy<'a> {
 }
 
 impl<'a> FoldedCopy<'a> {
-    /// The last record of a key wins. Under change data capture the highest cursor does, and the
+    /// The last record of a key wins. Under Compare and change data capture the highest cursor does, and the
     /// first record wins a tie, so a cursor that fails to rise shows as a wrong row.
     pub fn fold(records: &'a [Row], key: &'a [String], selected: Option<&'a [String]>) -> Self {
         let mut rows = BTreeMap::new();
@@ -42,15 +43,10 @@ impl<'a> FoldedCopy<'a> {
     }
 
     /// One line for each row that is missing, differs, or should be gone.
-    pub fn differences(&self, table: &Table, leftovers: &Leftovers) -> Vec<String> {
+    pub fn differences(&self, table: &Table, leftovers: Leftovers) -> Vec<String> {
         let mut differences: Vec<_> = table.rows.iter().filter_map(|row| self.difference(row)).collect();
-        if let Leftovers::Only(leftovers) = leftovers {
-            let allowed: BTreeSet<_> = table
-                .rows
-                .iter()
-                .chain(*leftovers)
-                .map(|row| key_of(row, self.key))
-                .collect();
+        if leftovers == Leftovers::Forbidden {
+            let allowed: BTreeSet<_> = table.rows.iter().map(|row| key_of(row, self.key)).collect();
             let extra = self.rows.keys().filter(|key| !allowed.contains(*key));
             differences.extend(extra.map(|key| format!("{key} is in the copy and not in the table")));
         }
@@ -74,7 +70,7 @@ impl<'a> FoldedCopy<'a> {
 }
 
 /// A key as text, such as `code="a2" id=2`.
-pub(super) fn key_of(row: &Row, key: &[String]) -> String {
+fn key_of(row: &Row, key: &[String]) -> String {
     key.iter()
         .map(|column| format!("{column}={}", field(row, column)))
         .collect::<Vec<_>>()

@@ -12,6 +12,7 @@ pub(super) enum Method {
     Timestamp,
     Serial,
     Xmin,
+    Compare,
     Cdc,
 }
 
@@ -37,6 +38,8 @@ pub struct Mode {
     pub(super) uses_runner: bool,
     /// Whether `binlog_row_metadata` is FULL. Otherwise it has the server's default.
     pub(super) has_full_metadata: bool,
+    /// Whether the row index is in the state. Otherwise it is in files.
+    pub(super) has_index_in_state: bool,
 }
 
 impl Mode {
@@ -47,6 +50,11 @@ impl Mode {
             method,
             uses_runner: false,
             has_full_metadata: false,
+            has_index_in_state: false,
+        };
+        let in_state = |name, method| Self {
+            has_index_in_state: true,
+            ..direct(name, method)
         };
         let runner = |name, method| Self {
             uses_runner: true,
@@ -57,7 +65,10 @@ impl Mode {
             direct("append", Method::Append),
             direct("timestamp", Method::Timestamp),
             direct("serial", Method::Serial),
+            direct("compare", Method::Compare),
+            in_state("compare-in-state", Method::Compare),
             direct("cdc", Method::Cdc),
+            in_state("cdc-in-state", Method::Cdc),
             match product {
                 Product::Postgres => direct("xmin", Method::Xmin),
                 _ => Self {
@@ -67,6 +78,7 @@ impl Mode {
             },
             runner("runner-overwrite", Method::Overwrite),
             runner("runner-timestamp", Method::Timestamp),
+            runner("runner-compare", Method::Compare),
             runner("runner-cdc", Method::Cdc),
         ]
     }

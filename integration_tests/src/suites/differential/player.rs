@@ -1,9 +1,8 @@
 //! Plays a script, and checks each sync.
 
-use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::copy::{FoldedCopy, Leftovers, Row, key_of};
+use super::copy::{FoldedCopy, Leftovers};
 use super::database::{Database, Server};
 use super::mode::{Method, Mode};
 use super::pipeline::{self, ErrorClass, Outcome, Pipeline};
@@ -47,7 +46,6 @@ pub(super) fn play(server: &Server, mode: Mode, script: &Script, counts: &mut Co
         pipeline: None,
         since_sync: History::default(),
         since_refresh: History::default(),
-        unlogged_removals: Vec::new(),
     };
     for (index, action) in script.actions.iter().enumerate() {
         let played = catch_unwind(AssertUnwindSafe(|| {
@@ -80,7 +78,7 @@ impl History {
         match effect {
             Effect::Write => self.has_writes = true,
             Effect::Harmless => self.harmless_events += 1,
-            Effect::Ddl | Effect::UnloggedRemoval => self.has_other_ddl = true,
+            Effect::Ddl => self.has_other_ddl = true,
         }
     }
 
@@ -107,8 +105,6 @@ struct Player<'a> {
     pipeline: Option<Box<dyn Pipeline>>,
     since_sync: History,
     since_refresh: History,
-    /// Rows that left the table with no entry in the log, and have not come back.
-    unlogged_removals: Vec<Row>,
 }
 
 impl Player<'_> {
@@ -135,31 +131,16 @@ impl Player<'_> {
     }
 
     fn execute(&mut self, effect: Effect, statements: &[String]) -> StepResult {
-        let before = (effect == Effect::UnloggedRemoval).then(|| self.database.table());
         for sql in statements {
             self.database
                 .try_rows(sql)
                 .map_err(|error| (FaultKind::BadScript, format!("{sql}: {error}")))?;
-        }
-        if let Some(before) = before {
-            self.unlogged_removals.extend(before.rows);
-            let after = self.database.table();
-            self.forget_removals_of(&after.rows, &after.key);
         }
         self.counts.writes += usize::from(effect == Effect::Write);
         self.counts.ddl += usize::from(effect != Effect::Write);
         self.since_sync.add(effect);
         self.since_refresh.add(effect);
         Ok(())
-    }
-
-    /// A row that is back in the table no longer counts as removed. Rows are matched by `id` as well as by
-    /// key, because a row with only the same key is a different row, as a later change of key shows.
-    fn forget_removals_of(&mut self, rows: &[Row], key: &[String]) {
-        let identity = [key, &["id".into()]].concat();
-        let present: BTreeSet<_> = rows.iter().map(|row| key_of(row, &identity)).collect();
-        self.unlogged_removals
-            .retain(|row| !present.contains(&key_of(row, &identity)));
     }
 
     fn refresh_catalog(&mut self) -> bool {
@@ -174,7 +155,6 @@ impl Player<'_> {
 
     fn clear(&mut self) {
         self.pipeline().clear();
-        self.unlogged_removals.clear();
         self.since_sync.has_writes = true;
     }
 
@@ -212,9 +192,8 @@ impl Player<'_> {
     fn check_copy(&mut self, records_sent: usize, is_full: bool) -> StepResult {
         let table = self.database.table();
         let leftovers = match self.mode.method {
-            Method::Overwrite => Leftovers::Only(&[]),
-            Method::Cdc => Leftovers::Only(&self.unlogged_removals),
-            Method::Append | Method::Timestamp | Method::Serial | Method::Xmin => Leftovers::Any,
+            Method::Overwrite | Method::Compare | Method::Cdc => Leftovers::Forbidden,
+            Method::Append | Method::Timestamp | Method::Serial | Method::Xmin => Leftovers::Allowed,
         };
         let pipeline = self.pipeline.as_mut().expect("a sync has run");
         let selection = pipeline.selection();
@@ -224,7 +203,7 @@ impl Player<'_> {
             _ => &table.key,
         };
         let columns = selection.as_ref().map(|selection| &selection.columns[..]);
-        let differences = FoldedCopy::fold(pipeline.records(), key, columns).differences(&table, &leftovers);
+        let differences = FoldedCopy::fold(pipeline.records(), key, columns).differences(&table, leftovers);
         self.counts.syncs += 1;
         self.counts.rows += table.rows.len();
         if let Some(first) = differences.first() {
@@ -235,7 +214,6 @@ impl Player<'_> {
                 format!("{wrong} rows are wrong, in a table of {rows}: {first:.300}"),
             ));
         }
-        self.forget_removals_of(&table.rows, &table.key);
 
         let history = std::mem::take(&mut self.since_sync);
         if history.is_quiet() && !is_full && !self.mode.method.is_full_refresh() {

@@ -1,4 +1,4 @@
-//! The workload for change data capture, in SQL that Postgres, MySQL and MariaDB share.
+//! The workload for Compare and change data capture, in SQL that Postgres, MySQL and MariaDB share.
 
 use fastrand::Rng;
 
@@ -29,24 +29,51 @@ pub(crate) fn first_rows() -> String {
 }
 
 /// A reset hides earlier losses, so one feed has no resets. `connector` is called once for each feed.
-pub(crate) fn feeds(namespace: &str, mut connector: impl FnMut() -> Connector) -> Vec<Feed> {
-    let feed = |(name, mode, tables): (_, _, &[(&str, _, _)])| {
-        let connector = connector();
-        let catalog = connector.discover();
-        let streams = tables
-            .iter()
-            .map(|(table, ..)| catalog.by_own_cursor(&format!("{namespace}.{table}")));
-        Feed {
-            mode,
-            ..Feed::new(name, &connector, streams.collect())
-        }
-    };
-    let feeds = [
-        ("no resets", Mode::Log, &TABLES[..]),
-        ("all tables", Mode::LogWithResets, &TABLES[..]),
-        ("two tables", Mode::LogWithResets, &TABLES[1..]),
-    ];
-    feeds.map(feed).into()
+pub(crate) fn log_feeds(namespace: &str, mut connector: impl FnMut() -> Connector) -> Vec<Feed> {
+    vec![
+        feed("no resets", Mode::Log, &connector(), namespace, &TABLES),
+        feed(
+            "all tables",
+            Mode::LogWithResets,
+            &connector(),
+            namespace,
+            &TABLES,
+        ),
+        feed(
+            "two tables",
+            Mode::LogWithResets,
+            &connector(),
+            namespace,
+            &TABLES[1..],
+        ),
+    ]
+}
+
+pub(crate) fn compare_feeds(namespace: &str, connector: &Connector) -> Vec<Feed> {
+    let feed = |name, mode| feed(name, mode, connector, namespace, &TABLES);
+    vec![
+        feed("in the state", Mode::Compare),
+        feed("in files", Mode::Compare).with_index_files(),
+        feed("in the state, with resets", Mode::CompareWithResets),
+        feed("in files, with resets", Mode::CompareWithResets).with_index_files(),
+    ]
+}
+
+fn feed(
+    name: &'static str,
+    mode: Mode,
+    connector: &Connector,
+    namespace: &str,
+    tables: &[(&str, u32, u32)],
+) -> Feed {
+    let catalog = connector.discover();
+    let streams = tables
+        .iter()
+        .map(|(table, ..)| catalog.by_own_cursor(&format!("{namespace}.{table}")));
+    Feed {
+        mode,
+        ..Feed::new(name, connector, streams.collect())
+    }
 }
 
 /// One or more statements. `on_conflict` is the clause that turns an INSERT of a taken key into an UPDATE.

@@ -12,10 +12,10 @@ pub(super) struct Destination {
     mode: Mode,
     row: fn(&Record) -> (i64, i64),
     tables: HashMap<String, Table>,
-    /// By stream and id, the highest cursor seen under change data capture. Deleted rows keep their entry.
+    /// By stream and id, the highest cursor seen under Compare or change data capture. Deleted rows keep their entry.
     cursors: HashMap<String, HashMap<i64, i64>>,
     /// The last STATE of each stream, or the global one under `None`.
-    states: BTreeMap<Option<String>, Value>,
+    pub(super) states: BTreeMap<Option<String>, Value>,
 }
 
 impl Destination {
@@ -73,10 +73,11 @@ impl Destination {
         }
     }
 
-    /// Clears a stream's rows and its part of the global state, as the platform does.
+    /// Clears a stream's rows and its state, as the platform does.
     pub(super) fn reset(&mut self, stream: &str) {
         self.tables.remove(stream);
         self.cursors.remove(stream);
+        self.states.remove(&Some(stream.to_owned()));
         if let Some(state) = self.states.get_mut(&None) {
             let states = state["global"]["stream_states"]
                 .as_array_mut()

@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use fastrand::Rng;
+use tempfile::TempDir;
 
 use crate::{Connector, Message, Output, Record, Running, Stream};
 use destination::Destination;
@@ -40,6 +41,8 @@ pub struct Feed {
     connector: Connector,
     streams: Vec<Stream>,
     mode: Mode,
+    /// The folder of the connector's row indexes, if they are not in the state.
+    index_folder: Option<Arc<TempDir>>,
 }
 
 impl Feed {
@@ -49,6 +52,16 @@ impl Feed {
             connector: connector.clone(),
             streams,
             mode: Mode::Cursor,
+            index_folder: None,
+        }
+    }
+
+    fn with_index_files(self) -> Self {
+        let folder = tempfile::tempdir().expect("create a folder");
+        Self {
+            connector: self.connector.with("row_index_url", folder.path().to_str()),
+            index_folder: Some(folder.into()),
+            ..self
         }
     }
 }
@@ -61,6 +74,16 @@ enum Mode {
     Log,
     /// Like `Log`, with occasional stream resets, so that snapshots keep being taken.
     LogWithResets,
+    /// Compare. Records are folded as under `Log`.
+    Compare,
+    /// Like `Compare`, with occasional stream resets, so that first reads keep being made.
+    CompareWithResets,
+}
+
+impl Mode {
+    fn follows_log(self) -> bool {
+        matches!(self, Self::Log | Self::LogWithResets)
+    }
 }
 
 /// A server that the suite runs against.
@@ -108,9 +131,7 @@ pub fn run<T: Target>(target: &T, kills: usize, seed: u64) -> Report {
         round.audit(&mut pipelines);
     }
     // Timing decides where a kill lands, so a short round can miss a phase.
-    let is_cdc = pipelines
-        .iter()
-        .any(|pipeline| pipeline.feed.mode != Mode::Cursor);
+    let is_cdc = pipelines.iter().any(|pipeline| pipeline.feed.mode.follows_log());
     for _ in 0..MAX_EXTENSIONS {
         if round.report().hit_every_phase(is_cdc) {
             break;
@@ -219,7 +240,9 @@ impl<T: Target> Round<'_, T> {
         rng.shuffle(&mut pipeline.feed.streams);
         let Pipeline { feed, destination } = pipeline;
         let mut streams = &feed.streams[..];
-        if feed.mode == Mode::LogWithResets && rng.u8(..SYNCS_PER_RESET) == 0 {
+        if matches!(feed.mode, Mode::LogWithResets | Mode::CompareWithResets)
+            && rng.u8(..SYNCS_PER_RESET) == 0
+        {
             destination.reset(&streams[0].name());
             self.report().resets += 1;
             // A stream that is left out of this sync counts as newly added in the next.
@@ -228,8 +251,14 @@ impl<T: Target> Round<'_, T> {
         let running = feed.connector.spawn_read(streams, Some(&destination.state()));
         let output = kill_at_random(running, feed.mode, rng);
         // A real destination may have committed unconfirmed records. Later cursors must allow for that.
-        let keeps_unconfirmed = feed.mode != Mode::Cursor && rng.bool();
+        // Compare does only with its index in files, and then also allows for a state that was never saved.
+        let has_files = feed.index_folder.is_some();
+        let keeps_unconfirmed = (feed.mode.follows_log() || has_files) && rng.bool();
+        let earlier_states = (has_files && rng.u8(..5) == 0).then(|| destination.states.clone());
         self.load(pipeline, &output, keeps_unconfirmed);
+        if let Some(states) = earlier_states {
+            pipeline.destination.states = states;
+        }
         if !output.errors().is_empty() {
             // Leaves the cores to a server that is starting.
             thread::sleep(Duration::from_millis(200));
@@ -252,7 +281,7 @@ impl<T: Target> Round<'_, T> {
             (Some(SIGKILL), _) => {
                 report.kills += 1;
                 report.kills_after_records += usize::from(records > 0);
-                if records > 0 && pipeline.feed.mode != Mode::Cursor {
+                if records > 0 && pipeline.feed.mode.follows_log() {
                     let is_in_snapshot = ends_in_snapshot(output);
                     report.kills_in_snapshot += usize::from(is_in_snapshot);
                     report.kills_in_log += usize::from(!is_in_snapshot);
@@ -317,7 +346,7 @@ fn kill_at_random(mut running: Running, mode: Mode, rng: &mut Rng) -> Output {
         messages -= 1;
         states -= usize::from(message.payload("state").is_some());
         if let Some(record) = message.record()
-            && mode != Mode::Cursor
+            && mode.follows_log()
         {
             // Only a snapshot's rows share a cursor.
             let cursor = Some(record.cursor());

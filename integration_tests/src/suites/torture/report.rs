@@ -68,8 +68,10 @@ impl fmt::Display for Report {
             figures.extend([
                 (self.kills_in_snapshot, "of those in a snapshot"),
                 (self.kills_in_log, "of those in the log"),
-                (self.resets, "streams reset"),
             ]);
+        }
+        if self.resets > 0 {
+            figures.push((self.resets, "streams reset"));
         }
         figures.extend([
             (self.syncs, "syncs that succeeded"),

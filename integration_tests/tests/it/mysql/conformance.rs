@@ -8,10 +8,19 @@ use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 const ROWS: usize = 7_000;
 
 spec_suite!("source-mysql");
+source_suite!(mysql_compare, compared(Flavour::MySql), if Flavour::MySql.is_available());
+source_suite!(mariadb_compare, compared(Flavour::MariaDb).with_index_files());
 source_suite!(mysql_keyed, fixture(Flavour::MySql, true), if Flavour::MySql.is_available());
 source_suite!(mysql_keyless, fixture(Flavour::MySql, false), if Flavour::MySql.is_available());
 source_suite!(mariadb_keyed, fixture(Flavour::MariaDb, true));
 source_suite!(mariadb_keyless, fixture(Flavour::MariaDb, false));
+
+fn compared(flavour: Flavour) -> Fixture {
+    Fixture {
+        cursor: None,
+        ..fixture(flavour, true)
+    }
+}
 
 fn fixture(flavour: Flavour, is_keyed: bool) -> Fixture {
     fixture_on(Server::shared(flavour), is_keyed)

@@ -5,6 +5,7 @@ use integration_tests::suites::torture;
 
 on_both!(
     nothing_is_lost_under_writers_kills_and_server_faults,
+    compared_tables_equal_their_copies_under_kills_and_server_faults,
     folded_changes_equal_the_tables_under_kills_and_server_faults
 );
 
@@ -16,6 +17,11 @@ fn nothing_is_lost_under_writers_kills_and_server_faults(flavour: Flavour) {
         report.transactions > 0 && report.kills_after_records > 0,
         "the round was idle\n{report}"
     );
+}
+
+fn compared_tables_equal_their_copies_under_kills_and_server_faults(flavour: Flavour) {
+    let report = torture::run(&Torture::start_compare(flavour), 30, 1);
+    assert!(report.passed() && report.kills_after_records > 0, "{report}");
 }
 
 fn folded_changes_equal_the_tables_under_kills_and_server_faults(flavour: Flavour) {

@@ -9,6 +9,8 @@ use crate::protocol::conformance::{Fixture, source_suite, spec_suite};
 const ROWS: usize = 7_000;
 
 spec_suite!("source-postgres");
+source_suite!(compare_in_state, fixture("Compare", true));
+source_suite!(compare_in_files, fixture("Compare", true).with_index_files());
 source_suite!(standard_keyed, fixture("Standard", true));
 source_suite!(standard_keyless, fixture("Standard", false));
 source_suite!(xmin_keyed, fixture("Xmin", true));

@@ -14,6 +14,12 @@ fn nothing_is_lost_under_writers_kills_and_server_faults() {
 }
 
 #[test]
+fn compared_tables_equal_their_copies_under_kills_and_server_faults() {
+    let report = torture::run(&Torture::start_compare(), 30, 1);
+    assert!(report.passed() && report.kills_after_records > 0, "{report}");
+}
+
+#[test]
 fn folded_changes_equal_the_tables_under_kills_and_server_faults() {
     let report = torture::run(&Torture::start_cdc(), 30, 1);
     println!("{report}");

@@ -1,6 +1,7 @@
 //! The connectors as Singer taps.
 
 mod catalog;
+mod compare;
 mod feeds;
 mod meltano;
 mod names;

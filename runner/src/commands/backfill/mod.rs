@@ -112,7 +112,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
 
     let selection = restatement::windowed(
         &source,
-        &Selection::new(&recipe, &source, &options.streams, &History::default())?,
+        &Selection::new(&recipe, &source, &options.streams, &History::cursors_of(&recipe))?,
     )?;
     combine(selection.errors.clone())?;
     let backfill = Backfill {

@@ -8,10 +8,11 @@ mod history;
 
 use chrono::{SubsecRound, Utc};
 use clap::Args;
+use tempfile::TempDir;
 use tidemark_protocol::{Error, Result};
 
 use crate::common::errors::combine;
-use crate::common::interrupt;
+use crate::common::{files, interrupt};
 use crate::recipe::Recipe;
 use crate::sinks;
 use crate::source::Source;
@@ -29,7 +30,7 @@ pub(crate) struct Options {
     /// Read only this stream; may be given more than once
     #[arg(long = "stream", value_name = "NAME")]
     streams: Vec<String>,
-    /// Send everything again, after the deleted assets, and replace the state on success
+    /// Send everything again, with the deletions that are due, and replace the state on success
     #[arg(long, conflicts_with_all = ["reset", "start_date", "end_date"])]
     full: bool,
     /// Delete the saved state first
@@ -67,6 +68,7 @@ pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
     run.check_shared_position(&selection)?;
     run.check_sinks(&selection)?;
     run.record_selection(&selection);
+    let _scratch_folder = run.place_row_indexes(&selection)?;
     let outcome = if options.full {
         run.read_from_start(&selection)?
     } else {
@@ -143,6 +145,24 @@ impl<'a> Run<'a> {
             self.checkpoint.state.forget(id);
         }
         Ok(selection)
+    }
+
+    /// Has the source keep its row indexes in the store. A dry run with no state needs none of those, and gets
+    /// a temporary folder, which is returned.
+    fn place_row_indexes(&mut self, selection: &Selection) -> Result<Option<TempDir>> {
+        if !selection.keeps_row_index {
+            return Ok(None);
+        }
+        let mut url = self.recipe.row_index_url(&self.source);
+        let mut scratch_folder = None;
+        if url.is_some() && self.options.dry_run && self.checkpoint.state.positions().next().is_none() {
+            let folder = tempfile::tempdir()
+                .map_err(|cause| files::folder_error("the temporary folder", &std::env::temp_dir(), cause))?;
+            url = Some(folder.path().display().to_string());
+            scratch_folder = Some(folder);
+        }
+        self.source.keep_row_indexes(url, &self.recipe.name);
+        Ok(scratch_folder)
     }
 
     /// `--full`: reads from the start, and keeps the earlier state unless all goes well.
@@ -258,7 +278,7 @@ fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()>
     }
     let selection = restatement::windowed(
         &source,
-        &Selection::new(recipe, &source, &options.streams, &History::default())?,
+        &Selection::new(recipe, &source, &options.streams, &History::cursors_of(recipe))?,
     )?;
     let transfer = new_transfer(recipe, options, &selection, SourceState::default())?;
     combine(transfer.run_unsaved(&source).errors)

@@ -98,6 +98,10 @@ impl Program {
         })
     }
 
+    pub(crate) fn is_image(&self) -> bool {
+        matches!(self.kind, Kind::Image { .. })
+    }
+
     /// Runs a command that answers with one message, and returns what `pick` finds in that message.
     pub(crate) fn ask<T>(
         &self,

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tidemark_protocol::{Catalog, Error, Result, Stream, StreamId, assets};
+use tidemark_protocol::{Catalog, Error, Result, Stream, StreamId, assets, change_fields};
 
 use super::columns::has_change_fields;
 use super::configure::{can_continue, configure, requested_mode};
-use super::{NO_DATA, SelectedStream, Selection, find, is_named, new_generation};
+use super::{NO_DATA, SelectedStream, Selection, compare, find, is_named, new_generation};
 use crate::common::errors::combine;
 use crate::recipe::{Recipe, StreamEntry};
 use crate::source::Source;
@@ -31,12 +31,13 @@ impl Selection {
     }
 
     pub(super) fn from_catalog(
-        catalog: Catalog,
+        mut catalog: Catalog,
         recipe: &Recipe,
         source: &Source,
         only: &[String],
         history: &History,
     ) -> Result<Self> {
+        compare::adjust_offers(&mut catalog.streams, recipe, source, history)?;
         let offered: Vec<_> = catalog.streams.iter().map(Stream::id).collect();
         let is_tidemark_source = offered.contains(&assets::stream_id());
         let mut builder = Builder {
@@ -47,6 +48,7 @@ impl Selection {
             generation: new_generation(),
             selection: Self {
                 is_tidemark_source,
+                keeps_row_index: catalog.keeps_row_index,
                 ..Self::default()
             },
             failures: Vec::new(),
@@ -180,9 +182,16 @@ impl Builder<'_> {
         if self.selection.is_tidemark_source
             && let Some(offered) = stream.json_schema["properties"].as_object()
         {
-            fields.extend(offered.keys().cloned());
+            // Compare's fields come and go with the stream's mode, and are no columns that could be lost.
+            let is_column = |name: &&String| !stream.can_compare || !change_fields::contains(name);
+            fields.extend(offered.keys().filter(is_column).cloned());
             let earlier = known.iter().flat_map(|known| &known.fields);
-            lost_fields.extend(earlier.filter(|name| !offered.contains_key(*name)).cloned());
+            lost_fields.extend(
+                earlier
+                    .filter(is_column)
+                    .filter(|name| !offered.contains_key(*name))
+                    .cloned(),
+            );
         }
         let configured = configure(stream, entry, known, error_at)?;
         let stream = SelectedStream {

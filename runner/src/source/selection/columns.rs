@@ -44,14 +44,14 @@ impl SelectedStream {
 }
 
 /// Whether a stream's change fields were set by the source. A table that Airbyte once loaded has columns of
-/// the same names, which are only data. So they count where the stream follows a change log, or is no table
-/// of a database.
+/// the same names, which are only data. So they count where the stream is compared, follows a change log, or
+/// is no table of a database.
 pub(super) fn has_change_fields(configured: &ConfiguredStream) -> bool {
     let stream = &configured.stream;
     let has_field = |name: &str| stream.json_schema["properties"].get(name).is_some();
-    let follows_log = configured.sync_mode == SyncMode::Incremental
+    let has_change_cursor = configured.sync_mode == SyncMode::Incremental
         && matches!(configured.cursor(), [cursor] if change_fields::contains(cursor) && stream.default_cursor_field == [cursor.as_str()]);
-    follows_log
+    has_change_cursor
         || stream.id() == tidemark_protocol::assets::stream_id()
         || (stream.namespace.is_none() && has_field(change_fields::DELETED_AT))
 }

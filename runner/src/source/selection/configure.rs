@@ -1,8 +1,11 @@
 //! Picks a stream's mode, cursor and key: what the recipe says, else what the last run used, else the
 //! default.
 
-use tidemark_protocol::{ConfiguredStream, Error, Result, Stream, SyncMode, WriteMode, closest_match};
+use tidemark_protocol::{
+    ConfiguredStream, Error, Result, Stream, SyncMode, WriteMode, change_fields, closest_match,
+};
 
+use super::compare::SWITCH_FROM_FULL_REFRESH;
 use crate::recipe::StreamEntry;
 use crate::state::StreamHistory;
 
@@ -35,6 +38,11 @@ pub(super) fn can_continue(
             .is_some_and(|fields| !fields.contains_key(name))
     };
     let problem = match &history.cursor {
+        Some(cursor) if cursor == change_fields::CURSOR && !stream.source_defined_cursor && lacks(cursor) => {
+            "it can no longer be compared: its key is gone, or the source's `replication_method` has changed. Undo \
+             that change, or give the stream a `primary_key` or a `cursor`"
+                .to_owned()
+        }
         Some(cursor) if !stream.source_defined_cursor && lacks(cursor) => format!(
             "its cursor `{cursor}` is gone or may not be read. Restore the column, or give the stream another `cursor`"
         ),
@@ -87,9 +95,7 @@ pub(super) fn configure(
         .or(kept_mode)
         .unwrap_or(configured.sync_mode);
     if requested_mode(entry).is_none() && mode == SyncMode::FullRefresh && configured.sync_mode != mode {
-        log::info!(
-            "Stream {id} stays a full refresh. To read only its changes, give it `mode: incremental` and empty its copy in the sinks."
-        );
+        log::info!("Stream {id} stays a full refresh. {SWITCH_FROM_FULL_REFRESH}");
     }
     configured.sync_mode = mode;
     configured.primary_key = key.unwrap_or(configured.primary_key);
@@ -121,9 +127,17 @@ pub(super) fn configure(
         && configured.cursor_field.is_empty()
         && !stream.source_defined_cursor
     {
+        let remedy = if stream.can_compare {
+            "`cursor`, or `primary_key` to compare its rows"
+        } else {
+            "`cursor`"
+        };
         return Err(error_at(format!(
-            "{id} is incremental but has no cursor. Add `cursor`."
+            "{id} is incremental but has no cursor. Add {remedy}."
         )));
+    }
+    if !configured.is_compared() {
+        configured.stream.withdraw_compare();
     }
     let has_key = !configured.primary_key.is_empty();
     configured.destination_sync_mode = match entry.write {

@@ -2,6 +2,7 @@
 
 mod builder;
 mod columns;
+mod compare;
 mod configure;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -55,6 +56,8 @@ pub(crate) struct Selection {
     pub(crate) is_partial: bool,
     /// Whether the source is one of Tidemark's, which are known by their `_assets` stream.
     pub(crate) is_tidemark_source: bool,
+    /// Whether the source's config takes `row_index_url`.
+    pub(crate) keeps_row_index: bool,
 }
 
 /// Whether a name, as people write it, means this stream.

@@ -15,7 +15,7 @@ use super::escapes::decode;
 use super::{Lock, Store, Version};
 use crate::common::files;
 
-pub(super) struct FileStore(PathBuf);
+pub(super) struct FileStore(pub(super) PathBuf);
 
 impl FileStore {
     pub(super) fn open(location: Option<&str>, base: &Path) -> Result<Self> {

@@ -19,6 +19,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tidemark_protocol::{Error, Result};
+use url::Url;
+
+const ROW_INDEX_FOLDER: &str = "row-index";
 
 /// Tells one write of a key from every other.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,5 +80,30 @@ pub(crate) fn open(location: Option<&str>, base: &Path) -> Result<Arc<dyn Store>
         Some((scheme, _)) => Err(Error::config(format!(
             "`state` starts with {scheme}://, which is no kind of store. Use a folder, postgres://, s3://, redis:// or compass+https://."
         ))),
+    }
+}
+
+/// Where a store has room for a source's row indexes, as a value for `row_index_url`. Only a folder and S3
+/// have any. It takes the same arguments as [`open`].
+pub(crate) fn row_index_url(location: Option<&str>, base: &Path) -> Option<String> {
+    let location = location.map(str::trim).filter(|location| !location.is_empty());
+    match location {
+        Some(location) if location.starts_with("s3://") => {
+            let mut url = Url::parse(location).ok()?;
+            url.path_segments_mut()
+                .ok()?
+                .pop_if_empty()
+                .push(ROW_INDEX_FOLDER);
+            Some(url.into())
+        }
+        Some(location) if location.contains("://") || is_mistyped_address(location) => None,
+        _ => {
+            let folder = file::FileStore::open(location, base)
+                .ok()?
+                .0
+                .join(ROW_INDEX_FOLDER);
+            // A URL carries any bytes that the path has.
+            Url::from_file_path(folder).ok().map(String::from)
+        }
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use tidemark_protocol::{Backoff, Error, Failure, Result, closest_match, lock};
+pub(super) use tidemark_files::s3::connection_error;
+use tidemark_files::s3::unknown_option;
+use tidemark_protocol::{Backoff, Error, Failure, Result, lock};
 use url::Url;
 
 use super::escapes::decode;
@@ -106,27 +108,6 @@ pub(super) fn allow_options(url: &Url, known: &[&str]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub(super) fn unknown_option(name: &str, known: &[&str]) -> Error {
-    let choices = closest_match(name, known.iter().copied()).map_or_else(|| known.join(", "), str::to_owned);
-    // The name is not shown: it may be the rest of a password that holds a `&`.
-    Error::config(format!(
-        "its URL has an unknown option. Use {choices}. In a value, write & as %26."
-    ))
-}
-
-/// The error for a failed connection. The clients have no type for a bad certificate, so their text is
-/// matched.
-pub(super) fn connection_error(cause: &str) -> Error {
-    if cause.contains("certificate") {
-        return Error::config(format!(
-            "TLS failed ({cause}). Check the host's name, and give your authority's certificate in SSL_CERT_FILE."
-        ));
-    }
-    Error::transient(format!(
-        "it does not answer ({cause}). Check its address and that it is up, then run again."
-    ))
 }
 
 /// Waits for a request of an asynchronous client, for at most `limit`.

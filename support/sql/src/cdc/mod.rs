@@ -132,6 +132,8 @@ pub trait Log: Sized + Send + Sync + 'static {
 pub enum LogProblem {
     /// Some changes may be missing.
     Gap(&'static str),
+    /// Rows have left the table with no change logged for each.
+    Removal(&'static str),
     /// Some logged changes may hold outdated values, because the rows were later altered without a write.
     Outdated(&'static str),
 }

@@ -251,6 +251,7 @@ impl<L: Log> ChangeWriter<'_, L> {
                 Some(LogProblem::Gap(cause)) => {
                     self.handle_loss(table, &format!("some changes may be missing, because {cause}"))?
                 }
+                Some(LogProblem::Removal(cause)) => self.report_removal(table, cause)?,
                 Some(LogProblem::Outdated(cause)) => comparison.resend_all(cause),
                 None => {}
             }

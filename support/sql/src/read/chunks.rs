@@ -28,7 +28,7 @@ pub struct Selection {
 
 impl Selection {
     /// The rows that meet a condition, whatever their cursor.
-    pub(super) fn of(filter: String) -> Self {
+    pub(crate) fn of(filter: String) -> Self {
         Self {
             filter,
             ranges: vec!["true".to_owned()],

@@ -9,6 +9,7 @@ use super::scan::MIN_ROWS;
 use super::{ReadMode, Selection, StreamState};
 use crate::FromItem;
 use crate::backend::{Backend, OpenedTable, RawRow, RowSink, TableSize, TextRow};
+use crate::stream_options::SqlStreamOptions;
 
 /// The rows in a first chunk, before their width is known.
 const FIRST_NARROW_ROWS: u64 = 2_000;
@@ -45,7 +46,7 @@ impl<B: Backend> Relation<B> {
         opened: OpenedTable<B>,
         mode: ReadMode,
         settings: &Settings,
-        options: StreamOptions,
+        options: SqlStreamOptions,
         stream: &StreamWriter<StreamState<B>>,
         failures: u32,
     ) -> Arc<Self> {
@@ -55,6 +56,10 @@ impl<B: Backend> Relation<B> {
             from,
             size,
         } = opened;
+        let SqlStreamOptions {
+            common: options,
+            primary_key: configured_key,
+        } = options;
         let mut relation = Self {
             settings: StreamSettings::default(),
             key: Vec::new(),
@@ -72,7 +77,10 @@ impl<B: Backend> Relation<B> {
         if !relation.is_snapshot() {
             relation.settings = settings.stream(&relation.table.id).clone();
             relation.key = catalog_key(stream.configured());
-            relation.has_lost_key = relation.table.has_lost_key(stream.configured());
+            // The user vouches for a key that the config names.
+            let is_vouched_for =
+                !configured_key.is_empty() && configured_key.iter().all(|name| relation.key.contains(name));
+            relation.has_lost_key = !is_vouched_for && relation.table.has_lost_key(stream.configured());
         }
         Arc::new(relation)
     }

@@ -3,6 +3,7 @@
 
 use tidemark_protocol::{ByteReader, Malformed};
 
+use super::contents::in_base64;
 use super::{Entry, Key, RowHash};
 
 const FORMAT: u8 = 1;
@@ -42,6 +43,11 @@ impl Block {
             self.entries.first()?.key.clone(),
             self.entries.last()?.key.clone(),
         ))
+    }
+
+    /// The characters of base64 that the keys would take in the state.
+    pub fn key_bytes_in_state(&self) -> usize {
+        in_base64(Packed::for_state(&self.entries, 1).key_bytes())
     }
 
     /// The entries, in the order of their keys.

@@ -17,7 +17,7 @@ const INDEX_OVERHEAD: usize = 64;
 /// The length of a file's name.
 const FILE_NAME_BYTES: usize = 34;
 
-fn in_base64(bytes: usize) -> usize {
+pub(super) fn in_base64(bytes: usize) -> usize {
     bytes.div_ceil(3) * 4
 }
 

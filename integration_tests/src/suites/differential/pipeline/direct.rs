@@ -1,29 +1,35 @@
 //! Drives a connector as Airbyte does, with a catalog that stays until it is refreshed.
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{ErrorClass, Outcome, Pipeline, Selection};
 use crate::suites::differential::copy::Row;
 use crate::suites::differential::database::Database;
-use crate::suites::differential::mode::Method;
+use crate::suites::differential::mode::{Method, Mode};
 use crate::suites::differential::script::Kill;
 use crate::{Connector, Message, Output, Running, Stream};
 
 pub(super) struct Direct {
     connector: Connector,
     method: Method,
+    index_folder: Option<TempDir>,
     stream: Stream,
     state: Option<Value>,
     records: Vec<Row>,
 }
 
 impl Direct {
-    pub(super) fn new(database: &Database, method: Method) -> Self {
-        let connector = database.connector(method);
+    pub(super) fn new(database: &Database, mode: Mode) -> Self {
+        let method = mode.method;
+        let index_folder = (!mode.has_index_in_state).then(|| tempfile::tempdir().expect("create a folder"));
+        let index_url = index_folder.as_ref().and_then(|folder| folder.path().to_str());
+        let connector = database.connector(method).with("row_index_url", index_url);
         let stream = discover(&connector, &database.stream(), method);
         Self {
             connector,
             method,
+            index_folder,
             stream,
             state: None,
             records: Vec::new(),
@@ -114,7 +120,9 @@ impl Pipeline for Direct {
                 has_checkpoint
             };
             if is_due {
-                self.load(&running.kill(), kill.is_abrupt && !self.method.is_full_refresh());
+                // An index in the state cannot cover the records that follow the last STATE.
+                let may_keep_unconfirmed = !self.method.is_full_refresh() && self.index_folder.is_some();
+                self.load(&running.kill(), kill.is_abrupt && may_keep_unconfirmed);
                 return true;
             }
         }

@@ -51,6 +51,6 @@ pub(super) fn new(database: &Database, mode: Mode) -> Box<dyn Pipeline> {
     if mode.uses_runner {
         Box::new(runner::Runner::new(database, mode.method))
     } else {
-        Box::new(direct::Direct::new(database, mode.method))
+        Box::new(direct::Direct::new(database, mode))
     }
 }

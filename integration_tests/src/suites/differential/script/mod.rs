@@ -40,8 +40,6 @@ pub(super) enum Effect {
     /// DDL that changes no value, after which nothing may be sent again.
     Harmless,
     Ddl,
-    /// Removes rows without an entry in the log, so a copy made by change data capture may keep them.
-    UnloggedRemoval,
 }
 
 #[derive(Clone, Copy)]

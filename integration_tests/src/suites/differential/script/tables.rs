@@ -102,10 +102,7 @@ fn truncate_and_refill(generator: &mut Generator) -> Option<Vec<Step>> {
     } else {
         "TRUNCATE t"
     };
-    Some(refill_after(
-        generator,
-        Step::Sql(Effect::UnloggedRemoval, vec![sql.into()]),
-    ))
+    Some(refill_after(generator, Step::Sql(Effect::Ddl, vec![sql.into()])))
 }
 
 fn delete_and_refill(generator: &mut Generator) -> Option<Vec<Step>> {
@@ -119,7 +116,7 @@ fn drop_and_recreate(generator: &mut Generator) -> Option<Vec<Step>> {
     let [save, restore] = [("spare", "t"), ("t", "spare")].map(|(new, old)| create_like(generator, new, old));
     let statements = vec![save, "DROP TABLE t".into(), restore, "DROP TABLE spare".into()];
     note_new_table(generator);
-    let recreate = generator.migration(Effect::UnloggedRemoval, statements);
+    let recreate = generator.migration(Effect::Ddl, statements);
     Some(refill_after(generator, recreate))
 }
 
@@ -147,7 +144,7 @@ fn swap_by_rename(generator: &mut Generator) -> Option<Vec<Step>> {
     };
     statements.extend(swap.iter().map(ToString::to_string));
     note_new_table(generator);
-    Some(vec![generator.migration(Effect::UnloggedRemoval, statements)])
+    Some(vec![generator.migration(Effect::Ddl, statements)])
 }
 
 fn create_like(generator: &Generator, new: &str, old: &str) -> String {
@@ -198,7 +195,7 @@ fn attach_archive(generator: &mut Generator) -> Option<Vec<Step>> {
         statements.push("DROP TABLE archive".into());
     }
     generator.table.has_archive = true;
-    Some(vec![generator.migration(Effect::UnloggedRemoval, statements)])
+    Some(vec![generator.migration(Effect::Ddl, statements)])
 }
 
 fn remove_archive(generator: &mut Generator) -> Option<Vec<Step>> {
@@ -206,16 +203,13 @@ fn remove_archive(generator: &mut Generator) -> Option<Vec<Step>> {
         return None;
     }
     if !generator.table.is_postgres() {
-        return statement(
-            Effect::UnloggedRemoval,
-            "ALTER TABLE t TRUNCATE PARTITION archive",
-        );
+        return statement(Effect::Ddl, "ALTER TABLE t TRUNCATE PARTITION archive");
     }
     let mut statements = vec!["DROP TABLE archive".into()];
     if generator.chance(50) {
         statements.insert(0, "ALTER TABLE t DETACH PARTITION archive".into());
     }
-    Some(vec![generator.migration(Effect::UnloggedRemoval, statements)])
+    Some(vec![generator.migration(Effect::Ddl, statements)])
 }
 
 fn write_while_unlogged(generator: &mut Generator) -> Option<Vec<Step>> {

@@ -34,6 +34,19 @@ pub(crate) struct Fixture {
 }
 
 impl Fixture {
+    /// The same source, with its row indexes in a folder that lasts as long as the fixture.
+    pub(crate) fn with_index_files(self) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self {
+            connector: self.connector.with("row_index_url", folder.path().to_str()),
+            add_record: Box::new(move || {
+                let _owned = &folder;
+                (self.add_record)();
+            }),
+            ..self
+        }
+    }
+
     fn full_refresh(&self) -> Stream {
         self.connector.discover().full_refresh(self.stream)
     }

@@ -33,6 +33,9 @@ pub struct CompareState {
     /// Whether row security limited what the login could read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_row_security: bool,
+    /// Set by `tidemark run --full`: every row is to be sent again, and the deletions too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    resend: bool,
 }
 
 impl CompareState {
@@ -107,9 +110,11 @@ pub(in crate::read) async fn read<B: Backend>(
     let fields = FieldEncoder::for_comparison(FIELDS, &configured)?;
     let key = KeyColumns::new(relation.key.clone());
     let facts = relation.backend.compare_facts(key.names()).await?;
+    let mut resends = false;
     let (saved_index, mut progress, saved_cursor) = match stream.state()? {
         Some(StreamState::Compare(saved)) => {
             saved.require_same_rows(&key, facts.has_row_security)?;
+            resends = saved.resend;
             (Some(saved.index), saved.progress, saved.cursor_micros)
         }
         _ => {
@@ -127,6 +132,9 @@ pub(in crate::read) async fn read<B: Backend>(
         is_handed_back: stream.checkpoints() == 0,
     };
     let mut index = RowIndex::open(opening, indexes.files.as_ref(), &indexes.room).await?;
+    if resends {
+        index.forget_rows().await?;
+    }
 
     // The cursor comes from the clock, so that it keeps rising when the state is lost.
     let deletion_micros = facts.now_micros.max(saved_cursor.saturating_add(1));
@@ -194,6 +202,7 @@ impl<B: Backend> Destination for StreamDestination<'_, B> {
                 progress: progress.clone(),
                 cursor_micros: self.cursor_micros,
                 has_row_security: self.has_row_security,
+                resend: false,
             })))
     }
 }

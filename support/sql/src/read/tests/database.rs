@@ -1,5 +1,6 @@
 //! A database in memory, with one table. Its times are seconds since 1970.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
@@ -9,6 +10,7 @@ use tidemark_protocol::{ConfiguredStream, Error, FieldType, Malformed, Record, R
 use tidemark_table::basis::Basis;
 use tidemark_table::cursor::NotUsed;
 use tidemark_table::{Column, CursorKind, StreamOptions, Table};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::interpreter::{self, Rows, Value};
 use crate::backend::{
@@ -23,6 +25,8 @@ pub(super) const COLUMNS: [&str; 4] = ["id", "part", "at", "note"];
 /// The server's present: the start of 2020.
 pub(super) const NOW: i64 = 1_577_836_800;
 
+const SUM_START: &str = "(SELECT CONCAT(COUNT(*), ' ', COALESCE(SUM(";
+
 #[derive(Clone)]
 pub(super) struct Database {
     rows: Arc<Mutex<Rows>>,
@@ -33,12 +37,22 @@ pub(super) struct Database {
     /// The id of a transaction that stays open.
     pub(super) open_transaction: Option<&'static str>,
     pub(super) from: &'static str,
+    /// Whether an index finds ranges of the key.
+    pub(super) is_key_indexed: bool,
+    /// Whether Compare is shown the hidden column `xmin`, which every write changes.
+    pub(super) has_versions: bool,
+    /// Rises with every write, and with every reading of the clock.
+    ticks: Arc<AtomicI64>,
+    /// Runs before each query of a read, and can make that query fail.
+    pub(super) interference: Option<Interference>,
 }
+
+pub(super) type Interference = Arc<dyn Fn(&Database) -> Result<()> + Send + Sync>;
 
 impl Database {
     /// A table keyed by `id`, with a row for each id and time.
     pub(super) fn new(rows: impl IntoIterator<Item = (i64, Value)>) -> Self {
-        let names = COLUMNS.map(str::to_owned).to_vec();
+        let names = COLUMNS.into_iter().chain(["xmin"]).map(str::to_owned).collect();
         let database = Self {
             rows: Arc::new(Mutex::new(Rows {
                 names,
@@ -48,6 +62,10 @@ impl Database {
             version: 1,
             open_transaction: None,
             from: "t",
+            is_key_indexed: true,
+            has_versions: false,
+            ticks: Arc::default(),
+            interference: None,
         };
         for (id, at) in rows {
             database.write(id, at);
@@ -57,14 +75,16 @@ impl Database {
 
     /// Inserts or updates a row. Each update gives the row another `note`.
     pub(super) fn write(&self, id: i64, at: Value) {
+        let xmin = Some((xxh3_64(&self.tick().to_le_bytes()) >> 24) as i64);
         let rows = &mut self.rows.lock().unwrap().rows;
         match rows.iter_mut().find(|row| row[0] == Some(id)) {
             Some(row) => {
                 row[2] = at;
                 row[3] = row[3].map(|note| note + 1);
+                row[4] = xmin;
             }
             // In front, so that the stored order is not the key's.
-            None => rows.insert(0, vec![Some(id), Some(id % 3), at, Some(0)]),
+            None => rows.insert(0, vec![Some(id), Some(id % 3), at, Some(0), xmin]),
         }
     }
 
@@ -125,9 +145,39 @@ impl Database {
             is_derived: true,
             columns: COLUMNS.map(column).to_vec(),
             primary_key: self.key.clone(),
-            paging_key: self.key.clone(),
+            paging_key: if self.is_key_indexed {
+                self.key.clone()
+            } else {
+                Vec::new()
+            },
             has_unstable_paging_key: false,
         }
+    }
+
+    fn tick(&self) -> i64 {
+        self.ticks.fetch_add(10, Ordering::Relaxed)
+    }
+
+    fn interfere(&self) -> Result<()> {
+        self.interference
+            .as_ref()
+            .map_or(Ok(()), |interference| interference(self))
+    }
+
+    /// Answers Compare's query for the count and the sum of versions in several ranges. The interpreter knows
+    /// neither text nor aggregates.
+    fn sum_versions(&self, sql: &str) -> TextRow {
+        let mut totals = Vec::new();
+        for subquery in sql.split(SUM_START).skip(1) {
+            let subquery = subquery.trim_end_matches([',', ' ']).strip_suffix(')').unwrap();
+            let versions = self.run(&format!(
+                "SELECT {}",
+                subquery.replacen("), 0)) FROM", " FROM", 1)
+            ));
+            let sum: i64 = versions.iter().map(|row| row[0].unwrap()).sum();
+            totals.push(Some(format!("{} {sum}", versions.len())));
+        }
+        totals
     }
 
     fn run(&self, sql: &str) -> Vec<Vec<Value>> {
@@ -216,6 +266,10 @@ impl Queries for Database {
     }
 
     async fn begin(&self, _: &Selection, probe: &str) -> Result<((), Option<TextRow>)> {
+        self.interfere()?;
+        if probe.contains(SUM_START) {
+            return Ok(((), Some(self.sum_versions(probe))));
+        }
         let row = if probe.is_empty() {
             None
         } else {
@@ -227,6 +281,7 @@ impl Queries for Database {
     async fn finish((): ()) {}
 
     async fn fetch(&self, (): &mut (), query: &str, sink: &mut impl RowSink) -> Result<()> {
+        self.interfere()?;
         for values in self.run(&format!("SELECT {query}")) {
             if sink.add(&Row {
                 texts: printed(&values),
@@ -235,7 +290,8 @@ impl Queries for Database {
                 sink.flush().await;
             }
         }
-        Ok(())
+        // A connection can also break after its rows were taken.
+        self.interfere()
     }
 }
 
@@ -283,8 +339,26 @@ impl CursorSupport for Database {
 }
 
 impl CompareSupport for Database {
+    const ADDRESS: &'static str = "xmin";
+
     async fn compare_facts(&self, _: &[String]) -> Result<CompareFacts> {
-        Ok(CompareFacts::default())
+        Ok(CompareFacts {
+            now_micros: NOW * 1_000_000 + self.tick(),
+            history: self.has_versions.then(String::new),
+            ..CompareFacts::default()
+        })
+    }
+
+    fn version(seed: u64) -> String {
+        format!("(xmin + {})", seed >> 32)
+    }
+
+    fn at_addresses(addresses: &[Vec<u8>]) -> String {
+        let conditions: Vec<_> = addresses
+            .iter()
+            .map(|address| format!("xmin = {}", utf8(address).unwrap()))
+            .collect();
+        format!("({})", conditions.join(" OR "))
     }
 
     fn encode_value(&self, _: usize, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()> {

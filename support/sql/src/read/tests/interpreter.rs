@@ -29,7 +29,7 @@ pub(super) fn run(sql: &str, table: &Rows) -> Rows {
 enum Expression {
     Constant(Value),
     Column(String),
-    /// An operator, `CASE` or `IS`, and its operands.
+    /// An operator, a function, `CASE` or `IS`, and its operands.
     Call(String, Vec<Expression>),
 }
 
@@ -44,7 +44,11 @@ impl Expression {
         let right = operands[1].evaluate(names, row);
         let is_either = |value| left == Some(value) || right == Some(value);
         let is_true = match operator {
-            "CASE" => return right.filter(|_| left == Some(1)),
+            "CASE" if left == Some(1) => return right,
+            "CASE" => return operands.get(2)?.evaluate(names, row),
+            "COALESCE" => return left.or(right),
+            "MOD" => return Some(left? % right?),
+            "+" => return Some(left? + right?),
             "IS" => left == right,
             "IS NOT" => left != right,
             "AND" if is_either(0) => false,
@@ -165,7 +169,7 @@ impl<'a> Parser<'a> {
     }
 
     fn comparison(&mut self) -> Expression {
-        let left = self.operand();
+        let left = self.chain("+", Self::operand);
         if !matches!(self.tokens.first(), Some(&("=" | "<" | "<=" | ">" | ">=" | "IS"))) {
             return left;
         }
@@ -191,9 +195,20 @@ impl<'a> Parser<'a> {
                 self.expect("WHEN");
                 let condition = self.or();
                 self.expect("THEN");
-                let value = self.or();
+                let mut operands = vec![condition, self.or()];
+                if self.accept("ELSE") {
+                    operands.push(self.or());
+                }
                 self.expect("END");
-                Expression::Call("CASE".to_owned(), vec![condition, value])
+                Expression::Call("CASE".to_owned(), operands)
+            }
+            function @ ("MOD" | "COALESCE") => {
+                self.expect("(");
+                let left = self.or();
+                self.expect(",");
+                let right = self.or();
+                self.expect(")");
+                Expression::Call(function.to_owned(), vec![left, right])
             }
             "NULL" => Expression::Constant(None),
             "true" => Expression::Constant(Some(1)),

@@ -1,6 +1,7 @@
 //! Runs the chunk planner and the cursor driver against a database in memory, and compares the copy with the
 //! source.
 
+mod comparisons;
 mod cursors;
 mod database;
 mod full_refreshes;
@@ -12,10 +13,10 @@ use database::{Database, NOW};
 use serde_json::{Value, json};
 use tidemark_protocol::testing::{self, Recording};
 use tidemark_protocol::{ConfiguredStream, SyncMode, WriteMode};
-use tidemark_table::StreamOptions;
 use tidemark_table::cursor::Inherited;
 
 use super::{OpenWriters, ReadMode, Relation, StreamState};
+use crate::stream_options::SqlStreamOptions;
 
 /// After so many failures chunks have 10 to 12 rows, so that a small table has many.
 const FAILURES: u32 = 6;
@@ -78,7 +79,7 @@ impl Destination {
                         value,
                     }))?;
                 }
-                let options = StreamOptions::of(stream.id(), &settings)?;
+                let options = SqlStreamOptions::of(stream.id(), &settings)?;
                 let relation = Relation::new(database.open(), mode, &settings, options, stream, FAILURES);
                 super::stream(relation, &OpenWriters::default(), stream).await
             },

@@ -1,12 +1,12 @@
 //! Ordinary writes that a cursor can miss, tried on each tool with its default settings.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::Source;
 use super::tool::{Pipeline, Tool};
 
 const TABLE: &str = "
-    CREATE TABLE events (id bigint PRIMARY KEY, updated_at timestamptz);
+    CREATE TABLE events (id bigint PRIMARY KEY, updated_at timestamptz, note text DEFAULT 'new');
     INSERT INTO events VALUES (1, now() - interval '2 days'), (2, now() - interval '1 day')";
 
 pub(super) struct Case {
@@ -24,7 +24,7 @@ const PLAIN: Case = Case {
     after_first_sync: "",
 };
 
-pub(super) const CASES: [Case; 4] = [
+pub(super) const CASES: [Case; 6] = [
     Case {
         name: "A row that commits late",
         uncommitted: "INSERT INTO events VALUES (3, now())",
@@ -47,18 +47,33 @@ pub(super) const CASES: [Case; 4] = [
         after_first_sync: "INSERT INTO events VALUES (3, NULL)",
         ..PLAIN
     },
+    Case {
+        name: "An update with no stamp",
+        after_first_sync: "UPDATE events SET note = 'changed' WHERE id = 1",
+        ..PLAIN
+    },
+    Case {
+        name: "A deleted row",
+        after_first_sync: "DELETE FROM events WHERE id = 1",
+        ..PLAIN
+    },
 ];
 
 impl Case {
-    /// A row is lost if none of three syncs sent it, although all of them succeeded.
+    /// A change is lost if the copy differs from the table after three syncs, although all of them succeeded.
     pub(super) fn outcome(&self, tool: Tool) -> String {
         let source = Source::empty();
         source.database.execute(TABLE);
         let pipeline = Pipeline::by_default(tool, &source, "events");
-        let mut sent = BTreeSet::new();
+        let mut copy = BTreeMap::new();
         let mut failures = 0;
         let mut sync = || match pipeline.sync() {
-            Ok(synced) => sent.extend(synced.ids()),
+            Ok(synced) => {
+                for row in synced.rows() {
+                    let note = row["note"].as_str().filter(|_| row["_sdc_deleted_at"].is_null());
+                    copy.insert(row["id"].to_string(), note.map(str::to_owned));
+                }
+            }
             Err(_) => failures += 1,
         };
 
@@ -72,19 +87,21 @@ impl Case {
         sync();
 
         assert!(
-            sent.contains(&1),
+            copy.contains_key("1"),
             "{} did not even send the first row",
             tool.name()
         );
-        let stored: BTreeSet<i64> = source
-            .database
-            .column("SELECT id FROM events")
+        copy.retain(|_, note| note.is_some());
+        let rows = source.database.rows("SELECT id, note FROM events");
+        let table = rows
             .into_iter()
-            .collect();
-        match (stored.difference(&sent).count(), failures) {
-            (_, 1..) => "sync fails".into(),
-            (0, _) => "sent".into(),
-            _ => "**lost**".into(),
+            .map(|row| (row[0].clone().expect("a key"), row[1].clone()));
+        if failures > 0 {
+            "sync fails".into()
+        } else if copy == table.collect() {
+            "sent".into()
+        } else {
+            "**lost**".into()
         }
     }
 }

@@ -95,7 +95,7 @@ fn peer(name: &str, program: &str) -> Job {
         .env("RUNTIME__DLTHUB_TELEMETRY", "false")
 }
 
-/// Syncs one table by its cursor, each time from the state of the sync before.
+/// Syncs one table, each time from the state of the sync before.
 pub(super) struct Pipeline {
     tool: Tool,
     job: Job,
@@ -104,9 +104,9 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    /// Uses the tool's fastest reader.
+    /// Follows the cursor, with the tool's fastest reader.
     pub(super) fn fastest(tool: Tool, source: &Source, table: &str) -> Self {
-        let pipeline = Self::by_default(tool, source, table);
+        let pipeline = Self::new(tool, source, table, Some(CURSOR));
         let option = (tool == Tool::Dlt).then_some("--backend=connectorx");
         Self {
             job: pipeline.job.args(option),
@@ -114,7 +114,12 @@ impl Pipeline {
         }
     }
 
+    /// Sends only changes, in the tool's way that needs nothing but `SELECT`. For the others that is a cursor.
     pub(super) fn by_default(tool: Tool, source: &Source, table: &str) -> Self {
+        Self::new(tool, source, table, (tool != Tool::Tidemark).then_some(CURSOR))
+    }
+
+    fn new(tool: Tool, source: &Source, table: &str, cursor: Option<&str>) -> Self {
         let folder = tempfile::tempdir().expect("create a folder");
         let state = folder.path().join("state");
         let selection = if tool == Tool::Dlt {
@@ -124,7 +129,7 @@ impl Pipeline {
             vec![file_argument(
                 &folder,
                 "catalog",
-                &selected(tool.catalog(source).1, table),
+                &selected(tool.catalog(source).1, table, cursor),
             )]
         };
         Self {
@@ -168,7 +173,7 @@ impl Pipeline {
 }
 
 /// A Singer catalog of the one table.
-fn selected(catalog: Value, table: &str) -> Value {
+fn selected(catalog: Value, table: &str, cursor: Option<&str>) -> Value {
     let streams = catalog["streams"].as_array().expect("streams");
     let found = streams
         .iter()
@@ -176,14 +181,14 @@ fn selected(catalog: Value, table: &str) -> Value {
     let mut stream = found.expect("the table in the catalog").clone();
     for entry in stream["metadata"].as_array_mut().expect("metadata") {
         entry["metadata"]["selected"] = true.into();
-        if entry["breadcrumb"] == json!([]) {
+        if entry["breadcrumb"] == json!([]) && cursor.is_some() {
             entry["metadata"]["replication-method"] = "INCREMENTAL".into();
-            entry["metadata"]["replication-key"] = CURSOR.into();
+            entry["metadata"]["replication-key"] = cursor.into();
         }
     }
     // Meltano's SDK reads these two from the stream itself.
     stream["replication_method"] = "INCREMENTAL".into();
-    stream["replication_key"] = CURSOR.into();
+    stream["replication_key"] = cursor.into();
     json!({"streams": [stream]})
 }
 
@@ -203,13 +208,14 @@ impl Synced {
             .filter(|line| !self.is_singer || is_of_type(line, "RECORD"))
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = i64> {
-        let pointer = if self.is_singer { "/record/id" } else { "/id" };
+    pub(super) fn rows(&self) -> impl Iterator<Item = Value> {
         self.records().map(|line| {
-            parse(&line)
-                .pointer(pointer)
-                .and_then(Value::as_i64)
-                .expect("an id")
+            let mut message = parse(&line);
+            if self.is_singer {
+                message["record"].take()
+            } else {
+                message
+            }
         })
     }
 }

@@ -1,12 +1,14 @@
 //! `tidemark init`: writes a recipe that lists what a live source offers.
 
+mod streams;
+
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
-use tidemark_protocol::{Error, Result, Stream, SyncMode, fold_word, input, json};
+use tidemark_protocol::{Error, Result, fold_word, input, json};
 
 use crate::common::console;
 use crate::recipe::{ConnectorEntry, variables};
@@ -70,7 +72,13 @@ pub(crate) fn execute(options: Options) -> Result<()> {
     if catalog.found_no_data {
         return Err(Error::config(selection::NO_DATA));
     }
-    let text = recipe_text(entry, catalog.streams)?;
+    // The recipe's state goes into a folder, which has room for any row index. A container cannot reach it.
+    let has_index_files = !source.program.is_image();
+    let estimates = source.estimate(&streams::compared(&catalog.streams))?;
+    let text = recipe_text(
+        entry,
+        &streams::section(catalog.streams, &estimates, has_index_files),
+    )?;
     match &options.recipe {
         None => console::print(&text)?,
         Some(path) => {
@@ -178,43 +186,14 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variabl
     }
 }
 
-fn recipe_text(mut source: Value, streams: Vec<Stream>) -> Result<String> {
+fn recipe_text(mut source: Value, streams: &str) -> Result<String> {
     if let Some(entry) = source.as_object_mut() {
         entry.retain(|_, value| !value.is_null());
     }
-    let mut text = serde_saphyr::to_string(&json!({"source": source})).map_err(Error::system)?;
-    text.push_str("\n# Without this list, every stream is read, new ones too.\nstreams:\n");
-    let quoted = |word: &str| {
-        let is_plain = word
-            .chars()
-            .all(|character| character.is_alphanumeric() || "_.".contains(character));
-        if is_plain && !word.is_empty() && !word.eq_ignore_ascii_case("null") {
-            word.to_owned()
-        } else {
-            json!(word).to_string()
-        }
-    };
-    for configured in streams.into_iter().map(Stream::configure) {
-        let choice = match (configured.sync_mode, configured.cursor()) {
-            (SyncMode::FullRefresh, _) => ", mode: full_refresh".to_owned(),
-            (_, [cursor]) if !configured.stream.source_defined_cursor => {
-                format!(", cursor: {}", quoted(cursor))
-            }
-            _ => String::new(),
-        };
-        let entry = format!(
-            "- {{name: {}{choice}}}",
-            quoted(&configured.stream.id().to_string())
-        );
-        text.push_str(&match configured.stream.why_not_default() {
-            Some(reason) => format!(
-                "  # {entry}  # Left out: {}\n",
-                reason.replace(char::is_control, " ")
-            ),
-            None => format!("  {entry}\n"),
-        });
-    }
-    Ok(text + "\nstate: ./state\n\nsinks:\n  - {name: jsonl, config: {path: ./out}}\n")
+    let source = serde_saphyr::to_string(&json!({"source": source})).map_err(Error::system)?;
+    Ok(format!(
+        "{source}\n{streams}\nstate: ./state\n\nsinks:\n  - {{name: jsonl, config: {{path: ./out}}}}\n"
+    ))
 }
 
 #[cfg(test)]

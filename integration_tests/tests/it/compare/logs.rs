@@ -1,0 +1,126 @@
+//! Change data capture sends the deletions that its log does not name.
+
+use integration_tests::Follower;
+use integration_tests::servers::mysql::Flavour;
+use integration_tests::servers::mysql::on_both;
+use serde_json::Value;
+
+use super::{Db, Server, TOO_MANY_ROWS, on_all};
+
+on_all!(
+    a_truncate_a_swap_and_a_new_snapshot_send_their_deletions,
+    a_truncate_fails_only_the_stream_whose_keys_do_not_fit,
+    a_state_without_keys_builds_them_in_its_first_run,
+);
+on_both!(a_cascade_is_found_by_comparing);
+
+fn a_truncate_a_swap_and_a_new_snapshot_send_their_deletions(db: Db) {
+    db.create_t(3);
+    let mut follower = db.synced(db.cdc_connector());
+    let swap = "CREATE TABLE u (id int PRIMARY KEY, note varchar(100)); INSERT INTO u VALUES (5, 'swapped'), (6, 'swapped');
+                ALTER TABLE t RENAME TO old_t; ALTER TABLE u RENAME TO t";
+    for (sql, deletions) in [
+        (
+            "INSERT INTO t VALUES (4, 'brief'); TRUNCATE t; INSERT INTO t VALUES (2, 'back'), (5, 'new')",
+            &[1, 3, 4][..],
+        ),
+        (swap, &[2]),
+    ] {
+        db.execute(sql);
+        let output = follower.sync();
+        let deleted: Vec<_> = output
+            .records()
+            .filter(|record| record.is_deletion())
+            .map(|record| record.get("id"))
+            .collect();
+        assert_eq!(deleted, deletions, "{output}");
+        follower.assert_matches_table(&db.stream("t"));
+        db.assert_sends(&mut follower, &[]);
+    }
+
+    // With files, the keys outlast even the loss of the whole state.
+    follower.connector = db.with_files(follower.connector);
+    db.assert_sends(&mut follower, &[]);
+    db.execute("TRUNCATE t; INSERT INTO t VALUES (6, 'swapped')");
+    follower.state = None;
+    db.assert_sends(&mut follower, &["deleted 5", "created 6"]);
+}
+
+fn a_truncate_fails_only_the_stream_whose_keys_do_not_fit(db: Db) {
+    db.create_t_with_random_keys(TOO_MANY_ROWS);
+    db.execute("CREATE TABLE small (id int PRIMARY KEY)");
+    let [large, small] = ["t", "small"].map(|table| db.stream(table));
+    let mut follower = Follower::new(db.cdc_connector(), &[&large, &small]);
+    follower.sync().assert_warning(&["do not fit", "`row_index_url`"]);
+    db.execute("TRUNCATE t");
+    for id in 1..=2 {
+        db.execute(&format!("INSERT INTO small VALUES ({id})"));
+        let output = follower.read();
+        output.assert_error(
+            "config_error",
+            &[&large, "Clear the stream's state", "`row_index_url`"],
+        );
+        assert_eq!(output.changes(&small, "id"), [format!("created {id}")]);
+        assert_eq!(output.statuses(&small).last(), Some(&"COMPLETE"));
+        follower.keep(&output);
+    }
+}
+
+fn a_state_without_keys_builds_them_in_its_first_run(db: Db) {
+    db.create_t(3);
+    let mut follower = db.synced(db.cdc_connector());
+    let shared = follower
+        .state
+        .as_mut()
+        .unwrap()
+        .pointer_mut("/0/global/shared_state")
+        .unwrap();
+    let joined = shared
+        .pointer_mut("/progress/incremental/streams/0")
+        .and_then(Value::as_object_mut)
+        .unwrap();
+    // Version 0.1.0 saved neither of these.
+    joined.remove("keys").unwrap();
+    joined.remove("basis").unwrap();
+    db.execute("DELETE FROM t WHERE id = 1");
+    db.assert_sends(&mut follower, &["deleted 1"]);
+    db.execute("TRUNCATE t");
+    db.assert_sends(&mut follower, &["deleted 2", "deleted 3"]);
+}
+
+#[test]
+fn a_lost_slot_sends_the_deletions_that_were_missed() {
+    let db = Db::postgres();
+    db.create_t(3);
+    let mut follower = db.synced(db.cdc_connector());
+    let Server::Postgres(database) = &db.server else {
+        unreachable!()
+    };
+    database.drop_slot();
+    db.execute("DELETE FROM t WHERE id = 1");
+    database.create_slot();
+    follower.read().assert_error("config_error", &["Re-sync data"]);
+
+    let mut method = database.cdc_method();
+    method["invalid_cdc_cursor_position_behavior"] = "Re-sync data".into();
+    follower.connector = follower.connector.with("replication_method", method);
+    db.assert_sends(&mut follower, &["deleted 1", "created 2", "created 3"]);
+}
+
+fn a_cascade_is_found_by_comparing(flavour: Flavour) {
+    let db = Db::mysql(flavour);
+    db.execute(
+        "CREATE TABLE parents (id int PRIMARY KEY); INSERT INTO parents VALUES (1), (2), (3);
+         CREATE TABLE t (id int PRIMARY KEY, owner int, helper int,
+                         FOREIGN KEY (owner) REFERENCES parents (id) ON DELETE CASCADE,
+                         FOREIGN KEY (helper) REFERENCES parents (id) ON DELETE SET NULL);
+         INSERT INTO t VALUES (1, 1, 3), (2, 2, 1), (3, 2, 3)",
+    );
+    let mut follower = db.synced(db.cdc_connector());
+    db.execute("UPDATE t SET helper = 2 WHERE id = 3; INSERT INTO t VALUES (4, 2, 2); DELETE FROM parents WHERE id = 1");
+    db.assert_sends(
+        &mut follower,
+        &["deleted 1", "updated 2", "updated 3", "created 4"],
+    );
+    db.assert_sends(&mut follower, &[]);
+}
