@@ -109,7 +109,8 @@ impl<S: Connect> Pool<S> {
             let began = Instant::now();
             let outcome = match idle {
                 Some(connection) => Ok(connection),
-                None => self.server.connect().await,
+                // A login is a large future, which would otherwise be part of every query's.
+                None => Box::pin(self.server.connect()).await,
             };
             let error = match outcome {
                 Ok(connection) => {

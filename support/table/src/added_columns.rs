@@ -46,6 +46,10 @@ mod tests {
     fn only_a_whole_field_counts_as_an_added_null() {
         let added = AddedColumns::new(["b", "a"].into_iter());
         assert_eq!(added.nulls_in(br#"{"a":null,"id":1,"b":null}"#), [1..9, 17..25]);
-        assert_eq!(added.nulls_in(br#"{"t":"\"a\":null","x\"a":null,"b":0}"#), []);
+        assert!(
+            added
+                .nulls_in(br#"{"t":"\"a\":null","x\"a":null,"b":0}"#)
+                .is_empty()
+        );
     }
 }

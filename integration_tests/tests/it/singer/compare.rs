@@ -3,11 +3,11 @@
 use integration_tests::servers::postgres::Database;
 use serde_json::json;
 
-use super::target::try_load;
+use super::target::{live, load};
 use super::{ORDERS, Tap};
 
 #[test]
-fn target_postgres_drops_a_deleted_row_of_a_table_and_of_a_view() {
+fn target_postgres_marks_a_deleted_row_of_a_table_and_of_a_view() {
     let db = Database::new(&format!(
         "{ORDERS}; CREATE VIEW notes AS SELECT id, note FROM orders"
     ));
@@ -19,11 +19,11 @@ fn target_postgres_drops_a_deleted_row_of_a_table_and_of_a_view() {
     let second = tap.sync(&first.state()).success();
     assert_eq!(second.ids(), [2, 2, 3, 3]);
     for run in [&first, &second] {
-        try_load(&db, json!({"hard_delete": true}), &[run]).success();
+        load(&db, &[run]);
     }
     for table in ["orders", "notes"] {
-        let rows = |schema: &str| db.rows(&format!("SELECT id, note FROM {schema}.{table} ORDER BY 1"));
-        assert_eq!(rows("melty"), rows("public"), "{table}");
+        let rows = |from: &str| db.rows(&format!("SELECT id, note FROM {from} AS found ORDER BY 1"));
+        assert_eq!(rows(&live(table)), rows(table), "{table}");
     }
 }
 

@@ -215,8 +215,8 @@ impl Packed {
     }
 }
 
-pub(super) fn sum(hashes: &[u64]) -> u64 {
-    hashes.iter().fold(0, |sum, hash| sum.wrapping_add(*hash))
+pub(super) fn sum<'a>(hashes: impl IntoIterator<Item = &'a u64>) -> u64 {
+    hashes.into_iter().fold(0, |sum, hash| sum.wrapping_add(*hash))
 }
 
 /// Writes integers as runs of consecutive values, UUIDs as their bytes, and other keys without the start that

@@ -143,21 +143,30 @@ impl RangeDiff {
 
     /// Where a group of rows still has its saved sum, takes each of these hashes as the delivered one. The
     /// rows of any other group count as changed.
+    ///
+    /// A row that was held back when the sum was saved counts there as unknown, since it may change unsent.
     pub fn check_sums(&mut self, rows: &[(FoundRow, RowHash)]) {
-        let mut hashes = vec![RowHash::UNKNOWN; self.delivered.block.entries.len()];
+        let mut of_all_rows = vec![RowHash::UNKNOWN; self.delivered.block.entries.len()];
+        let mut of_sent_rows = of_all_rows.clone();
         for (row, hash) in rows {
             if let Some(position) = self.position(&row.key) {
-                hashes[position] = *hash;
+                of_all_rows[position] = *hash;
+                if !row.is_held_back {
+                    of_sent_rows[position] = *hash;
+                }
             }
         }
         let block = &self.delivered.block;
-        for (group, saved_sum) in hashes.chunks_mut(block.group).zip(&block.sums) {
-            let numbers: Vec<_> = group.iter().map(|hash| hash.0).collect();
-            if sum(&numbers) != *saved_sum {
-                group.fill(RowHash::UNKNOWN);
+        let groups = of_sent_rows
+            .chunks_mut(block.group)
+            .zip(of_all_rows.chunks(block.group));
+        for ((of_sent_rows, of_all_rows), saved_sum) in groups.zip(&block.sums) {
+            let has_saved_sum = |group: &[RowHash]| sum(group.iter().map(|hash| &hash.0)) == *saved_sum;
+            if !has_saved_sum(of_sent_rows) && !has_saved_sum(of_all_rows) {
+                of_sent_rows.fill(RowHash::UNKNOWN);
             }
         }
-        self.proved = hashes;
+        self.proved = of_sent_rows;
     }
 
     /// Whether [`add`](Self::add) would ask for a record.
@@ -171,7 +180,10 @@ impl RangeDiff {
     #[inline]
     pub fn add_unread(&mut self, row: FoundRow) -> Option<FoundRow> {
         let position = self.position(&row.key);
-        let held = self.held(&row.key, position);
+        let mut held = self.held(&row.key, position);
+        if row.is_held_back && held != RowHash::ABSENT && self.delivered.has_sums() {
+            held = RowHash::UNKNOWN;
+        }
         let saved = position.map(|position| &self.delivered.block.entries[position]);
         // A version only vouches for the hash that it was saved with.
         let version = saved

@@ -8,7 +8,6 @@ use tidemark_table::row_index::{Block, Contents, Entry, Key, Range, RowHash, Row
 
 use super::delivery::{Delivery, Destination};
 use super::order::Cutter;
-use super::planner::UNINDEXED_ROWS;
 use super::{ComparedTable, Progress};
 use crate::backend::{Backend, RawRow, RowSink};
 use crate::read::scan::MAX_ROWS;
@@ -35,11 +34,7 @@ pub(super) async fn list_keys<B: Backend>(
     let Some(highest) = order.highest(relation, None).await? else {
         return Ok(listed);
     };
-    let rows = relation.after_failures(if order.is_indexed() {
-        range_rows.max(MIN_ROWS)
-    } else {
-        UNINDEXED_ROWS
-    });
+    let rows = table.range_rows(range_rows.max(MIN_ROWS));
     let mut room = index.room_for_keys();
     let mut cutter = Cutter::new(None, highest);
     while !cutter.is_done() {

@@ -16,10 +16,6 @@ use super::sums::RangeSum;
 use crate::backend::Backend;
 use crate::read::scan::{MAX_BUFFERED_BYTES, MAX_ROWS, MIN_ROWS};
 
-/// The rows in a range that no index finds. Each query may read the whole table, so ranges are as large as
-/// memory allows, and only one is read at a time.
-pub(super) const UNINDEXED_ROWS: u64 = 200_000;
-
 /// A range that is to be read.
 pub(super) struct Task {
     pub(super) after: Option<Bound>,
@@ -83,13 +79,7 @@ impl<B: Backend> Plan<B> {
 
     /// How many rows a new range gets.
     pub(super) fn range_rows(&self) -> u64 {
-        let relation = &self.table.relation;
-        if self.table.order.is_indexed() {
-            self.learnt_rows()
-                .clamp(MIN_ROWS, relation.after_failures(MAX_ROWS))
-        } else {
-            relation.after_failures(UNINDEXED_ROWS)
-        }
+        self.table.range_rows(self.learnt_rows())
     }
 
     /// Sizes later ranges by the bytes that some records took, so that a range's records fit in one piece.

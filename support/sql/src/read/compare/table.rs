@@ -14,6 +14,15 @@ use super::{Progress, Trailers};
 use crate::backend::{Backend, CompareFacts, RawRow};
 use crate::read::Relation;
 use crate::read::full_refresh::window_column;
+use crate::read::scan::{MAX_ROWS, MIN_ROWS};
+
+/// The rows in a range that no index finds. Each query may read the whole table, so ranges are as large as
+/// memory allows, and only one is read at a time.
+const UNINDEXED_ROWS: u64 = 200_000;
+
+/// A very large table gets at most about this many ranges, however wide its rows are. Each range takes about
+/// 100 bytes of the state or the manifest.
+const MAX_RANGES: u64 = 15_000;
 
 pub(crate) struct ComparedTable<B> {
     pub(super) relation: Arc<Relation<B>>,
@@ -133,6 +142,16 @@ impl<B: Backend> ComparedTable<B> {
             key,
             relation,
         })
+    }
+
+    /// How many rows a new range gets, if `wanted` would be best for reading it.
+    pub(super) fn range_rows(&self, wanted: u64) -> u64 {
+        let relation = &self.relation;
+        if !self.order.is_indexed() {
+            return relation.after_failures(UNINDEXED_ROWS);
+        }
+        let fewest = (relation.size.rows / MAX_RANGES).clamp(MIN_ROWS, MAX_ROWS);
+        wanted.min(relation.after_failures(MAX_ROWS)).max(fewest)
     }
 
     /// Whether the table was altered or replaced since it was opened.
