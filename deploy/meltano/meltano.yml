@@ -19,6 +19,7 @@ plugins:
         - {name: ssl_mode, kind: object}
         - {name: tunnel_method, kind: object, sensitive: true}
         - {name: replication_method, kind: object}
+        - {name: row_index_url, kind: string, sensitive: true}
         # As text, so that date math such as now-30d/d reaches the connector.
         - name: start_date
         - name: end_date

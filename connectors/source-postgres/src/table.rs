@@ -152,8 +152,8 @@ impl Table {
         {
             None => Ok(()),
             Some(SpecialPart { statement, .. }) => Err(Error::config(format!(
-                "{statement}, so {mode} cannot see its changes. Use full refresh, or the `Standard` method \
-                 with a cursor."
+                "{statement}, so {mode} cannot see its changes. Use the `Compare` method, a cursor or a \
+                 full refresh."
             ))),
         }
     }

@@ -216,7 +216,8 @@ impl Log for Wal {
             let mut table = published.next().ok_or(Malformed)?;
             table.definition = definitions.get(&table.table.oid).cloned().unwrap_or_default();
             table.verify()?;
-            let followed = FollowedTable::new(configured, Self::FIELDS, table.to_common(), table)?;
+            let mut followed = FollowedTable::new(configured, Self::FIELDS, table.to_common(), table)?;
+            followed.hides_truncation = followed.native.hides_truncation();
             PublishedTable::verify_selection(&followed)?;
             Ok(followed)
         };

@@ -47,6 +47,8 @@ struct Part {
     is_published_late: bool,
     /// Whether the publication lists the part by name. The server then refuses to make the part unlogged.
     is_named: bool,
+    /// Whether the publication leaves out a TRUNCATE of this part.
+    hides_truncation: bool,
     /// The ids of the catalog rows that publish the part. They change if it is removed and added again.
     membership: String,
     publication_version: String,
@@ -101,6 +103,7 @@ impl PublishedTable {
                'generated', (SELECT json_agg(attname) FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND {is_unlogged}),
                'is_published_late', r.oid IS NOT NULL AND NOT (SELECT xmin FROM pg_type WHERE oid = reltype) = r.xmin,
                'is_named', r.oid IS NOT NULL,
+               'hides_truncation', coalesce(NOT p.pubtruncate OR (p.pubviaroot AND c.relispartition), false),
                'membership', concat_ws('/', p.oid, {by_schema}, r.oid),
                'publication_version', concat(p.xmin), 'publication_owner', coalesce(p.pubowner::int8, 0), 'listing', to_json(l))
              FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
@@ -142,6 +145,11 @@ impl PublishedTable {
                 .unwrap_or_default();
         }
         common
+    }
+
+    /// Whether a part of the table can be truncated with no entry in the log.
+    pub(super) fn hides_truncation(&self) -> bool {
+        self.parts.iter().any(|part| part.hides_truncation)
     }
 
     /// Fails unless the log holds all of the table's changes.

@@ -140,7 +140,7 @@ impl ServerSnapshot {
         if !table.has_system_columns() {
             return Err(Error::config(
                 "Xmin cannot read a view, a foreign table, or a table on which the role has only column \
-                 grants. Use full refresh, or the `Standard` method with a cursor.",
+                 grants. Use the `Compare` method, a cursor or a full refresh.",
             ));
         }
         table.require_heap_rows("Xmin")?;

@@ -107,6 +107,26 @@ fn a_lost_slot_sends_the_deletions_that_were_missed() {
     db.assert_sends(&mut follower, &["deleted 1", "created 2", "created 3"]);
 }
 
+#[test]
+fn a_truncate_that_the_publication_leaves_out_is_found_or_fails_the_stream() {
+    let db = Db::postgres();
+    db.create_t_with_random_keys(TOO_MANY_ROWS);
+    db.execute(
+        "CREATE TABLE small (id int PRIMARY KEY) PARTITION BY RANGE (id);
+         CREATE TABLE part PARTITION OF small DEFAULT; INSERT INTO small VALUES (1)",
+    );
+    let connector = db.cdc_connector();
+    db.execute(
+        "ALTER PUBLICATION tidemark SET (publish = 'insert, update, delete', publish_via_partition_root)",
+    );
+    let mut follower = Follower::new(connector, &["public.small", "public.t"]);
+    follower.sync();
+    db.execute("TRUNCATE t, part");
+    let output = follower.read();
+    output.assert_error("config_error", &["public.t", "`row_index_url`"]);
+    assert_eq!(output.changes("public.small", "id"), ["deleted 1"]);
+}
+
 fn a_cascade_is_found_by_comparing(flavour: Flavour) {
     let db = Db::mysql(flavour);
     db.execute(

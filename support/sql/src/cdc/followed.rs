@@ -21,6 +21,8 @@ pub struct FollowedTable<T> {
     /// Set if the table can change without being logged, so that it must be compared too. It is worded to
     /// follow "because".
     pub unlogged_changes: Option<&'static str>,
+    /// Whether the log may lack a TRUNCATE of the table, or of a part of it.
+    pub hides_truncation: bool,
     /// The stream's index among the log's streams.
     pub(super) stream: usize,
     pub(super) fields: FieldEncoder,
@@ -41,6 +43,7 @@ impl<T> FollowedTable<T> {
             key: common.merge_key(configured),
             catalog_key: common.destination_key(configured)?,
             unlogged_changes: None,
+            hides_truncation: false,
             stream: 0,
             common,
             native,

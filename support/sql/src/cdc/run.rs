@@ -244,6 +244,11 @@ impl<L: Log> ChangeWriter<'_, L> {
             joined.basis = Some(basis);
             if let Some(cause) = removal {
                 self.report_removal(table, cause)?;
+            } else if has_new_files && (table.hides_truncation || comparison.stale.is_everything()) {
+                self.report_removal(
+                    table,
+                    "its table was emptied or rewritten in a way that the log does not show",
+                )?;
             } else if has_new_files {
                 self.suspect_removal(table);
             }

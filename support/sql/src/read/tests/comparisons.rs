@@ -25,7 +25,9 @@ enum Place {
 
 /// A compared stream, and a destination that keeps the record with the highest cursor for each `id`.
 struct Pipeline {
+    /// Where the index starts out.
     place: Place,
+    has_files: bool,
     folder: Folder,
     config: Value,
     state: Vec<Value>,
@@ -36,6 +38,7 @@ impl Pipeline {
     fn new(place: Place) -> Self {
         Self {
             place,
+            has_files: place == Place::Files,
             folder: Folder::in_memory(),
             config: json!({}),
             state: Vec::new(),
@@ -48,16 +51,14 @@ impl Pipeline {
         stream.can_compare = true;
         stream.offer_compare(&stream.source_defined_primary_key.concat());
         let mut indexes = RowIndexes::default();
-        match self.place {
-            Place::Files => {
-                indexes.files = Some(IndexFiles {
-                    root: self.folder.clone(),
-                    name: Some("test".to_owned()),
-                    source: "test".to_owned(),
-                });
-            }
-            Place::State => {}
-            Place::StateWithSums => indexes.room = SharedRoom::new(SMALL_ROOM),
+        if self.has_files {
+            indexes.files = Some(IndexFiles {
+                root: self.folder.clone(),
+                name: Some("test".to_owned()),
+                source: "test".to_owned(),
+            });
+        } else if self.place == Place::StateWithSums {
+            indexes.room = SharedRoom::new(SMALL_ROOM);
         }
         // Sums need ranges of about 50 rows to make a difference.
         let failures = FAILURES - u32::from(self.place == Place::StateWithSums);
@@ -71,6 +72,21 @@ impl Pipeline {
         .await
     }
 
+    /// Reads, and sets `row_index_url` if the read's error asks for that.
+    async fn read_with_remedy(&mut self, database: &Database) -> Recording {
+        let recording = self.read(database).await;
+        if !recording
+            .errors
+            .iter()
+            .any(|error| error.contains("`row_index_url`"))
+        {
+            return recording;
+        }
+        assert_eq!(self.place, Place::StateWithSums);
+        self.has_files = true;
+        self.read(database).await
+    }
+
     fn keep_records(&mut self, records: &[Value]) {
         for record in records {
             let cursor = |record: &Value| record["_ab_cdc_cursor"].as_i64().unwrap();
@@ -82,7 +98,7 @@ impl Pipeline {
     }
 
     async fn sync(&mut self, database: &Database) -> Recording {
-        let recording = self.read(database).await;
+        let recording = self.read_with_remedy(database).await;
         assert_eq!(recording.errors, [""; 0]);
         self.keep_records(&recording.records);
         self.state = vec![recording.checkpoints.last().unwrap().state.clone()];
@@ -254,7 +270,7 @@ impl Simulation {
             }
             Ok(())
         }));
-        let recording = self.pipeline.read(&database).await;
+        let recording = self.pipeline.read_with_remedy(&database).await;
         assert!(
             recording
                 .errors
