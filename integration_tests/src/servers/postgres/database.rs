@@ -78,6 +78,12 @@ impl Database {
     pub fn connector(&self) -> Connector {
         Connector::new("source-postgres", self.config())
     }
+
+    /// The same with the method `Standard`, which guesses cursors and compares nothing.
+    pub fn standard_connector(&self) -> Connector {
+        self.connector()
+            .with("replication_method", json!({"method": "Standard"}))
+    }
 }
 
 impl Deref for Database {

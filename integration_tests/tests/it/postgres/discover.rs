@@ -12,7 +12,7 @@ fn a_stream_has_its_columns_in_order_and_its_key_in_key_order() {
                          PRIMARY KEY (a, z) INCLUDE (name));
          ALTER TABLE t DROP gone",
     );
-    let catalog = db.connector().discover();
+    let catalog = db.standard_connector().discover();
     let stream = catalog.stream("public.t");
     assert_eq!(stream["source_defined_primary_key"], json!([["a"], ["z"]]));
     assert_eq!(

@@ -84,7 +84,11 @@ fn a_table_with_none_of_the_selected_columns_fails_the_stream() {
 
 #[test]
 fn a_cursor_that_is_unset_or_cannot_be_ordered_is_refused() {
-    let unset = read_after("", |catalog| by_cursor(catalog).with("cursor_field", json!([])));
+    let unset = read_after("", |catalog| {
+        let mut stream = by_cursor(catalog).with("cursor_field", json!([]));
+        stream.0["stream"]["source_defined_primary_key"] = json!([]);
+        stream
+    });
     unset.assert_error("config_error", &["public.t", "cursor"]);
     let boolean = read_after("", |catalog| catalog.incremental("public.t", "flag"));
     boolean.assert_error("config_error", &["public.t", "cursor", "flag"]);

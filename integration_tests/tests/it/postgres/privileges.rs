@@ -43,7 +43,7 @@ fn only_granted_columns_are_offered_and_read() {
              REVOKE SELECT ON t FROM reader; GRANT SELECT (id) ON t TO reader",
             many_rows("")
         ));
-        let connector = db.connector();
+        let connector = db.standard_connector();
         let catalog = connector.discover();
         assert_eq!(catalog.properties("public.t").keys().collect::<Vec<_>>(), ["id"]);
         assert_ne!(

@@ -23,9 +23,10 @@ fn project_of(database: &Database) -> Project {
     Project::new(json!({"name": "postgres", "config": database.config()}))
 }
 
+/// A project whose streams follow the cursors that the source has guessed.
 fn synced(setup: &str) -> (Database, Project) {
     let database = Database::new(setup);
-    let project = project_of(&database);
+    let project = Project::new(json!({"name": "postgres", "config": database.standard_connector().config()}));
     project.run(&[]).success();
     (database, project)
 }

@@ -67,11 +67,7 @@ fn by_default_every_stream_is_read_with_new_tables_and_columns() {
     );
     project.run(&[]).success();
     assert_eq!(project.ids("public.sizes"), [7]);
-    assert!(
-        project
-            .rows("public.colors")
-            .contains(&json!({"id": 3, "name": "red"}))
-    );
+    assert_eq!(project.rows("public.colors").last().unwrap()["name"], "red");
 }
 
 #[test]

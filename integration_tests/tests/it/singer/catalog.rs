@@ -8,7 +8,7 @@ use super::{ORDERS, Tap, run};
 #[test]
 fn a_table_is_offered_with_its_key_its_cursor_and_integers_by_name() {
     let db = Database::new(ORDERS);
-    let mut tap = Tap::new(db.connector(), &["public-orders"]);
+    let mut tap = Tap::new(db.standard_connector(), &["public-orders"]);
     let entry = tap.entry("public-orders");
     assert_eq!(
         entry["schema"]["properties"]["id"]["type"]
@@ -31,7 +31,9 @@ fn a_table_is_offered_with_its_key_its_cursor_and_integers_by_name() {
     );
     assert_eq!(
         printed.rows(),
-        db.connector().read_all("public.orders").rows("public.orders")
+        db.standard_connector()
+            .read_all("public.orders")
+            .rows("public.orders")
     );
     assert!(!printed.stderr.contains("changed its type"), "{}", printed.stderr);
 }
@@ -39,7 +41,7 @@ fn a_table_is_offered_with_its_key_its_cursor_and_integers_by_name() {
 #[test]
 fn a_deselected_field_is_left_out_unless_it_is_the_key_or_the_cursor() {
     let db = Database::new(ORDERS);
-    let mut tap = Tap::new(db.connector(), &["public-orders"]);
+    let mut tap = Tap::new(db.standard_connector(), &["public-orders"]);
     for item in &mut tap.entry("public-orders")["metadata"].as_array_mut().unwrap()[1..] {
         item["metadata"]["selected"] = (item["breadcrumb"][1] == "total").into();
     }
@@ -100,7 +102,7 @@ fn a_method_that_cannot_be_followed_is_refused() {
         ("public-orders", "selected", json!("yes"), "selected"),
         ("_assets", "replication-key", json!("name"), "picks its cursor"),
     ] {
-        let mut tap = Tap::new(db.connector(), &[stream]);
+        let mut tap = Tap::new(db.standard_connector(), &[stream]);
         tap.set(stream, key, value);
         tap.sync(&json!({})).assert_error(&["catalog.json", word]);
     }
@@ -166,7 +168,11 @@ fn a_view_takes_its_key_and_its_cursor_from_the_metadata() {
 fn a_discovered_key_that_rows_have_come_to_share_is_refused_by_every_method() {
     let db = Database::new(ORDERS);
     db.publish("FOR TABLE orders");
-    let taps = [db.connector(), db.connector(), db.cdc_connector()];
+    let taps = [
+        db.standard_connector(),
+        db.standard_connector(),
+        db.cdc_connector(),
+    ];
     let [mut full_table, by_cursor, by_log] = taps.map(|connector| Tap::new(connector, &["public-orders"]));
     full_table.set("public-orders", "replication-method", "FULL_TABLE");
     db.execute(

@@ -47,10 +47,7 @@ fn a_rediscovered_stream_goes_on_as_its_bookmark_was_made() {
         "{ORDERS}; CREATE TABLE colors (id int PRIMARY KEY); INSERT INTO colors VALUES (8), (9)"
     ));
     let streams = ["public-orders", "public-colors"];
-    let standard = db
-        .connector()
-        .with("replication_method", json!({"method": "Standard"}));
-    let mut state = Tap::new(standard, &streams).first_sync().state();
+    let mut state = Tap::new(db.standard_connector(), &streams).first_sync().state();
     // Version 0.1.0 saved no versions.
     state
         .as_object_mut()
@@ -62,4 +59,13 @@ fn a_rediscovered_stream_goes_on_as_its_bookmark_was_made() {
     let second = Tap::new(db.connector(), &streams).sync(&state).success();
     assert_eq!(second.ids(), [6, 9]);
     assert_eq!(second.of_type("ACTIVATE_VERSION").len(), 1);
+}
+
+#[test]
+fn another_taps_bookmark_keeps_its_cursor() {
+    let db = Database::new(ORDERS);
+    let bookmark = json!({"replication_key": "id", "replication_key_value": 3});
+    let taken =
+        Tap::new(db.connector(), &["public-orders"]).sync(&json!({"bookmarks": {"public-orders": bookmark}}));
+    assert_eq!(taken.ids(), [3, 4, 5]);
 }

@@ -16,7 +16,7 @@ fn sdk_state(stream: &str, key: &str, value: Value) -> Value {
 fn what_end_date_held_back_arrives_later_and_nothing_twice() {
     let db = Database::new(ORDERS);
     let mut tap = Tap::new(
-        db.connector()
+        db.standard_connector()
             .with("start_date", "2024-01-02")
             .with("end_date", "2024-01-04"),
         &["public-orders"],
@@ -78,7 +78,7 @@ fn the_bookmark_of_a_stream_that_is_not_read_is_kept() {
 #[test]
 fn an_sdk_taps_bookmark_is_taken_over() {
     let db = Database::new(ORDERS);
-    let mut tap = Tap::new(db.connector(), &["public-orders"]);
+    let mut tap = Tap::new(db.standard_connector(), &["public-orders"]);
     let taken = tap.sync(&sdk_state(
         "public-orders",
         "updated_at",

@@ -15,7 +15,9 @@ fn hard_delete_leaves_exact_copies_under_awkward_names() {
            CREATE TABLE "a.b" ("Total" int, total int, "x y" int, x_y int); INSERT INTO "a.b" VALUES (1, 2, 3, 4);
            CREATE SCHEMA sales; CREATE TABLE sales."a.b" (id int); INSERT INTO sales."a.b" VALUES (9)"#,
     );
-    let connector = db.connector().with("schemas", json!(["public", "sales"]));
+    let connector = db
+        .standard_connector()
+        .with("schemas", json!(["public", "sales"]));
     let mut tap = Tap::new(
         connector,
         &[

@@ -98,9 +98,9 @@ fn a_feed_that_ignores_the_window_is_activated() {
 fn a_switch_from_full_table_is_refused_if_it_would_leave_wrong_rows() {
     let db = Database::new(ORDERS);
     db.publish("FOR TABLE orders");
-    let mut state = full_table(db.connector()).first_sync().state();
+    let mut state = full_table(db.standard_connector()).first_sync().state();
 
-    let mut by_cursor = Tap::new(db.connector(), &["public-orders"]);
+    let mut by_cursor = Tap::new(db.standard_connector(), &["public-orders"]);
     let switched = by_cursor.sync(&state);
     assert_eq!((switched.ids().len(), activated(&switched).len()), (5, 0));
     by_cursor.set("public-orders", "key-properties", json!([]));

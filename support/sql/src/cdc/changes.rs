@@ -5,10 +5,10 @@
 //! cursors that a change uses depends only on the log.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tidemark_protocol::{Batch, ChangeType, Record, Result};
+use tidemark_protocol::{Batch, ChangeType, Record, Result, StreamId};
 
 use super::cursors::Cursors;
-use super::keys::StreamKeys;
+use super::keys::{SavedKeys, StreamKeys};
 use super::{CdcOptions, ChangeInfo, FollowedTable, JoinedStream, LocationFields, Log, LogState, Writer};
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -25,6 +25,8 @@ pub struct ChangeWriter<'a, L: Log> {
     pub(super) joined: Vec<Option<JoinedStream<L::SavedTable>>>,
     /// For each stream, the keys that it has delivered. `None` if it has no key, or while its table is read.
     pub(super) keys: Vec<Option<StreamKeys>>,
+    /// The keys of streams that followed the log once, and do not now.
+    pub(super) left_out: Vec<(StreamId, SavedKeys)>,
     pub(super) cursors: Cursors,
     /// The input state, with its cursor raised to the one that this run starts from. It is saved before the
     /// first record, and is `None` once any checkpoint was made.
@@ -138,10 +140,13 @@ impl<L: Log> ChangeWriter<'_, L> {
             }
         }
         run_all(saves).await?;
+        let has_joined = |id: &StreamId| self.joined.iter().flatten().any(|joined| joined.stream == *id);
+        self.left_out.retain(|(id, _)| !has_joined(id));
         Ok(LogState {
             position: self.position.clone(),
             cursor: self.cursors.last(),
             streams: self.joined.iter().flatten().cloned().collect(),
+            left_out: self.left_out.clone(),
         })
     }
 

@@ -65,6 +65,19 @@ impl SavedKeys {
     }
 }
 
+/// Picks the keys to keep of streams that were left out. Most such streams never come back, so those whose keys
+/// are in the state get little room.
+pub(super) fn worth_keeping(mut left_out: Vec<(StreamId, SavedKeys)>) -> Vec<(StreamId, SavedKeys)> {
+    const ROOM: usize = 256 << 10;
+    left_out.sort_by_cached_key(|(id, keys)| (keys.size().total, id.clone()));
+    let mut total = 0;
+    left_out.retain(|(_, keys)| {
+        total += keys.size().total;
+        total <= ROOM
+    });
+    left_out
+}
+
 /// A stream's keys, while its snapshot has them.
 #[derive(Clone)]
 pub(crate) struct SharedKeys {
@@ -248,7 +261,7 @@ impl StreamKeys {
                 "do not fit in the state",
                 " To keep this from happening again, set `row_index_url` first.",
             ),
-            Some(_) => ("were not yet kept at that time", ""),
+            Some(_) => ("were not kept at that time", ""),
         };
         Err(Error::config(format!(
             "rows may have been removed that the log does not name, because {cause}. Their deletions cannot be \

@@ -169,6 +169,9 @@ pub struct LogState<P, T> {
     cursor: i64,
     /// The streams that have had every change up to the position since they joined.
     streams: Vec<JoinedStream<T>>,
+    /// The keys of streams that were left out of a run. If such a stream comes back, they give its deletions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    left_out: Vec<(StreamId, keys::SavedKeys)>,
 }
 
 impl<P: Display, T> LogState<P, T> {

@@ -12,7 +12,7 @@ use tidemark_table::StreamOptions;
 use tidemark_table::basis::{Doubt, StaleRows};
 
 use super::cursors::Cursors;
-use super::keys::{SavedKeys, StreamKeys};
+use super::keys::{self, SavedKeys, StreamKeys};
 use super::options::{OnLoss, Snapshot};
 use super::{CdcOptions, ChangeWriter, FollowedTable, JoinedStream, Log, LogError, LogProblem, Writer};
 use crate::read::StreamState;
@@ -30,9 +30,11 @@ pub(crate) async fn follow<L: Log>(
     let mut saved_position = None;
     let mut saved_cursor = 0;
     let mut saved_streams = HashMap::new();
+    let mut left_out = Vec::new();
     if let Some(saved) = writer.take_position() {
         saved_position = Some(saved.position);
         saved_cursor = saved.cursor;
+        left_out = saved.left_out;
         for joined in saved.streams {
             saved_streams.insert(joined.stream.clone(), joined);
         }
@@ -42,6 +44,11 @@ pub(crate) async fn follow<L: Log>(
         .iter()
         .map(|stream| saved_streams.remove(stream.id()))
         .collect();
+    left_out.extend(
+        saved_streams
+            .into_values()
+            .filter_map(|joined| Some((joined.stream, joined.keys?))),
+    );
     let tables = open_tables(&log, options, settings, &joined, writer).await?;
     if tables.is_empty() {
         return Ok(());
@@ -59,6 +66,7 @@ pub(crate) async fn follow<L: Log>(
         initial_state: None,
         is_joining: vec![false; joined.len()],
         keys: joined.iter().map(|_| None).collect(),
+        left_out: keys::worth_keeping(left_out),
         joined,
         position,
         end: end_date(&tables, settings),
@@ -215,9 +223,13 @@ impl<L: Log> ChangeWriter<'_, L> {
     async fn open_keys(&mut self, indexes: &RowIndexes, table: &FollowedTable<L::Table>) -> Result<()> {
         let id = self.writer.streams()[table.stream].id();
         let has_delivered = self.has_delivered(table)?;
-        let saved = self.joined[table.stream]
-            .as_mut()
-            .and_then(|joined| joined.keys.take());
+        let saved = match &mut self.joined[table.stream] {
+            Some(joined) => joined.keys.take(),
+            None => {
+                let earlier = self.left_out.iter().find(|(stream, _)| stream == id);
+                earlier.map(|(_, keys)| keys.clone())
+            }
+        };
         let is_compared = table.unlogged_changes.is_some() && self.options.snapshot != Snapshot::Never;
         let keys = StreamKeys::open(id, table, saved, has_delivered, is_compared, indexes).await?;
         if let Some(cause) = table.unlogged_changes.filter(|_| keys.is_none() || !is_compared) {

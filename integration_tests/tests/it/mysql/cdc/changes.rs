@@ -110,13 +110,11 @@ fn odd_names_and_other_engines_are_followed(flavour: Flavour) {
         let records: Vec<_> = follower.sync().records().map(Record::columns).collect();
         assert_eq!(records, [json!({"id": 1, "a\"b é": 2}), json!({"id": 3})]);
         db.execute("TRUNCATE `é ``x.y`");
-        follower
-            .sync()
-            .assert_warning(&["é `x.y", "stay in the destination"]);
+        assert_eq!(follower.sync().changes(&db.stream("é `x.y"), "id"), ["deleted 1"]);
     }
 }
 
-fn a_cascading_foreign_key_causes_a_warning(flavour: Flavour) {
+fn check_warns_that_a_cascading_foreign_key_has_its_table_compared(flavour: Flavour) {
     for (rule, is_unlogged) in [
         ("ON DELETE CASCADE", true),
         ("ON UPDATE SET NULL", true),
@@ -126,7 +124,10 @@ fn a_cascading_foreign_key_causes_a_warning(flavour: Flavour) {
             "CREATE TABLE parent (id int PRIMARY KEY);
              CREATE TABLE t (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES parent (id) {rule})"
         );
-        let output = Capture::unsynced(recommended(flavour), &setup).follower.sync();
+        let output = Capture::unsynced(recommended(flavour), &setup)
+            .follower
+            .connector
+            .run_with_config(&["check"]);
         assert_eq!(
             output.logs("WARN").iter().any(|log| log.contains("foreign key")),
             is_unlogged,
@@ -172,7 +173,7 @@ on_both!(
     a_table_without_a_key_has_its_changes_appended,
     only_selected_tables_and_fields_are_sent,
     odd_names_and_other_engines_are_followed,
-    a_cascading_foreign_key_causes_a_warning,
+    check_warns_that_a_cascading_foreign_key_has_its_table_compared,
     end_date_stops_before_the_first_commit_at_it_and_start_date_skips_nothing,
     a_filter_is_refused,
 );

@@ -22,7 +22,7 @@ fn without_a_snapshot_a_first_run_starts_at_the_present(flavour: Flavour) {
         "CREATE TABLE twin LIKE t; INSERT INTO twin VALUES (5, 'e'); RENAME TABLE t TO old, twin TO t",
     );
     output.assert_warning(&["out of date"]);
-    assert_eq!(output.records().count(), 0);
+    assert_eq!(output.changes(&t.stream, "id"), ["deleted 2"]);
 }
 
 fn a_first_run_starts_at_a_gtid_set(flavour: Flavour) {

@@ -53,19 +53,17 @@ fn a_replaced_table_gets_a_new_snapshot(flavour: Flavour) {
     }
 }
 
-fn truncate_and_a_dropped_partition_cause_a_warning(flavour: Flavour) {
+fn truncate_and_a_dropped_partition_send_their_deletions(flavour: Flavour) {
     let mut t = Capture::new(recommended(flavour), PARTITIONED);
     t.assert_after("UPDATE t SET id = 11", &["deleted 1", "created 11"]);
     let from_afar = format!("USE mysql; truncate table `{}` . t; USE {0}", t.db.name());
-    for sql in [
-        "ALTER TABLE t TRUNCATE PARTITION high",
-        "ALTER TABLE t DROP PARTITION high",
-        &from_afar,
-    ] {
-        let output = t.sync_after(sql);
-        output.assert_warning(&[&t.stream, "stay in the destination"]);
-        assert_eq!(output.records().count(), 0);
-    }
+    t.assert_after("ALTER TABLE t TRUNCATE PARTITION high", &["deleted 11"]);
+    t.assert_after(
+        "INSERT INTO t (id) VALUES (2), (12)",
+        &["created 2", "created 12"],
+    );
+    t.assert_after("ALTER TABLE t DROP PARTITION high", &["deleted 12"]);
+    t.assert_after(&from_afar, &["deleted 2"]);
 }
 
 fn with_full_metadata_every_alter_is_safe(flavour: Flavour) {
@@ -219,7 +217,7 @@ fn times_in_mariadbs_old_format_are_refused() {
 on_both!(
     an_online_migration_shifts_no_value_and_brings_a_snapshot,
     a_replaced_table_gets_a_new_snapshot,
-    truncate_and_a_dropped_partition_cause_a_warning,
+    truncate_and_a_dropped_partition_send_their_deletions,
     with_full_metadata_every_alter_is_safe,
     without_metadata_columns_and_labels_may_be_added_at_the_end,
     a_new_type_brings_a_snapshot,

@@ -171,8 +171,8 @@ fn compressed_events_are_read(flavour: Flavour) {
             .iter()
             .any(|event| event[2].as_deref().is_some_and(is_packed))
     );
-    t.sync_after("TRUNCATE TABLE t")
-        .assert_warning(&["stay in the destination"]);
+    t.sync_after("TRUNCATE TABLE t");
+    assert_eq!(t.follower.rows(&t.stream).len(), 0);
 }
 
 on_both!(

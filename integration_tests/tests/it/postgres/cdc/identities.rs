@@ -90,7 +90,7 @@ fn a_deletion_that_was_logged_under_another_identity_is_not_passed_over() {
     capture.set(ON_LOSS, "Re-sync data");
     let output = capture.sync();
     output.assert_warning(&[T, "new snapshot"]);
-    assert_eq!(output.changes(T, "id"), ["created 2", "created 3"]);
+    assert_eq!(output.changes(T, "id"), ["deleted 1", "created 2", "created 3"]);
 }
 
 #[test]

@@ -89,22 +89,22 @@ fn a_partition_that_is_attached_with_rows_causes_a_snapshot() {
 }
 
 #[test]
-fn a_removed_partition_gives_a_warning_and_its_last_changes_arrive() {
+fn a_removed_partition_sends_its_last_changes_and_then_its_deletions() {
     for removal in ["ALTER TABLE t DETACH PARTITION low", "DROP TABLE low"] {
         for mut capture in each_way() {
             capture.db.execute("INSERT INTO t VALUES (2)");
             let output = capture.after(removal);
-            output.assert_warning(&[T, "detached or dropped"]);
-            assert_eq!(output.changes(T, "id"), ["created 2"]);
+            assert_eq!(output.changes(T, "id"), ["created 2", "deleted 1", "deleted 2"]);
             capture.assert_idle();
         }
     }
 }
 
 #[test]
-fn truncating_a_partition_gives_a_warning() {
-    let mut capture = each_way().next().unwrap();
-    capture.after("TRUNCATE low").assert_warning(&[T, "truncated"]);
+fn truncating_a_partition_sends_its_deletions() {
+    for mut capture in each_way() {
+        capture.assert_changes("TRUNCATE low", &["deleted 1"]);
+    }
 }
 
 #[test]

@@ -56,11 +56,13 @@ fn the_times_are_those_of_the_commit() {
 }
 
 #[test]
-fn truncate_gives_a_warning_and_the_slot_moves_on() {
+fn truncate_sends_its_deletions_and_the_slot_moves_on() {
     let mut capture = Capture::new(THREE_ROWS);
     let output = capture.after("TRUNCATE t; INSERT INTO t VALUES (9)");
-    output.assert_warning(&[T, "truncated", "stay in the destination"]);
-    assert_eq!(output.changes(T, "id"), ["created 9"]);
+    assert_eq!(
+        output.changes(T, "id"),
+        ["created 9", "deleted 1", "deleted 2", "deleted 3"]
+    );
     capture.assert_idle();
 }
 

@@ -59,7 +59,7 @@ fn a_slot_that_is_gone_or_made_again_is_not_jumped_over() {
 
     capture.set(ON_LOSS, "Re-sync data");
     let output = capture.assert_changes("", &["created 1", "created 2", "created 3"]);
-    output.assert_warning(&["read again", "stay in the destination"]);
+    output.assert_warning(&["read again"]);
     capture.assert_changes("DELETE FROM t WHERE id = 2", &["deleted 2"]);
 }
 

@@ -31,7 +31,7 @@ fn a_stream_that_was_left_out_of_a_run_fails_until_a_snapshot_is_chosen() {
     let mut capture = Capture::two_tables();
     let before = capture.state.clone().unwrap();
     capture.select(&[U]);
-    capture.after("UPDATE t SET note = 'missed'");
+    capture.after("UPDATE t SET note = 'missed'; DELETE FROM t WHERE id = 1");
     // The platform keeps the states of streams that a run does not mention.
     let own = "/0/global/stream_states";
     *capture.state.as_mut().unwrap().pointer_mut(own).unwrap() = before.pointer(own).unwrap().clone();
