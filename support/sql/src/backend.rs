@@ -203,6 +203,10 @@ pub trait CompareSupport: Queries {
     /// The expression for where a row is stored. It is used only together with [`version`](Self::version).
     const ADDRESS: &'static str = "NULL";
 
+    /// Whether a hash of a row's raw fields can stand in for its version, which saves encoding an unchanged row.
+    /// The fields and the table's definition must then decide the record alone.
+    const HASHES_RAW_ROWS: bool = false;
+
     /// Asks the server about the table as it is now. `key` names the columns of the stream's key.
     fn compare_facts(&self, key: &[String]) -> impl Future<Output = Result<CompareFacts>> + Send;
 
@@ -211,7 +215,7 @@ pub trait CompareSupport: Queries {
 
     /// An expression for a 64-bit integer: a hash of `seed` and of something that changes whenever the row is
     /// written. It is used only if [`CompareFacts::history`] is set.
-    fn version(_seed: u64) -> String {
+    fn version(&self, _seed: u64) -> String {
         "0".to_owned()
     }
 

@@ -199,6 +199,8 @@ impl Pages for OpenTable {
 
 /// MySQL shows no version of a row, and the order of a collation never changes.
 impl CompareSupport for OpenTable {
+    const HASHES_RAW_ROWS: bool = true;
+
     async fn compare_facts(&self, _: &[String]) -> Result<CompareFacts> {
         Ok(CompareFacts {
             now_micros: self.database.now_micros().await?,

@@ -50,13 +50,16 @@ impl CompareSupport for OpenTable {
         self.encoder.encode_value(index, raw, out)
     }
 
-    fn version(seed: u64) -> String {
+    fn version(&self, seed: u64) -> String {
         // An `xid` has no cast to a number. The difference of two ages gives its value without going by text.
         let xmin = "(((SELECT age('3'::xid)::int8) - age(xmin)) & 4294967295)";
-        format!(
-            "hashtidextended(ctid, {xmin} # (tableoid::int8 << 32) # {})",
-            seed >> 1
-        )
+        // The seed already identifies a table that has no parts.
+        let part = if self.table.has_children {
+            " # (tableoid::int8 << 32)"
+        } else {
+            ""
+        };
+        format!("hashtidextended(ctid, {xmin}{part} # {})", seed >> 1)
     }
 
     fn at_addresses(addresses: &[Vec<u8>]) -> String {

@@ -9,6 +9,9 @@ use tempfile::TempDir;
 
 use crate::job::{Job, file_argument};
 
+/// Files are moved and not removed, because ext4 is slow to create files just after it has deleted many.
+const SET_ASIDE: &str = r#"[ ! -e "$0" ] || mv "$0" "$(mktemp -d "$0.XXXXXX")""#;
+
 /// Reads that keep their row index in files. Each run starts from the same files, since a run that finds the
 /// notes of an earlier one has more to do.
 pub(crate) struct IndexedRead<'a> {
@@ -32,7 +35,7 @@ impl<'a> IndexedRead<'a> {
 
     /// A read with no state and no files.
     pub(crate) fn first(&self) -> Job {
-        self.job.clone().after(&self.shell(r#"rm -rf "$0"; sync"#))
+        self.job.clone().after(&self.shell(SET_ASIDE))
     }
 
     /// Syncs until the files of the first read are tidied up, and returns the sync that continues from there.
@@ -48,7 +51,7 @@ impl<'a> IndexedRead<'a> {
         // An index with no keys has no folder yet.
         fs::create_dir_all(Path::new(&self.folder)).expect("create a folder");
         self.shell(r#"cp -al "$0" "$0.kept""#).time();
-        sync.after(&self.shell(r#"rm -rf "$0"; cp -al "$0.kept" "$0"; sync"#))
+        sync.after(&self.shell(&format!(r#"{SET_ASIDE}; cp -al "$0.kept" "$0"; sync"#)))
     }
 
     /// A script that finds the index's folder in `$0`.

@@ -93,7 +93,7 @@ fn a_missing_or_damaged_file_is_an_error_that_deletes_nothing() {
     db.create_t(3);
     let mut follower = db.synced(db.with_files(db.connector()));
     db.execute("DELETE FROM t WHERE id = 1");
-    for kind in ["-rows-", "-manifest-"] {
+    for kind in ["-note-", "-manifest-"] {
         let mut files = db.index_files().into_iter();
         let path = files.rfind(|path| path.to_string_lossy().contains(kind)).unwrap();
         let bytes = fs::read(&path).unwrap();

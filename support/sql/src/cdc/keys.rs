@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Error, Record, Result, StreamId};
 use tidemark_table::row_index::{
-    BadFile, Entry, Key, KeyColumns, Opening, RowHash, RowHasher, RowIndex, SavedIndex, Size,
+    BadFile, Block, Entry, Key, KeyColumns, Opening, RowHash, RowHasher, RowIndex, SavedIndex, Size,
 };
 use tokio::sync::Mutex;
 
@@ -196,7 +196,7 @@ impl StreamKeys {
         let Some(index) = self.index.as_mut().filter(|_| !pending.is_empty()) else {
             return Ok(());
         };
-        index.note(pending).await?;
+        index.note(&Block::new(pending)).await?;
         index.confirm_open_notes();
         self.make_room().await
     }

@@ -37,6 +37,11 @@ impl Block {
         }
     }
 
+    /// How many keys there are.
+    pub fn keys(&self) -> usize {
+        self.entries.len()
+    }
+
     /// The lowest and the highest key, unless the block is empty.
     pub fn bounds(&self) -> Option<(Key, Key)> {
         Some((

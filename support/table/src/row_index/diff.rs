@@ -121,8 +121,8 @@ pub struct RangeDiff {
     delivered: Arc<Delivered>,
     /// By position in the block, the hashes that [`check_sums`](Self::check_sums) has proved.
     proved: Vec<RowHash>,
-    /// Rows mostly come in key order, so the next key is first looked for here.
-    next_position: usize,
+    /// Rows mostly come in key order, so a key is first looked for after the last one.
+    last_position: usize,
     entries: Vec<Entry>,
     rows: u64,
     version_sum: u64,
@@ -134,7 +134,7 @@ impl RangeDiff {
         Self {
             delivered,
             proved: Vec::new(),
-            next_position: 0,
+            last_position: 0,
             entries: Vec::new(),
             rows: 0,
             version_sum: 0,
@@ -231,12 +231,15 @@ impl RangeDiff {
     #[inline]
     fn position(&mut self, key: &Key) -> Option<usize> {
         let entries = &self.delivered.block.entries;
-        let position = match entries.get(self.next_position) {
-            Some(entry) if entry.key == *key => self.next_position,
-            _ => entries.binary_search_by(|entry| entry.key.cmp(key)).ok()?,
+        let is_at = |position: &usize| entries.get(*position).is_some_and(|entry| entry.key == *key);
+        self.last_position = match [self.last_position + 1, self.last_position]
+            .into_iter()
+            .find(is_at)
+        {
+            Some(position) => position,
+            None => entries.binary_search_by(|entry| entry.key.cmp(key)).ok()?,
         };
-        self.next_position = position + 1;
-        Some(position)
+        Some(self.last_position)
     }
 
     /// What the destination holds for a key.

@@ -344,13 +344,15 @@ impl RowIndex {
 
     /// Notes records that are about to be sent. In files, a later run finds the note by itself. In the state,
     /// it needs a checkpoint.
-    pub async fn note(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let note = self.store.put_as(Kind::Note, &Block::new(entries), None).await?;
+    ///
+    /// Returns the note. If the records are all the rows of a range, it can also be that range's block.
+    pub async fn note(&mut self, records: &Block) -> Result<Option<Stored>> {
+        let note = self.store.put_as(Kind::Note, records, None).await?;
         if note.is_some() {
             self.manifest = None;
         }
-        self.open_notes.extend(note);
-        Ok(())
+        self.open_notes.extend(note.clone());
+        Ok(note)
     }
 
     /// Whether records were noted that the index does not cover yet.

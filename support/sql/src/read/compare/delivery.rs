@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use tidemark_protocol::{Batch, CheckpointTimer, Result};
-use tidemark_table::row_index::{Entry, Key, Range, RowHash, RowIndex, SavedIndex};
+use tidemark_table::row_index::{Block, Entry, Key, Range, RowHash, RowIndex, SavedIndex};
 
 use super::order::Bound;
 use super::reader::Piece;
@@ -20,6 +20,9 @@ const MAX_HELD_BYTES: usize = 4 << 20;
 
 /// A checkpoint is due once the records since the last take this many times its size.
 const RECORD_BYTES_PER_SAVED_BYTE: usize = 8;
+
+/// Creating and syncing a file takes about as long as sending this many bytes.
+const BYTES_PER_FILE: usize = 2 << 20;
 
 /// The time between checkpoints grows by the usual interval for each so many bytes that they take.
 const SAVED_BYTES_PER_INTERVAL: usize = 256 << 10;
@@ -102,9 +105,12 @@ impl<'a, B: Backend, D: Destination> Delivery<'a, B, D> {
         }
         self.held_keys.append(&mut piece.sent);
         self.hold(piece.records);
-        let Some(end) = piece.end else {
+        let Some(mut end) = piece.end else {
             return self.flush().await;
         };
+        if let Some(block) = &end.unsaved_block {
+            end.range.block = self.index.note(block).await?;
+        }
         self.steps.push(Step::Replace {
             of: end.task.range.last.clone(),
             part: end.range,
@@ -148,13 +154,13 @@ impl<'a, B: Backend, D: Destination> Delivery<'a, B, D> {
 
     /// Sends all that is held.
     pub(super) async fn flush(&mut self) -> Result<()> {
-        let has_records = !self.held_keys.is_empty();
-        if has_records {
-            self.index.note(std::mem::take(&mut self.held_keys)).await?;
-            // The checkpoint comes before the records, so that a note in the state is saved before them too.
-            if self.is_checkpoint_due() || self.is_checkpoint_late() {
-                self.checkpoint().await?;
-            }
+        let has_records = self.held_bytes > 0;
+        self.index
+            .note(&Block::new(std::mem::take(&mut self.held_keys)))
+            .await?;
+        // The checkpoint comes before the records, so that a note in the state is saved before them too.
+        if has_records && (self.is_checkpoint_due() || self.is_checkpoint_late()) {
+            self.checkpoint().await?;
         }
         self.held_bytes = 0;
         for step in std::mem::take(&mut self.steps) {
@@ -215,9 +221,12 @@ impl<'a, B: Backend, D: Destination> Delivery<'a, B, D> {
     }
 
     fn is_checkpoint_due(&self) -> bool {
-        self.bytes_since_checkpoint.is_none_or(|bytes| {
-            bytes + self.held_bytes >= RECORD_BYTES_PER_SAVED_BYTE * self.index.saved_bytes()
-        })
+        let mut cost = self.index.saved_bytes();
+        if self.index.store().has_files() {
+            cost += BYTES_PER_FILE;
+        }
+        self.bytes_since_checkpoint
+            .is_none_or(|bytes| bytes + self.held_bytes >= RECORD_BYTES_PER_SAVED_BYTE * cost)
     }
 
     fn is_checkpoint_late(&self) -> bool {

@@ -28,6 +28,9 @@ pub(super) struct PartEnd {
     pub(super) task: Arc<Task>,
     /// What the index holds for the part once its records were sent.
     pub(super) range: Range,
+    /// Set if the last piece has a record for every row of the part. `range` then lacks its block, because one
+    /// file can be both that block and the note of the records.
+    pub(super) unsaved_block: Option<Block>,
     /// Whether this part ends the task's range.
     pub(super) is_last: bool,
 }
@@ -80,15 +83,22 @@ async fn read_part<B: Backend>(
     }
     let (table_rows, version_sum) = (diff.rows(), diff.version_sum());
     let block = diff.into_block().ok_or_else(|| table.repeated_key_error())?;
-    let range = Range {
-        last: part.last,
+    let mut range = Range {
         table_rows,
         version_sum,
-        block: plan.store.put(&block, task.range.block.as_ref()).await?,
+        ..Range::unread(part.last)
     };
+    let mut unsaved_block = None;
+    if piece.sent.len() == block.keys() {
+        piece.sent = Vec::new();
+        unsaved_block = Some(block);
+    } else {
+        range.block = plan.store.put(&block, task.range.block.as_ref()).await?;
+    }
     piece.end = Some(PartEnd {
         task: Arc::clone(&task),
         range,
+        unsaved_block,
         is_last: part.is_last,
     });
     Ok(piece)
@@ -193,7 +203,7 @@ impl<B: Backend> RowSink for Changes<'_, B> {
     #[inline]
     fn add(&mut self, row: &impl RawRow) -> Result<bool> {
         let table = &*self.plan.table;
-        let found = table.found(&table.rows, row, &mut self.buffer)?;
+        let mut found = table.found(&table.rows, row, &mut self.buffer)?;
         if self
             .wanted
             .as_mut()
@@ -201,10 +211,13 @@ impl<B: Backend> RowSink for Changes<'_, B> {
         {
             return Ok(false);
         }
-        if found.is_held_back {
-            self.diff.add_unread(found);
-            return Ok(false);
+        // Only files have room for versions.
+        if B::HASHES_RAW_ROWS && self.plan.store.has_files() {
+            found.version = table.raw_version(row)?;
         }
+        let Some(found) = self.diff.add_unread(found) else {
+            return Ok(false);
+        };
         let Piece { records, sent, .. } = &mut self.piece;
         records.push_if(|record| {
             let start = record.data.len();

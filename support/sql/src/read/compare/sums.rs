@@ -16,6 +16,10 @@ use crate::read::Selection;
 const MAX_ROWS: u64 = 100_000;
 const MAX_RANGES: usize = 100;
 
+/// One range in this many is summed first, to see whether summing the others is worthwhile.
+const RANGES_PER_SAMPLE: usize = 16;
+const MIN_SAMPLE: usize = 4;
+
 /// Counts the rows of each task that has a saved sum, and drops the tasks whose sum is unchanged.
 pub(super) async fn drop_unchanged<B: Backend>(
     table: &ComparedTable<B>,
@@ -24,10 +28,42 @@ pub(super) async fn drop_unchanged<B: Backend>(
     let Some(version) = &table.version else {
         return Ok(());
     };
+    let mut sample = Vec::new();
+    let mut others = Vec::new();
+    for (index, task) in tasks
+        .iter_mut()
+        .filter(|task| task.range.version_sum != 0)
+        .enumerate()
+    {
+        if index % RANGES_PER_SAMPLE == 0 {
+            sample.push(task);
+        } else {
+            others.push(task);
+        }
+    }
+    let sampled = sample.len();
+    sum_all(table, version, &mut sample).await?;
+    // Reading a range costs about twice as much as summing it. So if most have changed, the sums save nothing.
+    let changed = sample.iter().filter(|task| !is_unchanged(task)).count();
+    if sampled < MIN_SAMPLE || changed * 4 < sampled * 3 {
+        sum_all(table, version, &mut others).await?;
+    }
+    tasks.retain(|task| !is_unchanged(task));
+    Ok(())
+}
+
+fn is_unchanged(task: &Task) -> bool {
+    !task.must_read
+        && task
+            .found
+            .is_some_and(|found| found.sum == task.range.version_sum)
+}
+
+async fn sum_all<B: Backend>(table: &ComparedTable<B>, version: &str, tasks: &mut [&mut Task]) -> Result<()> {
     let max_rows = table.relation.after_failures(MAX_ROWS);
     let mut batches: Vec<Vec<&mut Task>> = Vec::new();
     let mut rows = 0;
-    for task in tasks.iter_mut().filter(|task| task.range.version_sum != 0) {
+    for task in tasks {
         rows += task.range.table_rows;
         match batches.last_mut() {
             Some(batch) if rows <= max_rows && batch.len() < MAX_RANGES => batch.push(task),
@@ -44,9 +80,7 @@ pub(super) async fn drop_unchanged<B: Backend>(
     stream::iter(queries)
         .buffer_unordered(table.relation.backend.connections())
         .try_collect::<()>()
-        .await?;
-    tasks.retain(|task| task.must_read || task.found.is_none_or(|found| found.sum != task.range.version_sum));
-    Ok(())
+        .await
 }
 
 /// What the server found in one range.

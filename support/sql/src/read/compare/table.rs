@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
 use tidemark_protocol::cursor::Cursor;
 use tidemark_protocol::{ConfiguredStream, Error, Malformed, Result};
 use tidemark_table::CursorKind;
 use tidemark_table::row_index::{FoundRow, KeyColumns, RowHasher};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::order::KeyOrder;
 use super::records::DeletionEncoder;
@@ -47,6 +48,8 @@ pub(crate) struct ComparedTable<B> {
     key_columns: Vec<usize>,
     /// A hash of the table's definition when it was opened.
     definition: u64,
+    /// The part of every row's version that does not come from the row.
+    seed: u64,
 }
 
 /// What a query selects, and which field is which.
@@ -100,16 +103,21 @@ impl<B: Backend> ComparedTable<B> {
         let definition = definition(backend, &key).await?;
         // A row can change with no write when its table's definition does, so that is part of its version.
         // So is being inside the dates: a row that enters them may have changes that were held back.
-        let version = facts.history.as_ref().map(|history| {
-            let seed = xxh3_64(format!("{history} {definition} {}", progress.version_epoch).as_bytes());
-            match &in_window {
-                Some(condition) => format!(
-                    "CASE WHEN {condition} THEN {} ELSE {} END",
-                    B::version(seed),
-                    B::version(!seed)
-                ),
-                None => B::version(seed),
-            }
+        // Another release, or another setting, may encode the same row in another way.
+        let types: Vec<_> = table
+            .columns_at(backend.selected())
+            .map(|column| &column.column_type.field)
+            .collect();
+        let release = env!("CARGO_PKG_VERSION");
+        let inputs = json!([facts.history, definition, progress.version_epoch, release, types]);
+        let seed = xxh3_64(inputs.to_string().as_bytes());
+        let version = facts.history.is_some().then(|| match &in_window {
+            Some(condition) => format!(
+                "CASE WHEN {condition} THEN {} ELSE {} END",
+                backend.version(seed),
+                backend.version(!seed)
+            ),
+            None => backend.version(seed),
         });
         let flag = in_window
             .as_ref()
@@ -139,6 +147,7 @@ impl<B: Backend> ComparedTable<B> {
             version,
             key_columns,
             definition,
+            seed,
             key,
             relation,
         })
@@ -201,6 +210,18 @@ impl<B: Backend> ComparedTable<B> {
             found.is_held_back = row.field(field)?.is_none();
         }
         Ok(found)
+    }
+
+    /// A version for a whole row that the server keeps none for.
+    #[inline]
+    pub(super) fn raw_version(&self, row: &impl RawRow) -> Result<u64> {
+        let mut version = self.seed;
+        for index in 0..self.relation.backend.selected().len() {
+            // Each field is hashed alone, since a seed makes the hash of a long value slow.
+            let field = row.field(index)?.map_or(0, xxh3_64);
+            version = xxh3_64_with_seed(&field.to_le_bytes(), version);
+        }
+        Ok(version)
     }
 
     pub(super) fn repeated_key_error(&self) -> Error {

@@ -349,7 +349,7 @@ impl CompareSupport for Database {
         })
     }
 
-    fn version(seed: u64) -> String {
+    fn version(&self, seed: u64) -> String {
         format!("(xmin + {})", seed >> 32)
     }
 
