@@ -8,9 +8,12 @@ pub fn fold_word(word: &str) -> String {
 
 /// The known word that a mistyped one is most like.
 pub fn closest_match<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    known.max_by(|left, right| {
-        strsim::jaro_winkler(typed, left).total_cmp(&strsim::jaro_winkler(typed, right))
-    })
+    // Case counts only between words that are otherwise equally alike.
+    let likeness = |word: &str| {
+        let without_case = strsim::jaro_winkler(&typed.to_lowercase(), &word.to_lowercase());
+        without_case + strsim::jaro_winkler(typed, word) / 1e6
+    };
+    known.max_by(|left, right| likeness(left).total_cmp(&likeness(right)))
 }
 
 /// The known key that this one differs from by no more than a typo.

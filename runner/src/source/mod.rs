@@ -79,15 +79,23 @@ impl Source {
         if !self.has_row_index_url()
             && let Some(url) = url
         {
-            self.config[ROW_INDEX_URL] = url.into();
+            self.set(ROW_INDEX_URL, &url);
             if !self.has_setting(ROW_INDEX_NAME) {
-                self.config[ROW_INDEX_NAME] = recipe.into();
+                self.set(ROW_INDEX_NAME, recipe);
             }
         }
     }
 
     pub(crate) fn has_row_index_url(&self) -> bool {
         self.has_setting(ROW_INDEX_URL)
+    }
+
+    /// Sets a key, in place of any other spelling of it.
+    fn set(&mut self, key: &str, value: &str) {
+        if let Some(settings) = self.config.as_object_mut() {
+            settings.retain(|name, _| fold_word(name) != fold_word(key));
+        }
+        self.config[key] = value.into();
     }
 
     /// Whether the config sets a key, in any spelling that Tidemark's sources accept.

@@ -56,7 +56,7 @@ pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selecti
     }
     if windowed.streams.is_empty() {
         return Err(Error::config(
-            "No stream can take the dates. Give one a date `cursor`, or a `window_column` in the source's config.",
+            "No stream can take the dates. Give one a date `cursor`, or give a full refresh a `window_column` in the source's config.",
         ));
     }
     Ok(windowed)

@@ -37,10 +37,16 @@ impl Folder {
     /// Takes a path, a `file://` URL or an `s3://` URL. It makes no request and creates nothing.
     pub fn open(location: &str) -> Result<Self> {
         let location = location.trim();
-        let Some((scheme, _)) = location.split_once("://") else {
-            return Self::local(location.into());
-        };
         // No message quotes the location, since it may hold credentials.
+        if !location.contains("://") {
+            if is_mistyped_address(location) || location.starts_with('$') {
+                return Err(Error::config(
+                    "it looks like an address or a variable, but is no URL. Write it as s3://bucket/prefix, or start \
+                     a folder with / or ./",
+                ));
+            }
+            return Self::local(location.into());
+        }
         let url = Url::parse(location)
             .map_err(|cause| Error::config(format!("it is not a valid URL ({cause}). Fix it.")))?;
         match url.scheme() {
@@ -57,9 +63,9 @@ impl Folder {
                     },
                 })
             }
-            _ => Err(Error::config(format!(
-                "it starts with {scheme}://, which is not supported. Give a folder, or s3://bucket/prefix."
-            ))),
+            _ => Err(Error::config(
+                "its scheme is not supported. Give a folder, or s3://bucket/prefix.",
+            )),
         }
     }
 
@@ -162,6 +168,12 @@ impl Folder {
     fn s3_error(&self, error: object_store::Error) -> Error {
         s3::classify(error).context(&self.label)
     }
+}
+
+/// Whether text with no `://` was still meant as an address, such as `host=db`, `s3:/bucket` or `s3//bucket`.
+pub fn is_mistyped_address(location: &str) -> bool {
+    let first_part = location.split('/').next().unwrap_or_default();
+    first_part.contains([':', '=']) || location.starts_with("s3//")
 }
 
 /// Refuses a name such as `../x`, which would lead out of the folder.

@@ -39,6 +39,7 @@ impl RowIndexes {
         let mut indexes = Self::default();
         if let Some(config) = config
             && let Some(url) = &config.row_index_url
+            && !url.expose().trim().is_empty()
         {
             indexes.files = Some(IndexFiles {
                 root: Folder::open(url.expose()).map_err(|error| error.context(KEY))?,

@@ -10,6 +10,7 @@ use tidemark_sql::backend::{CompareFacts, CompareSupport};
 use super::OpenTable;
 use super::by_xmin::TIMELINE;
 use crate::quote;
+use crate::table::TableKind;
 
 /// Types whose text changes with no write to the row: by a rename, or with the server's locale.
 const UNSTABLE_TYPES: [&str; 13] = [
@@ -33,15 +34,16 @@ impl CompareSupport for OpenTable {
 
     async fn compare_facts(&self, key: &[String]) -> Result<CompareFacts> {
         let sql = format!(
-            "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8, {}",
-            self.collation_versions(key)
+            "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8, {}, {}",
+            self.collation_versions(key),
+            self.row_security_under_view()
         );
         let (row, history) = tokio::try_join!(self.database.query_one(&sql), self.history())?;
         Ok(CompareFacts {
             now_micros: row.parse(0)?,
             collation: row.text(1).to_owned(),
             history,
-            has_row_security: self.table.has_row_security,
+            has_row_security: self.table.has_row_security || row.flag(2),
         })
     }
 
@@ -75,6 +77,30 @@ impl CompareSupport for OpenTable {
 }
 
 impl OpenTable {
+    /// An expression for whether row security limits a table that a view reads. A view reads with the rights of
+    /// its owner, unless it is marked `security_invoker`.
+    fn row_security_under_view(&self) -> String {
+        if self.table.kind != TableKind::Derived || self.database.facts.platform.fork.is_some() {
+            return "false".to_owned();
+        }
+        format!(
+            "EXISTS (
+               WITH RECURSIVE used(relation, owner) AS (
+                 SELECT {}::oid, NULL::oid
+                 UNION
+                 SELECT refobjid, CASE WHEN NOT EXISTS (SELECT FROM pg_options_to_table(v.reloptions)
+                     WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::bool END) THEN v.relowner END
+                 FROM used JOIN pg_class v ON v.oid = relation AND v.relkind = 'v'
+                 JOIN pg_rewrite r ON ev_class = v.oid AND ev_type = '1'
+                 JOIN pg_depend ON classid = r.tableoid AND objid = r.oid AND refclassid = v.tableoid AND refobjid <> v.oid)
+               SELECT FROM used JOIN pg_class c ON c.oid = relation LEFT JOIN pg_roles o ON o.oid = owner
+               WHERE relrowsecurity AND CASE WHEN owner IS NULL THEN row_security_active(c.oid)
+                 ELSE NOT rolsuper AND NOT rolbypassrls
+                      AND (relforcerowsecurity OR NOT pg_has_role(owner, relowner, 'USAGE')) END)",
+            self.table.oid
+        )
+    }
+
     /// An expression that changes when a new C library or ICU may sort the key's text in another order.
     fn collation_versions(&self, key: &[String]) -> String {
         let columns = key.iter().filter_map(|name| self.table.column(name));

@@ -15,6 +15,7 @@ on_all!(
     a_row_that_leaves_the_filter_is_deleted,
     a_row_outside_the_dates_is_held_back_and_never_deleted,
     a_dropped_partition_sends_its_deletions,
+    a_key_in_a_new_spelling_is_deleted_before_its_row_arrives,
 );
 
 fn inserts_updates_and_deletes_arrive_once(db: Db) {
@@ -242,4 +243,44 @@ fn a_dropped_partition_sends_its_deletions(db: Db) {
     for mut follower in [in_state, in_files, by_log] {
         db.assert_sends(&mut follower, &["deleted 1", "deleted 2"]);
     }
+}
+
+fn a_key_in_a_new_spelling_is_deleted_before_its_row_arrives(db: Db) {
+    let key_type = db.pick("numeric", "varchar(10) CHARACTER SET latin1");
+    let [first, second, third, highest] =
+        ["1.0 / bob", "1.00 / Bob", "1.000 / BOB", "1e9 / z"].map(|spellings| {
+            let (number, text) = spellings.split_once(" / ").unwrap();
+            format!("'{}'", db.pick(number, text))
+        });
+    db.execute(&format!(
+        "CREATE TABLE t (id {key_type} PRIMARY KEY); INSERT INTO t VALUES ({first}), ({highest})"
+    ));
+    let mut by_log = db.synced(db.cdc_connector());
+    let mut compared = db.synced(db.with_files(db.connector()));
+    let kinds_of_change = |follower: &mut Follower| {
+        let mut changes = follower.sync().changes(&db.stream("t"), "id");
+        changes.retain(|change| change.contains(" 1.0") || change.to_lowercase().contains("bob"));
+        changes
+            .iter()
+            .map(|change| change[..7].to_owned())
+            .collect::<Vec<_>>()
+    };
+
+    // So many new rows split the key's range.
+    let others = db.pick("n + 1", "concat('k', n)");
+    db.execute(&format!(
+        "TRUNCATE t; INSERT INTO t VALUES ({second}), ({highest}); INSERT INTO t SELECT {others} FROM {}",
+        db.series(9_000)
+    ));
+    assert_eq!(kinds_of_change(&mut compared), ["deleted", "created"]);
+    assert_eq!(kinds_of_change(&mut by_log), ["created", "deleted", "created"]);
+
+    db.execute(&format!("UPDATE t SET id = {third} WHERE id = {second}"));
+    compared.state = None;
+    let changes = kinds_of_change(&mut compared);
+    assert!(
+        changes.len() >= 2 && changes.last().unwrap() == "created",
+        "{changes:?}"
+    );
+    compared.assert_matches_table(&db.stream("t"));
 }

@@ -156,11 +156,14 @@ fn a_location_that_cannot_be_used_fails_the_check() {
     for (url, words) in [
         (file.path().to_str().unwrap(), "Make it a folder"),
         ("gs://bucket/prefix", "s3://bucket/prefix"),
+        ("s3:/key:hunter2@bucket/prefix", "no URL"),
+        ("key:hunter2@host/x://y", "s3://bucket/prefix"),
+        ("$HOME/index", "no URL"),
         ("s3://", "s3://bucket/prefix"),
     ] {
         let error = db.connector().with("row_index_url", url).check().unwrap_err();
         assert!(
-            error.contains("`row_index_url`") && error.contains(words),
+            error.contains("`row_index_url`") && error.contains(words) && !error.contains("hunter2"),
             "{error}"
         );
     }

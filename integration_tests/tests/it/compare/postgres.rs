@@ -76,6 +76,34 @@ fn row_security_that_begins_to_hide_rows_deletes_nothing() {
 }
 
 #[test]
+fn row_security_under_a_view_deletes_nothing() {
+    let db = Db::postgres();
+    let Server::Postgres(database) = &db.server else {
+        unreachable!()
+    };
+    let owner = database.role();
+    db.execute(&format!(
+        "CREATE TABLE base AS SELECT 1 AS id; GRANT SELECT ON base TO {owner};
+         CREATE VIEW inner_view AS TABLE base; CREATE VIEW t AS TABLE inner_view"
+    ));
+    let keyed = serde_json::json!([{"name": "t", "primary_key": ["id"]}]);
+    let mut follower = db.synced(db.connector().with("streams", keyed));
+    db.execute("ALTER TABLE base ENABLE ROW LEVEL SECURITY");
+    db.assert_sends(&mut follower, &[]);
+
+    let mut harms = vec![format!("ALTER VIEW inner_view OWNER TO {owner}")];
+    if database.server().major_version() >= 15 {
+        harms.push("ALTER VIEW inner_view OWNER TO CURRENT_USER, SET (security_invoker)".to_owned());
+    }
+    for sql in harms {
+        db.execute(&sql);
+        let failed = follower.read();
+        failed.assert_error("config_error", &["row-level security"]);
+        assert_eq!(failed.records().count(), 0);
+    }
+}
+
+#[test]
 fn another_collation_of_the_key_sends_only_the_changes() {
     let db = Db::postgres();
     db.execute(

@@ -141,6 +141,8 @@ fn streams_that_have_state_go_on_as_they_were_until_they_are_switched() {
         project.run(&["--start-date", "2024-01-02"]).success();
         assert_eq!(project.ids("public.t"), [1, 2, 2]);
 
+        project.set("streams", json!([{"name": "t", "cursor": "_ab_cdc_cursor"}]));
+        project.run(&[]).exits(2, "state delete RECIPE --stream public.t");
         project
             .tidemark(&["state", "delete", RECIPE, "--stream", "t"])
             .success();

@@ -12,7 +12,7 @@ const CHOICES: &str = "\
 # A stream can be read in these ways:
 #   With no mode, a table with a key is compared. That sees every insert, update and delete, and scans the table in each run.
 #   `cursor: COLUMN` sees the rows in which that column has risen, and no delete. With an index, it reads only those rows.
-#   `mode: full_refresh` sees everything, and sends every row in each run. With a `primary_key` instead, a view is compared.
+#   `mode: full_refresh` sees everything, and sends every row in each run. To compare a view, replace that by `primary_key`.
 #   CDC, as the source's `replication_method`, sees every change and reads only the log. It needs replication rights.
 ";
 

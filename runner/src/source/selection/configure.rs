@@ -29,6 +29,19 @@ pub(super) fn can_continue(
     let Some(history) = history.filter(|history| history.mode == Some(SyncMode::Incremental)) else {
         return Ok(());
     };
+    if let Some(cursor) = history
+        .cursor
+        .as_ref()
+        .filter(|cursor| *cursor != change_fields::CURSOR)
+        && stream.offers_compare()
+        && entry.cursor.as_deref() == Some(change_fields::CURSOR)
+    {
+        let id = stream.id();
+        return Err(Error::config(format!(
+            "Stream {id} was read by its cursor `{cursor}`, so its copy may hold rows that were deleted. To compare it, \
+             empty its copy and run `tidemark state delete RECIPE --stream {id}`."
+        )));
+    }
     if entry.cursor.is_some() || requested_mode(entry) == Some(SyncMode::FullRefresh) {
         return Ok(());
     }
@@ -72,7 +85,7 @@ pub(super) fn configure(
     let error_at = |message: String| error_at_field(None, message);
     let field_path = |name: &String| match stream.json_schema["properties"].as_object() {
         Some(fields) if !fields.contains_key(name) => {
-            let known = closest_match(name, fields.keys().map(String::as_str)).unwrap_or_default();
+            let known = closest_match(name.trim(), fields.keys().map(String::as_str)).unwrap_or_default();
             Err(error_at_field(
                 Some(name),
                 format!("{id} has no field `{name}`. Did you mean `{known}`?"),

@@ -18,6 +18,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 
+use tidemark_files::is_mistyped_address;
 use tidemark_protocol::{Error, Result};
 use url::Url;
 
@@ -53,14 +54,6 @@ fn unique_token() -> String {
     // The standard library seeds these from the operating system.
     let random = RandomState::new();
     format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
-}
-
-/// Whether text with no `://` was still meant as an address, such as `host=db` or `postgres:/db`.
-fn is_mistyped_address(location: &str) -> bool {
-    location
-        .split('/')
-        .next()
-        .is_some_and(|first| first.contains([':', '=']))
 }
 
 /// Opens a folder or a URL. A relative path starts at `base`.

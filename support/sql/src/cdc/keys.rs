@@ -49,6 +49,10 @@ impl SavedKeys {
         self.index.as_ref().map(SavedIndex::size).unwrap_or_default()
     }
 
+    pub(super) fn has_unscanned_removal(&self) -> bool {
+        self.unscanned_removal.is_some()
+    }
+
     /// Call this once the index has the table's keys, and the deletions were sent.
     pub(super) fn mark_scanned(&mut self) {
         self.is_incomplete = false;

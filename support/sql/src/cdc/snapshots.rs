@@ -135,7 +135,9 @@ impl<L: Log> ChangeWriter<'_, L> {
         } else {
             self.delete_missing_keys(source, job, &mut keys, &trailers).await
         };
-        if outcome.is_ok() && job.needs_snapshot && !is_compared {
+        let state = self.writer.streams()[stream].state()?;
+        let needs_snapshot = !matches!(state, Some(StreamState::Captured {}));
+        if outcome.is_ok() && needs_snapshot && !is_compared {
             let shared = SharedKeys::new(keys);
             outcome = self
                 .take_snapshot(source, stream, change_fields, Some(shared.clone()))
@@ -189,7 +191,12 @@ impl<L: Log> ChangeWriter<'_, L> {
             saved: &keys.saved,
         };
         match compare::delete_missing_keys(&table, index, &mut progress, &mut destination).await {
-            Ok(()) => keys.saved.mark_scanned(),
+            Ok(has_respelled_key) => {
+                keys.saved.mark_scanned();
+                if has_respelled_key {
+                    self.reread(job.table, "a removed row's key has come back in another spelling")?;
+                }
+            }
             Err(error) if error.find_cause::<TooManyKeys>().is_some() => keys.give_up(),
             Err(error) => return Err(error),
         }
@@ -219,6 +226,10 @@ impl<L: Log> ChangeWriter<'_, L> {
             let table = self
                 .open_table(source, stream, &keys.key, &progress, trailers)
                 .await?;
+            if table.can_respell_keys && keys.saved.has_unscanned_removal() {
+                // The log may have delivered a row whose key is another spelling of one that is about to be deleted.
+                index.forget_rows().await?;
+            }
             let mut destination = LogDestination {
                 changes: self,
                 stream,

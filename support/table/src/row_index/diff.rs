@@ -46,6 +46,27 @@ impl Overlay {
         keys
     }
 
+    /// The noted keys, in no order.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.claims.keys()
+    }
+
+    /// Takes the [`deletions`](Self::deletions) before any range is read, once every key of the table was
+    /// [settled](Self::settle). The caller must send them at once.
+    pub fn delete_early(&mut self) -> Vec<Key> {
+        let keys = self.deletions();
+        for key in &keys {
+            if let Some((claim, _)) = self.claims.get_mut(key) {
+                claim.entry.hash = RowHash::ABSENT;
+                claim.is_certain = true;
+            }
+        }
+        for (_, is_settled) in self.claims.values_mut() {
+            *is_settled.get_mut() = false;
+        }
+        keys
+    }
+
     /// What the destination holds for a key, given what the key's range says.
     #[inline]
     fn held(&self, key: &Key, in_range: RowHash) -> RowHash {
@@ -55,8 +76,9 @@ impl Overlay {
         }
     }
 
+    /// Records that a key needs no deletion from here: the table has it, or its range deletes it.
     #[inline]
-    fn settle(&self, key: &Key) {
+    pub fn settle(&self, key: &Key) {
         if let Some((_, is_settled)) = self.claims.get(key) {
             is_settled.store(true, Ordering::Relaxed);
         }
@@ -68,6 +90,8 @@ pub struct Delivered {
     block: Block,
     is_seen: Vec<AtomicBool>,
     overlay: Arc<Overlay>,
+    /// The keys that were taken by [`delete_early`](Self::delete_early), in order.
+    deleted_early: Vec<Key>,
 }
 
 impl Delivered {
@@ -77,7 +101,36 @@ impl Delivered {
             is_seen: block.entries.iter().map(|_| AtomicBool::new(false)).collect(),
             block,
             overlay,
+            deleted_early: Vec::new(),
         }
+    }
+
+    /// Records that the range has a key, for [`delete_early`](Self::delete_early).
+    pub fn mark_present(&self, key: &Key) {
+        if let Ok(position) = self.block.entries.binary_search_by(|entry| entry.key.cmp(key)) {
+            self.is_seen[position].store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Takes the [`deletions`](Self::deletions) before any row is compared, once every key of the range was
+    /// marked as present.
+    pub fn delete_early(&mut self) {
+        self.deleted_early = self.deletions();
+        self.is_seen.fill_with(AtomicBool::default);
+    }
+
+    /// The deletions that must be sent before the range's other records.
+    pub fn deleted_early(&self) -> &[Key] {
+        &self.deleted_early
+    }
+
+    /// What the destination holds for a key, given what the block says.
+    #[inline]
+    fn held(&self, key: &Key, in_block: RowHash) -> RowHash {
+        if self.deleted_early.binary_search(key).is_ok() {
+            return RowHash::ABSENT;
+        }
+        self.overlay.held(key, in_block)
     }
 
     /// Whether several rows share one sum. [`RangeDiff::check_sums`] must then come first.
@@ -96,7 +149,7 @@ impl Delivered {
         for (entry, is_seen) in self.block.entries.iter().zip(&self.is_seen) {
             if !is_seen.load(Ordering::Relaxed) {
                 self.overlay.settle(&entry.key);
-                if self.overlay.held(&entry.key, entry.hash) != RowHash::ABSENT {
+                if self.held(&entry.key, entry.hash) != RowHash::ABSENT {
                     keys.push(entry.key.clone());
                 }
             }
@@ -250,7 +303,7 @@ impl RangeDiff {
             Some(position) => self.proved[position],
             None => RowHash::ABSENT,
         };
-        self.delivered.overlay.held(key, in_range)
+        self.delivered.held(key, in_range)
     }
 
     #[inline]

@@ -42,6 +42,20 @@ impl Key {
             .collect()
     }
 
+    /// The same for two keys that a destination may take as one: they differ only in case, in spaces at the
+    /// end, in zeros after a decimal point, or in being a number or its text.
+    pub fn loosely(&self) -> Vec<String> {
+        let loosely = |value: &Vec<u8>| {
+            let text = String::from_utf8_lossy(value);
+            let mut text = text.trim_matches('"').trim_end();
+            if text.contains('.') {
+                text = text.trim_end_matches('0').trim_end_matches('.');
+            }
+            text.to_lowercase()
+        };
+        self.values().iter().map(loosely).collect()
+    }
+
     /// About how many bytes the key takes outside its own struct.
     pub(super) fn heap_bytes(&self) -> usize {
         match self {
@@ -68,22 +82,34 @@ fn integer(text: &[u8]) -> Option<i64> {
     Some(number)
 }
 
+const NOT_HEX: u8 = 0xff;
+
+/// The value of each byte as a hexadecimal digit in lower case.
+const HEX_VALUES: [u8; 256] = {
+    let mut values = [NOT_HEX; 256];
+    let mut value = 0;
+    while value < 16 {
+        values[b"0123456789abcdef"[value] as usize] = value as u8;
+        value += 1;
+    }
+    values
+};
+
 /// The UUID, if `text` is exactly how it would be written again.
 #[inline]
 fn uuid(text: &[u8]) -> Option<[u8; 16]> {
     let text: &[u8; 36] = text.strip_prefix(b"\"")?.strip_suffix(b"\"")?.try_into().ok()?;
-    let mut number: u128 = 0;
-    for (index, byte) in text.iter().enumerate() {
-        let digit = match (index, byte) {
-            (8 | 13 | 18 | 23, b'-') => continue,
-            (8 | 13 | 18 | 23, _) => return None,
-            (_, b'0'..=b'9') => byte - b'0',
-            (_, b'a'..=b'f') => byte - b'a' + 10,
-            _ => return None,
-        };
-        number = number << 4 | u128::from(digit);
+    if [text[8], text[13], text[18], text[23]] != [b'-'; 4] {
+        return None;
     }
-    Some(number.to_be_bytes())
+    // A branch for each digit would be mispredicted so often that it took most of the time.
+    let mut all_digits = 0;
+    let bytes = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34].map(|start: usize| {
+        let [high, low] = [text[start], text[start + 1]].map(|digit| HEX_VALUES[usize::from(digit)]);
+        all_digits |= high | low;
+        high << 4 | low
+    });
+    (all_digits != NOT_HEX).then_some(bytes)
 }
 
 /// The columns of a key. They are sorted by name, so that reordering them changes no [`Key`].

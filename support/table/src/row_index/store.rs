@@ -99,7 +99,7 @@ impl fmt::Display for BadFile {
 impl std::error::Error for BadFile {}
 
 pub(super) const RESTORE_OR_RESET: &str = "Without the row index, deleted rows cannot be found. Restore \
-    it, and check `row_index_url`. Or clear the stream's state and its table in the destination.";
+    it where it was. Or clear the stream's state and its table in the destination.";
 
 /// Where one index puts its blocks. Any task can use a clone.
 #[derive(Clone)]

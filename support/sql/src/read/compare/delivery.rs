@@ -98,6 +98,11 @@ impl<'a, B: Backend, D: Destination> Delivery<'a, B, D> {
 
     /// Takes the next piece. At the end of a range, it adds the range's deletions.
     pub(super) async fn add(&mut self, mut piece: Piece) -> Result<()> {
+        if !piece.deleted_early.is_empty() {
+            // These get a note of their own, since one of their keys may have come back meanwhile.
+            self.delete(std::mem::take(&mut piece.deleted_early)).await?;
+            self.flush().await?;
+        }
         if let Some(end) = piece.end.as_ref().filter(|end| end.is_last)
             && let Some(delivered) = end.task.delivered.get()
         {

@@ -3,13 +3,17 @@
 //! This needs no ranges, so it works when the server's order has changed, and for keys that a log delivered.
 //! No deletion is sent before every key has been listed, so an error deletes nothing.
 
+use std::collections::HashSet;
+
 use tidemark_protocol::Result;
-use tidemark_table::row_index::{Block, Contents, Entry, Key, Range, RowHash, RowIndex, TooManyKeys, Window};
+use tidemark_table::row_index::{
+    Block, Contents, Entry, Key, Overlay, Range, RowHash, RowIndex, Store, TooManyKeys, Window,
+};
 
 use super::delivery::{Delivery, Destination};
-use super::order::Cutter;
+use super::order::{Cutter, KeyOrder};
 use super::{ComparedTable, Progress};
-use crate::backend::{Backend, RawRow, RowSink};
+use crate::backend::Backend;
 use crate::read::scan::MAX_ROWS;
 
 /// The fewest rows in a listed range. Keys are small, however wide their rows are.
@@ -39,19 +43,13 @@ pub(super) async fn list_keys<B: Backend>(
     let mut cutter = Cutter::new(None, highest);
     while !cutter.is_done() {
         let mut part = cutter.next(relation, order, Some(rows)).await?;
-        let mut keys = Keys {
-            table,
-            entries: Vec::new(),
-            buffer: Vec::new(),
-        };
-        let query = table.query(&table.keys, &format!("{condition} AND {}", part.condition));
-        relation
-            .backend
-            .fetch(&mut part.transaction, &query, &mut keys)
-            .await?;
+        let mut entries = Vec::new();
+        let condition = format!("{condition} AND {}", part.condition);
+        let add = |key| entries.push(Entry::new(key, RowHash::UNKNOWN));
+        table.for_each_key(&mut part.transaction, &condition, add).await?;
         B::finish(part.transaction).await;
-        let table_rows = keys.entries.len() as u64;
-        let block = Block::new(keys.entries);
+        let table_rows = entries.len() as u64;
+        let block = Block::new(entries);
         let Some(bounds) = block.bounds() else {
             continue;
         };
@@ -66,6 +64,41 @@ pub(super) async fn list_keys<B: Backend>(
         listed.push(ListedRange { range, bounds });
     }
     Ok(listed)
+}
+
+/// Sends the deletions among the noted keys now, if a row that is sent later could be taken for one of them.
+pub(super) async fn delete_noted_keys_early<B: Backend, D: Destination>(
+    table: &ComparedTable<B>,
+    delivery: &mut Delivery<'_, B, D>,
+    overlay: &mut Overlay,
+) -> Result<()> {
+    let ComparedTable { relation, order, .. } = table;
+    // A key of another kind was sent before the column's type changed.
+    let has_integer_key = matches!(order, KeyOrder::Integer { .. });
+    let is_other_kind = |key: &Key| matches!(key, Key::Integer(_)) != has_integer_key;
+    if overlay.is_empty() || !(table.can_respell_keys || overlay.keys().any(is_other_kind)) {
+        return Ok(());
+    }
+    if let Some(highest) = order.highest(relation, None).await? {
+        let mut cutter = Cutter::new(None, highest);
+        while !cutter.is_done() {
+            let mut part = cutter
+                .next(relation, order, Some(table.range_rows(MAX_ROWS)))
+                .await?;
+            let settle = |key| overlay.settle(&key);
+            table
+                .for_each_key(&mut part.transaction, &part.condition, settle)
+                .await?;
+            B::finish(part.transaction).await;
+        }
+    }
+    delivery.delete(overlay.delete_early()).await?;
+    delivery.flush().await?;
+    // No range covers these deletions yet, so their note must last until the pass has ended.
+    delivery.index.confirm_open_notes();
+    delivery.index.doubt_all_notes();
+    delivery.drop_open_notes();
+    Ok(())
 }
 
 /// Cuts the index into new ranges, and places every note's key in one.
@@ -110,13 +143,17 @@ pub(super) async fn cut_anew<B: Backend, D: Destination>(
 }
 
 /// For an index of keys alone: sends the deletions, and leaves the index with the table's present keys.
+///
+/// Returns whether the table has a row that a destination may take for a deleted one. Such a row must be sent
+/// again, since the log has delivered it before the deletion.
 pub(crate) async fn delete_missing_keys<B: Backend>(
     table: &ComparedTable<B>,
     index: &mut RowIndex,
     progress: &mut Progress,
     destination: &mut impl Destination,
-) -> Result<()> {
+) -> Result<bool> {
     let listed = list_keys(table, index, "true", MAX_ROWS).await?;
+    let mut has_respelled_key = false;
     let store = index.store().clone();
     let mut merge = index.merge();
     let mut delivery = Delivery::new(table, index, progress, destination);
@@ -132,7 +169,11 @@ pub(crate) async fn delete_missing_keys<B: Backend>(
                 }
             }
         }
-        delivery.delete(delivered.into_missing()).await?;
+        let missing = delivered.into_missing();
+        if table.can_respell_keys && !has_respelled_key {
+            has_respelled_key = has_another_spelling(&store, &listed, &missing).await?;
+        }
+        delivery.delete(missing).await?;
     }
     delivery.flush().await?;
     delivery.drop_open_notes();
@@ -142,7 +183,22 @@ pub(crate) async fn delete_missing_keys<B: Backend>(
             .filter_map(|listed| listed.range.block)
             .collect(),
     );
-    Ok(())
+    Ok(has_respelled_key)
+}
+
+/// Whether one of the listed keys is another spelling of a missing one.
+async fn has_another_spelling(store: &Store, listed: &[ListedRange], missing: &[Key]) -> Result<bool> {
+    if missing.is_empty() || listed.is_empty() {
+        return Ok(false);
+    }
+    let missing: HashSet<_> = missing.iter().map(Key::loosely).collect();
+    for stored in listed.iter().filter_map(|listed| listed.range.block.as_ref()) {
+        let entries = store.load(stored).await?.into_entries();
+        if entries.iter().any(|entry| missing.contains(&entry.key.loosely())) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// One window of the delivered keys, each with whether the table still has it.
@@ -171,20 +227,5 @@ impl DeliveredKeys {
     fn into_missing(self) -> Vec<Key> {
         let missing = self.entries.into_iter().filter(|(_, is_present)| !is_present);
         missing.map(|(entry, _)| entry.key).collect()
-    }
-}
-
-struct Keys<'a, B> {
-    table: &'a ComparedTable<B>,
-    entries: Vec<Entry>,
-    buffer: Vec<u8>,
-}
-
-impl<B: Backend> RowSink for Keys<'_, B> {
-    #[inline]
-    fn add(&mut self, row: &impl RawRow) -> Result<bool> {
-        let found = self.table.found(&self.table.keys, row, &mut self.buffer)?;
-        self.entries.push(Entry::new(found.key, RowHash::UNKNOWN));
-        Ok(false)
     }
 }

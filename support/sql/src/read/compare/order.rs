@@ -228,6 +228,7 @@ pub(super) struct Cutter {
     last: Bound,
     /// How many more parts need no probe, because the key is an integer with few gaps.
     unprobed_parts: u8,
+    has_begun: bool,
     is_done: bool,
 }
 
@@ -236,6 +237,8 @@ pub(super) struct Part<T> {
     pub(super) transaction: T,
     pub(super) condition: String,
     pub(super) last: Bound,
+    /// Whether this part begins the range.
+    pub(super) is_first: bool,
     /// Whether this part ends the range.
     pub(super) is_last: bool,
 }
@@ -246,6 +249,7 @@ impl Cutter {
             after,
             last,
             unprobed_parts: 0,
+            has_begun: false,
             is_done: false,
         }
     }
@@ -277,6 +281,7 @@ impl Cutter {
             transaction,
             condition,
             last,
+            is_first: !std::mem::replace(&mut self.has_begun, true),
             is_last: self.is_done,
         })
     }

@@ -122,9 +122,10 @@ async fn prepare_index<B: Backend, D: Destination>(
         // A first read whose keys cannot fit in the state fails here, before it has sent a record.
         key_scan::list_keys(table, delivery.index, &table.in_window, 0).await?;
     }
-    if is_in_order && let Some(overlay) = delivery.index.overlay().await? {
+    if is_in_order && let Some(mut overlay) = delivery.index.overlay().await? {
         delivery.index.doubt_all_notes();
         delivery.index.contents.order.clone_from(&table.order_signature);
+        key_scan::delete_noted_keys_early(table, delivery, &mut overlay).await?;
         return Ok(overlay);
     }
     // If the order changed during a pass, that pass may have missed a row in its range and deleted it.

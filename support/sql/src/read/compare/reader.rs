@@ -17,6 +17,8 @@ use crate::backend::{Backend, RawRow, RowSink};
 
 /// The records of a part, or some of them.
 pub(super) struct Piece {
+    /// Deletions to send before the records.
+    pub(super) deleted_early: Vec<Key>,
     pub(super) records: Batch,
     /// The key and hash of each record.
     pub(super) sent: Vec<Entry>,
@@ -53,8 +55,9 @@ async fn read_part<B: Backend>(
     sender: &mpsc::Sender<Result<Piece>>,
 ) -> Result<Piece> {
     let table = &*plan.table;
-    let delivered = task.delivered.get_or_try_init(|| load(plan, &task)).await?;
     let mut transaction = part.transaction;
+    let loading = load(plan, &task, &mut transaction);
+    let delivered = task.delivered.get_or_try_init(|| loading).await?;
     let mut changes = Changes {
         plan,
         sender,
@@ -65,6 +68,9 @@ async fn read_part<B: Backend>(
         sent_records: 0,
         sent_bytes: 0,
     };
+    if part.is_first {
+        changes.piece.deleted_early = delivered.deleted_early().to_vec();
+    }
     let condition = &part.condition;
     if delivered.has_sums() {
         changes.check_sums(&mut transaction, condition).await?;
@@ -104,16 +110,31 @@ async fn read_part<B: Backend>(
     Ok(piece)
 }
 
-async fn load<B: Backend>(plan: &Plan<B>, task: &Task) -> Result<Arc<Delivered>> {
+async fn load<B: Backend>(
+    plan: &Plan<B>,
+    task: &Task,
+    transaction: &mut B::Transaction,
+) -> Result<Arc<Delivered>> {
+    let table = &*plan.table;
     let block = match &task.range.block {
         Some(stored) => plan.store.load(stored).await?,
         None => Block::default(),
     };
-    Ok(Arc::new(Delivered::new(block, Arc::clone(&plan.overlay))))
+    let mut delivered = Delivered::new(block, Arc::clone(&plan.overlay));
+    // Otherwise the deletions are known only at the range's end, when some of its rows may have been sent.
+    if table.can_respell_keys && task.range.block.is_some() {
+        let mark = |key| delivered.mark_present(&key);
+        table
+            .for_each_key(transaction, &task.condition(table), mark)
+            .await?;
+        delivered.delete_early();
+    }
+    Ok(Arc::new(delivered))
 }
 
 fn empty_piece<B: Backend>(table: &ComparedTable<B>) -> Piece {
     Piece {
+        deleted_early: Vec::new(),
         records: table.relation.batches.empty(),
         sent: Vec::new(),
         end: None,

@@ -5,8 +5,8 @@ use tidemark_table::row_index::{Key, KeyColumns};
 
 use crate::cdc::{ChangeInfo, FieldEncoder, LocationFields};
 
-/// The JSON that replaces a record's closing brace, for each kind of change. One pass sends a key at most
-/// once, so all its records can share their cursors.
+/// The JSON that replaces a record's closing brace, for each kind of change. One pass sends at most one
+/// deletion and then one row for a key, so all its records can share two cursors.
 #[derive(Clone)]
 pub(crate) struct Trailers {
     created: Vec<u8>,

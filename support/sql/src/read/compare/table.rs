@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tidemark_protocol::cursor::Cursor;
-use tidemark_protocol::{ConfiguredStream, Error, Malformed, Result};
-use tidemark_table::CursorKind;
-use tidemark_table::row_index::{FoundRow, KeyColumns, RowHasher};
+use tidemark_protocol::{ConfiguredStream, Error, FieldType, Malformed, Result};
+use tidemark_table::row_index::{FoundRow, Key, KeyColumns, RowHasher};
+use tidemark_table::{Column, CursorKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::order::KeyOrder;
 use super::records::DeletionEncoder;
 use super::{Progress, Trailers};
-use crate::backend::{Backend, CompareFacts, RawRow};
+use crate::backend::{Backend, CompareFacts, RawRow, RowSink};
 use crate::read::Relation;
 use crate::read::full_refresh::window_column;
 use crate::read::scan::{MAX_ROWS, MIN_ROWS};
@@ -34,6 +34,9 @@ pub(crate) struct ComparedTable<B> {
     pub(super) hasher: RowHasher,
     pub(super) trailers: Trailers,
     pub(super) deletions: DeletionEncoder,
+    /// Whether a key can come back in another spelling that a destination takes as the same, as with `1.0` and
+    /// `1.00`, or `bob` and `Bob`. Its deletion must then be sent before the new row.
+    pub(crate) can_respell_keys: bool,
     /// The expression for a row's version, if the server keeps versions.
     pub(super) version: Option<String>,
     /// The condition for a row inside the stream's dates.
@@ -43,7 +46,7 @@ pub(crate) struct ComparedTable<B> {
     /// Selects keys and versions, and last each row's address.
     pub(super) versions: SelectList,
     /// Selects keys alone.
-    pub(super) keys: SelectList,
+    keys: SelectList,
     /// For each column of the key, its index among the selected columns.
     key_columns: Vec<usize>,
     /// A hash of the table's definition when it was opened.
@@ -139,6 +142,11 @@ impl<B: Backend> ComparedTable<B> {
             ),
             keys: SelectList::new(key_list, first_fields, [None; 3]),
             order_signature: order.signature(table, &key, &facts.collation),
+            can_respell_keys: key
+                .names()
+                .iter()
+                .filter_map(|name| table.column(name))
+                .any(has_many_spellings),
             hasher: RowHasher::new(&progress.first_columns, selected()),
             deletions: DeletionEncoder::new(selected(), &key),
             in_window: in_window.unwrap_or_else(|| "true".to_owned()),
@@ -178,6 +186,22 @@ impl<B: Backend> ComparedTable<B> {
             "{} FROM {} WHERE {filter} AND {condition}",
             list.sql, from.expression
         )
+    }
+
+    /// Hands `visit` the key of each row that passes the filter and meets a condition.
+    pub(super) async fn for_each_key(
+        &self,
+        transaction: &mut B::Transaction,
+        condition: &str,
+        visit: impl FnMut(Key) + Send,
+    ) -> Result<()> {
+        let mut sink = KeySink {
+            table: self,
+            visit,
+            buffer: Vec::new(),
+        };
+        let query = self.query(&self.keys, condition);
+        self.relation.backend.fetch(transaction, &query, &mut sink).await
     }
 
     /// Reads the key and the extra fields of a row. `buffer` is scratch space.
@@ -231,6 +255,27 @@ impl<B: Backend> ComparedTable<B> {
             self.key.names().join(", ")
         ))
     }
+}
+
+struct KeySink<'a, B, F> {
+    table: &'a ComparedTable<B>,
+    visit: F,
+    buffer: Vec<u8>,
+}
+
+impl<B: Backend, F: FnMut(Key) + Send> RowSink for KeySink<'_, B, F> {
+    #[inline]
+    fn add(&mut self, row: &impl RawRow) -> Result<bool> {
+        let found = self.table.found(&self.table.keys, row, &mut self.buffer)?;
+        (self.visit)(found.key);
+        Ok(false)
+    }
+}
+
+fn has_many_spellings(column: &Column) -> bool {
+    let is_time = column.cursor.is_some_and(CursorKind::is_time);
+    let is_uuid = column.column_type.source_type.as_deref() == Some("uuid");
+    !is_time && !is_uuid && !matches!(column.column_type.field, FieldType::Integer | FieldType::Boolean)
 }
 
 /// A hash of all that a row's record and its range depend on, apart from the row itself.

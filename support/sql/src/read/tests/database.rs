@@ -122,10 +122,16 @@ impl Database {
     }
 
     pub(super) fn table(&self) -> Table {
+        // Compare treats a key with `part` as one that can have several spellings.
         let column = |name: &str| Column {
             name: name.to_owned(),
             ordering: "int".to_owned(),
-            column_type: FieldType::Integer.into(),
+            column_type: if name == "part" {
+                FieldType::Number
+            } else {
+                FieldType::Integer
+            }
+            .into(),
             cursor: Some(if name == "at" {
                 CursorKind::Instant
             } else {
