@@ -11,7 +11,9 @@ use super::cursors::Cursors;
 use super::keys::{SavedKeys, StreamKeys};
 use super::{CdcOptions, ChangeInfo, FollowedTable, JoinedStream, LocationFields, Log, LogState, Writer};
 
-const BATCH_BYTES: usize = 1 << 20;
+pub(super) const BATCH_BYTES: usize = 1 << 20;
+/// With the keys in files, each batch waits for a file to be synced.
+pub(super) const BATCH_BYTES_WITH_FILES: usize = 12 << 20;
 
 /// How many streams write the files of their keys at once.
 const CONCURRENT_WRITES: usize = 8;
@@ -40,6 +42,8 @@ pub struct ChangeWriter<'a, L: Log> {
     pub(super) end: Option<i64>,
     pub(super) is_resumed: bool,
     pub(super) batch: Batch,
+    /// The size at which the batch is sent.
+    pub(super) batch_bytes: usize,
     /// The index of the stream of the batch's last record.
     pub(super) batch_stream: Option<usize>,
     /// The streams that were already warned that they may be out of date.
@@ -108,7 +112,7 @@ impl<L: Log> ChangeWriter<'_, L> {
     /// Sends the batch if it is full.
     #[inline]
     pub async fn flush_if_full(&mut self) -> Result<()> {
-        if self.batch.size() >= BATCH_BYTES {
+        if self.batch.size() >= self.batch_bytes {
             self.flush().await?;
         }
         Ok(())
@@ -183,7 +187,10 @@ impl<L: Log> ChangeWriter<'_, L> {
         run_all(notes).await?;
         let full = std::mem::replace(&mut self.batch, self.writer.batch());
         self.batch_stream = None;
-        self.writer.send(full).await
+        self.writer.send(full).await?;
+        // This takes back the buffer that was just sent, so that only one grows to the full size.
+        self.batch = self.writer.batch();
+        Ok(())
     }
 }
 

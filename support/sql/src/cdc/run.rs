@@ -11,6 +11,7 @@ use tidemark_protocol::{Error, Result, Settings};
 use tidemark_table::StreamOptions;
 use tidemark_table::basis::{Doubt, StaleRows};
 
+use super::changes::{BATCH_BYTES, BATCH_BYTES_WITH_FILES};
 use super::cursors::Cursors;
 use super::keys::{self, SavedKeys, StreamKeys};
 use super::options::{OnLoss, Snapshot};
@@ -72,6 +73,11 @@ pub(crate) async fn follow<L: Log>(
         end: end_date(&tables, settings),
         is_resumed,
         batch: writer.batch(),
+        batch_bytes: if source.indexes.files.is_some() {
+            BATCH_BYTES_WITH_FILES
+        } else {
+            BATCH_BYTES
+        },
         writer,
         batch_stream: None,
         warned: Vec::new(),

@@ -23,8 +23,9 @@ use super::{
 /// The most keys in a block of merged notes.
 const BLOCK_KEYS: usize = 50_000;
 
-/// Notes are merged once there are this many, even if they are small.
+/// Notes are merged once there are this many, not counting one for each `LARGE_NOTE_KEYS` keys in them.
 const MAX_NOTES: usize = 32;
+const LARGE_NOTE_KEYS: usize = 10_000;
 
 /// No block has this many rows, so with this group every block has one sum.
 const MAX_GROUP: usize = 1 << 26;
@@ -403,7 +404,7 @@ impl RowIndex {
         let keys = |blocks: &[Stored]| blocks.iter().map(Stored::keys).sum::<u64>() as usize;
         let contents = &self.contents;
         let noted = keys(&contents.sent);
-        let is_many = contents.sent.len() + contents.doubts.len() > MAX_NOTES + 2 * noted / BLOCK_KEYS;
+        let is_many = contents.sent.len() + contents.doubts.len() > MAX_NOTES + noted / LARGE_NOTE_KEYS;
         if noted > 2 * keys(&contents.merged).max(BLOCK_KEYS) || (is_many && !contents.doubts.is_empty()) {
             self.merge_all_keys().await?;
         } else if is_many {

@@ -9,7 +9,7 @@ use super::entry::Claim;
 use super::{Entry, Key, RowHash, Store, Stored};
 
 /// The memory that a window's keys may take. Up to twice as much is held while it is being filled.
-const WINDOW_BYTES: usize = 12 << 20;
+const WINDOW_BYTES: usize = 8 << 20;
 
 /// The keys in one stretch of the key order, each with all that the blocks say about it.
 pub struct Window {

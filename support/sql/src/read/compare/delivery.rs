@@ -21,6 +21,10 @@ const MAX_HELD_BYTES: usize = 4 << 20;
 /// A checkpoint is due once the records since the last take this many times its size.
 const RECORD_BYTES_PER_SAVED_BYTE: usize = 8;
 
+/// The bytes of a state beyond this size count several times more, so that it stays a small share of the output.
+const LARGE_STATE_BYTES: usize = 512 << 10;
+const LARGE_STATE_SURCHARGE: usize = 4;
+
 /// Creating and syncing a file takes about as long as sending this many bytes.
 const BYTES_PER_FILE: usize = 2 << 20;
 
@@ -226,7 +230,8 @@ impl<'a, B: Backend, D: Destination> Delivery<'a, B, D> {
     }
 
     fn is_checkpoint_due(&self) -> bool {
-        let mut cost = self.index.saved_bytes();
+        let saved_bytes = self.index.saved_bytes();
+        let mut cost = saved_bytes + LARGE_STATE_SURCHARGE * saved_bytes.saturating_sub(LARGE_STATE_BYTES);
         if self.index.store().has_files() {
             cost += BYTES_PER_FILE;
         }
