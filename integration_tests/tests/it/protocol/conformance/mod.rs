@@ -39,6 +39,8 @@ impl Fixture {
         let folder = tempfile::tempdir().unwrap();
         Self {
             connector: self.connector.with("row_index_url", folder.path().to_str()),
+            // With files, checkpoints lie further apart than a fixture is long.
+            has_inner_checkpoint: false,
             add_record: Box::new(move || {
                 let _owned = &folder;
                 (self.add_record)();
