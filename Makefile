@@ -91,7 +91,7 @@ bench: build ## Time the connectors against baselines; see docs/benchmarks.md
 bench-peers: build $(PEERS:%=python-%) ## Run source-postgres beside Meltano's tap, pipelinewise and dlt
 	@$(BIN)/bench --peers
 
-torture: build ## Sync under writes, kills and server faults; takes SERVER=postgres (or postgres-compare, mysql-cdc, ...), KILLS=1000 and SEED
+torture: build ## Sync under writes, kills and server faults; takes SERVER=postgres (or postgres-compare, mysql-cdc, ...), SINKS=1, KILLS=1000 and SEED
 	@$(BIN)/torture
 
 differential: build ## Compare copies with tables after random DML, DDL and kills; takes SERVER, MODE, SEED and ROUNDS=20

@@ -90,7 +90,7 @@ pub use config::secret::Secret;
 pub use config::settings::{Settings, StreamSettings};
 pub use config::typos::{closest_match, fold_word};
 pub use config::window::Window;
-pub use config::{StreamKeys, dates, input};
+pub use config::{StreamKeys, config_schema, dates, input, parse_config, shared_settings};
 pub use error::{Error, Failure, Result};
 pub use output::change_log::{ChangeLog, LogWriter};
 pub use output::rate_limit::report_rate_limit;

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory, Parser};
 use tidemark_protocol::{Failure, Result};
 
-use crate::commands::{backfill, check, init, run, state};
+use crate::commands::{backfill, check, init, run, state, verify};
 use crate::common::{console, errors, interrupt};
 use crate::recipe::Recipe;
 
 /// Runs Airbyte sources without Airbyte, and keeps their state.
 ///
-/// Exit codes: 0 success, 2 a mistake in the command or the config, 75 a failure that a retry may
-/// clear, 1 any other failure.
+/// Exit codes: 0 success, 2 a mistake in the command or the config, 3 a copy that differs from its source,
+/// 75 a failure that a retry may clear, 1 any other failure.
 #[derive(Parser)]
 #[command(name = "tidemark", version)]
 pub(crate) enum Command {
@@ -23,6 +23,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         options: run::Options,
     },
+    /// Compare the sinks' copies with the source, by key and value
+    Verify(verify::Options),
     /// Restate a period as adjacent windows, in parallel
     Backfill(backfill::Options),
     /// Look at saved state, delete it or import it
@@ -57,14 +59,23 @@ pub(crate) struct StoreFlag {
     pub(crate) location: Option<String>,
 }
 
+/// What decides the exit code.
+#[derive(Default)]
+pub(crate) struct Ending {
+    /// The class of each failure. The failures have been reported.
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) found_differences: bool,
+}
+
 impl Command {
-    /// Reports each failure as it happens, and returns their classes.
-    pub(crate) fn execute(self) -> Vec<Failure> {
+    pub(crate) fn execute(self) -> Ending {
+        let mut found_differences = false;
         let outcome = match self {
             Self::Run { recipes, options } => {
                 return recipes.for_each(|recipe| run::execute(recipe, &options));
             }
             Self::Check(recipes) => return recipes.for_each(check::execute),
+            Self::Verify(options) => verify::execute(&options).map(|differs| found_differences = differs),
             Self::Backfill(options) => backfill::execute(&options),
             Self::State(command) => command.execute(),
             Self::Init(options) => init::execute(options),
@@ -74,21 +85,28 @@ impl Command {
                 console::print(&String::from_utf8_lossy(&script))
             }
         };
-        report(outcome).into_iter().collect()
+        Ending {
+            failures: report(outcome).into_iter().collect(),
+            found_differences,
+        }
     }
 }
 
 impl Recipes {
     /// Runs `action` on each recipe. One failing recipe does not stop the others.
-    fn for_each(&self, action: impl Fn(&Recipe) -> Result<()>) -> Vec<Failure> {
+    fn for_each(&self, action: impl Fn(&Recipe) -> Result<()>) -> Ending {
         let attempt = |path: &PathBuf| {
             interrupt::check()?;
             action(&Recipe::load(path, &self.store)?)
         };
-        self.paths
-            .iter()
-            .filter_map(|path| report(attempt(path)))
-            .collect()
+        Ending {
+            failures: self
+                .paths
+                .iter()
+                .filter_map(|path| report(attempt(path)))
+                .collect(),
+            ..Ending::default()
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The platform's side of the Airbyte protocol: runs a source, delivers its records and keeps its state.
 //!
 //! A command in `commands` loads a `recipe`, starts its `source`, has a `transfer` carry the records to the
-//! `sinks`, and saves the `state`.
+//! `sinks`, and saves the `state`. Sinks that hold tables, and `verify`, see records as the rows of a `table`.
 
 mod cli;
 mod commands;
@@ -10,6 +10,7 @@ mod recipe;
 mod sinks;
 mod source;
 mod state;
+mod table;
 mod transfer;
 
 use std::process::ExitCode;
@@ -29,12 +30,15 @@ fn main() -> ExitCode {
         reason = "ring has no post-quantum algorithms, but is the only provider linked in"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let failures = command.execute();
-    ExitCode::from(match (errors::most_severe(&failures), interrupt::signal()) {
-        (None, _) => 0,
-        (_, Some(signal)) => 128 + signal,
-        (Some(Failure::Config), _) => 2,
-        (Some(Failure::Transient), _) => 75,
-        _ => 1,
-    })
+    let ending = command.execute();
+    ExitCode::from(
+        match (errors::most_severe(&ending.failures), interrupt::signal()) {
+            (None, _) if ending.found_differences => 3,
+            (None, _) => 0,
+            (_, Some(signal)) => 128 + signal,
+            (Some(Failure::Config), _) => 2,
+            (Some(Failure::Transient), _) => 75,
+            _ => 1,
+        },
+    )
 }

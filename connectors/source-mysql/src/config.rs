@@ -2,10 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tidemark_net::Certificates;
 use tidemark_net::tunnel::TunnelMethod;
 use tidemark_protocol::Secret;
+use tidemark_sql::RowIndexConfig;
 use tidemark_sql::cdc;
-use tidemark_sql::{Certificates, RowIndexConfig};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Config {

@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, MySqlConnection, Row};
+use tidemark_net::Certificates;
+use tidemark_net::jdbc::{self, Params};
 use tidemark_net::network;
 use tidemark_net::socket::TlsOptions;
 use tidemark_net::tls::{self, Identity};
 use tidemark_net::tunnel::Tunnel;
 use tidemark_protocol::{Error, Result, Secret};
-use tidemark_sql::Certificates;
-use tidemark_sql::jdbc::{self, Params};
 use tidemark_sql::pool::Connect;
 
 pub(crate) use self::replication::{Replication, ServerError, serialized};

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
+use tidemark_net::jdbc::Params;
 use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, StreamId};
 use tidemark_sql::backend::OpenedTable;
-use tidemark_sql::jdbc::Params;
 use tidemark_sql::pool::Pool;
 use tidemark_sql::{CatalogTable, ChangeTracking, Connector, RowIndexConfig, SyncMethod};
 use tidemark_table::cursor::Inherited;

@@ -26,7 +26,7 @@ pub(crate) async fn problems(source: &Postgres, tables: &[CatalogTable]) -> Resu
         problems.push(format!(
             "Schema {} does not exist in database {}. Fix `schemas`; its names are case-sensitive.",
             quote::name(schema),
-            config.database
+            config.connection.database
         ));
     }
     let mut denials = Vec::new();

@@ -2,41 +2,19 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidemark_net::tunnel::TunnelMethod;
-use tidemark_protocol::Secret;
+use tidemark_postgres::ConnectionConfig;
+use tidemark_sql::RowIndexConfig;
 use tidemark_sql::cdc;
-use tidemark_sql::{Certificates, RowIndexConfig};
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(title = "Postgres source")]
 pub(crate) struct Config {
-    /// The name or address of the database server.
-    #[schemars(title = "Host", extend("group" = "db"))]
-    pub(crate) host: String,
-    /// The port of the database server.
-    #[serde(default = "postgres_port")]
-    #[schemars(title = "Port", range(min = 1), extend("group" = "db", "always_show" = true))]
-    pub(crate) port: u16,
-    /// The database to read.
-    #[schemars(title = "Database", extend("group" = "db"))]
-    pub(crate) database: String,
-    /// The role to log in as. It needs only to read.
-    #[schemars(title = "Username", extend("group" = "db"))]
-    pub(crate) username: String,
-    /// The password of that role.
-    #[schemars(title = "Password", extend("group" = "db", "always_show" = true))]
-    pub(crate) password: Option<Secret>,
+    #[serde(flatten)]
+    pub(crate) connection: ConnectionConfig,
     /// The schemas to read, with case as stored. An empty list means all of them.
     #[serde(default = "public_schema")]
     #[schemars(title = "Schemas", extend("group" = "db", "always_show" = true))]
     pub(crate) schemas: Vec<String>,
-    /// Whether to encrypt the connection and verify the server. The default is prefer.
-    #[schemars(title = "SSL mode", extend("group" = "security", "always_show" = true))]
-    pub(crate) ssl_mode: Option<SslMode>,
-    /// Whether to reach the database through an SSH server, and how to log in to it.
-    #[serde(default)]
-    #[schemars(title = "SSH tunnel", extend("group" = "security", "always_show" = true))]
-    pub(crate) tunnel_method: TunnelMethod,
     /// How an incremental sync finds the rows that changed.
     #[serde(default)]
     #[schemars(
@@ -46,13 +24,6 @@ pub(crate) struct Config {
     pub(crate) replication_method: ReplicationMethod,
     #[serde(flatten)]
     pub(crate) row_index: RowIndexConfig,
-    /// Pairs of key=value joined by &. These take effect: connectTimeout, loginTimeout, socketTimeout,
-    /// ApplicationName, options, currentSchema, ssl, sslmode, sslrootcert, sslcert, sslkey and sslpassword.
-    #[schemars(
-        title = "JDBC URL parameters",
-        extend("group" = "advanced", "examples" = ["connectTimeout=10&options=-c statement_timeout=0"])
-    )]
-    pub(crate) jdbc_url_params: Option<String>,
     /// The most connections to hold open to the database at once.
     #[schemars(title = "Maximum connections", range(min = 1), extend("group" = "advanced"))]
     pub(crate) max_db_connections: Option<u16>,
@@ -147,33 +118,6 @@ pub(crate) struct Cdc {
     #[serde(rename = "debezium_shutdown_timeout_seconds")]
     #[schemars(title = "Shutdown timeout", extend("airbyte_hidden" = true, "no_effect" = true))]
     _shutdown_timeout: Option<i64>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(tag = "mode", rename_all = "kebab-case")]
-pub(crate) enum SslMode {
-    /// Encrypt if the server can. The server is not verified.
-    #[schemars(title = "prefer")]
-    Prefer,
-    /// Never encrypt.
-    #[schemars(title = "disable")]
-    Disable,
-    /// Encrypt only if the server insists. The server is not verified.
-    #[schemars(title = "allow")]
-    Allow,
-    /// Always encrypt. The server is verified only if a CA certificate is given.
-    #[schemars(title = "require")]
-    Require(Certificates),
-    /// Always encrypt, and check that the given CA signed the server's certificate.
-    #[schemars(title = "verify-ca")]
-    VerifyCa(Certificates),
-    /// Always encrypt, and check both who signed the server's certificate and that it names the host.
-    #[schemars(title = "verify-full")]
-    VerifyFull(Certificates),
-}
-
-fn postgres_port() -> u16 {
-    5432
 }
 
 fn public_schema() -> Vec<String> {

@@ -2,37 +2,30 @@
 
 mod activity;
 mod handover;
-mod login;
 mod replication;
-mod settings;
-mod tls;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 use std::{env, io};
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
-use tidemark_net::network;
-use tidemark_net::socket::TlsOptions;
-use tidemark_net::tls::is_old_certificate;
-use tidemark_net::tunnel::Tunnel;
-use tidemark_protocol::{Error, Failure, Result, Secret};
-use tidemark_sql::jdbc::Params;
+use tidemark_net::tls::{Identity, distrust_system_authorities, is_old_certificate};
+use tidemark_net::watchdog::Watchdog;
+use tidemark_postgres::activity::running;
+use tidemark_postgres::{Login, TlsMode};
+use tidemark_protocol::{Error, Failure, Result};
 use tidemark_sql::pool::{Connect, MARKER};
-use tidemark_sql::watchdog::Watchdog;
 
-pub(crate) use self::replication::{Incoming, Replication, ServerMessage};
-use self::tls::Tls;
+pub(crate) use self::replication::{Incoming, Replication};
 use crate::config::Config;
 use crate::failure;
 
 const APPLICATION_NAME: &str = "tidemark-source-postgres";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The validated connection settings, and what earlier logins have shown to work.
 pub(crate) struct Server {
+    pub(crate) login: Login,
     options: PgConnectOptions,
     /// Under `allow` and `prefer`, the options for the second attempt: with TLS if the first has none, or the
     /// reverse.
@@ -43,13 +36,6 @@ pub(crate) struct Server {
     began_on_primary: AtomicBool,
     /// Set once sqlx has refused the user name, password or certificate. Later logins then use [`handover`].
     driver_refused: AtomicBool,
-    /// The password and TLS settings for logins without sqlx, whose options have no getters for them.
-    password: Secret,
-    trust: TlsOptions,
-    tunnel: Option<Tunnel>,
-    connect_timeout: Duration,
-    socket_timeout: Option<Duration>,
-    settings: Vec<(String, String)>,
 }
 
 impl Server {
@@ -61,71 +47,19 @@ impl Server {
                  in with a Postgres role and its password.",
             ));
         }
-        let host = match config.host.as_str() {
-            socket_folder if socket_folder.starts_with('/') => socket_folder,
-            host => network::bare_host(host, "host")?,
-        };
-        let tunnel = Tunnel::new(&config.tunnel_method, host, config.port)?;
-
-        let mut params = Params::parse(config.jdbc_url_params.as_deref().unwrap_or_default())?;
-        let tls = Tls::new(config.ssl_mode.as_ref(), &mut params)?;
-        let connect_timeout = connect_timeout(&mut params)?;
-        let socket_timeout = params
-            .take_seconds("socketTimeout")?
-            .filter(|limit| !limit.is_zero());
-        let application = params
-            .take("ApplicationName")
-            .unwrap_or_else(|| APPLICATION_NAME.into());
-        let settings = settings::take(&mut params)?;
-        params.finish();
-
-        // A NUL would end the value early, and the rest would be read as further startup parameters.
-        let startup = [
-            ("database", &config.database),
-            ("username", &config.username),
-            ("ApplicationName", &application),
-        ];
-        if let Some((key, _)) = startup.iter().find(|(_, value)| value.contains('\0')) {
-            return Err(Error::config(format!("{key} holds a NUL character. Remove it.")));
-        }
-
-        ignore_libpq_variables();
-        // PgBouncer refuses most startup parameters, and cannot always follow named statements.
-        let options = PgConnectOptions::new_without_pgpass()
-            .host(host)
-            .port(config.port)
-            .database(&config.database)
-            .username(&config.username)
-            .password(config.password.as_ref().map_or("", Secret::expose))
-            .application_name(&application)
-            .extra_float_digits(None)
-            .statement_cache_capacity(0)
-            .disable_statement_logging();
-        let trust = tls.trust();
-        let options = tls.apply(options);
-        let fallback = match options.get_ssl_mode() {
-            PgSslMode::Allow => Some(options.clone().ssl_mode(PgSslMode::Require)),
-            PgSslMode::Prefer => Some(options.clone().ssl_mode(PgSslMode::Disable)),
-            _ => None,
-        };
+        let login = Login::new(&config.connection, APPLICATION_NAME)?;
+        let options = driver_options(&login);
+        let fallback = login
+            .fallback_mode()
+            .map(|mode| options.clone().ssl_mode(driver_mode(mode)));
         Ok(Self {
+            login,
             options,
             fallback,
             fell_back: AtomicBool::new(false),
             began_on_primary: AtomicBool::new(false),
             driver_refused: AtomicBool::new(false),
-            password: config.password.clone().unwrap_or_else(|| String::new().into()),
-            trust,
-            tunnel,
-            connect_timeout,
-            socket_timeout,
-            settings,
         })
-    }
-
-    /// Server settings from `jdbc_url_params`, to be set in each transaction.
-    pub(crate) fn settings(&self) -> &[(String, String)] {
-        &self.settings
     }
 
     /// Makes later connections refuse a standby, which may lack rows that the primary had and cannot list
@@ -147,13 +81,15 @@ impl Server {
         if !self.driver_refused.load(Relaxed) {
             match self.attempt_with_driver(options).await? {
                 Err(error) if failure::is_saslprep(&error) => self.driver_refused.store(true, Relaxed),
-                Err(sqlx::Error::Io(error)) if is_old_certificate(&error) && !self.trust.checks_authority => {
+                Err(sqlx::Error::Io(error))
+                    if is_old_certificate(&error) && !self.login.tls.checks_authority =>
+                {
                     return self.attempt_with_old_certificate(options, error).await;
                 }
                 outcome => return Ok(outcome),
             }
         }
-        self.with_timeout(self.log_in_for_driver(options)).await
+        self.login.with_timeout(self.log_in_for_driver(options)).await
     }
 
     /// Logs in without sqlx, which has refused the server's X.509 version 1 certificate.
@@ -162,7 +98,7 @@ impl Server {
         options: &PgConnectOptions,
         refusal: io::Error,
     ) -> Result<sqlx::Result<PgConnection>> {
-        match self.with_timeout(self.log_in_for_driver(options)).await {
+        match self.login.with_timeout(self.log_in_for_driver(options)).await {
             Ok(Ok(connection)) => {
                 self.driver_refused.store(true, Relaxed);
                 Ok(Ok(connection))
@@ -180,38 +116,18 @@ impl Server {
 
     async fn attempt_with_driver(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {
         let mut options = options.clone();
-        if let Some(tunnel) = &self.tunnel {
+        if let Some(tunnel) = &self.login.tunnel {
             // `host` is unchanged, so TLS still checks the database server's name.
-            let entrance = tunnel.open(self.connect_timeout).await?;
+            let entrance = tunnel.open(self.login.connect_timeout).await?;
             options = options.hostaddr(entrance.ip()).port(entrance.port());
         }
-        self.with_timeout(async { Ok(options.connect().await) }).await
-    }
-
-    /// Bounds a login by `connectTimeout`, and names the server in its error.
-    async fn with_timeout<T>(&self, login: impl Future<Output = Result<T>>) -> Result<T> {
-        let outcome = tokio::time::timeout(self.connect_timeout, login).await;
-        outcome
-            .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))
-            .map_err(|error| self.locate(error))
+        self.login
+            .with_timeout(async { Ok(options.connect().await) })
+            .await
     }
 
     fn explain(&self, error: sqlx::Error) -> Error {
-        self.locate(failure::classify_connect(error))
-    }
-
-    /// Prefixes an error with the server's address.
-    fn locate(&self, error: Error) -> Error {
-        let route = if self.tunnel.is_some() {
-            ", through the SSH tunnel"
-        } else {
-            ""
-        };
-        error.context(format!(
-            "Postgres at {}:{}{route}",
-            self.options.get_host(),
-            self.options.get_port()
-        ))
+        self.login.locate(failure::classify_connect(error))
     }
 
     /// Logs in. As in libpq, `allow` and `prefer` retry with TLS switched if the first attempt is refused.
@@ -257,11 +173,9 @@ impl Connect for Server {
             let marker = format!("{MARKER}role */");
             let sql = format!("{marker} SELECT 1 WHERE pg_is_in_recovery()");
             let standby = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection);
-            let standby = Watchdog::new(self, activity::running(&marker))
-                .wait(standby)
-                .await?;
+            let standby = Watchdog::new(self, running(&marker)).wait(standby).await?;
             if !standby.map_err(failure::classify)?.is_empty() {
-                return Err(self.locate(Error::transient(
+                return Err(self.login.locate(Error::transient(
                     "the run began on a primary, but a new connection reached a standby, as after a \
                      failover. Run the sync again. If `host` leads to several servers, give it one.",
                 )));
@@ -275,27 +189,56 @@ impl Connect for Server {
     }
 
     fn session(_: &PgConnection, marker: &str) -> String {
-        activity::running(marker)
+        running(marker)
     }
 }
 
-/// sqlx connects and logs in as one step, so the shorter limit bounds both. Zero means no limit.
-fn connect_timeout(params: &mut Params) -> Result<Duration> {
-    let given = [
-        params.take_seconds("connectTimeout")?,
-        params.take_seconds("loginTimeout")?,
-    ];
-    let unset = if given[0].is_some() {
-        Duration::MAX
-    } else {
-        CONNECT_TIMEOUT
-    };
-    Ok(given
-        .into_iter()
-        .flatten()
-        .filter(|limit| !limit.is_zero())
-        .min()
-        .unwrap_or(unset))
+fn driver_options(login: &Login) -> PgConnectOptions {
+    ignore_libpq_variables();
+    // PgBouncer refuses most startup parameters, and cannot always follow named statements.
+    let mut options = PgConnectOptions::new_without_pgpass()
+        .host(&login.host)
+        .port(login.port)
+        .database(&login.database)
+        .username(&login.username)
+        .password(login.password.expose())
+        .application_name(&login.application)
+        .ssl_mode(driver_mode(login.tls_mode))
+        .extra_float_digits(None)
+        .statement_cache_capacity(0)
+        .disable_statement_logging();
+    if let Some(authorities) = &login.tls.authorities {
+        options = options.ssl_root_cert_from_pem(authorities.clone().into_bytes());
+        distrust_system_authorities();
+    }
+    if let Some(Identity { certificates, key }) = &login.tls.identity {
+        options = options
+            .ssl_client_cert_from_pem(certificates)
+            .ssl_client_key_from_pem(key.expose());
+    }
+    options
+}
+
+fn driver_mode(mode: TlsMode) -> PgSslMode {
+    match mode {
+        TlsMode::Disable => PgSslMode::Disable,
+        TlsMode::Allow => PgSslMode::Allow,
+        TlsMode::Prefer => PgSslMode::Prefer,
+        TlsMode::Require => PgSslMode::Require,
+        TlsMode::VerifyCa => PgSslMode::VerifyCa,
+        TlsMode::VerifyFull => PgSslMode::VerifyFull,
+    }
+}
+
+fn tls_mode(options: &PgConnectOptions) -> TlsMode {
+    match options.get_ssl_mode() {
+        PgSslMode::Disable => TlsMode::Disable,
+        PgSslMode::Allow => TlsMode::Allow,
+        PgSslMode::Prefer => TlsMode::Prefer,
+        PgSslMode::Require => TlsMode::Require,
+        PgSslMode::VerifyCa => TlsMode::VerifyCa,
+        PgSslMode::VerifyFull => TlsMode::VerifyFull,
+    }
 }
 
 /// Removes libpq's variables, which sqlx would take from the environment and offers no way to unset.

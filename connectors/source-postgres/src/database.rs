@@ -56,14 +56,7 @@ pub(crate) struct Database {
 impl Database {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
         let server = Server::new(config).await?;
-        let mut preamble = BEGIN.to_owned();
-        for (name, value) in server.settings() {
-            preamble += &format!(
-                " SELECT WHERE set_config({}, {}, true) IS NULL;",
-                quote::text(name),
-                quote::text(value)
-            );
-        }
+        let mut preamble = format!("{BEGIN}{}", server.login.setting_statements());
         // These come last, so that the user's settings cannot override them. JIT-compiling one of the
         // connector's queries would take longer than running it.
         preamble += &format!(" {} SET LOCAL jit = off;", output_statements());

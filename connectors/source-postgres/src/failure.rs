@@ -2,15 +2,12 @@
 
 use sqlx::postgres::PgDatabaseError;
 use tidemark_net::{network, tls};
+use tidemark_postgres::messages::ServerMessage;
+use tidemark_postgres::remedies::{self, explain};
 use tidemark_protocol::Error;
 use tidemark_protocol::Failure::{self, Config, Transient};
 
-const LOGIN: &str = "Check username and password.";
-const ACCESS: &str =
-    "Check username, ssl_mode and any client certificate, and that pg_hba.conf admits this client.";
-const DATABASE: &str = "Check database, whose case matters, and that this role may connect to it.";
 const BUSY: &str = "Run the sync again when the server is less busy, or lower max_db_connections.";
-const RETRY: &str = "Run the sync again once the server is available.";
 
 /// Explains an error on an open connection.
 pub(crate) fn classify(error: sqlx::Error) -> Error {
@@ -67,8 +64,7 @@ pub(crate) fn is_bad_character(error: &sqlx::Error) -> bool {
 pub(crate) fn may_depend_on_tls(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Database(error) => {
-            // PgBouncer has no specific code for a refusal of plain text.
-            error.code().as_deref() == Some("28000") || error.message() == "SSL required"
+            remedies::may_depend_on_tls(&error.code().unwrap_or_default(), error.message())
         }
         sqlx::Error::Io(error) => tls::explain(error).is_some(),
         sqlx::Error::Tls(_) => true,
@@ -95,21 +91,14 @@ pub(crate) fn from_walsender(code: &str, message: &str) -> Error {
     explain(code, message, specific.or_else(|| remedy(code, message)))
 }
 
-fn explain(code: &str, message: &str, remedy: Option<(Failure, &str)>) -> Error {
-    let cause = format!("{} (SQLSTATE {code})", message.trim_end_matches('.'));
-    match remedy {
-        Some((failure, remedy)) => Error::new(failure, format!("{cause}. {remedy}")),
-        None => Error::system(cause),
-    }
+/// Like [`from_walsender`], for a whole message.
+pub(crate) fn from_refusal(refusal: &ServerMessage) -> Error {
+    from_walsender(&refusal.code, &refusal.message)
 }
 
 /// Who must act on a SQLSTATE code, and what to do. `None` for a code that suggests a bug.
 fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
     Some(match (code.get(..2)?, code) {
-        (_, "08P01") => return pooler_remedy(message),
-        (_, "28P01") => (Config, LOGIN),
-        ("28", _) => (Config, ACCESS),
-        ("3D", _) | (_, "57P04") => (Config, DATABASE),
         (_, "57014") => (
             Transient,
             "If statement_timeout cancelled it, add `options=-c statement_timeout=0` to jdbc_url_params. \
@@ -125,25 +114,15 @@ fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
             "Run the sync again. On a standby, turn on hot_standby_feedback or raise \
              max_standby_streaming_delay.",
         ),
-        (_, "25P03" | "25P04" | "57P05") => (
-            Transient,
-            "Run the sync again. If the destination is slow, raise the timeout that the message names for \
-             this role.",
-        ),
-        (_, "53300") => (Transient, BUSY),
+        _ if remedies::lacks_connections(code, message) => (Transient, BUSY),
         (_, "53400") => (
             Config,
             "Raise that limit for this role, or index the cursor so that no sort is needed.",
-        ),
-        ("53", _) => (
-            Transient,
-            "Free memory or disk space on the server, and run the sync again.",
         ),
         (_, "08001" | "2F003") | ("HV", _) => (
             Config,
             "If this is a foreign table, check its server and this role's user mapping, or deselect it.",
         ),
-        ("08" | "57" | "58", _) | (_, "55006") => (Transient, RETRY),
         (_, "22021" | "22P05") => (
             Config,
             "A stored value cannot be converted from the database's encoding to UTF-8. Repair the value, \
@@ -171,32 +150,8 @@ fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
             "Check the stream's filter, the definition of the view or foreign table, and options in \
              jdbc_url_params.",
         ),
-        (_, "XX001" | "XX002") => (
-            Config,
-            "The server's data is damaged. Rebuild the index or restore the table.",
-        ),
-        _ => return None,
+        _ => return remedies::common(code, message),
     })
-}
-
-/// PgBouncer gives nearly every error the code of a protocol violation, so only its text tells them apart.
-fn pooler_remedy(message: &str) -> Option<(Failure, &'static str)> {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    if says(&["authentication failed", "no such user", "wrong password type"]) {
-        Some((Config, LOGIN))
-    } else if says(&["SSL required", "login rejected", "not allowed"]) {
-        Some((Config, ACCESS))
-    } else if says(&["database"]) && says(&["no such", "does not exist", "permission denied"]) {
-        Some((Config, DATABASE))
-    } else if says(&["statement pooling"]) {
-        Some((Config, "Set PgBouncer's pool_mode to transaction or session."))
-    } else if says(&["no more connections", "too many", "query_wait_timeout"]) {
-        Some((Transient, BUSY))
-    } else if says(&["timeout", "server", "shutting down", "pooler", "database"]) {
-        Some((Transient, RETRY))
-    } else {
-        None
-    }
 }
 
 #[cfg(test)]

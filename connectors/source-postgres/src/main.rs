@@ -11,12 +11,13 @@ mod discover;
 mod encode;
 mod failure;
 mod platform;
-mod quote;
 mod read;
 mod source;
 mod storage;
 mod table;
 mod types;
+
+use tidemark_postgres::quote;
 
 fn main() -> std::process::ExitCode {
     tidemark_protocol::run::<tidemark_sql::SqlSource<source::Postgres>>()

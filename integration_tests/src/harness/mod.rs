@@ -4,6 +4,7 @@ pub mod certificates;
 pub(crate) mod cleanup;
 pub(crate) mod connector;
 pub mod proxy;
+mod readers;
 pub mod relay;
 pub mod runner;
 pub(crate) mod sandbox;

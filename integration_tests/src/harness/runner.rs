@@ -192,6 +192,10 @@ impl Spawned {
         send_signal(self.id(), name);
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().expect("poll the command").is_some()
+    }
+
     pub fn kill(mut self) -> Ended {
         self.child.kill().expect("kill a command");
         self.wait()
@@ -204,9 +208,7 @@ impl Spawned {
 
     #[track_caller]
     pub fn wait(mut self) -> Ended {
-        wait_until("the command exits", || {
-            self.child.try_wait().expect("poll the command").is_some()
-        });
+        wait_until("the command exits", || self.has_ended());
         let code = self.child.wait().expect("wait for the command").code();
         Ended {
             code,

@@ -1,9 +1,9 @@
-//! An S3 server, MinIO, for the tests of state stores.
+//! An S3 server, MinIO, for the tests of state stores and sinks.
 
 use std::sync::LazyLock;
 
 use crate::harness::server_image::conda_server_available;
-use crate::{Sandbox, SandboxOptions, ServerImage, wait_until};
+use crate::{Sandbox, SandboxOptions, ServerImage, unique_name, wait_until};
 
 pub const ACCESS_KEY: &str = "tidemark";
 pub const SECRET_KEY: &str = "tide-s3cret";
@@ -41,6 +41,15 @@ impl Server {
 
     pub fn port(&self) -> u16 {
         self.0.port(PORT).host
+    }
+
+    /// A new prefix in [`BUCKET`], with the server's endpoint and credentials.
+    pub fn new_url(&self) -> String {
+        format!(
+            "s3://{BUCKET}/{}?endpoint=http://127.0.0.1:{}&region=us-east-1&access_key_id={ACCESS_KEY}&secret_access_key={SECRET_KEY}",
+            unique_name("prefix"),
+            self.port()
+        )
     }
 
     /// Replaces an object of [`BUCKET`]. The text must hold no `'`.

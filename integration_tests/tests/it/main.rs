@@ -20,5 +20,6 @@ mod protocol;
 mod readme;
 mod runner;
 mod singer;
+mod sinks;
 mod table_changes;
 mod validators;

@@ -42,6 +42,7 @@ pub(super) async fn answer_runner<S: Source>(
     catalog.estimates = source.estimate(&compared).await?;
     if std::env::var_os(Catalog::COLUMN_TYPES_VARIABLE).is_some() {
         catalog.keeps_row_index = S::KEEPS_ROW_INDEX;
+        catalog.source_name = Some(S::NAME.to_owned());
         catalog.export_column_types();
     }
     Ok(())

@@ -93,6 +93,30 @@ pub(crate) fn parse<S: Source>(mut config: Value) -> Result<(S::Config, Settings
     Ok((typed(&config)?, Settings::new(typed(&config)?)?))
 }
 
+/// The JSON Schema of a config struct.
+pub fn config_schema<T: JsonSchema>() -> Value {
+    schema::of::<T>()
+}
+
+/// Reads a config that is not a source's, and takes the same forms of keys and values as sources do.
+pub fn parse_config<T: DeserializeOwned + JsonSchema>(mut config: Value) -> Result<T> {
+    normalize::apply(&mut config, &schema::of::<T>())?;
+    typed(&config)
+}
+
+/// Reads the shared settings out of any source's config, and ignores its other keys. Under `streams`, it also
+/// keeps the fields of `K`.
+pub fn shared_settings<K: JsonSchema>(mut config: Value) -> Result<Settings> {
+    let mut schema = schema::of::<SettingsConfig>();
+    let entry = &mut schema["properties"]["streams"]["items"];
+    schema::merge(entry, schema::of::<K>());
+    // An unknown key in a hidden object draws no warning.
+    entry["airbyte_hidden"] = true.into();
+    schema["airbyte_hidden"] = true.into();
+    normalize::apply(&mut config, &schema)?;
+    Settings::new(typed(&config)?)
+}
+
 pub(crate) fn typed<T: DeserializeOwned>(config: &Value) -> Result<T> {
     serde_path_to_error::deserialize(config).map_err(|error| {
         Error::config(format!(

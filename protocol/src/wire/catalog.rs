@@ -205,6 +205,10 @@ pub struct Catalog {
     /// Whether the config takes `row_index_url`. Only the runner is told.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_row_index: bool,
+    /// The source's name, such as `postgres`, which says whose types the column types name. Only the runner is
+    /// told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_name: Option<String>,
     /// [`Stream::column_types`] and [`Stream::can_compare`] in transit. They stay outside `streams`, which are
     /// passed on to other programs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

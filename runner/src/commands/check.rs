@@ -20,16 +20,28 @@ pub(crate) fn execute(recipe: &Recipe) -> Result<()> {
     let source = recipe.source().and_then(|source| source.check().map(|()| source));
     report("source", source.clone().map(|_| ()))?;
     let checkpoint = Checkpoint::load(recipe);
+    let mut selection = Selection::default();
     if let Ok(source) = source {
         let history = checkpoint.as_ref().map(History::of).unwrap_or_default();
-        let selection = Selection::new(recipe, &source, &[], &history);
-        report(
-            "streams",
-            selection.and_then(|selection| combine(selection.errors)),
-        )?;
+        let selected = Selection::new(recipe, &source, &[], &history).and_then(|selected| {
+            selection = selected;
+            combine(selection.errors.clone())
+        });
+        report("streams", selected)?;
+    }
+    if let Ok(checkpoint) = &checkpoint {
+        selection.attach(recipe, checkpoint);
+        for stream in &mut selection.streams {
+            stream.is_rebuilt = checkpoint.rebuilds.contains(&stream.id);
+        }
+        // The next run would give a checkpoint its id, so no table can have that one yet.
+        selection.state_id.get_or_insert_default();
     }
     for entry in recipe.sinks() {
-        report(&format!("sink {}", entry.name()), entry.config().check(recipe))?;
+        report(
+            &format!("sink {}", entry.name()),
+            entry.config().check(recipe, &selection),
+        )?;
     }
     report("state store", checkpoint.and_then(|_| check_store(recipe)))?;
     combine(errors)

@@ -244,6 +244,8 @@ fn import(target: &Target, file: &Path) -> Result<()> {
     let earlier: Checkpoint = document.load_to_replace()?.unwrap_or_default();
     let positions = counted(imported.state.positions().count() as u64, "position");
     document.save(&Checkpoint {
+        id: imported.id.or(earlier.id),
+        rebuilds: imported.rebuilds,
         state: imported.state,
         overwrites: Default::default(),
         streams: Some(imported.streams),

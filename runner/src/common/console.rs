@@ -29,6 +29,17 @@ pub(crate) fn install() {
     }
 }
 
+/// Logs only warnings and errors while `work` runs.
+pub(crate) fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let level = log::max_level();
+    if level == LevelFilter::Info {
+        log::set_max_level(LevelFilter::Warn);
+    }
+    let outcome = work();
+    log::set_max_level(level);
+    outcome
+}
+
 /// Keeps a value out of the log from now on, even if a connector prints it.
 pub(crate) fn hide(secret: &str, placeholder: &str) {
     let mut secrets = lock(&SECRETS);

@@ -1,12 +1,13 @@
-//! File system helpers for the file store and the `jsonl` sink.
+//! File system helpers for the file store and the sinks.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::percent_encode_byte;
 pub(crate) use tidemark_files::local::{create_folder, folder_error, resolve, sync_folder};
+use tidemark_protocol::{Error, Result, StreamId};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// File systems allow 255 bytes, and an extension may follow.
@@ -25,6 +26,37 @@ pub(crate) fn would_vanish(folder: &Path) -> bool {
             .map(|found| found.dev())
     };
     is_in_image() && device(folder) == device(Path::new("/"))
+}
+
+/// Refuses an output folder that [would vanish](would_vanish).
+pub(crate) fn require_lasting(folder: &Path) -> Result<()> {
+    if would_vanish(folder) {
+        return Err(Error::config(format!(
+            "The output folder {} is inside the container, and would vanish with it. Mount a folder there.",
+            folder.display()
+        )));
+    }
+    Ok(())
+}
+
+/// A path from a recipe, without the differences of spelling that lead to the same place.
+pub(crate) fn as_written(path: &str) -> PathBuf {
+    let parts = Path::new(path.trim()).components();
+    parts.filter(|part| *part != Component::CurDir).collect()
+}
+
+pub(crate) fn temporary_folder_error(cause: io::Error) -> Error {
+    folder_error("the temporary folder", &std::env::temp_dir(), cause)
+}
+
+/// The name of a stream's folder in a sink.
+pub(crate) fn stream_folder_name(stream: &StreamId) -> String {
+    let name = safe_name(&stream.to_string());
+    match &stream.namespace {
+        // Otherwise "a.b".c and a."b.c" would share a folder.
+        Some(namespace) => name.replacen('.', "%2E", safe_name(namespace).matches('.').count()),
+        None => name,
+    }
 }
 
 /// Escapes any text into one visible file name that cannot lead out of its folder. Different texts get

@@ -14,3 +14,8 @@ pub(crate) fn block_on<T>(limit: Duration, work: impl Future<Output = T>) -> Res
     let runtime = RUNTIME.as_ref().map_err(Error::system)?;
     Ok(runtime.block_on(async { tokio::time::timeout(limit, work).await.ok() }))
 }
+
+/// Runs `work` to its end. It must limit its own waits.
+pub(crate) fn wait<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    RUNTIME.as_ref().map_err(Error::system)?.block_on(work)
+}

@@ -12,7 +12,7 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tidemark_protocol::message::CountedState;
-use tidemark_protocol::{Error, Failure, Result, StreamId};
+use tidemark_protocol::{Error, Failure, Result, StreamId, WriteMode};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Record, Sink, SinkConfig};
@@ -26,20 +26,34 @@ use crate::state::RawState;
 #[serde(transparent)]
 pub(crate) struct Config(ConnectorEntry);
 
-impl Config {
-    fn resolve(&self, recipe: &Recipe) -> Result<(Program, String)> {
-        let config = Value::Object(recipe.expand_all(&self.0.config)?).to_string();
-        Ok((recipe.program("destination", &self.0)?, config))
-    }
-}
-
 impl SinkConfig for Config {
-    fn check(&self, recipe: &Recipe) -> Result<()> {
+    fn check(&self, recipe: &Recipe, _: &Selection) -> Result<()> {
         let (program, config) = self.resolve(recipe)?;
         program.check(config.as_bytes())
     }
 
     fn open(&self, recipe: &Recipe, selection: &Selection) -> Result<Box<dyn Sink>> {
+        // A destination that is told to overwrite does not deduplicate, and an older one knows no other way to
+        // replace its rows. So a stream that is rebuilt is first cleared, as Airbyte clears one.
+        let mut cleared = selection.only(|stream| stream.is_rebuilt && !stream.is_always_overwritten());
+        for stream in &mut cleared.streams {
+            stream.configured.destination_sync_mode = WriteMode::Overwrite;
+        }
+        if !cleared.streams.is_empty() {
+            self.start(recipe, &cleared)?
+                .finish(&vec![true; cleared.streams.len()])?;
+        }
+        Ok(Box::new(self.start(recipe, selection)?))
+    }
+}
+
+impl Config {
+    fn resolve(&self, recipe: &Recipe) -> Result<(Program, String)> {
+        let config = Value::Object(recipe.expand_all(&self.0.config)?).to_string();
+        Ok((recipe.program("destination", &self.0)?, config))
+    }
+
+    fn start(&self, recipe: &Recipe, selection: &Selection) -> Result<AirbyteSink> {
         let (program, config) = self.resolve(recipe)?;
         let catalog = selection.catalog().to_string();
         let mut process = program.start(
@@ -50,7 +64,7 @@ impl SinkConfig for Config {
         let (sender, replies) = mpsc::channel();
         let label = program.label.clone();
         std::thread::spawn(move || listen(lines, &label, &sender));
-        Ok(Box::new(AirbyteSink {
+        Ok(AirbyteSink {
             process,
             label: program.label,
             stdin: Some(BufWriter::with_capacity(64 << 10, stdin)),
@@ -60,7 +74,7 @@ impl SinkConfig for Config {
             unconfirmed: VecDeque::new(),
             latest_checkpoint: 0,
             reported: None,
-        }))
+        })
     }
 }
 

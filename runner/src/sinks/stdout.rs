@@ -21,7 +21,7 @@ pub(super) type Config = Option<NoSettings>;
 pub(crate) struct NoSettings {}
 
 impl SinkConfig for Config {
-    fn check(&self, _: &Recipe) -> Result<()> {
+    fn check(&self, _: &Recipe, _: &Selection) -> Result<()> {
         Ok(())
     }
 

@@ -2,10 +2,12 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::Value;
-use tidemark_protocol::{Error, Result, WriteMode, assets, dates, json};
+use tidemark_protocol::{Error, Result, WriteMode, assets, dates, fold_word, json};
 
 use super::Source;
 use super::selection::{self, SelectedStream, Selection};
+use crate::recipe::Recipe;
+use crate::state::{Checkpoint, History};
 
 pub(crate) const START: &str = "start_date";
 pub(crate) const END: &str = "end_date";
@@ -21,7 +23,11 @@ pub(crate) fn format_time(time: DateTime<Utc>) -> String {
 
 /// The selected streams that a date window applies to, set to append. Each of the others is skipped with a
 /// warning.
-pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selection> {
+pub(crate) fn select(recipe: &Recipe, source: &Source, only: &[String]) -> Result<Selection> {
+    // A restatement does not depend on the state, so it also works if the store cannot be read.
+    let checkpoint = Checkpoint::load(recipe).unwrap_or_default();
+    let mut selection = Selection::new(recipe, source, only, &History::cursors_of(&checkpoint))?;
+    selection.attach(recipe, &checkpoint);
     // A source that does not know the keys would send everything, once for every window.
     let keys = &source.spec()?["properties"];
     if keys[START].is_null() || keys[END].is_null() {
@@ -47,6 +53,9 @@ pub(crate) fn windowed(source: &Source, selection: &Selection) -> Result<Selecti
     }
     let mut windowed = selection.only(|stream| can_be_windowed(stream, &source.config));
     windowed.errors.clone_from(&selection.errors);
+    for stream in &mut windowed.streams {
+        stream.is_restated = true;
+    }
     for stream in windowed.streams.iter_mut().filter(|stream| stream.overwrites()) {
         log::warn!(
             "These rows of {} are appended, but the next `run` overwrites the stream. To keep them, give it `write: append`.",
@@ -104,6 +113,18 @@ pub(crate) fn from_date(source: Source, start: DateTime<Utc>) -> Source {
     for entry in stream_entries(&mut source) {
         drop_early_end(entry);
     }
+    source
+}
+
+/// The source set to read rows of every date.
+pub(crate) fn without_dates(mut source: Source) -> Source {
+    let remove_dates = |settings: &mut Value| {
+        if let Some(keys) = settings.as_object_mut() {
+            keys.retain(|key, _| ![START, END].contains(&fold_word(key).as_str()));
+        }
+    };
+    remove_dates(&mut source.config);
+    stream_entries(&mut source).for_each(remove_dates);
     source
 }
 

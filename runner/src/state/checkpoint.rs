@@ -1,16 +1,19 @@
 //! What the store keeps for a recipe between runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::Result;
+use tidemark_protocol::{Result, StreamId};
 
 use super::{Document, SourceState, StreamHistory};
 use crate::recipe::Recipe;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
+    /// A random name for this state. A sink labels its tables with it, to tell recipes of one name apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<String>,
     /// When the latest run began.
     pub(crate) last_run: Option<DateTime<Utc>>,
     /// When the latest successful run of all streams ended.
@@ -27,6 +30,9 @@ pub(crate) struct Checkpoint {
     /// The generation of each unfinished overwrite, by stream. The state of such a stream is never resumed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) overwrites: BTreeMap<String, i64>,
+    /// The streams whose `run --overwrite` is unfinished. Every run starts those again, until one succeeds.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) rebuilds: BTreeSet<StreamId>,
     /// How each stream was last read. A checkpoint of version 0.1.0 lacks this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) streams: Option<Vec<StreamHistory>>,

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::{StreamId, SyncMode};
 
 use super::{Checkpoint, envelope};
-use crate::recipe::Recipe;
 
 /// One stream's entry in a checkpoint.
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,11 +72,9 @@ impl History {
         }
     }
 
-    /// The cursors of a recipe's streams, for a restatement, which uses nothing else of the checkpoint. So a
-    /// store that cannot be read gives none.
-    pub(crate) fn cursors_of(recipe: &Recipe) -> Self {
-        let checkpoint = Checkpoint::load(recipe).unwrap_or_default();
-        let mut streams = Self::of(&checkpoint).streams;
+    /// Only the streams' cursors, for a restatement.
+    pub(crate) fn cursors_of(checkpoint: &Checkpoint) -> Self {
+        let mut streams = Self::of(checkpoint).streams;
         streams.retain(|_, known| known.cursor.is_some());
         for known in streams.values_mut() {
             known.fields.clear();
@@ -87,6 +84,19 @@ impl History {
         Self {
             streams,
             ..Self::default()
+        }
+    }
+
+    /// Forgets how the streams that pass a test were read, so that the recipe and the defaults decide again.
+    pub(crate) fn forget_choices(&mut self, is_forgotten: impl Fn(&StreamId) -> bool) {
+        for known in self
+            .streams
+            .values_mut()
+            .filter(|known| is_forgotten(&known.stream))
+        {
+            known.mode = None;
+            known.cursor = None;
+            known.fields.clear();
         }
     }
 

@@ -1,5 +1,6 @@
 //! Reads the files that `state import` takes.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -15,6 +16,9 @@ pub(crate) struct Imported {
     pub(crate) state: SourceState,
     /// The streams' modes and cursors, if the file is what `state show --json` prints.
     pub(crate) streams: Vec<StreamHistory>,
+    /// Likewise, the checkpoint's id and its unfinished rebuilds.
+    pub(crate) id: Option<String>,
+    pub(crate) rebuilds: BTreeSet<StreamId>,
     has_state: bool,
 }
 
@@ -79,7 +83,7 @@ impl Imported {
                 state: Some(state),
                 streams,
                 ..
-            } => return self.add_checkpoint(state, streams),
+            } => return self.add_checkpoint(json, state, streams),
             _ => states_in(json).map_err(|cause| cause.to_string())?,
         };
         for message in messages {
@@ -89,7 +93,22 @@ impl Imported {
         Ok(())
     }
 
-    fn add_checkpoint(&mut self, state: &RawValue, streams: Option<&RawValue>) -> Result<(), String> {
+    fn add_checkpoint(
+        &mut self,
+        json: &str,
+        state: &RawValue,
+        streams: Option<&RawValue>,
+    ) -> Result<(), String> {
+        #[derive(Deserialize)]
+        struct ForSinks {
+            id: Option<String>,
+            #[serde(default)]
+            rebuilds: BTreeSet<StreamId>,
+        }
+        ForSinks {
+            id: self.id,
+            rebuilds: self.rebuilds,
+        } = input::parse(json)?;
         self.state = input::parse(state.get())?;
         self.has_state = self.state.positions().next().is_some() || self.state.is_global();
         if let Some(streams) = streams {

@@ -101,6 +101,10 @@ impl SourceState {
         }
     }
 
+    pub(crate) fn has_position(&self, id: &StreamId) -> bool {
+        self.streams.contains_key(id)
+    }
+
     /// Whether a read of this stream may skip records: it has a position, or there is one for all streams.
     pub(crate) fn may_cover(&self, id: &StreamId) -> bool {
         self.streams.contains_key(id) || !self.is_per_stream()

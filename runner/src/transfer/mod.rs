@@ -1,13 +1,14 @@
 //! Carries a source's records to the sinks.
 //!
 //! A checkpoint waits here until every sink has made the records before it durable. Only then does its state
-//! join the one that may be saved, so a failure or a kill at any point repeats records but loses none.
+//! join the one that may be saved, so a failure or a kill at any point repeats records but loses none. Once a
+//! sink has refused a stream, no later checkpoint that covers the stream is kept.
 
 mod progress;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use progress::Progress;
@@ -36,8 +37,12 @@ pub(crate) struct Transfer<'a> {
     current_stream: usize,
     /// The latest status of each stream, if the source has reported one.
     statuses: Vec<Option<Status>>,
+    /// For each stream that a sink has refused, the last checkpoint that still holds for it.
+    refused: BTreeMap<usize, u64>,
+    /// Whether a refusal has held back the position that all streams share.
+    is_shared_position_held: bool,
     prefix: RecordPrefix,
-    sinks: Vec<Box<dyn Sink>>,
+    sinks: Vec<Box<dyn Sink + 'a>>,
     progress: Progress,
     records: u64,
     checkpoints: u64,
@@ -76,7 +81,7 @@ impl<'a> Transfer<'a> {
     pub(crate) fn new(
         label: &str,
         selection: &'a Selection,
-        sinks: Vec<Box<dyn Sink>>,
+        sinks: Vec<Box<dyn Sink + 'a>>,
         state: SourceState,
     ) -> Self {
         Self {
@@ -84,6 +89,8 @@ impl<'a> Transfer<'a> {
             stream_indexes: selection.ids().zip(0..).collect(),
             current_stream: 0,
             statuses: vec![None; selection.streams.len()],
+            refused: BTreeMap::new(),
+            is_shared_position_held: false,
             prefix: RecordPrefix::new(selection.is_tidemark_source),
             sinks,
             progress: Progress::new(label, selection),
@@ -104,6 +111,12 @@ impl<'a> Transfer<'a> {
         }
     }
 
+    /// Leaves out the closing report of each stream.
+    pub(crate) fn without_report(mut self) -> Self {
+        self.progress.has_report = false;
+        self
+    }
+
     /// Reads the source to its end, and saves durable states on the way. The caller saves the last one.
     pub(crate) fn run(mut self, source: &Source, save: Save<'_>) -> Outcome {
         let read = self.read(source, save);
@@ -117,10 +130,25 @@ impl<'a> Transfer<'a> {
 
     fn read(&mut self, source: &Source, save: Save<'_>) -> Result<()> {
         let label = &source.program.label;
-        let mut process = source.read(self.selection, &self.outcome.state)?;
+        self.take_refusals();
+        let mut wanted = self.selection.clone();
+        wanted
+            .streams
+            .retain(|stream| !self.refused.contains_key(&self.stream_indexes[&stream.id]));
+        if wanted.streams.is_empty() {
+            return Ok(());
+        }
+        if !self.refused.is_empty() && !self.outcome.state.is_per_stream() {
+            self.is_shared_position_held = true;
+            return Ok(());
+        }
+        let mut process = source.read(&wanted, &self.outcome.state)?;
         let (_, mut lines) = process.pipes()?;
         loop {
             interrupt::check()?;
+            if self.is_shared_position_held || self.refused.len() == self.statuses.len() {
+                return Ok(());
+            }
             match lines.next().map_err(Error::system)? {
                 Next::End => break,
                 next => self.handle(next, label, save)?,
@@ -217,6 +245,9 @@ impl<'a> Transfer<'a> {
     /// Hands a record of the current stream to every sink.
     #[inline]
     fn deliver(&mut self, data: &str, altered_values: Option<&str>, line: &[u8]) -> Result<()> {
+        if self.refused.contains_key(&self.current_stream) {
+            return Ok(());
+        }
         self.records += 1;
         self.progress.count(self.current_stream);
         let record = Record {
@@ -233,6 +264,10 @@ impl<'a> Transfer<'a> {
     }
 
     fn checkpoint(&mut self, state: RawState) -> Result<()> {
+        self.take_refusals();
+        if !self.admits(self.checkpoints + 1, &state) {
+            return Ok(());
+        }
         self.checkpoints += 1;
         for sink in &mut self.sinks {
             sink.checkpoint(self.checkpoints, &state)?;
@@ -243,6 +278,46 @@ impl<'a> Transfer<'a> {
             records_before: self.records,
         });
         Ok(())
+    }
+
+    /// Whether a checkpoint still holds after the sinks' refusals.
+    fn admits(&mut self, number: u64, state: &RawState) -> bool {
+        match state.stream_id() {
+            Some(id) => {
+                let last = self
+                    .stream_indexes
+                    .get(id)
+                    .and_then(|index| self.refused.get(index));
+                last.is_none_or(|last| number <= *last)
+            }
+            None => {
+                let holds = self.refused.values().all(|last| number <= *last);
+                self.is_shared_position_held |= !holds;
+                holds
+            }
+        }
+    }
+
+    fn take_refusals(&mut self) {
+        for refusal in self.sinks.iter_mut().flat_map(|sink| sink.take_refusals()) {
+            let id = &self.selection.streams[refusal.stream].id;
+            self.outcome
+                .errors
+                .push(refusal.error.context(format!("Stream {id}")));
+            let last = self.refused.entry(refusal.stream).or_insert(u64::MAX);
+            *last = refusal.last_checkpoint.min(*last);
+        }
+    }
+
+    /// Whether each stream was read to its end, and no sink has refused it.
+    fn completeness(&mut self) -> Vec<bool> {
+        self.take_refusals();
+        let is_complete = |(index, status): (usize, &Option<Status>)| {
+            *status == Some(Status::Complete)
+                && !self.refused.contains_key(&index)
+                && !self.is_shared_position_held
+        };
+        self.statuses.iter().enumerate().map(is_complete).collect()
     }
 
     fn observe(&mut self, message: Message) {
@@ -297,10 +372,14 @@ impl<'a> Transfer<'a> {
         for sink in &mut self.sinks {
             durable = durable.min(sink.durable()?);
         }
+        self.take_refusals();
         while let Some(checkpoint) = self
             .pending
             .pop_front_if(|checkpoint| checkpoint.number <= durable)
         {
+            if !self.admits(checkpoint.number, &checkpoint.state) {
+                continue;
+            }
             self.outcome.state.apply(checkpoint.state);
             self.outcome.records = checkpoint.records_before;
             self.has_unsaved_state = true;
@@ -310,26 +389,29 @@ impl<'a> Transfer<'a> {
 
     fn finish(mut self, read: Result<()>) -> Outcome {
         self.outcome.errors.extend(read.err());
-        let mut is_complete: Vec<_> = self
-            .statuses
-            .iter()
-            .map(|status| *status == Some(Status::Complete))
-            .collect();
         let mut has_failed_sink = false;
-        for sink in &mut self.sinks {
-            if let Err(error) = sink.finish(&is_complete) {
+        for index in 0..self.sinks.len() {
+            let is_complete = self.completeness();
+            if let Err(error) = self.sinks[index].finish(&is_complete) {
                 self.outcome.errors.push(error);
                 has_failed_sink = true;
             }
         }
+        let applied = self.apply_durable_checkpoints();
+        let mut is_complete = self.completeness();
         if has_failed_sink {
             is_complete.fill(false);
         }
-        match self.apply_durable_checkpoints() {
+        match applied {
             Ok(()) if !is_complete.contains(&false) => self.outcome.records = self.records,
             Err(error) if !has_failed_sink => self.outcome.errors.push(error),
             // A sink that failed in `finish` has already said why.
             _ => {}
+        }
+        if self.is_shared_position_held {
+            self.outcome.errors.push(Error::config(
+                "The streams share one position in a log, so none goes on until that is fixed.",
+            ));
         }
         for (id, is_complete) in self.selection.ids().zip(&is_complete) {
             if *is_complete {

@@ -19,6 +19,7 @@ pub(super) struct Progress {
     label: String,
     streams: Vec<StreamProgress>,
     logged_at: Instant,
+    pub(super) has_report: bool,
 }
 
 struct StreamProgress {
@@ -41,6 +42,7 @@ impl Progress {
             label: label.to_owned(),
             streams: streams.collect(),
             logged_at: Instant::now(),
+            has_report: true,
         }
     }
 
@@ -82,6 +84,9 @@ impl Progress {
     pub(super) fn report(&mut self, is_complete: &[bool]) {
         for stream in 0..self.streams.len() {
             self.end(stream);
+        }
+        if !self.has_report || !log::log_enabled!(log::Level::Info) {
+            return;
         }
         let mut rows = Vec::new();
         for (stream, is_complete) in self.streams.iter().zip(is_complete) {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 use tidemark_protocol::{Error, Result};
 use url::Url;
 
@@ -22,6 +22,8 @@ pub struct Folder {
     place: Place,
     /// What messages call the folder. It holds no credentials.
     label: Arc<str>,
+    /// Whether other programs read the files.
+    is_shared: bool,
 }
 
 #[derive(Clone)]
@@ -57,6 +59,7 @@ impl Folder {
                 let (client, prefix) = s3::connect(&url)?;
                 Ok(Self {
                     label: format!("s3://{}/{prefix}", url.authority()).into(),
+                    is_shared: false,
                     place: Place::Bucket {
                         client: Arc::new(client),
                         prefix,
@@ -73,6 +76,7 @@ impl Folder {
         let path = local::resolve(&written, "".as_ref())?;
         Ok(Self {
             label: path.display().to_string().into(),
+            is_shared: false,
             place: Place::Local(path),
         })
     }
@@ -85,6 +89,17 @@ impl Folder {
                 prefix: Path::default(),
             },
             label: "memory".into(),
+            is_shared: false,
+        }
+    }
+
+    /// The same folder, for files that other programs read. On disk they get the usual permissions, and are
+    /// hidden until they are whole. Only one write may run in a subfolder at a time.
+    #[must_use]
+    pub fn shared(self) -> Self {
+        Self {
+            is_shared: true,
+            ..self
         }
     }
 
@@ -127,12 +142,48 @@ impl Folder {
         }
     }
 
-    /// Creates or replaces a file. On disk, only its owner may read it.
+    /// The last `length` bytes of a file, or all of a shorter one.
+    pub async fn read_end(&self, name: &str, length: u64) -> Result<Vec<u8>> {
+        match &self.place {
+            Place::Local(root) => {
+                self.on_disk(root, name, move |path| local::read_end(path, length))
+                    .await
+            }
+            Place::Bucket { client, prefix } => {
+                let path = object_path(prefix, name)?;
+                let options = GetOptions::new().with_range(Some(GetRange::Suffix(length)));
+                let bytes = async { client.get_opts(&path, options).await?.bytes().await }.await;
+                bytes.map(Vec::from).map_err(|error| self.s3_error(error))
+            }
+        }
+    }
+
+    /// Gives a file another name, in place of any file that has that name. On S3 a kill can leave both names.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
+        match &self.place {
+            Place::Local(root) => {
+                let to = root.join(relative_path(to)?.as_ref());
+                self.on_disk(root, from, move |from| local::rename(from, &to))
+                    .await
+            }
+            Place::Bucket { client, prefix } => {
+                let (from, to) = (object_path(prefix, from)?, object_path(prefix, to)?);
+                let renamed = client.rename(&from, &to).await;
+                renamed.map_err(|error| self.s3_error(error))
+            }
+        }
+    }
+
+    /// Creates or replaces a file. On disk, only its owner may read it, unless the folder is shared.
     pub async fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
         match &self.place {
             Place::Local(root) => {
-                self.on_disk(root, name, move |path| local::write(path, &bytes))
-                    .await
+                let write = if self.is_shared {
+                    local::write_shared
+                } else {
+                    local::write
+                };
+                self.on_disk(root, name, move |path| write(path, &bytes)).await
             }
             Place::Bucket { client, prefix } => {
                 let written = client.put(&object_path(prefix, name)?, bytes.into()).await;
@@ -199,6 +250,9 @@ mod tests {
             folder.write("ab/d", b"two".to_vec()).await.unwrap();
             assert_eq!(folder.list("a").await.unwrap(), ["b/c"]);
             assert_eq!(folder.read("a/b/c").await.unwrap().unwrap(), b"one");
+            assert_eq!(folder.read_end("a/b/c", 2).await.unwrap(), b"ne");
+            folder.rename("ab/d", "a/b/c").await.unwrap();
+            assert_eq!(folder.read_end("a/b/c", 9).await.unwrap(), b"two");
             folder.remove("a/b/c").await.unwrap();
             folder.remove("a/b/c").await.unwrap();
             assert_eq!(folder.read("a/b/c").await.unwrap(), None);

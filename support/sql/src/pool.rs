@@ -8,10 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tidemark_net::watchdog::{Monitor, Watchdog};
 use tidemark_protocol::{Error, Result, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-use crate::watchdog::{Monitor, Watchdog};
 
 /// The start of a comment on every statement, which identifies Tidemark's statements in the server's list of
 /// sessions.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, Connection};
+use tidemark_net::watchdog::{Activity, Monitor};
 use tidemark_protocol::Failure;
 use tidemark_sql::pool::MARKER;
-use tidemark_sql::watchdog::{Activity, Monitor};
 
 use super::Server;
 

@@ -8,8 +8,8 @@ use mysql_common::io::ParseBuf;
 use mysql_common::packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslRequest};
 use sqlx::mysql::MySqlSslMode;
 use tidemark_net::socket::{self, Socket};
+use tidemark_net::watchdog::Watchdog;
 use tidemark_protocol::{ByteReader, Error, Malformed, Result};
-use tidemark_sql::watchdog::Watchdog;
 
 use super::{Replication, Server, ServerError, serialized};
 

@@ -4,8 +4,8 @@ use bytes::{Buf, Bytes, BytesMut};
 use mysql_common::proto::MySerialize;
 use mysql_common::proto::codec::packet_to_chunks;
 use tidemark_net::socket::{self, Socket};
+use tidemark_net::watchdog::Watchdog;
 use tidemark_protocol::{ByteReader, Error, Result};
-use tidemark_sql::watchdog::Watchdog;
 
 use super::Server;
 use crate::failure;

@@ -46,7 +46,9 @@ impl Postgres {
                 part.to_owned()
             }
         };
-        let path = [self.config.database.as_str(), schema, name].map(part).join(".");
+        let path = [self.config.connection.database.as_str(), schema, name]
+            .map(part)
+            .join(".");
         AssetId::new("table", path, StreamId::new(schema, name))
     }
 }
@@ -55,7 +57,7 @@ impl Assets for Postgres {
     type Handle = Oid;
 
     fn default_scope(&self) -> String {
-        self.config.host.clone()
+        self.config.connection.host.clone()
     }
 
     async fn list(&self) -> Result<Vec<Listed<Oid>>> {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use postgres_protocol::message::frontend;
 use tidemark_net::socket;
+use tidemark_postgres::messages::ServerMessage;
 use tidemark_protocol::{Backoff, Error, Malformed, Result};
 use tidemark_sql::cdc::{ChangeWriter, LogError};
 use tokio::sync::oneshot;
@@ -19,7 +20,7 @@ use super::rows::RowRouter;
 use super::slot::Lsn;
 use super::{Wal, WalPosition};
 use crate::config::Cdc;
-use crate::connect::{Incoming, Replication, ServerMessage};
+use crate::connect::{Incoming, Replication};
 use crate::database::Database;
 use crate::{failure, quote};
 
@@ -74,7 +75,7 @@ impl<'a> SlotStream<'a> {
             match wait_for_start(&mut connection.incoming).await? {
                 None => break,
                 Some(error) if error.code == OBJECT_IN_USE && attempt < SLOT_ATTEMPTS => {}
-                Some(error) => return Err(error.into()),
+                Some(error) => return Err(failure::from_refusal(&error)),
             }
             // Skip to ReadyForQuery.
             while connection.incoming.next().await?.0 != b'Z' {}
@@ -188,7 +189,7 @@ impl<'a> SlotStream<'a> {
                     return match error.code.as_str() {
                         code if may_restart && SEGMENT_REMOVED.contains(&code) => Ok(None),
                         UNDEFINED_OBJECT => Err(LogError::Lost(NO_PUBLICATION.to_owned())),
-                        _ => Err(LogError::Failed(error.into())),
+                        _ => Err(LogError::Failed(failure::from_refusal(&error))),
                     };
                 }
                 // CopyDone or CommandComplete.

@@ -12,12 +12,13 @@ use bytes::Bytes;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection};
 use tidemark_net::{network, socket};
+use tidemark_postgres::Session;
+use tidemark_postgres::messages::message;
 use tidemark_protocol::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::Server;
-use super::login::{Session, message};
+use super::{Server, tls_mode};
 
 /// What sqlx sets when it logs in.
 const SETTINGS: [(&str, &str); 3] = [
@@ -32,7 +33,7 @@ impl Server {
         &self,
         options: &PgConnectOptions,
     ) -> Result<sqlx::Result<PgConnection>> {
-        let session = self.start_session(options, &SETTINGS).await?;
+        let session = self.login.start_session(tls_mode(options), &SETTINGS).await?;
         let socket::Loopback {
             listener,
             port,

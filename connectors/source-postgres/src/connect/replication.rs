@@ -5,15 +5,15 @@ use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use tidemark_net::socket::{self, Socket};
-use tidemark_protocol::{ByteReader, Error, Malformed, Result};
+use tidemark_net::watchdog::Watchdog;
+use tidemark_postgres::messages::{ServerMessage, query, take_message, text_row};
+use tidemark_protocol::{ByteReader, Error, Result};
 use tidemark_sql::backend::TextRow;
 use tidemark_sql::cdc::Provider;
 use tidemark_sql::pool::{IDLE_BEFORE_PING, PING_TIMEOUT};
-use tidemark_sql::watchdog::Watchdog;
 use tokio::io::{ReadHalf, WriteHalf};
 
-use super::Server;
-use super::login::{message, take_message};
+use super::{Server, tls_mode};
 use crate::cdc::provider::{grant_replication, set_and_restart};
 use crate::database::OUTPUT_SETTINGS;
 use crate::failure;
@@ -36,36 +36,6 @@ pub(crate) struct Incoming {
     socket: ReadHalf<Socket>,
     buffer: BytesMut,
     watchdog: Watchdog<Server>,
-}
-
-/// The fields of an ErrorResponse or a NoticeResponse.
-pub(crate) struct ServerMessage {
-    pub(crate) code: String,
-    pub(crate) message: String,
-    /// The server function that raised the message. Unlike the text, this name is never translated.
-    pub(crate) routine: String,
-}
-
-impl ServerMessage {
-    pub(crate) fn parse(body: &[u8]) -> Self {
-        let field = |kind: u8| {
-            let text = body
-                .split(|byte| *byte == 0)
-                .find_map(|field| field.strip_prefix(&[kind]));
-            String::from_utf8_lossy(text.unwrap_or_default()).into_owned()
-        };
-        Self {
-            code: field(b'C'),
-            message: field(b'M'),
-            routine: field(b'R'),
-        }
-    }
-}
-
-impl From<ServerMessage> for Error {
-    fn from(refusal: ServerMessage) -> Self {
-        failure::from_walsender(&refusal.code, &refusal.message)
-    }
 }
 
 impl Incoming {
@@ -110,7 +80,7 @@ impl Replication {
         loop {
             match self.incoming.next().await? {
                 (b'D', body) => row = text_row(ByteReader(&body))?,
-                (b'E', body) => return Err(ServerMessage::parse(&body).into()),
+                (b'E', body) => return Err(failure::from_refusal(&ServerMessage::parse(&body))),
                 (b'Z', _) => break,
                 _ => {}
             }
@@ -149,16 +119,21 @@ impl Server {
         // stream.
         let mut settings = vec![("replication", "database"), ("client_encoding", "SQL_ASCII")];
         settings.extend(
-            self.settings
+            self.login
+                .settings
                 .iter()
                 .map(|(name, value)| (name.as_str(), value.as_str())),
         );
         settings.extend(OUTPUT_SETTINGS);
         let session = self
-            .with_timeout(self.start_session(self.working_options(), &settings))
+            .login
+            .with_timeout(
+                self.login
+                    .start_session(tls_mode(self.working_options()), &settings),
+            )
             .await?
             .map_err(|body| {
-                self.locate(explain_login(
+                self.login.locate(explain_login(
                     ServerMessage::parse(&body),
                     self.options.get_username(),
                     provider,
@@ -182,10 +157,6 @@ impl Server {
     }
 }
 
-fn query(command: &[u8]) -> Vec<u8> {
-    message(b'Q', &[command, &[0]].concat())
-}
-
 fn explain_login(refusal: ServerMessage, user: &str, provider: Provider) -> Error {
     let cause = refusal.message.trim_end_matches('.');
     let allow_senders = |count| set_and_restart(provider, "max_wal_senders", count);
@@ -199,18 +170,6 @@ fn explain_login(refusal: ServerMessage, user: &str, provider: Provider) -> Erro
             "{cause}. Wait for one to end, or allow more. {}",
             allow_senders("20")
         )),
-        _ => refusal.into(),
+        _ => failure::from_refusal(&refusal),
     }
-}
-
-fn text_row(mut body: ByteReader<'_>) -> Result<TextRow, Malformed> {
-    let mut row = Vec::new();
-    for _ in 0..body.big_endian(2)? {
-        row.push(match body.big_endian(4)? {
-            // A length of -1 is NULL.
-            0xffff_ffff => None,
-            length => Some(String::from_utf8_lossy(body.take(length as usize)?).into_owned()),
-        });
-    }
-    Ok(row)
 }

@@ -44,7 +44,7 @@ pub(crate) async fn find_tables(
     let tables = Table::list(&source.database, &condition, |id| ids.contains(id)).await?;
     Ok(ids
         .iter()
-        .map(|id| readable_table(&tables, id, &source.config.username))
+        .map(|id| readable_table(&tables, id, &source.config.connection.username))
         .collect())
 }
 

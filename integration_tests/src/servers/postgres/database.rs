@@ -74,6 +74,18 @@ impl Database {
         })
     }
 
+    /// The config of a `postgres` sink into this database, as a new role that may create schemas and tables.
+    pub fn loader_config(&self) -> Value {
+        let role = self.role();
+        self.execute(&format!(
+            "GRANT CREATE ON DATABASE {} TO {role}; GRANT CREATE ON SCHEMA public TO {role}",
+            self.name
+        ));
+        let mut config = self.config();
+        config["username"] = role.into();
+        config
+    }
+
     /// source-postgres with [`config`](Self::config).
     pub fn connector(&self) -> Connector {
         Connector::new("source-postgres", self.config())

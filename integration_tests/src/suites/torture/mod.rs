@@ -3,11 +3,12 @@
 
 pub(crate) mod changes;
 mod destination;
+mod reads;
 mod report;
+mod sinks;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ScopedJoinHandle};
@@ -16,9 +17,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use crate::{Connector, Message, Output, Record, Running, Stream};
-use destination::Destination;
+use crate::{Connector, Record, Stream};
+use reads::Reads;
 pub use report::Report;
+pub use sinks::run_sinks;
 
 const WRITERS: usize = 8;
 /// A later write to a row hides that an earlier one was lost, so a long round is audited on the way.
@@ -28,7 +30,6 @@ const KILLS_PER_DROP: usize = 8;
 const MAX_EXTENSIONS: usize = 5;
 const KILLS_PER_EXTENSION: usize = 15;
 const SYNCS_PER_RESET: u8 = 4;
-const SIGKILL: i32 = 9;
 
 /// By `id`, each row's `version` combined with the hash of its `body`, if any. Every write gives a row a
 /// value that the row never had.
@@ -116,36 +117,22 @@ pub trait Target: Sync {
 
 /// Runs until at least `kills` connectors have been killed. The seed fixes the choices, but not the timing.
 pub fn run<T: Target>(target: &T, kills: usize, seed: u64) -> Report {
-    let pipeline = |feed: Feed| Pipeline {
-        destination: Destination::new(feed.mode, T::row),
-        feed,
-    };
-    let mut pipelines: Vec<_> = target.feeds().into_iter().map(pipeline).collect();
-    let round = Round {
-        target,
-        report: Mutex::default(),
-    };
-    let mut rng = Rng::with_seed(seed);
-    for done in (0..kills).step_by(KILLS_PER_AUDIT) {
-        round.stress(&mut pipelines, done..kills.min(done + KILLS_PER_AUDIT), &mut rng);
-        round.audit(&mut pipelines);
-    }
-    // Timing decides where a kill lands, so a short round can miss a phase.
-    let is_cdc = pipelines.iter().any(|pipeline| pipeline.feed.mode.follows_log());
-    for _ in 0..MAX_EXTENSIONS {
-        if round.report().hit_every_phase(is_cdc) {
-            break;
-        }
-        let done = round.report().kills;
-        round.stress(&mut pipelines, done..done + KILLS_PER_EXTENSION, &mut rng);
-        round.audit(&mut pipelines);
-    }
-    round.report.into_inner().expect("no thread has failed")
+    let pipelines = target.feeds().into_iter().map(|feed| Reads::new(feed, T::row));
+    Round::new(target).run(pipelines.collect(), kills, seed)
 }
 
-struct Pipeline {
-    feed: Feed,
-    destination: Destination,
+/// A feed, and what its records are loaded into.
+trait Pipeline: Send {
+    fn sync_and_kill(&mut self, report: &Mutex<Report>, rng: &mut Rng);
+
+    /// With the writers stopped, one sync must make the copy equal the source, and the next sync must send
+    /// nothing. Returns the number of rows that were compared.
+    fn audit(&mut self, table: &dyn Fn(&str) -> Table, report: &mut Report) -> usize;
+
+    /// Whether a run has been killed in each phase that this kind of pipeline can tell apart.
+    fn has_hit_every_phase(&self, _report: &Report) -> bool {
+        true
+    }
 }
 
 struct Round<'a, T> {
@@ -169,13 +156,51 @@ impl Drop for Stopper<'_> {
     }
 }
 
-impl<T: Target> Round<'_, T> {
+impl<'a, T: Target> Round<'a, T> {
+    fn new(target: &'a T) -> Self {
+        Self {
+            target,
+            report: Mutex::default(),
+        }
+    }
+
+    fn run(self, mut pipelines: Vec<impl Pipeline>, kills: usize, seed: u64) -> Report {
+        let mut rng = Rng::with_seed(seed);
+        for done in (0..kills).step_by(KILLS_PER_AUDIT) {
+            self.stress(&mut pipelines, done..kills.min(done + KILLS_PER_AUDIT), &mut rng);
+            self.audit(&mut pipelines);
+        }
+        // Timing decides where a kill lands, so a short round can miss a phase.
+        for _ in 0..MAX_EXTENSIONS {
+            if pipelines
+                .iter()
+                .all(|pipeline| pipeline.has_hit_every_phase(&self.report()))
+            {
+                break;
+            }
+            let done = self.report().kills;
+            self.stress(&mut pipelines, done..done + KILLS_PER_EXTENSION, &mut rng);
+            self.audit(&mut pipelines);
+        }
+        self.report.into_inner().expect("no thread has failed")
+    }
+
+    fn audit(&self, pipelines: &mut [impl Pipeline]) {
+        let mut report = self.report();
+        let table = |stream: &str| self.target.table(stream);
+        report.rows = pipelines
+            .iter_mut()
+            .map(|pipeline| pipeline.audit(&table, &mut report))
+            .sum();
+        report.audits += 1;
+    }
+
     fn report(&self) -> MutexGuard<'_, Report> {
         self.report.lock().expect("no thread has failed")
     }
 
     /// Writes, syncs and kills until there have been `kills.end` kills. Server faults come at random counts.
-    fn stress(&self, pipelines: &mut [Pipeline], kills: std::ops::Range<usize>, rng: &mut Rng) {
+    fn stress(&self, pipelines: &mut [impl Pipeline], kills: std::ops::Range<usize>, rng: &mut Rng) {
         let drops = std::iter::repeat_n(Fault::DropConnections, kills.len().div_ceil(KILLS_PER_DROP));
         let faults = drops.chain([Fault::Restart, Fault::Crash]);
         let mut faults: Vec<_> = faults.map(|fault| (rng.usize(kills.clone()), fault)).collect();
@@ -197,7 +222,7 @@ impl<T: Target> Round<'_, T> {
                 let mut rng = rng.fork();
                 threads.push(scope.spawn(move || {
                     while is_running() {
-                        self.sync_and_kill(pipeline, &mut rng);
+                        pipeline.sync_and_kill(&self.report, &mut rng);
                     }
                 }));
             }
@@ -233,142 +258,6 @@ impl<T: Target> Round<'_, T> {
                 self.report().crashes += 1;
             }
         }
-    }
-
-    fn sync_and_kill(&self, pipeline: &mut Pipeline, rng: &mut Rng) {
-        // Otherwise the last stream would seldom be reached.
-        rng.shuffle(&mut pipeline.feed.streams);
-        let Pipeline { feed, destination } = pipeline;
-        let mut streams = &feed.streams[..];
-        if matches!(feed.mode, Mode::LogWithResets | Mode::CompareWithResets)
-            && rng.u8(..SYNCS_PER_RESET) == 0
-        {
-            destination.reset(&streams[0].name());
-            self.report().resets += 1;
-            // A stream that is left out of this sync counts as newly added in the next.
-            streams = &streams[rng.usize(..2)..];
-        }
-        let running = feed.connector.spawn_read(streams, Some(&destination.state()));
-        let output = kill_at_random(running, feed.mode, rng);
-        // A real destination may have committed unconfirmed records. Later cursors must allow for that.
-        // Compare does only with its index in files, and then also allows for a state that was never saved.
-        let has_files = feed.index_folder.is_some();
-        let keeps_unconfirmed = (feed.mode.follows_log() || has_files) && rng.bool();
-        let earlier_states = (has_files && rng.u8(..5) == 0).then(|| destination.states.clone());
-        self.load(pipeline, &output, keeps_unconfirmed);
-        if let Some(states) = earlier_states {
-            pipeline.destination.states = states;
-        }
-        if !output.errors().is_empty() {
-            // Leaves the cores to a server that is starting.
-            thread::sleep(Duration::from_millis(200));
-        }
-    }
-
-    fn load(&self, pipeline: &mut Pipeline, output: &Output, keeps_unconfirmed: bool) {
-        pipeline.destination.load(output, keeps_unconfirmed);
-        let records = output.records().count();
-        let wrong_errors = output
-            .errors()
-            .into_iter()
-            .filter(|error| error["failure_type"] != "transient_error");
-        let mut report = self.report();
-        report.records += records;
-        report
-            .wrong_errors
-            .extend(wrong_errors.map(|error| error["message"].to_string()));
-        match (output.status.signal(), output.status.success()) {
-            (Some(SIGKILL), _) => {
-                report.kills += 1;
-                report.kills_after_records += usize::from(records > 0);
-                if records > 0 && pipeline.feed.mode.follows_log() {
-                    let is_in_snapshot = ends_in_snapshot(output);
-                    report.kills_in_snapshot += usize::from(is_in_snapshot);
-                    report.kills_in_log += usize::from(!is_in_snapshot);
-                }
-            }
-            (Some(_), _) => panic!("the connector crashed\n{output}"),
-            (None, true) => report.syncs += 1,
-            (None, false) => report.failed_syncs += 1,
-        }
-    }
-
-    /// With the writers stopped, one sync must make the destination equal the source, and the next sync must
-    /// send nothing.
-    fn audit(&self, pipelines: &mut [Pipeline]) {
-        let mut rows = 0;
-        for pipeline in pipelines {
-            self.sync(pipeline);
-            for stream in pipeline.feed.streams.iter().map(Stream::name) {
-                let source = self.target.table(&stream);
-                rows += source.len();
-                let lost = pipeline.destination.differences(&stream, &source);
-                if !lost.is_empty() {
-                    let name = format!("{}: {stream}", pipeline.feed.name);
-                    self.report().lost.entry(name).or_default().extend(lost);
-                }
-            }
-            let repeats = self.sync(pipeline);
-            self.report().repeats += repeats;
-        }
-        let mut report = self.report();
-        report.audits += 1;
-        report.rows = rows;
-    }
-
-    /// Runs a sync that must succeed, and returns the number of its records.
-    fn sync(&self, pipeline: &mut Pipeline) -> usize {
-        let Pipeline { feed, destination } = &*pipeline;
-        let output = feed
-            .connector
-            .read(&feed.streams, Some(&destination.state()))
-            .success();
-        self.load(pipeline, &output, false);
-        output.records().count()
-    }
-}
-
-/// Kills a sync at a time, after a message, at a checkpoint or in a snapshot, unless it ends first.
-fn kill_at_random(mut running: Running, mode: Mode, rng: &mut Rng) -> Output {
-    let mut time = Duration::from_secs(30);
-    let mut messages = usize::MAX;
-    let mut states = usize::MAX;
-    let mut snapshot_rows = usize::MAX;
-    let mut last_cursor = None;
-    match rng.u8(..3) {
-        // The log comes first, and would take nearly every kill.
-        _ if mode == Mode::LogWithResets && rng.bool() => snapshot_rows = any_magnitude(rng, 10, 5_000),
-        0 => time = Duration::from_millis(any_magnitude(rng, 5, 1_500) as u64),
-        1 => messages = any_magnitude(rng, 3, 10_000),
-        _ => states = rng.usize(1..=3),
-    }
-    let has_ended = running.read_for(time, |message: &Message| {
-        messages -= 1;
-        states -= usize::from(message.payload("state").is_some());
-        if let Some(record) = message.record()
-            && mode.follows_log()
-        {
-            // Only a snapshot's rows share a cursor.
-            let cursor = Some(record.cursor());
-            snapshot_rows -= usize::from(cursor == last_cursor);
-            last_cursor = cursor;
-        }
-        messages == 0 || states == 0 || snapshot_rows == 0
-    });
-    if has_ended {
-        running.finish()
-    } else {
-        running.kill()
-    }
-}
-
-/// A snapshot's rows share one cursor, and changes never do. With fewer than two records, a second STATE
-/// marks a snapshot: the first STATE may come before the changes.
-fn ends_in_snapshot(output: &Output) -> bool {
-    let mut records = output.messages.iter().rev().filter_map(Message::record);
-    match (records.next(), records.next()) {
-        (Some(last), Some(previous)) => last.cursor() == previous.cursor(),
-        _ => output.payloads("state").len() > 1,
     }
 }
 

@@ -49,21 +49,19 @@ impl Report {
         self.kills_in_snapshot > 0 && self.kills_in_log > 0
     }
 
-    pub(super) fn hit_every_phase(&self, is_cdc: bool) -> bool {
-        if is_cdc {
-            self.hit_snapshot_and_log()
-        } else {
-            self.kills_after_records > 0
+    pub(super) fn note_lost(&mut self, stream: String, ids: Vec<i64>) {
+        if !ids.is_empty() {
+            self.lost.entry(stream).or_default().extend(ids);
         }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut figures = vec![
-            (self.kills, "kills of a running connector"),
-            (self.kills_after_records, "of them after it had sent records"),
-        ];
+        let mut figures = vec![(self.kills, "kills of a run")];
+        if self.kills_after_records > 0 {
+            figures.push((self.kills_after_records, "of them after it had sent records"));
+        }
         if self.kills_in_snapshot + self.kills_in_log > 0 {
             figures.extend([
                 (self.kills_in_snapshot, "of those in a snapshot"),

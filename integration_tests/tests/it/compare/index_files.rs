@@ -4,21 +4,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use integration_tests::servers::s3;
-use integration_tests::unique_name;
 use serde_json::Value;
 
 use super::{Db, TOO_MANY_ROWS};
 
 /// A prefix of its own on the shared S3 server, if that can run.
 pub(super) fn s3_url() -> Option<String> {
-    Some(format!(
-        "s3://{}/{}?endpoint=http://127.0.0.1:{}&region=us-east-1&access_key_id={}&secret_access_key={}",
-        s3::BUCKET,
-        unique_name("index"),
-        s3::Server::shared()?.port(),
-        s3::ACCESS_KEY,
-        s3::SECRET_KEY
-    ))
+    s3::Server::shared().map(s3::Server::new_url)
 }
 
 #[test]

@@ -5,7 +5,7 @@ use integration_tests::servers::postgres::{Server, ServerBuilder};
 use serde_json::{Value, json};
 
 /// A server that shows this certificate, and trusts clients signed by `ca`.
-pub(super) fn tls_server(certificate: &str) -> ServerBuilder {
+pub(crate) fn tls_server(certificate: &str) -> ServerBuilder {
     Server::builder()
         .setting("ssl", "on")
         .setting("ssl_ca_file", "ca.crt")
@@ -15,6 +15,6 @@ pub(super) fn tls_server(certificate: &str) -> ServerBuilder {
 }
 
 /// An `ssl_mode` that trusts `ca`.
-pub(super) fn trusting(mode: &str) -> Value {
+pub(crate) fn trusting(mode: &str) -> Value {
     json!({"mode": mode, "ca_certificate": pem("ca.crt")})
 }

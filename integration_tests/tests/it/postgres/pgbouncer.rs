@@ -51,7 +51,7 @@ logfile = pgbouncer.log
     server
 });
 
-pub(super) fn pooled(setup: &str) -> (Database, Connector) {
+pub(crate) fn pooled(setup: &str) -> (Database, Connector) {
     let db = SERVER.database();
     db.execute(setup);
     let connector = db

@@ -46,7 +46,7 @@ static SERVER: LazyLock<Server> = LazyLock::new(|| {
 });
 
 /// sshd logs in real accounts, so it runs only in a container. CI does not allow a missing engine.
-pub(super) fn lacks_docker() -> bool {
+pub(crate) fn lacks_docker() -> bool {
     if !docker_available() {
         report_not_run("Docker");
     }
@@ -85,7 +85,7 @@ fn sh(script: &str) -> String {
     SERVER.sandbox().sh(script)
 }
 
-pub(super) fn by_key(file: &str) -> Value {
+pub(crate) fn by_key(file: &str) -> Value {
     json!({
         "tunnel_method": "SSH_KEY_AUTH",
         "tunnel_host": "127.0.0.1",
@@ -101,7 +101,7 @@ fn changed(key: &str, value: impl Into<Value>) -> Value {
     tunnel
 }
 
-pub(super) fn database(setup: &str) -> Database {
+pub(crate) fn database(setup: &str) -> Database {
     let db = SERVER.database();
     db.execute(setup);
     db

@@ -27,7 +27,7 @@ use crate::source::Source;
 use crate::source::restatement::{self, END, START, format_time};
 use crate::source::selection::{SelectedStream, Selection};
 use crate::state::stores::Store;
-use crate::state::{Document, History, SourceState};
+use crate::state::{Document, SourceState};
 use crate::transfer::Transfer;
 
 #[derive(Args)]
@@ -110,10 +110,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    let selection = restatement::windowed(
-        &source,
-        &Selection::new(&recipe, &source, &options.streams, &History::cursors_of(&recipe))?,
-    )?;
+    let selection = restatement::select(&recipe, &source, &options.streams)?;
     combine(selection.errors.clone())?;
     let backfill = Backfill {
         recipe,

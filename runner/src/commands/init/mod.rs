@@ -1,5 +1,6 @@
 //! `tidemark init`: writes a recipe that lists what a live source offers.
 
+mod sink;
 mod streams;
 
 use std::fs::File;
@@ -36,6 +37,12 @@ pub(crate) struct Options {
     /// One key of the config, such as host=localhost or 'password=${PGPASSWORD}'
     #[arg(long = "set", value_name = "KEY=VALUE")]
     settings: Vec<String>,
+    /// Where the copy is kept
+    #[arg(long, value_name = "NAME", default_value = "jsonl", value_parser = ["postgres", "parquet", "jsonl"], ignore_case = true)]
+    sink: String,
+    /// One key of the sink's config, such as host=warehouse or path=./lake
+    #[arg(long = "sink-set", value_name = "KEY=VALUE")]
+    sink_settings: Vec<String>,
 }
 
 pub(crate) fn execute(options: Options) -> Result<()> {
@@ -63,8 +70,13 @@ pub(crate) fn execute(options: Options) -> Result<()> {
     source.config = written.clone();
     variables::expand_all(&mut source.config).map_err(|unset| Error::config(unset.to_string()))?;
     let mut secret_variables = Vec::new();
-    replace_secrets(&mut written, &spec, "", &mut secret_variables);
+    replace_secrets(&mut written, &spec, "SOURCE", &mut secret_variables);
     source.check()?;
+    let sink = sink::entry(
+        &options.sink.to_lowercase(),
+        &options.sink_settings,
+        &mut secret_variables,
+    )?;
 
     let entry =
         json!({"name": launch.name, "command": launch.command, "image": launch.image, "config": written});
@@ -77,6 +89,7 @@ pub(crate) fn execute(options: Options) -> Result<()> {
     let estimates = source.estimate(&streams::compared(&catalog.streams))?;
     let text = recipe_text(
         entry,
+        &sink,
         &streams::section(catalog.streams, &estimates, has_index_files),
     )?;
     match &options.recipe {
@@ -111,7 +124,7 @@ fn read_config(file: Option<&Path>, settings: &[String], spec: &Value) -> Result
     for setting in settings {
         let (key, text) = setting
             .split_once('=')
-            .ok_or_else(|| Error::config("--set takes KEY=VALUE, such as host=localhost."))?;
+            .ok_or_else(|| Error::config("--set and --sink-set take KEY=VALUE, such as host=localhost."))?;
         set(&mut config, &[spec], key.trim(), text);
     }
     Ok(config)
@@ -146,7 +159,8 @@ fn set(object: &mut Value, schemas: &[&Value], key: &str, text: &str) {
     }
 }
 
-/// Puts a variable in place of each value that the spec calls secret, and lists those variables.
+/// Puts a variable in place of each value that the spec calls secret, and lists those variables. Their
+/// names start with `name`.
 fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variables: &mut Vec<String>) {
     let branches = json::items(&schema["oneOf"]).chain([schema]);
     match value {
@@ -177,23 +191,21 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variabl
         }
         Value::String(text) if text.is_empty() || text.starts_with("${") => {}
         Value::String(_) | Value::Number(_) if schema["airbyte_secret"] == true => {
-            let reference = format!("${{SOURCE{name}}}");
+            let reference = format!("${{{name}}}");
             console::hide(value.as_str().unwrap_or_default(), &reference);
-            secret_variables.push(format!("SOURCE{name}"));
+            secret_variables.push(name.to_owned());
             *value = reference.into();
         }
         _ => {}
     }
 }
 
-fn recipe_text(mut source: Value, streams: &str) -> Result<String> {
+fn recipe_text(mut source: Value, sink: &str, streams: &str) -> Result<String> {
     if let Some(entry) = source.as_object_mut() {
         entry.retain(|_, value| !value.is_null());
     }
     let source = serde_saphyr::to_string(&json!({"source": source})).map_err(Error::system)?;
-    Ok(format!(
-        "{source}\n{streams}\nstate: ./state\n\nsinks:\n  - {{name: jsonl, config: {{path: ./out}}}}\n"
-    ))
+    Ok(format!("{source}\n{streams}\nstate: ./state\n\nsinks:\n{sink}"))
 }
 
 #[cfg(test)]
@@ -205,7 +217,7 @@ mod tests {
         let spec = json!({"properties": {"api_token": {"airbyte_secret": true}, "host": {}}});
         let mut config = json!({"API-Token": "hunter2", "host": "db"});
         let mut variables = Vec::new();
-        replace_secrets(&mut config, &spec, "", &mut variables);
+        replace_secrets(&mut config, &spec, "SOURCE", &mut variables);
         assert_eq!(config, json!({"API-Token": "${SOURCE_API_TOKEN}", "host": "db"}));
         assert_eq!(variables, ["SOURCE_API_TOKEN"]);
     }

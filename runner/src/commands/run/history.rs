@@ -77,8 +77,8 @@ impl Run<'_> {
                 history.fields.clone_from(&stream.fields);
             } else if has_config_error {
                 log::warn!(
-                    "Stream {id} no longer offers `{}`. If that was hidden from the login on purpose, empty the \
-                     stream's copy and run `tidemark state delete RECIPE --stream {id}`.",
+                    "Stream {id} no longer offers `{}`. If that was hidden from the login on purpose, run \
+                     `tidemark run --overwrite --stream {id} RECIPE`.",
                     stream.lost_fields.join("`, `")
                 );
             }

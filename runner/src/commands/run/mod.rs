@@ -5,11 +5,12 @@
 
 mod guards;
 mod history;
+mod rebuild;
 
 use chrono::{SubsecRound, Utc};
 use clap::Args;
 use tempfile::TempDir;
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, StreamId};
 
 use crate::common::errors::combine;
 use crate::common::{files, interrupt};
@@ -18,6 +19,7 @@ use crate::sinks;
 use crate::source::Source;
 use crate::source::restatement::{self, END, START};
 use crate::source::selection::{SelectedStream, Selection};
+use crate::state::stores::unique_token;
 use crate::state::{Checkpoint, Document, History, SourceState};
 use crate::transfer::{Outcome, Transfer};
 
@@ -25,7 +27,7 @@ const SHARED_POSITION: &str = "--stream: this source keeps one position for all 
 const RESET_ONE_STREAM: &str =
     " To reset one stream, first run `tidemark state delete RECIPE --stream NAME`.";
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Options {
     /// Read only this stream; may be given more than once
     #[arg(long = "stream", value_name = "NAME")]
@@ -36,6 +38,9 @@ pub(crate) struct Options {
     /// Delete the saved state first
     #[arg(long, conflicts_with_all = ["start_date", "end_date"])]
     reset: bool,
+    /// Read the streams from the start, replace what the sinks hold, and go on from there
+    #[arg(long, conflicts_with_all = ["full", "reset", "start_date", "end_date"])]
+    overwrite: bool,
     /// Read and count, but deliver nothing and save nothing
     #[arg(long)]
     dry_run: bool,
@@ -63,29 +68,34 @@ pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
     if options.start_date.is_some() || options.end_date.is_some() {
         return restate(recipe, source, options);
     }
-    let mut run = Run::begin(recipe, options, source)?;
-    let selection = run.select()?;
-    run.check_shared_position(&selection)?;
-    run.check_sinks(&selection)?;
-    run.record_selection(&selection);
-    let _scratch_folder = run.place_row_indexes(&selection)?;
-    let outcome = if options.full {
-        run.read_from_start(&selection)?
+    let store = recipe.store()?;
+    let key = Checkpoint::key(&recipe.name);
+    let document = if options.dry_run {
+        Document::new(&store, key)
     } else {
-        run.read_from_state(&selection)?
+        Document::locked(&store, key)?
     };
-    run.finish(&selection, outcome)
+    Run::begin(recipe, options, source, document)?.run()
+}
+
+/// An ordinary run of some streams, or of all if they share a position. The caller holds the recipe's lock.
+pub(crate) fn sync(recipe: &Recipe, streams: &[StreamId]) -> Result<()> {
+    let checkpoint = Checkpoint::load(recipe)?;
+    let mut options = Options::default();
+    if checkpoint.state.is_per_stream() {
+        options.streams = streams.iter().map(ToString::to_string).collect();
+    }
+    let document = Document::new(&recipe.store()?, Checkpoint::key(&recipe.name));
+    Run::begin(recipe, &options, recipe.source()?, document)?.run()
 }
 
 impl<'a> Run<'a> {
-    fn begin(recipe: &'a Recipe, options: &'a Options, source: Source) -> Result<Self> {
-        let store = recipe.store()?;
-        let key = Checkpoint::key(&recipe.name);
-        let mut document = if options.dry_run {
-            Document::new(&store, key)
-        } else {
-            Document::locked(&store, key)?
-        };
+    fn begin(
+        recipe: &'a Recipe,
+        options: &'a Options,
+        source: Source,
+        mut document: Document,
+    ) -> Result<Self> {
         let resets_all = options.reset && options.streams.is_empty();
         let saved = if resets_all {
             document.load_to_replace()?
@@ -95,6 +105,7 @@ impl<'a> Run<'a> {
         let mut checkpoint: Checkpoint = saved.unwrap_or_default();
         checkpoint.last_run = Some(Utc::now().trunc_subsecs(3));
         checkpoint.records = 0;
+        checkpoint.id.get_or_insert_with(unique_token);
         let history = History::of(&checkpoint);
         let mut run = Self {
             recipe,
@@ -107,6 +118,26 @@ impl<'a> Run<'a> {
         // Saving at once also shuts out an older run that wrongly believes it still holds the lock.
         run.save()?;
         Ok(run)
+    }
+
+    fn run(mut self) -> Result<()> {
+        let mut selection = if self.options.overwrite {
+            self.select_to_rebuild()?
+        } else {
+            self.select()?
+        };
+        self.mark_rebuilds(&mut selection)?;
+        selection.attach(self.recipe, &self.checkpoint);
+        self.check_shared_position(&selection)?;
+        self.check_sinks(&selection)?;
+        self.record_selection(&selection);
+        let _scratch_folder = self.place_row_indexes(&selection)?;
+        let outcome = if self.options.full {
+            self.read_from_start(&selection)?
+        } else {
+            self.read_from_state(&selection)?
+        };
+        self.finish(&selection, outcome)
     }
 
     fn save(&mut self) -> Result<()> {
@@ -156,8 +187,7 @@ impl<'a> Run<'a> {
         let mut url = self.recipe.row_index_url(&self.source);
         let mut scratch_folder = None;
         if url.is_some() && self.options.dry_run && self.checkpoint.state.positions().next().is_none() {
-            let folder = tempfile::tempdir()
-                .map_err(|cause| files::folder_error("the temporary folder", &std::env::temp_dir(), cause))?;
+            let folder = tempfile::tempdir().map_err(files::temporary_folder_error)?;
             url = Some(folder.path().display().to_string());
             scratch_folder = Some(folder);
         }
@@ -260,6 +290,11 @@ impl<'a> Run<'a> {
             checkpoint.state.forget(&stream.id);
             checkpoint.overwrites.remove(&stream.id.to_string());
         }
+        for id in &outcome.complete {
+            if checkpoint.rebuilds.remove(id) {
+                checkpoint.overwrites.remove(&id.to_string());
+            }
+        }
         if outcome.errors.is_empty() && !selection.is_partial {
             checkpoint.last_success = Some(Utc::now().trunc_subsecs(3));
         }
@@ -279,10 +314,7 @@ fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()>
             source = restatement::with_date(source, key, restatement::parse_date(flag, text, now)?);
         }
     }
-    let selection = restatement::windowed(
-        &source,
-        &Selection::new(recipe, &source, &options.streams, &History::cursors_of(recipe))?,
-    )?;
+    let selection = restatement::select(recipe, &source, &options.streams)?;
     let transfer = new_transfer(recipe, options, &selection, SourceState::default())?;
     combine(transfer.run_unsaved(&source).errors)
 }

@@ -48,7 +48,7 @@ impl Config {
 }
 
 impl SinkConfig for Config {
-    fn check(&self, recipe: &Recipe) -> Result<()> {
+    fn check(&self, recipe: &Recipe, _: &Selection) -> Result<()> {
         require_api(&self.connect(recipe)?)
     }
 

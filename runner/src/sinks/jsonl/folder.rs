@@ -1,9 +1,9 @@
 //! One stream's folder. Its files are named `<time>-<generation>-<recipe>.jsonl`, so they sort in the order
 //! written.
 //!
-//! An overwrite stages its files in a hidden folder. They replace the old files only when the stream is
-//! complete, and repeating that step after a crash removes nothing more. No run publishes what another run
-//! staged.
+//! An overwrite is staged as one file in a hidden folder, and replaces the old records only when the stream is
+//! complete. No file is ever removed, since a query may have listed it: the new file takes the name of the last
+//! overwrite's, and any other is emptied. No run publishes what another run staged.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -26,23 +26,21 @@ pub(super) struct StreamFolder {
     /// A hash of the recipe's name.
     owner: String,
     overwrites: bool,
+    /// Whether later runs add files to the overwrite's, which must then have a name that readers have not seen.
+    is_rebuilt: bool,
     /// The time in the newest file's name, once the folder has been listed.
     latest_time: Option<DateTime<Utc>>,
 }
 
 impl StreamFolder {
     pub(super) fn new(root: &Path, recipe: &str, stream: &SelectedStream) -> Self {
-        let mut name = files::safe_name(&stream.id.to_string());
-        // Otherwise "a.b".c and a."b.c" would share a folder.
-        if let Some(namespace) = &stream.id.namespace {
-            name = name.replacen('.', "%2E", files::safe_name(namespace).matches('.').count());
-        }
         let owner = format!("{:08x}", xxh3_64(recipe.as_bytes()) as u32);
         Self {
-            path: root.join(name),
+            path: root.join(files::stream_folder_name(&stream.id)),
             suffix: format!("-{:x}-{owner}.jsonl", stream.generation),
             owner,
             overwrites: stream.overwrites(),
+            is_rebuilt: stream.is_rebuilt && !stream.is_always_overwritten(),
             latest_time: None,
         }
     }
@@ -52,33 +50,50 @@ impl StreamFolder {
     }
 
     pub(super) fn new_file(&mut self) -> io::Result<OpenFile> {
-        let folder = if self.overwrites {
-            self.path.join(STAGING)
-        } else {
-            self.path.clone()
-        };
-        files::create_folder(&folder)?;
+        if self.overwrites {
+            files::create_folder(&self.path.join(STAGING))?;
+            let file = File::options()
+                .create(true)
+                .append(true)
+                .open(self.staged_path())?;
+            return Ok(OpenFile::new(file, None));
+        }
+        files::create_folder(&self.path)?;
         // Another run must not see the file between its creation and its lock, or it would take it for
         // abandoned.
-        let _folder_lock = files::lock_folder(&folder)?;
+        let _folder_lock = files::lock_folder(&self.path)?;
+        let name = self.new_name()?;
+        let temporary = self.path.join(format!(".{name}{UNFINISHED}"));
+        let file = File::create_new(&temporary)?;
+        file.lock()?;
+        Ok(OpenFile::new(file, Some((temporary, self.path.join(name)))))
+    }
+
+    /// The caller holds the folder's lock.
+    fn new_name(&mut self) -> io::Result<String> {
         let latest_time = match self.latest_time {
             Some(time) => time,
-            None => remove_abandoned(&folder)?,
+            None => remove_abandoned(&self.path)?,
         };
         // Names keep rising even if the clock is set back.
         let time = Utc::now().max(latest_time + TimeDelta::microseconds(1));
         self.latest_time = Some(time);
-        let name = format!("{}{}", time.format(TIME_FORMAT), self.suffix);
-        let temporary = folder.join(format!(".{name}{UNFINISHED}"));
-        let file = File::create_new(&temporary)?;
-        file.lock()?;
-        Ok(OpenFile {
-            writer: BufWriter::with_capacity(256 << 10, file),
-            temporary,
-            path: folder.join(name),
-            len: 0,
-            checkpointed_len: 0,
-        })
+        Ok(format!("{}{}", time.format(TIME_FORMAT), self.suffix))
+    }
+
+    fn staged_path(&self) -> PathBuf {
+        self.path.join(STAGING).join(format!(
+            "{}{}",
+            DateTime::UNIX_EPOCH.format(TIME_FORMAT),
+            self.suffix
+        ))
+    }
+
+    /// The files that readers see, in the order to load them.
+    pub(super) fn published(&self) -> io::Result<Vec<PathBuf>> {
+        let names = files::names_in(&self.path)?.into_iter();
+        let visible = names.filter(|name| name.ends_with(".jsonl") && !name.starts_with('.'));
+        Ok(visible.map(|name| self.path.join(name)).collect())
     }
 
     /// Whether this is an overwrite, and another recipe has files here.
@@ -103,21 +118,29 @@ impl StreamFolder {
         Ok(())
     }
 
-    /// Publishes a finished overwrite's files, and then removes the older ones.
-    pub(super) fn publish(&self) -> io::Result<()> {
+    /// Publishes a finished overwrite's file, and then empties the older ones.
+    pub(super) fn publish(&mut self) -> io::Result<()> {
         if !self.overwrites || !self.path.is_dir() {
             return Ok(());
         }
-        let staging = self.path.join(STAGING);
-        for name in files::names_in(&staging)? {
-            if name.ends_with(&self.suffix) {
-                fs::rename(staging.join(&name), self.path.join(&name))?;
-            }
+        let _folder_lock = files::lock_folder(&self.path)?;
+        let mut old_names = files::names_in(&self.path)?;
+        old_names.retain(|name| time_of(name).is_some());
+        let staged = self.staged_path();
+        if staged.is_file() {
+            let name = match old_names.pop_if(|name| !self.is_rebuilt && owner_of(name).is_some()) {
+                Some(name) => name,
+                None => self.new_name()?,
+            };
+            fs::rename(&staged, self.path.join(name))?;
+            files::sync_folder(&self.path)?;
         }
-        files::sync_folder(&self.path)?;
-        for name in files::names_in(&self.path)? {
-            if time_of(&name).is_some() && !name.ends_with(&self.suffix) {
-                fs::remove_file(self.path.join(name))?;
+        for path in old_names.iter().map(|name| self.path.join(name)) {
+            if fs::metadata(&path)?.len() > 0 {
+                // A reader that has the file open keeps all its lines, which it would not after a truncation.
+                files::create_folder(&self.path.join(STAGING))?;
+                File::create(&staged)?;
+                fs::rename(&staged, path)?;
             }
         }
         files::sync_folder(&self.path)
@@ -157,17 +180,26 @@ fn owner_of(name: &str) -> Option<&str> {
     name.strip_suffix(".jsonl")?.split('-').nth(2)
 }
 
-/// A file that is being written. Unless it is sealed, dropping it removes it.
+/// A file that is being written. Dropping it removes it, unless it is sealed or belongs to an overwrite.
 pub(super) struct OpenFile {
     writer: BufWriter<File>,
-    temporary: PathBuf,
-    path: PathBuf,
+    /// The file's hidden path, and the one that it gets when sealed. An overwrite's file has neither.
+    paths: Option<(PathBuf, PathBuf)>,
     len: u64,
     /// The file's length at the latest checkpoint.
     checkpointed_len: u64,
 }
 
 impl OpenFile {
+    fn new(file: File, paths: Option<(PathBuf, PathBuf)>) -> Self {
+        Self {
+            writer: BufWriter::with_capacity(256 << 10, file),
+            paths,
+            len: 0,
+            checkpointed_len: 0,
+        }
+    }
+
     #[inline]
     pub(super) fn write_line(&mut self, data: &str) -> io::Result<()> {
         self.len += data.len() as u64 + 1;
@@ -189,15 +221,20 @@ impl OpenFile {
         self.writer.get_ref().set_len(self.len)
     }
 
-    /// Syncs the file and gives it its visible name. An empty file is removed instead.
-    pub(super) fn seal(mut self) -> io::Result<()> {
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+
+    /// Syncs the flushed file and gives it its visible name. An empty file is removed instead.
+    pub(super) fn seal(self) -> io::Result<()> {
         if self.len == 0 {
             return Ok(());
         }
-        self.writer.flush()?;
         self.writer.get_ref().sync_all()?;
-        fs::rename(&self.temporary, &self.path)?;
-        if let Some(folder) = self.path.parent() {
+        if let Some((temporary, path)) = &self.paths
+            && let Some(folder) = path.parent()
+        {
+            fs::rename(temporary, path)?;
             files::sync_folder(folder)?;
         }
         Ok(())
@@ -206,6 +243,8 @@ impl OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.temporary);
+        if let Some((temporary, _)) = &self.paths {
+            let _ = fs::remove_file(temporary);
+        }
     }
 }

@@ -3,20 +3,22 @@
 //! A file has a hidden name until it is synced, and a checkpoint counts as durable only once every
 //! file before it is renamed and its folder synced. That work runs beside the writing of the next files.
 
+mod changes;
 mod folder;
+mod read;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use changes::with_changes;
 use folder::{OpenFile, StreamFolder};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tidemark_protocol::{Error, Result};
 
-use super::{Record, Sink, SinkConfig};
+use super::{Record, Sink, SinkConfig, StoredCopy};
 use crate::common::files;
 use crate::recipe::Recipe;
 use crate::source::selection::Selection;
@@ -27,10 +29,6 @@ const FILE_BYTES: u64 = 32 << 20;
 const FILE_TIME: Duration = Duration::from_secs(3);
 
 const MAX_OPEN_FILES: usize = 32;
-
-/// The key that holds a record's `meta.changes`. A table that Airbyte loaded has a column `_airbyte_meta` of
-/// its own.
-const META_KEY: &str = "_tidemark_meta";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "the key `path`")]
@@ -45,7 +43,7 @@ impl Config {
 }
 
 impl SinkConfig for Config {
-    fn check(&self, recipe: &Recipe) -> Result<()> {
+    fn check(&self, recipe: &Recipe, _: &Selection) -> Result<()> {
         check_writable(&self.root(recipe)?)
     }
 
@@ -57,9 +55,16 @@ impl SinkConfig for Config {
         )?))
     }
 
+    fn read_back(&self, recipe: &Recipe, selection: &Selection) -> Result<Option<Box<dyn StoredCopy>>> {
+        Ok(Some(Box::new(read::StoredLines::new(
+            &self.root(recipe)?,
+            &recipe.name,
+            selection,
+        ))))
+    }
+
     fn written_location(&self) -> Option<PathBuf> {
-        let parts = Path::new(self.path.trim()).components();
-        Some(parts.filter(|part| *part != Component::CurDir).collect())
+        Some(files::as_written(&self.path))
     }
 
     fn resolved_location(&self, recipe: &Recipe) -> Option<PathBuf> {
@@ -83,12 +88,7 @@ struct JsonlSink {
 }
 
 fn check_writable(root: &Path) -> Result<()> {
-    if files::would_vanish(root) {
-        return Err(Error::config(format!(
-            "The output folder {} is inside the container, and would vanish with it. Mount a folder there.",
-            root.display()
-        )));
-    }
+    files::require_lasting(root)?;
     files::create_folder(root)
         .and_then(|()| tempfile::tempfile_in(root))
         .map_err(|error| folder_error(root, error))?;
@@ -112,28 +112,6 @@ fn shared_folder(folders: &[StreamFolder]) -> io::Result<Option<&Path>> {
         same_name.push(path);
     }
     Ok(None)
-}
-
-/// A record's data with `changes` under [`META_KEY`]. A table that a Singer target loaded already has a
-/// column of that name, whose value then moves under `source`.
-fn with_changes(data: &str, changes: &str) -> String {
-    #[derive(Deserialize)]
-    struct OwnColumn<'a> {
-        #[serde(rename = "_tidemark_meta", borrow)]
-        value: &'a RawValue,
-    }
-    if let Ok(OwnColumn { value }) = serde_json::from_str(data) {
-        let own = value.get();
-        // The value is a slice of `data`.
-        let start = own.as_ptr().addr() - data.as_ptr().addr();
-        let (before, after) = (&data[..start], &data[start + own.len()..]);
-        return format!(r#"{before}{{"changes":{changes},"source":{own}}}{after}"#);
-    }
-    let Some(fields) = data.strip_suffix('}') else {
-        return data.to_owned();
-    };
-    let comma = if fields.trim_end() == "{" { "" } else { "," };
-    format!(r#"{fields}{comma}"{META_KEY}":{{"changes":{changes}}}}}"#)
 }
 
 impl JsonlSink {
@@ -190,7 +168,9 @@ impl JsonlSink {
     /// Hands the open files to a thread that makes them durable.
     fn start_sealing(&mut self) -> io::Result<()> {
         self.await_sealing()?;
-        let files = std::mem::take(&mut self.open);
+        let mut files = std::mem::take(&mut self.open);
+        // An overwrite's file is opened again for its next lines, which must follow these.
+        files.values_mut().try_for_each(OpenFile::flush)?;
         self.sealing = Some((
             std::thread::spawn(move || files.into_values().try_for_each(OpenFile::seal)),
             self.latest_checkpoint,
@@ -266,7 +246,7 @@ impl Sink for JsonlSink {
             }
             sink.start_sealing()?;
             sink.await_sealing()?;
-            for (folder, is_complete) in sink.folders.iter().zip(is_complete) {
+            for (folder, is_complete) in sink.folders.iter_mut().zip(is_complete) {
                 if *is_complete {
                     folder.publish()?;
                 }
@@ -274,28 +254,5 @@ impl Sink for JsonlSink {
             }
             Ok(())
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn altered_values_are_added_under_one_key() {
-        for (data, expected) in [
-            ("{}", r#"{"_tidemark_meta":{"changes":[1]}}"#),
-            (r#"{"a":1.10}"#, r#"{"a":1.10,"_tidemark_meta":{"changes":[1]}}"#),
-            (
-                r#"{"_tidemark_meta":"own","a":1}"#,
-                r#"{"_tidemark_meta":{"changes":[1],"source":"own"},"a":1}"#,
-            ),
-            (
-                r#"{"_tidemark_meta": null}"#,
-                r#"{"_tidemark_meta": {"changes":[1],"source":null}}"#,
-            ),
-        ] {
-            assert_eq!(with_changes(data, "[1]"), expected);
-        }
     }
 }

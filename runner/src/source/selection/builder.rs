@@ -49,6 +49,7 @@ impl Selection {
             selection: Self {
                 is_tidemark_source,
                 keeps_row_index: catalog.keeps_row_index,
+                source_name: catalog.source_name.clone(),
                 ..Self::default()
             },
             failures: Vec::new(),
@@ -202,6 +203,9 @@ impl Builder<'_> {
             is_mode_requested: requested_mode(entry).is_some(),
             fields,
             lost_fields,
+            is_rebuilt: false,
+            is_restated: false,
+            filled_sinks: Vec::new(),
         };
         if log::log_enabled!(log::Level::Debug) {
             let columns: Vec<_> = stream.columns().iter().map(ToString::to_string).collect();

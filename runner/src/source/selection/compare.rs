@@ -76,7 +76,7 @@ pub(super) fn adjust_offers(
 }
 
 pub(super) const SWITCH_FROM_FULL_REFRESH: &str =
-    "To read only its changes, give it `mode: incremental` and empty its copy in the sinks.";
+    "To read only its changes, give it `mode: incremental` and use `run --overwrite` once.";
 
 /// Those of the `undecided` streams that the state has no room for.
 fn without_room(estimates: Vec<CompareEstimate>, undecided: HashSet<StreamId>) -> HashSet<StreamId> {

@@ -39,7 +39,7 @@ pub(super) fn can_continue(
         let id = stream.id();
         return Err(Error::config(format!(
             "Stream {id} was read by its cursor `{cursor}`, so its copy may hold rows that were deleted. To compare it, \
-             empty its copy and run `tidemark state delete RECIPE --stream {id}`."
+             run `tidemark run --overwrite --stream {id} RECIPE`."
         )));
     }
     if entry.cursor.is_some() || requested_mode(entry) == Some(SyncMode::FullRefresh) {

@@ -13,6 +13,10 @@ use chrono::Utc;
 use serde_json::{Value, json};
 use tidemark_protocol::{ConfiguredStream, Error, StreamId, SyncMode, WriteMode, closest_match};
 
+use crate::recipe::Recipe;
+use crate::sinks;
+use crate::state::{Checkpoint, History};
+
 pub(crate) const NO_DATA: &str = "The source offers no stream of data. Check its `include`, `exclude` and privileges. To \
                                   read only what describes the source, list `_assets` under the recipe's `streams`.";
 
@@ -30,10 +34,21 @@ pub(crate) struct SelectedStream {
     pub(crate) lost_fields: Vec<String>,
     /// Whether the records' change fields are the source's own, and so may mark a deletion.
     pub(crate) has_change_fields: bool,
+    /// Whether this run reads the stream from its start and replaces its copy, for `run --overwrite`.
+    pub(crate) is_rebuilt: bool,
+    /// Whether this run sends a period again, whose rows may be older than those of the copy.
+    pub(crate) is_restated: bool,
+    /// The sinks that must already hold earlier records, because the saved state covers some.
+    pub(crate) filled_sinks: Vec<String>,
 }
 
 impl SelectedStream {
+    /// Whether this run's records replace the earlier ones.
     pub(crate) fn overwrites(&self) -> bool {
+        self.is_rebuilt || self.is_always_overwritten()
+    }
+
+    pub(crate) fn is_always_overwritten(&self) -> bool {
         self.configured.destination_sync_mode == WriteMode::Overwrite
     }
 
@@ -58,6 +73,10 @@ pub(crate) struct Selection {
     pub(crate) is_tidemark_source: bool,
     /// Whether the source's config takes `row_index_url`.
     pub(crate) keeps_row_index: bool,
+    /// The name of one of Tidemark's sources, such as `postgres`.
+    pub(crate) source_name: Option<String>,
+    /// The [id](Checkpoint::id) of the recipe's checkpoint, if it has one.
+    pub(crate) state_id: Option<String>,
 }
 
 /// Whether a name, as people write it, means this stream.
@@ -121,7 +140,24 @@ impl Selection {
                 })
                 .collect(),
             is_tidemark_source: self.is_tidemark_source,
+            source_name: self.source_name.clone(),
+            state_id: self.state_id.clone(),
             ..Self::default()
+        }
+    }
+
+    /// Tells the sinks what a checkpoint expects of them.
+    pub(crate) fn attach(&mut self, recipe: &Recipe, checkpoint: &Checkpoint) {
+        self.state_id.clone_from(&checkpoint.id);
+        let history = History::of(checkpoint);
+        for stream in &mut self.streams {
+            let id = &stream.id;
+            if checkpoint.state.has_position(id) && !checkpoint.overwrites.contains_key(&id.to_string()) {
+                stream.filled_sinks = match history.filled_sinks(id) {
+                    Some(filled) => filled.to_vec(),
+                    None => sinks::copies_of(recipe, id),
+                };
+            }
         }
     }
 
@@ -142,7 +178,11 @@ impl Selection {
     pub(crate) fn catalog(&self) -> Value {
         let entry = |stream: &SelectedStream| {
             let mut entry = json!(stream.configured);
-            let generation = if stream.overwrites() { stream.generation } else { 0 };
+            let generation = if stream.is_always_overwritten() {
+                stream.generation
+            } else {
+                0
+            };
             entry["generation_id"] = json!(generation);
             entry["minimum_generation_id"] = json!(generation);
             entry["sync_id"] = json!(stream.generation);

@@ -17,11 +17,15 @@ mod s3;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidemark_files::is_mistyped_address;
 use tidemark_protocol::{Error, Result};
 use url::Url;
 
+use crate::common::interrupt;
+
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const ROW_INDEX_FOLDER: &str = "row-index";
 
 /// Tells one write of a key from every other.
@@ -49,8 +53,23 @@ pub(crate) trait Store: Send + Sync {
     fn lock(self: Arc<Self>, key: &str) -> Result<Option<Lock>>;
 }
 
+/// Takes the lock on a key, once the process that holds it has let it go.
+pub(crate) fn wait_for_lock(store: &Arc<dyn Store>, key: &str) -> Result<Lock> {
+    let mut has_logged = false;
+    loop {
+        if let Some(lock) = Arc::clone(store).lock(key)? {
+            return Ok(lock);
+        }
+        if !std::mem::replace(&mut has_logged, true) {
+            log::info!("Waiting for another run, which holds the lock on {key}.");
+        }
+        interrupt::check()?;
+        std::thread::sleep(LOCK_POLL_INTERVAL);
+    }
+}
+
 /// A random token, which no other call returns in this process or another.
-fn unique_token() -> String {
+pub(crate) fn unique_token() -> String {
     // The standard library seeds these from the operating system.
     let random = RandomState::new();
     format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))

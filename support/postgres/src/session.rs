@@ -1,48 +1,47 @@
-//! Logs in without sqlx: for replication, and for the passwords and certificates that sqlx refuses.
+//! Connects and logs in, by the server's own protocol.
 
 use std::io;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tidemark_net::network;
 use tidemark_net::socket::{self, Socket};
-use tidemark_protocol::{ByteReader, Error, Malformed, Result};
+use tidemark_protocol::{ByteReader, Error, Result};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
-use super::Server;
+use crate::messages::take_message;
+use crate::{Login, TlsMode};
 
 /// A connection that is ready for its first command.
-pub(super) struct Session {
-    pub(super) socket: Socket,
+pub struct Session {
+    /// The connection.
+    pub socket: Socket,
     /// Bytes that were read after the end of the login.
-    pub(super) buffer: BytesMut,
-    pub(super) process_id: u64,
+    pub buffer: BytesMut,
+    /// The id of the server's process.
+    pub process_id: u64,
     /// The database's encoding.
-    pub(super) encoding: String,
+    pub encoding: String,
 }
 
-impl Server {
+impl Login {
     /// Connects and logs in. The inner error is the body of the server's ErrorResponse.
-    pub(super) async fn start_session(
+    pub async fn start_session(
         &self,
-        options: &PgConnectOptions,
+        mode: TlsMode,
         settings: &[(&str, &str)],
     ) -> Result<Result<Session, Bytes>> {
-        let user = options.get_username();
+        let user = self.username.as_str();
         let password = self.password.expose().as_bytes();
         let names = [
             ("user", user),
-            ("database", options.get_database().unwrap_or(user)),
-            (
-                "application_name",
-                options.get_application_name().unwrap_or_default(),
-            ),
+            ("database", &self.database),
+            ("application_name", &self.application),
         ];
-        let socket = self.socket(options).await?;
+        let socket = self.socket(mode).await?;
         let mut session = Session {
             socket,
             buffer: BytesMut::new(),
@@ -78,8 +77,8 @@ impl Server {
         }
     }
 
-    async fn socket(&self, options: &PgConnectOptions) -> Result<Socket> {
-        let (host, port, mode) = (options.get_host(), options.get_port(), options.get_ssl_mode());
+    async fn socket(&self, mode: TlsMode) -> Result<Socket> {
+        let (host, port) = (self.host.as_str(), self.port);
         if host.starts_with('/') {
             let stream = UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
             return Ok(Box::new(stream.map_err(|error| {
@@ -87,7 +86,7 @@ impl Server {
             })?));
         }
         let mut socket = socket::open(host, port, self.tunnel.as_ref(), self.connect_timeout).await?;
-        if matches!(mode, PgSslMode::Disable | PgSslMode::Allow) {
+        if matches!(mode, TlsMode::Disable | TlsMode::Allow) {
             return Ok(socket);
         }
         let mut request = BytesMut::new();
@@ -95,32 +94,13 @@ impl Server {
         socket::send(&mut socket, &request).await?;
         let answer = socket.read_u8().await;
         match answer.map_err(|error| network::lost(&error).with_cause(error))? {
-            b'S' => self.trust.encrypt(socket, host).await,
-            _ if matches!(mode, PgSslMode::Prefer) => Ok(socket),
+            b'S' => self.tls.encrypt(socket, host).await,
+            _ if matches!(mode, TlsMode::Prefer) => Ok(socket),
             _ => Err(Error::config(
                 "the server refuses TLS. Turn on ssl in its settings, or change ssl_mode.",
             )),
         }
     }
-}
-
-/// Takes a message's tag and body off the front of a buffer, if the whole message has arrived.
-#[inline]
-pub(super) fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Malformed> {
-    let Some(&[tag, ref length @ ..]) = buffer.first_chunk::<5>() else {
-        return Ok(None);
-    };
-    let length = u32::from_be_bytes(*length).checked_sub(4).ok_or(Malformed)? as usize;
-    if buffer.len() < 5 + length {
-        return Ok(None);
-    }
-    buffer.advance(5);
-    Ok(Some((tag, buffer.split_to(length).freeze())))
-}
-
-/// Frames a body with its tag and length.
-pub(super) fn message(tag: u8, body: &[u8]) -> Vec<u8> {
-    [&[tag], &(body.len() as u32 + 4).to_be_bytes()[..], body].concat()
 }
 
 /// Writes the reply to one authentication request, if the request needs a reply.

@@ -2,10 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidemark_net::tls::{Identity, Material};
 use tidemark_protocol::{Error, Result, Secret};
 
 use crate::jdbc::Params;
+use crate::tls::{Identity, Material};
 
 // The certificates in `ssl_mode`. A doc comment here would become the description of each mode.
 #[derive(Default, Deserialize, JsonSchema)]

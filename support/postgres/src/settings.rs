@@ -1,11 +1,11 @@
 //! Server settings given in `jdbc_url_params`.
 
+use tidemark_net::jdbc::{self, Params};
 use tidemark_protocol::Result;
-use tidemark_sql::jdbc::{self, Params};
 
 /// Takes `options` and `currentSchema` out of the parameters, as settings in the order in which to apply
 /// them.
-pub(super) fn take(params: &mut Params) -> Result<Vec<(String, String)>> {
+pub(crate) fn take(params: &mut Params) -> Result<Vec<(String, String)>> {
     let mut settings = parse(&params.take("options").unwrap_or_default()).ok_or_else(|| {
         jdbc::invalid(
             "options",

@@ -2,13 +2,13 @@
 
 use tidemark_protocol::StreamId;
 
-use crate::types::Oid;
-
-pub(crate) fn name(name: &str) -> String {
+/// A quoted identifier.
+pub fn name(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-pub(crate) fn relation(id: &StreamId) -> String {
+/// A quoted table name, with its schema if it has one.
+pub fn relation(id: &StreamId) -> String {
     match &id.namespace {
         Some(schema) => format!("{}.{}", name(schema), name(&id.name)),
         None => name(&id.name),
@@ -16,7 +16,7 @@ pub(crate) fn relation(id: &StreamId) -> String {
 }
 
 /// A string literal. The `E'…'` form means the same whatever `standard_conforming_strings` says.
-pub(crate) fn text(text: &str) -> String {
+pub fn text(text: &str) -> String {
     format!(
         "E'{}'",
         text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0")
@@ -24,11 +24,12 @@ pub(crate) fn text(text: &str) -> String {
 }
 
 /// An `oid[]` literal.
-pub(crate) fn oids(oids: impl Iterator<Item = Oid>) -> String {
+pub fn oids(oids: impl Iterator<Item = u32>) -> String {
     let oids: Vec<_> = oids.map(|oid| oid.to_string()).collect();
     format!("'{{{}}}'::oid[]", oids.join(","))
 }
 
-pub(crate) fn texts(texts: &[String]) -> String {
+/// String literals, joined by commas.
+pub fn texts(texts: &[String]) -> String {
     texts.iter().map(|item| text(item)).collect::<Vec<_>>().join(", ")
 }

@@ -1,0 +1,61 @@
+//! `run --overwrite`: replaces a stream's copy in every sink, and goes on incrementally from there.
+//!
+//! The checkpoint lists the stream before any sink is touched, and until every sink has its new copy. So after a
+//! failure the next run starts the rebuild again, and never adds changes to a copy that is old or half replaced.
+
+use tidemark_protocol::{Error, Result};
+
+use super::Run;
+use crate::source::selection::{self, Selection, is_named};
+use crate::state::SourceState;
+
+impl Run<'_> {
+    /// Picks the streams, and lists those that `--overwrite` means in the checkpoint.
+    pub(super) fn select_to_rebuild(&mut self) -> Result<Selection> {
+        let names = &self.options.streams;
+        self.history
+            .forget_choices(|id| names.is_empty() || names.iter().any(|name| is_named(id, name.trim())));
+        self.history.may_lack_full_refreshes &= !names.is_empty();
+        // Where the streams share a position, the others are read too, so that none misses its changes.
+        let only = if self.checkpoint.state.is_per_stream() {
+            &names[..]
+        } else {
+            &[]
+        };
+        let selection = Selection::new(self.recipe, &self.source, only, &self.history)?;
+        let ids: Vec<_> = selection.ids().cloned().collect();
+        if names.len() > only.len() {
+            for name in names {
+                let id = selection::find(&ids, name)
+                    .map_err(|cause| Error::config(format!("--stream: in this recipe, {cause}")))?;
+                self.checkpoint.rebuilds.insert(id.clone());
+            }
+            return Ok(selection);
+        }
+        // No stream needs the log's position any more, and the server may have lost it.
+        if !self.checkpoint.state.is_per_stream() && selection.errors.is_empty() {
+            self.checkpoint.state = SourceState::default();
+        }
+        self.checkpoint.rebuilds.extend(ids);
+        Ok(selection)
+    }
+
+    /// Has the sinks replace each stream whose rebuild is unfinished.
+    pub(super) fn mark_rebuilds(&mut self, selection: &mut Selection) -> Result<()> {
+        for stream in &mut selection.streams {
+            stream.is_rebuilt = self.checkpoint.rebuilds.contains(&stream.id);
+            if stream.is_rebuilt && self.source.takes_no_snapshots() {
+                return Err(Error::config(
+                    "--overwrite: the source's `snapshot` is never, so no table would be read. Remove that key.",
+                ));
+            }
+            if stream.is_rebuilt && !self.options.overwrite {
+                log::info!(
+                    "The last overwrite of {} did not finish, so it starts again.",
+                    stream.id
+                );
+            }
+        }
+        Ok(())
+    }
+}

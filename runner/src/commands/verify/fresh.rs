@@ -1,0 +1,186 @@
+//! Reads streams as they are now, with no state. Such a read moves no position and writes no row index.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidemark_protocol::{
+    Error, Result, Settings, SyncMode, Window, WriteMode, assets, change_fields, shared_settings,
+};
+
+use crate::common::console;
+use crate::sinks::{Record, Sink};
+use crate::source::selection::{SelectedStream, Selection};
+use crate::source::{Source, restatement};
+use crate::state::{RawState, SourceState};
+use crate::transfer::Transfer;
+
+pub(super) struct FreshSource<'a> {
+    source: Source,
+    selection: &'a Selection,
+    /// The dates in the config, if the source is one of Tidemark's.
+    settings: Option<Settings>,
+}
+
+/// The key of a SQL source's `streams` that says which column the dates apply to.
+#[derive(Deserialize, JsonSchema)]
+struct WindowOptions {
+    window_column: Option<String>,
+}
+
+/// Whether a read keeps to the dates in the source's config.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dates {
+    Configured,
+    All,
+}
+
+/// Takes a record, and the index of its stream in the selection.
+pub(super) type VisitRecord<'a> = &'a mut dyn FnMut(usize, &Record<'_>) -> Result<()>;
+
+/// The streams that were not read to their end, and why.
+#[derive(Default)]
+pub(super) struct Failures {
+    pub(super) streams: BTreeSet<usize>,
+    pub(super) errors: Vec<Error>,
+}
+
+impl<'a> FreshSource<'a> {
+    pub(super) fn new(source: Source, selection: &'a Selection) -> Result<Self> {
+        let mut settings = None;
+        if selection.is_tidemark_source {
+            settings = Some(console::quietly(|| {
+                shared_settings::<WindowOptions>(source.config.clone())
+            })?);
+        }
+        Ok(Self {
+            source,
+            selection,
+            settings,
+        })
+    }
+
+    pub(super) fn is_kafka(&self) -> bool {
+        self.selection.source_name.as_deref() == Some("kafka")
+    }
+
+    /// The dates between which a stream is read, if it has any, and the name of the column that they apply to.
+    pub(super) fn window(&self, index: usize) -> Result<Option<(Window, Option<String>)>> {
+        let stream = &self.selection.streams[index];
+        let Some(settings) = self.settings.as_ref().map(|settings| settings.stream(&stream.id)) else {
+            return Ok(None);
+        };
+        if self.follows_log(stream) && settings.window.end().is_some() {
+            return Err(Error::config(
+                "`end_date` holds its changes back, and the source cannot show the table as it was then. Verify it \
+                 after a run without `end_date`.",
+            ));
+        }
+        if settings.window.is_unbounded() || self.follows_log(stream) {
+            return Ok(None);
+        }
+        let column = match stream.configured.cursor() {
+            _ if self.is_kafka() => Some("timestamp".to_owned()),
+            [cursor] if stream.is_incremental() && !change_fields::contains(cursor) => Some(cursor.clone()),
+            _ => settings.options::<WindowOptions>()?.window_column,
+        };
+        Ok(Some((settings.window.clone(), column)))
+    }
+
+    /// Whether a stream's records have change fields that a full refresh of it lacks.
+    pub(super) fn adds_change_fields(&self, stream: &SelectedStream) -> bool {
+        self.selection.is_tidemark_source
+            && stream.id != assets::stream_id()
+            && stream.is_incremental()
+            && matches!(stream.configured.cursor(), [cursor] if stream.has_change_fields && change_fields::contains(cursor))
+    }
+
+    fn follows_log(&self, stream: &SelectedStream) -> bool {
+        self.adds_change_fields(stream) && !stream.configured.is_compared()
+    }
+
+    pub(super) fn read(&self, streams: &BTreeSet<usize>, dates: Dates, visit: VisitRecord<'_>) -> Failures {
+        // Dates do not limit what a log's snapshot reads.
+        let (undated, dated): (Vec<_>, Vec<_>) = streams
+            .iter()
+            .partition(|index| dates == Dates::All || self.follows_log(&self.selection.streams[**index]));
+        let mut failures = Failures::default();
+        for (indexes, source) in [
+            (dated, self.source.clone()),
+            (undated, restatement::without_dates(self.source.clone())),
+        ] {
+            if indexes.is_empty() {
+                continue;
+            }
+            let mut selection = self.selection.only(|_| false);
+            selection.streams = indexes.iter().map(|index| self.as_it_is_now(*index)).collect();
+            let sink = Visitor {
+                indexes: &indexes,
+                visit,
+                latest_checkpoint: 0,
+            };
+            let transfer = Transfer::new("verify", &selection, vec![Box::new(sink)], SourceState::default());
+            let outcome = transfer.without_report().run_unsaved(&source);
+            let complete: BTreeSet<_> = outcome.complete.iter().collect();
+            failures.streams.extend(
+                indexes
+                    .iter()
+                    .filter(|index| !complete.contains(&self.selection.streams[**index].id)),
+            );
+            failures.errors.extend(outcome.errors);
+        }
+        failures
+    }
+
+    /// The stream as a full refresh. One whose dates apply to a cursor that the user picked stays incremental.
+    fn as_it_is_now(&self, index: usize) -> SelectedStream {
+        let mut stream = self.selection.streams[index].clone();
+        let adds_change_fields = self.adds_change_fields(&stream);
+        let configured = &mut stream.configured;
+        let has_own_cursor = !configured.stream.source_defined_cursor && !adds_change_fields;
+        let is_windowed = matches!(self.window(index), Ok(Some(_)));
+        if (has_own_cursor && is_windowed)
+            || !configured
+                .stream
+                .supported_sync_modes
+                .contains(&SyncMode::FullRefresh)
+        {
+            return stream;
+        }
+        configured.sync_mode = SyncMode::FullRefresh;
+        configured.destination_sync_mode = WriteMode::Overwrite;
+        configured.cursor_field.clear();
+        if adds_change_fields
+            && let Some(fields) = configured.stream.json_schema["properties"].as_object_mut()
+        {
+            fields.retain(|name, _| !change_fields::contains(name));
+            configured.stream.default_cursor_field.clear();
+        }
+        stream
+    }
+}
+
+struct Visitor<'a, 'b> {
+    indexes: &'a [usize],
+    visit: &'a mut (dyn FnMut(usize, &Record<'_>) -> Result<()> + 'b),
+    latest_checkpoint: u64,
+}
+
+impl Sink for Visitor<'_, '_> {
+    fn write(&mut self, record: &Record<'_>) -> Result<()> {
+        (self.visit)(self.indexes[record.stream_index], record)
+    }
+
+    fn checkpoint(&mut self, number: u64, _: &RawState) -> Result<()> {
+        self.latest_checkpoint = number;
+        Ok(())
+    }
+
+    fn durable(&mut self) -> Result<u64> {
+        Ok(self.latest_checkpoint)
+    }
+
+    fn finish(&mut self, _: &[bool]) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! The keys that every sink with tables has.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tidemark_protocol::{FieldType, Result, closest_match, config_schema, fold_word, parse_config};
+
+use crate::recipe::Recipe;
+use crate::source::selection::{SelectedStream, Selection, is_named};
+use crate::table::{DataType, Layout, Mode};
+
+#[derive(Deserialize, JsonSchema)]
+pub(in crate::sinks) struct TableOptions {
+    #[serde(default)]
+    deletes: Deletes,
+    /// Whether an overwrite may replace a table that this recipe did not make.
+    #[serde(default)]
+    pub(super) take_over: bool,
+    /// Columns to store as text, each as `STREAM.COLUMN`.
+    #[serde(default)]
+    text_columns: Vec<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Deletes {
+    #[default]
+    Remove,
+    Mark,
+}
+
+impl TableOptions {
+    pub(in crate::sinks) fn layout(&self, stream: &SelectedStream, selection: &Selection) -> Result<Layout> {
+        let mode = match Mode::of(stream) {
+            Mode::Current if self.deletes == Deletes::Mark => Mode::CurrentWithDeleted,
+            mode => mode,
+        };
+        let mut layout = Layout::new(stream, selection, mode)?;
+        for column in &mut layout.columns {
+            let is_listed = self.text_columns.iter().any(|listed| {
+                let stream_name = listed
+                    .trim()
+                    .strip_suffix(&column.name)
+                    .and_then(|rest| rest.strip_suffix('.'));
+                stream_name.is_some_and(|name| is_named(&stream.id, name))
+            });
+            if is_listed {
+                column.declared = FieldType::String.into();
+                column.data_type = DataType::Text;
+            }
+        }
+        Ok(layout)
+    }
+}
+
+/// Reads a sink's `config`, with its variables filled in. A mistyped key could send tables to the wrong place, so
+/// an unknown one is an error. It is not shown, since it may be part of a secret.
+pub(in crate::sinks) fn parse_settings<T: DeserializeOwned + JsonSchema>(
+    sink: &str,
+    written: &Map<String, Value>,
+    recipe: &Recipe,
+) -> Result<T> {
+    let config = recipe.expand_all(&Some(written.clone()))?;
+    let schema = config_schema::<T>();
+    let known: Vec<_> = schema["properties"]
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .collect();
+    for key in config.keys() {
+        if !known.iter().any(|name| fold_word(name) == fold_word(key)) {
+            let meant = closest_match(&fold_word(key), known.iter().map(|name| name.as_str()));
+            let message = format!(
+                "the {sink} sink has an unknown key. Did you mean `{}`? The keys are described in docs/sinks.md.",
+                meant.unwrap_or_default()
+            );
+            return Err(recipe.error_at(key, message));
+        }
+    }
+    parse_config(Value::Object(config))
+        .map_err(|error| error.context(format!("The config of the {sink} sink")))
+}
