@@ -5,7 +5,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use tidemark_protocol::message::StateMessage;
 use tidemark_protocol::{StreamId, assets, change_fields};
+
+use super::RawState;
 
 const COMPARE_STATE: &str = "/progress/incremental/compare";
 
@@ -24,6 +27,17 @@ pub(super) fn is_tidemarks(position: &RawValue) -> bool {
 /// safe guess: it never turns a stream into an overwrite.
 pub(super) fn is_incremental(position: &RawValue) -> bool {
     !is_tidemarks(position) || parse(position).pointer("/progress/incremental").is_some()
+}
+
+/// Whether a state holds a position of this stream's own. A stream that has yet to start has a placeholder.
+pub(crate) fn has_started(state: &RawState, id: &StreamId) -> bool {
+    let streams = match state {
+        StateMessage::Stream { stream } => std::slice::from_ref(stream),
+        StateMessage::Global { global } => &global.stream_states,
+    };
+    let stream = streams.iter().find(|stream| stream.stream_descriptor == *id);
+    let position = stream.and_then(|stream| stream.stream_state.as_deref());
+    position.is_some_and(|position| parse(position).pointer("/progress/unstarted").is_none())
 }
 
 /// The cursor column, if the position names one. Airbyte's sources save its name. Tidemark's save a SQL

@@ -15,5 +15,6 @@ mod tests;
 
 pub(crate) use checkpoint::Checkpoint;
 pub(crate) use document::Document;
+pub(crate) use envelope::has_started;
 pub(crate) use history::{History, StreamHistory};
 pub(crate) use source_state::{RawState, SourceState};

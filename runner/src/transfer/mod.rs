@@ -8,7 +8,7 @@ mod progress;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use progress::Progress;
@@ -20,7 +20,7 @@ use crate::sinks::{Record, Sink};
 use crate::source::Source;
 use crate::source::program::{Line, Next, RecordLine, RecordPrefix};
 use crate::source::selection::Selection;
-use crate::state::{RawState, SourceState};
+use crate::state::{RawState, SourceState, has_started};
 
 /// How often the sinks are asked what is durable.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -41,6 +41,9 @@ pub(crate) struct Transfer<'a> {
     refused: BTreeMap<usize, u64>,
     /// Whether a refusal has held back the position that all streams share.
     is_shared_position_held: bool,
+    /// The rebuilt streams whose snapshots have not begun. The log's changes come first, and are left out: they
+    /// belong to the copy that is replaced, and may have its types.
+    before_snapshot: BTreeSet<usize>,
     prefix: RecordPrefix,
     sinks: Vec<Box<dyn Sink + 'a>>,
     progress: Progress,
@@ -84,7 +87,12 @@ impl<'a> Transfer<'a> {
         sinks: Vec<Box<dyn Sink + 'a>>,
         state: SourceState,
     ) -> Self {
+        let before_snapshot = (0..selection.streams.len()).filter(|index| {
+            let stream = &selection.streams[*index];
+            stream.is_rebuilt && state.is_global() && selection.follows_log(stream)
+        });
         Self {
+            before_snapshot: before_snapshot.collect(),
             selection,
             stream_indexes: selection.ids().zip(0..).collect(),
             current_stream: 0,
@@ -245,7 +253,9 @@ impl<'a> Transfer<'a> {
     /// Hands a record of the current stream to every sink.
     #[inline]
     fn deliver(&mut self, data: &str, altered_values: Option<&str>, line: &[u8]) -> Result<()> {
-        if self.refused.contains_key(&self.current_stream) {
+        if self.refused.contains_key(&self.current_stream)
+            || self.before_snapshot.contains(&self.current_stream)
+        {
             return Ok(());
         }
         self.records += 1;
@@ -264,6 +274,9 @@ impl<'a> Transfer<'a> {
     }
 
     fn checkpoint(&mut self, state: RawState) -> Result<()> {
+        // A source saves a position of the stream's own before the first row of its snapshot.
+        self.before_snapshot
+            .retain(|index| !has_started(&state, &self.selection.streams[*index].id));
         self.take_refusals();
         if !self.admits(self.checkpoints + 1, &state) {
             return Ok(());

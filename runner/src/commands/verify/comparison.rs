@@ -1,11 +1,14 @@
 //! One stream in one sink, and what has been found about it.
 
 use serde::Serialize;
-use tidemark_protocol::{Result, Window};
+use tidemark_protocol::{Result, StreamId, Window, assets};
 
 use super::fresh::FreshSource;
 use crate::sinks::StoredCopy;
 use crate::table::{DataType, EPOCH_MICROS, Layout, Mode, Value, Values, decode_text};
+
+/// These can differ although no record is due, so they are not compared.
+const DRIFTING_ASSET_FIELDS: [&str; 3] = ["properties", "update_time", "_detected_at"];
 
 pub(super) struct Comparison {
     /// Indexes into the recipe's sinks and the selection's streams.
@@ -64,10 +67,16 @@ impl Comparison {
         sink: usize,
         copy: &dyn StoredCopy,
         stream: usize,
+        id: &StreamId,
         source: &FreshSource<'_>,
     ) -> Result<Self> {
         let mut layout = copy.layout(stream)?;
         layout.allows_null_keys = true;
+        if *id == assets::stream_id() {
+            for column in &mut layout.columns {
+                column.is_change_field |= DRIFTING_ASSET_FIELDS.contains(&column.name.as_str());
+            }
+        }
         let window = source.window(stream)?.map(|(window, column)| {
             (
                 window,

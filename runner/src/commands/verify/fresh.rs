@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemark_protocol::{
-    Error, Result, Settings, SyncMode, Window, WriteMode, assets, change_fields, shared_settings,
+    Error, Result, Settings, SyncMode, Window, WriteMode, change_fields, shared_settings,
 };
 
 use crate::common::console;
@@ -70,13 +70,13 @@ impl<'a> FreshSource<'a> {
         let Some(settings) = self.settings.as_ref().map(|settings| settings.stream(&stream.id)) else {
             return Ok(None);
         };
-        if self.follows_log(stream) && settings.window.end().is_some() {
+        if self.selection.follows_log(stream) && settings.window.end().is_some() {
             return Err(Error::config(
                 "`end_date` holds its changes back, and the source cannot show the table as it was then. Verify it \
                  after a run without `end_date`.",
             ));
         }
-        if settings.window.is_unbounded() || self.follows_log(stream) {
+        if settings.window.is_unbounded() || self.selection.follows_log(stream) {
             return Ok(None);
         }
         let column = match stream.configured.cursor() {
@@ -87,23 +87,11 @@ impl<'a> FreshSource<'a> {
         Ok(Some((settings.window.clone(), column)))
     }
 
-    /// Whether a stream's records have change fields that a full refresh of it lacks.
-    pub(super) fn adds_change_fields(&self, stream: &SelectedStream) -> bool {
-        self.selection.is_tidemark_source
-            && stream.id != assets::stream_id()
-            && stream.is_incremental()
-            && matches!(stream.configured.cursor(), [cursor] if stream.has_change_fields && change_fields::contains(cursor))
-    }
-
-    fn follows_log(&self, stream: &SelectedStream) -> bool {
-        self.adds_change_fields(stream) && !stream.configured.is_compared()
-    }
-
     pub(super) fn read(&self, streams: &BTreeSet<usize>, dates: Dates, visit: VisitRecord<'_>) -> Failures {
         // Dates do not limit what a log's snapshot reads.
-        let (undated, dated): (Vec<_>, Vec<_>) = streams
-            .iter()
-            .partition(|index| dates == Dates::All || self.follows_log(&self.selection.streams[**index]));
+        let (undated, dated): (Vec<_>, Vec<_>) = streams.iter().partition(|index| {
+            dates == Dates::All || self.selection.follows_log(&self.selection.streams[**index])
+        });
         let mut failures = Failures::default();
         for (indexes, source) in [
             (dated, self.source.clone()),
@@ -135,7 +123,7 @@ impl<'a> FreshSource<'a> {
     /// The stream as a full refresh. One whose dates apply to a cursor that the user picked stays incremental.
     fn as_it_is_now(&self, index: usize) -> SelectedStream {
         let mut stream = self.selection.streams[index].clone();
-        let adds_change_fields = self.adds_change_fields(&stream);
+        let adds_change_fields = self.selection.adds_change_fields(&stream);
         let configured = &mut stream.configured;
         let has_own_cursor = !configured.stream.source_defined_cursor && !adds_change_fields;
         let is_windowed = matches!(self.window(index), Ok(Some(_)));

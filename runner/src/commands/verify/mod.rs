@@ -20,7 +20,7 @@ use clap::Args;
 use comparison::Comparison;
 use fresh::FreshSource;
 use suspects::Suspects;
-use tidemark_protocol::{Error, Result, counted};
+use tidemark_protocol::{Error, Result, assets, counted};
 
 use super::run;
 use crate::cli::StoreFlag;
@@ -79,6 +79,12 @@ pub(crate) fn execute(options: &Options) -> Result<bool> {
         );
     }
     let mut selection = Selection::new(&recipe, &source, &options.streams, &History::of(&checkpoint))?;
+    if options.streams.is_empty() {
+        // A sync rightly leaves many of its differences, such as an asset that a filter now hides.
+        selection
+            .streams
+            .retain(|stream| stream.id != assets::stream_id());
+    }
     selection.attach(&recipe, &checkpoint);
     let mut verifier = Verifier::new(&recipe, &selection, FreshSource::new(source, &selection)?)?;
     let suspects = verifier.find_wrong_rows()?;
@@ -106,7 +112,7 @@ impl<'a> Verifier<'a> {
             };
             has_readable_sink = true;
             for (stream, id) in selection.ids().enumerate() {
-                match Comparison::new(sink, &*copy, stream, &source) {
+                match Comparison::new(sink, &*copy, stream, id, &source) {
                     Ok(comparison) => comparisons.push(comparison),
                     Err(error) => errors.push(error.context(format!("Stream {id}"))),
                 }

@@ -159,7 +159,7 @@ impl Verifier<'_> {
                     *copy = *source;
                 }
                 let stream = &self.selection.streams[stream];
-                if self.source.adds_change_fields(stream) {
+                if self.selection.adds_change_fields(stream) {
                     delivery.write(
                         *place,
                         &with_change_fields(record.data, stream, change),

@@ -133,12 +133,17 @@ fn verdict(report: &Report<'_>, options: &Options) -> String {
         .filter(|entry| entry.comparison.differs())
         .collect();
     let Some(first) = wrong.first() else {
-        let verdict = if report.is_equal {
-            "Every copy equals the source."
+        let changing = report.streams.iter().map(|entry| entry.tally.changing).sum();
+        return if !report.is_equal {
+            "Not every stream could be compared.".to_owned()
+        } else if changing > 0 {
+            format!(
+                "No row is wrong, but {} changed meanwhile and could not be judged.",
+                counted(changing, "row")
+            )
         } else {
-            "Not every stream could be compared."
+            "Every copy equals the source.".to_owned()
         };
-        return verdict.to_owned();
     };
     if options.repair {
         let stream = printable(&first.stream);

@@ -128,6 +128,20 @@ impl Selection {
         self.streams.iter().map(|stream| &stream.id)
     }
 
+    /// Whether a stream's records have change fields that a full refresh of it lacks.
+    pub(crate) fn adds_change_fields(&self, stream: &SelectedStream) -> bool {
+        self.is_tidemark_source
+            && stream.id != tidemark_protocol::assets::stream_id()
+            && stream.is_incremental()
+            && stream.has_change_fields
+            && matches!(stream.configured.cursor(), [cursor] if tidemark_protocol::change_fields::contains(cursor))
+    }
+
+    /// Whether one of Tidemark's sources reads a stream by change data capture.
+    pub(crate) fn follows_log(&self, stream: &SelectedStream) -> bool {
+        self.adds_change_fields(stream) && !stream.configured.is_compared()
+    }
+
     /// The streams that pass a test, with a new generation.
     pub(crate) fn only(&self, is_kept: impl Fn(&SelectedStream) -> bool) -> Self {
         let generation = new_generation();
