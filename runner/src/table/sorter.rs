@@ -21,6 +21,8 @@ const WRITE_BYTES: usize = 256 << 10;
 pub(crate) struct Entries {
     bytes: Vec<u8>,
     spans: Vec<Span>,
+    /// Noted as keys are added, when they are at hand. Most streams arrive in order.
+    is_out_of_order: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -39,9 +41,19 @@ impl Span {
 }
 
 impl Entries {
+    /// A buffer that never grows is not copied, and the allocator can hand it out again without new pages.
+    pub(crate) fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
     /// The payload is given in parts, which are joined.
     #[inline]
     pub(crate) fn push(&mut self, key: &[u8], payload: &[&[u8]]) {
+        if !self.is_out_of_order
+            && let Some(last) = self.spans.last()
+        {
+            self.is_out_of_order = key < last.of(&self.bytes).0;
+        }
         let start = self.bytes.len();
         self.bytes.extend_from_slice(key);
         for part in payload {
@@ -61,6 +73,14 @@ impl Entries {
 
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> {
         self.spans.iter().map(|span| span.of(&self.bytes))
+    }
+
+    /// The keys of the first entry and of the last.
+    pub(crate) fn outer_keys(&self) -> Option<(&[u8], &[u8])> {
+        Some((
+            self.spans.first()?.of(&self.bytes).0,
+            self.spans.last()?.of(&self.bytes).0,
+        ))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -88,10 +108,11 @@ impl Entries {
     }
 
     /// Entries with equal keys keep their order.
-    fn sort(&mut self) {
-        let bytes = &self.bytes;
-        self.spans
-            .sort_by(|left, right| left.of(bytes).0.cmp(right.of(bytes).0));
+    pub(crate) fn sort(&mut self) {
+        if std::mem::take(&mut self.is_out_of_order) {
+            let bytes = &self.bytes;
+            self.spans.sort_by_key(|span| span.of(bytes).0);
+        }
     }
 }
 
@@ -186,6 +207,11 @@ pub(crate) struct Sorted {
 }
 
 impl Sorted {
+    /// Takes all entries at once, if they are in memory, none has been read, and `is_wanted` accepts them.
+    pub(crate) fn take_all_if(&mut self, is_wanted: impl FnOnce(&Entries) -> bool) -> Option<Entries> {
+        (self.next == 0 && is_wanted(&self.memory)).then(|| std::mem::take(&mut self.memory))
+    }
+
     /// The next key and payload.
     #[inline]
     pub(crate) fn peek(&self) -> Option<(&[u8], &[u8])> {

@@ -50,6 +50,7 @@ pub(super) struct Parts<F> {
 /// The rows that are on their way into files.
 #[derive(Default)]
 struct Output {
+    /// They have the form of changes, none of which is a deletion.
     rows: Entries,
     /// The file that these rows replace. It is written last, since it holds the rows that move to the others.
     replaced: Option<usize>,
@@ -226,6 +227,11 @@ impl<F: PartFiles> Parts<F> {
                 self.add(key, &row, &mut output)
             })?;
         }
+        if inputs.is_empty()
+            && let Some(rows) = changes.take_all_if(|all| self.shape.is_one_file(all, end))
+        {
+            return self.emit(&rows, &mut output);
+        }
         self.add_new_rows(changes, end, &mut output)?;
         // An unchanged file is below the size at which it is split, so nothing has been written yet.
         if !output.is_changed {
@@ -276,7 +282,7 @@ impl<F: PartFiles> Parts<F> {
             let full = std::mem::replace(&mut output.rows, rest);
             self.emit(&full, output)?;
         }
-        output.rows.push(key, &[row]);
+        output.rows.push(key, &[&[0], row]);
         Ok(())
     }
 
@@ -296,11 +302,11 @@ impl<F: PartFiles> Parts<F> {
 
     fn encode(&mut self, rows: &Entries) -> Result<(Footer, Vec<u8>)> {
         self.sequence += 1;
-        let key_of = |entry: Option<(&[u8], &[u8])>| entry.map(|(key, _)| key.to_vec()).unwrap_or_default();
+        let (first, last) = rows.outer_keys().unwrap_or_default();
         let footer = Footer {
             sequence: self.sequence,
-            first: key_of(rows.iter().next()),
-            last: key_of(rows.iter().next_back()),
+            first: first.to_vec(),
+            last: last.to_vec(),
             size: rows.size(),
             columns: self.shape.columns.clone(),
         };
@@ -330,6 +336,17 @@ impl<F: PartFiles> Parts<F> {
 }
 
 impl Shape {
+    /// Whether changes can become a new file as they are, which saves a first sync a copy of every row.
+    fn is_one_file(&self, changes: &Entries, end: Option<&[u8]>) -> bool {
+        let mut previous: &[u8] = &[];
+        let is_new_row =
+            |(key, change): (_, &[u8])| std::mem::replace(&mut previous, key) < key && change[0] == 0;
+        let ends_in_time = |(_, last)| end.is_none_or(|end| last < end);
+        changes.size() < self.file_size / 2 * 3
+            && changes.outer_keys().is_some_and(ends_in_time)
+            && changes.iter().all(is_new_row)
+    }
+
     /// Applies the changes of one key to its row, which is empty if there is none.
     #[inline]
     fn apply(&self, changes: &mut Sorted, key: &[u8], row: &mut Vec<u8>) -> Result<()> {

@@ -252,16 +252,19 @@ impl Table {
     /// Frees the memory of the waiting changes. They are merged if that rewrites little, as when keys arrive in
     /// order. Otherwise they move to a temporary file, so that one merge can apply many.
     pub(super) fn free_memory(&mut self) -> Result<()> {
-        let keys = || self.waiting.memory.iter().map(|(key, _)| key);
-        let affected = match (&self.parts, keys().min(), keys().max()) {
-            (Some(parts), Some(first), Some(last)) => parts.size_between(first, last),
+        self.waiting.memory.sort();
+        let affected = match (&self.parts, self.waiting.memory.outer_keys()) {
+            (Some(parts), Some((first, last))) => parts.size_between(first, last),
             _ => 0,
         };
         if affected > 2 * FILE_SIZE || self.waiting.has_spilled() {
             let spilled = self.waiting.spill();
             return self.attempt(|_| spilled);
         }
-        self.commit()
+        self.commit()?;
+        // A stream that has filled its buffer once is likely to do so again.
+        self.waiting.memory.reserve(FILE_SIZE / 2 * 3);
+        Ok(())
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {

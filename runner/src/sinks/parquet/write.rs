@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::basic::Compression;
-use parquet::column::writer::ColumnWriter;
+use parquet::column::writer::{ColumnWriter, get_column_writer};
 use parquet::data_type::{ByteArray, FixedLenByteArray};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
+use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 
 use super::footer::Footer;
-use super::schema::{message_type, stored_integer};
+use super::schema::{FileColumn, message_type, stored_integer};
 use crate::table::{DataType, Entries, Value, Values};
 
 /// How many rows are handed to a column's writer at once.
@@ -20,34 +20,60 @@ const SLICE_ROWS: usize = 1024;
 /// A column with more distinct values than this holds is stored without a dictionary.
 const DICTIONARY_BYTES: usize = 32 << 10;
 
+/// A page of this size is compressed while it is still in the processor's cache.
+const PAGE_BYTES: usize = 128 << 10;
+
+/// Each row follows one byte, as in the changes that [`Parts::merge`](super::parts::Parts::merge) takes.
 pub(super) fn encode(footer: &Footer, rows: &Entries) -> Result<Vec<u8>> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+        .set_data_page_size_limit(PAGE_BYTES)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_key_value_metadata(Some(vec![footer.to_metadata()]))
         .build();
+    let properties = Arc::new(properties);
     let schema = Arc::new(message_type(&footer.columns)?);
-    let mut file =
-        SerializedFileWriter::new(Vec::with_capacity(rows.size() / 2), schema, Arc::new(properties))?;
+    let buffer = Vec::with_capacity(rows.size() / 2);
+    let mut file = SerializedFileWriter::new(buffer, schema, Arc::clone(&properties))?;
     if !rows.is_empty() {
-        // What is left of each row, once the columns so far are written.
-        let mut remaining: Vec<_> = rows.iter().map(|(_, row)| Values(row)).collect();
+        let descriptions = file.schema_descr().columns().to_vec();
+        let mut chunks: Vec<_> = descriptions
+            .iter()
+            .map(|_| TrackedWrite::new(Vec::new()))
+            .collect();
+        let mut writers = Vec::new();
+        for (description, chunk) in descriptions.into_iter().zip(&mut chunks) {
+            let pages = Box::new(SerializedPageWriter::new(chunk));
+            writers.push(get_column_writer(description, Arc::clone(&properties), pages));
+        }
+        write_rows(rows, &footer.columns, &mut writers)?;
+        let summaries: Vec<_> = writers
+            .into_iter()
+            .map(ColumnWriter::close)
+            .collect::<Result<_>>()?;
         let mut group = file.next_row_group()?;
-        for column in &footer.columns {
-            let Some(mut writer) = group.next_column()? else {
-                break;
-            };
-            let mut slice = Slice::default();
-            for rows in remaining.chunks_mut(SLICE_ROWS) {
-                slice.take_from(rows, matches!(column.data_type, DataType::List(_)));
-                slice.write(writer.untyped(), column.data_type.item())?;
-            }
-            writer.close()?;
+        for (chunk, summary) in chunks.into_iter().zip(summaries) {
+            group.append_column(&Bytes::from(chunk.into_inner()?), summary)?;
         }
         group.close()?;
     }
     file.into_inner()
+}
+
+/// Writes every column of a few rows before it turns to the next rows, so that they stay in the processor's cache.
+fn write_rows(rows: &Entries, columns: &[FileColumn], writers: &mut [ColumnWriter<'_>]) -> Result<()> {
+    let mut rows = rows.iter().map(|(_, row)| Values(&row[1..])).peekable();
+    let mut slice = Slice::default();
+    while rows.peek().is_some() {
+        // What is left of each row, once the columns so far are written.
+        let mut remaining: Vec<_> = rows.by_ref().take(SLICE_ROWS).collect();
+        for (column, writer) in columns.iter().zip(&mut *writers) {
+            slice.take_from(&mut remaining, matches!(column.data_type, DataType::List(_)));
+            slice.write(writer, column.data_type.item())?;
+        }
+    }
+    Ok(())
 }
 
 /// Some values of one column, as Parquet takes them: the nulls and the bounds of lists are in the levels.

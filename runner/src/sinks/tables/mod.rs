@@ -46,7 +46,6 @@ pub(super) trait Destination: Send + 'static {
 }
 
 /// Rows of one stream.
-#[derive(Default)]
 pub(super) struct Batch {
     bytes: Vec<u8>,
     /// Where each row ends, and whether it is a deletion.
@@ -64,6 +63,15 @@ pub(super) struct Change<'a> {
 }
 
 impl Batch {
+    fn new(follows_checkpoint: u64, capacity: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(capacity),
+            ends: Vec::new(),
+            follows_checkpoint,
+            checkpointed: 0,
+        }
+    }
+
     pub(super) fn changes(&self) -> impl Iterator<Item = Change<'_>> {
         let mut start = 0;
         self.ends.iter().map(move |&(end, is_deletion)| Change {
@@ -171,10 +179,10 @@ impl Sink for TableSink {
         let Some(decoder) = &mut self.decoders[stream] else {
             return Ok(());
         };
-        let batch = self.batches.entry(stream).or_insert_with(|| Batch {
-            follows_checkpoint: self.latest_checkpoint,
-            ..Batch::default()
-        });
+        let batch = self
+            .batches
+            .entry(stream)
+            .or_insert_with(|| Batch::new(self.latest_checkpoint, 0));
         let start = batch.bytes.len();
         match decoder.decode(record.data, record.altered_values, &mut batch.bytes) {
             Ok(is_deletion) => {
@@ -185,6 +193,11 @@ impl Sink for TableSink {
         }
         if self.batch_bytes >= BATCH_BYTES {
             self.hand_over()?;
+            // The stream is likely to fill the next batch too, which then never has to grow.
+            self.batches.insert(
+                stream,
+                Batch::new(self.latest_checkpoint, BATCH_BYTES + BATCH_BYTES / 8),
+            );
         }
         Ok(())
     }

@@ -10,6 +10,9 @@ use tidemark_protocol::{Error, Failure, Result, lock};
 use super::{Batch, Destination};
 use crate::sinks::Refusal;
 
+/// Enough batches that the source can go on while a file is written or a transaction commits.
+const QUEUED_TASKS: usize = 4;
+
 pub(super) enum Task {
     Load(usize, Batch),
     /// Every row before this checkpoint has been sent.
@@ -33,7 +36,7 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn start(destination: impl Destination) -> Self {
-        let (tasks, received) = mpsc::sync_channel(1);
+        let (tasks, received) = mpsc::sync_channel(QUEUED_TASKS);
         let progress = Arc::<Mutex<Progress>>::default();
         let loader = Loader {
             destination,
