@@ -1,6 +1,6 @@
-"""Runs dlt for `make bench-peers`: a discovery, or one incremental sync of a table into JSON lines.
+"""Runs dlt for `make bench-peers`: a discovery, or one incremental sync of a table into files or Postgres.
 
-A sync prints the paths of the files that it wrote.
+A sync into files prints the paths of the files that it wrote.
 """
 
 import argparse
@@ -12,6 +12,10 @@ import dlt
 from dlt.sources.sql_database import sql_database, sql_table
 
 
+def database_url(scheme: str, config: Path) -> str:
+    return scheme + "://{username}:{password}@{host}:{port}/{database}".format(**json.loads(config.read_text()))
+
+
 def discover(url: str) -> None:
     resources = sql_database(url, schema="public").resources
     streams = [
@@ -21,17 +25,23 @@ def discover(url: str) -> None:
 
 
 def sync(url: str, options: argparse.Namespace) -> None:
-    # The taps do not compress either.
+    # The taps do not compress either. Parquet has a compression of its own.
     os.environ["DATA_WRITER__DISABLE_COMPRESSION"] = "true"
     # Each sync has an empty output folder, which dlt would take for a reset.
     os.environ["RESTORE_FROM_DESTINATION"] = "false"
-    destination = dlt.destinations.filesystem(str(options.output))
+    if options.warehouse:
+        destination = dlt.destinations.postgres(database_url("postgresql", options.warehouse))
+    else:
+        destination = dlt.destinations.filesystem(str(options.output))
     pipeline = dlt.pipeline("peer", pipelines_dir=options.state, destination=destination, dataset_name="shop")
     cursor = dlt.sources.incremental(options.cursor)
     table = sql_table(url, table=options.table, backend=options.backend, incremental=cursor)
-    pipeline.run(table, loader_file_format="jsonl", write_disposition="append")
-    for path in (options.output / "shop" / options.table).glob("*"):
-        print(path)
+    # dlt loads CSV by COPY, which is its fastest way into Postgres.
+    file_format = "csv" if options.warehouse else options.format
+    pipeline.run(table, loader_file_format=file_format, write_disposition="append")
+    if options.output:
+        for path in (options.output / "shop" / options.table).glob("*"):
+            print(path)
 
 
 def main() -> None:
@@ -43,9 +53,10 @@ def main() -> None:
     parser.add_argument("--backend", default="sqlalchemy")
     parser.add_argument("--state")
     parser.add_argument("--output", type=Path)
+    parser.add_argument("--format", default="jsonl")
+    parser.add_argument("--warehouse", type=Path)
     options = parser.parse_args()
-    config = json.loads(options.config.read_text())
-    url = "postgresql+psycopg2://{username}:{password}@{host}:{port}/{database}".format(**config)
+    url = database_url("postgresql+psycopg2", options.config)
     if options.discover:
         discover(url)
     else:

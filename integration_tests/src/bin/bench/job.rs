@@ -30,6 +30,8 @@ pub(crate) struct Job {
     folder: Option<PathBuf>,
     /// Commands that run before each run, and are not timed.
     preparations: Vec<Self>,
+    /// The command whose stdout is this one's stdin.
+    input: Option<Box<Self>>,
 }
 
 /// What a connector sent.
@@ -88,6 +90,13 @@ impl Job {
         self
     }
 
+    pub(crate) fn piped_into(self, reader: Self) -> Self {
+        Self {
+            input: Some(Box::new(self)),
+            ..reader
+        }
+    }
+
     /// Runs once, and returns the wall time in seconds.
     pub(crate) fn time(&self) -> f64 {
         self.prepare();
@@ -103,6 +112,11 @@ impl Job {
                     thread::sleep((Duration::from_secs(1) * lines / pace).saturating_sub(start.elapsed()));
                 }
             });
+        } else if let Some(input) = &self.input {
+            let mut writer = input.start(Stdio::piped());
+            let pipe = writer.stdout.take().expect("piped");
+            self.finish(self.start_reading(pipe.into(), Stdio::null()));
+            input.finish(writer);
         } else {
             self.finish(self.start(Stdio::null()));
         }
@@ -221,13 +235,17 @@ impl Job {
     }
 
     fn start(&self, stdout: Stdio) -> Child {
+        self.start_reading(Stdio::null(), stdout)
+    }
+
+    fn start_reading(&self, stdin: Stdio, stdout: Stdio) -> Child {
         let mut command = Command::new(&self.words[0]);
         command
             .args(&self.words[1..])
             .env_clear()
             .envs(self.env.iter().cloned());
         // With a terminal as stderr, a connector would draw progress bars.
-        command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped());
+        command.stdin(stdin).stdout(stdout).stderr(Stdio::piped());
         command
             .spawn()
             .unwrap_or_else(|error| panic!("{:?}: {error}", self.words))

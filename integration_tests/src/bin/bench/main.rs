@@ -40,6 +40,12 @@ const CASES: &[(&str, Case)] = &[
     ("compare-large", |settings, _| {
         postgres::compare::run(settings, 10_000_000, Key::Integer)
     }),
+    ("sinks", |settings, orders| {
+        postgres::sinks::first_syncs(orders, settings.scaled(1_000_000), settings.rounds)
+    }),
+    ("sinks-large", |settings, orders| {
+        postgres::sinks::first_syncs(orders, settings.scaled(10_000_000), settings.rounds)
+    }),
     ("cdc-drain", |settings, _| {
         postgres::cdc::drain(&Backlog::mixed(settings), settings)
     }),
@@ -83,8 +89,9 @@ const CASES: &[(&str, Case)] = &[
     }),
     ("dbt-manifest", |settings, _| dbt::manifest(settings)),
     ("confluence-changes", |settings, _| confluence::changes(settings)),
-    // Last, since it changes the tables that the others share.
+    // Last, since these change the tables that the others share.
     ("changes", postgres::changes),
+    ("sink-changes", postgres::sinks::changes),
 ];
 
 struct Settings {

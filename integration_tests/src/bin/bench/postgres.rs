@@ -3,6 +3,7 @@
 pub(crate) mod cdc;
 pub(crate) mod compare;
 pub(crate) mod peers;
+pub(crate) mod sinks;
 
 use std::collections::HashMap;
 use std::fs;

@@ -1,6 +1,7 @@
 //! `make bench-peers`: source-postgres beside other extractors, on one server and in one run.
 
 mod chart;
+mod loads;
 mod lost_rows;
 mod tool;
 
@@ -89,8 +90,9 @@ pub(crate) fn compare(settings: &Settings) {
     let title = format!("Seconds to write {} Postgres rows to a file", count(rows));
     fs::write(CHART, chart::bars(&title, &bars)).expect("write the chart");
     println!(
-        "\n{}\nMedians of {} rounds. The chart is target/peers.svg.",
+        "\n{}\n{}\nMedians of {} rounds. The chart is target/peers.svg.",
         markdown(lines),
+        loads::table(&orders, rows, settings.rounds),
         settings.rounds
     );
 }

@@ -47,6 +47,18 @@ impl Tool {
         cost
     }
 
+    /// dlt's first sync of `orders` with its fastest reader. The caller adds the destination.
+    pub(super) fn first_load(self, source: &Source, folder: &Path) -> Job {
+        let options = [
+            "--table=orders",
+            "--backend=connectorx",
+            "--cursor",
+            CURSOR,
+            "--state",
+        ];
+        self.job(source).args(options).args([folder.join("state")])
+    }
+
     fn catalog(self, source: &Source) -> (Cost, Value) {
         let path = source.files.path().join("discovered.json");
         let cost = self
@@ -83,6 +95,17 @@ impl Tool {
         job.env("HOME", source.files.path())
             .args([file_argument(&source.files, "config", &config)])
     }
+}
+
+/// Counts the rows of a folder of Parquet files, with the pyarrow that dlt has.
+pub(super) fn parquet_rows(folder: &Path, stdout: &Path) -> u64 {
+    const COUNT: &str = "import sys, pyarrow.dataset as data; print(data.dataset(sys.argv[1]).count_rows())";
+    peer("dlt", "python")
+        .args(["-c", COUNT])
+        .args([folder])
+        .cost(stdout)
+        .expect("a count");
+    lines(stdout).collect::<String>().parse().expect("a number")
 }
 
 fn peer(name: &str, program: &str) -> Job {
