@@ -53,11 +53,8 @@ fn the_quick_start_leads_to_a_scheduled_sync() {
          INSERT INTO orders VALUES (1, '2024-01-01'), (2, '2024-01-02')",
     );
     let synced = || {
-        let files = home.files("shop/out/public.orders").into_iter();
-        let text: String = files.map(|path| std::fs::read_to_string(path).unwrap()).collect();
-        text.lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap()["id"].clone())
-            .collect::<Vec<_>>()
+        let rows = home.duckdb("SELECT id FROM 'shop/lake/public.orders/*.parquet' ORDER BY id");
+        rows.into_iter().flatten().flatten().collect::<Vec<_>>()
     };
     let role = database.role();
     let password = r#"a$b "c" `d` \e"#;
@@ -68,7 +65,15 @@ fn the_quick_start_leads_to_a_scheduled_sync() {
     config["username"] = role.into();
     config["password"] = password.into();
     in_a_shell(&home, &filled_in(block("make install"), &config));
-    assert_eq!(synced(), [1, 2]);
+    assert_eq!(synced(), ["1", "2"]);
+
+    database.execute("UPDATE orders SET updated_at = NULL WHERE id = 1; DELETE FROM orders WHERE id = 2");
+    let verified = in_a_shell(
+        &home,
+        &format!("cd ~/shop; . ./secrets.sh\n{}", block("tidemark verify")),
+    );
+    assert!(verified.contains("Every copy equals the source."), "{verified}");
+    assert_eq!(synced(), ["1"]);
 
     database.execute("INSERT INTO orders VALUES (3, '2024-01-03')");
     // Cron gives a job this shell and this PATH, and no variable of the user's.
@@ -78,7 +83,7 @@ fn the_quick_start_leads_to_a_scheduled_sync() {
             .env("PATH", "/usr/bin:/bin")
             .args(["-c", job]),
     );
-    assert_eq!(synced(), [1, 2, 3]);
+    assert_eq!(synced(), ["1", "3"]);
 
     let listing = README
         .split('`')
