@@ -13,7 +13,9 @@ from dlt.sources.sql_database import sql_database, sql_table
 
 
 def database_url(scheme: str, config: Path) -> str:
-    return scheme + "://{username}:{password}@{host}:{port}/{database}".format(**json.loads(config.read_text()))
+    return scheme + "://{username}:{password}@{host}:{port}/{database}".format(
+        **json.loads(config.read_text())
+    )
 
 
 def discover(url: str) -> None:

@@ -246,6 +246,7 @@ fn import(target: &Target, file: &Path) -> Result<()> {
     document.save(&Checkpoint {
         id: imported.id.or(earlier.id),
         rebuilds: imported.rebuilds,
+        last_rebuilds: Default::default(),
         state: imported.state,
         overwrites: Default::default(),
         streams: Some(imported.streams),

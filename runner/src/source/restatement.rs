@@ -1,16 +1,32 @@
 //! Reads a period again. A restatement neither reads nor moves the saved state, and never overwrites.
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::Value;
-use tidemark_protocol::{Error, Result, WriteMode, assets, dates, fold_word, json};
+use tidemark_protocol::{
+    Error, Result, Settings, WriteMode, assets, dates, fold_word, json, shared_settings,
+};
 
 use super::Source;
 use super::selection::{self, SelectedStream, Selection};
+use crate::common::console;
 use crate::recipe::Recipe;
 use crate::state::{Checkpoint, History};
 
 pub(crate) const START: &str = "start_date";
 pub(crate) const END: &str = "end_date";
+
+/// The key of a SQL source's `streams` that says which column the dates apply to.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct WindowOptions {
+    pub(crate) window_column: Option<String>,
+}
+
+/// The dates in the config of one of Tidemark's sources.
+pub(crate) fn settings_of(source: &Source) -> Result<Settings> {
+    console::quietly(|| shared_settings::<WindowOptions>(source.config.clone()))
+}
 
 /// Parses the value of a flag such as `--from`.
 pub(crate) fn parse_date(flag: &str, text: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>> {

@@ -33,6 +33,9 @@ pub(crate) struct Checkpoint {
     /// The streams whose `run --overwrite` is unfinished. Every run starts those again, until one succeeds.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) rebuilds: BTreeSet<StreamId>,
+    /// The generation of each stream's latest `run --overwrite`. A table with another one has missed it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) last_rebuilds: BTreeMap<String, i64>,
     /// How each stream was last read. A checkpoint of version 0.1.0 lacks this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) streams: Option<Vec<StreamHistory>>,

@@ -8,7 +8,7 @@ use chrono::Utc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidemark_protocol::change_fields::{CHANGE_TYPE, DELETED_AT};
-use tidemark_protocol::{Error, Result, utf8};
+use tidemark_protocol::{ColumnSize, Error, Result, utf8};
 
 use super::fields::{Fields, unescape};
 use super::value::write_bytes;
@@ -16,9 +16,6 @@ use super::{Column, DataType, EPOCH_MICROS, Layout, Mode, Value, time, write_dec
 
 /// Postgres allows arrays of six dimensions.
 const MAX_LIST_DEPTH: usize = 6;
-
-/// A float has no more significant digits than this.
-const FLOAT_DIGITS: usize = 17;
 
 pub(crate) struct Decoder {
     pub(crate) layout: Layout,
@@ -180,6 +177,10 @@ fn decode_item(json: &str, column: &Column, out: &mut Vec<u8>) -> Option<()> {
             text = utf8(&unescaped).ok()?;
         }
     }
+    let is_declared_float = matches!(column.declared.size, Some(ColumnSize::Float { .. }));
+    if matches!(data_type, DataType::Float { .. }) && !is_declared_float && !survives_as_float(text) {
+        return None;
+    }
     match column.respell {
         Some(respell) => decode_text(&respell(text)?, data_type, out),
         None => decode_text(text, data_type, out),
@@ -203,7 +204,7 @@ pub(crate) fn decode_text(text: &str, data_type: &DataType, out: &mut Vec<u8>) -
             Value::Integer(number).write(out);
         }
         DataType::Float { bits: 32 } => Value::Float(text.parse::<f32>().ok()?.into()).write(out),
-        DataType::Float { .. } => Value::Float(exact_float(text)?).write(out),
+        DataType::Float { .. } => Value::Float(text.parse().ok()?).write(out),
         DataType::Decimal(limit) => write_bytes(out, |out| write_decimal(text, *limit, out))?,
         DataType::Text | DataType::Json | DataType::JsonText => Value::Bytes(text.as_bytes()).write(out),
         DataType::Uuid => Value::Bytes(uuid::Uuid::try_parse(text).ok()?.as_bytes()).write(out),
@@ -219,17 +220,23 @@ pub(crate) fn decode_text(text: &str, data_type: &DataType, out: &mut Vec<u8>) -
     Some(())
 }
 
-/// Refuses a number that did not come from a float, and that a float would round.
-#[inline]
-fn exact_float(text: &str) -> Option<f64> {
-    let number: f64 = text.parse().ok()?;
-    let digits = text.split(['e', 'E']).next()?.trim_matches(['-', '0', '.']);
-    let is_exact = if number.is_infinite() {
-        text.ends_with("Infinity")
-    } else if text.contains(['.', 'e', 'E']) || number.is_nan() {
-        digits.len() - usize::from(digits.contains('.')) <= FLOAT_DIGITS
-    } else {
-        text.parse() == Ok(number as i128)
+/// Whether a number is what some program could have printed for a float. Any other would be rounded.
+fn survives_as_float(text: &str) -> bool {
+    let Ok(number) = text.parse::<f64>() else {
+        return false;
     };
-    is_exact.then_some(number)
+    if !number.is_finite() {
+        return number.is_nan() || text.ends_with("Infinity");
+    }
+    if let Ok(whole) = text.parse::<i128>() {
+        return whole == number as i128;
+    }
+    let digits = significant_digits(text);
+    digits == significant_digits(&format!("{number:e}"))
+        || digits == significant_digits(&format!("{number:.*e}", digits.len().saturating_sub(1)))
+}
+
+fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa.trim_matches(['-', '0', '.']).replace('.', "")
 }

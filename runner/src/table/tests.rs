@@ -22,7 +22,14 @@ fn decoded(decoder: &mut Decoder, data: &str, altered: Option<&str>) -> Result<V
 
 fn respelled(text: &str, data_type: &DataType) -> Option<String> {
     let mut row = Vec::new();
-    decode_text(text, data_type, &mut row)?;
+    let column = Column {
+        name: String::new(),
+        declared: tidemark_protocol::FieldType::Json.into(),
+        data_type: data_type.clone(),
+        respell: None,
+        is_change_field: false,
+    };
+    decode_json(&Json::from(text).to_string(), &column, &mut row)?;
     Some(Values(&row).get(0).text(data_type))
 }
 
@@ -43,6 +50,11 @@ fn a_value_is_kept_exactly_or_refused() {
         (&DataType::Float { bits: 64 }, "9007199254740993", None),
         (&DataType::Float { bits: 64 }, "0.123456789012345678", None),
         (&DataType::Float { bits: 64 }, "1e999", None),
+        (&DataType::Float { bits: 64 }, "1e-400", None),
+        (&DataType::Float { bits: 64 }, "900719925474099.01", None),
+        (&DataType::Float { bits: 64 }, "9007199254740993.0", None),
+        (&DataType::Float { bits: 64 }, "0.10000000000000001", Some("0.1")),
+        (&DataType::Float { bits: 64 }, "-0.0", Some("-0.0")),
         (&money, "-1.5", Some("-1.50")),
         (&money, "-0.000", Some("0.00")),
         (&money, "12e1", Some("120.00")),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tidemark_protocol::ChangeType;
 
 use super::*;
-use crate::sinks::Operation;
+use crate::sinks::{Operation, Refusal};
 use crate::source::selection::tests::{logged_table, select_all, stream};
 
 /// What a [`FakeSink`] was given.
@@ -28,6 +28,8 @@ struct FakeSink {
     lag: usize,
     /// Every call from this one on fails.
     fails_from: Option<usize>,
+    /// Once it has this many checkpoints, the sink refuses the first stream from its second checkpoint on.
+    refuses_at: Option<usize>,
 }
 
 impl FakeSink {
@@ -63,6 +65,19 @@ impl Sink for FakeSink {
         let records = received.checkpoints[..durable].last().copied().unwrap_or(0);
         received.durable_records = received.durable_records.max(records);
         Ok(durable as u64)
+    }
+
+    fn take_refusals(&mut self) -> Vec<Refusal> {
+        let checkpoints = self.received.borrow().checkpoints.len();
+        let refusal = self
+            .refuses_at
+            .take_if(|count| checkpoints >= *count)
+            .map(|_| Refusal {
+                stream: 0,
+                error: Error::config("A value does not fit."),
+                last_checkpoint: 1,
+            });
+        refusal.into_iter().collect()
     }
 
     fn finish(&mut self, _: &[bool]) -> Result<()> {
@@ -310,4 +325,31 @@ fn change_fields_give_the_operation_unless_they_are_a_tables_own_columns() {
             Upsert(None)
         ]
     );
+}
+
+#[test]
+fn a_refusal_takes_back_its_streams_later_checkpoints_and_spares_the_other_streams() {
+    let selection = selection(&["a", "b"]);
+    let mut lines = Vec::new();
+    for count in 1..=4 {
+        lines.extend([record("a", "{}"), state(count)]);
+    }
+    lines.push(record("b", r#"{"id":1}"#));
+    for refuses_at in 1..=4 {
+        let sink = FakeSink {
+            lag: 4,
+            refuses_at: Some(refuses_at),
+            ..FakeSink::default()
+        };
+        let outcome = transfer(
+            &selection,
+            &[&sink],
+            &lines.join("\n"),
+            Ok(()),
+            &mut |_, _| Ok(()),
+        );
+        assert_eq!((position(&outcome.state), outcome.errors.len()), (1, 1));
+        assert_eq!(outcome.complete, [selection.streams[1].id.clone()]);
+        assert_eq!(sink.received.borrow().data.last().unwrap(), r#"{"id":1}"#);
+    }
 }

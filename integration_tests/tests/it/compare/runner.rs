@@ -142,10 +142,10 @@ fn streams_that_have_state_go_on_as_they_were_until_they_are_switched() {
         assert_eq!(project.ids("public.t"), [1, 2, 2]);
 
         project.set("streams", json!([{"name": "t", "cursor": "_ab_cdc_cursor"}]));
-        project.run(&[]).exits(2, "state delete RECIPE --stream public.t");
-        project
-            .tidemark(&["state", "delete", RECIPE, "--stream", "t"])
-            .success();
-        assert_eq!(changes_of_run(&project, &[]), ["created 1", "created 2"]);
+        project.run(&[]).exits(2, "run --overwrite --stream public.t");
+        project.run(&["--overwrite", "--stream", "t"]).success();
+        assert_eq!(project.ids("public.t"), [1, 2]);
+        db.execute("DELETE FROM t WHERE id = 1");
+        assert_eq!(changes_of_run(&project, &[]), ["deleted 1"]);
     }
 }

@@ -1,6 +1,6 @@
 //! A lost privilege or a mistyped pattern hides no table.
 
-use integration_tests::harness::runner::{Project, RECIPE};
+use integration_tests::harness::runner::Project;
 use integration_tests::servers::mysql::{self, Flavour};
 use integration_tests::servers::postgres::Database;
 use serde_json::json;
@@ -47,13 +47,11 @@ fn a_column_that_may_no_longer_be_read_fails_its_stream_but_a_dropped_one_does_n
         project
             .run(flags)
             .exits(2, "permission denied for column `note`")
-            .exits(2, "state delete");
+            .exits(2, "run --overwrite");
     }
     assert_eq!(project.rows("public.a"), [json!({"id": 1, "note": "kept"})]);
 
-    project
-        .tidemark(&["state", "delete", RECIPE, "--stream", "a"])
-        .success();
+    project.run(&["--overwrite", "--stream", "a"]).success();
     project.run(&[]).success();
     assert_eq!(project.rows("public.a"), [json!({"id": 1})]);
 }

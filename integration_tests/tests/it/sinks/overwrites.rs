@@ -155,3 +155,35 @@ fn one_stream_of_a_log_is_rebuilt_while_the_others_follow_the_log() {
     copies.run(&["--overwrite"]).success();
     copies.assert_equal(&source);
 }
+
+#[test]
+fn backfilled_rows_are_not_lost_unnoticed() {
+    let (source, copies) = postgres_copies(THREE_ORDERS);
+    let backfill = |flags: &[&str]| {
+        let command = ["backfill", RECIPE, "--from", "2024-01-01", "--to", "2024-03-01"];
+        copies.project.tidemark(&[&command, flags].concat())
+    };
+    let start_at = |date: &str| {
+        let mut config = source.config();
+        config["start_date"] = date.into();
+        copies
+            .project
+            .set("source", json!({"name": "postgres", "config": config}));
+    };
+    copies
+        .project
+        .set("streams", json!([{"name": "t", "cursor": "at"}]));
+    backfill(&["--index", "0"]).success();
+    std::fs::remove_dir_all(copies.project.path("lake")).unwrap();
+    backfill(&[]).exits(2, "is gone");
+    backfill(&["--reset"]).success();
+
+    start_at("2024-03-01");
+    copies.run(&[]).success();
+    copies.run(&["--overwrite"]).exits(2, "set that to 2024-01-01");
+    copies.run(&[]).success();
+    copies.assert_equal(&source);
+    start_at("2024-01-01");
+    copies.run(&["--overwrite"]).success();
+    copies.assert_equal(&source);
+}

@@ -180,3 +180,71 @@ fn check_names_each_missing_privilege() {
         0
     );
 }
+
+#[test]
+fn the_sources_own_table_is_never_taken_over() {
+    let (source, copies) = postgres_copies(super::THREE_ORDERS);
+    let mut config = source.loader_config();
+    source.execute(&format!(
+        "ALTER TABLE t OWNER TO {}",
+        config["username"].as_str().unwrap()
+    ));
+    config["take_over"] = true.into();
+    copies
+        .project
+        .set("sinks", json!([{"name": "postgres", "config": config}]));
+    copies
+        .run(&["--overwrite"])
+        .exits(2, "it points at the source's own database");
+}
+
+#[test]
+fn an_overwrite_deletes_no_rows_of_other_tables() {
+    let (_source, copies) = synced();
+    copies
+        .warehouse
+        .execute("CREATE TABLE notes (id int REFERENCES t ON DELETE CASCADE); INSERT INTO notes VALUES (1)");
+    copies.run(&["--overwrite"]).exits(2, "notes_id_fkey of notes");
+    copies.warehouse.execute("ALTER TABLE notes DROP CONSTRAINT notes_id_fkey, ADD FOREIGN KEY (id) REFERENCES t DEFERRABLE INITIALLY DEFERRED");
+    copies.run(&[]).success();
+    assert_eq!(copies.warehouse.value::<i64>("SELECT count(*) FROM notes"), 1);
+}
+
+#[test]
+fn a_row_policy_cannot_swallow_a_deletion() {
+    let (source, copies) = synced();
+    copies
+        .warehouse
+        .execute("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+    source.execute("DELETE FROM t WHERE id = 1");
+    copies.run(&[]).exits(2, "BYPASSRLS");
+    copies
+        .warehouse
+        .execute("ALTER TABLE t NO FORCE ROW LEVEL SECURITY");
+    copies.run(&[]).success();
+    copies.assert_equal(&source);
+}
+
+#[test]
+fn a_table_that_sat_out_a_run_needs_an_overwrite() {
+    let (source, copies) = synced();
+    copies.only_postgres(json!({}));
+    source.execute("DELETE FROM t WHERE id = 1");
+    copies.run(&[]).success();
+    copies.set_options(json!({}));
+    copies.run(&["--full"]).exits(2, "has missed a run");
+    copies.run(&["--overwrite"]).success();
+    copies.assert_equal(&source);
+}
+
+#[test]
+fn a_table_that_sat_out_an_overwrite_is_refused() {
+    let (source, copies) = synced();
+    let rename = |from, to| std::fs::rename(copies.project.path(from), copies.project.path(to)).unwrap();
+    rename("lake", "old");
+    source.execute("DELETE FROM t WHERE id = 1");
+    copies.run(&["--overwrite"]).success();
+    rename("lake", "new");
+    rename("old", "lake");
+    copies.run(&[]).exits(2, "has missed a run");
+}

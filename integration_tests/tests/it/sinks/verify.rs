@@ -215,7 +215,7 @@ fn a_table_without_a_key_is_compared_as_a_multiset() {
 #[test]
 fn a_copy_that_is_only_behind_is_synced_and_one_that_is_gone_is_reported() {
     let (source, copies) = synced();
-    source.execute("ALTER TABLE t ADD day date DEFAULT '2024-01-01'; DELETE FROM t WHERE id = 1");
+    source.execute("UPDATE t SET amount = 5 WHERE id = 2; DELETE FROM t WHERE id = 1");
     assert!(
         copies
             .verify(&["--stream", "t"])
@@ -224,11 +224,83 @@ fn a_copy_that_is_only_behind_is_synced_and_one_that_is_gone_is_reported() {
             .contains("2 rows put right by a sync")
     );
     copies.assert_equal(&source);
+    source.execute("ALTER TABLE t ADD day date DEFAULT '2024-01-01'");
+    copies.verify(&[]).success();
+    copies.assert_equal(&source);
     copies.warehouse.execute("DROP TABLE t");
     assert_eq!(
         tallies(&copies.verify(&["--json"]).exits(3, "").json()),
         ["postgres 0 2 0 0", "parquet 2 0 0 0"]
     );
     copies.project.set("sinks", json!([{"name": "stdout"}]));
+    copies.verify(&[]).exits(2, "would be printed among its report");
+    copies.project.set(
+        "sinks",
+        json!([{"name": "airbyte", "config": {"command": ["true"]}}]),
+    );
     copies.verify(&[]).exits(2, "there is no copy to compare");
+}
+
+#[test]
+fn a_new_column_does_not_hide_rows_that_only_the_copy_has() {
+    let (source, copies) = postgres_copies(THREE_ORDERS);
+    copies
+        .project
+        .set("streams", json!([{"name": "t", "cursor": "at"}]));
+    copies.run(&[]).success();
+    source.execute("DELETE FROM t WHERE id = 2; ALTER TABLE t ADD c int");
+    assert_eq!(
+        copies
+            .verify(&[])
+            .exits(3, "")
+            .stdout
+            .matches("extra: id = 2")
+            .count(),
+        2
+    );
+    copies.verify(&["--repair"]).success();
+    copies.assert_equal(&source);
+}
+
+#[test]
+fn a_busy_row_that_no_sync_carries_is_wrong() {
+    let (source, copies) = postgres_copies(THREE_ORDERS);
+    copies
+        .project
+        .set("streams", json!([{"name": "t", "cursor": "at"}]));
+    copies.run(&[]).success();
+    let write = "UPDATE t SET amount = amount + 0.01 WHERE id = 1";
+    source.execute(write);
+    let project = &copies.project;
+    let verified = std::thread::scope(|scope| {
+        let verifying =
+            scope.spawn(|| project.tidemark(&["verify", integration_tests::harness::runner::RECIPE]));
+        while !verifying.is_finished() {
+            source.execute(write);
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        verifying.join().unwrap()
+    });
+    assert!(
+        verified
+            .exits(3, "")
+            .stdout
+            .contains("different: id = 1, in amount")
+    );
+}
+
+#[test]
+fn a_stream_whose_sync_fails_leaves_the_report_of_the_others() {
+    let (source, copies) =
+        postgres_copies(&format!("{THREE_ORDERS} CREATE TABLE other (id int PRIMARY KEY)"));
+    copies.run(&[]).success();
+    copies.warehouse.execute("ALTER TABLE t ADD CHECK (amount < 5)");
+    source.execute("UPDATE t SET amount = 9");
+    assert!(
+        copies
+            .verify(&[])
+            .exits(2, "a sync failed")
+            .stdout
+            .contains("public.other")
+    );
 }

@@ -10,12 +10,12 @@ mod plan;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use chrono::{NaiveTime, TimeDelta, Utc};
+use chrono::{DateTime, NaiveTime, TimeDelta, Utc};
 use clap::Args;
 use plan::{Plan, Window};
 use tidemark_protocol::counted;
 use tidemark_protocol::dates::Span;
-use tidemark_protocol::{Error, Result, lock};
+use tidemark_protocol::{Error, Result, StreamId, lock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::StoreFlag;
@@ -112,7 +112,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
 
     let selection = restatement::select(&recipe, &source, &options.streams)?;
     combine(selection.errors.clone())?;
-    let backfill = Backfill {
+    let mut backfill = Backfill {
         recipe,
         source,
         selection,
@@ -137,6 +137,12 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
             "{new} was not part of this backfill when it began, and would miss the windows that are done. Leave it out \
              until this one is finished and then backfill it with --stream, or start again with --reset."
         )));
+    }
+    if !plan.done.is_empty() {
+        // The tables must still hold the windows that are done.
+        for stream in &mut backfill.selection.streams {
+            stream.filled_sinks = Some(sinks::copies_of(&backfill.recipe, &stream.id));
+        }
     }
     let windows = plan::windows(plan.period, options.step)?;
     let is_wanted =
@@ -165,6 +171,23 @@ fn plan_key(recipe: &Recipe, options: &Options) -> String {
         recipe.name,
         xxh3_64(flags.to_string().as_bytes())
     )
+}
+
+/// The earliest date that a backfill of a recipe has delivered for a stream, and that backfill's key in the store.
+pub(crate) fn earliest_date(recipe: &Recipe, stream: &StreamId) -> Result<Option<(DateTime<Utc>, String)>> {
+    let store = recipe.store()?;
+    let mut starts = Vec::new();
+    for key in store.keys()? {
+        let hash = key.strip_prefix(&format!("backfill.{}.", recipe.name));
+        if hash.is_some_and(|hash| u64::from_str_radix(hash, 16).is_ok())
+            && let Some(plan) = Document::new(&store, key.clone()).load::<Plan>()?
+            && plan.streams.contains(&stream.to_string())
+            && !plan.done.is_empty()
+        {
+            starts.push((plan.period.0, key));
+        }
+    }
+    Ok(starts.into_iter().min())
 }
 
 fn list(windows: &[Window], plan: Option<&Plan>) -> Result<()> {

@@ -190,7 +190,7 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variabl
             }
         }
         Value::String(text) if text.is_empty() || text.starts_with("${") => {}
-        Value::String(_) | Value::Number(_) if schema["airbyte_secret"] == true => {
+        Value::String(_) | Value::Number(_) if schema["airbyte_secret"] == true || has_password(value) => {
             let reference = format!("${{{name}}}");
             console::hide(value.as_str().unwrap_or_default(), &reference);
             secret_variables.push(name.to_owned());
@@ -198,6 +198,14 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variabl
         }
         _ => {}
     }
+}
+
+/// Whether a list of parameters, such as `jdbc_url_params`, holds a password that is not a variable.
+fn has_password(value: &Value) -> bool {
+    let text = value.as_str().unwrap_or_default().to_lowercase();
+    text.split("password=")
+        .skip(1)
+        .any(|rest| !rest.starts_with("${"))
 }
 
 fn recipe_text(mut source: Value, sink: &str, streams: &str) -> Result<String> {

@@ -29,7 +29,10 @@ pub(super) fn entry(name: &str, settings: &[String], secret_variables: &mut Vec<
     // A folder's path starts at the recipe, which does not exist yet.
     if name == "postgres" || path.contains("://") {
         for entry in recipe.sinks() {
-            entry.config().check(&recipe, &Selection::default())?;
+            entry
+                .config()
+                .check(&recipe, &Selection::default())
+                .map_err(|error| error.context("With the keys from --sink-set"))?;
         }
     }
     replace_secrets(&mut config, &schema, "SINK", secret_variables);

@@ -65,13 +65,13 @@ impl Run<'_> {
             {
                 return Err(Error::config(format!(
                     "The state of {} was saved with other sinks, so a new one would lack the earlier records of {}. \
-                     Empty the new sink, and run with --full to fill it. If two recipes share this name by accident, \
+                     Run with --full to fill an empty sink, or with --overwrite to rebuild all. If two recipes share this name by accident, \
                      give each a `name` of its own.",
                     recipe.name, stream.id
                 )));
             }
         }
-        if has_other_sinks {
+        if has_other_sinks && !self.options.overwrite {
             log::warn!(
                 "The state of {} was saved with other sinks, or in another folder. If a sink is new, run with --full to \
                  fill it. If two recipes share this name by accident, give each a `name` of its own.",

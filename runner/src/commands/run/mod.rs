@@ -235,7 +235,12 @@ impl<'a> Run<'a> {
         // finishes them.
         self.checkpoint.state.restart(selection.ids());
         self.note_sinks_filled(selection);
-        self.read_from_state(selection)
+        // The read above has checked the sinks' tables, and has made those of a new sink.
+        let mut selection = selection.clone();
+        for stream in &mut selection.streams {
+            stream.filled_sinks = None;
+        }
+        self.read_from_state(&selection)
     }
 
     /// Reads from the saved state, and saves as it goes.
@@ -258,7 +263,10 @@ impl<'a> Run<'a> {
     /// Forgets the state of each stream that must start again. A full refresh resumes only if it appends.
     fn plan_refreshes(&mut self, selection: &Selection) {
         let Checkpoint {
-            state, overwrites, ..
+            state,
+            overwrites,
+            last_rebuilds,
+            ..
         } = &mut self.checkpoint;
         for stream in &selection.streams {
             let name = stream.id.to_string();
@@ -267,6 +275,9 @@ impl<'a> Run<'a> {
             let can_resume = stream.is_incremental() || stream.configured.stream.is_resumable;
             if was_overwriting || stream.overwrites() || !can_resume {
                 state.forget(&stream.id);
+            }
+            if stream.is_rebuilt {
+                last_rebuilds.insert(name.clone(), stream.generation);
             }
             if stream.overwrites() {
                 overwrites.insert(name, stream.generation);

@@ -3,9 +3,11 @@
 //! The checkpoint lists the stream before any sink is touched, and until every sink has its new copy. So after a
 //! failure the next run starts the rebuild again, and never adds changes to a copy that is old or half replaced.
 
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, assets};
 
 use super::Run;
+use crate::commands::backfill;
+use crate::source::restatement::{self, format_time};
 use crate::source::selection::{self, Selection, is_named};
 use crate::state::SourceState;
 
@@ -54,6 +56,35 @@ impl Run<'_> {
                     "The last overwrite of {} did not finish, so it starts again.",
                     stream.id
                 );
+            }
+        }
+        self.check_start_dates(selection)
+    }
+
+    /// A rebuilt copy begins at `start_date`. Refuses to drop what a backfill has put before that date.
+    fn check_start_dates(&self, selection: &Selection) -> Result<()> {
+        if !selection.is_tidemark_source || self.checkpoint.rebuilds.is_empty() {
+            return Ok(());
+        }
+        let settings = restatement::settings_of(&self.source)?;
+        for stream in &selection.streams {
+            let id = &stream.id;
+            let is_dated = stream.is_rebuilt && !selection.follows_log(stream) && *id != assets::stream_id();
+            let Some(start) = settings.stream(id).window.start().filter(|_| is_dated) else {
+                continue;
+            };
+            match backfill::earliest_date(self.recipe, id)? {
+                Some((earliest, key)) if earliest < start => {
+                    return Err(Error::config(format!(
+                        "--overwrite would drop the rows of {id} that a backfill has loaded before `start_date`. For \
+                         this run, set that to {}. To drop those rows, first remove `{key}` from the state store.",
+                        format_time(earliest)
+                    )));
+                }
+                _ => log::warn!(
+                    "The new copy of {id} begins at its `start_date`, {}.",
+                    format_time(start)
+                ),
             }
         }
         Ok(())

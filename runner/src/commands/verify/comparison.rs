@@ -25,6 +25,8 @@ pub(super) struct Comparison {
     pub(super) is_open: bool,
     pub(super) has_failed: bool,
     pub(super) has_no_copy: bool,
+    /// Whether the copy could not be read, because the source's columns have changed since the last run.
+    pub(super) has_other_columns: bool,
     pub(super) tally: Tally,
     pub(super) repaired: u64,
     pub(super) examples: Vec<Example>,
@@ -96,6 +98,7 @@ impl Comparison {
             is_open: true,
             has_failed: false,
             has_no_copy: false,
+            has_other_columns: false,
             tally: Tally::default(),
             repaired: 0,
             examples: Vec::new(),

@@ -2,16 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use tidemark_protocol::{
-    Error, Result, Settings, SyncMode, Window, WriteMode, change_fields, shared_settings,
-};
+use tidemark_protocol::{Error, Result, Settings, SyncMode, Window, WriteMode, change_fields};
 
-use crate::common::console;
 use crate::sinks::{Record, Sink};
+use crate::source::Source;
+use crate::source::restatement::{self, WindowOptions};
 use crate::source::selection::{SelectedStream, Selection};
-use crate::source::{Source, restatement};
 use crate::state::{RawState, SourceState};
 use crate::transfer::Transfer;
 
@@ -20,12 +16,6 @@ pub(super) struct FreshSource<'a> {
     selection: &'a Selection,
     /// The dates in the config, if the source is one of Tidemark's.
     settings: Option<Settings>,
-}
-
-/// The key of a SQL source's `streams` that says which column the dates apply to.
-#[derive(Deserialize, JsonSchema)]
-struct WindowOptions {
-    window_column: Option<String>,
 }
 
 /// Whether a read keeps to the dates in the source's config.
@@ -49,9 +39,7 @@ impl<'a> FreshSource<'a> {
     pub(super) fn new(source: Source, selection: &'a Selection) -> Result<Self> {
         let mut settings = None;
         if selection.is_tidemark_source {
-            settings = Some(console::quietly(|| {
-                shared_settings::<WindowOptions>(source.config.clone())
-            })?);
+            settings = Some(restatement::settings_of(&source)?);
         }
         Ok(Self {
             source,

@@ -1,8 +1,8 @@
 //! `tidemark verify`: reads the source afresh, and compares it with what the sinks hold.
 //!
 //! A first pass lists the keys that differ. The application may have written those rows, so each is only a
-//! suspect. Further passes sync, and read both sides again. A suspect counts as wrong only if neither side ever
-//! changes, and `--repair` touches no other row.
+//! suspect. Further passes sync, and read both sides again. A suspect counts as wrong only if it never
+//! becomes equal and its copy never changes, and `--repair` touches no other row.
 
 mod comparison;
 mod digest;
@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use comparison::Comparison;
+use digest::Versions;
 use fresh::FreshSource;
 use suspects::Suspects;
 use tidemark_protocol::{Error, Result, assets, counted};
@@ -102,6 +103,12 @@ impl<'a> Verifier<'a> {
         let mut comparisons = Vec::new();
         let mut errors = selection.errors.clone();
         let mut has_readable_sink = false;
+        if recipe.sinks().iter().any(|entry| entry.name() == "stdout") {
+            return Err(recipe.error_at(
+                "stdout",
+                "`verify` may run a sync, whose records would be printed among its report. Take this sink out.",
+            ));
+        }
         for (sink, entry) in recipe.sinks().iter().enumerate() {
             let Some(copy) = entry.config().read_back(recipe, selection)? else {
                 log::info!(
@@ -136,7 +143,7 @@ impl<'a> Verifier<'a> {
 
     /// Fills in the tally of each open comparison, and returns the rows that are wrong.
     fn find_wrong_rows(&mut self) -> Result<Suspects> {
-        let (source, copies) = self.read_both_sides(&HashSet::new())?;
+        let (source, copies) = self.first_pass()?;
         let mut suspects = Suspects::find(source, copies, &mut self.comparisons)?;
         suspects = self.clear_rows_outside_windows(suspects)?;
         let first_count = suspects.count();
@@ -158,28 +165,52 @@ impl<'a> Verifier<'a> {
                 break;
             }
             suspects.close_settled(&mut self.comparisons);
-            self.sync()?;
+            self.sync(self.open_streams())?;
             let (source, copies) = self.read_both_sides(&suspects.watched)?;
             suspects = suspects.recheck(source, copies, pass == 0, &mut self.comparisons)?;
-            has_seen_change |= suspects.saw_change;
+            has_seen_change |= suspects.saw_change || suspects.has_busy_rows;
             calm_passes = if suspects.saw_change { 0 } else { calm_passes + 1 };
         }
         suspects.conclude(&mut self.comparisons)
     }
 
-    /// Runs the recipe for the streams that have suspects.
-    fn sync(&mut self) -> Result<()> {
+    /// Reads both sides, after a sync of the streams whose copies have yet to get their new columns.
+    fn first_pass(&mut self) -> Result<(Versions, Versions)> {
+        let sides = self.read_both_sides(&HashSet::new())?;
+        let outdated = self
+            .comparisons
+            .iter()
+            .filter(|comparison| comparison.is_open && comparison.has_other_columns);
+        let streams: BTreeSet<_> = outdated.map(|comparison| comparison.stream).collect();
+        if streams.is_empty() {
+            return Ok(sides);
+        }
+        drop(sides);
+        log::info!("The source's columns have changed. Syncing, and comparing again.");
+        self.sync(streams)?;
+        self.read_both_sides(&HashSet::new())
+    }
+
+    /// Runs the recipe for some streams. If that fails, they cannot be judged, and their comparisons fail.
+    fn sync(&mut self, streams: BTreeSet<usize>) -> Result<()> {
         if self.lock.is_none() {
             let key = Checkpoint::key(&self.recipe.name);
             self.lock = Some(stores::wait_for_lock(&self.recipe.store()?, &key)?);
         }
-        let ids: Vec<_> = self
-            .open_streams()
-            .into_iter()
-            .map(|stream| self.selection.streams[stream].id.clone())
+        let ids: Vec<_> = streams
+            .iter()
+            .map(|stream| self.selection.streams[*stream].id.clone())
             .collect();
-        console::quietly(|| run::sync(self.recipe, &ids))
-            .map_err(|error| error.context("Some rows differ, and a sync failed"))
+        if let Err(error) = console::quietly(|| run::sync(self.recipe, &ids)) {
+            interrupt::check()?;
+            self.errors
+                .push(error.context("Some rows differ, and a sync failed"));
+            for comparison in &mut self.comparisons {
+                comparison.has_failed |= comparison.is_open && streams.contains(&comparison.stream);
+                comparison.is_open &= !comparison.has_failed;
+            }
+        }
+        Ok(())
     }
 
     fn open_streams(&self) -> BTreeSet<usize> {

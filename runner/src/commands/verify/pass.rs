@@ -19,6 +19,7 @@ use crate::table::{Decoder, Values};
 struct Findings {
     errors: BTreeMap<usize, Error>,
     without_copy: Vec<usize>,
+    with_other_columns: Vec<usize>,
 }
 
 impl Verifier<'_> {
@@ -111,8 +112,16 @@ impl Verifier<'_> {
         Ok((digests.finish()?, findings, failures))
     }
 
-    fn note(&mut self, findings: Findings, failures: Failures) -> Result<()> {
+    fn note(&mut self, mut findings: Findings, failures: Failures) -> Result<()> {
         interrupt::check()?;
+        for index in std::mem::take(&mut findings.with_other_columns) {
+            // Such a copy was not read. The first sync gives it the source's columns.
+            self.comparisons[index].has_other_columns = true;
+            if self.lock.is_some() {
+                let error = Error::transient("its columns changed while it was compared. Verify it again.");
+                findings.errors.insert(index, error);
+            }
+        }
         self.errors.extend(failures.errors);
         for (index, comparison) in self.comparisons.iter_mut().enumerate() {
             if let Some(error) = findings.errors.get(&index) {
@@ -151,8 +160,8 @@ fn read_copies(
             digests.add(index, comparison, row, is_deletion)
         }) {
             Ok(Found::Nothing) => findings.without_copy.push(index),
-            // With other columns, every row is a suspect, and a sync follows.
-            Ok(Found::Rows | Found::OtherColumns) => {}
+            Ok(Found::OtherColumns) => findings.with_other_columns.push(index),
+            Ok(Found::Rows) => {}
             Err(error) if error.failure() == Failure::Config => drop(findings.errors.insert(index, error)),
             Err(error) => return Err(error),
         }

@@ -138,14 +138,14 @@ fn verdict(report: &Report<'_>, options: &Options) -> String {
             "Not every stream could be compared.".to_owned()
         } else if changing > 0 {
             format!(
-                "No row is wrong, but {} changed meanwhile and could not be judged.",
+                "No wrong row was found, but {} changed meanwhile and could not be judged.",
                 counted(changing, "row")
             )
         } else {
             "Every copy equals the source.".to_owned()
         };
     };
-    if options.repair {
+    if options.repair || first.comparison.has_no_copy {
         let stream = printable(&first.stream);
         format!(
             "Single records cannot put this right. Rebuild the copy: tidemark run {recipe} --overwrite --stream {stream}"

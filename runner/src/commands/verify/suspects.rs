@@ -42,8 +42,10 @@ pub(super) struct Suspects {
     pub(super) watched: HashSet<Vec<u8>>,
     /// The samples of the latest pass, from the source and from the copies.
     samples: [HashMap<Vec<u8>, Sample>; 2],
-    /// Whether the latest pass found that a suspect had been written.
+    /// Whether the latest pass found that a suspect's copy had been written.
     pub(super) saw_change: bool,
+    /// Whether it found that a suspect had been written in the source.
+    pub(super) has_busy_rows: bool,
 }
 
 impl Suspects {
@@ -122,8 +124,8 @@ impl Suspects {
         Ok(remaining)
     }
 
-    /// Keeps the suspects that a sync has not put right, and that nobody has written. Only the first sync may
-    /// change a row that stays wrong.
+    /// Keeps the suspects that a sync has not put right, and whose copy it has not changed. Only the first sync may
+    /// change a row that stays wrong. A row that the application keeps writing, and that no sync carries, stays.
     pub(super) fn recheck(
         self,
         mut source: Versions,
@@ -141,13 +143,15 @@ impl Suspects {
             if comparison.has_failed {
                 return Ok(());
             }
-            let has_changed = now.source != before.source || (now.copy != before.copy && !is_first);
+            let is_busy = now.source != before.source;
+            let has_changed = now.copy != before.copy && (is_busy || !is_first);
             remaining.saw_change |= has_changed;
+            remaining.has_busy_rows |= is_busy;
             if now.source == now.copy {
                 comparison.tally.equal += now.source.rows;
                 comparison.tally.synced += 1;
             } else if has_changed {
-                comparison.tally.changing += 1;
+                comparison.tally.changing += now.source.rows.max(1);
             } else {
                 remaining.push(key, now)?;
             }

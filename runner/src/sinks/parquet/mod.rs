@@ -122,6 +122,7 @@ impl SinkConfig for Config {
 
     fn open(&self, recipe: &Recipe, selection: &Selection) -> Result<Box<dyn Sink>> {
         let lake = self.lake(recipe)?;
+        lake.options.warn_of_unknown_columns(selection);
         let lock = lake.lock(recipe)?;
         let opened = selection.streams.iter().map(|stream| {
             let plan = lake.plan(recipe, selection, stream)?;

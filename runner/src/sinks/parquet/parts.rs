@@ -75,14 +75,13 @@ impl<F: PartFiles> Parts<F> {
             .enumerate()
             .map(|(number, footer)| Part { number, footer });
         let (empty, filled): (Vec<_>, Vec<_>) = all.partition(|part| part.footer.is_empty());
-        for part in empty.iter().rev() {
-            if part.footer.columns != parts.shape.columns {
-                parts.write_empty(part.number)?;
-            }
-            parts.empty.insert(part.number);
-        }
+        parts.empty = empty.iter().map(|part| part.number).collect();
+        let outdated = empty
+            .iter()
+            .filter(|part| part.footer.columns != parts.shape.columns);
+        let outdated_empty = outdated.map(|part| part.number).collect();
         parts.recover(filled)?;
-        parts.update_columns()?;
+        parts.update_columns(outdated_empty)?;
         if parts.count == 0 {
             parts.write_empty(0)?;
             parts.count = 1;
@@ -149,17 +148,20 @@ impl<F: PartFiles> Parts<F> {
     }
 
     /// DuckDB takes a table's columns from its first file, so that one changes last.
-    fn update_columns(&mut self) -> Result<()> {
+    fn update_columns(&mut self, mut outdated: BTreeSet<usize>) -> Result<()> {
         let mut no_changes = Sorter::default().finish()?;
-        loop {
-            let outdated = (0..self.filled.len())
-                .filter(|index| self.filled[*index].footer.columns != self.shape.columns);
-            let Some(index) = outdated.max_by_key(|index| self.filled[*index].number) else {
-                return Ok(());
-            };
-            let part = self.filled.remove(index);
-            self.rewrite(vec![part], &mut no_changes, None)?;
+        outdated.extend(self.filled.iter().map(|part| part.number));
+        for number in outdated.into_iter().rev() {
+            match self.filled.iter().position(|part| part.number == number) {
+                Some(index) if self.filled[index].footer.columns == self.shape.columns => {}
+                Some(index) => {
+                    let part = self.filled.remove(index);
+                    self.rewrite(vec![part], &mut no_changes, None)?;
+                }
+                None => self.write_empty(number)?,
+            }
         }
+        Ok(())
     }
 
     /// The size of the files that a change of some keys between `first` and `last` could rewrite.

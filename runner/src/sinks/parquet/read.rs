@@ -71,7 +71,7 @@ pub(super) fn for_each_row(
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::config(format!(
         "a file is damaged, or another program has rewritten it ({cause}). Rebuild the copy with `tidemark run \
-         --overwrite`."
+         --overwrite --stream NAME RECIPE`."
     ))
 }
 

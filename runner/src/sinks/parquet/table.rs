@@ -299,6 +299,18 @@ impl Table {
     fn publish(&mut self, staged: usize) -> Result<()> {
         let plan = &mut self.plan;
         let count = plan.listing.parts.last().map_or(0, |last| last + 1).max(staged);
+        // DuckDB looks for the first file's columns in all the others. So that file gains a column last, and
+        // loses one first.
+        let mut numbers: Vec<_> = (0..count).collect();
+        let had_column = |column: &FileColumn| {
+            plan.listing
+                .label
+                .as_ref()
+                .is_some_and(|old| old.label.columns.contains(&column.name))
+        };
+        if !plan.columns.iter().all(had_column) {
+            numbers.reverse();
+        }
         plan.save_label(count)?;
         let no_rows = Footer {
             sequence: 0,
@@ -308,7 +320,7 @@ impl Table {
             columns: plan.columns.clone(),
         };
         let empty = encode(&no_rows, &Entries::default()).map_err(Error::unexpected)?;
-        for number in (0..count).rev() {
+        for number in numbers {
             if number < staged {
                 plan.folder.publish(number)?;
             } else {

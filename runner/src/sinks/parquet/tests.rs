@@ -9,9 +9,10 @@ use tidemark_protocol::{Error, Result};
 use super::footer::Footer;
 use super::parts::{PartFiles, Parts, Shape};
 use super::read::for_each_row;
+use super::schema::FileColumn;
 use super::table::file_columns;
 use crate::source::selection::tests::{select_all, stream};
-use crate::table::{Layout, Mode, Sorter, Value, Values};
+use crate::table::{DataType, Layout, Mode, Sorter, Value, Values};
 
 const FILE_SIZE: usize = 1_000;
 
@@ -158,4 +159,40 @@ fn a_row_at_a_time_fills_one_file_after_another() {
         run(&mut files, &[(id, Some(0))], usize::MAX).unwrap();
     }
     assert_eq!((rows(&files).len(), files.len()), (100, 5));
+}
+
+#[test]
+fn the_first_file_gains_a_column_last_even_if_it_is_empty() {
+    let mut files = Vec::new();
+    for (ids, version) in [(0..100, Some(0)), (0..40, None)] {
+        run(
+            &mut files,
+            &ids.map(|id| (id, version)).collect::<Vec<_>>(),
+            usize::MAX,
+        )
+        .unwrap();
+    }
+    assert!(Footer::parse(&files[0]).unwrap().is_empty());
+    for _ in 0..files.len() {
+        let footers: Vec<_> = files.iter().map(|file| Footer::parse(file).unwrap()).collect();
+        assert_eq!(footers[0].columns, shape().columns);
+        let mut wider = shape();
+        wider.columns.push(FileColumn {
+            name: "new".to_owned(),
+            data_type: DataType::Text,
+        });
+        // Each attempt is killed after one write.
+        let _ = Parts::open(
+            Memory {
+                files: &mut files,
+                writes_left: 1,
+            },
+            wider,
+            footers,
+        );
+    }
+    assert_eq!(
+        Footer::parse(&files[0]).unwrap().columns.last().unwrap().name,
+        "new"
+    );
 }

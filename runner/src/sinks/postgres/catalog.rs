@@ -31,6 +31,8 @@ pub(super) struct ExistingTable {
     pub(super) columns: Vec<(String, String)>,
     pub(super) key_constraint: Option<String>,
     pub(super) key: Vec<String>,
+    /// The foreign keys through which a deletion here would change another table.
+    pub(super) cascades: Vec<String>,
 }
 
 impl ExistingTable {
@@ -64,6 +66,8 @@ pub(super) fn describe(client: &mut Client, names: &[&TableName]) -> Result<Vec<
                        WHERE conrelid = c.oid AND conname = '{LABEL_CONSTRAINT}'),
              'columns', ARRAY(SELECT json_build_array(attname, format_type(atttypid, atttypmod)) FROM pg_attribute
                               WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+             'cascades', ARRAY(SELECT format('%I of %s', conname, conrelid::regclass) FROM pg_constraint
+                               WHERE confrelid = c.oid AND confdeltype IN ('c', 'n', 'd')),
              'key_constraint', key.conname,
              'key', ARRAY(SELECT attname FROM unnest(key.conkey) WITH ORDINALITY AS part(attnum, place)
                           JOIN pg_attribute USING (attnum) WHERE attrelid = c.oid ORDER BY place)) END)

@@ -26,11 +26,12 @@ const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// The user's own settings may override these. While the sink waits for a lock, so do the table's readers.
 const DEFAULTS: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1min';";
 
-/// These decide how values are read and printed. A commit must be on disk before the state is saved.
+/// These decide how values are read and printed. A commit must be on disk before the state is saved. A row
+/// policy must raise an error, where it would hide the rows to delete.
 const FIXED_SETTINGS: &str = "
     SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL TimeZone = 'UTC'; SET LOCAL IntervalStyle = 'postgres';
     SET LOCAL bytea_output = 'hex'; SET LOCAL extra_float_digits = 3; SET LOCAL array_nulls = on;
-    SET LOCAL xmloption = content; SET LOCAL jit = off;
+    SET LOCAL xmloption = content; SET LOCAL jit = off; SET LOCAL row_security = off;
     SELECT WHERE current_setting('synchronous_commit') = 'off' AND set_config('synchronous_commit', 'local', true) IS NULL;";
 
 pub(super) struct Client {

@@ -40,6 +40,10 @@ pub(super) fn is_duplicate_key(error: &Error) -> bool {
 
 fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
     Some(match (code.get(..2)?, code) {
+        (_, "42501") if message.contains("row-level security") => (
+            Config,
+            "Run ALTER TABLE … NO FORCE ROW LEVEL SECURITY, or give the sink's role BYPASSRLS.",
+        ),
         (_, "42501") => (
             Config,
             "The role needs TEMPORARY on the database, and USAGE and CREATE on the schema. To change a column's \

@@ -10,6 +10,7 @@ mod copy_format;
 mod failure;
 mod load;
 mod names;
+mod own_source;
 mod read;
 mod spelling;
 mod table;
@@ -34,7 +35,7 @@ use super::tables::{Batch, Claim, Destination, TableOptions, TableSink, open_tab
 use super::{Sink, SinkConfig, StoredCopy, copy_name};
 use crate::common::errors::combine;
 use crate::recipe::Recipe;
-use crate::source::selection::Selection;
+use crate::source::selection::{SelectedStream, Selection};
 
 const NAME: &str = "The postgres sink";
 
@@ -79,6 +80,9 @@ impl Config {
     ) -> Result<Tables> {
         let mut types = WarehouseTypes::default();
         if selection.source_name.as_deref() == Some("postgres") {
+            if settings.options.take_over && selection.streams.iter().any(SelectedStream::overwrites) {
+                own_source::require_other_database(client, recipe)?;
+            }
             let columns = selection
                 .streams
                 .iter()
@@ -187,6 +191,9 @@ impl SinkConfig for Config {
     }
 
     fn open(&self, recipe: &Recipe, selection: &Selection) -> Result<Box<dyn Sink>> {
+        parse_settings::<Settings>("postgres", &self.0, recipe)?
+            .options
+            .warn_of_unknown_columns(selection);
         let (mut client, described) = self.connect(recipe, selection)?;
         let opened = described.into_iter().map(|entry| {
             let (mut table, place) = entry?;

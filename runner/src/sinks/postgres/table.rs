@@ -91,6 +91,13 @@ impl Table {
             &name,
             found.as_ref().map_or(Ownership::Foreign, Ownership::Labelled),
         )?;
+        if self.claim.overwrites && !existing.cascades.is_empty() {
+            return Err(Error::config(format!(
+                "an overwrite deletes every row of {name}, which would change other rows through the foreign key {}. \
+                 Drop that key, or make it ON DELETE NO ACTION DEFERRABLE INITIALLY DEFERRED.",
+                existing.cascades.join(" and ")
+            )));
+        }
         let mut plan = match &found {
             Some(found) if !self.claim.overwrites => self.plan_to_keep_rows(existing, found)?,
             _ => self.plan_to_replace_rows(existing, found.as_ref()),

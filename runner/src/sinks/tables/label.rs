@@ -20,6 +20,8 @@ pub(in crate::sinks) struct Label {
     recipe: String,
     /// Tells recipes of one name apart. A backfill before the first run has none.
     state_id: Option<String>,
+    /// The generation of the latest `run --overwrite` that the table has had.
+    last_rebuild: Option<i64>,
     pub(in crate::sinks) stream: StreamId,
     mode: Mode,
     key: Vec<String>,
@@ -47,6 +49,8 @@ pub(in crate::sinks) struct Claim {
     is_rebuilt: bool,
     /// Whether the saved state covers rows that this table should hold.
     expects_rows: bool,
+    /// Whether the saved state covers changes that this sink never got.
+    has_missed_runs: bool,
     may_take_over: bool,
 }
 
@@ -60,11 +64,16 @@ impl Claim {
         options: &TableOptions,
         copy: &str,
     ) -> Self {
+        let is_filled = stream
+            .filled_sinks
+            .as_ref()
+            .map(|sinks| sinks.iter().any(|sink| sink == copy));
         Self {
             wanted: Label {
                 format: FORMAT,
                 recipe: recipe.name.clone(),
                 state_id: selection.state_id.clone(),
+                last_rebuild: stream.last_rebuild,
                 stream: stream.id.clone(),
                 mode: layout.mode,
                 key: if layout.mode.merges_by_key() {
@@ -78,7 +87,8 @@ impl Claim {
             overwrites: stream.overwrites(),
             is_restated: stream.is_restated,
             is_rebuilt: stream.is_rebuilt,
-            expects_rows: stream.filled_sinks.iter().any(|sink| sink == copy),
+            expects_rows: is_filled == Some(true),
+            has_missed_runs: is_filled == Some(false) && !stream.is_restated,
             may_take_over: options.take_over,
         }
     }
@@ -142,6 +152,14 @@ impl Claim {
     /// The label of a table that keeps its rows.
     fn continued(&self, table: &str, label: &Label) -> Result<Label> {
         let wanted = &self.wanted;
+        if self.has_missed_runs
+            || (wanted.last_rebuild.is_some() && wanted.last_rebuild != label.last_rebuild)
+        {
+            return Err(Error::config(format!(
+                "{table} has missed a run, so it may hold rows that were deleted. To put that right, {}.",
+                self.overwrite_advice()
+            )));
+        }
         if label.mode == Mode::Overwrite && self.is_restated {
             return Err(Error::config(format!(
                 "each run replaces {table}, so a period cannot be added to it. Run without dates, or give the stream \
@@ -165,6 +183,7 @@ impl Claim {
             return Err(self.needs_overwrite(cause));
         }
         let mut next = wanted.clone();
+        next.last_rebuild = label.last_rebuild;
         next.retired.clone_from(&label.retired);
         next.retired.extend(
             label

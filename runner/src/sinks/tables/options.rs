@@ -16,7 +16,7 @@ pub(in crate::sinks) struct TableOptions {
     deletes: Deletes,
     /// Whether an overwrite may replace a table that this recipe did not make.
     #[serde(default)]
-    pub(super) take_over: bool,
+    pub(in crate::sinks) take_over: bool,
     /// Columns to store as text, each as `STREAM.COLUMN`.
     #[serde(default)]
     text_columns: Vec<String>,
@@ -38,20 +38,46 @@ impl TableOptions {
         };
         let mut layout = Layout::new(stream, selection, mode)?;
         for column in &mut layout.columns {
-            let is_listed = self.text_columns.iter().any(|listed| {
-                let stream_name = listed
-                    .trim()
-                    .strip_suffix(&column.name)
-                    .and_then(|rest| rest.strip_suffix('.'));
-                stream_name.is_some_and(|name| is_named(&stream.id, name))
-            });
-            if is_listed {
+            if self
+                .text_columns
+                .iter()
+                .any(|listed| names_column(listed, stream, &column.name))
+            {
                 column.declared = FieldType::String.into();
                 column.data_type = DataType::Text;
             }
         }
         Ok(layout)
     }
+
+    /// This is no error, since the source may have dropped the column.
+    pub(in crate::sinks) fn warn_of_unknown_columns(&self, selection: &Selection) {
+        for listed in self
+            .text_columns
+            .iter()
+            .filter(|_| !selection.is_partial && !selection.streams.is_empty())
+        {
+            let has_column = |stream: &SelectedStream| {
+                stream
+                    .columns()
+                    .into_iter()
+                    .any(|column| names_column(listed, stream, column.name))
+            };
+            if !selection.streams.iter().any(has_column) {
+                log::warn!(
+                    "`text_columns` lists `{listed}`, which no stream has. Write it as STREAM.COLUMN."
+                );
+            }
+        }
+    }
+}
+
+fn names_column(listed: &str, stream: &SelectedStream, column: &str) -> bool {
+    let stream_name = listed
+        .trim()
+        .strip_suffix(column)
+        .and_then(|rest| rest.strip_suffix('.'));
+    stream_name.is_some_and(|name| is_named(&stream.id, name))
 }
 
 /// Reads a sink's `config`, with its variables filled in. A mistyped key could send tables to the wrong place, so

@@ -205,7 +205,8 @@ impl Builder<'_> {
             lost_fields,
             is_rebuilt: false,
             is_restated: false,
-            filled_sinks: Vec::new(),
+            filled_sinks: None,
+            last_rebuild: None,
         };
         if log::log_enabled!(log::Level::Debug) {
             let columns: Vec<_> = stream.columns().iter().map(ToString::to_string).collect();

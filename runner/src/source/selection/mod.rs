@@ -38,8 +38,10 @@ pub(crate) struct SelectedStream {
     pub(crate) is_rebuilt: bool,
     /// Whether this run sends a period again, whose rows may be older than those of the copy.
     pub(crate) is_restated: bool,
-    /// The sinks that must already hold earlier records, because the saved state covers some.
-    pub(crate) filled_sinks: Vec<String>,
+    /// The sinks that must already hold earlier records, because the saved state covers some. `None` if it covers none.
+    pub(crate) filled_sinks: Option<Vec<String>>,
+    /// The generation of the stream's latest `run --overwrite`, which may be this run.
+    pub(crate) last_rebuild: Option<i64>,
 }
 
 impl SelectedStream {
@@ -166,10 +168,15 @@ impl Selection {
         let history = History::of(checkpoint);
         for stream in &mut self.streams {
             let id = &stream.id;
+            stream.last_rebuild = if stream.is_rebuilt {
+                Some(stream.generation)
+            } else {
+                checkpoint.last_rebuilds.get(&id.to_string()).copied()
+            };
             if checkpoint.state.has_position(id) && !checkpoint.overwrites.contains_key(&id.to_string()) {
                 stream.filled_sinks = match history.filled_sinks(id) {
-                    Some(filled) => filled.to_vec(),
-                    None => sinks::copies_of(recipe, id),
+                    Some(filled) => Some(filled.to_vec()),
+                    None => Some(sinks::copies_of(recipe, id)),
                 };
             }
         }
