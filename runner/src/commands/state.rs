@@ -247,6 +247,7 @@ fn import(target: &Target, file: &Path) -> Result<()> {
         id: imported.id.or(earlier.id),
         rebuilds: imported.rebuilds,
         last_rebuilds: Default::default(),
+        stale_sinks: Default::default(),
         state: imported.state,
         overwrites: Default::default(),
         streams: Some(imported.streams),

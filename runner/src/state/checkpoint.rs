@@ -36,6 +36,9 @@ pub(crate) struct Checkpoint {
     /// The generation of each stream's latest `run --overwrite`. A table with another one has missed it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) last_rebuilds: BTreeMap<String, i64>,
+    /// By stream, the sinks that had its records and then sat out a run. This outlasts a reset, as their rows do.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) stale_sinks: BTreeMap<String, Vec<String>>,
     /// How each stream was last read. A checkpoint of version 0.1.0 lacks this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) streams: Option<Vec<StreamHistory>>,
@@ -52,6 +55,16 @@ impl Checkpoint {
     pub(crate) fn load(recipe: &Recipe) -> Result<Self> {
         let mut document = Document::new(&recipe.store()?, Self::key(&recipe.name));
         Ok(document.load()?.unwrap_or_default())
+    }
+
+    /// Notes that some sinks have caught up with a stream.
+    pub(crate) fn forget_stale_sinks(&mut self, stream: &StreamId, current: &[String]) {
+        let name = stream.to_string();
+        if let Some(mut stale) = self.stale_sinks.remove(&name) {
+            stale.retain(|sink| !current.contains(sink));
+            self.stale_sinks
+                .extend((!stale.is_empty()).then_some((name, stale)));
+        }
     }
 
     /// The recipe that a key belongs to, if it is a checkpoint's.

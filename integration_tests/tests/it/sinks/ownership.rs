@@ -232,7 +232,9 @@ fn a_table_that_sat_out_a_run_needs_an_overwrite() {
     source.execute("DELETE FROM t WHERE id = 1");
     copies.run(&[]).success();
     copies.set_options(json!({}));
-    copies.run(&["--full"]).exits(2, "has missed a run");
+    for flags in [&["--full"][..], &["--reset"], &[]] {
+        copies.run(flags).exits(2, "has missed a run");
+    }
     copies.run(&["--overwrite"]).success();
     copies.assert_equal(&source);
 }
@@ -247,4 +249,26 @@ fn a_table_that_sat_out_an_overwrite_is_refused() {
     rename("lake", "new");
     rename("old", "lake");
     copies.run(&[]).exits(2, "has missed a run");
+}
+
+#[test]
+fn a_failed_filling_of_a_new_sink_can_be_repeated() {
+    let (source, copies) = postgres_copies(super::THREE_ORDERS);
+    copies.only_postgres(json!({}));
+    source.execute("UPDATE t SET amount = 'NaN' WHERE id = 3");
+    copies.run(&[]).success();
+    copies.set_options(json!({}));
+    copies.run(&["--full"]).exits(2, "no NaN");
+    source.execute("DELETE FROM t WHERE id = 3");
+    copies.run(&["--full"]).success();
+    copies.run(&[]).success();
+    copies.assert_equal(&source);
+}
+
+#[test]
+fn a_lost_state_needs_an_overwrite_even_with_take_over() {
+    let (_source, copies) = synced();
+    copies.set_options(json!({"take_over": true}));
+    std::fs::remove_dir_all(copies.project.path("state")).unwrap();
+    copies.run(&[]).exits(2, "another state");
 }

@@ -273,8 +273,7 @@ fn a_busy_row_that_no_sync_carries_is_wrong() {
     source.execute(write);
     let project = &copies.project;
     let verified = std::thread::scope(|scope| {
-        let verifying =
-            scope.spawn(|| project.tidemark(&["verify", integration_tests::harness::runner::RECIPE]));
+        let verifying = scope.spawn(|| project.tidemark(&["verify", RECIPE]));
         while !verifying.is_finished() {
             source.execute(write);
             std::thread::sleep(std::time::Duration::from_millis(10));
@@ -303,4 +302,32 @@ fn a_stream_whose_sync_fails_leaves_the_report_of_the_others() {
             .stdout
             .contains("public.other")
     );
+}
+
+#[test]
+fn a_row_that_leaves_the_window_while_it_is_a_suspect_is_not_extra() {
+    let (source, copies) = postgres_copies(THREE_ORDERS);
+    let mut config = source.config();
+    config["end_date"] = "2025-01-01".into();
+    copies
+        .project
+        .set("source", json!({"name": "postgres", "config": config}));
+    copies
+        .project
+        .set("streams", json!([{"name": "t", "cursor": "at"}]));
+    copies.run(&[]).success();
+    source.execute("UPDATE t SET amount = 9 WHERE id = 1; INSERT INTO t VALUES (4, 'four', 4, '2024-04-01')");
+    // The lock holds up the sync that follows the first reading.
+    let holder = copies.warehouse.session();
+    holder.execute("BEGIN; LOCK t IN SHARE MODE");
+    let verifying = copies.project.spawn(&["verify", RECIPE, "--repair"]);
+    integration_tests::wait_until("the sync waits", || {
+        copies
+            .warehouse
+            .holds("SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 't'::regclass AND NOT granted)")
+    });
+    source.execute("UPDATE t SET at = '2026-01-01' WHERE id = 1");
+    holder.execute("COMMIT");
+    verifying.wait().success();
+    assert_eq!(copies.rows("SELECT id FROM t").len(), 4);
 }

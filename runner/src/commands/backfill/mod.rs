@@ -141,7 +141,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
     if !plan.done.is_empty() {
         // The tables must still hold the windows that are done.
         for stream in &mut backfill.selection.streams {
-            stream.filled_sinks = Some(sinks::copies_of(&backfill.recipe, &stream.id));
+            stream.filled_sinks = sinks::copies_of(&backfill.recipe, &stream.id);
         }
     }
     let windows = plan::windows(plan.period, options.step)?;

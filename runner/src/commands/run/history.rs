@@ -5,7 +5,7 @@ use tidemark_protocol::Failure;
 use super::Run;
 use crate::sinks;
 use crate::source::selection::Selection;
-use crate::state::StreamHistory;
+use crate::state::{History, StreamHistory};
 use crate::transfer::Outcome;
 
 impl Run<'_> {
@@ -19,9 +19,19 @@ impl Run<'_> {
                 history.is_gone = true;
             }
         }
+        let saved = History::of(&self.checkpoint);
         for stream in &selection.streams {
             let configured = &stream.configured;
             let mut sinks = sinks::copies_of(self.recipe, &stream.id);
+            for earlier in saved.filled_sinks(&stream.id).unwrap_or_default() {
+                if !sinks.contains(earlier) && !stream.stale_sinks.contains(earlier) {
+                    self.checkpoint
+                        .stale_sinks
+                        .entry(stream.id.to_string())
+                        .or_default()
+                        .push(earlier.clone());
+                }
+            }
             if self.options.full
                 && self.checkpoint.state.may_cover(&stream.id)
                 && let Some(filled) = self.history.filled_sinks(&stream.id)
@@ -52,8 +62,10 @@ impl Run<'_> {
     /// Notes that every sink holds all records that these streams' state covers.
     pub(super) fn note_sinks_filled(&mut self, selection: &Selection) {
         for id in selection.ids() {
+            let sinks = sinks::copies_of(self.recipe, id);
+            self.checkpoint.forget_stale_sinks(id, &sinks);
             if let Some(history) = self.history.streams.get_mut(id) {
-                history.sinks = Some(sinks::copies_of(self.recipe, id));
+                history.sinks = Some(sinks);
             }
         }
         self.copy_history_to_checkpoint(selection);

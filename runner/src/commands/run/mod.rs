@@ -238,7 +238,7 @@ impl<'a> Run<'a> {
         // The read above has checked the sinks' tables, and has made those of a new sink.
         let mut selection = selection.clone();
         for stream in &mut selection.streams {
-            stream.filled_sinks = None;
+            stream.stale_sinks.clear();
         }
         self.read_from_state(&selection)
     }
@@ -276,8 +276,8 @@ impl<'a> Run<'a> {
             if was_overwriting || stream.overwrites() || !can_resume {
                 state.forget(&stream.id);
             }
-            if stream.is_rebuilt {
-                last_rebuilds.insert(name.clone(), stream.generation);
+            if let Some(generation) = stream.last_rebuild {
+                last_rebuilds.insert(name.clone(), generation);
             }
             if stream.overwrites() {
                 overwrites.insert(name, stream.generation);
@@ -302,6 +302,7 @@ impl<'a> Run<'a> {
             checkpoint.overwrites.remove(&stream.id.to_string());
         }
         for id in &outcome.complete {
+            checkpoint.forget_stale_sinks(id, &sinks::copies_of(self.recipe, id));
             if checkpoint.rebuilds.remove(id) {
                 checkpoint.overwrites.remove(&id.to_string());
             }

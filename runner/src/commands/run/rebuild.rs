@@ -7,6 +7,7 @@ use tidemark_protocol::{Error, Result, assets};
 
 use super::Run;
 use crate::commands::backfill;
+use crate::sinks;
 use crate::source::restatement::{self, format_time};
 use crate::source::selection::{self, Selection, is_named};
 use crate::state::SourceState;
@@ -61,19 +62,33 @@ impl Run<'_> {
         self.check_start_dates(selection)
     }
 
-    /// A rebuilt copy begins at `start_date`. Refuses to drop what a backfill has put before that date.
+    /// A rebuilt copy begins at `start_date`. Refuses to drop what a backfill has put before that date. A
+    /// new sink that `--full` fills begins there too, but loses nothing by it.
     fn check_start_dates(&self, selection: &Selection) -> Result<()> {
-        if !selection.is_tidemark_source || self.checkpoint.rebuilds.is_empty() {
+        if !selection.is_tidemark_source || (self.checkpoint.rebuilds.is_empty() && !self.options.full) {
             return Ok(());
         }
         let settings = restatement::settings_of(&self.source)?;
         for stream in &selection.streams {
             let id = &stream.id;
-            let is_dated = stream.is_rebuilt && !selection.follows_log(stream) && *id != assets::stream_id();
+            let fills_new_sink = self.options.full
+                && self.history.filled_sinks(id).is_some_and(|filled| {
+                    sinks::copies_of(self.recipe, id)
+                        .iter()
+                        .any(|sink| !filled.contains(sink))
+                });
+            let is_dated = (stream.is_rebuilt || fills_new_sink)
+                && !selection.follows_log(stream)
+                && *id != assets::stream_id();
             let Some(start) = settings.stream(id).window.start().filter(|_| is_dated) else {
                 continue;
             };
             match backfill::earliest_date(self.recipe, id)? {
+                Some((earliest, _)) if earliest < start && !stream.is_rebuilt => {
+                    log::warn!(
+                        "The new sink lacks what was backfilled of {id}. Repeat that backfill with --reset."
+                    );
+                }
                 Some((earliest, key)) if earliest < start => {
                     return Err(Error::config(format!(
                         "--overwrite would drop the rows of {id} that a backfill has loaded before `start_date`. For \

@@ -171,6 +171,8 @@ impl<'a> Verifier<'a> {
             has_seen_change |= suspects.saw_change || suspects.has_busy_rows;
             calm_passes = if suspects.saw_change { 0 } else { calm_passes + 1 };
         }
+        // A suspect may have been given a date outside the window meanwhile.
+        suspects = self.clear_rows_outside_windows(suspects)?;
         suspects.conclude(&mut self.comparisons)
     }
 

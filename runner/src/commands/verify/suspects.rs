@@ -109,11 +109,14 @@ impl Suspects {
 
     /// Clears each row that only the copy seemed to have, and that the source has with another date.
     pub(super) fn clear_extra_rows_in(
-        self,
+        mut self,
         mut all_dates: Versions,
         comparisons: &mut [Comparison],
     ) -> Result<Self> {
-        let mut remaining = Self::default();
+        let mut remaining = Self {
+            samples: std::mem::take(&mut self.samples),
+            ..Self::default()
+        };
         self.for_each(|key, suspect| {
             if suspect.source.rows == 0 && all_dates.take(key)?.0.rows > 0 {
                 comparisons[comparison_of(key)].tally.out_of_range += suspect.copy.rows;

@@ -49,7 +49,7 @@ pub(in crate::sinks) struct Claim {
     is_rebuilt: bool,
     /// Whether the saved state covers rows that this table should hold.
     expects_rows: bool,
-    /// Whether the saved state covers changes that this sink never got.
+    /// Whether the recipe has run without this sink, after it had run with it.
     has_missed_runs: bool,
     may_take_over: bool,
 }
@@ -64,10 +64,6 @@ impl Claim {
         options: &TableOptions,
         copy: &str,
     ) -> Self {
-        let is_filled = stream
-            .filled_sinks
-            .as_ref()
-            .map(|sinks| sinks.iter().any(|sink| sink == copy));
         Self {
             wanted: Label {
                 format: FORMAT,
@@ -87,8 +83,8 @@ impl Claim {
             overwrites: stream.overwrites(),
             is_restated: stream.is_restated,
             is_rebuilt: stream.is_rebuilt,
-            expects_rows: is_filled == Some(true),
-            has_missed_runs: is_filled == Some(false) && !stream.is_restated,
+            expects_rows: stream.filled_sinks.iter().any(|sink| sink == copy),
+            has_missed_runs: stream.stale_sinks.iter().any(|sink| sink == copy),
             may_take_over: options.take_over,
         }
     }
@@ -121,7 +117,7 @@ impl Claim {
             let owner = format!("the stream {} of the recipe `{}`", label.stream, label.recipe);
             return self.take_over(format!("{table} is the copy of {owner}"));
         }
-        let may_adopt = self.is_rebuilt || (self.may_take_over && (self.overwrites || !self.expects_rows));
+        let may_adopt = self.is_rebuilt || (self.may_take_over && self.overwrites);
         if ids.is_some() && !has_same_state && !may_adopt {
             return Err(Error::config(format!(
                 "{table} was written by a recipe with this name and another state. If that is another recipe, give \

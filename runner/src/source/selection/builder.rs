@@ -205,7 +205,8 @@ impl Builder<'_> {
             lost_fields,
             is_rebuilt: false,
             is_restated: false,
-            filled_sinks: None,
+            filled_sinks: Vec::new(),
+            stale_sinks: Vec::new(),
             last_rebuild: None,
         };
         if log::log_enabled!(log::Level::Debug) {

@@ -38,8 +38,10 @@ pub(crate) struct SelectedStream {
     pub(crate) is_rebuilt: bool,
     /// Whether this run sends a period again, whose rows may be older than those of the copy.
     pub(crate) is_restated: bool,
-    /// The sinks that must already hold earlier records, because the saved state covers some. `None` if it covers none.
-    pub(crate) filled_sinks: Option<Vec<String>>,
+    /// The sinks that must already hold earlier records, because the saved state covers some.
+    pub(crate) filled_sinks: Vec<String>,
+    /// The sinks that had the stream's records, and then sat out a run.
+    pub(crate) stale_sinks: Vec<String>,
     /// The generation of the stream's latest `run --overwrite`, which may be this run.
     pub(crate) last_rebuild: Option<i64>,
 }
@@ -173,10 +175,15 @@ impl Selection {
             } else {
                 checkpoint.last_rebuilds.get(&id.to_string()).copied()
             };
+            stream.stale_sinks = checkpoint
+                .stale_sinks
+                .get(&id.to_string())
+                .cloned()
+                .unwrap_or_default();
             if checkpoint.state.has_position(id) && !checkpoint.overwrites.contains_key(&id.to_string()) {
                 stream.filled_sinks = match history.filled_sinks(id) {
-                    Some(filled) => Some(filled.to_vec()),
-                    None => Some(sinks::copies_of(recipe, id)),
+                    Some(filled) => filled.to_vec(),
+                    None => sinks::copies_of(recipe, id),
                 };
             }
         }
