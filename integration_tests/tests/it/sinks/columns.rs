@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{columns_of, lines, synced};
+use super::{THREE_ORDERS, columns_of, lines, postgres_copies, synced};
 
 #[test]
 fn new_columns_are_added_and_types_widened_under_the_views() {
@@ -112,4 +112,12 @@ fn another_key_or_write_mode_needs_an_overwrite() {
         copies.run(&[]).success();
         copies.assert_verified();
     }
+}
+
+#[test]
+fn a_mistyped_text_column_is_reported() {
+    let (_source, copies) = postgres_copies(THREE_ORDERS);
+    copies.set_options(json!({"text_columns": ["t.amount", "t.amuont"]}));
+    let run = copies.run(&[]).exits(0, "`t.amuont`, which no stream has");
+    assert!(!run.stderr.contains("`t.amount`"), "{run}");
 }

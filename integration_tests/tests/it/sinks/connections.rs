@@ -96,6 +96,9 @@ fn init_tests_the_sink_and_writes_no_secret() {
     assert!(!project.read(RECIPE).contains(PASSWORD));
     project.run(&[]).success();
     assert_eq!(warehouse.value::<i64>("SELECT count(*) FROM t"), 3);
+    settings.push("jdbc_url_params=sslpassword=hidden".to_owned());
+    init("keyed.yaml", "postgres", &settings).exits(0, "SINK_JDBC_URL_PARAMS");
+    assert!(!project.read("keyed.yaml").contains("hidden"));
     settings.push("password=mistaken".to_owned());
     init("other.yaml", "postgres", &settings).exits(2, "Check username and password");
 

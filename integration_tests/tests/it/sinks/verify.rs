@@ -331,3 +331,13 @@ fn a_row_that_leaves_the_window_while_it_is_a_suspect_is_not_extra() {
     verifying.wait().success();
     assert_eq!(copies.rows("SELECT id FROM t").len(), 4);
 }
+
+#[test]
+fn assets_are_compared_if_they_are_the_only_stream() {
+    let (_source, copies) = postgres_copies(THREE_ORDERS);
+    copies.project.set("streams", json!([{"name": "_assets"}]));
+    copies.run(&[]).success();
+    copies.assert_verified();
+    copies.warehouse.execute("DELETE FROM _assets");
+    copies.verify(&[]).exits(3, "");
+}

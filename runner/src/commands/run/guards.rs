@@ -65,8 +65,8 @@ impl Run<'_> {
             {
                 return Err(Error::config(format!(
                     "The state of {} was saved with other sinks, so a new one would lack the earlier records of {}. \
-                     Run with --full to fill an empty sink, or with --overwrite to rebuild all. If two recipes share this name by accident, \
-                     give each a `name` of its own.",
+                     Run with --full to fill an empty sink, or with --overwrite to rebuild all. If two recipes \
+                     share this name by accident, give each a `name` of its own.",
                     recipe.name, stream.id
                 )));
             }

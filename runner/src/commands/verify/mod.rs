@@ -80,7 +80,7 @@ pub(crate) fn execute(options: &Options) -> Result<bool> {
         );
     }
     let mut selection = Selection::new(&recipe, &source, &options.streams, &History::of(&checkpoint))?;
-    if options.streams.is_empty() {
+    if options.streams.is_empty() && selection.streams.len() > 1 {
         // A sync rightly leaves many of its differences, such as an asset that a filter now hides.
         selection
             .streams
