@@ -207,6 +207,11 @@ pub(crate) struct Sorted {
 }
 
 impl Sorted {
+    /// The memory that the entries take, as long as none has been read. Otherwise it is 0.
+    pub(crate) fn unread_memory(&self) -> usize {
+        if self.next == 0 { self.memory.size() } else { 0 }
+    }
+
     /// Takes all entries at once, if they are in memory, none has been read, and `is_wanted` accepts them.
     pub(crate) fn take_all_if(&mut self, is_wanted: impl FnOnce(&Entries) -> bool) -> Option<Entries> {
         (self.next == 0 && is_wanted(&self.memory)).then(|| std::mem::take(&mut self.memory))

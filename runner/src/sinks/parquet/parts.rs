@@ -196,8 +196,11 @@ impl<F: PartFiles> Parts<F> {
                 .partition_point(|part| *part.footer.first <= *key)
                 .saturating_sub(1);
             let end = self.filled.get(index + 1).map(|next| next.footer.first.clone());
-            let is_affected =
-                |part: &Part| *key <= *part.footer.last || part.footer.size < self.shape.file_size;
+            // New keys top up the small file before them, unless they fill a file by themselves.
+            let fills_file = changes.unread_memory() >= self.shape.file_size;
+            let is_affected = |part: &Part| {
+                *key <= *part.footer.last || (part.footer.size < self.shape.file_size && !fills_file)
+            };
             let mut inputs = Vec::new();
             if self.filled.get(index).is_some_and(is_affected) {
                 inputs.push(self.filled.remove(index));
