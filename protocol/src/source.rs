@@ -60,9 +60,19 @@ pub trait Source: Sized + Send + Sync {
         async { Ok(Vec::new()) }
     }
 
+    /// Fails a read before it begins, if a setting that is not about one of these streams alone is wrong.
+    fn verify_settings(&self, _selected: &[StreamId]) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
     /// Called once before the first stream is read, for a source whose streams share something, such as room in
     /// the state. Each stream comes with its saved position, if it has one that can be read.
     fn prepare_read<'a>(&self, _streams: impl Iterator<Item = (&'a ConfiguredStream, Option<Self::State>)>) {}
+
+    /// Whether a read of the stream would have to wait for a lock. The other streams are then read first.
+    fn is_locked(&self, _stream: &StreamId) -> impl Future<Output = bool> + Send {
+        async { false }
+    }
 
     /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.
     fn read(&self, stream: &mut StreamWriter<Self::State>) -> impl Future<Output = Result<()>> + Send;

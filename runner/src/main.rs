@@ -6,6 +6,7 @@
 mod cli;
 mod commands;
 mod common;
+mod metrics;
 mod recipe;
 mod sinks;
 mod source;
@@ -18,26 +19,27 @@ use std::process::ExitCode;
 use clap::Parser;
 use tidemark_protocol::Failure;
 
-use crate::common::{console, errors, interrupt};
+use crate::common::{errors, interrupt, logger};
 
 fn main() -> ExitCode {
     tidemark_protocol::use_built_in_lookups();
-    let command = cli::Command::parse();
-    console::install();
+    let cli = cli::Cli::parse();
+    logger::install(cli.log_format);
     // The S3 and Redis clients use the default provider. An error means that one is already set.
     #[expect(
         deprecated,
         reason = "ring has no post-quantum algorithms, but is the only provider linked in"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let ending = command.execute();
+    let ending = cli.command.execute();
+    log::logger().flush();
     ExitCode::from(
         match (errors::most_severe(&ending.failures), interrupt::signal()) {
-            (None, _) if ending.found_differences => 3,
+            (None, _) if ending.found_problem => 3,
             (None, _) => 0,
             (_, Some(signal)) => 128 + signal,
             (Some(Failure::Config), _) => 2,
-            (Some(Failure::Transient), _) => 75,
+            (Some(Failure::Transient), _) => errors::TRY_AGAIN,
             _ => 1,
         },
     )

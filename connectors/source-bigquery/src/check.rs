@@ -2,7 +2,7 @@
 //! is billed.
 
 use serde_json::Value;
-use tidemark_protocol::{Error, Result};
+use tidemark_protocol::{Error, Result, Source};
 
 use crate::read;
 use crate::source::BigQuery;
@@ -14,15 +14,15 @@ const TABLES_TRIED: usize = 20;
 
 pub(crate) async fn problems(source: &BigQuery) -> Result<Vec<Error>> {
     let ids = source.readable_tables().await?;
+    let mut problems = entry_problems(source).await?;
     let Some(table) = sample_table(source, &ids).await? else {
         log::warn!(
             "No table could be found to try. Check `project_id`, `dataset_id`, `include`, `exclude` and the \
              account's roles."
         );
-        return Ok(Vec::new());
+        return Ok(problems);
     };
     let session_refusal = session_refusal(source, &table).await?;
-    let mut problems = Vec::new();
     if let Some(dataset) = &source.config.results_dataset {
         let url = source
             .rest
@@ -53,6 +53,17 @@ pub(crate) async fn problems(source: &BigQuery) -> Result<Vec<Error>> {
             && let Err(error) = read::try_filter(source, &table, &options).await
         {
             problems.push(error.context(format!("Stream {}", id.stream())));
+        }
+    }
+    Ok(problems)
+}
+
+/// The mistakes in queries and column lists. Finding them takes a request for every table.
+async fn entry_problems(source: &BigQuery) -> Result<Vec<Error>> {
+    let mut problems = Vec::new();
+    if !source.queries.is_empty() || !source.private_columns.is_empty() {
+        for stream in source.discover().await? {
+            problems.extend(stream.problem_as_error());
         }
     }
     Ok(problems)

@@ -9,6 +9,8 @@ pub(crate) struct Config {
     /// The project that holds the data.
     #[schemars(title = "Project ID", extend("group" = "db"))]
     pub(crate) project_id: String,
+    #[serde(flatten)]
+    pub(crate) hashing: tidemark_table::HashKeyConfig,
     /// The dataset to read. If empty, all of the project's are.
     #[schemars(title = "Dataset ID", extend("group" = "db", "always_show" = true))]
     pub(crate) dataset_id: Option<String>,

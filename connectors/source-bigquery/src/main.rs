@@ -9,6 +9,7 @@ mod encode;
 mod field;
 mod jobs;
 mod listing;
+mod query;
 mod quote;
 mod read;
 mod rest;

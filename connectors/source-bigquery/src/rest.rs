@@ -90,10 +90,30 @@ pub(crate) fn job_failure(reason: &str, message: &str) -> Error {
     } else {
         (Failure::Config, 400)
     };
-    Error::new(
+    let error = Error::new(
         failure,
         format!("BigQuery: {}", with_remedy(message, reason, status)),
-    )
+    );
+    error.with_cause(FailedJob(reason.to_owned()))
+}
+
+/// The reason that BigQuery gave for a failed job.
+#[derive(Debug)]
+struct FailedJob(String);
+
+impl std::fmt::Display for FailedJob {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "a job failed with {}", self.0)
+    }
+}
+
+impl std::error::Error for FailedJob {}
+
+/// Whether a job failed on its SQL, or on a value that it read.
+pub(crate) fn is_invalid_query(error: &Error) -> bool {
+    error
+        .find_cause()
+        .is_some_and(|FailedJob(reason)| reason == "invalidQuery")
 }
 
 fn with_remedy(message: &str, reason: &str, status: u16) -> String {

@@ -10,7 +10,7 @@ use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{
     Error, Failure, Result, Settings, Source, Stream, StreamId, StreamKeys, StreamWriter,
 };
-use tidemark_table::StreamOptions;
+use tidemark_table::{PrivateColumns, QueryStream, StreamOptions};
 
 use crate::check;
 use crate::config::Config;
@@ -25,6 +25,8 @@ pub(crate) struct BigQuery {
     pub(crate) settings: Settings,
     pub(crate) rest: Arc<Rest>,
     pub(crate) storage: Option<Storage>,
+    pub(crate) private_columns: PrivateColumns,
+    pub(crate) queries: Vec<QueryStream>,
 }
 
 impl Source for BigQuery {
@@ -67,6 +69,8 @@ impl Source for BigQuery {
             storage: storage
                 .map(|endpoint| Storage::new(&config, &endpoint, credentials))
                 .transpose()?,
+            private_columns: PrivateColumns::new(&config.hashing, settings)?,
+            queries: QueryStream::list(settings, config.dataset_id.as_deref())?,
             settings: settings.clone(),
             config,
         })
@@ -84,17 +88,42 @@ impl Source for BigQuery {
         let mut tables = stream::iter(self.readable_tables().await?)
             .map(async |id| self.describe(&id).await)
             .buffered(CONCURRENCY);
-        let mut streams = Vec::new();
+        let mut described = Vec::new();
         while let Some(table) = tables.try_next().await? {
-            if let Some(table) = table
-                && let Some(mut stream) = table.to_common().stream(false)
-            {
+            described.extend(table.map(|table| table.to_common(&self.private_columns)));
+        }
+        let mut refused = Vec::new();
+        for query in &self.queries {
+            match self.describe_query(query).await {
+                Ok(table) => described.push(table.to_common(&self.private_columns)),
+                Err(error) => refused.push(query.refused(&error)),
+            }
+        }
+        let refused_ids: Vec<_> = refused.iter().map(Stream::id).collect();
+        self.private_columns.verify_entries(
+            &described.iter().collect::<Vec<_>>(),
+            &refused_ids,
+            &self.settings,
+        )?;
+
+        let mut streams = Vec::new();
+        for mut table in described {
+            let applied = table.apply_entry(&self.options(&table.id)?, &self.private_columns);
+            if let Some(mut stream) = table.with_problem(table.stream(false), applied) {
                 // A read session can be resumed even if the table has no key.
                 stream.is_resumable = true;
                 streams.push(stream);
             }
         }
+        streams.extend(refused);
         Ok(streams)
+    }
+
+    async fn verify_settings(&self, selected: &[StreamId]) -> Result<()> {
+        if !self.private_columns.are_all_named_by(selected) {
+            self.discover().await?;
+        }
+        Ok(())
     }
 
     async fn read(&self, stream: &mut StreamWriter<StreamState>) -> Result<()> {
@@ -139,7 +168,8 @@ impl BigQuery {
             .collect();
         let listings = stream::iter(names).map(async |dataset| self.tables_in(&dataset).await);
         let mut ids: Vec<TableId> = listings.buffered(CONCURRENCY).try_concat().await?;
-        ids.retain(|id| self.settings.includes(&id.stream()));
+        let is_replaced = |id: &TableId| self.queries.iter().any(|query| query.id == id.stream());
+        ids.retain(|id| self.settings.includes(&id.stream()) && !is_replaced(id));
         ids.sort_by_cached_key(|id| (id.dataset_id.clone(), id.table_id.clone()));
         Ok(ids)
     }

@@ -4,12 +4,13 @@
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{StreamId, json};
-use tidemark_table::Column;
+use tidemark_table::{Column, Privacy, PrivateColumns, QueryStream};
 
 use crate::field::{Field, Kind};
+use crate::jobs::DryRun;
 use crate::quote;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TableId {
     pub(crate) project_id: String,
@@ -36,7 +37,7 @@ impl TableId {
 }
 
 /// A table or a view. The API sends 64-bit numbers as strings, which [`number`] parses.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Table {
     #[serde(rename = "tableReference")]
@@ -61,6 +62,9 @@ pub(crate) struct Table {
     pub(crate) view: serde_json::Value,
     #[serde(default)]
     table_constraints: serde_json::Value,
+    /// Set if this is the result of a stream's `query`.
+    #[serde(skip)]
+    pub(crate) query: Option<QueryStream>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +94,31 @@ pub(crate) struct PartitionRange {
 }
 
 impl Table {
+    pub(crate) fn of_query(query: &QueryStream, project: &str, described: DryRun) -> Self {
+        Self {
+            id: TableId {
+                project_id: project.to_owned(),
+                dataset_id: query.id.namespace.clone().unwrap_or_default(),
+                table_id: query.id.name.clone(),
+            },
+            schema: Schema {
+                fields: described.fields,
+            },
+            location: described.location,
+            view: serde_json::json!({"query": query.sql}),
+            query: Some(query.clone()),
+            ..Self::default()
+        }
+    }
+
+    /// What follows `FROM` in a query of the rows.
+    pub(crate) fn sql_source(&self) -> String {
+        match &self.query {
+            Some(query) => query.subquery(),
+            None => self.id.quoted(),
+        }
+    }
+
     pub(crate) fn fields(&self) -> &[Field] {
         &self.schema.fields
     }
@@ -115,7 +144,7 @@ impl Table {
     }
 
     /// The table in the model that the SQL sources share.
-    pub(crate) fn to_common(&self) -> tidemark_table::Table {
+    pub(crate) fn to_common(&self, private: &PrivateColumns) -> tidemark_table::Table {
         let column = |field: &Field| Column {
             name: field.name.clone(),
             ordering: format!("{:?}", field.kind),
@@ -124,10 +153,14 @@ impl Table {
             is_nullable: field.is_nullable(),
             may_be_nulled: field.kind == Kind::Float,
             is_readable: true,
+            privacy: Privacy::Plain,
         };
         let key = json::items(&self.table_constraints["primaryKey"]["columns"]);
-        tidemark_table::Table {
-            id: self.id.stream(),
+        let mut common = tidemark_table::Table {
+            id: self
+                .query
+                .as_ref()
+                .map_or_else(|| self.id.stream(), |query| query.id.clone()),
             is_derived: !self.is_stored(),
             columns: self.fields().iter().map(column).collect(),
             primary_key: key
@@ -136,7 +169,9 @@ impl Table {
                 .unwrap_or_default(),
             paging_key: Vec::new(),
             has_unstable_paging_key: false,
-        }
+        };
+        private.apply(&mut common);
+        common
     }
 }
 

@@ -2,19 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::ManuallyDrop;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
-use rdkafka::client::DefaultClientContext;
+use rdkafka::admin::{AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::groups::GroupList;
 use rdkafka::metadata::{Metadata, MetadataTopic};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 use tidemark_protocol::{Error, Failure, Result};
 
-use crate::client::{self, Client};
+use crate::client::{Admin, Client, Clients};
 use crate::config::Config;
 use crate::failure::classify;
 use crate::native::{self, CommittedOffset};
@@ -34,26 +33,26 @@ pub(crate) type Offsets = BTreeMap<i32, u64>;
 
 /// The clients are never dropped: closing one waits for the brokers, and there is nothing to tell them.
 pub(crate) struct Cluster {
-    pub(crate) consumer: ManuallyDrop<Client>,
+    pub(crate) consumer: ManuallyDrop<Arc<Client>>,
     pub(crate) id: String,
     /// How long a broker may be down or silent.
     pub(crate) timeout: Duration,
-    admin: OnceLock<ManuallyDrop<AdminClient<DefaultClientContext>>>,
-    properties: ClientConfig,
+    admin: OnceLock<ManuallyDrop<Arc<Admin>>>,
+    clients: Clients,
     group: String,
     outage: Outage,
 }
 
 impl Cluster {
     pub(crate) fn connect(config: &Config) -> Result<Self> {
-        let properties = client::properties(config)?;
+        let clients = Clients::new(config)?;
         let group = config.group_id.as_deref().unwrap_or("tidemark").to_owned();
         let mut cluster = Self {
-            consumer: ManuallyDrop::new(client::consumer(&properties, &group, FETCH_WAIT)?),
+            consumer: ManuallyDrop::new(clients.consumer(&group, FETCH_WAIT)?),
             id: String::new(),
             timeout: Duration::from_millis(config.request_timeout_ms.into()),
             admin: OnceLock::new(),
-            properties,
+            clients,
             group,
             outage: Outage::default(),
         };
@@ -65,8 +64,8 @@ impl Cluster {
     }
 
     /// Creates another consumer, with its own `fetch.wait.max.ms`.
-    pub(crate) fn consumer_with_wait(&self, fetch_wait: Duration) -> Result<Client> {
-        client::consumer(&self.properties, &self.group, fetch_wait)
+    pub(crate) fn consumer_with_wait(&self, fetch_wait: Duration) -> Result<Arc<Client>> {
+        self.clients.consumer(&self.group, fetch_wait)
     }
 
     /// Whether a partition's leader answers a request promptly.
@@ -206,7 +205,8 @@ impl Cluster {
     pub(crate) fn topic_configs(&self, topics: &[&str]) -> Result<HashMap<String, ConfigResource>> {
         let mut configs = HashMap::new();
         for chunk in topics.chunks(MAX_TOPICS_PER_REQUEST) {
-            for config in self.retry(|timeout| self.describe_configs(chunk, timeout))? {
+            let admin = self.admin()?;
+            for config in self.retry(|timeout| Self::describe_configs(admin, chunk, timeout))? {
                 // A refusal for one topic comes back as a config with no entries.
                 if let OwnedResourceSpecifier::Topic(topic) = &config.specifier
                     && !config.entries.is_empty()
@@ -229,13 +229,17 @@ impl Cluster {
         Ok(configs)
     }
 
-    fn describe_configs(&self, topics: &[&str], timeout: Duration) -> KafkaResult<Vec<ConfigResource>> {
+    fn describe_configs(
+        admin: &Admin,
+        topics: &[&str],
+        timeout: Duration,
+    ) -> KafkaResult<Vec<ConfigResource>> {
         let resources: Vec<_> = topics
             .iter()
             .map(|topic| ResourceSpecifier::Topic(topic))
             .collect();
         let options = AdminOptions::new().request_timeout(Some(timeout));
-        let reply = self.admin()?.describe_configs(&resources, &options);
+        let reply = admin.describe_configs(&resources, &options);
         match tokio::runtime::Handle::current().block_on(reply) {
             Ok(configs) => Ok(configs.into_iter().flatten().collect()),
             Err(KafkaError::AdminOp(
@@ -245,11 +249,11 @@ impl Cluster {
         }
     }
 
-    fn admin(&self) -> KafkaResult<&AdminClient<DefaultClientContext>> {
+    fn admin(&self) -> Result<&Admin> {
         if let Some(admin) = self.admin.get() {
             return Ok(admin);
         }
-        let admin = ManuallyDrop::new(self.properties.create()?);
+        let admin = ManuallyDrop::new(self.clients.admin()?);
         Ok(self.admin.get_or_init(|| admin))
     }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod config;
 mod exponents;
 mod failure;
+mod jaas;
 mod native;
 mod outage;
 mod payload;
@@ -16,6 +17,7 @@ mod security;
 mod session;
 mod source;
 mod subscription;
+mod token;
 mod topic_config;
 
 fn main() -> std::process::ExitCode {

@@ -5,13 +5,15 @@ use std::ffi::{CStr, CString};
 use std::time::Duration;
 use std::{ptr, slice};
 
-use rdkafka::Message;
 use rdkafka::bindings as c;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
+use rdkafka::{ClientContext, Message};
+use tidemark_protocol::{Error, Result};
 
 use crate::client::Client;
+use crate::token::Token;
 
 const NO_ERROR: c::rd_kafka_resp_err_t = c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -132,4 +134,36 @@ unsafe fn parse_group_offsets(
         }
     }
     Ok(offsets)
+}
+
+/// Gives a client the token for its next OAUTHBEARER logins.
+pub(crate) fn set_token(client: &rdkafka::client::Client<impl ClientContext>, token: &Token) -> Result<()> {
+    // librdkafka's own reason is left out, since it may quote a part of the token.
+    let refused = || {
+        Error::config(
+            "The token has already expired, or it or a SASL extension has characters that OAUTHBEARER does not \
+             allow. Check the identity provider, the clock, and the options in `sasl_jaas_config`.",
+        )
+    };
+    let value = CString::new(token.value.expose()).map_err(|_| refused())?;
+    let texts = token.extensions.iter().flat_map(|(name, value)| [name, value]);
+    let texts: Vec<_> = texts
+        .map(|text| CString::new(text.as_str()).map_err(|_| refused()))
+        .collect::<Result<_>>()?;
+    let mut extensions: Vec<_> = texts.iter().map(|text| text.as_ptr()).collect();
+    let mut reason = [0; 256];
+    // SAFETY: every pointer is to a buffer that outlives the call, and librdkafka copies what it keeps.
+    let code = unsafe {
+        c::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.expires.timestamp_millis(),
+            c"tidemark".as_ptr(),
+            extensions.as_mut_ptr(),
+            extensions.len(),
+            reason.as_mut_ptr(),
+            reason.len(),
+        )
+    };
+    if code == NO_ERROR { Ok(()) } else { Err(refused()) }
 }

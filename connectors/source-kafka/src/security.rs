@@ -1,10 +1,13 @@
 //! Turns the config's `protocol` into librdkafka's TLS and SASL properties.
 
 use rdkafka::ClientConfig;
-use regex_lite::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tidemark_aws::{IamConfig, Signer};
 use tidemark_protocol::{Error, Result, Secret};
+
+use crate::jaas::Jaas;
+use crate::token::{ClientCredentials, TokenSource};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(tag = "security_protocol", rename_all = "SCREAMING_SNAKE_CASE")]
@@ -31,7 +34,7 @@ pub(crate) enum Protocol {
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Sasl {
-    /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+    /// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM.
     #[serde(default = "default_mechanism")]
     #[schemars(title = "SASL mechanism", extend("always_show" = true))]
     sasl_mechanism: String,
@@ -44,10 +47,12 @@ pub(crate) struct Sasl {
     /// A Java client's sasl.jaas.config, in the place of the username and password.
     #[schemars(title = "JAAS config")]
     sasl_jaas_config: Option<Secret>,
-    /// Has no effect.
-    #[serde(rename = "oauthbearer_token_endpoint_url")]
-    #[schemars(title = "Token endpoint", extend("airbyte_hidden" = true, "no_effect" = true))]
-    _token_endpoint: Option<String>,
+    /// For OAUTHBEARER: where to get tokens. The username and password are the client's id and secret.
+    #[schemars(title = "Token endpoint")]
+    oauthbearer_token_endpoint_url: Option<String>,
+    /// For AWS_MSK_IAM: the credentials, unless the JAAS config gives them.
+    #[schemars(title = "AWS IAM")]
+    aws_iam: Option<Box<IamConfig>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -71,7 +76,8 @@ fn default_mechanism() -> String {
 }
 
 impl Protocol {
-    pub(crate) fn apply(&self, client: &mut ClientConfig) -> Result<()> {
+    /// Returns where the login's tokens come from, if it uses any. `broker` is the first broker's address.
+    pub(crate) fn apply(&self, client: &mut ClientConfig, broker: &str) -> Result<Option<TokenSource>> {
         let (name, sasl, tls) = match self {
             Self::Plaintext => ("plaintext", None, None),
             Self::Ssl(tls) => ("ssl", None, Some(tls)),
@@ -79,66 +85,101 @@ impl Protocol {
             Self::SaslSsl { sasl, tls } => ("sasl_ssl", Some(sasl), Some(tls)),
         };
         client.set("security.protocol", name);
-        if let Some(sasl) = sasl {
-            sasl.apply(client)?;
-        }
         if let Some(tls) = tls {
             tls.apply(client)?;
         }
-        Ok(())
+        match sasl {
+            Some(sasl) => sasl.apply(client, broker),
+            None => Ok(None),
+        }
     }
 }
 
 impl Sasl {
-    fn apply(&self, client: &mut ClientConfig) -> Result<()> {
-        let mechanism = self.sasl_mechanism.to_uppercase();
-        let librdkafka_name = mechanism.replace('_', "-");
-        if !["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].contains(&librdkafka_name.as_str()) {
-            return Err(Error::config(format!(
-                "The SASL mechanism {mechanism} is not built in. Set `sasl_mechanism` to PLAIN, \
-                 SCRAM-SHA-256 or SCRAM-SHA-512, or use SSL with a client certificate."
-            )));
-        }
-        let (username, password) = match (&self.sasl_jaas_config, &self.sasl_username, &self.sasl_password) {
-            (Some(jaas), None, None) => jaas_login(jaas.expose())?,
-            (None, Some(username), Some(password)) => (username.clone(), password.expose().to_owned()),
+    fn apply(&self, client: &mut ClientConfig, broker: &str) -> Result<Option<TokenSource>> {
+        let jaas = self
+            .sasl_jaas_config
+            .as_ref()
+            .map(|text| Jaas::parse(text.expose()))
+            .unwrap_or_default();
+        let mechanism = self.sasl_mechanism.to_uppercase().replace('_', "-");
+        let tokens = match mechanism.as_str() {
+            "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => {
+                let (username, password) =
+                    self.login(&jaas, ["username", "password"], "plain.PlainLoginModule")?;
+                client
+                    .set("sasl.mechanism", mechanism)
+                    .set("sasl.username", username)
+                    .set("sasl.password", password);
+                return Ok(None);
+            }
+            "OAUTHBEARER" => TokenSource::ClientCredentials(Box::new(self.client_credentials(&jaas)?)),
+            "AWS-MSK-IAM" => TokenSource::MskIam(Box::new(Signer::new(&self.iam_config(&jaas)?, broker)?)),
             _ => {
-                return Err(Error::config(
-                    "SASL needs one login. Set both `sasl_username` and `sasl_password`, or else \
-                     `sasl_jaas_config`.",
-                ));
+                return Err(Error::config(format!(
+                    "The SASL mechanism {mechanism} is not built in. Set `sasl_mechanism` to PLAIN, SCRAM-SHA-256, \
+                     SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM, or use SSL with a client certificate."
+                )));
             }
         };
-        client
-            .set("sasl.mechanism", librdkafka_name)
-            .set("sasl.username", username)
-            .set("sasl.password", password);
-        Ok(())
+        // MSK takes an IAM login by this mechanism too.
+        client.set("sasl.mechanism", "OAUTHBEARER");
+        Ok(Some(tokens))
     }
-}
 
-/// The username and password in `some.LoginModule required username="…" password="…";`.
-fn jaas_login(jaas: &str) -> Result<(String, String)> {
-    // `name=value`, with the value in double quotes, in single quotes or bare.
-    let option =
-        Regex::new(r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;"'=]+)(?:[\s;]|$))"#)
-            .expect("a valid pattern");
-    let escape = Regex::new(r"\\(.)").expect("a valid pattern");
-    let jaas = jaas.trim().trim_start_matches("sasl.jaas.config=");
-    let value = |name: &str| {
-        let groups = option
-            .captures_iter(jaas)
-            .find(|groups| groups[1].eq_ignore_ascii_case(name))?;
-        let escaped = groups.get(2).or(groups.get(3)).or(groups.get(4))?;
-        Some(escape.replace_all(escaped.as_str(), "$1").into_owned())
-    };
-    value("username").zip(value("password")).ok_or_else(|| {
-        Error::config(
-            "`sasl_jaas_config` lacks a username or a password. Write it like \
-             `org.apache.kafka.common.security.plain.PlainLoginModule required username=\"…\" \
-             password=\"…\";`.",
-        )
-    })
+    /// The name and the secret to log in with. In a JAAS line for Kafka's `module`, they are the two `options`.
+    fn login(&self, jaas: &Jaas, [name, secret]: [&str; 2], module: &str) -> Result<(String, String)> {
+        match (&self.sasl_jaas_config, &self.sasl_username, &self.sasl_password) {
+            (Some(_), None, None) => jaas.get(name).zip(jaas.get(secret)).ok_or_else(|| {
+                Error::config(format!(
+                    "`sasl_jaas_config` lacks a {name} or a {secret}. Write it like \
+                     `org.apache.kafka.common.security.{module} required {name}=\"…\" {secret}=\"…\";`."
+                ))
+            }),
+            (None, Some(username), Some(password)) => Ok((username.clone(), password.expose().to_owned())),
+            _ => Err(Error::config(
+                "SASL needs one login. Set both `sasl_username` and `sasl_password`, or else `sasl_jaas_config`.",
+            )),
+        }
+    }
+
+    fn client_credentials(&self, jaas: &Jaas) -> Result<ClientCredentials> {
+        let Some(url) = &self.oauthbearer_token_endpoint_url else {
+            return Err(Error::config(
+                "OAUTHBEARER needs `oauthbearer_token_endpoint_url`. Set it to the identity provider's token endpoint.",
+            ));
+        };
+        let login = self.login(
+            jaas,
+            ["clientId", "clientSecret"],
+            "oauthbearer.OAuthBearerLoginModule",
+        )?;
+        ClientCredentials::new(url, login, jaas.get("scope"), jaas.extensions())
+    }
+
+    /// The options of MSK's Java module fill in what `aws_iam` leaves out. Naming that module with no key is how a
+    /// Java client asks for the ambient credentials.
+    fn iam_config(&self, jaas: &Jaas) -> Result<IamConfig> {
+        if jaas.get("awsProfileName").is_some() {
+            return Err(Error::config(
+                "`sasl_jaas_config` names a profile, and profiles are not read. Remove `awsProfileName`, and give a key \
+                 or a role under `aws_iam`.",
+            ));
+        }
+        let own = self.aws_iam.as_deref().cloned().unwrap_or_default();
+        let secret = |name| jaas.get(name).map(Secret::from);
+        let access_key_id = own.access_key_id.or(secret("awsRoleAccessKeyId"));
+        Ok(IamConfig {
+            use_ambient_credentials: own.use_ambient_credentials
+                || (jaas.is_for_iam && access_key_id.is_none()),
+            access_key_id,
+            secret_access_key: own.secret_access_key.or(secret("awsRoleSecretAccessKey")),
+            session_token: own.session_token.or(secret("awsRoleSessionToken")),
+            role_arn: own.role_arn.or(jaas.get("awsRoleArn")),
+            external_id: own.external_id.or(secret("awsRoleExternalId")),
+            ..own
+        })
+    }
 }
 
 impl Tls {
@@ -192,7 +233,9 @@ mod tests {
 
     fn properties(protocol: Value) -> Result<ClientConfig> {
         let mut client = ClientConfig::new();
-        Protocol::deserialize(protocol).unwrap().apply(&mut client)?;
+        Protocol::deserialize(protocol)
+            .unwrap()
+            .apply(&mut client, "localhost")?;
         Ok(client)
     }
 
@@ -216,7 +259,7 @@ mod tests {
 
     #[test]
     fn a_mechanism_that_is_not_built_in_is_refused_by_name() {
-        for mechanism in ["GSSAPI", "OAUTHBEARER", "AWS_MSK_IAM"] {
+        for mechanism in ["GSSAPI", "NTLM"] {
             let protocol = json!({"security_protocol": "SASL_SSL", "sasl_mechanism": mechanism});
             let error = properties(protocol).unwrap_err();
             assert_eq!(error.failure(), tidemark_protocol::Failure::Config);
@@ -227,26 +270,5 @@ mod tests {
                 "{error}"
             );
         }
-    }
-
-    #[test]
-    fn jaas_strings_give_their_login_however_they_are_quoted() {
-        for (options, password) in [
-            (r#"username="ann" password="a b;c";"#, "a b;c"),
-            (r#"password='say "hi"' username='ann';"#, r#"say "hi""#),
-            ("\n  username = \"ann\" \\\n  password = \"q\\\"\\\\\" ;", "q\"\\"),
-            (r#"username=ann password=plain;"#, "plain"),
-            (r#"password="username='x'" username="ann""#, "username='x'"),
-        ] {
-            let login = jaas_login(&format!(
-                "sasl.jaas.config=org.example.PlainLoginModule required {options}"
-            ));
-            assert_eq!(
-                login.unwrap(),
-                ("ann".to_owned(), password.to_owned()),
-                "{options}"
-            );
-        }
-        assert!(jaas_login(r#"Module required username="ann" password="open"#).is_err());
     }
 }

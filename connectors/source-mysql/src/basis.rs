@@ -31,6 +31,10 @@ pub(crate) async fn add_storage(
 ) -> Result<()> {
     let id = &table.common.id;
     let schema = id.namespace.as_deref().unwrap_or_default();
+    if let Some(query) = &table.query {
+        basis.table = basis::hash(&query.sql);
+        return Ok(());
+    }
     if table.common.is_derived {
         let sql = format!(
             "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE {}",

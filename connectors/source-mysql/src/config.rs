@@ -2,11 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tidemark_aws::Authentication;
 use tidemark_net::Certificates;
 use tidemark_net::tunnel::TunnelMethod;
 use tidemark_protocol::Secret;
 use tidemark_sql::RowIndexConfig;
 use tidemark_sql::cdc;
+use tidemark_table::HashKeyConfig;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Config {
@@ -30,6 +32,10 @@ pub(crate) struct Config {
     #[serde(default)]
     #[schemars(title = "Table filters", extend("group" = "db"))]
     pub(crate) table_filters: Vec<TableFilter>,
+    /// Whether to log in with the password, or with AWS IAM.
+    #[serde(default)]
+    #[schemars(title = "Authentication", extend("group" = "security"))]
+    pub(crate) authentication: Authentication,
     /// Whether to encrypt the connection and verify the server. The default is required.
     #[schemars(title = "SSL mode", extend("group" = "security", "always_show" = true))]
     pub(crate) ssl_mode: Option<SslMode>,
@@ -43,6 +49,8 @@ pub(crate) struct Config {
     pub(crate) replication_method: ReplicationMethod,
     #[serde(flatten)]
     pub(crate) row_index: RowIndexConfig,
+    #[serde(flatten)]
+    pub(crate) hashing: HashKeyConfig,
     /// Pairs of key=value joined by &. These take effect: connectTimeout, socketTimeout, sslMode,
     /// sessionVariables and tinyInt1isBit.
     #[schemars(title = "JDBC URL parameters", extend("group" = "advanced", "examples" = ["connectTimeout=10000"]))]

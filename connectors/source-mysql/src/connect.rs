@@ -1,6 +1,7 @@
 //! Opens connections to the database: directly or through SSH, with or without TLS.
 
 mod activity;
+mod describe;
 mod handover;
 mod login;
 mod replication;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, MySqlConnection, Row};
+use tidemark_aws::Signer;
 use tidemark_net::Certificates;
 use tidemark_net::jdbc::{self, Params};
 use tidemark_net::network;
@@ -55,13 +57,15 @@ pub(crate) struct Server {
     options: MySqlConnectOptions,
     /// A copy of the password in `options`, which has no getter for it.
     password: Secret,
+    /// Set for an IAM login, which needs no password.
+    signer: Option<Signer>,
     trust: TlsOptions,
     /// Set once sqlx has refused the server's certificate. Later logins then go through `handover`.
     driver_refused: AtomicBool,
     tunnel: Option<Tunnel>,
     connect_timeout: Duration,
-    /// The statements that start each session. The last one returns the connection's id.
-    set_up: String,
+    /// The statements that set the user's `sessionVariables`.
+    variables: Vec<String>,
     /// How long the server may stay silent while a reply is awaited.
     socket_timeout: Option<Duration>,
 }
@@ -88,20 +92,35 @@ impl Server {
         let connect_timeout = params
             .take_millis("connectTimeout")?
             .map_or(Some(CONNECT_TIMEOUT), unlimited_if_zero);
-        let (options, trust) = with_tls(options, config.ssl_mode.as_ref(), params)?;
+        let (mut options, trust) = with_tls(options, config.ssl_mode.as_ref(), params)?;
+        let signer = config.authentication.signer(host)?;
+        if signer.is_some() {
+            options = for_iam_login(options)?;
+        }
         Ok(Self {
             options,
+            signer,
             password: config.password.clone().unwrap_or_else(|| String::new().into()),
             trust,
             driver_refused: AtomicBool::new(false),
             tunnel: Tunnel::new(&config.tunnel_method, host, config.port)?,
             connect_timeout: connect_timeout.unwrap_or(Duration::MAX),
-            set_up: format!(
-                "{}{SESSION_SETTINGS}; SELECT CONNECTION_ID()",
-                session_variables(params)?
-            ),
+            variables: session_variables(params)?,
             socket_timeout: params.take_millis("socketTimeout")?.and_then(unlimited_if_zero),
         })
+    }
+
+    /// The password for one login. With IAM that is a new token each time, since a token lasts only 15 minutes.
+    async fn password(&self) -> Result<Secret> {
+        let options = &self.options;
+        match &self.signer {
+            Some(signer) => {
+                signer
+                    .database_token(options.get_host(), options.get_port(), options.get_username())
+                    .await
+            }
+            None => Ok(self.password.clone()),
+        }
     }
 
     /// Adds the server's address to an error.
@@ -147,9 +166,13 @@ impl Server {
     }
 
     async fn set_up(&self, mut driver: MySqlConnection) -> sqlx::Result<Session> {
-        let rows = sqlx::raw_sql(AssertSqlSafe(self.set_up.clone()))
-            .fetch_all(&mut driver)
-            .await?;
+        let variables: String = self
+            .variables
+            .iter()
+            .map(|statement| format!("{statement}; "))
+            .collect();
+        let sql = format!("{variables}{SESSION_SETTINGS}; SELECT CONNECTION_ID()");
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut driver).await?;
         let id = rows
             .last()
             .ok_or(sqlx::Error::RowNotFound)?
@@ -159,6 +182,9 @@ impl Server {
 
     async fn attempt_with_driver(&self) -> Result<sqlx::Result<Session>> {
         let mut options = self.options.clone();
+        if self.signer.is_some() {
+            options = options.password(self.password().await?.expose());
+        }
         let host = self.options.get_host();
         if let Some(tunnel) = &self.tunnel {
             let entrance = tunnel.open(self.connect_timeout).await?;
@@ -189,6 +215,18 @@ impl Connect for Server {
     /// the marker, and a proxy may give out ids of its own.
     fn session(session: &Session, marker: &str) -> String {
         format!("ID = {} OR LOCATE({}, INFO) = 1", session.id, quote::text(marker))
+    }
+}
+
+/// RDS asks for the token as it is, by the plugin `mysql_clear_password`.
+fn for_iam_login(options: MySqlConnectOptions) -> Result<MySqlConnectOptions> {
+    let options = options.enable_cleartext_plugin(true);
+    match options.get_ssl_mode() {
+        MySqlSslMode::Disabled => Err(Error::config(
+            "An IAM login sends its token as it is, so it needs TLS. Remove the ssl_mode disabled.",
+        )),
+        MySqlSslMode::Preferred => Ok(options.ssl_mode(MySqlSslMode::Required)),
+        _ => Ok(options),
     }
 }
 
@@ -257,7 +295,7 @@ fn with_tls(
 }
 
 /// Turns `sessionVariables=a=1,b='x,y'` into statements.
-fn session_variables(params: &mut Params) -> Result<String> {
+fn session_variables(params: &mut Params) -> Result<Vec<String>> {
     let statement = |pair: &str| {
         let expected = || jdbc::invalid("sessionVariables", "name=value pairs joined by commas");
         let (name, value) = pair.split_once('=').ok_or_else(expected)?;
@@ -268,13 +306,13 @@ fn session_variables(params: &mut Params) -> Result<String> {
                 "jdbc_url_params: {name} in sessionVariables has no effect, \
                  because the connector sets it itself."
             );
-            return Ok(String::new());
+            return Ok(None);
         }
         let value = match value.trim() {
             default if default.eq_ignore_ascii_case("DEFAULT") => default.to_owned(),
             value => quote::number(value.trim_matches('\'')),
         };
-        Ok(format!("SET SESSION {} = {value}; ", quote::name(name)))
+        Ok(Some(format!("SET SESSION {} = {value}", quote::name(name))))
     };
     let mut is_quoted = false;
     let is_separator = |character: char| {
@@ -284,7 +322,7 @@ fn session_variables(params: &mut Params) -> Result<String> {
     let text = params.take("sessionVariables").unwrap_or_default();
     text.split(is_separator)
         .filter(|pair| !pair.trim().is_empty())
-        .map(statement)
+        .filter_map(|pair| statement(pair).transpose())
         .collect()
 }
 
@@ -297,8 +335,8 @@ mod tests {
         let text = "sessionVariables=@@a=0,b='x=off,y=on';c=DEFAULT,sql_mode='A,B',time_zone='+02:00'";
         let statements = session_variables(&mut Params::parse(text).unwrap()).unwrap();
         assert_eq!(
-            statements,
-            "SET SESSION `a` = 0; SET SESSION `b` = 'x=off,y=on'; SET SESSION `c` = DEFAULT; "
+            statements.join("; "),
+            "SET SESSION `a` = 0; SET SESSION `b` = 'x=off,y=on'; SET SESSION `c` = DEFAULT"
         );
     }
 }

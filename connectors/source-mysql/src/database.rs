@@ -125,6 +125,19 @@ impl Database {
         Ok(())
     }
 
+    /// Has the server parse some statements, and describe the result of the last. The connection that does this
+    /// takes the place of one in the pool.
+    pub(crate) async fn describe_last(
+        &self,
+        statements: &[String],
+    ) -> Result<Vec<mysql_common::packets::Column>> {
+        let Connection { session, lease } = self.connection().await?;
+        let _ = session.driver.close().await;
+        let described = self.pool.server.describe_last(statements).await;
+        lease.end();
+        described
+    }
+
     /// Ends the queries that dropped connections left behind, and logs out.
     pub(crate) async fn close(&self) {
         let cancel = async {

@@ -1,5 +1,7 @@
 //! Classifies the errors of the driver and the server, and adds a remedy to each.
 
+use std::fmt;
+
 use sqlx::mysql::MySqlDatabaseError;
 use tidemark_net::{network, tls};
 use tidemark_protocol::Error;
@@ -19,11 +21,41 @@ pub(crate) fn number(error: &sqlx::Error) -> Option<u16> {
     )
 }
 
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
+const WRONG_VALUE: u16 = 1525;
+
+/// The number and the SQLSTATE of an error that the server reported.
+#[derive(Debug)]
+struct Reported(u16, String);
+
+impl fmt::Display for Reported {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "error {} (SQLSTATE {})", self.0, self.1)
+    }
+}
+
+impl std::error::Error for Reported {}
+
+pub(crate) fn is_lock_timeout(error: &Error) -> bool {
+    matches!(error.find_cause(), Some(Reported(LOCK_WAIT_TIMEOUT, _)))
+}
+
+/// The number of an error whose message may quote a stored value. MySQL files many of those under the general
+/// class HY, so this goes by the errors that are known not to.
+pub(crate) fn number_if_quoting_data(error: &Error) -> Option<u16> {
+    let Reported(number, state) = error.find_cause()?;
+    let is_about_data = ["21", "22", "23", "45"]
+        .iter()
+        .any(|class| state.starts_with(class));
+    (is_about_data || failure_and_remedy(*number, state).is_none() || *number == WRONG_VALUE)
+        .then_some(*number)
+}
+
 /// Explains an error on an open connection.
 pub(crate) fn classify(error: sqlx::Error) -> Error {
     let explained = match (&error, number(&error)) {
         (sqlx::Error::Database(reported), Some(number)) => {
-            from_server(number, &reported.code().unwrap_or_default(), reported.message())
+            return from_server(number, &reported.code().unwrap_or_default(), reported.message());
         }
         (sqlx::Error::Io(cause), _) => tls::explain(cause).unwrap_or_else(|| network::lost(cause)),
         (sqlx::Error::Tls(cause), _) => Error::config(format!(
@@ -56,10 +88,11 @@ pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
 /// Explains an error that the server reported.
 pub(crate) fn from_server(number: u16, state: &str, message: &str) -> Error {
     let cause = format!("{} (error {number})", message.trim_end_matches('.'));
-    match failure_and_remedy(number, state) {
+    let explained = match failure_and_remedy(number, state) {
         Some((failure, remedy)) => Error::new(failure, format!("{cause}. {remedy}")),
         None => Error::system(cause),
-    }
+    };
+    explained.with_cause(Reported(number, state.to_owned()))
 }
 
 /// The kind of failure and the remedy for an error number, or else for the class of its SQLSTATE.
@@ -68,7 +101,7 @@ fn failure_and_remedy(number: u16, state: &str) -> Option<(Failure, &'static str
         (1045 | 1130 | 1698, _) => (
             Config,
             "Check username and password, that the user may log in from this host, \
-             and any client certificate.",
+             and any client certificate. With IAM, check the region and the policy's rds-db:connect.",
         ),
         (1820 | 1862 | 3118 | 4151, _) => (Config, "Unlock the user, or give it a new password."),
         (3159, _) => (Config, "Set ssl_mode to required."),
@@ -81,7 +114,7 @@ fn failure_and_remedy(number: u16, state: &str) -> Option<(Failure, &'static str
         }
         (1054 | NO_SUCH_TABLE, _) => (
             Config,
-            "If it was dropped or renamed, refresh the catalog. Otherwise check the stream's filter.",
+            "If it was dropped or renamed, refresh the catalog. Otherwise check the stream's filter or query.",
         ),
         (1356 | 1449, _) => (
             Config,
@@ -103,7 +136,7 @@ fn failure_and_remedy(number: u16, state: &str) -> Option<(Failure, &'static str
             Transient,
             "To lift the limit, add `sessionVariables=max_statement_time=0` to jdbc_url_params.",
         ),
-        (1205 | 1213 | 1412, _) => (
+        (LOCK_WAIT_TIMEOUT | 1213 | 1412, _) => (
             Transient,
             "Run the sync again once the change or the lock on the table has ended.",
         ),
@@ -117,11 +150,11 @@ fn failure_and_remedy(number: u16, state: &str) -> Option<(Failure, &'static str
         (1193 | 1229 | 1231 | 1232 | 1238, _) => (Config, "Check sessionVariables in jdbc_url_params."),
         (1792, _) => (
             Config,
-            "Sources are only read. Remove what writes from the stream's filter or view.",
+            "Sources are only read. Remove what writes from the stream's filter, query or view.",
         ),
-        (1111 | 1267 | 1525, _) | (_, "21" | "22" | "42" | "45") => (
+        (1111 | 1267 | WRONG_VALUE, _) | (_, "21" | "22" | "42" | "45") => (
             Config,
-            "Check the stream's filter, and the definition of the view if it is one.",
+            "Check the stream's filter or query, and the definition of the view if it is one.",
         ),
         _ => return None,
     })

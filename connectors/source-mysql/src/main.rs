@@ -10,6 +10,7 @@ mod database;
 mod denial;
 mod encode;
 mod failure;
+mod query;
 mod quote;
 mod read;
 mod source;

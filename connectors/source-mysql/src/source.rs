@@ -10,6 +10,7 @@ use tidemark_sql::backend::OpenedTable;
 use tidemark_sql::pool::Pool;
 use tidemark_sql::{CatalogTable, ChangeTracking, Connector, RowIndexConfig, SyncMethod};
 use tidemark_table::cursor::Inherited;
+use tidemark_table::{PrivateColumns, QueryStream};
 
 use crate::cdc::Binlog;
 use crate::config::{Config, ReplicationMethod};
@@ -17,7 +18,7 @@ use crate::connect::Server;
 use crate::database::Database;
 use crate::read::OpenTable;
 use crate::table::Table;
-use crate::{cdc, check, quote};
+use crate::{cdc, check, failure, query, quote};
 
 pub(crate) struct MySql {
     pub(crate) config: Config,
@@ -25,9 +26,15 @@ pub(crate) struct MySql {
     pub(crate) database: Arc<Database>,
     /// Whether `TINYINT(1)` is a boolean.
     pub(crate) has_booleans: bool,
+    pub(crate) private_columns: PrivateColumns,
+    queries: Vec<QueryStream>,
 }
 
 impl MySql {
+    pub(crate) fn query(&self, stream: &StreamId) -> Option<&QueryStream> {
+        self.queries.iter().find(|query| query.id == *stream)
+    }
+
     /// The condition for a table name that `table_filters` lets through.
     pub(crate) fn filter_condition(&self, name: &str) -> String {
         let filters = self
@@ -75,6 +82,8 @@ impl Connector for MySql {
         let has_booleans = params
             .take_flag("tinyInt1isBit")?
             .unwrap_or(!config.treat_tinyint1_as_integer);
+        let private_columns = PrivateColumns::new(&config.hashing, settings)?;
+        let queries = QueryStream::list(settings, Some(&config.database))?;
         let server = Server::new(&config, &mut params)?;
         params.finish();
         let database = Arc::new(Database::open(server, config.max_db_connections).await?);
@@ -83,6 +92,8 @@ impl Connector for MySql {
             settings: settings.clone(),
             database,
             has_booleans,
+            private_columns,
+            queries,
         })
     }
 
@@ -111,6 +122,40 @@ impl Connector for MySql {
         self.config.check_privileges
     }
 
+    fn private_columns(&self) -> &PrivateColumns {
+        &self.private_columns
+    }
+
+    fn queries(&self) -> &[QueryStream] {
+        &self.queries
+    }
+
+    async fn describe_query(&self, query: &QueryStream) -> Result<tidemark_table::Table> {
+        let table = query::describe(&self.database, query, self.has_booleans, &self.private_columns).await?;
+        Ok(table.common)
+    }
+
+    async fn is_locked(&self, stream: &StreamId) -> bool {
+        let outcome = match self.query(stream) {
+            Some(query) => self.describe_query(query).await.map(drop),
+            None => {
+                // One second is the shortest wait that MySQL has.
+                let from = format!("FROM {} LIMIT 0", quote::relation(stream));
+                let sql = if self.database.is_mariadb {
+                    format!("SET STATEMENT lock_wait_timeout = 1 FOR SELECT 1 {from}")
+                } else {
+                    format!("SELECT /*+ SET_VAR(lock_wait_timeout = 1) */ 1 {from}")
+                };
+                self.database.query(&sql).await.map(drop)
+            }
+        };
+        outcome.is_err_and(|error| failure::is_lock_timeout(&error))
+    }
+
+    fn code_if_quoting_data(error: &Error) -> Option<String> {
+        failure::number_if_quoting_data(error).map(|number| format!("error {number}"))
+    }
+
     async fn catalog(&self) -> Result<Vec<CatalogTable>> {
         let condition = self.filter_condition("TABLE_NAME");
         let mut found = Vec::new();
@@ -119,6 +164,7 @@ impl Connector for MySql {
             &self.config.database,
             &condition,
             self.has_booleans,
+            &self.private_columns,
         )
         .await?
         {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tidemark_protocol::{Result, StreamId};
-use tidemark_table::Column;
+use tidemark_table::{Column, Privacy, PrivateColumns, QueryStream};
 
 use crate::cdc::DeclaredColumn;
 use crate::database::{Database, Row};
@@ -38,6 +38,42 @@ pub(crate) struct Table {
     pub(crate) is_versioned: bool,
     /// Whether the table's engine keeps its rows in other tables, on other servers, or nowhere.
     pub(crate) has_external_rows: bool,
+    /// Set if this is a query's result.
+    pub(crate) query: Option<QueryStream>,
+    /// The config's column lists for this table.
+    pub(crate) private_columns: PrivateColumns,
+}
+
+/// What `information_schema.COLUMNS` says of a column.
+#[derive(Default)]
+pub(crate) struct ColumnFacts {
+    pub(crate) name: String,
+    /// `DATA_TYPE`, in lower case.
+    pub(crate) kind: String,
+    /// `COLUMN_TYPE`.
+    pub(crate) declared: String,
+    pub(crate) charset: Option<String>,
+    pub(crate) collation: String,
+    pub(crate) max_bytes: Option<u64>,
+    pub(crate) computation: String,
+    pub(crate) is_nullable: bool,
+    pub(crate) is_readable: bool,
+}
+
+impl ColumnFacts {
+    fn of(row: &Row) -> Self {
+        Self {
+            name: row.text(2).into_owned(),
+            kind: row.text(3).to_lowercase(),
+            declared: row.text(4).into_owned(),
+            is_nullable: row.flag(5),
+            charset: row.get(6).map(String::from),
+            collation: row.text(7).into_owned(),
+            max_bytes: row.number(8),
+            is_readable: row.flag(9),
+            computation: row.text(10).into_owned(),
+        }
+    }
 }
 
 /// How a key column's values are carried from one chunk to the next, so that they compare exactly as stored.
@@ -69,6 +105,7 @@ impl Table {
         schema: &str,
         condition: &str,
         has_booleans: bool,
+        private: &PrivateColumns,
     ) -> Result<Vec<Self>> {
         let wanted = format!("TABLE_SCHEMA = {} AND {condition}", quote::text(schema));
         let columns = format!(
@@ -97,12 +134,13 @@ impl Table {
         )?;
         let mut tables: BTreeMap<_, _> = kinds
             .iter()
-            .map(|row| (row.text(0), Self::empty(schema, row)))
+            .map(|row| (row.text(0), Self::of_row(schema, row)))
             .collect();
         columns.sort_by_cached_key(|row| row.number(1));
         for row in &columns {
             if let Some(table) = tables.get_mut(&row.text(0)) {
-                table.add_column(row, has_booleans);
+                table.add_column(ColumnFacts::of(row), has_booleans);
+                table.has_all_columns &= row.number(1) == Some(table.codecs.len() as u64);
             }
         }
         indexes.sort_by_cached_key(|row| {
@@ -120,7 +158,30 @@ impl Table {
                 table.add_index(index);
             }
         }
-        Ok(tables.into_values().collect())
+        Ok(tables
+            .into_values()
+            .map(|table| table.with_privacy(private))
+            .collect())
+    }
+
+    pub(crate) fn of_query(
+        query: &QueryStream,
+        columns: Vec<ColumnFacts>,
+        has_booleans: bool,
+        private: &PrivateColumns,
+    ) -> Self {
+        let mut table = Self::empty(query.id.clone(), true);
+        table.query = Some(query.clone());
+        for column in columns {
+            table.add_column(column, has_booleans);
+        }
+        table.with_privacy(private)
+    }
+
+    fn with_privacy(mut self, private: &PrivateColumns) -> Self {
+        self.private_columns = private.of(&self.common.id);
+        self.private_columns.apply(&mut self.common);
+        self
     }
 
     /// The columns in their stored order, or `None` if some are hidden from the user.
@@ -132,10 +193,21 @@ impl Table {
         self.declared_bytes >= WIDE_ROW
     }
 
-    fn empty(schema: &str, row: &Row) -> Self {
+    /// A table with no columns yet, from its row in `information_schema.TABLES`.
+    fn of_row(schema: &str, row: &Row) -> Self {
+        Self {
+            is_versioned: row.flag(2),
+            has_external_rows: row.flag(3),
+            created: row.text(4).into_owned(),
+            is_partitioned: row.flag(5),
+            ..Self::empty(StreamId::new(schema, &row.text(0)), row.flag(1))
+        }
+    }
+
+    fn empty(id: StreamId, is_derived: bool) -> Self {
         let common = tidemark_table::Table {
-            id: StreamId::new(schema, &row.text(0)),
-            is_derived: row.flag(1),
+            id,
+            is_derived,
             columns: Vec::new(),
             primary_key: Vec::new(),
             paging_key: Vec::new(),
@@ -148,23 +220,28 @@ impl Table {
             declared_bytes: 0,
             declared: Vec::new(),
             computations: Vec::new(),
-            created: row.text(4).into_owned(),
-            is_partitioned: row.flag(5),
+            created: String::new(),
+            is_partitioned: false,
             has_all_columns: true,
-            is_versioned: row.flag(2),
-            has_external_rows: row.flag(3),
+            is_versioned: false,
+            has_external_rows: false,
+            query: None,
+            private_columns: PrivateColumns::default(),
         }
     }
 
-    fn add_column(&mut self, row: &Row, has_booleans: bool) {
-        let name = row.text(2);
-        let ordinal = row.number(1);
-        let collation = row.text(7);
-        let max_bytes = row.number(8);
-        let computation = row.text(10);
-        let kind = row.text(3).to_lowercase();
-        let declared = row.text(4);
-        let charset = row.get(6);
+    fn add_column(&mut self, facts: ColumnFacts, has_booleans: bool) {
+        let ColumnFacts {
+            name,
+            kind,
+            declared,
+            charset,
+            collation,
+            max_bytes,
+            computation,
+            is_nullable,
+            is_readable,
+        } = facts;
         let catalog_type = CatalogType {
             kind: &kind,
             declared: &declared,
@@ -178,21 +255,21 @@ impl Table {
             .saturating_add(max_bytes.unwrap_or(if is_unbounded { WIDE_ROW } else { 0 }));
         self.codecs.push(codec);
         self.declared.push(DeclaredColumn {
-            name: name.to_string(),
-            full_type: declared.into_owned(),
-            charset: charset.map(String::from),
+            name: name.clone(),
+            full_type: declared,
+            charset: charset.clone(),
         });
-        self.computations.push(computation.into_owned());
-        self.has_all_columns &= ordinal == Some(self.codecs.len() as u64);
+        self.computations.push(computation);
         self.common.columns.push(Column {
-            name: name.to_string(),
+            name,
             // The type, the character set and the collation. This text is saved in the state.
-            ordering: format!("{kind} {} {collation}", row.text(6)),
+            ordering: format!("{kind} {} {collation}", charset.unwrap_or_default()),
             column_type,
             cursor,
-            is_nullable: row.flag(5),
+            is_nullable,
             may_be_nulled: matches!(codec, Codec::Date | Codec::Timestamp { .. }),
-            is_readable: row.flag(9),
+            is_readable,
+            privacy: Privacy::Plain,
         });
     }
 

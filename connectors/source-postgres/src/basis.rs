@@ -15,6 +15,7 @@ use tidemark_table::basis::{self, Basis, ColumnBasis, Part, PartContents};
 use self::contents::{part_contents, was_written_before};
 use self::query::definitions_query;
 use crate::database::Database;
+use crate::query::Query;
 use crate::storage::Storage;
 use crate::table::{Table, TableKind};
 use crate::types::Oid;
@@ -73,6 +74,14 @@ impl TableDefinition {
             definitions.insert(row.parse(0)?, row.json(1)?);
         }
         Ok(definitions)
+    }
+
+    /// The definition of a query's result, which has no parts of its own.
+    pub(crate) fn of_query(query: &Query) -> Self {
+        Self {
+            text: format!("{}\n{}", query.stream.sql, query.relation_versions),
+            ..Self::default()
+        }
     }
 
     /// The enum labels in a column's type.

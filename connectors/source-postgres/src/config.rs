@@ -5,6 +5,7 @@ use serde::Deserialize;
 use tidemark_postgres::ConnectionConfig;
 use tidemark_sql::RowIndexConfig;
 use tidemark_sql::cdc;
+use tidemark_table::HashKeyConfig;
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(title = "Postgres source")]
@@ -24,6 +25,8 @@ pub(crate) struct Config {
     pub(crate) replication_method: ReplicationMethod,
     #[serde(flatten)]
     pub(crate) row_index: RowIndexConfig,
+    #[serde(flatten)]
+    pub(crate) hashing: HashKeyConfig,
     /// The most connections to hold open to the database at once.
     #[schemars(title = "Maximum connections", range(min = 1), extend("group" = "advanced"))]
     pub(crate) max_db_connections: Option<u16>,

@@ -115,7 +115,7 @@ impl Server {
     }
 
     async fn attempt_with_driver(&self, options: &PgConnectOptions) -> Result<sqlx::Result<PgConnection>> {
-        let mut options = options.clone();
+        let mut options = options.clone().password(self.login.password().await?.expose());
         if let Some(tunnel) = &self.login.tunnel {
             // `host` is unchanged, so TLS still checks the database server's name.
             let entrance = tunnel.open(self.login.connect_timeout).await?;
@@ -201,7 +201,6 @@ fn driver_options(login: &Login) -> PgConnectOptions {
         .port(login.port)
         .database(&login.database)
         .username(&login.username)
-        .password(login.password.expose())
         .application_name(&login.application)
         .ssl_mode(driver_mode(login.tls_mode))
         .extra_float_digits(None)

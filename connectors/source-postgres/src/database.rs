@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
-use sqlx::postgres::PgRow;
+use sqlx::postgres::{PgColumn, PgRow};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row as _};
 use tidemark_protocol::{Error, Result};
 use tidemark_sql::backend::TextRow;
@@ -289,6 +289,11 @@ impl Row {
         (0..self.0.len())
             .map(|index| self.get(index).map(str::to_owned))
             .collect()
+    }
+
+    /// The server's description of the row's columns.
+    pub(crate) fn columns(&self) -> &[PgColumn] {
+        self.0.columns()
     }
 
     pub(crate) fn flag(&self, index: usize) -> bool {

@@ -41,7 +41,10 @@ async fn tables(source: &Postgres) -> Result<Vec<Table>> {
         table::in_schemas(&source.config.schemas, platform),
         platform.users_relations()
     );
-    Table::list(&source.database, &condition, |id| source.settings.includes(id)).await
+    Table::list(&source.database, &source.private_columns, &condition, |id| {
+        source.settings.includes(id)
+    })
+    .await
 }
 
 fn is_xmin(source: &Postgres) -> bool {
@@ -73,7 +76,10 @@ pub(crate) async fn storage_problem(source: &Postgres) -> Result<Option<Error>> 
 pub(crate) async fn denial(source: &Postgres, id: &StreamId) -> Result<Option<String>> {
     let in_schemas = table::in_schemas(&source.config.schemas, &source.database.facts.platform);
     let condition = format!("{in_schemas} AND c.relname = {}", quote::text(&id.name));
-    let tables = Table::list(&source.database, &condition, |found| found == id).await?;
+    let tables = Table::list(&source.database, &source.private_columns, &condition, |found| {
+        found == id
+    })
+    .await?;
     if tables.iter().all(|table| table.is_readable) {
         return Ok(None);
     }

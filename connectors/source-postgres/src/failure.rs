@@ -9,6 +9,14 @@ use tidemark_protocol::Failure::{self, Config, Transient};
 
 const BUSY: &str = "Run the sync again when the server is less busy, or lower max_db_connections.";
 
+pub(crate) const LOCK_TIMEOUT: &str = "55P03";
+
+/// The SQLSTATE code of an error that the server reported.
+pub(crate) fn code(error: &Error) -> Option<String> {
+    let reported = error.find_cause::<sqlx::Error>()?.as_database_error()?;
+    Some(reported.code()?.into_owned())
+}
+
 /// Explains an error on an open connection.
 pub(crate) fn classify(error: sqlx::Error) -> Error {
     let explained = match &error {
@@ -104,7 +112,7 @@ fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
             "If statement_timeout cancelled it, add `options=-c statement_timeout=0` to jdbc_url_params. \
              Otherwise run the sync again.",
         ),
-        (_, "55P03") => (
+        (_, LOCK_TIMEOUT) => (
             Transient,
             "Another transaction holds a lock on the table. Run the sync again when it has ended, or add \
              `options=-c lock_timeout=0` to jdbc_url_params to wait for it.",
@@ -135,7 +143,7 @@ fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
         ),
         (_, "42P01" | "42703") | ("3F", _) => (
             Config,
-            "If it was dropped or renamed, refresh the source's schema. Otherwise check the stream's filter.",
+            "If it was dropped or renamed, refresh the source's schema. Otherwise check the stream's filter or query.",
         ),
         (_, "55000") => (
             Config,
@@ -143,11 +151,11 @@ fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
         ),
         (_, "25006") => (
             Config,
-            "Sources are only read. Remove what writes from the stream's filter or view.",
+            "Sources are only read. Remove what writes from the stream's filter, query or view.",
         ),
         ("0A" | "21" | "22" | "2F" | "38" | "39" | "42" | "54" | "P0", _) | (_, "55P02" | "25001") => (
             Config,
-            "Check the stream's filter, the definition of the view or foreign table, and options in \
+            "Check the stream's filter or query, the definition of the view or foreign table, and options in \
              jdbc_url_params.",
         ),
         _ => return remedies::common(code, message),

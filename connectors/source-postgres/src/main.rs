@@ -11,6 +11,7 @@ mod discover;
 mod encode;
 mod failure;
 mod platform;
+mod query;
 mod read;
 mod source;
 mod storage;

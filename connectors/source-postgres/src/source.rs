@@ -9,6 +9,7 @@ use tidemark_sql::backend::OpenedTable;
 use tidemark_sql::pool::Pool;
 use tidemark_sql::{CatalogTable, Connector, RowIndexConfig, SyncMethod};
 use tidemark_table::cursor::Inherited;
+use tidemark_table::{PrivateColumns, QueryStream};
 
 use crate::cdc::Wal;
 use crate::config::{Config, ReplicationMethod};
@@ -16,12 +17,23 @@ use crate::connect::Server;
 use crate::database::Database;
 use crate::read::OpenTable;
 use crate::read::inherited::{self, InheritedXmin};
-use crate::{check, discover};
+use crate::{check, discover, failure, query, quote};
+
+/// A lock that ends sooner is not worth changing the order of the streams for.
+pub(crate) const LOCK_PROBE: &str = "SET LOCAL lock_timeout = '250ms'";
 
 pub(crate) struct Postgres {
     pub(crate) config: Config,
     pub(crate) settings: Settings,
     pub(crate) database: Arc<Database>,
+    pub(crate) private_columns: PrivateColumns,
+    queries: Vec<QueryStream>,
+}
+
+impl Postgres {
+    pub(crate) fn query(&self, stream: &StreamId) -> Option<&QueryStream> {
+        self.queries.iter().find(|query| query.id == *stream)
+    }
 }
 
 impl Connector for Postgres {
@@ -32,11 +44,16 @@ impl Connector for Postgres {
     type Log = Wal;
 
     async fn connect(config: Config, settings: &Settings) -> Result<Self> {
+        let private_columns = PrivateColumns::new(&config.hashing, settings)?;
+        let first_schema = config.schemas.first().map_or("public", String::as_str);
+        let queries = QueryStream::list(settings, Some(first_schema))?;
         let database = Arc::new(Database::open(&config).await?);
         Ok(Self {
             config,
             settings: settings.clone(),
             database,
+            private_columns,
+            queries,
         })
     }
 
@@ -63,6 +80,42 @@ impl Connector for Postgres {
 
     fn offers_only_readable(&self) -> bool {
         self.config.check_privileges
+    }
+
+    fn private_columns(&self) -> &PrivateColumns {
+        &self.private_columns
+    }
+
+    fn queries(&self) -> &[QueryStream] {
+        &self.queries
+    }
+
+    async fn describe_query(&self, query: &QueryStream) -> Result<tidemark_table::Table> {
+        let table = query::describe(&self.database, query, &self.private_columns).await?;
+        Ok(table.to_common())
+    }
+
+    async fn is_locked(&self, stream: &StreamId) -> bool {
+        let outcome = match self.query(stream) {
+            Some(query) => query::check_statement(&self.database, query, LOCK_PROBE).await,
+            None => {
+                let sql = format!("{LOCK_PROBE}; SELECT FROM {} LIMIT 0", quote::relation(stream));
+                self.database.query(&sql).await.map(drop)
+            }
+        };
+        outcome.is_err_and(|error| failure::code(&error).is_some_and(|code| code == failure::LOCK_TIMEOUT))
+    }
+
+    fn code_if_quoting_data(error: &Error) -> Option<String> {
+        // A data exception, or whatever a function raises.
+        let may_quote = |code: &String| {
+            ["22", "2F", "38", "39", "P0"]
+                .iter()
+                .any(|class| code.starts_with(class))
+        };
+        failure::code(error)
+            .filter(may_quote)
+            .map(|code| format!("SQLSTATE {code}"))
     }
 
     async fn catalog(&self) -> Result<Vec<CatalogTable>> {

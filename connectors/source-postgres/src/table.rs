@@ -3,8 +3,10 @@
 mod list;
 
 use tidemark_protocol::{ColumnType, Error, Result, StreamId};
+use tidemark_table::{Privacy, PrivateColumns};
 
 use crate::platform::Platform;
+use crate::query::Query;
 use crate::quote;
 use crate::storage::Storage;
 use crate::types::{Oid, ResolvedType};
@@ -36,6 +38,10 @@ pub(crate) struct Table {
     is_hypertable: bool,
     /// The column by which a compressed hypertable is split into chunks.
     compressed_by: Option<String>,
+    /// Set if this is a query's result. The `oid` is then 0.
+    pub(crate) query: Option<Query>,
+    /// The config's column lists for this table.
+    pub(crate) private_columns: PrivateColumns,
 }
 
 #[derive(Clone)]
@@ -114,6 +120,38 @@ pub(crate) fn grant_select(id: &StreamId, role: &str) -> String {
 }
 
 impl Table {
+    pub(crate) fn of_query(
+        query: Query,
+        columns: Vec<Column>,
+        has_row_security: bool,
+        private: &PrivateColumns,
+    ) -> Self {
+        Self {
+            oid: 0,
+            id: query.stream.id.clone(),
+            kind: TableKind::Derived,
+            is_readable: true,
+            is_wholly_readable: true,
+            has_children: false,
+            has_row_security,
+            columns,
+            unique_keys: Vec::new(),
+            special_parts: Vec::new(),
+            is_hypertable: false,
+            compressed_by: None,
+            private_columns: private.of(&query.stream.id),
+            query: Some(query),
+        }
+    }
+
+    /// The relation itself, or those that a query reads.
+    pub(crate) fn relations(&self) -> String {
+        match &self.query {
+            Some(query) => quote::oids(query.relations.iter().copied()),
+            None => quote::oids([self.oid].into_iter()),
+        }
+    }
+
     pub(crate) fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }
@@ -202,8 +240,9 @@ impl Table {
             is_nullable: column.is_nullable || self.kind == TableKind::Derived || self.has_plain_children(),
             may_be_nulled: column.data_type.codec.may_be_nulled(),
             is_readable: self.is_readable && column.is_readable,
+            privacy: Privacy::Plain,
         });
-        tidemark_table::Table {
+        let mut common = tidemark_table::Table {
             id: self.id.clone(),
             is_derived: self.kind == TableKind::Derived,
             columns: columns.collect(),
@@ -218,6 +257,8 @@ impl Table {
                 .unwrap_or_default(),
             // Turning on compression can make the paging key unusable.
             has_unstable_paging_key: self.is_hypertable,
-        }
+        };
+        self.private_columns.apply(&mut common);
+        common
     }
 }

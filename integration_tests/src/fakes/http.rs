@@ -15,6 +15,7 @@ pub struct Request {
     pub target: String,
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
+    /// The JSON of the body, or else its text.
     pub body: Value,
 }
 
@@ -129,7 +130,11 @@ impl Request {
         };
         let mut body = vec![0; request.header("content-length").unwrap_or("0").parse().ok()?];
         connection.read_exact(&mut body).ok()?;
-        request.body = serde_json::from_slice(&body).unwrap_or_default();
+        request.body = match serde_json::from_slice(&body) {
+            Ok(json) => json,
+            Err(_) if body.is_empty() => Value::Null,
+            Err(_) => String::from_utf8_lossy(&body).into(),
+        };
         Some(request)
     }
 }

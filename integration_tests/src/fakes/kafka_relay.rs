@@ -7,6 +7,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
+use super::{aws, identity_provider};
 use crate::servers::kafka::{Broker, Listener};
 
 const FETCH: i64 = 1;
@@ -15,6 +16,7 @@ const METADATA: i64 = 3;
 const FIND_COORDINATOR: i64 = 10;
 const API_VERSIONS: i64 = 18;
 const DESCRIBE_CONFIGS: i64 = 32;
+const SASL_AUTHENTICATE: i64 = 36;
 
 #[derive(Clone, Copy)]
 pub enum Quirk {
@@ -27,15 +29,19 @@ pub enum Quirk {
     LowEnd { partition: i32, offset: i64 },
     /// Metadata leaves out partition 0 of each topic that has several.
     MissingPartition,
+    /// An OAUTHBEARER token must be signed for MSK. The broker must take unsigned tokens on its SASL listener.
+    MskIam,
 }
 
 impl Quirk {
     /// Starts a relay that lasts as long as the process, and returns its address for `bootstrap_servers`.
     pub fn relay(self, broker: &Broker) -> String {
-        let real: SocketAddr = broker
-            .address(Listener::Plaintext)
-            .parse()
-            .expect("the broker's address");
+        let listener = if matches!(self, Self::MskIam) {
+            Listener::SaslPlaintext
+        } else {
+            Listener::Plaintext
+        };
+        let real: SocketAddr = broker.address(listener).parse().expect("the broker's address");
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let own = listener.local_addr().expect("an address");
         thread::spawn(move || {
@@ -53,10 +59,13 @@ impl Quirk {
         server.set_nodelay(true)?;
         loop {
             let mut request = Frame::read(&mut client)?;
-            request.write(&mut server)?;
-            let mut reply = Frame::read(&mut server)?;
             let api = request.number(2);
             let version = request.number(2);
+            if matches!((self, api), (Self::MskIam, SASL_AUTHENTICATE)) {
+                exchange_token(&mut request);
+            }
+            request.write(&mut server)?;
+            let mut reply = Frame::read(&mut server)?;
             if matches!(api, METADATA | FIND_COORDINATOR) {
                 reply.replace(&advertised(real), &advertised(own));
             }
@@ -89,6 +98,21 @@ fn advertised(address: SocketAddr) -> Vec<u8> {
         &i32::from(address.port()).to_be_bytes(),
     ]
     .concat()
+}
+
+/// Replaces a token that MSK would take by one that the broker takes.
+fn exchange_token(request: &mut Frame) {
+    // The correlation id and the client's id.
+    request.skip(4).skip_string().number(4);
+    let text = String::from_utf8_lossy(&request.bytes[request.at..]).into_owned();
+    let token = text
+        .split('\x01')
+        .find_map(|part| part.strip_prefix("auth=Bearer "));
+    if let Some(token) = token.filter(|token| aws::is_valid_kafka_token(token)) {
+        let text = text.replace(token, &identity_provider::unsigned_token(900));
+        request.rewrite(4, text.len() as i64);
+        request.bytes.splice(request.at.., text.bytes());
+    }
 }
 
 fn delay_messages(mut request: Frame, reply: &mut Frame, latency: Duration) {

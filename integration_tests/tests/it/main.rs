@@ -12,6 +12,7 @@ mod harness;
 mod image;
 mod install;
 mod kafka;
+mod logins;
 mod mysql;
 mod notion;
 mod outages;

@@ -170,9 +170,9 @@ impl<S: Source> Run<S> {
                 spec: config::spec::<S>(),
             }),
             Command::Check { config } => {
-                self.output.send(Message::ConnectionStatus {
-                    connection_status: self.check(&config).await,
-                });
+                let connection_status = self.check(&config).await;
+                log::logger().flush();
+                self.output.send(Message::ConnectionStatus { connection_status });
             }
             Command::Discover { config, configured } => {
                 let (config, settings, questions) = config::load_with_questions::<S>(&config)?;
@@ -183,6 +183,7 @@ impl<S: Source> Run<S> {
                 } else {
                     let mut catalog = discover::catalog(source, &settings).await?;
                     discover::answer_runner(source, &settings, questions, &mut catalog).await?;
+                    log::logger().flush();
                     self.output.send(Message::Catalog { catalog });
                 }
             }

@@ -9,6 +9,9 @@ use crate::{Catalog, ConfiguredCatalog, DeniedStream, Result, Settings, Source, 
 pub(super) async fn catalog<S: Source>(source: &S, settings: &Settings) -> Result<Catalog> {
     let mut streams = source.discover().await?;
     settings.warn_of_unmatched_patterns();
+    if !is_asked_by_runner() {
+        report_problems(&streams)?;
+    }
     let found_no_data = streams.is_empty() && S::HAS_STREAMS;
     if found_no_data {
         log::warn!("No stream of data was found. Run `check` to see why.");
@@ -21,6 +24,23 @@ pub(super) async fn catalog<S: Source>(source: &S, settings: &Settings) -> Resul
         found_no_data,
         ..Catalog::default()
     })
+}
+
+fn is_asked_by_runner() -> bool {
+    std::env::var_os(Catalog::COLUMN_TYPES_VARIABLE).is_some()
+}
+
+/// The runner fails only the streams that have a problem. Other platforms have no place for that in a catalog, and
+/// would take a stream with no fields for one that has lost its columns.
+fn report_problems(streams: &[Stream]) -> Result<()> {
+    for stream in streams {
+        match stream.problem_as_error() {
+            Some(error) if stream.column_types.is_empty() => return Err(error),
+            Some(error) => log::warn!("{error}"),
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 /// Adds what only the runner asks for.
@@ -40,7 +60,7 @@ pub(super) async fn answer_runner<S: Source>(
     let is_asked_about = |stream: &&Stream| stream.can_compare && questions.compared.contains(&stream.id());
     let compared: Vec<_> = catalog.streams.iter().filter(is_asked_about).collect();
     catalog.estimates = source.estimate(&compared).await?;
-    if std::env::var_os(Catalog::COLUMN_TYPES_VARIABLE).is_some() {
+    if is_asked_by_runner() {
         catalog.keeps_row_index = S::KEEPS_ROW_INDEX;
         catalog.source_name = Some(S::NAME.to_owned());
         catalog.export_column_types();

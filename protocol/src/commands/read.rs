@@ -17,7 +17,7 @@ use crate::output::{Output, rate_limit};
 use crate::state::{self, Budget, Envelope, Progress, SavedStates};
 use crate::{
     ChangeLog, ConfiguredCatalog, ConfiguredStream, Error, LogWriter, Result, Settings, Source, StreamId,
-    StreamWriter, SyncMode, input, singer,
+    StreamWriter, SyncMode, UnlockedFirst, input, singer,
 };
 
 /// The inputs of a read: the selected streams and their saved states.
@@ -74,6 +74,7 @@ impl Read {
         let selected: Vec<_> = catalog.streams.iter().map(|entry| entry.stream.id()).collect();
         settings.warn_of_unused_entries(&selected);
         let has_saved_streams = !states.streams.is_empty();
+        source.verify_settings(&selected).await?;
         let mut pending = Vec::new();
         for configured in &catalog.streams {
             pending.push(PendingStream {
@@ -121,9 +122,7 @@ impl Read {
             }
         }
         let has_other_streams = !pending.is_empty();
-        for stream in pending {
-            run.read_stream(stream).await?;
-        }
+        run.read_streams(pending).await?;
         if let Some(global_state) = run.global_state.as_ref().filter(|_| has_other_streams) {
             // The last stream's checkpoint may have been held back.
             global_state.emit();
@@ -151,6 +150,21 @@ struct Run<'a, S> {
 }
 
 impl<S: Source> Run<'_, S> {
+    async fn read_streams(&mut self, streams: Vec<PendingStream>) -> Result<()> {
+        // A single stream holds up no other, so it simply waits.
+        let is_alone = streams.len() == 1 && self.global_state.is_none();
+        let mut queue = UnlockedFirst::new(streams, self.settings);
+        while let Some(stream) = queue.next().await {
+            let id = stream.configured.stream.id();
+            if is_alone || !self.source.is_locked(&id).await {
+                self.read_stream(stream).await?;
+            } else if let Some((_, error)) = queue.postpone(stream) {
+                self.all_complete &= StatusReport::start(id, self.output).end(Some(error), false);
+            }
+        }
+        Ok(())
+    }
+
     async fn read_stream(&mut self, stream: PendingStream) -> Result<()> {
         let (source, settings) = (self.source, self.settings);
         let id = stream.configured.stream.id();

@@ -3,11 +3,12 @@
 pub mod dates;
 pub mod input;
 mod normalize;
-mod patterns;
+pub(crate) mod patterns;
 mod schema;
 pub(crate) mod secret;
 pub(crate) mod settings;
 pub(crate) mod typos;
+mod unknown_keys;
 pub(crate) mod window;
 
 use std::collections::HashSet;
@@ -80,9 +81,9 @@ pub(crate) fn load_with_questions<S: Source>(path: &Path) -> Result<(S::Config, 
             missing: typed::<Option<_>>(&config[Catalog::MISSING_KEY])?.unwrap_or_default(),
             compared: typed::<Option<_>>(&config[Catalog::ESTIMATE_KEY])?.unwrap_or_default(),
         };
-        let is_dry_run = config[Settings::DRY_RUN_KEY] == true;
+        let from_runner = typed(&config).unwrap_or_default();
         let (config, mut settings) = parse::<S>(config)?;
-        settings.is_dry_run = is_dry_run;
+        settings.from_runner = from_runner;
         Ok((config, settings, questions))
     };
     load().map_err(|error: Error| error.context(format!("Config file {}", path.display())))

@@ -5,13 +5,18 @@
 
 use serde_json::{Map, Value};
 
-use crate::config::typos::{fold_word, intended_key};
+use crate::config::typos::fold_word;
+use crate::config::unknown_keys::UnknownKey;
 use crate::{Error, Result, json};
 
 /// Fixes what is unambiguous, and fails with a list of all remaining problems.
 pub(super) fn apply(config: &mut Value, schema: &Value) -> Result<()> {
-    let mut problems = Vec::new();
-    normalize(config, schema, "", &mut problems);
+    let mut findings = Findings {
+        root: schema,
+        problems: Vec::new(),
+    };
+    normalize(config, schema, "", &mut findings);
+    let problems = findings.problems;
     if problems.is_empty() {
         Ok(())
     } else {
@@ -19,30 +24,45 @@ pub(super) fn apply(config: &mut Value, schema: &Value) -> Result<()> {
     }
 }
 
-fn normalize(value: &mut Value, schema: &Value, path: &str, problems: &mut Vec<String>) {
+struct Findings<'a> {
+    /// The whole config's schema.
+    root: &'a Value,
+    problems: Vec<String>,
+}
+
+fn normalize(value: &mut Value, schema: &Value, path: &str, findings: &mut Findings<'_>) {
     let kind = schema["type"].as_str().unwrap_or_default();
     match (kind, &mut *value) {
         ("object", Value::Object(object)) => match branch(object, schema, path) {
             Ok(branch) => {
                 drop_keys_of_other_branches(object, branch, schema, path);
-                normalize_object(object, branch, path, problems);
+                normalize_object(object, branch, path, findings);
             }
-            Err(problem) => problems.push(problem),
+            Err(problem) => findings.problems.push(problem),
         },
         ("array", Value::Array(items)) => {
             for (index, item) in items.iter_mut().enumerate() {
-                normalize(item, &schema["items"], &format!("{path}[{index}]"), problems);
+                normalize(item, &schema["items"], &format!("{path}[{index}]"), findings);
             }
         }
         _ => match scalar(value, schema) {
             Some(normalized) => *value = normalized,
-            None if path.is_empty() => problems.push("It must hold one JSON object, in braces.".into()),
-            None => problems.push(format!("`{path}` must be {}.", expectation(schema))),
+            None if path.is_empty() => findings
+                .problems
+                .push("It must hold one JSON object, in braces.".into()),
+            None => findings
+                .problems
+                .push(format!("`{path}` must be {}.", expectation(schema))),
         },
     }
 }
 
-fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str, problems: &mut Vec<String>) {
+fn normalize_object(
+    object: &mut Map<String, Value>,
+    schema: &Value,
+    path: &str,
+    findings: &mut Findings<'_>,
+) {
     let Some(properties) = schema["properties"].as_object() else {
         return;
     };
@@ -55,7 +75,13 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
             may_be_secret |= value.is_null() || !is_word;
             // A hidden branch lists no keys of its own, and Airbyte adds keys that start with `__`.
             if schema["airbyte_hidden"] != true && !key.starts_with("__") {
-                warn_of_unknown_key(&key, may_be_secret, properties, path);
+                let unknown = UnknownKey {
+                    key: &key,
+                    path: &join(path, ""),
+                    properties,
+                    may_be_secret,
+                };
+                findings.problems.extend(unknown.report(findings.root));
             }
             continue;
         };
@@ -72,43 +98,22 @@ fn normalize_object(object: &mut Map<String, Value>, schema: &Value, path: &str,
         if property["no_effect"] == true {
             log::info!("Config key `{path}` is accepted, but has no effect in this connector.");
         }
-        normalize(&mut value, property, &path, problems);
+        normalize(&mut value, property, &path, findings);
         if object.insert(name.clone(), value).is_some() {
-            problems.push(format!("`{path}` is given twice. Remove one of the two."));
+            findings
+                .problems
+                .push(format!("`{path}` is given twice. Remove one of the two."));
         }
     }
     for name in json::items(&schema["required"])
         .filter_map(Value::as_str)
         .filter(|name| !object.contains_key(*name))
     {
-        problems.push(format!(
+        findings.problems.push(format!(
             "`{}` is missing or empty. Set it to {}.",
             join(path, name),
             expectation(&properties[name])
         ));
-    }
-}
-
-fn warn_of_unknown_key(key: &str, may_be_secret: bool, properties: &Map<String, Value>, path: &str) {
-    let list = properties
-        .iter()
-        .find(|(_, list)| list["items"]["properties"].get(key).is_some());
-    let meant = match list {
-        Some((list, _)) => Some(format!("{list}[].{key}")),
-        None => intended_key(key, properties.keys().map(String::as_str)).map(str::to_owned),
-    };
-    let is_near_miss = list.is_some() || properties.keys().any(|name| strsim::osa_distance(name, key) == 1);
-    let remedy = meant.map_or("`spec` lists the keys.".into(), |meant| {
-        format!("Did you mean `{meant}`?")
-    });
-    if may_be_secret && !is_near_miss {
-        log::warn!(
-            "Unknown config key `{}` is ignored, and not shown as it may be part of a secret. {remedy} In YAML, put a \
-             space after each colon, and quotes around a value that holds a comma.",
-            join(path, "***")
-        );
-    } else {
-        log::warn!("Unknown config key `{}` is ignored. {remedy}", join(path, key));
     }
 }
 

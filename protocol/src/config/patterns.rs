@@ -1,13 +1,76 @@
-//! The globs of `include` or `exclude`, and which of them have matched a name.
+//! The globs that pick streams: the names under `streams`, and the lists `include` and `exclude`.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use globset::{GlobBuilder, GlobSet};
+use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
 
-use crate::{Error, Result, StreamId};
+use crate::{Error, Result, StreamEntry, StreamId};
 
-/// Clones share their record of matches, since a connector keeps a clone of the settings.
+/// The `name` of an entry under `streams`. It means the stream with exactly that name, and if it is a glob, also
+/// those that it matches.
+#[derive(Clone, Debug)]
+pub struct NamePattern {
+    text: String,
+    glob: Option<GlobMatcher>,
+}
+
+impl NamePattern {
+    /// Text that is no valid glob, such as `sales[`, is only a name.
+    pub fn new(text: &str) -> Self {
+        let glob = Glob::new(text)
+            .ok()
+            .filter(|_| text.contains(['*', '?', '[', '{']));
+        Self {
+            text: text.to_owned(),
+            glob: glob.map(|glob| glob.compile_matcher()),
+        }
+    }
+
+    /// The text as it was written.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether the text can mean several streams.
+    pub fn is_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+
+    /// Whether the text is the stream's name, with or without its namespace.
+    pub fn names(&self, stream: &StreamId) -> bool {
+        self.text == stream.name || self.text == stream.to_string()
+    }
+
+    /// Whether the text names the stream, or matches it as a glob.
+    pub fn matches(&self, stream: &StreamId) -> bool {
+        let is_match = |glob: &GlobMatcher| glob.is_match(&stream.name) || glob.is_match(stream.to_string());
+        self.names(stream) || self.glob.as_ref().is_some_and(is_match)
+    }
+}
+
+impl fmt::Display for NamePattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+/// The entries that apply to a stream, each of which overrides those before it: the globs that match, and then
+/// the one that names the stream. An entry with the qualified name takes the place of one with the name alone.
+pub(super) fn applicable_entries<'a>(entries: &'a [StreamEntry], stream: &StreamId) -> Vec<&'a StreamEntry> {
+    let mut applicable = Vec::new();
+    for entry in entries {
+        if entry.name.matches(stream) && !entry.name.names(stream) {
+            applicable.push(entry);
+        }
+    }
+    let named = |wanted: &str| entries.iter().find(|entry| entry.name.text == wanted);
+    applicable.extend(named(&stream.to_string()).or_else(|| named(&stream.name)));
+    applicable
+}
+
+/// The globs of `include` or `exclude`. Clones share their record of matches, since a connector keeps a clone of the settings.
 #[derive(Clone, Debug)]
 pub(crate) struct Patterns {
     key: &'static str,

@@ -25,6 +25,7 @@ pub(super) fn merge(schema: &mut Value, mut extra: Value) {
 pub(super) fn prepare_form(schema: &mut Value) {
     visit(schema, &|node| {
         node.shift_remove("no_effect");
+        node.shift_remove(super::unknown_keys::GUARDS_DATA);
         if let Some(Value::Array(branches)) = node.get_mut("oneOf") {
             branches.retain(|branch| branch["airbyte_hidden"] != true);
         }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::config::patterns::Patterns;
+use crate::config::patterns::{NamePattern, Patterns, applicable_entries};
 use crate::config::window::WindowEnd;
 use crate::dates::Span;
 use crate::{Error, Result, StreamId, Window};
@@ -54,15 +54,14 @@ struct DatesConfig {
 
 #[derive(Deserialize, JsonSchema)]
 struct StreamConfig {
-    /// The stream, as `orders` or `public.orders`.
+    /// The stream, as `orders` or `public.orders`, or a glob such as `public.order*`.
     #[schemars(title = "Name")]
     name: String,
     #[serde(flatten)]
     dates: DatesConfig,
     /// Do not apply the start and end dates of the whole source to this stream.
-    #[serde(default)]
-    #[schemars(title = "Ignore the source's dates")]
-    ignore_dates: bool,
+    #[schemars(title = "Ignore the source's dates", extend("default" = false))]
+    ignore_dates: Option<bool>,
     #[serde(flatten)]
     #[schemars(skip)]
     options: Map<String, Value>,
@@ -72,14 +71,38 @@ struct StreamConfig {
 #[derive(Clone, Debug)]
 pub struct Settings {
     defaults: StreamSettings,
-    streams: Vec<(String, StreamSettings)>,
+    streams: Vec<StreamEntry>,
     include: Patterns,
     exclude: Patterns,
     /// `include` and `exclude` as text, so that a change in them can be detected.
     pub(crate) filters: String,
     pub(crate) scope: Option<String>,
     pub(crate) allow_source_change: bool,
-    pub(crate) is_dry_run: bool,
+    pub(crate) from_runner: RunnerRequests,
+}
+
+/// What the runner adds to a config. The keys are not in the spec.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunnerRequests {
+    #[serde(rename = "__dry_run")]
+    is_dry_run: bool,
+    #[serde(rename = "__restatement")]
+    is_restatement: bool,
+    #[serde(rename = "__repeats_soon")]
+    repeats_soon: bool,
+    #[serde(rename = "__partial")]
+    is_partial: bool,
+}
+
+/// One entry under `streams`.
+#[derive(Clone, Debug)]
+pub struct StreamEntry {
+    /// The streams that the entry applies to.
+    pub name: NamePattern,
+    /// Only what the entry itself sets.
+    own: StreamSettings,
+    ignore_dates: Option<bool>,
 }
 
 /// The settings in force for one stream.
@@ -97,32 +120,34 @@ pub struct StreamSettings {
 impl Settings {
     /// The config key by which the runner says that the records will not be delivered.
     pub const DRY_RUN_KEY: &str = "__dry_run";
+    /// The key by which it asks for every row between the dates, although the state covers the row.
+    pub const RESTATEMENT_KEY: &str = "__restatement";
+    /// The key by which it says that another run follows at once, so that this one need not wait for a lock.
+    pub const REPEATS_SOON_KEY: &str = "__repeats_soon";
+    /// The key by which it says that the catalog has only some of the streams that the config is for.
+    pub const PARTIAL_KEY: &str = "__partial";
 
     pub(crate) fn new(config: SettingsConfig) -> Result<Self> {
         let now = Utc::now().trunc_subsecs(0);
-        let defaults = StreamSettings::default().overridden(config.dates, "", now)?;
-        let mut streams: Vec<(String, StreamSettings)> = Vec::new();
+        let defaults = StreamSettings::new(config.dates, "", now)?;
+        let mut streams: Vec<StreamEntry> = Vec::new();
         for (index, stream) in config.streams.into_iter().enumerate() {
-            if streams.iter().any(|(name, _)| *name == stream.name) {
+            if streams.iter().any(|entry| entry.name.as_str() == stream.name) {
                 return Err(Error::config(format!(
                     "`streams` has two entries for {}. Merge them.",
                     stream.name
                 )));
             }
-            let window = if stream.ignore_dates {
-                Window::default()
-            } else {
-                defaults.window.clone()
-            };
-            let inherited = StreamSettings {
-                window,
-                lookback: defaults.lookback,
-                options: stream.options,
-            };
-            streams.push((
-                stream.name,
-                inherited.overridden(stream.dates, &format!("streams[{index}]."), now)?,
-            ));
+            let mut own = StreamSettings::new(stream.dates, &format!("streams[{index}]."), now)?;
+            own.options = stream.options;
+            if stream.ignore_dates != Some(true) {
+                defaults.window.overridden_by(&own.window).require_rows()?;
+            }
+            streams.push(StreamEntry {
+                name: NamePattern::new(&stream.name),
+                own,
+                ignore_dates: stream.ignore_dates,
+            });
         }
         Ok(Self {
             defaults,
@@ -132,31 +157,47 @@ impl Settings {
             exclude: Patterns::new("exclude", &config.exclude)?,
             scope: config.scope,
             allow_source_change: config.allow_source_change,
-            is_dry_run: false,
+            from_runner: RunnerRequests::default(),
         })
     }
 
     /// Whether the runner has said that the records will not be delivered.
     pub fn is_dry_run(&self) -> bool {
-        self.is_dry_run
+        self.from_runner.is_dry_run
     }
 
-    /// The settings for a stream. An entry with its qualified name wins over one with the name alone.
-    pub fn stream(&self, stream: &StreamId) -> &StreamSettings {
-        match self.entry_for(stream) {
-            Some((_, settings)) => settings,
-            None => &self.defaults,
+    /// Whether the runner has asked for every row between the dates, although the state covers the row.
+    pub fn is_restatement(&self) -> bool {
+        self.from_runner.is_restatement
+    }
+
+    /// Whether the runner has said that another run follows at once, so that this one need not wait for a lock.
+    pub fn repeats_soon(&self) -> bool {
+        self.from_runner.repeats_soon
+    }
+
+    /// The settings for a stream. Each glob that matches it applies in turn, and then the entry that names it.
+    pub fn stream(&self, stream: &StreamId) -> StreamSettings {
+        let entries = applicable_entries(&self.streams, stream);
+        let mut settings = self.defaults.clone();
+        if entries.iter().rev().find_map(|entry| entry.ignore_dates) == Some(true) {
+            settings.window = Window::default();
         }
+        for StreamEntry { own, .. } in entries {
+            settings.window = settings.window.overridden_by(&own.window);
+            settings.lookback = own.lookback.or(settings.lookback);
+            // Airbyte's form saves an empty list for a field that was left blank.
+            let is_set = |(_, value): &(String, Value)| value.as_array().is_none_or(|list| !list.is_empty());
+            settings
+                .options
+                .extend(own.options.clone().into_iter().filter(is_set));
+        }
+        settings
     }
 
-    fn entry_for(&self, stream: &StreamId) -> Option<&(String, StreamSettings)> {
-        let named = |wanted: &str| self.streams.iter().find(|(name, _)| name == wanted);
-        named(&stream.to_string()).or_else(|| named(&stream.name))
-    }
-
-    /// The settings of each entry under `streams`.
-    pub fn stream_entries(&self) -> impl Iterator<Item = &StreamSettings> {
-        self.streams.iter().map(|(_, settings)| settings)
+    /// The entries under `streams`, in order.
+    pub fn stream_entries(&self) -> impl Iterator<Item = &StreamEntry> {
+        self.streams.iter()
     }
 
     /// Whether `include` and `exclude` let a stream or an asset be seen.
@@ -167,6 +208,15 @@ impl Settings {
         (is_included || self.include.is_empty()) && !is_excluded
     }
 
+    /// Whether `exclude` hides the stream with this name, which may lack its namespace.
+    pub fn excludes_name(&self, name: &str) -> bool {
+        let stream = match name.split_once('.') {
+            Some((namespace, name)) => StreamId::new(namespace, name),
+            None => StreamId::bare(name),
+        };
+        self.exclude.matches(&stream)
+    }
+
     /// Reports the patterns that matched none of the names that [`includes`](Self::includes) was asked about.
     pub(crate) fn warn_of_unmatched_patterns(&self) {
         self.include.warn_of_unmatched();
@@ -175,19 +225,24 @@ impl Settings {
 
     /// A mistyped name would silently leave a stream without its window or filter.
     pub(crate) fn warn_of_unused_entries(&self, selected: &[StreamId]) {
-        let used: Vec<_> = selected
-            .iter()
-            .filter_map(|stream| self.entry_for(stream))
-            .map(|(name, _)| name)
-            .collect();
-        for (name, _) in &self.streams {
-            if !used.contains(&name) {
+        if self.from_runner.is_partial {
+            return;
+        }
+        for StreamEntry { name, .. } in &self.streams {
+            if !selected.iter().any(|stream| name.matches(stream)) {
                 log::warn!(
                     "The entry `{name}` under `streams` applies to no stream in the catalog. If it should, \
                      fix its `name`, which is case-sensitive."
                 );
             }
         }
+    }
+}
+
+impl StreamEntry {
+    /// The entry's own values for the source's [own keys](crate::Source::STREAM_KEYS).
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        self.own.options()
     }
 }
 
@@ -198,11 +253,12 @@ impl StreamSettings {
         super::typed(&Value::Object(self.options.clone()))
     }
 
-    fn overridden(self, config: DatesConfig, path: &str, now: DateTime<Utc>) -> Result<Self> {
+    fn new(config: DatesConfig, path: &str, now: DateTime<Utc>) -> Result<Self> {
         let start = WindowEnd::resolve(format!("{path}start_date"), config.start_date, now)?;
         let end = WindowEnd::resolve(format!("{path}end_date"), config.end_date, now)?;
-        let window = self.window.overridden(start, end)?;
-        let mut lookback = self.lookback;
+        let window = Window::new(start, end);
+        window.require_rows()?;
+        let mut lookback = None;
         if let Some(text) = config.lookback {
             let invalid = |cause: &str| Error::config(format!("`{path}lookback`: {cause}."));
             let span = text.parse::<Span>().map_err(|cause| invalid(&cause))?;
@@ -214,7 +270,7 @@ impl StreamSettings {
         Ok(Self {
             window,
             lookback,
-            options: self.options,
+            options: Map::new(),
         })
     }
 }

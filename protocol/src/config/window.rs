@@ -39,16 +39,25 @@ pub struct Window {
 }
 
 impl Window {
-    /// A window with the given ends. An end that is not given is taken from `self`.
-    pub(crate) fn overridden(&self, start: Option<WindowEnd>, end: Option<WindowEnd>) -> Result<Self> {
-        match (
-            start.or_else(|| self.start.clone()),
-            end.or_else(|| self.end.clone()),
-        ) {
+    pub(crate) fn new(start: Option<WindowEnd>, end: Option<WindowEnd>) -> Self {
+        Self { start, end }
+    }
+
+    /// This window, with each end that `other` has in place of its own.
+    pub(crate) fn overridden_by(&self, other: &Self) -> Self {
+        Self {
+            start: other.start.as_ref().or(self.start.as_ref()).cloned(),
+            end: other.end.as_ref().or(self.end.as_ref()).cloned(),
+        }
+    }
+
+    /// Fails if no row can be inside.
+    pub(crate) fn require_rows(&self) -> Result<()> {
+        match (&self.start, &self.end) {
             (Some(start), Some(end)) if start.time >= end.time => Err(Error::config(format!(
                 "{start} and {end}, so no row can match. Put the start before the end, which is itself left out."
             ))),
-            (start, end) => Ok(Self { start, end }),
+            _ => Ok(()),
         }
     }
 

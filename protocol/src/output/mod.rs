@@ -10,6 +10,7 @@ pub(crate) mod change_log;
 pub(crate) mod global_state;
 mod logger;
 pub(crate) mod rate_limit;
+pub(crate) mod similar_lines;
 pub(crate) mod stream_writer;
 mod terminal;
 
@@ -123,6 +124,7 @@ impl Output {
 
     /// Like [`flush`](Self::flush), but first prints a Singer state that was held back.
     pub(crate) async fn finish(&self) -> Result<()> {
+        log::logger().flush();
         let _ = self.jobs.send(Job::Finish);
         self.flush().await
     }

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{ColumnType, CompareEstimate};
+use crate::{ColumnType, CompareEstimate, Error, Failure};
 
 /// Identifies a stream in catalogs, records and state.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -119,6 +119,10 @@ pub struct Stream {
     /// this.
     #[serde(skip)]
     pub can_compare: bool,
+    /// Why the stream's entry in the config cannot be applied, so that a read of it fails. Airbyte is never
+    /// shown this.
+    #[serde(skip)]
+    pub problem: Option<(Failure, String)>,
 }
 
 impl Stream {
@@ -139,6 +143,7 @@ impl Stream {
             unreadable: None,
             column_types: BTreeMap::new(),
             can_compare: false,
+            problem: None,
         }
     }
 
@@ -148,6 +153,17 @@ impl Stream {
             name: self.name.clone(),
             namespace: self.namespace.clone(),
         }
+    }
+
+    /// Notes why the stream's entry in the config cannot be applied.
+    pub fn set_problem(&mut self, error: &Error) {
+        self.problem = Some((error.failure(), error.to_string()));
+    }
+
+    /// That problem, with the stream's name before it.
+    pub fn problem_as_error(&self) -> Option<Error> {
+        let (failure, problem) = self.problem.as_ref()?;
+        Some(Error::new(*failure, problem).context(format!("Stream {}", self.id())))
     }
 
     /// Why the stream is read only when asked for by name, or `None` if it is read by default.
@@ -209,7 +225,7 @@ pub struct Catalog {
     /// told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_name: Option<String>,
-    /// [`Stream::column_types`] and [`Stream::can_compare`] in transit. They stay outside `streams`, which are
+    /// The fields of [`Stream`] that Airbyte is never shown, in transit. They stay outside `streams`, which are
     /// passed on to other programs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) column_types: Vec<StreamColumnTypes>,
@@ -221,6 +237,8 @@ pub(crate) struct StreamColumnTypes {
     columns: BTreeMap<String, ColumnType>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     can_compare: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    problem: Option<(Failure, String)>,
 }
 
 impl Catalog {
@@ -241,12 +259,13 @@ impl Catalog {
         for stream in self
             .streams
             .iter()
-            .filter(|stream| !stream.column_types.is_empty())
+            .filter(|stream| !stream.column_types.is_empty() || stream.problem.is_some())
         {
             self.column_types.push(StreamColumnTypes {
                 stream: stream.id(),
                 columns: stream.column_types.clone(),
                 can_compare: stream.can_compare,
+                problem: stream.problem.clone(),
             });
         }
     }
@@ -262,6 +281,7 @@ impl Catalog {
             if let Some(types) = printed.remove(&stream.id()) {
                 stream.column_types = types.columns;
                 stream.can_compare = types.can_compare;
+                stream.problem = types.problem;
             }
         }
     }

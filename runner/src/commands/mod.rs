@@ -5,4 +5,5 @@ pub(crate) mod check;
 pub(crate) mod init;
 pub(crate) mod run;
 pub(crate) mod state;
+pub(crate) mod status;
 pub(crate) mod verify;

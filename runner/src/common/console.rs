@@ -1,92 +1,20 @@
-//! What people see on stderr: bars and tables in a terminal, plain lines in a log.
+//! Bars and tables for a terminal, and the writing of lines to stdout and stderr.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use chrono::{SecondsFormat, Utc};
 use comfy_table::{Table, presets};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use log::{Level, LevelFilter, Metadata, Record};
-use tidemark_protocol::{Error, Result, lock};
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use tidemark_protocol::{Error, Result};
 
-/// Hiding a shorter value would garble messages, and protect nothing.
-const MIN_SECRET_BYTES: usize = 4;
+use super::logger;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Each secret and its placeholder, longest secret first.
-static SECRETS: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
-
-struct Logger;
-
-pub(crate) fn install() {
-    if log::set_logger(&Logger).is_ok() {
-        let level = std::env::var("LOG_LEVEL")
-            .ok()
-            .and_then(|level| level.parse().ok());
-        log::set_max_level(level.unwrap_or(LevelFilter::Info));
-    }
-}
-
-/// Logs only warnings and errors while `work` runs.
-pub(crate) fn quietly<T>(work: impl FnOnce() -> T) -> T {
-    let level = log::max_level();
-    if level == LevelFilter::Info {
-        log::set_max_level(LevelFilter::Warn);
-    }
-    let outcome = work();
-    log::set_max_level(level);
-    outcome
-}
-
-/// Keeps a value out of the log from now on, even if a connector prints it.
-pub(crate) fn hide(secret: &str, placeholder: &str) {
-    let mut secrets = lock(&SECRETS);
-    // A connector may print a secret line by line, or inside JSON.
-    let escaped = serde_json::Value::from(secret).to_string();
-    let forms = secret
-        .lines()
-        .chain([&escaped[1..escaped.len() - 1]])
-        .filter(|text| text.len() >= MIN_SECRET_BYTES);
-    secrets.extend(forms.map(|text| (text.to_owned(), placeholder.to_owned())));
-    secrets.sort_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));
-    secrets.dedup_by(|(left, _), (right, _)| left == right);
-}
-
-impl log::Log for Logger {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target().starts_with("tidemark")
-    }
-
-    fn log(&self, record: &Record<'_>) {
-        if !self.enabled(record.metadata()) {
-            return;
-        }
-        let secrets = lock(&SECRETS);
-        let mut text = record.args().to_string();
-        for (secret, placeholder) in secrets.iter() {
-            text = text.replace(secret, placeholder);
-        }
-        let prefix = match record.level() {
-            level if !is_terminal() => {
-                format!(
-                    "{} {level:5} ",
-                    Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true)
-                )
-            }
-            Level::Error => "error: ".to_owned(),
-            Level::Warn => "warning: ".to_owned(),
-            _ => String::new(),
-        };
-        show(&format!("{prefix}{text}"));
-    }
-
-    fn flush(&self) {}
-}
-
+/// Whether a person is watching stderr.
 pub(crate) fn is_terminal() -> bool {
-    io::stderr().is_terminal()
+    io::stderr().is_terminal() && !logger::is_json()
 }
 
 /// Writes a line to stderr, above any bars.
@@ -117,12 +45,18 @@ pub(crate) fn without_bars<T>(write: impl FnOnce() -> T) -> T {
 
 /// A bar that counts a stream's records. It is hidden unless stderr is a terminal.
 pub(crate) fn bar(label: String) -> ProgressBar {
+    if !is_terminal() {
+        return ProgressBar::hidden();
+    }
     let bar = BARS.add(ProgressBar::no_length().with_prefix(label));
     bar.set_style(style("{spinner} {prefix}  {human_pos} records  {elapsed}"));
-    if is_terminal() {
-        bar.enable_steady_tick(Duration::from_millis(200));
-    }
+    bar.enable_steady_tick(Duration::from_millis(200));
     bar
+}
+
+pub(crate) fn remove_bar(bar: &ProgressBar) {
+    bar.finish_and_clear();
+    BARS.remove(bar);
 }
 
 pub(crate) fn show_estimate(bar: &ProgressBar, records: u64) {
@@ -149,4 +83,18 @@ pub(crate) fn table<const N: usize>(
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+/// A name from a source, with no character that a terminal would act on.
+pub(crate) fn printable(name: &impl std::fmt::Display) -> String {
+    name.to_string().replace(char::is_control, "?")
+}
+
+/// A table's cell, in which a zero would only be noise.
+pub(crate) fn count_or_blank(count: u64) -> String {
+    if count == 0 {
+        String::new()
+    } else {
+        HumanCount(count).to_string()
+    }
 }

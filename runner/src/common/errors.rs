@@ -2,6 +2,9 @@
 
 use tidemark_protocol::{Error, Failure, Result};
 
+/// The exit code for a failure that a retry may clear.
+pub(crate) const TRY_AGAIN: u8 = 75;
+
 /// The class that decides the exit code: a failure that the user must fix outranks one that a retry may
 /// clear.
 pub(crate) fn most_severe(failures: &[Failure]) -> Option<Failure> {
@@ -29,4 +32,13 @@ pub(crate) fn describe(error: &Error) -> String {
     } else {
         error.to_string()
     }
+}
+
+/// Logs a failure, and returns its class.
+pub(crate) fn report(outcome: Result<()>) -> Option<Failure> {
+    let error = outcome.err()?;
+    for line in describe(&error).lines() {
+        log::error!("{line}");
+    }
+    Some(error.failure())
 }

@@ -5,4 +5,5 @@ pub(crate) mod console;
 pub(crate) mod errors;
 pub(crate) mod files;
 pub(crate) mod interrupt;
+pub(crate) mod logger;
 pub(crate) mod runtime;

@@ -1,6 +1,9 @@
 //! A recipe as it is written.
 
-use serde::de::{DeserializeOwned, IntoDeserializer};
+use std::fmt;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeOwned, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tidemark_protocol::{SyncMode, WriteMode, fold_word};
@@ -30,8 +33,9 @@ pub(crate) struct ConnectorEntry {
     pub(crate) config: Option<Map<String, Value>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a stream, such as {name: public.orders}")]
+/// An entry under `streams`. A name alone is short for `{name: NAME}`.
+#[derive(Clone, Default, Deserialize)]
+#[serde(remote = "Self")]
 pub(crate) struct StreamEntry {
     pub(crate) name: String,
     #[serde(default, deserialize_with = "any_case")]
@@ -40,9 +44,39 @@ pub(crate) struct StreamEntry {
     pub(crate) primary_key: Option<FieldNames>,
     #[serde(default, deserialize_with = "any_case")]
     pub(crate) write: Option<WriteMode>,
+    /// The keys that go into the source's own `streams`.
+    #[serde(flatten)]
+    pub(super) source_keys: Map<String, Value>,
 }
 
-#[derive(Deserialize)]
+impl<'de> Deserialize<'de> for StreamEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(StreamEntryVisitor)
+    }
+}
+
+struct StreamEntryVisitor;
+
+impl<'de> Visitor<'de> for StreamEntryVisitor {
+    type Value = StreamEntry;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a stream, such as {name: public.orders}")
+    }
+
+    fn visit_str<E>(self, name: &str) -> Result<StreamEntry, E> {
+        Ok(StreamEntry {
+            name: name.to_owned(),
+            ..StreamEntry::default()
+        })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<StreamEntry, A::Error> {
+        StreamEntry::deserialize(MapAccessDeserializer::new(keys))
+    }
+}
+
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "a field's name, or a list of them")]
 pub(crate) enum FieldNames {
     One(String),

@@ -2,7 +2,9 @@
 
 mod file;
 mod lines;
+mod places;
 mod secrets;
+mod source_keys;
 #[cfg(test)]
 mod tests;
 pub(crate) mod variables;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 
 use file::RecipeFile;
 pub(crate) use file::{ConnectorEntry, StreamEntry};
+pub(crate) use places::where_key_belongs;
 use serde_json::{Map, Value};
 use tidemark_protocol::{Error, Result, input};
 
@@ -110,7 +113,9 @@ impl Recipe {
         if let Some(scope) = &entry.scope {
             config.insert("scope".to_owned(), self.expand(scope)?.into());
         }
-        Ok(Source::new(self.program("source", entry)?, config))
+        let mut source = Source::new(self.program("source", entry)?, config);
+        self.add_source_keys(&mut source)?;
+        Ok(source)
     }
 
     /// The connector that an entry names. `role` is `source` or `destination`.

@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::common::console;
+use crate::common::logger;
 
 const SECRET_WORDS: [&str; 4] = ["password", "secret", "token", "key"];
 
@@ -14,7 +14,7 @@ pub(super) fn hide_stray_keys(config: &Map<String, Value>, text: &str) {
     for (key, value) in config {
         let lacks_space = value.is_null() && key.contains([':', '=']);
         if lacks_space || (follows_secret && text.contains(&format!(",{key}"))) {
-            console::hide(key, "***");
+            logger::hide(key, "***");
             follows_secret = true;
         } else {
             follows_secret =
@@ -40,6 +40,6 @@ fn hide_swallowed_entry(value: &str) {
         .map(|word| format!("{word}:"))
         .chain(["password=".to_owned()]);
     if let Some(start) = markers.filter_map(|marker| lowercase.find(&marker)).min() {
-        console::hide(&rest[start..], "***");
+        logger::hide(&rest[start..], "***");
     }
 }

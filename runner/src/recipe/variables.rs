@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::common::console;
+use crate::common::logger;
 
 /// A variable that is needed and has no value.
 pub(crate) struct UnsetVariable {
@@ -55,7 +55,7 @@ fn look_up(reference: &str) -> Result<String, UnsetVariable> {
     };
     match (std::env::var(name), default) {
         (Ok(value), _) if !value.is_empty() || default.is_none() => {
-            console::hide(&value, &format!("${{{name}}}"));
+            logger::hide(&value, &format!("${{{name}}}"));
             Ok(value)
         }
         (_, Some(default)) => Ok(default.to_owned()),

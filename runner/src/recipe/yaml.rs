@@ -7,7 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::granit_parser::ErrorKind;
 use serde_saphyr::{Budget, Error as YamlError, ExternalMessageSource, NonFiniteFloatPolicy, Options};
-use tidemark_protocol::{Error, Result, closest_match, fold_word};
+use tidemark_protocol::{Error, Result, closest_match};
+
+use super::where_key_belongs;
 
 const MAX_DEPTH: usize = 127;
 const MAX_ALIASES: usize = 1_000;
@@ -16,7 +18,8 @@ const MAX_VALUES: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 
 const SEE_DOCS: &str = "The keys are described in docs/runner.md.";
-const FIX_SYNTAX: &str = "Fix the YAML: indent with spaces, and put quotes around a password or \"${VAR}\".";
+const FIX_SYNTAX: &str =
+    "Fix the YAML: indent with spaces, and put quotes around a password, a glob or \"${VAR}\".";
 
 pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     if text.trim().is_empty() {
@@ -65,12 +68,13 @@ fn options() -> Options {
 }
 
 fn describe(error: &YamlError) -> String {
-    let unknown = |what: &str, typed: &str, known: &[&str]| match closest_match(
-        &fold_word(typed),
-        known.iter().copied(),
-    ) {
-        Some(meant) => format!("unknown {what}. Did you mean `{meant}`?"),
-        None => format!("unknown {what}. {SEE_DOCS}"),
+    let unknown = |what: &str, typed: &str, known: &[&str]| {
+        let place = where_key_belongs(typed).filter(|_| what == "key");
+        match (place, closest_match(typed, known.iter().copied())) {
+            (Some(place), _) => place,
+            (None, Some(meant)) => format!("unknown {what}. Did you mean `{meant}`?"),
+            (None, None) => format!("unknown {what}. Use one of: {}.", known.join(", ")),
+        }
     };
     match error {
         YamlError::Budget { breach, .. } => past_limit(breach),

@@ -28,6 +28,23 @@ pub(crate) enum Operation {
 }
 
 impl Record<'_> {
+    /// How the row changed, if the record says so.
+    #[inline]
+    pub(crate) fn change_type(&self) -> Option<ChangeType> {
+        if !self.stream.has_change_fields {
+            return None;
+        }
+        // Tidemark's database sources write this field last, which saves parsing the record.
+        match self.data.as_bytes().last_chunk() {
+            Some(br#","_change_type":"created"}"#) => Some(ChangeType::Created),
+            Some(br#","_change_type":"updated"}"#) => Some(ChangeType::Updated),
+            _ => match self.operation().ok()? {
+                Operation::Upsert(change) => change,
+                Operation::Delete => Some(ChangeType::Deleted),
+            },
+        }
+    }
+
     /// Parses the record if its stream has change fields, so a sink that only passes text on does not call
     /// this.
     pub(crate) fn operation(&self) -> Result<Operation> {

@@ -118,7 +118,11 @@ impl Source {
     }
 
     pub(crate) fn read(&self, selection: &Selection, state: &SourceState) -> Result<Process> {
-        let config = self.config.to_string();
+        let mut config = self.config.clone();
+        if selection.is_tidemark_source && (selection.is_partial || !selection.errors.is_empty()) {
+            config[Settings::PARTIAL_KEY] = true.into();
+        }
+        let config = config.to_string();
         let catalog = selection.source_catalog().to_string();
         let state = state.file_for(selection.ids());
         let mut files = vec![("config", config.as_bytes()), ("catalog", catalog.as_bytes())];

@@ -1,16 +1,17 @@
-//! Reads a period again. A restatement neither reads nor moves the saved state, and never overwrites.
+//! Picks the streams of a restatement or a backfill, and sets the source's dates for it.
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use tidemark_protocol::{
-    Error, Result, Settings, WriteMode, assets, dates, fold_word, json, shared_settings,
+    Error, Result, Settings, Window, WriteMode, assets, dates, fold_word, shared_settings,
 };
 
 use super::Source;
-use super::selection::{self, SelectedStream, Selection};
-use crate::common::console;
+use super::selection::{SelectedStream, Selection};
+use crate::common::errors::combine;
+use crate::common::logger;
 use crate::recipe::Recipe;
 use crate::state::{Checkpoint, History};
 
@@ -23,9 +24,29 @@ pub(crate) struct WindowOptions {
     pub(crate) window_column: Option<String>,
 }
 
+/// The rows whose `window_column` is within some dates.
+#[derive(Clone)]
+pub(crate) struct Period {
+    pub(crate) column: String,
+    pub(crate) dates: Window,
+    /// Whether the stream is read from its saved state, and not as a full refresh of the period.
+    pub(crate) uses_state: bool,
+    /// Whether an ordinary run overwrites the stream.
+    pub(crate) is_usually_overwritten: bool,
+}
+
+/// What the dates are applied for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// A stream with a `window_column` has its period replaced.
+    Restatement,
+    /// Windows are read side by side, and only add rows. The last step needs a date cursor.
+    Backfill,
+}
+
 /// The dates in the config of one of Tidemark's sources.
 pub(crate) fn settings_of(source: &Source) -> Result<Settings> {
-    console::quietly(|| shared_settings::<WindowOptions>(source.config.clone()))
+    logger::quietly(|| shared_settings::<WindowOptions>(source.config.clone()))
 }
 
 /// Parses the value of a flag such as `--from`.
@@ -39,10 +60,15 @@ pub(crate) fn format_time(time: DateTime<Utc>) -> String {
 
 /// The selected streams that a date window applies to, set to append. Each of the others is skipped with a
 /// warning.
-pub(crate) fn select(recipe: &Recipe, source: &Source, only: &[String]) -> Result<Selection> {
-    // A restatement does not depend on the state, so it also works if the store cannot be read.
+pub(crate) fn select(
+    recipe: &Recipe,
+    source: &Source,
+    only: &[String],
+    purpose: Purpose,
+) -> Result<Selection> {
+    // Most streams do not depend on the state, so they can be read even if the store cannot.
     let checkpoint = Checkpoint::load(recipe).unwrap_or_default();
-    let mut selection = Selection::new(recipe, source, only, &History::cursors_of(&checkpoint))?;
+    let mut selection = Selection::new(recipe, source, only, &History::choices_of(&checkpoint))?;
     selection.attach(recipe, &checkpoint);
     // A source that does not know the keys would send everything, once for every window.
     let keys = &source.spec()?["properties"];
@@ -52,56 +78,68 @@ pub(crate) fn select(recipe: &Recipe, source: &Source, only: &[String]) -> Resul
             "{label} takes no `{START}` and `{END}`, so it cannot restate a period. Use `run --full`."
         )));
     }
-    for skipped in selection
-        .streams
-        .iter()
-        .filter(|stream| !can_be_windowed(stream, &source.config))
-    {
-        let id = &skipped.id;
-        if skipped.configured.is_compared() {
-            log::warn!(
-                "Skipping {id}, which is compared: each run sends all that has changed in it, of any date. To \
-                 restate it, give it a date `cursor`."
-            );
-        } else {
-            log::warn!("Skipping {id}, which has no date cursor or `window_column` to apply the dates to.");
-        }
-    }
-    let mut windowed = selection.only(|stream| can_be_windowed(stream, &source.config));
+    let settings = selection
+        .is_tidemark_source
+        .then(|| settings_of(source))
+        .transpose()?;
+    let mut windowed = selection.only(|_| true);
     windowed.errors.clone_from(&selection.errors);
-    for stream in &mut windowed.streams {
-        stream.is_restated = true;
-    }
-    for stream in windowed.streams.iter_mut().filter(|stream| stream.overwrites()) {
-        log::warn!(
-            "These rows of {} are appended, but the next `run` overwrites the stream. To keep them, give it `write: append`.",
-            stream.id
-        );
-        stream.configured.destination_sync_mode = WriteMode::Append;
+    for mut stream in std::mem::take(&mut windowed.streams) {
+        let mut period = None;
+        if let Some(settings) = settings.as_ref().map(|settings| settings.stream(&stream.id))
+            && let Some(column) = settings.options::<WindowOptions>()?.window_column
+            && stream.id != assets::stream_id()
+        {
+            period = Some(Period {
+                column,
+                dates: settings.window,
+                uses_state: false,
+                is_usually_overwritten: stream.overwrites(),
+            });
+        }
+        if let Some(reason) = why_skipped(&stream, period.is_some(), purpose) {
+            if stream.id != assets::stream_id() {
+                log::warn!("Stream {} is skipped: {reason}", stream.id);
+            }
+            continue;
+        }
+        stream.period = period.filter(|_| purpose == Purpose::Restatement);
+        stream.is_restated = stream.period.is_none();
+        if stream.overwrites() {
+            log::warn!(
+                "Stream {} is overwritten by the next `run`. To keep these rows, give it `write: append`.",
+                stream.id
+            );
+            stream.configured.destination_sync_mode = WriteMode::Append;
+        }
+        windowed.streams.push(stream);
     }
     if windowed.streams.is_empty() {
+        combine(windowed.errors)?;
         return Err(Error::config(
-            "No stream can take the dates. Give one a date `cursor`, or give a full refresh a `window_column` in the source's config.",
+            "No stream can take the dates. Give one a date `cursor`, or name its date column as `window_column`.",
         ));
     }
     Ok(windowed)
 }
 
-fn can_be_windowed(stream: &SelectedStream, config: &Value) -> bool {
-    if !stream.is_incremental() {
-        let is_this_stream = |entry: &Value| {
-            entry["name"]
-                .as_str()
-                .is_some_and(|name| selection::is_named(&stream.id, name.trim()))
-        };
-        return json::items(&config["streams"])
-            .any(|entry| is_this_stream(entry) && entry["window_column"].is_string());
-    }
-    let [cursor] = stream.configured.cursor() else {
-        return false;
+fn why_skipped(stream: &SelectedStream, has_window_column: bool, purpose: Purpose) -> Option<&'static str> {
+    let has_date_cursor = match stream.configured.cursor() {
+        [cursor] if stream.is_incremental() && stream.id != assets::stream_id() => {
+            let format = &stream.configured.stream.json_schema["properties"][cursor]["format"];
+            format == "date" || format == "date-time"
+        }
+        _ => false,
     };
-    let format = &stream.configured.stream.json_schema["properties"][cursor]["format"];
-    stream.id != assets::stream_id() && (format == "date" || format == "date-time")
+    if has_date_cursor {
+        None
+    } else if purpose == Purpose::Backfill && stream.is_incremental() {
+        Some("a backfill finds the rows that change meanwhile by a date `cursor`, and it has none.")
+    } else if has_window_column {
+        None
+    } else {
+        Some("it has no date cursor or `window_column` to apply the dates to.")
+    }
 }
 
 /// The source with one of its dates replaced, for every stream.
@@ -113,8 +151,8 @@ pub(crate) fn with_date(mut source: Source, key: &str, time: DateTime<Utc>) -> S
     source
 }
 
-/// The source set to read from `start` on. An `end_date` in the config stays, unless it would leave nothing
-/// to read.
+/// The source set to read the rows whose cursor is `start` or later. An `end_date` in the config stays, unless
+/// it would leave nothing to read.
 pub(crate) fn from_date(source: Source, start: DateTime<Utc>) -> Source {
     let mut source = with_date(source, START, start);
     let drop_early_end = |settings: &mut Value| {
@@ -128,6 +166,9 @@ pub(crate) fn from_date(source: Source, start: DateTime<Utc>) -> Source {
     drop_early_end(&mut source.config);
     for entry in stream_entries(&mut source) {
         drop_early_end(entry);
+        if let Some(keys) = entry.as_object_mut() {
+            keys.retain(|key, _| fold_word(key) != "window_column");
+        }
     }
     source
 }

@@ -6,10 +6,10 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tidemark_protocol::{Result, StreamId};
 
-use super::{Document, SourceState, StreamHistory};
+use super::{Document, SourceState, Status, StreamHistory};
 use crate::recipe::Recipe;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     /// A random name for this state. A sink labels its tables with it, to tell recipes of one name apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -42,6 +42,8 @@ pub(crate) struct Checkpoint {
     /// How each stream was last read. A checkpoint of version 0.1.0 lacks this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) streams: Option<Vec<StreamHistory>>,
+    #[serde(default)]
+    pub(crate) status: Status,
 }
 
 impl Checkpoint {

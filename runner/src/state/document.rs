@@ -25,6 +25,18 @@ struct Format {
     format: u32,
 }
 
+/// The cause of the error for a document that another run has locked.
+#[derive(Debug)]
+pub(crate) struct LockIsHeld;
+
+impl std::fmt::Display for LockIsHeld {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the lock is held")
+    }
+}
+
+impl std::error::Error for LockIsHeld {}
+
 /// One key, and the version of it that this process last saw.
 pub(crate) struct Document {
     store: Arc<dyn Store>,
@@ -49,6 +61,7 @@ impl Document {
             Error::transient(format!(
                 "Another run holds the lock on {key}. Wait for it to end, or give this recipe another `name`."
             ))
+            .with_cause(LockIsHeld)
         })?;
         Ok(Self {
             _lock: Some(lock),

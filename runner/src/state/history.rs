@@ -72,10 +72,10 @@ impl History {
         }
     }
 
-    /// Only the streams' cursors, for a restatement.
-    pub(crate) fn cursors_of(checkpoint: &Checkpoint) -> Self {
+    /// Only the streams' modes and cursors, for a restatement.
+    pub(crate) fn choices_of(checkpoint: &Checkpoint) -> Self {
         let mut streams = Self::of(checkpoint).streams;
-        streams.retain(|_, known| known.cursor.is_some());
+        streams.retain(|_, known| known.cursor.is_some() || known.mode == Some(SyncMode::FullRefresh));
         for known in streams.values_mut() {
             known.fields.clear();
             // A restatement does not report the streams that the source has dropped.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::change_fields::{self, CHANGE_TYPE, DELETED_AT};
 use tidemark_protocol::{ColumnType, Error, FieldType, Result, WriteMode, assets};
 
-use super::{DataType, Value, Values};
+use super::{DataType, PeriodColumn, Value, Values};
 use crate::source::selection::{SelectedStream, Selection};
 
 /// The column for the fields that a stream's schema does not list.
@@ -32,6 +32,13 @@ impl Mode {
         match stream.configured.destination_sync_mode {
             WriteMode::AppendDedup => Self::Current,
             WriteMode::Overwrite => Self::Overwrite,
+            _ if stream
+                .period
+                .as_ref()
+                .is_some_and(|period| period.is_usually_overwritten) =>
+            {
+                Self::Overwrite
+            }
             _ => Self::Append,
         }
     }
@@ -67,6 +74,8 @@ pub(crate) struct Layout {
     /// name.
     pub(crate) takes_deletions: bool,
     pub(crate) allows_null_keys: bool,
+    /// Set if this run replaces the rows of a period.
+    pub(crate) period: Option<PeriodColumn>,
     /// The fields of the stream's schema, in order.
     pub(super) fields: Vec<String>,
 }
@@ -122,6 +131,7 @@ impl Layout {
             other_fields,
             takes_deletions: stream.has_change_fields || (mode.merges_by_key() && !has_own_marker),
             allows_null_keys: false,
+            period: None,
             fields,
             columns,
         })

@@ -8,6 +8,7 @@ mod decimal;
 mod decoder;
 mod fields;
 mod layout;
+mod period;
 mod sorter;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ pub(crate) use data_type::{DataType, Digits};
 pub(crate) use decimal::write_decimal;
 pub(crate) use decoder::{Decoder, decode_json, decode_text};
 pub(crate) use layout::{Column, Layout, Mode};
+pub(crate) use period::PeriodColumn;
 pub(crate) use sorter::{Entries, Sorted, Sorter};
 pub(crate) use time::{EPOCH_DAYS, EPOCH_MICROS, canonical_clock};
 pub(crate) use value::{Value, Values, write_list};

@@ -4,13 +4,16 @@
 //! join the one that may be saved, so a failure or a kill at any point repeats records but loses none. Once a
 //! sink has refused a stream, no later checkpoint that covers the stream is kept.
 
+mod outcome;
 mod progress;
+pub(crate) mod report;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+pub(crate) use outcome::{Counts, Outcome, StreamOutcome};
 use progress::Progress;
 use tidemark_protocol::message::{Event, InvalidState, Message, Status};
 use tidemark_protocol::{Error, Failure, Result, StreamId};
@@ -58,6 +61,7 @@ pub(crate) struct Transfer<'a> {
     /// Set if the latest line could not be parsed. A killed source may leave such a line as its last, and its
     /// exit code then says more.
     broken_line: Option<Error>,
+    began: Instant,
     outcome: Outcome,
 }
 
@@ -68,19 +72,8 @@ struct PendingCheckpoint {
     records_before: u64,
 }
 
-/// How a transfer ended.
-pub(crate) struct Outcome {
-    /// The latest state whose records are durable.
-    pub(crate) state: SourceState,
-    /// The number of those records.
-    pub(crate) records: u64,
-    /// The streams that were read and delivered to their end.
-    pub(crate) complete: Vec<StreamId>,
-    pub(crate) errors: Vec<Error>,
-}
-
 impl<'a> Transfer<'a> {
-    /// The source will resume from `state`. `label` starts each line of the report.
+    /// The source will resume from `state`. `label` names the transfer in bars and in the log.
     pub(crate) fn new(
         label: &str,
         selection: &'a Selection,
@@ -110,19 +103,9 @@ impl<'a> Transfer<'a> {
             has_unsaved_state: false,
             source_errors: Vec::new(),
             broken_line: None,
-            outcome: Outcome {
-                state,
-                records: 0,
-                complete: Vec::new(),
-                errors: selection.errors.clone(),
-            },
+            began: Instant::now(),
+            outcome: Outcome::empty(state, selection.errors.clone()),
         }
-    }
-
-    /// Leaves out the closing report of each stream.
-    pub(crate) fn without_report(mut self) -> Self {
-        self.progress.has_report = false;
-        self
     }
 
     /// Reads the source to its end, and saves durable states on the way. The caller saves the last one.
@@ -150,6 +133,7 @@ impl<'a> Transfer<'a> {
             self.is_shared_position_held = true;
             return Ok(());
         }
+        log::logger().flush();
         let mut process = source.read(&wanted, &self.outcome.state)?;
         let (_, mut lines) = process.pipes()?;
         loop {
@@ -163,7 +147,14 @@ impl<'a> Transfer<'a> {
             }
         }
         // Ctrl-C reaches the source too, and its clean exit then says nothing about its streams.
-        interrupt::check()?;
+        if interrupt::signal().is_some()
+            && self
+                .statuses
+                .iter()
+                .any(|status| *status != Some(Status::Complete))
+        {
+            return Err(interrupt::interrupted());
+        }
         self.handle_exit(process.wait(), label)
     }
 
@@ -189,11 +180,15 @@ impl<'a> Transfer<'a> {
             Ok(Line::State(state)) => {
                 self.checkpoint(parse_state(state.get(), label)?)?;
                 self.save_if_due(save)?;
+                interrupt::check_at_checkpoint()?;
             }
             Ok(Line::Other(message)) => self.observe(*message),
             Ok(Line::Failed(error, stream)) => {
                 if let Some(stream) = stream {
                     self.set_status(&stream, Status::Incomplete);
+                    if let Some(index) = self.stream_indexes.get(&stream) {
+                        self.progress.fail(*index, &error);
+                    }
                 }
                 self.source_errors.push(error);
             }
@@ -259,7 +254,6 @@ impl<'a> Transfer<'a> {
             return Ok(());
         }
         self.records += 1;
-        self.progress.count(self.current_stream);
         let record = Record {
             stream: &self.selection.streams[self.current_stream],
             stream_index: self.current_stream,
@@ -267,6 +261,7 @@ impl<'a> Transfer<'a> {
             altered_values,
             line,
         };
+        self.progress.count(self.current_stream, record.change_type());
         for sink in &mut self.sinks {
             sink.write(&record)?;
         }
@@ -314,9 +309,9 @@ impl<'a> Transfer<'a> {
     fn take_refusals(&mut self) {
         for refusal in self.sinks.iter_mut().flat_map(|sink| sink.take_refusals()) {
             let id = &self.selection.streams[refusal.stream].id;
-            self.outcome
-                .errors
-                .push(refusal.error.context(format!("Stream {id}")));
+            let error = refusal.error.context(format!("Stream {id}"));
+            self.progress.fail(refusal.stream, &error);
+            self.outcome.errors.push(error);
             let last = self.refused.entry(refusal.stream).or_insert(u64::MAX);
             *last = refusal.last_checkpoint.min(*last);
         }
@@ -431,7 +426,14 @@ impl<'a> Transfer<'a> {
                 self.outcome.complete.push(id.clone());
             }
         }
-        self.progress.report(&is_complete);
+        self.outcome.streams = self.progress.finish(&is_complete);
+        for (id, error) in &self.selection.stalled {
+            self.outcome.streams.push(StreamOutcome {
+                error: Some(error.clone()),
+                ..StreamOutcome::new(id)
+            });
+        }
+        self.outcome.took = self.began.elapsed();
         self.outcome
     }
 }

@@ -1,48 +1,38 @@
-//! Counts each stream's records, for the bars while it runs and the report at its end.
+//! Counts each stream's records, and shows them in a bar while it is read.
 
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::ProgressBar;
+use tidemark_protocol::{ChangeType, Error, counted};
 
-use tidemark_protocol::counted;
-
+use super::StreamOutcome;
 use crate::common::console;
 use crate::source::selection::Selection;
 
 /// The number of records between two updates of a bar.
 const UPDATE_EVERY: u64 = 1024;
-
 /// How often a long read is mentioned in a log.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Progress {
     label: String,
-    streams: Vec<StreamProgress>,
+    streams: Vec<StreamOutcome>,
+    /// For each stream, its bar while it is being read.
+    bars: Vec<Option<ProgressBar>>,
     logged_at: Instant,
-    pub(super) has_report: bool,
-}
-
-struct StreamProgress {
-    name: String,
-    records: u64,
-    /// Present while the stream is being read.
-    bar: Option<ProgressBar>,
-    took: Duration,
 }
 
 impl Progress {
     pub(super) fn new(label: &str, selection: &Selection) -> Self {
-        let streams = selection.ids().map(|id| StreamProgress {
-            name: id.to_string().replace(char::is_control, "?"),
-            records: 0,
-            bar: None,
-            took: Duration::ZERO,
+        let streams = selection.streams.iter().map(|stream| StreamOutcome {
+            is_full_refresh: !stream.is_incremental() && stream.period.is_none() && !stream.is_restated,
+            ..StreamOutcome::new(&stream.id)
         });
         Self {
             label: label.to_owned(),
             streams: streams.collect(),
+            bars: vec![None; selection.streams.len()],
             logged_at: Instant::now(),
-            has_report: true,
         }
     }
 
@@ -55,62 +45,43 @@ impl Progress {
     }
 
     #[inline]
-    pub(super) fn count(&mut self, stream: usize) {
-        self.streams[stream].records += 1;
-        let records = self.streams[stream].records;
+    pub(super) fn count(&mut self, stream: usize, change: Option<ChangeType>) {
+        self.streams[stream].counts.count(change);
+        let records = self.streams[stream].counts.records;
         if records < UPDATE_EVERY || records.is_multiple_of(UPDATE_EVERY) {
             self.bar(stream).set_position(records);
-            if !console::is_terminal() && self.logged_at.elapsed() >= LOG_INTERVAL {
-                log::info!(
-                    "{}: {}: {} so far",
-                    self.label,
-                    self.streams[stream].name,
-                    counted(records, "record")
-                );
+            if self.logged_at.elapsed() >= LOG_INTERVAL && !console::is_terminal() {
+                let name = console::printable(&self.streams[stream].id);
+                log::info!("{}: {name}: {} so far", self.label, counted(records, "record"));
                 self.logged_at = Instant::now();
             }
         }
     }
 
+    pub(super) fn fail(&mut self, stream: usize, error: &Error) {
+        self.streams[stream].error.get_or_insert_with(|| error.clone());
+    }
+
     pub(super) fn end(&mut self, stream: usize) {
-        let progress = &mut self.streams[stream];
-        if let Some(bar) = progress.bar.take() {
-            progress.took += bar.elapsed();
-            bar.finish_and_clear();
+        if let Some(bar) = self.bars[stream].take() {
+            self.streams[stream].took += bar.elapsed();
+            console::remove_bar(&bar);
         }
     }
 
-    /// Ends every bar, and shows how each stream went.
-    pub(super) fn report(&mut self, is_complete: &[bool]) {
-        for stream in 0..self.streams.len() {
+    /// Ends every bar, and returns how each stream went.
+    pub(super) fn finish(mut self, is_complete: &[bool]) -> Vec<StreamOutcome> {
+        for (stream, is_complete) in is_complete.iter().enumerate() {
             self.end(stream);
+            self.streams[stream].is_complete = *is_complete;
         }
-        if !self.has_report || !log::log_enabled!(log::Level::Info) {
-            return;
-        }
-        let mut rows = Vec::new();
-        for (stream, is_complete) in self.streams.iter().zip(is_complete) {
-            let outcome = if *is_complete { "complete" } else { "incomplete" };
-            let took = format!("{:.1} s", stream.took.as_secs_f64());
-            if console::is_terminal() {
-                rows.push([
-                    stream.name.clone(),
-                    HumanCount(stream.records).to_string(),
-                    took,
-                    outcome.to_owned(),
-                ]);
-            } else {
-                let records = counted(stream.records, "record");
-                log::info!("{}: {}: {records} in {took}, {outcome}", self.label, stream.name);
-            }
-        }
-        if console::is_terminal() {
-            console::show(&console::table([&self.label, "Records", "Time", "Outcome"], rows));
-        }
+        self.streams
     }
 
     fn bar(&mut self, stream: usize) -> &ProgressBar {
-        let StreamProgress { name, bar, .. } = &mut self.streams[stream];
-        bar.get_or_insert_with(|| console::bar(format!("{}  {name}", self.label)))
+        let StreamOutcome { id, has_started, .. } = &mut self.streams[stream];
+        *has_started = true;
+        self.bars[stream]
+            .get_or_insert_with(|| console::bar(format!("{}  {}", self.label, console::printable(id))))
     }
 }

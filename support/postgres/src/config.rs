@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tidemark_aws::Authentication;
 use tidemark_net::Certificates;
 use tidemark_net::tunnel::TunnelMethod;
 use tidemark_protocol::Secret;
@@ -24,6 +25,10 @@ pub struct ConnectionConfig {
     /// The password of that role.
     #[schemars(title = "Password", extend("group" = "db", "always_show" = true))]
     pub(crate) password: Option<Secret>,
+    /// Whether to log in with the password, or with AWS IAM.
+    #[serde(default)]
+    #[schemars(title = "Authentication", extend("group" = "security"))]
+    pub(crate) authentication: Authentication,
     /// Whether to encrypt the connection and verify the server. The default is prefer.
     #[schemars(title = "SSL mode", extend("group" = "security", "always_show" = true))]
     pub(crate) ssl_mode: Option<SslMode>,

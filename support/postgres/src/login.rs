@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tidemark_aws::Signer;
 use tidemark_net::jdbc::Params;
 use tidemark_net::network;
 use tidemark_net::socket::TlsOptions;
@@ -19,7 +20,9 @@ pub struct Login {
     pub port: u16,
     pub database: String,
     pub username: String,
-    pub password: Secret,
+    password: Secret,
+    /// Set for an IAM login, which needs no password.
+    signer: Option<Signer>,
     /// The name that the server shows for the session.
     pub application: String,
     pub tls_mode: TlsMode,
@@ -42,7 +45,16 @@ impl Login {
         let tunnel = Tunnel::new(&config.tunnel_method, host, config.port)?;
 
         let mut params = Params::parse(config.jdbc_url_params.as_deref().unwrap_or_default())?;
-        let (tls_mode, tls) = tls::resolve(config.ssl_mode.as_ref(), &mut params)?;
+        let (mut tls_mode, tls) = tls::resolve(config.ssl_mode.as_ref(), &mut params)?;
+        let signer = config.authentication.signer(host)?;
+        if signer.is_some() {
+            if tls_mode == TlsMode::Disable {
+                return Err(Error::config(
+                    "An IAM login sends its token as it is, so it needs TLS. Remove the ssl_mode disable.",
+                ));
+            }
+            tls_mode = tls_mode.max(TlsMode::Require);
+        }
         let connect_timeout = connect_timeout(&mut params)?;
         let socket_timeout = params
             .take_seconds("socketTimeout")?
@@ -69,6 +81,7 @@ impl Login {
             database: config.database.clone(),
             username: config.username.clone(),
             password: config.password.clone().unwrap_or_else(|| String::new().into()),
+            signer,
             application,
             tls_mode,
             tls,
@@ -77,6 +90,14 @@ impl Login {
             socket_timeout,
             settings,
         })
+    }
+
+    /// The password for one login. With IAM that is a new token each time, since a token lasts only 15 minutes.
+    pub async fn password(&self) -> Result<Secret> {
+        match &self.signer {
+            Some(signer) => signer.database_token(&self.host, self.port, &self.username).await,
+            None => Ok(self.password.clone()),
+        }
     }
 
     /// Under `allow` and `prefer`, the mode of a second attempt: with TLS if the first has none, or the

@@ -4,6 +4,8 @@ use tidemark_protocol::Error;
 use tidemark_protocol::Failure::{self, Config, Transient};
 
 const LOGIN: &str = "Check username and password.";
+const PAM: &str = "Check username and password. With IAM, check the region, that host is the server's own name, \
+                   that the role was granted rds_iam, and that a policy allows rds-db:connect for it.";
 const ACCESS: &str =
     "Check username, ssl_mode and any client certificate, and that pg_hba.conf admits this client.";
 const DATABASE: &str = "Check database, whose case matters, and that this role may connect to it.";
@@ -25,6 +27,8 @@ pub fn common(code: &str, message: &str) -> Option<(Failure, &'static str)> {
             (Transient, "Run the sync again when the server is less busy.")
         }
         (_, "08P01") => return pooler_remedy(message),
+        // RDS checks a token through PAM.
+        ("28", _) if message.starts_with("PAM") => (Config, PAM),
         (_, "28P01") => (Config, LOGIN),
         ("28", _) => (Config, ACCESS),
         ("3D", _) | (_, "57P04") => (Config, DATABASE),

@@ -35,7 +35,8 @@ impl Login {
         settings: &[(&str, &str)],
     ) -> Result<Result<Session, Bytes>> {
         let user = self.username.as_str();
-        let password = self.password.expose().as_bytes();
+        let password = self.password().await?;
+        let password = password.expose().as_bytes();
         let names = [
             ("user", user),
             ("database", &self.database),

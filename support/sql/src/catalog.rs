@@ -1,11 +1,10 @@
 //! Turns tables into the streams that `discover` offers under the configured method.
 
 use tidemark_protocol::{Error, Result, Settings, Stream, SyncMode};
-use tidemark_table::Table;
+use tidemark_table::{Column, StreamOptions, Table};
 
 use crate::cdc::Log;
 use crate::read::compare;
-use crate::stream_options::SqlStreamOptions;
 use crate::{Connector, SyncMethod};
 
 /// More warnings than this would bury the rest of the log.
@@ -50,51 +49,92 @@ impl CatalogTable {
     }
 }
 
-/// The streams on offer. Logs why some offer only full refresh.
-pub(crate) fn streams<C: Connector>(
-    connector: &C,
-    settings: &Settings,
-    tables: Vec<CatalogTable>,
-) -> Result<Vec<Stream>> {
-    let mut streams = Vec::new();
-    let mut refused = 0;
-    for mut found in tables {
-        let is_logged = matches!(connector.sync_method(), SyncMethod::Log(_)) && found.is_tracked();
-        apply_configured_key(&mut found.table, settings, is_logged)
-            .map_err(|error| error.context(format!("Stream {}", found.table.id)))?;
-        let Some(stream) = stream(connector, &mut found, is_logged) else {
-            continue;
-        };
-        if let ChangeTracking::Refused(reason) = &found.tracking {
-            refused += 1;
-            if refused <= MAX_WARNINGS {
-                log::warn!("Stream {} offers only full refresh: {reason}", stream.id());
-            }
-        }
-        streams.push(stream);
-    }
-    match refused.saturating_sub(MAX_WARNINGS) {
-        0 => {}
-        1 => log::warn!("1 more table offers only full refresh."),
-        more => log::warn!("{more} more tables offer only full refresh."),
-    }
-    Ok(streams)
+/// The tables and the queries of a source.
+pub(crate) struct SourceCatalog {
+    pub(crate) tables: Vec<CatalogTable>,
+    /// The streams of the queries that the server has refused.
+    refused_queries: Vec<Stream>,
 }
 
-/// Gives a table the key that the config names for its stream, if it names one.
-fn apply_configured_key(table: &mut Table, settings: &Settings, is_logged: bool) -> Result<()> {
-    let names = SqlStreamOptions::of(&table.id, settings)?.primary_key;
-    if names.is_empty() {
-        return Ok(());
+impl SourceCatalog {
+    pub(crate) async fn load(connector: &impl Connector, settings: &Settings) -> Result<Self> {
+        let queries = connector.queries();
+        let mut tables = connector.catalog().await?;
+        tables.retain(|found| queries.iter().all(|query| query.id != found.table.id));
+        let mut refused_queries = Vec::new();
+        for query in queries {
+            match connector.describe_query(query).await {
+                Ok(table) => tables.push(CatalogTable::new(table, ChangeTracking::NotApplicable)),
+                Err(error) => refused_queries.push(query.refused(&error)),
+            }
+        }
+        let described: Vec<_> = tables.iter().map(|found| &found.table).collect();
+        let refused: Vec<_> = refused_queries.iter().map(Stream::id).collect();
+        connector
+            .private_columns()
+            .verify_entries(&described, &refused, settings)?;
+        Ok(Self {
+            tables,
+            refused_queries,
+        })
     }
-    if is_logged {
-        return Err(Error::config(
-            "`primary_key` cannot be set in the config under change data capture, since the log decides which \
-             columns a deletion has. Remove it, and pick the key in the catalog.",
+
+    /// The streams on offer. Logs why some offer only full refresh.
+    pub(crate) fn into_streams<C: Connector>(
+        self,
+        connector: &C,
+        settings: &Settings,
+    ) -> Result<Vec<Stream>> {
+        let mut streams = Vec::new();
+        let mut refused = 0;
+        for mut found in self.tables {
+            let uses_log = matches!(connector.sync_method(), SyncMethod::Log(_));
+            if uses_log && found.is_tracked() {
+                refuse_left_out_key(&mut found);
+            }
+            let is_logged = uses_log && found.is_tracked();
+            let options = StreamOptions::of(&found.table.id, settings)?;
+            let applied = if is_logged && !options.primary_key.is_empty() {
+                Err(Error::config(
+                    "`primary_key` cannot be set in the config under change data capture, since the log decides \
+                     which columns a deletion has. Remove it, and pick the key in the catalog.",
+                ))
+            } else {
+                found.table.apply_entry(&options, connector.private_columns())
+            };
+            let stream = stream(connector, &mut found, is_logged);
+            let Some(stream) = found.table.with_problem(stream, applied) else {
+                continue;
+            };
+            if let ChangeTracking::Refused(reason) = &found.tracking {
+                refused += 1;
+                if refused <= MAX_WARNINGS {
+                    log::warn!("Stream {} offers only full refresh: {reason}", stream.id());
+                }
+            }
+            streams.push(stream);
+        }
+        match refused.saturating_sub(MAX_WARNINGS) {
+            0 => {}
+            1 => log::warn!("1 more table offers only full refresh."),
+            more => log::warn!("{more} more tables offer only full refresh."),
+        }
+        streams.extend(self.refused_queries);
+        Ok(streams)
+    }
+}
+
+fn refuse_left_out_key(found: &mut CatalogTable) {
+    if found
+        .table
+        .columns_at(&found.table.primary_key)
+        .any(Column::is_left_out)
+    {
+        found.tracking = ChangeTracking::Refused(Error::config(
+            "its key is left out by `columns` or `exclude_columns`, so a change could not name its row. Let the key \
+             through, or list it under `hash_columns`.",
         ));
     }
-    table.primary_key = table.key_indexes(&names)?;
-    Ok(())
 }
 
 fn stream<C: Connector>(connector: &C, found: &mut CatalogTable, is_logged: bool) -> Option<Stream> {

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, Stream, StreamId};
 use tidemark_table::cursor::Inherited;
+use tidemark_table::{PrivateColumns, QueryStream, Table};
 
 use crate::backend::{Backend, OpenedTable};
 use crate::cdc::{CdcOptions, Log};
@@ -62,6 +63,22 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
 
     /// Whether `discover` leaves out the columns that the login may not read.
     fn offers_only_readable(&self) -> bool;
+
+    /// The config's column lists. The connector [applies](PrivateColumns::apply) them to each table that it
+    /// describes.
+    fn private_columns(&self) -> &PrivateColumns;
+
+    /// The config's queries. [`open`](Self::open) takes their streams too.
+    fn queries(&self) -> &[QueryStream];
+
+    /// Has the server check that a query is one SELECT, and describe its result.
+    fn describe_query(&self, query: &QueryStream) -> impl Future<Output = Result<Table>> + Send;
+
+    /// Whether a read of a table or a query would wait for a lock. Any other failure is left to the read.
+    fn is_locked(&self, stream: &StreamId) -> impl Future<Output = bool> + Send;
+
+    /// The server's code for an error whose message may quote a stored value.
+    fn code_if_quoting_data(error: &Error) -> Option<String>;
 
     /// The tables and views that the config lets through.
     fn catalog(&self) -> impl Future<Output = Result<Vec<CatalogTable>>> + Send;

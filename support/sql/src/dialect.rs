@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use tidemark_protocol::cursor::Cursor;
 use tidemark_protocol::{Malformed, StreamId};
-use tidemark_table::{Column, CursorKind};
+use tidemark_table::{Column, CursorKind, QueryStream};
 
 use crate::read::CursorColumn;
 
@@ -61,6 +61,14 @@ pub struct FromItem {
 }
 
 impl FromItem {
+    /// A query's result.
+    pub fn query(query: &QueryStream) -> Self {
+        Self {
+            expression: query.subquery(),
+            qualifier: QueryStream::ALIAS.to_owned(),
+        }
+    }
+
     /// The table or view with a stream's name.
     pub fn table<D: Dialect>(id: &StreamId) -> Self {
         let name = match &id.namespace {

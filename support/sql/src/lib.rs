@@ -15,7 +15,6 @@ pub mod pool;
 pub mod read;
 mod row_indexes;
 mod source;
-mod stream_options;
 
 pub use catalog::{CatalogTable, ChangeTracking};
 pub use connector::{Connector, SyncMethod};

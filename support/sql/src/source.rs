@@ -8,19 +8,20 @@ use tidemark_protocol::{
     ChangeLog, CompareEstimate, ConfiguredStream, Error, LogWriter, Result, Settings, Source, Stream,
     StreamId, StreamKeys, StreamWriter, SyncMode,
 };
+use tidemark_table::{QueryStream, StreamOptions, withheld_error};
 
+use crate::catalog::SourceCatalog;
 use crate::cdc::{self, Log, LogState};
 use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState, compare};
 use crate::row_indexes::RowIndexes;
-use crate::stream_options::SqlStreamOptions;
-use crate::{Connector, Dialect, FromItem, SyncMethod, catalog, estimate};
+use crate::{Connector, Dialect, FromItem, SyncMethod, estimate};
 
 /// How many times one run reads a table that keeps changing during the read, before it fails.
 pub(crate) const MAX_PASSES: usize = 3;
 
 /// A source for the database that `C` describes.
 pub struct SqlSource<C> {
-    connector: Arc<C>,
+    pub(crate) connector: Arc<C>,
     pub(crate) settings: Settings,
     pub(crate) indexes: RowIndexes,
     writers: OpenWriters,
@@ -30,7 +31,7 @@ type Writer<C> = StreamWriter<StreamState<<C as Connector>::Backend>>;
 
 impl<C: Connector> Source for SqlSource<C> {
     const NAME: &'static str = C::NAME;
-    const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<SqlStreamOptions>());
+    const STREAM_KEYS: Option<StreamKeys> = Some(StreamKeys::of::<StreamOptions>());
     const KEEPS_ROW_INDEX: bool = true;
     type Config = C::Config;
     type State = StreamState<C::Backend>;
@@ -54,8 +55,8 @@ impl<C: Connector> Source for SqlSource<C> {
     }
 
     async fn discover(&self) -> Result<Vec<Stream>> {
-        let mut streams =
-            catalog::streams(&*self.connector, &self.settings, self.connector.catalog().await?)?;
+        let catalog = SourceCatalog::load(&*self.connector, &self.settings).await?;
+        let mut streams = catalog.into_streams(&*self.connector, &self.settings)?;
         self.connector.annotate(&mut streams).await?;
         Ok(streams)
     }
@@ -66,6 +67,17 @@ impl<C: Connector> Source for SqlSource<C> {
 
     async fn estimate(&self, streams: &[&Stream]) -> Result<Vec<CompareEstimate>> {
         estimate::of(&*self.connector, streams, self.indexes.files.is_some()).await
+    }
+
+    async fn verify_settings(&self, selected: &[StreamId]) -> Result<()> {
+        if !self.connector.private_columns().are_all_named_by(selected) {
+            SourceCatalog::load(&*self.connector, &self.settings).await?;
+        }
+        Ok(())
+    }
+
+    async fn is_locked(&self, stream: &StreamId) -> bool {
+        *stream != tidemark_protocol::assets::stream_id() && self.connector.is_locked(stream).await
     }
 
     fn prepare_read<'a>(&self, streams: impl Iterator<Item = (&'a ConfiguredStream, Option<Self::State>)>) {
@@ -93,7 +105,7 @@ impl<C: Connector> Source for SqlSource<C> {
             // A log's incremental streams go to `follow`, and never come here.
             (SyncMode::Incremental, SyncMethod::Cursor | SyncMethod::Log(_)) => ReadMode::Cursor,
         };
-        self.read_until_current(stream, &mode).await
+        Box::pin(self.read_until_current(stream, &mode)).await
     }
 
     fn assets(&self) -> Option<&impl Assets> {
@@ -130,8 +142,14 @@ impl<C: Connector> ChangeLog<StreamState<C::Backend>> for SqlSource<C> {
         let SyncMethod::Log(options) = self.connector.sync_method() else {
             return Err(Error::system("There is no log to follow"));
         };
+        if let Some(query) = writer.streams().iter().find_map(|stream| self.query(stream.id())) {
+            return Err(Error::config(format!(
+                "Stream {}: a `query` has no changes in the log. Read it as a full refresh.",
+                query.id
+            )));
+        }
         let log = Arc::clone(&self.connector).open_log().await?;
-        cdc::follow(self, log, options, writer).await
+        Box::pin(cdc::follow(self, log, options, writer)).await
     }
 
     fn summarize(position: &Self::Position) -> String {
@@ -145,27 +163,44 @@ impl<C: Connector> ChangeLog<StreamState<C::Backend>> for SqlSource<C> {
 
 impl<C: Connector> SqlSource<C> {
     async fn problems(&self) -> Result<Vec<Error>> {
-        let tables = self.connector.catalog().await?;
-        let mut problems = self.connector.problems(&tables).await?;
-        for table in tables.iter().map(|found| &found.table) {
+        let catalog = SourceCatalog::load(&*self.connector, &self.settings).await?;
+        let mut problems = self.connector.problems(&catalog.tables).await?;
+        for table in catalog.tables.iter().map(|found| &found.table) {
             if !table.columns.iter().any(|column| column.is_readable) {
                 continue;
             }
-            let from = FromItem::table::<C::Backend>(&table.id);
+            let from = match self.query(&table.id) {
+                Some(query) => FromItem::query(query),
+                None => FromItem::table::<C::Backend>(&table.id),
+            };
             if let Err(error) = self.checked_options(&table.id, &from).await {
                 problems.push(error.context(format!("Stream {}", table.id)));
             }
         }
         problems.extend(self.indexes.check().await.err());
         // This also warns of each table whose changes cannot be followed, and names the fix.
-        problems.extend(catalog::streams(&*self.connector, &self.settings, tables).err());
+        for stream in catalog.into_streams(&*self.connector, &self.settings)? {
+            problems.extend(stream.problem_as_error());
+        }
         Ok(problems)
     }
 
+    fn query(&self, stream: &StreamId) -> Option<&QueryStream> {
+        self.connector.queries().iter().find(|query| query.id == *stream)
+    }
+
+    /// Replaces a server's message that may quote one of the stream's private values.
+    fn without_private_values(&self, error: Error, stream: &StreamId) -> Error {
+        match C::code_if_quoting_data(&error) {
+            Some(code) if !self.connector.private_columns().of(stream).is_empty() => withheld_error(&code),
+            _ => error,
+        }
+    }
+
     /// A stream's options, once the server has shown that the filter is one whole condition.
-    async fn checked_options(&self, id: &StreamId, from: &FromItem) -> Result<SqlStreamOptions> {
-        let options = SqlStreamOptions::of(id, &self.settings)?;
-        if let Some(trial) = options.common.filter_trial(&from.expression) {
+    async fn checked_options(&self, id: &StreamId, from: &FromItem) -> Result<StreamOptions> {
+        let options = StreamOptions::of(id, &self.settings)?;
+        if let Some(trial) = options.filter_trial(&from.expression) {
             let query = C::Backend::limit(&trial, 0, 0);
             self.connector
                 .check_statement(query)
@@ -181,6 +216,7 @@ impl<C: Connector> SqlSource<C> {
             let checkpoints = stream.checkpoints();
             let mut retries = Retries::new(mode);
             while let Err(error) = self.attempt(stream, mode, retries.failures()).await {
+                let error = self.without_private_values(error, stream.id());
                 retries.pause(error, stream, self.connector.pool()).await?;
             }
             let is_outdated = match stream.state()? {
@@ -213,6 +249,7 @@ impl<C: Connector> SqlSource<C> {
         failures: u32,
     ) -> Result<Arc<Relation<C::Backend>>> {
         let opened = self.connector.open(stream.configured()).await?;
+        self.connector.private_columns().verify(&opened.table)?;
         let options = self.checked_options(&opened.table.id, &opened.from).await?;
         Ok(Relation::new(
             opened,

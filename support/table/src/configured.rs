@@ -1,10 +1,10 @@
 //! Checks a configured stream against its table: the selected columns, the key, the cursor and the window.
 
 use tidemark_protocol::{
-    ConfiguredStream, Error, Result, SyncMode, Window, WriteMode, change_fields, closest_match,
+    ConfiguredStream, Error, Result, SyncMode, Window, WriteMode, change_fields, did_you_mean,
 };
 
-use crate::{Column, CursorKind, StreamOptions, Table};
+use crate::{Column, CursorKind, PrivateColumns, StreamOptions, Table};
 
 impl Table {
     /// Whether the destination merges rows by a primary key that the table no longer has. Different rows
@@ -37,19 +37,28 @@ impl Table {
         catalog_key(configured).iter().filter_map(index).collect()
     }
 
+    /// Checks the table's entry under `streams`, and gives the table the `primary_key` that the entry names.
+    pub fn apply_entry(&mut self, options: &StreamOptions, private: &PrivateColumns) -> Result<()> {
+        private.verify(self)?;
+        if !options.primary_key.is_empty() {
+            self.primary_key = self.key_indexes(&options.primary_key)?;
+        }
+        Ok(())
+    }
+
     /// The indexes of the columns that a config names as `primary_key`.
-    pub fn key_indexes(&self, names: &[String]) -> Result<Vec<usize>> {
+    fn key_indexes(&self, names: &[String]) -> Result<Vec<usize>> {
         let mut indexes = Vec::new();
         for name in names {
             let is_named = |column: &Column| column.name == *name && column.is_readable;
             let Some(index) = self.columns.iter().position(is_named) else {
                 let readable = self.columns.iter().filter(|column| column.is_readable);
-                let known = closest_match(name, readable.map(|column| column.name.as_str()));
+                let hint = did_you_mean(name, readable.map(|column| column.name.as_str()));
                 return Err(Error::config(format!(
-                    "`primary_key` names `{name}`, which is not a column that the login may read. Did you mean `{}`?",
-                    known.unwrap_or_default()
+                    "`primary_key` names `{name}`, which is not a column that the login may read.{hint}"
                 )));
             };
+            self.require(name, "key")?;
             if !indexes.contains(&index) {
                 indexes.push(index);
             }
@@ -69,7 +78,7 @@ impl Table {
 
     /// The column with this name, for use as a cursor.
     pub fn cursor_named(&self, name: &str) -> Result<&Column> {
-        self.require(name, "cursor")
+        self.require_plain(name, "cursor")
     }
 
     /// The column whose value is used where the cursor is NULL, if one is set. It must be of the same `kind`.
@@ -77,7 +86,7 @@ impl Table {
         let Some(name) = &options.cursor_fallback else {
             return Ok(None);
         };
-        let column = self.require(name, "`cursor_fallback`")?;
+        let column = self.require_plain(name, "`cursor_fallback`")?;
         if column.cursor != Some(kind) {
             return Err(Error::config(format!(
                 "`cursor_fallback` names column `{name}`, whose type is not the cursor's. Pick one of the \
@@ -99,7 +108,7 @@ impl Table {
             )?;
             return Ok(None);
         };
-        let column = self.require(name, "`window_column`")?;
+        let column = self.require_plain(name, "`window_column`")?;
         let kind = column.cursor.filter(|kind| kind.is_time()).ok_or_else(|| {
             Error::config(format!(
                 "`window_column` names `{name}`, which holds no dates. Pick a date or timestamp column."
@@ -120,6 +129,7 @@ impl Table {
             let change = match self.column(name) {
                 None if change_fields::contains(name) => continue,
                 None => "no longer exists, and is left out",
+                Some(column) if column.is_left_out() => continue,
                 // Each row that is sent without the column would erase its value in the destination.
                 Some(column) if !column.is_readable => {
                     return Err(Error::config(format!(
@@ -127,7 +137,7 @@ impl Table {
                          catalog or deselect the column."
                     )));
                 }
-                Some(column) if !column.column_type.field.matches(schema) => {
+                Some(column) if !column.sent_type().field.matches(schema) => {
                     "has changed its type, and is sent as it is now"
                 }
                 Some(_) => continue,
@@ -148,7 +158,8 @@ impl Table {
 
     /// The indexes that [`select`](Self::select) gives, with no check of the catalog.
     pub fn selected(&self, configured: &ConfiguredStream) -> Vec<usize> {
-        let is_selected = |column: &Column| column.is_readable && configured.selects(&column.name);
+        let is_selected =
+            |column: &Column| column.is_readable && !column.is_left_out() && configured.selects(&column.name);
         (0..self.columns.len())
             .filter(|index| is_selected(&self.columns[*index]))
             .collect()
@@ -162,9 +173,25 @@ impl Table {
             .find(|name| self.column(name).is_none() && !change_fields::contains(name))
     }
 
+    /// Like [`require`](Self::require), for a column whose values a state holds or a log shows.
+    fn require_plain(&self, name: &str, purpose: &str) -> Result<&Column> {
+        let column = self.require(name, purpose)?;
+        if column.hash_key().is_some() {
+            return Err(Error::config(format!(
+                "its {purpose} column `{name}` is under `hash_columns`, and its values could not stay private. Pick \
+                 another {purpose}."
+            )));
+        }
+        Ok(column)
+    }
+
     /// Finds a column that the read needs, such as the cursor. `purpose` names its role in the error.
-    fn require(&self, name: &str, purpose: &str) -> Result<&Column> {
+    pub fn require(&self, name: &str, purpose: &str) -> Result<&Column> {
         match self.column(name) {
+            Some(column) if column.is_left_out() => Err(Error::config(format!(
+                "its {purpose} column `{name}` is left out by `columns` or `exclude_columns`. Let the column through, \
+                 or pick another {purpose}. A key may be listed under `hash_columns`."
+            ))),
             Some(column) if column.is_readable => Ok(column),
             Some(_) => Err(Error::config(format!(
                 "permission denied for its {purpose} column `{name}`. Grant the role SELECT on it, or pick \
@@ -240,6 +267,7 @@ mod tests {
             is_nullable: false,
             may_be_nulled: false,
             is_readable: true,
+            privacy: crate::Privacy::Plain,
         };
         Table {
             id: StreamId {

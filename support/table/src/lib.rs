@@ -8,6 +8,8 @@ mod added_columns;
 pub mod basis;
 mod configured;
 pub mod cursor;
+mod private;
+mod query;
 mod row_encoder;
 pub mod row_index;
 mod stream_options;
@@ -15,6 +17,8 @@ mod table;
 
 pub use added_columns::AddedColumns;
 pub use configured::{catalog_key, lost_key_error};
+pub use private::{HashKey, HashKeyConfig, Privacy, PrivateColumns, withheld_error};
+pub use query::QueryStream;
 pub use row_encoder::{Encode, RowEncoder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

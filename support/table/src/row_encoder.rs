@@ -2,7 +2,7 @@
 
 use tidemark_protocol::{Error, Malformed, Nulled, Record, Result, json};
 
-use crate::Table;
+use crate::{HashKey, Table};
 
 /// The only values that may be sent as null in a key column. No type has two of them, so different keys stay
 /// different.
@@ -34,6 +34,7 @@ struct Field<C> {
     /// The brace or comma, and the quoted name, that come before the value.
     prefix: Vec<u8>,
     codec: C,
+    hash_key: Option<HashKey>,
     /// Whether the destination tells rows apart by this column.
     is_key: bool,
     is_nullable: bool,
@@ -52,6 +53,7 @@ impl<C: Encode> RowEncoder<C> {
                 name: column.name.clone(),
                 prefix,
                 codec: codec(*index),
+                hash_key: column.hash_key().cloned(),
                 is_key: key.contains(index),
                 is_nullable: column.is_nullable,
             });
@@ -69,7 +71,7 @@ impl<C: Encode> RowEncoder<C> {
         for field in &self.0 {
             record.data.extend_from_slice(&field.prefix);
             let start = record.data.len();
-            match next().and_then(|raw| field.codec.encode_optional(raw, record.data)) {
+            match next().and_then(|raw| field.encode(raw, record.data)) {
                 Ok(None) => {}
                 Ok(Some(nulled)) => field.note_nulled(start, &nulled, record)?,
                 Err(Malformed) => return Err(field.invalid_value()),
@@ -83,14 +85,25 @@ impl<C: Encode> RowEncoder<C> {
     #[inline]
     pub fn encode_value(&self, index: usize, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()> {
         let field = &self.0[index];
-        match field.codec.encode_optional(raw, out) {
+        match field.encode(raw, out) {
             Ok(_) => Ok(()),
             Err(Malformed) => Err(field.invalid_value()),
         }
     }
 }
 
-impl<C> Field<C> {
+impl<C: Encode> Field<C> {
+    #[inline]
+    fn encode(&self, raw: Option<&[u8]>, out: &mut Vec<u8>) -> Result<Option<Nulled>, Malformed> {
+        let start = out.len();
+        let nulled = self.codec.encode_optional(raw, out)?;
+        let Some(key) = &self.hash_key else {
+            return Ok(nulled);
+        };
+        key.hash_json(out, start, nulled.as_ref());
+        Ok(None)
+    }
+
     #[cold]
     fn invalid_value(&self) -> Error {
         Error::config(format!(

@@ -4,14 +4,25 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidemark_protocol::{Result, Settings, StreamId};
 
+use crate::private::ColumnLists;
+
 /// One stream's SQL settings. The protocol crate reads the entry's name and dates.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StreamOptions {
+    /// A SELECT whose result is the stream. It runs read-only.
+    #[schemars(title = "Query", extend("multiline" = true))]
+    pub(crate) query: Option<String>,
+    /// The columns that identify a row, in place of the primary key. A view or a query has no other key.
+    #[serde(default)]
+    #[schemars(title = "Primary key", extend("examples" = ["id"]))]
+    pub primary_key: Vec<String>,
+    #[serde(flatten)]
+    _column_lists: ColumnLists,
     /// A SQL condition that rows must meet. It runs read-only. Changing it starts the stream again.
     #[schemars(title = "Filter", extend("multiline" = true, "examples" = ["status <> 'draft'"]))]
     pub filter: Option<String>,
-    /// The date column that the start and end dates apply to under Compare, and in a full refresh.
+    /// The date column that the start and end dates apply to, in place of the cursor.
     #[schemars(title = "Window column")]
     pub window_column: Option<String>,
     /// The column that stands in where the cursor is NULL.

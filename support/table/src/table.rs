@@ -1,7 +1,13 @@
 //! A table in the form that all database sources share, and the stream that `discover` offers for it.
 
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::{ColumnType, Stream, StreamId, SyncMode};
+use tidemark_protocol::{ColumnSize, ColumnType, FieldType, Result, Stream, StreamId, SyncMode};
+
+use crate::row_index::KeyColumns;
+use crate::{HashKey, Privacy};
+
+/// The hex digits of an HMAC-SHA-256.
+const HASH_LENGTH: u64 = 64;
 
 /// Names that mean "when the row last changed", without case or underscores, best first.
 const CHANGE_TIME_NAMES: [&str; 8] = [
@@ -58,6 +64,63 @@ pub struct Column {
     pub may_be_nulled: bool,
     /// Whether the role may select the column.
     pub is_readable: bool,
+    /// What the stream shows of the column.
+    pub privacy: Privacy,
+}
+
+impl Column {
+    /// Whether the config leaves the column out of its stream.
+    pub fn is_left_out(&self) -> bool {
+        matches!(self.privacy, Privacy::LeftOut)
+    }
+
+    /// The key that the column's values are hashed with, if they are.
+    pub fn hash_key(&self) -> Option<&HashKey> {
+        match &self.privacy {
+            Privacy::Hashed(key) => Some(key),
+            _ => None,
+        }
+    }
+
+    /// The type of the column's field in records.
+    pub fn sent_type(&self) -> ColumnType {
+        if self.hash_key().is_none() {
+            return self.column_type.clone();
+        }
+        ColumnType {
+            size: Some(ColumnSize::Length(HASH_LENGTH)),
+            ..FieldType::String.into()
+        }
+    }
+
+    /// The kind of cursor that the column makes, unless its values must stay out of the state.
+    pub fn plain_cursor(&self) -> Option<CursorKind> {
+        self.cursor.filter(|_| matches!(self.privacy, Privacy::Plain))
+    }
+
+    /// All that a value in a state depends on: how the column sorts, and how the value is encrypted.
+    pub fn saved_ordering(&self) -> String {
+        match self.hash_key() {
+            Some(key) => format!("{} {}", self.ordering, key.fingerprint()),
+            None => self.ordering.clone(),
+        }
+    }
+
+    /// A value, as the server prints it, in the form that a state may hold.
+    pub fn conceal(&self, printed: String) -> String {
+        match self.hash_key() {
+            Some(key) => key.encrypt(&printed),
+            None => printed,
+        }
+    }
+
+    /// Undoes [`conceal`](Self::conceal). `None` if the state was edited.
+    pub fn reveal(&self, saved: &str) -> Option<String> {
+        match self.hash_key() {
+            Some(key) => key.decrypt(saved),
+            None => Some(saved.to_owned()),
+        }
+    }
 }
 
 /// A table or a view. Keys are indexes into `columns`.
@@ -85,10 +148,10 @@ impl Table {
         let mut offered = Vec::new();
         let mut fields = Vec::new();
         for (index, column) in self.columns.iter().enumerate() {
-            if column.is_readable || !only_readable {
+            if (column.is_readable || !only_readable) && !column.is_left_out() {
                 let is_nullable =
                     column.is_nullable || (column.may_be_nulled && !self.primary_key.contains(&index));
-                fields.push((column.name.clone(), column.column_type.field.schema(is_nullable)));
+                fields.push((column.name.clone(), column.sent_type().field.schema(is_nullable)));
                 offered.push(column);
             }
         }
@@ -96,22 +159,33 @@ impl Table {
             return None;
         }
         let mut stream = Stream::new(self.id.clone(), fields);
-        for column in self.columns_at(&self.primary_key) {
-            stream.source_defined_primary_key.push(vec![column.name.clone()]);
+        if !self.columns_at(&self.primary_key).any(Column::is_left_out) {
+            for column in self.columns_at(&self.primary_key) {
+                stream.source_defined_primary_key.push(vec![column.name.clone()]);
+            }
         }
         for column in &offered {
             stream
                 .column_types
-                .insert(column.name.clone(), column.column_type.clone());
+                .insert(column.name.clone(), column.sent_type());
         }
         stream.is_resumable = !self.paging_key.is_empty();
-        if offered.iter().any(|column| column.cursor.is_some()) {
+        if offered.iter().any(|column| column.plain_cursor().is_some()) {
             stream.supported_sync_modes.push(SyncMode::Incremental);
         }
         // A view's change time may come from only one of the tables that the view joins.
         if !self.is_derived {
             stream.default_cursor_field.extend(change_time_column(&offered));
         }
+        Some(stream)
+    }
+
+    /// Adds the outcome of [`apply_entry`](Self::apply_entry) to the table's stream. A table with a problem is
+    /// offered even if no column is left, so that the problem is seen.
+    pub fn with_problem(&self, stream: Option<Stream>, applied: Result<()>) -> Option<Stream> {
+        let Err(error) = applied else { return stream };
+        let mut stream = stream.unwrap_or_else(|| Stream::new(self.id.clone(), []));
+        stream.set_problem(&error);
         Some(stream)
     }
 
@@ -123,6 +197,17 @@ impl Table {
     /// The columns at some indexes, such as those of a key.
     pub fn columns_at<'a>(&'a self, indexes: &'a [usize]) -> impl Iterator<Item = &'a Column> {
         indexes.iter().map(|index| &self.columns[*index])
+    }
+
+    /// The named columns as the key of a row index.
+    pub fn key_columns(&self, names: Vec<String>) -> KeyColumns {
+        let mut key = KeyColumns::new(names);
+        for name in key.names().to_vec() {
+            if let Some(hash_key) = self.column(&name).and_then(Column::hash_key) {
+                key.note_hashing(&name, hash_key);
+            }
+        }
+        key
     }
 
     /// Whether the primary key keeps any two rows from having the same values in the named columns.
@@ -138,7 +223,7 @@ impl Table {
 fn change_time_column(columns: &[&Column]) -> Option<String> {
     let mut ranked = Vec::new();
     for column in columns {
-        if column.cursor.is_some_and(CursorKind::is_time) {
+        if column.plain_cursor().is_some_and(CursorKind::is_time) {
             let plain = column.name.replace('_', "").to_lowercase();
             if let Some(rank) = CHANGE_TIME_NAMES.iter().position(|name| *name == plain) {
                 ranked.push((rank, &column.name));
@@ -163,6 +248,7 @@ mod tests {
             is_nullable: false,
             may_be_nulled: false,
             is_readable: true,
+            privacy: Privacy::Plain,
         }
     }
 

@@ -77,6 +77,13 @@ pub(crate) struct Materialized {
     pub(crate) bytes_billed: u64,
 }
 
+/// What a dry run says of a query.
+pub(crate) struct DryRun {
+    pub(crate) fields: Vec<Field>,
+    /// Where the query's tables are.
+    pub(crate) location: Option<String>,
+}
+
 impl Rest {
     /// Runs a query to completion. A job that fails for a transient reason is run again.
     pub(crate) async fn materialize(&self, sql: &str, location: Option<&str>) -> Result<Materialized> {
@@ -181,17 +188,26 @@ impl Rest {
 
     /// Checks with a dry run, which is free, that `sql` is a single valid SELECT.
     pub(crate) async fn try_select(&self, sql: &str, location: Option<&str>) -> Result<()> {
+        let refusal = "it is not one condition. Write it like `status <> 'draft'`, with no semicolon.";
+        self.dry_run(sql, location, refusal).await.map(drop)
+    }
+
+    /// Describes the result of a SELECT. Any other statement, or a script, fails with `refusal`.
+    pub(crate) async fn dry_run(&self, sql: &str, location: Option<&str>, refusal: &str) -> Result<DryRun> {
         let job = self.new_job(location);
         let request = job.request(json!({"dryRun": true, "query": standard_sql(sql)}));
         let dry_run: Value = self
             .post(self.url(&job.project_id, &["jobs"], &[]), &request)
             .await?;
-        match dry_run["statistics"]["query"]["statementType"].as_str() {
-            Some("SELECT") => Ok(()),
-            _ => Err(Error::config(
-                "it is not one condition. Write it like `status <> 'draft'`, with no semicolon.",
-            )),
+        let details = &dry_run["statistics"]["query"];
+        if details["statementType"] != "SELECT" {
+            return Err(Error::config(refusal));
         }
+        let schema = Option::<Schema>::deserialize(&details["schema"]).map_err(Error::unexpected)?;
+        Ok(DryRun {
+            fields: schema.unwrap_or_default().fields,
+            location: dry_run["jobReference"]["location"].as_str().map(str::to_owned),
+        })
     }
 
     /// Cancels the running query when a run ends early, because it would be billed for nothing.

@@ -34,6 +34,7 @@ pub(super) async fn read(
         cursor: column.name(),
         kind: column.kind,
         filter: context.options.filter.clone(),
+        period: context.period.clone().map(|(period, _)| period),
     };
     let state = match stream.state()? {
         Some(StreamState::Cursor(saved)) => saved.resume(definition, id),
@@ -57,7 +58,7 @@ pub(super) async fn read(
         basis,
         opened: None,
     };
-    cursor::read(&mut table, state, context.settings, stream).await
+    cursor::read(&mut table, state, &context.settings, stream).await
 }
 
 struct CursorTable<'a> {
@@ -90,7 +91,7 @@ impl<'a> CursorTable<'a> {
     /// The cursor ranges that are still to be read. Begins a delivery on a copy of the bookmark to learn
     /// them.
     fn pending_ranges(&self, state: &BigQueryCursorState) -> Ranges {
-        let settings = self.context.settings;
+        let settings = &self.context.settings;
         let lookback = lookback_for(settings.lookback, true, self.column.kind);
         let mut bookmark = state.bookmark.clone();
         let delivery = bookmark.begin(&settings.window.ranges(), lookback, Observation::default());

@@ -121,7 +121,7 @@ fn is_current(saved: &UnfinishedRefresh, table: &Table, stream: &StreamWriter<St
     Ok(false)
 }
 
-fn window_condition(context: &ReadContext<'_>) -> Result<Option<String>> {
+pub(super) fn window_condition(context: &ReadContext<'_>) -> Result<Option<String>> {
     let window = &context.settings.window;
     let Some((column, kind)) = context.common.window_column(&context.options, window)? else {
         return Ok(None);

@@ -6,8 +6,8 @@
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tidemark_protocol::cursor::{Cursor, Ranges};
 use tidemark_protocol::{Batches, Error, Malformed, Result, json, utf8};
-use tidemark_table::CursorKind;
 use tidemark_table::cursor::TrackedBatch;
+use tidemark_table::{CursorKind, HashKey};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::condition::CursorColumn;
@@ -27,6 +27,7 @@ struct FetchedColumn {
     /// The JSON key and its colon.
     label: Vec<u8>,
     is_sent: bool,
+    hash_key: Option<HashKey>,
     is_key: bool,
     /// Whether the column was added after the stream's first rows were delivered.
     is_added: bool,
@@ -54,7 +55,7 @@ impl Layout {
         let cursor = tracking.as_ref().map(|(cursor, _)| *cursor);
         let partition_index = match cursor {
             // A pass that sends nothing only looks for the mark, and needs no partitions.
-            Some(cursor) if !sent.is_empty() => partitions::pruning_column_index(&context.table, cursor),
+            Some(cursor) if !sent.is_empty() => partitions::pruning_column_index(context, cursor),
             _ => None,
         };
         let mut columns = Vec::new();
@@ -72,6 +73,7 @@ impl Layout {
                     field: field.clone(),
                     label: json::label(&field.name),
                     is_sent,
+                    hash_key: context.common.columns[index].hash_key().cloned(),
                     is_key: context.common.primary_key.contains(&index),
                     is_added: false,
                     cursor_rank,
@@ -112,10 +114,13 @@ impl Layout {
             .iter()
             .map(|column| (&column.field, column.is_sent))
             .collect();
-        format!(
-            "{:016x}",
-            xxh3_64(serde_json::json!(columns).to_string().as_bytes())
-        )
+        let mut text = serde_json::json!(columns).to_string();
+        for column in &self.columns {
+            if let Some(key) = &column.hash_key {
+                text += &format!(" {} {}", column.field.name, key.fingerprint());
+            }
+        }
+        format!("{:016x}", xxh3_64(text.as_bytes()))
     }
 
     pub(super) fn empty(&self) -> Rows {
@@ -148,7 +153,10 @@ impl Layout {
                         column.field.name
                     ))
                 };
-                if let Some(nulled) = cell(index, record.data).map_err(undecodable)? {
+                let nulled = cell(index, record.data).map_err(undecodable)?;
+                if let Some(key) = &column.hash_key {
+                    key.hash_json(record.data, start + column.label.len(), nulled.as_ref());
+                } else if let Some(nulled) = nulled {
                     record.note_nulled(&column.field.name, start + column.label.len(), &nulled);
                 }
                 if let Some((kind, _)) = &self.tracking {

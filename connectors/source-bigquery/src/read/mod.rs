@@ -22,8 +22,9 @@ mod unchanged;
 pub(crate) use partitions::required_bound;
 pub(crate) use snapshot::fallback_warning;
 pub(crate) use state::StreamState;
-use tidemark_protocol::{Batches, Error, Result, StreamSettings, StreamWriter, SyncMode};
+use tidemark_protocol::{Batches, Error, Result, StreamId, StreamSettings, StreamWriter, SyncMode};
 use tidemark_table::StreamOptions;
+use tidemark_table::cursor::Period;
 
 use crate::rest::Found;
 use crate::source::BigQuery;
@@ -38,8 +39,11 @@ struct ReadContext<'a> {
     common: tidemark_table::Table,
     /// The indexes of the columns to send.
     selected: Vec<usize>,
-    settings: &'a StreamSettings,
+    settings: StreamSettings,
     options: StreamOptions,
+    /// Set if the dates limit another column than the stream's cursor. It comes with its SQL condition, and
+    /// `settings` then has no dates.
+    period: Option<(Period, Option<String>)>,
     batches: Batches,
     allowed: Allowed,
 }
@@ -92,12 +96,10 @@ pub(crate) async fn stream(source: &BigQuery, stream: &mut StreamWriter<StreamSt
     }
 }
 
-async fn attempt(
-    source: &BigQuery,
-    stream: &mut StreamWriter<StreamState>,
-    allowed: Allowed,
-) -> Result<(), ReadError> {
-    let id = stream.id();
+async fn find_table(source: &BigQuery, id: &StreamId) -> Result<Table> {
+    if let Some(query) = source.queries.iter().find(|query| query.id == *id) {
+        return source.describe_query(query).await;
+    }
     let dataset = id.namespace.as_ref().or(source.config.dataset_id.as_ref());
     let dataset = dataset.ok_or_else(|| {
         Error::config(
@@ -105,44 +107,61 @@ async fn attempt(
              dataset.",
         )
     })?;
-    let table: Table = match source
+    match source
         .rest
         .find(&["datasets", dataset, "tables", &id.name])
         .await?
     {
-        Found::Present(table) => table,
-        Found::Denied(error) => return Err(error.into()),
-        Found::Missing => {
-            return Err(Error::config(
-                "the table does not exist. Refresh the catalog, or take the stream out of it.",
-            )
-            .into());
-        }
-    };
-    let common = table.to_common();
-    let selected = common.select(stream.configured())?;
+        Found::Present(table) => Ok(table),
+        Found::Denied(error) => Err(error),
+        Found::Missing => Err(Error::config(
+            "the table does not exist. Refresh the catalog, or take the stream out of it.",
+        )),
+    }
+}
+
+async fn attempt(
+    source: &BigQuery,
+    stream: &mut StreamWriter<StreamState>,
+    allowed: Allowed,
+) -> Result<(), ReadError> {
+    let table = find_table(source, stream.id()).await?;
+    let mut common = table.to_common(&source.private_columns);
     let options = source.options(&common.id)?;
+    common.apply_entry(&options, &source.private_columns)?;
+    let selected = common.select(stream.configured())?;
     try_filter(source, &table, &options).await?;
     let settings = source.settings.stream(&common.id);
-    let context = ReadContext {
+    let mut context = ReadContext {
         source,
         table,
         common,
         selected,
         settings,
         options,
+        period: None,
         batches: stream.batches(),
         allowed,
     };
     match stream.configured().sync_mode {
         SyncMode::FullRefresh => full_refresh::read(&context, stream).await,
-        SyncMode::Incremental => by_cursor::read(&context, stream).await,
+        SyncMode::Incremental => {
+            let is_other_column = |name: &String| stream.configured().cursor() != [name.clone()];
+            if let Some(column) = context.options.window_column.clone().filter(is_other_column)
+                && !context.settings.window.is_unbounded()
+            {
+                let condition = full_refresh::window_condition(&context)?;
+                let dates = std::mem::take(&mut context.settings.window).ranges();
+                context.period = Some((Period { column, dates }, condition));
+            }
+            by_cursor::read(&context, stream).await
+        }
     }
 }
 
 /// Checks with a dry run that a stream's filter is one complete condition.
 pub(crate) async fn try_filter(source: &BigQuery, table: &Table, options: &StreamOptions) -> Result<()> {
-    let (Some(mut sql), Some(filter)) = (options.filter_trial(&table.id.quoted()), options.condition())
+    let (Some(mut sql), Some(filter)) = (options.filter_trial(&table.sql_source()), options.condition())
     else {
         return Ok(());
     };

@@ -3,6 +3,9 @@
 use chrono::{DateTime, Months, NaiveDateTime, TimeDelta, Utc};
 use tidemark_protocol::cursor::{Bound, Cursor, Ranges};
 
+use tidemark_table::Column;
+
+use super::ReadContext;
 use super::condition::{self, CursorColumn};
 use crate::field::Kind;
 use crate::quote;
@@ -12,20 +15,28 @@ use crate::table::{self, RangePartitioning, Table};
 const MIN_BYTES_TO_PRUNE: u64 = 100_000_000;
 
 /// The index of [`column_worth_pruning`]. `None` for ingestion time, which is not a column of the table.
-pub(super) fn pruning_column_index(table: &Table, cursor: &CursorColumn) -> Option<usize> {
-    let (column, _) = column_worth_pruning(table, cursor)?;
-    table
+pub(super) fn pruning_column_index(context: &ReadContext<'_>, cursor: &CursorColumn) -> Option<usize> {
+    let (column, _) = column_worth_pruning(context, cursor)?;
+    context
+        .table
         .fields()
         .iter()
         .position(|field| quote::name(&field.name) == column)
 }
 
-/// The partition column of a large table, unless the cursor's own bounds already prune by it.
-pub(super) fn column_worth_pruning(table: &Table, cursor: &CursorColumn) -> Option<(String, Kind)> {
+/// The partition column of a large table, unless the cursor's own bounds already prune by it. The state
+/// holds that column's values, so a private one is never used.
+pub(super) fn column_worth_pruning(
+    context: &ReadContext<'_>,
+    cursor: &CursorColumn,
+) -> Option<(String, Kind)> {
+    let table = &context.table;
     if table::number(&table.num_bytes)? <= MIN_BYTES_TO_PRUNE {
         return None;
     }
-    partition_column(table).filter(|(column, _)| *column != cursor.name())
+    let (name, kind) = partition_column(table)?;
+    let is_private = |column: &Column| quote::name(&column.name) == name && column.plain_cursor().is_none();
+    (name != cursor.name() && !context.common.columns.iter().any(is_private)).then_some((name, kind))
 }
 
 /// A condition that every row meets, for a table that requires a filter on its partition column.

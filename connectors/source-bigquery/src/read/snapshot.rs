@@ -7,15 +7,16 @@ use std::fmt::Display;
 
 use chrono::{DateTime, Utc};
 use tidemark_protocol::Error;
+use tidemark_table::withheld_error;
 
 use super::layout::Layout;
 use super::resume_point::ResumePoint;
 use super::{ReadContext, condition, partitions};
 use crate::encode::avro;
 use crate::field::Field;
-use crate::quote;
 use crate::storage::{ReadError, Session};
 use crate::table::TableId;
+use crate::{quote, rest};
 
 pub(super) struct Snapshot<'a> {
     context: &'a ReadContext<'a>,
@@ -46,7 +47,16 @@ impl<'a> Snapshot<'a> {
         condition: Option<String>,
     ) -> Self {
         let filter = context.options.condition();
-        let condition = condition::all([condition, partitions::required_bound(&context.table), filter]);
+        let period = context
+            .period
+            .as_ref()
+            .and_then(|(_, condition)| condition.clone());
+        let condition = condition::all([
+            condition,
+            partitions::required_bound(&context.table),
+            filter,
+            period,
+        ]);
         Self {
             context,
             time,
@@ -166,9 +176,18 @@ impl<'a> Snapshot<'a> {
         let sql = format!(
             "SELECT {} FROM {}{condition}",
             columns.join(", "),
-            table.id.quoted()
+            table.sql_source()
         );
-        let result = source.rest.materialize(&sql, table.location.as_deref()).await?;
+        let result = match source.rest.materialize(&sql, table.location.as_deref()).await {
+            // A dry run shows no values. If that passes, the query failed on one.
+            Err(error)
+                if rest::is_invalid_query(&error) && !source.private_columns.of(&common.id).is_empty() =>
+            {
+                source.rest.try_select(&sql, table.location.as_deref()).await?;
+                return Err(withheld_error("invalidQuery"));
+            }
+            outcome => outcome?,
+        };
         log::info!(
             "Stream {}: a query had {} bytes billed.",
             common.id,

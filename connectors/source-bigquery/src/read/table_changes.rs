@@ -22,7 +22,18 @@ use crate::table::Table;
 pub(super) fn current_basis(context: &ReadContext<'_>, configured: &ConfiguredStream) -> Result<Basis> {
     let mut columns = Vec::new();
     for index in &context.selected {
-        add_columns(&context.table.fields()[*index], "", &mut columns);
+        let field = &context.table.fields()[*index];
+        let first = columns.len();
+        add_columns(field, "", &mut columns);
+        if context.common.columns[*index].hash_key().is_some() {
+            // A new field changes the text of every STRUCT, and so its hash.
+            let inner = columns.split_off(first + 1);
+            columns[first].kind.extend(
+                inner
+                    .iter()
+                    .map(|inner| format!(" {} {}", inner.name, inner.kind)),
+            );
+        }
     }
     let mut basis = Basis::new(
         &context.common,

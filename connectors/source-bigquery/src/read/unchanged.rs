@@ -66,7 +66,8 @@ impl LastRead {
     fn trusted_since(&self, context: &ReadContext<'_>, pending: &Ranges) -> Option<DateTime<Utc>> {
         let table = &context.table;
         // A filter may depend on the date, or on another table.
-        let is_same_request = context.options.filter.is_none() && self.covers(pending);
+        let is_same_request =
+            context.options.filter.is_none() && context.period.is_none() && self.covers(pending);
         (table.shows_writes() && is_same_request && table.creation_time == self.created)
             .then(|| self.time - MAX_METADATA_LAG)
     }
@@ -95,7 +96,7 @@ impl LastRead {
             common,
             ..
         } = context;
-        let (column, kind) = partitions::column_worth_pruning(table, cursor)?;
+        let (column, kind) = partitions::column_worth_pruning(context, cursor)?;
         let Some(since) = self.trusted_since(context, pending) else {
             log::info!(
                 "Stream {}: the cursor is not the partition column, and this run must scan every partition.",

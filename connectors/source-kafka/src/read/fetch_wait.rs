@@ -7,6 +7,7 @@
 //! consumer's settings cannot be changed.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tidemark_protocol::Result;
@@ -43,7 +44,7 @@ impl FetchWait {
 pub(super) struct FetchConsumer<'a> {
     shared: &'a Client,
     /// Never used for a second assignment, which would wait behind the last fetch of the first.
-    temporary: Option<Client>,
+    temporary: Option<Arc<Client>>,
 }
 
 impl<'a> FetchConsumer<'a> {
@@ -63,7 +64,7 @@ impl Deref for FetchConsumer<'_> {
     type Target = Client;
 
     fn deref(&self) -> &Client {
-        self.temporary.as_ref().unwrap_or(self.shared)
+        self.temporary.as_deref().unwrap_or(self.shared)
     }
 }
 

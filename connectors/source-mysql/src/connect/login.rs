@@ -1,4 +1,4 @@
-//! Logs in without sqlx: for the binlog, and for a server whose certificate sqlx refuses.
+//! Logs in without sqlx: for the binlog, to describe a query, and for a server whose certificate sqlx refuses.
 
 use std::sync::Arc;
 
@@ -26,31 +26,33 @@ pub(super) struct Login {
     session_id: u32,
 }
 
+impl Login {
+    pub(super) fn into_connection(self, watchdog: Option<Watchdog<Server>>) -> Replication {
+        Replication {
+            socket: self.socket,
+            buffer: self.buffer,
+            sequence: 0,
+            watchdog,
+        }
+    }
+}
+
 impl Server {
     pub(crate) async fn replicate(self: &Arc<Self>) -> Result<Replication> {
         self.within_connect_timeout(self.log_in_to_replicate()).await
     }
 
     async fn log_in_to_replicate(self: &Arc<Self>) -> Result<Replication> {
-        let Login {
-            socket,
-            buffer,
-            session_id,
-            ..
-        } = self.log_in(CapabilityFlags::empty()).await??;
-        let watchdog = Some(Watchdog::new(self, format!("ID = {session_id}")));
-        Ok(Replication {
-            socket,
-            buffer,
-            sequence: 0,
-            watchdog,
-        })
+        let login = self.log_in(CapabilityFlags::empty()).await??;
+        let watchdog = Watchdog::new(self, format!("ID = {}", login.session_id));
+        Ok(login.into_connection(Some(watchdog)))
     }
 
     /// Logs in without sqlx, and asks for those of the `wanted` capabilities that the server has.
     pub(super) async fn log_in(&self, wanted: CapabilityFlags) -> Result<Result<Login, ServerError>> {
         let host = self.options.get_host();
-        let password = self.password.expose();
+        let password = self.password().await?;
+        let password = password.expose();
         let socket = socket::open(
             host,
             self.options.get_port(),
@@ -113,7 +115,9 @@ impl Server {
             LARGEST_PACKET,
         );
         connection.send(&serialized(&response)).await?;
-        let outcome = connection.authenticate(password, nonce, is_encrypted).await?;
+        let outcome = connection
+            .authenticate(password, nonce, is_encrypted, self.signer.is_some())
+            .await?;
         Ok(outcome.map(|()| Login {
             socket: connection.socket,
             server_version: greeting.server_version_ref().to_vec(),
@@ -144,6 +148,7 @@ impl Replication {
         password: &str,
         mut nonce: Vec<u8>,
         is_encrypted: bool,
+        is_iam_token: bool,
     ) -> Result<Result<(), ServerError>> {
         let mut plain = [password.as_bytes(), &[0]].concat();
         loop {
@@ -159,6 +164,7 @@ impl Replication {
                     let plugin = switch.until_nul()?;
                     nonce = switch.0.strip_suffix(&[0]).unwrap_or(switch.0).to_vec();
                     let answer = match plugin {
+                        b"mysql_clear_password" if is_iam_token => plain.clone(),
                         b"sha256_password" if is_encrypted || password.is_empty() => plain.clone(),
                         b"sha256_password" => vec![1],
                         _ => scramble(&AuthPlugin::from_bytes(plugin), password, &nonce)?,

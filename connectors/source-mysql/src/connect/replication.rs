@@ -39,7 +39,7 @@ impl std::error::Error for ServerError {}
 
 impl From<ServerError> for Error {
     fn from(reported: ServerError) -> Self {
-        failure::from_server(reported.number, &reported.state, &reported.message).with_cause(reported)
+        failure::from_server(reported.number, &reported.state, &reported.message)
     }
 }
 

@@ -22,7 +22,7 @@ use crate::encode::Codec;
 use crate::failure::classify;
 use crate::source::MySql;
 use crate::table::Table;
-use crate::{basis, quote};
+use crate::{basis, query, quote};
 
 pub(crate) struct OpenTable {
     pub(super) database: Arc<Database>,
@@ -50,7 +50,16 @@ pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -
     let mut tables = Vec::new();
     for (schema, names) in names {
         let condition = format!("TABLE_NAME IN ({})", names.join(", "));
-        tables.extend(Table::list(&source.database, &schema, &condition, source.has_booleans).await?);
+        tables.extend(
+            Table::list(
+                &source.database,
+                &schema,
+                &condition,
+                source.has_booleans,
+                &source.private_columns,
+            )
+            .await?,
+        );
     }
     tables.retain(|table| table.common.columns.iter().any(|column| column.is_readable));
     let mut found = Vec::new();
@@ -99,7 +108,18 @@ async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &Confi
 
 impl OpenTable {
     pub(crate) async fn open(source: &MySql, configured: &ConfiguredStream) -> Result<OpenedTable<Self>> {
-        let table = find_tables(source, &[configured]).await?.remove(0)?;
+        let table = match source.query(&configured.stream.id()) {
+            Some(query) => {
+                query::describe(
+                    &source.database,
+                    query,
+                    source.has_booleans,
+                    &source.private_columns,
+                )
+                .await?
+            }
+            None => find_tables(source, &[configured]).await?.remove(0)?,
+        };
         let database = Arc::clone(&source.database);
         let selected = table.common.select(configured)?;
         let sql = format!(
@@ -110,7 +130,10 @@ impl OpenTable {
         let row = database.query_one(&sql).await?;
         Ok(OpenedTable {
             table: table.common.clone(),
-            from: FromItem::table::<Self>(&table.common.id),
+            from: match &table.query {
+                Some(query) => FromItem::query(query),
+                None => FromItem::table::<Self>(&table.common.id),
+            },
             size: TableSize {
                 rows: row.number(0).unwrap_or_default(),
                 bytes: row.number(1).unwrap_or_default(),
@@ -238,9 +261,15 @@ impl Describe for OpenTable {
 
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Option<Self>> {
         let id = &self.table.common.id;
-        let schema = id.namespace.as_deref().unwrap_or_default();
-        let condition = format!("TABLE_NAME = {}", quote::text(&id.name));
-        let tables = Table::list(&self.database, schema, &condition, self.has_booleans).await?;
+        let private = &self.table.private_columns;
+        let tables = match &self.table.query {
+            Some(query) => vec![query::describe(&self.database, query, self.has_booleans, private).await?],
+            None => {
+                let schema = id.namespace.as_deref().unwrap_or_default();
+                let condition = format!("TABLE_NAME = {}", quote::text(&id.name));
+                Table::list(&self.database, schema, &condition, self.has_booleans, private).await?
+            }
+        };
         let Some(table) = tables.into_iter().find(|table| table.common.id == *id) else {
             return Ok(None);
         };

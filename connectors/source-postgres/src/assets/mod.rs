@@ -10,7 +10,7 @@ use tidemark_protocol::assets::{Asset, AssetId, Assets, Edge, Listed};
 use tidemark_protocol::{Result, StreamId};
 
 use crate::quote;
-use crate::source::Postgres;
+use crate::source::{LOCK_PROBE, Postgres};
 use crate::table::{self, READABLE_KINDS};
 use crate::types::Oid;
 
@@ -74,8 +74,14 @@ impl Assets for Postgres {
 
     async fn describe(&self, listed: &[Listed<Oid>]) -> Result<Vec<Asset>> {
         let oids = quote::oids(listed.iter().map(|listed| listed.handle));
+        // Printing a definition waits for its table's lock, and would hold up the runs that follow.
+        let lock_wait = if self.settings.repeats_soon() {
+            LOCK_PROBE
+        } else {
+            ""
+        };
         let sql = format!(
-            "{PLAIN_NAMES}; {} WHERE c.oid = ANY ({oids})",
+            "{PLAIN_NAMES}; {lock_wait}; {} WHERE c.oid = ANY ({oids})",
             include_str!("describe.sql")
         );
         let mut assets = Vec::new();

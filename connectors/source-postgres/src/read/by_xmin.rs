@@ -68,12 +68,13 @@ async fn read(relation: Arc<Relation>, stream: &mut StreamWriter<StreamState<Ope
     relation
         .settings
         .window
-        .require_unbounded("Xmin has no dates. Use the `Standard` method with a date cursor")?;
+        .require_unbounded("Xmin has no dates. Name a date column as the stream's `window_column`")?;
     refuse_volatile_conditions(&relation).await?;
     let definition = CursorDefinition {
         cursor: "xmin".to_owned(),
         kind: CursorKind::Integer,
         filter: relation.options.filter.clone(),
+        period: relation.period.clone(),
     };
     let server = ServerSnapshot::load(&relation).await?;
     let mut state: SqlCursorState<OpenTable> = match stream.state()? {

@@ -86,7 +86,7 @@ impl OpenTable {
         format!(
             "EXISTS (
                WITH RECURSIVE used(relation, owner) AS (
-                 SELECT {}::oid, NULL::oid
+                 SELECT unnest({}), NULL::oid
                  UNION
                  SELECT refobjid, CASE WHEN NOT EXISTS (SELECT FROM pg_options_to_table(v.reloptions)
                      WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::bool END) THEN v.relowner END
@@ -97,7 +97,7 @@ impl OpenTable {
                WHERE relrowsecurity AND CASE WHEN owner IS NULL THEN row_security_active(c.oid)
                  ELSE NOT rolsuper AND NOT rolbypassrls
                       AND (relforcerowsecurity OR NOT pg_has_role(owner, relowner, 'USAGE')) END)",
-            self.table.oid
+            self.table.relations()
         )
     }
 

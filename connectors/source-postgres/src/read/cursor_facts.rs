@@ -130,7 +130,7 @@ impl OpenTable {
         let copied_parts = if self.table.kind == TableKind::Table && !self.table.has_children {
             format!("SELECT FROM pg_subscription_rel WHERE srrelid = {oid}")
         } else {
-            copied_parts_query(oid)
+            copied_parts_query(&self.table.relations())
         };
         // Access method 403 is the B-tree.
         format!(
@@ -148,11 +148,11 @@ impl OpenTable {
     }
 }
 
-/// A query for the parts of a relation whose rows are first written somewhere else.
-fn copied_parts_query(oid: u32) -> String {
+/// A query for the parts of some relations whose rows are first written somewhere else.
+fn copied_parts_query(relations: &str) -> String {
     format!(
         "WITH RECURSIVE parts(oid) AS (
-           SELECT {oid}::oid
+           SELECT unnest({relations})
            UNION SELECT part FROM parts, LATERAL (
              SELECT inhrelid FROM pg_inherits WHERE inhparent = parts.oid
              UNION ALL SELECT refobjid FROM pg_rewrite r JOIN pg_depend ON classid = r.tableoid AND objid = r.oid

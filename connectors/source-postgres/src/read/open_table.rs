@@ -6,21 +6,21 @@ use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, Stre
 use tidemark_sql::FromItem;
 use tidemark_sql::backend::{Describe, OpenedTable, Queries, RawRow, RowSink, TextRow};
 use tidemark_sql::read::Selection;
-use tidemark_table::RowEncoder;
 use tidemark_table::basis::Basis;
+use tidemark_table::{QueryStream, RowEncoder};
 
 use super::files;
 use crate::basis::TableDefinition;
 use crate::database::{Database, Row, Transaction};
 use crate::encode::{Codec, Fields};
-use crate::quote;
 use crate::source::Postgres;
 use crate::table::{POLICY_APPLIES_TO_ROLE, Table, grant_select};
+use crate::{query, quote};
 
 pub(crate) struct OpenTable {
     pub(super) database: Arc<Database>,
     pub(super) table: Table,
-    /// The quoted, qualified name.
+    /// What follows `FROM`: the quoted, qualified name, or a query in parentheses.
     pub(super) name: String,
     pub(super) selected: Vec<usize>,
     pub(super) encoder: RowEncoder<Codec>,
@@ -41,7 +41,10 @@ pub(crate) async fn find_tables(
     }
     let names: Vec<_> = ids.iter().map(|id| id.name.clone()).collect();
     let condition = format!("c.relname IN ({})", quote::texts(&names));
-    let tables = Table::list(&source.database, &condition, |id| ids.contains(id)).await?;
+    let tables = Table::list(&source.database, &source.private_columns, &condition, |id| {
+        ids.contains(id)
+    })
+    .await?;
     Ok(ids
         .iter()
         .map(|id| readable_table(&tables, id, &source.config.connection.username))
@@ -69,6 +72,17 @@ fn readable_table(tables: &[Table], id: &StreamId, role: &str) -> Result<Table> 
     Ok(table.clone())
 }
 
+fn from_item(table: &Table) -> FromItem {
+    match &table.query {
+        Some(query) => FromItem::query(&query.stream),
+        None => FromItem::table::<OpenTable>(&table.id),
+    }
+}
+
+fn changed_columns_error() -> Error {
+    Error::transient("the table's columns changed during the read. Run the sync again.")
+}
+
 /// Fails if row-level security hides every row, which would look like an empty table.
 async fn require_policy(database: &Database, table: &Table) -> Result<()> {
     let sql = format!(
@@ -87,9 +101,14 @@ async fn require_policy(database: &Database, table: &Table) -> Result<()> {
 
 impl OpenTable {
     pub(crate) async fn open(source: &Postgres, configured: &ConfiguredStream) -> Result<OpenedTable<Self>> {
-        let table = find_tables(source, &[configured]).await?.remove(0)?;
+        let table = match source.query(&configured.stream.id()) {
+            Some(query) => query::describe(&source.database, query, &source.private_columns).await?,
+            None => find_tables(source, &[configured]).await?.remove(0)?,
+        };
         if table.has_row_security {
-            require_policy(&source.database, &table).await?;
+            if table.query.is_none() {
+                require_policy(&source.database, &table).await?;
+            }
             log::warn!(
                 "Stream {} has row-level security, so only the rows that its policies show this role are \
                  read. For all of them, add a policy for the role or give it BYPASSRLS.",
@@ -100,7 +119,7 @@ impl OpenTable {
         let selected = common.select(configured)?;
         let size = files::size(&source.database, &table).await?;
         Ok(OpenedTable {
-            from: FromItem::table::<Self>(&table.id),
+            from: from_item(&table),
             backend: Self::new(&source.database, table, configured, selected),
             table: common,
             size,
@@ -118,7 +137,7 @@ impl OpenTable {
         let encoder = RowEncoder::new(&common, &selected, &common.merge_key(configured), codec);
         Self {
             database: Arc::clone(database),
-            name: quote::relation(&table.id),
+            name: from_item(&table).expression,
             table,
             selected,
             encoder,
@@ -145,6 +164,10 @@ impl OpenTable {
             self.name,
             selection.condition()
         ));
+        if let Some(query) = &self.table.query {
+            let row = self.probe_query(&mut transaction, &query.stream, probe).await?;
+            return Ok((transaction, row));
+        }
         let oid = format!("{}::regclass::oid", quote::text(&self.name));
         let layout = format!(
             "SELECT string_agg(concat_ws(':', attnum, atttypid, attcollation), ',' ORDER BY attnum), {oid}, \
@@ -166,11 +189,37 @@ impl OpenTable {
         // the table with its basis, and so finds out whether the rows that were sent must be sent again.
         // Row security that begins in the middle of a read would make the hidden rows look deleted.
         if rows.pop().is_none_or(|layout| layout.texts() != expected) {
-            return Err(Error::transient(
-                "the table's columns changed during the read. Run the sync again.",
-            ));
+            return Err(changed_columns_error());
         }
         Ok((transaction, rows.pop()))
+    }
+
+    /// Runs `probe`, and makes the same checks of a query as [`lock`](Self::lock) does of a table.
+    async fn probe_query(
+        &self,
+        transaction: &mut Transaction,
+        query: &QueryStream,
+        probe: &str,
+    ) -> Result<Option<Row>> {
+        let sql = format!(
+            "{probe}; {}; SELECT coalesce(bool_or(row_security_active(oid)), false) FROM unnest({}) AS oid",
+            query::null_row_query(query),
+            self.table.relations()
+        );
+        let mut rows = transaction.query(&sql).await?;
+        let has_same_security = rows
+            .pop()
+            .is_some_and(|row| row.flag(0) == self.table.has_row_security);
+        let described = self.table.columns.iter().map(|column| column.type_oid);
+        if has_same_security
+            && rows
+                .pop()
+                .is_some_and(|nulls| described.eq(query::type_oids(&nulls)))
+        {
+            Ok(rows.pop())
+        } else {
+            Err(changed_columns_error())
+        }
     }
 }
 
@@ -225,6 +274,9 @@ impl Describe for OpenTable {
 
     async fn basis(&self, key: Vec<String>, saved: Option<&Basis>) -> Result<Basis> {
         let Self { database, table, .. } = self;
+        if let Some(query) = &table.query {
+            return Ok(TableDefinition::of_query(query).basis(table, &self.selected, key));
+        }
         let definition = TableDefinition::load(database, &[table])
             .await?
             .remove(&table.oid)
@@ -237,14 +289,17 @@ impl Describe for OpenTable {
     }
 
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Option<Self>> {
-        let id = &self.table.id;
-        let condition = format!("c.relname = {}", quote::text(&id.name));
-        let Some(table) = Table::list(&self.database, &condition, |found| found == id)
-            .await?
-            .pop()
-        else {
-            return Ok(None);
+        let (id, private) = (&self.table.id, &self.table.private_columns);
+        let found = match &self.table.query {
+            Some(query) => Some(query::describe(&self.database, &query.stream, private).await?),
+            None => {
+                let condition = format!("c.relname = {}", quote::text(&id.name));
+                Table::list(&self.database, private, &condition, |found| found == id)
+                    .await?
+                    .pop()
+            }
         };
+        let Some(table) = found else { return Ok(None) };
         let selected = table.to_common().selected(configured);
         Ok(Some(Self::new(&self.database, table, configured, selected)))
     }

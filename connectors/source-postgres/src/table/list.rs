@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use tidemark_protocol::{Result, StreamId};
+use tidemark_table::PrivateColumns;
 
 use super::{Column, READABLE_KINDS, SpecialPart, Table, TableKind, UniqueKey};
 use crate::database::Database;
@@ -14,6 +15,7 @@ impl Table {
     /// Describes the relations that meet a condition on `c`, a `pg_class`, and `n`, its `pg_namespace`.
     pub(crate) async fn list(
         database: &Database,
+        private: &PrivateColumns,
         condition: &str,
         is_wanted: impl Fn(&StreamId) -> bool,
     ) -> Result<Vec<Self>> {
@@ -43,6 +45,8 @@ impl Table {
                 }
                 tables.push(Self {
                     oid: row.parse(0)?,
+                    private_columns: private.of(&id),
+                    query: None,
                     id,
                     kind,
                     is_readable: row.flag(4),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from . import schemata, system_views
 from .errors import Json, Mismatch, Refusal
 from .values import comparable
-from .world import DAY, Table, World
+from .world import DAY, PROJECT, Table, World
 
 SELECT = re.compile(
     r"\(?\s*SELECT (?P<columns>.+?) FROM (?P<table>(?:`[^`]+`|[\w.])+)(?: AS \w+)?"
@@ -16,6 +16,7 @@ SELECT = re.compile(
     re.DOTALL,
 )
 CONSTANT = re.compile(r"CAST\('([^']*)' AS (\w+)\)|\b(DATE|DATETIME|TIMESTAMP) '([^']*)'")
+SUBQUERY = re.compile(r"(?<=FROM )\((?P<query>SELECT .+?)\n\)(?= AS \w+)", re.DOTALL)
 IDENTITIES = ["TIMESTAMP_MICROS", "UNIX_MICROS"]
 
 
@@ -28,6 +29,7 @@ class Result:
 
 
 def run(world: World, query: str) -> Result:
+    query = SUBQUERY.sub(lambda found: stored_result(world, found["query"]), query)
     first, *others = (select(world, part.strip()) for part in re.split(r"\sUNION ALL\s", query))
     names = [field["name"] for field in first.fields]
     for other in others:
@@ -35,6 +37,15 @@ def run(world: World, query: str) -> Result:
             raise Refusal("notFound", f"Not found: Dataset was not found in location {first.location}")
         first.rows += [dict(zip(names, row.values(), strict=True)) for row in other.rows]
     return first
+
+
+def stored_result(world: World, query: str) -> str:
+    """Puts a subquery's result in a hidden table, and returns that table's quoted name."""
+    result = run(world, query)
+    reference = {"projectId": PROJECT, "datasetId": "_subqueries", "tableId": "result"}
+    world.put_dataset(reference["datasetId"], {})
+    world.store(reference, {"schema": {"fields": result.fields}}, result.rows)
+    return "`" + ".".join(reference.values()) + "`"
 
 
 def select(world: World, query: str) -> Result:

@@ -8,6 +8,9 @@ mod files;
 mod other_sources;
 mod overwrites;
 mod ownership;
+mod periods;
+mod private_columns;
+mod queries;
 mod types;
 mod verify;
 
@@ -18,6 +21,8 @@ use serde_json::{Value, json};
 const THREE_ORDERS: &str = "
     CREATE TABLE t (id int PRIMARY KEY, note text, amount numeric(8,2), at timestamptz);
     INSERT INTO t VALUES (1, 'one', 1.10, '2024-01-01'), (2, 'two', 2.20, '2024-02-01'), (3, NULL, NULL, '2024-03-01');";
+
+const HASH_KEY: &str = "a long random text";
 
 type Rows = Vec<Vec<Option<String>>>;
 
@@ -127,6 +132,20 @@ fn postgres_copies(setup: &str) -> (Database, Copies) {
 fn synced() -> (Database, Copies) {
     let (source, copies) = postgres_copies(THREE_ORDERS);
     copies.run(&[]).success();
+    (source, copies)
+}
+
+/// A Postgres database with `setup`, and its copies by a replication method, such as `CDC`.
+fn copies_by(method: &str, setup: &str) -> (Database, Copies) {
+    let source = Database::new(setup);
+    let mut config = source.config();
+    config["replication_method"] = json!({"method": method});
+    if method == "CDC" {
+        source.publish("FOR ALL TABLES");
+        config = source.cdc_connector().config().clone();
+    }
+    config["hash_key"] = HASH_KEY.into();
+    let copies = Copies::of("postgres", &config);
     (source, copies)
 }
 

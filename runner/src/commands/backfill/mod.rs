@@ -24,11 +24,11 @@ use crate::common::{console, interrupt};
 use crate::recipe::Recipe;
 use crate::sinks;
 use crate::source::Source;
-use crate::source::restatement::{self, END, START, format_time};
+use crate::source::restatement::{self, END, Purpose, START, format_time};
 use crate::source::selection::{SelectedStream, Selection};
 use crate::state::stores::Store;
 use crate::state::{Document, SourceState};
-use crate::transfer::Transfer;
+use crate::transfer::{Transfer, report};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -110,7 +110,7 @@ pub(crate) fn execute(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    let selection = restatement::select(&recipe, &source, &options.streams)?;
+    let selection = restatement::select(&recipe, &source, &options.streams, Purpose::Backfill)?;
     combine(selection.errors.clone())?;
     let mut backfill = Backfill {
         recipe,
@@ -314,6 +314,7 @@ impl Backfill {
             Vec::new()
         };
         let outcome = Transfer::new(label, selection, sinks, state).run_unsaved(source);
+        report::show(label, &outcome);
         combine(outcome.errors)?;
         Ok(outcome.state)
     }

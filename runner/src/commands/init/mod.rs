@@ -1,4 +1,4 @@
-//! `tidemark init`: writes a recipe that lists what a live source offers.
+//! `tidemark init`: writes a recipe for a live source.
 
 mod sink;
 mod streams;
@@ -11,7 +11,7 @@ use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
 use tidemark_protocol::{Error, Result, fold_word, input, json};
 
-use crate::common::console;
+use crate::common::{console, logger};
 use crate::recipe::{ConnectorEntry, variables};
 use crate::source::Source;
 use crate::source::program::Program;
@@ -192,7 +192,7 @@ fn replace_secrets(value: &mut Value, schema: &Value, name: &str, secret_variabl
         Value::String(text) if text.is_empty() || text.starts_with("${") => {}
         Value::String(_) | Value::Number(_) if schema["airbyte_secret"] == true || has_password(value) => {
             let reference = format!("${{{name}}}");
-            console::hide(value.as_str().unwrap_or_default(), &reference);
+            logger::hide(value.as_str().unwrap_or_default(), &reference);
             secret_variables.push(name.to_owned());
             *value = reference.into();
         }

@@ -7,7 +7,7 @@ use tidemark_protocol::{Error, Result};
 
 use super::{read_config, replace_secrets};
 use crate::cli::StoreFlag;
-use crate::common::console;
+use crate::common::logger;
 use crate::recipe::Recipe;
 use crate::sinks;
 use crate::source::selection::Selection;
@@ -37,7 +37,7 @@ pub(super) fn entry(name: &str, settings: &[String], secret_variables: &mut Vec<
     }
     replace_secrets(&mut config, &schema, "SINK", secret_variables);
     if has_credentials(&path) {
-        console::hide(&path, "${SINK_PATH}");
+        logger::hide(&path, "${SINK_PATH}");
         secret_variables.push("SINK_PATH".to_owned());
         config["path"] = "${SINK_PATH}".into();
     }

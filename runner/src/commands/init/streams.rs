@@ -1,9 +1,9 @@
-//! The `streams` of a new recipe, with comments that say how each is read.
+//! The `streams` of a new recipe: all of them, with comments that say how to change that.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::json;
-use tidemark_protocol::{CompareEstimate, Stream, StreamId, SyncMode};
+use tidemark_protocol::{CompareEstimate, Stream, StreamId};
 
 /// From this many rows on, a scan in every run takes about a minute or more.
 const VERY_MANY_ROWS: u64 = 50_000_000;
@@ -14,6 +14,16 @@ const CHOICES: &str = "\
 #   `cursor: COLUMN` sees the rows in which that column has risen, and no delete. With an index, it reads only those rows.
 #   `mode: full_refresh` sees everything, and sends every row in each run. To compare a view, replace that by `primary_key`.
 #   CDC, as the source's `replication_method`, sees every change and reads only the log. It needs replication rights.
+";
+
+const EVERY_STREAM: &str = "\
+streams:
+  - {name: \"*\"}  # Every stream, new ones too. Add an entry for each that is to be read differently.
+";
+
+const EXAMPLES: &str = "  # For example:
+  # - {name: events, cursor: created_at}
+  # - {name: users, exclude_columns: [password_hash]}
 ";
 
 /// The streams that are compared by default.
@@ -32,51 +42,52 @@ pub(super) fn section(streams: Vec<Stream>, estimates: &[CompareEstimate], has_i
     if streams.iter().any(|stream| stream.can_compare) {
         text.push_str(CHOICES);
     }
-    text.push_str("# Without this list, every stream is read, new ones too.\nstreams:\n");
-    for mut stream in streams {
+    text.push_str(EVERY_STREAM);
+    let mut left_out = BTreeMap::<String, Vec<StreamId>>::new();
+    for stream in &streams {
         let id = stream.id();
-        let advice = match estimates.get(&id) {
-            Some(estimate) if estimate.has_too_many_keys && !has_index_files => {
-                stream.withdraw_compare();
-                Some(format!(
-                    "A full refresh, because {}",
-                    CompareEstimate::TOO_MANY_KEYS
-                ))
-            }
-            Some(estimate) if estimate.rows >= VERY_MANY_ROWS => Some(format!(
-                "About {} million rows, which each run scans. CDC or a `cursor` reads only the changes.",
-                estimate.rows / 1_000_000
-            )),
-            _ => None,
-        };
-        let why_left_out = stream.why_not_default();
-        let entry = entry(stream);
-        if let Some(reason) = why_left_out {
-            let reason = reason.replace(char::is_control, " ");
-            text.push_str(&format!("  # {entry}  # Left out: {reason}\n"));
-        } else if let Some(advice) = advice {
+        if let Some(reason) = stream.why_not_default() {
+            left_out.entry(reason).or_default().push(id);
+        } else if let Some(advice) = estimates
+            .get(&id)
+            .and_then(|estimate| advice(estimate, has_index_files))
+        {
             log::warn!("Stream {id}: {advice}");
-            text.push_str(&format!("  {entry}  # {advice}\n"));
-        } else {
-            text.push_str(&format!("  {entry}\n"));
+            text += &commented_entry(&id, &advice);
         }
+    }
+    for (reason, ids) in left_out {
+        let more = if ids.len() > 1 {
+            format!(", like {} more", ids.len() - 1)
+        } else {
+            String::new()
+        };
+        text += &commented_entry(&ids[0], &format!("Left out{more}: {reason}"));
+    }
+    if streams.iter().any(|stream| !stream.column_types.is_empty()) {
+        text.push_str(EXAMPLES);
     }
     text
 }
 
-fn entry(stream: Stream) -> String {
-    let configured = stream.configure();
-    let choice = match (configured.sync_mode, configured.cursor()) {
-        (SyncMode::FullRefresh, _) => ", mode: full_refresh".to_owned(),
-        (_, [cursor]) if !configured.stream.source_defined_cursor && !configured.is_compared() => {
-            format!(", cursor: {}", quoted(cursor))
-        }
-        _ => String::new(),
-    };
-    format!(
-        "- {{name: {}{choice}}}",
-        quoted(&configured.stream.id().to_string())
-    )
+fn advice(estimate: &CompareEstimate, has_index_files: bool) -> Option<String> {
+    if estimate.has_too_many_keys && !has_index_files {
+        return Some(format!(
+            "A full refresh, because {}",
+            CompareEstimate::TOO_MANY_KEYS
+        ));
+    }
+    (estimate.rows >= VERY_MANY_ROWS).then(|| {
+        let millions = estimate.rows / 1_000_000;
+        format!(
+            "About {millions} million rows, which each run scans. CDC or a `cursor` reads only the changes."
+        )
+    })
+}
+
+fn commented_entry(id: &StreamId, comment: &str) -> String {
+    let comment = comment.replace(char::is_control, " ");
+    format!("  # - {{name: {}}}  # {comment}\n", quoted(&id.to_string()))
 }
 
 fn quoted(word: &str) -> String {

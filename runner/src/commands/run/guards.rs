@@ -26,7 +26,7 @@ impl Run<'_> {
                 .get(id)
                 .is_some_and(|history| history.mode == Some(SyncMode::Incremental))
         };
-        if self.checkpoint.state.is_global() && selection.stalled.iter().any(follows_log) {
+        if self.checkpoint.state.is_global() && selection.stalled.iter().any(|(id, _)| follows_log(id)) {
             let mut errors = selection.errors.clone();
             errors.push(Error::config(
                 "No stream is read until that is fixed or the stream is left out, as it would miss its changes.",

@@ -5,52 +5,33 @@
 
 mod guards;
 mod history;
+mod options;
 mod rebuild;
+mod restate;
+mod schedule;
+
+use std::collections::HashMap;
 
 use chrono::{SubsecRound, Utc};
-use clap::Args;
+pub(crate) use options::Options;
+pub(crate) use schedule::execute;
 use tempfile::TempDir;
-use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_protocol::{Error, Result, Settings, StreamId};
 
 use crate::common::errors::combine;
-use crate::common::{files, interrupt};
+use crate::common::files;
+use crate::common::interrupt::Timeout;
 use crate::recipe::Recipe;
 use crate::sinks;
 use crate::source::Source;
-use crate::source::restatement::{self, END, START};
 use crate::source::selection::{SelectedStream, Selection};
 use crate::state::stores::unique_token;
 use crate::state::{Checkpoint, Document, History, SourceState};
-use crate::transfer::{Outcome, Transfer};
+use crate::transfer::{Outcome, Transfer, report};
 
 const SHARED_POSITION: &str = "--stream: this source keeps one position for all streams, which would move past the others. Run them all.";
 const RESET_ONE_STREAM: &str =
     " To reset one stream, first run `tidemark state delete RECIPE --stream NAME`.";
-
-#[derive(Args, Default)]
-pub(crate) struct Options {
-    /// Read only this stream; may be given more than once
-    #[arg(long = "stream", value_name = "NAME")]
-    streams: Vec<String>,
-    /// Send everything again, with the deletions that are due, and replace the state on success
-    #[arg(long, conflicts_with_all = ["reset", "start_date", "end_date"])]
-    full: bool,
-    /// Delete the saved state first
-    #[arg(long, conflicts_with_all = ["start_date", "end_date"])]
-    reset: bool,
-    /// Read the streams from the start, replace what the sinks hold, and go on from there
-    #[arg(long, conflicts_with_all = ["full", "reset", "start_date", "end_date"])]
-    overwrite: bool,
-    /// Read and count, but deliver nothing and save nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Restate from this date on, leaving the saved state alone
-    #[arg(long, value_name = "DATE")]
-    start_date: Option<String>,
-    /// Restate up to this date, which is left out
-    #[arg(long, value_name = "DATE")]
-    end_date: Option<String>,
-}
 
 /// A run that has loaded its checkpoint. Unless it is a dry run, it holds the lock on it.
 struct Run<'a> {
@@ -59,15 +40,32 @@ struct Run<'a> {
     source: Source,
     document: Document,
     checkpoint: Checkpoint,
+    /// The checkpoint as the store has it. `None` once a save has failed.
+    last_saved: Option<Checkpoint>,
     history: History,
 }
 
-pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
-    interrupt::catch_signals();
-    let source = recipe.source()?;
+/// How a run ended that got as far as reading.
+struct Finished {
+    result: Result<()>,
+    has_complete_stream: bool,
+}
+
+/// Runs a recipe once. The error is that of a run that read nothing.
+fn run_once(recipe: &Recipe, options: &Options) -> Result<Finished> {
+    let _timeout = options.timeout.map(Timeout::start);
     if options.start_date.is_some() || options.end_date.is_some() {
-        return restate(recipe, source, options);
+        return Ok(Finished {
+            result: restate::execute(recipe, recipe.source()?, options),
+            has_complete_stream: false,
+        });
     }
+    let source = recipe.source().inspect_err(|error| {
+        if !options.dry_run {
+            // The error at hand says more than a failure to note it would.
+            let _ = note_broken_source(recipe, error);
+        }
+    })?;
     let store = recipe.store()?;
     let key = Checkpoint::key(&recipe.name);
     let document = if options.dry_run {
@@ -78,6 +76,18 @@ pub(crate) fn execute(recipe: &Recipe, options: &Options) -> Result<()> {
     Run::begin(recipe, options, source, document)?.run()
 }
 
+/// Notes in the status that the source could not be set up, unless the recipe has never run.
+fn note_broken_source(recipe: &Recipe, error: &Error) -> Result<()> {
+    let (store, key) = (recipe.store()?, Checkpoint::key(&recipe.name));
+    if store.get(&key)?.is_none() {
+        return Ok(());
+    }
+    let mut document = Document::locked(&store, key)?;
+    let mut checkpoint: Checkpoint = document.load()?.unwrap_or_default();
+    checkpoint.status.fail_run(error, &[]);
+    document.save(&checkpoint)
+}
+
 /// An ordinary run of some streams, or of all if they share a position. The caller holds the recipe's lock.
 pub(crate) fn sync(recipe: &Recipe, streams: &[StreamId]) -> Result<()> {
     let checkpoint = Checkpoint::load(recipe)?;
@@ -86,7 +96,9 @@ pub(crate) fn sync(recipe: &Recipe, streams: &[StreamId]) -> Result<()> {
         options.streams = streams.iter().map(ToString::to_string).collect();
     }
     let document = Document::new(&recipe.store()?, Checkpoint::key(&recipe.name));
-    Run::begin(recipe, &options, recipe.source()?, document)?.run()
+    Run::begin(recipe, &options, recipe.source()?, document)?
+        .run()?
+        .result
 }
 
 impl<'a> Run<'a> {
@@ -103,7 +115,9 @@ impl<'a> Run<'a> {
             document.load()?
         };
         let mut checkpoint: Checkpoint = saved.unwrap_or_default();
-        checkpoint.last_run = Some(Utc::now().trunc_subsecs(3));
+        let now = Utc::now().trunc_subsecs(3);
+        checkpoint.last_run = Some(now);
+        checkpoint.status.begin_run(now);
         checkpoint.records = 0;
         checkpoint.id.get_or_insert_with(unique_token);
         let history = History::of(&checkpoint);
@@ -113,6 +127,7 @@ impl<'a> Run<'a> {
             source,
             document,
             checkpoint,
+            last_saved: None,
             history,
         };
         // Saving at once also shuts out an older run that wrongly believes it still holds the lock.
@@ -120,12 +135,32 @@ impl<'a> Run<'a> {
         Ok(run)
     }
 
-    fn run(mut self) -> Result<()> {
+    fn run(mut self) -> Result<Finished> {
+        let error = match self.read() {
+            Ok((selection, outcome)) => return Ok(self.finish(&selection, outcome)),
+            Err(error) => error,
+        };
+        // Only the status changes. What the run had planned for the rest of the checkpoint did not happen.
+        if let Some(saved) = self.last_saved.take() {
+            self.checkpoint = saved;
+            self.checkpoint.status.fail_run(&error, &self.options.streams);
+            let _ = self.save();
+        }
+        Err(error)
+    }
+
+    fn read(&mut self) -> Result<(Selection, Outcome)> {
         let mut selection = if self.options.overwrite {
             self.select_to_rebuild()?
         } else {
             self.select()?
         };
+        if self.options.timeout.is_some() {
+            self.put_waiting_streams_first(&mut selection);
+        }
+        if self.options.every.is_some() && selection.is_tidemark_source {
+            self.source.config[Settings::REPEATS_SOON_KEY] = true.into();
+        }
         self.mark_rebuilds(&mut selection)?;
         selection.attach(self.recipe, &self.checkpoint);
         self.check_shared_position(&selection)?;
@@ -137,15 +172,27 @@ impl<'a> Run<'a> {
         } else {
             self.read_from_state(&selection)?
         };
-        self.finish(&selection, outcome)
+        Ok((selection, outcome))
+    }
+
+    /// A run that keeps timing out would otherwise never reach the last streams.
+    fn put_waiting_streams_first(&self, selection: &mut Selection) {
+        let statuses = self.checkpoint.status.streams.iter();
+        let attempts: HashMap<_, _> = statuses
+            .map(|status| (&status.stream, status.last_attempt))
+            .collect();
+        selection
+            .streams
+            .sort_by_key(|stream| attempts.get(&stream.id).copied().flatten());
     }
 
     fn save(&mut self) -> Result<()> {
-        if self.options.dry_run {
-            Ok(())
-        } else {
-            self.document.save(&self.checkpoint)
+        if !self.options.dry_run {
+            self.last_saved = None;
+            self.document.save(&self.checkpoint)?;
+            self.last_saved = Some(self.checkpoint.clone());
         }
+        Ok(())
     }
 
     /// Picks the streams. With `--reset`, it also forgets their state.
@@ -224,12 +271,13 @@ impl<'a> Run<'a> {
         // source lets its server discard the log before any position that it is handed, and this one would
         // not be saved.
         let followed = selection.only(SelectedStream::is_incremental);
+        let mut outcome = Outcome::empty(SourceState::default(), Vec::new());
         if !self.options.dry_run && !followed.streams.is_empty() {
-            let outcome = self.read_from_state(&followed)?;
+            outcome = self.read_from_state(&followed)?;
             if !outcome.errors.is_empty() {
                 return Ok(outcome);
             }
-            self.checkpoint.state = outcome.state;
+            self.checkpoint.state = outcome.state.clone();
         }
         // The snapshots save their state as they go, so the log's cursor never falls and the next run
         // finishes them.
@@ -240,7 +288,8 @@ impl<'a> Run<'a> {
         for stream in &mut selection.streams {
             stream.stale_sinks.clear();
         }
-        self.read_from_state(&selection)
+        outcome.add(self.read_from_state(&selection)?);
+        Ok(outcome)
     }
 
     /// Reads from the saved state, and saves as it goes.
@@ -290,10 +339,10 @@ impl<'a> Run<'a> {
     }
 
     /// Saves the final state. A full refresh that was delivered whole starts again in the next run.
-    fn finish(mut self, selection: &Selection, mut outcome: Outcome) -> Result<()> {
+    fn finish(mut self, selection: &Selection, mut outcome: Outcome) -> Finished {
         self.settle_lost_fields(selection, &outcome);
         let checkpoint = &mut self.checkpoint;
-        checkpoint.state = outcome.state;
+        checkpoint.state = std::mem::take(&mut outcome.state);
         checkpoint.records = outcome.records;
         let is_refreshed =
             |stream: &&SelectedStream| !stream.is_incremental() && outcome.complete.contains(&stream.id);
@@ -310,25 +359,33 @@ impl<'a> Run<'a> {
         if outcome.errors.is_empty() && !selection.is_partial {
             checkpoint.last_success = Some(Utc::now().trunc_subsecs(3));
         }
+        let is_news = self.is_news(&outcome);
+        let error = combine(outcome.errors.clone()).err();
+        let is_partial = selection.is_partial || outcome.streams.len() < selection.streams.len();
+        self.checkpoint
+            .status
+            .end_run(&outcome.streams, error.as_ref(), is_partial);
         outcome.errors.extend(self.save().err());
-        combine(outcome.errors)
-    }
-}
-
-/// `--start-date` and `--end-date`: reads a period again, and leaves the saved state alone.
-fn restate(recipe: &Recipe, mut source: Source, options: &Options) -> Result<()> {
-    let now = Utc::now();
-    for (flag, key, text) in [
-        ("--start-date", START, &options.start_date),
-        ("--end-date", END, &options.end_date),
-    ] {
-        if let Some(text) = text {
-            source = restatement::with_date(source, key, restatement::parse_date(flag, text, now)?);
+        match self.options.every {
+            None => report::show(&self.options.label(self.recipe), &outcome),
+            Some(_) if is_news => report::show_verdict(&self.recipe.name, &outcome),
+            Some(_) => {}
+        }
+        Finished {
+            has_complete_stream: !outcome.complete.is_empty(),
+            result: combine(outcome.errors),
         }
     }
-    let selection = restatement::select(recipe, &source, &options.streams)?;
-    let transfer = new_transfer(recipe, options, &selection, SourceState::default())?;
-    combine(transfer.run_unsaved(&source).errors)
+
+    /// Whether a cycle of `--every` is worth a line in the log: a row has changed, or the run has ended otherwise
+    /// than the one before. A full refresh sends rows whether they have changed or not.
+    fn is_news(&self, outcome: &Outcome) -> bool {
+        let has_changes = outcome
+            .streams
+            .iter()
+            .any(|stream| stream.counts.records > 0 && !stream.is_full_refresh);
+        has_changes || self.checkpoint.status.is_failing == outcome.errors.is_empty()
+    }
 }
 
 fn new_transfer<'a>(
@@ -337,14 +394,10 @@ fn new_transfer<'a>(
     selection: &'a Selection,
     state: SourceState,
 ) -> Result<Transfer<'a>> {
-    if options.dry_run {
-        let label = format!("{} (dry run)", recipe.name);
-        return Ok(Transfer::new(&label, selection, Vec::new(), state));
-    }
-    Ok(Transfer::new(
-        &recipe.name,
-        selection,
-        sinks::open(recipe, selection)?,
-        state,
-    ))
+    let sinks = if options.dry_run {
+        Vec::new()
+    } else {
+        sinks::open(recipe, selection)?
+    };
+    Ok(Transfer::new(&options.label(recipe), selection, sinks, state))
 }

@@ -67,12 +67,15 @@ impl<'a> FreshSource<'a> {
         if settings.window.is_unbounded() || self.selection.follows_log(stream) {
             return Ok(None);
         }
+        let window_column = settings.options::<WindowOptions>()?.window_column;
         let column = match stream.configured.cursor() {
             _ if self.is_kafka() => Some("timestamp".to_owned()),
-            [cursor] if stream.is_incremental() && !change_fields::contains(cursor) => Some(cursor.clone()),
-            _ => settings.options::<WindowOptions>()?.window_column,
+            [cursor] if stream.is_incremental() && !change_fields::contains(cursor) => {
+                window_column.or(Some(cursor.clone()))
+            }
+            _ => window_column,
         };
-        Ok(Some((settings.window.clone(), column)))
+        Ok(Some((settings.window, column)))
     }
 
     pub(super) fn read(&self, streams: &BTreeSet<usize>, dates: Dates, visit: VisitRecord<'_>) -> Failures {
@@ -96,7 +99,7 @@ impl<'a> FreshSource<'a> {
                 latest_checkpoint: 0,
             };
             let transfer = Transfer::new("verify", &selection, vec![Box::new(sink)], SourceState::default());
-            let outcome = transfer.without_report().run_unsaved(&source);
+            let outcome = transfer.run_unsaved(&source);
             let complete: BTreeSet<_> = outcome.complete.iter().collect();
             failures.streams.extend(
                 indexes

@@ -26,7 +26,7 @@ use tidemark_protocol::{Error, Result, assets, counted};
 use super::run;
 use crate::cli::StoreFlag;
 use crate::common::errors::combine;
-use crate::common::{console, interrupt};
+use crate::common::{interrupt, logger};
 use crate::recipe::Recipe;
 use crate::source::selection::Selection;
 use crate::state::stores::{self, Lock};
@@ -203,7 +203,7 @@ impl<'a> Verifier<'a> {
             .iter()
             .map(|stream| self.selection.streams[*stream].id.clone())
             .collect();
-        if let Err(error) = console::quietly(|| run::sync(self.recipe, &ids)) {
+        if let Err(error) = logger::quietly(|| run::sync(self.recipe, &ids)) {
             interrupt::check()?;
             self.errors
                 .push(error.context("Some rows differ, and a sync failed"));

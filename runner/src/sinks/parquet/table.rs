@@ -210,6 +210,9 @@ impl Table {
         };
         let parts = Parts::open(files, shape, std::mem::take(&mut plan.footers))?;
         self.next_row_number = parts.next_row_number();
+        if let Some(period) = &self.plan.layout.period {
+            self.waiting = parts.deletions_in(period)?;
+        }
         Ok(self.parts.insert(parts))
     }
 
@@ -257,7 +260,7 @@ impl Table {
             (Some(parts), Some((first, last))) => parts.size_between(first, last),
             _ => 0,
         };
-        if affected > 2 * FILE_SIZE || self.waiting.has_spilled() {
+        if affected > 2 * FILE_SIZE || self.waiting.has_spilled() || self.plan.layout.period.is_some() {
             let spilled = self.waiting.spill();
             return self.attempt(|_| spilled);
         }
@@ -267,7 +270,16 @@ impl Table {
         Ok(())
     }
 
+    /// A restated period waits for its end, since its deletions stand for rows that may still be sent again.
     pub(super) fn commit(&mut self) -> Result<()> {
+        if self.plan.layout.period.is_some() {
+            return Ok(());
+        }
+        self.merge_waiting()
+    }
+
+    fn merge_waiting(&mut self) -> Result<()> {
+        self.attempt(|_| Ok(()))?;
         let waiting = std::mem::take(&mut self.waiting);
         let mut count = 0;
         self.attempt(|parts| {
@@ -285,7 +297,7 @@ impl Table {
 
     pub(super) fn end(&mut self, is_complete: bool) -> Result<()> {
         if is_complete {
-            self.commit()?;
+            self.merge_waiting()?;
         }
         match (&self.parts, self.plan.claim.overwrites) {
             (Some(staged), true) if is_complete => self.publish(staged.count()),

@@ -16,14 +16,26 @@ use crate::table::{Mode, Value};
 /// The server reads one piece of a COPY while the next is encoded.
 const PIECE_BYTES: usize = 128 << 10;
 
+const BATCH: &str = "pg_temp.tidemark_batch";
+
 /// The temporary table has no statistics, so the planner might scan the whole target to join the two.
 const USE_THE_KEY: &str =
     "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL work_mem = '16MB';";
 
 impl Table {
     pub(super) fn load(&mut self, client: &mut Client, batch: &Batch) -> Result<()> {
-        self.update_columns(client)?;
         let changes: Vec<_> = batch.changes().collect();
+        if self.layout.period.is_some() {
+            let sql = format!(
+                "COPY {} FROM STDIN (FORMAT binary); COMMIT",
+                self.name.staging().quoted()
+            );
+            self.copy(client, &sql, &changes, Fields::Staged)
+                .map_err(|error| self.find_culprit(client, &changes, error))?;
+            self.staged_rows += changes.len() as i64;
+            return Ok(());
+        }
+        self.update_columns(client)?;
         let needs_merge = self.layout.mode.merges_by_key()
             && (!self.gets_new_keys || changes.iter().any(|change| change.is_deletion));
         if !needs_merge && self.columns.iter().all(|column| column.copied_as.is_none()) {
@@ -38,13 +50,13 @@ impl Table {
                 Ok(()) => return Ok(()),
             }
         }
-        let sql = format!("{} {} {} COMMIT", self.lock(), self.stage(), self.merge());
+        let sql = format!("{} {} {} COMMIT", self.lock(), self.stage(), self.merge(BATCH));
         self.copy(client, &sql, &changes, Fields::Staged)
             .map_err(|error| self.find_culprit(client, &changes, error))
     }
 
     fn copy(&self, client: &mut Client, sql: &str, changes: &[Change<'_>], fields: Fields) -> Result<()> {
-        let mut rows = changes.iter().zip(0_i32..);
+        let mut rows = changes.iter().zip(self.staged_rows..);
         let mut piece = Some(HEADER.to_vec());
         client.copy_in(sql, &mut || {
             let mut out = piece.take()?;
@@ -62,7 +74,7 @@ impl Table {
     }
 
     #[inline]
-    fn write_row(&self, change: &Change<'_>, place: i32, fields: Fields, out: &mut Vec<u8>) {
+    fn write_row(&self, change: &Change<'_>, place: i64, fields: Fields, out: &mut Vec<u8>) {
         let count = self.columns.len() + if fields == Fields::Columns { 0 } else { 2 };
         out.extend_from_slice(&(count as u16).to_be_bytes());
         for (index, value) in change.row.enumerate() {
@@ -76,14 +88,23 @@ impl Table {
             );
         }
         if fields != Fields::Columns {
-            out.extend_from_slice(&4_i32.to_be_bytes());
+            out.extend_from_slice(&8_i32.to_be_bytes());
             out.extend_from_slice(&place.to_be_bytes());
             out.extend_from_slice(&[0, 0, 0, 1, u8::from(change.is_deletion)]);
         }
     }
 
-    /// Fills the temporary table. Its columns are named by their number, so that none clashes with the last two.
+    /// Fills the temporary table.
     fn stage(&self) -> String {
+        format!(
+            "{} CREATE TEMPORARY TABLE tidemark_batch ({}) ON COMMIT DROP; COPY {BATCH} FROM STDIN (FORMAT binary);",
+            self.add_type_schemas(),
+            self.staged_columns()
+        )
+    }
+
+    /// Puts the schemas of the columns' types on the search path, where their operators are looked for.
+    pub(super) fn add_type_schemas(&self) -> String {
         let mut sql = String::new();
         for schema in self
             .columns
@@ -96,6 +117,11 @@ impl Table {
             );
             sql += &format!("SELECT WHERE set_config('search_path', {path}, true) IS NULL;");
         }
+        sql
+    }
+
+    /// The columns of a table of staged rows. They are named by their number, so that none clashes with the last two.
+    pub(super) fn staged_columns(&self) -> String {
         let mut columns = String::new();
         for (index, column) in self.columns.iter().enumerate() {
             columns += &format!(
@@ -103,14 +129,11 @@ impl Table {
                 column.copied_as.as_ref().unwrap_or(&column.sql_type)
             );
         }
-        format!(
-            "{sql} CREATE TEMPORARY TABLE tidemark_batch ({columns}place integer, is_deletion boolean) ON COMMIT DROP;
-             COPY pg_temp.tidemark_batch FROM STDIN (FORMAT binary);"
-        )
+        columns + "place bigint, is_deletion boolean"
     }
 
     /// A staged column's value, in the type of the table's column.
-    fn staged_value(&self, index: usize) -> String {
+    pub(super) fn staged_value(&self, index: usize) -> String {
         let column = &self.columns[index];
         match (&column.copied_as, column.sql_type.as_str()) {
             (None, _) => format!("c{index}"),
@@ -128,13 +151,13 @@ impl Table {
         values.join(", ")
     }
 
-    /// The statements that apply the temporary table to the target.
-    fn merge(&self) -> String {
+    /// The statements that apply a table of staged rows to the target.
+    pub(super) fn merge(&self, staged: &str) -> String {
         let layout = &self.layout;
         let (target, columns) = (self.target().quoted(), column_list(&self.columns));
         let values = self.staged_values(0..self.columns.len());
         if !layout.mode.merges_by_key() {
-            return format!("INSERT INTO {target} ({columns}) SELECT {values} FROM pg_temp.tidemark_batch;");
+            return format!("INSERT INTO {target} ({columns}) SELECT {values} FROM {staged};");
         }
         let (key, staged_key) = (
             column_list(self.key()),
@@ -142,7 +165,7 @@ impl Table {
         );
         let latest = |selected: &str, condition: &str| {
             format!(
-                "SELECT DISTINCT ON ({staged_key}) {selected} FROM pg_temp.tidemark_batch WHERE {condition}
+                "SELECT DISTINCT ON ({staged_key}) {selected} FROM {staged} WHERE {condition}
                  ORDER BY {staged_key}, place DESC"
             )
         };
@@ -205,7 +228,7 @@ impl Table {
             let error = self.copy(client, &sql, changes, fields).err()?;
             failure::refused_data(&error).map(ToString::to_string)
         };
-        let merge = self.merge();
+        let merge = self.merge(BATCH);
         while changes.len() > 1 {
             let (first, second) = changes.split_at(changes.len() / 2);
             changes = if attempt(&merge, first, Fields::Staged).is_some() {
@@ -219,10 +242,7 @@ impl Table {
         };
         let row = self.layout.describe_row(change.row);
         for (index, value) in change.row.enumerate() {
-            let cast = format!(
-                "SELECT {} IS NULL FROM pg_temp.tidemark_batch;",
-                self.staged_value(index)
-            );
+            let cast = format!("SELECT {} IS NULL FROM {BATCH};", self.staged_value(index));
             if value != Value::Null
                 && let Some(cause) = attempt(&cast, changes, Fields::StagedColumn(index))
             {

@@ -11,6 +11,7 @@ mod failure;
 mod load;
 mod names;
 mod own_source;
+mod period;
 mod read;
 mod spelling;
 mod table;
@@ -114,6 +115,7 @@ impl Config {
                     retired: Vec::new(),
                     is_outdated: false,
                     gets_new_keys: false,
+                    staged_rows: 0,
                 };
                 (table, place)
             }));
@@ -198,6 +200,9 @@ impl SinkConfig for Config {
         let opened = described.into_iter().map(|entry| {
             let (mut table, place) = entry?;
             table.prepare(&mut client, &place)?;
+            if table.layout.period.is_some() {
+                table.create_period_staging(&mut client)?;
+            }
             Ok((table.layout.clone(), table))
         });
         let (layouts, tables) = open_tables(opened).map_err(|error| error.context(NAME))?;
@@ -254,6 +259,13 @@ impl Destination for Warehouse {
         let Some(table) = &mut self.tables[stream] else {
             return Ok(());
         };
+        if let Some(period) = table.layout.period.clone() {
+            return if is_complete {
+                table.replace_period(&mut self.client, &period)
+            } else {
+                table.discard(&mut self.client)
+            };
+        }
         match (table.claim.overwrites, is_complete) {
             (true, true) => table.publish(&mut self.client),
             (true, false) => table.discard(&mut self.client),

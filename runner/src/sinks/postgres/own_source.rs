@@ -4,7 +4,7 @@ use tidemark_postgres::ConnectionConfig;
 use tidemark_protocol::{Error, Result, parse_config};
 
 use super::client::Client;
-use crate::common::console;
+use crate::common::logger;
 use crate::recipe::Recipe;
 
 /// A standby has its primary's identifier. A host name could be an alias, or a pooler's.
@@ -17,7 +17,7 @@ const REMEDY: &str = "Remove `take_over`, and give the sink a `schema` of its ow
 pub(super) fn require_other_database(warehouse: &mut Client, recipe: &Recipe) -> Result<()> {
     let mut is_same = || -> Result<bool> {
         let config = recipe.source()?.config;
-        let connection: ConnectionConfig = console::quietly(|| parse_config(config))?;
+        let connection: ConnectionConfig = logger::quietly(|| parse_config(config))?;
         let source: Vec<[String; 2]> = Client::connect(&connection)?.query(IDENTITY)?;
         Ok(source == warehouse.query::<[String; 2]>(IDENTITY)?)
     };

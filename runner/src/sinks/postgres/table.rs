@@ -27,6 +27,8 @@ pub(super) struct Table {
     pub(super) is_outdated: bool,
     /// Whether the rows so far have had keys that the table lacked, as in a first sync.
     pub(super) gets_new_keys: bool,
+    /// How many rows of a restated period have been gathered.
+    pub(super) staged_rows: i64,
 }
 
 /// What must change before a table can take rows.

@@ -158,8 +158,8 @@ impl Claim {
         }
         if label.mode == Mode::Overwrite && self.is_restated {
             return Err(Error::config(format!(
-                "each run replaces {table}, so a period cannot be added to it. Run without dates, or give the stream \
-                 `write: append_dedup`."
+                "each run replaces {table}, so a period cannot be added to it. Restate it with `run --start-date`, \
+                 or give the stream `write: append_dedup`."
             )));
         }
         if label.mode != wanted.mode && (label.mode, wanted.mode) != (Mode::Current, Mode::CurrentWithDeleted)

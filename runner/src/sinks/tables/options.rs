@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use tidemark_protocol::{FieldType, Result, closest_match, config_schema, fold_word, parse_config};
+use tidemark_protocol::{FieldType, Result, config_schema, did_you_mean, fold_word, parse_config};
 
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, where_key_belongs};
 use crate::source::selection::{SelectedStream, Selection, is_named};
-use crate::table::{DataType, Layout, Mode};
+use crate::table::{DataType, Layout, Mode, PeriodColumn};
 
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::sinks) struct TableOptions {
@@ -46,6 +46,12 @@ impl TableOptions {
                 column.declared = FieldType::String.into();
                 column.data_type = DataType::Text;
             }
+        }
+        // An incremental stream that appends is a history of its rows, and a restatement adds to that.
+        if let Some(period) = &stream.period
+            && (mode != Mode::Append || !stream.is_incremental())
+        {
+            layout.period = Some(PeriodColumn::new(period, &layout)?);
         }
         Ok(layout)
     }
@@ -96,11 +102,14 @@ pub(in crate::sinks) fn parse_settings<T: DeserializeOwned + JsonSchema>(
         .collect();
     for key in config.keys() {
         if !known.iter().any(|name| fold_word(name) == fold_word(key)) {
-            let meant = closest_match(&fold_word(key), known.iter().map(|name| name.as_str()));
-            let message = format!(
-                "the {sink} sink has an unknown key. Did you mean `{}`? The keys are described in docs/sinks.md.",
-                meant.unwrap_or_default()
-            );
+            let hint = did_you_mean(key, known.iter().map(|name| name.as_str()));
+            let message = where_key_belongs(key)
+                .filter(|place| !place.contains("`config`"))
+                .unwrap_or_else(|| {
+                    format!(
+                        "the {sink} sink has an unknown key.{hint} The keys are described in docs/sinks.md."
+                    )
+                });
             return Err(recipe.error_at(key, message));
         }
     }

@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use tidemark_protocol::message::{ErrorTrace, Event, Message, Trace};
 use tidemark_protocol::{Error, Failure, Result, StreamId, utf8};
 
+use crate::common::logger;
+
 pub(crate) enum Line<'a> {
     Record(RecordLine<'a>),
     State(&'a RawValue),
@@ -156,7 +158,7 @@ impl<'a> Line<'a> {
                 } else {
                     log.level.parse().unwrap_or(Level::Info)
                 };
-                log::log!(level, "{}", log.message);
+                log::log!(target: logger::CONNECTOR, level, "{}", log.message);
                 Self::Logged
             }
             Ok(Message::Trace {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tidemark_protocol::{Catalog, Error, Result, Stream, StreamId, assets, change_fields};
+use tidemark_protocol::{Catalog, Error, NamePattern, Result, Stream, StreamId, assets, change_fields};
 
 use super::columns::has_change_fields;
 use super::configure::{can_continue, configure, requested_mode};
+use super::entries::{Entries, Meaning};
 use super::{NO_DATA, SelectedStream, Selection, compare, find, is_named, new_generation};
 use crate::common::errors::combine;
 use crate::recipe::{Recipe, StreamEntry};
@@ -37,8 +38,9 @@ impl Selection {
         only: &[String],
         history: &History,
     ) -> Result<Self> {
-        compare::adjust_offers(&mut catalog.streams, recipe, source, history)?;
         let offered: Vec<_> = catalog.streams.iter().map(Stream::id).collect();
+        let entries = Entries::new(recipe.streams(), &offered);
+        compare::adjust_offers(&mut catalog.streams, &entries, recipe, source, history)?;
         let is_tidemark_source = offered.contains(&assets::stream_id());
         let mut builder = Builder {
             recipe,
@@ -54,10 +56,11 @@ impl Selection {
             },
             failures: Vec::new(),
         };
-        if recipe.streams().is_empty() {
-            builder.add_defaults(catalog)?;
-        } else {
-            builder.add_listed(catalog)?;
+        let found_no_data = catalog.found_no_data;
+        builder.add_offered(catalog.streams, &entries)?;
+        builder.report_absent(&entries)?;
+        if found_no_data {
+            builder.require_earlier_data(&entries)?;
         }
         if !only.is_empty() {
             builder.keep_only(only)?;
@@ -74,60 +77,69 @@ impl Builder<'_> {
             .all(|sink| sink.config().takes_only_assets())
     }
 
-    fn add_listed(&mut self, catalog: Catalog) -> Result<()> {
+    /// Adds the streams that the recipe selects, in the order of its entries.
+    fn add_offered(&mut self, streams: Vec<Stream>, entries: &Entries) -> Result<()> {
         let recipe = self.recipe;
-        let mut unused: HashMap<_, _> = catalog
-            .streams
-            .into_iter()
-            .map(|stream| (stream.id(), stream))
-            .collect();
-        let mut absent = Vec::new();
-        for (index, entry) in recipe.streams().iter().enumerate() {
-            let error_at = |message| recipe.stream_error(index, None, message);
-            let id = match find(&self.offered, &entry.name) {
-                Ok(id) => id,
-                Err(cause) => {
-                    let known = self.history.streams.keys().find(|id| is_named(id, &entry.name));
-                    absent.push((known, error_at(cause)));
+        let mut unused: Vec<_> = streams.into_iter().map(Some).collect();
+        let places: HashMap<_, _> = self.offered.iter().cloned().zip(0..).collect();
+        for (index, (_, meaning)) in entries.list.iter().enumerate() {
+            let id = match meaning {
+                Meaning::Stream(id) => id,
+                Meaning::Glob(glob) => {
+                    self.add_matching(&mut unused, glob, index, entries);
                     continue;
                 }
+                Meaning::Nothing(_) => continue,
             };
+            let error_at = |message| recipe.stream_error(index, None, message);
             if self.takes_only_assets() && *id != assets::stream_id() {
                 return Err(error_at(format!(
                     "Compass takes only `_assets`. Add another sink for {id}, or remove it."
                 )));
             }
-            let Some(stream) = unused.remove(id) else {
+            let Some(stream) = unused[places[id]].take() else {
                 return Err(error_at(format!("{id} is listed twice. Remove one of the two.")));
             };
-            self.add(stream, entry, |field, message| {
+            let entry = entries.of(&stream, self.history).unwrap_or_default();
+            self.add(stream, &entry, |field, message| {
                 recipe.stream_error(index, field, message)
             })?;
-        }
-        let mut denied = self.denied(&absent.iter().filter_map(|(id, _)| *id).collect::<Vec<_>>())?;
-        for (id, error) in absent {
-            let denial = id.and_then(|id| denied.remove(id));
-            self.failures.push((id.cloned(), denial.unwrap_or(error)));
         }
         Ok(())
     }
 
-    fn add_defaults(&mut self, catalog: Catalog) -> Result<()> {
+    /// Adds the streams that a glob matches and no entry names. One that its keys do not fit, such as a new table
+    /// that lacks the cursor, fails alone.
+    fn add_matching(
+        &mut self,
+        unused: &mut [Option<Stream>],
+        glob: &NamePattern,
+        index: usize,
+        entries: &Entries,
+    ) {
         let recipe = self.recipe;
-        let history = self.history;
+        if !self.offered.iter().any(|id| glob.matches(id)) && !recipe.streams().is_empty() {
+            log::warn!("The glob `{glob}` under `streams` matches no stream. Globs are case-sensitive.");
+        }
         let only_assets = self.takes_only_assets();
+        let is_wanted = |stream: &mut Stream| {
+            let id = stream.id();
+            glob.matches(&id) && entries.naming(&id).is_none() && (!only_assets || id == assets::stream_id())
+        };
         let mut left_out = BTreeMap::<String, Vec<StreamId>>::new();
-        for stream in catalog.streams {
-            if only_assets && stream.id() != assets::stream_id() {
+        for stream in unused.iter_mut().filter_map(|stream| stream.take_if(is_wanted)) {
+            let id = stream.id();
+            let Some(entry) = entries.of(&stream, self.history) else {
+                let reason = entries.why_left_out(&stream, self.history).unwrap_or_default();
+                left_out.entry(reason).or_default().push(id);
                 continue;
-            }
-            let was_read = history.streams.contains_key(&stream.id())
-                || (history.has_read_partitions && stream.unreadable.is_none());
-            match stream.why_not_default().filter(|_| !was_read) {
-                Some(reason) => left_out.entry(reason).or_default().push(stream.id()),
-                None => self.add(stream, &StreamEntry::default(), |_, message| {
-                    recipe.error_at("source", message)
-                })?,
+            };
+            let error_at = |field: Option<&str>, message| match recipe.streams() {
+                [] => recipe.error_at("source", message),
+                _ => recipe.stream_error(index, field, message),
+            };
+            if let Err(error) = self.add(stream, &entry, error_at) {
+                self.failures.push((Some(id), error));
             }
         }
         for (reason, ids) in left_out {
@@ -136,32 +148,65 @@ impl Builder<'_> {
             } else {
                 String::new()
             };
-            log::info!("Stream {} is left out{more}: {reason}", ids[0]);
+            // Once a recipe has run, that is no news.
+            let level = if self.history.streams.is_empty() {
+                log::Level::Info
+            } else {
+                log::Level::Debug
+            };
+            log::log!(level, "Stream {} is left out{more}: {reason}", ids[0]);
         }
-        if only_assets {
-            return Ok(());
-        }
-        let offered: HashSet<_> = self.offered.iter().collect();
-        let known = history
-            .streams
-            .values()
-            .filter(|known| !known.is_gone)
-            .map(|known| &known.stream);
-        let absent: Vec<_> = known.filter(|id| !offered.contains(id)).collect();
-        let mut denied = self.denied(&absent)?;
-        for id in absent {
-            match denied.remove(id) {
-                Some(error) => self.failures.push((Some(id.clone()), error)),
-                None => self.selection.gone.push(id.clone()),
+    }
+
+    /// Deals with the streams that the source does not offer. One that the recipe names is an error. One that a
+    /// glob matched in earlier runs is gone, unless it lacks only a privilege.
+    fn report_absent(&mut self, entries: &Entries) -> Result<()> {
+        let history = self.history;
+        let mut absent = Vec::new();
+        for (index, (entry, meaning)) in entries.list.iter().enumerate() {
+            if let Meaning::Nothing(cause) = meaning {
+                let known = history.streams.keys().find(|id| is_named(id, &entry.name));
+                absent.push((known, Some(self.recipe.stream_error(index, None, cause.clone()))));
             }
         }
-        // A source whose last table was dropped has nothing more to copy, which is no failure.
-        let had_data = history.streams.keys().any(|id| *id != assets::stream_id());
+        let offered: HashSet<_> = self.offered.iter().collect();
+        for known in history
+            .streams
+            .values()
+            .filter(|known| !known.is_gone && !self.takes_only_assets())
+        {
+            let id = &known.stream;
+            let is_listed = absent.iter().any(|(listed, _)| *listed == Some(id));
+            if !offered.contains(id) && !is_listed && entries.matching(id).next().is_some() {
+                absent.push((Some(id), None));
+            }
+        }
+        let mut denied = self.denied(&absent.iter().filter_map(|(id, _)| *id).collect::<Vec<_>>())?;
+        for (id, error) in absent {
+            match id.and_then(|id| denied.remove(id)).or(error) {
+                Some(error) => self.failures.push((id.cloned(), error)),
+                None => self.selection.gone.extend(id.cloned()),
+            }
+        }
+        Ok(())
+    }
+
+    /// For a source that offers no data: fails a recipe of globs, unless the last table was dropped.
+    fn require_earlier_data(&self, entries: &Entries) -> Result<()> {
+        let has_only_globs = entries
+            .list
+            .iter()
+            .all(|(_, meaning)| matches!(meaning, Meaning::Glob(_)));
+        let had_data = self.history.streams.keys().any(|id| *id != assets::stream_id());
         let is_filtered = ["include", "exclude"]
             .iter()
             .any(|key| !self.source.config[key].is_null());
-        if catalog.found_no_data && self.failures.is_empty() && (is_filtered || !had_data) {
-            return Err(recipe.error_at("source", NO_DATA));
+        if has_only_globs
+            && !self.takes_only_assets()
+            && self.failures.is_empty()
+            && (is_filtered || !had_data)
+        {
+            return Err(self.recipe.error_at("source", NO_DATA));
         }
         Ok(())
     }
@@ -174,7 +219,10 @@ impl Builder<'_> {
     ) -> Result<()> {
         let id = stream.id();
         let known = self.history.streams.get(&id);
-        if let Err(error) = can_continue(&stream, entry, known) {
+        if let Some(error) = stream
+            .problem_as_error()
+            .or_else(|| can_continue(&stream, entry, known).err())
+        {
             self.failures.push((Some(id), error));
             return Ok(());
         }
@@ -205,6 +253,7 @@ impl Builder<'_> {
             lost_fields,
             is_rebuilt: false,
             is_restated: false,
+            period: None,
             filled_sinks: Vec::new(),
             stale_sinks: Vec::new(),
             last_rebuild: None,
@@ -257,10 +306,14 @@ impl Builder<'_> {
     }
 
     fn finish(self) -> Result<Selection> {
-        let (stalled, errors): (Vec<_>, _) = self.failures.into_iter().unzip();
+        let errors = self.failures.iter().map(|(_, error)| error.clone()).collect();
+        let stalled = self
+            .failures
+            .into_iter()
+            .filter_map(|(id, error)| Some((id?, error)));
         let selection = Selection {
             errors,
-            stalled: stalled.into_iter().flatten().collect(),
+            stalled: stalled.collect(),
             ..self.selection
         };
         if selection.streams.is_empty() {

@@ -1,12 +1,12 @@
 //! Takes Compare back as the default of the streams that it would not suit.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use tidemark_protocol::{CompareEstimate, Result, Stream, StreamId, SyncMode, change_fields};
 
 use super::configure::requested_mode;
-use super::find;
-use crate::recipe::{Recipe, StreamEntry};
+use super::entries::Entries;
+use crate::recipe::Recipe;
 use crate::source::Source;
 use crate::state::History;
 
@@ -14,28 +14,18 @@ use crate::state::History;
 /// choice open and a full refresh is the right one.
 pub(super) fn adjust_offers(
     streams: &mut [Stream],
+    entries: &Entries,
     recipe: &Recipe,
     source: &Source,
     history: &History,
 ) -> Result<()> {
-    let offered: Vec<_> = streams.iter().map(Stream::id).collect();
-    let mut entries = HashMap::new();
-    for entry in recipe.streams() {
-        // A name that means no stream is reported when the streams are selected.
-        if let Ok(id) = find(&offered, &entry.name) {
-            entries.insert(id, entry);
-        }
-    }
-    let no_entry = StreamEntry::default();
     // Those that will be compared, and among them those for which that is only the default.
     let mut compared = Vec::new();
     let mut undecided = HashSet::new();
     for stream in streams.iter_mut().filter(|stream| stream.can_compare) {
         let id = stream.id();
-        let entry = match entries.get(&id) {
-            Some(entry) => *entry,
-            None if recipe.streams().is_empty() && stream.why_not_default().is_none() => &no_entry,
-            None => continue,
+        let Some(entry) = &entries.of(stream, history) else {
+            continue;
         };
         if let Some(key) = &entry.primary_key {
             stream.offer_compare(key.as_slice());

@@ -2,7 +2,7 @@
 //! default.
 
 use tidemark_protocol::{
-    ConfiguredStream, Error, Result, Stream, SyncMode, WriteMode, change_fields, closest_match,
+    ConfiguredStream, Error, Result, Stream, SyncMode, WriteMode, change_fields, did_you_mean,
 };
 
 use super::compare::SWITCH_FROM_FULL_REFRESH;
@@ -85,10 +85,10 @@ pub(super) fn configure(
     let error_at = |message: String| error_at_field(None, message);
     let field_path = |name: &String| match stream.json_schema["properties"].as_object() {
         Some(fields) if !fields.contains_key(name) => {
-            let known = closest_match(name.trim(), fields.keys().map(String::as_str)).unwrap_or_default();
+            let hint = did_you_mean(name, fields.keys().map(String::as_str));
             Err(error_at_field(
                 Some(name),
-                format!("{id} has no field `{name}`. Did you mean `{known}`?"),
+                format!("{id} has no field `{name}`.{hint}"),
             ))
         }
         _ => Ok(vec![name.clone()]),

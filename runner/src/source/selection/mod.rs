@@ -4,6 +4,7 @@ mod builder;
 mod columns;
 mod compare;
 mod configure;
+mod entries;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -13,6 +14,7 @@ use chrono::Utc;
 use serde_json::{Value, json};
 use tidemark_protocol::{ConfiguredStream, Error, StreamId, SyncMode, WriteMode, closest_match};
 
+use super::restatement::Period;
 use crate::recipe::Recipe;
 use crate::sinks;
 use crate::state::{Checkpoint, History};
@@ -38,6 +40,8 @@ pub(crate) struct SelectedStream {
     pub(crate) is_rebuilt: bool,
     /// Whether this run sends a period again, whose rows may be older than those of the copy.
     pub(crate) is_restated: bool,
+    /// Set if this run sends all the rows of a period, which replace those that the copy has in it.
+    pub(crate) period: Option<Period>,
     /// The sinks that must already hold earlier records, because the saved state covers some.
     pub(crate) filled_sinks: Vec<String>,
     /// The sinks that had the stream's records, and then sat out a run.
@@ -67,11 +71,11 @@ pub(crate) struct Selection {
     /// One error for each stream that the run should read and cannot. They fail the run, but not the other
     /// streams.
     pub(crate) errors: Vec<Error>,
-    /// The streams behind those errors that earlier runs read.
-    pub(crate) stalled: Vec<StreamId>,
+    /// Those of the errors whose stream is known, each with that stream.
+    pub(crate) stalled: Vec<(StreamId, Error)>,
     /// Streams that earlier runs read by default, and that the source has dropped since.
     pub(crate) gone: Vec<StreamId>,
-    /// Whether `--stream` leaves some of the recipe's streams out.
+    /// Whether some of the recipe's streams are left out, as by `--stream`.
     pub(crate) is_partial: bool,
     /// Whether the source is one of Tidemark's, which are known by their `_assets` stream.
     pub(crate) is_tidemark_source: bool,
@@ -120,10 +124,14 @@ pub(crate) fn find<'a>(ids: &'a [StreamId], name: &str) -> Result<&'a StreamId, 
         }
         [] => {}
     }
-    let qualified: Vec<_> = ids.iter().map(StreamId::to_string).collect();
-    match closest_match(name, qualified.iter().map(String::as_str)) {
+    // A long namespace would make every name look close, so the names are compared without it.
+    let short_name = name.rsplit('.').next().unwrap_or_default();
+    let closest = closest_match(short_name, ids.iter().map(|id| id.name.as_str()));
+    match ids.iter().find(|id| Some(id.name.as_str()) == closest) {
         Some(known) => Err(format!("there is no stream `{name}`. Did you mean `{known}`?")),
-        None => Err(format!("there is no stream `{name}`, nor any other.")),
+        None => Err(format!(
+            "there is no stream `{name}`. Fix the name, or remove it."
+        )),
     }
 }
 
@@ -160,6 +168,7 @@ impl Selection {
             is_tidemark_source: self.is_tidemark_source,
             source_name: self.source_name.clone(),
             state_id: self.state_id.clone(),
+            is_partial: true,
             ..Self::default()
         }
     }
@@ -195,6 +204,9 @@ impl Selection {
     pub(crate) fn source_catalog(&self) -> Value {
         let mut catalog = self.catalog();
         for (index, stream) in self.streams.iter().enumerate() {
+            if stream.period.as_ref().is_some_and(|period| !period.uses_state) {
+                catalog["streams"][index]["sync_mode"] = json!(SyncMode::FullRefresh);
+            }
             for name in &stream.lost_fields {
                 catalog["streams"][index]["stream"]["json_schema"]["properties"][name] = json!({});
             }

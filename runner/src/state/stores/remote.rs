@@ -13,7 +13,7 @@ use url::Url;
 
 use super::escapes::decode;
 use super::{Lock, Store, Version, lease, unique_token};
-use crate::common::{console, runtime};
+use crate::common::{logger, runtime};
 
 /// No attempt starts later than this after the first.
 const RETRY_PERIOD: Duration = Duration::from_secs(40);
@@ -75,15 +75,15 @@ fn parse(location: &str) -> Result<Url> {
         return Err(invalid("a character is out of place"));
     }
     if let Some(password) = url.password() {
-        console::hide(password, "***");
-        console::hide(&decode(password), "***");
+        logger::hide(password, "***");
+        logger::hide(&decode(password), "***");
     }
     for (name, value) in url.query_pairs() {
         if ["password", "secret", "token", "customer_key"]
             .iter()
             .any(|word| name.contains(word))
         {
-            console::hide(&value, "***");
+            logger::hide(&value, "***");
         }
     }
     Ok(url)

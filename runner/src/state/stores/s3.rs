@@ -16,7 +16,7 @@ use url::Url;
 use super::escapes::decode;
 use super::remote::{Backend, TIMEOUT, block_on};
 use super::{Version, unique_token};
-use crate::common::{console, files};
+use crate::common::{files, logger};
 
 const EXTENSION: &str = ".jsonl";
 const TOKEN_START: &str = "\n{\"write\":\"";
@@ -32,7 +32,7 @@ impl S3Backend {
         let (builder, prefix) = s3::builder(&url)?;
         for key in [Key::SecretAccessKey, Key::Token] {
             if let Some(secret) = builder.get_config_value(&key) {
-                console::hide(&secret, "***");
+                logger::hide(&secret, "***");
             }
         }
         let builder = builder

@@ -37,10 +37,14 @@ impl<T> FollowedTable<T> {
         native: T,
     ) -> Result<Self> {
         fields.require_free_names(&common)?;
+        let key = common.merge_key(configured);
+        for column in common.columns_at(&key).filter(|column| column.is_left_out()) {
+            common.require(&column.name, "key")?;
+        }
         Ok(Self {
             selected: common.select(configured)?,
             fields: FieldEncoder::new(fields, configured)?,
-            key: common.merge_key(configured),
+            key,
             catalog_key: common.destination_key(configured)?,
             unlogged_changes: None,
             hides_truncation: false,

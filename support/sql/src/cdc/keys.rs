@@ -153,10 +153,14 @@ impl StreamKeys {
         if table.key.is_empty() || !table.key.iter().all(|index| table.selected.contains(index)) {
             return Ok(None);
         }
-        let key = KeyColumns::new(table.names(&table.key).map(str::to_owned).collect());
+        let key = table
+            .common
+            .key_columns(table.names(&table.key).map(str::to_owned).collect());
         let were_too_many = saved.as_ref().is_some_and(|saved| saved.index.is_none());
         let mut saved = saved.unwrap_or_default();
-        saved.index = saved.index.filter(|index| index.key() == key.names());
+        saved.index = saved
+            .index
+            .filter(|index| index.key() == key.names() && index.is_hashed_like(&key));
         let index = if were_too_many && has_delivered && indexes.files.is_none() {
             None
         } else {

@@ -50,7 +50,7 @@ pub(crate) async fn follow<L: Log>(
             .into_values()
             .filter_map(|joined| Some((joined.stream, joined.keys?))),
     );
-    let tables = open_tables(&log, options, settings, &joined, writer).await?;
+    let tables = open_tables(&log, options, source, &joined, writer).await?;
     if tables.is_empty() {
         return Ok(());
     }
@@ -99,7 +99,7 @@ pub(crate) async fn follow<L: Log>(
 async fn open_tables<L: Log>(
     log: &L,
     options: &CdcOptions,
-    settings: &Settings,
+    source: &SqlSource<impl Connector>,
     joined: &[Option<JoinedStream<L::SavedTable>>],
     writer: &mut Writer<L>,
 ) -> Result<Vec<FollowedTable<L::Table>>> {
@@ -111,7 +111,7 @@ async fn open_tables<L: Log>(
     let mut tables = Vec::new();
     let mut is_blocked = false;
     for (stream, table) in log.tables(&configured).await?.into_iter().enumerate() {
-        match table.and_then(|table| refuse_filter(table, settings)) {
+        match table.and_then(|table| check_entry(table, source)) {
             Ok(table) => tables.push(FollowedTable { stream, ..table }),
             Err(error) => {
                 is_blocked |= joined[stream].is_some();
@@ -133,8 +133,13 @@ async fn open_tables<L: Log>(
     }
 }
 
-fn refuse_filter<T>(table: FollowedTable<T>, settings: &Settings) -> Result<FollowedTable<T>> {
-    if StreamOptions::of(&table.common.id, settings)?.filter.is_some() {
+/// Checks the table's entry under `streams`.
+fn check_entry<T>(table: FollowedTable<T>, source: &SqlSource<impl Connector>) -> Result<FollowedTable<T>> {
+    source.connector.private_columns().verify(&table.common)?;
+    if StreamOptions::of(&table.common.id, &source.settings)?
+        .filter
+        .is_some()
+    {
         return Err(Error::config(
             "a `filter` cannot be applied to a log. Remove it, or use full refresh.",
         ));
@@ -172,7 +177,7 @@ async fn oldest_or_end<L: Log>(log: &L) -> Result<L::Position> {
 fn end_date<T>(tables: &[FollowedTable<T>], settings: &Settings) -> Option<i64> {
     let windows: Vec<_> = tables
         .iter()
-        .map(|table| &settings.stream(&table.common.id).window)
+        .map(|table| settings.stream(&table.common.id).window)
         .collect();
     if windows.iter().any(|window| window.start().is_some()) {
         log::warn!(

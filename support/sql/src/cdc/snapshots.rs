@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use tidemark_protocol::{Batch, ChangeType, Error, Result};
+use tidemark_protocol::{Batch, ChangeType, Error, Result, UnlockedFirst};
 use tidemark_table::basis::StaleRows;
 use tidemark_table::row_index::{KeyColumns, SavedIndex, TooManyKeys};
 
@@ -52,7 +52,7 @@ impl<L: Log> ChangeWriter<'_, L> {
                 log::warn!("A snapshot shows its table as it is now, though `end_date` is earlier.");
             }
             log.wait_until_visible().await?;
-            self.run_jobs(source, jobs, cursor).await?;
+            self.run_unlocked_jobs_first(source, jobs, cursor).await?;
         }
         for (stream, keys) in self.keys.iter_mut().enumerate() {
             if let Some(keys) = keys
@@ -126,6 +126,33 @@ impl<L: Log> ChangeWriter<'_, L> {
     fn needs_snapshot(&self, stream: usize) -> Result<bool> {
         let state = self.writer.streams()[stream].state()?;
         Ok(!matches!(state, Some(StreamState::Captured {})))
+    }
+
+    /// Runs the jobs of the tables that are not locked, and then each of the others as its lock ends.
+    async fn run_unlocked_jobs_first(
+        &mut self,
+        source: &SqlSource<impl Connector<Backend = L::Backend>>,
+        jobs: Vec<Job<'_, L::Table>>,
+        cursor: i64,
+    ) -> Result<()> {
+        let (mut unlocked, mut locked) = (Vec::new(), Vec::new());
+        for job in jobs {
+            if self.joined.len() > 1 && source.connector.is_locked(&job.table.common.id).await {
+                locked.push(job);
+            } else {
+                unlocked.push(job);
+            }
+        }
+        self.run_jobs(source, unlocked, cursor).await?;
+        let mut queue = UnlockedFirst::new(locked, &source.settings);
+        while let Some(job) = queue.next().await {
+            if !source.connector.is_locked(&job.table.common.id).await {
+                self.run_jobs(source, vec![job], cursor).await?;
+            } else if let Some((job, error)) = queue.postpone(job) {
+                self.writer.fail(job.table.stream, error);
+            }
+        }
+        Ok(())
     }
 
     /// First settles the keys of every table, and then takes the snapshots. Deletions get `cursor`, and rows the

@@ -29,6 +29,12 @@ pub(super) async fn by_column<B: Backend>(
     writers: &OpenWriters,
     stream: &mut StreamWriter<StreamState<B>>,
 ) -> Result<()> {
+    // Dates on the cursor itself need no filter, and the bookmark remembers which were delivered.
+    let relation = if relation.options.window_column.as_deref() == Some(name) {
+        relation
+    } else {
+        relation.filter_by_dates().await?
+    };
     let cursor = ColumnCursor::open(&relation, writers, name).await?;
     let column = cursor.column.clone();
     let id = &relation.table.id;
@@ -36,6 +42,7 @@ pub(super) async fn by_column<B: Backend>(
         cursor: column.expression.clone(),
         kind: column.kind,
         filter: relation.options.filter.clone(),
+        period: relation.period.clone(),
     };
     let state = match stream.state()? {
         Some(StreamState::Cursor(saved)) => saved.resume(definition, id),

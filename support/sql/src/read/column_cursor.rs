@@ -15,7 +15,9 @@ use crate::backend::{Backend, CursorFacts};
 /// How far the floor of a first read stays below the oldest open transaction. A date, or a time without a
 /// zone, can be earlier than the instant at which it was written.
 const FLOOR_MARGIN: TimeDelta = TimeDelta::days(2);
+/// A smaller table is scanned in a few milliseconds.
 const LARGE_TABLE_ROWS: u64 = 50_000;
+const LARGE_TABLE_BYTES: u64 = 8 << 20;
 
 /// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
 const MAX_UNORDERED_ROWS: i128 = 50_000;
@@ -55,16 +57,15 @@ impl<'a, B: Backend> ColumnCursor<'a, B> {
             )));
         };
         let mut column = backend.cursor(source_column, table.fallback_column(options, kind)?, kind);
-        if options.window_column.is_some() {
-            log::info!("Stream {id}: `window_column` has no effect, because dates apply to the cursor.");
-        }
         source_column.require_dates_for(&settings.window)?;
 
         let facts = backend.cursor_facts(source_column, &column, options).await?;
         if kind.is_time() {
             column.is_present = format!("{} <= {} AND {}", column.expression, facts.now, column.is_present);
         }
-        if let Some(remedy) = &facts.index_remedy {
+        if let Some(remedy) = &facts.index_remedy
+            && (relation.size.rows > LARGE_TABLE_ROWS || relation.size.bytes > LARGE_TABLE_BYTES)
+        {
             log::warn!(
                 "Stream {id}: the cursor has no index, so every run scans the whole table twice. {remedy}"
             );

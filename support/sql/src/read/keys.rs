@@ -38,7 +38,7 @@ fn key(table: &Table) -> impl Iterator<Item = &Column> {
 
 fn key_columns(table: &Table) -> Vec<(String, String)> {
     key(table)
-        .map(|column| (column.name.clone(), column.ordering.clone()))
+        .map(|column| (column.name.clone(), column.saved_ordering()))
         .collect()
 }
 
@@ -68,13 +68,23 @@ pub(super) fn key_query<B: Backend>(
 /// The value of a key that is one integer.
 fn integer(table: &Table, values: &[String]) -> Option<i128> {
     match values {
-        [value] if key(table).next()?.cursor == Some(CursorKind::Integer) => value.parse().ok(),
+        [value] if key(table).next()?.plain_cursor() == Some(CursorKind::Integer) => value.parse().ok(),
         _ => None,
     }
 }
 
-fn texts(row: TextRow) -> Vec<String> {
-    row.into_iter().map(Option::unwrap_or_default).collect()
+/// A key that the server printed, in the form that a state may hold. Only `pairs` takes it out of that form.
+pub(super) fn saved_key(table: &Table, row: TextRow) -> Vec<String> {
+    let conceal = |(column, text): (&Column, Option<String>)| column.conceal(text.unwrap_or_default());
+    key(table).zip(row).map(conceal).collect()
+}
+
+/// Whether a saved key has a value for each column. Only that of an edited state does not.
+pub(super) fn is_well_formed(table: &Table, values: &[String]) -> bool {
+    values.len() == table.paging_key.len()
+        && key(table)
+            .zip(values)
+            .all(|(column, value)| column.reveal(value).is_some())
 }
 
 impl KeySpan {
@@ -93,18 +103,20 @@ impl KeySpan {
         Ok(last.map(|last| Self {
             columns,
             after: None,
-            last: texts(last),
+            last: saved_key(&relation.table, last),
             unprobed_ranges: 0,
         }))
     }
 
     /// Whether the table still has the key that this span was cut by.
     pub(super) fn fits(&self, table: &Table) -> bool {
-        let length = self.columns.len();
-        // The lengths differ only in a state that was edited.
-        let is_well_formed =
-            self.last.len() == length && self.after.as_ref().is_none_or(|key| key.len() == length);
-        length > 0 && is_well_formed && self.columns == key_columns(table)
+        !self.columns.is_empty()
+            && self.columns == key_columns(table)
+            && self
+                .after
+                .iter()
+                .chain([&self.last])
+                .all(|key| is_well_formed(table, key))
     }
 
     /// The keys that were read before this span, if any were.
@@ -150,7 +162,9 @@ impl KeySpan {
         } else {
             let probe = key_query(relation, &all_that_is_left, "ASC", rows - 1);
             let (transaction, last_row) = relation.backend.begin(selection, &probe).await?;
-            let end = last_row.map(texts).filter(|end| *end != self.last);
+            let end = last_row
+                .map(|row| saved_key(&relation.table, row))
+                .filter(|end| *end != self.last);
             if let (Some(after), Some(end)) = (after, end.as_deref().and_then(number))
                 && is_dense(end - after, rows)
             {
@@ -222,7 +236,10 @@ pub(super) fn between<B: Backend>(table: &Table, after: Option<&[String]>, end: 
 fn pairs<B: Backend>(table: &Table, values: &[String]) -> Vec<(String, String)> {
     key(table)
         .zip(values)
-        .map(|(column, value)| (B::name(&column.name), B::key_value(column, value)))
+        .map(|(column, value)| {
+            let printed = column.reveal(value).unwrap_or_default();
+            (B::name(&column.name), B::key_value(column, &printed))
+        })
         .collect()
 }
 

@@ -72,6 +72,6 @@ pub(crate) async fn stream<B: Backend>(
             Some(name) => by_cursor::by_column(relation, &name, writers, stream).await,
             None => compare::read(relation, &indexes, stream).await,
         },
-        ReadMode::SystemCursor => B::read_by_system_cursor(relation, stream).await,
+        ReadMode::SystemCursor => B::read_by_system_cursor(relation.filter_by_dates().await?, stream).await,
     }
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use tidemark_protocol::{Batches, Result, Settings, StreamSettings, StreamWriter};
+use tidemark_protocol::{Batches, Error, Result, Settings, StreamSettings, StreamWriter};
+use tidemark_table::cursor::Period;
 use tidemark_table::{StreamOptions, Table, catalog_key};
 
+use super::full_refresh::window_column;
 use super::scan::MIN_ROWS;
 use super::{ReadMode, Selection, StreamState};
 use crate::FromItem;
 use crate::backend::{Backend, OpenedTable, RawRow, RowSink, TableSize, TextRow};
-use crate::stream_options::SqlStreamOptions;
 
 /// The rows in a first chunk, before their width is known.
 const FIRST_NARROW_ROWS: u64 = 2_000;
@@ -25,6 +26,11 @@ pub struct Relation<B> {
     pub settings: StreamSettings,
     /// The stream's filter and other SQL settings.
     pub options: StreamOptions,
+    /// Set if the dates limit another column than the stream's cursor. They are then part of the filter, and
+    /// `settings` has none.
+    pub period: Option<Period>,
+    /// Whether a comparison must also send the unchanged rows between the dates.
+    pub(super) is_restated: bool,
     pub(super) mode: ReadMode,
     pub(super) from: FromItem,
     /// The user's filter as a condition, or `true`.
@@ -46,7 +52,7 @@ impl<B: Backend> Relation<B> {
         opened: OpenedTable<B>,
         mode: ReadMode,
         settings: &Settings,
-        options: SqlStreamOptions,
+        options: StreamOptions,
         stream: &StreamWriter<StreamState<B>>,
         failures: u32,
     ) -> Arc<Self> {
@@ -56,12 +62,11 @@ impl<B: Backend> Relation<B> {
             from,
             size,
         } = opened;
-        let SqlStreamOptions {
-            common: options,
-            primary_key: configured_key,
-        } = options;
+        let configured_key = options.primary_key.clone();
         let mut relation = Self {
             settings: StreamSettings::default(),
+            period: None,
+            is_restated: false,
             key: Vec::new(),
             has_lost_key: false,
             filter: options.condition().unwrap_or_else(|| "true".to_owned()),
@@ -75,7 +80,8 @@ impl<B: Backend> Relation<B> {
             failures,
         };
         if !relation.is_snapshot() {
-            relation.settings = settings.stream(&relation.table.id).clone();
+            relation.settings = settings.stream(&relation.table.id);
+            relation.is_restated = settings.is_restatement();
             relation.key = catalog_key(stream.configured());
             // The user vouches for a key that the config names.
             let is_vouched_for =
@@ -83,6 +89,22 @@ impl<B: Backend> Relation<B> {
             relation.has_lost_key = !is_vouched_for && relation.table.has_lost_key(stream.configured());
         }
         Arc::new(relation)
+    }
+
+    /// For a read by a cursor: if the stream has a `window_column`, makes the dates a filter on that column.
+    pub(super) async fn filter_by_dates(mut self: Arc<Self>) -> Result<Arc<Self>> {
+        let Some(name) = self.options.window_column.clone() else {
+            return Ok(self);
+        };
+        let Some(column) = window_column(&self).await? else {
+            return Ok(self);
+        };
+        let relation =
+            Arc::get_mut(&mut self).ok_or_else(|| Error::system("A table is shared before its read"))?;
+        let dates = std::mem::take(&mut relation.settings.window).ranges();
+        relation.filter = column.select::<B>(&relation.filter, &dates).condition();
+        relation.period = Some(Period { column: name, dates });
+        Ok(self)
     }
 
     pub(super) fn is_snapshot(&self) -> bool {
@@ -155,7 +177,7 @@ impl<B: Backend> Relation<B> {
 
     /// Reports the table's size, if the server's statistics know it.
     pub(super) fn estimate(&self, stream: &StreamWriter<StreamState<B>>) {
-        if self.size.rows > 0 && self.options.filter.is_none() {
+        if self.size.rows > 0 && self.options.filter.is_none() && self.period.is_none() {
             stream.estimate(self.size.rows, self.size.bytes);
         }
     }

@@ -197,13 +197,13 @@ impl<B: Backend> Plan<B> {
         } else {
             &table.primary_key
         };
-        // Unless the whole key is selected, the whole record identifies a row.
+        // Unless the whole key is selected as it is, the whole record identifies a row.
         let key_fields: Option<Vec<_>> = table
             .columns_at(key)
             .map(|column| {
-                select_list
-                    .iter()
-                    .position(|selected| *selected == B::name(&column.name))
+                let is_plain =
+                    |selected: &String| *selected == B::name(&column.name) && column.hash_key().is_none();
+                select_list.iter().position(is_plain)
             })
             .collect();
         Self {

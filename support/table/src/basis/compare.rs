@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tidemark_protocol::{Error, Result};
 
-use super::{Basis, ColumnBasis, Part, PartContents, StaleRows};
+use super::{Basis, ColumnBasis, HASHED, Part, PartContents, StaleRows};
 use crate::lost_key_error;
 
 /// What a stream must do about the changes of its table.
@@ -105,6 +105,9 @@ impl Basis {
         for column in &self.columns {
             self.compare_column(column, saved, &mut comparison);
         }
+        if let Some(name) = self.left_out.iter().find(|name| saved.column(name).is_some()) {
+            comparison.resend_all(format!("column `{name}` is now left out"));
+        }
         self.remember_columns(saved, comparison.stale.is_everything());
         comparison
     }
@@ -147,6 +150,11 @@ impl Basis {
         if column.kind != before.kind || column.width < before.width {
             if is_key && first_word(&column.kind) != first_word(&before.kind) {
                 comparison.has_new_keys = true;
+            }
+            if column.kind.starts_with(HASHED) || before.kind.starts_with(HASHED) {
+                comparison.resend_all(format!(
+                    "the hashing of column `{name}`, or its type, has changed"
+                ));
             }
             comparison.resend_all(format!("column `{name}` has a new type"));
         } else if !column.labels.starts_with(&before.labels) {

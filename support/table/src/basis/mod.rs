@@ -21,7 +21,10 @@ use serde::{Deserialize, Serialize};
 pub use stale::StaleRows;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Table;
+use crate::{Column, Table};
+
+/// Starts the [`kind`](ColumnBasis::kind) of a hashed column.
+const HASHED: &str = "hashed:";
 
 /// The identity, key, selected columns and storage of a table at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,6 +55,9 @@ pub struct Basis {
     /// Columns that the stream's first rows were delivered without.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     added: BTreeSet<String>,
+    /// The columns that the config leaves out. Not saved.
+    #[serde(skip)]
+    left_out: Vec<String>,
 }
 
 /// A selected column.
@@ -151,7 +157,18 @@ pub enum PartContents {
 impl Basis {
     /// The basis of some columns of a table. The connector adds what it knows of the table's identity and
     /// parts.
-    pub fn new(table: &Table, key: Vec<String>, columns: Vec<ColumnBasis>) -> Self {
+    pub fn new(table: &Table, key: Vec<String>, mut columns: Vec<ColumnBasis>) -> Self {
+        for column in &mut columns {
+            if let Some(hash_key) = table.column(&column.name).and_then(Column::hash_key) {
+                // This is one word, since any change of a value's text gives it another hash.
+                column.kind = format!(
+                    "{HASHED}{}:{}",
+                    hash_key.fingerprint(),
+                    column.kind.replace(' ', "_")
+                );
+            }
+        }
+        let left_out = table.columns.iter().filter(|column| column.is_left_out());
         let order: Vec<_> = table
             .columns_at(&table.paging_key)
             .map(|column| (&column.name, &column.ordering))
@@ -162,6 +179,7 @@ impl Basis {
             is_key_unique,
             order: hash(serde_json::json!(order).to_string()),
             columns,
+            left_out: left_out.map(|column| column.name.clone()).collect(),
             ..Self::default()
         }
     }

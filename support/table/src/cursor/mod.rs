@@ -23,7 +23,7 @@ pub use conditions::{RangeSql, Side};
 pub use driver::read;
 pub use inherited::{Inherited, NotUsed};
 pub use source::{CursorScan, CursorSource, Highest, Mark, Pass, TableReview, Writers};
-pub use state::{CursorDefinition, CursorState, ExtraState};
+pub use state::{CursorDefinition, CursorState, ExtraState, Period};
 use tidemark_protocol::cursor::Cursor;
 pub(crate) use tracking::without_fields;
 pub use tracking::{TrackedBatch, TrackedRow};

@@ -50,6 +50,19 @@ pub struct CursorDefinition {
     pub kind: CursorKind,
     /// The stream's filter.
     pub filter: Option<String>,
+    /// The dates, if they apply to another column than the cursor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
+}
+
+/// The dates that a `window_column` must be within. Rows outside them count as filtered out.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Period {
+    /// The column's name.
+    pub column: String,
+    /// The column's values.
+    pub dates: Ranges,
 }
 
 impl<X: ExtraState> CursorState<X> {
@@ -68,14 +81,26 @@ impl<X: ExtraState> CursorState<X> {
     /// Keeps this saved state if it was made with the same `definition`. Otherwise warns, and returns an
     /// empty state.
     #[must_use]
-    pub fn resume(self, definition: CursorDefinition, stream: &StreamId) -> Self {
+    pub fn resume(mut self, definition: CursorDefinition, stream: &StreamId) -> Self {
+        // What was delivered of a period was also delivered of any part of it, as when its start moves on.
+        let is_within_saved = match (&self.definition.period, &definition.period) {
+            (Some(saved), Some(now)) => {
+                saved.column == now.column && now.dates.minus(&saved.dates).is_empty()
+            }
+            (saved, _) => saved.is_none(),
+        };
+        if is_within_saved {
+            self.definition.period.clone_from(&definition.period);
+        }
         if self.definition == definition {
             return self;
         }
-        let changed = if self.definition.filter == definition.filter {
+        let changed = if self.definition.filter != definition.filter {
+            "`filter`"
+        } else if is_within_saved {
             "cursor"
         } else {
-            "`filter`"
+            "date window"
         };
         warn_of_full_read(stream, &format!("its {changed} has changed"));
         Self::new(definition)
@@ -129,7 +154,7 @@ impl<X: ExtraState> CursorState<X> {
     }
 
     pub(super) fn has_filter(&self) -> bool {
-        self.definition.filter.is_some()
+        self.definition.filter.is_some() || self.definition.period.is_some()
     }
 
     /// Whether a read was interrupted.

@@ -263,6 +263,22 @@ impl RangeDiff {
         change
     }
 
+    /// Like [`add`](Self::add), but a row inside the dates is sent even if it is unchanged.
+    ///
+    /// The destination then drops the other rows that it has inside the dates. So a changed row that is held back
+    /// may be gone there, and must be sent later even if its change is undone.
+    pub fn restate(&mut self, row: FoundRow, hash: RowHash) -> Option<ChangeType> {
+        let position = self.position(&row.key);
+        let held = self.held(&row.key, position);
+        if !row.is_held_back {
+            self.keep(row, position, hash, 0);
+            return Some(held.change_to(hash).unwrap_or(ChangeType::Updated));
+        }
+        let is_settled = held == hash || held == RowHash::ABSENT;
+        self.keep(row, position, if is_settled { held } else { RowHash::UNKNOWN }, 0);
+        None
+    }
+
     /// How many rows were taken, counting those that are held back.
     pub fn rows(&self) -> u64 {
         self.rows

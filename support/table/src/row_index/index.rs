@@ -261,6 +261,7 @@ impl RowIndex {
         };
         Ok(SavedIndex {
             key: self.key.names().to_vec(),
+            hashing: self.key.hashing.clone(),
             rows: self.contents.rows(),
             place,
         })

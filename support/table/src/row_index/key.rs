@@ -2,6 +2,8 @@
 
 use tidemark_protocol::json;
 
+use crate::HashKey;
+
 /// Joins the values of a composite key. A record is one line, so no value holds this byte.
 const SEPARATOR: u8 = b'\n';
 
@@ -135,6 +137,8 @@ pub struct KeyColumns {
     names: Vec<String>,
     /// `"name":` for each column.
     labels: Vec<Vec<u8>>,
+    /// Which of the columns are hashed, and with which key. An index of other hashes is of no use.
+    pub(super) hashing: Vec<String>,
 }
 
 impl KeyColumns {
@@ -143,7 +147,15 @@ impl KeyColumns {
         names.sort();
         names.dedup();
         let labels = names.iter().map(|name| json::label(name)).collect();
-        Self { names, labels }
+        Self {
+            names,
+            labels,
+            hashing: Vec::new(),
+        }
+    }
+
+    pub(crate) fn note_hashing(&mut self, column: &str, key: &HashKey) {
+        self.hashing.push(format!("{column} {}", key.fingerprint()));
     }
 
     /// The names, in the order of [`Key::values`].

@@ -38,13 +38,16 @@ impl IndexFiles {
     /// The folder that holds a stream's indexes, and the subfolder for a new one. Several connections may
     /// share a config, so without a name each new index gets a subfolder of its own.
     fn new_folder(&self, stream: &StreamId, key: &KeyColumns, filter: Option<&str>) -> (String, String) {
-        let (subject, own) = match &self.name {
+        let (mut subject, own) = match &self.name {
             Some(name) => (serde_json::json!([stream, key.names(), name]), plain_name(name)),
             None => (
                 serde_json::json!([stream, key.names(), self.source, filter]),
                 format!("{:016x}", fastrand::u64(..)),
             ),
         };
+        if !key.hashing.is_empty() {
+            subject = serde_json::json!([subject, key.hashing]);
+        }
         let hash = xxh3_64(subject.to_string().as_bytes());
         (format!("{}-{hash:016x}", plain_name(&stream.to_string())), own)
     }

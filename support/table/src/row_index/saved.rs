@@ -3,13 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::file_name::FileName;
-use super::{Contents, Size, Stored};
+use super::{Contents, KeyColumns, Size, Stored};
 
 /// A row index as a state holds it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SavedIndex {
     pub(super) key: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) hashing: Vec<String>,
     /// How many keys the ranges hold.
     pub(super) rows: u64,
     #[serde(rename = "in")]
@@ -32,6 +34,11 @@ impl SavedIndex {
     /// The names of the key's columns, sorted.
     pub fn key(&self) -> &[String] {
         &self.key
+    }
+
+    /// Whether the index's keys are hashed as those of `key` are.
+    pub fn is_hashed_like(&self, key: &KeyColumns) -> bool {
+        self.hashing == key.hashing
     }
 
     /// How many rows were compared and delivered.

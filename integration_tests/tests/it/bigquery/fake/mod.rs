@@ -1,5 +1,6 @@
 //! What only the fake can show: costs, quotas, permissions, paging, snapshots and logins.
 
+mod choosing;
 mod costs;
 mod counts;
 mod credentials;

@@ -5,7 +5,7 @@
 use tidemark_protocol::Result;
 use tidemark_table::basis::{self, Basis};
 use tidemark_table::row_index::KeyColumns;
-use tidemark_table::{CursorKind, Table};
+use tidemark_table::{CursorKind, HashKey, Table};
 
 use crate::backend::{Backend, TextRow};
 use crate::read::{Relation, Selection, keys};
@@ -26,7 +26,11 @@ pub(super) enum KeyOrder {
         is_indexed: bool,
     },
     /// A hash of a key that the server cannot read in ranges.
-    Hash { expression: String },
+    Hash {
+        expression: String,
+        /// Set if a column of the key is private. The server's hash is easy to undo, so bounds are encrypted.
+        hash_key: Option<HashKey>,
+    },
 }
 
 impl KeyOrder {
@@ -37,7 +41,7 @@ impl KeyOrder {
                 .columns_at(&table.paging_key)
                 .all(|column| key.names().contains(&column.name));
         if let [column] = columns.as_slice()
-            && column.cursor == Some(CursorKind::Integer)
+            && column.plain_cursor() == Some(CursorKind::Integer)
         {
             return Self::Integer {
                 column: B::name(&column.name),
@@ -54,6 +58,7 @@ impl KeyOrder {
             .collect();
         Self::Hash {
             expression: format!("({})", hashes.join(" + ")),
+            hash_key: columns.iter().find_map(|column| column.hash_key()).cloned(),
         }
     }
 
@@ -75,7 +80,7 @@ impl KeyOrder {
         };
         let orderings: Vec<_> = columns
             .iter()
-            .map(|column| (&column.name, &column.ordering))
+            .map(|column| (&column.name, column.saved_ordering()))
             .collect();
         let hash = basis::hash(serde_json::json!([orderings, collation]).to_string());
         let mut words = vec![kind, &hash];
@@ -101,8 +106,8 @@ impl KeyOrder {
     /// Whether a saved bound has the shape that this order gives. Only an edited state has another.
     pub(super) fn fits(&self, table: &Table, bound: &[String]) -> bool {
         match self {
-            Self::Columns => bound.len() == table.paging_key.len(),
-            _ => number(bound).is_some(),
+            Self::Columns => keys::is_well_formed(table, bound),
+            _ => self.number(bound).is_some(),
         }
     }
 
@@ -129,9 +134,9 @@ impl KeyOrder {
         let Some(expression) = self.expression() else {
             return keys::between::<B>(table, after, last);
         };
-        let up_to = format!("{expression} <= {}", literal(last));
+        let up_to = format!("{expression} <= {}", self.literal(last));
         match (after, self) {
-            (Some(after), _) => format!("{expression} > {} AND {up_to}", literal(after)),
+            (Some(after), _) => format!("{expression} > {} AND {up_to}", self.literal(after)),
             (
                 None,
                 Self::Integer {
@@ -150,7 +155,7 @@ impl KeyOrder {
     ) -> Result<Option<Bound>> {
         let condition = match (after, self.expression()) {
             (None, _) => "true".to_owned(),
-            (Some(after), Some(expression)) => format!("{expression} > {}", literal(after)),
+            (Some(after), Some(expression)) => format!("{expression} > {}", self.literal(after)),
             (Some(after), None) => keys::compare_key::<B>(&relation.table, ">", after),
         };
         let sql = self.query(relation, &condition, "DESC", 0);
@@ -168,7 +173,7 @@ impl KeyOrder {
             // A row whose key is NULL belongs to the first range, so there must be one.
             return Ok(Some(vec!["0".to_owned()]));
         }
-        Ok(highest.map(bound))
+        Ok(highest.map(|row| self.bound(&relation.table, row)))
     }
 
     /// Begins a transaction, and finds the bound of the row that follows `skipped` others in a range.
@@ -186,7 +191,7 @@ impl KeyOrder {
         );
         let selection = Selection::of(relation.filter.clone());
         let (transaction, row) = relation.backend.begin(&selection, &sql).await?;
-        Ok((transaction, row.map(bound)))
+        Ok((transaction, row.map(|row| self.bound(&relation.table, row))))
     }
 
     fn query<B: Backend>(
@@ -219,13 +224,40 @@ impl KeyOrder {
         match self {
             Self::Columns => None,
             Self::Integer { column, .. } => Some(column),
-            Self::Hash { expression } => Some(expression),
+            Self::Hash { expression, .. } => Some(expression),
         }
     }
-}
 
-fn bound(row: TextRow) -> Bound {
-    row.into_iter().map(Option::unwrap_or_default).collect()
+    fn hash_key(&self) -> Option<&HashKey> {
+        match self {
+            Self::Hash { hash_key, .. } => hash_key.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The bound that the server printed, in the form that a state may hold.
+    fn bound(&self, table: &Table, row: TextRow) -> Bound {
+        if matches!(self, Self::Columns) {
+            return keys::saved_key(table, row);
+        }
+        let printed = row.into_iter().map(Option::unwrap_or_default);
+        match self.hash_key() {
+            Some(key) => printed.map(|text| key.encrypt(&text)).collect(),
+            None => printed.collect(),
+        }
+    }
+
+    fn number(&self, bound: &[String]) -> Option<i128> {
+        match self.hash_key() {
+            Some(key) => number(&[key.decrypt(bound.first()?)?]),
+            None => number(bound),
+        }
+    }
+
+    /// A plain number compares with an integer of any width, so a bound outlasts a change of the key's type.
+    fn literal(&self, bound: &[String]) -> i128 {
+        self.number(bound).unwrap_or_default()
+    }
 }
 
 fn number(bound: &[String]) -> Option<i128> {
@@ -237,11 +269,6 @@ fn number(bound: &[String]) -> Option<i128> {
             .filter(|number: &i128| number.unsigned_abs() <= u64::MAX.into()),
         _ => None,
     }
-}
-
-/// A plain number compares with an integer of any width, so a bound outlasts a change of the key's type.
-fn literal(bound: &[String]) -> i128 {
-    number(bound).unwrap_or_default()
 }
 
 /// Cuts one range into parts, each with a transaction to read it in.

@@ -183,6 +183,15 @@ impl<B: Backend> Changes<'_, B> {
             .fetch(transaction, &query, &mut hashes)
             .await?;
         table.relation.batches.discard(hashes.scratch);
+        if table.relation.is_restated {
+            // Every row is read next, and those outside the dates keep the hashes that are proved here.
+            hashes
+                .rows
+                .iter_mut()
+                .for_each(|(row, _)| row.is_held_back = false);
+            self.diff.check_sums(&hashes.rows);
+            return Ok(());
+        }
         self.diff.check_sums(&hashes.rows);
         let mut wanted = HashSet::new();
         for (row, hash) in hashes.rows {
@@ -238,10 +247,16 @@ impl<B: Backend> RowSink for Changes<'_, B> {
             return Ok(false);
         }
         // Only files have room for versions.
-        if B::HASHES_RAW_ROWS && self.plan.store.has_files() {
+        if table.hashes_raw_rows && self.plan.store.has_files() {
             found.version = table.raw_version(row)?;
         }
-        let Some(found) = self.diff.add_unread(found) else {
+        let is_restated = table.relation.is_restated;
+        let unsettled = if is_restated {
+            Some(found)
+        } else {
+            self.diff.add_unread(found)
+        };
+        let Some(found) = unsettled else {
             return Ok(false);
         };
         let Piece { records, sent, .. } = &mut self.piece;
@@ -251,7 +266,12 @@ impl<B: Backend> RowSink for Changes<'_, B> {
             crate::allocator::note_row(record.data.len() - start);
             let hash = table.hasher.hash(record, start);
             let key = found.key.clone();
-            let Some(change) = self.diff.add(found, hash) else {
+            let change = if is_restated {
+                self.diff.restate(found, hash)
+            } else {
+                self.diff.add(found, hash)
+            };
+            let Some(change) = change else {
                 return Ok(false);
             };
             sent.push(Entry::new(key, hash));

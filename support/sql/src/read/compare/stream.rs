@@ -108,7 +108,7 @@ pub(in crate::read) async fn read<B: Backend>(
     }
     FIELDS.require_free_names(&relation.table)?;
     let fields = FieldEncoder::for_comparison(FIELDS, &configured)?;
-    let key = KeyColumns::new(relation.key.clone());
+    let key = relation.table.key_columns(relation.key.clone());
     let facts = relation.backend.compare_facts(key.names()).await?;
     let mut resends = false;
     let (saved_index, mut progress, saved_cursor) = match stream.state()? {
@@ -172,6 +172,12 @@ impl CompareState {
                 self.index.key().join(", "),
                 key.names().join(", ")
             )));
+        }
+        if !self.index.is_hashed_like(key) {
+            return Err(Error::config(
+                "the hashing of its key has changed, so the rows that were delivered can no longer be found. Clear \
+                 the stream's state, and its table in the destination.",
+            ));
         }
         if has_row_security && !self.has_row_security && self.index.rows() > 0 {
             return Err(Error::config(

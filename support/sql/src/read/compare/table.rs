@@ -50,6 +50,8 @@ pub(crate) struct ComparedTable<B> {
     keys: SelectList,
     /// For each column of the key, its index among the selected columns.
     key_columns: Vec<usize>,
+    /// Whether a hash of a row's raw fields stands in for its version. A private value could be guessed from it.
+    pub(super) hashes_raw_rows: bool,
     /// A hash of the table's definition when it was opened.
     definition: u64,
     /// The part of every row's version that does not come from the row.
@@ -111,12 +113,13 @@ impl<B: Backend> ComparedTable<B> {
         // Another release, or another setting, may encode the same row in another way.
         let types: Vec<_> = table
             .columns_at(backend.selected())
-            .map(|column| &column.column_type.field)
+            .map(|column| column.sent_type().field)
             .collect();
         let release = env!("CARGO_PKG_VERSION");
         let inputs = json!([facts.history, definition, progress.version_epoch, release, types]);
         let seed = xxh3_64(inputs.to_string().as_bytes());
-        let version = facts.history.is_some().then(|| match &in_window {
+        // A restatement needs every row's values.
+        let version = (facts.history.is_some() && !relation.is_restated).then(|| match &in_window {
             Some(condition) => format!(
                 "CASE WHEN {condition} THEN {} ELSE {} END",
                 backend.version(seed),
@@ -149,6 +152,9 @@ impl<B: Backend> ComparedTable<B> {
                 .iter()
                 .filter_map(|name| table.column(name))
                 .any(has_many_spellings),
+            hashes_raw_rows: B::HASHES_RAW_ROWS
+                && !relation.is_restated
+                && table.columns.iter().all(|column| column.hash_key().is_none()),
             hasher: RowHasher::new(&progress.first_columns, selected()),
             deletions: DeletionEncoder::new(selected(), &key),
             in_window: in_window.unwrap_or_else(|| "true".to_owned()),
@@ -278,7 +284,10 @@ impl<B: Backend, F: FnMut(Key) + Send> RowSink for KeySink<'_, B, F> {
 fn has_many_spellings(column: &Column) -> bool {
     let is_time = column.cursor.is_some_and(CursorKind::is_time);
     let is_uuid = column.column_type.source_type.as_deref() == Some("uuid");
-    !is_time && !is_uuid && !matches!(column.column_type.field, FieldType::Integer | FieldType::Boolean)
+    !is_time
+        && !is_uuid
+        && column.hash_key().is_none()
+        && !matches!(column.column_type.field, FieldType::Integer | FieldType::Boolean)
 }
 
 /// A hash of all that a row's record and its range depend on, apart from the row itself.

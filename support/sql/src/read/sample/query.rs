@@ -34,8 +34,12 @@ impl<B: Backend> SampleQuery<'_, B> {
     pub(super) async fn run(&self, backend: &B) -> Result<Vec<SampledRow>> {
         let (mut transaction, _) = backend.begin(&Selection::of("true".to_owned()), "").await?;
         let mut found = SampledRows {
-            key_length: self.key.len(),
-            column_count: self.relation.backend.selected().len(),
+            key: self.key,
+            columns: self
+                .relation
+                .table
+                .columns_at(self.relation.backend.selected())
+                .collect(),
             rows: Vec::new(),
         };
         backend.fetch(&mut transaction, &self.sql(), &mut found).await?;
@@ -186,13 +190,13 @@ impl<B: Backend> SampleQuery<'_, B> {
     }
 }
 
-struct SampledRows {
-    key_length: usize,
-    column_count: usize,
+struct SampledRows<'a> {
+    key: &'a [&'a Column],
+    columns: Vec<&'a Column>,
     rows: Vec<SampledRow>,
 }
 
-impl RowSink for SampledRows {
+impl RowSink for SampledRows<'_> {
     fn add(&mut self, row: &impl RawRow) -> Result<bool> {
         // The query sends `Region as u8`, as text.
         let region = match row.field(0)? {
@@ -202,7 +206,7 @@ impl RowSink for SampledRows {
             Some(b"3") => Region::Spread,
             _ => Region::EarlierSpread,
         };
-        let first_hash = FIRST_KEY_FIELD + self.key_length;
+        let first_hash = FIRST_KEY_FIELD + self.key.len();
         let mut sampled = SampledRow {
             region,
             is_settled: row.field(1)?.is_some(),
@@ -210,13 +214,17 @@ impl RowSink for SampledRows {
             key: Vec::new(),
             hashes: String::new(),
         };
-        for index in FIRST_KEY_FIELD..first_hash {
-            sampled
-                .key
-                .push(String::from_utf8_lossy(row.field(index)?.unwrap_or_default()).into_owned());
+        for (column, index) in self.key.iter().zip(FIRST_KEY_FIELD..) {
+            let printed = String::from_utf8_lossy(row.field(index)?.unwrap_or_default());
+            sampled.key.push(column.conceal(printed.into_owned()));
         }
-        for index in first_hash..first_hash + self.column_count {
-            sampled.hashes += &format!("{:04x}", xxh3_64(row.field(index)?.unwrap_or_default()) as u16);
+        for (column, index) in self.columns.iter().zip(first_hash..) {
+            let server_hash = row.field(index)?.unwrap_or_default();
+            let hash = match column.hash_key() {
+                Some(key) => key.disguise(server_hash),
+                None => xxh3_64(server_hash),
+            };
+            sampled.hashes += &format!("{:04x}", hash as u16);
         }
         self.rows.push(sampled);
         Ok(false)

@@ -65,7 +65,7 @@ impl Pipeline {
         let failures = FAILURES - u32::from(self.place == Place::StateWithSums);
         let settings = testing::settings(&self.config);
         testing::read_stream(stream.configure(), &settings, &self.state, async |stream| {
-            let options = SqlStreamOptions::of(stream.id(), &settings)?;
+            let options = tidemark_table::StreamOptions::of(stream.id(), &settings)?;
             let mode = ReadMode::Compare(indexes);
             let relation = Relation::new(database.open(), mode, &settings, options, stream, failures);
             crate::read::stream(relation, &OpenWriters::default(), stream).await

@@ -140,6 +140,7 @@ impl Database {
             is_nullable: name == "at",
             may_be_nulled: false,
             is_readable: true,
+            privacy: tidemark_table::Privacy::Plain,
         };
         Table {
             id: StreamId {

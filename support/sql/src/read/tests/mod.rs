@@ -16,7 +16,6 @@ use tidemark_protocol::{ConfiguredStream, SyncMode, WriteMode};
 use tidemark_table::cursor::Inherited;
 
 use super::{OpenWriters, ReadMode, Relation, StreamState};
-use crate::stream_options::SqlStreamOptions;
 
 /// After so many failures chunks have 10 to 12 rows, so that a small table has many.
 const FAILURES: u32 = 6;
@@ -79,7 +78,7 @@ impl Destination {
                         value,
                     }))?;
                 }
-                let options = SqlStreamOptions::of(stream.id(), &settings)?;
+                let options = tidemark_table::StreamOptions::of(stream.id(), &settings)?;
                 let relation = Relation::new(database.open(), mode, &settings, options, stream, FAILURES);
                 super::stream(relation, &OpenWriters::default(), stream).await
             },
