@@ -113,7 +113,7 @@ pub use wire::catalog::{
     Catalog, ConfiguredCatalog, ConfiguredStream, DeniedStream, Stream, StreamId, SyncMode, WriteMode,
 };
 pub use wire::change_fields::{self, ChangeType};
-pub use wire::column_type::{ColumnSize, ColumnType};
+pub use wire::column_type::{ColumnSize, ColumnType, Concealment};
 pub use wire::compare::CompareEstimate;
 pub use wire::field_type::FieldType;
 pub use wire::message;

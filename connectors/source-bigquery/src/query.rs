@@ -20,7 +20,7 @@ impl BigQuery {
                 .await
         };
         let described: Result<_> = describe.await;
-        let described = described.map_err(|error| error.context("`query`, which must be one SELECT"))?;
+        let described = described.map_err(QueryStream::explain)?;
         Ok(Table::of_query(query, &self.config.project_id, described))
     }
 }

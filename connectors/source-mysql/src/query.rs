@@ -24,7 +24,7 @@ pub(crate) async fn describe(
 ) -> Result<Table> {
     let statements = [query.sql.clone(), format!("SELECT * FROM {}", query.subquery())];
     let described = database.describe_last(&statements).await;
-    let described = described.map_err(|error| error.context("`query`, which must be one SELECT"))?;
+    let described = described.map_err(QueryStream::explain)?;
     let columns = described.iter().map(facts).collect();
     Ok(Table::of_query(query, columns, has_booleans, private))
 }

@@ -22,6 +22,8 @@ use crate::quote;
 
 /// Each statement must see what was committed before it, whatever the role's default isolation is.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;";
+/// Some functions, such as `lo_unlink`, write even in a read-only transaction. So none is committed.
+const END: &str = "ROLLBACK";
 
 /// The settings that decide how a value is printed.
 pub(crate) const OUTPUT_SETTINGS: [(&str, &str); 5] = [
@@ -135,7 +137,7 @@ impl Database {
     /// Like [`query`](Self::query), but returns the driver's error unclassified, as the inner error.
     pub(crate) async fn try_query(&self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
         let mut transaction = self.begin().await?;
-        let outcome = transaction.try_query(&format!("{sql}; COMMIT")).await?;
+        let outcome = transaction.try_query(&format!("{sql}; {END}")).await?;
         match &outcome {
             Ok(_) => transaction.release(),
             // The caller continues after this error, so keep the connection: a role with a connection limit
@@ -249,7 +251,7 @@ impl Transaction {
 
     /// Ends the transaction. An error is ignored, because the rows that were read are valid either way.
     pub(crate) async fn finish(mut self) {
-        if self.query("COMMIT").await.is_ok() {
+        if self.query(END).await.is_ok() {
             self.release();
         }
     }

@@ -57,7 +57,7 @@ pub(crate) async fn describe(
     private: &PrivateColumns,
 ) -> Result<Table> {
     let described = describe_checked(database, query, private).await;
-    described.map_err(|error| error.context("`query`, which must be one SELECT"))
+    described.map_err(QueryStream::explain)
 }
 
 async fn describe_checked(

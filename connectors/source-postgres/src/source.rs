@@ -107,11 +107,12 @@ impl Connector for Postgres {
     }
 
     fn code_if_quoting_data(error: &Error) -> Option<String> {
-        // A data exception, or whatever a function raises.
+        // A data exception, a failed cast to a type such as `regrole`, or whatever a function raises.
+        const CLASSES: [&str; 8] = ["22", "2F", "38", "39", "3F", "42", "P0", "XX"];
+        // A missing privilege, column or function is found before any row is read.
+        const HARMLESS: [&str; 3] = ["42501", "42703", "42883"];
         let may_quote = |code: &String| {
-            ["22", "2F", "38", "39", "P0"]
-                .iter()
-                .any(|class| code.starts_with(class))
+            CLASSES.iter().any(|class| code.starts_with(class)) && !HARMLESS.contains(&code.as_str())
         };
         failure::code(error)
             .filter(may_quote)

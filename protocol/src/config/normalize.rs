@@ -77,6 +77,7 @@ fn normalize_object(
             if schema["airbyte_hidden"] != true && !key.starts_with("__") {
                 let unknown = UnknownKey {
                     key: &key,
+                    value: &value,
                     path: &join(path, ""),
                     properties,
                     may_be_secret,

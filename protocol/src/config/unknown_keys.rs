@@ -23,6 +23,7 @@ const RECIPE_KEYS: [(&str, &str); 5] = [
 /// A key that the object at `path` does not take.
 pub(super) struct UnknownKey<'a> {
     pub(super) key: &'a str,
+    pub(super) value: &'a Value,
     /// Empty at the top level, and otherwise ends with a dot.
     pub(super) path: &'a str,
     /// The keys that the object does take.
@@ -56,7 +57,8 @@ impl UnknownKey<'_> {
                 None => ("`spec` lists the keys.".to_owned(), false),
             },
         };
-        if guards_data {
+        let holds_guard = guards.clone().any(|known| holds_key(self.value, known.name));
+        if guards_data || holds_guard {
             return Some(format!(
                 "`{path}{key}` is no key, and ignoring it could send private data. {remedy}"
             ));
@@ -71,6 +73,17 @@ impl UnknownKey<'_> {
             log::warn!("Unknown config key `{path}{key}` is ignored. {remedy}");
         }
         None
+    }
+}
+
+/// Whether an object at any depth of `value` has this key.
+fn holds_key(value: &Value, name: &str) -> bool {
+    match value {
+        Value::Object(object) => object
+            .iter()
+            .any(|(key, inner)| fold_word(key) == fold_word(name) || holds_key(inner, name)),
+        Value::Array(items) => items.iter().any(|item| holds_key(item, name)),
+        _ => false,
     }
 }
 

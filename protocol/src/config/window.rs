@@ -19,7 +19,9 @@ impl WindowEnd {
         let time =
             dates::parse(&written, now).map_err(|cause| Error::config(format!("`{key}`: {cause}.")))?;
         let edge = Self { key, written, time };
-        log::info!("{edge}");
+        if edge.written != time.to_rfc3339_opts(SecondsFormat::AutoSi, true) {
+            log::info!("{edge}");
+        }
         Ok(Some(edge))
     }
 }

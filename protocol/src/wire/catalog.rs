@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{ColumnType, CompareEstimate, Error, Failure};
+use crate::{ColumnType, CompareEstimate, Concealment, Error, Failure};
 
 /// Identifies a stream in catalogs, records and state.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -119,6 +119,9 @@ pub struct Stream {
     /// this.
     #[serde(skip)]
     pub can_compare: bool,
+    /// The columns that the config keeps private. Airbyte is never shown this.
+    #[serde(skip)]
+    pub private_columns: BTreeMap<String, Concealment>,
     /// Why the stream's entry in the config cannot be applied, so that a read of it fails. Airbyte is never
     /// shown this.
     #[serde(skip)]
@@ -143,6 +146,7 @@ impl Stream {
             unreadable: None,
             column_types: BTreeMap::new(),
             can_compare: false,
+            private_columns: BTreeMap::new(),
             problem: None,
         }
     }
@@ -237,6 +241,8 @@ pub(crate) struct StreamColumnTypes {
     columns: BTreeMap<String, ColumnType>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     can_compare: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    private_columns: BTreeMap<String, Concealment>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     problem: Option<(Failure, String)>,
 }
@@ -265,6 +271,7 @@ impl Catalog {
                 stream: stream.id(),
                 columns: stream.column_types.clone(),
                 can_compare: stream.can_compare,
+                private_columns: stream.private_columns.clone(),
                 problem: stream.problem.clone(),
             });
         }
@@ -281,6 +288,7 @@ impl Catalog {
             if let Some(types) = printed.remove(&stream.id()) {
                 stream.column_types = types.columns;
                 stream.can_compare = types.can_compare;
+                stream.private_columns = types.private_columns;
                 stream.problem = types.problem;
             }
         }

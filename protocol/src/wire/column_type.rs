@@ -37,6 +37,16 @@ pub enum ColumnSize {
     SecondDigits(u8),
 }
 
+/// How a private column's values are kept out of records. The runner's sinks store this, so the names must stay.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Concealment {
+    /// The column is not sent.
+    LeftOut,
+    /// Its values are hashed, with the key that has this fingerprint.
+    Hashed(String),
+}
+
 impl From<FieldType> for ColumnType {
     fn from(field: FieldType) -> Self {
         Self {

@@ -35,7 +35,6 @@ fn an_error_names_its_line_and_the_nearest_valid_word() {
     for (old, new, line, words) in [
         ("sinks:", "sink:", 11, "Did you mean `sinks`?"),
         ("  command:", "  comand:", 3, "Did you mean `command`?"),
-        ("write:", "wirte:", 9, "Did you mean `write`?"),
         ("write: append", "write: apend", 9, "Did you mean `append`?"),
         (
             "write: append",

@@ -126,6 +126,10 @@ impl Status {
         }
         self.streams
             .sort_by_cached_key(|status| status.stream.to_string());
+        // A mistyped `--stream` has failed no stream, and a successful one may have mended the last that failed.
+        if is_partial && !self.streams.is_empty() && (error.is_none() || outcomes.is_empty()) {
+            self.is_failing = self.streams.iter().any(|stream| stream.is_failing);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use tidemark_protocol::{Error, Result};
 
 use super::time::MICROS_PER_DAY;
-use super::{DataType, EPOCH_MICROS, Layout, Value, Values};
+use super::{DataType, EPOCH_MICROS, Layout, Mode, Value, Values};
 use crate::source::restatement::Period;
 
 /// The rows with `start <= column < end`. As in the sources, NULL comes before every date, a date stands for its
@@ -15,6 +15,9 @@ pub(crate) struct PeriodColumn {
     pub(crate) column: usize,
     pub(crate) start: Option<DateTime<Utc>>,
     pub(crate) end: Option<DateTime<Utc>>,
+    /// Whether a row outside the period goes if its key is sent, although the table does not merge by key. Such a row
+    /// has moved into the period.
+    pub(crate) removes_sent_keys: bool,
     is_date: bool,
 }
 
@@ -41,6 +44,7 @@ impl PeriodColumn {
             column,
             start: period.dates.start(),
             end: period.dates.end(),
+            removes_sent_keys: layout.mode == Mode::Overwrite && !layout.key.is_empty(),
             is_date: layout.columns[column].data_type == DataType::Date,
         })
     }

@@ -27,6 +27,8 @@ pub(crate) struct StreamOutcome {
     pub(crate) has_started: bool,
     pub(crate) is_complete: bool,
     pub(crate) is_full_refresh: bool,
+    /// Whether the sinks may remove rows that no record names.
+    pub(crate) replaces_period: bool,
     /// The stream's own error. An incomplete stream without one was stopped by an error of the whole run.
     pub(crate) error: Option<Error>,
 }
@@ -87,6 +89,7 @@ impl StreamOutcome {
             has_started: false,
             is_complete: false,
             is_full_refresh: false,
+            replaces_period: false,
             error: None,
         }
     }

@@ -26,6 +26,7 @@ impl Progress {
     pub(super) fn new(label: &str, selection: &Selection) -> Self {
         let streams = selection.streams.iter().map(|stream| StreamOutcome {
             is_full_refresh: !stream.is_incremental() && stream.period.is_none() && !stream.is_restated,
+            replaces_period: stream.period.is_some(),
             ..StreamOutcome::new(&stream.id)
         });
         Self {

@@ -54,6 +54,9 @@ pub(crate) fn show_verdict(label: &str, outcome: &Outcome) {
     let total = total(streams);
     let all = counted(streams.len() as u64, "stream");
     let sent = match streams.iter().filter(|stream| stream.counts.records > 0).count() {
+        0 if streams.iter().any(|stream| stream.replaces_period) => {
+            format!("the period has no rows to send in {all}")
+        }
         0 => format!("no change in {all}"),
         changed => format!(
             "{}{} from {changed} of {all}",

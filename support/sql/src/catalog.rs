@@ -7,8 +7,26 @@ use crate::cdc::Log;
 use crate::read::compare;
 use crate::{Connector, SyncMethod};
 
-/// More warnings than this would bury the rest of the log.
-const MAX_WARNINGS: usize = 20;
+/// How many of the tables that offer only full refresh get a warning of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Warnings {
+    /// For a read, which fails such a stream if it must.
+    None,
+    /// For `discover`, which the runner calls in every run.
+    Few,
+    /// For `check`.
+    Many,
+}
+
+impl Warnings {
+    fn limit(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Few => 3,
+            Self::Many => 20,
+        }
+    }
+}
 
 /// A table that a connector found.
 pub struct CatalogTable {
@@ -80,10 +98,11 @@ impl SourceCatalog {
     }
 
     /// The streams on offer. Logs why some offer only full refresh.
-    pub(crate) fn into_streams<C: Connector>(
+    pub(crate) async fn into_streams<C: Connector>(
         self,
         connector: &C,
         settings: &Settings,
+        warnings: Warnings,
     ) -> Result<Vec<Stream>> {
         let mut streams = Vec::new();
         let mut refused = 0;
@@ -108,20 +127,49 @@ impl SourceCatalog {
             };
             if let ChangeTracking::Refused(reason) = &found.tracking {
                 refused += 1;
-                if refused <= MAX_WARNINGS {
+                if refused <= warnings.limit() {
                     log::warn!("Stream {} offers only full refresh: {reason}", stream.id());
                 }
             }
             streams.push(stream);
         }
-        match refused.saturating_sub(MAX_WARNINGS) {
+        match refused.saturating_sub(warnings.limit()) {
+            _ if warnings == Warnings::None => {}
             0 => {}
             1 => log::warn!("1 more table offers only full refresh."),
             more => log::warn!("{more} more tables offer only full refresh."),
         }
         streams.extend(self.refused_queries);
+        connector.annotate(&mut streams).await?;
+        refuse_private_parts(&streams)?;
         Ok(streams)
     }
+}
+
+/// Fails if a partition has a private column that its parent's stream, which has the same rows, would send.
+fn refuse_private_parts(streams: &[Stream]) -> Result<()> {
+    let parts = streams
+        .iter()
+        .filter(|part| !part.part_of.is_empty() && !part.private_columns.is_empty());
+    for part in parts {
+        for parent in streams
+            .iter()
+            .filter(|parent| part.part_of.contains(&parent.id()))
+        {
+            let is_plain = |name: &&String| {
+                parent.column_types.contains_key(*name) && !parent.private_columns.contains_key(*name)
+            };
+            if let Some(name) = part.private_columns.keys().find(is_plain) {
+                return Err(Error::config(format!(
+                    "Column `{name}` is private in {}, but not in {}, whose stream has the same rows. Make it private \
+                     there too, or list that table under `exclude`.",
+                    part.id(),
+                    parent.id()
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn refuse_left_out_key(found: &mut CatalogTable) {

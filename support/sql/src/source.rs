@@ -10,7 +10,7 @@ use tidemark_protocol::{
 };
 use tidemark_table::{QueryStream, StreamOptions, withheld_error};
 
-use crate::catalog::SourceCatalog;
+use crate::catalog::{SourceCatalog, Warnings};
 use crate::cdc::{self, Log, LogState};
 use crate::read::{self, OpenWriters, ReadMode, Relation, Retries, StreamState, compare};
 use crate::row_indexes::RowIndexes;
@@ -56,9 +56,9 @@ impl<C: Connector> Source for SqlSource<C> {
 
     async fn discover(&self) -> Result<Vec<Stream>> {
         let catalog = SourceCatalog::load(&*self.connector, &self.settings).await?;
-        let mut streams = catalog.into_streams(&*self.connector, &self.settings)?;
-        self.connector.annotate(&mut streams).await?;
-        Ok(streams)
+        catalog
+            .into_streams(&*self.connector, &self.settings, Warnings::Few)
+            .await
     }
 
     async fn denial(&self, stream: &StreamId) -> Result<Option<String>> {
@@ -71,7 +71,10 @@ impl<C: Connector> Source for SqlSource<C> {
 
     async fn verify_settings(&self, selected: &[StreamId]) -> Result<()> {
         if !self.connector.private_columns().are_all_named_by(selected) {
-            SourceCatalog::load(&*self.connector, &self.settings).await?;
+            let catalog = SourceCatalog::load(&*self.connector, &self.settings).await?;
+            catalog
+                .into_streams(&*self.connector, &self.settings, Warnings::None)
+                .await?;
         }
         Ok(())
     }
@@ -179,7 +182,10 @@ impl<C: Connector> SqlSource<C> {
         }
         problems.extend(self.indexes.check().await.err());
         // This also warns of each table whose changes cannot be followed, and names the fix.
-        for stream in catalog.into_streams(&*self.connector, &self.settings)? {
+        for stream in catalog
+            .into_streams(&*self.connector, &self.settings, Warnings::Many)
+            .await?
+        {
             problems.extend(stream.problem_as_error());
         }
         Ok(problems)
@@ -191,8 +197,12 @@ impl<C: Connector> SqlSource<C> {
 
     /// Replaces a server's message that may quote one of the stream's private values.
     fn without_private_values(&self, error: Error, stream: &StreamId) -> Error {
+        let private = self.connector.private_columns();
+        // A query may read the private columns of any table.
+        let may_read_private =
+            !private.of(stream).is_empty() || (!private.is_empty() && self.query(stream).is_some());
         match C::code_if_quoting_data(&error) {
-            Some(code) if !self.connector.private_columns().of(stream).is_empty() => withheld_error(&code),
+            Some(code) if may_read_private => withheld_error(&code),
             _ => error,
         }
     }

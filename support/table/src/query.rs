@@ -1,6 +1,6 @@
 //! The streams that a config defines by a SELECT.
 
-use tidemark_protocol::{Error, Result, Settings, Stream, StreamId};
+use tidemark_protocol::{Error, Failure, Result, Settings, Stream, StreamId};
 
 use crate::StreamOptions;
 
@@ -49,6 +49,14 @@ impl QueryStream {
     /// close the parentheses nor add a statement.
     pub fn subquery(&self) -> String {
         format!("({}\n) AS {}", self.sql, Self::ALIAS)
+    }
+
+    /// Says that an error is about the query, and unless the error is transient, what a query must be.
+    pub fn explain(error: Error) -> Error {
+        match error.failure() {
+            Failure::Transient => error.context("`query`"),
+            _ => error.context("`query`, which must be one SELECT"),
+        }
     }
 
     /// Fails if the result has no column, or two of one name.

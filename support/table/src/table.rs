@@ -1,7 +1,7 @@
 //! A table in the form that all database sources share, and the stream that `discover` offers for it.
 
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::{ColumnSize, ColumnType, FieldType, Result, Stream, StreamId, SyncMode};
+use tidemark_protocol::{ColumnSize, ColumnType, Concealment, FieldType, Result, Stream, StreamId, SyncMode};
 
 use crate::row_index::KeyColumns;
 use crate::{HashKey, Privacy};
@@ -168,6 +168,14 @@ impl Table {
             stream
                 .column_types
                 .insert(column.name.clone(), column.sent_type());
+        }
+        for column in &self.columns {
+            let concealment = match &column.privacy {
+                Privacy::Plain => continue,
+                Privacy::Hashed(key) => Concealment::Hashed(key.fingerprint()),
+                Privacy::LeftOut => Concealment::LeftOut,
+            };
+            stream.private_columns.insert(column.name.clone(), concealment);
         }
         stream.is_resumable = !self.paging_key.is_empty();
         if offered.iter().any(|column| column.plain_cursor().is_some()) {

@@ -52,6 +52,9 @@ pub(super) async fn compare(
     saved: Option<&Basis>,
     delivered: &Ranges,
 ) -> Result<Comparison, ReadError> {
+    if saved.is_none() && !delivered.is_empty() {
+        return Ok(current.compare_with_unknown());
+    }
     current.verify_key(saved)?;
     let mut comparison = current.compare(saved);
     let new_columns: Vec<_> = comparison.stale.columns().collect();

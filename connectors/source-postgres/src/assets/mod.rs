@@ -90,6 +90,10 @@ impl Assets for Postgres {
             let mut asset = Asset::new(self.asset_id(row.text(0), row.text(1)));
             asset.description = found.description;
             asset.properties = found.properties;
+            if !self.private_columns.is_empty() {
+                // A bound lists values of the partition key, which may be a private column.
+                asset.properties.remove("partition_bound");
+            }
             for link in found.edges {
                 let mut edge = Edge::to(&link.kind, self.asset_id(&link.schema, &link.name));
                 edge.properties = link.properties;

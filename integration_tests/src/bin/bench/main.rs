@@ -55,6 +55,10 @@ const CASES: &[(&str, Case)] = &[
     ("cdc-nothing-new", |settings, _| {
         postgres::cdc::nothing_new(settings)
     }),
+    ("every-lag", |settings, _| postgres::every::lag(settings)),
+    ("every-memory", |settings, _| {
+        postgres::every::memory_over_cycles(settings)
+    }),
     ("mysql-read", |settings, _| mysql::read(settings, 1_000_000)),
     ("mysql-compare", |settings, _| mysql::compare::run(settings)),
     ("mysql-discover", |settings, _| mysql::discover(settings)),

@@ -2,6 +2,7 @@
 
 pub(crate) mod cdc;
 pub(crate) mod compare;
+pub(crate) mod every;
 pub(crate) mod peers;
 pub(crate) mod sinks;
 

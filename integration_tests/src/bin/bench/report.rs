@@ -41,12 +41,29 @@ impl Row {
                 (ours.time(), theirs)
             }
         };
-        Self {
+        Self::of_pairs(
             work,
-            baseline: baseline.name,
+            baseline.name,
             target,
             mebibytes,
-            pairs: (0..rounds).map(pair).collect(),
+            (0..rounds).map(pair).collect(),
+        )
+    }
+
+    /// For times that are not those of a whole command.
+    pub(crate) fn of_pairs(
+        work: String,
+        baseline: &'static str,
+        target: Target,
+        mebibytes: f64,
+        pairs: Vec<(f64, f64)>,
+    ) -> Self {
+        Self {
+            work,
+            baseline,
+            target,
+            mebibytes,
+            pairs,
         }
     }
 

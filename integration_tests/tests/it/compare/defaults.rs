@@ -116,9 +116,8 @@ fn init_explains_the_choices_and_points_a_very_large_table_elsewhere() {
     let recipe = project.read(RECIPE);
     for line in [
         "is compared. That sees every insert, update and delete",
-        "  - {name: public.keyed}\n",
-        "  - {name: public.keyless, mode: full_refresh}\n",
-        "  - {name: public.t}  # About 200 million rows, which each run scans. CDC or a `cursor`",
+        "  - {name: \"*\"}",
+        "  # - {name: public.t}  # About 200 million rows, which each run scans. CDC or a `cursor`",
     ] {
         assert!(recipe.contains(line), "{recipe}");
     }

@@ -77,8 +77,15 @@ fn a_later_run_reads_many_changes_through_the_index(flavour: Flavour) {
 fn a_cursor_without_an_index_causes_a_warning_with_the_statement_to_run(flavour: Flavour) {
     let db = three_days(flavour);
     db.execute("ALTER TABLE t DROP KEY at");
+    let small = Syncs::by(&db, "at").sends_once(1..=3);
+    assert!(!small.stdout.contains("no index"));
+
+    db.execute(&format!(
+        "INSERT INTO t (id, at) SELECT n + 3, '2024-01-01' FROM {}; ANALYZE TABLE t",
+        integration_tests::servers::mysql::series(70_000)
+    ));
     Syncs::by(&db, "at")
-        .sends_once(1..=3)
+        .sends_once(1..=70_003)
         .assert_warning(&["no index", "ADD INDEX (`at`)"]);
 }
 

@@ -137,14 +137,12 @@ fn a_later_run_passes_over_no_old_row_if_the_cursor_has_an_index() {
 }
 
 #[test]
-fn without_an_index_later_runs_warn_and_a_large_one_resumes() {
+fn without_an_index_a_large_table_resumes_and_draws_a_warning() {
     let db = Database::new(&format!("{} DROP INDEX t_at_idx", tie_of(3)));
     let mut syncs = Syncs::by(&db, "at");
     syncs.expect(&[1, 2, 3]);
     db.execute("UPDATE t SET at = now() WHERE id = 2");
-    syncs
-        .expect_once(&[2])
-        .assert_warning(&["no index", r#"CREATE INDEX ON "public"."t" ("at")"#]);
+    assert!(!syncs.expect_once(&[2]).stdout.contains("no index"));
 
     db.execute("INSERT INTO t (at) SELECT clock_timestamp() FROM generate_series(1, 51000)");
     let before = syncs.kill_after(1);
@@ -153,5 +151,8 @@ fn without_an_index_later_runs_warn_and_a_large_one_resumes() {
         [vec![1, 2, 3], before, syncs.run().integers("id")].concat(),
         51_003,
     );
-    syncs.expect(&[]);
+    db.execute("ANALYZE t");
+    syncs
+        .expect(&[])
+        .assert_warning(&["no index", r#"CREATE INDEX ON "public"."t" ("at")"#]);
 }

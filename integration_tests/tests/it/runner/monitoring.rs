@@ -53,6 +53,9 @@ fn status_follows_each_stream_through_a_failure_and_its_repair() {
     source.execute(&format!("GRANT SELECT ON b TO {READER}"));
     project.run(&[]).success();
     status(&project, &[]).success();
+
+    project.run(&["--stream", "mistyped"]).exits(2, "mistyped");
+    status(&project, &[]).success();
 }
 
 #[test]

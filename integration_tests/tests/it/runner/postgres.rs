@@ -119,9 +119,7 @@ fn a_restatement_sends_its_period_and_leaves_state_and_other_streams_alone() {
     project.run(&[]).success();
     let before = project.checkpoint();
     let ended = project.run(&["--start-date", "2024-02-01", "--end-date", "2024-03-01"]);
-    ended
-        .exits(0, "Skipping public.colors")
-        .exits(0, "Skipping _assets");
+    ended.exits(0, "Stream public.colors is skipped");
     assert_eq!(project.ids("public.orders"), [1, 2, 3, 2]);
     assert_eq!(project.ids("public.colors"), [1, 2]);
     assert_eq!(project.checkpoint(), before);
@@ -207,7 +205,7 @@ fn init_writes_a_recipe_without_secrets_that_check_and_run_take() {
     project.tidemark(&init).exits(0, "export SOURCE_PASSWORD");
     let recipe = project.read(RECIPE);
     assert!(
-        !recipe.contains(PASSWORD) && recipe.contains("public.orders"),
+        !recipe.contains(PASSWORD) && recipe.contains(r#"{name: "*"}"#),
         "{recipe}"
     );
     project.tidemark(&init).exits(2, "Name a new file");

@@ -260,7 +260,8 @@ fn a_terminal_gets_bars_and_a_closing_table() {
     wait_until("a bar shows", || screen().contains("3 of about 2,000 records"));
     source.resume("drawn");
     let shown = run.wait().success().stdout;
-    let last: Vec<_> = shown.lines().last().unwrap().split_whitespace().collect();
+    assert!(shown.lines().last().unwrap().contains("succeeded"), "{shown}");
+    let last: Vec<_> = shown.lines().nth_back(1).unwrap().split_whitespace().collect();
     assert!(
         shown.contains("Outcome") && matches!(last[..], ["orders", "3", _, "s", "complete"]),
         "{shown}"
@@ -295,5 +296,5 @@ fn a_log_gets_plain_lines() {
     let (project, source) = Project::fake(&["orders"]);
     source.on_read(with_estimate());
     let log = project.run(&[]).exits(0, "INFO  shop: orders: 3 records").stderr;
-    assert!(log.lines().count() == 1 && !log.contains(['\x1b', '\r']), "{log}");
+    assert!(log.lines().count() == 2 && !log.contains(['\x1b', '\r']), "{log}");
 }

@@ -73,7 +73,10 @@ fn each_hostile_stream_name_gets_its_own_folder_inside_the_output() {
             .fold(Script::default(), |script, name| script.batch(name, 1..=1)),
     );
     let log = project.run(&[]).success().stderr;
-    assert!(log.lines().count() == names.len() && !log.contains('\0'), "{log}");
+    assert!(
+        log.lines().count() == names.len() + 1 && !log.contains('\0'),
+        "{log}"
+    );
 
     let mut folders: Vec<_> = project
         .files("out")

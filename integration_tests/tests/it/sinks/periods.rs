@@ -53,6 +53,22 @@ fn the_period_is_replaced_beside_every_way_of_reading() {
 }
 
 #[test]
+fn a_row_that_moves_into_the_period_is_not_repeated() {
+    for keys in [
+        json!({"mode": "full_refresh"}),
+        json!({"cursor": "updated_at"}),
+        json!({}),
+    ] {
+        let (source, copies) = copies_by("Compare", SALES);
+        by_day(&copies, keys);
+        copies.run(&[]).success();
+        source.execute("UPDATE t SET day = '2024-02-11' WHERE id = 1");
+        copies.run(&FEBRUARY).success();
+        copies.assert_equal(&source);
+    }
+}
+
+#[test]
 fn a_compared_stream_stays_right_when_restated_changes_are_undone() {
     let (source, copies) = copies_by("Compare", SALES);
     by_day(&copies, json!({}));

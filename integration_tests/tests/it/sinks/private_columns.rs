@@ -169,7 +169,7 @@ fn a_column_that_is_left_out_is_not_fetched() {
 fn a_setting_that_would_have_no_effect_sends_nothing() {
     let (source, copies) = copies_by(
         "Compare",
-        &format!("{PEOPLE}; CREATE TABLE other (id int PRIMARY KEY)"),
+        &format!("{PEOPLE}; CREATE TABLE other (id int PRIMARY KEY); CREATE TABLE child () INHERITS (t)"),
     );
     for (entry, words) in [
         (
@@ -183,6 +183,10 @@ fn a_setting_that_would_have_no_effect_sends_nothing() {
         (
             json!({"name": "tt", "exclude_columns": ["ssn"]}),
             "matches no table",
+        ),
+        (
+            json!({"name": "child", "exclude_columns": ["ssn"]}),
+            "the same rows",
         ),
         (json!({"name": "t*", "hash_columns": ["phone"]}), "no such column"),
         (
@@ -203,6 +207,8 @@ fn a_setting_that_would_have_no_effect_sends_nothing() {
         ("streams", json!([{"name": "t", "exclude_column": ["ssn"]}])),
         ("streams", json!([{"name": "t", "hash_columns": ["ssn"]}])),
         ("exclude_columns", json!(["ssn"])),
+        ("tables", json!([{"name": "t", "exclude_columns": ["ssn"]}])),
+        ("streams", json!([{"name": "child", "exclude_columns": ["ssn"]}])),
     ] {
         let output = source.connector().with(key, value).read(&streams, None);
         output.assert_error("config_error", &[]);
@@ -213,25 +219,47 @@ fn a_setting_that_would_have_no_effect_sends_nothing() {
 #[test]
 fn a_servers_error_quotes_no_private_value() {
     let (_source, copies) = copies_by("Compare", PEOPLE);
-    copies
-        .project
-        .set("streams", private_entry(json!({"filter": "ssn::int > 0"})));
-
-    let ended = copies.run(&[]).exits(2, "SQLSTATE 22P02");
-    assert!(!ended.stderr.contains(MARK), "{}", ended.stderr);
+    for streams in [
+        private_entry(json!({"filter": "ssn::int > 0"})),
+        private_entry(json!({"filter": "ssn::regrole IS NULL"})),
+        json!([private_entry(json!({}))[0], {"name": "q", "query": "SELECT ssn::int AS n FROM t"}]),
+    ] {
+        copies.project.set("streams", streams);
+        let ended = copies.run(&[]).exits(2, "(SQLSTATE ");
+        assert!(!ended.stderr.contains(MARK), "{}", ended.stderr);
+    }
 }
 
 #[test]
-fn new_settings_reach_the_rows_that_were_delivered() {
+fn new_settings_send_every_row_again() {
+    let source = Database::new(&format!("{PEOPLE}; DELETE FROM t WHERE age > 3"));
+    let plain = source.standard_connector().with("hash_key", HASH_KEY);
+    let streams = [plain.discover().incremental("public.t", "updated_at")];
+    let state = plain.read(&streams, None).success().state();
+
+    let hashing = plain.with("streams", json!([{"name": "t", "hash_columns": ["ssn"]}]));
+    let output = hashing.read(&streams, Some(&state)).success();
+    assert_eq!(output.records().count(), 3);
+    assert!(output.stdout.contains(&hash("s3cr3t-1")));
+
+    let hashing_key = hashing.with("streams", private_entry(json!({})));
+    hashing_key
+        .read(&streams, Some(&state))
+        .assert_error("config_error", &["key (email)"]);
+}
+
+#[test]
+fn a_table_with_the_earlier_values_must_be_rebuilt() {
     for (method, keys) in [
         ("Compare", json!({})),
+        (
+            "Compare",
+            json!({"mode": "full_refresh", "write": "append_dedup"}),
+        ),
         ("Standard", json!({"cursor": "updated_at"})),
         ("CDC", json!({})),
     ] {
-        let (source, copies) = copies_by(
-            method,
-            &format!("{PEOPLE}; DELETE FROM t WHERE age > 3; ALTER TABLE t ADD note text DEFAULT 'n'"),
-        );
+        let (source, copies) = copies_by(method, &format!("{PEOPLE}; DELETE FROM t WHERE age > 3"));
         let set = |hashed: &[&str], excluded: &[&str]| {
             let mut entry = private_entry(keys.clone());
             entry[0]["hash_columns"] = json!(hashed);
@@ -241,20 +269,38 @@ fn new_settings_reach_the_rows_that_were_delivered() {
         set(&[], &[]);
         copies.run(&[]).success();
 
-        set(&["ssn"], &["note"]);
-        copies.run(&[]).success();
-        let sql = "SELECT ssn, age FROM t ORDER BY age";
-        assert_eq!(lines(copies.rows(sql)), hashed(source.rows(sql)), "{method}");
-        assert_eq!(lines(copies.rows("SELECT count(note) FROM t")), ["0"]);
-
-        // The delivered rows would stay under their plain keys.
-        set(&["ssn", "email"], &["note"]);
-        copies.run(&[]).exits(2, "key");
-        copies.run(&["--overwrite"]).success();
+        for hashed in [&[][..], &["email"]] {
+            set(hashed, &["ssn"]);
+            copies.run(&[]).exits(2, "the privacy of column");
+            copies.run(&["--full"]).exits(2, "the privacy of column");
+            copies.run(&["--overwrite"]).success();
+        }
         assert_eq!(
             lines(copies.rows(BY_AGE)),
             hashed(source.rows(BY_AGE)),
             "{method}"
         );
+        assert!(copies.warehouse.try_rows("SELECT ssn FROM t").is_err());
     }
+}
+
+#[test]
+fn a_private_column_that_is_renamed_under_a_glob_is_not_written() {
+    let (source, copies) = copies_by(
+        "Compare",
+        &format!("{PEOPLE}; CREATE TABLE other (id int PRIMARY KEY, ssn text)"),
+    );
+    copies
+        .project
+        .set("streams", json!([{"name": "*", "exclude_columns": ["ssn"]}]));
+    copies.run(&[]).success();
+
+    source.execute("ALTER TABLE t RENAME ssn TO tax_id");
+    copies.run(&[]).exits(2, "may have been renamed");
+    assert!(copies.warehouse.try_rows("SELECT tax_id FROM t").is_err());
+    copies.project.set(
+        "streams",
+        json!([{"name": "*", "exclude_columns": ["ssn", "tax_id"]}]),
+    );
+    copies.run(&[]).success();
 }

@@ -147,3 +147,19 @@ fn a_mysql_query_must_be_one_select(flavour: Flavour) {
     }
     assert_eq!(source.value::<i32>("SELECT count(*) FROM orders"), 3);
 }
+
+#[test]
+fn a_function_that_writes_in_a_read_only_transaction_leaves_nothing() {
+    let (source, copies) = copies_by("Compare", SHOP);
+    copies.project.set(
+        "streams",
+        json!([{"name": "t", "query": "SELECT lo_create(0)::text AS n"}]),
+    );
+    // From version 16 on, Postgres itself refuses the function.
+    copies.run(&[]);
+
+    assert_eq!(
+        lines(source.rows("SELECT count(*) FROM pg_largeobject_metadata")),
+        ["0"]
+    );
+}

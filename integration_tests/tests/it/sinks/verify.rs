@@ -54,7 +54,7 @@ fn damage_is_named_by_key_and_column_and_only_that_is_repaired() {
     );
     copies.assert_equal(&source);
     assert_eq!(untouched(), before);
-    copies.run(&[]).exits(0, "public.t: 0 records");
+    copies.run(&[]).exits(0, "no change");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::json;
-use tidemark_protocol::{CompareEstimate, Stream, StreamId};
+use tidemark_protocol::{CompareEstimate, Stream, StreamId, counted};
 
 /// From this many rows on, a scan in every run takes about a minute or more.
 const VERY_MANY_ROWS: u64 = 50_000_000;
@@ -58,7 +58,7 @@ pub(super) fn section(streams: Vec<Stream>, estimates: &[CompareEstimate], has_i
     }
     for (reason, ids) in left_out {
         let more = if ids.len() > 1 {
-            format!(", like {} more", ids.len() - 1)
+            format!(", with {}", counted(ids.len() as u64 - 1, "other stream"))
         } else {
             String::new()
         };

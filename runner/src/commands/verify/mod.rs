@@ -205,8 +205,12 @@ impl<'a> Verifier<'a> {
             .collect();
         if let Err(error) = logger::quietly(|| run::sync(self.recipe, &ids)) {
             interrupt::check()?;
-            self.errors
-                .push(error.context("Some rows differ, and a sync failed"));
+            let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
+            let context = format!(
+                "Some rows differ, and a sync failed, so there is no verdict on {}",
+                names.join(", ")
+            );
+            self.errors.push(error.context(context));
             for comparison in &mut self.comparisons {
                 comparison.has_failed |= comparison.is_open && streams.contains(&comparison.stream);
                 comparison.is_open &= !comparison.has_failed;

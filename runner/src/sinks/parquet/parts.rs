@@ -14,7 +14,7 @@ use super::footer::Footer;
 use super::read::{damaged, for_each_row};
 use super::schema::FileColumn;
 use super::write::encode;
-use crate::table::{EPOCH_MICROS, Entries, Layout, PeriodColumn, Sorted, Sorter, Value, Values};
+use crate::table::{EPOCH_MICROS, Entries, Layout, Sorted, Sorter, Value, Values};
 
 /// Where the files are kept. A write is durable, and replaces the file all at once.
 pub(super) trait PartFiles: Send {
@@ -165,25 +165,28 @@ impl<F: PartFiles> Parts<F> {
         Ok(())
     }
 
-    /// A deletion of each row in a period. The rows that are sent again follow theirs, and so stay.
-    pub(super) fn deletions_in(&self, period: &PeriodColumn) -> Result<Sorter> {
+    /// Adds a deletion of each stored row that `is_gone` picks.
+    pub(super) fn add_deletions(
+        &self,
+        deletions: &mut Sorter,
+        is_gone: impl Fn(Values<'_>) -> bool,
+    ) -> Result<()> {
         let now = Value::Integer(Utc::now().timestamp_micros() - EPOCH_MICROS);
         let mut deletion = Vec::new();
         for index in 0..self.shape.columns.len() {
             let is_mark = self.shape.layout.deleted_at == Some(index);
             (if is_mark { now } else { Value::Null }).write(&mut deletion);
         }
-        let mut deletions = Sorter::default();
         let reader = self.shape.reader();
         for part in &self.filled {
             reader.for_each(self.files.read(part.number)?, &part.footer, |key, row| {
-                if period.contains(row) {
+                if is_gone(row) {
                     deletions.push_within(self.shape.file_size, key, &[&[1], &deletion])?;
                 }
                 Ok(())
             })?;
         }
-        Ok(deletions)
+        Ok(())
     }
 
     /// The size of the files that a change of some keys between `first` and `last` could rewrite.

@@ -3,7 +3,10 @@
 //! Waiting changes are in memory or in a temporary file, and no checkpoint after them is durable. If a merge
 //! fails, they are lost, so every later commit fails too.
 
+use std::collections::HashSet;
+
 use tidemark_protocol::{Error, Result};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::folder::{FolderLabel, Listing, StreamFolder};
 use super::footer::Footer;
@@ -11,7 +14,7 @@ use super::parts::{PartFiles, Parts, Shape};
 use super::schema::{FileColumn, objection};
 use super::write::encode;
 use crate::sinks::tables::{Batch, Claim, Label, Ownership};
-use crate::table::{DataType, Entries, Layout, Sorter, Value};
+use crate::table::{DataType, Entries, Layout, Sorter, Value, Values};
 
 /// The memory that the rows of a full file take. A change rewrites about this much.
 pub(super) const FILE_SIZE: usize = 16 << 20;
@@ -35,7 +38,15 @@ pub(super) struct Table {
     parts: Option<Parts<StreamFolder>>,
     waiting: Sorter,
     next_row_number: u64,
+    /// The hashes of the keys that were sent, if a period removes the other rows with those keys.
+    sent_keys: HashSet<u128>,
     failure: Option<Error>,
+}
+
+fn key_hash(layout: &Layout, row: Values<'_>) -> u128 {
+    let mut key = Vec::new();
+    layout.write_key(row, &mut key);
+    xxh3_128(&key)
 }
 
 pub(super) fn file_columns(layout: &Layout) -> Vec<FileColumn> {
@@ -170,6 +181,7 @@ impl Table {
             parts: None,
             waiting: Sorter::default(),
             next_row_number: 0,
+            sent_keys: HashSet::new(),
             failure: None,
         };
         if !table.plan.claim.overwrites && table.plan.footers.is_empty() {
@@ -211,7 +223,8 @@ impl Table {
         let parts = Parts::open(files, shape, std::mem::take(&mut plan.footers))?;
         self.next_row_number = parts.next_row_number();
         if let Some(period) = &self.plan.layout.period {
-            self.waiting = parts.deletions_in(period)?;
+            // The rows that are sent again follow their deletions, and so stay.
+            parts.add_deletions(&mut self.waiting, |row| period.contains(row))?;
         }
         Ok(self.parts.insert(parts))
     }
@@ -232,6 +245,13 @@ impl Table {
         }
         let mut key = Vec::new();
         for change in batch.changes() {
+            if layout
+                .period
+                .as_ref()
+                .is_some_and(|period| period.removes_sent_keys)
+            {
+                self.sent_keys.insert(key_hash(layout, change.row));
+            }
             key.clear();
             let merges = layout.mode.merges_by_key();
             if merges {
@@ -295,8 +315,19 @@ impl Table {
         Ok(())
     }
 
+    fn delete_rows_of_sent_keys(&mut self) -> Result<()> {
+        let Some(parts) = self.parts.as_ref().filter(|_| !self.sent_keys.is_empty()) else {
+            return Ok(());
+        };
+        let layout = &self.plan.layout;
+        parts.add_deletions(&mut self.waiting, |row| {
+            self.sent_keys.contains(&key_hash(layout, row))
+        })
+    }
+
     pub(super) fn end(&mut self, is_complete: bool) -> Result<()> {
         if is_complete {
+            self.delete_rows_of_sent_keys()?;
             self.merge_waiting()?;
         }
         match (&self.parts, self.plan.claim.overwrites) {

@@ -24,20 +24,23 @@ impl Table {
         self.update_columns(client)?;
         let (name, staging) = (self.name.quoted(), self.name.staging().quoted());
         let mut has_left = self.period_condition(period);
+        let is_same = |index: &usize| {
+            format!(
+                "stored.{} = {}",
+                quote::name(&self.columns[*index].name),
+                self.staged_value(*index)
+            )
+        };
+        let same_key: Vec<_> = self.layout.key.iter().map(is_same).collect();
+        let is_sent = format!("EXISTS (SELECT FROM {staging} WHERE {})", same_key.join(" AND "));
         if self.layout.mode.merges_by_key() {
-            let is_same = |index: &usize| {
-                format!(
-                    "stored.{} = {}",
-                    quote::name(&self.columns[*index].name),
-                    self.staged_value(*index)
-                )
-            };
-            let same_key: Vec<_> = self.layout.key.iter().map(is_same).collect();
-            has_left += &format!(
-                " AND NOT EXISTS (SELECT FROM {staging} WHERE {})",
-                same_key.join(" AND ")
-            );
+            has_left += &format!(" AND NOT {is_sent}");
         }
+        let moved_in = if period.removes_sent_keys {
+            format!("DELETE FROM {name} AS stored WHERE {is_sent};")
+        } else {
+            String::new()
+        };
         let removal = match self
             .layout
             .deleted_at
@@ -49,7 +52,7 @@ impl Table {
             None => format!("DELETE FROM {name} AS stored WHERE {has_left};"),
         };
         client.execute(&format!(
-            "{} {} ANALYZE {staging}; {removal} {} DROP TABLE {staging}; COMMIT",
+            "{} {} ANALYZE {staging}; {removal} {moved_in} {} DROP TABLE {staging}; COMMIT",
             self.lock(),
             self.add_type_schemas(),
             self.merge(&staging)

@@ -3,8 +3,10 @@
 //! A run sends only changes, so they add up to a right copy only in the table that got the earlier ones. Any
 //! other table is refused, and rows are replaced only if the user has asked for an overwrite.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
-use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_protocol::{Concealment, Error, Result, StreamId};
 
 use super::TableOptions;
 use crate::recipe::Recipe;
@@ -28,6 +30,8 @@ pub(in crate::sinks) struct Label {
     pub(in crate::sinks) columns: Vec<String>,
     /// Columns that the source no longer has. They stay in the table, and rows written since have NULL there.
     pub(in crate::sinks) retired: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    private_columns: BTreeMap<String, Concealment>,
 }
 
 /// What is in the place of a stream's table.
@@ -79,6 +83,7 @@ impl Claim {
                 },
                 columns: layout.columns.iter().map(|column| column.name.clone()).collect(),
                 retired: Vec::new(),
+                private_columns: stream.configured.stream.private_columns.clone(),
             },
             overwrites: stream.overwrites(),
             is_restated: stream.is_restated,
@@ -125,6 +130,9 @@ impl Claim {
                 self.overwrite_advice()
             )));
         }
+        if !self.is_rebuilt {
+            self.refuse_renamed_private_column(label)?;
+        }
         let mut next = if self.overwrites {
             wanted.clone()
         } else {
@@ -132,6 +140,22 @@ impl Claim {
         };
         next.state_id = next.state_id.or(label.state_id.clone());
         Ok(next)
+    }
+
+    /// Under a glob of streams, the source cannot know that a private column is missing from one table.
+    fn refuse_renamed_private_column(&self, label: &Label) -> Result<()> {
+        let wanted = &self.wanted;
+        let gone = label.private_columns.keys().find(|name| !wanted.knows(name));
+        let is_new_and_plain =
+            |name: &&String| !label.knows(name) && !wanted.private_columns.contains_key(*name);
+        match (gone, wanted.columns.iter().find(is_new_and_plain)) {
+            (Some(gone), Some(new)) => Err(Error::config(format!(
+                "the private column `{gone}` is gone and `{new}` is new, so it may have been renamed. If it was, make \
+                 `{new}` private too. If not, {}.",
+                self.overwrite_advice()
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn take_over(&self, problem: String) -> Result<Label> {
@@ -173,6 +197,20 @@ impl Claim {
                 "{table} has the key ({old}), and the stream now has ({new})"
             )));
         }
+        // Sending every row again would miss a history, and the rows outside the dates.
+        let has_other_privacy =
+            |name: &&String| label.private_columns.get(*name) != wanted.private_columns.get(*name);
+        if let Some(name) = label
+            .columns
+            .iter()
+            .chain(&label.retired)
+            .filter(|name| wanted.knows(name))
+            .find(has_other_privacy)
+        {
+            return Err(self.needs_overwrite(format!(
+                "the privacy of column `{name}`, or the `hash_key`, has changed, and {table} has the earlier values"
+            )));
+        }
         if let Some(name) = wanted.columns.iter().find(|name| label.retired.contains(name)) {
             let cause =
                 format!("the source has a column `{name}` again, and {table} still has the old one's values");
@@ -212,6 +250,11 @@ impl Claim {
 }
 
 impl Label {
+    /// Whether the source's table has this column, be it sent or left out.
+    fn knows(&self, column: &String) -> bool {
+        self.columns.contains(column) || self.private_columns.contains_key(column)
+    }
+
     /// Reports the columns that this label retires and `earlier` did not.
     pub(in crate::sinks) fn warn_of_retired(&self, table: &str, earlier: &Self) {
         for name in self.retired.iter().filter(|name| !earlier.retired.contains(name)) {

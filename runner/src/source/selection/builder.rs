@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tidemark_protocol::{Catalog, Error, NamePattern, Result, Stream, StreamId, assets, change_fields};
+use tidemark_protocol::{
+    Catalog, Error, NamePattern, Result, Stream, StreamId, assets, change_fields, counted,
+};
 
 use super::columns::has_change_fields;
 use super::configure::{can_continue, configure, requested_mode};
@@ -144,7 +146,7 @@ impl Builder<'_> {
         }
         for (reason, ids) in left_out {
             let more = if ids.len() > 1 {
-                format!(", like {} more", ids.len() - 1)
+                format!(", with {}", counted(ids.len() as u64 - 1, "other stream"))
             } else {
                 String::new()
             };

@@ -262,6 +262,9 @@ impl<L: Log> ChangeWriter<'_, L> {
             let mut basis = log.basis(table, saved).await?;
             basis.verify_key(saved)?;
             let mut comparison = basis.compare(saved);
+            if saved.is_none() && has_delivered {
+                comparison = basis.compare_with_unknown();
+            }
             let problem = L::update_saved_table(table, joined.basis.as_ref(), &mut joined.saved_table);
             let removal = saved.and_then(|saved| basis.removal_since(saved));
             let has_new_files = saved.is_some_and(|saved| basis.has_new_files_since(saved));

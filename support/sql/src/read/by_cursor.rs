@@ -119,10 +119,13 @@ impl<B: Backend> CursorSource for CursorTable<'_, B> {
 
     async fn review(&mut self, state: &mut SqlCursorState<B>) -> Result<TableReview> {
         let settled = self.settled(state);
-        let review = self
+        let mut review = self
             .relation
             .review(state.extra.baseline.as_ref(), &settled)
             .await?;
+        if state.extra.baseline.is_none() && !state.bookmark.delivered().is_empty() {
+            review.comparison = review.baseline.basis.compare_with_unknown();
+        }
         if let Some(resend) = &mut state.extra.resend {
             resend.rows.keep_parts_of(&review.baseline.basis);
         }

@@ -112,6 +112,24 @@ impl Basis {
         comparison
     }
 
+    /// For rows that were delivered with no saved basis, by version 0.1.0 or by another tool. The table is taken to
+    /// be unchanged, but none of its columns was private then.
+    pub fn compare_with_unknown(&self) -> Comparison {
+        let mut comparison = Comparison::default();
+        for column in self
+            .columns
+            .iter()
+            .filter(|column| column.kind.starts_with(HASHED))
+        {
+            comparison.has_new_keys |= self.key.contains(&column.name);
+            comparison.resend_all(format!("column `{}` is now hashed", column.name));
+        }
+        if let Some(name) = self.left_out.first() {
+            comparison.resend_all(format!("column `{name}` is now left out"));
+        }
+        comparison
+    }
+
     /// Why the table may have lost rows that no deletion removed, worded to follow "because".
     pub fn removal_since(&self, saved: &Self) -> Option<&'static str> {
         if self.table != saved.table {

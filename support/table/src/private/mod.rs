@@ -57,7 +57,6 @@ pub enum Privacy {
 /// The column lists of every entry under `streams`.
 #[derive(Clone, Default)]
 pub struct PrivateColumns {
-    /// Those of globs come first.
     entries: Vec<Entry>,
     key: Option<HashKey>,
 }
@@ -111,7 +110,6 @@ impl PrivateColumns {
                 entries.push(Entry { streams, names });
             }
         }
-        entries.sort_by_key(|entry| !entry.streams.is_glob());
         Ok(Self { entries, key })
     }
 
@@ -137,11 +135,9 @@ impl PrivateColumns {
             .iter()
             .filter(|entry| entry.streams.matches(&table.id));
         let entries: Vec<_> = entries.collect();
-        let is_allow_list = |entry: &&&Entry| entry.names.iter().any(|name| name.list == List::Only);
-        let allow_list = entries.iter().rfind(is_allow_list);
         for column in &mut table.columns {
             let is_in = |list| entries.iter().any(|entry| entry.lists(list, &column.name));
-            let is_allowed = allow_list.is_none_or(|entry| entry.lists(List::Only, &column.name));
+            let is_allowed = entries.iter().all(|entry| entry.allows(&column.name));
             column.privacy = match &self.key {
                 _ if !is_allowed || is_in(List::Exclude) => Privacy::LeftOut,
                 Some(key) if is_in(List::Hash) => Privacy::Hashed(key.clone()),
@@ -211,6 +207,11 @@ impl PrivateColumns {
 }
 
 impl Entry {
+    fn allows(&self, column: &str) -> bool {
+        let has_allow_list = self.names.iter().any(|name| name.list == List::Only);
+        !has_allow_list || self.lists(List::Only, column)
+    }
+
     fn lists(&self, list: List, column: &str) -> bool {
         self.names
             .iter()
@@ -266,7 +267,7 @@ impl ColumnName {
 /// The error for a server's message that may quote a private value, such as `invalid input syntax: "123-45"`.
 pub fn withheld_error(code: &str) -> Error {
     Error::config(format!(
-        "the server refused a value ({code}). Its message is not shown, since the stream has private columns. Run the \
+        "the server refused the read ({code}). Its message is not shown, since it may quote a private value. Run the \
          stream's `filter`, `query` or view in a client to see the message, and fix that."
     ))
 }

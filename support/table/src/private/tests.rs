@@ -3,6 +3,7 @@ use tidemark_protocol::{FieldType, testing};
 
 use super::*;
 use crate::Column;
+use crate::basis::{Basis, ColumnBasis};
 
 fn table(name: &str, columns: &[&str]) -> Table {
     let column = |name: &&str| Column {
@@ -47,6 +48,50 @@ fn the_lists_of_globs_and_of_names_add_up() {
     );
     assert!(stream.source_defined_primary_key.is_empty());
     assert!(users.paging_key.is_empty());
+}
+
+#[test]
+fn a_column_must_be_in_every_allow_list() {
+    let (private, _) =
+        lists(json!([{"name": "*", "columns": ["id", "age"]}, {"name": "users", "columns": ["id", "ssn"]}]));
+    let mut users = table("users", &["id", "ssn", "age"]);
+    private.apply(&mut users);
+
+    assert_eq!(
+        Vec::from_iter(users.stream(true).unwrap().column_types.keys()),
+        ["id"]
+    );
+}
+
+#[test]
+fn rows_from_before_any_basis_count_as_plain() {
+    let compare = |entry: Value| {
+        let mut users = table("users", &["id", "email"]);
+        lists(json!([entry])).0.apply(&mut users);
+        let column = |name: &str| ColumnBasis {
+            name: name.to_owned(),
+            ..ColumnBasis::default()
+        };
+        let basis = Basis::new(&users, vec!["id".to_owned()], vec![column("id"), column("email")]);
+        let comparison = basis.compare_with_unknown();
+        (
+            comparison.stale.is_everything(),
+            comparison.require_same_keys(&basis.key).is_ok(),
+        )
+    };
+    assert_eq!(compare(json!({"name": "users"})), (false, true));
+    assert_eq!(
+        compare(json!({"name": "users", "exclude_columns": ["email"]})),
+        (true, true)
+    );
+    assert_eq!(
+        compare(json!({"name": "users", "hash_columns": ["email"]})),
+        (true, true)
+    );
+    assert_eq!(
+        compare(json!({"name": "users", "hash_columns": ["id"]})),
+        (true, false)
+    );
 }
 
 #[test]

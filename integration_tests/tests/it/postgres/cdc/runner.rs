@@ -155,7 +155,7 @@ fn dates_on_the_command_line_restate_no_log_and_leave_its_state_alone() {
     db.execute("INSERT INTO t VALUES (4)");
     let ended = project.run(&["--start-date", "2024-01-01", "--end-date", "2999-01-01"]);
     ended
-        .exits(2, "Skipping public.t")
+        .exits(2, "Stream public.t is skipped")
         .exits(2, "No stream can take the dates");
     assert_eq!(project.checkpoint(), before);
     project.run(&[]).success();
