@@ -62,6 +62,7 @@ fn a_misplaced_key_is_told_where_it_belongs_and_a_far_one_gets_no_guess() {
             "- {name: a, filtre: x}",
             "line 5: unknown key. Did you mean `filter`?",
         ),
+        ("- {name: a, wirte: append}", "Did you mean `write`?"),
         (
             "- {name: a, colour: x}",
             "unknown key. A stream of this source takes: columns, cursor,",
