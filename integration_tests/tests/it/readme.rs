@@ -87,10 +87,10 @@ fn the_quick_start_leads_to_a_scheduled_sync() {
 
     let listing = README
         .split('`')
-        .find(|words| words.starts_with("tidemark state list"))
+        .find(|words| words.starts_with("tidemark status"))
         .unwrap();
     let listed = in_a_shell(&home, &format!("cd ~/shop && {listing}"));
-    assert!(listed.contains("shop") && listed.contains("UTC"), "{listed}");
+    assert!(listed.contains("shop: ok"), "{listed}");
 }
 
 #[test]

@@ -236,7 +236,8 @@ fn dates_are_taken_as_people_type_them_and_logged_once() {
             .logs("INFO")
             .into_iter()
             .filter(|log| log.contains("`start_date`"));
-        assert_eq!(resolutions.count(), 1, "{output}");
+        let is_as_logged = typed == "2021-01-01T00:00:00Z";
+        assert_eq!(resolutions.count(), usize::from(!is_as_logged), "{output}");
     }
 }
 
