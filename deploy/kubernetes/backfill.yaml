@@ -29,7 +29,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tidemark
-          image: tidemark:0.1.0
+          image: tidemark:0.2.0
           args: [backfill, /recipe/shop.yaml, --from=2024-01-01, --to=2024-07-01, --step=1mo, --index, "$(JOB_COMPLETION_INDEX)"]
           envFrom:
             - secretRef: {name: tidemark}

@@ -29,7 +29,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: tidemark
-              image: tidemark:0.1.0
+              image: tidemark:0.2.0
               args: [run, /recipe/shop.yaml]
               envFrom:
                 - secretRef: {name: tidemark}

@@ -11,6 +11,20 @@ use crate::{
     StreamWriter,
 };
 
+/// When a stream is best read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Readiness {
+    /// When the streams before it have ended.
+    InTurn,
+    /// Side by side with the streams before it, since it is small. Its output still follows theirs.
+    Early {
+        /// About how many bytes its stored records take.
+        bytes: u64,
+    },
+    /// After the other streams, since a read would now wait for a lock.
+    Locked,
+}
+
 /// A system that records are read from. Pass the type to [`run`](crate::run).
 pub trait Source: Sized + Send + Sync {
     /// The connector's name without `source-`, such as `postgres`.
@@ -69,9 +83,9 @@ pub trait Source: Sized + Send + Sync {
     /// the state. Each stream comes with its saved position, if it has one that can be read.
     fn prepare_read<'a>(&self, _streams: impl Iterator<Item = (&'a ConfiguredStream, Option<Self::State>)>) {}
 
-    /// Whether a read of the stream would have to wait for a lock. The other streams are then read first.
-    fn is_locked(&self, _stream: &StreamId) -> impl Future<Output = bool> + Send {
-        async { false }
+    /// Says when a stream is best read. It may be asked about many streams at once, and while another is read.
+    fn probe(&self, _stream: &StreamId) -> impl Future<Output = Readiness> + Send {
+        async { Readiness::InTurn }
     }
 
     /// Sends one stream's records and checkpoints. The future is dropped if the run is interrupted.

@@ -54,7 +54,12 @@ impl Clients {
     }
 
     /// Creates a consumer. A broker may hold each of its fetches for `fetch_wait` while there is no message.
-    pub(crate) fn consumer(&self, group: &str, fetch_wait: Duration) -> Result<Arc<Client>> {
+    pub(crate) fn consumer(
+        &self,
+        group: &str,
+        fetch_wait: Duration,
+        fetch_bytes: usize,
+    ) -> Result<Arc<Client>> {
         // Without this, OpenSSL frees its state when the process exits, while librdkafka's threads still use it.
         openssl_sys::init();
         let consumer = self
@@ -70,10 +75,12 @@ impl Clients {
             .set("allow.auto.create.topics", "false")
             .set("fetch.wait.max.ms", fetch_wait.as_millis().to_string())
             // These four bound memory. A broker still sends a single batch that is larger than `fetch.max.bytes`.
-            .set("fetch.max.bytes", "2097152")
+            .set("fetch.max.bytes", fetch_bytes.to_string())
             .set("queued.max.messages.kbytes", "8192")
             .set("queued.min.messages", "20000")
             .set("receive.message.max.bytes", "1000000000")
+            // librdkafka refuses a `fetch.max.bytes` below this, which otherwise limits only a producer.
+            .set("message.max.bytes", fetch_bytes.to_string())
             // By default, fetching pauses for a second whenever the queue is full.
             .set("fetch.queue.backoff.ms", "1")
             .create_with_context(LastError::default())

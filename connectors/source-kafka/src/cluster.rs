@@ -18,6 +18,7 @@ use crate::config::Config;
 use crate::failure::classify;
 use crate::native::{self, CommittedOffset};
 use crate::outage::{self, Outage};
+use crate::read::FIRST_FETCH_BYTES;
 
 /// How long a broker may hold a fetch that finds no message. Every topic's read includes such fetches.
 const FETCH_WAIT: Duration = Duration::from_millis(2);
@@ -48,7 +49,7 @@ impl Cluster {
         let clients = Clients::new(config)?;
         let group = config.group_id.as_deref().unwrap_or("tidemark").to_owned();
         let mut cluster = Self {
-            consumer: ManuallyDrop::new(clients.consumer(&group, FETCH_WAIT)?),
+            consumer: ManuallyDrop::new(clients.consumer(&group, FETCH_WAIT, FIRST_FETCH_BYTES)?),
             id: String::new(),
             timeout: Duration::from_millis(config.request_timeout_ms.into()),
             admin: OnceLock::new(),
@@ -63,9 +64,14 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Creates another consumer, with its own `fetch.wait.max.ms`.
-    pub(crate) fn consumer_with_wait(&self, fetch_wait: Duration) -> Result<Arc<Client>> {
-        self.clients.consumer(&self.group, fetch_wait)
+    /// Creates another consumer, with its own `fetch.max.bytes`, and perhaps its own `fetch.wait.max.ms`.
+    pub(crate) fn other_consumer(
+        &self,
+        fetch_wait: Option<Duration>,
+        fetch_bytes: usize,
+    ) -> Result<Arc<Client>> {
+        self.clients
+            .consumer(&self.group, fetch_wait.unwrap_or(FETCH_WAIT), fetch_bytes)
     }
 
     /// Whether a partition's leader answers a request promptly.

@@ -10,7 +10,7 @@ use tidemark_table::basis::{self, Basis, ColumnBasis, Part, PartContents};
 
 pub(crate) use self::columns::of_columns;
 use crate::database::{Database, Row};
-use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
+use crate::failure::NEEDS_GLOBAL_PRIVILEGE;
 use crate::quote;
 use crate::table::Table;
 
@@ -174,8 +174,8 @@ async fn partitions(database: &Database, schema: &str, table: &str) -> Result<Ve
         quote::text(&format!("{}/{}#p#%", pattern(schema), pattern(table)))
     );
     let rows = match database.try_query(&sql).await? {
-        Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => Vec::new(),
-        outcome => outcome.map_err(classify)?,
+        Err(error) if error.number == NEEDS_GLOBAL_PRIVILEGE => Vec::new(),
+        outcome => outcome?,
     };
     let part = |row: &Row| Part {
         id: row.text(0).rsplit('#').next().unwrap_or_default().to_owned(),

@@ -1,30 +1,29 @@
 //! Opens connections to the database: directly or through SSH, with or without TLS.
 
 mod activity;
-mod describe;
-mod handover;
+mod connection;
 mod login;
 mod replication;
+mod results;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, MySqlConnection, Row};
+use mysql_common::constants::{CapabilityFlags, Command};
 use tidemark_aws::Signer;
 use tidemark_net::Certificates;
 use tidemark_net::jdbc::{self, Params};
 use tidemark_net::network;
 use tidemark_net::socket::TlsOptions;
-use tidemark_net::tls::{self, Identity};
 use tidemark_net::tunnel::Tunnel;
-use tidemark_protocol::{Error, Result, Secret};
+use tidemark_protocol::{Error, Malformed, Result, Secret};
 use tidemark_sql::pool::Connect;
 
-pub(crate) use self::replication::{Replication, ServerError, serialized};
+pub(crate) use self::connection::{Connection, ServerError, serialized};
+pub(crate) use self::replication::Replication;
+pub(crate) use self::results::{NextRow, Reply, Row, Stop, next_value};
 use crate::config::{Config, SslMode};
-use crate::{failure, quote};
+use crate::quote;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -36,32 +35,40 @@ const SESSION_SETTINGS: &str = "SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLA
     sql_auto_is_null = 0, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
     net_write_timeout = 86400";
 
-/// From the weakest to the strictest.
-const MODES: [(&str, MySqlSslMode); 5] = [
-    ("disabled", MySqlSslMode::Disabled),
-    ("preferred", MySqlSslMode::Preferred),
-    ("required", MySqlSslMode::Required),
-    ("verify_ca", MySqlSslMode::VerifyCa),
-    ("verify_identity", MySqlSslMode::VerifyIdentity),
-];
+const SESSION_CAPABILITIES: CapabilityFlags = CapabilityFlags::CLIENT_CONNECT_WITH_DB
+    .union(CapabilityFlags::CLIENT_TRANSACTIONS)
+    .union(CapabilityFlags::CLIENT_MULTI_STATEMENTS)
+    .union(CapabilityFlags::CLIENT_MULTI_RESULTS);
 
-/// An open connection.
-pub(crate) struct Session {
-    pub(crate) driver: MySqlConnection,
-    /// The connection's id in the server's process list.
-    id: u64,
+/// From the weakest to the strictest.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum TlsMode {
+    Disabled,
+    Preferred,
+    Required,
+    VerifyCa,
+    VerifyIdentity,
 }
+
+const MODES: [(&str, TlsMode); 5] = [
+    ("disabled", TlsMode::Disabled),
+    ("preferred", TlsMode::Preferred),
+    ("required", TlsMode::Required),
+    ("verify_ca", TlsMode::VerifyCa),
+    ("verify_identity", TlsMode::VerifyIdentity),
+];
 
 /// Everything needed to connect, checked once.
 pub(crate) struct Server {
-    options: MySqlConnectOptions,
-    /// A copy of the password in `options`, which has no getter for it.
+    host: String,
+    port: u16,
+    database: String,
+    username: String,
     password: Secret,
     /// Set for an IAM login, which needs no password.
     signer: Option<Signer>,
+    tls_mode: TlsMode,
     trust: TlsOptions,
-    /// Set once sqlx has refused the server's certificate. Later logins then go through `handover`.
-    driver_refused: AtomicBool,
     tunnel: Option<Tunnel>,
     connect_timeout: Duration,
     /// The statements that set the user's `sessionVariables`.
@@ -71,38 +78,33 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Checks the config, without connecting. Call it before anything that looks up a host name.
+    /// Checks the config, without connecting.
     pub(crate) fn new(config: &Config, params: &mut Params) -> Result<Self> {
         let host = network::bare_host(&config.host, "host")?;
-        let mut options = MySqlConnectOptions::new()
-            .host(host)
-            .port(config.port)
-            .database(&config.database)
-            .username(&config.username)
-            .pipes_as_concat(false)
-            .no_engine_substitution(false)
-            .timezone(None)
-            .set_names(false)
-            .statement_cache_capacity(0)
-            .disable_statement_logging();
-        if let Some(password) = &config.password {
-            options = options.password(password.expose());
+        // A NUL would end the value early, and the rest would be read as the next part of the login.
+        for (key, value) in [("database", &config.database), ("username", &config.username)] {
+            if value.contains('\0') {
+                return Err(Error::config(format!("{key} holds a NUL character. Remove it.")));
+            }
         }
         let unlimited_if_zero = |limit: Duration| Some(limit).filter(|limit| !limit.is_zero());
         let connect_timeout = params
             .take_millis("connectTimeout")?
             .map_or(Some(CONNECT_TIMEOUT), unlimited_if_zero);
-        let (mut options, trust) = with_tls(options, config.ssl_mode.as_ref(), params)?;
+        let (mut tls_mode, trust) = tls_settings(config.ssl_mode.as_ref(), params)?;
         let signer = config.authentication.signer(host)?;
         if signer.is_some() {
-            options = for_iam_login(options)?;
+            tls_mode = for_iam_login(tls_mode)?;
         }
         Ok(Self {
-            options,
+            host: host.to_owned(),
+            port: config.port,
+            database: config.database.clone(),
+            username: config.username.clone(),
+            tls_mode,
             signer,
             password: config.password.clone().unwrap_or_else(|| String::new().into()),
             trust,
-            driver_refused: AtomicBool::new(false),
             tunnel: Tunnel::new(&config.tunnel_method, host, config.port)?,
             connect_timeout: connect_timeout.unwrap_or(Duration::MAX),
             variables: session_variables(params)?,
@@ -112,13 +114,8 @@ impl Server {
 
     /// The password for one login. With IAM that is a new token each time, since a token lasts only 15 minutes.
     async fn password(&self) -> Result<Secret> {
-        let options = &self.options;
         match &self.signer {
-            Some(signer) => {
-                signer
-                    .database_token(options.get_host(), options.get_port(), options.get_username())
-                    .await
-            }
+            Some(signer) => signer.database_token(&self.host, self.port, &self.username).await,
             None => Ok(self.password.clone()),
         }
     }
@@ -130,32 +127,7 @@ impl Server {
         } else {
             ""
         };
-        error.context(format!(
-            "MySQL at {}:{}{route}",
-            self.options.get_host(),
-            self.options.get_port()
-        ))
-    }
-
-    /// The outer error is the tunnel's, or a timeout.
-    async fn attempt(&self) -> Result<sqlx::Result<Session>> {
-        if !self.driver_refused.load(Ordering::Relaxed) {
-            match self.attempt_with_driver().await? {
-                Err(sqlx::Error::Io(error))
-                    if tls::is_old_certificate(&error) && !self.trust.checks_authority =>
-                {
-                    self.driver_refused.store(true, Ordering::Relaxed);
-                }
-                outcome => return Ok(outcome),
-            }
-        }
-        let log_in = async {
-            match self.log_in_for_driver().await? {
-                Ok(driver) => Ok(self.set_up(driver).await),
-                Err(error) => Ok(Err(error)),
-            }
-        };
-        self.within_connect_timeout(log_in).await
+        error.context(format!("MySQL at {}:{}{route}", self.host, self.port))
     }
 
     async fn within_connect_timeout<T>(&self, log_in: impl Future<Output = Result<T>>) -> Result<T> {
@@ -165,77 +137,60 @@ impl Server {
         }
     }
 
-    async fn set_up(&self, mut driver: MySqlConnection) -> sqlx::Result<Session> {
+    /// Logs in, and applies the settings.
+    async fn open_session(&self) -> Result<Connection> {
         let variables: String = self
             .variables
             .iter()
             .map(|statement| format!("{statement}; "))
             .collect();
         let sql = format!("{variables}{SESSION_SETTINGS}; SELECT CONNECTION_ID()");
-        let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut driver).await?;
-        let id = rows
-            .last()
-            .ok_or(sqlx::Error::RowNotFound)?
-            .try_get_unchecked(0)?;
-        Ok(Session { driver, id })
-    }
-
-    async fn attempt_with_driver(&self) -> Result<sqlx::Result<Session>> {
-        let mut options = self.options.clone();
-        if self.signer.is_some() {
-            options = options.password(self.password().await?.expose());
-        }
-        let host = self.options.get_host();
-        if let Some(tunnel) = &self.tunnel {
-            let entrance = tunnel.open(self.connect_timeout).await?;
-            options = options
-                .host(&entrance.ip().to_string())
-                .port(entrance.port())
-                .tls_sni_servername(host);
-        }
-        let log_in = async { self.set_up(options.connect().await?).await };
-        self.within_connect_timeout(async { Ok(log_in.await) }).await
+        let open = async {
+            let mut connection = self.log_in(SESSION_CAPABILITIES).await?;
+            let rows = connection.query(&sql).await??;
+            connection.id = rows.last().and_then(|row| row.number(0)).ok_or(Malformed)?;
+            Ok(connection)
+        };
+        self.within_connect_timeout(open).await
     }
 }
 
 impl Connect for Server {
-    type Connection = Session;
+    type Connection = Connection;
 
-    async fn connect(self: &Arc<Self>) -> Result<Session> {
-        self.attempt()
-            .await?
-            .map_err(|error| self.locate(failure::classify_connect(error)))
+    async fn connect(self: &Arc<Self>) -> Result<Connection> {
+        self.open_session().await
     }
 
-    async fn ping(session: &mut Session) -> bool {
-        session.driver.ping().await.is_ok()
+    async fn ping(connection: &mut Connection) -> bool {
+        connection.request(Command::COM_PING, &[]).await.is_ok()
+            && matches!(connection.next().await, Ok(Ok(_)))
     }
 
     /// Matches the session by id or by marker. Neither is enough: only the first of several statements has
     /// the marker, and a proxy may give out ids of its own.
-    fn session(session: &Session, marker: &str) -> String {
-        format!("ID = {} OR LOCATE({}, INFO) = 1", session.id, quote::text(marker))
+    fn session(connection: &Connection, marker: &str) -> String {
+        format!(
+            "ID = {} OR LOCATE({}, INFO) = 1",
+            connection.id,
+            quote::text(marker)
+        )
     }
 }
 
 /// RDS asks for the token as it is, by the plugin `mysql_clear_password`.
-fn for_iam_login(options: MySqlConnectOptions) -> Result<MySqlConnectOptions> {
-    let options = options.enable_cleartext_plugin(true);
-    match options.get_ssl_mode() {
-        MySqlSslMode::Disabled => Err(Error::config(
+fn for_iam_login(mode: TlsMode) -> Result<TlsMode> {
+    match mode {
+        TlsMode::Disabled => Err(Error::config(
             "An IAM login sends its token as it is, so it needs TLS. Remove the ssl_mode disabled.",
         )),
-        MySqlSslMode::Preferred => Ok(options.ssl_mode(MySqlSslMode::Required)),
-        _ => Ok(options),
+        TlsMode::Preferred => Ok(TlsMode::Required),
+        _ => Ok(mode),
     }
 }
 
 /// The stricter of `ssl_mode` and the parameter `sslMode` wins.
-fn with_tls(
-    mut options: MySqlConnectOptions,
-    ssl_mode: Option<&SslMode>,
-    params: &mut Params,
-) -> Result<(MySqlConnectOptions, TlsOptions)> {
+fn tls_settings(ssl_mode: Option<&SslMode>, params: &mut Params) -> Result<(TlsMode, TlsOptions)> {
     let none = Certificates::default();
     let (configured, certificates) = match ssl_mode {
         None => (None, &none),
@@ -258,33 +213,26 @@ fn with_tls(
     let mut mode = configured
         .and_then(rank)
         .max(asked)
-        .map_or(MySqlSslMode::Required, |rank| MODES[rank].1);
+        .map_or(TlsMode::Required, |rank| MODES[rank].1);
     let authorities = certificates
         .authority(params)?
         .map(|authority| authority.authorities())
         .transpose()?;
-    if let Some(authorities) = &authorities {
-        options = options.ssl_ca_from_pem(authorities.clone().into_bytes());
-        tls::distrust_system_authorities();
-        if matches!(mode, MySqlSslMode::Required) {
-            mode = MySqlSslMode::VerifyCa;
+    if authorities.is_some() {
+        if matches!(mode, TlsMode::Required) {
+            mode = TlsMode::VerifyCa;
         }
-    } else if matches!(mode, MySqlSslMode::VerifyCa) {
+    } else if matches!(mode, TlsMode::VerifyCa) {
         return Err(Error::config(
             "The ssl_mode verify_ca needs a ca_certificate, since anyone can get a certificate from a \
              public authority. Set it, or use verify_identity.",
         ));
     }
     let identity = certificates.identity(params)?;
-    if let Some(Identity { certificates, key }) = &identity {
-        options = options
-            .ssl_client_cert_from_pem(certificates)
-            .ssl_client_key_from_pem(key.expose());
-    }
-    let checks_name = matches!(mode, MySqlSslMode::VerifyIdentity);
-    let checks_authority = checks_name || matches!(mode, MySqlSslMode::VerifyCa);
+    let checks_name = matches!(mode, TlsMode::VerifyIdentity);
+    let checks_authority = checks_name || matches!(mode, TlsMode::VerifyCa);
     Ok((
-        options.ssl_mode(mode),
+        mode,
         TlsOptions {
             checks_authority,
             checks_name,

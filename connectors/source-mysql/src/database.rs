@@ -1,18 +1,34 @@
-//! Runs queries on pooled connections. Each query is a read-only transaction of its own.
+//! Runs queries on pooled connections. Each statement is a read-only transaction of its own.
+//!
+//! The short queries of streams that are read side by side are sent as one request, since some proxies cannot
+//! take a request before the last one is answered.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
-use sqlx::mysql::MySqlRow;
-use sqlx::{AssertSqlSafe, Connection as _, Executor, Row as _, SqlSafeStr};
-use tidemark_protocol::{Error, Result};
+use mysql_common::packets::Column;
+use tidemark_protocol::{Error, Malformed, Result, StreamId};
+use tidemark_sql::batcher::{Batcher, Request};
 use tidemark_sql::cdc::Provider;
-use tidemark_sql::pool::{Lease, Pool};
+use tidemark_sql::pool::Pool;
 
-use crate::connect::{Server, Session};
-use crate::failure::{self, classify};
+pub(crate) use crate::connect::Row;
+use crate::connect::{Reply, Server, ServerError, Stop};
+use crate::table::Table;
 use crate::{cdc, quote};
+
+/// A request stays far below any usual `max_allowed_packet`, unless a single query is larger.
+const MAX_REQUEST_BYTES: usize = 512 << 10;
+
+/// `discover` describes every query, so a locked table must not stop it for long.
+const LOCK_WAIT: &str = "SET @tidemark_lock_wait = @@lock_wait_timeout, SESSION lock_wait_timeout = 2";
+const USUAL_LOCK_WAIT: &str = "SET SESSION lock_wait_timeout = @tidemark_lock_wait";
+
+/// Statements whose whole reply is kept in memory.
+#[derive(Clone, PartialEq)]
+struct ShortQuery {
+    sql: String,
+    max_bytes: usize,
+}
 
 pub(crate) struct Database {
     pub(crate) pool: Arc<Pool<Server>>,
@@ -22,12 +38,20 @@ pub(crate) struct Database {
     pub(crate) release: Vec<u32>,
     /// The zone that the server's `NOW()` is in for other connections.
     pub(crate) zone: String,
+    short_queries: Batcher<ShortQuery, Reply>,
+    /// These let one query serve many streams.
+    pub(crate) tables: Batcher<StreamId, Option<Table>>,
+    pub(crate) transactions: Batcher<(), Option<Vec<Row>>>,
 }
 
 impl Database {
     pub(crate) async fn open(server: Server, limit: Option<u16>) -> Result<Self> {
+        let pool = Pool::new(server, limit);
         let mut database = Self {
-            pool: Pool::new(server, limit),
+            short_queries: Batcher::new(pool.size()),
+            tables: Batcher::default(),
+            transactions: Batcher::default(),
+            pool,
             is_mariadb: false,
             provider: Provider::SelfHosted,
             release: Vec::new(),
@@ -84,24 +108,61 @@ impl Database {
             .map_err(|error| Error::system("The server's time is not a number").with_cause(error))
     }
 
-    pub(crate) async fn connection(&self) -> Result<Connection> {
-        let (session, lease) = self.pool.acquire().await?;
-        Ok(Connection { session, lease })
-    }
-
     /// Gives the rows of one or more statements.
     pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Row>> {
-        self.try_query(sql).await?.map_err(classify)
+        Ok(self.try_query(sql).await??)
     }
 
     /// The inner error is the server's refusal of the query.
-    pub(crate) async fn try_query(&self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
-        let mut connection = self.connection().await?;
-        match connection.try_query(sql).await? {
-            Err(error) if failure::number(&error).is_none() => Err(classify(error)),
-            outcome => {
-                connection.release();
-                Ok(outcome)
+    pub(crate) async fn try_query(&self, sql: &str) -> Result<Result<Vec<Row>, ServerError>> {
+        Ok(self.exchange(sql, usize::MAX).await?.into_rows())
+    }
+
+    /// Runs statements in one round trip, and keeps at most `max_bytes` of their rows.
+    pub(crate) async fn exchange(&self, sql: &str, max_bytes: usize) -> Result<Reply> {
+        let query = ShortQuery {
+            sql: sql.to_owned(),
+            max_bytes,
+        };
+        Box::pin(self.short_queries.ask(query, |batch| self.run_batch(batch))).await
+    }
+
+    /// The requests that this leaves unanswered are asked again.
+    async fn run_batch(&self, mut batch: Vec<Request<ShortQuery, Reply>>) {
+        let (mut connection, mut lease) = match self.pool.acquire().await {
+            Ok(leased) => leased,
+            Err(error) => return Request::fail_all(batch, &error),
+        };
+        // No stored value equals the marker, which holds this run's random id.
+        let marker = lease.marker.clone();
+        let mut sql = String::new();
+        let mut sent = 0;
+        for request in &batch {
+            if sent > 0 {
+                if sql.len() + request.question.sql.len() > MAX_REQUEST_BYTES {
+                    break;
+                }
+                sql += &format!("\n;{marker} SELECT '{marker}';");
+            }
+            sql += &format!("{marker} {}", request.question.sql);
+            sent += 1;
+        }
+        batch.truncate(sent);
+        if let Err(error) = lease.wait(connection.send_query(&sql)).await.flatten() {
+            return Request::fail_all(batch, &error);
+        }
+        for request in batch {
+            let reply = connection.reply(Some(&marker), request.question.max_bytes);
+            let (reply, stop) = match lease.wait(reply).await.flatten() {
+                Ok(read) => read,
+                Err(error) => return request.answer(Err(error)),
+            };
+            let is_session_over = reply.refusal.as_ref().is_some_and(ServerError::ends_session);
+            request.answer(Ok(reply));
+            match stop {
+                Stop::AtSeparator => {}
+                Stop::AtEnd if !is_session_over => return lease.give_back(connection),
+                Stop::AtEnd | Stop::InResult => return,
             }
         }
     }
@@ -114,27 +175,37 @@ impl Database {
     }
 
     /// Has the server parse text that must be exactly one statement, without running it.
-    pub(crate) async fn prepare(&self, statement: String) -> Result<()> {
-        let mut connection = self.connection().await?;
-        let prepared = connection
-            .session
-            .driver
-            .prepare(AssertSqlSafe(statement).into_sql_str());
-        connection.lease.wait(prepared).await?.map_err(classify)?;
-        connection.release();
+    pub(crate) async fn prepare(&self, statement: &str) -> Result<()> {
+        let (mut connection, mut lease) = self.pool.acquire().await?;
+        let prepared = lease.wait(connection.prepare(statement)).await???;
+        connection.deallocate(prepared).await?;
+        lease.give_back(connection);
         Ok(())
     }
 
-    /// Has the server parse some statements, and describe the result of the last. The connection that does this
-    /// takes the place of one in the pool.
-    pub(crate) async fn describe_last(
-        &self,
-        statements: &[String],
-    ) -> Result<Vec<mysql_common::packets::Column>> {
-        let Connection { session, lease } = self.connection().await?;
-        let _ = session.driver.close().await;
-        let described = self.pool.server.describe_last(statements).await;
-        lease.end();
+    /// Has the server parse some statements, and describe the result of the last.
+    pub(crate) async fn describe_last(&self, statements: &[String]) -> Result<Vec<Column>> {
+        let (mut connection, mut lease) = self.pool.acquire().await?;
+        let describe = async {
+            connection.query(LOCK_WAIT).await??;
+            let mut described = Err(Malformed.into());
+            for statement in statements {
+                match connection.prepare(statement).await? {
+                    Ok(prepared) => {
+                        described = Ok(prepared.columns.clone());
+                        connection.deallocate(prepared).await?;
+                    }
+                    Err(refusal) => {
+                        described = Err(refusal.into());
+                        break;
+                    }
+                }
+            }
+            connection.query(USUAL_LOCK_WAIT).await??;
+            Ok::<_, Error>(described)
+        };
+        let described = lease.wait(describe).await??;
+        lease.give_back(connection);
         described
     }
 
@@ -155,94 +226,8 @@ impl Database {
             Ok(())
         };
         self.pool.cancel_abandoned(cancel).await;
-        for session in self.pool.take_idle() {
-            let _ = session.driver.close().await;
+        for connection in self.pool.take_idle() {
+            connection.close().await;
         }
-    }
-}
-
-/// A connection in use. Dropping it closes it.
-pub(crate) struct Connection {
-    session: Session,
-    lease: Lease<Server>,
-}
-
-impl Connection {
-    pub(crate) async fn try_query(&mut self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
-        let rows = sqlx::raw_sql(AssertSqlSafe(format!("{} {sql}", self.lease.marker)))
-            .fetch_all(&mut self.session.driver);
-        Ok(self
-            .lease
-            .wait(rows)
-            .await?
-            .map(|rows| rows.into_iter().map(Row).collect()))
-    }
-
-    /// Starts `SELECT {query}`. Its fields are numbered from 1.
-    ///
-    /// sqlx mistakes a row whose first field has 16 MB or more for the end of the result, so a NULL goes
-    /// first.
-    pub(crate) fn select(&mut self, query: &str) -> RowStream<'_> {
-        let rows = sqlx::raw_sql(AssertSqlSafe(format!(
-            "{} SELECT NULL, {query}",
-            self.lease.marker
-        )))
-        .fetch(&mut self.session.driver);
-        RowStream {
-            rows,
-            lease: &mut self.lease,
-        }
-    }
-
-    pub(crate) fn release(self) {
-        self.lease.give_back(self.session);
-    }
-}
-
-pub(crate) struct RowStream<'a> {
-    rows: futures_util::stream::BoxStream<'a, sqlx::Result<MySqlRow>>,
-    lease: &'a mut Lease<Server>,
-}
-
-impl RowStream<'_> {
-    #[inline]
-    pub(crate) async fn next(&mut self) -> Result<Option<Row>> {
-        Ok(self
-            .lease
-            .wait(self.rows.try_next())
-            .await?
-            .map_err(classify)?
-            .map(Row))
-    }
-}
-
-/// A row of values as the server prints them.
-pub(crate) struct Row(MySqlRow);
-
-impl Row {
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    #[inline]
-    pub(crate) fn bytes(&self, index: usize) -> Option<&[u8]> {
-        self.0.try_get_unchecked(index).ok().flatten()
-    }
-
-    pub(crate) fn get(&self, index: usize) -> Option<Cow<'_, str>> {
-        self.bytes(index).map(String::from_utf8_lossy)
-    }
-
-    /// A field as text, with NULL as the empty string.
-    pub(crate) fn text(&self, index: usize) -> Cow<'_, str> {
-        self.get(index).unwrap_or_default()
-    }
-
-    pub(crate) fn number(&self, index: usize) -> Option<u64> {
-        self.get(index)?.parse().ok()
-    }
-
-    pub(crate) fn flag(&self, index: usize) -> bool {
-        self.bytes(index) == Some(b"1")
     }
 }

@@ -1,16 +1,16 @@
 //! Tells a table that was dropped from one that the user may no longer read. `information_schema` hides both.
 
-use tidemark_protocol::{Failure, Result, StreamId};
+use tidemark_protocol::{Error, Failure, Result, StreamId};
 
 use crate::database::Database;
-use crate::failure::{self, NO_SUCH_DATABASE, NO_SUCH_TABLE};
+use crate::failure::{NO_SUCH_DATABASE, NO_SUCH_TABLE};
 use crate::quote;
 use crate::source::MySql;
 
 pub(crate) enum Access {
     Readable,
     Gone,
-    Denied(tidemark_protocol::Error),
+    Denied(Error),
 }
 
 /// Queries a table, since only the server's error shows why the catalog lacks it.
@@ -19,10 +19,10 @@ pub(crate) async fn probe(database: &Database, id: &StreamId) -> Result<Access> 
     let Err(error) = database.try_query(&sql).await? else {
         return Ok(Access::Readable);
     };
-    if matches!(failure::number(&error), Some(NO_SUCH_TABLE | NO_SUCH_DATABASE)) {
+    if matches!(error.number, NO_SUCH_TABLE | NO_SUCH_DATABASE) {
         return Ok(Access::Gone);
     }
-    let error = failure::classify(error);
+    let error = Error::from(error);
     if error.failure() == Failure::Transient {
         return Err(error);
     }

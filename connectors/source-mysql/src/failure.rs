@@ -1,9 +1,7 @@
-//! Classifies the errors of the driver and the server, and adds a remedy to each.
+//! Classifies the server's errors, and adds a remedy to each.
 
 use std::fmt;
 
-use sqlx::mysql::MySqlDatabaseError;
-use tidemark_net::{network, tls};
 use tidemark_protocol::Error;
 use tidemark_protocol::Failure::{self, Config, Transient};
 
@@ -12,16 +10,11 @@ pub(crate) const NO_SUCH_TABLE: u16 = 1146;
 pub(crate) const NEEDS_GLOBAL_PRIVILEGE: u16 = 1227;
 
 /// The server's number for an error that it reported.
-pub(crate) fn number(error: &sqlx::Error) -> Option<u16> {
-    Some(
-        error
-            .as_database_error()?
-            .try_downcast_ref::<MySqlDatabaseError>()?
-            .number(),
-    )
+pub(crate) fn number(error: &Error) -> Option<u16> {
+    error.find_cause().map(|Reported(number, _)| *number)
 }
 
-const LOCK_WAIT_TIMEOUT: u16 = 1205;
+pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const WRONG_VALUE: u16 = 1525;
 
 /// The number and the SQLSTATE of an error that the server reported.
@@ -36,10 +29,6 @@ impl fmt::Display for Reported {
 
 impl std::error::Error for Reported {}
 
-pub(crate) fn is_lock_timeout(error: &Error) -> bool {
-    matches!(error.find_cause(), Some(Reported(LOCK_WAIT_TIMEOUT, _)))
-}
-
 /// The number of an error whose message may quote a stored value. MySQL files many of those under the general
 /// class HY, so this goes by the errors that are known not to.
 pub(crate) fn number_if_quoting_data(error: &Error) -> Option<u16> {
@@ -49,40 +38,6 @@ pub(crate) fn number_if_quoting_data(error: &Error) -> Option<u16> {
         .any(|class| state.starts_with(class));
     (is_about_data || failure_and_remedy(*number, state).is_none() || *number == WRONG_VALUE)
         .then_some(*number)
-}
-
-/// Explains an error on an open connection.
-pub(crate) fn classify(error: sqlx::Error) -> Error {
-    let explained = match (&error, number(&error)) {
-        (sqlx::Error::Database(reported), Some(number)) => {
-            return from_server(number, &reported.code().unwrap_or_default(), reported.message());
-        }
-        (sqlx::Error::Io(cause), _) => tls::explain(cause).unwrap_or_else(|| network::lost(cause)),
-        (sqlx::Error::Tls(cause), _) => Error::config(format!(
-            "TLS could not be set up ({cause}). Turn it on in the server, or set ssl_mode to preferred."
-        )),
-        _ => Error::system(format!("the MySQL driver failed: {error}")),
-    };
-    explained.with_cause(error)
-}
-
-/// Explains an error in connecting or logging in.
-pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
-    let explained = match &error {
-        sqlx::Error::Io(cause) => {
-            tls::explain(cause).unwrap_or_else(|| network::unreachable(cause, "host and port"))
-        }
-        // sqlx has no error code or type for an unknown authentication plugin, so its text is matched.
-        sqlx::Error::Protocol(cause) if cause.contains("plugin") => Error::config(format!(
-            "the user's login method is not supported ({cause}). Give it caching_sha2_password or \
-             mysql_native_password."
-        )),
-        sqlx::Error::Protocol(cause) => Error::config(format!(
-            "the server does not answer as MySQL does ({cause}). Check host and port."
-        )),
-        _ => return classify(error),
-    };
-    explained.with_cause(error)
 }
 
 /// Explains an error that the server reported.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tidemark_net::jdbc::Params;
-use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, StreamId};
+use tidemark_protocol::{ConfiguredStream, Error, Readiness, Result, Settings, StreamId, Turn};
 use tidemark_sql::backend::OpenedTable;
 use tidemark_sql::pool::Pool;
 use tidemark_sql::{CatalogTable, ChangeTracking, Connector, RowIndexConfig, SyncMethod};
@@ -33,6 +33,21 @@ pub(crate) struct MySql {
 impl MySql {
     pub(crate) fn query(&self, stream: &StreamId) -> Option<&QueryStream> {
         self.queries.iter().find(|query| query.id == *stream)
+    }
+
+    /// Locks a table, and returns its size if InnoDB stores it.
+    fn probe_query(&self, stream: &StreamId) -> String {
+        // One second is the shortest wait that MySQL has.
+        let select = if self.database.is_mariadb {
+            "SET STATEMENT lock_wait_timeout = 1 FOR SELECT"
+        } else {
+            "SELECT /*+ SET_VAR(lock_wait_timeout = 1) */"
+        };
+        format!(
+            "{select} 1 FROM {} LIMIT 0; SELECT DATA_LENGTH FROM information_schema.TABLES WHERE {} AND ENGINE = 'InnoDB'",
+            quote::relation(stream),
+            quote::is_table(stream)
+        )
     }
 
     /// The condition for a table name that `table_filters` lets through.
@@ -135,21 +150,19 @@ impl Connector for MySql {
         Ok(table.common)
     }
 
-    async fn is_locked(&self, stream: &StreamId) -> bool {
+    async fn probe(&self, stream: &StreamId) -> Readiness {
         let outcome = match self.query(stream) {
-            Some(query) => self.describe_query(query).await.map(drop),
-            None => {
-                // One second is the shortest wait that MySQL has.
-                let from = format!("FROM {} LIMIT 0", quote::relation(stream));
-                let sql = if self.database.is_mariadb {
-                    format!("SET STATEMENT lock_wait_timeout = 1 FOR SELECT 1 {from}")
-                } else {
-                    format!("SELECT /*+ SET_VAR(lock_wait_timeout = 1) */ 1 {from}")
-                };
-                self.database.query(&sql).await.map(drop)
-            }
+            Some(query) => self.describe_query(query).await.map(|_| Vec::new()),
+            None => self.database.query(&self.probe_query(stream)).await,
         };
-        outcome.is_err_and(|error| failure::is_lock_timeout(&error))
+        match outcome {
+            Ok(rows) => match rows.first().and_then(|row| row.number(0)) {
+                Some(bytes) => Readiness::Early { bytes },
+                None => Readiness::InTurn,
+            },
+            Err(error) if failure::number(&error) == Some(failure::LOCK_WAIT_TIMEOUT) => Readiness::Locked,
+            Err(_) => Readiness::InTurn,
+        }
     }
 
     fn code_if_quoting_data(error: &Error) -> Option<String> {
@@ -202,11 +215,11 @@ impl Connector for MySql {
     }
 
     async fn check_statement(&self, query: String) -> Result<()> {
-        self.database.prepare(query).await
+        self.database.prepare(&query).await
     }
 
-    async fn open(&self, configured: &ConfiguredStream) -> Result<OpenedTable<OpenTable>> {
-        OpenTable::open(self, configured).await
+    async fn open(&self, configured: &ConfiguredStream, turn: &Turn) -> Result<OpenedTable<OpenTable>> {
+        OpenTable::open(self, configured, turn).await
     }
 
     async fn open_log(self: Arc<Self>) -> Result<Binlog> {

@@ -17,6 +17,9 @@ pub(crate) const READABLE_TYPES: &str = "TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VE
 /// A row of this many declared bytes may be too wide for a first chunk of the usual size.
 const WIDE_ROW: u64 = 4_000;
 
+/// Ends the `ordering` of a column that the paging key sorts against the direction of its first column.
+pub(crate) const REVERSED: &str = " reversed";
+
 #[derive(Clone)]
 pub(crate) struct Table {
     pub(crate) common: tidemark_table::Table,
@@ -99,6 +102,42 @@ impl<'a> KeyEncoding<'a> {
 }
 
 impl Table {
+    /// Describes the tables with these names, in their order.
+    pub(crate) async fn named(
+        database: &Database,
+        ids: &[StreamId],
+        has_booleans: bool,
+        private: &PrivateColumns,
+    ) -> Result<Vec<Option<Self>>> {
+        let mut names: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for id in ids {
+            let schema = id.namespace.as_deref().unwrap_or_default();
+            names.entry(schema).or_default().push(quote::text(&id.name));
+        }
+        let mut tables = BTreeMap::new();
+        for (schema, names) in names {
+            let condition = format!("TABLE_NAME IN ({})", names.join(", "));
+            for table in Self::list(database, schema, &condition, has_booleans, private).await? {
+                tables.insert(table.common.id.clone(), table);
+            }
+        }
+        Ok(ids.iter().map(|id| tables.get(id).cloned()).collect())
+    }
+
+    /// Describes one table, in queries that other streams share.
+    pub(crate) async fn look_up(
+        database: &Database,
+        id: &StreamId,
+        has_booleans: bool,
+        private: &PrivateColumns,
+    ) -> Result<Option<Self>> {
+        let load = |ids: Vec<StreamId>| async move {
+            Self::named(database, &ids, has_booleans, &PrivateColumns::default()).await
+        };
+        let table = database.tables.look_up(id.clone(), load).await?;
+        Ok(table.map(|table| table.with_privacy(private)))
+    }
+
     /// Describes the tables of one database that meet a condition on `TABLE_NAME`.
     pub(crate) async fn list(
         database: &Database,
@@ -123,7 +162,7 @@ impl Table {
         );
         let indexes = format!(
             "SELECT TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, NON_UNIQUE = 0, SUB_PART IS NULL \
-             AND INDEX_TYPE = 'BTREE' AND {}
+             AND INDEX_TYPE = 'BTREE' AND {}, COLLATION = 'D'
              FROM information_schema.STATISTICS WHERE {wanted}",
             database.is_visible_index()
         );
@@ -305,6 +344,12 @@ impl Table {
                 .take_while(is_pageable)
                 .map(|(_, column_index)| *column_index)
                 .collect();
+            // Field 6 is set for a column that the index sorts in falling order.
+            for (row, column_index) in index.iter().zip(&common.paging_key) {
+                if row.flag(6) != index[0].flag(6) {
+                    common.columns[*column_index].ordering += REVERSED;
+                }
+            }
         }
         if index[0].text(1) == "PRIMARY" {
             common.primary_key = column_indexes;

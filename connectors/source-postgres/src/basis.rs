@@ -13,6 +13,7 @@ use tidemark_protocol::Result;
 use tidemark_table::basis::{self, Basis, ColumnBasis, Part, PartContents};
 
 use self::contents::{part_contents, was_written_before};
+pub(crate) use self::query::Subject;
 use self::query::definitions_query;
 use crate::database::Database;
 use crate::query::Query;
@@ -68,6 +69,23 @@ struct ColumnDefinition {
 impl TableDefinition {
     /// Describes some tables in one query.
     pub(crate) async fn load(database: &Database, tables: &[&Table]) -> Result<HashMap<Oid, Self>> {
+        let subjects: Vec<_> = tables.iter().map(|table| Subject::of(table)).collect();
+        Self::load_subjects(database, &subjects).await
+    }
+
+    /// Describes one table, in a query that other streams share.
+    pub(crate) async fn look_up(database: &Database, table: &Table) -> Result<Option<Self>> {
+        let load = |subjects: Vec<Subject>| async move {
+            let definitions = Self::load_subjects(database, &subjects).await?;
+            Ok(subjects
+                .iter()
+                .map(|subject| definitions.get(&subject.oid).cloned())
+                .collect())
+        };
+        database.definitions.look_up(Subject::of(table), load).await
+    }
+
+    async fn load_subjects(database: &Database, tables: &[Subject]) -> Result<HashMap<Oid, Self>> {
         let mut definitions = HashMap::new();
         let sql = definitions_query(tables, &database.facts.platform);
         for row in database.query(&sql).await? {

@@ -1,24 +1,25 @@
 //! Runs queries, each in a short read-only transaction.
 //!
 //! No setting or prepared statement outlives a transaction, so the connector works behind a pooler in
-//! transaction mode.
+//! transaction mode. The short queries of streams that are read side by side share a round trip, but not a
+//! transaction, so one that fails leaves the others alone.
 
-use std::str::FromStr;
+mod transaction;
+
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
-use serde::de::DeserializeOwned;
-use sqlx::postgres::{PgColumn, PgRow};
-use sqlx::{AssertSqlSafe, Connection, PgConnection, Row as _};
-use tidemark_protocol::{Error, Result};
-use tidemark_sql::backend::TextRow;
-use tidemark_sql::pool::{Lease, Pool};
+use tidemark_protocol::{Error, Result, StreamId};
+use tidemark_sql::batcher::{Batcher, Request};
+use tidemark_sql::pool::Pool;
 
+pub(crate) use self::transaction::Transaction;
+use crate::basis::{Subject, TableDefinition};
 use crate::config::Config;
-use crate::connect::Server;
-use crate::failure::{self, classify};
+pub(crate) use crate::connect::Row;
+use crate::connect::{Connection, Reply, Server};
 use crate::platform::Platform;
 use crate::quote;
+use crate::table::Table;
 
 /// Each statement must see what was committed before it, whatever the role's default isolation is.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;";
@@ -51,13 +52,24 @@ pub(crate) struct ServerFacts {
 pub(crate) struct Database {
     pub(crate) facts: ServerFacts,
     pub(crate) pool: Arc<Pool<Server>>,
-    /// The statements that begin every transaction.
-    preamble: String,
+    /// The requests that begin every transaction.
+    preamble: Vec<String>,
+    short_queries: Batcher<ShortQuery, Reply>,
+    /// These let one catalog query serve many streams.
+    pub(crate) tables: Batcher<StreamId, Option<Table>>,
+    pub(crate) definitions: Batcher<Subject, Option<TableDefinition>>,
+}
+
+/// The statements of one transaction, whose whole reply is kept in memory.
+#[derive(Clone, PartialEq)]
+struct ShortQuery {
+    requests: Vec<String>,
+    max_copied_bytes: usize,
 }
 
 impl Database {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
-        let server = Server::new(config).await?;
+        let server = Server::new(config)?;
         let mut preamble = format!("{BEGIN}{}", server.login.setting_statements());
         // These come last, so that the user's settings cannot override them. JIT-compiling one of the
         // connector's queries would take longer than running it.
@@ -65,8 +77,11 @@ impl Database {
         let pool = Pool::new(server, config.max_db_connections);
         let mut database = Self {
             facts: ServerFacts::default(),
+            preamble: vec![preamble],
+            short_queries: Batcher::new(pool.size()),
+            tables: Batcher::default(),
+            definitions: Batcher::default(),
             pool,
-            preamble,
         };
         database.load_facts().await?;
         Ok(database)
@@ -91,17 +106,23 @@ impl Database {
         let may_read_cluster_id = row.flag(4);
         if version >= 14_00_00 && is_linux {
             // The server then notices a killed connector even while a query has nothing to send.
-            self.preamble
-                .push_str(" SET LOCAL client_connection_check_interval = '1s';");
+            self.preamble[0].push_str(" SET LOCAL client_connection_check_interval = '1s';");
         }
         let mut identity = row.text(2).to_owned();
-        if may_read_cluster_id {
-            let cluster = self
-                .query_one("SELECT system_identifier FROM pg_control_system()")
-                .await?;
+        let cluster = async {
+            if !may_read_cluster_id {
+                return Ok(Vec::new());
+            }
+            self.query("SELECT system_identifier FROM pg_control_system()")
+                .await
+        };
+        let (cluster, platform) = tokio::try_join!(cluster, Platform::load(self))?;
+        if let Some(cluster) = cluster.first() {
             identity = format!("{}/{identity}", cluster.text(0));
         }
-        let platform = Platform::load(self).await?;
+        if platform.has_citus {
+            self.preamble.extend(citus_preamble());
+        }
         self.facts = ServerFacts {
             identity,
             version,
@@ -115,37 +136,56 @@ impl Database {
         Ok(())
     }
 
-    /// Waits for a connection. The transaction begins with its first statement.
+    /// Waits for a connection. The transaction begins with its first query.
     pub(crate) async fn begin(&self) -> Result<Transaction> {
-        let (connection, lease) = self.pool.acquire().await?;
-        let mut transaction = Transaction {
-            connection,
-            unsent: self.preamble.clone(),
-            lease,
-        };
-        if self.facts.platform.has_citus {
-            transaction.configure_citus().await?;
+        let (mut connection, lease) = self.pool.acquire().await?;
+        self.queue_preamble(&mut connection, &lease.marker);
+        Ok(Transaction::new(connection, lease))
+    }
+
+    fn queue_preamble(&self, connection: &mut Connection, marker: &str) {
+        for sql in &self.preamble {
+            connection.queue(marker, sql);
         }
-        Ok(transaction)
     }
 
     /// Runs statements in their own transaction, in one round trip, and returns all their rows.
     pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Row>> {
-        self.try_query(sql).await?.map_err(classify)
+        let reply = self.exchange(vec![sql.to_owned()], usize::MAX).await?;
+        reply.into_rows()
     }
 
-    /// Like [`query`](Self::query), but returns the driver's error unclassified, as the inner error.
-    pub(crate) async fn try_query(&self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
-        let mut transaction = self.begin().await?;
-        let outcome = transaction.try_query(&format!("{sql}; {END}")).await?;
-        match &outcome {
-            Ok(_) => transaction.release(),
-            // The caller continues after this error, so keep the connection: a role with a connection limit
-            // may be refused a new one until the server has closed the old one.
-            Err(error) if failure::is_bad_character(error) => transaction.finish().await,
-            Err(_) => {}
+    /// Runs requests in their own transaction, in one round trip.
+    pub(crate) async fn exchange(&self, requests: Vec<String>, max_copied_bytes: usize) -> Result<Reply> {
+        let query = ShortQuery {
+            requests,
+            max_copied_bytes,
+        };
+        Box::pin(self.short_queries.ask(query, |batch| self.run_batch(batch))).await
+    }
+
+    async fn run_batch(&self, batch: Vec<Request<ShortQuery, Reply>>) {
+        let (mut connection, mut lease) = match self.pool.acquire().await {
+            Ok(leased) => leased,
+            Err(error) => return Request::fail_all(batch, &error),
+        };
+        let mut ends = Vec::new();
+        for request in &batch {
+            self.queue_preamble(&mut connection, &lease.marker);
+            for sql in &request.question.requests {
+                connection.queue(&lease.marker, sql);
+            }
+            ends.push(connection.queue(&lease.marker, END));
         }
-        Ok(outcome)
+        for (request, end) in batch.into_iter().zip(ends) {
+            let reply = connection.reply_through(end, request.question.max_copied_bytes);
+            request.answer(lease.wait(reply).await.flatten());
+            if !connection.is_answered(end) {
+                // The rest of the batch is asked again, on another connection.
+                return;
+            }
+        }
+        lease.give_back(connection);
     }
 
     pub(crate) async fn query_one(&self, sql: &str) -> Result<Row> {
@@ -164,7 +204,7 @@ impl Database {
         );
         self.pool.cancel_abandoned(self.query(&cancel)).await;
         for connection in self.pool.take_idle() {
-            let _ = connection.close().await;
+            connection.close().await;
         }
     }
 }
@@ -175,140 +215,19 @@ fn output_statements() -> String {
         .concat()
 }
 
-/// A read-only transaction. Dropping it closes its connection.
-pub(crate) struct Transaction {
-    connection: PgConnection,
-    /// Statements to send with the next query, which saves a round trip.
-    unsent: String,
-    lease: Lease<Server>,
+/// Hides the shards from the catalogs, and makes the workers print values as this connection does.
+///
+/// Citus propagates a setting by running the whole request that contained it on the workers. So the workers'
+/// settings have a request of their own, which also turns propagation off again.
+fn citus_preamble() -> [String; 2] {
+    [
+        "SET LOCAL citus.show_shards_for_app_name_prefixes = ''; SET LOCAL citus.propagate_set_commands = 'local'"
+            .to_owned(),
+        format!("{} SET LOCAL citus.propagate_set_commands = 'none'", output_statements()),
+    ]
 }
 
-impl Transaction {
-    /// Queues a statement that returns no rows, to be sent with the next query.
-    pub(crate) fn queue(&mut self, statement: &str) {
-        self.unsent.push_str(statement);
-        self.unsent.push(';');
-    }
-
-    /// Hides the shards from the catalogs, and makes the workers print values as this connection does.
-    ///
-    /// Citus propagates a setting by running the whole message that contained it on the workers. So the
-    /// workers' settings are sent in their own message, which also turns propagation off again.
-    async fn configure_citus(&mut self) -> Result<()> {
-        self.queue("SET LOCAL citus.show_shards_for_app_name_prefixes = ''");
-        self.query("SET LOCAL citus.propagate_set_commands = 'local'")
-            .await?;
-        self.query(&format!(
-            "{} SET LOCAL citus.propagate_set_commands = 'none'",
-            output_statements()
-        ))
-        .await?;
-        Ok(())
-    }
-
-    pub(crate) async fn query(&mut self, sql: &str) -> Result<Vec<Row>> {
-        self.try_query(sql).await?.map_err(classify)
-    }
-
-    async fn try_query(&mut self, sql: &str) -> Result<sqlx::Result<Vec<Row>>> {
-        let sql = format!("{} {} {sql}", self.lease.marker, std::mem::take(&mut self.unsent));
-        let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection);
-        Ok(self
-            .lease
-            .wait(rows)
-            .await?
-            .map(|rows| rows.into_iter().map(Row).collect()))
-    }
-
-    /// Runs exactly one statement. This uses the extended protocol, in which the server refuses more than
-    /// one.
-    pub(crate) async fn execute_one(&mut self, statement: String) -> Result<()> {
-        self.query("").await?;
-        let statement = format!("{} {statement}", self.lease.marker);
-        let execution = sqlx::query(AssertSqlSafe(statement))
-            .persistent(false)
-            .execute(&mut self.connection);
-        self.lease.wait(execution).await?.map_err(classify)?;
-        Ok(())
-    }
-
-    /// Starts to copy out a query's rows, in binary.
-    pub(crate) async fn copy(&mut self, select: &str) -> Result<Copy<'_>> {
-        if !self.unsent.is_empty() {
-            self.query("").await?;
-        }
-        let sql = format!("{} COPY ({select}) TO STDOUT (FORMAT binary)", self.lease.marker);
-        let messages = self
-            .lease
-            .wait(self.connection.copy_out_raw(&sql))
-            .await?
-            .map_err(classify)?;
-        Ok(Copy {
-            messages,
-            lease: &mut self.lease,
-        })
-    }
-
-    /// Ends the transaction. An error is ignored, because the rows that were read are valid either way.
-    pub(crate) async fn finish(mut self) {
-        if self.query(END).await.is_ok() {
-            self.release();
-        }
-    }
-
-    fn release(self) {
-        self.lease.give_back(self.connection);
-    }
-}
-
-/// The messages of a COPY. The server sends one per row.
-pub(crate) struct Copy<'a> {
-    messages: futures_util::stream::BoxStream<'a, sqlx::Result<bytes::Bytes>>,
-    lease: &'a mut Lease<Server>,
-}
-
-impl Copy<'_> {
-    #[inline]
-    pub(crate) async fn next(&mut self) -> Result<Option<bytes::Bytes>> {
-        self.lease.wait(self.messages.try_next()).await?.map_err(classify)
-    }
-}
-
-/// A row of values as the server prints them.
-pub(crate) struct Row(PgRow);
-
-impl Row {
-    pub(crate) fn get(&self, index: usize) -> Option<&str> {
-        self.0.try_get_unchecked(index).ok().flatten()
-    }
-
-    /// A value that is not expected to be NULL. NULL reads as empty text.
-    pub(crate) fn text(&self, index: usize) -> &str {
-        self.get(index).unwrap_or_default()
-    }
-
-    pub(crate) fn texts(&self) -> TextRow {
-        (0..self.0.len())
-            .map(|index| self.get(index).map(str::to_owned))
-            .collect()
-    }
-
-    /// The server's description of the row's columns.
-    pub(crate) fn columns(&self) -> &[PgColumn] {
-        self.0.columns()
-    }
-
-    pub(crate) fn flag(&self, index: usize) -> bool {
-        self.get(index) == Some("t")
-    }
-
-    pub(crate) fn json<T: DeserializeOwned>(&self, index: usize) -> Result<T> {
-        serde_json::from_str(self.text(index)).map_err(Error::unexpected)
-    }
-
-    pub(crate) fn parse<T: FromStr>(&self, index: usize) -> Result<T> {
-        let text = self.text(index);
-        text.parse()
-            .map_err(|_| Error::system(format!("The server gave `{text}` where a number was expected")))
-    }
+/// The statement that sends a query's rows in binary.
+pub(crate) fn copy_statement(select: &str) -> String {
+    format!("COPY ({select}) TO STDOUT (FORMAT binary)")
 }

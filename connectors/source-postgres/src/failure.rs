@@ -1,7 +1,5 @@
-//! Turns driver and server errors into errors that say who must act, and how.
+//! Turns the server's errors into errors that say who must act, and how.
 
-use sqlx::postgres::PgDatabaseError;
-use tidemark_net::{network, tls};
 use tidemark_postgres::messages::ServerMessage;
 use tidemark_postgres::remedies::{self, explain};
 use tidemark_protocol::Error;
@@ -12,72 +10,20 @@ const BUSY: &str = "Run the sync again when the server is less busy, or lower ma
 pub(crate) const LOCK_TIMEOUT: &str = "55P03";
 
 /// The SQLSTATE code of an error that the server reported.
-pub(crate) fn code(error: &Error) -> Option<String> {
-    let reported = error.find_cause::<sqlx::Error>()?.as_database_error()?;
-    Some(reported.code()?.into_owned())
+pub(crate) fn code(error: &Error) -> Option<&str> {
+    Some(&error.find_cause::<ServerMessage>()?.code)
 }
 
-/// Explains an error on an open connection.
-pub(crate) fn classify(error: sqlx::Error) -> Error {
-    let explained = match &error {
-        sqlx::Error::Database(reported) => match reported.try_downcast_ref::<PgDatabaseError>() {
-            // The server's detail and context are left out: they can quote rows and foreign servers' options.
-            Some(reported) => {
-                let (code, message) = (reported.code(), reported.message());
-                explain(code, message, remedy(code, message))
-            }
-            None => Error::system(&error),
-        },
-        sqlx::Error::Io(cause) => tls::explain(cause).unwrap_or_else(|| network::lost(cause)),
-        sqlx::Error::Tls(cause) => Error::config(format!(
-            "TLS could not be set up ({cause}). Turn on ssl in the server's settings, or change ssl_mode."
-        )),
-        _ => Error::system(format!("the Postgres driver failed: {error}")),
-    };
-    explained.with_cause(error)
-}
-
-/// Explains an error in connecting or logging in.
-pub(crate) fn classify_connect(error: sqlx::Error) -> Error {
-    let explained = match &error {
-        sqlx::Error::Io(cause) => {
-            tls::explain(cause).unwrap_or_else(|| network::unreachable(cause, "host and port"))
-        }
-        // sqlx reports an unknown login method only as text.
-        sqlx::Error::Protocol(cause) if cause.contains("authentication") => Error::config(format!(
-            "the server asks for a login method that is not supported ({cause}). Use scram-sha-256, md5, \
-             password or cert for this role in pg_hba.conf."
-        )),
-        sqlx::Error::Protocol(cause) => Error::config(format!(
-            "the server does not answer as Postgres does ({cause}). Check host and port."
-        )),
-        _ => return classify(error),
-    };
-    explained.with_cause(error)
-}
-
-/// Whether sqlx refused the user name or password for SCRAM, which it reports only as text. That text quotes
-/// part of the name or password, so it is never shown.
-pub(crate) fn is_saslprep(error: &sqlx::Error) -> bool {
-    matches!(error, sqlx::Error::Configuration(cause) if cause.to_string().contains("saslprep"))
+/// Explains an error that the server reported. Its detail is left out, since that can quote rows and foreign
+/// servers' options.
+pub(crate) fn classify(refusal: ServerMessage) -> Error {
+    let ServerMessage { code, message, .. } = &refusal;
+    explain(code, message, remedy(code, message)).with_cause(refusal)
 }
 
 /// Whether the server could not convert some text between the database's encoding and UTF-8.
-pub(crate) fn is_bad_character(error: &sqlx::Error) -> bool {
-    let code = error.as_database_error().and_then(|error| error.code());
-    matches!(code.as_deref(), Some("22021" | "22P05"))
-}
-
-/// Whether a login that failed this way could succeed with TLS turned on or off.
-pub(crate) fn may_depend_on_tls(error: &sqlx::Error) -> bool {
-    match error {
-        sqlx::Error::Database(error) => {
-            remedies::may_depend_on_tls(&error.code().unwrap_or_default(), error.message())
-        }
-        sqlx::Error::Io(error) => tls::explain(error).is_some(),
-        sqlx::Error::Tls(_) => true,
-        _ => false,
-    }
+pub(crate) fn is_bad_character(error: &Error) -> bool {
+    matches!(code(error), Some("22021" | "22P05"))
 }
 
 /// Explains an error that the server reported on a replication connection.
@@ -165,13 +111,6 @@ fn remedy(code: &str, message: &str) -> Option<(Failure, &'static str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_drivers_error_is_kept_as_the_cause() {
-        let error = classify(sqlx::Error::Io(std::io::ErrorKind::ConnectionReset.into()));
-        assert_eq!(error.failure(), Transient);
-        assert!(matches!(error.find_cause(), Some(sqlx::Error::Io(_))));
-    }
 
     #[test]
     fn errors_are_classified_by_who_must_act() {

@@ -3,7 +3,6 @@
 //! The text is the user's, so it reaches the server's simple protocol only after the extended one, which takes a
 //! single statement, has parsed it both alone and in parentheses. Every transaction is read-only.
 
-use sqlx::Column as _;
 use tidemark_protocol::{Error, Result};
 use tidemark_table::{PrivateColumns, QueryStream};
 
@@ -46,7 +45,7 @@ async fn begin_checked(database: &Database, query: &QueryStream, setting: &str) 
         format!("SELECT FROM {} LIMIT 0", query.subquery()),
         format!("EXPLAIN (COSTS off) {}", query.sql),
     ] {
-        transaction.execute_one(statement).await?;
+        transaction.execute_one(&statement).await?;
     }
     Ok(transaction)
 }
@@ -74,7 +73,11 @@ async fn describe_checked(
     }
     transaction.finish().await;
 
-    let names: Vec<_> = nulls.columns().iter().map(|column| column.name()).collect();
+    let names: Vec<_> = nulls
+        .columns()
+        .iter()
+        .map(|column| column.name.as_str())
+        .collect();
     QueryStream::require_distinct_names(&names)?;
     let query = Query {
         stream: query.clone(),
@@ -86,8 +89,8 @@ async fn describe_checked(
     Ok(Table::of_query(query, columns, has_row_security, private))
 }
 
-/// A statement that returns one row of NULLs in the query's columns, and runs nothing of the query. The driver
-/// shows a result's columns only with a row.
+/// A statement that returns one row of NULLs in the query's columns, and runs nothing of the query. A reply
+/// describes a result's columns only with a row.
 pub(crate) fn null_row_query(query: &QueryStream) -> String {
     format!(
         "SELECT nothing.* FROM (SELECT) AS one LEFT JOIN (SELECT * FROM {} LIMIT 0) AS nothing ON true",
@@ -97,18 +100,16 @@ pub(crate) fn null_row_query(query: &QueryStream) -> String {
 
 /// The type of each of a row's columns.
 pub(crate) fn type_oids(row: &Row) -> Vec<Oid> {
-    let oid = |column: &sqlx::postgres::PgColumn| column.type_info().oid().map_or(0, |oid| oid.0);
-    row.columns().iter().map(oid).collect()
+    row.columns().iter().map(|column| column.type_oid).collect()
 }
 
-/// The driver drops a type's modifier, such as a numeric's precision. For a column that comes straight from a
-/// table, the catalog has it.
+/// For a column that comes straight from a table, the catalog has its collation and its type's modifier, such as a
+/// numeric's precision.
 async fn columns(database: &Database, nulls: &Row) -> Result<Vec<Column>> {
     let type_oids = type_oids(nulls);
     let mut origins = Vec::new();
     for (index, (column, type_oid)) in nulls.columns().iter().zip(&type_oids).enumerate() {
-        let relation = column.relation_id().map_or(0, |oid| oid.0);
-        let number = column.relation_attribute_no().unwrap_or(0);
+        let (relation, number) = (column.relation, column.number);
         origins.push(format!("({index}, {type_oid}::oid, {relation}::oid, {number})"));
     }
     let sql = format!(
@@ -128,7 +129,7 @@ async fn columns(database: &Database, nulls: &Row) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     for (index, (column, row)) in nulls.columns().iter().zip(details).enumerate() {
         columns.push(Column {
-            name: column.name().to_owned(),
+            name: column.name.clone(),
             number: index as i16 + 1,
             type_oid: type_oids[index],
             type_name: row.text(2).to_owned(),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, Stream, StreamId};
+use tidemark_protocol::{ConfiguredStream, Error, Readiness, Result, Settings, Stream, StreamId, Turn};
 use tidemark_sql::backend::OpenedTable;
 use tidemark_sql::pool::Pool;
 use tidemark_sql::{CatalogTable, Connector, RowIndexConfig, SyncMethod};
@@ -15,8 +15,10 @@ use crate::cdc::Wal;
 use crate::config::{Config, ReplicationMethod};
 use crate::connect::Server;
 use crate::database::Database;
+use crate::platform::Platform;
 use crate::read::OpenTable;
 use crate::read::inherited::{self, InheritedXmin};
+use crate::storage::Storage;
 use crate::{check, discover, failure, query, quote};
 
 /// A lock that ends sooner is not worth changing the order of the streams for.
@@ -34,6 +36,18 @@ impl Postgres {
     pub(crate) fn query(&self, stream: &StreamId) -> Option<&QueryStream> {
         self.queries.iter().find(|query| query.id == *stream)
     }
+}
+
+/// Locks a table, and returns its size if it is a plain heap table with no children.
+fn probe_query(stream: &StreamId, platform: &Platform) -> String {
+    let name = quote::relation(stream);
+    format!(
+        "{LOCK_PROBE}; SELECT FROM {name} LIMIT 0;
+         SELECT pg_relation_size(c.oid) + coalesce(pg_relation_size(reltoastrelid), 0) FROM pg_class c
+         WHERE c.oid = {}::regclass AND relkind IN ('r', 'm') AND NOT relhassubclass AND {} = 'heap'",
+        quote::text(&name),
+        Storage::expression(platform)
+    )
 }
 
 impl Connector for Postgres {
@@ -95,15 +109,26 @@ impl Connector for Postgres {
         Ok(table.to_common())
     }
 
-    async fn is_locked(&self, stream: &StreamId) -> bool {
+    async fn probe(&self, stream: &StreamId) -> Readiness {
         let outcome = match self.query(stream) {
-            Some(query) => query::check_statement(&self.database, query, LOCK_PROBE).await,
+            Some(query) => {
+                let checked = query::check_statement(&self.database, query, LOCK_PROBE).await;
+                checked.map(|()| Vec::new())
+            }
             None => {
-                let sql = format!("{LOCK_PROBE}; SELECT FROM {} LIMIT 0", quote::relation(stream));
-                self.database.query(&sql).await.map(drop)
+                self.database
+                    .query(&probe_query(stream, &self.database.facts.platform))
+                    .await
             }
         };
-        outcome.is_err_and(|error| failure::code(&error).is_some_and(|code| code == failure::LOCK_TIMEOUT))
+        match outcome {
+            Ok(rows) => match rows.first().map(|row| row.parse(0)) {
+                Some(Ok(bytes)) => Readiness::Early { bytes },
+                _ => Readiness::InTurn,
+            },
+            Err(error) if failure::code(&error) == Some(failure::LOCK_TIMEOUT) => Readiness::Locked,
+            Err(_) => Readiness::InTurn,
+        }
     }
 
     fn code_if_quoting_data(error: &Error) -> Option<String> {
@@ -111,9 +136,8 @@ impl Connector for Postgres {
         const CLASSES: [&str; 8] = ["22", "2F", "38", "39", "3F", "42", "P0", "XX"];
         // A missing privilege, column or function is found before any row is read.
         const HARMLESS: [&str; 3] = ["42501", "42703", "42883"];
-        let may_quote = |code: &String| {
-            CLASSES.iter().any(|class| code.starts_with(class)) && !HARMLESS.contains(&code.as_str())
-        };
+        let may_quote =
+            |code: &&str| CLASSES.iter().any(|class| code.starts_with(class)) && !HARMLESS.contains(code);
         failure::code(error)
             .filter(may_quote)
             .map(|code| format!("SQLSTATE {code}"))
@@ -141,13 +165,13 @@ impl Connector for Postgres {
 
     async fn check_statement(&self, query: String) -> Result<()> {
         let mut transaction = self.database.begin().await?;
-        transaction.execute_one(query).await?;
+        transaction.execute_one(&query).await?;
         transaction.finish().await;
         Ok(())
     }
 
-    async fn open(&self, configured: &ConfiguredStream) -> Result<OpenedTable<OpenTable>> {
-        OpenTable::open(self, configured).await
+    async fn open(&self, configured: &ConfiguredStream, turn: &Turn) -> Result<OpenedTable<OpenTable>> {
+        OpenTable::open(self, configured, turn).await
     }
 
     async fn open_log(self: Arc<Self>) -> Result<Wal> {

@@ -1,10 +1,11 @@
 //! The `read` command. The streams of a change log are read first, together. Every other stream is then read
-//! on its own, even if an earlier one failed.
+//! on its own, even if an earlier one failed. Small streams are read side by side, but the output has one stream
+//! after the other.
 
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -16,9 +17,12 @@ use crate::output::stream_writer::StateHooks;
 use crate::output::{Output, rate_limit};
 use crate::state::{self, Budget, Envelope, Progress, SavedStates};
 use crate::{
-    ChangeLog, ConfiguredCatalog, ConfiguredStream, Error, LogWriter, Result, Settings, Source, StreamId,
-    StreamWriter, SyncMode, UnlockedFirst, input, singer,
+    ChangeLog, ConfiguredCatalog, ConfiguredStream, Error, LockedStreams, LogWriter, Readiness, Result,
+    Settings, Source, StreamId, StreamWriter, SyncMode, Turn, input, singer,
 };
+
+/// How many streams can be in progress at once. Their queries share round trips to the server.
+const MAX_OPEN_STREAMS: usize = 128;
 
 /// The inputs of a read: the selected streams and their saved states.
 pub(crate) struct Read {
@@ -149,26 +153,79 @@ struct Run<'a, S> {
     all_complete: bool,
 }
 
+/// What came of trying to read a stream.
+enum Attempt {
+    Ended { is_complete: bool },
+    Locked(Box<PendingStream>),
+}
+
 impl<S: Source> Run<'_, S> {
-    async fn read_streams(&mut self, streams: Vec<PendingStream>) -> Result<()> {
-        // A single stream holds up no other, so it simply waits.
-        let is_alone = streams.len() == 1 && self.global_state.is_none();
-        let mut queue = UnlockedFirst::new(streams, self.settings);
-        while let Some(stream) = queue.next().await {
+    async fn read_streams(&mut self, mut streams: Vec<PendingStream>) -> Result<()> {
+        // A single stream holds up no other, so it simply waits for a lock.
+        if streams.len() == 1 && self.global_state.is_none() {
+            self.all_complete &= self.read_stream(streams.remove(0), self.output).await?;
+            return Ok(());
+        }
+        let mut locked = Vec::new();
+        for attempt in self.try_streams(streams).await? {
+            match attempt {
+                Attempt::Ended { is_complete } => self.all_complete &= is_complete,
+                Attempt::Locked(stream) => locked.push(*stream),
+            }
+        }
+        let mut locked = LockedStreams::new(locked, self.settings);
+        while let Some(stream) = locked.next().await {
             let id = stream.configured.stream.id();
-            if is_alone || !self.source.is_locked(&id).await {
-                self.read_stream(stream).await?;
-            } else if let Some((_, error)) = queue.postpone(stream) {
+            if self.source.probe(&id).await != Readiness::Locked {
+                self.all_complete &= self.read_stream(stream, self.output).await?;
+            } else if let Some((_, error)) = locked.postpone(stream) {
                 self.all_complete &= StatusReport::start(id, self.output).end(Some(error), false);
             }
         }
         Ok(())
     }
 
-    async fn read_stream(&mut self, stream: PendingStream) -> Result<()> {
+    async fn try_streams(&self, streams: Vec<PendingStream>) -> Result<Vec<Attempt>> {
+        let turns = Turn::queue(streams.len());
+        let outputs: Vec<_> = turns.iter().map(|turn| self.output.in_turn(turn)).collect();
+        // A GLOBAL state repeats each stream's latest checkpoint, whose records must not be held back.
+        let open_streams = match self.global_state {
+            Some(_) => 1,
+            None => MAX_OPEN_STREAMS,
+        };
+        let mut running = stream::iter(streams.into_iter().zip(&outputs))
+            .map(|(stream, output)| self.try_stream(stream, output))
+            .buffered(open_streams);
+        let mut attempts = Vec::new();
+        for output in &outputs {
+            output.begin_turn();
+            attempts.extend(running.next().await.transpose()?);
+        }
+        Ok(attempts)
+    }
+
+    async fn try_stream(&self, stream: PendingStream, output: &Output) -> Result<Attempt> {
+        let id = stream.configured.stream.id();
+        let mut readiness = self.source.probe(&id).await;
+        if readiness == Readiness::InTurn && !output.turn.has_come() {
+            output.turn.wait().await;
+            // The table may have been locked meanwhile.
+            readiness = self.source.probe(&id).await;
+        }
+        match readiness {
+            Readiness::Locked => return Ok(Attempt::Locked(Box::new(stream))),
+            Readiness::Early { bytes } => output.turn.set_table_size(bytes),
+            Readiness::InTurn => {}
+        }
+        let is_complete = Box::pin(self.read_stream(stream, output)).await?;
+        Ok(Attempt::Ended { is_complete })
+    }
+
+    /// Reads a stream, waits until its output is written, and says whether it is complete.
+    async fn read_stream(&self, stream: PendingStream, output: &Output) -> Result<bool> {
         let (source, settings) = (self.source, self.settings);
         let id = stream.configured.stream.id();
-        let report = StatusReport::start(id.clone(), self.output);
+        let report = StatusReport::start(id.clone(), output);
         let outcome = match source.assets() {
             Some(source_assets) if id == assets::stream_id() => {
                 // The inventory never shrinks: without its entry, an asset's deletion would be missed.
@@ -176,19 +233,21 @@ impl<S: Source> Run<'_, S> {
                     summarize: |inventory: &Inventory| Some(inventory.summary()),
                     shrink: None,
                 };
-                let writer = self.writer(stream, |_| None, hooks);
+                let writer = self.writer(stream, |_| None, hooks, output);
                 read_and_close(writer, async |writer| {
                     assets::read(source_assets, S::NAME, settings, writer).await
                 })
                 .await
             }
             _ => {
-                let writer = self.writer(stream, S::adopt_state, hooks::<S>());
+                let writer = self.writer(stream, S::adopt_state, hooks::<S>(), output);
                 read_and_close(writer, async |writer| source.read(writer).await).await
             }
         };
-        self.all_complete &= report.end(outcome.err(), true);
-        self.output.flush().await
+        let is_complete = report.end(outcome.err(), true);
+        output.turn.free_unused_room();
+        output.flush().await?;
+        Ok(is_complete)
     }
 
     /// Makes the run's state GLOBAL. Then takes the incremental streams out of `pending`, and reads them from
@@ -224,7 +283,7 @@ impl<S: Source> Run<'_, S> {
         };
         let mut streams = Vec::new();
         for stream in pending.extract_if(.., is_in_log) {
-            streams.push(self.writer(stream, S::adopt_state, hooks::<S>())?);
+            streams.push(self.writer(stream, S::adopt_state, hooks::<S>(), self.output)?);
         }
         if streams.is_empty() {
             return Ok(());
@@ -279,6 +338,7 @@ impl<S: Source> Run<'_, S> {
         PendingStream { configured, saved }: PendingStream,
         adopt: fn(&Value) -> Option<P>,
         hooks: StateHooks<P>,
+        output: &Output,
     ) -> Result<StreamWriter<P>> {
         if let Some(budget) = &self.budget {
             budget.check_room_for(&configured.stream.id())?;
@@ -287,7 +347,7 @@ impl<S: Source> Run<'_, S> {
             configured,
             self.settings,
             self.source.identity(),
-            self.output.clone(),
+            output.clone(),
             self.global_state.clone(),
             self.budget.clone(),
             hooks,

@@ -84,6 +84,11 @@ impl<S: Serialize + DeserializeOwned, P: Serialize> LogWriter<S, P> {
         self.global_state.is_due(unsent)
     }
 
+    /// Whether a checkpoint that can wait should wait, because the state is large and was emitted a moment ago.
+    pub fn is_checkpoint_too_soon(&self) -> bool {
+        self.global_state.is_too_soon()
+    }
+
     /// Promises that a read from `position` needs none of the records sent so far.
     pub fn checkpoint(&mut self, position: &P) -> Result<()> {
         let envelope = Envelope::new(

@@ -15,7 +15,11 @@ use crate::{CheckpointTimer, Result, StreamId, lock};
 
 const CHECKPOINT_RECORDS: u64 = 40_000;
 
-/// A large shared state is repeated after one record for each so many of its bytes.
+/// Every checkpoint repeats the state of every stream. Above this size, checkpoints are spaced out, or the output
+/// would grow with the square of the number of streams.
+const LARGE_STATE_BYTES: usize = 8 << 10;
+
+/// A large state is repeated after one record for each so many of its bytes.
 const STATE_BYTES_PER_RECORD: usize = 16;
 
 /// A handle that the [`LogWriter`](crate::LogWriter) and all stream writers of a run share.
@@ -30,7 +34,7 @@ struct Entries {
     shared: Value,
     streams: BTreeMap<StreamId, Value>,
     timer: CheckpointTimer,
-    /// Set while the shared state is large. No checkpoint is due before this timer is.
+    /// Set while the state is large. No checkpoint is due before this timer is.
     spacing: Option<CheckpointTimer>,
     has_changed: bool,
 }
@@ -43,7 +47,7 @@ impl GlobalStateWriter {
         budget: Option<Budget>,
     ) -> Self {
         let entries = Entries {
-            spacing: spacing(&shared),
+            spacing: spacing(&shared, &streams),
             shared,
             streams,
             timer: CheckpointTimer::new(CHECKPOINT_RECORDS, CheckpointTimer::INTERVAL),
@@ -62,7 +66,6 @@ impl GlobalStateWriter {
         }
         let mut entries = lock(&self.entries);
         entries.has_changed |= entries.shared != state;
-        entries.spacing = spacing(&state);
         entries.shared = state;
         Ok(())
     }
@@ -88,15 +91,10 @@ impl GlobalStateWriter {
         is_due(&entries.timer) && entries.spacing.as_ref().is_none_or(is_due)
     }
 
-    /// Emits the state for one stream's checkpoint, unless the state is large and was emitted a moment ago.
-    pub(crate) fn emit_unless_too_soon(&self) {
-        let is_too_soon = lock(&self.entries)
-            .spacing
-            .as_ref()
-            .is_some_and(|spacing| !spacing.is_due());
-        if !is_too_soon {
-            self.emit();
-        }
+    /// Whether the state is large and was emitted a moment ago.
+    pub(crate) fn is_too_soon(&self) -> bool {
+        let entries = lock(&self.entries);
+        entries.spacing.as_ref().is_some_and(|spacing| !spacing.is_due())
     }
 
     /// Emits the state, unless it would repeat the last one.
@@ -104,9 +102,7 @@ impl GlobalStateWriter {
         let mut entries = lock(&self.entries);
         let records = entries.timer.unsaved_records();
         entries.timer.reset();
-        if let Some(spacing) = &mut entries.spacing {
-            spacing.reset();
-        }
+        entries.spacing = spacing(&entries.shared, &entries.streams);
         if !entries.has_changed && records == 0 {
             return;
         }
@@ -124,9 +120,10 @@ impl GlobalStateWriter {
     }
 }
 
-fn spacing(shared: &Value) -> Option<CheckpointTimer> {
-    let bytes = shared.to_string().len();
-    if bytes <= CheckpointTimer::LARGE_STATE_BYTES {
+fn spacing(shared: &Value, streams: &BTreeMap<StreamId, Value>) -> Option<CheckpointTimer> {
+    let states = streams.values().chain([shared]);
+    let bytes = states.map(|state| state.to_string().len()).sum();
+    if bytes <= LARGE_STATE_BYTES {
         return None;
     }
     let records = (bytes / STATE_BYTES_PER_RECORD) as u64;

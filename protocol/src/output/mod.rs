@@ -13,6 +13,7 @@ pub(crate) mod rate_limit;
 pub(crate) mod similar_lines;
 pub(crate) mod stream_writer;
 mod terminal;
+mod turn;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -26,6 +27,7 @@ use tokio::sync::oneshot;
 pub(crate) use batch::Change;
 pub use batch::{Batch, Record, RecordSpan};
 use terminal::Terminal;
+pub use turn::Turn;
 
 use crate::message::Message;
 use crate::singer::{Activations, Bookmarks, RecordFormats};
@@ -62,6 +64,7 @@ pub(crate) struct Output {
     jobs: mpsc::Sender<Job>,
     /// Set if records are Singer's.
     pub(crate) formats: Option<Arc<RecordFormats>>,
+    pub(crate) turn: Turn,
 }
 
 impl Output {
@@ -82,6 +85,7 @@ impl Output {
         Ok(Self {
             jobs: sender,
             formats: None,
+            turn: Turn::default(),
         })
     }
 
@@ -94,24 +98,43 @@ impl Output {
     ) -> Self {
         let _ = self.jobs.send(Job::StartSinger(Box::new(bookmarks), activations));
         Self {
-            jobs: self.jobs.clone(),
             formats: Some(Arc::new(formats)),
+            ..self.clone()
         }
+    }
+
+    /// A handle for one stream, whose output is held back until [`begin_turn`](Self::begin_turn).
+    pub(crate) fn in_turn(&self, turn: &Turn) -> Self {
+        Self {
+            turn: turn.clone(),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn begin_turn(&self) {
+        self.turn.begin(&self.jobs);
     }
 
     /// Queues a message. If it cannot be written, the next `write` or `flush` says so.
     pub(crate) fn send(&self, message: Message) {
-        let _ = self.jobs.send(Job::Message(Box::new(message)));
+        if let Some(job) = self.turn.hold(Job::Message(Box::new(message))) {
+            let _ = self.jobs.send(job);
+        }
     }
 
     /// Writes whole lines, and returns their buffer for reuse.
     pub(crate) async fn write(&self, bytes: Vec<u8>, records: u64) -> Result<Vec<u8>> {
         let (written, outcome) = oneshot::channel();
-        let _ = self.jobs.send(Job::Bytes {
+        let job = Job::Bytes {
             bytes,
             records,
             written,
-        });
+        };
+        let Some(job) = self.turn.hold(job) else {
+            return Ok(Vec::new());
+        };
+        self.turn.wait().await;
+        let _ = self.jobs.send(job);
         outcome
             .await
             .map_err(|_| Error::system("The writer of stdout stopped"))?
@@ -119,6 +142,7 @@ impl Output {
 
     /// Waits until everything queued is written.
     pub(crate) async fn flush(&self) -> Result<()> {
+        self.turn.wait().await;
         self.write(Vec::new(), 0).await.map(drop)
     }
 

@@ -1,6 +1,6 @@
 //! The writer through which a connector sends one stream's records and checkpoints.
 //!
-//! A checkpoint is queued only after `send` has written the records before it, and both need
+//! A checkpoint is queued only after `send` has queued the records before it, and both need
 //! `&mut self`, so state cannot run ahead of records and its count of them is exact.
 
 use std::sync::{Arc, Mutex};
@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::message::{Estimate, Event, Message, StateMessage, Status, StreamState};
-use crate::output::Output;
 use crate::output::global_state::GlobalStateWriter;
+use crate::output::{Output, Turn};
 use crate::singer::RecordFormats;
 use crate::state::{Budget, Envelope, Progress, to_json};
 use crate::{Batch, ConfiguredStream, Error, Result, Settings, StreamId, StreamSettings, SyncMode, lock};
@@ -161,6 +161,12 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
             .as_ref()
             .map(|position| S::deserialize(position).map_err(Error::system))
             .transpose()
+    }
+
+    /// The stream's place in the order of the output. Only a stream that [`Source::probe`](crate::Source::probe)
+    /// calls small is read before its turn.
+    pub fn turn(&self) -> &Turn {
+        &self.output.turn
     }
 
     /// A source of empty batches, which can be handed to other tasks.
@@ -316,7 +322,9 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         let records = std::mem::take(&mut self.records_since_checkpoint);
         if let Some(global_state) = &self.global_state {
             global_state.set_stream(&self.id, stream_state);
-            global_state.emit_unless_too_soon();
+            if !global_state.is_too_soon() {
+                global_state.emit();
+            }
         } else {
             let stream = StreamState {
                 stream_descriptor: self.id.clone(),

@@ -5,7 +5,7 @@ pub(crate) mod backoff;
 pub(crate) mod checkpoint_timer;
 pub mod cursor;
 pub mod feed;
-pub(crate) mod unlocked_first;
+pub(crate) mod locked_streams;
 
 /// The first `count` seeds, which keeps `make unit` quick. After a change to the rules, run more of them:
 /// `SIMULATION_FACTOR=15 make unit` multiplies every count.

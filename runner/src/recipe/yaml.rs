@@ -17,7 +17,7 @@ const MAX_ALIASES: usize = 1_000;
 const MAX_VALUES: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 
-const SEE_DOCS: &str = "The keys are described in docs/runner.md.";
+const SEE_DOCS: &str = "The keys are described in docs/reference/runner.md.";
 const FIX_SYNTAX: &str =
     "Fix the YAML: indent with spaces, and put quotes around a password, a glob or \"${VAR}\".";
 

@@ -30,6 +30,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How often a durable state is saved.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// With this many checkpoints waiting for a sink, a new one takes the place of the last if it makes that obsolete.
+const MAX_PENDING: usize = 8;
+
 /// Saves a state, along with the number of records that it covers.
 pub(crate) type Save<'a> = &'a mut dyn FnMut(&SourceState, u64) -> Result<()>;
 
@@ -279,6 +282,10 @@ impl<'a> Transfer<'a> {
         self.checkpoints += 1;
         for sink in &mut self.sinks {
             sink.checkpoint(self.checkpoints, &state)?;
+        }
+        if self.pending.len() >= MAX_PENDING {
+            self.pending
+                .pop_back_if(|last| last.state.stream_id() == state.stream_id());
         }
         self.pending.push_back(PendingCheckpoint {
             number: self.checkpoints,

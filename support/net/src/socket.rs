@@ -1,8 +1,7 @@
-//! Raw connections, for connectors that speak the server's protocol themselves because sqlx has no
-//! replication.
+//! Connections to a database, with or without TLS.
 
 use std::io::{self, ErrorKind};
-use std::net::Ipv4Addr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +12,13 @@ use rustls::{ClientConfig, RootCertStore, crypto};
 use socket2::{SockRef, TcpKeepalive};
 use tidemark_protocol::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::network;
 use crate::tls::{self, Identity, Verifier};
 use crate::tunnel::Tunnel;
 
 const READ_BYTES: usize = 256 << 10;
-const RELAY_BYTES: usize = 64 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// A stream of bytes that can be read and written.
@@ -69,42 +67,57 @@ pub async fn read_more(socket: &mut (impl AsyncRead + Unpin), buffer: &mut Bytes
     Ok(())
 }
 
-/// Copies bytes both ways between the database driver and a session that the connector has logged in. The
-/// driver sees any failure as a lost connection.
-pub async fn relay(mut driver: TcpStream, mut session: Socket) -> io::Result<()> {
-    tokio::io::copy_bidirectional_with_sizes(&mut driver, &mut session, RELAY_BYTES, RELAY_BYTES).await?;
-    Ok(())
+/// A connection on which requests can be sent before the replies to earlier ones have been read.
+pub struct Pipeline {
+    socket: Socket,
+    /// What was received.
+    pub incoming: BytesMut,
+    outgoing: BytesMut,
+    has_unsent_bytes: bool,
 }
 
-/// A local port on which a connector hands its own login over to the database driver.
-pub struct Loopback {
-    /// Accepts the driver's connection.
-    pub listener: TcpListener,
-    /// The listener's port on 127.0.0.1.
-    pub port: u16,
-    /// A random password, so that no other local program can use the port.
-    pub password: String,
-}
+impl Pipeline {
+    /// `incoming` is what was already read from the socket.
+    pub fn new(socket: Socket, incoming: BytesMut) -> Self {
+        Self {
+            socket,
+            incoming,
+            outgoing: BytesMut::new(),
+            has_unsent_bytes: false,
+        }
+    }
 
-impl Loopback {
-    /// Listens on a free port.
-    pub async fn open() -> Result<Self> {
-        let no_port = |error: io::Error| {
-            Error::system(format!("Cannot listen on a loopback port: {error}")).with_cause(error)
+    /// The buffer for requests. They leave with the next read or flush.
+    pub fn outgoing(&mut self) -> &mut BytesMut {
+        self.has_unsent_bytes = true;
+        &mut self.outgoing
+    }
+
+    /// Sends the requests, without reading. The server must have few replies left to send.
+    pub async fn flush(&mut self) -> Result<()> {
+        self.has_unsent_bytes = false;
+        send(&mut self.socket, &self.outgoing.split()).await
+    }
+
+    /// Reads at least one more byte, and sends requests meanwhile. A server stops reading requests while its
+    /// replies are unread, so sending them all first could wait for ever.
+    pub async fn read_more(&mut self) -> Result<()> {
+        if !self.has_unsent_bytes {
+            return read_more(&mut self.socket, &mut self.incoming).await;
+        }
+        let (mut reader, mut writer) = tokio::io::split(&mut self.socket);
+        let sending = async {
+            writer.write_all_buf(&mut self.outgoing).await?;
+            writer.flush().await
         };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-            .await
-            .map_err(no_port)?;
-        let mut bytes = [0; 16];
-        crypto_provider()
-            .secure_random
-            .fill(&mut bytes)
-            .map_err(|_| Error::system("The system gave no random bytes"))?;
-        Ok(Self {
-            port: listener.local_addr().map_err(no_port)?.port(),
-            listener,
-            password: format!("{:032x}", u128::from_ne_bytes(bytes)),
-        })
+        let mut reading = pin!(read_more(&mut reader, &mut self.incoming));
+        tokio::select! {
+            biased;
+            // If the server has closed the connection, the read gets its last words or the error.
+            _ = sending => self.has_unsent_bytes = false,
+            outcome = &mut reading => return outcome,
+        }
+        reading.await
     }
 }
 

@@ -1,10 +1,11 @@
 //! What the Postgres source and the Postgres sink share: the keys of a connection, and the login.
 //!
-//! It speaks the server's protocol itself. The source hands most of its connections to sqlx, with the settings
-//! of a [`Login`].
+//! It speaks the server's protocol itself, because sqlx can neither replicate nor send a statement before the
+//! last one is answered.
 
 pub mod activity;
 mod config;
+mod fallback;
 mod login;
 pub mod messages;
 pub mod quote;
@@ -16,4 +17,4 @@ mod tls;
 pub use config::ConnectionConfig;
 pub use login::Login;
 pub use session::Session;
-pub use tls::TlsMode;
+use tls::TlsMode;

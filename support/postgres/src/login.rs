@@ -1,5 +1,6 @@
 //! The checked settings of a connection.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tidemark_aws::Signer;
@@ -25,10 +26,12 @@ pub struct Login {
     signer: Option<Signer>,
     /// The name that the server shows for the session.
     pub application: String,
-    pub tls_mode: TlsMode,
-    pub tls: TlsOptions,
-    pub tunnel: Option<Tunnel>,
-    pub connect_timeout: Duration,
+    pub(crate) tls_mode: TlsMode,
+    /// Set once a login has worked only with TLS switched, so that later ones begin that way.
+    pub(crate) has_switched_tls: AtomicBool,
+    pub(crate) tls: TlsOptions,
+    pub(crate) tunnel: Option<Tunnel>,
+    pub(crate) connect_timeout: Duration,
     /// The user's own limit on silence.
     pub socket_timeout: Option<Duration>,
     /// Server settings from `jdbc_url_params`, to be set in each transaction.
@@ -84,6 +87,7 @@ impl Login {
             signer,
             application,
             tls_mode,
+            has_switched_tls: AtomicBool::new(false),
             tls,
             tunnel,
             connect_timeout,
@@ -93,20 +97,10 @@ impl Login {
     }
 
     /// The password for one login. With IAM that is a new token each time, since a token lasts only 15 minutes.
-    pub async fn password(&self) -> Result<Secret> {
+    pub(crate) async fn password(&self) -> Result<Secret> {
         match &self.signer {
             Some(signer) => signer.database_token(&self.host, self.port, &self.username).await,
             None => Ok(self.password.clone()),
-        }
-    }
-
-    /// Under `allow` and `prefer`, the mode of a second attempt: with TLS if the first has none, or the
-    /// reverse.
-    pub fn fallback_mode(&self) -> Option<TlsMode> {
-        match self.tls_mode {
-            TlsMode::Allow => Some(TlsMode::Require),
-            TlsMode::Prefer => Some(TlsMode::Disable),
-            _ => None,
         }
     }
 
@@ -120,7 +114,7 @@ impl Login {
     }
 
     /// Bounds a login by `connectTimeout`, and names the server in its error.
-    pub async fn with_timeout<T>(&self, login: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn with_timeout<T>(&self, login: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = tokio::time::timeout(self.connect_timeout, login).await;
         outcome
             .unwrap_or_else(|_| Err(network::timed_out(self.connect_timeout)))

@@ -43,7 +43,7 @@ pub fn text_row(mut body: ByteReader<'_>) -> Result<Vec<Option<String>>, Malform
 }
 
 /// The fields of an ErrorResponse or a NoticeResponse.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ServerMessage {
     /// The SQLSTATE.
     pub code: String,

@@ -57,7 +57,7 @@ pub fn lacks_connections(code: &str, message: &str) -> bool {
 }
 
 /// Whether a login that was refused this way could succeed with TLS turned on or off.
-pub fn may_depend_on_tls(code: &str, message: &str) -> bool {
+pub(crate) fn may_depend_on_tls(code: &str, message: &str) -> bool {
     // PgBouncer has no specific code for a refusal of plain text.
     code == "28000" || message == "SSL required"
 }

@@ -12,8 +12,12 @@ use tidemark_protocol::{ByteReader, Error, Result};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
+use crate::fallback::NoTls;
 use crate::messages::take_message;
 use crate::{Login, TlsMode};
+
+/// The kinds of message that a server may send during a login.
+const LOGIN_TAGS: &[u8] = b"EKNRSZv";
 
 /// A connection that is ready for its first command.
 pub struct Session {
@@ -29,7 +33,7 @@ pub struct Session {
 
 impl Login {
     /// Connects and logs in. The inner error is the body of the server's ErrorResponse.
-    pub async fn start_session(
+    pub(crate) async fn start_session(
         &self,
         mode: TlsMode,
         settings: &[(&str, &str)],
@@ -56,6 +60,13 @@ impl Login {
         loop {
             socket::send(&mut session.socket, &reply.split()).await?;
             let (tag, body) = loop {
+                if session
+                    .buffer
+                    .first()
+                    .is_some_and(|tag| !LOGIN_TAGS.contains(tag))
+                {
+                    return Err(other_service_error());
+                }
                 match take_message(&mut session.buffer)? {
                     Some(message) => break message,
                     None => socket::read_more(&mut session.socket, &mut session.buffer).await?,
@@ -96,12 +107,22 @@ impl Login {
         let answer = socket.read_u8().await;
         match answer.map_err(|error| network::lost(&error).with_cause(error))? {
             b'S' => self.tls.encrypt(socket, host).await,
-            _ if matches!(mode, TlsMode::Prefer) => Ok(socket),
-            _ => Err(Error::config(
+            b'N' if mode == TlsMode::Prefer => Ok(socket),
+            b'N' => Err(Error::config(
                 "the server refuses TLS. Turn on ssl in its settings, or change ssl_mode.",
+            )
+            .with_cause(NoTls)),
+            // A server that cannot start a process sends an error at once. Its text is not yet authenticated.
+            b'E' => Err(Error::transient(
+                "the server refused the connection before the login. Look for the reason in its log.",
             )),
+            _ => Err(other_service_error()),
         }
     }
+}
+
+fn other_service_error() -> Error {
+    Error::config("the server does not answer as Postgres does. Check host and port.")
 }
 
 /// Writes the reply to one authentication request, if the request needs a reply.
@@ -139,7 +160,8 @@ fn authenticate(
         12 => return scram.finish(request.0).map_err(refused),
         _ => {
             return Err(Error::config(
-                "the login method is not supported. Use scram-sha-256 in pg_hba.conf.",
+                "the server asks for a login method that is not supported. Use scram-sha-256, md5, password or \
+                 cert for this role in pg_hba.conf.",
             ));
         }
     };

@@ -10,7 +10,7 @@ use crate::config::SslMode;
 
 /// Whether to encrypt and to verify, as in libpq. From the weakest to the strictest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TlsMode {
+pub(crate) enum TlsMode {
     Disable,
     Allow,
     Prefer,

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tidemark_protocol::assets::Assets;
-use tidemark_protocol::{ConfiguredStream, Error, Result, Settings, Stream, StreamId};
+use tidemark_protocol::{ConfiguredStream, Error, Readiness, Result, Settings, Stream, StreamId, Turn};
 use tidemark_table::cursor::Inherited;
 use tidemark_table::{PrivateColumns, QueryStream, Table};
 
@@ -74,8 +74,9 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
     /// Has the server check that a query is one SELECT, and describe its result.
     fn describe_query(&self, query: &QueryStream) -> impl Future<Output = Result<Table>> + Send;
 
-    /// Whether a read of a table or a query would wait for a lock. Any other failure is left to the read.
-    fn is_locked(&self, stream: &StreamId) -> impl Future<Output = bool> + Send;
+    /// Says whether a read of a table or a query would wait for a lock. Any other failure is left to the read.
+    /// Only a table that stores its own rows is [`Early`](Readiness::Early), whatever its size.
+    fn probe(&self, stream: &StreamId) -> impl Future<Output = Readiness> + Send;
 
     /// The server's code for an error whose message may quote a stored value.
     fn code_if_quoting_data(error: &Error) -> Option<String>;
@@ -106,10 +107,12 @@ pub trait Connector: Assets + Sized + Send + Sync + 'static {
     /// statement.
     fn check_statement(&self, query: String) -> impl Future<Output = Result<()>> + Send;
 
-    /// Opens a stream's table, or says why it cannot be read.
+    /// Opens a stream's table, or says why it cannot be read. Until `turn` has come, the table's queries must
+    /// not keep a connection while they wait for the stream.
     fn open(
         &self,
         configured: &ConfiguredStream,
+        turn: &Turn,
     ) -> impl Future<Output = Result<OpenedTable<Self::Backend>>> + Send;
 
     /// Opens the log, and records the position that this run reads up to. Called only for

@@ -35,6 +35,12 @@ pub trait Dialect {
         Self::name(&column.name)
     }
 
+    /// Whether the index of the paging key sorts this column against the direction of the key's first column.
+    /// A server that [compares rows](Self::COMPARES_ROWS) must offer no such key.
+    fn is_reversed(_column: &Column) -> bool {
+        false
+    }
+
     /// A literal that compares, in the column's own order, as the value that was printed.
     fn key_value(column: &Column, printed: &str) -> String;
 

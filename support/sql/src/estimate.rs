@@ -2,7 +2,7 @@
 //!
 //! The estimate only picks a default. If it is too low, the first read fails before it sends a record.
 
-use tidemark_protocol::{CompareEstimate, Failure, FieldType, Result, Stream};
+use tidemark_protocol::{CompareEstimate, Failure, FieldType, Result, Stream, Turn};
 use tidemark_table::row_index::{Block, Entry, KeyColumns, RowHash, STATE_BYTES};
 
 use crate::Connector;
@@ -87,7 +87,7 @@ async fn sample<C: Connector>(connector: &C, stream: &Stream, key: KeyColumns) -
     if let Some(fields) = only_key.json_schema["properties"].as_object_mut() {
         fields.retain(|name, _| key.names().contains(name));
     }
-    let opened = connector.open(&only_key.configure()).await?;
+    let opened = connector.open(&only_key.configure(), &Turn::default()).await?;
     if opened.table.paging_key.is_empty() {
         return Ok(None);
     }

@@ -6,6 +6,7 @@
 
 mod allocator;
 pub mod backend;
+pub mod batcher;
 mod catalog;
 pub mod cdc;
 mod connector;

@@ -226,11 +226,6 @@ impl<S: Connect> Lease<S> {
         })
     }
 
-    /// Ends a lease whose connection was closed with no query running.
-    pub fn end(mut self) {
-        self.is_returned = true;
-    }
-
     /// Returns the connection, ready for its next user.
     pub fn give_back(mut self, connection: S::Connection) {
         self.is_returned = true;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use tidemark_protocol::assets::Assets;
 use tidemark_protocol::{
-    ChangeLog, CompareEstimate, ConfiguredStream, Error, LogWriter, Result, Settings, Source, Stream,
-    StreamId, StreamKeys, StreamWriter, SyncMode,
+    ChangeLog, CompareEstimate, ConfiguredStream, Error, LogWriter, Readiness, Result, Settings, Source,
+    Stream, StreamId, StreamKeys, StreamWriter, SyncMode,
 };
 use tidemark_table::{QueryStream, StreamOptions, withheld_error};
 
@@ -79,8 +79,14 @@ impl<C: Connector> Source for SqlSource<C> {
         Ok(())
     }
 
-    async fn is_locked(&self, stream: &StreamId) -> bool {
-        *stream != tidemark_protocol::assets::stream_id() && self.connector.is_locked(stream).await
+    async fn probe(&self, stream: &StreamId) -> Readiness {
+        if *stream == tidemark_protocol::assets::stream_id() {
+            return Readiness::InTurn;
+        }
+        match self.connector.probe(stream).await {
+            Readiness::Early { bytes } if bytes > read::LARGE_TABLE_BYTES => Readiness::InTurn,
+            readiness => readiness,
+        }
     }
 
     fn prepare_read<'a>(&self, streams: impl Iterator<Item = (&'a ConfiguredStream, Option<Self::State>)>) {
@@ -258,7 +264,7 @@ impl<C: Connector> SqlSource<C> {
         mode: ReadMode,
         failures: u32,
     ) -> Result<Arc<Relation<C::Backend>>> {
-        let opened = self.connector.open(stream.configured()).await?;
+        let opened = self.connector.open(stream.configured(), stream.turn()).await?;
         self.connector.private_columns().verify(&opened.table)?;
         let options = self.checked_options(&opened.table.id, &opened.from).await?;
         Ok(Relation::new(

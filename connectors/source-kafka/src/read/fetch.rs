@@ -30,6 +30,8 @@ pub(super) enum FetchOutcome {
     LogChanged,
     /// The leader answers but sends no messages, so this longer wait is worth trying.
     Stalled(FetchWait),
+    /// The rest is quicker to read in larger fetches.
+    Resized,
     /// There is no message at a saved fingerprint's offset. The text says where.
     FingerprintMissing(String),
     /// These offsets of this partition are empty, and may have held a tombstone.
@@ -42,7 +44,7 @@ type Ranges = BTreeMap<i32, Range<u64>>;
 // A method that returns `Option<FetchOutcome>` gives `Some` to stop the fetch before its ranges are finished.
 impl TopicReader<'_> {
     pub(super) fn fetch(&mut self, partitions: &[i32]) -> Result<FetchOutcome, ReadError> {
-        let consumer = FetchConsumer::new(&self.session.cluster, self.fetch_wait)?;
+        let consumer = FetchConsumer::new(&self.session.cluster, self.fetch_wait, self.fetch_size.bytes)?;
         let mut ranges = Ranges::new();
         let mut starts = Offsets::new();
         for &partition in partitions {
@@ -151,7 +153,8 @@ impl TopicReader<'_> {
         if offset + 1 >= end {
             self.finish_range(consumer, partition, ranges)?;
         }
-        Ok(None)
+        let is_resized = !ranges.is_empty() && self.fetch_size.observe(message);
+        Ok(is_resized.then_some(FetchOutcome::Resized))
     }
 
     /// Sends a message if its partition's scan wants it, and only then moves the scan past it.

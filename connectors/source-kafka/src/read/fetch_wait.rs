@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use tidemark_protocol::Result;
 
+use super::fetch_size::FIRST_FETCH_BYTES;
 use crate::client::Client;
 use crate::cluster::Cluster;
 
@@ -40,7 +41,7 @@ impl FetchWait {
     }
 }
 
-/// The consumer for one assignment: the shared one, or a temporary one with a longer wait.
+/// The consumer for one assignment: the shared one, or a temporary one with a longer wait or larger fetches.
 pub(super) struct FetchConsumer<'a> {
     shared: &'a Client,
     /// Never used for a second assignment, which would wait behind the last fetch of the first.
@@ -48,11 +49,11 @@ pub(super) struct FetchConsumer<'a> {
 }
 
 impl<'a> FetchConsumer<'a> {
-    pub(super) fn new(cluster: &'a Cluster, wait: FetchWait) -> Result<Self> {
-        let temporary = match wait.0 {
-            Some(wait) => Some(cluster.consumer_with_wait(wait)?),
-            None => None,
-        };
+    pub(super) fn new(cluster: &'a Cluster, wait: FetchWait, fetch_bytes: usize) -> Result<Self> {
+        let mut temporary = None;
+        if wait.0.is_some() || fetch_bytes != FIRST_FETCH_BYTES {
+            temporary = Some(cluster.other_consumer(wait.0, fetch_bytes)?);
+        }
         Ok(Self {
             shared: &cluster.consumer,
             temporary,

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`topic`] | Runs the read of one topic, and reacts to the outcome of each fetch |
 //! | [`plan`], [`ends`] | Find where each partition starts and ends, and check the state against the log |
-//! | [`fetch`], [`assignment`], [`fetch_wait`] | Consume ranges of offsets |
+//! | [`fetch`], [`assignment`], [`fetch_size`], [`fetch_wait`] | Consume ranges of offsets |
 //! | [`scan`], [`state`] | Decide which messages are sent, and what is saved |
 //! | [`keyed`] | Guards streams that are keyed by `key_id` |
 //! | [`sender`] | Passes batches and checkpoints from the reading thread to the writer |
@@ -12,6 +12,7 @@
 mod assignment;
 mod ends;
 mod fetch;
+mod fetch_size;
 mod fetch_wait;
 mod keyed;
 mod plan;
@@ -20,6 +21,7 @@ mod sender;
 mod state;
 mod topic;
 
+pub(crate) use fetch_size::FIRST_FETCH_BYTES;
 pub(crate) use state::TopicState;
 use tidemark_protocol::{Result, StreamWriter};
 

@@ -13,6 +13,7 @@ use tidemark_protocol::{ConfiguredStream, Error, Result};
 
 use super::assignment::MAX_ASSIGNED;
 use super::fetch::FetchOutcome;
+use super::fetch_size::FetchSize;
 use super::fetch_wait::FetchWait;
 use super::keyed::{self, KeyPartitions, TombstoneWatch};
 use super::scan::{self, Scan};
@@ -52,6 +53,7 @@ pub(super) struct TopicReader<'a> {
     /// Since when no scan has moved.
     pub(super) idle_since: Option<Instant>,
     pub(super) fetch_wait: FetchWait,
+    pub(super) fetch_size: FetchSize,
     /// Set if the stream is keyed by `key_id`.
     pub(super) keys: Option<KeyPartitions>,
     /// Set if a keyed stream was last synced so long ago that compaction may have removed a tombstone.
@@ -88,6 +90,7 @@ pub(super) fn read(
         eof_offsets: Offsets::new(),
         idle_since: None,
         fetch_wait: FetchWait::default(),
+        fetch_size: FetchSize::default(),
         keys: keyed::is_keyed(configured).then(KeyPartitions::default),
         tombstones: None,
     };
@@ -183,6 +186,7 @@ impl TopicReader<'_> {
                     self.fetch_wait = longer_wait;
                     self.eof_offsets.clear();
                 }
+                FetchOutcome::Resized => self.eof_offsets.clear(),
                 FetchOutcome::LogChanged => {
                     // Each step fails for one cause: the topic was deleted, was truncated, or lost messages
                     // to retention. If it was recreated, the next fetch finds other fingerprints.

@@ -10,7 +10,6 @@ use tidemark_protocol::Result;
 
 use super::decode::statement::{TableName, Write};
 use crate::database::Database;
-use crate::failure;
 use crate::quote;
 
 /// The errors for a call of a built-in function with no arguments, and for a keyword in the place of a
@@ -65,7 +64,7 @@ async fn is_built_in(database: &Database, name: &str) -> Result<bool> {
         quote::text(&format!("SELECT {name}()"))
     );
     Ok(match database.try_query(&sql).await? {
-        Err(error) => failure::number(&error).is_some_and(|number| BUILT_IN.contains(&number)),
+        Err(error) => BUILT_IN.contains(&error.number),
         // The function takes no arguments. If it is a stored one, the user may run it, and so sees it in the
         // catalog.
         Ok(_) => {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Connection};
 use tidemark_net::watchdog::{Activity, Monitor};
 use tidemark_protocol::Failure;
 use tidemark_sql::pool::MARKER;
 
 use super::Server;
+use crate::failure;
 
 impl Monitor for Server {
     fn socket_timeout(&self) -> Option<Duration> {
@@ -15,11 +15,12 @@ impl Monitor for Server {
     }
 
     async fn activity(&self, session: &str) -> Activity {
-        let mut connection = match self.attempt().await {
-            Ok(Ok(connection)) => connection.driver,
-            Ok(Err(sqlx::Error::Database(_))) => return Activity::Unknown,
-            Err(error) if error.failure() == Failure::Config => return Activity::Unknown,
-            _ => return Activity::Stalled,
+        let mut connection = match self.open_session().await {
+            Ok(connection) => connection,
+            Err(error) if error.failure() == Failure::Config || failure::number(&error).is_some() => {
+                return Activity::Unknown;
+            }
+            Err(_) => return Activity::Stalled,
         };
         // A user needs no privilege to see its own sessions. The states that are left out are MySQL's and
         // MariaDB's names for waiting on the network.
@@ -29,12 +30,12 @@ impl Monitor for Server {
              AND COALESCE(STATE, '') NOT IN ('Sending to client', 'Receiving from client', \
                'Writing to net', 'Reading from net')"
         );
-        let activity = match sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await {
-            Ok(rows) if !rows.is_empty() => Activity::Working,
-            Err(sqlx::Error::Database(_)) => Activity::Unknown,
+        let activity = match connection.query(&sql).await {
+            Ok(Ok(rows)) if !rows.is_empty() => Activity::Working,
+            Ok(Err(_)) => Activity::Unknown,
             _ => Activity::Stalled,
         };
-        let _ = connection.close().await;
+        connection.close().await;
         activity
     }
 }

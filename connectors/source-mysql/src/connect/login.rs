@@ -1,86 +1,42 @@
-//! Logs in without sqlx: for the binlog, to describe a query, and for a server whose certificate sqlx refuses.
+//! Logs in, with or without TLS.
 
-use std::sync::Arc;
-
-use bytes::BytesMut;
 use mysql_common::constants::CapabilityFlags;
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslRequest};
-use sqlx::mysql::MySqlSslMode;
-use tidemark_net::socket::{self, Socket};
-use tidemark_net::watchdog::Watchdog;
+use tidemark_net::socket;
 use tidemark_protocol::{ByteReader, Error, Malformed, Result};
 
-use super::{Replication, Server, ServerError, serialized};
+use super::{Connection, Server, TlsMode, serialized};
 
 const LARGEST_PACKET: u32 = 1 << 30;
 const UTF8MB4: u8 = 45;
 
-/// A connection that has logged in.
-pub(super) struct Login {
-    pub(super) socket: Socket,
-    pub(super) server_version: Vec<u8>,
-    /// What both sides have agreed to.
-    pub(super) capabilities: CapabilityFlags,
-    buffer: BytesMut,
-    session_id: u32,
-}
-
-impl Login {
-    pub(super) fn into_connection(self, watchdog: Option<Watchdog<Server>>) -> Replication {
-        Replication {
-            socket: self.socket,
-            buffer: self.buffer,
-            sequence: 0,
-            watchdog,
-        }
-    }
-}
-
 impl Server {
-    pub(crate) async fn replicate(self: &Arc<Self>) -> Result<Replication> {
-        self.within_connect_timeout(self.log_in_to_replicate()).await
-    }
-
-    async fn log_in_to_replicate(self: &Arc<Self>) -> Result<Replication> {
-        let login = self.log_in(CapabilityFlags::empty()).await??;
-        let watchdog = Watchdog::new(self, format!("ID = {}", login.session_id));
-        Ok(login.into_connection(Some(watchdog)))
-    }
-
-    /// Logs in without sqlx, and asks for those of the `wanted` capabilities that the server has.
-    pub(super) async fn log_in(&self, wanted: CapabilityFlags) -> Result<Result<Login, ServerError>> {
-        let host = self.options.get_host();
+    /// Logs in, and asks for those of the `wanted` capabilities that the server has.
+    pub(super) async fn log_in(&self, wanted: CapabilityFlags) -> Result<Connection> {
+        let host = &self.host;
         let password = self.password().await?;
         let password = password.expose();
-        let socket = socket::open(
-            host,
-            self.options.get_port(),
-            self.tunnel.as_ref(),
-            self.connect_timeout,
-        )
-        .await?;
-        let mut connection = Replication {
-            socket,
-            buffer: BytesMut::new(),
-            sequence: 0,
-            watchdog: None,
-        };
-        let greeting = match connection.next().await? {
-            Ok(greeting) => greeting,
-            Err(reported) => return Ok(Err(reported)),
-        };
-        let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(()).map_err(|_| Malformed)?;
+        let socket = socket::open(host, self.port, self.tunnel.as_ref(), self.connect_timeout).await?;
+        let mut connection = Connection::new(socket);
+        let greeting = connection.next().await??;
+        let greeting: HandshakePacket<'_> = ParseBuf(&greeting)
+            .parse(())
+            .map_err(|_| Error::config("the server does not answer as MySQL does. Check host and port."))?;
+        connection.id = greeting.connection_id().into();
         let mut capabilities = CapabilityFlags::CLIENT_LONG_PASSWORD
             | CapabilityFlags::CLIENT_PROTOCOL_41
             | CapabilityFlags::CLIENT_SECURE_CONNECTION
             | CapabilityFlags::CLIENT_PLUGIN_AUTH
             | (wanted & greeting.capabilities());
-        let is_encrypted = match self.options.get_ssl_mode() {
-            MySqlSslMode::Disabled => false,
-            MySqlSslMode::Preferred => greeting.capabilities().contains(CapabilityFlags::CLIENT_SSL),
-            _ => true,
-        };
+        let offers_tls = greeting.capabilities().contains(CapabilityFlags::CLIENT_SSL);
+        if !offers_tls && self.tls_mode >= TlsMode::Required {
+            return Err(Error::config(
+                "TLS could not be set up, since the server does not offer it. Turn it on in the server, or set \
+                 ssl_mode to preferred.",
+            ));
+        }
+        let is_encrypted = offers_tls && self.tls_mode != TlsMode::Disabled;
         if is_encrypted {
             capabilities |= CapabilityFlags::CLIENT_SSL;
             connection
@@ -99,10 +55,8 @@ impl Server {
         let plugin = offered.unwrap_or(AuthPlugin::MysqlNativePassword);
         let nonce = greeting.nonce();
         let answer = scramble(&plugin, password, &nonce)?;
-        let user = self.options.get_username().as_bytes();
-        let database = self
-            .options
-            .get_database()
+        let user = self.username.as_bytes();
+        let database = Some(self.database.as_str())
             .filter(|_| capabilities.contains(CapabilityFlags::CLIENT_CONNECT_WITH_DB));
         let response = HandshakeResponse::new(
             Some(answer),
@@ -115,16 +69,10 @@ impl Server {
             LARGEST_PACKET,
         );
         connection.send(&serialized(&response)).await?;
-        let outcome = connection
+        connection
             .authenticate(password, nonce, is_encrypted, self.signer.is_some())
             .await?;
-        Ok(outcome.map(|()| Login {
-            socket: connection.socket,
-            server_version: greeting.server_version_ref().to_vec(),
-            capabilities,
-            buffer: connection.buffer,
-            session_id: greeting.connection_id(),
-        }))
+        Ok(connection)
     }
 }
 
@@ -141,7 +89,7 @@ fn scramble(plugin: &AuthPlugin<'_>, password: &str, nonce: &[u8]) -> Result<Vec
     }
 }
 
-impl Replication {
+impl Connection {
     /// Answers the server's authentication requests until it accepts or refuses the login.
     async fn authenticate(
         &mut self,
@@ -149,15 +97,12 @@ impl Replication {
         mut nonce: Vec<u8>,
         is_encrypted: bool,
         is_iam_token: bool,
-    ) -> Result<Result<(), ServerError>> {
+    ) -> Result<()> {
         let mut plain = [password.as_bytes(), &[0]].concat();
         loop {
-            let packet = match self.next().await? {
-                Ok(packet) => packet,
-                Err(reported) => return Ok(Err(reported)),
-            };
+            let packet = self.next().await??;
             match &*packet {
-                [0, ..] => return Ok(Ok(())),
+                [0, ..] => return Ok(()),
                 // The server switches to another plugin.
                 [0xfe, switch @ ..] => {
                     let mut switch = ByteReader(switch);

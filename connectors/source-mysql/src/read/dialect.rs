@@ -13,7 +13,7 @@ use tidemark_table::{Column, CursorKind};
 use super::OpenTable;
 use crate::encode::RawDateTime;
 use crate::quote;
-use crate::table::KeyEncoding;
+use crate::table::{KeyEncoding, REVERSED};
 
 /// The first second of the year 1 and the last of 9999. A `TIMESTAMP` starts one second into 1970.
 const EARLIEST_SECOND: i64 = -62_135_596_800;
@@ -58,6 +58,10 @@ impl Dialect for OpenTable {
         } else {
             name
         }
+    }
+
+    fn is_reversed(column: &Column) -> bool {
+        column.ordering.ends_with(REVERSED)
     }
 
     fn key_value(column: &Column, printed: &str) -> String {

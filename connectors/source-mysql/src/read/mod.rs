@@ -2,7 +2,9 @@
 
 mod cursor_facts;
 mod dialect;
+mod fields;
 mod open_table;
+mod queries;
 mod transactions;
 
 pub(crate) use open_table::{OpenTable, find_tables};

@@ -3,23 +3,17 @@
 //! Each query is a transaction of its own, and takes the table's metadata lock before its snapshot. So it
 //! sees every row that was committed before it, whatever is being altered.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidemark_protocol::{ConfiguredStream, Error, Malformed, Record, Result, Stream, StreamId};
+use tidemark_protocol::{ConfiguredStream, Error, Result, StreamId, Turn};
 use tidemark_sql::FromItem;
-use tidemark_sql::backend::{
-    Backend, CompareFacts, CompareSupport, Describe, OpenedTable, Pages, Queries, RawRow, RowSink, TableSize,
-    TextRow,
-};
-use tidemark_sql::read::Selection;
+use tidemark_sql::backend::{Backend, CompareFacts, CompareSupport, Describe, OpenedTable, Pages, TableSize};
 use tidemark_table::RowEncoder;
 use tidemark_table::basis::Basis;
 use tidemark_table::cursor::NotUsed;
 
-use crate::database::{Connection, Database};
+use crate::database::Database;
 use crate::encode::Codec;
-use crate::failure::classify;
 use crate::source::MySql;
 use crate::table::Table;
 use crate::{basis, query, quote};
@@ -28,66 +22,59 @@ pub(crate) struct OpenTable {
     pub(super) database: Arc<Database>,
     pub(super) table: Table,
     has_booleans: bool,
-    selected: Vec<usize>,
-    encoder: RowEncoder<Codec>,
+    pub(super) selected: Vec<usize>,
+    pub(super) encoder: RowEncoder<Codec>,
+    pub(super) turn: Turn,
 }
 
 /// Describes each stream's table, or says why it cannot be read.
 pub(crate) async fn find_tables(source: &MySql, streams: &[&ConfiguredStream]) -> Result<Vec<Result<Table>>> {
-    let schema = |stream: &Stream| {
-        stream
-            .namespace
-            .clone()
-            .unwrap_or_else(|| source.config.database.clone())
-    };
-    let mut names: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for ConfiguredStream { stream, .. } in streams {
-        names
-            .entry(schema(stream))
-            .or_default()
-            .push(quote::text(&stream.name));
-    }
-    let mut tables = Vec::new();
-    for (schema, names) in names {
-        let condition = format!("TABLE_NAME IN ({})", names.join(", "));
-        tables.extend(
-            Table::list(
-                &source.database,
-                &schema,
-                &condition,
-                source.has_booleans,
-                &source.private_columns,
-            )
-            .await?,
-        );
-    }
-    tables.retain(|table| table.common.columns.iter().any(|column| column.is_readable));
+    let ids: Vec<_> = streams
+        .iter()
+        .map(|configured| table_id(source, configured))
+        .collect();
+    let tables = Table::named(
+        &source.database,
+        &ids,
+        source.has_booleans,
+        &source.private_columns,
+    )
+    .await?;
     let mut found = Vec::new();
-    for configured in streams {
-        let stream = &configured.stream;
-        let id = StreamId::new(&schema(stream), &stream.name);
-        found.push(match tables.iter().find(|table| table.common.id == id) {
-            Some(table) => refuse_hidden_columns(source, table, configured)
-                .await
-                .map(|()| table.clone()),
-            // The catalog also hides a table that the user may not read. A query gets the server's own
-            // reason.
-            None => {
-                let name = quote::relation(&id);
-                match source
-                    .database
-                    .query(&format!("SELECT * FROM {name} LIMIT 0"))
-                    .await
-                {
-                    Ok(_) => Err(Error::config(format!(
-                        "no table or view is named exactly {name}. Refresh the catalog."
-                    ))),
-                    Err(error) => Err(error),
-                }
-            }
-        });
+    for (table, configured) in tables.into_iter().zip(streams) {
+        found.push(readable_table(source, table, configured).await);
     }
     Ok(found)
+}
+
+fn table_id(source: &MySql, configured: &ConfiguredStream) -> StreamId {
+    let stream = &configured.stream;
+    StreamId::new(
+        stream.namespace.as_ref().unwrap_or(&source.config.database),
+        &stream.name,
+    )
+}
+
+async fn readable_table(
+    source: &MySql,
+    table: Option<Table>,
+    configured: &ConfiguredStream,
+) -> Result<Table> {
+    if let Some(table) = table
+        && table.common.columns.iter().any(|column| column.is_readable)
+    {
+        refuse_hidden_columns(source, &table, configured).await?;
+        return Ok(table);
+    }
+    // The catalog also hides a table that the user may not read. A query gets the server's own reason.
+    let name = quote::relation(&table_id(source, configured));
+    source
+        .database
+        .query(&format!("SELECT * FROM {name} LIMIT 0"))
+        .await?;
+    Err(Error::config(format!(
+        "no table or view is named exactly {name}. Refresh the catalog."
+    )))
 }
 
 /// The catalog hides a column that the user may no longer read, as if it were dropped. `SELECT *` fails only
@@ -107,7 +94,11 @@ async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &Confi
 }
 
 impl OpenTable {
-    pub(crate) async fn open(source: &MySql, configured: &ConfiguredStream) -> Result<OpenedTable<Self>> {
+    pub(crate) async fn open(
+        source: &MySql,
+        configured: &ConfiguredStream,
+        turn: &Turn,
+    ) -> Result<OpenedTable<Self>> {
         let table = match source.query(&configured.stream.id()) {
             Some(query) => {
                 query::describe(
@@ -118,7 +109,16 @@ impl OpenTable {
                 )
                 .await?
             }
-            None => find_tables(source, &[configured]).await?.remove(0)?,
+            None => {
+                let id = table_id(source, configured);
+                let table = Table::look_up(
+                    &source.database,
+                    &id,
+                    source.has_booleans,
+                    &source.private_columns,
+                );
+                readable_table(source, table.await?, configured).await?
+            }
         };
         let database = Arc::clone(&source.database);
         let selected = table.common.select(configured)?;
@@ -139,7 +139,7 @@ impl OpenTable {
                 bytes: row.number(1).unwrap_or_default(),
                 has_wide_rows: table.has_wide_rows(),
             },
-            backend: Self::new(database, table, source.has_booleans, configured, selected),
+            backend: Self::new(database, table, source.has_booleans, configured, selected, turn),
         })
     }
 
@@ -149,6 +149,7 @@ impl OpenTable {
         has_booleans: bool,
         configured: &ConfiguredStream,
         selected: Vec<usize>,
+        turn: &Turn,
     ) -> Self {
         let key = table.common.merge_key(configured);
         let encoder = RowEncoder::new(&table.common, &selected, &key, |index| table.codecs[index]);
@@ -158,61 +159,8 @@ impl OpenTable {
             has_booleans,
             selected,
             encoder,
+            turn: turn.clone(),
         }
-    }
-}
-
-impl Queries for OpenTable {
-    type Transaction = Connection;
-
-    fn connections(&self) -> usize {
-        self.database.pool.size()
-    }
-
-    fn select_list(&self) -> Vec<String> {
-        let select = |index: &usize| {
-            let name = quote::name(&self.table.common.columns[*index].name);
-            if self.table.codecs[*index] == Codec::Single {
-                format!("CAST({name} AS DOUBLE)")
-            } else {
-                name
-            }
-        };
-        self.selected.iter().map(select).collect()
-    }
-
-    async fn begin(&self, _: &Selection, probe: &str) -> Result<(Connection, Option<TextRow>)> {
-        let mut connection = self.database.connection().await?;
-        let row = if probe.is_empty() {
-            None
-        } else {
-            connection.try_query(probe).await?.map_err(classify)?.pop()
-        };
-        let fields = row.map(|row| {
-            (0..row.len())
-                .map(|index| row.get(index).map(String::from))
-                .collect()
-        });
-        Ok((connection, fields))
-    }
-
-    async fn finish(connection: Connection) {
-        connection.release();
-    }
-
-    async fn fetch(&self, connection: &mut Connection, query: &str, sink: &mut impl RowSink) -> Result<()> {
-        let mut rows = connection.select(query);
-        while let Some(row) = rows.next().await? {
-            let row = SelectedRow {
-                // `select` numbers its fields from 1.
-                fields: (1..row.len()).map(|index| row.bytes(index)).collect(),
-                encoder: &self.encoder,
-            };
-            if sink.add(&row)? {
-                sink.flush().await;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -262,17 +210,11 @@ impl Describe for OpenTable {
     async fn reopen(&self, configured: &ConfiguredStream) -> Result<Option<Self>> {
         let id = &self.table.common.id;
         let private = &self.table.private_columns;
-        let tables = match &self.table.query {
-            Some(query) => vec![query::describe(&self.database, query, self.has_booleans, private).await?],
-            None => {
-                let schema = id.namespace.as_deref().unwrap_or_default();
-                let condition = format!("TABLE_NAME = {}", quote::text(&id.name));
-                Table::list(&self.database, schema, &condition, self.has_booleans, private).await?
-            }
+        let found = match &self.table.query {
+            Some(query) => Some(query::describe(&self.database, query, self.has_booleans, private).await?),
+            None => Table::look_up(&self.database, id, self.has_booleans, private).await?,
         };
-        let Some(table) = tables.into_iter().find(|table| table.common.id == *id) else {
-            return Ok(None);
-        };
+        let Some(table) = found else { return Ok(None) };
         let selected = table.common.selected(configured);
         Ok(Some(Self::new(
             Arc::clone(&self.database),
@@ -280,26 +222,7 @@ impl Describe for OpenTable {
             self.has_booleans,
             configured,
             selected,
+            &self.turn,
         )))
-    }
-}
-
-struct SelectedRow<'a> {
-    /// The driver is slow to find a field, and Compare reads each one twice.
-    fields: Vec<Option<&'a [u8]>>,
-    encoder: &'a RowEncoder<Codec>,
-}
-
-impl RawRow for SelectedRow<'_> {
-    #[inline]
-    fn encode(&self, record: &mut Record<'_>) -> Result<()> {
-        let mut fields = (0..).map(|index| self.field(index));
-        self.encoder
-            .encode(|| fields.next().unwrap_or(Err(Malformed)), record)
-    }
-
-    #[inline]
-    fn field(&self, index: usize) -> Result<Option<&[u8]>, Malformed> {
-        self.fields.get(index).copied().ok_or(Malformed)
     }
 }

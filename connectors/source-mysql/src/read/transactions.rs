@@ -16,7 +16,7 @@ use tidemark_sql::backend::OpenTransactions;
 use tidemark_sql::pool::MARKER;
 
 use crate::database::{Database, Row};
-use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
+use crate::failure::NEEDS_GLOBAL_PRIVILEGE;
 use crate::quote;
 
 /// InnoDB renews its list only when nobody has read it for a tenth of a second.
@@ -33,8 +33,8 @@ pub(crate) async fn can_see_transactions(database: &Database) -> Result<bool> {
         .try_query("SELECT count(*) FROM information_schema.INNODB_CMP")
         .await?
     {
-        Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => Ok(false),
-        outcome => outcome.map(|_| true).map_err(classify),
+        Err(error) if error.number == NEEDS_GLOBAL_PRIVILEGE => Ok(false),
+        outcome => outcome.map(|_| true).map_err(Error::from),
     }
 }
 
@@ -49,7 +49,9 @@ pub(super) async fn list(
     if !has_process {
         return Ok(listing);
     }
-    let transactions = fresh_transactions(database).await?;
+    // Each list can take a tenth of a second, so one serves all the streams that have asked before it began.
+    let load = |_| async { Ok(vec![fresh_transactions(database).await?]) };
+    let transactions = database.transactions.look_up((), load).await?;
     // A detached XA transaction has thread 0, and a new start time after a restart. It could be any awaited
     // transaction, as could one that a stale list hides, so all of those still count as open.
     if transactions
@@ -143,17 +145,19 @@ async fn fresh_transactions(database: &Database) -> Result<Option<Vec<Row>>> {
             quote::text(&nonce),
             quote::text(MARKER)
         );
-        let mut connection = database.connection().await?;
-        let mut rows = connection.try_query(&sql).await?.map_err(|error| {
-            match failure::number(&error) {
+        // After an error the transaction is still open, so the connection is not shared, and then closed.
+        let (mut connection, mut lease) = database.pool.acquire().await?;
+        let sql = format!("{} {sql}", lease.marker);
+        let mut rows = match lease.wait(connection.query(&sql)).await?? {
+            Ok(rows) => rows,
             // The next attempt finds the privilege gone, and relies on a lookback.
-            Some(NEEDS_GLOBAL_PRIVILEGE) => Error::transient(
-                "the user lost the PROCESS privilege during the read. Grant it again, or run the sync again.",
-).with_cause(error),
-            _ => classify(error),
-        }
-        })?;
-        connection.release();
+            Err(error) if error.number == NEEDS_GLOBAL_PRIVILEGE => {
+                let message = "the user lost the PROCESS privilege during the read. Grant it again, or run the sync again.";
+                return Err(Error::transient(message).with_cause(error));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        lease.give_back(connection);
         if rows.iter().any(|row| row.flag(2)) {
             rows.retain(|row| !row.flag(3));
             return Ok(Some(rows));

@@ -9,9 +9,34 @@ use crate::types::Oid;
 /// Object ids below this one belong to built-in objects.
 const FIRST_USER_OID: Oid = 16_384;
 
+/// What the query needs to know of a table.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Subject {
+    pub(super) oid: Oid,
+    kind: TableKind,
+    has_children: bool,
+    has_row_security: bool,
+    has_user_types: bool,
+}
+
+impl Subject {
+    pub(super) fn of(table: &Table) -> Self {
+        Self {
+            oid: table.oid,
+            kind: table.kind,
+            has_children: table.has_children,
+            has_row_security: table.has_row_security,
+            has_user_types: table
+                .columns
+                .iter()
+                .any(|column| column.type_oid >= FIRST_USER_OID),
+        }
+    }
+}
+
 /// Subqueries that none of the tables needs are left out, because planning them takes time.
-pub(super) fn definitions_query(tables: &[&Table], platform: &Platform) -> String {
-    let any = |test: fn(&Table) -> bool| tables.iter().any(|table| test(table));
+pub(super) fn definitions_query(tables: &[Subject], platform: &Platform) -> String {
+    let any = |has: fn(&Subject) -> bool| tables.iter().any(has);
     // The subqueries for the relations one level below, and for the pieces of the definition's `text`.
     let mut below = Vec::new();
     let mut texts = vec!["''"];
@@ -73,13 +98,7 @@ pub(super) fn definitions_query(tables: &[&Table], platform: &Platform) -> Strin
             below.join(" UNION ALL ")
         )
     };
-    let has_user_types = any(|table| {
-        table
-            .columns
-            .iter()
-            .any(|column| column.type_oid >= FIRST_USER_OID)
-    });
-    let types = if has_user_types {
+    let types = if any(|table| table.has_user_types) {
         USER_TYPES
     } else {
         "SELECT '{}'::name[] AS labels, NULL AS attributes"

@@ -99,10 +99,10 @@ impl<'a> Encoding<'a> {
 
     async fn ask_server(&self, character: &[u8]) -> Result<Option<String>> {
         let sql = format!("SELECT convert_from({}, getdatabaseencoding())", bytea(character));
-        match self.database.try_query(&sql).await? {
+        match self.database.query(&sql).await {
             Ok(rows) => Ok(Some(rows.first().ok_or(Malformed)?.text(0).to_owned())),
             Err(error) if failure::is_bad_character(&error) => Ok(None),
-            Err(error) => Err(failure::classify(error)),
+            Err(error) => Err(error),
         }
     }
 }

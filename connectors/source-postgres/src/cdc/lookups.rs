@@ -86,11 +86,11 @@ pub(super) async fn send(
         quote::relation(&table.common.id)
     ));
     let operators = transaction.query(&operators_query(table)).await?;
-    let mut copy = transaction.copy(&query(table, pending, &operators)).await?;
+    let (_, mut copy) = transaction.copy(&query(table, pending, &operators)).await?;
     // The query returns a row for each key that it finds, led by the index of the change.
     let mut next = 0;
     while let Some(message) = copy.next().await? {
-        let Some(mut fields) = Fields::of_message(&message)? else {
+        let Some(mut fields) = Fields::of_message(message)? else {
             continue;
         };
         let index = wire::integer(fields.next()?.unwrap_or_default())? as usize;
@@ -109,7 +109,6 @@ pub(super) async fn send(
         changes.flush_if_full().await?;
         next = index + 1;
     }
-    drop(copy);
     transaction.finish().await;
     for change in &pending[next..] {
         change.send(None, table, changes)?;

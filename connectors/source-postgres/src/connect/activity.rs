@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Connection, Row};
 use tidemark_net::watchdog::{Activity, Monitor};
 use tidemark_postgres::activity::{self, POOLER_WAIT};
 use tidemark_protocol::Failure;
 use tidemark_sql::pool::MARKER;
 
 use super::Server;
+use crate::failure;
 
 impl Monitor for Server {
     fn socket_timeout(&self) -> Option<Duration> {
@@ -16,20 +16,20 @@ impl Monitor for Server {
     }
 
     async fn activity(&self, session: &str) -> Activity {
-        let mut connection = match self.attempt(self.working_options()).await {
-            Ok(Ok(connection)) => connection,
-            Ok(Err(sqlx::Error::Database(_))) => return Activity::Unknown,
-            Err(error) if error.failure() == Failure::Config => return Activity::Unknown,
-            _ => return Activity::Stalled,
+        let mut connection = match self.log_in().await {
+            Ok(connection) => connection,
+            Err(error) if error.failure() == Failure::Config || failure::code(&error).is_some() => {
+                return Activity::Unknown;
+            }
+            Err(_) => return Activity::Stalled,
         };
-        let sql = format!("{MARKER}activity */ {}", activity::question(session));
-        let answer = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection);
-        let rows = match tokio::time::timeout(POOLER_WAIT, answer).await {
-            Ok(Ok(rows)) => rows,
-            Ok(Err(sqlx::Error::Database(_))) | Err(_) => return Activity::Unknown,
-            Ok(Err(_)) => return Activity::Stalled,
+        connection.queue(&format!("{MARKER}activity */"), &activity::question(session));
+        let rows = match tokio::time::timeout(POOLER_WAIT, connection.reply()).await {
+            Ok(Ok(reply)) if reply.refusal.is_none() => reply.rows,
+            Ok(Err(error)) if failure::code(&error).is_none() => return Activity::Stalled,
+            _ => return Activity::Unknown,
         };
-        let _ = connection.close().await;
-        activity::of_answer(rows.first().and_then(|row| row.try_get(0).ok()))
+        connection.close().await;
+        activity::of_answer(rows.first().and_then(|row| row.get(0)).map(|text| text == "t"))
     }
 }

@@ -1,4 +1,4 @@
-//! A connection in replication mode, which sqlx cannot make.
+//! A connection in replication mode.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use tidemark_sql::cdc::Provider;
 use tidemark_sql::pool::{IDLE_BEFORE_PING, PING_TIMEOUT};
 use tokio::io::{ReadHalf, WriteHalf};
 
-use super::{Server, tls_mode};
+use super::Server;
 use crate::cdc::provider::{grant_replication, set_and_restart};
 use crate::database::OUTPUT_SETTINGS;
 use crate::failure;
@@ -113,7 +113,7 @@ impl Replication {
 }
 
 impl Server {
-    /// Opens a replication connection, with the options that worked for the pool's connections.
+    /// Opens a replication connection, with the TLS mode that worked for the pool's connections.
     pub(crate) async fn replicate(self: &Arc<Self>, provider: Provider) -> Result<Replication> {
         // SQL_ASCII turns conversion off. Otherwise one bad byte in any published table would fail the
         // stream.
@@ -125,20 +125,8 @@ impl Server {
                 .map(|(name, value)| (name.as_str(), value.as_str())),
         );
         settings.extend(OUTPUT_SETTINGS);
-        let session = self
-            .login
-            .with_timeout(
-                self.login
-                    .start_session(tls_mode(self.working_options()), &settings),
-            )
-            .await?
-            .map_err(|body| {
-                self.login.locate(explain_login(
-                    ServerMessage::parse(&body),
-                    self.options.get_username(),
-                    provider,
-                ))
-            })?;
+        let explain = |refusal| explain_login(&refusal, &self.login.username, provider).with_cause(refusal);
+        let session = self.login.log_in(&settings, explain).await?;
         let (socket, outgoing) = tokio::io::split(session.socket);
         let watchdog = Watchdog::new(self, format!("pid = {}", session.process_id));
         Ok(Replication {
@@ -157,7 +145,7 @@ impl Server {
     }
 }
 
-fn explain_login(refusal: ServerMessage, user: &str, provider: Provider) -> Error {
+fn explain_login(refusal: &ServerMessage, user: &str, provider: Provider) -> Error {
     let cause = refusal.message.trim_end_matches('.');
     let allow_senders = |count| set_and_restart(provider, "max_wal_senders", count);
     match refusal.code.as_str() {
@@ -170,6 +158,6 @@ fn explain_login(refusal: ServerMessage, user: &str, provider: Provider) -> Erro
             "{cause}. Wait for one to end, or allow more. {}",
             allow_senders("20")
         )),
-        _ => failure::from_refusal(&refusal),
+        _ => failure::from_refusal(refusal),
     }
 }

@@ -191,7 +191,7 @@ async fn cursor_zone(open: &OpenTable, options: &StreamOptions) -> Result<String
             ))),
         };
     }
-    // The driver sets this connection's zone at login, which hides the server's. Two things are still
+    // The login sets this connection's zone, which hides the server's. Two things are still
     // visible: the database's own setting, and `log_timezone`, which equals the server's zone unless only one
     // was changed.
     let sql = "SELECT coalesce((

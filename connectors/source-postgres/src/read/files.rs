@@ -51,9 +51,8 @@ pub(super) async fn size(database: &Database, table: &Table) -> Result<TableSize
 pub(super) struct Files {
     /// Identifies the cluster and the files. A rewrite, a TRUNCATE or a new partition changes this name.
     pub(super) name: String,
-    pub(super) count: u64,
-    /// The length of the longest file.
-    pub(super) pages: u64,
+    /// The length of each file.
+    pub(super) pages: Vec<u64>,
     pub(super) next_xid: u64,
     /// Whether all the files are plain heap, and so hold all the rows.
     pub(super) is_plain: bool,
@@ -62,8 +61,8 @@ pub(super) struct Files {
 impl Files {
     pub(super) fn query(open: &OpenTable) -> String {
         let select_list = format!(
-            "string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid), count(*), \
-             coalesce(max(pg_relation_size(c.oid)), 0) / current_setting('block_size')::int, \
+            "string_agg(c.oid || ':' || pg_relation_filenode(c.oid), ',' ORDER BY c.oid), \
+             coalesce(json_agg(coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::int), '[]'), \
              pg_snapshot_xmax(pg_current_snapshot()), bool_and({} = 'heap')",
             Storage::expression(&open.database.facts.platform)
         );
@@ -75,11 +74,27 @@ impl Files {
         let digest = u128::from_be_bytes(Md5::digest(row.text(0)).into());
         Ok(Self {
             name: format!("{}/{digest:032x}", open.database.facts.identity),
-            count: row.parse(1)?,
-            pages: row.parse(2)?,
-            next_xid: row.parse(3)?,
-            is_plain: row.flag(4),
+            pages: row.json(1)?,
+            next_xid: row.parse(2)?,
+            is_plain: row.flag(3),
         })
+    }
+
+    pub(super) fn longest(&self) -> u64 {
+        self.pages.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The end of a range that begins at the page `start`, and takes at most `limit` pages from all the files
+    /// together. A range is at least one page long.
+    pub(super) fn end_of_range(&self, start: u64, limit: u64) -> u64 {
+        let taken = |end: u64| -> u64 {
+            self.pages
+                .iter()
+                .map(|pages| end.min(*pages).saturating_sub(start))
+                .sum()
+        };
+        let fitting = (start + 1..=start + limit).take_while(|end| taken(*end) <= limit);
+        fitting.last().unwrap_or(start + 1)
     }
 
     pub(super) async fn load(open: &OpenTable) -> Result<Self> {

@@ -9,6 +9,7 @@ mod files;
 pub(crate) mod inherited;
 mod open_table;
 mod pages;
+mod queries;
 mod transactions;
 
 pub(crate) use open_table::{OpenTable, find_tables};

@@ -16,9 +16,9 @@ use tidemark_sql::backend::{Chunk, Pages};
 use tidemark_sql::read::Selection;
 
 use super::files::{self, Files};
+use super::queries::ChunkTransaction;
 use super::{OpenTable, transactions};
 use crate::basis::MAX_XID_DISTANCE;
-use crate::database::Transaction;
 
 /// The most rows that fit on a page of 8 kB.
 const ROWS_PER_PAGE: u64 = 291;
@@ -58,7 +58,7 @@ impl Pages for OpenTable {
         span: PageSpan,
         selection: &Selection,
         rows: u64,
-    ) -> Result<Chunk<Transaction, PageSpan>> {
+    ) -> Result<Chunk<ChunkTransaction, PageSpan>> {
         let (transaction, row) = self.lock(selection, &Files::query(self)).await?;
         let files = row.map(|row| Files::from_row(self, &row)).transpose()?;
         let Some(files) = files.filter(|files| span.is_valid_for(files)) else {
@@ -79,21 +79,22 @@ impl PageSpan {
     /// The whole table, if it can be read by pages. Before Postgres 14, each range would be a full scan.
     async fn start(source: &OpenTable) -> Result<Option<Self>> {
         let table = &source.table;
-        if !table.has_pages() || source.database.facts.version < 14_00_00 {
+        // Only a small table is read before its turn, and one query takes all of it.
+        if !table.has_pages() || !source.turn.has_come() || source.database.facts.version < 14_00_00 {
             return Ok(None);
         }
         // The size is read second, so that it includes the pages of every transaction that counts as ended.
         let (horizon, open) = open_transactions(source).await?;
         let files = Files::load(source).await?;
-        if !files.is_plain || files.pages == 0 {
+        if !files.is_plain || files.longest() == 0 {
             return Ok(None);
         }
         Ok(Some(Self {
+            end: files.longest(),
             storage: files.name,
             horizon,
             open,
             next: 0,
-            end: files.pages,
         }))
     }
 
@@ -121,8 +122,7 @@ impl PageSpan {
             }
             return (format!("({is_beyond} OR {is_newer})"), None);
         }
-        // A range of pages is read from every one of the table's files.
-        let next = self.next + (rows / ROWS_PER_PAGE / files.count.max(1)).max(1);
+        let next = files.end_of_range(self.next, rows / ROWS_PER_PAGE);
         let condition = format!(
             "ctid >= '({},0)'::tid AND ctid < '({next},0)'::tid AND NOT {is_newer}",
             self.next
@@ -158,8 +158,7 @@ mod tests {
     fn files(name: &str, next_xid: u64) -> Files {
         Files {
             name: name.to_owned(),
-            count: 1,
-            pages: 2,
+            pages: vec![2],
             next_xid,
             is_plain: true,
         }
@@ -186,6 +185,16 @@ mod tests {
         let (last, rest) = rest.unwrap().cut(&files("a", 100), 1);
         assert_eq!(last, format!("(ctid >= '(2,0)'::tid OR {is_newer})"));
         assert!(rest.is_none());
+    }
+
+    #[test]
+    fn only_the_files_that_reach_into_a_range_make_it_shorter() {
+        let mut files = files("a", 100);
+        files.pages = [vec![10; 99], vec![1000]].concat();
+        assert_eq!(files.end_of_range(0, 200), 2);
+        assert_eq!(files.end_of_range(0, 5), 1);
+        assert_eq!(files.end_of_range(9, 200), 110);
+        assert_eq!(files.end_of_range(110, 200), 310);
     }
 
     #[test]

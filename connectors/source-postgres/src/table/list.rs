@@ -1,6 +1,6 @@
 //! Loads tables and views from the system catalogs, in a few bulk queries however many tables there are.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tidemark_protocol::{Result, StreamId};
 use tidemark_table::PrivateColumns;
@@ -12,6 +12,35 @@ use crate::storage::Storage;
 use crate::types::{Oid, Types};
 
 impl Table {
+    /// Describes the relations with these names, in their order.
+    pub(crate) async fn named(
+        database: &Database,
+        private: &PrivateColumns,
+        ids: &[StreamId],
+    ) -> Result<Vec<Option<Self>>> {
+        let names: Vec<_> = ids.iter().map(|id| id.name.clone()).collect();
+        let condition = format!("c.relname IN ({})", quote::texts(&names));
+        let wanted: HashSet<_> = ids.iter().collect();
+        let tables = Self::list(database, private, &condition, |id| wanted.contains(id)).await?;
+        let by_id: HashMap<_, _> = tables.iter().map(|table| (&table.id, table)).collect();
+        Ok(ids.iter().map(|id| by_id.get(id).copied().cloned()).collect())
+    }
+
+    /// Describes one relation, in queries that other streams share.
+    pub(crate) async fn look_up(
+        database: &Database,
+        private: &PrivateColumns,
+        id: &StreamId,
+    ) -> Result<Option<Self>> {
+        let load =
+            |ids: Vec<StreamId>| async move { Self::named(database, &PrivateColumns::default(), &ids).await };
+        let table = database.tables.look_up(id.clone(), load).await?;
+        Ok(table.map(|table| Self {
+            private_columns: private.of(id),
+            ..table
+        }))
+    }
+
     /// Describes the relations that meet a condition on `c`, a `pg_class`, and `n`, its `pg_namespace`.
     pub(crate) async fn list(
         database: &Database,
@@ -120,6 +149,11 @@ async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Resu
              (SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated)"
         }
     };
+    // An index with another operator class or collation than its column's cannot serve `ORDER BY column`.
+    let has_other_order = "EXISTS (
+        SELECT FROM unnest(indkey::int2[], indclass::oid[], indcollation::oid[]) AS part(number, class, sorting)
+        WHERE (SELECT NOT opcdefault FROM pg_opclass WHERE oid = class)
+           OR (SELECT attcollation <> sorting FROM pg_attribute WHERE attrelid = indrelid AND attnum = number))";
     let sql = format!(
         "SELECT attrelid, 'column', attname, attnum, atttypid, atttypmod, attcollation, {not_null},
                 attrelid = ANY ({partly_readable}) AND has_column_privilege(attrelid, attnum, 'SELECT'),
@@ -129,6 +163,7 @@ async fn add_columns_and_keys(database: &Database, tables: &mut [Table]) -> Resu
          SELECT indrelid, 'key', indisprimary, indnkeyatts, indkey
          FROM unnest({all}) AS wanted(indrelid) JOIN pg_index USING (indrelid)
          WHERE indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL AND 0 = ALL (indoption)
+           AND (indisprimary OR NOT {has_other_order})
          ORDER BY indisprimary DESC, indnkeyatts, indexrelid"
     );
     let rows = database.query(&sql).await?;

@@ -11,7 +11,7 @@ use tidemark_net::socket;
 use tidemark_net::watchdog::{Activity, Monitor, Watchdog};
 use tidemark_postgres::activity::{self, POOLER_WAIT};
 use tidemark_postgres::messages::{ServerMessage, message, query, take_message, text_row};
-use tidemark_postgres::{ConnectionConfig, Login, Session, TlsMode, remedies};
+use tidemark_postgres::{ConnectionConfig, Login, Session};
 use tidemark_protocol::{ByteReader, Error, Failure, Result};
 
 use super::failure;
@@ -189,42 +189,9 @@ impl Client {
 }
 
 impl Server {
-    /// As in libpq, `allow` and `prefer` try again with TLS switched if the first attempt is refused.
     async fn log_in(&self) -> Result<Session> {
-        let first = match self.attempt(self.0.tls_mode).await {
-            Ok(session) => return Ok(session),
-            Err(error) => error,
-        };
-        let Some(mode) = self.0.fallback_mode().filter(|_| may_depend_on_tls(&first)) else {
-            return Err(first);
-        };
-        match self.attempt(mode).await {
-            Ok(session) => {
-                if mode == TlsMode::Disable {
-                    log::warn!(
-                        "The sink connected without encryption, as the ssl_mode prefer allows. With TLS: {first}"
-                    );
-                }
-                Ok(session)
-            }
-            Err(second) if may_depend_on_tls(&second) => Err(first),
-            Err(second) => Err(second),
-        }
-    }
-
-    async fn attempt(&self, mode: TlsMode) -> Result<Session> {
-        let login = async {
-            let session = self.0.start_session(mode, &[("client_encoding", "UTF8")]).await?;
-            session.map_err(|body| failure::explain_login(ServerMessage::parse(&body)))
-        };
-        self.0.with_timeout(login).await
-    }
-}
-
-fn may_depend_on_tls(error: &Error) -> bool {
-    match error.find_cause::<ServerMessage>() {
-        Some(refusal) => remedies::may_depend_on_tls(&refusal.code, &refusal.message),
-        None => error.find_cause().and_then(tidemark_net::tls::explain).is_some(),
+        let settings = [("client_encoding", "UTF8")];
+        self.0.log_in(&settings, failure::explain_login).await
     }
 }
 

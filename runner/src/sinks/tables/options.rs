@@ -107,7 +107,7 @@ pub(in crate::sinks) fn parse_settings<T: DeserializeOwned + JsonSchema>(
                 .filter(|place| !place.contains("`config`"))
                 .unwrap_or_else(|| {
                     format!(
-                        "the {sink} sink has an unknown key.{hint} The keys are described in docs/sinks.md."
+                        "the {sink} sink has an unknown key.{hint} The keys are described in docs/reference/sinks.md."
                     )
                 });
             return Err(recipe.error_at(key, message));

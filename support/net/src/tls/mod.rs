@@ -14,18 +14,6 @@ pub(crate) use verifier::Verifier;
 const REISSUE: &str =
     "Reissue it as X.509 version 3, by signing it with an extension such as subjectAltName.";
 
-/// Hides the system's authorities, which sqlx would otherwise trust as well as a configured one. It must be
-/// called before anything looks up a host name.
-#[expect(unsafe_code)]
-pub fn distrust_system_authorities() {
-    // SAFETY: the standard library locks the environment against Rust code, which leaves C's `getenv`. In
-    // a connector only name lookups call that, and none has started yet.
-    unsafe {
-        std::env::remove_var("SSL_CERT_DIR");
-        std::env::set_var("SSL_CERT_FILE", "/dev/null");
-    }
-}
-
 /// Explains an I/O error that came from TLS; `None` for any other.
 pub fn explain(error: &io::Error) -> Option<Error> {
     use CertificateError::*;
@@ -66,14 +54,6 @@ pub fn explain(error: &io::Error) -> Option<Error> {
         }
     };
     Some(Error::config(message))
-}
-
-/// Whether TLS failed because the server's certificate is X.509 version 1.
-pub fn is_old_certificate(error: &io::Error) -> bool {
-    error
-        .get_ref()
-        .and_then(|cause| cause.downcast_ref())
-        .is_some_and(is_version_1)
 }
 
 fn is_version_1(error: &rustls::Error) -> bool {

@@ -90,7 +90,7 @@ impl Tunnel {
             .map_err(no_port)?;
         let address = listener.local_addr().map_err(no_port)?;
         tokio::spawn(async move {
-            // The driver sees a failed relay as a lost connection, and reports that.
+            // The client sees a failed relay as a lost connection, and reports that.
             let _ = relay(listener, channel).await;
             let _ = session.disconnect(Disconnect::ByApplication, "", "").await;
         });

@@ -15,8 +15,8 @@ pub struct CdcOptions {
     /// MySQL. The default is the slot's position, or the present for MySQL.
     #[schemars(title = "Start position")]
     pub(super) start_position: Option<String>,
-    /// What to do when changes can no longer be read from the log. A new snapshot cannot report the rows that were
-    /// deleted meanwhile.
+    /// What to do when changes can no longer be read from the log. Re-sync takes a new snapshot, and sends the
+    /// rows that were deleted meanwhile as deletions.
     #[serde(default)]
     #[schemars(title = "If changes are lost", extend("default" = "Fail sync"))]
     pub(super) invalid_cdc_cursor_position_behavior: OnLoss,

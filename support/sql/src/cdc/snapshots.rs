@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use tidemark_protocol::{Batch, ChangeType, Error, Result, UnlockedFirst};
+use futures_util::future::join_all;
+use tidemark_protocol::{Batch, ChangeType, Error, LockedStreams, Readiness, Result};
 use tidemark_table::basis::StaleRows;
 use tidemark_table::row_index::{KeyColumns, SavedIndex, TooManyKeys};
 
@@ -129,24 +130,30 @@ impl<L: Log> ChangeWriter<'_, L> {
     }
 
     /// Runs the jobs of the tables that are not locked, and then each of the others as its lock ends.
-    async fn run_unlocked_jobs_first(
+    async fn run_unlocked_jobs_first<'t>(
         &mut self,
         source: &SqlSource<impl Connector<Backend = L::Backend>>,
-        jobs: Vec<Job<'_, L::Table>>,
+        jobs: Vec<Job<'t, L::Table>>,
         cursor: i64,
     ) -> Result<()> {
+        // A single stream holds up no other, so it simply waits for a lock.
+        if self.joined.len() == 1 {
+            return self.run_jobs(source, jobs, cursor).await;
+        }
+        let probe = |job: &Job<'t, L::Table>| source.connector.probe(&job.table.common.id);
+        let probes = join_all(jobs.iter().map(probe).collect::<Vec<_>>()).await;
         let (mut unlocked, mut locked) = (Vec::new(), Vec::new());
-        for job in jobs {
-            if self.joined.len() > 1 && source.connector.is_locked(&job.table.common.id).await {
+        for (job, readiness) in jobs.into_iter().zip(probes) {
+            if readiness == Readiness::Locked {
                 locked.push(job);
             } else {
                 unlocked.push(job);
             }
         }
         self.run_jobs(source, unlocked, cursor).await?;
-        let mut queue = UnlockedFirst::new(locked, &source.settings);
+        let mut queue = LockedStreams::new(locked, &source.settings);
         while let Some(job) = queue.next().await {
-            if !source.connector.is_locked(&job.table.common.id).await {
+            if probe(&job).await != Readiness::Locked {
                 self.run_jobs(source, vec![job], cursor).await?;
             } else if let Some((job, error)) = queue.postpone(job) {
                 self.writer.fail(job.table.stream, error);
@@ -379,8 +386,13 @@ impl<L: Log> Destination for LogDestination<'_, '_, L> {
     }
 
     async fn checkpoint(&mut self, index: SavedIndex, progress: &Progress) -> Result<()> {
+        // A note in the state must be saved before its records. Any other checkpoint can wait for a later one.
+        let can_wait = index.is_in_files() || !progress.is_unfinished;
         if let Some(joined) = &mut self.changes.joined[self.stream] {
             joined.keys = Some(self.saved.with_index(index, progress));
+        }
+        if can_wait && self.changes.writer.is_checkpoint_too_soon() {
+            return Ok(());
         }
         self.changes.checkpoint(self.changes.position.clone()).await
     }

@@ -9,7 +9,7 @@ use tidemark_table::cursor::{Highest, Mark, Writers, horizon};
 
 use super::by_cursor::Access;
 use super::mark::{self, Probe};
-use super::{CursorColumn, OpenWriters, Relation, SqlCursorState};
+use super::{CursorColumn, LARGE_TABLE_BYTES, OpenWriters, Relation, SqlCursorState};
 use crate::backend::{Backend, CursorFacts};
 
 /// How far the floor of a first read stays below the oldest open transaction. A date, or a time without a
@@ -17,7 +17,6 @@ use crate::backend::{Backend, CursorFacts};
 const FLOOR_MARGIN: TimeDelta = TimeDelta::days(2);
 /// A smaller table is scanned in a few milliseconds.
 const LARGE_TABLE_ROWS: u64 = 50_000;
-const LARGE_TABLE_BYTES: u64 = 8 << 20;
 
 /// With no index, up to this many rows are taken in one scan, and more in chunks that can be resumed.
 const MAX_UNORDERED_ROWS: i128 = 50_000;

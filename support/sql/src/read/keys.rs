@@ -53,7 +53,7 @@ pub(super) fn key_query<B: Backend>(
     let mut order = Vec::new();
     for column in key(&relation.table) {
         texts.push(B::key_text(column));
-        order.push(format!("{} {direction}", B::name(&column.name)));
+        order.push(sort_term::<B>(column, direction));
     }
     let texts = texts.join(", ");
     let order = order.join(", ");
@@ -63,6 +63,16 @@ pub(super) fn key_query<B: Backend>(
         1,
         skipped,
     )
+}
+
+/// A key column in an `ORDER BY` that reads the key's index forwards with `ASC`, or backwards with `DESC`.
+pub(super) fn sort_term<B: Backend>(column: &Column, direction: &str) -> String {
+    let direction = match (B::is_reversed(column), direction) {
+        (false, _) => direction,
+        (true, "ASC") => "DESC",
+        (true, _) => "ASC",
+    };
+    format!("{} {direction}", B::name(&column.name))
 }
 
 /// The value of a key that is one integer.
@@ -232,13 +242,36 @@ pub(super) fn between<B: Backend>(table: &Table, after: Option<&[String]>, end: 
     terms.join(" AND ")
 }
 
-/// Each column of the key, with a literal for its value.
-fn pairs<B: Backend>(table: &Table, values: &[String]) -> Vec<(String, String)> {
+/// A column of the key, and a literal for its value.
+#[derive(PartialEq)]
+struct Pair {
+    name: String,
+    value: String,
+    is_reversed: bool,
+}
+
+impl Pair {
+    /// `operator` compares places in the key's order.
+    fn compare(&self, operator: &str) -> String {
+        let operator = match (self.is_reversed, operator) {
+            (true, "<" | "<=") => operator.replace('<', ">"),
+            (true, _) => operator.replace('>', "<"),
+            (false, _) => operator.to_owned(),
+        };
+        format!("{} {operator} {}", self.name, self.value)
+    }
+}
+
+fn pairs<B: Backend>(table: &Table, values: &[String]) -> Vec<Pair> {
     key(table)
         .zip(values)
         .map(|(column, value)| {
             let printed = column.reveal(value).unwrap_or_default();
-            (B::name(&column.name), B::key_value(column, &printed))
+            Pair {
+                name: B::name(&column.name),
+                value: B::key_value(column, &printed),
+                is_reversed: B::is_reversed(column),
+            }
         })
         .collect()
 }
@@ -254,7 +287,7 @@ pub(super) fn is_among<B: Backend>(table: &Table, keys: &[Vec<String>]) -> Strin
     for values in keys {
         let equalities: Vec<_> = pairs::<B>(table, values)
             .iter()
-            .map(|(name, value)| format!("{name} = {value}"))
+            .map(|pair| pair.compare("="))
             .collect();
         alternatives.push(equalities.join(" AND "));
     }
@@ -262,18 +295,16 @@ pub(super) fn is_among<B: Backend>(table: &Table, keys: &[Vec<String>]) -> Strin
 }
 
 /// Compares several columns with as many values, as `(a, b) > (1, 2)` does.
-fn compare<B: Backend>(pairs: &[(String, String)], operator: &str) -> String {
+fn compare<B: Backend>(pairs: &[Pair], operator: &str) -> String {
     match pairs {
-        [(name, value)] => format!("{name} {operator} {value}"),
-        [(name, value), rest @ ..] if !B::COMPARES_ROWS => {
-            format!(
-                "({name} {} {value} OR {name} = {value} AND {})",
-                &operator[..1],
-                compare::<B>(rest, operator)
-            )
+        [only] => only.compare(operator),
+        [first, rest @ ..] if !B::COMPARES_ROWS => {
+            let (is_beyond, is_equal) = (first.compare(&operator[..1]), first.compare("="));
+            format!("({is_beyond} OR {is_equal} AND {})", compare::<B>(rest, operator))
         }
         _ => {
-            let (names, values): (Vec<_>, Vec<_>) = pairs.iter().cloned().unzip();
+            let names: Vec<_> = pairs.iter().map(|pair| pair.name.as_str()).collect();
+            let values: Vec<_> = pairs.iter().map(|pair| pair.value.as_str()).collect();
             format!("({}) {operator} ({})", names.join(", "), values.join(", "))
         }
     }

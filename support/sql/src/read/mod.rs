@@ -36,6 +36,9 @@ use crate::backend::Backend;
 use crate::cdc::SharedKeys;
 use crate::row_indexes::RowIndexes;
 
+/// A smaller table is scanned in a few milliseconds.
+pub(crate) const LARGE_TABLE_BYTES: u64 = 8 << 20;
+
 /// How one stream is read.
 #[derive(Clone)]
 pub(crate) enum ReadMode {

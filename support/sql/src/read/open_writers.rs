@@ -2,12 +2,12 @@
 //!
 //! Missing a transaction could lose its rows; waiting for too many only delays the bookmark.
 
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use tidemark_protocol::cursor::Transactions;
-use tidemark_protocol::{Backoff, Result};
-use tokio::sync::Mutex;
+use tidemark_protocol::{Backoff, Result, lock};
 
 use crate::backend::{CursorFacts, CursorSupport};
 
@@ -22,7 +22,17 @@ pub(crate) struct OpenWriters(Mutex<Waits>);
 #[derive(Default)]
 struct Waits {
     spent: Duration,
+    /// When the latest wait ended. Streams that wait side by side spend the time only once.
+    counted_until: Option<Instant>,
     long_lived: Transactions,
+}
+
+impl Waits {
+    fn count_since(&mut self, began: Instant) {
+        let began = self.counted_until.map_or(began, |until| until.max(began));
+        self.spent += began.elapsed();
+        self.counted_until = Some(Instant::now());
+    }
 }
 
 /// The outcome of a wait.
@@ -44,16 +54,15 @@ impl OpenWriters {
         facts: &CursorFacts,
         awaited_before: Option<&Transactions>,
     ) -> Result<Waited> {
-        let mut waits = self.0.lock().await;
         let mut listing = server.open_transactions(facts, awaited_before.as_slice()).await?;
         let mut open = listing.transactions.clone();
         let earliest = listing.earliest;
-        let is_reported = open.overlaps(&waits.long_lived);
-        let is_long_lived = is_reported || awaited_before.is_some_and(|earlier| open.overlaps(earlier));
+        let is_long_lived = open.overlaps(&lock(&self.0).long_lived)
+            || awaited_before.is_some_and(|earlier| open.overlaps(earlier));
         let longest_wait = if is_long_lived {
             Duration::ZERO
         } else {
-            STREAM_WAIT.min(RUN_WAIT.saturating_sub(waits.spent))
+            STREAM_WAIT.min(RUN_WAIT.saturating_sub(lock(&self.0).spent))
         };
         let began = Instant::now();
         let mut backoff = Backoff::new(Duration::from_millis(2)).up_to(Duration::from_millis(100));
@@ -63,7 +72,9 @@ impl OpenWriters {
             listing = server.open_transactions(facts, &awaited).await?;
             open.keep_open(&listing.transactions);
         }
-        waits.spent += began.elapsed();
+        let mut waits = lock(&self.0);
+        waits.count_since(began);
+        let is_reported = open.overlaps(&waits.long_lived);
         if !open.is_empty() && !is_reported && (is_long_lived || longest_wait == STREAM_WAIT) {
             waits.long_lived = open.clone();
             let named = listing

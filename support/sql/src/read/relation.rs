@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidemark_protocol::{Batches, Error, Result, Settings, StreamSettings, StreamWriter};
+use tidemark_protocol::{Batches, Error, Result, Settings, StreamSettings, StreamWriter, Turn};
 use tidemark_table::cursor::Period;
 use tidemark_table::{StreamOptions, Table, catalog_key};
 
@@ -42,6 +42,7 @@ pub struct Relation<B> {
     pub(super) has_lost_key: bool,
     pub(super) size: TableSize,
     pub(super) batches: Batches,
+    pub(super) turn: Turn,
     /// How many attempts in a row have failed. Chunks shrink with each failure, in case it was a timeout.
     pub(super) failures: u32,
 }
@@ -71,6 +72,7 @@ impl<B: Backend> Relation<B> {
             has_lost_key: false,
             filter: options.condition().unwrap_or_else(|| "true".to_owned()),
             batches: stream.batches(),
+            turn: stream.turn().clone(),
             backend,
             table,
             options,

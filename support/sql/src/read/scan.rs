@@ -220,7 +220,8 @@ impl<B: Backend> Plan<B> {
     }
 
     /// Starts each chunk as soon as there is room for it. Earlier chunks get their connection first, so the
-    /// chunk that is to be handed over next never waits for a later one.
+    /// chunk that is to be handed over next never waits for a later one. Before the stream's turn, a chunk
+    /// gets a connection only if it proves large, so the next chunk does not start until it has ended.
     async fn start_chunks(
         self: Arc<Self>,
         from: ResumePoint<B::PageSpan>,
@@ -231,6 +232,8 @@ impl<B: Backend> Plan<B> {
         while let Some(from) = rest.take()
             && let Ok(slot) = chunks.reserve().await
         {
+            self.relation.turn.reserve_room().await;
+            let is_early = !self.relation.turn.has_come();
             let rows = self.chunk_rows.load(Ordering::Relaxed);
             let planner = Planner {
                 relation: &self.relation,
@@ -245,6 +248,9 @@ impl<B: Backend> Plan<B> {
                     slot.send(Ok(receiver));
                 }
                 Err(error) => slot.send(Err(error)),
+            }
+            if is_early {
+                readers.join_next().await;
             }
             while readers.try_join_next().is_some() {}
         }

@@ -34,7 +34,7 @@ pub(crate) struct ColumnLists {
     /// Send only these columns. Names may be globs.
     #[schemars(title = "Columns", extend("guards_data" = true))]
     columns: Vec<String>,
-    /// Never read these columns. Names may be globs.
+    /// Leave these columns out. Names may be globs.
     #[schemars(title = "Exclude columns", extend("guards_data" = true, "examples" = ["password_hash"]))]
     exclude_columns: Vec<String>,
     /// Send the HMAC-SHA-256 of these columns' values in their place. It needs `hash_key`.

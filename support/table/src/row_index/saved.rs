@@ -46,6 +46,11 @@ impl SavedIndex {
         self.rows
     }
 
+    /// Whether the index is in files, and not in the state itself.
+    pub fn is_in_files(&self) -> bool {
+        matches!(self.place, SavedPlace::Files { .. })
+    }
+
     /// What the index takes of the state's room.
     pub fn size(&self) -> Size {
         match &self.place {

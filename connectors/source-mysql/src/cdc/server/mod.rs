@@ -11,7 +11,7 @@ use tidemark_protocol::{Error, Result};
 pub(super) use self::commits::wait_for_commits;
 use super::position::{FilePosition, GtidSet};
 use crate::database::{Database, Row};
-use crate::failure::{self, NEEDS_GLOBAL_PRIVILEGE, classify};
+use crate::failure::NEEDS_GLOBAL_PRIVILEGE;
 
 pub(super) struct BinlogStatus {
     pub(super) server: String,
@@ -47,11 +47,11 @@ impl BinlogStatus {
             .await?
         {
             Ok(rows) => rows,
-            Err(error) if failure::number(&error) == Some(NEEDS_GLOBAL_PRIVILEGE) => {
+            Err(error) if error.number == NEEDS_GLOBAL_PRIVILEGE => {
                 problems.push(grant_remedy(database, "REPLICATION CLIENT").await?);
                 Vec::new()
             }
-            Err(error) => return Err(classify(error)),
+            Err(error) => return Err(error.into()),
         };
         let row = status.last().filter(|row| row.len() > 1);
         if row.is_some_and(|row| !logs_schema(row, schema, ignores_case)) {

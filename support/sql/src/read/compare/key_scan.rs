@@ -52,6 +52,7 @@ impl<'a, B: Backend> KeyListing<'a, B> {
         let Some(cutter) = self.cutter.as_mut().filter(|cutter| !cutter.is_done()) else {
             return Ok(None);
         };
+        table.relation.turn.reserve_room().await;
         let mut part = cutter
             .next(&table.relation, &table.order, Some(self.range_rows))
             .await?;

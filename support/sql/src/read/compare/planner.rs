@@ -121,6 +121,7 @@ impl<B: Backend> Plan<B> {
 
     /// Starts each part as soon as there is room for it. A part keeps one connection from start to end, and
     /// earlier parts get theirs first. So the part that is to be handed over next never waits for a later one.
+    /// Before the stream's turn, a part gets a connection only if it proves large, so parts are read one at a time.
     async fn start_readers(
         self: &Arc<Self>,
         tasks: Vec<Task>,
@@ -139,11 +140,16 @@ impl<B: Backend> Plan<B> {
                 if !order.is_indexed() {
                     while readers.join_next().await.is_some() {}
                 }
+                relation.turn.reserve_room().await;
+                let is_early = !relation.turn.has_come();
                 let rows = (!stays_whole).then(|| self.range_rows());
                 let part = cutter.next(relation, order, rows).await?;
                 let (sender, receiver) = mpsc::channel(1);
                 readers.spawn(reader::read(Arc::clone(self), Arc::clone(&task), part, sender));
                 slot.send(Ok(receiver));
+                if is_early {
+                    readers.join_next().await;
+                }
                 while readers.try_join_next().is_some() {}
             }
         }

@@ -69,8 +69,9 @@ impl<B: Backend> SampleQuery<'_, B> {
             "sampled.* FROM ({}) AS sampled ORDER BY region",
             subqueries.join(" UNION ALL ")
         );
-        for index in fields.len() - self.key.len()..fields.len() {
-            sql += &format!(", f{index}");
+        for (column, index) in self.key.iter().zip(fields.len() - self.key.len()..) {
+            let direction = if B::is_reversed(column) { " DESC" } else { "" };
+            sql += &format!(", f{index}{direction}");
         }
         sql
     }
@@ -171,8 +172,9 @@ impl<B: Backend> SampleQuery<'_, B> {
     /// The names are qualified, so that a column named like an alias in the select list is not taken for it.
     fn order_by(&self, direction: &str) -> String {
         let mut columns = Vec::new();
-        for name in self.key_names() {
-            columns.push(format!("{}.{name} {direction}", self.relation.from.qualifier));
+        for column in self.key {
+            let term = keys::sort_term::<B>(column, direction);
+            columns.push(format!("{}.{term}", self.relation.from.qualifier));
         }
         format!("ORDER BY {}", columns.join(", "))
     }
