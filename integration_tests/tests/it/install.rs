@@ -21,6 +21,11 @@ const PRESS_TAB: &str = r#"
 fn dist(project: &Project, binaries: &Path) -> Command {
     let mut command = project.command(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/dist.sh"));
     command.arg(env!("CARGO_PKG_VERSION")).arg(binaries).arg(".");
+    // The notices come from Cargo's and rustup's folders, which the project's empty home would hide.
+    command.envs(
+        std::env::vars()
+            .filter(|(name, _)| name == "HOME" || name.starts_with("CARGO_") || name.starts_with("RUSTUP_")),
+    );
     command
 }
 
@@ -46,11 +51,26 @@ fn the_archive_is_complete_and_runs_a_sync() {
             .args(["--check", "--strict", "SHA256SUMS"]),
     );
     let is_verified = |file: &str| verified.lines().any(|line| line == format!("{file}: OK"));
-    assert!(
-        is_verified("LICENSE") && is_verified("docs/runner.md"),
-        "{verified}"
-    );
+    for file in [
+        "CHANGELOG.md",
+        "LICENSE",
+        "THIRD-PARTY-NOTICES",
+        "docs/reference/runner.md",
+    ] {
+        assert!(is_verified(file), "{file}: {verified}");
+    }
     assert!(!project.path("deploy/dist.sh").exists());
+    assert!(!project.path("deploy/notices.sh").exists());
+
+    let notices = project.read("THIRD-PARTY-NOTICES");
+    // The introduction names these libraries too, so look for their entries in the list.
+    for entry in ["\nglibc (", "\nOpenSSL (", " librdkafka/LICENSE: ", "\nrustls "] {
+        assert!(notices.contains(entry), "the notices lack {entry:?}");
+    }
+    for unwanted in ["testcontainers", "/registry/src/"] {
+        assert!(!notices.contains(unwanted), "the notices hold {unwanted:?}");
+    }
+
     for name in connectors().into_iter().chain(["tidemark".into()]) {
         assert!(is_verified(&format!("bin/{name}")), "{name}: {verified}");
         for script in [
