@@ -85,7 +85,7 @@ format: python ## Format the Rust and Python code
 demo: build ## Sync a throwaway Postgres, change rows and a table, and sync only the changes
 	@$(BIN)/demo
 
-bench: build ## Time the connectors against baselines; see docs/benchmarks.md
+bench: build ## Time the connectors against baselines; see docs/internals/benchmarks.md
 	@$(BIN)/bench $(CASES)
 
 bench-peers: build $(PEERS:%=python-%) ## Run source-postgres beside Meltano's tap, pipelinewise and dlt
@@ -121,6 +121,7 @@ push-manifests:
 			$$image:$(VERSION)-amd64 $$image:$(VERSION)-arm64 || exit; \
 	done
 
+# On Apple silicon, set DOCKER_DEFAULT_PLATFORM=linux/amd64 to build for an x86-64 cluster.
 images-from-source: $(IMAGES:%=from-source-%) ## The same, compiled in a container (for macOS)
 
 from-source-%:

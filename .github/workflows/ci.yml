@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The oldest and newest versions are those that docs/postgres.md and docs/mysql.md claim.
+        # The oldest and newest versions are those that docs/sources/postgres.md and mysql.md claim.
         # MariaDB is always the distribution's: 10.6 on Ubuntu 22.04, and 10.11 on 24.04.
         include:
           - { servers: default, runner: ubuntu-24.04, postgres: "", mysql: "" }

@@ -1,3 +1,5 @@
+# Publishes the archives and images of a tag. It runs no tests, so tag a commit that has passed CI.
+# GitHub may create the images as private packages at first: make them public, or users need a pull secret.
 name: Release
 
 on:

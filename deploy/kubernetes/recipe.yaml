@@ -1,5 +1,5 @@
 # The recipe and volume of the CronJob and the backfill.
-# The variables come from the Secret `tidemark`: see docs/kubernetes.md.
+# The variables come from the Secret `tidemark`: see docs/guide/operating.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-# A Meltano project that syncs Postgres into JSON lines. See docs/singer.md.
+# A Meltano project that syncs Postgres into JSON lines. See docs/guide/meltano.md.
 default_environment: dev
 environments:
   - name: dev

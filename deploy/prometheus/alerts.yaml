@@ -1,4 +1,4 @@
-# Alert rules for `tidemark run --metrics-file` or `--metrics-addr`. See docs/monitoring.md.
+# Alert rules for `tidemark run --metrics-file` or `--metrics-addr`. See docs/guide/operating.md.
 # The durations suit a recipe that runs at least every 15 minutes.
 groups:
   - name: tidemark
