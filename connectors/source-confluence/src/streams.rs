@@ -66,6 +66,7 @@ pub(crate) async fn read(source: &Confluence, stream: &mut StreamWriter<State>) 
     } else {
         ContentType::BlogPost
     };
+    // Atlassian does not define this order. It is taken to be that of `version.createdAt`.
     let listing = content.listing(&source.client).query("sort", "-modified-date");
     if source.space_keys.is_empty() {
         let documents = Documents {

@@ -52,14 +52,14 @@ pub(crate) struct Config {
     #[serde(flatten)]
     pub(crate) hashing: HashKeyConfig,
     /// Pairs of key=value joined by &. These take effect: connectTimeout, socketTimeout, sslMode,
-    /// sessionVariables and tinyInt1isBit.
+    /// sessionVariables and tinyInt1isBit, which overrides `treat_tinyint1_as_integer`.
     #[schemars(title = "JDBC URL parameters", extend("group" = "advanced", "examples" = ["connectTimeout=10000"]))]
     pub(crate) jdbc_url_params: Option<String>,
     /// Send TINYINT(1) and BOOLEAN columns as the numbers that they hold. If off, any number but 0 is true.
     #[serde(default = "enabled")]
     #[schemars(title = "Treat TINYINT(1) as an integer", extend("group" = "advanced"))]
     pub(crate) treat_tinyint1_as_integer: bool,
-    /// The most connections to hold open to the database at once.
+    /// The most connections to hold open to the database at once. The default is one for each core, from 2 to 4.
     #[schemars(title = "Maximum connections", range(min = 1), extend("group" = "advanced"))]
     pub(crate) max_db_connections: Option<u16>,
     /// Offer only the tables and columns that the user may read.

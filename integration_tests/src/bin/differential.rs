@@ -1,4 +1,4 @@
-//! `make differential`: random scripts of DML, DDL, syncs and kills. docs/testing.md has the method.
+//! `make differential`: random scripts of DML, DDL, syncs and kills. docs/internals/testing.md has the method.
 
 use std::env;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! `make torture`: syncs under writes, kills and server faults. docs/testing.md has the method.
+//! `make torture`: syncs under writes, kills and server faults. docs/internals/testing.md has the method.
 
 use std::time::Instant;
 

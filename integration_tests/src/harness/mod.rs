@@ -3,6 +3,7 @@
 pub mod certificates;
 pub(crate) mod cleanup;
 pub(crate) mod connector;
+pub mod delayed_link;
 pub mod proxy;
 mod readers;
 pub mod relay;

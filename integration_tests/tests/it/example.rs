@@ -1,4 +1,4 @@
-//! The connector of docs/writing-a-connector.md does what that page says.
+//! The connector of docs/internals/writing-a-connector.md does what that page says.
 
 use integration_tests::fakes::help_desk::HelpDesk;
 
@@ -51,7 +51,7 @@ fn it_honours_a_window_and_stops_paging_after_it() {
 #[test]
 fn the_guide_quotes_the_example_exactly() {
     let (page, source) = (
-        include_str!("../../../docs/writing-a-connector.md"),
+        include_str!("../../../docs/internals/writing-a-connector.md"),
         include_str!("../../../connectors/example/src/main.rs"),
     );
     let quotes: Vec<_> = page

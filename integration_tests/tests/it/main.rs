@@ -1,6 +1,7 @@
 //! Black-box tests of the binaries and images, in one executable so that they link once and share servers.
 
 mod bigquery;
+mod checked_in;
 mod compare;
 mod compatibility;
 mod confluence;
@@ -20,6 +21,7 @@ mod postgres;
 mod protocol;
 mod readme;
 mod runner;
+mod settings_page;
 mod singer;
 mod sinks;
 mod table_changes;

@@ -216,6 +216,25 @@ fn no_state_is_saved_ahead_of_the_records_that_are_durable_in_every_sink() {
 }
 
 #[test]
+fn a_slow_sink_gets_a_durable_state_saved_though_most_checkpoints_were_dropped() {
+    let output: String = (1..=100)
+        .map(|last| format!("{}\n{}\n", record("a", "{}"), state(last)))
+        .collect();
+    let sink = FakeSink {
+        lag: 3 * MAX_PENDING,
+        ..FakeSink::default()
+    };
+    let mut saved = Vec::new();
+    let outcome = transfer(&selection(&["a"]), &[&sink], &output, Ok(()), &mut |state, _| {
+        assert!(position(state) <= sink.received.borrow().durable_records);
+        saved.push(position(state));
+        Ok(())
+    });
+    assert!(saved.len() < 50 && saved.last() > Some(&50), "{saved:?}");
+    assert_eq!(position(&outcome.state), 100);
+}
+
+#[test]
 fn a_failed_save_stops_the_read() {
     let sink = FakeSink::default();
     let output = [record("a", "{}"), state(1), record("a", "{}")].join("\n");

@@ -38,6 +38,7 @@ pub struct ConnectionConfig {
     pub(crate) tunnel_method: TunnelMethod,
     /// Pairs of key=value joined by &. These take effect: connectTimeout, loginTimeout, socketTimeout,
     /// ApplicationName, options, currentSchema, ssl, sslmode, sslrootcert, sslcert, sslkey and sslpassword.
+    /// currentSchema is the search path that filters see, and does not choose the streams.
     #[schemars(
         title = "JDBC URL parameters",
         extend("group" = "advanced", "examples" = ["connectTimeout=10&options=-c statement_timeout=0"])

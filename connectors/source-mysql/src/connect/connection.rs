@@ -1,4 +1,5 @@
-//! The packets of MySQL's protocol. The connector speaks it itself, since sqlx cannot request the binlog.
+//! The packets of MySQL's protocol. The connector speaks it itself, since sqlx can neither request the binlog nor
+//! send several queries in one round trip.
 
 use bytes::{Buf, Bytes, BytesMut};
 use mysql_common::constants::Command;

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use integration_tests::{Connector, Stream, unique_name};
-use serde_json::json;
 use tempfile::TempDir;
 
 use crate::job::{Job, file_argument};
@@ -42,7 +41,7 @@ impl<'a> IndexedRead<'a> {
     pub(crate) fn next(&self) -> Job {
         let mut sync = self.first();
         for _ in 0..3 {
-            let state = json!([sync.sent().last_state]);
+            let state = sync.sent().state();
             sync = self
                 .job
                 .clone()

@@ -2,7 +2,6 @@
 
 use integration_tests::fakes::confluence::Confluence;
 use integration_tests::{Stream, binary};
-use serde_json::json;
 
 use crate::Settings;
 use crate::job::{Job, file_argument};
@@ -30,7 +29,7 @@ pub(crate) fn changes(settings: &Settings) -> Vec<Row> {
         let first = Job::new(binary("source-confluence")).args(["read"]).args(inputs);
         let later = first
             .clone()
-            .args([file_argument(&files, "state", &json!([first.sent().last_state]))]);
+            .args([file_argument(&files, "state", &first.sent().state())]);
         for change in 1..=CHANGES {
             confluence.site().edit(pages / CHANGES * change, |_| ());
         }

@@ -2,7 +2,6 @@
 
 use integration_tests::servers::dbt::{self, ASSETS, grown};
 use integration_tests::{Stream, binary};
-use serde_json::json;
 
 use crate::Settings;
 use crate::job::{Job, file_argument};
@@ -52,7 +51,7 @@ pub(crate) fn manifest(settings: &Settings) -> Vec<Row> {
     let first_row = measure(&format!("{} assets", sent.records), &first);
 
     target.write("manifest", grown(&[("parsed_again", copies - 2), ("edited", 2)]));
-    let next = first.args([file_argument(&files, "state", &json!([sent.last_state]))]);
+    let next = first.args([file_argument(&files, "state", &sent.state())]);
     assert_eq!(next.sent().records, 10);
     vec![first_row, measure("parsed again, 10 changes", &next)]
 }

@@ -1,5 +1,6 @@
 //! Runs one command and measures it.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -35,9 +36,20 @@ pub(crate) struct Job {
 }
 
 /// What a connector sent.
+#[derive(Default)]
 pub(crate) struct Sent {
     pub(crate) records: u64,
-    pub(crate) last_state: Value,
+    /// The size of all STATE messages together.
+    pub(crate) state_bytes: usize,
+    /// The last state of each stream, or the global one.
+    latest_states: BTreeMap<String, Value>,
+}
+
+impl Sent {
+    /// The content of the next run's `--state`.
+    pub(crate) fn state(&self) -> Value {
+        self.latest_states.values().cloned().collect()
+    }
 }
 
 /// The time and peak memory of one run.
@@ -74,6 +86,15 @@ impl Job {
     pub(crate) fn read_slowly(self, lines_per_second: u32) -> Self {
         Self {
             lines_per_second: Some(lines_per_second),
+            ..self
+        }
+    }
+
+    /// Keeps all of the command's threads on the first core.
+    pub(crate) fn on_one_core(self) -> Self {
+        let taskset = Self::new("/usr/bin/taskset").args(["--cpu-list", "0"]);
+        Self {
+            words: taskset.args(&self.words).words,
             ..self
         }
     }
@@ -198,10 +219,7 @@ impl Job {
     /// Runs a connector once. Records are only counted, since parsing millions would take minutes.
     pub(crate) fn sent(&self) -> Sent {
         self.prepare();
-        let mut sent = Sent {
-            records: 0,
-            last_state: Value::Null,
-        };
+        let mut sent = Sent::default();
         self.for_each_line(|line| {
             if line.starts_with(br#"{"type":"RECORD""#) {
                 sent.records += 1;
@@ -211,7 +229,9 @@ impl Job {
             if let Some(error) = message.pointer("/trace/error/message") {
                 eprintln!("{error}");
             } else if let Some(state) = message.get_mut("state") {
-                sent.last_state = state.take();
+                sent.state_bytes += line.len();
+                let stream = state["stream"]["stream_descriptor"].to_string();
+                sent.latest_states.insert(stream, state.take());
             }
         });
         sent

@@ -8,9 +8,9 @@ use integration_tests::{Stream, binary};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::Settings;
 use crate::job::{Job, file_argument};
 use crate::report::{Baseline, Row, Target, count};
+use crate::{Settings, growth};
 
 const MESSAGE_BYTES: usize = 400;
 const WORDS: [&str; 8] = [
@@ -58,7 +58,7 @@ pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
         return Vec::new();
     };
     let first = source.read();
-    let state = json!([first.sent().last_state]);
+    let state = first.sent().state();
     let ours = first.args([file_argument(&source.files, "state", &state)]);
     assert_eq!(ours.sent().records, 0);
 
@@ -79,6 +79,24 @@ pub(crate) fn nothing_new(settings: &Settings) -> Vec<Row> {
     )]
 }
 
+/// Messages that are a thousand times their compressed size.
+pub(crate) fn growth(settings: &Settings) -> Vec<Row> {
+    if !kafka::is_available() {
+        return Vec::new();
+    }
+    let prepare = |messages| {
+        let source = Source::empty(1);
+        let value = json!("a".repeat(500_000)).to_string();
+        let events = (0..messages).map(|_| Event::new(&value));
+        source.topic.produce_with(&[("compression.type", "gzip")], events);
+        let job = source.read();
+        assert_eq!(job.sent().records, messages);
+        (source, job)
+    };
+    let work = "Kafka, {} gzip messages of 500 kB of one letter";
+    vec![growth::measure(settings, work, 2_000, prepare)]
+}
+
 /// A topic, and the commands that read it.
 struct Source {
     topic: Topic,
@@ -86,19 +104,26 @@ struct Source {
 }
 
 impl Source {
+    fn empty(partitions: i32) -> Self {
+        Self {
+            topic: BROKER.topic(partitions, &[]),
+            files: tempfile::tempdir().expect("create a folder"),
+        }
+    }
+
     /// `None` if no broker can be installed.
     fn filled(messages: u64, partitions: i32, codec: &str) -> Option<Self> {
         if !kafka::is_available() {
             return None;
         }
-        let topic = BROKER.topic(partitions, &[]);
+        let source = Self::empty(partitions);
         let mut rng = Rng::with_seed(1);
         let events = (0..messages).map(|id| {
             Event::new(order(id, &mut rng))
                 .key(id.to_string())
                 .partition((id % partitions as u64) as i32)
         });
-        topic.produce_with(
+        source.topic.produce_with(
             &[
                 ("compression.type", codec),
                 ("linger.ms", "50"),
@@ -108,10 +133,7 @@ impl Source {
         );
         // Leaves the kernel no pages to write during the timed runs.
         BROKER.sandbox().sh("sync -f .");
-        Some(Self {
-            topic,
-            files: tempfile::tempdir().expect("create a folder"),
-        })
+        Some(source)
     }
 
     fn read(&self) -> Job {

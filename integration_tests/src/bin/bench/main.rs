@@ -1,15 +1,18 @@
-//! `make bench`: times connectors against a baseline, in pairs. docs/benchmarks.md has the method.
+//! `make bench`: times connectors against a baseline, in pairs. docs/internals/benchmarks.md has the method.
 
 mod bigquery;
 mod cdc;
 mod compare;
 mod confluence;
 mod dbt;
+mod growth;
 mod job;
 mod kafka;
 mod mysql;
+mod network;
 mod postgres;
 mod report;
+mod sql_source;
 
 use std::{env, thread};
 
@@ -25,6 +28,11 @@ type Case = fn(&Settings, &mut Orders) -> Vec<Row>;
 
 const CASES: &[(&str, Case)] = &[
     ("read", postgres::read),
+    ("constrained", postgres::constrained),
+    ("many-tables", |settings, _| {
+        network::many_tables::<postgres::Source>(settings)
+    }),
+    ("growth", |settings, _| postgres::growth::run(settings)),
     ("slow-reader", postgres::slow_reader),
     ("nothing-new", postgres::nothing_new),
     ("discover", postgres::discover),
@@ -60,6 +68,11 @@ const CASES: &[(&str, Case)] = &[
         postgres::every::memory_over_cycles(settings)
     }),
     ("mysql-read", |settings, _| mysql::read(settings, 1_000_000)),
+    ("mysql-constrained", |settings, _| mysql::constrained(settings)),
+    ("mysql-many-tables", |settings, _| {
+        network::many_tables::<mysql::Source>(settings)
+    }),
+    ("mysql-growth", |settings, _| mysql::growth::run(settings)),
     ("mysql-compare", |settings, _| mysql::compare::run(settings)),
     ("mysql-discover", |settings, _| mysql::discover(settings)),
     ("mysql-read-large", |settings, _| {
@@ -80,6 +93,7 @@ const CASES: &[(&str, Case)] = &[
     ("kafka-read-zstd", |settings, _| {
         kafka::read(settings, 1_000_000, 6, "zstd")
     }),
+    ("kafka-growth", |settings, _| kafka::growth(settings)),
     ("kafka-nothing-new", |settings, _| kafka::nothing_new(settings)),
     ("kafka-read-large", |settings, _| {
         kafka::read(settings, 10_000_000, 6, "none")

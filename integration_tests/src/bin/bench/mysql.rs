@@ -2,18 +2,22 @@
 
 pub(crate) mod cdc;
 pub(crate) mod compare;
+pub(crate) mod growth;
 
 use std::env;
 use std::sync::LazyLock;
 
-use integration_tests::servers::mysql::{Database, Flavour, PASSWORD, READER, Server, ServerBuilder};
-use integration_tests::{Stream, binary};
+use integration_tests::harness::delayed_link::DelayedLink;
+use integration_tests::servers::mysql::{Database, Flavour, PASSWORD, READER, Server, ServerBuilder, series};
+use integration_tests::{Connector, Stream, binary};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::Settings;
 use crate::job::{Job, file_argument};
+use crate::network::ROUND_TRIP;
 use crate::report::{Baseline, Row, Target, count};
+use crate::sql_source::SqlSource;
 
 const ORDERS_SQL: &str = include_str!("../../../data/orders-mysql.sql");
 
@@ -67,7 +71,7 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
             &ours,
             &baseline,
             Target {
-                ratio: 1.0,
+                ratio: 0.7,
                 mebibytes: Some(48.0),
             },
             settings.rounds,
@@ -80,6 +84,47 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
     ]
     .map(measure)
     .into()
+}
+
+/// A full refresh from 20 ms away, and one on a single core.
+pub(crate) fn constrained(settings: &Settings) -> Vec<Row> {
+    let rows = settings.scaled(1_000_000);
+    let source = Source::empty();
+    source.load_orders(rows);
+    source.settle("orders");
+    let connector = source.plain_connector();
+    let streams = [connector.discover().full_refresh(&source.stream("orders"))];
+    let link = DelayedLink::start(source.port(), ROUND_TRIP);
+    let client = source.query("SELECT * FROM orders");
+    let far = (
+        "20 ms away",
+        source.read_with(&connector.clone().with("port", link.port), &streams),
+        client.clone().args([format!("--port={}", link.port)]),
+    );
+    let one_core = (
+        "on one core",
+        source.read_with(&connector, &streams).on_one_core(),
+        client.on_one_core(),
+    );
+    let measure = |(condition, ours, job): (&str, Job, Job)| {
+        assert_eq!(ours.sent().records, rows);
+        let baseline = Baseline {
+            name: "mysql --quick --batch, the same",
+            job,
+        };
+        let target = Target {
+            ratio: 1.0,
+            mebibytes: Some(48.0),
+        };
+        Row::measure(
+            format!("MySQL, {} rows, {condition}", count(rows)),
+            &ours,
+            &baseline,
+            target,
+            settings.rounds,
+        )
+    };
+    [far, one_core].map(measure).into()
 }
 
 pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
@@ -115,9 +160,43 @@ pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
 }
 
 /// A database, and the commands that read it.
-struct Source {
+pub(crate) struct Source {
     database: Database,
     files: TempDir,
+}
+
+impl SqlSource for Source {
+    const NAME: &str = "MySQL";
+
+    fn empty() -> Self {
+        Self::on(&SERVER)
+    }
+
+    fn execute(&self, sql: &str) {
+        self.database.execute(sql);
+    }
+
+    fn series(count: u64) -> String {
+        series(count)
+    }
+
+    fn stream(&self, table: &str) -> String {
+        self.database.stream(table)
+    }
+
+    fn port(&self) -> u16 {
+        self.database.server().port().host
+    }
+
+    fn plain_connector(&self) -> Connector {
+        self.database
+            .connector()
+            .with("ssl_mode", json!({"mode": "disabled"}))
+    }
+
+    fn files(&self) -> &TempDir {
+        &self.files
+    }
 }
 
 impl Source {
@@ -140,9 +219,8 @@ impl Source {
     }
 
     fn connector(&self, command: &str) -> Job {
-        let mut config = self.database.config();
-        config["ssl_mode"] = json!({"mode": "disabled"});
-        Job::new(binary("source-mysql")).args([command, &file_argument(&self.files, "config", &config)])
+        let config = file_argument(&self.files, "config", self.plain_connector().config());
+        Job::new(binary("source-mysql")).args([command, &config])
     }
 
     fn query(&self, sql: &str) -> Job {

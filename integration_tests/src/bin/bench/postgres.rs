@@ -3,6 +3,7 @@
 pub(crate) mod cdc;
 pub(crate) mod compare;
 pub(crate) mod every;
+pub(crate) mod growth;
 pub(crate) mod peers;
 pub(crate) mod sinks;
 
@@ -11,14 +12,17 @@ use std::fs;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use integration_tests::harness::delayed_link::DelayedLink;
 use integration_tests::servers::postgres::{Database, PASSWORD, READER, SUPERUSER, Server};
-use integration_tests::{ServerImage, Stream, binary};
+use integration_tests::{Connector, ServerImage, Stream, binary};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::Settings;
 use crate::job::{Job, file_argument};
+use crate::network::ROUND_TRIP;
 use crate::report::{Baseline, Row, Target, count};
+use crate::sql_source::SqlSource;
 
 const ORDERS_SQL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/orders.sql");
 const ORDERS: &str = "public.orders";
@@ -88,6 +92,40 @@ fn first_reads(orders: &mut Orders, rows: u64, rounds: usize) -> Vec<Row> {
     ]
     .map(measure)
     .into()
+}
+
+/// A full refresh from 20 ms away, and one on a single core.
+pub(crate) fn constrained(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
+    let rows = settings.scaled(1_000_000);
+    let source = orders.of(rows);
+    let connector = source.plain_connector();
+    let streams = [connector.discover().full_refresh(ORDERS)];
+    let link = DelayedLink::start(source.port(), ROUND_TRIP);
+    let far = (
+        "20 ms away",
+        source.read_with(&connector.clone().with("port", link.port), &streams),
+        source.copy().job.args([format!("--port={}", link.port)]),
+    );
+    let one_core = (
+        "on one core",
+        source.read_with(&connector, &streams).on_one_core(),
+        source.copy().job.on_one_core(),
+    );
+    let measure = |(condition, ours, job): (&str, Job, Job)| {
+        assert_eq!(ours.sent().records, rows);
+        let baseline = Baseline {
+            name: "psql COPY, the same",
+            job,
+        };
+        Row::measure(
+            format!("{} rows, {condition}", count(rows)),
+            &ours,
+            &baseline,
+            AS_FAST_AS_COPY,
+            settings.rounds,
+        )
+    };
+    [far, one_core].map(measure).into()
 }
 
 pub(crate) fn slow_reader(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
@@ -192,7 +230,7 @@ pub(crate) fn assets(settings: &Settings, _: &mut Orders) -> Vec<Row> {
     let start = Instant::now();
     let sent = first.sent();
     assert_eq!(sent.records, tables);
-    let state = json!([sent.last_state]);
+    let state = sent.state();
     eprintln!(
         "The first run took {:.1?}, and its state has {} bytes",
         start.elapsed(),
@@ -267,12 +305,14 @@ impl Orders {
 }
 
 /// A database, and the commands that read it.
-struct Source {
+pub(crate) struct Source {
     database: Database,
     files: TempDir,
 }
 
-impl Source {
+impl SqlSource for Source {
+    const NAME: &str = "Postgres";
+
     fn empty() -> Self {
         Self {
             database: SERVER.database(),
@@ -280,6 +320,32 @@ impl Source {
         }
     }
 
+    fn execute(&self, sql: &str) {
+        self.database.execute(sql);
+    }
+
+    fn series(count: u64) -> String {
+        format!("generate_series(1, {count}) n")
+    }
+
+    fn stream(&self, table: &str) -> String {
+        format!("public.{table}")
+    }
+
+    fn port(&self) -> u16 {
+        SERVER.port().host
+    }
+
+    fn plain_connector(&self) -> Connector {
+        self.database.connector()
+    }
+
+    fn files(&self) -> &TempDir {
+        &self.files
+    }
+}
+
+impl Source {
     fn with_orders(rows: u64) -> Self {
         let source = Self::empty();
         source
@@ -318,8 +384,7 @@ impl Source {
     }
 
     fn read(&self, stream: Stream) -> Job {
-        self.connector("read")
-            .args([file_argument(&self.files, "catalog", &Stream::catalog(&[stream]))])
+        self.read_with(&self.plain_connector(), &[stream])
     }
 
     /// Syncs `orders` by its cursor, and returns the sync that continues from there.
@@ -330,8 +395,7 @@ impl Source {
                 .discover()
                 .incremental(ORDERS, "updated_at"),
         );
-        let state = json!([first.sent().last_state]);
-        first.args([file_argument(&self.files, "state", &state)])
+        self.continued(&first, &first.sent())
     }
 
     fn copy(&self) -> Baseline {
@@ -363,12 +427,10 @@ impl Source {
     }
 
     fn connect(&self, client: Job, user: &str) -> Job {
-        let url = format!(
-            "postgres://{user}@127.0.0.1:{}/{}",
-            SERVER.port().host,
-            self.database.name()
-        );
-        client.env("PGPASSWORD", PASSWORD).args(["--dbname", &url])
+        client
+            .env("PGPASSWORD", PASSWORD)
+            .args(["--host=127.0.0.1", &format!("--port={}", self.port())])
+            .args(["--username", user, "--dbname", self.database.name()])
     }
 }
 

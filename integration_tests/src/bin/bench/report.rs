@@ -15,7 +15,7 @@ pub(crate) struct Baseline {
 
 pub(crate) struct Row {
     work: String,
-    baseline: &'static str,
+    baseline: String,
     target: Target,
     mebibytes: f64,
     /// The seconds that ours and the baseline took, back to back.
@@ -50,17 +50,31 @@ impl Row {
         )
     }
 
+    /// Compares a job with a tenth of the same work, whose memory is shown too.
+    pub(crate) fn of_growth(work: String, whole: &Job, tenth: Job, rounds: usize) -> Self {
+        let tenth_mebibytes = tenth.peak_memory();
+        let baseline = Baseline { name: "", job: tenth };
+        let target = Target {
+            ratio: 12.0,
+            mebibytes: None,
+        };
+        Self {
+            baseline: format!("a tenth, in {tenth_mebibytes:.0} MiB"),
+            ..Self::measure(work, whole, &baseline, target, rounds)
+        }
+    }
+
     /// For times that are not those of a whole command.
     pub(crate) fn of_pairs(
         work: String,
-        baseline: &'static str,
+        baseline: &str,
         target: Target,
         mebibytes: f64,
         pairs: Vec<(f64, f64)>,
     ) -> Self {
         Self {
             work,
-            baseline,
+            baseline: baseline.into(),
             target,
             mebibytes,
             pairs,
@@ -84,7 +98,7 @@ impl Row {
         [
             self.work.clone(),
             duration(median(self.pairs.iter().map(|pair| pair.0))),
-            self.baseline.into(),
+            self.baseline.clone(),
             duration(median(self.pairs.iter().map(|pair| pair.1))),
             format!("{ratio:.2}× ({lowest:.2}–{highest:.2})"),
             format!("{:.0} MiB", self.mebibytes),

@@ -1,4 +1,4 @@
-//! A model destination for change data capture, which applies changes as `docs/cdc.md` describes.
+//! A model destination for change data capture, which applies changes as `docs/guide/cdc.md` describes.
 
 use std::collections::BTreeMap;
 

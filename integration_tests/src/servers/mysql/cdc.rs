@@ -8,7 +8,7 @@ use super::{Database, Flavour, Server, ServerBuilder};
 use crate::{Connector, Follower};
 
 impl Server {
-    /// A builder with the settings that `docs/mysql-cdc.md` advises. Later settings override these.
+    /// A builder with the settings that `docs/sources/mysql-cdc.md` advises. Later settings override these.
     ///
     /// `binlog_row_metadata` has the server's default, under which the binlog names no columns.
     pub fn binlog_builder(flavour: Flavour) -> ServerBuilder {

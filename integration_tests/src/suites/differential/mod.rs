@@ -1,5 +1,5 @@
 //! Plays random scripts of DML, DDL, syncs and kills, and compares the copy with the table after
-//! each sync that succeeds. docs/testing.md has the method.
+//! each sync that succeeds. docs/internals/testing.md has the method.
 
 mod copy;
 mod database;

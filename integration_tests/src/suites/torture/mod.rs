@@ -1,5 +1,7 @@
 //! Syncs a source under concurrent writes, while connectors are killed and the server fails.
-//! Works with any connector. docs/testing.md has the method.
+//! Works with any connector. docs/internals/testing.md has the method.
+//!
+//! A round with the wait for open transactions disabled must lose rows, which shows that the audit can fail.
 
 pub(crate) mod changes;
 mod destination;

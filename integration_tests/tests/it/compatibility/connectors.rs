@@ -8,6 +8,7 @@ use integration_tests::servers::dbt::Target;
 use integration_tests::servers::kafka::{self, Broker, Event};
 use integration_tests::servers::mysql::{self, Flavour, series};
 use integration_tests::servers::postgres;
+use integration_tests::{Catalog, Stream};
 use serde_json::{Value, json};
 
 use super::resume::{Case, Then};
@@ -61,6 +62,33 @@ fn postgres_full_refresh() {
 }
 
 #[test]
+fn postgres_compare() {
+    let db = postgres_table();
+    let case = Case::by_own_cursor(db.connector(), "public.t", "id");
+    case.test("postgres-compare", || db.execute(ADD_ROW));
+}
+
+#[test]
+fn postgres_cursor_in_a_date_window() {
+    let db = postgres_table();
+    let connector = db
+        .connector()
+        .with("start_date", "2024-01-01T01:00:00Z")
+        .with("end_date", "2025-01-01");
+    let stream = connector.discover().incremental("public.t", "updated_at");
+    Case::new(connector, stream, "id").test("postgres-window", || db.execute(ADD_ROW));
+}
+
+#[test]
+fn postgres_cursor_without_a_key() {
+    let db = postgres_table();
+    db.execute("ALTER TABLE t DROP CONSTRAINT t_pkey");
+    let stream = db.connector().discover().incremental("public.t", "updated_at");
+    let case = Case::new(db.connector(), stream, "id").at_checkpoint(Some(Then::MayRepeat));
+    case.test("postgres-keyless", || db.execute(ADD_ROW));
+}
+
+#[test]
 fn postgres_xmin() {
     let db = postgres_table();
     let connector = db
@@ -85,13 +113,17 @@ fn postgres_cdc() {
 }
 
 fn mysql_table() -> mysql::Database {
+    table_in(Flavour::MariaDb)
+}
+
+fn table_in(flavour: Flavour) -> mysql::Database {
     let setup = format!(
         "CREATE TABLE t (id int PRIMARY KEY, updated_at timestamp NULL, INDEX (updated_at));
          INSERT INTO t SELECT n, timestamp '2024-01-01 00:00:00' + INTERVAL n MINUTE FROM {};
          ANALYZE TABLE t",
         series(7000)
     );
-    mysql::Database::with_binlog(Flavour::MariaDb, &setup)
+    mysql::Database::with_binlog(flavour, &setup)
 }
 
 #[test]
@@ -124,6 +156,25 @@ fn mysql_cdc() {
     let case = Case::by_own_cursor(db.cdc_connector(), &db.stream("t"), "id");
     case.bound_to_its_server()
         .test("mysql-cdc", || db.execute(ADD_ROW));
+}
+
+/// MySQL's GTID sets have another form than MariaDB's.
+#[test]
+fn mysql_cdc_with_gtids() {
+    if !Flavour::MySql.is_available() {
+        return;
+    }
+    let db = table_in(Flavour::MySql);
+    let case = Case::by_own_cursor(db.cdc_connector(), &db.stream("t"), "id");
+    case.bound_to_its_server()
+        .test("mysql-cdc-gtids", || db.execute(ADD_ROW));
+}
+
+#[test]
+fn mysql_compare() {
+    let db = mysql_table();
+    let case = Case::by_own_cursor(db.connector(), &db.stream("t"), "id");
+    case.test("mysql-compare", || db.execute(ADD_ROW));
 }
 
 #[test]
@@ -164,8 +215,8 @@ fn bigquery_assets() {
     Case::of_assets(fake.connector()).test("bigquery-assets", || fake.table("shop.visits", metadata, []));
 }
 
-#[test]
-fn bigquery_cursor() {
+/// `select` picks the stream's mode.
+fn test_bigquery(name: &str, uses_read_sessions: bool, select: impl Fn(&Catalog) -> Stream) {
     let fake = Fake::start();
     // Ahead of a client's clock, it has no snapshot time to wait for.
     fake.command("advance", json!({"seconds": 60}));
@@ -177,12 +228,26 @@ fn bigquery_cursor() {
         metadata.clone(),
         (0..52_000).map(|id| json!({"id": id})),
     );
-    let connector = fake.connector().with("use_storage_read_api", false);
-    let stream = connector.discover().incremental("shop.events", "id");
-    // The checkpoint's query job is unknown to a new fake.
+    let connector = fake.connector().with("use_storage_read_api", uses_read_sessions);
+    let stream = select(&connector.discover());
+    // The checkpoint's query job or read session is unknown to a new fake.
     let case = Case::new(connector, stream, "id").at_checkpoint(Some(Then::StartsAgain));
-    case.test("bigquery", || {
+    case.test(name, || {
         fake.insert("shop.events", metadata, [json!({"id": 52_000})])
+    });
+}
+
+#[test]
+fn bigquery_cursor() {
+    test_bigquery("bigquery", false, |catalog| {
+        catalog.incremental("shop.events", "id")
+    });
+}
+
+#[test]
+fn bigquery_full_refresh_in_a_read_session() {
+    test_bigquery("bigquery-full-refresh", true, |catalog| {
+        catalog.full_refresh("shop.events")
     });
 }
 

@@ -1,10 +1,10 @@
 //! The copies put every change to a command or a flag into a diff.
 
-use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 use integration_tests::binary;
+
+use crate::checked_in::assert_equals_checked_in;
 
 const PROGRAMS: &str = "tidemark source-bigquery source-confluence source-dbt source-github source-kafka \
                         source-mysql source-notion source-postgres";
@@ -38,16 +38,7 @@ fn help(program: &str, words: &[&str]) -> String {
 #[test]
 fn each_help_equals_its_checked_in_copy() {
     for program in PROGRAMS.split(' ') {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("data/help/{program}.txt"));
         let printed = format!("{}\n", help(program, &[]).trim_end());
-        if env::var_os("REWRITE_SPECS").is_some() {
-            fs::write(&path, &printed).unwrap();
-        }
-        let is_equal = fs::read_to_string(&path).is_ok_and(|copy| copy == printed);
-        assert!(
-            is_equal,
-            "the help differs from {}: run `make specs` and review the diff",
-            path.display()
-        );
+        assert_equals_checked_in(&format!("data/help/{program}.txt"), &printed);
     }
 }

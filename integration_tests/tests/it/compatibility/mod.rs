@@ -2,6 +2,7 @@
 
 mod connectors;
 mod help;
+mod projects;
 mod resume;
 mod singer;
 mod stores;
@@ -26,7 +27,7 @@ fn fixtures(name: &str, make: impl FnOnce() -> Value) -> Vec<Value> {
     }
     assert!(
         own.exists(),
-        "this version has no {file}: see docs/compatibility.md"
+        "this version has no {file}: see docs/reference/compatibility.md"
     );
     let paths = fs::read_dir(root)
         .unwrap()

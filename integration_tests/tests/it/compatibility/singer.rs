@@ -1,23 +1,29 @@
 //! Singer's state, which wraps the same positions in one document.
 
 use std::fs;
+use std::process::Output;
 
 use integration_tests::Connector;
 use integration_tests::fakes::confluence::Confluence;
+use integration_tests::servers::postgres::Database;
 use serde_json::{Value, json};
 
 use super::fixtures;
 
 const PAGES: u64 = 1100;
 
-fn tap(connector: &Connector, flags: &[&str], files: &[(&str, &Value)]) -> Vec<Value> {
+fn run(connector: &Connector, flags: &[&str], files: &[(&str, &Value)]) -> Output {
     let (folder, mut command) = (tempfile::tempdir().unwrap(), connector.command(flags));
     for (flag, content) in files.iter().chain([&("config", connector.config())]) {
         let path = folder.path().join(flag);
         fs::write(&path, content.to_string()).unwrap();
         command.arg(format!("--{flag}")).arg(path);
     }
-    let output = command.output().unwrap();
+    command.output().unwrap()
+}
+
+fn tap(connector: &Connector, flags: &[&str], files: &[(&str, &Value)]) -> Vec<Value> {
+    let output = run(connector, flags, files);
     assert!(
         output.status.success(),
         "{}",
@@ -27,6 +33,15 @@ fn tap(connector: &Connector, flags: &[&str], files: &[(&str, &Value)]) -> Vec<V
         .into_iter()
         .map(Result::unwrap)
         .collect()
+}
+
+fn catalog_of(connector: &Connector, stream: &str, method: &str) -> Value {
+    let mut catalog = tap(connector, &["--discover"], &[]).remove(0);
+    for entry in catalog["streams"].as_array_mut().unwrap() {
+        entry["metadata"][0]["metadata"]["selected"] = (entry["tap_stream_id"] == stream).into();
+        entry["metadata"][0]["metadata"]["replication-method"] = method.into();
+    }
+    catalog
 }
 
 fn ids(messages: &[Value]) -> Vec<u64> {
@@ -42,11 +57,7 @@ fn ids(messages: &[Value]) -> Vec<u64> {
 fn a_tap_goes_on_from_its_bookmarks() {
     let confluence = Confluence::with_pages(PAGES);
     let connector = confluence.connector().with("allow_source_change", true);
-    let mut catalog = tap(&connector, &["--discover"], &[]).remove(0);
-    for entry in catalog["streams"].as_array_mut().unwrap() {
-        entry["metadata"][0]["metadata"]["selected"] = (entry["tap_stream_id"] == "pages").into();
-        entry["metadata"][0]["metadata"]["replication-method"] = "INCREMENTAL".into();
-    }
+    let catalog = catalog_of(&connector, "pages", "INCREMENTAL");
     let sync = |state: &Value| tap(&connector, &[], &[("catalog", &catalog), ("state", state)]);
 
     let first_checkpoint = || {
@@ -74,4 +85,30 @@ fn a_tap_goes_on_from_its_bookmarks() {
     finished
         .iter()
         .for_each(|fixture| assert_eq!(ids(&sync(&fixture["state"])), [PAGES + 1]));
+}
+
+/// A connector compares sources after it has parsed the whole position, so the refusal shows that it did.
+#[test]
+fn a_tap_knows_the_server_of_its_log_position() {
+    let db = Database::new("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    db.publish("FOR TABLE t");
+    let connector = db.cdc_connector();
+    let catalog = catalog_of(&connector, "public-t", "LOG_BASED");
+    let first_sync = || {
+        let mut messages = tap(&connector, &[], &[("catalog", &catalog)]);
+        assert!(messages.iter().any(|message| message["record"]["id"] == 1));
+        json!({"state": messages.pop().unwrap()["value"]})
+    };
+    for fixture in fixtures("singer-cdc.finished", first_sync) {
+        let output = run(
+            &connector,
+            &[],
+            &[("catalog", &catalog), ("state", &fixture["state"])],
+        );
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            !output.status.success() && log.contains("came from another source"),
+            "{log}"
+        );
+    }
 }

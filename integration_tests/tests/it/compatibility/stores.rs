@@ -4,7 +4,7 @@ use std::process::Command;
 
 use integration_tests::fakes::compass::Compass;
 use integration_tests::fakes::source::Script;
-use integration_tests::harness::runner::Project;
+use integration_tests::harness::runner::{Project, RECIPE};
 use integration_tests::{servers::postgres, servers::redis, servers::s3, unique_name};
 use serde_json::{Value, json};
 
@@ -75,21 +75,46 @@ fn in_files() {
 
 #[test]
 fn in_postgres() {
-    test("postgres", || {
-        let db = postgres::Server::shared().database();
-        let (session, port) = (db.session(), db.server().port().host);
-        let account = format!("{}:{}", postgres::SUPERUSER, postgres::PASSWORD);
-        Store {
-            location: format!("postgres://{account}@127.0.0.1:{port}/{}", db.name()),
-            dump: Box::new(move || session.value("SELECT json_agg(s)::text FROM tidemark_state s")),
-            load: Box::new(move |rows| {
-                db.execute(&format!(
+    test("postgres", postgres_store);
+}
+
+/// A killed run leaves its lock behind. The lock is older than ten minutes, so a run that can read it does not wait.
+#[test]
+fn the_lock_of_a_killed_run_is_taken_over() {
+    let killed = || {
+        let (store, (project, source)) = (postgres_store(), Project::fake(&["orders"]));
+        project.set("state", store.location.as_str());
+        source.on_read(Script::default().pause("locked"));
+        let run = project.spawn(&["run", RECIPE]);
+        source.await_pause("locked");
+        run.kill();
+        let year = chrono::Utc::now().format("%Y-").to_string();
+        serde_json::from_str(&(store.dump)().to_string().replace(&year, "2020-")).unwrap()
+    };
+    for fixture in fixtures("store-postgres.locked", killed) {
+        let (store, (project, source)) = (postgres_store(), Project::fake(&["orders"]));
+        (store.load)(&fixture);
+        project.set("state", store.location.as_str());
+        source.on_read(Script::default().batch("orders", 1..=3));
+        let ended = project.run(&[]).exits(0, "takes it over");
+        assert!(!ended.stderr.contains("Waiting"), "{ended}");
+    }
+}
+
+fn postgres_store() -> Store {
+    let db = postgres::Server::shared().database();
+    let (session, port) = (db.session(), db.server().port().host);
+    let account = format!("{}:{}", postgres::SUPERUSER, postgres::PASSWORD);
+    Store {
+        location: format!("postgres://{account}@127.0.0.1:{port}/{}", db.name()),
+        dump: Box::new(move || session.value("SELECT json_agg(s)::text FROM tidemark_state s")),
+        load: Box::new(move |rows| {
+            db.execute(&format!(
                     "CREATE TABLE tidemark_state (key text PRIMARY KEY, value text NOT NULL, version text NOT NULL);
                      INSERT INTO tidemark_state SELECT * FROM json_populate_recordset(NULL::tidemark_state, $${rows}$$)"
                 ));
-            }),
-        }
-    });
+        }),
+    }
 }
 
 #[test]

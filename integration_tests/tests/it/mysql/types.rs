@@ -24,9 +24,18 @@ fn schema(kind: &str) -> Value {
 const LOCAL: &str = "timestamp_without_timezone";
 const INSTANT: &str = "timestamp_with_timezone";
 
-/// Stores each case in a column of its own, above a row of NULLs.
+/// Tests the cases in both of the server's protocols. A table with a floating-point column is read in the binary one.
 #[track_caller]
 fn assert_cases(flavour: Flavour, cases: &[Case]) {
+    let is_floating = |case: &Case| case.0.starts_with("float") || case.0.starts_with("double");
+    let without_floats: Vec<_> = cases.iter().copied().filter(|case| !is_floating(case)).collect();
+    assert_table(flavour, &without_floats);
+    assert_table(flavour, &[cases, &[("double", "number", "0.5", "0.5")]].concat());
+}
+
+/// Stores each case in a column of its own, above a row of NULLs.
+#[track_caller]
+fn assert_table(flavour: Flavour, cases: &[Case]) {
     let columns: Vec<_> = cases
         .iter()
         .enumerate()

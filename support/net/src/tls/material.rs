@@ -1,4 +1,4 @@
-//! Checks the certificates and keys of a config, and turns them into the PEM that sqlx takes.
+//! Checks the certificates and keys of a config, and turns them into PEM.
 
 use pkcs8::{EncryptedPrivateKeyInfoRef, SecretDocument};
 use rustls::RootCertStore;
@@ -81,7 +81,7 @@ impl Material {
             certificates: to_pem(&chain),
             key: pem::encode(label, private_key.secret_der()).into(),
         };
-        #[allow(deprecated, reason = "sqlx will load the key with this same provider")]
+        #[allow(deprecated, reason = "the workspace builds no other provider")]
         let provider = rustls::crypto::ring::default_provider();
         match CertifiedKey::from_der(chain, private_key, &provider) {
             Ok(_) => Ok(identity),

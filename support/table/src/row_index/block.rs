@@ -1,4 +1,4 @@
-//! The entries of one range or note, and the bytes that they are saved as. docs/row-index.md describes the
+//! The entries of one range or note, and the bytes that they are saved as. docs/internals/row-index.md describes the
 //! format, which every later release must be able to read.
 
 use tidemark_protocol::{ByteReader, Malformed};

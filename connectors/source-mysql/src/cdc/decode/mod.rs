@@ -2,6 +2,9 @@
 //!
 //! Every length is checked against the bytes at hand, and nothing is allocated for a length before its bytes
 //! are there. So damaged input is an error, and never a panic or a wrong value.
+//!
+//! The crates that wrap the binlog are not used: they either cannot take certificates as text, or hold a whole
+//! compressed transaction in memory.
 
 pub(super) mod charset;
 pub(super) mod event;

@@ -1,13 +1,13 @@
 //! Compare against a full refresh.
 
 use integration_tests::Stream;
-use serde_json::json;
 
 use super::{SERVER, Source};
 use crate::Settings;
 use crate::compare::{IndexedRead, scattered_changes};
 use crate::job::file_argument;
 use crate::report::{Baseline, Row, Target, count};
+use crate::sql_source::SqlSource;
 
 pub(crate) fn run(settings: &Settings) -> Vec<Row> {
     let rows = settings.scaled(1_000_000);
@@ -15,10 +15,7 @@ pub(crate) fn run(settings: &Settings) -> Vec<Row> {
     source.load_orders(rows);
     source.settle("orders");
     let orders = source.database.stream("orders");
-    let connector = source
-        .database
-        .connector()
-        .with("ssl_mode", json!({"mode": "disabled"}));
+    let connector = source.plain_connector();
     let catalog = Stream::catalog(&[connector.discover().full_refresh(&orders)]);
     let full_refresh = Baseline {
         name: "our full refresh",

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::Source;
 use crate::Settings;
 use crate::report::{Row, Target};
+use crate::sql_source::SqlSource;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const COMMIT_PAUSE: Duration = Duration::from_millis(100);

@@ -11,6 +11,7 @@ use super::{ORDERS, Orders, Source};
 use crate::Settings;
 use crate::job::Job;
 use crate::report::{Baseline, Row, Target, count};
+use crate::sql_source::SqlSource;
 
 const fn target(ratio: f64) -> Target {
     Target {

@@ -37,7 +37,7 @@ fn a_replay_after_the_clock_was_set_back_gets_the_cursors_that_it_had(flavour: F
     t.assert_matches();
 }
 
-/// This is the recovery that `docs/mysql-cdc.md` describes.
+/// This is the recovery that `docs/sources/mysql-cdc.md` describes.
 fn a_start_position_brings_back_the_deletions_of_a_lost_state(flavour: Flavour) {
     let mut t = Capture::new(recommended(flavour), TWO_ROWS);
     let (file, offset) = t.db.binlog_end();

@@ -1,4 +1,4 @@
-//! Change data capture, as `docs/cdc.md` and `docs/postgres-cdc.md` describe it.
+//! Change data capture, as `docs/guide/cdc.md` and `docs/sources/postgres-cdc.md` describe it.
 
 mod check;
 mod columns;

@@ -1,8 +1,5 @@
 //! What Airbyte's acceptance tests and its setup form demand of a spec.
 
-use std::path::Path;
-use std::{env, fs};
-
 use integration_tests::Connector;
 use serde_json::{Value, json};
 
@@ -36,16 +33,9 @@ fn schemas(binary: &str) -> Vec<(String, Value)> {
 
 /// The copy puts every change to the form, and so to the configs that it takes, into a diff.
 pub(crate) fn equals_its_checked_in_copy(binary: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("data/specs/{binary}.json"));
-    let printed = format!("{:#}\n", spec(binary));
-    if env::var_os("REWRITE_SPECS").is_some() {
-        fs::write(&path, &printed).unwrap();
-    }
-    let is_equal = fs::read_to_string(&path).is_ok_and(|copy| copy == printed);
-    assert!(
-        is_equal,
-        "the spec differs from {}: run `make specs` and review the diff",
-        path.display()
+    crate::checked_in::assert_equals_checked_in(
+        &format!("data/specs/{binary}.json"),
+        &format!("{:#}\n", spec(binary)),
     );
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Source;
 use super::tool::{Pipeline, Tool};
+use crate::sql_source::SqlSource;
 
 const TABLE: &str = "
     CREATE TABLE events (id bigint PRIMARY KEY, updated_at timestamptz, note text DEFAULT 'new');
