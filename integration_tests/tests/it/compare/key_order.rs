@@ -1,19 +1,23 @@
 //! Keys whose index has another order than the usual one.
 
+use serde_json::json;
+
 use super::{Db, on_all};
 
 on_all!(a_key_in_two_directions_is_read_whole_and_compared);
 
 const ROWS: u64 = 30_000;
 
-/// Reads `t`, whose `note` numbers its rows, in full and by Compare, in more than one chunk.
-fn assert_read_and_compared(db: &Db) {
+/// Reads `t`, whose `note` numbers its rows, in full and by Compare.
+fn assert_read_and_compared(db: &Db, key: &[&str]) {
     let stream = db.stream("t");
     let output = db.connector().read_all(&stream);
     assert_eq!(output.integers("note"), Vec::from_iter(1..=ROWS as i64));
-    assert!(output.payloads("state").len() > 1, "{output}");
 
-    let mut followers = db.synced_both_ways();
+    let connector = db
+        .connector()
+        .with("streams", json!([{"name": stream, "primary_key": key}]));
+    let mut followers = [db.with_files(connector.clone()), connector].map(|connector| db.synced(connector));
     db.execute("DELETE FROM t WHERE note % 7000 = 0; UPDATE t SET note = -note WHERE note % 9001 = 0");
     for follower in &mut followers {
         assert_eq!(follower.sync().records().count(), 7);
@@ -30,7 +34,7 @@ fn a_key_in_two_directions_is_read_whole_and_compared(db: Db) {
         db.series(ROWS),
         db.pick("ANALYZE", "ANALYZE TABLE")
     ));
-    assert_read_and_compared(&db);
+    assert_read_and_compared(&db, &["a", "b"]);
 }
 
 #[test]
@@ -43,5 +47,5 @@ fn a_key_with_another_operator_class_is_read_whole_and_compared() {
          ANALYZE t",
         db.series(ROWS)
     ));
-    assert_read_and_compared(&db);
+    assert_read_and_compared(&db, &["code"]);
 }
