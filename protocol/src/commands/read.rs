@@ -31,6 +31,7 @@ pub(crate) struct Read {
     pub(crate) state_path: PathBuf,
 }
 
+#[derive(Clone)]
 struct PendingStream {
     configured: ConfiguredStream,
     saved: Option<Value>,
@@ -188,18 +189,26 @@ impl<S: Source> Run<'_, S> {
     async fn try_streams(&self, streams: Vec<PendingStream>) -> Result<Vec<Attempt>> {
         let turns = Turn::queue(streams.len());
         let outputs: Vec<_> = turns.iter().map(|turn| self.output.in_turn(turn)).collect();
-        // A GLOBAL state repeats each stream's latest checkpoint, whose records must not be held back.
-        let open_streams = match self.global_state {
-            Some(_) => 1,
-            None => MAX_OPEN_STREAMS,
-        };
+        // A GLOBAL state repeats each stream's latest checkpoint, whose records must not be held back. Near
+        // Airbyte's limit, no stream may use room that a later one has freed in a checkpoint that is still held.
+        let is_serial = self.global_state.is_some() || self.budget.as_ref().is_some_and(Budget::is_tight);
+        let open_streams = if is_serial { 1 } else { MAX_OPEN_STREAMS };
         let mut running = stream::iter(streams.into_iter().zip(&outputs))
             .map(|(stream, output)| self.try_stream(stream, output))
             .buffered(open_streams);
         let mut attempts = Vec::new();
         for output in &outputs {
+            let early_attempt = tokio::select! {
+                biased;
+                () = output.turn.confirm_unlocked() => None,
+                attempt = running.next() => attempt,
+            };
             output.begin_turn();
-            attempts.extend(running.next().await.transpose()?);
+            let attempt = match early_attempt {
+                Some(attempt) => Some(attempt),
+                None => running.next().await,
+            };
+            attempts.extend(attempt.transpose()?);
         }
         Ok(attempts)
     }
@@ -217,8 +226,17 @@ impl<S: Source> Run<'_, S> {
             Readiness::Early { bytes } => output.turn.set_table_size(bytes),
             Readiness::InTurn => {}
         }
-        let is_complete = Box::pin(self.read_stream(stream, output)).await?;
-        Ok(Attempt::Ended { is_complete })
+        let is_locked = || async { self.source.probe(&id).await == Readiness::Locked };
+        tokio::select! {
+            biased;
+            () = Box::pin(output.turn.watch_for_lock(is_locked)) => {}
+            is_complete = Box::pin(self.read_stream(stream.clone(), output)) => {
+                return Ok(Attempt::Ended { is_complete: is_complete? });
+            }
+        }
+        // Nothing of the stream has left, so it can start again later.
+        output.turn.discard();
+        Ok(Attempt::Locked(Box::new(stream)))
     }
 
     /// Reads a stream, waits until its output is written, and says whether it is complete.
@@ -245,7 +263,7 @@ impl<S: Source> Run<'_, S> {
             }
         };
         let is_complete = report.end(outcome.err(), true);
-        output.turn.free_unused_room();
+        output.turn.end_read();
         output.flush().await?;
         Ok(is_complete)
     }

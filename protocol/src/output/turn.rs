@@ -4,8 +4,9 @@
 //! checkpoint never overtakes its records, and a run that is interrupted has sent nothing of the stream.
 
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, watch};
 
 use super::Job;
 use crate::lock;
@@ -20,6 +21,10 @@ const REPLY_FACTOR: usize = 2;
 const RECORD_FACTOR: usize = 8;
 const SLACK_BYTES: usize = 64 << 10;
 
+/// A stream that has waited for this long probes its table again before it goes on. Otherwise a lock that was taken
+/// meanwhile would hold up all later streams.
+const MAX_PROBE_AGE: Duration = Duration::from_secs(2);
+
 /// A stream's place in the order of the output. The default is a turn that has come.
 #[derive(Clone, Default)]
 pub struct Turn(Option<Arc<Place>>);
@@ -28,6 +33,16 @@ struct Place {
     has_come: SetOnce<()>,
     held: Mutex<Held>,
     room: Arc<Semaphore>,
+    probe: watch::Sender<Probe>,
+}
+
+/// What is known of locks on the stream's table.
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    /// The stream is not reading before its turn.
+    NotNeeded,
+    UnlockedAt(Instant),
+    Wanted,
 }
 
 #[derive(Default)]
@@ -46,6 +61,7 @@ impl Turn {
             has_come: SetOnce::new(),
             held: Mutex::default(),
             room: Arc::clone(&room),
+            probe: watch::Sender::new(Probe::NotNeeded),
         };
         (0..length).map(|_| Self(Some(Arc::new(place())))).collect()
     }
@@ -80,6 +96,58 @@ impl Turn {
                 }
             }
         }
+        self.confirm_unlocked().await;
+    }
+
+    /// Asks for a new probe if the last one is old, and waits until it has found no lock.
+    pub(crate) async fn confirm_unlocked(&self) {
+        let Some(place) = &self.0 else { return };
+        place.probe.send_if_modified(|probe| {
+            let is_old = matches!(probe, Probe::UnlockedAt(time) if time.elapsed() > MAX_PROBE_AGE);
+            if is_old {
+                *probe = Probe::Wanted;
+            }
+            is_old
+        });
+        let _ = place
+            .probe
+            .subscribe()
+            .wait_for(|probe| *probe != Probe::Wanted)
+            .await;
+    }
+
+    /// Runs the probes that are asked for. Ends only if one finds a lock before the turn has come.
+    pub(crate) async fn watch_for_lock<F: Future<Output = bool>>(&self, is_locked: impl Fn() -> F) {
+        let Some(place) = &self.0 else {
+            return std::future::pending().await;
+        };
+        if !self.has_come() {
+            place.probe.send_replace(Probe::UnlockedAt(Instant::now()));
+        }
+        loop {
+            let _ = place
+                .probe
+                .subscribe()
+                .wait_for(|probe| *probe == Probe::Wanted)
+                .await;
+            let is_locked = is_locked().await;
+            // The read may have ended, or its turn come, during the probe.
+            if *place.probe.borrow() != Probe::Wanted {
+                continue;
+            }
+            if is_locked {
+                return;
+            }
+            place.probe.send_replace(Probe::UnlockedAt(Instant::now()));
+        }
+    }
+
+    /// Drops all that was held, as if the stream had not been started.
+    pub(crate) fn discard(&self) {
+        if let Some(place) = &self.0 {
+            *lock(&place.held) = Held::default();
+            place.probe.send_replace(Probe::NotNeeded);
+        }
     }
 
     /// The largest reply of a server that the stream may keep before its turn.
@@ -94,9 +162,10 @@ impl Turn {
         }
     }
 
-    /// Frees the room of a stream that has ended with no records.
-    pub(crate) fn free_unused_room(&self) {
+    /// Notes that the stream has ended, and frees its room if it has no records.
+    pub(crate) fn end_read(&self) {
         if let Some(place) = &self.0 {
+            place.probe.send_replace(Probe::NotNeeded);
             let mut held = lock(&place.held);
             if held.record_bytes == 0 {
                 held.reservation = None;
@@ -132,6 +201,7 @@ impl Turn {
         }
         held.reservation = None;
         let _ = place.has_come.set(());
+        place.probe.send_replace(Probe::NotNeeded);
     }
 }
 
@@ -187,7 +257,7 @@ mod tests {
             assert!(turn.reserve_room().now_or_never().is_some());
         }
         assert!(last.reserve_room().now_or_never().is_none());
-        others[0].free_unused_room();
+        others[0].end_read();
         assert!(last.reserve_room().now_or_never().is_some());
     }
 }

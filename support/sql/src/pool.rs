@@ -25,6 +25,9 @@ pub const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// If a login takes this long to fail, the pool gives up on the server rather than wait as long again.
 const SLOW_FAILURE: Duration = Duration::from_secs(10);
 
+/// Even on one core, some connections then have rows to decode while the others wait for a distant server.
+const DEFAULT_SIZE: usize = 4;
+
 /// A server that can be logged in to.
 pub trait Connect: Monitor {
     /// An open connection.
@@ -72,10 +75,9 @@ pub struct Lease<S: Connect> {
 }
 
 impl<S: Connect> Pool<S> {
-    /// Without a limit, the pool has as many connections as there are cores, from 2 to 4.
+    /// Opens no connection yet.
     pub fn new(server: S, limit: Option<u16>) -> Arc<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let size = limit.map_or(cores.clamp(2, 4), usize::from);
+        let size = limit.map_or(DEFAULT_SIZE, usize::from);
         Arc::new(Self {
             server: Arc::new(server),
             marker: format!("{MARKER}{:016x} */", fastrand::u64(..)),

@@ -24,6 +24,7 @@ impl QueryStream {
             let Some(sql) = entry.options::<StreamOptions>()?.query else {
                 continue;
             };
+            crate::stream_options::require_no_nul("query", &sql)?;
             let name = &entry.name;
             let id = match (name.as_str().split_once('.'), namespace) {
                 (Some((namespace, name)), _) => StreamId::new(namespace, name),

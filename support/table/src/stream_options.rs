@@ -36,7 +36,9 @@ pub struct StreamOptions {
 impl StreamOptions {
     /// The options in force for a stream.
     pub fn of(stream: &StreamId, settings: &Settings) -> Result<Self> {
-        settings.stream(stream).options()
+        let options: Self = settings.stream(stream).options()?;
+        require_no_nul("filter", options.filter.as_deref().unwrap_or_default())?;
+        Ok(options)
     }
 
     /// A query on `table` that is one valid statement only if the filter is one whole expression.
@@ -54,4 +56,14 @@ impl StreamOptions {
     pub fn condition(&self) -> Option<String> {
         self.filter.as_ref().map(|filter| format!("({filter}\n)"))
     }
+}
+
+/// A server takes a NUL for the end of a statement, so it would parse only a part of the user's SQL.
+pub(crate) fn require_no_nul(key: &str, sql: &str) -> Result<()> {
+    if sql.contains('\0') {
+        return Err(tidemark_protocol::Error::config(format!(
+            "A `{key}` under `streams` holds a NUL character. Remove that character."
+        )));
+    }
+    Ok(())
 }

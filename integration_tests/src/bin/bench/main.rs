@@ -153,12 +153,15 @@ fn main() -> Result<()> {
     for (name, case) in CASES {
         if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {
             eprintln!("Running {name}");
-            rows.extend(case(&settings, &mut orders));
+            let measured = case(&settings, &mut orders);
+            // A later case may fail, which would lose these figures.
+            eprint!("{}", report::table(&measured));
+            rows.extend(measured);
         }
     }
     println!("\n{}", report::table(&rows));
     println!(
-        "{} cores; medians of at least {} pairs.",
+        "{} cores, ROUNDS={}.",
         thread::available_parallelism()?,
         settings.rounds
     );

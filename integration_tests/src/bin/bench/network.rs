@@ -6,7 +6,7 @@ use integration_tests::Stream;
 use integration_tests::harness::delayed_link::DelayedLink;
 
 use crate::Settings;
-use crate::report::{Row, Target};
+use crate::report::{Row, Target, timed_pairs};
 use crate::sql_source::SqlSource;
 
 pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -42,9 +42,7 @@ pub(crate) fn many_tables<S: SqlSource>(settings: &Settings) -> Vec<Row> {
                         mebibytes: None,
                     },
                     job.peak_memory(),
-                    (0..settings.rounds)
-                        .map(|_| (job.time(), round_trips()))
-                        .collect(),
+                    timed_pairs(settings.rounds, |_| (job.time(), round_trips())),
                 ));
             }
         }

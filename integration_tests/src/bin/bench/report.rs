@@ -2,6 +2,9 @@
 
 use crate::job::Job;
 
+/// No further pair is timed once a row's pairs have taken this long.
+const ENOUGH_SECONDS: f64 = 15.0;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub(crate) ratio: f64,
@@ -41,13 +44,7 @@ impl Row {
                 (ours.time(), theirs)
             }
         };
-        Self::of_pairs(
-            work,
-            baseline.name,
-            target,
-            mebibytes,
-            (0..rounds).map(pair).collect(),
-        )
+        Self::of_pairs(work, baseline.name, target, mebibytes, timed_pairs(rounds, pair))
     }
 
     /// Compares a job with a tenth of the same work, whose memory is shown too.
@@ -92,6 +89,10 @@ impl Row {
             mebibytes,
         } = self.target;
         let met = ratio <= max_ratio && mebibytes.is_none_or(|limit| self.mebibytes <= limit);
+        let range = match self.pairs.len() {
+            1 => "one pair".to_owned(),
+            _ => format!("{lowest:.2}–{highest:.2}"),
+        };
         let memory_target = mebibytes
             .map(|limit| format!(", {limit} MiB"))
             .unwrap_or_default();
@@ -100,7 +101,7 @@ impl Row {
             duration(median(self.pairs.iter().map(|pair| pair.0))),
             self.baseline.clone(),
             duration(median(self.pairs.iter().map(|pair| pair.1))),
-            format!("{ratio:.2}× ({lowest:.2}–{highest:.2})"),
+            format!("{ratio:.2}× ({range})"),
             format!("{:.0} MiB", self.mebibytes),
             format!(
                 "{max_ratio}×{memory_target}: {}",
@@ -108,6 +109,18 @@ impl Row {
             ),
         ]
     }
+}
+
+/// Calls `pair` with the number of each round.
+pub(crate) fn timed_pairs(rounds: usize, pair: impl Fn(usize) -> (f64, f64)) -> Vec<(f64, f64)> {
+    let mut pairs = Vec::new();
+    let mut seconds = 0.0;
+    while pairs.len() < rounds && seconds < ENOUGH_SECONDS {
+        let (ours, theirs) = pair(pairs.len());
+        seconds += ours + theirs;
+        pairs.push((ours, theirs));
+    }
+    pairs
 }
 
 pub(crate) fn table(rows: &[Row]) -> String {

@@ -1,5 +1,8 @@
 //! Small tables are read side by side, and still arrive whole and in the order of the catalog.
 
+use std::thread;
+use std::time::Duration;
+
 use integration_tests::{Connector, Follower, Output};
 use serde_json::{Value, json};
 
@@ -9,6 +12,8 @@ on_all!(
     every_table_arrives_whole_and_in_order,
     a_table_that_is_larger_than_its_statistics_arrives_whole,
     a_table_that_fails_holds_up_no_other,
+    sql_with_a_nul_is_refused,
+    a_table_that_is_locked_while_it_waits_is_read_last,
     the_states_of_a_log_grow_no_faster_than_its_tables,
 );
 
@@ -111,6 +116,44 @@ fn a_table_that_fails_holds_up_no_other(db: Db) {
         );
         assert_eq!(found, expected, "{stream}: {output}");
     }
+}
+
+fn sql_with_a_nul_is_refused(db: Db) {
+    let streams = create_tables(&db, 1..2);
+    let selected = follow(db.connector(), &streams).streams;
+    for entry in [
+        json!({"name": streams[0], "filter": "true THEN true END;\0"}),
+        json!({"name": "totals", "query": "SELECT 1 AS n;\0"}),
+    ] {
+        let output = db
+            .connector()
+            .with("streams", json!([entry]))
+            .read(&selected, None);
+        output.assert_error("config_error", &["NUL character"]);
+    }
+}
+
+/// The first table fills the pipe, and the next ones the room for early reads.
+fn a_table_that_is_locked_while_it_waits_is_read_last(db: Db) {
+    let streams = create_tables(&db, 3_000..3_012);
+    for stream in &streams {
+        db.execute(&format!("UPDATE {stream} SET note = repeat('a', 200)"));
+        db.execute(&format!("{} {stream}", db.pick("ANALYZE", "ANALYZE TABLE")));
+    }
+    let follower = follow(db.connector().with("max_db_connections", 1), &streams);
+    let mut running = follower.spawn();
+    thread::sleep(Duration::from_secs(3));
+    db.execute(db.pick("BEGIN; LOCK t3010", "LOCK TABLES t3010 WRITE"));
+    running.read_until(|message| {
+        message
+            .record()
+            .is_some_and(|record| record.stream() == streams[11])
+    });
+    db.execute(db.pick("COMMIT", "UNLOCK TABLES"));
+
+    let output = running.finish().success();
+    assert_eq!(senders(&output)[10..], [&*streams[11], &*streams[10]]);
+    assert_eq!(output.records_of(&streams[10]).count(), 3_010);
 }
 
 /// Each GLOBAL state repeats every stream, so one state for each table would cost the square of their number.

@@ -222,7 +222,8 @@ fn test_bigquery(name: &str, uses_read_sessions: bool, select: impl Fn(&Catalog)
     fake.command("advance", json!({"seconds": 60}));
     fake.configure(json!({"page_size": 10_000}));
     let fields = json!([{"name": "id", "type": "INTEGER", "mode": "REQUIRED"}]);
-    let metadata = json!({"schema": {"fields": fields}});
+    // With another time, the rebuilt table would count as a new one.
+    let metadata = json!({"schema": {"fields": fields}, "creationTime": "1700000000000"});
     fake.table(
         "shop.events",
         metadata.clone(),
@@ -247,7 +248,9 @@ fn bigquery_cursor() {
 #[test]
 fn bigquery_full_refresh_in_a_read_session() {
     test_bigquery("bigquery-full-refresh", true, |catalog| {
-        catalog.full_refresh("shop.events")
+        catalog
+            .full_refresh("shop.events")
+            .with("destination_sync_mode", "append")
     });
 }
 

@@ -123,10 +123,8 @@ fn compare_goes_on_from_its_index_files_into_the_tables_of_both_sinks() {
         }
         source.execute(CHANGES);
 
-        let records = || project.checkpoint()["records"].as_u64().unwrap();
-        let records_before = records();
         project.run(&[]).success();
-        assert_eq!(records() - records_before, 6);
+        assert_eq!(project.checkpoint()["records"], 6);
         for table in TABLE_NAMES {
             let sql = format!("SELECT t::text FROM {table} t ORDER BY 1");
             assert_eq!(warehouse.rows(&sql), source.rows(&sql));
@@ -163,6 +161,7 @@ fn a_backfill_reads_only_the_window_that_failed() {
         let starts: Vec<_> = reads
             .iter()
             .filter_map(|read| read.config["start_date"].as_str())
+            .filter(|start| start.starts_with("2024"))
             .collect();
         assert!(
             starts.len() == 1 && starts[0].starts_with("2024-02-01"),

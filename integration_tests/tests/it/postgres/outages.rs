@@ -152,7 +152,10 @@ fn a_closed_port_is_waited_for_once_in_a_run() {
                 .all(|error| error["failure_type"] == "transient_error"),
             "{output}"
         );
-        assert_eq!(output.errors().len(), names.len(), "{output}");
+        // A small table may have been read whole before the port closed.
+        let is_complete = |name: &&&str| output.statuses(name).contains(&"COMPLETE");
+        let complete = names[1..].iter().filter(is_complete).count();
+        assert_eq!(output.errors().len() + complete, names.len(), "{output}");
         let pauses = output
             .logs("WARN")
             .into_iter()

@@ -110,7 +110,7 @@ fn a_server_without_tls_is_refused_when_tls_is_demanded() {
         assert_refused(
             &connector.clone().with("ssl_mode", ssl_mode),
             "config",
-            &["does not support TLS"],
+            &["refuses TLS"],
         );
     }
 }

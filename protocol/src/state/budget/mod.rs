@@ -126,6 +126,11 @@ impl Budget {
         Ok(candidate.state)
     }
 
+    /// Whether the states are near the limit.
+    pub(crate) fn is_tight(&self) -> bool {
+        lock(&self.0).total > TARGET
+    }
+
     /// Whether a state did not fit.
     pub(crate) fn has_refused(&self) -> bool {
         lock(&self.0).has_refused
