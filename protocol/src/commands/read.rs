@@ -81,11 +81,9 @@ impl Read {
         let has_saved_streams = !states.streams.is_empty();
         source.verify_settings(&selected).await?;
         let mut pending = Vec::new();
-        for configured in &catalog.streams {
-            pending.push(PendingStream {
-                configured: configured.clone(),
-                saved: states.take(&configured.stream.id(), &catalog),
-            });
+        for configured in catalog.streams {
+            let saved = states.take(&configured.stream.id(), &selected);
+            pending.push(PendingStream { configured, saved });
         }
         source.prepare_read(
             pending
@@ -286,15 +284,12 @@ impl<S: Source> Run<'_, S> {
             .map_err(|error| self.in_state_file(error))?;
         let stream_states = pending.iter().map(|stream| {
             let state = stream.saved.as_ref().unwrap_or(&unstarted);
-            (stream.configured.stream.id(), state.clone())
+            (stream.configured.stream.id(), state)
         });
-        let global_state = GlobalStateWriter::new(
-            shared,
-            stream_states.collect(),
-            self.output.clone(),
-            self.budget.clone(),
-        );
+        let global_state =
+            GlobalStateWriter::new(&shared, stream_states, self.output.clone(), self.budget.clone());
         self.global_state = Some(global_state.clone());
+        drop(shared);
 
         let is_in_log = |PendingStream { configured, .. }: &mut PendingStream| {
             configured.sync_mode == SyncMode::Incremental && configured.stream.id() != assets::stream_id()
@@ -306,6 +301,7 @@ impl<S: Source> Run<'_, S> {
         if streams.is_empty() {
             return Ok(());
         }
+        StreamWriter::share_buffers(&mut streams);
         let reports: Vec<_> = streams
             .iter()
             .map(|stream| StatusReport::start(stream.id().clone(), self.output))

@@ -30,9 +30,10 @@ pub(crate) struct GlobalStateWriter {
     budget: Option<Budget>,
 }
 
+/// The states are kept as JSON text, which takes a fraction of the memory that parsed values do.
 struct Entries {
-    shared: Value,
-    streams: BTreeMap<StreamId, Value>,
+    shared: String,
+    streams: BTreeMap<StreamId, String>,
     timer: CheckpointTimer,
     /// Set while the state is large. No checkpoint is due before this timer is.
     spacing: Option<CheckpointTimer>,
@@ -40,12 +41,14 @@ struct Entries {
 }
 
 impl GlobalStateWriter {
-    pub(crate) fn new(
-        shared: Value,
-        streams: BTreeMap<StreamId, Value>,
+    pub(crate) fn new<'a>(
+        shared: &Value,
+        streams: impl Iterator<Item = (StreamId, &'a Value)>,
         output: Output,
         budget: Option<Budget>,
     ) -> Self {
+        let shared = shared.to_string();
+        let streams = streams.map(|(id, state)| (id, state.to_string())).collect();
         let entries = Entries {
             spacing: spacing(&shared, &streams),
             shared,
@@ -64,13 +67,15 @@ impl GlobalStateWriter {
         if let Some(budget) = &self.budget {
             state = budget.fit(None, state, &|_| Ok(None))?;
         }
+        let state = state.to_string();
         let mut entries = lock(&self.entries);
         entries.has_changed |= entries.shared != state;
         entries.shared = state;
         Ok(())
     }
 
-    pub(crate) fn set_stream(&self, id: &StreamId, state: Value) {
+    pub(crate) fn set_stream(&self, id: &StreamId, state: &Value) {
+        let state = state.to_string();
         let mut entries = lock(&self.entries);
         entries.has_changed |= entries.streams.get(id) != Some(&state);
         entries.streams.insert(id.clone(), state);
@@ -109,10 +114,10 @@ impl GlobalStateWriter {
         entries.has_changed = false;
         let stream_states = entries.streams.iter().map(|(id, state)| StreamState {
             stream_descriptor: id.clone(),
-            stream_state: Some(state.clone()),
+            stream_state: Some(parsed(state)),
         });
         let global = GlobalState {
-            shared_state: Some(entries.shared.clone()),
+            shared_state: Some(parsed(&entries.shared)),
             stream_states: stream_states.collect(),
         };
         self.output
@@ -120,9 +125,12 @@ impl GlobalStateWriter {
     }
 }
 
-fn spacing(shared: &Value, streams: &BTreeMap<StreamId, Value>) -> Option<CheckpointTimer> {
-    let states = streams.values().chain([shared]);
-    let bytes = states.map(|state| state.to_string().len()).sum();
+fn parsed(state: &str) -> Value {
+    serde_json::from_str(state).expect("the text was printed from a value")
+}
+
+fn spacing(shared: &str, streams: &BTreeMap<StreamId, String>) -> Option<CheckpointTimer> {
+    let bytes = shared.len() + streams.values().map(String::len).sum::<usize>();
     if bytes <= LARGE_STATE_BYTES {
         return None;
     }

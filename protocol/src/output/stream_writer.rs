@@ -174,6 +174,15 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         self.batches.clone()
     }
 
+    /// Makes writers that stay open together share their spare buffers. Otherwise memory would grow with each
+    /// stream that was read.
+    pub(crate) fn share_buffers(writers: &mut [Self]) {
+        let spare = Arc::default();
+        for writer in writers {
+            writer.batches.spare = Arc::clone(&spare);
+        }
+    }
+
     /// Says how much there is to read, for progress bars.
     pub fn estimate(&self, rows: u64, bytes: u64) {
         let estimate = Estimate {
@@ -277,7 +286,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         }
         let state = self.state_to_save()?;
         if let Some(global_state) = &self.global_state {
-            global_state.set_stream(&self.id, state);
+            global_state.set_stream(&self.id, &state);
         }
         Ok(())
     }
@@ -321,7 +330,7 @@ impl<S: Serialize + DeserializeOwned> StreamWriter<S> {
         let stream_state = self.state_to_save()?;
         let records = std::mem::take(&mut self.records_since_checkpoint);
         if let Some(global_state) = &self.global_state {
-            global_state.set_stream(&self.id, stream_state);
+            global_state.set_stream(&self.id, &stream_state);
             if !global_state.is_too_soon() {
                 global_state.emit();
             }

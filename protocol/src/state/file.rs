@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{FileKind, damaged, for_each_document, is_empty, states_in};
 use crate::message::{InvalidState, StateMessage};
-use crate::{ConfiguredCatalog, Error, Result, StreamId};
+use crate::{Error, Result, StreamId};
 
 /// The latest state of each stream in a state file.
 #[derive(Default)]
@@ -52,15 +52,12 @@ impl SavedStates {
     }
 
     /// Removes and returns a stream's state.
-    pub(crate) fn take(&mut self, id: &StreamId, catalog: &ConfiguredCatalog) -> Option<Value> {
+    pub(crate) fn take(&mut self, id: &StreamId, selected: &[StreamId]) -> Option<Value> {
         let mut saved = self.streams.remove(id);
         // Some callers drop the namespace. The name alone is enough when only one stream has it.
         if saved.is_none() {
             let bare = StreamId::bare(&id.name);
-            let namesakes = catalog
-                .streams
-                .iter()
-                .filter(|entry| entry.stream.name == id.name);
+            let namesakes = selected.iter().filter(|other| other.name == id.name);
             if self.streams.contains_key(&bare) && namesakes.count() == 1 {
                 saved = self.streams.remove(&bare);
             }

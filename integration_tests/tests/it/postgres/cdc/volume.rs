@@ -68,3 +68,24 @@ fn a_huge_transaction_outlasts_the_servers_timeout_in_flat_memory() {
     assert_eq!(running.finish().success().records().count(), ROWS);
     assert_eq!(capture.confirmed(), saved);
 }
+
+#[test]
+fn memory_does_not_grow_with_each_table_that_gets_a_snapshot() {
+    const TABLES: usize = 30;
+    const ROWS: usize = 2_000;
+    let db = Server::builder().start().database();
+    let names: Vec<_> = (0..TABLES).map(|number| format!("public.t{number}")).collect();
+    for name in &names {
+        db.execute(&format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, note text);
+             INSERT INTO {name} SELECT generate_series(1, {ROWS}), repeat('x', 1500)"
+        ));
+    }
+    let streams: Vec<_> = names.iter().map(String::as_str).collect();
+    let capture = Capture::unsynced(db, "FOR ALL TABLES", &streams);
+    let mut running = capture.spawn();
+    running.read_records((TABLES - 1) * ROWS);
+    let mebibytes = running.peak_memory() >> 20;
+    assert_eq!(running.finish().success().records().count(), TABLES * ROWS);
+    assert!(mebibytes < 64, "{mebibytes} MiB for 90 MB of rows");
+}
