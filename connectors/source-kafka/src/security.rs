@@ -57,7 +57,7 @@ pub(crate) struct Sasl {
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Tls {
-    /// The only authorities to trust, as PEM text. The default is the public ones.
+    /// The only authorities to trust, as PEM text. The default is the system's.
     #[schemars(title = "CA certificate", extend("multiline" = true))]
     ca_certificate: Option<Secret>,
     /// The certificate to show to the brokers, as PEM text.

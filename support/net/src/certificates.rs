@@ -11,7 +11,7 @@ use crate::tls::{Identity, Material};
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(inline)]
 pub struct Certificates {
-    /// The only authorities to trust, as PEM text. Without it, a check of the host's name trusts the public ones.
+    /// The only authorities to trust, as PEM text. Without it, a check of the host's name trusts the system's.
     #[schemars(title = "CA certificate", extend("multiline" = true, "always_show" = true))]
     ca_certificate: Option<Secret>,
     /// The certificate to log in with, as PEM text.

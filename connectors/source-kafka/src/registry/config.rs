@@ -17,7 +17,7 @@ pub(crate) struct RegistryConfig {
     /// The password or API secret of that user.
     #[schemars(title = "Schema registry password")]
     pub(super) schema_registry_password: Option<Secret>,
-    /// The only authorities to trust, as PEM text. Without it, the public ones are trusted.
+    /// The only authorities to trust, as PEM text. Without it, the system's are trusted.
     #[schemars(title = "Schema registry CA certificate", extend("multiline" = true))]
     pub(super) schema_registry_ca_certificate: Option<Secret>,
     /// How producers name the subjects of values. It decides which schemas describe a stream, and in which
