@@ -4,6 +4,7 @@
 //! take a request before the last one is answered.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use mysql_common::packets::Column;
 use tidemark_protocol::{Error, Malformed, Result, StreamId};
@@ -148,6 +149,7 @@ impl Database {
             sent += 1;
         }
         batch.truncate(sent);
+        let began = Instant::now();
         if let Err(error) = lease.wait(connection.send_query(&sql)).await.flatten() {
             return Request::fail_all(batch, &error);
         }
@@ -157,6 +159,7 @@ impl Database {
                 Ok(read) => read,
                 Err(error) => return request.answer(Err(error)),
             };
+            self.pool.note_round_trip(began.elapsed());
             let is_session_over = reply.refusal.as_ref().is_some_and(ServerError::ends_session);
             request.answer(Ok(reply));
             match stop {

@@ -7,6 +7,7 @@
 mod transaction;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tidemark_protocol::{Error, Result, StreamId};
 use tidemark_sql::batcher::{Batcher, Request};
@@ -177,6 +178,7 @@ impl Database {
             }
             ends.push(connection.queue(&lease.marker, END));
         }
+        let began = Instant::now();
         for (request, end) in batch.into_iter().zip(ends) {
             let reply = connection.reply_through(end, request.question.max_copied_bytes);
             request.answer(lease.wait(reply).await.flatten());
@@ -184,6 +186,7 @@ impl Database {
                 // The rest of the batch is asked again, on another connection.
                 return;
             }
+            self.pool.note_round_trip(began.elapsed());
         }
         lease.give_back(connection);
     }

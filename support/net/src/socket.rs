@@ -122,7 +122,7 @@ impl Pipeline {
 }
 
 #[allow(deprecated, reason = "the workspace builds no other provider")]
-fn crypto_provider() -> crypto::CryptoProvider {
+pub(crate) fn crypto_provider() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
 }
 

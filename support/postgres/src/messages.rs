@@ -5,18 +5,28 @@ use std::fmt;
 use bytes::{Buf, Bytes, BytesMut};
 use tidemark_protocol::{ByteReader, Malformed};
 
+/// A message begins with its tag and its length.
+pub const HEADER_BYTES: usize = 5;
+
+/// The tag and the body's length of the message at the front of a buffer, if the whole message has arrived.
+#[inline]
+pub fn first_message(buffer: &[u8]) -> Result<Option<(u8, usize)>, Malformed> {
+    let Some(&[tag, ref length @ ..]) = buffer.first_chunk::<HEADER_BYTES>() else {
+        return Ok(None);
+    };
+    let body_bytes = u32::from_be_bytes(*length).checked_sub(4).ok_or(Malformed)? as usize;
+    let has_arrived = buffer.len() >= HEADER_BYTES + body_bytes;
+    Ok(has_arrived.then_some((tag, body_bytes)))
+}
+
 /// Takes a message's tag and body off the front of a buffer, if the whole message has arrived.
 #[inline]
 pub fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Malformed> {
-    let Some(&[tag, ref length @ ..]) = buffer.first_chunk::<5>() else {
+    let Some((tag, body_bytes)) = first_message(buffer)? else {
         return Ok(None);
     };
-    let length = u32::from_be_bytes(*length).checked_sub(4).ok_or(Malformed)? as usize;
-    if buffer.len() < 5 + length {
-        return Ok(None);
-    }
-    buffer.advance(5);
-    Ok(Some((tag, buffer.split_to(length).freeze())))
+    buffer.advance(HEADER_BYTES);
+    Ok(Some((tag, buffer.split_to(body_bytes).freeze())))
 }
 
 /// Frames a body with its tag and length.

@@ -65,6 +65,14 @@ pub trait Queries: Dialect + Sized + Send + Sync + 'static {
     /// How many transactions can be open at once.
     fn connections(&self) -> usize;
 
+    /// Says that all of them will soon be needed. See [`Pool::open_all`](crate::pool::Pool::open_all).
+    fn open_connections(&self) {}
+
+    /// See [`Pool::is_distant`](crate::pool::Pool::is_distant).
+    fn is_distant(&self) -> bool {
+        false
+    }
+
     /// The expression that fetches each selected column, in the form that [`RawRow::encode`] takes.
     fn select_list(&self) -> Vec<String>;
 

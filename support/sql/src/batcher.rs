@@ -10,7 +10,7 @@ use tidemark_protocol::{Error, Failure, Result, lock};
 use tokio::sync::{Semaphore, oneshot};
 
 /// A larger batch would keep its first answers waiting, and the other connections idle.
-const MAX_QUESTIONS: usize = 64;
+pub const MAX_QUESTIONS: usize = 64;
 
 /// How much of a reply that is too large is skipped to reach the replies behind it. For more, a new connection is
 /// quicker.

@@ -28,6 +28,9 @@ const SLOW_FAILURE: Duration = Duration::from_secs(10);
 /// Even on one core, some connections then have rows to decode while the others wait for a distant server.
 const DEFAULT_SIZE: usize = 4;
 
+/// A server that never answers sooner than this counts as distant.
+const DISTANT_ROUND_TRIP: Duration = Duration::from_millis(8);
+
 /// A server that can be logged in to.
 pub trait Connect: Monitor {
     /// An open connection.
@@ -59,6 +62,7 @@ pub struct Pool<S: Connect> {
     has_abandoned_query: AtomicBool,
     /// Whether the last request for a connection failed.
     is_unreachable: AtomicBool,
+    is_distant: AtomicBool,
     /// Why the run has given up on the server.
     outage: Mutex<Option<Error>>,
 }
@@ -87,6 +91,7 @@ impl<S: Connect> Pool<S> {
             next_lease_id: 0.into(),
             has_abandoned_query: false.into(),
             is_unreachable: false.into(),
+            is_distant: true.into(),
             outage: Mutex::default(),
         })
     }
@@ -94,6 +99,18 @@ impl<S: Connect> Pool<S> {
     /// How many connections can be in use at once.
     pub fn size(&self) -> usize {
         self.size.load(Ordering::Relaxed)
+    }
+
+    /// Notes how long the server took to answer a request.
+    pub fn note_round_trip(&self, elapsed: Duration) {
+        if elapsed < DISTANT_ROUND_TRIP {
+            self.is_distant.store(false, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether every round trip so far was slow, so that it pays to make fewer.
+    pub fn is_distant(&self) -> bool {
+        self.is_distant.load(Ordering::Relaxed)
     }
 
     /// Waits for a connection.
@@ -131,6 +148,25 @@ impl<S: Connect> Pool<S> {
             }
             log::info!("Reading on fewer connections, because one more was refused: {error}");
             permit.forget();
+        }
+    }
+
+    /// Logs in, side by side and in the background, until all connections are open. A request meanwhile gets
+    /// whichever connection is free first, so that no query waits for a login's round trips.
+    pub fn open_all(self: &Arc<Self>) {
+        let idle = lock(&self.idle);
+        for _ in idle.len()..self.permits.available_permits() {
+            let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() else {
+                return;
+            };
+            let pool = Arc::clone(self);
+            tokio::spawn(async move {
+                // After a failure, the request that needs this connection logs in again and handles the error.
+                if let Ok(connection) = pool.server.connect().await {
+                    lock(&pool.idle).push((connection, Instant::now()));
+                }
+                drop(permit);
+            });
         }
     }
 

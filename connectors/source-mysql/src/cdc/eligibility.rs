@@ -1,6 +1,8 @@
 //! Decides which tables' changes can be read, for `discover`, `check` and `read`.
 
+use futures_util::future::try_join_all;
 use tidemark_protocol::{ConfiguredStream, Error, Result, StreamId};
+use tidemark_sql::batcher::MAX_QUESTIONS;
 use tidemark_sql::cdc::{FollowedTable, Log, LogError};
 use tidemark_sql::{CatalogTable, ChangeTracking};
 
@@ -75,9 +77,10 @@ pub(crate) async fn problems(source: &MySql, tables: &[CatalogTable]) -> Result<
     if let Err(LogError::Failed(error)) = Dump::open(database, DumpStart::At(&position)).await {
         problems.push(error);
     }
-    for found in tables.iter().filter(|found| found.is_tracked()) {
-        let id = &found.table.id;
-        if let Some(cause) = unlogged_changes(database, id).await? {
+    let tracked = tables.iter().filter(|found| found.is_tracked());
+    let ids: Vec<_> = tracked.map(|found| &found.table.id).collect();
+    for (id, cause) in ids.iter().zip(unlogged_changes(database, &ids).await?) {
+        if let Some(cause) = cause {
             log::warn!("Stream {id} is read in full in every run to compare it, because {cause}.");
         }
     }
@@ -89,9 +92,24 @@ const CASCADES: &str =
 const HIDDEN_RULES: &str = "the user lacks SELECT on the whole table, which hides whether a foreign key's \
     CASCADE or SET NULL can change it unlogged";
 
-/// Why a table's rows may change without being logged, if they may. It reads `SHOW CREATE TABLE`, because
-/// MariaDB's catalog hides a foreign key's rules from a read-only user.
-pub(super) async fn unlogged_changes(database: &Database, id: &StreamId) -> Result<Option<&'static str>> {
+/// For each table, why its rows may change without being logged, if they may. The queries share round trips.
+pub(super) async fn unlogged_changes(
+    database: &Database,
+    ids: &[&StreamId],
+) -> Result<Vec<Option<&'static str>>> {
+    let mut causes = Vec::new();
+    for batch in ids.chunks(MAX_QUESTIONS) {
+        let queries: Vec<_> = batch
+            .iter()
+            .map(|id| cause_of_unlogged_changes(database, id))
+            .collect();
+        causes.extend(try_join_all(queries).await?);
+    }
+    Ok(causes)
+}
+
+/// Reads `SHOW CREATE TABLE`, because MariaDB's catalog hides a foreign key's rules from a read-only user.
+async fn cause_of_unlogged_changes(database: &Database, id: &StreamId) -> Result<Option<&'static str>> {
     let sql = format!("SHOW CREATE TABLE {}", quote::relation(id));
     let Ok(rows) = database.try_query(&sql).await? else {
         return Ok(Some(HIDDEN_RULES));

@@ -119,9 +119,10 @@ impl Log for Binlog {
             .zip(streams)
             .map(|(table, configured)| eligibility::follow(table?, configured))
             .collect();
-        for table in tables.iter_mut().flatten() {
-            table.unlogged_changes =
-                eligibility::unlogged_changes(&self.source.database, &table.common.id).await?;
+        let ids: Vec<_> = tables.iter().flatten().map(|table| &table.common.id).collect();
+        let causes = eligibility::unlogged_changes(&self.source.database, &ids).await?;
+        for (table, cause) in tables.iter_mut().flatten().zip(causes) {
+            table.unlogged_changes = cause;
         }
         Ok(tables)
     }

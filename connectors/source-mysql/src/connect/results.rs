@@ -50,6 +50,25 @@ pub(crate) enum Stop {
     InResult,
 }
 
+/// How the result of one statement ended.
+enum ResultEnd {
+    Last,
+    MoreFollow,
+    Refused(ServerError),
+    /// Its remaining rows were not read.
+    Abandoned,
+}
+
+impl ResultEnd {
+    fn of_status(status: u64) -> Self {
+        if status as u16 & StatusFlags::SERVER_MORE_RESULTS_EXISTS.bits() == 0 {
+            Self::Last
+        } else {
+            Self::MoreFollow
+        }
+    }
+}
+
 /// A statement that the server has parsed.
 pub(crate) struct Prepared {
     id: u32,
@@ -72,53 +91,59 @@ impl Connection {
     pub(crate) async fn reply(&mut self, separator: Option<&str>, max_bytes: usize) -> Result<(Reply, Stop)> {
         let mut reply = Reply::default();
         let mut bytes = 0_usize;
-        let mut is_in_rows = false;
         let mut has_separator = false;
-        loop {
-            while !self.has_next_packet() {
-                self.read_more().await?;
-            }
-            let packet = self.packet();
-            if let Some(refusal) = ServerError::in_packet(packet)? {
-                reply.refusal = Some(refusal);
-                return Ok((reply, Stop::AtEnd));
-            }
-            let status = if !is_in_rows {
-                if packet.first() != Some(&OK) {
-                    is_in_rows = true;
-                    match self.column_packets().await? {
-                        Ok(_) => continue,
-                        Err(refusal) => {
-                            reply.refusal = Some(refusal);
-                            return Ok((reply, Stop::AtEnd));
-                        }
-                    }
-                }
-                status_of_ok(packet)?
-            } else if is_end(packet) {
-                is_in_rows = false;
-                ByteReader(packet.get(3..).ok_or(Malformed)?).little_endian(2)?
-            } else {
+        let stop = loop {
+            let add_row = |packet: &[u8]| {
                 if separator.is_some_and(|separator| packet.get(1..) == Some(separator.as_bytes())) {
                     has_separator = true;
-                    continue;
+                    return true;
                 }
                 bytes += packet.len();
                 reply.is_too_large = bytes > max_bytes;
-                if !reply.is_too_large {
-                    reply.rows.push(Row(packet.into()));
-                } else if bytes > max_bytes.saturating_add(MAX_SKIPPED_BYTES) {
-                    return Ok((reply, Stop::InResult));
-                } else {
+                if reply.is_too_large {
                     reply.rows = Vec::new();
+                } else {
+                    reply.rows.push(Row(packet.into()));
                 }
-                continue;
+                bytes <= max_bytes.saturating_add(MAX_SKIPPED_BYTES)
             };
-            if status as u16 & StatusFlags::SERVER_MORE_RESULTS_EXISTS.bits() == 0 {
-                return Ok((reply, Stop::AtEnd));
+            match self.read_result(add_row).await? {
+                ResultEnd::Refused(refusal) => {
+                    reply.refusal = Some(refusal);
+                    break Stop::AtEnd;
+                }
+                ResultEnd::Abandoned => break Stop::InResult,
+                ResultEnd::Last => break Stop::AtEnd,
+                ResultEnd::MoreFollow if has_separator => break Stop::AtSeparator,
+                ResultEnd::MoreFollow => {}
             }
-            if has_separator {
-                return Ok((reply, Stop::AtSeparator));
+        };
+        Ok((reply, stop))
+    }
+
+    /// Reads the result of one statement, for as long as `add_row` returns true.
+    async fn read_result(&mut self, mut add_row: impl FnMut(&[u8]) -> bool) -> Result<ResultEnd> {
+        let columns = match self.next().await? {
+            Ok(packet) if packet.first() == Some(&OK) => {
+                return Ok(ResultEnd::of_status(status_of_ok(&packet)?));
+            }
+            Ok(_column_count) => self.column_packets().await?,
+            Err(refusal) => Err(refusal),
+        };
+        if let Err(refusal) = columns {
+            return Ok(ResultEnd::Refused(refusal));
+        }
+        loop {
+            let packet = match self.next().await? {
+                Ok(packet) => packet,
+                Err(refusal) => return Ok(ResultEnd::Refused(refusal)),
+            };
+            if is_end(&packet) {
+                let status = ByteReader(packet.get(3..).ok_or(Malformed)?).little_endian(2)?;
+                return Ok(ResultEnd::of_status(status));
+            }
+            if !add_row(&packet) {
+                return Ok(ResultEnd::Abandoned);
             }
         }
     }

@@ -24,6 +24,14 @@ impl Queries for OpenTable {
         self.database.pool.size()
     }
 
+    fn open_connections(&self) {
+        self.database.pool.open_all();
+    }
+
+    fn is_distant(&self) -> bool {
+        self.database.pool.is_distant()
+    }
+
     fn select_list(&self) -> Vec<String> {
         let select = |index: &usize| {
             let name = quote::name(&self.table.common.columns[*index].name);
@@ -92,11 +100,12 @@ impl Queries for OpenTable {
 }
 
 impl OpenTable {
-    /// Whether binary rows are worth a round trip: the server is slow to print a float. A key's bytes are part of
-    /// saved fingerprints, and a float would have other digits than the server prints.
+    /// Binary rows save the server from printing floats, which is slow, but cost a round trip to prepare the query.
+    /// A float in the key must come as text, because a key's bytes are part of saved fingerprints.
     fn prefers_binary_rows(&self) -> bool {
         let is_float = |index: &usize| matches!(self.table.codecs[*index], Codec::Single | Codec::Double);
-        self.selected.iter().any(is_float) && !self.table.common.primary_key.iter().any(is_float)
+        let has_float_key = self.table.common.primary_key.iter().any(is_float);
+        self.selected.iter().any(is_float) && !has_float_key && !self.is_distant()
     }
 
     /// Fetches rows in a shared round trip. Returns false, and hands over none, if they are too many for that.

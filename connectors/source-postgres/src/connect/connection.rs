@@ -8,15 +8,12 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 use tidemark_net::socket::Pipeline;
 use tidemark_postgres::Session;
-use tidemark_postgres::messages::{ServerMessage, message, query};
+use tidemark_postgres::messages::{HEADER_BYTES, ServerMessage, first_message, message, query};
 use tidemark_protocol::{ByteReader, Malformed, Result};
 use tidemark_sql::batcher::MAX_SKIPPED_BYTES;
 
 use super::row::{ResultColumn, Row};
 use crate::failure::classify;
-
-/// A tag and a length.
-const HEADER_BYTES: usize = 5;
 
 /// After a larger message, the buffer that held it is freed.
 const LARGE_MESSAGE_BYTES: usize = 1 << 20;
@@ -134,13 +131,9 @@ impl Connection {
     #[inline]
     pub(crate) fn next_message(&mut self) -> Result<Option<u8>, Malformed> {
         self.discard_message();
-        let Some(&[tag, ref length @ ..]) = self.pipeline.incoming.first_chunk::<HEADER_BYTES>() else {
+        let Some((tag, body_bytes)) = first_message(&self.pipeline.incoming)? else {
             return Ok(None);
         };
-        let body_bytes = u32::from_be_bytes(*length).checked_sub(4).ok_or(Malformed)? as usize;
-        if self.pipeline.incoming.len() < HEADER_BYTES + body_bytes {
-            return Ok(None);
-        }
         self.message_bytes = HEADER_BYTES + body_bytes;
         self.replies += u64::from(tag == b'Z');
         Ok(Some(tag))

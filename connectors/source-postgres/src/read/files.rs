@@ -93,8 +93,9 @@ impl Files {
                 .map(|pages| end.min(*pages).saturating_sub(start))
                 .sum()
         };
-        let fitting = (start + 1..=start + limit).take_while(|end| taken(*end) <= limit);
-        fitting.last().unwrap_or(start + 1)
+        let ends: Vec<u64> = (start + 1..=start + limit).collect();
+        let fitting_ends = ends.partition_point(|end| taken(*end) <= limit);
+        start + fitting_ends.max(1) as u64
     }
 
     pub(super) async fn load(open: &OpenTable) -> Result<Self> {

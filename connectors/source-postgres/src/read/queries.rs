@@ -154,6 +154,14 @@ impl Queries for OpenTable {
         self.database.pool.size()
     }
 
+    fn open_connections(&self) {
+        self.database.pool.open_all();
+    }
+
+    fn is_distant(&self) -> bool {
+        self.database.pool.is_distant()
+    }
+
     fn select_list(&self) -> Vec<String> {
         let columns = self.selected.iter().map(|index| &self.table.columns[*index]);
         columns

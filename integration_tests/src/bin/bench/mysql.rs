@@ -7,7 +7,6 @@ pub(crate) mod growth;
 use std::env;
 use std::sync::LazyLock;
 
-use integration_tests::harness::delayed_link::DelayedLink;
 use integration_tests::servers::mysql::{Database, Flavour, PASSWORD, READER, Server, ServerBuilder, series};
 use integration_tests::{Connector, Stream, binary};
 use serde_json::json;
@@ -15,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::Settings;
 use crate::job::{Job, file_argument};
-use crate::network::ROUND_TRIP;
+use crate::network;
 use crate::report::{Baseline, Row, Target, count};
 use crate::sql_source::SqlSource;
 
@@ -54,10 +53,7 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
     source.settle("orders");
     let catalog = source.database.connector().discover();
     let orders = source.database.stream("orders");
-    let baseline = Baseline {
-        name: "mysql --quick --batch",
-        job: source.query("SELECT * FROM orders"),
-    };
+    let baseline = source.select_orders();
     let measure = |(mode, stream)| {
         let ours = source.connector("read").args([file_argument(
             &source.files,
@@ -86,45 +82,12 @@ pub(crate) fn read(settings: &Settings, rows: u64) -> Vec<Row> {
     .into()
 }
 
-/// A full refresh from 20 ms away, and one on a single core.
 pub(crate) fn constrained(settings: &Settings) -> Vec<Row> {
     let rows = settings.scaled(1_000_000);
     let source = Source::empty();
     source.load_orders(rows);
     source.settle("orders");
-    let connector = source.plain_connector();
-    let streams = [connector.discover().full_refresh(&source.stream("orders"))];
-    let link = DelayedLink::start(source.port(), ROUND_TRIP);
-    let client = source.query("SELECT * FROM orders");
-    let far = (
-        "20 ms away",
-        source.read_with(&connector.clone().with("port", link.port), &streams),
-        client.clone().args([format!("--port={}", link.port)]),
-    );
-    let one_core = (
-        "on one core",
-        source.read_with(&connector, &streams).on_one_core(),
-        client.on_one_core(),
-    );
-    let measure = |(condition, ours, job): (&str, Job, Job)| {
-        assert_eq!(ours.sent().records, rows);
-        let baseline = Baseline {
-            name: "mysql --quick --batch, the same",
-            job,
-        };
-        let target = Target {
-            ratio: 1.0,
-            mebibytes: Some(48.0),
-        };
-        Row::measure(
-            format!("MySQL, {} rows, {condition}", count(rows)),
-            &ours,
-            &baseline,
-            target,
-            settings.rounds,
-        )
-    };
-    [far, one_core].map(measure).into()
+    network::constrained(&source, rows, &source.select_orders(), settings)
 }
 
 pub(crate) fn discover(settings: &Settings) -> Vec<Row> {
@@ -221,6 +184,13 @@ impl Source {
     fn connector(&self, command: &str) -> Job {
         let config = file_argument(&self.files, "config", self.plain_connector().config());
         Job::new(binary("source-mysql")).args([command, &config])
+    }
+
+    fn select_orders(&self) -> Baseline {
+        Baseline {
+            name: "mysql --quick --batch",
+            job: self.query("SELECT * FROM orders"),
+        }
     }
 
     fn query(&self, sql: &str) -> Job {

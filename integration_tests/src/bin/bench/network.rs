@@ -1,4 +1,4 @@
-//! Reads from a server that is 20 ms away.
+//! Reads from a server that is 20 ms away, or with a single core.
 
 use std::time::Duration;
 
@@ -6,10 +6,47 @@ use integration_tests::Stream;
 use integration_tests::harness::delayed_link::DelayedLink;
 
 use crate::Settings;
-use crate::report::{Row, Target, timed_pairs};
+use crate::job::Job;
+use crate::report::{Baseline, Row, Target, count, timed_pairs};
 use crate::sql_source::SqlSource;
 
-pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(20);
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// A full refresh of `orders` from 20 ms away, and one on a single core. `client` is limited in the same way.
+pub(crate) fn constrained<S: SqlSource>(
+    source: &S,
+    rows: u64,
+    client: &Baseline,
+    settings: &Settings,
+) -> Vec<Row> {
+    let connector = source.plain_connector();
+    let streams = [connector.discover().full_refresh(&source.stream("orders"))];
+    let measure = |condition: &str, ours: Job, job: Job| {
+        assert_eq!(ours.sent().records, rows);
+        let work = format!("{}, {} rows, {condition}", S::NAME, count(rows));
+        let baseline = Baseline {
+            name: client.name,
+            job,
+        };
+        let target = Target {
+            ratio: 1.0,
+            mebibytes: Some(48.0),
+        };
+        Row::measure(work, &ours, &baseline, target, settings.rounds)
+    };
+    let link = DelayedLink::start(source.port(), ROUND_TRIP);
+    let far = measure(
+        "20 ms away",
+        source.read_with(&connector.clone().with("port", link.port), &streams),
+        client.job.clone().args([format!("--port={}", link.port)]),
+    );
+    let one_core = measure(
+        "on one core",
+        source.read_with(&connector, &streams).on_one_core(),
+        client.job.clone().on_one_core(),
+    );
+    vec![far, one_core]
+}
 
 /// A first read and a read with nothing new, of 100 and of 1,000 small tables.
 pub(crate) fn many_tables<S: SqlSource>(settings: &Settings) -> Vec<Row> {

@@ -12,7 +12,6 @@ use std::fs;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use integration_tests::harness::delayed_link::DelayedLink;
 use integration_tests::servers::postgres::{Database, PASSWORD, READER, SUPERUSER, Server};
 use integration_tests::{Connector, ServerImage, Stream, binary};
 use serde_json::json;
@@ -20,7 +19,7 @@ use tempfile::TempDir;
 
 use crate::Settings;
 use crate::job::{Job, file_argument};
-use crate::network::ROUND_TRIP;
+use crate::network;
 use crate::report::{Baseline, Row, Target, count};
 use crate::sql_source::SqlSource;
 
@@ -94,38 +93,10 @@ fn first_reads(orders: &mut Orders, rows: u64, rounds: usize) -> Vec<Row> {
     .into()
 }
 
-/// A full refresh from 20 ms away, and one on a single core.
 pub(crate) fn constrained(settings: &Settings, orders: &mut Orders) -> Vec<Row> {
     let rows = settings.scaled(1_000_000);
     let source = orders.of(rows);
-    let connector = source.plain_connector();
-    let streams = [connector.discover().full_refresh(ORDERS)];
-    let link = DelayedLink::start(source.port(), ROUND_TRIP);
-    let far = (
-        "20 ms away",
-        source.read_with(&connector.clone().with("port", link.port), &streams),
-        source.copy().job.args([format!("--port={}", link.port)]),
-    );
-    let one_core = (
-        "on one core",
-        source.read_with(&connector, &streams).on_one_core(),
-        source.copy().job.on_one_core(),
-    );
-    let measure = |(condition, ours, job): (&str, Job, Job)| {
-        assert_eq!(ours.sent().records, rows);
-        let baseline = Baseline {
-            name: "psql COPY, the same",
-            job,
-        };
-        Row::measure(
-            format!("{} rows, {condition}", count(rows)),
-            &ours,
-            &baseline,
-            AS_FAST_AS_COPY,
-            settings.rounds,
-        )
-    };
-    [far, one_core].map(measure).into()
+    network::constrained(source, rows, &source.copy(), settings)
 }
 
 pub(crate) fn slow_reader(settings: &Settings, orders: &mut Orders) -> Vec<Row> {

@@ -1,6 +1,9 @@
-//! TLS and the SSH tunnel. Their details are tested with Postgres, which shares the code.
+//! TLS, the SSH tunnel and a slow link. Their details are tested with Postgres, which shares the code.
+
+use std::time::Duration;
 
 use integration_tests::harness::certificates::pem;
+use integration_tests::harness::delayed_link::DelayedLink;
 use integration_tests::servers::mysql::{Database, Flavour, Server, on_both};
 use integration_tests::{Connector, Follower, docker_available, report_not_run};
 use serde_json::{Value, json};
@@ -194,3 +197,25 @@ on_both!(
     each_tls_mode_checks_what_it_promises,
     a_version_1_certificate_encrypts_where_its_signer_is_not_checked
 );
+
+/// Rows with a float come in binary from a near server, and as text from a distant one.
+#[test]
+fn a_table_with_floats_is_the_same_from_near_and_far() {
+    let db = Database::new(
+        Flavour::preferred(),
+        "CREATE TABLE t (id int PRIMARY KEY, wide double, narrow float, at datetime(6));
+         INSERT INTO t VALUES (1, 1e15, 0.1, '2024-01-01 10:00:00.5'), (2, 1.0e-7, 3e38, NULL), (3, 2, -0.0, NULL)",
+    );
+    let link = DelayedLink::start(db.server().port().host, Duration::from_millis(20));
+    let (near, far) = (db.connector(), db.connector().with("port", link.port));
+    let streams = [near.discover().by_own_cursor(&stream_t(&db))];
+    let [from_near, from_far] = [&near, &far].map(|connector| connector.read(&streams, None).success());
+    for column in ["wide", "narrow", "at"] {
+        let [near_values, far_values] = [&from_near, &from_far]
+            .map(|output| Vec::from_iter(output.records().map(|record| record.raw(column).to_owned())));
+        assert_eq!(near_values.len(), 3);
+        assert_eq!(near_values, far_values);
+    }
+    let unchanged = far.read(&streams, Some(&from_near.state())).success();
+    assert_eq!(unchanged.records().count(), 0);
+}

@@ -1,11 +1,17 @@
 //! What a read costs the server and the connector.
 
+use std::time::Duration;
+
+use integration_tests::harness::delayed_link::DelayedLink;
 use integration_tests::servers::postgres::{Database, Server};
 use integration_tests::wait_until;
 
 use super::fixtures::{CONNECTOR_SESSIONS, MANY, assert_each_once, many_rows};
 
 const MIB: u64 = 1 << 20;
+
+/// Makes the table of [`many_rows`] so large that its read opens all connections at once.
+const WIDEN: &str = "UPDATE t SET note = repeat('x', 150)";
 
 /// The most connections that a server's log shows open at once for the connector's role.
 fn most_connections(log: &str) -> i32 {
@@ -38,8 +44,28 @@ fn max_db_connections_is_honoured() {
 }
 
 #[test]
+fn logins_side_by_side_stay_within_max_db_connections() {
+    let server = Server::builder()
+        .setting("log_connections", "on")
+        .setting("log_disconnections", "on");
+    let db = server.start().database();
+    db.execute(&(many_rows("PRIMARY KEY") + WIDEN));
+    let catalog = db.connector().with("username", "postgres").discover();
+    let link = DelayedLink::start(db.server().port().host, Duration::from_millis(20));
+    let connector = db
+        .connector()
+        .with("port", link.port)
+        .with("max_db_connections", 3);
+    let output = connector
+        .read(&[catalog.by_own_cursor("public.t")], None)
+        .success();
+    assert_each_once(output.integers("id"), MANY);
+    assert_eq!(most_connections(&db.server().log()), 3);
+}
+
+#[test]
 fn a_role_that_is_limited_to_one_connection_needs_no_setting() {
-    let db = Database::new(&many_rows("PRIMARY KEY"));
+    let db = Database::new(&(many_rows("PRIMARY KEY") + WIDEN));
     let streams = [db.connector().discover().full_refresh("public.t")];
     let role = db.role();
     db.execute(&format!(

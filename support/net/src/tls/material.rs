@@ -81,9 +81,7 @@ impl Material {
             certificates: to_pem(&chain),
             key: pem::encode(label, private_key.secret_der()).into(),
         };
-        #[allow(deprecated, reason = "the workspace builds no other provider")]
-        let provider = rustls::crypto::ring::default_provider();
-        match CertifiedKey::from_der(chain, private_key, &provider) {
+        match CertifiedKey::from_der(chain, private_key, &crate::socket::crypto_provider()) {
             Ok(_) => Ok(identity),
             Err(rustls::Error::InconsistentKeys(_)) => Err(key.error(&format!(
                 "is not the key of {}. Give the key that the certificate was issued for.",

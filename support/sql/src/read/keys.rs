@@ -8,13 +8,9 @@ use serde::{Deserialize, Serialize};
 use tidemark_protocol::Result;
 use tidemark_table::{Column, CursorKind, Table};
 
+use super::probes::ProbeSchedule;
 use super::{Relation, Selection};
 use crate::backend::{Backend, Chunk, TextRow};
-
-/// After a probe finds that an integer key has few gaps, this many ranges are cut by arithmetic, without a
-/// probe. A probe costs the server about a tenth of what the range does, while a gap in the keys costs only
-/// some empty queries.
-pub(super) const UNPROBED_RANGES: u8 = 7;
 
 /// The keys that are left to read.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,9 +23,8 @@ pub struct KeySpan {
     /// The highest key when the read began. The read stops there, so that it ends however fast rows are
     /// added.
     last: Vec<String>,
-    /// How many more ranges need no probe.
     #[serde(skip)]
-    unprobed_ranges: u8,
+    probes: ProbeSchedule,
 }
 
 fn key(table: &Table) -> impl Iterator<Item = &Column> {
@@ -114,7 +109,7 @@ impl KeySpan {
             columns,
             after: None,
             last: saved_key(&relation.table, last),
-            unprobed_ranges: 0,
+            probes: ProbeSchedule::default(),
         }))
     }
 
@@ -135,7 +130,7 @@ impl KeySpan {
             columns: self.columns.clone(),
             after: None,
             last: self.after.clone()?,
-            unprobed_ranges: 0,
+            probes: ProbeSchedule::default(),
         })
     }
 
@@ -160,9 +155,8 @@ impl KeySpan {
         let all_that_is_left = format!("{among} AND {}", self.up_to(relation, &self.last));
         // `end` is the chunk's last key, or `None` if the chunk takes all that is left.
         let (transaction, end) = if let Some(after) = after
-            && self.unprobed_ranges > 0
+            && self.probes.skip_probe()
         {
-            self.unprobed_ranges -= 1;
             let (transaction, _) = relation.backend.begin(selection, "").await?;
             let end = after + i128::from(rows);
             match number(&self.last) {
@@ -175,11 +169,12 @@ impl KeySpan {
             let end = last_row
                 .map(|row| saved_key(&relation.table, row))
                 .filter(|end| *end != self.last);
-            if let (Some(after), Some(end)) = (after, end.as_deref().and_then(number))
-                && is_dense(end - after, rows)
-            {
-                self.unprobed_ranges = UNPROBED_RANGES;
-            }
+            // Most keys begin near zero. If these do not, the next probe finds out how dense they are.
+            let width = end
+                .as_deref()
+                .and_then(number)
+                .map(|end| end - after.unwrap_or(0));
+            self.probes.note_probe(width, rows);
             (transaction, end)
         };
         let Some(end) = end else {
@@ -202,11 +197,6 @@ impl KeySpan {
     fn up_to<B: Backend>(&self, relation: &Relation<B>, end: &[String]) -> String {
         between::<B>(&relation.table, self.after.as_deref(), end)
     }
-}
-
-/// Whether `rows` rows fill at least four fifths of `width` consecutive integers.
-pub(super) fn is_dense(width: i128, rows: u64) -> bool {
-    width <= i128::from(rows + rows / 4)
 }
 
 /// The condition for the keys above `after`, up to and including `end`.

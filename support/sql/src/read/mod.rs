@@ -11,6 +11,7 @@ mod full_refresh;
 mod keys;
 mod mark;
 mod open_writers;
+mod probes;
 mod relation;
 mod retries;
 mod sample;
@@ -65,6 +66,10 @@ pub(crate) async fn stream<B: Backend>(
     writers: &OpenWriters,
     stream: &mut StreamWriter<StreamState<B>>,
 ) -> Result<()> {
+    if relation.is_large() && stream.state()?.is_none() {
+        // The whole table will be read, so the logins can run beside the checks that come first.
+        relation.backend.open_connections();
+    }
     match relation.mode.clone() {
         ReadMode::FullRefresh | ReadMode::Snapshot { .. } => full_refresh::read(relation, stream).await,
         ReadMode::Cursor => {

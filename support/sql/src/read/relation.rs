@@ -8,7 +8,7 @@ use tidemark_table::{StreamOptions, Table, catalog_key};
 
 use super::full_refresh::window_column;
 use super::scan::MIN_ROWS;
-use super::{ReadMode, Selection, StreamState};
+use super::{LARGE_TABLE_BYTES, ReadMode, Selection, StreamState};
 use crate::FromItem;
 use crate::backend::{Backend, OpenedTable, RawRow, RowSink, TableSize, TextRow};
 
@@ -120,6 +120,12 @@ impl<B: Backend> Relation<B> {
         } else {
             FIRST_NARROW_ROWS
         }
+    }
+
+    /// Whether a read of the table is worth opening all connections for. Further logins would cost a small table
+    /// more than they save.
+    pub(super) fn is_large(&self) -> bool {
+        self.size.bytes > LARGE_TABLE_BYTES
     }
 
     /// Divides the size of a chunk by four for each attempt that has failed.

@@ -22,6 +22,8 @@ use crate::backend::{Backend, RawRow, RowSink};
 
 /// The bytes of JSON that all chunks in flight may hold together.
 pub(super) const MAX_BUFFERED_BYTES: usize = 21 << 20;
+/// No more than that can arrive in one round trip, so a distant server gets more room.
+const MAX_BUFFERED_BYTES_IF_DISTANT: usize = 42 << 20;
 
 pub(super) const MAX_ROWS: u64 = 50_000;
 pub(super) const MIN_ROWS: u64 = 10;
@@ -100,12 +102,20 @@ impl<B: Backend> Scan<B> {
         hashing: Hashing,
         from: ResumePoint<B::PageSpan>,
     ) -> Self {
+        if relation.is_large() && !matches!(from, ResumePoint::Whole) {
+            relation.backend.open_connections();
+        }
+        let buffered_bytes = if relation.backend.is_distant() {
+            MAX_BUFFERED_BYTES_IF_DISTANT
+        } else {
+            MAX_BUFFERED_BYTES
+        };
         let connections = relation.backend.connections();
         let plan = Arc::new(Plan::new(
             relation,
             selection,
             hashing,
-            MAX_BUFFERED_BYTES / (connections + 1),
+            buffered_bytes / (connections + 1),
         ));
         let (sender, chunks) = mpsc::channel(connections);
         let mut planner = JoinSet::new();

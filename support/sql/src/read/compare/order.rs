@@ -8,6 +8,7 @@ use tidemark_table::row_index::KeyColumns;
 use tidemark_table::{CursorKind, HashKey, Table};
 
 use crate::backend::{Backend, TextRow};
+use crate::read::probes::ProbeSchedule;
 use crate::read::{Relation, Selection, keys};
 
 /// A prime that keeps the sum of several columns' hashes within 32 bits.
@@ -275,8 +276,7 @@ fn number(bound: &[String]) -> Option<i128> {
 pub(super) struct Cutter {
     after: Option<Bound>,
     last: Bound,
-    /// How many more parts need no probe, because the key is an integer with few gaps.
-    unprobed_parts: u8,
+    probes: ProbeSchedule,
     has_begun: bool,
     is_done: bool,
 }
@@ -297,7 +297,7 @@ impl Cutter {
         Self {
             after,
             last,
-            unprobed_parts: 0,
+            probes: ProbeSchedule::default(),
             has_begun: false,
             is_done: false,
         }
@@ -315,7 +315,7 @@ impl Cutter {
         rows: Option<u64>,
     ) -> Result<Part<B::Transaction>> {
         let (transaction, end) = match rows {
-            Some(rows) if self.unprobed_parts == 0 => self.probe(relation, order, rows).await?,
+            Some(rows) if !self.probes.skip_probe() => self.probe(relation, order, rows).await?,
             _ => {
                 let selection = Selection::of(relation.filter.clone());
                 let (transaction, _) = relation.backend.begin(&selection, "").await?;
@@ -346,15 +346,12 @@ impl Cutter {
         let (transaction, end) = order.bound_after(relation, &left, rows - 1).await?;
         let end = end.filter(|end| *end != self.last);
         let width = end.as_ref().and_then(|end| order.width(after, end));
-        if width.is_some_and(|width| keys::is_dense(width, rows)) {
-            self.unprobed_parts = keys::UNPROBED_RANGES;
-        }
+        self.probes.note_probe(width, rows);
         Ok((transaction, end))
     }
 
     /// The bound that lies `rows` integers further, unless the range ends before.
-    fn step(&mut self, rows: u64) -> Option<Bound> {
-        self.unprobed_parts -= 1;
+    fn step(&self, rows: u64) -> Option<Bound> {
         let end = number(self.after.as_deref()?)? + i128::from(rows);
         (end < number(&self.last)?).then(|| vec![end.to_string()])
     }

@@ -15,6 +15,7 @@ use super::order::KeyOrder;
 use super::planner::{Plan, Reads, Task};
 use super::{ComparedTable, key_scan, sums};
 use crate::backend::Backend;
+use crate::read::scan::MAX_ROWS;
 
 /// What a compared stream saves beside its row index.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -121,7 +122,7 @@ async fn prepare_index<B: Backend, D: Destination>(
         || (KeyOrder::is_kept(&contents.order, &table.order_signature) && contents.ranges.iter().all(fits));
     if contents.is_empty() && !was_unfinished && delivery.index.room_for_keys().is_some() {
         // A first read whose keys cannot fit in the state fails here, before it has sent a record.
-        key_scan::list_keys(table, delivery.index, &table.in_window, 0).await?;
+        key_scan::list_keys(table, delivery.index, &table.in_window, MAX_ROWS).await?;
     }
     if is_in_order && let Some(mut overlay) = delivery.index.overlay().await? {
         delivery.index.doubt_all_notes();

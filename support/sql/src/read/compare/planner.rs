@@ -16,8 +16,8 @@ use super::sums::RangeSum;
 use crate::backend::Backend;
 use crate::read::scan::{MAX_BUFFERED_BYTES, MAX_ROWS, MIN_ROWS};
 
-/// Each range needs a file of its own, so with files it pays to make the ranges larger.
-const MAX_BUFFERED_BYTES_WITH_FILES: usize = 36 << 20;
+/// It pays to make the ranges larger if each needs a file of its own, or a slow round trip.
+const MAX_BUFFERED_BYTES_FOR_LARGE_RANGES: usize = 36 << 20;
 
 /// A range that is to be read.
 pub(super) struct Task {
@@ -66,8 +66,8 @@ impl<B: Backend> Plan<B> {
         } else {
             range_rows.min(MAX_ROWS)
         };
-        let buffered_bytes = if store.has_files() {
-            MAX_BUFFERED_BYTES_WITH_FILES
+        let buffered_bytes = if store.has_files() || relation.backend.is_distant() {
+            MAX_BUFFERED_BYTES_FOR_LARGE_RANGES
         } else {
             MAX_BUFFERED_BYTES
         };
@@ -170,6 +170,9 @@ impl Reads {
     pub(super) fn start<B: Backend>(plan: Arc<Plan<B>>, tasks: Vec<Task>) -> Self {
         let (sender, parts) = mpsc::channel(plan.table.relation.backend.connections());
         let ranges_left = tasks.len();
+        if ranges_left > 0 && plan.table.relation.is_large() {
+            plan.table.relation.backend.open_connections();
+        }
         let mut planner = JoinSet::new();
         planner.spawn(async move {
             let mut readers = JoinSet::new();
