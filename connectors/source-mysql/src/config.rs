@@ -59,7 +59,7 @@ pub(crate) struct Config {
     #[serde(default = "enabled")]
     #[schemars(title = "Treat TINYINT(1) as an integer", extend("group" = "advanced"))]
     pub(crate) treat_tinyint1_as_integer: bool,
-    /// The most connections to hold open to the database at once. The default is 4.
+    /// The most connections to run queries on at once. The default is 4. Change data capture reads the log on one more.
     #[schemars(title = "Maximum connections", range(min = 1), extend("group" = "advanced"))]
     pub(crate) max_db_connections: Option<u16>,
     /// Offer only the tables and columns that the user may read.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use tidemark_net::watchdog::{Monitor, Watchdog};
 use tidemark_protocol::{Error, Result, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
 
 /// The start of a comment on every statement, which identifies Tidemark's statements in the server's list of
 /// sessions.
@@ -56,6 +57,7 @@ pub struct Pool<S: Connect> {
     /// Each connection with the time when it was given back.
     idle: Mutex<Vec<(S::Connection, Instant)>>,
     permits: Arc<Semaphore>,
+    background_logins: Mutex<JoinSet<()>>,
     size: AtomicUsize,
     next_lease_id: AtomicU64,
     /// Whether a connection was dropped while in use.
@@ -87,6 +89,7 @@ impl<S: Connect> Pool<S> {
             marker: format!("{MARKER}{:016x} */", fastrand::u64(..)),
             idle: Mutex::default(),
             permits: Arc::new(Semaphore::new(size)),
+            background_logins: Mutex::default(),
             size: size.into(),
             next_lease_id: 0.into(),
             has_abandoned_query: false.into(),
@@ -154,13 +157,15 @@ impl<S: Connect> Pool<S> {
     /// Logs in, side by side and in the background, until all connections are open. A request meanwhile gets
     /// whichever connection is free first, so that no query waits for a login's round trips.
     pub fn open_all(self: &Arc<Self>) {
+        let mut logins = lock(&self.background_logins);
+        while logins.try_join_next().is_some() {}
         let idle = lock(&self.idle);
         for _ in idle.len()..self.permits.available_permits() {
             let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() else {
                 return;
             };
             let pool = Arc::clone(self);
-            tokio::spawn(async move {
+            logins.spawn(async move {
                 // After a failure, the request that needs this connection logs in again and handles the error.
                 if let Ok(connection) = pool.server.connect().await {
                     lock(&pool.idle).push((connection, Instant::now()));
@@ -178,8 +183,9 @@ impl<S: Connect> Pool<S> {
             .collect()
     }
 
-    /// Waits until no connection is in use, and runs `cancel` if one was dropped with a query running.
+    /// Stops any logins, waits until no connection is in use, and runs `cancel` if one was dropped with a query running.
     pub async fn cancel_abandoned<T>(&self, cancel: impl Future<Output = Result<T>>) {
+        lock(&self.background_logins).abort_all();
         let _ = self.permits.acquire_many(self.size() as u32).await;
         // Cancelling needs a new connection, which may work even though the old ones went silent. The caller
         // limits how long it takes.

@@ -27,7 +27,7 @@ impl ProbeSchedule {
     /// Notes that a probe found `rows` rows among `width` consecutive integers. `None` if the key is no integer,
     /// or if the range is open at one end.
     pub(super) fn note_probe(&mut self, width: Option<i128>, rows: u64) {
-        let has_few_gaps = width.is_some_and(|width| width <= i128::from(rows + rows / 4));
+        let has_few_gaps = width.is_some_and(|width| (1..=i128::from(rows + rows / 4)).contains(&width));
         self.run_length = if has_few_gaps {
             (2 * self.run_length).clamp(SHORTEST_RUN, LONGEST_RUN)
         } else {
@@ -50,7 +50,15 @@ mod tests {
             (0..).take_while(|_| schedule.skip_probe()).count()
         });
         assert_eq!(runs, [16, 32, 64, 64, 0, 16]);
-        schedule.note_probe(None, 100);
-        assert!(!schedule.skip_probe());
+    }
+
+    #[test]
+    fn keys_that_are_not_known_to_be_dense_are_probed() {
+        // A first range of negative keys has a negative width, since it is measured from zero.
+        for width in [None, Some(-5), Some(i64::MIN.into())] {
+            let mut schedule = ProbeSchedule::default();
+            schedule.note_probe(width, 100);
+            assert!(!schedule.skip_probe());
+        }
     }
 }
