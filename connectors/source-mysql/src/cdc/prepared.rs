@@ -3,6 +3,10 @@
 //!
 //! Nothing here is saved in the state. A transaction that was prepared before this run is searched for in the
 //! binlog, which also works after a failover, and for one that was prepared before the first snapshot.
+//!
+//! A commit belongs to the latest PREPARE of its id, even if that transaction has already ended in the binlog. After
+//! a crash, MariaDB can find such a transaction still prepared, and then logs its end again. Sending its rows twice
+//! is harmless, because it has kept them locked.
 
 use std::collections::HashMap;
 
@@ -48,11 +52,18 @@ impl PreparedTransactions {
         }
         let files = server::files(database).await?;
         for file in files.iter().rev().filter(|file| file.order(commit).is_lt()) {
-            for (xid, group) in Self::left_open(file, commit, database, names).await?.0 {
-                self.0.entry(xid).or_insert(group);
-            }
-            if let Some(group) = self.0.remove(xid) {
+            let mut search = FileSearch::run(file, xid, commit, database, names).await?;
+            if let Some(group) = search.open.0.remove(xid) {
+                // What an older file leaves open may have ended since, so only the commit's file is remembered.
+                if file.file == commit.file {
+                    self.0.extend(search.open.0);
+                }
                 return Ok(group);
+            }
+            if search.has_ended {
+                return Err(LogError::Lost(format!(
+                    "the XA transaction {xid} was prepared without being logged"
+                )));
             }
         }
         Err(LogError::Lost(format!(
@@ -60,27 +71,45 @@ impl PreparedTransactions {
             server::retention::remedy(database)
         )))
     }
+}
 
-    /// The transactions that a file prepares before `until`, and neither commits nor rolls back.
-    async fn left_open(
+/// What one file holds of XA transactions, before the commit whose PREPARE is wanted.
+#[derive(Default)]
+struct FileSearch {
+    /// The transactions that have not ended. In a file before the commit's, the wanted one never counts as ended.
+    open: PreparedTransactions,
+    /// Whether the wanted id has already ended in the commit's own file. A restart begins a new file, so no crash
+    /// explains that.
+    has_ended: bool,
+}
+
+impl FileSearch {
+    async fn run(
         file: &FilePosition,
-        until: &FilePosition,
+        wanted: &str,
+        commit: &FilePosition,
         database: &Database,
         names: &FollowedNames,
     ) -> Result<Self, LogError> {
         let mut groups = GroupReader::open_at(file, database, names).await?;
-        let mut open = Self::default();
-        while groups.dump.position.file == file.file && groups.dump.position.order(until).is_lt() {
-            match groups.next().await? {
-                Step::Group(mut group) => match std::mem::take(&mut group.ending) {
-                    Ending::Prepare(xid) => open.add(xid, *group),
-                    Ending::CommitPrepared(xid) | Ending::RollBackPrepared(xid) => open.forget(&xid),
-                    Ending::Commit => {}
-                },
+        let mut search = Self::default();
+        while groups.dump.position.file == file.file && groups.dump.position.order(commit).is_lt() {
+            let mut group = match groups.next().await? {
+                Step::Group(group) => group,
                 Step::End => return Err(ended_early().into()),
-                _ => {}
+                _ => continue,
+            };
+            match std::mem::take(&mut group.ending) {
+                Ending::Prepare(xid) => search.open.add(xid, *group),
+                Ending::CommitPrepared(xid) | Ending::RollBackPrepared(xid) => {
+                    if xid != wanted || file.file == commit.file {
+                        search.has_ended |= xid == wanted;
+                        search.open.forget(&xid);
+                    }
+                }
+                Ending::Commit => {}
             }
         }
-        Ok(open)
+        Ok(search)
     }
 }

@@ -86,6 +86,27 @@ fn xa_prepared_before_the_snapshot_is_found_in_an_older_file(flavour: Flavour) {
     t.assert_lost(&["XA"]);
 }
 
+/// After a crash, MariaDB can find a transaction still prepared although its end is in the binlog. An unlogged
+/// PREPARE stands in for the crash.
+#[test]
+fn xa_that_a_crash_has_left_prepared_is_sent_when_it_commits_again() {
+    let server = alone(Flavour::MariaDb);
+    let mut t = Capture::new(&server, TWO_ROWS);
+    let prepare =
+        |note| format!("XA START 'x'; UPDATE t SET note = '{note}' WHERE id = 1; XA END 'x'; XA PREPARE 'x'");
+    let writer = t.db.session();
+    // An earlier transaction with the same id is still open at the end of its file.
+    writer.execute(&prepare("earlier"));
+    t.db.execute("FLUSH BINARY LOGS");
+    writer.execute(&format!("XA COMMIT 'x'; {}; XA ROLLBACK 'x'", prepare("latest")));
+    writer.execute(&format!("SET sql_log_bin = 0; {}", prepare("latest")));
+    server.restart();
+    t.db.reconnect();
+    let output = t.sync_after("XA COMMIT 'x'");
+    let notes: Vec<_> = output.records().map(|record| record.raw("note")).collect();
+    assert_eq!(notes, [r#""earlier""#, r#""latest""#]);
+}
+
 fn a_transaction_past_8_mb_is_sent_once_without_its_undone_rows(flavour: Flavour) {
     let setup = "CREATE TABLE t (id int PRIMARY KEY, note text); CREATE TABLE plain (id int) ENGINE MyISAM";
     let mut t = Capture::new(unusual(flavour), setup);
