@@ -1,5 +1,6 @@
 //! A row of values as the server prints them.
 
+use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -12,7 +13,10 @@ use crate::types::Oid;
 
 #[derive(Clone)]
 pub(crate) struct Row {
-    values: TextRow,
+    /// All values in one allocation, since a large catalog has a million of them.
+    text: Box<str>,
+    /// Where each value lies in `text`. `None` for NULL.
+    places: Box<[Option<Range<u32>>]>,
     columns: Arc<[ResultColumn]>,
 }
 
@@ -46,14 +50,25 @@ impl ResultColumn {
 impl Row {
     /// Parses the body of a DataRow.
     pub(super) fn new(body: &[u8], columns: &Arc<[ResultColumn]>) -> Result<Self, Malformed> {
+        let mut text = String::with_capacity(body.len());
+        let mut places = Vec::with_capacity(columns.len());
+        for value in text_row(ByteReader(body))? {
+            places.push(value.map(|value| {
+                let start = text.len() as u32;
+                text.push_str(&value);
+                start..text.len() as u32
+            }));
+        }
         Ok(Self {
-            values: text_row(ByteReader(body))?,
+            text: text.into(),
+            places: places.into(),
             columns: Arc::clone(columns),
         })
     }
 
     pub(crate) fn get(&self, index: usize) -> Option<&str> {
-        self.values.get(index)?.as_deref()
+        let place = self.places.get(index)?.as_ref()?;
+        self.text.get(place.start as usize..place.end as usize)
     }
 
     /// A value that is not expected to be NULL. NULL reads as empty text.
@@ -62,7 +77,9 @@ impl Row {
     }
 
     pub(crate) fn texts(&self) -> TextRow {
-        self.values.clone()
+        (0..self.places.len())
+            .map(|index| self.get(index).map(str::to_owned))
+            .collect()
     }
 
     pub(crate) fn columns(&self) -> &[ResultColumn] {
