@@ -93,15 +93,16 @@ async fn refuse_hidden_columns(source: &MySql, table: &Table, configured: &Confi
     )))
 }
 
-/// Describes a stream's table or query, or says why it cannot be read.
-async fn describe(source: &MySql, configured: &ConfiguredStream) -> Result<Table> {
-    let (database, private) = (&source.database, &source.private_columns);
-    if let Some(query) = source.query(&configured.stream.id()) {
-        return query::describe(database, query, source.has_booleans, private).await;
+/// A `TEXT` or `JSON` column is declared wide, but the statistics of a large table can show that its rows are not.
+fn size(table: &Table, rows: u64, bytes: u64) -> TableSize {
+    const MANY_ROWS: u64 = 100_000;
+    const NARROW_ROW_BYTES: u64 = 1_000;
+    let is_known_narrow = rows >= MANY_ROWS && (1..NARROW_ROW_BYTES).contains(&(bytes / rows));
+    TableSize {
+        rows,
+        bytes,
+        has_wide_rows: table.has_wide_rows() && !is_known_narrow,
     }
-    let id = table_id(source, configured);
-    let table = Table::look_up(database, &id, source.has_booleans, private).await?;
-    readable_table(source, table, configured).await
 }
 
 impl OpenTable {
@@ -110,27 +111,46 @@ impl OpenTable {
         configured: &ConfiguredStream,
         turn: &Turn,
     ) -> Result<OpenedTable<Self>> {
-        let id = table_id(source, configured);
-        let size_query = format!(
-            "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES WHERE {}",
-            quote::is_table(&id)
-        );
+        let table = match source.query(&configured.stream.id()) {
+            Some(query) => {
+                query::describe(
+                    &source.database,
+                    query,
+                    source.has_booleans,
+                    &source.private_columns,
+                )
+                .await?
+            }
+            None => {
+                let id = table_id(source, configured);
+                let table = Table::look_up(
+                    &source.database,
+                    &id,
+                    source.has_booleans,
+                    &source.private_columns,
+                );
+                readable_table(source, table.await?, configured).await?
+            }
+        };
         let database = Arc::clone(&source.database);
-        // The two share a round trip.
-        let (table, size) = tokio::join!(describe(source, configured), database.query_one(&size_query));
-        let (table, size) = (table?, size?);
         let selected = table.common.select(configured)?;
+        let sql = format!(
+            "SELECT max(TABLE_ROWS), max(DATA_LENGTH) FROM information_schema.TABLES \
+             WHERE {}",
+            quote::is_table(&table.common.id)
+        );
+        let row = database.query_one(&sql).await?;
         Ok(OpenedTable {
             table: table.common.clone(),
             from: match &table.query {
                 Some(query) => FromItem::query(query),
                 None => FromItem::table::<Self>(&table.common.id),
             },
-            size: TableSize {
-                rows: size.number(0).unwrap_or_default(),
-                bytes: size.number(1).unwrap_or_default(),
-                has_wide_rows: table.has_wide_rows(),
-            },
+            size: size(
+                &table,
+                row.number(0).unwrap_or_default(),
+                row.number(1).unwrap_or_default(),
+            ),
             backend: Self::new(database, table, source.has_booleans, configured, selected, turn),
         })
     }
