@@ -39,6 +39,8 @@ pub(super) struct Dump {
     pub(super) position: FilePosition,
     /// When the current file was created. It is `None` between a rotation and the new file's first event.
     pub(super) created: Option<u32>,
+    /// Whether the server began the current file when it started. Known only if the dump has the whole file.
+    pub(super) follows_restart: bool,
     has_checksums: bool,
     /// The unread events of a compressed transaction, and the offset at which that transaction starts.
     payload: Option<(Inflated, u64)>,
@@ -79,6 +81,7 @@ impl Dump {
             connection,
             position: FilePosition::default(),
             created: None,
+            follows_restart: false,
             has_checksums: false,
             payload: None,
             retention_remedy: server::retention::remedy(database),
@@ -147,6 +150,8 @@ impl Dump {
             // The event ends with the checksum algorithm and four bytes for a checksum.
             self.has_checksums = event.body.iter().rev().nth(4) == Some(&1);
             self.created = Some(event.seconds);
+            // After two version fields comes a time, which is zero in a file that a rotation began.
+            self.follows_restart = event.body.get(52..56).is_some_and(|time| time != [0; 4]);
         } else if self.has_checksums {
             event
                 .body

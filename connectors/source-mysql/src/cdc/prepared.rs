@@ -4,9 +4,9 @@
 //! Nothing here is saved in the state. A transaction that was prepared before this run is searched for in the
 //! binlog, which also works after a failover, and for one that was prepared before the first snapshot.
 //!
-//! A commit belongs to the latest PREPARE of its id, even if that transaction has already ended in the binlog. After
-//! a crash, MariaDB can find such a transaction still prepared, and then logs its end again. Sending its rows twice
-//! is harmless, because it has kept them locked.
+//! After a crash, MariaDB can find a transaction still prepared although its end is in the binlog, and then logs an
+//! end again. So an end does not count if the server has restarted since. Sending the rows twice is harmless, because
+//! the transaction has kept them locked.
 
 use std::collections::HashMap;
 
@@ -51,8 +51,10 @@ impl PreparedTransactions {
             return Ok(group);
         }
         let files = server::files(database).await?;
+        let mut has_restarted = false;
         for file in files.iter().rev().filter(|file| file.order(commit).is_lt()) {
-            let mut search = FileSearch::run(file, xid, commit, database, names).await?;
+            let mut search = FileSearch::run(file, xid, has_restarted, commit, database, names).await?;
+            has_restarted |= search.follows_restart;
             if let Some(group) = search.open.0.remove(xid) {
                 // What an older file leaves open may have ended since, so only the commit's file is remembered.
                 if file.file == commit.file {
@@ -76,23 +78,27 @@ impl PreparedTransactions {
 /// What one file holds of XA transactions, before the commit whose PREPARE is wanted.
 #[derive(Default)]
 struct FileSearch {
-    /// The transactions that have not ended. In a file before the commit's, the wanted one never counts as ended.
+    /// The transactions that have not ended.
     open: PreparedTransactions,
-    /// Whether the wanted id has already ended in the commit's own file. A restart begins a new file, so no crash
-    /// explains that.
+    /// Whether a transaction with the wanted id has ended, with no restart since to explain a second end.
     has_ended: bool,
+    follows_restart: bool,
 }
 
 impl FileSearch {
     async fn run(
         file: &FilePosition,
         wanted: &str,
+        has_restarted_since: bool,
         commit: &FilePosition,
         database: &Database,
         names: &FollowedNames,
     ) -> Result<Self, LogError> {
         let mut groups = GroupReader::open_at(file, database, names).await?;
-        let mut search = Self::default();
+        let mut search = Self {
+            follows_restart: groups.dump.follows_restart,
+            ..Self::default()
+        };
         while groups.dump.position.file == file.file && groups.dump.position.order(commit).is_lt() {
             let mut group = match groups.next().await? {
                 Step::Group(group) => group,
@@ -102,7 +108,7 @@ impl FileSearch {
             match std::mem::take(&mut group.ending) {
                 Ending::Prepare(xid) => search.open.add(xid, *group),
                 Ending::CommitPrepared(xid) | Ending::RollBackPrepared(xid) => {
-                    if xid != wanted || file.file == commit.file {
+                    if xid != wanted || !has_restarted_since {
                         search.has_ended |= xid == wanted;
                         search.open.forget(&xid);
                     }

@@ -1,7 +1,7 @@
 //! Only what commits is sent, when it commits.
 
 use integration_tests::servers::mysql::{Flavour, on_both, series};
-use integration_tests::unique_name;
+use integration_tests::{unique_name, wait_until};
 
 use super::fixtures::{Capture, TWO_ROWS, alone, both, recommended, unusual};
 
@@ -105,6 +105,19 @@ fn xa_that_a_crash_has_left_prepared_is_sent_when_it_commits_again() {
     let output = t.sync_after("XA COMMIT 'x'");
     let notes: Vec<_> = output.records().map(|record| record.raw("note")).collect();
     assert_eq!(notes, [r#""earlier""#, r#""latest""#]);
+
+    // Without a restart, a second end belongs to a transaction whose rows are not in the binlog.
+    t.assert_after(
+        &format!("{}; XA COMMIT 'x'; FLUSH BINARY LOGS", prepare("logged")),
+        &["updated 1"],
+    );
+    let writer = t.db.session();
+    writer.execute(&format!("SET sql_log_bin = 0; {}", prepare("unlogged")));
+    drop(writer);
+    wait_until("the transaction can be committed", || {
+        t.db.try_rows("XA COMMIT 'x'").is_ok()
+    });
+    t.assert_lost(&["without being logged"]);
 }
 
 fn a_transaction_past_8_mb_is_sent_once_without_its_undone_rows(flavour: Flavour) {
