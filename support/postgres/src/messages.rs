@@ -1,6 +1,5 @@
 //! Frames and parses the messages of the server's protocol.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -41,13 +40,13 @@ pub fn query(sql: &[u8]) -> Vec<u8> {
 }
 
 /// The values of a DataRow, as the server prints them.
-pub fn text_row(mut body: ByteReader<'_>) -> Result<Vec<Option<Cow<'_, str>>>, Malformed> {
+pub fn text_row(mut body: ByteReader<'_>) -> Result<Vec<Option<String>>, Malformed> {
     let mut row = Vec::new();
     for _ in 0..body.big_endian(2)? {
         row.push(match body.big_endian(4)? {
             // A length of -1 is NULL.
             0xffff_ffff => None,
-            length => Some(String::from_utf8_lossy(body.take(length as usize)?)),
+            length => Some(String::from_utf8_lossy(body.take(length as usize)?).into_owned()),
         });
     }
     Ok(row)

@@ -79,10 +79,7 @@ impl Replication {
         let mut row = Vec::new();
         loop {
             match self.incoming.next().await? {
-                (b'D', body) => {
-                    let values = text_row(ByteReader(&body))?;
-                    row = values.into_iter().map(|value| value.map(String::from)).collect();
-                }
+                (b'D', body) => row = text_row(ByteReader(&body))?,
                 (b'E', body) => return Err(failure::from_refusal(&ServerMessage::parse(&body))),
                 (b'Z', _) => break,
                 _ => {}

@@ -1,6 +1,5 @@
 //! A row of values as the server prints them.
 
-use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -13,10 +12,7 @@ use crate::types::Oid;
 
 #[derive(Clone)]
 pub(crate) struct Row {
-    /// All values in one allocation, since a large catalog has a million of them.
-    text: Box<str>,
-    /// Where each value lies in `text`. `None` for NULL.
-    places: Box<[Option<Range<u32>>]>,
+    values: TextRow,
     columns: Arc<[ResultColumn]>,
 }
 
@@ -50,25 +46,14 @@ impl ResultColumn {
 impl Row {
     /// Parses the body of a DataRow.
     pub(super) fn new(body: &[u8], columns: &Arc<[ResultColumn]>) -> Result<Self, Malformed> {
-        let mut text = String::with_capacity(body.len());
-        let mut places = Vec::with_capacity(columns.len());
-        for value in text_row(ByteReader(body))? {
-            places.push(value.map(|value| {
-                let start = text.len() as u32;
-                text.push_str(&value);
-                start..text.len() as u32
-            }));
-        }
         Ok(Self {
-            text: text.into(),
-            places: places.into(),
+            values: text_row(ByteReader(body))?,
             columns: Arc::clone(columns),
         })
     }
 
     pub(crate) fn get(&self, index: usize) -> Option<&str> {
-        let place = self.places.get(index)?.as_ref()?;
-        self.text.get(place.start as usize..place.end as usize)
+        self.values.get(index)?.as_deref()
     }
 
     /// A value that is not expected to be NULL. NULL reads as empty text.
@@ -77,9 +62,7 @@ impl Row {
     }
 
     pub(crate) fn texts(&self) -> TextRow {
-        (0..self.places.len())
-            .map(|index| self.get(index).map(str::to_owned))
-            .collect()
+        self.values.clone()
     }
 
     pub(crate) fn columns(&self) -> &[ResultColumn] {
