@@ -108,10 +108,12 @@ impl FileSearch {
             match std::mem::take(&mut group.ending) {
                 Ending::Prepare(xid) => search.open.add(xid, *group),
                 Ending::CommitPrepared(xid) | Ending::RollBackPrepared(xid) => {
-                    if xid != wanted || !has_restarted_since {
-                        search.has_ended |= xid == wanted;
-                        search.open.forget(&xid);
+                    let is_wanted = xid == wanted;
+                    if is_wanted && has_restarted_since {
+                        continue;
                     }
+                    search.has_ended |= is_wanted;
+                    search.open.forget(&xid);
                 }
                 Ending::Commit => {}
             }

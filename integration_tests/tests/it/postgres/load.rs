@@ -13,6 +13,13 @@ const MIB: u64 = 1 << 20;
 /// Makes the table of [`many_rows`] so large that its read opens all connections at once.
 const WIDEN: &str = "UPDATE t SET note = repeat('x', 150)";
 
+fn database_that_logs_connections() -> Database {
+    let server = Server::builder()
+        .setting("log_connections", "on")
+        .setting("log_disconnections", "on");
+    server.start().database()
+}
+
 /// The most connections that a server's log shows open at once for the connector's role.
 fn most_connections(log: &str) -> i32 {
     let mut open = 0;
@@ -29,10 +36,7 @@ fn most_connections(log: &str) -> i32 {
 
 #[test]
 fn max_db_connections_is_honoured() {
-    let server = Server::builder()
-        .setting("log_connections", "on")
-        .setting("log_disconnections", "on");
-    let db = server.start().database();
+    let db = database_that_logs_connections();
     db.execute(&many_rows("PRIMARY KEY"));
     let catalog = db.connector().with("username", "postgres").discover();
     let connector = db.connector().with("max_db_connections", 1);
@@ -45,10 +49,7 @@ fn max_db_connections_is_honoured() {
 
 #[test]
 fn logins_side_by_side_stay_within_max_db_connections() {
-    let server = Server::builder()
-        .setting("log_connections", "on")
-        .setting("log_disconnections", "on");
-    let db = server.start().database();
+    let db = database_that_logs_connections();
     db.execute(&(many_rows("PRIMARY KEY") + WIDEN));
     let catalog = db.connector().with("username", "postgres").discover();
     let link = DelayedLink::start(db.server().port().host, Duration::from_millis(20));
